@@ -1,0 +1,69 @@
+//! What the events of one key amount to.
+
+use crate::history::{Ending, Mark};
+use crate::time::{Grain, Time};
+
+/// One key's whole state from a time on.
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    /// The event's own time.
+    pub time: Time,
+    /// A hash of the tracked values, or `None` for a delete.
+    pub mark: Option<Mark>,
+}
+
+/// A version that the events give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    /// The index of the event that holds its values.
+    pub event: usize,
+    /// Its start.
+    pub from: Time,
+    /// Its end, unless it is open.
+    pub end: Option<(Time, Ending)>,
+}
+
+/// Replaces the contents of `versions` with what one key's events give. Their times must rise.
+pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mut Vec<Version>) {
+    versions.clear();
+    let mut open: Option<(Version, Mark)> = None;
+    for (index, event) in events.into_iter().enumerate() {
+        if open.map(|(_, mark)| mark) == event.mark {
+            continue;
+        }
+        let at = grain.cut(event.time);
+        if let Some((version, _)) = open.filter(|(version, _)| version.from < at) {
+            let ending = if event.mark.is_some() { Ending::Changed } else { Ending::Deleted };
+            versions.push(Version { end: Some((at, ending)), ..version });
+        }
+        open = event.mark.map(|mark| (Version { event: index, from: at, end: None }, mark));
+    }
+    versions.extend(open.map(|(version, _)| version));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::DAY;
+
+    fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, Option<(i64, Ending)>)> {
+        let mut versions = Vec::new();
+        fold(events.iter().map(|&(time, mark)| Event { time: Time::from_micros(time), mark }), grain, &mut versions);
+        versions.iter().map(|v| (v.event, v.from.micros(), v.end.map(|(to, how)| (to.micros(), how)))).collect()
+    }
+
+    #[test]
+    fn only_changes_and_deletes_of_an_open_version_count() {
+        let events = [(1, None), (2, Some(7)), (3, Some(7)), (4, Some(8)), (5, None), (6, None), (7, Some(8))];
+        assert_eq!(
+            folded(Grain::Timestamp, &events),
+            [(1, 2, Some((4, Ending::Changed))), (3, 4, Some((5, Ending::Deleted))), (6, 7, None)]
+        );
+    }
+
+    #[test]
+    fn by_date_the_last_event_of_a_day_holds() {
+        let events = [(0, Some(7)), (DAY + 1, Some(8)), (DAY + 2, Some(9))];
+        assert_eq!(folded(Grain::Date, &events), [(0, 0, Some((DAY, Ending::Changed))), (2, DAY, None)]);
+    }
+}

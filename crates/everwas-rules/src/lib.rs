@@ -1,0 +1,18 @@
+//! The model language and the rules of everwas. Nothing here does I/O or knows which engine runs it.
+//!
+//! - [`model`] parses a model file.
+//! - [`history`] says what one snapshot does to one key, and [`events`] what a key's change feed amounts to.
+//! - [`batches`] says which batches are waiting, and [`windows`] which range of time each one owns.
+//! - [`guards`] says when a run removes too much.
+//!
+//! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
+
+pub mod batches;
+pub mod events;
+pub mod guards;
+pub mod history;
+pub mod model;
+pub mod names;
+pub mod sql;
+pub mod time;
+pub mod windows;

@@ -1,0 +1,217 @@
+//! The `kind` property and each kind's options.
+
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::properties::{Properties, Value};
+use super::{Defaults, Feed, Fragment, History, Key, Kind, Tracked, Validity, block};
+use crate::history::{ReinsertAt, SnapshotRules};
+use crate::names;
+use crate::sql::{Position, SyntaxError};
+use crate::time::{Grain, Time};
+use crate::windows::WindowRules;
+
+pub(super) const VIEW: &str = "VIEW";
+pub(super) const FULL: &str = "FULL";
+pub(super) const APPEND: &str = "INCREMENTAL_UNMANAGED";
+pub(super) const UPSERT: &str = "INCREMENTAL_BY_UNIQUE_KEY";
+pub(super) const PARTITION: &str = "INCREMENTAL_BY_PARTITION";
+pub(super) const WINDOW: &str = "INCREMENTAL_BY_INGEST_WINDOW";
+pub(super) const BY_TIME: &str = "SCD_TYPE_2_BY_TIME";
+pub(super) const BY_COLUMN: &str = "SCD_TYPE_2_BY_COLUMN";
+pub(super) const BY_EVENT: &str = "SCD_TYPE_2_BY_EVENT";
+const KINDS: [&str; 9] = [VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, BY_TIME, BY_COLUMN, BY_EVENT];
+const UNSUPPORTED_KINDS: [&str; 7] =
+    ["CUSTOM", "DBT_CUSTOM", "EMBEDDED", "EXTERNAL", "INCREMENTAL_BY_TIME_RANGE", "MANAGED", "SEED"];
+
+/// SQLMesh's options on how it plans and schedules. No change here is destructive, and every change is forward-only.
+const WITHOUT_EFFECT: &[&str] =
+    &["batch_concurrency", "batch_size", "dialect", "forward_only", "on_destructive_change"];
+const UNSUPPORTED: &[&str] = &["auto_restatement_cron", "insert_overwrite", "lookback", "merge_filter", "when_matched"];
+
+pub(super) struct Options {
+    pub kind: Kind,
+    pub ingest_column: Option<Fragment>,
+    pub backfill: bool,
+    pub disable_restatement: bool,
+}
+
+pub(super) fn parse(
+    value: Option<Value<'_>>,
+    partitioned_by: Option<Vec<Fragment>>,
+    defaults: Defaults,
+) -> Result<Options, SyntaxError> {
+    let mut parsed = Options { kind: Kind::View, ingest_column: None, backfill: false, disable_restatement: false };
+    let Some(value) = value else { return Ok(parsed) };
+    let (name, tokens) = name_and_options(&value)?;
+    let options = &mut Properties::new(name, value.at(), tokens)?;
+    options.refuse(UNSUPPORTED)?;
+    if name == VIEW {
+        options.flag("materialized")?;
+        options.finish()?;
+        return Ok(parsed);
+    }
+    if name != BY_EVENT {
+        parsed.ingest_column = options.read("ingest_column", Value::column)?;
+    }
+    if matches!(name, BY_TIME | BY_COLUMN) {
+        let choices = [("new_version", false), ("backfill", true)];
+        parsed.backfill = options.read("on_new_column", |value| value.choice(&choices))?.unwrap_or(false);
+    }
+    parsed.disable_restatement = options.flag("disable_restatement")?;
+    options.read("on_additive_change", |value| value.choice(&[("allow", ()), ("warn", ())]))?;
+    options.ignore(WITHOUT_EFFECT);
+    parsed.kind = match name {
+        FULL => options.finish().map(|()| Kind::Full)?,
+        APPEND => options.finish().map(|()| Kind::Append)?,
+        UPSERT => Kind::Upsert(finish_with_key(options)?),
+        PARTITION => {
+            options.finish()?;
+            let example = "MODEL (..., kind INCREMENTAL_BY_PARTITION, partitioned_by region)";
+            Kind::Partition(options.require("partitioned_by", partitioned_by, example)?)
+        }
+        WINDOW => {
+            let kind = window(options)?;
+            options.require("ingest_column", parsed.ingest_column.as_ref(), "ingest_column loaded_at")?;
+            kind
+        }
+        _ => Kind::History(Box::new(history(name, value.at(), options, defaults)?)),
+    };
+    Ok(parsed)
+}
+
+fn name_and_options<'a>(value: &Value<'a>) -> Result<(&'static str, &'a [TokenWithSpan]), SyntaxError> {
+    let shape = || value.expected("a kind and its options in brackets");
+    let written = match &value.tokens[0].token {
+        Token::Word(word) => word.value.to_uppercase(),
+        Token::SingleQuotedString(text) => text.to_uppercase(),
+        _ => return Err(shape()),
+    };
+    let written = if written == "SCD_TYPE_2" { BY_TIME } else { &written };
+    let Some(name) = KINDS.into_iter().find(|kind| *kind == written) else {
+        return Err(if UNSUPPORTED_KINDS.contains(&written) {
+            SyntaxError::new(value.at(), format!("everwas does not support the kind `{written}`"))
+                .hint(names::suggestion("", "kinds", KINDS))
+        } else {
+            SyntaxError::new(value.at(), format!("`{written}` is not a kind"))
+                .hint(names::suggestion(written, "kinds", KINDS))
+        });
+    };
+    match &value.tokens[1..] {
+        [] => Ok((name, &[])),
+        rest if rest[0].token == Token::LParen && block::closing(rest)? == rest.len() - 1 => {
+            Ok((name, &rest[1..rest.len() - 1]))
+        }
+        _ => Err(shape()),
+    }
+}
+
+/// Takes the key, which must be the last of a kind's options to be read.
+fn finish_with_key(options: &mut Properties<'_>) -> Result<Key, SyntaxError> {
+    let parts = options.read("unique_key", Value::expressions)?;
+    let dedupe_by = options.read("dedupe_by", Value::expression)?;
+    options.finish()?;
+    Ok(Key { parts: options.require("unique_key", parts, "unique_key id")?, dedupe_by })
+}
+
+fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
+    let time_column = options.read("time_column", Value::column)?;
+    let period_days = options.read("period_days", |value| value.parsed("a whole number of days", |_| true))?;
+    let time_zone = options.read("time_zone", |value| value.parsed("a time zone such as 'Asia/Tokyo'", |_| true))?;
+    let first_batch_is_full = options.flag("first_batch_is_full")?;
+    let start_at_first_row = options.flag("start_at_first_row")?;
+    options.finish()?;
+    Ok(Kind::Window {
+        time_column: options.require("time_column", time_column, "time_column sold_on")?,
+        rules: WindowRules {
+            period_days: options.require("period_days", period_days, "period_days 7")?,
+            time_zone: time_zone.unwrap_or(chrono_tz::UTC),
+            first_batch_is_full,
+            start_at_first_row,
+        },
+    })
+}
+
+fn history(name: &str, at: Position, options: &mut Properties<'_>, defaults: Defaults) -> Result<History, SyntaxError> {
+    let validity = validity(at, options)?;
+    let mut updated_at = options.read("updated_at_name", Value::column)?;
+    if name != BY_COLUMN {
+        updated_at.get_or_insert(Fragment { text: "updated_at".into(), at });
+    }
+    let columns =
+        |value: &Value<'_>| if value.is_star() { Ok(Tracked::All) } else { value.expressions().map(Tracked::Listed) };
+    let (feed, tracked) = match name {
+        BY_EVENT => {
+            let feed = Feed::Events { delete_when: options.read("delete_when", Value::expression)? };
+            (feed, options.read("columns", columns)?.or(Some(Tracked::State)))
+        }
+        BY_COLUMN => (snapshots(false, options, &validity, defaults)?, options.read("columns", columns)?),
+        _ => (snapshots(true, options, &validity, defaults)?, Some(Tracked::Listed(Vec::new()))),
+    };
+    let key = finish_with_key(options)?;
+    let tracked = options.require("columns", tracked, "columns [name, price]` or `columns *")?;
+    Ok(History { key, feed, updated_at, tracked, validity })
+}
+
+fn snapshots(
+    by_time: bool,
+    options: &mut Properties<'_>,
+    validity: &Validity,
+    defaults: Defaults,
+) -> Result<Feed, SyntaxError> {
+    let choices = [("execution_time", ReinsertAt::ExecutionTime), ("updated_at", ReinsertAt::UpdatedAt)];
+    let default = if defaults.sqlmesh { ReinsertAt::UpdatedAt } else { ReinsertAt::ExecutionTime };
+    let share = |value: &Value<'_>| value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share));
+    Ok(Feed::Snapshots(SnapshotRules {
+        by_time,
+        grain: validity.time_data_type,
+        never_from_epoch: options.flag(if by_time {
+            "updated_at_as_valid_from"
+        } else {
+            "execution_time_as_valid_from"
+        })?,
+        invalidate_hard_deletes: options.flag("invalidate_hard_deletes")?,
+        reinsert_at: options.read("reinsert_at", |value| value.choice(&choices))?.unwrap_or(default),
+        max_delete_fraction: options.read("max_delete_fraction", share)?,
+    }))
+}
+
+fn validity(at: Position, options: &mut Properties<'_>) -> Result<Validity, SyntaxError> {
+    let time_data_type = options.read("time_data_type", grain)?.unwrap_or_default();
+    let valid_to_current = options.read("valid_to_current", far_end)?.flatten().map(|end| time_data_type.cut(end));
+    let mut column = |option| Ok::<_, SyntaxError>(options.read(option, Value::column)?.map(|column| column.text));
+    let validity = Validity {
+        valid_from_name: column("valid_from_name")?.unwrap_or_else(|| "valid_from".into()),
+        valid_to_name: column("valid_to_name")?.unwrap_or_else(|| "valid_to".into()),
+        time_data_type,
+        valid_to_current,
+        current_flag_name: column("current_flag_name")?,
+        version_key_name: column("version_key_name")?,
+        close_reason_name: column("close_reason_name")?,
+    };
+    let repeated = validity.names().find(|name| validity.names().filter(|other| names::same(name, other)).count() > 1);
+    match repeated {
+        Some(name) => {
+            Err(SyntaxError::new(at, format!("two of the added columns are named `{name}`")).hint("rename one"))
+        }
+        None => Ok(validity),
+    }
+}
+
+fn grain(value: &Value<'_>) -> Result<Grain, SyntaxError> {
+    let written: String = value.tokens.iter().map(|token| token.token.to_string().to_uppercase()).collect();
+    match written.trim_matches('\'').replace("(6)", "").as_str() {
+        "DATE" => Ok(Grain::Date),
+        "TIMESTAMP" | "TIMESTAMPTZ" | "DATETIME" | "TIMESTAMPWITHTIMEZONE" | "TIMESTAMPWITHOUTTIMEZONE" => {
+            Ok(Grain::Timestamp)
+        }
+        _ => Err(value.expected("`TIMESTAMP`, `TIMESTAMPTZ` or `DATE`")),
+    }
+}
+
+fn far_end(value: &Value<'_>) -> Result<Option<Time>, SyntaxError> {
+    let what = "a time such as '9999-12-31'";
+    if value.text(what)?.eq_ignore_ascii_case("null") {
+        return Ok(None);
+    }
+    value.parsed(what, |end| *end > Time::EPOCH).map(Some)
+}

@@ -1,0 +1,204 @@
+//! The `name value` pairs of a `MODEL` block or of a kind, and their values by type.
+
+use std::str::FromStr;
+
+use sqlparser::ast::{Expr, Ident};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{Fragment, block};
+use crate::names::{self, TableName};
+use crate::sql::{self, Position, SyntaxError};
+
+/// The pairs not yet taken. Every name asked for counts as known, and is suggested for a misspelt one.
+pub(super) struct Properties<'a> {
+    owner: &'static str,
+    at: Position,
+    given: Vec<Value<'a>>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Properties<'a> {
+    pub(super) fn new(owner: &'static str, at: Position, tokens: &'a [TokenWithSpan]) -> Result<Self, SyntaxError> {
+        let mut given: Vec<Value<'a>> = Vec::new();
+        for item in block::items(tokens)? {
+            let at = item[0].span.start;
+            let Token::Word(word) = &item[0].token else {
+                return Err(SyntaxError::new(at, format!("expected the name of an option, found `{}`", item[0].token)));
+            };
+            let name = word.value.to_lowercase();
+            if given.iter().any(|value| value.name == name) {
+                return Err(SyntaxError::new(at, format!("`{name}` is given twice")).hint("remove one of them"));
+            }
+            let tokens = match &item[1..] {
+                [] => {
+                    return Err(SyntaxError::new(at, format!("`{name}` has no value"))
+                        .hint("write the value after the name, and several values in brackets: `unique_key (a, b)`"));
+                }
+                [equals, rest @ ..] if equals.token == Token::Eq && !rest.is_empty() => rest,
+                tokens => tokens,
+            };
+            given.push(Value { name, name_at: at.into(), tokens });
+        }
+        Ok(Self { owner, at, given, known: Vec::new() })
+    }
+
+    pub(super) fn take(&mut self, name: &'static str) -> Option<Value<'a>> {
+        self.known.push(name);
+        let index = self.given.iter().position(|value| value.name == name)?;
+        Some(self.given.remove(index))
+    }
+
+    /// Takes a value and reads it with `read`.
+    pub(super) fn read<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&Value<'a>) -> Result<T, SyntaxError>,
+    ) -> Result<Option<T>, SyntaxError> {
+        self.take(name).as_ref().map(read).transpose()
+    }
+
+    /// Takes a flag that is false unless given.
+    pub(super) fn flag(&mut self, name: &'static str) -> Result<bool, SyntaxError> {
+        Ok(self.read(name, Value::flag)?.unwrap_or(false))
+    }
+
+    pub(super) fn ignore(&mut self, names: &[&'static str]) {
+        for name in names {
+            self.take(name);
+        }
+    }
+
+    pub(super) fn refuse(&self, names: &[&str]) -> Result<(), SyntaxError> {
+        match self.given.iter().find(|value| names.contains(&value.name.as_str())) {
+            Some(value) => Err(SyntaxError::new(value.name_at, format!("everwas does not support `{}`", value.name))
+                .hint("it would change the result, so it is not ignored; remove it to run the model without it")),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails on a pair that nobody asked for. Call it before `require`, as a missing name is often a misspelt one.
+    pub(super) fn finish(&self) -> Result<(), SyntaxError> {
+        let Some(value) = self.given.first() else { return Ok(()) };
+        Err(SyntaxError::new(value.name_at, format!("`{}` is not an option of {}", value.name, self.owner))
+            .hint(names::suggestion(&value.name, "options", self.known.iter().copied())))
+    }
+
+    pub(super) fn require<T>(&self, name: &str, value: Option<T>, example: &str) -> Result<T, SyntaxError> {
+        value.ok_or_else(|| {
+            SyntaxError::new(self.at, format!("{} needs `{name}`", self.owner))
+                .hint(format!("add it, as in `{example}`"))
+        })
+    }
+}
+
+/// One option's value: at least one token.
+pub(super) struct Value<'a> {
+    name: String,
+    name_at: Position,
+    pub tokens: &'a [TokenWithSpan],
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn at(&self) -> Position {
+        self.tokens[0].span.start.into()
+    }
+
+    pub(super) fn expected(&self, what: &str) -> SyntaxError {
+        let found: Vec<_> = self.tokens.iter().take(8).map(|token| token.token.to_string()).collect();
+        let error = SyntaxError::new(self.at(), format!("`{}` takes {what}, found `{}`", self.name, found.join(" ")));
+        if self.tokens.len() > 2 { error.hint("is a comma missing after the value?") } else { error }
+    }
+
+    /// A single word, string or number, without its quotes.
+    pub(super) fn text(&self, what: &str) -> Result<&'a str, SyntaxError> {
+        match self.tokens {
+            [only] => match &only.token {
+                Token::Word(word) => Ok(&word.value),
+                Token::SingleQuotedString(text) | Token::Number(text, _) => Ok(text),
+                _ => Err(self.expected(what)),
+            },
+            _ => Err(self.expected(what)),
+        }
+    }
+
+    pub(super) fn parsed<T: FromStr>(&self, what: &str, valid: impl FnOnce(&T) -> bool) -> Result<T, SyntaxError> {
+        self.text(what)?.parse().ok().filter(valid).ok_or_else(|| self.expected(what))
+    }
+
+    pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, SyntaxError> {
+        let what = choices.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(" or ");
+        let text = self.text(&what)?;
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        chosen.map(|(_, value)| *value).ok_or_else(|| self.expected(&what))
+    }
+
+    pub(super) fn flag(&self) -> Result<bool, SyntaxError> {
+        self.choice(&[("true", true), ("false", false)])
+    }
+
+    pub(super) fn column(&self) -> Result<Fragment, SyntaxError> {
+        let text = self.parsed("a column name", |name: &String| !name.is_empty())?;
+        Ok(Fragment { text, at: self.at() })
+    }
+
+    pub(super) fn expression(&self) -> Result<Fragment, SyntaxError> {
+        Ok(Fragment { text: sql::expr_from_tokens(self.tokens.to_vec())?.to_string(), at: self.at() })
+    }
+
+    /// The items of a list in `( )` or `[ ]`, or else the whole value.
+    fn list(&self) -> Result<Vec<Value<'a>>, SyntaxError> {
+        let last = self.tokens.len() - 1;
+        let opens = matches!(self.tokens[0].token, Token::LParen | Token::LBracket);
+        let is_list = opens && block::closing(self.tokens)? == last;
+        let items = if is_list { block::items(&self.tokens[1..last])? } else { vec![self.tokens] };
+        Ok(items.into_iter().map(|tokens| Value { name: self.name.clone(), name_at: self.name_at, tokens }).collect())
+    }
+
+    /// Whether the value is `*`, in brackets or not.
+    pub(super) fn is_star(&self) -> bool {
+        let is_star = |token: &Token| *token == Token::Mul || *token == Token::SingleQuotedString("*".into());
+        matches!(self.list().as_deref(), Ok([Value { tokens: [only], .. }]) if is_star(&only.token))
+    }
+
+    /// One or more columns or expressions.
+    pub(super) fn expressions(&self) -> Result<Vec<Fragment>, SyntaxError> {
+        let items = self.list()?;
+        if items.is_empty() {
+            return Err(self.expected("at least one column"));
+        }
+        let read = |item: &Value<'_>| match item.tokens {
+            // A constant would make all rows one key, or hide every change, so a string here names a column.
+            [TokenWithSpan { token: Token::SingleQuotedString(name), .. }] => {
+                Ok(Fragment { text: Expr::Identifier(Ident::with_quote('"', name)).to_string(), at: item.at() })
+            }
+            _ => item.expression(),
+        };
+        items.iter().map(read).collect()
+    }
+
+    fn table_name(&self) -> Result<TableName, SyntaxError> {
+        if let [TokenWithSpan { token: Token::SingleQuotedString(name), .. }] = self.tokens {
+            return Ok(TableName::from_dotted(name));
+        }
+        let part = |tokens: &'a [TokenWithSpan]| match tokens {
+            [TokenWithSpan { token: Token::Word(word), .. }] => Ok(&word.value),
+            _ => Err(self.expected("a name such as `db.customers`")),
+        };
+        let parts: Result<Vec<_>, _> = self.tokens.split(|token| token.token == Token::Period).map(part).collect();
+        Ok(TableName::new(parts?))
+    }
+
+    pub(super) fn table_names(&self) -> Result<Vec<TableName>, SyntaxError> {
+        self.list()?.iter().map(Value::table_name).collect()
+    }
+
+    pub(super) fn model_name(&self) -> Result<TableName, SyntaxError> {
+        let name = self.table_name()?;
+        if !name.is_plain() || !(2..=3).contains(&name.parts().len()) {
+            return Err(SyntaxError::new(self.at(), format!("`{name}` cannot be a model's name")).hint(
+                "write `schema.table` or `catalog.schema.table`, with only letters, digits, spaces, `_` and `-`",
+            ));
+        }
+        Ok(name)
+    }
+}

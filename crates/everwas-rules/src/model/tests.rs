@@ -1,0 +1,77 @@
+use super::*;
+
+fn parse(text: &str) -> Result<Model, SyntaxError> {
+    Model::parse(text, Defaults::default())
+}
+
+fn history(options: &str) -> History {
+    let model = parse(&format!("MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN ({options})); SELECT 1")).unwrap();
+    model.kind.history().unwrap().clone()
+}
+
+fn texts(fragments: &[Fragment]) -> Vec<&str> {
+    fragments.iter().map(|fragment| fragment.text.as_str()).collect()
+}
+
+#[test]
+fn a_key_is_a_column_an_expression_or_a_list() {
+    for (written, parts) in [
+        ("id", vec!["id"]),
+        ("'Item id'", vec!["\"Item id\""]),
+        ("(a, \"b c\",)", vec!["a", "\"b c\""]),
+        ("[a, coalesce(b, 'it''s')]", vec!["a", "coalesce(b, 'it''s')"]),
+        ("(a) || (b)", vec!["(a) || (b)"]),
+    ] {
+        assert_eq!(texts(&history(&format!("unique_key {written}, columns *")).key.parts), parts);
+    }
+}
+
+#[test]
+fn a_star_may_stand_in_brackets() {
+    for star in ["*", "[*]", "(*)", "'*'"] {
+        assert!(matches!(history(&format!("unique_key id, columns {star}")).tracked, Tracked::All));
+    }
+}
+
+#[test]
+fn defaults_follow_sqlmesh() {
+    assert_eq!(parse("\u{feff}model (name DB.m); select 1").unwrap().kind.name(), "VIEW");
+    let model = parse("MODEL (name db.m, kind SCD_TYPE_2 (unique_key id)); SELECT * FROM a.b").unwrap();
+    assert_eq!(model.kind.name(), "SCD_TYPE_2_BY_TIME");
+    assert_eq!(model.kind.history().unwrap().updated_at.as_ref().unwrap().text, "updated_at");
+    assert_eq!(model.reads, [TableName::from_dotted("a.b")].into());
+}
+
+#[test]
+fn mistakes_have_a_place_and_a_next_step() {
+    for (text, line, column, says) in [
+        ("SELECT 1", 1, 1, "expected `MODEL (`"),
+        ("MODEL (name db.m,\n kind FULL (;", 2, 12, "never closed"),
+        ("MODEL (name db.m)\nSELECT 1", 1, 18, "expected `;`"),
+        ("MODEL (name db.m);", 1, 19, "no query"),
+        ("MODEL (name db.m, kind FUL); SELECT 1", 1, 24, "did you mean `FULL`"),
+        ("MODEL (nmae db.m); SELECT 1", 1, 8, "did you mean `name`"),
+        ("MODEL (name db.m kind FULL); SELECT 1", 1, 13, "comma missing"),
+        ("MODEL (name db.m, name db.n); SELECT 1", 1, 19, "twice"),
+        ("MODEL (name db.\"../x\"); SELECT 1", 1, 13, "cannot be a model's name"),
+        ("MODEL (name db.m, kind SCD_TYPE_2); SELECT 1", 1, 24, "needs `unique_key`"),
+        ("MODEL (name db.m, kind SCD_TYPE_2 (uniquekey id)); SELECT 1", 1, 36, "did you mean `unique_key`"),
+        ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, b)); SELECT 1", 1, 50, "in brackets"),
+        ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, max_delete_fraction 40)); SELECT 1", 1, 70, "from 0 to 1"),
+        ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, valid_to_name VALID_FROM)); SELECT 1", 1, 24, "rename one"),
+        ("MODEL (name db.m, signals (ready())); SELECT 1", 1, 19, "does not support `signals`"),
+        ("-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t", 2, 31, "expected an expression"),
+    ] {
+        let error = parse(text).unwrap_err();
+        let said = format!("{} {}", error.message, error.hint.unwrap_or_default());
+        assert!(said.contains(says), "{text}: {said}");
+        assert_eq!(error.at, Position { line, column }, "{text}");
+    }
+}
+
+#[test]
+fn no_prefix_of_a_model_panics() {
+    let text = "MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN (unique_key (a, f(b)), columns ['é'])); SELECT (1)";
+    let parsed: Vec<_> = text.char_indices().filter(|(end, _)| parse(&text[..*end]).is_ok()).collect();
+    assert!(parsed.iter().all(|(end, _)| text[..*end].contains("SELECT")));
+}

@@ -1,0 +1,89 @@
+//! Names of tables and columns: how they compare, and what to suggest for a misspelt one.
+
+use std::fmt;
+
+/// Whether two names are the same, whatever their letter case.
+pub fn same(a: &str, b: &str) -> bool {
+    a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+/// The known name that `wrong` most likely stands for, if any is close.
+pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wrong = wrong.to_lowercase();
+    let score = |name: &str| {
+        let name = name.to_lowercase();
+        let similarity = strsim::normalized_damerau_levenshtein(&wrong, &name);
+        let is_part = wrong.len().min(name.len()) >= 3 && (name.contains(&wrong) || wrong.contains(&name));
+        if is_part { similarity.max(0.6) } else { similarity }
+    };
+    let scored = known.into_iter().map(|name| (score(name), name)).filter(|(score, _)| *score >= 0.6);
+    scored.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, name)| name)
+}
+
+/// A hint for an unknown name: the nearest known one, or else a list of them under `what`, such as "columns".
+pub fn suggestion<'a>(wrong: &str, what: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 30;
+    let known: Vec<_> = known.into_iter().collect();
+    if let Some(name) = nearest(wrong, known.iter().copied()) {
+        return format!("did you mean `{name}`?");
+    }
+    if known.is_empty() {
+        return format!("there are no {what}");
+    }
+    let listed: Vec<_> = known.iter().take(LISTED).map(|name| format!("`{name}`")).collect();
+    format!("the {what} are {}{}", listed.join(", "), if known.len() > LISTED { ", ..." } else { "" })
+}
+
+/// The dotted name of a model or a source, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName(Vec<String>);
+
+impl TableName {
+    /// A name from its unquoted parts.
+    pub fn new<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
+        Self(parts.into_iter().map(|part| part.as_ref().to_lowercase()).collect())
+    }
+
+    /// A name as typed on a command line or in the settings: parts joined by dots.
+    pub fn from_dotted(text: &str) -> Self {
+        Self::new(text.split('.'))
+    }
+
+    /// The parts, outermost first.
+    pub fn parts(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Whether each part is a plain folder name, so that the name cannot lead out of the folder it is put under.
+    pub fn is_plain(&self) -> bool {
+        let plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | ' ');
+        self.0.iter().all(|part| (1..=200).contains(&part.len()) && part.trim() == part && part.chars().all(plain))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_what_is_close() {
+        assert_eq!(nearest("itemid", ["price", "item_id"]), Some("item_id"));
+        assert_eq!(nearest("updated_at", ["updated_at_name", "unique_key"]), Some("updated_at_name"));
+        assert_eq!(nearest("colour", ["price", "item_id"]), None);
+        assert_eq!(suggestion("colour", "columns", ["a", "b"]), "the columns are `a`, `b`");
+    }
+
+    #[test]
+    fn a_plain_name_stays_in_its_folder() {
+        assert!(TableName::new(["销售", "menu items"]).is_plain());
+        for part in ["..", "", "a/b", "a\\b", "c:", " a", "a\0"] {
+            assert!(!TableName::new(["db", part]).is_plain(), "{part:?}");
+        }
+    }
+}

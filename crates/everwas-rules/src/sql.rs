@@ -1,0 +1,170 @@
+//! SQL text as syntax trees, with errors that carry a position.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Expr, Query, TableFactor, Visit, Visitor};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use crate::names::TableName;
+
+/// A place in a file. Both numbers count from 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The line.
+    pub line: u64,
+    /// The column.
+    pub column: u64,
+}
+
+impl From<Location> for Position {
+    fn from(location: Location) -> Self {
+        Self { line: location.line.max(1), column: location.column.max(1) }
+    }
+}
+
+/// A mistake in a model file or a query.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct SyntaxError {
+    /// What is wrong.
+    pub message: String,
+    /// What to do about it.
+    pub hint: Option<String>,
+    /// Where it is.
+    pub at: Position,
+}
+
+impl SyntaxError {
+    pub(crate) fn new(at: impl Into<Position>, message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None, at: at.into() }
+    }
+
+    pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+}
+
+/// The tokens of `text`, white space and comments included.
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+    tokens.map_err(|error| SyntaxError::new(error.location, error.message))
+}
+
+/// Parses exactly one query, which may end in a semicolon.
+pub fn parse_query(text: &str) -> Result<Query, SyntaxError> {
+    parse_all(tokenize(text)?, "query", |parser| {
+        let query = parser.parse_query()?;
+        while parser.consume_token(&Token::SemiColon) {}
+        Ok(*query)
+    })
+}
+
+/// Parses exactly one expression.
+pub fn parse_expr(text: &str) -> Result<Expr, SyntaxError> {
+    expr_from_tokens(tokenize(text)?)
+}
+
+pub(crate) fn expr_from_tokens(tokens: Vec<TokenWithSpan>) -> Result<Expr, SyntaxError> {
+    parse_all(tokens, "expression", Parser::parse_expr)
+}
+
+fn parse_all<T>(
+    tokens: Vec<TokenWithSpan>,
+    what: &str,
+    parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+) -> Result<T, SyntaxError> {
+    let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+    let end = last.map_or(Location::new(1, 1), |token| token.span.end);
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let parsed = parse(&mut parser).map_err(|error| locate(error, end))?;
+    match parser.peek_token() {
+        next if next.token == Token::EOF => Ok(parsed),
+        next => {
+            Err(SyntaxError::new(next.span.start, format!("expected the end of the {what}, found `{}`", next.token))
+                .hint("look for a missing comma before it, or a second statement"))
+        }
+    }
+}
+
+/// The parser puts the position at the end of its message, and gives none at the end of the text.
+fn locate(error: ParserError, end: Location) -> SyntaxError {
+    let text = match error {
+        ParserError::ParserError(text) | ParserError::TokenizerError(text) => text,
+        ParserError::RecursionLimitExceeded => {
+            return SyntaxError::new(end, "the SQL is nested too deeply").hint("move inner queries into CTEs or views");
+        }
+    };
+    let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((message, Location::new(line.parse().ok()?, column.trim().parse().ok()?)))
+    });
+    let (message, at) = located.unwrap_or((&text, end));
+    SyntaxError::new(
+        at,
+        message.replace("Expected: ", "expected ").replace("found: EOF", "found the end").replace("found: ", "found "),
+    )
+}
+
+/// The models and sources that a query names. Its own CTEs are left out.
+pub fn tables_read(query: &Query) -> BTreeSet<TableName> {
+    let mut reads = Reads::default();
+    let _ = query.visit(&mut reads);
+    reads.tables
+}
+
+#[derive(Default)]
+struct Reads {
+    tables: BTreeSet<TableName>,
+    /// The CTEs of each query that encloses the current place.
+    scopes: Vec<Vec<TableName>>,
+}
+
+impl Visitor for Reads {
+    type Break = Infallible;
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Infallible> {
+        let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.scopes.push(ctes.map(|cte| TableName::new([&cte.alias.name.value])).collect());
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Infallible> {
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
+        if let TableFactor::Table { name, args: None, .. } = factor {
+            let name = TableName::new(name.0.iter().filter_map(|part| Some(&part.as_ident()?.value)));
+            if !self.scopes.iter().flatten().any(|cte| *cte == name) {
+                self.tables.insert(name);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_tables_in_joins_and_subqueries_but_not_ctes() {
+        let query =
+            parse_query("WITH c AS (SELECT * FROM A.b) SELECT (SELECT 1 FROM d.e) FROM c JOIN \"F\".g ON true;");
+        let names: Vec<_> = tables_read(&query.unwrap()).iter().map(ToString::to_string).collect();
+        assert_eq!(names, ["a.b", "d.e", "f.g"]);
+    }
+
+    #[test]
+    fn errors_have_a_position() {
+        assert_eq!(parse_query("SELECT a\nFROM t WHERE )").unwrap_err().at, Position { line: 2, column: 14 });
+        assert_eq!(parse_query("SELECT 1; SELECT 2").unwrap_err().at, Position { line: 1, column: 11 });
+        assert_eq!(parse_query("SELECT a +\n").unwrap_err().at, Position { line: 1, column: 11 });
+    }
+}

@@ -1,0 +1,110 @@
+//! `everwas.toml`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use everwas_rules::sql::Position;
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::source::SourceSettings;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub warehouse: PathBuf,
+    pub deletion_vectors: bool,
+    pub memory_limit: Option<ByteSize>,
+    pub sources: BTreeMap<String, SourceSettings>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { warehouse: "warehouse".into(), deletion_vectors: true, memory_limit: None, sources: BTreeMap::new() }
+    }
+}
+
+impl Settings {
+    pub(super) fn read(root: &Path) -> Result<Self> {
+        let path = Path::new("everwas.toml");
+        if !root.join(path).exists() {
+            return Ok(Self::default());
+        }
+        let text = super::read_text(root, path)?;
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let settings: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.split('\n').count() as u64;
+            let column = before.chars().rev().take_while(|c| *c != '\n').count() as u64 + 1;
+            Error::project(error.message()).at(path, Position { line, column })
+        })?;
+        if settings.warehouse.to_string_lossy().contains("://") {
+            return Err(Error::project("`warehouse` in `everwas.toml` is a URL").with_hint("name a local folder"));
+        }
+        Ok(settings)
+    }
+}
+
+/// An amount of memory. It parses from text such as `512MB`, `1.5GB` or `2GiB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ByteSize(u64);
+
+impl ByteSize {
+    /// This many bytes.
+    pub const fn new(bytes: u64) -> Self {
+        Self(bytes)
+    }
+
+    /// The number of bytes.
+    pub const fn bytes(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for ByteSize {
+    type Err = Error;
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive, and saturates")]
+    fn from_str(text: &str) -> Result<Self> {
+        let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
+        let unit = match unit.to_ascii_lowercase().as_str() {
+            "k" | "kb" => 1e3,
+            "m" | "mb" => 1e6,
+            "g" | "gb" => 1e9,
+            "t" | "tb" => 1e12,
+            "kib" => 1024.0,
+            "mib" => 1024_f64.powi(2),
+            "gib" => 1024_f64.powi(3),
+            "tib" => 1024_f64.powi(4),
+            _ => 0.0,
+        };
+        match number.trim().parse::<f64>() {
+            Ok(number) if number * unit >= 1.0 => Ok(Self((number * unit) as u64)),
+            _ => Err(Error::project(format!("`{text}` is not a size such as `512MB` or `2GiB`"))),
+        }
+    }
+}
+
+impl TryFrom<String> for ByteSize {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_needs_a_unit() {
+        assert_eq!("1.5 GB".parse::<ByteSize>().unwrap().bytes(), 1_500_000_000);
+        assert_eq!("2mib".parse::<ByteSize>().unwrap().bytes(), 2 << 20);
+        for text in ["", "100", "GB", "-1GB", "0MB", "1 light year"] {
+            assert!(text.parse::<ByteSize>().is_err(), "{text}");
+        }
+    }
+}
