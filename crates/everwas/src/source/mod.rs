@@ -1,13 +1,127 @@
 //! Sources: the files and tables that queries read.
+//!
+//! A [`Source`] is a list of files, fixed when the query is planned, and their merged columns. Each file has a
+//! [`Reader`] for its format. A [`Scan`] turns some of the files into Arrow batches, as pieces of work for many threads.
 
-use std::path::PathBuf;
+mod cast;
+mod change_feed;
+mod columns;
+mod delta;
+mod file_name;
+mod input;
+mod listing;
+pub(crate) mod morsel;
+mod open;
+mod parquet;
+mod reader;
+mod scan;
+mod settings;
+mod text;
 
-use serde::Deserialize;
+use std::fmt;
+use std::sync::Arc;
 
-/// One `[sources."a.b"]` table of `everwas.toml`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct SourceSettings {
-    /// A file, a folder or a Delta table, relative to the project.
-    pub path: Option<PathBuf>,
+pub(crate) use self::cast::Outcome;
+pub(crate) use self::columns::{Column, Usage};
+pub(crate) use self::listing::known_names;
+pub(crate) use self::open::Opener;
+use self::reader::Reader;
+pub(crate) use self::reader::Wanted;
+pub(crate) use self::scan::Scan;
+pub(crate) use self::settings::SourceSettings;
+
+/// The column that holds a file's path within its source.
+pub(crate) const FILE_NAME: &str = "_file_name";
+/// The column that holds the time in a file's name.
+pub(crate) const FILE_TIME: &str = "_file_time";
+
+/// One file of a source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SourceFile {
+    /// Relative to the source, with `/` between folders.
+    pub name: String,
+    /// Changes when the file's rows may have.
+    pub signature: String,
+}
+
+/// What earlier runs learnt of a query's sources.
+pub(crate) struct Seen<'a> {
+    /// An earlier `Query::source_columns`.
+    pub columns: &'a serde_json::Value,
+    /// Whether those columns cover this file, so that it need not be opened.
+    pub is_known: &'a (dyn Fn(&SourceFile) -> bool + Sync),
+}
+
+struct Part {
+    file: SourceFile,
+    size: u64,
+    reader: Arc<dyn Reader>,
+}
+
+/// A source, or a model's table, as it was when a query was planned.
+pub(crate) struct Source {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Whether some of its values are cells of text, which a cast should parse as they were written.
+    pub has_cells: bool,
+    kind: Kind,
+    parts: Vec<Part>,
+    settings: Arc<SourceSettings>,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Files,
+    Delta,
+}
+
+impl Source {
+    pub(crate) fn files(&self) -> Vec<SourceFile> {
+        self.parts.iter().map(|part| part.file.clone()).collect()
+    }
+
+    pub(crate) fn file_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// The columns that come from the files' names, which `*` leaves out. A real column of the same name wins.
+    pub(crate) fn hidden_columns(&self) -> Vec<Column> {
+        let hidden = [(FILE_NAME, arrow::datatypes::DataType::Utf8View), (FILE_TIME, crate::types::timestamp())];
+        let is_free = |name: &str| !self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+        let hidden = hidden.into_iter().filter(|(name, _)| self.kind == Kind::Files && is_free(name));
+        hidden.map(|(name, data_type)| Column { name: name.into(), data_type: Some(data_type) }).collect()
+    }
+
+    /// The columns in their stored form.
+    pub(crate) fn columns_json(&self) -> serde_json::Value {
+        columns::to_json(&self.columns)
+    }
+
+    /// The size of the files on disk.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.size).sum()
+    }
+
+    /// About how many rows it has. Files that were not opened are taken to be as dense as the others.
+    pub(crate) fn estimated_rows(&self) -> Option<u64> {
+        let known = self.parts.iter().filter_map(|part| Some((part.reader.estimated_rows()?, part.size)));
+        let (rows, bytes) = known.fold((0, 0), |sum, (rows, bytes)| (sum.0 + rows, sum.1 + bytes));
+        if self.parts.is_empty() {
+            return Some(0);
+        }
+        u64::try_from((u128::from(rows) * u128::from(self.bytes())).checked_div(u128::from(bytes))?).ok()
+    }
+
+    /// What was skipped or guessed so far. Reading can add to it.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        let guess = self.parts.iter().rev().find_map(|part| part.reader.warning());
+        self.warnings.iter().cloned().chain(guess)
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("name", &self.name).finish_non_exhaustive()
+    }
 }

@@ -1,0 +1,204 @@
+//! Delta tables: the log says which files hold the rows, and the Parquet reader does the rest.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::error::ArrowError;
+use delta_kernel::Engine;
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryIntoArrow};
+use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
+use deltalake_core::logstore::{StorageConfig, logstore_for};
+use everwas_rules::names;
+use tokio::runtime::Handle;
+use url::Url;
+
+use super::cast::deliver;
+use super::columns::{Column, Usage};
+use super::input::Input;
+use super::morsel::{self, Morsels};
+use super::parquet::ParquetFile;
+use super::reader::{Decoded, Reader, Wanted};
+use super::{Part, SourceFile};
+use crate::error::{Error, Result};
+
+/// One version of a Delta table.
+pub(super) struct DeltaTable {
+    pub label: String,
+    pub url: Url,
+    pub engine: Arc<dyn Engine>,
+    pub snapshot: EagerSnapshot,
+    pub fields: Fields,
+    /// Whether files know columns by other names than the schema does.
+    is_mapped: bool,
+}
+
+pub(super) fn is_table(path: &Path) -> bool {
+    path.join("_delta_log").is_dir()
+}
+
+impl DeltaTable {
+    /// The newest version.
+    pub(super) fn load(label: String, path: &Path, runtime: &Handle) -> Result<Arc<Self>> {
+        let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
+        let path = std::fs::canonicalize(path).map_err(|error| failed(&error))?;
+        let url = Url::from_directory_path(path).map_err(|()| failed(&"its path is no URL"))?;
+        let loaded = runtime.block_on(async {
+            let store = logstore_for(&url, StorageConfig::default())?;
+            Ok((EagerSnapshot::try_new(store.as_ref(), None).await?, store.engine(None)))
+        });
+        let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| failed(&error))?;
+        let is_mapped = match snapshot.metadata().configuration().get("delta.columnMapping.mode").map(String::as_str) {
+            None | Some("none") => false,
+            Some("name") => true,
+            Some(_) => return Err(failed(&"its columns are mapped by id, and only mapping by name is supported")),
+        };
+        let schema: arrow::datatypes::Schema =
+            snapshot.schema().as_ref().try_into_arrow().map_err(|error| failed(&error))?;
+        Ok(Arc::new(Self { label, url, engine, snapshot, fields: schema.fields, is_mapped }))
+    }
+
+    pub(super) fn columns(&self) -> Vec<Column> {
+        let column =
+            |field: &FieldRef| Column { name: field.name().clone(), data_type: Some(field.data_type().clone()) };
+        self.fields.iter().map(column).collect()
+    }
+
+    /// The data files, oldest first.
+    pub(super) fn parts(self: &Arc<Self>) -> Result<Vec<Part>> {
+        let log = self.snapshot.try_log_data().map_err(|error| unreadable(&self.label, &error))?;
+        let mut files: Vec<_> = log.iter().collect();
+        files.sort_by_cached_key(|file| (file.modification_time(), file.path().into_owned()));
+        files.iter().map(|file| self.part(file)).collect()
+    }
+
+    fn part(self: &Arc<Self>, file: &LogicalFileView) -> Result<Part> {
+        let failed = |cause: &dyn fmt::Display| unreadable(&self.label, cause);
+        let name = file.path().into_owned();
+        let path = match name.strip_prefix("file:") {
+            Some(absolute) => Path::new("/").join(absolute.trim_start_matches('/')),
+            None => self.url.to_file_path().map_err(|()| failed(&"its URL is no path"))?.join(&name),
+        };
+        let deleted = file.deletion_vector_descriptor().map(|vector| {
+            let storage = vector.storage_type.to_string().parse()?;
+            let (offset, size) = (vector.offset, vector.size_in_bytes);
+            DeletionVectorDescriptor::try_new(storage, vector.path_or_inline_dv, offset, size, vector.cardinality)
+        });
+        let deleted = deleted.transpose().map_err(|error| failed(&error))?;
+        let size = u64::try_from(file.size()).unwrap_or(0);
+        let signature = match &deleted {
+            Some(vector) => format!("{size} {}", vector.unique_id()),
+            None => size.to_string(),
+        };
+        let gone = deleted.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
+        let reader = DataFile {
+            table: Arc::clone(self),
+            file: Arc::new(ParquetFile::new(Input::logged(format!("{}/{name}", self.label), path, size))),
+            rows: file.num_records().map(|rows| (rows as u64).saturating_sub(gone)),
+            partition: file.partition_values_map(),
+            deleted,
+        };
+        Ok(Part { file: SourceFile { name, signature }, size, reader: Arc::new(reader) })
+    }
+
+    fn physical_name<'a>(&self, field: &'a Field) -> &'a str {
+        let mapped = field.metadata().get("delta.columnMapping.physicalName").filter(|_| self.is_mapped);
+        mapped.unwrap_or(field.name())
+    }
+
+    /// Gives nested fields the names of the schema, and leaves out those that it has dropped.
+    fn to_logical(&self, array: &ArrayRef, logical: &DataType) -> Result<ArrayRef, ArrowError> {
+        let field_of = |name: &str, array: &ArrayRef| Arc::new(Field::new(name, array.data_type().clone(), true));
+        Ok(match (array.data_type(), logical) {
+            (DataType::Struct(held), DataType::Struct(fields)) => {
+                let column = |field: &FieldRef| {
+                    let name = self.physical_name(field);
+                    match held.iter().position(|held| names::same(held.name(), name)) {
+                        Some(at) => self.to_logical(array.as_struct().column(at), field.data_type()),
+                        None => Ok(new_null_array(&DataType::Null, array.len())),
+                    }
+                };
+                let columns: Vec<_> = fields.iter().map(column).collect::<Result<_, _>>()?;
+                let fields =
+                    fields.iter().zip(&columns).map(|(field, column)| field_of(field.name(), column)).collect();
+                Arc::new(StructArray::try_new(fields, columns, array.nulls().cloned())?)
+            }
+            (DataType::List(_), DataType::List(item)) => {
+                let list = array.as_list::<i32>();
+                let values = self.to_logical(list.values(), item.data_type())?;
+                let item = field_of(item.name(), &values);
+                Arc::new(ListArray::try_new(item, list.offsets().clone(), values, list.nulls().cloned())?)
+            }
+            (DataType::Map(..), DataType::Map(entries, _)) => {
+                let map = array.as_map();
+                let Some((key, value)) = crate::types::entry_types(entries) else { return Ok(Arc::clone(array)) };
+                let (keys, values) = (self.to_logical(map.keys(), key)?, self.to_logical(map.values(), value)?);
+                let key = Arc::new(Field::new("key", keys.data_type().clone(), false));
+                let pairs = StructArray::try_new([key, field_of("value", &values)].into(), vec![keys, values], None)?;
+                let entries = Arc::new(Field::new(entries.name(), pairs.data_type().clone(), false));
+                Arc::new(MapArray::try_new(entries, map.offsets().clone(), pairs, map.nulls().cloned(), false)?)
+            }
+            _ => Arc::clone(array),
+        })
+    }
+}
+
+pub(super) fn unreadable(label: &str, cause: &dyn fmt::Display) -> Error {
+    Error::table(format!("cannot read the Delta table `{label}`: {cause}"))
+}
+
+struct DataFile {
+    table: Arc<DeltaTable>,
+    file: Arc<ParquetFile>,
+    rows: Option<u64>,
+    /// By physical name.
+    partition: HashMap<String, Option<String>>,
+    deleted: Option<DeletionVectorDescriptor>,
+}
+
+impl DataFile {
+    /// The file's value of a partition column, `rows` times.
+    fn partition_value(&self, field: &Field, rows: usize) -> Result<Option<ArrayRef>, delta_kernel::Error> {
+        let Some(Some(text)) = self.partition.get(self.table.physical_name(field)) else { return Ok(None) };
+        let data_type = delta_kernel::schema::DataType::try_from_arrow(field.data_type())?;
+        data_type.as_primitive_opt().map(|primitive| primitive.parse_scalar(text)?.to_array(rows)).transpose()
+    }
+}
+
+impl Reader for DataFile {
+    fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
+        Ok(self.table.columns())
+    }
+
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+        let table = Arc::clone(&self.table);
+        let deleted = self.deleted.as_ref().map(|vector| vector.read(table.engine.storage_handler(), &table.url));
+        let deleted = deleted.transpose().map_err(|error| unreadable(&table.label, &error))?;
+        let field = |wanted: &Wanted| table.fields.find(&wanted.name).map(|(_, field)| Arc::clone(field));
+        let fields: Vec<_> =
+            wanted.iter().map(field).collect::<Option<_>>().ok_or_else(|| Error::internal("no field"))?;
+        let raw = Arc::clone(&self.file).read_raw(fields.iter().map(|field| table.physical_name(field)), deleted)?;
+        let place = format!("`{}`", table.label);
+        Ok(morsel::map(raw, move |mut decoded: Decoded| {
+            let failed = |cause: &dyn fmt::Display| unreadable(&table.label, cause);
+            for ((column, wanted), field) in decoded.columns.iter_mut().zip(wanted.iter()).zip(&fields) {
+                let array = if self.partition.contains_key(table.physical_name(field)) {
+                    self.partition_value(field, decoded.rows).map_err(|error| failed(&error))?
+                } else {
+                    let logical = column.as_ref().map(|array| table.to_logical(array, field.data_type()));
+                    logical.transpose().map_err(|error| failed(&error))?
+                };
+                *column = array.map(|array| deliver(&array, wanted, &place)).transpose()?;
+            }
+            Ok(decoded)
+        }))
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        self.rows
+    }
+}

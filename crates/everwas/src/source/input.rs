@@ -1,0 +1,138 @@
+//! The bytes of one file, as it was when it was listed.
+
+use std::fmt;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+
+/// A file, or what came on standard input.
+#[derive(Clone, Debug)]
+pub(super) struct Input {
+    /// What messages call it.
+    pub label: String,
+    pub size: u64,
+    place: Place,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Disk { path: PathBuf, modified: Option<SystemTime> },
+    Memory(Bytes),
+}
+
+impl Input {
+    pub(super) fn listed(label: String, path: PathBuf, metadata: &Metadata) -> Self {
+        Self { label, size: metadata.len(), place: Place::Disk { path, modified: metadata.modified().ok() } }
+    }
+
+    /// A file that a Delta log names. Such files are never rewritten, and copying a table changes their times.
+    pub(super) fn logged(label: String, path: PathBuf, size: u64) -> Self {
+        Self { label, size, place: Place::Disk { path, modified: None } }
+    }
+
+    pub(super) fn in_memory(label: &str, bytes: Bytes) -> Self {
+        Self { label: label.into(), size: bytes.len() as u64, place: Place::Memory(bytes) }
+    }
+
+    /// Standard input can be read only once, but several passes and several models may need it.
+    pub(super) fn stdin() -> Result<Self> {
+        static CONTENT: OnceLock<Result<Bytes>> = OnceLock::new();
+        let content = CONTENT.get_or_init(|| {
+            let mut bytes = Vec::new();
+            io::stdin().lock().read_to_end(&mut bytes).map_err(|error| Error::storage("read standard input", error))?;
+            Ok(bytes.into())
+        });
+        Ok(Self::in_memory("stdin", content.clone()?))
+    }
+
+    /// Text that changes when the content may have.
+    pub(super) fn signature(&self) -> String {
+        match &self.place {
+            Place::Disk { modified, .. } => {
+                let since = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+                format!("{} {}.{:09}", self.size, since.as_secs(), since.subsec_nanos())
+            }
+            Place::Memory(bytes) => format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes)),
+        }
+    }
+
+    /// Fails if the file is no longer as it was listed. Readers call this after their last byte.
+    pub(super) fn check(&self) -> Result<()> {
+        match &self.place {
+            Place::Disk { path, .. } => self.compare(fs::metadata(path)),
+            Place::Memory(_) => Ok(()),
+        }
+    }
+
+    /// The file, for formats that seek.
+    pub(super) fn file(&self) -> Result<File> {
+        let Place::Disk { path, .. } = &self.place else {
+            return Err(Error::project("standard input can hold only CSV or JSON").with_hint("save it as a file"));
+        };
+        let file = File::open(path).map_err(|error| self.unreadable(&error))?;
+        self.compare(file.metadata())?;
+        if self.size == 0 {
+            return Err(self.empty());
+        }
+        Ok(file)
+    }
+
+    /// The content, unpacked if it is gzip or zstd, and whether it was.
+    pub(super) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
+        let mut raw: Box<dyn Read + Send> = match &self.place {
+            Place::Disk { .. } => Box::new(self.file()?),
+            Place::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+        };
+        let mut magic = Vec::new();
+        raw.by_ref().take(4).read_to_end(&mut magic).map_err(|error| self.unreadable(&error))?;
+        let whole = Cursor::new(magic.clone()).chain(raw);
+        Ok(match magic[..] {
+            [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(whole))), true),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                (Box::new(zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?), true)
+            }
+            _ => (Box::new(whole), false),
+        })
+    }
+
+    fn compare(&self, now: io::Result<Metadata>) -> Result<()> {
+        let now = now.map_err(|error| self.unreadable(&error))?;
+        let was_touched =
+            matches!(self.place, Place::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
+        if now.len() != self.size || was_touched {
+            return Err(Error::input(format!("`{}` changed while it was being read", self.label))
+                .with_hint("run again once the file is complete"));
+        }
+        Ok(())
+    }
+
+    /// Errors that the system did not raise come from a decoder, and so are the content's fault.
+    pub(super) fn unreadable(&self, error: &io::Error) -> Error {
+        match error.raw_os_error() {
+            Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
+            None => self.damaged(error),
+        }
+    }
+
+    pub(super) fn damaged(&self, cause: impl fmt::Display) -> Error {
+        Error::input(format!("`{}` is cut off or damaged: {cause}", self.label))
+            .with_hint("export or copy the file again")
+    }
+
+    pub(super) fn empty(&self) -> Error {
+        Error::input(format!("`{}` is empty", self.label))
+            .with_hint("the export may have failed; export it again, or remove the file")
+    }
+
+    /// A mistake on one line.
+    pub(super) fn error_at(&self, line: u64, message: impl fmt::Display) -> Error {
+        // A half-written file would otherwise be blamed for its content.
+        self.check().err().unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
+    }
+}

@@ -1,0 +1,188 @@
+//! From a source's name to its files and columns.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType::{Null, Utf8View};
+use everwas_rules::names::TableName;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::columns::{self, Column, Merged, Usage};
+use super::delta::{self, DeltaTable};
+use super::input::Input;
+use super::listing::{self, Listed};
+use super::parquet::ParquetFile;
+use super::reader::Reader;
+use super::settings::{Format, SourceSettings};
+use super::text::{self, TextFile};
+use super::{FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, morsel};
+use crate::error::{Error, Result};
+
+/// Opens the sources of one query.
+pub(crate) struct Opener<'a> {
+    /// The project's folder.
+    pub root: &'a Path,
+    pub runtime: &'a Handle,
+    pub usage: &'a Usage,
+    pub seen: Option<&'a Seen<'a>>,
+}
+
+impl Opener<'_> {
+    /// A model's table, or `None` if it has no commit yet.
+    pub(crate) fn table(&self, name: &TableName, path: &Path) -> Result<Option<Source>> {
+        let has_commit = std::fs::read_dir(path.join("_delta_log")).is_ok_and(|entries| {
+            entries.flatten().any(|entry| entry.path().extension().is_some_and(|extension| extension == "json"))
+        });
+        has_commit.then(|| self.delta(name, path, Arc::default())).transpose()
+    }
+
+    /// A source, or `None` if nothing has this name.
+    pub(crate) fn source(&self, name: &TableName, settings: Option<&SourceSettings>) -> Result<Option<Source>> {
+        let settings = Arc::new(settings.cloned().unwrap_or_default());
+        let remembered = self.seen.and_then(|seen| columns::from_json(seen.columns.get(name.to_string())?));
+        if settings.path.as_deref() == Some(Path::new("-")) {
+            let format = settings.format.unwrap_or(Format::Csv);
+            let stdin = Listed { name: "stdin".into(), input: Input::stdin()?, format };
+            return self.files(name, settings, vec![stdin], None, Vec::new()).map(Some);
+        }
+        let path = match &settings.path {
+            Some(path) if path.to_string_lossy().contains("://") => {
+                return Err(
+                    Error::project(format!("the `path` of `{name}` is a URL")).with_hint("name a local file or folder")
+                );
+            }
+            Some(path) => Some(self.root.join(path)),
+            None => listing::find(self.root, name)?,
+        };
+        let unreadable = |path: &Path, error| Error::storage(format_args!("read `{}`", self.label(path)), error);
+        let path = match path {
+            Some(path) if path.try_exists().map_err(|error| unreadable(&path, error))? => path,
+            _ if remembered.is_some() => {
+                return self.files(name, settings, Vec::new(), remembered, Vec::new()).map(Some);
+            }
+            Some(path) => {
+                return Err(Error::input(format!("`{}`, the `path` of `{name}`, does not exist", self.label(&path)))
+                    .with_hint("put the export there, or correct the path in `everwas.toml`"));
+            }
+            None => return Ok(None),
+        };
+        if delta::is_table(&path) {
+            return self.delta(name, &path, settings).map(Some);
+        }
+        if settings.change_feed {
+            return Err(Error::project(format!("`{name}` has `change_feed` set, but is not a Delta table"))
+                .with_hint("remove the setting, or correct the source's `path`"));
+        }
+        let mut warnings = Vec::new();
+        let listed = listing::list(self.root, &path, settings.format, &mut warnings)?;
+        if listed.is_empty() && remembered.is_none() {
+            let skipped = warnings.pop().map_or(String::new(), |warning| format!(" ({warning})"));
+            return Err(Error::input(format!("`{}` holds no data files{skipped}", self.label(&path)))
+                .with_hint("put an export in it; for files with another extension, set the source's `format`"));
+        }
+        // A folder keeps the columns of the files that have left it. A single file that was replaced does not.
+        let is_replaced = |file: &Listed| !self.is_known(&source_file(file, &settings));
+        let remembered = remembered.filter(|_| path.is_dir() || !listed.iter().any(is_replaced));
+        self.files(name, settings, listed, remembered, warnings).map(Some)
+    }
+
+    fn label(&self, path: &Path) -> String {
+        listing::label(self.root, path)
+    }
+
+    fn is_known(&self, file: &SourceFile) -> bool {
+        self.seen.is_some_and(|seen| (seen.is_known)(file))
+    }
+
+    fn delta(&self, name: &TableName, path: &Path, settings: Arc<SourceSettings>) -> Result<Source> {
+        let table = DeltaTable::load(self.label(path), path, self.runtime)?;
+        let mut warnings = Vec::new();
+        let (columns, parts) = if settings.change_feed {
+            let parts = change_feed::parts(&table, path)?;
+            let first = parts.first().filter(|first| !self.is_known(&first.file));
+            if let Some(first) = first.map(|first| first.file.name.trim_start_matches('0')).filter(|v| !v.is_empty()) {
+                warnings
+                    .push(format!("the change feed of `{name}` starts at version {first}; it lacks earlier changes"));
+            }
+            (change_feed::columns(&table), parts)
+        } else {
+            (table.columns(), table.parts()?)
+        };
+        Ok(Source { name: name.to_string(), columns, has_cells: false, kind: Kind::Delta, parts, settings, warnings })
+    }
+
+    fn files(
+        &self,
+        name: &TableName,
+        settings: Arc<SourceSettings>,
+        listed: Vec<Listed>,
+        remembered: Option<Vec<Column>>,
+        mut warnings: Vec<String>,
+    ) -> Result<Source> {
+        let has_folder_columns = |file: &Listed| file_name::folder_columns(&file.name).next().is_some();
+        let has_cells = listed.iter().any(|file| file.format != Format::Parquet || has_folder_columns(file));
+        let parts: Vec<_> = listed.into_iter().map(|file| part(file, &settings)).collect();
+
+        // An edited query may need a type that was not worked out before, and then every file has a say.
+        let lacks_type = |column: &Column| column.data_type.is_none() && self.usage.needs_type(&column.name);
+        let covers_known = remembered.as_ref().is_some_and(|columns| !columns.iter().any(lacks_type));
+        let new: Vec<_> = parts.iter().filter(|part| !(covers_known && self.is_known(&part.file))).collect();
+        let mut merged = Merged::default();
+        for mut column in remembered.into_iter().flatten() {
+            if lacks_type(&column) {
+                column.data_type = Some(Null);
+            }
+            merged.add(column);
+        }
+        self.columns_of(&new)?.into_iter().flatten().for_each(|column| merged.add(column));
+        for (key, value) in new.iter().flat_map(|part| file_name::folder_columns(&part.file.name)) {
+            merged.add(Column { name: key, data_type: Some(text::type_of(value.as_deref(), &settings)) });
+        }
+        for (key, literal) in self.usage.literals.iter().filter(|_| has_cells) {
+            if let Some(Column { data_type: Some(data_type), .. }) = merged.get_mut(key)
+                && !data_type.is_nested()
+                && (literal.is_empty()
+                    || columns::common_type(data_type, &text::type_of(Some(literal), &settings)) == Utf8View)
+            {
+                *data_type = Utf8View;
+            }
+        }
+        if self.usage.mentions_file_time
+            && merged.get_mut(FILE_TIME).is_none()
+            && let Some(part) = new.iter().find(|part| file_name::file_time(&part.file.name).is_none())
+        {
+            let file = &part.file.name;
+            warnings.push(format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date"));
+        }
+        let (name, columns) = (name.to_string(), merged.columns);
+        Ok(Source { name, columns, has_cells, kind: Kind::Files, parts, settings, warnings })
+    }
+
+    /// The columns of each file. Many files are shared out among the cores, and a few are each read on all of them.
+    fn columns_of(&self, parts: &[&Part]) -> Result<Vec<Vec<Column>>> {
+        let (across, within) =
+            if parts.len() >= 2 * morsel::cores() { (morsel::cores(), 1) } else { (1, morsel::cores()) };
+        let found = Mutex::new(vec![Vec::new(); parts.len()]);
+        let indexes = (0..parts.len()).map(|index| morsel::once(move || Ok(index)));
+        morsel::drive(Box::new(indexes), across, &|index| {
+            let columns = Arc::clone(&parts[index].reader).columns(self.usage, within)?;
+            found.lock()[index] = columns;
+            Ok(())
+        })?;
+        Ok(found.into_inner())
+    }
+}
+
+fn source_file(listed: &Listed, settings: &SourceSettings) -> SourceFile {
+    SourceFile { name: listed.name.clone(), signature: listed.input.signature() + &settings.signature() }
+}
+
+fn part(listed: Listed, settings: &Arc<SourceSettings>) -> Part {
+    let (file, size) = (source_file(&listed, settings), listed.input.size);
+    let reader: Arc<dyn Reader> = match listed.format {
+        Format::Parquet => Arc::new(ParquetFile::new(listed.input)),
+        format => Arc::new(TextFile::new(listed.input, format, Arc::clone(settings))),
+    };
+    Part { file, size, reader }
+}

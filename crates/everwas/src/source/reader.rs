@@ -1,0 +1,44 @@
+//! What every kind of file offers to a scan.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+
+use super::columns::{Column, Usage};
+use super::morsel::Morsels;
+use crate::error::Result;
+
+/// One column that a scan asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Wanted {
+    /// The source's spelling of its name.
+    pub name: String,
+    pub data_type: DataType,
+    /// Whether the query casts it to that type, so that it is delivered as an [`Outcome`](super::cast::Outcome).
+    pub is_cast: bool,
+}
+
+/// A batch of one file.
+pub(super) struct Decoded {
+    pub rows: usize,
+    /// One for each [`Wanted`], or `None` where the file lacks the column.
+    pub columns: Vec<Option<ArrayRef>>,
+}
+
+/// A file that is opened when it is first needed.
+pub(super) trait Reader: Send + Sync {
+    /// Its columns. Finding their types may take a pass over the file, on `threads` threads.
+    fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>>;
+
+    /// Its rows, in order.
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>>;
+
+    /// About how many rows it has, if that is known without reading more of it.
+    fn estimated_rows(&self) -> Option<u64>;
+
+    /// A guess that the user should know of.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+}

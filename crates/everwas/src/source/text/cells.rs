@@ -1,0 +1,68 @@
+//! Cells of text, as every text format hands them on.
+
+/// How a cell was written, which limits what it may be taken for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// In a format without types. It may be anything, in any convention.
+    Plain,
+    /// A string in a format with types, which has no other way to write a date.
+    String,
+    /// A number or a boolean in a format with types. It is written as in SQL.
+    Typed,
+    /// A JSON array or object.
+    Nested,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cell<'a> {
+    pub text: &'a str,
+    pub kind: Kind,
+}
+
+/// Where a cell is in [`Cells::text`]. It has no kind if it is NULL.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+    kind: Option<Kind>,
+}
+
+impl Span {
+    #[expect(clippy::cast_possible_truncation, reason = "a chunk and its copies stay under 4 GiB")]
+    pub(super) fn new(start: usize, end: usize, kind: Kind) -> Self {
+        Self { start: start as u32, end: end as u32, kind: Some(kind) }
+    }
+}
+
+/// Some rows of a file.
+#[derive(Default)]
+pub(super) struct Cells {
+    /// The rows as they were read, then a copy of each cell that had to be unescaped.
+    pub text: String,
+    /// The name of each column, and a span for each row.
+    pub columns: Vec<(String, Vec<Span>)>,
+    /// The line on which each row starts.
+    pub lines: Vec<u64>,
+}
+
+impl Cells {
+    /// The cells of a column, with `None` for NULL and for the `null_values`.
+    pub(super) fn column(&self, spans: &[Span], null_values: &[String]) -> Vec<Option<Cell<'_>>> {
+        let cell =
+            |span: &Span| Some(Cell { kind: span.kind?, text: self.text.get(span.start as usize..span.end as usize)? });
+        let mut cells: Vec<_> = spans.iter().map(cell).collect();
+        for null in null_values {
+            for cell in &mut cells {
+                cell.take_if(|cell| cell.text == null);
+            }
+        }
+        cells
+    }
+}
+
+/// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are slow.
+pub(super) fn trimmed(text: &str) -> &str {
+    let bytes = text.as_bytes();
+    let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    if is_solid(bytes.first()) && is_solid(bytes.last()) { text } else { text.trim() }
+}

@@ -1,0 +1,221 @@
+//! The syntax of delimited text.
+//!
+//! The `csv` crate is not used here because it accepts a quote that is never closed, which is how a cut-off file looks,
+//! and because it copies every cell. This tokenizer only notes where cells are.
+
+use std::ops::Range;
+
+use memchr::{memchr, memrchr};
+
+/// How cells are separated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    /// Whether a space follows each delimiter, and so is not part of the next cell.
+    pub is_spaced: bool,
+}
+
+impl Dialect {
+    /// The length of the whole rows at the start of `bytes`. It must see quotes just as [`Tokenizer`] does.
+    pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
+        let (mut end, mut at) = (0, 0);
+        loop {
+            let mut quote = at;
+            let opening = loop {
+                match memchr(b'"', &bytes[quote..]).map(|found| quote + found) {
+                    Some(found) if !self.starts_cell(&bytes[..found]) => quote = found + 1,
+                    opening => break opening,
+                }
+            };
+            let outside = &bytes[at..opening.unwrap_or(bytes.len())];
+            end = memrchr(newline, outside).map_or(end, |found| at + found + 1);
+            match opening.and_then(|opening| closing_quote(bytes, opening)) {
+                Some((closing, _)) => at = closing + 1,
+                None => return end,
+            }
+        }
+    }
+
+    fn starts_cell(self, before: &[u8]) -> bool {
+        match before {
+            [] | [.., b'\n' | b'\r'] => true,
+            [.., delimiter, b' '] if self.is_spaced => *delimiter == self.delimiter,
+            [.., last] => *last == self.delimiter,
+        }
+    }
+}
+
+/// The quote that closes the one at `opening`, and whether there are doubled ones between them.
+fn closing_quote(bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
+    let mut at = opening + 1;
+    loop {
+        let quote = at + memchr(b'"', &bytes[at..])?;
+        if bytes.get(quote + 1) != Some(&b'"') {
+            return Some((quote, at > opening + 1));
+        }
+        at = quote + 2;
+    }
+}
+
+/// A mistake in a row's quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum BadQuote {
+    NeverClosed,
+    TextAfter,
+}
+
+/// Reads rows one at a time.
+pub(super) struct Tokenizer<'a> {
+    text: &'a str,
+    dialect: Dialect,
+    pub at: usize,
+    /// The line that `at` is on.
+    pub line: u64,
+    /// Cells with doubled quotes, undoubled. Their ranges are as if this came straight after the text.
+    pub copies: String,
+}
+
+impl<'a> Tokenizer<'a> {
+    pub(super) fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
+        Self { text, dialect, at: 0, line, copies: String::new() }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.at >= self.text.len()
+    }
+
+    pub(super) fn cell(&self, range: Range<usize>) -> &str {
+        match range.start.checked_sub(self.text.len()) {
+            Some(start) => &self.copies[start..start + range.len()],
+            None => &self.text[range],
+        }
+    }
+
+    /// Puts the next row's cells in `cells`, and says whether a line end came after it.
+    pub(super) fn row(&mut self, cells: &mut Vec<Range<usize>>) -> Result<bool, BadQuote> {
+        let bytes = self.text.as_bytes();
+        cells.clear();
+        loop {
+            let start = self.at;
+            if bytes.get(start) == Some(&b'"') {
+                cells.push(self.quoted()?);
+            } else {
+                self.at = cell_end(bytes, start, self.dialect.delimiter);
+                cells.push(start..self.at);
+            }
+            let Some(&end) = bytes.get(self.at) else { return Ok(false) };
+            self.at += 1;
+            if end != self.dialect.delimiter {
+                self.at += usize::from(end == b'\r' && bytes.get(self.at) == Some(&b'\n'));
+                self.line += 1;
+                return Ok(true);
+            }
+            self.at += usize::from(self.dialect.is_spaced && bytes.get(self.at) == Some(&b' '));
+        }
+    }
+
+    fn quoted(&mut self) -> Result<Range<usize>, BadQuote> {
+        let (bytes, opening, delimiter) = (self.text.as_bytes(), self.at, self.dialect.delimiter);
+        let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadQuote::NeverClosed)?;
+        let inside = &bytes[opening + 1..closing];
+        self.at = cell_end(bytes, closing + 1, delimiter);
+        if bytes[closing + 1..self.at].iter().any(|byte| *byte != b' ') {
+            // `"Weird Al" Yankovic`, from a writer that never quotes. Anything more tangled would be a guess.
+            let is_literal = cell_end(inside, 0, delimiter) == inside.len() && !inside.ends_with(b"\\");
+            return if is_literal { Ok(opening..self.at) } else { Err(BadQuote::TextAfter) };
+        }
+        if cell_end(inside, 0, b'\n') < inside.len() {
+            let ends_line = |at: &usize| inside[*at] == b'\n' || inside.get(at + 1) != Some(&b'\n');
+            self.line += memchr::memchr2_iter(b'\n', b'\r', inside).filter(ends_line).count() as u64;
+        }
+        if !has_doubled {
+            return Ok(opening + 1..closing);
+        }
+        let start = bytes.len() + self.copies.len();
+        for (index, piece) in self.text[opening + 1..closing].split("\"\"").enumerate() {
+            self.copies.extend((index > 0).then_some('"'));
+            self.copies.push_str(piece);
+        }
+        Ok(start..bytes.len() + self.copies.len())
+    }
+}
+
+/// The first delimiter or line end from `at` on, or the end.
+///
+/// Cells are too short for `memchr` to earn back its set-up, so this looks at eight bytes at a time in a register.
+#[inline]
+fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    while let Some(word) = bytes[at..].first_chunk().map(|eight| u64::from_le_bytes(*eight)) {
+        // The high bit of each matching byte. A borrow can set more, but only above the first match.
+        let matches = |byte: u8| {
+            let difference = word ^ (ONES * u64::from(byte));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        let found = matches(delimiter) | matches(b'\n') | matches(b'\r');
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    at + bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    const COMMA: Dialect = Dialect { delimiter: b',', is_spaced: false };
+
+    fn rows(text: &str, dialect: Dialect) -> Result<Vec<Vec<String>>, BadQuote> {
+        let (mut tokenizer, mut cells, mut rows) = (Tokenizer::new(text, dialect, 1), Vec::new(), Vec::new());
+        while !tokenizer.is_done() {
+            tokenizer.row(&mut cells)?;
+            rows.push(cells.iter().map(|range| tokenizer.cell(range.clone()).to_owned()).collect());
+        }
+        Ok(rows)
+    }
+
+    #[test]
+    fn a_stray_quote_is_text_and_a_tangled_one_is_an_error() {
+        assert_eq!(rows("5\" disk,\"Al\" Yank\n", COMMA).unwrap(), [["5\" disk", "\"Al\" Yank"]]);
+        assert_eq!(rows("1,\"open\n", COMMA), Err(BadQuote::NeverClosed));
+        assert_eq!(rows("1,\"a\n2,\"b\"\n", COMMA), Err(BadQuote::TextAfter));
+        assert_eq!(rows(r#"1,"a \"b\" c""#, COMMA), Err(BadQuote::TextAfter));
+    }
+
+    fn random_text(random: &mut StdRng, most: usize) -> String {
+        let pieces = ["a", "bcdefgh", "é", ",", "\"", "\"", "\n", "\r\n", " "];
+        (0..random.random_range(0..most)).map(|_| pieces[random.random_range(0..pieces.len())]).collect()
+    }
+
+    #[test]
+    fn reads_what_the_csv_crate_writes() {
+        let mut random = StdRng::seed_from_u64(2);
+        for _ in 0..2000 {
+            let written: Vec<Vec<_>> = (0..4).map(|_| (0..3).map(|_| random_text(&mut random, 5)).collect()).collect();
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            for row in &written {
+                writer.write_record(row).unwrap();
+            }
+            let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();
+            assert_eq!(rows(&text, COMMA).unwrap(), written, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_cut_never_changes_the_rows() {
+        let mut random = StdRng::seed_from_u64(3);
+        for _ in 0..50_000 {
+            let text = random_text(&mut random, 20);
+            let dialect = Dialect { is_spaced: random.random(), ..COMMA };
+            let end = dialect.whole_rows(&text.as_bytes()[..random.random_range(0..=text.len())], b'\n');
+            let apart =
+                rows(&text[..end], dialect).and_then(|first| Ok([first, rows(&text[end..], dialect)?].concat()));
+            assert_eq!(apart.ok(), rows(&text, dialect).ok(), "{text:?} cut at {end}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The tables that a query names: views, models' tables and sources.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::catalog::view::ViewTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::sqlparser::ast;
+use everwas_rules::model::Kind;
+use everwas_rules::names::{self, TableName};
+use everwas_rules::sql::{parse_query, tables_read};
+
+use super::planner::Context;
+use super::syntax::{self, Spellings};
+use super::table::SourceTable;
+use super::{Session, errors, fingerprint, usage, wildcard};
+use crate::error::{Error, Result};
+use crate::project::ProjectModel;
+use crate::source::{self, Opener, Seen, Source, Usage};
+
+/// The SQL of one model, or one typed query.
+pub(super) struct Text {
+    path: Option<PathBuf>,
+    /// The tokens, without comments and layout.
+    canonical: String,
+    query: ast::Query,
+    reads: BTreeSet<TableName>,
+    spellings: Spellings,
+}
+
+impl Text {
+    pub(super) fn of_model(model: &ProjectModel) -> Result<Self> {
+        Self::new(&model.definition.query, Some(&model.path))
+    }
+
+    pub(super) fn of_sql(sql: &str) -> Result<Self> {
+        Self::new(sql, None)
+    }
+
+    fn new(sql: &str, path: Option<&Path>) -> Result<Self> {
+        let syntax_error = |error| errors::syntax(error, path);
+        let mut query = parse_query(sql).map_err(syntax_error)?;
+        let spellings =
+            syntax::prepare_query(&mut query, path.is_some()).map_err(|error| errors::in_file(error, path))?;
+        let canonical = fingerprint::canonical(sql).map_err(syntax_error)?;
+        Ok(Self { path: path.map(Path::to_owned), canonical, reads: tables_read(&query), query, spellings })
+    }
+}
+
+/// A query as DataFusion planned it, and what it reads.
+pub(super) struct Planned {
+    pub plan: LogicalPlan,
+    pub path: Option<PathBuf>,
+    pub spellings: Spellings,
+    pub sources: Vec<Arc<Source>>,
+    pub fingerprint: String,
+}
+
+pub(super) struct Catalog<'a> {
+    session: &'a Session,
+    views: BTreeMap<TableName, Text>,
+    sources: BTreeMap<TableName, Arc<Source>>,
+}
+
+impl<'a> Catalog<'a> {
+    pub(super) fn plan(session: &'a Session, text: Text, seen: Option<&Seen<'_>>) -> Result<Planned> {
+        let mut catalog = Self { session, views: BTreeMap::new(), sources: BTreeMap::new() };
+        // Sources are opened last, when it is known which of their columns need a type.
+        let mut usage = Usage::default();
+        let mut tables = BTreeSet::new();
+        catalog.gather(&text, &mut usage, &mut tables)?;
+        let opener = Opener { root: session.project.root(), runtime: &session.runtime, usage: &usage, seen };
+        for name in tables {
+            let source = catalog.open(&opener, &name)?;
+            catalog.sources.insert(name, Arc::new(source));
+        }
+        let (plan, spellings) = catalog.plan_text(&text)?;
+        let views = catalog.views.iter().map(|(name, view)| (name, view.canonical.as_str()));
+        let fingerprint = fingerprint::of(&text.canonical, views);
+        Ok(Planned { plan, path: text.path, spellings, sources: catalog.sources.into_values().collect(), fingerprint })
+    }
+
+    /// Parses the views under `text`. The project has already refused views that read each other in a circle.
+    fn gather(&mut self, text: &Text, usage: &mut Usage, tables: &mut BTreeSet<TableName>) -> Result<()> {
+        usage::gather(&text.query, usage);
+        for name in &text.reads {
+            match self.session.project.model(name).filter(|model| matches!(model.definition.kind, Kind::View)) {
+                Some(_) if self.views.contains_key(name) => {}
+                Some(model) => {
+                    let view = Text::of_model(model)?;
+                    self.gather(&view, usage, tables)?;
+                    self.views.insert(name.clone(), view);
+                }
+                None => drop(tables.insert(name.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
+        let project = &self.session.project;
+        if project.model(name).is_some() {
+            return opener.table(name, &project.table_path(name))?.ok_or_else(|| {
+                Error::project(format!("the model `{name}` has no table yet"))
+                    .with_hint(format!("make it with `everwas run {name}`"))
+            });
+        }
+        let settings = project.sources().find(|(known, _)| known == name).map(|(_, settings)| settings);
+        opener.source(name, settings)?.ok_or_else(|| {
+            let mut known = source::known_names(project.root());
+            known.extend(project.models().map(|model| model.definition.name.to_string()));
+            known.extend(project.sources().filter(|(other, _)| other != name).map(|(other, _)| other.to_string()));
+            let expected = format!("put its file at `sources/{}.csv`, or set its `path`", name.parts().join("/"));
+            let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
+                Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
+                None => expected,
+            };
+            Error::project(format!("there is no model or source `{name}`")).with_hint(hint)
+        })
+    }
+
+    fn plan_text(&self, text: &Text) -> Result<(LogicalPlan, Spellings)> {
+        let mut spellings = Spellings::default();
+        let (mut tables, mut hidden) = (HashMap::new(), HashMap::new());
+        for name in &text.reads {
+            if let Some(view) = self.views.get(name) {
+                let (plan, inner) = self.plan_text(view)?;
+                spellings.overlay(&inner);
+                tables.insert(name.clone(), provider_as_source(Arc::new(ViewTable::new(plan, None))));
+            } else if let Some(source) = self.sources.get(name) {
+                let mut extra = source.hidden_columns();
+                extra.retain(|column| text.spellings.mentions(&column.name));
+                source.columns.iter().for_each(|column| spellings.suggest(&column.name));
+                tables.insert(name.clone(), provider_as_source(Arc::new(SourceTable::new(source, &extra))));
+                hidden.insert(name.clone(), extra.into_iter().map(|column| column.name).collect());
+            }
+        }
+        let mut query = text.query.clone();
+        wildcard::resolve(&mut query, &hidden);
+        let context = Context::new(&self.session.state, tables, &text.spellings);
+        let plan = SqlToRel::new(&context).sql_statement_to_plan(ast::Statement::Query(Box::new(query)));
+        let plan = plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings))?;
+        spellings.overlay(&text.spellings);
+        Ok((plan, spellings))
+    }
+}

@@ -1,0 +1,85 @@
+//! From SQL text to Arrow batches.
+//!
+//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion plans it. Then
+//! [`follow`] hands casts of text cells down to the scan. A query that works row by row on one source is run by
+//! [`rowwise`], and any other by DataFusion.
+
+mod cast;
+mod catalog;
+mod errors;
+mod expr;
+mod fingerprint;
+mod follow;
+mod guard;
+mod planner;
+mod query;
+mod rowwise;
+mod syntax;
+mod table;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod wildcard;
+
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use everwas_rules::time::Time;
+use tokio::runtime::Handle;
+
+use self::catalog::{Catalog, Text};
+pub(crate) use self::expr::RowExpr;
+pub(crate) use self::query::Query;
+use crate::error::{OrBug, Result};
+use crate::project::{Project, ProjectModel};
+pub(crate) use crate::source::Seen;
+use crate::source::morsel;
+
+/// Plans the queries of one run. Its methods block, so they must be called outside the async runtime.
+pub(crate) struct Session {
+    project: Project,
+    runtime: Handle,
+    state: Arc<SessionState>,
+}
+
+impl Session {
+    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond `memory_limit` bytes.
+    pub(crate) fn new(project: &Project, runtime: &Handle, now: Time, memory_limit: usize) -> Result<Self> {
+        let mut config = SessionConfig::new()
+            .with_target_partitions(morsel::cores())
+            .with_batch_size(morsel::BATCH_ROWS)
+            .with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".into());
+        options.sql_parser.collect_spans = true;
+        // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
+        let reserved = &mut options.execution.sort_spill_reservation_bytes;
+        *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
+        let pool = Arc::new(FairSpillPool::new(memory_limit));
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().or_bug()?)
+            .with_default_features()
+            .build();
+        state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now.micros());
+        state.register_udf(planner::now_function(now)).or_bug()?;
+        Ok(Self { project: project.clone(), runtime: runtime.clone(), state: Arc::new(state) })
+    }
+
+    /// Plans a model's query on its sources as they are now.
+    ///
+    /// With `seen`, the files that it knows are not opened, and a source with no files left has no rows.
+    pub(crate) fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
+        let query = Query::new(self, Catalog::plan(self, Text::of_model(model)?, seen)?)?;
+        query.check_storable().map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
+        Ok(query)
+    }
+
+    /// Plans a query whose rows are only shown, so that its columns may have any names and types.
+    pub(crate) fn plan_sql(&self, sql: &str) -> Result<Query> {
+        Query::new(self, Catalog::plan(self, Text::of_sql(sql)?, None)?)
+    }
+}
