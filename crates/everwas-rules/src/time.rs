@@ -148,11 +148,11 @@ impl Grain {
         }
     }
 
-    /// `time` as a column of this grain prints it.
-    pub fn text(self, time: Time) -> String {
+    /// The last time that a column of this grain holds as `time`.
+    pub fn last_instant(self, time: Time) -> Time {
         match self {
-            Self::Timestamp => time.to_string(),
-            Self::Date => time.day_text(),
+            Self::Timestamp => time,
+            Self::Date => time.start_of_day().plus_micros(DAY - 1),
         }
     }
 }

@@ -1,10 +1,44 @@
 //! Keeps the history of changing tables in Delta Lake.
+//!
+//! A [`Project`] is a folder of SQLMesh-style model files. Running it reads each model's query, works out what has
+//! changed, and commits that to the model's Delta table. All calls block, and none prints anything.
+//!
+//! ```
+//! use everwas::{Format, Project, RunOptions};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let project = Project::init(folder.path())?;
+//! project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
+//!
+//! std::fs::write(folder.path().join("sources/exports/menu.csv"), "id,name,price\n1,Dumplings,19.50\n")?;
+//! let report = project.run(&RunOptions::default().execution_time("2024-03-02".parse()?))?;
+//! assert_eq!(report.errors().count(), 0);
+//! assert_eq!((report.models[0].counts.closed, report.models[0].counts.deleted), (1, 2));
+//!
+//! let mut csv = Vec::new();
+//! project.query("SELECT price, valid_to FROM shop.menu WHERE id = 1 ORDER BY valid_from", Format::Csv, &mut csv)?;
+//! assert_eq!(String::from_utf8(csv)?, "price,valid_to\n18.50,2024-03-02 00:00:00\n19.50,\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod commands;
+mod engine;
 mod error;
+mod options;
+mod output;
 mod project;
+mod report;
+mod rows;
 mod source;
+mod sql;
+mod table;
+mod types;
+pub mod windows;
 
 pub use everwas_rules::time::{ParseTimeError, Time};
 
 pub use self::error::{Error, ErrorKind, Location, Result};
+pub use self::options::RunOptions;
+pub use self::output::Format;
 pub use self::project::{ByteSize, Project};
+pub use self::report::{BatchReport, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status, TimeRange};

@@ -7,6 +7,8 @@ mod properties;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use sqlparser::ast::Expr;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::properties::Properties;
 use crate::history::SnapshotRules;
@@ -43,6 +45,25 @@ pub struct Fragment {
     pub text: String,
     /// Where it starts.
     pub at: Position,
+}
+
+impl Fragment {
+    /// The column's name, if the expression is no more than a column.
+    pub fn as_column(&self) -> Option<String> {
+        match sql::parse_expr(&self.text) {
+            Ok(Expr::Identifier(name)) => Some(name.value),
+            _ => None,
+        }
+    }
+
+    /// The expression without the letter case, quotes and spacing that do not change what it means.
+    pub fn normalized(&self) -> String {
+        let plain = |token: TokenWithSpan| match token.token {
+            Token::Word(word) => word.value.to_lowercase(),
+            other => other.to_string(),
+        };
+        sql::tokenize(&self.text).map_or_else(|_| self.text.clone(), |tokens| tokens.into_iter().map(plain).collect())
+    }
 }
 
 /// What a run does with the query's rows.
@@ -127,6 +148,13 @@ pub struct History {
     pub tracked: Tracked,
     /// The columns that the history adds.
     pub validity: Validity,
+}
+
+impl History {
+    /// Whether the stored values of `updated_at` decide what later rows do.
+    pub fn compares_times(&self) -> bool {
+        !matches!(&self.feed, Feed::Snapshots(rules) if !rules.by_time)
+    }
 }
 
 /// What the rows of a history's query mean.
@@ -223,6 +251,16 @@ pub struct Defaults {
 }
 
 impl Model {
+    /// The columns that must hold a date or a timestamp, each with the option that names it.
+    pub fn time_columns(&self) -> impl Iterator<Item = (&'static str, &Fragment)> {
+        let own = match &self.kind {
+            Kind::Window { time_column, .. } => Some(("time_column", time_column)),
+            Kind::History(history) => history.updated_at.as_ref().map(|column| ("updated_at_name", column)),
+            _ => None,
+        };
+        own.into_iter().chain(self.ingest_column.as_ref().map(|column| ("ingest_column", column)))
+    }
+
     /// Parses the text of a model file.
     pub fn parse(text: &str, defaults: Defaults) -> Result<Self, SyntaxError> {
         let file = block::split(text.strip_prefix('\u{feff}').unwrap_or(text))?;

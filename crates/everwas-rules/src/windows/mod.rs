@@ -31,7 +31,7 @@ impl WindowRules {
     }
 
     /// The batch's time as the time column would hold it.
-    fn end(&self, batch: Time, grain: Grain) -> Time {
+    fn end(self, batch: Time, grain: Grain) -> Time {
         match (grain, DateTime::from_timestamp_micros(batch.micros())) {
             (Grain::Date, Some(time)) => {
                 let local = time.with_timezone(&self.time_zone).naive_local();

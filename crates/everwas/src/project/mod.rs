@@ -1,5 +1,6 @@
 //! A project folder: its settings and its models.
 
+mod example;
 mod order;
 mod settings;
 
@@ -58,6 +59,14 @@ impl Project {
         Ok(project)
     }
 
+    /// A project with no models, whose one source, `name`, is the file at `path`.
+    pub(crate) fn around(path: &Path, name: &str) -> Result<Self> {
+        let root = std::env::current_dir().map_err(|error| Error::storage("find the working folder", error))?;
+        let source = SourceSettings { path: Some(path.to_owned()), ..SourceSettings::default() };
+        let settings = Settings { sources: [(name.to_owned(), source)].into(), ..Settings::default() };
+        Ok(Self { root, settings, models: BTreeMap::new() })
+    }
+
     /// The project's folder, as an absolute path.
     pub fn root(&self) -> &Path {
         &self.root
@@ -73,6 +82,15 @@ impl Project {
 
     pub(crate) fn model(&self, name: &TableName) -> Option<&ProjectModel> {
         self.models.get(name)
+    }
+
+    /// A run with nothing to do would look like a success to a scheduler that is in the wrong folder.
+    pub(crate) fn require_models(&self) -> Result<()> {
+        if self.models.is_empty() {
+            return Err(Error::project(format!("there are no models in `{}`", self.root.join("models").display()))
+                .with_hint("name the project's folder with `--project`, or start one with `everwas init`"));
+        }
+        Ok(())
     }
 
     /// The model that a user named.

@@ -1,0 +1,152 @@
+//! The command line: arguments in, text and an exit code out.
+
+mod args;
+mod progress;
+mod summary;
+mod terminal;
+mod windows;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use everwas::{Format, ModelReport, Progress, Project};
+use serde::Serialize;
+
+use self::args::{Cli, Command};
+use self::terminal::Stdout;
+
+/// Why a command ends with an exit code other than 0.
+enum Failure {
+    Error(everwas::Error),
+    /// A message and a hint.
+    Usage(String, String),
+    /// Models failed, and their errors have been shown.
+    Reported,
+}
+
+impl From<everwas::Error> for Failure {
+    fn from(error: everwas::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let out = Stdout::new();
+    let outcome = dispatch(&cli, &out);
+    match (outcome, out.finish()) {
+        (Err(Failure::Reported), _) => ExitCode::FAILURE,
+        (Err(Failure::Usage(message, hint)), _) => {
+            terminal::problem(&message, Some(&hint));
+            ExitCode::from(2)
+        }
+        // The reader has all that it wants, as with `| head`.
+        (_, Err(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        (Err(Failure::Error(error)), _) => {
+            terminal::error(None, &error, &cli.project);
+            if cli.command.prints_json() {
+                print_json(&Stdout::new(), &serde_json::json!({ "error": error }));
+            }
+            ExitCode::FAILURE
+        }
+        (Ok(()), Err(error)) => {
+            terminal::problem(&format!("cannot write the output: {error}"), None);
+            ExitCode::FAILURE
+        }
+        (Ok(()), Ok(())) => ExitCode::SUCCESS,
+    }
+}
+
+impl Command {
+    fn prints_json(&self) -> bool {
+        match self {
+            Self::Run { flags, .. } | Self::Restate { flags, .. } => flags.json,
+            Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
+            _ => false,
+        }
+    }
+}
+
+fn dispatch(cli: &Cli, out: &Stdout) -> Result<(), Failure> {
+    let project = || Project::open(&cli.project);
+    let json = cli.command.prints_json();
+    let repaired = |report: ModelReport, describe: fn(&ModelReport) -> String| {
+        show(cli, out, &report, describe);
+        if json {
+            print_json(out, &report);
+        }
+    };
+    match &cli.command {
+        Command::Init { dir } => {
+            let folder = dir.as_ref().map_or_else(
+                || cli.project.clone(),
+                |dir| if cli.project.as_os_str() == "." { dir.clone() } else { cli.project.join(dir) },
+            );
+            Project::init(&folder)?;
+            out.line(&summary::started(&folder));
+        }
+        Command::Run { models, flags } => {
+            let bar = progress::Bar::default();
+            let report = project()?.run_with_progress(&flags.options().models(models), |progress| {
+                bar.update(progress);
+                if let Progress::Finished(report) = progress {
+                    show(cli, out, report, summary::run);
+                }
+            })?;
+            if json {
+                print_json(out, &report);
+            }
+            if report.errors().next().is_some() {
+                return Err(Failure::Reported);
+            }
+        }
+        Command::Query { sql, output } => {
+            project()?.query(sql, output.format(), out)?.iter().for_each(|warning| terminal::warning(warning))
+        }
+        Command::Log { model, output } => log(&project()?, model, output.format(), out)?,
+        Command::Restate { model, from, allow_missing, flags } => {
+            repaired(project()?.restate(model, *from, &flags.options().allow_missing(*allow_missing))?, summary::run);
+        }
+        Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
+        Command::Forget { model, yes: false, .. } => {
+            let message =
+                format!("`forget` erases the key and every older Delta version of `{model}`, and cannot be undone");
+            return Err(Failure::Usage(message, "pass `--yes` to go on".to_owned()));
+        }
+        Command::Forget { model, key, .. } => {
+            let key: Vec<_> = key.iter().map(|part| Some(part.as_str()).filter(|part| *part != r"\N")).collect();
+            repaired(project()?.forget(model, &key)?, summary::forget);
+        }
+        Command::Windows(args) => windows::print(args, &cli.project, out)?,
+    }
+    Ok(())
+}
+
+/// Shows a model's warnings and its error, and unless JSON is asked for, what it did.
+fn show(cli: &Cli, out: &Stdout, report: &ModelReport, describe: fn(&ModelReport) -> String) {
+    report.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
+    if let Some(error) = &report.error {
+        terminal::error(Some(&report.model), error, &cli.project);
+    }
+    if !cli.command.prints_json() {
+        out.line(&describe(report));
+    }
+}
+
+fn print_json(out: &Stdout, value: &impl Serialize) {
+    out.line(&serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+fn log(project: &Project, model: &str, format: Format, out: &Stdout) -> everwas::Result<()> {
+    let entries = project.log(model)?;
+    let mut fields = vec!["run", "operation", "execution_time", "version", "opened", "closed", "deleted", "unchanged"];
+    fields.extend(["added", "removed", "batches", "first_batch", "last_batch", "sources", "undone"]);
+    if format == Format::Table {
+        // Each kind uses only some of the columns.
+        let values = serde_json::json!(entries);
+        let is_used =
+            |value: &serde_json::Value| !value.is_null() && value.as_u64() != Some(0) && value.as_bool() != Some(false);
+        fields.retain(|field| *field == "version" || (0..entries.len()).any(|entry| is_used(&values[entry][field])));
+    }
+    format.write_records(&fields, &entries, out)
+}

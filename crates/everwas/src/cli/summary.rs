@@ -1,0 +1,88 @@
+//! Reports in words.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use everwas::{BatchReport, Counts, ModelReport, Status};
+
+/// Beyond this many, a line for each batch would bury the rest.
+const LISTED_BATCHES: usize = 12;
+
+pub(super) fn started(folder: &Path) -> String {
+    let shown = folder.display().to_string();
+    let is_plain = shown.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let flag = match shown.as_str() {
+        "." => String::new(),
+        _ if is_plain => format!(" -p {shown}"),
+        _ => format!(" -p '{}'", shown.replace('\'', r"'\''")),
+    };
+    format!(
+        "Wrote a project to `{shown}`. Next:\n  everwas run{flag}\n  everwas query{flag} \"SELECT * FROM shop.menu\""
+    )
+}
+
+pub(super) fn run(report: &ModelReport) -> String {
+    let mut text = format!("{}: ", report.model);
+    match report.status {
+        Status::Failed => return text + "failed",
+        Status::Skipped => return text + "skipped, because a model that it reads failed",
+        _ if report.kind == "VIEW" => return text + "a view, with nothing to store",
+        _ if report.batches.is_empty() && report.counts == Counts::default() && report.status == Status::Unchanged => {
+            return text + "nothing new";
+        }
+        _ => text += &counts(report, report.counts),
+    }
+    match report.batches.as_slice() {
+        [first, .., last]
+            if report.batches.len() > LISTED_BATCHES && report.batches.iter().all(|batch| batch.supplied.is_none()) =>
+        {
+            let _ = write!(text, "\n  {} batches, from {} to {}", report.batches.len(), first.time, last.time);
+        }
+        batches => batches
+            .iter()
+            .for_each(|batch| _ = write!(text, "\n  batch {}: {}", batch.time, self::batch(report, batch))),
+    }
+    text + &stale(report)
+}
+
+fn counts(report: &ModelReport, counts: Counts) -> String {
+    let Counts { opened, closed, deleted, unchanged, added, removed, .. } = counts;
+    let unless_zero = |count: u64, what: &str| if count == 0 { String::new() } else { format!(", {count} {what}") };
+    if report.kind.starts_with("SCD") {
+        format!(
+            "{opened} opened, {closed} closed, {deleted} deleted, {unchanged} unchanged{}",
+            unless_zero(removed, "taken back")
+        )
+    } else {
+        format!("{added} added, {removed} removed{}", unless_zero(unchanged, "unchanged"))
+    }
+}
+
+fn batch(report: &ModelReport, batch: &BatchReport) -> String {
+    match &batch.supplied {
+        _ if report.kind.starts_with("SCD") => counts(report, batch.counts),
+        Some(range) => format!("supplied {range}, {} of its {} rows", batch.counts.added, batch.rows),
+        None if batch.counts.added == 0 => "superseded by later batches".to_owned(),
+        None => format!("supplied {} of its {} rows", batch.counts.added, batch.rows),
+    }
+}
+
+pub(super) fn undo(report: &ModelReport) -> String {
+    let undone = report.undone.iter().map(|entry| {
+        format!("{} {} of {} ({})", entry.operation, entry.run, entry.execution_time, counts(report, entry.counts))
+    });
+    format!("{}: undid {}{}", report.model, undone.collect::<String>(), stale(report))
+}
+
+pub(super) fn forget(report: &ModelReport) -> String {
+    let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and backups may still hold the key.";
+    format!("{}: erased the key, {} removed\n{limits}{}", report.model, report.counts.removed, stale(report))
+}
+
+fn stale(report: &ModelReport) -> String {
+    if report.stale.is_empty() {
+        String::new()
+    } else {
+        format!("\nNow stale, as they read it: {}", report.stale.join(", "))
+    }
+}

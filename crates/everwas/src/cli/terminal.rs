@@ -1,0 +1,84 @@
+//! Data goes to stdout, and everything else to stderr.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use console::style;
+use parking_lot::Mutex;
+
+/// Buffered stdout that remembers its first error, so that a run goes on when nobody reads its report.
+pub(super) struct Stdout(Mutex<(BufWriter<io::Stdout>, Option<io::Error>)>);
+
+impl Stdout {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new((BufWriter::new(io::stdout()), None)))
+    }
+
+    pub(super) fn line(mut self: &Self, text: &str) {
+        let _ = writeln!(self, "{text}").and_then(|()| self.flush());
+    }
+
+    pub(super) fn finish(self) -> io::Result<()> {
+        let (mut out, error) = self.0.into_inner();
+        error.map_or_else(|| out.flush(), Err)
+    }
+
+    fn attempt<T>(&self, write: impl FnOnce(&mut BufWriter<io::Stdout>) -> io::Result<T>) -> io::Result<T> {
+        let (out, first_error) = &mut *self.0.lock();
+        write(out)
+            .inspect_err(|error| _ = first_error.get_or_insert_with(|| io::Error::new(error.kind(), error.to_string())))
+    }
+}
+
+impl Write for &Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|out| out.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(Write::flush)
+    }
+}
+
+fn say(label: console::StyledObject<&str>, text: &str) {
+    // Messages quote data, which must not drive the terminal.
+    let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
+    let _ = writeln!(io::stderr(), "{} {text}", label.for_stderr().bold());
+}
+
+pub(super) fn warning(text: &str) {
+    say(style("warning:").yellow(), text);
+}
+
+pub(super) fn problem(message: &str, hint: Option<&str>) {
+    say(style("error:").red(), message);
+    if let Some(hint) = hint {
+        say(style("hint:").cyan(), hint);
+    }
+}
+
+/// Shows an error, with the line of the model that it points at.
+pub(super) fn error(model: Option<&str>, error: &everwas::Error, project: &Path) {
+    let model = model.map(|model| format!("{model}: ")).unwrap_or_default();
+    let excerpt = error
+        .location()
+        .map(|location| format!("\n  --> {location}{}", excerpt(location, project).unwrap_or_default()));
+    problem(&format!("{model}{}{}", error.message(), excerpt.unwrap_or_default()), error.hint());
+}
+
+/// Settings are not shown, as they may hold secrets.
+fn excerpt(location: &everwas::Location, project: &Path) -> Option<String> {
+    const BEFORE: usize = 70;
+    const WIDTH: usize = 110;
+    location.file.extension().filter(|extension| extension.eq_ignore_ascii_case("sql"))?;
+    let text = std::fs::read_to_string(project.join(&location.file)).ok()?;
+    let line = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .nth(usize::try_from(location.line).ok()?.checked_sub(1)?)?
+        .replace('\t', " ");
+    let column = usize::try_from(location.column).ok()?.saturating_sub(1);
+    let shown = || line.chars().skip(column.saturating_sub(BEFORE));
+    let indent = console::measure_text_width(&shown().take(column.min(BEFORE)).collect::<String>());
+    Some(format!("\n   | {}\n   | {:indent$}^", shown().take(WIDTH).collect::<String>(), ""))
+}

@@ -1,0 +1,122 @@
+//! What can be done with a [`Project`].
+
+use std::collections::BTreeSet;
+
+use everwas_rules::model::Kind;
+use everwas_rules::time::Time;
+
+use crate::engine::{self, Engine};
+use crate::error::Result;
+use crate::options::RunOptions;
+use crate::output::{Format, RowWriter};
+use crate::project::{Project, ProjectModel};
+use crate::report::{LogEntry, ModelReport, Progress, RunReport, Status};
+
+impl Project {
+    /// Brings the models' tables up to date, each in one commit or none.
+    ///
+    /// A model that fails stops only the models that read it, so its error is in the report: see
+    /// [`RunReport::errors`]. This returns an error only if no model could be started.
+    pub fn run(&self, options: &RunOptions) -> Result<RunReport> {
+        self.run_with_progress(options, |_| {})
+    }
+
+    /// [`run`](Self::run), calling `progress` from any thread as the work goes on.
+    pub fn run_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<RunReport> {
+        let models = self.in_order(&options.models)?;
+        self.require_models()?;
+        engine::with(self, options, &progress, |engine| {
+            let mut stopped = BTreeSet::new();
+            let mut reports = Vec::new();
+            for model in models {
+                let report = if stopped.contains(&model.definition.name) {
+                    ModelReport::new(model, Status::Skipped)
+                } else {
+                    engine.run(model, None).unwrap_or_else(|error| ModelReport {
+                        error: Some(error),
+                        ..ModelReport::new(model, Status::Failed)
+                    })
+                };
+                if report.status == Status::Failed {
+                    stopped.extend(self.downstream(&model.definition.name)?.iter().map(|model| &model.definition.name));
+                }
+                progress(Progress::Finished(&report));
+                reports.push(report);
+            }
+            Ok(RunReport { execution_time: engine.now, models: reports })
+        })
+    }
+
+    /// Keeps what the batches before `from` wrote to a model's table, and does the rest again from the source.
+    pub fn restate(&self, model: &str, from: Time, options: &RunOptions) -> Result<ModelReport> {
+        self.repair(model, options, |engine, model| engine.run(model, Some(from)))
+    }
+
+    /// Puts a model's table back to before its last run, in a new commit.
+    pub fn undo(&self, model: &str) -> Result<ModelReport> {
+        self.repair(model, &RunOptions::default(), |engine, model| Engine::undo(engine, model))
+    }
+
+    /// Erases a key from every file of a model's table, and keeps it out of later runs.
+    ///
+    /// `key` has one value for each part of the `unique_key`, as text, or `None` for NULL. The table's older versions
+    /// are erased with it, so neither time travel nor [`undo`](Self::undo) reaches back past this call.
+    pub fn forget(&self, model: &str, key: &[Option<&str>]) -> Result<ModelReport> {
+        self.repair(model, &RunOptions::default(), |engine, model| engine.forget(model, key))
+    }
+
+    /// The runs and repairs of a model's table, oldest first.
+    pub fn log(&self, model: &str) -> Result<Vec<LogEntry>> {
+        let model = self.find_model(model)?;
+        engine::with(self, &RunOptions::default(), &|_| {}, |engine| Ok(engine.stored_table(model)?.state.log))
+    }
+
+    /// Runs a query over the models and sources, and writes its rows to `out`. Returns warnings about the sources.
+    pub fn query(&self, sql: &str, format: Format, out: impl std::io::Write + Send) -> Result<Vec<String>> {
+        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
+            let query = engine.session.plan_sql(sql)?;
+            let mut writer = RowWriter::new(format, &query.schema(), out)?;
+            query.read_in_order(&mut |batch| writer.write(&batch))?;
+            writer.finish()?;
+            Ok(query.warnings())
+        })
+    }
+
+    fn repair(
+        &self,
+        model: &str,
+        options: &RunOptions,
+        repair: impl FnOnce(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Send,
+    ) -> Result<ModelReport> {
+        let model = self.find_model(model)?;
+        let mut report = engine::with(self, options, &|_| {}, |engine| {
+            engine.stored_table(model)?;
+            repair(engine, model)
+        })?;
+        if report.status == Status::Changed {
+            let stored = self
+                .downstream(&model.definition.name)?
+                .into_iter()
+                .filter(|model| !matches!(model.definition.kind, Kind::View));
+            report.stale = stored.map(|model| model.definition.name.to_string()).collect();
+        }
+        Ok(report)
+    }
+}
+
+impl ModelReport {
+    pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
+        Self {
+            model: model.definition.name.to_string(),
+            kind: model.definition.kind.name().to_owned(),
+            status,
+            version: None,
+            counts: crate::report::Counts::default(),
+            batches: Vec::new(),
+            undone: None,
+            stale: Vec::new(),
+            warnings: Vec::new(),
+            error: None,
+        }
+    }
+}

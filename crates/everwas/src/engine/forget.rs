@@ -1,0 +1,172 @@
+//! Erases a key from a table, and keeps it out afterwards.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use rayon::prelude::*;
+
+use super::job::{Budget, counted};
+use super::rewrite::Rewriter;
+use super::shape::Shape;
+use super::{Engine, layout};
+use crate::error::{Error, Result};
+use crate::project::ProjectModel;
+use crate::report::{ModelReport, Operation, Status};
+use crate::rows::keys::Keys;
+use crate::rows::text::Digests;
+use crate::rows::{self, hash};
+use crate::table::{Draft, Forgotten, ForgottenKey, Reader, Select, Table, journal};
+use crate::types;
+
+/// Finds the rows of forgotten keys, which the table knows only by their digests.
+pub(super) struct Sieve<'a> {
+    shape: &'a Shape,
+    salt: &'a str,
+    digests: HashSet<&'a str>,
+    /// The few bits that a forgotten key's hash can have. `None` if a key's type has widened since, and its hash with it.
+    suspects: Option<Vec<bool>>,
+}
+
+fn sieve_types(shape: &Shape) -> String {
+    shape.key_types().map(types::sql_name).collect::<Vec<_>>().join(", ")
+}
+
+/// Too few bits to tell anything about the key.
+#[expect(clippy::cast_possible_truncation, reason = "keeps 16 bits on purpose")]
+fn sieve_bits(key_hash: u64, salt: u64) -> u16 {
+    hash::mix(key_hash ^ salt) as u16
+}
+
+impl<'a> Sieve<'a> {
+    pub(super) fn new(shape: &'a Shape, forgotten: &'a Forgotten) -> Self {
+        let mut suspects = vec![false; 1 << u16::BITS];
+        forgotten.keys.iter().for_each(|key| suspects[usize::from(key.sieve)] = true);
+        let types = sieve_types(shape);
+        let suspects = forgotten.keys.iter().all(|key| key.sieve_types == types).then_some(suspects);
+        Self {
+            shape,
+            salt: &forgotten.salt,
+            digests: forgotten.keys.iter().map(|key| key.digest.as_str()).collect(),
+            suspects,
+        }
+    }
+
+    /// The rows whose keys are not forgotten.
+    pub(super) fn pass(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let parts = self.shape.key_parts(batch)?;
+        let (keys, mut digests, salt) = (Keys::new(&parts)?, Digests::new(&parts)?, hash::salt(self.salt));
+        let mut kept = Vec::with_capacity(batch.num_rows());
+        for (row, key_hash) in rows::numbers(batch.num_rows()).zip(&keys.hashes) {
+            let is_suspect =
+                self.suspects.as_ref().is_none_or(|suspects| suspects[usize::from(sieve_bits(*key_hash, salt))]);
+            if !is_suspect || !self.digests.contains(digests.of(self.salt, row as usize)?) {
+                kept.push(row);
+            }
+        }
+        rows::take(batch, &kept)
+    }
+
+    /// Whether any row of the file has a forgotten key, masked or not.
+    fn catches(&self, file: &Reader<'_>) -> Result<bool> {
+        let found = AtomicBool::new(false);
+        file.read(&self.shape.keyed([]), Select::All, |chunk| {
+            found.fetch_or(self.pass(&chunk.batch)?.num_rows() < chunk.batch.num_rows(), Ordering::Relaxed);
+            Ok(())
+        })?;
+        Ok(found.into_inner())
+    }
+}
+
+impl Engine<'_> {
+    pub(crate) fn forget(&self, model: &ProjectModel, key: &[Option<&str>]) -> Result<ModelReport> {
+        let (mut report, old_paths) = self.on_newest(model, |table| {
+            // Listed before the commit, so that no file of a writer that starts from it can be among them.
+            let old_paths = table.stored_paths()?;
+            Ok((self.commit_without(model, table, key)?, old_paths))
+        })?;
+        let erased = self.table(model).and_then(|table| table.erase_past(&old_paths));
+        erased.map_err(|error| {
+            error
+                .within("the key has left the table, but older files may still hold it")
+                .with_hint("run the same `forget` again")
+        })?;
+        if report.counts.removed == 0 {
+            report
+                .warnings
+                .push("the table had no row with that key; it is kept out of later runs all the same".to_owned());
+        }
+        Ok(report)
+    }
+
+    fn commit_without(&self, model: &ProjectModel, table: &Table, key: &[Option<&str>]) -> Result<ModelReport> {
+        layout::check(&model.definition, table)?;
+        let shape = Shape::new(&self.session, model, &table.schema, &table.state.contents.gone_columns)?;
+        let parts = parse_key(model, &shape, key)?;
+        let salt = || Forgotten { salt: uuid::Uuid::new_v4().simple().to_string(), keys: Vec::new() };
+        let mut forgotten = table.state.forgotten.clone().unwrap_or_else(salt);
+        let digest = Digests::new(&parts)?.of(&forgotten.salt, 0)?.to_owned();
+        let sieve = sieve_bits(Keys::new(&parts)?.hashes[0], hash::salt(&forgotten.salt));
+        forgotten.keys.retain(|key| key.digest != digest);
+        forgotten.keys.push(ForgottenKey { digest, sieve, sieve_types: sieve_types(&shape) });
+
+        let (sieve, store) = (Sieve::new(&shape, &forgotten), &table.store);
+        let data = table.files.par_iter().map(|file| Ok(sieve.catches(&file.open(store)?)?.then_some(file.path())));
+        let entries = table
+            .state
+            .contents
+            .journal
+            .par_iter()
+            .map(|file| Ok(sieve.catches(&file.open(store)?)?.then_some(file.path.as_str())));
+        let holders: HashSet<_> = data.chain(entries).filter_map(Result::transpose).collect::<Result<_>>()?;
+
+        let mut draft = Draft::new(table);
+        let rows_before = draft.live_rows();
+        let rewriter = Rewriter { shape: &shape, memory: Budget::new(self.memory).sink };
+        rewriter.data(&mut draft, |file| holders.contains(file.path()), &shape.table, |batch| sieve.pass(&batch))?;
+        rewriter.journal(
+            &mut draft,
+            |file| holders.contains(file.path.as_str()),
+            |file| journal::schema(&shape.journal_columns(file.whole_rows)),
+            |_, batch| sieve.pass(&batch),
+        )?;
+        (draft.state.forgotten, draft.state.undo) = (Some(forgotten.clone()), None);
+        let mut report = ModelReport::new(model, Status::Changed);
+        report.counts.removed = rows_before - draft.live_rows();
+        self.commit(model, draft, Operation::Forget.into(), &mut report)?;
+        Ok(report)
+    }
+}
+
+/// A key's parts as arrays of one value.
+fn parse_key(model: &ProjectModel, shape: &Shape, key: &[Option<&str>]) -> Result<Vec<ArrayRef>> {
+    let name = &model.definition.name;
+    let parts = &model
+        .definition
+        .kind
+        .key()
+        .ok_or_else(|| {
+            Error::project(format!("`{name}` has no `unique_key`, so it has no key to forget"))
+                .with_hint("take the rows out of its source, restate or run it, and VACUUM its table")
+        })?
+        .parts;
+    if parts.len() != key.len() {
+        let names: Vec<_> = parts.iter().map(|part| part.text.as_str()).collect();
+        return Err(Error::project(format!(
+            "the key of `{name}` has {}, not {}",
+            counted(parts.len() as u64, "part"),
+            key.len()
+        ))
+        .with_hint(format!("give one value for each of {}", names.join(", "))));
+    }
+    let parse = |((part, data_type), text): ((&everwas_rules::model::Fragment, _), Option<&str>)| {
+        let text: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
+        types::convert(&text, data_type).map_err(|_| {
+            let (value, wanted) = (rows::text::quoted(&text, 0), types::sql_name(data_type));
+            Error::project(format!("`{}` is {wanted}, and {value} is not", part.text))
+                .with_hint("give the value as `everwas query` prints it")
+        })
+    };
+    parts.iter().zip(shape.key_types()).zip(key.iter().copied()).map(parse).collect()
+}

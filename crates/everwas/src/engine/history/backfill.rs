@@ -1,0 +1,89 @@
+//! Fills new columns into the open versions that a snapshot leaves otherwise unchanged.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::interleave;
+use everwas_rules::history::Mark;
+use everwas_rules::time::Time;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::engine::feed::Supply;
+use crate::engine::queue::Queue;
+use crate::error::{OrBug, Result};
+use crate::rows::index::Index;
+use crate::rows::keys::Shard;
+use crate::rows::{self};
+use crate::table::{Draft, Masks, Role};
+
+/// A row that has a value in a new column.
+#[derive(Clone, Copy, Default)]
+struct Filler {
+    /// Its mark without the new columns.
+    mark: Mark,
+    batch: usize,
+    row: usize,
+}
+
+pub(super) fn fill(supply: Supply<'_>, time: Time, draft: &mut Draft<'_>) -> Result<()> {
+    let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
+    let (new, versions) = (&job.columns.new, shape.history()?);
+    let marker = shape.marker.without(new);
+    let new_columns: Vec<_> = new.iter().map(|name| shape.data.index_of(name).or_bug()).collect::<Result<_>>()?;
+    let shards = job.shards(supply.largest(&[time]).saturating_mul(shape.row_length()));
+    let feed = supply.feed([time]);
+    let queue = Queue::new(&feed, shards)?;
+    let (sink, masks) = (job.sink(draft), Masks::default());
+    for shard in Shard::all(shards) {
+        let (index, values) = (Index::<Filler>::new(shard, 0), Mutex::new((Vec::new(), 0)));
+        queue.read_unique(0, shard, 0, |batch| {
+            let batch =
+                rows::filter(&batch, |row| new_columns.iter().any(|column| batch.column(*column).is_valid(row)))?;
+            let (marks, filling) = (marker.compute(&batch)?, rows::compact(&batch.project(&new_columns).or_bug()?)?);
+            let (number, bytes) = {
+                let (values, bytes) = &mut *values.lock();
+                *bytes += rows::size(&filling);
+                values.push(filling);
+                (values.len() - 1, *bytes)
+            };
+            index.upsert(&shape.keys(&batch)?, |row, filler| *filler = Filler { mark: marks[row], batch: number, row });
+            job.check_memory(shard, index.bytes() + bytes)
+        })?;
+        let (values, _) = values.into_inner();
+
+        draft.files.par_iter().filter(|file| versions.may_hold_open(file)).try_for_each(|file| {
+            file.open(store)?.read(&shape.table, file.live(store)?, |chunk| {
+                let (marks, end) = (marker.compute(&chunk.batch)?, versions.ends(&chunk.batch)?);
+                let mut fillers = vec![None; chunk.batch.num_rows()];
+                index.find(&shape.keys(&chunk.batch)?, |row, filler| {
+                    fillers[row] =
+                        (filler.mark == marks[row] && end(row).is_none()).then_some((filler.batch, filler.row));
+                });
+                masks.add(
+                    file,
+                    chunk.positions.iter().zip(&fillers).filter_map(|(position, filler)| filler.map(|_| *position)),
+                );
+                let unfilled = rows::filter(&chunk.batch, |row| fillers[row].is_some())?;
+                let fillers: Vec<_> = fillers.into_iter().flatten().collect();
+                if fillers.is_empty() {
+                    Ok(())
+                } else {
+                    shape.store(&sink, Role::Open, 0, &filled(&unfilled, &values, &fillers)?)
+                }
+            })
+        })?;
+    }
+    let written = sink.finish()?;
+    draft.apply(masks, written)
+}
+
+/// `versions` with the columns of `values` taken from there, one filler for each row.
+fn filled(versions: &RecordBatch, values: &[RecordBatch], fillers: &[(usize, usize)]) -> Result<RecordBatch> {
+    let columns = versions.schema_ref().fields().iter().zip(versions.columns()).map(|(field, stored)| {
+        let sources: Vec<_> =
+            values.iter().filter_map(|batch| batch.column_by_name(field.name())).map(AsRef::as_ref).collect();
+        if sources.is_empty() { Ok(Arc::clone(stored)) } else { interleave(&sources, fillers).or_bug() }
+    });
+    rows::batch(versions.schema_ref(), columns.collect::<Result<_>>()?, versions.num_rows())
+}

@@ -1,0 +1,116 @@
+//! `SCD_TYPE_2_BY_EVENT`.
+//!
+//! Every event ever seen is either a version in the table or an entry in the journal. A run gathers the new events
+//! and, for their keys, the old ones from the same time on. It works those keys out again and writes what differs.
+
+mod pile;
+mod verdict;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use everwas_rules::history::Ending;
+use everwas_rules::time::{DAY, Time};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use self::pile::{Pile, Record, Source};
+use self::verdict::Verdicts;
+use crate::engine::dedupe::{self, Ranks};
+use crate::engine::feed::Supply;
+use crate::engine::job::Job;
+use crate::engine::queue::Queue;
+use crate::engine::run::Outcome;
+use crate::error::Result;
+use crate::report::Counts;
+use crate::rows::keys::Shard;
+use crate::rows::{self, BATCH_ROWS};
+use crate::table::journal;
+use crate::table::{Draft, Lane, Masks, Role, Sink};
+
+pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let (job, now) = (supply.job, supply.job.engine.now);
+    // Each new event tends to bring one stored version with it.
+    let per_event = job.shape.row_length() + pile::BYTES_PER_EVENT as u64;
+    let shards = job.shards(supply.largest(&[now]).saturating_mul(2 * per_event));
+    let feed = supply.feed([now]);
+    let queue = Queue::new(&feed, shards)?;
+    let (sink, masks, counts) = (job.sink(draft), Masks::default(), Mutex::new(Counts::default()));
+    let (null_keys, future_rows) = (AtomicU64::new(0), AtomicU64::new(0));
+    for shard in Shard::all(shards) {
+        let pile = Pile::gather(job, draft, shard, queue.gather(0, shard, 0, pile::BYTES_PER_EVENT)?)?;
+        null_keys.fetch_add(pile.null_keys, Ordering::Relaxed);
+        let is_future = |record: &&Record| record.source == Source::New && record.time > now.plus_micros(DAY);
+        future_rows.fetch_add(pile.records.iter().filter(is_future).count() as u64, Ordering::Relaxed);
+
+        let ranks = Ranks::new(job.shape, &pile.batches)?;
+        let ties = Mutex::new(Vec::new());
+        pile.portions().into_par_iter().try_for_each(|records| {
+            let verdicts = Verdicts::judge(job.shape.history()?, &pile, &ranks, records);
+            *counts.lock() += verdicts.counts;
+            ties.lock().extend(&verdicts.ties);
+            write(job, draft, &pile, &verdicts, &sink, &masks)
+        })?;
+        let ties: Vec<&Record> = ties.into_inner();
+        if !ties.is_empty() {
+            let name = |tie: &&Record| {
+                Ok(format!("{} at {}", job.shape.key_text(pile.batch_of(tie), tie.row as usize)?, tie.time))
+            };
+            return Err(dedupe::conflict(
+                job,
+                "the query",
+                "key and time",
+                ties.len(),
+                ties.iter().take(1000).map(name).collect::<Result<_>>()?,
+            ));
+        }
+    }
+    job.warn_of_null_keys(&null_keys);
+    job.warn_of_rows(&future_rows, "dated in the future, over a day after the execution time");
+    let written = sink.finish()?;
+    draft.apply(masks, written)?;
+    Ok(Outcome::new(feed.finish(supply.holdings)?, [counts.into_inner()]))
+}
+
+fn write(
+    job: &Job<'_>,
+    draft: &Draft<'_>,
+    pile: &Pile,
+    verdicts: &Verdicts<'_>,
+    sink: &Sink<'_>,
+    masks: &Masks,
+) -> Result<()> {
+    let (shape, grain) = (job.shape, job.shape.history()?.grain);
+    let as_versions = |records: Vec<&Record>| -> Result<RecordBatch> {
+        shape.opened(
+            &pile.rows(shape, &records)?,
+            records.iter().map(|record| grain.cut(record.time).micros()).collect(),
+        )
+    };
+    for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
+        let chosen: Vec<_> =
+            verdicts.versions.iter().filter(|(_, end)| end.map(|(_, ending)| ending) == ending).collect();
+        for chosen in chosen.chunks(BATCH_ROWS) {
+            let versions = as_versions(chosen.iter().map(|(record, _)| *record).collect())?;
+            let ends = chosen.iter().filter_map(|(_, end)| end.map(|(at, _)| at.micros()));
+            match ending {
+                None => shape.store(sink, Role::Open, 0, &versions)?,
+                Some(ending) => drop(shape.close(sink, &versions, ends.collect(), ending)?),
+            }
+        }
+    }
+    for noted in verdicts.noted.chunks(BATCH_ROWS) {
+        let events = rows::select(&as_versions(noted.iter().map(|(record, _)| *record).collect())?, &shape.table)?;
+        let times = noted.iter().map(|(record, _)| record.time).map(Time::micros).collect();
+        sink.push(
+            Lane::Journal { whole_rows: true },
+            &journal::entries(&events, times, noted.iter().map(|(_, action)| *action))?,
+        )?;
+    }
+    let mut displaced: Vec<_> = verdicts.displaced.iter().filter_map(|record| pile.place(record)).collect();
+    displaced.sort_unstable();
+    for same in displaced.chunk_by(|a, b| a.0 == b.0) {
+        masks.add(&draft.files[same[0].0], same.iter().map(|(_, position)| *position));
+    }
+    Ok(())
+}

@@ -1,0 +1,241 @@
+//! The new events of one shard, together with the old ones that they bear on.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use everwas_rules::history::Mark;
+use everwas_rules::time::Time;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::engine::job::Job;
+use crate::engine::shape::Shape;
+use crate::error::{OrBug, Result};
+use crate::rows::index::Index;
+use crate::rows::keys::Shard;
+use crate::rows::{self, BATCH_ROWS, hash, times};
+use crate::table::journal::{self, Action};
+use crate::table::{Chunk, Draft, Masks, Select};
+
+/// What an event takes besides its row.
+pub(super) const BYTES_PER_EVENT: usize = 2 * size_of::<Record>() + 32;
+
+/// Where an event was found, in the order in which events with one key and time are looked at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Source {
+    Version,
+    Journal,
+    Replaced,
+    New,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    /// A number that stands for the key.
+    pub key: u32,
+    pub time: Time,
+    pub source: Source,
+    pub is_delete: bool,
+    pub mark: Mark,
+    /// A hash of the columns that the query gives.
+    pub identity: u64,
+    pub batch: u32,
+    pub row: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Key {
+    /// From 1.
+    number: u32,
+    /// Where the key's history may start to change: the time of its first new event, cut as versions' times are.
+    from: Time,
+}
+
+pub(super) struct Pile {
+    pub batches: Vec<RecordBatch>,
+    /// By key, time, source and identity.
+    pub records: Vec<Record>,
+    pub null_keys: u64,
+    /// For each batch of stored versions, the number of its file in the draft and its rows' positions.
+    places: HashMap<u32, (usize, Vec<u64>)>,
+}
+
+struct Gatherer<'a> {
+    job: &'a Job<'a>,
+    keys: Index<Key>,
+    pile: Mutex<Pile>,
+    bytes: AtomicUsize,
+}
+
+impl Pile {
+    pub(super) fn gather(job: &Job<'_>, draft: &Draft<'_>, shard: Shard, new: Vec<RecordBatch>) -> Result<Self> {
+        let (shape, grain) = (job.shape, job.shape.history()?.grain);
+        let keys = Index::<Key>::new(
+            shard,
+            new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>() * u64::from(shard.count),
+        );
+        let (numbered, null_keys) = (AtomicU32::new(0), AtomicU64::new(0));
+        let firsts = new.par_iter().map(|batch| {
+            shape.require_row_times(batch)?;
+            let (times, batch_keys) = (event_times(shape, batch)?, shape.keys(batch)?);
+            null_keys.fetch_add(batch_keys.null_count() as u64, Ordering::Relaxed);
+            keys.upsert(&batch_keys, |row, key| {
+                let from = grain.cut(Time::from_micros(times[row]));
+                *key = match key.number {
+                    0 => Key { number: numbered.fetch_add(1, Ordering::Relaxed) + 1, from },
+                    number => Key { number, from: key.from.min(from) },
+                };
+            });
+            Ok(times.iter().min().map(|first| grain.cut(Time::from_micros(*first))))
+        });
+        let first = firsts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
+
+        let pile = Self {
+            batches: Vec::new(),
+            records: Vec::new(),
+            null_keys: null_keys.into_inner(),
+            places: HashMap::new(),
+        };
+        let gatherer = Gatherer { job, bytes: keys.bytes().into(), keys, pile: pile.into() };
+        new.into_par_iter().try_for_each(|batch| gatherer.add_new(&batch))?;
+        if let Some(first) = first {
+            gatherer.add_versions(draft, first)?;
+            gatherer.add_journal(draft, first)?;
+        }
+        let mut pile = gatherer.pile.into_inner();
+        pile.records.par_sort_unstable_by_key(|record| (record.key, record.time, record.source, record.identity));
+        Ok(pile)
+    }
+
+    /// The records in portions for threads to take, with no key split between two.
+    pub(super) fn portions(&self) -> Vec<&[Record]> {
+        let (mut portions, mut rest) = (Vec::new(), self.records.as_slice());
+        while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
+            let portion;
+            (portion, rest) = rest.split_at(rest.partition_point(|record| record.key <= last.key));
+            portions.push(portion);
+        }
+        portions
+    }
+
+    pub(super) fn batch_of(&self, record: &Record) -> &RecordBatch {
+        &self.batches[record.batch as usize]
+    }
+
+    /// A stored version's file and position.
+    pub(super) fn place(&self, record: &Record) -> Option<(usize, u64)> {
+        self.places.get(&record.batch).map(|(file, positions)| (*file, positions[record.row as usize]))
+    }
+
+    /// The rows of these records, with the columns of `shape.data`.
+    pub(super) fn rows(&self, shape: &Shape, records: &[&Record]) -> Result<RecordBatch> {
+        let (mut used, mut batches) = (HashMap::new(), Vec::new());
+        let mut picks = Vec::with_capacity(records.len());
+        for record in records {
+            let number = *used.entry(record.batch).or_insert(batches.len());
+            if number == batches.len() {
+                batches.push(rows::select(self.batch_of(record), &shape.data)?);
+            }
+            picks.push((number, record.row as usize));
+        }
+        interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).or_bug()
+    }
+}
+
+fn event_times(shape: &Shape, batch: &RecordBatch) -> Result<arrow::buffer::ScalarBuffer<i64>> {
+    let column = shape.row_time.ok_or("events need a time").or_bug()?;
+    times::micros(rows::column(batch, shape.data.field(column).name())?)
+}
+
+impl Gatherer<'_> {
+    fn add_new(&self, batch: &RecordBatch) -> Result<()> {
+        let deletes = self.job.shape.delete_when.as_ref().map(|condition| condition.evaluate(batch)).transpose()?;
+        let is_delete =
+            |row| deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row));
+        self.add(batch, |row| (Source::New, is_delete(row))).map(drop)
+    }
+
+    /// Adds the versions that still hold where their key's new events begin, and all later ones.
+    fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+        let (shape, versions, store) = (self.job.shape, self.job.shape.history()?, draft.store());
+        let files = draft.files.par_iter().enumerate();
+        files.filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first)).try_for_each(
+            |(number, file)| {
+                let (reader, wanted) = (file.open(store)?, Masks::default());
+                reader.read(&shape.keyed([versions.to.clone()]), file.live(store)?, |chunk| {
+                    let end = versions.ends(&chunk.batch)?;
+                    let rows = self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
+                    wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
+                    Ok(())
+                })?;
+                reader.read(&shape.table, Select::Only(&wanted.of(file)), |Chunk { batch, positions }| {
+                    let added = self.add(&batch, |_| (Source::Version, false))?;
+                    self.pile.lock().places.insert(added, (number, positions));
+                    Ok(())
+                })
+            },
+        )
+    }
+
+    fn add_journal(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+        let columns = journal::schema(&self.job.shape.data);
+        draft.state.contents.journal.par_iter().filter(|file| file.last >= first).try_for_each(|file| {
+            file.open(draft.store())?.read(&columns, Select::All, |chunk| {
+                let times = journal::times(&chunk.batch)?;
+                let batch =
+                    rows::take(&chunk.batch, &self.bearing(&chunk.batch, |row| Time::from_micros(times[row]))?)?;
+                let actions = journal::actions(&batch)?;
+                let is = |row: usize, action: Action| actions[row] == action as i8;
+                self.add(&batch, |row| {
+                    (
+                        if is(row, Action::Replaced) { Source::Replaced } else { Source::Journal },
+                        is(row, Action::Delete),
+                    )
+                })
+                .map(drop)
+            })
+        })
+    }
+
+    /// The rows whose key has new events that begin no later than the row's `reach`, rising.
+    fn bearing(&self, batch: &RecordBatch, reach: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
+        let mut found = Vec::new();
+        self.keys.find(&self.job.shape.keys(batch)?, |row, key| {
+            found.extend((reach(row) >= key.from).then_some(rows::number(row)))
+        });
+        found.sort_unstable();
+        Ok(found)
+    }
+
+    /// Adds a batch of events, and returns its number.
+    fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
+        let (shape, batch) = (self.job.shape, rows::compact(batch)?);
+        let (times, marks) = (event_times(shape, &batch)?, shape.marker.marks(&batch)?);
+        let mut identities = vec![0; batch.num_rows()];
+        hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
+        let mut records = Vec::with_capacity(batch.num_rows());
+        self.keys.find(&shape.keys(&batch)?, |row, key| {
+            let ((source, is_delete), time) = (kind(row), Time::from_micros(times[row]));
+            records.push(Record {
+                key: key.number,
+                time,
+                source,
+                is_delete,
+                mark: marks[row],
+                identity: identities[row],
+                batch: 0,
+                row: rows::number(row),
+            });
+        });
+        let size = rows::size(&batch) + records.len() * BYTES_PER_EVENT;
+        self.job.check_memory(self.keys.shard(), self.bytes.fetch_add(size, Ordering::Relaxed) + size)?;
+
+        let mut pile = self.pile.lock();
+        let number = rows::number(pile.batches.len());
+        pile.records.extend(records.into_iter().map(|record| Record { batch: number, ..record }));
+        pile.batches.push(batch);
+        Ok(number)
+    }
+}

@@ -1,0 +1,113 @@
+//! Decides, key by key, what becomes of each new and old event.
+
+use std::ptr;
+
+use everwas_rules::events::{self, Event, Version};
+use everwas_rules::history::Ending;
+use everwas_rules::time::Time;
+
+use super::pile::{Pile, Record, Source};
+use crate::engine::dedupe::Ranks;
+use crate::engine::versions::Versions;
+use crate::report::Counts;
+use crate::table::journal::Action;
+
+#[derive(Default)]
+pub(super) struct Verdicts<'a> {
+    /// The versions to write, each with its end.
+    pub versions: Vec<(&'a Record, Option<(Time, Ending)>)>,
+    /// The stored versions to take out.
+    pub displaced: Vec<&'a Record>,
+    /// The events to put into the journal.
+    pub noted: Vec<(&'a Record, Action)>,
+    /// New events that tie with a different one.
+    pub ties: Vec<&'a Record>,
+    pub counts: Counts,
+}
+
+impl<'a> Verdicts<'a> {
+    /// `records` holds whole keys.
+    pub(super) fn judge(columns: &Versions, pile: &Pile, ranks: &Ranks, records: &'a [Record]) -> Self {
+        let mut this = Self::default();
+        let (mut standing, mut versions) = (Vec::<&Record>::new(), Vec::new());
+        for key in records.chunk_by(|a, b| a.key == b.key) {
+            standing.clear();
+            standing.extend(key.chunk_by(|a, b| a.time == b.time).filter_map(|rivals| this.choose(ranks, rivals)));
+            if standing.iter().any(|record| record.source == Source::New) {
+                let events = standing
+                    .iter()
+                    .map(|record| Event { time: record.time, mark: (!record.is_delete).then_some(record.mark) });
+                events::fold(events, columns.grain, &mut versions);
+                this.compare(columns, pile, &standing, &versions);
+            }
+        }
+        let arrived = records.iter().filter(|record| record.source == Source::New).count();
+        let stored = this.versions.iter().filter(|(record, _)| record.source == Source::New).count();
+        this.counts.unchanged += (arrived - stored) as u64;
+        this.counts.unchanged -= this.counts.unchanged.min(this.counts.deleted);
+        this
+    }
+
+    /// The event that stands among those with one key and time. The others that were not seen before are noted.
+    fn choose(&mut self, ranks: &Ranks, rivals: &'a [Record]) -> Option<&'a Record> {
+        let (old, new) = rivals.split_at(rivals.partition_point(|record| record.source != Source::New));
+        let is_replaced = |record: &Record| {
+            old.iter().any(|other| other.source == Source::Replaced && other.identity == record.identity)
+        };
+        let holds = |record: &&Record| {
+            record.source == Source::Version || (record.source == Source::Journal && !is_replaced(record))
+        };
+        // Once a column has left the query, an event can look like the one that it replaced.
+        let incumbent = old.iter().find(holds).or_else(|| old.iter().find(|record| record.source == Source::Journal));
+        let is_fresh = |(index, record): &(usize, &Record)| {
+            !old.iter().chain(new[..*index].last()).any(|other| other.identity == record.identity)
+        };
+        let fresh = || new.iter().enumerate().filter(is_fresh).map(|(_, record)| record);
+
+        let rank = |record: &Record| ranks.of(record.batch, record.row);
+        let Some(best) = fresh().max_by_key(|record| rank(record)) else { return incumbent };
+        let winner = incumbent.filter(|incumbent| rank(incumbent) > rank(best)).unwrap_or(best);
+        if ptr::eq(winner, best) && fresh().filter(|record| rank(record) == rank(best)).count() > 1 {
+            self.ties.push(best);
+        }
+        for loser in fresh().chain(incumbent).filter(|record| !ptr::eq(*record, winner)) {
+            self.noted.push((loser, Action::Replaced));
+            self.displace(loser);
+        }
+        Some(winner)
+    }
+
+    fn displace(&mut self, record: &'a Record) {
+        if record.source == Source::Version {
+            self.displaced.push(record);
+            self.counts.removed += 1;
+        }
+    }
+
+    /// Notes where the versions that a key should have differ from those that it has.
+    fn compare(&mut self, columns: &Versions, pile: &Pile, standing: &[&'a Record], versions: &[Version]) {
+        let mut versions = versions.iter().peekable();
+        for (index, record) in standing.iter().copied().enumerate() {
+            let Some(version) = versions.next_if(|version| version.event == index) else {
+                if record.source != Source::Journal {
+                    self.noted.push((record, if record.is_delete { Action::Delete } else { Action::Quiet }));
+                }
+                self.displace(record);
+                continue;
+            };
+            if record.source != Source::Version {
+                self.counts.opened += 1;
+            } else if columns.ends_so(pile.batch_of(record), record.row as usize, version.end) {
+                continue;
+            } else {
+                self.displaced.push(record);
+            }
+            match version.end {
+                Some((_, Ending::Changed)) => self.counts.closed += 1,
+                Some(_) => self.counts.deleted += 1,
+                None => {}
+            }
+            self.versions.push((record, version.end));
+        }
+    }
+}

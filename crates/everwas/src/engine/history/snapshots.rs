@@ -1,0 +1,264 @@
+//! Streams snapshots past the ledger, in order.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::RecordBatch;
+use everwas_rules::guards;
+use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
+use everwas_rules::time::{DAY, Time};
+use parking_lot::Mutex;
+
+use super::closing::{End, Held, Writer};
+use super::ledger::{self, Ledger, MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
+use crate::engine::feed::Supply;
+use crate::engine::job::{Job, Setback, counted};
+use crate::engine::queue::Queue;
+use crate::engine::run::Outcome;
+use crate::error::{Error, Result};
+use crate::report::Counts;
+use crate::rows::keys::Shard;
+use crate::rows::{self, times};
+use crate::table::{Draft, Masks};
+
+/// Applies the snapshots of these times. `is_first` says that the table has had none before.
+pub(super) fn apply(
+    supply: Supply<'_>,
+    rules: SnapshotRules,
+    times: &[Time],
+    is_first: bool,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let job = supply.job;
+    let Some(first) = times.first() else { return Ok(Outcome::default()) };
+    if times.len() > MAX_SNAPSHOTS {
+        return Err(Error::input(format!(
+            "the ingest column has {} values, and a run takes at most {MAX_SNAPSHOTS} batches",
+            times.len()
+        ))
+        .with_hint("it should hold the time of a whole delivery, not of each row"));
+    }
+    let open = OpenFiles::new(job, draft)?;
+    let holds_rows = times.len() > 1 || job.expects_duplicates();
+    let keys = open.live_rows().max(supply.largest(times));
+    let (shards, new_index) = ledger::indexes(job, keys, if holds_rows { job.shape.row_length() } else { 0 });
+    let feed = supply.feed(times.iter().copied());
+    let queue = Queue::new(&feed, shards)?;
+
+    let (sink, masks) = (job.sink(draft), Masks::default());
+    let writer = Writer { shape: job.shape, sink: &sink, times, is_first };
+    let mut pass = Pass::new(job, rules, &writer, open.end);
+    let mut open_before = vec![0; times.len()];
+    let mut stored_ends = Vec::new();
+    for shard in Shard::all(shards) {
+        let mut ledger = Ledger::load(job, draft, &rules, &open, *first, new_index(shard))?;
+        for (number, open_before) in open_before.iter_mut().enumerate() {
+            *open_before += ledger.open;
+            ledger.open = pass.snapshot(&queue, &ledger, number)?;
+        }
+        drop(ledger);
+        let (held, mut ends) = pass.take();
+        writer.settle_held(held, ends.split_off(ends.partition_point(|end| end.origin < open.end)))?;
+        // Fetching stored versions means decoding their files, so it is done as seldom as memory allows.
+        stored_ends.append(&mut ends);
+        if shard.number + 1 == shards || size_of_val(stored_ends.as_slice()) > job.budget.spool {
+            writer.settle_stored(draft.store(), &open, std::mem::take(&mut stored_ends), &masks)?;
+        }
+    }
+
+    let outcome = Outcome::new(feed.finish(supply.holdings)?, pass.counts.lock().iter().copied());
+    for ((time, applied), open) in outcome.batches.iter().zip(open_before) {
+        guard(job, &rules, *time, open, applied.counts.deleted)?;
+        if applied.tally.rows == 0 {
+            job.warn(format!("{} gave no rows", job.batch_name(*time)));
+        }
+    }
+    let uncovered = pass.finish();
+    let written = sink.finish()?;
+    draft.state.contents.uncovered_days.extend(uncovered);
+    draft.apply(masks, written)?;
+    Ok(outcome)
+}
+
+fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u64) -> Result<()> {
+    if job.engine.options.force || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction) {
+        return Ok(());
+    }
+    Err(Error::refused(format!("{} would delete {deleted} of {}", job.batch_name(time), counted(open, "open key")))
+        .with_hint("if the export is complete, pass `--force`; `max_delete_fraction` sets the share that is allowed"))
+}
+
+struct Pass<'a> {
+    job: &'a Job<'a>,
+    rules: SnapshotRules,
+    writer: &'a Writer<'a>,
+    next_origin: AtomicU64,
+    /// The versions that a later snapshot of this run may still end.
+    held: Mutex<Vec<Held>>,
+    ends: Mutex<Vec<End>>,
+    /// The memory that `held` and `ends` take.
+    bytes: AtomicUsize,
+    /// By snapshot.
+    counts: Mutex<Vec<Counts>>,
+    uncovered_days: BTreeSet<Time>,
+    null_keys: AtomicU64,
+    stale_rows: AtomicU64,
+    future_rows: AtomicU64,
+}
+
+impl<'a> Pass<'a> {
+    fn new(job: &'a Job<'a>, rules: SnapshotRules, writer: &'a Writer<'a>, first_origin: Origin) -> Self {
+        Self {
+            job,
+            rules,
+            writer,
+            next_origin: first_origin.into(),
+            held: Mutex::default(),
+            ends: Mutex::default(),
+            bytes: 0.into(),
+            counts: vec![Counts::default(); writer.times.len()].into(),
+            uncovered_days: BTreeSet::new(),
+            null_keys: 0.into(),
+            stale_rows: 0.into(),
+            future_rows: 0.into(),
+        }
+    }
+
+    fn snapshot_of(&self, number: usize) -> Snapshot {
+        Snapshot { time: self.writer.times[number], is_first: self.writer.is_first && number == 0 }
+    }
+
+    /// Applies one snapshot, and returns how many keys are open after it.
+    fn snapshot(&mut self, queue: &Queue<'_>, ledger: &Ledger, number: usize) -> Result<u64> {
+        let before = self.counts.get_mut()[number];
+        let in_use = ledger.index.bytes() + *self.bytes.get_mut();
+        queue.read_unique(number, ledger.index.shard(), in_use, |rows| self.rows(ledger, number, &rows))?;
+        let after = self.counts.get_mut()[number];
+        let (opened, closed) = (after.opened - before.opened, after.closed - before.closed);
+        let present = closed + after.unchanged - before.unchanged;
+        let deleted = if self.rules.invalidate_hard_deletes && present < ledger.open {
+            self.delete_missing(ledger, number)
+        } else {
+            0
+        };
+        self.counts.get_mut()[number].deleted += deleted;
+        Ok(ledger.open + opened - closed - deleted)
+    }
+
+    fn rows(&self, ledger: &Ledger, number: usize, batch: &RecordBatch) -> Result<()> {
+        let (shape, snapshot) = (self.job.shape, self.snapshot_of(number));
+        let (keys, marks, row_times) =
+            (shape.keys(batch)?, shape.marker.marks(batch)?, self.row_times(snapshot, batch)?);
+        self.null_keys.fetch_add(keys.null_count() as u64, Ordering::Relaxed);
+        let next = self.writer.times.get(number + 1).map(|time| self.rules.grain.cut(*time));
+        let first_origin = self.next_origin.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+
+        let (mut starts, mut ends) = (vec![None; batch.num_rows()], Vec::new());
+        let (mut stale, mut has_duplicates) = (0, false);
+        ledger.index.upsert(&keys, |row, slot| {
+            has_duplicates |= slot.is_in(number);
+            slot.see_in(number);
+            let standing = slot.standing();
+            let row_time = row_times.as_ref().map_or(snapshot.time, |times| Time::from_micros(times[row]));
+            let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
+                Step::Unchanged => return,
+                Step::Stale => return stale += 1,
+                Step::Open(at) | Step::Replace(at) => at,
+            };
+            if let Standing::Open { from, .. } = standing {
+                ends.push(End::new(slot.origin(), at, Ending::Changed.unless_empty(from, at), number));
+            }
+            let origin = first_origin + row as u64;
+            if let Some(end) = next.filter(|next| at >= *next).and_then(|_| last_end(ledger, slot, at)) {
+                ledger.earlier_ends.lock().insert(origin, end);
+            }
+            slot.open(origin, at, marks[row]);
+            starts[row] = Some(at.micros());
+        });
+        if has_duplicates {
+            return Err(self.job.tactics.raise(Setback::DuplicateKeys));
+        }
+
+        let opening: Vec<_> = rows::numbers(starts.len()).filter(|row| starts[*row as usize].is_some()).collect();
+        let (opened, closed) = (opening.len() as u64, ends.len() as u64);
+        self.counts.lock()[number] +=
+            Counts { opened, closed, unchanged: batch.num_rows() as u64 - opened, ..Counts::default() };
+        self.stale_rows.fetch_add(stale, Ordering::Relaxed);
+        let mut bytes = size_of_val(ends.as_slice());
+        self.ends.lock().append(&mut ends);
+        if opened > 0 {
+            let versions = shape.opened(&rows::take(batch, &opening)?, starts.into_iter().flatten().collect())?;
+            self.writer.note_opened(&versions, number)?;
+            if next.is_some() {
+                let versions = rows::compact(&versions)?;
+                bytes += rows::size(&versions) + size_of_val(opening.as_slice());
+                self.held.lock().push(Held { first_origin, rows: opening, versions });
+            } else {
+                self.writer.keep_open(&versions)?;
+            }
+        }
+        let bytes = self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        self.job.check_memory(ledger.index.shard(), ledger.index.bytes() + bytes)
+    }
+
+    /// Each row's own time, if the model gives rows one.
+    fn row_times(&self, snapshot: Snapshot, batch: &RecordBatch) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
+        let Some(column) = self.job.shape.row_time else { return Ok(None) };
+        self.job.shape.require_row_times(batch)?;
+        let (micros, limit) = (times::micros(batch.column(column))?, snapshot.time.plus_micros(DAY).micros());
+        self.future_rows.fetch_add(micros.iter().filter(|time| **time > limit).count() as u64, Ordering::Relaxed);
+        Ok(Some(micros))
+    }
+
+    /// Ends the open versions whose keys the snapshot lacked, and returns their number.
+    fn delete_missing(&mut self, ledger: &Ledger, number: usize) -> u64 {
+        let snapshot = self.snapshot_of(number);
+        let ends = ledger.index.sweep(|slot| {
+            let (Standing::Open { from, .. }, false) = (slot.standing(), slot.is_in(number)) else { return None };
+            let at = self.rules.deleted_at(snapshot, from);
+            let end = End::new(slot.origin(), at, Ending::Deleted.unless_empty(from, at), number);
+            slot.close(last_end(ledger, slot, at));
+            Some(end)
+        });
+        self.uncovered_days
+            .extend(ends.iter().filter(|end| end.ending == Ending::Dropped).map(|end| end.at.start_of_day()));
+        *self.bytes.get_mut() += size_of_val(ends.as_slice());
+        self.ends.get_mut().extend(&ends);
+        ends.len() as u64
+    }
+
+    /// What a shard has left to write: its held versions, and the ends by rising origin.
+    fn take(&mut self) -> (Vec<Held>, Vec<End>) {
+        *self.bytes.get_mut() = 0;
+        let mut ends = std::mem::take(self.ends.get_mut());
+        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| end.origin);
+        (std::mem::take(self.held.get_mut()), ends)
+    }
+
+    /// Gives the warnings, and returns the days on which a deleted key's version was dropped.
+    fn finish(self) -> BTreeSet<Time> {
+        let job = self.job;
+        job.warn_of_null_keys(&self.null_keys);
+        if let Some(column) = job.shape.row_time.map(|index| job.shape.data.field(index).name()) {
+            job.warn_of_rows(
+                &self.stale_rows,
+                format_args!("ignored, because `{column}` went back from that of the open version"),
+            );
+            job.warn_of_rows(
+                &self.future_rows,
+                format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
+            );
+        }
+        self.uncovered_days
+    }
+}
+
+/// The end of a key's last closed version, once its open version, if any, has ended at `at`.
+fn last_end(ledger: &Ledger, slot: &Slot, at: Time) -> Option<Time> {
+    match slot.standing() {
+        Standing::Unseen => None,
+        Standing::Closed { to } => Some(to),
+        Standing::Open { from, .. } if at > from => Some(at),
+        Standing::Open { .. } => ledger.earlier_ends.lock().remove(&slot.origin()),
+    }
+}

@@ -1,0 +1,161 @@
+//! The embedded engine: it turns a query's rows into a draft of the table's next version.
+//!
+//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together.
+
+mod agenda;
+mod check;
+mod columns;
+mod dedupe;
+mod feed;
+mod forget;
+mod history;
+mod job;
+mod layout;
+mod marker;
+mod overwrite;
+mod queue;
+mod rewrite;
+mod run;
+mod shape;
+mod survey;
+mod undo;
+mod upkeep;
+mod versions;
+mod widen;
+
+use everwas_rules::model::Kind;
+use everwas_rules::time::Time;
+use tokio::runtime::Handle;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::options::RunOptions;
+use crate::project::{ByteSize, Project, ProjectModel};
+use crate::report::{LogEntry, ModelReport, Operation, Progress};
+use crate::sql::Session;
+use crate::table::{Commit, Draft, Store, Table};
+
+/// Planning recurses through the query.
+const STACK_BYTES: usize = 64 << 20;
+/// How often a writer that lost a race starts again from the winner's version.
+const RACE_RETRIES: usize = 4;
+
+/// What all the models of one command share.
+pub(crate) struct Engine<'a> {
+    pub session: Session,
+    pub now: Time,
+    project: &'a Project,
+    options: &'a RunOptions,
+    progress: &'a (dyn Fn(Progress<'_>) + Sync),
+    runtime: Handle,
+    memory: usize,
+}
+
+/// Starts an engine and does `work` with it, on a thread of its own so that the caller may be inside an async runtime.
+pub(crate) fn with<T: Send>(
+    project: &Project,
+    options: &RunOptions,
+    progress: &(dyn Fn(Progress<'_>) + Sync),
+    work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
+) -> Result<T> {
+    let no_threads = |error| Error::storage("start a thread", error);
+    let start = || {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.enable_all().thread_stack_size(STACK_BYTES).build().map_err(no_threads)?;
+        let now = options.execution_time.unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
+        let limit =
+            options.memory_limit.or(project.settings().memory_limit).map_or_else(default_memory, ByteSize::bytes);
+        let memory = usize::try_from(limit).unwrap_or(usize::MAX);
+        let session = Session::new(project, runtime.handle(), now, memory / 2)?;
+        work(&Engine { session, now, project, options, progress, runtime: runtime.handle().clone(), memory })
+    };
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, start).map_err(no_threads)?;
+        thread.join().unwrap_or_else(|_| Err(Error::internal("the engine stopped unexpectedly")))
+    })
+}
+
+/// Half of the machine's memory, or of the container's if that is less.
+fn default_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let limits = [Some(system.total_memory()), system.cgroup_limits().map(|limits| limits.total_memory)];
+    limits.into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(4 << 30) / 2
+}
+
+impl Engine<'_> {
+    fn table(&self, model: &ProjectModel) -> Result<Table> {
+        let folder = self.project.table_path(&model.definition.name);
+        let shown = folder.strip_prefix(self.project.root()).unwrap_or(&folder).display().to_string();
+        Table::load(Store::local(&folder, shown, &self.runtime)?)
+    }
+
+    /// The table of a model that must have run before.
+    pub(crate) fn stored_table(&self, model: &ProjectModel) -> Result<Table> {
+        let name = &model.definition.name;
+        if matches!(model.definition.kind, Kind::View) {
+            return Err(Error::project(format!("`{name}` is a VIEW, so it has no table"))
+                .with_hint("name a model that it reads"));
+        }
+        let table = self.table(model)?;
+        if table.version().is_none() {
+            return Err(Error::project(format!("`{name}` has no table yet")).with_hint("run `everwas run` first"));
+        }
+        Ok(table)
+    }
+
+    /// Does `work` on the newest version of a model's table, and again on a newer one if another writer gets in first.
+    fn on_newest<T>(&self, model: &ProjectModel, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
+        let mut retries = 0;
+        loop {
+            match work(&self.table(model)?) {
+                Err(error) if error.kind() == ErrorKind::Conflict && retries < RACE_RETRIES => retries += 1,
+                done => return done,
+            }
+        }
+    }
+
+    /// Whether this model's table masks rows, rather than rewriting their files.
+    fn masks_rows(&self, model: &ProjectModel) -> bool {
+        self.project.settings().deletion_vectors && model.definition.kind.key().is_some()
+    }
+
+    /// Commits a draft, with an entry in the log that says what `report` says.
+    fn commit(&self, model: &ProjectModel, mut draft: Draft<'_>, entry: Entry, report: &mut ModelReport) -> Result<()> {
+        let table = draft.base;
+        if let Some(operation) = entry.operation {
+            draft.state.log.push(LogEntry {
+                run: draft.run_number(),
+                operation,
+                execution_time: self.now,
+                version: table.next_version(),
+                counts: report.counts,
+                batches: report.batches.len() as u64,
+                first_batch: report.batches.first().map(|batch| batch.time),
+                last_batch: report.batches.last().map(|batch| batch.time),
+                sources: entry.sources,
+                undone: false,
+            });
+        }
+        let operation = entry.operation.map_or_else(|| "note".to_owned(), |operation| operation.to_string());
+        let commit = Commit { operation: &operation, deletion_vectors: self.masks_rows(model), changes_rows: true };
+        let committed = draft.commit(commit)?;
+        report.version = Some(committed.version);
+        report.warnings.extend(committed.warning);
+        Ok(())
+    }
+}
+
+/// What the log says of a commit, besides its counts.
+#[derive(Default)]
+struct Entry {
+    /// `None` for a commit that only notes what was seen of the source. It gets no entry.
+    operation: Option<Operation>,
+    sources: Vec<String>,
+}
+
+impl From<Operation> for Entry {
+    fn from(operation: Operation) -> Self {
+        Self { operation: Some(operation), sources: Vec::new() }
+    }
+}

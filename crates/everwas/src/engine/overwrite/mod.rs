@@ -1,0 +1,167 @@
+//! The kinds that keep no history: each batch overwrites some part of the table, or none.
+
+mod keyed;
+mod window;
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use everwas_rules::batches::Drift;
+use everwas_rules::guards;
+use everwas_rules::model::Kind;
+use everwas_rules::time::Time;
+use rayon::prelude::*;
+
+use super::agenda::Agenda;
+use super::feed::Supply;
+use super::job::{Job, counted, listed};
+use super::run::Outcome;
+use crate::error::{Error, OrBug, Result};
+use crate::report::Counts;
+use crate::rows::times;
+use crate::table::{Draft, Masks, Role};
+
+pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let job = supply.job;
+    let outcome = match &job.model.kind {
+        Kind::Full => full(supply, agenda, draft)?,
+        _ if agenda.apply.is_empty() && agenda.redo.is_empty() => Outcome::default(),
+        Kind::Append => append(supply, agenda, draft)?,
+        Kind::Window { rules, .. } => window::apply(supply, *rules, agenda, draft)?,
+        _ => keyed::apply(supply, agenda, draft)?,
+    };
+    let Counts { added, removed, .. } = outcome.total();
+    if job.model.ingest_column.is_some() && !job.engine.options.force && guards::removes_too_many(added, removed) {
+        let batches = if agenda.apply.is_empty() {
+            String::new()
+        } else {
+            format!(", for the batches of {}", listed(&agenda.apply))
+        };
+        return Err(Error::refused(format!(
+            "the run would remove {} and add only {added}{batches}",
+            counted(removed, "row")
+        ))
+        .with_hint("if the delivery is complete, pass `--force`"));
+    }
+    Ok(outcome)
+}
+
+fn full(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let (job, base) = (supply.job, draft.base);
+    let applied = || draft.state.contents.batches.keys().copied().filter(|_| job.shape.ingest.is_some());
+    let newest = applied().filter(|time| !agenda.redo.contains(time)).chain(agenda.apply.iter().copied()).max();
+    let is_loaded = newest == applied().next_back() && newest.is_none_or(|newest| !agenda.apply.contains(&newest));
+    if let Some(lost) = newest.filter(|time| !is_loaded && !agenda.apply.contains(time) && !agenda.is_intact(*time)) {
+        return Err(Error::refused(format!(
+            "the table would go back to the batch of {lost}, which the source no longer has as it was"
+        ))
+        .with_hint("put that batch back, or use `everwas undo`"));
+    }
+    let before = draft.live_rows();
+    let load = newest.filter(|_| !is_loaded);
+    if !is_loaded {
+        draft.files.clear();
+    }
+    let mut outcome = add_batches(supply, agenda.apply.iter().copied().chain(load), |time| Some(time) == load, draft)?;
+
+    // Without an ingest column, the one record is of the rows that the table holds.
+    let tally = outcome.batches.values().next().map(|batch| &batch.tally);
+    let is_repeat = job.shape.ingest.is_none()
+        && draft.schema == base.schema
+        && base.state.contents.batches.values().next().map(|record| &record.applied) == tally
+        && !base.has_foreign_changes()?;
+    if is_repeat {
+        outcome.batches.values_mut().for_each(|batch| batch.counts = Counts { unchanged: before, ..Counts::default() });
+    }
+    if is_repeat || (is_loaded && base.state.contents.layout.is_some()) {
+        (draft.files, draft.schema) = (base.files.clone(), base.schema.clone());
+    } else {
+        outcome.counts.removed = before;
+    }
+    Ok(outcome)
+}
+
+fn append(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let redone: Vec<_> = agenda.redo.iter().map(|time| *time..=*time).collect();
+    let removed =
+        supply.job.shape.ingest.map_or(Ok(0), |column| remove_times(supply.job, column, &redone, draft, |_| {}))?;
+    let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
+    outcome.counts.removed = removed;
+    Ok(outcome)
+}
+
+/// Reads these batches, and adds the rows of those that `is_kept`.
+fn add_batches(
+    supply: Supply<'_>,
+    times: impl Iterator<Item = Time>,
+    is_kept: impl Fn(Time) -> bool + Sync,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let (feed, sink) = (supply.feed(times), supply.job.sink(draft));
+    feed.read_all(|number, rows| {
+        if is_kept(feed.times[number]) { supply.job.shape.store(&sink, Role::Rows, 0, &rows) } else { Ok(()) }
+    })?;
+    let written = sink.finish()?;
+    draft.apply(Masks::default(), written)?;
+    let tallies = feed.finish(supply.holdings)?;
+    let counts: Vec<_> = tallies
+        .iter()
+        .map(|(time, tally)| Counts { added: if is_kept(*time) { tally.rows } else { 0 }, ..Counts::default() })
+        .collect();
+    Ok(Outcome::new(tallies, counts))
+}
+
+/// Takes out the rows whose time `column` is in one of `ranges`, which rise and do not overlap, and returns how many.
+/// `removed` hears the days that lose rows. A file that lies inside one range and one day is dropped unread.
+fn remove_times(
+    job: &Job<'_>,
+    column: usize,
+    ranges: &[RangeInclusive<Time>],
+    draft: &mut Draft<'_>,
+    removed: impl Fn(Time) + Sync,
+) -> Result<u64> {
+    let (store, name, before) = (draft.store(), job.shape.data.field(column).name(), draft.live_rows());
+    let first_reaching = |time: Time| ranges.get(ranges.partition_point(|range| *range.end() < time));
+    draft.files.retain(|file| {
+        let (first, last) = file.time_range(name).into_inner();
+        let is_inside = first.start_of_day() == last.start_of_day()
+            && first_reaching(first).is_some_and(|range| range.contains(&first) && range.contains(&last));
+        if is_inside {
+            removed(first.start_of_day());
+        }
+        !is_inside
+    });
+
+    let (masks, schema) = (Masks::default(), job.shape.data.project(&[column]).or_bug()?.into());
+    draft.files.par_iter().try_for_each(|file| {
+        let (first, last) = file.time_range(name).into_inner();
+        if first_reaching(first).is_none_or(|range| *range.start() > last) {
+            return Ok(());
+        }
+        file.open(store)?.read(&schema, file.live(store)?, |chunk| {
+            let micros = times::micros(chunk.batch.column(0))?;
+            let rows = micros.iter().map(|micros| Time::from_micros(*micros)).zip(&chunk.positions);
+            let doomed: Vec<_> =
+                rows.filter(|(time, _)| first_reaching(*time).is_some_and(|range| range.contains(time))).collect();
+            doomed
+                .chunk_by(|a, b| a.0.start_of_day() == b.0.start_of_day())
+                .for_each(|same| removed(same[0].0.start_of_day()));
+            masks.add(file, doomed.iter().map(|(_, position)| **position));
+            Ok(())
+        })
+    })?;
+    draft.apply(masks, crate::table::Written::default())?;
+    Ok(before - draft.live_rows())
+}
+
+impl Agenda {
+    /// Whether the source still has an applied batch as it was.
+    fn is_intact(&self, time: Time) -> bool {
+        self.backlog.0.get(&time) == Some(&Some(Drift::Same))
+    }
+}
+
+/// A count that many threads add to.
+fn add(count: &AtomicU64, more: usize) {
+    count.fetch_add(more as u64, Ordering::Relaxed);
+}

@@ -1,0 +1,85 @@
+//! Writes a draft's files again: to widen columns, to drop rows for good, or to merge small files.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rayon::prelude::*;
+
+use super::shape::Shape;
+use super::widen::{self, Widening};
+use crate::error::Result;
+use crate::rows;
+use crate::table::{DataFile, Draft, JournalFile, Lane, Masks, Role, Select, Sink, journal};
+
+pub(super) struct Rewriter<'a> {
+    pub shape: &'a Shape,
+    pub memory: usize,
+}
+
+impl Rewriter<'_> {
+    /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through `change`.
+    pub(super) fn data(
+        &self,
+        draft: &mut Draft<'_>,
+        choose: impl FnMut(&mut DataFile) -> bool,
+        schema: &SchemaRef,
+        change: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync,
+    ) -> Result<()> {
+        let (store, chosen): (_, Vec<_>) = (draft.store(), draft.files.extract_if(.., choose).collect());
+        let sink = Sink::new(draft, &self.shape.searched, self.memory);
+        chosen.par_iter().enumerate().try_for_each(|(number, file)| {
+            file.open(store)?
+                .read(schema, file.live(store)?, |chunk| self.store(&sink, file, number, &change(chunk.batch)?))
+        })?;
+        let written = sink.finish()?;
+        draft.apply(Masks::default(), written)
+    }
+
+    fn store(&self, sink: &Sink<'_>, file: &DataFile, number: usize, batch: &RecordBatch) -> Result<()> {
+        let shape = self.shape;
+        match (&shape.versions, file.role()) {
+            (None, _) if shape.has_unique_key => shape.store(sink, Role::Rows, 0, batch),
+            // The file stands for a period, a partition or a batch, so its rows stay by themselves.
+            (None, _) => shape.store(sink, Role::Rows, i64::try_from(number).unwrap_or(0), batch),
+            (Some(_), Some(role)) => shape.store(sink, role, 0, batch),
+            (Some(versions), None) => {
+                let end = versions.ends(batch)?;
+                let parts = rows::split(batch, |row| Some(if end(row).is_some() { Role::Ended } else { Role::Open }))?;
+                parts.iter().try_for_each(|(role, part)| shape.store(sink, *role, 0, part))
+            }
+        }
+    }
+
+    /// Writes the entries that still count of the chosen journal files again, each passed through `change`.
+    pub(super) fn journal(
+        &self,
+        draft: &mut Draft<'_>,
+        choose: impl FnMut(&mut JournalFile) -> bool,
+        schema: impl Fn(&JournalFile) -> SchemaRef,
+        change: impl Fn(&JournalFile, RecordBatch) -> Result<RecordBatch> + Sync,
+    ) -> Result<()> {
+        for file in draft.state.contents.journal.extract_if(.., choose).collect::<Vec<_>>() {
+            let sink = Sink::new(draft, &self.shape.searched, self.memory).for_run(file.run);
+            file.open(draft.store())?.read(&schema(&file), Select::All, |chunk| {
+                let times = journal::times(&chunk.batch)?;
+                let counting = rows::filter(&chunk.batch, |row| times[row] <= file.last.micros())?;
+                sink.push(Lane::Journal { whole_rows: file.whole_rows }, &change(&file, counting)?)
+            })?;
+            let written = sink.finish()?;
+            draft.apply(Masks::default(), written)?;
+        }
+        Ok(())
+    }
+
+    /// Gives every stored row the draft's wider columns. Delta readers expect one type for a column in all files.
+    pub(super) fn widen(&self, draft: &mut Draft<'_>, widenings: &[Widening]) -> Result<()> {
+        let stored = draft.base.schema.clone();
+        self.data(draft, |_| true, &stored, |batch| widen::batch(&batch, &self.shape.table, widenings))?;
+        let widened = |file: &JournalFile| journal::schema(&self.shape.journal_columns(file.whole_rows));
+        self.journal(
+            draft,
+            |_| true,
+            |_| journal::schema(&stored),
+            |file, batch| widen::batch(&batch, &widened(file), widenings),
+        )
+    }
+}

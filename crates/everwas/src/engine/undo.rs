@@ -1,0 +1,51 @@
+//! Takes back a table's last run.
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::project::ProjectModel;
+use crate::report::{ModelReport, Operation, Status};
+use crate::table::{Draft, Restore, Table};
+
+impl Engine<'_> {
+    /// A race is not retried: the last run would then be another one than the user meant.
+    pub(crate) fn undo(&self, model: &ProjectModel) -> Result<ModelReport> {
+        let table = self.table(model)?;
+        let restore = table.state.undo.ok_or_else(|| {
+            let error = Error::refused(format!("`{}` has no run left to undo", model.definition.name));
+            error.with_hint("`everwas log` shows the runs; those from before a `forget` cannot be undone")
+        })?;
+        let before = before(&table, restore).map_err(|error| {
+            Error::refused(format!(
+                "cannot undo run {}, as the table from before it is no longer kept: {}",
+                restore.run,
+                error.message()
+            ))
+            .with_hint("use `everwas restate` to redo it from the source")
+        })?;
+
+        let mut draft = Draft::new(&table);
+        if before.version().is_some() {
+            draft.schema = before.schema;
+        }
+        (draft.files, draft.state.contents, draft.state.undo) =
+            (before.files, before.state.contents, before.state.undo);
+        let mut report = ModelReport::new(model, Status::Changed);
+        for entry in draft.state.log.iter_mut().filter(|entry| entry.run == restore.run) {
+            entry.undone = true;
+            report.undone = Some(entry.clone());
+        }
+        let (now, then) = (Draft::new(&table).live_rows(), draft.live_rows());
+        (report.counts.added, report.counts.removed) = (then.saturating_sub(now), now.saturating_sub(then));
+        self.commit(model, draft, Operation::Undo.into(), &mut report)?;
+        Ok(report)
+    }
+}
+
+fn before(table: &Table, restore: Restore) -> Result<Table> {
+    let Some(version) = restore.version else { return Ok(Table::empty(table.store.clone())) };
+    let before = Table::load_version(table.store.clone(), Some(version))?;
+    match before.first_missing(table)? {
+        Some(path) => Err(Error::table(format!("`{path}` has been deleted"))),
+        None => Ok(before),
+    }
+}

@@ -1,0 +1,48 @@
+//! What a caller can ask of a run.
+
+use everwas_rules::time::Time;
+
+use crate::project::ByteSize;
+
+/// The options of a run. Start from [`RunOptions::default`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RunOptions {
+    pub(crate) models: Vec<String>,
+    pub(crate) execution_time: Option<Time>,
+    pub(crate) force: bool,
+    pub(crate) memory_limit: Option<ByteSize>,
+    pub(crate) allow_missing: bool,
+}
+
+impl RunOptions {
+    /// Runs only these models, rather than all.
+    pub fn models(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.models = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Takes this time for now, rather than the clock's.
+    pub fn execution_time(mut self, time: Time) -> Self {
+        self.execution_time = Some(time);
+        self
+    }
+
+    /// Lets a run through that deletes more than the guards allow.
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
+    /// Spills to disk beyond about this much memory.
+    pub fn memory_limit(mut self, limit: ByteSize) -> Self {
+        self.memory_limit = Some(limit);
+        self
+    }
+
+    /// Lets [`Project::restate`](crate::Project::restate) go on without the batches that the source has lost.
+    pub fn allow_missing(mut self, allow_missing: bool) -> Self {
+        self.allow_missing = allow_missing;
+        self
+    }
+}

@@ -1,0 +1,162 @@
+//! Rows as text: a table for people, CSV or JSON for programs.
+
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::json::writer::{JsonArray, Writer, WriterBuilder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use comfy_table::{CellAlignment, Table};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::{Error, OrBug, Result};
+
+/// How rows are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Aligned columns, for people. The layout may change between releases.
+    #[default]
+    Table,
+    /// A header and one line a row. NULL is an empty cell, and empty text is `""`.
+    Csv,
+    /// One array of objects.
+    Json,
+}
+
+impl Format {
+    /// Writes records, such as the entries of [`Project::log`](crate::Project::log), as rows of these fields.
+    pub fn write_records(self, fields: &[&str], records: &[impl Serialize], mut out: impl Write) -> Result<()> {
+        let values = |record| {
+            let record = serde_json::to_value(record).or_bug()?;
+            Ok(fields.iter().map(|field| record[field].clone()).collect::<Vec<_>>())
+        };
+        let rows: Vec<_> = records.iter().map(values).collect::<Result<_>>()?;
+        if self == Self::Json {
+            let object = |row: Vec<Value>| fields.iter().copied().zip(row).collect::<Value>();
+            return writeln!(out, "{}", rows.into_iter().map(object).collect::<Value>()).map_err(unwritable);
+        }
+        let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
+        let mut cells =
+            Cells::new(self, fields.iter().enumerate().map(|(column, name)| (*name, is_number(column))), out)?;
+        for row in &rows {
+            cells.row(row.iter().map(cell_text))?;
+        }
+        cells.finish()
+    }
+}
+
+fn cell_text(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        Value::Array(items) => Some(items.iter().filter_map(cell_text).collect::<Vec<_>>().join(" ")),
+        other => Some(other.to_string()),
+    }
+}
+
+fn unwritable(error: impl std::fmt::Display) -> Error {
+    Error::storage("write the rows", error)
+}
+
+/// Writes a query's batches.
+pub(crate) struct RowWriter<W: Write>(Rows<W>);
+
+enum Rows<W: Write> {
+    Cells(Cells<W>),
+    Json(Box<Writer<W, JsonArray>>),
+}
+
+impl<W: Write> RowWriter<W> {
+    pub(crate) fn new(format: Format, schema: &SchemaRef, out: W) -> Result<Self> {
+        const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
+        if format == Format::Json {
+            let builder = WriterBuilder::new().with_explicit_nulls(true).with_timestamp_format(TIME.into());
+            return Ok(Self(Rows::Json(builder.build(out).into())));
+        }
+        let columns = schema.fields().iter().map(|field| (field.name().as_str(), field.data_type().is_numeric()));
+        Ok(Self(Rows::Cells(Cells::new(format, columns, out)?)))
+    }
+
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
+        let cells = match &mut self.0 {
+            Rows::Json(writer) => return writer.write(batch).map_err(unwritable),
+            Rows::Cells(cells) => cells,
+        };
+        let options = FormatOptions::new().with_null("NULL").with_timestamp_format(TIME).with_timestamp_tz_format(TIME);
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options).map_err(unwritable)?)));
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        (0..batch.num_rows()).try_for_each(|row| {
+            cells.row(columns.iter().map(|(nulls, values)| {
+                nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| values.value(row).to_string())
+            }))
+        })
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        match self.0 {
+            Rows::Cells(cells) => cells.finish(),
+            Rows::Json(mut writer) => {
+                writer.finish().map_err(unwritable)?;
+                writeln!(writer.into_inner()).map_err(unwritable)
+            }
+        }
+    }
+}
+
+/// CSV goes out row by row. A table waits until the widths are known.
+struct Cells<W> {
+    table: Option<Box<Table>>,
+    out: W,
+}
+
+impl<W: Write> Cells<W> {
+    /// Each column has a name, and whether it holds numbers.
+    fn new<'a>(format: Format, columns: impl Iterator<Item = (&'a str, bool)>, mut out: W) -> Result<Self> {
+        let (names, are_numbers): (Vec<_>, Vec<_>) = columns.unzip();
+        if format == Format::Csv {
+            write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned()))).map_err(unwritable)?;
+            return Ok(Self { table: None, out });
+        }
+        let mut table = Table::new();
+        table.load_preset(comfy_table::presets::UTF8_BORDERS_ONLY).set_header(names.iter().map(|name| printable(name)));
+        for (column, _) in table.column_iter_mut().zip(are_numbers).filter(|(_, is_number)| *is_number) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        Ok(Self { table: Some(table.into()), out })
+    }
+
+    fn row(&mut self, cells: impl Iterator<Item = Option<String>>) -> Result<()> {
+        let Some(table) = &mut self.table else { return write_csv(&mut self.out, cells).map_err(unwritable) };
+        table.add_row(cells.map(|cell| printable(cell.as_deref().unwrap_or("NULL"))));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.table.map_or(Ok(()), |table| writeln!(self.out, "{table}")).map_err(unwritable)
+    }
+}
+
+/// Keeps data from moving the cursor or restyling the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { c.to_string() }).collect()
+}
+
+/// The `csv` crate cannot quote empty text while leaving NULL bare.
+fn write_csv(out: &mut impl Write, cells: impl Iterator<Item = Option<String>>) -> io::Result<()> {
+    let quote = |text: String| {
+        if text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+            format!("\"{}\"", text.replace('"', "\"\""))
+        } else {
+            text
+        }
+    };
+    let line = cells.map(|cell| cell.map(quote).unwrap_or_default()).collect::<Vec<_>>().join(",");
+    // Readers skip an empty line, which would lose a row of one NULL.
+    writeln!(out, "{}", if line.is_empty() { "\"\"" } else { &line })
+}

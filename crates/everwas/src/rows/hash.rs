@@ -1,0 +1,193 @@
+//! 64-bit hashes of values, a column at a time.
+//!
+//! A row's hash is the sum of its cells' hashes, each salted with its column's name, and NULL adds nothing. So the
+//! order of the columns does not matter, a new column leaves the hashes of old rows as they were, and the hash of
+//! some columns is a step towards the hash of all. Hashes are stored, so this file must always give the same results.
+
+use arrow::array::{Array, AsArray, GenericByteViewArray, RecordBatch, downcast_integer_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{
+    ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::error::{Error, Result};
+
+/// A one-to-one scramble in which every input bit moves about half of the output bits: the finalizer of SplitMix64.
+#[inline]
+pub(crate) fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// The salt of the column or expression with this name.
+pub(crate) fn salt(name: &str) -> u64 {
+    xxh3_64(name.to_lowercase().as_bytes())
+}
+
+/// A short name for a list of descriptions, in any order.
+pub(crate) fn fingerprint(parts: impl IntoIterator<Item = String>) -> String {
+    format!("{:016x}", parts.into_iter().fold(0_u64, |sum, part| sum.wrapping_add(salt(&part))))
+}
+
+/// The bits of a float, with one zero and one NaN.
+#[inline]
+pub(super) fn float_bits(value: f64) -> u64 {
+    if value.is_nan() { f64::NAN.to_bits() } else { (value + 0.0).to_bits() }
+}
+
+/// Adds the hashes of all columns of `batch` to each row's.
+pub(crate) fn add_columns(batch: &RecordBatch, hashes: &mut [u64]) -> Result<()> {
+    let mut columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    columns.try_for_each(|(field, column)| add_column(column, salt(field.name()), hashes))
+}
+
+/// Adds the hash of each value of `array`, which has a stored type, to its row's.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "only the bits matter")]
+pub(crate) fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()> {
+    if array.logical_null_count() == array.len() {
+        return Ok(());
+    }
+    let mut sum = Sum { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0), salt, hashes };
+    downcast_integer_array!(
+        array => sum.add(array.values().iter().map(|value| i128::from(*value) as u64)),
+        DataType::Boolean => sum.add(array.as_boolean().values().iter().map(u64::from)),
+        DataType::Float32 => sum.add(array.as_primitive::<Float32Type>().values().iter().map(|x| float_bits((*x).into()))),
+        DataType::Float64 => sum.add(array.as_primitive::<Float64Type>().values().iter().map(|x| float_bits(*x))),
+        DataType::Date32 => sum.add(array.as_primitive::<Date32Type>().values().iter().map(|days| i64::from(*days) as u64)),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            sum.add(array.as_primitive::<TimestampMicrosecondType>().values().iter().map(|micros| *micros as u64));
+        }
+        DataType::Decimal128(..) => sum.add(array.as_primitive::<Decimal128Type>().values().iter().map(|x| wide(*x as u128))),
+        DataType::Utf8View => sum.add(views(array.as_string_view())),
+        DataType::BinaryView => sum.add(views(array.as_binary_view())),
+        DataType::Utf8 => sum.add(array.as_string::<i32>().iter().map(|text| xxh3_64(text.unwrap_or_default().as_bytes()))),
+        DataType::Binary => sum.add(array.as_binary::<i32>().iter().map(|bytes| xxh3_64(bytes.unwrap_or_default()))),
+        DataType::Struct(fields) => {
+            let mut inner = vec![0; array.len()];
+            for (field, column) in fields.iter().zip(array.as_struct().columns()) {
+                add_column(column, self::salt(field.name()), &mut inner)?;
+            }
+            sum.add(inner.into_iter());
+        }
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            let in_order = |hash: u64, item: &u64| mix(hash ^ item).wrapping_add(ITEM);
+            sum.add(groups(list.values(), list.value_offsets(), in_order)?.into_iter());
+        }
+        DataType::Map(..) => {
+            let map = array.as_map();
+            let in_any_order = |hash: u64, entry: &u64| hash.wrapping_add(*entry);
+            sum.add(groups(map.entries(), map.value_offsets(), in_any_order)?.into_iter());
+        }
+        other => return Err(Error::internal(format!("cannot hash {other}"))),
+    );
+    Ok(())
+}
+
+/// Any fixed odd number with no pattern would do.
+const ITEM: u64 = 0x9e37_79b9_7f4a_7c15;
+
+struct Sum<'a> {
+    nulls: Option<&'a NullBuffer>,
+    salt: u64,
+    hashes: &'a mut [u64],
+}
+
+impl Sum<'_> {
+    #[inline]
+    fn add(&mut self, words: impl Iterator<Item = u64>) {
+        let salt = self.salt;
+        let cells = self.hashes.iter_mut().zip(words);
+        match self.nulls {
+            None => cells.for_each(|(hash, word)| *hash = hash.wrapping_add(mix(word ^ salt))),
+            Some(nulls) => cells.zip(nulls).for_each(|((hash, word), is_valid)| {
+                *hash = hash.wrapping_add(if is_valid { mix(word ^ salt) } else { 0 });
+            }),
+        }
+    }
+}
+
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "takes the halves apart")]
+fn wide(value: u128) -> u64 {
+    mix(value as u64 ^ ITEM).wrapping_add((value >> 64) as u64)
+}
+
+/// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands for it.
+#[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
+fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> impl Iterator<Item = u64> {
+    let buffers = array.data_buffers();
+    array.views().iter().map(move |view| {
+        let length = *view as u32 as usize;
+        if length <= 12 {
+            return wide(*view);
+        }
+        let (buffer, offset) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+        // The view of a NULL may point anywhere.
+        buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length)).map_or(0, xxh3_64)
+    })
+}
+
+/// One word for each list or map, folded from the hashes of its items.
+fn groups(items: &dyn Array, offsets: &[i32], fold: impl Fn(u64, &u64) -> u64) -> Result<Vec<u64>> {
+    let offset = |offset: &i32| offset.unsigned_abs() as usize;
+    let (first, last) = (offsets.first().map_or(0, offset), offsets.last().map_or(0, offset));
+    let mut hashes = vec![0; last - first];
+    add_column(&items.slice(first, last - first), ITEM, &mut hashes)?;
+    Ok(offsets
+        .windows(2)
+        .map(|ends| hashes[offset(&ends[0]) - first..offset(&ends[1]) - first].iter().fold(0, &fold))
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use arrow::array::{Float64Array, Int32Array, ListArray, StringViewArray};
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    fn hashes(array: &dyn Array) -> Vec<u64> {
+        let mut hashes = vec![0; array.len()];
+        add_column(array, salt("x"), &mut hashes).unwrap();
+        hashes
+    }
+
+    fn distinct(array: &dyn Array) -> usize {
+        hashes(array).iter().collect::<HashSet<_>>().len()
+    }
+
+    #[test]
+    fn equal_floats_hash_alike() {
+        assert_eq!(distinct(&Float64Array::from(vec![0.0, -0.0])), 1);
+        assert_eq!(distinct(&Float64Array::from(vec![f64::NAN, -f64::NAN])), 1);
+        assert_eq!(distinct(&Float64Array::from(vec![Some(0.3), Some(0.1 + 0.2), Some(0.0), None])), 4);
+    }
+
+    #[test]
+    fn nothing_and_emptiness_differ() {
+        assert_eq!(distinct(&StringViewArray::from(vec![None, Some(""), Some(" "), Some("\0")])), 4);
+        let lists = [
+            None,
+            Some(vec![]),
+            Some(vec![None]),
+            Some(vec![None, None]),
+            Some(vec![Some(0), None]),
+            Some(vec![None, Some(0)]),
+        ];
+        let lists = ListArray::from_iter_primitive::<Int32Type, _, _>(lists);
+        assert_eq!(distinct(&lists), 6);
+        assert_eq!(hashes(&lists.slice(3, 2)), hashes(&lists)[3..5]);
+    }
+
+    /// Tables hold these hashes, so a change here needs a new name for the column that caches them.
+    #[test]
+    fn hashes_are_the_same_in_every_release() {
+        let texts = hashes(&StringViewArray::from(vec!["tea", "a name that is not inline"]));
+        insta::assert_snapshot!(format!("{:x?} {texts:x?}", hashes(&Int32Array::from(vec![-1]))), @"");
+    }
+}

@@ -1,0 +1,292 @@
+//! A hash table from exact keys to small values, filled and probed a batch at a time from many threads.
+//!
+//! A general hash map waits for one cache miss after another. This one first touches the memory of a whole group of
+//! keys, so that the misses overlap, and keeps long keys in one arena rather than one allocation each.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::keys::{Keys, Shard, hash_encoded};
+
+/// Each stripe has its own lock. One more holds the NULL of a one-word key.
+const STRIPES: usize = 64;
+/// How many keys are touched before they are probed: more than the processor has misses in flight.
+const GROUP: usize = 64;
+/// A slot is 8 bits of the hash and, in the rest, an entry's number plus one.
+const NUMBER_BITS: u32 = 24;
+const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
+
+pub(crate) struct Index<V> {
+    shard: Shard,
+    stripes: Vec<Mutex<Stripe<V>>>,
+    bytes: AtomicUsize,
+}
+
+struct Stripe<V> {
+    slots: Vec<u32>,
+    entries: Vec<Entry<V>>,
+    /// Encoded keys, each after its length.
+    arena: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry<V> {
+    /// The hash of a one-word key, or else the key's offset in the arena.
+    key: u64,
+    value: V,
+}
+
+impl<V: Copy + Default + Send> Index<V> {
+    /// An index of the keys in `shard`, which ignores all others. `expected` counts the keys of all shards.
+    pub(crate) fn new(shard: Shard, expected: u64) -> Self {
+        let each = usize::try_from(expected / u64::from(shard.count)).unwrap_or(0) / STRIPES;
+        let each = (each + each / 16).min(NUMBER_MASK as usize);
+        let stripe =
+            |room: usize| Stripe { slots: vec![0; room * 2 + 8], entries: Vec::with_capacity(room), arena: Vec::new() };
+        let stripes: Vec<_> = (0..STRIPES).map(|_| stripe(each)).chain([stripe(0)]).collect();
+        let bytes = stripes.iter().map(Stripe::bytes).sum();
+        Self { shard, stripes: stripes.into_iter().map(Mutex::new).collect(), bytes: AtomicUsize::new(bytes) }
+    }
+
+    /// About how many bytes an index needs for each key of this encoded length.
+    pub(crate) fn bytes_per_key(length: usize) -> usize {
+        size_of::<Entry<V>>() + 9 + if length == 0 { 0 } else { length + 4 }
+    }
+
+    pub(crate) fn shard(&self) -> Shard {
+        self.shard
+    }
+
+    /// The memory in use. An index that has lost keys, because a stripe was full, reports more than any limit allows.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    /// Calls `visit` with each row and its key's value, which starts as the default. Rows with one key come in order.
+    #[inline]
+    pub(crate) fn upsert(&self, keys: &Keys, visit: impl FnMut(usize, &mut V)) {
+        self.probe::<true>(keys, visit);
+    }
+
+    /// Calls `visit` with each row whose key is in the index.
+    #[inline]
+    pub(crate) fn find(&self, keys: &Keys, visit: impl FnMut(usize, &mut V)) {
+        self.probe::<false>(keys, visit);
+    }
+
+    /// Calls `visit` with every value, from many threads, and gathers what it returns.
+    pub(crate) fn sweep<T: Send>(&self, visit: impl Fn(&mut V) -> Option<T> + Sync) -> Vec<T> {
+        let of = |stripe: &Mutex<Stripe<V>>| -> Vec<T> {
+            stripe.lock().entries.iter_mut().filter_map(|entry| visit(&mut entry.value)).collect()
+        };
+        self.stripes.par_iter().flat_map_iter(of).collect()
+    }
+
+    fn probe<const INSERT: bool>(&self, keys: &Keys, mut visit: impl FnMut(usize, &mut V)) {
+        let (rows, starts) = self.by_stripe(keys);
+        // Threads start at different stripes, and so seldom meet.
+        let first = keys.hashes.first().map_or(0, |hash| stripe_of(*hash));
+        for number in (first..=STRIPES).chain(0..first) {
+            let rows = &rows[starts[number]..starts[number + 1]];
+            if rows.is_empty() {
+                continue;
+            }
+            let stripe = &mut *self.stripes[number].lock();
+            let before = stripe.bytes();
+            if INSERT && !stripe.make_room(rows.len(), keys.bytes(0).is_some()) {
+                self.bytes.fetch_max(usize::MAX / 4, Ordering::Relaxed);
+                continue;
+            }
+            for group in rows.chunks(GROUP) {
+                stripe.touch(keys, group);
+                for row in group.iter().map(|row| *row as usize) {
+                    if let Some(value) = stripe.value::<INSERT>(keys.hashes[row], keys.bytes(row)) {
+                        visit(row, value);
+                    }
+                }
+            }
+            self.bytes.fetch_add(stripe.bytes() - before, Ordering::Relaxed);
+        }
+    }
+
+    /// The rows of this shard sorted by stripe, and where each stripe's start.
+    fn by_stripe(&self, keys: &Keys) -> (Vec<u32>, [usize; STRIPES + 3]) {
+        let stripe = |(row, hash): (usize, &u64)| match () {
+            () if Shard::of(*hash, self.shard.count) != self.shard.number => STRIPES + 1,
+            () if keys.is_null_word(row) => STRIPES,
+            () => stripe_of(*hash),
+        };
+        let mut starts = [0; STRIPES + 3];
+        keys.hashes.iter().enumerate().for_each(|key| starts[stripe(key) + 1] += 1);
+        (1..starts.len()).for_each(|number| starts[number] += starts[number - 1]);
+        let (mut rows, mut next) = (vec![0; keys.hashes.len()], starts);
+        for (key, row) in keys.hashes.iter().enumerate().zip(0..) {
+            let next = &mut next[stripe(key)];
+            rows[*next] = row;
+            *next += 1;
+        }
+        (rows, starts)
+    }
+}
+
+#[inline]
+fn stripe_of(hash: u64) -> usize {
+    usize::from(hash.to_le_bytes()[5]) % STRIPES
+}
+
+#[inline]
+fn tag_of(hash: u64) -> u32 {
+    u32::from(hash.to_le_bytes()[4]) << NUMBER_BITS
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "a stripe has fewer than 2^24 entries, and keys are in memory")]
+impl<V: Copy + Default> Stripe<V> {
+    fn bytes(&self) -> usize {
+        self.slots.len() * size_of::<u32>() + self.entries.len() * size_of::<Entry<V>>() + self.arena.len()
+    }
+
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn next(&self, slot: usize) -> usize {
+        if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
+    }
+
+    #[inline]
+    fn stored_key(&self, offset: u64) -> &[u8] {
+        let (length, rest) = self.arena[offset as usize..].split_first_chunk().unwrap_or((&[0; 4], &[]));
+        &rest[..u32::from_le_bytes(*length) as usize]
+    }
+
+    /// The first slot from `slot` on that is empty or has this tag, and its entry if it has one.
+    #[inline]
+    fn candidate(&self, mut slot: usize, tag: u32) -> (usize, Option<usize>) {
+        loop {
+            match self.slots[slot] {
+                0 => return (slot, None),
+                held if held & !NUMBER_MASK == tag => return (slot, Some((held & NUMBER_MASK) as usize - 1)),
+                _ => slot = self.next(slot),
+            }
+        }
+    }
+
+    /// Loads what probing `rows` will read. The loads of each loop do not depend on each other, so they overlap.
+    #[inline]
+    fn touch(&self, keys: &Keys, rows: &[u32]) {
+        let hashes = || rows.iter().map(|row| keys.hashes[*row as usize]);
+        black_box(hashes().fold(0, |sum, hash| sum ^ self.slots[self.home(hash)]));
+        let (mut found, mut count) = ([0; GROUP], 0);
+        for hash in hashes() {
+            if let (_, Some(entry)) = self.candidate(self.home(hash), tag_of(hash)) {
+                found[count] = entry;
+                count += 1;
+            }
+        }
+        let found = || found[..count].iter().map(|entry| &self.entries[*entry]);
+        found().for_each(|entry| _ = black_box(*entry));
+        if !self.arena.is_empty() {
+            let length = keys.bytes(rows[0] as usize).map_or(0, <[u8]>::len);
+            let byte = |offset: usize| self.arena.get(offset).copied().unwrap_or(0);
+            black_box(
+                found().fold(0, |sum, entry| sum ^ byte(entry.key as usize) ^ byte(entry.key as usize + length + 3)),
+            );
+        }
+    }
+
+    #[inline]
+    fn value<const INSERT: bool>(&mut self, hash: u64, bytes: Option<&[u8]>) -> Option<&mut V> {
+        let mut slot = self.home(hash);
+        let empty = loop {
+            let (at, entry) = self.candidate(slot, tag_of(hash));
+            let Some(entry) = entry else { break at };
+            let key = self.entries[entry].key;
+            if bytes.map_or(key == hash, |bytes| self.stored_key(key) == bytes) {
+                return Some(&mut self.entries[entry].value);
+            }
+            slot = self.next(at);
+        };
+        if !INSERT {
+            return None;
+        }
+        let key = bytes.map_or(hash, |bytes| {
+            let offset = self.arena.len() as u64;
+            self.arena.extend((bytes.len() as u32).to_le_bytes());
+            self.arena.extend_from_slice(bytes);
+            offset
+        });
+        self.entries.push(Entry { key, value: V::default() });
+        self.slots[empty] = tag_of(hash) | self.entries.len() as u32;
+        self.entries.last_mut().map(|entry| &mut entry.value)
+    }
+
+    /// Grows so that `more` keys leave a third of the slots empty. False if the stripe cannot number that many.
+    fn make_room(&mut self, more: usize, has_arena: bool) -> bool {
+        let needed = self.entries.len() + more;
+        if needed * 3 > self.slots.len() * 2 && needed <= NUMBER_MASK as usize {
+            self.slots = vec![0; needed * 3];
+            for number in 0..self.entries.len() {
+                let key = self.entries[number].key;
+                let hash = if has_arena { hash_encoded(self.stored_key(key)) } else { key };
+                let mut slot = self.home(hash);
+                while self.slots[slot] != 0 {
+                    slot = self.next(slot);
+                }
+                self.slots[slot] = tag_of(hash) | (number as u32 + 1);
+            }
+        }
+        needed <= NUMBER_MASK as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array, StringViewArray};
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// Counts each key through every shard's index, from no room at all, and compares with a standard map.
+    fn counts_like_a_map<K: std::hash::Hash + Eq>(values: &[K], parts: &[ArrayRef]) {
+        let mut expected = HashMap::new();
+        for value in values {
+            *expected.entry(value).or_insert(0_u32) += 1;
+        }
+        let keys = Keys::new(parts).unwrap();
+        let mut counted = vec![0; values.len()];
+        for shard in Shard::all(3) {
+            let index = Index::<u32>::new(shard, 0);
+            for start in (0..values.len()).step_by(1000) {
+                let some: Vec<_> = parts.iter().map(|part| part.slice(start, 1000)).collect();
+                index.upsert(&Keys::new(&some).unwrap(), |_, count| *count += 1);
+            }
+            index.find(&keys, |row, count| counted[row] += *count);
+        }
+        assert_eq!(counted, values.iter().map(|value| expected[value]).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn numbers_and_null_are_kept_apart() {
+        let mut random = StdRng::seed_from_u64(1);
+        let values: Vec<_> =
+            (0..20_000).map(|_| random.random_bool(0.99).then(|| random.random_range(-3000..3000))).collect();
+        counts_like_a_map(&values, &[Arc::new(Int64Array::from(values.clone()))]);
+    }
+
+    #[test]
+    fn parts_are_never_joined() {
+        let mut random = StdRng::seed_from_u64(2);
+        let mut part = || random.random_bool(0.95).then(|| "\u{1}".repeat(random.random_range(0..60) * 5));
+        let values: Vec<_> = (0..20_000).map(|_| (part(), part())).collect();
+        let (left, right): (Vec<_>, Vec<_>) = values.iter().cloned().unzip();
+        counts_like_a_map(&values, &[Arc::new(StringViewArray::from(left)), Arc::new(StringViewArray::from(right))]);
+    }
+}

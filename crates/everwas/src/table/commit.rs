@@ -1,0 +1,220 @@
+//! Makes a draft the table's next version, in one Delta commit or not at all.
+
+use std::collections::{HashMap, HashSet};
+
+use delta_kernel::engine::arrow_conversion::TryIntoKernel;
+use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties, TableReference};
+use deltalake_core::kernel::{Action, Add, CommitInfo, MetadataExt, Remove, StructType, Transaction, new_metadata};
+use deltalake_core::protocol::{DeltaOperation, SaveMode};
+use serde_json::json;
+
+use super::state::StateId;
+use super::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, masks, stats};
+use crate::error::{Error, ErrorKind, OrBug, Result};
+
+/// A run adds most open files again with new masks, so the log grows faster than Delta's default expects.
+const CHECKPOINT_INTERVAL: u64 = 10;
+
+/// How to commit a draft.
+#[derive(Clone, Copy)]
+pub(crate) struct Commit<'a> {
+    /// What Delta's history calls it.
+    pub operation: &'a str,
+    /// Whether the table declares deletion vectors even before it has one, so that its protocol never changes.
+    pub deletion_vectors: bool,
+    /// False when rows only moved between files.
+    pub changes_rows: bool,
+}
+
+pub(crate) struct Committed {
+    pub version: u64,
+    /// A problem that came up after the commit had landed.
+    pub warning: Option<String>,
+}
+
+impl Draft<'_> {
+    /// Fails with [`ErrorKind::Conflict`] if the table has moved on: rows worked out from an older version are never
+    /// put on top of a newer one.
+    pub(crate) fn commit(mut self, commit: Commit<'_>) -> Result<Committed> {
+        let version = self.base.next_version();
+        let id = StateId::new(version);
+        self.state.version = version;
+        let vectors = self.write_masks()?;
+        self.staging.put(&id.path(), serde_json::to_vec(&self.state).or_bug()?)?;
+        self.staging.wait(0)?;
+
+        let now = chrono::Utc::now().timestamp_millis();
+        let mut actions = vec![Action::CommitInfo(CommitInfo {
+            timestamp: Some(now),
+            operation: Some(format!("EVERWAS {}", commit.operation.to_uppercase())),
+            operation_parameters: Some(HashMap::new()),
+            read_version: self.base.version(),
+            engine_info: Some(format!("everwas/{}", env!("CARGO_PKG_VERSION"))),
+            ..CommitInfo::default()
+        })];
+        actions.extend(self.definition(commit)?);
+        actions.extend(self.file_actions(commit.changes_rows, now));
+        let outcome = self.send(actions, id, version);
+
+        if !matches!(&outcome, Err(Failure::NotLanded(_))) {
+            let mut named: HashSet<_> = self.files.iter().map(|file| file.path().to_owned()).collect();
+            named.extend(
+                self.state.contents.journal.iter().map(|file| file.path.clone()).chain(vectors).chain([id.path()]),
+            );
+            self.staging.keep(|path| named.contains(path));
+        }
+        match outcome {
+            Ok(None) if is_checkpoint(version) => {
+                let warning = self
+                    .base
+                    .expire_states()
+                    .err()
+                    .map(|error| format!("the commit landed, but tidying up failed: {error}"));
+                Ok(Committed { version, warning })
+            }
+            Ok(warning) => Ok(Committed { version, warning }),
+            Err(Failure::NotLanded(error) | Failure::Unknown(error)) => Err(error),
+        }
+    }
+
+    /// Writes the changed masks as deletion vectors, and returns the path of their file.
+    fn write_masks(&mut self) -> Result<Option<String>> {
+        let store = self.store();
+        let mut changed: Vec<_> = self.files.iter_mut().filter(|file| file.mask_is_new).collect();
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let encoded = masks::encode(&changed.iter().map(|file| file.mask(store)).collect::<Result<Vec<_>>>()?)?;
+        for (file, vector) in changed.iter_mut().zip(encoded.vectors) {
+            file.add.deletion_vector = Some(vector);
+            file.add.stats = Some(stats::loosened(file.add.stats.as_deref(), file.rows)?);
+        }
+        self.staging.put(&encoded.path, encoded.bytes)?;
+        Ok(Some(encoded.path))
+    }
+
+    /// The `protocol` and `metaData` actions, where they change.
+    fn definition(&self, commit: Commit<'_>) -> Result<Vec<Action>> {
+        const FEATURE: &str = "deletionVectors";
+        let before = self.base.snapshot.as_ref();
+        let mut protocol = match before {
+            Some(snapshot) => serde_json::to_value(snapshot.protocol()).or_bug()?,
+            None => json!({"minReaderVersion": 1, "minWriterVersion": 2}),
+        };
+        let features = |side: &str| protocol[side].as_array().cloned().unwrap_or_default();
+        let needs_vectors = commit.deletion_vectors || self.files.iter().any(|file| file.add.deletion_vector.is_some());
+        let adds_vectors = needs_vectors && !features("readerFeatures").contains(&FEATURE.into());
+        if adds_vectors {
+            let [readers, writers] =
+                ["readerFeatures", "writerFeatures"].map(|side| [features(side), vec![FEATURE.into()]].concat());
+            protocol = json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
+        }
+
+        let mut actions = Vec::new();
+        if before.is_none() || adds_vectors {
+            actions.push(Action::Protocol(serde_json::from_value(protocol).or_bug()?));
+        }
+        if before.is_none() || adds_vectors || self.schema != self.base.schema {
+            let schema: StructType = self.schema.as_ref().try_into_kernel().or_bug()?;
+            let properties = [(FORMAT_PROPERTY, u64::from(FORMAT)), ("delta.checkpointInterval", CHECKPOINT_INTERVAL)];
+            let mut metadata = match before {
+                Some(snapshot) => {
+                    snapshot.metadata().clone().with_schema(&keep_annotations(&schema, &snapshot.schema())?)
+                }
+                None => new_metadata(&schema, [""; 0], properties),
+            };
+            if adds_vectors {
+                metadata =
+                    metadata.and_then(|data| data.add_config_key("delta.enableDeletionVectors".into(), "true".into()));
+            }
+            actions.push(Action::Metadata(metadata.or_bug()?));
+        }
+        Ok(actions)
+    }
+
+    fn file_actions(&self, data_change: bool, now: i64) -> Vec<Action> {
+        let removed = only_in(&self.base.files, &self.files).map(|add| {
+            Action::Remove(Remove {
+                path: add.path.clone(),
+                data_change,
+                deletion_timestamp: Some(now),
+                extended_file_metadata: Some(true),
+                partition_values: Some(HashMap::new()),
+                size: Some(add.size),
+                deletion_vector: add.deletion_vector.clone(),
+                ..Remove::default()
+            })
+        });
+        let added = only_in(&self.files, &self.base.files).map(|add| Action::Add(Add { data_change, ..add.clone() }));
+        removed.chain(added).collect()
+    }
+
+    fn send(&self, actions: Vec<Action>, id: StateId, version: u64) -> Result<Option<String>, Failure> {
+        let store = self.store();
+        let properties = CommitProperties::default()
+            .with_max_retries(0)
+            .with_application_transaction(Transaction::new(StateId::APP_ID, id.0));
+        let operation = DeltaOperation::Write { mode: SaveMode::Overwrite, partition_by: None, predicate: None };
+        let table = self.base.snapshot.as_ref().map(|snapshot| snapshot as &dyn TableReference);
+        let commit = CommitBuilder::from(properties).with_actions(actions).build(table, store.log().clone(), operation);
+        store.runtime().block_on(async {
+            let prepared = commit.into_prepared_commit_future().await.map_err(|error| {
+                let message = format!("everwas cannot write to `{store}`: {error}");
+                Failure::NotLanded(Error::table(message).with_hint("remove that feature or setting from the table"))
+            })?;
+            let cause = match prepared.await {
+                Ok(landed) if is_checkpoint(version) => {
+                    return Ok(landed
+                        .await
+                        .err()
+                        .map(|error| format!("the commit landed, but its checkpoint failed: {error}")));
+                }
+                Ok(_) => return Ok(None),
+                Err(cause) => cause,
+            };
+            // An error can surface after the entry has landed, so the log has the last word.
+            let failed = Error::storage(format_args!("commit to `{store}`"), &cause);
+            match store.log().read_commit_entry(version).await {
+                Ok(Some(entry)) if names_state(&entry, id) => {
+                    Ok(Some(format!("the commit landed, despite an error: {cause}")))
+                }
+                Ok(Some(_)) => Err(Failure::NotLanded(
+                    Error::new(ErrorKind::Conflict, format!("another writer committed to `{store}` first"))
+                        .with_hint("nothing was changed; try again"),
+                )),
+                // A request that timed out may still arrive, so its files must stay.
+                Ok(None) => Err(Failure::Unknown(failed.with_hint("nothing was changed; try again"))),
+                Err(_) => Err(Failure::Unknown(failed.with_hint("it may have landed; `everwas log` tells"))),
+            }
+        })
+    }
+}
+
+fn is_checkpoint(version: u64) -> bool {
+    (version + 1).is_multiple_of(CHECKPOINT_INTERVAL)
+}
+
+enum Failure {
+    NotLanded(Error),
+    Unknown(Error),
+}
+
+fn names_state(entry: &[u8], id: StateId) -> bool {
+    let mut actions = entry.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    actions.any(|action| matches!(action, Action::Txn(txn) if txn.app_id == StateId::APP_ID && txn.version == id.0))
+}
+
+/// The files of `ours` that `theirs` lacks, or has with another deletion vector.
+fn only_in<'a>(ours: &'a [DataFile], theirs: &'a [DataFile]) -> impl Iterator<Item = &'a Add> {
+    let theirs: HashMap<_, _> = theirs.iter().map(|file| (file.path(), &file.add.deletion_vector)).collect();
+    ours.iter().map(|file| &file.add).filter(move |add| theirs.get(add.path.as_str()) != Some(&&add.deletion_vector))
+}
+
+/// `schema`, with the comments and other annotations that its columns have in `before`.
+fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructType> {
+    let fields = schema.fields().cloned().map(|mut field| {
+        field.metadata = before.field(field.name()).map(|old| old.metadata.clone()).unwrap_or_default();
+        field
+    });
+    StructType::try_new(fields).or_bug()
+}

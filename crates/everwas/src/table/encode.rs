@@ -1,0 +1,57 @@
+//! Turns rows into the bytes of one Parquet file, with encodings chosen by column.
+
+use std::collections::HashSet;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::DataType;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::stats;
+use crate::error::{OrBug, Result};
+use crate::rows::{self, hash};
+
+/// Row groups are the unit of parallel reading.
+const GROUP_ROWS: usize = 1 << 17;
+const SAMPLE_ROWS: usize = 2048;
+
+/// The batches have one schema. Readers search by the `searched` columns.
+pub(super) fn parquet(batches: &[RecordBatch], searched: &[String]) -> Result<Vec<u8>> {
+    let sample = batches.iter().max_by_key(|batch| batch.num_rows()).ok_or("a file needs rows").or_bug()?;
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_row_count(Some(GROUP_ROWS))
+        .set_write_batch_size(rows::BATCH_ROWS)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true);
+    for (index, (field, column)) in sample.schema_ref().fields().iter().zip(sample.columns()).enumerate() {
+        let path = || ColumnPath::new(vec![field.name().clone()]);
+        let is_ours = rows::is_reserved(field.name());
+        if !is_ours && stats::is_bounded(index, field.name(), field.data_type(), searched) {
+            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);
+        }
+        // Building a dictionary only to give it up is the largest avoidable cost of a write.
+        if !field.data_type().is_nested() && is_mostly_distinct(column)? {
+            properties = properties.set_column_dictionary_enabled(path(), false);
+            if is_ours && *field.data_type() == DataType::Int64 {
+                properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+            }
+        }
+    }
+    // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let room = batches.iter().map(rows::size).sum::<usize>() / 2;
+    let mut writer = ArrowWriter::try_new_with_options(Vec::with_capacity(room), sample.schema(), options).or_bug()?;
+    batches.iter().try_for_each(|batch| writer.write(batch)).or_bug()?;
+    writer.into_inner().or_bug()
+}
+
+fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
+    let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
+    let mut hashes = vec![0; sample.len()];
+    hash::add_column(&sample, 0, &mut hashes)?;
+    Ok(hashes.iter().collect::<HashSet<_>>().len() * 10 > (sample.len() - sample.null_count()) * 9)
+}

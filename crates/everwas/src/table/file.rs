@@ -1,0 +1,115 @@
+//! A data file of a table, and what its name and statistics say without opening it.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use deltalake_core::kernel::Add;
+use everwas_rules::time::Time;
+use roaring::RoaringTreemap;
+use serde_json::Value;
+
+use super::{Store, masks};
+use crate::error::Result;
+
+/// What a file that everwas wrote holds. Its name starts with the role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Role {
+    /// Open versions.
+    Open,
+    /// Versions that were closed by their successor.
+    Superseded,
+    /// Closed versions that may be the last of their key.
+    Ended,
+    /// Rows of a kind that is no history.
+    Rows,
+}
+
+impl Role {
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Self::Open => "open-",
+            Self::Superseded => "superseded-",
+            Self::Ended => "ended-",
+            Self::Rows => "rows-",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct DataFile {
+    pub(super) add: Add,
+    /// Masked rows included.
+    pub rows: u64,
+    stats: Arc<OnceLock<Value>>,
+    /// The positions of the masked rows, once they have been read or changed.
+    mask: OnceLock<Arc<RoaringTreemap>>,
+    /// Whether the mask differs from the deletion vector that `add` names.
+    pub(super) mask_is_new: bool,
+}
+
+impl DataFile {
+    pub(super) fn new(add: Add, rows: u64) -> Self {
+        Self { add, rows, stats: Arc::default(), mask: OnceLock::new(), mask_is_new: false }
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        &self.add.path
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.add.size.unsigned_abs()
+    }
+
+    /// `None` for a file that another engine wrote, which may hold anything.
+    pub(crate) fn role(&self) -> Option<Role> {
+        [Role::Open, Role::Superseded, Role::Ended, Role::Rows]
+            .into_iter()
+            .find(|role| self.path().starts_with(role.prefix()))
+    }
+
+    pub(crate) fn masked_rows(&self) -> u64 {
+        let stored = || self.add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
+        self.mask.get().map_or_else(stored, |mask| mask.len())
+    }
+
+    pub(crate) fn live_rows(&self) -> u64 {
+        self.rows.saturating_sub(self.masked_rows())
+    }
+
+    pub(super) fn mask(&self, store: &Store) -> Result<&RoaringTreemap> {
+        if let Some(mask) = self.mask.get() {
+            return Ok(mask);
+        }
+        let mask =
+            self.add.deletion_vector.as_ref().map(|vector| masks::read(store, self.path(), vector)).transpose()?;
+        Ok(self.mask.get_or_init(|| Arc::new(mask.unwrap_or_default())))
+    }
+
+    pub(super) fn extend_mask(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
+        self.mask = Arc::new(self.mask(store)? | positions).into();
+        self.mask_is_new = true;
+        Ok(())
+    }
+
+    fn stat(&self, kind: &str, column: &str) -> &Value {
+        let parse = || self.add.stats.as_deref().and_then(|stats| serde_json::from_str(stats).ok()).unwrap_or_default();
+        &self.stats.get_or_init(parse)[kind][column]
+    }
+
+    /// Whether `column` is known to have no NULL.
+    pub(crate) fn has_no_null(&self, column: &str) -> bool {
+        self.stat("nullCount", column).as_u64() == Some(0)
+    }
+
+    /// A range that holds every value of a date or timestamp column. Without statistics it is all of time.
+    pub(crate) fn time_range(&self, column: &str) -> RangeInclusive<Time> {
+        let bound =
+            |kind| self.stat(kind, column).as_str().and_then(|text| Some((text.parse::<Time>().ok()?, text.len())));
+        let max = bound("maxValues").map(|(max, length)| {
+            // Other writers cut a timestamp's maximum to the millisecond. We round ours up.
+            let may_be_cut = length > "2024-03-01".len() && self.role().is_none();
+            max.plus_micros(if may_be_cut { 999 } else { 0 })
+        });
+        bound("minValues").map_or(Time::MIN, |(min, _)| min)..=max.unwrap_or(Time::MAX)
+    }
+}

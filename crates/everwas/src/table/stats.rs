@@ -1,0 +1,139 @@
+//! The statistics that the Delta log keeps for each file.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::datatypes::{
+    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, Schema, TimestampMicrosecondType,
+};
+use chrono::{DateTime, Datelike};
+use everwas_rules::time::DAY;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::error::{OrBug, Result};
+
+/// Delta readers look no further than this many columns unless told to, and each costs room in every log entry.
+const LEADING_COLUMNS: usize = 32;
+const TEXT_PREFIX: usize = 64;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Stats<'a> {
+    num_records: usize,
+    min_values: BTreeMap<&'a str, Box<RawValue>>,
+    max_values: BTreeMap<&'a str, Box<RawValue>>,
+    null_count: BTreeMap<&'a str, usize>,
+}
+
+/// Whether a column gets a minimum and a maximum. Comparing text costs too much to do for every column.
+pub(super) fn is_bounded(index: usize, name: &str, data_type: &DataType, searched: &[String]) -> bool {
+    !data_type.is_nested()
+        && (searched.iter().any(|column| column == name) || (index < LEADING_COLUMNS && data_type.is_primitive()))
+}
+
+/// The statistics of `batches`, whose leading columns are those of `schema`.
+pub(super) fn collect(schema: &Schema, batches: &[RecordBatch], searched: &[String]) -> Result<String> {
+    let mut stats = Stats { num_records: batches.iter().map(RecordBatch::num_rows).sum(), ..Stats::default() };
+    for (index, field) in schema.fields().iter().enumerate() {
+        let name = field.name().as_str();
+        if !is_bounded(index, name, field.data_type(), searched) {
+            continue;
+        }
+        let arrays: Vec<_> = batches.iter().map(|batch| batch.column(index)).collect();
+        stats.null_count.insert(name, arrays.iter().map(Array::null_count).sum());
+        if let Some((min, max)) = bounds(field.data_type(), &arrays) {
+            stats.min_values.insert(name, RawValue::from_string(min).or_bug()?);
+            stats.max_values.insert(name, RawValue::from_string(max).or_bug()?);
+        }
+    }
+    serde_json::to_string(&stats).or_bug()
+}
+
+/// The same statistics for a file that has a deletion vector, where they are only bounds.
+pub(super) fn loosened(stats: Option<&str>, rows: u64) -> Result<String> {
+    let parsed = stats.and_then(|stats| serde_json::from_str(stats).ok());
+    let mut fields: BTreeMap<String, Box<RawValue>> = parsed.unwrap_or_default();
+    fields.insert("numRecords".into(), RawValue::from_string(rows.to_string()).or_bug()?);
+    fields.insert("tightBounds".into(), RawValue::from_string("false".into()).or_bug()?);
+    serde_json::to_string(&fields).or_bug()
+}
+
+/// The least and the greatest value as JSON, if every reader will understand them.
+fn bounds(data_type: &DataType, arrays: &[&ArrayRef]) -> Option<(String, String)> {
+    let float = |value: f64| value.is_finite().then(|| format!("{value:?}"));
+    match data_type {
+        DataType::Int8 => both(range::<Int8Type>(arrays), |value| Some(value.to_string())),
+        DataType::Int16 => both(range::<Int16Type>(arrays), |value| Some(value.to_string())),
+        DataType::Int32 => both(range::<Int32Type>(arrays), |value| Some(value.to_string())),
+        DataType::Int64 => both(range::<Int64Type>(arrays), |value| Some(value.to_string())),
+        DataType::Float32 => both(range::<Float32Type>(arrays), |value| float(value.into())),
+        DataType::Float64 => both(range::<Float64Type>(arrays), float),
+        DataType::Decimal128(precision, scale) => both(range::<Decimal128Type>(arrays), |value| {
+            Some(Decimal128Type::format_decimal(value, *precision, *scale))
+        }),
+        DataType::Date32 => both(range::<Date32Type>(arrays), |days| time(i64::from(days).checked_mul(DAY)?, "\"%F\"")),
+        DataType::Timestamp(..) => {
+            // The log holds milliseconds, so the range is rounded outwards.
+            let (min, max) = range::<TimestampMicrosecondType>(arrays)?;
+            both(Some((min, max.saturating_add(999))), |micros| time(micros, "\"%FT%T%.3fZ\""))
+        }
+        DataType::Utf8View => {
+            let min = arrays.iter().filter_map(|array| min_string_view(array.as_string_view())).min()?;
+            let max = arrays.iter().filter_map(|array| max_string_view(array.as_string_view())).max()?;
+            let (min, max) = (&min[..min.floor_char_boundary(TEXT_PREFIX)], text_ceiling(max));
+            Some((serde_json::to_string(min).ok()?, serde_json::to_string(&max).ok()?))
+        }
+        _ => None,
+    }
+}
+
+fn both<T>(range: Option<(T, T)>, json: impl Fn(T) -> Option<String>) -> Option<(String, String)> {
+    let (min, max) = range?;
+    Some((json(min)?, json(max)?))
+}
+
+fn range<T: ArrowNumericType>(arrays: &[&ArrayRef]) -> Option<(T::Native, T::Native)> {
+    let ends = arrays.iter().flat_map(|array| [min(array.as_primitive::<T>()), max(array.as_primitive::<T>())]);
+    let ends: arrow::array::PrimitiveArray<T> = arrow::array::PrimitiveArray::from_iter_values(ends.flatten());
+    Some((min(&ends)?, max(&ends)?))
+}
+
+fn time(micros: i64, format: &str) -> Option<String> {
+    let time = DateTime::from_timestamp_micros(micros).filter(|time| (1..=9999).contains(&time.year()))?;
+    Some(time.format(format).to_string())
+}
+
+/// A short text that is not less than `text`.
+fn text_ceiling(text: &str) -> String {
+    match text.char_indices().find(|(offset, c)| *offset >= TEXT_PREFIX && *c < char::MAX) {
+        Some((offset, _)) => format!("{}{}", &text[..offset], char::MAX),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Float64Array, StringViewArray, TimestampMicrosecondArray};
+
+    use super::*;
+
+    fn of(array: impl Array + 'static) -> Option<(String, String)> {
+        let array: ArrayRef = Arc::new(array);
+        bounds(array.data_type(), &[&array])
+    }
+
+    #[test]
+    fn bounds_hold_every_value_or_are_left_out() {
+        let (min, max) = of(TimestampMicrosecondArray::from(vec![-1, 1001])).unwrap();
+        assert_eq!([min, max], ["\"1969-12-31T23:59:59.999Z\"", "\"1970-01-01T00:00:00.002Z\""]);
+        assert_eq!(of(Float64Array::from(vec![1.0, f64::NAN])), None);
+        let long = "é".repeat(100);
+        let (min, max) = of(StringViewArray::from(vec![long.as_str()])).unwrap();
+        assert!(min.trim_matches('"') <= long.as_str() && long.as_str() <= max.trim_matches('"') && max.len() < 80);
+    }
+}
