@@ -53,8 +53,9 @@ impl Project {
     }
 
     /// Puts a model's table back to before its last run, in a new commit.
+    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
     pub fn undo(&self, model: &str) -> Result<ModelReport> {
-        self.repair(model, &RunOptions::default(), |engine, model| Engine::undo(engine, model))
+        self.repair(model, &RunOptions::default(), |engine, model| engine.undo(model))
     }
 
     /// Erases a key from every file of a model's table, and keeps it out of later runs.

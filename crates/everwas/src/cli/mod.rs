@@ -101,7 +101,7 @@ fn dispatch(cli: &Cli, out: &Stdout) -> Result<(), Failure> {
             }
         }
         Command::Query { sql, output } => {
-            project()?.query(sql, output.format(), out)?.iter().for_each(|warning| terminal::warning(warning))
+            project()?.query(sql, output.format(), out)?.iter().for_each(|warning| terminal::warning(warning));
         }
         Command::Log { model, output } => log(&project()?, model, output.format(), out)?,
         Command::Restate { model, from, allow_missing, flags } => {

@@ -55,7 +55,7 @@ impl Tactics {
             match setback {
                 Some(Setback::DuplicateKeys) if !tactics.dedupe => tactics.dedupe = true,
                 Some(Setback::Outgrown(widening)) if !tactics.widenings.contains(&widening) => {
-                    tactics.widenings.push(widening)
+                    tactics.widenings.push(widening);
                 }
                 Some(Setback::Memory(shards)) if shards < MAX_SHARDS => tactics.shards = (shards * 4).min(MAX_SHARDS),
                 Some(Setback::Memory(_)) => {

@@ -188,6 +188,6 @@ mod tests {
     #[test]
     fn hashes_are_the_same_in_every_release() {
         let texts = hashes(&StringViewArray::from(vec!["tea", "a name that is not inline"]));
-        insta::assert_snapshot!(format!("{:x?} {texts:x?}", hashes(&Int32Array::from(vec![-1]))), @"");
+        insta::assert_snapshot!(format!("{:x?} {texts:x?}", hashes(&Int32Array::from(vec![-1]))), @"[b57a4b530e30deb6] [2b831d06483b1f89, e5c67bf150a3d6d6]");
     }
 }

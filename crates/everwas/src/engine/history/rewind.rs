@@ -62,7 +62,7 @@ impl Rewind<'_> {
         entries.par_iter().try_for_each(|file| {
             self.read_entries(file, false, |batch, moments| {
                 self.firsts.upsert(&self.identities(batch)?, |row, first| {
-                    *first = Some(first.map_or(moments[row], |first| first.min(moments[row])))
+                    *first = Some(first.map_or(moments[row], |first| first.min(moments[row])));
                 });
                 let (starts, end) = (versions.starts(batch)?, versions.ends(batch)?);
                 let opened = (0..batch.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
@@ -136,7 +136,7 @@ impl Rewind<'_> {
         reader.read(&shape.keyed([shape.history()?.from.clone()]), file.live(store)?, |chunk| {
             let mut found = Vec::new();
             self.firsts.find(&self.identities(&chunk.batch)?, |row, first| {
-                found.push((chunk.positions[row], first.map(|first| first.2)))
+                found.push((chunk.positions[row], first.map(|first| first.2)));
             });
             found.sort_unstable();
             masks.add(file, found.iter().map(|(position, _)| *position));

@@ -98,7 +98,7 @@ fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut D
             file.open(store)?.read(&shape.keyed([]), file.live(store)?, |chunk| {
                 let mut doomed = vec![false; chunk.positions.len()];
                 index.find(&shape.keys(&chunk.batch)?, |row, slot| {
-                    doomed[row] = slot.winner > 0 || slot.taken_back.is_some()
+                    doomed[row] = slot.winner > 0 || slot.taken_back.is_some();
                 });
                 masks.add(
                     file,

@@ -203,7 +203,7 @@ impl Gatherer<'_> {
     fn bearing(&self, batch: &RecordBatch, reach: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
         let mut found = Vec::new();
         self.keys.find(&self.job.shape.keys(batch)?, |row, key| {
-            found.extend((reach(row) >= key.from).then_some(rows::number(row)))
+            found.extend((reach(row) >= key.from).then_some(rows::number(row)));
         });
         found.sort_unstable();
         Ok(found)

@@ -1,0 +1,97 @@
+//! A project in a temporary folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use everwas::{Format, ModelReport, Project, RunOptions};
+use tempfile::TempDir;
+
+pub(crate) struct Scratch(TempDir);
+
+pub(crate) struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// A project with the one model `db.m`.
+    pub(crate) fn with_model(kind: &str, query: &str) -> Self {
+        let this = Self::new();
+        this.write("models/m.sql", format!("MODEL (name db.m, kind {kind});\n{query}"));
+        this
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    /// Every file under `folder`, at any depth, sorted.
+    pub(crate) fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().map(Result::unwrap);
+        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+    }
+
+    pub(crate) fn project(&self) -> Project {
+        Project::open(self.root()).unwrap()
+    }
+
+    /// Runs the project's one model through the library. It must succeed.
+    pub(crate) fn run(&self, options: &RunOptions) -> ModelReport {
+        let report = self.project().run(options).unwrap().models.remove(0);
+        assert!(report.error.is_none(), "{:?}", report.error);
+        report
+    }
+
+    pub(crate) fn run_at(&self, time: &str) -> ModelReport {
+        self.run(&RunOptions::default().execution_time(time.parse().unwrap()))
+    }
+
+    /// The rows of a query as lines of CSV, sorted and without the header.
+    pub(crate) fn rows(&self, sql: &str) -> Vec<String> {
+        let mut out = Vec::new();
+        self.project().query(sql, Format::Csv, &mut out).unwrap();
+        let mut rows: Vec<_> = String::from_utf8(out).unwrap().lines().skip(1).map(str::to_owned).collect();
+        rows.sort();
+        rows
+    }
+
+    /// The binary, started in the project with no environment but a time zone that must not matter.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_everwas"));
+        command.current_dir(self.root()).env_clear().env("TZ", "Pacific/Chatham").stdin(Stdio::null());
+        command
+    }
+
+    /// Runs the binary with arguments as a shell would split them.
+    pub(crate) fn everwas(&self, arguments: &str) -> Output {
+        let output = self.command().args(shlex::split(arguments).unwrap()).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("panicked"), "{stderr}");
+        Output { code: output.status.code().unwrap(), stdout, stderr }
+    }
+}
+
+/// The seeds of a property test: `usual` of them, or `EVERWAS_TEST_SEEDS`, or only `EVERWAS_TEST_SEED`.
+pub(crate) fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("EVERWAS_TEST_SEED").map_or(0..number("EVERWAS_TEST_SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
+}
