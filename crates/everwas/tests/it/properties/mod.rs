@@ -1,0 +1,197 @@
+//! Seeded random histories, compared after every step with a naive model of the rules.
+
+mod naive;
+
+use std::collections::BTreeMap;
+
+use everwas::RunOptions;
+use rand::prelude::*;
+
+use self::naive::{History, Hour, Kind, Row, START, text};
+use crate::scratch::{Scratch, seeds};
+
+const KEYS: u8 = 6;
+
+struct Trial {
+    seed: u64,
+    random: StdRng,
+    project: Scratch,
+}
+
+impl Trial {
+    fn new(seed: u64) -> Self {
+        let project = Scratch::new();
+        project.write("everwas.toml", format!("deletion_vectors = {}", seed % 7 != 6));
+        Self { seed, random: StdRng::seed_from_u64(seed), project }
+    }
+
+    fn model(&self, kind: &str) {
+        self.project.write("models/m.sql", format!("MODEL (name db.m, kind {kind});\n{}", Row::SELECT));
+    }
+
+    /// A row for some of the first `KEYS` keys.
+    fn snapshot(&mut self, got: Hour) -> Vec<Row> {
+        (0..KEYS)
+            .filter_map(|id| self.random.random_bool(0.7).then(|| Row::random(&mut self.random, id, got)))
+            .collect()
+    }
+
+    /// A snapshot that is not empty, since an empty batch is no batch.
+    fn batch(&mut self, got: Hour) -> Vec<Row> {
+        std::iter::repeat_with(|| self.snapshot(got)).find(|rows| !rows.is_empty()).unwrap()
+    }
+
+    fn batch_times(&mut self) -> Vec<Hour> {
+        (0..7)
+            .scan(START, |time, _| {
+                Some(std::mem::replace(time, *time + [6, 12, 24, 48].choose(&mut self.random).unwrap()))
+            })
+            .collect()
+    }
+
+    fn write<'a>(&self, file: impl std::fmt::Display, rows: impl IntoIterator<Item = &'a Row>) {
+        let lines: String = rows.into_iter().map(|row| row.line() + "\n").collect();
+        self.project.write(&format!("sources/raw/s/{file}.csv"), format!("{}{lines}", Row::HEADER));
+    }
+
+    #[track_caller]
+    fn expect(&self, expected: &[String]) {
+        let model = std::fs::read_to_string(self.project.path("models/m.sql")).unwrap();
+        assert_eq!(self.project.rows("SELECT * FROM db.m"), expected, "EVERWAS_TEST_SEED={} {model}", self.seed);
+    }
+
+    #[track_caller]
+    fn run_and_expect(&self, expected: &[String]) {
+        self.project.run(&RunOptions::default());
+        self.expect(expected);
+    }
+}
+
+#[test]
+fn daily_runs_follow_the_rules() {
+    for seed in seeds(12) {
+        let mut trial = Trial::new(seed);
+        let history = History::random(&mut trial.random);
+        trial.model(&history.kind(""));
+        let (mut now, mut snapshots) = (START, Vec::new());
+        for _ in 0..7 {
+            now += [0, 6, 24, 24].choose(&mut trial.random).unwrap();
+            let rows = trial.snapshot(now);
+            let doubled = rows.choose(&mut trial.random).filter(|_| seed % 3 == 0);
+            trial.write("export", rows.iter().chain(doubled));
+            snapshots.push((now, rows));
+            trial.project.run_at(&text(now));
+            trial.expect(&history.of_snapshots(snapshots.iter().map(|(now, rows)| (now, rows))));
+        }
+    }
+}
+
+#[test]
+fn however_batches_are_grouped_into_runs_and_files_the_table_is_the_same() {
+    for seed in seeds(20) {
+        let mut trial = Trial::new(seed);
+        let kind = Kind::random(seed, &mut trial.random);
+        trial.model(&kind.kind());
+        let mut waiting = trial.batch_times();
+        // A history cannot place a late batch once Bronze has been purged. The other kinds can.
+        if !matches!(kind, Kind::History(_)) {
+            waiting.shuffle(&mut trial.random);
+        }
+        let mut applied = BTreeMap::new();
+        while !waiting.is_empty() {
+            let mut files = [Vec::new(), Vec::new()];
+            for got in waiting.drain(..trial.random.random_range(1..=waiting.len())).collect::<Vec<_>>() {
+                applied.insert(got, trial.batch(got));
+                for row in &applied[&got] {
+                    files[usize::from(trial.random.random_bool(0.2))].push(*row);
+                }
+            }
+            for (number, rows) in files.iter().enumerate() {
+                trial.write(format_args!("{}-{number}", waiting.len()), rows);
+            }
+            trial.run_and_expect(&kind.of_batches(&applied));
+            if trial.random.random() {
+                trial.project.files("sources").iter().try_for_each(std::fs::remove_file).unwrap();
+            }
+        }
+        assert_eq!(trial.project.run(&RunOptions::default()).version, None, "EVERWAS_TEST_SEED={seed}");
+    }
+}
+
+#[test]
+fn any_order_of_arrival_with_undo_and_restate_ends_as_an_in_order_load() {
+    for seed in seeds(20) {
+        let mut trial = Trial::new(seed);
+        let kind = Kind::random(seed, &mut trial.random);
+        trial.model(&kind.kind());
+        let mut waiting = trial.batch_times();
+        waiting.shuffle(&mut trial.random);
+        let mut source = BTreeMap::<Hour, Vec<Row>>::new();
+        while !waiting.is_empty() {
+            let before = source.clone();
+            let mut restate_from = None;
+            match (trial.random.random_range(0..5), source.keys().copied().choose(&mut trial.random)) {
+                (0, Some(got)) => {
+                    let rows = source.get_mut(&got).unwrap();
+                    let id = KEYS + u8::try_from(rows.len()).unwrap();
+                    rows.push(Row::random(&mut trial.random, id, got));
+                }
+                (1, Some(got)) => restate_from = source.insert(got, trial.batch(got)).map(|_| got),
+                (2, Some(got)) if source.len() > 1 => {
+                    trial.project.remove(&format!("sources/raw/s/{got}.csv"));
+                    restate_from = source.remove(&got).map(|_| got - 1);
+                }
+                _ => source.extend(
+                    waiting.split_off(waiting.len().saturating_sub(2)).into_iter().map(|got| (got, trial.batch(got))),
+                ),
+            }
+            for (got, rows) in source.iter().filter(|(got, rows)| before.get(got) != Some(rows)) {
+                trial.write(got, rows);
+            }
+
+            let apply = |trial: &Trial| match restate_from {
+                None => trial.run_and_expect(&kind.of_batches(&source)),
+                Some(from) => {
+                    let options = RunOptions::default().allow_missing(true);
+                    trial.project.project().restate("db.m", text(from).parse().unwrap(), &options).unwrap();
+                    trial.expect(&kind.of_batches(&source));
+                }
+            };
+            apply(&trial);
+            if trial.random.random_bool(0.25) {
+                trial.project.project().undo("db.m").unwrap();
+                trial.expect(&kind.of_batches(&before));
+                apply(&trial);
+            }
+        }
+    }
+}
+
+#[test]
+fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
+    for seed in seeds(12) {
+        let mut trial = Trial::new(seed);
+        let history = History::random(&mut trial.random);
+        let dedupe_by = if seed % 2 == 0 { "dedupe_by got" } else { "" };
+        let options = history.columns_options();
+        trial.model(&format!(
+            "SCD_TYPE_2_BY_EVENT ({options}, updated_at_name seen, columns value, delete_when note = 0, {dedupe_by})"
+        ));
+        let (mut sent, mut standing) = (Vec::<Row>::new(), BTreeMap::<_, Row>::new());
+        for run in 0..6 {
+            let mut events = BTreeMap::new();
+            for _ in 0..8 {
+                let (id, at) = (trial.random.random_range(0..3), START + 8 * trial.random.random_range(0..10));
+                // `got` makes each event a new one, and ranks the runs out of order.
+                let event = Row { at, ..Row::random(&mut trial.random, id, START + run * 5 % 7) };
+                events.insert((at, event.id), event);
+            }
+            let repeated = sent.sample(&mut trial.random, 5);
+            trial.write("feed", events.values().chain(repeated));
+            sent.extend(events.values());
+            events.retain(|key, new| dedupe_by.is_empty() || standing.get(key).is_none_or(|old| old.got < new.got));
+            standing.extend(events);
+            trial.run_and_expect(&history.of_events(standing.values()));
+        }
+    }
+}
