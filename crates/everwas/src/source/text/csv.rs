@@ -1,7 +1,7 @@
 //! CSV and its kin: working out a file's layout from its start, and checking its rows against that.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::cells::{Cells, Kind, Span};
 use super::chunks::{self, Chunk, Rows, SAMPLE_BYTES};
@@ -28,6 +28,8 @@ pub(super) struct Csv {
     pads: bool,
     /// The offset and line of the first row after the header.
     start: (usize, u64),
+    /// Set once the last row has been read, if it looks like a total.
+    total: OnceLock<String>,
 }
 
 /// The start of a file as one delimiter cuts it.
@@ -85,7 +87,15 @@ impl Csv {
             least = width + 1;
             names.resize(names.len().max(least), None);
         }
-        Ok(Self { text, dialect: sample.dialect, names, least, pads: settings.pad_short_rows, start })
+        Ok(Self {
+            text,
+            dialect: sample.dialect,
+            names,
+            least,
+            pads: settings.pad_short_rows,
+            start,
+            total: OnceLock::new(),
+        })
     }
 
     fn check_row(&self, tokenizer: &Tokenizer<'_>, cells: &[Range<usize>], line: u64, is_ended: bool) -> Result<()> {
@@ -141,16 +151,15 @@ impl Sample {
         self.rows.first().map_or(0, |header| header.cells.len())
     }
 
+    /// Whether a space follows the delimiters, in the header and in the rows alike.
     fn is_spaced(&self) -> bool {
-        let later_cells = self.rows.iter().flat_map(|row| row.cells.iter().skip(1));
-        // With the space still on, a quote is plain text, and a delimiter inside it cuts the cell.
-        let mut cells = later_cells.filter(|cell| !cell.is_empty() && !cell.ends_with('"')).peekable();
-        let is_header_spaced = self.rows.first().is_some_and(|header| {
-            header.cells.len() > 1 && header.cells.iter().skip(1).all(|cell| cell.is_empty() || cell.starts_with(' '))
-        });
-        let has_space =
-            self.rows.first().is_some_and(|header| header.cells.iter().skip(1).any(|cell| !cell.is_empty()));
-        is_header_spaced && has_space && self.dialect.delimiter != b' ' && cells.all(|cell| cell.starts_with(' '))
+        let delimiter = char::from(self.dialect.delimiter);
+        // A quoted cell may have lost its space, or have been cut in two because the space hid the quote.
+        let is_telling = |cell: &&String| !cell.is_empty() && !cell.contains([delimiter, '\n']);
+        let is_padded = |cell: &String| cell.starts_with(' ') || cell.contains('"');
+        let Some(names) = self.rows.first().and_then(|header| header.cells.get(1..)) else { return false };
+        let mut cells = self.rows.iter().flat_map(|row| row.cells.iter().skip(1)).filter(is_telling);
+        delimiter != ' ' && names.iter().any(|name| name.starts_with(' ')) && cells.all(is_padded)
     }
 
     /// The share of rows that are as wide as the header, then how early the header is, then its width.
@@ -199,7 +208,7 @@ impl Layout for Csv {
     }
 
     fn warning(&self) -> Option<String> {
-        self.text.warning()
+        self.total.get().cloned().or_else(|| self.text.warning())
     }
 }
 
@@ -213,7 +222,7 @@ impl Rows for CsvRows {
         self.csv.dialect.whole_rows(bytes, self.csv.text.newline)
     }
 
-    fn parse(&self, Chunk { mut text, line, .. }: Chunk) -> Result<Cells> {
+    fn parse(&self, Chunk { mut text, line, is_last }: Chunk) -> Result<Cells> {
         let csv = &self.csv;
         let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
         let mut columns: Vec<_> =
@@ -221,6 +230,7 @@ impl Rows for CsvRows {
         let (mut lines, mut cells) = (Vec::with_capacity(capacity), Vec::new());
         let all_named = csv.names.iter().all(Option::is_some);
         let mut tokenizer = Tokenizer::new(&text, csv.dialect, line);
+        let mut label = 0..0;
         while !tokenizer.is_done() {
             let line = tokenizer.line;
             let is_ended = tokenizer.row(&mut cells).map_err(|problem| bad_quote(&csv.text.input, line, problem))?;
@@ -239,6 +249,12 @@ impl Rows for CsvRows {
                 spans.push(cell.map_or_else(Span::default, |cell| Span::new(cell.start, cell.end, Kind::Plain)));
             }
             lines.push(line);
+            label = cells.iter().find(|cell| !cell.is_empty()).cloned().unwrap_or_default();
+        }
+        if let Some(line) = lines.last().filter(|_| is_last)
+            && let Some(warning) = header::total_warning(&csv.text.input, *line, tokenizer.cell(label))
+        {
+            csv.total.get_or_init(|| warning);
         }
         let copies = tokenizer.copies;
         text.push_str(&copies);

@@ -78,6 +78,15 @@ pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Opt
     Ok(names)
 }
 
+/// A warning for a table whose last row starts with this `label`, if that makes it look like a sum of the others.
+pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<String> {
+    let (file, label) = (&input.label, label.trim().trim_end_matches(':'));
+    let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
+        .iter()
+        .any(|word| label.eq_ignore_ascii_case(word));
+    is_total.then(|| format!("`{file}` line {line} starts with `{label}`; if it is a total, leave it out with `WHERE`"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -50,13 +50,13 @@ impl<'a> Number<'a> {
     /// Reads `text`, which has no white space around it, with this decimal mark.
     pub(super) fn scan(text: &'a str, mark: DecimalMark) -> Option<Self> {
         let (decimal, group) = if mark == DecimalMark::Point { (b'.', b',') } else { (b',', b'.') };
-        let (negative, may_be_code, body) = match text.as_bytes() {
+        let (negative, is_odd, body) = match text.as_bytes() {
             [b'-', body @ ..] | [0xe2, 0x88, 0x92, body @ ..] => (true, false, body),
             [b'+', body @ ..] => (false, true, body),
             [b'(', body @ .., b')'] | [body @ .., b'-'] => (true, true, body),
             body => (false, false, body),
         };
-        let mut number = Self { negative, may_be_code, ..Self::default() };
+        let mut number = Self { negative, ..Self::default() };
         let mut end = count_digits(body);
         number.may_be_code |= end > 1 && body[0] == b'0';
         if end < body.len() && body[end] != decimal && (1..=3).contains(&end) && body[0] != b'0' {
@@ -70,6 +70,8 @@ impl<'a> Number<'a> {
             (number.fraction, rest) = after.split_at(count_digits(after));
             number.may_be_code |= number.fraction.is_empty();
         }
+        // Accountants write `(2.50)` and `2.50-`.
+        number.may_be_code |= is_odd && (!negative || number.fraction.is_empty());
         match rest {
             [] => {}
             [b'e' | b'E', exponent @ ..] if number.grouped_by.is_none() => {
@@ -88,6 +90,11 @@ impl<'a> Number<'a> {
     /// Whether it is written with neither a fraction nor an exponent.
     pub(super) fn is_integer(&self) -> bool {
         self.fraction.is_empty() && self.exponent.is_none()
+    }
+
+    /// Whether its first group of digits is shorter than the others, as a code's seldom is.
+    pub(super) fn has_short_group(&self) -> bool {
+        self.grouped_by.is_some() && count_digits(self.whole) < 3
     }
 
     /// The digits that it needs before and after the point.

@@ -71,6 +71,8 @@ mod seen {
     pub(super) const DOTTED: u16 = 1 << 13;
     /// `555 123 456`.
     pub(super) const SPACED: u16 = 1 << 14;
+    /// `1 500`.
+    pub(super) const SHORT_GROUP: u16 = 1 << 15;
     /// All that is not a number or a fact about one.
     pub(super) const OTHERS: u16 = NUMBER - 1;
 }
@@ -135,6 +137,7 @@ impl Profile {
             (seen::FRACTION, !number.is_integer()),
             (seen::BEYOND_BIGINT, is_huge),
             (seen::BEYOND_DOUBLE, self.seen & seen::BEYOND_DOUBLE == 0 && !number.fits_double()),
+            (seen::SHORT_GROUP, number.has_short_group()),
             (seen::DOTTED, number.grouped_by == Some(b'.')),
             (seen::SPACED, matches!(number.grouped_by, Some(b' ' | 0x80..))),
         ];
@@ -217,7 +220,8 @@ impl Profile {
             || (has(seen::EITHER_POINT) && mark != Some(DecimalMark::Comma))
             || (has(seen::EITHER_COMMA) && mark != Some(DecimalMark::Point));
         // Addresses and phone numbers come in groups of three as well.
-        let may_be_code = set.mark.is_none() && (has(seen::SPACED) || (has(seen::DOTTED) && !leans_to_comma));
+        let is_spaced_evenly = has(seen::SPACED) && !has(seen::SHORT_GROUP);
+        let may_be_code = set.mark.is_none() && (is_spaced_evenly || (has(seen::DOTTED) && !leans_to_comma));
         let scale = if is_fraction { self.scale } else { 0 };
         match i8::try_from(scale) {
             _ if !is_fraction && may_be_code => DataType::Utf8View,
@@ -276,6 +280,8 @@ mod tests {
             (&["1,234", "1,234,567"], DataType::Int64),
             (&["1", "2.5", "NaN", "1e-05"], DataType::Float64),
             (&["1.234", "2,5"], DataType::Float64),
+            (&["(2.25)", "3.5-"], DataType::Float64),
+            (&["120 000", "1 500"], DataType::Int64),
             (&["9223372036854775808"], DataType::Decimal128(38, 0)),
             (&["9007199254740993", "0.5"], DataType::Decimal128(38, 1)),
             (&["TRUE", "false"], DataType::Boolean),

@@ -28,6 +28,7 @@ fn the_same_rows_saved_another_way_read_the_same() {
     let saved: Vec<Vec<u8>> = vec![
         PLAIN.into(),
         PLAIN.trim_end().into(),
+        PLAIN.replace(',', ", ").replace(", \"Brot,  ", ",\"Brot, ").into(),
         PLAIN.replace('\n', "\r\n").into(),
         PLAIN.replace('\n', "\r").into(),
         format!("\u{feff}{PLAIN}\n\n").into(),
@@ -161,6 +162,12 @@ fn settings_change_how_rows_are_read() {
         Scratch::csv("a:b:c\n1:NA:x\n2:3\n").set("delimiter = ':'\nnull_values = ['NA']\npad_short_rows = true");
     assert_eq!(project.rows(ALL), ["1|NULL|x", "2|3|NULL"]);
     assert_eq!(project.columns(ALL), "a BIGINT, b BIGINT, c STRING");
+}
+
+#[test]
+fn a_row_of_totals_is_reported() {
+    let query = Scratch::csv("item,n\na,1\nTotal,1\n,\n").model(ALL, None).unwrap();
+    assert!(query.warnings()[0].contains("line 3 starts with `Total`"));
 }
 
 #[test]
