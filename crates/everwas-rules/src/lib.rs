@@ -11,6 +11,7 @@ pub mod batches;
 pub mod events;
 pub mod guards;
 pub mod history;
+mod limits;
 pub mod model;
 pub mod names;
 pub mod sql;

@@ -9,6 +9,8 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+pub use crate::limits::MAX_TEXT_BYTES;
+use crate::limits::{self, MAX_NESTING};
 use crate::names::TableName;
 
 /// A place in a file. Both numbers count from 1, and columns count characters.
@@ -51,6 +53,7 @@ impl SyntaxError {
 
 /// The tokens of `text`, white space and comments included.
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
+    limits::check_length(text)?;
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
     tokens.map_err(|error| SyntaxError::new(error.location, error.message))
 }
@@ -78,9 +81,11 @@ fn parse_all<T>(
     what: &str,
     parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
 ) -> Result<T, SyntaxError> {
+    limits::check_depth(&tokens)?;
     let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let mut parser =
+        Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING * 4).with_tokens_with_locations(tokens);
     let parsed = parse(&mut parser).map_err(|error| locate(error, end))?;
     match parser.peek_token() {
         next if next.token == Token::EOF => Ok(parsed),
