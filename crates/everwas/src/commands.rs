@@ -6,7 +6,7 @@ use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 
 use crate::engine::{self, Engine};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::options::RunOptions;
 use crate::output::{Format, RowWriter};
 use crate::project::{Project, ProjectModel};
@@ -32,16 +32,16 @@ impl Project {
                 let report = if stopped.contains(&model.definition.name) {
                     ModelReport::new(model, Status::Skipped)
                 } else {
-                    engine.run(model, None).unwrap_or_else(|error| ModelReport {
-                        error: Some(error),
-                        ..ModelReport::new(model, Status::Failed)
-                    })
+                    engine.run(model, None).unwrap_or_else(|error| ModelReport::failed(model, error))
                 };
                 if report.status == Status::Failed {
                     stopped.extend(self.downstream(&model.definition.name)?.iter().map(|model| &model.definition.name));
                 }
                 progress(Progress::Finished(&report));
                 reports.push(report);
+                if was_interrupted(&reports) {
+                    break;
+                }
             }
             Ok(RunReport { execution_time: engine.now, models: reports })
         })
@@ -66,6 +66,22 @@ impl Project {
         self.repair(model, &RunOptions::default(), |engine, model| engine.forget(model, key))
     }
 
+    /// Reads every file of the models' tables, and tests the rules that always hold. It writes nothing.
+    ///
+    /// As with [`run`](Self::run), what is wrong with a table is in the report. A model with no table is skipped.
+    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
+    pub fn check(&self, options: &RunOptions) -> Result<RunReport> {
+        self.each_table(options, |engine, model| engine.check(model))
+    }
+
+    /// Merges the small files of the models' tables, and deletes the files that are past retention.
+    ///
+    /// The rows stay the same, and other writers may be at work. A model with no table is skipped.
+    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
+    pub fn compact(&self, options: &RunOptions) -> Result<RunReport> {
+        self.each_table(options, |engine, model| engine.compact(model))
+    }
+
     /// The runs and repairs of a model's table, oldest first.
     pub fn log(&self, model: &str) -> Result<Vec<LogEntry>> {
         let model = self.find_model(model)?;
@@ -80,6 +96,34 @@ impl Project {
             query.read_in_order(&mut |batch| writer.write(&batch))?;
             writer.finish()?;
             Ok(query.warnings())
+        })
+    }
+
+    fn each_table(
+        &self,
+        options: &RunOptions,
+        work: impl Fn(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Sync,
+    ) -> Result<RunReport> {
+        let models = self.in_order(&options.models)?;
+        self.require_models()?;
+        engine::with(self, options, &|_| {}, |engine| {
+            let attempt = |model| {
+                // A model that was asked for by name must have a table.
+                if !options.models.is_empty() {
+                    engine.stored_table(model)?;
+                } else if !engine.has_table(model)? {
+                    return Ok(ModelReport::new(model, Status::Skipped));
+                }
+                work(engine, model)
+            };
+            let mut reports = Vec::new();
+            for model in models {
+                reports.push(attempt(model).unwrap_or_else(|error| ModelReport::failed(model, error)));
+                if was_interrupted(&reports) {
+                    break;
+                }
+            }
+            Ok(RunReport { execution_time: engine.now, models: reports })
         })
     }
 
@@ -105,7 +149,15 @@ impl Project {
     }
 }
 
+fn was_interrupted(reports: &[ModelReport]) -> bool {
+    reports.last().and_then(|report| report.error.as_ref()).is_some_and(|error| error.kind() == ErrorKind::Interrupted)
+}
+
 impl ModelReport {
+    fn failed(model: &ProjectModel, error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(model, Status::Failed) }
+    }
+
     pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
         Self {
             model: model.definition.name.to_string(),
@@ -115,6 +167,7 @@ impl ModelReport {
             counts: crate::report::Counts::default(),
             batches: Vec::new(),
             undone: None,
+            compaction: None,
             stale: Vec::new(),
             warnings: Vec::new(),
             error: None,

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Storage,
     /// The stored table is damaged, foreign or too new.
     Table,
+    /// The caller asked to stop, through [`RunOptions::stop_flag`](crate::RunOptions::stop_flag). Run it again.
+    Interrupted,
     /// A bug in everwas. Report it.
     Internal,
 }
@@ -59,6 +61,9 @@ struct Details {
     message: String,
     hint: Option<String>,
     location: Option<Location>,
+    /// Whether it leaves open if a commit landed. Doing the work again could then do it twice.
+    #[serde(skip)]
+    may_have_landed: bool,
 }
 
 impl Error {
@@ -83,7 +88,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None, location: None }))
+        Self(Box::new(Details { kind, message: message.into(), hint: None, location: None, may_have_landed: false }))
     }
 
     pub(crate) fn project(message: impl Into<String>) -> Self {
@@ -125,6 +130,16 @@ impl Error {
     pub(crate) fn at(mut self, file: &Path, at: Position) -> Self {
         self.0.location = Some(Location { file: file.to_owned(), line: at.line, column: at.column });
         self
+    }
+
+    /// Marks the error of a commit whose outcome is not known.
+    pub(crate) fn in_doubt(mut self) -> Self {
+        self.0.may_have_landed = true;
+        self.with_hint("it may have landed all the same; `everwas log` tells, so look before you repeat it")
+    }
+
+    pub(crate) fn may_have_landed(&self) -> bool {
+        self.0.may_have_landed
     }
 
     /// Puts `context` and a colon before the message.

@@ -31,7 +31,10 @@ mod report;
 mod rows;
 mod source;
 mod sql;
+mod storage;
 mod table;
+#[cfg(test)]
+mod tests;
 mod types;
 pub mod windows;
 
@@ -41,4 +44,6 @@ pub use self::error::{Error, ErrorKind, Location, Result};
 pub use self::options::RunOptions;
 pub use self::output::Format;
 pub use self::project::{ByteSize, Project};
-pub use self::report::{BatchReport, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status, TimeRange};
+pub use self::report::{
+    BatchReport, Compaction, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status, TimeRange,
+};

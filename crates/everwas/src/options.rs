@@ -1,7 +1,11 @@
 //! What a caller can ask of a run.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use everwas_rules::time::Time;
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::project::ByteSize;
 
 /// The options of a run. Start from [`RunOptions::default`].
@@ -13,6 +17,7 @@ pub struct RunOptions {
     pub(crate) force: bool,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) allow_missing: bool,
+    pub(crate) stop: Stop,
 }
 
 impl RunOptions {
@@ -44,5 +49,27 @@ impl RunOptions {
     pub fn allow_missing(mut self, allow_missing: bool) -> Self {
         self.allow_missing = allow_missing;
         self
+    }
+
+    /// Stops soon after another thread, or a signal handler, sets `flag`.
+    ///
+    /// The model at work then fails with [`ErrorKind::Interrupted`] and deletes what it wrote, unless its commit is
+    /// already under way. No further model starts.
+    pub fn stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.stop = Stop(flag);
+        self
+    }
+}
+
+/// Whether the caller has asked to stop.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Interrupted, "interrupted").with_hint("run the same command again"));
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::error::Error;
 pub struct RunReport {
     /// The time that the run took for now.
     pub execution_time: Time,
-    /// One report for each model.
+    /// One report for each model. After an interruption, the models that never started have none.
     pub models: Vec<ModelReport>,
 }
 
@@ -44,6 +44,9 @@ pub struct ModelReport {
     pub batches: Vec<BatchReport>,
     /// For `undo`, the run that was taken back.
     pub undone: Option<LogEntry>,
+    /// For `compact`, what happened to the files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<Compaction>,
     /// After a repair, the models that read this one and now need a repair or a run themselves.
     pub stale: Vec<String>,
     /// What deserves a look, although it did not stop the run.
@@ -63,7 +66,7 @@ pub enum Status {
     Unchanged,
     /// It failed, and its table is as it was.
     Failed,
-    /// It did not run, because a model that it reads failed.
+    /// It did not run, because a model that it reads failed. For `check` and `compact`, it has no table.
     Skipped,
 }
 
@@ -94,6 +97,20 @@ impl AddAssign for Counts {
         self.added += other.added;
         self.removed += other.removed;
     }
+}
+
+/// What `compact` did to a table's files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// Files whose rows were moved. They are kept until their retention ends.
+    pub merged_files: u64,
+    /// Files that now hold those rows.
+    pub written_files: u64,
+    /// Files deleted, as they were past retention.
+    pub deleted_files: u64,
+    /// The size of those.
+    pub deleted_bytes: u64,
 }
 
 /// One batch that a run applied.

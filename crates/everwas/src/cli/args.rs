@@ -90,6 +90,10 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Read every file of the models' tables, and test that no versions overlap and no key is doubled
+    Check(Tables),
+    /// Merge small files, and delete those past retention; the rows stay the same
+    Compact(Tables),
     /// Say which range to load from each batch that delivers the last few days again
     #[command(after_help = "Example:\n  everwas windows ranges.csv --period-days 7")]
     Windows(Windows),
@@ -117,6 +121,16 @@ impl RunFlags {
         let options = self.execution_time.into_iter().fold(options, RunOptions::execution_time);
         self.memory_limit.into_iter().fold(options, RunOptions::memory_limit)
     }
+}
+
+#[derive(Args)]
+pub(super) struct Tables {
+    /// The models [default: all that have a table]
+    #[arg(value_name = "MODEL")]
+    pub models: Vec<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args, Clone, Copy)]

@@ -2,6 +2,7 @@
 
 mod args;
 mod progress;
+mod signals;
 mod summary;
 mod terminal;
 mod windows;
@@ -9,10 +10,11 @@ mod windows;
 use std::process::ExitCode;
 
 use clap::Parser;
-use everwas::{Format, ModelReport, Progress, Project};
+use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
 use serde::Serialize;
 
 use self::args::{Cli, Command};
+use self::signals::Signals;
 use self::terminal::Stdout;
 
 /// Why a command ends with an exit code other than 0.
@@ -32,8 +34,18 @@ impl From<everwas::Error> for Failure {
 
 pub(crate) fn main() -> ExitCode {
     let cli = Cli::parse();
+    let signals = Signals::default();
+    let code = execute(&cli, &signals);
+    // A command that was done before it could stop has succeeded.
+    if code != ExitCode::SUCCESS {
+        signals.pass_on();
+    }
+    code
+}
+
+fn execute(cli: &Cli, signals: &Signals) -> ExitCode {
     let out = Stdout::new();
-    let outcome = dispatch(&cli, &out);
+    let outcome = dispatch(cli, &out, signals);
     match (outcome, out.finish()) {
         (Err(Failure::Reported), _) => ExitCode::FAILURE,
         (Err(Failure::Usage(message, hint)), _) => {
@@ -62,12 +74,13 @@ impl Command {
         match self {
             Self::Run { flags, .. } | Self::Restate { flags, .. } => flags.json,
             Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
+            Self::Check(tables) | Self::Compact(tables) => tables.json,
             _ => false,
         }
     }
 }
 
-fn dispatch(cli: &Cli, out: &Stdout) -> Result<(), Failure> {
+fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     let project = || Project::open(&cli.project);
     let json = cli.command.prints_json();
     let repaired = |report: ModelReport, describe: fn(&ModelReport) -> String| {
@@ -75,6 +88,12 @@ fn dispatch(cli: &Cli, out: &Stdout) -> Result<(), Failure> {
         if json {
             print_json(out, &report);
         }
+    };
+    let finished = |report: &RunReport| {
+        if json {
+            print_json(out, report);
+        }
+        if report.errors().next().is_some() { Err(Failure::Reported) } else { Ok(()) }
     };
     match &cli.command {
         Command::Init { dir } => {
@@ -87,25 +106,31 @@ fn dispatch(cli: &Cli, out: &Stdout) -> Result<(), Failure> {
         }
         Command::Run { models, flags } => {
             let bar = progress::Bar::default();
-            let report = project()?.run_with_progress(&flags.options().models(models), |progress| {
+            let report = project()?.run_with_progress(&signals.stop(flags.options().models(models)), |progress| {
                 bar.update(progress);
                 if let Progress::Finished(report) = progress {
                     show(cli, out, report, summary::run);
                 }
             })?;
-            if json {
-                print_json(out, &report);
-            }
-            if report.errors().next().is_some() {
-                return Err(Failure::Reported);
-            }
+            finished(&report)?;
+        }
+        Command::Check(tables) => {
+            let report = project()?.check(&RunOptions::default().models(&tables.models))?;
+            report.models.iter().for_each(|report| show(cli, out, report, summary::check));
+            finished(&report)?;
+        }
+        Command::Compact(tables) => {
+            let report = project()?.compact(&signals.stop(RunOptions::default().models(&tables.models)))?;
+            report.models.iter().for_each(|report| show(cli, out, report, summary::compact));
+            finished(&report)?;
         }
         Command::Query { sql, output } => {
             project()?.query(sql, output.format(), out)?.iter().for_each(|warning| terminal::warning(warning));
         }
         Command::Log { model, output } => log(&project()?, model, output.format(), out)?,
         Command::Restate { model, from, allow_missing, flags } => {
-            repaired(project()?.restate(model, *from, &flags.options().allow_missing(*allow_missing))?, summary::run);
+            let options = signals.stop(flags.options().allow_missing(*allow_missing));
+            repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
         Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
         Command::Forget { model, yes: false, .. } => {

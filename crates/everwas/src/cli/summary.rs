@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use everwas::{BatchReport, Counts, ModelReport, Status};
+use indicatif::HumanBytes;
 
 /// Beyond this many, a line for each batch would bury the rest.
 const LISTED_BATCHES: usize = 12;
@@ -77,6 +78,37 @@ pub(super) fn undo(report: &ModelReport) -> String {
 pub(super) fn forget(report: &ModelReport) -> String {
     let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and backups may still hold the key.";
     format!("{}: erased the key, {} removed\n{limits}{}", report.model, report.counts.removed, stale(report))
+}
+
+pub(super) fn check(report: &ModelReport) -> String {
+    of_table(report, "ok")
+}
+
+pub(super) fn compact(report: &ModelReport) -> String {
+    let done = report.compaction.unwrap_or_default();
+    let files = |count: u64| format!("{count} file{}", if count == 1 { "" } else { "s" });
+    let mut steps = Vec::new();
+    if done.merged_files > 0 {
+        steps.push(format!("rewrote {} as {}", files(done.merged_files), done.written_files));
+    }
+    if done.deleted_files > 0 {
+        steps.push(format!(
+            "deleted {} past retention ({})",
+            files(done.deleted_files),
+            HumanBytes(done.deleted_bytes)
+        ));
+    }
+    of_table(report, &if steps.is_empty() { "nothing to merge or delete".to_owned() } else { steps.join(", ") })
+}
+
+fn of_table(report: &ModelReport, done: &str) -> String {
+    let text = match report.status {
+        Status::Failed => "failed",
+        Status::Skipped if report.kind == "VIEW" => "a view, with nothing stored",
+        Status::Skipped => "no table yet",
+        _ => done,
+    };
+    format!("{}: {text}", report.model)
 }
 
 fn stale(report: &ModelReport) -> String {

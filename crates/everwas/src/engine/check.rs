@@ -1,20 +1,55 @@
 //! Tests a stored table against the rules that always hold.
 
 use arrow::array::AsArray;
+use everwas_rules::model::Feed;
 use everwas_rules::names::quoted;
 
-use super::Engine;
 use super::job::listed;
+use super::{Engine, layout};
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
+use crate::report::{ModelReport, Status};
 use crate::rows;
 use crate::table::Table;
 
 impl Engine<'_> {
+    /// Reads every file of a model's table, and tests its rows.
+    pub(crate) fn check(&self, model: &ProjectModel) -> Result<ModelReport> {
+        self.on_newest(model, |table| {
+            layout::check(&model.definition, table)?;
+            let damaged = table.damaged_files()?;
+            if !damaged.is_empty() {
+                let lines: Vec<_> = damaged.iter().map(Error::message).collect();
+                return Err(Error::table(lines.join("\n")).with_hint("restore each such file from a backup"));
+            }
+            let foreign = self.check_foreign_changes(model, table, false)?;
+            if foreign.is_none() {
+                self.check_rules(model)?;
+            }
+            Ok(ModelReport { warnings: foreign.into_iter().collect(), ..ModelReport::new(model, Status::Unchanged) })
+        })
+    }
+
     /// If another program has changed rows, fails unless the rules still hold, and returns a warning.
-    pub(super) fn check_foreign_changes(&self, model: &ProjectModel, table: &Table) -> Result<Option<String>> {
+    pub(super) fn check_foreign_changes(
+        &self,
+        model: &ProjectModel,
+        table: &Table,
+        is_restate: bool,
+    ) -> Result<Option<String>> {
         if !table.has_foreign_changes()? {
             return Ok(None);
+        }
+        // These apply nothing twice, so what a `RESTORE` took out would never come back.
+        let definition = &model.definition;
+        let remembers = definition.ingest_column.is_some()
+            || definition.kind.history().is_some_and(|history| matches!(history.feed, Feed::Events { .. }));
+        if remembers && !is_restate && table.was_restored()? {
+            return Err(Error::table(format!(
+                "another program's RESTORE took rows out of `{}` that still count as applied",
+                table.store
+            ))
+            .with_hint("use `everwas undo`, which takes back both the rows and the record of them"));
         }
         let changed = format!("another program has changed rows of `{}`", table.store);
         self.check_rules(model).map_err(|error| error.within(&changed))?;

@@ -69,6 +69,7 @@ impl Feed<'_> {
         }
         query.read(query.files().map(|_| files), None, &|_, batch| {
             (engine.progress)(Progress::Read(batch.num_rows() as u64));
+            engine.options.stop.check()?;
             for (number, batch) in self.split(&columns.conform(&batch, tactics)?)? {
                 let batch = shape.marker.with_cache(&batch, &shape.data)?;
                 self.count(number, &batch)?;

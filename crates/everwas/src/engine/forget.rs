@@ -81,12 +81,14 @@ impl<'a> Sieve<'a> {
 
 impl Engine<'_> {
     pub(crate) fn forget(&self, model: &ProjectModel, key: &[Option<&str>]) -> Result<ModelReport> {
-        let (mut report, old_paths) = self.on_newest(model, |table| {
+        let (mut report, old_files) = self.on_newest(model, |table| {
             // Listed before the commit, so that no file of a writer that starts from it can be among them.
-            let old_paths = table.stored_paths()?;
-            Ok((self.commit_without(model, table, key)?, old_paths))
+            let old_files = table.stored_files()?;
+            Ok((self.commit_without(model, table, key)?, old_files))
         })?;
-        let erased = self.table(model).and_then(|table| table.erase_past(&old_paths));
+        // A newer version may need fewer files, but `undo` can come back to this one.
+        let committed = self.store(model).and_then(|store| Table::load_version(store, report.version));
+        let erased = committed.and_then(|table| table.erase_past(old_files));
         erased.map_err(|error| {
             error
                 .within("the key has left the table, but older files may still hold it")

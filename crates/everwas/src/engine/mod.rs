@@ -5,6 +5,7 @@
 mod agenda;
 mod check;
 mod columns;
+mod compact;
 mod dedupe;
 mod feed;
 mod forget;
@@ -25,7 +26,6 @@ mod widen;
 
 use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
-use tokio::runtime::Handle;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::RunOptions;
@@ -46,7 +46,6 @@ pub(crate) struct Engine<'a> {
     project: &'a Project,
     options: &'a RunOptions,
     progress: &'a (dyn Fn(Progress<'_>) + Sync),
-    runtime: Handle,
     memory: usize,
 }
 
@@ -66,7 +65,7 @@ pub(crate) fn with<T: Send>(
             options.memory_limit.or(project.settings().memory_limit).map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
         let session = Session::new(project, runtime.handle(), now, memory / 2)?;
-        work(&Engine { session, now, project, options, progress, runtime: runtime.handle().clone(), memory })
+        work(&Engine { session, now, project, options, progress, memory })
     };
     std::thread::scope(|scope| {
         let thread =
@@ -84,10 +83,18 @@ fn default_memory() -> u64 {
 }
 
 impl Engine<'_> {
+    fn store(&self, model: &ProjectModel) -> Result<Store> {
+        self.options.stop.check()?;
+        let place = self.session.storage.open(&self.project.table_address(&model.definition.name))?;
+        Ok(Store::new(place, self.options.stop.clone()))
+    }
+
     fn table(&self, model: &ProjectModel) -> Result<Table> {
-        let folder = self.project.table_path(&model.definition.name);
-        let shown = folder.strip_prefix(self.project.root()).unwrap_or(&folder).display().to_string();
-        Table::load(Store::local(&folder, shown, &self.runtime)?)
+        Table::load(self.store(model)?)
+    }
+
+    pub(crate) fn has_table(&self, model: &ProjectModel) -> Result<bool> {
+        Ok(!matches!(model.definition.kind, Kind::View) && self.table(model)?.version().is_some())
     }
 
     /// The table of a model that must have run before.
@@ -108,8 +115,15 @@ impl Engine<'_> {
     fn on_newest<T>(&self, model: &ProjectModel, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
         let mut retries = 0;
         loop {
-            match work(&self.table(model)?) {
-                Err(error) if error.kind() == ErrorKind::Conflict && retries < RACE_RETRIES => retries += 1,
+            let table = self.table(model)?;
+            let has_lost = |error: &Error| {
+                // The winner may have been `forget`, which deletes files that the loser is reading or writing.
+                error.kind() == ErrorKind::Conflict
+                    || (matches!(error.kind(), ErrorKind::Table | ErrorKind::Storage)
+                        && table.is_outdated().unwrap_or(false))
+            };
+            match work(&table) {
+                Err(error) if retries < RACE_RETRIES && !error.may_have_landed() && has_lost(&error) => retries += 1,
                 done => return done,
             }
         }
@@ -138,7 +152,12 @@ impl Engine<'_> {
             });
         }
         let operation = entry.operation.map_or_else(|| "note".to_owned(), |operation| operation.to_string());
-        let commit = Commit { operation: &operation, deletion_vectors: self.masks_rows(model), changes_rows: true };
+        let commit = Commit {
+            operation: &operation,
+            deletion_vectors: self.masks_rows(model),
+            changes_rows: true,
+            accepts_foreign: entry.operation != Some(Operation::Forget),
+        };
         let committed = draft.commit(commit)?;
         report.version = Some(committed.version);
         report.warnings.extend(committed.warning);

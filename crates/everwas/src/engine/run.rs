@@ -59,7 +59,7 @@ impl Engine<'_> {
         }
         self.on_newest(model, |table| {
             layout::check(&model.definition, table)?;
-            let foreign = self.check_foreign_changes(model, table)?;
+            let foreign = self.check_foreign_changes(model, table, restate_from.is_some())?;
             let query = self.plan(model, table)?;
             let mut report = Tactics::persist(|tactics| self.attempt(model, table, &query, restate_from, tactics))?;
             report.warnings.splice(0..0, foreign.into_iter().chain(query.warnings()));

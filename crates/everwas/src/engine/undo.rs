@@ -1,7 +1,7 @@
 //! Takes back a table's last run.
 
 use super::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Status};
 use crate::table::{Draft, Restore, Table};
@@ -15,6 +15,9 @@ impl Engine<'_> {
             error.with_hint("`everwas log` shows the runs; those from before a `forget` cannot be undone")
         })?;
         let before = before(&table, restore).map_err(|error| {
+            if error.kind() != ErrorKind::Table {
+                return error;
+            }
             Error::refused(format!(
                 "cannot undo run {}, as the table from before it is no longer kept: {}",
                 restore.run,
@@ -43,6 +46,9 @@ impl Engine<'_> {
 
 fn before(table: &Table, restore: Restore) -> Result<Table> {
     let Some(version) = restore.version else { return Ok(Table::empty(table.store.clone())) };
+    if version < table.state.kept_from {
+        return Err(Error::table("`compact` has deleted the files that were past retention"));
+    }
     let before = Table::load_version(table.store.clone(), Some(version))?;
     match before.first_missing(table)? {
         Some(path) => Err(Error::table(format!("`{path}` has been deleted"))),

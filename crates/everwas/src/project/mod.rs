@@ -6,15 +6,21 @@ mod settings;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use everwas_rules::model::{Defaults, Model};
 use everwas_rules::names::{self, TableName};
+use everwas_rules::sql::MAX_TEXT_BYTES;
+use object_store::ObjectStore;
+use walkdir::WalkDir;
 
 pub use self::settings::ByteSize;
 pub(crate) use self::settings::Settings;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
+use crate::storage::{Address, DurableFileSystem};
 
 /// A folder of models, loaded and checked.
 #[derive(Clone, Debug)]
@@ -22,6 +28,9 @@ pub struct Project {
     root: PathBuf,
     settings: Settings,
     models: BTreeMap<TableName, ProjectModel>,
+    warehouse: Address,
+    /// What local tables are read and written through. Tests put one here that fails.
+    pub(crate) disk: Arc<dyn ObjectStore>,
 }
 
 /// A model and the file that it came from.
@@ -42,19 +51,15 @@ impl Project {
         })?;
         let settings = Settings::read(&root)?;
         let defaults = Defaults { sqlmesh: ["config.yaml", "config.yml"].iter().any(|name| root.join(name).is_file()) };
-        let mut paths = Vec::new();
-        find_sql_files(&root, Path::new("models"), &mut paths)?;
-        paths.sort();
-
         let mut models = BTreeMap::new();
-        for path in paths {
+        for path in sql_files(&root)? {
             let definition =
                 Model::parse(&read_text(&root, &path)?, defaults).map_err(|error| Error::syntax(&path, error))?;
             if definition.enabled {
                 add_model(&mut models, ProjectModel { path, definition })?;
             }
         }
-        let project = Self { root, settings, models };
+        let project = Self::new(root, settings, models)?;
         project.in_order(&[])?;
         Ok(project)
     }
@@ -64,7 +69,12 @@ impl Project {
         let root = std::env::current_dir().map_err(|error| Error::storage("find the working folder", error))?;
         let source = SourceSettings { path: Some(path.to_owned()), ..SourceSettings::default() };
         let settings = Settings { sources: [(name.to_owned(), source)].into(), ..Settings::default() };
-        Ok(Self { root, settings, models: BTreeMap::new() })
+        Self::new(root, settings, BTreeMap::new())
+    }
+
+    fn new(root: PathBuf, settings: Settings, models: BTreeMap<TableName, ProjectModel>) -> Result<Self> {
+        let warehouse = Address::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
+        Ok(Self { root, settings, models, warehouse, disk: Arc::new(DurableFileSystem::default()) })
     }
 
     /// The project's folder, as an absolute path.
@@ -111,8 +121,8 @@ impl Project {
     }
 
     /// The folder of a model's Delta table.
-    pub(crate) fn table_path(&self, name: &TableName) -> PathBuf {
-        name.parts().iter().fold(self.root.join(&self.settings.warehouse), |path, part| path.join(part))
+    pub(crate) fn table_address(&self, name: &TableName) -> Address {
+        name.parts().iter().fold(self.warehouse.clone(), |address, part| address.join(part))
     }
 }
 
@@ -131,29 +141,38 @@ fn add_model(models: &mut BTreeMap<TableName, ProjectModel>, model: ProjectModel
     Ok(())
 }
 
-fn find_sql_files(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
-    if !root.join(folder).is_dir() {
-        return Ok(());
+/// The model files, relative to the project and sorted.
+fn sql_files(root: &Path) -> Result<Vec<PathBuf>> {
+    let (folder, mut found) = (root.join("models"), Vec::new());
+    if !folder.is_dir() {
+        return Ok(found);
     }
-    let unreadable = |error| Error::storage(format_args!("list `{}`", folder.display()), error);
-    for entry in fs::read_dir(root.join(folder)).map_err(unreadable)? {
-        let name = entry.map_err(unreadable)?.file_name();
-        let path = folder.join(&name);
-        if name.to_string_lossy().starts_with('.') {
-            continue;
-        }
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) {
-            found.push(path);
-        } else {
-            find_sql_files(root, &path, found)?;
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'));
+    let is_sql = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"));
+    for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() && is_sql(entry.path()) => {
+                found.extend(entry.path().strip_prefix(root).map(Path::to_owned));
+            }
+            Ok(_) => {}
+            // An editor marks an open file with a hidden link to nowhere.
+            Err(error) if error.path().is_some_and(is_hidden) => {}
+            Err(error) => return Err(Error::storage("list `models`", error)),
         }
     }
-    Ok(())
+    found.sort();
+    Ok(found)
 }
 
 fn read_text(root: &Path, path: &Path) -> Result<String> {
-    let bytes =
-        fs::read(root.join(path)).map_err(|error| Error::storage(format_args!("read `{}`", path.display()), error))?;
+    let mut bytes = Vec::new();
+    fs::File::open(root.join(path))
+        .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::storage(format_args!("read `{}`", path.display()), error))?;
+    if bytes.len() > MAX_TEXT_BYTES {
+        return Err(Error::project(format!("`{}` is over {} MiB long", path.display(), MAX_TEXT_BYTES >> 20))
+            .with_hint("keep data in a file under `sources/`, and read it from there"));
+    }
     String::from_utf8(bytes)
         .map_err(|_| Error::project(format!("`{}` is not UTF-8 text", path.display())).with_hint("save it as UTF-8"))
 }

@@ -39,9 +39,6 @@ impl Settings {
             let column = before.chars().rev().take_while(|c| *c != '\n').count() as u64 + 1;
             Error::project(error.message()).at(path, Position { line, column })
         })?;
-        if settings.warehouse.to_string_lossy().contains("://") {
-            return Err(Error::project("`warehouse` in `everwas.toml` is a URL").with_hint("name a local folder"));
-        }
         Ok(settings)
     }
 }

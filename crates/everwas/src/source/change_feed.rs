@@ -1,8 +1,7 @@
 //! A Delta table's change data feed. Each commit counts as a file, so a run reads only the commits that are new.
 
-use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::{fs, iter, thread};
+use std::{iter, thread};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
@@ -10,14 +9,16 @@ use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::table_changes::TableChanges;
 use delta_kernel::{DeltaResult, Version};
 use everwas_rules::names;
+use object_store::ObjectMeta;
 
 use super::cast::deliver;
 use super::columns::{Column, Usage};
-use super::delta::{DeltaTable, unreadable};
+use super::delta::DeltaTable;
 use super::morsel::{Morsel, Morsels};
 use super::reader::{Decoded, Reader, Wanted};
 use super::{Part, SourceFile};
 use crate::error::{Error, Result};
+use crate::storage::LOG_FOLDER;
 
 /// The table's columns, then those of the feed.
 pub(super) fn columns(table: &DeltaTable) -> Vec<Column> {
@@ -31,21 +32,16 @@ pub(super) fn columns(table: &DeltaTable) -> Vec<Column> {
 }
 
 /// The commits from the first that has a feed and is still in the log.
-pub(super) fn parts(table: &Arc<DeltaTable>, path: &Path) -> Result<Vec<Part>> {
+pub(super) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
     let newest = table.snapshot.version();
     if table.snapshot.table_properties().enable_change_data_feed != Some(true) {
         return Err(Error::project(format!("the Delta table `{}` keeps no change data feed", table.label))
             .with_hint("set its property `delta.enableChangeDataFeed` to `true`, or remove `change_feed`"));
     }
-    let failed = |error| unreadable(&table.label, &error);
-    let mut commits = Vec::new();
-    for entry in fs::read_dir(path.join("_delta_log")).map_err(failed)? {
-        let entry = entry.map_err(failed)?;
-        let version = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")?.parse::<Version>().ok());
-        if let Some(version) = version.filter(|version| *version <= newest) {
-            commits.push((version, entry.metadata().map_err(failed)?.len()));
-        }
-    }
+    let log = table.place.list(LOG_FOLDER)?;
+    let commit = |file: &ObjectMeta| Some((file.location.filename()?.strip_suffix(".json")?.parse().ok()?, file.size));
+    let mut commits: Vec<(Version, u64)> =
+        log.iter().filter_map(commit).filter(|(version, _)| *version <= newest).collect();
     commits.sort_unstable();
     // Any other failure is left to surface when the commit is read, rather than have it skipped unseen.
     let lacks_feed = |version| {
@@ -57,8 +53,7 @@ pub(super) fn parts(table: &Arc<DeltaTable>, path: &Path) -> Result<Vec<Part>> {
         })
     };
     // A commit can be read only with the table's state at it, and that needs a checkpoint or the log from its start.
-    let oldest =
-        if commits.first().is_some_and(|(version, _)| *version == 0) { 0 } else { first_checkpoint(table, path)? };
+    let oldest = if commits.first().is_some_and(|(version, _)| *version == 0) { 0 } else { first_checkpoint(&log) };
     let commits = commits.into_iter().skip_while(|(version, _)| *version < oldest || lacks_feed(*version));
     let part = |(version, size): (Version, u64)| Part {
         file: SourceFile { name: format!("{version:020}"), signature: table.snapshot.metadata().id().to_owned() },
@@ -68,10 +63,9 @@ pub(super) fn parts(table: &Arc<DeltaTable>, path: &Path) -> Result<Vec<Part>> {
     Ok(commits.map(part).collect())
 }
 
-fn first_checkpoint(table: &DeltaTable, path: &Path) -> Result<Version> {
-    let entries = fs::read_dir(path.join("_delta_log")).map_err(|error| unreadable(&table.label, &error))?;
-    let version = |entry: fs::DirEntry| entry.file_name().to_str()?.split_once(".checkpoint.")?.0.parse().ok();
-    Ok(entries.flatten().filter_map(version).min().unwrap_or(0))
+fn first_checkpoint(log: &[ObjectMeta]) -> Version {
+    let version = |file: &ObjectMeta| file.location.filename()?.split_once(".checkpoint.")?.0.parse().ok();
+    log.iter().filter_map(version).min().unwrap_or(0)
 }
 
 fn changes(table: &DeltaTable, version: Version) -> DeltaResult<TableChanges> {

@@ -12,9 +12,7 @@ use delta_kernel::Engine;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryIntoArrow};
 use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
-use deltalake_core::logstore::{StorageConfig, logstore_for};
 use everwas_rules::names;
-use tokio::runtime::Handle;
 use url::Url;
 
 use super::cast::deliver;
@@ -23,12 +21,15 @@ use super::input::Input;
 use super::morsel::{self, Morsels};
 use super::parquet::ParquetFile;
 use super::reader::{Decoded, Reader, Wanted};
+use super::remote::Object;
 use super::{Part, SourceFile};
 use crate::error::{Error, Result};
+use crate::storage::Place;
 
 /// One version of a Delta table.
 pub(super) struct DeltaTable {
     pub label: String,
+    pub place: Place,
     pub url: Url,
     pub engine: Arc<dyn Engine>,
     pub snapshot: EagerSnapshot,
@@ -43,15 +44,14 @@ pub(super) fn is_table(path: &Path) -> bool {
 
 impl DeltaTable {
     /// The newest version.
-    pub(super) fn load(label: String, path: &Path, runtime: &Handle) -> Result<Arc<Self>> {
+    pub(super) fn load(place: Place) -> Result<Arc<Self>> {
+        let (label, url) = (place.name.clone(), place.url());
         let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
-        let path = std::fs::canonicalize(path).map_err(|error| failed(&error))?;
-        let url = Url::from_directory_path(path).map_err(|()| failed(&"its path is no URL"))?;
-        let loaded = runtime.block_on(async {
-            let store = logstore_for(&url, StorageConfig::default())?;
-            Ok((EagerSnapshot::try_new(store.as_ref(), None).await?, store.engine(None)))
-        });
-        let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| failed(&error))?;
+        let loaded =
+            place.wait(async { Ok((EagerSnapshot::try_new(&place.log, None).await?, place.log.engine(None))) });
+        let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| {
+            place.outage(format_args!("read the Delta log of `{label}`")).unwrap_or_else(|| failed(&error))
+        })?;
         let is_mapped = match snapshot.metadata().configuration().get("delta.columnMapping.mode").map(String::as_str) {
             None | Some("none") => false,
             Some("name") => true,
@@ -59,7 +59,7 @@ impl DeltaTable {
         };
         let schema: arrow::datatypes::Schema =
             snapshot.schema().as_ref().try_into_arrow().map_err(|error| failed(&error))?;
-        Ok(Arc::new(Self { label, url, engine, snapshot, fields: schema.fields, is_mapped }))
+        Ok(Arc::new(Self { label, place, url, engine, snapshot, fields: schema.fields, is_mapped }))
     }
 
     pub(super) fn columns(&self) -> Vec<Column> {
@@ -79,10 +79,6 @@ impl DeltaTable {
     fn part(self: &Arc<Self>, file: &LogicalFileView) -> Result<Part> {
         let failed = |cause: &dyn fmt::Display| unreadable(&self.label, cause);
         let name = file.path().into_owned();
-        let path = match name.strip_prefix("file:") {
-            Some(absolute) => Path::new("/").join(absolute.trim_start_matches('/')),
-            None => self.url.to_file_path().map_err(|()| failed(&"its URL is no path"))?.join(&name),
-        };
         let deleted = file.deletion_vector_descriptor().map(|vector| {
             let storage = vector.storage_type.to_string().parse()?;
             let (offset, size) = (vector.offset, vector.size_in_bytes);
@@ -97,12 +93,29 @@ impl DeltaTable {
         let gone = deleted.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
         let reader = DataFile {
             table: Arc::clone(self),
-            file: Arc::new(ParquetFile::new(Input::logged(format!("{}/{name}", self.label), path, size))),
+            file: Arc::new(ParquetFile::new(self.input(&name, size)?)),
             rows: file.num_records().map(|rows| (rows as u64).saturating_sub(gone)),
             partition: file.partition_values_map(),
             deleted,
         };
         Ok(Part { file: SourceFile { name, signature }, size, reader: Arc::new(reader) })
+    }
+
+    /// The file that the log calls `name`.
+    fn input(&self, name: &str, size: u64) -> Result<Input> {
+        let label = format!("{}/{name}", self.label);
+        match (&self.place.folder, name.strip_prefix("file:")) {
+            (Some(_), Some(absolute)) => {
+                Ok(Input::logged(label, Path::new("/").join(absolute.trim_start_matches('/')), size))
+            }
+            (Some(folder), None) => Ok(Input::logged(label, folder.join(name), size)),
+            (None, _) => {
+                let outside = |_| unreadable(&self.label, &format_args!("`{name}` lies outside the table's folder"));
+                let inside = name.strip_prefix(&format!("{}/", self.label)).unwrap_or(name);
+                let location = object_store::path::Path::parse(inside).map_err(outside)?;
+                Ok(Input::object(label, size, Object::new(&self.place, location, None)))
+            }
+        }
     }
 
     fn physical_name<'a>(&self, field: &'a Field) -> &'a str {
@@ -177,7 +190,10 @@ impl Reader for DataFile {
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
         let table = Arc::clone(&self.table);
         let deleted = self.deleted.as_ref().map(|vector| vector.read(table.engine.storage_handler(), &table.url));
-        let deleted = deleted.transpose().map_err(|error| unreadable(&table.label, &error))?;
+        let deleted = deleted.transpose().map_err(|error| {
+            let outage = table.place.outage(format_args!("read a deletion vector of `{}`", table.label));
+            outage.unwrap_or_else(|| unreadable(&table.label, &error))
+        })?;
         let field = |wanted: &Wanted| table.fields.find(&wanted.name).map(|(_, field)| Arc::clone(field));
         let fields: Vec<_> =
             wanted.iter().map(field).collect::<Option<_>>().ok_or_else(|| Error::internal("no field"))?;

@@ -4,11 +4,13 @@ use std::fmt;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 
+use super::limits::{self, Capped, TooLarge};
+use super::remote::Object;
 use crate::error::{Error, Result};
 
 /// A file, or what came on standard input.
@@ -23,6 +25,7 @@ pub(super) struct Input {
 #[derive(Clone, Debug)]
 enum Place {
     Disk { path: PathBuf, modified: Option<SystemTime> },
+    Object(Arc<Object>),
     Memory(Bytes),
 }
 
@@ -36,6 +39,10 @@ impl Input {
         Self { label, size, place: Place::Disk { path, modified: None } }
     }
 
+    pub(super) fn object(label: String, size: u64, object: Object) -> Self {
+        Self { label, size, place: Place::Object(Arc::new(object)) }
+    }
+
     pub(super) fn in_memory(label: &str, bytes: Bytes) -> Self {
         Self { label: label.into(), size: bytes.len() as u64, place: Place::Memory(bytes) }
     }
@@ -45,7 +52,9 @@ impl Input {
         static CONTENT: OnceLock<Result<Bytes>> = OnceLock::new();
         let content = CONTENT.get_or_init(|| {
             let mut bytes = Vec::new();
-            io::stdin().lock().read_to_end(&mut bytes).map_err(|error| Error::storage("read standard input", error))?;
+            Capped::new(io::stdin().lock(), limits::MAX_STDIN_BYTES).read_to_end(&mut bytes).map_err(|error| {
+                TooLarge::of(&error, "stdin").unwrap_or_else(|| Error::storage("read standard input", error))
+            })?;
             Ok(bytes.into())
         });
         Ok(Self::in_memory("stdin", content.clone()?))
@@ -58,6 +67,7 @@ impl Input {
                 let since = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
                 format!("{} {}.{:09}", self.size, since.as_secs(), since.subsec_nanos())
             }
+            Place::Object(object) => format!("{} {}", self.size, object.e_tag.as_deref().unwrap_or_default()),
             Place::Memory(bytes) => format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes)),
         }
     }
@@ -66,16 +76,19 @@ impl Input {
     pub(super) fn check(&self) -> Result<()> {
         match &self.place {
             Place::Disk { path, .. } => self.compare(fs::metadata(path)),
-            Place::Memory(_) => Ok(()),
+            Place::Object(_) | Place::Memory(_) => Ok(()),
         }
     }
 
     /// The file, for formats that seek.
     pub(super) fn file(&self) -> Result<File> {
-        let Place::Disk { path, .. } = &self.place else {
-            return Err(Error::project("standard input can hold only CSV or JSON").with_hint("save it as a file"));
+        let file = match &self.place {
+            Place::Disk { path, .. } => File::open(path).map_err(|error| self.unreadable(&error))?,
+            Place::Object(object) => object.open(&self.label)?,
+            Place::Memory(_) => {
+                return Err(Error::project("standard input can hold only CSV or JSON").with_hint("save it as a file"));
+            }
         };
-        let file = File::open(path).map_err(|error| self.unreadable(&error))?;
         self.compare(file.metadata())?;
         if self.size == 0 {
             return Err(self.empty());
@@ -86,16 +99,19 @@ impl Input {
     /// The content, unpacked if it is gzip or zstd, and whether it was.
     pub(super) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
         let mut raw: Box<dyn Read + Send> = match &self.place {
-            Place::Disk { .. } => Box::new(self.file()?),
+            Place::Disk { .. } | Place::Object(_) => Box::new(self.file()?),
             Place::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
         };
         let mut magic = Vec::new();
         raw.by_ref().take(4).read_to_end(&mut magic).map_err(|error| self.unreadable(&error))?;
         let whole = Cursor::new(magic.clone()).chain(raw);
+        let cap = limits::max_unpacked(self.size);
         Ok(match magic[..] {
-            [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(whole))), true),
+            [0x1f, 0x8b, ..] => {
+                (Box::new(Capped::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(whole)), cap)), true)
+            }
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                (Box::new(zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?), true)
+                (Box::new(Capped::new(zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?, cap)), true)
             }
             _ => (Box::new(whole), false),
         })
@@ -116,7 +132,7 @@ impl Input {
     pub(super) fn unreadable(&self, error: &io::Error) -> Error {
         match error.raw_os_error() {
             Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
-            None => self.damaged(error),
+            None => TooLarge::of(error, &self.label).unwrap_or_else(|| self.damaged(error)),
         }
     }
 

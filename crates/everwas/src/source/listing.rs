@@ -95,16 +95,14 @@ pub(super) fn list(
         };
         let shown = label(root, entry.path());
         if entry.depth() > 0 && entry.file_name() == "_delta_log" {
-            return Err(Error::project(format!("`{shown}` is a Delta log inside the folder of a source"))
-                .with_hint("name each Delta table as a source of its own"));
+            return Err(inner_log(&shown));
         }
         if entry.file_type().is_dir() {
             continue;
         }
         let file_name = entry.file_name().to_string_lossy();
         let name = if entry.depth() == 0 { file_name.to_string() } else { label(path, entry.path()) };
-        // Spark keeps its markers and its unfinished output under such names.
-        let is_marked = entry.depth() > 0 && name.split('/').any(|part| part.starts_with('_') && !part.contains('='));
+        let is_marked = entry.depth() > 0 && is_marked(&name);
         let named_format = split_format(&file_name).map(|(_, format)| format);
         match format.or(named_format) {
             Some(format) if !is_marked && entry.file_type().is_file() => {
@@ -112,23 +110,38 @@ pub(super) fn list(
                     entry.metadata().map_err(|error| Error::storage(format_args!("read `{shown}`"), error))?;
                 files.push(Listed { name, format, input: Input::listed(shown, entry.into_path(), &metadata) });
             }
-            _ if entry.depth() == 0 => {
-                return Err(Error::project(format!("cannot tell what kind of file `{shown}` is"))
-                    .with_hint("name a plain file, and give it a known extension or set the source's `format`"));
-            }
+            _ if entry.depth() == 0 => return Err(unknown_kind(&shown)),
             _ if is_marked && named_format.is_none() => {}
             _ => skipped.push(shown),
         }
     }
-    if let Some(first) = skipped.first() {
-        let more = if skipped.len() > 1 { format!(" and {} more", skipped.len() - 1) } else { String::new() };
-        warnings.push(format!("skipped `{first}`{more}: a data file has a known extension and no `_` before its name"));
-    }
+    warnings.extend(skipped_warning(&skipped));
     Ok(files)
 }
 
+pub(super) fn skipped_warning(skipped: &[String]) -> Option<String> {
+    let first = skipped.first()?;
+    let more = if skipped.len() > 1 { format!(" and {} more", skipped.len() - 1) } else { String::new() };
+    Some(format!("skipped `{first}`{more}: a data file has a known extension and no `_` before its name"))
+}
+
+pub(super) fn inner_log(shown: &str) -> Error {
+    Error::project(format!("`{shown}` is a Delta log inside the folder of a source"))
+        .with_hint("name each Delta table as a source of its own")
+}
+
+pub(super) fn unknown_kind(shown: &str) -> Error {
+    Error::project(format!("cannot tell what kind of file `{shown}` is"))
+        .with_hint("name a plain file, and give it a known extension or set the source's `format`")
+}
+
+/// Spark keeps its markers and its unfinished output under such names.
+pub(super) fn is_marked(name: &str) -> bool {
+    name.split('/').any(|part| part.starts_with('_') && !part.contains('='))
+}
+
 /// Hidden files, the lock files of office programs, and what Windows leaves in folders.
-fn is_clutter(path: &Path) -> bool {
+pub(super) fn is_clutter(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.starts_with('.') || name.starts_with("~$") || matches!(name.as_str(), "thumbs.db" | "desktop.ini" | "__macosx")
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::datatypes::DataType::{Null, Utf8View};
 use everwas_rules::names::TableName;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 
 use super::columns::{self, Column, Merged, Usage};
 use super::delta::{self, DeltaTable};
@@ -16,25 +15,29 @@ use super::parquet::ParquetFile;
 use super::reader::Reader;
 use super::settings::{Format, SourceSettings};
 use super::text::{self, TextFile};
-use super::{FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, morsel};
+use super::{FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, limits, morsel, remote};
 use crate::error::{Error, Result};
+use crate::storage::{Address, Place, Storage};
 
 /// Opens the sources of one query.
 pub(crate) struct Opener<'a> {
     /// The project's folder.
     pub root: &'a Path,
-    pub runtime: &'a Handle,
+    pub storage: &'a Storage,
     pub usage: &'a Usage,
     pub seen: Option<&'a Seen<'a>>,
 }
 
+enum Found {
+    Delta(Place),
+    Files { listed: Vec<Listed>, is_folder: bool },
+}
+
 impl Opener<'_> {
     /// A model's table, or `None` if it has no commit yet.
-    pub(crate) fn table(&self, name: &TableName, path: &Path) -> Result<Option<Source>> {
-        let has_commit = std::fs::read_dir(path.join("_delta_log")).is_ok_and(|entries| {
-            entries.flatten().any(|entry| entry.path().extension().is_some_and(|extension| extension == "json"))
-        });
-        has_commit.then(|| self.delta(name, path, Arc::default())).transpose()
+    pub(crate) fn table(&self, name: &TableName, address: &Address) -> Result<Option<Source>> {
+        let place = self.storage.open(address)?;
+        place.has_log()?.then(|| self.delta(name, place, Arc::default())).transpose()
     }
 
     /// A source, or `None` if nothing has this name.
@@ -46,60 +49,70 @@ impl Opener<'_> {
             let stdin = Listed { name: "stdin".into(), input: Input::stdin()?, format };
             return self.files(name, settings, vec![stdin], None, Vec::new()).map(Some);
         }
-        let path = match &settings.path {
-            Some(path) if path.to_string_lossy().contains("://") => {
-                return Err(
-                    Error::project(format!("the `path` of `{name}` is a URL")).with_hint("name a local file or folder")
-                );
-            }
-            Some(path) => Some(self.root.join(path)),
-            None => listing::find(self.root, name)?,
+        let address = match &settings.path {
+            Some(path) => Some(Address::parse(self.root, path, &format!("the `path` of `{name}`"))?),
+            None => listing::find(self.root, name)?.map(Address::Local),
         };
-        let unreadable = |path: &Path, error| Error::storage(format_args!("read `{}`", self.label(path)), error);
-        let path = match path {
-            Some(path) if path.try_exists().map_err(|error| unreadable(&path, error))? => path,
-            _ if remembered.is_some() => {
+        let mut warnings = Vec::new();
+        let found = address.as_ref().map(|address| self.look(address, settings.format, &mut warnings)).transpose()?;
+        let label = address.as_ref().map(|address| address.label(self.root)).unwrap_or_default();
+        let (listed, is_folder) = match found.flatten() {
+            Some(Found::Delta(place)) => return self.delta(name, place, settings).map(Some),
+            Some(Found::Files { listed, is_folder }) => (listed, is_folder),
+            None if remembered.is_some() => {
                 return self.files(name, settings, Vec::new(), remembered, Vec::new()).map(Some);
             }
-            Some(path) => {
-                return Err(Error::input(format!("`{}`, the `path` of `{name}`, does not exist", self.label(&path)))
+            None if address.is_none() => return Ok(None),
+            None => {
+                return Err(Error::input(format!("`{label}`, the `path` of `{name}`, does not exist"))
                     .with_hint("put the export there, or correct the path in `everwas.toml`"));
             }
-            None => return Ok(None),
         };
-        if delta::is_table(&path) {
-            return self.delta(name, &path, settings).map(Some);
-        }
         if settings.change_feed {
             return Err(Error::project(format!("`{name}` has `change_feed` set, but is not a Delta table"))
                 .with_hint("remove the setting, or correct the source's `path`"));
         }
-        let mut warnings = Vec::new();
-        let listed = listing::list(self.root, &path, settings.format, &mut warnings)?;
         if listed.is_empty() && remembered.is_none() {
             let skipped = warnings.pop().map_or(String::new(), |warning| format!(" ({warning})"));
-            return Err(Error::input(format!("`{}` holds no data files{skipped}", self.label(&path)))
+            return Err(Error::input(format!("`{label}` holds no data files{skipped}"))
                 .with_hint("put an export in it; for files with another extension, set the source's `format`"));
         }
         // A folder keeps the columns of the files that have left it. A single file that was replaced does not.
         let is_replaced = |file: &Listed| !self.is_known(&source_file(file, &settings));
-        let remembered = remembered.filter(|_| path.is_dir() || !listed.iter().any(is_replaced));
+        let remembered = remembered.filter(|_| is_folder || !listed.iter().any(is_replaced));
         self.files(name, settings, listed, remembered, warnings).map(Some)
     }
 
-    fn label(&self, path: &Path) -> String {
-        listing::label(self.root, path)
+    /// What is at `address`, if anything is.
+    fn look(&self, address: &Address, format: Option<Format>, warnings: &mut Vec<String>) -> Result<Option<Found>> {
+        let Address::Local(path) = address else {
+            let place = self.storage.open(address)?;
+            if place.has_log()? {
+                return Ok(Some(Found::Delta(place)));
+            }
+            return Ok(
+                remote::list(&place, format, warnings)?.map(|(listed, is_folder)| Found::Files { listed, is_folder })
+            );
+        };
+        let unreadable = |error| Error::storage(format_args!("read `{}`", address.label(self.root)), error);
+        Ok(if !path.try_exists().map_err(unreadable)? {
+            None
+        } else if delta::is_table(path) {
+            Some(Found::Delta(self.storage.open(address)?))
+        } else {
+            Some(Found::Files { listed: listing::list(self.root, path, format, warnings)?, is_folder: path.is_dir() })
+        })
     }
 
     fn is_known(&self, file: &SourceFile) -> bool {
         self.seen.is_some_and(|seen| (seen.is_known)(file))
     }
 
-    fn delta(&self, name: &TableName, path: &Path, settings: Arc<SourceSettings>) -> Result<Source> {
-        let table = DeltaTable::load(self.label(path), path, self.runtime)?;
+    fn delta(&self, name: &TableName, place: Place, settings: Arc<SourceSettings>) -> Result<Source> {
+        let table = DeltaTable::load(place)?;
         let mut warnings = Vec::new();
         let (columns, parts) = if settings.change_feed {
-            let parts = change_feed::parts(&table, path)?;
+            let parts = change_feed::parts(&table)?;
             let first = parts.first().filter(|first| !self.is_known(&first.file));
             if let Some(first) = first.map(|first| first.file.name.trim_start_matches('0')).filter(|v| !v.is_empty()) {
                 warnings
@@ -156,6 +169,7 @@ impl Opener<'_> {
             warnings.push(format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date"));
         }
         let (name, columns) = (name.to_string(), merged.columns);
+        limits::check_width(&name, columns.len())?;
         Ok(Source { name, columns, has_cells, kind: Kind::Files, parts, settings, warnings })
     }
 

@@ -72,7 +72,7 @@ impl<'a> Catalog<'a> {
         let mut usage = Usage::default();
         let mut tables = BTreeSet::new();
         catalog.gather(&text, &mut usage, &mut tables)?;
-        let opener = Opener { root: session.project.root(), runtime: &session.runtime, usage: &usage, seen };
+        let opener = Opener { root: session.project.root(), storage: &session.storage, usage: &usage, seen };
         for name in tables {
             let source = catalog.open(&opener, &name)?;
             catalog.sources.insert(name, Arc::new(source));
@@ -103,7 +103,7 @@ impl<'a> Catalog<'a> {
     fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
         let project = &self.session.project;
         if project.model(name).is_some() {
-            return opener.table(name, &project.table_path(name))?.ok_or_else(|| {
+            return opener.table(name, &project.table_address(name))?.ok_or_else(|| {
                 Error::project(format!("the model `{name}` has no table yet"))
                     .with_hint(format!("make it with `everwas run {name}`"))
             });

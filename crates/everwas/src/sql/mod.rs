@@ -37,9 +37,11 @@ use crate::error::{OrBug, Result};
 use crate::project::{Project, ProjectModel};
 pub(crate) use crate::source::Seen;
 use crate::source::morsel;
+use crate::storage::Storage;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async runtime.
 pub(crate) struct Session {
+    pub storage: Storage,
     project: Project,
     runtime: Handle,
     state: Arc<SessionState>,
@@ -66,7 +68,8 @@ impl Session {
             .build();
         state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now.micros());
         state.register_udf(planner::now_function(now)).or_bug()?;
-        Ok(Self { project: project.clone(), runtime: runtime.clone(), state: Arc::new(state) })
+        let storage = Storage::new(project.root(), project.disk.clone(), runtime);
+        Ok(Self { storage, project: project.clone(), runtime: runtime.clone(), state: Arc::new(state) })
     }
 
     /// Plans a model's query on its sources as they are now.

@@ -9,7 +9,7 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use serde_json::json;
 
 use super::state::StateId;
-use super::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, masks, stats};
+use super::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, log, masks, stats};
 use crate::error::{Error, ErrorKind, OrBug, Result};
 
 /// A run adds most open files again with new masks, so the log grows faster than Delta's default expects.
@@ -24,6 +24,8 @@ pub(crate) struct Commit<'a> {
     pub deletion_vectors: bool,
     /// False when rows only moved between files.
     pub changes_rows: bool,
+    /// Whether the draft answers for other programs' changes to the rows. If not, the next run still finds them.
+    pub accepts_foreign: bool,
 }
 
 pub(crate) struct Committed {
@@ -38,10 +40,14 @@ impl Draft<'_> {
     pub(crate) fn commit(mut self, commit: Commit<'_>) -> Result<Committed> {
         let version = self.base.next_version();
         let id = StateId::new(version);
-        self.state.version = version;
+        if commit.accepts_foreign || !self.base.has_foreign_changes()? {
+            self.state.version = version;
+        }
         let vectors = self.write_masks()?;
         self.staging.put(&id.path(), serde_json::to_vec(&self.state).or_bug()?)?;
         self.staging.wait(0)?;
+        self.store().require_conditional_puts(&id.path())?;
+        self.store().stop.check()?;
 
         let now = chrono::Utc::now().timestamp_millis();
         let mut actions = vec![Action::CommitInfo(CommitInfo {
@@ -56,7 +62,7 @@ impl Draft<'_> {
         actions.extend(self.file_actions(commit.changes_rows, now));
         let outcome = self.send(actions, id, version);
 
-        if !matches!(&outcome, Err(Failure::NotLanded(_))) {
+        if outcome.as_ref().err().is_none_or(Error::may_have_landed) {
             let mut named: HashSet<_> = self.files.iter().map(|file| file.path().to_owned()).collect();
             named.extend(
                 self.state.contents.journal.iter().map(|file| file.path.clone()).chain(vectors).chain([id.path()]),
@@ -73,7 +79,7 @@ impl Draft<'_> {
                 Ok(Committed { version, warning })
             }
             Ok(warning) => Ok(Committed { version, warning }),
-            Err(Failure::NotLanded(error) | Failure::Unknown(error)) => Err(error),
+            Err(error) => Err(error),
         }
     }
 
@@ -149,7 +155,7 @@ impl Draft<'_> {
         removed.chain(added).collect()
     }
 
-    fn send(&self, actions: Vec<Action>, id: StateId, version: u64) -> Result<Option<String>, Failure> {
+    fn send(&self, actions: Vec<Action>, id: StateId, version: u64) -> Result<Option<String>> {
         let store = self.store();
         let properties = CommitProperties::default()
             .with_max_retries(0)
@@ -160,7 +166,7 @@ impl Draft<'_> {
         store.runtime().block_on(async {
             let prepared = commit.into_prepared_commit_future().await.map_err(|error| {
                 let message = format!("everwas cannot write to `{store}`: {error}");
-                Failure::NotLanded(Error::table(message).with_hint("remove that feature or setting from the table"))
+                Error::table(message).with_hint("remove that feature or setting from the table")
             })?;
             let cause = match prepared.await {
                 Ok(landed) if is_checkpoint(version) => {
@@ -173,18 +179,19 @@ impl Draft<'_> {
                 Err(cause) => cause,
             };
             // An error can surface after the entry has landed, so the log has the last word.
-            let failed = Error::storage(format_args!("commit to `{store}`"), &cause);
-            match store.log().read_commit_entry(version).await {
-                Ok(Some(entry)) if names_state(&entry, id) => {
+            let failed = store.place.failed(format_args!("commit to `{store}`"), &cause);
+            let entry = store.log().read_commit_entry(version).await.map_err(|error| log::unreadable(store, &error));
+            match entry.and_then(|entry| entry.map(|bytes| log::parse_entry(store, version, &bytes)).transpose()) {
+                Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => {
                     Ok(Some(format!("the commit landed, despite an error: {cause}")))
                 }
-                Ok(Some(_)) => Err(Failure::NotLanded(
-                    Error::new(ErrorKind::Conflict, format!("another writer committed to `{store}` first"))
-                        .with_hint("nothing was changed; try again"),
-                )),
+                Ok(Some(_)) => {
+                    Err(Error::new(ErrorKind::Conflict, format!("another writer committed to `{store}` first"))
+                        .with_hint("nothing was changed; try again"))
+                }
+                Ok(None) if store.place.folder.is_some() => Err(failed),
                 // A request that timed out may still arrive, so its files must stay.
-                Ok(None) => Err(Failure::Unknown(failed.with_hint("nothing was changed; try again"))),
-                Err(_) => Err(Failure::Unknown(failed.with_hint("it may have landed; `everwas log` tells"))),
+                Ok(None) | Err(_) => Err(failed.in_doubt()),
             }
         })
     }
@@ -192,16 +199,6 @@ impl Draft<'_> {
 
 fn is_checkpoint(version: u64) -> bool {
     (version + 1).is_multiple_of(CHECKPOINT_INTERVAL)
-}
-
-enum Failure {
-    NotLanded(Error),
-    Unknown(Error),
-}
-
-fn names_state(entry: &[u8], id: StateId) -> bool {
-    let mut actions = entry.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-    actions.any(|action| matches!(action, Action::Txn(txn) if txn.app_id == StateId::APP_ID && txn.version == id.0))
 }
 
 /// The files of `ours` that `theirs` lacks, or has with another deletion vector.

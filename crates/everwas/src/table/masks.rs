@@ -4,7 +4,6 @@ use delta_kernel::actions::deletion_vector as kernel;
 use delta_kernel::actions::deletion_vector_writer::{DeletionVector, StreamingDeletionVectorWriter};
 use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use roaring::RoaringTreemap;
-use url::Url;
 use uuid::Uuid;
 
 use super::Store;
@@ -16,26 +15,24 @@ fn to_kernel(vector: &DeletionVectorDescriptor) -> delta_kernel::DeltaResult<ker
     kernel::DeletionVectorDescriptor::try_new(storage, place, vector.offset, vector.size_in_bytes, vector.cardinality)
 }
 
-/// The table's URL with a slash at its end, so that names join under it.
-fn root(store: &Store) -> Url {
-    deltalake_core::table::normalize_table_url(store.log().root_url())
-}
-
 pub(super) fn read(store: &Store, file: &str, vector: &DeletionVectorDescriptor) -> Result<RoaringTreemap> {
     let storage = {
         let _inside = store.runtime().enter();
         store.log().engine(None).storage_handler()
     };
-    to_kernel(vector).and_then(|vector| vector.read(storage, &root(store))).map_err(|error| {
+    to_kernel(vector).and_then(|vector| vector.read(storage, &store.place.url())).map_err(|error| {
         let name = path(store, vector).unwrap_or_default();
-        Error::table(format!("cannot read `{store}/{name}`, the deletion vector of `{file}`: {error}"))
-            .with_hint("if the file is missing or damaged, restore it from a backup")
+        let doing = format!("read `{store}/{name}`, the deletion vector of `{file}`");
+        store.place.outage(&doing).unwrap_or_else(|| {
+            Error::table(format!("cannot {doing}: {error}"))
+                .with_hint("if the file is missing or damaged, restore it from a backup")
+        })
     })
 }
 
 /// The file that holds a deletion vector, unless the log itself holds it.
 pub(super) fn path(store: &Store, vector: &DeletionVectorDescriptor) -> Option<String> {
-    let root = root(store);
+    let root = store.place.url();
     root.make_relative(&to_kernel(vector).ok()?.absolute_path(&root).ok()??)
 }
 

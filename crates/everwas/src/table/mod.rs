@@ -4,10 +4,10 @@
 
 mod commit;
 mod draft;
-mod durable;
 mod encode;
 mod file;
 pub(crate) mod journal;
+mod log;
 mod masks;
 mod read;
 mod sink;
@@ -19,8 +19,8 @@ mod sweep;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{Action, EagerSnapshot};
+use deltalake_core::kernel::EagerSnapshot;
+use rayon::prelude::*;
 
 pub(crate) use self::commit::Commit;
 pub(crate) use self::draft::{Draft, Masks};
@@ -32,12 +32,12 @@ pub(crate) use self::state::{
     BatchRecord, Contents, FileRecord, Forgotten, ForgottenKey, JournalFile, Layout, Restore, SourceRecord, State,
 };
 pub(crate) use self::store::Store;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::storage::LOG_FOLDER;
 use crate::types;
 
 const FORMAT_PROPERTY: &str = "everwas.format";
 const FORMAT: u32 = 1;
-const LOG_FOLDER: &str = "_delta_log";
 
 /// One version of a table, or the nothing that comes before the first.
 pub(crate) struct Table {
@@ -52,12 +52,17 @@ pub(crate) struct Table {
 impl Table {
     /// The newest version.
     pub(crate) fn load(store: Store) -> Result<Self> {
-        // Delta's own test for a table treats a log that it cannot list as no table.
-        let is_entry = |name: &str| name.starts_with(|c: char| c.is_ascii_digit());
-        if !store.list(LOG_FOLDER)?.iter().any(|file| file.location.filename().is_some_and(is_entry)) {
+        if !store.place.has_log()? {
+            sweep::require_unused(&store)?;
             return Ok(Self::empty(store));
         }
-        Self::load_version(store, None)
+        match Self::load_version(store.clone(), None) {
+            // Another writer's commit or `forget` can come between listing the log and reading what was listed.
+            Err(error) if error.kind() == ErrorKind::Table => {
+                Self::load_version(store.clone(), None).map_err(|error| log::diagnose(&store).err().unwrap_or(error))
+            }
+            loaded => loaded,
+        }
     }
 
     pub(crate) fn empty(store: Store) -> Self {
@@ -69,14 +74,14 @@ impl Table {
         let loaded = store.runtime().block_on(async {
             let snapshot = EagerSnapshot::try_new(store.log(), version).await?;
             let state_id = snapshot.transaction_version(store.log(), StateId::APP_ID).await?;
-            Ok((snapshot, state_id.map(StateId)))
+            Ok::<_, deltalake_core::DeltaTableError>((snapshot, state_id.map(StateId)))
         });
-        let (snapshot, state_id) = loaded.map_err(|error| unreadable_log(&store, &error))?;
+        let (snapshot, state_id) = loaded.map_err(|error| log::unreadable(&store, &error))?;
         check_format(&store, &snapshot)?;
-        let path = state_id.ok_or_else(|| store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas"))?.path();
-        let state = serde_json::from_slice(&store.get(&path)?).map_err(|error| store.damaged(&path, error))?;
+        let lost = || store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas");
+        let state = read_state(&store, state_id.ok_or_else(lost)?)?;
 
-        let views = snapshot.try_log_data().map_err(|error| unreadable_log(&store, &error))?;
+        let views = snapshot.try_log_data().map_err(|error| log::unreadable(&store, &error))?;
         let files = views.iter().map(|view| {
             #[expect(deprecated, reason = "a file must be added again, as it was, to give it a deletion vector")]
             let mut file = DataFile::new(view.add_action(), 0);
@@ -104,27 +109,29 @@ impl Table {
         self.version().map_or(0, |version| version + 1)
     }
 
-    /// Whether another program may have changed rows since everwas last committed. `OPTIMIZE` and `VACUUM` change none.
-    pub(crate) fn has_foreign_changes(&self) -> Result<bool> {
-        for version in self.state.version + 1..=self.version().unwrap_or(0) {
-            let entry = self.store.runtime().block_on(self.store.log().read_commit_entry(version));
-            let Some(entry) = entry.map_err(|error| unreadable_log(&self.store, &error))? else { return Ok(true) };
-            let mut actions = entry.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-            if actions.any(|action| match action {
-                Action::Add(add) => add.data_change,
-                Action::Remove(remove) => remove.data_change,
-                _ => false,
-            }) {
-                return Ok(true);
+    /// Reads every file that this version needs, and returns an error for each that is missing or damaged.
+    pub(crate) fn damaged_files(&self) -> Result<Vec<Error>> {
+        let store = &self.store;
+        let read = |path: &str, file: Reader<'_>, schema: &SchemaRef, rows: u64| {
+            if file.rows() != rows {
+                return Err(store.damaged(path, format_args!("it has {} rows, and should have {rows}", file.rows())));
             }
-        }
-        Ok(false)
+            file.read(schema, Select::All, |_| Ok(()))
+        };
+        let data = self.files.par_iter().map(|file| {
+            file.mask(store)?;
+            read(file.path(), file.open(store)?, &self.schema, file.rows)
+        });
+        let entries = journal::schema(&self.schema);
+        let journal = self.state.contents.journal.par_iter();
+        let journal = journal.map(|file| read(&file.path, file.open(store)?, &entries, file.rows));
+        let errors = data.chain(journal).filter_map(Result::err);
+        errors.map(|error| if error.kind() == ErrorKind::Table { Ok(error) } else { Err(error) }).collect()
     }
 }
 
-fn unreadable_log(store: &Store, error: &DeltaTableError) -> Error {
-    Error::table(format!("cannot read the Delta log of `{store}`: {error}"))
-        .with_hint("if a file under `_delta_log` is missing or damaged, restore it from a backup")
+fn read_state(store: &Store, id: StateId) -> Result<State> {
+    serde_json::from_slice(&store.get(&id.path())?).map_err(|error| store.damaged(&id.path(), error))
 }
 
 fn check_format(store: &Store, snapshot: &EagerSnapshot) -> Result<()> {

@@ -14,11 +14,14 @@ pub(super) const FOLDER: &str = "_everwas";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
-    /// The Delta version that this state was committed in.
+    /// The Delta version up to which everwas answers for the rows. Other programs' commits after it are yet to be checked.
     pub version: u64,
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
+    /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those before it.
+    #[serde(default)]
+    pub kept_from: u64,
     pub forgotten: Option<Forgotten>,
     /// Everything that `undo` puts back.
     pub contents: Contents,

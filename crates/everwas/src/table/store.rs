@@ -2,102 +2,113 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use futures::TryStreamExt;
+use deltalake_core::logstore::LogStoreRef;
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-use url::Url;
 
-use super::durable::DurableFileSystem;
-use crate::error::{Error, OrBug, Result};
+use crate::error::{Error, ErrorKind, OrBug, Result};
+use crate::options::Stop;
+use crate::storage::Place;
 
 /// All paths are relative to the table's folder.
 #[derive(Clone)]
 pub(crate) struct Store {
-    log: LogStoreRef,
-    objects: Arc<dyn ObjectStore>,
-    runtime: Handle,
-    /// The table's folder, as messages name it.
-    name: String,
+    pub(super) place: Place,
+    /// Once it is set, rows are no longer read or written. Deletes go on, so that a draft can clear up.
+    pub(super) stop: Stop,
 }
 
 /// A write that goes on in the background.
-pub(super) struct Upload(JoinHandle<Result<()>>);
+pub(super) struct Upload {
+    path: String,
+    task: JoinHandle<object_store::Result<()>>,
+}
 
 impl Store {
-    /// The table in `folder`, which need not exist yet.
-    pub(crate) fn local(folder: &std::path::Path, name: String, runtime: &Handle) -> Result<Self> {
-        let unusable = || Error::project(format!("`{}` cannot be a table's folder", folder.display()));
-        // Parsing again resolves any `..`, which an object store's paths cannot hold.
-        let url =
-            Url::from_directory_path(folder).ok().and_then(|url| Url::parse(url.as_str()).ok()).ok_or_else(unusable)?;
-        let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
-        let root: Arc<dyn ObjectStore> = Arc::new(DurableFileSystem::default());
-        let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(root.clone(), prefix));
-        let log = default_logstore(objects.clone(), root, &url, &StorageConfig::default());
-        Ok(Self { log, objects, runtime: runtime.clone(), name })
+    pub(crate) fn new(place: Place, stop: Stop) -> Self {
+        Self { place, stop }
     }
 
     pub(super) fn log(&self) -> &LogStoreRef {
-        &self.log
+        &self.place.log
     }
 
     pub(super) fn runtime(&self) -> &Handle {
-        &self.runtime
+        &self.place.runtime
     }
 
     pub(super) fn get(&self, path: &str) -> Result<Bytes> {
         let location = self.location(path)?;
-        let read = self.runtime.block_on(async { self.objects.get(&location).await?.bytes().await });
+        let read = self.runtime().block_on(async { self.place.objects.get(&location).await?.bytes().await });
         read.map_err(|error| self.unreadable(path, error))
     }
 
     pub(super) fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let read = self.runtime.block_on(self.objects.get_ranges(&self.location(path)?, ranges));
-        read.map_err(|error| self.unreadable(path, error))
+        self.stop.check()?;
+        let read = self.runtime().block_on(self.place.objects.get_ranges(&self.location(path)?, ranges));
+        let is_whole = |(part, range): (&Bytes, &Range<u64>)| part.len() as u64 == range.end - range.start;
+        let ends_before = |size: u64| ranges.iter().any(|range| range.end > size);
+        match read {
+            Ok(parts) if parts.iter().zip(ranges).all(is_whole) => Ok(parts),
+            Err(error) if !self.size(path).is_ok_and(|size| size.is_some_and(ends_before)) => {
+                Err(self.unreadable(path, error))
+            }
+            _ => Err(self.damaged(path, "it is cut off")),
+        }
     }
 
-    pub(super) fn exists(&self, path: &str) -> Result<bool> {
-        match self.runtime.block_on(self.objects.head(&self.location(path)?)) {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
+    /// `None` if there is no such file.
+    pub(super) fn size(&self, path: &str) -> Result<Option<u64>> {
+        match self.runtime().block_on(self.place.objects.head(&self.location(path)?)) {
+            Ok(file) => Ok(Some(file.size)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.unreadable(path, error)),
         }
     }
 
     /// Every file under `folder`, at any depth. The empty name is the table's own folder.
     pub(super) fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        let prefix = self.location(folder)?;
-        let listed = self.runtime.block_on(async { self.objects.list(Some(&prefix)).try_collect().await });
-        listed.map_err(|error| Error::storage(format_args!("list `{self}/{folder}`"), error))
+        self.place.list(folder)
     }
 
     pub(super) fn start_put(&self, path: &str, bytes: Bytes) -> Result<Upload> {
-        let (objects, location, shown) = (self.objects.clone(), self.location(path)?, format!("{self}/{path}"));
-        Ok(Upload(self.runtime.spawn(async move {
-            let put = objects.put(&location, bytes.into()).await;
-            put.map(drop).map_err(|error| {
-                Error::storage(format_args!("write `{shown}`"), error)
-                    .with_hint("check the free space and the permissions")
-            })
-        })))
+        self.stop.check()?;
+        let (objects, location) = (self.place.objects.clone(), self.location(path)?);
+        let task = self.runtime().spawn(async move { objects.put(&location, bytes.into()).await.map(drop) });
+        Ok(Upload { path: path.to_owned(), task })
     }
 
-    pub(super) fn finish(&self, upload: Upload) -> Result<()> {
-        self.runtime.block_on(upload.0).or_bug()?
+    pub(super) fn finish(&self, Upload { path, task }: Upload) -> Result<()> {
+        let written = self.runtime().block_on(task).or_bug()?;
+        written.map_err(|error| self.place.failed(format_args!("write `{self}/{path}`"), error))
+    }
+
+    /// Fails unless the store refuses to create `path`, which exists. Otherwise the file is spoilt.
+    ///
+    /// A commit is a conditional put. A store that ignores the condition would tell two racing writers that both won.
+    pub(super) fn require_conditional_puts(&self, path: &str) -> Result<()> {
+        let location = self.location(path)?;
+        let put = self.place.objects.put_opts(&location, PutPayload::from_static(b"{}"), PutMode::Create.into());
+        match self.runtime().block_on(put) {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+            Ok(_) | Err(object_store::Error::NotImplemented { .. }) => Err(Error::new(
+                ErrorKind::Storage,
+                format!("the store of `{self}` does not honour conditional puts, so racing runs could lose commits"),
+            )
+            .with_hint("nothing was changed; use a store, or a release of it, that supports `If-None-Match`")),
+            Err(error) => Err(self.place.failed(format_args!("make a conditional put to `{self}`"), error)),
+        }
     }
 
     /// Deletes a file, unless it is gone already.
     pub(super) fn delete(&self, path: &str) -> Result<()> {
-        match self.runtime.block_on(self.objects.delete(&self.location(path)?)) {
+        match self.runtime().block_on(self.place.objects.delete(&self.location(path)?)) {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(Error::storage(format_args!("delete `{self}/{path}`"), error)),
+            Err(error) => Err(self.place.failed(format_args!("delete `{self}/{path}`"), error)),
         }
     }
 
@@ -115,13 +126,13 @@ impl Store {
             object_store::Error::NotFound { .. } => {
                 Error::table(format!("`{self}/{path}` is missing")).with_hint("restore the file from a backup")
             }
-            error => Error::storage(format_args!("read `{self}/{path}`"), error),
+            error => self.place.failed(format_args!("read `{self}/{path}`"), error),
         }
     }
 }
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        f.write_str(&self.place.name)
     }
 }

@@ -6,6 +6,7 @@ use super::moment::Moment;
 use super::number::Reading;
 use crate::error::{Error, Result};
 use crate::source::input::Input;
+use crate::source::limits;
 
 pub(super) const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
 
@@ -51,6 +52,7 @@ pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Opt
     let Some((header, data)) = rows.split_first().filter(|(header, _)| !header.is_blank()) else {
         return Err(Error::input(format!("`{}` has no column names", input.label)).with_hint(HEADER_HINT));
     };
+    limits::check_width(&input.label, header.cells.len())?;
     let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
     let is_value = |cell: &&str| Reading::of(cell).is_some() || Moment::scan(cell).is_some();
     // Years and dates do head columns, but seldom the first.

@@ -14,11 +14,9 @@ use super::encoding::Text;
 use super::{Extent, Layout};
 use crate::error::{Error, Result};
 use crate::source::input::Input;
+use crate::source::limits::MAX_COLUMNS;
 use crate::source::morsel::{BATCH_ROWS, Morsels};
 use crate::source::settings::SourceSettings;
-
-/// Objects that use their keys as data would otherwise make a table too wide to hold.
-const MAX_COLUMNS: usize = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Json {

@@ -1,0 +1,71 @@
+//! Limits on input, far above any real export, so that a broken one is refused before it fills the memory or the disk.
+
+use std::io::{self, Read};
+
+use crate::error::{Error, Result};
+
+pub(super) const MAX_COLUMNS: usize = 10_000;
+/// Standard input is held in memory, as it is read several times.
+pub(super) const MAX_STDIN_BYTES: u64 = 4 << 30;
+
+/// Real exports shrink by a factor of 3 to 50.
+pub(super) fn max_unpacked(packed: u64) -> u64 {
+    packed.saturating_mul(1000).max(1 << 30)
+}
+
+pub(super) fn check_width(label: &str, columns: usize) -> Result<()> {
+    if columns > MAX_COLUMNS {
+        return Err(Error::input(format!("`{label}` has over 10,000 columns"))
+            .with_hint("check its delimiter and its line ends, or export fewer columns"));
+    }
+    Ok(())
+}
+
+/// A reader that fails past a number of bytes. [`Read::take`] would pass the start off as the whole.
+pub(super) struct Capped<R> {
+    inner: R,
+    cap: u64,
+    done: u64,
+}
+
+impl<R> Capped<R> {
+    pub(super) fn new(inner: R, cap: u64) -> Self {
+        Self { inner, cap, done: 0 }
+    }
+}
+
+impl<R: Read> Read for Capped<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        self.done += read as u64;
+        if self.done > self.cap { Err(io::Error::other(TooLarge(self.cap))) } else { Ok(read) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("holds over {} MiB, the limit for such an input", .0 >> 20)]
+pub(super) struct TooLarge(u64);
+
+impl TooLarge {
+    /// The refusal of the input `label`, if `error` came from a [`Capped`] reader.
+    pub(super) fn of(error: &io::Error, label: &str) -> Option<Error> {
+        let cause: &Self = error.get_ref()?.downcast_ref()?;
+        Some(
+            Error::input(format!("`{label}` {cause}")).with_hint("if that is right, save it as a plain, unpacked file"),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::input::Input;
+
+    #[test]
+    fn a_small_file_cannot_unpack_without_end() {
+        let frame = zstd::encode_all(&vec![b'\n'; 1 << 20][..], 1).unwrap();
+        let input = Input::in_memory("a.csv.zst", frame.repeat(1025).into());
+        let error = io::copy(&mut input.stream().unwrap().0, &mut io::sink()).unwrap_err();
+        assert_eq!(input.unreadable(&error).message(), "`a.csv.zst` holds over 1024 MiB, the limit for such an input");
+    }
+}

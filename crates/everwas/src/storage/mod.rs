@@ -1,0 +1,127 @@
+//! Where tables and sources are kept: a local folder, or a prefix in an object store.
+
+mod address;
+mod cloud;
+mod durable;
+mod watched;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectMeta, ObjectStore};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use url::{Position, Url};
+
+pub(crate) use self::address::Address;
+pub(crate) use self::durable::{DurableFileSystem, Unfinished};
+use self::watched::Watched;
+use crate::error::{Error, Result};
+
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
+
+/// Opens the places of one command.
+pub(crate) struct Storage {
+    /// Messages name local places relative to this folder.
+    root: PathBuf,
+    disk: Arc<dyn ObjectStore>,
+    runtime: Handle,
+    /// One client for each bucket, so that its connections and credentials are fetched once.
+    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+}
+
+/// A folder, or what passes for one in an object store. It need not exist.
+#[derive(Clone)]
+pub(crate) struct Place {
+    /// What messages call it.
+    pub name: String,
+    /// `None` in an object store.
+    pub folder: Option<PathBuf>,
+    /// Its files, by paths relative to it.
+    pub objects: Arc<dyn ObjectStore>,
+    /// The same, for the Delta libraries.
+    pub log: LogStoreRef,
+    pub runtime: Handle,
+    watched: Arc<Watched>,
+}
+
+impl Storage {
+    pub(crate) fn new(root: &std::path::Path, disk: Arc<dyn ObjectStore>, runtime: &Handle) -> Self {
+        Self { root: root.to_owned(), disk, runtime: runtime.clone(), buckets: Mutex::default() }
+    }
+
+    pub(crate) fn open(&self, address: &Address) -> Result<Place> {
+        let name = address.label(&self.root);
+        let unusable = || {
+            Error::project(format!("`{name}` cannot be a table's folder"))
+                .with_hint("use a path that is Unicode text with no control characters")
+        };
+        let (url, folder, whole) = match address {
+            Address::Local(path) => {
+                let folder = address::resolve(path);
+                (Url::from_directory_path(&folder).map_err(|()| unusable())?, Some(folder), self.disk.clone())
+            }
+            Address::Remote(url) => (url.clone(), None, self.bucket(url)?),
+        };
+        let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
+        let watched = Arc::new(Watched::new(whole));
+        let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
+        let log = default_logstore(objects.clone(), watched.clone(), &url, &StorageConfig::default());
+        Ok(Place { name, folder, objects, log, runtime: self.runtime.clone(), watched })
+    }
+
+    fn bucket(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        let (bucket, mut buckets) = (&url[..Position::BeforePath], self.buckets.lock());
+        if let Some(client) = buckets.get(bucket) {
+            return Ok(client.clone());
+        }
+        let client = cloud::connect(url)?;
+        buckets.insert(bucket.to_owned(), client.clone());
+        Ok(client)
+    }
+}
+
+impl Place {
+    /// Waits for `work`, from any thread.
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::task::block_in_place(|| self.runtime.block_on(work))
+    }
+
+    /// The table's URL with a slash at its end, so that names join under it.
+    pub(crate) fn url(&self) -> Url {
+        deltalake_core::table::normalize_table_url(self.log.root_url())
+    }
+
+    /// Every file under `folder`, at any depth. The empty name is the place itself.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        let listed = self.wait(async { self.objects.list(Some(&Path::from(folder))).try_collect().await });
+        listed.map_err(|error| self.failed(format_args!("list `{}/{folder}`", self.name), error))
+    }
+
+    /// Whether there is a Delta table here. Delta's own test takes a log that it cannot list for no table.
+    pub(crate) fn has_log(&self) -> Result<bool> {
+        let is_entry = |name: &str| name.starts_with(|c: char| c.is_ascii_digit());
+        Ok(self.list(LOG_FOLDER)?.iter().any(|file| file.location.filename().is_some_and(is_entry)))
+    }
+
+    /// The error for a call that failed: `doing` completes "cannot ...".
+    pub(crate) fn failed(&self, doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
+        Error::storage(doing, cause).with_hint(match self.folder {
+            Some(_) => "check the free space and the permissions, and try again",
+            None => "check the bucket, the endpoint and the credentials, and try again",
+        })
+    }
+
+    /// The error for a library call that failed while `doing` something here, if the storage is to blame.
+    ///
+    /// The Delta libraries report a broken connection and a damaged file alike, and only one calls for a backup.
+    pub(crate) fn outage(&self, doing: impl fmt::Display) -> Option<Error> {
+        self.watched.last_failure().map(|cause| self.failed(doing, cause))
+    }
+}

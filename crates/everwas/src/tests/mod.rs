@@ -1,0 +1,6 @@
+//! Commands on a disk that fails, or on which another command cuts in, at each of their storage calls in turn.
+
+mod faults;
+mod faulty;
+mod races;
+mod scene;
