@@ -56,21 +56,25 @@ fn step(project: &Scratch, verb: &str, argument: &str, body: &str) -> Result<(),
     if holds { Ok(()) } else { Err(format!("expected\n{body}but it exited with {} and said\n{said}", output.code)) }
 }
 
-fn play(file: &Path) -> Result<(), String> {
-    let (project, text) = (Scratch::new(), std::fs::read_to_string(file).unwrap());
+fn play(file: &Path, project: &Scratch) -> Result<(), String> {
+    let text = std::fs::read_to_string(file).unwrap();
     for (number, block) in format!("\n{text}").split("\n=== ").enumerate().skip(1) {
         let (head, body) = block.split_once('\n').unwrap_or((block, ""));
         let (verb, argument) = head.split_once(' ').unwrap();
         let body: String = body.trim_end_matches('\n').lines().flat_map(|line| [line, "\n"]).collect();
-        step(&project, verb, argument, &body)
+        step(project, verb, argument, &body)
             .map_err(|why| format!("{}, step {number} ({head}): {why}", file.display()))?;
     }
     Ok(())
 }
 
 fn play_folder(folder: &str) {
+    play_folder_in(folder, Scratch::new);
+}
+
+fn play_folder_in(folder: &str, project: fn() -> Scratch) {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(folder).read_dir().unwrap();
-    let outcomes: Vec<_> = files.map(|file| play(&file.unwrap().path())).collect();
+    let outcomes: Vec<_> = files.map(|file| play(&file.unwrap().path(), &project())).collect();
     let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
     assert!(!outcomes.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
 }
@@ -93,4 +97,11 @@ fn repair() {
 #[test]
 fn columns() {
     play_folder("columns");
+}
+
+#[test]
+#[ignore = "needs scripts/with-s3"]
+fn cases_on_s3() {
+    let folders = std::env::var("EVERWAS_TEST_CASES").unwrap_or_else(|_| "history batches repair columns".into());
+    folders.split(' ').for_each(|folder| play_folder_in(folder, Scratch::on_s3));
 }

@@ -5,7 +5,12 @@
 mod cases;
 mod cli;
 mod forget;
+mod format;
+mod limits;
 mod parquet_files;
+mod processes;
 mod properties;
+mod s3;
 mod scratch;
 mod storage;
+mod upkeep;

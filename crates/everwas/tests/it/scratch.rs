@@ -7,7 +7,20 @@ use std::process::{Command, Stdio};
 use everwas::{Format, ModelReport, Project, RunOptions};
 use tempfile::TempDir;
 
-pub(crate) struct Scratch(TempDir);
+/// The folder, and the URL of the warehouse if that is on S3.
+pub(crate) struct Scratch(TempDir, Option<String>);
+
+pub(crate) const S3_SECRET: &str = "everwas-test-secret";
+
+/// The server of `scripts/with-s3`. With an endpoint and keys given, a client asks no other host for anything.
+pub(crate) fn s3_environment() -> [(&'static str, String); 3] {
+    let endpoint = std::env::var("EVERWAS_TEST_S3").expect("run this test through scripts/with-s3");
+    [
+        ("AWS_ENDPOINT_URL", endpoint),
+        ("AWS_ACCESS_KEY_ID", "everwas-test".into()),
+        ("AWS_SECRET_ACCESS_KEY", S3_SECRET.into()),
+    ]
+}
 
 pub(crate) struct Output {
     pub code: i32,
@@ -17,7 +30,18 @@ pub(crate) struct Output {
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), None)
+    }
+
+    /// A project with its warehouse on S3. Only the binary is given the server's settings.
+    pub(crate) fn on_s3() -> Self {
+        let this = Self(TempDir::new().unwrap(), Some(format!("s3://everwas/{}", uuid::Uuid::new_v4())));
+        this.write("everwas.toml", "");
+        this
+    }
+
+    pub(crate) fn s3_url(&self) -> &str {
+        self.1.as_ref().unwrap()
     }
 
     /// A project with the one model `db.m`.
@@ -37,7 +61,8 @@ impl Scratch {
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), contents).unwrap();
+        let warehouse = self.1.as_ref().filter(|_| name == "everwas.toml").map(|url| format!("warehouse = '{url}'\n"));
+        fs::write(self.path(name), [warehouse.unwrap_or_default().as_bytes(), contents.as_ref()].concat()).unwrap();
     }
 
     pub(crate) fn remove(&self, name: &str) {
@@ -51,6 +76,7 @@ impl Scratch {
     }
 
     pub(crate) fn project(&self) -> Project {
+        assert!(self.1.is_none(), "the library would look for credentials outside the test");
         Project::open(self.root()).unwrap()
     }
 
@@ -78,6 +104,7 @@ impl Scratch {
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_everwas"));
         command.current_dir(self.root()).env_clear().env("TZ", "Pacific/Chatham").stdin(Stdio::null());
+        command.envs(self.1.iter().flat_map(|_| s3_environment()));
         command
     }
 
