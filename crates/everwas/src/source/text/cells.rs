@@ -46,21 +46,16 @@ pub(super) struct Cells {
 }
 
 impl Cells {
-    /// The cells of a column, with `None` for NULL and for the `null_values`.
-    pub(super) fn column(&self, spans: &[Span], null_values: &[String]) -> Vec<Option<Cell<'_>>> {
-        let cell =
-            |span: &Span| Some(Cell { kind: span.kind?, text: self.text.get(span.start as usize..span.end as usize)? });
-        let mut cells: Vec<_> = spans.iter().map(cell).collect();
-        for null in null_values {
-            for cell in &mut cells {
-                cell.take_if(|cell| cell.text == null);
-            }
-        }
-        cells
+    /// The cell at `span`, unless it is NULL or one of the `null_values`.
+    #[inline]
+    pub(super) fn cell(&self, span: Span, null_values: &[String]) -> Option<Cell<'_>> {
+        let cell = Cell { kind: span.kind?, text: self.text.get(span.start as usize..span.end as usize)? };
+        (!null_values.iter().any(|null| null == cell.text)).then_some(cell)
     }
 }
 
 /// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are slow.
+#[inline]
 pub(super) fn trimmed(text: &str) -> &str {
     let bytes = text.as_bytes();
     let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);

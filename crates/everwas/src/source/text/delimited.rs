@@ -68,7 +68,8 @@ pub(super) enum BadQuote {
 pub(super) struct Tokenizer<'a> {
     text: &'a str,
     dialect: Dialect,
-    pub at: usize,
+    ends: Ends<'a>,
+    at: usize,
     /// The line that `at` is on.
     pub line: u64,
     /// Cells with doubled quotes, undoubled. Their ranges are as if this came straight after the text.
@@ -77,7 +78,7 @@ pub(super) struct Tokenizer<'a> {
 
 impl<'a> Tokenizer<'a> {
     pub(super) fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
-        Self { text, dialect, at: 0, line, copies: String::new() }
+        Self { text, dialect, ends: Ends::new(text.as_bytes(), dialect.delimiter), at: 0, line, copies: String::new() }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -100,7 +101,7 @@ impl<'a> Tokenizer<'a> {
             if bytes.get(start) == Some(&b'"') {
                 cells.push(self.quoted()?);
             } else {
-                self.at = cell_end(bytes, start, self.dialect.delimiter);
+                self.at = self.ends.next(start);
                 cells.push(start..self.at);
             }
             let Some(&end) = bytes.get(self.at) else { return Ok(false) };
@@ -115,16 +116,18 @@ impl<'a> Tokenizer<'a> {
     }
 
     fn quoted(&mut self) -> Result<Range<usize>, BadQuote> {
-        let (bytes, opening, delimiter) = (self.text.as_bytes(), self.at, self.dialect.delimiter);
+        let (bytes, opening) = (self.text.as_bytes(), self.at);
         let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadQuote::NeverClosed)?;
         let inside = &bytes[opening + 1..closing];
-        self.at = cell_end(bytes, closing + 1, delimiter);
+        let first_end = self.ends.next(opening);
+        let is_simple = first_end > closing;
+        self.at = if is_simple { first_end } else { self.ends.next(closing + 1) };
         if bytes[closing + 1..self.at].iter().any(|byte| *byte != b' ') {
             // `"Weird Al" Yankovic`, from a writer that never quotes. Anything more tangled would be a guess.
-            let is_literal = cell_end(inside, 0, delimiter) == inside.len() && !inside.ends_with(b"\\");
+            let is_literal = is_simple && !inside.ends_with(b"\\");
             return if is_literal { Ok(opening..self.at) } else { Err(BadQuote::TextAfter) };
         }
-        if cell_end(inside, 0, b'\n') < inside.len() {
+        if !is_simple {
             let ends_line = |at: &usize| inside[*at] == b'\n' || inside.get(at + 1) != Some(&b'\n');
             self.line += memchr::memchr2_iter(b'\n', b'\r', inside).filter(ends_line).count() as u64;
         }
@@ -140,25 +143,54 @@ impl<'a> Tokenizer<'a> {
     }
 }
 
-/// The first delimiter or line end from `at` on, or the end.
-///
-/// Cells are too short for `memchr` to earn back its set-up, so this looks at eight bytes at a time in a register.
-#[inline]
-fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    while let Some(word) = bytes[at..].first_chunk().map(|eight| u64::from_le_bytes(*eight)) {
-        // The high bit of each matching byte. A borrow can set more, but only above the first match.
-        let matches = |byte: u8| {
-            let difference = word ^ (ONES * u64::from(byte));
-            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
-        };
-        let found = matches(delimiter) | matches(b'\n') | matches(b'\r');
-        if found != 0 {
-            return at + found.trailing_zeros() as usize / 8;
-        }
-        at += 8;
+/// Finds delimiters and line ends. Cells are too short for `memchr` to earn back its set-up, so this marks those in 64
+/// bytes at once, in a way that the compiler turns into vector instructions, and then hands them out one by one.
+struct Ends<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    base: usize,
+    /// A bit for each of the 64 bytes from `base` on.
+    marks: u64,
+}
+
+impl<'a> Ends<'a> {
+    fn new(bytes: &'a [u8], delimiter: u8) -> Self {
+        let mut ends = Self { bytes, delimiter, base: 0, marks: 0 };
+        ends.mark(0);
+        ends
     }
-    at + bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+
+    /// The first from `at` on, or the end of the text. `at` never goes back.
+    #[inline]
+    fn next(&mut self, mut at: usize) -> usize {
+        loop {
+            if at - self.base < 64 {
+                let ahead = self.marks >> (at - self.base);
+                if ahead != 0 {
+                    return at + ahead.trailing_zeros() as usize;
+                }
+                at = self.base + 64;
+            }
+            self.mark(at);
+        }
+    }
+
+    fn mark(&mut self, base: usize) {
+        // Multiplying by this gathers the low bits of eight bytes in the top byte.
+        const GATHER: u64 = 0x0102_0408_1020_4080;
+        let rest = &self.bytes[base..];
+        let block = rest.first_chunk::<64>().copied().unwrap_or_else(|| {
+            let mut padded = [b'\n'; 64];
+            padded[..rest.len()].copy_from_slice(rest);
+            padded
+        });
+        let mut flags = [0; 64];
+        for (flag, byte) in flags.iter_mut().zip(block) {
+            *flag = u8::from(byte == self.delimiter) | u8::from(byte == b'\n') | u8::from(byte == b'\r');
+        }
+        let words = flags.as_chunks::<8>().0.iter().map(|eight| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56);
+        (self.base, self.marks) = (base, words.rev().fold(0, |marks, word| marks << 8 | word));
+    }
 }
 
 #[cfg(test)]
@@ -188,7 +220,7 @@ mod tests {
     }
 
     fn random_text(random: &mut StdRng, most: usize) -> String {
-        let pieces = ["a", "bcdefgh", "é", ",", "\"", "\"", "\n", "\r\n", " "];
+        let pieces = ["a", "a word that fills over half of a block", "é", ",", "\"", "\"", "\n", "\r\n", " "];
         (0..random.random_range(0..most)).map(|_| pieces[random.random_range(0..pieces.len())]).collect()
     }
 

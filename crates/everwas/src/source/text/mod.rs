@@ -87,8 +87,10 @@ impl TextFile {
         self.layout.get_or_init(open).clone()
     }
 
-    fn profile(&self, keep: &(dyn Fn(&str) -> bool + Sync), extent: Extent, threads: usize) -> Result<Profiles> {
-        let pieces = self.layout()?.cells(keep, extent)?.take(if extent == Extent::Start { 1 } else { usize::MAX });
+    /// With `typed`, it looks only as far as it must to find the types of those columns. Without, at every cell.
+    fn profile(&self, typed: Option<&Usage>, extent: Extent, threads: usize) -> Result<Profiles> {
+        let keep = |name: &str| typed.is_none_or(|usage| usage.needs_type(name));
+        let pieces = self.layout()?.cells(&keep, extent)?.take(if extent == Extent::Start { 1 } else { usize::MAX });
         let numbered =
             pieces.enumerate().map(|(number, piece)| Box::new(piece.map(move |cells| Ok((number, cells?)))) as _);
         let found = Mutex::new(Vec::new());
@@ -96,12 +98,12 @@ impl TextFile {
             let mut profiles = Profiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
-                if keep(name) {
-                    cells
-                        .column(spans, &self.settings.null_values)
-                        .into_iter()
-                        .flatten()
-                        .for_each(|cell| profile.add(cell));
+                let spans = if keep(name) { &spans[..] } else { &[] };
+                for cell in spans.iter().filter_map(|span| cells.cell(*span, &self.settings.null_values)) {
+                    profile.add(cell);
+                    if typed.is_some() && profile.is_text() {
+                        break;
+                    }
                 }
             }
             found.lock().push((number, profiles));
@@ -116,19 +118,16 @@ impl TextFile {
         Ok(all)
     }
 
-    fn whole(&self, threads: usize) -> Result<&Profiles> {
-        self.whole.get_or_init(|| self.profile(&|_| true, Extent::Whole, threads)).as_ref().map_err(Clone::clone)
-    }
-
     fn shown(&self, column: &str) -> Result<Style> {
-        let start = self.start.get_or_init(|| self.profile(&|_| true, Extent::Start, 1));
+        let start = self.start.get_or_init(|| self.profile(None, Extent::Start, 1));
         let profile = start.as_ref().map_err(Clone::clone)?.get(column);
         Ok(profile
             .map_or_else(Style::default, |profile| Style { mark: profile.mark.first, order: profile.order.first }))
     }
 
     fn settle(&self, column: &str) -> Result<Settled> {
-        let whole = self.whole(morsel::cores())?;
+        let whole = self.whole.get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
+        let whole = whole.as_ref().map_err(Clone::clone)?;
         let Some(Profile { mark, order, .. }) = whole.get(column) else { return Ok(Settled::default()) };
         let has_commas =
             self.layout()?.leans_to_comma() || whole.list.iter().any(|(_, other)| other.has_decimal_commas());
@@ -156,7 +155,8 @@ impl TextFile {
             may_round: wanted.is_cast,
             place: &|row| format!("`{}` line {}", self.input.label, cells.lines[row]),
         };
-        finish(parser.parse(&cells.column(spans, &self.settings.null_values), &wanted.data_type)?, wanted).map(Some)
+        let column: Vec<_> = spans.iter().map(|span| cells.cell(*span, &self.settings.null_values)).collect();
+        finish(parser.parse(&column, &wanted.data_type)?, wanted).map(Some)
     }
 }
 
@@ -164,16 +164,9 @@ impl Reader for TextFile {
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
         let layout = self.layout()?;
         let header = layout.header();
-        let some;
-        let profiles = match &header {
-            Some(header) if !header.iter().all(|name| usage.needs_type(name)) => {
-                let needs_pass = header.iter().any(|name| usage.needs_type(name));
-                let pass = needs_pass.then(|| self.profile(&|name| usage.needs_type(name), Extent::Whole, threads));
-                some = pass.transpose()?.unwrap_or_default();
-                &some
-            }
-            _ => self.whole(threads)?,
-        };
+        let needs_pass = header.as_ref().is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
+        let pass = needs_pass.then(|| self.profile(Some(usage), Extent::Whole, threads));
+        let profiles = pass.transpose()?.unwrap_or_default();
         let column = |name: String| {
             let profile = profiles.get(&name).filter(|_| usage.needs_type(&name));
             let data_type = profile.map(|profile| profile.data_type(style_of(&self.settings), layout.leans_to_comma()));

@@ -46,7 +46,35 @@ pub(super) enum Day {
 
 impl Moment {
     /// Reads `text`, which has no white space around it. A year has four digits, since two leave the century open.
+    #[inline]
     pub(super) fn scan(text: &str) -> Option<Self> {
+        Self::scan_plain(text).or_else(|| Self::scan_any(text))
+    }
+
+    /// What nearly every moment looks like: `2024-03-01` or `2024-03-01 06:30:00`.
+    #[inline]
+    pub(super) fn scan_plain(text: &str) -> Option<Self> {
+        let pair = |tens: u8, ones: u8| {
+            let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
+            (tens < 10 && ones < 10).then(|| u32::from(tens * 10 + ones))
+        };
+        let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) = text.as_bytes().split_first_chunk()? else {
+            return None;
+        };
+        let clock = match *rest {
+            [] => None,
+            [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2]
+            | [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2, b'Z'] => {
+                Some(seconds(pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?)? * 1_000_000)
+            }
+            _ => return None,
+        };
+        let day = days(pair(y1, y2)? * 100 + pair(y3, y4)?, pair(m1, m2)?, pair(d1, d2)?)?;
+        Some(Self { day: Day::Sure(day), clock, is_cut: false })
+    }
+
+    #[inline(never)]
+    fn scan_any(text: &str) -> Option<Self> {
         let mut rest = Rest(text.as_bytes());
         let day = rest.date()?;
         if rest.0.is_empty() {
@@ -77,6 +105,10 @@ impl Moment {
 
 fn days(year: u32, month: u32, day: u32) -> Option<i32> {
     NaiveDate::from_ymd_opt(year.cast_signed(), month, day).map(|date| date.to_epoch_days())
+}
+
+fn seconds(hour: u32, minute: u32, second: u32) -> Option<i64> {
+    (hour < 24 && minute < 60 && second < 60).then(|| i64::from((hour * 60 + minute) * 60 + second))
 }
 
 /// What is left to read.
@@ -151,8 +183,7 @@ impl Rest<'_> {
             self.0 = rest;
             self.spaces();
         }
-        let is_valid = hour < 24 && minute < 60 && second < 60;
-        is_valid.then(|| (i64::from((hour * 60 + minute) * 60 + second) * 1_000_000 + micros, is_cut))
+        Some((seconds(hour, minute, second)? * 1_000_000 + micros, is_cut))
     }
 
     fn offset(&mut self) -> Option<i64> {
@@ -204,6 +235,7 @@ mod tests {
     fn reads_the_usual_spellings() {
         for (text, utc) in [
             ("2024-01-31", "2024-01-31"),
+            ("2024-01-31T23:59:58Z", "2024-01-31 23:59:58"),
             ("2024/1/31", "2024-01-31"),
             ("31.01.2024", "2024-01-31"),
             ("1/31/2024 12:05 AM", "2024-01-31 00:05:00"),

@@ -30,6 +30,7 @@ pub(super) enum Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
+    #[inline]
     pub(super) fn of(text: &'a str) -> Option<Self> {
         let (mark, other, number) = match Number::scan(text, DecimalMark::Point) {
             Some(number) => (DecimalMark::Point, DecimalMark::Comma, number),
@@ -48,7 +49,29 @@ impl<'a> Reading<'a> {
 
 impl<'a> Number<'a> {
     /// Reads `text`, which has no white space around it, with this decimal mark.
+    #[inline]
     pub(super) fn scan(text: &'a str, mark: DecimalMark) -> Option<Self> {
+        Self::scan_plain(text.as_bytes(), mark).or_else(|| Self::scan_any(text, mark))
+    }
+
+    /// What nearly every number looks like: `12` or `-12.5`.
+    #[inline]
+    fn scan_plain(text: &'a [u8], mark: DecimalMark) -> Option<Self> {
+        let decimal = if mark == DecimalMark::Point { b'.' } else { b',' };
+        let negative = text.first() == Some(&b'-');
+        let body = &text[usize::from(negative)..];
+        let (whole, rest) = body.split_at(count_digits(body));
+        let fraction = match rest {
+            [] => rest,
+            [mark, fraction @ ..] if *mark == decimal && count_digits(fraction) == fraction.len().max(1) => fraction,
+            _ => return None,
+        };
+        let may_be_code = *whole.first()? == b'0' && whole.len() > 1;
+        Some(Self { negative, whole, fraction, may_be_code, ..Self::default() })
+    }
+
+    #[inline(never)]
+    fn scan_any(text: &'a str, mark: DecimalMark) -> Option<Self> {
         let (decimal, group) = if mark == DecimalMark::Point { (b'.', b',') } else { (b',', b'.') };
         let (negative, is_odd, body) = match text.as_bytes() {
             [b'-', body @ ..] | [0xe2, 0x88, 0x92, body @ ..] => (true, false, body),
@@ -135,6 +158,7 @@ impl<'a> Number<'a> {
     }
 
     /// The nearest double, or `None` if it is beyond them all.
+    #[inline]
     pub(super) fn to_f64(self) -> Option<f64> {
         const TENS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
         if self.grouped_by.is_none() && self.is_short() {
@@ -174,8 +198,10 @@ impl<'a> Number<'a> {
     }
 }
 
+/// How many digits `text` starts with.
+#[inline]
 fn count_digits(text: &[u8]) -> usize {
-    text.iter().take_while(|byte| byte.is_ascii_digit()).count()
+    text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len())
 }
 
 /// The length of the `,000,000` at the start of `text`. Commas may also group as in India: `12,34,567`.

@@ -91,6 +91,7 @@ impl Parser<'_> {
         Ok(outcome)
     }
 
+    #[inline]
     fn number<'c>(&self, cell: Cell<'c>, settle: &impl Fn() -> Settled) -> Result<Number<'c>, Fault> {
         let text = cell.text;
         if cell.kind == Kind::Typed {
@@ -112,6 +113,7 @@ impl Parser<'_> {
     }
 
     /// Microseconds since 1970.
+    #[inline]
     fn moment(&self, cell: Cell<'_>, settle: &impl Fn() -> Settled) -> Result<i64, Fault> {
         let moment = Moment::scan(cell.text).or_else(|| Moment::scan_compact(cell.text)).ok_or(Fault::Invalid)?;
         let known = self.set.order.or(self.shown.order);

@@ -94,10 +94,18 @@ impl Profile {
         self.add_at(cell, 0);
     }
 
+    /// Whether no further cell can change its type.
+    pub(super) fn is_text(&self) -> bool {
+        self.seen & seen::TEXT != 0
+    }
+
     fn add_at(&mut self, cell: Cell<'_>, depth: usize) {
         let text = trimmed(cell.text);
         self.seen |= match cell.kind {
             Kind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
+            Kind::Plain | Kind::String if depth == 0 && Moment::scan_plain(text).is_some() => {
+                if text.len() > "2024-03-01".len() { seen::TIME } else { seen::DATE }
+            }
             Kind::String if depth == 0 => {
                 // A string stays a string, but a cast may parse it, and then its conventions count.
                 self.add_number(text);
@@ -110,6 +118,7 @@ impl Profile {
         };
     }
 
+    #[inline]
     fn add_number(&mut self, text: &str) -> Option<u16> {
         let number = match Reading::of(text) {
             Some(Reading::Sure(number)) => number,
@@ -129,6 +138,7 @@ impl Profile {
         Some(if number.may_be_code { seen::TEXT } else { self.measure(&number) })
     }
 
+    #[inline]
     fn measure(&mut self, number: &Number<'_>) -> u16 {
         let (whole, scale) = number.width();
         (self.whole_digits, self.scale) = (self.whole_digits.max(whole), self.scale.max(scale));
