@@ -97,6 +97,9 @@ pub(super) fn running(error: &DataFusionError) -> Error {
             Error::project("the query needs more memory than its limit").with_hint("raise `--memory-limit`")
         }
         DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause),
+        DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) => {
+            Error::input(format!("the query failed: {cause}")).with_hint("cast an operand to a wider type")
+        }
         root => Error::input(format!("the query failed: {}", message(root)))
             .with_hint("correct the source's values, or guard the expression with `CASE` or `WHERE`"),
     })

@@ -15,7 +15,7 @@ use everwas_rules::sql::parse_expr;
 use super::cast::{Cast, Step};
 use super::planner::{self, Context};
 use super::rowwise::{Compiled, has_subquery};
-use super::{Session, errors, guard, syntax};
+use super::{Session, errors, guard, overflow, syntax};
 use crate::error::{Error, OrBug, Result};
 use crate::types::{convert, sql_name, stored_type};
 
@@ -71,6 +71,7 @@ impl Session {
         })?;
         let coercer = planner::simplifier(&self.state, &schema);
         let expr = coercer.coerce(planner::in_microseconds(coercer.coerce(expr.data, &schema)?)?.data, &schema)?;
+        let expr = overflow::check(expr, &schema)?.data;
         Ok((Some(Compiled::new(&self.state, &expr, &schema, |expr| expr)?), expr.get_type(&schema)?))
     }
 }

@@ -11,6 +11,7 @@ mod expr;
 mod fingerprint;
 mod follow;
 mod guard;
+mod overflow;
 mod planner;
 mod query;
 mod rowwise;

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use super::catalog::Planned;
 use super::follow::{Follower, cells_under};
 use super::rowwise::RowWise;
-use super::{Session, errors, guard, planner};
+use super::{Session, errors, guard, overflow, planner};
 use crate::error::{Error, OrBug, Result};
 use crate::source::SourceFile;
 use crate::source::morsel::{self, Morsels};
@@ -49,6 +49,7 @@ impl Ready {
             if planned.sources.iter().any(|source| source.has_cells) {
                 plan = follower.implied_casts(plan)?;
             }
+            let plan = overflow::check_plan(plan)?;
             Ok((RowWise::new(state, &plan)?, plan))
         };
         let (rowwise, plan) =

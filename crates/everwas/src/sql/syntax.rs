@@ -260,6 +260,12 @@ impl VisitorMut for Folder {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         match factor {
+            // DataFusion would ignore it and give every row.
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                return ControlFlow::Break(
+                    Error::project("`TABLESAMPLE` is not supported").with_hint("use `WHERE` or `LIMIT`"),
+                );
+            }
             TableFactor::Table { name, .. } => fold_path(name),
             TableFactor::NestedJoin { table_with_joins, .. } => fold_joins(&mut table_with_joins.joins),
             _ => {}

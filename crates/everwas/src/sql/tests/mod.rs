@@ -23,11 +23,12 @@ use crate::types::sql_name;
 struct Scratch {
     folder: TempDir,
     runtime: Runtime,
+    memory_limit: usize,
 }
 
 impl Scratch {
     fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), runtime: Runtime::new().unwrap() }
+        Self { folder: TempDir::new().unwrap(), runtime: Runtime::new().unwrap(), memory_limit: 1 << 30 }
     }
 
     /// A project whose source `s.t` is this CSV.
@@ -53,7 +54,8 @@ impl Scratch {
 
     fn session(&self) -> Session {
         let project = Project::open(self.folder.path()).unwrap();
-        Session::new(&project, self.runtime.handle(), "2024-03-01 06:00:00".parse().unwrap(), 1 << 30).unwrap()
+        Session::new(&project, self.runtime.handle(), "2024-03-01 06:00:00".parse().unwrap(), self.memory_limit)
+            .unwrap()
     }
 
     /// Plans `sql` as the query of `models/m.sql`, where it starts on line 2.

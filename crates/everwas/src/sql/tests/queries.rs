@@ -35,6 +35,7 @@ fn mistakes_have_a_place_and_a_suggestion() {
     fails("SELECT * FROM s.t, s.u", &["m.sql", "two columns are named"]);
     fails("SELECT id FROM s.t, s.u", &["m.sql:2:8", "more than one column"]);
     fails("SELECT t.id::INT FROM s.t ORDER BY t.id", &["in `ORDER BY` write `id`"]);
+    fails("SELECT * FROM s.t TABLESAMPLE (10 PERCENT)", &["m.sql", "TABLESAMPLE"]);
     fails("SELECT uper(x) FROM s.t", &["m.sql:2:8", "upper"]);
     fails("SELECT INTERVAL '1 day' AS wait", &["`wait`", "INTERVAL"]);
     fails("SELECT * FROM db.f", &["`db.f` has no table yet", "everwas run db.f"]);
@@ -105,6 +106,30 @@ fn times_are_utc_and_reach_the_year_9999() {
     }
     assert_eq!(project.rows("SELECT current_timestamp, current_date"), ["2024-03-01T06:00:00Z|2024-03-01"]);
     project.fails("SELECT 1709251200::TIMESTAMP", &["is a number", "to_timestamp_seconds"]);
+}
+
+#[test]
+fn integers_never_wrap_around() {
+    let project = Scratch::csv("a,b\n100000,100000\n");
+    for sql in [
+        "SELECT a::INT * b::INT FROM s.t",
+        "SELECT max(a::INT * b::INT) FROM s.t",
+        "SELECT a + 9223372036854775807 FROM s.t",
+    ] {
+        project.fails(sql, &["overflow", "wider type"]);
+    }
+    assert_eq!(project.rows("SELECT a * b - 1, count(*) + 1 FROM s.t GROUP BY a * b LIMIT 1 + 1"), ["9999999999|2"]);
+    let counting = "WITH RECURSIVE r AS (SELECT a AS n FROM s.t UNION ALL SELECT n + b FROM r, s.t WHERE n < 300000) SELECT * FROM r";
+    assert_eq!(project.rows(counting), ["100000", "200000", "300000"]);
+}
+
+#[test]
+fn a_sort_spills_at_the_memory_limit_and_a_join_says_that_it_cannot() {
+    let project = Scratch { memory_limit: 8 << 20, ..Scratch::new() };
+    let rows = "(SELECT value AS n, repeat('x', 80) || value AS s FROM range(150000))";
+    let sorted = project.rows(&format!("SELECT * FROM {rows} ORDER BY n DESC"));
+    assert!(sorted.len() == 150_000 && sorted[0].starts_with("149999|"));
+    project.fails(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b ON a.s = b.s"), &["--memory-limit"]);
 }
 
 #[test]
