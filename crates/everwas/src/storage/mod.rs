@@ -70,9 +70,16 @@ impl Storage {
             Address::Remote(url) => (url.clone(), None, self.bucket(url)?),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
-        let watched = Arc::new(Watched::new(whole));
+        let (has_percent, watched) = (prefix.as_ref().contains('%'), Arc::new(Watched::new(whole)));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
-        let log = default_logstore(objects.clone(), watched.clone(), &url, &StorageConfig::default());
+        // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b` from the folder `a b`.
+        // So it gets such a table as a store of its own, at the price of not reaching files outside it.
+        let (root, url): (Arc<dyn ObjectStore>, _) = if has_percent {
+            (objects.clone(), url.join("/").map_err(|_| unusable())?)
+        } else {
+            (watched.clone(), url)
+        };
+        let log = default_logstore(objects.clone(), root, &url, &StorageConfig::default());
         Ok(Place { name, folder, objects, log, runtime: self.runtime.clone(), watched })
     }
 

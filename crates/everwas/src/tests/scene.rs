@@ -63,7 +63,9 @@ impl Scene {
     /// A table that has had one run for each of `days`.
     pub(super) fn new(kind: &str, days: u32) -> Self {
         let folder = TempDir::new().unwrap();
-        ["models", "warehouse", "sources/raw/s"].map(|name| fs::create_dir_all(folder.path().join(name)).unwrap());
+        for name in ["models", "warehouse", "sources/raw/s"] {
+            fs::create_dir_all(folder.path().join(name)).unwrap();
+        }
         let query = "SELECT id, value::INT, day::DATE, _file_time AS got FROM raw.s";
         fs::write(folder.path().join("models/m.sql"), format!("MODEL (name db.m, kind {kind});\n{query}")).unwrap();
         let this = Self { project: Project::open(folder.path()).unwrap(), folder };

@@ -17,8 +17,8 @@ fn with_query(query: &str) -> Scratch {
 #[test]
 fn the_deepest_expressions_run() {
     for (expression, value) in [
-        (format!("a{}", " + a".repeat(990)), "991"),
-        (format!("{}a{}", "coalesce(".repeat(63), ", 0)".repeat(63)), "1"),
+        (format!("length(a::STRING{})", " || a".repeat(990)), "991"),
+        (format!("{}a{}", "abs(".repeat(63), ")".repeat(63)), "1"),
     ] {
         let project = with_query(&format!("SELECT {expression} AS n FROM raw.s"));
         assert_eq!(project.everwas("run").stderr, "");

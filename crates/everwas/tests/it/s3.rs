@@ -1,6 +1,8 @@
 //! Sources and mistakes on a real S3 server. `cases` and `processes` have more tests for it.
 
-use arrow::array::record_batch;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use object_store::ObjectStoreExt;
 
 use crate::parquet_files::encode;
@@ -54,7 +56,8 @@ fn files_folders_and_tables_on_s3_are_sources() {
     assert!(stdout(&project, "run").contains("nothing new"));
     assert_eq!(stdout(&project, "query 'SELECT sum(value) AS n FROM raw.file' --format csv"), "n\n30\n");
 
-    let second = record_batch!(("id", Int64, [1, 2]), ("value", Int64, [11, 20])).unwrap();
+    let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
+    let second = RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([11, 20]))]).unwrap();
     put(&object("in/late/2024-03-02.parquet"), Some(encode(&second)));
     put(&object("in/2024-03-01.csv"), None);
     assert!(stdout(&project, "run").contains("1 opened, 1 closed"));
