@@ -1,0 +1,68 @@
+"""usage: generate.py WORKLOAD KEYS FOLDER. Writes a workload's daily files, and what its table must hold at the end."""
+
+import json
+import sys
+from pathlib import Path
+
+import duckdb
+from shapes import SHAPES, draw
+from workloads import PERIOD_DAYS, WORKLOADS, Workload, file_name
+
+
+def write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
+    if not path.exists():
+        partial = path.with_name("partial" + path.suffix)
+        db.execute(f"COPY ({query}) TO $path", {"path": str(partial)})
+        partial.rename(path)
+
+
+def advance(db: duckdb.DuckDBPyConnection, day: int, per_mille: int, turnover: int) -> int:
+    """Changes some keys, and swaps `turnover` of them for new ones. Returns how many versions that opens."""
+    db.execute(f"DELETE FROM keys WHERE n IN (SELECT n FROM keys ORDER BY hash(hash(n, {day}, 20)) LIMIT {turnover})")
+    db.execute(f"UPDATE keys SET day = {day} WHERE {draw(1000, 21, 'n', str(day))} < {per_mille}")
+    db.execute(f"INSERT INTO keys SELECT nextval('fresh'), {day} FROM range({turnover})")
+    return int(db.sql(f"SELECT count(*) FROM keys WHERE day = {day}").fetchall()[0][0])
+
+
+def histories(db: duckdb.DuckDBPyConnection, work: Workload, keys: int, folder: Path) -> list[int]:
+    select = SHAPES[work.shape].select()
+    db.execute(
+        f"CREATE TABLE keys AS SELECT range AS n, 0 AS day FROM range({keys}); CREATE SEQUENCE fresh START {keys + 1}"
+    )
+    versions = keys
+    for day, per_mille in enumerate(work.changes):
+        versions += advance(db, day, per_mille, keys // 1000 if work.turnover else 0) if day else 0
+        got = f", DATE '2024-01-01' + {day} AS got" if work.style == "replay" else ""
+        rows = f"keys WHERE day = {day}" if work.style == "events" else "keys"
+        write(db, f"SELECT {select}{got} FROM (FROM {rows} ORDER BY hash(hash(n, {day}, 22)))", folder / file_name(day))
+    ((open_rows, credit),) = db.sql(f"SELECT count(*), sum(credit) * 100 FROM (SELECT {select} FROM keys)").fetchall()
+    return [versions, open_rows, int(credit or 0)]
+
+
+def windows(db: duckdb.DuckDBPyConnection, work: Workload, rows: int, folder: Path) -> list[int]:
+    """Each batch delivers its own day and the days before it again, with other values."""
+    last = len(work.changes) - 1
+    db.execute(f"""CREATE VIEW deliveries AS SELECT day, age, (day - age + {PERIOD_DAYS}) * {rows} + slot AS n
+        FROM range({last + 1}) days(day), range({PERIOD_DAYS + 1}) ages(age), range({rows}) slots(slot)""")
+    select = f"""SELECT {SHAPES[work.shape].select()}, DATE '2024-01-01' + (day - age)::INT AS sailed,
+        TIMESTAMP '2024-01-01 03:00' + to_days(day::INT) AS got"""
+    for day in range(last + 1):
+        write(
+            db,
+            f"{select} FROM (FROM deliveries WHERE day = {day} ORDER BY hash(hash(n, day)))",
+            folder / file_name(day),
+        )
+    kept = f"{select} FROM deliveries WHERE age = {PERIOD_DAYS} OR day = {last}"
+    ((count, credit),) = db.sql(f"SELECT count(*), sum(credit) * 100 FROM ({kept})").fetchall()
+    return [count, count, int(credit or 0)]
+
+
+def main(name: str, keys: int, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    work = WORKLOADS[name]
+    expected = (windows if work.style == "window" else histories)(duckdb.connect(), work, keys, folder)
+    (folder / f"{name}.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

@@ -1,0 +1,119 @@
+"""Brings one tool to the start of a workload's last run, and measures that run.
+
+It imports only the standard library: Linux reports a child's peak memory as at least that of its parent.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from workloads import WORKLOADS, day_text, file_name
+
+HERE = Path(__file__).resolve().parent
+ENVIRONMENT = os.environ | {"TZ": "UTC", "MAX_FORK_WORKERS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+DUCKDB_QUERY = """import duckdb, sys
+with duckdb.connect('warehouse.duckdb') as db: print(*db.sql(sys.argv[1]).fetchall()[0], sep=',')"""
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    peak_mb: float
+    written_mb: float
+
+
+def measure(command: list[str], folder: Path) -> Usage:
+    start = time.perf_counter()
+    child = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    errors = child.stderr.read() if child.stderr else b""
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed:\n{errors.decode()}")
+    return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, usage.ru_oublock * 512 / 1e6)
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    tool: str
+    program: str
+    """The everwas binary, or the Python that has the peer."""
+    keys: int
+    cache: Path
+
+    @property
+    def size(self) -> int:
+        return max(100, int(self.keys * WORKLOADS[self.name].share))
+
+    @property
+    def data(self) -> Path:
+        work = WORKLOADS[self.name]
+        return self.cache / "data" / f"{work.files_of or self.name}-{self.size}"
+
+    @property
+    def project(self) -> Path:
+        """Always the same place, as SQLMesh remembers paths."""
+        return self.cache / "project"
+
+    def run(self, days: range) -> Usage:
+        work = WORKLOADS[self.name]
+        for day in days:
+            name = f"accounts/{file_name(day)}" if work.style in ("replay", "window") else "accounts.parquet"
+            source = self.project / "sources/raw" / name
+            source.parent.mkdir(parents=True, exist_ok=True)
+            source.hardlink_to(self.data / file_name(day))
+            if day >= days.stop - max(work.new_days, 3):
+                subprocess.run(["cat", source], stdout=subprocess.DEVNULL, check=True)  # into the page cache
+        now = f"{day_text(days.stop)} 06:00:00"
+        is_too_early = work.command[0] == "restate" and not (self.project / "warehouse").exists()
+        arguments = {
+            "everwas": [*(("run",) if is_too_early else work.command), "--execution-time", now],
+            "duckdb": [str(HERE / "duckdb_baseline.py"), self.name, now],
+            "sqlmesh": [str(HERE / "sqlmesh_baseline.py"), now],
+        }
+        os.sync()
+        usage = measure([self.program, *arguments[self.tool]], self.project)
+        shutil.rmtree(self.project / "sources")
+        return usage
+
+    def start(self) -> Path:
+        """The project before the timed run. The tool builds it itself, once for each build of everwas."""
+        if not (self.data / f"{self.name}.json").exists():
+            subprocess.run([sys.executable, HERE / "generate.py", self.name, str(self.size), self.data], check=True)
+        with Path(self.program).open("rb") as program:
+            build = hashlib.file_digest(program, "sha256").hexdigest()[:12]
+        start = self.cache / "starts" / f"{self.name}-{self.size}-{self.tool}" / build
+        if not start.exists():
+            for folder in (start.parent, self.project):
+                shutil.rmtree(folder, ignore_errors=True)
+            (self.project / "models").mkdir(parents=True)
+            (self.project / "models/accounts.sql").write_text(WORKLOADS[self.name].model(self.tool))
+            for days in WORKLOADS[self.name].runs[:-1]:
+                self.run(days)
+            start.parent.mkdir(parents=True)
+            self.project.rename(start)
+        return start
+
+    def timed(self, start: Path) -> Usage:
+        shutil.rmtree(self.project, ignore_errors=True)
+        # everwas never changes a file, so links will do.
+        shutil.copytree(start, self.project, copy_function=os.link if self.tool == "everwas" else shutil.copy2)
+        return self.run(WORKLOADS[self.name].runs[-1])
+
+    def is_right(self) -> bool:
+        """Whether the table has the generator's number of versions and of open ones, and its sum of their credit."""
+        is_open = "true" if WORKLOADS[self.name].style == "window" else "valid_to IS NULL"
+        sql = f"""SELECT count(*) AS a, count(*) FILTER (WHERE {is_open}) AS b,
+            (sum(credit) FILTER (WHERE {is_open}) * 100)::BIGINT AS c FROM crm.accounts"""
+        arguments = ["query", sql, "--format", "csv"] if self.tool == "everwas" else ["-c", DUCKDB_QUERY, sql]
+        printed = subprocess.run(
+            [self.program, *arguments], cwd=self.project, check=True, capture_output=True, text=True
+        )
+        found = [int(cell) for cell in printed.stdout.splitlines()[-1].split(",")]
+        return bool(found == json.loads((self.data / f"{self.name}.json").read_text()))

@@ -1,0 +1,102 @@
+"""What is measured. Each workload is a series of runs, and the last one is timed."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+
+from shapes import SHAPES
+
+PERIOD_DAYS = 7
+PEERS = ("duckdb", "sqlmesh")
+
+
+@dataclass(frozen=True)
+class Workload:
+    style: str
+    """`column` and `time` compare daily exports. `replay` and `window` read a folder of batches. Or `events`."""
+    changes: tuple[int, ...]
+    """For each day, how many keys in a thousand change. The first day has them all."""
+    share: float = 1
+    """Its size, as a share of `--keys`."""
+    shape: str = "plain"
+    turnover: bool = True
+    """Whether a key in a thousand is swapped for a new one each day."""
+    new_days: int = 1
+    """How many days the timed run finds new."""
+    peers: tuple[str, ...] = ()
+    command: tuple[str, ...] = ("run",)
+    files_of: str = ""
+    """Another workload whose files it can use."""
+
+    @property
+    def runs(self) -> list[range]:
+        """The days that are in the source at each run."""
+        days = len(self.changes)
+        if self.style in ("replay", "window"):
+            return [range(end) for end in (days - self.new_days, days) if end]
+        return [range(day, day + 1) for day in range(days)]
+
+    def model(self, tool: str) -> str:
+        shape = SHAPES[self.shape]
+        key, columns = f"unique_key ({', '.join(shape.key)})", f"columns [{', '.join(shape.values)}]"
+        batches = "ingest_column got" if tool == "everwas" else "updated_at_name got, batch_size 1"
+        kind = {
+            "column": f"SCD_TYPE_2_BY_COLUMN ({key}, {columns}, invalidate_hard_deletes true)",
+            "time": f"SCD_TYPE_2_BY_TIME ({key}, invalidate_hard_deletes true)",
+            "replay": f"SCD_TYPE_2_BY_COLUMN ({key}, {columns}, {batches})",
+            "events": f"SCD_TYPE_2_BY_EVENT ({key})",
+            "window": f"INCREMENTAL_BY_INGEST_WINDOW ({batches}, time_column sailed, period_days {PERIOD_DAYS})",
+        }[self.style]
+        # SQLMesh needs every type spelt out.
+        select = (
+            "*" if self.shape != "plain" or self.style == "window" else TYPED + ", got::DATE" * (self.style == "replay")
+        )
+        where = " WHERE got BETWEEN @start_date AND @end_date" if (tool, self.style) == ("sqlmesh", "replay") else ""
+        return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select} FROM raw.accounts{where};\n"
+
+
+TYPED = """id::BIGINT, company::TEXT, contact::TEXT, port::TEXT, tier::TEXT, standing::TEXT, credit::DECIMAL(12, 2),
+    rating::DOUBLE, joined::DATE, insured::BOOLEAN, updated_at::TIMESTAMP"""
+
+
+def day_text(day: int) -> str:
+    return str(date(2024, 1, 1) + timedelta(day))
+
+
+def file_name(day: int) -> str:
+    return f"{day_text(day)}.parquet"
+
+
+# Three days on which every key changes leave three closed versions for each open one.
+DAILY = Workload("column", (1000, 1000, 1000, 1000, 10), peers=PEERS)
+SECOND_DAY = Workload("column", (1000, 10), peers=("duckdb",))
+REPLAY = Workload("replay", (1000,) + (10,) * 29, share=0.1, turnover=False, new_days=30, peers=PEERS)
+HUNDRED = replace(REPLAY, changes=(1000,) + (10,) * 99, new_days=100, peers=())
+WINDOW = Workload("window", (0,) * 58, share=0.02, new_days=5, peers=("duckdb",))
+SMALL_DAILY = replace(DAILY, share=0.2, peers=())
+
+WORKLOADS = {
+    "daily": DAILY,
+    "daily-time": replace(DAILY, style="time", files_of="daily"),
+    "replay": replace(REPLAY, files_of="replay-100"),
+    "first": replace(DAILY, changes=(1000,), files_of="daily"),
+    "window": WINDOW,
+    "uuid-keys": replace(SECOND_DAY, shape="uuid"),
+    "three-part-keys": replace(SECOND_DAY, shape="three-part"),
+    "nulls": replace(SECOND_DAY, shape="nulls"),
+    "200-columns": replace(SECOND_DAY, shape="wide", share=0.1),
+    "half-change": replace(SECOND_DAY, changes=(1000, 500)),
+    "tiny": replace(DAILY, changes=(1000, 10), share=0, peers=("sqlmesh",)),
+    "tenth-of-keys": replace(DAILY, share=0.1, peers=()),
+    "closed-3x": SMALL_DAILY,
+    "closed-30x": replace(SMALL_DAILY, changes=(1000,) * 31 + (10,)),
+    "day-2": replace(SMALL_DAILY, changes=(1000, 10), files_of="day-365"),
+    "day-365": replace(SMALL_DAILY, changes=(1000,) + (10,) * 364),
+    "old-batches-53": replace(WINDOW, share=0.004, peers=()),
+    "old-batches-530": replace(WINDOW, share=0.004, peers=(), changes=(0,) * 535),
+    "replay-100": HUNDRED,
+    "restate-3": replace(
+        HUNDRED, new_days=0, files_of="replay-100", command=("restate", "crm.accounts", "--from", day_text(97))
+    ),
+    "events": replace(DAILY, style="events", turnover=False, peers=()),
+    "30m-keys": replace(SECOND_DAY, shape="uuid", share=6, peers=(), command=("run", "--memory-limit", "1GB")),
+}

@@ -1,0 +1,76 @@
+"""usage: check_readers.py BINARY. Runs the examples and a history of every type, and reads the tables back."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import polars
+from delta_rows import read
+
+EXAMPLE_ROWS = {
+    "menu": {"shop/menu": 5},
+    "debezium": {"crm/accounts": 4},
+    "delta-change-feed": {"crm/accounts": 3},
+    "bronze-to-silver": {"silver/by_period": 5, "silver/latest": 3, "silver/by_key": 6, "silver/appended": 9},
+}
+VALUES = {
+    "flag": True,
+    "ratio": 0.1,
+    "amount": Decimal("12345678901234567890.123456"),
+    "text": "é" * 100,
+    "bytes": b"\x00\xff",
+    "day": date(1, 1, 1),
+    "time": datetime(9999, 12, 31, 23, 59, 59, 999999, UTC),
+    "items": [1, None],
+    "record": {"name": "a", "tags": ["b"]},
+}
+
+
+def run(binary: Path, project: Path) -> None:
+    subprocess.run([binary, "run", "-p", project], check=True, stdout=subprocess.DEVNULL)
+
+
+def expect(found: object, expected: object, what: str) -> None:
+    if found != expected:
+        sys.exit(f"{what}: found {found}, expected {expected}")
+
+
+def check_examples(binary: Path, folder: Path) -> None:
+    for name, tables in EXAMPLE_ROWS.items():
+        ignored = shutil.ignore_patterns("warehouse", "bronze" if name == "delta-change-feed" else "")
+        project = shutil.copytree(Path(__file__).parent.parent / "examples" / name, folder / name, ignore=ignored)
+        for script in project.glob("*.py"):
+            subprocess.run([sys.executable, script], check=True)
+        run(binary, project)
+        expect({table: len(read(project / "warehouse" / table)) for table in tables}, tables, name)
+
+
+def check_types(binary: Path, project: Path) -> None:
+    """The second run masks one row of the first run's file, and adds a column that the file lacks."""
+    for name in ("models", "sources/raw"):
+        (project / name).mkdir(parents=True)
+    model = "MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *)); SELECT * FROM raw.s"
+    (project / "models/m.sql").write_text(model)
+    first = [{"id": number, **VALUES, "extra": None} for number in range(20)]
+    second = [{**first[0], "extra": 1}, *first[1:]]
+    for frame in (polars.DataFrame(first).drop("extra"), polars.DataFrame(second)):
+        frame.write_parquet(project / "sources/raw/s.parquet")
+        run(binary, project)
+    expect(len(list(project.glob("warehouse/db/m/deletion_vector_*"))), 1, "files of deletion vectors")
+    versions = sorted(read(project / "warehouse/db/m"), key=lambda row: (row["valid_to"] is None, row["id"]))
+    expect([{name: row[name] for name in first[0]} for row in versions], [first[0], *second], "the versions")
+    masked = polars.scan_delta(project / "warehouse/db/m").filter(
+        polars.col("valid_to").is_null(), polars.col("id") == 0
+    )
+    expect(masked.select("extra").collect().rows(), [(1,)], "a filtered read")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        check_examples(Path(sys.argv[1]).resolve(), Path(temporary))
+        check_types(Path(sys.argv[1]).resolve(), Path(temporary) / "types")
+    print("Polars and deltalake read every table")
