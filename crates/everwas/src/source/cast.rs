@@ -78,7 +78,8 @@ impl<'a> Problem<'a> {
                 format!("correct the file, or set {setting} under the source's `[sources]` table in `everwas.toml`"),
             ),
         };
-        let error = Error::input(format!("the value `{value}{cut}` of `{column}` {what}")).with_hint(hint);
+        let of = if column.is_empty() { String::new() } else { format!(" of `{column}`") };
+        let error = Error::input(format!("the value `{value}{cut}`{of} {what}")).with_hint(hint);
         if self.place.is_empty() { error } else { error.within(self.place) }
     }
 }
@@ -132,7 +133,7 @@ impl Outcome {
         }
         let values = cast_with_options(array, to, &CastOptions::default()).map_err(|_| {
             Error::project(format!("{} cannot be cast to {}", sql_name(from), sql_name(to)))
-                .with_hint("cast it to STRING first, or leave the cast out")
+                .with_hint("leave the cast out, or cast the fields or elements that you need")
         })?;
         let fault = if from.is_numeric() { Fault::OutOfRange } else { Fault::Invalid };
         let given = array.logical_nulls();

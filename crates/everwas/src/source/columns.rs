@@ -36,6 +36,8 @@ pub(crate) struct Usage {
     pub bare: BTreeSet<String>,
     /// Text that it compares a column with. It counts as a cell, so that `x <> 'n/a'` works on a day with no `n/a`.
     pub literals: BTreeSet<(String, String)>,
+    /// The columns that it adds up. One with no values is taken for a number, since NULL has no sum.
+    pub summed: BTreeSet<String>,
     pub mentions_file_time: bool,
 }
 

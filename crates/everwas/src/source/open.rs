@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::{Null, Utf8View};
+use arrow::datatypes::DataType::{Int64, Null, Utf8View};
 use everwas_rules::names::TableName;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -146,6 +146,11 @@ impl Opener<'_> {
                     || columns::common_type(data_type, &text::type_of(Some(literal), &settings)) == Utf8View)
             {
                 *data_type = Utf8View;
+            }
+        }
+        for name in &self.usage.summed {
+            if let Some(Column { data_type: Some(data_type @ Null), .. }) = merged.get_mut(name) {
+                *data_type = Int64;
             }
         }
         if self.usage.mentions_file_time

@@ -28,7 +28,7 @@ pub(super) enum Step {
 pub(super) struct Cast {
     pub to: DataType,
     pub is_try: bool,
-    /// What errors call the values.
+    /// What errors call the values. It is empty for a constant.
     column: String,
     /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that name.
     label: String,
@@ -47,7 +47,7 @@ impl Cast {
         Outcome::supports(field.data_type()).then(|| {
             let mut columns = operand.column_refs().into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>();
             columns.sort_unstable();
-            let column = if columns.is_empty() { "a constant".into() } else { columns.join("`, `") };
+            let column = columns.join("`, `");
             let (to, label) = (field.data_type().clone(), expr.schema_name().to_string());
             let signature = Signature::any(1, Volatility::Immutable);
             (operand, Self { to, is_try, column, label, step: Step::Whole, signature })

@@ -70,6 +70,15 @@ pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: 
                 repeated_column(name)
             }
         },
+        (None, DataFusionError::NotImplemented(what))
+            if what.contains("Subquery") || what.contains("OuterReference") =>
+        {
+            Error::project("a subquery refers to the outer query in a way that is not supported")
+                .with_hint("write it as a join")
+        }
+        (None, DataFusionError::NotImplemented(what)) if !what.to_lowercase().contains("support") => {
+            Error::project(format!("not supported: {what}"))
+        }
         (None, root) => {
             let message = message(root);
             let repeated = message.strip_prefix("Projections require unique expression names").and_then(|rest| {

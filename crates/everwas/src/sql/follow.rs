@@ -8,11 +8,11 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, when};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union, when};
 
 use super::cast::{Cast, Step};
 use super::guard;
@@ -35,6 +35,8 @@ pub(super) struct Follower {
     count: usize,
     /// Whether the casts are those that DataFusion added, as in `id || '-'`. Of these only the ones to text matter.
     are_implied: bool,
+    /// Whether the node being rewritten is below an aggregate.
+    is_aggregated: bool,
 }
 
 impl Follower {
@@ -70,15 +72,18 @@ impl Follower {
         let plan = plan.map_subqueries(|subquery| self.rewrite(subquery, &[]).map(Transformed::yes))?.data;
         let plan = plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            let expr = expr.transform_up(|expr| Ok(self.replace(expr, &inputs, &mut below)))?;
+            let expr = self.replace_all(expr, &inputs, &mut below)?;
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
         drop(inputs);
         let is_changed = plan.transformed || !wants.is_empty();
         let mut below = below.into_iter();
+        let was_aggregated = self.is_aggregated;
+        self.is_aggregated |= matches!(plan.data, LogicalPlan::Aggregate(_));
         let plan = plan
             .data
             .map_children(|input| self.rewrite(input, &below.next().unwrap_or_default()).map(Transformed::yes))?;
+        self.is_aggregated = was_aggregated;
         let plan = match plan.data {
             plan if !is_changed => return Ok(plan),
             LogicalPlan::Projection(Projection { mut expr, input, .. }) => {
@@ -88,6 +93,22 @@ impl Follower {
             other => other.recompute_schema()?,
         };
         arrange(plan, &schema, wants)
+    }
+
+    fn replace_all(
+        &mut self,
+        expr: Expr,
+        inputs: &[LogicalPlan],
+        below: &mut [Vec<Want>],
+    ) -> Result<Transformed<Expr>> {
+        // DataFusion can turn an aggregating subquery into a join only if it knows the casts that correlate it.
+        let is_aggregated = self.is_aggregated;
+        let skip_correlation = |expr: Expr| {
+            let is_equality = matches!(&expr, Expr::BinaryExpr(binary) if binary.op == Operator::Eq);
+            let skips = is_aggregated && is_equality && expr.contains_outer();
+            Ok(Transformed::new(expr, false, if skips { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue }))
+        };
+        expr.transform_down_up(skip_correlation, |expr| Ok(self.replace(expr, inputs, below)))
     }
 
     fn replace(&mut self, expr: Expr, inputs: &[LogicalPlan], below: &mut [Vec<Want>]) -> Transformed<Expr> {

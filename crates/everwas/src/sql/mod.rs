@@ -6,6 +6,7 @@
 
 mod cast;
 mod catalog;
+mod clock;
 mod errors;
 mod expr;
 mod fingerprint;
@@ -66,7 +67,9 @@ impl Session {
             .with_default_features()
             .build();
         state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now.micros());
-        state.register_udf(planner::now_function(now)).or_bug()?;
+        for function in clock::functions(now) {
+            state.register_udf(Arc::new(function)).or_bug()?;
+        }
         Ok(Self { project: project.clone(), runtime: runtime.clone(), state: Arc::new(state) })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -16,14 +16,14 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, ColumnarValue, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF,
-    TableSource, Volatility, WindowUDF, cast, create_udf,
+    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, Volatility,
+    WindowUDF, cast,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast;
 use everwas_rules::names::{self, TableName};
-use everwas_rules::time::Time;
 
+use super::cast::{Cast, Step};
 use super::syntax::Spellings;
 use crate::types::timestamp;
 
@@ -181,13 +181,6 @@ impl ExprPlanner for Fields {
     }
 }
 
-/// `now()` in microseconds, so that it can be compared with the year 9999.
-pub(super) fn now_function(now: Time) -> Arc<ScalarUDF> {
-    let value = ScalarValue::TimestampMicrosecond(Some(now.micros()), Some("UTC".into()));
-    let body = Arc::new(move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(value.clone())));
-    Arc::new(create_udf("now", vec![], timestamp(), Volatility::Stable, body).with_aliases(["current_timestamp"]))
-}
-
 pub(super) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplifier {
     let context = SimplifyContext::builder()
         .with_schema(Arc::new(schema.clone()))
@@ -212,13 +205,17 @@ pub(super) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<Logical
 
 /// DataFusion compares a timestamp with a date or a string in nanoseconds, and those end in the year 2262.
 pub(super) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
-    expr.transform_up(|expr| match expr {
-        Expr::Cast(implied)
-            if matches!(implied.field.data_type(), DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, _)) =>
-        {
-            Ok(Transformed::yes(cast(*implied.expr, timestamp())))
+    expr.transform_up(|expr| {
+        let Expr::Cast(implied) = &expr else { return Ok(Transformed::no(expr)) };
+        let is_written = matches!(&*implied.expr, Expr::Literal(value, _) if value.try_as_str().is_some());
+        let to = implied.field.data_type();
+        if !(matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, _)) || (is_written && *to == timestamp())) {
+            return Ok(Transformed::no(expr));
         }
-        other => Ok(Transformed::no(other)),
+        let shorter = cast(Expr::clone(&implied.expr), timestamp());
+        // Arrow's own parser would refuse '2024-03-01 06:00'.
+        let parsed = Cast::of(&shorter).filter(|_| is_written).map(|(text, cast)| cast.call(Step::Whole, text.clone()));
+        Ok(Transformed::yes(parsed.unwrap_or(shorter)))
     })
 }
 

@@ -239,6 +239,10 @@ impl VisitorMut for Folder {
         if select.into.is_some() {
             return only_queries();
         }
+        // `FROM t` alone means all its columns.
+        if select.projection.is_empty() {
+            select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
+        }
         name_columns(select, Place::Inner);
         for item in &mut select.projection {
             if let Some(name) = given_name(item) {
@@ -278,6 +282,11 @@ impl VisitorMut for Folder {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
+            // It shifts one way for a timestamp with a zone and the other way for one without, and we have one type for both.
+            Expr::AtTimeZone { .. } => {
+                let hint = "use `to_utc_timestamp(local, zone)` or `from_utc_timestamp(utc, zone)`";
+                return ControlFlow::Break(Error::project("`AT TIME ZONE` is not supported").with_hint(hint));
+            }
             Expr::Identifier(name) => self.mention(name),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(|part| self.mention(part)),
             // After the column's own name, DataFusion takes `items[1]['price']` but not `items[1].price`.

@@ -49,6 +49,7 @@ impl Gatherer<'_> {
         let Some(first) = arguments.next() else { return };
         match function {
             "nullif" | "coalesce" | "ifnull" | "nvl" => arguments.for_each(|other| self.compared(first, other)),
+            "sum" | "avg" => self.usage.summed.extend(as_name(first).map(|name| name.value.clone())),
             "to_date" | "to_timestamp" if arguments.next().is_some() => self.used_as_text(first),
             _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => self.used_as_text(first),
             _ => {}
@@ -71,7 +72,7 @@ impl VisitorMut for Gatherer<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         let is_star = |item: &SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
-        self.usage.all |= select.projection.is_empty() || select.projection.iter().any(is_star);
+        self.usage.all |= select.projection.iter().any(is_star);
         select.from.iter_mut().for_each(|table| self.joins(&mut table.joins));
         ControlFlow::Continue(())
     }

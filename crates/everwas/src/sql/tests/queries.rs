@@ -63,6 +63,8 @@ fn a_cast_finds_its_cell_through_the_plan() {
         ("SELECT r::STRING FROM db.v ORDER BY r::STRING DESC", &["1.20", "1.10"]),
         ("SELECT v.id::INT, count(*) FROM db.v v GROUP BY v.id HAVING id > 1 ORDER BY id", &["2|1"]),
         ("SELECT DISTINCT id::INT FROM db.v ORDER BY id::INT", &["1", "2"]),
+        ("SELECT (SELECT max(y::STRING) FROM s.u WHERE u.id::INT = v.id::INT) FROM db.v v", &["0.50", "NULL"]),
+        ("FROM db.v", &["1|1.1", "2|1.2"]),
         ("SELECT r::STRING, count(*) FROM db.v GROUP BY 1 ORDER BY 1", &["1.10|1", "1.20|1"]),
         ("SELECT r::STRING AS k FROM db.v GROUP BY ROLLUP (r::STRING) ORDER BY k", &["1.10", "1.20", "NULL"]),
         ("SELECT r::STRING FROM db.v QUALIFY row_number() OVER (ORDER BY r::STRING) = 1", &["1.10"]),
@@ -101,11 +103,39 @@ fn a_cast_fails_only_for_rows_that_reach_it() {
 fn times_are_utc_and_reach_the_year_9999() {
     let project = Scratch::csv("t,d\n9999-12-31 00:00:00,9999-12-31\n2024-03-01T00:30:00+01:00,20240301\n");
     assert_eq!(project.rows("SELECT t::DATE, d::DATE FROM s.t"), ["9999-12-31|9999-12-31", "2024-02-29|2024-03-01"]);
-    for condition in ["t = '9999-12-31'", "t = d::DATE", "t > now()", "t > current_date", "t > DATETIME '2024-03-01'"] {
+    for condition in [
+        "t = '9999-12-31'",
+        "t = d::DATE",
+        "t > '2024-03-01 06:00'",
+        "t > now()",
+        "t > current_date",
+        "t > DATETIME '2024-03-01'",
+    ] {
         assert_eq!(project.rows(&format!("SELECT t FROM s.t WHERE {condition}")), ["9999-12-31T00:00:00Z"]);
     }
     assert_eq!(project.rows("SELECT current_timestamp, current_date"), ["2024-03-01T06:00:00Z|2024-03-01"]);
     project.fails("SELECT 1709251200::TIMESTAMP", &["is a number", "to_timestamp_seconds"]);
+}
+
+#[test]
+fn local_times_are_shifted_by_name() {
+    let project = Scratch::csv("t\n2024-07-01 12:00\n2024-03-31 02:30\n2024-10-27 02:30\n");
+    assert_eq!(
+        project.rows("SELECT to_utc_timestamp(t, 'Europe/Berlin') FROM s.t"),
+        ["2024-07-01T10:00:00Z", "2024-03-31T01:30:00Z", "2024-10-27T00:30:00Z"]
+    );
+    assert_eq!(project.rows("SELECT from_utc_timestamp('2024-03-01 23:30', 'Asia/Tokyo')::DATE"), ["2024-03-02"]);
+    project.fails("SELECT from_utc_timestamp(t, 'Mars') FROM s.t", &["`Mars` is not a time zone"]);
+    project.fails("SELECT t AT TIME ZONE 'Europe/Berlin' FROM s.t", &["to_utc_timestamp"]);
+}
+
+#[test]
+fn a_column_with_no_values_works_as_any_type() {
+    let project = Scratch::csv("a,b,c,d\n");
+    assert_eq!(
+        project.rows("SELECT sum(a), max(b * 2), min(lower(c)) FROM s.t WHERE d > '2024-03-01'"),
+        ["NULL|NULL|NULL"]
+    );
 }
 
 #[test]
