@@ -7,7 +7,7 @@ use super::faulty::{Fault, Faulty};
 use super::scene::{Command, HISTORY, Scene, share};
 use crate::{ErrorKind, RunOptions};
 
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 9] = [
     HISTORY,
     "SCD_TYPE_2_BY_TIME (unique_key id, updated_at_name day, ingest_column got)",
     "SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name got, columns value)",
@@ -16,6 +16,7 @@ const KINDS: [&str; 8] = [
     "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1)",
     "INCREMENTAL_UNMANAGED (ingest_column got)",
     "FULL (ingest_column got)",
+    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, dedupe_by got)",
 ];
 
 /// Tries each `stride`th fault on `command`, and returns how many struck.

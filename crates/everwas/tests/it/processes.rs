@@ -9,7 +9,8 @@ use rand::{RngExt, SeedableRng};
 use crate::scratch::{Scratch, seeds};
 
 const DAYS: usize = 4;
-const KINDS: [&str; 3] = [
+const KINDS: [&str; 4] = [
+    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, dedupe_by got)",
     "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, ingest_column got)",
     "INCREMENTAL_UNMANAGED (ingest_column got)",
     "SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name got, columns value)",
@@ -25,8 +26,12 @@ fn deliver(project: &Scratch, day: usize) {
     project.write(&format!("sources/raw/s/2024-03-0{day}.csv"), format!("id,value\n{}\n", rows.join("\n")));
 }
 
-fn start(project: &Scratch, arguments: &[&str]) -> Child {
-    project.command().args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+fn run(day: usize) -> String {
+    format!("run --json --execution-time 2024-04-0{day}")
+}
+
+fn start(project: &Scratch, arguments: &str) -> Child {
+    project.command().args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 /// The table as CSV, or nothing before the first commit.
@@ -37,12 +42,12 @@ fn table(project: &Scratch) -> String {
 }
 
 /// For each kind, the table after each day when nothing goes wrong.
-fn undisturbed() -> [Vec<String>; 3] {
+fn undisturbed() -> [Vec<String>; 4] {
     KINDS.map(|kind| {
         let project = with_model(Scratch::new(), kind);
         let after = |day| {
             deliver(&project, day);
-            project.run_at("2024-04-01");
+            project.run_at(&format!("2024-04-0{day}"));
             table(&project)
         };
         [String::new()].into_iter().chain((1..=DAYS).map(after)).collect()
@@ -50,8 +55,8 @@ fn undisturbed() -> [Vec<String>; 3] {
 }
 
 /// Runs the model, and returns how long that took.
-fn timed_run(project: &Scratch) -> Duration {
-    let (started, output) = (Instant::now(), project.everwas("run"));
+fn timed_run(project: &Scratch, day: usize) -> Duration {
+    let (started, output) = (Instant::now(), project.everwas(&run(day)));
     assert_eq!(output.code, 0, "{}", output.stderr);
     started.elapsed()
 }
@@ -61,15 +66,15 @@ fn kills(place: fn() -> Scratch) {
     let (expected, mut killed, mut landed) = (undisturbed(), 0, 0);
     let sample = with_model(place(), KINDS[0]);
     deliver(&sample, 1);
-    let mut span = timed_run(&sample);
-    for seed in seeds(3) {
+    let mut span = timed_run(&sample, 1);
+    for seed in seeds(4) {
         let (kind, mut random) = (usize::try_from(seed).unwrap() % KINDS.len(), StdRng::seed_from_u64(seed));
         let project = with_model(place(), KINDS[kind]);
         for day in 1..=DAYS {
             deliver(&project, day);
-            let mut child = start(&project, &["run"]);
+            let mut child = start(&project, &run(day));
             // The files are written towards the end of a run.
-            std::thread::sleep(span.mul_f64(random.random_range(0.5..1.1)));
+            std::thread::sleep(span.mul_f64(random.random_range(0.4..1.0)));
             child.kill().unwrap();
             let (code, held) = (child.wait().unwrap().code(), table(&project));
             let (old, new) = (&expected[kind][day - 1], &expected[kind][day]);
@@ -77,12 +82,14 @@ fn kills(place: fn() -> Scratch) {
             assert!(held == *new || (held == *old && code.is_none()), "seed {seed}, day {day}: {held}");
             killed += u32::from(code.is_none());
             landed += u32::from(code.is_none() && held == *new);
-            let took = timed_run(&project);
-            span = if held == *old { took } else { span.mul_f64(0.8) };
+            let took = timed_run(&project, day);
+            // The next kill is aimed by this run, or earlier if this one came too late.
+            span = if held == *old { took } else { span.mul_f64(0.7).min(took * 3) };
         }
         assert_eq!(table(&project), expected[kind][DAYS], "seed {seed}");
         assert_eq!(project.everwas("log db.m --format csv").stdout.lines().count(), 1 + DAYS, "seed {seed}");
     }
+    assert!(killed > 0, "every run ended before it could be killed");
     println!("{killed} runs were killed, {landed} of them after their commit");
 }
 
@@ -93,8 +100,8 @@ fn races(place: fn() -> Scratch) {
         let project = with_model(place(), KINDS[kind]);
         for (day, expected) in expected[kind].iter().enumerate().skip(1) {
             deliver(&project, day);
-            let runs: Vec<_> = (0..4).map(|_| start(&project, &["run", "--json"])).collect();
-            let compact = (day == DAYS).then(|| start(&project, &["compact", "--json"]));
+            let runs: Vec<_> = (0..4).map(|_| start(&project, &run(day))).collect();
+            let compact = (day == DAYS).then(|| start(&project, "compact --json"));
             let applied = |child: Child| {
                 let output = child.wait_with_output().unwrap();
                 assert!(output.status.success(), "seed {seed}, day {day}: {}", String::from_utf8_lossy(&output.stderr));
@@ -134,7 +141,7 @@ fn a_signal_stops_a_run_that_would_never_end() {
     use std::os::unix::process::ExitStatusExt;
     for signal in [2, 15] {
         let project = Scratch::with_model("FULL", "SELECT value FROM generate_series(1, 1000000000000)");
-        let mut child = start(&project, &["run"]);
+        let mut child = start(&project, "run");
         while !project.path("warehouse/db/m").exists() {
             assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
             std::thread::sleep(Duration::from_millis(20));
