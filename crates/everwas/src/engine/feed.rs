@@ -97,8 +97,7 @@ impl Feed<'_> {
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
         let shape = self.job.shape;
         let hashes = if self.has_checksums() { shape.marker.row_hashes(batch, &shape.data)? } else { Vec::new() };
-        // Mixing again ties a row's cells together, or two rows could swap values unnoticed.
-        let sum = hashes.into_iter().map(hash::mix).fold(0, u64::wrapping_add);
+        let sum = hash::checksum(&hashes);
         let (rows, total) = &mut self.sums.lock()[number];
         (*rows, *total) = (*rows + batch.num_rows() as u64, total.wrapping_add(sum));
         Ok(())

@@ -9,6 +9,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
 };
+use multiversion::multiversion;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
@@ -69,17 +70,17 @@ pub(crate) fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Re
             for (field, column) in fields.iter().zip(array.as_struct().columns()) {
                 add_column(column, self::salt(field.name()), &mut inner)?;
             }
-            sum.add(inner.into_iter());
+            sum.add(inner);
         }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
             let in_order = |hash: u64, item: &u64| mix(hash ^ item).wrapping_add(ITEM);
-            sum.add(groups(list.values(), list.value_offsets(), in_order)?.into_iter());
+            sum.add(groups(list.values(), list.value_offsets(), in_order)?);
         }
         DataType::Map(..) => {
             let map = array.as_map();
             let in_any_order = |hash: u64, entry: &u64| hash.wrapping_add(*entry);
-            sum.add(groups(map.entries(), map.value_offsets(), in_any_order)?.into_iter());
+            sum.add(groups(map.entries(), map.value_offsets(), in_any_order)?);
         }
         other => return Err(Error::internal(format!("cannot hash {other}"))),
     );
@@ -96,17 +97,29 @@ struct Sum<'a> {
 }
 
 impl Sum<'_> {
+    /// Gathers the words first, so that the costly part is one plain loop.
     #[inline]
-    fn add(&mut self, words: impl Iterator<Item = u64>) {
-        let salt = self.salt;
-        let cells = self.hashes.iter_mut().zip(words);
-        match self.nulls {
-            None => cells.for_each(|(hash, word)| *hash = hash.wrapping_add(mix(word ^ salt))),
-            Some(nulls) => cells.zip(nulls).for_each(|((hash, word), is_valid)| {
-                *hash = hash.wrapping_add(if is_valid { mix(word ^ salt) } else { 0 });
-            }),
+    fn add(&mut self, words: impl IntoIterator<Item = u64>) {
+        let mut words: Vec<_> = words.into_iter().collect();
+        if let Some(nulls) = self.nulls {
+            // The salt itself mixes to zero.
+            (!nulls.inner()).set_indices().for_each(|row| words[row] = self.salt);
         }
+        add_mixed(self.hashes, &words, self.salt);
     }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+fn add_mixed(hashes: &mut [u64], words: &[u64], salt: u64) {
+    for (hash, word) in hashes.iter_mut().zip(words) {
+        *hash = hash.wrapping_add(mix(word ^ salt));
+    }
+}
+
+/// The sum of the hashes, each mixed again. That ties a row's cells together, or two rows could swap values unnoticed.
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(crate) fn checksum(hashes: &[u64]) -> u64 {
+    hashes.iter().fold(0, |sum, hash| sum.wrapping_add(mix(*hash)))
 }
 
 #[inline]
@@ -117,17 +130,34 @@ fn wide(value: u128) -> u64 {
 
 /// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands for it.
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
-fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> impl Iterator<Item = u64> {
-    let buffers = array.data_buffers();
-    array.views().iter().map(move |view| {
-        let length = *view as u32 as usize;
-        if length <= 12 {
-            return wide(*view);
-        }
-        let (buffer, offset) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
+    let (views, buffers) = (array.views(), array.data_buffers());
+    let mut words = widened(views);
+    if buffers.is_empty() {
+        return words;
+    }
+    // Short and long values mix at random, so a branch on the length would be guessed wrong half of the time.
+    let (mut long, mut count) = (vec![0; views.len() + 1], 0);
+    for (row, view) in views.iter().enumerate() {
+        long[count] = row;
+        count += usize::from(*view as u32 > 12);
+    }
+    for row in long.into_iter().take(count) {
+        let view = views[row];
+        let (length, buffer, offset) = (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
         // The view of a NULL may point anywhere.
-        buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length)).map_or(0, xxh3_64)
-    })
+        words[row] = buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length)).map_or(0, xxh3_64);
+    }
+    words
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+fn widened(values: &[u128]) -> Vec<u64> {
+    let mut words = vec![0; values.len()];
+    for (word, value) in words.iter_mut().zip(values) {
+        *word = wide(*value);
+    }
+    words
 }
 
 /// One word for each list or map, folded from the hashes of its items.

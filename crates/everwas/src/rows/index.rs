@@ -1,28 +1,33 @@
 //! A hash table from exact keys to small values, filled and probed a batch at a time from many threads.
 //!
-//! A general hash map waits for one cache miss after another. This one first touches the memory of a whole group of
-//! keys, so that the misses overlap, and keeps long keys in one arena rather than one allocation each.
+//! A general hash map waits for one cache miss after another. This one fetches the memory of the next keys
+//! ahead, so that the misses overlap, and keeps long keys in one arena rather than one allocation each.
 
-use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use super::keys::{Keys, Shard, hash_encoded};
 
-/// Each stripe has its own lock. One more holds the NULL of a one-word key.
-const STRIPES: usize = 64;
-/// How many keys are touched before they are probed: more than the processor has misses in flight.
-const GROUP: usize = 64;
+/// How many keys ahead memory is fetched: about as many as the processor has misses in flight.
+const LEAD: usize = 8;
 /// A slot is 8 bits of the hash and, in the rest, an entry's number plus one.
 const NUMBER_BITS: u32 = 24;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
 
 pub(crate) struct Index<V> {
     shard: Shard,
+    /// Each has its own lock. The last holds only the NULL of a one-word key.
     stripes: Vec<Mutex<Stripe<V>>>,
     bytes: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Probe {
+    hash: u64,
+    row: usize,
 }
 
 struct Stripe<V> {
@@ -42,11 +47,15 @@ struct Entry<V> {
 impl<V: Copy + Default + Send> Index<V> {
     /// An index of the keys in `shard`, which ignores all others. `expected` counts the keys of all shards.
     pub(crate) fn new(shard: Shard, expected: u64) -> Self {
-        let each = usize::try_from(expected / u64::from(shard.count)).unwrap_or(0) / STRIPES;
+        let expected = usize::try_from(expected / u64::from(shard.count)).unwrap_or(0);
+        // More stripes keep threads apart and hold more keys, and fewer give each a longer run of a batch's rows.
+        let count =
+            (8 * rayon::current_num_threads()).max(expected >> (NUMBER_BITS - 2)).next_power_of_two().clamp(16, 256);
+        let each = expected / count;
         let each = (each + each / 16).min(NUMBER_MASK as usize);
         let stripe =
             |room: usize| Stripe { slots: vec![0; room * 2 + 8], entries: Vec::with_capacity(room), arena: Vec::new() };
-        let stripes: Vec<_> = (0..STRIPES).map(|_| stripe(each)).chain([stripe(0)]).collect();
+        let stripes: Vec<_> = (0..count).map(|_| stripe(each)).chain([stripe(0)]).collect();
         let bytes = stripes.iter().map(Stripe::bytes).sum();
         Self { shard, stripes: stripes.into_iter().map(Mutex::new).collect(), bytes: AtomicUsize::new(bytes) }
     }
@@ -86,55 +95,54 @@ impl<V: Copy + Default + Send> Index<V> {
     }
 
     fn probe<const INSERT: bool>(&self, keys: &Keys, mut visit: impl FnMut(usize, &mut V)) {
-        let (rows, starts) = self.by_stripe(keys);
+        let (probes, starts) = self.by_stripe(keys);
         // Threads start at different stripes, and so seldom meet.
-        let first = keys.hashes.first().map_or(0, |hash| stripe_of(*hash));
-        for number in (first..=STRIPES).chain(0..first) {
-            let rows = &rows[starts[number]..starts[number + 1]];
-            if rows.is_empty() {
+        let first = keys.hashes.first().map_or(0, |hash| self.stripe_of(*hash));
+        for number in (first..self.stripes.len()).chain(0..first) {
+            let probes = &probes[starts[number]..starts[number + 1]];
+            if probes.is_empty() {
                 continue;
             }
             let stripe = &mut *self.stripes[number].lock();
             let before = stripe.bytes();
-            if INSERT && !stripe.make_room(rows.len(), keys.bytes(0).is_some()) {
+            if INSERT && !stripe.make_room(probes.len(), keys.encoded().is_some()) {
                 self.bytes.fetch_max(usize::MAX / 4, Ordering::Relaxed);
                 continue;
             }
-            for group in rows.chunks(GROUP) {
-                stripe.touch(keys, group);
-                for row in group.iter().map(|row| *row as usize) {
-                    if let Some(value) = stripe.value::<INSERT>(keys.hashes[row], keys.bytes(row)) {
-                        visit(row, value);
-                    }
-                }
+            match keys.encoded() {
+                None => stripe.probe::<INSERT>(probes, |_| None, &mut visit),
+                Some(encoded) => stripe.probe::<INSERT>(probes, |row| Some(encoded.get(row)), &mut visit),
             }
             self.bytes.fetch_add(stripe.bytes() - before, Ordering::Relaxed);
         }
     }
 
-    /// The rows of this shard sorted by stripe, and where each stripe's start.
-    fn by_stripe(&self, keys: &Keys) -> (Vec<u32>, [usize; STRIPES + 3]) {
-        let stripe = |(row, hash): (usize, &u64)| match () {
-            () if Shard::of(*hash, self.shard.count) != self.shard.number => STRIPES + 1,
-            () if keys.is_null_word(row) => STRIPES,
-            () => stripe_of(*hash),
-        };
-        let mut starts = [0; STRIPES + 3];
-        keys.hashes.iter().enumerate().for_each(|key| starts[stripe(key) + 1] += 1);
-        (1..starts.len()).for_each(|number| starts[number] += starts[number - 1]);
-        let (mut rows, mut next) = (vec![0; keys.hashes.len()], starts);
-        for (key, row) in keys.hashes.iter().enumerate().zip(0..) {
-            let next = &mut next[stripe(key)];
-            rows[*next] = row;
-            *next += 1;
+    /// The rows sorted by stripe, and where each stripe's start. Those of other shards come last.
+    fn by_stripe(&self, keys: &Keys) -> (Vec<Probe>, Vec<usize>) {
+        let elsewhere = self.stripes.len();
+        let is_ours = |hash: u64| Shard::of(hash, self.shard.count) == self.shard.number;
+        let mut stripes: Vec<_> =
+            keys.hashes.iter().map(|hash| if is_ours(*hash) { self.stripe_of(*hash) } else { elsewhere }).collect();
+        for row in keys.null_words().filter(|row| is_ours(keys.hashes[*row])) {
+            stripes[row] = elsewhere - 1;
         }
-        (rows, starts)
+        let mut starts = vec![0; elsewhere + 2];
+        for stripe in &stripes {
+            starts[stripe + 1] += 1;
+        }
+        (1..starts.len()).for_each(|number| starts[number] += starts[number - 1]);
+        let (mut probes, mut next) = (vec![Probe::default(); stripes.len()], starts.clone());
+        for (row, (stripe, hash)) in stripes.into_iter().zip(&keys.hashes).enumerate() {
+            probes[next[stripe]] = Probe { hash: *hash, row };
+            next[stripe] += 1;
+        }
+        (probes, starts)
     }
-}
 
-#[inline]
-fn stripe_of(hash: u64) -> usize {
-    usize::from(hash.to_le_bytes()[5]) % STRIPES
+    #[inline]
+    fn stripe_of(&self, hash: u64) -> usize {
+        (usize::from(hash.to_le_bytes()[5]) * (self.stripes.len() - 1)) >> 8
+    }
 }
 
 #[inline]
@@ -176,37 +184,53 @@ impl<V: Copy + Default> Stripe<V> {
         }
     }
 
-    /// Loads what probing `rows` will read. The loads of each loop do not depend on each other, so they overlap.
+    /// Each key passes four steps, `LEAD` keys apart: its slot is fetched, then its entry, then its stored bytes, and
+    /// then it is compared. So each step finds in the cache what the one before asked for.
     #[inline]
-    fn touch(&self, keys: &Keys, rows: &[u32]) {
-        let hashes = || rows.iter().map(|row| keys.hashes[*row as usize]);
-        black_box(hashes().fold(0, |sum, hash| sum ^ self.slots[self.home(hash)]));
-        let (mut found, mut count) = ([0; GROUP], 0);
-        for hash in hashes() {
-            if let (_, Some(entry)) = self.candidate(self.home(hash), tag_of(hash)) {
-                found[count] = entry;
-                count += 1;
+    fn probe<'k, const INSERT: bool>(
+        &mut self,
+        probes: &[Probe],
+        bytes: impl Fn(usize) -> Option<&'k [u8]>,
+        visit: &mut impl FnMut(usize, &mut V),
+    ) {
+        let mut candidates = [(0, None); 4 * LEAD];
+        for step in 0..probes.len() + 3 * LEAD {
+            let behind =
+                |leads: usize| step.checked_sub(leads * LEAD).and_then(|at| Some((at % (4 * LEAD), probes.get(at)?)));
+            if let Some((_, probe)) = behind(0) {
+                prefetch_index(&self.slots, self.home(probe.hash));
             }
-        }
-        let found = || found[..count].iter().map(|entry| &self.entries[*entry]);
-        found().for_each(|entry| _ = black_box(*entry));
-        if !self.arena.is_empty() {
-            let length = keys.bytes(rows[0] as usize).map_or(0, <[u8]>::len);
-            let byte = |offset: usize| self.arena.get(offset).copied().unwrap_or(0);
-            black_box(
-                found().fold(0, |sum, entry| sum ^ byte(entry.key as usize) ^ byte(entry.key as usize + length + 3)),
-            );
+            if let Some((at, probe)) = behind(1) {
+                candidates[at] = self.candidate(self.home(probe.hash), tag_of(probe.hash));
+                prefetch_index(&self.entries, candidates[at].1.unwrap_or(0));
+            }
+            if let Some((at, probe)) = behind(2)
+                && let (Some(bytes), Some(entry)) = (bytes(probe.row), candidates[at].1)
+            {
+                let offset = self.entries[entry].key as usize;
+                prefetch_index(&self.arena, offset);
+                prefetch_index(&self.arena, offset + bytes.len() + 3);
+            }
+            if let Some((at, probe)) = behind(3)
+                && let Some(value) = self.value::<INSERT>(candidates[at].0, probe.hash, bytes(probe.row))
+            {
+                visit(probe.row, value);
+            }
         }
     }
 
+    /// The key's value, looking from `slot` on. No slot between the key's home and that one has its tag.
     #[inline]
-    fn value<const INSERT: bool>(&mut self, hash: u64, bytes: Option<&[u8]>) -> Option<&mut V> {
-        let mut slot = self.home(hash);
+    fn value<const INSERT: bool>(&mut self, mut slot: usize, hash: u64, bytes: Option<&[u8]>) -> Option<&mut V> {
         let empty = loop {
             let (at, entry) = self.candidate(slot, tag_of(hash));
             let Some(entry) = entry else { break at };
             let key = self.entries[entry].key;
-            if bytes.map_or(key == hash, |bytes| self.stored_key(key) == bytes) {
+            let is_same = match bytes {
+                Some(bytes) => self.stored_key(key) == bytes,
+                None => key == hash,
+            };
+            if is_same {
                 return Some(&mut self.entries[entry].value);
             }
             slot = self.next(at);

@@ -21,7 +21,7 @@ pub(crate) struct Keys {
     encoded: Option<Encoded>,
 }
 
-struct Encoded {
+pub(super) struct Encoded {
     bytes: Vec<u8>,
     /// Where each key starts, and where the last ends.
     offsets: Vec<usize>,
@@ -58,11 +58,9 @@ impl Keys {
         let columns: Vec<_> = parts.iter().map(|part| Part::new(part)).collect::<Result<_>>()?;
         if let [Part { values: Values::Words(words), .. }] = columns.as_slice() {
             let mut hashes: Vec<_> = words.iter().map(|word| mix(*word)).collect();
-            nulls
-                .iter()
-                .flat_map(|nulls| nulls.iter().enumerate())
-                .filter(|(_, is_valid)| !is_valid)
-                .for_each(|(row, _)| hashes[row] = 0);
+            for (hash, is_valid) in hashes.iter_mut().zip(nulls.iter().flatten()) {
+                *hash = if is_valid { *hash } else { 0 };
+            }
             return Ok(Self { hashes, nulls, encoded: None });
         }
         let rows = parts.first().map_or(0, Array::len);
@@ -82,16 +80,22 @@ impl Keys {
         self.nulls.as_ref().map_or(0, NullBuffer::null_count)
     }
 
-    /// A key's encoding, unless its hash stands for it.
-    #[inline]
-    pub(crate) fn bytes(&self, row: usize) -> Option<&[u8]> {
-        self.encoded.as_ref().map(|encoded| &encoded.bytes[encoded.offsets[row]..encoded.offsets[row + 1]])
+    /// The keys' encodings, unless their hashes stand for them.
+    pub(super) fn encoded(&self) -> Option<&Encoded> {
+        self.encoded.as_ref()
     }
 
-    /// Whether the key is the NULL of a one-word key, which no hash can stand for.
+    /// The rows whose one-word key is NULL, which no hash can stand for.
+    pub(super) fn null_words(&self) -> impl Iterator<Item = usize> {
+        let nulls = self.nulls.iter().filter(|_| self.encoded.is_none());
+        nulls.flat_map(|nulls| nulls.iter().enumerate()).filter_map(|(row, is_valid)| (!is_valid).then_some(row))
+    }
+}
+
+impl Encoded {
     #[inline]
-    pub(super) fn is_null_word(&self, row: usize) -> bool {
-        self.encoded.is_none() && self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    pub(super) fn get(&self, row: usize) -> &[u8] {
+        &self.bytes[self.offsets[row]..self.offsets[row + 1]]
     }
 }
 

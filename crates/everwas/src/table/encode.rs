@@ -1,9 +1,8 @@
-//! Turns rows into the bytes of one Parquet file, with encodings chosen by column.
+//! Sets up a Parquet writer, with encodings chosen by column.
 
 use std::collections::HashSet;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::DataType;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -18,9 +17,8 @@ use crate::rows::{self, hash};
 const GROUP_ROWS: usize = 1 << 17;
 const SAMPLE_ROWS: usize = 2048;
 
-/// The batches have one schema. Readers search by the `searched` columns.
-pub(super) fn parquet(batches: &[RecordBatch], searched: &[String]) -> Result<Vec<u8>> {
-    let sample = batches.iter().max_by_key(|batch| batch.num_rows()).ok_or("a file needs rows").or_bug()?;
+/// A writer for rows like those of `sample`. Readers search by the `searched` columns. Every run reads a file that `is_hot`.
+pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<ArrowWriter<Vec<u8>>> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(GROUP_ROWS))
@@ -36,17 +34,15 @@ pub(super) fn parquet(batches: &[RecordBatch], searched: &[String]) -> Result<Ve
         // Building a dictionary only to give it up is the largest avoidable cost of a write.
         if !field.data_type().is_nested() && is_mostly_distinct(column)? {
             properties = properties.set_column_dictionary_enabled(path(), false);
-            if is_ours && *field.data_type() == DataType::Int64 {
+            // Snappy saves a few bytes of each number, and takes longer to undo than all the rest of reading it.
+            if is_hot && field.data_type().is_primitive() {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
         }
     }
     // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let room = batches.iter().map(rows::size).sum::<usize>() / 2;
-    let mut writer = ArrowWriter::try_new_with_options(Vec::with_capacity(room), sample.schema(), options).or_bug()?;
-    batches.iter().try_for_each(|batch| writer.write(batch)).or_bug()?;
-    writer.into_inner().or_bug()
+    ArrowWriter::try_new_with_options(Vec::new(), sample.schema(), options).or_bug()
 }
 
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {

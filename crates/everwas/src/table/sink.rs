@@ -4,21 +4,26 @@ use std::collections::HashMap;
 use std::mem;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use deltalake_core::kernel::Add;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
 use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::draft::{Draft, Staging};
 use super::{DataFile, JournalFile, Role, encode, journal, state, stats};
-use crate::error::Result;
+use crate::error::{OrBug, Result};
 use crate::rows;
 
 /// Small enough that rewriting one file is cheap beside a run, and large enough that a table has few.
 pub(crate) const FILE_ROWS: u64 = 1 << 18;
-const FILE_BYTES: usize = 256 << 20;
+const FILE_BYTES: usize = 128 << 20;
+/// Fewer rows than this wait for more.
+const ENCODED_TOGETHER: usize = rows::BATCH_ROWS / 2;
+const BACKLOG_ROWS: usize = 4 * rows::BATCH_ROWS;
 
 /// Rows in different lanes never share a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,23 +34,33 @@ pub(crate) enum Lane {
     Journal { whole_rows: bool },
 }
 
-impl From<Role> for Lane {
-    fn from(role: Role) -> Self {
-        Self::Data(role, 0)
-    }
-}
-
+/// What a lane has not finished.
 #[derive(Default)]
-struct Waiting {
+struct Unfinished {
+    /// Rows that are not encoded yet.
     batches: Vec<RecordBatch>,
-    rows: u64,
+    rows: usize,
+    /// The files that no thread is writing to just now, and how many others there are.
+    idle: Vec<File>,
+    busy: usize,
+    /// The memory of `batches` and `idle`.
     bytes: usize,
 }
 
 #[derive(Default)]
 struct Lanes {
-    waiting: HashMap<Lane, Waiting>,
+    all: HashMap<Lane, Unfinished>,
     bytes: usize,
+}
+
+/// A file being encoded in memory.
+struct File {
+    parquet: ArrowWriter<Vec<u8>>,
+    rows: u64,
+    bytes: usize,
+    stats: stats::Collector,
+    /// The first and the last time of a journal's entries.
+    span: (Time, Time),
 }
 
 /// The files that a [`Sink`] wrote, to be added to the draft.
@@ -60,7 +75,7 @@ pub(crate) struct Sink<'a> {
     schema: SchemaRef,
     searched: &'a [String],
     run: u64,
-    /// How many bytes may wait in all lanes together.
+    /// How many bytes all lanes together may hold.
     room: usize,
     lanes: Mutex<Lanes>,
     written: Mutex<Written>,
@@ -89,49 +104,106 @@ impl<'a> Sink<'a> {
     }
 
     /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's columns.
-    pub(crate) fn push(&self, lane: impl Into<Lane>, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn push(&self, lane: Lane, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let (lane, batch) = (lane.into(), rows::compact(batch)?);
-        let bytes = rows::size(&batch);
-        let mut lanes = self.lanes.lock();
-        lanes.bytes += bytes;
-        let waiting = lanes.waiting.entry(lane).or_default();
-        waiting.rows += batch.num_rows() as u64;
-        waiting.bytes += bytes;
-        waiting.batches.push(batch);
-
-        let ready = if waiting.rows >= FILE_ROWS || waiting.bytes >= FILE_BYTES {
-            Some(lane)
-        } else if lanes.bytes > self.room {
-            lanes.waiting.iter().max_by_key(|(_, waiting)| waiting.bytes).map(|(lane, _)| *lane)
-        } else {
-            None
-        };
-        let Some((lane, full)) = ready.and_then(|lane| lanes.waiting.remove_entry(&lane)) else { return Ok(()) };
-        lanes.bytes -= full.bytes;
-        drop(lanes);
-        self.write(lane, &full)
+        // Rows are encoded while they are still in the cache, which also leaves them a quarter of their size.
+        let is_large = batch.num_rows() >= ENCODED_TOGETHER;
+        let mut batch = Some(if is_large { batch.clone() } else { rows::compact(batch)? });
+        let taken = self.change(lane, |unfinished| {
+            let rows = unfinished.rows + batch.as_ref().map_or(0, RecordBatch::num_rows);
+            // A lane gets a second file only when one thread cannot keep up with it.
+            let can_write = !unfinished.idle.is_empty() || unfinished.busy == 0 || rows >= BACKLOG_ROWS;
+            (rows >= ENCODED_TOGETHER && can_write).then(|| unfinished.take(batch.take()))
+        });
+        if let Some((file, batches)) = taken {
+            let file = self.encode(lane, file, &batches)?;
+            let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
+            let kept = if is_full { self.close(lane, file).map(|()| None)? } else { Some(file) };
+            self.change(lane, |unfinished| unfinished.put_back(kept));
+        } else if let Some(batch) = batch {
+            let batch = if is_large { rows::compact(&batch)? } else { batch };
+            self.change(lane, |unfinished| unfinished.wait(batch));
+        }
+        self.make_room()
     }
 
-    /// Writes what still waits.
+    /// Writes what is unfinished.
     pub(crate) fn finish(self) -> Result<Written> {
-        let waiting: Vec<_> = mem::take(&mut self.lanes.lock().waiting).into_iter().collect();
-        waiting.into_par_iter().with_max_len(1).try_for_each(|(lane, rows)| self.write(lane, &rows))?;
+        let lanes: Vec<_> = mem::take(&mut self.lanes.lock().all).into_iter().collect();
+        lanes.into_par_iter().with_max_len(1).try_for_each(|(lane, unfinished)| self.flush(lane, unfinished))?;
         Ok(self.written.into_inner())
     }
 
-    fn write(&self, lane: Lane, waiting: &Waiting) -> Result<()> {
-        let bytes = encode::parquet(&waiting.batches, self.searched)?;
-        let (id, size, rows) = (Uuid::new_v4(), bytes.len() as u64, waiting.rows);
+    fn change<T>(&self, lane: Lane, change: impl FnOnce(&mut Unfinished) -> T) -> T {
+        let Lanes { all, bytes } = &mut *self.lanes.lock();
+        let unfinished = all.entry(lane).or_default();
+        *bytes -= unfinished.bytes;
+        let outcome = change(unfinished);
+        *bytes += unfinished.bytes;
+        outcome
+    }
+
+    /// Finishes the fullest lane's files early if all lanes together hold too much.
+    fn make_room(&self) -> Result<()> {
+        let lanes = self.lanes.lock();
+        let fullest =
+            (lanes.bytes > self.room).then(|| lanes.all.iter().max_by_key(|(_, unfinished)| unfinished.bytes));
+        let Some((&lane, _)) = fullest.flatten() else { return Ok(()) };
+        drop(lanes);
+        self.flush(
+            lane,
+            self.change(lane, |unfinished| {
+                mem::replace(unfinished, Unfinished { busy: unfinished.busy, ..Unfinished::default() })
+            }),
+        )
+    }
+
+    fn flush(&self, lane: Lane, mut unfinished: Unfinished) -> Result<()> {
+        if !unfinished.batches.is_empty() {
+            let file = self.encode(lane, unfinished.idle.pop(), &unfinished.batches)?;
+            unfinished.idle.push(file);
+        }
+        unfinished.idle.into_iter().try_for_each(|file| self.close(lane, file))
+    }
+
+    /// Adds `batches`, of which there is at least one, to a file or to a new one.
+    fn encode(&self, lane: Lane, file: Option<File>, batches: &[RecordBatch]) -> Result<File> {
+        let schema = batches.first().ok_or("there are no rows to encode").or_bug()?.schema_ref();
+        let batch = concat_batches(schema, batches).or_bug()?;
+        let mut file = match file {
+            Some(file) => file,
+            None => File {
+                parquet: encode::writer(&batch, self.searched, matches!(lane, Lane::Data(Role::Open | Role::Rows, _)))?,
+                rows: 0,
+                bytes: 0,
+                stats: stats::Collector::new(&self.schema, self.searched),
+                span: (Time::MAX, Time::MIN),
+            },
+        };
+        file.parquet.write(&batch).or_bug()?;
+        file.rows += batch.num_rows() as u64;
+        file.bytes = file.parquet.memory_size() + file.parquet.bytes_written();
+        if let Lane::Data(..) = lane {
+            file.stats.add(&batch);
+        } else {
+            let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
+            file.span = journal::times(&batch)?.iter().copied().map(Time::from_micros).fold(file.span, widen);
+        }
+        Ok(file)
+    }
+
+    fn close(&self, lane: Lane, File { parquet, rows, stats, span: (first, last), .. }: File) -> Result<()> {
+        let bytes = parquet.into_inner().or_bug()?;
+        let (id, size) = (Uuid::new_v4(), bytes.len() as u64);
         match lane {
             Lane::Data(role, _) => {
                 let add = Add {
                     path: format!("{}{id}.parquet", role.prefix()),
                     size: size.cast_signed(),
                     modification_time: chrono::Utc::now().timestamp_millis(),
-                    stats: Some(stats::collect(&self.schema, &waiting.batches, self.searched)?),
+                    stats: Some(stats.json()?),
                     ..Add::default()
                 };
                 self.staging.put(&add.path, bytes)?;
@@ -139,12 +211,6 @@ impl<'a> Sink<'a> {
             }
             Lane::Journal { whole_rows } => {
                 let path = format!("{}/journal-{id}.parquet", state::FOLDER);
-                let (mut first, mut last) = (Time::MAX, Time::MIN);
-                for batch in &waiting.batches {
-                    for time in journal::times(batch)?.iter().copied().map(Time::from_micros) {
-                        (first, last) = (first.min(time), last.max(time));
-                    }
-                }
                 self.staging.put(&path, bytes)?;
                 self.written.lock().journal.push(JournalFile {
                     path,
@@ -158,5 +224,27 @@ impl<'a> Sink<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Unfinished {
+    fn wait(&mut self, batch: RecordBatch) {
+        self.rows += batch.num_rows();
+        self.bytes += rows::size(&batch);
+        self.batches.push(batch);
+    }
+
+    /// Hands the waiting rows and `more` to the caller, with a file if there is an idle one.
+    fn take(&mut self, more: Option<RecordBatch>) -> (Option<File>, Vec<RecordBatch>) {
+        let file = self.idle.pop();
+        (self.rows, self.busy, self.bytes) = (0, self.busy + 1, self.idle.iter().map(|file| file.bytes).sum());
+        (file, self.batches.drain(..).chain(more).collect())
+    }
+
+    /// Ends what `take` began. The file is `None` if it was closed.
+    fn put_back(&mut self, file: Option<File>) {
+        self.busy -= 1;
+        self.bytes += file.as_ref().map_or(0, |file| file.bytes);
+        self.idle.extend(file);
     }
 }

@@ -1,12 +1,13 @@
 //! The statistics that the Delta log keeps for each file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringViewArray, downcast_primitive_array};
 use arrow::compute::{max, max_string_view, min, min_string_view};
 use arrow::datatypes::{
-    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, Float32Type, Float64Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, Schema, TimestampMicrosecondType,
+    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, FieldRef, Float32Type, Float64Type, Int8Type,
+    Int16Type, Int32Type, Int64Type, Schema, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike};
 use everwas_rules::time::DAY;
@@ -34,22 +35,62 @@ pub(super) fn is_bounded(index: usize, name: &str, data_type: &DataType, searche
         && (searched.iter().any(|column| column == name) || (index < LEADING_COLUMNS && data_type.is_primitive()))
 }
 
-/// The statistics of `batches`, whose leading columns are those of `schema`.
-pub(super) fn collect(schema: &Schema, batches: &[RecordBatch], searched: &[String]) -> Result<String> {
-    let mut stats = Stats { num_records: batches.iter().map(RecordBatch::num_rows).sum(), ..Stats::default() };
-    for (index, field) in schema.fields().iter().enumerate() {
-        let name = field.name().as_str();
-        if !is_bounded(index, name, field.data_type(), searched) {
-            continue;
-        }
-        let arrays: Vec<_> = batches.iter().map(|batch| batch.column(index)).collect();
-        stats.null_count.insert(name, arrays.iter().map(Array::null_count).sum());
-        if let Some((min, max)) = bounds(field.data_type(), &arrays) {
-            stats.min_values.insert(name, RawValue::from_string(min).or_bug()?);
-            stats.max_values.insert(name, RawValue::from_string(max).or_bug()?);
+/// Gathers a file's statistics while its rows are written.
+pub(super) struct Collector {
+    rows: usize,
+    columns: Vec<Column>,
+}
+
+struct Column {
+    index: usize,
+    field: FieldRef,
+    nulls: usize,
+    /// The least and the greatest value of each batch.
+    extremes: Vec<ArrayRef>,
+}
+
+impl Collector {
+    /// For batches whose leading columns are those of `schema`.
+    pub(super) fn new(schema: &Schema, searched: &[String]) -> Self {
+        let fields = schema.fields().iter().enumerate();
+        let bounded = fields.filter(|(index, field)| is_bounded(*index, field.name(), field.data_type(), searched));
+        let column =
+            |(index, field): (usize, &FieldRef)| Column { index, field: field.clone(), nulls: 0, extremes: Vec::new() };
+        Self { rows: 0, columns: bounded.map(column).collect() }
+    }
+
+    pub(super) fn add(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows();
+        for column in &mut self.columns {
+            column.nulls += batch.column(column.index).null_count();
+            column.extremes.extend(extremes(batch.column(column.index)));
         }
     }
-    serde_json::to_string(&stats).or_bug()
+
+    pub(super) fn json(&self) -> Result<String> {
+        let mut stats = Stats { num_records: self.rows, ..Stats::default() };
+        for Column { field, nulls, extremes, .. } in &self.columns {
+            stats.null_count.insert(field.name(), *nulls);
+            if let Some((min, max)) = bounds(field.data_type(), &extremes.iter().collect::<Vec<_>>()) {
+                stats.min_values.insert(field.name(), RawValue::from_string(min).or_bug()?);
+                stats.max_values.insert(field.name(), RawValue::from_string(max).or_bug()?);
+            }
+        }
+        serde_json::to_string(&stats).or_bug()
+    }
+}
+
+fn extremes(array: &dyn Array) -> Option<ArrayRef> {
+    fn of<T: ArrowNumericType>(array: &PrimitiveArray<T>) -> ArrayRef {
+        Arc::new([min(array), max(array)].into_iter().collect::<PrimitiveArray<T>>())
+    }
+    downcast_primitive_array!(
+        array => Some(of(array)),
+        _ => {
+            let text = array.as_string_view_opt()?;
+            Some(Arc::new(StringViewArray::from(vec![min_string_view(text), max_string_view(text)])))
+        }
+    )
 }
 
 /// The same statistics for a file that has a deletion vector, where they are only bounds.
@@ -97,7 +138,7 @@ fn both<T>(range: Option<(T, T)>, json: impl Fn(T) -> Option<String>) -> Option<
 
 fn range<T: ArrowNumericType>(arrays: &[&ArrayRef]) -> Option<(T::Native, T::Native)> {
     let ends = arrays.iter().flat_map(|array| [min(array.as_primitive::<T>()), max(array.as_primitive::<T>())]);
-    let ends: arrow::array::PrimitiveArray<T> = arrow::array::PrimitiveArray::from_iter_values(ends.flatten());
+    let ends: PrimitiveArray<T> = PrimitiveArray::from_iter_values(ends.flatten());
     Some((min(&ends)?, max(&ends)?))
 }
 
@@ -116,15 +157,13 @@ fn text_ceiling(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{Float64Array, StringViewArray, TimestampMicrosecondArray};
+    use arrow::array::{Float64Array, TimestampMicrosecondArray};
 
     use super::*;
 
     fn of(array: impl Array + 'static) -> Option<(String, String)> {
         let array: ArrayRef = Arc::new(array);
-        bounds(array.data_type(), &[&array])
+        bounds(array.data_type(), &[&extremes(&array)?])
     }
 
     #[test]
