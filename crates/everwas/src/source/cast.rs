@@ -59,7 +59,7 @@ impl<'a> Problem<'a> {
         let (what, hint) = match self.fault {
             Fault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
                 format!("is a number, not a {name}"),
-                "say what it counts, as with `to_timestamp_seconds(x)` or `to_timestamp_millis(x)`".into(),
+                "say what it counts: `to_timestamp_seconds(x)`, or `DATE '1899-12-30' + x::INT` for a spreadsheet's day".into(),
             ),
             Fault::Invalid => (
                 format!("is not a valid {name}"),

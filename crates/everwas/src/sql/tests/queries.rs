@@ -114,6 +114,7 @@ fn times_are_utc_and_reach_the_year_9999() {
         assert_eq!(project.rows(&format!("SELECT t FROM s.t WHERE {condition}")), ["9999-12-31T00:00:00Z"]);
     }
     assert_eq!(project.rows("SELECT current_timestamp, current_date"), ["2024-03-01T06:00:00Z|2024-03-01"]);
+    assert_eq!(project.rows("SELECT DATE '1899-12-30' + '45316'::INT"), ["2024-01-25"]);
     project.fails("SELECT 1709251200::TIMESTAMP", &["is a number", "to_timestamp_seconds"]);
 }
 
