@@ -70,6 +70,15 @@ pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: 
                 repeated_column(name)
             }
         },
+        (None, DataFusionError::NotImplemented(what))
+            if what.contains("Subquery") || what.contains("OuterReference") =>
+        {
+            Error::project("a subquery refers to the outer query in a way that is not supported")
+                .with_hint("write it as a join")
+        }
+        (None, DataFusionError::NotImplemented(what)) if !what.to_lowercase().contains("support") => {
+            Error::project(format!("not supported: {what}"))
+        }
         (None, root) => {
             let message = message(root);
             let repeated = message.strip_prefix("Projections require unique expression names").and_then(|rest| {
@@ -97,6 +106,9 @@ pub(super) fn running(error: &DataFusionError) -> Error {
             Error::project("the query needs more memory than its limit").with_hint("raise `--memory-limit`")
         }
         DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause),
+        DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) => {
+            Error::input(format!("the query failed: {cause}")).with_hint("cast an operand to a wider type")
+        }
         root => Error::input(format!("the query failed: {}", message(root)))
             .with_hint("correct the source's values, or guard the expression with `CASE` or `WHERE`"),
     })
