@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Microseconds in a day.
@@ -91,7 +91,9 @@ fn parse(text: &str) -> Option<i64> {
             DateTime::parse_from_str(&format!("2000-01-01 00:00 {zone}"), "%F %R %#z").ok()?.offset().local_minus_utc()
         }
     };
-    Some(NaiveDateTime::new(date, time).and_utc().timestamp_micros() - i64::from(offset_seconds) * 1_000_000)
+    let micros = NaiveDateTime::new(date, time).and_utc().timestamp_micros() - i64::from(offset_seconds) * 1_000_000;
+    // An offset can lead into a year that has no four digits, which could be printed but not read again.
+    (0..=9999).contains(&DateTime::from_timestamp_micros(micros)?.year()).then_some(micros)
 }
 
 impl fmt::Display for Time {
@@ -183,6 +185,7 @@ mod tests {
         {
             assert!(text.parse::<Time>().is_err(), "{text}");
         }
+        assert!("9999-12-31T23:59:59-08:00".parse::<Time>().is_err());
     }
 
     #[test]
