@@ -46,7 +46,9 @@ mod tests {
     use super::*;
     use crate::time::DAY;
 
-    fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, Option<(i64, Ending)>)> {
+    type End = Option<(i64, Ending)>;
+
+    fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, End)> {
         let mut versions = Vec::new();
         fold(events.iter().map(|&(time, mark)| Event { time: Time::from_micros(time), mark }), grain, &mut versions);
         versions.iter().map(|v| (v.event, v.from.micros(), v.end.map(|(to, how)| (to.micros(), how)))).collect()

@@ -32,7 +32,10 @@ impl Project {
                 let report = if stopped.contains(&model.definition.name) {
                     ModelReport::new(model, Status::Skipped)
                 } else {
-                    engine.run(model, None).unwrap_or_else(|error| ModelReport::failed(model, error))
+                    model
+                        .sound()
+                        .and_then(|model| engine.run(model, None))
+                        .unwrap_or_else(|error| ModelReport::failed(model, error))
                 };
                 if report.status == Status::Failed {
                     stopped.extend(self.downstream(&model.definition.name)?.iter().map(|model| &model.definition.name));
@@ -84,7 +87,7 @@ impl Project {
 
     /// The runs and repairs of a model's table, oldest first.
     pub fn log(&self, model: &str) -> Result<Vec<LogEntry>> {
-        let model = self.find_model(model)?;
+        let model = self.find_model(model)?.sound()?;
         engine::with(self, &RunOptions::default(), &|_| {}, |engine| Ok(engine.stored_table(model)?.state.log))
     }
 
@@ -107,7 +110,8 @@ impl Project {
         let models = self.in_order(&options.models)?;
         self.require_models()?;
         engine::with(self, options, &|_| {}, |engine| {
-            let attempt = |model| {
+            let attempt = |model: &ProjectModel| {
+                model.sound()?;
                 // A model that was asked for by name must have a table.
                 if !options.models.is_empty() {
                     engine.stored_table(model)?;
@@ -133,7 +137,7 @@ impl Project {
         options: &RunOptions,
         repair: impl FnOnce(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Send,
     ) -> Result<ModelReport> {
-        let model = self.find_model(model)?;
+        let model = self.find_model(model)?.sound()?;
         let mut report = engine::with(self, options, &|_| {}, |engine| {
             engine.stored_table(model)?;
             repair(engine, model)
@@ -161,7 +165,7 @@ impl ModelReport {
     pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
         Self {
             model: model.definition.name.to_string(),
-            kind: model.definition.kind.name().to_owned(),
+            kind: model.sound().map_or("", |model| model.definition.kind.name()).to_owned(),
             status,
             version: None,
             counts: crate::report::Counts::default(),

@@ -31,7 +31,7 @@ impl RunReport {
 pub struct ModelReport {
     /// The model's name.
     pub model: String,
-    /// Its kind, such as `SCD_TYPE_2_BY_TIME`.
+    /// Its kind, such as `SCD_TYPE_2_BY_TIME`. Empty if its file has a mistake.
     pub kind: String,
     /// How it went.
     pub status: Status,

@@ -261,6 +261,23 @@ impl Model {
         own.into_iter().chain(self.ingest_column.as_ref().map(|column| ("ingest_column", column)))
     }
 
+    /// A view that stands in for a model file with a mistake, if the file's `name` can be read. So the mistake can
+    /// stop that model and its readers, and no other.
+    pub fn stand_in(text: &str) -> Option<Self> {
+        let file = block::split(text.strip_prefix('\u{feff}').unwrap_or(text)).ok()?;
+        let named = |item| Properties::new("MODEL", file.at, item).ok()?.take("name")?.model_name().ok();
+        Some(Self {
+            name: block::items(&file.block).ok()?.into_iter().find_map(named)?,
+            kind: Kind::View,
+            ingest_column: None,
+            backfill: false,
+            disable_restatement: false,
+            enabled: true,
+            query: String::new(),
+            reads: BTreeSet::new(),
+        })
+    }
+
     /// Parses the text of a model file.
     pub fn parse(text: &str, defaults: Defaults) -> Result<Self, SyntaxError> {
         let file = block::split(text.strip_prefix('\u{feff}').unwrap_or(text))?;

@@ -10,6 +10,7 @@ use crate::table::{DataFile, Draft, FILE_ROWS, Role};
 const MASKED_ONE_IN: u64 = 5;
 /// Small files are merged once there are more than this many.
 const SMALL_FILES: usize = 8;
+const SMALL_ROWS: u64 = FILE_ROWS / 4;
 
 /// Without `masks_rows`, it rewrites every file that has masked rows.
 pub(super) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: bool) -> Result<()> {
@@ -18,10 +19,17 @@ pub(super) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: b
             .into_iter()
             .map(|file| file.path().to_owned())
             .collect();
-    let is_small = |file: &&DataFile| is_probed(file) && file.live_rows() < FILE_ROWS / 2 && file.size() < 8 << 20;
-    let small: Vec<_> = draft.files.iter().filter(is_small).collect();
+    let is_small = |file: &&DataFile| is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20;
+    let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
     if rewriter.shape.has_unique_key && small.len() > SMALL_FILES {
-        chosen.extend(small.iter().map(|file| file.path().to_owned()));
+        // The smallest ones, and no more than make one file that is not small.
+        small.sort_by_key(|file| file.live_rows());
+        let mut rows = 0;
+        let merged = small.iter().take_while(|file| {
+            rows += file.live_rows();
+            rows - file.live_rows() < SMALL_ROWS
+        });
+        chosen.extend(merged.map(|file| file.path().to_owned()));
     }
     rewriter.data(draft, |file| chosen.contains(file.path()), &rewriter.shape.table, Ok)
 }

@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::source::SourceSettings;
 use crate::storage::{Address, DurableFileSystem};
 
-/// A folder of models, loaded and checked.
+/// A folder of models.
 #[derive(Clone, Debug)]
 pub struct Project {
     root: PathBuf,
@@ -39,10 +39,21 @@ pub(crate) struct ProjectModel {
     /// Relative to the project.
     pub path: PathBuf,
     pub definition: Model,
+    /// The mistake in its file. The definition is then only a stand-in.
+    mistake: Option<Error>,
+}
+
+impl ProjectModel {
+    /// The model, unless its file has a mistake.
+    pub(crate) fn sound(&self) -> Result<&Self> {
+        self.mistake.clone().map_or(Ok(self), Err)
+    }
 }
 
 impl Project {
     /// Reads `everwas.toml` and every model under `models/`. No source or table is opened.
+    ///
+    /// A mistake in a model is an error here only if it hides the model's name. Otherwise that model fails when it is used.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let root = fs::canonicalize(folder).ok().filter(|root| root.is_dir()).ok_or_else(|| {
@@ -53,10 +64,14 @@ impl Project {
         let defaults = Defaults { sqlmesh: ["config.yaml", "config.yml"].iter().any(|name| root.join(name).is_file()) };
         let mut models = BTreeMap::new();
         for path in sql_files(&root)? {
-            let definition =
-                Model::parse(&read_text(&root, &path)?, defaults).map_err(|error| Error::syntax(&path, error))?;
+            let text = read_text(&root, &path)?;
+            let (definition, mistake) = match Model::parse(&text, defaults).map_err(|error| Error::syntax(&path, error))
+            {
+                Ok(definition) => (definition, None),
+                Err(error) => (Model::stand_in(&text).ok_or_else(|| error.clone())?, Some(error)),
+            };
             if definition.enabled {
-                add_model(&mut models, ProjectModel { path, definition })?;
+                add_model(&mut models, ProjectModel { path, definition, mistake })?;
             }
         }
         let project = Self::new(root, settings, models)?;

@@ -90,7 +90,7 @@ impl<'a> Catalog<'a> {
             match self.session.project.model(name).filter(|model| matches!(model.definition.kind, Kind::View)) {
                 Some(_) if self.views.contains_key(name) => {}
                 Some(model) => {
-                    let view = Text::of_model(model)?;
+                    let view = Text::of_model(model.sound()?)?;
                     self.gather(&view, usage, tables)?;
                     self.views.insert(name.clone(), view);
                 }

@@ -105,3 +105,8 @@ fn cases_on_s3() {
     let folders = std::env::var("EVERWAS_TEST_CASES").unwrap_or_else(|_| "history batches repair columns".into());
     folders.split(' ').for_each(|folder| play_folder_in(folder, Scratch::on_s3));
 }
+
+#[test]
+fn input() {
+    play_folder("input");
+}

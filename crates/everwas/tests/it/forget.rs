@@ -18,7 +18,7 @@ fn files_with_secrets(project: &Scratch) -> Vec<String> {
 }
 
 fn export(project: &Scratch, day: u32) {
-    let steady: String = (0..20).map(|id| format!("k{id},same,2024-03-01\n")).collect();
+    let steady = (0..20).map(|id| format!("k{id},same,2024-03-01\n")).collect::<Vec<_>>().concat();
     // The key changes on most days, repeats its values on some, and is missing on one.
     let secret = if day == 5 { String::new() } else { format!("{KEY},{VALUE}{},2024-03-{day:02}\n", day / 2) };
     project.write("sources/raw/s.csv", format!("id,value,seen\n{steady}k99,v{day},2024-03-{day:02}\n{secret}"));

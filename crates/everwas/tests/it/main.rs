@@ -12,5 +12,6 @@ mod processes;
 mod properties;
 mod s3;
 mod scratch;
+mod sources;
 mod storage;
 mod upkeep;

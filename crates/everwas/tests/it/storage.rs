@@ -27,7 +27,7 @@ fn paths(project: &Scratch, version: u64, name: &str) -> BTreeSet<String> {
 }
 
 fn export(project: &Scratch, day: u32) {
-    let rows: String = (1..=100).map(|id| format!("{id},{}\n", u32::from(id <= day))).collect();
+    let rows = (1..=100).map(|id| format!("{id},{}\n", u32::from(id <= day))).collect::<Vec<_>>().concat();
     project.write("sources/raw/s.csv", format!("id,value\n{rows}"));
 }
 

@@ -31,9 +31,8 @@ impl Trial {
 
     /// A row for some of the first `KEYS` keys.
     fn snapshot(&mut self, got: Hour) -> Vec<Row> {
-        (0..KEYS)
-            .filter_map(|id| self.random.random_bool(0.7).then(|| Row::random(&mut self.random, id, got)))
-            .collect()
+        let ids: Vec<_> = (0..KEYS).filter(|_| self.random.random_bool(0.7)).collect();
+        ids.into_iter().map(|id| Row::random(&mut self.random, id, got)).collect()
     }
 
     /// A snapshot that is not empty, since an empty batch is no batch.
