@@ -16,26 +16,30 @@ def write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
         partial.rename(path)
 
 
-def advance(db: duckdb.DuckDBPyConnection, day: int, per_mille: int, turnover: int) -> int:
+def advance(db: duckdb.DuckDBPyConnection, select: str, day: int, per_mille: int, turnover: int) -> int:
     """Changes some keys, and swaps `turnover` of them for new ones. Returns how many versions that opens."""
-    db.execute(f"DELETE FROM keys WHERE n IN (SELECT n FROM keys ORDER BY hash(hash(n, {day}, 20)) LIMIT {turnover})")
-    db.execute(f"UPDATE keys SET day = {day} WHERE {draw(1000, 21, 'n', str(day))} < {per_mille}")
-    db.execute(f"INSERT INTO keys SELECT nextval('fresh'), {day} FROM range({turnover})")
-    return int(db.sql(f"SELECT count(*) FROM keys WHERE day = {day}").fetchall()[0][0])
+    changes = f"{draw(1000, 21, 'n', str(day))} < {per_mille}"
+    db.execute(f"""
+        DELETE FROM export WHERE n IN (SELECT n FROM export ORDER BY hash(hash(n, {day}, 20)) LIMIT {turnover});
+        CREATE OR REPLACE TABLE opened AS
+            SELECT n FROM export WHERE {changes} UNION ALL SELECT nextval('fresh') FROM range({turnover});
+        DELETE FROM export WHERE {changes};
+        INSERT INTO export SELECT n, day, {select} FROM (SELECT n, {day} AS day FROM opened)""")
+    return int(db.sql("SELECT count(*) FROM opened").fetchall()[0][0])
 
 
 def histories(db: duckdb.DuckDBPyConnection, work: Workload, keys: int, folder: Path) -> list[int]:
     select = SHAPES[work.shape].select()
-    db.execute(
-        f"CREATE TABLE keys AS SELECT range AS n, 0 AS day FROM range({keys}); CREATE SEQUENCE fresh START {keys + 1}"
-    )
+    db.execute(f"""CREATE SEQUENCE fresh START {keys + 1};
+        CREATE TABLE export AS SELECT n, day, {select} FROM (SELECT range AS n, 0 AS day FROM range({keys}))""")
     versions = keys
     for day, per_mille in enumerate(work.changes):
-        versions += advance(db, day, per_mille, keys // 1000 if work.turnover else 0) if day else 0
+        versions += advance(db, select, day, per_mille, keys // 1000 if work.turnover else 0) if day else 0
         got = f", DATE '2024-01-01' + {day} AS got" if work.style == "replay" else ""
-        rows = f"keys WHERE day = {day}" if work.style == "events" else "keys"
-        write(db, f"SELECT {select}{got} FROM (FROM {rows} ORDER BY hash(hash(n, {day}, 22)))", folder / file_name(day))
-    ((open_rows, credit),) = db.sql(f"SELECT count(*), sum(credit) * 100 FROM (SELECT {select} FROM keys)").fetchall()
+        where = f"WHERE day = {day}" if work.style == "events" else ""
+        shuffled = f"SELECT * EXCLUDE (n, day){got} FROM export {where} ORDER BY hash(hash(n, {day}, 22))"
+        write(db, shuffled, folder / file_name(day))
+    ((open_rows, credit),) = db.sql("SELECT count(*), sum(credit) * 100 FROM export").fetchall()
     return [versions, open_rows, int(credit or 0)]
 
 

@@ -54,8 +54,15 @@ class Workload:
         return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select} FROM raw.accounts{where};\n"
 
 
-TYPED = """id::BIGINT, company::TEXT, contact::TEXT, port::TEXT, tier::TEXT, standing::TEXT, credit::DECIMAL(12, 2),
-    rating::DOUBLE, joined::DATE, insured::BOOLEAN, updated_at::TIMESTAMP"""
+TYPES = {"id": "BIGINT"} | dict.fromkeys(("company", "contact", "port", "tier", "standing"), "TEXT")
+TYPES |= {
+    "credit": "DECIMAL(12, 2)",
+    "rating": "DOUBLE",
+    "joined": "DATE",
+    "insured": "BOOLEAN",
+    "updated_at": "TIMESTAMP",
+}
+TYPED = ", ".join(map("::".join, TYPES.items()))
 
 
 def day_text(day: int) -> str:
@@ -72,7 +79,7 @@ SECOND_DAY = Workload("column", (1000, 10), peers=("duckdb",))
 REPLAY = Workload("replay", (1000,) + (10,) * 29, share=0.1, turnover=False, new_days=30, peers=PEERS)
 HUNDRED = replace(REPLAY, changes=(1000,) + (10,) * 99, new_days=100, peers=())
 WINDOW = Workload("window", (0,) * 58, share=0.02, new_days=5, peers=("duckdb",))
-SMALL_DAILY = replace(DAILY, share=0.2, peers=())
+SMALL_DAILY = replace(DAILY, share=0.1, peers=())
 
 WORKLOADS = {
     "daily": DAILY,
@@ -86,9 +93,8 @@ WORKLOADS = {
     "200-columns": replace(SECOND_DAY, shape="wide", share=0.1),
     "half-change": replace(SECOND_DAY, changes=(1000, 500)),
     "tiny": replace(DAILY, changes=(1000, 10), share=0, peers=("sqlmesh",)),
-    "tenth-of-keys": replace(DAILY, share=0.1, peers=()),
-    "closed-3x": SMALL_DAILY,
-    "closed-30x": replace(SMALL_DAILY, changes=(1000,) * 31 + (10,)),
+    "small-daily": SMALL_DAILY,
+    "ten-times-closed": replace(SMALL_DAILY, changes=(1000,) * 31 + (10,)),
     "day-2": replace(SMALL_DAILY, changes=(1000, 10), files_of="day-365"),
     "day-365": replace(SMALL_DAILY, changes=(1000,) + (10,) * 364),
     "old-batches-53": replace(WINDOW, share=0.004, peers=()),

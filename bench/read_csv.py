@@ -1,0 +1,34 @@
+"""usage: read_csv.py BINARY FOLDER [ROWS]. Times everwas and DuckDB reading every column of one clean CSV file."""
+
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from shapes import SHAPES
+from trial import measure
+from workloads import TYPES
+
+DUCKDB = "import duckdb, sys; duckdb.execute(sys.argv[1]).fetchall()"
+
+
+def main(binary: Path, project: Path, rows: int) -> None:
+    shape, file = SHAPES["plain"], project / "sources/raw/accounts.csv"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    generate = f"SELECT {shape.select()} FROM (SELECT range AS n, 0 AS day FROM range({rows}))"
+    subprocess.run([sys.executable, "-c", DUCKDB, f"COPY ({generate}) TO '{file.name}'"], cwd=file.parent, check=True)
+    greatest = ", ".join(f"max({name})" for name in shape.key | shape.values)
+    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in TYPES.items())
+    print("| Types | everwas | DuckDB |\n| --- | ---: | ---: |")
+    for label, select in {"cast": typed, "inferred": "*"}.items():
+        sql = f"SELECT {greatest} FROM (SELECT {select} FROM {{}})"
+        commands = (
+            [str(binary), "query", sql.format("raw.accounts")],
+            [sys.executable, "-c", DUCKDB, sql.format("read_csv('sources/raw/accounts.csv')")],
+        )
+        turns = [[measure(command, project).seconds for command in commands] for _ in range(3)]
+        print(f"| {label} |", *(f"{statistics.median(times):.2f} |" for times in zip(*turns, strict=True)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]), int(sys.argv[3]) if len(sys.argv) > 3 else 5_000_000)
