@@ -10,6 +10,8 @@ pub struct Event {
     pub time: Time,
     /// A hash of the tracked values, or `None` for a delete.
     pub mark: Option<Mark>,
+    /// The index of an earlier event that this one is known to differ from, whatever their marks say now.
+    pub differs_from: Option<usize>,
 }
 
 /// A version that the events give.
@@ -28,7 +30,8 @@ pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mu
     versions.clear();
     let mut open: Option<(Version, Mark)> = None;
     for (index, event) in events.into_iter().enumerate() {
-        if open.map(|(_, mark)| mark) == event.mark {
+        let is_known_change = open.is_some_and(|(version, _)| Some(version.event) == event.differs_from);
+        if open.map(|(_, mark)| mark) == event.mark && !is_known_change {
             continue;
         }
         let at = grain.cut(event.time);
@@ -50,7 +53,11 @@ mod tests {
 
     fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, End)> {
         let mut versions = Vec::new();
-        fold(events.iter().map(|&(time, mark)| Event { time: Time::from_micros(time), mark }), grain, &mut versions);
+        fold(
+            events.iter().map(|&(time, mark)| Event { time: Time::from_micros(time), mark, differs_from: None }),
+            grain,
+            &mut versions,
+        );
         versions.iter().map(|v| (v.event, v.from.micros(), v.end.map(|(to, how)| (to.micros(), how)))).collect()
     }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, Query, TableFactor, Visit, Visitor};
+use sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, Visit, Visitor};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 pub use crate::limits::MAX_TEXT_BYTES;
 use crate::limits::{self, MAX_NESTING};
-use crate::names::TableName;
+use crate::names::{self, TableName};
 
 /// A place in a file. Both numbers count from 1, and columns count characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +120,32 @@ pub fn tables_read(query: &Query) -> BTreeSet<TableName> {
     let mut reads = Reads::default();
     let _ = query.visit(&mut reads);
     reads.tables
+}
+
+/// The SQL of every alias and cast in the query that gives a column this name.
+pub(crate) fn items_named(query: &Query, name: &str) -> Vec<String> {
+    struct Items<'a>(&'a str, Vec<String>);
+
+    impl Visitor for Items<'_> {
+        type Break = Infallible;
+
+        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Infallible> {
+            for item in &select.projection {
+                let (expr, name) = match item {
+                    SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
+                    SelectItem::UnnamedExpr(expr @ Expr::Cast { expr: column, .. }) => (expr, column.to_string()),
+                    _ => continue,
+                };
+                let name = name.rsplit('.').next().unwrap_or_default().trim_matches(['"', '`']);
+                self.1.extend(names::same(name, self.0).then(|| expr.to_string()));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+
+    let mut items = Items(name, Vec::new());
+    let _ = query.visit(&mut items);
+    items.1
 }
 
 #[derive(Default)]

@@ -251,6 +251,12 @@ pub struct Defaults {
 }
 
 impl Model {
+    /// The SQL of each item of the query that is named like the ingest column, other than the bare column.
+    pub fn ingest_sql(&self) -> Vec<String> {
+        let (Some(column), Ok(query)) = (&self.ingest_column, sql::parse_query(&self.query)) else { return Vec::new() };
+        sql::items_named(&query, &column.text)
+    }
+
     /// The columns that must hold a date or a timestamp, each with the option that names it.
     pub fn time_columns(&self) -> impl Iterator<Item = (&'static str, &Fragment)> {
         let own = match &self.kind {
@@ -293,6 +299,7 @@ impl Model {
 
         let name = properties.require("name", name, "name db.customers")?.model_name()?;
         let options = kind::parse(kind, partitioned_by, defaults)?;
+        refuse_macros(&file.query)?;
         let mut reads = sql::tables_read(&sql::parse_query(&file.query)?);
         reads.extend(depends_on.into_iter().flatten());
         Ok(Self {
@@ -305,6 +312,19 @@ impl Model {
             query: file.query,
             reads,
         })
+    }
+}
+
+fn refuse_macros(query: &str) -> Result<(), SyntaxError> {
+    let is_macro =
+        |token: &Token| matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.starts_with('@'));
+    match sql::tokenize(query)?.into_iter().find(|token| is_macro(&token.token)) {
+        Some(found) => Err(SyntaxError::new(
+            found.span.start,
+            format!("everwas does not support macros, such as `{}`", found.token),
+        )
+        .hint("write its SQL out; `now()` gives the execution time")),
+        None => Ok(()),
     }
 }
 

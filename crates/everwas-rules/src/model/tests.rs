@@ -59,6 +59,7 @@ fn mistakes_have_a_place_and_a_next_step() {
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, b)); SELECT 1", 1, 50, "in brackets"),
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, max_delete_fraction 40)); SELECT 1", 1, 70, "from 0 to 1"),
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, valid_to_name VALID_FROM)); SELECT 1", 1, 24, "rename one"),
+        ("MODEL (name db.m); SELECT @start_ds", 1, 27, "macros, such as `@start_ds`"),
         ("MODEL (name db.m, signals (ready())); SELECT 1", 1, 19, "does not support `signals`"),
         ("-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t", 2, 31, "expected an expression"),
     ] {

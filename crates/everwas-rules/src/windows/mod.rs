@@ -25,6 +25,12 @@ pub struct WindowRules {
 }
 
 impl WindowRules {
+    /// The rules for an ingest column that is a date, which is the same day in every zone.
+    #[must_use]
+    pub fn for_dated_batches(self) -> Self {
+        Self { time_zone: chrono_tz::UTC, ..self }
+    }
+
     /// Where the window of the batch ingested at `batch` starts, for a time column of this grain.
     pub fn start(&self, batch: Time, grain: Grain) -> Time {
         planner::days_before(self.end(batch, grain), self.period_days)

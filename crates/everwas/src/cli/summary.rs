@@ -62,9 +62,9 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
 fn batch(report: &ModelReport, batch: &BatchReport) -> String {
     match &batch.supplied {
         _ if report.kind.starts_with("SCD") => counts(report, batch.counts),
-        Some(range) => format!("supplied {range}, {} of its {} rows", batch.counts.added, batch.rows),
+        Some(range) => format!("supplied {range}; rows kept: {} of {}", batch.counts.added, batch.rows),
         None if batch.counts.added == 0 => "superseded by later batches".to_owned(),
-        None => format!("supplied {} of its {} rows", batch.counts.added, batch.rows),
+        None => format!("rows kept: {} of {}", batch.counts.added, batch.rows),
     }
 }
 
@@ -77,7 +77,10 @@ pub(super) fn undo(report: &ModelReport) -> String {
 
 pub(super) fn forget(report: &ModelReport) -> String {
     let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and backups may still hold the key.";
-    format!("{}: erased the key, {} removed\n{limits}{}", report.model, report.counts.removed, stale(report))
+    let removed = report.counts.removed;
+    let what =
+        if removed == 0 { "found no row of the key".to_owned() } else { format!("erased the key, {removed} removed") };
+    format!("{}: {what}\n{limits}{}", report.model, stale(report))
 }
 
 pub(super) fn check(report: &ModelReport) -> String {

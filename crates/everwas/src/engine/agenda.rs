@@ -30,7 +30,7 @@ impl Agenda {
         if job.model.ingest_column.is_none() {
             return Self::one_batch(job, contents, restate_from);
         }
-        if matches!(job.model.kind, Kind::Full) && contents.source.query.is_empty() {
+        if matches!(job.model.kind, Kind::Full) && contents.source.is_blank() {
             // Any record is of a run without an ingest column, and such a run is no batch.
             contents.batches.clear();
         }
@@ -44,7 +44,10 @@ impl Agenda {
             check_not_lost(job, backlog.lost_from(from), from)?;
         }
         if let Some(late) = out_of_order {
-            check_placeable(job, &backlog, late, restate_from.unwrap_or(Time::MAX))?;
+            check_placeable(job, &backlog, contents, late, restate_from.unwrap_or(Time::MAX))?;
+        }
+        if let Some(from) = restate_from.filter(|from| backlog.0.range(from..).next().is_none()) {
+            job.warn(format!("there is no batch from {from} on, so nothing is restated"));
         }
         if let Some(from) = out_of_order.or(restate_from) {
             apply.extend(backlog.present().filter(|time| *time >= from));
@@ -62,7 +65,7 @@ impl Agenda {
             Some(Feed::Events { .. }) => {
                 contents.source = SourceRecord::new(job, &files, std::iter::repeat(BTreeMap::new()));
                 unread.retain(|file| contents.source.query != before.query || !before.knows(&files[*file]));
-                has_news = unread.iter().any(|file| !files[*file].name.is_empty());
+                has_news = unread.iter().any(|file| !files[*file].is_whole_query());
             }
             Some(Feed::Snapshots(_)) => {
                 if let Some(from) = restate_from {
@@ -89,7 +92,7 @@ fn check_restatable(job: &Job<'_>) -> Result<()> {
         _ if job.model.disable_restatement => ("it has `disable_restatement true`", "remove that option first"),
         Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => (
             "its history depends on the events, not on the runs that brought them",
-            "send a corrected event with the same key and time, or take runs back with `everwas undo`",
+            "send a new event with the same key and time, or take runs back with `everwas undo`",
         ),
         Kind::Append | Kind::Upsert(_) | Kind::Partition(_) if job.model.ingest_column.is_none() => (
             "without an `ingest_column`, its rows do not say which run wrote them",
@@ -113,21 +116,30 @@ fn check_not_lost(job: &Job<'_>, lost: impl Iterator<Item = Time>, from: Time) -
 }
 
 /// Putting a batch in its place means applying every later one again, which must give what it gave before.
-fn check_placeable(job: &Job<'_>, backlog: &Backlog, late: Time, restated_from: Time) -> Result<()> {
+fn check_placeable(
+    job: &Job<'_>,
+    backlog: &Backlog,
+    contents: &Contents,
+    late: Time,
+    restated_from: Time,
+) -> Result<()> {
     let how = if backlog.0[&late].is_some() { "has grown" } else { "came late" };
-    for (drifts, what, flag) in [
-        (&[Drift::Left, Drift::Shrunk][..], "has shrunk or left the source", " --allow-missing"),
-        (&[Drift::Altered], "has other values than when it was applied", ""),
-    ] {
-        let found = backlog.with(|drift| drift.is_some_and(|drift| drifts.contains(&drift)));
-        let found = listed(found.filter(|time| (late..restated_from).contains(time)));
+    let drifted = |drifts: &[Drift]| backlog.with(|drift| drift.is_some_and(|drift| drifts.contains(&drift))).collect();
+    let edited = contents.batches.iter().filter(|(_, record)| record.before_edit.is_some()).map(|(time, _)| *time);
+    let obstacles: [(Vec<Time>, _, _); 3] = [
+        (drifted(&[Drift::Left, Drift::Shrunk]), "has shrunk or left the source", " --allow-missing"),
+        (drifted(&[Drift::Altered]), "has other values than when it was applied", ""),
+        (edited.collect(), "was applied before an edit that changed the query's values", ""),
+    ];
+    for (found, what, flag) in obstacles {
+        let found = listed(found.into_iter().filter(|time| (late..restated_from).contains(time)));
         if !found.is_empty() {
             let restate = format!("everwas restate {} --from '{late}'{flag}", job.model.name);
             return Err(Error::refused(format!(
                 "the batch of {late} {how}, and placing it needs every later batch, but that of {found} {what}"
             ))
             .with_hint(format!(
-                "put that back, take the batch of {late} out again, or go on with what the source has now: `{restate}`"
+                "put that back as it was, take the batch of {late} out again, or go on with what the query gives now: `{restate}`"
             )));
         }
     }

@@ -26,6 +26,10 @@ pub(super) struct Columns {
     pub new: Vec<String>,
     /// The columns that the query no longer gives.
     pub gone: Vec<String>,
+    /// The columns that have had no value yet, and so no type.
+    pub untyped: Vec<String>,
+    /// The changes of type that stored rows need.
+    pub widenings: Vec<Widening>,
     /// For each of `data`, its place in the query.
     sources: Vec<Option<usize>>,
     /// The columns whose text is read as a time.
@@ -43,6 +47,11 @@ pub(super) fn data_columns(table: &Schema, validity: Option<&Validity>) -> Schem
     Arc::new(Schema::new(table.fields().iter().filter(|field| !is_added(field.name())).cloned().collect::<Vec<_>>()))
 }
 
+/// `schema` without the columns that have exactly these names.
+pub(super) fn without(schema: &Schema, names: &[String]) -> Schema {
+    Schema::new(schema.fields().iter().filter(|field| !names.contains(field.name())).cloned().collect::<Vec<_>>())
+}
+
 /// Whether the table takes the query's columns, rather than keeping its own.
 pub(super) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
     matches!(model.definition.kind, Kind::Full) || table.state.contents.layout.is_none()
@@ -57,9 +66,19 @@ impl Columns {
         let may_retype = afresh || (table.files.is_empty() && table.state.contents.journal.is_empty());
         let mut fields: Vec<Field> =
             table.schema.fields().iter().filter(|_| !afresh).map(|field| (**field).clone()).collect();
-        let mut new = Vec::new();
+        let (mut new, mut widenings) = (Vec::new(), widenings.to_vec());
+        let mut untyped = if afresh { Vec::new() } else { table.state.contents.untyped_columns.clone() };
         for given in query.fields() {
             let stored = position(&table.schema, given.name());
+            let first_values = untyped
+                .iter()
+                .position(|name| names::same(name, given.name()))
+                .filter(|_| !given.data_type().is_null());
+            if let Some(name) = first_values.map(|index| untyped.remove(index)) {
+                widenings.splice(0..0, Widening::from_nothing(name, first_type(model, given)?));
+            } else if stored.is_none() && given.data_type().is_null() && first_type(model, given)?.is_string() {
+                untyped.push(given.name().clone());
+            }
             let data_type = match stored.map(|index| table.schema.field(index).data_type()) {
                 Some(stored) if !may_retype || given.data_type().is_null() => stored.clone(),
                 _ => first_type(model, given)?,
@@ -72,7 +91,7 @@ impl Columns {
             }
         }
         fields.extend(validity.filter(|_| afresh).into_iter().flat_map(versions::fields));
-        for widening in widenings {
+        for widening in &widenings {
             fields
                 .iter_mut()
                 .filter(|field| *field.name() == widening.column)
@@ -85,7 +104,7 @@ impl Columns {
         let gone = data.fields().iter().zip(&sources).filter(|(_, source)| source.is_none());
         let gone = gone.map(|(field, _)| field.name().clone()).collect();
         let times = model.definition.time_columns().map(|(_, column)| column.text.clone()).collect();
-        Ok(Self { table, data, new, gone, sources, times })
+        Ok(Self { table, data, new, gone, untyped, widenings, sources, times })
     }
 
     /// The query's place for a column of `data`.

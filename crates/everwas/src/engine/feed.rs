@@ -8,8 +8,10 @@ use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
+use super::columns;
 use super::forget::Sieve;
 use super::job::Job;
+use super::marker::Marker;
 use super::survey::Holdings;
 use crate::error::{Error, Result};
 use crate::report::Progress;
@@ -25,8 +27,16 @@ pub(super) struct Feed<'a> {
     /// For each batch, the query's files that hold its rows.
     files: Vec<Vec<usize>>,
     sieve: Option<Sieve<'a>>,
-    /// For each batch, the number of rows read and the sum of their hashes.
-    sums: Mutex<Vec<(u64, u64)>>,
+    /// By batch.
+    sums: Mutex<Vec<Sums>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    rows: u64,
+    values: u64,
+    /// The same without the columns that this run adds to the table.
+    old_values: u64,
 }
 
 /// Where a run finds its batches.
@@ -42,7 +52,7 @@ impl<'a> Supply<'a> {
         let times: Vec<_> = times.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
         let files = times.iter().map(|time| self.holdings.files(*time).collect()).collect();
         let sieve = self.forgotten.map(|forgotten| Sieve::new(self.job.shape, forgotten));
-        Feed { job: self.job, sums: Mutex::new(vec![(0, 0); times.len()]), times, files, sieve }
+        Feed { job: self.job, sums: Mutex::new(vec![Sums::default(); times.len()]), times, files, sieve }
     }
 
     /// About how many rows the largest of these batches has.
@@ -97,16 +107,28 @@ impl Feed<'_> {
 
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
         let shape = self.job.shape;
-        let hashes = if self.has_checksums() { shape.marker.row_hashes(batch, &shape.data)? } else { Vec::new() };
-        let sum = hash::checksum(&hashes);
-        let (rows, total) = &mut self.sums.lock()[number];
-        (*rows, *total) = (*rows + batch.num_rows() as u64, total.wrapping_add(sum));
+        let (mut values, mut old_values) = (0, 0);
+        if self.has_checksums() {
+            values = hash::checksum(&shape.marker.row_hashes(batch, &shape.data)?);
+            old_values = match self.job.columns.new.as_slice() {
+                [] => values,
+                new => hash::checksum(&Marker::NOTHING.row_hashes(batch, &columns::without(&shape.data, new))?),
+            };
+        }
+        let sums = &mut self.sums.lock()[number];
+        sums.rows += batch.num_rows() as u64;
+        (sums.values, sums.old_values) = (sums.values.wrapping_add(values), sums.old_values.wrapping_add(old_values));
         Ok(())
     }
 
+    /// The checksum that a batch's values have without the columns that this run adds.
+    pub(super) fn checksum_of_old_columns(&self, number: usize) -> String {
+        format!("{:016x}", self.sums.lock()[number].old_values)
+    }
+
     /// What has been read of a batch.
-    pub(super) fn tally(&self, number: usize) -> Tally {
-        let (rows, sum) = self.sums.lock()[number];
+    fn tally(&self, number: usize) -> Tally {
+        let Sums { rows, values: sum, .. } = self.sums.lock()[number];
         let columns = self.job.shape.given.fields().iter();
         let types =
             hash::fingerprint(columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))));

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
 use super::job::{Budget, counted};
 use super::rewrite::Rewriter;
 use super::shape::Shape;
-use super::{Engine, layout};
+use super::{Engine, layout, widen};
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Status};
@@ -97,7 +98,7 @@ impl Engine<'_> {
         if report.counts.removed == 0 {
             report
                 .warnings
-                .push("the table had no row with that key; it is kept out of later runs all the same".to_owned());
+                .push("the table had no row with that key, so check how it is spelt; it is kept out of later runs all the same".to_owned());
         }
         Ok(report)
     }
@@ -162,9 +163,15 @@ fn parse_key(model: &ProjectModel, shape: &Shape, key: &[Option<&str>]) -> Resul
         ))
         .with_hint(format!("give one value for each of {}", names.join(", "))));
     }
-    let parse = |((part, data_type), text): ((&everwas_rules::model::Fragment, _), Option<&str>)| {
+    let parse = |((part, data_type), text): ((&everwas_rules::model::Fragment, &DataType), Option<&str>)| {
         let text: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
-        types::convert(&text, data_type).map_err(|_| {
+        // Read as finely as can be first, or a value between two keys would be rounded to one of them.
+        let finest = match data_type {
+            &DataType::Decimal128(precision, scale) => DataType::Decimal128(38, scale + (38 - precision).cast_signed()),
+            DataType::Date32 => types::timestamp(),
+            other => other.clone(),
+        };
+        types::convert(&text, &finest).ok().and_then(|value| widen::without_loss(&value, data_type)).ok_or_else(|| {
             let (value, wanted) = (rows::text::quoted(&text, 0), types::sql_name(data_type));
             Error::project(format!("`{}` is {wanted}, and {value} is not", part.text))
                 .with_hint("give the value as `everwas query` prints it")

@@ -47,7 +47,7 @@ impl Tactics {
     }
 
     /// Does `attempt` until it ends without a setback.
-    pub(super) fn persist<T>(attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
+    pub(super) fn retry<T>(attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
         let mut tactics = Self::default();
         loop {
             let outcome = attempt(&tactics);

@@ -18,11 +18,11 @@ pub(super) enum Marker {
     /// The microseconds of a time column.
     Time(FieldRef),
     /// A hash of these columns and expressions.
-    Values { columns: Vec<FieldRef>, expressions: Vec<Tracked> },
+    Values { columns: Vec<FieldRef>, expressions: Vec<TrackedExpression> },
 }
 
 #[derive(Clone)]
-pub(super) struct Tracked {
+pub(super) struct TrackedExpression {
     pub salt: u64,
     pub expression: RowExpr,
     pub reads: Vec<FieldRef>,
@@ -94,7 +94,7 @@ impl Marker {
     /// Each row's hash over all the columns of `data`, finishing the sum that a cached mark began.
     pub(super) fn row_hashes(&self, batch: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
         let (mut hashes, done) = match (self, cached(batch)) {
-            (Self::Values { columns, .. }, Some(marks)) => {
+            (Self::Values { columns, .. }, Some(marks)) if !columns.is_empty() => {
                 (marks.iter().map(|mark| mark.cast_unsigned()).collect(), columns.as_slice())
             }
             _ => (vec![0; batch.num_rows()], &[][..]),

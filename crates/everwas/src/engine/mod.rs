@@ -7,6 +7,7 @@ mod check;
 mod columns;
 mod compact;
 mod dedupe;
+mod edits;
 mod feed;
 mod forget;
 mod history;

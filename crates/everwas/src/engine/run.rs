@@ -61,7 +61,7 @@ impl Engine<'_> {
             layout::check(&model.definition, table)?;
             let foreign = self.check_foreign_changes(model, table, restate_from.is_some())?;
             let query = self.plan(model, table)?;
-            let mut report = Tactics::persist(|tactics| self.attempt(model, table, &query, restate_from, tactics))?;
+            let mut report = Tactics::retry(|tactics| self.attempt(model, table, &query, restate_from, tactics))?;
             report.warnings.splice(0..0, foreign.into_iter().chain(query.warnings()));
             Ok(report)
         })
@@ -78,8 +78,9 @@ impl Engine<'_> {
             .plan_model(model, remembers.then_some(&Seen { columns: &source.columns, is_known: &is_known }))?;
         if !columns::starts_afresh(model, table) {
             let is_text = |name: &str| {
-                columns::position(&table.schema, name)
-                    .is_some_and(|index| table.schema.field(index).data_type().is_string())
+                columns::position(&table.schema, name).map(|index| table.schema.field(index)).is_some_and(|field| {
+                    field.data_type().is_string() && !table.state.contents.untyped_columns.contains(field.name())
+                })
             };
             let schema = query.schema();
             query.keep_as_text(
@@ -121,8 +122,9 @@ impl Engine<'_> {
         draft.schema = columns.table.clone();
         draft.state.contents.layout = Some(layout::of(job.model));
         draft.state.contents.gone_columns.clone_from(&columns.gone);
-        if !columns::starts_afresh(model, table) && !tactics.widenings.is_empty() {
-            rewriter.widen(&mut draft, &tactics.widenings)?;
+        draft.state.contents.untyped_columns.clone_from(&columns.untyped);
+        if !columns::starts_afresh(model, table) && !columns.widenings.is_empty() {
+            rewriter.widen(&mut draft, &columns.widenings)?;
         }
         let agenda = Agenda::draw_up(&job, &mut draft.state.contents, restate_from)?;
         let mut report = ModelReport::new(model, Status::Unchanged);
@@ -183,7 +185,10 @@ fn record(
             continue;
         }
         let names = agenda.holdings.files(time).map(|file| files[file].name.clone()).filter(|name| !name.is_empty());
-        records.insert(time, BatchRecord { applied: tally, noticed: None, start, counts, files: names.collect() });
+        records.insert(
+            time,
+            BatchRecord { applied: tally, noticed: None, before_edit: None, start, counts, files: names.collect() },
+        );
     }
     reports
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use everwas_rules::model::{self, Feed, Fragment, Kind};
 
 use super::columns::{data_columns, position};
-use super::marker::{Marker, Tracked};
+use super::marker::{Marker, TrackedExpression};
 use super::versions::Versions;
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
@@ -108,7 +108,9 @@ impl Shape {
                 );
                 all
             }
-            (_, model::Tracked::Listed(listed)) => Compiler { session, model, schema: &self.data }.marker(listed)?,
+            (_, model::Tracked::Listed(listed)) => {
+                Compiler { session, model, schema: &self.data }.marker(listed, gone)?
+            }
         };
         Ok(marker.without(&untracked.iter().map(|field| field.name()).chain(gone).cloned().collect::<Vec<_>>()))
     }
@@ -226,14 +228,26 @@ impl Compiler<'_> {
         expression.columns().iter().map(|index| self.schema.fields()[*index].clone()).collect()
     }
 
-    fn marker(&self, listed: &[Fragment]) -> Result<Marker> {
+    fn marker(&self, listed: &[Fragment], gone: &[String]) -> Result<Marker> {
         let (mut columns, mut expressions) = (Vec::new(), Vec::new());
         for fragment in listed {
             if let Some(index) = fragment.as_column().and_then(|name| position(self.schema, &name)) {
                 columns.push(self.schema.fields()[index].clone());
             } else {
                 let expression = self.one("columns", fragment)?;
-                expressions.push(Tracked {
+                let (lost, kept): (Vec<_>, Vec<_>) =
+                    self.reads(&expression).into_iter().partition(|field| gone.contains(field.name()));
+                // Leaving it out, as a column that is gone is left out, would hide changes in its other columns.
+                if let (Some(lost), false) = (lost.first(), kept.is_empty()) {
+                    return Err(Error::project(format!(
+                        "`{}` in `columns` reads `{}`, which the query no longer gives",
+                        fragment.text,
+                        lost.name()
+                    ))
+                    .with_hint("take that column out of the expression")
+                    .at(&self.model.path, fragment.at));
+                }
+                expressions.push(TrackedExpression {
                     salt: hash::salt(&fragment.text),
                     reads: self.reads(&expression),
                     expression,

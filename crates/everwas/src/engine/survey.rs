@@ -6,10 +6,11 @@ use everwas_rules::batches::{Backlog, Drift, Tally};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
+use super::edits;
 use super::feed::Supply;
 use super::job::{Job, listed};
 use crate::error::{Error, OrBug, Result};
-use crate::rows::times;
+use crate::rows::{hash, times};
 use crate::source::SourceFile;
 use crate::table::{BatchRecord, Contents, FileRecord, SourceRecord};
 
@@ -27,11 +28,16 @@ impl Holdings {
     }
 
     pub(super) fn files(&self, time: Time) -> impl Iterator<Item = usize> {
-        self.0.get(&time).into_iter().flatten().map(|(file, _)| *file)
+        self.counts(time).map(|(file, _)| file)
+    }
+
+    /// The files of a batch, each with its number of the batch's rows.
+    pub(super) fn counts(&self, time: Time) -> impl Iterator<Item = (usize, u64)> {
+        self.0.get(&time).into_iter().flatten().copied()
     }
 
     pub(super) fn rows(&self, time: Time) -> u64 {
-        self.0.get(&time).into_iter().flatten().map(|(_, rows)| rows).sum()
+        self.counts(time).map(|(_, rows)| rows).sum()
     }
 }
 
@@ -40,9 +46,21 @@ pub(super) fn files(job: &Job<'_>) -> Vec<SourceFile> {
     job.query.files().map_or_else(whole, <[SourceFile]>::to_vec)
 }
 
+impl SourceFile {
+    /// Whether it stands for all of a query that does not work row by row.
+    pub(super) fn is_whole_query(&self) -> bool {
+        self.name.is_empty()
+    }
+}
+
 impl SourceRecord {
+    /// Whether no run has surveyed the source, as when the model had no ingest column.
+    pub(super) fn is_blank(&self) -> bool {
+        self.query.is_empty()
+    }
+
     pub(super) fn knows(&self, file: &SourceFile) -> bool {
-        !file.name.is_empty() && self.files.get(&file.name).is_some_and(|record| record.signature == file.signature)
+        !file.is_whole_query() && self.files.get(&file.name).is_some_and(|record| record.signature == file.signature)
     }
 
     /// A record of `files`, which hold these rows.
@@ -56,6 +74,7 @@ impl SourceRecord {
         };
         Self {
             query: job.query.fingerprint(),
+            ingest: hash::fingerprint(job.model.ingest_sql()),
             columns: job.query.source_columns(),
             files: files.iter().zip(rows).map(record).collect(),
         }
@@ -87,15 +106,18 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         }
     }
     let is_empty = |file: &&SourceFile| {
-        !file.name.is_empty() && !before.knows(file) && contents.source.files[&file.name].rows.is_empty()
+        !file.is_whole_query() && !before.knows(file) && contents.source.files[&file.name].rows.is_empty()
     };
     if let Some(empty) = Some(listed(files.iter().filter(is_empty).map(|file| format!("`{}`", file.name))))
         .filter(|list| !list.is_empty())
     {
         job.warn(format!("the query gives no rows for {empty}, and a batch with no rows changes nothing"));
     }
-    if is_edited {
-        recount(job, &before, &holdings, &files, contents)?;
+    if before.is_blank() {
+        pass_over_older(job, &holdings, contents);
+    } else if is_edited {
+        edits::check_times(job, &before, &contents.source, &files)?;
+        edits::recount(job, &before, &holdings, &files, contents);
     }
 
     // Only a batch with as many rows as before needs its values compared.
@@ -109,6 +131,13 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         .feed(contents.batches.iter().filter(is_suspect).map(|(time, _)| *time));
     feed.read_all(|_, _| Ok(()))?;
     let mut tallies: BTreeMap<_, _> = feed.finish(&holdings)?.into_iter().collect();
+
+    for (number, time) in feed.times.iter().enumerate().filter(|_| is_edited) {
+        // An edit that only adds or widens columns leaves the batch fit to be applied again.
+        let is_as_applied =
+            |old: &mut String| *old == feed.checksum_of_old_columns(number) || !job.tactics.widenings.is_empty();
+        contents.batches.entry(*time).and_modify(|record| drop(record.before_edit.take_if(is_as_applied)));
+    }
 
     let mut backlog = Backlog(holdings.0.keys().map(|time| (*time, None)).collect());
     let mut differing = Vec::new();
@@ -128,7 +157,8 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         }
     }
     warn_of_drift(job, &differing);
-    let has_news = is_edited || !differing.is_empty() || unread.iter().any(|file| !files[*file].name.is_empty());
+    warn_of_purged_parts(job, &backlog, contents);
+    let has_news = is_edited || !differing.is_empty() || unread.iter().any(|file| !files[*file].is_whole_query());
     Ok(Survey { holdings, backlog, has_news })
 }
 
@@ -166,57 +196,34 @@ fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeM
     Ok(counts.into_inner())
 }
 
-/// An edit to the query changes what it gives for batches that were applied long ago. That is no news from the source,
-/// so each record is set to what the new query gives for the files that the old one read.
-fn recount(
-    job: &Job<'_>,
-    before: &SourceRecord,
-    holdings: &Holdings,
-    files: &[SourceFile],
-    contents: &mut Contents,
-) -> Result<()> {
-    let rows_before = |file: usize, time: &Time| before.files.get(&files[file].name)?.rows.get(time).copied();
-    let kept: Vec<_> = (0..files.len()).filter(|file| before.knows(&files[*file])).collect();
-    let times_in = |record: &SourceRecord| -> BTreeSet<Time> {
-        kept.iter().flat_map(|file| record.files[&files[*file].name].rows.keys().copied()).collect()
-    };
-    let (old, new) = (times_in(before), times_in(&contents.source));
-    if let (Some(left), Some(came), false) =
-        (old.difference(&new).next(), new.difference(&old).next(), job.engine.options.allow_missing)
-    {
-        let from = left.min(came);
-        return Err(Error::project(format!(
-            "the edited query gives rows that were applied other batch times, such as {came} for {left}"
-        ))
-        .with_hint(format!(
-            "put the ingest column back, or load them afresh with `everwas restate {} --from '{from}' --allow-missing`",
-            job.model.name
-        )));
+/// A history that gains an ingest column has had runs of its own. The batches from before the last of them are older
+/// than what it holds and cannot be placed among those runs, so they count as applied.
+fn pass_over_older(job: &Job<'_>, holdings: &Holdings, contents: &mut Contents) {
+    let Some(last_run) = contents.batches.keys().next_back().copied() else { return };
+    let older: Vec<_> = holdings.0.range(..=last_run).map(|(time, _)| *time).collect();
+    for time in &older {
+        contents.batches.entry(*time).or_default().applied = Tally { rows: holdings.rows(*time), checksum: None };
     }
-
-    let mut unsure = Vec::new();
-    for (time, record) in contents.batches.iter_mut().filter(|(time, _)| holdings.rows(**time) > 0) {
-        let read_before: Vec<_> =
-            holdings.0[time].iter().filter_map(|(file, now)| Some((*file, rows_before(*file, time)?, *now))).collect();
-        let rows = if read_before.is_empty() {
-            holdings.rows(*time)
-        } else {
-            read_before.iter().fold(record.applied.rows, |rows, (_, then, now)| (rows + now).saturating_sub(*then))
-        };
-        if rows > record.applied.rows && !read_before.iter().any(|(file, ..)| before.knows(&files[*file])) {
-            unsure.push(*time);
-        }
-        record.applied = Tally { rows, checksum: None };
-        record.noticed = None;
-    }
-    if let Some(first) = unsure.first() {
+    if let Some(first) = older.first() {
         job.warn(format!(
-            "the edited query gives more rows for the batches of {}, which were applied before and stay as they are; `everwas restate {} --from '{first}'` would load them again",
-            listed(&unsure),
+            "the batches of {} are left out, as they are not after the last run without an ingest column, at {last_run}; `everwas restate {} --from '{first}' --allow-missing` would load them in place of such runs",
+            listed(&older),
             job.model.name
         ));
     }
-    Ok(())
+}
+
+/// The table keeps no more of a grown batch than the source has now, which is a loss if a part of it was purged.
+fn warn_of_purged_parts(job: &Job<'_>, backlog: &Backlog, contents: &Contents) {
+    for time in backlog.with(|drift| drift == Some(Drift::Grown)) {
+        let gone = contents.batches[&time].files.iter().filter(|name| !contents.source.files.contains_key(*name));
+        let gone = listed(gone.map(|name| format!("`{name}`")));
+        if !gone.is_empty() {
+            job.warn(format!(
+                "the batch of {time} has grown but has lost {gone}, and what the source has now replaces all its rows; if that was purged rather than replaced, `everwas undo` this run and put it back"
+            ));
+        }
+    }
 }
 
 fn warn_of_drift(job: &Job<'_>, differing: &[(Time, Drift)]) {

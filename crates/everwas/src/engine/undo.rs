@@ -33,6 +33,9 @@ impl Engine<'_> {
         (draft.files, draft.state.contents, draft.state.undo) =
             (before.files, before.state.contents, before.state.undo);
         let mut report = ModelReport::new(model, Status::Changed);
+        if table.has_foreign_changes()? && !table.was_restored()? {
+            report.warnings.push(format!("another program had changed rows since that run, and that is taken back too; Delta version {} still has them", table.next_version() - 1));
+        }
         for entry in draft.state.log.iter_mut().filter(|entry| entry.run == restore.run) {
             entry.undone = true;
             report.undone = Some(entry.clone());

@@ -80,13 +80,17 @@ impl Versions {
         })
     }
 
+    /// One stored version's end, or `None` while it is open.
+    pub(super) fn end_of(&self, batch: &RecordBatch, row: usize) -> Option<Time> {
+        times::value(batch.column_by_name(self.to.name())?, row).filter(|end| Some(*end) != self.open_end)
+    }
+
     /// Whether a stored version ends as `end` says, as far as the table's columns tell.
     pub(super) fn ends_so(&self, batch: &RecordBatch, row: usize, end: Option<(Time, Ending)>) -> bool {
-        let stored = batch.column_by_name(self.to.name()).and_then(|ends| times::value(ends, row));
         let reasons = self.reason.as_ref().and_then(|field| batch.column_by_name(field.name())?.as_string_view_opt());
         let says =
             |(_, ending)| reasons.is_none_or(|reasons| reasons.is_valid(row) && reasons.value(row) == reason(ending));
-        stored.filter(|stored| Some(*stored) != self.open_end) == end.map(|(at, _)| at) && end.is_none_or(says)
+        self.end_of(batch, row) == end.map(|(at, _)| at) && end.is_none_or(says)
     }
 
     pub(super) fn may_hold_open(&self, file: &DataFile) -> bool {

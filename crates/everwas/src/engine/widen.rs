@@ -28,6 +28,11 @@ impl Widening {
         Some(Self { column: stored.name().clone(), to, through_text })
     }
 
+    /// The first type of a column that has had only NULLs, unless that is the text that it is stored as.
+    pub(super) fn from_nothing(column: String, to: DataType) -> Option<Self> {
+        (!to.is_string()).then_some(Self { column, to, through_text: false })
+    }
+
     fn apply(&self, stored: &ArrayRef) -> Result<ArrayRef> {
         let widened = if self.through_text && *stored.data_type() == DataType::Float32 {
             types::convert(stored, &DataType::Utf8View).and_then(|text| types::convert(&text, &self.to)).ok()

@@ -74,8 +74,8 @@ impl Project {
                 add_model(&mut models, ProjectModel { path, definition, mistake })?;
             }
         }
-        let project = Self::new(root, settings, models)?;
-        project.in_order(&[])?;
+        let mut project = Self::new(root, settings, models)?;
+        project.break_circles();
         Ok(project)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use everwas_rules::model::Kind;
 use everwas_rules::names::TableName;
 
 use super::{Project, ProjectModel};
@@ -12,20 +13,7 @@ impl Project {
     pub(crate) fn in_order(&self, names: &[String]) -> Result<Vec<&ProjectModel>> {
         let named: Vec<_> =
             names.iter().map(|name| Ok(&self.find_model(name)?.definition.name)).collect::<Result<_>>()?;
-        let mut waiting: Vec<_> = self.models().collect();
-        let mut ordered = Vec::new();
-        let mut done = BTreeSet::new();
-        while !waiting.is_empty() {
-            let is_ready =
-                |model: &&ProjectModel| self.parents(model).all(|parent| done.contains(&parent.definition.name));
-            let (ready, rest): (Vec<_>, Vec<_>) = waiting.into_iter().partition(is_ready);
-            if ready.is_empty() {
-                return Err(self.cycle(&rest));
-            }
-            done.extend(ready.iter().map(|model| &model.definition.name));
-            ordered.extend(ready);
-            waiting = rest;
-        }
+        let (mut ordered, _) = self.sorted();
         ordered.retain(|model| named.is_empty() || named.contains(&&model.definition.name));
         Ok(ordered)
     }
@@ -44,19 +32,44 @@ impl Project {
         model.definition.reads.iter().filter_map(|name| self.model(name))
     }
 
-    /// Every stuck model reads another stuck one, so following them must come round.
-    fn cycle(&self, stuck: &[&ProjectModel]) -> Error {
-        let is_stuck = |model: &&ProjectModel| stuck.iter().any(|other| other.path == model.path);
-        let mut trail: Vec<String> = Vec::new();
-        let mut next = stuck.first().copied();
-        while let Some(model) = next {
-            let step = format!("`{}`", model.definition.name);
-            let seen = trail.iter().position(|earlier| *earlier == step);
-            trail.push(step);
-            trail.drain(..seen.unwrap_or(0));
-            next = self.parents(model).find(is_stuck).filter(|_| seen.is_none());
+    /// The models that can be put after all that they read, in that order, and the others.
+    fn sorted(&self) -> (Vec<&ProjectModel>, Vec<&ProjectModel>) {
+        let (mut ordered, mut waiting, mut done) = (Vec::new(), self.models().collect::<Vec<_>>(), BTreeSet::new());
+        loop {
+            let is_ready =
+                |model: &mut &ProjectModel| self.parents(model).all(|parent| done.contains(&parent.definition.name));
+            let ready: Vec<_> = waiting.extract_if(.., is_ready).collect();
+            if ready.is_empty() {
+                return (ordered, waiting);
+            }
+            done.extend(ready.iter().map(|model| &model.definition.name));
+            ordered.extend(ready);
         }
-        Error::project(format!("models read each other in a circle: {}", trail.join(" reads ")))
-            .with_hint("a model cannot read itself; if a source has the same name as a model, rename one of them")
+    }
+
+    /// Makes each circle of models a mistake of one of them, which then stops the others as any mistake does.
+    pub(super) fn break_circles(&mut self) {
+        while let Some(circle) = self.find_circle() {
+            let steps: Vec<_> = circle.iter().chain(circle.first()).map(|name| format!("`{name}`")).collect();
+            let error = Error::project(format!("models read each other in a circle: {}", steps.join(" reads ")))
+                .with_hint("a model cannot read itself; if a source has the same name as a model, rename one of them");
+            self.models.entry(circle[0].clone()).and_modify(|model| {
+                (model.definition.kind, model.definition.reads, model.mistake) =
+                    (Kind::View, BTreeSet::new(), Some(error));
+            });
+        }
+    }
+
+    /// Every stuck model reads another stuck one, so following them must come round.
+    fn find_circle(&self) -> Option<Vec<TableName>> {
+        let (_, stuck) = self.sorted();
+        let (mut trail, mut model) = (Vec::new(), *stuck.first()?);
+        loop {
+            if let Some(start) = trail.iter().position(|name| *name == model.definition.name) {
+                return Some(trail.split_off(start));
+            }
+            trail.push(model.definition.name.clone());
+            model = self.parents(model).find(|parent| stuck.iter().any(|other| other.path == parent.path))?;
+        }
     }
 }

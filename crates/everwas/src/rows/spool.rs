@@ -59,7 +59,7 @@ impl<S: Copy + Eq + Hash + Send> Spool<S> {
         slot.bytes += bytes;
         slot.scrap_rows += batch.num_rows();
         slot.scraps.push(batch);
-        if slot.scrap_rows >= BATCH_ROWS / 2 {
+        if slot.scrap_rows >= BATCH_ROWS * 3 / 4 {
             slot.gather()?;
         }
         let fullest = held.slots.iter_mut().filter(|_| is_over).max_by_key(|(_, slot)| slot.bytes);

@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
-/// The rows of a batch: enough to spread the cost of a call, few enough to stay in the processor's cache.
-pub(crate) const BATCH_ROWS: usize = 8192;
+pub(crate) use crate::rows::BATCH_ROWS;
 
 /// A piece of work. Nothing is decoded until it is iterated.
 pub(crate) type Morsel<T> = Box<dyn Iterator<Item = Result<T>> + Send>;

@@ -23,7 +23,7 @@ use super::reader::{Decoded, Reader, Wanted};
 use crate::error::{Error, OrBug, Result};
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too few groups.
-const PIECE_ROWS: usize = 16 * BATCH_ROWS;
+const PIECE_ROWS: usize = 32 * BATCH_ROWS;
 
 pub(super) struct ParquetFile {
     input: Input,

@@ -56,6 +56,7 @@ impl Table {
             sweep::require_unused(&store)?;
             return Ok(Self::empty(store));
         }
+        log::require_whole(&store)?;
         match Self::load_version(store.clone(), None) {
             // Another writer's commit or `forget` can come between listing the log and reading what was listed.
             Err(error) if error.kind() == ErrorKind::Table => {

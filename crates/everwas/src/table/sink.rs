@@ -22,8 +22,8 @@ use crate::rows;
 pub(crate) const FILE_ROWS: u64 = 1 << 18;
 const FILE_BYTES: usize = 128 << 20;
 /// Fewer rows than this wait for more.
-const ENCODED_TOGETHER: usize = rows::BATCH_ROWS / 2;
-const BACKLOG_ROWS: usize = 4 * rows::BATCH_ROWS;
+const ENCODED_TOGETHER: usize = rows::BATCH_ROWS * 3 / 4;
+const BACKLOG_ROWS: usize = 8 * rows::BATCH_ROWS;
 
 /// Rows in different lanes never share a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

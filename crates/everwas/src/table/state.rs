@@ -33,6 +33,12 @@ pub(crate) struct Contents {
     pub layout: Option<Layout>,
     /// The stored columns that the query no longer gives.
     pub gone_columns: Vec<String>,
+    /// The columns that are stored as text only because they have had no value yet.
+    #[serde(default)]
+    pub untyped_columns: Vec<String>,
+    /// The columns that were filled into open versions, each with the time of the batch that did it.
+    #[serde(default)]
+    pub filled_columns: BTreeMap<String, Time>,
     /// The batches applied. Without an ingest column, a history has one for each run that changed it.
     pub batches: BTreeMap<Time, BatchRecord>,
     pub source: SourceRecord,
@@ -58,6 +64,9 @@ pub(crate) struct BatchRecord {
     /// Its rows when a run last warned that they differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noticed: Option<Tally>,
+    /// The checksum of its values as they were applied, if an edited query now gives others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_edit: Option<String>,
     /// Where its window starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Time>,
@@ -72,6 +81,9 @@ pub(crate) struct BatchRecord {
 pub(crate) struct SourceRecord {
     /// The fingerprint of the query that counted the rows.
     pub query: String,
+    /// The fingerprint of the SQL that gave the ingest column.
+    #[serde(default)]
+    pub ingest: String,
     pub columns: serde_json::Value,
     pub files: BTreeMap<String, FileRecord>,
 }

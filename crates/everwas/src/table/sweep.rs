@@ -161,7 +161,9 @@ impl Table {
     pub(crate) fn erase_past(&self, mut files: Files) -> Result<()> {
         let Some(version) = self.version() else { return Ok(()) };
         let needed = self.needed_paths();
-        files.whole.retain(|file| !needed.contains(file.location.as_ref()));
+        // Wider than what expires: other engines keep rows in hidden folders too, such as a change data feed's.
+        let may_hold_rows = |path: &str| is_table_file(path) || path.contains(".parquet") || path.starts_with('_');
+        files.whole.retain(|file| may_hold_rows(file.location.as_ref()) && !needed.contains(file.location.as_ref()));
         files.delete(&self.store)?;
 
         self.checkpoint()?;

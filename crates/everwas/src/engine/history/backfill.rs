@@ -9,13 +9,14 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::closing::Writer;
 use crate::engine::feed::Supply;
 use crate::engine::queue::Queue;
 use crate::error::{OrBug, Result};
 use crate::rows::index::Index;
 use crate::rows::keys::Shard;
 use crate::rows::{self};
-use crate::table::{Draft, Masks, Role};
+use crate::table::{Draft, Masks};
 
 /// A row that has a value in a new column.
 #[derive(Clone, Copy, Default)]
@@ -26,15 +27,18 @@ struct Filler {
     row: usize,
 }
 
-pub(super) fn fill(supply: Supply<'_>, time: Time, draft: &mut Draft<'_>) -> Result<()> {
+/// Fills the `new` columns from the snapshot of this time. False if that has no value in any of them.
+pub(super) fn fill(supply: Supply<'_>, new: &[String], time: Time, draft: &mut Draft<'_>) -> Result<bool> {
     let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
-    let (new, versions) = (&job.columns.new, shape.history()?);
+    let versions = shape.history()?;
     let marker = shape.marker.without(new);
     let new_columns: Vec<_> = new.iter().map(|name| shape.data.index_of(name).or_bug()).collect::<Result<_>>()?;
     let shards = job.shards(supply.largest(&[time]).saturating_mul(shape.row_length()));
     let feed = supply.feed([time]);
     let queue = Queue::new(&feed, shards)?;
     let (sink, masks) = (job.sink(draft), Masks::default());
+    let writer = Writer { shape, sink: &sink, times: &[time], is_first: false };
+    let mut has_values = false;
     for shard in Shard::all(shards) {
         let (index, values) = (Index::<Filler>::new(shard, 0), Mutex::new((Vec::new(), 0)));
         queue.read_unique(0, shard, 0, |batch| {
@@ -51,6 +55,10 @@ pub(super) fn fill(supply: Supply<'_>, time: Time, draft: &mut Draft<'_>) -> Res
             job.check_memory(shard, index.bytes() + bytes)
         })?;
         let (values, _) = values.into_inner();
+        if values.iter().all(|batch| batch.num_rows() == 0) {
+            continue;
+        }
+        has_values = true;
 
         draft.files.par_iter().filter(|file| versions.may_hold_open(file)).try_for_each(|file| {
             file.open(store)?.read(&shape.table, file.live(store)?, |chunk| {
@@ -69,13 +77,14 @@ pub(super) fn fill(supply: Supply<'_>, time: Time, draft: &mut Draft<'_>) -> Res
                 if fillers.is_empty() {
                     Ok(())
                 } else {
-                    shape.store(&sink, Role::Open, 0, &filled(&unfilled, &values, &fillers)?)
+                    writer.swap(&unfilled, &filled(&unfilled, &values, &fillers)?, 0)
                 }
             })
         })?;
     }
     let written = sink.finish()?;
-    draft.apply(masks, written)
+    draft.apply(masks, written)?;
+    Ok(has_values)
 }
 
 /// `versions` with the columns of `values` taken from there, one filler for each row.

@@ -62,6 +62,13 @@ impl Writer<'_> {
         self.note(versions, vec![self.times[snapshot].micros(); versions.num_rows()], Action::Opened)
     }
 
+    /// Puts `new` open versions in the place of `old` ones. To the journal, the old were dropped and the new opened.
+    pub(super) fn swap(&self, old: &RecordBatch, new: &RecordBatch, snapshot: usize) -> Result<()> {
+        self.note(old, vec![self.times[snapshot].micros(); old.num_rows()], Action::Dropped)?;
+        self.note_opened(new, snapshot)?;
+        self.keep_open(new)
+    }
+
     fn note(&self, versions: &RecordBatch, times: Vec<i64>, action: Action) -> Result<()> {
         // A dropped version is in no data file, so the journal keeps all of it for a repair to bring back.
         let whole_rows = action == Action::Dropped;

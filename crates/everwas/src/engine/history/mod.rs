@@ -26,16 +26,29 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
         rewind::to_before(job, *from, draft)?;
     }
     let removed = before - draft.live_rows().min(before);
-    let is_first = draft.state.contents.batches.keys().all(|time| agenda.redo.contains(time));
-    if job.model.backfill && !job.columns.new.is_empty() {
-        match agenda.apply.first() {
-            Some(time) => backfill::fill(supply, *time, draft)?,
-            // A column is filled in the run that adds it, so it waits for a batch to fill it from.
-            None if agenda.redo.is_empty() => draft.schema = draft.base.schema.clone(),
-            None => {}
+    let mut is_first = draft.state.contents.batches.keys().all(|time| agenda.redo.contains(time));
+    // A rewind takes back the filling too, so it is done again.
+    let refilled = draft
+        .state
+        .contents
+        .filled_columns
+        .extract_if(.., |_, time| agenda.redo.first().is_some_and(|from| *time >= *from));
+    let mut unfilled: Vec<_> =
+        refilled.map(|(name, _)| name).chain(job.columns.new.iter().cloned()).filter(|_| job.model.backfill).collect();
+    if !unfilled.is_empty() && agenda.apply.is_empty() && agenda.redo.is_empty() {
+        // A column is filled in the run that adds it, so it waits for a batch to fill it from.
+        draft.schema = draft.base.schema.clone();
+    }
+    let (mut outcome, mut times) = (Outcome::default(), agenda.apply.as_slice());
+    while let ([time, later @ ..], false) = (times, unfilled.is_empty()) {
+        if backfill::fill(supply, &unfilled, *time, draft)? || later.is_empty() {
+            draft.state.contents.filled_columns.extend(unfilled.drain(..).map(|name| (name, *time)));
+        } else {
+            outcome.batches.extend(snapshots::apply(supply, *rules, &[*time], is_first, draft)?.batches);
+            (times, is_first) = (later, false);
         }
     }
-    let mut outcome = snapshots::apply(supply, *rules, &agenda.apply, is_first, draft)?;
+    outcome.batches.extend(snapshots::apply(supply, *rules, times, is_first, draft)?.batches);
     outcome.counts.removed = removed;
     Ok(outcome)
 }

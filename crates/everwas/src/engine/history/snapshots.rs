@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
         let next = self.writer.times.get(number + 1).map(|time| self.rules.grain.cut(*time));
         let first_origin = self.next_origin.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
 
-        let (mut starts, mut ends) = (vec![None; batch.num_rows()], Vec::new());
+        let (mut starts, mut ends) = (Vec::new(), Vec::new());
         let (mut stale, mut has_duplicates) = (0, false);
         ledger.index.upsert(&keys, |row, slot| {
             has_duplicates |= slot.is_in(number);
@@ -173,13 +173,15 @@ impl<'a> Pass<'a> {
                 ledger.earlier_ends.lock().insert(origin, end);
             }
             slot.open(origin, at, marks[row]);
-            starts[row] = Some(at.micros());
+            starts.push((rows::number(row), at.micros()));
         });
         if has_duplicates {
             return Err(self.job.tactics.raise(Setback::DuplicateKeys));
         }
 
-        let opening: Vec<_> = rows::numbers(starts.len()).filter(|row| starts[*row as usize].is_some()).collect();
+        // They come as one rising run for each stripe of the index, which this sort merges.
+        starts.sort_by_key(|(row, _)| *row);
+        let (opening, starts): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
         let (opened, closed) = (opening.len() as u64, ends.len() as u64);
         self.counts.lock()[number] +=
             Counts { opened, closed, unchanged: batch.num_rows() as u64 - opened, ..Counts::default() };
@@ -187,7 +189,7 @@ impl<'a> Pass<'a> {
         let mut bytes = size_of_val(ends.as_slice());
         self.ends.lock().append(&mut ends);
         if opened > 0 {
-            let versions = shape.opened(&rows::take(batch, &opening)?, starts.into_iter().flatten().collect())?;
+            let versions = shape.opened(&rows::take(batch, &opening)?, starts)?;
             self.writer.note_opened(&versions, number)?;
             if next.is_some() {
                 let versions = rows::compact(&versions)?;

@@ -24,7 +24,8 @@ use crate::table::{Draft, Masks, Role};
 pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
     let outcome = match &job.model.kind {
-        Kind::Full => full(supply, agenda, draft)?,
+        Kind::Full if job.shape.ingest.is_some() => keep_newest(supply, agenda, draft)?,
+        Kind::Full => replace(supply, agenda, draft)?,
         _ if agenda.apply.is_empty() && agenda.redo.is_empty() => Outcome::default(),
         Kind::Append => append(supply, agenda, draft)?,
         Kind::Window { rules, .. } => window::apply(supply, *rules, agenda, draft)?,
@@ -46,38 +47,49 @@ pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
     Ok(outcome)
 }
 
-fn full(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let (job, base) = (supply.job, draft.base);
-    let applied = || draft.state.contents.batches.keys().copied().filter(|_| job.shape.ingest.is_some());
+/// `FULL` without an ingest column. The table's one record of a batch is of the rows that it holds.
+fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let (base, before) = (draft.base, draft.live_rows());
+    draft.files.clear();
+    let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
+    let held = base.state.contents.batches.values().map(|record| &record.applied);
+    let is_repeat = draft.schema == base.schema && held.eq(outcome.batches.values().map(|batch| &batch.tally));
+    if is_repeat && !base.has_foreign_changes()? {
+        draft.files.clone_from(&base.files);
+        return Ok(Outcome { counts: Counts { unchanged: before, ..Counts::default() }, ..Outcome::default() });
+    }
+    if before > 0 && draft.files.is_empty() {
+        supply
+            .job
+            .warn("the query gave no rows, so the table is now empty; `everwas undo` brings its rows back".to_owned());
+    }
+    outcome.counts.removed = before;
+    Ok(outcome)
+}
+
+/// `FULL` with an ingest column: the table is the newest batch.
+fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let applied = || draft.state.contents.batches.keys().copied();
     let newest = applied().filter(|time| !agenda.redo.contains(time)).chain(agenda.apply.iter().copied()).max();
-    let is_loaded = newest == applied().next_back() && newest.is_none_or(|newest| !agenda.apply.contains(&newest));
-    if let Some(lost) = newest.filter(|time| !is_loaded && !agenda.apply.contains(time) && !agenda.is_intact(*time)) {
+    let is_waiting = newest.is_some_and(|newest| agenda.apply.contains(&newest));
+    if !is_waiting && newest == applied().next_back() {
+        // The rows stay, and so must their columns.
+        if !draft.files.is_empty() {
+            draft.schema = draft.base.schema.clone();
+        }
+        return add_batches(supply, agenda.apply.iter().copied(), |_| false, draft);
+    }
+    if let Some(lost) = newest.filter(|time| !is_waiting && !agenda.is_intact(*time)) {
         return Err(Error::refused(format!(
             "the table would go back to the batch of {lost}, which the source no longer has as it was"
         ))
         .with_hint("put that batch back, or use `everwas undo`"));
     }
-    let before = draft.live_rows();
-    let load = newest.filter(|_| !is_loaded);
-    if !is_loaded {
-        draft.files.clear();
-    }
-    let mut outcome = add_batches(supply, agenda.apply.iter().copied().chain(load), |time| Some(time) == load, draft)?;
-
-    // Without an ingest column, the one record is of the rows that the table holds.
-    let tally = outcome.batches.values().next().map(|batch| &batch.tally);
-    let is_repeat = job.shape.ingest.is_none()
-        && draft.schema == base.schema
-        && base.state.contents.batches.values().next().map(|record| &record.applied) == tally
-        && !base.has_foreign_changes()?;
-    if is_repeat {
-        outcome.batches.values_mut().for_each(|batch| batch.counts = Counts { unchanged: before, ..Counts::default() });
-    }
-    if is_repeat || (is_loaded && base.state.contents.layout.is_some()) {
-        (draft.files, draft.schema) = (base.files.clone(), base.schema.clone());
-    } else {
-        outcome.counts.removed = before;
-    }
+    let removed = draft.live_rows();
+    draft.files.clear();
+    let mut outcome =
+        add_batches(supply, agenda.apply.iter().copied().chain(newest), |time| Some(time) == newest, draft)?;
+    outcome.counts.removed = removed;
     Ok(outcome)
 }
 

@@ -25,6 +25,11 @@ pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, dra
     let job = supply.job;
     let column = job.shape.row_time.ok_or("a window needs a time column").or_bug()?;
     let grain = times::grain(job.shape.data.field(column).data_type()).unwrap_or_default();
+    let is_dated = job
+        .shape
+        .ingest
+        .is_some_and(|ingest| times::grain(job.shape.data.field(ingest).data_type()) == Some(Grain::Date));
+    let rules = if is_dated { rules.for_dated_batches() } else { rules };
     let mut starts: BTreeMap<_, _> =
         draft.state.contents.batches.iter().map(|(time, record)| (*time, record.start)).collect();
     let before = rules.owners(&starts);

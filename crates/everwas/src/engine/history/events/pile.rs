@@ -38,6 +38,8 @@ pub(super) struct Record {
     pub time: Time,
     pub source: Source,
     pub is_delete: bool,
+    /// Whether it was taken for a delete when it was stored.
+    pub was_delete: bool,
     pub mark: Mark,
     /// A hash of the columns that the query gives.
     pub identity: u64,
@@ -58,6 +60,8 @@ pub(super) struct Pile {
     /// By key, time, source and identity.
     pub records: Vec<Record>,
     pub null_keys: u64,
+    /// The columns of the query that the table has gained since it was made.
+    added: Vec<String>,
     /// For each batch of stored versions, the number of its file in the draft and its rows' positions.
     places: HashMap<u32, (usize, Vec<u64>)>,
 }
@@ -71,7 +75,8 @@ struct Gatherer<'a> {
 
 impl Pile {
     pub(super) fn gather(job: &Job<'_>, draft: &Draft<'_>, shard: Shard, new: Vec<RecordBatch>) -> Result<Self> {
-        let (shape, grain) = (job.shape, job.shape.history()?.grain);
+        let (shape, versions) = (job.shape, job.shape.history()?);
+        let grain = versions.grain;
         let keys = Index::<Key>::new(
             shard,
             new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>() * u64::from(shard.count),
@@ -92,14 +97,17 @@ impl Pile {
         });
         let first = firsts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
 
+        let added = shape.table.fields().iter().skip_while(|field| **field != versions.to).map(|field| field.name());
+        let added = added.filter(|name| shape.given.index_of(name).is_ok()).cloned().collect();
         let pile = Self {
+            added,
             batches: Vec::new(),
             records: Vec::new(),
             null_keys: null_keys.into_inner(),
             places: HashMap::new(),
         };
         let gatherer = Gatherer { job, bytes: keys.bytes().into(), keys, pile: pile.into() };
-        new.into_par_iter().try_for_each(|batch| gatherer.add_new(&batch))?;
+        new.into_par_iter().try_for_each(|batch| gatherer.add(&batch, |_| (Source::New, false)).map(drop))?;
         if let Some(first) = first {
             gatherer.add_versions(draft, first)?;
             gatherer.add_journal(draft, first)?;
@@ -122,6 +130,21 @@ impl Pile {
 
     pub(super) fn batch_of(&self, record: &Record) -> &RecordBatch {
         &self.batches[record.batch as usize]
+    }
+
+    /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old` makes no other event.
+    pub(super) fn is_same_event(&self, old: &Record, new: &Record) -> bool {
+        let cell_hash = |name: &String| {
+            let (stored, given) = (self.batch_of(old).column_by_name(name)?, self.batch_of(new).column_by_name(name)?);
+            let mut sum = [0];
+            stored
+                .is_null(old.row as usize)
+                .then(|| hash::add_column(&given.slice(new.row as usize, 1), hash::salt(name), &mut sum))?
+                .ok()?;
+            Some(sum[0])
+        };
+        old.identity == new.identity
+            || self.added.iter().filter_map(cell_hash).fold(old.identity, u64::wrapping_add) == new.identity
     }
 
     /// A stored version's file and position.
@@ -150,13 +173,6 @@ fn event_times(shape: &Shape, batch: &RecordBatch) -> Result<arrow::buffer::Scal
 }
 
 impl Gatherer<'_> {
-    fn add_new(&self, batch: &RecordBatch) -> Result<()> {
-        let deletes = self.job.shape.delete_when.as_ref().map(|condition| condition.evaluate(batch)).transpose()?;
-        let is_delete =
-            |row| deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row));
-        self.add(batch, |row| (Source::New, is_delete(row))).map(drop)
-    }
-
     /// Adds the versions that still hold where their key's new events begin, and all later ones.
     fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
         let (shape, versions, store) = (self.job.shape, self.job.shape.history()?, draft.store());
@@ -209,20 +225,24 @@ impl Gatherer<'_> {
         Ok(found)
     }
 
-    /// Adds a batch of events, and returns its number.
+    /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether it was a delete.
     fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
         let (shape, batch) = (self.job.shape, rows::compact(batch)?);
         let (times, marks) = (event_times(shape, &batch)?, shape.marker.marks(&batch)?);
         let mut identities = vec![0; batch.num_rows()];
         hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
+        let deletes = shape.delete_when.as_ref().map(|condition| condition.evaluate(&batch)).transpose()?;
+        let deletes =
+            |row| deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row));
         let mut records = Vec::with_capacity(batch.num_rows());
         self.keys.find(&shape.keys(&batch)?, |row, key| {
-            let ((source, is_delete), time) = (kind(row), Time::from_micros(times[row]));
+            let ((source, was_delete), time) = (kind(row), Time::from_micros(times[row]));
             records.push(Record {
                 key: key.number,
                 time,
                 source,
-                is_delete,
+                is_delete: source != Source::Version && deletes(row),
+                was_delete,
                 mark: marks[row],
                 identity: identities[row],
                 batch: 0,

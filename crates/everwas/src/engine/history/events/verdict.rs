@@ -32,12 +32,10 @@ impl<'a> Verdicts<'a> {
         let (mut standing, mut versions) = (Vec::<&Record>::new(), Vec::new());
         for key in records.chunk_by(|a, b| a.key == b.key) {
             standing.clear();
-            standing.extend(key.chunk_by(|a, b| a.time == b.time).filter_map(|rivals| this.choose(ranks, rivals)));
+            standing
+                .extend(key.chunk_by(|a, b| a.time == b.time).filter_map(|rivals| this.choose(pile, ranks, rivals)));
             if standing.iter().any(|record| record.source == Source::New) {
-                let events = standing
-                    .iter()
-                    .map(|record| Event { time: record.time, mark: (!record.is_delete).then_some(record.mark) });
-                events::fold(events, columns.grain, &mut versions);
+                events::fold(events_of(columns, pile, &standing), columns.grain, &mut versions);
                 this.compare(columns, pile, &standing, &versions);
             }
         }
@@ -49,7 +47,7 @@ impl<'a> Verdicts<'a> {
     }
 
     /// The event that stands among those with one key and time. The others that were not seen before are noted.
-    fn choose(&mut self, ranks: &Ranks, rivals: &'a [Record]) -> Option<&'a Record> {
+    fn choose(&mut self, pile: &Pile, ranks: &Ranks, rivals: &'a [Record]) -> Option<&'a Record> {
         let (old, new) = rivals.split_at(rivals.partition_point(|record| record.source != Source::New));
         let is_replaced = |record: &Record| {
             old.iter().any(|other| other.source == Source::Replaced && other.identity == record.identity)
@@ -60,7 +58,11 @@ impl<'a> Verdicts<'a> {
         // Once a column has left the query, an event can look like the one that it replaced.
         let incumbent = old.iter().find(holds).or_else(|| old.iter().find(|record| record.source == Source::Journal));
         let is_fresh = |(index, record): &(usize, &Record)| {
-            !old.iter().chain(new[..*index].last()).any(|other| other.identity == record.identity)
+            // An edit to `delete_when` makes a new event of one that it reads differently.
+            let is_read_alike =
+                |other: &Record| other.source == Source::Replaced || other.was_delete == record.is_delete;
+            let is_repeat = new[..*index].last().is_some_and(|other| other.identity == record.identity);
+            !is_repeat && !old.iter().any(|other| pile.is_same_event(other, record) && is_read_alike(other))
         };
         let fresh = || new.iter().enumerate().filter(is_fresh).map(|(_, record)| record);
 
@@ -71,7 +73,7 @@ impl<'a> Verdicts<'a> {
             self.ties.push(best);
         }
         for loser in fresh().chain(incumbent).filter(|record| !ptr::eq(*record, winner)) {
-            self.noted.push((loser, Action::Replaced));
+            self.noted.extend((loser.identity != winner.identity).then_some((loser, Action::Replaced)));
             self.displace(loser);
         }
         Some(winner)
@@ -110,4 +112,22 @@ impl<'a> Verdicts<'a> {
             self.versions.push((record, version.end));
         }
     }
+}
+
+/// Two stored versions that touch were found to differ. They stay apart even if the column that differed is no longer
+/// compared, or a late event would erase what the table knew.
+fn events_of<'a>(columns: &'a Versions, pile: &'a Pile, standing: &'a [&Record]) -> impl Iterator<Item = Event> + 'a {
+    let mut last_version = None;
+    standing.iter().enumerate().map(move |(index, record)| {
+        let start = columns.grain.cut(record.time);
+        let touches = |earlier: &usize| {
+            let (stored, before) = (standing[*earlier], standing[index - 1]);
+            // By date, an event that was dropped on the same day may be what came between them.
+            columns.end_of(pile.batch_of(stored), stored.row as usize) == Some(start)
+                && columns.grain.cut(before.time) < start
+        };
+        let differs_from =
+            if record.source == Source::Version { last_version.replace(index).filter(touches) } else { None };
+        Event { time: record.time, mark: (!record.is_delete).then_some(record.mark), differs_from }
+    })
 }
