@@ -144,7 +144,7 @@ fn a_damaged_or_missing_file_is_named() {
     let files = parts.map(|part| named(&project, part).pop().unwrap());
     for path in files.into_iter().chain([newest_state]) {
         let (name, whole) = (path.file_name().unwrap().to_str().unwrap(), fs::read(&path).unwrap());
-        for damage in [None, Some(whole[..whole.len() / 2].to_vec()), Some(vec![b'?'; whole.len()])] {
+        for damage in [None, Some(Vec::new()), Some(whole[..whole.len() / 2].to_vec()), Some(vec![b'?'; whole.len()])] {
             damage.as_ref().map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
             let error = check(&project).error.unwrap_or_else(|| panic!("{name} went unnoticed"));
             assert!(error.kind() == ErrorKind::Table && error.message().contains(name), "{name}: {error:?}");
