@@ -64,7 +64,7 @@ pub enum Status {
     Changed,
     /// The rows are as they were. A view is always unchanged.
     Unchanged,
-    /// It failed, and its table is as it was.
+    /// It failed, and its table is as it was, unless the error says otherwise.
     Failed,
     /// It did not run, because a model that it reads failed. For `check` and `compact`, it has no table.
     Skipped,

@@ -107,7 +107,7 @@ pub(super) fn list(
         let named_format = file.location.filename().and_then(split_format).map(|(_, format)| format);
         match format.or(named_format) {
             Some(format) if !listing::is_marked(&name) => {
-                files.push(Listed { name, format, input: input(shown, file) })
+                files.push(Listed { name, format, input: input(shown, file) });
             }
             _ if listing::is_marked(&name) && named_format.is_none() => {}
             _ => skipped.push(shown),

@@ -37,7 +37,9 @@ fn project(days: &[u32]) -> Scratch {
         let query = "SELECT id::INT, value::STRING, day::DATE, _file_time AS got FROM raw.s";
         project.write(&format!("models/{name}.sql"), format!("MODEL (name db.{name}, kind {kind});\n{query}"));
     }
-    days.iter().for_each(|day| deliver(&project, *day));
+    for day in days {
+        deliver(&project, *day);
+    }
     project
 }
 
