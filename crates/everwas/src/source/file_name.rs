@@ -13,6 +13,7 @@ pub(super) fn split_format(name: &str) -> Option<(&str, Format)> {
         "csv" | "tsv" | "tab" => Some((stem, Format::Csv)),
         "json" | "jsonl" | "ndjson" => Some((stem, Format::Json)),
         "parquet" => Some((stem, Format::Parquet)),
+        "xlsx" | "xlsm" => Some((stem, Format::Xlsx)),
         "gz" | "zst" => split_format(stem).filter(|(_, format)| matches!(format, Format::Csv | Format::Json)),
         _ => None,
     }

@@ -13,6 +13,7 @@ mod listing;
 pub(crate) mod morsel;
 mod open;
 mod parquet;
+mod postgres;
 mod reader;
 mod scan;
 mod settings;
@@ -70,15 +71,19 @@ pub(crate) struct Source {
     warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Files,
     Delta,
+    /// Its rows are in a temporary file, which is removed with the source.
+    Database {
+        _copy: tempfile::TempPath,
+    },
 }
 
 impl Source {
-    pub(crate) fn files(&self) -> Vec<SourceFile> {
-        self.parts.iter().map(|part| part.file.clone()).collect()
+    /// `None` for a database, whose rows come in no parts that a later run could know again.
+    pub(crate) fn files(&self) -> Option<Vec<SourceFile>> {
+        (!matches!(self.kind, Kind::Database { .. })).then(|| self.parts.iter().map(|part| part.file.clone()).collect())
     }
 
     pub(crate) fn file_count(&self) -> usize {
@@ -89,7 +94,7 @@ impl Source {
     pub(crate) fn hidden_columns(&self) -> Vec<Column> {
         let hidden = [(FILE_NAME, arrow::datatypes::DataType::Utf8View), (FILE_TIME, crate::types::timestamp())];
         let is_free = |name: &str| !self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
-        let hidden = hidden.into_iter().filter(|(name, _)| self.kind == Kind::Files && is_free(name));
+        let hidden = hidden.into_iter().filter(|(name, _)| matches!(self.kind, Kind::Files) && is_free(name));
         hidden.map(|(name, data_type)| Column { name: name.into(), data_type: Some(data_type) }).collect()
     }
 

@@ -16,7 +16,7 @@ use super::parquet::ParquetFile;
 use super::reader::Reader;
 use super::settings::{Format, SourceSettings};
 use super::text::{self, TextFile};
-use super::{FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, morsel};
+use super::{FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, morsel, postgres};
 use crate::error::{Error, Result};
 
 /// Opens the sources of one query.
@@ -40,6 +40,15 @@ impl Opener<'_> {
     /// A source, or `None` if nothing has this name.
     pub(crate) fn source(&self, name: &TableName, settings: Option<&SourceSettings>) -> Result<Option<Source>> {
         let settings = Arc::new(settings.cloned().unwrap_or_default());
+        if let Some(conflict) = settings.conflict() {
+            return Err(
+                Error::project(format!("under `[sources.\"{name}\"]`, {conflict}")).with_hint("correct `everwas.toml`")
+            );
+        }
+        if let Some(variable) = &settings.url_env {
+            let source = self.database(name, variable, Arc::clone(&settings));
+            return source.map(Some).map_err(|error| error.within(format_args!("`{name}`")));
+        }
         let remembered = self.seen.and_then(|seen| columns::from_json(seen.columns.get(name.to_string())?));
         if settings.path.as_deref() == Some(Path::new("-")) {
             let format = settings.format.unwrap_or(Format::Csv);
@@ -93,6 +102,17 @@ impl Opener<'_> {
 
     fn is_known(&self, file: &SourceFile) -> bool {
         self.seen.is_some_and(|seen| (seen.is_known)(file))
+    }
+
+    fn database(&self, name: &TableName, variable: &str, settings: Arc<SourceSettings>) -> Result<Source> {
+        let name = name.to_string();
+        let copy = postgres::copy(&postgres::url(variable)?, self.root, &name, &settings)?;
+        let metadata = copy.metadata().map_err(|error| Error::storage("read the temporary folder", error))?;
+        let input = Input::listed(name.clone(), copy.to_path_buf(), &metadata);
+        let part = part(Listed { name: name.clone(), input, format: Format::Parquet }, &settings);
+        let columns = Arc::clone(&part.reader).columns(self.usage, 1)?;
+        let kind = Kind::Database { _copy: copy };
+        Ok(Source { name, columns, has_cells: false, kind, parts: vec![part], settings, warnings: Vec::new() })
     }
 
     fn delta(&self, name: &TableName, path: &Path, settings: Arc<SourceSettings>) -> Result<Source> {

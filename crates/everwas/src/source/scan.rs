@@ -77,7 +77,7 @@ impl Scan {
 
     /// The value that a file's path gives a column, as one row. It is used if the file lacks the column.
     fn in_path(&self, part: &Part, wanted: &Wanted) -> Result<Option<ArrayRef>> {
-        if self.source.kind != Kind::Files {
+        if !matches!(self.source.kind, Kind::Files) {
             return Ok(None);
         }
         let name = part.file.name.as_str();

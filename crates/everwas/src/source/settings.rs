@@ -25,9 +25,28 @@ pub(crate) struct SourceSettings {
     pub date_order: Option<DateOrder>,
     /// Whether to read a Delta table's change data feed rather than its rows.
     pub change_feed: bool,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The environment variable that holds the URL of a Postgres database.
+    pub url_env: Option<String>,
+    /// The table to read there.
+    pub table: Option<String>,
+    /// The query to run there.
+    pub query: Option<String>,
 }
 
 impl SourceSettings {
+    /// What is wrong with these settings taken together, if anything.
+    pub(super) fn conflict(&self) -> Option<&'static str> {
+        let is_for_files = self.path.is_some() || self.change_feed || !self.signature().is_empty();
+        match (&self.url_env, &self.table, &self.query) {
+            (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
+            (None, Some(_), _) | (None, _, Some(_)) => Some("`table` and `query` need `url_env`"),
+            (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
+            _ => None,
+        }
+    }
+
     /// The settings that change what a file's rows are, as a suffix for its signature.
     ///
     /// Those that are not set are left out, so that a new setting in a later release changes no signature.
@@ -41,6 +60,7 @@ impl SourceSettings {
             ("null_values", json!(Some(&self.null_values).filter(|values| !values.is_empty()))),
             ("decimal_mark", json!(self.decimal_mark)),
             ("date_order", json!(self.date_order)),
+            ("sheet", json!(self.sheet)),
         ];
         let set: Vec<_> =
             all.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| format!(" {name}={value}")).collect();
@@ -56,6 +76,7 @@ pub(crate) enum Format {
     #[serde(alias = "jsonl")]
     Json,
     Parquet,
+    Xlsx,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

@@ -67,7 +67,7 @@ impl Query {
     pub(super) fn new(session: &Session, planned: Planned) -> Result<Self> {
         let ready = Ready::new(&session.state, &planned)?;
         let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable);
-        let files = by_file.map(|rowwise| rowwise.table.source.files());
+        let files = by_file.and_then(|rowwise| rowwise.table.source.files());
         Ok(Self { state: Arc::clone(&session.state), runtime: session.runtime.clone(), planned, ready, files })
     }
 

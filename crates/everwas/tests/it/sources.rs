@@ -1,4 +1,7 @@
-//! Sources that a case file cannot hold: standard input, and Delta tables that a run wrote.
+//! Sources that a case file cannot hold: standard input, Delta tables that a run wrote, and Postgres.
+
+#[cfg(unix)]
+mod postgres;
 
 use std::fs::File;
 

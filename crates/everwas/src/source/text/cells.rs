@@ -35,7 +35,7 @@ impl Span {
 }
 
 /// Some rows of a file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Cells {
     /// The rows as they were read, then a copy of each cell that had to be unescaped.
     pub text: String,

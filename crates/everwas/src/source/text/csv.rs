@@ -7,14 +7,13 @@ use super::cells::{Cells, Kind, Span};
 use super::chunks::{self, Chunk, Rows, SAMPLE_BYTES};
 use super::delimited::{BadQuote, Dialect, Tokenizer};
 use super::encoding::Text;
-use super::header::{self, Row};
+use super::header::{self, Row, SAMPLE_ROWS};
 use super::{Extent, Layout};
 use crate::error::{Error, Result};
 use crate::source::input::Input;
 use crate::source::morsel::Morsels;
 use crate::source::settings::SourceSettings;
 
-const SAMPLE_ROWS: usize = 100;
 /// A comma is likeliest to be part of a value, so it loses a tie.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
@@ -117,9 +116,7 @@ impl Csv {
         let is_stray =
             |(name, cell): (&Option<_>, &Range<_>)| name.is_none() && !tokenizer.cell(cell.clone()).trim().is_empty();
         match self.names.iter().zip(cells).position(is_stray) {
-            Some(at) => Err(input
-                .error_at(line, format_args!("column {} has a value but no name", at + 1))
-                .with_hint("name the column, or correct the row")),
+            Some(at) => Err(header::unnamed_value(input, line, at)),
             None => Ok(()),
         }
     }

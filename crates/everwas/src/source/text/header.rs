@@ -7,7 +7,9 @@ use super::number::Reading;
 use crate::error::{Error, Result};
 use crate::source::input::Input;
 
-pub(super) const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
+/// The header is looked for in this many rows.
+pub(super) const SAMPLE_ROWS: usize = 100;
+const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
 
 /// One of a file's first rows.
 pub(super) struct Row {
@@ -76,6 +78,12 @@ pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Opt
         names.push(name);
     }
     Ok(names)
+}
+
+/// A value in a column that [`names`] took to be empty.
+pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
+    let error = input.error_at(line, format_args!("column {} has a value but no name", column + 1));
+    error.with_hint("name the column, or correct the row")
 }
 
 /// A warning for a table whose last row starts with this `label`, if that makes it look like a sum of the others.

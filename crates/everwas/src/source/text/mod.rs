@@ -9,6 +9,7 @@ mod chunks;
 mod csv;
 mod delimited;
 mod encoding;
+mod excel;
 mod header;
 mod json;
 mod moment;
@@ -81,6 +82,7 @@ impl TextFile {
         let open = || -> Result<Arc<dyn Layout>> {
             Ok(match self.format {
                 Format::Json => Arc::new(json::Json::open(self.input.clone(), &self.settings)?),
+                Format::Xlsx => Arc::new(excel::Sheet::open(&self.input, &self.settings)?),
                 _ => Arc::new(csv::Csv::open(self.input.clone(), &self.settings)?),
             })
         };

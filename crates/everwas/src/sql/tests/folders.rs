@@ -105,6 +105,12 @@ fn a_source_that_is_missing_or_doubtful_is_named() {
     let project = project.with("sources/stg/items.jsonl", "{}").set("path = 'gone.csv'");
     project.fails("SELECT * FROM stg.items", &["items.csv` or `sources/stg/items.jsonl`"]);
     project.fails("SELECT * FROM s.t", &["`gone.csv`", "does not exist"]);
+    let project = project.set("url_env = 'postgres://u:secret@localhost'");
+    assert!(!format!("{:?}", project.try_rows("SELECT * FROM s.t").unwrap_err()).contains("secret"));
+    let project = project.set("url_env = 'EVERWAS_TEST_UNSET'");
+    project.fails("SELECT * FROM s.t", &["`s.t`", "`EVERWAS_TEST_UNSET` is not set"]);
+    let project = project.set("table = 'a'");
+    project.fails("SELECT * FROM s.t", &["need `url_env`"]);
     let project = project.with("export.txt", "id\n7\n").set("path = 'export.txt'\nformat = 'csv'");
     assert_eq!(project.rows("SELECT * FROM s.t"), ["7"]);
 }

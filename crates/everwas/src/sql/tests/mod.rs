@@ -2,6 +2,7 @@
 
 mod binary;
 mod csv;
+mod excel;
 mod folders;
 mod json;
 mod queries;
