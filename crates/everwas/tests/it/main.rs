@@ -5,7 +5,13 @@
 mod cases;
 mod cli;
 mod forget;
+mod format;
+mod limits;
 mod parquet_files;
+mod processes;
 mod properties;
+mod s3;
 mod scratch;
+mod sources;
 mod storage;
+mod upkeep;
