@@ -75,7 +75,7 @@ def file_name(day: int) -> str:
 
 # Three days on which every key changes leave three closed versions for each open one.
 DAILY = Workload("column", (1000, 1000, 1000, 1000, 10), peers=PEERS)
-SECOND_DAY = Workload("column", (1000, 10), peers=("duckdb",))
+SECOND_DAY = Workload("column", (1000, 10), share=0.4, peers=("duckdb",))
 REPLAY = Workload("replay", (1000,) + (10,) * 29, share=0.1, turnover=False, new_days=30, peers=PEERS)
 HUNDRED = replace(REPLAY, changes=(1000,) + (10,) * 99, new_days=100, peers=())
 WINDOW = Workload("window", (0,) * 58, share=0.02, new_days=5, peers=("duckdb",))
@@ -90,15 +90,15 @@ WORKLOADS = {
     "uuid-keys": replace(SECOND_DAY, shape="uuid"),
     "three-part-keys": replace(SECOND_DAY, shape="three-part"),
     "nulls": replace(SECOND_DAY, shape="nulls"),
-    "200-columns": replace(SECOND_DAY, shape="wide", share=0.1),
+    "200-columns": replace(SECOND_DAY, shape="wide", share=0.04),
     "half-change": replace(SECOND_DAY, changes=(1000, 500)),
     "tiny": replace(DAILY, changes=(1000, 10), share=0, peers=("sqlmesh",)),
     "small-daily": SMALL_DAILY,
     "ten-times-closed": replace(SMALL_DAILY, changes=(1000,) * 31 + (10,)),
     "day-2": replace(SMALL_DAILY, changes=(1000, 10), files_of="day-365"),
     "day-365": replace(SMALL_DAILY, changes=(1000,) + (10,) * 364),
-    "old-batches-53": replace(WINDOW, share=0.004, peers=()),
-    "old-batches-530": replace(WINDOW, share=0.004, peers=(), changes=(0,) * 535),
+    "old-batches-53": replace(WINDOW, share=0.002, peers=()),
+    "old-batches-530": replace(WINDOW, share=0.002, peers=(), changes=(0,) * 535),
     "replay-100": HUNDRED,
     "restate-3": replace(
         HUNDRED, new_days=0, files_of="replay-100", command=("restate", "crm.accounts", "--from", day_text(97))

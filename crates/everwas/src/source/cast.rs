@@ -31,6 +31,12 @@ impl Fault {
     const ALL: [Self; 4] = [Self::Invalid, Self::OutOfRange, Self::Ambiguous, Self::Mixed];
 }
 
+/// Whether the text starts like `1/31/24`.
+fn has_short_year(text: &str) -> bool {
+    let parts: Vec<_> = text.split_whitespace().next().unwrap_or_default().split(['/', '.', '-']).collect();
+    parts.len() == 3 && parts.iter().all(|part| part.len() <= 2 && part.parse::<u8>().is_ok())
+}
+
 /// A value that cannot be cast.
 pub(super) struct Problem<'a> {
     pub fault: Fault,
@@ -60,6 +66,14 @@ impl<'a> Problem<'a> {
             Fault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
                 format!("is a number, not a {name}"),
                 "say what it counts: `to_timestamp_seconds(x)`, or `DATE '1899-12-30' + x::INT` for a spreadsheet's day".into(),
+            ),
+            Fault::Invalid if is_time && has_short_year(self.value) => (
+                "has a year of two digits".into(),
+                "give its format, as in `to_date(x::STRING, '%m/%d/%y')`".into(),
+            ),
+            Fault::Invalid if to.is_integer() && self.value.trim().parse::<f64>().is_ok_and(f64::is_finite) => (
+                format!("is not a valid {name}"),
+                "cast it to DECIMAL or DOUBLE; if its point marks thousands, set the source's `decimal_mark` to \",\"".into(),
             ),
             Fault::Invalid => (
                 format!("is not a valid {name}"),

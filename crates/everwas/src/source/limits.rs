@@ -1,6 +1,6 @@
 //! Limits on input, far above any real export, so that a broken one is refused before it fills the memory or the disk.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 
 use crate::error::{Error, Result};
 
@@ -17,6 +17,17 @@ pub(super) fn check_width(label: &str, columns: usize) -> Result<()> {
     if columns > MAX_COLUMNS {
         return Err(Error::input(format!("`{label}` has over 10,000 columns"))
             .with_hint("check its delimiter and its line ends, or export fewer columns"));
+    }
+    Ok(())
+}
+
+/// Fails if a zip file, such as a workbook, says that it unpacks past the limit. A damaged one is left to its reader.
+pub(super) fn check_archive(label: &str, mut file: impl Read + Seek) -> Result<()> {
+    let cap = max_unpacked(file.seek(io::SeekFrom::End(0)).unwrap_or(0));
+    let Ok(mut archive) = zip::ZipArchive::new(file) else { return Ok(()) };
+    let sizes = (0..archive.len()).filter_map(|entry| archive.by_index_raw(entry).ok().map(|entry| entry.size()));
+    if sizes.fold(0, u64::saturating_add) > cap {
+        return Err(Error::input(format!("`{label}` {}", TooLarge(cap))).with_hint("if that is right, save it as CSV"));
     }
     Ok(())
 }
@@ -60,6 +71,17 @@ impl TooLarge {
 mod tests {
     use super::*;
     use crate::source::input::Input;
+
+    #[test]
+    fn a_workbook_cannot_unpack_without_end() {
+        let mut writer = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+        writer.start_file("sheet.xml", zip::write::SimpleFileOptions::default()).unwrap();
+        let mut bytes = writer.finish().unwrap().into_inner();
+        assert!(check_archive("a.xlsx", io::Cursor::new(&bytes)).is_ok());
+        let size = memchr::memmem::find(&bytes, b"PK\x01\x02").unwrap() + 24;
+        bytes[size..size + 4].copy_from_slice(&(2_u32 << 30).to_le_bytes());
+        assert!(check_archive("a.xlsx", io::Cursor::new(&bytes)).unwrap_err().message().contains("over 1024 MiB"));
+    }
 
     #[test]
     fn a_small_file_cannot_unpack_without_end() {

@@ -59,7 +59,7 @@ pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: 
             SchemaError::AmbiguousReference { field } if span.or(field.spans().first()).is_none() => {
                 let name = &field.name;
                 repeated_column(name)
-                    .with_hint(format!("rename one with `AS`, or in `ORDER BY` write `{name}` without its table"))
+                    .with_hint(format!("rename one with `AS`; in `ORDER BY` write `{name}` without its table, and beside `unnest` cast it in an outer SELECT"))
             }
             SchemaError::AmbiguousReference { field } => {
                 span = span.or(field.spans().first());

@@ -55,7 +55,8 @@ impl Column {
             Type::DATE => (DataType::Date32, ["", ""]),
             Type::TIMESTAMP | Type::TIMESTAMPTZ => (timestamp(), ["", ""]),
             Type::BYTEA => (DataType::Binary, ["", ""]),
-            Type::TEXT | Type::VARCHAR | Type::BPCHAR => (DataType::Utf8, ["", ""]),
+            // `char(n)` is cast below, which drops the padding that Postgres itself ignores.
+            Type::TEXT | Type::VARCHAR => (DataType::Utf8, ["", ""]),
             Type::NUMERIC => (decimal(column.type_modifier()).unwrap_or(DataType::Utf8), ["::text", "::text[]"]),
             // Its own text depends on the server's locale.
             Type::MONEY => (DataType::Utf8, ["::numeric::text", "::numeric[]::text[]"]),

@@ -54,6 +54,8 @@ pub(super) fn copy(url: &str, root: &Path, name: &str, settings: &SourceSettings
     let query = if let Some(query) = &settings.query {
         query.trim_end_matches(|c: char| c.is_whitespace() || c == ';').to_owned()
     } else {
+        // Rows that a policy hides would look deleted. With this, the server refuses instead.
+        transaction.batch_execute("SET LOCAL row_security = off").map_err(failed)?;
         // The server parses the name and quotes it, so it can be nothing but a name.
         let table = settings.table.as_deref().unwrap_or(name);
         let quoted = transaction.query_one("SELECT $1::text::regclass::text", &[&table]).and_then(|row| row.try_get(0));

@@ -29,6 +29,10 @@ pub(super) struct Csv {
     start: (usize, u64),
     /// Set once the last row has been read, if it looks like a total.
     total: OnceLock<String>,
+    /// A warning of a line that may have been the header.
+    title: Option<String>,
+    /// A warning of a quoted cell that may have swallowed rows.
+    swallowed: OnceLock<String>,
 }
 
 /// The start of a file as one delimiter cuts it.
@@ -50,6 +54,10 @@ impl Csv {
         }
         let decoded = text.decode(head.bytes.clone(), 1)?;
         let first_line = &decoded[..line_start(decoded.as_bytes(), 2)];
+        if [r#"{""#, "[{"].iter().any(|start| first_line.starts_with(start)) {
+            let hint = "set the source's `format = \"json\"`";
+            return Err(text.input.error_at(1, "this looks like JSON, not delimited text").with_hint(hint));
+        }
         let announced = match first_line.trim_end_matches(['\r', '\n']).trim_matches('"').as_bytes() {
             [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter] if *delimiter != b'"' => Some(*delimiter),
             _ => None,
@@ -86,7 +94,14 @@ impl Csv {
             least = width + 1;
             names.resize(names.len().max(least), None);
         }
+        let above = sample.rows.first().map(|header| header.line - 1).filter(|above| *above >= line);
+        let title = above.and_then(|above| {
+            let [start, end] = [above, above + 1].map(|line| line_start(decoded.as_bytes(), line));
+            header::title_warning(&text.input, above, &decoded[start..end])
+        });
         Ok(Self {
+            title,
+            swallowed: OnceLock::new(),
             text,
             dialect: sample.dialect,
             names,
@@ -97,12 +112,31 @@ impl Csv {
         })
     }
 
+    /// Looks at a row that spans lines, or that starts as the header does.
+    fn check_odd_row(&self, tokenizer: &Tokenizer<'_>, cells: &[Range<usize>], line: u64) -> Result<()> {
+        let (input, cells) = (&self.text.input, || cells.iter().map(|cell| tokenizer.cell(cell.clone())));
+        let is_name = |(cell, name): (&str, &Option<String>)| {
+            cell.trim_start_matches('\u{feff}').trim() == name.as_deref().unwrap_or("")
+        };
+        if self.names.len() > 1 && cells().zip(&self.names).all(is_name) {
+            let hint = "if files were joined into this one, put them in a folder instead";
+            return Err(input.error_at(line, "the column names come again").with_hint(hint));
+        }
+        // Many writers of tab-separated text never quote, so to them a quote is an inch mark.
+        if self.dialect.delimiter == b'\t' && cells().any(|cell| cell.contains('\t') && cell.contains('\n')) {
+            let warning =
+                "starts a quoted cell that holds tabs and line ends; if its quote is plain text, rows are lost";
+            self.swallowed.get_or_init(|| format!("`{}` line {line} {warning}", input.label));
+        }
+        Ok(())
+    }
+
     fn check_row(&self, tokenizer: &Tokenizer<'_>, cells: &[Range<usize>], line: u64, is_ended: bool) -> Result<()> {
         let (input, found, width) = (&self.text.input, cells.len(), self.least);
         let counts = || format!("the row has {found} {}, not {width}", if found == 1 { "cell" } else { "cells" });
         if found < width && !is_ended {
             let error = input.error_at(line, format_args!("the file ends too early: {}", counts()));
-            return Err(error.with_hint("export or copy the file again"));
+            return Err(error.with_hint("export or copy the file again; if it is whole, end its last line"));
         }
         if found < width && !self.pads {
             let hint = "correct the row, or set the source's `pad_short_rows = true` to fill it with NULL";
@@ -205,7 +239,12 @@ impl Layout for Csv {
     }
 
     fn warning(&self) -> Option<String> {
-        self.total.get().cloned().or_else(|| self.text.warning())
+        header::together([
+            self.text.warning(),
+            self.title.clone(),
+            self.swallowed.get().cloned(),
+            self.total.get().cloned(),
+        ])
     }
 }
 
@@ -227,12 +266,13 @@ impl Rows for CsvRows {
         let (mut lines, mut cells) = (Vec::with_capacity(capacity), Vec::new());
         let all_named = csv.names.iter().all(Option::is_some);
         let mut tokenizer = Tokenizer::new(&text, csv.dialect, line);
-        let mut label = 0..0;
+        let (mut label, first_name) = (0..0, csv.names.first().and_then(Option::as_deref).unwrap_or("\0"));
         while !tokenizer.is_done() {
             let line = tokenizer.line;
             let is_ended = tokenizer.row(&mut cells).map_err(|problem| bad_quote(&csv.text.input, line, problem))?;
             let is_blank = match &cells[..] {
-                [only] if csv.names.len() > 1 => tokenizer.cell(only.clone()).trim().is_empty(),
+                // DOS programs end a file with Ctrl-Z.
+                [only] if csv.names.len() > 1 => matches!(tokenizer.cell(only.clone()).trim(), "" | "\u{1a}"),
                 cells => cells.iter().all(Range::is_empty),
             };
             if is_blank {
@@ -240,6 +280,9 @@ impl Rows for CsvRows {
             }
             if cells.len() != csv.names.len() || !all_named {
                 csv.check_row(&tokenizer, &cells, line, is_ended)?;
+            }
+            if tokenizer.line > line + 1 || tokenizer.cell(cells[0].clone()).ends_with(first_name) {
+                csv.check_odd_row(&tokenizer, &cells, line)?;
             }
             for ((at, _), (_, spans)) in self.kept.iter().zip(&mut columns) {
                 let cell = cells.get(*at).filter(|cell| !cell.is_empty());

@@ -12,6 +12,7 @@ use super::header::{self, Row};
 use super::{Extent, Layout};
 use crate::error::{Error, Result};
 use crate::source::input::Input;
+use crate::source::limits;
 use crate::source::morsel::{self, BATCH_ROWS, Morsels};
 use crate::source::settings::SourceSettings;
 
@@ -31,6 +32,7 @@ struct SparseRow {
 impl Sheet {
     pub(super) fn open(input: &Input, settings: &SourceSettings) -> Result<Self> {
         let damaged = |error: XlsxError| input.check().err().unwrap_or_else(|| input.damaged(error));
+        limits::check_archive(&input.label, input.file()?)?;
         let mut workbook = Xlsx::new(BufReader::new(input.file()?)).map_err(damaged)?;
         let (name, has_others) = choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
         let mut reader = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
@@ -63,7 +65,7 @@ impl Sheet {
         }
         found?;
         let chosen = || format!("`{}` has several sheets and `{name}` was read; set the source's `sheet`", input.label);
-        sheet.warning = total.or_else(|| has_others.then(chosen));
+        sheet.warning = header::together([has_others.then(chosen), total]);
         Ok(sheet)
     }
 

@@ -44,7 +44,10 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
         let before_gap = rows[at..].iter().take_while(|row| row.filled() < fullest).any(Row::is_blank);
         let is_comment = first.starts_with("# ") && (!is_usual || filled < fullest);
         let is_title = filled == 1 && fullest > 1 && (before_gap || first.contains(' ') || (is_usual && fullest > 2));
-        filled == 0 || is_comment || is_title || (before_gap && filled * 2 <= fullest)
+        // Such as `Report date: | 2024-01-01`, which in a narrow table is as full as the rows.
+        let is_dated = row.cells.get(1).is_some_and(|cell| Moment::scan(cell.trim()).is_some());
+        let is_label = filled == 2 && (first.ends_with(':') || is_dated) && rows.get(at + 1).is_some_and(Row::is_blank);
+        filled == 0 || is_comment || is_title || is_label || (before_gap && filled * 2 <= fullest)
     };
     rows.iter().enumerate().position(|(at, row)| !is_preamble(at, row))
 }
@@ -86,6 +89,18 @@ pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Opt
 pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
     let error = input.error_at(line, format_args!("column {} has a value but no name", column + 1));
     error.with_hint("name the column, or correct the row")
+}
+
+/// A warning for a `title` right above the header, since a header with too few names looks just the same.
+pub(super) fn title_warning(input: &Input, line: u64, title: &str) -> Option<String> {
+    (title.contains(char::is_alphanumeric) && !title.trim_start_matches('"').starts_with('#')).then(|| {
+        format!("`{}` line {line} was skipped as a title; set the source's `header_line` to be sure", input.label)
+    })
+}
+
+/// Several warnings about one file as one.
+pub(super) fn together(warnings: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    warnings.into_iter().flatten().reduce(|all, next| format!("{all}. {next}"))
 }
 
 /// A warning for a table whose last row starts with this `label`, if that makes it look like a sum of the others.

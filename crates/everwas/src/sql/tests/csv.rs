@@ -174,3 +174,23 @@ fn a_row_of_totals_is_reported() {
 fn one_column_may_hold_other_delimiters() {
     assert_eq!(Scratch::csv("tags\na;b\nc;d\n").rows(ALL), ["a;b", "c;d"]);
 }
+
+#[test]
+fn what_may_be_misread_is_refused_or_named() {
+    let said = |text: &str, sql: &str| {
+        let project = Scratch::csv(text);
+        let query =
+            project.model(sql, None).and_then(|query| read(&query, None, None).map(|_| query.warnings().concat()));
+        query.unwrap_or_else(|error| format!("error: {error} {}", error.hint().unwrap_or_default()))
+    };
+    for (text, sql, phrase) in [
+        ("Full name\nSmith, John\nDoe, Jane\n", ALL, "line 1 was skipped as a title"),
+        ("id\tname\n1\t\"Big\n2\tb\n3\tdisk 5\"\n4\td\n", ALL, "line 2 starts a quoted cell"),
+        ("id,name\n1,a\n\u{feff}id,name\n2,b\n", ALL, "line 3: the column names come again"),
+        ("{\"id\":1,\"n\":\"a\"}\n", ALL, "looks like JSON"),
+        ("id,d\n1,1/31/24\n", "SELECT d::DATE FROM s.t", "a year of two digits"),
+    ] {
+        assert!(said(text, sql).contains(phrase), "{text}: {}", said(text, sql));
+    }
+    assert_eq!(said("Report,2024-01-01\n\nid,name\n1,a\n2,b\n\u{1a}", "SELECT id, name FROM s.t"), "");
+}

@@ -102,7 +102,7 @@ fn every_type_arrives_without_loss() {
         ),
         ("money", "1234.5", "Utf8View", "1234.50"),
         ("text", "", "Utf8View", ""),
-        ("char(3)", "ä", "Utf8View", "ä  "),
+        ("char(3)", "ä", "Utf8View", "ä"),
         ("bytea", "\\x00ff", "BinaryView", "00ff"),
         ("date", "1969-07-20", "Date32", "1969-07-20"),
         ("timestamp", "9999-12-31 23:59:59.999999", "Timestamp", "9999-12-31 23:59:59.999999"),
@@ -195,4 +195,17 @@ fn tls_checks_the_certificate_and_the_name() {
     assert_eq!(read(&format!("{url}?sslrootcert={authority}"), query).unwrap(), "ssl\ntrue\n");
     fails(&format!("{url}?sslmode=require"), query, "UnknownIssuer");
     fails(&format!("{}?sslrootcert={authority}", url.replace("localhost", "127.0.0.1")), query, "not valid for name");
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn rows_that_a_policy_hides_never_look_deleted() {
+    let server = Server::start();
+    server.run(
+        "CREATE TABLE t AS SELECT generate_series(1, 2) AS id; CREATE USER reader PASSWORD 'hunter2';
+         GRANT SELECT ON t TO reader; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1)",
+    );
+    let url = server.url().replace("owner", "reader");
+    fails(&url, "", "row-level security");
+    assert_eq!(read(&url, "query = 'SELECT id FROM t'").unwrap(), "id\n1\n");
 }
