@@ -31,6 +31,8 @@ def race(trials: list[Trial], repeat: int) -> dict[str, Usage]:
     usages: dict[str, list[Usage]] = {}
     for turn in range(repeat):
         for trial, start in starts.items():
+            if turn and trial.tool == "sqlmesh":
+                continue  # It takes most of a minute, and is behind by far more than the noise.
             usages.setdefault(trial.tool, []).append(trial.timed(start))
             if turn == 0 and not trial.is_right():
                 sys.exit(f"{trial.name}: the table of {trial.tool} is WRONG")
