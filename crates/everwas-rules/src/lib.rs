@@ -8,9 +8,11 @@
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
 pub mod batches;
+pub mod dialect;
 pub mod events;
 pub mod guards;
 pub mod history;
+pub mod import;
 mod limits;
 pub mod model;
 pub mod names;

@@ -24,6 +24,8 @@
 mod commands;
 mod engine;
 mod error;
+pub mod import;
+pub mod inspect;
 mod options;
 mod output;
 mod project;

@@ -194,6 +194,8 @@ pub enum Operation {
     Undo,
     /// `everwas forget`.
     Forget,
+    /// `everwas import`.
+    Import,
 }
 
 impl fmt::Display for Operation {
@@ -203,6 +205,7 @@ impl fmt::Display for Operation {
             Self::Restate => "restate",
             Self::Undo => "undo",
             Self::Forget => "forget",
+            Self::Import => "import",
         })
     }
 }

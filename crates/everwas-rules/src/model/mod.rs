@@ -11,6 +11,7 @@ use sqlparser::ast::Expr;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::properties::Properties;
+use crate::dialect::Dialect;
 use crate::history::SnapshotRules;
 use crate::names::TableName;
 use crate::sql::{self, Position, SyntaxError};
@@ -24,6 +25,8 @@ pub struct Model {
     pub name: TableName,
     /// What a run does with the query's rows.
     pub kind: Kind,
+    /// The SQL of its query and of the expressions in its options.
+    pub dialect: Dialect,
     /// The column whose values split the rows into batches.
     pub ingest_column: Option<Fragment>,
     /// Whether a column that is new to the query is filled into open versions, rather than opening new ones.
@@ -215,7 +218,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "cron",
     "cron_tz",
     "description",
-    "dialect",
     "formatting",
     "gateway",
     "grain",
@@ -275,6 +277,7 @@ impl Model {
         Some(Self {
             name: block::items(&file.block).ok()?.into_iter().find_map(named)?,
             kind: Kind::View,
+            dialect: Dialect::Native,
             ingest_column: None,
             backfill: false,
             disable_restatement: false,
@@ -292,6 +295,7 @@ impl Model {
         properties.ignore(WITHOUT_EFFECT);
         let name = properties.take("name");
         let kind = properties.take("kind");
+        let dialect = properties.read("dialect", |value| value.choice(Dialect::NAMES))?.unwrap_or_default();
         let partitioned_by = properties.take("partitioned_by").map(|value| value.expressions()).transpose()?;
         let depends_on = properties.take("depends_on").map(|value| value.table_names()).transpose()?;
         let enabled = properties.take("enabled").map(|value| value.flag()).transpose()?;
@@ -300,11 +304,12 @@ impl Model {
         let name = properties.require("name", name, "name db.customers")?.model_name()?;
         let options = kind::parse(kind, partitioned_by, defaults)?;
         refuse_macros(&file.query)?;
-        let mut reads = sql::tables_read(&sql::parse_query(&file.query)?);
+        let mut reads = sql::tables_read(&dialect.parse_query(&file.query)?);
         reads.extend(depends_on.into_iter().flatten());
         Ok(Self {
             name,
             kind: options.kind,
+            dialect,
             ingest_column: options.ingest_column,
             backfill: options.backfill,
             disable_restatement: options.disable_restatement,

@@ -90,6 +90,8 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Adopt a history that dbt, dlt, Databricks or SQLMesh kept
+    Import(super::import::Import),
     /// Read every file of the models' tables, and test that no versions overlap and no key is doubled
     Check(Tables),
     /// Merge small files, and delete those past retention; the rows stay the same

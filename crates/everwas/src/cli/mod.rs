@@ -1,6 +1,7 @@
 //! The command line: arguments in, text and an exit code out.
 
 mod args;
+mod import;
 mod progress;
 mod signals;
 mod summary;
@@ -75,6 +76,7 @@ impl Command {
             Self::Run { flags, .. } | Self::Restate { flags, .. } => flags.json,
             Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
+            Self::Import(import) => import.json,
             _ => false,
         }
     }
@@ -142,6 +144,7 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             let key: Vec<_> = key.iter().map(|part| Some(part.as_str()).filter(|part| *part != r"\N")).collect();
             repaired(project()?.forget(model, &key)?, summary::forget);
         }
+        Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
     }
     Ok(())

@@ -11,6 +11,7 @@ mod edits;
 mod feed;
 mod forget;
 mod history;
+mod import;
 mod job;
 mod layout;
 mod marker;

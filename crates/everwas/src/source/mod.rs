@@ -7,6 +7,7 @@ mod cast;
 mod change_feed;
 mod columns;
 mod delta;
+mod draft;
 mod file_name;
 mod input;
 mod limits;

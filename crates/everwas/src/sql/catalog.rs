@@ -9,14 +9,15 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
+use everwas_rules::dialect::Dialect;
 use everwas_rules::model::Kind;
 use everwas_rules::names::{self, TableName};
-use everwas_rules::sql::{parse_query, tables_read};
+use everwas_rules::sql::tables_read;
 
 use super::planner::Context;
 use super::syntax::{self, Spellings};
 use super::table::SourceTable;
-use super::{Session, errors, fingerprint, usage, wildcard};
+use super::{Session, as_of, errors, fingerprint, usage, wildcard};
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
 use crate::source::{self, Opener, Seen, Source, Usage};
@@ -32,19 +33,21 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn of_model(model: &ProjectModel) -> Result<Self> {
-        Self::new(&model.definition.query, Some(&model.path))
+    pub(super) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
+        Self::new(session, &session.render(model)?, Some(&model.path), model.definition.dialect, true)
     }
 
-    pub(super) fn of_sql(sql: &str) -> Result<Self> {
-        Self::new(sql, None)
-    }
-
-    fn new(sql: &str, path: Option<&Path>) -> Result<Self> {
+    pub(super) fn new(
+        session: &Session,
+        sql: &str,
+        path: Option<&Path>,
+        dialect: Dialect,
+        is_model: bool,
+    ) -> Result<Self> {
         let syntax_error = |error| errors::syntax(error, path);
-        let mut query = parse_query(sql).map_err(syntax_error)?;
-        let spellings =
-            syntax::prepare_query(&mut query, path.is_some()).map_err(|error| errors::in_file(error, path))?;
+        let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
+        as_of::expand(&mut query, &session.project).map_err(|error| errors::in_file(error, path))?;
+        let spellings = syntax::prepare_query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql).map_err(syntax_error)?;
         Ok(Self { path: path.map(Path::to_owned), canonical, reads: tables_read(&query), query, spellings })
     }
@@ -74,8 +77,9 @@ impl<'a> Catalog<'a> {
         catalog.gather(&text, &mut usage, &mut tables)?;
         let opener = Opener { root: session.project.root(), storage: &session.storage, usage: &usage, seen };
         for name in tables {
-            let source = catalog.open(&opener, &name)?;
-            catalog.sources.insert(name, Arc::new(source));
+            let given = session.given.get(&name).cloned();
+            let source = given.map_or_else(|| catalog.open(&opener, &name).map(Arc::new), Ok)?;
+            catalog.sources.insert(name, source);
         }
         let (plan, spellings) = catalog.plan_text(&text)?;
         let views = catalog.views.iter().map(|(name, view)| (name, view.canonical.as_str()));
@@ -90,7 +94,7 @@ impl<'a> Catalog<'a> {
             match self.session.project.model(name).filter(|model| matches!(model.definition.kind, Kind::View)) {
                 Some(_) if self.views.contains_key(name) => {}
                 Some(model) => {
-                    let view = Text::of_model(model.sound()?)?;
+                    let view = Text::of_model(self.session, model.sound()?)?;
                     self.gather(&view, usage, tables)?;
                     self.views.insert(name.clone(), view);
                 }

@@ -4,6 +4,7 @@
 //! [`follow`] hands casts of text cells down to the scan. A query that works row by row on one source is run by
 //! [`rowwise`], and any other by DataFusion.
 
+mod as_of;
 mod cast;
 mod catalog;
 mod clock;
@@ -15,6 +16,7 @@ mod guard;
 mod overflow;
 mod planner;
 mod query;
+mod render;
 mod rowwise;
 mod syntax;
 mod table;
@@ -23,12 +25,16 @@ mod tests;
 mod usage;
 mod wildcard;
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use everwas_rules::dialect::Dialect;
+use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use tokio::runtime::Handle;
 
@@ -38,12 +44,17 @@ pub(crate) use self::query::Query;
 use crate::error::{OrBug, Result};
 use crate::project::{Project, ProjectModel};
 pub(crate) use crate::source::Seen;
-use crate::source::morsel;
+use crate::source::{Source, morsel};
 use crate::storage::Storage;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async runtime.
+#[derive(Clone)]
 pub(crate) struct Session {
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
+    /// Tables that stand before any model or source of the same name.
+    pub given: BTreeMap<TableName, Arc<Source>>,
+    /// What the date macros give.
+    pub times: render::Times,
     project: Project,
     runtime: Handle,
     state: Arc<SessionState>,
@@ -73,20 +84,33 @@ impl Session {
             state.register_udf(Arc::new(function)).or_bug()?;
         }
         let storage = Storage::new(project.root(), project.disk.clone(), runtime);
-        Ok(Self { storage, project: project.clone(), runtime: runtime.clone(), state: Arc::new(state) })
+        let (storage, times) = (Arc::new(storage), render::Times::at(now));
+        Ok(Self {
+            storage,
+            given: BTreeMap::new(),
+            times,
+            project: project.clone(),
+            runtime: runtime.clone(),
+            state: Arc::new(state),
+        })
     }
 
     /// Plans a model's query on its sources as they are now.
     ///
     /// With `seen`, the files that it knows are not opened, and a source with no files left has no rows.
     pub(crate) fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
-        let query = Query::new(self, Catalog::plan(self, Text::of_model(model)?, seen)?)?;
+        let query = Query::new(self, Catalog::plan(self, Text::of_model(self, model)?, seen)?)?;
         query.check_storable().map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
         Ok(query)
     }
 
     /// Plans a query whose rows are only shown, so that its columns may have any names and types.
     pub(crate) fn plan_sql(&self, sql: &str) -> Result<Query> {
-        Query::new(self, Catalog::plan(self, Text::of_sql(sql)?, None)?)
+        self.plan_text(sql, None, Dialect::Native)
+    }
+
+    /// The same for SQL in any dialect, which may be from a file.
+    pub(crate) fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
+        Query::new(self, Catalog::plan(self, Text::new(self, sql, path, dialect, false)?, None)?)
     }
 }

@@ -4,8 +4,11 @@
 
 mod cases;
 mod cli;
+mod dialects;
 mod forget;
 mod format;
+mod import;
+mod inspect;
 mod limits;
 mod parquet_files;
 mod processes;
@@ -13,5 +16,6 @@ mod properties;
 mod s3;
 mod scratch;
 mod sources;
+mod sqlmesh;
 mod storage;
 mod upkeep;

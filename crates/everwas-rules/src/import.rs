@@ -1,0 +1,1 @@
+//! The rules for reading and mending the histories of other tools.

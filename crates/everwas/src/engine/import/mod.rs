@@ -1,0 +1,1 @@
+//! Adopts a history that another tool kept.

@@ -1,0 +1,1 @@
+//! Adopting a history that another tool kept.
