@@ -45,6 +45,9 @@ pub(crate) struct Contents {
     pub journal: Vec<JournalFile>,
     /// Days on which a key's last version may end although it lies in a `superseded` file, as its successor was dropped.
     pub uncovered_days: BTreeSet<Time>,
+    /// The ranges of time that have been read, each with its start and the first instant after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intervals: Vec<(Time, Time)>,
 }
 
 /// The parts of a model that cannot change once the table holds rows.
