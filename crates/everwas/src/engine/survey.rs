@@ -6,9 +6,9 @@ use everwas_rules::batches::{Backlog, Drift, Tally};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
-use super::edits;
 use super::feed::Supply;
 use super::job::{Job, listed};
+use super::{edits, history};
 use crate::error::{Error, OrBug, Result};
 use crate::rows::{hash, times};
 use crate::source::SourceFile;
@@ -90,6 +90,7 @@ pub(super) struct Survey {
 
 /// Surveys the source and records it in `contents`. Batches from `quiet_from` on get no warning.
 pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -> Result<Survey> {
+    history::check_rewind(job, contents, quiet_from)?;
     let files = files(job);
     let before = std::mem::take(&mut contents.source);
     let is_edited = before.query != job.query.fingerprint();
@@ -113,6 +114,8 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     {
         job.warn(format!("the query gives no rows for {empty}, and a batch with no rows changes nothing"));
     }
+    let has_left_out =
+        contents.imported_until.is_some_and(|until| leave_out_imported(job, until, &before, &mut holdings));
     if before.is_blank() {
         pass_over_older(job, &holdings, contents);
     } else if is_edited {
@@ -158,7 +161,8 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     }
     warn_of_drift(job, &differing);
     warn_of_purged_parts(job, &backlog, contents);
-    let has_news = is_edited || !differing.is_empty() || unread.iter().any(|file| !files[*file].is_whole_query());
+    let has_news =
+        is_edited || has_left_out || !differing.is_empty() || unread.iter().any(|file| !files[*file].is_whole_query());
     Ok(Survey { holdings, backlog, has_news })
 }
 
@@ -194,6 +198,21 @@ fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeM
         Ok(())
     })?;
     Ok(counts.into_inner())
+}
+
+/// Batches cannot be placed inside an imported history. True if any of those left out is new or has grown.
+fn leave_out_imported(job: &Job<'_>, until: Time, before: &SourceRecord, holdings: &mut Holdings) -> bool {
+    let mut seen = BTreeMap::<Time, u64>::new();
+    for (time, rows) in before.files.values().flat_map(|file| file.rows.range(..=until)) {
+        *seen.entry(*time).or_default() += rows;
+    }
+    let is_news = |time: &&Time| **time <= until && holdings.rows(**time) > seen.get(time).copied().unwrap_or(0);
+    let news = listed(holdings.0.keys().filter(is_news));
+    holdings.0.retain(|time, _| *time > until);
+    if !news.is_empty() {
+        job.warn(format!("the batches of {news} are left out, as the history up to {until} was imported"));
+    }
+    !news.is_empty()
 }
 
 /// A history that gains an ingest column has had runs of its own. The batches from before the last of them are older

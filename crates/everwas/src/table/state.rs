@@ -48,6 +48,12 @@ pub(crate) struct Contents {
     /// The ranges of time that have been read, each with its start and the first instant after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intervals: Vec<(Time, Time)>,
+    /// The time up to which the history is another tool's. The import is recorded as the batch of this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported_until: Option<Time>,
+    /// The query's columns that the imported table lacked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unimported_columns: Vec<String>,
 }
 
 /// The parts of a model that cannot change once the table holds rows.

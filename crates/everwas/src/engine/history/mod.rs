@@ -6,12 +6,14 @@
 mod backfill;
 mod closing;
 mod events;
+mod imported;
 mod ledger;
 mod rewind;
 mod snapshots;
 
 use everwas_rules::model::{self, History};
 
+pub(super) use self::imported::check_rewind;
 use super::agenda::Agenda;
 use super::feed::Supply;
 use super::run::Outcome;
@@ -23,6 +25,7 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
     let model::Feed::Snapshots(rules) = &history.feed else { return events::apply(supply, draft) };
     let before = draft.live_rows();
     if let Some(from) = agenda.redo.first() {
+        check_rewind(job, &draft.state.contents, *from)?;
         rewind::to_before(job, *from, draft)?;
     }
     let removed = before - draft.live_rows().min(before);
@@ -35,6 +38,11 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
         .extract_if(.., |_, time| agenda.redo.first().is_some_and(|from| *time >= *from));
     let mut unfilled: Vec<_> =
         refilled.map(|(name, _)| name).chain(job.columns.new.iter().cloned()).filter(|_| job.model.backfill).collect();
+    for name in imported::new_columns(job, agenda, &draft.state.contents) {
+        if job.model.backfill && !unfilled.contains(&name) {
+            unfilled.push(name);
+        }
+    }
     if !unfilled.is_empty() && agenda.apply.is_empty() && agenda.redo.is_empty() {
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
         draft.schema = draft.base.schema.clone();

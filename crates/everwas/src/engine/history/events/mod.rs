@@ -3,6 +3,7 @@
 //! Every event ever seen is either a version in the table or an entry in the journal. A run gathers the new events
 //! and, for their keys, the old ones from the same time on. It works those keys out again and writes what differs.
 
+mod imported;
 mod pile;
 mod verdict;
 
@@ -36,7 +37,8 @@ pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome
     let feed = supply.feed([now]);
     let queue = Queue::new(&feed, shards)?;
     let (sink, masks, counts) = (job.sink(draft), Masks::default(), Mutex::new(Counts::default()));
-    let (null_keys, future_rows) = (AtomicU64::new(0), AtomicU64::new(0));
+    let (null_keys, future_rows, at_odds) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
+    let imported_until = draft.state.contents.imported_until;
     for shard in Shard::all(shards) {
         let pile = Pile::gather(job, draft, shard, queue.gather(0, shard, 0, pile::BYTES_PER_EVENT)?)?;
         null_keys.fetch_add(pile.null_keys, Ordering::Relaxed);
@@ -46,7 +48,8 @@ pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome
         let ranks = Ranks::new(job.shape, &pile.batches)?;
         let ties = Mutex::new(Vec::new());
         pile.portions().into_par_iter().try_for_each(|records| {
-            let verdicts = Verdicts::judge(job.shape.history()?, &pile, &ranks, records);
+            let verdicts = Verdicts::judge(job.shape.history()?, &pile, &ranks, records, imported_until);
+            at_odds.fetch_add(verdicts.at_odds, Ordering::Relaxed);
             *counts.lock() += verdicts.counts;
             ties.lock().extend(&verdicts.ties);
             write(job, draft, &pile, &verdicts, &sink, &masks)
@@ -67,6 +70,10 @@ pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome
     }
     job.warn_of_null_keys(&null_keys);
     job.warn_of_rows(&future_rows, "dated in the future, over a day after the execution time");
+    job.warn_of_rows(
+        &at_odds,
+        "left out, as the imported history says otherwise and has a change of that key no earlier",
+    );
     let written = sink.finish()?;
     draft.apply(masks, written)?;
     Ok(Outcome::new(feed.finish(supply.holdings)?, [counts.into_inner()]))

@@ -6,6 +6,7 @@ use everwas_rules::events::{self, Event, Version};
 use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
 
+use super::imported::{self, Split};
 use super::pile::{Pile, Record, Source};
 use crate::engine::dedupe::Ranks;
 use crate::engine::versions::Versions;
@@ -22,18 +23,31 @@ pub(super) struct Verdicts<'a> {
     pub noted: Vec<(&'a Record, Action)>,
     /// New events that tie with a different one.
     pub ties: Vec<&'a Record>,
+    /// How many new events were left out although an imported history says otherwise.
+    pub at_odds: u64,
     pub counts: Counts,
 }
 
 impl<'a> Verdicts<'a> {
     /// `records` holds whole keys.
-    pub(super) fn judge(columns: &Versions, pile: &Pile, ranks: &Ranks, records: &'a [Record]) -> Self {
+    pub(super) fn judge(
+        columns: &Versions,
+        pile: &Pile,
+        ranks: &Ranks,
+        records: &'a [Record],
+        imported_until: Option<Time>,
+    ) -> Self {
         let mut this = Self::default();
         let (mut standing, mut versions) = (Vec::<&Record>::new(), Vec::new());
         for key in records.chunk_by(|a, b| a.key == b.key) {
+            let whole = Split { standing: None, later: key, at_odds: 0 };
+            let split = imported_until.map_or(whole, |until| imported::split(columns, pile, key, until));
+            this.at_odds += split.at_odds;
             standing.clear();
-            standing
-                .extend(key.chunk_by(|a, b| a.time == b.time).filter_map(|rivals| this.choose(pile, ranks, rivals)));
+            standing.extend(split.standing);
+            standing.extend(
+                split.later.chunk_by(|a, b| a.time == b.time).filter_map(|rivals| this.choose(pile, ranks, rivals)),
+            );
             if standing.iter().any(|record| record.source == Source::New) {
                 events::fold(events_of(columns, pile, &standing), columns.grain, &mut versions);
                 this.compare(columns, pile, &standing, &versions);

@@ -1,1 +1,0 @@
-//! The rules for reading and mending the histories of other tools.
