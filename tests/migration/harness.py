@@ -51,7 +51,7 @@ class Snapshot:
 def snapshots(*, nulls=True, returns_unchanged=False):
     """Each day some keys change, go, come back and are new."""
     dice, present, gone, made = random.Random(5), {}, {}, []
-    names = ["tea", "Tea", "0.10", "thé, \"vert\"", *([None] if nulls else [])]
+    names = ["tea", "Tea", "0.10", 'thé, "vert"', *([None] if nulls else [])]
     for day in range(DAYS):
         time = dt.datetime(2024, 3, 2 + day, 6)
         for key in range(30 + 3 * day):
@@ -80,6 +80,11 @@ def connect(path=":memory:"):
     import duckdb
 
     return duckdb.connect(str(path), config=OFFLINE)
+
+
+def turns(versions):
+    """All starts and ends. Nothing changes between two of them, so to agree at each is to agree at all times."""
+    return sorted({time for version in versions for time in version[-2:] if time})
 
 
 def holding(versions, time):
@@ -135,8 +140,6 @@ class Migration(unittest.TestCase):
         return ours
 
     def assert_agree(self, ours, theirs):
-        """Nothing changes between two starts or ends, so agreeing at each of those is agreeing at all times."""
-        times = {time for version in ours + theirs for time in version[-2:] if time}
-        for time in sorted(times):
+        for time in turns(ours + theirs):
             self.assertEqual(holding(ours, time), holding(theirs, time), f"at {time}")
         self.assertCountEqual(ours, theirs)

@@ -2,7 +2,7 @@
 
 import json
 
-from harness import HANDOVER, OFFLINE, Migration, connect, holding, load, snapshots
+from harness import HANDOVER, OFFLINE, Migration, connect, holding, load, snapshots, turns
 
 CHECK = {"strategy": "check", "check_cols": ["name", "price"]}
 TIMESTAMP = {"strategy": "timestamp", "updated_at": "updated_at"}
@@ -19,7 +19,8 @@ SNAPSHOTS = {
     "check_markers": {**CHECK, "hard_deletes": "new_record", "dbt_valid_to_current": "'9999-12-31'::TIMESTAMP"},
     "time_invalidate": {**TIMESTAMP, "hard_deletes": "invalidate"},
     "time_renamed": {**TIMESTAMP, "hard_deletes": "new_record", "snapshot_meta_column_names": RENAMED},
-    "time_returns": {**TIMESTAMP, "hard_deletes": "invalidate"},
+    "returns_invalidate": {**TIMESTAMP, "hard_deletes": "invalidate"},
+    "returns_markers": {**TIMESTAMP, "hard_deletes": "new_record"},
 }
 BY_COLUMN = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns [name, price], execution_time_as_valid_from true{})"
 BY_TIME = "SCD_TYPE_2_BY_TIME (unique_key id, updated_at_as_valid_from true, reinsert_at 'updated_at'{})"
@@ -44,7 +45,7 @@ class Dbt(Migration):
         }
         for name, settings in SNAPSHOTS.items():
             config = f"{{{{ config({ {'unique_key': 'id', **settings}!r}) }}}}"
-            query = f"SELECT * FROM {'returning_items' if name == 'time_returns' else 'items'}"
+            query = f"SELECT * FROM {'returning_items' if name.startswith('returns') else 'items'}"
             files[f"snapshots/{name}.sql"] = f"{{% snapshot {name} %}} {config} {query} {{% endsnapshot %}}"
         (root / "snapshots").mkdir()
         (root / "macros").mkdir()
@@ -64,7 +65,9 @@ class Dbt(Migration):
 
     def theirs(self, table, span="dbt_valid_from, dbt_valid_to", where="true"):
         with connect(self.database) as connection:
-            return connection.execute(f"SELECT id, name, price, updated_at, {span} FROM {table} WHERE {where}").fetchall()
+            return connection.execute(
+                f"SELECT id, name, price, updated_at, {span} FROM {table} WHERE {where}"
+            ).fetchall()
 
     def migrate(self, kind, export, *flags):
         self.start(kind)
@@ -95,10 +98,12 @@ class Dbt(Migration):
 
     def test_a_key_that_returns_with_its_old_timestamp_needs_a_repair(self):
         """dbt opens it at that timestamp again, so that two of its rows hold at once."""
-        self.start(BY_TIME.format(DELETES))
-        self.offer(self.days[0])
-        arguments = ["--from", "dbt", self.folder / "time_returns.parquet"]
-        self.assertIn("overlaps another", self.everwas("import", "db.items", *arguments, code=1))
-        ours, theirs = self.carry_on(self.unchanged_returns, *arguments, "--repair"), self.theirs("time_returns")
-        for time in {time for version in ours + theirs for time in version[-2:] if time}:
-            self.assertCountEqual(holding(ours, time).elements(), set(holding(theirs, time)), f"at {time}")
+        for table, where in [("returns_invalidate", "true"), ("returns_markers", "dbt_is_deleted = 'False'")]:
+            self.start(BY_TIME.format(DELETES))
+            self.offer(self.days[0])
+            arguments = ["--from", "dbt", self.folder / f"{table}.parquet"]
+            self.assertIn("overlaps another", self.everwas("import", "db.items", *arguments, code=1))
+            ours = self.carry_on(self.unchanged_returns, *arguments, "--repair")
+            theirs = self.theirs(table, where=where)
+            for time in turns(ours + theirs):
+                self.assertCountEqual(holding(ours, time).elements(), set(holding(theirs, time)), f"{table} at {time}")

@@ -20,7 +20,12 @@ COLUMNS = 'itemId, "Label (short)", cost_net, updatedAt'
 
 def records(table, day):
     for item in day.items:
-        record = {"itemId": item.id, "Label (short)": item.name, "cost": {"net": item.price}, "updatedAt": item.updated_at}
+        record = {
+            "itemId": item.id,
+            "Label (short)": item.name,
+            "cost": {"net": item.price},
+            "updatedAt": item.updated_at,
+        }
         yield {**record, "row_hash": repr(item)} if table == "hashed" else record
 
 
@@ -55,7 +60,9 @@ class Dlt(Migration):
         self.start(kind, QUERY)
         ours = self.carry_on(self.days, "--from", "dlt", self.folder / f"{table}.parquet", *flags, columns=COLUMNS)
         times = ", ".join(f"{column}::TIMESTAMP" for column in ["updated_at", *span])
-        theirs = self.connection.execute(f"SELECT item_id, label_shortx, cost__net, {times} FROM kept.{table}").fetchall()
+        theirs = self.connection.execute(
+            f"SELECT item_id, label_shortx, cost__net, {times} FROM kept.{table}"
+        ).fetchall()
         self.assert_agree(ours, [(*row, None if end == dt.datetime(9999, 12, 31) else end) for *row, end in theirs])
 
     def test_usual_settings(self):

@@ -1,9 +1,11 @@
 //! Pairs the old table's columns with the query's.
 
-use arrow::datatypes::{Field, FieldRef, Schema};
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
 use everwas_rules::model::Feed;
 use everwas_rules::names;
+use parking_lot::Mutex;
 
 use super::Import;
 use super::bookkeeping::{Bookkeeping, OldColumn};
@@ -11,8 +13,10 @@ use super::old::OldTable;
 use crate::engine::columns::{Columns, position};
 use crate::engine::job::listed;
 use crate::engine::shape::Shape;
+use crate::engine::widen::Widening;
 use crate::error::{Error, Result};
 use crate::import::Tool;
+use crate::sql::Query;
 use crate::types;
 
 pub(super) struct Matching {
@@ -20,6 +24,8 @@ pub(super) struct Matching {
     pub schema: Schema,
     /// For each of these, the old columns that hold its values. A row has a value in at most one.
     pub origins: Vec<Vec<FieldRef>>,
+    /// How the old `FLOAT` columns become the query's `DOUBLE` ones.
+    pub floats: Vec<Widening>,
     /// The columns that only the old table has.
     pub gone: Vec<String>,
     /// The old columns that the history works out again.
@@ -49,8 +55,15 @@ impl Matching {
             let typed = origins.first().filter(|_| given.data_type().is_null() && !is_row_time).unwrap_or(given);
             fields.push(Field::new(given.name(), typed.data_type().clone(), true));
         }
-        let mut this =
-            Self { schema: Schema::empty(), origins, gone: Vec::new(), replaced: Vec::new(), label: old.label.clone() };
+        let floats = floats(&query, &origins)?;
+        let mut this = Self {
+            schema: Schema::empty(),
+            origins,
+            floats,
+            gone: Vec::new(),
+            replaced: Vec::new(),
+            label: old.label.clone(),
+        };
         for column in unmatched.into_iter().filter(|column| !column.is_tools) {
             if import.history.validity.names().skip(2).any(|name| names::same(name, &column.name)) {
                 this.replaced.push(column.name);
@@ -137,9 +150,31 @@ impl Matching {
     }
 }
 
+/// A `FLOAT` stands for two `DOUBLE`s, and the query's values show which of them it will give.
+fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
+    let mut widenings = Vec::new();
+    for (index, (given, origins)) in query.schema().fields().iter().zip(origins).enumerate() {
+        if *given.data_type() != DataType::Float64 || origins.iter().all(|old| *old.data_type() != DataType::Float32) {
+            continue;
+        }
+        let fullest = Mutex::new(new_empty_array(&DataType::Float64));
+        query.read(None, Some(&[index]), &|_, batch| {
+            let mut fullest = fullest.lock();
+            let count = |values: &ArrayRef| values.len() - values.null_count();
+            if count(batch.column(0)) > count(&fullest) {
+                *fullest = batch.column(0).clone();
+            }
+            Ok(())
+        })?;
+        widenings
+            .extend(Widening::for_values(&Field::new(given.name(), DataType::Float32, true), &fullest.into_inner()));
+    }
+    Ok(widenings)
+}
+
 /// Taken for data, such a column would turn each delete into a version.
 fn is_like_a_marker(OldColumn { name, field, .. }: &OldColumn) -> bool {
-    let is_flag = field.data_type().is_string() || *field.data_type() == arrow::datatypes::DataType::Boolean;
+    let is_flag = field.data_type().is_string() || *field.data_type() == DataType::Boolean;
     is_flag && name == field.name() && name.to_lowercase().ends_with("deleted")
 }
 

@@ -109,7 +109,9 @@ impl Import<'_> {
         draft.apply(Masks::default(), written)?;
 
         report.counts = findings.counts;
-        report.warnings.extend(reading.warnings().into_iter().chain(self.warnings(&findings)));
+        report
+            .warnings
+            .extend(reading.warnings().into_iter().chain(self.warnings(&findings)).chain(self.doubt_of_end(until)));
         let entry = Entry { sources: vec![reading.old.label.clone()], ..Operation::Import.into() };
         engine.commit(self.model, draft, entry, &mut report)?;
         Ok(ImportReport { model: report, until, repairs: findings.into_repairs() })
@@ -117,6 +119,20 @@ impl Import<'_> {
 
     fn is_events(&self) -> bool {
         matches!(self.history.feed, Feed::Events { .. })
+    }
+
+    /// What the user should know of the time from which runs carry on.
+    fn doubt_of_end(&self, until: Time) -> Option<String> {
+        if until > self.engine.now && !self.is_events() {
+            return Some(format!(
+                "the history reaches to {until}, and nothing can be applied before then; if its times are local ones, `everwas undo` this and convert them with `--to-time`"
+            ));
+        }
+        // Starts that are the rows' own times, or 1970, say nothing of when the old tool saw them.
+        let is_unknown = self.options.last_run.is_none() && (self.history.updated_at.is_some() || until == Time::EPOCH);
+        (is_unknown && self.model.definition.ingest_column.is_some()).then(|| {
+        format!("every batch after {until} will be applied; if the old tool has seen some of those, `everwas undo` this and pass `--last-run`")
+    })
     }
 
     fn warnings(&self, findings: &Findings) -> Vec<String> {

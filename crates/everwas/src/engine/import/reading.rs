@@ -37,6 +37,7 @@ pub(super) struct Reading<'a> {
     query: Query,
     /// For each column of the rows that are read, where its values are.
     picks: Vec<Vec<Pick>>,
+    floats: Vec<Widening>,
 }
 
 fn own_fields() -> [FieldRef; 4] {
@@ -71,7 +72,7 @@ impl<'a> Reading<'a> {
         picks.push(bookkeeping.marker.iter().map(|marker| selection.cast(marker, &DataType::Boolean)).collect());
         let is_set = |end: &FieldRef| selection.add(end, format!("{} IS NOT NULL", quoted(end.name())));
         picks.push(bookkeeping.corrected_at.iter().map(is_set).collect());
-        Ok(Self { old, query: old.select(&selection.expressions)?, picks })
+        Ok(Self { old, query: old.select(&selection.expressions)?, picks, floats: matching.floats.clone() })
     }
 
     pub(super) fn estimated_rows(&self) -> u64 {
@@ -109,6 +110,12 @@ impl<'a> Reading<'a> {
 
     /// Old values as those of a column of the table. Values that need a wider column raise a setback.
     fn fit(&self, pick: &Pick, values: &ArrayRef, field: &Field, tactics: &Tactics) -> Result<ArrayRef> {
+        if *values.data_type() == DataType::Float32 && self.floats.iter().any(|float| float.column == *field.name()) {
+            let narrow = RecordBatch::try_from_iter([(field.name(), values.clone())]).or_bug()?;
+            return Ok(widen::batch(&narrow, &Arc::new(Schema::new(vec![field.clone()])), &self.floats)?
+                .column(0)
+                .clone());
+        }
         let convert = |values: &ArrayRef| {
             widen::without_loss(values, field.data_type()).or_else(|| as_short_floats(values, field.data_type()))
         };
