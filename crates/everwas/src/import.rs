@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+pub use everwas_rules::import::Fault;
 use everwas_rules::time::Time;
 use serde::Serialize;
 
@@ -116,40 +117,10 @@ pub struct Repair {
     pub after: Option<TimeRange>,
 }
 
-/// What can be wrong with a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Fault {
-    /// It has no start.
-    NoStart,
-    /// It ends before it starts.
-    Inverted,
-    /// It ends when it starts.
-    Empty,
-    /// Another row has the same times and values.
-    Doubled,
-    /// Another row has the same times and a greater `dedupe_by`.
-    Outranked,
-    /// It holds at a time when another row does.
-    Overlap,
-    /// It starts and ends on one day, and `time_data_type` is `DATE`.
-    WithinDay,
-}
-
 impl Repair {
     /// The row and its fault, without the remedy.
     pub(crate) fn problem(&self) -> String {
-        let fault = match self.fault {
-            Fault::NoStart => "has no start",
-            Fault::Inverted => "ends before it starts",
-            Fault::Empty => "is empty",
-            Fault::Doubled => "is doubled",
-            Fault::Outranked => "loses to another on `dedupe_by`",
-            Fault::Overlap => "overlaps another",
-            Fault::WithinDay => "ends on the DATE that it starts",
-        };
-        format!("key {}: the row {} {fault}", self.key, span(self.before))
+        format!("key {}: the row {} {}", self.key, span(self.before), self.fault)
     }
 }
 

@@ -6,6 +6,10 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
+
+use serde::Serialize;
+
 pub use self::spelling::{dlt_variant_of, same_to_dlt};
 use crate::events::Version;
 use crate::history::Ending;
@@ -30,7 +34,9 @@ pub struct Row<R> {
 }
 
 /// Why a row cannot be taken as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Fault {
     /// It has no start, so it starts at 1970-01-01.
     NoStart,
@@ -40,12 +46,27 @@ pub enum Fault {
     Empty,
     /// Another row has the same times and values.
     Doubled,
-    /// Another row has the same times and a greater rank.
+    /// Another row has the same times and a greater rank, which is its `dedupe_by`.
     Outranked,
     /// It holds at a time when another row does.
     Overlap,
     /// It starts and ends on one day, and versions are dated by the day.
     WithinDay,
+}
+
+/// What follows "the row".
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NoStart => "has no start",
+            Self::Inverted => "ends before it starts",
+            Self::Empty => "is empty",
+            Self::Doubled => "is doubled",
+            Self::Outranked => "loses to another on `dedupe_by`",
+            Self::Overlap => "overlaps another",
+            Self::WithinDay => "ends on the DATE that it starts",
+        })
+    }
 }
 
 /// What became of a row that had a fault.

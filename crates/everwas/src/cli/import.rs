@@ -10,7 +10,7 @@ use super::{Cli, Failure, Stdout, print_json, terminal};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  everwas import shop.menu --from dbt exports/menu_snapshot.parquet\n  \
-    everwas import shop.menu --from databricks old.menu --to-time 'to_timestamp_millis(value)' --repair")]
+    everwas import shop.menu --from databricks old.menu --to-time 'to_timestamp_millis(value)'")]
 pub(super) struct Import {
     /// The history model that is to carry it on
     model: String,

@@ -185,7 +185,12 @@ impl Adopter<'_> {
                 let places: Vec<_> = chosen.iter().map(|(at, _)| (at.batch as usize, at.row as usize)).collect();
                 let data = rows::select(&interleave_record_batch(&batches, &places).or_bug()?, &shape.data)?;
                 let starts: Vec<_> = chosen.iter().map(|(_, version)| version.from.micros()).collect();
-                let data = self.with_row_times(rows::compact(&data)?, &starts, found)?;
+                let data = self.as_events(rows::compact(&data)?, chosen, found)?;
+                for column in [shape.row_time, shape.ingest].into_iter().flatten() {
+                    for time in &times::micros(data.column(column))? {
+                        found.note_time(Time::from_micros(*time), self.soon());
+                    }
+                }
                 found.null_keys += shape.keys(&data)?.null_count() as u64;
                 let opened = shape.opened(&data, starts)?;
                 let ends = chosen.iter().filter_map(|(_, version)| version.end.map(|(at, _)| at.micros()));
@@ -202,24 +207,28 @@ impl Adopter<'_> {
         Ok(())
     }
 
-    /// Notes the rows' own times. A version of a change feed is its own event, so its time must be its start.
-    fn with_row_times(&self, data: RecordBatch, starts: &[i64], found: &mut Findings) -> Result<RecordBatch> {
-        let Some(column) = self.shape.row_time else { return Ok(data) };
+    /// A version of a change feed is its own event, so its row's time must be its start.
+    fn as_events(
+        &self,
+        data: RecordBatch,
+        versions: &[&(Record, Version)],
+        found: &mut Findings,
+    ) -> Result<RecordBatch> {
+        let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else { return Ok(data) };
         let (grain, mut columns) = (self.shape.history()?.grain, data.columns().to_vec());
-        let mut row_times = times::micros(&columns[column])?.to_vec();
-        for time in &row_times {
-            found.note_time(Time::from_micros(*time), self.soon());
+        let field = data.schema_ref().field(column);
+        let is_finer = times::grain(field.data_type()) != Some(grain);
+        let mut row_times = Vec::with_capacity(versions.len());
+        for (row, (record, version)) in versions.iter().enumerate() {
+            let stored = times::value(&columns[column], row);
+            // By date, the time of day says which of that day's events the version already reflects.
+            let known = [stored, record.old.from.filter(|_| is_finer)];
+            let time =
+                known.into_iter().flatten().find(|time| grain.cut(*time) == version.from).unwrap_or(version.from);
+            found.redated_rows += u64::from(stored.is_some_and(|stored| stored != time));
+            row_times.push(time.micros());
         }
-        if !self.import.is_events() {
-            return Ok(data);
-        }
-        for (row, (time, start)) in row_times.iter_mut().zip(starts).enumerate() {
-            if grain.cut(Time::from_micros(*time)).micros() != *start {
-                found.redated_rows += u64::from(columns[column].is_valid(row));
-                *time = *start;
-            }
-        }
-        let (field, row_times) = (data.schema_ref().field(column), times::array(row_times, Grain::Timestamp));
+        let row_times = times::array(row_times, Grain::Timestamp);
         columns[column] = widen::without_loss(&row_times, field.data_type()).ok_or_else(|| {
             Error::input(format!(
                 "`{}` is {}, so it cannot hold the imported starts",

@@ -1,12 +1,12 @@
 //! What an import learns of the old table's rows, and the refusals that follow from it.
 
-use everwas_rules::import::{self as rules, Change, Row};
+use everwas_rules::import::{Change, FAR_FUTURE, Row};
 use everwas_rules::time::Time;
 
 use super::Import;
 use crate::engine::job::counted;
 use crate::error::{Error, Result};
-use crate::import::{Fault, Repair};
+use crate::import::Repair;
 use crate::report::{Counts, TimeRange};
 
 /// How many rows a refusal names.
@@ -42,19 +42,10 @@ impl Findings {
     }
 
     pub(super) fn note_change(&mut self, key: &str, row: &Row<()>, change: &Change) {
-        let fault = match change.fault {
-            rules::Fault::NoStart => Fault::NoStart,
-            rules::Fault::Inverted => Fault::Inverted,
-            rules::Fault::Empty => Fault::Empty,
-            rules::Fault::Doubled => Fault::Doubled,
-            rules::Fault::Outranked => Fault::Outranked,
-            rules::Fault::Overlap => Fault::Overlap,
-            rules::Fault::WithinDay => Fault::WithinDay,
-        };
-        let before = TimeRange { from: row.from, to: row.to.filter(|to| *to < rules::FAR_FUTURE) };
+        let before = TimeRange { from: row.from, to: row.to.filter(|to| *to < FAR_FUTURE) };
         let after = change.span.map(|(from, to)| TimeRange { from: Some(from), to });
         self.faults += 1;
-        self.repairs.push(Repair { key: key.to_owned(), fault, before, after });
+        self.repairs.push(Repair { key: key.to_owned(), fault: change.fault, before, after });
     }
 
     pub(super) fn add(&mut self, other: Self) {
