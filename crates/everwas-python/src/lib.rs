@@ -1,1 +1,110 @@
-//! The native module of the Python package.
+//! The native module of the Python package. `python/everwas` holds the API that users call.
+//!
+//! Options and reports cross as JSON, and rows as an Arrow IPC stream, so the two sides share no Arrow version.
+
+mod call;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use everwas::windows::{self, Batch, PlanOptions, Watermark};
+use everwas::{Format, RunOptions, Time};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use self::call::{Failure, json, parsed, raised, released};
+
+/// The engine allocates and frees large buffers from many threads, which the system allocator does far more slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pyclass(frozen)]
+struct Project(everwas::Project);
+
+/// Rows as an Arrow IPC stream, and warnings.
+type Rows<'py> = (Bound<'py, PyBytes>, Vec<String>);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    models: Vec<String>,
+    execution_time: Option<String>,
+    force: bool,
+    memory_limit: Option<String>,
+}
+
+impl Options {
+    fn read(self) -> PyResult<RunOptions> {
+        let options = RunOptions::default().models(self.models).force(self.force);
+        let options = self
+            .execution_time
+            .as_deref()
+            .map(parsed)
+            .transpose()?
+            .into_iter()
+            .fold(options, RunOptions::execution_time);
+        Ok(self.memory_limit.as_deref().map(parsed).transpose()?.into_iter().fold(options, RunOptions::memory_limit))
+    }
+}
+
+#[pymethods]
+impl Project {
+    #[new]
+    fn open(py: Python<'_>, folder: PathBuf, sources: BTreeMap<String, PathBuf>) -> PyResult<Self> {
+        let add = |project: everwas::Project, (name, path): (String, PathBuf)| project.with_source(&name, path);
+        py.detach(|| sources.into_iter().try_fold(everwas::Project::open(folder)?, add)).map(Self).map_err(raised)
+    }
+
+    fn run(&self, py: Python<'_>, options: Options) -> PyResult<String> {
+        let options = options.read()?;
+        json(&released(py, |stop| self.0.run(&options.stop_flag(stop)))?)
+    }
+
+    fn query<'py>(&self, py: Python<'py>, sql: &str) -> PyResult<Rows<'py>> {
+        let mut stream = Vec::new();
+        let warnings = released(py, |_| self.0.query(sql, Format::Arrow, &mut stream))?;
+        Ok((PyBytes::new(py, &stream), warnings))
+    }
+}
+
+#[pyfunction]
+fn init(py: Python<'_>, folder: PathBuf) -> PyResult<()> {
+    py.detach(|| everwas::Project::init(folder)).map(drop).map_err(raised)
+}
+
+/// Times go in as text and come out in microseconds.
+#[pyfunction]
+fn plan_windows(
+    batches: Vec<[String; 3]>,
+    period_days: u32,
+    step: Duration,
+    by_date: bool,
+    oldest_first: bool,
+) -> PyResult<Vec<[i64; 3]>> {
+    let batch = |[at, min, max]: [String; 3]| Ok(Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?));
+    let mut options = PlanOptions::new(period_days);
+    (options.step, options.oldest_first) = (step, oldest_first);
+    options.watermark = if by_date { Watermark::Date } else { Watermark::Timestamp };
+    let planned = windows::plan(&batches.into_iter().map(batch).collect::<PyResult<Vec<_>>>()?, options);
+    let planned = planned.map_err(|error| PyValueError::new_err(error.to_string()))?;
+    Ok(planned.iter().map(|window| [window.ingest_time, window.min, window.max].map(Time::micros)).collect())
+}
+
+/// Runs the `everwas` command, and returns its exit code.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| everwas::cli::main(arguments))
+}
+
+#[pymodule]
+fn _everwas(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("Failure", module.py().get_type::<Failure>())?;
+    module.add_class::<Project>()?;
+    module.add_function(wrap_pyfunction!(init, module)?)?;
+    module.add_function(wrap_pyfunction!(plan_windows, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)
+}

@@ -25,6 +25,7 @@ impl Project {
     pub fn run_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<RunReport> {
         let models = self.in_order(&options.models)?;
         self.require_models()?;
+        self.require_given_read()?;
         engine::with(self, options, &progress, |engine| {
             let mut stopped = BTreeSet::new();
             let mut reports = Vec::new();
@@ -165,11 +166,12 @@ impl ModelReport {
     pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
         Self {
             model: model.definition.name.to_string(),
-            kind: model.sound().map_or("", |model| model.definition.kind.name()).to_owned(),
+            kind: model.sound().map_or("", |model| model.definition.kind_name).to_owned(),
             status,
             version: None,
             counts: crate::report::Counts::default(),
             batches: Vec::new(),
+            intervals: Vec::new(),
             undone: None,
             compaction: None,
             stale: Vec::new(),

@@ -42,6 +42,8 @@ pub struct ModelReport {
     pub counts: Counts,
     /// The batches that were applied, oldest first. Empty without an `ingest_column`.
     pub batches: Vec<BatchReport>,
+    /// The ranges of time that were read, for a model whose query reads one.
+    pub intervals: Vec<TimeRange>,
     /// For `undo`, the run that was taken back.
     pub undone: Option<LogEntry>,
     /// For `compact`, what happened to the files.

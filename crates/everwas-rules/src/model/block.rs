@@ -1,47 +1,8 @@
-//! Splits a model file into its `MODEL` block and its query, and a block into items.
+//! Splits the tokens of a `MODEL` block into items.
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::sql::{self, Position, SyntaxError};
-
-pub(super) struct ModelFile {
-    /// Where the word `MODEL` stands.
-    pub at: Position,
-    /// The tokens between the block's brackets, without white space and comments.
-    pub block: Vec<TokenWithSpan>,
-    pub query: String,
-}
-
-const SHAPE: &str = "a model file holds `MODEL (name db.table, kind ...);` and then one query";
-
-pub(super) fn split(text: &str) -> Result<ModelFile, SyntaxError> {
-    let mut tokens = sql::tokenize(text)?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let at = tokens.first().map_or(Position { line: 1, column: 1 }, |token| token.span.start.into());
-    let opens = tokens.get(1).is_some_and(|token| token.token == Token::LParen);
-    if !opens || !matches!(&tokens[0].token, Token::Word(word) if word.value.eq_ignore_ascii_case("model")) {
-        return Err(SyntaxError::new(at, "expected `MODEL (`").hint(SHAPE));
-    }
-    let close = 1 + closing(&tokens[1..])?;
-    let end = match tokens.get(close + 1) {
-        Some(token) if token.token == Token::SemiColon => token.span.end,
-        _ => return Err(SyntaxError::new(tokens[close].span.end, "expected `;` after the MODEL block").hint(SHAPE)),
-    };
-    if tokens.len() == close + 2 {
-        return Err(SyntaxError::new(end, "the model has no query").hint(SHAPE));
-    }
-    Ok(ModelFile { at, block: tokens[2..close].to_vec(), query: blank_before(text, end.into()) })
-}
-
-fn blank_before(text: &str, end: Position) -> String {
-    let mut at = (1, 1);
-    let blank = |c: char| {
-        let before = at < (end.line, end.column);
-        at = if c == '\n' { (at.0 + 1, 1) } else { (at.0, at.1 + 1) };
-        if before && c != '\n' { ' ' } else { c }
-    };
-    text.chars().map(blank).collect()
-}
+use crate::sql::SyntaxError;
 
 /// The index of the bracket that closes the one at `tokens[0]`.
 pub(super) fn closing(tokens: &[TokenWithSpan]) -> Result<usize, SyntaxError> {

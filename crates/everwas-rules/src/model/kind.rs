@@ -3,8 +3,9 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::properties::{Properties, Value};
-use super::{Defaults, Feed, Fragment, History, Key, Kind, Tracked, Validity, block};
+use super::{Defaults, Feed, Fragment, History, Key, Kind, Seed, Tracked, Validity, block, seed};
 use crate::history::{ReinsertAt, SnapshotRules};
+use crate::intervals::Schedule;
 use crate::names;
 use crate::sql::{Position, SyntaxError};
 use crate::time::{Grain, Time};
@@ -19,46 +20,62 @@ pub(super) const WINDOW: &str = "INCREMENTAL_BY_INGEST_WINDOW";
 pub(super) const BY_TIME: &str = "SCD_TYPE_2_BY_TIME";
 pub(super) const BY_COLUMN: &str = "SCD_TYPE_2_BY_COLUMN";
 pub(super) const BY_EVENT: &str = "SCD_TYPE_2_BY_EVENT";
-const KINDS: [&str; 9] = [VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, BY_TIME, BY_COLUMN, BY_EVENT];
-const UNSUPPORTED_KINDS: [&str; 7] =
-    ["CUSTOM", "DBT_CUSTOM", "EMBEDDED", "EXTERNAL", "INCREMENTAL_BY_TIME_RANGE", "MANAGED", "SEED"];
+pub(super) const TIME_RANGE: &str = "INCREMENTAL_BY_TIME_RANGE";
+pub(super) const SEED: &str = "SEED";
+pub(super) const EMBEDDED: &str = "EMBEDDED";
+pub(super) const EXTERNAL: &str = "EXTERNAL";
+const KINDS: [&str; 13] =
+    [VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, TIME_RANGE, BY_TIME, BY_COLUMN, BY_EVENT, SEED, EMBEDDED, EXTERNAL];
+const UNSUPPORTED_KINDS: [&str; 3] = ["CUSTOM", "DBT_CUSTOM", "MANAGED"];
 
-/// SQLMesh's options on how it plans and schedules. No change here is destructive, and every change is forward-only.
+/// SQLMesh's options on how it plans and lays out tables. No change here is destructive, and every change is forward-only.
 const WITHOUT_EFFECT: &[&str] =
-    &["batch_concurrency", "batch_size", "dialect", "forward_only", "on_destructive_change"];
-const UNSUPPORTED: &[&str] = &["auto_restatement_cron", "insert_overwrite", "lookback", "merge_filter", "when_matched"];
+    &["batch_concurrency", "dialect", "forward_only", "on_destructive_change", "partition_by_time_column"];
+const UNSUPPORTED: &[&str] = &["auto_restatement_cron", "auto_restatement_intervals", "merge_filter", "when_matched"];
 
 pub(super) struct Options {
     pub kind: Kind,
+    pub kind_name: &'static str,
     pub ingest_column: Option<Fragment>,
     pub backfill: bool,
     pub disable_restatement: bool,
+    pub seed: Option<Seed>,
 }
 
 pub(super) fn parse(
     value: Option<Value<'_>>,
     partitioned_by: Option<Vec<Fragment>>,
-    defaults: Defaults,
+    schedule: &mut Schedule,
+    defaults: &Defaults,
 ) -> Result<Options, SyntaxError> {
-    let mut parsed = Options { kind: Kind::View, ingest_column: None, backfill: false, disable_restatement: false };
+    let (kind, kind_name) = (Kind::View, VIEW);
+    let mut parsed =
+        Options { kind, kind_name, ingest_column: None, backfill: false, disable_restatement: false, seed: None };
     let Some(value) = value else { return Ok(parsed) };
     let (name, tokens) = name_and_options(&value)?;
     let options = &mut Properties::new(name, value.at(), tokens)?;
     options.refuse(UNSUPPORTED)?;
-    if name == VIEW {
-        options.flag("materialized")?;
-        options.finish()?;
-        return Ok(parsed);
-    }
-    if name != BY_EVENT {
-        parsed.ingest_column = options.read("ingest_column", Value::column)?;
+    parsed.kind_name = name;
+    match name {
+        VIEW | EMBEDDED | EXTERNAL => {
+            options.flag("materialized")?;
+            return options.finish().map(|()| parsed);
+        }
+        SEED => return Ok(Options { kind: Kind::Full, seed: Some(seed::parse(options)?), ..parsed }),
+        BY_EVENT | TIME_RANGE => {}
+        _ => parsed.ingest_column = options.read("ingest_column", Value::column)?,
     }
     if matches!(name, BY_TIME | BY_COLUMN) {
         let choices = [("new_version", false), ("backfill", true)];
         parsed.backfill = options.read("on_new_column", |value| value.choice(&choices))?.unwrap_or(false);
     }
+    if matches!(name, TIME_RANGE | UPSERT | PARTITION | BY_EVENT) {
+        schedule.lookback = options.read("lookback", |value| value.parsed("a whole number", |_| true))?.unwrap_or(0);
+    }
+    schedule.batch_size = options.read("batch_size", |value| value.parsed("a whole number above 0", |_| true))?;
     parsed.disable_restatement = options.flag("disable_restatement")?;
     options.read("on_additive_change", |value| value.choice(&[("allow", ()), ("warn", ())]))?;
+    options.read("insert_overwrite", |value| value.choice(&[("false", ())]))?;
     options.ignore(WITHOUT_EFFECT);
     parsed.kind = match name {
         FULL => options.finish().map(|()| Kind::Full)?,
@@ -74,9 +91,31 @@ pub(super) fn parse(
             options.require("ingest_column", parsed.ingest_column.as_ref(), "ingest_column loaded_at")?;
             kind
         }
+        TIME_RANGE => time_range(options, defaults)?,
         _ => Kind::History(Box::new(history(name, value.at(), options, defaults)?)),
     };
     Ok(parsed)
+}
+
+fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind, SyntaxError> {
+    let time_column = options.take("time_column");
+    options.finish()?;
+    let value = options.require("time_column", time_column, "time_column sold_on")?;
+    let (time_column, format) = match value.list()?.as_slice() {
+        [column] => (column.column()?, defaults.time_column_format.as_deref().unwrap_or("%Y-%m-%d")),
+        [column, format] => (column.column()?, format.text("a format in quotes")?),
+        _ => return Err(value.expected("a column, or a column and a format such as `(day, '%Y%m%d')`")),
+    };
+    // Spark's models write the format as Java does.
+    let java = [("yyyy", "%Y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"), ("ss", "%S")];
+    let format = java.iter().fold(format.to_owned(), |format, (from, to)| format.replace(from, to));
+    // Rows are picked by comparing their text, which needs the largest unit first.
+    let units: String = format.split('%').skip(1).filter_map(|part| part.chars().next()).collect();
+    if units.is_empty() || !"YmdHMS".starts_with(&units) || format.ends_with('%') || format.contains("%%") {
+        return Err(SyntaxError::new(value.at(), format!("times written as `{format}` do not sort in order"))
+            .hint("use %Y, %m, %d, %H, %M and %S in that order, or make the column a DATE in the query"));
+    }
+    Ok(Kind::TimeRange { time_column, format })
 }
 
 fn name_and_options<'a>(value: &Value<'a>) -> Result<(&'static str, &'a [TokenWithSpan]), SyntaxError> {
@@ -131,7 +170,12 @@ fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
     })
 }
 
-fn history(name: &str, at: Position, options: &mut Properties<'_>, defaults: Defaults) -> Result<History, SyntaxError> {
+fn history(
+    name: &str,
+    at: Position,
+    options: &mut Properties<'_>,
+    defaults: &Defaults,
+) -> Result<History, SyntaxError> {
     let validity = validity(at, options)?;
     let mut updated_at = options.read("updated_at_name", Value::column)?;
     if name != BY_COLUMN {
@@ -156,7 +200,7 @@ fn snapshots(
     by_time: bool,
     options: &mut Properties<'_>,
     validity: &Validity,
-    defaults: Defaults,
+    defaults: &Defaults,
 ) -> Result<Feed, SyntaxError> {
     let choices = [("execution_time", ReinsertAt::ExecutionTime), ("updated_at", ReinsertAt::UpdatedAt)];
     let default = if defaults.sqlmesh { ReinsertAt::UpdatedAt } else { ReinsertAt::ExecutionTime };

@@ -1,20 +1,31 @@
 //! Model files: one `MODEL (...)` block, then one query.
 
 mod block;
+mod file;
 mod kind;
+mod parse;
 mod properties;
+mod query;
+mod seed;
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, Query, TableFactor, Visit, Visitor};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use self::properties::Properties;
+use self::query::Template;
+pub(crate) use self::query::table_nodes;
+pub use self::seed::Seed;
+use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::history::SnapshotRules;
+use crate::intervals::Schedule;
+use crate::macros::{Uses, Variables};
 use crate::names::TableName;
-use crate::sql::{self, Position, SyntaxError};
+use crate::sql::{self, Position};
 use crate::time::{Grain, Time};
 use crate::windows::WindowRules;
 
@@ -25,6 +36,8 @@ pub struct Model {
     pub name: TableName,
     /// What a run does with the query's rows.
     pub kind: Kind,
+    /// The kind as the file names it. A `SEED` runs as `FULL`, and `EMBEDDED` and `EXTERNAL` as views.
+    pub kind_name: &'static str,
     /// The SQL of its query and of the expressions in its options.
     pub dialect: Dialect,
     /// The column whose values split the rows into batches.
@@ -35,10 +48,21 @@ pub struct Model {
     pub disable_restatement: bool,
     /// Whether the model takes part in runs.
     pub enabled: bool,
-    /// The query. Blanks stand in for the `MODEL` block, so positions in it are positions in the file.
+    /// The file of a `SEED`.
+    pub seed: Option<Seed>,
+    /// When its intervals fall due, if it reads a range of time.
+    pub schedule: Schedule,
+    /// The audits that it calls.
+    pub audits: Vec<Call>,
+    /// The audits that its file defines.
+    pub own_audits: Vec<Audit>,
+    /// The query as it is on every day: placeholders stand in for the date macros and for `@STAR`. See [`Self::render`].
     pub query: String,
+    /// Which date macros the query reads.
+    pub uses: Uses,
     /// The models and sources that must be up to date first.
     pub reads: BTreeSet<TableName>,
+    template: Template,
 }
 
 /// A piece of a `MODEL` block and its place: a column's unquoted name, or an expression's SQL.
@@ -89,6 +113,13 @@ pub enum Kind {
         /// Where batches start.
         rules: WindowRules,
     },
+    /// The rows of a range of time replace those that it had.
+    TimeRange {
+        /// The column that places a row in time.
+        time_column: Fragment,
+        /// How times are written in it, if it is text or a number.
+        format: String,
+    },
     /// An SCD Type 2 history.
     History(Box<History>),
 }
@@ -103,6 +134,7 @@ impl Kind {
             Self::Upsert(_) => kind::UPSERT,
             Self::Partition(_) => kind::PARTITION,
             Self::Window { .. } => kind::WINDOW,
+            Self::TimeRange { .. } => kind::TIME_RANGE,
             Self::History(history) => match &history.feed {
                 Feed::Snapshots(rules) if rules.by_time => kind::BY_TIME,
                 Feed::Snapshots(_) => kind::BY_COLUMN,
@@ -210,13 +242,10 @@ impl Validity {
     }
 }
 
-/// SQLMesh's properties that describe, schedule or deploy a model, and leave its rows alone.
+/// SQLMesh's properties that describe or deploy a model, and leave its rows alone.
 const WITHOUT_EFFECT: &[&str] = &[
-    "allow_partials",
     "clustered_by",
     "column_descriptions",
-    "cron",
-    "cron_tz",
     "description",
     "formatting",
     "gateway",
@@ -225,37 +254,50 @@ const WITHOUT_EFFECT: &[&str] = &[
     "grants",
     "grants_target_layer",
     "ignored_rules",
-    "interval_unit",
     "optimize_query",
     "owner",
     "physical_properties",
+    "physical_schema_override",
+    "physical_version",
     "project",
     "references",
     "retention",
     "session_properties",
     "stamp",
-    "start",
     "storage_format",
     "table_format",
     "table_properties",
     "tags",
+    "virtual_environment_mode",
     "virtual_properties",
 ];
 
 /// SQLMesh's properties that would change the result, so ignoring them would be wrong.
-const UNSUPPORTED: &[&str] = &["audits", "blueprints", "columns", "end", "signals"];
+const UNSUPPORTED: &[&str] = &["blueprints", "signals"];
 
 /// What a project sets for all its models.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Defaults {
     /// The project is SQLMesh's, so a key that returns opens at its `updated_at`, as it does there.
     pub sqlmesh: bool,
+    /// The SQL of the models that name no dialect.
+    pub dialect: Dialect,
+    /// Whether models take part in runs, unless they say.
+    pub enabled: Option<bool>,
+    /// The `start`, `cron` and so on of the models that give none.
+    pub schedule: Schedule,
+    /// How times are written in a `time_column` of text.
+    pub time_column_format: Option<String>,
+    /// The project's variables.
+    pub variables: Variables,
 }
 
 impl Model {
     /// The SQL of each item of the query that is named like the ingest column, other than the bare column.
     pub fn ingest_sql(&self) -> Vec<String> {
-        let (Some(column), Ok(query)) = (&self.ingest_column, sql::parse_query(&self.query)) else { return Vec::new() };
+        let (Some(column), Ok(query)) = (&self.ingest_column, self.dialect.parse_query(&self.query)) else {
+            return Vec::new();
+        };
         sql::items_named(&query, &column.text)
     }
 
@@ -269,68 +311,44 @@ impl Model {
         own.into_iter().chain(self.ingest_column.as_ref().map(|column| ("ingest_column", column)))
     }
 
-    /// A view that stands in for a model file with a mistake, if the file's `name` can be read. So the mistake can
-    /// stop that model and its readers, and no other.
-    pub fn stand_in(text: &str) -> Option<Self> {
-        let file = block::split(text.strip_prefix('\u{feff}').unwrap_or(text)).ok()?;
-        let named = |item| Properties::new("MODEL", file.at, item).ok()?.take("name")?.model_name().ok();
-        Some(Self {
-            name: block::items(&file.block).ok()?.into_iter().find_map(named)?,
-            kind: Kind::View,
-            dialect: Dialect::Native,
-            ingest_column: None,
-            backfill: false,
-            disable_restatement: false,
-            enabled: true,
-            query: String::new(),
-            reads: BTreeSet::new(),
-        })
+    /// Whether it is a view of the source that has its own name.
+    pub fn is_external(&self) -> bool {
+        self.kind_name == kind::EXTERNAL
     }
 
-    /// Parses the text of a model file.
-    pub fn parse(text: &str, defaults: Defaults) -> Result<Self, SyntaxError> {
-        let file = block::split(text.strip_prefix('\u{feff}').unwrap_or(text))?;
-        let mut properties = Properties::new("MODEL", file.at, &file.block)?;
-        properties.refuse(UNSUPPORTED)?;
-        properties.ignore(WITHOUT_EFFECT);
-        let name = properties.take("name");
-        let kind = properties.take("kind");
-        let dialect = properties.read("dialect", |value| value.choice(Dialect::NAMES))?.unwrap_or_default();
-        let partitioned_by = properties.take("partitioned_by").map(|value| value.expressions()).transpose()?;
-        let depends_on = properties.take("depends_on").map(|value| value.table_names()).transpose()?;
-        let enabled = properties.take("enabled").map(|value| value.flag()).transpose()?;
-        properties.finish()?;
-
-        let name = properties.require("name", name, "name db.customers")?.model_name()?;
-        let options = kind::parse(kind, partitioned_by, defaults)?;
-        refuse_macros(&file.query)?;
-        let mut reads = sql::tables_read(&dialect.parse_query(&file.query)?);
-        reads.extend(depends_on.into_iter().flatten());
-        Ok(Self {
-            name,
-            kind: options.kind,
-            dialect,
-            ingest_column: options.ingest_column,
-            backfill: options.backfill,
-            disable_restatement: options.disable_restatement,
-            enabled: enabled.unwrap_or(true),
-            query: file.query,
-            reads,
-        })
+    /// Whether it is a view that takes the date macros of the model that reads it.
+    pub fn is_embedded(&self) -> bool {
+        self.kind_name == kind::EMBEDDED
     }
 }
 
-fn refuse_macros(query: &str) -> Result<(), SyntaxError> {
-    let is_macro =
-        |token: &Token| matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.starts_with('@'));
-    match sql::tokenize(query)?.into_iter().find(|token| is_macro(&token.token)) {
-        Some(found) => Err(SyntaxError::new(
-            found.span.start,
-            format!("everwas does not support macros, such as `{}`", found.token),
-        )
-        .hint("write its SQL out; `now()` gives the execution time")),
-        None => Ok(()),
+/// The dialect with this name. SQLMesh's settings for it, after a comma, are left out.
+pub fn dialect_named(name: &str) -> Option<Dialect> {
+    let name = name.split(',').next()?.trim();
+    Dialect::NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, dialect)| *dialect)
+}
+
+/// The models that a query's calls of `as_of` name.
+fn histories_read(query: &Query) -> Vec<TableName> {
+    struct Calls(Vec<TableName>);
+
+    impl Visitor for Calls {
+        type Break = Infallible;
+
+        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
+            if let TableFactor::Table { name, args: Some(arguments), .. } = factor
+                && name.to_string().eq_ignore_ascii_case("as_of")
+                && let Some(first) = arguments.args.first()
+            {
+                self.0.push(TableName::from_dotted(&first.to_string().replace(['\'', '"', '`'], "")));
+            }
+            ControlFlow::Continue(())
+        }
     }
+
+    let mut calls = Calls(Vec::new());
+    let _ = query.visit(&mut calls);
+    calls.0
 }
 
 #[cfg(test)]

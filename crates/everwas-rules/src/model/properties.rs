@@ -136,9 +136,16 @@ impl<'a> Value<'a> {
         self.choice(&[("true", true), ("false", false)])
     }
 
+    pub(super) fn fragment(&self, what: &str) -> Result<Fragment, SyntaxError> {
+        Ok(Fragment { text: self.parsed(what, |text: &String| !text.is_empty())?, at: self.at() })
+    }
+
     pub(super) fn column(&self) -> Result<Fragment, SyntaxError> {
-        let text = self.parsed("a column name", |name: &String| !name.is_empty())?;
-        Ok(Fragment { text, at: self.at() })
+        self.fragment("a column name")
+    }
+
+    pub(super) fn texts(&self) -> Result<Vec<String>, SyntaxError> {
+        self.list()?.iter().map(|item| Ok(item.text("a list of strings")?.to_owned())).collect()
     }
 
     pub(super) fn expression(&self) -> Result<Fragment, SyntaxError> {
@@ -146,7 +153,7 @@ impl<'a> Value<'a> {
     }
 
     /// The items of a list in `( )` or `[ ]`, or else the whole value.
-    fn list(&self) -> Result<Vec<Value<'a>>, SyntaxError> {
+    pub(super) fn list(&self) -> Result<Vec<Value<'a>>, SyntaxError> {
         let last = self.tokens.len() - 1;
         let opens = matches!(self.tokens[0].token, Token::LParen | Token::LBracket);
         let is_list = opens && block::closing(self.tokens)? == last;

@@ -1,7 +1,8 @@
 use super::*;
+use crate::sql::SyntaxError;
 
 fn parse(text: &str) -> Result<Model, SyntaxError> {
-    Model::parse(text, Defaults::default())
+    Model::parse(text, None, &Defaults::default())
 }
 
 fn history(options: &str) -> History {
@@ -59,7 +60,17 @@ fn mistakes_have_a_place_and_a_next_step() {
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, b)); SELECT 1", 1, 50, "in brackets"),
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, max_delete_fraction 40)); SELECT 1", 1, 70, "from 0 to 1"),
         ("MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, valid_to_name VALID_FROM)); SELECT 1", 1, 24, "rename one"),
-        ("MODEL (name db.m); SELECT @start_ds", 1, 27, "macros, such as `@start_ds`"),
+        ("MODEL (name db.m); SELECT @strat_ds", 1, 27, "did you mean `@start_ds`"),
+        ("MODEL (name db.m, dialect snowflake); SELECT 1", 1, 27, "the dialect `snowflake`"),
+        ("MODEL (name db.m, cron 'often'); SELECT 1", 1, 24, "such as '@daily'"),
+        ("MODEL (name db.m, columns (a INT, b)); SELECT 1", 1, 35, "has no type"),
+        (
+            "MODEL (name db.m, kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%d.%m.%Y'))); SELECT 1",
+            1,
+            63,
+            "do not sort",
+        ),
+        ("MODEL (name db.m);\nJINJA_QUERY_BEGIN; SELECT 1; JINJA_END;", 2, 1, "Jinja"),
         ("MODEL (name db.m, signals (ready())); SELECT 1", 1, 19, "does not support `signals`"),
         ("-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t", 2, 31, "expected an expression"),
     ] {

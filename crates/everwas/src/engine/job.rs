@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use everwas_rules::intervals::Interval;
 use everwas_rules::model::Model;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use super::columns::Columns;
 use super::shape::Shape;
 use super::widen::Widening;
 use crate::error::{Error, Result};
+use crate::report::TimeRange;
 use crate::rows::keys::Shard;
 use crate::sql::Query;
 use crate::table::{Draft, Sink};
@@ -93,6 +95,8 @@ pub(super) struct Job<'a> {
     pub engine: &'a Engine<'a>,
     pub model: &'a Model,
     pub query: &'a Query,
+    /// The range of time that the query reads, if it reads one.
+    pub interval: Option<Interval>,
     pub columns: &'a Columns,
     pub shape: &'a Shape,
     pub tactics: &'a Tactics,
@@ -138,7 +142,11 @@ impl Job<'_> {
 
     /// What a message calls the rows of this time.
     pub(super) fn batch_name(&self, time: Time) -> String {
-        if self.model.ingest_column.is_some() { format!("the batch of {time}") } else { "the query".to_owned() }
+        match self.interval {
+            Some(interval) => format!("the query for {}", TimeRange::from(interval)),
+            None if self.model.ingest_column.is_some() => format!("the batch of {time}"),
+            None => "the query".to_owned(),
+        }
     }
 }
 

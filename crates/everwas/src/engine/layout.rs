@@ -22,7 +22,7 @@ pub(super) fn of(model: &Model) -> Layout {
             .filter(|_| !matches!(model.kind, Kind::History(_) | Kind::Full))
             .map(name),
         time_column: match &model.kind {
-            Kind::Window { time_column, .. } => Some(name(time_column)),
+            Kind::Window { time_column, .. } | Kind::TimeRange { time_column, .. } => Some(name(time_column)),
             Kind::History(history) if history.compares_times() => history.updated_at.as_ref().map(name),
             _ => None,
         },

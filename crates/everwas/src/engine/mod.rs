@@ -3,6 +3,7 @@
 //! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together.
 
 mod agenda;
+mod audits;
 mod check;
 mod columns;
 mod compact;
@@ -12,6 +13,7 @@ mod feed;
 mod forget;
 mod history;
 mod import;
+mod intervals;
 mod job;
 mod layout;
 mod marker;

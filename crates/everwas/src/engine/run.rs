@@ -3,22 +3,24 @@
 use std::collections::BTreeMap;
 
 use everwas_rules::batches::Tally;
+use everwas_rules::intervals::{self, Interval};
 use everwas_rules::model::{Feed, Kind};
-use everwas_rules::time::Time;
+use everwas_rules::time::{DAY, Time};
 use parking_lot::Mutex;
 
 use super::agenda::Agenda;
 use super::columns::{self, Columns};
 use super::feed::Supply;
+use super::intervals::Due;
 use super::job::{Budget, Job, Tactics};
 use super::rewrite::Rewriter;
 use super::shape::Shape;
 use super::{Engine, Entry, history, layout, overwrite, survey, upkeep};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::project::ProjectModel;
 use crate::report::{BatchReport, Counts, ModelReport, Operation, Progress, Status, TimeRange};
 use crate::source::SourceFile;
-use crate::sql::{Query, Seen};
+use crate::sql::{Query, Seen, Session};
 use crate::table::{BatchRecord, Draft, Restore, Table};
 
 /// What a kind did with its batches.
@@ -50,31 +52,63 @@ impl Outcome {
     }
 }
 
+/// What a run reads.
+struct Reading<'a> {
+    /// The query or, for a model that reads ranges of time, that of the first range.
+    query: &'a Query,
+    due: Option<&'a Due>,
+    restate_from: Option<Time>,
+}
+
 impl Engine<'_> {
     /// Applies what is waiting or, with `restate_from`, everything from that time on.
     pub(crate) fn run(&self, model: &ProjectModel, restate_from: Option<Time>) -> Result<ModelReport> {
+        let reads_intervals = self.project.reads_intervals(model)?;
+        for call in &model.definition.audits {
+            self.project.find_audit(model, call)?;
+        }
         if matches!(model.definition.kind, Kind::View) {
-            let warnings = self.session.plan_model(model, None)?.warnings();
+            // An embedded model may need a range, and any will do to show that it can be planned.
+            let any = Interval { start: self.now.start_of_day().plus_micros(-DAY), end: self.now.start_of_day() };
+            let session = self.session_for(model.definition.is_embedded().then_some(any));
+            let mut warnings = session.plan_model(model, None)?.warnings();
+            warnings.extend(self.audit(model, &session, None)?);
             return Ok(ModelReport { warnings, ..ModelReport::new(model, Status::Unchanged) });
         }
         self.on_newest(model, |table| {
             layout::check(&model.definition, table)?;
-            let foreign = self.check_foreign_changes(model, table, restate_from.is_some())?;
-            let query = self.plan(model, table)?;
-            let mut report = Tactics::retry(|tactics| self.attempt(model, table, &query, restate_from, tactics))?;
-            report.warnings.splice(0..0, foreign.into_iter().chain(query.warnings()));
+            let mut warnings =
+                self.check_foreign_changes(model, table, restate_from.is_some())?.into_iter().collect::<Vec<_>>();
+            let due = reads_intervals.then(|| self.due(model, table, restate_from)).transpose()?;
+            warnings.extend(due.iter().flat_map(|due| due.warnings.clone()));
+            if due.as_ref().is_some_and(|due| due.queries.is_empty()) && table.state.contents.layout.is_some() {
+                return Ok(ModelReport { warnings, ..ModelReport::new(model, Status::Unchanged) });
+            }
+            // With nothing due yet, the table is still made, so that other models can read it.
+            let nothing = Interval { start: self.now, end: self.now };
+            let query =
+                self.plan(model, table, due.as_ref().map(|due| due.queries.first().copied().unwrap_or(nothing)))?;
+            let reading = Reading { query: &query, due: due.as_ref(), restate_from };
+            let mut report = Tactics::retry(|tactics| self.attempt(model, table, &reading, tactics))?;
+            report.warnings.splice(0..0, warnings.into_iter().chain(query.warnings()));
             Ok(report)
         })
     }
 
-    fn plan(&self, model: &ProjectModel, table: &Table) -> Result<Query> {
+    fn session_for(&self, interval: Option<Interval>) -> Session {
+        let mut session = self.session.clone();
+        session.times.interval = interval;
+        session
+    }
+
+    fn plan(&self, model: &ProjectModel, table: &Table, interval: Option<Interval>) -> Result<Query> {
         let source = &table.state.contents.source;
         let is_known = |file: &SourceFile| source.knows(file);
         let is_events =
             matches!(model.definition.kind.history().map(|history| &history.feed), Some(Feed::Events { .. }));
         let remembers = (is_events || model.definition.ingest_column.is_some()) && !source.columns.is_null();
         let mut query = self
-            .session
+            .session_for(interval)
             .plan_model(model, remembers.then_some(&Seen { columns: &source.columns, is_known: &is_known }))?;
         if !columns::starts_afresh(model, table) {
             let is_text = |name: &str| {
@@ -94,69 +128,93 @@ impl Engine<'_> {
         &self,
         model: &ProjectModel,
         table: &Table,
-        query: &Query,
-        restate_from: Option<Time>,
+        reading: &Reading<'_>,
         tactics: &Tactics,
     ) -> Result<ModelReport> {
+        let Reading { query, due, restate_from } = *reading;
+        let (afresh, budget) = (columns::starts_afresh(model, table), Budget::new(self.memory));
         let columns = Columns::fit(model, table, &query.schema(), &tactics.widenings)?;
         let shape = Shape::new(&self.session, model, &columns.table, &columns.gone)?;
-        let warnings = if columns::starts_afresh(model, table) {
-            Vec::new()
-        } else {
-            columns.warnings(&table.state.contents.gone_columns)
-        };
-        let budget = Budget::new(self.memory);
-        let job = Job {
-            engine: self,
-            model: &model.definition,
-            query,
-            columns: &columns,
-            shape: &shape,
-            tactics,
-            budget,
-            warnings: Mutex::new(warnings),
-        };
         let rewriter = Rewriter { shape: &shape, memory: budget.sink };
-
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
-        draft.state.contents.layout = Some(layout::of(job.model));
+        draft.state.contents.layout = Some(layout::of(&model.definition));
         draft.state.contents.gone_columns.clone_from(&columns.gone);
         draft.state.contents.untyped_columns.clone_from(&columns.untyped);
-        if !columns::starts_afresh(model, table) && !columns.widenings.is_empty() {
-            rewriter.widen(&mut draft, &columns.widenings)?;
-        }
-        let agenda = Agenda::draw_up(&job, &mut draft.state.contents, restate_from)?;
         let mut report = ModelReport::new(model, Status::Unchanged);
-        let expected_rows =
-            Some(agenda.apply.iter().map(|time| agenda.holdings.rows(*time)).sum()).filter(|rows| *rows > 0);
-        (self.progress)(Progress::Started { model: &report.model, expected_rows });
+        if !afresh {
+            report.warnings = columns.warnings(&table.state.contents.gone_columns);
+            if !columns.widenings.is_empty() {
+                rewriter.widen(&mut draft, &columns.widenings)?;
+            }
+        }
 
-        let supply = Supply { job: &job, holdings: &agenda.holdings, forgotten: table.state.forgotten.as_ref() };
-        let outcome = match &job.model.kind {
-            Kind::History(history) => history::apply(supply, history, &agenda, &mut draft)?,
-            _ => overwrite::apply(supply, &agenda, &mut draft)?,
-        };
-        report.counts = outcome.total();
-        let is_changed = draft.changes_table() || table.state.contents.layout.is_none();
+        let (mut redid, mut has_news) = (false, false);
+        let intervals = due.map_or(vec![None], |due| due.queries.iter().copied().map(Some).collect());
+        for (number, interval) in intervals.into_iter().enumerate() {
+            let later = (number > 0).then(|| self.plan(model, table, interval)).transpose()?;
+            if later.as_ref().is_some_and(|later| later.schema() != query.schema()) {
+                return Err(Error::input("the query has other columns for one range of time than for another")
+                    .with_hint("cast its columns, and run again when the source is at rest"));
+            }
+            let (query, warnings) = (later.as_ref().unwrap_or(query), Mutex::default());
+            let (model, columns, shape) = (&model.definition, &columns, &shape);
+            let job = Job { engine: self, model, query, interval, columns, shape, tactics, budget, warnings };
+            let agenda = apply(job, restate_from.filter(|_| due.is_none()), &mut draft, &mut report)?;
+            (redid, has_news) = (redid || !agenda.redo.is_empty(), has_news || agenda.has_news);
+        }
+        let read = intervals::merged(due.iter().flat_map(|due| due.queries.iter().copied()));
+        let whole = read.first().zip(read.last()).map(|(first, last)| Interval { start: first.start, end: last.end });
+        report.intervals = read.into_iter().map(TimeRange::from).collect();
+        if due.is_none() || whole.is_some() {
+            report.warnings.extend(self.audit(model, &self.session_for(whole), Some(&draft))?);
+        }
+        if let Some(due) = due {
+            due.record(&mut draft.state.contents);
+        }
+
+        let is_changed = is_changed(&draft);
         if is_changed {
             report.status = Status::Changed;
             upkeep::tidy(&rewriter, &mut draft, self.masks_rows(model))?;
         }
-        report.batches = record(&job, &agenda, outcome, is_changed, &mut draft);
-        report.warnings = job.warnings.into_inner();
-
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
-        let is_run = is_changed || journal_grew || !report.batches.is_empty() || !agenda.redo.is_empty();
+        let is_run = is_changed || journal_grew || !report.batches.is_empty() || redid || due.is_some();
         if is_run {
             draft.state.undo = Some(Restore { run: draft.run_number(), version: table.version() });
         }
-        if is_run || agenda.has_news {
+        if is_run || has_news {
             let operation = is_run.then_some(if restate_from.is_some() { Operation::Restate } else { Operation::Run });
             self.commit(model, draft, Entry { operation, sources: query.source_names() }, &mut report)?;
         }
         Ok(report)
     }
+}
+
+fn is_changed(draft: &Draft<'_>) -> bool {
+    draft.changes_table() || draft.base.state.contents.layout.is_none()
+}
+
+/// Applies one query's batches to the draft, and adds what that did to the report.
+fn apply(job: Job<'_>, restate_from: Option<Time>, draft: &mut Draft<'_>, report: &mut ModelReport) -> Result<Agenda> {
+    let agenda = Agenda::draw_up(&job, &mut draft.state.contents, restate_from)?;
+    let expected_rows =
+        Some(agenda.apply.iter().map(|time| agenda.holdings.rows(*time)).sum()).filter(|rows| *rows > 0);
+    (job.engine.progress)(Progress::Started { model: &report.model, expected_rows });
+
+    let supply = Supply { job: &job, holdings: &agenda.holdings, forgotten: draft.base.state.forgotten.as_ref() };
+    let outcome = match &job.model.kind {
+        Kind::History(history) => history::apply(supply, history, &agenda, draft)?,
+        _ => overwrite::apply(supply, &agenda, draft)?,
+    };
+    report.counts += outcome.total();
+    report.batches = record(&job, &agenda, outcome, is_changed(draft), draft);
+    for warning in job.warnings.into_inner() {
+        if !report.warnings.contains(&warning) {
+            report.warnings.push(warning);
+        }
+    }
+    Ok(agenda)
 }
 
 /// Notes the applied batches in the draft, and returns those to report.

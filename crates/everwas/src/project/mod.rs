@@ -1,23 +1,29 @@
 //! A project folder: its settings and its models.
 
 mod example;
+mod files;
+mod load;
 mod order;
+mod ranges;
 mod settings;
+mod sqlmesh;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Read;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use everwas_rules::model::{Defaults, Model};
+use everwas_rules::audits::{Audit, Call};
+use everwas_rules::macros::Variables;
+use everwas_rules::model::Model;
 use everwas_rules::names::{self, TableName};
-use everwas_rules::sql::MAX_TEXT_BYTES;
 use object_store::ObjectStore;
-use walkdir::WalkDir;
 
+use self::load::Loader;
 pub use self::settings::ByteSize;
 pub(crate) use self::settings::Settings;
+use self::sqlmesh::Config;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
 use crate::storage::{Address, DurableFileSystem};
@@ -27,7 +33,11 @@ use crate::storage::{Address, DurableFileSystem};
 pub struct Project {
     root: PathBuf,
     settings: Settings,
-    models: BTreeMap<TableName, ProjectModel>,
+    models: Arc<BTreeMap<TableName, ProjectModel>>,
+    /// Those of `audits/`, each with its file.
+    audits: Arc<[(PathBuf, Audit)]>,
+    /// The sources of [`Self::with_source`].
+    given: Vec<TableName>,
     warehouse: Address,
     /// What local tables are read and written through. Tests put one here that fails.
     pub(crate) disk: Arc<dyn ObjectStore>,
@@ -51,7 +61,7 @@ impl ProjectModel {
 }
 
 impl Project {
-    /// Reads `everwas.toml` and every model under `models/`. No source or table is opened.
+    /// Reads the settings, the models and the audits. No source or table is opened.
     ///
     /// A mistake in a model is an error here only if it hides the model's name. Otherwise that model fails when it is used.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
@@ -60,21 +70,16 @@ impl Project {
             Error::project(format!("there is no project folder `{}`", folder.display()))
                 .with_hint("name the folder with `--project`, or make one with `everwas init`")
         })?;
-        let settings = Settings::read(&root)?;
-        let defaults = Defaults { sqlmesh: ["config.yaml", "config.yml"].iter().any(|name| root.join(name).is_file()) };
-        let mut models = BTreeMap::new();
-        for path in sql_files(&root)? {
-            let text = read_text(&root, &path)?;
-            let (definition, mistake) = match Model::parse(&text, defaults).map_err(|error| Error::syntax(&path, error))
-            {
-                Ok(definition) => (definition, None),
-                Err(error) => (Model::stand_in(&text).ok_or_else(|| error.clone())?, Some(error)),
-            };
-            if definition.enabled {
-                add_model(&mut models, ProjectModel { path, definition, mistake })?;
-            }
-        }
-        let mut project = Self::new(root, settings, models)?;
+        let (mut settings, mut config) = (Settings::read(&root)?, Config::read(&root)?);
+        let own = settings.variables.iter().map(|(name, value)| (name.to_lowercase(), value.clone()));
+        config.defaults.variables.extend(own);
+        let mut loader = Loader { root: &root, config: &config, models: BTreeMap::new() };
+        loader.read_models(&mut settings)?;
+        let audits = loader.read_audits()?.into();
+        loader.read_externals(&settings)?;
+        let models = loader.models;
+        settings.variables = config.defaults.variables;
+        let mut project = Self { audits, ..Self::new(root, settings, models)? };
         project.break_circles();
         Ok(project)
     }
@@ -89,7 +94,57 @@ impl Project {
 
     fn new(root: PathBuf, settings: Settings, models: BTreeMap<TableName, ProjectModel>) -> Result<Self> {
         let warehouse = Address::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
-        Ok(Self { root, settings, models, warehouse, disk: Arc::new(DurableFileSystem::default()) })
+        Ok(Self {
+            root,
+            settings,
+            models: Arc::new(models),
+            audits: Arc::default(),
+            given: Vec::new(),
+            warehouse,
+            disk: Arc::new(DurableFileSystem::default()),
+        })
+    }
+
+    /// Has the source `name` be the file, folder or Delta table at `path`, whatever `everwas.toml` says of it.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let project = everwas::Project::init(folder.path())?;
+    /// std::fs::write(folder.path().join("today.csv"), "id,name,price\n7,Tea egg,2.00\n")?;
+    /// let report = project.with_source("exports.menu", "today.csv")?.run(&Default::default())?;
+    /// assert_eq!(report.models[0].counts.opened, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn with_source(mut self, name: &str, path: impl Into<PathBuf>) -> Result<Self> {
+        let name = TableName::from_dotted(name);
+        if self.model(&name).is_some_and(|model| !model.definition.is_external()) {
+            return Err(Error::project(format!("`{name}` is a model, so it cannot be given as a source"))
+                .with_hint("use the name that its query reads"));
+        }
+        self.settings.sources.retain(|known, _| TableName::from_dotted(known) != name);
+        let source = SourceSettings { path: Some(path.into()), ..SourceSettings::default() };
+        self.settings.sources.insert(name.to_string(), source);
+        self.given.push(name);
+        Ok(self)
+    }
+
+    /// With a misspelt name, a run would quietly read an old file in place of the rows that it was given.
+    pub(crate) fn require_given_read(&self) -> Result<()> {
+        let read = || {
+            self.models()
+                .flat_map(|model| &model.definition.reads)
+                .filter(|name| self.model(name).is_none_or(|model| model.definition.is_external()))
+        };
+        let is_broken = self.models().any(|model| model.mistake.is_some());
+        let Some(unread) = self.given.iter().find(|name| !is_broken && !read().any(|read| read == *name)) else {
+            return Ok(());
+        };
+        let known: std::collections::BTreeSet<_> = read().map(ToString::to_string).collect();
+        Err(Error::project(format!("no model reads the source `{unread}`")).with_hint(names::suggestion(
+            &unread.to_string(),
+            "sources",
+            known.iter().map(String::as_str),
+        )))
     }
 
     /// The project's folder, as an absolute path.
@@ -99,6 +154,18 @@ impl Project {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub(crate) fn variables(&self) -> &Variables {
+        &self.settings.variables
+    }
+
+    /// The audit that a model calls, and the file that defines it.
+    pub(crate) fn find_audit<'a>(&'a self, model: &'a ProjectModel, call: &Call) -> Result<(&'a Path, &'a Audit)> {
+        let known = model.definition.own_audits.iter().chain(self.audits.iter().map(|(_, audit)| audit));
+        let audit = call.find(known).map_err(|error| Error::syntax(&model.path, error))?;
+        let file = self.audits.iter().find(|(_, other)| std::ptr::eq(other, audit));
+        Ok((file.map_or(&model.path, |(path, _)| path), audit))
     }
 
     pub(crate) fn models(&self) -> impl Iterator<Item = &ProjectModel> {
@@ -139,55 +206,4 @@ impl Project {
     pub(crate) fn table_address(&self, name: &TableName) -> Address {
         name.parts().iter().fold(self.warehouse.clone(), |address, part| address.join(part))
     }
-}
-
-fn add_model(models: &mut BTreeMap<TableName, ProjectModel>, model: ProjectModel) -> Result<()> {
-    let name = model.definition.name.clone();
-    let nested = |other: &TableName| other.parts().starts_with(name.parts()) || name.parts().starts_with(other.parts());
-    if let Some((other_name, other)) = models.iter().find(|(other, _)| nested(other)) {
-        return Err(Error::project(format!(
-            "`{other_name}` in `{}` and `{name}` in `{}` would share a table folder",
-            other.path.display(),
-            model.path.display()
-        ))
-        .with_hint("give one of the models another name"));
-    }
-    models.insert(name, model);
-    Ok(())
-}
-
-/// The model files, relative to the project and sorted.
-fn sql_files(root: &Path) -> Result<Vec<PathBuf>> {
-    let (folder, mut found) = (root.join("models"), Vec::new());
-    if !folder.is_dir() {
-        return Ok(found);
-    }
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'));
-    let is_sql = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"));
-    for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() && is_sql(entry.path()) => {
-                found.extend(entry.path().strip_prefix(root).map(Path::to_owned));
-            }
-            Ok(_) => {}
-            // An editor marks an open file with a hidden link to nowhere.
-            Err(error) if error.path().is_some_and(is_hidden) => {}
-            Err(error) => return Err(Error::storage("list `models`", error)),
-        }
-    }
-    found.sort();
-    Ok(found)
-}
-
-fn read_text(root: &Path, path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    fs::File::open(root.join(path))
-        .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::storage(format_args!("read `{}`", path.display()), error))?;
-    if bytes.len() > MAX_TEXT_BYTES {
-        return Err(Error::project(format!("`{}` is over {} MiB long", path.display(), MAX_TEXT_BYTES >> 20))
-            .with_hint("keep data in a file under `sources/`, and read it from there"));
-    }
-    String::from_utf8(bytes)
-        .map_err(|_| Error::project(format!("`{}` is not UTF-8 text", path.display())).with_hint("save it as UTF-8"))
 }

@@ -28,7 +28,7 @@ impl Project {
         Ok(models)
     }
 
-    fn parents<'a>(&'a self, model: &'a ProjectModel) -> impl Iterator<Item = &'a ProjectModel> {
+    pub(crate) fn parents<'a>(&'a self, model: &'a ProjectModel) -> impl Iterator<Item = &'a ProjectModel> {
         model.definition.reads.iter().filter_map(|name| self.model(name))
     }
 
@@ -53,7 +53,7 @@ impl Project {
             let steps: Vec<_> = circle.iter().chain(circle.first()).map(|name| format!("`{name}`")).collect();
             let error = Error::project(format!("models read each other in a circle: {}", steps.join(" reads ")))
                 .with_hint("a model cannot read itself; if a source has the same name as a model, rename one of them");
-            self.models.entry(circle[0].clone()).and_modify(|model| {
+            std::sync::Arc::make_mut(&mut self.models).entry(circle[0].clone()).and_modify(|model| {
                 (model.definition.kind, model.definition.reads, model.mistake) =
                     (Kind::View, BTreeSet::new(), Some(error));
             });

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use everwas_rules::sql::Position;
+use everwas_rules::macros::Variables;
 use serde::Deserialize;
 
+use super::files;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
 
@@ -17,11 +18,18 @@ pub(crate) struct Settings {
     pub deletion_vectors: bool,
     pub memory_limit: Option<ByteSize>,
     pub sources: BTreeMap<String, SourceSettings>,
+    pub variables: Variables,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { warehouse: "warehouse".into(), deletion_vectors: true, memory_limit: None, sources: BTreeMap::new() }
+        Self {
+            warehouse: "warehouse".into(),
+            deletion_vectors: true,
+            memory_limit: None,
+            sources: BTreeMap::new(),
+            variables: Variables::new(),
+        }
     }
 }
 
@@ -31,15 +39,11 @@ impl Settings {
         if !root.join(path).exists() {
             return Ok(Self::default());
         }
-        let text = super::read_text(root, path)?;
+        let text = files::read_text(root, path)?;
         // The parser's own rendering quotes the line, which may hold a secret.
-        let settings: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.split('\n').count() as u64;
-            let column = before.chars().rev().take_while(|c| *c != '\n').count() as u64 + 1;
-            Error::project(error.message()).at(path, Position { line, column })
-        })?;
-        Ok(settings)
+        toml::from_str(&text).map_err(|error| {
+            Error::project(error.message()).at(path, files::position(&text, error.span().map_or(0, |span| span.start)))
+        })
     }
 }
 

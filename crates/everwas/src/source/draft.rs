@@ -1,1 +1,79 @@
 //! The next version of a table, as a source that audits can query before it is committed.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use roaring::RoaringTreemap;
+
+use super::cast::deliver;
+use super::columns::{Column, Usage};
+use super::input::Input;
+use super::morsel::{self, Morsels};
+use super::parquet::ParquetFile;
+use super::reader::{Decoded, Reader, Wanted};
+use super::remote::Object;
+use super::{Kind, Part, Source, SourceFile};
+use crate::error::{OrBug, Result};
+use crate::storage::Place;
+use crate::table::{DataFile, Store};
+
+impl Source {
+    /// The live rows of these files of a table.
+    pub(crate) fn of_draft(name: String, store: &Store, schema: &Schema, files: &[&DataFile]) -> Result<Self> {
+        let part = |file: &&DataFile| {
+            let (masked, rows) = (file.mask(store)?.clone(), file.live_rows());
+            let reader = LiveRows { file: Arc::new(ParquetFile::new(input(&store.place, file)?)), masked, count: rows };
+            let listed = SourceFile { name: file.path().to_owned(), signature: String::new() };
+            Ok(Part { file: listed, size: file.size(), reader: Arc::new(reader) })
+        };
+        let parts = files.iter().map(part).collect::<Result<_>>()?;
+        let fields = schema.fields().iter();
+        let columns =
+            fields.map(|it| Column { name: it.name().clone(), data_type: Some(it.data_type().clone()) }).collect();
+        Ok(Self {
+            name,
+            columns,
+            has_cells: false,
+            kind: Kind::Delta,
+            parts,
+            settings: Arc::default(),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+fn input(place: &Place, file: &DataFile) -> Result<Input> {
+    let location = object_store::path::Path::from_url_path(file.path()).or_bug()?;
+    let label = format!("{}/{location}", place.name);
+    Ok(match &place.folder {
+        Some(folder) => Input::logged(label, folder.join(location.as_ref()), file.size()),
+        None => Input::object(label, file.size(), Object::new(place, location, None)),
+    })
+}
+
+struct LiveRows {
+    file: Arc<ParquetFile>,
+    masked: RoaringTreemap,
+    count: u64,
+}
+
+impl Reader for LiveRows {
+    fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
+        Arc::clone(&self.file).columns(usage, threads)
+    }
+
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+        let masked = Some(self.masked.clone()).filter(|masked| !masked.is_empty());
+        let raw = Arc::clone(&self.file).read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), masked)?;
+        Ok(morsel::map(raw, move |mut decoded: Decoded| {
+            for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
+                *column = column.as_ref().map(|array| deliver(array, wanted, "the table")).transpose()?;
+            }
+            Ok(decoded)
+        }))
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        Some(self.count)
+    }
+}

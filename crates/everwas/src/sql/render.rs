@@ -1,29 +1,51 @@
-//! A model's SQL as one run sees it, with its macros worked out.
+//! SQL as one run sees it, with its macros worked out.
 
+use std::cell::RefCell;
+use std::path::Path;
+
+use everwas_rules::dialect::Dialect;
+use everwas_rules::macros::Scope;
+pub(crate) use everwas_rules::macros::Times;
 use everwas_rules::sql::SyntaxError;
 
 use super::Session;
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
+use crate::types;
 
 impl Session {
     /// The model's query.
-    #[expect(clippy::unused_self, clippy::unnecessary_wraps, reason = "no macros yet")]
     pub(super) fn render(&self, model: &ProjectModel) -> Result<String> {
-        Ok(model.definition.query.clone())
+        let definition = &model.definition;
+        Ok(self.with_macros(&model.path, definition.dialect, |scope| definition.render(scope))?.0)
     }
-}
 
-/// Points an error in the rendered query at the place in the file that it came from.
-pub(super) fn _locate(model: &ProjectModel, error: SyntaxError) -> Error {
-    Error::syntax(&model.path, error)
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Times;
-
-impl Times {
-    pub(super) fn at(_: everwas_rules::time::Time) -> Self {
-        Self
+    /// Does `work` on the text of the file at `path`, with what its macros can see.
+    pub(crate) fn with_macros<T>(
+        &self,
+        path: &Path,
+        dialect: Dialect,
+        work: impl FnOnce(Scope<'_>) -> Result<T, SyntaxError>,
+    ) -> Result<T> {
+        let failure = RefCell::new(None);
+        let columns_of = |relation: &str| {
+            let query = self.plan_text(&format!("SELECT * FROM {relation}"), None, dialect);
+            let schema = query.map_err(|error| failure.replace(Some(error))).ok()?.schema();
+            Some(
+                schema
+                    .fields()
+                    .iter()
+                    .map(|field| (field.name().clone(), types::sql_name(field.data_type())))
+                    .collect(),
+            )
+        };
+        let variables = self.project.variables();
+        let done = work(Scope { dialect, variables, times: self.times, columns_of: &columns_of });
+        match failure.into_inner() {
+            Some(error) => {
+                Err(error.within(format_args!("`{}`: `@STAR` and `@UNION` take models and sources", path.display())))
+            }
+            None => done.map_err(|error| Error::syntax(path, error)),
+        }
     }
 }

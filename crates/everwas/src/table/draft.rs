@@ -58,6 +58,11 @@ impl<'a> Draft<'a> {
         self.state.log.last().map_or(1, |entry| entry.run + 1)
     }
 
+    /// What orders the journal entries that are written now after all others of their time. A run has several steps.
+    pub(super) fn journal_order(&self) -> u64 {
+        self.state.contents.journal.iter().map(|file| file.run + 1).fold(self.run_number(), u64::max)
+    }
+
     pub(crate) fn live_rows(&self) -> u64 {
         self.files.iter().map(DataFile::live_rows).sum()
     }

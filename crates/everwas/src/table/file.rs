@@ -76,7 +76,7 @@ impl DataFile {
         self.rows.saturating_sub(self.masked_rows())
     }
 
-    pub(super) fn mask(&self, store: &Store) -> Result<&RoaringTreemap> {
+    pub(crate) fn mask(&self, store: &Store) -> Result<&RoaringTreemap> {
         if let Some(mask) = self.mask.get() {
             return Ok(mask);
         }

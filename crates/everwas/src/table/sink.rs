@@ -86,7 +86,7 @@ impl<'a> Sink<'a> {
     pub(crate) fn new(draft: &'a Draft<'_>, searched: &'a [String], memory: usize) -> Self {
         // Each thread may be encoding a file while as much again waits.
         let room = memory / (rayon::current_num_threads() + 1);
-        let (schema, run) = (draft.schema.clone(), draft.run_number());
+        let (schema, run) = (draft.schema.clone(), draft.journal_order());
         Self {
             staging: &draft.staging,
             schema,

@@ -17,7 +17,7 @@ use crate::storage::Place;
 /// All paths are relative to the table's folder.
 #[derive(Clone)]
 pub(crate) struct Store {
-    pub(super) place: Place,
+    pub place: Place,
     /// Once it is set, rows are no longer read or written. Deletes go on, so that a draft can clear up.
     pub(super) stop: Stop,
 }

@@ -110,3 +110,8 @@ fn cases_on_s3() {
 fn input() {
     play_folder("input");
 }
+
+#[test]
+fn projects() {
+    play_folder("projects");
+}

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
+mod audits;
 mod cases;
 mod cli;
 mod dialects;
@@ -16,6 +17,5 @@ mod properties;
 mod s3;
 mod scratch;
 mod sources;
-mod sqlmesh;
 mod storage;
 mod upkeep;

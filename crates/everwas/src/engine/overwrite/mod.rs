@@ -1,6 +1,7 @@
 //! The kinds that keep no history: each batch overwrites some part of the table, or none.
 
 mod keyed;
+mod range;
 mod window;
 
 use std::ops::RangeInclusive;
@@ -28,6 +29,7 @@ pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
         Kind::Full => replace(supply, agenda, draft)?,
         _ if agenda.apply.is_empty() && agenda.redo.is_empty() => Outcome::default(),
         Kind::Append => append(supply, agenda, draft)?,
+        Kind::TimeRange { time_column, format } => range::apply(supply, time_column, format, agenda, draft)?,
         Kind::Window { rules, .. } => window::apply(supply, *rules, agenda, draft)?,
         _ => keyed::apply(supply, agenda, draft)?,
     };

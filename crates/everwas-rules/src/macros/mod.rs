@@ -1,0 +1,76 @@
+//! SQLMesh's macro language: variables, `@DEF`, `@IF`, `@EACH` and the rest.
+//!
+//! [`nodes`] reads the text, [`expand`] replaces variables and calls, and [`library`] holds the macros.
+
+mod constant;
+mod dates;
+mod expand;
+mod library;
+pub(crate) mod nodes;
+mod relations;
+
+use std::collections::BTreeMap;
+
+pub use self::constant::Constant;
+pub(crate) use self::constant::{name as quoted_name, string as quoted_string};
+pub use self::dates::Times;
+pub(crate) use self::expand::Expander;
+use self::nodes::Node;
+use crate::dialect::Dialect;
+use crate::sql::{Position, SyntaxError};
+
+/// A project's variables, by their names in lower case.
+pub type Variables = BTreeMap<String, Constant>;
+
+/// Gives the name and the SQL type of each column of a relation, or `None` if they are not known.
+pub type ColumnsOf<'a> = &'a dyn Fn(&str) -> Option<Vec<(String, String)>>;
+
+/// What macros can see.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// The SQL that they write.
+    pub dialect: Dialect,
+    /// The project's variables.
+    pub variables: &'a Variables,
+    /// What the date macros give.
+    pub times: Times,
+    /// What `@STAR` and `@UNION` ask.
+    pub columns_of: ColumnsOf<'a>,
+}
+
+impl<'a> Scope<'a> {
+    /// A scope that shows what a text reads and whether it parses, before any time or table is known.
+    pub(crate) fn on_loading(dialect: Dialect, variables: &'a Variables) -> Self {
+        Self { dialect, variables, times: Times::PLACEHOLDER, columns_of: &|_| None }
+    }
+}
+
+/// What an expanded text depends on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Uses {
+    /// Where it first reads `@start_*` or `@end_*`.
+    pub interval: Option<Position>,
+    /// Whether it reads any date macro.
+    pub clock: bool,
+}
+
+/// Expands statements, of which one is a query and the others give nothing, as `@DEF` does.
+pub(crate) fn query(expander: &mut Expander<'_>, statements: &[Vec<Node>]) -> Result<Option<Vec<Node>>, SyntaxError> {
+    let mut expanded = statements.iter().map(|nodes| expander.expand(nodes)).collect::<Result<Vec<_>, _>>()?;
+    expanded.retain(|nodes| !nodes.is_empty());
+    if expanded.len() <= 1 {
+        return Ok(expanded.pop());
+    }
+    let is_query = |first: &Node| ["select", "with", "from", "values", "("].iter().any(|start| first.is(start));
+    Err(match expanded.iter().map(|nodes| &nodes[0]).find(|first| !is_query(first)) {
+        Some(first) => SyntaxError::new(
+            first.at,
+            format!("everwas does not support statements before or after the query, such as `{}`", first.text),
+        )
+        .hint("remove it, or run it from your scheduler"),
+        None => SyntaxError::new(expanded[1][0].at, "this is a second query").hint("give it a file of its own"),
+    })
+}
+
+#[cfg(test)]
+mod tests;

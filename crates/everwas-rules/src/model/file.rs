@@ -1,0 +1,110 @@
+//! Splits a model file into its `MODEL` block, its audits and its query.
+
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{WITHOUT_EFFECT, dialect_named};
+use crate::audits::{Audit, Call};
+use crate::dialect::Dialect;
+use crate::macros::Expander;
+use crate::macros::nodes::{self, Class, Node, Statements};
+use crate::sql::{self, Position, SyntaxError};
+
+pub(super) const SHAPE: &str = "a model file holds `MODEL (name db.table, kind ...);` and then one query";
+
+/// A file of which the `MODEL` block has been read.
+pub(super) struct ModelFile<'a> {
+    /// Where the word `MODEL` stands.
+    pub at: Position,
+    /// Where the block ends.
+    pub end: Position,
+    block: Vec<Node>,
+    /// Where the `;` after the block is missing, if it is.
+    runs_on: Option<Position>,
+    dialect: Dialect,
+    rest: Statements<'a>,
+}
+
+impl<'a> ModelFile<'a> {
+    /// Dialects differ in how strings end, so the file is read again if its block names another than `default`.
+    pub(super) fn read(text: &'a str, default: Dialect) -> Result<Self, SyntaxError> {
+        crate::limits::check_length(text)?;
+        let file = Self::read_as(text, default).or_else(|error| Self::read_as(text, Dialect::Spark).or(Err(error)))?;
+        let named = file.value("dialect").and_then(|value| dialect_named(&value.first()?.unquoted()));
+        Self::read_as(text, named.unwrap_or(default))
+    }
+
+    fn read_as(text: &'a str, dialect: Dialect) -> Result<Self, SyntaxError> {
+        let mut rest = Statements::new(text, dialect);
+        match rest.next().transpose()?.unwrap_or_default().as_slice() {
+            [word, block, more @ ..] if word.is("model") && block.is("(") => {
+                let runs_on = more.first().map(|_| Position { column: block.end.column + 1, ..block.end });
+                Ok(Self { at: word.at, end: rest.position(), block: block.inner.clone(), runs_on, dialect, rest })
+            }
+            other => {
+                let at = other.first().map_or(nodes::NOWHERE, |first| first.at);
+                Err(SyntaxError::new(at, "expected `MODEL (`").hint(SHAPE))
+            }
+        }
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    fn value(&self, property: &str) -> Option<&[Node]> {
+        nodes::items(&self.block).into_iter().find(|item| item[0].is(property)).map(|item| &item[1..])
+    }
+
+    /// The tokens of the properties that `is_wanted`, with their macros expanded.
+    pub(super) fn tokens(
+        &self,
+        expander: &mut Expander<'_>,
+        is_wanted: impl Fn(&Node) -> bool,
+    ) -> Result<Vec<TokenWithSpan>, SyntaxError> {
+        // These may hold macros that have no value yet, or that only SQLMesh has.
+        let is_left = |name: &Node| name.is("audits") || WITHOUT_EFFECT.iter().any(|ignored| name.is(ignored));
+        let items = self.block.split_inclusive(|node| node.is(","));
+        let kept: Vec<_> = items.filter(|item| is_wanted(&item[0]) && !is_left(&item[0])).flatten().cloned().collect();
+        let mut tokens = sql::tokenize(&nodes::placed(&expander.expand(&kept)?))?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        Ok(tokens)
+    }
+
+    pub(super) fn calls(&self) -> Result<Vec<Call>, SyntaxError> {
+        let lists = nodes::items(&self.block).into_iter().filter(|item| item[0].is("audits"));
+        lists.flat_map(|item| nodes::list(&item[1..])).map(|call| Call::read(call, self.at)).collect()
+    }
+
+    /// `SELECT` and a cast for each of the `columns`, if there are any. The casts stand where the columns do.
+    pub(super) fn casts(&self, expander: &mut Expander<'_>) -> Result<Vec<Node>, SyntaxError> {
+        let (columns, mut select) = (expander.expand(self.value("columns").unwrap_or_default())?, Vec::new());
+        for column in nodes::list(&columns) {
+            let is_remark = |node: &Node| ["not", "null", "comment"].iter().any(|word| node.is(word));
+            let end = column.iter().skip(1).position(is_remark).map_or(column.len(), |index| index + 1);
+            // The commas of `MAP<STRING, INT>` do not end a column.
+            let count = |sign| select.iter().filter(|node: &&Node| node.is(sign)).count();
+            let is_inside_type = count("<") > count(">");
+            select.push(if select.is_empty() { Node::new(Class::Word, "SELECT") } else { Node::new(Class::Sign, ",") });
+            match &column[..end] {
+                rest if is_inside_type => select.extend_from_slice(rest),
+                [name, data_type @ ..] if !data_type.is_empty() => {
+                    select.extend([name.clone(), Node { spaced: false, ..Node::new(Class::Sign, "::") }]);
+                    select.extend_from_slice(data_type);
+                }
+                _ => {
+                    return Err(SyntaxError::new(column[0].at, format!("the column `{}` has no type", column[0].text))
+                        .hint("write them as in `columns (id INT, name TEXT)`"));
+                }
+            }
+        }
+        Ok(select)
+    }
+
+    /// The audits that the file defines, and its other statements.
+    pub(super) fn body(self) -> Result<(Vec<Audit>, Vec<Vec<Node>>), SyntaxError> {
+        if let Some(at) = self.runs_on {
+            return Err(SyntaxError::new(at, "expected `;` after the MODEL block").hint(SHAPE));
+        }
+        Audit::extract(self.rest.collect::<Result<_, _>>()?, self.dialect)
+    }
+}

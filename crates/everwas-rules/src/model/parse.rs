@@ -1,0 +1,177 @@
+//! From a file's text to a [`Model`].
+
+use std::collections::BTreeSet;
+
+use super::file::ModelFile;
+use super::properties::{Properties, Value};
+use super::query::Template;
+use super::{Defaults, Kind, Model, UNSUPPORTED, WITHOUT_EFFECT, dialect_named, kind};
+use crate::audits::{Audit, Call};
+use crate::dialect::Dialect;
+use crate::intervals::Schedule;
+use crate::macros::nodes::{self, Class, Node};
+use crate::macros::{self, Expander, Scope, Uses};
+use crate::names::TableName;
+use crate::sql::{self, SyntaxError};
+
+impl Model {
+    /// Parses the text of a model file. `name` is the model's if the file gives none.
+    pub fn parse(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
+        let file = ModelFile::read(text, defaults.dialect)?;
+        let (dialect, end) = (file.dialect(), file.end);
+        let mut expander = Expander::new(Scope::on_loading(dialect, &defaults.variables));
+        let tokens = file.tokens(&mut expander, |name| !name.is("columns"))?;
+        let mut properties = Properties::new("MODEL", file.at, &tokens)?;
+        properties.refuse(UNSUPPORTED)?;
+        properties.ignore(WITHOUT_EFFECT);
+        properties.ignore(&["audits", "columns"]);
+        properties.read("dialect", named_dialect)?;
+        let written_name = properties.take("name");
+        let kind = properties.take("kind");
+        let partitioned_by = properties.read("partitioned_by", Value::expressions)?;
+        let depends_on = properties.read("depends_on", Value::table_names)?;
+        let enabled = properties.read("enabled", Value::flag)?;
+        let mut schedule = defaults.schedule.clone();
+        for property in Schedule::PROPERTIES {
+            let set = |value: &Value<'_>| {
+                schedule.set(property, value.text("a value in quotes")?).map_err(|what| value.expected(what))
+            };
+            properties.read(property, set)?;
+        }
+        properties.finish()?;
+
+        let written_name = written_name.map(|name| name.model_name()).transpose()?;
+        let name = properties.require("name", written_name.or_else(|| name.cloned()), "name db.customers")?;
+        let options = kind::parse(kind, partitioned_by, &mut schedule, defaults)?;
+        let (casts, calls) = (file.casts(&mut expander)?, file.calls()?);
+        if expander.uses.clock {
+            return Err(
+                SyntaxError::new(file.at, "a date macro has no value in the MODEL block").hint("use it in the query")
+            );
+        }
+        let (own_audits, statements) = file.body()?;
+        let template = match (options.kind_name, statements.first()) {
+            (kind::SEED | kind::EXTERNAL, Some(statement)) => {
+                return Err(SyntaxError::new(statement[0].at, format!("a {} model has no query", options.kind_name))
+                    .hint("remove it"));
+            }
+            (kind::SEED, _) => Template::of_table(&seed_source(&name), dialect, casts),
+            (kind::EXTERNAL, _) => Template::of_table(&name, dialect, casts),
+            _ => Template { statements, casts, at: end },
+        };
+        let mut model = Self {
+            kind: options.kind,
+            kind_name: options.kind_name,
+            ingest_column: options.ingest_column,
+            backfill: options.backfill,
+            disable_restatement: options.disable_restatement,
+            seed: options.seed,
+            enabled: enabled.or(defaults.enabled).unwrap_or(true),
+            schedule,
+            audits: calls,
+            own_audits,
+            ..Self::view(name, dialect, template)
+        };
+        model.study(defaults)?;
+        model.reads.extend(depends_on.into_iter().flatten());
+        Ok(model)
+    }
+
+    /// Finds out what the query reads.
+    fn study(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
+        (self.query, self.uses) = self.render(Scope::on_loading(self.dialect, &defaults.variables))?;
+        let query = self.dialect.parse_query(&self.query)?;
+        if !self.is_external() {
+            self.reads = sql::tables_read(&query);
+            self.reads.extend(super::histories_read(&query));
+        }
+        Ok(())
+    }
+
+    fn view(name: TableName, dialect: Dialect, template: Template) -> Self {
+        Self {
+            name,
+            kind: Kind::View,
+            kind_name: kind::VIEW,
+            dialect,
+            ingest_column: None,
+            backfill: false,
+            disable_restatement: false,
+            enabled: true,
+            seed: None,
+            schedule: Schedule::default(),
+            audits: Vec::new(),
+            own_audits: Vec::new(),
+            query: String::new(),
+            uses: Uses::default(),
+            reads: BTreeSet::new(),
+            template,
+        }
+    }
+
+    /// A view that stands in for a model that cannot be run, so that it stops its readers and no other.
+    pub fn stand_in(name: TableName) -> Self {
+        let template = Template::of_table(&name, Dialect::Native, Vec::new());
+        Self::view(name, Dialect::Native, template)
+    }
+
+    /// The `name` in a model file, even if the file has a mistake elsewhere.
+    pub fn name_in(text: &str, defaults: &Defaults) -> Option<TableName> {
+        let file = ModelFile::read(text, defaults.dialect).ok()?;
+        let mut expander = Expander::new(Scope::on_loading(file.dialect(), &defaults.variables));
+        let tokens = file.tokens(&mut expander, |name| name.is("name")).ok()?;
+        Properties::new("MODEL", file.at, super::block::items(&tokens).ok()?.first()?)
+            .ok()?
+            .take("name")?
+            .model_name()
+            .ok()
+    }
+
+    /// An entry of `external_models.yaml`: the source `name`, seen through these columns and SQL types.
+    pub fn external(
+        name: TableName,
+        columns: &[(String, String)],
+        audits: Vec<Call>,
+        defaults: &Defaults,
+    ) -> Result<Self, SyntaxError> {
+        let dialect = defaults.dialect;
+        let cast = |(name, data_type): &(String, String)| {
+            let name = macros::quoted_name(name, dialect);
+            if data_type.eq_ignore_ascii_case("unknown") { name } else { format!("{name}::{data_type}") }
+        };
+        let mut casts = nodes::read(&columns.iter().map(cast).collect::<Vec<_>>().join(", "), dialect)?;
+        casts.splice(0..0, (!columns.is_empty()).then(|| Node::new(Class::Word, "SELECT")));
+        let template = Template::of_table(&name, dialect, casts);
+        let mut model = Self { kind_name: kind::EXTERNAL, audits, ..Self::view(name, dialect, template) };
+        model.study(defaults).map(|()| model)
+    }
+
+    /// A standalone audit as a view, `audits.<name>`, which warns when it has rows.
+    pub fn of_standalone(audit: &Audit, defaults: &Defaults) -> Result<Self, SyntaxError> {
+        let template = Template { statements: audit.statements.clone(), casts: Vec::new(), at: audit.at };
+        let mut model = Self {
+            kind_name: "AUDIT",
+            audits: vec![Call::of_standalone(audit)],
+            own_audits: vec![audit.clone()],
+            ..Self::view(TableName::new(["audits", &audit.name]), audit.dialect, template)
+        };
+        model.study(defaults).map(|()| model)
+    }
+
+    /// The name under which a `SEED` model's query reads its file.
+    pub fn seed_source(&self) -> TableName {
+        seed_source(&self.name)
+    }
+}
+
+fn seed_source(model: &TableName) -> TableName {
+    TableName::new(["seed", &model.parts().join("/")])
+}
+
+fn named_dialect(value: &Value<'_>) -> Result<Dialect, SyntaxError> {
+    let name = value.text("the name of a dialect")?;
+    dialect_named(name).ok_or_else(|| {
+        SyntaxError::new(value.at(), format!("everwas does not support the dialect `{name}`"))
+            .hint(crate::names::suggestion("", "dialects", Dialect::NAMES.iter().map(|(name, _)| *name)))
+    })
+}

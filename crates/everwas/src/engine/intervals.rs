@@ -1,0 +1,117 @@
+//! Decides which ranges of time a run reads, for a model whose query reads one.
+
+use std::collections::BTreeSet;
+
+use everwas_rules::intervals::{Interval, merged};
+use everwas_rules::model::{Feed, Kind};
+use everwas_rules::time::Time;
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::project::ProjectModel;
+use crate::report::TimeRange;
+use crate::table::{Contents, Table};
+
+pub(super) struct Due {
+    /// The range of each query, oldest first.
+    pub queries: Vec<Interval>,
+    /// What the table will have read after them.
+    read: Vec<Interval>,
+    pub warnings: Vec<String>,
+}
+
+impl From<Interval> for TimeRange {
+    fn from(interval: Interval) -> Self {
+        Self { from: Some(interval.start), to: Some(interval.end) }
+    }
+}
+
+impl Due {
+    pub(super) fn record(&self, contents: &mut Contents) {
+        contents.intervals = self.read.iter().map(|interval| (interval.start, interval.end)).collect();
+    }
+}
+
+fn read_by(table: &Table) -> Vec<Interval> {
+    table.state.contents.intervals.iter().map(|(start, end)| Interval { start: *start, end: *end }).collect()
+}
+
+impl Engine<'_> {
+    pub(super) fn due(&self, model: &ProjectModel, table: &Table, restate_from: Option<Time>) -> Result<Due> {
+        let (definition, schedule) = (&model.definition, &model.definition.schedule);
+        let (read, mut warnings) = (read_by(table), Vec::new());
+        let mut span = schedule.span(self.now, self.project.parents_start(model, self.now)?, &read);
+        if let Some(earliest) = earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest) {
+            let skipped = TimeRange::from(Interval { start: span.start, end: earliest });
+            warnings.extend(
+                read.is_empty().then(|| format!("{skipped} is not read, as the table holds later rows already")),
+            );
+            span.start = earliest;
+        }
+        let mut kept = read.clone();
+        if let Some(from) = restate_from {
+            check_restatable(model)?;
+            span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
+            kept = merged(read.iter().map(|read| Interval { end: read.end.min(schedule.floor(from)), ..*read }));
+        }
+        let queries = schedule.due(span, &kept);
+        if let (Some(from), []) = (restate_from, queries.as_slice()) {
+            warnings.push(format!("`{}` has read nothing from {from} on, so nothing is restated", definition.name));
+        }
+        if let Some(last) = queries.last() {
+            self.warn_of_parents(model, last.end, &mut BTreeSet::new(), &mut warnings)?;
+        }
+        Ok(Due { read: merged(read.into_iter().chain(queries.iter().copied())), queries, warnings })
+    }
+
+    /// A range is read once, so rows that a model above this one has yet to read would be missing for good.
+    fn warn_of_parents(
+        &self,
+        model: &ProjectModel,
+        end: Time,
+        seen: &mut BTreeSet<String>,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
+        for parent in self.project.parents(model) {
+            let name = parent.definition.name.to_string();
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            if matches!(parent.definition.kind, Kind::View) {
+                self.warn_of_parents(parent, end, seen, warnings)?;
+            } else if self.project.reads_intervals(parent).unwrap_or(false)
+                && !parent.definition.schedule.has_end()
+                && let Some(last) = read_by(&self.table(parent)?).last().filter(|last| last.end < end)
+            {
+                let behind = TimeRange::from(Interval { start: last.end, end });
+                warnings.push(format!("`{name}` has not read {behind} yet, so its rows for that time are missed here; give both one `cron`, use `lookback`, or restate this model later"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The earliest time that can be read without putting older rows over newer ones, or adding rows twice.
+fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Option<Time> {
+    let contents = &table.state.contents;
+    match &model.definition.kind {
+        Kind::TimeRange { .. } => None,
+        Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => None,
+        _ if !read.is_empty() => Some(read[0].start),
+        _ if table.files.is_empty() => None,
+        // Its rows were imported, or are from before the query read a range.
+        _ => {
+            let last_run = table.state.log.iter().rfind(|entry| !entry.undone).map(|entry| entry.execution_time);
+            contents.batches.keys().next_back().copied().or(last_run).map(|time| model.definition.schedule.floor(time))
+        }
+    }
+}
+
+fn check_restatable(model: &ProjectModel) -> Result<()> {
+    let (reason, hint) = match model.definition.kind {
+        _ if model.definition.disable_restatement => ("it has `disable_restatement true`", "remove that option first"),
+        Kind::TimeRange { .. } => return Ok(()),
+        _ => ("its rows do not say which range of time they were read for", "take runs back with `everwas undo`"),
+    };
+    Err(Error::project(format!("`{}` cannot be restated: {reason}", model.definition.name)).with_hint(hint))
+}

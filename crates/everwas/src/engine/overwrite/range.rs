@@ -1,0 +1,159 @@
+//! `INCREMENTAL_BY_TIME_RANGE`: the rows of a range of time replace those that it had.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::array::{ArrayRef, BooleanArray, Scalar, StringViewArray};
+use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
+use arrow::datatypes::DataType;
+use everwas_rules::intervals::Interval;
+use everwas_rules::model::Fragment;
+use everwas_rules::names;
+use everwas_rules::time::{DAY, Time};
+use rayon::prelude::*;
+
+use super::{add, remove_times};
+use crate::engine::agenda::Agenda;
+use crate::engine::columns::position;
+use crate::engine::feed::Supply;
+use crate::engine::job::Job;
+use crate::engine::run::Outcome;
+use crate::error::{Error, OrBug, Result};
+use crate::report::Counts;
+use crate::rows::{self, times};
+use crate::table::{Draft, Masks, Role, Written};
+use crate::types;
+
+/// Later runs rewrite the files of the days that they read again. So the last days get a file each, and older ones share.
+const RECENT_DAYS: i64 = 8;
+const OLD_DAYS_PER_FILE: i64 = 64;
+
+pub(super) fn apply(
+    supply: Supply<'_>,
+    time_column: &Fragment,
+    format: &str,
+    agenda: &Agenda,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let job = supply.job;
+    let interval = job.interval.ok_or("a time range needs an interval").or_bug()?;
+    let known = job.shape.given.fields().iter().map(|field| field.name().as_str());
+    let column = position(&job.shape.given, &time_column.text).and(position(&job.shape.data, &time_column.text));
+    let column = column.ok_or_else(|| {
+        Error::project(format!("`time_column` is `{}`, but the query has no such column", time_column.text))
+            .with_hint(names::suggestion(&time_column.text, "query's columns", known))
+    })?;
+    let field = job.shape.data.field(column);
+    let (grain, bounds) =
+        (times::grain(field.data_type()), Bounds::new(interval, field.data_type(), format, field.name())?);
+    let removed = match grain {
+        Some(grain) => remove_times(
+            job,
+            column,
+            &[grain.cut(interval.start)..=grain.last_instant(interval.last())],
+            draft,
+            |_| {},
+        )?,
+        None => remove(job, column, &bounds, draft)?,
+    };
+
+    let (feed, sink) = (supply.feed(agenda.apply.iter().copied()), job.sink(draft));
+    let (added, null_rows) = (AtomicU64::new(0), AtomicU64::new(0));
+    let recent = interval.end.micros().div_euclid(DAY) - RECENT_DAYS;
+    feed.read_all(|_, batch| {
+        let values = batch.column(column);
+        add(&null_rows, values.null_count());
+        bounds.check_spelling(values, field.name())?;
+        let (inside, micros) = (bounds.hold(values)?, grain.map(|_| times::micros(values)).transpose()?);
+        let day = |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY));
+        let group = |day: i64| if day < recent { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day };
+        rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?.iter().try_for_each(|(group, part)| {
+            add(&added, part.num_rows());
+            job.shape.store(&sink, Role::Rows, *group, part)
+        })
+    })?;
+    let written = sink.finish()?;
+    draft.apply(Masks::default(), written)?;
+    job.warn_of_rows(&null_rows, format_args!("ignored, because `{}` is NULL", field.name()));
+    Ok(Outcome { counts: Counts { added: added.into_inner(), removed, ..Counts::default() }, ..Outcome::default() })
+}
+
+/// The first and the last value of a range, in the column's own type.
+struct Bounds {
+    first: Scalar<ArrayRef>,
+    last: Scalar<ArrayRef>,
+    /// The first as it is written, in a column of text or numbers.
+    example: Option<String>,
+}
+
+impl Bounds {
+    fn new(interval: Interval, data_type: &DataType, format: &str, name: &str) -> Result<Self> {
+        let grain = times::grain(data_type);
+        let text = |time: Time| {
+            chrono::DateTime::from_timestamp_micros(time.micros()).unwrap_or_default().format(format).to_string()
+        };
+        let bound = |time: Time| match grain {
+            Some(grain) => Some(times::array(vec![time.micros()], grain)),
+            None if data_type.is_string() || data_type.is_integer() => {
+                types::convert(&(Arc::new(StringViewArray::from(vec![text(time)])) as ArrayRef), data_type).ok()
+            }
+            None => None,
+        };
+        let (first, last) = bound(interval.start).zip(bound(interval.last())).ok_or_else(|| {
+            Error::project(format!(
+                "`{name}` is {}, which cannot hold a time such as `{}`",
+                types::sql_name(data_type),
+                text(interval.start)
+            ))
+            .with_hint(format!(
+                "make it a DATE in the query, or give its format, as in `time_column ({name}, '%Y%m%d')`"
+            ))
+        })?;
+        Ok(Self {
+            first: Scalar::new(first),
+            last: Scalar::new(last),
+            example: grain.is_none().then(|| text(interval.start)),
+        })
+    }
+
+    /// Which values are inside. NULL is not.
+    fn hold(&self, values: &ArrayRef) -> Result<BooleanArray> {
+        let inside = arrow::compute::and(&gt_eq(values, &self.first).or_bug()?, &lt_eq(values, &self.last).or_bug()?)
+            .or_bug()?;
+        Ok(if values.null_count() > 0 { arrow::compute::prep_null_mask_filter(&inside) } else { inside })
+    }
+
+    /// Times that are written another way would compare as outside every range, and be lost without a word.
+    fn check_spelling(&self, values: &ArrayRef, name: &str) -> Result<()> {
+        let Some(example) = &self.example else { return Ok(()) };
+        let texts = types::convert(values, &DataType::Utf8View).or_bug()?;
+        let is_alike = |text: &str| {
+            text.len() == example.len()
+                && text.bytes().zip(example.bytes()).all(|(a, b)| a == b || (a.is_ascii_digit() && b.is_ascii_digit()))
+        };
+        match arrow::array::AsArray::as_string_view(&texts).iter().flatten().find(|text| !is_alike(text)) {
+            Some(other) => Err(Error::input(format!(
+                "`{name}` holds `{other}`, but its times should be written as `{example}`"
+            ))
+            .with_hint(format!(
+                "make it a DATE or a TIMESTAMP in the query, or give its format, as in `time_column ({name}, '%Y%m%d')`"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Takes out the rows inside `bounds`, for a column whose statistics do not help.
+fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) -> Result<u64> {
+    let (store, before, masks) = (draft.store(), draft.live_rows(), Masks::default());
+    let schema = job.shape.data.project(&[column]).or_bug()?.into();
+    draft.files.par_iter().try_for_each(|file| {
+        file.open(store)?.read(&schema, file.live(store)?, |chunk| {
+            let inside = bounds.hold(chunk.batch.column(0))?;
+            masks.add(file, inside.values().set_indices().map(|row| chunk.positions[row]));
+            Ok(())
+        })
+    })?;
+    draft.apply(masks, Written::default())?;
+    Ok(before - draft.live_rows())
+}

@@ -1,0 +1,99 @@
+"""The installed package, from outside the checkout. Run with `python -m unittest discover -s tests/python`."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import unittest
+from datetime import UTC, date, datetime, timedelta, timezone
+from pathlib import Path
+
+import everwas
+import pandas
+import polars
+import pyarrow
+
+MODEL = """MODEL (name crm.people, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true));
+SELECT * FROM raw.people"""
+
+
+class Package(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.root = Path(folder.name)
+
+    def project(self, model=MODEL):
+        (self.root / "models").mkdir()
+        (self.root / "models/m.sql").write_text(model)
+        return everwas.Project(self.root)
+
+    def test_the_command_starts_and_runs_a_project(self):
+        def command(*arguments):
+            program = Path(sys.executable).with_name("everwas")
+            return subprocess.run([program, *arguments], cwd=self.root, capture_output=True, text=True, check=False)
+
+        self.assertEqual(command("init").returncode, 0)
+        self.assertIn("3 opened", command("run").stdout)
+        self.assertEqual(command("run", "no.model").returncode, 1)
+        self.assertEqual(command("--nonsense").returncode, 2)
+        self.assertEqual(command("--version").stdout, f"everwas {everwas.__version__}\n")
+
+    def test_the_same_rows_from_any_library_make_no_new_version(self):
+        project = self.project()
+        rows = {"id": [1, 2], "name": ["Ann", None], "score": [0.5, None], "seen": [datetime(2024, 1, 1, 6), None]}
+        shuffled = pandas.DataFrame(rows).iloc[[1, 0]].set_axis([7, 3]).astype({"name": "category"})
+        tables = [pyarrow.table(rows), polars.DataFrame(rows), pandas.DataFrame(rows), shuffled]
+        reports = [
+            project.run(sources={"raw.people": table}, execution_time=date(2024, 3, day)).models["crm.people"]
+            for day, table in enumerate(tables, 1)
+        ]
+        self.assertEqual([(report.opened, report.unchanged) for report in reports], [(2, 0), (0, 2), (0, 2), (0, 2)])
+
+        noon = datetime(2024, 3, 9, 21, tzinfo=timezone(timedelta(hours=9)))
+        report = project.run("crm.people", sources={"raw.people": tables[1].head(1)}, execution_time=noon)
+        self.assertEqual((report.execution_time, report.models["crm.people"].deleted), (noon, 1))
+        gone = project.query("SELECT id, name, valid_to FROM crm.people WHERE valid_to IS NOT NULL")
+        self.assertEqual(gone.to_pylist(), [{"id": 2, "name": None, "valid_to": datetime(2024, 3, 9, 12, tzinfo=UTC)}])
+        then = project.query("SELECT name FROM as_of('crm.people', '2024-03-05') ORDER BY id")
+        self.assertEqual(polars.from_arrow(then)["name"].to_list(), ["Ann", None])
+        self.assertEqual(then.to_pandas()["name"][0], "Ann")
+        self.assertEqual(then.sort_by("name").filter([True, False]).num_rows, 1)
+
+    def test_errors_have_a_type_and_a_next_step(self):
+        project = self.project()
+        with self.assertRaises(everwas.InputError) as caught:
+            project.run(sources={"raw.people": pyarrow.table({"id": [1, 1], "name": ["a", "b"]})})
+        error = pickle.loads(pickle.dumps(caught.exception))
+        self.assertIn("dedupe_by", error.hint)
+        self.assertEqual(error.report.models[error.model].status, "failed")
+        with self.assertRaisesRegex(everwas.ProjectError, "did you mean `raw.people`"):
+            project.run(sources={"raw.peple": pyarrow.table({"id": [1]})})
+        with self.assertRaises(TypeError):
+            project.run(sources={"raw.people": [{"id": 1}]})
+        with self.assertRaises(ValueError):
+            project.run(execution_time="yesterday")
+        with self.assertWarnsRegex(everwas.EverwasWarning, "NULL"):
+            project.run(sources={"raw.people": pyarrow.table({"id": [1, None]})})
+        (self.root / "models/m.sql").write_text(MODEL.replace("unique_key", "unique_kye"))
+        with self.assertRaises(everwas.ProjectError) as caught:
+            project.run()
+        self.assertEqual(caught.exception.location, everwas.Location(Path("models/m.sql"), 1, 52))
+
+    def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_run(self):
+        """The run would take hours, and only another Python thread can send the signal that ends it."""
+        project = self.project("MODEL (name db.m, kind FULL); SELECT 1 AS one FROM range(1000000000000000)")
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with self.assertRaises(KeyboardInterrupt):
+            project.run()
+        self.assertEqual(list(self.root.rglob("*.parquet")), [])
+
+    def test_the_newest_batch_supplies_all_that_it_has(self):
+        batches = [("2024-01-02", date(2023, 12, 31), "2024-01-02"), (datetime(2024, 1, 3), "2024-01-01", "2024-01-03")]
+        windows = [(str(window.min.date()), str(window.max.date())) for window in everwas.plan_windows(batches, 2)]
+        self.assertEqual(windows, [("2024-01-01", "2024-01-03"), ("2023-12-31", "2023-12-31")])
+        with self.assertRaisesRegex(ValueError, "whole"):
+            everwas.plan_windows(batches, 2, step=timedelta(hours=1))
