@@ -6,6 +6,6 @@ MODEL (
 );
 
 SELECT
-  id, tons, day, @start_ds AS start_ds, @end_ts AS end_ts, @end_tstz AS end_tstz, @start_millis AS start_millis,
+  id, tons, day, @start_ds AS start_ds, @end_ts AS end_ts, @end_tstz AS end_tstz, @start_millis::BIGINT AS start_millis,
   @end_epoch::DOUBLE AS end_epoch, @execution_ts AS execution_ts, @execution_hour AS execution_hour
 FROM dock.recent
