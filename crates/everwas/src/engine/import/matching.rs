@@ -3,8 +3,10 @@
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
+use everwas_rules::intervals::Interval;
 use everwas_rules::model::Feed;
 use everwas_rules::names;
+use everwas_rules::time::DAY;
 use parking_lot::Mutex;
 
 use super::Import;
@@ -35,7 +37,10 @@ pub(super) struct Matching {
 
 impl Matching {
     pub(super) fn new(import: &Import<'_>, old: &OldTable, bookkeeping: &Bookkeeping) -> Result<Self> {
-        let mut query = import.engine.session.plan_model(import.model, None)?;
+        let (mut session, now) = (import.engine.session.clone(), import.engine.now);
+        // Any range of time gives the query's columns.
+        session.times.interval = import.reads_intervals.then_some(Interval { start: now.plus_micros(-DAY), end: now });
+        let mut query = session.plan_model(import.model, None)?;
         let mut unmatched = bookkeeping.others.clone();
         let mut origins = pair(import.options.tool, &query.schema(), &mut unmatched);
 

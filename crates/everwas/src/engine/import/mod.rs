@@ -36,6 +36,7 @@ struct Import<'a> {
     model: &'a ProjectModel,
     history: &'a History,
     options: &'a ImportOptions,
+    reads_intervals: bool,
 }
 
 impl Engine<'_> {
@@ -45,7 +46,8 @@ impl Engine<'_> {
             Error::project(format!("`{name}` is of the kind {}, which keeps no history", kind.name()))
                 .with_hint("import into a model of an SCD_TYPE_2 kind")
         })?;
-        let import = Import { engine: self, model, history, options };
+        let import =
+            Import { engine: self, model, history, options, reads_intervals: self.project.reads_intervals(model)? };
         import.require_unused(&self.table(model)?)?;
         let old = OldTable::open(self, &options.source)?;
         let bookkeeping = Bookkeeping::find(&import, &old)?;
@@ -130,8 +132,10 @@ impl Import<'_> {
         }
         // Starts that are the rows' own times, or 1970, say nothing of when the old tool saw them.
         let is_unknown = self.options.last_run.is_none() && (self.history.updated_at.is_some() || until == Time::EPOCH);
-        (is_unknown && self.model.definition.ingest_column.is_some()).then(|| {
-        format!("every batch after {until} will be applied; if the old tool has seen some of those, `everwas undo` this and pass `--last-run`")
+        let reads_the_past =
+            self.model.definition.ingest_column.is_some() || (self.reads_intervals && !self.is_events());
+        (is_unknown && reads_the_past).then(|| {
+        format!("the next run applies all that the source has after {until}; if the old tool has seen some of that, `everwas undo` this and pass `--last-run`")
     })
     }
 
