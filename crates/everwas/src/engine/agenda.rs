@@ -24,8 +24,9 @@ pub(super) struct Agenda {
 
 impl Agenda {
     pub(super) fn draw_up(job: &Job<'_>, contents: &mut Contents, restate_from: Option<Time>) -> Result<Self> {
-        if restate_from.is_some() {
+        if let Some(from) = restate_from {
             check_restatable(job)?;
+            super::history::check_rewind(job, contents, from)?;
         }
         if job.model.ingest_column.is_none() {
             return Self::one_batch(job, contents, restate_from);

@@ -90,7 +90,6 @@ pub(super) struct Survey {
 
 /// Surveys the source and records it in `contents`. Batches from `quiet_from` on get no warning.
 pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -> Result<Survey> {
-    history::check_rewind(job, contents, quiet_from)?;
     let files = files(job);
     let before = std::mem::take(&mut contents.source);
     let is_edited = before.query != job.query.fingerprint();

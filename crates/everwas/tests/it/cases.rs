@@ -115,3 +115,8 @@ fn input() {
 fn projects() {
     play_folder("projects");
 }
+
+#[test]
+fn imports() {
+    play_folder("imports");
+}
