@@ -3,17 +3,31 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use everwas::{ByteSize, Format, RunOptions, Time};
+use everwas::{ByteSize, RunOptions, Time};
+
+use super::output::Output;
+
+const START: &str = "Start with your own export:
+  everwas track prices.csv --key sku
+  everwas report -o report.html
+
+Or with an example:
+  everwas init demo
+  everwas run -p demo
+  everwas history -p demo shop.menu 1";
+
+fn examples(lines: &[&str]) -> String {
+    let title = if lines.len() == 1 { "Example:" } else { "Examples:" };
+    lines.iter().fold(title.to_owned(), |text, line| text + "\n  everwas " + line)
+}
 
 /// Keeps the history of changing tables in Delta Lake.
 #[derive(Parser)]
 #[command(name = "everwas", version, max_term_width = 110)]
-#[command(
-    after_help = "Start with:\n  everwas init demo\n  everwas run -p demo\n  everwas query -p demo \"SELECT * FROM shop.menu\""
-)]
+#[command(after_help = START)]
 pub(super) struct Cli {
     /// The project's folder
-    #[arg(short, long, global = true, value_name = "DIR", default_value = ".")]
+    #[arg(short, long, global = true, value_name = "DIR", default_value = ".", display_order = 100)]
     pub project: PathBuf,
     #[command(subcommand)]
     pub command: Command,
@@ -22,14 +36,16 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Write a small project that runs as it is
+    #[command(after_help = examples(&["init demo"]))]
     Init {
         /// The folder to write it into [default: the project's folder]
         dir: Option<PathBuf>,
     },
+    /// Write a model that keeps the history of an export, and run it
+    #[command(after_help = examples(&["track prices.csv --key sku", "track exports/ --key region,id --name shop.prices", "track prices.csv"]))]
+    Track(Track),
     /// Bring the models' tables up to date, and say what changed
-    #[command(
-        after_help = "Examples:\n  everwas run\n  everwas run shop.menu --execution-time '2024-03-01 06:00' --json"
-    )]
+    #[command(after_help = examples(&["run", "run shop.menu --execution-time '2024-03-01 06:00' --json"]))]
     Run {
         /// The models to run [default: all]
         #[arg(value_name = "MODEL")]
@@ -37,15 +53,64 @@ pub(super) enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Say what a run would change, with sample rows, and write nothing
+    #[command(after_help = examples(&["plan", "plan shop.menu --json"]))]
+    Plan {
+        /// The models to plan [default: all]
+        #[arg(value_name = "MODEL")]
+        models: Vec<String>,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
     /// Run a query over the models and sources
-    #[command(after_help = "Example:\n  everwas query \"SELECT * FROM shop.menu WHERE valid_to IS NULL\" --format csv")]
+    #[command(after_help = examples(&["query \"SELECT * FROM shop.menu WHERE valid_to IS NULL\" --format csv", "query \"SELECT * FROM as_of('shop.menu', '2024-03-01')\" -o menu.parquet"]))]
     Query {
         /// One SELECT statement
         sql: String,
         #[command(flatten)]
         output: Output,
     },
+    /// Show the versions that held at a time
+    #[command(after_help = examples(&["as-of shop.menu 2024-03-01", "as-of shop.menu '2024-03-01 06:30' -o menu.csv"]))]
+    AsOf {
+        /// The name of a history
+        model: String,
+        /// A date, or a date and a time, in UTC unless it has an offset
+        time: Time,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show one key's versions, oldest first
+    #[command(after_help = examples(&["history shop.menu 1", "history shop.stock Lisbon 1042 --format json"]))]
+    History {
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show which keys were added, changed and removed between two times
+    #[command(after_help = examples(&["diff shop.menu 2024-03-01 2024-04-01"]))]
+    Diff {
+        /// The name of a history
+        model: String,
+        /// The time to compare from
+        from: Time,
+        /// The time to compare to
+        to: Time,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Write one HTML page with the models, their changes and each key's timeline
+    #[command(after_help = examples(&["report -o report.html", "report shop.menu -o menu.html"]))]
+    Report {
+        /// The model to report on [default: all]
+        model: Option<String>,
+        /// The file to write, or - for stdout
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
     /// List a model's runs and repairs, with their counts
+    #[command(after_help = examples(&["log shop.menu"]))]
     Log {
         /// The model's name
         model: String,
@@ -53,7 +118,7 @@ pub(super) enum Command {
         output: Output,
     },
     /// Keep what came before a time, and do the rest again from the source
-    #[command(after_help = "Example:\n  everwas restate shop.menu --from 2024-03-02")]
+    #[command(after_help = examples(&["restate shop.menu --from 2024-03-02"]))]
     Restate {
         /// The model's name
         model: String,
@@ -67,6 +132,7 @@ pub(super) enum Command {
         flags: RunFlags,
     },
     /// Put a model's table back to before its last run
+    #[command(after_help = examples(&["undo shop.menu"]))]
     Undo {
         /// The model's name
         model: String,
@@ -75,14 +141,10 @@ pub(super) enum Command {
         json: bool,
     },
     /// Erase a key from every file of a model's table, and keep it out of later runs
-    #[command(after_help = "Example:\n  everwas forget crm.customers 1042 --yes")]
+    #[command(after_help = examples(&["forget crm.customers 1042 --yes"]))]
     Forget {
-        /// The model's name
-        model: String,
-        /// One value for each part of the unique_key; \N is NULL
-        #[arg(value_name = "KEYPART", required = true, allow_negative_numbers = true)]
-        #[allow(clippy::doc_markdown, reason = "this is help text")]
-        key: Vec<String>,
+        #[command(flatten)]
+        key: Key,
         /// Confirm: this also erases the table's older Delta versions, and cannot be undone
         #[arg(long)]
         yes: bool,
@@ -91,14 +153,23 @@ pub(super) enum Command {
         json: bool,
     },
     /// Adopt a history that dbt, dlt, Databricks or SQLMesh kept
+    #[command(after_help = examples(&["import crm.customers --from dbt snapshots.customers"]))]
     Import(super::import::Import),
     /// Read every file of the models' tables, and test that no versions overlap and no key is doubled
+    #[command(after_help = examples(&["check", "check shop.menu --json"]))]
     Check(Tables),
     /// Merge small files, and delete those past retention; the rows stay the same
+    #[command(after_help = examples(&["compact", "compact shop.menu"]))]
     Compact(Tables),
     /// Say which range to load from each batch that delivers the last few days again
-    #[command(after_help = "Example:\n  everwas windows ranges.csv --period-days 7")]
+    #[command(after_help = examples(&["windows ranges.csv --period-days 7"]))]
     Windows(Windows),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/everwas", "completions fish > ~/.config/fish/completions/everwas.fish"]))]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -135,27 +206,34 @@ pub(super) struct Tables {
     pub json: bool,
 }
 
-#[derive(Args, Clone, Copy)]
-pub(super) struct Output {
-    /// How to print the rows
-    #[arg(long, value_enum, default_value = "table")]
-    format: FormatName,
+#[derive(Args)]
+pub(super) struct Track {
+    /// A file that each export replaces, or a folder of exports with dates in their names
+    #[arg(value_name = "FILE|FOLDER")]
+    pub path: PathBuf,
+    /// The columns that identify a row; leave it out to see which are unique
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// The model's name [default: history. and the name of the export]
+    #[arg(long, value_name = "SCHEMA.TABLE")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub flags: RunFlags,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum FormatName {
-    Table,
-    Csv,
-    Json,
+#[derive(Args)]
+pub(super) struct Key {
+    /// The model's name
+    pub model: String,
+    /// One value for each part of the unique_key; \N is NULL
+    #[arg(value_name = "KEYPART", required = true, allow_negative_numbers = true)]
+    #[allow(clippy::doc_markdown, reason = "this is help text")]
+    parts: Vec<String>,
 }
 
-impl Output {
-    pub(super) fn format(self) -> Format {
-        match self.format {
-            FormatName::Table => Format::Table,
-            FormatName::Csv => Format::Csv,
-            FormatName::Json => Format::Json,
-        }
+impl Key {
+    pub(super) fn parts(&self) -> Vec<Option<&str>> {
+        self.parts.iter().map(|part| Some(part.as_str()).filter(|part| *part != r"\N")).collect()
     }
 }
 

@@ -2,15 +2,20 @@
 
 mod args;
 mod import;
+mod output;
+mod plan;
 mod progress;
 mod signals;
 mod summary;
 mod terminal;
+mod track;
 mod windows;
 
+use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
 use serde::Serialize;
 
@@ -23,6 +28,8 @@ enum Failure {
     Error(everwas::Error),
     /// A message and a hint.
     Usage(String, String),
+    /// A failure outside the library.
+    Other(String),
     /// Models failed, and their errors have been shown.
     Reported,
 }
@@ -53,6 +60,10 @@ fn execute(cli: &Cli, signals: &Signals) -> ExitCode {
             terminal::problem(&message, Some(&hint));
             ExitCode::from(2)
         }
+        (Err(Failure::Other(message)), _) => {
+            terminal::problem(&message, None);
+            ExitCode::FAILURE
+        }
         // The reader has all that it wants, as with `| head`.
         (_, Err(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         (Err(Failure::Error(error)), _) => {
@@ -73,7 +84,8 @@ fn execute(cli: &Cli, signals: &Signals) -> ExitCode {
 impl Command {
     fn prints_json(&self) -> bool {
         match self {
-            Self::Run { flags, .. } | Self::Restate { flags, .. } => flags.json,
+            Self::Run { flags, .. } | Self::Plan { flags, .. } | Self::Restate { flags, .. } => flags.json,
+            Self::Track(track) => track.flags.json,
             Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
             Self::Import(import) => import.json,
@@ -116,6 +128,8 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             })?;
             finished(&report)?;
         }
+        Command::Track(args) => track::run(args, cli, out, signals)?,
+        Command::Plan { models, flags } => plan::run(cli, &signals.stop(flags.options().models(models)), out)?,
         Command::Check(tables) => {
             let report = project()?.check(&RunOptions::default().models(&tables.models))?;
             report.models.iter().for_each(|report| show(cli, out, report, summary::check));
@@ -127,25 +141,43 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             finished(&report)?;
         }
         Command::Query { sql, output } => {
-            project()?.query(sql, output.format(), out)?.iter().for_each(|warning| terminal::warning(warning));
+            for warning in output.write(out, |format, out| project()?.query(sql, format, out))? {
+                terminal::warning(&warning);
+            }
         }
-        Command::Log { model, output } => log(&project()?, model, output.format(), out)?,
+        Command::AsOf { model, time, output } => {
+            output.write(out, |format, out| project()?.as_of(model, *time, format, out))?;
+        }
+        Command::History { key, output } => {
+            if output.write(out, |format, out| project()?.history(&key.model, &key.parts(), format, out))? == 0 {
+                terminal::warning(&format!("`{}` has no version of that key", key.model));
+            }
+        }
+        Command::Diff { model, from, to, output } => {
+            output.write(out, |format, out| project()?.diff(model, *from, *to, format, out))?;
+        }
+        Command::Report { model, output } => report(&project()?, model.as_deref(), output, out)?,
+        Command::Log { model, output } => output.write(out, |format, out| log(&project()?, model, format, out))?,
         Command::Restate { model, from, allow_missing, flags } => {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
             repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
         Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
-        Command::Forget { model, yes: false, .. } => {
+        Command::Forget { key, yes: false, .. } => {
+            let model = &key.model;
             let message =
                 format!("`forget` erases the key and every older Delta version of `{model}`, and cannot be undone");
             return Err(Failure::Usage(message, "pass `--yes` to go on".to_owned()));
         }
-        Command::Forget { model, key, .. } => {
-            let key: Vec<_> = key.iter().map(|part| Some(part.as_str()).filter(|part| *part != r"\N")).collect();
-            repaired(project()?.forget(model, &key)?, summary::forget);
-        }
+        Command::Forget { key, .. } => repaired(project()?.forget(&key.model, &key.parts())?, summary::forget),
         Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
+        Command::Completions { shell } => {
+            // The generator panics if a write fails, as it does on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "everwas", &mut script);
+            out.line(String::from_utf8_lossy(&script).trim_end());
+        }
     }
     Ok(())
 }
@@ -165,11 +197,25 @@ fn print_json(out: &Stdout, value: &impl Serialize) {
     out.line(&serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-fn log(project: &Project, model: &str, format: Format, out: &Stdout) -> everwas::Result<()> {
+fn report(project: &Project, model: Option<&str>, file: &Path, out: &Stdout) -> Result<(), Failure> {
+    let warnings = if file == Path::new("-") {
+        project.report(model, out)?
+    } else {
+        let warnings = output::to_file(file, |out| project.report(model, out))?;
+        out.line(&format!("Wrote `{}`. Open it in a browser.", file.display()));
+        warnings
+    };
+    for warning in warnings {
+        terminal::warning(&warning);
+    }
+    Ok(())
+}
+
+fn log(project: &Project, model: &str, format: Format, out: impl Write) -> everwas::Result<()> {
     let entries = project.log(model)?;
     let mut fields = vec!["run", "operation", "execution_time", "version", "opened", "closed", "deleted", "unchanged"];
     fields.extend(["added", "removed", "batches", "first_batch", "last_batch", "sources", "undone"]);
-    if format == Format::Table {
+    if matches!(format, Format::Table | Format::ColorTable) {
         // Each kind uses only some of the columns.
         let values = serde_json::json!(entries);
         let is_used =

@@ -1,7 +1,7 @@
 //! Reports in words.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use everwas::{BatchReport, Counts, ModelReport, Status};
 use indicatif::HumanBytes;
@@ -9,14 +9,27 @@ use indicatif::HumanBytes;
 /// Beyond this many, a line for each batch would bury the rest.
 const LISTED_BATCHES: usize = 12;
 
+/// One argument, as a shell must be given it.
+fn argument(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+fn project_flag(folder: &Path) -> String {
+    if folder.as_os_str() == "." { String::new() } else { format!(" -p {}", argument(&folder.to_string_lossy())) }
+}
+
+pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String {
+    let files: Vec<_> = written.iter().map(|file| format!("`{}`", file.display())).collect();
+    let (files, flag, model) = (files.join(" and "), project_flag(folder), argument(model));
+    format!(
+        "Wrote {files}. After each new export, `everwas run{flag}`. To see the history:\n  \
+         everwas history{flag} {model} KEY\n  everwas report{flag} -o report.html"
+    )
+}
+
 pub(super) fn started(folder: &Path) -> String {
-    let shown = folder.display().to_string();
-    let is_plain = shown.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    let flag = match shown.as_str() {
-        "." => String::new(),
-        _ if is_plain => format!(" -p {shown}"),
-        _ => format!(" -p '{}'", shown.replace('\'', r"'\''")),
-    };
+    let (shown, flag) = (folder.display(), project_flag(folder));
     format!(
         "Wrote a project to `{shown}`. Next:\n  everwas run{flag}\n  everwas query{flag} \"SELECT * FROM shop.menu\""
     )

@@ -40,10 +40,13 @@ impl Write for &Stdout {
     }
 }
 
+/// Messages quote data, which must not drive the terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
 fn say(label: console::StyledObject<&str>, text: &str) {
-    // Messages quote data, which must not drive the terminal.
-    let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
-    let _ = writeln!(io::stderr(), "{} {text}", label.for_stderr().bold());
+    let _ = writeln!(io::stderr(), "{} {}", label.for_stderr().bold(), printable(text));
 }
 
 pub(super) fn warning(text: &str) {

@@ -40,7 +40,8 @@ pub(super) fn print(args: &Windows, project: &Path, out: &Stdout) -> Result<(), 
             .zip([window.ingest_time.to_string(), bound(window.min), bound(window.max)])
             .collect::<Value>()
     };
-    Ok(args.output.format().write_records(&columns, &planned.iter().map(record).collect::<Vec<_>>(), out)?)
+    args.output
+        .write(out, |format, out| format.write_records(&columns, &planned.iter().map(record).collect::<Vec<_>>(), out))
 }
 
 fn length(unit: Unit) -> Duration {

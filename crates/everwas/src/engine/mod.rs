@@ -113,6 +113,13 @@ impl Engine<'_> {
         Ok(table)
     }
 
+    /// The same, if the model still describes its key and its validity columns.
+    pub(crate) fn described_table(&self, model: &ProjectModel) -> Result<Table> {
+        let table = self.stored_table(model)?;
+        layout::check(&model.definition, &table)?;
+        Ok(table)
+    }
+
     /// Does `work` on the newest version of a model's table, and again on a newer one if another writer gets in first.
     fn on_newest<T>(&self, model: &ProjectModel, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
         let mut retries = 0;

@@ -135,6 +135,11 @@ impl Project {
         self.settings.sources.iter().map(|(name, settings)| (TableName::from_dotted(name), settings))
     }
 
+    /// The same project, but what it writes to its tables goes into the folder `changes`.
+    pub(crate) fn overlaid(&self, changes: &Path) -> Self {
+        Self { warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), changes.to_owned()), ..self.clone() }
+    }
+
     /// The folder of a model's Delta table.
     pub(crate) fn table_address(&self, name: &TableName) -> Address {
         name.parts().iter().fold(self.warehouse.clone(), |address, part| address.join(part))

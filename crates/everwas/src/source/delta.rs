@@ -1,5 +1,6 @@
 //! Delta tables: the log says which files hold the rows, and the Parquet reader does the rest.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -8,11 +9,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::error::ArrowError;
+use datafusion::common::ScalarValue;
 use delta_kernel::Engine;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryIntoArrow};
 use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
 use everwas_rules::names;
+use roaring::RoaringTreemap;
 use url::Url;
 
 use super::cast::deliver;
@@ -22,6 +25,7 @@ use super::morsel::{self, Morsels};
 use super::parquet::ParquetFile;
 use super::reader::{Decoded, Reader, Wanted};
 use super::remote::Object;
+use super::skip::{self, Bounds, Condition};
 use super::{Part, SourceFile};
 use crate::error::{Error, Result};
 use crate::storage::Place;
@@ -70,21 +74,49 @@ impl DeltaTable {
 
     /// The data files, oldest first.
     pub(super) fn parts(self: &Arc<Self>) -> Result<Vec<Part>> {
+        self.files()?.iter().map(|file| self.part(file, None)).collect()
+    }
+
+    /// The rows that count in the files of `ours` but not of `theirs`, read as rows of this table.
+    pub(super) fn parts_between(self: &Arc<Self>, ours: &Self, theirs: &Self) -> Result<Vec<Part>> {
+        let entry = |file: &LogicalFileView| Ok((file.path().into_owned(), self.vector(file)?));
+        let theirs: HashMap<_, _> = theirs.files()?.iter().map(entry).collect::<Result<_>>()?;
+        let mut parts = Vec::new();
+        for file in &ours.files()? {
+            match theirs.get(&*file.path()) {
+                None => parts.push(self.part(file, None)?),
+                Some(vector) if vector.is_none() || *vector == self.vector(file)? => {}
+                Some(vector) => parts.push(self.part(file, vector.clone())?),
+            }
+        }
+        Ok(parts)
+    }
+
+    fn files(&self) -> Result<Vec<LogicalFileView>> {
         let log = self.snapshot.try_log_data().map_err(|error| unreadable(&self.label, &error))?;
         let mut files: Vec<_> = log.iter().collect();
         files.sort_by_cached_key(|file| (file.modification_time(), file.path().into_owned()));
-        files.iter().map(|file| self.part(file)).collect()
+        Ok(files)
     }
 
-    fn part(self: &Arc<Self>, file: &LogicalFileView) -> Result<Part> {
-        let failed = |cause: &dyn fmt::Display| unreadable(&self.label, cause);
-        let name = file.path().into_owned();
+    fn vector(&self, file: &LogicalFileView) -> Result<Option<DeletionVectorDescriptor>> {
         let deleted = file.deletion_vector_descriptor().map(|vector| {
             let storage = vector.storage_type.to_string().parse()?;
             let (offset, size) = (vector.offset, vector.size_in_bytes);
             DeletionVectorDescriptor::try_new(storage, vector.path_or_inline_dv, offset, size, vector.cardinality)
         });
-        let deleted = deleted.transpose().map_err(|error| failed(&error))?;
+        deleted.transpose().map_err(|error| unreadable(&self.label, &error))
+    }
+
+    fn positions(&self, vector: &DeletionVectorDescriptor) -> Result<RoaringTreemap> {
+        vector.read(self.engine.storage_handler(), &self.url).map_err(|error| {
+            let outage = self.place.outage(format_args!("read a deletion vector of `{}`", self.label));
+            outage.unwrap_or_else(|| unreadable(&self.label, &error))
+        })
+    }
+
+    fn part(self: &Arc<Self>, file: &LogicalFileView, only: Option<DeletionVectorDescriptor>) -> Result<Part> {
+        let (name, deleted) = (file.path().into_owned(), self.vector(file)?);
         let size = u64::try_from(file.size()).unwrap_or(0);
         let signature = match &deleted {
             Some(vector) => format!("{size} {}", vector.unique_id()),
@@ -96,7 +128,9 @@ impl DeltaTable {
             file: Arc::new(ParquetFile::new(self.input(&name, size)?)),
             rows: file.num_records().map(|rows| (rows as u64).saturating_sub(gone)),
             partition: file.partition_values_map(),
+            logged: file.clone(),
             deleted,
+            only,
         };
         Ok(Part { file: SourceFile { name, signature }, size, reader: Arc::new(reader) })
     }
@@ -104,6 +138,9 @@ impl DeltaTable {
     /// The file that the log calls `name`.
     fn input(&self, name: &str, size: u64) -> Result<Input> {
         let label = format!("{}/{name}", self.label);
+        if let Some(path) = self.place.overlaid_file(name) {
+            return Ok(Input::logged(label, path, size));
+        }
         match (&self.place.folder, name.strip_prefix("file:")) {
             (Some(_), Some(absolute)) => {
                 Ok(Input::logged(label, Path::new("/").join(absolute.trim_start_matches('/')), size))
@@ -170,7 +207,10 @@ struct DataFile {
     rows: Option<u64>,
     /// By physical name.
     partition: HashMap<String, Option<String>>,
+    logged: LogicalFileView,
     deleted: Option<DeletionVectorDescriptor>,
+    /// If it is set, no row outside it is read.
+    only: Option<DeletionVectorDescriptor>,
 }
 
 impl DataFile {
@@ -180,6 +220,29 @@ impl DataFile {
         let data_type = delta_kernel::schema::DataType::try_from_arrow(field.data_type())?;
         data_type.as_primitive_opt().map(|primitive| primitive.parse_scalar(text)?.to_array(rows)).transpose()
     }
+
+    /// Whether the log leaves it open that a row meets the condition.
+    fn may_hold(&self, condition: &Condition) -> bool {
+        let stats = LazyCell::new(|| self.logged.stats().and_then(|stats| serde_json::from_str(&stats).ok()));
+        condition.may_hold(&|column| {
+            let (_, field) = self.table.fields.find(&column.name)?;
+            let name = self.table.physical_name(field);
+            if !self.partition.contains_key(name) {
+                return Some(skip::log::bounds(stats.as_ref()?, name, &column.data_type));
+            }
+            let value = self.partition_value(field, 1).ok()?.unwrap_or_else(|| new_null_array(&DataType::Null, 1));
+            ScalarValue::try_from_array(&deliver(&value, column, "").ok()?, 0).ok().map(Bounds::exactly)
+        })
+    }
+
+    /// The positions of the rows to leave out.
+    fn left_out(&self) -> Result<Option<RoaringTreemap>> {
+        let deleted = self.deleted.as_ref().map(|vector| self.table.positions(vector)).transpose()?;
+        let Some(only) = &self.only else { return Ok(deleted) };
+        let mut all = RoaringTreemap::new();
+        all.insert_range(0..self.file.rows()?);
+        Ok(Some((all - self.table.positions(only)?) | deleted.unwrap_or_default()))
+    }
 }
 
 impl Reader for DataFile {
@@ -188,16 +251,23 @@ impl Reader for DataFile {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+        self.read_where(wanted, &Condition::ALWAYS)
+    }
+
+    fn read_where(self: Arc<Self>, wanted: Arc<[Wanted]>, condition: &Condition) -> Result<Morsels<Decoded>> {
+        if !self.may_hold(condition) {
+            return Ok(Box::new(std::iter::empty()));
+        }
         let table = Arc::clone(&self.table);
-        let deleted = self.deleted.as_ref().map(|vector| vector.read(table.engine.storage_handler(), &table.url));
-        let deleted = deleted.transpose().map_err(|error| {
-            let outage = table.place.outage(format_args!("read a deletion vector of `{}`", table.label));
-            outage.unwrap_or_else(|| unreadable(&table.label, &error))
-        })?;
+        let condition = condition.renamed(&|name| {
+            let name = table.physical_name(table.fields.find(name)?.1);
+            (!self.partition.contains_key(name)).then(|| name.to_owned())
+        });
         let field = |wanted: &Wanted| table.fields.find(&wanted.name).map(|(_, field)| Arc::clone(field));
         let fields: Vec<_> =
             wanted.iter().map(field).collect::<Option<_>>().ok_or_else(|| Error::internal("no field"))?;
-        let raw = Arc::clone(&self.file).read_raw(fields.iter().map(|field| table.physical_name(field)), deleted)?;
+        let names = fields.iter().map(|field| table.physical_name(field));
+        let raw = Arc::clone(&self.file).read_raw_where(names, self.left_out()?, &condition)?;
         let place = format!("`{}`", table.label);
         Ok(morsel::map(raw, move |mut decoded: Decoded| {
             let failed = |cause: &dyn fmt::Display| unreadable(&table.label, cause);

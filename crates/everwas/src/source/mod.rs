@@ -20,10 +20,13 @@ mod reader;
 mod remote;
 mod scan;
 mod settings;
+mod skip;
 mod text;
 
 use std::fmt;
 use std::sync::Arc;
+
+use everwas_rules::time::Time;
 
 pub(crate) use self::cast::Outcome;
 pub(crate) use self::columns::{Column, Usage};
@@ -33,6 +36,7 @@ use self::reader::Reader;
 pub(crate) use self::reader::Wanted;
 pub(crate) use self::scan::Scan;
 pub(crate) use self::settings::SourceSettings;
+pub(crate) use self::skip::{Condition, Test};
 
 /// The column that holds a file's path within its source.
 pub(crate) const FILE_NAME: &str = "_file_name";
@@ -99,6 +103,13 @@ impl Source {
         let is_free = |name: &str| !self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
         let hidden = hidden.into_iter().filter(|(name, _)| matches!(self.kind, Kind::Files) && is_free(name));
         hidden.map(|(name, data_type)| Column { name: name.into(), data_type: Some(data_type) }).collect()
+    }
+
+    /// Each file's name, and the time in it. `None` for a source that has no `_file_time`.
+    pub(crate) fn file_times(&self) -> Option<Vec<(&str, Option<Time>)>> {
+        let names = self.parts.iter().map(|part| part.file.name.as_str());
+        let has_times = self.hidden_columns().iter().any(|column| column.name == FILE_TIME);
+        has_times.then(|| names.map(|name| (name, file_name::file_time(name))).collect())
     }
 
     /// The columns in their stored form.

@@ -42,6 +42,28 @@ impl Opener<'_> {
         place.has_log()?.then(|| self.delta(name, place, Arc::default())).transpose()
     }
 
+    /// The rows that left a table's files between two of its versions, and those that came. A row that only moved is
+    /// among both. With `as_after`, the first have the columns of the later version too.
+    pub(crate) fn changes(&self, before: &Address, after: &Address, as_after: bool) -> Result<[Source; 2]> {
+        let (before, after) = (self.storage.open(before)?, DeltaTable::load(self.storage.open(after)?)?);
+        let before = before.has_log()?.then(|| DeltaTable::load(before)).transpose()?;
+        let source = |table: &DeltaTable, parts| Source {
+            name: table.label.clone(),
+            columns: table.columns(),
+            has_cells: false,
+            kind: Kind::Delta,
+            parts,
+            settings: Arc::default(),
+            warnings: Vec::new(),
+        };
+        let Some(before) = before else { return Ok([source(&after, Vec::new()), source(&after, after.parts()?)]) };
+        let reader = if as_after { &after } else { &before };
+        Ok([
+            source(reader, reader.parts_between(&before, &after)?),
+            source(&after, after.parts_between(&after, &before)?),
+        ])
+    }
+
     /// A source, or `None` if nothing has this name.
     pub(crate) fn source(&self, name: &TableName, settings: Option<&SourceSettings>) -> Result<Option<Source>> {
         let settings = Arc::new(settings.cloned().unwrap_or_default());

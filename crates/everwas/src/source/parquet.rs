@@ -1,5 +1,6 @@
 //! Parquet files, a row group at a time.
 
+use std::fs::File;
 use std::iter;
 use std::sync::{Arc, OnceLock};
 
@@ -20,10 +21,14 @@ use super::columns::{Column, Usage};
 use super::input::Input;
 use super::morsel::{self, BATCH_ROWS, Morsel, Morsels};
 use super::reader::{Decoded, Reader, Wanted};
+use super::skip::{Condition, footer};
 use crate::error::{Error, OrBug, Result};
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too few groups.
 const PIECE_ROWS: usize = 32 * BATCH_ROWS;
+
+/// Skipping from row to row is faster than decoding them all only while at most one in this many is wanted.
+const SPARSE: usize = 32;
 
 pub(super) struct ParquetFile {
     input: Input,
@@ -37,6 +42,21 @@ struct Piece {
     rows: usize,
     /// The position of the first in the file.
     first: u64,
+}
+
+impl Piece {
+    fn lies_in(&self, positions: &RoaringTreemap) -> bool {
+        let before = self.first.checked_sub(1).map_or(0, |last| positions.rank(last));
+        positions.rank(self.first + self.rows as u64 - 1) - before == self.rows as u64
+    }
+}
+
+/// What is read of each piece.
+struct Reading {
+    columns: ProjectionMask,
+    deleted: Option<RoaringTreemap>,
+    /// The values that are asked for, and the columns that they are in. Those are decoded first.
+    lookup: Option<(Condition, ProjectionMask)>,
 }
 
 impl ParquetFile {
@@ -63,11 +83,25 @@ impl ParquetFile {
         self.input.check().err().unwrap_or_else(|| self.input.damaged(cause))
     }
 
+    pub(super) fn rows(&self) -> Result<u64> {
+        Ok(self.metadata()?.metadata().file_metadata().num_rows().unsigned_abs())
+    }
+
     /// The named columns as the file holds them, without the rows at the `deleted` positions.
     pub(super) fn read_raw<'a>(
         self: Arc<Self>,
         columns: impl Iterator<Item = &'a str>,
         deleted: Option<RoaringTreemap>,
+    ) -> Result<Morsels<Decoded>> {
+        self.read_raw_where(columns, deleted, &Condition::ALWAYS)
+    }
+
+    /// The same, but it may leave out rows that do not meet the condition.
+    pub(super) fn read_raw_where<'a>(
+        self: Arc<Self>,
+        columns: impl Iterator<Item = &'a str>,
+        deleted: Option<RoaringTreemap>,
+        condition: &Condition,
     ) -> Result<Morsels<Decoded>> {
         let metadata = self.metadata()?;
         let fields = metadata.schema().fields();
@@ -77,11 +111,20 @@ impl ParquetFile {
         roots.sort_unstable();
         roots.dedup();
         let places: Arc<[_]> = found.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
-        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
-        let deleted = deleted.map(Arc::new);
-        Ok(Box::new(pieces(metadata).into_iter().map(move |piece| {
-            let (file, mask, deleted, places) = (Arc::clone(&self), mask.clone(), deleted.clone(), Arc::clone(&places));
-            let batches = iter::once_with(move || file.decode(&piece, mask, deleted).unwrap_or_else(morsel::failed));
+        let mask = |roots| ProjectionMask::roots(metadata.parquet_schema(), roots);
+        let lookup = condition.lookup();
+        let searched: Vec<_> = (0..fields.len()).filter(|root| lookup.reads(fields[*root].name())).collect();
+        let spares_work = !lookup.is_always() && (1..roots.len()).contains(&searched.len());
+        let lookup = spares_work.then(|| (lookup, mask(searched)));
+        let reading = Arc::new(Reading { columns: mask(roots), deleted, lookup });
+        let mut pieces = pieces(metadata);
+        pieces.retain(|piece| {
+            reading.deleted.as_ref().is_none_or(|deleted| !piece.lies_in(deleted))
+                && condition.may_hold(&|column| footer::bounds(metadata, piece.group, column))
+        });
+        Ok(Box::new(pieces.into_iter().map(move |piece| {
+            let (file, reading, places) = (Arc::clone(&self), Arc::clone(&reading), Arc::clone(&places));
+            let batches = iter::once_with(move || file.read_piece(&piece, reading).unwrap_or_else(morsel::failed));
             Box::new(batches.flatten().map(move |batch| {
                 let batch = batch?;
                 let columns = places.iter().map(|place| place.map(|place| Arc::clone(batch.column(place)))).collect();
@@ -90,19 +133,51 @@ impl ParquetFile {
         })))
     }
 
-    fn decode(
-        self: Arc<Self>,
-        piece: &Piece,
-        mask: ProjectionMask,
-        deleted: Option<Arc<RoaringTreemap>>,
-    ) -> Result<Morsel<RecordBatch>> {
-        let metadata = self.metadata()?.clone();
-        let is_whole = usize::try_from(metadata.metadata().row_group(piece.group).num_rows()) == Ok(piece.rows);
+    fn read_piece(self: Arc<Self>, piece: &Piece, reading: Arc<Reading>) -> Result<Morsel<RecordBatch>> {
+        let Some(rows) = self.look_up(piece, &reading)? else { return self.decode(piece, reading) };
+        if rows.is_empty() {
+            return Ok(Box::new(iter::empty()));
+        }
+        let ranges = rows.iter().map(|row| piece.skip + row..piece.skip + row + 1);
+        let selection = RowSelection::from_consecutive_ranges(ranges, piece.skip + piece.rows);
+        let reader = self.builder(piece, &reading.columns)?.with_row_selection(selection).build();
+        let batches = reader.map_err(|error| self.damaged(&error))?.collect::<Result<Vec<_>, _>>();
+        let batches = batches.map_err(|error| self.damaged(&error))?;
+        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != rows.len() {
+            return Err(self.damaged(&"it has fewer rows than its footer says"));
+        }
+        self.input.check()?;
+        Ok(Box::new(batches.into_iter().map(Ok)))
+    }
+
+    /// The rows of a piece that may have the values that are asked for, if they are few.
+    fn look_up(self: &Arc<Self>, piece: &Piece, reading: &Reading) -> Result<Option<Vec<usize>>> {
+        let Some((lookup, columns)) = &reading.lookup else { return Ok(None) };
+        let (mut found, mut done) = (Vec::new(), 0);
+        let searched = Reading { columns: columns.clone(), deleted: None, lookup: None };
+        for batch in Arc::clone(self).decode(piece, Arc::new(searched))? {
+            let batch = batch?;
+            found.extend(lookup.candidates(&batch).set_indices().map(|row| done + row));
+            done += batch.num_rows();
+            if found.len() > done / SPARSE + 1 {
+                return Ok(None);
+            }
+        }
+        found.retain(|row| reading.deleted.as_ref().is_none_or(|deleted| !deleted.contains(piece.first + *row as u64)));
+        Ok(Some(found))
+    }
+
+    fn builder(&self, piece: &Piece, columns: &ProjectionMask) -> Result<ParquetRecordBatchReaderBuilder<File>> {
         // Clones of one handle share a position, so each thread opens its own.
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.file()?, metadata)
+        Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.file()?, self.metadata()?.clone())
             .with_row_groups(vec![piece.group])
-            .with_projection(mask)
-            .with_batch_size(BATCH_ROWS);
+            .with_projection(columns.clone())
+            .with_batch_size(BATCH_ROWS))
+    }
+
+    fn decode(self: Arc<Self>, piece: &Piece, reading: Arc<Reading>) -> Result<Morsel<RecordBatch>> {
+        let is_whole = usize::try_from(self.metadata()?.metadata().row_group(piece.group).num_rows()) == Ok(piece.rows);
+        let mut builder = self.builder(piece, &reading.columns)?;
         if !is_whole {
             let selection = vec![RowSelector::skip(piece.skip), RowSelector::select(piece.rows)];
             builder = builder.with_row_selection(RowSelection::from(selection));
@@ -117,7 +192,7 @@ impl ParquetFile {
             if position >= end {
                 self.input.check()?;
             }
-            let kept = match &deleted {
+            let kept = match &reading.deleted {
                 Some(deleted) => without(&batch, first, deleted)?,
                 None => batch,
             };
@@ -148,18 +223,27 @@ impl Reader for ParquetFile {
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
         let place = format!("`{}`", self.input.label);
-        let raw = self.read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), None)?;
-        Ok(morsel::map(raw, move |mut decoded: Decoded| {
-            for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
-                *column = column.as_ref().map(|array| deliver(array, wanted, &place)).transpose()?;
-            }
-            Ok(decoded)
-        }))
+        Ok(delivered(self.read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), None)?, wanted, place))
+    }
+
+    fn read_where(self: Arc<Self>, wanted: Arc<[Wanted]>, condition: &Condition) -> Result<Morsels<Decoded>> {
+        let place = format!("`{}`", self.input.label);
+        let raw = self.read_raw_where(wanted.iter().map(|wanted| wanted.name.as_str()), None, condition)?;
+        Ok(delivered(raw, wanted, place))
     }
 
     fn estimated_rows(&self) -> Option<u64> {
         u64::try_from(self.metadata.get()?.as_ref().ok()?.metadata().file_metadata().num_rows()).ok()
     }
+}
+
+fn delivered(raw: Morsels<Decoded>, wanted: Arc<[Wanted]>, place: String) -> Morsels<Decoded> {
+    morsel::map(raw, move |mut decoded: Decoded| {
+        for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
+            *column = column.as_ref().map(|array| deliver(array, wanted, &place)).transpose()?;
+        }
+        Ok(decoded)
+    })
 }
 
 /// Asks for string views, which point into the page, and for Spark's old timestamps in a unit that reaches 9999.

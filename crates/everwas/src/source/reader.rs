@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::columns::{Column, Usage};
 use super::morsel::Morsels;
+use super::skip::Condition;
 use crate::error::Result;
 
 /// One column that a scan asks for.
@@ -33,6 +34,11 @@ pub(super) trait Reader: Send + Sync {
 
     /// Its rows, in order.
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>>;
+
+    /// The same, but it may leave out rows that do not meet the condition.
+    fn read_where(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<Decoded>> {
+        self.read(wanted)
+    }
 
     /// About how many rows it has, if that is known without reading more of it.
     fn estimated_rows(&self) -> Option<u64>;

@@ -14,7 +14,7 @@ use everwas_rules::time::Time;
 use super::cast::deliver;
 use super::morsel::{self, Morsels};
 use super::reader::{Decoded, Wanted};
-use super::{FILE_NAME, FILE_TIME, Kind, Part, Source, file_name, text};
+use super::{Condition, FILE_NAME, FILE_TIME, Kind, Part, Source, file_name, text};
 use crate::error::{OrBug, Result};
 
 /// A reading of a source.
@@ -26,6 +26,8 @@ pub(crate) struct Scan {
     wanted: Arc<[Wanted]>,
     /// For each field of the schema, its place in `wanted`. One with none is not needed, and is left NULL.
     places: Vec<Option<usize>>,
+    /// Rows that do not meet it may be left out.
+    condition: Condition,
 }
 
 impl Scan {
@@ -34,6 +36,7 @@ impl Scan {
         source: Arc<Source>,
         schema: SchemaRef,
         columns: impl Iterator<Item = Option<&'a Wanted>>,
+        condition: Condition,
     ) -> Arc<Self> {
         let mut wanted = Vec::new();
         let mut place = |column: &Wanted| {
@@ -43,7 +46,7 @@ impl Scan {
             })
         };
         let places = columns.map(|column| column.map(&mut place)).collect();
-        Arc::new(Self { source, schema, wanted: wanted.into(), places })
+        Arc::new(Self { source, schema, wanted: wanted.into(), places, condition })
     }
 
     /// The batches of these files, in order, each with the index of its file.
@@ -56,7 +59,7 @@ impl Scan {
     fn file(self: Arc<Self>, index: usize) -> Result<Morsels<(usize, RecordBatch)>> {
         let part = self.source.parts.get(index).ok_or("no such file").or_bug()?;
         let from_path: Vec<_> = self.wanted.iter().map(|wanted| self.in_path(part, wanted)).collect::<Result<_>>()?;
-        let batches = Arc::clone(&part.reader).read(Arc::clone(&self.wanted))?;
+        let batches = Arc::clone(&part.reader).read_where(Arc::clone(&self.wanted), &self.condition)?;
         Ok(morsel::map(batches, move |Decoded { rows, mut columns }| {
             for (column, value) in columns.iter_mut().zip(&from_path) {
                 if let (None, Some(value)) = (&column, value) {

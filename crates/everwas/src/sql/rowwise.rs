@@ -10,21 +10,23 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
-use super::table::SourceTable;
+use super::table::{SourceTable, condition};
 use super::{errors, guard, planner};
-use crate::source::Scan;
 use crate::source::morsel::{self, Morsels};
+use crate::source::{Condition, Scan};
 
 pub(super) struct RowWise {
     pub table: Arc<SourceTable>,
     /// From the scan up.
     stages: Vec<Stage>,
+    /// What the filters ask of the source's own columns.
+    condition: Condition,
     /// Whether a row of the source gives the same result in every run.
     pub is_repeatable: bool,
 }
@@ -77,21 +79,28 @@ impl RowWise {
         };
         let exprs: Vec<_> = nodes.iter().flat_map(|node| node.expressions()).collect();
         let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else { return Ok(None) };
-        let mut stages = Vec::new();
+        let (mut stages, mut conditions) = (Vec::new(), Vec::new());
+        // For each column so far, the source's column that it still is.
+        let mut origins: Vec<_> = table.columns.iter().cloned().map(Some).collect();
         for node in nodes.into_iter().rev() {
             let schema = node.inputs()[0].schema();
+            let origin = |column: &Column| origins[schema.maybe_index_of_column(column)?].clone();
             match node {
                 LogicalPlan::Filter(filter) => {
+                    let simplified = planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
+                    conditions.push(condition::of(&simplified, &origin));
                     stages.push(Stage::Filter(Compiled::new(state, &filter.predicate, schema, guard::condition)?));
                 }
                 LogicalPlan::Projection(projection) => {
                     let columns = projection.expr.iter().map(|expr| Compiled::new(state, expr, schema, |expr| expr));
                     stages.push(Stage::Project(columns.collect::<Result<_>>()?, Arc::clone(node.schema().inner())));
+                    origins = projection.expr.iter().map(|expr| origin(expr.clone().unalias().try_as_col()?)).collect();
                 }
                 _ => {}
             }
         }
-        Ok(Some(Self { table, stages, is_repeatable: exprs.iter().all(planner::is_repeatable) }))
+        let is_repeatable = exprs.iter().all(planner::is_repeatable);
+        Ok(Some(Self { table, stages, condition: Condition::All(conditions), is_repeatable }))
     }
 
     /// These columns of the result for these files, each batch with the index of its file.
@@ -114,7 +123,8 @@ impl RowWise {
         }
         let wanted =
             self.table.columns.iter().enumerate().map(|(index, column)| needed.contains(&index).then_some(column));
-        let scan = Scan::new(Arc::clone(&self.table.source), blank_out(&self.table.schema, &needed), wanted);
+        let schema = blank_out(&self.table.schema, &needed);
+        let scan = Scan::new(Arc::clone(&self.table.source), schema, wanted, self.condition.clone());
         let columns = columns.to_vec();
         morsel::map(scan.morsels(files), move |(file, batch)| {
             let batch = stages.iter().try_fold(batch, |batch, stage| stage.apply(&batch));

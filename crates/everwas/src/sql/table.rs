@@ -1,5 +1,7 @@
 //! A source as a DataFusion table.
 
+pub(super) mod condition;
+
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::{TableType, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableScan};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -21,7 +23,7 @@ use datafusion::physical_plan::{
 };
 
 use super::errors::carry;
-use crate::source::{Column, Outcome, Scan, Source, Wanted};
+use crate::source::{Column, Condition, Outcome, Scan, Source, Wanted};
 
 #[derive(Clone, Debug)]
 pub(super) struct SourceTable {
@@ -50,6 +52,10 @@ impl SourceTable {
         self.source.columns.get(index).filter(|_| self.source.has_cells).map(|column| column.name.clone())
     }
 
+    fn condition(&self, filter: &Expr) -> Condition {
+        condition::of(filter, &|column| Some(self.columns[self.schema.index_of(&column.name).ok()?].clone()))
+    }
+
     /// The table with an extra column for each cast: of which column, to what, and under what name.
     pub(super) fn with_casts<'a>(&self, casts: impl Iterator<Item = (usize, &'a DataType, &'a str)>) -> Self {
         let (mut columns, mut fields) = (self.columns.clone(), self.schema.fields().to_vec());
@@ -71,17 +77,26 @@ impl TableProvider for SourceTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(filters
+            .iter()
+            .map(|filter| if self.condition(filter).is_always() { Unsupported } else { Inexact })
+            .collect())
+    }
+
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let indexes = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&indexes)?);
         let columns = indexes.iter().map(|index| Some(&self.columns[*index]));
-        let scan = Scan::new(Arc::clone(&self.source), Arc::clone(&schema), columns);
+        let condition = Condition::All(filters.iter().map(|filter| self.condition(filter)).collect());
+        let scan = Scan::new(Arc::clone(&self.source), Arc::clone(&schema), columns, condition);
         let partitions = Partitioning::UnknownPartitioning(state.config().target_partitions());
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),

@@ -13,6 +13,8 @@ pub(crate) enum Address {
     /// An absolute path.
     Local(PathBuf),
     Remote(Url),
+    /// Another address, whose writes go to this folder instead. Reads see both.
+    Overlaid(Box<Self>, PathBuf),
 }
 
 impl Address {
@@ -54,6 +56,7 @@ impl Address {
                 }
                 Self::Remote(url)
             }
+            Self::Overlaid(base, changes) => Self::Overlaid(Box::new(base.join(name)), changes.clone()),
         }
     }
 
@@ -65,6 +68,7 @@ impl Address {
                 Err(_) => path.display().to_string(),
             },
             Self::Remote(url) => percent_decode_str(url.as_str().trim_end_matches('/')).decode_utf8_lossy().into(),
+            Self::Overlaid(base, _) => base.label(root),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod cloud;
 mod durable;
+mod overlay;
 mod watched;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore};
@@ -21,6 +23,7 @@ use url::{Position, Url};
 
 pub(crate) use self::address::Address;
 pub(crate) use self::durable::{DurableFileSystem, Unfinished};
+use self::overlay::Overlay;
 use self::watched::Watched;
 use crate::error::{Error, Result};
 
@@ -41,7 +44,7 @@ pub(crate) struct Storage {
 pub(crate) struct Place {
     /// What messages call it.
     pub name: String,
-    /// `None` in an object store.
+    /// `None` in an object store, and under an overlay.
     pub folder: Option<PathBuf>,
     /// Its files, by paths relative to it.
     pub objects: Arc<dyn ObjectStore>,
@@ -49,6 +52,8 @@ pub(crate) struct Place {
     pub log: LogStoreRef,
     pub runtime: Handle,
     watched: Arc<Watched>,
+    /// Under an overlay, the local folders that may hold its files, the uppermost first.
+    layers: Vec<PathBuf>,
 }
 
 impl Storage {
@@ -62,14 +67,26 @@ impl Storage {
             Error::project(format!("`{name}` cannot be a table's folder"))
                 .with_hint("use a path that is Unicode text with no control characters")
         };
-        let (url, folder, whole) = match address {
+        let (base, changes) = match address {
+            Address::Overlaid(base, changes) => (&**base, Some(changes)),
+            plain => (plain, None),
+        };
+        let (url, mut folder, mut whole) = match base {
             Address::Local(path) => {
                 let folder = address::resolve(path);
                 (Url::from_directory_path(&folder).map_err(|()| unusable())?, Some(folder), self.disk.clone())
             }
             Address::Remote(url) => (url.clone(), None, self.bucket(url)?),
+            Address::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
+        let mut layers = Vec::new();
+        if let Some(changes) = changes {
+            let no_folder = |error| Error::storage("use the temporary folder", error);
+            let changes = LocalFileSystem::new_with_prefix(changes).map_err(no_folder)?;
+            layers.extend(changes.path_to_filesystem(&prefix).into_iter().chain(folder.take()));
+            whole = Arc::new(Overlay { base: whole, changes });
+        }
         let (has_percent, watched) = (prefix.as_ref().contains('%'), Arc::new(Watched::new(whole)));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
         // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b` from the folder `a b`.
@@ -80,7 +97,7 @@ impl Storage {
             (watched.clone(), url)
         };
         let log = default_logstore(objects.clone(), root, &url, &StorageConfig::default());
-        Ok(Place { name, folder, objects, log, runtime: self.runtime.clone(), watched })
+        Ok(Place { name, folder, objects, log, runtime: self.runtime.clone(), watched, layers })
     }
 
     fn bucket(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
@@ -105,6 +122,11 @@ impl Place {
         deltalake_core::table::normalize_table_url(self.log.root_url())
     }
 
+    /// Where a file lies on the disk although there is no one `folder`, which spares a reader its copy.
+    pub(crate) fn overlaid_file(&self, name: &str) -> Option<PathBuf> {
+        self.layers.iter().map(|layer| layer.join(name)).find(|path| path.is_file())
+    }
+
     /// Every file under `folder`, at any depth. The empty name is the place itself.
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
         let listed = self.wait(async { self.objects.list(Some(&Path::from(folder))).try_collect().await });
@@ -119,9 +141,9 @@ impl Place {
 
     /// The error for a call that failed: `doing` completes "cannot ...".
     pub(crate) fn failed(&self, doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
-        Error::storage(doing, cause).with_hint(match self.folder {
-            Some(_) => "check the free space and the permissions, and try again",
-            None => "check the bucket, the endpoint and the credentials, and try again",
+        Error::storage(doing, cause).with_hint(match self.log.root_url().scheme() {
+            "file" => "check the free space and the permissions, and try again",
+            _ => "check the bucket, the endpoint and the credentials, and try again",
         })
     }
 

@@ -35,7 +35,9 @@ pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) ->
         if !field.data_type().is_nested() && is_mostly_distinct(column)? {
             properties = properties.set_column_dictionary_enabled(path(), false);
             // Snappy saves a few bytes of each number, and takes longer to undo than all the rest of reading it.
-            if is_hot && field.data_type().is_primitive() {
+            // A key is read from every file whenever one is looked up.
+            let is_key = field.data_type().is_integer() && searched.contains(field.name());
+            if is_key || (is_hot && field.data_type().is_primitive()) {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
         }

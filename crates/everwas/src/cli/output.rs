@@ -1,0 +1,109 @@
+//! Where rows go, and in which format.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use everwas::Format;
+
+use super::Failure;
+use super::terminal::Stdout;
+
+#[derive(Args)]
+pub(super) struct Output {
+    /// How to write the rows [default: table, or what the extension of --output says]
+    #[arg(long, value_enum)]
+    format: Option<FormatName>,
+    /// Write them to this file, whole or not at all, rather than to stdout
+    #[arg(short, long = "output", value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    Table,
+    Csv,
+    Json,
+    Parquet,
+    Arrow,
+}
+
+/// The table for stdout, which has colours only on a terminal.
+pub(super) fn table() -> Format {
+    let has_colors = console::Term::stdout().features().colors_supported() && console::colors_enabled();
+    if has_colors { Format::ColorTable } else { Format::Table }
+}
+
+impl Output {
+    /// Calls `write` with the format and the place that were asked for.
+    pub(super) fn write<T>(
+        &self,
+        mut out: &Stdout,
+        write: impl FnOnce(Format, &mut (dyn Write + Send)) -> everwas::Result<T>,
+    ) -> Result<T, Failure> {
+        let file = self.output.as_deref().filter(|file| *file != Path::new("-"));
+        let name = match (self.format, file) {
+            (Some(name), _) => name,
+            (None, Some(file)) => by_extension(file)?,
+            (None, None) => FormatName::Table,
+        };
+        let format = match name {
+            FormatName::Table if file.is_none() => table(),
+            FormatName::Table => Format::Table,
+            FormatName::Csv => Format::Csv,
+            FormatName::Json => Format::Json,
+            FormatName::Parquet => Format::Parquet,
+            FormatName::Arrow => Format::Arrow,
+        };
+        match file {
+            Some(file) => to_file(file, |out| write(format, out)),
+            None if matches!(format, Format::Parquet | Format::Arrow) && io::stdout().is_terminal() => {
+                Err(Failure::Usage("that format is not text".to_owned(), "name a file with `--output`".to_owned()))
+            }
+            None => Ok(write(format, &mut out)?),
+        }
+    }
+}
+
+fn by_extension(file: &Path) -> Result<FormatName, Failure> {
+    match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "csv" => Ok(FormatName::Csv),
+        "json" => Ok(FormatName::Json),
+        "parquet" => Ok(FormatName::Parquet),
+        "arrows" => Ok(FormatName::Arrow),
+        _ => Err(Failure::Usage(
+            format!("cannot tell a format from the name `{}`", file.display()),
+            "end it in `.parquet`, `.csv`, `.json` or `.arrows`, or pass `--format`".to_owned(),
+        )),
+    }
+}
+
+/// Writes beside the file and then renames, so that a failure leaves an older one as it was.
+pub(super) fn to_file<T>(
+    file: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> everwas::Result<T>,
+) -> Result<T, Failure> {
+    let failed = |error: io::Error| Failure::Other(format!("cannot write `{}`: {}", file.display(), error.kind()));
+    let fill = |file: &File| {
+        let mut out = BufWriter::new(file);
+        let done = write(&mut out)?;
+        out.flush().map(|()| done).map_err(failed)
+    };
+    let before = fs::metadata(file).ok();
+    // A pipe or a device must not be replaced.
+    if before.as_ref().is_some_and(|before| !before.is_file()) {
+        return fill(&File::create(file).map_err(failed)?);
+    }
+    let target = fs::canonicalize(file).or_else(|_| std::path::absolute(file)).map_err(failed)?;
+    // The name is hidden, so that a source in that folder never reads it.
+    let staged = tempfile::Builder::new()
+        .prefix(".everwas-")
+        .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))
+        .map_err(failed)?;
+    before.map_or(Ok(()), |before| staged.as_file().set_permissions(before.permissions())).map_err(failed)?;
+    let done = fill(staged.as_file())?;
+    staged.as_file().sync_all().map_err(failed)?;
+    staged.persist(target).map_err(|error| failed(error.error))?;
+    Ok(done)
+}

@@ -1,0 +1,135 @@
+//! SQL on the table of a model that has a key.
+
+use arrow::datatypes::Schema;
+use everwas_rules::model::{Fragment, Validity};
+use everwas_rules::names::{self, TableName, quoted};
+use everwas_rules::time::{Grain, Time};
+
+use crate::error::{Error, Result};
+use crate::project::ProjectModel;
+
+pub(crate) fn table_sql(name: &TableName) -> String {
+    name.parts().iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".")
+}
+
+pub(super) fn text_sql(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(super) fn time_sql(time: Time) -> String {
+    text_sql(&time.to_string())
+}
+
+/// Fails unless the model is a history.
+pub(crate) fn validity_of(model: &ProjectModel) -> Result<&Validity> {
+    let (name, kind) = (&model.definition.name, &model.definition.kind);
+    kind.history().map(|history| &history.validity).ok_or_else(|| {
+        Error::project(format!("`{name}` is of kind {}, which keeps no history", kind.name()))
+            .with_hint("name a model of an SCD_TYPE_2 kind, or read this one with `everwas query`")
+    })
+}
+
+/// A time in the type of the validity columns, so that their statistics apply to it.
+pub(super) fn in_grain(validity: &Validity, time: &str) -> String {
+    match validity.time_data_type {
+        Grain::Timestamp => format!("CAST({time} AS TIMESTAMP)"),
+        Grain::Date => format!("CAST(CAST({time} AS TIMESTAMP) AS DATE)"),
+    }
+}
+
+pub(super) fn is_open(validity: &Validity) -> String {
+    let to = quoted(&validity.valid_to_name);
+    match validity.valid_to_current {
+        Some(end) => format!("({to} IS NULL OR {to} = {})", in_grain(validity, &time_sql(end))),
+        None => format!("({to} IS NULL)"),
+    }
+}
+
+/// The condition that a version held at the time that this SQL gives.
+pub(crate) fn holds_at(validity: &Validity, time: &str) -> String {
+    let (from, to, time) =
+        (quoted(&validity.valid_from_name), quoted(&validity.valid_to_name), in_grain(validity, time));
+    format!("({from} <= {time} AND ({to} > {time} OR {}))", is_open(validity))
+}
+
+/// One part of a key.
+pub(super) struct Part {
+    /// A column's name, or an expression's SQL.
+    pub label: String,
+    pub sql: String,
+}
+
+/// The columns of a table, as far as they matter for comparing its rows.
+pub(super) struct Keyed<'a> {
+    pub table: String,
+    /// Empty for a kind that has no key.
+    pub key: Vec<Part>,
+    /// The columns without those that a history adds.
+    pub data: Vec<String>,
+    pub validity: Option<&'a Validity>,
+    ingest_column: Option<&'a Fragment>,
+}
+
+impl<'a> Keyed<'a> {
+    pub(super) fn new(model: &'a ProjectModel, schema: &Schema) -> Self {
+        let model = &model.definition;
+        let columns = || schema.fields().iter().map(|field| field.name());
+        let part = |part: &Fragment| match part
+            .as_column()
+            .and_then(|name| columns().find(|column| names::same(column, &name)))
+        {
+            Some(column) => Part { label: column.clone(), sql: quoted(column) },
+            None => Part { label: part.text.clone(), sql: format!("({})", part.text) },
+        };
+        let validity = model.kind.history().map(|history| &history.validity);
+        let is_added =
+            |name: &str| validity.into_iter().flat_map(Validity::names).any(|added| names::same(added, name));
+        Self {
+            table: table_sql(&model.name),
+            key: model.kind.key().iter().flat_map(|key| &key.parts).map(part).collect(),
+            data: columns().filter(|name| !is_added(name)).cloned().collect(),
+            validity,
+            ingest_column: model.ingest_column.as_ref(),
+        }
+    }
+
+    /// The ingest column differs between any two batches, so it says nothing of what changed.
+    pub(super) fn is_ingest(&self, column: &str) -> bool {
+        self.ingest_column.is_some_and(|ingest| names::same(&ingest.text, column))
+    }
+
+    pub(super) fn is_key(&self, column: &str) -> bool {
+        self.key.iter().any(|part| part.label == column)
+    }
+
+    /// The key as the list of an `ORDER BY`.
+    pub(super) fn key_list(&self) -> String {
+        self.key.iter().map(|part| part.sql.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// A `SELECT` list for [`Versions`](super::versions::Versions): the key, the data, the start, the end and a flag.
+    pub(super) fn select(&self, flag: &str) -> String {
+        let span = match self.validity {
+            Some(validity) => [&validity.valid_from_name, &validity.valid_to_name].map(|name| quoted(name)),
+            None => [(); 2].map(|()| "CAST(NULL AS TIMESTAMP)".to_owned()),
+        };
+        let items = self.key.iter().map(|part| part.sql.clone()).chain(self.data.iter().map(|name| quoted(name)));
+        let items = items.chain(span).chain([flag.to_owned()]);
+        items.enumerate().map(|(index, item)| format!("{item} AS {}", alias(index))).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The places in that list of the key and the start.
+    pub(super) fn order(&self) -> impl Iterator<Item = usize> {
+        (0..self.key.len()).chain([self.key.len() + self.data.len()])
+    }
+
+    /// The same, as the list of an `ORDER BY`.
+    pub(super) fn order_list(&self) -> String {
+        self.order().map(alias).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// No table has a column of this name.
+fn alias(index: usize) -> String {
+    format!("_everwas_{index}")
+}

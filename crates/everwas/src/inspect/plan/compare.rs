@@ -1,0 +1,198 @@
+//! Compares a table before and after a run. Only the rows that the run took out or put in are read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use everwas_rules::model::Tracked;
+use everwas_rules::names::{self, TableName};
+use everwas_rules::time::Time;
+use parking_lot::Mutex;
+
+use super::{Change, ColumnPlan, ModelPlan, Sample};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::inspect::keyed::Keyed;
+use crate::inspect::versions::Versions;
+use crate::options::Stop;
+use crate::output::Texts;
+use crate::project::{Project, ProjectModel};
+use crate::rows::hash;
+use crate::source::{Opener, Usage};
+use crate::sql::Session;
+use crate::storage::Address;
+use crate::table::Table;
+
+/// For each kind of change.
+const SAMPLES: usize = 5;
+/// No model can have these names, as they have one part.
+const GONE: &str = "_everwas_gone";
+const CAME: &str = "_everwas_came";
+
+/// Fills in the columns and the samples of `plan`. `tables` are the table before and after.
+pub(super) fn describe(
+    engine: &Engine<'_>,
+    project: &Project,
+    model: &ProjectModel,
+    [before, after]: &[Address; 2],
+    stop: &Stop,
+    plan: &mut ModelPlan,
+) -> Result<()> {
+    let table = engine.stored_table(model)?;
+    let keyed = Keyed::new(model, &table.schema);
+    let mut session = engine.session.clone();
+    let opener =
+        Opener { root: project.root(), storage: &engine.session.storage, usage: &Usage::default(), seen: None };
+    let had = opener.table(&model.definition.name, before)?.map(|table| table.columns);
+    let column = |name: &String| ColumnPlan {
+        name: name.clone(),
+        is_key: keyed.is_key(name),
+        is_new: had.as_ref().is_some_and(|had| !had.iter().any(|column| names::same(&column.name, name))),
+        changes: 0,
+    };
+    plan.columns = keyed.data.iter().map(column).collect();
+
+    let [gone, came] = opener.changes(before, after, !keyed.key.is_empty())?;
+    let counts = plan.forced.as_ref().unwrap_or(&plan.report).counts;
+    let only_adds = gone.file_count() == 0 && counts.closed + counts.deleted == 0;
+    session.given.extend([(GONE, gone), (CAME, came)].map(|(name, rows)| (TableName::new([name]), Arc::new(rows))));
+    let limit = if only_adds { format!(" LIMIT {SAMPLES}") } else { String::new() };
+    if keyed.key.is_empty() {
+        plan.samples = rows_without_key(&session, &keyed, &limit, stop)?;
+    } else {
+        let (gone, came, order) = (keyed.select("false"), keyed.select("true"), keyed.order_list());
+        let sql = format!("SELECT {gone} FROM {GONE} UNION ALL SELECT {came} FROM {CAME} ORDER BY {order}{limit}");
+        let drives = drivers(&session, model, &keyed, &table)?;
+        Versions::read(&keyed, &session.plan_sql(&sql)?, |versions, keys| {
+            keys.iter().flat_map(|key| steps(versions, key)).for_each(|step| note(versions, &step, &drives, plan));
+            stop.check()
+        })?;
+    }
+    plan.samples.sort_by_key(|sample| sample.change);
+    Ok(())
+}
+
+/// For each column, whether a change in it can be why a key changes.
+fn drivers(session: &Session, model: &ProjectModel, keyed: &Keyed<'_>, table: &Table) -> Result<Vec<bool>> {
+    let mut listed = Vec::new();
+    if let Some(Tracked::Listed(fragments)) = model.definition.kind.history().map(|history| &history.tracked) {
+        for fragment in fragments {
+            listed.extend_from_slice(session.compile(&fragment.text, &table.schema)?.columns());
+        }
+    }
+    let is_tracked = |name: &str| listed.is_empty() || listed.iter().any(|at| table.schema.field(*at).name() == name);
+    let is_gone = |name| table.state.contents.gone_columns.contains(name);
+    Ok(keyed.data.iter().map(|name| is_tracked(name) && !keyed.is_ingest(name) && !is_gone(name)).collect())
+}
+
+/// One thing that happens to a key: the rows before and after it.
+struct Step {
+    time: Option<Time>,
+    before: Option<usize>,
+    after: Option<usize>,
+}
+
+/// What happens to one key. Its flagged rows came, and the others are gone.
+fn steps(versions: &Versions<'_>, key: &Range<usize>) -> Vec<Step> {
+    let (came, gone): (Vec<_>, Vec<_>) = key.clone().partition(|row| versions.flag(*row));
+    let starts = |rows: &[usize]| rows.iter().map(|row| (versions.start(*row), *row)).collect::<HashMap<_, _>>();
+    let ends =
+        |rows: &[usize]| rows.iter().filter_map(|row| Some((versions.end(*row)?, *row))).collect::<HashMap<_, _>>();
+    let (came_from, came_until, gone_from, gone_until) = (starts(&came), ends(&came), starts(&gone), ends(&gone));
+    let mut steps = Vec::new();
+    for row in came {
+        let time = versions.start(row);
+        match gone_from.get(&time) {
+            // It only closed, or moved to another file.
+            Some(old) if versions.differences(*old, row).next().is_none() => {}
+            old => {
+                let before = old.or_else(|| came_until.get(&time?)).copied();
+                steps.push(Step { time, before, after: Some(row) });
+            }
+        }
+        let is_new_gap = |end: &Time| !came_from.contains_key(&Some(*end)) && !gone_until.contains_key(end);
+        if let Some(end) = versions.end(row).filter(is_new_gap) {
+            steps.push(Step { time: Some(end), before: Some(row), after: None });
+        }
+    }
+    // A version that a late batch only makes start earlier still ends where it did.
+    let has_moved =
+        |row: usize| key.clone().any(|other| versions.flag(other) && versions.end(other) == versions.end(row));
+    let dropped = gone.into_iter().filter(|row| !came_from.contains_key(&versions.start(*row)) && !has_moved(*row));
+    steps.extend(dropped.map(|row| Step { time: versions.start(row), before: Some(row), after: None }));
+    steps
+}
+
+fn note(versions: &Versions<'_>, step: &Step, drives: &[bool], plan: &mut ModelPlan) {
+    let change = match (step.before, step.after) {
+        (Some(before), Some(after)) => {
+            let mut count = 0;
+            for column in versions.differences(before, after).filter(|column| drives[*column]) {
+                plan.columns[column].changes += 1;
+                count += 1;
+            }
+            // The same row, delivered again in a later batch.
+            if count == 0 && step.time.is_none() {
+                return;
+            }
+            Change::Changed
+        }
+        (None, _) => Change::Added,
+        (_, None) => Change::Removed,
+    };
+    if plan.samples.iter().filter(|sample| sample.change == change).count() < SAMPLES {
+        let names = || plan.columns.iter().map(|column| column.name.clone());
+        let values = |row| names().enumerate().map(|(column, name)| (name, versions.text(row, column))).collect();
+        let sample = Sample { change, time: step.time, before: step.before.map(values), after: step.after.map(values) };
+        plan.samples.push(sample);
+    }
+}
+
+/// Rows that the table would have more often, or less often, than it has.
+fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &Stop) -> Result<Vec<Sample>> {
+    let hashes = |batch: &RecordBatch| {
+        stop.check()?;
+        let mut hashes = vec![0; batch.num_rows()];
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            if !keyed.is_ingest(field.name()) {
+                hash::add_column(column, hash::salt(field.name()), &mut hashes)?;
+            }
+        }
+        Ok::<_, crate::Error>(hashes)
+    };
+    let side = |name, sign: i64| session.plan_sql(&format!("SELECT * FROM {name}{limit}")).map(|query| (query, sign));
+    let sides = [side(CAME, 1)?, side(GONE, -1)?];
+    let balance = Mutex::new(HashMap::<u64, i64>::new());
+    for (query, sign) in &sides {
+        query.read(None, None, &|_, batch| {
+            let (hashes, mut balance) = (hashes(&batch)?, balance.lock());
+            for hash in hashes {
+                *balance.entry(hash).or_default() += sign;
+            }
+            Ok(())
+        })?;
+    }
+    let (mut balance, mut samples) = (balance.into_inner(), Vec::new());
+    for (query, sign) in &sides {
+        let mut room = SAMPLES;
+        query.read_in_order(&mut |batch| {
+            let texts = Texts::new(&batch)?;
+            for (row, hash) in (if room > 0 { hashes(&batch)? } else { Vec::new() }).iter().enumerate() {
+                let Some(left) = balance.get_mut(hash).filter(|left| room > 0 && left.signum() == *sign) else {
+                    continue;
+                };
+                (*left, room) = (*left - sign, room - 1);
+                let names = batch.schema_ref().fields().iter().map(|field| field.name().clone());
+                let values: BTreeMap<_, _> = names.enumerate().map(|(at, name)| (name, texts.get(row, at))).collect();
+                samples.push(if *sign > 0 {
+                    Sample { change: Change::Added, time: None, before: None, after: Some(values) }
+                } else {
+                    Sample { change: Change::Removed, time: None, before: Some(values), after: None }
+                });
+            }
+            Ok(())
+        })?;
+    }
+    Ok(samples)
+}

@@ -1,0 +1,110 @@
+//! Rows as a Parquet file or an Arrow stream.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::ipc::writer::StreamWriter;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use serde_json::Value;
+
+use super::{Format, cell_text, unwritable};
+use crate::error::{Error, OrBug, Result};
+use crate::rows;
+use crate::types::{convert, sql_name, stored_type};
+
+/// A row group is held in memory until it is full.
+const GROUP_ROWS: usize = 1 << 17;
+
+pub(super) struct Binary<W: Write + Send> {
+    schema: SchemaRef,
+    writer: Writer<W>,
+}
+
+enum Writer<W: Write + Send> {
+    Parquet(ArrowWriter<W>),
+    Arrow(StreamWriter<W>),
+}
+
+impl<W: Write + Send> Binary<W> {
+    pub(super) fn new(format: Format, schema: &Schema, out: W) -> Result<Self> {
+        // Many readers cannot work on views, and a view would take its whole page along.
+        let plain = |field: &FieldRef| match field.data_type() {
+            DataType::Utf8View => Field::new(field.name(), DataType::Utf8, true),
+            DataType::BinaryView => Field::new(field.name(), DataType::Binary, true),
+            other => Field::new(field.name(), other.clone(), true),
+        };
+        let schema = Arc::new(Schema::new(schema.fields().iter().map(plain).collect::<Vec<_>>()));
+        let writer = if format == Format::Parquet {
+            check_for_parquet(&schema)?;
+            let properties = WriterProperties::builder()
+                .set_compression(Compression::SNAPPY)
+                .set_max_row_group_row_count(Some(GROUP_ROWS));
+            Writer::Parquet(ArrowWriter::try_new(out, schema.clone(), Some(properties.build())).map_err(unwritable)?)
+        } else {
+            Writer::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
+        };
+        Ok(Self { schema, writer })
+    }
+
+    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let pairs = batch.columns().iter().zip(self.schema.fields());
+        let columns = pairs.map(|(column, field)| convert(column, field.data_type()).map_err(unwritable));
+        let batch = rows::batch(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())?;
+        match &mut self.writer {
+            Writer::Parquet(writer) => writer.write(&batch).map_err(unwritable),
+            Writer::Arrow(writer) => writer.write(&batch).map_err(unwritable),
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        match self.writer {
+            Writer::Parquet(writer) => writer.close().map(drop).map_err(unwritable),
+            Writer::Arrow(mut writer) => writer.finish().map_err(unwritable),
+        }
+    }
+}
+
+fn check_for_parquet(schema: &Schema) -> Result<()> {
+    let mut taken = HashSet::new();
+    for field in schema.fields() {
+        let name = field.name();
+        if !taken.insert(name.to_lowercase()) {
+            return Err(Error::project(format!("a Parquet file cannot have two columns named `{name}`"))
+                .with_hint("rename one with `AS`"));
+        }
+        if stored_type(field.data_type()).is_none() && !field.data_type().is_numeric() {
+            let data_type = sql_name(field.data_type());
+            return Err(Error::project(format!("`{name}` is of type {data_type}, which a Parquet file cannot hold"))
+                .with_hint("cast it to STRING or to a number"));
+        }
+    }
+    Ok(())
+}
+
+/// Records as a whole file. A field is text unless its values are all numbers or all booleans.
+pub(super) fn of_records(format: Format, fields: &[&str], records: &[Vec<Value>]) -> Result<Vec<u8>> {
+    let column = |index: usize| -> ArrayRef {
+        let values = || records.iter().map(move |record| &record[index]);
+        let all = |test: fn(&Value) -> bool| values().any(test) && values().all(|value| value.is_null() || test(value));
+        if all(Value::is_i64) {
+            Arc::new(values().map(Value::as_i64).collect::<Int64Array>())
+        } else if all(Value::is_f64) {
+            Arc::new(values().map(Value::as_f64).collect::<Float64Array>())
+        } else if all(Value::is_boolean) {
+            Arc::new(values().map(Value::as_bool).collect::<BooleanArray>())
+        } else {
+            Arc::new(values().map(cell_text).collect::<StringArray>())
+        }
+    };
+    let batch = RecordBatch::try_from_iter(fields.iter().zip((0..fields.len()).map(column))).or_bug()?;
+    let mut bytes = Vec::new();
+    let mut writer = Binary::new(format, batch.schema_ref(), &mut bytes)?;
+    writer.write(&batch)?;
+    writer.finish()?;
+    Ok(bytes)
+}
