@@ -84,16 +84,24 @@ pub(super) fn to_file<T>(
     file: &Path,
     write: impl FnOnce(&mut (dyn Write + Send)) -> everwas::Result<T>,
 ) -> Result<T, Failure> {
-    let failed = |error: io::Error| Failure::Other(format!("cannot write `{}`: {}", file.display(), error.kind()));
+    // The error's own text may name the staged file, which the user has never heard of.
+    let failed = |error: io::Error| {
+        let cause = match error.kind() {
+            io::ErrorKind::NotFound => "its folder does not exist".to_owned(),
+            kind => kind.to_string(),
+        };
+        Failure::Other(format!("cannot write `{}`: {cause}", file.display()))
+    };
     let fill = |file: &File| {
         let mut out = BufWriter::new(file);
         let done = write(&mut out)?;
         out.flush().map(|()| done).map_err(failed)
     };
     let before = fs::metadata(file).ok();
-    // A pipe or a device must not be replaced.
-    if before.as_ref().is_some_and(|before| !before.is_file()) {
-        return fill(&File::create(file).map_err(failed)?);
+    // A pipe or a device must not be replaced, and neither must the file that a shell has opened for us.
+    let is_open = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| file.starts_with(start));
+    if is_open || before.as_ref().is_some_and(|before| !before.is_file()) {
+        return fill(&File::options().append(true).open(file).map_err(failed)?);
     }
     let target = fs::canonicalize(file).or_else(|_| std::path::absolute(file)).map_err(failed)?;
     // The name is hidden, so that a source in that folder never reads it.

@@ -71,7 +71,7 @@ impl Storage {
             Address::Overlaid(base, changes) => (&**base, Some(changes)),
             plain => (plain, None),
         };
-        let (url, mut folder, mut whole) = match base {
+        let (mut url, mut folder, mut whole) = match base {
             Address::Local(path) => {
                 let folder = address::resolve(path);
                 (Url::from_directory_path(&folder).map_err(|()| unusable())?, Some(folder), self.disk.clone())
@@ -84,6 +84,10 @@ impl Storage {
         if let Some(changes) = changes {
             let no_folder = |error| Error::storage("use the temporary folder", error);
             let changes = LocalFileSystem::new_with_prefix(changes).map_err(no_folder)?;
+            // Delta's kernel looks on the disk for the folder of a `file:` URL.
+            if folder.as_ref().is_some_and(|folder| !folder.exists()) {
+                url = Url::parse(&format!("memory://{}", url.path())).map_err(|_| unusable())?;
+            }
             layers.extend(changes.path_to_filesystem(&prefix).into_iter().chain(folder.take()));
             whole = Arc::new(Overlay { base: whole, changes });
         }
@@ -142,7 +146,7 @@ impl Place {
     /// The error for a call that failed: `doing` completes "cannot ...".
     pub(crate) fn failed(&self, doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
         Error::storage(doing, cause).with_hint(match self.log.root_url().scheme() {
-            "file" => "check the free space and the permissions, and try again",
+            "file" | "memory" => "check the free space and the permissions, and try again",
             _ => "check the bucket, the endpoint and the credentials, and try again",
         })
     }

@@ -1,5 +1,7 @@
 //! What the commands print, with their exit codes.
 
+use std::fmt::Write;
+
 use insta::assert_snapshot;
 
 use crate::scratch::Scratch;
@@ -89,12 +91,75 @@ fn batches_and_their_log() {
 }
 
 #[test]
-fn a_closed_pipe_ends_a_query_quietly() {
+fn questions_about_a_history() {
     let project = Scratch::new();
-    let mut command = project.command();
-    command.args(["query", "SELECT * FROM range(100000)", "--format", "csv"]);
-    let mut child = command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped()).spawn().unwrap();
-    drop(child.stdout.take());
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), output.stderr.as_slice()), (Some(0), [].as_slice()));
+    project.write("menu.csv", "id,name,price\n1,Dumplings,18.5\n2,茶叶蛋,2\n3,Soy milk,2\n");
+    let first = transcript(&project, &["track menu.csv", "track menu.csv --key id --execution-time 2024-03-01"]);
+    project.write("menu.csv", "id,name,price\n1,Dumplings,19.5\n2,卤蛋,2.5\n4,Congee,6\n");
+    let second = transcript(
+        &project,
+        &[
+            "plan --execution-time 2024-03-02",
+            "plan --execution-time 2024-03-02 --json",
+            "track menu.csv --execution-time 2024-03-02",
+            "as-of history.menu 2024-03-01",
+            "history history.menu 2",
+            "history history.menu 9 --format csv",
+            "diff history.menu 2024-03-01 2024-03-02",
+            "diff history.menu 2024-03-01 2024-03-02 -o changes.txt",
+            "report -o report.html",
+        ],
+    );
+    assert_snapshot!(first + &second);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let project = Scratch::new();
+    project.everwas("init");
+    project.everwas("run");
+    let rows =
+        ["csv", "json", "parquet", "arrow"].map(|format| format!("query 'FROM range(100000)' --format {format}"));
+    let others = ["completions zsh", "plan", "report -o -", "as-of shop.menu 2024-03-01", "--help"];
+    for arguments in rows.iter().map(String::as_str).chain(others) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = project.command().args(shlex::split(arguments).unwrap()).stdout(writer).output().unwrap();
+        assert_eq!(
+            (output.status.code(), String::from_utf8(output.stderr).unwrap()),
+            (Some(0), String::new()),
+            "{arguments}"
+        );
+    }
+}
+
+#[test]
+fn the_reference_is_the_help() {
+    let project = Scratch::new();
+    let help = |command: &str| {
+        let text = project.everwas(&format!("{command} --help")).stdout;
+        text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect::<String>()
+    };
+    let overview = help("");
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    let mut page = format!(
+        "# Command reference\n\nThis page is what `--help` prints. `INSTA_UPDATE=always cargo test the_reference` writes it again.\n\n\
+         ```text\n{overview}```\n"
+    );
+    let completions = project.everwas("completions bash").stdout;
+    for name in names.filter(|name| *name != "help") {
+        let help = help(name);
+        assert!(help.contains(&format!(":\n  everwas {name}")), "`{name}` has no example");
+        assert!(completions.contains(&format!("everwas,{name})")), "`{name}` is not completed");
+        write!(page, "\n## {name}\n\n```text\n{help}```\n").unwrap();
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference.md");
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        std::fs::write(path, &page).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == page,
+        "docs/reference.md is stale; its first lines say how to write it"
+    );
 }

@@ -125,10 +125,7 @@ impl Project {
 
     /// [`plan`](Self::plan), calling `progress` as [`run_with_progress`](Self::run_with_progress) does.
     pub fn plan_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<Plan> {
-        let changes = tempfile::TempDir::with_prefix("everwas-").map_err(|error| {
-            Error::storage("make a temporary folder", error)
-                .with_hint("set `TMPDIR` to a folder with enough free space")
-        })?;
+        let changes = private_folder()?;
         let rehearsal = self.overlaid(changes.path());
         let run = rehearsal.run_with_progress(options, &progress)?;
         let options = options.clone().execution_time(run.execution_time);
@@ -156,4 +153,14 @@ impl Project {
         })?;
         Ok(Plan { execution_time: run.execution_time, models })
     }
+}
+
+/// It will hold rows, which other users of the machine must not see.
+fn private_folder() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("everwas-").tempdir().map_err(|error| {
+        Error::storage("make a temporary folder", error).with_hint("set `TMPDIR` to a folder with enough free space")
+    })
 }

@@ -17,6 +17,7 @@ const soft = (...text) => html("span", { class: "soft" }, text);
 const number = (value) => value.toLocaleString("en-US");
 const counted = (count, one, many = one + "s") => `${number(count)} ${count === 1 ? one : many}`;
 const when = (time) => time.replace("T00:00:00Z", "").replace("T", " ").replace("Z", "");
+const toSecond = (time) => when(time.replace(/\.\d+/, ""));
 const instant = (time) => (time.startsWith("@") ? time.slice(1) / 1000 : Date.parse(time));
 const day = (millis) => new Date(millis).toJSON()?.slice(0, 10) ?? "";
 const greatest = (values, least = -Infinity) => values.reduce((a, b) => Math.max(a, b), least);
@@ -121,7 +122,7 @@ function changes(id, title, isHistory, head, all) {
       ? list
       : [
           html("div", { class: "chart", role: "img", "aria-label": title }, steps.map(bar)),
-          html("div", { class: "ends" }, [when(steps[0].time), notes.filter(Boolean).join(" "), when(steps.at(-1).time)].map((text) => soft(text))),
+          html("div", { class: "ends" }, [toSecond(steps[0].time), notes.filter(Boolean).join(" "), toSecond(steps.at(-1).time)].map((text) => soft(text))),
           html("details", {}, html("summary", {}, "As a table"), list),
         ],
   );
@@ -131,7 +132,7 @@ function runs(stored) {
   const step = (run) => ({
     time: run.execution_time,
     counts: run,
-    cells: [run.run, run.operation + (run.undone ? " (undone)" : ""), when(run.execution_time)],
+    cells: [run.run, run.operation + (run.undone ? " (undone)" : ""), toSecond(run.execution_time)],
   });
   return changes("runs", "Changes per run", !!stored.history, ["run", "operation", "time"], stored.runs.map(step));
 }
@@ -179,7 +180,7 @@ function timelines(model) {
   keys.sort((a, b) => events(b) - events(a));
   // 1970-01-01 stands for an unknown start, so the axis leaves it out.
   const bounds = keys.flatMap((key) => key.versions.flatMap(({ from, to }) => [from, to]));
-  const seen = batches?.length ? batches.map((batch) => batch.time) : bounds.some(Boolean) ? [] : [data.made];
+  const seen = batches?.map((batch) => batch.time) ?? [];
   const known = [...bounds, ...seen].filter(Boolean).map(instant).filter((time) => time !== 0);
   const times = known.length ? known : runs.map((run) => instant(run.execution_time));
   const margin = (greatest(times) - least(times)) / 12 || DAY;
@@ -195,10 +196,13 @@ function timelines(model) {
   const list = html("div", { class: "keys" });
   const tally = html("p", { class: "soft", role: "status" });
   const search = html("input", { type: "search", placeholder: "Search keys and values", "aria-label": "Search keys and values" });
-  const others = history.columns.map((_, index) => index).filter((index) => !history.key.includes(history.columns[index]));
+  const valued = history.columns.map((_, index) => index).filter((index) => !history.key.includes(history.columns[index]));
 
   function open(key, button) {
     for (const other of list.children) other.setAttribute("aria-pressed", other === button);
+    // In a wide table the columns that changed would be out of sight.
+    const hasChanged = (column) => key.versions.some((version) => version.changed.includes(column));
+    const others = [...valued].sort((a, b) => hasChanged(b) - hasChanged(a));
     const lines = key.versions.flatMap(({ from, to, values, changed }, index) => {
       const cell = (column) => {
         const marks = [changed.includes(column) && "differs", values[column] === null && "null"];
@@ -276,7 +280,7 @@ function show() {
   const shown = data.models.filter((model) => model.shown);
   const named = shown.find((model) => "#" + encodeURIComponent(model.name) === location.hash);
   const model = named ?? shown.find((model) => model.table?.history) ?? shown.find((model) => model.table) ?? shown[0];
-  const made = `everwas ${data.version} · made ${when(data.made.replace(/\.\d+/, ""))} · times are UTC`;
+  const made = `everwas ${data.version} · made ${toSecond(data.made)} · times are UTC`;
   document.title = `${model.name} · ${data.project}`;
   document.body.replaceChildren(html("header", {}, html("h1", {}, data.project), soft(made)), graph(model), page(model));
 }
