@@ -165,13 +165,19 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
     let sides = [side(CAME, 1)?, side(GONE, -1)?];
     let balance = Mutex::new(HashMap::<u64, i64>::new());
     for (query, sign) in &sides {
-        query.read(None, None, &|_, batch| {
+        let mut count = |batch: RecordBatch| {
             let (hashes, mut balance) = (hashes(&batch)?, balance.lock());
             for hash in hashes {
                 *balance.entry(hash).or_default() += sign;
             }
             Ok(())
-        })?;
+        };
+        // Only in order does a limit give the same rows twice.
+        if limit.is_empty() {
+            query.read(None, None, &|_, batch| count(batch))
+        } else {
+            query.read_in_order(&mut count)
+        }?;
     }
     let (mut balance, mut samples) = (balance.into_inner(), Vec::new());
     for (query, sign) in &sides {

@@ -45,7 +45,9 @@ fn answers_match_the_exports() {
             let row = |key| Some((key, (*["1", "2", "3", "", "1"].get(random.random_range(0..6))?).to_owned()));
             let export: BTreeMap<_, _> = (0..KEYS).filter_map(row).collect();
             let mut text = "id,value\n".to_owned();
-            export.iter().for_each(|(key, value)| writeln!(text, "{key},{value}").unwrap());
+            for (key, value) in &export {
+                writeln!(text, "{key},{value}").unwrap();
+            }
             scratch.write("sources/raw/s.csv", text);
             scratch.run_at(&day(number).to_string());
             exports.push(export);
