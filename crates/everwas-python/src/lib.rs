@@ -3,6 +3,9 @@
 //! Options and reports cross as JSON, and rows as an Arrow IPC stream, so the two sides share no Arrow version.
 
 mod call;
+// The library prints nothing, so the command line is no part of it. A second binary would double the wheel.
+#[path = "../../everwas/src/cli/mod.rs"]
+mod cli;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -96,7 +99,7 @@ fn plan_windows(
 /// Runs the `everwas` command, and returns its exit code.
 #[pyfunction]
 fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| everwas::cli::main(arguments))
+    py.detach(|| cli::main(arguments))
 }
 
 #[pymodule]

@@ -1,4 +1,6 @@
 //! The command line: arguments in, text and an exit code out.
+//!
+//! The binary and the Python package both compile this module, so it uses only the public API.
 
 mod args;
 mod import;
@@ -11,9 +13,9 @@ mod terminal;
 mod track;
 mod windows;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
@@ -22,6 +24,10 @@ use serde::Serialize;
 use self::args::{Cli, Command};
 use self::signals::Signals;
 use self::terminal::Stdout;
+
+const DONE: u8 = 0;
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
 
 /// Why a command ends with an exit code other than 0.
 enum Failure {
@@ -40,44 +46,45 @@ impl From<everwas::Error> for Failure {
     }
 }
 
-pub(crate) fn main() -> ExitCode {
-    let cli = Cli::parse();
+/// Runs the command that `arguments` name after the program, and returns its exit code.
+pub(crate) fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::parse_from(arguments);
     let signals = Signals::default();
     let code = execute(&cli, &signals);
     // A command that was done before it could stop has succeeded.
-    if code != ExitCode::SUCCESS {
+    if code != DONE {
         signals.pass_on();
     }
     code
 }
 
-fn execute(cli: &Cli, signals: &Signals) -> ExitCode {
+fn execute(cli: &Cli, signals: &Signals) -> u8 {
     let out = Stdout::new();
     let outcome = dispatch(cli, &out, signals);
     match (outcome, out.finish()) {
-        (Err(Failure::Reported), _) => ExitCode::FAILURE,
+        (Err(Failure::Reported), _) => FAILED,
         (Err(Failure::Usage(message, hint)), _) => {
             terminal::problem(&message, Some(&hint));
-            ExitCode::from(2)
+            WRONG_USAGE
         }
         (Err(Failure::Other(message)), _) => {
             terminal::problem(&message, None);
-            ExitCode::FAILURE
+            FAILED
         }
         // The reader has all that it wants, as with `| head`.
-        (_, Err(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        (_, Err(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => DONE,
         (Err(Failure::Error(error)), _) => {
             terminal::error(None, &error, &cli.project);
             if cli.command.prints_json() {
                 print_json(&Stdout::new(), &serde_json::json!({ "error": error }));
             }
-            ExitCode::FAILURE
+            FAILED
         }
         (Ok(()), Err(error)) => {
             terminal::problem(&format!("cannot write the output: {error}"), None);
-            ExitCode::FAILURE
+            FAILED
         }
-        (Ok(()), Ok(())) => ExitCode::SUCCESS,
+        (Ok(()), Ok(())) => DONE,
     }
 }
 

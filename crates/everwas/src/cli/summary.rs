@@ -40,11 +40,18 @@ pub(super) fn run(report: &ModelReport) -> String {
     match report.status {
         Status::Failed => return text + "failed",
         Status::Skipped => return text + "skipped, because a model that it reads failed",
-        _ if report.kind == "VIEW" => return text + "a view, with nothing to store",
-        _ if report.batches.is_empty() && report.counts == Counts::default() && report.status == Status::Unchanged => {
+        _ if let Some(what) = tableless(report) => return text + what + ", with nothing to store",
+        _ if report.batches.is_empty()
+            && report.intervals.is_empty()
+            && report.counts == Counts::default()
+            && report.status == Status::Unchanged =>
+        {
             return text + "nothing new";
         }
         _ => text += &counts(report, report.counts),
+    }
+    for range in &report.intervals {
+        let _ = write!(text, "\n  read {range}");
     }
     match report.batches.as_slice() {
         [first, .., last]
@@ -57,6 +64,16 @@ pub(super) fn run(report: &ModelReport) -> String {
             .for_each(|batch| _ = write!(text, "\n  batch {}: {}", batch.time, self::batch(report, batch))),
     }
     text + &stale(report)
+}
+
+/// What the model is, if it has no table.
+fn tableless(report: &ModelReport) -> Option<&'static str> {
+    match report.kind.as_str() {
+        "VIEW" | "EMBEDDED" => Some("a view"),
+        "EXTERNAL" => Some("a source"),
+        "AUDIT" => Some("an audit"),
+        _ => None,
+    }
 }
 
 fn counts(report: &ModelReport, counts: Counts) -> String {
@@ -120,7 +137,7 @@ pub(super) fn compact(report: &ModelReport) -> String {
 fn of_table(report: &ModelReport, done: &str) -> String {
     let text = match report.status {
         Status::Failed => "failed",
-        Status::Skipped if report.kind == "VIEW" => "a view, with nothing stored",
+        Status::Skipped if let Some(what) = tableless(report) => &format!("{what}, with nothing stored"),
         Status::Skipped => "no table yet",
         _ => done,
     };

@@ -105,8 +105,11 @@ impl Engine<'_> {
     pub(crate) fn stored_table(&self, model: &ProjectModel) -> Result<Table> {
         let name = &model.definition.name;
         if matches!(model.definition.kind, Kind::View) {
-            return Err(Error::project(format!("`{name}` is a VIEW, so it has no table"))
-                .with_hint("name a model that it reads"));
+            return Err(Error::project(format!(
+                "`{name}` is of the kind {}, so it has no table",
+                model.definition.kind_name
+            ))
+            .with_hint("name a model that it reads"));
         }
         let table = self.table(model)?;
         if table.version().is_none() {

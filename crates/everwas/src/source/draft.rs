@@ -45,10 +45,17 @@ impl Source {
 fn input(place: &Place, file: &DataFile) -> Result<Input> {
     let location = object_store::path::Path::from_url_path(file.path()).or_bug()?;
     let label = format!("{}/{location}", place.name);
-    Ok(match &place.folder {
-        Some(folder) => Input::logged(label, folder.join(location.as_ref()), file.size()),
-        None => Input::object(label, file.size(), Object::new(place, location, None)),
-    })
+    Ok(
+        match place
+            .folder
+            .as_ref()
+            .map(|folder| folder.join(location.as_ref()))
+            .or_else(|| place.overlaid_file(location.as_ref()))
+        {
+            Some(path) => Input::logged(label, path, file.size()),
+            None => Input::object(label, file.size(), Object::new(place, location, None)),
+        },
+    )
 }
 
 struct LiveRows {

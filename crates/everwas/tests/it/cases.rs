@@ -120,3 +120,8 @@ fn projects() {
 fn imports() {
     play_folder("imports");
 }
+
+#[test]
+fn inspect() {
+    play_folder("inspect");
+}
