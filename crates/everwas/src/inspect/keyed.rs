@@ -24,7 +24,7 @@ pub(super) fn time_sql(time: Time) -> String {
 pub(crate) fn validity_of(model: &ProjectModel) -> Result<&Validity> {
     let (name, kind) = (&model.definition.name, &model.definition.kind);
     kind.history().map(|history| &history.validity).ok_or_else(|| {
-        Error::project(format!("`{name}` is of kind {}, which keeps no history", kind.name()))
+        Error::project(format!("`{name}` is of the kind {}, which keeps no history", model.definition.kind_name))
             .with_hint("name a model of an SCD_TYPE_2 kind, or read this one with `everwas query`")
     })
 }

@@ -43,7 +43,7 @@ impl Engine<'_> {
     pub(crate) fn import(&self, model: &ProjectModel, options: &ImportOptions) -> Result<ImportReport> {
         let (name, kind) = (&model.definition.name, &model.definition.kind);
         let history = kind.history().ok_or_else(|| {
-            Error::project(format!("`{name}` is of the kind {}, which keeps no history", kind.name()))
+            Error::project(format!("`{name}` is of the kind {}, which keeps no history", model.definition.kind_name))
                 .with_hint("import into a model of an SCD_TYPE_2 kind")
         })?;
         let import =

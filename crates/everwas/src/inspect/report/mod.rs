@@ -44,7 +44,7 @@ impl Project {
                 let name = &model.definition.name;
                 let mut entry = json!({
                     "name": name.to_string(),
-                    "kind": model.sound().map_or("", |model| model.definition.kind.name()),
+                    "kind": model.sound().map_or("", |model| model.definition.kind_name),
                     "reads": model.definition.reads.iter().map(ToString::to_string).collect::<Vec<_>>(),
                     "shown": only.is_none_or(|only| only == name),
                 });
