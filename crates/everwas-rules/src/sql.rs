@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, Visit, Visitor};
-use sqlparser::dialect::GenericDialect;
+use sqlparser::dialect::{Dialect as Grammar, GenericDialect};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use crate::dialect::Dialect;
 pub use crate::limits::MAX_TEXT_BYTES;
 use crate::limits::{self, MAX_NESTING};
 use crate::names::{self, TableName};
@@ -53,30 +54,35 @@ impl SyntaxError {
 
 /// The tokens of `text`, white space and comments included.
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
+    Dialect::Native.tokenize(text)
+}
+
+pub(crate) fn tokenize_as(
+    grammar: &dyn Grammar,
+    text: &str,
+    unescape: bool,
+) -> Result<Vec<TokenWithSpan>, SyntaxError> {
     limits::check_length(text)?;
-    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+    let tokens = Tokenizer::new(grammar, text).with_unescape(unescape).tokenize_with_location();
     tokens.map_err(|error| SyntaxError::new(error.location, error.message))
 }
 
 /// Parses exactly one query, which may end in a semicolon.
 pub fn parse_query(text: &str) -> Result<Query, SyntaxError> {
-    parse_all(tokenize(text)?, "query", |parser| {
-        let query = parser.parse_query()?;
-        while parser.consume_token(&Token::SemiColon) {}
-        Ok(*query)
-    })
+    Dialect::Native.parse_query(text)
 }
 
 /// Parses exactly one expression.
 pub fn parse_expr(text: &str) -> Result<Expr, SyntaxError> {
-    expr_from_tokens(tokenize(text)?)
+    Dialect::Native.parse_expr(text)
 }
 
 pub(crate) fn expr_from_tokens(tokens: Vec<TokenWithSpan>) -> Result<Expr, SyntaxError> {
-    parse_all(tokens, "expression", Parser::parse_expr)
+    parse_all(&GenericDialect, tokens, "expression", Parser::parse_expr)
 }
 
-fn parse_all<T>(
+pub(crate) fn parse_all<T>(
+    grammar: &'static dyn Grammar,
     tokens: Vec<TokenWithSpan>,
     what: &str,
     parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
@@ -84,8 +90,7 @@ fn parse_all<T>(
     limits::check_depth(&tokens)?;
     let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser =
-        Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING * 4).with_tokens_with_locations(tokens);
+    let mut parser = Parser::new(grammar).with_recursion_limit(MAX_NESTING * 4).with_tokens_with_locations(tokens);
     let parsed = parse(&mut parser).map_err(|error| locate(error, end))?;
     match parser.peek_token() {
         next if next.token == Token::EOF => Ok(parsed),

@@ -200,13 +200,14 @@ struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn one(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
-        let compiled = self.session.compile(&fragment.text, self.schema).and_then(|compiled| {
-            if compiled.columns().is_empty() {
-                return Err(Error::project(format!("`{}` reads no column", fragment.text))
-                    .with_hint("name a column of the query"));
-            }
-            Ok(compiled)
-        });
+        let compiled =
+            self.session.compile(&fragment.text, self.model.definition.dialect, self.schema).and_then(|compiled| {
+                if compiled.columns().is_empty() {
+                    return Err(Error::project(format!("`{}` reads no column", fragment.text))
+                        .with_hint("name a column of the query"));
+                }
+                Ok(compiled)
+            });
         compiled.map_err(|error| error.within(format_args!("in `{option}`")).at(&self.model.path, fragment.at))
     }
 

@@ -149,7 +149,12 @@ impl Outcome {
             Error::project(format!("{} cannot be cast to {}", sql_name(from), sql_name(to)))
                 .with_hint("leave the cast out, or cast the fields or elements that you need")
         })?;
-        let fault = if from.is_numeric() { Fault::OutOfRange } else { Fault::Invalid };
+        Self::of_converted(array, values, place)
+    }
+
+    /// The outcome of a cast of `array` that gave `values`, with NULL wherever it failed.
+    pub(crate) fn of_converted(array: &ArrayRef, values: ArrayRef, place: &str) -> Result<Self> {
+        let fault = if array.data_type().is_numeric() { Fault::OutOfRange } else { Fault::Invalid };
         let given = array.logical_nulls();
         let mut problems = Problems::default();
         for row in (0..array.len()).filter(|row| values.is_null(*row)) {
@@ -190,6 +195,16 @@ impl Outcome {
         let problems = part(packed.column(1))?;
         let problems = problems.as_string_opt().filter(|problems| problems.null_count() < problems.len()).cloned();
         Ok(Self { values: part(packed.column(0))?, problems })
+    }
+
+    /// Fails at a number that could not be cast to an integer for its fraction.
+    pub(crate) fn refuse_fractions(&self, column: &str) -> Result<()> {
+        let to = self.values.data_type();
+        let mut problems = self.problems.iter().flatten().flatten().filter_map(Problem::decode);
+        let is_fraction = |problem: &Problem<'_>| {
+            to.is_integer() && problem.fault == Fault::Invalid && problem.value.trim().parse().is_ok_and(f64::is_finite)
+        };
+        problems.find(is_fraction).map_or(Ok(()), |problem| Err(problem.into_error(column, to)))
     }
 
     /// The values, or the first problem as an error.

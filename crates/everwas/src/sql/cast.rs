@@ -11,8 +11,11 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::dialect::{Kernel, Rules};
 use super::errors::carry;
+use crate::error::OrBug;
 use crate::source::Outcome;
+use crate::types::{convert, timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Step {
@@ -31,8 +34,11 @@ pub(super) struct Cast {
     /// What errors call the values. It is empty for a constant.
     column: String,
     /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that name.
+    /// It is empty for a dialect's cast that stands for no other.
     label: String,
     step: Step,
+    /// `None` for DataFusion's own dialect.
+    rules: Option<Rules>,
     signature: Signature,
 }
 
@@ -42,16 +48,47 @@ impl Cast {
         let (operand, field, is_try) = match expr {
             Expr::Cast(cast) => (cast.expr.as_ref(), &cast.field, false),
             Expr::TryCast(cast) => (cast.expr.as_ref(), &cast.field, true),
-            _ => return None,
+            _ => {
+                let (operand, cast) = Self::called(expr).filter(|(_, cast)| cast.label.is_empty())?;
+                return Some((operand, Self { label: expr.schema_name().to_string(), ..cast.clone() }));
+            }
         };
         Outcome::supports(field.data_type()).then(|| {
-            let mut columns = operand.column_refs().into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>();
-            columns.sort_unstable();
-            let column = columns.join("`, `");
-            let (to, label) = (field.data_type().clone(), expr.schema_name().to_string());
-            let signature = Signature::any(1, Volatility::Immutable);
-            (operand, Self { to, is_try, column, label, step: Step::Whole, signature })
+            let label = expr.schema_name().to_string();
+            (operand, Self { label, ..Self::new(operand, field.data_type().clone(), is_try, None) })
         })
+    }
+
+    fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<Rules>) -> Self {
+        let mut columns = operand.column_refs().into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>();
+        columns.sort_unstable();
+        let (column, signature) = (columns.join("`, `"), Signature::any(1, Volatility::Immutable));
+        Self { to, is_try, column, label: String::new(), step: Step::Whole, rules, signature }
+    }
+
+    /// A cast by the rules of a dialect.
+    pub(super) fn in_dialect(operand: Expr, to: DataType, is_try: bool, rules: Rules) -> Expr {
+        Self::new(&operand, to, is_try, Some(rules)).call(Step::Whole, operand)
+    }
+
+    fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        call.args.first().zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
+    }
+
+    /// The operand of a cast that a dialect added, or else `expr` itself.
+    pub(super) fn under_implied(expr: &Expr) -> &Expr {
+        let implied = Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
+        implied.map_or(expr, |(operand, _)| operand)
+    }
+
+    pub(super) fn is_implied(&self) -> bool {
+        self.rules.is_some_and(|rules| rules.is_implied)
+    }
+
+    /// The type that a scan gives. It knows one kind of timestamp.
+    pub(super) fn scanned_type(&self) -> DataType {
+        if matches!(self.to, DataType::Timestamp(..)) { timestamp() } else { self.to.clone() }
     }
 
     /// Has errors name this column.
@@ -63,22 +100,31 @@ impl Cast {
         ScalarUDF::new_from_impl(Self { step, ..self.clone() }).call(vec![operand])
     }
 
-    /// Whether `expr` holds a cast that a bad value would fail.
+    /// Whether `expr` holds a cast, or a function of a dialect, that a bad value would fail.
     pub(super) fn can_fail_in(expr: &Expr) -> bool {
         let is_strict = |expr: &Expr| {
             let Expr::ScalarFunction(call) = expr else { return Ok(false) };
-            let cast = (call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref::<Self>();
-            Ok(cast.is_some_and(|cast| !cast.is_try && cast.step != Step::Pack))
+            let is_kernel = (call.func.inner().as_ref() as &dyn std::any::Any).is::<Kernel>();
+            Ok(is_kernel || Self::called(expr).is_some_and(|(_, cast)| !cast.is_try && cast.step != Step::Pack))
         };
         expr.exists(is_strict).unwrap_or(true)
     }
 
     fn apply(&self, array: &ArrayRef) -> crate::error::Result<ArrayRef> {
+        let outcome =
+            |to: &DataType| self.rules.map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to));
         match self.step {
             Step::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
-            Step::Whole => Outcome::of(array, &self.to, "")?.check(&self.column, self.is_try),
-            Step::Pack => Outcome::of(array, &self.to, "")?.pack(),
-            Step::Unpack => Outcome::unpack(array)?.check(&self.column, self.is_try),
+            Step::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
+            Step::Pack => outcome(&self.scanned_type())?.pack(),
+            Step::Unpack => {
+                let outcome = Outcome::unpack(array)?;
+                // A dialect makes an integer of the number 12.5, so it must not become NULL.
+                if self.rules.is_some() {
+                    outcome.refuse_fractions(&self.column)?;
+                }
+                convert(&outcome.check(&self.column, self.is_try)?, &self.to).or_bug()
+            }
         }
     }
 }
@@ -88,7 +134,10 @@ impl ScalarUDFImpl for Cast {
         if self.is_try { "try_cast" } else { "cast" }
     }
 
-    fn schema_name(&self, _: &[Expr]) -> Result<String> {
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        if let ([operand], true) = (args, self.label.is_empty()) {
+            return Ok(format!("{}({} AS {})", self.name(), operand.schema_name(), self.to));
+        }
         Ok(self.label.clone())
     }
 
@@ -97,7 +146,7 @@ impl ScalarUDFImpl for Cast {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.step == Step::Pack { Outcome::packed_type(&self.to) } else { self.to.clone() })
+        Ok(if self.step == Step::Pack { Outcome::packed_type(&self.scanned_type()) } else { self.to.clone() })
     }
 
     fn simplify(&self, mut args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use datafusion::catalog::view::ViewTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::model::Kind;
 use everwas_rules::names::{self, TableName};
 use everwas_rules::sql::tables_read;
 
+use super::dialect::Planner;
 use super::planner::Context;
 use super::syntax::{self, Spellings};
 use super::table::SourceTable;
@@ -25,6 +25,7 @@ use crate::source::{self, Opener, Seen, Source, Usage};
 /// The SQL of one model, or one typed query.
 pub(super) struct Text {
     path: Option<PathBuf>,
+    dialect: Dialect,
     /// The tokens, without comments and layout.
     canonical: String,
     query: ast::Query,
@@ -48,8 +49,8 @@ impl Text {
         let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
         as_of::expand(&mut query, &session.project).map_err(|error| errors::in_file(error, path))?;
         let spellings = syntax::prepare_query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
-        let canonical = fingerprint::canonical(sql).map_err(syntax_error)?;
-        Ok(Self { path: path.map(Path::to_owned), canonical, reads: tables_read(&query), query, spellings })
+        let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
+        Ok(Self { path: path.map(Path::to_owned), dialect, canonical, reads: tables_read(&query), query, spellings })
     }
 }
 
@@ -145,7 +146,7 @@ impl<'a> Catalog<'a> {
         let mut query = text.query.clone();
         wildcard::resolve(&mut query, &hidden);
         let context = Context::new(&self.session.state, tables, &text.spellings);
-        let plan = SqlToRel::new(&context).sql_statement_to_plan(ast::Statement::Query(Box::new(query)));
+        let plan = Planner { state: &self.session.state, context, dialect: text.dialect }.query(query);
         let plan = plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings))?;
         spellings.overlay(&text.spellings);
         Ok((plan, spellings))

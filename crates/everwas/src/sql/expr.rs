@@ -8,11 +8,11 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use everwas_rules::dialect::Dialect;
 use everwas_rules::names;
-use everwas_rules::sql::parse_expr;
 
 use super::cast::{Cast, Step};
+use super::dialect::Planner;
 use super::planner::{self, Context};
 use super::rowwise::{Compiled, has_subquery};
 use super::{Session, errors, guard, overflow, syntax};
@@ -32,15 +32,15 @@ pub(crate) struct RowExpr {
 
 impl Session {
     /// Compiles a scalar expression over the columns of `schema`. It must give the same for the same row in every run.
-    pub(crate) fn compile(&self, sql: &str, schema: &SchemaRef) -> Result<RowExpr> {
+    pub(crate) fn compile(&self, sql: &str, dialect: Dialect, schema: &SchemaRef) -> Result<RowExpr> {
         let mut syntax =
-            parse_expr(sql).map_err(|error| Error::project(error.message).within(format_args!("`{sql}`")))?;
+            dialect.parse_expr(sql).map_err(|error| Error::project(error.message).within(format_args!("`{sql}`")))?;
         let mut spellings = syntax::prepare_expr(&mut syntax)?;
         schema.fields().iter().for_each(|field| spellings.suggest(field.name()));
         let failed = |error: DataFusionError| errors::planning(&error, None, &spellings);
         let context = Context::new(&self.state, HashMap::new(), &spellings);
         let all = folded(schema).map_err(failed)?;
-        let expr = SqlToRel::new(&context).sql_to_expr(syntax, &all, &mut PlannerContext::new()).map_err(failed)?;
+        let expr = Planner { state: &self.state, context, dialect }.expr(syntax, &all).map_err(failed)?;
         let spans_rows =
             |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)));
         if !planner::is_repeatable(&expr) || has_subquery(&expr) || expr.exists(spans_rows).map_err(failed)? {

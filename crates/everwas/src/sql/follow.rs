@@ -56,7 +56,9 @@ impl Follower {
         match plan {
             LogicalPlan::TableScan(scan) if !wants.is_empty() => {
                 let table = SourceTable::of(&scan).ok_or_else(|| internal_datafusion_err!("not a source"))?;
-                let table = table.with_casts(wants.iter().map(|want| (want.index, &want.cast.to, want.name.as_str())));
+                let types: Vec<_> = wants.iter().map(|want| want.cast.scanned_type()).collect();
+                let table =
+                    table.with_casts(wants.iter().zip(&types).map(|(want, to)| (want.index, to, want.name.as_str())));
                 return LogicalPlanBuilder::scan(scan.table_name, provider_as_source(Arc::new(table)), None)?.build();
             }
             LogicalPlan::Union(union) if !wants.is_empty() => return self.union(union, wants),
@@ -116,8 +118,10 @@ impl Follower {
         let (operand, guards) = if is_text(&cast.to) { (operand, Vec::new()) } else { peel(operand) };
         let found = operand.try_as_col().and_then(|column| {
             let (input, index) = find(inputs.iter(), column)?;
-            let is_idle = is_text(inputs[input].schema().field(index).data_type()) || !is_text(&cast.to);
-            Some((input, index, cells_under(&inputs[input], index)?)).filter(|_| !(self.are_implied && is_idle))
+            let from_text = is_text(inputs[input].schema().field(index).data_type());
+            let is_idle = (self.are_implied && (from_text || !is_text(&cast.to)))
+                || (cast.is_implied() && from_text == is_text(&cast.to));
+            Some((input, index, cells_under(&inputs[input], index)?)).filter(|_| !is_idle)
         });
         let Some((input, index, spelt)) = found else {
             return match Cast::of(&expr).filter(|_| !self.are_implied) {
@@ -171,6 +175,7 @@ fn peel(mut operand: &Expr) -> (&Expr, Vec<Expr>) {
     while let Expr::ScalarFunction(call) = operand {
         operand = match (call.name(), &call.args[..]) {
             ("btrim", [inner]) => inner,
+            ("btrim", [inner, Expr::ScalarFunction(what)]) if what.name() == "_spaces" => inner,
             ("nullif", [inner, other]) => {
                 guards.push(inner.clone().eq(other.clone()));
                 inner
@@ -198,7 +203,7 @@ fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
             while let Expr::Alias(alias) = expr {
                 expr = &alias.expr;
             }
-            find(plan.inputs().into_iter(), expr.try_as_col()?)
+            find(plan.inputs().into_iter(), Cast::under_implied(expr).try_as_col()?)
         }
         LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::SubqueryAlias(_) => {
             Some((0, index))

@@ -1,6 +1,7 @@
 //! From SQL text to Arrow batches.
 //!
-//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion plans it. Then
+//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion plans it, by the
+//! rules of its [`dialect`]. Then
 //! [`follow`] hands casts of text cells down to the scan. A query that works row by row on one source is run by
 //! [`rowwise`], and any other by DataFusion.
 
@@ -8,6 +9,7 @@ mod as_of;
 mod cast;
 mod catalog;
 mod clock;
+mod dialect;
 mod errors;
 mod expr;
 mod fingerprint;

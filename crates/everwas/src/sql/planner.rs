@@ -13,7 +13,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, RelationPlanner, TypePlanner,
+};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, Volatility,
@@ -31,6 +33,8 @@ pub(super) struct Context<'a> {
     state: &'a SessionState,
     tables: HashMap<TableName, Arc<dyn TableSource>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
+    relations: Vec<Arc<dyn RelationPlanner>>,
+    more_functions: fn(&str) -> Option<Arc<ScalarUDF>>,
 }
 
 impl<'a> Context<'a> {
@@ -41,7 +45,17 @@ impl<'a> Context<'a> {
     ) -> Self {
         let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Fields { written: spellings.mentioned().clone() })];
         planners.extend_from_slice(state.expr_planners());
-        Self { state, tables, planners }
+        Self { state, tables, planners, relations: Vec::new(), more_functions: |_| None }
+    }
+
+    /// Has these plan before any other.
+    pub(super) fn extend(&mut self, exprs: Arc<dyn ExprPlanner>, relations: Arc<dyn RelationPlanner>) {
+        self.planners.insert(0, exprs);
+        self.relations.insert(0, relations);
+    }
+
+    pub(super) fn with_functions(self, more_functions: fn(&str) -> Option<Arc<ScalarUDF>>) -> Self {
+        Self { more_functions, ..self }
     }
 }
 
@@ -56,7 +70,11 @@ impl ContextProvider for Context<'_> {
         let function = function.ok_or_else(|| plan_datafusion_err!("there is no table function `{name}`"))?;
         let schema = DFSchema::empty();
         let simplifier = simplifier(self.state, &schema);
-        let args = args.into_iter().map(|arg| simplifier.simplify(simplifier.coerce(arg, &schema)?));
+        let args = args.into_iter().map(|arg| {
+            // A series takes no other integers.
+            let arg = if arg.get_type(&schema)?.is_integer() { arg.cast_to(&DataType::Int64, &schema)? } else { arg };
+            simplifier.simplify(simplifier.coerce(arg, &schema)?)
+        });
         let args = args.collect::<Result<Vec<_>>>()?;
         function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state)).map(provider_as_source)
     }
@@ -69,12 +87,16 @@ impl ContextProvider for Context<'_> {
         &self.planners
     }
 
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
+    }
+
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
         Some(Arc::new(Types))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).cloned().or_else(|| (self.more_functions)(name))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -138,7 +160,7 @@ struct Fields {
     written: HashMap<String, String>,
 }
 
-fn field_named<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
+pub(super) fn field_named<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
     let DataType::Struct(fields) = data_type else { return None };
     fields
         .iter()

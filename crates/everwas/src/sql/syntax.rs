@@ -67,7 +67,7 @@ pub(super) fn prepare_expr(expr: &mut Expr) -> Result<Spellings> {
 }
 
 /// The `SELECT` that names the columns of a query.
-fn first_select(body: &mut SetExpr) -> Option<&mut Select> {
+pub(super) fn first_select(body: &mut SetExpr) -> Option<&mut Select> {
     match body {
         SetExpr::Select(select) => Some(select),
         SetExpr::Query(query) => first_select(&mut query.body),

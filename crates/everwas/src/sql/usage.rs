@@ -15,6 +15,8 @@ use crate::source::{FILE_TIME, Usage};
 const TEXT_FUNCTIONS: &str = "btrim char_length character_length ends_with initcap left length lower lpad ltrim md5 \
     regexp_like regexp_match regexp_replace replace right rpad rtrim sha256 split_part starts_with string_to_array \
     strpos substr translate upper";
+/// Functions that parse their first argument by a format.
+const PARSERS: &str = "strptime to_date to_timestamp try_strptime try_to_date try_to_timestamp unix_timestamp";
 
 /// Adds what `query`, whose names are in lower case, does.
 pub(super) fn gather(query: &Query, usage: &mut Usage) {
@@ -50,7 +52,9 @@ impl Gatherer<'_> {
         match function {
             "nullif" | "coalesce" | "ifnull" | "nvl" => arguments.for_each(|other| self.compared(first, other)),
             "sum" | "avg" => self.usage.summed.extend(as_name(first).map(|name| name.value.clone())),
-            "to_date" | "to_timestamp" if arguments.next().is_some() => self.used_as_text(first),
+            _ if PARSERS.split(' ').any(|known| known == function) && arguments.next().is_some() => {
+                self.used_as_text(first)
+            }
             _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => self.used_as_text(first),
             _ => {}
         }

@@ -205,7 +205,7 @@ fn row_expressions_find_their_columns_by_name() {
     };
     query.read_in_order(&mut keep).unwrap();
     let batch = batches[0].project(&[2, 0]).unwrap();
-    let compile = |sql: &str| session.compile(sql, &query.schema());
+    let compile = |sql: &str| session.compile(sql, everwas_rules::dialect::Dialect::Native, &query.schema());
 
     assert!(Arc::ptr_eq(&compile("\"iD\"").unwrap().evaluate(&batch).unwrap(), batch.column(1)));
     let expr = compile("coalesce(UPPER(X), '') || id::STRING").unwrap();

@@ -1,0 +1,164 @@
+//! Names that may mean either a column of `FROM` or an alias of the `SELECT`.
+//!
+//! Both dialects let an item use the aliases before it, and DuckDB lets `WHERE` use them. Where a column has the same
+//! name, it mostly wins, while DataFusion would take the alias.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::common::Result;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, GroupByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, VisitMut, VisitorMut,
+    visit_expressions,
+};
+use everwas_rules::dialect::Dialect;
+
+use super::clauses::item_expr;
+use super::marks::{Mark, Marker};
+use super::overloads;
+use crate::sql::syntax::as_name;
+
+/// The parts of an expression with its aliases written out. Each alias that is used twice doubles them.
+const MAX_PARTS: usize = 5000;
+
+/// Calls a function on each bare name outside subqueries, and tells it whether an aggregate encloses the name.
+struct Names<'a, F> {
+    marker: &'a mut Marker,
+    each: F,
+    queries: usize,
+    aggregates: usize,
+}
+
+impl<F> Names<'_, F> {
+    fn is_aggregate(&self, expr: &Expr) -> bool {
+        matches!(self.marker.mark_of(expr), Some((Mark::Call(name), Expr::Function(call)))
+            if call.over.is_none() && overloads::is_aggregate(self.marker.dialect, name))
+    }
+}
+
+impl<F: FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>> VisitorMut for Names<'_, F> {
+    type Break = Infallible;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
+        self.queries += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
+        self.queries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        self.aggregates += usize::from(self.is_aggregate(expr));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        self.aggregates -= usize::from(self.is_aggregate(expr));
+        if let (Expr::Identifier(name), 0) = (&*expr, self.queries)
+            && let Some((mark, right)) = (self.each)(&name.value, self.aggregates > 0)
+        {
+            *expr = self.marker.marked(mark, name.span, expr.clone(), right);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// The alias of an item, unless the item is a column of that name.
+fn new_name(item: &SelectItem) -> Option<&String> {
+    let SelectItem::ExprWithAlias { expr, alias } = item else { return None };
+    as_name(expr).is_none_or(|name| name.value != alias.value).then_some(&alias.value)
+}
+
+fn size(expr: &Expr) -> usize {
+    let mut parts = 0;
+    let _ = visit_expressions(expr, |_| {
+        parts += 1;
+        ControlFlow::<()>::Continue(())
+    });
+    parts
+}
+
+impl Marker {
+    /// The mark that `expr` is, and its left operand.
+    fn mark_of<'a>(&self, expr: &'a Expr) -> Option<(&Mark, &'a Expr)> {
+        let Expr::BinaryOp { left, op: BinaryOperator::Custom(index), .. } = expr else { return None };
+        Some((&self.marks.get(index.parse::<usize>().ok()?)?.0, left))
+    }
+
+    fn bare_name(&self, expr: &Expr) -> Option<String> {
+        let name = if let Some((Mark::ColumnFirst, name)) = self.mark_of(expr) { name } else { expr };
+        as_name(name).map(|name| name.value.clone())
+    }
+
+    fn names(&mut self, syntax: &mut impl VisitMut, each: impl FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>) {
+        let _ = syntax.visit(&mut Names { marker: self, each, queries: 0, aggregates: 0 });
+    }
+
+    /// Writes out the aliases that `syntax` uses, and says whether they fit.
+    fn expand(&mut self, syntax: &mut impl VisitMut, aliases: &HashMap<String, Expr>) -> bool {
+        let mut parts = 0;
+        self.names(syntax, |name, _| {
+            let expr = aliases.get(name)?;
+            parts += size(expr);
+            (parts <= MAX_PARTS).then(|| (Mark::ColumnOrAlias, Some(expr.clone())))
+        });
+        parts <= MAX_PARTS
+    }
+
+    pub(super) fn select_aliases(&mut self, select: &mut Select) -> Result<()> {
+        let (mut aliases, mut fits) = (HashMap::new(), true);
+        for item in &mut select.projection {
+            let name = new_name(item).cloned();
+            fits &= self.expand(item, &aliases);
+            aliases.extend(name.zip(item_expr(item).cloned()));
+        }
+        fits &= self.expand(&mut select.selection, &aliases);
+        fits &= self.expand(&mut select.named_window, &aliases);
+        if !fits {
+            let hint = "work out the earlier aliases in a CTE";
+            return self.refuse("so long a chain of aliases that use each other", hint, select.select_token.0.span);
+        }
+        let is_column = columns_first(self, select);
+        let mark = |is_column: bool| is_column.then_some((Mark::ColumnFirst, None));
+        self.names(&mut select.having, |name, is_aggregated| mark(is_column(name, is_aggregated)));
+        self.names(&mut select.qualify, |name, is_aggregated| mark(is_column(name, is_aggregated)));
+        self.names(&mut select.group_by, |name, _| mark(aliases.contains_key(name)));
+        Ok(())
+    }
+
+    /// A whole key of `ORDER BY` is an alias first. So is a name inside a key in Spark, but not in DuckDB.
+    pub(super) fn order_aliases(&mut self, query: &mut Query) {
+        let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) else { return };
+        let OrderByKind::Expressions(keys) = &mut order.kind else { return };
+        let (is_column, is_duckdb) = (columns_first(self, select), self.dialect == Dialect::DuckDb);
+        for key in keys.iter_mut().filter(|key| as_name(&key.expr).is_none()) {
+            self.names(key, |name, is_aggregated| {
+                ((is_duckdb || is_aggregated) && is_column(name, is_aggregated)).then_some((Mark::ColumnFirst, None))
+            });
+        }
+    }
+
+    fn aggregates_in(&mut self, select: &Select) -> bool {
+        let mut found = false;
+        self.names(&mut select.projection.clone(), |_, is_aggregated| {
+            found |= is_aggregated;
+            None
+        });
+        found
+    }
+}
+
+/// Whether a name that is an alias still means a column. After grouping, only a key or an aggregate's argument can.
+fn columns_first(marker: &mut Marker, select: &Select) -> impl Fn(&str, bool) -> bool + use<> {
+    let aliases: HashSet<_> = select.projection.iter().filter_map(new_name).cloned().collect();
+    let keys = match &select.group_by {
+        GroupByExpr::Expressions(keys, _) => Some(keys),
+        GroupByExpr::All(_) => None,
+    };
+    let is_grouped = marker.aggregates_in(select) || keys.is_none_or(|keys| !keys.is_empty());
+    let keys: HashSet<_> = keys.into_iter().flatten().filter_map(|key| marker.bare_name(key)).collect();
+    move |name, is_aggregated| aliases.contains(name) && (is_aggregated || !is_grouped || keys.contains(name))
+}
