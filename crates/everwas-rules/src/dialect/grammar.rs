@@ -22,6 +22,11 @@ pub(super) struct Grammar {
     pub is_spark: bool,
 }
 
+/// The parser would take it for an alias.
+fn is_isnull(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+}
+
 /// Turns on the parser's features: each method is true where the pattern matches `is_spark`.
 macro_rules! features {
     ($($is_spark:pat => [$($method:ident),+ $(,)?])+) => {
@@ -83,6 +88,14 @@ impl Dialect for Grammar {
         GenericDialect.is_identifier_part(ch)
     }
 
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match precedence {
+            // Between `IS` and `LIKE`.
+            Precedence::Eq if !self.is_spark => GenericDialect.prec_value(Precedence::Is) + 1,
+            other => GenericDialect.prec_value(other),
+        }
+    }
+
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         Some(Ok(match (&parser.peek_token_ref().token, self.is_spark) {
             (Token::StringConcat, true) => self.prec_value(Precedence::PlusMinus),
@@ -90,6 +103,7 @@ impl Dialect for Grammar {
                 OTHER_OPERATOR
             }
             (Token::Caret, false) => POWER,
+            (token, false) if is_isnull(token) => self.prec_value(Precedence::Is),
             _ => return None,
         }))
     }
@@ -101,6 +115,10 @@ impl Dialect for Grammar {
 
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, DIV, FROM, IS, NOT};
+        if is_isnull(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
         let join: fn(Box<Expr>, Box<Expr>) -> Expr = if self.is_spark && parser.parse_keyword(DIV) {
             |left, right| Expr::BinaryOp { left, op: BinaryOperator::MyIntegerDivide, right }
         } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {

@@ -14,7 +14,12 @@ fn joined(tokens: Vec<TokenWithSpan>, join: fn(&Token, &Token) -> Option<Token>)
     result
 }
 
-pub(super) fn duckdb(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub(super) fn duckdb(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    for TokenWithSpan { token, .. } in &mut tokens {
+        if let Token::EscapedStringLiteral(text) = token {
+            *token = Token::SingleQuotedString(std::mem::take(text));
+        }
+    }
     joined(tokens, |first, second| matches!((first, second), (Token::Mul, Token::Mul)).then_some(Token::Caret))
 }
 

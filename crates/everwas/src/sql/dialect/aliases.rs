@@ -1,7 +1,7 @@
 //! Names that may mean either a column of `FROM` or an alias of the `SELECT`.
 //!
 //! Both dialects let an item use the aliases before it, and DuckDB lets `WHERE` use them. Where a column has the same
-//! name, it mostly wins, while DataFusion would take the alias.
+//! name, it mostly wins.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -30,13 +30,6 @@ struct Names<'a, F> {
     aggregates: usize,
 }
 
-impl<F> Names<'_, F> {
-    fn is_aggregate(&self, expr: &Expr) -> bool {
-        matches!(self.marker.mark_of(expr), Some((Mark::Call(name), Expr::Function(call)))
-            if call.over.is_none() && overloads::is_aggregate(self.marker.dialect, name))
-    }
-}
-
 impl<F: FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>> VisitorMut for Names<'_, F> {
     type Break = Infallible;
 
@@ -51,12 +44,12 @@ impl<F: FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>> VisitorMut for Names<
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        self.aggregates += usize::from(self.is_aggregate(expr));
+        self.aggregates += usize::from(self.marker.is_aggregate(expr));
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        self.aggregates -= usize::from(self.is_aggregate(expr));
+        self.aggregates -= usize::from(self.marker.is_aggregate(expr));
         if let (Expr::Identifier(name), 0) = (&*expr, self.queries)
             && let Some((mark, right)) = (self.each)(&name.value, self.aggregates > 0)
         {
@@ -82,18 +75,18 @@ fn size(expr: &Expr) -> usize {
 }
 
 impl Marker {
-    /// The mark that `expr` is, and its left operand.
-    fn mark_of<'a>(&self, expr: &'a Expr) -> Option<(&Mark, &'a Expr)> {
-        let Expr::BinaryOp { left, op: BinaryOperator::Custom(index), .. } = expr else { return None };
-        Some((&self.marks.get(index.parse::<usize>().ok()?)?.0, left))
+    fn is_aggregate(&self, expr: &Expr) -> bool {
+        let Expr::BinaryOp { left, op: BinaryOperator::Custom(index), .. } = expr else { return false };
+        let mark = index.parse().ok().and_then(|index: usize| self.marks.get(index));
+        matches!((mark, &**left), (Some((Mark::Call(name), _)), Expr::Function(call))
+            if call.over.is_none() && overloads::is_aggregate(self.dialect, name))
     }
 
-    fn bare_name(&self, expr: &Expr) -> Option<String> {
-        let name = if let Some((Mark::ColumnFirst, name)) = self.mark_of(expr) { name } else { expr };
-        as_name(name).map(|name| name.value.clone())
-    }
-
-    fn names(&mut self, syntax: &mut impl VisitMut, each: impl FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>) {
+    pub(super) fn names(
+        &mut self,
+        syntax: &mut impl VisitMut,
+        each: impl FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>,
+    ) {
         let _ = syntax.visit(&mut Names { marker: self, each, queries: 0, aggregates: 0 });
     }
 
@@ -122,10 +115,21 @@ impl Marker {
             return self.refuse("so long a chain of aliases that use each other", hint, select.select_token.0.span);
         }
         let is_column = columns_first(self, select);
-        let mark = |is_column: bool| is_column.then_some((Mark::ColumnFirst, None));
-        self.names(&mut select.having, |name, is_aggregated| mark(is_column(name, is_aggregated)));
-        self.names(&mut select.qualify, |name, is_aggregated| mark(is_column(name, is_aggregated)));
-        self.names(&mut select.group_by, |name, _| mark(aliases.contains_key(name)));
+        let alias = |name: &str, is_aggregated| {
+            aliases.get(name).filter(|_| !is_column(name, is_aggregated)).map(|expr| (Mark::Alias, Some(expr.clone())))
+        };
+        self.names(&mut select.having, alias);
+        self.names(&mut select.qualify, alias);
+        // DuckDB does not group by constants, so with no other key there is a row even for no input.
+        let is_name = |expr: &Expr| matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+        let is_key =
+            |item| item_expr(item).is_none_or(|expr| has(expr, is_name) && !has(expr, |part| self.is_aggregate(part)));
+        if matches!((&select.group_by, self.dialect), (GroupByExpr::All(_), Dialect::DuckDb))
+            && self.aggregates_in(select)
+            && !select.projection.iter().any(is_key)
+        {
+            select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
+        }
         Ok(())
     }
 
@@ -141,24 +145,24 @@ impl Marker {
         }
     }
 
-    fn aggregates_in(&mut self, select: &Select) -> bool {
-        let mut found = false;
-        self.names(&mut select.projection.clone(), |_, is_aggregated| {
-            found |= is_aggregated;
-            None
-        });
-        found
+    fn aggregates_in(&self, select: &Select) -> bool {
+        select.projection.iter().filter_map(item_expr).any(|expr| has(expr, |part| self.is_aggregate(part)))
     }
 }
 
+fn has(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(expr, |part| if is_wanted(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
+}
+
 /// Whether a name that is an alias still means a column. After grouping, only a key or an aggregate's argument can.
-fn columns_first(marker: &mut Marker, select: &Select) -> impl Fn(&str, bool) -> bool + use<> {
+fn columns_first(marker: &Marker, select: &Select) -> impl Fn(&str, bool) -> bool + use<> {
     let aliases: HashSet<_> = select.projection.iter().filter_map(new_name).cloned().collect();
     let keys = match &select.group_by {
         GroupByExpr::Expressions(keys, _) => Some(keys),
         GroupByExpr::All(_) => None,
     };
     let is_grouped = marker.aggregates_in(select) || keys.is_none_or(|keys| !keys.is_empty());
-    let keys: HashSet<_> = keys.into_iter().flatten().filter_map(|key| marker.bare_name(key)).collect();
+    let keys: HashSet<_> = keys.into_iter().flatten().filter_map(as_name).map(|name| name.value.clone()).collect();
     move |name, is_aggregated| aliases.contains(name) && (is_aggregated || !is_grouped || keys.contains(name))
 }

@@ -51,6 +51,10 @@ impl Lowerer {
         let common = self.common([&left.data_type, &right.data_type])?;
         let to = match (name, Kind::of(&common)) {
             ("div", Kind::Float) => return Err(self.refusal("`div` of a FLOAT or DOUBLE", "cast it to DECIMAL")),
+            // It may be a HUGEINT, which is divided as an integer.
+            ("//", _) if matches!(common, DataType::Decimal128(19.., 0)) => {
+                return Err(self.refusal("`//` of a number with over 18 digits", "cast it to BIGINT or DOUBLE"));
+            }
             ("/", Kind::Decimal) if is_spark => return self.on_decimals(name, left, right, &common),
             ("/" | "//", Kind::Float) if !is_spark => common,
             ("/", _) | ("//", Kind::Decimal) => DataType::Float64,

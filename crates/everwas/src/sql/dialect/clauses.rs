@@ -2,9 +2,9 @@
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, GroupByWithModifier, Ident, JoinOperator,
+    BinaryOperator, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, GroupByWithModifier, Ident,
     NamedWindowExpr, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Spanned,
-    TableAlias, TableAliasColumnDef, TableFactor, Value, WindowFrameBound, WindowSpec,
+    TableAlias, TableAliasColumnDef, TableFactor, UnaryOperator, Value, WindowFrameBound, WindowSpec,
 };
 use everwas_rules::dialect::Dialect;
 
@@ -76,11 +76,11 @@ impl Marker {
             let hint = "call `explode` in the `SELECT` of a subquery";
             return self.refuse("`LATERAL VIEW`", hint, start(&view.lateral_view));
         }
-        for join in select.from.iter().flat_map(|from| &from.joins) {
-            if matches!(join.join_operator, JoinOperator::AsOf { .. }) {
-                return self.refuse("`ASOF JOIN`", "join on the inequality, and use `QUALIFY`", join.relation.span());
-            }
-        }
+        select.from.iter_mut().try_for_each(|from| self.check_joins(from, false))?;
+        [&select.selection, &select.having, &select.qualify]
+            .into_iter()
+            .flatten()
+            .for_each(|filter| self.allow_tests(filter));
         if let Some(Distinct::On(keys)) = &mut select.distinct {
             for key in keys {
                 let Some(place) = position(key) else { continue };
@@ -120,6 +120,25 @@ impl Marker {
         Ok(())
     }
 
+    /// Under `OR`, DataFusion gives false for NULL. That is the same to a filter, unless it is negated.
+    fn allow_tests(&mut self, filter: &Expr) {
+        let mut waiting = vec![(filter, true)];
+        while let Some((expr, may_negate)) = waiting.pop() {
+            match expr {
+                Expr::InSubquery { negated, .. } if may_negate || !negated => drop(self.sound_tests.insert(expr)),
+                Expr::Nested(inner) => waiting.push((inner, may_negate)),
+                Expr::UnaryOp { op: UnaryOperator::Not, expr } if may_negate => {
+                    let inner = if let Expr::Nested(inner) = &**expr { inner } else { expr };
+                    waiting.extend(matches!(**inner, Expr::InSubquery { .. }).then_some((&**inner, true)));
+                }
+                Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
+                    waiting.extend([left, right].map(|side| (&**side, may_negate && *op == BinaryOperator::And)));
+                }
+                _ => {}
+            }
+        }
+    }
+
     pub(super) fn keep_frame(&mut self, window: &WindowSpec) -> Result<()> {
         // DataFusion would ignore the name.
         if let Some(name) = &window.window_name {
@@ -143,7 +162,8 @@ impl Marker {
             TableFactor::Table { name, with_ordinality: true, .. } => {
                 self.refuse("`WITH ORDINALITY`", REWRITE, name.span())
             }
-            TableFactor::Table { args: None, .. } | TableFactor::NestedJoin { .. } => Ok(()),
+            TableFactor::Table { args: None, .. } => Ok(()),
+            TableFactor::NestedJoin { table_with_joins, .. } => self.check_joins(table_with_joins, true),
             TableFactor::Table { name, args: Some(args), alias, .. } => {
                 let function = name.to_string();
                 let column = match (function.as_str(), is_spark) {

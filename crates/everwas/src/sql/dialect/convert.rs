@@ -76,6 +76,9 @@ impl Rules {
                 parse::float::<f32>(self.dialect, row.text(0)).map(|x| Value::Float(x.into()))
             }
             DataType::Float64 if kind == Kind::Text => parse::float(self.dialect, row.text(0)).map(Value::Float),
+            DataType::Float32 if self.dialect == Dialect::DuckDb => Some(self.float(row, kind))
+                .filter(|value| !value.is_finite() || value.abs() <= f32::MAX.into())
+                .map(Value::Float),
             DataType::Float32 | DataType::Float64 => Some(Value::Float(self.float(row, kind))),
             DataType::Date32 => parse::date(self.dialect, row.text(0)).map(Value::Time),
             DataType::Timestamp(..) if kind == Kind::Text => {

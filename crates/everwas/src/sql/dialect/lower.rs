@@ -82,6 +82,16 @@ impl Lowerer {
                 self.cast(Typed::new(left, schema)?, to, *is_try, rules)
             }
             Mark::Unify => self.unify_parts(left, schema),
+            Mark::Alias => Ok(right),
+            Mark::Key { is_either } => {
+                let Expr::Column(name) = &left else { return Ok(left) };
+                let sides = schema.qualified_fields_with_unqualified_name(&name.name).into_iter();
+                let mut sides: Vec<_> = sides.filter(|(table, _)| table.is_some()).map(Expr::from).collect();
+                if *is_either && sides.len() > 1 {
+                    return self.call("coalesce", typed(sides)?, &Clauses::default());
+                }
+                Ok(if sides.is_empty() { left } else { sides.swap_remove(0) })
+            }
             Mark::ColumnOrAlias | Mark::ColumnFirst => {
                 let (Expr::Column(name) | Expr::OuterReferenceColumn(_, name)) = &left else { return Ok(left) };
                 let mut columns = schema.qualified_fields_with_unqualified_name(&name.name);

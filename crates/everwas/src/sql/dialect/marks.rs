@@ -34,6 +34,12 @@ pub(super) enum Mark {
     ColumnOrAlias,
     /// The left operand is a name, which means a column of `FROM` if there is one.
     ColumnFirst,
+    /// The left operand is an alias, and the right one is what it stands for.
+    Alias,
+    /// The left operand names a key of `USING`, whose value may be from either side or only from the left.
+    Key {
+        is_either: bool,
+    },
 }
 
 /// DataFusion plans this function with any arguments, `DISTINCT`, `ORDER BY`, `FILTER`, `IGNORE NULLS` and `OVER`.
@@ -46,12 +52,21 @@ pub(super) struct Marker {
     kept: HashSet<*const Expr>,
     /// How many of those enclose the current one.
     kept_depth: usize,
+    /// Where DataFusion's `IN (SELECT ...)` treats NULL rightly.
+    pub sound_tests: HashSet<*const Expr>,
     pub subqueries: usize,
 }
 
 impl Marker {
     pub(super) fn mark(dialect: Dialect, syntax: &mut impl VisitMut) -> Result<Vec<(Mark, Span)>> {
-        let mut marker = Self { dialect, marks: Vec::new(), kept: HashSet::new(), kept_depth: 0, subqueries: 0 };
+        let mut marker = Self {
+            dialect,
+            marks: Vec::new(),
+            kept: HashSet::new(),
+            kept_depth: 0,
+            sound_tests: HashSet::new(),
+            subqueries: 0,
+        };
         syntax.visit(&mut marker).break_value().map_or(Ok(marker.marks), Err)
     }
 
@@ -96,6 +111,13 @@ impl Marker {
             }
             Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => "`LIKE ANY`",
             Expr::AnyOp { .. } | Expr::AllOp { .. } => "a comparison with `ANY` or `ALL`",
+            Expr::InSubquery { .. } if !self.sound_tests.remove(&std::ptr::from_ref(expr)) => {
+                return self.refuse(
+                    "`IN (SELECT ...)` in this place",
+                    "use `EXISTS` in `WHERE`, or a join",
+                    start(expr),
+                );
+            }
             Expr::Tuple(_) => "a row of values in brackets",
             Expr::Collate { .. } => "`COLLATE`",
             Expr::JsonAccess { .. } => "a JSON path after `:`",
@@ -125,7 +147,7 @@ impl Marker {
                     let stand_in = E::value(Value::Null.with_span(at));
                     self.marked(Mark::Number(digits.clone()), at, stand_in, None)
                 }
-                Value::SingleQuotedString(_) | Value::EscapedStringLiteral(_) | Value::Boolean(_) | Value::Null => expr,
+                Value::SingleQuotedString(_) | Value::Boolean(_) | Value::Null => expr,
                 _ => return self.refuse(format_args!("the literal `{value}`"), "write a plain number or string", at),
             },
             _ if means_the_same(&expr) => expr,
@@ -205,7 +227,8 @@ impl Marker {
         if self.dialect == Dialect::DuckDb && matches!(name.as_str(), "interval" | "uuid") && !is_try {
             return Ok(self.call(&format!("::{name}"), at, [operand]));
         }
-        let Some(to) = types::named(self.dialect, &name) else {
+        let is_narrower = is_try && matches!(name.as_str(), "hugeint" | "int128");
+        let Some(to) = types::named(self.dialect, &name).filter(|_| !is_narrower) else {
             return self.refuse(format_args!("a cast to `{written}`"), "cast to another type, or leave it out", at);
         };
         let is_local = name == "timestamp_ntz" || (self.dialect == Dialect::DuckDb && to != types::zoned());
@@ -326,7 +349,7 @@ impl VisitorMut for Marker {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
-        flow(self.select_aliases(select))
+        flow(self.merge_keys(select).and_then(|()| self.select_aliases(select)))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {

@@ -10,6 +10,7 @@ mod arithmetic;
 mod clauses;
 mod convert;
 mod formats;
+mod joins;
 mod kernels;
 mod lower;
 mod marks;

@@ -23,6 +23,8 @@ enum Class {
     Scalar,
     Aggregate,
     Window,
+    /// An aggregate over a frame whose start moves.
+    Sliding,
 }
 
 struct Overload {
@@ -40,6 +42,7 @@ fn read(own: &'static str) -> Functions {
             "[scalar]" => Class::Scalar,
             "[aggregate]" => Class::Aggregate,
             "[window]" => Class::Window,
+            "[sliding]" => Class::Sliding,
             _ => class,
         };
         let Some((head, body)) = line.split_once(") = ") else { continue };
@@ -114,6 +117,7 @@ impl Clauses {
         match class {
             Class::Scalar => self.is_empty(),
             Class::Aggregate => true,
+            Class::Sliding => self.window.as_ref().is_some_and(|window| !window.window_frame.is_ever_expanding()),
             Class::Window => self.window.is_some() && !self.distinct && self.filter.is_none(),
         }
     }

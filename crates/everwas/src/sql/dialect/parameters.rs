@@ -112,6 +112,7 @@ impl Lowerer {
             "format" | "parsed" => {
                 Some(literal(formats::compile(self.dialect, text, parameter == "parsed").map_err(refuse)?))
             }
+            "offset" if text.contains("%z") => return self.constant_for("parsed", value),
             "regex" | "separator" => {
                 Some(literal(regex::translate(self.dialect, text, parameter == "separator").map_err(refuse)?))
             }

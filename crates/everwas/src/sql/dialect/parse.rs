@@ -93,7 +93,7 @@ pub(super) fn boolean(dialect: Dialect, text: &str) -> Option<bool> {
 /// The date that starts the text. Spark takes a year or a month for its first day.
 fn day(dialect: Dialect, text: &mut Cursor<'_>) -> Option<NaiveDate> {
     let is_spark = dialect == Dialect::Spark;
-    let year = text.number(if is_spark { 4 } else { 2 }, 6)?;
+    let year = text.number(if is_spark { 4 } else { 1 }, 6)?;
     let marks: &[&str] = if is_spark { &["-"] } else { &["-", "/", " ", "\\"] };
     let mark = marks.iter().find(|mark| text.0.starts_with(**mark)).unwrap_or(&"-");
     let mut next =
@@ -102,13 +102,12 @@ fn day(dialect: Dialect, text: &mut Cursor<'_>) -> Option<NaiveDate> {
 }
 
 pub(super) fn date(dialect: Dialect, text: &str) -> Option<NaiveDateTime> {
+    if dialect == Dialect::DuckDb {
+        return timestamp(dialect, text, true);
+    }
     let mut rest = Cursor(text.trim_ascii());
     let date = day(dialect, &mut rest)?;
-    let is_whole = match dialect {
-        Dialect::Spark => rest.0.is_empty() || rest.0.starts_with([' ', 'T']),
-        _ => !rest.0.starts_with(|c: char| c.is_ascii_digit()),
-    };
-    is_whole.then_some(date.into())
+    (rest.0.is_empty() || rest.0.starts_with([' ', 'T'])).then_some(date.into())
 }
 
 /// With `is_local`, a zone or an offset in the text is ignored.
@@ -133,6 +132,7 @@ pub(super) fn timestamp(dialect: Dialect, text: &str, is_local: bool) -> Option<
         name if name.starts_with(['+', '-']) => {
             local.checked_sub_signed(TimeDelta::seconds(zone.offset().filter(|_| zone.0.is_empty())?))?
         }
+        name if is_local && dialect == Dialect::DuckDb && !name.contains(' ') && text.0.starts_with(' ') => local,
         name => name.parse::<Tz>().ok()?.from_local_datetime(&local).earliest()?.naive_utc(),
     };
     Some(if is_local { local } else { utc })

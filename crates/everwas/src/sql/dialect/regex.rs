@@ -67,7 +67,8 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, is_repeated: bool) -> R
             refuse("is not valid or looks around or back", "write it without `(?=`, `(?!`, `(?<=`, `\\1` and `\\Q`")
         }
         Ok(found) if is_repeated && found.value(0) => refuse("can match nothing at all", "use `+` in the place of `*`"),
-        Ok(_) => Ok(out),
+        // DataFusion rewrites a bare `.*` into a test that is false for NULL.
+        Ok(_) => Ok(format!("(?:{out})")),
     }
 }
 

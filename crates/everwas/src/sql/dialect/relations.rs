@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use everwas_rules::dialect::Dialect;
 
 use super::lower::{Lowerer, Typed};
-use super::types::Kind;
+use super::types::{self, Kind};
 
 #[derive(Debug)]
 pub(super) struct Relations {
@@ -47,6 +47,7 @@ pub(super) fn settle(lowerer: &Lowerer, plan: LogicalPlan) -> Result<LogicalPlan
             LogicalPlan::Union(union) => settle_union(lowerer, union)?,
             LogicalPlan::Values(values) => settle_values(lowerer, values)?,
             LogicalPlan::Join(join) => check_keys(lowerer, join).map(|()| None)?,
+            LogicalPlan::RecursiveQuery(query) => check_step(lowerer, &query.recursive_term).map(|()| None)?,
             _ => None,
         };
         is_changed |= new.is_some();
@@ -117,6 +118,19 @@ fn settle_values(lowerer: &Lowerer, values: &Values) -> Result<Option<LogicalPla
     }
     let schema = DFSchema::from_unqualified_fields(fields.into(), std::collections::HashMap::new())?;
     Ok(Some(LogicalPlan::Values(Values { schema: Arc::new(schema), values: rows })))
+}
+
+/// DataFusion has cast the step of a recursive query to the types of its start, by its own rules.
+fn check_step(lowerer: &Lowerer, step: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Projection(Projection { expr, input, .. }) = step else { return Ok(()) };
+    for column in expr {
+        let Expr::Cast(cast) = column.clone().unalias_nested().data else { continue };
+        if !types::widens(&Typed::new(*cast.expr, input.schema())?.data_type, cast.field.data_type()) {
+            let hint = "cast the column to one type in both parts";
+            return Err(lowerer.refusal("a recursive query whose parts have different types", hint));
+        }
+    }
+    Ok(())
 }
 
 /// The keys of `USING`, `INTERSECT` and `EXCEPT` are compared by DataFusion's rules, so they must need none.

@@ -15,7 +15,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         "spark_json_text" => |row| {
             let path = row.text(1).strip_prefix('$').map(steps).transpose()?;
             let found = path.and_then(|path| descend(serde_json::from_str(row.text(0)).ok()?, &path));
-            Ok(match found {
+            Ok(match exact(found)? {
                 Some(Json::Number(number)) if number.is_f64() => {
                     Value::Text(double_text(Dialect::Spark, number.as_f64().unwrap_or_default()))
                 }
@@ -75,7 +75,25 @@ fn duckdb(row: &Row<'_>) -> Result<Option<Json>> {
         path if path.starts_with('/') || path.is_empty() => return Err(unsupported(path)),
         key => vec![Step::Key(key)],
     };
-    Ok(descend(json, &path))
+    exact(descend(json, &path))
+}
+
+/// Fails if a number has been read with a loss, or would be printed otherwise than the engine does.
+fn exact(found: Option<Json>) -> Result<Option<Json>> {
+    fn is_extreme(json: &Json) -> bool {
+        match json {
+            Json::Array(items) => items.iter().any(is_extreme),
+            Json::Object(fields) => fields.values().any(is_extreme),
+            _ => {
+                json.is_f64() && json.as_f64().is_some_and(|value| value != 0.0 && !(1e-5..1e16).contains(&value.abs()))
+            }
+        }
+    }
+    if found.as_ref().is_some_and(is_extreme) {
+        return Err(bad("a number in JSON is too large or too small to be given as it is written")
+            .with_hint("take it out with `regexp_extract`"));
+    }
+    Ok(found)
 }
 
 fn text(json: Option<Json>) -> Value {

@@ -27,6 +27,13 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         }),
         // DataFusion's own fail for some arguments, and are rewritten into other functions for some.
         "power" => (double, |row| Ok(Value::Float(row.float(0).powf(row.float(1))))),
+        "nearest" => (Returns::Always(DataType::Int64), |row| {
+            whole(row.float(0).round_ties_even()).map(Value::Exact).ok_or_else(|| bad("a number is out of range"))
+        }),
+        "sum" => (double, |row| {
+            Ok(row.floats(0).into_iter().reduce(|sum, next| sum + next).map_or(Value::Null, Value::Float))
+        }),
+        "quantile" => (double, quantile),
         "sqrt" => (double, |row| Ok(Value::Float(row.float(0).sqrt()))),
         "seconds" => (double, |row| Ok(Value::Float(ratio(row.exact(0).0, 1_000_000)))),
         "duckdb_average" => (double, |row| {
@@ -65,6 +72,20 @@ fn shortened(from: &DataType, kept: i32, carry: fn(i32) -> i32) -> DataType {
 #[expect(clippy::cast_precision_loss, reason = "the result is a float")]
 fn ratio(dividend: i128, divisor: i128) -> f64 {
     dividend as f64 / divisor as f64
+}
+
+/// DataFusion's own interpolates to six digits.
+#[expect(clippy::cast_precision_loss, reason = "it is a count of rows")]
+fn quantile(row: &Row<'_>) -> Result<Value> {
+    let (mut values, share) = (row.floats(0), row.float(1));
+    if !(0.0..=1.0).contains(&share) {
+        return Err(bad(format_args!("the share {share} is not between 0 and 1")));
+    }
+    values.sort_by(f64::total_cmp);
+    let place = (values.len() as f64 - 1.0) * share;
+    let at = |place: f64| values.get(usize::try_from(whole(place)?).ok()?);
+    let between = |(low, high): (&f64, &f64)| low * (1.0 - place.fract()) + high * place.fract();
+    Ok(at(place.floor()).zip(at(place.ceil())).map(between).map_or(Value::Null, Value::Float))
 }
 
 fn integral(from: &DataType, _: i32) -> DataType {

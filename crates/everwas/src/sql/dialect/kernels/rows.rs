@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
-    IntervalMonthDayNanoArray, ListBuilder, StringBuilder, StringViewArray, TimestampMicrosecondArray,
+    IntervalMonthDayNanoArray, ListArray, ListBuilder, StringBuilder, StringViewArray, TimestampMicrosecondArray,
 };
-use arrow::datatypes::{DataType, Date32Type, IntervalMonthDayNano, IntervalUnit};
+use arrow::datatypes::{DataType, Date32Type, Float64Type, IntervalMonthDayNano, IntervalUnit};
 use chrono::{DateTime, NaiveDateTime};
 use datafusion::logical_expr::ColumnarValue;
 
 use super::bad;
 use crate::error::{OrBug, Result};
 use crate::sql::dialect::types::Kind;
-use crate::types::{convert, sql_name, timestamp};
+use crate::types::{convert, list_of, sql_name, timestamp};
 
 pub(crate) enum Value {
     Null,
@@ -33,6 +33,8 @@ enum Column {
     Decimals(Decimal128Array),
     Floats(Float64Array),
     Texts(StringViewArray),
+    /// Of doubles.
+    Lists(ListArray),
     Times(TimestampMicrosecondArray),
     Intervals(IntervalMonthDayNanoArray),
 }
@@ -48,6 +50,7 @@ impl Column {
             Kind::Interval => {
                 Self::Intervals(as_type(DataType::Interval(IntervalUnit::MonthDayNano))?.as_primitive().clone())
             }
+            Kind::List => Self::Lists(as_type(list_of(DataType::Float64))?.as_list().clone()),
             _ => Self::Texts(as_type(DataType::Utf8View)?.as_string_view().clone()),
         })
     }
@@ -70,7 +73,7 @@ impl Row<'_> {
         argument < self.columns.len()
     }
 
-    /// The digits of an integer or a decimal, and its scale. A time is in seconds.
+    /// The digits of an integer or a decimal, and its scale. That of a time is in seconds.
     pub(crate) fn exact(&self, argument: usize) -> (i128, i8) {
         match self.at(argument) {
             Some((Column::Ints(values), index)) => (values.value(index).into(), 0),
@@ -86,6 +89,12 @@ impl Row<'_> {
 
     pub(crate) fn float(&self, argument: usize) -> f64 {
         if let Some((Column::Floats(values), index)) = self.at(argument) { values.value(index) } else { 0.0 }
+    }
+
+    /// The items of a list that are not NULL.
+    pub(crate) fn floats(&self, argument: usize) -> Vec<f64> {
+        let Some((Column::Lists(lists), index)) = self.at(argument) else { return Vec::new() };
+        lists.value(index).as_primitive::<Float64Type>().iter().flatten().collect()
     }
 
     pub(crate) fn text(&self, argument: usize) -> &str {

@@ -12,7 +12,7 @@ const MAX_PADDED: i64 = 1 << 24;
 pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
     let body: Body = match name {
         "duckdb_substring" => |row| {
-            let start = if row.int(1) < 0 { (length(row) + row.int(1)).max(0) } else { row.int(1) - 1 };
+            let start = if row.int(1) < 0 { length(row) + row.int(1) } else { row.int(1) - 1 };
             let end = if row.has(2) { start.saturating_add(row.int(2)) } else { i64::MAX };
             Ok(between(row, start.min(end), start.max(end)))
         },
