@@ -3,6 +3,7 @@
 //! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together.
 
 mod agenda;
+mod audits;
 mod check;
 mod columns;
 mod compact;
@@ -12,6 +13,7 @@ mod feed;
 mod forget;
 mod history;
 mod import;
+mod intervals;
 mod job;
 mod layout;
 mod marker;
@@ -110,6 +112,13 @@ impl Engine<'_> {
         if table.version().is_none() {
             return Err(Error::project(format!("`{name}` has no table yet")).with_hint("run `everwas run` first"));
         }
+        Ok(table)
+    }
+
+    /// The same, if the model still describes its key and its validity columns.
+    pub(crate) fn described_table(&self, model: &ProjectModel) -> Result<Table> {
+        let table = self.stored_table(model)?;
+        layout::check(&model.definition, &table)?;
         Ok(table)
     }
 
