@@ -27,16 +27,16 @@ fn is_isnull(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
 }
 
-/// Turns on the parser's features: each method is true where the pattern matches `is_spark`.
+/// Turns on the parser's features: each method is true for the values of `is_spark` before its list.
 macro_rules! features {
-    ($($is_spark:pat => [$($method:ident),+ $(,)?])+) => {
-        $($(fn $method(&self) -> bool { matches!(self.is_spark, $is_spark) })+)+
+    ($($is_spark:tt => [$($method:ident),+ $(,)?])+) => {
+        $($(fn $method(&self) -> bool { $is_spark.contains(&self.is_spark) })+)+
     };
 }
 
 impl Dialect for Grammar {
     features! {
-        true | false => [
+        [true, false] => [
             allow_extract_custom,
             allow_extract_single_quotes,
             supports_filter_during_aggregation,
@@ -48,7 +48,7 @@ impl Dialect for Grammar {
             supports_values_as_table_factor,
             supports_window_clause_named_window_reference,
         ]
-        false => [
+        [false] => [
             supports_array_typedef_with_brackets,
             supports_comma_separated_trim,
             supports_dictionary_syntax,
@@ -63,7 +63,7 @@ impl Dialect for Grammar {
             supports_trailing_commas,
             supports_window_function_null_treatment_arg,
         ]
-        true => [
+        [true] => [
             supports_bang_not_operator,
             supports_cte_without_as,
             supports_select_wildcard_except,

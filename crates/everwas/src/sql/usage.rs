@@ -53,7 +53,7 @@ impl Gatherer<'_> {
             "nullif" | "coalesce" | "ifnull" | "nvl" => arguments.for_each(|other| self.compared(first, other)),
             "sum" | "avg" => self.usage.summed.extend(as_name(first).map(|name| name.value.clone())),
             _ if PARSERS.split(' ').any(|known| known == function) && arguments.next().is_some() => {
-                self.used_as_text(first)
+                self.used_as_text(first);
             }
             _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => self.used_as_text(first),
             _ => {}

@@ -185,8 +185,12 @@ impl Selection<'_> {
                 .with_hint(format!("say what time each value stands for, as in `--to-time '{example}'`")));
         };
         let input = Arc::new(Schema::new(vec![Field::new("value", data_type.clone(), true)]));
-        let compiled =
-            self.import.engine.session.compile(sql, &input).map_err(|error| error.within("in `--to-time`"))?;
+        let compiled = self
+            .import
+            .engine
+            .session
+            .compile(sql, everwas_rules::dialect::Dialect::Native, &input)
+            .map_err(|error| error.within("in `--to-time`"))?;
         if times::grain(compiled.data_type()).is_none() || compiled.columns().is_empty() {
             return Err(Error::project(format!(
                 "`--to-time` must make a DATE or a TIMESTAMP of `value`, and `{sql}` does not"

@@ -78,7 +78,8 @@ fn drivers(session: &Session, model: &ProjectModel, keyed: &Keyed<'_>, table: &T
     let mut listed = Vec::new();
     if let Some(Tracked::Listed(fragments)) = model.definition.kind.history().map(|history| &history.tracked) {
         for fragment in fragments {
-            listed.extend_from_slice(session.compile(&fragment.text, &table.schema)?.columns());
+            listed
+                .extend_from_slice(session.compile(&fragment.text, model.definition.dialect, &table.schema)?.columns());
         }
     }
     let is_tracked = |name: &str| listed.is_empty() || listed.iter().any(|at| table.schema.field(*at).name() == name);

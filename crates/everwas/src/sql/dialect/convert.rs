@@ -60,14 +60,8 @@ impl Rules {
 
     fn value(self, row: &Row<'_>, from: &DataType) -> Result<Value> {
         let kind = Kind::of(from);
-        // TRY_CAST must not make NULL of a value that the engine reads.
-        if kind == Kind::Text && row.to.is_temporal() && self.dialect == Dialect::DuckDb {
-            let word = row.text(0).trim_ascii().trim_start_matches('-');
-            if ["infinity", "inf", "epoch"].iter().any(|special| word.eq_ignore_ascii_case(special)) {
-                return Err(
-                    Error::input(format!("`{word}` is not supported as a time")).with_hint("replace it with `CASE`")
-                );
-            }
+        if kind == Kind::Text && row.to.is_temporal() {
+            parse::check_known(self.dialect, row.text(0), row.to)?;
         }
         let value = match row.to {
             DataType::Boolean if kind == Kind::Text => parse::boolean(self.dialect, row.text(0)).map(Value::Bool),

@@ -109,7 +109,7 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
             '\'' => text.0 = text.0.strip_prefix(detail)?,
             'Y' => year = text.number(least, 4)?,
             'y' => {
-                year = text.number(least, 2).map(|short| short + if is_spark || short < 69 { 2000 } else { 1900 })?
+                year = text.number(least, 2).map(|short| short + if is_spark || short < 69 { 2000 } else { 1900 })?;
             }
             'm' => month = text.number(least, 2)?,
             'd' => day = text.number(least, 2)?,
@@ -118,7 +118,7 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
                 hour = text
                     .number(least, 2)
                     .filter(|hour| (1..=12).contains(hour))
-                    .map(|hour| hour % if is_spark { 12 } else { 24 })?
+                    .map(|hour| hour % if is_spark { 12 } else { 24 })?;
             }
             'M' => minute = text.number(least, 2)?,
             'S' => second = text.number(least, 2)?,

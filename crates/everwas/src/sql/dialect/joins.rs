@@ -79,7 +79,11 @@ impl Marker {
                 SelectItem::Wildcard(options) => match self.spell_star(&mut select.from) {
                     Some(items) if options.to_string().is_empty() => select.projection.extend(items),
                     _ => {
-                        return self.refuse("this `*` over a join with `USING`", "list the columns, or write `a.*`", at);
+                        return self.refuse(
+                            "this `*` over a join with `USING`",
+                            "list the columns, or write `a.*`",
+                            at,
+                        );
                     }
                 },
                 SelectItem::UnnamedExpr(Expr::Identifier(alias)) => select.projection.push(named(alias)),

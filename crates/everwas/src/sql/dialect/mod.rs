@@ -7,6 +7,7 @@
 
 mod aliases;
 mod arithmetic;
+mod calls;
 mod clauses;
 mod convert;
 mod formats;

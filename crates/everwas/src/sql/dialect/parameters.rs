@@ -70,8 +70,9 @@ impl Lowerer {
             "text" => (&[K::Text], &[K::Bool, K::Int, K::Decimal, K::Float, K::Date, K::Timestamp], DataType::Utf8View),
             "bool" => (&[K::Bool], &[K::Text], DataType::Boolean),
             "int" if kind == K::Int => return Some(own),
-            "int" | "bigint" if is_spark => (&[K::Int], &[K::Text, K::Decimal, K::Float], DataType::Int64),
-            "int" | "bigint" => (&[K::Int], &[K::Text], DataType::Int64),
+            "int" => (&[], &[], DataType::Int64),
+            "bigint" if is_spark => (&[K::Int], &[K::Text, K::Decimal, K::Float], DataType::Int64),
+            "bigint" => (&[K::Int], &[K::Text], DataType::Int64),
             "double" => (&[K::Float], &[K::Int, K::Decimal, K::Text], DataType::Float64),
             "number" if kind.is_number() => return Some(own),
             "number" => (&[], &[K::Text], DataType::Float64),
@@ -113,8 +114,8 @@ impl Lowerer {
                 Some(literal(formats::compile(self.dialect, text, parameter == "parsed").map_err(refuse)?))
             }
             "offset" if text.contains("%z") => return self.constant_for("parsed", value),
-            "regex" | "separator" => {
-                Some(literal(regex::translate(self.dialect, text, parameter == "separator").map_err(refuse)?))
+            "regex" | "sought" | "separator" => {
+                Some(literal(regex::translate(self.dialect, text, parameter).map_err(refuse)?))
             }
             "replacement" => Some(literal(regex::replacement(self.dialect, text).map_err(refuse)?)),
             "unit" => times::unit(text).filter(|unit| times::STEPS.contains(unit)).map(literal),

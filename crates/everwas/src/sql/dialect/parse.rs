@@ -1,8 +1,11 @@
 //! Reading numbers, booleans and times from text, as the dialects' casts do.
 
 use arrow::array::timezone::Tz;
+use arrow::datatypes::DataType;
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
 use everwas_rules::dialect::Dialect;
+
+use crate::error::{Error, Result};
 
 /// The text that is left to read.
 pub(super) struct Cursor<'a>(pub &'a str);
@@ -108,6 +111,24 @@ pub(super) fn date(dialect: Dialect, text: &str) -> Option<NaiveDateTime> {
     let mut rest = Cursor(text.trim_ascii());
     let date = day(dialect, &mut rest)?;
     (rest.0.is_empty() || rest.0.starts_with([' ', 'T'])).then_some(date.into())
+}
+
+/// Fails at a time that the engine may read and we do not, of which `TRY_CAST` must not make NULL.
+pub(super) fn check_known(dialect: Dialect, text: &str, to: &DataType) -> Result<()> {
+    let text = text.trim_ascii();
+    let is_unknown = if dialect == Dialect::DuckDb {
+        ["infinity", "inf", "epoch"].iter().any(|word| text.trim_start_matches('-').eq_ignore_ascii_case(word))
+    } else {
+        let reads = |text: &str| timestamp(dialect, text, false).is_some();
+        let has_zone = |(time, _): (&str, &str)| time.contains(':') && !reads(text) && reads(time);
+        *to != DataType::Date32
+            && (text.get(1..3).is_some_and(|start| start.contains(':')) || text.rsplit_once(' ').is_some_and(has_zone))
+    };
+    if is_unknown {
+        return Err(Error::input(format!("`{text}` is not supported as a time"))
+            .with_hint("give a date, and any zone as an offset such as `+02:00`"));
+    }
+    Ok(())
 }
 
 /// With `is_local`, a zone or an offset in the text is ignored.

@@ -7,8 +7,9 @@ use everwas_rules::dialect::Dialect;
 /// What is refused, and the next step.
 pub(super) type Refusal = (String, &'static str);
 
-/// `is_repeated` is for a pattern whose every match is used. The engines disagree on where the empty ones are.
-pub(super) fn translate(dialect: Dialect, pattern: &str, is_repeated: bool) -> Result<String, Refusal> {
+/// `purpose` is the kind of parameter. Every match of a `separator` is used, and the engines disagree on where the empty
+/// ones are. Of a pattern that is only `sought`, it does not matter what it takes in.
+pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Result<String, Refusal> {
     let is_java = dialect == Dialect::Spark;
     let refuse = |why: &str, hint| Err((format!("the pattern `{pattern}`, which {why},"), hint));
     let (mut out, mut classes, mut chars) = (String::new(), 0, pattern.chars().peekable());
@@ -57,6 +58,8 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, is_repeated: bool) -> R
                 classes -= 1;
                 out.push(']');
             }
+            // Java's also matches before the end of the last line.
+            '$' if is_java && classes == 0 && purpose == "sought" => out.push_str(r"(?:\r?\n?$)"),
             '+' if follows_repetition => return refuse("has a possessive `+`", "leave that `+` out"),
             '.' if is_java && classes == 0 && !dot_is_all => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
             other => out.push(other),
@@ -66,7 +69,9 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, is_repeated: bool) -> R
         Err(_) => {
             refuse("is not valid or looks around or back", "write it without `(?=`, `(?!`, `(?<=`, `\\1` and `\\Q`")
         }
-        Ok(found) if is_repeated && found.value(0) => refuse("can match nothing at all", "use `+` in the place of `*`"),
+        Ok(found) if purpose == "separator" && found.value(0) => {
+            refuse("can match nothing at all", "use `+` in the place of `*`")
+        }
         // DataFusion rewrites a bare `.*` into a test that is false for NULL.
         Ok(_) => Ok(format!("(?:{out})")),
     }

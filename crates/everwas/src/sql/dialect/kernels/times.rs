@@ -67,6 +67,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         "duckdb_try_parse" => (timestamp(), |row| read(Dialect::DuckDb, row).or(Ok(Value::Null))),
         "spark_try_parse" => (timestamp(), |row| read(Dialect::Spark, row).or(Ok(Value::Null))),
         "spark_try_timestamp" => (timestamp(), |row| {
+            parse::check_known(Dialect::Spark, row.text(0), row.to)?;
             Ok(parse::timestamp(Dialect::Spark, row.text(0), false).map_or(Value::Null, Value::Time))
         }),
         "interval" => (span, |row| interval(times(step(row.text(1)), row.int(0)))),
