@@ -15,7 +15,7 @@ pub use self::constant::Constant;
 pub(crate) use self::constant::{name as quoted_name, string as quoted_string};
 pub use self::dates::Times;
 pub(crate) use self::expand::Expander;
-use self::nodes::Node;
+use self::nodes::{Class, Node};
 use crate::dialect::Dialect;
 use crate::sql::{Position, SyntaxError};
 
@@ -70,6 +70,24 @@ pub(crate) fn query(expander: &mut Expander<'_>, statements: &[Vec<Node>]) -> Re
         .hint("remove it, or run it from your scheduler"),
         None => SyntaxError::new(expanded[1][0].at, "this is a second query").hint("give it a file of its own"),
     })
+}
+
+/// SQL in DataFusion's spelling as `dialect` spells it, with each word that `pieces` names replaced by its SQL.
+pub fn respelt(sql: &str, dialect: Dialect, pieces: &[(&str, &str)]) -> Result<String, SyntaxError> {
+    fn respell(nodes: &mut [Node], dialect: Dialect, pieces: &[(&str, &str)]) {
+        for node in nodes {
+            respell(&mut node.inner, dialect, pieces);
+            node.text = match (node.class, pieces.iter().find(|(word, _)| node.is(word))) {
+                (Class::Text, _) => quoted_string(&node.unquoted(), dialect),
+                (Class::Quoted, _) => quoted_name(&node.unquoted(), dialect),
+                (_, Some((_, sql))) => format!("({sql})"),
+                _ => continue,
+            };
+        }
+    }
+    let mut nodes = nodes::read(sql, Dialect::Native)?;
+    respell(&mut nodes, dialect, pieces);
+    Ok(nodes::flat(&nodes))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::feed::Supply;
 use super::job::{Job, listed};
-use super::{edits, history};
+use super::edits;
 use crate::error::{Error, OrBug, Result};
 use crate::rows::{hash, times};
 use crate::source::SourceFile;

@@ -52,7 +52,8 @@ impl Project {
     /// ```
     pub fn diff(&self, model: &str, from: Time, to: Time, format: Format, out: impl Write + Send) -> Result<()> {
         self.with_history(model, |history| {
-            let (keyed, query) = (&history.keyed, history.engine.session.plan_sql(&sql(&history, from, to))?);
+            let (keyed, query) =
+                (&history.keyed, history.keyed.plan(&history.engine.session, &sql(&history, from, to))?);
             let text = |name: &str| Field::new(name, DataType::Utf8View, true);
             let mut fields = OWN_COLUMNS.map(text).to_vec();
             for (index, part) in keyed.key.iter().enumerate() {

@@ -1,12 +1,15 @@
 //! SQL on the table of a model that has a key.
 
 use arrow::datatypes::Schema;
+use everwas_rules::dialect::Dialect;
+use everwas_rules::macros;
 use everwas_rules::model::{Fragment, Validity};
 use everwas_rules::names::{self, TableName, quoted};
 use everwas_rules::time::{Grain, Time};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, OrBug, Result};
 use crate::project::ProjectModel;
+use crate::sql::{Query, Session};
 
 pub(crate) fn table_sql(name: &TableName) -> String {
     name.parts().iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".")
@@ -52,6 +55,9 @@ pub(crate) fn holds_at(validity: &Validity, time: &str) -> String {
     format!("({from} <= {time} AND ({to} > {time} OR {}))", is_open(validity))
 }
 
+/// With its number, this word stands for a part of a key that is an expression, until the SQL is planned.
+const EXPRESSION: &str = "_everwas_expression_";
+
 /// One part of a key.
 pub(super) struct Part {
     /// A column's name, or an expression's SQL.
@@ -68,29 +74,41 @@ pub(super) struct Keyed<'a> {
     pub data: Vec<String>,
     pub validity: Option<&'a Validity>,
     ingest_column: Option<&'a Fragment>,
+    dialect: Dialect,
 }
 
 impl<'a> Keyed<'a> {
     pub(super) fn new(model: &'a ProjectModel, schema: &Schema) -> Self {
         let model = &model.definition;
         let columns = || schema.fields().iter().map(|field| field.name());
-        let part = |part: &Fragment| match part
+        let part = |(index, part): (usize, &Fragment)| match part
             .as_column()
             .and_then(|name| columns().find(|column| names::same(column, &name)))
         {
             Some(column) => Part { label: column.clone(), sql: quoted(column) },
-            None => Part { label: part.text.clone(), sql: format!("({})", part.text) },
+            None => Part { label: part.text.clone(), sql: format!("{EXPRESSION}{index}") },
         };
         let validity = model.kind.history().map(|history| &history.validity);
         let is_added =
             |name: &str| validity.into_iter().flat_map(Validity::names).any(|added| names::same(added, name));
         Self {
             table: table_sql(&model.name),
-            key: model.kind.key().iter().flat_map(|key| &key.parts).map(part).collect(),
+            key: model.kind.key().iter().flat_map(|key| &key.parts).enumerate().map(part).collect(),
             data: columns().filter(|name| !is_added(name)).cloned().collect(),
             validity,
             ingest_column: model.ingest_column.as_ref(),
+            dialect: model.dialect,
         }
+    }
+
+    /// Plans SQL that has the key in it. An expression tells keys apart as a run does only in the model's own dialect.
+    pub(super) fn plan(&self, session: &Session, sql: &str) -> Result<Query> {
+        let expressions = self.key.iter().filter(|part| part.sql.starts_with(EXPRESSION));
+        let pieces: Vec<_> = expressions.map(|part| (part.sql.as_str(), part.label.as_str())).collect();
+        if pieces.is_empty() {
+            return session.plan_sql(sql);
+        }
+        session.plan_text(&macros::respelt(sql, self.dialect, &pieces).or_bug()?, None, self.dialect)
     }
 
     /// The ingest column differs between any two batches, so it says nothing of what changed.

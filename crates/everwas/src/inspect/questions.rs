@@ -44,7 +44,7 @@ impl Project {
         self.with_history(model, |History { engine, keyed, validity, .. }| {
             let holds = holds_at(validity, &time_sql(time));
             let sql = format!("SELECT * FROM {} WHERE {holds} ORDER BY {}", keyed.table, keyed.key_list());
-            let query = engine.session.plan_sql(&sql)?;
+            let query = keyed.plan(&engine.session, &sql)?;
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
             query.read_in_order(&mut |batch| writer.write(&batch))?;
             writer.finish()
@@ -77,7 +77,7 @@ impl Project {
             let tests = keyed.key.iter().zip(key).map(|(part, value)| history.equals(part, *value));
             let (tests, from) = (tests.collect::<Result<Vec<_>>>()?.join(" AND "), quoted(&validity.valid_from_name));
             let query =
-                engine.session.plan_sql(&format!("SELECT * FROM {} WHERE {tests} ORDER BY {from}", keyed.table))?;
+                keyed.plan(&engine.session, &format!("SELECT * FROM {} WHERE {tests} ORDER BY {from}", keyed.table))?;
             let mut batches = Vec::new();
             query.read_in_order(&mut |batch| {
                 batches.push(batch);
@@ -118,7 +118,8 @@ impl History<'_> {
         let data_type = if let Ok(field) = self.schema.field_with_name(&part.label) {
             field.data_type().clone()
         } else {
-            let query = self.engine.session.plan_sql(&format!("SELECT {} FROM {}", part.sql, self.keyed.table))?;
+            let query =
+                self.keyed.plan(&self.engine.session, &format!("SELECT {} FROM {}", part.sql, self.keyed.table))?;
             query.schema().field(0).data_type().clone()
         };
         let name = sql_name(&data_type);

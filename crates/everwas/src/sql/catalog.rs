@@ -28,6 +28,10 @@ pub(super) struct Text {
     dialect: Dialect,
     /// The tokens, without comments and layout.
     canonical: String,
+    /// Whether it had date macros.
+    reads_clock: bool,
+    /// Whether it is a view of the source with its own name.
+    is_external: bool,
     query: ast::Query,
     reads: BTreeSet<TableName>,
     spellings: Spellings,
@@ -35,7 +39,12 @@ pub(super) struct Text {
 
 impl Text {
     pub(super) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
-        Self::new(session, &session.render(model)?, Some(&model.path), model.definition.dialect, true)
+        let (definition, path) = (&model.definition, Some(model.path.as_path()));
+        let text = Self::new(session, &session.render(model)?, path, definition.dialect, true)?;
+        // Other dates in the date macros are no edit.
+        let canonical = fingerprint::canonical(&definition.query, definition.dialect)
+            .map_err(|error| errors::syntax(error, path))?;
+        Ok(Self { canonical, reads_clock: definition.uses.clock, is_external: definition.is_external(), ..text })
     }
 
     pub(super) fn new(
@@ -50,7 +59,8 @@ impl Text {
         as_of::expand(&mut query, &session.project).map_err(|error| errors::in_file(error, path))?;
         let spellings = syntax::prepare_query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
-        Ok(Self { path: path.map(Path::to_owned), dialect, canonical, reads: tables_read(&query), query, spellings })
+        let (path, reads) = (path.map(Path::to_owned), tables_read(&query));
+        Ok(Self { path, dialect, canonical, reads_clock: false, is_external: false, query, reads, spellings })
     }
 }
 
@@ -61,6 +71,8 @@ pub(super) struct Planned {
     pub spellings: Spellings,
     pub sources: Vec<Arc<Source>>,
     pub fingerprint: String,
+    /// Whether date macros make it another query in the next run.
+    pub reads_clock: bool,
 }
 
 pub(super) struct Catalog<'a> {
@@ -85,14 +97,27 @@ impl<'a> Catalog<'a> {
         let (plan, spellings) = catalog.plan_text(&text)?;
         let views = catalog.views.iter().map(|(name, view)| (name, view.canonical.as_str()));
         let fingerprint = fingerprint::of(&text.canonical, views);
-        Ok(Planned { plan, path: text.path, spellings, sources: catalog.sources.into_values().collect(), fingerprint })
+        let reads_clock = catalog.views.values().chain([&text]).any(|text| text.reads_clock);
+        Ok(Planned {
+            plan,
+            path: text.path,
+            spellings,
+            sources: catalog.sources.into_values().collect(),
+            fingerprint,
+            reads_clock,
+        })
     }
 
     /// Parses the views under `text`. The project has already refused views that read each other in a circle.
     fn gather(&mut self, text: &Text, usage: &mut Usage, tables: &mut BTreeSet<TableName>) -> Result<()> {
         usage::gather(&text.query, usage);
         for name in &text.reads {
-            match self.session.project.model(name).filter(|model| matches!(model.definition.kind, Kind::View)) {
+            match self
+                .session
+                .project
+                .model(name)
+                .filter(|model| !text.is_external && matches!(model.definition.kind, Kind::View))
+            {
                 Some(_) if self.views.contains_key(name) => {}
                 Some(model) => {
                     let view = Text::of_model(self.session, model.sound()?)?;
@@ -107,7 +132,7 @@ impl<'a> Catalog<'a> {
 
     fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
         let project = &self.session.project;
-        if project.model(name).is_some() {
+        if project.model(name).is_some_and(|model| !model.definition.is_external()) {
             return opener.table(name, &project.table_address(name))?.ok_or_else(|| {
                 Error::project(format!("the model `{name}` has no table yet"))
                     .with_hint(format!("make it with `everwas run {name}`"))
@@ -116,7 +141,12 @@ impl<'a> Catalog<'a> {
         let settings = project.sources().find(|(known, _)| known == name).map(|(_, settings)| settings);
         opener.source(name, settings)?.ok_or_else(|| {
             let mut known = source::known_names(project.root());
-            known.extend(project.models().map(|model| model.definition.name.to_string()));
+            known.extend(
+                project
+                    .models()
+                    .filter(|model| model.definition.name != *name)
+                    .map(|model| model.definition.name.to_string()),
+            );
             known.extend(project.sources().filter(|(other, _)| other != name).map(|(other, _)| other.to_string()));
             let expected = format!("put its file at `sources/{}.csv`, or set its `path`", name.parts().join("/"));
             let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
@@ -131,7 +161,7 @@ impl<'a> Catalog<'a> {
         let mut spellings = Spellings::default();
         let (mut tables, mut hidden) = (HashMap::new(), HashMap::new());
         for name in &text.reads {
-            if let Some(view) = self.views.get(name) {
+            if let Some(view) = self.views.get(name).filter(|_| !text.is_external) {
                 let (plan, inner) = self.plan_text(view)?;
                 spellings.overlay(&inner);
                 tables.insert(name.clone(), provider_as_source(Arc::new(ViewTable::new(plan, None))));

@@ -66,7 +66,7 @@ impl Ready {
 impl Query {
     pub(super) fn new(session: &Session, planned: Planned) -> Result<Self> {
         let ready = Ready::new(&session.state, &planned)?;
-        let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable);
+        let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable && !planned.reads_clock);
         let files = by_file.and_then(|rowwise| rowwise.table.source.files());
         Ok(Self { state: Arc::clone(&session.state), runtime: session.runtime.clone(), planned, ready, files })
     }

@@ -64,7 +64,7 @@ pub(super) fn describe(
         let (gone, came, order) = (keyed.select("false"), keyed.select("true"), keyed.order_list());
         let sql = format!("SELECT {gone} FROM {GONE} UNION ALL SELECT {came} FROM {CAME} ORDER BY {order}{limit}");
         let drives = drivers(&session, model, &keyed, &table)?;
-        Versions::read(&keyed, &session.plan_sql(&sql)?, |versions, keys| {
+        Versions::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
             keys.iter().flat_map(|key| steps(versions, key)).for_each(|step| note(versions, &step, &drives, plan));
             stop.check()
         })?;

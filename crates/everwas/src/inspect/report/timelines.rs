@@ -27,7 +27,7 @@ const CELL_CHARS: usize = 200;
 pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
     let keyed = Keyed::new(model, &table.schema);
     let select = keyed.select(&is_open(validity_of(model)?));
-    let query = engine.session.plan_sql(&format!("SELECT {select} FROM {}", keyed.table))?;
+    let query = keyed.plan(&engine.session, &format!("SELECT {select} FROM {}", keyed.table))?;
     let sample = Sample::draw(&query, keyed.key.len(), (CELLS / keyed.data.len().max(1)).min(VERSIONS))?;
     let batch = sample.read(&query, &keyed)?;
     let versions = Versions::new(&keyed, &batch)?;

@@ -1,7 +1,4 @@
-"""SQLMesh and everwas run the same projects, and their tables must hold the same rows.
-
-Run with the Python that has bench/requirements-sqlmesh.txt: `python -m unittest discover -s tests/sqlmesh`.
-"""
+"""SQLMesh and everwas run the same projects, and their tables must hold the same rows."""
 
 import csv
 import io
@@ -69,5 +66,5 @@ class Projects(unittest.TestCase):
         self.run_both([f"{datetime.now(UTC) + timedelta(days):%Y-%m-%d %H:%M:%S}" for days in (0, 2)])
 
     def test_macros_and_intervals(self):
-        shutil.copytree(Path(__file__).with_name("project"), ".", dirs_exist_ok=True)
+        shutil.copytree(Path(__file__).with_name("sqlmesh-project"), ".", dirs_exist_ok=True)
         self.run_both(["2024-05-03 08:00:00", "2024-05-04 06:00:00", "2024-05-08 09:30:00"])
