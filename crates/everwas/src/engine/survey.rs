@@ -6,9 +6,9 @@ use everwas_rules::batches::{Backlog, Drift, Tally};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
+use super::edits;
 use super::feed::Supply;
 use super::job::{Job, listed};
-use super::edits;
 use crate::error::{Error, OrBug, Result};
 use crate::rows::{hash, times};
 use crate::source::SourceFile;

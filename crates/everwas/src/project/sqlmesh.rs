@@ -122,7 +122,8 @@ fn refuse_python(root: &Path) -> Result<()> {
 
 /// The libraries' messages quote the file, which holds passwords, so only their positions are passed on.
 pub(super) fn parse_yaml(path: &Path, text: &str) -> Result<Value> {
-    serde_saphyr::from_str(text).map_err(|error| {
+    // Older YAML takes `n` and `NO` for false.
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
         let (line, column) = error.location().map_or((1, 1), |at| (at.line().max(1), at.column().max(1)));
         Error::project("this is not valid YAML")
             .with_hint("check the indentation and the quotes, and that no key is given twice")
