@@ -46,18 +46,20 @@ class Project:
         sources: Mapping[str, Table] | None = None,
         execution_time: Time | None = None,
         force: bool = False,
-        memory_limit: str | None = None,
+        memory_limit: int | str | None = None,
     ) -> RunReport:
         """Brings the tables of these models, or of all, up to date.
 
-        `sources` gives tables by the names that the queries use. If a model fails, those that do not read it still
-        run. Then its error is raised, with the run's report in `report`.
+        `sources` gives tables by the names that the queries use. `memory_limit` is bytes, or text such as `2GB`.
+        If a model fails, those that do not read it still run.
+        Then its error is raised, with the run's report in `report`.
         """
         names = [models] if isinstance(models, str) else list(models or ())
         if models is not None and not names:
             raise ValueError("`models` is empty; pass None to run all")
         time = None if execution_time is None else time_text(execution_time)
-        options = {"models": names, "execution_time": time, "force": force, "memory_limit": memory_limit}
+        limit = f"{memory_limit / 1000}kB" if isinstance(memory_limit, int) else memory_limit
+        options = {"models": names, "execution_time": time, "force": force, "memory_limit": limit}
         with self._opened(sources) as project:
             report = report_from(json.loads(project.run(options)))
         for model in report.models.values():

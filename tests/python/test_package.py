@@ -47,11 +47,12 @@ class Package(unittest.TestCase):
         rows = {"id": [1, 2], "name": ["Ann", None], "score": [0.5, None], "seen": [datetime(2024, 1, 1, 6), None]}
         shuffled = pandas.DataFrame(rows).iloc[[1, 0]].set_axis([7, 3]).astype({"name": "category"})
         tables = [pyarrow.table(rows), polars.DataFrame(rows), pandas.DataFrame(rows), shuffled]
+        tables += [tables[1].cast({"name": polars.Categorical}), tables[2].set_index("id")]
         reports = [
             project.run(sources={"raw.people": table}, execution_time=date(2024, 3, day)).models["crm.people"]
             for day, table in enumerate(tables, 1)
         ]
-        self.assertEqual([(report.opened, report.unchanged) for report in reports], [(2, 0), (0, 2), (0, 2), (0, 2)])
+        self.assertEqual([(report.opened, report.unchanged) for report in reports], [(2, 0)] + [(0, 2)] * 5)
 
         noon = datetime(2024, 3, 9, 21, tzinfo=timezone(timedelta(hours=9)))
         report = project.run("crm.people", sources={"raw.people": tables[1].head(1)}, execution_time=noon)
@@ -72,6 +73,8 @@ class Package(unittest.TestCase):
         self.assertEqual(error.report.models[error.model].status, "failed")
         with self.assertRaisesRegex(everwas.ProjectError, "did you mean `raw.people`"):
             project.run(sources={"raw.peple": pyarrow.table({"id": [1]})})
+        with self.assertRaisesRegex(everwas.InputError, "`raw.people`: it has two columns named `id`"):
+            project.run(sources={"raw.people": pyarrow.table({"id": [1], "ID": [2]})}, memory_limit=10**9)
         with self.assertRaises(TypeError):
             project.run(sources={"raw.people": [{"id": 1}]})
         with self.assertRaises(ValueError):

@@ -116,6 +116,11 @@ impl<W: Write + Send> RowWriter<W> {
     pub(crate) fn new(format: Format, schema: &SchemaRef, out: W) -> Result<Self> {
         const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
         if format == Format::Json {
+            let mut names = std::collections::HashSet::new();
+            if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+                return Err(Error::project(format!("JSON cannot have two columns named `{}`", field.name()))
+                    .with_hint("rename one with `AS`"));
+            }
             let builder = WriterBuilder::new().with_explicit_nulls(true).with_timestamp_format(TIME.into());
             return Ok(Self(Rows::Json(builder.build(out).into())));
         }

@@ -1,6 +1,7 @@
 //! The kinds of SQL that a model can be written in.
 
 mod grammar;
+mod precedence;
 mod tokens;
 
 use sqlparser::ast::{Expr, Query};
@@ -45,13 +46,14 @@ impl Dialect {
         sql::parse_all(self.grammar(), self.tokenize(text)?, "query", |parser| {
             let query = parser.parse_query()?;
             while parser.consume_token(&Token::SemiColon) {}
-            Ok(*query)
+            Ok(precedence::regrouped(*query))
         })
     }
 
     /// Parses exactly one expression.
     pub fn parse_expr(self, text: &str) -> Result<Expr, SyntaxError> {
         sql::parse_all(self.grammar(), self.tokenize(text)?, "expression", Parser::parse_expr)
+            .map(precedence::regrouped)
     }
 
     fn grammar(self) -> &'static dyn sqlparser::dialect::Dialect {
@@ -85,6 +87,8 @@ mod tests {
         assert_eq!(grouped(Dialect::DuckDb, "-a ^ b * c ** d"), "(((-a) ^ b) * (c ^ d))");
         assert_eq!(grouped(Dialect::DuckDb, "a || b + c = d ->> e"), "((a || (b + c)) = (d ->> e))");
         assert_eq!(grouped(Dialect::DuckDb, "a IS DISTINCT FROM b OR c"), "((a <!> b) OR c)");
+        let tangled = "x AND NOT a IS DISTINCT FROM b AND c IS DISTINCT FROM d OR e";
+        assert_eq!(grouped(Dialect::Native, tangled), "((x AND ((NOT(a <!> b)) AND (c <!> d))) OR e)");
         assert_eq!(grouped(Dialect::Spark, "a div b + c || d"), "(((a DIV b) + c) || d)");
     }
 

@@ -205,6 +205,12 @@ fn print_json(out: &Stdout, value: &impl Serialize) {
 }
 
 fn report(project: &Project, model: Option<&str>, file: &Path, out: &Stdout) -> Result<(), Failure> {
+    let is_page =
+        file.extension().is_some_and(|extension| extension.to_string_lossy().to_lowercase().starts_with("htm"));
+    if !is_page && file.is_file() && !file.starts_with("/dev") {
+        let message = format!("`{}` exists, and does not look like an earlier report", file.display());
+        return Err(Failure::Usage(message, "name a file that ends in `.html`".to_owned()));
+    }
     let warnings = if file == Path::new("-") {
         project.report(model, out)?
     } else {

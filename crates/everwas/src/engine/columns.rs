@@ -142,7 +142,7 @@ impl Columns {
         let (example, stored, given) =
             (rows::text::quoted(values, example.unwrap_or(0)), types::sql_name(stored), types::sql_name(given));
         Err(Error::input(format!("`{name}` is stored as {stored}, but the query now gives {given}, and {example} does not convert without loss"))
-            .with_hint(format!("fix the value, cast the column to {stored} in the query, or give it another name to start a new column")))
+            .with_hint(format!("fix the value, or give the column another name to start a new one; to store it as {given} from the start, cast it and give the model another name")))
     }
 
     /// Says which columns have gone, and which new one may be the same under another name.

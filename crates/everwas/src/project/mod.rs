@@ -67,8 +67,9 @@ impl Project {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let root = fs::canonicalize(folder).ok().filter(|root| root.is_dir()).ok_or_else(|| {
-            Error::project(format!("there is no project folder `{}`", folder.display()))
-                .with_hint("name the folder with `--project`, or make one with `everwas init`")
+            Error::project(format!("there is no project folder `{}`", folder.display())).with_hint(
+                "check the path, which is `--project` on the command line, or make a project with `everwas init`",
+            )
         })?;
         let (mut settings, mut config) = (Settings::read(&root)?, Config::read(&root)?);
         let own = settings.variables.iter().map(|(name, value)| (name.to_lowercase(), value.clone()));

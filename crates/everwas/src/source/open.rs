@@ -1,10 +1,11 @@
 //! From a source's name to its files and columns.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{Int64, Null, Utf8View};
-use everwas_rules::names::TableName;
+use everwas_rules::names::{self, TableName};
 use parking_lot::Mutex;
 
 use super::columns::{self, Column, Merged, Usage};
@@ -192,7 +193,11 @@ impl Opener<'_> {
             }
             merged.add(column);
         }
-        self.columns_of(&new)?.into_iter().flatten().for_each(|column| merged.add(column));
+        let found = self.columns_of(&new)?;
+        if self.usage.mentions_file_time || self.seen.is_some() {
+            warnings.extend(lost_columns(name, &parts, &new, &found));
+        }
+        found.into_iter().flatten().for_each(|column| merged.add(column));
         for (key, value) in new.iter().flat_map(|part| file_name::folder_columns(&part.file.name)) {
             merged.add(Column { name: key, data_type: Some(text::type_of(value.as_deref(), &settings)) });
         }
@@ -235,6 +240,29 @@ impl Opener<'_> {
         })?;
         Ok(found.into_inner())
     }
+}
+
+/// A warning for each new file that lacks columns of the file before it. In a history, every key may change for that.
+fn lost_columns(name: &TableName, parts: &[Part], new: &[&Part], found: &[Vec<Column>]) -> Vec<String> {
+    let found: HashMap<_, _> = new.iter().map(|part| &part.file.name).zip(found).collect();
+    let warning = |pair: &[Part]| {
+        let (file, columns) = found.get_key_value(&pair[1].file.name)?;
+        // A column that is only ever NULL may be left out of JSON.
+        let is_json = |part: &Part| part.file.name.to_lowercase().contains(".json");
+        let read_again = || Arc::clone(&pair[0].reader).columns(&Usage::default(), 1).ok();
+        let before = (!pair.iter().any(is_json))
+            .then(|| found.get(&pair[0].file.name).map(|it| (*it).clone()).or_else(read_again))??;
+        let is_lost =
+            |old: &&Column| !columns.is_empty() && !columns.iter().any(|column| names::same(&column.name, &old.name));
+        let lost: Vec<_> = before.iter().filter(is_lost).map(|column| format!("`{}`", column.name)).collect();
+        (!lost.is_empty()).then(|| {
+            format!(
+                "`{file}` of `{name}` lacks {}, unlike the file before it; that is NULL in its rows",
+                lost.join(", ")
+            )
+        })
+    };
+    parts.windows(2).filter_map(warning).collect()
 }
 
 fn source_file(listed: &Listed, settings: &SourceSettings) -> SourceFile {

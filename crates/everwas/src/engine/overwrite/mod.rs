@@ -63,7 +63,7 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
     if before > 0 && draft.files.is_empty() {
         supply
             .job
-            .warn("the query gave no rows, so the table is now empty; `everwas undo` brings its rows back".to_owned());
+            .warn("the query gave no rows, which leaves the table empty; once that is committed, `everwas undo` brings its rows back".to_owned());
     }
     outcome.counts.removed = before;
     Ok(outcome)

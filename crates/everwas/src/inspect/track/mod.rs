@@ -100,7 +100,9 @@ impl Project {
         if let Some(model) = project.model(&name) {
             check_same(model.sound()?, &origin, export)?;
         } else {
-            let sql = project.model_text(&name, &origin, export, options, &mut warnings)?;
+            let sql = project
+                .model_text(&name, &origin, export, options, &mut warnings)
+                .map_err(|error| noting(error, &warnings))?;
             if origin.is_new {
                 undo.append(&project.root().join("everwas.toml"), &text::source_entry(&origin.name, &path)?)?;
                 written.push("everwas.toml".into());
@@ -117,7 +119,7 @@ impl Project {
             Self::open(project.root())?.run_with_progress(&options.clone().models([name.to_string()]), progress)?;
         let report = run.models.last_mut().ok_or("no model ran").or_bug()?;
         if let Some(error) = report.error.take_if(|error| !written.is_empty() && !error.may_have_landed()) {
-            return Err(explained(error, &origin, &path));
+            return Err(noting(explained(error, &origin, &path), &warnings));
         }
         undo.keep();
         report.error.take().map_or(Ok(()), Err)?;
@@ -204,11 +206,24 @@ impl Project {
     }
 }
 
+/// A warning may name the real cause, as when the files of a folder were taken for one export.
+fn noting(error: Error, warnings: &[String]) -> Error {
+    let hint = warnings.iter().map(String::as_str).chain(error.hint()).collect::<Vec<_>>().join(".\n");
+    if warnings.is_empty() { error } else { error.with_hint(hint) }
+}
+
 /// Whether the source is a folder of dated exports, rather than one export.
 fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<bool> {
     let files = source.file_times().unwrap_or_default();
     let is_one_file = matches!(files[..], [(name, _)] if path.ends_with(name));
     match files.iter().find(|(_, time)| time.is_none()) {
+        None if is_one_file => {
+            warnings.push(
+                "only this one file is tracked; if each export has a new name, put them in a folder and track that"
+                    .into(),
+            );
+            Ok(false)
+        }
         _ if is_one_file => Ok(false),
         None => Ok(!files.is_empty()),
         Some((name, _)) if files.iter().any(|(_, time)| time.is_some()) => {

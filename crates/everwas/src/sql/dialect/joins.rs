@@ -3,15 +3,17 @@
 //! Such a key is one column, whose value is from whichever side has a row. DataFusion takes it from one side: for `*`,
 //! from the table whose name sorts first.
 
-use datafusion::common::Result;
+use std::ops::ControlFlow;
+
+use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ReplaceSelectElement, ReplaceSelectItem,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned, TableFactor, TableWithJoins,
+    Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned, TableFactor, TableWithJoins, VisitorMut,
     WildcardAdditionalOptions,
 };
 use everwas_rules::dialect::Dialect;
 
-use super::marks::{Mark, Marker};
+use super::marks::{Mark, Marker, flow};
 use crate::sql::syntax::{join_constraint, table_alias};
 
 fn using(operator: &mut JoinOperator) -> Vec<Ident> {
@@ -32,6 +34,55 @@ fn table_name(factor: &mut TableFactor) -> Option<ObjectName> {
         (Some(alias), _) => Some(vec![alias].into()),
         (None, TableFactor::Table { name, .. }) => Some(name.clone()),
         _ => None,
+    }
+}
+
+/// For DataFusion's own SQL, which has no marks: spells `*` out, and refuses the keys that it would get wrong.
+pub(super) struct OuterKeys(pub Marker);
+
+impl VisitorMut for OuterKeys {
+    type Break = DataFusionError;
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<DataFusionError> {
+        let TableFactor::NestedJoin { table_with_joins, .. } = factor else { return ControlFlow::Continue(()) };
+        flow(self.0.check_joins(table_with_joins, true))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<DataFusionError> {
+        flow(
+            select
+                .from
+                .iter_mut()
+                .try_for_each(|from| self.0.check_joins(from, false))
+                .and_then(|()| self.select(select)),
+        )
+    }
+}
+
+impl OuterKeys {
+    fn select(&mut self, select: &mut Select) -> Result<()> {
+        let joins = select.from.iter_mut().flat_map(|from| &mut from.joins).map(|join| &mut join.join_operator);
+        let (mut is_outer, mut merged) = (false, Vec::new());
+        for join in joins {
+            let keys = using(join);
+            is_outer |= !keys.is_empty()
+                && (keeps_right(join) || matches!(join, JoinOperator::Left(_) | JoinOperator::LeftOuter(_)));
+            merged.extend(keys.into_iter().filter(|_| keeps_right(join)).map(|key| key.value));
+        }
+        if !is_outer {
+            return Ok(());
+        }
+        self.0.spell_stars(select)?;
+        let mut is_read = false;
+        self.0.names(select, |name, _| {
+            is_read |= merged.iter().any(|key| key == name);
+            None
+        });
+        if is_read {
+            let hint = "write `coalesce(a.key, b.key)`, or give the model `dialect duckdb`";
+            return self.0.refuse("the key of a `FULL` or `RIGHT` join with `USING`", hint, select.select_token.0.span);
+        }
+        Ok(())
     }
 }
 
@@ -73,6 +124,16 @@ impl Marker {
         if keys.is_empty() {
             return Ok(());
         }
+        self.spell_stars(select)?;
+        let merged = |name: &str, _| {
+            let is_either = keys.iter().filter(|(key, _)| key == name).map(|(_, keeps_right)| *keeps_right).max()?;
+            Some((Mark::Key { is_either }, None))
+        };
+        self.names(select, merged);
+        Ok(())
+    }
+
+    fn spell_stars(&self, select: &mut Select) -> Result<()> {
         let at = select.select_token.0.span;
         for item in std::mem::take(&mut select.projection) {
             match item {
@@ -90,11 +151,6 @@ impl Marker {
                 other => select.projection.push(other),
             }
         }
-        let merged = |name: &str, _| {
-            let is_either = keys.iter().filter(|(key, _)| key == name).map(|(_, keeps_right)| *keeps_right).max()?;
-            Some((Mark::Key { is_either }, None))
-        };
-        self.names(select, merged);
         Ok(())
     }
 

@@ -55,15 +55,19 @@ pub(super) struct Marker {
 }
 
 impl Marker {
-    pub(super) fn mark(dialect: Dialect, syntax: &mut impl VisitMut) -> Result<Vec<(Mark, Span)>> {
-        let mut marker = Self {
+    pub(super) fn new(dialect: Dialect) -> Self {
+        Self {
             dialect,
             marks: Vec::new(),
             kept: HashSet::new(),
             kept_depth: 0,
             sound_tests: HashSet::new(),
             subqueries: 0,
-        };
+        }
+    }
+
+    pub(super) fn mark(dialect: Dialect, syntax: &mut impl VisitMut) -> Result<Vec<(Mark, Span)>> {
+        let mut marker = Self::new(dialect);
         syntax.visit(&mut marker).break_value().map_or(Ok(marker.marks), Err)
     }
 
@@ -228,7 +232,7 @@ pub(super) fn start(mut expr: &Expr) -> Span {
     }
 }
 
-fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
+pub(super) fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 

@@ -65,7 +65,7 @@ impl Planner<'_> {
 
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
-            return Ok(None);
+            return syntax.visit(&mut joins::OuterKeys(Marker::new(self.dialect))).break_value().map_or(Ok(None), Err);
         }
         let marks = Marker::mark(self.dialect, syntax)?;
         let lowerer = Arc::new(Lowerer { state: Arc::clone(self.state), dialect: self.dialect, marks });
