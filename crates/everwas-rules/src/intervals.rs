@@ -184,9 +184,13 @@ impl Schedule {
         self.start.map(|start| start.at(now))
     }
 
-    /// Whether it stops at an `end`.
-    pub fn has_end(&self) -> bool {
-        self.end.is_some()
+    /// The first instant after the `end`, or else the end of time.
+    pub fn end(&self, now: Time) -> Time {
+        match self.end {
+            Some(Bound::Day(day)) => day.plus_micros(DAY),
+            Some(end) => end.at(now),
+            None => Time::MAX,
+        }
     }
 
     /// The start of the unit that holds `time`.
@@ -225,11 +229,7 @@ impl Schedule {
             (_, Some(first)) => self.start(now).unwrap_or(Time::MAX).min(first.start),
             _ => self.start(now).or(parents_start).unwrap_or_else(|| self.tick(tick.plus_micros(-1))),
         };
-        let end = match self.end {
-            Some(Bound::Day(day)) => tick.min(day.plus_micros(DAY)),
-            Some(end) => tick.min(end.at(now)),
-            None => tick,
-        };
+        let end = tick.min(self.end(now));
         Interval { start: unit.floor(start), end: if self.allow_partials { end } else { unit.floor(end) } }
     }
 

@@ -103,6 +103,11 @@ impl Call {
             return Err(SyntaxError::new(self.at, format!("`{wrong}` is not an argument of `{}`", self.name))
                 .hint(names::suggestion(wrong, "arguments", known())));
         }
+        if let Some((name, _)) = self.arguments.iter().find(|(_, value)| nodes::list(value).is_empty()) {
+            return Err(
+                SyntaxError::new(self.at, format!("`{name}` is an empty list")).hint("fill it, or take the audit out")
+            );
+        }
         match parameters.iter().find(|name| !is_in(&self.arguments, name) && !is_in(&audit.defaults, name)) {
             Some(missing) => Err(SyntaxError::new(self.at, format!("`{}` needs `{missing}`", self.name))
                 .hint(format!("add it, as in `{}({missing} := ...)`", self.name))),

@@ -17,6 +17,7 @@ pub use self::dates::Times;
 pub(crate) use self::expand::Expander;
 use self::nodes::{Class, Node};
 use crate::dialect::Dialect;
+use crate::model::Defaults;
 use crate::sql::{Position, SyntaxError};
 
 /// A project's variables, by their names in lower case.
@@ -32,6 +33,8 @@ pub struct Scope<'a> {
     pub dialect: Dialect,
     /// The project's variables.
     pub variables: &'a Variables,
+    /// The catalog that names leave out.
+    pub catalog: Option<&'a str>,
     /// What the date macros give.
     pub times: Times,
     /// What `@STAR` and `@UNION` ask.
@@ -40,8 +43,14 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// A scope that shows what a text reads and whether it parses, before any time or table is known.
-    pub(crate) fn on_loading(dialect: Dialect, variables: &'a Variables) -> Self {
-        Self { dialect, variables, times: Times::PLACEHOLDER, columns_of: &|_| None }
+    pub(crate) fn on_loading(dialect: Dialect, defaults: &'a Defaults) -> Self {
+        Self {
+            dialect,
+            variables: &defaults.variables,
+            catalog: defaults.catalog.as_deref(),
+            times: Times::PLACEHOLDER,
+            columns_of: &|_| None,
+        }
     }
 }
 
@@ -59,7 +68,7 @@ pub(crate) fn query(expander: &mut Expander<'_>, statements: &[Vec<Node>]) -> Re
     let mut expanded = statements.iter().map(|nodes| expander.expand(nodes)).collect::<Result<Vec<_>, _>>()?;
     expanded.retain(|nodes| !nodes.is_empty());
     if expanded.len() <= 1 {
-        return Ok(expanded.pop());
+        return Ok(expanded.pop().map(|query| without_catalog(query, expander.scope.catalog)));
     }
     let is_query = |first: &Node| ["select", "with", "from", "values", "("].iter().any(|start| first.is(start));
     Err(match expanded.iter().map(|nodes| &nodes[0]).find(|first| !is_query(first)) {
@@ -70,6 +79,23 @@ pub(crate) fn query(expander: &mut Expander<'_>, statements: &[Vec<Node>]) -> Re
         .hint("remove it, or run it from your scheduler"),
         None => SyntaxError::new(expanded[1][0].at, "this is a second query").hint("give it a file of its own"),
     })
+}
+
+/// Makes `catalog.schema.table` and `schema.table` one name.
+fn without_catalog(mut nodes: Vec<Node>, catalog: Option<&str>) -> Vec<Node> {
+    let Some(name) = catalog else { return nodes };
+    let is_dot = |nodes: &[Node], at: usize| nodes.get(at).is_some_and(|node| node.is("."));
+    let mut at = 0;
+    while at < nodes.len() {
+        let is_first = !is_dot(&nodes, at.wrapping_sub(1)) && is_dot(&nodes, at + 1) && is_dot(&nodes, at + 3);
+        if is_first && crate::names::same(&nodes[at].unquoted(), name) {
+            nodes.drain(at..at + 2);
+            nodes[at].spaced = true;
+        }
+        nodes[at].inner = without_catalog(std::mem::take(&mut nodes[at].inner), catalog);
+        at += 1;
+    }
+    nodes
 }
 
 /// SQL in DataFusion's spelling as `dialect` spells it, with each word that `pieces` names replaced by its SQL.

@@ -9,10 +9,14 @@ use super::nodes;
 use crate::dialect::Dialect;
 use crate::names;
 
+fn columns_of(expander: &Expander<'_>, relation: Vec<nodes::Node>) -> Option<Vec<(String, String)>> {
+    (expander.scope.columns_of)(&nodes::flat(&super::without_catalog(relation, expander.scope.catalog)))
+}
+
 pub(super) fn star(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     let (relation, alias) = (expander.expand(call.get("relation"))?, call.sql(expander, "alias")?);
     let table = if alias.is_empty() { nodes::flat(&relation[relation.len().saturating_sub(1)..]) } else { alias };
-    let Some(mut columns) = (expander.scope.columns_of)(&nodes::flat(&relation)) else {
+    let Some(mut columns) = columns_of(expander, relation) else {
         return call.gives(expander, &format!("{table}.*"));
     };
     for excluded in [expander.list(call.get("exclude"))?, expander.list(call.get("except_"))?].concat() {
@@ -40,7 +44,8 @@ pub(super) fn union(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<It
     if tables.is_empty() || !["ALL", "DISTINCT"].contains(&word.as_str()) {
         return Err(call.wrong("takes an optional condition, then 'ALL' or 'DISTINCT', then the tables"));
     }
-    let columns: Option<Vec<_>> = tables.iter().map(|table| (expander.scope.columns_of)(table)).collect();
+    let columns: Option<Vec<_>> =
+        tables.iter().map(|table| columns_of(expander, expander.read(table, call.at).ok()?)).collect();
     let shared = columns.map_or_else(
         || vec!["*".to_owned()],
         |all| {

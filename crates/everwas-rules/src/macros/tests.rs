@@ -17,7 +17,8 @@ fn expanded(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
         Some(columns.map(|(name, data_type)| (name.to_owned(), data_type.to_owned())).to_vec())
     };
     let statements: Vec<_> = Statements::new(text, dialect).collect::<Result<_, _>>()?;
-    let mut expander = Expander::new(Scope { dialect, variables: &variables, times, columns_of: &columns_of });
+    let mut expander =
+        Expander::new(Scope { dialect, variables: &variables, catalog: Some("db"), times, columns_of: &columns_of });
     Ok(query(&mut expander, &statements)?.unwrap_or_default())
 }
 
@@ -35,6 +36,7 @@ fn macros_give_their_sql() {
         ("@EACH([a, 'b c'], x -> t.x AS n_@{x})", "t.a AS n_a, t.\"b c\" AS \"n_b c\""),
         ("@EACH([(a, 1), (b, 2)], (x, n) -> x + n)", "a + 1, b + 2"),
         ("@REDUCE(@FILTER([1, 2, 3], n -> n % 2 = 1), (l, r) -> l + r), @EVAL(7 / 2)", "1 + 3, 3.5"),
+        ("db.x, DB.s.t, (\"db\".s.t.c), a.db.s.t", "db.x, s.t, (s.t.c), a.db.s.t"),
         ("@AND(a OR b, NULL, c), @OR(NULL)", "((a OR b) AND (c)), TRUE"),
         ("t LEFT @JOIN(FALSE) u ON left(a, 1) @WHERE(TRUE) a @GROUP_BY(FALSE) a LIMIT 1", "t where a LIMIT 1"),
         ("@STAR(x.t, exclude := [ID], prefix := 'p_')", "t.\"a\" AS \"p_a\", t.\"b\" AS \"p_b\""),

@@ -108,11 +108,14 @@ fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind,
     };
     // Spark's models write the format as Java does.
     let java = [("yyyy", "%Y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"), ("ss", "%S")];
-    let format = java.iter().fold(format.to_owned(), |format, (from, to)| format.replace(from, to));
+    let written = format;
+    let format = java
+        .iter()
+        .fold(written.replace("YYYY", "%Y").replace("DD", "%d"), |format, (from, to)| format.replace(from, to));
     // Rows are picked by comparing their text, which needs the largest unit first.
     let units: String = format.split('%').skip(1).filter_map(|part| part.chars().next()).collect();
     if units.is_empty() || !"YmdHMS".starts_with(&units) || format.ends_with('%') || format.contains("%%") {
-        return Err(SyntaxError::new(value.at(), format!("times written as `{format}` do not sort in order"))
+        return Err(SyntaxError::new(value.at(), format!("times written as `{written}` do not sort in order"))
             .hint("use %Y, %m, %d, %H, %M and %S in that order, or make the column a DATE in the query"));
     }
     Ok(Kind::TimeRange { time_column, format })

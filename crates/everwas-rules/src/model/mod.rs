@@ -288,8 +288,22 @@ pub struct Defaults {
     pub schedule: Schedule,
     /// How times are written in a `time_column` of text.
     pub time_column_format: Option<String>,
+    /// The catalog that a name of two parts is in. Names leave it out.
+    pub catalog: Option<String>,
     /// The project's variables.
     pub variables: Variables,
+}
+
+impl Defaults {
+    /// The name without the default catalog.
+    pub fn shortened(&self, name: TableName) -> TableName {
+        match (name.parts(), &self.catalog) {
+            ([first, rest @ ..], Some(catalog)) if rest.len() == 2 && crate::names::same(first, catalog) => {
+                TableName::new(rest)
+            }
+            _ => name,
+        }
+    }
 }
 
 impl Model {

@@ -19,7 +19,7 @@ impl Model {
     pub fn parse(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
         let file = ModelFile::read(text, defaults.dialect)?;
         let (dialect, end) = (file.dialect(), file.end);
-        let mut expander = Expander::new(Scope::on_loading(dialect, &defaults.variables));
+        let mut expander = Expander::new(Scope::on_loading(dialect, defaults));
         let tokens = file.tokens(&mut expander, |name| !name.is("columns"))?;
         let mut properties = Properties::new("MODEL", file.at, &tokens)?;
         properties.refuse(UNSUPPORTED)?;
@@ -42,6 +42,7 @@ impl Model {
 
         let written_name = written_name.map(|name| name.model_name()).transpose()?;
         let name = properties.require("name", written_name.or_else(|| name.cloned()), "name db.customers")?;
+        let name = defaults.shortened(name);
         let options = kind::parse(kind, partitioned_by, &mut schedule, defaults)?;
         let (casts, calls) = (file.casts(&mut expander)?, file.calls()?);
         if expander.uses.clock {
@@ -73,17 +74,17 @@ impl Model {
             ..Self::view(name, dialect, template)
         };
         model.study(defaults)?;
-        model.reads.extend(depends_on.into_iter().flatten());
+        model.reads.extend(depends_on.into_iter().flatten().map(|name| defaults.shortened(name)));
         Ok(model)
     }
 
     /// Finds out what the query reads.
     fn study(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
-        (self.query, self.uses) = self.render(Scope::on_loading(self.dialect, &defaults.variables))?;
+        (self.query, self.uses) = self.render(Scope::on_loading(self.dialect, defaults))?;
         let query = self.dialect.parse_query(&self.query)?;
         if !self.is_external() {
             self.reads = sql::tables_read(&query);
-            self.reads.extend(super::histories_read(&query));
+            self.reads.extend(super::histories_read(&query).into_iter().map(|name| defaults.shortened(name)));
         }
         Ok(())
     }
@@ -118,13 +119,14 @@ impl Model {
     /// The `name` in a model file, even if the file has a mistake elsewhere.
     pub fn name_in(text: &str, defaults: &Defaults) -> Option<TableName> {
         let file = ModelFile::read(text, defaults.dialect).ok()?;
-        let mut expander = Expander::new(Scope::on_loading(file.dialect(), &defaults.variables));
+        let mut expander = Expander::new(Scope::on_loading(file.dialect(), defaults));
         let tokens = file.tokens(&mut expander, |name| name.is("name")).ok()?;
         Properties::new("MODEL", file.at, super::block::items(&tokens).ok()?.first()?)
             .ok()?
             .take("name")?
             .model_name()
             .ok()
+            .map(|name| defaults.shortened(name))
     }
 
     /// An entry of `external_models.yaml`: the source `name`, seen through these columns and SQL types.

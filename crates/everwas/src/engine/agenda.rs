@@ -57,9 +57,9 @@ impl Agenda {
         Ok(Self { apply: apply.into_iter().collect(), redo, holdings, backlog, has_news })
     }
 
-    /// Without an ingest column, the query's rows are one batch, whose time is the execution time.
+    /// Without an ingest column, the query's rows are one batch.
     fn one_batch(job: &Job<'_>, contents: &mut Contents, restate_from: Option<Time>) -> Result<Self> {
-        let (now, files) = (job.engine.now, survey::files(job));
+        let (now, files) = (job.time, survey::files(job));
         let (mut unread, mut redo, mut has_news): (Vec<_>, _, _) = ((0..files.len()).collect(), BTreeSet::new(), false);
         let before = std::mem::take(&mut contents.source);
         match job.model.kind.history().map(|history| &history.feed) {

@@ -90,7 +90,10 @@ impl Engine<'_> {
             plan().map_err(|error| error.at(&model.path, call.at))?
         } else {
             let sql = session.with_macros(path, audit.dialect, |scope| audit.render(&bound, this_model, scope))?;
-            session.plan_text(&sql, Some(path), audit.dialect)?
+            let is_early = |error: &Error| error.message().ends_with("has no table yet");
+            let hinted =
+                |error| if is_early(&error) { error.with_hint("name it in this model's `depends_on`") } else { error };
+            session.plan_text(&sql, Some(path), audit.dialect).map_err(hinted)?
         };
         let (rows, sample) = self.sample(&query)?;
         let shown = if rows > SAMPLE_ROWS as u64 { format!(", such as these {SAMPLE_ROWS}") } else { String::new() };

@@ -48,9 +48,14 @@ impl Engine<'_> {
             );
             span.start = earliest;
         }
+        if let Some(last) = read.last().filter(|last| restate_from.is_none() && last.end > self.now) {
+            warnings.push(format!("an earlier run has read up to {}, which is after the execution time; if that was a mistake, `everwas undo` it", last.end));
+        }
         let mut kept = read.clone();
         if let Some(from) = restate_from {
             check_restatable(model)?;
+            // What was read before a later `start` was set is still in the table.
+            span.start = span.start.min(read.first().map_or(Time::MAX, |first| first.start.max(schedule.floor(from))));
             span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
             kept = merged(read.iter().map(|read| Interval { end: read.end.min(schedule.floor(from)), ..*read }));
         }
@@ -77,13 +82,15 @@ impl Engine<'_> {
             if !seen.insert(name.clone()) {
                 continue;
             }
-            if matches!(parent.definition.kind, Kind::View) {
+            if !self.project.reads_intervals(parent).unwrap_or(false) {
                 self.warn_of_parents(parent, end, seen, warnings)?;
-            } else if self.project.reads_intervals(parent).unwrap_or(false)
-                && !parent.definition.schedule.has_end()
-                && let Some(last) = read_by(&self.table(parent)?).last().filter(|last| last.end < end)
-            {
-                let behind = TimeRange::from(Interval { start: last.end, end });
+                continue;
+            }
+            let (schedule, read) = (&parent.definition.schedule, read_by(&self.table(parent)?));
+            let first = schedule.span(self.now, self.project.parents_start(parent, self.now)?, &read).start;
+            let (start, end) = (read.last().map_or(first, |last| last.end), end.min(schedule.end(self.now)));
+            if start < end {
+                let behind = TimeRange::from(Interval { start, end });
                 warnings.push(format!("`{name}` has not read {behind} yet, so its rows for that time are missed here; give both one `cron`, use `lookback`, or restate this model later"));
             }
         }

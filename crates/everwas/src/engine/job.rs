@@ -97,6 +97,8 @@ pub(super) struct Job<'a> {
     pub query: &'a Query,
     /// The range of time that the query reads, if it reads one.
     pub interval: Option<Interval>,
+    /// The time of its rows, if they have no ingest column.
+    pub time: Time,
     pub columns: &'a Columns,
     pub shape: &'a Shape,
     pub tactics: &'a Tactics,

@@ -151,15 +151,19 @@ impl Engine<'_> {
 
         let (mut redid, mut has_news) = (false, false);
         let intervals = due.map_or(vec![None], |due| due.queries.iter().copied().map(Some).collect());
-        for (number, interval) in intervals.into_iter().enumerate() {
+        for (number, interval) in intervals.iter().copied().enumerate() {
             let later = (number > 0).then(|| self.plan(model, table, interval)).transpose()?;
             if later.as_ref().is_some_and(|later| later.schema() != query.schema()) {
                 return Err(Error::input("the query has other columns for one range of time than for another")
                     .with_hint("cast its columns, and run again when the source is at rest"));
             }
             let (query, warnings) = (later.as_ref().unwrap_or(query), Mutex::default());
+            // Snapshots that are caught up on get the times at which they fell due. With one time, they would drop each other.
+            let floor = draft.state.contents.batches.keys().next_back().copied().unwrap_or(Time::MIN);
+            let late = interval.filter(|_| number + 1 < intervals.len());
+            let time = late.map_or(self.now, |late| late.end.max(floor.plus_micros(1)).min(self.now));
             let (model, columns, shape) = (&model.definition, &columns, &shape);
-            let job = Job { engine: self, model, query, interval, columns, shape, tactics, budget, warnings };
+            let job = Job { engine: self, model, query, interval, time, columns, shape, tactics, budget, warnings };
             let agenda = apply(job, restate_from.filter(|_| due.is_none()), &mut draft, &mut report)?;
             (redid, has_news) = (redid || !agenda.redo.is_empty(), has_news || agenda.has_news);
         }

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use everwas_rules::audits::{Audit, Call};
-use everwas_rules::macros::Variables;
-use everwas_rules::model::Model;
+
+use everwas_rules::model::{Defaults, Model};
 use everwas_rules::names::{self, TableName};
 use object_store::ObjectStore;
 
@@ -33,6 +33,7 @@ use crate::storage::{Address, DurableFileSystem};
 pub struct Project {
     root: PathBuf,
     settings: Settings,
+    pub(crate) defaults: Defaults,
     models: Arc<BTreeMap<TableName, ProjectModel>>,
     /// Those of `audits/`, each with its file.
     audits: Arc<[(PathBuf, Audit)]>,
@@ -79,8 +80,8 @@ impl Project {
         let audits = loader.read_audits()?.into();
         loader.read_externals(&settings)?;
         let models = loader.models;
-        settings.variables = config.defaults.variables;
-        let mut project = Self { audits, ..Self::new(root, settings, models)? };
+
+        let mut project = Self { audits, defaults: config.defaults, ..Self::new(root, settings, models)? };
         project.break_circles();
         Ok(project)
     }
@@ -99,6 +100,7 @@ impl Project {
             root,
             settings,
             models: Arc::new(models),
+            defaults: Defaults::default(),
             audits: Arc::default(),
             given: Vec::new(),
             warehouse,
@@ -157,10 +159,6 @@ impl Project {
         &self.settings
     }
 
-    pub(crate) fn variables(&self) -> &Variables {
-        &self.settings.variables
-    }
-
     /// The audit that a model calls, and the file that defines it.
     pub(crate) fn find_audit<'a>(&'a self, model: &'a ProjectModel, call: &Call) -> Result<(&'a Path, &'a Audit)> {
         let known = model.definition.own_audits.iter().chain(self.audits.iter().map(|(_, audit)| audit));
@@ -188,7 +186,7 @@ impl Project {
 
     /// The model that a user named.
     pub(crate) fn find_model(&self, name: &str) -> Result<&ProjectModel> {
-        self.model(&TableName::from_dotted(name)).ok_or_else(|| {
+        self.model(&self.defaults.shortened(TableName::from_dotted(name))).ok_or_else(|| {
             let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
             Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
                 name,

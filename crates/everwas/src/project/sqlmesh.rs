@@ -21,7 +21,7 @@ const STATEMENTS: [&str; 5] = [
     "/model_defaults/on_virtual_update",
 ];
 
-/// What `config.yaml` says of the models. Connections, environments and the like are not read.
+/// What `config.yaml` says of the models. No connection is ever opened.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {
     pub defaults: Defaults,
@@ -74,6 +74,12 @@ impl Config {
             gateways.filter(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(name)));
         let (gateway, settings) =
             chosen.next().map_or((String::new(), &Value::Null), |(name, it)| (name.to_lowercase(), it));
+        if let Some(wanted) = wanted.as_ref().filter(|_| gateway.is_empty() && yaml["gateways"].is_object()) {
+            let error = Error::project(format!("there is no gateway `{wanted}`"))
+                .with_hint("name one of those under `gateways`");
+            return Err(("default_gateway", error));
+        }
+        defaults.catalog = [&settings["connection"], &yaml["default_connection"]].into_iter().find_map(catalog);
         defaults.variables.insert("gateway".into(), Constant::Text(gateway.clone()));
         for variables in [&yaml["variables"], &settings["variables"]].into_iter().filter(|value| !value.is_null()) {
             let read: Variables =
@@ -96,6 +102,13 @@ impl Config {
             gateway,
         })
     }
+}
+
+/// The catalog that a connection starts in. DuckDB names it after its file.
+fn catalog(connection: &Value) -> Option<String> {
+    let first = connection["catalogs"].as_object().and_then(|catalogs| catalogs.keys().next().cloned());
+    let file = || Some(Path::new(connection["database"].as_str()?).file_stem()?.to_string_lossy().into_owned());
+    first.or_else(|| scalar(&connection["catalog"])).or_else(file)
 }
 
 fn is_set(value: &Value) -> bool {

@@ -71,10 +71,10 @@ pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: 
             }
         },
         (None, DataFusionError::NotImplemented(what))
-            if what.contains("Subquery") || what.contains("OuterReference") =>
+            if ["Subquery", "OuterReference", "Exists("].iter().any(|name| what.contains(name)) =>
         {
-            Error::project("a subquery refers to the outer query in a way that is not supported")
-                .with_hint("write it as a join")
+            Error::project("a subquery or `UNNEST` refers to the outer query in a way that is not supported")
+                .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list")
         }
         (None, DataFusionError::NotImplemented(what)) if !what.to_lowercase().contains("support") => {
             Error::project(format!("not supported: {what}"))

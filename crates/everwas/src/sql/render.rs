@@ -39,8 +39,8 @@ impl Session {
                     .collect(),
             )
         };
-        let variables = self.project.variables();
-        let done = work(Scope { dialect, variables, times: self.times, columns_of: &columns_of });
+        let (variables, catalog) = (&self.project.defaults.variables, self.project.defaults.catalog.as_deref());
+        let done = work(Scope { dialect, variables, catalog, times: self.times, columns_of: &columns_of });
         match failure.into_inner() {
             Some(error) => {
                 Err(error.within(format_args!("`{}`: `@STAR` and `@UNION` take models and sources", path.display())))

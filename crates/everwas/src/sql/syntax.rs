@@ -7,9 +7,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript, TableAlias, TableFactor, Value,
-    VisitMut, VisitorMut, WildcardAdditionalOptions,
+    AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, JoinOperator, NamedWindowExpr, ObjectName,
+    ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript,
+    TableAlias, TableFactor, Value, VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound, WindowSpec,
+    WindowType,
 };
 
 use crate::error::{Error, Result};
@@ -217,6 +218,22 @@ impl Folder {
     }
 }
 
+/// In a window's frame, DataFusion takes `INTERVAL '6 DAYS'` but not `INTERVAL 6 DAYS`.
+fn spell_frame(window: &mut WindowSpec) {
+    for bound in
+        window.window_frame.iter_mut().flat_map(|frame| frame.end_bound.iter_mut().chain([&mut frame.start_bound]))
+    {
+        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
+            && let Expr::Interval(interval) = &mut **offset
+            && let Expr::Value(count) = &*interval.value
+            && let Some(unit) = interval.leading_field.take()
+        {
+            let text = format!("{} {unit}", count.to_string().trim_matches('\''));
+            *interval.value = Expr::value(Value::SingleQuotedString(text));
+        }
+    }
+}
+
 fn only_queries() -> ControlFlow<Error> {
     ControlFlow::Break(Error::project("only a query can be run").with_hint("tables are written by `everwas run` alone"))
 }
@@ -242,6 +259,11 @@ impl VisitorMut for Folder {
         // `FROM t` alone means all its columns.
         if select.projection.is_empty() {
             select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
+        }
+        for window in &mut select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = &mut window.1 {
+                spell_frame(window);
+            }
         }
         name_columns(select, Place::Inner);
         for item in &mut select.projection {
@@ -288,6 +310,7 @@ impl VisitorMut for Folder {
                 return ControlFlow::Break(Error::project("`AT TIME ZONE` is not supported").with_hint(hint));
             }
             Expr::Identifier(name) => self.mention(name),
+            Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => spell_frame(window),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(|part| self.mention(part)),
             // After the column's own name, DataFusion takes `items[1]['price']` but not `items[1].price`.
             Expr::CompoundFieldAccess { root, access_chain } => {

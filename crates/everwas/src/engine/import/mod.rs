@@ -65,6 +65,14 @@ impl Engine<'_> {
 }
 
 impl Import<'_> {
+    /// The range of time that was due at its last run.
+    fn read_by_the_old_tool(&self) -> Result<Vec<(Time, Time)>> {
+        let Some(last_run) = self.options.last_run.filter(|_| self.reads_intervals) else { return Ok(Vec::new()) };
+        let parents_start = self.engine.project.parents_start(self.model, last_run)?;
+        let span = self.model.definition.schedule.span(last_run, parents_start, &[]);
+        Ok((span.start < span.end).then_some((span.start, span.end)).into_iter().collect())
+    }
+
     fn require_unused(&self, table: &Table) -> Result<()> {
         if table.files.is_empty() && table.state.contents.journal.is_empty() {
             return Ok(());
@@ -104,6 +112,7 @@ impl Import<'_> {
             // As a batch, it keeps earlier runs out, and keeps the next from being the table's first.
             batches: [(until, batch)].into(),
             imported_until: Some(until),
+            intervals: self.read_by_the_old_tool()?,
             unimported_columns: matching.lacking(&shape),
             ..Contents::default()
         };

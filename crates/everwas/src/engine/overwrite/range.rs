@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::Fragment;
 use everwas_rules::names;
-use everwas_rules::time::{DAY, Time};
+use everwas_rules::time::{DAY, Grain, Time};
 use rayon::prelude::*;
 
 use super::{add, remove_times};
@@ -75,7 +75,11 @@ pub(super) fn apply(
     let written = sink.finish()?;
     draft.apply(Masks::default(), written)?;
     job.warn_of_rows(&null_rows, format_args!("ignored, because `{}` is NULL", field.name()));
-    Ok(Outcome { counts: Counts { added: added.into_inner(), removed, ..Counts::default() }, ..Outcome::default() })
+    let added = added.into_inner();
+    if added < removed && interval.start != interval.start.start_of_day() && bounds.is_by_day {
+        job.warn(format!("`{}` holds whole days, so the rows for a part of a day replaced all of that day's; filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP", field.name()));
+    }
+    Ok(Outcome { counts: Counts { added, removed, ..Counts::default() }, ..Outcome::default() })
 }
 
 /// The first and the last value of a range, in the column's own type.
@@ -84,6 +88,8 @@ struct Bounds {
     last: Scalar<ArrayRef>,
     /// The first as it is written, in a column of text or numbers.
     example: Option<String>,
+    /// Whether the column has no time of day.
+    is_by_day: bool,
 }
 
 impl Bounds {
@@ -113,6 +119,7 @@ impl Bounds {
             first: Scalar::new(first),
             last: Scalar::new(last),
             example: grain.is_none().then(|| text(interval.start)),
+            is_by_day: grain.map_or(!format.contains("%H"), |grain| grain == Grain::Date),
         })
     }
 

@@ -200,7 +200,7 @@ impl Project {
                 })
             };
             let key: Vec<_> = export.key.iter().map(spelt).collect::<Result<_>>()?;
-            let is_sqlmesh = ["config.yaml", "config.yml"].iter().any(|name| self.root().join(name).is_file());
+            let is_sqlmesh = self.defaults.sqlmesh;
             Ok(text::Model { name, source: &origin.name, key: &key, columns: &columns, is_dated, is_sqlmesh }.sql())
         })
     }
