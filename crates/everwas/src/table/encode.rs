@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -34,10 +34,10 @@ pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) ->
         // Building a dictionary only to give it up is the largest avoidable cost of a write.
         if !field.data_type().is_nested() && is_mostly_distinct(column)? {
             properties = properties.set_column_dictionary_enabled(path(), false);
-            // Snappy saves a few bytes of each number, and takes longer to undo than all the rest of reading it.
+            // Snappy saves a few bytes of each short value, and takes longer to undo than all the rest of reading it.
             // A key is read from every file whenever one is looked up.
             let is_key = field.data_type().is_integer() && searched.contains(field.name());
-            if is_key || (is_hot && field.data_type().is_primitive()) {
+            if is_key || (is_hot && is_short(column)) {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
         }
@@ -45,6 +45,15 @@ pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) ->
     // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     ArrowWriter::try_new_with_options(Vec::new(), sample.schema(), options).or_bug()
+}
+
+/// Whether the column holds numbers, times, or text such as names and addresses.
+fn is_short(column: &ArrayRef) -> bool {
+    const SHORT_BYTES: u64 = 32;
+    let bytes = |text: &StringViewArray| text.lengths().map(u64::from).sum::<u64>();
+    let values = (column.len() - column.null_count()) as u64;
+    column.data_type().is_primitive()
+        || column.as_string_view_opt().is_some_and(|text| bytes(text) <= SHORT_BYTES * values)
 }
 
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
