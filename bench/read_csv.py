@@ -9,7 +9,7 @@ from shapes import SHAPES
 from trial import measure
 from workloads import TYPES
 
-DUCKDB = "import duckdb, sys; duckdb.execute(sys.argv[1]).fetchall()"
+DUCKDB = "import duckdb, sys; duckdb.execute('SET enable_progress_bar = false').execute(sys.argv[1]).fetchall()"
 
 
 def main(binary: Path, project: Path, rows: int) -> None:

@@ -90,7 +90,7 @@ impl<'a> Expander<'a> {
                 continue;
             };
             self.work += 16 + items.iter().flatten().map(Node::size).sum::<usize>();
-            if self.work > MAX_WORK {
+            if self.work > MAX_WORK || items.iter().flatten().any(|node| node.depth() > MAX_DEPTH) {
                 return Err(SyntaxError::new(node.at, "the macros expand to too much SQL")
                     .hint("keep long lists in a source, and join to it"));
             }

@@ -59,6 +59,10 @@ impl Node {
         }
     }
 
+    pub(crate) fn depth(&self) -> usize {
+        1 + self.inner.iter().map(Self::depth).max().unwrap_or(0)
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.text.len() + 1 + self.inner.iter().map(Self::size).sum::<usize>()
     }

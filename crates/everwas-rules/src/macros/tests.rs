@@ -64,6 +64,7 @@ fn text_keeps_its_lines_and_columns() {
 #[test]
 fn mistakes_are_named() {
     let doubling = format!("@DEF(f, x -> (x, x, x, x)); {}1{}", "@f(".repeat(30), ")".repeat(30));
+    let deepening = format!("@DEF(a, 1); {}", "@DEF(a, ((@a)));".repeat(100));
     for (text, column, says) in [
         ("SELECT @regoin", 8, "did you mean `@region`"),
         ("SELECT @my_macro(a)", 8, "Python"),
@@ -75,6 +76,7 @@ fn mistakes_are_named() {
         ("SELECT 'a", 8, "never closed"),
         ("@DEF(f, x -> @f(x)); @f(1)", 17, "call itself"),
         (&doubling, 0, "too much SQL"),
+        (&deepening, 0, "too much SQL"),
     ] {
         let error = expanded(text, Dialect::Native).unwrap_err();
         let said = format!("{} {}", error.message, error.hint.unwrap_or_default());

@@ -87,3 +87,22 @@ fn no_prefix_of_a_model_panics() {
     let parsed: Vec<_> = text.char_indices().filter(|(end, _)| parse(&text[..*end]).is_ok()).collect();
     assert!(parsed.iter().all(|(end, _)| text[..*end].contains("SELECT")));
 }
+
+#[test]
+fn a_model_with_any_part_cut_out_is_parsed_or_refused_at_one_of_its_lines() {
+    let text = "MODEL (name @{gateway}é.m, columns (a INT, m MAP<TEXT, INT>), cron '@hourly', audits (a(b := [1]), c),
+        kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%Y')));
+        @DEF(f, (x, y) -> x.y); AUDIT (name c, defaults (n = 1)); SELECT 1;
+        SELECT @STAR(a.b, exclude := [c]), @EACH([(a, 'é')], (x, y) -> @f(x, y) AS n_@{x}), @'@start_ds', $t$;$t$ /* c */
+        FROM (@UNION(TRUE, 'ALL', a.b)) @WHERE(1 IN (2)) @PIVOT(a, [1]) ORDER BY (@DATE_SPINE('day', @start_ds, @end_ds))";
+    let variables = [("gateway".to_owned(), crate::macros::Constant::Text("g".into()))].into();
+    let defaults = Defaults { variables, catalog: Some("a".into()), ..Defaults::default() };
+    Model::parse(text, None, &defaults).unwrap();
+    let places: Vec<_> = text.char_indices().map(|(at, _)| at).collect();
+    for cut in (2..8).flat_map(|length| places.windows(length)) {
+        let text = format!("{}{}", &text[..cut[0]], &text[cut[cut.len() - 1]..]);
+        if let Err(error) = Model::parse(&text, None, &defaults) {
+            assert!((1..=text.lines().count() as u64).contains(&error.at.line), "{text}: {error:?}");
+        }
+    }
+}
