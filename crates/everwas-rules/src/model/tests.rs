@@ -90,7 +90,7 @@ fn no_prefix_of_a_model_panics() {
 
 #[test]
 fn a_model_with_any_part_cut_out_is_parsed_or_refused_at_one_of_its_lines() {
-    let text = "MODEL (name @{gateway}é.m, columns (a INT, m MAP<TEXT, INT>), cron '@hourly', audits (a(b := [1]), c),
+    let text = "MODEL (name @{gateway}é.m, columns (a INT, m STRUCT<a TEXT, b INT>), cron '@hourly', audits (a(b := [1]), c),
         kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%Y')));
         @DEF(f, (x, y) -> x.y); AUDIT (name c, defaults (n = 1)); SELECT 1;
         SELECT @STAR(a.b, exclude := [c]), @EACH([(a, 'é')], (x, y) -> @f(x, y) AS n_@{x}), @'@start_ds', $t$;$t$ /* c */
