@@ -17,6 +17,15 @@ use crate::sql::{self, SyntaxError};
 impl Model {
     /// Parses the text of a model file. `name` is the model's if the file gives none.
     pub fn parse(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
+        // A macro that repeats a string of several lines pushes what follows it down, even past the end of the file.
+        let last = text.split('\n').count() as u64;
+        Self::read(text, name, defaults).map_err(|mut error| {
+            error.at.line = error.at.line.min(last);
+            error
+        })
+    }
+
+    fn read(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
         let file = ModelFile::read(text, defaults.dialect)?;
         let (dialect, end) = (file.dialect(), file.end);
         let mut expander = Expander::new(Scope::on_loading(dialect, defaults));

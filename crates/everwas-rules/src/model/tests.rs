@@ -71,6 +71,7 @@ fn mistakes_have_a_place_and_a_next_step() {
             "do not sort",
         ),
         ("MODEL (name db.m);\nJINJA_QUERY_BEGIN; SELECT 1; JINJA_END;", 2, 1, "Jinja"),
+        ("MODEL (name db.m); SELECT @EACH([1, 2, 3], x -> 'a\nb') +", 2, 5, "found the end"),
         ("MODEL (name db.m, signals (ready())); SELECT 1", 1, 19, "does not support `signals`"),
         ("-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t", 2, 31, "expected an expression"),
     ] {
