@@ -142,7 +142,7 @@ impl Constant {
 }
 
 /// Text as SQL that can only be read as that text.
-pub(crate) fn string(text: &str, dialect: Dialect) -> String {
+pub fn string(text: &str, dialect: Dialect) -> String {
     match dialect {
         Dialect::Spark => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
         _ => format!("'{}'", text.replace('\'', "''")),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_rules::batches::{Backlog, Drift};
-use everwas_rules::model::{Feed, Kind};
+use everwas_rules::model::{Feed, Kind, Model};
 use everwas_rules::time::Time;
 
 use super::job::{Job, listed};
@@ -25,7 +25,7 @@ pub(super) struct Agenda {
 impl Agenda {
     pub(super) fn draw_up(job: &Job<'_>, contents: &mut Contents, restate_from: Option<Time>) -> Result<Self> {
         if let Some(from) = restate_from {
-            check_restatable(job)?;
+            check_restatable(job.model, false)?;
             super::history::check_rewind(job, contents, from)?;
         }
         if job.model.ingest_column.is_none() {
@@ -87,15 +87,19 @@ impl Agenda {
     }
 }
 
-fn check_restatable(job: &Job<'_>) -> Result<()> {
-    let name = &job.model.name;
-    let (reason, hint) = match &job.model.kind {
-        _ if job.model.disable_restatement => ("it has `disable_restatement true`", "remove that option first"),
+pub(super) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<()> {
+    let name = &model.name;
+    let (reason, hint) = match &model.kind {
+        _ if model.disable_restatement => ("it has `disable_restatement true`", "remove that option first"),
+        Kind::TimeRange { .. } => return Ok(()),
+        _ if reads_intervals => {
+            ("its rows do not say which range of time they were read for", "take runs back with `everwas undo`")
+        }
         Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => (
             "its history depends on the events, not on the runs that brought them",
             "send a new event with the same key and time, or take runs back with `everwas undo`",
         ),
-        Kind::Append | Kind::Upsert(_) | Kind::Partition(_) if job.model.ingest_column.is_none() => (
+        Kind::Append | Kind::Upsert(_) | Kind::Partition(_) if model.ingest_column.is_none() => (
             "without an `ingest_column`, its rows do not say which run wrote them",
             "take runs back with `everwas undo`",
         ),

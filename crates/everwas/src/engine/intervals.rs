@@ -7,7 +7,8 @@ use everwas_rules::model::{Feed, Kind};
 use everwas_rules::time::Time;
 
 use super::Engine;
-use crate::error::{Error, Result};
+use super::agenda::check_restatable;
+use crate::error::Result;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
 use crate::table::{Contents, Table};
@@ -53,7 +54,7 @@ impl Engine<'_> {
         }
         let mut kept = read.clone();
         if let Some(from) = restate_from {
-            check_restatable(model)?;
+            check_restatable(definition, true)?;
             // What was read before a later `start` was set is still in the table.
             span.start = span.start.min(read.first().map_or(Time::MAX, |first| first.start.max(schedule.floor(from))));
             span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
@@ -112,13 +113,4 @@ fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Opti
             contents.batches.keys().next_back().copied().or(last_run).map(|time| model.definition.schedule.floor(time))
         }
     }
-}
-
-fn check_restatable(model: &ProjectModel) -> Result<()> {
-    let (reason, hint) = match model.definition.kind {
-        _ if model.definition.disable_restatement => ("it has `disable_restatement true`", "remove that option first"),
-        Kind::TimeRange { .. } => return Ok(()),
-        _ => ("its rows do not say which range of time they were read for", "take runs back with `everwas undo`"),
-    };
-    Err(Error::project(format!("`{}` cannot be restated: {reason}", model.definition.name)).with_hint(hint))
 }

@@ -95,7 +95,7 @@ impl Engine<'_> {
         })
     }
 
-    fn session_for(&self, interval: Option<Interval>) -> Session {
+    pub(super) fn session_for(&self, interval: Option<Interval>) -> Session {
         let mut session = self.session.clone();
         session.times.interval = interval;
         session

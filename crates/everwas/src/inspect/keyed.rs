@@ -16,7 +16,7 @@ pub(crate) fn table_sql(name: &TableName) -> String {
 }
 
 pub(super) fn text_sql(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    macros::quoted_string(text, Dialect::Native)
 }
 
 pub(super) fn time_sql(time: Time) -> String {

@@ -37,10 +37,10 @@ pub(super) struct Matching {
 
 impl Matching {
     pub(super) fn new(import: &Import<'_>, old: &OldTable, bookkeeping: &Bookkeeping) -> Result<Self> {
-        let (mut session, now) = (import.engine.session.clone(), import.engine.now);
+        let now = import.engine.now;
         // Any range of time gives the query's columns.
-        session.times.interval = import.reads_intervals.then_some(Interval { start: now.plus_micros(-DAY), end: now });
-        let mut query = session.plan_model(import.model, None)?;
+        let any = import.reads_intervals.then_some(Interval { start: now.plus_micros(-DAY), end: now });
+        let mut query = import.engine.session_for(any).plan_model(import.model, None)?;
         let mut unmatched = bookkeeping.others.clone();
         let mut origins = pair(import.options.tool, &query.schema(), &mut unmatched);
 
