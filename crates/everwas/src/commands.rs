@@ -67,6 +67,7 @@ impl Project {
     /// `key` has one value for each part of the `unique_key`, as text, or `None` for NULL. The table's older versions
     /// are erased with it, so neither time travel nor [`undo`](Self::undo) reaches back past this call.
     pub fn forget(&self, model: &str, key: &[Option<&str>]) -> Result<ModelReport> {
+        self.require_embedded("forget")?;
         self.repair(model, &RunOptions::default(), |engine, model| engine.forget(model, key))
     }
 
@@ -101,6 +102,20 @@ impl Project {
             writer.finish()?;
             Ok(query.warnings())
         })
+    }
+
+    /// The Spark SQL with which a run would apply one batch of a model, for review. It runs nothing and needs no server,
+    /// unless the model uses tables or functions that only Spark knows. Of `options`, the execution time applies.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// let sql = everwas::Project::init(folder.path())?.render("shop.menu", &Default::default())?;
+    /// assert!(sql.contains("`valid_from`"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn render(&self, model: &str, options: &RunOptions) -> Result<String> {
+        let model = self.find_model(model)?.sound()?;
+        engine::scripted(self, options, |engine| engine.render(model))
     }
 
     fn each_table(

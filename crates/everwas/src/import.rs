@@ -144,6 +144,7 @@ impl Project {
     /// Of `options`, the execution time, the memory limit and the stop flag apply.
     pub fn import(&self, model: &str, import: &ImportOptions, options: &RunOptions) -> Result<ImportReport> {
         let model = self.find_model(model)?.sound()?;
+        self.require_embedded("import")?;
         engine::with(self, options, &|_| {}, |engine| engine.import(model, import))
     }
 }

@@ -32,6 +32,7 @@ mod project;
 mod report;
 mod rows;
 mod source;
+mod spark;
 mod sql;
 mod storage;
 mod table;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use everwas::{ByteSize, RunOptions, Time};
+use everwas::{ByteSize, Project, RunOptions, Time};
 
 use super::output::Output;
 
@@ -29,8 +29,18 @@ pub(super) struct Cli {
     /// The project's folder
     #[arg(short, long, global = true, value_name = "DIR", default_value = ".", display_order = 100)]
     pub project: PathBuf,
+    /// A Spark Connect URL such as sc://host:15002, or embedded [default: EVERWAS_ENGINE, else everwas.toml]
+    #[arg(long, global = true, value_name = "URL", display_order = 101)]
+    #[allow(clippy::doc_markdown, reason = "this is help text")]
+    pub engine: Option<String>,
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    pub(super) fn open_project(&self) -> everwas::Result<Project> {
+        self.engine.iter().try_fold(Project::open(&self.project)?, |project, engine| project.with_engine(engine))
+    }
 }
 
 #[derive(Subcommand)]
@@ -61,6 +71,15 @@ pub(super) enum Command {
         models: Vec<String>,
         #[command(flatten)]
         flags: RunFlags,
+    },
+    /// Print the Spark SQL with which a run would apply a batch of a model
+    #[command(after_help = examples(&["render shop.menu"]))]
+    Render {
+        /// The model's name
+        model: String,
+        /// The time to take for now, and for the batch [default: the clock]
+        #[arg(long, value_name = "TIME")]
+        execution_time: Option<Time>,
     },
     /// Run a query over the models and sources
     #[command(after_help = examples(&["query \"SELECT * FROM shop.menu WHERE valid_to IS NULL\" --format csv", "query \"SELECT * FROM as_of('shop.menu', '2024-03-01')\" -o menu.parquet"]))]

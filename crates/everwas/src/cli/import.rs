@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use everwas::import::{ImportOptions, ImportReport, Tool};
-use everwas::{ByteSize, Counts, Project, RunOptions, Time};
+use everwas::{ByteSize, Counts, RunOptions, Time};
 
 use super::signals::Signals;
 use super::{Cli, Failure, Stdout, print_json, terminal};
@@ -84,7 +84,7 @@ impl Import {
 pub(super) fn run(args: &Import, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     let options = args.execution_time.into_iter().fold(RunOptions::default(), RunOptions::execution_time);
     let options = signals.stop(args.memory_limit.into_iter().fold(options, RunOptions::memory_limit));
-    let report = Project::open(&cli.project)?.import(&args.model, &args.options(), &options)?;
+    let report = cli.open_project()?.import(&args.model, &args.options(), &options)?;
     report.model.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model.model)));
     if args.json {
         print_json(out, &report);

@@ -102,7 +102,7 @@ impl Command {
 }
 
 fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
-    let project = || Project::open(&cli.project);
+    let project = || cli.open_project();
     let json = cli.command.prints_json();
     let repaired = |report: ModelReport, describe: fn(&ModelReport) -> String| {
         show(cli, out, &report, describe);
@@ -137,6 +137,10 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         }
         Command::Track(args) => track::run(args, cli, out, signals)?,
         Command::Plan { models, flags } => plan::run(cli, &signals.stop(flags.options().models(models)), out)?,
+        Command::Render { model, execution_time } => {
+            let options = execution_time.iter().copied().fold(RunOptions::default(), RunOptions::execution_time);
+            out.line(project()?.render(model, &options)?.trim_end());
+        }
         Command::Check(tables) => {
             let report = project()?.check(&RunOptions::default().models(&tables.models))?;
             report.models.iter().for_each(|report| show(cli, out, report, summary::check));

@@ -1,7 +1,7 @@
 //! `everwas plan`.
 
 use everwas::inspect::ModelPlan;
-use everwas::{Project, RunOptions, Status};
+use everwas::{RunOptions, Status};
 
 use super::terminal::{self, Stdout, printable};
 use super::{Cli, Failure, output, print_json, progress, summary};
@@ -12,7 +12,7 @@ const LISTED_COLUMNS: usize = 10;
 /// A guard that would trip is a finding. Any other error is a failure, since it leaves the plan unknown.
 pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
-    let plan = Project::open(&cli.project)?.plan_with_progress(options, |progress| bar.update(progress))?;
+    let plan = cli.open_project()?.plan_with_progress(options, |progress| bar.update(progress))?;
     let (is_json, mut has_failed) = (cli.command.prints_json(), false);
     for model in &plan.models {
         let report = model.forced.as_ref().unwrap_or(&model.report);

@@ -103,15 +103,10 @@ impl Engine<'_> {
 
     /// The number of the query's rows, and the first few as a table.
     fn sample(&self, query: &Query) -> Result<(u64, String)> {
-        let (mut rows, mut text) = (0, Vec::new());
+        let ((rows, first), mut text) = (query.count_and_first(SAMPLE_ROWS, &self.options.stop)?, Vec::new());
         let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
-        query.read_in_order(&mut |batch| {
-            self.options.stop.check()?;
-            writer.write(&batch.slice(0, SAMPLE_ROWS.saturating_sub(rows).min(batch.num_rows())))?;
-            rows += batch.num_rows();
-            Ok(())
-        })?;
+        first.iter().try_for_each(|batch| writer.write(batch))?;
         writer.finish()?;
-        Ok((rows as u64, String::from_utf8_lossy(&text).trim_end().to_owned()))
+        Ok((rows, String::from_utf8_lossy(&text).trim_end().to_owned()))
     }
 }

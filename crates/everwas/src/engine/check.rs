@@ -17,10 +17,13 @@ impl Engine<'_> {
     pub(crate) fn check(&self, model: &ProjectModel) -> Result<ModelReport> {
         self.on_newest(model, |table| {
             layout::check(&model.definition, table)?;
-            let damaged = table.damaged_files()?;
+            let damaged = table.damaged_files(self.session.cluster.is_none())?;
             if !damaged.is_empty() {
                 let lines: Vec<_> = damaged.iter().map(Error::message).collect();
                 return Err(Error::table(lines.join("\n")).with_hint("restore each such file from a backup"));
+            }
+            if let Some(cluster) = &self.session.cluster {
+                super::spark::read_all(cluster, table)?;
             }
             let foreign = self.check_foreign_changes(model, table, false)?;
             if foreign.is_none() {

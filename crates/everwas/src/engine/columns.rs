@@ -112,6 +112,11 @@ impl Columns {
         self.sources[column]
     }
 
+    /// Whether text in this column is read as a time.
+    pub(super) fn is_time(&self, name: &str) -> bool {
+        self.times.iter().any(|time| names::same(time, name))
+    }
+
     /// Rows of the query as rows of `data`.
     pub(super) fn conform(&self, batch: &RecordBatch, tactics: &Tactics) -> Result<RecordBatch> {
         let columns = self.sources.iter().enumerate().map(|(column, source)| match source {
@@ -125,7 +130,7 @@ impl Columns {
     pub(super) fn conform_column(&self, column: usize, values: &ArrayRef, tactics: &Tactics) -> Result<ArrayRef> {
         let field = self.data.field(column);
         let (name, stored, given) = (field.name(), field.data_type(), values.data_type());
-        if given.is_string() && self.times.iter().any(|time| names::same(time, name)) {
+        if given.is_string() && self.is_time(name) {
             let read = types::convert(values, &times::data_type(Grain::Timestamp)).map_err(|error| {
                 Error::input(format!("`{name}` must hold times: {error}"))
                     .with_hint("convert it in the query, as with `to_timestamp`")

@@ -66,12 +66,16 @@ impl Engine<'_> {
 
         let (rows, memory) = (draft.live_rows(), Budget::new(self.memory).sink);
         if shape.has_unique_key {
-            Rewriter { shape: &shape, memory }.data(draft, is_chosen, &shape.table, Ok)?;
+            Rewriter::new(self, &shape).merge(draft, is_chosen)?;
         } else {
             let files: Vec<_> = draft.files.extract_if(.., is_chosen).collect();
-            let sink = Sink::new(draft, &shape.searched, memory);
-            files.par_iter().try_for_each(|file| copy(table, &shape, file, days, &sink))?;
-            let written = sink.finish()?;
+            let written = if let Some(spark) = self.spark(&shape) {
+                spark.merge_days(draft, &files, days)?
+            } else {
+                let sink = Sink::new(draft, &shape.searched, memory);
+                files.par_iter().try_for_each(|file| copy(table, &shape, file, days, &sink))?;
+                sink.finish()?
+            };
             draft.apply(Masks::default(), written)?;
         }
         if draft.live_rows() != rows {

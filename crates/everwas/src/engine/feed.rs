@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
 use everwas_rules::batches::{Checksum, Tally};
-use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
@@ -12,6 +11,7 @@ use super::columns;
 use super::forget::Sieve;
 use super::job::Job;
 use super::marker::Marker;
+use super::shape::Shape;
 use super::survey::Holdings;
 use crate::error::{Error, Result};
 use crate::report::Progress;
@@ -53,6 +53,17 @@ impl<'a> Supply<'a> {
         let files = times.iter().map(|time| self.holdings.files(*time).collect()).collect();
         let sieve = self.forgotten.map(|forgotten| Sieve::new(self.job.shape, forgotten));
         Feed { job: self.job, sums: Mutex::new(vec![Sums::default(); times.len()]), times, files, sieve }
+    }
+
+    /// Reads these batches, whose times rise, and gives each one's tally, and its checksum without this run's new columns.
+    pub(super) fn tally(&self, times: &[Time]) -> Result<Vec<(Time, Tally, String)>> {
+        if let Some(spark) = self.job.spark() {
+            return spark.tally(*self, times);
+        }
+        let feed = self.feed(times.iter().copied());
+        feed.read_all(|_, _| Ok(()))?;
+        let tallies = feed.finish(self.holdings)?.into_iter().enumerate();
+        Ok(tallies.map(|(number, (time, tally))| (time, tally, feed.checksum_of_old_columns(number))).collect())
     }
 
     /// About how many rows the largest of these batches has.
@@ -101,14 +112,10 @@ impl Feed<'_> {
         rows::split(batch, number)
     }
 
-    fn has_checksums(&self) -> bool {
-        self.job.shape.ingest.is_some() || matches!(self.job.model.kind, Kind::Full)
-    }
-
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
         let shape = self.job.shape;
         let (mut values, mut old_values) = (0, 0);
-        if self.has_checksums() {
+        if self.job.has_checksums() {
             values = hash::checksum(&shape.marker.row_hashes(batch, &shape.data)?);
             old_values = match self.job.columns.new.as_slice() {
                 [] => values,
@@ -122,31 +129,39 @@ impl Feed<'_> {
     }
 
     /// The checksum that a batch's values have without the columns that this run adds.
-    pub(super) fn checksum_of_old_columns(&self, number: usize) -> String {
+    fn checksum_of_old_columns(&self, number: usize) -> String {
         format!("{:016x}", self.sums.lock()[number].old_values)
     }
 
     /// What has been read of a batch.
     fn tally(&self, number: usize) -> Tally {
         let Sums { rows, values: sum, .. } = self.sums.lock()[number];
-        let columns = self.job.shape.given.fields().iter();
-        let types =
-            hash::fingerprint(columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))));
-        Tally { rows, checksum: self.has_checksums().then(|| Checksum { types, values: format!("{sum:016x}") }) }
+        let types = types(self.job.shape);
+        Tally { rows, checksum: self.job.has_checksums().then(|| Checksum { types, values: format!("{sum:016x}") }) }
     }
 
     /// Each batch's tally, once all of it has been read.
     pub(super) fn finish(&self, holdings: &Holdings) -> Result<Vec<(Time, Tally)>> {
         let tallies: Vec<_> = self.times.iter().enumerate().map(|(number, time)| (*time, self.tally(number))).collect();
-        match tallies.iter().find(|(time, tally)| self.job.shape.ingest.is_some() && tally.rows != holdings.rows(*time))
-        {
-            Some((time, tally)) => Err(Error::input(format!(
-                "the batch of {time} had {} rows, and then {} when read again",
-                holdings.rows(*time),
-                tally.rows
-            ))
-            .with_hint("run again when the source is at rest, and keep the clock and random values out of the query")),
-            None => Ok(tallies),
-        }
+        tallies.iter().try_for_each(|(time, tally)| check_rows(self.job, holdings, *time, tally.rows))?;
+        Ok(tallies)
     }
+}
+
+/// Starts the `types` of a checksum that Spark worked out. It has another hash, so the two engines' never compare.
+pub(super) const SPARK: &str = "spark";
+
+/// The fingerprint of the names and types of the query's columns.
+pub(super) fn types(shape: &Shape) -> String {
+    let columns = shape.given.fields().iter();
+    hash::fingerprint(columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))))
+}
+
+/// Fails if a batch has other than the `rows` that the survey counted.
+pub(super) fn check_rows(job: &Job<'_>, holdings: &Holdings, time: Time, rows: u64) -> Result<()> {
+    if job.shape.ingest.is_none() || rows == holdings.rows(time) {
+        return Ok(());
+    }
+    Err(Error::input(format!("the batch of {time} had {} rows, and then {rows} when read again", holdings.rows(time)))
+        .with_hint("run again when the source is at rest, and keep the clock and random values out of the query"))
 }

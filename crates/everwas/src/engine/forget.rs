@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
-use super::job::{Budget, counted};
+use super::job::counted;
 use super::rewrite::Rewriter;
 use super::shape::Shape;
 use super::{Engine, layout, widen};
@@ -126,7 +126,7 @@ impl Engine<'_> {
 
         let mut draft = Draft::new(table);
         let rows_before = draft.live_rows();
-        let rewriter = Rewriter { shape: &shape, memory: Budget::new(self.memory).sink };
+        let rewriter = Rewriter::new(self, &shape);
         rewriter.data(&mut draft, |file| holders.contains(file.path()), &shape.table, |batch| sieve.pass(&batch))?;
         rewriter.journal(
             &mut draft,

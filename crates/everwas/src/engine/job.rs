@@ -3,16 +3,15 @@
 //! A run starts on the fastest path. If it meets duplicate keys, values that outgrow a column, or the memory limit, it
 //! drops its draft and starts again with tactics for that. So the usual run pays nothing for the unusual.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::Model;
+use everwas_rules::model::{Kind, Model};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
 use super::Engine;
 use super::columns::Columns;
 use super::shape::Shape;
+use super::spark::Spark;
 use super::widen::Widening;
 use crate::error::{Error, Result};
 use crate::report::TimeRange;
@@ -107,19 +106,27 @@ pub(super) struct Job<'a> {
 }
 
 impl Job<'_> {
+    pub(super) fn spark(&self) -> Option<Spark<'_>> {
+        self.engine.spark(self.shape)
+    }
+
+    /// Whether a batch's values are summed up, so that a later run can tell if they have changed.
+    pub(super) fn has_checksums(&self) -> bool {
+        self.shape.ingest.is_some() || matches!(self.model.kind, Kind::Full)
+    }
+
     pub(super) fn warn(&self, warning: String) {
         self.warnings.lock().push(warning);
     }
 
     /// Warns of `count` rows, if there are any. `what` follows "3 rows".
-    pub(super) fn warn_of_rows(&self, count: &AtomicU64, what: impl std::fmt::Display) {
-        match count.load(Ordering::Relaxed) {
-            0 => {}
-            rows => self.warn(format!("{} {what}", counted(rows, "row"))),
+    pub(super) fn warn_of_rows(&self, count: u64, what: impl std::fmt::Display) {
+        if count > 0 {
+            self.warn(format!("{} {what}", counted(count, "row")));
         }
     }
 
-    pub(super) fn warn_of_null_keys(&self, count: &AtomicU64) {
+    pub(super) fn warn_of_null_keys(&self, count: u64) {
         self.warn_of_rows(count, "with NULL in the `unique_key`; NULL counts as a key value like any other");
     }
 

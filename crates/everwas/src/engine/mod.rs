@@ -1,9 +1,11 @@
-//! The embedded engine: it turns a query's rows into a draft of the table's next version.
+//! The engine: it turns a query's rows into a draft of the table's next version.
 //!
-//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together.
+//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together. The steps that touch rows
+//! have a twin in [`spark`].
 
 mod agenda;
 mod audits;
+mod catalog;
 mod check;
 mod columns;
 mod compact;
@@ -19,22 +21,29 @@ mod layout;
 mod marker;
 mod overwrite;
 mod queue;
+mod render;
 mod rewrite;
 mod run;
 mod shape;
+mod spark;
 mod survey;
 mod undo;
 mod upkeep;
 mod versions;
 mod widen;
 
+use std::sync::Arc;
+
 use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 
+use self::shape::Shape;
+use self::spark::Spark;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
+use crate::spark::Cluster;
 use crate::sql::Session;
 use crate::table::{Commit, Draft, Store, Table};
 
@@ -60,6 +69,25 @@ pub(crate) fn with<T: Send>(
     progress: &(dyn Fn(Progress<'_>) + Sync),
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
+    start(project, options, progress, |cluster| cluster, work)
+}
+
+/// The same with an engine that only notes what it would send to Spark. It needs no server.
+pub(crate) fn scripted<T: Send>(
+    project: &Project,
+    options: &RunOptions,
+    work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
+) -> Result<T> {
+    start(project, options, &|_| {}, |cluster| Some(Cluster::scripted(cluster)), work)
+}
+
+fn start<T: Send>(
+    project: &Project,
+    options: &RunOptions,
+    progress: &(dyn Fn(Progress<'_>) + Sync),
+    choose: fn(Option<Cluster>) -> Option<Cluster>,
+    work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
+) -> Result<T> {
     let no_threads = |error| Error::storage("start a thread", error);
     let start = || {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -68,7 +96,9 @@ pub(crate) fn with<T: Send>(
         let limit =
             options.memory_limit.or(project.settings().memory_limit).map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
-        let session = Session::new(project, runtime.handle(), now, memory / 2)?;
+        let mut session = Session::new(project, runtime.handle(), now, memory / 2)?;
+        let connect = |server| Cluster::connect(server, runtime.handle(), options.stop.clone());
+        session.cluster = choose(project.server()?.map(connect).transpose()?).map(Arc::new);
         work(&Engine { session, now, project, options, progress, memory })
     };
     std::thread::scope(|scope| {
@@ -91,6 +121,11 @@ impl Engine<'_> {
         self.options.stop.check()?;
         let place = self.session.storage.open(&self.project.table_address(&model.definition.name))?;
         Ok(Store::new(place, self.options.stop.clone()))
+    }
+
+    /// What does the steps that touch rows, unless this machine does.
+    fn spark<'s>(&'s self, shape: &'s Shape) -> Option<Spark<'s>> {
+        self.session.cluster.as_ref().map(|cluster| Spark { cluster, shape })
     }
 
     fn table(&self, model: &ProjectModel) -> Result<Table> {
@@ -130,6 +165,7 @@ impl Engine<'_> {
         let mut retries = 0;
         loop {
             let table = self.table(model)?;
+            let _scratch = self.session.cluster.as_ref().map(|cluster| cluster.work_in(&table.store.place));
             let has_lost = |error: &Error| {
                 // The winner may have been `forget`, which deletes files that the loser is reading or writing.
                 error.kind() == ErrorKind::Conflict

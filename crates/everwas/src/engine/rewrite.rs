@@ -1,10 +1,15 @@
 //! Writes a draft's files again: to widen columns, to drop rows for good, or to merge small files.
 
+use std::mem;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
+use super::Engine;
+use super::job::Budget;
 use super::shape::Shape;
+use super::spark::Spark;
 use super::widen::{self, Widening};
 use crate::error::Result;
 use crate::rows;
@@ -12,10 +17,23 @@ use crate::table::{DataFile, Draft, JournalFile, Lane, Masks, Role, Select, Sink
 
 pub(super) struct Rewriter<'a> {
     pub shape: &'a Shape,
-    pub memory: usize,
+    memory: usize,
+    spark: Option<Spark<'a>>,
 }
 
-impl Rewriter<'_> {
+impl<'a> Rewriter<'a> {
+    pub(super) fn new(engine: &'a Engine<'_>, shape: &'a Shape) -> Self {
+        Self { shape, memory: Budget::new(engine.memory).sink, spark: engine.spark(shape) }
+    }
+
+    /// Writes the live rows of the chosen files again, as they are.
+    pub(super) fn merge(&self, draft: &mut Draft<'_>, choose: impl FnMut(&mut DataFile) -> bool) -> Result<()> {
+        let Some(spark) = self.spark else { return self.data(draft, choose, &self.shape.table, Ok) };
+        let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
+        let written = spark.rewrite(draft, &chosen, &self.shape.table, &[])?;
+        draft.apply(Masks::default(), written)
+    }
+
     /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through `change`.
     pub(super) fn data(
         &self,
@@ -73,6 +91,14 @@ impl Rewriter<'_> {
     /// Gives every stored row the draft's wider columns. Delta readers expect one type for a column in all files.
     pub(super) fn widen(&self, draft: &mut Draft<'_>, widenings: &[Widening]) -> Result<()> {
         let stored = draft.base.schema.clone();
+        if let Some(spark) = self.spark {
+            let (files, journal) = (mem::take(&mut draft.files), mem::take(&mut draft.state.contents.journal));
+            let mut written = spark.rewrite(draft, &files, &stored, widenings)?;
+            for file in &journal {
+                written += spark.widen_entries(draft, file, widenings)?;
+            }
+            return draft.apply(Masks::default(), written);
+        }
         self.data(draft, |_| true, &stored, |batch| widen::batch(&batch, &self.shape.table, widenings))?;
         let widened = |file: &JournalFile| journal::schema(&self.shape.journal_columns(file.whole_rows));
         self.journal(

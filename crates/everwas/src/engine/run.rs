@@ -75,7 +75,7 @@ impl Engine<'_> {
             warnings.extend(self.audit(model, &session, None)?);
             return Ok(ModelReport { warnings, ..ModelReport::new(model, Status::Unchanged) });
         }
-        self.on_newest(model, |table| {
+        let run = |table: &Table| {
             layout::check(&model.definition, table)?;
             let mut warnings =
                 self.check_foreign_changes(model, table, restate_from.is_some())?.into_iter().collect::<Vec<_>>();
@@ -92,7 +92,8 @@ impl Engine<'_> {
             let mut report = Tactics::retry(|tactics| self.attempt(model, table, &reading, tactics))?;
             report.warnings.splice(0..0, warnings.into_iter().chain(query.warnings()));
             Ok(report)
-        })
+        };
+        self.with_catalog_entry(model, || self.on_newest(model, run))
     }
 
     pub(super) fn session_for(&self, interval: Option<Interval>) -> Session {
@@ -101,7 +102,7 @@ impl Engine<'_> {
         session
     }
 
-    fn plan(&self, model: &ProjectModel, table: &Table, interval: Option<Interval>) -> Result<Query> {
+    pub(super) fn plan(&self, model: &ProjectModel, table: &Table, interval: Option<Interval>) -> Result<Query> {
         let source = &table.state.contents.source;
         let is_known = |file: &SourceFile| source.knows(file);
         let is_events =
@@ -135,7 +136,7 @@ impl Engine<'_> {
         let (afresh, budget) = (columns::starts_afresh(model, table), Budget::new(self.memory));
         let columns = Columns::fit(model, table, &query.schema(), &tactics.widenings)?;
         let shape = Shape::new(&self.session, model, &columns.table, &columns.gone)?;
-        let rewriter = Rewriter { shape: &shape, memory: budget.sink };
+        let rewriter = Rewriter::new(self, &shape);
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
         draft.state.contents.layout = Some(layout::of(&model.definition));
@@ -206,11 +207,7 @@ fn apply(job: Job<'_>, restate_from: Option<Time>, draft: &mut Draft<'_>, report
         Some(agenda.apply.iter().map(|time| agenda.holdings.rows(*time)).sum()).filter(|rows| *rows > 0);
     (job.engine.progress)(Progress::Started { model: &report.model, expected_rows });
 
-    let supply = Supply { job: &job, holdings: &agenda.holdings, forgotten: draft.base.state.forgotten.as_ref() };
-    let outcome = match &job.model.kind {
-        Kind::History(history) => history::apply(supply, history, &agenda, draft)?,
-        _ => overwrite::apply(supply, &agenda, draft)?,
-    };
+    let outcome = apply_kind(&job, &agenda, draft)?;
     report.counts += outcome.total();
     report.batches = record(&job, &agenda, outcome, is_changed(draft), draft);
     for warning in job.warnings.into_inner() {
@@ -219,6 +216,14 @@ fn apply(job: Job<'_>, restate_from: Option<Time>, draft: &mut Draft<'_>, report
         }
     }
     Ok(agenda)
+}
+
+pub(super) fn apply_kind(job: &Job<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let supply = Supply { job, holdings: &agenda.holdings, forgotten: draft.base.state.forgotten.as_ref() };
+    match &job.model.kind {
+        Kind::History(history) => history::apply(supply, history, agenda, draft),
+        _ => overwrite::apply(supply, agenda, draft),
+    }
 }
 
 /// Notes the applied batches in the draft, and returns those to report.

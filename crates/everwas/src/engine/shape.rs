@@ -23,7 +23,7 @@ pub(super) struct Shape {
     /// The columns of `data` that the query gives.
     pub given: SchemaRef,
     /// The `unique_key`, or what a table is partitioned by.
-    key: Vec<RowExpr>,
+    pub key: Vec<RowExpr>,
     pub has_unique_key: bool,
     /// The columns that the key reads.
     pub key_columns: Vec<FieldRef>,
@@ -136,12 +136,14 @@ impl Shape {
     pub(super) fn require_row_times(&self, batch: &RecordBatch) -> Result<()> {
         let Some(column) = self.row_time.filter(|column| batch.column(*column).null_count() > 0) else { return Ok(()) };
         let row = (0..batch.num_rows()).find(|row| batch.column(column).is_null(*row)).unwrap_or(0);
-        Err(Error::input(format!(
-            "`{}` is NULL for key {}",
-            self.data.field(column).name(),
-            self.key_text(batch, row)?
-        ))
-        .with_hint("every row needs a time; fix the source, or give one in the query with `coalesce`"))
+        Err(self.no_time(&self.key_text(batch, row)?))
+    }
+
+    /// The error for a row with this key and no time of its own.
+    pub(super) fn no_time(&self, key: &str) -> Error {
+        let column = self.row_time.map_or("", |column| self.data.field(column).name());
+        Error::input(format!("`{column}` is NULL for key {key}"))
+            .with_hint("every row needs a time; fix the source, or give one in the query with `coalesce`")
     }
 
     pub(super) fn key_parts(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {

@@ -7,7 +7,7 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 
 use super::edits;
-use super::feed::Supply;
+use super::feed::{SPARK, Supply};
 use super::job::{Job, listed};
 use crate::error::{Error, OrBug, Result};
 use crate::rows::{hash, times};
@@ -129,17 +129,15 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
             && **time < quiet_from
             && holdings.files(**time).any(|file| unread.contains(&file))
     };
-    let feed = Supply { job, holdings: &holdings, forgotten: None }
-        .feed(contents.batches.iter().filter(is_suspect).map(|(time, _)| *time));
-    feed.read_all(|_, _| Ok(()))?;
-    let mut tallies: BTreeMap<_, _> = feed.finish(&holdings)?.into_iter().collect();
-
-    for (number, time) in feed.times.iter().enumerate().filter(|_| is_edited) {
+    let suspects: Vec<_> = contents.batches.iter().filter(is_suspect).map(|(time, _)| *time).collect();
+    let mut tallies = BTreeMap::new();
+    for (time, tally, old_checksum) in (Supply { job, holdings: &holdings, forgotten: None }).tally(&suspects)? {
         // An edit that only adds or widens columns leaves the batch fit to be applied again.
-        let is_as_applied =
-            |old: &mut String| *old == feed.checksum_of_old_columns(number) || !job.tactics.widenings.is_empty();
-        contents.batches.entry(*time).and_modify(|record| drop(record.before_edit.take_if(is_as_applied)));
+        let is_as_applied = |old: &mut String| is_edited && (*old == old_checksum || !job.tactics.widenings.is_empty());
+        contents.batches.entry(time).and_modify(|record| drop(record.before_edit.take_if(is_as_applied)));
+        tallies.insert(time, tally);
     }
+    let has_switched = warn_of_other_engine(job, &tallies, contents);
 
     let mut backlog = Backlog(holdings.0.keys().map(|time| (*time, None)).collect());
     let mut differing = Vec::new();
@@ -160,13 +158,19 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     }
     warn_of_drift(job, &differing);
     warn_of_purged_parts(job, &backlog, contents);
-    let has_news =
-        is_edited || has_left_out || !differing.is_empty() || unread.iter().any(|file| !files[*file].is_whole_query());
+    let has_news = is_edited
+        || has_left_out
+        || has_switched
+        || !differing.is_empty()
+        || unread.iter().any(|file| !files[*file].is_whole_query());
     Ok(Survey { holdings, backlog, has_news })
 }
 
 /// The rows of each batch in each of the `unread` files.
 fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
+    if let Some(spark) = job.spark() {
+        return spark.count(job, files, unread);
+    }
     let column = job.shape.ingest.ok_or("a survey needs an ingest column").or_bug()?;
     let source = job.columns.source(column).ok_or("the query lacks the ingest column").or_bug()?;
     let counts = Mutex::new(unread.iter().map(|file| (*file, BTreeMap::new())).collect::<BTreeMap<_, _>>());
@@ -174,17 +178,7 @@ fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeM
         let file = file.unwrap_or(0);
         let values = job.columns.conform_column(column, batch.column(0), job.tactics)?;
         if values.null_count() > 0 {
-            let place = Some(&files[file].name)
-                .filter(|name| !name.is_empty())
-                .map(|name| format!(" of `{name}`"))
-                .unwrap_or_default();
-            return Err(Error::input(format!(
-                "the ingest column `{}` is NULL in some rows{place}",
-                job.shape.data.field(column).name()
-            ))
-            .with_hint(
-                "every row must belong to a batch; for `_file_time`, the file's name needs a date such as 2024-03-01",
-            ));
+            return Err(no_batch(job, column, &files[file]));
         }
         let mut here = BTreeMap::<Time, u64>::new();
         for same in times::micros(&values)?.chunk_by(|a, b| a == b) {
@@ -197,6 +191,32 @@ fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeM
         Ok(())
     })?;
     Ok(counts.into_inner())
+}
+
+/// The error for rows of `file` in which the ingest `column` is NULL.
+pub(super) fn no_batch(job: &Job<'_>, column: usize, file: &SourceFile) -> Error {
+    let place = if file.is_whole_query() { String::new() } else { format!(" of `{}`", file.name) };
+    Error::input(format!("the ingest column `{}` is NULL in some rows{place}", job.shape.data.field(column).name()))
+        .with_hint(
+            "every row must belong to a batch; for `_file_time`, the file's name needs a date such as 2024-03-01",
+        )
+}
+
+/// The two engines' checksums do not compare. True if some of `tallies` are of batches that the other last summed up.
+fn warn_of_other_engine(job: &Job<'_>, tallies: &BTreeMap<Time, Tally>, contents: &Contents) -> bool {
+    let is_sparks = |tally: &Tally| tally.checksum.as_ref().map(|checksum| checksum.types.starts_with(SPARK));
+    let differs = |time: &&Time| {
+        is_sparks(&contents.batches[time].applied).is_some_and(|then| Some(then) != is_sparks(&tallies[time]))
+    };
+    let times: Vec<_> = tallies.keys().filter(differs).collect();
+    if let Some(first) = times.first() {
+        job.warn(format!(
+            "the batches of {} have as many rows as the other engine saw, but their values cannot be compared; if they have changed since, `everwas restate {} --from '{first}'`",
+            listed(&times),
+            job.model.name
+        ));
+    }
+    !times.is_empty()
 }
 
 /// Batches cannot be placed inside an imported history. True if any of those left out is new or has grown.

@@ -31,7 +31,7 @@ pub(super) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: b
         });
         chosen.extend(merged.map(|file| file.path().to_owned()));
     }
-    rewriter.data(draft, |file| chosen.contains(file.path()), &rewriter.shape.table, Ok)
+    rewriter.merge(draft, |file| chosen.contains(file.path()))
 }
 
 /// Files of closed versions are left alone: no run reads them whole, and none may rewrite them.

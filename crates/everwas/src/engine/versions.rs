@@ -39,10 +39,10 @@ pub(super) struct Versions {
     pub grain: Grain,
     pub from: FieldRef,
     pub to: FieldRef,
-    open_end: Option<Time>,
-    flag: Option<FieldRef>,
-    version_key: Option<FieldRef>,
-    reason: Option<FieldRef>,
+    pub open_end: Option<Time>,
+    pub flag: Option<FieldRef>,
+    pub version_key: Option<FieldRef>,
+    pub reason: Option<FieldRef>,
 }
 
 impl Versions {
@@ -137,7 +137,7 @@ impl Versions {
     }
 }
 
-fn reason(ending: Ending) -> &'static str {
+pub(super) fn reason(ending: Ending) -> &'static str {
     if ending == Ending::Changed { CHANGED } else { DELETED }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Widening {
     pub to: DataType,
     /// The `FLOAT` 0.1 is the `DOUBLE` 0.10000000149 if it was cast, and 0.1 if its text was read again. Stored values
     /// must go the way that the source's went, or every key would look changed.
-    through_text: bool,
+    pub through_text: bool,
 }
 
 impl Widening {
@@ -39,14 +39,16 @@ impl Widening {
         } else {
             without_loss(stored, &self.to)
         };
-        widened.ok_or_else(|| {
-            let (old, new) = (types::sql_name(stored.data_type()), types::sql_name(&self.to));
-            Error::input(format!(
-                "the query's values of `{}` need {new}, which cannot hold all of the stored {old} values",
-                self.column
-            ))
-            .with_hint("cast the column to a DECIMAL that holds both, or give it another name to start a new column")
-        })
+        widened.ok_or_else(|| self.loses(stored.data_type()))
+    }
+
+    /// The error for stored values that the wider type does not hold.
+    pub(super) fn loses(&self, stored: &DataType) -> Error {
+        let (column, old, new) = (&self.column, types::sql_name(stored), types::sql_name(&self.to));
+        Error::input(format!(
+            "the query's values of `{column}` need {new}, which cannot hold all of the stored {old} values"
+        ))
+        .with_hint("cast the column to a DECIMAL that holds both, or give it another name to start a new column")
     }
 }
 

@@ -26,6 +26,7 @@ pub(crate) use self::settings::Settings;
 use self::sqlmesh::Config;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
+use crate::spark::{self, EngineSetting, Server};
 use crate::storage::{Address, DurableFileSystem};
 
 /// A folder of models.
@@ -73,6 +74,9 @@ impl Project {
             )
         })?;
         let (mut settings, mut config) = (Settings::read(&root)?, Config::read(&root)?);
+        if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty()) {
+            settings.engine = Some(EngineSetting::new(engine.to_string_lossy().into(), "`EVERWAS_ENGINE`"));
+        }
         let own = settings.variables.iter().map(|(name, value)| (name.to_lowercase(), value.clone()));
         config.defaults.variables.extend(own);
         let mut loader = Loader { root: &root, config: &config, models: BTreeMap::new() };
@@ -129,6 +133,30 @@ impl Project {
         self.settings.sources.insert(name.to_string(), source);
         self.given.push(name);
         Ok(self)
+    }
+
+    /// Has commands run on this engine, whatever `EVERWAS_ENGINE` and `everwas.toml` say.
+    ///
+    /// It is the URL of a Spark Connect server, such as `sc://host:15002`, or `embedded` for this machine.
+    pub fn with_engine(self, engine: &str) -> Result<Self> {
+        let project = self.on(EngineSetting::given(engine));
+        project.server()?;
+        Ok(project)
+    }
+
+    pub(crate) fn on(mut self, engine: EngineSetting) -> Self {
+        self.settings.engine = Some(engine);
+        self
+    }
+
+    /// `None` on the embedded engine.
+    pub(crate) fn server(&self) -> Result<Option<Server>> {
+        self.settings.engine.as_ref().map_or(Ok(None), EngineSetting::server)
+    }
+
+    /// Fails if the project is set to run on Spark.
+    pub(crate) fn require_embedded(&self, command: &str) -> Result<()> {
+        self.server()?.map_or(Ok(()), |_| Err(spark::unsupported(format_args!("`{command}`"))))
     }
 
     /// With a misspelt name, a run would quietly read an old file in place of the rows that it was given.
@@ -202,8 +230,12 @@ impl Project {
     }
 
     /// The same project, but what it writes to its tables goes into the folder `changes`.
-    pub(crate) fn overlaid(&self, changes: &Path) -> Self {
-        Self { warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), changes.to_owned()), ..self.clone() }
+    pub(crate) fn overlaid(&self, changes: Address) -> Self {
+        Self { warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)), ..self.clone() }
+    }
+
+    pub(crate) fn warehouse(&self) -> &Address {
+        &self.warehouse
     }
 
     /// The folder of a model's Delta table.

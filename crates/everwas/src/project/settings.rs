@@ -10,11 +10,15 @@ use serde::Deserialize;
 use super::files;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
+use crate::spark::EngineSetting;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     pub warehouse: PathBuf,
+    pub engine: Option<EngineSetting>,
+    /// The catalog of Spark's that holds the tables whose names have two parts.
+    pub catalog: Option<String>,
     pub deletion_vectors: bool,
     pub memory_limit: Option<ByteSize>,
     pub sources: BTreeMap<String, SourceSettings>,
@@ -25,6 +29,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             warehouse: "warehouse".into(),
+            engine: None,
+            catalog: None,
             deletion_vectors: true,
             memory_limit: None,
             sources: BTreeMap::new(),

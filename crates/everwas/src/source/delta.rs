@@ -24,10 +24,11 @@ use super::input::Input;
 use super::morsel::{self, Morsels};
 use super::parquet::ParquetFile;
 use super::reader::{Decoded, Reader, Wanted};
-use super::remote::Object;
 use super::skip::{self, Bounds, Condition};
+use super::spark::OnSpark;
 use super::{Part, SourceFile};
 use crate::error::{Error, Result};
+use crate::spark::TableFile;
 use crate::storage::Place;
 
 /// One version of a Delta table.
@@ -137,22 +138,13 @@ impl DeltaTable {
 
     /// The file that the log calls `name`.
     fn input(&self, name: &str, size: u64) -> Result<Input> {
-        let label = format!("{}/{name}", self.label);
-        if let Some(path) = self.place.overlaid_file(name) {
-            return Ok(Input::logged(label, path, size));
+        if let (Some(_), Some(absolute)) = (&self.place.folder, name.strip_prefix("file:")) {
+            let path = Path::new("/").join(absolute.trim_start_matches('/'));
+            return Ok(Input::logged(format!("{}/{name}", self.label), path, size));
         }
-        match (&self.place.folder, name.strip_prefix("file:")) {
-            (Some(_), Some(absolute)) => {
-                Ok(Input::logged(label, Path::new("/").join(absolute.trim_start_matches('/')), size))
-            }
-            (Some(folder), None) => Ok(Input::logged(label, folder.join(name), size)),
-            (None, _) => {
-                let outside = |_| unreadable(&self.label, &format_args!("`{name}` lies outside the table's folder"));
-                let inside = name.strip_prefix(&format!("{}/", self.label)).unwrap_or(name);
-                let location = object_store::path::Path::parse(inside).map_err(outside)?;
-                Ok(Input::object(label, size, Object::new(&self.place, location, None)))
-            }
-        }
+        let outside = |_| unreadable(&self.label, &format_args!("`{name}` lies outside the table's folder"));
+        let inside = name.strip_prefix(&format!("{}/", self.label)).filter(|_| name.contains("://")).unwrap_or(name);
+        Ok(Input::of_table(&self.place, object_store::path::Path::parse(inside).map_err(outside)?, size))
     }
 
     fn physical_name<'a>(&self, field: &'a Field) -> &'a str {
@@ -235,12 +227,17 @@ impl DataFile {
         })
     }
 
+    /// Deleted rows included.
+    fn all_rows(&self) -> Result<u64> {
+        self.logged.num_records().map_or_else(|| self.file.rows(), |rows| Ok(rows as u64))
+    }
+
     /// The positions of the rows to leave out.
     fn left_out(&self) -> Result<Option<RoaringTreemap>> {
         let deleted = self.deleted.as_ref().map(|vector| self.table.positions(vector)).transpose()?;
         let Some(only) = &self.only else { return Ok(deleted) };
         let mut all = RoaringTreemap::new();
-        all.insert_range(0..self.file.rows()?);
+        all.insert_range(0..self.all_rows()?);
         Ok(Some((all - self.table.positions(only)?) | deleted.unwrap_or_default()))
     }
 }
@@ -282,6 +279,12 @@ impl Reader for DataFile {
             }
             Ok(decoded)
         }))
+    }
+
+    fn on_spark(&self) -> Result<OnSpark> {
+        let input = &self.file.input;
+        let (rows, masked) = (self.all_rows()?, self.left_out()?.unwrap_or_default());
+        Ok(OnSpark::Table(TableFile { url: input.url_for_spark()?, size: input.size, rows, masked }))
     }
 
     fn estimated_rows(&self) -> Option<u64> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use object_store::path::Path;
 use roaring::RoaringTreemap;
 
 use super::cast::deliver;
@@ -11,10 +12,10 @@ use super::input::Input;
 use super::morsel::{self, Morsels};
 use super::parquet::ParquetFile;
 use super::reader::{Decoded, Reader, Wanted};
-use super::remote::Object;
+use super::spark::OnSpark;
 use super::{Kind, Part, Source, SourceFile};
 use crate::error::{OrBug, Result};
-use crate::storage::Place;
+use crate::spark::TableFile;
 use crate::table::{DataFile, Store};
 
 impl Source {
@@ -22,7 +23,8 @@ impl Source {
     pub(crate) fn of_draft(name: String, store: &Store, schema: &Schema, files: &[&DataFile]) -> Result<Self> {
         let part = |file: &&DataFile| {
             let (masked, rows) = (file.mask(store)?.clone(), file.live_rows());
-            let reader = LiveRows { file: Arc::new(ParquetFile::new(input(&store.place, file)?)), masked, count: rows };
+            let input = Input::of_table(&store.place, Path::from_url_path(file.path()).or_bug()?, file.size());
+            let reader = LiveRows { file: Arc::new(ParquetFile::new(input)), masked, count: rows };
             let listed = SourceFile { name: file.path().to_owned(), signature: String::new() };
             Ok(Part { file: listed, size: file.size(), reader: Arc::new(reader) })
         };
@@ -34,28 +36,12 @@ impl Source {
             name,
             columns,
             has_cells: false,
-            kind: Kind::Delta,
+            kind: Kind::Delta(None),
             parts,
             settings: Arc::default(),
             warnings: Vec::new(),
         })
     }
-}
-
-fn input(place: &Place, file: &DataFile) -> Result<Input> {
-    let location = object_store::path::Path::from_url_path(file.path()).or_bug()?;
-    let label = format!("{}/{location}", place.name);
-    Ok(
-        match place
-            .folder
-            .as_ref()
-            .map(|folder| folder.join(location.as_ref()))
-            .or_else(|| place.overlaid_file(location.as_ref()))
-        {
-            Some(path) => Input::logged(label, path, file.size()),
-            None => Input::object(label, file.size(), Object::new(place, location, None)),
-        },
-    )
 }
 
 struct LiveRows {
@@ -77,6 +63,16 @@ impl Reader for LiveRows {
                 *column = column.as_ref().map(|array| deliver(array, wanted, "the table")).transpose()?;
             }
             Ok(decoded)
+        }))
+    }
+
+    fn on_spark(&self) -> Result<OnSpark> {
+        let (input, masked) = (&self.file.input, self.masked.clone());
+        Ok(OnSpark::Table(TableFile {
+            url: input.url_for_spark()?,
+            size: input.size,
+            rows: self.count + masked.len(),
+            masked,
         }))
     }
 

@@ -10,8 +10,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 
 use super::limits::{self, Capped, TooLarge};
-use super::remote::Object;
+use super::remote::{Object, Ranges};
 use crate::error::{Error, Result};
+use crate::storage::{self, Address};
 
 /// A file, or what came on standard input.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub(super) struct Input {
     /// What messages call it.
     pub label: String,
     pub size: u64,
+    /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks at.
+    pub is_for_spark: bool,
     place: Place,
 }
 
@@ -31,20 +34,39 @@ enum Place {
 
 impl Input {
     pub(super) fn listed(label: String, path: PathBuf, metadata: &Metadata) -> Self {
-        Self { label, size: metadata.len(), place: Place::Disk { path, modified: metadata.modified().ok() } }
+        Self {
+            label,
+            size: metadata.len(),
+            is_for_spark: false,
+            place: Place::Disk { path, modified: metadata.modified().ok() },
+        }
     }
 
     /// A file that a Delta log names. Such files are never rewritten, and copying a table changes their times.
     pub(super) fn logged(label: String, path: PathBuf, size: u64) -> Self {
-        Self { label, size, place: Place::Disk { path, modified: None } }
+        Self { label, size, is_for_spark: false, place: Place::Disk { path, modified: None } }
+    }
+
+    /// A file of a table, by its path there.
+    pub(super) fn of_table(place: &storage::Place, path: object_store::path::Path, size: u64) -> Self {
+        let label = format!("{}/{path}", place.name);
+        match place
+            .folder
+            .as_ref()
+            .map(|folder| folder.join(path.as_ref()))
+            .or_else(|| place.overlaid_file(path.as_ref()))
+        {
+            Some(path) => Self::logged(label, path, size),
+            None => Self::object(label, size, Object::new(place, path, None)),
+        }
     }
 
     pub(super) fn object(label: String, size: u64, object: Object) -> Self {
-        Self { label, size, place: Place::Object(Arc::new(object)) }
+        Self { label, size, is_for_spark: false, place: Place::Object(Arc::new(object)) }
     }
 
     pub(super) fn in_memory(label: &str, bytes: Bytes) -> Self {
-        Self { label: label.into(), size: bytes.len() as u64, place: Place::Memory(bytes) }
+        Self { label: label.into(), size: bytes.len() as u64, is_for_spark: false, place: Place::Memory(bytes) }
     }
 
     /// Standard input can be read only once, but several passes and several models may need it.
@@ -80,6 +102,25 @@ impl Input {
         }
     }
 
+    /// The same for a file that another engine has read, which may have got a newer object than was listed.
+    pub(super) fn check_afresh(&self) -> Result<()> {
+        if let Place::Object(object) = &self.place { object.range(&self.label, 0..1).map(drop) } else { self.check() }
+    }
+
+    pub(super) fn url_for_spark(&self) -> Result<String> {
+        match &self.place {
+            Place::Disk { path, .. } => Ok(Address::Local(path.clone()).for_spark()),
+            Place::Object(object) => Ok(object.url_for_spark()),
+            Place::Memory(_) => Err(crate::spark::unsupported("reading standard input")),
+        }
+    }
+
+    /// The object, if it should be read in ranges rather than copied.
+    pub(super) fn ranges(&self) -> Option<Ranges> {
+        let Place::Object(object) = &self.place else { return None };
+        self.is_for_spark.then(|| Ranges::new(Arc::clone(object), self.label.clone(), self.size))
+    }
+
     /// The file, for formats that seek.
     pub(super) fn file(&self) -> Result<File> {
         let file = match &self.place {
@@ -98,9 +139,10 @@ impl Input {
 
     /// The content, unpacked if it is gzip or zstd, and whether it was.
     pub(super) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
-        let mut raw: Box<dyn Read + Send> = match &self.place {
-            Place::Disk { .. } | Place::Object(_) => Box::new(self.file()?),
-            Place::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+        let mut raw: Box<dyn Read + Send> = match (&self.place, self.ranges()) {
+            (_, Some(ranges)) => Box::new(ranges.buffered()),
+            (Place::Disk { .. } | Place::Object(_), None) => Box::new(self.file()?),
+            (Place::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
         };
         let mut magic = Vec::new();
         raw.by_ref().take(4).read_to_end(&mut magic).map_err(|error| self.unreadable(&error))?;
@@ -130,6 +172,9 @@ impl Input {
 
     /// Errors that the system did not raise come from a decoder, and so are the content's fault.
     pub(super) fn unreadable(&self, error: &io::Error) -> Error {
+        if let Some(ours) = error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
+            return ours.clone();
+        }
         match error.raw_os_error() {
             Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
             None => TooLarge::of(error, &self.label).unwrap_or_else(|| self.damaged(error)),

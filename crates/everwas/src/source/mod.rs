@@ -21,6 +21,7 @@ mod remote;
 mod scan;
 mod settings;
 mod skip;
+mod spark;
 mod text;
 
 use std::fmt;
@@ -37,6 +38,7 @@ pub(crate) use self::reader::Wanted;
 pub(crate) use self::scan::Scan;
 pub(crate) use self::settings::SourceSettings;
 pub(crate) use self::skip::{Condition, Test};
+pub(crate) use self::spark::PART;
 
 /// The column that holds a file's path within its source.
 pub(crate) const FILE_NAME: &str = "_file_name";
@@ -80,7 +82,13 @@ pub(crate) struct Source {
 
 enum Kind {
     Files,
-    Delta,
+    /// With its URL and version, if another engine would find just these rows there.
+    Delta(Option<(String, u64)>),
+    /// A table or view that only Spark can read, and what stands for it after `FROM`.
+    Catalog {
+        relation: String,
+        is_fixed: bool,
+    },
     /// Its rows are in a temporary file, which is removed with the source.
     Database {
         _copy: tempfile::TempPath,
@@ -88,9 +96,10 @@ enum Kind {
 }
 
 impl Source {
-    /// `None` for a database, whose rows come in no parts that a later run could know again.
+    /// `None` for a database or a catalog, whose rows come in no parts that a later run could know again.
     pub(crate) fn files(&self) -> Option<Vec<SourceFile>> {
-        (!matches!(self.kind, Kind::Database { .. })).then(|| self.parts.iter().map(|part| part.file.clone()).collect())
+        matches!(self.kind, Kind::Files | Kind::Delta(_))
+            .then(|| self.parts.iter().map(|part| part.file.clone()).collect())
     }
 
     pub(crate) fn file_count(&self) -> usize {
@@ -114,7 +123,12 @@ impl Source {
 
     /// The columns in their stored form.
     pub(crate) fn columns_json(&self) -> serde_json::Value {
-        columns::to_json(&self.columns)
+        // Remembered columns stand for a source that has been purged, and a catalog's table is only out of sight.
+        if matches!(self.kind, Kind::Catalog { .. }) {
+            serde_json::Value::Null
+        } else {
+            columns::to_json(&self.columns)
+        }
     }
 
     /// The size of the files on disk.

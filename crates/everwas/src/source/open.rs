@@ -17,9 +17,10 @@ use super::reader::Reader;
 use super::settings::{Format, SourceSettings};
 use super::text::{self, TextFile};
 use super::{
-    FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, limits, morsel, postgres, remote,
+    FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, file_name, limits, morsel, postgres, remote, spark,
 };
 use crate::error::{Error, Result};
+use crate::spark::Cluster;
 use crate::storage::{Address, Place, Storage};
 
 /// Opens the sources of one query.
@@ -29,6 +30,8 @@ pub(crate) struct Opener<'a> {
     pub storage: &'a Storage,
     pub usage: &'a Usage,
     pub seen: Option<&'a Seen<'a>>,
+    /// The cluster that will read them, and the catalog in which it looks for a name of two parts.
+    pub spark: Option<(&'a Arc<Cluster>, Option<&'a str>)>,
 }
 
 enum Found {
@@ -52,7 +55,7 @@ impl Opener<'_> {
             name: table.label.clone(),
             columns: table.columns(),
             has_cells: false,
-            kind: Kind::Delta,
+            kind: Kind::Delta(None),
             parts,
             settings: Arc::default(),
             warnings: Vec::new(),
@@ -73,6 +76,17 @@ impl Opener<'_> {
                 Error::project(format!("under `[sources.\"{name}\"]`, {conflict}")).with_hint("correct `everwas.toml`")
             );
         }
+        if self.spark.is_some() {
+            spark::check_settings(&name.to_string(), &settings)?;
+        }
+        if let (Some(table), None) = (&settings.table, &settings.url_env) {
+            let missing =
+                if self.spark.is_some() { "Spark has no such table" } else { "only Spark can read a catalog" };
+            return self.in_catalog(name, &TableName::from_dotted(table))?.map(Some).ok_or_else(|| {
+                Error::project(format!("`{name}` is the catalog table `{table}`, but {missing}"))
+                    .with_hint("check `table` and `engine` in `everwas.toml`; a table of Postgres needs `url_env`")
+            });
+        }
         if let Some(variable) = &settings.url_env {
             let source = self.database(name, variable, Arc::clone(&settings));
             return source.map(Some).map_err(|error| error.within(format_args!("`{name}`")));
@@ -87,6 +101,11 @@ impl Opener<'_> {
             Some(path) => Some(Address::parse(self.root, path, &format!("the `path` of `{name}`"))?),
             None => listing::find(self.root, name)?.map(Address::Local),
         };
+        if address.is_none()
+            && let Some(table) = self.in_catalog(name, name)?
+        {
+            return Ok(Some(table));
+        }
         let mut warnings = Vec::new();
         let found = address.as_ref().map(|address| self.look(address, settings.format, &mut warnings)).transpose()?;
         let label = address.as_ref().map(|address| address.label(self.root)).unwrap_or_default();
@@ -138,6 +157,26 @@ impl Opener<'_> {
         })
     }
 
+    fn in_catalog(&self, name: &TableName, table: &TableName) -> Result<Option<Source>> {
+        let Some((cluster, catalog)) = self.spark else { return Ok(None) };
+        let catalog = catalog.filter(|_| table.parts().len() == 2);
+        let table = TableName::new(catalog.into_iter().chain(table.parts().iter().map(String::as_str)));
+        Ok(cluster.find_table(&table)?.map(|table| {
+            let fields = table.schema.fields().iter();
+            Source {
+                name: name.to_string(),
+                columns: fields
+                    .map(|it| Column { name: it.name().clone(), data_type: Some(it.data_type().clone()) })
+                    .collect(),
+                has_cells: false,
+                kind: Kind::Catalog { relation: table.relation, is_fixed: table.is_fixed },
+                parts: Vec::new(),
+                settings: Arc::default(),
+                warnings: Vec::new(),
+            }
+        }))
+    }
+
     fn is_known(&self, file: &SourceFile) -> bool {
         self.seen.is_some_and(|seen| (seen.is_known)(file))
     }
@@ -167,17 +206,23 @@ impl Opener<'_> {
         } else {
             (table.columns(), table.parts()?)
         };
-        Ok(Source { name: name.to_string(), columns, has_cells: false, kind: Kind::Delta, parts, settings, warnings })
+        let kind =
+            Kind::Delta((!table.place.is_overlaid()).then(|| (table.place.url_to_read(""), table.snapshot.version())));
+        Ok(Source { name: name.to_string(), columns, has_cells: false, kind, parts, settings, warnings })
     }
 
     fn files(
         &self,
         name: &TableName,
         settings: Arc<SourceSettings>,
-        listed: Vec<Listed>,
+        mut listed: Vec<Listed>,
         remembered: Option<Vec<Column>>,
         mut warnings: Vec<String>,
     ) -> Result<Source> {
+        for file in listed.iter_mut().filter(|_| self.spark.is_some()) {
+            spark::check_file(file)?;
+            file.input.is_for_spark = true;
+        }
         let has_folder_columns = |file: &Listed| file_name::folder_columns(&file.name).next().is_some();
         let has_cells = listed.iter().any(|file| file.format != Format::Parquet || has_folder_columns(file));
         let parts: Vec<_> = listed.into_iter().map(|file| part(file, &settings)).collect();

@@ -22,7 +22,9 @@ use super::input::Input;
 use super::morsel::{self, BATCH_ROWS, Morsel, Morsels};
 use super::reader::{Decoded, Reader, Wanted};
 use super::skip::{Condition, footer};
+use super::spark::OnSpark;
 use crate::error::{Error, OrBug, Result};
+use crate::types::stored_type;
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too few groups.
 const PIECE_ROWS: usize = 32 * BATCH_ROWS;
@@ -31,7 +33,7 @@ const PIECE_ROWS: usize = 32 * BATCH_ROWS;
 const SPARSE: usize = 32;
 
 pub(super) struct ParquetFile {
-    input: Input,
+    pub input: Input,
     metadata: OnceLock<Result<ArrowReaderMetadata>>,
 }
 
@@ -68,8 +70,11 @@ impl ParquetFile {
         let load = || {
             // The writer's own Arrow schema would ask for dictionaries and large types, which would be unpacked again.
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let plain =
-                ArrowReaderMetadata::load(&self.input.file()?, options).map_err(|error| self.damaged(&error))?;
+            let plain = match self.input.ranges() {
+                Some(ranges) => ArrowReaderMetadata::load(&ranges, options),
+                None => ArrowReaderMetadata::load(&self.input.file()?, options),
+            };
+            let plain = plain.map_err(|error| self.damaged(&error))?;
             let mut leaves = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
             let fields: Vec<_> =
                 plain.schema().fields().iter().map(|field| decoded_as(field, &mut leaves, true)).collect();
@@ -230,6 +235,17 @@ impl Reader for ParquetFile {
         let place = format!("`{}`", self.input.label);
         let raw = self.read_raw_where(wanted.iter().map(|wanted| wanted.name.as_str()), None, condition)?;
         Ok(delivered(raw, wanted, place))
+    }
+
+    fn on_spark(&self) -> Result<OnSpark> {
+        let fields = self.metadata()?.schema().fields().iter();
+        let fields = fields.filter_map(|field| Some(Field::new(field.name(), stored_type(field.data_type())?, true)));
+        let schema = Schema::new(fields.filter(|field| !field.data_type().is_null()).collect::<Vec<_>>());
+        Ok(OnSpark::Parquet { url: self.input.url_for_spark()?, schema })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.input.check_afresh()
     }
 
     fn estimated_rows(&self) -> Option<u64> {

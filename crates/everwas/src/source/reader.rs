@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 use super::columns::{Column, Usage};
 use super::morsel::Morsels;
 use super::skip::Condition;
+use super::spark::OnSpark;
 use crate::error::Result;
 
 /// One column that a scan asks for.
@@ -42,6 +43,16 @@ pub(super) trait Reader: Send + Sync {
 
     /// About how many rows it has, if that is known without reading more of it.
     fn estimated_rows(&self) -> Option<u64>;
+
+    /// How Spark can read it.
+    fn on_spark(&self) -> Result<OnSpark> {
+        Err(crate::spark::unsupported("reading this kind of source"))
+    }
+
+    /// Fails if it is no longer as it was listed.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// A guess that the user should know of.
     fn warning(&self) -> Option<String> {

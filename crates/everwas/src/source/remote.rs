@@ -1,13 +1,17 @@
 //! Files in an object store. Each is copied to a temporary file when it is first read, as text takes several passes.
+//! Of one that Spark will read, only the start or the footer is fetched.
 
 use std::fmt;
 use std::fs::File;
-use std::io::Write;
-use std::sync::OnceLock;
+use std::io::{self, BufReader, Read, Write};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
+use parquet::file::reader::{ChunkReader, Length};
 use tempfile::TempPath;
 
 use super::file_name::split_format;
@@ -42,8 +46,19 @@ impl Object {
         File::open(copy).map_err(|error| no_copy(label, &error))
     }
 
-    async fn download(&self, label: &str) -> Result<TempPath> {
-        let failed = |error| match error {
+    pub(super) fn url_for_spark(&self) -> String {
+        self.place.url_to_read(self.location.as_ref())
+    }
+
+    /// Some of its bytes, as they were when it was listed.
+    pub(super) fn range(&self, label: &str, range: Range<u64>) -> Result<Bytes> {
+        let options = GetOptions { if_match: self.e_tag.clone(), range: Some(range.into()), ..GetOptions::default() };
+        let read = self.place.wait(async { self.place.objects.get_opts(&self.location, options).await?.bytes().await });
+        read.map_err(|error| self.failed(label, error))
+    }
+
+    fn failed(&self, label: &str, error: object_store::Error) -> Error {
+        match error {
             object_store::Error::Precondition { .. } => {
                 Error::input(format!("`{label}` changed while it was being read"))
                     .with_hint("run again once the file is complete")
@@ -52,7 +67,11 @@ impl Object {
                 Error::input(format!("`{label}` is missing")).with_hint("if it was just removed, run again")
             }
             error => self.place.failed(format_args!("read `{label}`"), error),
-        };
+        }
+    }
+
+    async fn download(&self, label: &str) -> Result<TempPath> {
+        let failed = |error| self.failed(label, error);
         let mut copy = tempfile::NamedTempFile::with_prefix("everwas-").map_err(|error| no_copy(label, &error))?;
         let options = GetOptions { if_match: self.e_tag.clone(), ..GetOptions::default() };
         let mut body = self.place.objects.get_opts(&self.location, options).await.map_err(failed)?.into_stream();
@@ -60,6 +79,54 @@ impl Object {
             copy.write_all(&bytes).map_err(|error| no_copy(label, &error))?;
         }
         Ok(copy.into_temp_path())
+    }
+}
+
+/// Reads an object from some place on, fetching only what is asked for.
+#[derive(Clone)]
+pub(super) struct Ranges {
+    object: Arc<Object>,
+    label: String,
+    rest: Range<u64>,
+}
+
+impl Ranges {
+    pub(super) fn new(object: Arc<Object>, label: String, size: u64) -> Self {
+        Self { object, label, rest: 0..size }
+    }
+
+    pub(super) fn buffered(self) -> BufReader<Self> {
+        BufReader::with_capacity(256 << 10, self)
+    }
+}
+
+impl Read for Ranges {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.rest.start..self.rest.end.min(self.rest.start + buffer.len() as u64);
+        if wanted.is_empty() {
+            return Ok(0);
+        }
+        let count = (&*self.object.range(&self.label, wanted).map_err(io::Error::other)?).read(buffer)?;
+        self.rest.start += count as u64;
+        Ok(count)
+    }
+}
+
+impl Length for Ranges {
+    fn len(&self) -> u64 {
+        self.rest.end
+    }
+}
+
+impl ChunkReader for Ranges {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(Self { rest: start..self.rest.end, ..self.clone() }.buffered())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.object.range(&self.label, start..start + length as u64).map_err(io::Error::other)?)
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct SourceSettings {
     pub sheet: Option<String>,
     /// The environment variable that holds the URL of a Postgres database.
     pub url_env: Option<String>,
-    /// The table to read there.
+    /// The table to read there or, without `url_env`, in a catalog of Spark's.
     pub table: Option<String>,
     /// The query to run there.
     pub query: Option<String>,
@@ -41,7 +41,8 @@ impl SourceSettings {
         let is_for_files = self.path.is_some() || self.change_feed || !self.signature().is_empty();
         match (&self.url_env, &self.table, &self.query) {
             (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
-            (None, Some(_), _) | (None, _, Some(_)) => Some("`table` and `query` need `url_env`"),
+            (None, _, Some(_)) => Some("`query` needs `url_env`"),
+            (None, Some(_), _) if is_for_files => Some("`table` is set along with settings for files"),
             (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
             _ => None,
         }

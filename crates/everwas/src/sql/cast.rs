@@ -11,6 +11,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use everwas_rules::dialect::Dialect;
+
 use super::dialect::{Kernel, Rules};
 use super::errors::carry;
 use crate::error::OrBug;
@@ -32,11 +34,11 @@ pub(super) struct Cast {
     pub to: DataType,
     pub is_try: bool,
     /// What errors call the values. It is empty for a constant.
-    column: String,
+    pub column: String,
     /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that name.
     /// It is empty for a dialect's cast that stands for no other.
     label: String,
-    step: Step,
+    pub step: Step,
     /// `None` for DataFusion's own dialect.
     rules: Option<Rules>,
     signature: Signature,
@@ -71,7 +73,7 @@ impl Cast {
         Self::new(&operand, to, is_try, Some(rules)).call(Step::Whole, operand)
     }
 
-    fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
+    pub(super) fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
         let Expr::ScalarFunction(call) = expr else { return None };
         call.args.first().zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
     }
@@ -80,6 +82,10 @@ impl Cast {
     pub(super) fn under_implied(expr: &Expr) -> &Expr {
         let implied = Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
         implied.map_or(expr, |(operand, _)| operand)
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.rules.map_or(Dialect::Native, |rules| rules.dialect)
     }
 
     pub(super) fn is_implied(&self) -> bool {

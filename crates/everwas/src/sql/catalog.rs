@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow::datatypes::{Field, Schema};
 use datafusion::catalog::view::ViewTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::model::Kind;
@@ -15,12 +16,15 @@ use everwas_rules::sql::tables_read;
 
 use super::dialect::Planner;
 use super::planner::Context;
+use super::spark::{Verbatim, Writer};
 use super::syntax::{self, Spellings};
 use super::table::SourceTable;
-use super::{Session, as_of, errors, fingerprint, usage, wildcard};
+use super::{Session, as_of, errors, fingerprint, query, usage, wildcard};
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
 use crate::source::{self, Opener, Seen, Source, Usage};
+use crate::spark::Cluster;
+use crate::types::stored_type;
 
 /// The SQL of one model, or one typed query.
 pub(super) struct Text {
@@ -88,7 +92,7 @@ impl<'a> Catalog<'a> {
         let mut usage = Usage::default();
         let mut tables = BTreeSet::new();
         catalog.gather(&text, &mut usage, &mut tables)?;
-        let opener = Opener { root: session.project.root(), storage: &session.storage, usage: &usage, seen };
+        let opener = session.opener(&usage, seen);
         for name in tables {
             let given = session.given.get(&name).cloned();
             let source = given.map_or_else(|| catalog.open(&opener, &name).map(Arc::new), Ok)?;
@@ -175,10 +179,51 @@ impl<'a> Catalog<'a> {
         }
         let mut query = text.query.clone();
         wildcard::resolve(&mut query, &hidden);
-        let context = Context::new(&self.session.state, tables, &text.spellings);
-        let plan = Planner { state: &self.session.state, context, dialect: text.dialect }.query(query);
-        let plan = plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings))?;
+        let context = Context::new(&self.session.state, tables.clone(), &text.spellings);
+        let plan = Planner { state: &self.session.state, context, dialect: text.dialect }.query(query.clone());
+        let mut plan = plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings));
+        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, text.dialect) {
+            plan = self.verbatim(cluster, query, tables, plan, text);
+        }
         spellings.overlay(&text.spellings);
-        Ok((plan, spellings))
+        Ok((plan?, spellings))
+    }
+
+    /// A query that goes to Spark as it is. It has the columns of its `embedded` plan, if there is one.
+    fn verbatim(
+        &self,
+        cluster: &Arc<Cluster>,
+        query: ast::Query,
+        tables: HashMap<TableName, Arc<dyn TableSource>>,
+        embedded: Result<LogicalPlan>,
+        text: &Text,
+    ) -> Result<LogicalPlan> {
+        let (state, path) = (&self.session.state, text.path.as_deref());
+        let failed = |error| errors::planning(&error, path, &text.spellings);
+        let has_cells = self.sources.values().any(|source| source.has_cells);
+        let prepare = |(name, table)| {
+            let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;
+            Ok((name, query::prepare(state, scan, has_cells)?))
+        };
+        let tables = tables.into_iter().map(prepare).collect::<Result<_, _>>().map_err(failed)?;
+        let embedded = embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
+        let (now, schema) = (self.session.now, Arc::new(Schema::empty()));
+        let mut verbatim = Verbatim { query, tables, now, schema, embedded: embedded.as_ref().ok().cloned() };
+        verbatim.schema = match embedded {
+            Ok(plan) => Arc::clone(plan.schema().inner()),
+            Err(error) if !cluster.is_connected() => return Err(error),
+            Err(_) => {
+                let schema = cluster.schema(&verbatim.sql(&Writer::new(state, cluster))?);
+                let schema = schema.map_err(|error| errors::in_file(error, path))?;
+                let fields = schema.fields().iter().map(|field| {
+                    let data_type = stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
+                    Field::new(field.name().to_lowercase(), data_type, true)
+                });
+                Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+            }
+        };
+        LogicalPlanBuilder::scan("written", provider_as_source(Arc::new(verbatim)), None)
+            .and_then(LogicalPlanBuilder::build)
+            .map_err(failed)
     }
 }

@@ -15,8 +15,10 @@ use super::cast::{Cast, Step};
 use super::dialect::Planner;
 use super::planner::{self, Context};
 use super::rowwise::{Compiled, has_subquery};
+use super::spark::{self, Scope, Writer};
 use super::{Session, errors, guard, overflow, syntax};
 use crate::error::{Error, OrBug, Result};
+use crate::spark::text;
 use crate::types::{convert, sql_name, stored_type};
 
 /// A compiled expression.
@@ -28,6 +30,8 @@ pub(crate) struct RowExpr {
     /// `None` for a plain column.
     compiled: Option<Compiled>,
     data_type: DataType,
+    /// The same in Spark SQL, if the session has a cluster.
+    on_spark: Option<String>,
 }
 
 impl Session {
@@ -40,7 +44,7 @@ impl Session {
         let failed = |error: DataFusionError| errors::planning(&error, None, &spellings);
         let context = Context::new(&self.state, HashMap::new(), &spellings);
         let all = folded(schema).map_err(failed)?;
-        let expr = Planner { state: &self.state, context, dialect }.expr(syntax, &all).map_err(failed)?;
+        let expr = Planner { state: &self.state, context, dialect }.expr(syntax.clone(), &all).map_err(failed)?;
         let spans_rows =
             |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)));
         if !planner::is_repeatable(&expr) || has_subquery(&expr) || expr.exists(spans_rows).map_err(failed)? {
@@ -52,27 +56,36 @@ impl Session {
         let mut columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;
         columns.sort_unstable();
         let input = Arc::new(schema.project(&columns).or_bug()?);
-        let (compiled, data_type) = match expr {
-            Expr::Column(_) => (None, input.field(0).data_type().clone()),
-            _ => self.compile_planned(expr, &input).map_err(failed)?,
+        let schema = folded(&input).map_err(failed)?;
+        let (compiled, expr) = if let Expr::Column(_) = expr {
+            (None, expr)
+        } else {
+            let expr = self.prepare(expr, &schema).map_err(failed)?;
+            (Some(Compiled::new(&self.state, &expr, &schema, |expr| expr).map_err(failed)?), expr)
         };
+        let data_type = expr.get_type(&schema).map_err(failed)?;
         let data_type = stored_type(&data_type).ok_or_else(|| {
             Error::project(format!("`{sql}` is of type {}, which cannot be compared", sql_name(&data_type)))
                 .with_hint("cast it to STRING or to a number")
         })?;
-        Ok(RowExpr { columns, input, compiled, data_type })
+        let on_spark = self.cluster.as_ref().map(|cluster| {
+            if dialect == Dialect::Spark && compiled.is_some() {
+                return text::cast(&spark::verbatim_expression(syntax, self.now), &data_type);
+            }
+            let columns = input.fields().iter().map(|field| text::name(field.name())).collect();
+            Writer::new(&self.state, cluster).expr(&expr, &Scope { schema: Arc::new(schema), columns, outer: None })
+        });
+        Ok(RowExpr { on_spark: on_spark.transpose()?, columns, input, compiled, data_type })
     }
 
-    fn compile_planned(&self, expr: Expr, input: &Schema) -> Result<(Option<Compiled>, DataType), DataFusionError> {
-        let schema = folded(input)?;
+    fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
         let expr = expr.transform_up(|expr| {
             let cast = Cast::of(&expr).map(|(operand, cast)| cast.call(Step::Whole, operand.clone()));
             Ok(cast.map_or_else(|| guard::keep_case(expr), Transformed::yes))
         })?;
-        let coercer = planner::simplifier(&self.state, &schema);
-        let expr = coercer.coerce(planner::in_microseconds(coercer.coerce(expr.data, &schema)?)?.data, &schema)?;
-        let expr = overflow::check(expr, &schema)?.data;
-        Ok((Some(Compiled::new(&self.state, &expr, &schema, |expr| expr)?), expr.get_type(&schema)?))
+        let coercer = planner::simplifier(&self.state, schema);
+        let expr = coercer.coerce(planner::in_microseconds(coercer.coerce(expr.data, schema)?)?.data, schema)?;
+        Ok(overflow::check(expr, schema)?.data)
     }
 }
 
@@ -91,6 +104,11 @@ impl RowExpr {
     /// The stored type of its values.
     pub(crate) fn data_type(&self) -> &DataType {
         &self.data_type
+    }
+
+    /// The expression in Spark SQL, over columns that have their own names.
+    pub(crate) fn on_spark(&self) -> Result<&str> {
+        self.on_spark.as_deref().ok_or("an expression was not compiled for Spark").or_bug()
     }
 
     /// Its value for each row. The batch may have any columns in any order, as long as it has those that are read.

@@ -3,7 +3,7 @@
 //! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion plans it, by the
 //! rules of its [`dialect`]. Then
 //! [`follow`] hands casts of text cells down to the scan. A query that works row by row on one source is run by
-//! [`rowwise`], and any other by DataFusion.
+//! [`rowwise`], and any other by DataFusion. With a cluster, each is written out for [`spark`] instead.
 
 mod as_of;
 mod cast;
@@ -20,6 +20,7 @@ mod planner;
 mod query;
 mod render;
 mod rowwise;
+mod spark;
 mod syntax;
 mod table;
 #[cfg(test)]
@@ -46,7 +47,8 @@ pub(crate) use self::query::Query;
 use crate::error::{OrBug, Result};
 use crate::project::{Project, ProjectModel};
 pub(crate) use crate::source::Seen;
-use crate::source::{Source, morsel};
+use crate::source::{Opener, Source, Usage, morsel};
+use crate::spark::Cluster;
 use crate::storage::Storage;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async runtime.
@@ -57,6 +59,9 @@ pub(crate) struct Session {
     pub given: BTreeMap<TableName, Arc<Source>>,
     /// What the date macros give.
     pub times: render::Times,
+    /// If it is set, queries run there.
+    pub cluster: Option<Arc<Cluster>>,
+    now: Time,
     project: Project,
     runtime: Handle,
     state: Arc<SessionState>,
@@ -91,10 +96,17 @@ impl Session {
             storage,
             given: BTreeMap::new(),
             times,
+            cluster: None,
+            now,
             project: project.clone(),
             runtime: runtime.clone(),
             state: Arc::new(state),
         })
+    }
+
+    pub(crate) fn opener<'a>(&'a self, usage: &'a Usage, seen: Option<&'a Seen<'a>>) -> Opener<'a> {
+        let spark = self.cluster.as_ref().map(|cluster| (cluster, self.project.settings().catalog.as_deref()));
+        Opener { root: self.project.root(), storage: &self.storage, usage, seen, spark }
     }
 
     /// Plans a model's query on its sources as they are now.

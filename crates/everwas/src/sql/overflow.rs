@@ -4,6 +4,7 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -43,6 +44,11 @@ pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             _ => Ok(Transformed::no(expr)),
         }
     })
+}
+
+/// The operator that a call stands for, if [`check`] made it.
+pub(super) fn operator(call: &ScalarFunction) -> Option<Operator> {
+    (call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref::<Checked>().map(|checked| checked.operator)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

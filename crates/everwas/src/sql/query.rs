@@ -16,10 +16,13 @@ use tokio::runtime::Handle;
 use super::catalog::Planned;
 use super::follow::{Follower, cells_under};
 use super::rowwise::RowWise;
+use super::spark::{Verbatim, Writer};
 use super::{Session, errors, guard, overflow, planner};
 use crate::error::{Error, OrBug, Result};
-use crate::source::SourceFile;
+use crate::options::Stop;
 use crate::source::morsel::{self, Morsels};
+use crate::source::{PART, SourceFile};
+use crate::spark::{Cluster, text};
 use crate::types::{convert, sql_name, stored_type};
 
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their rows in order.
@@ -29,6 +32,7 @@ const PARALLEL_BYTES: u64 = 4 << 20;
 pub(crate) struct Query {
     state: Arc<SessionState>,
     runtime: Handle,
+    cluster: Option<Arc<Cluster>>,
     planned: Planned,
     ready: Ready,
     files: Option<Vec<SourceFile>>,
@@ -41,19 +45,26 @@ struct Ready {
     schema: SchemaRef,
 }
 
+/// Works out a plan's casts and types. `has_cells` says whether it reads a text file.
+pub(super) fn prepare(
+    state: &SessionState,
+    plan: LogicalPlan,
+    has_cells: bool,
+) -> Result<LogicalPlan, DataFusionError> {
+    let mut follower = Follower::default();
+    let plan = planner::analyze(state, follower.written_casts(plan)?)?;
+    overflow::check_plan(if has_cells { follower.implied_casts(plan)? } else { plan })
+}
+
 impl Ready {
     fn new(state: &SessionState, planned: &Planned) -> Result<Self> {
-        let prepare = || -> Result<_, DataFusionError> {
-            let mut follower = Follower::default();
-            let mut plan = planner::analyze(state, follower.written_casts(planned.plan.clone())?)?;
-            if planned.sources.iter().any(|source| source.has_cells) {
-                plan = follower.implied_casts(plan)?;
-            }
-            let plan = overflow::check_plan(plan)?;
-            Ok((RowWise::new(state, &plan)?, plan))
+        let compile = || -> Result<_, DataFusionError> {
+            let plan = prepare(state, planned.plan.clone(), planned.sources.iter().any(|source| source.has_cells))?;
+            let written = if let LogicalPlan::TableScan(scan) = &plan { Verbatim::of(scan) } else { None };
+            Ok((RowWise::new(state, written.as_ref().and_then(|it| it.embedded.as_ref()).unwrap_or(&plan))?, plan))
         };
         let (rowwise, plan) =
-            prepare().map_err(|error| errors::planning(&error, planned.path.as_deref(), &planned.spellings))?;
+            compile().map_err(|error| errors::planning(&error, planned.path.as_deref(), &planned.spellings))?;
         let fields = plan.schema().fields().iter().map(|field| {
             let data_type = stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
             Field::new(planned.spellings.column(field.name()), data_type, true)
@@ -68,7 +79,8 @@ impl Query {
         let ready = Ready::new(&session.state, &planned)?;
         let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable && !planned.reads_clock);
         let files = by_file.and_then(|rowwise| rowwise.table.source.files());
-        Ok(Self { state: Arc::clone(&session.state), runtime: session.runtime.clone(), planned, ready, files })
+        let (runtime, cluster) = (session.runtime.clone(), session.cluster.clone());
+        Ok(Self { state: Arc::clone(&session.state), runtime, cluster, planned, ready, files })
     }
 
     pub(super) fn check_storable(&self) -> Result<()> {
@@ -175,6 +187,64 @@ impl Query {
         })
     }
 
+    /// The number of its rows, and the first `count` of them.
+    pub(crate) fn count_and_first(&self, count: usize, stop: &Stop) -> Result<(u64, Vec<RecordBatch>)> {
+        let (mut rows, mut first) = (0, Vec::new());
+        if let Some(cluster) = &self.cluster {
+            let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
+            let rows = cluster.numbers(&format!("SELECT count(*) FROM {view}"))?.first().map_or(0, |[rows]| *rows);
+            if rows > 0 {
+                first.push(store(
+                    &cluster.collect(&format!("SELECT * FROM {view} LIMIT {count}"))?,
+                    &self.ready.schema,
+                )?);
+            }
+            return Ok((rows.unsigned_abs(), first));
+        }
+        self.read_in_order(&mut |batch| {
+            first.extend((rows < count).then(|| batch.slice(0, (count - rows).min(batch.num_rows()))));
+            rows += batch.num_rows();
+            stop.check()
+        })?;
+        Ok((rows as u64, first))
+    }
+
+    /// What [`Self::on_spark`] calls one of the columns of [`Self::schema`].
+    pub(crate) fn column_on_spark(index: usize) -> String {
+        format!("column_{}", index + 1)
+    }
+
+    /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds each row's as a last column.
+    pub(crate) fn on_spark(&self, cluster: &Arc<Cluster>, files: Option<&[usize]>, with_part: bool) -> Result<String> {
+        let mut writer = Writer::new(&self.state, cluster);
+        (writer.files, writer.with_part) = (files.filter(|_| self.files.is_some()), with_part && self.files.is_some());
+        let relation = writer.relation(&self.ready.plan, None);
+        let relation = relation.map_err(|error| errors::in_file(error, self.planned.path.as_deref()))?;
+        let item = |(index, column): (usize, &String)| {
+            let value = text::cast(column, self.ready.schema.field(index).data_type())?;
+            Ok(format!("{value} AS {}", Self::column_on_spark(index)))
+        };
+        let mut items = relation.columns.iter().enumerate().map(item).collect::<Result<Vec<_>>>()?;
+        items.extend(with_part.then(|| format!("{} AS {PART}", if writer.with_part { PART } else { "0" })));
+        Ok(format!("SELECT {}\nFROM ({})", text::list(items), relation.sql))
+    }
+
+    /// Whether reading it again costs Spark no more than a scan of typed columns, and gives the same rows.
+    pub(crate) fn is_cheap_to_repeat(&self) -> bool {
+        let is_cheap = |rowwise: &RowWise| {
+            rowwise.is_repeatable && rowwise.table.source.is_fixed() && !rowwise.table.source.has_cells
+        };
+        self.ready.rowwise.as_ref().is_some_and(is_cheap)
+    }
+
+    /// Fails if a file that Spark has read has changed since it was listed. `files` are as for [`Self::on_spark`].
+    pub(crate) fn check_files(&self, files: &[usize]) -> Result<()> {
+        self.planned.sources.iter().try_for_each(|source| match &self.files {
+            Some(_) => source.check_files(files),
+            None => source.check_files(&(0..source.file_count()).collect::<Vec<_>>()),
+        })
+    }
+
     fn morsels(
         &self,
         files: Option<&[usize]>,
@@ -186,7 +256,12 @@ impl Query {
         }
         let columns = columns.map_or_else(|| (0..self.ready.schema.fields().len()).collect(), <[usize]>::to_vec);
         let schema = Arc::new(self.ready.schema.project(&columns).or_bug()?);
-        let morsels = if let Some(rowwise) = &self.ready.rowwise {
+        let morsels = if let Some(cluster) = &self.cluster {
+            let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
+            let batches =
+                cluster.stream(&format!("SELECT {items} FROM ({})", self.on_spark(cluster, files, false)?))?;
+            Box::new(batches.map(|batch| morsel::once(move || Ok((0, batch?)))))
+        } else if let Some(rowwise) = &self.ready.rowwise {
             let files = files.map_or_else(|| (0..rowwise.table.source.file_count()).collect(), <[usize]>::to_vec);
             rowwise.morsels(files, &columns)
         } else {

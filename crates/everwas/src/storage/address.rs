@@ -13,8 +13,8 @@ pub(crate) enum Address {
     /// An absolute path.
     Local(PathBuf),
     Remote(Url),
-    /// Another address, whose writes go to this folder instead. Reads see both.
-    Overlaid(Box<Self>, PathBuf),
+    /// Another address, whose writes go to the second instead. Reads see both.
+    Overlaid(Box<Self>, Box<Self>),
 }
 
 impl Address {
@@ -57,6 +57,19 @@ impl Address {
                 Self::Remote(url)
             }
             Self::Overlaid(base, changes) => Self::Overlaid(Box::new(base.join(name)), changes.clone()),
+        }
+    }
+
+    pub(super) fn local(&self) -> Option<PathBuf> {
+        if let Self::Local(path) = self { Some(path.clone()) } else { None }
+    }
+
+    /// The URL by which Spark knows it. Hadoop takes the path as it is written, with no percent-encoding.
+    pub(crate) fn for_spark(&self) -> String {
+        match self {
+            Self::Local(path) => format!("file:{}", resolve(path).display()),
+            Self::Remote(_) => self.label(Path::new("")),
+            Self::Overlaid(base, _) => base.for_spark(),
         }
     }
 

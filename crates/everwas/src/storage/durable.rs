@@ -169,7 +169,12 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.0.copy_opts(from, to, options).await
+        self.0.copy_opts(from, to, options).await?;
+        // Whoever wrote the file may not have synced it.
+        let target = self.0.path_to_filesystem(to)?;
+        let sync = move || File::open(&target)?.sync_all().and_then(|()| target.parent().map_or(Ok(()), sync_folder));
+        let synced = tokio::task::spawn_blocking(sync).await?;
+        synced.map_err(|error| Error::Generic { store: "file system", source: error.into() })
     }
 }
 

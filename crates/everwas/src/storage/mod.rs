@@ -12,11 +12,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectMeta, ObjectStore};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use url::{Position, Url};
@@ -54,6 +54,9 @@ pub(crate) struct Place {
     watched: Arc<Watched>,
     /// Under an overlay, the local folders that may hold its files, the uppermost first.
     layers: Vec<PathBuf>,
+    address: Address,
+    /// Under an overlay, where its writes go, and the files there.
+    upper: Option<(Address, Arc<dyn ObjectStore>)>,
 }
 
 impl Storage {
@@ -80,16 +83,21 @@ impl Storage {
             Address::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
-        let mut layers = Vec::new();
+        let (mut layers, mut upper) = (Vec::new(), None);
         if let Some(changes) = changes {
             let no_folder = |error| Error::storage("use the temporary folder", error);
-            let changes = LocalFileSystem::new_with_prefix(changes).map_err(no_folder)?;
+            let store: Arc<dyn ObjectStore> = match &**changes {
+                Address::Local(path) => Arc::new(LocalFileSystem::new_with_prefix(path).map_err(no_folder)?),
+                other => self.open(other)?.objects,
+            };
+            let inside = prefix.parts().fold(Address::clone(changes), |inside, part| inside.join(part.as_ref()));
             // Delta's kernel looks on the disk for the folder of a `file:` URL.
             if folder.as_ref().is_some_and(|folder| !folder.exists()) {
                 url = Url::parse(&format!("memory://{}", url.path())).map_err(|_| unusable())?;
             }
-            layers.extend(changes.path_to_filesystem(&prefix).into_iter().chain(folder.take()));
-            whole = Arc::new(Overlay { base: whole, changes });
+            layers.extend(inside.local().into_iter().chain(folder.take()));
+            upper = Some((inside, Arc::new(PrefixStore::new(store.clone(), prefix.clone())) as _));
+            whole = Arc::new(Overlay { base: whole, changes: store });
         }
         let (has_percent, watched) = (prefix.as_ref().contains('%'), Arc::new(Watched::new(whole)));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
@@ -101,7 +109,17 @@ impl Storage {
             (watched.clone(), url)
         };
         let log = default_logstore(objects.clone(), root, &url, &StorageConfig::default());
-        Ok(Place { name, folder, objects, log, runtime: self.runtime.clone(), watched, layers })
+        Ok(Place {
+            name,
+            folder,
+            objects,
+            log,
+            runtime: self.runtime.clone(),
+            watched,
+            layers,
+            address: base.clone(),
+            upper,
+        })
     }
 
     fn bucket(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
@@ -129,6 +147,37 @@ impl Place {
     /// Where a file lies on the disk although there is no one `folder`, which spares a reader its copy.
     pub(crate) fn overlaid_file(&self, name: &str) -> Option<PathBuf> {
         self.layers.iter().map(|layer| layer.join(name)).find(|path| path.is_file())
+    }
+
+    pub(crate) fn is_overlaid(&self) -> bool {
+        self.upper.is_some()
+    }
+
+    /// The URL at which Spark reads a file, or the place itself for the empty path.
+    pub(crate) fn url_to_read(&self, path: &str) -> String {
+        let has =
+            |objects: &Arc<dyn ObjectStore>| Path::parse(path).is_ok_and(|it| self.wait(objects.head(&it)).is_ok());
+        let upper = self.upper.as_ref().filter(|(_, objects)| !path.is_empty() && has(objects));
+        let root = upper.map_or(&self.address, |(address, _)| address).for_spark();
+        if path.is_empty() { root } else { format!("{root}/{path}") }
+    }
+
+    /// The URL at which Spark writes one.
+    pub(crate) fn url_to_write(&self, path: &str) -> String {
+        format!("{}/{path}", self.written().for_spark())
+    }
+
+    fn written(&self) -> &Address {
+        self.upper.as_ref().map_or(&self.address, |(address, _)| address)
+    }
+
+    pub(crate) fn delete_folder(&self, folder: &str) -> Result<()> {
+        let failed = |cause: &dyn fmt::Display| self.failed(format_args!("delete `{}/{folder}`", self.name), cause);
+        if let Some(root) = self.written().local() {
+            return std::fs::remove_dir_all(root.join(folder)).map_err(|error| failed(&error));
+        }
+        let paths = futures::stream::iter(self.list(folder)?).map(|file| Ok(file.location)).boxed();
+        self.wait(self.objects.delete_stream(paths).try_collect::<Vec<_>>()).map(drop).map_err(|error| failed(&error))
     }
 
     /// Every file under `folder`, at any depth. The empty name is the place itself.

@@ -1,4 +1,4 @@
-//! An object store that reads through to another, and keeps its own writes in a folder.
+//! An object store that reads through to another, and keeps its own writes elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -9,7 +9,6 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
     CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
@@ -21,7 +20,7 @@ use object_store::{
 #[derive(Debug)]
 pub(super) struct Overlay {
     pub base: Arc<dyn ObjectStore>,
-    pub changes: LocalFileSystem,
+    pub changes: Arc<dyn ObjectStore>,
 }
 
 impl fmt::Display for Overlay {
@@ -94,6 +93,9 @@ impl ObjectStore for Overlay {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        if options.mode == CopyMode::Overwrite && self.changes.head(from).await.is_ok() {
+            return self.changes.copy(from, to).await;
+        }
         let mode = if options.mode == CopyMode::Create { PutMode::Create } else { PutMode::Overwrite };
         self.put_opts(to, self.get(from).await?.bytes().await?.into(), mode.into()).await.map(drop)
     }

@@ -106,6 +106,12 @@ impl Staging {
         self.wait(rayon::current_num_threads() + 2)
     }
 
+    /// Copies a file within the store, so that its bytes do not pass through this machine.
+    pub(super) fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.paths.lock().push(to.to_owned());
+        self.store.copy(from, to)
+    }
+
     /// Waits until no more than `allowed` writes are under way.
     pub(super) fn wait(&self, allowed: usize) -> Result<()> {
         loop {

@@ -25,7 +25,12 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(super) fn prefix(self) -> &'static str {
+    /// The role that a name starts with.
+    pub(crate) fn of(name: &str) -> Option<Self> {
+        [Self::Open, Self::Superseded, Self::Ended, Self::Rows].into_iter().find(|role| name.starts_with(role.prefix()))
+    }
+
+    pub(crate) fn prefix(self) -> &'static str {
         match self {
             Self::Open => "open-",
             Self::Superseded => "superseded-",
@@ -62,9 +67,7 @@ impl DataFile {
 
     /// `None` for a file that another engine wrote, which may hold anything.
     pub(crate) fn role(&self) -> Option<Role> {
-        [Role::Open, Role::Superseded, Role::Ended, Role::Rows]
-            .into_iter()
-            .find(|role| self.path().starts_with(role.prefix()))
+        Role::of(self.path())
     }
 
     pub(crate) fn masked_rows(&self) -> u64 {

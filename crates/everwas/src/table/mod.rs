@@ -2,11 +2,13 @@
 //!
 //! Nothing here knows what the rows mean. `docs/format.md` describes what is stored.
 
+mod adopt;
 mod commit;
 mod draft;
 mod encode;
 mod file;
 pub(crate) mod journal;
+pub(crate) mod listing;
 mod log;
 mod masks;
 mod read;
@@ -29,7 +31,8 @@ pub(crate) use self::read::{Chunk, Reader, Select};
 pub(crate) use self::sink::{FILE_ROWS, Lane, Sink, Written};
 use self::state::StateId;
 pub(crate) use self::state::{
-    BatchRecord, Contents, FileRecord, Forgotten, ForgottenKey, JournalFile, Layout, Restore, SourceRecord, State,
+    BatchRecord, Contents, FOLDER as OWN_FOLDER, FileRecord, Forgotten, ForgottenKey, JournalFile, Layout, Restore,
+    SourceRecord, State,
 };
 pub(crate) use self::store::Store;
 use crate::error::{Error, ErrorKind, Result};
@@ -111,13 +114,14 @@ impl Table {
     }
 
     /// Reads every file that this version needs, and returns an error for each that is missing or damaged.
-    pub(crate) fn damaged_files(&self) -> Result<Vec<Error>> {
+    /// Without `decodes`, only the footers are read.
+    pub(crate) fn damaged_files(&self, decodes: bool) -> Result<Vec<Error>> {
         let store = &self.store;
         let read = |path: &str, file: Reader<'_>, schema: &SchemaRef, rows: u64| {
             if file.rows() != rows {
                 return Err(store.damaged(path, format_args!("it has {} rows, and should have {rows}", file.rows())));
             }
-            file.read(schema, Select::All, |_| Ok(()))
+            if decodes { file.read(schema, Select::All, |_| Ok(())) } else { Ok(()) }
         };
         let data = self.files.par_iter().map(|file| {
             file.mask(store)?;

@@ -75,6 +75,10 @@ impl<'a> Reader<'a> {
         self.metadata.metadata().file_metadata().num_rows().unsigned_abs()
     }
 
+    pub(super) fn footer(&self) -> &ArrowReaderMetadata {
+        &self.metadata
+    }
+
     pub(crate) fn has_column(&self, name: &str) -> bool {
         self.column(name).is_some()
     }

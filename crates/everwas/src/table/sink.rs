@@ -70,6 +70,20 @@ pub(crate) struct Written {
     pub(super) journal: Vec<JournalFile>,
 }
 
+impl Written {
+    /// The rows of its data files.
+    pub(crate) fn rows(&self) -> u64 {
+        self.data.iter().map(|file| file.rows).sum()
+    }
+}
+
+impl std::ops::AddAssign for Written {
+    fn add_assign(&mut self, more: Self) {
+        self.data.extend(more.data);
+        self.journal.extend(more.journal);
+    }
+}
+
 pub(crate) struct Sink<'a> {
     staging: &'a Staging,
     schema: SchemaRef,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::report::{Counts, LogEntry};
 
 /// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with `_`.
-pub(super) const FOLDER: &str = "_everwas";
+pub(crate) const FOLDER: &str = "_everwas";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {

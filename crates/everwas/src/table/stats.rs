@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringViewArray, downcast_primitive_array};
 use arrow::compute::{max, max_string_view, min, min_string_view};
 use arrow::datatypes::{
-    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, FieldRef, Float32Type, Float64Type, Int8Type,
-    Int16Type, Int32Type, Int64Type, Schema, TimestampMicrosecondType,
+    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, Field, FieldRef, Float32Type, Float64Type,
+    Int8Type, Int16Type, Int32Type, Int64Type, Schema, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike};
 use everwas_rules::time::DAY;
@@ -65,6 +65,18 @@ impl Collector {
             column.nulls += batch.column(column.index).null_count();
             column.extremes.extend(extremes(batch.column(column.index)));
         }
+    }
+
+    /// Takes a whole file, of which `summary` tells each column's number of NULLs and its bounds. A column that it does
+    /// not know gets no statistics.
+    #[expect(clippy::cast_possible_truncation, reason = "a file has far fewer than 2^32 rows")]
+    pub(super) fn add_summary(&mut self, rows: u64, summary: impl Fn(&Field) -> Option<(u64, Vec<ArrayRef>)>) {
+        self.rows += rows as usize;
+        self.columns.retain_mut(|column| {
+            let Some((nulls, bounds)) = summary(&column.field) else { return false };
+            (column.nulls, column.extremes) = (nulls as usize, bounds);
+            true
+        });
     }
 
     pub(super) fn json(&self) -> Result<String> {

@@ -87,6 +87,12 @@ impl Store {
         written.map_err(|error| self.place.failed(format_args!("write `{self}/{path}`"), error))
     }
 
+    pub(super) fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.stop.check()?;
+        let copied = self.runtime().block_on(self.place.objects.copy(&self.location(from)?, &self.location(to)?));
+        copied.map_err(|error| self.place.failed(format_args!("write `{self}/{to}`"), error))
+    }
+
     /// Fails unless the store refuses to create `path`, which exists. Otherwise the file is spoilt.
     ///
     /// A commit is a conditional put. A store that ignores the condition would tell two racing writers that both won.

@@ -29,6 +29,9 @@ struct Filler {
 
 /// Fills the `new` columns from the snapshot of this time. False if that has no value in any of them.
 pub(super) fn fill(supply: Supply<'_>, new: &[String], time: Time, draft: &mut Draft<'_>) -> Result<bool> {
+    if let Some(spark) = supply.job.spark() {
+        return spark.backfill(supply, new, time, draft);
+    }
     let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
     let versions = shape.history()?;
     let marker = shape.marker.without(new);

@@ -127,26 +127,9 @@ impl Ledger {
         })?;
         ledger.open = count.into_inner();
 
-        // With no time of its own, a row opens at the snapshot's time whether its key is new or has returned.
-        let returns_matter = shape.row_time.is_some();
         let first = rules.grain.cut(first);
-        let is_uncovered = |file: &DataFile| {
-            let ends = file.time_range(versions.to.name());
-            draft
-                .state
-                .contents
-                .uncovered_days
-                .range(ends.start().plus_micros(1 - DAY)..)
-                .next()
-                .is_some_and(|day| day <= ends.end())
-        };
-        let may_hold_last_end = |file: &&DataFile| match file.role() {
-            _ if versions.may_end_from(file, first) => true,
-            Some(Role::Open) => false,
-            Some(Role::Superseded) => returns_matter && is_uncovered(file),
-            _ => returns_matter,
-        };
-        draft.files.par_iter().filter(may_hold_last_end).try_for_each(|file| {
+        let is_relevant = may_hold_last_end(job, draft, first)?;
+        draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
             file.open(store)?.read(&shape.keyed([versions.to.clone()]), file.live(store)?, |chunk| {
                 ledger.add_closed(job, first, &chunk)?;
                 job.check_memory(ledger.index.shard(), ledger.index.bytes())
@@ -174,10 +157,7 @@ impl Ledger {
             }
         });
         match doubled {
-            Some(row) => {
-                Err(Error::table(format!("the table has two open versions of key {}", shape.key_text(batch, row)?))
-                    .with_hint("another program must have written one; remove it with that program"))
-            }
+            Some(row) => Err(two_open_versions(&shape.key_text(batch, row)?)),
             None => Ok(added),
         }
     }
@@ -200,4 +180,30 @@ impl Ledger {
 pub(super) fn indexes(job: &Job<'_>, keys: u64, extra_per_key: u64) -> (u32, impl Fn(Shard) -> Index<Slot> + use<>) {
     let bytes = Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key;
     (job.shards(keys.saturating_mul(bytes)), move |shard| Index::new(shard, keys))
+}
+
+/// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.
+pub(in crate::engine) fn may_hold_last_end<'a>(
+    job: &'a Job<'_>,
+    draft: &'a Draft<'_>,
+    first: Time,
+) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
+    // With no time of its own, a row opens at the snapshot's time whether its key is new or has returned.
+    let (versions, returns_matter) = (job.shape.history()?, job.shape.row_time.is_some());
+    let uncovered_days = &draft.state.contents.uncovered_days;
+    let is_uncovered = move |file: &DataFile| {
+        let ends = file.time_range(versions.to.name());
+        uncovered_days.range(ends.start().plus_micros(1 - DAY)..).next().is_some_and(|day| day <= ends.end())
+    };
+    Ok(move |file: &DataFile| match file.role() {
+        _ if versions.may_end_from(file, first) => true,
+        Some(Role::Open) => false,
+        Some(Role::Superseded) => returns_matter && is_uncovered(file),
+        _ => returns_matter,
+    })
+}
+
+pub(in crate::engine) fn two_open_versions(key: &str) -> Error {
+    Error::table(format!("the table has two open versions of key {key}"))
+        .with_hint("another program must have written one; remove it with that program")
 }

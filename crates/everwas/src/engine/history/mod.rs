@@ -14,6 +14,9 @@ mod snapshots;
 use everwas_rules::model::{self, History};
 
 pub(super) use self::imported::check_rewind;
+pub(super) use self::ledger::{may_hold_last_end, two_open_versions};
+pub(super) use self::rewind::{is_affected, lacks_versions};
+pub(super) use self::snapshots::Passed;
 use super::agenda::Agenda;
 use super::feed::Supply;
 use super::run::Outcome;
@@ -22,7 +25,12 @@ use crate::table::Draft;
 
 pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
-    let model::Feed::Snapshots(rules) = &history.feed else { return events::apply(supply, draft) };
+    let model::Feed::Snapshots(rules) = &history.feed else {
+        if job.spark().is_some() {
+            return Err(crate::spark::unsupported("`SCD_TYPE_2_BY_EVENT`"));
+        }
+        return events::apply(supply, draft);
+    };
     let before = draft.live_rows();
     if let Some(from) = agenda.redo.first() {
         check_rewind(job, &draft.state.contents, *from)?;

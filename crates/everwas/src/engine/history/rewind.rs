@@ -10,12 +10,13 @@ use everwas_rules::time::Time;
 use rayon::prelude::*;
 
 use crate::engine::job::Job;
+use crate::engine::versions::Versions;
 use crate::error::{Error, Result};
 use crate::rows::index::Index;
 use crate::rows::keys::{Keys, Shard};
 use crate::rows::{self};
 use crate::table::journal::{self, Action};
-use crate::table::{DataFile, Draft, JournalFile, Masks, Role, Select, Sink};
+use crate::table::{DataFile, Draft, JournalFile, Masks, Role, Select, Sink, Store, Written};
 
 /// When an entry happened, in an order that sorts: the batch's time, the run, and the action.
 type Moment = (i64, u32, i8);
@@ -28,21 +29,39 @@ pub(super) fn to_before(job: &Job<'_>, from: Time, draft: &mut Draft<'_>) -> Res
         return Ok(());
     }
     let entries: Vec<_> = draft.state.contents.journal.iter().filter(|file| file.last >= from).collect();
-    let count: u64 = entries.iter().map(|file| file.rows).sum();
-    let (sink, masks) = (job.sink(draft), Masks::default());
-    for shard in
-        Shard::all(job.shards(count * Index::<Option<Moment>>::bytes_per_key(job.shape.key_length() + 18) as u64))
-    {
-        let rewind = Rewind { job, draft, from, firsts: Index::new(shard, 0), sink: &sink, reopened: 0.into() };
-        rewind.run(&entries, &masks)?;
-    }
-    let written = sink.finish()?;
+    let (masks, written) = match job.spark() {
+        Some(spark) => spark.rewind(from, &entries, draft)?,
+        None => rewind_here(job, from, &entries, draft)?,
+    };
     let journal = &mut draft.state.contents.journal;
     journal.retain(|file| file.first < from);
     for file in journal {
         file.last = file.last.min(from.plus_micros(-1));
     }
     draft.apply(masks, written)
+}
+
+fn rewind_here(job: &Job<'_>, from: Time, entries: &[&JournalFile], draft: &Draft<'_>) -> Result<(Masks, Written)> {
+    let count: u64 = entries.iter().map(|file| file.rows).sum();
+    let (sink, masks) = (job.sink(draft), Masks::default());
+    for shard in
+        Shard::all(job.shards(count * Index::<Option<Moment>>::bytes_per_key(job.shape.key_length() + 18) as u64))
+    {
+        let rewind = Rewind { job, draft, from, firsts: Index::new(shard, 0), sink: &sink, reopened: 0.into() };
+        rewind.run(entries, &masks)?;
+    }
+    Ok((masks, sink.finish()?))
+}
+
+/// Whether a file may hold a version to take back, given the earliest start that was opened and the earliest end.
+pub(in crate::engine) fn is_affected(versions: &Versions, file: &DataFile, first_start: Time, first_end: Time) -> bool {
+    let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
+    (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
+}
+
+pub(in crate::engine) fn lacks_versions(store: &Store) -> Error {
+    Error::table(format!("`{store}` does not have the closed versions that its journal lists"))
+        .with_hint("another program must have changed them; restate from the table's first batch")
 }
 
 struct Rewind<'a> {
@@ -77,10 +96,7 @@ impl Rewind<'_> {
 
         let (first_start, first_end) =
             (Time::from_micros(first_start.into_inner()), Time::from_micros(first_end.into_inner()));
-        let may_be_affected = |file: &&DataFile| {
-            let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
-            (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
-        };
+        let may_be_affected = |file: &&DataFile| is_affected(versions, file, first_start, first_end);
         self.draft.files.par_iter().filter(may_be_affected).try_for_each(|file| self.take_back(file, masks))?;
         entries.par_iter().filter(|file| file.whole_rows).try_for_each(|file| {
             self.read_entries(file, true, |batch, moments| {
@@ -93,11 +109,7 @@ impl Rewind<'_> {
         let expected =
             self.firsts.sweep(|first| first.filter(|first| first.2 != Action::Opened as i8).map(drop)).len() as u64;
         if expected != self.reopened.load(Ordering::Relaxed) {
-            return Err(Error::table(format!(
-                "`{}` does not have the closed versions that its journal lists",
-                self.draft.store()
-            ))
-            .with_hint("another program must have changed them; restate from the table's first batch"));
+            return Err(lacks_versions(self.draft.store()));
         }
         Ok(())
     }

@@ -19,7 +19,21 @@ use crate::error::{Error, Result};
 use crate::report::Counts;
 use crate::rows::keys::Shard;
 use crate::rows::{self, times};
-use crate::table::{Draft, Masks};
+use crate::table::{Draft, Masks, Written};
+
+/// What a pass over snapshots found and wrote.
+pub(in crate::engine) struct Passed {
+    pub outcome: Outcome,
+    /// How many keys were open before each snapshot.
+    pub open_before: Vec<u64>,
+    /// The days on which a deleted key's version was dropped.
+    pub uncovered_days: BTreeSet<Time>,
+    pub null_keys: u64,
+    pub stale_rows: u64,
+    pub future_rows: u64,
+    pub masks: Masks,
+    pub written: Written,
+}
 
 /// Applies the snapshots of these times. `is_first` says that the table has had none before.
 pub(super) fn apply(
@@ -30,7 +44,9 @@ pub(super) fn apply(
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
     let job = supply.job;
-    let Some(first) = times.first() else { return Ok(Outcome::default()) };
+    if times.is_empty() {
+        return Ok(Outcome::default());
+    }
     if times.len() > MAX_SNAPSHOTS {
         return Err(Error::input(format!(
             "the ingest column has {} values, and a run takes at most {MAX_SNAPSHOTS} batches",
@@ -38,6 +54,40 @@ pub(super) fn apply(
         ))
         .with_hint("it should hold the time of a whole delivery, not of each row"));
     }
+    let passed = match job.spark() {
+        Some(spark) => spark.snapshots(supply, rules, times, is_first, draft)?,
+        None => pass_here(supply, rules, times, is_first, draft)?,
+    };
+    for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
+        guard(job, &rules, *time, *open, applied.counts.deleted)?;
+        if applied.tally.rows == 0 {
+            job.warn(format!("{} gave no rows", job.batch_name(*time)));
+        }
+    }
+    job.warn_of_null_keys(passed.null_keys);
+    if let Some(column) = job.shape.row_time.map(|index| job.shape.data.field(index).name()) {
+        job.warn_of_rows(
+            passed.stale_rows,
+            format_args!("ignored, because `{column}` went back from that of the open version"),
+        );
+        job.warn_of_rows(
+            passed.future_rows,
+            format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
+        );
+    }
+    draft.state.contents.uncovered_days.extend(passed.uncovered_days);
+    draft.apply(passed.masks, passed.written)?;
+    Ok(passed.outcome)
+}
+
+fn pass_here(
+    supply: Supply<'_>,
+    rules: SnapshotRules,
+    times: &[Time],
+    is_first: bool,
+    draft: &Draft<'_>,
+) -> Result<Passed> {
+    let (job, first) = (supply.job, times.first().copied().unwrap_or_default());
     let open = OpenFiles::new(job, draft)?;
     let holds_rows = times.len() > 1 || job.expects_duplicates();
     let keys = open.live_rows().max(supply.largest(times));
@@ -51,7 +101,7 @@ pub(super) fn apply(
     let mut open_before = vec![0; times.len()];
     let mut stored_ends = Vec::new();
     for shard in Shard::all(shards) {
-        let mut ledger = Ledger::load(job, draft, &rules, &open, *first, new_index(shard))?;
+        let mut ledger = Ledger::load(job, draft, &rules, &open, first, new_index(shard))?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
             *open_before += ledger.open;
             ledger.open = pass.snapshot(&queue, &ledger, number)?;
@@ -67,17 +117,18 @@ pub(super) fn apply(
     }
 
     let outcome = Outcome::new(feed.finish(supply.holdings)?, pass.counts.lock().iter().copied());
-    for ((time, applied), open) in outcome.batches.iter().zip(open_before) {
-        guard(job, &rules, *time, open, applied.counts.deleted)?;
-        if applied.tally.rows == 0 {
-            job.warn(format!("{} gave no rows", job.batch_name(*time)));
-        }
-    }
-    let uncovered = pass.finish();
-    let written = sink.finish()?;
-    draft.state.contents.uncovered_days.extend(uncovered);
-    draft.apply(masks, written)?;
-    Ok(outcome)
+    let Pass { uncovered_days, null_keys, stale_rows, future_rows, .. } = pass;
+    let [null_keys, stale_rows, future_rows] = [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
+    Ok(Passed {
+        outcome,
+        open_before,
+        uncovered_days,
+        null_keys,
+        stale_rows,
+        future_rows,
+        masks,
+        written: sink.finish()?,
+    })
 }
 
 fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u64) -> Result<()> {
@@ -235,23 +286,6 @@ impl<'a> Pass<'a> {
         let mut ends = std::mem::take(self.ends.get_mut());
         rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| end.origin);
         (std::mem::take(self.held.get_mut()), ends)
-    }
-
-    /// Gives the warnings, and returns the days on which a deleted key's version was dropped.
-    fn finish(self) -> BTreeSet<Time> {
-        let job = self.job;
-        job.warn_of_null_keys(&self.null_keys);
-        if let Some(column) = job.shape.row_time.map(|index| job.shape.data.field(index).name()) {
-            job.warn_of_rows(
-                &self.stale_rows,
-                format_args!("ignored, because `{column}` went back from that of the open version"),
-            );
-            job.warn_of_rows(
-                &self.future_rows,
-                format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
-            );
-        }
-        self.uncovered_days
     }
 }
 

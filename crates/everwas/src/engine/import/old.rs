@@ -25,7 +25,7 @@ impl OldTable {
     pub(super) fn open(engine: &Engine<'_>, source: &str) -> Result<Self> {
         let (project, mut session) = (engine.project, engine.session.clone());
         let usage = Usage { all: true, ..Usage::default() };
-        let opener = Opener { root: project.root(), storage: &engine.session.storage, usage: &usage, seen: None };
+        let opener = engine.session.opener(&usage, None);
         let (mut name, mut label) = (TableName::from_dotted(source), source.to_owned());
         if project.model(&name).is_none() {
             let settings = project.sources().find(|(known, _)| *known == name).map(|(_, settings)| settings);

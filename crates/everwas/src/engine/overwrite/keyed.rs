@@ -25,7 +25,7 @@ use crate::rows::{self};
 use crate::table::{Draft, Masks, Role, Sink};
 
 /// This many partitions of a run get files of their own, so that replacing one later drops whole files.
-const OWN_FILES: u64 = 1000;
+pub(in crate::engine) const OWN_FILES: u64 = 1000;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -58,6 +58,9 @@ pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
 
 /// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that fall back to an older batch.
 fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut Draft<'_>) -> Result<(Outcome, u64)> {
+    if let Some(spark) = supply.job.spark() {
+        return spark.claim(supply, times, redo, draft);
+    }
     let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
     let keys = if shape.has_unique_key { draft.live_rows().max(supply.largest(times)) } else { 0 };
     let per_key = Index::<Slot>::bytes_per_key(shape.key_length()) as u64
@@ -114,7 +117,7 @@ fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut D
         holes += index.sweep(|slot| (slot.mark < slot.taken_back).then_some(())).len() as u64;
     }
     if shape.has_unique_key {
-        job.warn_of_null_keys(&claims.null_keys);
+        job.warn_of_null_keys(claims.null_keys.load(Ordering::Relaxed));
     }
     let mut outcome = Outcome::new(feed.finish(supply.holdings)?, claims.counts.into_inner());
     outcome.counts.removed = masks.rows();

@@ -13,6 +13,8 @@ use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 use rayon::prelude::*;
 
+pub(super) use self::keyed::OWN_FILES;
+pub(super) use self::window::{Loaded, Reach};
 use super::agenda::Agenda;
 use super::feed::Supply;
 use super::job::{Job, counted, listed};
@@ -20,7 +22,10 @@ use super::run::Outcome;
 use crate::error::{Error, OrBug, Result};
 use crate::report::Counts;
 use crate::rows::times;
-use crate::table::{Draft, Masks, Role};
+use crate::table::{DataFile, Draft, Masks, Role, Written};
+
+/// Days that no later batch will overwrite share files, this many to one.
+pub(super) const OLD_DAYS_PER_FILE: i64 = 64;
 
 pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
@@ -111,13 +116,18 @@ fn add_batches(
     is_kept: impl Fn(Time) -> bool + Sync,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let (feed, sink) = (supply.feed(times), supply.job.sink(draft));
-    feed.read_all(|number, rows| {
-        if is_kept(feed.times[number]) { supply.job.shape.store(&sink, Role::Rows, 0, &rows) } else { Ok(()) }
-    })?;
-    let written = sink.finish()?;
+    let feed = supply.feed(times);
+    let (tallies, written) = if let Some(spark) = supply.job.spark() {
+        let kept: Vec<_> = feed.times.iter().copied().filter(|time| is_kept(*time)).collect();
+        spark.add_batches(supply, &feed.times, &kept, draft)?
+    } else {
+        let sink = supply.job.sink(draft);
+        feed.read_all(|number, rows| {
+            if is_kept(feed.times[number]) { supply.job.shape.store(&sink, Role::Rows, 0, &rows) } else { Ok(()) }
+        })?;
+        (feed.finish(supply.holdings)?, sink.finish()?)
+    };
     draft.apply(Masks::default(), written)?;
-    let tallies = feed.finish(supply.holdings)?;
     let counts: Vec<_> = tallies
         .iter()
         .map(|(time, tally)| Counts { added: if is_kept(*time) { tally.rows } else { 0 }, ..Counts::default() })
@@ -146,12 +156,19 @@ fn remove_times(
         !is_inside
     });
 
-    let (masks, schema) = (Masks::default(), job.shape.data.project(&[column]).or_bug()?.into());
-    draft.files.par_iter().try_for_each(|file| {
+    let is_reached = |file: &&DataFile| {
         let (first, last) = file.time_range(name).into_inner();
-        if first_reaching(first).is_none_or(|range| *range.start() > last) {
-            return Ok(());
-        }
+        first_reaching(first).is_some_and(|range| *range.start() <= last)
+    };
+    let reached: Vec<_> = draft.files.iter().filter(is_reached).collect();
+    if let Some(spark) = job.spark() {
+        let (masks, days) = spark.find_times(column, ranges, draft, &reached)?;
+        days.into_iter().for_each(removed);
+        draft.apply(masks, Written::default())?;
+        return Ok(before - draft.live_rows());
+    }
+    let (masks, schema) = (Masks::default(), job.shape.data.project(&[column]).or_bug()?.into());
+    reached.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let micros = times::micros(chunk.batch.column(0))?;
             let rows = micros.iter().map(|micros| Time::from_micros(*micros)).zip(&chunk.positions);
@@ -164,7 +181,7 @@ fn remove_times(
             Ok(())
         })
     })?;
-    draft.apply(masks, crate::table::Written::default())?;
+    draft.apply(masks, Written::default())?;
     Ok(before - draft.live_rows())
 }
 

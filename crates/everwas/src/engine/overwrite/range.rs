@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use arrow::array::{ArrayRef, BooleanArray, Scalar, StringViewArray};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, Scalar, StringViewArray};
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use arrow::datatypes::DataType;
 use everwas_rules::intervals::Interval;
@@ -12,12 +12,13 @@ use everwas_rules::names;
 use everwas_rules::time::{DAY, Grain, Time};
 use rayon::prelude::*;
 
-use super::{add, remove_times};
+use super::{OLD_DAYS_PER_FILE, add, remove_times};
 use crate::engine::agenda::Agenda;
 use crate::engine::columns::position;
 use crate::engine::feed::Supply;
 use crate::engine::job::Job;
 use crate::engine::run::Outcome;
+use crate::engine::spark::Period;
 use crate::error::{Error, OrBug, Result};
 use crate::report::Counts;
 use crate::rows::{self, times};
@@ -26,7 +27,6 @@ use crate::types;
 
 /// Later runs rewrite the files of the days that they read again. So the last days get a file each, and older ones share.
 const RECENT_DAYS: i64 = 8;
-const OLD_DAYS_PER_FILE: i64 = 64;
 
 pub(super) fn apply(
     supply: Supply<'_>,
@@ -57,29 +57,48 @@ pub(super) fn apply(
         None => remove(job, column, &bounds, draft)?,
     };
 
-    let (feed, sink) = (supply.feed(agenda.apply.iter().copied()), job.sink(draft));
-    let (added, null_rows) = (AtomicU64::new(0), AtomicU64::new(0));
-    let recent = interval.end.micros().div_euclid(DAY) - RECENT_DAYS;
-    feed.read_all(|_, batch| {
-        let values = batch.column(column);
-        add(&null_rows, values.null_count());
-        bounds.check_spelling(values, field.name())?;
-        let (inside, micros) = (bounds.hold(values)?, grain.map(|_| times::micros(values)).transpose()?);
-        let day = |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY));
-        let group = |day: i64| if day < recent { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day };
-        rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?.iter().try_for_each(|(group, part)| {
-            add(&added, part.num_rows());
-            job.shape.store(&sink, Role::Rows, *group, part)
-        })
-    })?;
-    let written = sink.finish()?;
+    let recent = interval.end.start_of_day().plus_micros(-RECENT_DAYS * DAY);
+    let (written, null_rows) = match job.spark() {
+        Some(spark) => {
+            let check = |sample: &RecordBatch| {
+                sample.columns().iter().try_for_each(|it| bounds.check_spelling(it, field.name()))
+            };
+            spark.load_period(supply, &bounds.period(column), grain.map(|_| recent), check, draft)?
+        }
+        None => load_here(supply, column, &bounds, recent, agenda, draft)?,
+    };
+    let added = written.rows();
     draft.apply(Masks::default(), written)?;
-    job.warn_of_rows(&null_rows, format_args!("ignored, because `{}` is NULL", field.name()));
-    let added = added.into_inner();
+    job.warn_of_rows(null_rows, format_args!("ignored, because `{}` is NULL", field.name()));
     if added < removed && interval.start != interval.start.start_of_day() && bounds.is_by_day {
         job.warn(format!("`{}` holds whole days, so the rows for a part of a day replaced all of that day's; filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP", field.name()));
     }
     Ok(Outcome { counts: Counts { added, removed, ..Counts::default() }, ..Outcome::default() })
+}
+
+/// Writes the query's rows inside `bounds`. Also gives the number of rows with no time.
+fn load_here(
+    supply: Supply<'_>,
+    column: usize,
+    bounds: &Bounds,
+    recent: Time,
+    agenda: &Agenda,
+    draft: &Draft<'_>,
+) -> Result<(Written, u64)> {
+    let (shape, null_rows, recent) = (supply.job.shape, AtomicU64::new(0), recent.micros().div_euclid(DAY));
+    let (feed, sink) = (supply.feed(agenda.apply.iter().copied()), supply.job.sink(draft));
+    feed.read_all(|_, batch| {
+        let values = batch.column(column);
+        add(&null_rows, values.null_count());
+        bounds.check_spelling(values, shape.data.field(column).name())?;
+        let micros = times::grain(values.data_type()).map(|_| times::micros(values)).transpose()?;
+        let (inside, day) =
+            (bounds.hold(values)?, |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY)));
+        let group = |day: i64| if day < recent { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day };
+        let parts = rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?;
+        parts.iter().try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
+    })?;
+    Ok((sink.finish()?, null_rows.into_inner()))
 }
 
 /// The first and the last value of a range, in the column's own type.
@@ -123,6 +142,10 @@ impl Bounds {
         })
     }
 
+    fn period(&self, column: usize) -> Period {
+        Period { column, bounds: [self.first.clone().into_inner(), self.last.clone().into_inner()] }
+    }
+
     /// Which values are inside. NULL is not.
     fn hold(&self, values: &ArrayRef) -> Result<BooleanArray> {
         let inside = arrow::compute::and(&gt_eq(values, &self.first).or_bug()?, &lt_eq(values, &self.last).or_bug()?)
@@ -153,6 +176,11 @@ impl Bounds {
 /// Takes out the rows inside `bounds`, for a column whose statistics do not help.
 fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) -> Result<u64> {
     let (store, before, masks) = (draft.store(), draft.live_rows(), Masks::default());
+    if let Some(spark) = job.spark() {
+        let masks = spark.find_period(&bounds.period(column), draft)?;
+        draft.apply(masks, Written::default())?;
+        return Ok(before - draft.live_rows());
+    }
     let schema = job.shape.data.project(&[column]).or_bug()?.into();
     draft.files.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicU64;
 
-use arrow::array::RecordBatch;
+use everwas_rules::batches::Tally;
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_rules::windows::WindowRules;
 use parking_lot::Mutex;
 
-use super::{add, remove_times};
+use super::{OLD_DAYS_PER_FILE, remove_times};
 use crate::engine::agenda::Agenda;
 use crate::engine::feed::Supply;
 use crate::engine::job::{Job, listed};
@@ -17,9 +16,33 @@ use crate::engine::run::Outcome;
 use crate::error::{OrBug, Result};
 use crate::report::{Counts, TimeRange};
 use crate::rows::{self, times};
-use crate::table::{Draft, Masks, Role, Sink};
+use crate::table::{Draft, Masks, Role, Written};
 
 type Owners = BTreeMap<Time, RangeInclusive<Time>>;
+
+/// Which rows of a batch count.
+pub(in crate::engine) struct Reach {
+    pub batch: Time,
+    /// Where its window starts.
+    pub start: Time,
+    /// The same, but for a full first batch.
+    pub earliest: Time,
+    pub owned: Option<RangeInclusive<Time>>,
+}
+
+/// What loading some batches found and wrote.
+#[derive(Default)]
+pub(in crate::engine) struct Loaded {
+    pub tallies: Vec<(Time, Tally)>,
+    /// By batch.
+    pub added: Vec<u64>,
+    /// The days that have rows in a batch that a later one overwrites.
+    pub overwritten: BTreeSet<Time>,
+    pub filled: BTreeSet<Time>,
+    pub early_rows: u64,
+    pub null_rows: u64,
+    pub written: Written,
+}
 
 pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
@@ -46,35 +69,28 @@ pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, dra
     if !lost.is_empty() {
         job.warn(format!("the batch of {} now owns days that it had lost to later batches, but the source no longer has it as it was, so they are empty; `everwas undo` can go back to before they were overwritten", listed(&lost)));
     }
-    let feed = supply.feed(agenda.apply.iter().copied().chain(refilled));
-    let cleared = cleared(&before, &after, &feed.times);
+    let times: Vec<_> = agenda.apply.iter().copied().chain(refilled).collect::<BTreeSet<_>>().into_iter().collect();
+    let cleared = cleared(&before, &after, &times);
     let had_rows = Mutex::new(BTreeSet::new());
     let removed = remove_times(job, column, &cleared, draft, |day| _ = had_rows.lock().insert(day))?;
 
-    let sink = job.sink(draft);
     let full = starts.keys().next().filter(|_| rules.first_batch_is_full);
-    let loader = Loader {
-        job,
-        sink: &sink,
-        column,
-        had_rows,
-        filled: Mutex::default(),
-        early_rows: 0.into(),
-        null_rows: 0.into(),
+    let reach = |batch: &Time| {
+        let start = rules.start(*batch, grain);
+        let earliest = if Some(batch) == full { Time::MIN.plus_micros(1) } else { start };
+        Reach { batch: *batch, start, earliest, owned: after.get(batch).cloned() }
     };
-    let counts = Mutex::new(vec![Counts::default(); feed.times.len()]);
-    feed.read_all(|number, batch| {
-        let time = &feed.times[number];
-        let added = loader.load(&batch, rules.start(*time, grain), Some(time) == full, after.get(time))?;
-        counts.lock()[number].added += added;
-        Ok(())
-    })?;
-    loader.warn(&cleared);
+    let reaches: Vec<_> = times.iter().map(reach).collect();
+    let loaded = match job.spark() {
+        Some(spark) => spark.load_windows(supply, column, &reaches, draft)?,
+        None => load_here(supply, column, &reaches, draft)?,
+    };
+    warn_of_losses(job, column, &loaded, had_rows.into_inner(), &cleared);
     warn_of_gaps(job, rules, grain, &starts, agenda);
-    let written = sink.finish()?;
-    draft.apply(Masks::default(), written)?;
+    draft.apply(Masks::default(), loaded.written)?;
 
-    let mut outcome = Outcome::new(feed.finish(supply.holdings)?, counts.into_inner());
+    let counts = loaded.added.into_iter().map(|added| Counts { added, ..Counts::default() });
+    let mut outcome = Outcome::new(loaded.tallies, counts);
     outcome.counts.removed = removed;
     for (time, applied) in &mut outcome.batches {
         (applied.start, applied.supplied) = (starts[time], after.get(time).map(time_range));
@@ -92,6 +108,10 @@ fn new_starts(
 ) -> Result<Vec<(Time, Option<Time>)>> {
     if !rules.start_at_first_row {
         return Ok(batches.iter().map(|time| (*time, Some(rules.start(*time, grain)))).collect());
+    }
+    if let Some(spark) = supply.job.spark() {
+        let starts: Vec<_> = batches.iter().map(|time| (*time, rules.start(*time, grain))).collect();
+        return spark.first_rows(supply, column, &starts);
     }
     let firsts: Mutex<Vec<_>> = Mutex::new(batches.iter().map(|time| (*time, None)).collect());
     supply.feed(batches.iter().copied()).read_all(|number, batch| {
@@ -150,34 +170,39 @@ fn warn_of_gaps(
     }
 }
 
-struct Loader<'a> {
-    job: &'a Job<'a>,
-    sink: &'a Sink<'a>,
+/// Warns of the rows that were ignored, and of the days that `had_rows` in the table or in a batch and now have none.
+fn warn_of_losses(
+    job: &Job<'_>,
     column: usize,
-    /// The days that had rows, in the table or in a batch that a later one overwrites.
-    had_rows: Mutex<BTreeSet<Time>>,
-    filled: Mutex<BTreeSet<Time>>,
-    early_rows: AtomicU64,
-    null_rows: AtomicU64,
+    loaded: &Loaded,
+    mut had_rows: BTreeSet<Time>,
+    cleared: &[RangeInclusive<Time>],
+) {
+    let name = job.shape.data.field(column).name();
+    job.warn_of_rows(
+        loaded.early_rows,
+        format_args!("ignored, because `{name}` is before the start of the batch's window"),
+    );
+    job.warn_of_rows(loaded.null_rows, format_args!("ignored, because `{name}` is NULL"));
+    let is_cleared = |day: &&Time| {
+        cleared.iter().any(|range| range.contains(day) && range.contains(&Grain::Date.last_instant(**day)))
+    };
+    had_rows.extend(&loaded.overwritten);
+    let emptied = listed(had_rows.difference(&loaded.filled).filter(is_cleared).map(|day| day.day_text()));
+    if !emptied.is_empty() {
+        job.warn(format!("{emptied} had rows and is now empty, because the batch that owns it has none for it"));
+    }
 }
 
-impl Loader<'_> {
-    /// Writes the rows that their batch owns, each day to its own files, and returns their number.
-    fn load(
-        &self,
-        batch: &RecordBatch,
-        start: Time,
-        is_full: bool,
-        owned: Option<&RangeInclusive<Time>>,
-    ) -> Result<u64> {
-        // A full first batch reaches back years that no later batch overwrites, so those days share files.
-        const OLD_DAYS_PER_FILE: i64 = 64;
-        let micros = times::micros(batch.column(self.column))?;
-        let nulls = batch.column(self.column).null_count();
-        let earliest = if is_full { Time::MIN.plus_micros(1) } else { start };
-        let is_owned = |time: Time| time >= earliest && owned.is_some_and(|owned| owned.contains(&time));
-        add(&self.null_rows, nulls);
-        add(&self.early_rows, micros.iter().filter(|time| **time < earliest.micros()).count() - nulls);
+/// Writes the rows that their batch owns, each day to its own files.
+fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft<'_>) -> Result<Loaded> {
+    let (feed, sink) = (supply.feed(reaches.iter().map(|reach| reach.batch)), supply.job.sink(draft));
+    let loaded = Mutex::new(Loaded { added: vec![0; reaches.len()], ..Loaded::default() });
+    feed.read_all(|number, batch| {
+        let Reach { start, earliest, ref owned, .. } = reaches[number];
+        let (micros, nulls) = (times::micros(batch.column(column))?, batch.column(column).null_count());
+        let is_owned = |time: Time| time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time));
+        let early = micros.iter().filter(|time| **time < earliest.micros()).count() - nulls;
 
         let (mut days, mut last) = ([BTreeSet::new(), BTreeSet::new()], [None; 16]);
         for time in micros.iter().map(|time| Time::from_micros(*time)).filter(|time| *time >= earliest) {
@@ -187,36 +212,23 @@ impl Loader<'_> {
                 days[usize::from(seen.1)].insert(time.start_of_day());
             }
         }
-        let [overwritten, filled] = days;
-        self.had_rows.lock().extend(overwritten);
-        self.filled.lock().extend(filled);
 
+        // A full first batch reaches back years that no later batch overwrites.
         let group = |time: Time| {
             let day = time.micros().div_euclid(DAY);
             if time < start { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day }
         };
         let parts =
-            rows::split(batch, |row| Some(Time::from_micros(micros[row])).filter(|time| is_owned(*time)).map(group))?;
-        parts.iter().try_fold(0, |added, (group, part)| {
-            self.job.shape.store(self.sink, Role::Rows, *group, part)?;
-            Ok(added + part.num_rows() as u64)
-        })
-    }
+            rows::split(&batch, |row| Some(Time::from_micros(micros[row])).filter(|time| is_owned(*time)).map(group))?;
+        parts.iter().try_for_each(|(group, part)| supply.job.shape.store(&sink, Role::Rows, *group, part))?;
 
-    fn warn(self, cleared: &[RangeInclusive<Time>]) {
-        let (job, name) = (self.job, self.job.shape.data.field(self.column).name());
-        job.warn_of_rows(
-            &self.early_rows,
-            format_args!("ignored, because `{name}` is before the start of the batch's window"),
-        );
-        job.warn_of_rows(&self.null_rows, format_args!("ignored, because `{name}` is NULL"));
-        let is_cleared = |day: &&Time| {
-            cleared.iter().any(|range| range.contains(day) && range.contains(&Grain::Date.last_instant(**day)))
-        };
-        let (had_rows, filled) = (self.had_rows.into_inner(), self.filled.into_inner());
-        let emptied = listed(had_rows.difference(&filled).filter(is_cleared).map(|day| day.day_text()));
-        if !emptied.is_empty() {
-            job.warn(format!("{emptied} had rows and is now empty, because the batch that owns it has none for it"));
-        }
-    }
+        let ([overwritten, filled], loaded) = (days, &mut *loaded.lock());
+        loaded.added[number] += parts.iter().map(|(_, part)| part.num_rows() as u64).sum::<u64>();
+        loaded.overwritten.extend(overwritten);
+        loaded.filled.extend(filled);
+        loaded.null_rows += nulls as u64;
+        loaded.early_rows += early as u64;
+        Ok(())
+    })?;
+    Ok(Loaded { written: sink.finish()?, tallies: feed.finish(supply.holdings)?, ..loaded.into_inner() })
 }

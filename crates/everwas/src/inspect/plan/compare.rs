@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
 use everwas_rules::model::Tracked;
 use everwas_rules::names::{self, TableName};
 use everwas_rules::time::Time;
@@ -17,15 +18,17 @@ use crate::inspect::keyed::Keyed;
 use crate::inspect::versions::Versions;
 use crate::options::Stop;
 use crate::output::Texts;
-use crate::project::{Project, ProjectModel};
+use crate::project::ProjectModel;
 use crate::rows::hash;
-use crate::source::{Opener, Usage};
+use crate::source::Usage;
 use crate::sql::Session;
 use crate::storage::Address;
 use crate::table::Table;
 
 /// For each kind of change.
 const SAMPLES: usize = 5;
+/// No more rows than this are fetched from a cluster.
+const ROWS_FROM_SPARK: usize = 20_000;
 /// No model can have these names, as they have one part.
 const GONE: &str = "_everwas_gone";
 const CAME: &str = "_everwas_came";
@@ -33,7 +36,6 @@ const CAME: &str = "_everwas_came";
 /// Fills in the columns and the samples of `plan`. `tables` are the table before and after.
 pub(super) fn describe(
     engine: &Engine<'_>,
-    project: &Project,
     model: &ProjectModel,
     [before, after]: &[Address; 2],
     stop: &Stop,
@@ -42,8 +44,9 @@ pub(super) fn describe(
     let table = engine.stored_table(model)?;
     let keyed = Keyed::new(model, &table.schema);
     let mut session = engine.session.clone();
-    let opener =
-        Opener { root: project.root(), storage: &engine.session.storage, usage: &Usage::default(), seen: None };
+    let usage = Usage::default();
+    let opener = engine.session.opener(&usage, None);
+    let _scratch = engine.session.cluster.as_ref().map(|cluster| cluster.work_in(&table.store.place));
     let had = opener.table(&model.definition.name, before)?.map(|table| table.columns);
     let column = |name: &String| ColumnPlan {
         name: name.clone(),
@@ -57,17 +60,37 @@ pub(super) fn describe(
     let counts = plan.forced.as_ref().unwrap_or(&plan.report).counts;
     let only_adds = gone.file_count() == 0 && counts.closed + counts.deleted == 0;
     session.given.extend([(GONE, gone), (CAME, came)].map(|(name, rows)| (TableName::new([name]), Arc::new(rows))));
-    let limit = if only_adds { format!(" LIMIT {SAMPLES}") } else { String::new() };
+    let limit = match (only_adds, &session.cluster) {
+        (true, _) => format!(" LIMIT {SAMPLES}"),
+        (false, Some(_)) => format!(" LIMIT {ROWS_FROM_SPARK}"),
+        (false, None) => String::new(),
+    };
     if keyed.key.is_empty() {
-        plan.samples = rows_without_key(&session, &keyed, &limit, stop)?;
+        plan.samples = if session.cluster.is_some() {
+            rows_without_key_on_spark(&session, &keyed, only_adds)?
+        } else {
+            rows_without_key(&session, &keyed, &limit, stop)?
+        };
     } else {
         let (gone, came, order) = (keyed.select("false"), keyed.select("true"), keyed.order_list());
         let sql = format!("SELECT {gone} FROM {GONE} UNION ALL SELECT {came} FROM {CAME} ORDER BY {order}{limit}");
         let drives = drivers(&session, model, &keyed, &table)?;
+        let (mut rows, is_limited) = (0, !only_adds && !limit.is_empty());
         Versions::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
-            keys.iter().flat_map(|key| steps(versions, key)).for_each(|step| note(versions, &step, &drives, plan));
+            for key in keys {
+                rows += key.len();
+                // The limit may have cut the last key's rows short.
+                if !is_limited || rows < ROWS_FROM_SPARK {
+                    steps(versions, key).iter().for_each(|step| note(versions, step, &drives, plan));
+                }
+            }
             stop.check()
         })?;
+        if is_limited && rows == ROWS_FROM_SPARK {
+            let warning =
+                format!("the changes by column are counted in the first {rows} rows that the run takes out or puts in");
+            plan.forced.as_mut().unwrap_or(&mut plan.report).warnings.push(warning);
+        }
     }
     plan.samples.sort_by_key(|sample| sample.change);
     Ok(())
@@ -190,16 +213,43 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
                     continue;
                 };
                 (*left, room) = (*left - sign, room - 1);
-                let names = batch.schema_ref().fields().iter().map(|field| field.name().clone());
-                let values: BTreeMap<_, _> = names.enumerate().map(|(at, name)| (name, texts.get(row, at))).collect();
-                samples.push(if *sign > 0 {
-                    Sample { change: Change::Added, time: None, before: None, after: Some(values) }
-                } else {
-                    Sample { change: Change::Removed, time: None, before: Some(values), after: None }
-                });
+                samples.push(whole_row(&batch, &texts, row, *sign > 0));
             }
             Ok(())
         })?;
     }
     Ok(samples)
+}
+
+/// The same, worked out on the cluster. A row that the table would only have more often or less often is not found.
+fn rows_without_key_on_spark(session: &Session, keyed: &Keyed<'_>, only_adds: bool) -> Result<Vec<Sample>> {
+    let [had, has] =
+        [GONE, CAME].map(|name| session.plan_sql(&format!("SELECT * FROM {name}")).map(|query| query.schema()));
+    let (had, has) = (had?, has?);
+    let is_compared = |field: &&FieldRef| !keyed.is_ingest(field.name());
+    let compared = has.fields().iter().filter(is_compared).map(|field| names::quoted(field.name()));
+    let same: Vec<_> = compared.map(|name| format!("(ours.{name} IS NOT DISTINCT FROM theirs.{name})")).collect();
+    let mut samples = Vec::new();
+    for (ours, theirs) in [(CAME, GONE), (GONE, CAME)] {
+        let join = format!("LEFT ANTI JOIN {theirs} AS theirs ON {}", same.join(" AND "));
+        let join = if only_adds || same.is_empty() || had != has { "" } else { &join };
+        session.plan_sql(&format!("SELECT * FROM {ours} AS ours {join} LIMIT {SAMPLES}"))?.read_in_order(
+            &mut |batch| {
+                let texts = Texts::new(&batch)?;
+                samples.extend((0..batch.num_rows()).map(|row| whole_row(&batch, &texts, row, ours == CAME)));
+                Ok(())
+            },
+        )?;
+    }
+    Ok(samples)
+}
+
+fn whole_row(batch: &RecordBatch, texts: &Texts<'_>, row: usize, is_added: bool) -> Sample {
+    let names = batch.schema_ref().fields().iter().map(|field| field.name().clone());
+    let values: BTreeMap<_, _> = names.enumerate().map(|(at, name)| (name, texts.get(row, at))).collect();
+    if is_added {
+        Sample { change: Change::Added, time: None, before: None, after: Some(values) }
+    } else {
+        Sample { change: Change::Removed, time: None, before: Some(values), after: None }
+    }
 }

@@ -1,6 +1,7 @@
 //! What a run would do. It is the real run, on an overlay that sends its writes to a temporary folder.
 
 mod compare;
+mod stage;
 mod table;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use everwas_rules::time::Time;
 use serde::Serialize;
 
+use self::stage::Stage;
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::Mark;
 use crate::report::{ModelReport, Progress, Status};
@@ -125,8 +127,8 @@ impl Project {
 
     /// [`plan`](Self::plan), calling `progress` as [`run_with_progress`](Self::run_with_progress) does.
     pub fn plan_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<Plan> {
-        let changes = private_folder()?;
-        let rehearsal = self.overlaid(changes.path());
+        let stage = Stage::new(self)?;
+        let rehearsal = self.overlaid(stage.address());
         let run = rehearsal.run_with_progress(options, &progress)?;
         let options = options.clone().execution_time(run.execution_time);
         let mut models = Vec::new();
@@ -146,21 +148,11 @@ impl Project {
                 let model = self.find_model(&plan.report.model)?;
                 if engine.has_table(model)? {
                     let tables = [self, &rehearsal].map(|project| project.table_address(&model.definition.name));
-                    compare::describe(engine, self, model, &tables, &options.stop, plan)?;
+                    compare::describe(engine, model, &tables, &options.stop, plan)?;
                 }
             }
             Ok(())
         })?;
         Ok(Plan { execution_time: run.execution_time, models })
     }
-}
-
-/// It will hold rows, which other users of the machine must not see.
-fn private_folder() -> Result<tempfile::TempDir> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.prefix("everwas-").tempdir().map_err(|error| {
-        Error::storage("make a temporary folder", error).with_hint("set `TMPDIR` to a folder with enough free space")
-    })
 }

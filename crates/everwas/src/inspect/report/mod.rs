@@ -35,6 +35,7 @@ impl Project {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn report(&self, model: Option<&str>, mut out: impl Write) -> Result<Vec<String>> {
+        self.require_embedded("report")?;
         self.require_models()?;
         let only = model.map(|name| self.find_model(name)).transpose()?.map(|model| &model.definition.name);
         let mut warnings = Vec::new();

@@ -13,7 +13,8 @@ use self::undo::Undo;
 use crate::error::{Error, OrBug, Result};
 use crate::project::ProjectModel;
 use crate::report::{Progress, RunReport};
-use crate::source::{Opener, Source, SourceSettings, Usage};
+use crate::source::{Source, SourceSettings, Usage};
+use crate::spark::EngineSetting;
 use crate::storage::Address;
 use crate::{Project, RunOptions, engine};
 
@@ -24,6 +25,7 @@ pub struct Export {
     path: PathBuf,
     key: Vec<String>,
     name: Option<String>,
+    engine: Option<EngineSetting>,
 }
 
 impl Export {
@@ -31,7 +33,7 @@ impl Export {
     ///
     /// A relative path starts at the working folder or, if nothing is there, at the project's.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), key: Vec::new(), name: None }
+        Self { path: path.into(), key: Vec::new(), name: None, engine: None }
     }
 
     /// The columns that identify a row. Without them tracking fails, with a hint that names the unique ones.
@@ -43,6 +45,12 @@ impl Export {
     /// The model's name, rather than `history.` and the export's.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// The engine that runs the model, as for [`Project::with_engine`].
+    pub fn engine(mut self, engine: &str) -> Self {
+        self.engine = Some(EngineSetting::given(engine));
         self
     }
 }
@@ -92,7 +100,8 @@ impl Project {
     ) -> Result<Tracked> {
         let mut undo = Undo::default();
         undo.make_folder(folder.as_ref())?;
-        let project = Self::open(folder)?;
+        // The export's columns are looked at on this machine, wherever its model runs.
+        let project = Self::open(folder)?.with_engine("embedded")?;
         let path = project.locate(&export.path)?;
         let name = text::model_name(export.name.as_deref(), &path)?;
         let origin = project.origin(&path, &name);
@@ -115,8 +124,12 @@ impl Project {
             undo.expect_folder(&table.join("_everwas"));
         }
 
-        let mut run =
-            Self::open(project.root())?.run_with_progress(&options.clone().models([name.to_string()]), progress)?;
+        let mut run = export
+            .engine
+            .iter()
+            .cloned()
+            .fold(Self::open(project.root())?, Self::on)
+            .run_with_progress(&options.clone().models([name.to_string()]), progress)?;
         let report = run.models.last_mut().ok_or("no model ran").or_bug()?;
         if let Some(error) = report.error.take_if(|error| !written.is_empty() && !error.may_have_landed()) {
             return Err(noting(explained(error, &origin, &path), &warnings));
@@ -183,8 +196,8 @@ impl Project {
         warnings: &mut Vec<String>,
     ) -> Result<String> {
         engine::with(self, options, &|_| {}, |engine| {
-            let opener =
-                Opener { root: self.root(), storage: &engine.session.storage, usage: &Usage::default(), seen: None };
+            let usage = Usage::default();
+            let opener = engine.session.opener(&usage, None);
             let source = opener.source(&origin.name, Some(&origin.settings))?.ok_or("the export has gone").or_bug()?;
             let is_dated = is_dated(&source, &export.path, warnings)?;
             let columns: Vec<_> = source.columns.iter().map(|column| column.name.clone()).collect();

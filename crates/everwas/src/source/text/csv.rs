@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::source::input::Input;
 use crate::source::morsel::Morsels;
 use crate::source::settings::SourceSettings;
+use crate::source::spark::Delimited;
 
 /// A comma is likeliest to be part of a value, so it loses a tie.
 const DELIMITERS: [u8; 4] = *b",|;\t";
@@ -232,6 +233,16 @@ impl Layout for Csv {
 
     fn leans_to_comma(&self) -> bool {
         self.dialect.delimiter == b';'
+    }
+
+    fn on_spark(&self) -> Result<Delimited, &'static str> {
+        self.text.check_for_spark()?;
+        let names = self.names.iter().cloned().collect::<Option<Vec<_>>>().ok_or("a column that has no name")?;
+        match (self.start.1, self.dialect.is_spaced) {
+            (3.., _) => Err("lines above its column names"),
+            (_, true) => Err("a space after each delimiter"),
+            _ => Ok(Delimited { names, delimiter: self.dialect.delimiter }),
+        }
     }
 
     fn estimated_rows(&self) -> u64 {

@@ -71,6 +71,15 @@ impl Text {
         Ok((Arc::new(text), head))
     }
 
+    /// Says what about it Spark cannot read, which goes by a file's name to unpack it.
+    pub(super) fn check_for_spark(&self) -> Result<(), &'static str> {
+        if self.declared.is_some_and(|encoding| encoding != UTF_8) || self.guessed.get().is_some() {
+            return Err("another encoding than UTF-8");
+        }
+        let is_gzip = self.input.label.rsplit_once('.').is_some_and(|(_, extension)| extension == "gz");
+        if self.is_compressed == is_gzip { Ok(()) } else { Err("another compression than `.gz`") }
+    }
+
     /// The bytes after the byte order mark, in an encoding that has ASCII where ASCII has it.
     pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
         let (mut stream, _) = self.input.stream()?;

@@ -33,7 +33,9 @@ use super::input::Input;
 use super::morsel::{self, Morsels};
 use super::reader::{Decoded, Reader, Wanted};
 use super::settings::{Format, SourceSettings};
+use super::spark::{self, Delimited, OnSpark};
 use crate::error::Result;
+use crate::spark::unsupported;
 use crate::types::is_text;
 
 /// How one file holds its cells.
@@ -50,6 +52,11 @@ trait Layout: Send + Sync {
     }
 
     fn estimated_rows(&self) -> u64;
+
+    /// How Spark can read it, or else what about it Spark cannot read.
+    fn on_spark(&self) -> Result<Delimited, &'static str> {
+        Err("this format")
+    }
 
     fn warning(&self) -> Option<String>;
 }
@@ -166,6 +173,10 @@ impl Reader for TextFile {
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
         let layout = self.layout()?;
         let header = layout.header();
+        if self.input.is_for_spark {
+            self.on_spark()?;
+            spark::check_inference(&self.input.label, self.input.size, header.as_deref().unwrap_or_default(), usage)?;
+        }
         let needs_pass = header.as_ref().is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
         let pass = needs_pass.then(|| self.profile(Some(usage), Extent::Whole, threads));
         let profiles = pass.transpose()?.unwrap_or_default();
@@ -185,6 +196,15 @@ impl Reader for TextFile {
             let columns = wanted.iter().map(|wanted| self.decode(&cells, wanted)).collect::<Result<_>>()?;
             Ok(Decoded { rows: cells.lines.len(), columns })
         }))
+    }
+
+    fn on_spark(&self) -> Result<OnSpark> {
+        let refusal = |what| unsupported(format_args!("reading a file with {what}, such as `{}`,", self.input.label));
+        Ok(OnSpark::Delimited { layout: self.layout()?.on_spark().map_err(refusal)?, url: self.input.url_for_spark()? })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.input.check_afresh()
     }
 
     fn estimated_rows(&self) -> Option<u64> {

@@ -68,10 +68,10 @@ pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome
             ));
         }
     }
-    job.warn_of_null_keys(&null_keys);
-    job.warn_of_rows(&future_rows, "dated in the future, over a day after the execution time");
+    job.warn_of_null_keys(null_keys.into_inner());
+    job.warn_of_rows(future_rows.into_inner(), "dated in the future, over a day after the execution time");
     job.warn_of_rows(
-        &at_odds,
+        at_odds.into_inner(),
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
     let written = sink.finish()?;

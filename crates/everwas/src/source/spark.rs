@@ -1,0 +1,287 @@
+//! Sources as Spark reads them.
+//!
+//! This machine lists the files and looks at their starts and footers, so that both engines agree on the columns and on
+//! which files are new. Their rows stay on the cluster.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use everwas_rules::names;
+
+use super::listing::Listed;
+use super::reader::Wanted;
+use super::settings::{Format, SourceSettings};
+use super::{FILE_NAME, FILE_TIME, Kind, Source, Usage, file_name};
+use crate::error::{Error, Result};
+use crate::spark::cast::{Attempt, Style};
+use crate::spark::text::{self, list, string};
+use crate::spark::{Cluster, FILE, Files, TableFile, raise, unsupported, with_file_values};
+use crate::types::timestamp;
+
+/// The column that holds the index of each row's file.
+pub(crate) const PART: &str = "_everwas_part";
+/// Finding a column's type takes a pass over the file on this machine, which is only for small files.
+const MAX_INFERRED_BYTES: u64 = 64 << 20;
+
+/// How Spark can read one file.
+pub(super) enum OnSpark {
+    Parquet { url: String, schema: Schema },
+    Delimited { url: String, layout: Delimited },
+    Table(TableFile),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Delimited {
+    pub names: Vec<String>,
+    pub delimiter: u8,
+}
+
+/// Files that one view reads.
+struct Group {
+    /// Each column's name in the source, its name in SQL, and its type.
+    columns: Vec<(String, String, DataType)>,
+    layout: Option<Delimited>,
+    /// Each file's index and URL.
+    files: Vec<(usize, String)>,
+}
+
+/// Fails for settings that only the embedded engine can follow.
+pub(super) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()> {
+    let refused = [
+        ("Postgres", settings.url_env.is_some()),
+        ("standard input", settings.path.as_ref().is_some_and(|path| path.as_os_str() == "-")),
+        ("`change_feed`", settings.change_feed),
+        ("`pad_short_rows`", settings.pad_short_rows),
+        ("a decimal comma", settings.decimal_mark == Some(super::settings::DecimalMark::Comma)),
+    ];
+    let refused = refused.into_iter().find(|(_, is_set)| *is_set);
+    refused.map_or(Ok(()), |(what, _)| Err(unsupported(format_args!("reading `{name}` with {what}"))))
+}
+
+/// Fails for a file that Spark cannot read, before this machine has read all of it.
+pub(super) fn check_file(file: &Listed) -> Result<()> {
+    match file.format {
+        Format::Parquet | Format::Csv => Ok(()),
+        Format::Json => Err(unsupported(format_args!("reading JSON, such as `{}`,", file.input.label))),
+        Format::Xlsx => Err(unsupported(format_args!("reading Excel, such as `{}`,", file.input.label))),
+    }
+}
+
+/// Fails if the types of a large text file's columns would have to be found.
+pub(super) fn check_inference(label: &str, size: u64, names: &[String], usage: &Usage) -> Result<()> {
+    match names.iter().find(|name| size > MAX_INFERRED_BYTES && usage.needs_type(name)) {
+        Some(name) => Err(Error::project(format!("on Spark, `{label}` is too large to find the type of `{name}` in"))
+            .with_hint("cast each column that the query reads, as in `id::INT`")),
+        None => Ok(()),
+    }
+}
+
+impl Source {
+    /// Whether Spark gets the same rows each time that it reads them.
+    pub(crate) fn is_fixed(&self) -> bool {
+        !matches!(self.kind, Kind::Catalog { is_fixed: false, .. })
+    }
+
+    /// Fails if one of these files is no longer as it was listed. Spark does not look.
+    pub(crate) fn check_files(&self, files: &[usize]) -> Result<()> {
+        files.iter().try_for_each(|file| self.parts[*file].reader.check())
+    }
+
+    /// A query for the wanted columns, each under its name in SQL, and then [`PART`] if it is asked for.
+    pub(crate) fn on_spark(
+        &self,
+        cluster: &Cluster,
+        wanted: &[(&Wanted, String)],
+        files: Option<&[usize]>,
+        with_part: bool,
+    ) -> Result<String> {
+        let all: Vec<_> = (0..self.parts.len()).collect();
+        let (files, reading) = (files.unwrap_or(&all), Reading { source: self, wanted, with_part });
+        let own = || {
+            let typed = self.columns.iter().filter(|column| !column.held_as().is_null());
+            typed.map(|column| (column.name.clone(), text::name(&column.name), column.held_as())).collect()
+        };
+        let table = |files| Group { columns: own(), layout: None, files };
+        match &self.kind {
+            Kind::Catalog { relation, .. } => {
+                return reading.select(&table(Vec::new()), &format!("SELECT * FROM {relation}"));
+            }
+            Kind::Delta(Some((url, version))) if !files.is_empty() => {
+                let rows = format!(
+                    "SELECT *, _metadata.file_path AS {FILE} FROM delta.{} VERSION AS OF {version}",
+                    text::name(url)
+                );
+                let urls: Vec<_> =
+                    self.parts.iter().map(|part| format!("{url}/{}", part.file.name)).enumerate().collect();
+                if files.len() == all.len() {
+                    return reading.select(&table(urls), &rows);
+                }
+                let flag = |(index, url): &(usize, String)| (url.clone(), vec![files.contains(index).to_string()]);
+                let flagged =
+                    with_file_values(&rows, &["_everwas_is_read"], &urls.iter().map(flag).collect::<Vec<_>>());
+                return reading.select(&table(urls), &format!("SELECT * FROM ({flagged}) WHERE _everwas_is_read"));
+            }
+            _ => {}
+        }
+
+        let (mut groups, mut listed, mut rest) = (BTreeMap::<_, Group>::new(), Vec::new(), table(Vec::new()));
+        for file in files {
+            let (url, files, group) = match self.parts[*file].reader.on_spark()? {
+                OnSpark::Parquet { url, schema } => (url, Files::parquet(&schema)?, Group::parquet(&schema)),
+                OnSpark::Delimited { url, layout } => (url, layout.files(), Group::delimited(layout)),
+                OnSpark::Table(found) => {
+                    rest.files.push((*file, found.url.clone()));
+                    listed.push(found);
+                    continue;
+                }
+            };
+            groups.entry((files, group.layout.clone())).or_insert(group).files.push((*file, url));
+        }
+        let mut parts = Vec::new();
+        for ((files, _), group) in &groups {
+            let urls: Vec<_> = group.files.iter().map(|(_, url)| url.clone()).collect();
+            parts.push(reading.select(group, &format!("SELECT * FROM {}", cluster.read("source", files, &urls)?))?);
+        }
+        if !listed.is_empty() || parts.is_empty() {
+            let fields = rest.columns.iter().map(|(name, _, data_type)| Field::new(name, data_type.clone(), true));
+            let schema = Schema::new(fields.collect::<Vec<_>>());
+            parts.push(reading.select(&rest, &cluster.table_files("table", &schema, listed)?)?);
+        }
+        Ok(parts.join("\nUNION ALL\n"))
+    }
+}
+
+impl Delimited {
+    fn cell(index: usize) -> String {
+        format!("cell_{index}")
+    }
+
+    fn files(&self) -> Files {
+        let options = [
+            ("header", "true"),
+            ("sep", &*char::from(self.delimiter).to_string().replace('\\', r"\\")),
+            ("escape", "\""),
+            ("multiLine", "true"),
+            ("mode", "FAILFAST"),
+            ("unescapedQuoteHandling", "RAISE_ERROR"),
+        ]
+        .map(|(name, value)| (name, value.to_owned()));
+        let schema = list((0..self.names.len()).map(|index| format!("{} STRING", Self::cell(index))));
+        Files { format: "csv", schema, options: options.into() }
+    }
+
+    /// Leaves out empty rows, and fails at what Spark would let through.
+    fn filter(&self, place: &str) -> String {
+        let cells = || (0..self.names.len()).map(Self::cell);
+        let all = format!("concat_ws('', {})", list(cells()));
+        let garbled = raise(&format!("{place}, 'the text is not valid UTF-8'"), "save the file as UTF-8");
+        let is_header = cells().zip(&self.names).map(|(cell, name)| format!("{cell} = {}", string(name)));
+        let is_header = if self.names.len() > 1 { text::joined(is_header, " AND ") } else { "false".into() };
+        let hint = "if files were joined into this one, put them in a folder instead";
+        let repeated = raise(&format!("{place}, 'the column names come again'"), hint);
+        format!(
+            r"CASE WHEN contains({all}, '\ufffd') THEN {garbled} WHEN {is_header} THEN {repeated} ELSE {all} <> '' END"
+        )
+    }
+}
+
+impl Group {
+    fn parquet(schema: &Schema) -> Self {
+        let column = |field: &arrow::datatypes::FieldRef| {
+            (field.name().clone(), text::name(field.name()), field.data_type().clone())
+        };
+        Self { columns: schema.fields().iter().map(column).collect(), layout: None, files: Vec::new() }
+    }
+
+    fn delimited(layout: Delimited) -> Self {
+        let column = |(index, name): (usize, &String)| (name.clone(), Delimited::cell(index), DataType::Utf8View);
+        Self { columns: layout.names.iter().enumerate().map(column).collect(), layout: Some(layout), files: Vec::new() }
+    }
+}
+
+struct Reading<'a> {
+    source: &'a Source,
+    wanted: &'a [(&'a Wanted, String)],
+    with_part: bool,
+}
+
+impl Reading<'_> {
+    /// The wanted columns of `rows`, which is a query on the files of `group`.
+    fn select(&self, group: &Group, rows: &str) -> Result<String> {
+        let (source, settings) = (self.source, &self.source.settings);
+        let doubts_point =
+            settings.decimal_mark.is_none() && group.layout.as_ref().is_some_and(|layout| layout.delimiter == b';');
+        let place = match source.kind {
+            Kind::Files => format!(
+                "concat('`', substring_index({FILE}, '/', -1), {})",
+                string(&format!("` of `{}`: ", source.name))
+            ),
+            _ => string(&format!("`{}`: ", source.name)),
+        };
+        // The columns that the files' paths give, each with its value for each file.
+        let mut added: Vec<(String, Vec<String>)> = Vec::new();
+        let mut items = Vec::new();
+        for (wanted, alias) in self.wanted {
+            let found = group.columns.iter().find(|(name, ..)| names::same(name, &wanted.name));
+            let (value, data_type) = match (found, self.in_paths(group, &wanted.name)?) {
+                (Some((_, cell, data_type)), _) if group.layout.is_some() => {
+                    let blanks =
+                        list([""].into_iter().chain(settings.null_values.iter().map(String::as_str)).map(string));
+                    (format!("IF({cell} IN ({blanks}), NULL, {cell})"), data_type.clone())
+                }
+                (Some((_, column, data_type)), _) => (text::cast(column, data_type)?, data_type.clone()),
+                (None, Some((values, data_type))) => {
+                    let column = format!("_everwas_path_{}", added.len());
+                    added.push((column.clone(), values));
+                    (column, data_type)
+                }
+                (None, None) => ("NULL".to_owned(), DataType::Null),
+            };
+            let (to, style) = (&wanted.data_type, Style { doubts_point, ..Style::default() });
+            let item = match to {
+                DataType::Null => "NULL".to_owned(),
+                _ if wanted.is_cast => Attempt::new(&value, &data_type, to, style, &place)?.pack(),
+                _ => Attempt::new(&value, &data_type, to, style, &place)?.check(&wanted.name, to, false),
+            };
+            items.push(format!("{item} AS {alias}"));
+        }
+        if self.with_part {
+            added.push((PART.to_owned(), group.files.iter().map(|(index, _)| index.to_string()).collect()));
+            items.push(format!("CAST({PART} AS INT) AS {PART}"));
+        }
+        let mut rows = rows.to_owned();
+        if let Some(layout) = &group.layout {
+            rows = format!("{rows} WHERE {}", layout.filter(&place));
+        }
+        if !added.is_empty() {
+            let values = |at: usize| added.iter().map(|(_, values)| values[at].clone()).collect();
+            let files: Vec<_> =
+                group.files.iter().enumerate().map(|(at, (_, url))| (url.clone(), values(at))).collect();
+            rows = with_file_values(&rows, &added.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), &files);
+        }
+        Ok(format!("SELECT {} FROM ({rows})", list(items)))
+    }
+
+    /// The value that each file's path gives a column, and its type, if any gives one.
+    fn in_paths(&self, group: &Group, column: &str) -> Result<Option<(Vec<String>, DataType)>> {
+        let source = self.source;
+        let is_hidden = source.hidden_columns().iter().any(|hidden| hidden.name == column);
+        let value = |name: &str| match column {
+            FILE_NAME if is_hidden => Some(string(name)),
+            FILE_TIME if is_hidden => {
+                file_name::file_time(name).map(|time| format!("TIMESTAMP {}", string(&time.to_string())))
+            }
+            _ => {
+                let folder = file_name::folder_columns(name).filter(|(key, _)| names::same(key, column)).last();
+                folder?.1.filter(|value| !source.settings.null_values.contains(value)).as_deref().map(string)
+            }
+        };
+        let values: Vec<_> = group.files.iter().map(|(index, _)| value(&source.parts[*index].file.name)).collect();
+        if !matches!(source.kind, Kind::Files) || values.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let data_type = if is_hidden && column == FILE_TIME { timestamp() } else { DataType::Utf8View };
+        let null = text::null(&data_type)?;
+        Ok(Some((values.into_iter().map(|value| value.unwrap_or_else(|| null.clone())).collect(), data_type)))
+    }
+}

@@ -1,0 +1,44 @@
+//! A Delta log that lists some files of a table with their masks, for another engine to read.
+
+use arrow::datatypes::Schema;
+use delta_kernel::engine::arrow_conversion::TryIntoKernel;
+use deltalake_core::kernel::StructType;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::{log, masks};
+use crate::error::{OrBug, Result};
+use crate::spark::TableFile;
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b':').remove(b'@').remove(b'.').remove(b'-').remove(b'_');
+
+/// The log's files, each by its path. It has no statistics, and so none of the table's values.
+pub(crate) fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Vec<u8>)>> {
+    let schema: StructType = schema.try_into_kernel().or_bug()?;
+    let features = ["deletionVectors"];
+    let protocol =
+        json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features});
+    let metadata = json!({
+        "id": uuid::Uuid::new_v4().to_string(),
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": serde_json::to_string(&schema).or_bug()?,
+        "partitionColumns": [],
+        "configuration": {},
+    });
+    let masks = masks::encode(&files.iter().map(|file| &file.masked).collect::<Vec<_>>())?;
+    let adds = files.iter().zip(masks.vectors).map(|(file, vector)| {
+        json!({"add": {
+            "path": utf8_percent_encode(&file.url, ESCAPED).to_string(),
+            "partitionValues": {},
+            "size": file.size,
+            "modificationTime": 0,
+            "dataChange": true,
+            "stats": json!({"numRecords": file.rows}).to_string(),
+            "deletionVector": vector,
+        }})
+    });
+    let lines = [json!({"protocol": protocol}), json!({"metaData": metadata})].into_iter().chain(adds);
+    let entry = lines.map(|line| line.to_string()).collect::<Vec<_>>().join("\n");
+    Ok(vec![(masks.path, masks.bytes), (log::entry_path(0), entry.into_bytes())])
+}
