@@ -35,7 +35,7 @@ fn step(project: &Scratch, verb: &str, argument: &str, body: &str) -> Result<(),
                 Ok(())
             };
         }
-        "table" => project.everwas(&format!("query 'SELECT * FROM {argument}' --format csv")),
+        "table" => project.everwas(&format!("query 'SELECT * FROM {argument}' --format csv --engine embedded")),
         "run" | "fail" | "csv" => project.everwas(argument),
         _ => return Err("unknown directive".into()),
     };
@@ -104,6 +104,12 @@ fn columns() {
 fn cases_on_s3() {
     let folders = std::env::var("EVERWAS_TEST_CASES").unwrap_or_else(|_| "history batches repair columns".into());
     folders.split(' ').for_each(|folder| play_folder_in(folder, Scratch::on_s3));
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn cases_on_spark() {
+    play_folder_in("spark", Scratch::on_spark);
 }
 
 #[test]

@@ -17,5 +17,6 @@ mod properties;
 mod s3;
 mod scratch;
 mod sources;
+mod spark;
 mod storage;
 mod upkeep;

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use everwas::{Format, ModelReport, Project, RunOptions};
 use tempfile::TempDir;
 
-/// The folder, and the URL of the warehouse if that is on S3.
-pub(crate) struct Scratch(TempDir, Option<String>);
+/// The folder, the URL of the warehouse if that is on S3, and the binary's engine if that is Spark.
+pub(crate) struct Scratch(TempDir, Option<String>, Option<String>);
 
 pub(crate) const S3_SECRET: &str = "everwas-test-secret";
 
@@ -22,6 +22,10 @@ pub(crate) fn s3_environment() -> [(&'static str, String); 3] {
     ]
 }
 
+pub(crate) fn spark_url() -> String {
+    std::env::var("EVERWAS_TEST_SPARK").expect("run this test through scripts/with-spark")
+}
+
 pub(crate) struct Output {
     pub code: i32,
     pub stdout: String,
@@ -30,14 +34,19 @@ pub(crate) struct Output {
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap(), None)
+        Self(TempDir::new().unwrap(), None, None)
     }
 
     /// A project with its warehouse on S3. Only the binary is given the server's settings.
     pub(crate) fn on_s3() -> Self {
-        let this = Self(TempDir::new().unwrap(), Some(format!("s3://everwas/{}", uuid::Uuid::new_v4())));
+        let this = Self(TempDir::new().unwrap(), Some(format!("s3://everwas/{}", uuid::Uuid::new_v4())), None);
         this.write("everwas.toml", "");
         this
+    }
+
+    /// A project whose commands run on Spark. The library's calls stay on the embedded engine.
+    pub(crate) fn on_spark() -> Self {
+        Self(TempDir::new().unwrap(), None, Some(spark_url()))
     }
 
     pub(crate) fn s3_url(&self) -> &str {
@@ -77,7 +86,7 @@ impl Scratch {
 
     pub(crate) fn project(&self) -> Project {
         assert!(self.1.is_none(), "the library would look for credentials outside the test");
-        Project::open(self.root()).unwrap()
+        Project::open(self.root()).unwrap().with_engine("embedded").unwrap()
     }
 
     /// Runs the project's one model through the library. It must succeed.
@@ -105,6 +114,7 @@ impl Scratch {
         let mut command = Command::new(env!("CARGO_BIN_EXE_everwas"));
         command.current_dir(self.root()).env_clear().env("TZ", "Pacific/Chatham").stdin(Stdio::null());
         command.envs(self.1.iter().flat_map(|_| s3_environment()));
+        command.envs(self.2.iter().map(|url| ("EVERWAS_ENGINE", url)));
         command
     }
 

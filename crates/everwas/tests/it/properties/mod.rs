@@ -2,13 +2,14 @@
 
 mod naive;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use everwas::RunOptions;
+use everwas::{Project, RunOptions};
 use rand::prelude::*;
 
 use self::naive::{History, Hour, Kind, Row, START, text};
-use crate::scratch::{Scratch, seeds};
+use crate::scratch::{Scratch, seeds, spark_url};
 
 const KEYS: u8 = 6;
 
@@ -16,13 +17,40 @@ struct Trial {
     seed: u64,
     random: StdRng,
     project: Scratch,
+    engines: Engines,
+    /// How many runs and repairs there have been.
+    runs: Cell<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Engines {
+    Embedded,
+    /// Spark, but for every third run.
+    Both,
 }
 
 impl Trial {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, engines: Engines) -> Self {
         let project = Scratch::new();
         project.write("everwas.toml", format!("deletion_vectors = {}", seed % 7 != 6));
-        Self { seed, random: StdRng::seed_from_u64(seed), project }
+        Self { seed, random: StdRng::seed_from_u64(seed), project, engines, runs: Cell::new(0) }
+    }
+
+    /// The project on Spark, if it is Spark's turn.
+    fn on_spark(&self) -> Option<Project> {
+        let is_due = !(self.runs.replace(self.runs.get() + 1) + self.seed).is_multiple_of(3);
+        (self.engines == Engines::Both && is_due).then(|| self.project.project().with_engine(&spark_url()).unwrap())
+    }
+
+    /// Spark must also report what the embedded engine would have.
+    #[track_caller]
+    fn run(&self, options: &RunOptions) {
+        let Some(project) = self.on_spark() else { return drop(self.project.run(options)) };
+        let expected = self.project.project().plan(options).unwrap().models.remove(0).report;
+        let report = project.run(options).unwrap().models.remove(0);
+        assert!(report.error.is_none(), "EVERWAS_TEST_SEED={} {:?}", self.seed, report.error);
+        let told = |report: everwas::ModelReport| (report.status, report.counts, report.batches);
+        assert_eq!(told(report), told(expected), "EVERWAS_TEST_SEED={}", self.seed);
     }
 
     fn model(&self, kind: &str) {
@@ -61,15 +89,25 @@ impl Trial {
 
     #[track_caller]
     fn run_and_expect(&self, expected: &[String]) {
-        self.project.run(&RunOptions::default());
+        self.run(&RunOptions::default());
         self.expect(expected);
     }
 }
 
 #[test]
 fn daily_runs_follow_the_rules() {
-    for seed in seeds(12) {
-        let mut trial = Trial::new(seed);
+    daily_runs(12, Engines::Embedded);
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn daily_runs_on_spark() {
+    daily_runs(2, Engines::Both);
+}
+
+fn daily_runs(usual: u64, engines: Engines) {
+    for seed in seeds(usual) {
+        let mut trial = Trial::new(seed, engines);
         let history = History::random(&mut trial.random);
         trial.model(&history.kind(""));
         let (mut now, mut snapshots) = (START, Vec::new());
@@ -79,7 +117,7 @@ fn daily_runs_follow_the_rules() {
             let doubled = rows.choose(&mut trial.random).filter(|_| seed % 3 == 0);
             trial.write("export", rows.iter().chain(doubled));
             snapshots.push((now, rows));
-            trial.project.run_at(&text(now));
+            trial.run(&RunOptions::default().execution_time(text(now).parse().unwrap()));
             trial.expect(&history.of_snapshots(snapshots.iter().map(|(now, rows)| (now, rows))));
         }
     }
@@ -87,8 +125,18 @@ fn daily_runs_follow_the_rules() {
 
 #[test]
 fn however_batches_are_grouped_into_runs_and_files_the_table_is_the_same() {
-    for seed in seeds(20) {
-        let mut trial = Trial::new(seed);
+    groupings(20, Engines::Embedded);
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn groupings_on_spark() {
+    groupings(6, Engines::Both);
+}
+
+fn groupings(usual: u64, engines: Engines) {
+    for seed in seeds(usual) {
+        let mut trial = Trial::new(seed, engines);
         let kind = Kind::random(seed, &mut trial.random);
         trial.model(&kind.kind());
         let mut waiting = trial.batch_times();
@@ -119,8 +167,18 @@ fn however_batches_are_grouped_into_runs_and_files_the_table_is_the_same() {
 
 #[test]
 fn any_order_of_arrival_with_undo_and_restate_ends_as_an_in_order_load() {
-    for seed in seeds(20) {
-        let mut trial = Trial::new(seed);
+    arrivals(20, Engines::Embedded);
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn arrivals_on_spark() {
+    arrivals(3, Engines::Both);
+}
+
+fn arrivals(usual: u64, engines: Engines) {
+    for seed in seeds(usual) {
+        let mut trial = Trial::new(seed, engines);
         let kind = Kind::random(seed, &mut trial.random);
         trial.model(&kind.kind());
         let mut waiting = trial.batch_times();
@@ -152,7 +210,11 @@ fn any_order_of_arrival_with_undo_and_restate_ends_as_an_in_order_load() {
                 None => trial.run_and_expect(&kind.of_batches(&source)),
                 Some(from) => {
                     let options = RunOptions::default().allow_missing(true);
-                    trial.project.project().restate("db.m", text(from).parse().unwrap(), &options).unwrap();
+                    trial
+                        .on_spark()
+                        .unwrap_or_else(|| trial.project.project())
+                        .restate("db.m", text(from).parse().unwrap(), &options)
+                        .unwrap();
                     trial.expect(&kind.of_batches(&source));
                 }
             };
@@ -169,7 +231,7 @@ fn any_order_of_arrival_with_undo_and_restate_ends_as_an_in_order_load() {
 #[test]
 fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
     for seed in seeds(12) {
-        let mut trial = Trial::new(seed);
+        let mut trial = Trial::new(seed, Engines::Embedded);
         let history = History::random(&mut trial.random);
         let dedupe_by = if seed % 2 == 0 { "dedupe_by got" } else { "" };
         let options = history.columns_options();

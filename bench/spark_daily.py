@@ -1,0 +1,105 @@
+"""Times `daily` on Spark against a hand-written Delta MERGE. docs/scale.md says how to set it up."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+from shapes import SHAPES
+from trial import Trial
+from workloads import WORKLOADS, day_text, file_name
+
+DAY = len(WORKLOADS["daily"].changes) - 1
+NOW = f"{day_text(DAY + 1)} 06:00:00"
+TABLE = "warehouse/crm/accounts"
+COLUMNS = ["id", *SHAPES["plain"].values]
+
+
+def merge(table: Path, export: Path) -> str:
+    """A changed key comes twice, once to close its version and once, with no key to match, to open the next."""
+    differs = "NOT (" + " AND ".join(f"old.{column} <=> new.{column}" for column in COLUMNS[1:]) + ")"
+    return f"""MERGE INTO delta.`{table}` AS old USING (
+            SELECT id AS merge_key, * FROM parquet.`{export}`
+            UNION ALL
+            SELECT NULL, new.* FROM parquet.`{export}` AS new
+            JOIN delta.`{table}` AS old ON old.id = new.id AND old.valid_to IS NULL WHERE {differs}
+        ) AS new ON old.id = new.merge_key AND old.valid_to IS NULL
+        WHEN MATCHED AND {differs} THEN UPDATE SET valid_to = TIMESTAMP '{NOW}'
+        WHEN NOT MATCHED THEN INSERT ({", ".join(COLUMNS)}, valid_from, valid_to)
+            VALUES ({", ".join(f"new.{column}" for column in COLUMNS)}, TIMESTAMP '{NOW}', NULL)
+        WHEN NOT MATCHED BY SOURCE AND old.valid_to IS NULL THEN UPDATE SET valid_to = TIMESTAMP '{NOW}'"""
+
+
+def work_between(events: Path, start: float, end: float) -> list[float]:
+    """From Spark's event log: the stages that shuffled over a megabyte, and the megabytes shuffled and written."""
+    shuffled: dict[int, int] = {}
+    written = 0
+    for line in (line for log in events.glob("app-*") for line in log.read_text().splitlines()[:-1]):
+        event = json.loads(line)
+        if "Task Metrics" in event and start <= event["Task Info"]["Launch Time"] / 1000 <= end:
+            stage, metrics = event["Stage ID"], event["Task Metrics"]
+            shuffled[stage] = shuffled.get(stage, 0) + metrics["Shuffle Write Metrics"]["Shuffle Bytes Written"]
+            written += metrics["Output Metrics"]["Bytes Written"]
+    return [sum(size > 1e6 for size in shuffled.values()), sum(shuffled.values()) / 1e6, written / 1e6]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--everwas", type=Path, default=Path("target/release/everwas"))
+    parser.add_argument("--keys", type=int, default=5_000_000)
+    parser.add_argument("--repeat", type=int, default=3, help="after one run of each that warms the cluster up")
+    parser.add_argument("--cache", type=Path, default=Path("target/bench"))
+    arguments = parser.parse_args()
+    url, cache, everwas = os.environ["EVERWAS_TEST_SPARK"], arguments.cache.resolve(), arguments.everwas.resolve()
+    spark = SparkSession.builder.remote(url).config("spark.sql.session.timeZone", "UTC").getOrCreate()
+
+    trial = Trial("daily", "everwas", str(everwas), arguments.keys, cache)
+    ours, export, work = trial.start(), trial.data / file_name(DAY), cache / "spark"
+    shutil.rmtree(work, ignore_errors=True)
+    # The same rows, written by Spark, with open and closed versions in files of their own.
+    theirs, stored = work / "start", f"SELECT * FROM delta.`{ours / TABLE}` WHERE valid_to"
+    spark.sql(f"""CREATE TABLE delta.`{theirs / TABLE}` USING delta TBLPROPERTIES (delta.enableDeletionVectors = true)
+        AS {stored} IS NULL UNION ALL {stored} IS NOT NULL""")
+
+    def run_everwas(project: Path) -> None:
+        (project / "sources/raw").mkdir(parents=True)
+        (project / "sources/raw/accounts.parquet").hardlink_to(export)
+        command = [str(everwas), "run", "--execution-time", NOW, "--engine", url]
+        subprocess.run(command, cwd=project, check=True, stdout=subprocess.DEVNULL)
+
+    tools: dict[str, tuple[Path, Callable[[Path], object]]] = {
+        "everwas": (ours, run_everwas),
+        "MERGE": (theirs, lambda project: spark.sql(merge(project / TABLE, export))),
+    }
+    spans: dict[str, list[tuple[float, float]]] = {tool: [] for tool in tools}
+    for _ in range(arguments.repeat + 1):
+        for tool, (start, run) in tools.items():
+            # Spark remembers a Delta log by its path.
+            project = shutil.copytree(start, work / uuid.uuid4().hex, copy_function=os.link)
+            began = time.time()
+            run(project)
+            spans[tool].append((began, time.time()))
+            totals = "count(*), count_if(valid_to IS NULL), CAST(sum(IF(valid_to IS NULL, credit, 0)) * 100 AS BIGINT)"
+            found = spark.sql(f"SELECT {totals} FROM delta.`{project / TABLE}`").collect()[0]
+            if list(found) != json.loads((trial.data / "daily.json").read_text()):
+                sys.exit(f"the table of {tool} is WRONG")
+    shutil.rmtree(work)
+
+    print("| Tool | Seconds | Range | Shuffles | Shuffled MB | Written MB |\n| --- | ---: | --- | ---: | ---: | ---: |")
+    for tool, (_, *timed) in spans.items():
+        seconds = [end - start for start, end in timed]
+        shuffles, shuffled, written = work_between(Path(os.environ["SPARK_EVENTS"]), *timed[-1])
+        times = f"{statistics.median(seconds):.1f} | {min(seconds):.1f} to {max(seconds):.1f}"
+        print(f"| {tool} | {times} | {shuffles} | {shuffled:.0f} | {written:.0f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""A gRPC server on loopback that stands before Spark as Databricks does, with TLS. It notes what passes, and can fail."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+
+class Gateway(grpc.GenericRpcHandler):
+    def __init__(self, spark: str, folder: Path):
+        self.spark = grpc.insecure_channel(spark.removeprefix("sc://"), [("grpc.enable_http_proxy", 0)])
+        self.headers = []
+        self.requests = []
+        self.answered_bytes = 0
+        self.cut_at = None
+        """The number of the request whose answer is lost, after Spark has done its work."""
+        self.certificate, key = folder / "certificate.pem", folder / "key.pem"
+        request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost"
+        extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        files = ["-keyout", key, "-out", self.certificate]
+        subprocess.run(["openssl", *request.split(), *extensions.split(), *files], check=True, capture_output=True)
+        self.server = grpc.server(ThreadPoolExecutor(4), [self])
+        credentials = grpc.ssl_server_credentials([(key.read_bytes(), self.certificate.read_bytes())])
+        self.url = f"sc://127.0.0.1:{self.server.add_secure_port('127.0.0.1:0', credentials)}/;use_ssl=true"
+        self.server.start()
+
+    def service(self, details):
+        def forward(request, context):
+            headers = dict(details.invocation_metadata)
+            self.headers.append(headers)
+            self.requests.append(request)
+            if headers.get("authorization") == "Bearer expired-token":
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, "expired-token is no longer valid")
+            try:
+                answers = list(self.spark.unary_stream(details.method)(request))
+            except grpc.RpcError as error:
+                context.abort(error.code(), error.details())
+            if len(self.requests) == self.cut_at:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "connection reset")
+            self.answered_bytes += sum(map(len, answers))
+            yield from answers
+
+        return grpc.unary_stream_rpc_method_handler(forward)

@@ -1,0 +1,146 @@
+"""everwas on a real Spark Connect server, with Spark's own client looking on. Run it through scripts/with-spark."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+import uuid
+from pathlib import Path
+
+from gateway import Gateway
+from pyspark.sql import SparkSession
+from pyspark.sql.connect.proto import ConfigRequest
+
+EVERWAS = Path(os.environ.get("EVERWAS", "target/debug/everwas")).resolve()
+URL = os.environ["EVERWAS_TEST_SPARK"]
+HISTORY = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true"
+
+
+class OnSpark(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.spark = SparkSession.builder.remote(URL).getOrCreate()
+
+    def setUp(self):
+        self.root = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="a [b] é+%20 ")))
+        self.environment = {"EVERWAS_ENGINE": URL}
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+
+    def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen([EVERWAS, *arguments], cwd=self.root, env=self.environment, **pipes)
+
+    def everwas(self, *arguments, code=0):
+        child = self.start(*arguments)
+        said = child.communicate()[0]
+        self.assertEqual(child.returncode, code, said)
+        return said
+
+    def rows(self, sql):
+        return sorted(self.everwas("query", sql, "--format", "csv", "--engine", "embedded").splitlines()[1:])
+
+    def export(self, query):
+        self.everwas("query", query, "-o", "export.parquet", "--engine", "embedded")
+        self.write("everwas.toml", "[sources.'raw.s']\npath = 'export.parquet'")
+
+    def gateway(self):
+        gateway = Gateway(URL, self.root)
+        self.addCleanup(gateway.server.stop, 0)
+        self.environment = {"EVERWAS_ENGINE": gateway.url, "SSL_CERT_FILE": str(gateway.certificate)}
+        return gateway
+
+    def test_spark_reads_the_embedded_engines_deletion_vectors_and_optimizes_them_away(self):
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
+        table = self.root / "warehouse/db/m"
+        for day in range(1, 13):
+            self.export(f"SELECT value AS id, (value + {day}) / 100 AS v FROM range({day}, 1000)")
+            self.everwas("run", "--execution-time", f"2024-03-{day:02}", "--engine", "embedded")
+        self.assertTrue(list(table.glob("deletion_vector*")) and list(table.glob("_delta_log/*.checkpoint.parquet")))
+        seen = self.spark.sql(f"SELECT concat_ws(',', id, v, valid_from, nvl(string(valid_to), '')) FROM delta.`{table}`")
+        self.assertEqual(sorted(row[0] for row in seen.collect()), self.rows("SELECT * FROM db.m"))
+
+        self.spark.sql(f"OPTIMIZE delta.`{table}`")
+        self.export("SELECT value AS id, (value + 13) / 100 AS v FROM range(13, 1000)")
+        self.assertIn("10 opened, 10 closed, 1 deleted, 977 unchanged", self.everwas("run"))
+        self.assertIn("ok", self.everwas("check"))
+
+    def test_sources_and_targets_in_a_catalog(self):
+        schema, sql = f"s{uuid.uuid4().hex}", self.spark.sql
+        sql(f"CREATE SCHEMA {schema}")
+        sql(f"CREATE TABLE {schema}.bronze USING delta PARTITIONED BY (got) AS SELECT 1 id, 'a' v, DATE '2024-03-01' got")
+        model = f"kind {HISTORY}, ingest_column got)); SELECT * FROM"
+        self.write("models/m.sql", f"MODEL (name spark_catalog.{schema}.m, {model} spark_catalog.{schema}.bronze")
+        self.write("models/n.sql", f"MODEL (name {schema}.n, {model} raw.by_path")
+        path = sql(f"DESCRIBE DETAIL {schema}.bronze").first().location.removeprefix("file:")
+        self.write("everwas.toml", f"catalog = 'spark_catalog'\n[sources.'raw.by_path']\npath = '{path}'")
+        self.everwas("run")
+        sql(f"INSERT INTO {schema}.bronze VALUES (1, 'b', DATE '2024-03-02')")
+        self.everwas("run")
+        for table in "mn":
+            versions = sql(f"SELECT v, string(valid_to) FROM {schema}.{table} ORDER BY v").collect()
+            self.assertEqual(list(map(tuple, versions)), [("a", "2024-03-02 00:00:00"), ("b", None)])
+            self.assertEqual(sql(f"DESCRIBE HISTORY {schema}.{table}").count(), 2)
+        self.assertIn("no model or source", self.everwas("run", "--engine", "embedded", code=1))
+
+        self.write("models/taken.sql", f"MODEL (name {schema}.bronze, kind FULL); SELECT 1 AS id")
+        self.assertIn("give the model another name", self.everwas("run", f"{schema}.bronze", code=1))
+
+    def test_databricks_headers_and_tls(self):
+        gateway = self.gateway()
+        self.environment["DATABRICKS_TOKEN"] = "secret-token"
+        self.everwas("query", "SELECT 1", "--engine", f"{gateway.url};x-databricks-cluster-id=1225-abc")
+        for headers in gateway.headers:
+            self.assertEqual(headers["authorization"], "Bearer secret-token")
+            self.assertEqual(headers["x-databricks-cluster-id"], "1225-abc")
+            self.assertNotIn("x-databricks-session-id", headers)
+
+        first = len(gateway.headers)
+        self.everwas("query", "SELECT 1", "--engine", f"{gateway.url};serverless=true")
+        session = ConfigRequest.FromString(gateway.requests[first]).session_id
+        self.assertEqual({headers["x-databricks-session-id"] for headers in gateway.headers[first:]}, {session})
+
+        self.environment["DATABRICKS_TOKEN"] = "expired-token"
+        said = self.everwas("query", "SELECT 1", "--engine", f"{gateway.url};serverless=true", code=1)
+        self.assertIn("refused access", said)
+        self.assertNotIn("expired-token", said)
+
+        calls = len(gateway.headers)
+        del self.environment["SSL_CERT_FILE"]
+        self.assertIn("certificate", self.everwas("query", "SELECT 1", code=1))
+        self.assertEqual(len(gateway.headers), calls)
+
+    def test_a_lost_answer_commits_nothing_and_no_rows_come_back(self):
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
+        query = "SELECT value AS id, md5((value + {})::STRING) AS v FROM range(100000)"
+        self.export(query.format(0))
+        self.everwas("run", "--engine", "embedded")
+        self.export(query.format("(value % 10 = 0)::INT"))
+        gateway = self.gateway()
+        self.assertIn("10000 opened, 10000 closed", self.everwas("run").replace(",0", "0"))
+        # Their new values alone are 320,000 bytes.
+        self.assertLess(gateway.answered_bytes, 150_000)
+
+        calls = len(gateway.requests)
+        self.everwas("undo", "db.m", "--engine", "embedded")
+        files = sorted((self.root / "warehouse").rglob("*"))
+        for lost in (calls // 2, calls - 2, calls - 1):
+            gateway.cut_at = len(gateway.requests) + lost
+            self.assertIn("lost the connection", self.everwas("run", code=1))
+            self.assertEqual(sorted((self.root / "warehouse").rglob("*")), files)
+        self.everwas("run")
+        self.assertEqual(self.rows("SELECT count(*), count(valid_to) FROM db.m"), ["110000,10000"])
+
+    def test_racing_runs_apply_a_batch_once(self):
+        query = "SELECT id::INT, v::INT, _file_time AS got FROM raw.s"
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY}, ingest_column got)); {query}")
+        for day in (1, 2):
+            self.write(f"sources/raw/s/2024-03-0{day}.csv", f"id,v\n1,{day}\n2,0\n")
+            racers = [self.start("run", "--json") for _ in range(2)]
+            reports = [json.loads(racer.communicate()[0])["models"][0] for racer in racers]
+            self.assertEqual(sorted(report["status"] for report in reports), ["changed", "unchanged"])
+        self.assertEqual(self.rows("SELECT id, v FROM db.m"), ["1,1", "1,2", "2,0"])
+        self.assertEqual(len(list(self.root.glob("warehouse/db/m/_delta_log/*.json"))), 2)
