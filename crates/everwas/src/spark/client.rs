@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
+use prost::Message;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tonic::client::Grpc;
@@ -23,7 +24,7 @@ const CLIENT: &str = concat!("everwas/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Serverless compute starts on the first call.
 const GREETING_TIMEOUT: Duration = Duration::from_mins(2);
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_mins(1);
 /// How soon a wait notices that the caller has asked to stop.
 const POLL: Duration = Duration::from_millis(100);
@@ -109,8 +110,8 @@ impl Client {
     /// A call with one answer is the same on the wire as a stream of one.
     async fn call<In, Out>(&self, method: &str, message: In) -> Result<Streaming<Out>, Status>
     where
-        In: prost::Message + 'static,
-        Out: prost::Message + Default + 'static,
+        In: Message + 'static,
+        Out: Message + Default + 'static,
     {
         let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
@@ -149,7 +150,29 @@ impl Client {
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T> {
-        wait(&self.runtime, &self.stop, work)?.map_err(|status| errors::failed(&self.server, &status))
+        wait(&self.runtime, &self.stop, work)?
+            .map_err(|status| errors::failed(&self.server, &status, self.root_cause(&status).as_deref()))
+    }
+
+    /// Spark's message may say no more than that a file could not be read. It keeps the reason until it is asked.
+    fn root_cause(&self, status: &Status) -> Option<String> {
+        let failure = proto::Failure::decode(status.details()).ok()?;
+        let error_id = failure.details.into_iter().find_map(|detail| detail.value?.metadata.remove("errorId"))?;
+        let (session_id, user_context) = (self.server.session_id.clone(), Some(self.user()));
+        let request = proto::FetchErrorDetailsRequest { session_id, user_context, error_id };
+        let chain: proto::FetchErrorDetailsResponse = self.call_briefly("FetchErrorDetails", request)?;
+        let has_causes = chain.errors.len() > 1;
+        Some(chain.errors.into_iter().find(|error| has_causes && error.cause_idx.is_none())?.message)
+    }
+
+    /// A call that nothing depends on, and so is not waited for long.
+    fn call_briefly<Out: Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Option<Out> {
+        let call = async { self.call(method, request).await?.message().await };
+        self.runtime.block_on(async { timeout(BRIEF_TIMEOUT, call).await }).ok()?.ok()?
     }
 
     /// Ends the session, and with it any job that is still running. If this fails, the server ends it in time.
@@ -158,8 +181,7 @@ impl Client {
             session_id: self.server.session_id.clone(),
             user_context: Some(self.user()),
         };
-        let call = async { self.call::<_, ()>("ReleaseSession", request).await?.message().await };
-        let _ = self.runtime.block_on(async { timeout(RELEASE_TIMEOUT, call).await });
+        self.call_briefly::<()>("ReleaseSession", request);
     }
 }
 

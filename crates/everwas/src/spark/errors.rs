@@ -41,17 +41,19 @@ fn cannot_reach(server: &Server, cause: &str) -> Error {
 /// A failure of the first call.
 pub(super) fn refused(server: &Server, status: &Status) -> Error {
     match status.code() {
-        Code::Unauthenticated | Code::PermissionDenied => failed(server, status),
+        Code::Unauthenticated | Code::PermissionDenied => failed(server, status, None),
         _ => cannot_reach(server, &status.source().map_or_else(|| status.message().to_owned(), cause)),
     }
 }
 
-pub(super) fn failed(server: &Server, status: &Status) -> Error {
-    let (message, at) = (status.message(), &server.authority);
-    if let Some(raised) = raised(message) {
+pub(super) fn failed(server: &Server, status: &Status, root_cause: Option<&str>) -> Error {
+    let (message, at) = (format!("{}\n{}", root_cause.unwrap_or_default(), status.message()), &server.authority);
+    if let Some(raised) = raised(&message) {
         return raised;
     }
-    let said = shown(server, &status.source().map_or_else(|| message.to_owned(), cause));
+    let outer = status.source().map_or_else(|| status.message().to_owned(), cause);
+    let inner = root_cause.map(|cause| shown(server, cause)).filter(|cause| !outer.contains(cause));
+    let said = [shown(server, &outer)].into_iter().chain(inner).collect::<Vec<_>>().join(": ");
     let is_lost = status.source().is_some() || message.contains("INVALID_HANDLE.SESSION");
     let state = message.split_once("SQLSTATE: ").and_then(|(_, rest)| rest.get(..2));
     let (kind, what, hint) = match (status.code(), state) {
@@ -68,10 +70,15 @@ pub(super) fn failed(server: &Server, status: &Status) -> Error {
             "Spark cannot find a file".into(),
             "the cluster must see the sources and the warehouse at the same paths or URLs as this machine",
         ),
-        _ if message.contains("MALFORMED_RECORD") || message.contains("MALFORMED_CSV") => (
+        _ if message.to_lowercase().replace('_', " ").contains("malformed csv") => (
             ErrorKind::Input,
             "Spark found a row with too many or too few cells".into(),
             "correct the file; `--engine embedded` names the line",
+        ),
+        _ if message.contains("FAILED_READ_FILE") => (
+            ErrorKind::Input,
+            "Spark cannot read a file".into(),
+            "`--engine embedded` may say more of what is wrong with it",
         ),
         (_, Some("22")) => (
             ErrorKind::Input,

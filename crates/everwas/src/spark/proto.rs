@@ -182,6 +182,50 @@ pub(super) struct ReleaseSessionRequest {
     pub user_context: Option<UserContext>,
 }
 
+/// `google.rpc.Status`, which comes with a failed call.
+#[derive(Message)]
+pub(super) struct Failure {
+    #[prost(message, repeated, tag = 3)]
+    pub details: Vec<FailureDetail>,
+}
+
+/// An `Any` that holds a `google.rpc.ErrorInfo`.
+#[derive(Message)]
+pub(super) struct FailureDetail {
+    #[prost(message, tag = 2)]
+    pub value: Option<ErrorInfo>,
+}
+
+#[derive(Message)]
+pub(super) struct ErrorInfo {
+    #[prost(btree_map = "string, string", tag = 3)]
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(super) struct FetchErrorDetailsRequest {
+    #[prost(string, tag = 1)]
+    pub session_id: String,
+    #[prost(message, tag = 2)]
+    pub user_context: Option<UserContext>,
+    #[prost(string, tag = 3)]
+    pub error_id: String,
+}
+
+#[derive(Message)]
+pub(super) struct FetchErrorDetailsResponse {
+    #[prost(message, repeated, tag = 2)]
+    pub errors: Vec<Cause>,
+}
+
+#[derive(Message)]
+pub(super) struct Cause {
+    #[prost(string, tag = 2)]
+    pub message: String,
+    #[prost(int32, optional, tag = 4)]
+    pub cause_idx: Option<i32>,
+}
+
 impl Relation {
     pub(super) fn sql(text: &str) -> Self {
         Self { sql: Some(Text { text: text.to_owned() }), ..Self::default() }

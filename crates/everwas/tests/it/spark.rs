@@ -21,7 +21,7 @@ concat(s, NULL, '!'), concat_ws('|', s, NULL, 'z'), s || '!', replace(s, '-', ''
 left(s, 2), left(s, -2), right(s, 2), right(s, -2), substr(s, 2), substr(s, 0, 3), substr(s, -1, 4), substr(s, 2, 2), lpad(s, 8, '.'), rpad(s, 3)
 starts_with(s, 'a'), ends_with(s, 'c'), contains(s, '€'), strpos(s, 'b'), s LIKE 'a_b%', s ILIKE '%AB%', s ~ '^a.b', regexp_like(s, 'c')
 md5(s), encode(sha256(s), 'hex'), coalesce(s, 'none'), nullif(n, 7), nvl(n, 1), nvl2(n, 1, 2), greatest(n, 1), least(n, 1, NULL)
-round(x), round(x, 2), round(d, 1), floor(x), ceil(x), floor(d), sqrt(abs(x)), power(x, 2), isnan(x), ln(n::DOUBLE) > 1
+round(x), round(x, 2), round(d, 1), floor(x), ceil(x), floor(d), sqrt(abs(x)), power(x, 2), isnan(x), round(ln(n::DOUBLE), 6)
 date_trunc('month', t), date_trunc('week', t), extract(year FROM day), extract(dow FROM day), extract(week FROM day), extract(hour FROM t), extract(doy FROM day)
 t + INTERVAL '1 month 2 hours', day - INTERVAL '1 month', from_utc_timestamp(t, 'Asia/Tokyo'), to_utc_timestamp(t, 'Europe/Berlin')
 n IS NULL, b IS NOT TRUE, NOT b, n BETWEEN 0 AND 7, n IN (7, NULL), n IS DISTINCT FROM 7, CASE WHEN n > 0 THEN 'up' WHEN n < 0 THEN 'down' END

@@ -16,7 +16,7 @@ pub(super) struct Argument {
     pub constant: Option<String>,
 }
 
-const SAME_SCALARS: &str = "abs coalesce concat_ws contains from_utc_timestamp greatest isnan least lower md5 nullif nvl \
+const SAME_SCALARS: &str = "abs coalesce concat_ws contains from_utc_timestamp greatest least lower md5 nullif nvl \
     nvl2 octet_length repeat reverse sqrt to_utc_timestamp upper uuid random";
 const SAME_AGGREGATES: &str = "bool_and bool_or count max min stddev stddev_pop sum var_pop";
 const RANKS: &str = "cume_dist dense_rank lag lead ntile percent_rank rank row_number";
@@ -96,11 +96,15 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
         ("floor" | "ceil" | "_floor" | "_ceil", [number]) if !first.is_floating() => {
             format!("{}({number})", name.trim_start_matches('_'))
         }
-        // Spark makes a BIGINT of it.
-        ("floor" | "ceil", [number]) => format!("IF(abs({number}) < 4E15, {name}({number}), {number})"),
-        ("round" | "_duckdb_round" | "_duckdb_round_float", [number]) => format!("round({number})"),
+        // Spark makes a BIGINT of it, and a zero loses its sign.
+        ("floor" | "ceil" | "round" | "_duckdb_round_float", [number]) if first.is_floating() => {
+            let name = if name.contains("round") { "round" } else { name };
+            format!("IF(abs({number}) < 4E15, signum({number}) * abs({name}({number})), {number})")
+        }
+        ("round" | "_duckdb_round", [number]) => format!("round({number})"),
+        ("isnan", [number]) => format!("IF({number} IS NULL, NULL, isnan({number}))"),
         ("round", [number, digits]) if *first == DataType::Float64 => {
-            format!("round({number} * power(10, {digits})) / power(10, {digits})")
+            format!("signum({number}) * round(abs({number}) * power(10, {digits})) / power(10, {digits})")
         }
         ("round" | "_duckdb_round", [number, digits]) if !first.is_floating() => {
             format!("round({number}, {})", int(digits))
