@@ -24,7 +24,6 @@ use super::reader::{Decoded, Reader, Wanted};
 use super::skip::{Condition, footer};
 use super::spark::OnSpark;
 use crate::error::{Error, OrBug, Result};
-use crate::types::stored_type;
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too few groups.
 const PIECE_ROWS: usize = 32 * BATCH_ROWS;
@@ -238,9 +237,7 @@ impl Reader for ParquetFile {
     }
 
     fn on_spark(&self) -> Result<OnSpark> {
-        let fields = self.metadata()?.schema().fields().iter();
-        let fields = fields.filter_map(|field| Some(Field::new(field.name(), stored_type(field.data_type())?, true)));
-        let schema = Schema::new(fields.filter(|field| !field.data_type().is_null()).collect::<Vec<_>>());
+        let schema = Arc::clone(self.metadata()?.schema());
         Ok(OnSpark::Parquet { url: self.input.url_for_spark()?, schema })
     }
 

@@ -35,6 +35,7 @@ impl Cluster {
         }
         let name = text::path(name.parts());
         let Some(schema) = unless_absent(self.schema(&format!("SELECT * FROM {name}")))? else { return Ok(None) };
+        // Only a Delta table has a history. Any other is copied before it is read twice, which is safe for all.
         let version = self.ask(&format!("DESCRIBE HISTORY {name} LIMIT 1")).ok().and_then(|history| {
             history.column_by_name("version")?.as_primitive_opt::<Int64Type>()?.iter().next().flatten()
         });

@@ -40,7 +40,7 @@ const PREFERRED: &[(&str, &str)] = &[
     ("spark.sql.parser.quotedRegexColumnNames", "false"),
     ("spark.sql.files.ignoreMissingFiles", "false"),
     ("spark.sql.files.ignoreCorruptFiles", "false"),
-    ("spark.sql.csv.parser.columnPruning.enabled", "false"),
+    ("spark.sql.legacy.parquet.nanosAsLong", "true"),
     ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"),
     ("spark.sql.parquet.writeLegacyFormat", "false"),
     ("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED"),

@@ -14,6 +14,9 @@ const END: &str = "</everwas>";
 /// Spark follows its message with a plan or a stack trace.
 const SHOWN_CHARS: usize = 600;
 
+/// Hiding a shorter value would garble the message wherever its letters occur.
+const SHORTEST_SECRET: usize = 6;
+
 /// SQL that fails the query with an error about its input. `message` is SQL for a string.
 pub(crate) fn raise(message: &str, hint: &str) -> String {
     format!("raise_error(concat_ws('', {}, {message}, {}))", string(START), string(&format!("{HINT}{hint}{END}")))
@@ -70,11 +73,7 @@ pub(super) fn failed(server: &Server, status: &Status, root_cause: Option<&str>)
             "Spark cannot find a file".into(),
             "the cluster must see the sources and the warehouse at the same paths or URLs as this machine",
         ),
-        _ if message.to_lowercase().replace('_', " ").contains("malformed csv") => (
-            ErrorKind::Input,
-            "Spark found a row with too many or too few cells".into(),
-            "correct the file; `--engine embedded` names the line",
-        ),
+
         _ if message.contains("FAILED_READ_FILE") => (
             ErrorKind::Input,
             "Spark cannot read a file".into(),
@@ -86,7 +85,7 @@ pub(super) fn failed(server: &Server, status: &Status, root_cause: Option<&str>)
             "correct the source's values, or guard the expression with `CASE` or `WHERE`",
         ),
         (_, Some("42" | "0A")) => {
-            (ErrorKind::Project, "Spark refused the query".into(), "`everwas render` prints the SQL that Spark is sent")
+            (ErrorKind::Project, "Spark refused the query".into(), "`everwas render` prints a model's SQL for Spark")
         }
         _ => (ErrorKind::Storage, "Spark failed".into(), "see the cluster's log, and run the same command again"),
     };
@@ -102,7 +101,8 @@ fn raised(message: &str) -> Option<Error> {
 
 fn shown(server: &Server, message: &str) -> String {
     let secrets = server.token.iter().chain(server.headers.values().filter(|_| !server.is_databricks()));
-    let message = secrets.filter(|it| !it.is_empty()).fold(message.to_owned(), |text, it| text.replace(it, "***"));
+    let message =
+        secrets.filter(|it| it.len() >= SHORTEST_SECRET).fold(message.to_owned(), |text, it| text.replace(it, "***"));
     let line = message.lines().find(|line| !line.trim().is_empty()).unwrap_or("it gave no reason");
     line.chars().take(SHOWN_CHARS).collect()
 }

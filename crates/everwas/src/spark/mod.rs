@@ -44,7 +44,14 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn connect(server: Server, runtime: &Handle, stop: Stop) -> Result<Self> {
         let client = Some(Client::connect(server, runtime, stop)?);
-        Ok(Self { client, script: None, named: 0.into(), scratch: Mutex::default() })
+        let cluster = Self { client, script: None, named: 0.into(), scratch: Mutex::default() };
+        // Quoting rests on a setting that a server may have refused to change.
+        let probe = format!(r"SELECT assert_true(length('\\') = 1, {})", text::string("backslashes do not escape"));
+        let hint = "set `spark.sql.parser.escapedStringLiterals` to false on the cluster";
+        cluster
+            .execute_query(&probe)
+            .map_err(|error| if error.message().contains("backslashes") { error.with_hint(hint) } else { error })?;
+        Ok(cluster)
     }
 
     /// A cluster that only notes its statements. It asks `connected` for the columns of what only Spark knows.
@@ -77,11 +84,19 @@ impl Cluster {
         })
     }
 
-    fn command(&self, command: proto::Command) -> Result<()> {
+    fn finish(&self, plan: proto::Plan) -> Result<()> {
         let client = self.client()?;
-        let mut stream = client.start(proto::Plan { root: None, command: Some(command) })?;
+        let mut stream = client.start(plan)?;
         while client.next(&mut stream)?.is_some() {}
         Ok(())
+    }
+
+    fn execute_query(&self, sql: &str) -> Result<()> {
+        self.finish(proto::Plan { root: Some(proto::Relation::sql(sql)), command: None })
+    }
+
+    fn command(&self, command: proto::Command) -> Result<()> {
+        self.finish(proto::Plan { root: None, command: Some(command) })
     }
 
     /// Runs a statement that gives no rows.
@@ -98,8 +113,9 @@ impl Cluster {
 
     fn define(&self, name: String, input: proto::Relation) -> Result<String> {
         let quoted = text::name(&name);
-        if self.client.is_some() && !(self.is_scripted() && self.scratch.lock().as_ref().is_some_and(|it| it.is_used()))
-        {
+        // A script needs its views on the server only to ask for columns, which it does before it would write anything.
+        let has_written = self.scratch.lock().as_ref().is_some_and(|scratch| scratch.is_used());
+        if !self.is_scripted() || (self.is_connected() && !has_written) {
             let view = proto::CreateView { input: Some(input), name };
             self.command(proto::Command { create_dataframe_view: Some(view), ..proto::Command::default() })?;
         }
@@ -150,8 +166,11 @@ impl Cluster {
     /// The same for a query whose `N` columns are whole numbers or booleans. NULL comes as 0.
     pub(crate) fn numbers<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[i64; N]>> {
         let batch = self.collect(sql)?;
+        if batch.num_columns() != N && !self.is_scripted() {
+            return Err(Error::internal(format_args!("Spark gave {} columns for {N}", batch.num_columns())));
+        }
         let mut rows = vec![[0; N]; batch.num_rows()];
-        for (index, column) in batch.columns().iter().enumerate().take(N) {
+        for (index, column) in batch.columns().iter().enumerate() {
             let column = convert(column, &DataType::Int64).or_bug()?;
             for (row, value) in rows.iter_mut().zip(column.as_primitive::<Int64Type>()) {
                 row[index] = value.unwrap_or(0);

@@ -157,7 +157,12 @@ impl<'a> Catalog<'a> {
                 Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
                 None => expected,
             };
-            Error::project(format!("there is no model or source `{name}`")).with_hint(hint)
+            let (nor, hint) = match (&self.session.cluster, name.parts().len()) {
+                (Some(_), _) => (", nor such a table in Spark's catalogs", hint),
+                (None, 3..) => ("", format!("{hint}; a table of a catalog needs `--engine`")),
+                (None, _) => ("", hint),
+            };
+            Error::project(format!("there is no model or source `{name}`{nor}")).with_hint(hint)
         })
     }
 
@@ -208,7 +213,9 @@ impl<'a> Catalog<'a> {
         let tables = tables.into_iter().map(prepare).collect::<Result<_, _>>().map_err(failed)?;
         let embedded = embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
         let (now, schema) = (self.session.now, Arc::new(Schema::empty()));
-        let mut verbatim = Verbatim { query, tables, now, schema, embedded: embedded.as_ref().ok().cloned() };
+        let files = text.reads.iter().filter_map(|name| self.sources.get(name)).filter(|source| source.has_cells);
+        let cells = files.flat_map(|source| &source.columns).map(|it| (it.name.to_lowercase(), it.held_as())).collect();
+        let mut verbatim = Verbatim { query, tables, cells, now, schema, embedded: embedded.as_ref().ok().cloned() };
         verbatim.schema = match embedded {
             Ok(plan) => Arc::clone(plan.schema().inner()),
             Err(error) if !cluster.is_connected() => return Err(error),

@@ -1,6 +1,11 @@
 //! The Spark engine against the embedded one. `properties` and `cases` have more tests for it, and `tests/spark` those
 //! that need a second client.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, TimestampNanosecondArray};
+
+use crate::parquet_files::encode;
 use crate::scratch::{Scratch, spark_url};
 
 const VALUES: &str = "id,n,x,d,t,s,b,day\n\
@@ -19,7 +24,7 @@ TRY_CAST(s AS INT), TRY_CAST(n * 100 AS TINYINT), x::FLOAT, n::DECIMAL(5, 1), n:
 upper(s), lower(s), length(s), octet_length(s), trim(s), ltrim(s), rtrim(s), btrim(s, 'ax'), ltrim(s, 'a'), rtrim(s, 'c'), reverse(s)
 concat(s, NULL, '!'), concat_ws('|', s, NULL, 'z'), s || '!', replace(s, '-', ''), split_part(s, '-', 2), split_part(s, '-', -1), repeat(s, 2)
 left(s, 2), left(s, -2), right(s, 2), right(s, -2), substr(s, 2), substr(s, 0, 3), substr(s, -1, 4), substr(s, 2, 2), lpad(s, 8, '.'), rpad(s, 3)
-starts_with(s, 'a'), ends_with(s, 'c'), contains(s, '€'), strpos(s, 'b'), s LIKE 'a_b%', s ILIKE '%AB%', s ~ '^a.b', regexp_like(s, 'c')
+starts_with(s, 'a'), ends_with(s, 'c'), contains(s, '€'), strpos(s, 'b'), s LIKE 'a_b%', s ILIKE '%AB%', s ~ '^a.b', regexp_like(s || chr(10), 'c$'), s !~ '^\\w'
 md5(s), encode(sha256(s), 'hex'), coalesce(s, 'none'), nullif(n, 7), nvl(n, 1), nvl2(n, 1, 2), greatest(n, 1), least(n, 1, NULL)
 round(x), round(x, 2), round(d, 1), floor(x), ceil(x), floor(d), sqrt(abs(x)), power(x, 2), isnan(x), round(ln(n::DOUBLE), 6)
 date_trunc('month', t), date_trunc('week', t), extract(year FROM day), extract(dow FROM day), extract(week FROM day), extract(hour FROM t), extract(doy FROM day)
@@ -74,6 +79,65 @@ fn queries_give_the_same_on_spark() {
         queries.iter().map(|sql| on_both(&project, &format!("query {} --format csv", shlex::try_quote(sql).unwrap())));
     let differences: Vec<_> = outcomes.filter_map(Result::err).collect();
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn files_are_read_alike_on_spark_or_not_at_all() {
+    // Past the start of the file, which this machine looks at.
+    let late = |row: &str| format!("id,v\n{}{row}\n2,b\n", "1,a\n".repeat(100_000));
+    let project = Scratch::new();
+    project.write(
+        "models/m.sql",
+        "MODEL (name db.m, dialect spark); SELECT CAST(v AS DATE), try_cast(id AS INT) FROM raw.s",
+    );
+    let ask = |contents: &str, sql: &str| {
+        project.write("sources/raw/s.csv", contents);
+        on_both(&project, &format!("query '{sql}' --format json"))
+    };
+    for contents in [
+        "\u{feff}id,v\r\n1,\"a\r\nb\nc\"\r\n2,\"\"\"\\\" \r\n,\r\n  \r\n3,5\" disk\u{fffd}\r\n\u{1a}",
+        "id,v\n1,a\r\n2,\"b,\"\r\n3,\"\"\r4, x ",
+        "id|v\n1|\"a|b\"\n#2|\n",
+        "v\nw\n\n\"\"\n \n",
+    ] {
+        ask(contents, "SELECT * FROM raw.s").unwrap_or_else(|difference| panic!("{difference}"));
+    }
+    ask("id,v\n5.0,2024-03-01T23:00:00-05:00\n", "SELECT * FROM db.m")
+        .unwrap_or_else(|difference| panic!("{difference}"));
+    for (contents, sql, phrase) in [
+        (late("7,\"a"), "SELECT count(v::STRING) FROM raw.s", "a quote is never closed, or text follows it"),
+        (late("7"), "SELECT count(v::STRING) FROM raw.s", "a row has 1 cells, not 2"),
+        (late("\u{feff}id,v"), "SELECT count(v::STRING) FROM raw.s", "`s.csv` of `raw.s`: the column names come again"),
+        ("id,v\n1,1.234\n2,\"2,5\"\n".into(), "SELECT v FROM raw.s WHERE id = 1", "the value `1.234` of `v`"),
+    ] {
+        let difference = ask(&contents, sql).unwrap_err();
+        assert!(difference.split_once("Spark: ").unwrap().1.contains(phrase), "{difference}");
+    }
+
+    let nanoseconds = Arc::new(TimestampNanosecondArray::from(vec![1_999, -1_999])) as ArrayRef;
+    let file = encode(&RecordBatch::try_from_iter([("t", nanoseconds)]).unwrap());
+    project.write("sources/raw/p.parquet", &file);
+    on_both(&project, "query 'SELECT * FROM raw.p'").unwrap_or_else(|difference| panic!("{difference}"));
+    project.write("sources/raw/_p.parquet", file);
+    assert!(on_both(&project, "query 'SELECT * FROM raw._p'").unwrap_err().contains("because of its name"));
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn a_large_text_file_is_read_by_lines_on_spark() {
+    let (project, padding) = (Scratch::new(), "x".repeat(7000));
+    let rows: Vec<_> = (0..10_000).map(|id| format!("{id},\"{padding},\"\"\"\r\n")).collect();
+    let sql = "query 'SELECT sum(id::INT), sum(length(v::STRING)) FROM raw.s'";
+    project.write("sources/raw/s.csv", format!("\u{feff}id,v\r\n{}", rows.concat()));
+    assert!(on_both(&project, sql).unwrap_or_else(|difference| panic!("{difference}")).contains("70020000"));
+    assert!(
+        on_both(&project, "query 'SELECT id FROM raw.s LIMIT 1'")
+            .unwrap_err()
+            .contains("too large to find the type of `id`")
+    );
+    project.write("sources/raw/s.csv", format!("id,v\n{}1,\"a\nb\"\n", rows.concat()));
+    assert!(on_both(&project, sql).unwrap_err().contains("a line break only in a file of up to 64 MiB"));
 }
 
 #[test]

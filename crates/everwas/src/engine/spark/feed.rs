@@ -47,6 +47,19 @@ pub(super) struct Batch {
     pub rows: u64,
 }
 
+/// What one pass over a batch finds.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    all: u64,
+    /// The rows whose key is not forgotten.
+    kept: u64,
+    values: u64,
+    old_values: u64,
+    null_keys: u64,
+    future_rows: u64,
+    misfit: i64,
+}
+
 /// One of the data's columns, as SQL on the query's.
 struct Fitted {
     value: String,
@@ -185,31 +198,34 @@ impl Spark<'_> {
             Ok::<_, Error>(format!("{} IN ({digests})", self.digest(&forgotten.salt, None)?))
         });
         let is_forgotten = is_forgotten.transpose()?;
-        let found =
-            self.cluster.numbers::<8>(&self.summary(job, &rows, is_forgotten.as_deref().unwrap_or("false"))?)?;
-        self.check_fit(job, &query, found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0))?;
+        let found = self.sum_up(job, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
+        self.check_fit(job, &query, found.values().map(|sums| sums.misfit).max().unwrap_or(0))?;
         if let Some(is_forgotten) = is_forgotten {
             rows = self.cluster.view("rows", &format!("SELECT * FROM {rows} WHERE NOT {is_forgotten}"))?;
         }
 
-        let by_time: BTreeMap<_, _> = found.iter().map(|row| (Time::from_micros(row[0]), *row)).collect();
         let batch = |time: &Time| {
-            let [_, all, kept, values, old_values, ..] = by_time.get(time).copied().unwrap_or_default();
+            let Sums { all, kept, values, old_values, .. } = found.get(time).copied().unwrap_or_default();
             let checksum =
                 Checksum { types: format!("{} {}", feed::SPARK, feed::types(shape)), values: format!("{values:016x}") };
-            let tally = Tally { rows: all.unsigned_abs(), checksum: job.has_checksums().then_some(checksum) };
+            let tally = Tally { rows: all, checksum: job.has_checksums().then_some(checksum) };
             if !self.cluster.is_scripted() {
                 feed::check_rows(job, supply.holdings, *time, tally.rows)?;
             }
-            Ok(Batch { time: *time, tally, old_checksum: format!("{old_values:016x}"), rows: kept.unsigned_abs() })
+            Ok(Batch { time: *time, tally, old_checksum: format!("{old_values:016x}"), rows: kept })
         };
-        let total = |column: usize| found.iter().map(|row| row[column].unsigned_abs()).sum();
+        let total = |count: fn(&Sums) -> u64| found.values().map(count).sum();
         let batches = times.iter().map(batch).collect::<Result<_>>()?;
-        Ok(Feed { rows, batches, null_keys: total(5), future_rows: total(6), files })
+        Ok(Feed {
+            rows,
+            batches,
+            null_keys: total(|sums| sums.null_keys),
+            future_rows: total(|sums| sums.future_rows),
+            files,
+        })
     }
 
-    /// For each batch: its time, its rows, those that are not forgotten, two checksums, NULL keys, future rows, a misfit.
-    fn summary(self, job: &Job<'_>, rows: &str, is_forgotten: &str) -> Result<String> {
+    fn sum_up(self, job: &Job<'_>, rows: &str, is_forgotten: &str) -> Result<BTreeMap<Time, Sums>> {
         let checksum = |hash: String| {
             let sum = format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
             if job.has_checksums() { sum } else { "0".to_owned() }
@@ -218,14 +234,19 @@ impl Spark<'_> {
         let (all, old) = (row_hash(given()), row_hash(given().filter(|field| !job.columns.new.contains(field.name()))));
         let nulls = self.key_parts()?.into_iter().map(|part| format!("{part} IS NULL")).chain(["false".to_owned()]);
         let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
-        Ok(format!(
+        let found = self.cluster.numbers(&format!(
             "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {},\n  {},\n  \
              count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), max({MISFIT})\n\
              FROM {rows} GROUP BY 1",
             checksum(all),
             checksum(old),
             joined(nulls, " OR "),
-        ))
+        ))?;
+        let sums = |[time, counts @ .., misfit]: [i64; 8]| {
+            let [all, kept, values, old_values, null_keys, future_rows] = counts.map(i64::unsigned_abs);
+            (Time::from_micros(time), Sums { all, kept, values, old_values, null_keys, future_rows, misfit })
+        };
+        Ok(found.into_iter().map(sums).collect())
     }
 
     /// Raises a setback if a key has several rows in a batch of a [`Self::unique_feed`].

@@ -1,7 +1,14 @@
 //! [`SnapshotRules::step`] as Spark SQL: each key's rows are gathered, sorted by batch, and folded into its versions.
 //!
-//! A key's stored open version takes part as a row of a batch before all others. `tests/it/spark` plays random
+//! A key's stored open version takes part as a row of a batch before all others. `tests/it/properties` plays random
 //! histories on both engines to keep this the same as the rules.
+//!
+//! | In `state` | Holds |
+//! | --- | --- |
+//! | `event` | The place among the key's rows of its open version, or NULL if it has none |
+//! | `start`, `opened`, `mark` | That version's start, the batch that opened it, and its mark |
+//! | `last_end` | The end of the key's last closed version |
+//! | `done` | The versions that have ended so far |
 
 use everwas_rules::history::{ReinsertAt, SnapshotRules};
 use everwas_rules::time::Time;
@@ -39,7 +46,7 @@ impl Fold<'_> {
     }
 
     fn is_stale(&self) -> &'static str {
-        if self.rules.by_time { "step.mark < key.mark" } else { "false" }
+        if self.rules.by_time { "step.mark < state.mark" } else { "false" }
     }
 
     /// When a step ends the open version or opens one. NULL if it does neither.
@@ -49,11 +56,11 @@ impl Fold<'_> {
         format!(
             "CASE
         WHEN step.batch = {stored} THEN step.time
-        WHEN step.is_missing THEN greatest({batch}, key.start)
-        WHEN key.event IS NULL THEN IF(key.last_end IS NULL, {first}, greatest(key.last_end, {returned}))
-        WHEN step.mark = key.mark OR {is_stale} THEN NULL
-        WHEN {own} > key.start THEN {own}
-        ELSE greatest({batch}, key.start) END",
+        WHEN step.is_missing THEN greatest({batch}, state.start)
+        WHEN state.event IS NULL THEN IF(state.last_end IS NULL, {first}, greatest(state.last_end, {returned}))
+        WHEN step.mark = state.mark OR {is_stale} THEN NULL
+        WHEN {own} > state.start THEN {own}
+        ELSE greatest({batch}, state.start) END",
             stored = text::time(STORED),
             first = self.first_start("step.time", "step.batch"),
             is_stale = self.is_stale(),
@@ -90,28 +97,28 @@ impl Fold<'_> {
                 "named_struct('event', {event}, 'start', {start}, 'opened', {opened}, 'mark', {mark}, 'last_end', {last_end}, 'done', {done})"
             )
         };
-        let add = |fields: &str| format!("array_append(key.done, CAST(struct({fields}) AS {VERSION}))");
+        let add = |fields: &str| format!("array_append(state.done, CAST(struct({fields}) AS {VERSION}))");
         let (none, nothing) = ("CAST(NULL AS BIGINT)", format!("CAST(array() AS ARRAY<{VERSION}>)"));
         let stale =
-            format!("IF({}, {}, key.done)", self.is_stale(), add("step.event, NULL, step.batch, NULL, NULL, false"));
-        let ended = add("key.event, key.start, key.opened, moment, step.batch, step.is_missing");
-        let ended = format!("IF(key.event IS NULL, key.done, {ended})");
-        let last_end = "IF(key.event IS NOT NULL AND moment > key.start, moment, key.last_end)";
+            format!("IF({}, {}, state.done)", self.is_stale(), add("step.event, NULL, step.batch, NULL, NULL, false"));
+        let ended = add("state.event, state.start, state.opened, moment, step.batch, step.is_missing");
+        let ended = format!("IF(state.event IS NULL, state.done, {ended})");
+        let last_end = "IF(state.event IS NOT NULL AND moment > state.start, moment, state.last_end)";
         format!(
             "aggregate(
     {steps},
     {unseen},
-    (key, step) -> transform(array({moment}), moment -> IF(moment IS NULL,
+    (state, step) -> transform(array({moment}), moment -> IF(moment IS NULL,
       {unchanged},
       {changed}))[0],
-    key -> IF(key.event IS NULL, key.done, {still_open}))",
+    state -> IF(state.event IS NULL, state.done, {still_open}))",
             steps = self.steps(),
             unseen = state("CAST(NULL AS INT)", none, none, none, "last_end", &nothing),
             moment = self.moment(),
-            unchanged = state("key.event", "key.start", "key.opened", "key.mark", "key.last_end", &stale),
+            unchanged = state("state.event", "state.start", "state.opened", "state.mark", "state.last_end", &stale),
             changed =
                 state("IF(step.is_missing, NULL, step.event)", "moment", "step.batch", "step.mark", last_end, &ended),
-            still_open = add("key.event, key.start, key.opened, NULL, NULL, false"),
+            still_open = add("state.event, state.start, state.opened, NULL, NULL, false"),
         )
     }
 

@@ -236,12 +236,18 @@ impl Layout for Csv {
     }
 
     fn on_spark(&self) -> Result<Delimited, &'static str> {
-        self.text.check_for_spark()?;
+        let is_whole = self.text.is_small_for_spark()?;
         let names = self.names.iter().cloned().collect::<Option<Vec<_>>>().ok_or("a column that has no name")?;
         match (self.start.1, self.dialect.is_spaced) {
-            (3.., _) => Err("lines above its column names"),
+            (3.., _) => Err("lines above its column names, or a line break in one"),
             (_, true) => Err("a space after each delimiter"),
-            _ => Ok(Delimited { names, delimiter: self.dialect.delimiter }),
+            _ if names.len() == 1 && !is_whole => Err("only one column and a large size"),
+            _ => Ok(Delimited {
+                names,
+                delimiter: self.dialect.delimiter,
+                doubts_point: self.leans_to_comma(),
+                is_whole,
+            }),
         }
     }
 

@@ -71,13 +71,16 @@ impl Text {
         Ok((Arc::new(text), head))
     }
 
-    /// Says what about it Spark cannot read, which goes by a file's name to unpack it.
-    pub(super) fn check_for_spark(&self) -> Result<(), &'static str> {
+    /// Whether it is small enough for Spark to take whole, or else what about it Spark cannot read.
+    pub(super) fn is_small_for_spark(&self) -> Result<bool, &'static str> {
         if self.declared.is_some_and(|encoding| encoding != UTF_8) || self.guessed.get().is_some() {
             return Err("another encoding than UTF-8");
         }
         let is_gzip = self.input.label.rsplit_once('.').is_some_and(|(_, extension)| extension == "gz");
-        if self.is_compressed == is_gzip { Ok(()) } else { Err("another compression than `.gz`") }
+        if self.is_compressed != is_gzip {
+            return Err("a compression other than gzip with the extension `.gz` in lower case");
+        }
+        Ok(self.input.size <= crate::source::spark::SMALL_BYTES / if is_gzip { 8 } else { 1 })
     }
 
     /// The bytes after the byte order mark, in an encoding that has ASCII where ASCII has it.

@@ -17,6 +17,7 @@ mod number;
 mod parse;
 mod profile;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, StringViewArray};
@@ -78,11 +79,14 @@ pub(super) struct TextFile {
     start: OnceLock<Result<Profiles>>,
     /// Of every cell.
     whole: OnceLock<Result<Profiles>>,
+    /// Whether the pass that found its types came on a column with decimal commas.
+    has_commas: AtomicBool,
 }
 
 impl TextFile {
     pub(super) fn new(input: Input, format: Format, settings: Arc<SourceSettings>) -> Self {
-        Self { input, format, settings, layout: OnceLock::new(), start: OnceLock::new(), whole: OnceLock::new() }
+        let (layout, start, whole) = Default::default();
+        Self { input, format, settings, layout, start, whole, has_commas: false.into() }
     }
 
     fn layout(&self) -> Result<Arc<dyn Layout>> {
@@ -138,8 +142,7 @@ impl TextFile {
         let whole = self.whole.get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
         let whole = whole.as_ref().map_err(Clone::clone)?;
         let Some(Profile { mark, order, .. }) = whole.get(column) else { return Ok(Settled::default()) };
-        let has_commas =
-            self.layout()?.leans_to_comma() || whole.list.iter().any(|(_, other)| other.has_decimal_commas());
+        let has_commas = self.layout()?.leans_to_comma() || whole.has_decimal_commas();
         Ok(Settled {
             style: Style {
                 mark: mark.first.filter(|_| !mark.is_mixed),
@@ -180,6 +183,7 @@ impl Reader for TextFile {
         let needs_pass = header.as_ref().is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
         let pass = needs_pass.then(|| self.profile(Some(usage), Extent::Whole, threads));
         let profiles = pass.transpose()?.unwrap_or_default();
+        self.has_commas.fetch_or(profiles.has_decimal_commas(), Ordering::Relaxed);
         let column = |name: String| {
             let profile = profiles.get(&name).filter(|_| usage.needs_type(&name));
             let data_type = profile.map(|profile| profile.data_type(style_of(&self.settings), layout.leans_to_comma()));
@@ -200,7 +204,11 @@ impl Reader for TextFile {
 
     fn on_spark(&self) -> Result<OnSpark> {
         let refusal = |what| unsupported(format_args!("reading a file with {what}, such as `{}`,", self.input.label));
-        Ok(OnSpark::Delimited { layout: self.layout()?.on_spark().map_err(refusal)?, url: self.input.url_for_spark()? })
+        let mut layout = self.layout()?.on_spark().map_err(refusal)?;
+        let start = self.start.get_or_init(|| self.profile(None, Extent::Start, 1)).as_ref().map_err(Clone::clone)?;
+        layout.doubts_point |= start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
+        layout.doubts_point &= self.settings.decimal_mark.is_none();
+        Ok(OnSpark::Delimited { layout, url: self.input.url_for_spark()? })
     }
 
     fn check(&self) -> Result<()> {

@@ -251,6 +251,10 @@ pub(super) struct Profiles {
 }
 
 impl Profiles {
+    pub(super) fn has_decimal_commas(&self) -> bool {
+        self.list.iter().any(|(_, profile)| profile.has_decimal_commas())
+    }
+
     pub(super) fn entry(&mut self, name: &str) -> &mut Profile {
         let place = *self.places.entry(name.to_lowercase()).or_insert_with(|| {
             self.list.push((name.to_owned(), Profile::default()));

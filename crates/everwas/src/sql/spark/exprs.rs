@@ -170,8 +170,11 @@ impl Writer<'_> {
             O::IsNotDistinctFrom => format!("({a} <=> {b})"),
             O::IsDistinctFrom => format!("(NOT {a} <=> {b})"),
             O::StringConcat if is_text(to) => format!("({a} || {b})"),
-            O::RegexMatch => format!("({a} RLIKE {b})"),
-            O::RegexNotMatch => format!("({a} NOT RLIKE {b})"),
+            O::RegexMatch | O::RegexNotMatch => {
+                let matches =
+                    functions::scalar("regexp_like", &self.arguments(&[left.clone(), right.clone()], scope)?)?;
+                format!("({matches} = {})", operator == O::RegexMatch)
+            }
             O::Minus if types == [DataType::Date32, DataType::Date32] => {
                 text::cast(&format!("datediff({a}, {b})"), to)?
             }

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 
-use super::untranslated;
+use super::{patterns, untranslated};
 use crate::error::Result;
 use crate::spark::raise;
 use crate::spark::text::{self, list, string};
@@ -78,7 +78,12 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
         }
         ("lpad" | "rpad", [text, length]) => format!("{name}({text}, {})", int(length)),
         ("lpad" | "rpad", [text, length, fill]) => format!("{name}({text}, {}, {fill})", int(length)),
-        ("regexp_like", [text, pattern]) => format!("regexp_like({text}, {pattern})"),
+        ("regexp_like", [text, _]) => {
+            let pattern = constant(1).ok_or_else(|| untranslated("a regular expression that is no constant"))?;
+            let java = patterns::for_java(pattern)
+                .ok_or_else(|| untranslated(format_args!("the regular expression `{pattern}`")))?;
+            format!("regexp_like({text}, {})", string(&java))
+        }
         ("sha256", [value]) => format!("unhex(sha2({value}, 256))"),
         ("encode", [value, _]) if constant(1) == Some("hex") => format!("lower(hex({value}))"),
         // DuckDB maps one letter to one, whatever stands around it.

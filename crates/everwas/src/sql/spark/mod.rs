@@ -6,6 +6,7 @@
 
 mod exprs;
 mod functions;
+mod patterns;
 mod verbatim;
 
 use std::cell::Cell;

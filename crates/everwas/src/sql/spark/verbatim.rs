@@ -6,23 +6,27 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::{TableType, source_as_provider};
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{
-    ExceptSelectItem, ExcludeSelectItem, Expr, FunctionArguments, Ident, ObjectName, Query, Select, SelectItem,
-    TableAlias, TableFactor, Value, VisitMut, VisitorMut,
+    self, CastKind, ExceptSelectItem, ExcludeSelectItem, Expr, FunctionArguments, Ident, ObjectName, Query, Select,
+    SelectItem, TableAlias, TableFactor, Value, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 
 use super::Writer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::PART;
+use crate::spark::cast::{Attempt, Style};
 use crate::spark::text::{self, list, string};
+use crate::spark::unsupported;
+use crate::sql::syntax::as_name;
+use crate::types::{is_text, timestamp};
 
 /// Stands in a plan for such a query.
 #[derive(Debug)]
@@ -30,6 +34,8 @@ pub(in crate::sql) struct Verbatim {
     pub query: Query,
     /// The plan of each model or source that it names, ready to be written.
     pub tables: BTreeMap<TableName, LogicalPlan>,
+    /// The columns of the text files that it names, each in lower case and with its type.
+    pub cells: BTreeMap<String, DataType>,
     pub now: Time,
     pub schema: SchemaRef,
     /// Its plan on the embedded engine, if that can run it.
@@ -54,7 +60,31 @@ impl Verbatim {
         }
         let mut query = self.query.clone();
         let _ = query.visit(&mut Rewriter { views, now: self.now, with_part: writer.with_part });
+        if let ControlFlow::Break(error) = visit_expressions_mut(&mut query, |expr| self.cast_cell(expr)) {
+            return Err(error);
+        }
         Ok(with_backticks(&query.to_string()))
+    }
+
+    /// Has the cast of a text file's cell follow our rules, as it does on one machine, rather than Spark's.
+    fn cast_cell(&self, expr: &mut Expr) -> ControlFlow<Error> {
+        let Expr::Cast { kind, expr: operand, data_type, .. } = &*expr else { return ControlFlow::Continue(()) };
+        let column = as_name(operand).map(|name| name.value.as_str()).unwrap_or_default();
+        let (Some(from), Some(to)) = (self.cells.get(column), cell_type(data_type)) else {
+            return ControlFlow::Continue(());
+        };
+        if is_text(&to) && !is_text(from) && !from.is_integer() && !from.is_null() {
+            let what = format!("in Spark's dialect, reading `{column}` of a text file both as text and without a cast");
+            return ControlFlow::Break(unsupported(what).with_hint("cast the column wherever the query reads it"));
+        }
+        if is_text(from) && !is_text(&to) {
+            let cast = Attempt::new(&with_backticks(&operand.to_string()), from, &to, Style::default(), "''");
+            match cast.map(|cast| cast.check(column, &to, matches!(kind, CastKind::TryCast))) {
+                Ok(cast) => *expr = Expr::value(raw(cast)),
+                Err(error) => return ControlFlow::Break(error),
+            }
+        }
+        ControlFlow::Continue(())
     }
 
     /// The same, with these names for its columns.
@@ -67,6 +97,27 @@ impl Verbatim {
         let (items, names) = (list(items.into_iter().chain(part())), list(columns.iter().cloned().chain(part())));
         Ok(format!("SELECT {items} FROM (\n{}\n) AS written({names})", self.sql(writer)?))
     }
+}
+
+/// The type that a cell is cast to, if it is a plain one.
+fn cell_type(written: &ast::DataType) -> Option<DataType> {
+    let written = written.to_string().to_uppercase();
+    let (name, size) = written.trim_end_matches(')').split_once('(').unwrap_or((&written, "10"));
+    let (digits, scale) = size.split_once(',').unwrap_or((size, "0"));
+    Some(match name {
+        "BOOLEAN" => DataType::Boolean,
+        "TINYINT" | "BYTE" => DataType::Int8,
+        "SMALLINT" | "SHORT" => DataType::Int16,
+        "INT" | "INTEGER" => DataType::Int32,
+        "BIGINT" | "LONG" => DataType::Int64,
+        "FLOAT" | "REAL" => DataType::Float32,
+        "DOUBLE" => DataType::Float64,
+        "DECIMAL" | "DEC" | "NUMERIC" => DataType::Decimal128(digits.trim().parse().ok()?, scale.trim().parse().ok()?),
+        "DATE" => DataType::Date32,
+        "TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ" => timestamp(),
+        "STRING" | "VARCHAR" | "CHAR" => DataType::Utf8View,
+        _ => return None,
+    })
 }
 
 /// An expression of a `MODEL` block.
@@ -106,7 +157,7 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         for item in &mut select.projection {
             if let SelectItem::QualifiedWildcard(kind, _) = item
-                && let datafusion::sql::sqlparser::ast::SelectItemQualifiedWildcardKind::ObjectName(table) = kind
+                && let ast::SelectItemQualifiedWildcardKind::ObjectName(table) = kind
                 && self.views.contains_key(&TableName::new(table.0.iter().filter_map(|it| Some(&it.as_ident()?.value))))
             {
                 table.0.drain(..table.0.len() - 1);
@@ -140,6 +191,8 @@ impl VisitorMut for Rewriter<'_> {
                 };
                 let now = match call.name.to_string().to_lowercase().as_str() {
                     "now" | "current_timestamp" | "getdate" if is_bare => format!("TIMESTAMP '{}'", self.now),
+                    "localtimestamp" if is_bare => format!("TIMESTAMP_NTZ '{}'", self.now),
+                    "unix_timestamp" if is_bare => format!("{}L", self.now.micros().div_euclid(1_000_000)),
                     "current_date" | "curdate" if is_bare => format!("DATE '{}'", self.now.day_text()),
                     _ => return ControlFlow::Continue(()),
                 };
@@ -159,10 +212,7 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_value(
-        &mut self,
-        value: &mut datafusion::sql::sqlparser::ast::ValueWithSpan,
-    ) -> ControlFlow<Infallible> {
+    fn post_visit_value(&mut self, value: &mut ast::ValueWithSpan) -> ControlFlow<Infallible> {
         if let Value::SingleQuotedString(text) = &value.value {
             value.value = raw(string(text));
         }

@@ -3,11 +3,14 @@
 //! This machine lists the files and looks at their starts and footers, so that both engines agree on the columns and on
 //! which files are new. Their rows stay on the cluster.
 
+mod delimited;
+
 use std::collections::BTreeMap;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use everwas_rules::names;
 
+pub(super) use self::delimited::Delimited;
 use super::listing::Listed;
 use super::reader::Wanted;
 use super::settings::{Format, SourceSettings};
@@ -15,30 +18,24 @@ use super::{FILE_NAME, FILE_TIME, Kind, Source, Usage, file_name};
 use crate::error::{Error, Result};
 use crate::spark::cast::{Attempt, Style};
 use crate::spark::text::{self, list, string};
-use crate::spark::{Cluster, FILE, Files, TableFile, raise, unsupported, with_file_values};
-use crate::types::timestamp;
+use crate::spark::{Cluster, FILE, Files, TableFile, unsupported, with_file_values};
+use crate::types::{stored_type, timestamp};
 
 /// The column that holds the index of each row's file.
 pub(crate) const PART: &str = "_everwas_part";
-/// Finding a column's type takes a pass over the file on this machine, which is only for small files.
-const MAX_INFERRED_BYTES: u64 = 64 << 20;
+/// A text file up to this size is small: this machine may pass over it to find a column's type, and Spark takes it whole.
+pub(super) const SMALL_BYTES: u64 = 64 << 20;
 
 /// How Spark can read one file.
 pub(super) enum OnSpark {
-    Parquet { url: String, schema: Schema },
+    Parquet { url: String, schema: SchemaRef },
     Delimited { url: String, layout: Delimited },
     Table(TableFile),
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Delimited {
-    pub names: Vec<String>,
-    pub delimiter: u8,
-}
-
 /// Files that one view reads.
 struct Group {
-    /// Each column's name in the source, its name in SQL, and its type.
+    /// Each column's name in the source, its value in SQL, and its type.
     columns: Vec<(String, String, DataType)>,
     layout: Option<Delimited>,
     /// Each file's index and URL.
@@ -60,16 +57,24 @@ pub(super) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()
 
 /// Fails for a file that Spark cannot read, before this machine has read all of it.
 pub(super) fn check_file(file: &Listed) -> Result<()> {
+    let (label, url) = (&file.input.label, file.input.url_for_spark()?);
+    let name = url.rsplit('/').next().unwrap_or_default();
+    // Spark would take the first kind for a marker, and so for no rows. Hadoop takes the second for a URL.
+    if name.starts_with(['_', '.']) || name.ends_with("._COPYING_") || (name.contains(':') && url.starts_with("file:"))
+    {
+        return Err(Error::project(format!("Spark cannot read `{label}`, because of its name"))
+            .with_hint("rename it, so that it starts with no `_` or `.`, and has no `:`"));
+    }
     match file.format {
         Format::Parquet | Format::Csv => Ok(()),
-        Format::Json => Err(unsupported(format_args!("reading JSON, such as `{}`,", file.input.label))),
-        Format::Xlsx => Err(unsupported(format_args!("reading Excel, such as `{}`,", file.input.label))),
+        Format::Json => Err(unsupported(format_args!("reading JSON, such as `{label}`,"))),
+        Format::Xlsx => Err(unsupported(format_args!("reading Excel, such as `{label}`,"))),
     }
 }
 
 /// Fails if the types of a large text file's columns would have to be found.
 pub(super) fn check_inference(label: &str, size: u64, names: &[String], usage: &Usage) -> Result<()> {
-    match names.iter().find(|name| size > MAX_INFERRED_BYTES && usage.needs_type(name)) {
+    match names.iter().find(|name| size > SMALL_BYTES && usage.needs_type(name)) {
         Some(name) => Err(Error::project(format!("on Spark, `{label}` is too large to find the type of `{name}` in"))
             .with_hint("cast each column that the query reads, as in `id::INT`")),
         None => Ok(()),
@@ -126,19 +131,23 @@ impl Source {
 
         let (mut groups, mut listed, mut rest) = (BTreeMap::<_, Group>::new(), Vec::new(), table(Vec::new()));
         for file in files {
-            let (url, files, group) = match self.parts[*file].reader.on_spark()? {
-                OnSpark::Parquet { url, schema } => (url, Files::parquet(&schema)?, Group::parquet(&schema)),
-                OnSpark::Delimited { url, layout } => (url, layout.files(), Group::delimited(layout)),
+            let (url, (files, group)) = match self.parts[*file].reader.on_spark()? {
+                OnSpark::Parquet { url, schema } => (url, Group::parquet(&schema)?),
+                OnSpark::Delimited { url, layout } => (url, Group::delimited(layout)),
                 OnSpark::Table(found) => {
                     rest.files.push((*file, found.url.clone()));
                     listed.push(found);
                     continue;
                 }
             };
-            groups.entry((files, group.layout.clone())).or_insert(group).files.push((*file, url));
+            groups
+                .entry((files, group.columns.clone(), group.layout.clone()))
+                .or_insert(group)
+                .files
+                .push((*file, url));
         }
         let mut parts = Vec::new();
-        for ((files, _), group) in &groups {
+        for ((files, ..), group) in &groups {
             let urls: Vec<_> = group.files.iter().map(|(_, url)| url.clone()).collect();
             parts.push(reading.select(group, &format!("SELECT * FROM {}", cluster.read("source", files, &urls)?))?);
         }
@@ -151,51 +160,34 @@ impl Source {
     }
 }
 
-impl Delimited {
-    fn cell(index: usize) -> String {
-        format!("cell_{index}")
-    }
-
-    fn files(&self) -> Files {
-        let options = [
-            ("header", "true"),
-            ("sep", &*char::from(self.delimiter).to_string().replace('\\', r"\\")),
-            ("escape", "\""),
-            ("multiLine", "true"),
-            ("mode", "FAILFAST"),
-            ("unescapedQuoteHandling", "RAISE_ERROR"),
-        ]
-        .map(|(name, value)| (name, value.to_owned()));
-        let schema = list((0..self.names.len()).map(|index| format!("{} STRING", Self::cell(index))));
-        Files { format: "csv", schema, options: options.into() }
-    }
-
-    /// Leaves out empty rows, and fails at what Spark would let through.
-    fn filter(&self, place: &str) -> String {
-        let cells = || (0..self.names.len()).map(Self::cell);
-        let all = format!("concat_ws('', {})", list(cells()));
-        let garbled = raise(&format!("{place}, 'the text is not valid UTF-8'"), "save the file as UTF-8");
-        let is_header = cells().zip(&self.names).map(|(cell, name)| format!("{cell} = {}", string(name)));
-        let is_header = if self.names.len() > 1 { text::joined(is_header, " AND ") } else { "false".into() };
-        let hint = "if files were joined into this one, put them in a folder instead";
-        let repeated = raise(&format!("{place}, 'the column names come again'"), hint);
-        format!(
-            r"CASE WHEN contains({all}, '\ufffd') THEN {garbled} WHEN {is_header} THEN {repeated} ELSE {all} <> '' END"
-        )
-    }
-}
-
 impl Group {
-    fn parquet(schema: &Schema) -> Self {
-        let column = |field: &arrow::datatypes::FieldRef| {
-            (field.name().clone(), text::name(field.name()), field.data_type().clone())
-        };
-        Self { columns: schema.fields().iter().map(column).collect(), layout: None, files: Vec::new() }
+    /// Also gives the columns as Spark must be asked for them.
+    fn parquet(schema: &Schema) -> Result<(Files, Self)> {
+        let (mut asked, mut columns) = (Vec::new(), Vec::new());
+        for field in schema.fields() {
+            let (name, Some(stored)) = (text::name(field.name()), stored_type(field.data_type())) else { continue };
+            let (value, data_type) = match field.data_type() {
+                DataType::Null => continue,
+                // Spark has no such type, so a query that wants the column is refused.
+                clock @ (DataType::Time32(_) | DataType::Time64(_)) => (name, clock.clone()),
+                DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+                    asked.push(Field::new(field.name(), DataType::Int64, true));
+                    (format!("timestamp_micros({name} div 1000)"), stored)
+                }
+                _ => {
+                    asked.push(Field::new(field.name(), stored.clone(), true));
+                    (name, stored)
+                }
+            };
+            columns.push((field.name().clone(), value, data_type));
+        }
+        Ok((Files::parquet(&Schema::new(asked))?, Self { columns, layout: None, files: Vec::new() }))
     }
 
-    fn delimited(layout: Delimited) -> Self {
+    fn delimited(layout: Delimited) -> (Files, Self) {
         let column = |(index, name): (usize, &String)| (name.clone(), Delimited::cell(index), DataType::Utf8View);
-        Self { columns: layout.names.iter().enumerate().map(column).collect(), layout: Some(layout), files: Vec::new() }
+        let columns = layout.names.iter().enumerate().map(column).collect();
+        (layout.files(), Self { columns, layout: Some(layout), files: Vec::new() })
     }
 }
 
@@ -209,8 +201,7 @@ impl Reading<'_> {
     /// The wanted columns of `rows`, which is a query on the files of `group`.
     fn select(&self, group: &Group, rows: &str) -> Result<String> {
         let (source, settings) = (self.source, &self.source.settings);
-        let doubts_point =
-            settings.decimal_mark.is_none() && group.layout.as_ref().is_some_and(|layout| layout.delimiter == b';');
+        let doubts_point = group.layout.as_ref().is_some_and(|layout| layout.doubts_point);
         let place = match source.kind {
             Kind::Files => format!(
                 "concat('`', substring_index({FILE}, '/', -1), {})",
@@ -251,7 +242,7 @@ impl Reading<'_> {
         }
         let mut rows = rows.to_owned();
         if let Some(layout) = &group.layout {
-            rows = format!("{rows} WHERE {}", layout.filter(&place));
+            rows = layout.rows(&format!("({rows})"), &place);
         }
         if !added.is_empty() {
             let values = |at: usize| added.iter().map(|(_, values)| values[at].clone()).collect();
