@@ -59,6 +59,9 @@ impl Time {
     }
 }
 
+/// A leap second could lead past it.
+const END_OF_9999: i64 = 253_402_300_800_000_000;
+
 /// Text that is not a time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is not a time; write it as `2024-03-01`, `2024-03-01 06:30:00` or `2024-03-01T06:30:00+09:00`")]
@@ -73,6 +76,10 @@ impl FromStr for Time {
 }
 
 fn parse(text: &str) -> Option<i64> {
+    // A table's state and statistics hold thousands of these.
+    if let Some(Ok(time)) = text.ends_with('Z').then(|| DateTime::parse_from_rfc3339(text)) {
+        return Some(time.timestamp_micros()).filter(|micros| *micros < END_OF_9999);
+    }
     // chrono reads `24-03-01` as the year 24, which nobody means.
     if !text.get(..4)?.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
@@ -111,11 +118,10 @@ impl fmt::Debug for Time {
 /// RFC 3339, or `@` and the microseconds for a year that RFC 3339 cannot write.
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let text = self.text("%Y-%m-%dT%H:%M:%S%.fZ");
-        if text.starts_with(['+', '-']) {
-            return serializer.serialize_str(&format!("@{}", self.0));
+        match DateTime::from_timestamp_micros(self.0).filter(|time| (0..=9999).contains(&time.year())) {
+            Some(time) => serializer.serialize_str(&time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)),
+            None => serializer.serialize_str(&format!("@{}", self.0)),
         }
-        serializer.serialize_str(&text)
     }
 }
 

@@ -220,7 +220,8 @@ impl<V: Copy + Default> Stripe<V> {
     }
 
     /// The key's value, looking from `slot` on. No slot between the key's home and that one has its tag.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "it is called for every row, and is otherwise left a call")]
     fn value<const INSERT: bool>(&mut self, mut slot: usize, hash: u64, bytes: Option<&[u8]>) -> Option<&mut V> {
         let empty = loop {
             let (at, entry) = self.candidate(slot, tag_of(hash));

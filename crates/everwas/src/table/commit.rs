@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties, TableReference};
+use deltalake_core::kernel::transaction::{CommitData, PROTOCOL};
 use deltalake_core::kernel::{Action, Add, CommitInfo, MetadataExt, Remove, StructType, Transaction, new_metadata};
+use deltalake_core::logstore::CommitOrBytes;
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use serde_json::json;
 
@@ -71,11 +72,8 @@ impl Draft<'_> {
         }
         match outcome {
             Ok(None) if is_checkpoint(version) => {
-                let warning = self
-                    .base
-                    .expire_states()
-                    .err()
-                    .map(|error| format!("the commit landed, but tidying up failed: {error}"));
+                let tidied = log::checkpoint(self.store(), version).and_then(|()| self.base.expire_states());
+                let warning = tidied.err().map(|error| format!("the commit landed, but tidying up failed: {error}"));
                 Ok(Committed { version, warning })
             }
             Ok(warning) => Ok(Committed { version, warning }),
@@ -102,9 +100,9 @@ impl Draft<'_> {
     /// The `protocol` and `metaData` actions, where they change.
     fn definition(&self, commit: Commit<'_>) -> Result<Vec<Action>> {
         const FEATURE: &str = "deletionVectors";
-        let before = self.base.snapshot.as_ref();
+        let before = self.base.head.as_ref();
         let mut protocol = match before {
-            Some(snapshot) => serde_json::to_value(snapshot.protocol()).or_bug()?,
+            Some(head) => serde_json::to_value(&head.protocol).or_bug()?,
             None => json!({"minReaderVersion": 1, "minWriterVersion": 2}),
         };
         let features = |side: &str| protocol[side].as_array().cloned().unwrap_or_default();
@@ -124,9 +122,10 @@ impl Draft<'_> {
             let schema: StructType = self.schema.as_ref().try_into_kernel().or_bug()?;
             let properties = [(FORMAT_PROPERTY, u64::from(FORMAT)), ("delta.checkpointInterval", CHECKPOINT_INTERVAL)];
             let mut metadata = match before {
-                Some(snapshot) => {
-                    snapshot.metadata().clone().with_schema(&keep_annotations(&schema, &snapshot.schema())?)
-                }
+                Some(head) => head
+                    .metadata
+                    .clone()
+                    .with_schema(&keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?),
                 None => new_metadata(&schema, [""; 0], properties),
             };
             if adds_vectors {
@@ -157,26 +156,26 @@ impl Draft<'_> {
 
     fn send(&self, actions: Vec<Action>, id: StateId, version: u64) -> Result<Option<String>> {
         let store = self.store();
-        let properties = CommitProperties::default()
-            .with_max_retries(0)
-            .with_application_transaction(Transaction::new(StateId::APP_ID, id.0));
         let operation = DeltaOperation::Write { mode: SaveMode::Overwrite, partition_by: None, predicate: None };
-        let table = self.base.snapshot.as_ref().map(|snapshot| snapshot as &dyn TableReference);
-        let commit = CommitBuilder::from(properties).with_actions(actions).build(table, store.log().clone(), operation);
-        store.runtime().block_on(async {
-            let prepared = commit.into_prepared_commit_future().await.map_err(|error| {
+        if let Some(snapshot) = self.base.head.as_ref().and_then(|head| head.snapshot.as_ref()) {
+            PROTOCOL.can_commit(snapshot, &actions, &operation).map_err(|error| {
                 let message = format!("everwas cannot write to `{store}`: {error}");
                 Error::table(message).with_hint("remove that feature or setting from the table")
             })?;
-            let cause = match prepared.await {
-                Ok(landed) if is_checkpoint(version) => {
-                    return Ok(landed
-                        .await
-                        .err()
-                        .map(|error| format!("the commit landed, but its checkpoint failed: {error}")));
-                }
-                Ok(_) => return Ok(None),
-                Err(cause) => cause,
+        }
+        let entry = CommitData::new(actions, operation, HashMap::new(), vec![Transaction::new(StateId::APP_ID, id.0)]);
+        let entry = CommitOrBytes::LogBytes(entry.get_bytes().or_bug()?);
+        let lost = || {
+            Error::new(ErrorKind::Conflict, format!("another writer committed to `{store}` first"))
+                .with_hint("nothing was changed; try again")
+        };
+        // Once the log has been cleaned up, this version's entry could be written although it has long been passed.
+        if self.base.is_cleaned_up()? {
+            return Err(lost());
+        }
+        store.runtime().block_on(async {
+            let Err(cause) = store.log().write_commit_entry(version, entry, uuid::Uuid::new_v4()).await else {
+                return Ok(None);
             };
             // An error can surface after the entry has landed, so the log has the last word.
             let failed = store.place.failed(format_args!("commit to `{store}`"), &cause);
@@ -185,10 +184,7 @@ impl Draft<'_> {
                 Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => {
                     Ok(Some(format!("the commit landed, despite an error: {cause}")))
                 }
-                Ok(Some(_)) => {
-                    Err(Error::new(ErrorKind::Conflict, format!("another writer committed to `{store}` first"))
-                        .with_hint("nothing was changed; try again"))
-                }
+                Ok(Some(_)) => Err(lost()),
                 Ok(None) if store.place.folder.is_some() => Err(failed),
                 // A request that timed out may still arrive, so its files must stay.
                 Ok(None) | Err(_) => Err(failed.in_doubt()),

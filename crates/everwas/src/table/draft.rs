@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use arrow::datatypes::SchemaRef;
+use object_store::PutPayload;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
@@ -99,7 +100,7 @@ pub(super) struct Staging {
 
 impl Staging {
     /// Starts to write a file. Syncing it leaves the processor idle, so the caller goes on meanwhile.
-    pub(super) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+    pub(super) fn put(&self, path: &str, bytes: impl Into<PutPayload>) -> Result<()> {
         self.paths.lock().push(path.to_owned());
         let upload = self.store.start_put(path, bytes.into())?;
         self.uploads.lock().push_back(upload);

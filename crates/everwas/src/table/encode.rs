@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
+use object_store::PutPayloadMut;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -16,9 +17,24 @@ use crate::rows::{self, hash};
 /// Row groups are the unit of parallel reading.
 const GROUP_ROWS: usize = 1 << 17;
 const SAMPLE_ROWS: usize = 2048;
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// A file's bytes. One growing vector would be copied, into fresh pages, each time that it doubled.
+pub(super) struct Blocks(pub PutPayloadMut);
+
+impl std::io::Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 /// A writer for rows like those of `sample`. Readers search by the `searched` columns. Every run reads a file that `is_hot`.
-pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<ArrowWriter<Vec<u8>>> {
+pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<ArrowWriter<Blocks>> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(GROUP_ROWS))
@@ -44,7 +60,12 @@ pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) ->
     }
     // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    ArrowWriter::try_new_with_options(Vec::new(), sample.schema(), options).or_bug()
+    ArrowWriter::try_new_with_options(
+        Blocks(PutPayloadMut::new().with_block_size(BLOCK_BYTES)),
+        sample.schema(),
+        options,
+    )
+    .or_bug()
 }
 
 /// Whether the column holds numbers, times, or text such as names and addresses.

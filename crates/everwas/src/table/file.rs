@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use deltalake_core::kernel::Add;
 use everwas_rules::time::Time;
 use roaring::RoaringTreemap;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Store, masks};
+use super::{Store, masks, stats};
 use crate::error::Result;
 
 /// What a file that everwas wrote holds. Its name starts with the role.
@@ -45,7 +45,6 @@ pub(crate) struct DataFile {
     pub(super) add: Add,
     /// Masked rows included.
     pub rows: u64,
-    stats: Arc<OnceLock<Value>>,
     /// The positions of the masked rows, once they have been read or changed.
     mask: OnceLock<Arc<RoaringTreemap>>,
     /// Whether the mask differs from the deletion vector that `add` names.
@@ -54,7 +53,7 @@ pub(crate) struct DataFile {
 
 impl DataFile {
     pub(super) fn new(add: Add, rows: u64) -> Self {
-        Self { add, rows, stats: Arc::default(), mask: OnceLock::new(), mask_is_new: false }
+        Self { add, rows, mask: OnceLock::new(), mask_is_new: false }
     }
 
     pub(crate) fn path(&self) -> &str {
@@ -94,25 +93,27 @@ impl DataFile {
         Ok(())
     }
 
-    fn stat(&self, kind: &str, column: &str) -> &Value {
-        let parse = || self.add.stats.as_deref().and_then(|stats| serde_json::from_str(stats).ok()).unwrap_or_default();
-        &self.stats.get_or_init(parse)[kind][column]
+    fn stats(&self) -> stats::Logged<'_> {
+        self.add.stats.as_deref().and_then(|stats| serde_json::from_str(stats).ok()).unwrap_or_default()
     }
 
     /// Whether `column` is known to have no NULL.
     pub(crate) fn has_no_null(&self, column: &str) -> bool {
-        self.stat("nullCount", column).as_u64() == Some(0)
+        self.stats().null_count.get(column).is_some_and(|count| count.get() == "0")
     }
 
     /// A range that holds every value of a date or timestamp column. Without statistics it is all of time.
     pub(crate) fn time_range(&self, column: &str) -> RangeInclusive<Time> {
-        let bound =
-            |kind| self.stat(kind, column).as_str().and_then(|text| Some((text.parse::<Time>().ok()?, text.len())));
-        let max = bound("maxValues").map(|(max, length)| {
+        let bound = |value: Option<&&RawValue>| {
+            let text: &str = serde_json::from_str(value?.get()).ok()?;
+            Some((text.parse::<Time>().ok()?, text.len()))
+        };
+        let stats = self.stats();
+        let max = bound(stats.max_values.get(column)).map(|(max, length)| {
             // Other writers cut a timestamp's maximum to the millisecond. We round ours up.
             let may_be_cut = length > "2024-03-01".len() && self.role().is_none();
             max.plus_micros(if may_be_cut { 999 } else { 0 })
         });
-        bound("minValues").map_or(Time::MIN, |(min, _)| min)..=max.unwrap_or(Time::MAX)
+        bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)..=max.unwrap_or(Time::MAX)
     }
 }

@@ -2,7 +2,7 @@
 
 use deltalake_core::DeltaTable;
 use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
-use deltalake_core::kernel::{Add, Remove, Transaction};
+use deltalake_core::kernel::{Add, Metadata, Protocol, Remove, Transaction};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,16 +11,22 @@ use super::{LOG_FOLDER, Store, Table};
 use crate::error::{Error, Result};
 
 /// One line of an entry, as far as it matters here.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Line {
     pub add: Option<Add>,
     pub remove: Option<Remove>,
+    pub protocol: Option<Protocol>,
+    pub meta_data: Option<Metadata>,
     txn: Option<Transaction>,
     commit_info: Option<Value>,
 }
 
 impl Line {
+    pub(super) fn adding(add: Add) -> Self {
+        Self { add: Some(add), ..Self::default() }
+    }
+
     pub(super) fn state_id(&self) -> Option<StateId> {
         self.txn.as_ref().filter(|txn| txn.app_id == StateId::APP_ID).map(|txn| StateId(txn.version))
     }
@@ -96,6 +102,15 @@ impl Table {
         Ok(self.store.size(&entry_path(self.next_version()))?.is_some())
     }
 
+    /// Whether this version's entry is gone from a log that has a later one.
+    pub(super) fn is_cleaned_up(&self) -> Result<bool> {
+        let (store, next) = (&self.store, self.next_version());
+        if self.version().map(|version| store.size(&entry_path(version))).transpose()?.flatten().is_some() {
+            return Ok(false);
+        }
+        Ok(store.list(LOG_FOLDER)?.iter().filter_map(parse_name).any(|(version, _)| version >= next))
+    }
+
     /// The entries of other programs since everwas last took the rows as they were. `None` if some are gone.
     fn foreign_lines(&self) -> Result<Option<Vec<Line>>> {
         let mut lines = Vec::new();
@@ -129,16 +144,19 @@ impl Table {
 
     /// Writes a checkpoint of this version, unless it has one, and deletes the entries that Delta's retention lets go.
     pub(crate) fn checkpoint(&self) -> Result<()> {
-        let (Some(snapshot), store) = (&self.snapshot, &self.store) else { return Ok(()) };
-        let written = store.runtime().block_on(async {
-            let mut table = DeltaTable::new(store.log().clone());
-            table.load_version(snapshot.version()).await?;
-            create_checkpoint(&table, None).await?;
-            if snapshot.table_properties().enable_expired_log_cleanup != Some(false) {
-                cleanup_metadata(&table, None).await?;
-            }
-            Ok::<_, deltalake_core::DeltaTableError>(())
-        });
-        written.map_err(|error| store.place.failed(format_args!("write a checkpoint of `{store}`"), error))
+        self.version().map_or(Ok(()), |version| checkpoint(&self.store, version))
     }
+}
+
+pub(super) fn checkpoint(store: &Store, version: u64) -> Result<()> {
+    let written = store.runtime().block_on(async {
+        let mut table = DeltaTable::new(store.log().clone());
+        table.load_version(version).await?;
+        create_checkpoint(&table, None).await?;
+        if table.snapshot()?.table_config().enable_expired_log_cleanup != Some(false) {
+            cleanup_metadata(&table, None).await?;
+        }
+        Ok::<_, deltalake_core::DeltaTableError>(())
+    });
+    written.map_err(|error| store.place.failed(format_args!("write a checkpoint of `{store}`"), error))
 }

@@ -12,6 +12,7 @@ pub(crate) mod listing;
 mod log;
 mod masks;
 mod read;
+mod replay;
 mod sink;
 mod state;
 mod stats;
@@ -21,13 +22,15 @@ mod sweep;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use deltalake_core::kernel::EagerSnapshot;
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use deltalake_core::kernel::{Add, EagerSnapshot, Metadata, Protocol};
 use rayon::prelude::*;
 
 pub(crate) use self::commit::Commit;
 pub(crate) use self::draft::{Draft, Masks};
 pub(crate) use self::file::{DataFile, Role};
 pub(crate) use self::read::{Chunk, Reader, Select};
+use self::replay::Replayed;
 pub(crate) use self::sink::{FILE_ROWS, Lane, Sink, Written};
 use self::state::StateId;
 pub(crate) use self::state::{
@@ -48,13 +51,28 @@ pub(crate) struct Table {
     pub schema: SchemaRef,
     pub files: Vec<DataFile>,
     pub state: State,
+    head: Option<Head>,
+}
+
+/// What the log says of a version, besides its files.
+struct Head {
+    version: u64,
+    protocol: Protocol,
+    metadata: Metadata,
+    state_id: StateId,
+    /// Where the kernel read the log, as it may hold features that forbid a commit.
     snapshot: Option<EagerSnapshot>,
-    state_id: Option<StateId>,
 }
 
 impl Table {
     /// The newest version.
     pub(crate) fn load(store: Store) -> Result<Self> {
+        if let Some(Replayed { version, protocol, metadata, state_id, adds }) = replay::newest(&store)?
+            // A state that `forget` has deleted since is no damage.
+            && let Ok(table) = Self::new(store.clone(), Head { version, protocol, metadata, state_id, snapshot: None }, adds)
+        {
+            return Ok(table);
+        }
         if !store.place.has_log()? {
             sweep::require_unused(&store)?;
             return Ok(Self::empty(store));
@@ -71,7 +89,7 @@ impl Table {
 
     pub(crate) fn empty(store: Store) -> Self {
         let schema = Arc::new(Schema::empty());
-        Self { store, schema, files: Vec::new(), state: State::default(), snapshot: None, state_id: None }
+        Self { store, schema, files: Vec::new(), state: State::default(), head: None }
     }
 
     pub(crate) fn load_version(store: Store, version: Option<u64>) -> Result<Self> {
@@ -81,32 +99,43 @@ impl Table {
             Ok::<_, deltalake_core::DeltaTableError>((snapshot, state_id.map(StateId)))
         });
         let (snapshot, state_id) = loaded.map_err(|error| log::unreadable(&store, &error))?;
-        check_format(&store, &snapshot)?;
-        let lost = || store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas");
-        let state = read_state(&store, state_id.ok_or_else(lost)?)?;
-
+        check_format(&store, snapshot.metadata())?;
+        let state_id = state_id.ok_or_else(|| store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas"))?;
         let views = snapshot.try_log_data().map_err(|error| log::unreadable(&store, &error))?;
-        let files = views.iter().map(|view| {
-            #[expect(deprecated, reason = "a file must be added again, as it was, to give it a deletion vector")]
-            let mut file = DataFile::new(view.add_action(), 0);
-            file.rows = match view.num_records() {
-                Some(rows) => rows as u64,
-                None => file.open(&store)?.rows(),
-            };
+        #[expect(deprecated, reason = "a file must be added again, as it was, to give it a deletion vector")]
+        let adds = views.iter().map(|view| view.add_action()).collect();
+        let (version, protocol, metadata) =
+            (snapshot.version(), snapshot.protocol().clone(), snapshot.metadata().clone());
+        Self::new(store, Head { version, protocol, metadata, state_id, snapshot: Some(snapshot) }, adds)
+    }
+
+    fn new(store: Store, head: Head, adds: Vec<Add>) -> Result<Self> {
+        check_format(&store, &head.metadata)?;
+        let file = |add: Add| {
+            let rows = add.stats.as_deref().and_then(stats::rows);
+            let mut file = DataFile::new(add, 0);
+            file.rows = rows.map_or_else(|| file.open(&store).map(|file| file.rows()), Ok)?;
             Ok(file)
-        });
-        let files = files.collect::<Result<_>>()?;
+        };
+        let (state, files) =
+            rayon::join(|| read_state(&store, head.state_id), || adds.into_iter().map(file).collect::<Result<_>>());
+        let columns = head.metadata.parse_schema().map_err(|error| store.damaged(LOG_FOLDER, error))?;
+        let columns: Schema = (&columns).try_into_arrow().map_err(|error| store.damaged(LOG_FOLDER, error))?;
         let field = |field: &Arc<Field>| {
             let data_type = types::stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
             Field::new(field.name(), data_type, true)
         };
-        let schema = Arc::new(Schema::new(snapshot.arrow_schema().fields().iter().map(field).collect::<Vec<_>>()));
-        Ok(Self { store, schema, files, state, snapshot: Some(snapshot), state_id })
+        let schema = Arc::new(Schema::new(columns.fields().iter().map(field).collect::<Vec<_>>()));
+        Ok(Self { schema, state: state?, files: files?, head: Some(head), store })
+    }
+
+    fn state_id(&self) -> Option<StateId> {
+        self.head.as_ref().map(|head| head.state_id)
     }
 
     /// `None` before the first commit.
     pub(crate) fn version(&self) -> Option<u64> {
-        self.snapshot.as_ref().map(EagerSnapshot::version)
+        self.head.as_ref().map(|head| head.version)
     }
 
     pub(crate) fn next_version(&self) -> u64 {
@@ -139,8 +168,8 @@ fn read_state(store: &Store, id: StateId) -> Result<State> {
     serde_json::from_slice(&store.get(&id.path())?).map_err(|error| store.damaged(&id.path(), error))
 }
 
-fn check_format(store: &Store, snapshot: &EagerSnapshot) -> Result<()> {
-    let properties = snapshot.metadata().configuration();
+fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
+    let properties = metadata.configuration();
     let Some(format) = properties.get(FORMAT_PROPERTY) else {
         return Err(Error::table(format!("`{store}` is a Delta table that everwas did not make"))
             .with_hint("move it away, or give the model another name"));
@@ -152,7 +181,7 @@ fn check_format(store: &Store, snapshot: &EagerSnapshot) -> Result<()> {
         .with_hint("upgrade everwas"));
     }
     let foreign = [
-        ("partition columns", !snapshot.metadata().partition_columns().is_empty()),
+        ("partition columns", !metadata.partition_columns().is_empty()),
         ("column mapping", properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")),
         ("a check constraint", properties.keys().any(|key| key.starts_with("delta.constraints."))),
     ];

@@ -55,7 +55,7 @@ struct Lanes {
 
 /// A file being encoded in memory.
 struct File {
-    parquet: ArrowWriter<Vec<u8>>,
+    parquet: ArrowWriter<encode::Blocks>,
     rows: u64,
     bytes: usize,
     stats: stats::Collector,
@@ -209,8 +209,8 @@ impl<'a> Sink<'a> {
     }
 
     fn close(&self, lane: Lane, File { parquet, rows, stats, span: (first, last), .. }: File) -> Result<()> {
-        let bytes = parquet.into_inner().or_bug()?;
-        let (id, size) = (Uuid::new_v4(), bytes.len() as u64);
+        let bytes = parquet.into_inner().or_bug()?.0.freeze();
+        let (id, size) = (Uuid::new_v4(), bytes.content_length() as u64);
         match lane {
             Lane::Data(role, _) => {
                 let add = Add {

@@ -1,6 +1,7 @@
 //! The statistics that the Delta log keeps for each file.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringViewArray, downcast_primitive_array};
@@ -11,7 +12,7 @@ use arrow::datatypes::{
 };
 use chrono::{DateTime, Datelike};
 use everwas_rules::time::DAY;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::{OrBug, Result};
@@ -27,6 +28,26 @@ struct Stats<'a> {
     min_values: BTreeMap<&'a str, Box<RawValue>>,
     max_values: BTreeMap<&'a str, Box<RawValue>>,
     null_count: BTreeMap<&'a str, usize>,
+}
+
+/// Statistics as the log holds them. Nothing is parsed further until it is asked for.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Logged<'a> {
+    #[serde(borrow)]
+    pub min_values: HashMap<Cow<'a, str>, &'a RawValue>,
+    pub max_values: HashMap<Cow<'a, str>, &'a RawValue>,
+    pub null_count: HashMap<Cow<'a, str>, &'a RawValue>,
+}
+
+/// A file's number of rows, from its statistics.
+pub(super) fn rows(stats: &str) -> Option<u64> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Counted {
+        num_records: u64,
+    }
+    serde_json::from_str::<Counted>(stats).ok().map(|counted| counted.num_records)
 }
 
 /// Whether a column gets a minimum and a maximum. Comparing text costs too much to do for every column.

@@ -75,10 +75,10 @@ impl Store {
         self.place.list(folder)
     }
 
-    pub(super) fn start_put(&self, path: &str, bytes: Bytes) -> Result<Upload> {
+    pub(super) fn start_put(&self, path: &str, bytes: PutPayload) -> Result<Upload> {
         self.stop.check()?;
         let (objects, location) = (self.place.objects.clone(), self.location(path)?);
-        let task = self.runtime().spawn(async move { objects.put(&location, bytes.into()).await.map(drop) });
+        let task = self.runtime().spawn(async move { objects.put(&location, bytes).await.map(drop) });
         Ok(Upload { path: path.to_owned(), task })
     }
 

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
+use delta_kernel::table_properties::TableProperties;
 use deltalake_core::kernel::DeletionVectorDescriptor;
 use object_store::ObjectMeta;
 use serde_json::Value;
@@ -50,7 +51,7 @@ impl Table {
         let vectors = self.files.iter().filter_map(|file| masks::path(&self.store, file.add.deletion_vector.as_ref()?));
         let data = self.files.iter().map(|file| file.path().to_owned());
         let journal = self.state.contents.journal.iter().map(|file| file.path.clone());
-        data.chain(vectors).chain(journal).chain(self.state_id.map(StateId::path)).collect()
+        data.chain(vectors).chain(journal).chain(self.state_id().map(StateId::path)).collect()
     }
 
     /// One of the files that this version needs and `newer` does not, if it has been deleted.
@@ -81,8 +82,9 @@ impl Table {
 
     /// The time from which on every version stays readable.
     fn cutoff(&self) -> SystemTime {
-        let asked =
-            self.snapshot.as_ref().and_then(|snapshot| snapshot.table_properties().deleted_file_retention_duration);
+        let asked = self.head.as_ref().and_then(|head| {
+            TableProperties::from(head.metadata.configuration().iter()).deleted_file_retention_duration
+        });
         SystemTime::now().checked_sub(asked.unwrap_or_default().max(RETENTION)).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
@@ -153,7 +155,7 @@ impl Table {
             return Ok(());
         }
         // The log must say which one was in force, as a killed run leaves a state that never was.
-        let in_force = self.older(self.version_at(cutoff)?)?.and_then(|table| table.state_id).map(StateId::version);
+        let in_force = self.older(self.version_at(cutoff)?)?.and_then(|table| table.state_id()).map(StateId::version);
         old.iter().filter(|id| Some(id.version()) < in_force).try_for_each(|id| self.store.delete(&id.path()))
     }
 

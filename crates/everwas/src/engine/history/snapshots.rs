@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanBufferBuilder, RecordBatch};
 use everwas_rules::guards;
 use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
 use everwas_rules::time::{DAY, Time};
@@ -204,7 +204,10 @@ impl<'a> Pass<'a> {
         let next = self.writer.times.get(number + 1).map(|time| self.rules.grain.cut(*time));
         let first_origin = self.next_origin.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
 
-        let (mut starts, mut ends) = (Vec::new(), Vec::new());
+        // Rows are visited out of order, so the start of each one that opens a version is noted at its place.
+        let (mut starts, mut ends) = (vec![0; batch.num_rows()], Vec::new());
+        let mut opens = BooleanBufferBuilder::new(batch.num_rows());
+        opens.append_n(batch.num_rows(), false);
         let (mut stale, mut has_duplicates) = (0, false);
         ledger.index.upsert(&keys, |row, slot| {
             has_duplicates |= slot.is_in(number);
@@ -224,15 +227,15 @@ impl<'a> Pass<'a> {
                 ledger.earlier_ends.lock().insert(origin, end);
             }
             slot.open(origin, at, marks[row]);
-            starts.push((rows::number(row), at.micros()));
+            starts[row] = at.micros();
+            opens.set_bit(row, true);
         });
         if has_duplicates {
             return Err(self.job.tactics.raise(Setback::DuplicateKeys));
         }
 
-        // They come as one rising run for each stripe of the index, which this sort merges.
-        starts.sort_by_key(|(row, _)| *row);
-        let (opening, starts): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
+        let opening: Vec<_> = opens.finish().set_indices_u32().collect();
+        let starts = opening.iter().map(|row| starts[*row as usize]).collect();
         let (opened, closed) = (opening.len() as u64, ends.len() as u64);
         self.counts.lock()[number] +=
             Counts { opened, closed, unchanged: batch.num_rows() as u64 - opened, ..Counts::default() };
