@@ -165,3 +165,44 @@ fn is_plain(protocol: &Protocol, metadata: &Metadata) -> bool {
         && !metadata.configuration().contains_key("delta.appendOnly")
         && !metadata.schema_string().contains("\"delta.")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::table::Table;
+    use crate::{Project, RunOptions, engine};
+
+    #[test]
+    fn it_finds_what_the_kernel_finds_and_leaves_another_writers_entry_to_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let project = Project::init(folder.path()).unwrap();
+        let compare = |is_plain: bool| {
+            engine::with(&project, &RunOptions::default(), &|_| {}, |engine| {
+                let ours = engine.stored_table(project.find_model("shop.menu")?)?;
+                assert_eq!(ours.head.as_ref().unwrap().snapshot.is_none(), is_plain);
+                let [ours, theirs] = [Table::load_version(ours.store.clone(), None)?, ours].map(|table| {
+                    let files = table.files.iter().map(|file| {
+                        let Add { path, size, stats, deletion_vector, .. } = file.add.clone();
+                        (path, (size, stats.map(|it| it.parse::<Value>().unwrap()), deletion_vector, file.rows))
+                    });
+                    (table.version(), table.schema.clone(), table.state.clone(), files.collect::<BTreeMap<_, _>>())
+                });
+                assert_eq!(ours, theirs);
+                Ok(())
+            })
+        };
+        for day in 1..=12 {
+            let rows: Vec<_> = (0..300).map(|id| format!("{id},a,{}\n", (id + day) / 200)).collect();
+            fs::write(folder.path().join("sources/exports/menu.csv"), format!("id,name,price\n{}", rows.concat()))
+                .unwrap();
+            project.run(&RunOptions::default().execution_time(format!("2024-03-{day:02}").parse().unwrap())).unwrap();
+            compare(true).unwrap();
+        }
+        let log = folder.path().join("warehouse/shop/menu");
+        assert!(log.join("_delta_log/_last_checkpoint").exists());
+        fs::write(log.join(log::entry_path(12)), r#"{"commitInfo":{"operation":"VACUUM END"}}"#).unwrap();
+        compare(false).unwrap();
+    }
+}

@@ -110,7 +110,7 @@ fn a_source_that_is_missing_or_doubtful_is_named() {
     let project = project.set("url_env = 'EVERWAS_TEST_UNSET'");
     project.fails("SELECT * FROM s.t", &["`s.t`", "`EVERWAS_TEST_UNSET` is not set"]);
     let project = project.set("table = 'a'");
-    project.fails("SELECT * FROM s.t", &["need `url_env`"]);
+    project.fails("SELECT * FROM s.t", &["needs `url_env`"]);
     let project = project.with("export.txt", "id\n7\n").set("path = 'export.txt'\nformat = 'csv'");
     assert_eq!(project.rows("SELECT * FROM s.t"), ["7"]);
 }
