@@ -1,4 +1,4 @@
-"""A gRPC server on loopback that stands before Spark as Databricks does, with TLS. It notes what passes, and can fail."""
+"""A gRPC server on loopback that stands before Spark as Databricks does, with TLS. It notes calls, and can fail."""
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor

@@ -60,7 +60,9 @@ class OnSpark(unittest.TestCase):
             self.export(f"SELECT value AS id, (value + {day}) / 100 AS v FROM range({day}, 1000)")
             self.everwas("run", "--execution-time", f"2024-03-{day:02}", "--engine", "embedded")
         self.assertTrue(list(table.glob("deletion_vector*")) and list(table.glob("_delta_log/*.checkpoint.parquet")))
-        seen = self.spark.sql(f"SELECT concat_ws(',', id, v, valid_from, nvl(string(valid_to), '')) FROM delta.`{table}`")
+        seen = self.spark.sql(
+            f"SELECT concat_ws(',', id, v, valid_from, nvl(string(valid_to), '')) FROM delta.`{table}`"
+        )
         self.assertEqual(sorted(row[0] for row in seen.collect()), self.rows("SELECT * FROM db.m"))
 
         self.spark.sql(f"OPTIMIZE delta.`{table}`")
@@ -71,7 +73,8 @@ class OnSpark(unittest.TestCase):
     def test_sources_and_targets_in_a_catalog(self):
         schema, sql = f"s{uuid.uuid4().hex}", self.spark.sql
         sql(f"CREATE SCHEMA {schema}")
-        sql(f"CREATE TABLE {schema}.bronze USING delta PARTITIONED BY (got) AS SELECT 1 id, 'a' v, DATE '2024-03-01' got")
+        row = "SELECT 1 id, 'a' v, DATE '2024-03-01' got"
+        sql(f"CREATE TABLE {schema}.bronze USING delta PARTITIONED BY (got) AS {row}")
         model = f"kind {HISTORY}, ingest_column got)); SELECT * FROM"
         self.write("models/m.sql", f"MODEL (name spark_catalog.{schema}.m, {model} spark_catalog.{schema}.bronze")
         self.write("models/n.sql", f"MODEL (name {schema}.n, {model} raw.by_path")

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use object_store::ObjectStoreExt;
 
 use crate::parquet_files::encode;
-use crate::scratch::{S3_SECRET, Scratch, s3_environment};
+use crate::scratch::{S3_SECRET, Scratch, s3_environment, spark_url};
 
 /// Writes an object, or with `None` deletes it.
 fn put(url: &str, bytes: Option<Vec<u8>>) {
@@ -86,4 +86,30 @@ fn a_wrong_secret_or_bucket_on_s3_is_not_taken_for_an_empty_table() {
     assert!(error("hunter2").contains("SignatureDoesNotMatch"));
     std::fs::write(project.path("everwas.toml"), "warehouse = 's3://no-such-bucket/a'").unwrap();
     assert!(error(S3_SECRET).contains("s3://no-such-bucket/a/db/m"));
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark inside scripts/with-s3"]
+fn spark_works_in_an_object_store() {
+    let project = Scratch::on_s3();
+    let (lake, engine) = (project.s3_url().replace("s3:", "s3a:"), spark_url());
+    let settings = format!("engine = '{engine}'\nwarehouse = '{lake}/a house'\n[sources.'raw.s']\npath = '{lake}/in'");
+    std::fs::write(project.path("everwas.toml"), settings).unwrap();
+    let kind = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, ingest_column got)";
+    let query = "SELECT id::INT, value::INT, _file_time AS got FROM raw.s";
+    project.write("models/m.sql", format!("MODEL (name db.m, kind {kind}); {query}"));
+    put(&format!("{lake}/in/2024-03-01.csv"), Some("id,value\n1,10\n2,20\n".into()));
+    assert!(stdout(&project, "run").contains("2 opened"));
+
+    let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
+    let third = RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([12, 20]))]).unwrap();
+    put(&format!("{lake}/in/2024-03-03.parquet"), Some(encode(&third)));
+    assert!(stdout(&project, "plan").contains("10 → 12"));
+    assert!(stdout(&project, "run").contains("1 opened, 1 closed"));
+    put(&format!("{lake}/in/2024-03-02.csv"), Some("id,value\n1,11\n2,20\n".into()));
+    assert!(stdout(&project, "run").contains("2 opened, 2 closed"));
+    for engine in [&engine, "embedded"] {
+        let sql = format!("query 'SELECT value FROM db.m ORDER BY 1' --format csv --engine {engine}");
+        assert_eq!(stdout(&project, &sql), "value\n10\n11\n12\n20\n");
+    }
 }
