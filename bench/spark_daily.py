@@ -24,18 +24,18 @@ COLUMNS = ["id", *SHAPES["plain"].values]
 
 
 def merge(table: Path, export: Path) -> str:
-    """A changed key comes twice, once to close its version and once, with no key to match, to open the next."""
-    differs = "NOT (" + " AND ".join(f"old.{column} <=> new.{column}" for column in COLUMNS[1:]) + ")"
+    """Only the changes are merged: a key to close its version, and a row with no key to match to open the next."""
+    same = " AND ".join(f"old.{column} <=> new.{column}" for column in COLUMNS)
     return f"""MERGE INTO delta.`{table}` AS old USING (
-            SELECT id AS merge_key, * FROM parquet.`{export}`
-            UNION ALL
-            SELECT NULL, new.* FROM parquet.`{export}` AS new
-            JOIN delta.`{table}` AS old ON old.id = new.id AND old.valid_to IS NULL WHERE {differs}
+            SELECT explode(CASE WHEN new.id IS NULL THEN array(old.id) WHEN old.id IS NULL THEN array(NULL)
+                ELSE array(old.id, NULL) END) AS merge_key, new.*
+            FROM parquet.`{export}` AS new
+            FULL JOIN (SELECT * FROM delta.`{table}` WHERE valid_to IS NULL) AS old ON old.id = new.id
+            WHERE NOT ({same})
         ) AS new ON old.id = new.merge_key AND old.valid_to IS NULL
-        WHEN MATCHED AND {differs} THEN UPDATE SET valid_to = TIMESTAMP '{NOW}'
+        WHEN MATCHED THEN UPDATE SET valid_to = TIMESTAMP '{NOW}'
         WHEN NOT MATCHED THEN INSERT ({", ".join(COLUMNS)}, valid_from, valid_to)
-            VALUES ({", ".join(f"new.{column}" for column in COLUMNS)}, TIMESTAMP '{NOW}', NULL)
-        WHEN NOT MATCHED BY SOURCE AND old.valid_to IS NULL THEN UPDATE SET valid_to = TIMESTAMP '{NOW}'"""
+            VALUES ({", ".join(f"new.{column}" for column in COLUMNS)}, TIMESTAMP '{NOW}', NULL)"""
 
 
 def work_between(events: Path, start: float, end: float) -> list[float]:

@@ -61,9 +61,17 @@ struct Details {
     message: String,
     hint: Option<String>,
     location: Option<Location>,
-    /// Whether it leaves open if a commit landed. Doing the work again could then do it twice.
     #[serde(skip)]
-    may_have_landed: bool,
+    cause: Option<Cause>,
+}
+
+/// What a caller inside this crate acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    /// A commit may have landed. Doing the work again could then do it twice.
+    CommitInDoubt,
+    /// A query reads a model that has never run.
+    NoTable,
 }
 
 impl Error {
@@ -88,7 +96,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None, location: None, may_have_landed: false }))
+        Self(Box::new(Details { kind, message: message.into(), hint: None, location: None, cause: None }))
     }
 
     pub(crate) fn project(message: impl Into<String>) -> Self {
@@ -134,12 +142,22 @@ impl Error {
 
     /// Marks the error of a commit whose outcome is not known.
     pub(crate) fn in_doubt(mut self) -> Self {
-        self.0.may_have_landed = true;
+        self.0.cause = Some(Cause::CommitInDoubt);
         self.with_hint("it may have landed all the same; `everwas log` tells, so look before you repeat it")
     }
 
     pub(crate) fn may_have_landed(&self) -> bool {
-        self.0.may_have_landed
+        self.0.cause == Some(Cause::CommitInDoubt)
+    }
+
+    pub(crate) fn no_table(model: impl fmt::Display) -> Self {
+        let mut this = Self::project(format!("the model `{model}` has no table yet"));
+        this.0.cause = Some(Cause::NoTable);
+        this.with_hint(format!("make it with `everwas run {model}`"))
+    }
+
+    pub(crate) fn is_no_table(&self) -> bool {
+        self.0.cause == Some(Cause::NoTable)
     }
 
     /// Puts `context` and a colon before the message.

@@ -48,6 +48,12 @@ impl From<everwas::Error> for Failure {
 
 /// Runs the command that `arguments` name after the program, and returns its exit code.
 pub(crate) fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    // Other errors would repeat the URL, and it may hold a token.
+    if arguments.windows(2).any(|pair| pair[0] != "--engine" && pair[1].to_string_lossy().starts_with("sc://")) {
+        terminal::problem("an `sc://` URL stands where no engine is expected", Some("put `--engine` before it"));
+        return WRONG_USAGE;
+    }
     let cli = Cli::parse_from(arguments);
     let signals = Signals::default();
     let code = execute(&cli, &signals);

@@ -90,9 +90,9 @@ impl Engine<'_> {
             plan().map_err(|error| error.at(&model.path, call.at))?
         } else {
             let sql = session.with_macros(path, audit.dialect, |scope| audit.render(&bound, this_model, scope))?;
-            let is_early = |error: &Error| error.message().ends_with("has no table yet");
-            let hinted =
-                |error| if is_early(&error) { error.with_hint("name it in this model's `depends_on`") } else { error };
+            let hinted = |error: Error| {
+                if error.is_no_table() { error.with_hint("name it in this model's `depends_on`") } else { error }
+            };
             session.plan_text(&sql, Some(path), audit.dialect).map_err(hinted)?
         };
         let (rows, sample) = self.sample(&query)?;

@@ -35,7 +35,7 @@ pub(crate) struct Opener<'a> {
 }
 
 enum Found {
-    Delta(Place),
+    Delta(Box<Place>),
     Files { listed: Vec<Listed>, is_folder: bool },
 }
 
@@ -110,7 +110,7 @@ impl Opener<'_> {
         let found = address.as_ref().map(|address| self.look(address, settings.format, &mut warnings)).transpose()?;
         let label = address.as_ref().map(|address| address.label(self.root)).unwrap_or_default();
         let (listed, is_folder) = match found.flatten() {
-            Some(Found::Delta(place)) => return self.delta(name, place, settings).map(Some),
+            Some(Found::Delta(place)) => return self.delta(name, *place, settings).map(Some),
             Some(Found::Files { listed, is_folder }) => (listed, is_folder),
             None if remembered.is_some() => {
                 return self.files(name, settings, Vec::new(), remembered, Vec::new()).map(Some);
@@ -141,7 +141,7 @@ impl Opener<'_> {
         let Address::Local(path) = address else {
             let place = self.storage.open(address)?;
             if place.has_log()? {
-                return Ok(Some(Found::Delta(place)));
+                return Ok(Some(Found::Delta(place.into())));
             }
             return Ok(
                 remote::list(&place, format, warnings)?.map(|(listed, is_folder)| Found::Files { listed, is_folder })
@@ -151,7 +151,7 @@ impl Opener<'_> {
         Ok(if !path.try_exists().map_err(unreadable)? {
             None
         } else if delta::is_table(path) {
-            Some(Found::Delta(self.storage.open(address)?))
+            Some(Found::Delta(self.storage.open(address)?.into()))
         } else {
             Some(Found::Files { listed: listing::list(self.root, path, format, warnings)?, is_folder: path.is_dir() })
         })

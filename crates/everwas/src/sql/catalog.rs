@@ -137,10 +137,7 @@ impl<'a> Catalog<'a> {
     fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
         let project = &self.session.project;
         if project.model(name).is_some_and(|model| !model.definition.is_external()) {
-            return opener.table(name, &project.table_address(name))?.ok_or_else(|| {
-                Error::project(format!("the model `{name}` has no table yet"))
-                    .with_hint(format!("make it with `everwas run {name}`"))
-            });
+            return opener.table(name, &project.table_address(name))?.ok_or_else(|| Error::no_table(name));
         }
         let settings = project.sources().find(|(known, _)| known == name).map(|(_, settings)| settings);
         opener.source(name, settings)?.ok_or_else(|| {

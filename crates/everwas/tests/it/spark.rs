@@ -199,6 +199,10 @@ fn an_engine_that_cannot_be_used_is_an_error_and_nothing_runs_here_instead() {
             output.stderr
         );
     }
+    for command in ["run", "log db.m", "run --engin"] {
+        let output = project.everwas(&format!("{command} sc://{closed}/;token=hunter2"));
+        assert!(output.stderr.contains("put `--engine` before it") && !output.stderr.contains("hunter2"));
+    }
     assert!(!project.path("warehouse").exists());
 
     let with_variable =

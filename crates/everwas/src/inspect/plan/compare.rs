@@ -81,7 +81,9 @@ pub(super) fn describe(
                 rows += key.len();
                 // The limit may have cut the last key's rows short.
                 if !is_limited || rows < ROWS_FROM_SPARK {
-                    steps(versions, key).iter().for_each(|step| note(versions, step, &drives, plan));
+                    for step in &steps(versions, key) {
+                        note(versions, step, &drives, plan);
+                    }
                 }
             }
             stop.check()

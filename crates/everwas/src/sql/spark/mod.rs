@@ -69,7 +69,8 @@ impl<'a> Writer<'a> {
     /// `SELECT items rest`, with a new name for each of the columns of `schema`.
     fn select(&self, schema: &DFSchemaRef, items: Vec<String>, rest: &str) -> Relation {
         let columns: Vec<_> = schema.fields().iter().map(|field| self.fresh(field.name())).collect();
-        let mut items: Vec<_> = items.iter().zip(&columns).map(|(item, name)| format!("{item} AS {name}")).collect();
+        let mut items: Vec<_> =
+            items.into_iter().zip(&columns).map(|(item, name)| format!("{item} AS {name}")).collect();
         items.extend(self.with_part.then(|| PART.to_owned()));
         items.extend(items.is_empty().then(|| "0".to_owned()));
         Relation { sql: format!("SELECT {}\n{rest}", list(items)), columns }
