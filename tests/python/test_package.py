@@ -89,6 +89,8 @@ class Package(unittest.TestCase):
     def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_run(self):
         """The run would take hours, and only another Python thread can send the signal that ends it."""
         project = self.project("MODEL (name db.m, kind FULL); SELECT 1 AS one FROM range(1000000000000000)")
+        # A process that was started in the background ignores the signal.
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         with self.assertRaises(KeyboardInterrupt):
             project.run()
