@@ -116,6 +116,15 @@ fn add_mixed(hashes: &mut [u64], words: &[u64], salt: u64) {
     }
 }
 
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) fn mixed(words: &[u64]) -> Vec<u64> {
+    let mut hashes = words.to_vec();
+    for hash in &mut hashes {
+        *hash = mix(*hash);
+    }
+    hashes
+}
+
 /// The sum of the hashes, each mixed again. That ties a row's cells together, or two rows could swap values unnoticed.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(crate) fn checksum(hashes: &[u64]) -> u64 {
@@ -132,32 +141,41 @@ fn wide(value: u128) -> u64 {
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     let (views, buffers) = (array.views(), array.data_buffers());
-    let mut words = widened(views);
-    if buffers.is_empty() {
+    let (mut words, longest) = widened(views);
+    if longest <= 12 {
         return words;
     }
-    // Short and long values mix at random, so a branch on the length would be guessed wrong half of the time.
-    let (mut long, mut count) = (vec![0; views.len() + 1], 0);
-    for (row, view) in views.iter().enumerate() {
-        long[count] = row;
-        count += usize::from(*view as u32 > 12);
+    // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong half of the time.
+    let mut rows = vec![0; 3 * (views.len() + 1)];
+    let (short, rest) = rows.split_at_mut(views.len() + 1);
+    let (middling, long) = rest.split_at_mut(views.len() + 1);
+    let (mut shorts, mut middlings, mut longs) = (0, 0, 0);
+    for (view, row) in views.iter().zip(0_u32..) {
+        (short[shorts], middling[middlings], long[longs]) = (row, row, row);
+        shorts += usize::from((13..=16).contains(&(*view as u32)));
+        middlings += usize::from((17..=32).contains(&(*view as u32)));
+        longs += usize::from(*view as u32 > 32);
     }
-    for row in long.into_iter().take(count) {
-        let view = views[row];
+    for row in [&short[..shorts], &middling[..middlings], &long[..longs]].into_iter().flatten() {
+        let view = views[*row as usize];
         let (length, buffer, offset) = (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
         // The view of a NULL may point anywhere.
-        words[row] = buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length)).map_or(0, xxh3_64);
+        let bytes = buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length));
+        words[*row as usize] = bytes.map_or(0, xxh3_64);
     }
     words
 }
 
+/// A word for each view, and the greatest length.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
-fn widened(values: &[u128]) -> Vec<u64> {
-    let mut words = vec![0; values.len()];
-    for (word, value) in words.iter_mut().zip(values) {
-        *word = wide(*value);
+#[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
+fn widened(views: &[u128]) -> (Vec<u64>, u32) {
+    let (mut words, mut longest) = (vec![0; views.len()], 0);
+    for (word, view) in words.iter_mut().zip(views) {
+        *word = wide(*view);
+        longest = longest.max(*view as u32);
     }
-    words
+    (words, longest)
 }
 
 /// One word for each list or map, folded from the hashes of its items.

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use super::keys::{Keys, Shard, hash_encoded};
+use super::keys::{Arena, Entry, Keys, Shard};
 
 /// How many keys ahead memory is fetched: about as many as the processor has misses in flight.
-const LEAD: usize = 8;
+pub(super) const LEAD: usize = 16;
 /// A slot is 8 bits of the hash and, in the rest, an entry's number plus one.
 const NUMBER_BITS: u32 = 24;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
@@ -33,15 +33,7 @@ struct Probe {
 struct Stripe<V> {
     slots: Vec<u32>,
     entries: Vec<Entry<V>>,
-    /// Encoded keys, each after its length.
-    arena: Vec<u8>,
-}
-
-#[derive(Clone, Copy)]
-struct Entry<V> {
-    /// The hash of a one-word key, or else the key's offset in the arena.
-    key: u64,
-    value: V,
+    arena: Arena,
 }
 
 impl<V: Copy + Default + Send> Index<V> {
@@ -53,9 +45,13 @@ impl<V: Copy + Default + Send> Index<V> {
             (8 * rayon::current_num_threads()).max(expected >> (NUMBER_BITS - 2)).next_power_of_two().clamp(16, 256);
         let each = expected / count;
         let each = (each + each / 16).min(NUMBER_MASK as usize);
-        let stripe =
-            |room: usize| Stripe { slots: vec![0; room * 2 + 8], entries: Vec::with_capacity(room), arena: Vec::new() };
-        let stripes: Vec<_> = (0..count).map(|_| stripe(each)).chain([stripe(0)]).collect();
+        let stripe = |room: usize| Stripe {
+            slots: vec![0; room * 2 + 8],
+            entries: Vec::with_capacity(room),
+            arena: Arena::default(),
+        };
+        let stripes: Vec<_> =
+            (0..=count).into_par_iter().map(|number| stripe(if number < count { each } else { 0 })).collect();
         let bytes = stripes.iter().map(Stripe::bytes).sum();
         Self { shard, stripes: stripes.into_iter().map(Mutex::new).collect(), bytes: AtomicUsize::new(bytes) }
     }
@@ -77,13 +73,19 @@ impl<V: Copy + Default + Send> Index<V> {
     /// Calls `visit` with each row and its key's value, which starts as the default. Rows with one key come in order.
     #[inline]
     pub(crate) fn upsert(&self, keys: &Keys, visit: impl FnMut(usize, &mut V)) {
-        self.probe::<true>(keys, visit);
+        self.probe::<true>(keys, 0..keys.hashes.len(), visit);
+    }
+
+    /// The same for some of the rows.
+    #[inline]
+    pub(crate) fn upsert_rows(&self, keys: &Keys, rows: &[u32], visit: impl FnMut(usize, &mut V)) {
+        self.probe::<true>(keys, rows.iter().map(|row| *row as usize), visit);
     }
 
     /// Calls `visit` with each row whose key is in the index.
     #[inline]
     pub(crate) fn find(&self, keys: &Keys, visit: impl FnMut(usize, &mut V)) {
-        self.probe::<false>(keys, visit);
+        self.probe::<false>(keys, 0..keys.hashes.len(), visit);
     }
 
     /// Calls `visit` with every value, from many threads, and gathers what it returns.
@@ -94,8 +96,13 @@ impl<V: Copy + Default + Send> Index<V> {
         self.stripes.par_iter().flat_map_iter(of).collect()
     }
 
-    fn probe<const INSERT: bool>(&self, keys: &Keys, mut visit: impl FnMut(usize, &mut V)) {
-        let (probes, starts) = self.by_stripe(keys);
+    fn probe<const INSERT: bool>(
+        &self,
+        keys: &Keys,
+        rows: impl Iterator<Item = usize> + Clone,
+        mut visit: impl FnMut(usize, &mut V),
+    ) {
+        let (probes, starts) = self.by_stripe(keys, rows);
         // Threads start at different stripes, and so seldom meet.
         let first = keys.hashes.first().map_or(0, |hash| self.stripe_of(*hash));
         for number in (first..self.stripes.len()).chain(0..first) {
@@ -105,35 +112,36 @@ impl<V: Copy + Default + Send> Index<V> {
             }
             let stripe = &mut *self.stripes[number].lock();
             let before = stripe.bytes();
-            if INSERT && !stripe.make_room(probes.len(), keys.encoded().is_some()) {
+            if INSERT && !stripe.make_room(probes.len()) {
                 self.bytes.fetch_max(usize::MAX / 4, Ordering::Relaxed);
                 continue;
             }
-            match keys.encoded() {
-                None => stripe.probe::<INSERT>(probes, |_| None, &mut visit),
-                Some(encoded) => stripe.probe::<INSERT>(probes, |row| Some(encoded.get(row)), &mut visit),
+            if keys.are_words() {
+                stripe.probe::<INSERT>(probes, |_| None, &mut visit);
+            } else {
+                stripe.probe::<INSERT>(probes, |row| keys.bytes(row), &mut visit);
             }
             self.bytes.fetch_add(stripe.bytes() - before, Ordering::Relaxed);
         }
     }
 
     /// The rows sorted by stripe, and where each stripe's start. Those of other shards come last.
-    fn by_stripe(&self, keys: &Keys) -> (Vec<Probe>, Vec<usize>) {
+    fn by_stripe(&self, keys: &Keys, rows: impl Iterator<Item = usize> + Clone) -> (Vec<Probe>, Vec<usize>) {
         let elsewhere = self.stripes.len();
-        let is_ours = |hash: u64| Shard::of(hash, self.shard.count) == self.shard.number;
-        let mut stripes: Vec<_> =
-            keys.hashes.iter().map(|hash| if is_ours(*hash) { self.stripe_of(*hash) } else { elsewhere }).collect();
-        for row in keys.null_words().filter(|row| is_ours(keys.hashes[*row])) {
-            stripes[row] = elsewhere - 1;
-        }
+        let stripe = |row: usize| match keys.hashes[row] {
+            hash if !self.shard.has(hash) => elsewhere,
+            _ if keys.is_null_word(row) => elsewhere - 1,
+            hash => self.stripe_of(hash),
+        };
+        let stripes: Vec<_> = rows.clone().map(stripe).collect();
         let mut starts = vec![0; elsewhere + 2];
         for stripe in &stripes {
             starts[stripe + 1] += 1;
         }
         (1..starts.len()).for_each(|number| starts[number] += starts[number - 1]);
         let (mut probes, mut next) = (vec![Probe::default(); stripes.len()], starts.clone());
-        for (row, (stripe, hash)) in stripes.into_iter().zip(&keys.hashes).enumerate() {
-            probes[next[stripe]] = Probe { hash: *hash, row };
+        for (row, stripe) in rows.zip(stripes) {
+            probes[next[stripe]] = Probe { hash: keys.hashes[row], row };
             next[stripe] += 1;
         }
         (probes, starts)
@@ -150,7 +158,7 @@ fn tag_of(hash: u64) -> u32 {
     u32::from(hash.to_le_bytes()[4]) << NUMBER_BITS
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "a stripe has fewer than 2^24 entries, and keys are in memory")]
+#[expect(clippy::cast_possible_truncation, reason = "a stripe has fewer than 2^24 entries")]
 impl<V: Copy + Default> Stripe<V> {
     fn bytes(&self) -> usize {
         self.slots.len() * size_of::<u32>() + self.entries.len() * size_of::<Entry<V>>() + self.arena.len()
@@ -164,12 +172,6 @@ impl<V: Copy + Default> Stripe<V> {
     #[inline]
     fn next(&self, slot: usize) -> usize {
         if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
-    }
-
-    #[inline]
-    fn stored_key(&self, offset: u64) -> &[u8] {
-        let (length, rest) = self.arena[offset as usize..].split_first_chunk().unwrap_or((&[0; 4], &[]));
-        &rest[..u32::from_le_bytes(*length) as usize]
     }
 
     /// The first slot from `slot` on that is empty or has this tag, and its entry if it has one.
@@ -207,9 +209,7 @@ impl<V: Copy + Default> Stripe<V> {
             if let Some((at, probe)) = behind(2)
                 && let (Some(bytes), Some(entry)) = (bytes(probe.row), candidates[at].1)
             {
-                let offset = self.entries[entry].key as usize;
-                prefetch_index(&self.arena, offset);
-                prefetch_index(&self.arena, offset + bytes.len() + 3);
+                self.arena.prefetch(self.entries[entry].key, bytes.len());
             }
             if let Some((at, probe)) = behind(3)
                 && let Some(value) = self.value::<INSERT>(candidates[at].0, probe.hash, bytes(probe.row))
@@ -226,12 +226,7 @@ impl<V: Copy + Default> Stripe<V> {
         let empty = loop {
             let (at, entry) = self.candidate(slot, tag_of(hash));
             let Some(entry) = entry else { break at };
-            let key = self.entries[entry].key;
-            let is_same = match bytes {
-                Some(bytes) => self.stored_key(key) == bytes,
-                None => key == hash,
-            };
-            if is_same {
+            if self.arena.is_same(self.entries[entry].key, hash, bytes) {
                 return Some(&mut self.entries[entry].value);
             }
             slot = self.next(at);
@@ -239,25 +234,18 @@ impl<V: Copy + Default> Stripe<V> {
         if !INSERT {
             return None;
         }
-        let key = bytes.map_or(hash, |bytes| {
-            let offset = self.arena.len() as u64;
-            self.arena.extend((bytes.len() as u32).to_le_bytes());
-            self.arena.extend_from_slice(bytes);
-            offset
-        });
-        self.entries.push(Entry { key, value: V::default() });
+        self.entries.push(Entry { key: self.arena.store(hash, bytes), value: V::default() });
         self.slots[empty] = tag_of(hash) | self.entries.len() as u32;
         self.entries.last_mut().map(|entry| &mut entry.value)
     }
 
     /// Grows so that `more` keys leave a third of the slots empty. False if the stripe cannot number that many.
-    fn make_room(&mut self, more: usize, has_arena: bool) -> bool {
+    fn make_room(&mut self, more: usize) -> bool {
         let needed = self.entries.len() + more;
         if needed * 3 > self.slots.len() * 2 && needed <= NUMBER_MASK as usize {
             self.slots = vec![0; needed * 3];
             for number in 0..self.entries.len() {
-                let key = self.entries[number].key;
-                let hash = if has_arena { hash_encoded(self.stored_key(key)) } else { key };
+                let hash = self.arena.hash(self.entries[number].key);
                 let mut slot = self.home(hash);
                 while self.slots[slot] != 0 {
                     slot = self.next(slot);

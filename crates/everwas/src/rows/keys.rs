@@ -7,9 +7,10 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
 };
+use prefetch_index::prefetch_index;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::hash::{float_bits, mix};
+use super::hash::{float_bits, mixed};
 use crate::error::{Error, Result};
 
 /// The keys of a batch. Keys of the same types are equal exactly when their encodings are.
@@ -21,7 +22,7 @@ pub(crate) struct Keys {
     encoded: Option<Encoded>,
 }
 
-pub(super) struct Encoded {
+struct Encoded {
     bytes: Vec<u8>,
     /// Where each key starts, and where the last ends.
     offsets: Vec<usize>,
@@ -47,6 +48,11 @@ impl Shard {
     pub(crate) fn of(hash: u64, count: u32) -> u32 {
         (((hash >> 48) * u64::from(count)) >> 16) as u32
     }
+
+    #[inline]
+    pub(crate) fn has(self, hash: u64) -> bool {
+        Self::of(hash, self.count) == self.number
+    }
 }
 
 impl Keys {
@@ -57,7 +63,7 @@ impl Keys {
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let columns: Vec<_> = parts.iter().map(|part| Part::new(part)).collect::<Result<_>>()?;
         if let [Part { values: Values::Words(words), .. }] = columns.as_slice() {
-            let mut hashes: Vec<_> = words.iter().map(|word| mix(*word)).collect();
+            let mut hashes = mixed(words);
             for (hash, is_valid) in hashes.iter_mut().zip(nulls.iter().flatten()) {
                 *hash = if is_valid { *hash } else { 0 };
             }
@@ -72,7 +78,7 @@ impl Keys {
             }
             encoded.offsets.push(encoded.bytes.len());
         }
-        let hashes = encoded.offsets.windows(2).map(|ends| hash_encoded(&encoded.bytes[ends[0]..ends[1]])).collect();
+        let hashes = encoded.offsets.windows(2).map(|ends| xxh3_64(&encoded.bytes[ends[0]..ends[1]])).collect();
         Ok(Self { hashes, nulls, encoded: Some(encoded) })
     }
 
@@ -80,28 +86,79 @@ impl Keys {
         self.nulls.as_ref().map_or(0, NullBuffer::null_count)
     }
 
-    /// The keys' encodings, unless their hashes stand for them.
-    pub(super) fn encoded(&self) -> Option<&Encoded> {
-        self.encoded.as_ref()
-    }
-
-    /// The rows whose one-word key is NULL, which no hash can stand for.
-    pub(super) fn null_words(&self) -> impl Iterator<Item = usize> {
-        let nulls = self.nulls.iter().filter(|_| self.encoded.is_none());
-        nulls.flat_map(|nulls| nulls.iter().enumerate()).filter_map(|(row, is_valid)| (!is_valid).then_some(row))
-    }
-}
-
-impl Encoded {
+    /// A key's encoding, unless its hash stands for it.
     #[inline]
-    pub(super) fn get(&self, row: usize) -> &[u8] {
-        &self.bytes[self.offsets[row]..self.offsets[row + 1]]
+    pub(super) fn bytes(&self, row: usize) -> Option<&[u8]> {
+        self.encoded.as_ref().map(|Encoded { bytes, offsets }| &bytes[offsets[row]..offsets[row + 1]])
+    }
+
+    pub(super) fn are_words(&self) -> bool {
+        self.encoded.is_none()
+    }
+
+    /// Whether a one-word key is NULL, which no hash can stand for.
+    #[inline]
+    pub(super) fn is_null_word(&self, row: usize) -> bool {
+        self.are_words() && self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 }
 
-#[inline]
-pub(super) fn hash_encoded(key: &[u8]) -> u64 {
-    xxh3_64(key)
+/// A key in a hash table, and its value.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<V> {
+    /// The hash of a one-word key, or else the key's offset in an arena.
+    pub key: u64,
+    pub value: V,
+}
+
+/// Encoded keys, each after its length. It stays empty for one-word keys.
+#[derive(Default)]
+pub(super) struct Arena(Vec<u8>);
+
+#[expect(clippy::cast_possible_truncation, reason = "keys are in memory")]
+impl Arena {
+    /// One with just the room for the keys of these rows.
+    pub(super) fn for_keys(keys: &Keys, rows: impl Iterator<Item = usize>) -> Self {
+        Self(Vec::with_capacity(rows.map_while(|row| keys.bytes(row)).map(|bytes| bytes.len() + 4).sum()))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Keeps a key, and returns what stands for it in an entry.
+    #[inline]
+    pub(super) fn store(&mut self, hash: u64, bytes: Option<&[u8]>) -> u64 {
+        bytes.map_or(hash, |bytes| {
+            let offset = self.0.len() as u64;
+            self.0.extend((bytes.len() as u32).to_le_bytes());
+            self.0.extend_from_slice(bytes);
+            offset
+        })
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self, stored: u64) -> Option<&[u8]> {
+        let (length, rest) = self.0.get(stored as usize..)?.split_first_chunk()?;
+        rest.get(..u32::from_le_bytes(*length) as usize)
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, stored: u64) -> u64 {
+        self.bytes(stored).map_or(stored, xxh3_64)
+    }
+
+    #[inline]
+    pub(super) fn is_same(&self, stored: u64, hash: u64, bytes: Option<&[u8]>) -> bool {
+        if bytes.is_some() { self.bytes(stored) == bytes } else { stored == hash }
+    }
+
+    /// Starts to fetch a key that is likely this long.
+    #[inline]
+    pub(super) fn prefetch(&self, stored: u64, length: usize) {
+        prefetch_index(&self.0, stored as usize);
+        prefetch_index(&self.0, stored as usize + length + 3);
+    }
 }
 
 /// One column, ready to be encoded row by row.

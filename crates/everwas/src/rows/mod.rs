@@ -3,6 +3,7 @@
 pub(crate) mod hash;
 pub(crate) mod index;
 pub(crate) mod keys;
+pub(crate) mod roster;
 pub(crate) mod spool;
 pub(crate) mod text;
 pub(crate) mod times;

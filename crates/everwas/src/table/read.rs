@@ -1,5 +1,6 @@
 //! Reads a table's Parquet files directly, because masking a row needs its position.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
@@ -9,7 +10,7 @@ use bytes::{Buf, Bytes};
 use everwas_rules::names;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -149,7 +150,10 @@ impl<'a> Reader<'a> {
                 let live = live.finish();
                 self.decode(group, schema, None, |done, batch| {
                     let live = live.slice(done, batch.num_rows());
-                    let positions = live.set_indices().map(|row| rows.start + (done + row) as u64).collect();
+                    let (first, mut positions) = (rows.start + done as u64, Vec::with_capacity(live.len()));
+                    for (start, end) in live.set_slices() {
+                        positions.extend(first + start as u64..first + end as u64);
+                    }
                     each(Chunk {
                         batch: filter_record_batch(&batch, &BooleanArray::new(live, None)).or_bug()?,
                         positions,
@@ -175,19 +179,23 @@ impl<'a> Reader<'a> {
             start..start.saturating_add(chunk.compressed_size().unsigned_abs())
         });
         let ranges: Vec<_> = ranges.collect();
-        let fetched = ranges.iter().map(|range| range.start).zip(self.store.get_ranges(self.path, &ranges)?);
-
-        let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(fetched.collect()), self.metadata.clone())
-                .with_row_groups(vec![group])
-                .with_projection(projection)
-                .with_batch_size(BATCH_ROWS);
-        if let Some(selection) = selection {
-            builder = builder.with_row_selection(selection);
-        }
+        let fetch = || self.store.get_ranges(self.path, &ranges);
+        // Read a page at a time, a local file needs a few small buffers that stay in the cache.
+        let local = self.store.open_local(self.path)?;
+        let is_local = local.is_some();
+        let batches = if let Some(file) = local {
+            self.batches(file, group, projection, selection)
+        } else {
+            let fetched = Fetched(ranges.iter().map(|range| range.start).zip(fetch()?).collect());
+            self.batches(fetched, group, projection, selection)
+        };
+        // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
+        let failed = |error: &dyn Display| {
+            is_local.then(fetch).and_then(Result::err).unwrap_or_else(|| self.store.damaged(self.path, error))
+        };
         let mut done = 0;
-        for batch in builder.build().map_err(|error| self.store.damaged(self.path, error))? {
-            let batch = batch.map_err(|error| self.store.damaged(self.path, error))?;
+        for batch in batches.map_err(|error| failed(&error))? {
+            let batch = batch.map_err(|error| failed(&error))?;
             let columns = schema.fields().iter().zip(&sources).map(|(field, source)| {
                 match source.and_then(|source| batch.column_by_name(self.metadata.schema().field(source).name())) {
                     Some(column) => {
@@ -200,6 +208,20 @@ impl<'a> Reader<'a> {
             done += batch.num_rows();
         }
         Ok(())
+    }
+
+    fn batches(
+        &self,
+        bytes: impl ChunkReader + 'static,
+        group: usize,
+        columns: ProjectionMask,
+        selection: Option<RowSelection>,
+    ) -> Result<ParquetRecordBatchReader, ParquetError> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(columns)
+            .with_batch_size(BATCH_ROWS);
+        selection.into_iter().fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection).build()
     }
 }
 

@@ -1,12 +1,13 @@
 //! The files of one table, behind blocking calls.
 
 use std::fmt;
+use std::fs::File;
 use std::ops::Range;
 
 use bytes::Bytes;
 use deltalake_core::logstore::LogStoreRef;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -59,6 +60,19 @@ impl Store {
             }
             _ => Err(self.damaged(path, "it is cut off")),
         }
+    }
+
+    /// The file, if it is on this machine.
+    pub(super) fn open_local(&self, path: &str) -> Result<Option<File>> {
+        if self.place.folder.is_none() {
+            return Ok(None);
+        }
+        self.stop.check()?;
+        let opened = self.runtime().block_on(self.place.objects.get(&self.location(path)?));
+        Ok(match opened.map_err(|error| self.unreadable(path, error))?.payload {
+            GetResultPayload::File(file, _) => Some(file),
+            GetResultPayload::Stream(_) => None,
+        })
     }
 
     /// `None` if there is no such file.

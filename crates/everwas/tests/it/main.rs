@@ -11,6 +11,7 @@ mod format;
 mod import;
 mod inspect;
 mod limits;
+mod many_keys;
 mod parquet_files;
 mod processes;
 mod properties;

@@ -8,7 +8,7 @@ use everwas_rules::time::Time;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use super::ledger::{OpenFiles, Origin};
+use super::slot::{OpenFiles, Origin};
 use crate::engine::shape::Shape;
 use crate::error::{OrBug, Result};
 use crate::rows;

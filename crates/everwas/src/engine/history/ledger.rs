@@ -1,100 +1,28 @@
 //! Where each key of a history stands, in memory.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use everwas_rules::history::{Mark, SnapshotRules, Standing};
+use everwas_rules::history::{Mark, Standing};
 use everwas_rules::time::{DAY, Time};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::slot::{OpenFiles, Origin, Slot};
+use super::stored::{Met, Stored};
 use crate::engine::job::Job;
 use crate::error::{Error, Result};
 use crate::rows::index::Index;
-use crate::rows::keys::Shard;
+use crate::rows::keys::{Keys, Shard};
 use crate::table::{Chunk, DataFile, Draft, Role};
-
-/// Numbers the rows that can hold an open version: first those of the stored files, then those of this run.
-pub(super) type Origin = u64;
-
-const UNSEEN: Origin = 0;
-const CLOSED: Origin = 1;
-const SNAPSHOT_BITS: u32 = 24;
-/// The most snapshots that one run can tell apart.
-pub(super) const MAX_SNAPSHOTS: usize = (1 << SNAPSHOT_BITS) - 1;
-
-/// One key. With the key itself it fills half a cache line.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Slot {
-    mark: Mark,
-    /// The open version's start, or else the last version's end.
-    time: Time,
-    /// The open version's origin, or that there is none, and below it the number of the last snapshot with the key.
-    place: u64,
-}
-
-impl Slot {
-    #[inline]
-    pub(super) fn standing(&self) -> Standing {
-        match self.origin() {
-            UNSEEN => Standing::Unseen,
-            CLOSED => Standing::Closed { to: self.time },
-            _ => Standing::Open { from: self.time, mark: self.mark },
-        }
-    }
-
-    #[inline]
-    pub(super) fn origin(&self) -> Origin {
-        self.place >> SNAPSHOT_BITS
-    }
-
-    #[inline]
-    pub(super) fn is_in(&self, snapshot: usize) -> bool {
-        self.place & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
-    }
-
-    #[inline]
-    pub(super) fn see_in(&mut self, snapshot: usize) {
-        self.place = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
-    }
-
-    #[inline]
-    pub(super) fn open(&mut self, origin: Origin, from: Time, mark: Mark) {
-        *self = Self { mark, time: from, place: origin << SNAPSHOT_BITS | self.place & MAX_SNAPSHOTS as u64 };
-    }
-
-    /// Leaves the key with no open version, and with `last_end` as the end of its last one if it has any.
-    pub(super) fn close(&mut self, last_end: Option<Time>) {
-        self.open(if last_end.is_some() { CLOSED } else { UNSEEN }, last_end.unwrap_or_default(), 0);
-    }
-}
-
-/// The stored files that may hold open versions, each with the origin of its first row.
-pub(super) struct OpenFiles<'a> {
-    pub files: Vec<(Origin, &'a DataFile)>,
-    /// The first origin after them.
-    pub end: Origin,
-}
-
-impl<'a> OpenFiles<'a> {
-    pub(super) fn new(job: &Job<'_>, draft: &'a Draft<'_>) -> Result<Self> {
-        let versions = job.shape.history()?;
-        let mut this = Self { files: Vec::new(), end: CLOSED + 1 };
-        for file in draft.files.iter().filter(|file| versions.may_hold_open(file)) {
-            this.files.push((this.end, file));
-            this.end += file.rows;
-        }
-        Ok(this)
-    }
-
-    pub(super) fn live_rows(&self) -> u64 {
-        self.files.iter().map(|(_, file)| file.live_rows()).sum()
-    }
-}
 
 /// The keys of one shard.
 pub(super) struct Ledger {
-    pub index: Index<Slot>,
+    pub shard: Shard,
+    /// The keys that had an open version before the run.
+    stored: Stored,
+    others: Index<Slot>,
+    /// The number of the current snapshot, and whether another follows it.
+    snapshot: (usize, bool),
     /// How many keys are open.
     pub open: u64,
     /// For each open version that a snapshot could still drop, the end of the version before it. The key stands there
@@ -103,83 +31,86 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// `first` is the time of the first snapshot to come.
+    /// The number of shards for about this many keys.
+    pub(super) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
+        job.shards(keys.saturating_mul(Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key))
+    }
+
+    /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how many all shards will have.
     pub(super) fn load(
         job: &Job<'_>,
         draft: &Draft<'_>,
-        rules: &SnapshotRules,
         open: &OpenFiles<'_>,
         first: Time,
-        index: Index<Slot>,
+        shard: Shard,
+        keys: u64,
     ) -> Result<Self> {
-        let (shape, versions, store) = (job.shape, job.shape.history()?, draft.store());
-        let mut ledger = Self { index, open: 0, earlier_ends: Mutex::default() };
-        let count = AtomicU64::new(0);
-        open.files.par_iter().try_for_each(|(origin, file)| {
-            let reader = file.open(store)?;
-            let ends = file.role().is_none().then(|| versions.to.clone());
-            let columns =
-                shape.keyed(shape.mark_columns(&reader).into_iter().chain([versions.from.clone()]).chain(ends));
-            reader.read(&columns, file.live(store)?, |chunk| {
-                count.fetch_add(ledger.add_open(job, file, *origin, &chunk)?, Ordering::Relaxed);
-                job.check_memory(ledger.index.shard(), ledger.index.bytes())
-            })
-        })?;
-        ledger.open = count.into_inner();
-
-        let first = rules.grain.cut(first);
+        let (columns, store) = (job.shape.keyed([job.shape.history()?.to.clone()]), draft.store());
+        let stored = Stored::load(job, store, open, shard)?;
+        let others = Index::new(shard, keys.saturating_sub(open.live_rows()));
+        let open = stored.len() as u64;
+        let ledger = Self { shard, stored, others, snapshot: (0, true), open, earlier_ends: Mutex::default() };
         let is_relevant = may_hold_last_end(job, draft, first)?;
         draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
-            file.open(store)?.read(&shape.keyed([versions.to.clone()]), file.live(store)?, |chunk| {
+            file.open(store)?.read(&columns, file.live(store)?, |chunk| {
                 ledger.add_closed(job, first, &chunk)?;
-                job.check_memory(ledger.index.shard(), ledger.index.bytes())
+                job.check_memory(shard, ledger.bytes())
             })
         })?;
         Ok(ledger)
     }
 
-    fn add_open(
-        &self,
-        job: &Job<'_>,
-        file: &DataFile,
-        origin: Origin,
-        Chunk { batch, positions }: &Chunk,
-    ) -> Result<u64> {
-        let (shape, versions) = (job.shape, job.shape.history()?);
-        let (marks, starts) = (shape.marker.marks(batch)?, versions.starts(batch)?);
-        let end = file.role().is_none().then(|| versions.ends(batch)).transpose()?;
-        let (mut added, mut doubled) = (0, None);
-        self.index.upsert(&shape.keys(batch)?, |row, slot| {
-            if end.as_ref().is_none_or(|end| end(row).is_none()) {
-                doubled = doubled.or((slot.origin() != UNSEEN).then_some(row));
-                slot.open(origin + positions[row], Time::from_micros(starts[row]), marks[row]);
-                added += 1;
-            }
-        });
-        match doubled {
-            Some(row) => Err(two_open_versions(&shape.key_text(batch, row)?)),
-            None => Ok(added),
-        }
-    }
-
     fn add_closed(&self, job: &Job<'_>, first: Time, Chunk { batch, .. }: &Chunk) -> Result<()> {
-        let end = job.shape.history()?.ends(batch)?;
-        self.index.upsert(&job.shape.keys(batch)?, |row, slot| match (slot.standing(), end(row)) {
-            (Standing::Unseen, end) => slot.close(end),
-            (Standing::Closed { to }, end) => slot.close(end.max(Some(to))),
-            (Standing::Open { from, .. }, Some(end)) if from >= first => {
+        let (keys, end) = (job.shape.keys(batch)?, job.shape.history()?.ends(batch)?);
+        let absent = self.stored.find(&keys, |row, slot| {
+            if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
+                && from >= first
+            {
                 self.earlier_ends.lock().entry(slot.origin()).and_modify(|last| *last = end.max(*last)).or_insert(end);
             }
-            (Standing::Open { .. }, _) => {}
+        });
+        self.others.upsert_rows(&keys, &absent, |row, slot| match slot.standing() {
+            Standing::Closed { to } => slot.close(end(row).max(Some(to))),
+            _ => slot.close(end(row)),
         });
         Ok(())
     }
-}
 
-/// An empty index for a shard, and the number of shards, for about this many keys.
-pub(super) fn indexes(job: &Job<'_>, keys: u64, extra_per_key: u64) -> (u32, impl Fn(Shard) -> Index<Slot> + use<>) {
-    let bytes = Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key;
-    (job.shards(keys.saturating_mul(bytes)), move |shard| Index::new(shard, keys))
+    pub(super) fn bytes(&self) -> usize {
+        self.stored.bytes() + self.others.bytes()
+    }
+
+    pub(super) fn begin_snapshot(&mut self, number: usize, has_next: bool) {
+        self.snapshot = (number, has_next);
+        self.stored.begin_snapshot();
+    }
+
+    /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open version of its own mark.
+    /// Returns whether the snapshot has had a key twice.
+    pub(super) fn meet(&self, keys: &Keys, marks: &[Mark], mut change: impl FnMut(usize, &mut Slot)) -> bool {
+        let (number, has_next) = self.snapshot;
+        let Met { absent, different, mut has_duplicates } = self.stored.meet(keys, marks);
+        for (row, entry) in different {
+            self.stored.change(entry, has_next, |slot| change(row, slot));
+        }
+        self.others.upsert_rows(keys, &absent, |row, slot| {
+            has_duplicates |= slot.is_in(number);
+            slot.see_in(number);
+            if !matches!(slot.standing(), Standing::Open { mark, .. } if mark == marks[row]) {
+                change(row, slot);
+            }
+        });
+        has_duplicates
+    }
+
+    /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers what it returns.
+    pub(super) fn sweep_missing<T: Send>(&self, change: impl Fn(&mut Slot) -> Option<T> + Sync) -> Vec<T> {
+        let (number, has_next) = self.snapshot;
+        let is_missing = |slot: &Slot| !slot.is_in(number) && matches!(slot.standing(), Standing::Open { .. });
+        let mut gathered = self.others.sweep(|slot| if is_missing(slot) { change(slot) } else { None });
+        gathered.par_extend(self.stored.missing().filter_map(|entry| self.stored.change(entry, has_next, &change)));
+        gathered
+    }
 }
 
 /// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.

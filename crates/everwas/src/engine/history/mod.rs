@@ -9,7 +9,9 @@ mod events;
 mod imported;
 mod ledger;
 mod rewind;
+mod slot;
 mod snapshots;
+mod stored;
 
 use everwas_rules::model::{self, History};
 

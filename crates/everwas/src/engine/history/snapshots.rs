@@ -10,7 +10,8 @@ use everwas_rules::time::{DAY, Time};
 use parking_lot::Mutex;
 
 use super::closing::{End, Held, Writer};
-use super::ledger::{self, Ledger, MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
+use super::ledger::Ledger;
+use super::slot::{MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
 use crate::engine::feed::Supply;
 use crate::engine::job::{Job, Setback, counted};
 use crate::engine::queue::Queue;
@@ -91,7 +92,7 @@ fn pass_here(
     let open = OpenFiles::new(job, draft)?;
     let holds_rows = times.len() > 1 || job.expects_duplicates();
     let keys = open.live_rows().max(supply.largest(times));
-    let (shards, new_index) = ledger::indexes(job, keys, if holds_rows { job.shape.row_length() } else { 0 });
+    let shards = Ledger::shards(job, keys, if holds_rows { job.shape.row_length() } else { 0 });
     let feed = supply.feed(times.iter().copied());
     let queue = Queue::new(&feed, shards)?;
 
@@ -101,9 +102,10 @@ fn pass_here(
     let mut open_before = vec![0; times.len()];
     let mut stored_ends = Vec::new();
     for shard in Shard::all(shards) {
-        let mut ledger = Ledger::load(job, draft, &rules, &open, first, new_index(shard))?;
+        let mut ledger = Ledger::load(job, draft, &open, rules.grain.cut(first), shard, keys)?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
             *open_before += ledger.open;
+            ledger.begin_snapshot(number, number + 1 < times.len());
             ledger.open = pass.snapshot(&queue, &ledger, number)?;
         }
         drop(ledger);
@@ -182,8 +184,8 @@ impl<'a> Pass<'a> {
     /// Applies one snapshot, and returns how many keys are open after it.
     fn snapshot(&mut self, queue: &Queue<'_>, ledger: &Ledger, number: usize) -> Result<u64> {
         let before = self.counts.get_mut()[number];
-        let in_use = ledger.index.bytes() + *self.bytes.get_mut();
-        queue.read_unique(number, ledger.index.shard(), in_use, |rows| self.rows(ledger, number, &rows))?;
+        let in_use = ledger.bytes() + *self.bytes.get_mut();
+        queue.read_unique(number, ledger.shard, in_use, |rows| self.rows(ledger, number, &rows))?;
         let after = self.counts.get_mut()[number];
         let (opened, closed) = (after.opened - before.opened, after.closed - before.closed);
         let present = closed + after.unchanged - before.unchanged;
@@ -208,10 +210,8 @@ impl<'a> Pass<'a> {
         let (mut starts, mut ends) = (vec![0; batch.num_rows()], Vec::new());
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
         opens.append_n(batch.num_rows(), false);
-        let (mut stale, mut has_duplicates) = (0, false);
-        ledger.index.upsert(&keys, |row, slot| {
-            has_duplicates |= slot.is_in(number);
-            slot.see_in(number);
+        let mut stale = 0;
+        let has_duplicates = ledger.meet(&keys, &marks, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times.as_ref().map_or(snapshot.time, |times| Time::from_micros(times[row]));
             let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
@@ -254,7 +254,7 @@ impl<'a> Pass<'a> {
             }
         }
         let bytes = self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        self.job.check_memory(ledger.index.shard(), ledger.index.bytes() + bytes)
+        self.job.check_memory(ledger.shard, ledger.bytes() + bytes)
     }
 
     /// Each row's own time, if the model gives rows one.
@@ -269,8 +269,8 @@ impl<'a> Pass<'a> {
     /// Ends the open versions whose keys the snapshot lacked, and returns their number.
     fn delete_missing(&mut self, ledger: &Ledger, number: usize) -> u64 {
         let snapshot = self.snapshot_of(number);
-        let ends = ledger.index.sweep(|slot| {
-            let (Standing::Open { from, .. }, false) = (slot.standing(), slot.is_in(number)) else { return None };
+        let ends = ledger.sweep_missing(|slot| {
+            let Standing::Open { from, .. } = slot.standing() else { return None };
             let at = self.rules.deleted_at(snapshot, from);
             let end = End::new(slot.origin(), at, Ending::Deleted.unless_empty(from, at), number);
             slot.close(last_end(ledger, slot, at));
