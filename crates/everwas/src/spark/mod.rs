@@ -178,6 +178,11 @@ impl Cluster {
         }
         Ok(rows)
     }
+
+    /// The number that a query of one count gives.
+    pub(crate) fn count(self: &Arc<Self>, sql: &str) -> Result<u64> {
+        Ok(self.numbers(sql)?.first().map_or(0, |[count]| count.unsigned_abs()))
+    }
 }
 
 impl Drop for Cluster {

@@ -192,14 +192,14 @@ impl Query {
         let (mut rows, mut first) = (0, Vec::new());
         if let Some(cluster) = &self.cluster {
             let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
-            let rows = cluster.numbers(&format!("SELECT count(*) FROM {view}"))?.first().map_or(0, |[rows]| *rows);
+            let rows = cluster.count(&format!("SELECT count(*) FROM {view}"))?;
             if rows > 0 {
                 first.push(store(
                     &cluster.collect(&format!("SELECT * FROM {view} LIMIT {count}"))?,
                     &self.ready.schema,
                 )?);
             }
-            return Ok((rows.unsigned_abs(), first));
+            return Ok((rows, first));
         }
         self.read_in_order(&mut |batch| {
             first.extend((rows < count).then(|| batch.slice(0, (count - rows).min(batch.num_rows()))));

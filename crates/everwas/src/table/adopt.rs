@@ -1,13 +1,11 @@
 //! Takes Parquet files that another engine wrote into a draft. Only their footers are read.
 
-use deltalake_core::kernel::Add;
 use everwas_rules::time::Time;
 use object_store::ObjectMeta;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use rayon::prelude::*;
-use uuid::Uuid;
 
-use super::{DataFile, Draft, JournalFile, Reader, Role, Written, state, stats};
+use super::{DataFile, Draft, JournalFile, Reader, Role, Written, journal, stats};
 use crate::error::Result;
 use crate::types;
 
@@ -15,13 +13,11 @@ impl Draft<'_> {
     /// Gives each file that has rows a name of its role. Readers search by the `searched` columns.
     pub(crate) fn adopt(&self, files: &[(Role, &ObjectMeta)], searched: &[String]) -> Result<Written> {
         let data = files.par_iter().map(|(role, file)| {
-            let path = format!("{}{}.parquet", role.prefix(), Uuid::new_v4());
+            let path = role.new_path();
             let Some(reader) = self.take_in(file, &path)? else { return Ok(None) };
             let mut stats = stats::Collector::new(&self.schema, searched);
             stats.add_summary(reader.rows(), |field| summary(&reader, field));
-            let (size, modification_time) = (file.size.cast_signed(), chrono::Utc::now().timestamp_millis());
-            let add = Add { path, size, modification_time, stats: Some(stats.json()?), ..Add::default() };
-            Ok(Some(DataFile::new(add, reader.rows())))
+            DataFile::written(path, file.size, reader.rows(), &stats).map(Some)
         });
         Ok(Written { data: data.filter_map(Result::transpose).collect::<Result<_>>()?, journal: Vec::new() })
     }
@@ -36,7 +32,7 @@ impl Draft<'_> {
     ) -> Result<Written> {
         let run = run.unwrap_or_else(|| self.journal_order());
         let journal = files.par_iter().map(|file| {
-            let path = format!("{}/journal-{}.parquet", state::FOLDER, Uuid::new_v4());
+            let path = journal::new_path();
             let rows = self.take_in(file, &path)?.map(|reader| reader.rows());
             Ok(rows.map(|rows| JournalFile { path, size: file.size, rows, whole_rows, run, first, last }))
         });

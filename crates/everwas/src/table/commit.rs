@@ -7,10 +7,9 @@ use deltalake_core::kernel::transaction::{CommitData, PROTOCOL};
 use deltalake_core::kernel::{Action, Add, CommitInfo, MetadataExt, Remove, StructType, Transaction, new_metadata};
 use deltalake_core::logstore::CommitOrBytes;
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
-use serde_json::json;
 
 use super::state::StateId;
-use super::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, log, masks, stats};
+use super::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, log, masks, protocol, stats};
 use crate::error::{Error, ErrorKind, OrBug, Result};
 
 /// A run adds most open files again with new masks, so the log grows faster than Delta's default expects.
@@ -99,19 +98,15 @@ impl Draft<'_> {
 
     /// The `protocol` and `metaData` actions, where they change.
     fn definition(&self, commit: Commit<'_>) -> Result<Vec<Action>> {
-        const FEATURE: &str = "deletionVectors";
         let before = self.base.head.as_ref();
         let mut protocol = match before {
             Some(head) => serde_json::to_value(&head.protocol).or_bug()?,
-            None => json!({"minReaderVersion": 1, "minWriterVersion": 2}),
+            None => protocol::plain(),
         };
-        let features = |side: &str| protocol[side].as_array().cloned().unwrap_or_default();
         let needs_vectors = commit.deletion_vectors || self.files.iter().any(|file| file.add.deletion_vector.is_some());
-        let adds_vectors = needs_vectors && !features("readerFeatures").contains(&FEATURE.into());
+        let adds_vectors = needs_vectors && !protocol::has_vectors(&protocol);
         if adds_vectors {
-            let [readers, writers] =
-                ["readerFeatures", "writerFeatures"].map(|side| [features(side), vec![FEATURE.into()]].concat());
-            protocol = json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
+            protocol = protocol::with_vectors(&protocol);
         }
 
         let mut actions = Vec::new();

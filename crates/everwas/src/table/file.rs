@@ -30,6 +30,11 @@ impl Role {
         [Self::Open, Self::Superseded, Self::Ended, Self::Rows].into_iter().find(|role| name.starts_with(role.prefix()))
     }
 
+    /// A name for a new file.
+    pub(super) fn new_path(self) -> String {
+        format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
+    }
+
     pub(crate) fn prefix(self) -> &'static str {
         match self {
             Self::Open => "open-",
@@ -54,6 +59,12 @@ pub(crate) struct DataFile {
 impl DataFile {
     pub(super) fn new(add: Add, rows: u64) -> Self {
         Self { add, rows, mask: OnceLock::new(), mask_is_new: false }
+    }
+
+    /// A file that has just been written.
+    pub(super) fn written(path: String, size: u64, rows: u64, stats: &stats::Collector) -> Result<Self> {
+        let (size, modification_time) = (size.cast_signed(), chrono::Utc::now().timestamp_millis());
+        Ok(Self::new(Add { path, size, modification_time, stats: Some(stats.json()?), ..Add::default() }, rows))
     }
 
     pub(crate) fn path(&self) -> &str {

@@ -59,3 +59,8 @@ impl JournalFile {
         Reader::open(store, &self.path, self.size)
     }
 }
+
+/// A name for a new file of entries.
+pub(super) fn new_path() -> String {
+    format!("{}/journal-{}.parquet", super::state::FOLDER, uuid::Uuid::new_v4())
+}

@@ -6,7 +6,7 @@ use deltalake_core::kernel::StructType;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
-use super::{log, masks};
+use super::{log, masks, protocol};
 use crate::error::{OrBug, Result};
 use crate::spark::TableFile;
 
@@ -16,9 +16,7 @@ const ESCAPED: &AsciiSet =
 /// The log's files, each by its path. It has no statistics, and so none of the table's values.
 pub(crate) fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Vec<u8>)>> {
     let schema: StructType = schema.try_into_kernel().or_bug()?;
-    let features = ["deletionVectors"];
-    let protocol =
-        json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features});
+    let protocol = protocol::with_vectors(&protocol::plain());
     let metadata = json!({
         "id": uuid::Uuid::new_v4().to_string(),
         "format": {"provider": "parquet", "options": {}},

@@ -11,6 +11,7 @@ pub(crate) mod journal;
 pub(crate) mod listing;
 mod log;
 mod masks;
+mod protocol;
 mod read;
 mod replay;
 mod sink;

@@ -16,11 +16,11 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::log::{self, Line};
 use super::state::StateId;
-use super::{LOG_FOLDER, Role, Store};
+use super::{LOG_FOLDER, Role, Store, protocol};
 use crate::error::Result;
 
 pub(super) struct Replayed {
@@ -156,11 +156,7 @@ fn fold(first: u64, entries: Vec<Vec<Line>>) -> Option<Replayed> {
 
 /// Whether the table asks nothing of a writer that everwas does not always do.
 fn is_plain(protocol: &Protocol, metadata: &Metadata) -> bool {
-    let features = ["deletionVectors"];
-    let ours = [
-        json!({"minReaderVersion": 1, "minWriterVersion": 2}),
-        json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}),
-    ];
+    let ours = [protocol::plain(), protocol::with_vectors(&protocol::plain())];
     ours.into_iter().any(|ours| serde_json::from_value::<Protocol>(ours).is_ok_and(|ours| ours == *protocol))
         && !metadata.configuration().contains_key("delta.appendOnly")
         && !metadata.schema_string().contains("\"delta.")

@@ -6,15 +6,13 @@ use std::mem;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use deltalake_core::kernel::Add;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use rayon::prelude::*;
-use uuid::Uuid;
 
 use super::draft::{Draft, Staging};
-use super::{DataFile, JournalFile, Role, encode, journal, state, stats};
+use super::{DataFile, JournalFile, Role, encode, journal, stats};
 use crate::error::{OrBug, Result};
 use crate::rows;
 
@@ -210,21 +208,15 @@ impl<'a> Sink<'a> {
 
     fn close(&self, lane: Lane, File { parquet, rows, stats, span: (first, last), .. }: File) -> Result<()> {
         let bytes = parquet.into_inner().or_bug()?.0.freeze();
-        let (id, size) = (Uuid::new_v4(), bytes.content_length() as u64);
+        let size = bytes.content_length() as u64;
         match lane {
             Lane::Data(role, _) => {
-                let add = Add {
-                    path: format!("{}{id}.parquet", role.prefix()),
-                    size: size.cast_signed(),
-                    modification_time: chrono::Utc::now().timestamp_millis(),
-                    stats: Some(stats.json()?),
-                    ..Add::default()
-                };
-                self.staging.put(&add.path, bytes)?;
-                self.written.lock().data.push(DataFile::new(add, rows));
+                let file = DataFile::written(role.new_path(), size, rows, &stats)?;
+                self.staging.put(file.path(), bytes)?;
+                self.written.lock().data.push(file);
             }
             Lane::Journal { whole_rows } => {
-                let path = format!("{}/journal-{id}.parquet", state::FOLDER);
+                let path = journal::new_path();
                 self.staging.put(&path, bytes)?;
                 self.written.lock().journal.push(JournalFile {
                     path,

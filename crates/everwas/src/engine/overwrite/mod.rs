@@ -27,6 +27,11 @@ use crate::table::{DataFile, Draft, Masks, Role, Written};
 /// Days that no later batch will overwrite share files, this many to one.
 pub(super) const OLD_DAYS_PER_FILE: i64 = 64;
 
+/// The group of files that a day's rows go to. Days count from 1970.
+fn file_group(day: i64, is_old: bool) -> i64 {
+    if is_old { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day }
+}
+
 pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
     let outcome = match &job.model.kind {

@@ -12,7 +12,7 @@ use everwas_rules::names;
 use everwas_rules::time::{DAY, Grain, Time};
 use rayon::prelude::*;
 
-use super::{OLD_DAYS_PER_FILE, add, remove_times};
+use super::{add, file_group, remove_times};
 use crate::engine::agenda::Agenda;
 use crate::engine::columns::position;
 use crate::engine::feed::Supply;
@@ -94,7 +94,7 @@ fn load_here(
         let micros = times::grain(values.data_type()).map(|_| times::micros(values)).transpose()?;
         let (inside, day) =
             (bounds.hold(values)?, |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY)));
-        let group = |day: i64| if day < recent { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day };
+        let group = |day: i64| file_group(day, day < recent);
         let parts = rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?;
         parts.iter().try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
     })?;

@@ -8,7 +8,7 @@ use everwas_rules::time::{DAY, Grain, Time};
 use everwas_rules::windows::WindowRules;
 use parking_lot::Mutex;
 
-use super::{OLD_DAYS_PER_FILE, remove_times};
+use super::{file_group, remove_times};
 use crate::engine::agenda::Agenda;
 use crate::engine::feed::Supply;
 use crate::engine::job::{Job, listed};
@@ -214,10 +214,7 @@ fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft
         }
 
         // A full first batch reaches back years that no later batch overwrites.
-        let group = |time: Time| {
-            let day = time.micros().div_euclid(DAY);
-            if time < start { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day }
-        };
+        let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
         let parts =
             rows::split(&batch, |row| Some(Time::from_micros(micros[row])).filter(|time| is_owned(*time)).map(group))?;
         parts.iter().try_for_each(|(group, part)| supply.job.shape.store(&sink, Role::Rows, *group, part))?;

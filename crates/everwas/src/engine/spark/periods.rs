@@ -212,11 +212,11 @@ WHERE time >= start GROUP BY 1",
             check(&self.cluster.collect(&format!("SELECT min({value}) FROM {rows} GROUP BY {spelling} LIMIT 10"))?)?;
             lane(Role::Rows, None)
         };
-        let nulls = self.cluster.numbers(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
+        let nulls = self.cluster.count(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
         let (columns, is_inside) = (text::columns(&self.shape.table), self.is_inside(period)?);
         let written =
             self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_inside}"))?;
         feed.finish(supply)?;
-        Ok((written, nulls.iter().map(|[rows]| rows.unsigned_abs()).sum()))
+        Ok((written, nulls))
     }
 }

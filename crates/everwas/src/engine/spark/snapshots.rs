@@ -97,12 +97,7 @@ impl Spark<'_> {
         if files.iter().all(|file| file.role().is_some()) {
             return Ok(files.iter().map(|file| file.live_rows()).sum());
         }
-        Ok(self
-            .cluster
-            .numbers(&format!("SELECT count(*) FROM {stored}"))?
-            .iter()
-            .map(|[rows]| rows.unsigned_abs())
-            .sum())
+        self.cluster.count(&format!("SELECT count(*) FROM {stored}"))
     }
 
     /// The columns that a change carries besides its span, for a row that is stored or is new.
