@@ -8,7 +8,9 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import polars
+import pyarrow.parquet
 from delta_rows import read
 
 EXAMPLE_ROWS = {
@@ -69,8 +71,35 @@ def check_types(binary: Path, project: Path) -> None:
     expect(masked.select("extra").collect().rows(), [(1,)], "a filtered read")
 
 
+def check_repeating_text(binary: Path, project: Path) -> None:
+    """everwas encodes such columns itself. These have many pages, and the last row group of `early` is all NULL."""
+    rows = range(140_000)
+    columns = {
+        "id": list(rows),
+        "one": ["x"] * len(rows),
+        "few": [None if row % 7 == 0 else "é" * (row % 11) for row in rows],
+        "many": [f"number {row // 2}" for row in rows],
+        "early": ["yes" if row < 100 else None for row in rows],
+    }
+    for name in ("models", "sources/raw"):
+        (project / name).mkdir(parents=True)
+    (project / "models/m.sql").write_text("MODEL (name db.m, kind FULL); SELECT * FROM raw.s ORDER BY id")
+    frame = polars.DataFrame(columns)
+    frame.write_parquet(project / "sources/raw/s.parquet")
+    run(binary, project)
+    files = [str(file) for file in project.glob("warehouse/db/m/*.parquet")]
+    tables = {
+        "Polars": polars.read_parquet(files),
+        "PyArrow": polars.DataFrame(pyarrow.parquet.read_table(files)),
+        "DuckDB": duckdb.read_parquet(files).pl(),
+    }
+    for reader, table in tables.items():
+        expect(table.select(frame.columns).sort("id").equals(frame), True, f"that {reader} reads repeating text")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         check_examples(Path(sys.argv[1]).resolve(), Path(temporary))
         check_types(Path(sys.argv[1]).resolve(), Path(temporary) / "types")
-    print("Polars and deltalake read every table")
+        check_repeating_text(Path(sys.argv[1]).resolve(), Path(temporary) / "text")
+    print("Other readers read every table")

@@ -56,17 +56,18 @@ class OnSpark(unittest.TestCase):
     def test_spark_reads_the_embedded_engines_deletion_vectors_and_optimizes_them_away(self):
         self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
         table = self.root / "warehouse/db/m"
+        tag = "nullif(concat('t', value % 3), 't0') AS tag"
         for day in range(1, 13):
-            self.export(f"SELECT value AS id, (value + {day}) / 100 AS v FROM range({day}, 1000)")
+            self.export(f"SELECT value AS id, (value + {day}) / 100 AS v, {tag} FROM range({day}, 1000)")
             self.everwas("run", "--execution-time", f"2024-03-{day:02}", "--engine", "embedded")
         self.assertTrue(list(table.glob("deletion_vector*")) and list(table.glob("_delta_log/*.checkpoint.parquet")))
         seen = self.spark.sql(
-            f"SELECT concat_ws(',', id, v, valid_from, nvl(string(valid_to), '')) FROM delta.`{table}`"
+            f"SELECT concat_ws(',', id, v, nvl(tag, ''), valid_from, nvl(string(valid_to), '')) FROM delta.`{table}`"
         )
         self.assertEqual(sorted(row[0] for row in seen.collect()), self.rows("SELECT * FROM db.m"))
 
         self.spark.sql(f"OPTIMIZE delta.`{table}`")
-        self.export("SELECT value AS id, (value + 13) / 100 AS v FROM range(13, 1000)")
+        self.export(f"SELECT value AS id, (value + 13) / 100 AS v, {tag} FROM range(13, 1000)")
         self.assertIn("10 opened, 10 closed, 1 deleted, 977 unchanged", self.everwas("run"))
         self.assertIn("ok", self.everwas("check"))
 

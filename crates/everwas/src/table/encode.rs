@@ -1,15 +1,18 @@
-//! Sets up a Parquet writer, with encodings chosen by column.
+//! Writes a Parquet file in memory, with encodings chosen by column.
 
 use std::collections::HashSet;
+use std::mem;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
-use object_store::PutPayloadMut;
+use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
+use super::dictionary::Dictionary;
 use super::stats;
 use crate::error::{OrBug, Result};
 use crate::rows::{self, hash};
@@ -20,7 +23,7 @@ const SAMPLE_ROWS: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// A file's bytes. One growing vector would be copied, into fresh pages, each time that it doubled.
-pub(super) struct Blocks(pub PutPayloadMut);
+struct Blocks(PutPayloadMut);
 
 impl std::io::Write for Blocks {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
@@ -33,39 +36,147 @@ impl std::io::Write for Blocks {
     }
 }
 
-/// A writer for rows like those of `sample`. Readers search by the `searched` columns. Every run reads a file that `is_hot`.
-pub(super) fn writer(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<ArrowWriter<Blocks>> {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_max_row_group_row_count(Some(GROUP_ROWS))
-        .set_write_batch_size(rows::BATCH_ROWS)
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_offset_index_disabled(true);
-    for (index, (field, column)) in sample.schema_ref().fields().iter().zip(sample.columns()).enumerate() {
-        let path = || ColumnPath::new(vec![field.name().clone()]);
-        let is_ours = rows::is_reserved(field.name());
-        if !is_ours && stats::is_bounded(index, field.name(), field.data_type(), searched) {
-            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);
-        }
-        // Building a dictionary only to give it up is the largest avoidable cost of a write.
-        if !field.data_type().is_nested() && is_mostly_distinct(column)? {
-            properties = properties.set_column_dictionary_enabled(path(), false);
-            // Snappy saves a few bytes of each short value, and takes longer to undo than all the rest of reading it.
-            // A key is read from every file whenever one is looked up.
-            let is_key = field.data_type().is_integer() && searched.contains(field.name());
-            if is_key || (is_hot && is_short(column)) {
-                properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+pub(super) struct Encoder {
+    file: SerializedFileWriter<Blocks>,
+    factory: ArrowRowGroupWriterFactory,
+    /// The columns of text that gets a [`Dictionary`].
+    repeating: Vec<usize>,
+    /// The unfinished row group, by leaf column, and its number of rows.
+    leaves: Vec<Leaf>,
+    rows: usize,
+}
+
+enum Leaf {
+    Text(Dictionary),
+    Other(Box<ArrowColumnWriter>),
+}
+
+impl Encoder {
+    /// For rows like those of `sample`. Readers search by the `searched` columns. Every run reads a file that `is_hot`.
+    pub(super) fn new(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<Self> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_write_batch_size(rows::BATCH_ROWS)
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_offset_index_disabled(true);
+        let mut repeating = Vec::new();
+        for (index, (field, column)) in sample.schema_ref().fields().iter().zip(sample.columns()).enumerate() {
+            let path = || ColumnPath::new(vec![field.name().clone()]);
+            let is_bounded =
+                !rows::is_reserved(field.name()) && stats::is_bounded(index, field.name(), field.data_type(), searched);
+            if is_bounded {
+                properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);
+            }
+            // Building a dictionary only to give it up is the largest avoidable cost of a write.
+            if !field.data_type().is_nested() && is_mostly_distinct(column)? {
+                properties = properties.set_column_dictionary_enabled(path(), false);
+                // Snappy saves a few bytes of each short value, and takes longer to undo than all the rest of reading it.
+                // A key is read from every file whenever one is looked up.
+                let is_key = field.data_type().is_integer() && searched.contains(field.name());
+                if is_key || (is_hot && is_short(column)) {
+                    properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+                }
+            } else if column.as_string_view_opt().is_some() && field.is_nullable() && !is_bounded {
+                repeating.push(index);
             }
         }
+        // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+        let blocks = Blocks(PutPayloadMut::new().with_block_size(BLOCK_BYTES));
+        let writer = ArrowWriter::try_new_with_options(blocks, sample.schema(), options).or_bug()?;
+        let (file, factory) = writer.into_serialized_writer().or_bug()?;
+        Ok(Self { file, factory, repeating, leaves: Vec::new(), rows: 0 })
     }
-    // Without Arrow's own schema in the footer, other readers see plain strings rather than views.
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    ArrowWriter::try_new_with_options(
-        Blocks(PutPayloadMut::new().with_block_size(BLOCK_BYTES)),
-        sample.schema(),
-        options,
-    )
-    .or_bug()
+
+    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let mut done = 0;
+        while done < batch.num_rows() {
+            let part = batch.slice(done, (batch.num_rows() - done).min(GROUP_ROWS - self.rows));
+            if self.leaves.is_empty() {
+                self.begin_group()?;
+            }
+            if let Some(column) = self.outgrown(&part) {
+                self.repeating.retain(|other| *other != column);
+                self.end_group()?;
+                continue;
+            }
+            self.add_to_group(&part)?;
+            done += part.num_rows();
+            if self.rows == GROUP_ROWS {
+                self.end_group()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The memory that the file takes so far.
+    pub(super) fn bytes(&self) -> usize {
+        let of = |leaf: &Leaf| match leaf {
+            Leaf::Text(dictionary) => dictionary.memory(),
+            Leaf::Other(writer) => writer.memory_size(),
+        };
+        self.file.bytes_written() + self.leaves.iter().map(of).sum::<usize>()
+    }
+
+    pub(super) fn finish(mut self) -> Result<PutPayload> {
+        self.end_group()?;
+        Ok(self.file.into_inner().or_bug()?.0.freeze())
+    }
+
+    fn begin_group(&mut self) -> Result<()> {
+        let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len()).or_bug()?;
+        let leaf = |(leaf, writer)| {
+            let repeats = self.repeating.contains(&self.file.schema_descr().get_column_root_idx(leaf));
+            if repeats { Leaf::Text(Dictionary::new()) } else { Leaf::Other(Box::new(writer)) }
+        };
+        self.leaves = writers.into_iter().enumerate().map(leaf).collect();
+        Ok(())
+    }
+
+    /// A column whose dictionary has no room for these rows.
+    fn outgrown(&self, batch: &RecordBatch) -> Option<usize> {
+        let dictionaries = self.leaves.iter().filter_map(|leaf| match leaf {
+            Leaf::Text(dictionary) => Some(dictionary),
+            Leaf::Other(_) => None,
+        });
+        let fits = |column: usize, dictionary: &Dictionary| {
+            batch.column(column).as_string_view_opt().is_some_and(|text| dictionary.has_room_for(text))
+        };
+        self.repeating.iter().zip(dictionaries).find(|(column, it)| !fits(**column, it)).map(|(column, _)| *column)
+    }
+
+    fn add_to_group(&mut self, batch: &RecordBatch) -> Result<()> {
+        let mut leaves = self.leaves.iter_mut();
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            for values in compute_leaves(field, column).or_bug()? {
+                match leaves.next().ok_or("a batch has more columns than its file").or_bug()? {
+                    Leaf::Text(dictionary) => dictionary.write(column.as_string_view())?,
+                    Leaf::Other(writer) => writer.write(&values).or_bug()?,
+                }
+            }
+        }
+        self.rows += batch.num_rows();
+        Ok(())
+    }
+
+    fn end_group(&mut self) -> Result<()> {
+        let (leaves, rows) = (mem::take(&mut self.leaves), mem::take(&mut self.rows));
+        if rows == 0 {
+            return Ok(());
+        }
+        let columns = self.file.schema_descr().columns().to_vec();
+        let mut group = self.file.next_row_group().or_bug()?;
+        for (leaf, column) in leaves.into_iter().zip(columns) {
+            match leaf {
+                Leaf::Text(dictionary) => {
+                    let (bytes, description) = dictionary.close(column)?;
+                    group.append_column(&bytes, description).or_bug()?;
+                }
+                Leaf::Other(writer) => writer.close().and_then(|it| it.append_to_row_group(&mut group)).or_bug()?,
+            }
+        }
+        group.close().map(drop).or_bug()
+    }
 }
 
 /// Whether the column holds numbers, times, or text such as names and addresses.
@@ -82,4 +193,57 @@ fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
     let mut hashes = vec![0; sample.len()];
     hash::add_column(&sample, 0, &mut hashes)?;
     Ok(hashes.iter().collect::<HashSet<_>>().len() * 10 > (sample.len() - sample.null_count()) * 9)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Int32Array, StructArray};
+    use arrow::compute::concat_batches;
+    use bytes::Bytes;
+    use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+
+    use super::*;
+
+    /// Writes a text column after one that has two leaves, reads it back, and returns the rows of each group.
+    fn round_trip(rows: usize, text: impl Fn(usize) -> Option<String>) -> Vec<i64> {
+        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values((0..).take(rows)));
+        let pair = StructArray::try_from(vec![("a", numbers.clone()), ("b", numbers)]).unwrap();
+        let text: StringViewArray = (0..rows).map(text).collect();
+        let columns = [("pair", Arc::new(pair) as ArrayRef, true), ("text", Arc::new(text), true)];
+        let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+        let mut encoder = Encoder::new(&batch, &[], true).unwrap();
+        assert_eq!(encoder.repeating, [1]);
+        for start in (0..rows).step_by(3001) {
+            encoder.write(&batch.slice(start, 3001.min(rows - start))).unwrap();
+        }
+        let (bytes, options) = (Bytes::from(encoder.finish().unwrap()), ArrowReaderOptions::new());
+        let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options.with_schema(batch.schema()));
+        let reader = reader.unwrap();
+        let groups = reader.metadata().row_groups().iter().map(parquet::file::metadata::RowGroupMetaData::num_rows);
+        let groups = groups.collect();
+        let read: Vec<_> = reader.build().unwrap().map(Result::unwrap).collect();
+        assert!(concat_batches(batch.schema_ref(), &read).unwrap() == batch);
+        groups
+    }
+
+    #[test]
+    fn repeated_text_comes_back_at_every_width() {
+        for (rows, distinct) in [(2, 1), (9, 2), (505, 3), (16_385, 256), (20_000, 257), (140_000, 65_537)] {
+            let value = |row: usize| "é".repeat(row / 2 % distinct % 12) + &(row / 2 % distinct).to_string();
+            round_trip(rows, |row| Some(value(row)));
+            round_trip(rows, |row| (row % 7 != 5).then(|| value(row)));
+        }
+    }
+
+    #[test]
+    fn a_group_may_be_all_null_or_empty_text() {
+        assert_eq!(round_trip(GROUP_ROWS + 5, |row| (row < 100).then(String::new)), [131_072, 5]);
+    }
+
+    #[test]
+    fn text_that_stops_repeating_leaves_the_dictionary() {
+        assert_eq!(round_trip(12_000, |row| Some(format!("{:>3000}", row.saturating_sub(3000)))), [6002, 5998]);
+    }
 }

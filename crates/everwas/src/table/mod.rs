@@ -4,6 +4,7 @@
 
 mod adopt;
 mod commit;
+mod dictionary;
 mod draft;
 mod encode;
 mod file;

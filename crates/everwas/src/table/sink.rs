@@ -8,11 +8,11 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
-use parquet::arrow::ArrowWriter;
 use rayon::prelude::*;
 
 use super::draft::{Draft, Staging};
-use super::{DataFile, JournalFile, Role, encode, journal, stats};
+use super::encode::Encoder;
+use super::{DataFile, JournalFile, Role, journal, stats};
 use crate::error::{OrBug, Result};
 use crate::rows;
 
@@ -53,7 +53,7 @@ struct Lanes {
 
 /// A file being encoded in memory.
 struct File {
-    parquet: ArrowWriter<encode::Blocks>,
+    parquet: Encoder,
     rows: u64,
     bytes: usize,
     stats: stats::Collector,
@@ -187,16 +187,16 @@ impl<'a> Sink<'a> {
         let mut file = match file {
             Some(file) => file,
             None => File {
-                parquet: encode::writer(&batch, self.searched, matches!(lane, Lane::Data(Role::Open | Role::Rows, _)))?,
+                parquet: Encoder::new(&batch, self.searched, matches!(lane, Lane::Data(Role::Open | Role::Rows, _)))?,
                 rows: 0,
                 bytes: 0,
                 stats: stats::Collector::new(&self.schema, self.searched),
                 span: (Time::MAX, Time::MIN),
             },
         };
-        file.parquet.write(&batch).or_bug()?;
+        file.parquet.write(&batch)?;
         file.rows += batch.num_rows() as u64;
-        file.bytes = file.parquet.memory_size() + file.parquet.bytes_written();
+        file.bytes = file.parquet.bytes();
         if let Lane::Data(..) = lane {
             file.stats.add(&batch);
         } else {
@@ -207,7 +207,7 @@ impl<'a> Sink<'a> {
     }
 
     fn close(&self, lane: Lane, File { parquet, rows, stats, span: (first, last), .. }: File) -> Result<()> {
-        let bytes = parquet.into_inner().or_bug()?.0.freeze();
+        let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
         match lane {
             Lane::Data(role, _) => {
