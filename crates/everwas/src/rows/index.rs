@@ -65,6 +65,10 @@ impl<V: Copy + Default + Send> Index<V> {
         self.shard
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.stripes.iter().all(|stripe| stripe.lock().entries.is_empty())
+    }
+
     /// The memory in use. An index that has lost keys, because a stripe was full, reports more than any limit allows.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Ordering::Relaxed)

@@ -6,23 +6,29 @@ use everwas_rules::history::{Mark, Standing};
 use everwas_rules::time::{DAY, Time};
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use roaring::RoaringTreemap;
 
+use super::base::{Base, Builder, Flaw, Met};
 use super::slot::{OpenFiles, Origin, Slot};
-use super::stored::{Met, Stored};
-use crate::engine::job::Job;
-use crate::error::{Error, Result};
+use crate::engine::job::{Job, Setback};
+use crate::error::{Error, OrBug, Result};
+use crate::rows;
 use crate::rows::index::Index;
 use crate::rows::keys::{Keys, Shard};
-use crate::table::{Chunk, DataFile, Draft, Role};
+use crate::table::{Chunk, DataFile, Draft, Role, Select, Store};
 
 /// The keys of one shard.
 pub(super) struct Ledger {
     pub shard: Shard,
-    /// The keys that had an open version before the run.
-    stored: Stored,
+    base: Base,
+    /// The keys that the base lacks.
     others: Index<Slot>,
-    /// The number of the current snapshot, and whether another follows it.
-    snapshot: (usize, bool),
+    /// The next base, while a snapshot is applied to a ledger that has no keys.
+    first_keys: Option<Builder>,
+    /// The number of the current snapshot.
+    snapshot: usize,
+    /// No later snapshot will ask what this one did.
+    is_last: bool,
     /// How many keys are open.
     pub open: u64,
     /// For each open version that a snapshot could still drop, the end of the version before it. The key stands there
@@ -31,7 +37,8 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// The number of shards for about this many keys.
+    /// The number of shards for about this many keys. A key in the base takes less than this reckons with, which leaves
+    /// room for the ends of those that change.
     pub(super) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
         job.shards(keys.saturating_mul(Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key))
     }
@@ -46,10 +53,10 @@ impl Ledger {
         keys: u64,
     ) -> Result<Self> {
         let (columns, store) = (job.shape.keyed([job.shape.history()?.to.clone()]), draft.store());
-        let stored = Stored::load(job, store, open, shard)?;
-        let others = Index::new(shard, keys.saturating_sub(open.live_rows()));
-        let open = stored.len() as u64;
-        let ledger = Self { shard, stored, others, snapshot: (0, true), open, earlier_ends: Mutex::default() };
+        let base = load_base(job, store, open, shard)?;
+        let others = Index::new(shard, if base.is_empty() { 0 } else { keys.saturating_sub(open.live_rows()) });
+        let (open, earlier_ends) = (base.len() as u64, Mutex::default());
+        let ledger = Self { shard, base, others, first_keys: None, snapshot: 0, is_last: false, open, earlier_ends };
         let is_relevant = may_hold_last_end(job, draft, first)?;
         draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
             file.open(store)?.read(&columns, file.live(store)?, |chunk| {
@@ -62,7 +69,7 @@ impl Ledger {
 
     fn add_closed(&self, job: &Job<'_>, first: Time, Chunk { batch, .. }: &Chunk) -> Result<()> {
         let (keys, end) = (job.shape.keys(batch)?, job.shape.history()?.ends(batch)?);
-        let absent = self.stored.find(&keys, |row, slot| {
+        let absent = self.base.find(&keys, |row, slot| {
             if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
                 && from >= first
             {
@@ -77,40 +84,99 @@ impl Ledger {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.stored.bytes() + self.others.bytes()
+        self.base.bytes() + self.others.bytes() + self.first_keys.as_ref().map_or(0, Builder::bytes)
     }
 
-    pub(super) fn begin_snapshot(&mut self, number: usize, has_next: bool) {
-        self.snapshot = (number, has_next);
-        self.stored.begin_snapshot();
+    pub(super) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
+        (self.snapshot, self.is_last) = (number, is_last);
+        self.first_keys = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
+        self.base.begin_snapshot();
+    }
+
+    pub(super) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
+        let Some(builder) = self.first_keys.take() else { return Ok(()) };
+        self.base = builder.finish().map_err(|flaw| match flaw {
+            Flaw::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
+            Flaw::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
+        })?;
+        Ok(())
     }
 
     /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open version of its own mark.
-    /// Returns whether the snapshot has had a key twice.
-    pub(super) fn meet(&self, keys: &Keys, marks: &[Mark], mut change: impl FnMut(usize, &mut Slot)) -> bool {
-        let (number, has_next) = self.snapshot;
-        let Met { absent, different, mut has_duplicates } = self.stored.meet(keys, marks);
+    /// It must open one for a key that is unseen. A key that the snapshot has twice is a setback, here or at its end.
+    pub(super) fn meet(
+        &self,
+        job: &Job<'_>,
+        keys: &Keys,
+        marks: &[Mark],
+        mut change: impl FnMut(usize, &mut Slot),
+    ) -> Result<()> {
+        if let Some(builder) = &self.first_keys {
+            let mut slots = vec![Slot::default(); marks.len()];
+            slots.iter_mut().enumerate().for_each(|(row, slot)| change(row, slot));
+            builder.add(keys, &rows::numbers(marks.len()).collect::<Vec<_>>(), |row| slots[row].version());
+            return Ok(());
+        }
+        let Met { absent, different, mut has_duplicates } = self.base.meet(keys, marks);
         for (row, entry) in different {
-            self.stored.change(entry, has_next, |slot| change(row, slot));
+            self.base.change(entry, !self.is_last, |slot| change(row, slot));
         }
         self.others.upsert_rows(keys, &absent, |row, slot| {
-            has_duplicates |= slot.is_in(number);
-            slot.see_in(number);
+            has_duplicates |= slot.is_in(self.snapshot);
+            slot.see_in(self.snapshot);
             if !matches!(slot.standing(), Standing::Open { mark, .. } if mark == marks[row]) {
                 change(row, slot);
             }
         });
-        has_duplicates
+        if has_duplicates { Err(job.tactics.raise(Setback::DuplicateKeys)) } else { Ok(()) }
     }
 
     /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers what it returns.
     pub(super) fn sweep_missing<T: Send>(&self, change: impl Fn(&mut Slot) -> Option<T> + Sync) -> Vec<T> {
-        let (number, has_next) = self.snapshot;
-        let is_missing = |slot: &Slot| !slot.is_in(number) && matches!(slot.standing(), Standing::Open { .. });
+        let is_missing = |slot: &Slot| !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. });
         let mut gathered = self.others.sweep(|slot| if is_missing(slot) { change(slot) } else { None });
-        gathered.par_extend(self.stored.missing().filter_map(|entry| self.stored.change(entry, has_next, &change)));
+        gathered.par_extend(self.base.missing().filter_map(|entry| self.base.change(entry, !self.is_last, &change)));
         gathered
     }
+}
+
+/// The stored open versions of a shard.
+fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -> Result<Base> {
+    let (shape, versions, builder) = (job.shape, job.shape.history()?, Builder::default());
+    open.files.par_iter().try_for_each(|(origin, file)| {
+        let reader = file.open(store)?;
+        let ends = file.role().is_none().then(|| versions.to.clone());
+        let columns = shape.keyed(shape.mark_columns(&reader).into_iter().chain([versions.from.clone()]).chain(ends));
+        reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
+            let (keys, marks, starts) = (shape.keys(&batch)?, shape.marker.marks(&batch)?, versions.starts(&batch)?);
+            let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
+            if shard != Shard::WHOLE {
+                rows.retain(|row| shard.has(keys.hashes[*row as usize]));
+            }
+            if file.role().is_none() {
+                let end = versions.ends(&batch)?;
+                rows.retain(|row| end(*row as usize).is_none());
+            }
+            builder.add(&keys, &rows, |row| (origin + positions[row], Time::from_micros(starts[row]), marks[row]));
+            job.check_memory(shard, builder.bytes())
+        })
+    })?;
+    match builder.finish() {
+        Ok(base) => Ok(base),
+        Err(Flaw::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
+        Err(Flaw::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
+    }
+}
+
+/// The key of a stored version, for a message.
+fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
+    let (first, file) =
+        open.files.iter().rfind(|(first, _)| *first <= origin).ok_or("an origin is in no file").or_bug()?;
+    let (position, key) = (RoaringTreemap::from([origin - first]), Mutex::default());
+    file.open(store)?.read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
+        job.shape.key_text(&chunk.batch, 0).map(|text| *key.lock() = text)
+    })?;
+    Ok(key.into_inner())
 }
 
 /// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.

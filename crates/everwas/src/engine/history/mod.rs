@@ -1,9 +1,10 @@
 //! The `SCD_TYPE_2` kinds.
 //!
-//! Snapshots are applied in one pass over an index of the open versions, whatever their number: [`ledger`] loads the
-//! index, [`snapshots`] streams each snapshot past it, and [`closing`] then fetches only the versions that ended.
+//! Snapshots are applied in one pass, whatever their number: [`ledger`] loads the keys of the open versions,
+//! [`snapshots`] streams each snapshot past them, and [`closing`] then fetches only the versions that ended.
 
 mod backfill;
+mod base;
 mod closing;
 mod events;
 mod imported;
@@ -11,7 +12,6 @@ mod ledger;
 mod rewind;
 mod slot;
 mod snapshots;
-mod stored;
 
 use everwas_rules::model::{self, History};
 

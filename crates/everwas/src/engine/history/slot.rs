@@ -41,6 +41,12 @@ impl Slot {
         self.place >> SNAPSHOT_BITS
     }
 
+    /// The open version's origin, start and mark.
+    #[inline]
+    pub(super) fn version(&self) -> (Origin, Time, Mark) {
+        (self.origin(), self.time, self.mark)
+    }
+
     #[inline]
     pub(super) fn is_in(&self, snapshot: usize) -> bool {
         self.place & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1

@@ -13,7 +13,7 @@ use super::closing::{End, Held, Writer};
 use super::ledger::Ledger;
 use super::slot::{MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
 use crate::engine::feed::Supply;
-use crate::engine::job::{Job, Setback, counted};
+use crate::engine::job::{Job, counted};
 use crate::engine::queue::Queue;
 use crate::engine::run::Outcome;
 use crate::error::{Error, Result};
@@ -105,8 +105,7 @@ fn pass_here(
         let mut ledger = Ledger::load(job, draft, &open, rules.grain.cut(first), shard, keys)?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
             *open_before += ledger.open;
-            ledger.begin_snapshot(number, number + 1 < times.len());
-            ledger.open = pass.snapshot(&queue, &ledger, number)?;
+            ledger.open = pass.snapshot(&queue, &mut ledger, number)?;
         }
         drop(ledger);
         let (held, mut ends) = pass.take();
@@ -182,10 +181,12 @@ impl<'a> Pass<'a> {
     }
 
     /// Applies one snapshot, and returns how many keys are open after it.
-    fn snapshot(&mut self, queue: &Queue<'_>, ledger: &Ledger, number: usize) -> Result<u64> {
+    fn snapshot(&mut self, queue: &Queue<'_>, ledger: &mut Ledger, number: usize) -> Result<u64> {
+        ledger.begin_snapshot(number, number + 1 == self.writer.times.len());
         let before = self.counts.get_mut()[number];
         let in_use = ledger.bytes() + *self.bytes.get_mut();
         queue.read_unique(number, ledger.shard, in_use, |rows| self.rows(ledger, number, &rows))?;
+        ledger.end_snapshot(self.job)?;
         let after = self.counts.get_mut()[number];
         let (opened, closed) = (after.opened - before.opened, after.closed - before.closed);
         let present = closed + after.unchanged - before.unchanged;
@@ -211,7 +212,7 @@ impl<'a> Pass<'a> {
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
         opens.append_n(batch.num_rows(), false);
         let mut stale = 0;
-        let has_duplicates = ledger.meet(&keys, &marks, |row, slot| {
+        ledger.meet(self.job, &keys, &marks, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times.as_ref().map_or(snapshot.time, |times| Time::from_micros(times[row]));
             let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
@@ -229,10 +230,7 @@ impl<'a> Pass<'a> {
             slot.open(origin, at, marks[row]);
             starts[row] = at.micros();
             opens.set_bit(row, true);
-        });
-        if has_duplicates {
-            return Err(self.job.tactics.raise(Setback::DuplicateKeys));
-        }
+        })?;
 
         let opening: Vec<_> = opens.finish().set_indices_u32().collect();
         let starts = opening.iter().map(|row| starts[*row as usize]).collect();

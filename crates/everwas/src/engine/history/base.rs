@@ -1,4 +1,4 @@
-//! The open versions that a table holds when a run begins.
+//! The open versions that a run starts from: those of the table, or else those of its first snapshot.
 //!
 //! They are most of a run's memory, and few of them change. So each has only its key and its mark at hand, and gets a
 //! whole [`Slot`] when something happens to it.
@@ -11,21 +11,16 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
-use roaring::RoaringTreemap;
 
-use super::ledger::two_open_versions;
-use super::slot::{OpenFiles, Origin, Slot};
-use crate::engine::job::{Job, Setback};
-use crate::error::{Error, Result};
+use super::slot::{Origin, Slot};
 use crate::rows;
-use crate::rows::keys::{Keys, Shard};
+use crate::rows::keys::Keys;
 use crate::rows::roster::{Block, Roster, Unfit};
-use crate::table::{Chunk, DataFile, Select, Store};
 
 /// About what a slot takes in a map.
 const CHANGED_BYTES: usize = 2 * size_of::<Slot>();
 
-pub(super) struct Stored {
+pub(super) struct Base {
     /// Each key's mark, kept up to date.
     marks: Roster<AtomicI64>,
     /// By block of the roster.
@@ -38,7 +33,7 @@ pub(super) struct Stored {
 /// The rest of what is known of a block's versions.
 struct Details {
     first: Origin,
-    /// How many rows of the file were left out before each.
+    /// How many origins were left out before each.
     skipped: Runs<u32>,
     /// `None` for a version that starts at its mark.
     starts: Runs<Option<Time>>,
@@ -63,30 +58,52 @@ pub(super) struct Met {
     pub has_duplicates: bool,
 }
 
-impl Stored {
-    pub(super) fn load(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -> Result<Self> {
-        let (shape, versions) = (job.shape, job.shape.history()?);
-        let (blocks, bytes) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
-        open.files.par_iter().try_for_each(|(origin, file)| {
-            let reader = file.open(store)?;
-            let ends = file.role().is_none().then(|| versions.to.clone());
-            let columns =
-                shape.keyed(shape.mark_columns(&reader).into_iter().chain([versions.from.clone()]).chain(ends));
-            reader.read(&columns, file.live(store)?, |chunk| {
-                let Some((block, details)) = block(job, file, *origin, shard, &chunk)? else { return Ok(()) };
-                let size = block.bytes() + details.skipped.bytes() + details.starts.bytes();
-                blocks.lock().push((block, details));
-                job.check_memory(shard, bytes.fetch_add(size, Relaxed) + size)
-            })
-        })?;
-        let (blocks, details): (_, Vec<_>) = blocks.into_inner().into_iter().unzip();
+/// Gathers versions from many threads.
+#[derive(Default)]
+pub(super) struct Builder {
+    blocks: Mutex<Vec<(Block<AtomicI64>, Details)>>,
+    bytes: AtomicUsize,
+}
+
+/// Why versions make no base.
+pub(super) enum Flaw {
+    /// The key of this version has another.
+    Twice(Origin),
+    TooMany,
+}
+
+impl Builder {
+    /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows and their origins rise.
+    #[expect(clippy::cast_possible_truncation, reason = "the origins are of one batch")]
+    pub(super) fn add(&self, keys: &Keys, rows: &[u32], version: impl Fn(usize) -> (Origin, Time, Mark)) {
+        let versions = rows.iter().map(|row| version(*row as usize));
+        let Some((first, ..)) = versions.clone().next() else { return };
+        let skipped = Runs::new(versions.clone().zip(first..).map(|((origin, ..), dense)| (origin - dense) as u32));
+        let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
+        let block = Block::new(keys, rows, |row| version(row).2.into());
+        self.bytes.fetch_add(block.bytes() + skipped.bytes() + starts.bytes(), Relaxed);
+        self.blocks.lock().push((block, Details { first, skipped, starts, changed: Mutex::default() }));
+    }
+
+    /// The memory that the base will take.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(super) fn finish(self) -> Result<Base, Flaw> {
+        let (blocks, details): (_, Vec<_>) = self.blocks.into_inner().into_iter().unzip();
         let marks = Roster::new(blocks).map_err(|unfit| match unfit {
-            Unfit::Twice { block, place } => key_at(job, store, open, details[block].origin(place))
-                .map_or_else(|error| error, |key| two_open_versions(&key)),
-            Unfit::TooMany => job.tactics.raise(Setback::Memory(shard.count)),
+            Unfit::Twice { block, place } => Flaw::Twice(details[block].origin(place)),
+            Unfit::TooMany => Flaw::TooMany,
         })?;
         let flags = std::iter::repeat_with(Flags::default).take(marks.end().div_ceil(64)).collect();
-        Ok(Self { marks, details, flags, bytes })
+        Ok(Base { marks, details, flags, bytes: self.bytes })
+    }
+}
+
+impl Base {
+    pub(super) fn is_empty(&self) -> bool {
+        self.details.is_empty()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -115,9 +132,6 @@ impl Stored {
     /// Notes that the snapshot has these keys, and compares their marks.
     pub(super) fn meet(&self, keys: &Keys, marks: &[Mark]) -> Met {
         let mut met = Met::default();
-        if self.details.is_empty() {
-            return Met { absent: rows::numbers(marks.len()).collect(), ..met };
-        }
         let ahead = |entry| prefetch_index(&self.flags, entry / 64);
         self.marks.find(keys, ahead, |row, entry| {
             let Some(entry) = entry else { return met.absent.push(rows::number(row)) };
@@ -166,50 +180,6 @@ impl Stored {
     fn flags(&self, entry: usize) -> (&Flags, u64) {
         (&self.flags[entry / 64], 1 << (entry % 64))
     }
-}
-
-/// The open versions of `shard` among some rows of a file, if there are any.
-#[expect(clippy::cast_possible_truncation, reason = "a chunk spans one batch of the file")]
-fn block(
-    job: &Job<'_>,
-    file: &DataFile,
-    origin: Origin,
-    shard: Shard,
-    Chunk { batch, positions }: &Chunk,
-) -> Result<Option<(Block<AtomicI64>, Details)>> {
-    let (shape, versions) = (job.shape, job.shape.history()?);
-    let (keys, marks, starts) = (shape.keys(batch)?, shape.marker.marks(batch)?, versions.starts(batch)?);
-    let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
-    if shard != Shard::WHOLE {
-        rows.retain(|row| shard.has(keys.hashes[*row as usize]));
-    }
-    if file.role().is_none() {
-        let end = versions.ends(batch)?;
-        rows.retain(|row| end(*row as usize).is_none());
-    }
-    let Some(first) = rows.first().map(|row| positions[*row as usize]) else { return Ok(None) };
-    let chosen = rows.iter().map(|row| *row as usize);
-    let details = Details {
-        first: origin + first,
-        skipped: Runs::new(chosen.clone().zip(first..).map(|(row, dense)| (positions[row] - dense) as u32)),
-        starts: Runs::new(chosen.map(|row| (starts[row] != marks[row]).then(|| Time::from_micros(starts[row])))),
-        changed: Mutex::default(),
-    };
-    Ok(Some((Block::new(&keys, &rows, |row| marks[row].into()), details)))
-}
-
-/// The key of a stored version, for a message.
-fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
-    let (first, file) = open
-        .files
-        .iter()
-        .rfind(|(first, _)| *first <= origin)
-        .ok_or_else(|| Error::internal("an origin is in no file"))?;
-    let (position, key) = (RoaringTreemap::from([origin - first]), Mutex::default());
-    file.open(store)?.read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
-        job.shape.key_text(&chunk.batch, 0).map(|text| *key.lock() = text)
-    })?;
-    Ok(key.into_inner())
 }
 
 impl Details {
