@@ -102,9 +102,8 @@ pub(super) fn repeated_column(name: &str) -> Error {
 /// A failure while rows were being computed.
 pub(super) fn running(error: &DataFusionError) -> Error {
     carried(error).unwrap_or_else(|| match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => {
-            Error::project("the query needs more memory than its limit").with_hint("raise `--memory-limit`")
-        }
+        DataFusionError::ResourcesExhausted(_) => Error::project("the query needs more memory than its limit")
+            .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
         DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause),
         DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) => {
             Error::input(format!("the query failed: {cause}")).with_hint("cast an operand to a wider type")

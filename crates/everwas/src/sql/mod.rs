@@ -17,6 +17,7 @@ mod follow;
 mod guard;
 mod overflow;
 mod planner;
+mod pool;
 mod query;
 mod render;
 mod rowwise;
@@ -32,7 +33,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -80,7 +80,7 @@ impl Session {
         // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
         let reserved = &mut options.execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
-        let pool = Arc::new(FairSpillPool::new(memory_limit));
+        let pool = Arc::new(pool::Pool::new(memory_limit));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().or_bug()?)

@@ -23,6 +23,7 @@ use datafusion::physical_plan::{
 };
 
 use super::errors::carry;
+use crate::rows;
 use crate::source::{Column, Condition, Outcome, Scan, Source, Wanted};
 
 #[derive(Clone, Debug)]
@@ -158,7 +159,9 @@ impl ExecutionPlan for ScanExec {
                 Box::new(scan.morsels(files.collect()).skip(partition).step_by(count))
             };
             for item in morsels.flatten() {
-                if sender.blocking_send(Ok(item.map_err(carry)?.1)).is_err() {
+                // A sort or a join is charged, for each batch that it holds, all of the page that its text points into.
+                let batch = item.and_then(|(_, batch)| rows::compact(&batch)).map_err(carry)?;
+                if sender.blocking_send(Ok(batch)).is_err() {
                     break;
                 }
             }

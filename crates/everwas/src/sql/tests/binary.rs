@@ -9,6 +9,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field, Int8Type};
 use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
 use super::{Scratch, assert_says, columns, read};
@@ -198,4 +199,21 @@ fn the_change_feed_has_one_file_for_each_commit() {
         ["1:2|insert|2", "2:2|update_preimage|3", "2:3|update_postimage|3"]
     );
     assert!(query.warnings()[0].contains("starts at version 1"));
+}
+
+#[test]
+fn a_sort_spills_text_that_comes_in_large_pages() {
+    let project = Scratch { memory_limit: 16 << 20, ..Scratch::new() };
+    let text = StringArray::from_iter_values((0..100_000).map(|row| format!("{:0>200}", row * 7919 % 100_000)));
+    let batch = RecordBatch::try_from_iter([("v", Arc::new(text) as ArrayRef)]).unwrap();
+    let one_page = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_data_page_size_limit(usize::MAX)
+        .set_data_page_row_count_limit(usize::MAX);
+    let file = File::create(project.path("sources/s/t.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(one_page.build())).unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+    let sorted = project.rows("SELECT v FROM s.t ORDER BY v");
+    assert!(sorted.len() == 100_000 && sorted.is_sorted());
 }
