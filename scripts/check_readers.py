@@ -72,7 +72,7 @@ def check_types(binary: Path, project: Path) -> None:
 
 
 def check_repeating_text(binary: Path, project: Path) -> None:
-    """everwas encodes such columns itself. These have many pages, and the last row group of `early` is all NULL."""
+    """everwas encodes such columns itself. These have many pages, and `never` has an empty dictionary."""
     rows = range(140_000)
     columns = {
         "id": list(rows),
@@ -80,14 +80,17 @@ def check_repeating_text(binary: Path, project: Path) -> None:
         "few": [None if row % 7 == 0 else "é" * (row % 11) for row in rows],
         "many": [f"number {row // 2}" for row in rows],
         "early": ["yes" if row < 100 else None for row in rows],
+        "never": [None] * len(rows),
     }
     for name in ("models", "sources/raw"):
         (project / name).mkdir(parents=True)
     (project / "models/m.sql").write_text("MODEL (name db.m, kind FULL); SELECT * FROM raw.s ORDER BY id")
-    frame = polars.DataFrame(columns)
+    frame = polars.DataFrame(columns, schema_overrides={"never": polars.String})
     frame.write_parquet(project / "sources/raw/s.parquet")
     run(binary, project)
     files = [str(file) for file in project.glob("warehouse/db/m/*.parquet")]
+    plain = "SELECT DISTINCT path_in_schema FROM parquet_metadata(?) WHERE encodings NOT LIKE '%DICTIONARY%'"
+    expect(duckdb.execute(plain, [files]).fetchall(), [("id",)], "which columns have no dictionary")
     tables = {
         "Polars": polars.read_parquet(files),
         "PyArrow": polars.DataFrame(pyarrow.parquet.read_table(files)),

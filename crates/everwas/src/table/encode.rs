@@ -39,7 +39,7 @@ impl std::io::Write for Blocks {
 pub(super) struct Encoder {
     file: SerializedFileWriter<Blocks>,
     factory: ArrowRowGroupWriterFactory,
-    /// The columns of text that gets a [`Dictionary`].
+    /// The columns of text that gets a [`Dictionary`], in the order of their leaves.
     repeating: Vec<usize>,
     /// The unfinished row group, by leaf column, and its number of rows.
     leaves: Vec<Leaf>,
@@ -188,11 +188,14 @@ fn is_short(column: &ArrayRef) -> bool {
         || column.as_string_view_opt().is_some_and(|text| bytes(text) <= SHORT_BYTES * values)
 }
 
+/// A few values among many NULLs say nothing of the rows to come.
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
+    const ENOUGH_VALUES: usize = 256;
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
     let mut hashes = vec![0; sample.len()];
     hash::add_column(&sample, 0, &mut hashes)?;
-    Ok(hashes.iter().collect::<HashSet<_>>().len() * 10 > (sample.len() - sample.null_count()) * 9)
+    let values = sample.len() - sample.null_count();
+    Ok(values >= ENOUGH_VALUES.min(sample.len()) && hashes.iter().collect::<HashSet<_>>().len() * 10 > values * 9)
 }
 
 #[cfg(test)]
@@ -240,6 +243,20 @@ mod tests {
     #[test]
     fn a_group_may_be_all_null_or_empty_text() {
         assert_eq!(round_trip(GROUP_ROWS + 5, |row| (row < 100).then(String::new)), [131_072, 5]);
+    }
+
+    #[test]
+    fn a_column_that_starts_with_nulls_is_still_packed() {
+        let batch = |text: StringViewArray| {
+            RecordBatch::try_from_iter_with_nullable([("text", Arc::new(text) as ArrayRef, true)]).unwrap()
+        };
+        for values in [0, 3] {
+            let first = batch((0..4096).map(|row| (row < values).then(|| row.to_string())).collect());
+            let mut encoder = Encoder::new(&first, &[], true).unwrap();
+            encoder.write(&first).unwrap();
+            encoder.write(&batch(std::iter::repeat_n(Some("the same note again"), 50_000).collect())).unwrap();
+            assert!(encoder.finish().unwrap().content_length() < 10_000);
+        }
     }
 
     #[test]
