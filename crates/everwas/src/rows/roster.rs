@@ -30,14 +30,11 @@ pub(crate) struct Block<V> {
     nulls: Vec<usize>,
 }
 
-/// Why blocks make no roster.
+/// Why blocks make no roster. It points at a key by its block and its place there, unless told otherwise.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Unfit {
-    /// The key at this place of this block is also at another.
-    Twice {
-        block: usize,
-        place: usize,
-    },
+pub(crate) enum Unfit<At = (usize, usize)> {
+    /// This key is also somewhere else.
+    Twice(At),
     TooMany,
 }
 
@@ -71,7 +68,7 @@ impl<V: Sync> Roster<V> {
         let slots = (0..slots_for(lengths.sum())).into_par_iter().map(|_| AtomicU32::new(0)).collect();
         let nulls = blocks.iter().enumerate().flat_map(|(block, it)| it.nulls.iter().map(move |place| (block, *place)));
         let null = match nulls.take(2).collect::<Vec<_>>()[..] {
-            [(block, place), _] => return Err(Unfit::Twice { block, place }),
+            [first, _] => return Err(Unfit::Twice(first)),
             [(block, place)] => Some(block << place_bits | place),
             _ => None,
         };
@@ -148,7 +145,7 @@ impl<V: Sync> Roster<V> {
             let held = self.tag(*hash) | ((block << self.place_bits | place) as u32 + 1);
             loop {
                 let is_same = |number| self.has_key(number, *hash, arena.bytes(entries[place].key));
-                let Err(empty) = self.search(*hash, is_same) else { return Err(Unfit::Twice { block, place }) };
+                let Err(empty) = self.search(*hash, is_same) else { return Err(Unfit::Twice((block, place))) };
                 if self.slots[empty as usize].compare_exchange(0, held, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
                     break;
                 }
@@ -232,7 +229,7 @@ mod tests {
     fn a_key_that_comes_twice_is_named() {
         for (keys, twice) in [(numbers as fn(&_) -> _, Some(0)), (numbers, None), (texts, Some(0)), (texts, None)] {
             let unfit = roster(keys, &[&[Some(1), twice], &[Some(2), twice, Some(3)]]).err();
-            assert!(matches!(unfit, Some(Unfit::Twice { place: 1, .. })), "{unfit:?}");
+            assert!(matches!(unfit, Some(Unfit::Twice((_, 1)))), "{unfit:?}");
         }
     }
 }

@@ -65,19 +65,13 @@ pub(super) struct Builder {
     bytes: AtomicUsize,
 }
 
-/// Why versions make no base.
-pub(super) enum Flaw {
-    /// The key of this version has another.
-    Twice(Origin),
-    TooMany,
-}
-
 impl Builder {
     /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows and their origins rise.
     #[expect(clippy::cast_possible_truncation, reason = "the origins are of one batch")]
     pub(super) fn add(&self, keys: &Keys, rows: &[u32], version: impl Fn(usize) -> (Origin, Time, Mark)) {
         let versions = rows.iter().map(|row| version(*row as usize));
         let Some((first, ..)) = versions.clone().next() else { return };
+        debug_assert!(versions.clone().zip(first..).all(|((origin, ..), dense)| origin - dense <= u32::MAX.into()));
         let skipped = Runs::new(versions.clone().zip(first..).map(|((origin, ..), dense)| (origin - dense) as u32));
         let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
         let block = Block::new(keys, rows, |row| version(row).2.into());
@@ -90,11 +84,11 @@ impl Builder {
         self.bytes.load(Relaxed)
     }
 
-    pub(super) fn finish(self) -> Result<Base, Flaw> {
+    pub(super) fn finish(self) -> Result<Base, Unfit<Origin>> {
         let (blocks, details): (_, Vec<_>) = self.blocks.into_inner().into_iter().unzip();
         let marks = Roster::new(blocks).map_err(|unfit| match unfit {
-            Unfit::Twice { block, place } => Flaw::Twice(details[block].origin(place)),
-            Unfit::TooMany => Flaw::TooMany,
+            Unfit::Twice((block, place)) => Unfit::Twice(details[block].origin(place)),
+            Unfit::TooMany => Unfit::TooMany,
         })?;
         let flags = std::iter::repeat_with(Flags::default).take(marks.end().div_ceil(64)).collect();
         Ok(Base { marks, details, flags, bytes: self.bytes })
@@ -118,7 +112,7 @@ impl Base {
     pub(super) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &Slot)) -> Vec<u32> {
         let mut absent = Vec::new();
         self.marks.find(keys, drop, |row, entry| match entry {
-            Some(entry) => self.change(entry, false, |slot| visit(row, slot)),
+            Some(entry) => visit(row, &self.slot(entry)),
             None => absent.push(rows::number(row)),
         });
         absent
@@ -154,26 +148,25 @@ impl Base {
         })
     }
 
-    /// Calls `change` with an entry's slot. What it does to the slot lasts only if it `is_kept`.
-    pub(super) fn change<T>(&self, entry: usize, is_kept: bool, change: impl FnOnce(&mut Slot) -> T) -> T {
-        let ((block, place), mark) = (self.marks.locate(entry), self.marks.value(entry));
+    pub(super) fn slot(&self, entry: usize) -> Slot {
+        let (block, place) = self.marks.locate(entry);
         let details = &self.details[block];
-        let mut changed = details.changed.lock();
-        let mut slot = changed.get(&place).copied().unwrap_or_else(|| details.slot(place, mark.load(Relaxed)));
-        let outcome = change(&mut slot);
-        if is_kept {
-            if changed.insert(place, slot).is_none() {
-                self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
-            }
-            let (flags, bit) = self.flags(entry);
-            if let Standing::Open { mark: new, .. } = slot.standing() {
-                mark.store(new, Relaxed);
-                flags.closed.fetch_and(!bit, Relaxed);
-            } else {
-                flags.closed.fetch_or(bit, Relaxed);
-            }
+        let changed = details.changed.lock().get(&place).copied();
+        changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry).load(Relaxed)))
+    }
+
+    /// Only a duplicate key has two threads at one entry, and its attempt is dropped.
+    pub(super) fn set_slot(&self, entry: usize, slot: Slot) {
+        let ((block, place), (flags, bit)) = (self.marks.locate(entry), self.flags(entry));
+        if self.details[block].changed.lock().insert(place, slot).is_none() {
+            self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
         }
-        outcome
+        if let Standing::Open { mark, .. } = slot.standing() {
+            self.marks.value(entry).store(mark, Relaxed);
+            flags.closed.fetch_and(!bit, Relaxed);
+        } else {
+            flags.closed.fetch_or(bit, Relaxed);
+        }
     }
 
     #[inline]

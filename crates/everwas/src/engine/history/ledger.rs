@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use super::base::{Base, Builder, Flaw, Met};
+use super::base::{Base, Builder, Met};
 use super::slot::{OpenFiles, Origin, Slot};
 use crate::engine::job::{Job, Setback};
 use crate::error::{Error, OrBug, Result};
 use crate::rows;
 use crate::rows::index::Index;
 use crate::rows::keys::{Keys, Shard};
+use crate::rows::roster::Unfit;
 use crate::table::{Chunk, DataFile, Draft, Role, Select, Store};
 
 /// The keys of one shard.
@@ -23,8 +24,8 @@ pub(super) struct Ledger {
     base: Base,
     /// The keys that the base lacks.
     others: Index<Slot>,
-    /// The next base, while a snapshot is applied to a ledger that has no keys.
-    first_keys: Option<Builder>,
+    /// Gathers the keys while a snapshot is applied to a ledger that has none.
+    next_base: Option<Builder>,
     /// The number of the current snapshot.
     snapshot: usize,
     /// No later snapshot will ask what this one did.
@@ -37,8 +38,8 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// The number of shards for about this many keys. A key in the base takes less than this reckons with, which leaves
-    /// room for the ends of those that change.
+    /// The number of shards for about this many keys. It is an estimate: a key in the base takes less unless it has a start
+    /// of its own or changes. A shard that outgrows its share is a setback.
     pub(super) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
         job.shards(keys.saturating_mul(Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key))
     }
@@ -56,7 +57,7 @@ impl Ledger {
         let base = load_base(job, store, open, shard)?;
         let others = Index::new(shard, if base.is_empty() { 0 } else { keys.saturating_sub(open.live_rows()) });
         let (open, earlier_ends) = (base.len() as u64, Mutex::default());
-        let ledger = Self { shard, base, others, first_keys: None, snapshot: 0, is_last: false, open, earlier_ends };
+        let ledger = Self { shard, base, others, next_base: None, snapshot: 0, is_last: false, open, earlier_ends };
         let is_relevant = may_hold_last_end(job, draft, first)?;
         draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
             file.open(store)?.read(&columns, file.live(store)?, |chunk| {
@@ -84,20 +85,20 @@ impl Ledger {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.base.bytes() + self.others.bytes() + self.first_keys.as_ref().map_or(0, Builder::bytes)
+        self.base.bytes() + self.others.bytes() + self.next_base.as_ref().map_or(0, Builder::bytes)
     }
 
     pub(super) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
         (self.snapshot, self.is_last) = (number, is_last);
-        self.first_keys = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
+        self.next_base = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
         self.base.begin_snapshot();
     }
 
     pub(super) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
-        let Some(builder) = self.first_keys.take() else { return Ok(()) };
-        self.base = builder.finish().map_err(|flaw| match flaw {
-            Flaw::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
-            Flaw::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
+        let Some(builder) = self.next_base.take() else { return Ok(()) };
+        self.base = builder.finish().map_err(|unfit| match unfit {
+            Unfit::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
+            Unfit::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
         })?;
         Ok(())
     }
@@ -111,7 +112,7 @@ impl Ledger {
         marks: &[Mark],
         mut change: impl FnMut(usize, &mut Slot),
     ) -> Result<()> {
-        if let Some(builder) = &self.first_keys {
+        if let Some(builder) = &self.next_base {
             let mut slots = vec![Slot::default(); marks.len()];
             slots.iter_mut().enumerate().for_each(|(row, slot)| change(row, slot));
             builder.add(keys, &rows::numbers(marks.len()).collect::<Vec<_>>(), |row| slots[row].version());
@@ -119,7 +120,7 @@ impl Ledger {
         }
         let Met { absent, different, mut has_duplicates } = self.base.meet(keys, marks);
         for (row, entry) in different {
-            self.base.change(entry, !self.is_last, |slot| change(row, slot));
+            self.change_base(entry, |slot| change(row, slot));
         }
         self.others.upsert_rows(keys, &absent, |row, slot| {
             has_duplicates |= slot.is_in(self.snapshot);
@@ -135,8 +136,17 @@ impl Ledger {
     pub(super) fn sweep_missing<T: Send>(&self, change: impl Fn(&mut Slot) -> Option<T> + Sync) -> Vec<T> {
         let is_missing = |slot: &Slot| !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. });
         let mut gathered = self.others.sweep(|slot| if is_missing(slot) { change(slot) } else { None });
-        gathered.par_extend(self.base.missing().filter_map(|entry| self.base.change(entry, !self.is_last, &change)));
+        gathered.par_extend(self.base.missing().filter_map(|entry| self.change_base(entry, &change)));
         gathered
+    }
+
+    fn change_base<T>(&self, entry: usize, change: impl FnOnce(&mut Slot) -> T) -> T {
+        let mut slot = self.base.slot(entry);
+        let outcome = change(&mut slot);
+        if !self.is_last {
+            self.base.set_slot(entry, slot);
+        }
+        outcome
     }
 }
 
@@ -163,8 +173,8 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
     })?;
     match builder.finish() {
         Ok(base) => Ok(base),
-        Err(Flaw::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
-        Err(Flaw::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
+        Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
+        Err(Unfit::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Slot {
     /// The open version's start, or else the last version's end.
     time: Time,
     /// The open version's origin, or that there is none, and below it the number of the last snapshot with the key.
-    place: u64,
+    origin_and_seen: u64,
 }
 
 impl Slot {
@@ -38,7 +38,7 @@ impl Slot {
 
     #[inline]
     pub(super) fn origin(&self) -> Origin {
-        self.place >> SNAPSHOT_BITS
+        self.origin_and_seen >> SNAPSHOT_BITS
     }
 
     /// The open version's origin, start and mark.
@@ -49,17 +49,18 @@ impl Slot {
 
     #[inline]
     pub(super) fn is_in(&self, snapshot: usize) -> bool {
-        self.place & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
+        self.origin_and_seen & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
     }
 
     #[inline]
     pub(super) fn see_in(&mut self, snapshot: usize) {
-        self.place = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
+        self.origin_and_seen = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
     }
 
     #[inline]
     pub(super) fn open(&mut self, origin: Origin, from: Time, mark: Mark) {
-        *self = Self { mark, time: from, place: origin << SNAPSHOT_BITS | self.place & MAX_SNAPSHOTS as u64 };
+        let seen = self.origin_and_seen & MAX_SNAPSHOTS as u64;
+        *self = Self { mark, time: from, origin_and_seen: origin << SNAPSHOT_BITS | seen };
     }
 
     /// Leaves the key with no open version, and with `last_end` as the end of its last one if it has any.
