@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use everwas_rules::macros::Variables;
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::files;
 use crate::error::{Error, Result};
@@ -54,8 +55,7 @@ impl Settings {
 }
 
 /// An amount of memory. It parses from text such as `512MB`, `1.5GB` or `2GiB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteSize(u64);
 
 impl ByteSize {
@@ -89,7 +89,7 @@ impl FromStr for ByteSize {
         };
         match number.trim().parse::<f64>() {
             Ok(number) if number * unit >= 1.0 => Ok(Self((number * unit) as u64)),
-            _ => Err(Error::project(format!("`{text}` is not a size such as `512MB` or `2GiB`"))),
+            _ => Err(Error::project(format!("`{text}` is not a size with its unit, such as `512MB` or `2GiB`"))),
         }
     }
 }
@@ -99,6 +99,13 @@ impl TryFrom<String> for ByteSize {
 
     fn try_from(text: String) -> Result<Self> {
         text.parse()
+    }
+}
+
+impl<'de> Deserialize<'de> for ByteSize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let no_text = |_| D::Error::custom("a size is written in quotes and with its unit, such as \"512MB\"");
+        String::deserialize(deserializer).map_err(no_text)?.parse().map_err(D::Error::custom)
     }
 }
 
@@ -113,5 +120,7 @@ mod tests {
         for text in ["", "100", "GB", "-1GB", "0MB", "1 light year"] {
             assert!(text.parse::<ByteSize>().is_err(), "{text}");
         }
+        let bare = toml::from_str::<Settings>("memory_limit = 1000000").unwrap_err();
+        assert!(bare.message().contains("with its unit"), "{bare}");
     }
 }

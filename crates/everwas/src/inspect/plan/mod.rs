@@ -148,7 +148,9 @@ impl Project {
                 let model = self.find_model(&plan.report.model)?;
                 if engine.has_table(model)? {
                     let tables = [self, &rehearsal].map(|project| project.table_address(&model.definition.name));
-                    compare::describe(engine, model, &tables, &options.stop, plan)?;
+                    compare::describe(engine, model, &tables, &options.stop, plan).map_err(|error| {
+                        error.within(format_args!("comparing `{}` before and after the run", model.definition.name))
+                    })?;
                 }
             }
             Ok(())
