@@ -11,7 +11,7 @@ LEFT, WIDTH, ROW = 210, 440, 22
 
 def main(results: dict[str, dict[str, float]]) -> None:
     parts, y = [], 16
-    for workload in WORKLOADS:
+    for workload in (name for name in WORKLOADS if name in results):
         parts.append(f'<text x="16" y="{y + 14}" font-weight="bold">{workload}</text>')
         for tool, seconds in results[workload].items():
             (label, colour), length = TOOLS[tool], WIDTH * seconds / max(results[workload].values())

@@ -46,7 +46,9 @@ def main(everwas: str, project: Path, sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--export":
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
+    elif sys.argv[1] == "--export":
         export(Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
     else:
         main(str(Path(sys.argv[1]).resolve()), Path(sys.argv[2]).resolve(), [int(size) for size in sys.argv[3:]])
