@@ -26,9 +26,11 @@ fn is_sort_part(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorter")
 }
 
-/// The merge of all cores holds only a few batches, but asks for all the memory that their text points into.
-fn is_counted(reservation: &MemoryReservation) -> bool {
-    !reservation.consumer().name().starts_with("SortPreservingMergeExec")
+/// The steps that pass batches between cores get whatever they ask for. The merge of all cores holds only a few, but asks for all
+/// the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files:
+/// <https://github.com/apache/datafusion/issues/24883>.
+fn is_counted(consumer: &MemoryConsumer) -> bool {
+    !["SortPreservingMergeExec", "RepartitionExec"].iter().any(|step| consumer.name().starts_with(step))
 }
 
 impl MemoryPool for Pool {
@@ -38,29 +40,33 @@ impl MemoryPool for Pool {
 
     fn register(&self, consumer: &MemoryConsumer) {
         self.sort_parts.fetch_add(is_sort_part(consumer).into(), Relaxed);
-        self.fair.register(consumer);
+        if is_counted(consumer) {
+            self.fair.register(consumer);
+        }
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
         self.sort_parts.fetch_sub(is_sort_part(consumer).into(), Relaxed);
-        self.fair.unregister(consumer);
+        if is_counted(consumer) {
+            self.fair.unregister(consumer);
+        }
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        if is_counted(reservation) {
+        if is_counted(reservation.consumer()) {
             self.fair.grow(reservation, bytes);
         }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        if is_counted(reservation) {
+        if is_counted(reservation.consumer()) {
             self.fair.shrink(reservation, bytes);
         }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let share = self.limit / self.sort_parts.load(Relaxed).max(1);
-        if !is_counted(reservation) || is_sort_part(reservation.consumer()) && reservation.size() + bytes <= share {
+        let (consumer, share) = (reservation.consumer(), self.limit / self.sort_parts.load(Relaxed).max(1));
+        if !is_counted(consumer) || is_sort_part(consumer) && reservation.size() + bytes <= share {
             self.grow(reservation, bytes);
             return Ok(());
         }
@@ -79,5 +85,34 @@ impl MemoryPool for Pool {
 impl fmt::Display for Pool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.fair.fmt(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use datafusion::prelude::{SessionConfig, SessionContext};
+
+    use super::*;
+
+    /// Fails if a step spills.
+    fn exchange(pool: impl MemoryPool) -> Result<usize> {
+        let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let setting = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(no_disk);
+        let config = SessionConfig::new().with_target_partitions(2);
+        let context = SessionContext::new_with_config_rt(config, setting.build_arc()?);
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let batches = context.sql("SELECT * FROM range(50000) WHERE value % 2 = 0").await?.collect().await?;
+            Ok(batches.iter().map(arrow::array::RecordBatch::num_rows).sum())
+        })
+    }
+
+    #[test]
+    fn an_exchange_never_spills() {
+        assert!(exchange(FairSpillPool::new(1)).is_err());
+        assert_eq!(exchange(Pool::new(1)).unwrap(), 25_000);
     }
 }

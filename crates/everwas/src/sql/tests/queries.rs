@@ -164,6 +164,14 @@ fn a_sort_spills_at_the_memory_limit_and_a_join_says_that_it_cannot() {
 }
 
 #[test]
+fn an_aggregate_spills_below_a_sort() {
+    let project = Scratch { memory_limit: 32 << 20, ..Scratch::new() };
+    let rows = "(SELECT lpad((value % 200000)::TEXT, 250, 'x') AS s FROM range(400000))";
+    let groups = project.rows(&format!("SELECT s, count(*) FROM {rows} GROUP BY s ORDER BY s"));
+    assert!(groups.len() == 200_000 && groups.iter().all(|group| group.ends_with("|2")));
+}
+
+#[test]
 fn a_column_can_be_kept_as_text() {
     let project = releases();
     let mut query = project.model("SELECT id + 1 AS n, \"Release No\" FROM s.t", None).unwrap();
