@@ -27,8 +27,7 @@ fn is_sort_part(consumer: &MemoryConsumer) -> bool {
 }
 
 /// The steps that pass batches between cores get whatever they ask for. The merge of all cores holds only a few, but asks for all
-/// the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files:
-/// <https://github.com/apache/datafusion/issues/24883>.
+/// the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files.
 fn is_counted(consumer: &MemoryConsumer) -> bool {
     !["SortPreservingMergeExec", "RepartitionExec"].iter().any(|step| consumer.name().starts_with(step))
 }
