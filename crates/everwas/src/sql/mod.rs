@@ -22,6 +22,7 @@ mod query;
 mod render;
 mod rowwise;
 mod spark;
+mod sums;
 mod syntax;
 mod table;
 #[cfg(test)]

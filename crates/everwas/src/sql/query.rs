@@ -17,7 +17,7 @@ use super::catalog::Planned;
 use super::follow::{Follower, cells_under};
 use super::rowwise::RowWise;
 use super::spark::{Verbatim, Writer};
-use super::{Session, errors, guard, overflow, planner};
+use super::{Session, errors, guard, overflow, planner, sums};
 use crate::error::{Error, OrBug, Result};
 use crate::options::Stop;
 use crate::source::morsel::{self, Morsels};
@@ -287,7 +287,7 @@ impl Query {
                 let exprs = columns.iter().map(|index| Expr::from(plan.schema().qualified_field(*index))).collect();
                 plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
             }
-            let plan = guard::filters(state.optimizer().optimize(plan, &state, |_, _| {})?)?;
+            let plan = sums::check(guard::filters(state.optimizer().optimize(plan, &state, |_, _| {})?)?)?;
             execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
         });
         started.map_err(|error| errors::planning(&error, self.planned.path.as_deref(), &self.planned.spellings))

@@ -155,6 +155,35 @@ fn integers_never_wrap_around() {
 }
 
 #[test]
+fn a_sum_of_integers_is_exact_or_fails() {
+    let project = Scratch::csv("k,a\nx,9000000000000000000\nx,8000000000000000000\ny,-9000000000000000000\nz,\n");
+    for sql in [
+        "SELECT sum(a) FROM s.t WHERE a > 0",
+        "SELECT sum(a) FILTER (WHERE a > 0) AS total, count(*) FROM s.t",
+        "SELECT k FROM s.t GROUP BY k HAVING sum(a) < 0",
+        "SELECT k, sum(DISTINCT a) FROM s.t GROUP BY k",
+        "SELECT k, sum(a) FROM s.t GROUP BY ROLLUP (k)",
+        "SELECT sum(a) OVER (PARTITION BY k) FROM s.t",
+        "SELECT sum(a) OVER (ORDER BY a ROWS 1 PRECEDING) FROM s.t",
+        "SELECT k, (SELECT sum(a) FROM s.t WHERE a > 0) FROM s.t",
+        "SELECT k, (SELECT sum(u.a) FROM s.t u WHERE u.k = t.k) FROM s.t",
+        "SELECT sum(9000000000000000000::BIGINT UNSIGNED) FROM s.t",
+    ] {
+        project.fails(sql, &["overflow", "`sum`", "wider type"]);
+    }
+    let total = "SELECT sum(a) FROM s.t";
+    assert_eq!(project.rows(total), ["8000000000000000000"]);
+    assert_eq!(columns(&project.model(total, None).unwrap()), "sum(a) BIGINT");
+    assert_eq!(
+        project.rows("SELECT k, sum(a::DECIMAL(38, 0)), sum(1) FROM s.t GROUP BY k ORDER BY k"),
+        ["x|17000000000000000000|2", "y|-9000000000000000000|1", "z|NULL|1"]
+    );
+    let sliding = "SELECT sum(n) OVER w, sum(DISTINCT n) OVER w, sum(DISTINCT n) OVER ()
+        FROM (VALUES (1, 2), (2, 2), (3, 5)) v(i, n) WINDOW w AS (ORDER BY i ROWS 1 PRECEDING) ORDER BY i";
+    assert_eq!(project.rows(sliding), ["2|2|7", "4|2|7", "7|7|7"]);
+}
+
+#[test]
 fn a_sort_spills_at_the_memory_limit_and_a_join_says_that_it_cannot() {
     let project = Scratch { memory_limit: 8 << 20, ..Scratch::new() };
     let rows = "(SELECT value AS n, repeat('x', 80) || value AS s FROM range(150000))";
