@@ -43,12 +43,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
+use crate::source::morsel::STACK_BYTES;
 use crate::spark::Cluster;
 use crate::sql::Session;
 use crate::table::{Commit, Draft, Store, Table};
-
-/// Planning recurses through the query.
-const STACK_BYTES: usize = 64 << 20;
 /// How often a writer that lost a race starts again from the winner's version.
 const RACE_RETRIES: usize = 4;
 
@@ -97,6 +95,7 @@ fn start<T: Send>(
             options.memory_limit.or(project.settings().memory_limit).map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
         let mut session = Session::new(project, runtime.handle(), now, memory / 2)?;
+        session.stop = options.stop.clone();
         let connect = |server| Cluster::connect(server, runtime.handle(), options.stop.clone());
         session.cluster = choose(project.server()?.map(connect).transpose()?).map(Arc::new);
         work(&Engine { session, now, project, options, progress, memory })

@@ -11,6 +11,9 @@ use crate::error::{Error, Result};
 
 pub(crate) use crate::rows::BATCH_ROWS;
 
+/// For every thread that plans or evaluates a query, as both recurse through its expressions.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
+
 /// A piece of work. Nothing is decoded until it is iterated.
 pub(crate) type Morsel<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
@@ -67,14 +70,18 @@ pub(crate) fn drive<T>(morsels: Morsels<T>, threads: usize, each: &(dyn Fn(T) ->
         None
     };
     let works_here = tokio::runtime::Handle::try_current().is_err();
-    let first_error = thread::scope(|scope| {
-        let others: Vec<_> = (usize::from(works_here)..threads.max(1)).map(|_| scope.spawn(work)).collect();
+    thread::scope(|scope| {
+        let spawn = |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let others: Result<Vec<_>, _> = (usize::from(works_here)..threads.max(1)).map(spawn).collect();
+        let others = others.map_err(|error| {
+            stopped.store(true, Ordering::Relaxed);
+            Error::storage("start a thread", error)
+        })?;
         let own = works_here.then(work).flatten();
         let others =
             others.into_iter().filter_map(|other| other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
-        others.chain(own).min_by_key(|(number, _)| *number)
-    });
-    first_error.map_or(Ok(()), |(_, error)| Err(error))
+        others.chain(own).min_by_key(|(number, _)| *number).map_or(Ok(()), |(_, error)| Err(error))
+    })
 }
 
 #[cfg(test)]
@@ -102,6 +109,22 @@ mod tests {
     fn the_earliest_error_is_returned() {
         let fail = |number: usize| if number < 500 { Ok(()) } else { Err(Error::input(number.to_string())) };
         assert_eq!(drive(numbers(), 4, &fail).unwrap_err().message(), "500");
+    }
+
+    #[test]
+    fn workers_have_a_deep_stack() {
+        fn descend(levels: u8) -> u8 {
+            let frame = std::hint::black_box([1; 16_000]);
+            if levels == 0 { 0 } else { descend(levels - 1) + frame[0] }
+        }
+        // Inside a runtime the calling thread takes no piece itself.
+        let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();
+        let _inside = runtime.enter();
+        let check = |depth| {
+            assert_eq!(depth, 250);
+            Ok(())
+        };
+        drive(Box::new(iter::once(once(|| Ok(descend(250))))), 1, &check).unwrap();
     }
 
     #[test]

@@ -102,15 +102,30 @@ pub(super) fn repeated_column(name: &str) -> Error {
 /// A failure while rows were being computed.
 pub(super) fn running(error: &DataFusionError) -> Error {
     carried(error).unwrap_or_else(|| match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => Error::project("the query needs more memory than its limit")
-            .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
-        DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause),
+        DataFusionError::ResourcesExhausted(cause) => {
+            Error::project(format!("{} needs more memory than its limit", step_in(cause)))
+                .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it")
+        }
+        DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause)
+            .with_hint("set `TMPDIR` to a folder with enough free space"),
         DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) => {
-            Error::input(format!("the query failed: {cause}")).with_hint("cast an operand to a wider type")
+            Error::input(format!("the query failed: {cause}"))
+                .with_hint("cast an operand to a wider type, such as `DECIMAL(38, 0)` or `DOUBLE`")
         }
         root => Error::input(format!("the query failed: {}", message(root)))
             .with_hint("correct the source's values, or guard the expression with `CASE` or `WHERE`"),
     })
+}
+
+/// The step that DataFusion names in a refusal of memory, as a user knows it.
+fn step_in(refusal: &str) -> &'static str {
+    let steps = [
+        ("Join", "a join in the query"),
+        ("TopK", "an `ORDER BY` with `LIMIT` in the query"),
+        ("Aggregate", "an aggregate in the query"),
+        ("Sort", "a sort in the query"),
+    ];
+    steps.into_iter().find(|(name, _)| refusal.contains(name)).map_or("the query", |(_, step)| step)
 }
 
 /// Without the appeals to report bugs to DataFusion, which it also makes for mistakes in types.

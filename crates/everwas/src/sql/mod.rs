@@ -22,6 +22,7 @@ mod query;
 mod render;
 mod rowwise;
 mod spark;
+mod spill;
 mod sums;
 mod syntax;
 mod table;
@@ -34,6 +35,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -46,6 +48,7 @@ use self::catalog::{Catalog, Text};
 pub(crate) use self::expr::RowExpr;
 pub(crate) use self::query::Query;
 use crate::error::{OrBug, Result};
+use crate::options::Stop;
 use crate::project::{Project, ProjectModel};
 pub(crate) use crate::source::Seen;
 use crate::source::{Opener, Source, Usage, morsel};
@@ -62,6 +65,8 @@ pub(crate) struct Session {
     pub times: render::Times,
     /// If it is set, queries run there.
     pub cluster: Option<Arc<Cluster>>,
+    /// Breaks off a query that has yet to give its next rows.
+    pub stop: Stop,
     now: Time,
     project: Project,
     runtime: Handle,
@@ -81,10 +86,12 @@ impl Session {
         // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
         let reserved = &mut options.execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
-        let pool = Arc::new(pool::Pool::new(memory_limit));
+        let resources = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(pool::Pool::new(memory_limit)))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
-            .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().or_bug()?)
+            .with_runtime_env(resources.build_arc().or_bug()?)
             .with_default_features()
             .build();
         state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now.micros());
@@ -98,6 +105,7 @@ impl Session {
             given: BTreeMap::new(),
             times,
             cluster: None,
+            stop: Stop::default(),
             now,
             project: project.clone(),
             runtime: runtime.clone(),

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -28,11 +29,15 @@ use crate::types::{convert, sql_name, stored_type};
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their rows in order.
 const PARALLEL_BYTES: u64 = 4 << 20;
 
+/// How often a wait for rows looks whether it should stop.
+const POLL: Duration = Duration::from_millis(100);
+
 /// A query on its sources as they were when it was planned. It can be read any number of times.
 pub(crate) struct Query {
     state: Arc<SessionState>,
     runtime: Handle,
     cluster: Option<Arc<Cluster>>,
+    stop: Stop,
     planned: Planned,
     ready: Ready,
     files: Option<Vec<SourceFile>>,
@@ -80,7 +85,15 @@ impl Query {
         let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable && !planned.reads_clock);
         let files = by_file.and_then(|rowwise| rowwise.table.source.files());
         let (runtime, cluster) = (session.runtime.clone(), session.cluster.clone());
-        Ok(Self { state: Arc::clone(&session.state), runtime, cluster, planned, ready, files })
+        Ok(Self {
+            state: Arc::clone(&session.state),
+            runtime,
+            cluster,
+            stop: session.stop.clone(),
+            planned,
+            ready,
+            files,
+        })
     }
 
     pub(super) fn check_storable(&self) -> Result<()> {
@@ -265,10 +278,11 @@ impl Query {
             let files = files.map_or_else(|| (0..rowwise.table.source.file_count()).collect(), <[usize]>::to_vec);
             rowwise.morsels(files, &columns)
         } else {
-            let (mut stream, runtime) = (self.start(&columns, in_order)?, self.runtime.clone());
+            let (mut stream, runtime, stop) =
+                (self.start(&columns, in_order)?, self.runtime.clone(), self.stop.clone());
             // The partitions run as tasks of their own. Waiting here only takes what they have finished.
             Box::new(std::iter::from_fn(move || {
-                let batch = runtime.block_on(stream.next())?.map_err(|error| errors::running(&error));
+                let batch = runtime.block_on(next_batch(&mut stream, &stop)).transpose()?;
                 Some(morsel::once(move || Ok((0, batch?))))
             }))
         };
@@ -287,10 +301,20 @@ impl Query {
                 let exprs = columns.iter().map(|index| Expr::from(plan.schema().qualified_field(*index))).collect();
                 plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
             }
-            let plan = sums::check(guard::filters(state.optimizer().optimize(plan, &state, |_, _| {})?)?)?;
+            let plan = sums::make_checked(guard::filters(state.optimizer().optimize(plan, &state, |_, _| {})?)?)?;
             execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
         });
         started.map_err(|error| errors::planning(&error, self.planned.path.as_deref(), &self.planned.spellings))
+    }
+}
+
+/// A sort gives nothing until it has read all its rows, which may take far longer than a user will wait to stop.
+async fn next_batch(stream: &mut SendableRecordBatchStream, stop: &Stop) -> Result<Option<RecordBatch>> {
+    loop {
+        match tokio::time::timeout(POLL, stream.next()).await {
+            Ok(batch) => return batch.transpose().map_err(|error| errors::running(&error)),
+            Err(_) => stop.check()?,
+        }
     }
 }
 

@@ -1,23 +1,18 @@
-//! Sums of integers that fail on overflow. DataFusion's wrap around, so they are taken as decimals and then narrowed.
+//! Sums that fail on overflow. DataFusion's wrap around, so they are taken in a wider type and then narrowed.
 
 use std::sync::Arc;
 
 use arrow::compute::CastOptions;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, Window, cast, create_udf,
 };
 
-use crate::types::sql_name;
-
-/// It holds the sum of more integers than any table has.
-const WIDE: DataType = DataType::Decimal128(38, 0);
-
-/// For an optimized plan, as the optimizer looks for aggregates in the places where the query put them.
-pub(super) fn check(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Rewrites the sums of a plan. It must be optimized already, as the optimizer looks for aggregates where the query put them.
+pub(super) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
     let checked = plan.transform_up_with_subqueries(|node| {
         let wide = match &node {
             LogicalPlan::Aggregate(it) => widened(&it.aggr_expr, it.input.schema())?
@@ -38,14 +33,13 @@ pub(super) fn check(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(checked?.data)
 }
 
-/// The calls under their old names, if any of them is a sum of integers.
+/// The calls under their old names, if any of them is a sum that could overflow.
 fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     let widen = |call: &Expr| {
         let mut wide = call.clone().unalias_nested().data;
-        match summand(&mut wide) {
-            Some(value) if value.get_type(input)?.is_integer() => *value = cast(value.clone(), WIDE),
-            _ => return Ok(call.clone()),
-        }
+        let Some(value) = summand(&mut wide) else { return Ok(call.clone()) };
+        let Some(data_type) = wider(&value.get_type(input)?) else { return Ok(call.clone()) };
+        *value = cast(value.clone(), data_type);
         let (table, name) = call.qualified_name();
         Ok(wide.alias_qualified(table, name))
     };
@@ -56,13 +50,17 @@ fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
 fn summand(call: &mut Expr) -> Option<&mut Expr> {
     match call {
         Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
-        // DataFusion can slide a sum of distinct values only over BIGINT.
-        Expr::WindowFunction(call)
-            if call.fun.name() == "sum" && (!call.params.distinct || call.params.window_frame.is_ever_expanding()) =>
-        {
-            call.params.args.first_mut()
-        }
+        // DataFusion may make any frame slide, and can slide a sum of distinct values only over BIGINT.
+        Expr::WindowFunction(call) if call.fun.name() == "sum" && !call.params.distinct => call.params.args.first_mut(),
         _ => None,
+    }
+}
+
+/// A type with room for the sum. That of a decimal already has ten more digits than its values, up to 38.
+fn wider(data_type: &DataType) -> Option<DataType> {
+    match data_type {
+        DataType::Decimal128(29.., scale) => Some(DataType::Decimal256(76, *scale)),
+        other => other.is_integer().then_some(DataType::Decimal128(38, 0)),
     }
 }
 
@@ -73,18 +71,18 @@ fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
         if wide.data_type() == field.data_type() {
             return column;
         }
-        narrow(column, field.data_type()).alias_qualified(table.cloned(), field.name())
+        narrow(column, wide.data_type(), field).alias_qualified(table.cloned(), field.name())
     });
     Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
-fn narrow(sum: Expr, to: &DataType) -> Expr {
-    let data_type = to.clone();
+fn narrow(sum: Expr, from: &DataType, to: &Field) -> Expr {
+    let field = to.clone();
     let convert = move |arguments: &[ColumnarValue]| {
         let [sums] = arguments else { return internal_err!("a cast needs one operand") };
-        let overflow = || ArrowError::ArithmeticOverflow(format!("a `sum` does not fit in {}", sql_name(&data_type)));
-        sums.cast_to(&data_type, Some(&CastOptions { safe: false, ..CastOptions::default() }))
-            .map_err(|_| overflow().into())
+        sums.cast_to(field.data_type(), Some(&CastOptions { safe: false, ..CastOptions::default() }))
+            .map_err(|_| ArrowError::ArithmeticOverflow(format!("`{}` does not fit in its type", field.name())).into())
     };
-    create_udf("narrow", vec![WIDE], to.clone(), Volatility::Immutable, Arc::new(convert)).call(vec![sum])
+    create_udf("narrow", vec![from.clone()], to.data_type().clone(), Volatility::Immutable, Arc::new(convert))
+        .call(vec![sum])
 }

@@ -136,6 +136,31 @@ fn racing_runs_on_s3() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
+    use std::os::unix::process::ExitStatusExt;
+    for signal in [2, 9] {
+        let query = "SELECT md5(value::TEXT) AS k FROM generate_series(1, 1000000000000) ORDER BY k";
+        let (project, temporary) = (Scratch::with_model("FULL", query), tempfile::tempdir().unwrap());
+        let mut command = project.command();
+        command.args(["run", "--memory-limit", "16MB"]).env("TMPDIR", temporary.path());
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let handles = format!("/proc/{}/fd", child.id());
+        let is_spill = |handle: std::fs::DirEntry| {
+            std::fs::read_link(handle.path()).is_ok_and(|file| file.starts_with(temporary.path()))
+        };
+        while !std::fs::read_dir(&handles).unwrap().flatten().any(is_spill) {
+            assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let sent = std::process::Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status();
+        assert!(sent.unwrap().success());
+        assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(signal));
+        assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
 #[cfg(unix)]
 fn a_signal_stops_a_run_that_would_never_end() {
     use std::os::unix::process::ExitStatusExt;

@@ -168,8 +168,10 @@ fn a_sum_of_integers_is_exact_or_fails() {
         "SELECT k, (SELECT sum(a) FROM s.t WHERE a > 0) FROM s.t",
         "SELECT k, (SELECT sum(u.a) FROM s.t u WHERE u.k = t.k) FROM s.t",
         "SELECT sum(9000000000000000000::BIGINT UNSIGNED) FROM s.t",
+        "SELECT sum(repeat('9', 38)::DECIMAL(38, 0)) FROM s.t",
+        "SELECT sum(repeat('6', 36)::DECIMAL(38, 2)) FROM s.t WHERE k = 'x'",
     ] {
-        project.fails(sql, &["overflow", "`sum`", "wider type"]);
+        project.fails(sql, &["overflow", "`sum(", "wider type"]);
     }
     let total = "SELECT sum(a) FROM s.t";
     assert_eq!(project.rows(total), ["8000000000000000000"]);
@@ -181,6 +183,11 @@ fn a_sum_of_integers_is_exact_or_fails() {
     let sliding = "SELECT sum(n) OVER w, sum(DISTINCT n) OVER w, sum(DISTINCT n) OVER ()
         FROM (VALUES (1, 2), (2, 2), (3, 5)) v(i, n) WINDOW w AS (ORDER BY i ROWS 1 PRECEDING) ORDER BY i";
     assert_eq!(project.rows(sliding), ["2|2|7", "4|2|7", "7|7|7"]);
+    // DataFusion turns this frame round, into one that slides, to save a sort.
+    assert_eq!(
+        project.rows("SELECT sum(DISTINCT value) OVER (ORDER BY value DESC) FROM range(3) ORDER BY 1"),
+        ["2", "3", "3"]
+    );
 }
 
 #[test]
@@ -189,7 +196,12 @@ fn a_sort_spills_at_the_memory_limit_and_a_join_says_that_it_cannot() {
     let rows = "(SELECT value AS n, repeat('x', 80) || value AS s FROM range(150000))";
     let sorted = project.rows(&format!("SELECT * FROM {rows} ORDER BY n DESC"));
     assert!(sorted.len() == 150_000 && sorted[0].starts_with("149999|"));
-    project.fails(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b ON a.s = b.s"), &["--memory-limit"]);
+    project.fails(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b ON a.s = b.s"), &["a join", "--memory-limit"]);
+    project.fails(&format!("SELECT * FROM {rows} ORDER BY s DESC LIMIT 140000"), &["with `LIMIT`", "--memory-limit"]);
+    project.fails(
+        &format!("SELECT count(DISTINCT s), count(DISTINCT n) FROM {rows}"),
+        &["an aggregate", "--memory-limit"],
+    );
 }
 
 #[test]
