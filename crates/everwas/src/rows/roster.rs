@@ -18,7 +18,7 @@ pub(crate) struct Roster<V> {
     /// An entry's number is its block's, and then this many bits for its place there.
     place_bits: u32,
     number_mask: u32,
-    /// The entry whose one-word key is NULL.
+    /// The entry whose key is NULL, when each key is one 64-bit word. No hash is left to stand for it.
     null: Option<usize>,
 }
 

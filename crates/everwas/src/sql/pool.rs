@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
-/// DataFusion's fair pool, in which the first core to merge its spilled rows takes all the memory that is free, and the rest of
-/// the sort fails. Here each part of a sort can always have an even share.
+/// Wraps DataFusion's fair pool. There the first core to merge its spilled rows takes all the memory that is free, and the rest
+/// of the sort fails. Here each part of a sort can always have an even share, even if the total then passes the limit.
 #[derive(Debug)]
 pub(super) struct Pool {
     fair: FairSpillPool,
@@ -26,8 +26,8 @@ fn is_sort_part(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorter")
 }
 
-/// The steps that pass batches between cores get whatever they ask for. The merge of all cores holds only a few, but asks for all
-/// the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files.
+/// Every step counts but the two that pass batches between cores. The merge of all cores holds only a few batches, yet asks for
+/// all the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files.
 fn is_counted(consumer: &MemoryConsumer) -> bool {
     !["SortPreservingMergeExec", "RepartitionExec"].iter().any(|step| consumer.name().starts_with(step))
 }

@@ -33,7 +33,7 @@ pub(super) struct Base {
 /// The rest of what is known of a block's versions.
 struct Details {
     first: Origin,
-    /// How many origins were left out before each.
+    /// For each version, how many rows since `first` are not in the block, being masked or of another shard.
     skipped: Runs<u32>,
     /// `None` for a version that starts at its mark.
     starts: Runs<Option<Time>>,
@@ -155,7 +155,7 @@ impl Base {
         changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry).load(Relaxed)))
     }
 
-    /// Only a duplicate key has two threads at one entry, and its attempt is dropped.
+    /// Only a duplicate key has two threads at one entry, and the run then starts again with duplicates settled.
     pub(super) fn set_slot(&self, entry: usize, slot: Slot) {
         let ((block, place), (flags, bit)) = (self.marks.locate(entry), self.flags(entry));
         if self.details[block].changed.lock().insert(place, slot).is_none() {

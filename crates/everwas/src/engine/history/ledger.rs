@@ -56,8 +56,16 @@ impl Ledger {
         let (columns, store) = (job.shape.keyed([job.shape.history()?.to.clone()]), draft.store());
         let base = load_base(job, store, open, shard)?;
         let others = Index::new(shard, if base.is_empty() { 0 } else { keys.saturating_sub(open.live_rows()) });
-        let (open, earlier_ends) = (base.len() as u64, Mutex::default());
-        let ledger = Self { shard, base, others, next_base: None, snapshot: 0, is_last: false, open, earlier_ends };
+        let ledger = Self {
+            shard,
+            open: base.len() as u64,
+            base,
+            others,
+            next_base: None,
+            snapshot: 0,
+            is_last: false,
+            earlier_ends: Mutex::default(),
+        };
         let is_relevant = may_hold_last_end(job, draft, first)?;
         draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
             file.open(store)?.read(&columns, file.live(store)?, |chunk| {
@@ -104,7 +112,8 @@ impl Ledger {
     }
 
     /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open version of its own mark.
-    /// It must open one for a key that is unseen. A key that the snapshot has twice is a setback, here or at its end.
+    /// `change` must open a version for a key that never had one. A key that the snapshot has twice is a setback, here or
+    /// at its end.
     pub(super) fn meet(
         &self,
         job: &Job<'_>,
