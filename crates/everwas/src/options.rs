@@ -1,9 +1,13 @@
 //! What a caller can ask of a run.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use everwas_rules::time::Time;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::ByteSize;
@@ -71,5 +75,19 @@ impl Stop {
             return Err(Error::new(ErrorKind::Interrupted, "interrupted").with_hint("run the same command again"));
         }
         Ok(())
+    }
+
+    /// Blocks until `work` is done, or the caller asks to stop.
+    pub(crate) fn wait<T>(&self, runtime: &Handle, work: impl Future<Output = T>) -> Result<T> {
+        const POLL: Duration = Duration::from_millis(100);
+        runtime.block_on(async {
+            let mut work = pin!(work);
+            loop {
+                self.check()?;
+                if let Ok(done) = timeout(POLL, &mut work).await {
+                    return Ok(done);
+                }
+            }
+        })
     }
 }

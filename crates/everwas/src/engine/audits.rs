@@ -51,7 +51,7 @@ impl Engine<'_> {
             if audit.skip {
                 continue;
             }
-            let found = self.bad_rows(model, &session, &this_model, call, path, audit);
+            let found = Self::bad_rows(model, &session, &this_model, call, path, audit);
             match found.map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))? {
                 Some((true, finding)) => failures.push((call, finding)),
                 Some((false, finding)) => warnings.push(finding),
@@ -69,7 +69,6 @@ impl Engine<'_> {
 
     /// What the audit found, if anything, and whether that blocks.
     fn bad_rows(
-        &self,
         model: &ProjectModel,
         session: &Session,
         this_model: &TableName,
@@ -95,15 +94,15 @@ impl Engine<'_> {
             };
             session.plan_text(&sql, Some(path), audit.dialect).map_err(hinted)?
         };
-        let (rows, sample) = self.sample(&query)?;
+        let (rows, sample) = Self::sample(&query)?;
         let shown = if rows > SAMPLE_ROWS as u64 { format!(", such as these {SAMPLE_ROWS}") } else { String::new() };
         let finding = format!("the audit `{}` found {}{shown}:\n{sample}", call.text, counted(rows, "bad row"));
         Ok((rows > 0).then_some((bound.is_blocking, finding)))
     }
 
     /// The number of the query's rows, and the first few as a table.
-    fn sample(&self, query: &Query) -> Result<(u64, String)> {
-        let ((rows, first), mut text) = (query.count_and_first(SAMPLE_ROWS, &self.options.stop)?, Vec::new());
+    fn sample(query: &Query) -> Result<(u64, String)> {
+        let ((rows, first), mut text) = (query.count_and_first(SAMPLE_ROWS)?, Vec::new());
         let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
         first.iter().try_for_each(|batch| writer.write(batch))?;
         writer.finish()?;

@@ -47,6 +47,7 @@ use crate::source::morsel::STACK_BYTES;
 use crate::spark::Cluster;
 use crate::sql::Session;
 use crate::table::{Commit, Draft, Store, Table};
+
 /// How often a writer that lost a race starts again from the winner's version.
 const RACE_RETRIES: usize = 4;
 

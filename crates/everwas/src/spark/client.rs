@@ -1,6 +1,5 @@
 //! One session on a Spark Connect server, behind blocking calls.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -26,8 +25,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const GREETING_TIMEOUT: Duration = Duration::from_mins(2);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_mins(1);
-/// How soon a wait notices that the caller has asked to stop.
-const POLL: Duration = Duration::from_millis(100);
 
 /// Results would be wrong without these.
 const REQUIRED: &[(&str, &str)] = &[("spark.sql.session.timeZone", "UTC"), ("spark.sql.ansi.enabled", "true")];
@@ -75,7 +72,7 @@ impl Client {
             endpoint = endpoint.tls_config(tls).map_err(unreachable)?;
         }
         let metadata = metadata(&server)?;
-        let channel = wait(runtime, &stop, endpoint.connect())?.map_err(unreachable)?;
+        let channel = stop.wait(runtime, endpoint.connect())?.map_err(unreachable)?;
         let mut client = Self { server, channel, metadata, server_session: None, runtime: runtime.clone(), stop };
         let session = client.configure(REQUIRED, false)?;
         client.server_session = Some(session).filter(|session| !session.is_empty());
@@ -98,8 +95,7 @@ impl Client {
             let call = async { self.call::<_, proto::ConfigResponse>("Config", request).await?.message().await };
             timeout(GREETING_TIMEOUT, call).await.unwrap_or_else(|_| Err(Status::unavailable("it does not answer")))
         };
-        let response =
-            wait(&self.runtime, &self.stop, call)?.map_err(|status| errors::refused(&self.server, &status))?;
+        let response = self.stop.wait(&self.runtime, call)?.map_err(|status| errors::refused(&self.server, &status))?;
         Ok(response.unwrap_or_default().server_side_session_id)
     }
 
@@ -150,7 +146,8 @@ impl Client {
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T> {
-        wait(&self.runtime, &self.stop, work)?
+        self.stop
+            .wait(&self.runtime, work)?
             .map_err(|status| errors::failed(&self.server, &status, self.root_cause(&status).as_deref()))
     }
 
@@ -183,18 +180,6 @@ impl Client {
         };
         self.call_briefly::<()>("ReleaseSession", request);
     }
-}
-
-fn wait<T>(runtime: &Handle, stop: &Stop, work: impl Future<Output = T>) -> Result<T> {
-    runtime.block_on(async {
-        let mut work = pin!(work);
-        loop {
-            stop.check()?;
-            if let Ok(done) = timeout(POLL, &mut work).await {
-                return Ok(done);
-            }
-        }
-    })
 }
 
 fn metadata(server: &Server) -> Result<MetadataMap> {

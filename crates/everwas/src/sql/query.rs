@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -28,9 +27,6 @@ use crate::types::{convert, sql_name, stored_type};
 
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their rows in order.
 const PARALLEL_BYTES: u64 = 4 << 20;
-
-/// How often a wait for rows looks whether it should stop.
-const POLL: Duration = Duration::from_millis(100);
 
 /// A query on its sources as they were when it was planned. It can be read any number of times.
 pub(crate) struct Query {
@@ -201,7 +197,7 @@ impl Query {
     }
 
     /// The number of its rows, and the first `count` of them.
-    pub(crate) fn count_and_first(&self, count: usize, stop: &Stop) -> Result<(u64, Vec<RecordBatch>)> {
+    pub(crate) fn count_and_first(&self, count: usize) -> Result<(u64, Vec<RecordBatch>)> {
         let (mut rows, mut first) = (0, Vec::new());
         if let Some(cluster) = &self.cluster {
             let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
@@ -217,7 +213,7 @@ impl Query {
         self.read_in_order(&mut |batch| {
             first.extend((rows < count).then(|| batch.slice(0, (count - rows).min(batch.num_rows()))));
             rows += batch.num_rows();
-            stop.check()
+            self.stop.check()
         })?;
         Ok((rows as u64, first))
     }
@@ -282,8 +278,8 @@ impl Query {
                 (self.start(&columns, in_order)?, self.runtime.clone(), self.stop.clone());
             // The partitions run as tasks of their own. Waiting here only takes what they have finished.
             Box::new(std::iter::from_fn(move || {
-                let batch = runtime.block_on(next_batch(&mut stream, &stop)).transpose()?;
-                Some(morsel::once(move || Ok((0, batch?))))
+                let batch = stop.wait(&runtime, stream.next()).transpose()?;
+                Some(morsel::once(move || Ok((0, batch?.map_err(|error| errors::running(&error))?))))
             }))
         };
         Ok(morsel::map(morsels, move |(file, batch): (usize, RecordBatch)| Ok((file, store(&batch, &schema)?))))
@@ -305,16 +301,6 @@ impl Query {
             execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
         });
         started.map_err(|error| errors::planning(&error, self.planned.path.as_deref(), &self.planned.spellings))
-    }
-}
-
-/// A sort gives nothing until it has read all its rows, which may take far longer than a user will wait to stop.
-async fn next_batch(stream: &mut SendableRecordBatchStream, stop: &Stop) -> Result<Option<RecordBatch>> {
-    loop {
-        match tokio::time::timeout(POLL, stream.next()).await {
-            Ok(batch) => return batch.transpose().map_err(|error| errors::running(&error)),
-            Err(_) => stop.check()?,
-        }
     }
 }
 

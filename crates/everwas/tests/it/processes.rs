@@ -135,6 +135,12 @@ fn racing_runs_on_s3() {
     races(Scratch::on_s3);
 }
 
+#[cfg(unix)]
+fn send(signal: i32, child: &Child) {
+    let sent = std::process::Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status();
+    assert!(sent.unwrap().success());
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
@@ -153,8 +159,7 @@ fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
             assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
             std::thread::sleep(Duration::from_millis(20));
         }
-        let sent = std::process::Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status();
-        assert!(sent.unwrap().success());
+        send(signal, &child);
         assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(signal));
         assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
     }
@@ -171,8 +176,7 @@ fn a_signal_stops_a_run_that_would_never_end() {
             assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
             std::thread::sleep(Duration::from_millis(20));
         }
-        let sent = std::process::Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status();
-        assert!(sent.unwrap().success());
+        send(signal, &child);
         let output = child.wait_with_output().unwrap();
         assert_eq!(output.status.signal(), Some(signal));
         // On a very busy machine the process gives up on clearing up, and says nothing.
