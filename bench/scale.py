@@ -40,7 +40,7 @@ def main(everwas: str, project: Path, sizes: list[int]) -> None:
         if f"{keys + keys // 100},{keys // 100}" not in subprocess.check_output(query, cwd=project, text=True):
             sys.exit(f"the table of {millions} million keys is WRONG")
         first, second = usages
-        figures = f"{first.seconds:.1f} | {second.seconds:.1f} | {second.peak_mb:.0f} | {second.written_mb:.0f}"
+        figures = f"{first.seconds:.2f} | {second.seconds:.2f} | {second.peak_mb:.0f} | {second.written_mb:.0f}"
         print(f"| {millions} | {figures} |", flush=True)
         shutil.rmtree(project)
 

@@ -117,9 +117,11 @@ pub(super) struct Arena(Vec<u8>);
 
 #[expect(clippy::cast_possible_truncation, reason = "keys are in memory")]
 impl Arena {
-    /// One with just the room for the keys of these rows.
-    pub(super) fn for_keys(keys: &Keys, rows: impl Iterator<Item = usize>) -> Self {
-        Self(Vec::with_capacity(rows.map_while(|row| keys.bytes(row)).map(|bytes| bytes.len() + 4).sum()))
+    /// One with room for about `count` keys like these, unless they are very long.
+    pub(super) fn for_keys_like(keys: &Keys, count: usize) -> Self {
+        const LONG: usize = 128;
+        let each = keys.encoded.as_ref().map_or(0, |encoded| encoded.bytes.len() / keys.hashes.len().max(1) + 4);
+        Self(Vec::with_capacity((each + each / 4).min(LONG) * count))
     }
 
     pub(super) fn len(&self) -> usize {

@@ -3,6 +3,8 @@
 pub(crate) mod hash;
 pub(crate) mod index;
 pub(crate) mod keys;
+mod pages;
+pub(crate) mod roll_call;
 pub(crate) mod roster;
 pub(crate) mod spool;
 pub(crate) mod text;

@@ -1,187 +1,298 @@
-//! A hash table for keys that are all known before the first is looked up.
+//! A hash table from keys to numbers, for keys that are all known before the first is looked up.
 //!
-//! Unlike an [`Index`](super::index::Index) it never grows. So its entries stay in the blocks that they came in, with no
-//! room to spare, an entry's number tells where its row came from, and threads share it without locks.
+//! Unlike an [`Index`](super::index::Index) it never grows. So its entries stay where they were first put, those of one
+//! batch are numbered in a row, and threads search it without locks.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
+use zerocopy::FromBytes;
 
+use super::BATCH_ROWS;
 use super::index::LEAD;
-use super::keys::{Arena, Entry, Keys};
+use super::keys::{Arena, Keys};
+use super::pages::{HUGE_BYTES, Pages};
+use crate::error::{Error, OrBug};
 
-pub(crate) struct Roster<V> {
-    blocks: Vec<Block<V>>,
-    /// Zero, or an entry's number plus one, with some bits of its hash above that.
-    slots: Vec<AtomicU32>,
-    /// An entry's number is its block's, and then this many bits for its place there.
-    place_bits: u32,
-    number_mask: u32,
+/// An entry as it lies in a block: see [`key`] and [`value`].
+type Packed = [[u8; 8]; 2];
+
+pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
+/// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so many cores get no more.
+const LANES: usize = 8;
+/// With fewer, more searches go past their first slot, and each that does is a branch guessed wrong.
+const SLOTS_PER_KEY: usize = 2;
+
+pub(crate) struct Roster {
+    blocks: Blocks,
+    slots: Pages,
+    layout: Layout,
     /// The entry whose key is NULL, when each key is one 64-bit word. No hash is left to stand for it.
     null: Option<usize>,
 }
 
-/// Some keys of one batch, with their values.
-pub(crate) struct Block<V> {
-    entries: Vec<Entry<V>>,
-    arena: Arena,
-    /// The places of one-word keys that are NULL.
-    nulls: Vec<usize>,
+/// Gathers keys from many threads.
+#[derive(Default)]
+pub(crate) struct Builder {
+    lanes: [Mutex<Option<Block>>; LANES],
+    /// Spreads the threads that find all lanes taken.
+    waits: AtomicUsize,
+    full: Mutex<Vec<Block>>,
+    begun: AtomicUsize,
+    /// The entries of one-word keys that are NULL.
+    nulls: Mutex<Vec<usize>>,
+    bytes: AtomicUsize,
 }
 
-/// Why blocks make no roster. It points at a key by its block and its place there, unless told otherwise.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Unfit<At = (usize, usize)> {
+/// Why keys make no roster. It points at a key by its entry's number, unless told otherwise.
+#[derive(Debug)]
+pub(crate) enum Unfit<At = usize> {
     /// This key is also somewhere else.
     Twice(At),
     TooMany,
+    Failed(Error),
 }
 
-impl<V> Block<V> {
-    pub(crate) fn new(keys: &Keys, rows: &[u32], value: impl Fn(usize) -> V) -> Self {
-        let rows = rows.iter().map(|row| *row as usize);
-        let mut arena = Arena::for_keys(keys, rows.clone());
-        let entry = |row| Entry { key: arena.store(keys.hashes[row], keys.bytes(row)), value: value(row) };
-        let entries = rows.clone().map(entry).collect();
-        let nulls = rows.enumerate().filter(|(_, row)| keys.is_null_word(*row)).map(|(place, _)| place).collect();
-        Self { entries, arena, nulls }
-    }
+/// In the order of their numbers.
+struct Blocks(Vec<Block>);
 
-    /// The memory that it will take in a roster.
-    pub(crate) fn bytes(&self) -> usize {
-        size_of_val(self.entries.as_slice()) + self.arena.len() + slots_for(self.entries.len()) * size_of::<u32>()
-    }
+struct Block {
+    /// The numbers of its entries. The first is a multiple of [`BLOCK_ENTRIES`].
+    numbers: Range<usize>,
+    entries: Pages,
+    arena: Arena,
 }
 
-fn slots_for(keys: usize) -> usize {
-    keys + keys / 2 + 1
+/// How entries are found. A slot of the table holds zero, or an entry's number plus one, with some bits of its hash above.
+#[derive(Clone, Copy)]
+struct Layout {
+    slots: usize,
+    number_mask: u32,
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "numbers and slots fit in 32 bits, and hashes are taken apart")]
-impl<V: Sync> Roster<V> {
-    pub(crate) fn new(blocks: Vec<Block<V>>) -> Result<Self, Unfit> {
-        let lengths = blocks.iter().map(|block| block.entries.len());
-        let place_bits = lengths.clone().max().unwrap_or(0).next_power_of_two().ilog2();
-        let numbers = i32::try_from(blocks.len() << place_bits).map_err(|_| Unfit::TooMany)?;
-        // The first touch of a page costs more than filling it, so all threads share in that.
-        let slots = (0..slots_for(lengths.sum())).into_par_iter().map(|_| AtomicU32::new(0)).collect();
-        let nulls = blocks.iter().enumerate().flat_map(|(block, it)| it.nulls.iter().map(move |place| (block, *place)));
-        let null = match nulls.take(2).collect::<Vec<_>>()[..] {
-            [first, _] => return Err(Unfit::Twice(first)),
-            [(block, place)] => Some(block << place_bits | place),
-            _ => None,
+impl Builder {
+    /// Adds the keys of at most [`BLOCK_ENTRIES`] rows, and returns the first one's number. The others follow it.
+    pub(crate) fn add(&self, keys: &Keys, rows: &[u32], value: impl Fn(usize) -> i64) -> Result<usize, Error> {
+        let wait = || self.lanes[self.waits.fetch_add(1, Relaxed) % LANES].lock();
+        let mut lane = self.lanes.iter().find_map(Mutex::try_lock).unwrap_or_else(wait);
+        let block = match &mut *lane {
+            Some(block) if block.numbers.len() + rows.len() <= BLOCK_ENTRIES => block,
+            lane => {
+                // A small table would leave most of a huge page unused.
+                let entries = if lane.is_some() { Pages::huge(HUGE_BYTES) } else { Pages::ordinary(HUGE_BYTES) }?;
+                let first = self.begun.fetch_add(1, Relaxed) * BLOCK_ENTRIES;
+                self.full.lock().extend(lane.take());
+                lane.insert(Block { numbers: first..first, entries, arena: Arena::for_keys_like(keys, BLOCK_ENTRIES) })
+            }
         };
-        let roster = Self { blocks, slots, place_bits, number_mask: u32::MAX >> (numbers | 1).leading_zeros(), null };
-        (0..roster.blocks.len()).into_par_iter().try_for_each(|block| roster.enter(block))?;
-        Ok(roster)
+        let (first, before) = (block.numbers.end, block.arena.len());
+        let rows = rows.iter().map(|row| *row as usize);
+        let free = &mut packed_mut(&mut block.entries)[block.numbers.len()..][..rows.len()];
+        for (entry, row) in free.iter_mut().zip(rows.clone()) {
+            *entry = [block.arena.store(keys.hashes[row], keys.bytes(row)).to_ne_bytes(), value(row).to_ne_bytes()];
+        }
+        block.numbers.end += rows.len();
+        let bytes = rows.len() * (size_of::<Packed>() + SLOTS_PER_KEY * size_of::<u32>()) + block.arena.len() - before;
+        self.bytes.fetch_add(bytes, Relaxed);
+        if keys.nulls.is_some() {
+            self.nulls.lock().extend(rows.zip(first..).filter(|(row, _)| keys.is_null_word(*row)).map(|(_, it)| it));
+        }
+        Ok(first)
     }
 
+    /// The memory that the roster will take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn finish(self) -> Result<Roster, Unfit> {
+        let mut blocks = Blocks(self.full.into_inner());
+        blocks.0.extend(self.lanes.into_iter().filter_map(Mutex::into_inner));
+        blocks.0.sort_unstable_by_key(|block| block.numbers.start);
+        let null = match self.nulls.into_inner()[..] {
+            [first, _, ..] => return Err(Unfit::Twice(first)),
+            [only] => Some(only),
+            [] => None,
+        };
+        let end = i32::try_from(blocks.end()).map_err(|_| Unfit::TooMany)?;
+        let keys: usize = blocks.0.iter().map(|block| block.numbers.len()).sum();
+        let layout = Layout { slots: keys * SLOTS_PER_KEY + 1, number_mask: u32::MAX >> (end | 1).leading_zeros() };
+        let mut slots = Pages::huge(layout.slots * size_of::<u32>()).map_err(Unfit::Failed)?;
+        // Left to the searches, each page would be faulted in twice: to be read, and then to be written.
+        slots.par_chunks_mut(HUGE_BYTES).for_each(|page| page.fill(0));
+        let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots).or_bug().map_err(Unfit::Failed)?;
+        blocks.0.par_iter().try_for_each(|block| {
+            let parts = block.numbers.clone().into_par_iter().step_by(BATCH_ROWS);
+            parts.try_for_each(|first| {
+                blocks.enter(first..block.numbers.end.min(first + BATCH_ROWS), null, layout, shared)
+            })
+        })?;
+        Ok(Roster { blocks, slots, layout, null })
+    }
+}
+
+impl Roster {
     /// More than any entry's number.
     pub(crate) fn end(&self) -> usize {
-        self.blocks.len() << self.place_bits
+        self.blocks.end()
     }
 
-    /// The numbers of a block's entries.
-    pub(crate) fn numbers(&self, block: usize) -> std::ops::Range<usize> {
-        let first = block << self.place_bits;
-        first..first + self.blocks[block].entries.len()
-    }
-
-    /// An entry's block, and its place there.
-    #[inline]
-    pub(crate) fn locate(&self, number: usize) -> (usize, usize) {
-        (number >> self.place_bits, number & ((1 << self.place_bits) - 1))
+    /// The numbers that entries have.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = Range<usize>> {
+        self.blocks.0.iter().map(|block| block.numbers.clone())
     }
 
     #[inline]
-    pub(crate) fn value(&self, number: usize) -> &V {
-        let (block, place) = self.locate(number);
-        &self.blocks[block].entries[place].value
+    pub(crate) fn value(&self, number: usize) -> i64 {
+        value(self.blocks.entry(number))
     }
 
-    /// Calls `visit` with each row, in order, and the number of its key's entry if there is one. A little earlier it calls
-    /// `ahead` with what that number will likely be, so that the caller can fetch memory of its own.
+    pub(crate) fn set_value(&mut self, number: usize, value: i64) {
+        let [_, held] = &mut packed_mut(&mut self.blocks.0[number / BLOCK_ENTRIES].entries)[number % BLOCK_ENTRIES];
+        *held = value.to_ne_bytes();
+    }
+
+    /// Calls `visit` with each row, in order, and the number and value of its key's entry if there is one. A little
+    /// earlier it calls `ahead` with what that number will likely be, so that the caller can fetch memory of its own.
     #[inline]
-    pub(crate) fn find(&self, keys: &Keys, ahead: impl Fn(usize), mut visit: impl FnMut(usize, Option<usize>)) {
+    pub(crate) fn find(&self, keys: &Keys, ahead: impl Fn(usize), mut visit: impl FnMut(usize, Option<(usize, i64)>)) {
+        let Self { blocks, layout, .. } = self;
+        let slots: &[[u8; 4]] = self.slots.as_chunks().0;
+        let held = |slot: usize| u32::from_ne_bytes(slots[slot]);
         let mut guesses = Vec::with_capacity(keys.hashes.len());
         for (row, hash) in keys.hashes.iter().enumerate() {
-            if let Some(later) = keys.hashes.get(row + LEAD) {
-                prefetch_index(&self.slots, self.home(*later));
+            if let Some(later) = keys.hashes.get(row + 2 * LEAD) {
+                prefetch_index(slots, layout.home(*later));
             }
-            guesses.push(self.search(*hash, |_| true));
+            guesses.push(layout.search(*hash, held, |_| true).ok().map(|number| (number, blocks.entry(number))));
         }
-        let guess = |row: usize| Some(*guesses.get(row)?.as_ref().ok()? as usize);
+        let guess = |row: usize| *guesses.get(row)?;
         for (row, hash) in keys.hashes.iter().enumerate() {
-            if let Some(number) = guess(row + 2 * LEAD) {
-                let (block, place) = self.locate(number);
-                prefetch_index(&self.blocks[block].entries, place);
+            if let Some((number, entry)) = guess(row + 2 * LEAD) {
+                prefetch_index(entry, 0);
                 ahead(number);
             }
             let bytes = keys.bytes(row);
             if let Some(bytes) = bytes
-                && let Some((block, place)) = guess(row + LEAD).map(|number| self.locate(number))
+                && let Some((number, entry)) = guess(row + LEAD)
             {
-                self.blocks[block].arena.prefetch(self.blocks[block].entries[place].key, bytes.len());
+                blocks.arena(number).prefetch(key(entry), bytes.len());
             }
-            let is_same = |number| self.has_key(number, *hash, bytes);
+            let with_value = |number| (number, self.value(number));
             let found = match guess(row) {
-                _ if keys.is_null_word(row) => self.null,
-                Some(number) if !is_same(number) => self.search(*hash, is_same).ok().map(|number| number as usize),
-                guess => guess,
+                _ if keys.is_null_word(row) => self.null.map(with_value),
+                None => None,
+                Some((number, entry)) if blocks.has_key(number, entry, *hash, bytes) => Some((number, value(entry))),
+                Some(_) => {
+                    let is_same = |number| blocks.has_key(number, blocks.entry(number), *hash, bytes);
+                    layout.search(*hash, held, is_same).ok().map(with_value)
+                }
             };
             visit(row, found);
         }
     }
+}
 
-    /// Gives each entry of a block its slot.
-    fn enter(&self, block: usize) -> Result<(), Unfit> {
-        let Block { entries, arena, nulls } = &self.blocks[block];
-        let hashes: Vec<_> = entries.iter().map(|entry| arena.hash(entry.key)).collect();
-        for (place, hash) in hashes.iter().enumerate().filter(|(place, _)| !nulls.contains(place)) {
-            if let Some(later) = hashes.get(place + LEAD) {
-                prefetch_index(&self.slots, self.home(*later));
+/// What stands for an entry's key in its block's arena.
+#[inline]
+fn key([key, _]: &Packed) -> u64 {
+    u64::from_ne_bytes(*key)
+}
+
+#[inline]
+fn value([_, value]: &Packed) -> i64 {
+    i64::from_ne_bytes(*value)
+}
+
+fn packed_mut(bytes: &mut [u8]) -> &mut [Packed] {
+    bytes.as_chunks_mut().0.as_chunks_mut().0
+}
+
+impl Blocks {
+    fn end(&self) -> usize {
+        self.0.last().map_or(0, |block| block.numbers.end)
+    }
+
+    #[inline]
+    fn entries(&self, number: usize) -> &[Packed] {
+        self.0[number / BLOCK_ENTRIES].entries.as_chunks().0.as_chunks().0
+    }
+
+    #[inline]
+    fn entry(&self, number: usize) -> &Packed {
+        &self.entries(number)[number % BLOCK_ENTRIES]
+    }
+
+    #[inline]
+    fn arena(&self, number: usize) -> &Arena {
+        &self.0[number / BLOCK_ENTRIES].arena
+    }
+
+    #[inline]
+    fn has_key(&self, number: usize, entry: &Packed, hash: u64, bytes: Option<&[u8]>) -> bool {
+        self.arena(number).is_same(key(entry), hash, bytes)
+    }
+
+    /// Gives some entries of one block their slots.
+    fn enter(
+        &self,
+        numbers: Range<usize>,
+        null: Option<usize>,
+        layout: Layout,
+        slots: &[AtomicU32],
+    ) -> Result<(), Unfit> {
+        let entries = &self.entries(numbers.start)[numbers.start % BLOCK_ENTRIES..][..numbers.len()];
+        let arena = self.arena(numbers.start);
+        let hashes: Vec<_> = entries.iter().map(|entry| arena.hash(key(entry))).collect();
+        for ((place, hash), number) in hashes.iter().enumerate().zip(numbers).filter(|(_, it)| Some(*it) != null) {
+            if let Some(later) = hashes.get(place + 2 * LEAD) {
+                prefetch_index(slots, layout.home(*later));
             }
-            let held = self.tag(*hash) | ((block << self.place_bits | place) as u32 + 1);
             loop {
-                let is_same = |number| self.has_key(number, *hash, arena.bytes(entries[place].key));
-                let Err(empty) = self.search(*hash, is_same) else { return Err(Unfit::Twice((block, place))) };
-                if self.slots[empty as usize].compare_exchange(0, held, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+                let is_same = |other| self.has_key(other, self.entry(other), *hash, arena.bytes(key(&entries[place])));
+                let Err(empty) = layout.search(*hash, |slot| slots[slot].load(Relaxed), is_same) else {
+                    return Err(Unfit::Twice(number));
+                };
+                if slots[empty].compare_exchange(0, layout.pack(*hash, number), Relaxed, Relaxed).is_ok() {
                     break;
                 }
             }
         }
         Ok(())
     }
+}
 
+#[expect(clippy::cast_possible_truncation, reason = "numbers and slots fit in 32 bits, and hashes are taken apart")]
+impl Layout {
     /// The number of the first entry that has this hash's tag and passes `test`, or else the empty slot that ends the search.
     #[inline]
-    fn search(&self, hash: u64, test: impl Fn(usize) -> bool) -> Result<u32, u32> {
+    fn search(self, hash: u64, held: impl Fn(usize) -> u32, test: impl Fn(usize) -> bool) -> Result<usize, usize> {
         let (tag, mut slot) = (self.tag(hash), self.home(hash));
         loop {
-            let held = self.slots[slot].load(Ordering::Relaxed);
-            let Some(number) = (held & self.number_mask).checked_sub(1) else { return Err(slot as u32) };
+            let held = held(slot);
+            let Some(number) = (held & self.number_mask).checked_sub(1) else { return Err(slot) };
             if held & !self.number_mask == tag && test(number as usize) {
-                return Ok(number);
+                return Ok(number as usize);
             }
-            slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
+            slot = if slot + 1 == self.slots { 0 } else { slot + 1 };
         }
     }
 
     #[inline]
-    fn has_key(&self, number: usize, hash: u64, bytes: Option<&[u8]>) -> bool {
-        let (block, place) = self.locate(number);
-        let Block { entries, arena, .. } = &self.blocks[block];
-        arena.is_same(entries[place].key, hash, bytes)
+    fn pack(self, hash: u64, number: usize) -> u32 {
+        self.tag(hash) | (number as u32 + 1)
     }
 
     #[inline]
-    fn home(&self, hash: u64) -> usize {
-        ((u64::from(hash as u32) * self.slots.len() as u64) >> 32) as usize
+    fn home(self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * self.slots as u64) >> 32) as usize
     }
 
     #[inline]
-    fn tag(&self, hash: u64) -> u32 {
+    fn tag(self, hash: u64) -> u32 {
         (hash >> 16) as u32 & !self.number_mask
     }
 }
@@ -195,6 +306,8 @@ mod tests {
     use super::*;
     use crate::rows;
 
+    const FOR_NULL: i64 = -1;
+
     fn numbers(values: &[Option<i64>]) -> Keys {
         Keys::new(&[Arc::new(Int64Array::from(values.to_vec())) as ArrayRef]).unwrap()
     }
@@ -204,32 +317,48 @@ mod tests {
         Keys::new(&[Arc::new(texts) as ArrayRef]).unwrap()
     }
 
-    fn roster(keys: fn(&[Option<i64>]) -> Keys, blocks: &[&[Option<i64>]]) -> Result<Roster<Option<i64>>, Unfit> {
-        let block = |values: &&[_]| {
-            Block::new(&keys(values), &rows::numbers(values.len()).collect::<Vec<_>>(), |row| values[row])
-        };
-        Roster::new(blocks.iter().map(block).collect())
+    /// Each key is its own value.
+    fn add(builder: &Builder, keys: fn(&[Option<i64>]) -> Keys, values: &[Option<i64>]) -> usize {
+        let rows: Vec<_> = rows::numbers(values.len()).collect();
+        builder.add(&keys(values), &rows, |row| values[row].unwrap_or(FOR_NULL)).unwrap()
     }
 
-    /// There are enough keys for many tags to match by chance. Zero and NULL have one hash.
+    /// There are enough keys for several blocks, and for many tags to match by chance. Zero and NULL have one hash.
     #[test]
     fn a_key_finds_its_own_entry_or_none() {
-        let all: Vec<_> = (0..200_000).map(Some).chain([None]).collect();
+        let all: Vec<_> = (0..600_000).map(Some).chain([None]).collect();
         for (keys, remainder) in [(numbers as fn(&_) -> _, 0), (numbers, 1), (texts, 0), (texts, 1)] {
             let is_held = |value: &Option<i64>| value.unwrap_or(1) % 2 == remainder;
-            let held: Vec<_> = all.iter().copied().filter(is_held).collect();
-            let roster = roster(keys, &held.chunks(3000).chain([&[][..]]).collect::<Vec<_>>()).unwrap();
+            let (held, builder) = (all.iter().copied().filter(is_held).collect::<Vec<_>>(), Builder::default());
+            let batches = held.par_chunks(3000).chain([&[][..]]);
+            let given = batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
+            let mut given = given.collect::<Vec<_>>().into_iter();
             let mut found = Vec::new();
-            roster.find(&keys(&all), drop, |_, number| found.push(number.map(|number| *roster.value(number))));
-            assert!(found.into_iter().eq(all.iter().map(|value| is_held(value).then_some(*value))));
+            builder.finish().unwrap().find(&keys(&all), drop, |_, entry| found.push(entry));
+            let expected =
+                |value: &Option<i64>| is_held(value).then(|| (given.next().unwrap(), value.unwrap_or(FOR_NULL)));
+            assert!(found.into_iter().eq(all.iter().map(expected)));
         }
     }
 
     #[test]
     fn a_key_that_comes_twice_is_named() {
         for (keys, twice) in [(numbers as fn(&_) -> _, Some(0)), (numbers, None), (texts, Some(0)), (texts, None)] {
-            let unfit = roster(keys, &[&[Some(1), twice], &[Some(2), twice, Some(3)]]).err();
-            assert!(matches!(unfit, Some(Unfit::Twice((_, 1)))), "{unfit:?}");
+            let builder = Builder::default();
+            let places = [&[Some(1), twice][..], &[Some(2), twice, Some(3)]].map(|it| add(&builder, keys, it) + 1);
+            let unfit = builder.finish().err();
+            assert!(matches!(unfit, Some(Unfit::Twice(number)) if places.contains(&number)), "{unfit:?}");
         }
+    }
+
+    #[test]
+    fn a_block_can_be_filled_to_its_last_entry() {
+        let (values, builder) = ((0..).map(Some).take(BLOCK_ENTRIES).collect::<Vec<_>>(), Builder::default());
+        add(&builder, numbers, &values);
+        let mut roster = builder.finish().unwrap();
+        roster.set_value(BLOCK_ENTRIES - 1, 7);
+        let mut found = Vec::new();
+        roster.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| found.push(entry));
+        assert_eq!(found, [Some((BLOCK_ENTRIES - 1, 7))]);
     }
 }

@@ -71,6 +71,25 @@ fn every_key_keeps_its_own_versions() {
     }
 }
 
+/// The files are read side by side, so the two rows of the key come to one thread or to two.
+#[test]
+fn a_stored_key_that_comes_twice_far_apart_is_refused() {
+    let kind = "SCD_TYPE_2_BY_COLUMN (columns plan, unique_key id)";
+    let project = Scratch::with_model(kind, "SELECT id::BIGINT, plan FROM raw.s");
+    let write = |part: usize, more: &str| {
+        let rows = (part * KEYS..(part + 1) * KEYS).fold(String::new(), |text, id| text + &format!("{id},free\n"));
+        project.write(&format!("sources/raw/s/{part}.csv"), format!("id,plan\n{rows}{more}"));
+    };
+    (0..4).for_each(|part| write(part, ""));
+    project.run_at("2024-04-01");
+    for part in 1..4 {
+        write(part, "7777,paid\n");
+        let error = project.project().run(&RunOptions::default()).unwrap().models.remove(0).error.unwrap();
+        assert!(error.to_string().contains("7777"), "{error}");
+        write(part, "");
+    }
+}
+
 #[test]
 fn a_key_with_two_open_versions_is_named() {
     let (project, mut random) =

@@ -4,48 +4,55 @@
 //! whole [`Slot`] when something happens to it.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use everwas_rules::history::{Mark, Standing};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
-use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use super::slot::{Origin, Slot};
+use crate::error::Error;
 use crate::rows;
 use crate::rows::keys::Keys;
-use crate::rows::roster::{Block, Roster, Unfit};
+use crate::rows::roll_call::{Bits, RollCall, Twice};
+use crate::rows::roster::{self, Roster, Unfit};
 
-/// About what a slot takes in a map.
-const CHANGED_BYTES: usize = 2 * size_of::<Slot>();
+/// About what an entry takes in both parts of [`Changes`].
+const CHANGED_BYTES: usize = 3 * size_of::<Slot>();
 
 pub(super) struct Base {
-    /// Each key's mark, kept up to date.
-    marks: Roster<AtomicI64>,
-    /// By block of the roster.
+    /// Each key's mark before the current snapshot.
+    marks: Roster,
+    /// The entries that had no open version before the current snapshot, once there has been one.
+    closed: Option<Bits>,
+    /// The entries whose keys the current snapshot has had so far.
+    roll_call: RollCall,
+    /// The same for the last snapshot that has ended.
+    present: Bits,
+    /// The first entry of each batch, rising.
+    firsts: Vec<usize>,
+    /// By batch.
     details: Vec<Details>,
-    /// By entry of the roster, 64 at a time.
-    flags: Vec<Flags>,
     bytes: AtomicUsize,
 }
 
-/// The rest of what is known of a block's versions.
+/// The rest of what is known of a batch's versions.
 struct Details {
     first: Origin,
-    /// For each version, how many rows since `first` are not in the block, being masked or of another shard.
+    /// For each version, how many rows since `first` are not in the base, being masked or of another shard.
     skipped: Runs<u32>,
     /// `None` for a version that starts at its mark.
     starts: Runs<Option<Time>>,
-    changed: Mutex<BTreeMap<usize, Slot>>,
+    changes: Mutex<Changes>,
 }
 
 #[derive(Default)]
-struct Flags {
-    /// The current snapshot has the key.
-    seen: AtomicU64,
-    /// The key has no open version any more.
-    closed: AtomicU64,
+struct Changes {
+    /// By entry.
+    slots: BTreeMap<usize, Slot>,
+    /// The entries that the current snapshot changed, each with its mark if it is open.
+    recent: Vec<(usize, Option<Mark>)>,
 }
 
 /// What a snapshot's rows found.
@@ -61,37 +68,51 @@ pub(super) struct Met {
 /// Gathers versions from many threads.
 #[derive(Default)]
 pub(super) struct Builder {
-    blocks: Mutex<Vec<(Block<AtomicI64>, Details)>>,
+    marks: roster::Builder,
+    details: Mutex<BTreeMap<usize, Details>>,
     bytes: AtomicUsize,
 }
 
 impl Builder {
     /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows and their origins rise.
     #[expect(clippy::cast_possible_truncation, reason = "the origins are of one batch")]
-    pub(super) fn add(&self, keys: &Keys, rows: &[u32], version: impl Fn(usize) -> (Origin, Time, Mark)) {
-        let versions = rows.iter().map(|row| version(*row as usize));
-        let Some((first, ..)) = versions.clone().next() else { return };
-        debug_assert!(versions.clone().zip(first..).all(|((origin, ..), dense)| origin - dense <= u32::MAX.into()));
-        let skipped = Runs::new(versions.clone().zip(first..).map(|((origin, ..), dense)| (origin - dense) as u32));
-        let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
-        let block = Block::new(keys, rows, |row| version(row).2.into());
-        self.bytes.fetch_add(block.bytes() + skipped.bytes() + starts.bytes(), Relaxed);
-        self.blocks.lock().push((block, Details { first, skipped, starts, changed: Mutex::default() }));
+    pub(super) fn add(
+        &self,
+        keys: &Keys,
+        rows: &[u32],
+        version: impl Fn(usize) -> (Origin, Time, Mark),
+    ) -> Result<(), Error> {
+        for rows in rows.chunks(roster::BLOCK_ENTRIES) {
+            let (versions, first) = (rows.iter().map(|row| version(*row as usize)), version(rows[0] as usize).0);
+            let skipped = versions.clone().zip(first..).map(|((origin, ..), dense)| origin - dense);
+            debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
+            let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
+            let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
+            let entry = self.marks.add(keys, rows, |row| version(row).2)?;
+            self.bytes.fetch_add(skipped.bytes() + starts.bytes() + RollCall::bytes(rows.len()), Relaxed);
+            self.details.lock().insert(entry, Details { first, skipped, starts, changes: Mutex::default() });
+        }
+        Ok(())
     }
 
     /// The memory that the base will take.
     pub(super) fn bytes(&self) -> usize {
-        self.bytes.load(Relaxed)
+        self.marks.bytes() + self.bytes.load(Relaxed)
     }
 
     pub(super) fn finish(self) -> Result<Base, Unfit<Origin>> {
-        let (blocks, details): (_, Vec<_>) = self.blocks.into_inner().into_iter().unzip();
-        let marks = Roster::new(blocks).map_err(|unfit| match unfit {
-            Unfit::Twice((block, place)) => Unfit::Twice(details[block].origin(place)),
+        let bytes = self.bytes().into();
+        let (firsts, details): (Vec<_>, Vec<_>) = self.details.into_inner().into_iter().unzip();
+        let marks = self.marks.finish().map_err(|unfit| match unfit {
+            Unfit::Twice(entry) => {
+                let (batch, place) = locate(&firsts, entry);
+                Unfit::Twice(details[batch].origin(place))
+            }
             Unfit::TooMany => Unfit::TooMany,
+            Unfit::Failed(error) => Unfit::Failed(error),
         })?;
-        let flags = std::iter::repeat_with(Flags::default).take(marks.end().div_ceil(64)).collect();
-        Ok(Base { marks, details, flags, bytes: self.bytes })
+        let (roll_call, present) = (RollCall::new(marks.end()), Bits::new(marks.end()));
+        Ok(Base { marks, closed: None, roll_call, present, firsts, details, bytes })
     }
 }
 
@@ -101,7 +122,7 @@ impl Base {
     }
 
     pub(super) fn len(&self) -> usize {
-        (0..self.details.len()).map(|block| self.marks.numbers(block).len()).sum()
+        self.marks.numbers().map(|numbers| numbers.len()).sum()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -111,68 +132,78 @@ impl Base {
     /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
     pub(super) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &Slot)) -> Vec<u32> {
         let mut absent = Vec::new();
-        self.marks.find(keys, drop, |row, entry| match entry {
-            Some(entry) => visit(row, &self.slot(entry)),
+        self.marks.find(keys, drop, |row, found| match found {
+            Some((entry, _)) => visit(row, &self.slot(entry)),
             None => absent.push(rows::number(row)),
         });
         absent
     }
 
-    /// Forgets which keys the last snapshot had.
+    /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see its own changes.
     pub(super) fn begin_snapshot(&mut self) {
-        self.flags.iter_mut().for_each(|flags| *flags.seen.get_mut() = 0);
+        let end = self.marks.end();
+        for (entry, mark) in self.details.iter_mut().flat_map(|it| std::mem::take(&mut it.changes.get_mut().recent)) {
+            if let Some(mark) = mark {
+                self.marks.set_value(entry, mark);
+            }
+            if mark.is_none() || self.closed.is_some() {
+                self.closed.get_or_insert_with(|| Bits::new(end)).set(entry, mark.is_none());
+            }
+        }
     }
 
     /// Notes that the snapshot has these keys, and compares their marks.
     pub(super) fn meet(&self, keys: &Keys, marks: &[Mark]) -> Met {
-        let mut met = Met::default();
-        let ahead = |entry| prefetch_index(&self.flags, entry / 64);
-        self.marks.find(keys, ahead, |row, entry| {
-            let Some(entry) = entry else { return met.absent.push(rows::number(row)) };
-            let (flags, bit) = self.flags(entry);
-            met.has_duplicates |= flags.seen.fetch_or(bit, Relaxed) & bit != 0;
-            if self.marks.value(entry).load(Relaxed) != marks[row] || flags.closed.load(Relaxed) & bit != 0 {
+        let (mut met, list) = (Met::default(), self.roll_call.list());
+        let ahead = |entry| list.prefetch(entry);
+        self.marks.find(keys, ahead, |row, found| {
+            let Some((entry, mark)) = found else { return met.absent.push(rows::number(row)) };
+            met.has_duplicates |= list.tick(entry);
+            if mark != marks[row] || self.was_closed(entry) {
                 met.different.push((row, entry));
             }
         });
         met
     }
 
-    /// The entries with an open version whose keys the snapshot lacked.
+    /// Fails on the duplicates that `meet` did not see, as they came to different threads.
+    pub(super) fn end_snapshot(&mut self) -> Result<(), Twice> {
+        self.present = self.roll_call.take()?;
+        Ok(())
+    }
+
+    /// The entries with an open version whose keys the snapshot, which has ended, lacked.
     pub(super) fn missing(&self) -> impl ParallelIterator<Item = usize> {
-        (0..self.details.len()).into_par_iter().flat_map_iter(|block| {
-            self.marks.numbers(block).filter(|entry| {
-                let (flags, bit) = self.flags(*entry);
-                (flags.seen.load(Relaxed) | flags.closed.load(Relaxed)) & bit == 0
-            })
-        })
+        let blocks = self.marks.numbers().collect::<Vec<_>>().into_par_iter();
+        blocks.flat_map_iter(|numbers| self.present.lacking(numbers)).filter(|entry| !self.was_closed(*entry))
+    }
+
+    #[inline]
+    fn was_closed(&self, entry: usize) -> bool {
+        self.closed.as_ref().is_some_and(|closed| closed.has(entry))
     }
 
     pub(super) fn slot(&self, entry: usize) -> Slot {
-        let (block, place) = self.marks.locate(entry);
-        let details = &self.details[block];
-        let changed = details.changed.lock().get(&place).copied();
-        changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry).load(Relaxed)))
+        let (batch, place) = locate(&self.firsts, entry);
+        let details = &self.details[batch];
+        let changed = details.changes.lock().slots.get(&entry).copied();
+        changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry)))
     }
 
     /// Only a duplicate key has two threads at one entry, and the run then starts again with duplicates settled.
     pub(super) fn set_slot(&self, entry: usize, slot: Slot) {
-        let ((block, place), (flags, bit)) = (self.marks.locate(entry), self.flags(entry));
-        if self.details[block].changed.lock().insert(place, slot).is_none() {
+        let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
+        if changes.slots.insert(entry, slot).is_none() {
             self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
         }
-        if let Standing::Open { mark, .. } = slot.standing() {
-            self.marks.value(entry).store(mark, Relaxed);
-            flags.closed.fetch_and(!bit, Relaxed);
-        } else {
-            flags.closed.fetch_or(bit, Relaxed);
-        }
+        changes.recent.push((entry, if let Standing::Open { mark, .. } = slot.standing() { Some(mark) } else { None }));
     }
+}
 
-    #[inline]
-    fn flags(&self, entry: usize) -> (&Flags, u64) {
-        (&self.flags[entry / 64], 1 << (entry % 64))
-    }
+/// An entry's batch, and its place there.
+fn locate(firsts: &[usize], entry: usize) -> (usize, usize) {
+    let batch = firsts.partition_point(|first| *first <= entry) - 1;
+    (batch, entry - firsts[batch])
 }
 
 impl Details {

@@ -15,6 +15,7 @@ use crate::error::{Error, OrBug, Result};
 use crate::rows;
 use crate::rows::index::Index;
 use crate::rows::keys::{Keys, Shard};
+use crate::rows::roll_call::Twice;
 use crate::rows::roster::Unfit;
 use crate::table::{Chunk, DataFile, Draft, Role, Select, Store};
 
@@ -103,10 +104,13 @@ impl Ledger {
     }
 
     pub(super) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
-        let Some(builder) = self.next_base.take() else { return Ok(()) };
+        let Some(builder) = self.next_base.take() else {
+            return self.base.end_snapshot().map_err(|Twice| job.tactics.raise(Setback::DuplicateKeys));
+        };
         self.base = builder.finish().map_err(|unfit| match unfit {
             Unfit::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
             Unfit::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
+            Unfit::Failed(error) => error,
         })?;
         Ok(())
     }
@@ -124,8 +128,7 @@ impl Ledger {
         if let Some(builder) = &self.next_base {
             let mut slots = vec![Slot::default(); marks.len()];
             slots.iter_mut().enumerate().for_each(|(row, slot)| change(row, slot));
-            builder.add(keys, &rows::numbers(marks.len()).collect::<Vec<_>>(), |row| slots[row].version());
-            return Ok(());
+            return builder.add(keys, &rows::numbers(marks.len()).collect::<Vec<_>>(), |row| slots[row].version());
         }
         let Met { absent, different, mut has_duplicates } = self.base.meet(keys, marks);
         for (row, entry) in different {
@@ -176,7 +179,7 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
                 let end = versions.ends(&batch)?;
                 rows.retain(|row| end(*row as usize).is_none());
             }
-            builder.add(&keys, &rows, |row| (origin + positions[row], Time::from_micros(starts[row]), marks[row]));
+            builder.add(&keys, &rows, |row| (origin + positions[row], Time::from_micros(starts[row]), marks[row]))?;
             job.check_memory(shard, builder.bytes())
         })
     })?;
@@ -184,6 +187,7 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
         Ok(base) => Ok(base),
         Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
         Err(Unfit::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
+        Err(Unfit::Failed(error)) => Err(error),
     }
 }
 

@@ -1,0 +1,133 @@
+//! Which of a range of numbers many threads have come across, and whether any came twice.
+//!
+//! Each thread has a bit of its own for every number. Shared bits would travel between the cores' caches all the time.
+
+use std::cell::Cell;
+
+use prefetch_index::prefetch_index;
+use rayon::prelude::*;
+use thread_local::ThreadLocal;
+
+pub(crate) struct RollCall {
+    words: usize,
+    lists: ThreadLocal<Vec<Cell<u64>>>,
+}
+
+/// One thread's part of a roll call.
+#[derive(Clone, Copy)]
+pub(crate) struct List<'a>(&'a [Cell<u64>]);
+
+/// Two threads ticked one number.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Twice;
+
+/// A set of numbers.
+pub(crate) struct Bits(Vec<u64>);
+
+impl RollCall {
+    /// For the numbers below `end`.
+    pub(crate) fn new(end: usize) -> Self {
+        Self { words: end.div_ceil(64), lists: ThreadLocal::new() }
+    }
+
+    /// About the memory that so many numbers take.
+    pub(crate) fn bytes(numbers: usize) -> usize {
+        numbers * (rayon::current_num_threads() + 1) / 8
+    }
+
+    pub(crate) fn list(&self) -> List<'_> {
+        List(self.lists.get_or(|| vec![Cell::new(0); self.words]))
+    }
+
+    /// The numbers that were ticked. It leaves none ticked.
+    pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
+        const TOGETHER: usize = 1 << 14;
+        let (mut all, mut overlap) = (vec![0; self.words], 0);
+        for list in &mut self.lists {
+            let parts = all.par_chunks_mut(TOGETHER).zip(list.par_chunks_mut(TOGETHER));
+            overlap |= parts.map(|(all, list)| move_into(all, list)).reduce(|| 0, |a, b| a | b);
+        }
+        if overlap == 0 { Ok(Bits(all)) } else { Err(Twice) }
+    }
+}
+
+/// Moves the bits of `list` into `all`, and returns other than zero if any was there already.
+fn move_into(all: &mut [u64], list: &[Cell<u64>]) -> u64 {
+    let mut overlap = 0;
+    for (all, word) in all.iter_mut().zip(list.iter().map(Cell::take)) {
+        overlap |= *all & word;
+        *all |= word;
+    }
+    overlap
+}
+
+impl List<'_> {
+    #[inline]
+    pub(crate) fn prefetch(self, number: usize) {
+        prefetch_index(self.0, number / 64);
+    }
+
+    /// Returns whether this thread had ticked it already.
+    #[inline]
+    pub(crate) fn tick(self, number: usize) -> bool {
+        let (word, bit) = (&self.0[number / 64], 1 << (number % 64));
+        word.replace(word.get() | bit) & bit != 0
+    }
+}
+
+impl Bits {
+    /// An empty one, for the numbers below `end`.
+    pub(crate) fn new(end: usize) -> Self {
+        Self(vec![0; end.div_ceil(64)])
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, number: usize) -> bool {
+        self.0[number / 64] >> (number % 64) & 1 != 0
+    }
+
+    pub(crate) fn set(&mut self, number: usize, has: bool) {
+        let (word, bit) = (&mut self.0[number / 64], 1 << (number % 64));
+        *word = if has { *word | bit } else { *word & !bit };
+    }
+
+    /// The numbers of a range that it lacks.
+    pub(crate) fn lacking(&self, numbers: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
+        let words = (numbers.start / 64..numbers.end.div_ceil(64)).filter(|word| self.0[*word] != u64::MAX);
+        words.flat_map(|word| word * 64..word * 64 + 64).filter(move |it| numbers.contains(it) && !self.has(*it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each list is ticked by a thread of its own, and all are alive at once.
+    fn call(roll: &mut RollCall, lists: &[&[usize]]) -> Result<Vec<usize>, Twice> {
+        let all_there = std::sync::Barrier::new(lists.len());
+        std::thread::scope(|scope| {
+            for numbers in lists {
+                scope.spawn(|| {
+                    let list = roll.list();
+                    all_there.wait();
+                    assert!(!numbers.iter().any(|number| list.tick(*number)));
+                });
+            }
+        });
+        Ok(roll.take()?.lacking(62..67).collect())
+    }
+
+    #[test]
+    fn threads_add_up_and_each_call_starts_afresh() {
+        let mut roll = RollCall::new(67);
+        assert_eq!(call(&mut roll, &[&[0, 63], &[64], &[66]]), Ok(vec![62, 65]));
+        assert_eq!(call(&mut roll, &[&[62, 65], &[65]]), Err(Twice));
+        assert_eq!(call(&mut roll, &[&[65], &[62]]), Ok(vec![63, 64, 66]));
+    }
+
+    #[test]
+    fn a_thread_sees_its_own_repeat_at_once() {
+        let roll = RollCall::new(100);
+        assert_eq!([99, 35, 99].map(|number| roll.list().tick(number)), [false, false, true]);
+    }
+}
