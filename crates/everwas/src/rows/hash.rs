@@ -5,7 +5,7 @@
 //! some columns is a step towards the hash of all. Hashes are stored, so this file must always give the same results.
 
 use arrow::array::{Array, AsArray, GenericByteViewArray, RecordBatch, downcast_integer_array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
     ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
 };
@@ -52,35 +52,35 @@ pub(crate) fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Re
     }
     let mut sum = Sum { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0), salt, hashes };
     downcast_integer_array!(
-        array => sum.add(array.values().iter().map(|value| i128::from(*value) as u64)),
-        DataType::Boolean => sum.add(array.as_boolean().values().iter().map(u64::from)),
-        DataType::Float32 => sum.add(array.as_primitive::<Float32Type>().values().iter().map(|x| float_bits((*x).into()))),
-        DataType::Float64 => sum.add(array.as_primitive::<Float64Type>().values().iter().map(|x| float_bits(*x))),
-        DataType::Date32 => sum.add(array.as_primitive::<Date32Type>().values().iter().map(|days| i64::from(*days) as u64)),
+        array => sum.add_as(array.values(), |value| i128::from(value) as u64),
+        DataType::Boolean => sum.add(&flags(array.as_boolean().values())),
+        DataType::Float32 => sum.add_as(array.as_primitive::<Float32Type>().values(), |x| float_bits(x.into())),
+        DataType::Float64 => sum.add_as(array.as_primitive::<Float64Type>().values(), float_bits),
+        DataType::Date32 => sum.add_as(array.as_primitive::<Date32Type>().values(), |days| i64::from(days) as u64),
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
-            sum.add(array.as_primitive::<TimestampMicrosecondType>().values().iter().map(|micros| *micros as u64));
+            sum.add_as(array.as_primitive::<TimestampMicrosecondType>().values(), |micros| micros as u64);
         }
-        DataType::Decimal128(..) => sum.add(array.as_primitive::<Decimal128Type>().values().iter().map(|x| wide(*x as u128))),
-        DataType::Utf8View => sum.add(views(array.as_string_view())),
-        DataType::BinaryView => sum.add(views(array.as_binary_view())),
-        DataType::Utf8 => sum.add(array.as_string::<i32>().iter().map(|text| xxh3_64(text.unwrap_or_default().as_bytes()))),
-        DataType::Binary => sum.add(array.as_binary::<i32>().iter().map(|bytes| xxh3_64(bytes.unwrap_or_default()))),
+        DataType::Decimal128(..) => sum.add_as(array.as_primitive::<Decimal128Type>().values(), |x| wide(x as u128)),
+        DataType::Utf8View => sum.add(&views(array.as_string_view())),
+        DataType::BinaryView => sum.add(&views(array.as_binary_view())),
+        DataType::Utf8 => sum.add(&digests(array.as_string::<i32>().iter().map(|text| text.map(str::as_bytes)))),
+        DataType::Binary => sum.add(&digests(array.as_binary::<i32>().iter())),
         DataType::Struct(fields) => {
             let mut inner = vec![0; array.len()];
             for (field, column) in fields.iter().zip(array.as_struct().columns()) {
                 add_column(column, self::salt(field.name()), &mut inner)?;
             }
-            sum.add(inner);
+            sum.add(&inner);
         }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
             let in_order = |hash: u64, item: &u64| mix(hash ^ item).wrapping_add(ITEM);
-            sum.add(groups(list.values(), list.value_offsets(), in_order)?);
+            sum.add(&groups(list.values(), list.value_offsets(), in_order)?);
         }
         DataType::Map(..) => {
             let map = array.as_map();
             let in_any_order = |hash: u64, entry: &u64| hash.wrapping_add(*entry);
-            sum.add(groups(map.entries(), map.value_offsets(), in_any_order)?);
+            sum.add(&groups(map.entries(), map.value_offsets(), in_any_order)?);
         }
         other => return Err(Error::internal(format!("cannot hash {other}"))),
     );
@@ -97,23 +97,40 @@ struct Sum<'a> {
 }
 
 impl Sum<'_> {
-    /// Gathers the words first, so that the costly part is one plain loop.
-    #[inline]
-    fn add(&mut self, words: impl IntoIterator<Item = u64>) {
-        let mut words: Vec<_> = words.into_iter().collect();
+    fn add(&mut self, words: &[u64]) {
+        self.add_as(words, |word| word);
+    }
+
+    /// Adds all values in one plain loop, and then takes back those that lie under a NULL.
+    fn add_as<T: Copy>(&mut self, values: &[T], word: impl Fn(T) -> u64 + Copy) {
+        add_mixed(self.hashes, values, word, self.salt);
         if let Some(nulls) = self.nulls {
-            // The salt itself mixes to zero.
-            (!nulls.inner()).set_indices().for_each(|row| words[row] = self.salt);
+            for row in (!nulls.inner()).set_indices() {
+                self.hashes[row] = self.hashes[row].wrapping_sub(mix(word(values[row]) ^ self.salt));
+            }
         }
-        add_mixed(self.hashes, &words, self.salt);
     }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
-fn add_mixed(hashes: &mut [u64], words: &[u64], salt: u64) {
-    for (hash, word) in hashes.iter_mut().zip(words) {
-        *hash = hash.wrapping_add(mix(word ^ salt));
+fn add_mixed<T: Copy, W: Fn(T) -> u64>(hashes: &mut [u64], values: &[T], word: W, salt: u64) {
+    for (hash, value) in hashes.iter_mut().zip(values) {
+        *hash = hash.wrapping_add(mix(word(*value) ^ salt));
     }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+fn flags(bits: &BooleanBuffer) -> Vec<u64> {
+    let mut words = Vec::with_capacity(bits.len() + 64);
+    for chunk in bits.bit_chunks().iter_padded() {
+        words.extend((0..64).map(|place| chunk >> place & 1));
+    }
+    words.truncate(bits.len());
+    words
+}
+
+fn digests<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> Vec<u64> {
+    values.map(|bytes| xxh3_64(bytes.unwrap_or_default())).collect()
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
@@ -142,28 +159,47 @@ fn wide(value: u128) -> u64 {
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     let (views, buffers) = (array.views(), array.data_buffers());
     let (mut words, longest) = widened(views);
-    if longest <= 12 {
+    if u64::from(longest) <= LONGER_THAN[0] {
         return words;
     }
     // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong half of the time.
-    let mut rows = vec![0; 3 * (views.len() + 1)];
-    let (short, rest) = rows.split_at_mut(views.len() + 1);
-    let (middling, long) = rest.split_at_mut(views.len() + 1);
-    let (mut shorts, mut middlings, mut longs) = (0, 0, 0);
-    for (view, row) in views.iter().zip(0_u32..) {
-        (short[shorts], middling[middlings], long[longs]) = (row, row, row);
-        shorts += usize::from((13..=16).contains(&(*view as u32)));
-        middlings += usize::from((17..=32).contains(&(*view as u32)));
-        longs += usize::from(*view as u32 > 32);
-    }
-    for row in [&short[..shorts], &middling[..middlings], &long[..longs]].into_iter().flatten() {
-        let view = views[*row as usize];
-        let (length, buffer, offset) = (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
-        // The view of a NULL may point anywhere.
-        let bytes = buffers.get(buffer).and_then(|buffer| buffer.get(offset..offset + length));
-        words[*row as usize] = bytes.map_or(0, xxh3_64);
+    let classes = length_classes(views);
+    for class in 0..LONGER_THAN.len() {
+        for (chunk, classes) in classes.iter().enumerate() {
+            let mut rows = classes[class];
+            while rows != 0 {
+                let row = chunk * 64 + rows.trailing_zeros() as usize;
+                rows &= rows - 1;
+                let view = views[row];
+                let (length, buffer, offset) =
+                    (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
+                // The view of a NULL may point anywhere.
+                let Some(bytes) = buffers.get(buffer).and_then(|it| it.get(offset..offset + length)) else { continue };
+                words[row] = xxh3_64(bytes);
+            }
+        }
     }
     words
+}
+
+/// The lengths after which a value leaves its view, and XXH3 takes another path.
+const LONGER_THAN: [u64; 3] = [12, 16, 32];
+
+/// For every 64 views, a bit for each whose length is between one of [`LONGER_THAN`] and the next.
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+#[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
+fn length_classes(views: &[u128]) -> Vec<[u64; 3]> {
+    let mut classes = Vec::with_capacity(views.len().div_ceil(64));
+    for chunk in views.chunks(64) {
+        let mut longer = [0; 3];
+        for (place, view) in chunk.iter().enumerate() {
+            for (bits, limit) in longer.iter_mut().zip(LONGER_THAN) {
+                *bits |= u64::from(u64::from(*view as u32) > limit) << place;
+            }
+        }
+        classes.push([longer[0] & !longer[1], longer[1] & !longer[2], longer[2]]);
+    }
+    classes
 }
 
 /// A word for each view, and the greatest length.
@@ -194,7 +230,7 @@ fn groups(items: &dyn Array, offsets: &[i32], fold: impl Fn(u64, &u64) -> u64) -
 mod tests {
     use std::collections::HashSet;
 
-    use arrow::array::{Float64Array, Int32Array, ListArray, StringViewArray};
+    use arrow::array::{BooleanArray, Float64Array, Int32Array, ListArray, StringViewArray};
     use arrow::datatypes::Int32Type;
 
     use super::*;
@@ -230,6 +266,17 @@ mod tests {
         let lists = ListArray::from_iter_primitive::<Int32Type, _, _>(lists);
         assert_eq!(distinct(&lists), 6);
         assert_eq!(hashes(&lists.slice(3, 2)), hashes(&lists)[3..5]);
+    }
+
+    #[test]
+    fn a_value_hashes_alike_wherever_it_lies() {
+        let texts: StringViewArray = (0..200).map(|row| (row % 7 != 3).then(|| "x".repeat(row * 5 % 41))).collect();
+        let flags: BooleanArray = (0..200).map(|row| (row % 7 != 3).then_some(row % 3 == 0)).collect();
+        for (array, values) in [(&texts as &dyn Array, 42), (&flags, 3)] {
+            let alone: Vec<_> = (5..200).flat_map(|row| hashes(&array.slice(row, 1))).collect();
+            assert_eq!(hashes(&array.slice(5, 195)), alone);
+            assert_eq!(distinct(array), values);
+        }
     }
 
     /// Tables hold these hashes, so a change here needs a new name for the column that caches them.
