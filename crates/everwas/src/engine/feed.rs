@@ -104,12 +104,12 @@ impl Feed<'_> {
         let Some(column) = self.job.shape.ingest.filter(|_| batch.num_rows() > 0) else {
             return Ok(vec![(0, batch.clone())]);
         };
-        let micros = times::micros(batch.column(column))?;
-        let number = |row: usize| self.times.binary_search(&Time::from_micros(micros[row])).ok();
-        if micros.iter().all(|time| *time == micros[0]) {
-            return Ok(number(0).map(|number| (number, batch.clone())).into_iter().collect());
+        let number = |time: Time| self.times.binary_search(&time).ok();
+        if let Some(time) = times::sole(batch.column(column))? {
+            return Ok(number(time).map(|number| (number, batch.clone())).into_iter().collect());
         }
-        rows::split(batch, number)
+        let micros = times::micros(batch.column(column))?;
+        rows::split(batch, |row| number(Time::from_micros(micros[row])))
     }
 
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {

@@ -181,8 +181,12 @@ fn count(job: &Job<'_>, files: &[SourceFile], unread: &[usize]) -> Result<BTreeM
             return Err(no_batch(job, column, &files[file]));
         }
         let mut here = BTreeMap::<Time, u64>::new();
-        for same in times::micros(&values)?.chunk_by(|a, b| a == b) {
-            *here.entry(Time::from_micros(same[0])).or_default() += same.len() as u64;
+        if let Some(time) = times::sole(&values)? {
+            here.insert(time, values.len() as u64);
+        } else {
+            for same in times::micros(&values)?.chunk_by(|a, b| a == b) {
+                *here.entry(Time::from_micros(same[0])).or_default() += same.len() as u64;
+            }
         }
         let mut counts = counts.lock();
         for (time, rows) in here {

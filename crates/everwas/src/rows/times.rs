@@ -25,6 +25,20 @@ pub(crate) fn grain(data_type: &DataType) -> Option<Grain> {
     }
 }
 
+/// The one time that a whole column has, if it has only one and no NULL. That is usual for an ingest column.
+pub(crate) fn sole(array: &dyn Array) -> Result<Option<Time>> {
+    let data = array.to_data();
+    let (Some(width), [values], 0) = (array.data_type().primitive_width(), data.buffers(), array.null_count()) else {
+        return Ok(None);
+    };
+    let bytes = &values[data.offset() * width..][..array.len() * width];
+    // Each value equals the next.
+    if bytes.is_empty() || bytes[width..] != bytes[..bytes.len() - width] {
+        return Ok(None);
+    }
+    Ok(Some(Time::from_micros(micros(&array.slice(0, 1))?[0])))
+}
+
 /// The values of a date or timestamp column. NULL comes out as the least value, before every time.
 pub(crate) fn micros(array: &dyn Array) -> Result<ScalarBuffer<i64>> {
     let micros: ScalarBuffer<i64> = match grain(array.data_type()) {
