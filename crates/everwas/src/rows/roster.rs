@@ -23,7 +23,9 @@ type Packed = [[u8; 8]; 2];
 pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
 /// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so many cores get no more.
 const LANES: usize = 8;
-/// With fewer, more searches go past their first slot, and each that does is a branch guessed wrong.
+/// How many keys' slots are fetched before the first is read.
+const TOGETHER: usize = 256;
+/// With fewer, many more searches go past their first slot.
 const SLOTS_PER_KEY: usize = 2;
 
 pub(crate) struct Roster {
@@ -81,8 +83,7 @@ impl Builder {
         let block = match &mut *lane {
             Some(block) if block.numbers.len() + rows.len() <= BLOCK_ENTRIES => block,
             lane => {
-                // A small table would leave most of a huge page unused.
-                let entries = if lane.is_some() { Pages::huge(HUGE_BYTES) } else { Pages::ordinary(HUGE_BYTES) }?;
+                let entries = Pages::huge(HUGE_BYTES)?;
                 let first = self.begun.fetch_add(1, Relaxed) * BLOCK_ENTRIES;
                 self.full.lock().extend(lane.take());
                 lane.insert(Block { numbers: first..first, entries, arena: Arena::for_keys_like(keys, BLOCK_ENTRIES) })
@@ -163,11 +164,9 @@ impl Roster {
         let slots: &[[u8; 4]] = self.slots.as_chunks().0;
         let held = |slot: usize| u32::from_ne_bytes(slots[slot]);
         let mut guesses = Vec::with_capacity(keys.hashes.len());
-        for (row, hash) in keys.hashes.iter().enumerate() {
-            if let Some(later) = keys.hashes.get(row + 2 * LEAD) {
-                prefetch_index(slots, layout.home(*later));
-            }
-            guesses.push(layout.search(*hash, held, |_| true).ok().map(|number| (number, blocks.entry(number))));
+        for hashes in keys.hashes.chunks(TOGETHER) {
+            let numbers = layout.guess(hashes, slots);
+            guesses.extend(numbers.map(|number| number.map(|number| (number, blocks.entry(number)))));
         }
         let guess = |row: usize| *guesses.get(row)?;
         for (row, hash) in keys.hashes.iter().enumerate() {
@@ -277,8 +276,34 @@ impl Layout {
             if held & !self.number_mask == tag && test(number as usize) {
                 return Ok(number as usize);
             }
-            slot = if slot + 1 == self.slots { 0 } else { slot + 1 };
+            slot = self.after(slot);
         }
+    }
+
+    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag. All searches take a step in turn, and
+    /// those that go on are noted with no branch, which would often be guessed wrong.
+    #[inline]
+    fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> impl Iterator<Item = Option<usize>> {
+        let (mut at, mut found, mut going) = ([0; TOGETHER], [0; TOGETHER], [0; TOGETHER]);
+        for (row, hash) in hashes.iter().enumerate().take(TOGETHER) {
+            (at[row], going[row]) = (self.home(*hash), row);
+            prefetch_index(slots, at[row]);
+        }
+        let mut count = hashes.len();
+        while count > 0 {
+            for turn in 0..std::mem::take(&mut count) {
+                let row = going[turn];
+                let held = u32::from_ne_bytes(slots[at[row]]);
+                (found[row], at[row], going[count]) = (held & self.number_mask, self.after(at[row]), row);
+                count += usize::from((held != 0) & (held & !self.number_mask != self.tag(hashes[row])));
+            }
+        }
+        found.into_iter().take(hashes.len()).map(|found| (found as usize).checked_sub(1))
+    }
+
+    #[inline]
+    fn after(self, slot: usize) -> usize {
+        if slot + 1 == self.slots { 0 } else { slot + 1 }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 //! They are most of a run's memory, and few of them change. So each has only its key and its mark at hand, and gets a
 //! whole [`Slot`] when something happens to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use everwas_rules::history::{Mark, Standing};
@@ -50,7 +50,7 @@ struct Details {
 #[derive(Default)]
 struct Changes {
     /// By entry.
-    slots: BTreeMap<usize, Slot>,
+    slots: HashMap<usize, Slot>,
     /// The entries that the current snapshot changed, each with its mark if it is open.
     recent: Vec<(usize, Option<Mark>)>,
 }
