@@ -82,11 +82,12 @@ def main(everwas: str, folder: Path, keys: int) -> None:
         print(f"| {day + 1} | {late.seconds:.3f} | {late.written_mb:.0f} | {seconds[-1]:.3f} |", flush=True)
     print(f"| Median | {statistics.median(lates):.3f} | | {statistics.median(seconds):.3f} |")
 
+    changes = f"SELECT {changes_by(DAYS - 1)} AS n FROM raw.plan"
     found, expected = (
         subprocess.check_output([everwas, "query", sql, "--format", "csv"], cwd=project, text=True)
         for sql in (
             "SELECT count(*) AS versions, count(valid_to) AS closed FROM crm.accounts",
-            f"SELECT count(*) + sum(n) AS versions, sum(n) AS closed FROM (SELECT {changes_by(DAYS - 1)} AS n FROM raw.plan)",
+            f"SELECT count(*) + sum(n) AS versions, sum(n) AS closed FROM ({changes})",
         )
     )
     if found != expected:
