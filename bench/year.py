@@ -41,9 +41,9 @@ def columns_on(day: int) -> str:
 
 def write_export(project: Path, day: int) -> None:
     """Shuffled anew, as for `daily`."""
-    plan = duckdb.read_parquet(str(project / "sources/raw/plan.parquet"))
-    rows = plan.query("plan", f"SELECT {columns_on(day)} FROM plan ORDER BY hash(hash(id, {day}))")
-    rows.write_parquet(str(project / "sources/raw/accounts.parquet"))
+    rows = f"SELECT {columns_on(day)} FROM read_parquet($plan) ORDER BY hash(hash(id, {day}))"
+    paths = {name: str(project / f"sources/raw/{name}.parquet") for name in ("plan", "accounts")}
+    duckdb.execute(f"COPY ({rows}) TO $accounts", paths)
 
 
 def run(everwas: str, project: Path, day: int, is_timed: bool) -> Usage:
