@@ -1,4 +1,4 @@
-"""usage: year.py EVERWAS FOLDER [KEYS]. Times the last days of a year of `daily` against its second day.
+"""usage: year.py EVERWAS FOLDER [KEYS]. Times the last days of a year of 1% changes against its second day.
 
 A year of exports would take too long to write. So one file lists the days on which each key changes, and on the days
 that are not timed the model works the export out from that.
@@ -49,6 +49,8 @@ def write_export(project: Path, day: int) -> None:
 def run(everwas: str, project: Path, day: int, is_timed: bool) -> Usage:
     model = DAILY.model("everwas")
     from_plan = model.replace(f"{TYPED} FROM raw.accounts", f"{columns_on(day)} FROM raw.plan")
+    # It may be a link to another project's file.
+    (project / "models/accounts.sql").unlink(missing_ok=True)
     (project / "models/accounts.sql").write_text(model if is_timed else from_plan)
     os.sync()
     return measure([everwas, "run", "--execution-time", day_text(day + 1)], project)
@@ -63,6 +65,8 @@ def second_day(everwas: str, start: Path) -> Usage:
 
 def main(everwas: str, folder: Path, keys: int) -> None:
     project, start = folder / "year", folder / "start"
+    for left_over in (project, start):
+        shutil.rmtree(left_over, ignore_errors=True)
     for part in ("models", "sources/raw"):
         (project / part).mkdir(parents=True)
     write_plan(project / "sources/raw/plan.parquet", keys)
