@@ -22,7 +22,8 @@ pub enum ErrorKind {
     Refused,
     /// Another writer committed first. Try again.
     Conflict,
-    /// Reading or writing failed. Fix the disk, the permissions or the network, then try again.
+    /// Reading or writing failed. Fix the disk, the permissions or the network, then try again. It is also the kind
+    /// when the system refuses memory or a thread.
     Storage,
     /// The stored table is damaged, foreign or too new.
     Table,

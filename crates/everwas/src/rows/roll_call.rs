@@ -30,7 +30,7 @@ impl RollCall {
         Self { words: end.div_ceil(64), lists: ThreadLocal::new() }
     }
 
-    /// About the memory that so many numbers take.
+    /// About the memory that so many numbers take, in the threads' lists and in their sum.
     pub(crate) fn bytes(numbers: usize) -> usize {
         numbers * (rayon::current_num_threads() + 1) / 8
     }
@@ -39,22 +39,22 @@ impl RollCall {
         List(self.lists.get_or(|| vec![Cell::new(0); self.words]))
     }
 
-    /// The numbers that were ticked. It leaves none ticked.
+    /// The numbers that were ticked. It drops the lists, as other threads may come to the next call.
     pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
         const TOGETHER: usize = 1 << 14;
         let (mut all, mut overlap) = (vec![0; self.words], 0);
-        for list in &mut self.lists {
+        for mut list in std::mem::take(&mut self.lists) {
             let parts = all.par_chunks_mut(TOGETHER).zip(list.par_chunks_mut(TOGETHER));
-            overlap |= parts.map(|(all, list)| move_into(all, list)).reduce(|| 0, |a, b| a | b);
+            overlap |= parts.map(|(all, list)| add_to(all, list)).reduce(|| 0, |a, b| a | b);
         }
         if overlap == 0 { Ok(Bits(all)) } else { Err(Twice) }
     }
 }
 
-/// Moves the bits of `list` into `all`, and returns other than zero if any was there already.
-fn move_into(all: &mut [u64], list: &[Cell<u64>]) -> u64 {
+/// Adds the bits of `list` to `all`, and returns other than zero if any was there already.
+fn add_to(all: &mut [u64], list: &[Cell<u64>]) -> u64 {
     let mut overlap = 0;
-    for (all, word) in all.iter_mut().zip(list.iter().map(Cell::take)) {
+    for (all, word) in all.iter_mut().zip(list.iter().map(Cell::get)) {
         overlap |= *all & word;
         *all |= word;
     }

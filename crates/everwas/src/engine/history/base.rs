@@ -18,8 +18,8 @@ use crate::rows::keys::Keys;
 use crate::rows::roll_call::{Bits, RollCall, Twice};
 use crate::rows::roster::{self, Roster, Unfit};
 
-/// About what an entry takes in both parts of [`Changes`].
-const CHANGED_BYTES: usize = 3 * size_of::<Slot>();
+/// About what an entry takes in both parts of [`Changes`], with their spare room.
+const CHANGED_BYTES: usize = 4 * size_of::<Slot>();
 
 pub(super) struct Base {
     /// Each key's mark before the current snapshot.
@@ -89,7 +89,9 @@ impl Builder {
             let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
             let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
             let entry = self.marks.add(keys, rows, |row| version(row).2)?;
-            self.bytes.fetch_add(skipped.bytes() + starts.bytes() + RollCall::bytes(rows.len()), Relaxed);
+            // Beside the roll call, each entry has a bit in `present` and one in `closed`.
+            let bits = RollCall::bytes(rows.len()) + 2 * rows.len() / 8;
+            self.bytes.fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
             self.details.lock().insert(entry, Details { first, skipped, starts, changes: Mutex::default() });
         }
         Ok(())
@@ -245,5 +247,37 @@ impl<T: Copy + PartialEq> Runs<T> {
 
     fn bytes(&self) -> usize {
         self.firsts.len() * (size_of::<u32>() + size_of::<T>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    fn keys(values: &[i64]) -> Keys {
+        Keys::new(&[Arc::new(Int64Array::from(values.to_vec())) as ArrayRef]).unwrap()
+    }
+
+    /// The entries that a snapshot lacks. Its two parts come to two threads.
+    fn missing(base: &mut Base, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
+        base.begin_snapshot();
+        let meet = |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);
+        meet(here);
+        std::thread::scope(|scope| scope.spawn(|| meet(there)).join().unwrap());
+        base.end_snapshot()?;
+        Ok(base.missing().collect())
+    }
+
+    #[test]
+    fn a_key_that_comes_to_two_threads_fails_its_snapshot() {
+        let builder = Builder::default();
+        builder.add(&keys(&[10, 11, 12]), &[0, 1, 2], |row| (row as Origin, Time::from_micros(0), 0)).unwrap();
+        let mut base = builder.finish().unwrap();
+        assert_eq!(missing(&mut base, &[10], &[12]), Ok(vec![1]));
+        assert_eq!(missing(&mut base, &[10, 11], &[11]), Err(Twice));
     }
 }
