@@ -33,7 +33,9 @@ pub(crate) fn released<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(Arc<AtomicBool>) -> everwas::Result<T> + Send,
 ) -> PyResult<T> {
-    let (stop, done, caller) = (Arc::new(AtomicBool::new(false)), AtomicBool::new(false), thread::current());
+    let stop = Arc::new(AtomicBool::new(false));
+    let done = AtomicBool::new(false);
+    let caller = thread::current();
     thread::scope(|scope| {
         let worker = thread::Builder::new().spawn_scoped(scope, || {
             let outcome = work(Arc::clone(&stop));

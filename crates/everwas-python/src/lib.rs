@@ -89,7 +89,8 @@ fn plan_windows(
 ) -> PyResult<Vec<[i64; 3]>> {
     let batch = |[at, min, max]: [String; 3]| Ok(Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?));
     let mut options = PlanOptions::new(period_days);
-    (options.step, options.oldest_first) = (step, oldest_first);
+    options.step = step;
+    options.oldest_first = oldest_first;
     options.watermark = if by_date { Watermark::Date } else { Watermark::Timestamp };
     let planned = windows::plan(&batches.into_iter().map(batch).collect::<PyResult<Vec<_>>>()?, options);
     let planned = planned.map_err(|error| PyValueError::new_err(error.to_string()))?;

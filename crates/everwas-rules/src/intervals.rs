@@ -223,7 +223,8 @@ impl Schedule {
     /// Without a `start`, it starts where the model's parents do, or else one cron period before the first run. Only
     /// a fixed `start` can leave out time after what was read, so no period is missed.
     pub fn span(&self, now: Time, parents_start: Option<Time>, done: &[Interval]) -> Interval {
-        let (unit, tick) = (self.unit(), self.tick(now));
+        let unit = self.unit();
+        let tick = self.tick(now);
         let start = match (self.start, done.first()) {
             (Some(Bound::Day(start) | Bound::Instant(start)), _) => start,
             (_, Some(first)) => self.start(now).unwrap_or(Time::MAX).min(first.start),
@@ -235,7 +236,9 @@ impl Schedule {
 
     /// The interval of each query that is due within `span`, oldest first. `done` must be [`merged`].
     pub fn due(&self, span: Interval, done: &[Interval]) -> Vec<Interval> {
-        let (unit, mut gaps, mut next) = (self.unit(), Vec::new(), span.start);
+        let unit = self.unit();
+        let mut gaps = Vec::new();
+        let mut next = span.start;
         for done in done.iter().chain([&Interval { start: span.end, end: span.end }]) {
             let end = done.start.min(span.end);
             if next < end {
@@ -300,7 +303,8 @@ mod tests {
     #[test]
     fn batches_and_lookback_count_units() {
         let mut monthly = schedule(&[("start", "2024-01-15"), ("cron", "@monthly")]);
-        (monthly.batch_size, monthly.lookback) = (NonZeroU32::new(2), 1);
+        monthly.batch_size = NonZeroU32::new(2);
+        monthly.lookback = 1;
         let read = runs(&monthly, &["04-02", "04-30", "05-01"]);
         assert_eq!(read, ["01-01..03-01 03-01..04-01", "", "03-01..05-01"]);
     }

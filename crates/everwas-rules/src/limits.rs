@@ -49,7 +49,9 @@ impl Level {
 }
 
 pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
-    let (mut level, mut outer, mut relations) = (Level::default(), Vec::new(), 0);
+    let mut level = Level::default();
+    let mut outer = Vec::new();
+    let mut relations = 0;
     for TokenWithSpan { token, span } in tokens {
         let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
         let mut close = |level: &mut Level| {

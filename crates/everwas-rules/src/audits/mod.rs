@@ -95,8 +95,8 @@ impl Call {
 
     /// A misspelt optional argument would otherwise make an audit that cannot fail.
     fn check_arguments(&self, audit: &Audit) -> Result<(), SyntaxError> {
-        let (parameters, is_in) =
-            (audit.parameters(), |list: &Arguments, name: &str| list.iter().any(|(n, _)| n == name));
+        let parameters = audit.parameters();
+        let is_in = |list: &Arguments, name: &str| list.iter().any(|(n, _)| n == name);
         let optional = ["condition", "blocking"];
         let known = || parameters.iter().map(String::as_str).chain(optional);
         if let Some((wrong, _)) = self.arguments.iter().find(|(name, _)| !known().any(|known| known == name)) {
@@ -145,7 +145,9 @@ impl Audit {
 
     /// The audits among some statements, and the other statements.
     pub(crate) fn extract(all: Vec<Vec<Node>>, dialect: Dialect) -> Result<(Vec<Self>, Vec<Vec<Node>>), SyntaxError> {
-        let (mut audits, mut others, mut all) = (Vec::new(), Vec::new(), all.into_iter().peekable());
+        let mut audits = Vec::new();
+        let mut others = Vec::new();
+        let mut all = all.into_iter().peekable();
         while let Some(statement) = all.next() {
             let mut audit = match statement.as_slice() {
                 [word, block] if word.is("audit") && block.is("(") => Self::from_block(word.at, &block.inner, dialect)?,
@@ -168,11 +170,17 @@ impl Audit {
         const OPTIONS: [&str; 6] = ["name", "blocking", "skip", "standalone", "dialect", "defaults"];
         const WITHOUT_EFFECT: [&str; 8] =
             ["formatting", "description", "owner", "tags", "cron", "start", "stamp", "depends_on"];
-        let (name, defaults, statements) = (String::new(), Vec::new(), Vec::new());
-        let (skip, standalone, is_built_in, blocking) = (false, false, false, true);
+        let name = String::new();
+        let defaults = Vec::new();
+        let statements = Vec::new();
+        let skip = false;
+        let standalone = false;
+        let is_built_in = false;
+        let blocking = true;
         let mut audit = Self { name, at, skip, standalone, is_built_in, dialect, blocking, defaults, statements };
         for item in nodes::items(block) {
-            let (option, value) = (item[0].text.to_lowercase(), &item[1..]);
+            let option = item[0].text.to_lowercase();
+            let value = &item[1..];
             let text = if let [only] = value { only.unquoted().to_lowercase() } else { String::new() };
             let wrong = |what| SyntaxError::new(item[0].at, format!("`{option}` takes {what}"));
             let flag = || text.parse().map_err(|_| wrong("`true` or `false`"));

@@ -113,9 +113,11 @@ pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
     let mut last_end = Time::MIN;
     for claim in claims {
         let next = starts.get(starts.partition_point(|start| *start <= claim.from)).copied().unwrap_or(Time::MAX);
-        let (from, to) = (claim.from.max(last_end), claim.to.min(next));
+        let from = claim.from.max(last_end);
+        let to = claim.to.min(next);
         last_end = last_end.max(to);
-        let (start, end) = (grain.cut(from), (to < Time::MAX).then(|| grain.cut(to)));
+        let start = grain.cut(from);
+        let end = (to < Time::MAX).then(|| grain.cut(to));
         let is_kept = from < to && end.is_none_or(|end| start < end);
         let fault = match () {
             () if from < to && !is_kept => Some(Fault::WithinDay),

@@ -13,7 +13,8 @@ pub fn same_to_dlt(stored: &str, given: &str) -> bool {
         };
         name.chars().filter_map(letter).collect()
     };
-    let (stored, plain) = (letters(stored), letters(given));
+    let stored = letters(stored);
+    let plain = letters(given);
     // What would be an underscore at the end becomes an `x`.
     let is_padded = !given.trim().ends_with(|c: char| c.is_ascii_alphanumeric() || "+*@|".contains(c));
     !plain.is_empty()

@@ -44,7 +44,8 @@ fn damaged(seed: u64) -> (Vec<Row<u64>>, Grain) {
     let count = roll(8);
     let rows = (0..count).map(|_| {
         let values = roll(3).unsigned_abs();
-        let (from, to) = (Some(hour(roll(10) * 8)).filter(|_| roll(12) > 0), hour(roll(12) * 8));
+        let from = Some(hour(roll(10) * 8)).filter(|_| roll(12) > 0);
+        let to = hour(roll(12) * 8);
         let to = [None, Some(FAR_FUTURE)].get(usize::try_from(roll(8)).unwrap()).copied().unwrap_or(Some(to));
         Row { from, to, is_marker: roll(6) == 0, values, rank: values }
     });
@@ -92,9 +93,12 @@ fn a_far_end_is_open_unless_a_version_starts_there() {
 fn a_sound_history_is_taken_as_it_is() {
     for seed in 0..SEEDS {
         let mut roll = dice(seed);
-        let (mut rows, mut expected, mut from) = (Vec::new(), Vec::new(), roll(5));
+        let mut rows = Vec::new();
+        let mut expected = Vec::new();
+        let mut from = roll(5);
         for left in (0..roll(8)).rev() {
-            let (next, values) = (from + 1 + roll(5), roll(2).unsigned_abs());
+            let next = from + 1 + roll(5);
+            let values = roll(2).unsigned_abs();
             let to = Some(next).filter(|_| left > 0 || roll(2) == 0);
             match roll(5) {
                 0 => rows.push(marker(from, to)),
@@ -163,7 +167,8 @@ fn mending_never_says_what_no_row_said() {
     for seed in 0..SEEDS {
         let (rows, _) = damaged(seed);
         for version in mend(&rows, Grain::Timestamp).versions {
-            let (row, end) = (&rows[version.event], version.end.map_or(FAR_FUTURE, |(end, _)| end));
+            let row = &rows[version.event];
+            let end = version.end.map_or(FAR_FUTURE, |(end, _)| end);
             assert!(row.from <= Some(version.from) && end <= row.to.unwrap_or(FAR_FUTURE), "seed {seed}");
         }
     }

@@ -30,7 +30,8 @@ impl Times {
 pub(super) fn sql(time: Time, suffix: &str) -> Option<String> {
     let instant = DateTime::<Utc>::from_timestamp_micros(time.micros())?;
     let fraction = if instant.nanosecond() == 0 { "" } else { "%.6f" };
-    let (day, moment) = (time.day_text(), instant.format(&format!("%Y-%m-%d %H:%M:%S{fraction}")).to_string());
+    let day = time.day_text();
+    let moment = instant.format(&format!("%Y-%m-%d %H:%M:%S{fraction}")).to_string();
     Some(match suffix {
         "ds" => format!("'{day}'"),
         "ts" => format!("'{moment}'"),

@@ -52,7 +52,8 @@ pub(crate) struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub(crate) fn new(scope: Scope<'a>) -> Self {
-        let (locals, functions) = (BTreeMap::new(), BTreeMap::new());
+        let locals = BTreeMap::new();
+        let functions = BTreeMap::new();
         Self { scope, uses: Uses::default(), locals, functions, arguments: Vec::new(), depth: 0, work: 0 }
     }
 
@@ -73,11 +74,13 @@ impl<'a> Expander<'a> {
     }
 
     fn sequence(&mut self, mut rest: &[Node]) -> Expanded {
-        let (mut out, mut follows_macro) = (Vec::<Node>::new(), false);
+        let mut out = Vec::<Node>::new();
+        let mut follows_macro = false;
         while let [node, after @ ..] = rest {
             let (items, used) = match self.clause(rest, &mut out)? {
                 Some(used) => {
-                    (rest, follows_macro) = (&rest[used..], true);
+                    rest = &rest[used..];
+                    follows_macro = true;
                     continue;
                 }
                 None => self.replace(rest, out.last())?.unzip(),
@@ -112,7 +115,9 @@ impl<'a> Expander<'a> {
 
     /// What the macro at the start of `nodes` gives and how many nodes it takes up, if there is one.
     fn replace(&mut self, nodes: &[Node], before: Option<&Node>) -> Expanded<Option<(Items, usize)>> {
-        let (node, next, dialect) = (&nodes[0], nodes.get(1), self.scope.dialect);
+        let node = &nodes[0];
+        let next = nodes.get(1);
+        let dialect = self.scope.dialect;
         let one = |class, text: String, used| Ok(Some((vec![vec![Node::new(class, text)]], used)));
         let brackets = next.filter(|next| next.is("("));
         let whole = nodes::variable_at(&node.text).filter(|(name, _)| name.len() + 1 == node.text.len());
@@ -312,7 +317,8 @@ impl<'a> Expander<'a> {
             values = nodes::list(tuple).into_iter().map(<[Node]>::to_vec).collect();
         }
         if values.len() != lambda.parameters.len() {
-            let (wanted, given) = (lambda.parameters.join(", "), values.len());
+            let wanted = lambda.parameters.join(", ");
+            let given = values.len();
             return Err(SyntaxError::new(at, format!("a function of `{wanted}` was given {given} values")));
         }
         let outer = self.arguments.len();

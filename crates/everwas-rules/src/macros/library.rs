@@ -174,7 +174,8 @@ fn each(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
 }
 
 fn filter(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
-    let ((items, function), mut kept) = (call.list_and_function(expander)?, Vec::new());
+    let (items, function) = call.list_and_function(expander)?;
+    let mut kept = Vec::new();
     for item in items {
         let condition = expander.apply(&function, vec![item.clone()], call.at)?;
         kept.extend(expander.constant(&condition, call.at)?.is_true().then_some(item));
@@ -209,7 +210,8 @@ fn safe_sum(expander: &mut Expander<'_>, call: &Call<'_>, sign: &str) -> Expande
 }
 
 fn safe_div(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
-    let (numerator, denominator) = (call.sql(expander, "numerator")?, call.sql(expander, "denominator")?);
+    let numerator = call.sql(expander, "numerator")?;
+    let denominator = call.sql(expander, "denominator")?;
     call.gives(expander, &format!("(({numerator}) / NULLIF({denominator}, 0))"))
 }
 
@@ -229,7 +231,10 @@ fn surrogate_key(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items
 
 fn haversine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     let mut angle = |name| Ok::<_, SyntaxError>(format!("RADIANS(CAST({} AS DOUBLE))", call.sql(expander, name)?));
-    let (lat1, lon1, lat2, lon2) = (angle("lat1")?, angle("lon1")?, angle("lat2")?, angle("lon2")?);
+    let lat1 = angle("lat1")?;
+    let lon1 = angle("lon1")?;
+    let lat2 = angle("lat2")?;
+    let lon2 = angle("lon2")?;
     let half = |from: &str, to: &str| format!("POWER(SIN(({to} - {from}) / 2), 2)");
     let chord = format!("{} + COS({lat1}) * COS({lat2}) * {}", half(&lat1, &lat2), half(&lon1, &lon2));
     let factor = match call.bare(expander, "unit", "mi")?.as_str() {
@@ -242,17 +247,23 @@ fn haversine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
 
 fn pivot(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     let mut bare = |parameter, default| call.bare(expander, parameter, default);
-    let (aggregate, sign, prefix, suffix) =
-        (bare("agg", "SUM")?, bare("cmp", "=")?, bare("prefix", "")?, bare("suffix", "")?);
-    let (column, then, otherwise) = (bare("column", "")?, bare("then_value", "1")?, bare("else_value", "0")?);
+    let aggregate = bare("agg", "SUM")?;
+    let sign = bare("cmp", "=")?;
+    let prefix = bare("prefix", "")?;
+    let suffix = bare("suffix", "")?;
+    let column = bare("column", "")?;
+    let then = bare("then_value", "1")?;
+    let otherwise = bare("else_value", "0")?;
     let mut flag = |parameter, default| match call.get(parameter) {
         [] => Ok(default),
         given => expander.constant(given, call.at).as_ref().map(Constant::is_true).map_err(Clone::clone),
     };
-    let (is_named, distinct) = (flag("alias", true)?, if flag("distinct", false)? { "DISTINCT " } else { "" });
+    let is_named = flag("alias", true)?;
+    let distinct = if flag("distinct", false)? { "DISTINCT " } else { "" };
     let item = |value: &Vec<Node>, expander: &Expander<'_>| {
         let name = expander.name(&format!("{prefix}{}{suffix}", expander.bare(value)));
-        let (test, alias) = (nodes::flat(value), if is_named { format!(" AS {name}") } else { String::new() });
+        let test = nodes::flat(value);
+        let alias = if is_named { format!(" AS {name}") } else { String::new() };
         let case = format!("CASE WHEN {column} {sign} {test} THEN {then} ELSE {otherwise} END");
         expander.read(&format!("{aggregate}({distinct}{case}){alias}"), call.at)
     };

@@ -172,7 +172,8 @@ impl<'a> Statements<'a> {
 
     fn take(&mut self, length: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(length);
-        (self.rest, self.at) = (rest, after(self.at, taken));
+        self.rest = rest;
+        self.at = after(self.at, taken);
         taken
     }
 
@@ -195,7 +196,8 @@ impl<'a> Statements<'a> {
     fn sequence(&mut self, opener: Option<&Node>, depth: usize) -> Result<Vec<Node>, SyntaxError> {
         let mut nodes: Vec<Node> = Vec::new();
         loop {
-            let (spaced, at) = (self.skip_space()?, self.at);
+            let spaced = self.skip_space()?;
+            let at = self.at;
             match (self.rest.chars().next(), opener) {
                 (None | Some(';'), None) => return Ok(nodes),
                 (_, Some(opener)) if self.rest.starts_with(closer(&opener.text)) => return Ok(nodes),
@@ -225,7 +227,8 @@ impl<'a> Statements<'a> {
     }
 
     fn atom(&self, prefix: Option<&Node>) -> Result<(Class, usize), SyntaxError> {
-        let (rest, is_spark) = (self.rest, self.dialect == Dialect::Spark);
+        let rest = self.rest;
+        let is_spark = self.dialect == Dialect::Spark;
         let has_prefix = |letter| prefix.is_some_and(|word| word.is(letter));
         let escapes = if is_spark { !has_prefix("r") } else { has_prefix("e") };
         let quoted = |class, escapes| {
@@ -299,7 +302,8 @@ fn word_length(text: &str) -> usize {
 }
 
 fn quote_length(text: &str, escapes: bool) -> Option<usize> {
-    let (bytes, mut at) = (text.as_bytes(), 1);
+    let bytes = text.as_bytes();
+    let mut at = 1;
     loop {
         at += match *bytes.get(at)? {
             b'\\' if escapes => 2,
@@ -318,7 +322,8 @@ fn dollar_length(text: &str) -> Option<usize> {
 }
 
 fn comment_length(text: &str) -> Option<usize> {
-    let (mut depth, mut at) = (0, 0);
+    let mut depth = 0;
+    let mut at = 0;
     loop {
         match text.as_bytes().get(at..at + 2)? {
             b"/*" => (depth, at) = (depth + 1, at + 2),

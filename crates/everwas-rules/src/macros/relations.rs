@@ -14,7 +14,8 @@ fn columns_of(expander: &Expander<'_>, relation: Vec<nodes::Node>) -> Option<Vec
 }
 
 pub(super) fn star(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
-    let (relation, alias) = (expander.expand(call.get("relation"))?, call.sql(expander, "alias")?);
+    let relation = expander.expand(call.get("relation"))?;
+    let alias = call.sql(expander, "alias")?;
     let table = if alias.is_empty() { nodes::flat(&relation[relation.len().saturating_sub(1)..]) } else { alias };
     let Some(mut columns) = columns_of(expander, relation) else {
         return call.gives(expander, &format!("{table}.*"));
@@ -22,9 +23,11 @@ pub(super) fn star(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Ite
     for excluded in [expander.list(call.get("exclude"))?, expander.list(call.get("except_"))?].concat() {
         columns.retain(|(name, _)| !names::same(name, &expander.bare(&excluded[excluded.len() - 1..])));
     }
-    let (prefix, suffix) = (call.bare(expander, "prefix", "")?, call.bare(expander, "suffix", "")?);
+    let prefix = call.bare(expander, "prefix", "")?;
+    let suffix = call.bare(expander, "suffix", "")?;
     let item = |(name, _): &(String, String)| {
-        let (name, alias) = (expander.name(name), expander.name(&format!("{prefix}{name}{suffix}")));
+        let alias = expander.name(&format!("{prefix}{name}{suffix}"));
+        let name = expander.name(name);
         expander.read(&format!("{table}.{name} AS {alias}"), call.at)
     };
     columns.iter().map(item).collect()
@@ -88,7 +91,8 @@ pub(super) fn date_spine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expand
         "year" => (0, 12),
         _ => return Err(call.wrong("counts by 'day', 'week', 'month', 'quarter' or 'year'")),
     };
-    let (first, last) = (date(expander, call, "start_date")?, date(expander, call, "end_date")?);
+    let first = date(expander, call, "start_date")?;
+    let last = date(expander, call, "end_date")?;
     let step = |from: NaiveDate, steps: u32| {
         from.checked_add_days(Days::new(u64::from(days * steps)))?.checked_add_months(Months::new(months * steps))
     };

@@ -77,7 +77,8 @@ impl<'a> ModelFile<'a> {
 
     /// `SELECT` and a cast for each of the `columns`, if there are any. The casts stand where the columns do.
     pub(super) fn casts(&self, expander: &mut Expander<'_>) -> Result<Vec<Node>, SyntaxError> {
-        let (columns, mut select) = (expander.expand(self.value("columns").unwrap_or_default())?, Vec::new());
+        let columns = expander.expand(self.value("columns").unwrap_or_default())?;
+        let mut select = Vec::new();
         for column in nodes::list(&columns) {
             let is_remark = |node: &Node| ["not", "null", "comment"].iter().any(|word| node.is(word));
             let end = column.iter().skip(1).position(is_remark).map_or(column.len(), |index| index + 1);

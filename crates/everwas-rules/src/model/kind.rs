@@ -48,7 +48,8 @@ pub(super) fn parse(
     schedule: &mut Schedule,
     defaults: &Defaults,
 ) -> Result<Options, SyntaxError> {
-    let (kind, kind_name) = (Kind::View, VIEW);
+    let kind = Kind::View;
+    let kind_name = VIEW;
     let mut parsed =
         Options { kind, kind_name, ingest_column: None, backfill: false, disable_restatement: false, seed: None };
     let Some(value) = value else { return Ok(parsed) };

@@ -27,7 +27,8 @@ impl Model {
 
     fn read(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
         let file = ModelFile::read(text, defaults.dialect)?;
-        let (dialect, end) = (file.dialect(), file.end);
+        let dialect = file.dialect();
+        let end = file.end;
         let mut expander = Expander::new(Scope::on_loading(dialect, defaults));
         let tokens = file.tokens(&mut expander, |name| !name.is("columns"))?;
         let mut properties = Properties::new("MODEL", file.at, &tokens)?;
@@ -53,7 +54,8 @@ impl Model {
         let name = properties.require("name", written_name.or_else(|| name.cloned()), "name db.customers")?;
         let name = defaults.shortened(name);
         let options = kind::parse(kind, partitioned_by, &mut schedule, defaults)?;
-        let (casts, calls) = (file.casts(&mut expander)?, file.calls()?);
+        let casts = file.casts(&mut expander)?;
+        let calls = file.calls()?;
         if expander.uses.clock {
             return Err(
                 SyntaxError::new(file.at, "a date macro has no value in the MODEL block").hint("use it in the query")

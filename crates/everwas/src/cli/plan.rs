@@ -13,7 +13,8 @@ const LISTED_COLUMNS: usize = 10;
 pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
     let plan = cli.open_project()?.plan_with_progress(options, |progress| bar.update(progress))?;
-    let (is_json, mut has_failed) = (cli.command.prints_json(), false);
+    let is_json = cli.command.prints_json();
+    let mut has_failed = false;
     for model in &plan.models {
         let report = model.forced.as_ref().unwrap_or(&model.report);
         report.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));

@@ -21,7 +21,9 @@ fn project_flag(folder: &Path) -> String {
 
 pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String {
     let files: Vec<_> = written.iter().map(|file| format!("`{}`", file.display())).collect();
-    let (files, flag, model) = (files.join(" and "), project_flag(folder), argument(model));
+    let files = files.join(" and ");
+    let flag = project_flag(folder);
+    let model = argument(model);
     format!(
         "Wrote {files}. After each new export, `everwas run{flag}`. To see the history:\n  \
          everwas history{flag} {model} KEY\n  everwas report{flag} -o report.html"
@@ -29,7 +31,8 @@ pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String
 }
 
 pub(super) fn started(folder: &Path) -> String {
-    let (shown, flag) = (folder.display(), project_flag(folder));
+    let shown = folder.display();
+    let flag = project_flag(folder);
     format!(
         "Wrote a project to `{shown}`. Next:\n  everwas run{flag}\n  everwas query{flag} \"SELECT * FROM shop.menu\""
     )

@@ -59,8 +59,11 @@ impl Agenda {
 
     /// Without an ingest column, the query's rows are one batch.
     fn one_batch(job: &Job<'_>, contents: &mut Contents, restate_from: Option<Time>) -> Result<Self> {
-        let (now, files) = (job.time, survey::files(job));
-        let (mut unread, mut redo, mut has_news): (Vec<_>, _, _) = ((0..files.len()).collect(), BTreeSet::new(), false);
+        let now = job.time;
+        let files = survey::files(job);
+        let mut unread: Vec<_> = (0..files.len()).collect();
+        let mut redo = BTreeSet::new();
+        let mut has_news = false;
         let before = std::mem::take(&mut contents.source);
         match job.model.kind.history().map(|history| &history.feed) {
             Some(Feed::Events { .. }) => {

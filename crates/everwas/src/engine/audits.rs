@@ -29,7 +29,8 @@ impl Engine<'_> {
         session: &Session,
         draft: Option<&Draft<'_>>,
     ) -> Result<Vec<String>> {
-        let (definition, mut session) = (&model.definition, session.clone());
+        let definition = &model.definition;
+        let mut session = session.clone();
         let mut this_model = definition.name.clone();
         if let Some(draft) = draft.filter(|_| !definition.audits.is_empty()) {
             let mut give = |name: &TableName, files: Vec<&DataFile>| {
@@ -45,7 +46,8 @@ impl Engine<'_> {
                 give(&this_model, draft.files.iter().filter(is_new).collect())?;
             }
         }
-        let (mut failures, mut warnings) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
+        let mut warnings = Vec::new();
         for call in &definition.audits {
             let (path, audit) = self.project.find_audit(model, call)?;
             if audit.skip {
@@ -102,7 +104,8 @@ impl Engine<'_> {
 
     /// The number of the query's rows, and the first few as a table.
     fn sample(query: &Query) -> Result<(u64, String)> {
-        let ((rows, first), mut text) = (query.count_and_first(SAMPLE_ROWS)?, Vec::new());
+        let (rows, first) = query.count_and_first(SAMPLE_ROWS)?;
+        let mut text = Vec::new();
         let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
         first.iter().try_for_each(|batch| writer.write(batch))?;
         writer.finish()?;

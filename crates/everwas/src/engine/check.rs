@@ -84,14 +84,15 @@ fn faults_query(model: &ProjectModel) -> Option<String> {
     let parts = &model.definition.kind.key()?.parts;
     let selected: Vec<_> =
         parts.iter().enumerate().map(|(number, part)| format!("{} AS k{number}", part.text)).collect();
-    let (selected, key) =
-        (selected.join(", "), (0..parts.len()).map(|number| format!("k{number}")).collect::<Vec<_>>().join(", "));
+    let selected = selected.join(", ");
+    let key = (0..parts.len()).map(|number| format!("k{number}")).collect::<Vec<_>>().join(", ");
     let faults = match model.definition.kind.history().map(|history| &history.validity) {
         None => format!(
             "SELECT 'has several rows' AS fault, {key} FROM (SELECT {selected} FROM {table}) GROUP BY {key} HAVING count(*) > 1"
         ),
         Some(validity) => {
-            let (from, to) = (quoted(&validity.valid_from_name), quoted(&validity.valid_to_name));
+            let from = quoted(&validity.valid_from_name);
+            let to = quoted(&validity.valid_to_name);
             let end = validity
                 .valid_to_current
                 .map_or_else(|| to.clone(), |end| format!("nullif({to}::TIMESTAMP, TIMESTAMP '{end}')"));

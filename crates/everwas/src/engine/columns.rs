@@ -66,7 +66,8 @@ impl Columns {
         let may_retype = afresh || (table.files.is_empty() && table.state.contents.journal.is_empty());
         let mut fields: Vec<Field> =
             table.schema.fields().iter().filter(|_| !afresh).map(|field| (**field).clone()).collect();
-        let (mut new, mut widenings) = (Vec::new(), widenings.to_vec());
+        let mut new = Vec::new();
+        let mut widenings = widenings.to_vec();
         let mut untyped = if afresh { Vec::new() } else { table.state.contents.untyped_columns.clone() };
         for given in query.fields() {
             let stored = position(&table.schema, given.name());
@@ -129,7 +130,9 @@ impl Columns {
     /// The query's values as those of a column of `data`. Values that need a wider column raise a setback.
     pub(super) fn conform_column(&self, column: usize, values: &ArrayRef, tactics: &Tactics) -> Result<ArrayRef> {
         let field = self.data.field(column);
-        let (name, stored, given) = (field.name(), field.data_type(), values.data_type());
+        let name = field.name();
+        let stored = field.data_type();
+        let given = values.data_type();
         if given.is_string() && self.is_time(name) {
             let read = types::convert(values, &times::data_type(Grain::Timestamp)).map_err(|error| {
                 Error::input(format!("`{name}` must hold times: {error}"))
@@ -144,8 +147,9 @@ impl Columns {
             return Err(tactics.raise(Setback::Outgrown(widening)));
         }
         let example = (0..values.len()).find(|row| widen::without_loss(&values.slice(*row, 1), stored).is_none());
-        let (example, stored, given) =
-            (rows::text::quoted(values, example.unwrap_or(0)), types::sql_name(stored), types::sql_name(given));
+        let example = rows::text::quoted(values, example.unwrap_or(0));
+        let stored = types::sql_name(stored);
+        let given = types::sql_name(given);
         Err(Error::input(format!("`{name}` is stored as {stored}, but the query now gives {given}, and {example} does not convert without loss"))
             .with_hint(format!("fix the value, or give the column another name to start a new one; to store it as {given} from the start, cast it and give the model another name")))
     }
@@ -163,7 +167,8 @@ impl Columns {
             if let Some(new) =
                 renamed.or(alike.first().copied().filter(|_| alike.len() == 1 && !gone_before.contains(gone)))
             {
-                let (new, gone) = (names::quoted(new), names::quoted(gone));
+                let new = names::quoted(new);
+                let gone = names::quoted(gone);
                 warning = format!(
                     "{warning}. If it was renamed, `everwas undo` this run and select `{new} AS {gone}` to keep one column"
                 );

@@ -40,7 +40,8 @@ impl Engine<'_> {
                 report.version = Some(committed.version);
                 report.warnings.extend(committed.warning);
             }
-            let (deleted_files, deleted_bytes) = (expired.count(), expired.bytes());
+            let deleted_files = expired.count();
+            let deleted_bytes = expired.bytes();
             report.compaction = Some(Compaction { merged_files, written_files, deleted_files, deleted_bytes });
             Ok((report, expired, table.store.clone()))
         })
@@ -64,7 +65,8 @@ impl Engine<'_> {
         let chosen = choose(&table.files, days, shape.versions.is_some(), self.masks_rows(model));
         let is_chosen = |file: &mut DataFile| chosen.contains(file.path());
 
-        let (rows, memory) = (draft.live_rows(), Budget::new(self.memory).sink);
+        let rows = draft.live_rows();
+        let memory = Budget::new(self.memory).sink;
         if shape.has_unique_key {
             Rewriter::new(self, &shape).merge(draft, is_chosen)?;
         } else {

@@ -94,7 +94,8 @@ pub(super) fn settle(job: &Job<'_>, time: Time, batches: &[RecordBatch]) -> Resu
 pub(super) fn conflict(job: &Job<'_>, place: &str, what: &str, count: usize, mut examples: Vec<String>) -> Error {
     examples.sort();
     examples.truncate(5);
-    let (count, examples) = (counted(count as u64, "case"), listed(examples));
+    let count = counted(count as u64, "case");
+    let examples = listed(examples);
     let error = Error::input(format!("{place} has different rows with the same {what} ({count}), such as {examples}"));
     error.with_hint(if job.shape.dedupe_by.is_some() {
         "they tie on `dedupe_by`; make it an expression that tells them apart"

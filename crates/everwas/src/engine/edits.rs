@@ -27,7 +27,8 @@ pub(super) fn check_times(
     let times_in = |record: &SourceRecord| -> BTreeSet<Time> {
         files.iter().filter(is_comparable).flat_map(|file| record.files[&file.name].rows.keys().copied()).collect()
     };
-    let (old, new) = (times_in(before), times_in(now));
+    let old = times_in(before);
+    let new = times_in(now);
     match (old.difference(&new).next(), new.difference(&old).next()) {
         (Some(left), Some(came)) if !job.engine.options.allow_missing => {
             let restate = format!("everwas restate {} --from '{}' --allow-missing", job.model.name, left.min(came));
@@ -53,7 +54,8 @@ pub(super) fn recount(
     let mut unsure = Vec::new();
     for (time, record) in contents.batches.iter_mut().filter(|(time, _)| holdings.rows(**time) > 0) {
         let read_before = holdings.counts(*time).filter_map(|(file, now)| {
-            let (file, then) = (&files[file], *before.files.get(&files[file].name)?.rows.get(time)?);
+            let then = *before.files.get(&files[file].name)?.rows.get(time)?;
+            let file = &files[file];
             Some((file, then, if is_the_edits_doing(file) { now } else { now.max(then) }))
         });
         let read_before: Vec<_> = read_before.collect();

@@ -114,7 +114,8 @@ impl Feed<'_> {
 
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
         let shape = self.job.shape;
-        let (mut values, mut old_values) = (0, 0);
+        let mut values = 0;
+        let mut old_values = 0;
         if self.job.has_checksums() {
             values = hash::checksum(&shape.marker.row_hashes(batch, &shape.data)?);
             old_values = match self.job.columns.new.as_slice() {
@@ -124,7 +125,8 @@ impl Feed<'_> {
         }
         let sums = &mut self.sums.lock()[number];
         sums.rows += batch.num_rows() as u64;
-        (sums.values, sums.old_values) = (sums.values.wrapping_add(values), sums.old_values.wrapping_add(old_values));
+        sums.values = sums.values.wrapping_add(values);
+        sums.old_values = sums.old_values.wrapping_add(old_values);
         Ok(())
     }
 

@@ -57,7 +57,9 @@ impl<'a> Sieve<'a> {
     /// The rows whose keys are not forgotten.
     pub(super) fn pass(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let parts = self.shape.key_parts(batch)?;
-        let (keys, mut digests, salt) = (Keys::new(&parts)?, Digests::new(&parts)?, hash::salt(self.salt));
+        let keys = Keys::new(&parts)?;
+        let mut digests = Digests::new(&parts)?;
+        let salt = hash::salt(self.salt);
         let mut kept = Vec::with_capacity(batch.num_rows());
         for (row, key_hash) in rows::numbers(batch.num_rows()).zip(&keys.hashes) {
             let is_suspect =
@@ -114,7 +116,8 @@ impl Engine<'_> {
         forgotten.keys.retain(|key| key.digest != digest);
         forgotten.keys.push(ForgottenKey { digest, sieve, sieve_types: sieve_types(&shape) });
 
-        let (sieve, store) = (Sieve::new(&shape, &forgotten), &table.store);
+        let sieve = Sieve::new(&shape, &forgotten);
+        let store = &table.store;
         let data = table.files.par_iter().map(|file| Ok(sieve.catches(&file.open(store)?)?.then_some(file.path())));
         let entries = table
             .state
@@ -134,7 +137,8 @@ impl Engine<'_> {
             |file| journal::schema(&shape.journal_columns(file.whole_rows)),
             |_, batch| sieve.pass(&batch),
         )?;
-        (draft.state.forgotten, draft.state.undo) = (Some(forgotten.clone()), None);
+        draft.state.forgotten = Some(forgotten.clone());
+        draft.state.undo = None;
         let mut report = ModelReport::new(model, Status::Changed);
         report.counts.removed = rows_before - draft.live_rows();
         self.commit(model, draft, Operation::Forget.into(), &mut report)?;
@@ -172,7 +176,8 @@ fn parse_key(model: &ProjectModel, shape: &Shape, key: &[Option<&str>]) -> Resul
             other => other.clone(),
         };
         types::convert(&text, &finest).ok().and_then(|value| widen::without_loss(&value, data_type)).ok_or_else(|| {
-            let (value, wanted) = (rows::text::quoted(&text, 0), types::sql_name(data_type));
+            let value = rows::text::quoted(&text, 0);
+            let wanted = types::sql_name(data_type);
             Error::project(format!("`{}` is {wanted}, and {value} is not", part.text))
                 .with_hint("give the value as `everwas query` prints it")
         })

@@ -39,8 +39,10 @@ fn read_by(table: &Table) -> Vec<Interval> {
 
 impl Engine<'_> {
     pub(super) fn due(&self, model: &ProjectModel, table: &Table, restate_from: Option<Time>) -> Result<Due> {
-        let (definition, schedule) = (&model.definition, &model.definition.schedule);
-        let (read, mut warnings) = (read_by(table), Vec::new());
+        let definition = &model.definition;
+        let schedule = &model.definition.schedule;
+        let read = read_by(table);
+        let mut warnings = Vec::new();
         let mut span = schedule.span(self.now, self.project.parents_start(model, self.now)?, &read);
         if let Some(earliest) = earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest) {
             let skipped = TimeRange::from(Interval { start: span.start, end: earliest });
@@ -87,9 +89,11 @@ impl Engine<'_> {
                 self.warn_of_parents(parent, end, seen, warnings)?;
                 continue;
             }
-            let (schedule, read) = (&parent.definition.schedule, read_by(&self.table(parent)?));
+            let schedule = &parent.definition.schedule;
+            let read = read_by(&self.table(parent)?);
             let first = schedule.span(self.now, self.project.parents_start(parent, self.now)?, &read).start;
-            let (start, end) = (read.last().map_or(first, |last| last.end), end.min(schedule.end(self.now)));
+            let start = read.last().map_or(first, |last| last.end);
+            let end = end.min(schedule.end(self.now));
             if start < end {
                 let behind = TimeRange::from(Interval { start, end });
                 warnings.push(format!("`{name}` has not read {behind} yet, so its rows for that time are missed here; give both one `cron`, use `lookback`, or restate this model later"));

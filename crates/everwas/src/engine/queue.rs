@@ -63,7 +63,8 @@ impl<'a> Queue<'a> {
         held: usize,
         extra_per_row: usize,
     ) -> Result<Vec<RecordBatch>> {
-        let (gathered, bytes) = (Mutex::new(Vec::new()), AtomicUsize::new(held));
+        let gathered = Mutex::new(Vec::new());
+        let bytes = AtomicUsize::new(held);
         self.read(batch, shard, |rows| {
             let rows = rows::compact(&rows)?;
             let size = rows::size(&rows) + rows.num_rows() * extra_per_row;

@@ -22,12 +22,14 @@ impl Engine<'_> {
     /// The statements that would apply one batch, of the execution time. The engine's cluster must be scripted.
     pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
         let cluster = self.session.cluster.as_ref().ok_or("there is no script").or_bug()?;
-        let (definition, today) = (&model.definition, self.now.start_of_day());
+        let definition = &model.definition;
+        let today = self.now.start_of_day();
         let reads_interval = definition.is_embedded() || self.project.reads_intervals(model)?;
         let interval = reads_interval.then_some(Interval { start: today.plus_micros(-DAY), end: today });
         if matches!(definition.kind, Kind::View) {
             let query = self.session_for(interval).plan_model(model, None)?;
-            let (schema, sql) = (query.schema(), query.on_spark(cluster, None, false)?);
+            let schema = query.schema();
+            let sql = query.on_spark(cluster, None, false)?;
             let names = schema.fields().iter().map(|field| text::name(field.name())).enumerate();
             cluster.collect(&format!(
                 "SELECT {}\nFROM ({sql})",
@@ -40,7 +42,9 @@ impl Engine<'_> {
             let query = &self.plan(model, &table, interval)?;
             let columns = &Columns::fit(model, &table, &query.schema(), &[])?;
             let shape = &Shape::new(&self.session, model, &columns.table, &columns.gone)?;
-            let (tactics, budget, warnings) = (&Tactics::default(), Budget::new(self.memory), Mutex::default());
+            let tactics = &Tactics::default();
+            let budget = Budget::new(self.memory);
+            let warnings = Mutex::default();
             let job = Job {
                 engine: self,
                 model: definition,

@@ -42,7 +42,8 @@ impl<'a> Rewriter<'a> {
         schema: &SchemaRef,
         change: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync,
     ) -> Result<()> {
-        let (store, chosen): (_, Vec<_>) = (draft.store(), draft.files.extract_if(.., choose).collect());
+        let store = draft.store();
+        let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
         let sink = Sink::new(draft, &self.shape.searched, self.memory);
         chosen.par_iter().enumerate().try_for_each(|(number, file)| {
             file.open(store)?
@@ -92,7 +93,8 @@ impl<'a> Rewriter<'a> {
     pub(super) fn widen(&self, draft: &mut Draft<'_>, widenings: &[Widening]) -> Result<()> {
         let stored = draft.base.schema.clone();
         if let Some(spark) = self.spark {
-            let (files, journal) = (mem::take(&mut draft.files), mem::take(&mut draft.state.contents.journal));
+            let files = mem::take(&mut draft.files);
+            let journal = mem::take(&mut draft.state.contents.journal);
             let mut written = spark.rewrite(draft, &files, &stored, widenings)?;
             for file in &journal {
                 written += spark.widen_entries(draft, file, widenings)?;

@@ -133,7 +133,8 @@ impl Engine<'_> {
         tactics: &Tactics,
     ) -> Result<ModelReport> {
         let Reading { query, due, restate_from } = *reading;
-        let (afresh, budget) = (columns::starts_afresh(model, table), Budget::new(self.memory));
+        let afresh = columns::starts_afresh(model, table);
+        let budget = Budget::new(self.memory);
         let columns = Columns::fit(model, table, &query.schema(), &tactics.widenings)?;
         let shape = Shape::new(&self.session, model, &columns.table, &columns.gone)?;
         let rewriter = Rewriter::new(self, &shape);
@@ -150,7 +151,8 @@ impl Engine<'_> {
             }
         }
 
-        let (mut redid, mut has_news) = (false, false);
+        let mut redid = false;
+        let mut has_news = false;
         let intervals = due.map_or(vec![None], |due| due.queries.iter().copied().map(Some).collect());
         for (number, interval) in intervals.iter().copied().enumerate() {
             let later = (number > 0).then(|| self.plan(model, table, interval)).transpose()?;
@@ -158,15 +160,19 @@ impl Engine<'_> {
                 return Err(Error::input("the query has other columns for one range of time than for another")
                     .with_hint("cast its columns, and run again when the source is at rest"));
             }
-            let (query, warnings) = (later.as_ref().unwrap_or(query), Mutex::default());
+            let query = later.as_ref().unwrap_or(query);
+            let warnings = Mutex::default();
             // Snapshots that are caught up on get the times at which they fell due. With one time, they would drop each other.
             let floor = draft.state.contents.batches.keys().next_back().copied().unwrap_or(Time::MIN);
             let late = interval.filter(|_| number + 1 < intervals.len());
             let time = late.map_or(self.now, |late| late.end.max(floor.plus_micros(1)).min(self.now));
-            let (model, columns, shape) = (&model.definition, &columns, &shape);
+            let model = &model.definition;
+            let columns = &columns;
+            let shape = &shape;
             let job = Job { engine: self, model, query, interval, time, columns, shape, tactics, budget, warnings };
             let agenda = apply(job, restate_from.filter(|_| due.is_none()), &mut draft, &mut report)?;
-            (redid, has_news) = (redid || !agenda.redo.is_empty(), has_news || agenda.has_news);
+            redid = redid || !agenda.redo.is_empty();
+            has_news = has_news || agenda.has_news;
         }
         let read = intervals::merged(due.iter().flat_map(|due| due.queries.iter().copied()));
         let whole = read.first().zip(read.last()).map(|(first, last)| Interval { start: first.start, end: last.end });

@@ -42,7 +42,8 @@ pub(super) struct Shape {
 impl Shape {
     /// `gone` names the columns of `table` that the query no longer gives.
     pub(super) fn new(session: &Session, model: &ProjectModel, table: &SchemaRef, gone: &[String]) -> Result<Self> {
-        let (kind, history) = (&model.definition.kind, model.definition.kind.history());
+        let kind = &model.definition.kind;
+        let history = model.definition.kind.history();
         let data = data_columns(table, history.map(|history| &history.validity));
         let given = schema_of(data.fields().iter().filter(|field| !gone.contains(field.name())).cloned());
         let compiler = Compiler { session, model, schema: &given };
@@ -61,14 +62,16 @@ impl Shape {
                 model.definition.time_columns().find(|(option, _)| (*option == "ingest_column") == is_ingest)?;
             position(&data, &column.text)
         };
-        let (ingest, row_time) = (place(true), place(false));
+        let ingest = place(true);
+        let row_time = place(false);
 
         let key_columns = schema_of(key.iter().flat_map(|part| compiler.reads(part))).fields().to_vec();
         let versions = history.map(|history| Versions::new(&history.validity, table)).transpose()?;
         let times = [ingest, row_time].into_iter().flatten().map(|index| data.fields()[index].clone());
         let searched = key_columns.iter().cloned().chain(times).chain(versions.iter().flat_map(Versions::span));
         let searched = searched.map(|field| field.name().clone()).collect();
-        let (table, marker) = (table.clone(), Marker::NOTHING);
+        let table = table.clone();
+        let marker = Marker::NOTHING;
         let mut shape = Self {
             table,
             data,
@@ -232,7 +235,8 @@ impl Compiler<'_> {
     }
 
     fn marker(&self, listed: &[Fragment], gone: &[String]) -> Result<Marker> {
-        let (mut columns, mut expressions) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut expressions = Vec::new();
         for fragment in listed {
             if let Some(index) = fragment.as_column().and_then(|name| position(self.schema, &name)) {
                 columns.push(self.schema.fields()[index].clone());

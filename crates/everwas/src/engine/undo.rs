@@ -30,8 +30,9 @@ impl Engine<'_> {
         if before.version().is_some() {
             draft.schema = before.schema;
         }
-        (draft.files, draft.state.contents, draft.state.undo) =
-            (before.files, before.state.contents, before.state.undo);
+        draft.files = before.files;
+        draft.state.contents = before.state.contents;
+        draft.state.undo = before.state.undo;
         let mut report = ModelReport::new(model, Status::Changed);
         if table.has_foreign_changes()? && !table.was_restored()? {
             report.warnings.push(format!("another program had changed rows since that run, and that is taken back too; Delta version {} still has them", table.next_version() - 1));
@@ -40,8 +41,10 @@ impl Engine<'_> {
             entry.undone = true;
             report.undone = Some(entry.clone());
         }
-        let (now, then) = (Draft::new(&table).live_rows(), draft.live_rows());
-        (report.counts.added, report.counts.removed) = (then.saturating_sub(now), now.saturating_sub(then));
+        let now = Draft::new(&table).live_rows();
+        let then = draft.live_rows();
+        report.counts.added = then.saturating_sub(now);
+        report.counts.removed = now.saturating_sub(then);
         self.commit(model, draft, Operation::Undo.into(), &mut report)?;
         Ok(report)
     }

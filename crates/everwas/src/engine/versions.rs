@@ -74,7 +74,8 @@ impl Versions {
 
     /// Each version's end, or `None` while it is open.
     pub(super) fn ends(&self, batch: &RecordBatch) -> Result<impl Fn(usize) -> Option<Time> + use<>> {
-        let (ends, open_end) = (times::micros(rows::column(batch, self.to.name())?)?, self.open_end);
+        let ends = times::micros(rows::column(batch, self.to.name())?)?;
+        let open_end = self.open_end;
         Ok(move |row: usize| {
             Some(Time::from_micros(ends[row])).filter(|end| *end != Time::MIN && Some(*end) != open_end)
         })
@@ -162,7 +163,8 @@ impl Shape {
         let mut columns = versions.end_columns(data.num_rows(), None)?;
         if let Some(field) = &versions.version_key {
             let parts = [self.key_parts(data)?, vec![starts.clone()]].concat();
-            let (mut digests, mut keys) = (Digests::new(&parts)?, StringViewBuilder::with_capacity(data.num_rows()));
+            let mut digests = Digests::new(&parts)?;
+            let mut keys = StringViewBuilder::with_capacity(data.num_rows());
             for row in 0..data.num_rows() {
                 keys.append_value(digests.of("", row)?);
             }

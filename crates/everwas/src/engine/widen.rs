@@ -44,7 +44,9 @@ impl Widening {
 
     /// The error for stored values that the wider type does not hold.
     pub(super) fn loses(&self, stored: &DataType) -> Error {
-        let (column, old, new) = (&self.column, types::sql_name(stored), types::sql_name(&self.to));
+        let column = &self.column;
+        let old = types::sql_name(stored);
+        let new = types::sql_name(&self.to);
         Error::input(format!(
             "the query's values of `{column}` need {new}, which cannot hold all of the stored {old} values"
         ))
@@ -122,7 +124,8 @@ fn wider(stored: &DataType, given: &DataType) -> Option<DataType> {
             Struct(kept.chain(given.iter().filter(|new| find(stored, new.name()).is_none()).cloned()).collect())
         }
         _ => {
-            let ((whole_a, scale_a), (whole_b, scale_b)) = (digits(stored)?, digits(given)?);
+            let (whole_a, scale_a) = digits(stored)?;
+            let (whole_b, scale_b) = digits(given)?;
             let scale = scale_a.max(scale_b);
             Decimal128((whole_a.max(whole_b) + scale).min(38), scale.cast_signed())
         }

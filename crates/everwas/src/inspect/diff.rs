@@ -52,8 +52,8 @@ impl Project {
     /// ```
     pub fn diff(&self, model: &str, from: Time, to: Time, format: Format, out: impl Write + Send) -> Result<()> {
         self.with_history(model, |history| {
-            let (keyed, query) =
-                (&history.keyed, history.keyed.plan(&history.engine.session, &sql(&history, from, to))?);
+            let keyed = &history.keyed;
+            let query = history.keyed.plan(&history.engine.session, &sql(&history, from, to))?;
             let text = |name: &str| Field::new(name, DataType::Utf8View, true);
             let mut fields = OWN_COLUMNS.map(text).to_vec();
             for (index, part) in keyed.key.iter().enumerate() {
@@ -92,9 +92,12 @@ impl Project {
 
 /// The versions that held at just one of the times, flagged if that is `to`. No other can make a difference.
 fn sql(History { keyed, validity, .. }: &History<'_>, from: Time, to: Time) -> String {
-    let (early, late) = (time_sql(from.min(to)), time_sql(from.max(to)));
-    let (start, end) = (quoted(&validity.valid_from_name), quoted(&validity.valid_to_name));
-    let (open, until) = (is_open(validity), in_grain(validity, &late));
+    let early = time_sql(from.min(to));
+    let late = time_sql(from.max(to));
+    let start = quoted(&validity.valid_from_name);
+    let end = quoted(&validity.valid_to_name);
+    let open = is_open(validity);
+    let until = in_grain(validity, &late);
     let ended = format!("{} AND {end} <= {until} AND NOT {open}", holds_at(validity, &early));
     let started = format!("{} AND {start} > {}", holds_at(validity, &late), in_grain(validity, &early));
     let select = keyed.select(&holds_at(validity, &time_sql(to)));

@@ -25,7 +25,8 @@ pub(super) fn time_sql(time: Time) -> String {
 
 /// Fails unless the model is a history.
 pub(crate) fn validity_of(model: &ProjectModel) -> Result<&Validity> {
-    let (name, kind) = (&model.definition.name, &model.definition.kind);
+    let name = &model.definition.name;
+    let kind = &model.definition.kind;
     kind.history().map(|history| &history.validity).ok_or_else(|| {
         Error::project(format!("`{name}` is of the kind {}, which keeps no history", model.definition.kind_name))
             .with_hint("name a model of an SCD_TYPE_2 kind, or read this one with `everwas query`")
@@ -50,8 +51,9 @@ pub(super) fn is_open(validity: &Validity) -> String {
 
 /// The condition that a version held at the time that this SQL gives.
 pub(crate) fn holds_at(validity: &Validity, time: &str) -> String {
-    let (from, to, time) =
-        (quoted(&validity.valid_from_name), quoted(&validity.valid_to_name), in_grain(validity, time));
+    let from = quoted(&validity.valid_from_name);
+    let to = quoted(&validity.valid_to_name);
+    let time = in_grain(validity, time);
     format!("({from} <= {time} AND ({to} > {time} OR {}))", is_open(validity))
 }
 

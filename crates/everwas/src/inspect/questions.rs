@@ -75,7 +75,8 @@ impl Project {
                     .with_hint(format!("give one value for each part, {} in all", parts.len())));
             }
             let tests = keyed.key.iter().zip(key).map(|(part, value)| history.equals(part, *value));
-            let (tests, from) = (tests.collect::<Result<Vec<_>>>()?.join(" AND "), quoted(&validity.valid_from_name));
+            let tests = tests.collect::<Result<Vec<_>>>()?.join(" AND ");
+            let from = quoted(&validity.valid_from_name);
             let query =
                 keyed.plan(&engine.session, &format!("SELECT * FROM {} WHERE {tests} ORDER BY {from}", keyed.table))?;
             let mut batches = Vec::new();

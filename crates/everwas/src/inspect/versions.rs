@@ -29,7 +29,8 @@ impl<'a> Cells<'a> {
     }
 
     pub(super) fn same(&self, column: usize, a: usize, b: usize) -> bool {
-        let (array, hashes) = (self.batch.column(column), &self.hashes[column]);
+        let array = self.batch.column(column);
+        let hashes = &self.hashes[column];
         hashes[a] == hashes[b]
             && array.is_null(a) == array.is_null(b)
             && array.as_string_view_opt().is_none_or(|text| array.is_null(a) || text.value(a) == text.value(b))

@@ -135,7 +135,8 @@ impl Loader<'_> {
 
     /// Reads `audits/`. A standalone audit becomes a model.
     pub(super) fn read_audits(&mut self) -> Result<Vec<(PathBuf, Audit)>> {
-        let (defaults, mut audits) = (&self.config.defaults, Vec::<(PathBuf, Audit)>::new());
+        let defaults = &self.config.defaults;
+        let mut audits = Vec::<(PathBuf, Audit)>::new();
         for path in self.files("audits", &["sql"])? {
             let in_file = |error| Error::syntax(&path, error);
             for audit in Audit::parse_file(&read_text(self.root, &path)?, defaults.dialect).map_err(in_file)? {

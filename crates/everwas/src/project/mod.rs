@@ -73,7 +73,8 @@ impl Project {
                 "check the path, which is `--project` on the command line, or make a project with `everwas init`",
             )
         })?;
-        let (mut settings, mut config) = (Settings::read(&root)?, Config::read(&root)?);
+        let mut settings = Settings::read(&root)?;
+        let mut config = Config::read(&root)?;
         if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty()) {
             settings.engine = Some(EngineSetting::new(engine.to_string_lossy().into(), "`EVERWAS_ENGINE`"));
         }

@@ -34,7 +34,9 @@ impl Project {
 
     /// The models that can be put after all that they read, in that order, and the others.
     fn sorted(&self) -> (Vec<&ProjectModel>, Vec<&ProjectModel>) {
-        let (mut ordered, mut waiting, mut done) = (Vec::new(), self.models().collect::<Vec<_>>(), BTreeSet::new());
+        let mut ordered = Vec::new();
+        let mut waiting = self.models().collect::<Vec<_>>();
+        let mut done = BTreeSet::new();
         loop {
             let is_ready =
                 |model: &mut &ProjectModel| self.parents(model).all(|parent| done.contains(&parent.definition.name));
@@ -54,8 +56,9 @@ impl Project {
             let error = Error::project(format!("models read each other in a circle: {}", steps.join(" reads ")))
                 .with_hint("a model cannot read itself; if a source has the same name as a model, rename one of them");
             std::sync::Arc::make_mut(&mut self.models).entry(circle[0].clone()).and_modify(|model| {
-                (model.definition.kind, model.definition.reads, model.mistake) =
-                    (Kind::View, BTreeSet::new(), Some(error));
+                model.definition.kind = Kind::View;
+                model.definition.reads = BTreeSet::new();
+                model.mistake = Some(error);
             });
         }
     }
@@ -63,7 +66,8 @@ impl Project {
     /// Every stuck model reads another stuck one, so following them must come round.
     fn find_circle(&self) -> Option<Vec<TableName>> {
         let (_, stuck) = self.sorted();
-        let (mut trail, mut model) = (Vec::new(), *stuck.first()?);
+        let mut trail = Vec::new();
+        let mut model = *stuck.first()?;
         loop {
             if let Some(start) = trail.iter().position(|name| *name == model.definition.name) {
                 return Some(trail.split_off(start));

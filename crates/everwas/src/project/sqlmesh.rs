@@ -54,7 +54,8 @@ impl Config {
             let error = Error::project(format!("everwas does not support `{key}`"));
             return Err((key, error.with_hint("remove it, and run its statements from your scheduler")));
         }
-        let (models, mut defaults) = (&yaml["model_defaults"], Defaults { sqlmesh: true, ..Defaults::default() });
+        let models = &yaml["model_defaults"];
+        let mut defaults = Defaults { sqlmesh: true, ..Defaults::default() };
         if let Some(name) = scalar(&models["dialect"]) {
             let error = Error::project(format!("everwas does not support the dialect `{name}`"))
                 .with_hint("it has `duckdb`, `spark`, `databricks` and `datafusion`");

@@ -157,7 +157,8 @@ fn wide(value: u128) -> u64 {
 /// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands for it.
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
-    let (views, buffers) = (array.views(), array.data_buffers());
+    let views = array.views();
+    let buffers = array.data_buffers();
     let (mut words, longest) = widened(views);
     if u64::from(longest) <= LONGER_THAN[0] {
         return words;
@@ -171,8 +172,9 @@ fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
                 let row = chunk * 64 + rows.trailing_zeros() as usize;
                 rows &= rows - 1;
                 let view = views[row];
-                let (length, buffer, offset) =
-                    (view as u32 as usize, (view >> 64) as u32 as usize, (view >> 96) as usize);
+                let length = view as u32 as usize;
+                let buffer = (view >> 64) as u32 as usize;
+                let offset = (view >> 96) as usize;
                 // The view of a NULL may point anywhere.
                 let Some(bytes) = buffers.get(buffer).and_then(|it| it.get(offset..offset + length)) else { continue };
                 words[row] = xxh3_64(bytes);
@@ -206,7 +208,8 @@ fn length_classes(views: &[u128]) -> Vec<[u64; 3]> {
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn widened(views: &[u128]) -> (Vec<u64>, u32) {
-    let (mut words, mut longest) = (vec![0; views.len()], 0);
+    let mut words = vec![0; views.len()];
+    let mut longest = 0;
     for (word, view) in words.iter_mut().zip(views) {
         *word = wide(*view);
         longest = longest.max(*view as u32);
@@ -217,7 +220,8 @@ fn widened(views: &[u128]) -> (Vec<u64>, u32) {
 /// One word for each list or map, folded from the hashes of its items.
 fn groups(items: &dyn Array, offsets: &[i32], fold: impl Fn(u64, &u64) -> u64) -> Result<Vec<u64>> {
     let offset = |offset: &i32| offset.unsigned_abs() as usize;
-    let (first, last) = (offsets.first().map_or(0, offset), offsets.last().map_or(0, offset));
+    let first = offsets.first().map_or(0, offset);
+    let last = offsets.last().map_or(0, offset);
     let mut hashes = vec![0; last - first];
     add_column(&items.slice(first, last - first), ITEM, &mut hashes)?;
     Ok(offsets

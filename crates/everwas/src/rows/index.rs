@@ -143,7 +143,8 @@ impl<V: Copy + Default + Send> Index<V> {
             starts[stripe + 1] += 1;
         }
         (1..starts.len()).for_each(|number| starts[number] += starts[number - 1]);
-        let (mut probes, mut next) = (vec![Probe::default(); stripes.len()], starts.clone());
+        let mut probes = vec![Probe::default(); stripes.len()];
+        let mut next = starts.clone();
         for (row, stripe) in rows.zip(stripes) {
             probes[next[stripe]] = Probe { hash: keys.hashes[row], row };
             next[stripe] += 1;

@@ -42,7 +42,8 @@ impl RollCall {
     /// The numbers that were ticked. It drops the lists, as other threads may come to the next call.
     pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
         const TOGETHER: usize = 1 << 14;
-        let (mut all, mut overlap) = (vec![0; self.words], 0);
+        let mut all = vec![0; self.words];
+        let mut overlap = 0;
         for mut list in std::mem::take(&mut self.lists) {
             let parts = all.par_chunks_mut(TOGETHER).zip(list.par_chunks_mut(TOGETHER));
             overlap |= parts.map(|(all, list)| add_to(all, list)).reduce(|| 0, |a, b| a | b);
@@ -70,7 +71,8 @@ impl List<'_> {
     /// Returns whether this thread had ticked it already.
     #[inline]
     pub(crate) fn tick(self, number: usize) -> bool {
-        let (word, bit) = (&self.0[number / 64], 1 << (number % 64));
+        let word = &self.0[number / 64];
+        let bit = 1 << (number % 64);
         word.replace(word.get() | bit) & bit != 0
     }
 }
@@ -87,7 +89,8 @@ impl Bits {
     }
 
     pub(crate) fn set(&mut self, number: usize, has: bool) {
-        let (word, bit) = (&mut self.0[number / 64], 1 << (number % 64));
+        let word = &mut self.0[number / 64];
+        let bit = 1 << (number % 64);
         *word = if has { *word | bit } else { *word & !bit };
     }
 

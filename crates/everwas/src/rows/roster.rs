@@ -89,7 +89,8 @@ impl Builder {
                 lane.insert(Block { numbers: first..first, entries, arena: Arena::for_keys_like(keys, BLOCK_ENTRIES) })
             }
         };
-        let (first, before) = (block.numbers.end, block.arena.len());
+        let first = block.numbers.end;
+        let before = block.arena.len();
         let rows = rows.iter().map(|row| *row as usize);
         let free = &mut packed_mut(&mut block.entries)[block.numbers.len()..][..rows.len()];
         for (entry, row) in free.iter_mut().zip(rows.clone()) {
@@ -269,7 +270,8 @@ impl Layout {
     /// The number of the first entry that has this hash's tag and passes `test`, or else the empty slot that ends the search.
     #[inline]
     fn search(self, hash: u64, held: impl Fn(usize) -> u32, test: impl Fn(usize) -> bool) -> Result<usize, usize> {
-        let (tag, mut slot) = (self.tag(hash), self.home(hash));
+        let tag = self.tag(hash);
+        let mut slot = self.home(hash);
         loop {
             let held = held(slot);
             let Some(number) = (held & self.number_mask).checked_sub(1) else { return Err(slot) };
@@ -284,9 +286,12 @@ impl Layout {
     /// those that go on are noted with no branch, which would often be guessed wrong.
     #[inline]
     fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> impl Iterator<Item = Option<usize>> {
-        let (mut at, mut found, mut going) = ([0; TOGETHER], [0; TOGETHER], [0; TOGETHER]);
+        let mut at = [0; TOGETHER];
+        let mut found = [0; TOGETHER];
+        let mut going = [0; TOGETHER];
         for (row, hash) in hashes.iter().enumerate().take(TOGETHER) {
-            (at[row], going[row]) = (self.home(*hash), row);
+            at[row] = self.home(*hash);
+            going[row] = row;
             prefetch_index(slots, at[row]);
         }
         let mut count = hashes.len();
@@ -294,7 +299,9 @@ impl Layout {
             for turn in 0..std::mem::take(&mut count) {
                 let row = going[turn];
                 let held = u32::from_ne_bytes(slots[at[row]]);
-                (found[row], at[row], going[count]) = (held & self.number_mask, self.after(at[row]), row);
+                found[row] = held & self.number_mask;
+                at[row] = self.after(at[row]);
+                going[count] = row;
                 count += usize::from((held != 0) & (held & !self.number_mask != self.tag(hashes[row])));
             }
         }
@@ -354,7 +361,8 @@ mod tests {
         let all: Vec<_> = (0..600_000).map(Some).chain([None]).collect();
         for (keys, remainder) in [(numbers as fn(&_) -> _, 0), (numbers, 1), (texts, 0), (texts, 1)] {
             let is_held = |value: &Option<i64>| value.unwrap_or(1) % 2 == remainder;
-            let (held, builder) = (all.iter().copied().filter(is_held).collect::<Vec<_>>(), Builder::default());
+            let held = all.iter().copied().filter(is_held).collect::<Vec<_>>();
+            let builder = Builder::default();
             let batches = held.par_chunks(3000).chain([&[][..]]);
             let given = batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
             let mut given = given.collect::<Vec<_>>().into_iter();
@@ -378,7 +386,8 @@ mod tests {
 
     #[test]
     fn a_block_can_be_filled_to_its_last_entry() {
-        let (values, builder) = ((0..).map(Some).take(BLOCK_ENTRIES).collect::<Vec<_>>(), Builder::default());
+        let values = (0..).map(Some).take(BLOCK_ENTRIES).collect::<Vec<_>>();
+        let builder = Builder::default();
         add(&builder, numbers, &values);
         let mut roster = builder.finish().unwrap();
         roster.set_value(BLOCK_ENTRIES - 1, 7);

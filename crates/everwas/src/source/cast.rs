@@ -60,7 +60,8 @@ impl<'a> Problem<'a> {
         const SHOWN: usize = 80;
         let cut = if self.value.chars().nth(SHOWN).is_some() { "..." } else { "" };
         let value: String = self.value.chars().take(SHOWN).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        let (name, is_time) = (sql_name(to), to.is_temporal());
+        let name = sql_name(to);
+        let is_time = to.is_temporal();
         let setting = if is_time { r#"`date_order` to "dmy" or "mdy""# } else { r#"`decimal_mark` to "." or ",""# };
         let (what, hint) = match self.fault {
             Fault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
@@ -224,7 +225,8 @@ impl Outcome {
 
 /// A typed column of the file at `place`, as the scan wants it.
 pub(super) fn deliver(array: &ArrayRef, wanted: &super::Wanted, place: &str) -> Result<ArrayRef> {
-    let (from, to) = (array.data_type(), &wanted.data_type);
+    let from = array.data_type();
+    let to = &wanted.data_type;
     if wanted.is_cast {
         return Outcome::of(array, to, place)?.pack();
     }

@@ -50,7 +50,8 @@ pub(super) fn is_table(path: &Path) -> bool {
 impl DeltaTable {
     /// The newest version.
     pub(super) fn load(place: Place) -> Result<Arc<Self>> {
-        let (label, url) = (place.name.clone(), place.url());
+        let label = place.name.clone();
+        let url = place.url();
         let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
         let loaded =
             place.wait(async { Ok((EagerSnapshot::try_new(&place.log, None).await?, place.log.engine(None))) });
@@ -103,7 +104,8 @@ impl DeltaTable {
     fn vector(&self, file: &LogicalFileView) -> Result<Option<DeletionVectorDescriptor>> {
         let deleted = file.deletion_vector_descriptor().map(|vector| {
             let storage = vector.storage_type.to_string().parse()?;
-            let (offset, size) = (vector.offset, vector.size_in_bytes);
+            let offset = vector.offset;
+            let size = vector.size_in_bytes;
             DeletionVectorDescriptor::try_new(storage, vector.path_or_inline_dv, offset, size, vector.cardinality)
         });
         deleted.transpose().map_err(|error| unreadable(&self.label, &error))
@@ -117,7 +119,8 @@ impl DeltaTable {
     }
 
     fn part(self: &Arc<Self>, file: &LogicalFileView, only: Option<DeletionVectorDescriptor>) -> Result<Part> {
-        let (name, deleted) = (file.path().into_owned(), self.vector(file)?);
+        let name = file.path().into_owned();
+        let deleted = self.vector(file)?;
         let size = u64::try_from(file.size()).unwrap_or(0);
         let signature = match &deleted {
             Some(vector) => format!("{size} {}", vector.unique_id()),
@@ -178,7 +181,8 @@ impl DeltaTable {
             (DataType::Map(..), DataType::Map(entries, _)) => {
                 let map = array.as_map();
                 let Some((key, value)) = crate::types::entry_types(entries) else { return Ok(Arc::clone(array)) };
-                let (keys, values) = (self.to_logical(map.keys(), key)?, self.to_logical(map.values(), value)?);
+                let keys = self.to_logical(map.keys(), key)?;
+                let values = self.to_logical(map.values(), value)?;
                 let key = Arc::new(Field::new("key", keys.data_type().clone(), false));
                 let pairs = StructArray::try_new([key, field_of("value", &values)].into(), vec![keys, values], None)?;
                 let entries = Arc::new(Field::new(entries.name(), pairs.data_type().clone(), false));
@@ -283,7 +287,8 @@ impl Reader for DataFile {
 
     fn on_spark(&self) -> Result<OnSpark> {
         let input = &self.file.input;
-        let (rows, masked) = (self.all_rows()?, self.left_out()?.unwrap_or_default());
+        let rows = self.all_rows()?;
+        let masked = self.left_out()?.unwrap_or_default();
         Ok(OnSpark::Table(TableFile { url: input.url_for_spark()?, size: input.size, rows, masked }))
     }
 

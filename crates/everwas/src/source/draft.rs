@@ -22,7 +22,8 @@ impl Source {
     /// The live rows of these files of a table.
     pub(crate) fn of_draft(name: String, store: &Store, schema: &Schema, files: &[&DataFile]) -> Result<Self> {
         let part = |file: &&DataFile| {
-            let (masked, rows) = (file.mask(store)?.clone(), file.live_rows());
+            let masked = file.mask(store)?.clone();
+            let rows = file.live_rows();
             let input = Input::of_table(&store.place, Path::from_url_path(file.path()).or_bug()?, file.size());
             let reader = LiveRows { file: Arc::new(ParquetFile::new(input)), masked, count: rows };
             let listed = SourceFile { name: file.path().to_owned(), signature: String::new() };
@@ -67,7 +68,8 @@ impl Reader for LiveRows {
     }
 
     fn on_spark(&self) -> Result<OnSpark> {
-        let (input, masked) = (&self.file.input, self.masked.clone());
+        let input = &self.file.input;
+        let masked = self.masked.clone();
         Ok(OnSpark::Table(TableFile {
             url: input.url_for_spark()?,
             size: input.size,

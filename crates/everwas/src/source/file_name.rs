@@ -48,7 +48,8 @@ fn time_at(name: &[u8], at: usize) -> Option<Time> {
     let year = digits(&mut rest, 4).filter(|year| (1900..2200).contains(year))?;
     let mark = rest.first().copied().filter(|mark| b"-_.".contains(mark));
     let mut part = || skip(&mut rest, mark).and_then(|()| digits(&mut rest, 2));
-    let (month, day) = (part()?, part()?);
+    let month = part()?;
+    let day = part()?;
     let day = i64::from(NaiveDate::from_ymd_opt(i32::try_from(year).ok()?, month, day)?.to_epoch_days());
     let clock = match rest {
         [b'0'..=b'9', ..] => clock(rest)?,

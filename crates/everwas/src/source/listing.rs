@@ -33,7 +33,8 @@ pub(super) fn find(root: &Path, name: &TableName) -> Result<Option<PathBuf>> {
             }
         }
         if let [first, second, ..] = &found[..] {
-            let (first, second) = (label(root, first), label(root, second));
+            let first = label(root, first);
+            let second = label(root, second);
             return Err(Error::project(format!("`{name}` could be `{first}` or `{second}`"))
                 .with_hint(format!("remove one, or set `path` under `[sources.\"{name}\"]` in `everwas.toml`")));
         }

@@ -49,7 +49,8 @@ impl Opener<'_> {
     /// The rows that left a table's files between two of its versions, and those that came. A row that only moved is
     /// among both. With `as_after`, the first have the columns of the later version too.
     pub(crate) fn changes(&self, before: &Address, after: &Address, as_after: bool) -> Result<[Source; 2]> {
-        let (before, after) = (self.storage.open(before)?, DeltaTable::load(self.storage.open(after)?)?);
+        let before = self.storage.open(before)?;
+        let after = DeltaTable::load(self.storage.open(after)?)?;
         let before = before.has_log()?.then(|| DeltaTable::load(before)).transpose()?;
         let source = |table: &DeltaTable, parts| Source {
             name: table.label.clone(),
@@ -267,7 +268,8 @@ impl Opener<'_> {
             let file = &part.file.name;
             warnings.push(format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date"));
         }
-        let (name, columns) = (name.to_string(), merged.columns);
+        let name = name.to_string();
+        let columns = merged.columns;
         limits::check_width(&name, columns.len())?;
         Ok(Source { name, columns, has_cells, kind: Kind::Files, parts, settings, warnings })
     }
@@ -315,7 +317,8 @@ fn source_file(listed: &Listed, settings: &SourceSettings) -> SourceFile {
 }
 
 fn part(listed: Listed, settings: &Arc<SourceSettings>) -> Part {
-    let (file, size) = (source_file(&listed, settings), listed.input.size);
+    let file = source_file(&listed, settings);
+    let size = listed.input.size;
     let reader: Arc<dyn Reader> = match listed.format {
         Format::Parquet => Arc::new(ParquetFile::new(listed.input)),
         format => Arc::new(TextFile::new(listed.input, format, Arc::clone(settings))),

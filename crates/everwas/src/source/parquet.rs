@@ -127,7 +127,9 @@ impl ParquetFile {
                 && condition.may_hold(&|column| footer::bounds(metadata, piece.group, column))
         });
         Ok(Box::new(pieces.into_iter().map(move |piece| {
-            let (file, reading, places) = (Arc::clone(&self), Arc::clone(&reading), Arc::clone(&places));
+            let file = Arc::clone(&self);
+            let reading = Arc::clone(&reading);
+            let places = Arc::clone(&places);
             let batches = iter::once_with(move || file.read_piece(&piece, reading).unwrap_or_else(morsel::failed));
             Box::new(batches.flatten().map(move |batch| {
                 let batch = batch?;
@@ -157,7 +159,8 @@ impl ParquetFile {
     /// The rows of a piece that may have the values that are asked for, if they are few.
     fn look_up(self: &Arc<Self>, piece: &Piece, reading: &Reading) -> Result<Option<Vec<usize>>> {
         let Some((lookup, columns)) = &reading.lookup else { return Ok(None) };
-        let (mut found, mut done) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut done = 0;
         let searched = Reading { columns: columns.clone(), deleted: None, lookup: None };
         for batch in Arc::clone(self).decode(piece, Arc::new(searched))? {
             let batch = batch?;
@@ -187,7 +190,8 @@ impl ParquetFile {
             builder = builder.with_row_selection(RowSelection::from(selection));
         }
         let mut reader = builder.build().map_err(|error: ParquetError| self.damaged(&error))?;
-        let (mut position, end) = (piece.first, piece.first + piece.rows as u64);
+        let mut position = piece.first;
+        let end = piece.first + piece.rows as u64;
         let mut next = move || {
             let batch = reader.next().ok_or_else(|| self.damaged(&"it has fewer rows than its footer says"))?;
             let batch = batch.map_err(|error| self.damaged(&error))?;

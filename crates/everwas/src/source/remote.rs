@@ -151,7 +151,8 @@ pub(super) fn list(
     found.retain(|file| file.location.filename().is_some_and(|name| is_file(name, file)));
     found.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
     if found.is_empty() {
-        let (shown, name) = (&place.name, place.name.rsplit('/').next().unwrap_or_default());
+        let shown = &place.name;
+        let name = place.name.rsplit('/').next().unwrap_or_default();
         let file = match place.wait(place.objects.head(&Path::default())) {
             Ok(file) if is_file(name, &file) => ObjectMeta { location: Path::default(), ..file },
             Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(None),
@@ -162,9 +163,11 @@ pub(super) fn list(
         return Ok(Some((vec![Listed { name: name.to_owned(), format, input: input(shown.clone(), file) }], false)));
     }
 
-    let (mut files, mut skipped) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut skipped = Vec::new();
     for file in found {
-        let (name, shown) = (file.location.to_string(), format!("{}/{}", place.name, file.location));
+        let name = file.location.to_string();
+        let shown = format!("{}/{}", place.name, file.location);
         if name.split('/').any(|part| listing::is_clutter(part.as_ref())) {
             continue;
         }

@@ -99,8 +99,10 @@ impl EngineSetting {
             let value = headers.remove(name).map(|value| value.to_lowercase().parse::<bool>()).transpose();
             value.map_err(|_| self.wrong(format_args!("has a `{name}` that is not true or false"), "correct it"))
         };
-        let (use_ssl, serverless) = (flag("use_ssl")?, flag("serverless")?);
-        let (token, user_id) = (headers.remove("token"), headers.remove("user_id"));
+        let use_ssl = flag("use_ssl")?;
+        let serverless = flag("serverless")?;
+        let token = headers.remove("token");
+        let user_id = headers.remove("user_id");
         // A misspelt `use_ssl` or `token` must not go out as a header.
         if headers.keys().any(|name| !name.starts_with("x-")) {
             let hint =
@@ -131,7 +133,8 @@ impl EngineSetting {
             return Err(self.wrong("would send a token without TLS", "remove `use_ssl=false`"));
         }
         let port = port.unwrap_or(if is_databricks { 443 } else { DEFAULT_PORT });
-        let (authority, uses_tls) = (format!("{host}:{port}"), use_ssl.unwrap_or(needs_tls));
+        let authority = format!("{host}:{port}");
+        let uses_tls = use_ssl.unwrap_or(needs_tls);
         Ok(Server {
             authority,
             uses_tls,

@@ -38,7 +38,8 @@ impl Attempt {
     pub(crate) fn new(value: &str, from: &DataType, to: &DataType, style: Style, place: &str) -> Result<Self> {
         let parses = is_text(from) && !is_text(to) && !matches!(to, DataType::Binary | DataType::BinaryView);
         let (result, is_given, is_hopeless) = if parses {
-            let (cell, words) = (format!("trim({value})"), *to == DataType::Boolean);
+            let cell = format!("trim({value})");
+            let words = *to == DataType::Boolean;
             let is_hopeless = if words { "false".to_owned() } else { format!("NOT {cell} RLIKE '(?i)[0-9]|nan|inf'") };
             (parse(&cell, to, style)?, format!("{cell} <> ''"), is_hopeless)
         } else {
@@ -104,7 +105,8 @@ fn parse(cell: &str, to: &DataType, style: Style) -> Result<String> {
 /// The value in another type, or NULL if it does not fit. Struct fields are matched by name.
 fn convert(value: &str, from: &DataType, to: &DataType, style: Style) -> Result<String> {
     use DataType as T;
-    let (name, is_duckdb) = (text::data_type(to)?, style.dialect == Dialect::DuckDb);
+    let name = text::data_type(to)?;
+    let is_duckdb = style.dialect == Dialect::DuckDb;
     if from.is_null() {
         return text::null(to);
     }

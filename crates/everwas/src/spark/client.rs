@@ -135,7 +135,8 @@ impl Client {
         while let Some(response) = self.wait(stream.message())? {
             let Some(rows) = response.arrow_batch else { continue };
             let reader = StreamReader::try_new(&*rows.data, None).or_bug()?;
-            let (schema, batches) = (reader.schema(), reader.collect::<Result<Vec<_>, _>>().or_bug()?);
+            let schema = reader.schema();
+            let batches = reader.collect::<Result<Vec<_>, _>>().or_bug()?;
             let batch = arrow::compute::concat_batches(&schema, &batches).or_bug()?;
             if i64::try_from(batch.num_rows()) != Ok(rows.row_count) {
                 return Err(Error::storage("read Spark's answer", "it has fewer rows than it says"));
@@ -155,7 +156,8 @@ impl Client {
     fn root_cause(&self, status: &Status) -> Option<String> {
         let failure = proto::Failure::decode(status.details()).ok()?;
         let error_id = failure.details.into_iter().find_map(|detail| detail.value?.metadata.remove("errorId"))?;
-        let (session_id, user_context) = (self.server.session_id.clone(), Some(self.user()));
+        let session_id = self.server.session_id.clone();
+        let user_context = Some(self.user());
         let request = proto::FetchErrorDetailsRequest { session_id, user_context, error_id };
         let chain: proto::FetchErrorDetailsResponse = self.call_briefly("FetchErrorDetails", request)?;
         let has_causes = chain.errors.len() > 1;

@@ -50,7 +50,8 @@ pub(super) fn refused(server: &Server, status: &Status) -> Error {
 }
 
 pub(super) fn failed(server: &Server, status: &Status, root_cause: Option<&str>) -> Error {
-    let (message, at) = (format!("{}\n{}", root_cause.unwrap_or_default(), status.message()), &server.authority);
+    let message = format!("{}\n{}", root_cause.unwrap_or_default(), status.message());
+    let at = &server.authority;
     if let Some(raised) = raised(&message) {
         return raised;
     }

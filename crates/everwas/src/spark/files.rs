@@ -87,8 +87,8 @@ impl Cluster {
         }
         if !masked.is_empty() {
             let url = self.stage(label, listing::delta_log(schema, &masked)?)?;
-            let (table, items) =
-                (text::name(&url), format!("_metadata.file_path AS {FILE}, _metadata.row_index AS {ROW}"));
+            let table = text::name(&url);
+            let items = format!("_metadata.file_path AS {FILE}, _metadata.row_index AS {ROW}");
             parts
                 .push(format!("SELECT * FROM {}", self.view(label, &format!("SELECT *, {items} FROM delta.{table}"))?));
         }

@@ -135,7 +135,8 @@ impl Cluster {
         sql: &str,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let plan = proto::Plan { root: Some(proto::Relation::sql(sql)), command: None };
-        let (this, mut stream) = (Arc::clone(self), Some(self.client()?.start(plan)?));
+        let this = Arc::clone(self);
+        let mut stream = Some(self.client()?.start(plan)?);
         Ok(std::iter::from_fn(move || {
             let mut open = stream.take()?;
             let next = this.client().and_then(|client| client.next(&mut open)).transpose()?;

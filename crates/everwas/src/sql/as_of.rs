@@ -36,7 +36,8 @@ impl VisitorMut for Expander<'_> {
                 Err(error) => return ControlFlow::Break(error),
             };
             let own = TableAlias { explicit: true, name: Ident::with_quote('"', table), columns: Vec::new(), at: None };
-            let (alias, sample) = (alias.take().or(Some(own)), sample.take());
+            let alias = alias.take().or(Some(own));
+            let sample = sample.take();
             *factor = TableFactor::Derived { lateral: false, subquery: Box::new(subquery), alias, sample };
         }
         ControlFlow::Continue(())
@@ -52,7 +53,8 @@ fn subquery(project: &Project, arguments: &[FunctionArg]) -> Result<(Query, Stri
         return Err(misuse());
     };
     let model = project.find_model(&text_of(name).ok_or_else(misuse)?)?.sound()?;
-    let (name, time) = (&model.definition.name, constant(time)?);
+    let name = &model.definition.name;
+    let time = constant(time)?;
     let sql = format!("SELECT * FROM {} WHERE {}", table_sql(name), holds_at(validity_of(model)?, TIME));
     let mut query = parse_query(&sql).or_bug()?;
     let _ = visit_expressions_mut(&mut query, |expr| {

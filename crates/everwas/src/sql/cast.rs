@@ -64,7 +64,8 @@ impl Cast {
     fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<Rules>) -> Self {
         let mut columns = operand.column_refs().into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>();
         columns.sort_unstable();
-        let (column, signature) = (columns.join("`, `"), Signature::any(1, Volatility::Immutable));
+        let column = columns.join("`, `");
+        let signature = Signature::any(1, Volatility::Immutable);
         Self { to, is_try, column, label: String::new(), step: Step::Whole, rules, signature }
     }
 

@@ -43,7 +43,8 @@ pub(super) struct Text {
 
 impl Text {
     pub(super) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
-        let (definition, path) = (&model.definition, Some(model.path.as_path()));
+        let definition = &model.definition;
+        let path = Some(model.path.as_path());
         let text = Self::new(session, &session.render(model)?, path, definition.dialect, true)?;
         // Other dates in the date macros are no edit.
         let canonical = fingerprint::canonical(&definition.query, definition.dialect)
@@ -63,7 +64,8 @@ impl Text {
         as_of::expand(&mut query, &session.project).map_err(|error| errors::in_file(error, path))?;
         let spellings = syntax::prepare_query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
-        let (path, reads) = (path.map(Path::to_owned), tables_read(&query));
+        let path = path.map(Path::to_owned);
+        let reads = tables_read(&query);
         Ok(Self { path, dialect, canonical, reads_clock: false, is_external: false, query, reads, spellings })
     }
 }
@@ -165,7 +167,8 @@ impl<'a> Catalog<'a> {
 
     fn plan_text(&self, text: &Text) -> Result<(LogicalPlan, Spellings)> {
         let mut spellings = Spellings::default();
-        let (mut tables, mut hidden) = (HashMap::new(), HashMap::new());
+        let mut tables = HashMap::new();
+        let mut hidden = HashMap::new();
         for name in &text.reads {
             if let Some(view) = self.views.get(name).filter(|_| !text.is_external) {
                 let (plan, inner) = self.plan_text(view)?;
@@ -200,7 +203,8 @@ impl<'a> Catalog<'a> {
         embedded: Result<LogicalPlan>,
         text: &Text,
     ) -> Result<LogicalPlan> {
-        let (state, path) = (&self.session.state, text.path.as_deref());
+        let state = &self.session.state;
+        let path = text.path.as_deref();
         let failed = |error| errors::planning(&error, path, &text.spellings);
         let has_cells = self.sources.values().any(|source| source.has_cells);
         let prepare = |(name, table)| {
@@ -209,7 +213,8 @@ impl<'a> Catalog<'a> {
         };
         let tables = tables.into_iter().map(prepare).collect::<Result<_, _>>().map_err(failed)?;
         let embedded = embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
-        let (now, schema) = (self.session.now, Arc::new(Schema::empty()));
+        let now = self.session.now;
+        let schema = Arc::new(Schema::empty());
         let files = text.reads.iter().filter_map(|name| self.sources.get(name)).filter(|source| source.has_cells);
         let cells = files.flat_map(|source| &source.columns).map(|it| (it.name.to_lowercase(), it.held_as())).collect();
         let mut verbatim = Verbatim { query, tables, cells, now, schema, embedded: embedded.as_ref().ok().cloned() };

@@ -152,7 +152,8 @@ impl Follower {
     fn union(&mut self, union: Union, wants: &[Want]) -> Result<LogicalPlan> {
         let mut branches = Vec::new();
         for branch in union.inputs {
-            let (schema, branch) = (Arc::clone(branch.schema()), Arc::unwrap_or_clone(branch));
+            let schema = Arc::clone(branch.schema());
+            let branch = Arc::unwrap_or_clone(branch);
             let followed: Vec<_> =
                 wants.iter().filter(|want| cells_under(&branch, want.index).is_some()).cloned().collect();
             let branch = self.rewrite(branch, &followed)?;

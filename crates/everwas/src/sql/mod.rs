@@ -99,7 +99,8 @@ impl Session {
             state.register_udf(Arc::new(function)).or_bug()?;
         }
         let storage = Storage::new(project.root(), project.disk.clone(), runtime);
-        let (storage, times) = (Arc::new(storage), render::Times::at(now));
+        let storage = Arc::new(storage);
+        let times = render::Times::at(now);
         Ok(Self {
             storage,
             given: BTreeMap::new(),

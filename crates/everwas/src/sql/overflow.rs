@@ -16,7 +16,8 @@ use datafusion::physical_expr_common::datum::apply;
 /// Checks the arithmetic of an analyzed plan, in which both operands of an operator have one type.
 pub(super) fn check_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let checked = plan.transform_up_with_subqueries(|node| {
-        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+        let schema = merge_schema(&node.inputs());
+        let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             let name = names.save(&expr);
             Ok(check(expr, &schema)?.update_data(|expr| name.restore(expr)))
@@ -37,7 +38,8 @@ pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
         };
         match (left.get_type(schema), right.get_type(schema)) {
             (Ok(data_type), Ok(other)) if data_type.is_integer() && data_type == other => {
-                let (label, signature) = (expr.schema_name().to_string(), Signature::any(2, Volatility::Immutable));
+                let label = expr.schema_name().to_string();
+                let signature = Signature::any(2, Volatility::Immutable);
                 let function = ScalarUDF::new_from_impl(Checked { operator: *op, data_type, label, signature });
                 Ok(Transformed::yes(function.call(vec![Expr::clone(left), Expr::clone(right)])))
             }

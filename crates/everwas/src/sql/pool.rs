@@ -64,7 +64,8 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let (consumer, share) = (reservation.consumer(), self.limit / self.sort_parts.load(Relaxed).max(1));
+        let consumer = reservation.consumer();
+        let share = self.limit / self.sort_parts.load(Relaxed).max(1);
         if !is_counted(consumer) || is_sort_part(consumer) && reservation.size() + bytes <= share {
             self.grow(reservation, bytes);
             return Ok(());

@@ -80,7 +80,8 @@ impl Query {
         let ready = Ready::new(&session.state, &planned)?;
         let by_file = ready.rowwise.as_ref().filter(|rowwise| rowwise.is_repeatable && !planned.reads_clock);
         let files = by_file.and_then(|rowwise| rowwise.table.source.files());
-        let (runtime, cluster) = (session.runtime.clone(), session.cluster.clone());
+        let runtime = session.runtime.clone();
+        let cluster = session.cluster.clone();
         Ok(Self {
             state: Arc::clone(&session.state),
             runtime,
@@ -99,7 +100,8 @@ impl Query {
                 return Err(errors::repeated_column(field.name()));
             }
             if stored_type(field.data_type()).is_none() {
-                let (name, data_type) = (field.name(), sql_name(field.data_type()));
+                let name = field.name();
+                let data_type = sql_name(field.data_type());
                 return Err(Error::project(format!(
                     "`{name}` is of type {data_type}, which a Delta table cannot hold"
                 ))
@@ -198,7 +200,8 @@ impl Query {
 
     /// The number of its rows, and the first `count` of them.
     pub(crate) fn count_and_first(&self, count: usize) -> Result<(u64, Vec<RecordBatch>)> {
-        let (mut rows, mut first) = (0, Vec::new());
+        let mut rows = 0;
+        let mut first = Vec::new();
         if let Some(cluster) = &self.cluster {
             let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
             let rows = cluster.count(&format!("SELECT count(*) FROM {view}"))?;
@@ -226,7 +229,8 @@ impl Query {
     /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds each row's as a last column.
     pub(crate) fn on_spark(&self, cluster: &Arc<Cluster>, files: Option<&[usize]>, with_part: bool) -> Result<String> {
         let mut writer = Writer::new(&self.state, cluster);
-        (writer.files, writer.with_part) = (files.filter(|_| self.files.is_some()), with_part && self.files.is_some());
+        writer.files = files.filter(|_| self.files.is_some());
+        writer.with_part = with_part && self.files.is_some();
         let relation = writer.relation(&self.ready.plan, None);
         let relation = relation.map_err(|error| errors::in_file(error, self.planned.path.as_deref()))?;
         let item = |(index, column): (usize, &String)| {
@@ -274,8 +278,9 @@ impl Query {
             let files = files.map_or_else(|| (0..rowwise.table.source.file_count()).collect(), <[usize]>::to_vec);
             rowwise.morsels(files, &columns)
         } else {
-            let (mut stream, runtime, stop) =
-                (self.start(&columns, in_order)?, self.runtime.clone(), self.stop.clone());
+            let mut stream = self.start(&columns, in_order)?;
+            let runtime = self.runtime.clone();
+            let stop = self.stop.clone();
             // The partitions run as tasks of their own. Waiting here only takes what they have finished.
             Box::new(std::iter::from_fn(move || {
                 let batch = stop.wait(&runtime, stream.next()).transpose()?;

@@ -39,7 +39,8 @@ impl Session {
                     .collect(),
             )
         };
-        let (variables, catalog) = (&self.project.defaults.variables, self.project.defaults.catalog.as_deref());
+        let variables = &self.project.defaults.variables;
+        let catalog = self.project.defaults.catalog.as_deref();
         let done = work(Scope { dialect, variables, catalog, times: self.times, columns_of: &columns_of });
         match failure.into_inner() {
             Some(error) => {

@@ -79,7 +79,8 @@ impl RowWise {
         };
         let exprs: Vec<_> = nodes.iter().flat_map(|node| node.expressions()).collect();
         let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else { return Ok(None) };
-        let (mut stages, mut conditions) = (Vec::new(), Vec::new());
+        let mut stages = Vec::new();
+        let mut conditions = Vec::new();
         // For each column so far, the source's column that it still is.
         let mut origins: Vec<_> = table.columns.iter().cloned().map(Some).collect();
         for node in nodes.into_iter().rev() {

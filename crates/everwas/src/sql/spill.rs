@@ -26,7 +26,8 @@ struct Shared(Arc<Mutex<File>>);
 
 impl Shared {
     fn read_from(&self, offset: u64) -> io::Result<Bytes> {
-        let (mut file, mut bytes) = (self.0.lock(), Vec::with_capacity(READ_BYTES));
+        let mut file = self.0.lock();
+        let mut bytes = Vec::with_capacity(READ_BYTES);
         file.seek(SeekFrom::Start(offset))?;
         (&*file).take(READ_BYTES as u64).read_to_end(&mut bytes)?;
         Ok(bytes.into())

@@ -59,7 +59,8 @@ impl SourceTable {
 
     /// The table with an extra column for each cast: of which column, to what, and under what name.
     pub(super) fn with_casts<'a>(&self, casts: impl Iterator<Item = (usize, &'a DataType, &'a str)>) -> Self {
-        let (mut columns, mut fields) = (self.columns.clone(), self.schema.fields().to_vec());
+        let mut columns = self.columns.clone();
+        let mut fields = self.schema.fields().to_vec();
         for (index, to, name) in casts {
             columns.push(Wanted { name: columns[index].name.clone(), data_type: to.clone(), is_cast: true });
             fields.push(Arc::new(Field::new(name, Outcome::packed_type(to), true)));
@@ -148,7 +149,8 @@ impl ExecutionPlan for ScanExec {
 
     /// Each partition has a fixed share, rather than a shared queue, because DataFusion may run one more than once.
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (count, files) = (self.properties.partitioning.partition_count(), 0..self.source.file_count());
+        let count = self.properties.partitioning.partition_count();
+        let files = 0..self.source.file_count();
         let scan = Arc::clone(&self.scan);
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), 2);
         let sender = stream.tx();

@@ -83,7 +83,8 @@ impl Storage {
             Address::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
-        let (mut layers, mut upper) = (Vec::new(), None);
+        let mut layers = Vec::new();
+        let mut upper = None;
         if let Some(changes) = changes {
             let no_folder = |error| Error::storage("use the temporary folder", error);
             let store: Arc<dyn ObjectStore> = match &**changes {
@@ -99,7 +100,8 @@ impl Storage {
             upper = Some((inside, Arc::new(PrefixStore::new(store.clone(), prefix.clone())) as _));
             whole = Arc::new(Overlay { base: whole, changes: store });
         }
-        let (has_percent, watched) = (prefix.as_ref().contains('%'), Arc::new(Watched::new(whole)));
+        let has_percent = prefix.as_ref().contains('%');
+        let watched = Arc::new(Watched::new(whole));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
         // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b` from the folder `a b`.
         // So it gets such a table as a store of its own, at the price of not reaching files outside it.
@@ -123,7 +125,8 @@ impl Storage {
     }
 
     fn bucket(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        let (bucket, mut buckets) = (&url[..Position::BeforePath], self.buckets.lock());
+        let bucket = &url[..Position::BeforePath];
+        let mut buckets = self.buckets.lock();
         if let Some(client) = buckets.get(bucket) {
             return Ok(client.clone());
         }

@@ -85,8 +85,8 @@ impl ObjectStore for Overlay {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let (base, own) =
-            (self.base.list_with_delimiter(prefix).await?, self.changes.list_with_delimiter(prefix).await?);
+        let base = self.base.list_with_delimiter(prefix).await?;
+        let own = self.changes.list_with_delimiter(prefix).await?;
         let folders: BTreeSet<_> = base.common_prefixes.into_iter().chain(own.common_prefixes).collect();
         let objects = merged(base.objects.into_iter().chain(own.objects));
         Ok(ListResult { common_prefixes: folders.into_iter().collect(), objects })

@@ -90,13 +90,17 @@ impl Dictionary {
     /// The column chunk's bytes and its description.
     pub(super) fn close(mut self, column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {
         let mut bytes = TrackedWrite::new(Vec::new());
-        let (mut writer, mut snappy) = (SerializedPageWriter::new(&mut bytes), snap::raw::Encoder::new());
-        let (buf, num_values) = (snappy.compress_vec(&self.page).or_bug()?.into(), rows::number(self.values.len()));
+        let mut writer = SerializedPageWriter::new(&mut bytes);
+        let mut snappy = snap::raw::Encoder::new();
+        let buf = snappy.compress_vec(&self.page).or_bug()?.into();
+        let num_values = rows::number(self.values.len());
         let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
         let first = writer.write_page(CompressedPage::new(page, self.page.len())).or_bug()?;
 
-        let (validity, width) = (self.validity.finish(), (num_values.max(2) - 1).ilog2() + 1);
-        let (mut codes, mut unpacked) = (self.codes.as_slice(), first.uncompressed_size);
+        let validity = self.validity.finish();
+        let width = (num_values.max(2) - 1).ilog2() + 1;
+        let mut codes = self.codes.as_slice();
+        let mut unpacked = first.uncompressed_size;
         for start in (0..validity.len()).step_by(PAGE_ROWS) {
             let validity = validity.slice(start, PAGE_ROWS.min(validity.len() - start));
             let present = codes.split_off(..validity.count_set_bits()).ok_or("a row lacks its code").or_bug()?;
@@ -112,7 +116,8 @@ impl Dictionary {
             unpacked += writer.write_page(CompressedPage::new(page, data.len())).or_bug()?.uncompressed_size;
         }
         let bytes = Bytes::from(bytes.into_inner().or_bug()?);
-        let (bytes_written, rows_written) = (bytes.len() as u64, validity.len() as u64);
+        let bytes_written = bytes.len() as u64;
+        let rows_written = validity.len() as u64;
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(Compression::SNAPPY)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY])
@@ -123,7 +128,9 @@ impl Dictionary {
             .set_data_page_offset(first.bytes_written.cast_signed())
             .build()
             .or_bug()?;
-        let (bloom_filter, column_index, offset_index) = (None, None, None);
+        let bloom_filter = None;
+        let column_index = None;
+        let offset_index = None;
         Ok((
             bytes,
             ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index },
@@ -145,12 +152,16 @@ fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32)
     } else {
         append_runs(&validity.sliced()[..validity.len().div_ceil(8)], 1, &mut levels);
     }
-    let (mut packed, mut word, mut bits) = (Vec::with_capacity(codes.len() * width as usize / 8 + 32), 0_u64, 0);
+    let mut packed = Vec::with_capacity(codes.len() * width as usize / 8 + 32);
+    let mut word = 0_u64;
+    let mut bits = 0;
     for code in codes {
-        (word, bits) = (word | u64::from(*code) << bits, bits + width);
+        word = word | u64::from(*code) << bits;
+        bits = bits + width;
         if bits >= 32 {
             packed.extend((word as u32).to_le_bytes());
-            (word, bits) = (word >> 32, bits - 32);
+            word = word >> 32;
+            bits = bits - 32;
         }
     }
     packed.extend(word.to_le_bytes());

@@ -160,7 +160,8 @@ impl Encoder {
     }
 
     fn end_group(&mut self) -> Result<()> {
-        let (leaves, rows) = (mem::take(&mut self.leaves), mem::take(&mut self.rows));
+        let leaves = mem::take(&mut self.leaves);
+        let rows = mem::take(&mut self.rows);
         if rows == 0 {
             return Ok(());
         }
@@ -221,7 +222,8 @@ mod tests {
         for start in (0..rows).step_by(3001) {
             encoder.write(&batch.slice(start, 3001.min(rows - start))).unwrap();
         }
-        let (bytes, options) = (Bytes::from(encoder.finish().unwrap()), ArrowReaderOptions::new());
+        let bytes = Bytes::from(encoder.finish().unwrap());
+        let options = ArrowReaderOptions::new();
         let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options.with_schema(batch.schema()));
         let reader = reader.unwrap();
         let groups = reader.metadata().row_groups().iter().map(parquet::file::metadata::RowGroupMetaData::num_rows);

@@ -63,7 +63,8 @@ impl DataFile {
 
     /// A file that has just been written.
     pub(super) fn written(path: String, size: u64, rows: u64, stats: &stats::Collector) -> Result<Self> {
-        let (size, modification_time) = (size.cast_signed(), chrono::Utc::now().timestamp_millis());
+        let size = size.cast_signed();
+        let modification_time = chrono::Utc::now().timestamp_millis();
         Ok(Self::new(Add { path, size, modification_time, stats: Some(stats.json()?), ..Add::default() }, rows))
     }
 

@@ -104,7 +104,8 @@ impl Table {
 
     /// Whether this version's entry is gone from a log that has a later one.
     pub(super) fn is_cleaned_up(&self) -> Result<bool> {
-        let (store, next) = (&self.store, self.next_version());
+        let store = &self.store;
+        let next = self.next_version();
         if self.version().map(|version| store.size(&entry_path(version))).transpose()?.flatten().is_some() {
             return Ok(false);
         }

@@ -65,7 +65,8 @@ pub(super) struct Encoded {
 
 pub(super) fn encode(masks: &[&RoaringTreemap]) -> Result<Encoded> {
     let id = Uuid::new_v4();
-    let (mut bytes, mut vectors) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
+    let mut vectors = Vec::new();
     let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
     for mask in masks {
         let written = writer.write_deletion_vector(Positions(mask)).or_bug()?;

@@ -106,8 +106,9 @@ impl Table {
         let views = snapshot.try_log_data().map_err(|error| log::unreadable(&store, &error))?;
         #[expect(deprecated, reason = "a file must be added again, as it was, to give it a deletion vector")]
         let adds = views.iter().map(|view| view.add_action()).collect();
-        let (version, protocol, metadata) =
-            (snapshot.version(), snapshot.protocol().clone(), snapshot.metadata().clone());
+        let version = snapshot.version();
+        let protocol = snapshot.protocol().clone();
+        let metadata = snapshot.metadata().clone();
         Self::new(store, Head { version, protocol, metadata, state_id, snapshot: Some(snapshot) }, adds)
     }
 

@@ -150,7 +150,8 @@ impl<'a> Reader<'a> {
                 let live = live.finish();
                 self.decode(group, schema, None, |done, batch| {
                     let live = live.slice(done, batch.num_rows());
-                    let (first, mut positions) = (rows.start + done as u64, Vec::with_capacity(live.len()));
+                    let first = rows.start + done as u64;
+                    let mut positions = Vec::with_capacity(live.len());
                     for (start, end) in live.set_slices() {
                         positions.extend(first + start as u64..first + end as u64);
                     }

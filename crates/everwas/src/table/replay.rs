@@ -55,7 +55,8 @@ fn fetch(store: &Store, path: &Path) -> Result<Option<Bytes>> {
 fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
     let hint = fetch(store, &Path::from(format!("{LOG_FOLDER}/_last_checkpoint")))?;
     let checkpoint = hint.and_then(|hint| serde_json::from_slice::<Value>(&hint).ok()?["version"].as_u64());
-    let (first, folder) = (checkpoint.unwrap_or(0), Path::from(LOG_FOLDER));
+    let first = checkpoint.unwrap_or(0);
+    let folder = Path::from(LOG_FOLDER);
     let start = Path::from(format!("{LOG_FOLDER}/{first:020}"));
     let listed = store
         .runtime()
@@ -90,7 +91,8 @@ fn checkpoint_lines(bytes: Bytes) -> Option<Vec<Line>> {
         [] => false,
     });
     let mask = ProjectionMask::leaves(builder.parquet_schema(), leaves.map(|(index, _)| index));
-    let (mut lines, mut others) = (Vec::new(), arrow::json::LineDelimitedWriter::new(Vec::new()));
+    let mut lines = Vec::new();
+    let mut others = arrow::json::LineDelimitedWriter::new(Vec::new());
     for batch in builder.with_projection(mask).with_batch_size(1 << 14).build().ok()? {
         let batch = batch.ok()?;
         for (index, (field, column)) in batch.schema_ref().fields().iter().zip(batch.columns()).enumerate() {
@@ -110,7 +112,10 @@ fn checkpoint_lines(bytes: Bytes) -> Option<Vec<Line>> {
 fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
     let text = |name: &str| columns.column_by_name(name)?.as_string_opt::<i32>();
     let number = |name: &str| columns.column_by_name(name)?.as_primitive_opt::<arrow::datatypes::Int64Type>();
-    let (paths, stats, sizes, times) = (text("path")?, text("stats")?, number("size")?, number("modificationTime")?);
+    let paths = text("path")?;
+    let stats = text("stats")?;
+    let sizes = number("size")?;
+    let times = number("modificationTime")?;
     // Few files have a deletion vector, so these may take the slow way.
     let mut vectors = arrow::json::LineDelimitedWriter::new(Vec::new());
     vectors.write(&columns.project(&[columns.schema_ref().index_of("deletionVector").ok()?]).ok()?).ok()?;
@@ -131,7 +136,10 @@ fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
 /// `entries` are those of the versions from `first` on.
 fn fold(first: u64, entries: Vec<Vec<Line>>) -> Option<Replayed> {
     let version = first + (entries.len() as u64).checked_sub(1)?;
-    let (mut protocol, mut metadata, mut state_id, mut adds) = (None, None, None, BTreeMap::new());
+    let mut protocol = None;
+    let mut metadata = None;
+    let mut state_id = None;
+    let mut adds = BTreeMap::new();
     for entry in entries {
         // A file that gets a new mask is removed and added in one entry, in either order.
         for gone in entry.iter().filter_map(|line| line.remove.as_ref()) {
@@ -139,11 +147,14 @@ fn fold(first: u64, entries: Vec<Vec<Line>>) -> Option<Replayed> {
         }
         for line in entry {
             state_id = line.state_id().or(state_id);
-            (protocol, metadata) = (line.protocol.or(protocol), line.meta_data.or(metadata));
+            protocol = line.protocol.or(protocol);
+            metadata = line.meta_data.or(metadata);
             adds.extend(line.add.map(|add| (add.path.clone(), add)));
         }
     }
-    let (protocol, metadata, adds): (Protocol, Metadata, Vec<_>) = (protocol?, metadata?, adds.into_values().collect());
+    let protocol: Protocol = protocol?;
+    let metadata: Metadata = metadata?;
+    let adds: Vec<_> = adds.into_values().collect();
     let is_ours = |add: &Add| Role::of(&add.path).is_some() && !add.path.contains('%') && add.stats.is_some();
     (is_plain(&protocol, &metadata) && adds.iter().all(is_ours)).then_some(Replayed {
         version,

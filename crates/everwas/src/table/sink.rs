@@ -98,7 +98,8 @@ impl<'a> Sink<'a> {
     pub(crate) fn new(draft: &'a Draft<'_>, searched: &'a [String], memory: usize) -> Self {
         // Each thread may be encoding a file while as much again waits.
         let room = memory / (rayon::current_num_threads() + 1);
-        let (schema, run) = (draft.schema.clone(), draft.journal_order());
+        let schema = draft.schema.clone();
+        let run = draft.journal_order();
         Self {
             staging: &draft.staging,
             schema,
@@ -243,7 +244,9 @@ impl Unfinished {
     /// Hands the waiting rows and `more` to the caller, with a file if there is an idle one.
     fn take(&mut self, more: Option<RecordBatch>) -> (Option<File>, Vec<RecordBatch>) {
         let file = self.idle.pop();
-        (self.rows, self.busy, self.bytes) = (0, self.busy + 1, self.idle.iter().map(|file| file.bytes).sum());
+        self.rows = 0;
+        self.busy = self.busy + 1;
+        self.bytes = self.idle.iter().map(|file| file.bytes).sum();
         (file, self.batches.drain(..).chain(more).collect())
     }
 

@@ -95,7 +95,8 @@ impl Collector {
         self.rows += rows as usize;
         self.columns.retain_mut(|column| {
             let Some((nulls, bounds)) = summary(&column.field) else { return false };
-            (column.nulls, column.extremes) = (nulls as usize, bounds);
+            column.nulls = nulls as usize;
+            column.extremes = bounds;
             true
         });
     }
@@ -157,7 +158,8 @@ fn bounds(data_type: &DataType, arrays: &[&ArrayRef]) -> Option<(String, String)
         DataType::Utf8View => {
             let min = arrays.iter().filter_map(|array| min_string_view(array.as_string_view())).min()?;
             let max = arrays.iter().filter_map(|array| max_string_view(array.as_string_view())).max()?;
-            let (min, max) = (&min[..min.floor_char_boundary(TEXT_PREFIX)], text_ceiling(max));
+            let min = &min[..min.floor_char_boundary(TEXT_PREFIX)];
+            let max = text_ceiling(max);
             Some((serde_json::to_string(min).ok()?, serde_json::to_string(&max).ok()?))
         }
         _ => None,

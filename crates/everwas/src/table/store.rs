@@ -91,7 +91,8 @@ impl Store {
 
     pub(super) fn start_put(&self, path: &str, bytes: PutPayload) -> Result<Upload> {
         self.stop.check()?;
-        let (objects, location) = (self.place.objects.clone(), self.location(path)?);
+        let objects = self.place.objects.clone();
+        let location = self.location(path)?;
         let task = self.runtime().spawn(async move { objects.put(&location, bytes).await.map(drop) });
         Ok(Upload { path: path.to_owned(), task })
     }

@@ -106,7 +106,9 @@ impl Table {
 
     /// The files that no version has needed during the retention, and the oldest version that does without them all.
     pub(crate) fn expired(&self) -> Result<(Files, u64)> {
-        let (cutoff, mut files, mut needed) = (self.cutoff(), self.stored_files()?, self.needed_paths());
+        let cutoff = self.cutoff();
+        let mut files = self.stored_files()?;
+        let mut needed = self.needed_paths();
         files.unfinished.retain(|file| file.modified < cutoff);
         files.whole.retain(|file| {
             is_older(file, cutoff) && is_table_file(file.location.as_ref()) && !needed.contains(file.location.as_ref())
@@ -149,7 +151,8 @@ impl Table {
     /// Deletes the state files that `undo` is no longer promised to reach. Each is as large as the whole log of runs,
     /// and `VACUUM` spares them, so they would otherwise pile up. No commit names an old one again.
     pub(super) fn expire_states(&self) -> Result<()> {
-        let (cutoff, files) = (self.cutoff(), self.store.list(state::FOLDER)?);
+        let cutoff = self.cutoff();
+        let files = self.store.list(state::FOLDER)?;
         let old: Vec<_> = files.iter().filter(|file| is_older(file, cutoff)).filter_map(StateId::of_file).collect();
         if old.len() < 2 {
             return Ok(());
@@ -181,7 +184,8 @@ impl Table {
     }
 
     fn scrub_entry(&self, path: &str) -> Result<()> {
-        let (mut scrubbed, mut found) = (Vec::new(), false);
+        let mut scrubbed = Vec::new();
+        let mut found = false;
         for action in serde_json::Deserializer::from_slice(&self.store.get(path)?).into_iter() {
             let mut action: Value = action.map_err(|error| self.store.damaged(path, error))?;
             for fields in action

@@ -21,11 +21,14 @@ const KINDS: [&str; 9] = [
 
 /// Tries each `stride`th fault on `command`, and returns how many struck.
 fn try_faults(name: &str, scene: &Scene, command: Command, stride: usize) -> usize {
-    let (restore, old) = (scene.save(), scene.held());
-    let (calls, new) = (scene.count_calls(command), scene.held());
+    let restore = scene.save();
+    let old = scene.held();
+    let calls = scene.count_calls(command);
+    let new = scene.held();
     assert_eq!(old == new, command == Command::Compact, "{name}");
     let faults = [Fault::Before, Fault::After, Fault::FullDisk, Fault::Outage];
-    let (mut struck, mut failed) = (0, 0);
+    let mut struck = 0;
+    let mut failed = 0;
     for trial in share(calls * faults.len(), stride, name.len()) {
         restore();
         let at = trial / faults.len();
@@ -120,8 +123,10 @@ fn a_store_that_ignores_conditions_is_refused() {
 fn a_stopped_run_commits_or_leaves_no_file() {
     let scene = Scene::new(HISTORY, 1);
     scene.deliver(2, 0);
-    let (restore, before) = (scene.save(), scene.files());
-    let (calls, new) = (scene.count_calls(Command::Run), scene.held());
+    let restore = scene.save();
+    let before = scene.files();
+    let calls = scene.count_calls(Command::Run);
+    let new = scene.held();
     let mut stopped = 0;
     for at in share(calls, 2, 0) {
         restore();

@@ -120,7 +120,8 @@ impl ObjectStore for Faulty {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (this, prefix) = (self.clone(), prefix.cloned());
+        let this = self.clone();
+        let prefix = prefix.cloned();
         let listing = async move {
             let listed = this.call(false, async { Ok(this.inner.list(prefix.as_ref())) }).await;
             listed.unwrap_or_else(|error| stream::iter([Err(error)]).boxed())

@@ -15,20 +15,23 @@ fn race(scene: &Scene, slow: Command, fast: Command, stride: usize) -> usize {
         done.ok().map(|()| scene.held())
     };
     let both: Vec<Held> = [after(&[slow, fast]), after(&[fast, slow])].into_iter().flatten().collect();
-    let (only_slow, only_fast) = (after(&[slow]), after(&[fast]));
+    let only_slow = after(&[slow]);
+    let only_fast = after(&[fast]);
     restore();
 
     let mut races = 0;
     for at in share(scene.count_calls(slow), stride, slow as usize + fast as usize) {
         restore();
-        let (project, cut_in) = (scene.project.clone(), Arc::new(OnceLock::<Result<()>>::new()));
+        let project = scene.project.clone();
+        let cut_in = Arc::new(OnceLock::<Result<()>>::new());
         let outcome = cut_in.clone();
         let event = move || outcome.set(fast.on(&project, RunOptions::default()).map(drop)).unwrap();
         let slow_outcome = scene.play_on(&Faulty::new(Fault::Event(Arc::new(event)), at), slow, RunOptions::default());
         // The number of calls varies a little from one play to the next.
         let Some(fast_outcome) = cut_in.get() else { continue };
         races += 1;
-        let (held, context) = (scene.held(), format!("{fast:?} before call {at} of {slow:?}"));
+        let held = scene.held();
+        let context = format!("{fast:?} before call {at} of {slow:?}");
         // Only `undo` gives up: when it has lost, or the version that it wants is no longer kept.
         let gives_up =
             |command, kind| command == Command::Undo && matches!(kind, ErrorKind::Conflict | ErrorKind::Refused);

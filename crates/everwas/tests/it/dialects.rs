@@ -45,7 +45,10 @@ fn plain(answer: &str) -> String {
 }
 
 fn check(dialect: &str, cases: &str) {
-    let (scratch, mut table, mut wrong, mut count) = (Scratch::new(), "", Vec::new(), 0);
+    let scratch = Scratch::new();
+    let mut table = "";
+    let mut wrong = Vec::new();
+    let mut count = 0;
     for line in cases.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         if line.starts_with("WITH t ") {
             table = line;

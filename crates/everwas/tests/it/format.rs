@@ -74,7 +74,8 @@ fn tables(project: &Scratch) -> [Vec<String>; 4] {
 
 #[test]
 fn tables_of_format_1_run_on() {
-    let (kept, fresh) = (project(&[1, 2, 3]), written_today());
+    let kept = project(&[1, 2, 3]);
+    let fresh = written_today();
     copy(&fixture(), &kept.path("warehouse"));
     assert_eq!(tables(&kept).map(|rows| rows.len()), [33, 34, 32, 60]);
     assert_eq!(tables(&kept), tables(&fresh));

@@ -30,7 +30,8 @@ fn deliver(project: &Scratch, day: u32, rng: &mut StdRng) {
     let mut text = "id,v,updated_at\n".to_owned();
     for id in 0..12 {
         if id == 0 || rng.random_bool(0.7) {
-            let (v, hour) = (rng.random_range(0..3), rng.random_range(1..24));
+            let v = rng.random_range(0..3);
+            let hour = rng.random_range(1..24);
             writeln!(text, "{id},{v},2024-03-{:02} {hour:02}:00:00", day - 1).unwrap();
         }
     }
@@ -40,7 +41,8 @@ fn deliver(project: &Scratch, day: u32, rng: &mut StdRng) {
 #[test]
 fn an_imported_copy_goes_on_as_the_original_does() {
     for seed in seeds(8) {
-        let (mut rng, kind) = (StdRng::seed_from_u64(seed), KINDS[usize::try_from(seed).unwrap() % KINDS.len()]);
+        let mut rng = StdRng::seed_from_u64(seed);
+        let kind = KINDS[usize::try_from(seed).unwrap() % KINDS.len()];
         let kind = format!("SCD_TYPE_2_{kind}, unique_key id, {ADDED})");
         let query = "SELECT id::INT, v::INT, updated_at::TIMESTAMP, _file_time AS got FROM raw.s";
         let project = Scratch::with_model(&kind, query);
@@ -78,7 +80,8 @@ fn a_table_larger_than_the_memory_limit_is_mended_whole() {
         writeln!(text, "key {id},{day:x>400},2024-01-0{day},").unwrap();
     }
     project.write("old.csv", text);
-    let (options, small) = (ImportOptions::new(Tool::Sqlmesh, "old.csv"), "2MB".parse().unwrap());
+    let options = ImportOptions::new(Tool::Sqlmesh, "old.csv");
+    let small = "2MB".parse().unwrap();
     let attempt = |options| project.project().import("db.m", options, &RunOptions::default().memory_limit(small));
 
     let refusal = attempt(&options).unwrap_err();

@@ -69,7 +69,8 @@ fn a_name_cannot_lead_out_of_the_warehouse() {
 #[cfg(unix)]
 fn odd_folder_names_and_links_lead_to_one_table() {
     use std::os::unix::fs::symlink;
-    let (project, odd) = (Scratch::new(), "a b%20#1?[é]+&'");
+    let project = Scratch::new();
+    let odd = "a b%20#1?[é]+&'";
     let model = "MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *)); SELECT * FROM raw.s";
     project.write(&format!("{odd}/project/models/m.sql"), model);
     project.write(&format!("{odd}/project/everwas.toml"), "warehouse = 'link/../tables'");

@@ -37,7 +37,8 @@ fn every_key_keeps_its_own_versions() {
         ("SCD_TYPE_2_BY_COLUMN (columns updated_at", "STRING"),
         ("SCD_TYPE_2_BY_TIME (updated_at_name updated_at", "BIGINT"),
     ] {
-        let (project, mut random) = (project(kind, key), StdRng::seed_from_u64(1));
+        let project = project(kind, key);
+        let mut random = StdRng::seed_from_u64(1);
         // Each key's last edit, and the start of its open version.
         let mut keys = vec![(1, Some("1970-01-01".to_owned())); KEYS];
         let mut expected = Vec::new();
@@ -48,7 +49,8 @@ fn every_key_keeps_its_own_versions() {
                     (Some(from), roll @ ..2) => {
                         expected.push(format!("{},2024-03-0{edit},{from},{today}", name(id)));
                         if roll == 0 {
-                            (*edit, *start) = (day, Some(today));
+                            *edit = day;
+                            *start = Some(today);
                         }
                     }
                     (None, ..20) => *start = Some(today),
@@ -92,8 +94,8 @@ fn a_stored_key_that_comes_twice_far_apart_is_refused() {
 
 #[test]
 fn a_key_with_two_open_versions_is_named() {
-    let (project, mut random) =
-        (project("SCD_TYPE_2_BY_COLUMN (columns updated_at", "BIGINT"), StdRng::seed_from_u64(2));
+    let project = project("SCD_TYPE_2_BY_COLUMN (columns updated_at", "BIGINT");
+    let mut random = StdRng::seed_from_u64(2);
     let mut edits = vec![Some(1); KEYS];
     for day in 1..=2 {
         edits[7777] = Some(day);
@@ -109,7 +111,8 @@ fn a_key_with_two_open_versions_is_named() {
     };
     let mut line = lines.find(|line| is_new(&line["add"])).unwrap();
     fs::copy(table.join(line["add"]["path"].as_str().unwrap()), table.join("copy.parquet")).unwrap();
-    (line["add"]["path"], line["add"]["dataChange"]) = ("copy.parquet".into(), false.into());
+    line["add"]["path"] = "copy.parquet".into();
+    line["add"]["dataChange"] = false.into();
     fs::write(table.join(format!("_delta_log/{:020}.json", 2)), line.to_string()).unwrap();
 
     export(&project, 3, &edits, &mut random);

@@ -56,19 +56,23 @@ fn undisturbed() -> [Vec<String>; 4] {
 
 /// Runs the model, and returns how long that took.
 fn timed_run(project: &Scratch, day: usize) -> Duration {
-    let (started, output) = (Instant::now(), project.everwas(&run(day)));
+    let started = Instant::now();
+    let output = project.everwas(&run(day));
     assert_eq!(output.code, 0, "{}", output.stderr);
     started.elapsed()
 }
 
 #[expect(clippy::print_stdout, reason = "chance decides how many runs end before they are killed")]
 fn kills(place: fn() -> Scratch) {
-    let (expected, mut killed, mut landed) = (undisturbed(), 0, 0);
+    let expected = undisturbed();
+    let mut killed = 0;
+    let mut landed = 0;
     let sample = with_model(place(), KINDS[0]);
     deliver(&sample, 1);
     let mut span = timed_run(&sample, 1);
     for seed in seeds(4) {
-        let (kind, mut random) = (usize::try_from(seed).unwrap() % KINDS.len(), StdRng::seed_from_u64(seed));
+        let kind = usize::try_from(seed).unwrap() % KINDS.len();
+        let mut random = StdRng::seed_from_u64(seed);
         let project = with_model(place(), KINDS[kind]);
         for day in 1..=DAYS {
             deliver(&project, day);
@@ -76,8 +80,10 @@ fn kills(place: fn() -> Scratch) {
             // The files are written towards the end of a run.
             std::thread::sleep(span.mul_f64(random.random_range(0.4..1.0)));
             child.kill().unwrap();
-            let (code, held) = (child.wait().unwrap().code(), table(&project));
-            let (old, new) = (&expected[kind][day - 1], &expected[kind][day]);
+            let code = child.wait().unwrap().code();
+            let held = table(&project);
+            let old = &expected[kind][day - 1];
+            let new = &expected[kind][day];
             assert!(code.is_none() || code == Some(0), "seed {seed}, day {day}");
             assert!(held == *new || (held == *old && code.is_none()), "seed {seed}, day {day}: {held}");
             killed += u32::from(code.is_none());
@@ -147,7 +153,8 @@ fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
     use std::os::unix::process::ExitStatusExt;
     for signal in [2, 9] {
         let query = "SELECT md5(value::TEXT) AS k FROM generate_series(1, 1000000000000) ORDER BY k";
-        let (project, temporary) = (Scratch::with_model("FULL", query), tempfile::tempdir().unwrap());
+        let project = Scratch::with_model("FULL", query);
+        let temporary = tempfile::tempdir().unwrap();
         let mut command = project.command();
         command.args(["run", "--memory-limit", "16MB"]).env("TMPDIR", temporary.path());
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();

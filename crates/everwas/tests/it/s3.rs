@@ -31,7 +31,8 @@ fn stdout(project: &Scratch, arguments: &str) -> String {
 #[ignore = "needs scripts/with-s3"]
 fn files_folders_and_tables_on_s3_are_sources() {
     let project = Scratch::on_s3();
-    let (lake, warehouse) = (format!("{} 50% é", project.s3_url()), project.s3_url());
+    let lake = format!("{} 50% é", project.s3_url());
+    let warehouse = project.s3_url();
     let sources = [
         ("folder", format!("{lake}/in")),
         ("file", format!("{lake}/in/2024-03-01.csv")),
@@ -92,7 +93,8 @@ fn a_wrong_secret_or_bucket_on_s3_is_not_taken_for_an_empty_table() {
 #[ignore = "needs scripts/with-spark inside scripts/with-s3"]
 fn spark_works_in_an_object_store() {
     let project = Scratch::on_s3();
-    let (lake, engine) = (project.s3_url().replace("s3:", "s3a:"), spark_url());
+    let lake = project.s3_url().replace("s3:", "s3a:");
+    let engine = spark_url();
     let settings = format!("engine = '{engine}'\nwarehouse = '{lake}/a house'\n[sources.'raw.s']\npath = '{lake}/in'");
     std::fs::write(project.path("everwas.toml"), settings).unwrap();
     let kind = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, ingest_column got)";

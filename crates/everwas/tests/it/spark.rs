@@ -126,7 +126,8 @@ fn files_are_read_alike_on_spark_or_not_at_all() {
 #[test]
 #[ignore = "needs scripts/with-spark"]
 fn a_large_text_file_is_read_by_lines_on_spark() {
-    let (project, padding) = (Scratch::new(), "x".repeat(7000));
+    let project = Scratch::new();
+    let padding = "x".repeat(7000);
     let rows: Vec<_> = (0..10_000).map(|id| format!("{id},\"{padding},\"\"\"\r\n")).collect();
     let sql = "query 'SELECT sum(id::INT), sum(length(v::STRING)) FROM raw.s'";
     project.write("sources/raw/s.csv", format!("\u{feff}id,v\r\n{}", rows.concat()));

@@ -38,7 +38,8 @@ fn a_run_masks_changed_rows_and_never_touches_closed_files() {
     for day in 0..24 {
         export(&project, day);
         let version = project.run_at(&format!("2024-03-{:02}", day + 1)).version.unwrap();
-        let (removed, added) = (paths(&project, version, "remove"), paths(&project, version, "add"));
+        let removed = paths(&project, version, "remove");
+        let added = paths(&project, version, "add");
         assert!(removed.iter().all(|path| path.starts_with("open-")), "{removed:?}");
         open = &(&open - &removed) | &added.into_iter().filter(|path| path.starts_with("open-")).collect();
         assert!(open.len() <= 10, "small files pile up: {open:?}");

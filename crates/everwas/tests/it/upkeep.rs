@@ -143,7 +143,8 @@ fn a_damaged_or_missing_file_is_named() {
     let parts = ["open-", "superseded-", "ended-", "journal-", "deletion_vector_", "0000.json"];
     let files = parts.map(|part| named(&project, part).pop().unwrap());
     for path in files.into_iter().chain([newest_state]) {
-        let (name, whole) = (path.file_name().unwrap().to_str().unwrap(), fs::read(&path).unwrap());
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let whole = fs::read(&path).unwrap();
         for damage in [None, Some(Vec::new()), Some(whole[..whole.len() / 2].to_vec()), Some(vec![b'?'; whole.len()])] {
             damage.as_ref().map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
             let error = check(&project).error.unwrap_or_else(|| panic!("{name} went unnoticed"));
@@ -165,7 +166,8 @@ fn a_table_that_has_lost_its_log_is_not_made_again() {
 fn check_names_a_key_with_two_open_versions() {
     let project = with_days(HISTORY, 1);
     let entry = fs::read_to_string(project.path("warehouse/db/m/_delta_log/00000000000000000000.json")).unwrap();
-    let (add, file) = (entry.lines().find(|line| line.starts_with(r#"{"add""#)).unwrap(), &named(&project, "open-")[0]);
+    let add = entry.lines().find(|line| line.starts_with(r#"{"add""#)).unwrap();
+    let file = &named(&project, "open-")[0];
     fs::copy(file, project.path("warehouse/db/m/copy.parquet")).unwrap();
     let add = add.replace(file.file_name().unwrap().to_str().unwrap(), "copy.parquet");
     project.write("warehouse/db/m/_delta_log/00000000000000000001.json", add);

@@ -32,22 +32,27 @@ pub(super) fn fill(supply: Supply<'_>, new: &[String], time: Time, draft: &mut D
     if let Some(spark) = supply.job.spark() {
         return spark.backfill(supply, new, time, draft);
     }
-    let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
+    let job = supply.job;
+    let shape = supply.job.shape;
+    let store = draft.store();
     let versions = shape.history()?;
     let marker = shape.marker.without(new);
     let new_columns: Vec<_> = new.iter().map(|name| shape.data.index_of(name).or_bug()).collect::<Result<_>>()?;
     let shards = job.shards(supply.largest(&[time]).saturating_mul(shape.row_length()));
     let feed = supply.feed([time]);
     let queue = Queue::new(&feed, shards)?;
-    let (sink, masks) = (job.sink(draft), Masks::default());
+    let sink = job.sink(draft);
+    let masks = Masks::default();
     let writer = Writer { shape, sink: &sink, times: &[time], is_first: false };
     let mut has_values = false;
     for shard in Shard::all(shards) {
-        let (index, values) = (Index::<Filler>::new(shard, 0), Mutex::new((Vec::new(), 0)));
+        let index = Index::<Filler>::new(shard, 0);
+        let values = Mutex::new((Vec::new(), 0));
         queue.read_unique(0, shard, 0, |batch| {
             let batch =
                 rows::filter(&batch, |row| new_columns.iter().any(|column| batch.column(*column).is_valid(row)))?;
-            let (marks, filling) = (marker.compute(&batch)?, rows::compact(&batch.project(&new_columns).or_bug()?)?);
+            let marks = marker.compute(&batch)?;
+            let filling = rows::compact(&batch.project(&new_columns).or_bug()?)?;
             let (number, bytes) = {
                 let (values, bytes) = &mut *values.lock();
                 *bytes += rows::size(&filling);
@@ -65,7 +70,8 @@ pub(super) fn fill(supply: Supply<'_>, new: &[String], time: Time, draft: &mut D
 
         draft.files.par_iter().filter(|file| versions.may_hold_open(file)).try_for_each(|file| {
             file.open(store)?.read(&shape.table, file.live(store)?, |chunk| {
-                let (marks, end) = (marker.compute(&chunk.batch)?, versions.ends(&chunk.batch)?);
+                let marks = marker.compute(&chunk.batch)?;
+                let end = versions.ends(&chunk.batch)?;
                 let mut fillers = vec![None; chunk.batch.num_rows()];
                 index.find(&shape.keys(&chunk.batch)?, |row, filler| {
                     fillers[row] =

@@ -83,7 +83,8 @@ impl Builder {
         version: impl Fn(usize) -> (Origin, Time, Mark),
     ) -> Result<(), Error> {
         for rows in rows.chunks(roster::BLOCK_ENTRIES) {
-            let (versions, first) = (rows.iter().map(|row| version(*row as usize)), version(rows[0] as usize).0);
+            let versions = rows.iter().map(|row| version(*row as usize));
+            let first = version(rows[0] as usize).0;
             let skipped = versions.clone().zip(first..).map(|((origin, ..), dense)| origin - dense);
             debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
             let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
@@ -113,7 +114,8 @@ impl Builder {
             Unfit::TooMany => Unfit::TooMany,
             Unfit::Failed(error) => Unfit::Failed(error),
         })?;
-        let (roll_call, present) = (RollCall::new(marks.end()), Bits::new(marks.end()));
+        let roll_call = RollCall::new(marks.end());
+        let present = Bits::new(marks.end());
         Ok(Base { marks, closed: None, roll_call, present, firsts, details, bytes })
     }
 }
@@ -156,7 +158,8 @@ impl Base {
 
     /// Notes that the snapshot has these keys, and compares their marks.
     pub(super) fn meet(&self, keys: &Keys, marks: &[Mark]) -> Met {
-        let (mut met, list) = (Met::default(), self.roll_call.list());
+        let mut met = Met::default();
+        let list = self.roll_call.list();
         let ahead = |entry| list.prefetch(entry);
         self.marks.find(keys, ahead, |row, found| {
             let Some((entry, mark)) = found else { return met.absent.push(rows::number(row)) };
@@ -228,7 +231,9 @@ struct Runs<T> {
 
 impl<T: Copy + PartialEq> Runs<T> {
     fn new(items: impl Iterator<Item = T>) -> Self {
-        let (mut firsts, mut values, mut last) = (Vec::new(), Vec::new(), None);
+        let mut firsts = Vec::new();
+        let mut values = Vec::new();
+        let mut last = None;
         for (item, place) in items.zip(0..) {
             if last != Some(item) {
                 firsts.push(place);

@@ -54,7 +54,8 @@ impl Ledger {
         shard: Shard,
         keys: u64,
     ) -> Result<Self> {
-        let (columns, store) = (job.shape.keyed([job.shape.history()?.to.clone()]), draft.store());
+        let columns = job.shape.keyed([job.shape.history()?.to.clone()]);
+        let store = draft.store();
         let base = load_base(job, store, open, shard)?;
         let others = Index::new(shard, if base.is_empty() { 0 } else { keys.saturating_sub(open.live_rows()) });
         let ledger = Self {
@@ -78,7 +79,8 @@ impl Ledger {
     }
 
     fn add_closed(&self, job: &Job<'_>, first: Time, Chunk { batch, .. }: &Chunk) -> Result<()> {
-        let (keys, end) = (job.shape.keys(batch)?, job.shape.history()?.ends(batch)?);
+        let keys = job.shape.keys(batch)?;
+        let end = job.shape.history()?.ends(batch)?;
         let absent = self.base.find(&keys, |row, slot| {
             if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
                 && from >= first
@@ -98,7 +100,8 @@ impl Ledger {
     }
 
     pub(super) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
-        (self.snapshot, self.is_last) = (number, is_last);
+        self.snapshot = number;
+        self.is_last = is_last;
         self.next_base = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
         self.base.begin_snapshot();
     }
@@ -164,13 +167,17 @@ impl Ledger {
 
 /// The stored open versions of a shard.
 fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -> Result<Base> {
-    let (shape, versions, builder) = (job.shape, job.shape.history()?, Builder::default());
+    let shape = job.shape;
+    let versions = job.shape.history()?;
+    let builder = Builder::default();
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
         let ends = file.role().is_none().then(|| versions.to.clone());
         let columns = shape.keyed(shape.mark_columns(&reader).into_iter().chain([versions.from.clone()]).chain(ends));
         reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
-            let (keys, marks, starts) = (shape.keys(&batch)?, shape.marker.marks(&batch)?, versions.starts(&batch)?);
+            let keys = shape.keys(&batch)?;
+            let marks = shape.marker.marks(&batch)?;
+            let starts = versions.starts(&batch)?;
             let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
             if shard != Shard::WHOLE {
                 rows.retain(|row| shard.has(keys.hashes[*row as usize]));
@@ -195,7 +202,8 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
 fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
     let (first, file) =
         open.files.iter().rfind(|(first, _)| *first <= origin).ok_or("an origin is in no file").or_bug()?;
-    let (position, key) = (RoaringTreemap::from([origin - first]), Mutex::default());
+    let position = RoaringTreemap::from([origin - first]);
+    let key = Mutex::default();
     file.open(store)?.read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
         job.shape.key_text(&chunk.batch, 0).map(|text| *key.lock() = text)
     })?;
@@ -209,7 +217,8 @@ pub(in crate::engine) fn may_hold_last_end<'a>(
     first: Time,
 ) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
     // With no time of its own, a row opens at the snapshot's time whether its key is new or has returned.
-    let (versions, returns_matter) = (job.shape.history()?, job.shape.row_time.is_some());
+    let versions = job.shape.history()?;
+    let returns_matter = job.shape.row_time.is_some();
     let uncovered_days = &draft.state.contents.uncovered_days;
     let is_uncovered = move |file: &DataFile| {
         let ends = file.time_range(versions.to.name());

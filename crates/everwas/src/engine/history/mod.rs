@@ -57,13 +57,15 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
         draft.schema = draft.base.schema.clone();
     }
-    let (mut outcome, mut times) = (Outcome::default(), agenda.apply.as_slice());
+    let mut outcome = Outcome::default();
+    let mut times = agenda.apply.as_slice();
     while let ([time, later @ ..], false) = (times, unfilled.is_empty()) {
         if backfill::fill(supply, &unfilled, *time, draft)? || later.is_empty() {
             draft.state.contents.filled_columns.extend(unfilled.drain(..).map(|name| (name, *time)));
         } else {
             outcome.batches.extend(snapshots::apply(supply, *rules, &[*time], is_first, draft)?.batches);
-            (times, is_first) = (later, false);
+            times = later;
+            is_first = false;
         }
     }
     outcome.batches.extend(snapshots::apply(supply, *rules, times, is_first, draft)?.batches);

@@ -43,7 +43,8 @@ pub(super) fn to_before(job: &Job<'_>, from: Time, draft: &mut Draft<'_>) -> Res
 
 fn rewind_here(job: &Job<'_>, from: Time, entries: &[&JournalFile], draft: &Draft<'_>) -> Result<(Masks, Written)> {
     let count: u64 = entries.iter().map(|file| file.rows).sum();
-    let (sink, masks) = (job.sink(draft), Masks::default());
+    let sink = job.sink(draft);
+    let masks = Masks::default();
     for shard in
         Shard::all(job.shards(count * Index::<Option<Moment>>::bytes_per_key(job.shape.key_length() + 18) as u64))
     {
@@ -77,13 +78,15 @@ struct Rewind<'a> {
 impl Rewind<'_> {
     fn run(&self, entries: &[&JournalFile], masks: &Masks) -> Result<()> {
         let versions = self.job.shape.history()?;
-        let (first_start, first_end) = (AtomicI64::new(i64::MAX), AtomicI64::new(i64::MAX));
+        let first_start = AtomicI64::new(i64::MAX);
+        let first_end = AtomicI64::new(i64::MAX);
         entries.par_iter().try_for_each(|file| {
             self.read_entries(file, false, |batch, moments| {
                 self.firsts.upsert(&self.identities(batch)?, |row, first| {
                     *first = Some(first.map_or(moments[row], |first| first.min(moments[row])));
                 });
-                let (starts, end) = (versions.starts(batch)?, versions.ends(batch)?);
+                let starts = versions.starts(batch)?;
+                let end = versions.ends(batch)?;
                 let opened = (0..batch.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
                 first_start.fetch_min(opened.map(|row| starts[row]).min().unwrap_or(i64::MAX), Ordering::Relaxed);
                 first_end.fetch_min(
@@ -94,8 +97,8 @@ impl Rewind<'_> {
             })
         })?;
 
-        let (first_start, first_end) =
-            (Time::from_micros(first_start.into_inner()), Time::from_micros(first_end.into_inner()));
+        let first_start = Time::from_micros(first_start.into_inner());
+        let first_end = Time::from_micros(first_end.into_inner());
         let may_be_affected = |file: &&DataFile| is_affected(versions, file, first_start, first_end);
         self.draft.files.par_iter().filter(may_be_affected).try_for_each(|file| self.take_back(file, masks))?;
         entries.par_iter().filter(|file| file.whole_rows).try_for_each(|file| {
@@ -121,8 +124,8 @@ impl Rewind<'_> {
         whole_rows: bool,
         each: impl Fn(&RecordBatch, &[Moment]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (columns, run) =
-            (journal::schema(&self.job.shape.journal_columns(whole_rows)), u32::try_from(file.run).unwrap_or(u32::MAX));
+        let columns = journal::schema(&self.job.shape.journal_columns(whole_rows));
+        let run = u32::try_from(file.run).unwrap_or(u32::MAX);
         file.open(self.draft.store())?.read(&columns, Select::All, |chunk| {
             let times = journal::times(&chunk.batch)?;
             let batch =
@@ -143,8 +146,10 @@ impl Rewind<'_> {
 
     /// Masks the file's versions that have entries, and opens again those that were only closed.
     fn take_back(&self, file: &DataFile, masks: &Masks) -> Result<()> {
-        let (shape, store) = (self.job.shape, self.draft.store());
-        let (reader, closed) = (file.open(store)?, Masks::default());
+        let shape = self.job.shape;
+        let store = self.draft.store();
+        let reader = file.open(store)?;
+        let closed = Masks::default();
         reader.read(&shape.keyed([shape.history()?.from.clone()]), file.live(store)?, |chunk| {
             let mut found = Vec::new();
             self.firsts.find(&self.identities(&chunk.batch)?, |row, first| {

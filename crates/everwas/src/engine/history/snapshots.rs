@@ -88,7 +88,8 @@ fn pass_here(
     is_first: bool,
     draft: &Draft<'_>,
 ) -> Result<Passed> {
-    let (job, first) = (supply.job, times.first().copied().unwrap_or_default());
+    let job = supply.job;
+    let first = times.first().copied().unwrap_or_default();
     let open = OpenFiles::new(job, draft)?;
     let holds_rows = times.len() > 1 || job.expects_duplicates();
     let keys = open.live_rows().max(supply.largest(times));
@@ -96,7 +97,8 @@ fn pass_here(
     let feed = supply.feed(times.iter().copied());
     let queue = Queue::new(&feed, shards)?;
 
-    let (sink, masks) = (job.sink(draft), Masks::default());
+    let sink = job.sink(draft);
+    let masks = Masks::default();
     let writer = Writer { shape: job.shape, sink: &sink, times, is_first };
     let mut pass = Pass::new(job, rules, &writer, open.end);
     let mut open_before = vec![0; times.len()];
@@ -188,7 +190,8 @@ impl<'a> Pass<'a> {
         queue.read_unique(number, ledger.shard, in_use, |rows| self.rows(ledger, number, &rows))?;
         ledger.end_snapshot(self.job)?;
         let after = self.counts.get_mut()[number];
-        let (opened, closed) = (after.opened - before.opened, after.closed - before.closed);
+        let opened = after.opened - before.opened;
+        let closed = after.closed - before.closed;
         let present = closed + after.unchanged - before.unchanged;
         let deleted = if self.rules.invalidate_hard_deletes && present < ledger.open {
             self.delete_missing(ledger, number)
@@ -200,15 +203,18 @@ impl<'a> Pass<'a> {
     }
 
     fn rows(&self, ledger: &Ledger, number: usize, batch: &RecordBatch) -> Result<()> {
-        let (shape, snapshot) = (self.job.shape, self.snapshot_of(number));
-        let (keys, marks, row_times) =
-            (shape.keys(batch)?, shape.marker.marks(batch)?, self.row_times(snapshot, batch)?);
+        let shape = self.job.shape;
+        let snapshot = self.snapshot_of(number);
+        let keys = shape.keys(batch)?;
+        let marks = shape.marker.marks(batch)?;
+        let row_times = self.row_times(snapshot, batch)?;
         self.null_keys.fetch_add(keys.null_count() as u64, Ordering::Relaxed);
         let next = self.writer.times.get(number + 1).map(|time| self.rules.grain.cut(*time));
         let first_origin = self.next_origin.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
 
         // Rows are visited out of order, so the start of each one that opens a version is noted at its place.
-        let (mut starts, mut ends) = (vec![0; batch.num_rows()], Vec::new());
+        let mut starts = vec![0; batch.num_rows()];
+        let mut ends = Vec::new();
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
         opens.append_n(batch.num_rows(), false);
         let mut stale = 0;
@@ -234,7 +240,8 @@ impl<'a> Pass<'a> {
 
         let opening: Vec<_> = opens.finish().set_indices_u32().collect();
         let starts = opening.iter().map(|row| starts[*row as usize]).collect();
-        let (opened, closed) = (opening.len() as u64, ends.len() as u64);
+        let opened = opening.len() as u64;
+        let closed = ends.len() as u64;
         self.counts.lock()[number] +=
             Counts { opened, closed, unchanged: batch.num_rows() as u64 - opened, ..Counts::default() };
         self.stale_rows.fetch_add(stale, Ordering::Relaxed);
@@ -259,7 +266,8 @@ impl<'a> Pass<'a> {
     fn row_times(&self, snapshot: Snapshot, batch: &RecordBatch) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
         let Some(column) = self.job.shape.row_time else { return Ok(None) };
         self.job.shape.require_row_times(batch)?;
-        let (micros, limit) = (times::micros(batch.column(column))?, snapshot.time.plus_micros(DAY).micros());
+        let micros = times::micros(batch.column(column))?;
+        let limit = snapshot.time.plus_micros(DAY).micros();
         self.future_rows.fetch_add(micros.iter().filter(|time| **time > limit).count() as u64, Ordering::Relaxed);
         Ok(Some(micros))
     }

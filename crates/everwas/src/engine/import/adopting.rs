@@ -50,10 +50,12 @@ pub(super) struct Adopter<'a> {
 
 impl Adopter<'_> {
     pub(super) fn run(&self, reading: &Reading<'_>, forgotten: Option<&Sieve<'_>>) -> Result<Findings> {
-        let (shape, stop) = (self.shape, &self.import.engine.options.stop);
+        let shape = self.shape;
+        let stop = &self.import.engine.options.stop;
         let per_row = shape.row_length() + (BYTES_PER_ROW + shape.key_length()) as u64;
         let shards = self.budget.shards(reading.estimated_rows().saturating_mul(per_row)).max(self.tactics.shards);
-        let (spool, corrected) = (Spool::new(self.budget.spool), AtomicU64::new(0));
+        let spool = Spool::new(self.budget.spool);
+        let corrected = AtomicU64::new(0);
         reading.read(&shape.data, self.tactics, |batch| {
             stop.check()?;
             let is_corrected = flags(&batch, IS_CORRECTED)?;
@@ -68,7 +70,8 @@ impl Adopter<'_> {
         let findings = Mutex::new(Findings::new(self.import.options.repair, corrected.into_inner()));
         for shard in Shard::all(shards) {
             let batches = self.gather(&spool, shard)?;
-            let (records, ranks) = (self.records(&batches, shard)?, Ranks::new(shape, &batches)?);
+            let records = self.records(&batches, shard)?;
+            let ranks = Ranks::new(shape, &batches)?;
             let mut portions = Vec::new();
             let mut rest = records.as_slice();
             while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
@@ -89,7 +92,8 @@ impl Adopter<'_> {
     }
 
     fn gather(&self, spool: &Spool<u32>, shard: Shard) -> Result<Vec<RecordBatch>> {
-        let (batches, bytes) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
+        let batches = Mutex::new(Vec::new());
+        let bytes = AtomicUsize::new(0);
         spool.drain(shard.number, |batch| {
             let size = rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.shape.key_length());
             if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
@@ -103,19 +107,23 @@ impl Adopter<'_> {
 
     /// The rows of a shard, by key.
     fn records(&self, batches: &[RecordBatch], shard: Shard) -> Result<Vec<Record>> {
-        let (keys, numbered) = (Index::<u32>::new(Shard::WHOLE, 0), AtomicU32::new(0));
+        let keys = Index::<u32>::new(Shard::WHOLE, 0);
+        let numbered = AtomicU32::new(0);
         let open_ends = [self.import.options.valid_to_current, self.import.history.validity.valid_to_current];
         let all = Mutex::new(Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum()));
         batches.par_iter().zip(rows::numbers(batches.len())).try_for_each(|(batch, number)| {
-            let (from, to) = (rows::column(batch, FROM)?, rows::column(batch, TO)?);
-            let (is_marker, mut values) = (flags(batch, IS_MARKER)?, vec![0; batch.num_rows()]);
+            let from = rows::column(batch, FROM)?;
+            let to = rows::column(batch, TO)?;
+            let is_marker = flags(batch, IS_MARKER)?;
+            let mut values = vec![0; batch.num_rows()];
             hash::add_columns(&rows::select(batch, &self.shape.data)?, &mut values)?;
             let mut records = Vec::with_capacity(batch.num_rows());
             keys.upsert(&self.shape.keys(batch)?, |row, key| {
                 if *key == 0 {
                     *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
                 }
-                let (from, to) = (times::value(from, row), times::value(to, row));
+                let from = times::value(from, row);
+                let to = times::value(to, row);
                 let to = to.filter(|to| !open_ends.contains(&Some(*to)));
                 let old = Row { from, to, is_marker: is_marker(row), values: values[row], rank: () };
                 records.push(Record { key: *key, batch: number, row: rows::number(row), old });
@@ -138,9 +146,10 @@ impl Adopter<'_> {
         ranks: &Ranks,
         records: &[Record],
     ) -> Result<(Vec<(Record, Version)>, Findings)> {
-        let (grain, soon) = (self.shape.history()?.grain, self.soon());
-        let (mut versions, mut found) =
-            (Vec::with_capacity(records.len()), Findings::new(self.import.options.repair, 0));
+        let grain = self.shape.history()?.grain;
+        let soon = self.soon();
+        let mut versions = Vec::with_capacity(records.len());
+        let mut found = Findings::new(self.import.options.repair, 0);
         for records in records.chunk_by(|a, b| a.key == b.key) {
             let ranked = |&Record { batch, row, old: Row { from, to, is_marker, values, .. }, .. }: &Record| Row {
                 from,
@@ -178,7 +187,8 @@ impl Adopter<'_> {
     }
 
     fn write(&self, batches: &[RecordBatch], versions: &[(Record, Version)], found: &mut Findings) -> Result<()> {
-        let (shape, batches) = (self.shape, batches.iter().collect::<Vec<_>>());
+        let shape = self.shape;
+        let batches = batches.iter().collect::<Vec<_>>();
         for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
             let chosen: Vec<_> = versions.iter().filter(|(_, v)| v.end.map(|(_, ending)| ending) == ending).collect();
             for chosen in chosen.chunks(BATCH_ROWS) {
@@ -215,7 +225,8 @@ impl Adopter<'_> {
         found: &mut Findings,
     ) -> Result<RecordBatch> {
         let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else { return Ok(data) };
-        let (grain, mut columns) = (self.shape.history()?.grain, data.columns().to_vec());
+        let grain = self.shape.history()?.grain;
+        let mut columns = data.columns().to_vec();
         let field = data.schema_ref().field(column);
         let is_finer = times::grain(field.data_type()) != Some(grain);
         let mut row_times = Vec::with_capacity(versions.len());

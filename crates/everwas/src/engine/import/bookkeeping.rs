@@ -34,7 +34,8 @@ pub(super) struct Bookkeeping {
 
 impl Bookkeeping {
     pub(super) fn find(import: &Import<'_>, old: &OldTable) -> Result<Self> {
-        let (tool, validity) = (import.options.tool, &import.history.validity);
+        let tool = import.options.tool;
+        let validity = &import.history.validity;
         let mut others = renamed(import, old)?;
         let usual = span_names(tool);
         let mut take = |usual: &str, models: &str, what: &str| {

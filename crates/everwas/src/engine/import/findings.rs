@@ -96,7 +96,8 @@ impl Findings {
         if self.is_refused() {
             let lines: Vec<_> = self.repairs.iter().map(Repair::problem).collect();
             let more = if self.faults > lines.len() as u64 { "\n  ..." } else { "" };
-            let (rows, lines) = (counted(self.faults, "row"), lines.join("\n  "));
+            let rows = counted(self.faults, "row");
+            let lines = lines.join("\n  ");
             return Err(Error::input(format!("`{label}` has {rows} that a history cannot hold:\n  {lines}{more}")).with_hint(
                 "check the `unique_key`; if it is right, `--repair` counts equal rows once, ends each version where the next starts, leaves out those that hold for no time, and lists each change",
             ));

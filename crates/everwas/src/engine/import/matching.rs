@@ -85,7 +85,8 @@ impl Matching {
 
     /// Fails on a column that the query lacks, unless the table can simply keep it.
     fn check_keepable(&self, import: &Import<'_>, column: &OldColumn) -> Result<()> {
-        let (name, label) = (&column.name, &self.label);
+        let name = &column.name;
+        let label = &self.label;
         let (problem, hint) = if import.history.validity.names().any(|added| names::same(added, name)) {
             ("the history adds one of that name", "`--rename` it")
         } else if types::stored_type(column.field.data_type()).is_none() {
@@ -109,7 +110,8 @@ impl Matching {
 
     /// Fails if the old table lacks what versions are told apart by, and returns warnings about other differences.
     pub(super) fn check(&self, import: &Import<'_>, shape: &Shape, columns: &Columns) -> Result<Vec<String>> {
-        let (label, mut lacking) = (&self.label, self.lacking(shape));
+        let label = &self.label;
+        let mut lacking = self.lacking(shape);
         let row_time = shape.row_time.map(|index| shape.data.field(index).name());
         // An event's time is its version's start.
         lacking.retain(|name| !(import.is_events() && Some(name) == row_time));
@@ -148,7 +150,9 @@ impl Matching {
         });
         warnings.extend(columns.widenings.iter().filter_map(|widening| {
             let given = self.schema.field(position(&self.schema, &widening.column)?).data_type();
-            let (name, stored, given) = (&widening.column, types::sql_name(&widening.to), types::sql_name(given));
+            let name = &widening.column;
+            let stored = types::sql_name(&widening.to);
+            let given = types::sql_name(given);
             Some(format!("`{name}` is stored as {stored}, as its old values do not fit the query's {given}"))
         }));
         Ok(warnings)

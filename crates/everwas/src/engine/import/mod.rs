@@ -41,7 +41,8 @@ struct Import<'a> {
 
 impl Engine<'_> {
     pub(crate) fn import(&self, model: &ProjectModel, options: &ImportOptions) -> Result<ImportReport> {
-        let (name, kind) = (&model.definition.name, &model.definition.kind);
+        let name = &model.definition.name;
+        let kind = &model.definition.kind;
         let history = kind.history().ok_or_else(|| {
             Error::project(format!("`{name}` is of the kind {}, which keeps no history", model.definition.kind_name))
                 .with_hint("import into a model of an SCD_TYPE_2 kind")
@@ -89,7 +90,8 @@ impl Import<'_> {
         columns: &Columns,
         tactics: &Tactics,
     ) -> Result<ImportReport> {
-        let (engine, budget) = (self.engine, Budget::new(self.engine.memory));
+        let engine = self.engine;
+        let budget = Budget::new(self.engine.memory);
         let shape = Shape::new(&engine.session, self.model, &columns.table, &matching.gone)?;
         let mut report = ModelReport::new(self.model, Status::Changed);
         report.warnings = matching.check(self, &shape, columns)?;

@@ -23,10 +23,12 @@ pub(super) struct OldTable {
 
 impl OldTable {
     pub(super) fn open(engine: &Engine<'_>, source: &str) -> Result<Self> {
-        let (project, mut session) = (engine.project, engine.session.clone());
+        let project = engine.project;
+        let mut session = engine.session.clone();
         let usage = Usage { all: true, ..Usage::default() };
         let opener = engine.session.opener(&usage, None);
-        let (mut name, mut label) = (TableName::from_dotted(source), source.to_owned());
+        let mut name = TableName::from_dotted(source);
+        let mut label = source.to_owned();
         if project.model(&name).is_none() {
             let settings = project.sources().find(|(known, _)| *known == name).map(|(_, settings)| settings);
             let is_name = settings.is_some() || name.is_plain();

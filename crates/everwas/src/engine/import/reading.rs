@@ -126,7 +126,8 @@ impl<'a> Reading<'a> {
             return Err(tactics.raise(Setback::Outgrown(widening)));
         }
         let example = (0..values.len()).find(|row| convert(&values.slice(*row, 1)).is_none()).unwrap_or(0);
-        let (example, wanted) = (rows::text::quoted(values, example), types::sql_name(field.data_type()));
+        let example = rows::text::quoted(values, example);
+        let wanted = types::sql_name(field.data_type());
         Err(Error::input(format!(
             "`{}` of `{}` holds {example}, which does not convert to {wanted} without loss",
             pick.name, self.old.label
@@ -160,7 +161,8 @@ impl Selection<'_> {
 
     /// Text is read as a model's cast would read it. Other values are left to be converted without loss.
     fn cast(&mut self, column: &Field, to: &DataType) -> Pick {
-        let (name, from) = (quoted(column.name()), column.data_type());
+        let name = quoted(column.name());
+        let from = column.data_type();
         let is_parsed = from.is_string() || to.is_string() || (times::grain(to).is_some() && from.is_integer());
         if !is_parsed || from == to || from.is_null() || from.is_nested() || to.is_nested() {
             return self.add(column, name);
@@ -172,7 +174,8 @@ impl Selection<'_> {
 
     /// A start or an end.
     fn time(&mut self, column: &Field) -> Result<Pick> {
-        let (name, data_type) = (column.name(), column.data_type());
+        let name = column.name();
+        let data_type = column.data_type();
         let Some(sql) = self.import.options.to_time.as_ref().filter(|_| !data_type.is_null()) else {
             if may_be_time(data_type) {
                 return Ok(self.cast(column, &types::timestamp()));

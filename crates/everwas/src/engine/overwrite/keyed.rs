@@ -61,14 +61,18 @@ fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut D
     if let Some(spark) = supply.job.spark() {
         return spark.claim(supply, times, redo, draft);
     }
-    let (job, shape, store) = (supply.job, supply.job.shape, draft.store());
+    let job = supply.job;
+    let shape = supply.job.shape;
+    let store = draft.store();
     let keys = if shape.has_unique_key { draft.live_rows().max(supply.largest(times)) } else { 0 };
     let per_key = Index::<Slot>::bytes_per_key(shape.key_length()) as u64
         + if job.expects_duplicates() { shape.row_length() } else { 0 };
     let shards = job.shards(keys.saturating_mul(per_key));
     let feed = supply.feed(times.iter().copied());
     let queue = Queue::new(&feed, shards)?;
-    let (sink, masks, mut holes) = (job.sink(draft), Masks::default(), 0);
+    let sink = job.sink(draft);
+    let masks = Masks::default();
+    let mut holes = 0;
     let claims = Claims {
         job,
         sink: &sink,
@@ -138,9 +142,12 @@ struct Claims<'a> {
 impl Claims<'_> {
     /// Writes those of a batch's rows whose key no newer batch has.
     fn claim(&self, index: &Index<Slot>, number: usize, batch: &RecordBatch) -> Result<()> {
-        let (shape, this) = (self.job.shape, rows::number(number + 1));
-        let (keys, marks) = (shape.keys(batch)?, shape.marker.marks(batch)?);
-        let (mut groups, mut has_duplicates) = (vec![None; batch.num_rows()], false);
+        let shape = self.job.shape;
+        let this = rows::number(number + 1);
+        let keys = shape.keys(batch)?;
+        let marks = shape.marker.marks(batch)?;
+        let mut groups = vec![None; batch.num_rows()];
+        let mut has_duplicates = false;
         index.upsert(&keys, |row, slot| {
             let is_first_row = std::mem::replace(&mut slot.seen, this) != this;
             has_duplicates |= !is_first_row && shape.has_unique_key;
@@ -149,8 +156,9 @@ impl Claims<'_> {
                 if shape.ingest.is_some() { mark > slot.mark } else { mark != slot.mark || !shape.has_unique_key };
             if is_first_row && wins {
                 let group = (!shape.has_unique_key).then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
-                (slot.mark, slot.winner, slot.group) =
-                    (mark, this, group.and_then(|group| group.try_into().ok()).unwrap_or(0));
+                slot.mark = mark;
+                slot.winner = this;
+                slot.group = group.and_then(|group| group.try_into().ok()).unwrap_or(0);
             }
             groups[row] = (slot.winner == this).then_some(slot.group);
         });

@@ -61,7 +61,8 @@ pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
 
 /// `FULL` without an ingest column. The table's one record of a batch is of the rows that it holds.
 fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let (base, before) = (draft.base, draft.live_rows());
+    let base = draft.base;
+    let before = draft.live_rows();
     draft.files.clear();
     let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
     let held = base.state.contents.batches.values().map(|record| &record.applied);
@@ -149,7 +150,9 @@ fn remove_times(
     draft: &mut Draft<'_>,
     removed: impl Fn(Time) + Sync,
 ) -> Result<u64> {
-    let (store, name, before) = (draft.store(), job.shape.data.field(column).name(), draft.live_rows());
+    let store = draft.store();
+    let name = job.shape.data.field(column).name();
+    let before = draft.live_rows();
     let first_reaching = |time: Time| ranges.get(ranges.partition_point(|range| *range.end() < time));
     draft.files.retain(|file| {
         let (first, last) = file.time_range(name).into_inner();
@@ -172,7 +175,8 @@ fn remove_times(
         draft.apply(masks, Written::default())?;
         return Ok(before - draft.live_rows());
     }
-    let (masks, schema) = (Masks::default(), job.shape.data.project(&[column]).or_bug()?.into());
+    let masks = Masks::default();
+    let schema = job.shape.data.project(&[column]).or_bug()?.into();
     reached.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let micros = times::micros(chunk.batch.column(0))?;

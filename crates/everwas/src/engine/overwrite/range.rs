@@ -44,8 +44,8 @@ pub(super) fn apply(
             .with_hint(names::suggestion(&time_column.text, "query's columns", known))
     })?;
     let field = job.shape.data.field(column);
-    let (grain, bounds) =
-        (times::grain(field.data_type()), Bounds::new(interval, field.data_type(), format, field.name())?);
+    let grain = times::grain(field.data_type());
+    let bounds = Bounds::new(interval, field.data_type(), format, field.name())?;
     let removed = match grain {
         Some(grain) => remove_times(
             job,
@@ -85,15 +85,18 @@ fn load_here(
     agenda: &Agenda,
     draft: &Draft<'_>,
 ) -> Result<(Written, u64)> {
-    let (shape, null_rows, recent) = (supply.job.shape, AtomicU64::new(0), recent.micros().div_euclid(DAY));
-    let (feed, sink) = (supply.feed(agenda.apply.iter().copied()), supply.job.sink(draft));
+    let shape = supply.job.shape;
+    let null_rows = AtomicU64::new(0);
+    let recent = recent.micros().div_euclid(DAY);
+    let feed = supply.feed(agenda.apply.iter().copied());
+    let sink = supply.job.sink(draft);
     feed.read_all(|_, batch| {
         let values = batch.column(column);
         add(&null_rows, values.null_count());
         bounds.check_spelling(values, shape.data.field(column).name())?;
         let micros = times::grain(values.data_type()).map(|_| times::micros(values)).transpose()?;
-        let (inside, day) =
-            (bounds.hold(values)?, |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY)));
+        let inside = bounds.hold(values)?;
+        let day = |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY));
         let group = |day: i64| file_group(day, day < recent);
         let parts = rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?;
         parts.iter().try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
@@ -175,7 +178,9 @@ impl Bounds {
 
 /// Takes out the rows inside `bounds`, for a column whose statistics do not help.
 fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) -> Result<u64> {
-    let (store, before, masks) = (draft.store(), draft.live_rows(), Masks::default());
+    let store = draft.store();
+    let before = draft.live_rows();
+    let masks = Masks::default();
     if let Some(spark) = job.spark() {
         let masks = spark.find_period(&bounds.period(column), draft)?;
         draft.apply(masks, Written::default())?;

@@ -93,7 +93,8 @@ pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, dra
     let mut outcome = Outcome::new(loaded.tallies, counts);
     outcome.counts.removed = removed;
     for (time, applied) in &mut outcome.batches {
-        (applied.start, applied.supplied) = (starts[time], after.get(time).map(time_range));
+        applied.start = starts[time];
+        applied.supplied = after.get(time).map(time_range);
     }
     Ok(outcome)
 }
@@ -135,7 +136,8 @@ fn cleared(before: &Owners, after: &Owners, loaded: &[Time]) -> Vec<RangeInclusi
         let old = before.get(time)?;
         Some(*old.start().max(new.start())..=*old.end().min(new.end())).filter(|both| !both.is_empty())
     });
-    let (mut cleared, mut next) = (Vec::new(), Time::MIN);
+    let mut cleared = Vec::new();
+    let mut next = Time::MIN;
     for kept in kept {
         cleared.extend((next < *kept.start()).then(|| next..=kept.start().plus_micros(-1)));
         next = kept.end().plus_micros(1);
@@ -196,15 +198,18 @@ fn warn_of_losses(
 
 /// Writes the rows that their batch owns, each day to its own files.
 fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft<'_>) -> Result<Loaded> {
-    let (feed, sink) = (supply.feed(reaches.iter().map(|reach| reach.batch)), supply.job.sink(draft));
+    let feed = supply.feed(reaches.iter().map(|reach| reach.batch));
+    let sink = supply.job.sink(draft);
     let loaded = Mutex::new(Loaded { added: vec![0; reaches.len()], ..Loaded::default() });
     feed.read_all(|number, batch| {
         let Reach { start, earliest, ref owned, .. } = reaches[number];
-        let (micros, nulls) = (times::micros(batch.column(column))?, batch.column(column).null_count());
+        let micros = times::micros(batch.column(column))?;
+        let nulls = batch.column(column).null_count();
         let is_owned = |time: Time| time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time));
         let early = micros.iter().filter(|time| **time < earliest.micros()).count() - nulls;
 
-        let (mut days, mut last) = ([BTreeSet::new(), BTreeSet::new()], [None; 16]);
+        let mut days = [BTreeSet::new(), BTreeSet::new()];
+        let mut last = [None; 16];
         for time in micros.iter().map(|time| Time::from_micros(*time)).filter(|time| *time >= earliest) {
             // A batch has few days, so this remembers nearly all that are in the sets already.
             let seen = (time.micros().div_euclid(DAY), is_owned(time));
@@ -219,7 +224,8 @@ fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft
             rows::split(&batch, |row| Some(Time::from_micros(micros[row])).filter(|time| is_owned(*time)).map(group))?;
         parts.iter().try_for_each(|(group, part)| supply.job.shape.store(&sink, Role::Rows, *group, part))?;
 
-        let ([overwritten, filled], loaded) = (days, &mut *loaded.lock());
+        let [overwritten, filled] = days;
+        let loaded = &mut *loaded.lock();
         loaded.added[number] += parts.iter().map(|(_, part)| part.num_rows() as u64).sum::<u64>();
         loaded.overwritten.extend(overwritten);
         loaded.filled.extend(filled);

@@ -19,7 +19,8 @@ impl Spark<'_> {
         time: Time,
         draft: &mut Draft<'_>,
     ) -> Result<bool> {
-        let (feed, table) = (self.unique_feed(supply, &[time])?, &self.shape.table);
+        let feed = self.unique_feed(supply, &[time])?;
+        let table = &self.shape.table;
         let has_value = joined(new.iter().map(|column| format!("{} IS NOT NULL", name(column))), " OR ");
         let fillers = format!("(SELECT * FROM {} WHERE {has_value})", feed.rows);
         if !self.needs(self.cluster.collect(&format!("SELECT 1 FROM {fillers} LIMIT 1"))?.num_rows() as u64) {
@@ -28,7 +29,8 @@ impl Spark<'_> {
         self.require_unique(supply.job, &feed)?;
         let versions = self.shape.history()?;
         let open: Vec<_> = draft.files.iter().filter(|file| versions.may_hold_open(file)).collect();
-        let (keys, mark) = (self.key_items()?, mark(&self.shape.marker.without(new))?);
+        let keys = self.key_items()?;
+        let mark = mark(&self.shape.marker.without(new))?;
         let (filled, count, _) = self.cluster.keep_counted(
             "filled",
             &format!(
@@ -42,7 +44,8 @@ ON {} AND stored.{MARK} = fillers.{MARK}",
             ),
             draft.store(),
         )?;
-        let (mut masks, mut written) = (Masks::default(), crate::table::Written::default());
+        let mut masks = Masks::default();
+        let mut written = crate::table::Written::default();
         if self.needs(count) {
             let item = |column: &String| {
                 if new.contains(column) { format!("_everwas_new.{}", name(column)) } else { name(column) }

@@ -83,8 +83,8 @@ impl Spark<'_> {
         let Some(source) = job.columns.source(column) else {
             return Ok(Fitted { value: text::null(field.data_type())?, is_whole: None, given: "NULL".into() });
         };
-        let (mut given, mut from) =
-            (Query::column_on_spark(source), job.query.schema().field(source).data_type().clone());
+        let mut given = Query::column_on_spark(source);
+        let mut from = job.query.schema().field(source).data_type().clone();
         if from.is_string() && job.columns.is_time(field.name()) {
             given = Attempt::new(&given, &from, &timestamp(), Style::default(), "''")?.check(
                 field.name(),
@@ -99,7 +99,8 @@ impl Spark<'_> {
 
     /// A `SELECT` list of these columns of the data, and [`MISFIT`].
     fn fitted(self, job: &Job<'_>, columns: impl Iterator<Item = usize>) -> Result<String> {
-        let (mut items, mut misfits) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut misfits = Vec::new();
         for column in columns {
             let Fitted { value, is_whole, .. } = self.fit(job, column)?;
             items.push(format!("{value} AS {}", name(self.shape.data.field(column).name())));
@@ -113,13 +114,15 @@ impl Spark<'_> {
     fn check_fit(self, job: &Job<'_>, query: &str, misfit: i64) -> Result<()> {
         let Some(column) = usize::try_from(misfit - 1).ok() else { return Ok(()) };
         let Fitted { given, is_whole, .. } = self.fit(job, column)?;
-        let (values, is_whole) = (format!("SELECT {given} FROM {query}"), is_whole.unwrap_or_default());
+        let values = format!("SELECT {given} FROM {query}");
+        let is_whole = is_whole.unwrap_or_default();
         let sample = format!("({values} WHERE NOT ({is_whole}) LIMIT 100) UNION ALL ({values} LIMIT 1000)");
         let sample = self.cluster.collect(&sample)?.columns().first().cloned().ok_or("no sample").or_bug()?;
         let from = crate::types::stored_type(sample.data_type()).ok_or("a sample's type").or_bug()?;
         job.columns.conform_column(column, &convert(&sample, &from).or_bug()?, job.tactics)?;
         let field = self.shape.data.field(column);
-        let (name, to) = (field.name(), sql_name(field.data_type()));
+        let name = field.name();
+        let to = sql_name(field.data_type());
         Err(unsupported(format_args!("storing the {} values of `{name}` as {to}", sql_name(&from)))
             .with_hint(format!("cast the column to {to} in the query")))
     }
@@ -134,7 +137,8 @@ impl Spark<'_> {
         let mut counts: BTreeMap<_, _> = unread.iter().map(|file| (*file, BTreeMap::new())).collect();
         let Some(column) = self.shape.ingest.filter(|_| !unread.is_empty()) else { return Ok(counts) };
         let query = self.cluster.view("query", &job.query.on_spark(self.cluster, Some(unread), true)?)?;
-        let (items, time) = (self.fitted(job, [column].into_iter())?, self.micros(column));
+        let items = self.fitted(job, [column].into_iter())?;
+        let time = self.micros(column);
         let found = self.cluster.numbers::<5>(&format!(
             "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\n\
              FROM (SELECT {items}, {PART} FROM {query}) GROUP BY 1, 2, 3 LIMIT {}",
@@ -172,7 +176,8 @@ impl Spark<'_> {
     }
 
     fn open(self, supply: Supply<'_>, times: &[Time], keeps: bool) -> Result<Feed> {
-        let (job, shape) = (supply.job, self.shape);
+        let job = supply.job;
+        let shape = self.shape;
         let files: BTreeSet<_> = times.iter().flat_map(|time| supply.holdings.files(*time)).collect();
         let files: Vec<_> = files.into_iter().collect();
         let query = self.cluster.view("query", &job.query.on_spark(self.cluster, Some(&files), false)?)?;
@@ -231,7 +236,8 @@ impl Spark<'_> {
             if job.has_checksums() { sum } else { "0".to_owned() }
         };
         let given = || self.shape.given.fields().iter();
-        let (all, old) = (row_hash(given()), row_hash(given().filter(|field| !job.columns.new.contains(field.name()))));
+        let all = row_hash(given());
+        let old = row_hash(given().filter(|field| !job.columns.new.contains(field.name())));
         let nulls = self.key_parts()?.into_iter().map(|part| format!("{part} IS NULL")).chain(["false".to_owned()]);
         let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
         let found = self.cluster.numbers(&format!(
@@ -262,13 +268,15 @@ impl Spark<'_> {
 
     /// The same as [`Self::feed`], with one row for each key of a batch if the job expects duplicates.
     pub(super) fn unique_feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
-        let (job, mut feed) = (supply.job, self.feed(supply, times)?);
+        let job = supply.job;
+        let mut feed = self.feed(supply, times)?;
         if !job.expects_duplicates() {
             return Ok(feed);
         }
         let rank = self.shape.dedupe_by.as_ref().map_or(Ok("0"), |by| by.on_spark())?;
-        let (keys, hash, columns) =
-            (self.key_items()?, row_hash(self.shape.data.fields()), text::columns(&self.shape.data));
+        let keys = self.key_items()?;
+        let hash = row_hash(self.shape.data.fields());
+        let columns = text::columns(&self.shape.data);
         // The first row of the greatest rank has the least hash. If that is not also the greatest, rows tie.
         let window =
             format!("PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash", self.key_list());

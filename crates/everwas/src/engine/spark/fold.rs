@@ -51,7 +51,8 @@ impl Fold<'_> {
 
     /// When a step ends the open version or opens one. NULL if it does neither.
     fn moment(&self) -> String {
-        let (own, batch) = (self.cut("step.time"), self.cut("step.batch"));
+        let own = self.cut("step.time");
+        let batch = self.cut("step.batch");
         let returned = if self.rules.reinsert_at == ReinsertAt::UpdatedAt { &own } else { &batch };
         format!(
             "CASE
@@ -98,7 +99,8 @@ impl Fold<'_> {
             )
         };
         let add = |fields: &str| format!("array_append(state.done, CAST(struct({fields}) AS {VERSION}))");
-        let (none, nothing) = ("CAST(NULL AS BIGINT)", format!("CAST(array() AS ARRAY<{VERSION}>)"));
+        let none = "CAST(NULL AS BIGINT)";
+        let nothing = format!("CAST(array() AS ARRAY<{VERSION}>)");
         let stale =
             format!("IF({}, {}, state.done)", self.is_stale(), add("step.event, NULL, step.batch, NULL, NULL, false"));
         let ended = add("state.event, state.start, state.opened, moment, step.batch, step.is_missing");

@@ -25,12 +25,16 @@ impl Spark<'_> {
         redo: &BTreeSet<Time>,
         draft: &mut Draft<'_>,
     ) -> Result<(Outcome, u64)> {
-        let (job, shape, is_keyed) = (supply.job, self.shape, self.shape.has_unique_key);
+        let job = supply.job;
+        let shape = self.shape;
+        let is_keyed = self.shape.has_unique_key;
         let times: Vec<_> = times.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
         let feed = if is_keyed { self.unique_feed(supply, &times)? } else { self.feed(supply, &times)? };
         let files: Vec<_> = draft.files.iter().collect();
         let stored = self.cluster.view("stored", &self.live_rows(draft.store(), &shape.table, &files)?)?;
-        let (keys, mark, rows) = (self.key_items()?, mark(&shape.marker)?, &feed.rows);
+        let keys = self.key_items()?;
+        let mark = mark(&shape.marker)?;
+        let rows = &feed.rows;
 
         let is_redone = if redo.is_empty() {
             "false".into()
@@ -71,10 +75,11 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
             let same = self.same_key("given", "decided");
             format!("(SELECT *, {keys} FROM {rows}) AS given LEFT SEMI JOIN {decided} AS decided ON {same}{more}")
         };
-        let (mut written, mut added) = (Written::default(), BTreeMap::new());
+        let mut written = Written::default();
+        let mut added = BTreeMap::new();
         if self.needs(winners) {
-            let (won, columns) =
-                (decided_of(rows, &format!(" AND {BATCH} = decided.winner")), text::columns(&shape.table));
+            let won = decided_of(rows, &format!(" AND {BATCH} = decided.winner"));
+            let columns = text::columns(&shape.table);
             added = self
                 .cluster
                 .numbers(&format!("SELECT {BATCH}, count(*) FROM {won} GROUP BY 1"))?

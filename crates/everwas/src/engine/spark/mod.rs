@@ -70,7 +70,8 @@ impl Spark<'_> {
 
     /// The first few keys of the rows that meet a condition, as messages show them.
     fn sample_keys(self, rows: &str, condition: &str) -> Result<Vec<String>> {
-        let (items, order) = (self.key_items()?, self.key_list());
+        let items = self.key_items()?;
+        let order = self.key_list();
         let keys =
             self.cluster.collect(&format!("SELECT {items} FROM {rows} WHERE {condition} ORDER BY {order} LIMIT 5"))?;
         Ok((0..keys.num_rows()).map(|row| rows::text::key(keys.columns(), row)).collect())

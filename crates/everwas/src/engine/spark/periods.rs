@@ -52,7 +52,8 @@ impl Spark<'_> {
         let feed = self.feed(supply, times)?;
         let mut written = Written::default();
         if self.needs(feed.batches.iter().filter(|batch| kept.contains(&batch.time)).map(|batch| batch.rows).sum()) {
-            let (columns, kept) = (text::columns(&self.shape.table), list(kept.iter().map(|time| text::time(*time))));
+            let columns = text::columns(&self.shape.table);
+            let kept = list(kept.iter().map(|time| text::time(*time)));
             written = self.store(
                 draft,
                 Role::Rows,
@@ -73,7 +74,8 @@ impl Spark<'_> {
         if ranges.is_empty() || !self.needs(files.len() as u64) {
             return Ok(Default::default());
         }
-        let (time, schema) = (self.micros(column), self.shape.data.project(&[column]).or_bug()?);
+        let time = self.micros(column);
+        let schema = self.shape.data.project(&[column]).or_bug()?;
         let inside = ranges
             .iter()
             .map(|range| format!("{time} BETWEEN {} AND {}", text::time(*range.start()), text::time(*range.end())));
@@ -133,7 +135,8 @@ WHERE time >= start GROUP BY 1",
             [reach.batch, reach.start, reach.earliest, *owned.start(), *owned.end()].map(text::time).to_vec()
         };
         let names = [BATCH, "_everwas_start", "_everwas_earliest", "_everwas_first", "_everwas_last"];
-        let (time, windows) = (self.micros(column), text::values("windows", &names, reaches.iter().map(row)));
+        let time = self.micros(column);
+        let windows = text::values("windows", &names, reaches.iter().map(row));
         let rows = format!("{} JOIN {windows} USING ({BATCH})", feed.rows);
         let is_owned = format!("{time} >= _everwas_earliest AND {time} BETWEEN _everwas_first AND _everwas_last");
         let mut filled = BTreeSet::new();
@@ -142,7 +145,8 @@ WHERE time >= start GROUP BY 1",
   IF({time} >= _everwas_earliest, {}, 0L), count(*) FROM {rows} GROUP BY 1, 2, 3",
             day(&time)
         ))? {
-            let (day, count) = (Time::from_micros(day * DAY), count.unsigned_abs());
+            let day = Time::from_micros(day * DAY);
+            let count = count.unsigned_abs();
             match place {
                 0 => loaded.null_rows += count,
                 1 => loaded.early_rows += count,
@@ -155,8 +159,8 @@ WHERE time >= start GROUP BY 1",
             }
         }
         if self.needs(filled.len() as u64) {
-            let (columns, lanes) =
-                (text::columns(&self.shape.table), day_lane(&time, &format!("{time} < _everwas_start")));
+            let columns = text::columns(&self.shape.table);
+            let lanes = day_lane(&time, &format!("{time} < _everwas_start"));
             loaded.written =
                 self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_owned}"))?;
         }
@@ -175,7 +179,8 @@ WHERE time >= start GROUP BY 1",
         }
         let rows = self.live_rows(draft.store(), &self.shape.table, &files.iter().collect::<Vec<_>>())?;
         let group = days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
-        let (columns, lanes) = (text::columns(&self.shape.table), lane(Role::Rows, group.as_deref()));
+        let columns = text::columns(&self.shape.table);
+        let lanes = lane(Role::Rows, group.as_deref());
         self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE} FROM ({rows})"))
     }
 
@@ -187,8 +192,8 @@ WHERE time >= start GROUP BY 1",
 
     /// The draft's rows inside a period.
     pub(in crate::engine) fn find_period(self, period: &Period, draft: &Draft<'_>) -> Result<Masks> {
-        let (files, schema): (Vec<_>, _) =
-            (draft.files.iter().collect(), self.shape.data.project(&[period.column]).or_bug()?);
+        let files: Vec<_> = draft.files.iter().collect();
+        let schema = self.shape.data.project(&[period.column]).or_bug()?;
         let rows = self.live_rows(draft.store(), &schema, &files)?;
         self.masks(&format!("SELECT * FROM ({rows}) WHERE {}", self.is_inside(period)?), &files)
     }
@@ -204,7 +209,8 @@ WHERE time >= start GROUP BY 1",
         draft: &Draft<'_>,
     ) -> Result<(Written, u64)> {
         let feed = self.feed(supply, &[supply.job.time])?;
-        let (rows, value) = (&feed.rows, name(self.shape.data.field(period.column).name()));
+        let rows = &feed.rows;
+        let value = name(self.shape.data.field(period.column).name());
         let lanes = if let Some(recent) = recent {
             day_lane(&self.micros(period.column), &format!("{} < {}", self.micros(period.column), text::time(recent)))
         } else {
@@ -213,7 +219,8 @@ WHERE time >= start GROUP BY 1",
             lane(Role::Rows, None)
         };
         let nulls = self.cluster.count(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
-        let (columns, is_inside) = (text::columns(&self.shape.table), self.is_inside(period)?);
+        let columns = text::columns(&self.shape.table);
+        let is_inside = self.is_inside(period)?;
         let written =
             self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_inside}"))?;
         feed.finish(supply)?;

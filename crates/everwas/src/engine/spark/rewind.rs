@@ -22,9 +22,14 @@ impl Spark<'_> {
         if files.is_empty() {
             return Ok(Default::default());
         }
-        let (table, versions, start) = (&self.shape.table, self.shape.history()?, self.start()?);
-        let (keys, columns) = (self.key_items()?, text::columns(table));
-        let (closed, dropped, opened) = (Action::Closed as i8, Action::Dropped as i8, Action::Opened as i8);
+        let table = &self.shape.table;
+        let versions = self.shape.history()?;
+        let start = self.start()?;
+        let keys = self.key_items()?;
+        let columns = text::columns(table);
+        let closed = Action::Closed as i8;
+        let dropped = Action::Dropped as i8;
+        let opened = Action::Opened as i8;
         let entries = self.entries(draft.store(), &journal::schema(table), files)?;
         let entries =
             format!("SELECT *, {keys} FROM ({entries}) WHERE unix_micros(_everwas_time) >= {}", text::time(from));
@@ -37,7 +42,8 @@ impl Spark<'_> {
                 self.key_list()
             ),
         )?;
-        let (never, end) = (text::time(Time::MAX), text::micros(&text::name(versions.to.name())));
+        let never = text::time(Time::MAX);
+        let end = text::micros(&text::name(versions.to.name()));
         let earliest = self.cluster.numbers(&format!(
             "SELECT coalesce(min(IF(_everwas_action = {opened}, {start}, NULL)), {never}),
   coalesce(min(IF({}, NULL, {end})), {never}) FROM {entries}",

@@ -22,7 +22,8 @@ impl Spark<'_> {
         if files.is_empty() {
             return Ok(Written::default());
         }
-        let (shape, store) = (self.shape, draft.store());
+        let shape = self.shape;
+        let store = draft.store();
         let own_lane = |(number, file): (usize, &DataFile)| {
             let lane = match (&shape.versions, file.role()) {
                 (None, _) if shape.has_unique_key => lane(Role::Rows, None),
@@ -57,8 +58,8 @@ impl Spark<'_> {
         file: &JournalFile,
         widenings: &[Widening],
     ) -> Result<Written> {
-        let (stored, wider) =
-            (journal::schema(&draft.base.schema), journal::schema(&self.shape.journal_columns(file.whole_rows)));
+        let stored = journal::schema(&draft.base.schema);
+        let wider = journal::schema(&self.shape.journal_columns(file.whole_rows));
         let entries = self.entries(draft.store(), &stored, &[file])?;
         let entries = format!("SELECT {} FROM ({entries})", widened(&stored, &wider, widenings)?);
         self.store_entries(draft, &entries, file.whole_rows, (file.first, file.last), Some(file.run))
@@ -72,7 +73,8 @@ fn widened(stored: &Schema, wider: &Schema, widenings: &[Widening]) -> Result<St
         let Ok(old) = stored.field_with_name(field.name()) else {
             return Ok(format!("{} AS {column}", text::null(field.data_type())?));
         };
-        let (mut value, mut from) = (column.clone(), old.data_type());
+        let mut value = column.clone();
+        let mut from = old.data_type();
         for widening in widenings.iter().filter(|widening| widening.column == *field.name()) {
             value = if widening.through_text && *from == DataType::Float32 {
                 text::cast(&format!("CAST({value} AS STRING)"), &widening.to)?

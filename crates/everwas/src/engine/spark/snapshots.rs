@@ -54,7 +54,9 @@ impl Spark<'_> {
         is_first: bool,
         draft: &Draft<'_>,
     ) -> Result<Passed> {
-        let (job, versions, fold) = (supply.job, self.shape.history()?, Fold { rules, times, is_first });
+        let job = supply.job;
+        let versions = self.shape.history()?;
+        let fold = Fold { rules, times, is_first };
         let feed = self.unique_feed(supply, times)?;
         let open: Vec<_> = draft.files.iter().filter(|file| versions.may_hold_open(file)).collect();
         let is_relevant = may_hold_last_end(job, draft, rules.grain.cut(times.first().copied().unwrap_or_default()))?;
@@ -68,13 +70,16 @@ impl Spark<'_> {
             let stored = self.cluster.view("open", &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?))?;
             (self.changes(&fold, &feed, &stored, !open.is_empty(), draft, &closed)?, self.count_open(&stored, &open)?)
         };
-        let (mut summary, mut masks, mut written) = (Summary::default(), Masks::default(), Written::default());
+        let mut summary = Summary::default();
+        let mut masks = Masks::default();
+        let mut written = Written::default();
         if let Some(changes) = changes {
             summary = self.summarize(job, &fold, &changes)?;
             (masks, written) = self.write(&fold, &changes, &summary, is_load, draft, &open)?;
         }
 
-        let (mut counts, mut open_before) = (Vec::new(), Vec::new());
+        let mut counts = Vec::new();
+        let mut open_before = Vec::new();
         for batch in &feed.batches {
             let own = summary.counts.get(&batch.time).copied().unwrap_or_default();
             open_before.push(open_keys);
@@ -110,7 +115,8 @@ impl Spark<'_> {
 
     /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
     fn first_load(self, job: &Job<'_>, fold: &Fold<'_>, feed: &Feed) -> Result<String> {
-        let (rows, time) = (&feed.rows, self.row_time());
+        let rows = &feed.rows;
+        let time = self.row_time();
         self.require_unique(job, feed)?;
         let changes = format!(
             "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS _everwas_start, {BATCH} AS _everwas_opened,
@@ -123,8 +129,11 @@ impl Spark<'_> {
 
     /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their one open version.
     fn sieve(self, fold: &Fold<'_>, feed: &Feed, stored: &str, key_hash: &str) -> Result<String> {
-        let (keys, mark, time) = (self.key_items()?, mark(&self.shape.marker)?, self.row_time());
-        let (count, times) = (fold.times.len(), list(fold.times.iter().map(|time| text::time(*time))));
+        let keys = self.key_items()?;
+        let mark = mark(&self.shape.marker)?;
+        let time = self.row_time();
+        let count = fold.times.len();
+        let times = list(fold.times.iter().map(|time| text::time(*time)));
         let is_in_all = match count {
             1 => "count(batch) = 1".to_owned(),
             _ => format!(
@@ -154,7 +163,9 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
         draft: &Draft<'_>,
         closed: &[&DataFile],
     ) -> Result<Option<String>> {
-        let (keys, mark, names) = (self.key_items()?, mark(&self.shape.marker)?, self.key_names());
+        let keys = self.key_items()?;
+        let mark = mark(&self.shape.marker)?;
+        let names = self.key_names();
         let event = |batch: &str, time: &str, is_stored| {
             let row = self.payload(is_stored)?;
             Ok::<_, crate::Error>(format!(
@@ -169,8 +180,8 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
         );
         if !closed.is_empty() {
             let to = self.shape.history()?.to.clone();
-            let (end, ends) =
-                (text::micros(&name(to.name())), self.live_rows(draft.store(), &self.shape.keyed([to]), closed)?);
+            let end = text::micros(&name(to.name()));
+            let ends = self.live_rows(draft.store(), &self.shape.keyed([to]), closed)?;
             rows = format!(
                 "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM ({ends}) WHERE NOT {}",
                 self.is_open()?
@@ -211,7 +222,9 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         for [fate, opened, ended, is_deleted, day, count, latest] in groups {
             let fate =
                 *usize::try_from(fate - 1).ok().and_then(|fate| FATES.get(fate)).ok_or("no such fate").or_bug()?;
-            let (opened, ended, count) = (Time::from_micros(opened), Time::from_micros(ended), count.unsigned_abs());
+            let opened = Time::from_micros(opened);
+            let ended = Time::from_micros(ended);
+            let count = count.unsigned_abs();
             let key = || {
                 Ok::<_, crate::Error>(
                     self.sample_keys(changes, &format!("_everwas_fate = '{fate}'"))?
@@ -267,7 +280,8 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             is_deleted: "_everwas_is_deleted",
             is_stored: &is_stored,
         };
-        let (as_opened, version) = (Span { end: "NULL", ..span }, self.version(&self.shape.table, span)?);
+        let as_opened = Span { end: "NULL", ..span };
+        let version = self.version(&self.shape.table, span)?;
         let mut written = Written::default();
         if is_load && summary.written > 0 {
             written += self.store(draft, Role::Open, &format!("SELECT {version} FROM {changes}"))?;

@@ -61,8 +61,8 @@ impl Spark<'_> {
         if by_name.len() < files.len() {
             return Err(crate::spark::unsupported("a table with two files of one name"));
         }
-        let (urls, offsets) =
-            (convert(urls, &DataType::Utf8).or_bug()?, offsets.as_list_opt::<i32>().ok_or("no list").or_bug()?);
+        let urls = convert(urls, &DataType::Utf8).or_bug()?;
+        let offsets = offsets.as_list_opt::<i32>().ok_or("no list").or_bug()?;
         for (row, url) in urls.as_string::<i32>().iter().enumerate() {
             let name = last_part(&percent_decode_str(url.unwrap_or_default()).decode_utf8_lossy());
             let file = by_name.get(&name).ok_or_else(|| format!("Spark named the unknown file `{name}`")).or_bug()?;
@@ -71,7 +71,8 @@ impl Spark<'_> {
             if offsets.is_null(row) {
                 masks.add(file, first..=last);
             } else {
-                let (block, offsets) = (first >> BLOCK_BITS << BLOCK_BITS, offsets.value(row));
+                let block = first >> BLOCK_BITS << BLOCK_BITS;
+                let offsets = offsets.value(row);
                 masks.add(
                     file,
                     offsets.as_primitive::<Int16Type>().values().iter().map(|it| block + u64::from(it.unsigned_abs())),
@@ -114,7 +115,8 @@ impl Spark<'_> {
 
 fn live_rows(cluster: &Cluster, store: &Store, schema: &Schema, files: &[&DataFile]) -> Result<String> {
     let listed = files.par_iter().map(|file| {
-        let (url, masked) = (store.place.url_to_read(file.path()), file.mask(store)?.clone());
+        let url = store.place.url_to_read(file.path());
+        let masked = file.mask(store)?.clone();
         Ok(TableFile { url, size: file.size(), rows: file.rows, masked })
     });
     cluster.table_files("stored", schema, listed.collect::<Result<_>>()?)

@@ -38,7 +38,8 @@ impl Spark<'_> {
     /// The condition that a stored version is open. It compares in the column's own type, so that statistics apply.
     pub(super) fn is_open(self) -> Result<String> {
         let versions = self.shape.history()?;
-        let (to, grain) = (name(versions.to.name()), versions.grain);
+        let to = name(versions.to.name());
+        let grain = versions.grain;
         Ok(match versions.open_end {
             Some(end) => format!("({to} IS NULL OR {to} = {})", text::from_micros(&text::time(end), grain)),
             None => format!("({to} IS NULL)"),
@@ -47,7 +48,8 @@ impl Spark<'_> {
 
     /// A `SELECT` list of the columns of `schema`, for versions with this span.
     pub(super) fn version(self, schema: &Schema, span: Span<'_>) -> Result<String> {
-        let (versions, Span { start, end, is_deleted, is_stored }) = (self.shape.history()?, span);
+        let versions = self.shape.history()?;
+        let Span { start, end, is_deleted, is_stored } = span;
         let is = |field: &Option<arrow::datatypes::FieldRef>, column: &str| {
             field.as_ref().is_some_and(|it| it.name() == column)
         };

@@ -72,10 +72,13 @@ pub(super) fn describe(
             rows_without_key(&session, &keyed, &limit, stop)?
         };
     } else {
-        let (gone, came, order) = (keyed.select("false"), keyed.select("true"), keyed.order_list());
+        let gone = keyed.select("false");
+        let came = keyed.select("true");
+        let order = keyed.order_list();
         let sql = format!("SELECT {gone} FROM {GONE} UNION ALL SELECT {came} FROM {CAME} ORDER BY {order}{limit}");
         let drives = drivers(&session, model, &keyed, &table)?;
-        let (mut rows, is_limited) = (0, !only_adds && !limit.is_empty());
+        let mut rows = 0;
+        let is_limited = !only_adds && !limit.is_empty();
         Versions::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
             for key in keys {
                 rows += key.len();
@@ -125,7 +128,10 @@ fn steps(versions: &Versions<'_>, key: &Range<usize>) -> Vec<Step> {
     let starts = |rows: &[usize]| rows.iter().map(|row| (versions.start(*row), *row)).collect::<HashMap<_, _>>();
     let ends =
         |rows: &[usize]| rows.iter().filter_map(|row| Some((versions.end(*row)?, *row))).collect::<HashMap<_, _>>();
-    let (came_from, came_until, gone_from, gone_until) = (starts(&came), ends(&came), starts(&gone), ends(&gone));
+    let came_from = starts(&came);
+    let came_until = ends(&came);
+    let gone_from = starts(&gone);
+    let gone_until = ends(&gone);
     let mut steps = Vec::new();
     for row in came {
         let time = versions.start(row);
@@ -192,7 +198,8 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
     let balance = Mutex::new(HashMap::<u64, i64>::new());
     for (query, sign) in &sides {
         let mut count = |batch: RecordBatch| {
-            let (hashes, mut balance) = (hashes(&batch)?, balance.lock());
+            let hashes = hashes(&batch)?;
+            let mut balance = balance.lock();
             for hash in hashes {
                 *balance.entry(hash).or_default() += sign;
             }
@@ -205,7 +212,8 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
             query.read_in_order(&mut count)
         }?;
     }
-    let (mut balance, mut samples) = (balance.into_inner(), Vec::new());
+    let mut balance = balance.into_inner();
+    let mut samples = Vec::new();
     for (query, sign) in &sides {
         let mut room = SAMPLES;
         query.read_in_order(&mut |batch| {
@@ -214,7 +222,8 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
                 let Some(left) = balance.get_mut(hash).filter(|left| room > 0 && left.signum() == *sign) else {
                     continue;
                 };
-                (*left, room) = (*left - sign, room - 1);
+                *left = *left - sign;
+                room = room - 1;
                 samples.push(whole_row(&batch, &texts, row, *sign > 0));
             }
             Ok(())
@@ -227,7 +236,8 @@ fn rows_without_key(session: &Session, keyed: &Keyed<'_>, limit: &str, stop: &St
 fn rows_without_key_on_spark(session: &Session, keyed: &Keyed<'_>, only_adds: bool) -> Result<Vec<Sample>> {
     let [had, has] =
         [GONE, CAME].map(|name| session.plan_sql(&format!("SELECT * FROM {name}")).map(|query| query.schema()));
-    let (had, has) = (had?, has?);
+    let had = had?;
+    let has = has?;
     let is_compared = |field: &&FieldRef| !keyed.is_ingest(field.name());
     let compared = has.fields().iter().filter(is_compared).map(|field| names::quoted(field.name()));
     let same: Vec<_> = compared.map(|name| format!("(ours.{name} IS NOT DISTINCT FROM theirs.{name})")).collect();

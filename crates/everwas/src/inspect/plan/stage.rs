@@ -25,7 +25,8 @@ impl<'a> Stage<'a> {
         if project.server()?.is_none() {
             return private_folder().map(Self::Temporary);
         }
-        let (name, mut made) = (format!("_everwas-plan-{}", uuid::Uuid::new_v4()), Vec::new());
+        let name = format!("_everwas-plan-{}", uuid::Uuid::new_v4());
+        let mut made = Vec::new();
         if let Address::Local(warehouse) = project.warehouse() {
             made.extend(warehouse.ancestors().take_while(|folder| !folder.exists()).map(PathBuf::from));
             std::fs::create_dir_all(warehouse.join(&name))

@@ -35,7 +35,8 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
     // A row's own time differs in every version, like its batch's.
     let is_time =
         |name: &str| model.definition.time_columns().any(|(_, time)| everwas_rules::names::same(&time.text, name));
-    let (mut changes, mut keys) = (vec![0_u64; keyed.data.len()], Vec::new());
+    let mut changes = vec![0_u64; keyed.data.len()];
+    let mut keys = Vec::new();
     for key in versions.keys() {
         let mut shown = Vec::new();
         for row in key.clone() {
@@ -78,7 +79,8 @@ struct Sample {
 impl Sample {
     /// As many keys as have about `room` versions, and at least one. Only the key and the flag are read.
     fn draw(query: &Query, parts: usize, room: usize) -> Result<Self> {
-        let (last, open) = (AtomicU64::new(u64::MAX), AtomicU64::new(0));
+        let last = AtomicU64::new(u64::MAX);
+        let open = AtomicU64::new(0);
         let drawn = Mutex::new((BTreeMap::<u64, usize>::new(), 0));
         let columns: Vec<_> = (0..parts).chain([query.schema().fields().len() - 1]).collect();
         query.read(None, Some(&columns), &|_, batch| {

@@ -29,7 +29,8 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
     let time = if is_dated { FILE_TIME } else { "0" };
     let sql = format!("SELECT {}, {time} AS _everwas_time FROM {EXPORT}", columns.join(", "));
 
-    let (query, mut batches) = (session.plan_sql(&format!("{sql} LIMIT {FIRST_ROWS}"))?, Vec::new());
+    let query = session.plan_sql(&format!("{sql} LIMIT {FIRST_ROWS}"))?;
+    let mut batches = Vec::new();
     query.read_in_order(&mut |batch| {
         batches.push(batch);
         Ok(())

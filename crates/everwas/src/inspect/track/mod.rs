@@ -105,7 +105,8 @@ impl Project {
         let path = project.locate(&export.path)?;
         let name = text::model_name(export.name.as_deref(), &path)?;
         let origin = project.origin(&path, &name);
-        let (mut written, mut warnings) = (Vec::new(), Vec::new());
+        let mut written = Vec::new();
+        let mut warnings = Vec::new();
         if let Some(model) = project.model(&name) {
             check_same(model.sound()?, &origin, export)?;
         } else {
@@ -255,7 +256,8 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<
 
 /// Fails unless a model that is there already does what was asked for.
 fn check_same(model: &ProjectModel, origin: &Origin, export: &Export) -> Result<()> {
-    let (name, file) = (&model.definition.name, model.path.display());
+    let name = &model.definition.name;
+    let file = model.path.display();
     let history =
         model.definition.kind.history().filter(|_| !origin.is_new && model.definition.reads.contains(&origin.name));
     let Some(history) = history else {

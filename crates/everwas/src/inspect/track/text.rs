@@ -41,7 +41,8 @@ pub(super) fn name_under_sources(path: &Path) -> Option<TableName> {
 
 /// `name`, or else the first of `name_2`, `name_3` and so on that is free.
 pub(super) fn free_name(name: &str, is_free: impl Fn(&str) -> bool) -> String {
-    let (mut candidate, mut number) = (name.to_owned(), 1);
+    let mut candidate = name.to_owned();
+    let mut number = 1;
     while !is_free(&candidate) {
         number += 1;
         candidate = format!("{name}_{number}");
@@ -92,13 +93,15 @@ impl Model<'_> {
         for name in ["valid_from", "valid_to"].into_iter().filter(|name| free(name) != *name) {
             let _ = write!(options, ",\n    {name}_name {}", free(name));
         }
-        let (mut select, mut usage) = ("*".to_owned(), "Replace the export with a newer one");
+        let mut select = "*".to_owned();
+        let mut usage = "Replace the export with a newer one";
         if self.is_dated {
             let _ = write!(options, ",\n    ingest_column {}", free("exported_at"));
             let _ = write!(select, ", _file_time AS {}", free("exported_at"));
             usage = "Each dated file is one full export. Add a file";
         }
-        let (name, source) = (dotted(self.name), dotted(self.source));
+        let name = dotted(self.name);
+        let source = dotted(self.source);
         let dialect = if self.is_sqlmesh { "\n  dialect datafusion," } else { "" };
         format!(
             "-- {usage}, then `everwas run`.\nMODEL (\n  name {name},{dialect}\n  kind SCD_TYPE_2_BY_COLUMN (\n    {options}\n  )\n);\n\n\

@@ -115,7 +115,8 @@ impl Column {
 /// The type of a `numeric(p, s)`, if it has limits and Delta can hold them.
 fn decimal(modifier: i32) -> Option<DataType> {
     let packed = u32::try_from(modifier - 4).ok()?;
-    let (digits, scale) = (u8::try_from(packed >> 16).ok()?, i8::try_from(packed & 0xffff).ok()?);
+    let digits = u8::try_from(packed >> 16).ok()?;
+    let scale = i8::try_from(packed & 0xffff).ok()?;
     (digits <= 38 && scale.unsigned_abs() <= digits).then_some(DataType::Decimal128(digits, scale))
 }
 

@@ -45,7 +45,9 @@ fn configure(url: &str) -> Result<(Config, Option<String>)> {
     }
     // The driver leaves certificates to its caller, and refuses the parameters for them.
     let (base, parameters) = url.split_once('?').unwrap_or((url, ""));
-    let (mut mode, mut authority, mut others) = (None, None, Vec::new());
+    let mut mode = None;
+    let mut authority = None;
+    let mut others = Vec::new();
     for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {
         match parameter.split_once('=') {
             Some(("sslmode", "disable")) => mode = Some(SslMode::Disable),

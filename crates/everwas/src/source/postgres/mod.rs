@@ -74,7 +74,8 @@ pub(super) fn copy(url: &str, root: &Path, name: &str, settings: &SourceSettings
 
 fn spool(transaction: &mut Transaction<'_>, query: &str, columns: &mut [Column]) -> Result<TempPath> {
     let list = |item: &dyn Fn(usize) -> String| (0..columns.len()).map(item).collect::<Vec<_>>().join(", ");
-    let (values, names) = (list(&|at| format!("c{at}{}", columns[at].sent_as)), list(&|at| format!("c{at}")));
+    let values = list(&|at| format!("c{at}{}", columns[at].sent_as));
+    let names = list(&|at| format!("c{at}"));
     let copy = format!("COPY (SELECT {values} FROM (\n{query}\n) AS source ({names})) TO STDOUT (FORMAT binary)");
     let types: Vec<_> = columns.iter().map(Column::raw_type).collect();
     let mut rows = BinaryCopyOutIter::new(transaction.copy_out(&copy).map_err(failed)?, &types);
@@ -91,7 +92,8 @@ fn spool(transaction: &mut Transaction<'_>, query: &str, columns: &mut [Column])
     let mut writer = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties.build())).or_bug()?;
     let mut has_more = true;
     while has_more {
-        let (mut count, mut size) = (0, 0);
+        let mut count = 0;
+        let mut size = 0;
         while count < BATCH_ROWS && size < MAX_BUFFERED_BYTES {
             let Some(row) = rows.next().map_err(failed)? else {
                 has_more = false;

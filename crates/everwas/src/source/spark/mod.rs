@@ -57,7 +57,8 @@ pub(super) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()
 
 /// Fails for a file that Spark cannot read, before this machine has read all of it.
 pub(super) fn check_file(file: &Listed) -> Result<()> {
-    let (label, url) = (&file.input.label, file.input.url_for_spark()?);
+    let label = &file.input.label;
+    let url = file.input.url_for_spark()?;
     let name = url.rsplit('/').next().unwrap_or_default();
     // Spark would take the first kind for a marker, and so for no rows. Hadoop takes the second for a URL.
     if name.starts_with(['_', '.']) || name.ends_with("._COPYING_") || (name.contains(':') && url.starts_with("file:"))
@@ -101,7 +102,8 @@ impl Source {
         with_part: bool,
     ) -> Result<String> {
         let all: Vec<_> = (0..self.parts.len()).collect();
-        let (files, reading) = (files.unwrap_or(&all), Reading { source: self, wanted, with_part });
+        let files = files.unwrap_or(&all);
+        let reading = Reading { source: self, wanted, with_part };
         let own = || {
             let typed = self.columns.iter().filter(|column| !column.held_as().is_null());
             typed.map(|column| (column.name.clone(), text::name(&column.name), column.held_as())).collect()
@@ -129,7 +131,9 @@ impl Source {
             _ => {}
         }
 
-        let (mut groups, mut listed, mut rest) = (BTreeMap::<_, Group>::new(), Vec::new(), table(Vec::new()));
+        let mut groups = BTreeMap::<_, Group>::new();
+        let mut listed = Vec::new();
+        let mut rest = table(Vec::new());
         for file in files {
             let (url, (files, group)) = match self.parts[*file].reader.on_spark()? {
                 OnSpark::Parquet { url, schema } => (url, Group::parquet(&schema)?),
@@ -163,7 +167,8 @@ impl Source {
 impl Group {
     /// Also gives the columns as Spark must be asked for them.
     fn parquet(schema: &Schema) -> Result<(Files, Self)> {
-        let (mut asked, mut columns) = (Vec::new(), Vec::new());
+        let mut asked = Vec::new();
+        let mut columns = Vec::new();
         for field in schema.fields() {
             let (name, Some(stored)) = (text::name(field.name()), stored_type(field.data_type())) else { continue };
             let (value, data_type) = match field.data_type() {
@@ -200,7 +205,8 @@ struct Reading<'a> {
 impl Reading<'_> {
     /// The wanted columns of `rows`, which is a query on the files of `group`.
     fn select(&self, group: &Group, rows: &str) -> Result<String> {
-        let (source, settings) = (self.source, &self.source.settings);
+        let source = self.source;
+        let settings = &self.source.settings;
         let doubts_point = group.layout.as_ref().is_some_and(|layout| layout.doubts_point);
         let place = match source.kind {
             Kind::Files => format!(
@@ -228,7 +234,8 @@ impl Reading<'_> {
                 }
                 (None, None) => ("NULL".to_owned(), DataType::Null),
             };
-            let (to, style) = (&wanted.data_type, Style { doubts_point, ..Style::default() });
+            let to = &wanted.data_type;
+            let style = Style { doubts_point, ..Style::default() };
             let item = match to {
                 DataType::Null => "NULL".to_owned(),
                 _ if wanted.is_cast => Attempt::new(&value, &data_type, to, style, &place)?.pack(),

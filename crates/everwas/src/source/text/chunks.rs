@@ -48,7 +48,8 @@ pub(super) fn cut(
         let line = cutter.as_ref()?.line;
         let next = cutter.as_mut()?.next(&text, size, rows.as_ref());
         cutter.take_if(|_| !matches!(next, Ok((_, false))));
-        let (text, rows) = (Arc::clone(&text), Arc::clone(&rows));
+        let text = Arc::clone(&text);
+        let rows = Arc::clone(&rows);
         Some(morsel::once(move || {
             let (bytes, is_last) = next?;
             rows.parse(Chunk { text: text.decode(bytes, line)?, line, is_last })

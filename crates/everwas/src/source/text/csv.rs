@@ -115,7 +115,8 @@ impl Csv {
 
     /// Looks at a row that spans lines, or that starts as the header does.
     fn check_odd_row(&self, tokenizer: &Tokenizer<'_>, cells: &[Range<usize>], line: u64) -> Result<()> {
-        let (input, cells) = (&self.text.input, || cells.iter().map(|cell| tokenizer.cell(cell.clone())));
+        let input = &self.text.input;
+        let cells = || cells.iter().map(|cell| tokenizer.cell(cell.clone()));
         let is_name = |(cell, name): (&str, &Option<String>)| {
             cell.trim_start_matches('\u{feff}').trim() == name.as_deref().unwrap_or("")
         };
@@ -133,7 +134,9 @@ impl Csv {
     }
 
     fn check_row(&self, tokenizer: &Tokenizer<'_>, cells: &[Range<usize>], line: u64, is_ended: bool) -> Result<()> {
-        let (input, found, width) = (&self.text.input, cells.len(), self.least);
+        let input = &self.text.input;
+        let found = cells.len();
+        let width = self.least;
         let counts = || format!("the row has {found} {}, not {width}", if found == 1 { "cell" } else { "cells" });
         if found < width && !is_ended {
             let error = input.error_at(line, format_args!("the file ends too early: {}", counts()));
@@ -160,7 +163,10 @@ impl Csv {
 impl Sample {
     fn take(text: &str, dialect: Dialect, line: u64, starts_at_header: bool) -> Self {
         let mut tokenizer = Tokenizer::new(text, dialect, line);
-        let (mut rows, mut next_lines, mut cells, mut problem) = (Vec::new(), Vec::new(), Vec::new(), None);
+        let mut rows = Vec::new();
+        let mut next_lines = Vec::new();
+        let mut cells = Vec::new();
+        let mut problem = None;
         while !tokenizer.is_done() && rows.len() < SAMPLE_ROWS && problem.is_none() {
             let line = tokenizer.line;
             match tokenizer.row(&mut cells) {
@@ -280,10 +286,12 @@ impl Rows for CsvRows {
         let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
         let mut columns: Vec<_> =
             self.kept.iter().map(|(_, name)| (name.clone(), Vec::with_capacity(capacity))).collect();
-        let (mut lines, mut cells) = (Vec::with_capacity(capacity), Vec::new());
+        let mut lines = Vec::with_capacity(capacity);
+        let mut cells = Vec::new();
         let all_named = csv.names.iter().all(Option::is_some);
         let mut tokenizer = Tokenizer::new(&text, csv.dialect, line);
-        let (mut label, first_name) = (0..0, csv.names.first().and_then(Option::as_deref).unwrap_or("\0"));
+        let mut label = 0..0;
+        let first_name = csv.names.first().and_then(Option::as_deref).unwrap_or("\0");
         while !tokenizer.is_done() {
             let line = tokenizer.line;
             let is_ended = tokenizer.row(&mut cells).map_err(|problem| bad_quote(&csv.text.input, line, problem))?;

@@ -18,7 +18,8 @@ pub(super) struct Dialect {
 impl Dialect {
     /// The length of the whole rows at the start of `bytes`. It must see quotes just as [`Tokenizer`] does.
     pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
-        let (mut end, mut at) = (0, 0);
+        let mut end = 0;
+        let mut at = 0;
         loop {
             let mut quote = at;
             let opening = loop {
@@ -116,7 +117,8 @@ impl<'a> Tokenizer<'a> {
     }
 
     fn quoted(&mut self) -> Result<Range<usize>, BadQuote> {
-        let (bytes, opening) = (self.text.as_bytes(), self.at);
+        let bytes = self.text.as_bytes();
+        let opening = self.at;
         let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadQuote::NeverClosed)?;
         let inside = &bytes[opening + 1..closing];
         let first_end = self.ends.next(opening);
@@ -189,7 +191,8 @@ impl<'a> Ends<'a> {
             *flag = u8::from(byte == self.delimiter) | u8::from(byte == b'\n') | u8::from(byte == b'\r');
         }
         let words = flags.as_chunks::<8>().0.iter().map(|eight| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56);
-        (self.base, self.marks) = (base, words.rev().fold(0, |marks, word| marks << 8 | word));
+        self.base = base;
+        self.marks = words.rev().fold(0, |marks, word| marks << 8 | word);
     }
 }
 
@@ -203,7 +206,9 @@ mod tests {
     const COMMA: Dialect = Dialect { delimiter: b',', is_spaced: false };
 
     fn rows(text: &str, dialect: Dialect) -> Result<Vec<Vec<String>>, BadQuote> {
-        let (mut tokenizer, mut cells, mut rows) = (Tokenizer::new(text, dialect, 1), Vec::new(), Vec::new());
+        let mut tokenizer = Tokenizer::new(text, dialect, 1);
+        let mut cells = Vec::new();
+        let mut rows = Vec::new();
         while !tokenizer.is_done() {
             tokenizer.row(&mut cells)?;
             rows.push(cells.iter().map(|range| tokenizer.cell(range.clone()).to_owned()).collect());

@@ -121,7 +121,10 @@ impl Text {
 
     /// Looks at the whole file, so that every chunk of it is read the same way.
     fn guess(&self) -> Result<&'static Encoding> {
-        let (mut sample, mut in_utf8, mut others, mut first_other) = (Vec::new(), 0_u64, 0_u64, 0);
+        let mut sample = Vec::new();
+        let mut in_utf8 = 0_u64;
+        let mut others = 0_u64;
+        let mut first_other = 0;
         for (number, line) in (1..).zip(BufReader::new(self.open()?).split(self.newline)) {
             let line = line.map_err(|error| self.input.unreadable(&error))?;
             match str::from_utf8(&line) {

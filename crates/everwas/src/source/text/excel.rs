@@ -39,7 +39,8 @@ impl Sheet {
         let mut table = Table { input, settings, start: Vec::new(), places: None, sheet: Self::empty() };
         let mut row = SparseRow { line: 0, cells: Vec::new() };
         while let Some(cell) = reader.next_cell_with_formula().map_err(damaged)? {
-            let (line, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
+            let line = u64::from(cell.pos.0) + 1;
+            let column = cell.pos.1 as usize;
             if cell.formula.is_some() && cell.value == DataRef::Empty {
                 let error = input.error_at(line, format_args!("the formula in column {} has no value", column + 1));
                 return Err(error.with_hint("open the workbook in a spreadsheet program and save it"));

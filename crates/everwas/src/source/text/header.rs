@@ -39,7 +39,8 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
     let (usual_length, _) = counts.into_iter().max_by_key(|(_, count)| *count)?;
     let fullest = rows.iter().filter(|row| row.cells.len() == usual_length).map(Row::filled).max()?;
     let is_preamble = |at: usize, row: &Row| {
-        let (filled, is_usual) = (row.filled(), row.cells.len() == usual_length);
+        let filled = row.filled();
+        let is_usual = row.cells.len() == usual_length;
         let first = row.cells.iter().map(|cell| cell.trim()).find(|cell| !cell.is_empty()).unwrap_or_default();
         let before_gap = rows[at..].iter().take_while(|row| row.filled() < fullest).any(Row::is_blank);
         let is_comment = first.starts_with("# ") && (!is_usual || filled < fullest);
@@ -105,7 +106,8 @@ pub(super) fn together(warnings: impl IntoIterator<Item = Option<String>>) -> Op
 
 /// A warning for a table whose last row starts with this `label`, if that makes it look like a sum of the others.
 pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<String> {
-    let (file, label) = (&input.label, label.trim().trim_end_matches(':'));
+    let file = &input.label;
+    let label = label.trim().trim_end_matches(':');
     let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
         .iter()
         .any(|word| label.eq_ignore_ascii_case(word));

@@ -52,7 +52,8 @@ impl Json {
 
 /// The offset after each outermost object.
 fn object_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let (mut at, mut depth) = (0, 0_usize);
+    let mut at = 0;
+    let mut depth = 0_usize;
     std::iter::from_fn(move || {
         loop {
             at += memchr::memchr3(b'"', b'{', b'}', bytes.get(at..)?)? + 1;
@@ -108,7 +109,8 @@ impl Rows for Json {
     fn parse(&self, Chunk { mut text, mut line, is_last }: Chunk) -> Result<Cells> {
         let input = &self.text.input;
         let mut table = Table { base: &text, ..Table::default() };
-        let (mut at, mut counted) = (self.skip_gap(&text, 0), 0);
+        let mut at = self.skip_gap(&text, 0);
+        let mut counted = 0;
         loop {
             line += self.text.count_lines(&text.as_bytes()[counted..at]);
             counted = at;

@@ -55,7 +55,8 @@ impl Moment {
     #[inline]
     pub(super) fn scan_plain(text: &str) -> Option<Self> {
         let pair = |tens: u8, ones: u8| {
-            let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
+            let tens = tens.wrapping_sub(b'0');
+            let ones = ones.wrapping_sub(b'0');
             (tens < 10 && ones < 10).then(|| u32::from(tens * 10 + ones))
         };
         let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) = text.as_bytes().split_first_chunk()? else {
@@ -163,7 +164,9 @@ impl Rest<'_> {
         let mut hour = self.number(1, 2)?;
         self.take(b":")?;
         let minute = self.number(2, 2)?;
-        let (mut second, mut micros, mut is_cut) = (0, 0, false);
+        let mut second = 0;
+        let mut micros = 0;
+        let mut is_cut = false;
         if self.take(b":").is_some() {
             second = self.number(2, 2)?;
             if self.take(b".,").is_some() {

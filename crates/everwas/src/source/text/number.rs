@@ -135,7 +135,8 @@ impl<'a> Number<'a> {
     pub(super) fn scaled(&self, scale: u8) -> Option<(i128, bool)> {
         let places = isize::from(scale) + self.exponent.unwrap_or(0) as isize;
         let shift = places - self.fraction.len().cast_signed();
-        let (mut value, mut is_exact) = (0_u128, true);
+        let mut value = 0_u128;
+        let mut is_exact = true;
         if self.grouped_by.is_none() && shift >= 0 && self.whole.len() + self.fraction.len() <= 19 {
             let add = |value: u64, digit: &u8| value * 10 + u64::from(digit - b'0');
             value = self.fraction.iter().fold(self.whole.iter().fold(0, add), add).into();
@@ -208,7 +209,8 @@ fn count_digits(text: &[u8]) -> usize {
 fn count_groups(text: &[u8], group: u8) -> usize {
     let marks: [&[u8]; 6] = [&[group], b" ", b"'", "\u{a0}".as_bytes(), "\u{202f}".as_bytes(), "\u{2019}".as_bytes()];
     let Some(mark) = marks.into_iter().find(|mark| text.starts_with(mark)) else { return 0 };
-    let (mut at, mut end) = (0, 0);
+    let mut at = 0;
+    let mut end = 0;
     while let Some(after) = text[at..].strip_prefix(mark) {
         let digits = count_digits(after);
         at += mark.len() + digits;
@@ -293,7 +295,8 @@ mod tests {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..50_000 {
             let mut digits = |most| (0..random.random_range(1..most)).map(|_| random.random_range('0'..='9')).collect();
-            let (whole, fraction): (String, String) = (digits(10), digits(12));
+            let whole: String = digits(10);
+            let fraction: String = digits(12);
             let text = format!("-{whole}.{fraction}");
             assert_eq!(point(&text).to_f64().map(f64::to_bits), text.parse().ok().map(f64::to_bits), "{text}");
         }

@@ -127,7 +127,8 @@ impl Profile {
                 number
             }
             Some(Reading::Either(mark)) => {
-                (self.whole_digits, self.scale) = (self.whole_digits.max(6), self.scale.max(3));
+                self.whole_digits = self.whole_digits.max(6);
+                self.scale = self.scale.max(3);
                 let is_code = text.starts_with(['+', '(']) || text.ends_with('-');
                 let either = if mark == DecimalMark::Point { seen::EITHER_POINT } else { seen::EITHER_COMMA };
                 return Some(if is_code { seen::TEXT } else { seen::NUMBER | either });
@@ -141,7 +142,8 @@ impl Profile {
     #[inline]
     fn measure(&mut self, number: &Number<'_>) -> u16 {
         let (whole, scale) = number.width();
-        (self.whole_digits, self.scale) = (self.whole_digits.max(whole), self.scale.max(scale));
+        self.whole_digits = self.whole_digits.max(whole);
+        self.scale = self.scale.max(scale);
         let is_huge = whole >= 19 && number.scaled(0).is_none_or(|(value, _)| i64::try_from(value).is_err());
         let facts = [
             (seen::FRACTION, !number.is_integer()),

@@ -102,7 +102,8 @@ impl Marker {
     }
 
     pub(super) fn select_aliases(&mut self, select: &mut Select) -> Result<()> {
-        let (mut aliases, mut fits) = (HashMap::new(), true);
+        let mut aliases = HashMap::new();
+        let mut fits = true;
         for item in &mut select.projection {
             let name = new_name(item).cloned();
             fits &= self.expand(item, &aliases);
@@ -137,7 +138,8 @@ impl Marker {
     pub(super) fn order_aliases(&mut self, query: &mut Query) {
         let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) else { return };
         let OrderByKind::Expressions(keys) = &mut order.kind else { return };
-        let (is_column, is_duckdb) = (columns_first(self, select), self.dialect == Dialect::DuckDb);
+        let is_column = columns_first(self, select);
+        let is_duckdb = self.dialect == Dialect::DuckDb;
         for key in keys.iter_mut().filter(|key| as_name(&key.expr).is_none()) {
             self.names(key, |name, is_aggregated| {
                 ((is_duckdb || is_aggregated) && is_column(name, is_aggregated)).then_some((Mark::ColumnFirst, None))

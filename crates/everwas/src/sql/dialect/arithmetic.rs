@@ -63,7 +63,8 @@ impl Lowerer {
             (_, Kind::Null | Kind::Text) => DataType::Int32,
             _ => common,
         };
-        let (left, right) = (self.coerce(left, &to)?, self.coerce(right, &to)?);
+        let left = self.coerce(left, &to)?;
+        let right = self.coerce(right, &to)?;
         let operator = match name {
             "+" => Operator::Plus,
             "-" => Operator::Minus,
@@ -91,7 +92,8 @@ impl Lowerer {
             }
             _ => Result::<_>::Ok((types::digits(self.dialect, &value.data_type), value.expr)),
         };
-        let (((whole1, scale1), left), ((whole2, scale2), right)) = (operand(left)?, operand(right)?);
+        let ((whole1, scale1), left) = operand(left)?;
+        let ((whole2, scale2), right) = operand(right)?;
         let (label, body, whole, mut scale): (_, super::kernels::Body, _, _) = match name {
             "+" => ("add", numbers::add, whole1.max(whole2) + 1, scale1.max(scale2)),
             "-" => ("subtract", numbers::subtract, whole1.max(whole2) + 1, scale1.max(scale2)),

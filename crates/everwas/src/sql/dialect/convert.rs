@@ -121,7 +121,8 @@ impl Rules {
     #[expect(clippy::cast_precision_loss, reason = "it is the cast that was asked for")]
     fn float(self, row: &Row<'_>, kind: Kind) -> f64 {
         let (value, scale) = row.exact(0);
-        let (unit, float_unit) = (10_i128.pow(scale.unsigned_abs().into()), power_of_ten(scale.into()));
+        let unit = 10_i128.pow(scale.unsigned_abs().into());
+        let float_unit = power_of_ten(scale.into());
         match self.dialect {
             _ if kind == Kind::Float => row.float(0),
             _ if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS && scale <= 22 => value as f64 / float_unit,
@@ -170,7 +171,8 @@ fn float_text(dialect: Dialect, value: f64, shortest: &str) -> String {
         let names = if is_spark { ["Infinity", "NaN"] } else { ["inf", "nan"] };
         return format!("{sign}{}", names[usize::from(value.is_nan())]);
     };
-    let (digits, size) = (mantissa.replace('.', ""), exponent.unsigned_abs() as usize);
+    let digits = mantissa.replace('.', "");
+    let size = exponent.unsigned_abs() as usize;
     match (exponent, is_spark) {
         (..-3 | 7.., true) => format!("{sign}{mantissa}{}E{exponent}", if digits.len() == 1 { ".0" } else { "" }),
         (..-4 | 16.., false) => format!("{sign}{mantissa}e{exponent:+03}"),

@@ -15,7 +15,9 @@ use super::regex::Refusal;
 const READ: &str = "'YymdHIMSfpbBzX";
 
 pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result<String, Refusal> {
-    let (mut out, mut chars, mut is_quoted) = (String::new(), format.chars().peekable(), false);
+    let mut out = String::new();
+    let mut chars = format.chars().peekable();
+    let mut is_quoted = false;
     while let Some(next) = chars.next() {
         let mut written = next.to_string();
         let pairs = if dialect == Dialect::DuckDb && next == '%' {
@@ -94,8 +96,15 @@ pub(super) fn write(time: NaiveDateTime, compiled: &str) -> String {
 pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<NaiveDateTime> {
     let is_spark = dialect == Dialect::Spark;
     let mut text = Cursor(if is_spark { text } else { text.trim_ascii() });
-    let (mut year, mut month, mut day) = (if is_spark { 1970 } else { 1900 }, 1, 1);
-    let (mut hour, mut minute, mut second, mut micros, mut offset, mut is_pm) = (0, 0, 0, 0, 0, None);
+    let mut year = if is_spark { 1970 } else { 1900 };
+    let mut month = 1;
+    let mut day = 1;
+    let mut hour = 0;
+    let mut minute = 0;
+    let mut second = 0;
+    let mut micros = 0;
+    let mut offset = 0;
+    let mut is_pm = None;
     let mut pairs = pairs(compiled).peekable();
     while let Some((field, detail)) = pairs.next() {
         // Java wants as many digits as the format has letters.

@@ -62,7 +62,8 @@ impl VisitorMut for OuterKeys {
 impl OuterKeys {
     fn select(&mut self, select: &mut Select) -> Result<()> {
         let joins = select.from.iter_mut().flat_map(|from| &mut from.joins).map(|join| &mut join.join_operator);
-        let (mut is_outer, mut merged) = (false, Vec::new());
+        let mut is_outer = false;
+        let mut merged = Vec::new();
         for join in joins {
             let keys = using(join);
             is_outer |= !keys.is_empty()
@@ -96,8 +97,8 @@ impl Marker {
                 J::Anti(on) => join.join_operator = J::LeftAnti(on.clone()),
                 _ => {}
             }
-            let (keys, is_inner) =
-                (using(&mut join.join_operator), matches!(join.join_operator, J::Join(_) | J::Inner(_)));
+            let keys = using(&mut join.join_operator);
+            let is_inner = matches!(join.join_operator, J::Join(_) | J::Inner(_));
             let is_merged = keys.iter().any(|key| merged.contains(&key.value));
             if keeps_right(&join.join_operator) {
                 merged.extend(keys.into_iter().map(|key| key.value));
@@ -157,7 +158,9 @@ impl Marker {
     /// `*` table by table. Spark puts the keys first, and DuckDB leaves them where the left side has them.
     fn spell_star(&self, from: &mut [TableWithJoins]) -> Option<Vec<SelectItem>> {
         let [from] = from else { return None };
-        let (mut leading, mut replaced, mut others) = (Vec::<Ident>::new(), Vec::new(), Vec::new());
+        let mut leading = Vec::<Ident>::new();
+        let mut replaced = Vec::new();
+        let mut others = Vec::new();
         for join in from.joins.iter_mut().filter(|join| !is_filter(&join.join_operator)) {
             let keys = using(&mut join.join_operator);
             if self.dialect == Dialect::Spark {

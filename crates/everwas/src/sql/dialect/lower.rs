@@ -143,7 +143,8 @@ impl Lowerer {
     }
 
     fn cast(&self, value: Typed, to: &DataType, is_try: bool, rules: Rules) -> Result<Expr> {
-        let (from, kind) = (&value.data_type, Kind::of(to));
+        let from = &value.data_type;
+        let kind = Kind::of(to);
         if rules.converts(from, to) {
             return Ok(Cast::in_dialect(value.expr, to.clone(), is_try, rules));
         }

@@ -126,7 +126,8 @@ impl Marker {
     /// The expression, whose parts have been marked.
     fn translate(&mut self, expr: Expr) -> Result<Expr> {
         use Expr as E;
-        let (at, is_spark) = (start(&expr), self.dialect == Dialect::Spark);
+        let at = start(&expr);
+        let is_spark = self.dialect == Dialect::Spark;
         Ok(match expr {
             E::Value(ref value) => match &value.value {
                 Value::Number(digits, _) => {

@@ -36,7 +36,8 @@ struct Overload {
 type Functions = HashMap<&'static str, Vec<Overload>>;
 
 fn read(own: &'static str) -> Functions {
-    let (mut functions, mut class) = (Functions::new(), Class::Scalar);
+    let mut functions = Functions::new();
+    let mut class = Class::Scalar;
     for line in own.lines().chain(include_str!("functions/common.txt").lines()).filter(|line| !line.starts_with('#')) {
         class = match line {
             "[scalar]" => Class::Scalar,

@@ -56,7 +56,8 @@ impl Lowerer {
     /// The type that a parameter gives the value, if it takes it.
     fn target(&self, parameter: &str, value: &Typed, converts: bool) -> Option<DataType> {
         use Kind as K;
-        let (kind, own) = (value.kind(), value.data_type.clone());
+        let kind = value.kind();
+        let own = value.data_type.clone();
         let is_spark = self.dialect == Dialect::Spark;
         let (exact, converted, to): (&[Kind], &[Kind], _) = match parameter {
             "any" => return Some(own),
@@ -120,7 +121,8 @@ impl Lowerer {
             "replacement" => Some(literal(regex::replacement(self.dialect, text).map_err(refuse)?)),
             "unit" => times::unit(text).filter(|unit| times::STEPS.contains(unit)).map(literal),
             _ => {
-                let (choices, word) = (parameter.trim_matches('\''), times::unit(text).unwrap_or(text));
+                let choices = parameter.trim_matches('\'');
+                let word = times::unit(text).unwrap_or(text);
                 (choices != parameter && choices.split('|').any(|choice| choice == word)).then(|| literal(word))
             }
         })

@@ -12,7 +12,9 @@ pub(super) type Refusal = (String, &'static str);
 pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Result<String, Refusal> {
     let is_java = dialect == Dialect::Spark;
     let refuse = |why: &str, hint| Err((format!("the pattern `{pattern}`, which {why},"), hint));
-    let (mut out, mut classes, mut chars) = (String::new(), 0, pattern.chars().peekable());
+    let mut out = String::new();
+    let mut classes = 0;
+    let mut chars = pattern.chars().peekable();
     let dot_is_all = pattern
         .split("(?")
         .skip(1)
@@ -80,7 +82,8 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
 /// The text that replaces a match. DuckDB writes a group as `\1`, and Spark as `$1`.
 pub(super) fn replacement(dialect: Dialect, text: &str) -> Result<String, Refusal> {
     let is_java = dialect == Dialect::Spark;
-    let (mut out, mut chars) = (String::new(), text.chars().peekable());
+    let mut out = String::new();
+    let mut chars = text.chars().peekable();
     while let Some(next) = chars.next() {
         let names_group = next == if is_java { '$' } else { '\\' };
         let plain = match chars.next_if(|after| names_group && after.is_ascii_digit()) {

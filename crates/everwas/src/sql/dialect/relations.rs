@@ -73,7 +73,8 @@ pub(super) fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan
 }
 
 fn settle_union(lowerer: &Lowerer, union: &Union) -> Result<Option<LogicalPlan>> {
-    let (mut types, mut is_settled) = (Vec::new(), true);
+    let mut types = Vec::new();
+    let mut is_settled = true;
     for (index, field) in union.schema.fields().iter().enumerate() {
         let all = || union.inputs.iter().map(|branch| branch.schema().field(index).data_type());
         is_settled &=
@@ -101,7 +102,9 @@ fn settle_values(lowerer: &Lowerer, values: &Values) -> Result<Option<LogicalPla
     if !values.values.iter().flatten().any(|expr| matches!(expr, Expr::Cast(_))) {
         return Ok(None);
     }
-    let (mut rows, mut fields, nothing) = (vec![Vec::new(); values.values.len()], Vec::new(), DFSchema::empty());
+    let mut rows = vec![Vec::new(); values.values.len()];
+    let mut fields = Vec::new();
+    let nothing = DFSchema::empty();
     for (index, field) in values.schema.fields().iter().enumerate() {
         let column = values.values.iter().map(|row| Typed::new(written(&row[index]), &nothing));
         let column: Vec<_> = column.collect::<Result<_>>()?;

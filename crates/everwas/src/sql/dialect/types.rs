@@ -145,7 +145,8 @@ pub(super) fn digits(dialect: Dialect, data_type: &DataType) -> (i32, i32) {
 /// A decimal with these digits before and after its point, or with as many of the first as there is room for.
 pub(super) fn decimal(whole: i32, scale: i32) -> DataType {
     let most = i32::from(MAX_DIGITS);
-    let (all, scale) = ((whole + scale).clamp(1, most), scale.clamp(0, most));
+    let all = (whole + scale).clamp(1, most);
+    let scale = scale.clamp(0, most);
     DataType::Decimal128(all.try_into().unwrap_or(MAX_DIGITS), scale.try_into().unwrap_or_default())
 }
 
@@ -160,7 +161,8 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
             (K::Text, K::Text) => DataType::Utf8View,
             (K::Int, K::Int) if left.primitive_width() >= right.primitive_width() => left.clone(),
             (K::Decimal, K::Int | K::Decimal) => {
-                let (left, right) = (digits(dialect, left), digits(dialect, right));
+                let left = digits(dialect, left);
+                let right = digits(dialect, right);
                 let whole = left.0.max(right.0);
                 decimal(whole, left.1.max(right.1).min(i32::from(MAX_DIGITS) - whole))
             }
@@ -172,7 +174,8 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
             (kind, K::Text) if kind.is_plain() && kind != K::Null => left.clone(),
             _ => match (left, right) {
                 (DataType::List(left), DataType::List(right)) => {
-                    let (left, right) = (left.data_type(), right.data_type());
+                    let left = left.data_type();
+                    let right = right.data_type();
                     list_of(common(dialect, left, right).filter(|_| widens(left, right))?)
                 }
                 _ => stored_type(left).filter(|stored| Some(stored) == stored_type(right).as_ref())?,

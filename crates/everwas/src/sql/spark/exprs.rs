@@ -102,7 +102,8 @@ impl Writer<'_> {
                 }
             }
             E::AggregateFunction(call) => {
-                let (name, it) = (call.func.name(), &call.params);
+                let name = call.func.name();
+                let it = &call.params;
                 if !it.order_by.is_empty() {
                     return Err(untranslated(format_args!("`{name}` with `ORDER BY`")));
                 }
@@ -133,7 +134,8 @@ impl Writer<'_> {
     }
 
     fn cast(&self, operand: &Expr, cast: &Cast, scope: &Scope<'_>) -> Result<String> {
-        let (value, style) = (self.expr(operand, scope)?, Style { dialect: cast.dialect(), ..Style::default() });
+        let value = self.expr(operand, scope)?;
+        let style = Style { dialect: cast.dialect(), ..Style::default() };
         let attempt = |to: &DataType| Attempt::new(&value, &scope.type_of(operand)?, to, style, "''");
         Ok(match cast.step {
             Step::Whole => attempt(&cast.to)?.check(&cast.column, &cast.to, cast.is_try),
@@ -161,7 +163,8 @@ impl Writer<'_> {
         scope: &Scope<'_>,
     ) -> Result<String> {
         use Operator as O;
-        let (a, b) = (self.expr(left, scope)?, self.expr(right, scope)?);
+        let a = self.expr(left, scope)?;
+        let b = self.expr(right, scope)?;
         let types = [scope.type_of(left)?, scope.type_of(right)?];
         let is_exact = to.is_numeric() && !matches!(to, DataType::Decimal128(38, 7..));
         let is_interval = |data_type: &DataType| matches!(data_type, DataType::Interval(_));
@@ -200,8 +203,8 @@ impl Writer<'_> {
     /// `ORDER BY` and these, or nothing.
     pub(super) fn order(&self, sorts: &[Sort], scope: &Scope<'_>) -> Result<String> {
         let item = |sort: &Sort| {
-            let (direction, nulls) =
-                (if sort.asc { "ASC" } else { "DESC" }, if sort.nulls_first { "FIRST" } else { "LAST" });
+            let direction = if sort.asc { "ASC" } else { "DESC" };
+            let nulls = if sort.nulls_first { "FIRST" } else { "LAST" };
             Ok(format!("{} {direction} NULLS {nulls}", self.expr(&sort.expr, scope)?))
         };
         let items = sorts.iter().map(item).collect::<Result<Vec<_>>>()?;
@@ -213,8 +216,10 @@ impl Writer<'_> {
     }
 
     fn window(&self, call: &WindowFunction, scope: &Scope<'_>) -> Result<String> {
-        let (name, it) = (call.fun.name(), &call.params);
-        let (arguments, has_frame) = (self.arguments(&it.args, scope)?, functions::has_frame(name));
+        let name = call.fun.name();
+        let it = &call.params;
+        let arguments = self.arguments(&it.args, scope)?;
+        let has_frame = functions::has_frame(name);
         let function = functions::window(name, it.distinct, &arguments)?;
         let nulls = if it.null_treatment == Some(NullTreatment::IgnoreNulls) { " IGNORE NULLS" } else { "" };
         let mut clauses = Vec::new();

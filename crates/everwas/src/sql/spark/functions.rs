@@ -73,7 +73,8 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
         // A start below 1 lies before the text, where Spark would count from its end.
         ("substr", [text, start]) => format!("substring({text}, {})", int(&format!("IF({start} < 1, 1, {start})"))),
         ("substr", [text, start, count]) => {
-            let (start, count) = (format!("IF({start} < 1, 1, {start})"), format!("{count} + least({start} - 1, 0)"));
+            let count = format!("{count} + least({start} - 1, 0)");
+            let start = format!("IF({start} < 1, 1, {start})");
             format!("substring({text}, {}, {})", int(&start), int(&count))
         }
         ("lpad" | "rpad", [text, length]) => format!("{name}({text}, {})", int(length)),

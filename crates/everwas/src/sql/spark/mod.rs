@@ -181,7 +181,8 @@ impl<'a> Writer<'a> {
     fn distinct_on(&self, distinct: &DistinctOn, outer: Option<&Scope<'_>>) -> Result<Relation> {
         let (from, scope) = self.input(&distinct.input, outer)?;
         let order = self.order(distinct.sort_expr.as_deref().unwrap_or_default(), &scope)?;
-        let (on, rank) = (list(self.exprs(&distinct.on_expr, &scope)?), self.fresh("rank"));
+        let on = list(self.exprs(&distinct.on_expr, &scope)?);
+        let rank = self.fresh("rank");
         let within = if order.is_empty() { "ORDER BY true" } else { &order };
         let ranked = format!("SELECT *, row_number() OVER (PARTITION BY {on} {within}) AS {rank} {from}");
         let items = self.exprs(&distinct.select_expr, &scope)?;
@@ -192,7 +193,8 @@ impl<'a> Writer<'a> {
         if matches!(*join.right, LogicalPlan::Subquery(_)) {
             return Err(untranslated("`LATERAL`"));
         }
-        let (left, right) = (self.relation(&join.left, outer)?, self.relation(&join.right, outer)?);
+        let left = self.relation(&join.left, outer)?;
+        let right = self.relation(&join.right, outer)?;
         let side = |plan: &LogicalPlan, relation: &Relation| Scope {
             schema: plan.schema().clone(),
             columns: relation.columns.clone(),
@@ -201,8 +203,8 @@ impl<'a> Writer<'a> {
         let equals = if join.null_equality == NullEquality::NullEqualsNull { "<=>" } else { "=" };
         let mut conditions = Vec::new();
         for (ours, theirs) in &join.on {
-            let (ours, theirs) =
-                (self.expr(ours, &side(&join.left, &left))?, self.expr(theirs, &side(&join.right, &right))?);
+            let ours = self.expr(ours, &side(&join.left, &left))?;
+            let theirs = self.expr(theirs, &side(&join.right, &right))?;
             conditions.push(format!("{ours} {equals} {theirs}"));
         }
         let both = [left.columns.clone(), right.columns.clone()].concat();

@@ -10,7 +10,9 @@ pub(super) fn for_java(pattern: &str) -> Option<String> {
         return None;
     }
     // Classes take in all of Unicode, and only `\n` ends a line.
-    let (mut java, mut chars, mut depth) = (String::from("(?Ud)"), pattern.chars(), 0);
+    let mut java = String::from("(?Ud)");
+    let mut chars = pattern.chars();
+    let mut depth = 0;
     while let Some(c) = chars.next() {
         match c {
             '\\' => java.extend([Some(c), chars.next()].into_iter().flatten()),

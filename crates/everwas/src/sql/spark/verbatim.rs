@@ -94,7 +94,8 @@ impl Verbatim {
             Ok(format!("{} AS {column}", text::cast(column, field.data_type())?))
         };
         let items = columns.iter().zip(self.schema.fields()).map(item).collect::<Result<Vec<_>>>()?;
-        let (items, names) = (list(items.into_iter().chain(part())), list(columns.iter().cloned().chain(part())));
+        let items = list(items.into_iter().chain(part()));
+        let names = list(columns.iter().cloned().chain(part()));
         Ok(format!("SELECT {items} FROM (\n{}\n) AS written({names})", self.sql(writer)?))
     }
 }
@@ -222,7 +223,9 @@ impl VisitorMut for Rewriter<'_> {
 
 /// Names that everwas itself has added are in double quotes, which make a string in Spark. No string has one by now.
 fn with_backticks(sql: &str) -> String {
-    let (mut result, mut chars, mut quote) = (String::new(), sql.chars().peekable(), None);
+    let mut result = String::new();
+    let mut chars = sql.chars().peekable();
+    let mut quote = None;
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None, '\'' | '"' | '`') => {

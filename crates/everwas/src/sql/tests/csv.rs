@@ -51,7 +51,8 @@ fn the_same_rows_saved_another_way_read_the_same() {
             .into(),
     ];
     for bytes in saved {
-        let (project, shown) = (Scratch::csv(&bytes), String::from_utf8_lossy(&bytes));
+        let project = Scratch::csv(&bytes);
+        let shown = String::from_utf8_lossy(&bytes);
         let rows = project.try_rows(ALL).unwrap_or_else(|error| panic!("{shown}: {error}"));
         assert_eq!(rows, ["1|Käse|1234.5|2024-01-25|true", "2|Brot, hell|2.25|2024-02-03|false"], "{shown}");
         assert_eq!(project.columns(ALL), "id BIGINT, name STRING, price DOUBLE, since DATE, sold BOOLEAN", "{shown}");
@@ -138,7 +139,8 @@ fn bad_rows_and_cells_are_named_by_line_in_any_chunk() {
 
 #[test]
 fn empty_and_cut_off_files_are_errors() {
-    let (gzipped, packed) = (gzip(PLAIN.as_bytes()), zstd::encode_all(PLAIN.as_bytes(), 0).unwrap());
+    let gzipped = gzip(PLAIN.as_bytes());
+    let packed = zstd::encode_all(PLAIN.as_bytes(), 0).unwrap();
     for bytes in [&b""[..], b"\xef\xbb\xbf\r\n", b"id,na", &gzipped[..gzipped.len() - 4], &packed[..packed.len() - 4]] {
         Scratch::csv(bytes).fails(ALL, &["`sources/s/t.csv` is", "again"]);
     }

@@ -25,7 +25,8 @@ fn prices() -> Worksheet {
     for (column, time, format) in
         [(4, "2024-04-03", "dd/mm/yyyy"), (5, "2024-03-01 23:59:59", "m/d/yy h:mm"), (6, "06:30:00", "hh:mm")]
     {
-        let (time, format) = (ExcelDateTime::parse_from_str(time).unwrap(), Format::new().set_num_format(format));
+        let time = ExcelDateTime::parse_from_str(time).unwrap();
+        let format = Format::new().set_num_format(format);
         sheet.write_with_format(3, column, &time, &format).unwrap();
     }
     sheet.write(5, 1, Formula::new("B4+1").set_result("2")).unwrap().write(5, 3, "2.5").unwrap();

@@ -10,8 +10,8 @@ fn json(content: &str) -> Scratch {
 
 #[test]
 fn lines_arrays_and_indented_objects_read_the_same() {
-    let (first, second) =
-        (r#"{"id": 1, "zip": "123", "on": "2024-03-01"}"#, r#"{"n": 1.10, "ID": 2, "zip": "\u00e4}"}"#);
+    let first = r#"{"id": 1, "zip": "123", "on": "2024-03-01"}"#;
+    let second = r#"{"n": 1.10, "ID": 2, "zip": "\u00e4}"}"#;
     for content in [
         format!("{first}\n\n{second}"),
         format!("\u{feff}[{first},\r\n {second}]\r\n"),

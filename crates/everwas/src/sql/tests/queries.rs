@@ -246,7 +246,8 @@ fn the_callers_error_comes_back_unchanged() {
 #[test]
 fn row_expressions_find_their_columns_by_name() {
     let project = releases();
-    let (session, query) = (project.session(), project.model("SELECT * FROM s.t", None).unwrap());
+    let session = project.session();
+    let query = project.model("SELECT * FROM s.t", None).unwrap();
     let mut batches = Vec::new();
     let mut keep = |batch| {
         batches.push(batch);

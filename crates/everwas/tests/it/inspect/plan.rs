@@ -74,7 +74,8 @@ fn a_guard_is_named_along_with_what_force_would_do() {
     project.write("sources/raw/s.csv", "id,a,b,c\n1,y,y,y\n");
 
     let plan = json_of(&project, "plan --execution-time 2024-03-02");
-    let (model, reader) = (&plan["models"][0], &plan["models"][1]);
+    let model = &plan["models"][0];
+    let reader = &plan["models"][1];
     assert_eq!([&model["status"], &model["error"]["kind"], &reader["status"]], ["failed", "refused", "skipped"]);
     assert_eq!([&model["forced"]["closed"], &model["forced"]["deleted"]], [1, 1]);
     let columns =

@@ -22,7 +22,8 @@ fn a_failure_leaves_everything_as_it_was() {
 #[test]
 fn files_and_settings_that_are_there_stay() {
     let project = Scratch::new();
-    let (settings, model) = ("# mine\n[sources.\"exports.a\"]\npath = 'other.csv'", "MODEL (name my.a); SELECT 1 AS x");
+    let settings = "# mine\n[sources.\"exports.a\"]\npath = 'other.csv'";
+    let model = "MODEL (name my.a); SELECT 1 AS x";
     project.write("everwas.toml", settings);
     project.write("models/a.sql", model);
     project.write("a.csv", "id\n1\n");

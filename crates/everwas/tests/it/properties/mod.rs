@@ -110,7 +110,8 @@ fn daily_runs(usual: u64, engines: Engines) {
         let mut trial = Trial::new(seed, engines);
         let history = History::random(&mut trial.random);
         trial.model(&history.kind(""));
-        let (mut now, mut snapshots) = (START, Vec::new());
+        let mut now = START;
+        let mut snapshots = Vec::new();
         for _ in 0..7 {
             now += [0, 6, 24, 24].choose(&mut trial.random).unwrap();
             let rows = trial.snapshot(now);
@@ -238,11 +239,13 @@ fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
         trial.model(&format!(
             "SCD_TYPE_2_BY_EVENT ({options}, updated_at_name seen, columns value, delete_when note = 0, {dedupe_by})"
         ));
-        let (mut sent, mut standing) = (Vec::<Row>::new(), BTreeMap::<_, Row>::new());
+        let mut sent = Vec::<Row>::new();
+        let mut standing = BTreeMap::<_, Row>::new();
         for run in 0..6 {
             let mut events = BTreeMap::new();
             for _ in 0..8 {
-                let (id, at) = (trial.random.random_range(0..3), START + 8 * trial.random.random_range(0..10));
+                let id = trial.random.random_range(0..3);
+                let at = START + 8 * trial.random.random_range(0..10);
                 // `got` makes each event a new one, and ranks the runs out of order.
                 let event = Row { at, ..Row::random(&mut trial.random, id, START + run * 5 % 7) };
                 events.insert((at, event.id), event);

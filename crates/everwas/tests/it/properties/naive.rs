@@ -162,7 +162,8 @@ impl History {
     pub(super) fn of_events<'a>(self, events: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
         let mut versions: Vec<Version> = Vec::new();
         for event in events {
-            let (at, is_delete) = (self.cut(event.at), event.note == 0);
+            let at = self.cut(event.at);
+            let is_delete = event.note == 0;
             match versions.iter_mut().find(|version| version.row.id == event.id && version.end.is_none()) {
                 Some(open) if !is_delete && open.row.value == event.value => continue,
                 Some(open) => open.end = Some((at, if is_delete { "deleted" } else { "changed" })),

@@ -166,7 +166,8 @@ fn a_table_is_a_name_and_a_query_only_reads() {
 #[test]
 #[ignore = "needs Postgres"]
 fn a_history_follows_a_table_and_a_broken_copy_deletes_nothing() {
-    let (server, project) = (Server::start(), Scratch::with_model(HISTORY, "SELECT * FROM public.t"));
+    let server = Server::start();
+    let project = Scratch::with_model(HISTORY, "SELECT * FROM public.t");
     let run = |settings: &str, time| everwas(&project, &server.url(), settings, &["run", "--execution-time", time]);
     server.run("CREATE TABLE t AS SELECT id, 1 AS fee FROM generate_series(1, 20000) id");
     run("", "2024-03-01").unwrap();
@@ -191,7 +192,8 @@ fn a_history_follows_a_table_and_a_broken_copy_deletes_nothing() {
 fn tls_checks_the_certificate_and_the_name() {
     let server = Server::start();
     let authority = server.folder.path().join("ca.pem").display().to_string();
-    let (url, query) = (server.url(), "query = 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'");
+    let url = server.url();
+    let query = "query = 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'";
     assert_eq!(read(&format!("{url}?sslrootcert={authority}"), query).unwrap(), "ssl\ntrue\n");
     fails(&format!("{url}?sslmode=require"), query, "UnknownIssuer");
     fails(&format!("{}?sslrootcert={authority}", url.replace("localhost", "127.0.0.1")), query, "not valid for name");

@@ -30,14 +30,19 @@ use crate::table::journal;
 use crate::table::{Draft, Lane, Masks, Role, Sink};
 
 pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let (job, now) = (supply.job, supply.job.engine.now);
+    let job = supply.job;
+    let now = supply.job.engine.now;
     // Each new event tends to bring one stored version with it.
     let per_event = job.shape.row_length() + pile::BYTES_PER_EVENT as u64;
     let shards = job.shards(supply.largest(&[now]).saturating_mul(2 * per_event));
     let feed = supply.feed([now]);
     let queue = Queue::new(&feed, shards)?;
-    let (sink, masks, counts) = (job.sink(draft), Masks::default(), Mutex::new(Counts::default()));
-    let (null_keys, future_rows, at_odds) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
+    let sink = job.sink(draft);
+    let masks = Masks::default();
+    let counts = Mutex::new(Counts::default());
+    let null_keys = AtomicU64::new(0);
+    let future_rows = AtomicU64::new(0);
+    let at_odds = AtomicU64::new(0);
     let imported_until = draft.state.contents.imported_until;
     for shard in Shard::all(shards) {
         let pile = Pile::gather(job, draft, shard, queue.gather(0, shard, 0, pile::BYTES_PER_EVENT)?)?;
@@ -87,7 +92,8 @@ fn write(
     sink: &Sink<'_>,
     masks: &Masks,
 ) -> Result<()> {
-    let (shape, grain) = (job.shape, job.shape.history()?.grain);
+    let shape = job.shape;
+    let grain = job.shape.history()?.grain;
     let as_versions = |records: Vec<&Record>| -> Result<RecordBatch> {
         shape.opened(
             &pile.rows(shape, &records)?,

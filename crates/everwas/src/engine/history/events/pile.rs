@@ -75,16 +75,19 @@ struct Gatherer<'a> {
 
 impl Pile {
     pub(super) fn gather(job: &Job<'_>, draft: &Draft<'_>, shard: Shard, new: Vec<RecordBatch>) -> Result<Self> {
-        let (shape, versions) = (job.shape, job.shape.history()?);
+        let shape = job.shape;
+        let versions = job.shape.history()?;
         let grain = versions.grain;
         let keys = Index::<Key>::new(
             shard,
             new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>() * u64::from(shard.count),
         );
-        let (numbered, null_keys) = (AtomicU32::new(0), AtomicU64::new(0));
+        let numbered = AtomicU32::new(0);
+        let null_keys = AtomicU64::new(0);
         let firsts = new.par_iter().map(|batch| {
             shape.require_row_times(batch)?;
-            let (times, batch_keys) = (event_times(shape, batch)?, shape.keys(batch)?);
+            let times = event_times(shape, batch)?;
+            let batch_keys = shape.keys(batch)?;
             null_keys.fetch_add(batch_keys.null_count() as u64, Ordering::Relaxed);
             keys.upsert(&batch_keys, |row, key| {
                 let from = grain.cut(Time::from_micros(times[row]));
@@ -119,7 +122,8 @@ impl Pile {
 
     /// The records in portions for threads to take, with no key split between two.
     pub(super) fn portions(&self) -> Vec<&[Record]> {
-        let (mut portions, mut rest) = (Vec::new(), self.records.as_slice());
+        let mut portions = Vec::new();
+        let mut rest = self.records.as_slice();
         while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
             let portion;
             (portion, rest) = rest.split_at(rest.partition_point(|record| record.key <= last.key));
@@ -135,7 +139,8 @@ impl Pile {
     /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old` makes no other event.
     pub(super) fn is_same_event(&self, old: &Record, new: &Record) -> bool {
         let cell_hash = |name: &String| {
-            let (stored, given) = (self.batch_of(old).column_by_name(name)?, self.batch_of(new).column_by_name(name)?);
+            let stored = self.batch_of(old).column_by_name(name)?;
+            let given = self.batch_of(new).column_by_name(name)?;
             let mut sum = [0];
             stored
                 .is_null(old.row as usize)
@@ -154,7 +159,8 @@ impl Pile {
 
     /// The rows of these records, with the columns of `shape.data`.
     pub(super) fn rows(&self, shape: &Shape, records: &[&Record]) -> Result<RecordBatch> {
-        let (mut used, mut batches) = (HashMap::new(), Vec::new());
+        let mut used = HashMap::new();
+        let mut batches = Vec::new();
         let mut picks = Vec::with_capacity(records.len());
         for record in records {
             let number = *used.entry(record.batch).or_insert(batches.len());
@@ -175,11 +181,14 @@ fn event_times(shape: &Shape, batch: &RecordBatch) -> Result<arrow::buffer::Scal
 impl Gatherer<'_> {
     /// Adds the versions that still hold where their key's new events begin, and all later ones.
     fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
-        let (shape, versions, store) = (self.job.shape, self.job.shape.history()?, draft.store());
+        let shape = self.job.shape;
+        let versions = self.job.shape.history()?;
+        let store = draft.store();
         let files = draft.files.par_iter().enumerate();
         files.filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first)).try_for_each(
             |(number, file)| {
-                let (reader, wanted) = (file.open(store)?, Masks::default());
+                let reader = file.open(store)?;
+                let wanted = Masks::default();
                 reader.read(&shape.keyed([versions.to.clone()]), file.live(store)?, |chunk| {
                     let end = versions.ends(&chunk.batch)?;
                     let rows = self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
@@ -227,8 +236,10 @@ impl Gatherer<'_> {
 
     /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether it was a delete.
     fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
-        let (shape, batch) = (self.job.shape, rows::compact(batch)?);
-        let (times, marks) = (event_times(shape, &batch)?, shape.marker.marks(&batch)?);
+        let shape = self.job.shape;
+        let batch = rows::compact(batch)?;
+        let times = event_times(shape, &batch)?;
+        let marks = shape.marker.marks(&batch)?;
         let mut identities = vec![0; batch.num_rows()];
         hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
         let deletes = shape.delete_when.as_ref().map(|condition| condition.evaluate(&batch)).transpose()?;
@@ -236,7 +247,8 @@ impl Gatherer<'_> {
             |row| deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row));
         let mut records = Vec::with_capacity(batch.num_rows());
         self.keys.find(&shape.keys(&batch)?, |row, key| {
-            let ((source, was_delete), time) = (kind(row), Time::from_micros(times[row]));
+            let (source, was_delete) = kind(row);
+            let time = Time::from_micros(times[row]);
             records.push(Record {
                 key: key.number,
                 time,

@@ -38,7 +38,8 @@ impl<'a> Verdicts<'a> {
         imported_until: Option<Time>,
     ) -> Self {
         let mut this = Self::default();
-        let (mut standing, mut versions) = (Vec::<&Record>::new(), Vec::new());
+        let mut standing = Vec::<&Record>::new();
+        let mut versions = Vec::new();
         for key in records.chunk_by(|a, b| a.key == b.key) {
             let whole = Split { standing: None, later: key, at_odds: 0 };
             let split = imported_until.map_or(whole, |until| imported::split(columns, pile, key, until));
@@ -135,7 +136,8 @@ fn events_of<'a>(columns: &'a Versions, pile: &'a Pile, standing: &'a [&Record])
     standing.iter().enumerate().map(move |(index, record)| {
         let start = columns.grain.cut(record.time);
         let touches = |earlier: &usize| {
-            let (stored, before) = (standing[*earlier], standing[index - 1]);
+            let stored = standing[*earlier];
+            let before = standing[index - 1];
             // By date, an event that was dropped on the same day may be what came between them.
             columns.end_of(pile.batch_of(stored), stored.row as usize) == Some(start)
                 && columns.grain.cut(before.time) < start

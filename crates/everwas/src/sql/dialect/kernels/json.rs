@@ -34,7 +34,8 @@ enum Step<'a> {
 
 /// The steps of a path after its `$`.
 fn steps(path: &str) -> Result<Vec<Step<'_>>> {
-    let (mut steps, mut rest) = (Vec::new(), path);
+    let mut steps = Vec::new();
+    let mut rest = path;
     while !rest.is_empty() {
         let next = || {
             if let Some(quoted) = rest.strip_prefix(".\"") {

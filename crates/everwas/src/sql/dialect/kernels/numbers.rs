@@ -9,12 +9,14 @@ use crate::sql::dialect::{parse, types};
 use crate::types::sql_name;
 
 pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
-    let (same, double) = (Returns::From(|from, _| from.clone()), Returns::Always(DataType::Float64));
+    let same = Returns::From(|from, _| from.clone());
+    let double = Returns::Always(DataType::Float64);
     Some(match name {
         "duckdb_round" => (Returns::From(|from, kept| shortened(from, kept, |dropped| dropped)), round),
         "spark_round" => (Returns::From(|from, kept| shortened(from, kept, |_| 1)), round),
         "duckdb_round_float" => (same, |row| {
-            let (value, unit) = (row.float(0), power_of_ten(kept(row).abs()));
+            let value = row.float(0);
+            let unit = power_of_ten(kept(row).abs());
             let rounded = if kept(row) < 0 { (value / unit).round() * unit } else { (value * unit).round() / unit };
             Ok(Value::Float(if rounded.is_finite() { rounded } else { value }))
         }),
@@ -77,7 +79,8 @@ fn ratio(dividend: i128, divisor: i128) -> f64 {
 /// DataFusion's own interpolates to six digits.
 #[expect(clippy::cast_precision_loss, reason = "it is a count of rows")]
 fn quantile(row: &Row<'_>) -> Result<Value> {
-    let (mut values, share) = (row.floats(0), row.float(1));
+    let mut values = row.floats(0);
+    let share = row.float(1);
     if !(0.0..=1.0).contains(&share) {
         return Err(bad(format_args!("the share {share} is not between 0 and 1")));
     }
@@ -129,7 +132,8 @@ fn shifted(value: i256, places: i32) -> Option<i256> {
 
 /// Rounds halves away from zero.
 fn quotient(dividend: i256, divisor: i256) -> Option<i256> {
-    let (quotient, rest) = (dividend.checked_div(divisor)?, dividend.checked_rem(divisor)?.wrapping_abs());
+    let quotient = dividend.checked_div(divisor)?;
+    let rest = dividend.checked_rem(divisor)?.wrapping_abs();
     let is_far = rest >= divisor.wrapping_abs() - rest;
     quotient.checked_add(if is_far { dividend.signum() * divisor.signum() } else { i256::ZERO })
 }
@@ -159,7 +163,8 @@ fn fitted(row: &Row<'_>, value: Option<i256>, scale: i32) -> Result<Value> {
 
 /// The two operands in one scale, and that scale. Twice 38 digits fit.
 fn aligned(row: &Row<'_>) -> (i256, i256, i32) {
-    let (left, right) = (row.exact(0), row.exact(1));
+    let left = row.exact(0);
+    let right = row.exact(1);
     let scale = left.1.max(right.1);
     let align = |(value, own): (i128, i8)| shifted(i256::from_i128(value), (scale - own).into()).unwrap_or(i256::MAX);
     (align(left), align(right), scale.into())
@@ -176,7 +181,8 @@ pub(crate) fn subtract(row: &Row<'_>) -> Result<Value> {
 }
 
 pub(crate) fn multiply(row: &Row<'_>) -> Result<Value> {
-    let ((left, first), (right, second)) = (row.exact(0), row.exact(1));
+    let (left, first) = row.exact(0);
+    let (right, second) = row.exact(1);
     fitted(row, i256::from_i128(left).checked_mul(i256::from_i128(right)), i32::from(first) + i32::from(second))
 }
 
@@ -193,7 +199,8 @@ pub(crate) fn divide(row: &Row<'_>) -> Result<Value> {
     if row.to.is_floating() {
         return Ok(Value::Float(row.float(0) / row.float(1)));
     }
-    let ((left, right, _), scale) = (aligned(row), scale_of(row));
+    let (left, right, _) = aligned(row);
+    let scale = scale_of(row);
     let exact = if row.to.is_integer() {
         left.checked_div(right)
     } else {

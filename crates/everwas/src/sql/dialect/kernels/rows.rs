@@ -120,7 +120,8 @@ pub(crate) fn map_rows(
     to: &DataType,
     body: impl Fn(&Row<'_>) -> Result<Value>,
 ) -> Result<ArrayRef> {
-    let (mut columns, mut nulls) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut nulls = Vec::new();
     for argument in arguments {
         let (array, is_constant) = match argument {
             ColumnarValue::Array(array) => (Arc::clone(array), false),

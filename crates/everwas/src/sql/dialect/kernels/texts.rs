@@ -116,7 +116,9 @@ fn part(parts: &[&str], place: i64) -> Value {
 
 #[expect(clippy::unnecessary_wraps, reason = "it is a body")]
 fn substring_index(row: &Row<'_>) -> Result<Value> {
-    let (text, mark, count) = (row.text(0), row.text(1), row.int(2));
+    let text = row.text(0);
+    let mark = row.text(1);
+    let count = row.int(2);
     // Marks may overlap.
     let mut places = text.char_indices().map(|(at, _)| at).filter(|at| text[*at..].starts_with(mark));
     let part = match count {
@@ -138,7 +140,9 @@ fn pad(row: &Row<'_>) -> Result<(String, String)> {
 
 /// A pattern of `LIKE` that has the given escape, or none, with the backslash as its escape.
 fn like_pattern(row: &Row<'_>) -> Result<Value> {
-    let (mut out, mut chars, escape) = (String::new(), row.text(0).chars(), row.text(1).chars().next());
+    let mut out = String::new();
+    let mut chars = row.text(0).chars();
+    let escape = row.text(1).chars().next();
     while let Some(next) = chars.next() {
         let is_escaped = Some(next) == escape;
         let next =
