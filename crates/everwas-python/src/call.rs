@@ -13,7 +13,12 @@ use pyo3::prelude::*;
 /// How often Python gets to handle its signals.
 const POLL: Duration = Duration::from_millis(50);
 
-pyo3::create_exception!(_everwas, Failure, PyException, "An error of the library, as JSON.");
+pyo3::create_exception!(
+    _everwas,
+    Failure,
+    PyException,
+    "An error of the library, as JSON."
+);
 
 #[expect(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
 pub(crate) fn raised(error: everwas::Error) -> PyErr {
@@ -25,10 +30,12 @@ pub(crate) fn json(value: &impl serde::Serialize) -> PyResult<String> {
 }
 
 pub(crate) fn parsed<T: FromStr<Err: Display>>(text: &str) -> PyResult<T> {
-    text.parse().map_err(|error: T::Err| PyValueError::new_err(error.to_string()))
+    text.parse()
+        .map_err(|error: T::Err| PyValueError::new_err(error.to_string()))
 }
 
-/// Does `work` on another thread. A signal sets its flag, and is raised once the work has stopped and cleaned up.
+/// Does `work` on another thread. A signal sets its flag, and is raised once the work has stopped
+/// and cleaned up.
 pub(crate) fn released<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(Arc<AtomicBool>) -> everwas::Result<T> + Send,
@@ -49,7 +56,9 @@ pub(crate) fn released<T: Send>(
             signal = signal.and_then(|()| py.check_signals());
             stop.store(signal.is_err(), Ordering::Relaxed);
         }
-        let outcome = worker.join().map_err(|_| PyRuntimeError::new_err("everwas stopped unexpectedly"));
+        let outcome = worker
+            .join()
+            .map_err(|_| PyRuntimeError::new_err("everwas stopped unexpectedly"));
         signal.and(outcome)?.map_err(raised)
     })
 }

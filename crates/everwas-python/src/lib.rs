@@ -1,9 +1,11 @@
 //! The native module of the Python package. `python/everwas` holds the API that users call.
 //!
-//! Options and reports cross as JSON, and rows as an Arrow IPC stream, so the two sides share no Arrow version.
+//! Options and reports cross as JSON, and rows as an Arrow IPC stream, so the two sides share no
+//! Arrow version.
 
 mod call;
-// The library prints nothing, so the command line is no part of it. A second binary would double the wheel.
+// The library prints nothing, so the command line is no part of it. A second binary would double
+// the wheel.
 #[path = "../../everwas/src/cli/mod.rs"]
 mod cli;
 
@@ -20,7 +22,8 @@ use pyo3::types::PyBytes;
 
 use self::call::{Failure, json, parsed, raised, released};
 
-/// The engine allocates and frees large buffers from many threads, which the system allocator does far more slowly.
+/// The engine allocates and frees large buffers from many threads, which the system allocator does
+/// far more slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -49,7 +52,13 @@ impl Options {
             .transpose()?
             .into_iter()
             .fold(options, RunOptions::execution_time);
-        Ok(self.memory_limit.as_deref().map(parsed).transpose()?.into_iter().fold(options, RunOptions::memory_limit))
+        Ok(self
+            .memory_limit
+            .as_deref()
+            .map(parsed)
+            .transpose()?
+            .into_iter()
+            .fold(options, RunOptions::memory_limit))
     }
 }
 
@@ -57,8 +66,16 @@ impl Options {
 impl Project {
     #[new]
     fn open(py: Python<'_>, folder: PathBuf, sources: BTreeMap<String, PathBuf>) -> PyResult<Self> {
-        let add = |project: everwas::Project, (name, path): (String, PathBuf)| project.with_source(&name, path);
-        py.detach(|| sources.into_iter().try_fold(everwas::Project::open(folder)?, add)).map(Self).map_err(raised)
+        let add = |project: everwas::Project, (name, path): (String, PathBuf)| {
+            project.with_source(&name, path)
+        };
+        py.detach(|| {
+            sources
+                .into_iter()
+                .try_fold(everwas::Project::open(folder)?, add)
+        })
+        .map(Self)
+        .map_err(raised)
     }
 
     fn run(&self, py: Python<'_>, options: Options) -> PyResult<String> {
@@ -75,7 +92,9 @@ impl Project {
 
 #[pyfunction]
 fn init(py: Python<'_>, folder: PathBuf) -> PyResult<()> {
-    py.detach(|| everwas::Project::init(folder)).map(drop).map_err(raised)
+    py.detach(|| everwas::Project::init(folder))
+        .map(drop)
+        .map_err(raised)
 }
 
 /// Times go in as text and come out in microseconds.
@@ -87,14 +106,28 @@ fn plan_windows(
     by_date: bool,
     oldest_first: bool,
 ) -> PyResult<Vec<[i64; 3]>> {
-    let batch = |[at, min, max]: [String; 3]| Ok(Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?));
+    let batch =
+        |[at, min, max]: [String; 3]| Ok(Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?));
     let mut options = PlanOptions::new(period_days);
     options.step = step;
     options.oldest_first = oldest_first;
-    options.watermark = if by_date { Watermark::Date } else { Watermark::Timestamp };
-    let planned = windows::plan(&batches.into_iter().map(batch).collect::<PyResult<Vec<_>>>()?, options);
+    options.watermark = if by_date {
+        Watermark::Date
+    } else {
+        Watermark::Timestamp
+    };
+    let planned = windows::plan(
+        &batches
+            .into_iter()
+            .map(batch)
+            .collect::<PyResult<Vec<_>>>()?,
+        options,
+    );
     let planned = planned.map_err(|error| PyValueError::new_err(error.to_string()))?;
-    Ok(planned.iter().map(|window| [window.ingest_time, window.min, window.max].map(Time::micros)).collect())
+    Ok(planned
+        .iter()
+        .map(|window| [window.ingest_time, window.min, window.max].map(Time::micros))
+        .collect())
 }
 
 /// Runs the `everwas` command, and returns its exit code.

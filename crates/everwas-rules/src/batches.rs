@@ -46,7 +46,9 @@ impl Tally {
             _ if now.rows == 0 => Drift::Left,
             _ if now.rows > self.rows => Drift::Grown,
             _ if now.rows < self.rows => Drift::Shrunk,
-            (Some(then), Some(now)) if then.types == now.types && then.values != now.values => Drift::Altered,
+            (Some(then), Some(now)) if then.types == now.types && then.values != now.values => {
+                Drift::Altered
+            }
             _ => Drift::Same,
         }
     }
@@ -74,17 +76,27 @@ impl Backlog {
 
     /// The oldest waiting batch, if it is not after all the applied ones.
     pub fn first_out_of_order(&self) -> Option<Time> {
-        self.waiting().next().filter(|first| Some(*first) <= self.applied().next_back())
+        self.waiting()
+            .next()
+            .filter(|first| Some(*first) <= self.applied().next_back())
     }
 
-    /// The batches from `from` on that cannot be applied again, as the source has lost some or all of their rows.
+    /// The batches from `from` on that cannot be applied again, as the source has lost some or all
+    /// of their rows.
     pub fn lost_from(&self, from: Time) -> impl Iterator<Item = Time> {
-        self.with(|drift| matches!(drift, Some(Drift::Shrunk | Drift::Left))).filter(move |time| *time >= from)
+        self.with(|drift| matches!(drift, Some(Drift::Shrunk | Drift::Left)))
+            .filter(move |time| *time >= from)
     }
 
     /// The batches whose drift passes `test`, oldest first.
-    pub fn with(&self, test: impl Fn(Option<Drift>) -> bool) -> impl DoubleEndedIterator<Item = Time> {
-        self.0.iter().filter(move |(_, drift)| test(**drift)).map(|(time, _)| *time)
+    pub fn with(
+        &self,
+        test: impl Fn(Option<Drift>) -> bool,
+    ) -> impl DoubleEndedIterator<Item = Time> {
+        self.0
+            .iter()
+            .filter(move |(_, drift)| test(**drift))
+            .map(|(time, _)| *time)
     }
 }
 
@@ -93,7 +105,13 @@ mod tests {
     use super::*;
 
     fn tally(rows: u64, types: &str, values: &str) -> Tally {
-        Tally { rows, checksum: Some(Checksum { types: types.into(), values: values.into() }) }
+        Tally {
+            rows,
+            checksum: Some(Checksum {
+                types: types.into(),
+                values: values.into(),
+            }),
+        }
     }
 
     #[test]
@@ -109,7 +127,13 @@ mod tests {
     #[test]
     fn a_late_batch_needs_only_the_later_ones() {
         let time = Time::from_micros;
-        let drifts = [Some(Drift::Left), None, Some(Drift::Shrunk), Some(Drift::Same), None];
+        let drifts = [
+            Some(Drift::Left),
+            None,
+            Some(Drift::Shrunk),
+            Some(Drift::Same),
+            None,
+        ];
         let backlog = Backlog((1..).map(time).zip(drifts).collect());
         assert_eq!(backlog.waiting().collect::<Vec<_>>(), [time(2), time(5)]);
         assert_eq!(backlog.first_out_of_order(), Some(time(2)));

@@ -10,7 +10,8 @@ pub struct Event {
     pub time: Time,
     /// A hash of the tracked values, or `None` for a delete.
     pub mark: Option<Mark>,
-    /// The index of an earlier event that this one is known to differ from, whatever their marks say now.
+    /// The index of an earlier event that this one is known to differ from, whatever their marks
+    /// say now.
     pub differs_from: Option<usize>,
 }
 
@@ -30,16 +31,33 @@ pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mu
     versions.clear();
     let mut open: Option<(Version, Mark)> = None;
     for (index, event) in events.into_iter().enumerate() {
-        let is_known_change = open.is_some_and(|(version, _)| Some(version.event) == event.differs_from);
+        let is_known_change =
+            open.is_some_and(|(version, _)| Some(version.event) == event.differs_from);
         if open.map(|(_, mark)| mark) == event.mark && !is_known_change {
             continue;
         }
         let at = grain.cut(event.time);
         if let Some((version, _)) = open.filter(|(version, _)| version.from < at) {
-            let ending = if event.mark.is_some() { Ending::Changed } else { Ending::Deleted };
-            versions.push(Version { end: Some((at, ending)), ..version });
+            let ending = if event.mark.is_some() {
+                Ending::Changed
+            } else {
+                Ending::Deleted
+            };
+            versions.push(Version {
+                end: Some((at, ending)),
+                ..version
+            });
         }
-        open = event.mark.map(|mark| (Version { event: index, from: at, end: None }, mark));
+        open = event.mark.map(|mark| {
+            (
+                Version {
+                    event: index,
+                    from: at,
+                    end: None,
+                },
+                mark,
+            )
+        });
     }
     versions.extend(open.map(|(version, _)| version));
 }
@@ -54,25 +72,53 @@ mod tests {
     fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, End)> {
         let mut versions = Vec::new();
         fold(
-            events.iter().map(|&(time, mark)| Event { time: Time::from_micros(time), mark, differs_from: None }),
+            events.iter().map(|&(time, mark)| Event {
+                time: Time::from_micros(time),
+                mark,
+                differs_from: None,
+            }),
             grain,
             &mut versions,
         );
-        versions.iter().map(|v| (v.event, v.from.micros(), v.end.map(|(to, how)| (to.micros(), how)))).collect()
+        versions
+            .iter()
+            .map(|v| {
+                (
+                    v.event,
+                    v.from.micros(),
+                    v.end.map(|(to, how)| (to.micros(), how)),
+                )
+            })
+            .collect()
     }
 
     #[test]
     fn only_changes_and_deletes_of_an_open_version_count() {
-        let events = [(1, None), (2, Some(7)), (3, Some(7)), (4, Some(8)), (5, None), (6, None), (7, Some(8))];
+        let events = [
+            (1, None),
+            (2, Some(7)),
+            (3, Some(7)),
+            (4, Some(8)),
+            (5, None),
+            (6, None),
+            (7, Some(8)),
+        ];
         assert_eq!(
             folded(Grain::Timestamp, &events),
-            [(1, 2, Some((4, Ending::Changed))), (3, 4, Some((5, Ending::Deleted))), (6, 7, None)]
+            [
+                (1, 2, Some((4, Ending::Changed))),
+                (3, 4, Some((5, Ending::Deleted))),
+                (6, 7, None)
+            ]
         );
     }
 
     #[test]
     fn by_date_the_last_event_of_a_day_holds() {
         let events = [(0, Some(7)), (DAY + 1, Some(8)), (DAY + 2, Some(9))];
-        assert_eq!(folded(Grain::Date, &events), [(0, 0, Some((DAY, Ending::Changed))), (2, DAY, None)]);
+        assert_eq!(
+            folded(Grain::Date, &events),
+            [(0, 0, Some((DAY, Ending::Changed))), (2, DAY, None)]
+        );
     }
 }

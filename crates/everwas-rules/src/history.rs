@@ -9,7 +9,8 @@ pub struct SnapshotRules {
     pub by_time: bool,
     /// How finely versions are dated.
     pub grain: Grain,
-    /// `updated_at_as_valid_from` or `execution_time_as_valid_from`: no version starts at 1970-01-01.
+    /// `updated_at_as_valid_from` or `execution_time_as_valid_from`: no version starts at
+    /// 1970-01-01.
     pub never_from_epoch: bool,
     /// A key that a snapshot lacks is closed.
     pub invalidate_hard_deletes: bool,
@@ -94,7 +95,13 @@ impl Ending {
 impl SnapshotRules {
     /// What a row with this own time and mark does to a key.
     #[inline]
-    pub fn step(&self, snapshot: Snapshot, standing: Standing, row_time: Time, row_mark: Mark) -> Step {
+    pub fn step(
+        &self,
+        snapshot: Snapshot,
+        standing: Standing,
+        row_time: Time,
+        row_mark: Mark,
+    ) -> Step {
         let cut = |time| self.grain.cut(time);
         match standing {
             Standing::Open { mark, .. } if mark == row_mark => Step::Unchanged,
@@ -137,30 +144,65 @@ mod tests {
     }
 
     fn on_day_ten(rules: SnapshotRules, standing: Standing, row_time: Time) -> Step {
-        rules.step(Snapshot { time: day(10), is_first: false }, standing, row_time, row_time.micros())
+        rules.step(
+            Snapshot {
+                time: day(10),
+                is_first: false,
+            },
+            standing,
+            row_time,
+            row_time.micros(),
+        )
     }
 
     #[test]
     fn a_change_never_runs_backwards() {
-        let open = |from| Standing::Open { from: day(from), mark: day(1).micros() };
+        let open = |from| Standing::Open {
+            from: day(from),
+            mark: day(1).micros(),
+        };
         assert_eq!(on_day_ten(BY_TIME, open(5), day(7)), Step::Replace(day(7)));
         assert_eq!(on_day_ten(BY_TIME, open(5), day(3)), Step::Replace(day(10)));
-        assert_eq!(on_day_ten(BY_TIME, open(20), day(3)), Step::Replace(day(20)));
+        assert_eq!(
+            on_day_ten(BY_TIME, open(20), day(3)),
+            Step::Replace(day(20))
+        );
         assert_eq!(on_day_ten(BY_TIME, open(5), day(0)), Step::Stale);
     }
 
     #[test]
     fn a_key_returns_no_earlier_than_it_left() {
-        let by_row = SnapshotRules { reinsert_at: ReinsertAt::UpdatedAt, ..BY_TIME };
-        assert_eq!(on_day_ten(BY_TIME, Standing::Closed { to: day(5) }, day(7)), Step::Open(day(10)));
-        assert_eq!(on_day_ten(by_row, Standing::Closed { to: day(5) }, day(7)), Step::Open(day(7)));
-        assert_eq!(on_day_ten(by_row, Standing::Closed { to: day(5) }, day(2)), Step::Open(day(5)));
+        let by_row = SnapshotRules {
+            reinsert_at: ReinsertAt::UpdatedAt,
+            ..BY_TIME
+        };
+        assert_eq!(
+            on_day_ten(BY_TIME, Standing::Closed { to: day(5) }, day(7)),
+            Step::Open(day(10))
+        );
+        assert_eq!(
+            on_day_ten(by_row, Standing::Closed { to: day(5) }, day(7)),
+            Step::Open(day(7))
+        );
+        assert_eq!(
+            on_day_ten(by_row, Standing::Closed { to: day(5) }, day(2)),
+            Step::Open(day(5))
+        );
     }
 
     #[test]
     fn dates_are_cut_after_the_comparison() {
-        let by_day = SnapshotRules { grain: Grain::Date, ..BY_TIME };
-        let open = Standing::Open { from: Time::EPOCH, mark: day(7).micros() };
-        assert_eq!(on_day_ten(by_day, open, day(7).plus_micros(1)), Step::Replace(day(7)));
+        let by_day = SnapshotRules {
+            grain: Grain::Date,
+            ..BY_TIME
+        };
+        let open = Standing::Open {
+            from: Time::EPOCH,
+            mark: day(7).micros(),
+        };
+        assert_eq!(
+            on_day_ten(by_day, open, day(7).plus_micros(1)),
+            Step::Replace(day(7))
+        );
     }
 }

@@ -29,11 +29,18 @@ impl Interval {
 
 /// The same times as the fewest intervals, in order.
 pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
-    let mut intervals: Vec<_> = intervals.into_iter().filter(|interval| interval.start < interval.end).collect();
+    let mut intervals: Vec<_> = intervals
+        .into_iter()
+        .filter(|interval| interval.start < interval.end)
+        .collect();
     intervals.sort();
     intervals.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
-        kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+        kept.end = if touches {
+            kept.end.max(next.end)
+        } else {
+            kept.end
+        };
         touches
     });
     intervals
@@ -62,7 +69,8 @@ impl Unit {
             Self::Micros(length) => time.plus_micros(-time.micros().rem_euclid(length)),
             Self::Months(months) => {
                 let date = instant(time).date_naive();
-                NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1).map_or(time, midnight)
+                NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1)
+                    .map_or(time, midnight)
             }
         }
     }
@@ -71,11 +79,18 @@ impl Unit {
         match self {
             Self::Micros(length) => time.plus_micros(length.saturating_mul(count)),
             Self::Months(months) => {
-                let months =
-                    Months::new(u32::try_from(count.unsigned_abs()).unwrap_or(u32::MAX).saturating_mul(months));
+                let months = Months::new(
+                    u32::try_from(count.unsigned_abs())
+                        .unwrap_or(u32::MAX)
+                        .saturating_mul(months),
+                );
                 match count {
-                    ..0 => instant(time).checked_sub_months(months).map_or(Time::MIN, from_instant),
-                    _ => instant(time).checked_add_months(months).map_or(Time::MAX, from_instant),
+                    ..0 => instant(time)
+                        .checked_sub_months(months)
+                        .map_or(Time::MIN, from_instant),
+                    _ => instant(time)
+                        .checked_add_months(months)
+                        .map_or(Time::MAX, from_instant),
                 }
             }
         }
@@ -113,7 +128,9 @@ enum Bound {
 impl Bound {
     fn parse(text: &str) -> Option<Self> {
         let formats = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%B %d %Y", "%B %d, %Y"];
-        let day = formats.iter().find_map(|format| NaiveDate::parse_from_str(text, format).ok());
+        let day = formats
+            .iter()
+            .find_map(|format| NaiveDate::parse_from_str(text, format).ok());
         if let Some(day) = day.filter(|day| (1000..=9999).contains(&day.year())) {
             return Some(Self::Day(midnight(day)));
         }
@@ -156,25 +173,53 @@ pub struct Schedule {
 
 impl Schedule {
     /// The properties of a model that [`Self::set`] takes.
-    pub const PROPERTIES: [&str; 6] = ["start", "end", "cron", "cron_tz", "interval_unit", "allow_partials"];
+    pub const PROPERTIES: [&str; 6] = [
+        "start",
+        "end",
+        "cron",
+        "cron_tz",
+        "interval_unit",
+        "allow_partials",
+    ];
 
     /// Sets a property, or says what it takes.
     pub fn set(&mut self, property: &str, text: &str) -> Result<(), &'static str> {
-        let bound = || Bound::parse(text).ok_or("a date such as '2024-03-01', a time, or '2 weeks ago'");
+        let bound =
+            || Bound::parse(text).ok_or("a date such as '2024-03-01', a time, or '2 weeks ago'");
         match property {
             "start" => self.start = Some(bound()?),
             "end" => self.end = Some(bound()?),
             "cron" => {
                 let cron = Cron::from_str(if text == "@midnight" { "@daily" } else { text }).ok();
-                let cron = cron.filter(|cron| cron.find_next_occurrence(&instant(Time::EPOCH), true).is_ok());
-                self.cron = Some(Box::new(cron.ok_or("a schedule such as '@daily' or '0 7 * * *'")?));
+                let cron = cron.filter(|cron| {
+                    cron.find_next_occurrence(&instant(Time::EPOCH), true)
+                        .is_ok()
+                });
+                self.cron = Some(Box::new(
+                    cron.ok_or("a schedule such as '@daily' or '0 7 * * *'")?,
+                ));
             }
-            "cron_tz" => self.cron_tz = Some(text.parse().map_err(|_| "a time zone such as 'Asia/Tokyo'")?),
+            "cron_tz" => {
+                self.cron_tz = Some(
+                    text.parse()
+                        .map_err(|_| "a time zone such as 'Asia/Tokyo'")?,
+                )
+            }
             "interval_unit" => {
-                let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-                self.unit = Some(unit.ok_or("year, month, day, hour, half_hour, quarter_hour or five_minute")?.1);
+                let unit = UNITS
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(text));
+                self.unit = Some(
+                    unit.ok_or("year, month, day, hour, half_hour, quarter_hour or five_minute")?
+                        .1,
+                );
             }
-            _ => self.allow_partials = text.to_lowercase().parse().map_err(|_| "`true` or `false`")?,
+            _ => {
+                self.allow_partials = text
+                    .to_lowercase()
+                    .parse()
+                    .map_err(|_| "`true` or `false`")?
+            }
         }
         Ok(())
     }
@@ -202,7 +247,11 @@ impl Schedule {
     fn tick(&self, time: Time) -> Time {
         let second = Unit::Micros(1_000_000).floor(time);
         let local = instant(second).with_timezone(&self.cron_tz.unwrap_or(Tz::UTC));
-        let cron = self.cron.as_deref().cloned().or_else(|| Cron::from_str("@daily").ok());
+        let cron = self
+            .cron
+            .as_deref()
+            .cloned()
+            .or_else(|| Cron::from_str("@daily").ok());
         cron.and_then(|cron| cron.find_previous_occurrence(&local, true).ok())
             .map_or(Time::EPOCH, |tick| from_instant(tick.to_utc()))
     }
@@ -211,46 +260,85 @@ impl Schedule {
     fn unit(&self) -> Unit {
         const TICKS: usize = 64;
         let inferred = |cron: &Cron| {
-            let ticks: Vec<_> = cron.iter_after(instant(Time::EPOCH)).take(TICKS).map(from_instant).collect();
-            let gap = ticks.windows(2).map(|pair| pair[1].micros() - pair[0].micros()).min().unwrap_or(i64::MAX);
-            UNITS.iter().map(|(_, unit)| *unit).find(|unit| unit.shortest() <= gap).unwrap_or(Unit::Micros(5 * MINUTE))
+            let ticks: Vec<_> = cron
+                .iter_after(instant(Time::EPOCH))
+                .take(TICKS)
+                .map(from_instant)
+                .collect();
+            let gap = ticks
+                .windows(2)
+                .map(|pair| pair[1].micros() - pair[0].micros())
+                .min()
+                .unwrap_or(i64::MAX);
+            UNITS
+                .iter()
+                .map(|(_, unit)| *unit)
+                .find(|unit| unit.shortest() <= gap)
+                .unwrap_or(Unit::Micros(5 * MINUTE))
         };
-        self.unit.or_else(|| self.cron.as_deref().map(inferred)).unwrap_or(Unit::Micros(DAY))
+        self.unit
+            .or_else(|| self.cron.as_deref().map(inferred))
+            .unwrap_or(Unit::Micros(DAY))
     }
 
     /// All that should have been read by `now`, given that `done` has been.
     ///
-    /// Without a `start`, it starts where the model's parents do, or else one cron period before the first run. Only
-    /// a fixed `start` can leave out time after what was read, so no period is missed.
+    /// Without a `start`, it starts where the model's parents do, or else one cron period before
+    /// the first run. Only a fixed `start` can leave out time after what was read, so no period is
+    /// missed.
     pub fn span(&self, now: Time, parents_start: Option<Time>, done: &[Interval]) -> Interval {
         let unit = self.unit();
         let tick = self.tick(now);
         let start = match (self.start, done.first()) {
             (Some(Bound::Day(start) | Bound::Instant(start)), _) => start,
             (_, Some(first)) => self.start(now).unwrap_or(Time::MAX).min(first.start),
-            _ => self.start(now).or(parents_start).unwrap_or_else(|| self.tick(tick.plus_micros(-1))),
+            _ => self
+                .start(now)
+                .or(parents_start)
+                .unwrap_or_else(|| self.tick(tick.plus_micros(-1))),
         };
         let end = tick.min(self.end(now));
-        Interval { start: unit.floor(start), end: if self.allow_partials { end } else { unit.floor(end) } }
+        Interval {
+            start: unit.floor(start),
+            end: if self.allow_partials {
+                end
+            } else {
+                unit.floor(end)
+            },
+        }
     }
 
-    /// The interval of each query that is due within `span`, oldest first. `done` must be [`merged`].
+    /// The interval of each query that is due within `span`, oldest first. `done` must be
+    /// [`merged`].
     pub fn due(&self, span: Interval, done: &[Interval]) -> Vec<Interval> {
         let unit = self.unit();
         let mut gaps = Vec::new();
         let mut next = span.start;
-        for done in done.iter().chain([&Interval { start: span.end, end: span.end }]) {
+        for done in done.iter().chain([&Interval {
+            start: span.end,
+            end: span.end,
+        }]) {
             let end = done.start.min(span.end);
             if next < end {
-                let start = unit.add(unit.floor(next), -i64::from(self.lookback)).max(span.start);
-                gaps.push(Interval { start, end: unit.add(unit.floor(end.plus_micros(-1)), 1).min(span.end) });
+                let start = unit
+                    .add(unit.floor(next), -i64::from(self.lookback))
+                    .max(span.start);
+                gaps.push(Interval {
+                    start,
+                    end: unit.add(unit.floor(end.plus_micros(-1)), 1).min(span.end),
+                });
             }
             next = next.max(done.end);
         }
         let batches = |whole: Interval| {
             let from = move |start: Time| {
-                let end = self.batch_size.map_or(whole.end, |size| unit.add(start, size.get().into()));
-                (start < whole.end).then_some(Interval { start, end: end.min(whole.end) })
+                let end = self
+                    .batch_size
+                    .map_or(whole.end, |size| unit.add(start, size.get().into()));
+                (start < whole.end).then_some(Interval {
+                    start,
+                    end: end.min(whole.end),
+                })
             };
             std::iter::successors(from(whole.start), move |batch| from(batch.end))
         };
@@ -273,11 +361,21 @@ mod tests {
     /// What each of these runs reads, without the year and the seconds.
     fn runs(schedule: &Schedule, times: &[&str]) -> Vec<String> {
         let mut done = Vec::new();
-        let short = |time: Time| time.to_string()[5..16].trim_end_matches(" 00:00").to_owned();
+        let short = |time: Time| {
+            time.to_string()[5..16]
+                .trim_end_matches(" 00:00")
+                .to_owned()
+        };
         let run = |now: &&str| {
-            let due = schedule.due(schedule.span(format!("2024-{now}").parse().unwrap(), None, &done), &done);
+            let due = schedule.due(
+                schedule.span(format!("2024-{now}").parse().unwrap(), None, &done),
+                &done,
+            );
             done = merged(done.iter().chain(&due).copied());
-            due.iter().map(|due| format!("{}..{}", short(due.start), short(due.end))).collect::<Vec<_>>().join(" ")
+            due.iter()
+                .map(|due| format!("{}..{}", short(due.start), short(due.end)))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         times.iter().map(run).collect()
     }
@@ -289,15 +387,32 @@ mod tests {
             ["03-03..03-04", "", "03-04..03-08"]
         );
         let recent = schedule(&[("start", "2 days ago")]);
-        assert_eq!(runs(&recent, &["03-04 06:00", "03-09"]), ["03-02..03-04", "03-04..03-09"]);
+        assert_eq!(
+            runs(&recent, &["03-04 06:00", "03-09"]),
+            ["03-02..03-04", "03-04..03-09"]
+        );
     }
 
     #[test]
     fn a_day_falls_due_at_the_tick_after_it() {
-        let tokyo = schedule(&[("start", "March 1 2024"), ("cron", "0 16 * * *"), ("cron_tz", "Asia/Tokyo")]);
-        assert_eq!(runs(&tokyo, &["03-03 06:59", "03-03 07:00"]), ["03-01..03-02", "03-02..03-03"]);
-        let weekly = schedule(&[("start", "20240301"), ("cron", "@weekly"), ("end", "2024-03-07")]);
-        assert_eq!(runs(&weekly, &["03-09", "03-10", "04-01"]), ["03-01..03-03", "03-03..03-08", ""]);
+        let tokyo = schedule(&[
+            ("start", "March 1 2024"),
+            ("cron", "0 16 * * *"),
+            ("cron_tz", "Asia/Tokyo"),
+        ]);
+        assert_eq!(
+            runs(&tokyo, &["03-03 06:59", "03-03 07:00"]),
+            ["03-01..03-02", "03-02..03-03"]
+        );
+        let weekly = schedule(&[
+            ("start", "20240301"),
+            ("cron", "@weekly"),
+            ("end", "2024-03-07"),
+        ]);
+        assert_eq!(
+            runs(&weekly, &["03-09", "03-10", "04-01"]),
+            ["03-01..03-03", "03-03..03-08", ""]
+        );
     }
 
     #[test]
@@ -311,9 +426,16 @@ mod tests {
 
     #[test]
     fn an_unfinished_unit_is_read_again() {
-        let properties =
-            [("start", "2024-03-01"), ("cron", "@hourly"), ("interval_unit", "day"), ("allow_partials", "true")];
-        let read = runs(&schedule(&properties), &["03-02 05:10", "03-02 05:50", "03-03 01:00"]);
+        let properties = [
+            ("start", "2024-03-01"),
+            ("cron", "@hourly"),
+            ("interval_unit", "day"),
+            ("allow_partials", "true"),
+        ];
+        let read = runs(
+            &schedule(&properties),
+            &["03-02 05:10", "03-02 05:50", "03-03 01:00"],
+        );
         assert_eq!(read, ["03-01..03-02 05:00", "", "03-02..03-03 01:00"]);
     }
 }

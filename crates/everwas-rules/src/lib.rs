@@ -1,7 +1,10 @@
-//! The model language and the rules of everwas. Nothing here does I/O or knows which engine runs it.
+//! The model language and the rules of everwas. Nothing here does I/O or knows which engine runs
+//! it.
 //!
-//! - [`model`] parses a model file, with its [`macros`] and [`audits`], and [`intervals`] says which times it must read.
-//! - [`history`] says what one snapshot does to one key, and [`events`] what a key's change feed amounts to.
+//! - [`model`] parses a model file, with its [`macros`] and [`audits`], and [`intervals`] says
+//!   which times it must read.
+//! - [`history`] says what one snapshot does to one key, and [`events`] what a key's change feed
+//!   amounts to.
 //! - [`batches`] says which batches are waiting, and [`windows`] which range of time each one owns.
 //! - [`guards`] says when a run removes too much.
 //!

@@ -1,7 +1,7 @@
 //! Limits on SQL text, checked on its tokens, before there is a tree.
 //!
-//! The parser bounds its own recursion, but it builds `a + b + c + ...` in a loop, as a tree of any depth. Copying,
-//! planning or even dropping such a tree overflows the stack.
+//! The parser bounds its own recursion, but it builds `a + b + c + ...` in a loop, as a tree of any
+//! depth. Copying, planning or even dropping such a tree overflows the stack.
 
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -26,7 +26,8 @@ pub(crate) fn check_length(text: &str) -> Result<(), SyntaxError> {
     Ok(())
 }
 
-/// The inside of a bracket or a `CASE`. Its counts bound the depth of the tree, since a level takes an operator.
+/// The inside of a bracket or a `CASE`. Its counts bound the depth of the tree, since a level takes
+/// an operator.
 #[derive(Default)]
 struct Level {
     is_case: bool,
@@ -44,7 +45,11 @@ impl Level {
     }
 
     fn next_item(&mut self) {
-        *self = Self { is_case: self.is_case, earlier: self.depth(), ..Self::default() };
+        *self = Self {
+            is_case: self.is_case,
+            earlier: self.depth(),
+            ..Self::default()
+        };
     }
 }
 
@@ -53,7 +58,11 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
     let mut outer = Vec::new();
     let mut relations = 0;
     for TokenWithSpan { token, span } in tokens {
-        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = if let Token::Word(word) = token {
+            word.keyword
+        } else {
+            Keyword::NoKeyword
+        };
         let mut close = |level: &mut Level| {
             let depth = level.depth();
             if let Some(parent) = outer.pop() {
@@ -67,7 +76,10 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
                 level.operators += 1;
                 outer.push(level);
-                level = Level { is_case: keyword == Keyword::CASE, ..Level::default() };
+                level = Level {
+                    is_case: keyword == Keyword::CASE,
+                    ..Level::default()
+                };
             }
             (Token::Comma, _) => level.next_item(),
             (_, Keyword::WHEN) if level.is_case => level.next_item(),
@@ -75,19 +87,31 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
                 relations += 1;
                 level.next_item();
             }
-            (Token::Whitespace(_) | Token::Period | Token::Number(..) | Token::SingleQuotedString(_), _)
+            (
+                Token::Whitespace(_)
+                | Token::Period
+                | Token::Number(..)
+                | Token::SingleQuotedString(_),
+                _,
+            )
             | (Token::Word(_), Keyword::NoKeyword) => {}
             _ => level.operators += 1,
         }
         let (message, hint) = if outer.len() > MAX_NESTING {
-            (format!("the SQL is nested over {MAX_NESTING} levels deep"), "move the inner parts into CTEs or views")
+            (
+                format!("the SQL is nested over {MAX_NESTING} levels deep"),
+                "move the inner parts into CTEs or views",
+            )
         } else if level.depth() > MAX_OPERATORS {
             (
                 format!("this expression has over {MAX_OPERATORS} operators and keywords"),
                 "write a chain of `OR` as `IN (...)`, or work out parts of it in a CTE",
             )
         } else if relations > MAX_RELATIONS {
-            (format!("the query has over {MAX_RELATIONS} SELECTs and joins"), "split it into several models")
+            (
+                format!("the query has over {MAX_RELATIONS} SELECTs and joins"),
+                "split it into several models",
+            )
         } else {
             continue;
         };
@@ -106,13 +130,31 @@ mod tests {
 
     #[test]
     fn a_deep_tree_is_refused_before_it_is_built() {
-        for link in [" + a", " OR a", "::INT", " IS NULL", "[1]", " || f(a, b)", " + CASE WHEN a THEN 1 END"] {
-            assert!(refusal(&format!("SELECT a{}", link.repeat(20_000))).contains("1000 operators"), "{link}");
+        for link in [
+            " + a",
+            " OR a",
+            "::INT",
+            " IS NULL",
+            "[1]",
+            " || f(a, b)",
+            " + CASE WHEN a THEN 1 END",
+        ] {
+            assert!(
+                refusal(&format!("SELECT a{}", link.repeat(20_000))).contains("1000 operators"),
+                "{link}"
+            );
         }
-        let stacked = format!("SELECT {}a{}", "(".repeat(60), format!("{})", " + a".repeat(900)).repeat(60));
+        let stacked = format!(
+            "SELECT {}a{}",
+            "(".repeat(60),
+            format!("{})", " + a".repeat(900)).repeat(60)
+        );
         assert!(refusal(&stacked).contains("1000 operators"));
         assert!(refusal(&format!("SELECT {}", "(".repeat(20_000))).contains("64 levels"));
-        assert!(refusal(&format!("SELECT 1, 2{}", " UNION SELECT 1, 2".repeat(2000))).contains("1000 SELECTs"));
+        assert!(
+            refusal(&format!("SELECT 1, 2{}", " UNION SELECT 1, 2".repeat(2000)))
+                .contains("1000 SELECTs")
+        );
         assert!(refusal(&" ".repeat(5 << 20)).contains("4 MiB"));
     }
 
@@ -120,6 +162,10 @@ mod tests {
     fn long_lists_are_not_deep() {
         parse_query(&format!("SELECT 1{}", ", a + 1 AS b".repeat(5000))).unwrap();
         parse_query(&format!("SELECT a IN (1{})", ", -2".repeat(5000))).unwrap();
-        parse_query(&format!("SELECT CASE{} END", " WHEN a = 1 THEN 'x'".repeat(5000))).unwrap();
+        parse_query(&format!(
+            "SELECT CASE{} END",
+            " WHEN a = 1 THEN 'x'".repeat(5000)
+        ))
+        .unwrap();
     }
 }

@@ -18,14 +18,25 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let score = |name: &str| {
         let name = name.to_lowercase();
         let similarity = strsim::normalized_damerau_levenshtein(&wrong, &name);
-        let is_part = wrong.len().min(name.len()) >= 3 && (name.contains(&wrong) || wrong.contains(&name));
-        if is_part { similarity.max(0.6) } else { similarity }
+        let is_part =
+            wrong.len().min(name.len()) >= 3 && (name.contains(&wrong) || wrong.contains(&name));
+        if is_part {
+            similarity.max(0.6)
+        } else {
+            similarity
+        }
     };
-    let scored = known.into_iter().map(|name| (score(name), name)).filter(|(score, _)| *score >= 0.6);
-    scored.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, name)| name)
+    let scored = known
+        .into_iter()
+        .map(|name| (score(name), name))
+        .filter(|(score, _)| *score >= 0.6);
+    scored
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .map(|(_, name)| name)
 }
 
-/// A hint for an unknown name: the nearest known one, or else a list of them under `what`, such as "columns".
+/// A hint for an unknown name: the nearest known one, or else a list of them under `what`, such as
+/// "columns".
 pub fn suggestion<'a>(wrong: &str, what: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 30;
     let known: Vec<_> = known.into_iter().collect();
@@ -35,8 +46,16 @@ pub fn suggestion<'a>(wrong: &str, what: &str, known: impl IntoIterator<Item = &
     if known.is_empty() {
         return format!("there are no {what}");
     }
-    let listed: Vec<_> = known.iter().take(LISTED).map(|name| format!("`{name}`")).collect();
-    format!("the {what} are {}{}", listed.join(", "), if known.len() > LISTED { ", ..." } else { "" })
+    let listed: Vec<_> = known
+        .iter()
+        .take(LISTED)
+        .map(|name| format!("`{name}`"))
+        .collect();
+    format!(
+        "the {what} are {}{}",
+        listed.join(", "),
+        if known.len() > LISTED { ", ..." } else { "" }
+    )
 }
 
 /// The dotted name of a model or a source, in lower case.
@@ -46,7 +65,12 @@ pub struct TableName(Vec<String>);
 impl TableName {
     /// A name from its unquoted parts.
     pub fn new<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
-        Self(parts.into_iter().map(|part| part.as_ref().to_lowercase()).collect())
+        Self(
+            parts
+                .into_iter()
+                .map(|part| part.as_ref().to_lowercase())
+                .collect(),
+        )
     }
 
     /// A name as typed on a command line or in the settings: parts joined by dots.
@@ -59,10 +83,13 @@ impl TableName {
         &self.0
     }
 
-    /// Whether each part is a plain folder name, so that the name cannot lead out of the folder it is put under.
+    /// Whether each part is a plain folder name, so that the name cannot lead out of the folder it
+    /// is put under.
     pub fn is_plain(&self) -> bool {
         let plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | ' ');
-        self.0.iter().all(|part| (1..=200).contains(&part.len()) && part.trim() == part && part.chars().all(plain))
+        self.0.iter().all(|part| {
+            (1..=200).contains(&part.len()) && part.trim() == part && part.chars().all(plain)
+        })
     }
 }
 
@@ -79,9 +106,15 @@ mod tests {
     #[test]
     fn suggests_only_what_is_close() {
         assert_eq!(nearest("itemid", ["price", "item_id"]), Some("item_id"));
-        assert_eq!(nearest("updated_at", ["updated_at_name", "unique_key"]), Some("updated_at_name"));
+        assert_eq!(
+            nearest("updated_at", ["updated_at_name", "unique_key"]),
+            Some("updated_at_name")
+        );
         assert_eq!(nearest("colour", ["price", "item_id"]), None);
-        assert_eq!(suggestion("colour", "columns", ["a", "b"]), "the columns are `a`, `b`");
+        assert_eq!(
+            suggestion("colour", "columns", ["a", "b"]),
+            "the columns are `a`, `b`"
+        );
     }
 
     #[test]

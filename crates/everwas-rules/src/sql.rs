@@ -25,7 +25,10 @@ pub struct Position {
 
 impl From<Location> for Position {
     fn from(location: Location) -> Self {
-        Self { line: location.line.max(1), column: location.column.max(1) }
+        Self {
+            line: location.line.max(1),
+            column: location.column.max(1),
+        }
     }
 }
 
@@ -43,7 +46,11 @@ pub struct SyntaxError {
 
 impl SyntaxError {
     pub(crate) fn new(at: impl Into<Position>, message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, at: at.into() }
+        Self {
+            message: message.into(),
+            hint: None,
+            at: at.into(),
+        }
     }
 
     pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -63,7 +70,9 @@ pub(crate) fn tokenize_as(
     unescape: bool,
 ) -> Result<Vec<TokenWithSpan>, SyntaxError> {
     limits::check_length(text)?;
-    let tokens = Tokenizer::new(grammar, text).with_unescape(unescape).tokenize_with_location();
+    let tokens = Tokenizer::new(grammar, text)
+        .with_unescape(unescape)
+        .tokenize_with_location();
     tokens.map_err(|error| SyntaxError::new(error.location, error.message))
 }
 
@@ -88,16 +97,21 @@ pub(crate) fn parse_all<T>(
     parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
 ) -> Result<T, SyntaxError> {
     limits::check_depth(&tokens)?;
-    let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+    let last = tokens
+        .iter()
+        .rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser = Parser::new(grammar).with_recursion_limit(MAX_NESTING * 4).with_tokens_with_locations(tokens);
+    let mut parser = Parser::new(grammar)
+        .with_recursion_limit(MAX_NESTING * 4)
+        .with_tokens_with_locations(tokens);
     let parsed = parse(&mut parser).map_err(|error| locate(error, end))?;
     match parser.peek_token() {
         next if next.token == Token::EOF => Ok(parsed),
-        next => {
-            Err(SyntaxError::new(next.span.start, format!("expected the end of the {what}, found `{}`", next.token))
-                .hint("look for a missing comma before it, or a second statement"))
-        }
+        next => Err(SyntaxError::new(
+            next.span.start,
+            format!("expected the end of the {what}, found `{}`", next.token),
+        )
+        .hint("look for a missing comma before it, or a second statement")),
     }
 }
 
@@ -106,17 +120,24 @@ fn locate(error: ParserError, end: Location) -> SyntaxError {
     let text = match error {
         ParserError::ParserError(text) | ParserError::TokenizerError(text) => text,
         ParserError::RecursionLimitExceeded => {
-            return SyntaxError::new(end, "the SQL is nested too deeply").hint("move inner queries into CTEs or views");
+            return SyntaxError::new(end, "the SQL is nested too deeply")
+                .hint("move inner queries into CTEs or views");
         }
     };
     let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
         let (line, column) = place.split_once(", Column: ")?;
-        Some((message, Location::new(line.parse().ok()?, column.trim().parse().ok()?)))
+        Some((
+            message,
+            Location::new(line.parse().ok()?, column.trim().parse().ok()?),
+        ))
     });
     let (message, at) = located.unwrap_or((&text, end));
     SyntaxError::new(
         at,
-        message.replace("Expected: ", "expected ").replace("found: EOF", "found the end").replace("found: ", "found "),
+        message
+            .replace("Expected: ", "expected ")
+            .replace("found: EOF", "found the end")
+            .replace("found: ", "found "),
     )
 }
 
@@ -138,11 +159,18 @@ pub(crate) fn items_named(query: &Query, name: &str) -> Vec<String> {
             for item in &select.projection {
                 let (expr, name) = match item {
                     SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
-                    SelectItem::UnnamedExpr(expr @ Expr::Cast { expr: column, .. }) => (expr, column.to_string()),
+                    SelectItem::UnnamedExpr(expr @ Expr::Cast { expr: column, .. }) => {
+                        (expr, column.to_string())
+                    }
                     _ => continue,
                 };
-                let name = name.rsplit('.').next().unwrap_or_default().trim_matches(['"', '`']);
-                self.1.extend(names::same(name, self.0).then(|| expr.to_string()));
+                let name = name
+                    .rsplit('.')
+                    .next()
+                    .unwrap_or_default()
+                    .trim_matches(['"', '`']);
+                self.1
+                    .extend(names::same(name, self.0).then(|| expr.to_string()));
             }
             ControlFlow::Continue(())
         }
@@ -165,7 +193,10 @@ impl Visitor for Reads {
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Infallible> {
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.scopes.push(ctes.map(|cte| TableName::new([&cte.alias.name.value])).collect());
+        self.scopes.push(
+            ctes.map(|cte| TableName::new([&cte.alias.name.value]))
+                .collect(),
+        );
         ControlFlow::Continue(())
     }
 
@@ -175,8 +206,15 @@ impl Visitor for Reads {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
-        if let TableFactor::Table { name, args: None, .. } = factor {
-            let name = TableName::new(name.0.iter().filter_map(|part| Some(&part.as_ident()?.value)));
+        if let TableFactor::Table {
+            name, args: None, ..
+        } = factor
+        {
+            let name = TableName::new(
+                name.0
+                    .iter()
+                    .filter_map(|part| Some(&part.as_ident()?.value)),
+            );
             if !self.scopes.iter().flatten().any(|cte| *cte == name) {
                 self.tables.insert(name);
             }
@@ -191,16 +229,38 @@ mod tests {
 
     #[test]
     fn finds_tables_in_joins_and_subqueries_but_not_ctes() {
-        let query =
-            parse_query("WITH c AS (SELECT * FROM A.b) SELECT (SELECT 1 FROM d.e) FROM c JOIN \"F\".g ON true;");
-        let names: Vec<_> = tables_read(&query.unwrap()).iter().map(ToString::to_string).collect();
+        let query = parse_query(
+            "WITH c AS (SELECT * FROM A.b) SELECT (SELECT 1 FROM d.e) FROM c JOIN \"F\".g ON true;",
+        );
+        let names: Vec<_> = tables_read(&query.unwrap())
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         assert_eq!(names, ["a.b", "d.e", "f.g"]);
     }
 
     #[test]
     fn errors_have_a_position() {
-        assert_eq!(parse_query("SELECT a\nFROM t WHERE )").unwrap_err().at, Position { line: 2, column: 14 });
-        assert_eq!(parse_query("SELECT 1; SELECT 2").unwrap_err().at, Position { line: 1, column: 11 });
-        assert_eq!(parse_query("SELECT a +\n").unwrap_err().at, Position { line: 1, column: 11 });
+        assert_eq!(
+            parse_query("SELECT a\nFROM t WHERE )").unwrap_err().at,
+            Position {
+                line: 2,
+                column: 14
+            }
+        );
+        assert_eq!(
+            parse_query("SELECT 1; SELECT 2").unwrap_err().at,
+            Position {
+                line: 1,
+                column: 11
+            }
+        );
+        assert_eq!(
+            parse_query("SELECT a +\n").unwrap_err().at,
+            Position {
+                line: 1,
+                column: 11
+            }
+        );
     }
 }

@@ -11,8 +11,8 @@ pub const DAY: i64 = 86_400_000_000;
 
 /// An instant in UTC, to the microsecond.
 ///
-/// It parses from a date (`2024-03-01`) or a date and a time (`2024-03-01 06:30`, `2024-03-01T06:30:00.5+09:00`).
-/// Without an offset it is UTC.
+/// It parses from a date (`2024-03-01`) or a date and a time (`2024-03-01 06:30`,
+/// `2024-03-01T06:30:00.5+09:00`). Without an offset it is UTC.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(i64);
 
@@ -64,20 +64,28 @@ const END_OF_9999: i64 = 253_402_300_800_000_000;
 
 /// Text that is not a time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a time; write it as `2024-03-01`, `2024-03-01 06:30:00` or `2024-03-01T06:30:00+09:00`")]
+#[error(
+    "`{0}` is not a time; write it as `2024-03-01`, `2024-03-01 06:30:00` or \
+     `2024-03-01T06:30:00+09:00`"
+)]
 pub struct ParseTimeError(String);
 
 impl FromStr for Time {
     type Err = ParseTimeError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse(text.trim()).map(Self).ok_or_else(|| ParseTimeError(text.to_owned()))
+        parse(text.trim())
+            .map(Self)
+            .ok_or_else(|| ParseTimeError(text.to_owned()))
     }
 }
 
 fn parse(text: &str) -> Option<i64> {
     // A table's state and statistics hold thousands of these.
-    if let Some(Ok(time)) = text.ends_with('Z').then(|| DateTime::parse_from_rfc3339(text)) {
+    if let Some(Ok(time)) = text
+        .ends_with('Z')
+        .then(|| DateTime::parse_from_rfc3339(text))
+    {
         return Some(time.timestamp_micros()).filter(|micros| *micros < END_OF_9999);
     }
     // chrono reads `24-03-01` as the year 24, which nobody means.
@@ -94,13 +102,18 @@ fn parse(text: &str) -> Option<i64> {
         .ok()?;
     let offset_seconds = match zone.trim() {
         "" | "UTC" => 0,
-        zone => {
-            DateTime::parse_from_str(&format!("2000-01-01 00:00 {zone}"), "%F %R %#z").ok()?.offset().local_minus_utc()
-        }
+        zone => DateTime::parse_from_str(&format!("2000-01-01 00:00 {zone}"), "%F %R %#z")
+            .ok()?
+            .offset()
+            .local_minus_utc(),
     };
-    let micros = NaiveDateTime::new(date, time).and_utc().timestamp_micros() - i64::from(offset_seconds) * 1_000_000;
-    // An offset can lead into a year that has no four digits, which could be printed but not read again.
-    (0..=9999).contains(&DateTime::from_timestamp_micros(micros)?.year()).then_some(micros)
+    let micros = NaiveDateTime::new(date, time).and_utc().timestamp_micros()
+        - i64::from(offset_seconds) * 1_000_000;
+    // An offset can lead into a year that has no four digits, which could be printed but not read
+    // again.
+    (0..=9999)
+        .contains(&DateTime::from_timestamp_micros(micros)?.year())
+        .then_some(micros)
 }
 
 impl fmt::Display for Time {
@@ -118,8 +131,12 @@ impl fmt::Debug for Time {
 /// RFC 3339, or `@` and the microseconds for a year that RFC 3339 cannot write.
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match DateTime::from_timestamp_micros(self.0).filter(|time| (0..=9999).contains(&time.year())) {
-            Some(time) => serializer.serialize_str(&time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)),
+        match DateTime::from_timestamp_micros(self.0)
+            .filter(|time| (0..=9999).contains(&time.year()))
+        {
+            Some(time) => {
+                serializer.serialize_str(&time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
+            }
             None => serializer.serialize_str(&format!("@{}", self.0)),
         }
     }
@@ -186,9 +203,15 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_time() {
-        for text in
-            ["", "yesterday", "24-03-01", "2024-02-30", "03/04/2024", "2024-03-01 25:00", "2024-03-01 06:30 CET"]
-        {
+        for text in [
+            "",
+            "yesterday",
+            "24-03-01",
+            "2024-02-30",
+            "03/04/2024",
+            "2024-03-01 25:00",
+            "2024-03-01 06:30 CET",
+        ] {
             assert!(text.parse::<Time>().is_err(), "{text}");
         }
         assert!("9999-12-31T23:59:59-08:00".parse::<Time>().is_err());
@@ -196,6 +219,13 @@ mod tests {
 
     #[test]
     fn a_day_before_1970_starts_at_its_own_midnight() {
-        assert_eq!("1969-12-31 23:00".parse::<Time>().unwrap().start_of_day().micros(), -DAY);
+        assert_eq!(
+            "1969-12-31 23:00"
+                .parse::<Time>()
+                .unwrap()
+                .start_of_day()
+                .micros(),
+            -DAY
+        );
     }
 }

@@ -22,7 +22,11 @@ impl Project {
     }
 
     /// [`run`](Self::run), calling `progress` from any thread as the work goes on.
-    pub fn run_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<RunReport> {
+    pub fn run_with_progress(
+        &self,
+        options: &RunOptions,
+        progress: impl Fn(Progress<'_>) + Sync,
+    ) -> Result<RunReport> {
         let models = self.in_order(&options.models)?;
         self.require_models()?;
         self.require_given_read()?;
@@ -39,7 +43,11 @@ impl Project {
                         .unwrap_or_else(|error| ModelReport::failed(model, error))
                 };
                 if report.status == Status::Failed {
-                    stopped.extend(self.downstream(&model.definition.name)?.iter().map(|model| &model.definition.name));
+                    stopped.extend(
+                        self.downstream(&model.definition.name)?
+                            .iter()
+                            .map(|model| &model.definition.name),
+                    );
                 }
                 progress(Progress::Finished(&report));
                 reports.push(report);
@@ -47,34 +55,53 @@ impl Project {
                     break;
                 }
             }
-            Ok(RunReport { execution_time: engine.now, models: reports })
+            Ok(RunReport {
+                execution_time: engine.now,
+                models: reports,
+            })
         })
     }
 
-    /// Keeps what the batches before `from` wrote to a model's table, and does the rest again from the source.
+    /// Keeps what the batches before `from` wrote to a model's table, and does the rest again from
+    /// the source.
     pub fn restate(&self, model: &str, from: Time, options: &RunOptions) -> Result<ModelReport> {
-        self.repair(model, options, |engine, model| engine.run(model, Some(from)))
+        self.repair(model, options, |engine, model| {
+            engine.run(model, Some(from))
+        })
     }
 
     /// Puts a model's table back to before its last run, in a new commit.
-    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
+    #[expect(
+        clippy::redundant_closure_for_method_calls,
+        reason = "the method alone has one lifetime, not all"
+    )]
     pub fn undo(&self, model: &str) -> Result<ModelReport> {
-        self.repair(model, &RunOptions::default(), |engine, model| engine.undo(model))
+        self.repair(model, &RunOptions::default(), |engine, model| {
+            engine.undo(model)
+        })
     }
 
     /// Erases a key from every file of a model's table, and keeps it out of later runs.
     ///
-    /// `key` has one value for each part of the `unique_key`, as text, or `None` for NULL. The table's older versions
-    /// are erased with it, so neither time travel nor [`undo`](Self::undo) reaches back past this call.
+    /// `key` has one value for each part of the `unique_key`, as text, or `None` for NULL. The
+    /// table's older versions are erased with it, so neither time travel nor [`undo`](Self::undo)
+    /// reaches back past this call.
     pub fn forget(&self, model: &str, key: &[Option<&str>]) -> Result<ModelReport> {
         self.require_embedded("forget")?;
-        self.repair(model, &RunOptions::default(), |engine, model| engine.forget(model, key))
+        self.repair(model, &RunOptions::default(), |engine, model| {
+            engine.forget(model, key)
+        })
     }
 
-    /// Reads every file of the models' tables, and tests the rules that always hold. It writes nothing.
+    /// Reads every file of the models' tables, and tests the rules that always hold. It writes
+    /// nothing.
     ///
-    /// As with [`run`](Self::run), what is wrong with a table is in the report. A model with no table is skipped.
-    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
+    /// As with [`run`](Self::run), what is wrong with a table is in the report. A model with no
+    /// table is skipped.
+    #[expect(
+        clippy::redundant_closure_for_method_calls,
+        reason = "the method alone has one lifetime, not all"
+    )]
     pub fn check(&self, options: &RunOptions) -> Result<RunReport> {
         self.each_table(options, |engine, model| engine.check(model))
     }
@@ -82,7 +109,10 @@ impl Project {
     /// Merges the small files of the models' tables, and deletes the files that are past retention.
     ///
     /// The rows stay the same, and other writers may be at work. A model with no table is skipped.
-    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone has one lifetime, not all")]
+    #[expect(
+        clippy::redundant_closure_for_method_calls,
+        reason = "the method alone has one lifetime, not all"
+    )]
     pub fn compact(&self, options: &RunOptions) -> Result<RunReport> {
         self.each_table(options, |engine, model| engine.compact(model))
     }
@@ -90,11 +120,19 @@ impl Project {
     /// The runs and repairs of a model's table, oldest first.
     pub fn log(&self, model: &str) -> Result<Vec<LogEntry>> {
         let model = self.find_model(model)?.sound()?;
-        engine::with(self, &RunOptions::default(), &|_| {}, |engine| Ok(engine.stored_table(model)?.state.log))
+        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
+            Ok(engine.stored_table(model)?.state.log)
+        })
     }
 
-    /// Runs a query over the models and sources, and writes its rows to `out`. Returns warnings about the sources.
-    pub fn query(&self, sql: &str, format: Format, out: impl std::io::Write + Send) -> Result<Vec<String>> {
+    /// Runs a query over the models and sources, and writes its rows to `out`. Returns warnings
+    /// about the sources.
+    pub fn query(
+        &self,
+        sql: &str,
+        format: Format,
+        out: impl std::io::Write + Send,
+    ) -> Result<Vec<String>> {
         engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
             let query = engine.session.plan_sql(sql)?;
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
@@ -104,8 +142,9 @@ impl Project {
         })
     }
 
-    /// The Spark SQL with which a run would apply one batch of a model, for review. It runs nothing and needs no server,
-    /// unless the model uses tables or functions that only Spark knows. Of `options`, the execution time applies.
+    /// The Spark SQL with which a run would apply one batch of a model, for review. It runs nothing
+    /// and needs no server, unless the model uses tables or functions that only Spark knows. Of
+    /// `options`, the execution time applies.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -138,12 +177,16 @@ impl Project {
             };
             let mut reports = Vec::new();
             for model in models {
-                reports.push(attempt(model).unwrap_or_else(|error| ModelReport::failed(model, error)));
+                reports
+                    .push(attempt(model).unwrap_or_else(|error| ModelReport::failed(model, error)));
                 if was_interrupted(&reports) {
                     break;
                 }
             }
-            Ok(RunReport { execution_time: engine.now, models: reports })
+            Ok(RunReport {
+                execution_time: engine.now,
+                models: reports,
+            })
         })
     }
 
@@ -163,25 +206,36 @@ impl Project {
                 .downstream(&model.definition.name)?
                 .into_iter()
                 .filter(|model| !matches!(model.definition.kind, Kind::View));
-            report.stale = stored.map(|model| model.definition.name.to_string()).collect();
+            report.stale = stored
+                .map(|model| model.definition.name.to_string())
+                .collect();
         }
         Ok(report)
     }
 }
 
 fn was_interrupted(reports: &[ModelReport]) -> bool {
-    reports.last().and_then(|report| report.error.as_ref()).is_some_and(|error| error.kind() == ErrorKind::Interrupted)
+    reports
+        .last()
+        .and_then(|report| report.error.as_ref())
+        .is_some_and(|error| error.kind() == ErrorKind::Interrupted)
 }
 
 impl ModelReport {
     fn failed(model: &ProjectModel, error: Error) -> Self {
-        Self { error: Some(error), ..Self::new(model, Status::Failed) }
+        Self {
+            error: Some(error),
+            ..Self::new(model, Status::Failed)
+        }
     }
 
     pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
         Self {
             model: model.definition.name.to_string(),
-            kind: model.sound().map_or("", |model| model.definition.kind_name).to_owned(),
+            kind: model
+                .sound()
+                .map_or("", |model| model.definition.kind_name)
+                .to_owned(),
             status,
             version: None,
             counts: crate::report::Counts::default(),

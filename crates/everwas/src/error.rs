@@ -22,12 +22,13 @@ pub enum ErrorKind {
     Refused,
     /// Another writer committed first. Try again.
     Conflict,
-    /// Reading or writing failed. Fix the disk, the permissions or the network, then try again. It is also the kind
-    /// when the system refuses memory or a thread.
+    /// Reading or writing failed. Fix the disk, the permissions or the network, then try again. It
+    /// is also the kind when the system refuses memory or a thread.
     Storage,
     /// The stored table is damaged, foreign or too new.
     Table,
-    /// The caller asked to stop, through [`RunOptions::stop_flag`](crate::RunOptions::stop_flag). Run it again.
+    /// The caller asked to stop, through [`RunOptions::stop_flag`](crate::RunOptions::stop_flag).
+    /// Run it again.
     Interrupted,
     /// A bug in everwas. Report it.
     Internal,
@@ -97,7 +98,13 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None, location: None, cause: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            hint: None,
+            location: None,
+            cause: None,
+        }))
     }
 
     pub(crate) fn project(message: impl Into<String>) -> Self {
@@ -122,7 +129,8 @@ impl Error {
     }
 
     pub(crate) fn internal(cause: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Internal, cause.to_string()).with_hint("this is a bug in everwas; please report it")
+        Self::new(ErrorKind::Internal, cause.to_string())
+            .with_hint("this is a bug in everwas; please report it")
     }
 
     pub(crate) fn syntax(file: &Path, error: SyntaxError) -> Self {
@@ -137,14 +145,20 @@ impl Error {
     }
 
     pub(crate) fn at(mut self, file: &Path, at: Position) -> Self {
-        self.0.location = Some(Location { file: file.to_owned(), line: at.line, column: at.column });
+        self.0.location = Some(Location {
+            file: file.to_owned(),
+            line: at.line,
+            column: at.column,
+        });
         self
     }
 
     /// Marks the error of a commit whose outcome is not known.
     pub(crate) fn in_doubt(mut self) -> Self {
         self.0.cause = Some(Cause::CommitInDoubt);
-        self.with_hint("it may have landed all the same; `everwas log` tells, so look before you repeat it")
+        self.with_hint(
+            "it may have landed all the same; `everwas log` tells, so look before you repeat it",
+        )
     }
 
     pub(crate) fn may_have_landed(&self) -> bool {
@@ -179,7 +193,8 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// For results whose failure can only be our own mistake, such as an Arrow kernel on arrays that we built.
+/// For results whose failure can only be our own mistake, such as an Arrow kernel on arrays that we
+/// built.
 pub(crate) trait OrBug<T> {
     fn or_bug(self) -> Result<T>;
 }

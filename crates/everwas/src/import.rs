@@ -39,7 +39,8 @@ pub struct ImportOptions {
 }
 
 impl ImportOptions {
-    /// `source` is the name of a source or a model, or else a path from the project's folder, or a URL.
+    /// `source` is the name of a source or a model, or else a path from the project's folder, or a
+    /// URL.
     pub fn new(tool: Tool, source: impl Into<String>) -> Self {
         Self {
             tool,
@@ -71,7 +72,8 @@ impl ImportOptions {
         self
     }
 
-    /// Takes this end for "open", besides NULL, the model's `valid_to_current` and any from the year 2099 on.
+    /// Takes this end for "open", besides NULL, the model's `valid_to_current` and any from the
+    /// year 2099 on.
     pub fn valid_to_current(mut self, end: Time) -> Self {
         self.valid_to_current = Some(end);
         self
@@ -94,7 +96,8 @@ impl ImportOptions {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImportReport {
-    /// The commit and the warnings. `opened` counts all versions, and `closed` and `deleted` those that have ended.
+    /// The commit and the warnings. `opened` counts all versions, and `closed` and `deleted` those
+    /// that have ended.
     #[serde(flatten)]
     pub model: ModelReport,
     /// The time from which runs carry the history on.
@@ -120,12 +123,19 @@ pub struct Repair {
 impl Repair {
     /// The row and its fault, without the remedy.
     pub(crate) fn problem(&self) -> String {
-        format!("key {}: the row {} {}", self.key, span(self.before), self.fault)
+        format!(
+            "key {}: the row {} {}",
+            self.key,
+            span(self.before),
+            self.fault
+        )
     }
 }
 
 fn span(TimeRange { from, to }: TimeRange) -> String {
-    let shown = |time: Option<Time>, none: &str| time.map_or_else(|| none.to_owned(), |time| time.to_string());
+    let shown = |time: Option<Time>, none: &str| {
+        time.map_or_else(|| none.to_owned(), |time| time.to_string())
+    };
     format!("[{}, {})", shown(from, "NULL"), shown(to, "open"))
 }
 
@@ -142,9 +152,16 @@ impl Project {
     /// Makes another tool's history the table of a model that has none yet, in one commit or none.
     ///
     /// Of `options`, the execution time, the memory limit and the stop flag apply.
-    pub fn import(&self, model: &str, import: &ImportOptions, options: &RunOptions) -> Result<ImportReport> {
+    pub fn import(
+        &self,
+        model: &str,
+        import: &ImportOptions,
+        options: &RunOptions,
+    ) -> Result<ImportReport> {
         let model = self.find_model(model)?.sound()?;
         self.require_embedded("import")?;
-        engine::with(self, options, &|_| {}, |engine| engine.import(model, import))
+        engine::with(self, options, &|_| {}, |engine| {
+            engine.import(model, import)
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps the history of changing tables in Delta Lake.
 //!
-//! A [`Project`] is a folder of SQLMesh-style model files. Running it reads each model's query, works out what has
-//! changed, and commits that to the model's Delta table. All calls block, and none prints anything.
+//! A [`Project`] is a folder of SQLMesh-style model files. Running it reads each model's query,
+//! works out what has changed, and commits that to the model's Delta table. All calls block, and
+//! none prints anything.
 //!
 //! ```
 //! use everwas::{Format, Project, RunOptions};
@@ -48,5 +49,6 @@ pub use self::options::RunOptions;
 pub use self::output::Format;
 pub use self::project::{ByteSize, Project};
 pub use self::report::{
-    BatchReport, Compaction, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status, TimeRange,
+    BatchReport, Compaction, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status,
+    TimeRange,
 };

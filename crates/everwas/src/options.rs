@@ -49,7 +49,8 @@ impl RunOptions {
         self
     }
 
-    /// Lets [`Project::restate`](crate::Project::restate) go on without the batches that the source has lost.
+    /// Lets [`Project::restate`](crate::Project::restate) go on without the batches that the source
+    /// has lost.
     pub fn allow_missing(mut self, allow_missing: bool) -> Self {
         self.allow_missing = allow_missing;
         self
@@ -57,8 +58,8 @@ impl RunOptions {
 
     /// Stops soon after another thread, or a signal handler, sets `flag`.
     ///
-    /// The model at work then fails with [`ErrorKind::Interrupted`] and deletes what it wrote, unless its commit is
-    /// already under way. No further model starts.
+    /// The model at work then fails with [`ErrorKind::Interrupted`] and deletes what it wrote,
+    /// unless its commit is already under way. No further model starts.
     pub fn stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
         self.stop = Stop(flag);
         self
@@ -72,7 +73,8 @@ pub(crate) struct Stop(Arc<AtomicBool>);
 impl Stop {
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) {
-            return Err(Error::new(ErrorKind::Interrupted, "interrupted").with_hint("run the same command again"));
+            return Err(Error::new(ErrorKind::Interrupted, "interrupted")
+                .with_hint("run the same command again"));
         }
         Ok(())
     }

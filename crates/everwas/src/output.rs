@@ -44,23 +44,41 @@ pub(crate) enum Mark {
 }
 
 impl Format {
-    /// Writes records, such as the entries of [`Project::log`](crate::Project::log), as rows of these fields.
-    pub fn write_records(self, fields: &[&str], records: &[impl Serialize], mut out: impl Write) -> Result<()> {
+    /// Writes records, such as the entries of [`Project::log`](crate::Project::log), as rows of
+    /// these fields.
+    pub fn write_records(
+        self,
+        fields: &[&str],
+        records: &[impl Serialize],
+        mut out: impl Write,
+    ) -> Result<()> {
         let values = |record| {
             let record = serde_json::to_value(record).or_bug()?;
-            Ok(fields.iter().map(|field| record[field].clone()).collect::<Vec<_>>())
+            Ok(fields
+                .iter()
+                .map(|field| record[field].clone())
+                .collect::<Vec<_>>())
         };
         let rows: Vec<_> = records.iter().map(values).collect::<Result<_>>()?;
         if self == Self::Json {
             let object = |row: Vec<Value>| fields.iter().copied().zip(row).collect::<Value>();
-            return writeln!(out, "{}", rows.into_iter().map(object).collect::<Value>()).map_err(unwritable);
+            return writeln!(out, "{}", rows.into_iter().map(object).collect::<Value>())
+                .map_err(unwritable);
         }
         if matches!(self, Self::Parquet | Self::Arrow) {
-            return out.write_all(&binary::of_records(self, fields, &rows)?).map_err(unwritable);
+            return out
+                .write_all(&binary::of_records(self, fields, &rows)?)
+                .map_err(unwritable);
         }
         let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
-        let mut cells =
-            Cells::new(self, fields.iter().enumerate().map(|(column, name)| (*name, is_number(column))), out)?;
+        let mut cells = Cells::new(
+            self,
+            fields
+                .iter()
+                .enumerate()
+                .map(|(column, name)| (*name, is_number(column))),
+            out,
+        )?;
         for row in &rows {
             cells.row(row.iter().map(cell_text), |_| None)?;
         }
@@ -72,7 +90,13 @@ fn cell_text(value: &Value) -> Option<String> {
     match value {
         Value::Null => None,
         Value::String(text) => Some(text.clone()),
-        Value::Array(items) => Some(items.iter().filter_map(cell_text).collect::<Vec<_>>().join(" ")),
+        Value::Array(items) => Some(
+            items
+                .iter()
+                .filter_map(cell_text)
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
         other => Some(other.to_string()),
     }
 }
@@ -87,19 +111,26 @@ pub(crate) struct Texts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
 impl<'a> Texts<'a> {
     pub(crate) fn new(batch: &'a RecordBatch) -> Result<Self> {
         const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
-        const OPTIONS: FormatOptions<'_> =
-            FormatOptions::new().with_null("NULL").with_timestamp_format(TIME).with_timestamp_tz_format(TIME);
-        let columns = batch
-            .columns()
-            .iter()
-            .map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &OPTIONS).map_err(unwritable)?)));
+        const OPTIONS: FormatOptions<'_> = FormatOptions::new()
+            .with_null("NULL")
+            .with_timestamp_format(TIME)
+            .with_timestamp_tz_format(TIME);
+        let columns = batch.columns().iter().map(|column| {
+            Ok((
+                column.logical_nulls(),
+                ArrayFormatter::try_new(column, &OPTIONS).map_err(unwritable)?,
+            ))
+        });
         columns.collect::<Result<_>>().map(Self)
     }
 
     /// `None` for NULL.
     pub(crate) fn get(&self, row: usize, column: usize) -> Option<String> {
         let (nulls, values) = &self.0[column];
-        nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| values.value(row).to_string())
+        nulls
+            .as_ref()
+            .is_none_or(|nulls| nulls.is_valid(row))
+            .then(|| values.value(row).to_string())
     }
 }
 
@@ -117,17 +148,29 @@ impl<W: Write + Send> RowWriter<W> {
         const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
         if format == Format::Json {
             let mut names = std::collections::HashSet::new();
-            if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name())) {
-                return Err(Error::project(format!("JSON cannot have two columns named `{}`", field.name()))
-                    .with_hint("rename one with `AS`"));
+            if let Some(field) = schema
+                .fields()
+                .iter()
+                .find(|field| !names.insert(field.name()))
+            {
+                return Err(Error::project(format!(
+                    "JSON cannot have two columns named `{}`",
+                    field.name()
+                ))
+                .with_hint("rename one with `AS`"));
             }
-            let builder = WriterBuilder::new().with_explicit_nulls(true).with_timestamp_format(TIME.into());
+            let builder = WriterBuilder::new()
+                .with_explicit_nulls(true)
+                .with_timestamp_format(TIME.into());
             return Ok(Self(Rows::Json(builder.build(out).into())));
         }
         if matches!(format, Format::Parquet | Format::Arrow) {
             return Ok(Self(Rows::Binary(Binary::new(format, schema, out)?.into())));
         }
-        let columns = schema.fields().iter().map(|field| (field.name().as_str(), field.data_type().is_numeric()));
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| (field.name().as_str(), field.data_type().is_numeric()));
         Ok(Self(Rows::Cells(Cells::new(format, columns, out)?)))
     }
 
@@ -148,7 +191,10 @@ impl<W: Write + Send> RowWriter<W> {
         };
         let texts = Texts::new(batch)?;
         (0..batch.num_rows()).try_for_each(|row| {
-            cells.row((0..batch.num_columns()).map(|column| texts.get(row, column)), |column| mark(row, column))
+            cells.row(
+                (0..batch.num_columns()).map(|column| texts.get(row, column)),
+                |column| mark(row, column),
+            )
         })
     }
 
@@ -172,10 +218,15 @@ struct Cells<W> {
 
 impl<W: Write> Cells<W> {
     /// Each column has a name, and whether it holds numbers.
-    fn new<'a>(format: Format, columns: impl Iterator<Item = (&'a str, bool)>, mut out: W) -> Result<Self> {
+    fn new<'a>(
+        format: Format,
+        columns: impl Iterator<Item = (&'a str, bool)>,
+        mut out: W,
+    ) -> Result<Self> {
         let (names, are_numbers): (Vec<_>, Vec<_>) = columns.unzip();
         if format == Format::Csv {
-            write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned()))).map_err(unwritable)?;
+            write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned())))
+                .map_err(unwritable)?;
             return Ok(Self { table: None, out });
         }
         let mut table = Table::new();
@@ -183,15 +234,30 @@ impl<W: Write> Cells<W> {
         if format == Format::ColorTable {
             table.enforce_styling();
         }
-        table.load_preset(comfy_table::presets::UTF8_BORDERS_ONLY).set_header(names.iter().map(|name| printable(name)));
-        for (column, _) in table.column_iter_mut().zip(are_numbers).filter(|(_, is_number)| *is_number) {
+        table
+            .load_preset(comfy_table::presets::UTF8_BORDERS_ONLY)
+            .set_header(names.iter().map(|name| printable(name)));
+        for (column, _) in table
+            .column_iter_mut()
+            .zip(are_numbers)
+            .filter(|(_, is_number)| *is_number)
+        {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        Ok(Self { table: Some(table.into()), out })
+        Ok(Self {
+            table: Some(table.into()),
+            out,
+        })
     }
 
-    fn row(&mut self, cells: impl Iterator<Item = Option<String>>, mark: impl Fn(usize) -> Option<Mark>) -> Result<()> {
-        let Some(table) = &mut self.table else { return write_csv(&mut self.out, cells).map_err(unwritable) };
+    fn row(
+        &mut self,
+        cells: impl Iterator<Item = Option<String>>,
+        mark: impl Fn(usize) -> Option<Mark>,
+    ) -> Result<()> {
+        let Some(table) = &mut self.table else {
+            return write_csv(&mut self.out, cells).map_err(unwritable);
+        };
         table.add_row(cells.enumerate().map(|(column, text)| {
             let cell = Cell::new(printable(text.as_deref().unwrap_or("NULL")));
             match mark(column) {
@@ -205,13 +271,23 @@ impl<W: Write> Cells<W> {
     }
 
     fn finish(mut self) -> Result<()> {
-        self.table.map_or(Ok(()), |table| writeln!(self.out, "{table}")).map_err(unwritable)
+        self.table
+            .map_or(Ok(()), |table| writeln!(self.out, "{table}"))
+            .map_err(unwritable)
     }
 }
 
 /// Keeps data from moving the cursor or restyling the terminal.
 fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().collect()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// The `csv` crate cannot quote empty text while leaving NULL bare.
@@ -223,7 +299,10 @@ fn write_csv(out: &mut impl Write, cells: impl Iterator<Item = Option<String>>) 
             text
         }
     };
-    let line = cells.map(|cell| cell.map(quote).unwrap_or_default()).collect::<Vec<_>>().join(",");
+    let line = cells
+        .map(|cell| cell.map(quote).unwrap_or_default())
+        .collect::<Vec<_>>()
+        .join(",");
     // Readers skip an empty line, which would lose a row of one NULL.
     writeln!(out, "{}", if line.is_empty() { "\"\"" } else { &line })
 }

@@ -68,11 +68,13 @@ pub enum Status {
     Unchanged,
     /// It failed, and its table is as it was, unless the error says otherwise.
     Failed,
-    /// It did not run, because a model that it reads failed. For `check` and `compact`, it has no table.
+    /// It did not run, because a model that it reads failed. For `check` and `compact`, it has no
+    /// table.
     Skipped,
 }
 
-/// What happened to a table's rows. A history counts the first four, and other kinds the last three.
+/// What happened to a table's rows. A history counts the first four, and other kinds the last
+/// three.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -126,7 +128,8 @@ pub struct BatchReport {
     /// What it did.
     #[serde(flatten)]
     pub counts: Counts,
-    /// The times that it supplied, for `INCREMENTAL_BY_INGEST_WINDOW`, unless later batches cover all of its window.
+    /// The times that it supplied, for `INCREMENTAL_BY_INGEST_WINDOW`, unless later batches cover
+    /// all of its window.
     pub supplied: Option<TimeRange>,
 }
 
@@ -143,9 +146,24 @@ pub struct TimeRange {
 /// Whole days are shown as the first and the last day.
 impl fmt::Display for TimeRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_days = [self.from, self.to].iter().flatten().all(|time| time.start_of_day() == *time);
-        let from = self.from.map(|from| if is_days { from.day_text() } else { from.to_string() });
-        let to = self.to.map(|to| if is_days { to.plus_micros(-1).day_text() } else { format!("before {to}") });
+        let is_days = [self.from, self.to]
+            .iter()
+            .flatten()
+            .all(|time| time.start_of_day() == *time);
+        let from = self.from.map(|from| {
+            if is_days {
+                from.day_text()
+            } else {
+                from.to_string()
+            }
+        });
+        let to = self.to.map(|to| {
+            if is_days {
+                to.plus_micros(-1).day_text()
+            } else {
+                format!("before {to}")
+            }
+        });
         match (from, to) {
             (Some(from), Some(to)) if from == to => f.write_str(&from),
             (Some(from), Some(to)) => write!(f, "{from} to {to}"),

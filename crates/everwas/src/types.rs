@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array,
+};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use arrow::error::ArrowError;
@@ -15,9 +17,11 @@ pub(crate) fn timestamp() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-/// The one Arrow type in which a Delta column of this type is held, or `None` if Delta cannot store it.
+/// The one Arrow type in which a Delta column of this type is held, or `None` if Delta cannot store
+/// it.
 ///
-/// A column with no values yet stays `Null`, so that the caller can give it the type that the table has.
+/// A column with no values yet stays `Null`, so that the caller can give it the type that the table
+/// has.
 pub(crate) fn stored_type(data_type: &DataType) -> Option<DataType> {
     Some(match data_type {
         DataType::Null => DataType::Null,
@@ -32,7 +36,9 @@ pub(crate) fn stored_type(data_type: &DataType) -> Option<DataType> {
 fn nested_type(data_type: &DataType) -> Option<DataType> {
     use DataType as T;
     Some(match data_type {
-        T::Boolean | T::Int8 | T::Int16 | T::Int32 | T::Int64 | T::Float32 | T::Float64 => data_type.clone(),
+        T::Boolean | T::Int8 | T::Int16 | T::Int32 | T::Int64 | T::Float32 | T::Float64 => {
+            data_type.clone()
+        }
         T::UInt8 => T::Int16,
         T::UInt16 => T::Int32,
         T::UInt32 => T::Int64,
@@ -46,16 +52,26 @@ fn nested_type(data_type: &DataType) -> Option<DataType> {
         | T::Decimal64(digits, scale)
         | T::Decimal128(digits, scale)
         | T::Decimal256(digits, scale) => {
-            let digits = digits.checked_add(scale.min(&0).unsigned_abs()).filter(|digits| *digits <= MAX_DIGITS)?;
+            let digits = digits
+                .checked_add(scale.min(&0).unsigned_abs())
+                .filter(|digits| *digits <= MAX_DIGITS)?;
             T::Decimal128(digits, *scale.max(&0))
         }
         T::Dictionary(_, values) => nested_type(values)?,
         T::RunEndEncoded(_, values) => nested_type(values.data_type())?,
-        T::List(item) | T::LargeList(item) | T::ListView(item) | T::LargeListView(item) | T::FixedSizeList(item, _) => {
-            list_of(nested_type(item.data_type())?)
-        }
+        T::List(item)
+        | T::LargeList(item)
+        | T::ListView(item)
+        | T::LargeListView(item)
+        | T::FixedSizeList(item, _) => list_of(nested_type(item.data_type())?),
         T::Struct(fields) if !fields.is_empty() => {
-            let field = |field: &FieldRef| Some(Field::new(field.name(), nested_type(field.data_type())?, true));
+            let field = |field: &FieldRef| {
+                Some(Field::new(
+                    field.name(),
+                    nested_type(field.data_type())?,
+                    true,
+                ))
+            };
             T::Struct(fields.iter().map(field).collect::<Option<_>>()?)
         }
         T::Map(entries, _) => {
@@ -73,22 +89,31 @@ pub(crate) fn list_of(item: DataType) -> DataType {
 
 /// A map, with the names that Delta gives its parts.
 pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
-    let entry = Fields::from(vec![Field::new("key", key, false), Field::new("value", value, true)]);
-    DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry), false)), false)
+    let entry = Fields::from(vec![
+        Field::new("key", key, false),
+        Field::new("value", value, true),
+    ]);
+    DataType::Map(
+        Arc::new(Field::new("key_value", DataType::Struct(entry), false)),
+        false,
+    )
 }
 
 /// The key and value types of a map's entries.
 pub(crate) fn entry_types(entries: &Field) -> Option<(&DataType, &DataType)> {
     match entries.data_type() {
-        DataType::Struct(fields) if fields.len() == 2 => Some((fields[0].data_type(), fields[1].data_type())),
+        DataType::Struct(fields) if fields.len() == 2 => {
+            Some((fields[0].data_type(), fields[1].data_type()))
+        }
         _ => None,
     }
 }
 
 /// Casts `array`, and fails where Arrow would give NULL.
 ///
-/// Struct fields are matched by name in any letter case. One that `array` lacks is NULL, and one that `to` lacks is
-/// an error if it holds a value. A timestamp without a zone is UTC. Nothing is copied when only labels differ.
+/// Struct fields are matched by name in any letter case. One that `array` lacks is NULL, and one
+/// that `to` lacks is an error if it holds a value. A timestamp without a zone is UTC. Nothing is
+/// copied when only labels differ.
 pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType as T;
     match (array.data_type(), to) {
@@ -99,7 +124,9 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
         (T::Timestamp(unit, _), T::Timestamp(_, zone)) => {
             strict_cast(&relabel(array, T::Timestamp(*unit, zone.clone()))?, to)
         }
-        (T::Timestamp(unit, Some(_)), T::Date32) => strict_cast(&relabel(array, T::Timestamp(*unit, None))?, to),
+        (T::Timestamp(unit, Some(_)), T::Date32) => {
+            strict_cast(&relabel(array, T::Timestamp(*unit, None))?, to)
+        }
         // Arrow looks the zone up for each row, though in UTC there is nothing to adjust.
         (T::Date32, T::Timestamp(unit, Some(zone))) if zone.as_ref() == "UTC" => {
             relabel(&strict_cast(array, &T::Timestamp(*unit, None))?, to.clone())
@@ -108,11 +135,20 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
         (T::List(_), T::List(item)) => {
             let list = array.as_list::<i32>();
             let values = convert(list.values(), item.data_type())?;
-            Ok(Arc::new(ListArray::try_new(Arc::clone(item), list.offsets().clone(), values, list.nulls().cloned())?))
+            Ok(Arc::new(ListArray::try_new(
+                Arc::clone(item),
+                list.offsets().clone(),
+                values,
+                list.nulls().cloned(),
+            )?))
         }
-        (T::LargeList(item) | T::ListView(item) | T::LargeListView(item) | T::FixedSizeList(item, _), T::List(_)) => {
-            convert(&strict_cast(array, &T::List(Arc::clone(item)))?, to)
-        }
+        (
+            T::LargeList(item)
+            | T::ListView(item)
+            | T::LargeListView(item)
+            | T::FixedSizeList(item, _),
+            T::List(_),
+        ) => convert(&strict_cast(array, &T::List(Arc::clone(item)))?, to),
         (T::Map(..), T::Map(entries, sorted)) => convert_map(array.as_map(), entries, *sorted),
         _ => strict_cast(array, to),
     }
@@ -122,39 +158,80 @@ fn convert_struct(array: &StructArray, to: &Fields) -> Result<ArrayRef, ArrowErr
     let mut columns = vec![None; to.len()];
     for (field, column) in array.fields().iter().zip(array.columns()) {
         let exact = to.iter().position(|target| target.name() == field.name());
-        match exact.or_else(|| to.iter().position(|target| names::same(target.name(), field.name()))) {
-            Some(at) if columns[at].is_none() => columns[at] = Some(convert(column, to[at].data_type())?),
+        match exact.or_else(|| {
+            to.iter()
+                .position(|target| names::same(target.name(), field.name()))
+        }) {
+            Some(at) if columns[at].is_none() => {
+                columns[at] = Some(convert(column, to[at].data_type())?)
+            }
             _ if column.logical_null_count() == column.len() => {}
-            _ => return Err(ArrowError::CastError(format!("there is no place for the field `{}`", field.name()))),
+            _ => {
+                return Err(ArrowError::CastError(format!(
+                    "there is no place for the field `{}`",
+                    field.name()
+                )));
+            }
         }
     }
     let or_nulls = |(column, field): (Option<ArrayRef>, &FieldRef)| {
         column.unwrap_or_else(|| new_null_array(field.data_type(), array.len()))
     };
     let columns = columns.into_iter().zip(to).map(or_nulls).collect();
-    Ok(Arc::new(StructArray::try_new_with_length(to.clone(), columns, array.nulls().cloned(), array.len())?))
+    Ok(Arc::new(StructArray::try_new_with_length(
+        to.clone(),
+        columns,
+        array.nulls().cloned(),
+        array.len(),
+    )?))
 }
 
 fn convert_map(map: &MapArray, entries: &FieldRef, sorted: bool) -> Result<ArrayRef, ArrowError> {
-    let (DataType::Struct(fields), Some((key, value))) = (entries.data_type(), entry_types(entries)) else {
-        return Err(ArrowError::CastError("a map's entries must be a key and a value".into()));
+    let (DataType::Struct(fields), Some((key, value))) =
+        (entries.data_type(), entry_types(entries))
+    else {
+        return Err(ArrowError::CastError(
+            "a map's entries must be a key and a value".into(),
+        ));
     };
     let columns = vec![convert(map.keys(), key)?, convert(map.values(), value)?];
     let pairs = StructArray::try_new(fields.clone(), columns, None)?;
-    Ok(Arc::new(MapArray::try_new(Arc::clone(entries), map.offsets().clone(), pairs, map.nulls().cloned(), sorted)?))
+    Ok(Arc::new(MapArray::try_new(
+        Arc::clone(entries),
+        map.offsets().clone(),
+        pairs,
+        map.nulls().cloned(),
+        sorted,
+    )?))
 }
 
 fn relabel(array: &ArrayRef, data_type: DataType) -> Result<ArrayRef, ArrowError> {
-    Ok(make_array(array.to_data().into_builder().data_type(data_type).build()?))
+    Ok(make_array(
+        array
+            .to_data()
+            .into_builder()
+            .data_type(data_type)
+            .build()?,
+    ))
 }
 
 fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+    cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )
 }
 
 /// Whether this is one of Arrow's types of text.
 pub(crate) fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+    matches!(
+        data_type,
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View
+    )
 }
 
 /// The type as it is written in SQL, for messages.
@@ -169,7 +246,9 @@ pub(crate) fn sql_name(data_type: &DataType) -> String {
         T::Int64 => "BIGINT".into(),
         T::Float32 => "FLOAT".into(),
         T::Float64 => "DOUBLE".into(),
-        T::Decimal128(digits, scale) | T::Decimal256(digits, scale) => format!("DECIMAL({digits}, {scale})"),
+        T::Decimal128(digits, scale) | T::Decimal256(digits, scale) => {
+            format!("DECIMAL({digits}, {scale})")
+        }
         T::Utf8 | T::LargeUtf8 | T::Utf8View => "STRING".into(),
         T::Binary | T::LargeBinary | T::BinaryView => "BINARY".into(),
         T::Date32 | T::Date64 => "DATE".into(),
@@ -177,12 +256,16 @@ pub(crate) fn sql_name(data_type: &DataType) -> String {
         T::Duration(_) | T::Interval(_) => "INTERVAL".into(),
         T::List(item) | T::LargeList(item) => format!("ARRAY<{}>", sql_name(item.data_type())),
         T::Struct(fields) => {
-            let fields: Vec<_> =
-                fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type()))).collect();
+            let fields: Vec<_> = fields
+                .iter()
+                .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())))
+                .collect();
             format!("STRUCT<{}>", fields.join(", "))
         }
-        T::Map(entries, _) => entry_types(entries)
-            .map_or_else(|| "MAP".into(), |(key, value)| format!("MAP<{}, {}>", sql_name(key), sql_name(value))),
+        T::Map(entries, _) => entry_types(entries).map_or_else(
+            || "MAP".into(),
+            |(key, value)| format!("MAP<{}, {}>", sql_name(key), sql_name(value)),
+        ),
         other => other.to_string(),
     }
 }
@@ -195,7 +278,12 @@ mod tests {
     use super::*;
 
     fn record(fields: &[(&str, DataType)]) -> DataType {
-        DataType::Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect())
+        DataType::Struct(
+            fields
+                .iter()
+                .map(|(name, data_type)| Field::new(*name, data_type.clone(), true))
+                .collect(),
+        )
     }
 
     #[test]
@@ -207,15 +295,24 @@ mod tests {
             (DataType::Decimal128(5, -2), DataType::Decimal128(7, 0)),
             (DataType::Time64(TimeUnit::Nanosecond), DataType::Utf8View),
             (DataType::Timestamp(TimeUnit::Second, None), timestamp()),
-            (DataType::Dictionary(Box::new(DataType::Int8), Box::new(DataType::Utf8)), DataType::Utf8View),
+            (
+                DataType::Dictionary(Box::new(DataType::Int8), Box::new(DataType::Utf8)),
+                DataType::Utf8View,
+            ),
             (views, list_of(DataType::Utf8)),
-            (record(&[("a", DataType::Null)]), record(&[("a", DataType::Utf8)])),
+            (
+                record(&[("a", DataType::Null)]),
+                record(&[("a", DataType::Utf8)]),
+            ),
         ] {
             assert_eq!(stored_type(&given).as_ref(), Some(&stored), "{given}");
             assert_eq!(stored_type(&stored).as_ref(), Some(&stored), "{stored}");
         }
         assert_eq!(stored_type(&DataType::Decimal256(50, 0)), None);
-        assert_eq!(stored_type(&list_of(DataType::Interval(IntervalUnit::DayTime))), None);
+        assert_eq!(
+            stored_type(&list_of(DataType::Interval(IntervalUnit::DayTime))),
+            None
+        );
     }
 
     #[test]
@@ -231,16 +328,34 @@ mod tests {
         let naive = TimestampMicrosecondArray::from(vec![1, 2]);
         let utc = convert(&(Arc::new(naive.clone()) as ArrayRef), &timestamp()).unwrap();
         assert_eq!(utc.data_type(), &timestamp());
-        assert!(utc.as_primitive::<TimestampMicrosecondType>().values().ptr_eq(naive.values()));
+        assert!(
+            utc.as_primitive::<TimestampMicrosecondType>()
+                .values()
+                .ptr_eq(naive.values())
+        );
     }
 
     #[test]
     fn struct_fields_match_by_name_and_none_is_dropped() {
         let field = Arc::new(Field::new("B", DataType::Int32, true));
-        let array: ArrayRef = Arc::new(StructArray::from(vec![(field, Arc::new(Int32Array::from(vec![7])) as _)]));
-        let wider = convert(&array, &record(&[("a", DataType::Utf8), ("b", DataType::Int64)])).unwrap();
+        let array: ArrayRef = Arc::new(StructArray::from(vec![(
+            field,
+            Arc::new(Int32Array::from(vec![7])) as _,
+        )]));
+        let wider = convert(
+            &array,
+            &record(&[("a", DataType::Utf8), ("b", DataType::Int64)]),
+        )
+        .unwrap();
         assert!(wider.as_struct().column(0).is_null(0));
-        assert_eq!(wider.as_struct().column(1).as_primitive::<Int64Type>().value(0), 7);
+        assert_eq!(
+            wider
+                .as_struct()
+                .column(1)
+                .as_primitive::<Int64Type>()
+                .value(0),
+            7
+        );
         assert!(convert(&array, &record(&[("a", DataType::Utf8)])).is_err());
     }
 }

@@ -1,4 +1,5 @@
-//! The window planner: which range to load from each batch, when every batch delivers the last few days again.
+//! The window planner: which range to load from each batch, when every batch delivers the last few
+//! days again.
 //!
 //! ```
 //! use everwas::windows::{Batch, PlanOptions, plan};
@@ -22,32 +23,45 @@ use crate::error::{Error, Result};
 use crate::rows::times;
 use crate::{Project, RunOptions, engine};
 
-/// Reads one batch from each row of a file, such as CSV or JSON. `columns` names the ingest time, `min` and `max`.
+/// Reads one batch from each row of a file, such as CSV or JSON. `columns` names the ingest time,
+/// `min` and `max`.
 pub fn read_batches(file: impl AsRef<Path>, columns: [&str; 3]) -> Result<Vec<Batch>> {
     let file = file.as_ref();
-    let selected: Vec<_> =
-        columns.iter().zip(1..).map(|(column, number)| format!("{}::TIMESTAMP AS t{number}", quoted(column))).collect();
-    engine::with(&Project::around(file, "windows.input")?, &RunOptions::default(), &|_| {}, |engine| {
-        let mut batches = Vec::new();
-        engine.session.plan_sql(&format!("SELECT {} FROM windows.input", selected.join(", ")))?.read_in_order(
-            &mut |rows| {
-                for row in 0..rows.num_rows() {
-                    let time = |column: usize| {
-                        times::value(rows.column(column), row).ok_or_else(|| {
-                            Error::input(format!(
-                                "`{}` is empty in record {} of `{}`",
-                                columns[column],
-                                batches.len() + 1,
-                                file.display()
-                            ))
-                            .with_hint("fill it in, or leave that batch out")
-                        })
-                    };
-                    batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
-                }
-                Ok(())
-            },
-        )?;
-        Ok(batches)
-    })
+    let selected: Vec<_> = columns
+        .iter()
+        .zip(1..)
+        .map(|(column, number)| format!("{}::TIMESTAMP AS t{number}", quoted(column)))
+        .collect();
+    engine::with(
+        &Project::around(file, "windows.input")?,
+        &RunOptions::default(),
+        &|_| {},
+        |engine| {
+            let mut batches = Vec::new();
+            engine
+                .session
+                .plan_sql(&format!(
+                    "SELECT {} FROM windows.input",
+                    selected.join(", ")
+                ))?
+                .read_in_order(&mut |rows| {
+                    for row in 0..rows.num_rows() {
+                        let time = |column: usize| {
+                            times::value(rows.column(column), row).ok_or_else(|| {
+                                Error::input(format!(
+                                    "`{}` is empty in record {} of `{}`",
+                                    columns[column],
+                                    batches.len() + 1,
+                                    file.display()
+                                ))
+                                .with_hint("fill it in, or leave that batch out")
+                            })
+                        };
+                        batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
+                    }
+                    Ok(())
+                })?;
+            Ok(batches)
+        },
+    )
 }

@@ -9,19 +9,37 @@ use crate::macros::{self, Expander, Scope};
 use crate::names;
 use crate::sql::{Position, SyntaxError};
 
-const SHAPE: &str = "an audit is `AUDIT (name my_audit);` and then a query for the bad rows of `@this_model`";
+const SHAPE: &str =
+    "an audit is `AUDIT (name my_audit);` and then a query for the bad rows of `@this_model`";
 
 static BUILT_IN: LazyLock<Vec<Audit>> = LazyLock::new(|| {
-    let audits = Audit::parse_file(include_str!("builtin.sql"), Dialect::Native).unwrap_or_default();
-    let twins = audits.into_iter().map(|audit| Audit { is_built_in: true, ..audit }).flat_map(|audit| {
-        [Audit { name: format!("{}_non_blocking", audit.name), blocking: false, ..audit.clone() }, audit]
-    });
+    let audits =
+        Audit::parse_file(include_str!("builtin.sql"), Dialect::Native).unwrap_or_default();
+    let twins = audits
+        .into_iter()
+        .map(|audit| Audit {
+            is_built_in: true,
+            ..audit
+        })
+        .flat_map(|audit| {
+            [
+                Audit {
+                    name: format!("{}_non_blocking", audit.name),
+                    blocking: false,
+                    ..audit.clone()
+                },
+                audit,
+            ]
+        });
     twins.collect()
 });
 
 /// An `AUDIT` block and its query.
 #[derive(Clone, Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "each is an option of its own")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is an option of its own"
+)]
 pub struct Audit {
     /// Its name, in lower case.
     pub name: String,
@@ -72,25 +90,45 @@ impl Call {
                 .hint("write them as in `audits (my_audit, not_null(columns := (a, b)))`"));
             }
         };
-        Ok(Self { name: name.unquoted().to_lowercase(), at: name.at, text: nodes::flat(item), arguments })
+        Ok(Self {
+            name: name.unquoted().to_lowercase(),
+            at: name.at,
+            text: nodes::flat(item),
+            arguments,
+        })
     }
 
     /// The call that runs a standalone audit, which never blocks.
     pub(crate) fn of_standalone(audit: &Audit) -> Self {
-        Self { name: audit.name.clone(), at: audit.at, text: audit.name.clone(), arguments: Vec::new() }
+        Self {
+            name: audit.name.clone(),
+            at: audit.at,
+            text: audit.name.clone(),
+            arguments: Vec::new(),
+        }
     }
 
     /// The audit of this name among the user's, or else among the built-in ones.
-    pub fn find<'a>(&self, own: impl Iterator<Item = &'a Audit> + Clone) -> Result<&'a Audit, SyntaxError> {
+    pub fn find<'a>(
+        &self,
+        own: impl Iterator<Item = &'a Audit> + Clone,
+    ) -> Result<&'a Audit, SyntaxError> {
         let all = own.chain(BUILT_IN.iter());
-        let audit = all.clone().find(|audit| audit.name == self.name).ok_or_else(|| {
-            let hint = match names::nearest(&self.name, all.map(|audit| audit.name.as_str())) {
-                Some(nearest) => format!("did you mean `{nearest}`?"),
-                None => "define it in a file under `audits/`".to_owned(),
-            };
-            SyntaxError::new(self.at, format!("there is no audit `{}`", self.name)).hint(hint)
-        })?;
-        if audit.is_built_in { self.check_arguments(audit).map(|()| audit) } else { Ok(audit) }
+        let audit = all
+            .clone()
+            .find(|audit| audit.name == self.name)
+            .ok_or_else(|| {
+                let hint = match names::nearest(&self.name, all.map(|audit| audit.name.as_str())) {
+                    Some(nearest) => format!("did you mean `{nearest}`?"),
+                    None => "define it in a file under `audits/`".to_owned(),
+                };
+                SyntaxError::new(self.at, format!("there is no audit `{}`", self.name)).hint(hint)
+            })?;
+        if audit.is_built_in {
+            self.check_arguments(audit).map(|()| audit)
+        } else {
+            Ok(audit)
+        }
     }
 
     /// A misspelt optional argument would otherwise make an audit that cannot fail.
@@ -99,18 +137,36 @@ impl Call {
         let is_in = |list: &Arguments, name: &str| list.iter().any(|(n, _)| n == name);
         let optional = ["condition", "blocking"];
         let known = || parameters.iter().map(String::as_str).chain(optional);
-        if let Some((wrong, _)) = self.arguments.iter().find(|(name, _)| !known().any(|known| known == name)) {
-            return Err(SyntaxError::new(self.at, format!("`{wrong}` is not an argument of `{}`", self.name))
-                .hint(names::suggestion(wrong, "arguments", known())));
+        if let Some((wrong, _)) = self
+            .arguments
+            .iter()
+            .find(|(name, _)| !known().any(|known| known == name))
+        {
+            return Err(SyntaxError::new(
+                self.at,
+                format!("`{wrong}` is not an argument of `{}`", self.name),
+            )
+            .hint(names::suggestion(wrong, "arguments", known())));
         }
-        if let Some((name, _)) = self.arguments.iter().find(|(_, value)| nodes::list(value).is_empty()) {
+        if let Some((name, _)) = self
+            .arguments
+            .iter()
+            .find(|(_, value)| nodes::list(value).is_empty())
+        {
             return Err(
-                SyntaxError::new(self.at, format!("`{name}` is an empty list")).hint("fill it, or take the audit out")
+                SyntaxError::new(self.at, format!("`{name}` is an empty list"))
+                    .hint("fill it, or take the audit out"),
             );
         }
-        match parameters.iter().find(|name| !is_in(&self.arguments, name) && !is_in(&audit.defaults, name)) {
-            Some(missing) => Err(SyntaxError::new(self.at, format!("`{}` needs `{missing}`", self.name))
-                .hint(format!("add it, as in `{}({missing} := ...)`", self.name))),
+        match parameters
+            .iter()
+            .find(|name| !is_in(&self.arguments, name) && !is_in(&audit.defaults, name))
+        {
+            Some(missing) => Err(SyntaxError::new(
+                self.at,
+                format!("`{}` needs `{missing}`", self.name),
+            )
+            .hint(format!("add it, as in `{}({missing} := ...)`", self.name))),
             None => Ok(()),
         }
     }
@@ -122,8 +178,10 @@ fn arguments(inside: &[Node]) -> Result<Arguments, SyntaxError> {
         [name, sign, value @ ..] if (sign.is(":=") || sign.is("=")) && !value.is_empty() => {
             Ok((name.unquoted().to_lowercase(), value.to_vec()))
         }
-        _ => Err(SyntaxError::new(item[0].at, "expected an argument such as `column := price`")
-            .hint("put a list in brackets, as in `columns := (a, b)`")),
+        _ => Err(
+            SyntaxError::new(item[0].at, "expected an argument such as `column := price`")
+                .hint("put a list in brackets, as in `columns := (a, b)`"),
+        ),
     };
     nodes::items(inside).into_iter().map(pair).collect()
 }
@@ -139,37 +197,66 @@ impl Audit {
     /// Parses a file of audits.
     pub fn parse_file(text: &str, dialect: Dialect) -> Result<Vec<Self>, SyntaxError> {
         crate::limits::check_length(text)?;
-        let (audits, others) = Self::extract(Statements::new(text, dialect).collect::<Result<_, _>>()?, dialect)?;
-        others.first().map_or(Ok(audits), |other| Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(SHAPE)))
+        let (audits, others) = Self::extract(
+            Statements::new(text, dialect).collect::<Result<_, _>>()?,
+            dialect,
+        )?;
+        others.first().map_or(Ok(audits), |other| {
+            Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(SHAPE))
+        })
     }
 
     /// The audits among some statements, and the other statements.
-    pub(crate) fn extract(all: Vec<Vec<Node>>, dialect: Dialect) -> Result<(Vec<Self>, Vec<Vec<Node>>), SyntaxError> {
+    pub(crate) fn extract(
+        all: Vec<Vec<Node>>,
+        dialect: Dialect,
+    ) -> Result<(Vec<Self>, Vec<Vec<Node>>), SyntaxError> {
         let mut audits = Vec::new();
         let mut others = Vec::new();
         let mut all = all.into_iter().peekable();
         while let Some(statement) = all.next() {
             let mut audit = match statement.as_slice() {
-                [word, block] if word.is("audit") && block.is("(") => Self::from_block(word.at, &block.inner, dialect)?,
+                [word, block] if word.is("audit") && block.is("(") => {
+                    Self::from_block(word.at, &block.inner, dialect)?
+                }
                 _ => {
                     others.push(statement);
                     continue;
                 }
             };
-            audit.statements.extend(std::iter::from_fn(|| all.next_if(|next| next[0].is("@def"))));
+            audit.statements.extend(std::iter::from_fn(|| {
+                all.next_if(|next| next[0].is("@def"))
+            }));
             let query = all.next_if(|next| !next[0].is("audit"));
-            audit
-                .statements
-                .push(query.ok_or_else(|| SyntaxError::new(audit.at, "the audit has no query").hint(SHAPE))?);
+            audit.statements.push(
+                query.ok_or_else(|| {
+                    SyntaxError::new(audit.at, "the audit has no query").hint(SHAPE)
+                })?,
+            );
             audits.push(audit);
         }
         Ok((audits, others))
     }
 
     fn from_block(at: Position, block: &[Node], dialect: Dialect) -> Result<Self, SyntaxError> {
-        const OPTIONS: [&str; 6] = ["name", "blocking", "skip", "standalone", "dialect", "defaults"];
-        const WITHOUT_EFFECT: [&str; 8] =
-            ["formatting", "description", "owner", "tags", "cron", "start", "stamp", "depends_on"];
+        const OPTIONS: [&str; 6] = [
+            "name",
+            "blocking",
+            "skip",
+            "standalone",
+            "dialect",
+            "defaults",
+        ];
+        const WITHOUT_EFFECT: [&str; 8] = [
+            "formatting",
+            "description",
+            "owner",
+            "tags",
+            "cron",
+            "start",
+            "stamp",
+            "depends_on",
+        ];
         let name = String::new();
         let defaults = Vec::new();
         let statements = Vec::new();
@@ -177,11 +264,25 @@ impl Audit {
         let standalone = false;
         let is_built_in = false;
         let blocking = true;
-        let mut audit = Self { name, at, skip, standalone, is_built_in, dialect, blocking, defaults, statements };
+        let mut audit = Self {
+            name,
+            at,
+            skip,
+            standalone,
+            is_built_in,
+            dialect,
+            blocking,
+            defaults,
+            statements,
+        };
         for item in nodes::items(block) {
             let option = item[0].text.to_lowercase();
             let value = &item[1..];
-            let text = if let [only] = value { only.unquoted().to_lowercase() } else { String::new() };
+            let text = if let [only] = value {
+                only.unquoted().to_lowercase()
+            } else {
+                String::new()
+            };
             let wrong = |what| SyntaxError::new(item[0].at, format!("`{option}` takes {what}"));
             let flag = || text.parse().map_err(|_| wrong("`true` or `false`"));
             match option.as_str() {
@@ -190,38 +291,57 @@ impl Audit {
                 "skip" => audit.skip = flag()?,
                 "standalone" => audit.standalone = flag()?,
                 "dialect" => {
-                    audit.dialect = crate::model::dialect_named(&text).ok_or_else(|| wrong("a supported dialect"))?;
+                    audit.dialect = crate::model::dialect_named(&text)
+                        .ok_or_else(|| wrong("a supported dialect"))?;
                 }
-                "defaults" => audit.defaults = arguments(value.first().map_or(&[], |brackets| &brackets.inner))?,
+                "defaults" => {
+                    audit.defaults =
+                        arguments(value.first().map_or(&[], |brackets| &brackets.inner))?
+                }
                 _ if WITHOUT_EFFECT.contains(&option.as_str()) => {}
                 _ => {
-                    return Err(SyntaxError::new(item[0].at, format!("`{option}` is not an option of AUDIT"))
-                        .hint(names::suggestion(&option, "options", OPTIONS)));
+                    return Err(SyntaxError::new(
+                        item[0].at,
+                        format!("`{option}` is not an option of AUDIT"),
+                    )
+                    .hint(names::suggestion(&option, "options", OPTIONS)));
                 }
             }
         }
-        if audit.name.is_empty() { Err(SyntaxError::new(at, "AUDIT needs a `name`").hint(SHAPE)) } else { Ok(audit) }
+        if audit.name.is_empty() {
+            Err(SyntaxError::new(at, "AUDIT needs a `name`").hint(SHAPE))
+        } else {
+            Ok(audit)
+        }
     }
 
     /// The variables that a built-in audit reads.
     fn parameters(&self) -> BTreeSet<String> {
         fn gather(nodes: &[Node], found: &mut BTreeSet<String>) {
             for (index, node) in nodes.iter().enumerate() {
-                let is_call = nodes.get(index + 1).is_some_and(|next| next.is("(") && !next.spaced);
-                let name = nodes::variable_at(&node.text).filter(|(name, _)| !is_call && *name != "rows");
+                let is_call = nodes
+                    .get(index + 1)
+                    .is_some_and(|next| next.is("(") && !next.spaced);
+                let name =
+                    nodes::variable_at(&node.text).filter(|(name, _)| !is_call && *name != "rows");
                 found.extend(name.map(|(name, _)| name.to_owned()));
                 gather(&node.inner, found);
             }
         }
         let mut found = self.defaults.iter().map(|(name, _)| name.clone()).collect();
-        self.statements.iter().for_each(|statement| gather(statement, &mut found));
+        self.statements
+            .iter()
+            .for_each(|statement| gather(statement, &mut found));
         found
     }
 
     /// Works out the arguments of a call. Mistakes are in the file of the model.
     pub fn bind(&self, call: &Call, scope: Scope<'_>) -> Result<Bound, SyntaxError> {
         let mut expander = Expander::new(scope);
-        let mut bound = Bound { is_blocking: self.blocking && !self.standalone, arguments: self.defaults.clone() };
+        let mut bound = Bound {
+            is_blocking: self.blocking && !self.standalone,
+            arguments: self.defaults.clone(),
+        };
         for (name, value) in &call.arguments {
             let value = expander.expand(value)?;
             if name == "blocking" {
@@ -233,7 +353,8 @@ impl Audit {
         Ok(bound)
     }
 
-    /// The query for the bad rows of the table with the name `this_model`. Mistakes are in the file of the audit.
+    /// The query for the bad rows of the table with the name `this_model`. Mistakes are in the file
+    /// of the audit.
     pub fn render(
         &self,
         bound: &Bound,
@@ -241,7 +362,10 @@ impl Audit {
         scope: Scope<'_>,
     ) -> Result<String, SyntaxError> {
         let mut expander = Expander::new(scope);
-        expander.define("this_model", &crate::model::table_nodes(this_model, scope.dialect));
+        expander.define(
+            "this_model",
+            &crate::model::table_nodes(this_model, scope.dialect),
+        );
         if self.is_built_in {
             expander.define("condition", &nodes::read("TRUE", scope.dialect)?);
         }
@@ -249,10 +373,15 @@ impl Audit {
             expander.define(name, value);
         }
         if self.is_built_in {
-            let search = if scope.dialect == Dialect::DuckDb { "REGEXP_MATCHES" } else { "REGEXP_LIKE" };
+            let search = if scope.dialect == Dialect::DuckDb {
+                "REGEXP_MATCHES"
+            } else {
+                "REGEXP_LIKE"
+            };
             for helper in [
                 "@DEF(rows, (SELECT * FROM @this_model WHERE @condition) AS audited)",
-                "@DEF(outside, x -> @IF(@inclusive, (x) < (@min_v) OR (x) > (@max_v), (x) <= (@min_v) OR (x) >= (@max_v)))",
+                "@DEF(outside, x -> @IF(@inclusive, (x) < (@min_v) OR (x) > (@max_v), (x) <= \
+                 (@min_v) OR (x) >= (@max_v)))",
                 &format!("@DEF(matches, (x, pattern) -> {search}(x, pattern))"),
             ] {
                 expander.expand(&nodes::read(helper, scope.dialect)?)?;
@@ -260,8 +389,20 @@ impl Audit {
         }
         let everything = [nodes::read("SELECT * FROM @this_model", scope.dialect)?];
         // A standalone audit runs as a view of its own query.
-        let query = macros::query(&mut expander, if self.standalone { &everything } else { &self.statements })?;
-        let query = query.ok_or_else(|| SyntaxError::new(self.at, "the audit has no query").hint(SHAPE))?;
-        Ok(if self.is_built_in { nodes::flat(&query) } else { nodes::placed(&query) })
+        let query = macros::query(
+            &mut expander,
+            if self.standalone {
+                &everything
+            } else {
+                &self.statements
+            },
+        )?;
+        let query =
+            query.ok_or_else(|| SyntaxError::new(self.at, "the audit has no query").hint(SHAPE))?;
+        Ok(if self.is_built_in {
+            nodes::flat(&query)
+        } else {
+            nodes::placed(&query)
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The syntax of DuckDB and of Spark.
 //!
-//! The parser's own dialects for them bind `||`, `^`, `->>`, `div` and `IS DISTINCT FROM` otherwise than the engines do.
+//! The parser's own dialects for them bind `||`, `^`, `->>`, `div` and `IS DISTINCT FROM` otherwise
+//! than the engines do.
 
 use std::any::TypeId;
 
@@ -27,7 +28,8 @@ fn is_isnull(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
 }
 
-/// Turns on the parser's features: each method is true for the values of `is_spark` before its list.
+/// Turns on the parser's features: each method is true for the values of `is_spark` before its
+/// list.
 macro_rules! features {
     ($($is_spark:tt => [$($method:ident),+ $(,)?])+) => {
         $($(fn $method(&self) -> bool { $is_spark.contains(&self.is_spark) })+)+
@@ -73,7 +75,11 @@ impl Dialect for Grammar {
     }
 
     fn dialect(&self) -> TypeId {
-        if self.is_spark { TypeId::of::<DatabricksDialect>() } else { TypeId::of::<DuckDbDialect>() }
+        if self.is_spark {
+            TypeId::of::<DatabricksDialect>()
+        } else {
+            TypeId::of::<DuckDbDialect>()
+        }
     }
 
     fn is_delimited_identifier_start(&self, ch: char) -> bool {
@@ -99,9 +105,14 @@ impl Dialect for Grammar {
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         Some(Ok(match (&parser.peek_token_ref().token, self.is_spark) {
             (Token::StringConcat, true) => self.prec_value(Precedence::PlusMinus),
-            (Token::StringConcat | Token::Arrow | Token::LongArrow | Token::Ampersand | Token::Pipe, false) => {
-                OTHER_OPERATOR
-            }
+            (
+                Token::StringConcat
+                | Token::Arrow
+                | Token::LongArrow
+                | Token::Ampersand
+                | Token::Pipe,
+                false,
+            ) => OTHER_OPERATOR,
             (Token::Caret, false) => POWER,
             (token, false) if is_isnull(token) => self.prec_value(Precedence::Is),
             _ => return None,
@@ -109,18 +120,32 @@ impl Dialect for Grammar {
     }
 
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
-        let negative = |expr| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(expr) };
-        parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(SIGN).map(negative))
+        let negative = |expr| Expr::UnaryOp {
+            op: UnaryOperator::Minus,
+            expr: Box::new(expr),
+        };
+        parser
+            .consume_token(&Token::Minus)
+            .then(|| parser.parse_subexpr(SIGN).map(negative))
     }
 
-    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+    fn parse_infix(
+        &self,
+        parser: &mut Parser<'_>,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, DIV, FROM, IS, NOT};
         if is_isnull(&parser.peek_token_ref().token) {
             parser.advance_token();
             return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
         }
         let join: fn(Box<Expr>, Box<Expr>) -> Expr = if self.is_spark && parser.parse_keyword(DIV) {
-            |left, right| Expr::BinaryOp { left, op: BinaryOperator::MyIntegerDivide, right }
+            |left, right| Expr::BinaryOp {
+                left,
+                op: BinaryOperator::MyIntegerDivide,
+                right,
+            }
         } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
@@ -128,6 +153,10 @@ impl Dialect for Grammar {
         } else {
             return None;
         };
-        Some(parser.parse_subexpr(precedence).map(|right| join(Box::new(left.clone()), Box::new(right))))
+        Some(
+            parser
+                .parse_subexpr(precedence)
+                .map(|right| join(Box::new(left.clone()), Box::new(right))),
+        )
     }
 }

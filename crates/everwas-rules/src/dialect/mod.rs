@@ -26,12 +26,17 @@ pub enum Dialect {
 
 impl Dialect {
     /// The names that a model or `config.yaml` can give.
-    pub const NAMES: &[(&str, Self)] =
-        &[("duckdb", Self::DuckDb), ("spark", Self::Spark), ("databricks", Self::Spark), ("datafusion", Self::Native)];
+    pub const NAMES: &[(&str, Self)] = &[
+        ("duckdb", Self::DuckDb),
+        ("spark", Self::Spark),
+        ("databricks", Self::Spark),
+        ("datafusion", Self::Native),
+    ];
 
     /// The tokens of `text`, white space and comments included. `@name` is one word.
     ///
-    /// Every string of Spark's is a single-quoted token that holds its value, with the escapes worked out.
+    /// Every string of Spark's is a single-quoted token that holds its value, with the escapes
+    /// worked out.
     pub fn tokenize(self, text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
         let tokens = sql::tokenize_as(self.grammar(), text, self != Self::Spark)?;
         Ok(match self {
@@ -52,8 +57,13 @@ impl Dialect {
 
     /// Parses exactly one expression.
     pub fn parse_expr(self, text: &str) -> Result<Expr, SyntaxError> {
-        sql::parse_all(self.grammar(), self.tokenize(text)?, "expression", Parser::parse_expr)
-            .map(precedence::regrouped)
+        sql::parse_all(
+            self.grammar(),
+            self.tokenize(text)?,
+            "expression",
+            Parser::parse_expr,
+        )
+        .map(precedence::regrouped)
     }
 
     fn grammar(self) -> &'static dyn sqlparser::dialect::Dialect {
@@ -73,8 +83,12 @@ mod tests {
     fn grouped(dialect: Dialect, sql: &str) -> String {
         fn show(expr: &Expr) -> String {
             match expr {
-                Expr::BinaryOp { left, op, right } => format!("({} {op} {})", show(left), show(right)),
-                Expr::IsDistinctFrom(left, right) => format!("({} <!> {})", show(left), show(right)),
+                Expr::BinaryOp { left, op, right } => {
+                    format!("({} {op} {})", show(left), show(right))
+                }
+                Expr::IsDistinctFrom(left, right) => {
+                    format!("({} <!> {})", show(left), show(right))
+                }
                 Expr::UnaryOp { op, expr } => format!("({op}{})", show(expr)),
                 other => other.to_string(),
             }
@@ -84,12 +98,27 @@ mod tests {
 
     #[test]
     fn operators_bind_as_in_the_engine() {
-        assert_eq!(grouped(Dialect::DuckDb, "-a ^ b * c ** d"), "(((-a) ^ b) * (c ^ d))");
-        assert_eq!(grouped(Dialect::DuckDb, "a || b + c = d ->> e"), "((a || (b + c)) = (d ->> e))");
-        assert_eq!(grouped(Dialect::DuckDb, "a IS DISTINCT FROM b OR c"), "((a <!> b) OR c)");
+        assert_eq!(
+            grouped(Dialect::DuckDb, "-a ^ b * c ** d"),
+            "(((-a) ^ b) * (c ^ d))"
+        );
+        assert_eq!(
+            grouped(Dialect::DuckDb, "a || b + c = d ->> e"),
+            "((a || (b + c)) = (d ->> e))"
+        );
+        assert_eq!(
+            grouped(Dialect::DuckDb, "a IS DISTINCT FROM b OR c"),
+            "((a <!> b) OR c)"
+        );
         let tangled = "x AND NOT a IS DISTINCT FROM b AND c IS DISTINCT FROM d OR e";
-        assert_eq!(grouped(Dialect::Native, tangled), "((x AND ((NOT(a <!> b)) AND (c <!> d))) OR e)");
-        assert_eq!(grouped(Dialect::Spark, "a div b + c || d"), "(((a DIV b) + c) || d)");
+        assert_eq!(
+            grouped(Dialect::Native, tangled),
+            "((x AND ((NOT(a <!> b)) AND (c <!> d))) OR e)"
+        );
+        assert_eq!(
+            grouped(Dialect::Spark, "a div b + c || d"),
+            "(((a DIV b) + c) || d)"
+        );
     }
 
     #[test]
@@ -98,7 +127,14 @@ mod tests {
             let tokens = dialect.tokenize("'a\\\\b' ||\n @start_ds").unwrap();
             let last = tokens.last().unwrap();
             assert_eq!(last.token.to_string(), "@start_ds");
-            assert_eq!((last.span.start.line, last.span.start.column, last.span.end.column), (2, 2, 11));
+            assert_eq!(
+                (
+                    last.span.start.line,
+                    last.span.start.column,
+                    last.span.end.column
+                ),
+                (2, 2, 11)
+            );
         }
     }
 }

@@ -1,8 +1,11 @@
-//! The generic parser takes all of `b OR c` for the right side of `a IS DISTINCT FROM b OR c`. This regroups the tree.
+//! The generic parser takes all of `b OR c` for the right side of `a IS DISTINCT FROM b OR c`. This
+//! regroups the tree.
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator as Op, Expr, UnaryOperator, Value, VisitMut, visit_expressions_mut};
+use sqlparser::ast::{
+    BinaryOperator as Op, Expr, UnaryOperator, Value, VisitMut, visit_expressions_mut,
+};
 
 pub(super) fn regrouped<T: VisitMut>(mut syntax: T) -> T {
     let _ = visit_expressions_mut(&mut syntax, |expr| {
@@ -12,13 +15,19 @@ pub(super) fn regrouped<T: VisitMut>(mut syntax: T) -> T {
     syntax
 }
 
-/// Lifts an `AND` or `OR` out of the right side of an operator that binds more tightly. Brackets are nodes, and so stop it.
+/// Lifts an `AND` or `OR` out of the right side of an operator that binds more tightly. Brackets
+/// are nodes, and so stop it.
 fn regroup(expr: &mut Expr) {
     let (operand, is_and) = match expr {
         Expr::IsDistinctFrom(_, right)
         | Expr::IsNotDistinctFrom(_, right)
-        | Expr::UnaryOp { op: UnaryOperator::Not, expr: right } => (right, false),
-        Expr::BinaryOp { op: Op::And, right, .. } => (right, true),
+        | Expr::UnaryOp {
+            op: UnaryOperator::Not,
+            expr: right,
+        } => (right, false),
+        Expr::BinaryOp {
+            op: Op::And, right, ..
+        } => (right, true),
         _ => return,
     };
     match std::mem::replace(&mut **operand, Expr::value(Value::Null)) {

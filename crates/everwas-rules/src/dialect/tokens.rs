@@ -3,10 +3,16 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Puts one token in the place of each two that touch and that `join` knows.
-fn joined(tokens: Vec<TokenWithSpan>, join: fn(&Token, &Token) -> Option<Token>) -> Vec<TokenWithSpan> {
+fn joined(
+    tokens: Vec<TokenWithSpan>,
+    join: fn(&Token, &Token) -> Option<Token>,
+) -> Vec<TokenWithSpan> {
     let mut result: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for next in tokens {
-        match result.last_mut().and_then(|last| Some((join(&last.token, &next.token)?, last))) {
+        match result
+            .last_mut()
+            .and_then(|last| Some((join(&last.token, &next.token)?, last)))
+        {
             Some((token, last)) => *last = TokenWithSpan::new(token, last.span.union(&next.span)),
             None => result.push(next),
         }
@@ -20,7 +26,9 @@ pub(super) fn duckdb(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             *token = Token::SingleQuotedString(std::mem::take(text));
         }
     }
-    joined(tokens, |first, second| matches!((first, second), (Token::Mul, Token::Mul)).then_some(Token::Caret))
+    joined(tokens, |first, second| {
+        matches!((first, second), (Token::Mul, Token::Mul)).then_some(Token::Caret)
+    })
 }
 
 /// `tokens` still have their escapes.
@@ -32,8 +40,12 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 *token = Token::SingleQuotedString(std::mem::take(text));
             }
             Token::SingleQuotedString(text) => *text = unescape(text, '\''),
-            Token::DoubleQuotedString(text) => *token = Token::SingleQuotedString(unescape(text, '"')),
-            Token::Word(word) if word.quote_style.is_some() => word.value = word.value.replace("``", "`"),
+            Token::DoubleQuotedString(text) => {
+                *token = Token::SingleQuotedString(unescape(text, '"'))
+            }
+            Token::Word(word) if word.quote_style.is_some() => {
+                word.value = word.value.replace("``", "`")
+            }
             Token::Number(digits, true) => *token = Token::Number(format!("{digits}L"), false),
             _ => {}
         }
@@ -42,7 +54,9 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     joined(tokens, |first, second| match (first, second) {
         (mark, Token::SingleQuotedString(_)) if is_raw_mark(mark) => Some(second.clone()),
         // The `D` of `1D` is its type, and no alias.
-        (Token::Number(digits, _), Token::Word(word)) if word.quote_style.is_none() && !word.value.contains('@') => {
+        (Token::Number(digits, _), Token::Word(word))
+            if word.quote_style.is_none() && !word.value.contains('@') =>
+        {
             Some(Token::Number(format!("{digits}{}", word.value), false))
         }
         _ => None,
@@ -59,7 +73,9 @@ fn unescape(mut rest: &str, quote: char) -> String {
     while let Some(first) = rest.chars().next() {
         rest = &rest[first.len_utf8()..];
         let code = |skip: usize, length: usize, radix: u32| {
-            let digits = rest.get(skip..skip + length).filter(|digits| digits.chars().all(|c| c.is_digit(radix)))?;
+            let digits = rest
+                .get(skip..skip + length)
+                .filter(|digits| digits.chars().all(|c| c.is_digit(radix)))?;
             Some((u32::from_str_radix(digits, radix).ok()?, skip + length))
         };
         let (code, length) = match (first, rest.chars().next()) {
@@ -83,7 +99,11 @@ fn unescape(mut rest: &str, quote: char) -> String {
         rest = &rest[length..];
         match u16::try_from(code) {
             Ok(unit) => units.push(unit),
-            Err(_) => units.extend_from_slice(char::from_u32(code).unwrap_or('?').encode_utf16(&mut [0; 2])),
+            Err(_) => units.extend_from_slice(
+                char::from_u32(code)
+                    .unwrap_or('?')
+                    .encode_utf16(&mut [0; 2]),
+            ),
         }
     }
     String::from_utf16_lossy(&units)

@@ -1,6 +1,7 @@
 //! What the rows of another tool's history table amount to.
 //!
-//! [`mend`] turns one key's rows into versions that keep the rules, and says what it had to change for that.
+//! [`mend`] turns one key's rows into versions that keep the rules, and says what it had to change
+//! for that.
 
 mod spelling;
 #[cfg(test)]
@@ -87,7 +88,8 @@ pub struct Mended {
     pub versions: Vec<Version>,
     /// At most one for each row.
     pub changes: Vec<Change>,
-    /// A row that has the times and the rank of a different one. Nothing tells which is true, so there is no history.
+    /// A row that has the times and the rank of a different one. Nothing tells which is true, so
+    /// there is no history.
     pub tie: Option<usize>,
 }
 
@@ -101,18 +103,26 @@ struct Claim {
 
 /// The history that one key's rows give, whatever their order.
 ///
-/// A version ends no later than the next one, or a marker, starts. Rows with one start follow each other, shortest first.
+/// A version ends no later than the next one, or a marker, starts. Rows with one start follow each
+/// other, shortest first.
 pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
     let mut mended = Mended::default();
     let claims = mended.distinct_claims(rows);
     let is_gap = |row: &&Row<R>| row.is_marker && row.to.is_none_or(|to| Some(to) > row.from);
-    let mut starts: Vec<_> = rows.iter().filter(is_gap).filter_map(|row| row.from).collect();
+    let mut starts: Vec<_> = rows
+        .iter()
+        .filter(is_gap)
+        .filter_map(|row| row.from)
+        .collect();
     starts.extend(claims.iter().map(|claim| claim.from));
     starts.sort_unstable();
 
     let mut last_end = Time::MIN;
     for claim in claims {
-        let next = starts.get(starts.partition_point(|start| *start <= claim.from)).copied().unwrap_or(Time::MAX);
+        let next = starts
+            .get(starts.partition_point(|start| *start <= claim.from))
+            .copied()
+            .unwrap_or(Time::MAX);
         let from = claim.from.max(last_end);
         let to = claim.to.min(next);
         last_end = last_end.max(to);
@@ -130,7 +140,11 @@ pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
             span: is_kept.then_some((start, end)),
         }));
         if is_kept {
-            mended.push(Version { event: claim.row, from: start, end: end.map(|end| (end, Ending::Deleted)) });
+            mended.push(Version {
+                event: claim.row,
+                from: start,
+                end: end.map(|end| (end, Ending::Deleted)),
+            });
         }
     }
     mended
@@ -139,24 +153,51 @@ pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
 impl Mended {
     /// The rows that hold for some time, by start and end, and only one for each pair of these.
     fn distinct_claims<R: Ord>(&mut self, rows: &[Row<R>]) -> Vec<Claim> {
-        // A version that is dated in the far future by mistake gives the one before it a real end there.
-        let far_starts: Vec<_> = rows.iter().filter_map(|row| row.from).filter(|from| *from >= FAR_FUTURE).collect();
+        // A version that is dated in the far future by mistake gives the one before it a real end
+        // there.
+        let far_starts: Vec<_> = rows
+            .iter()
+            .filter_map(|row| row.from)
+            .filter(|from| *from >= FAR_FUTURE)
+            .collect();
         let mut claims = Vec::with_capacity(rows.len());
         for (index, row) in rows.iter().enumerate().filter(|(_, row)| !row.is_marker) {
             let from = row.from.unwrap_or(Time::EPOCH);
-            let to = row.to.filter(|to| *to < FAR_FUTURE || far_starts.contains(to)).unwrap_or(Time::MAX);
+            let to = row
+                .to
+                .filter(|to| *to < FAR_FUTURE || far_starts.contains(to))
+                .unwrap_or(Time::MAX);
             if from < to {
-                claims.push(Claim { row: index, from, to });
+                claims.push(Claim {
+                    row: index,
+                    from,
+                    to,
+                });
             } else {
-                self.leave_out(index, if from == to { Fault::Empty } else { Fault::Inverted });
+                self.leave_out(
+                    index,
+                    if from == to {
+                        Fault::Empty
+                    } else {
+                        Fault::Inverted
+                    },
+                );
             }
         }
-        claims.sort_by_key(|claim| (claim.from, claim.to, std::cmp::Reverse(&rows[claim.row].rank)));
+        claims.sort_by_key(|claim| {
+            (
+                claim.from,
+                claim.to,
+                std::cmp::Reverse(&rows[claim.row].rank),
+            )
+        });
         claims.dedup_by(|claim, best| {
             let is_rival = (claim.from, claim.to) == (best.from, best.to);
             match (&rows[claim.row], &rows[best.row]) {
                 _ if !is_rival => {}
-                (row, best) if row.values == best.values => self.leave_out(claim.row, Fault::Doubled),
+                (row, best) if row.values == best.values => {
+                    self.leave_out(claim.row, Fault::Doubled)
+                }
                 (row, best) if row.rank < best.rank => self.leave_out(claim.row, Fault::Outranked),
                 _ => self.tie = Some(claim.row),
             }
@@ -166,11 +207,18 @@ impl Mended {
     }
 
     fn leave_out(&mut self, row: usize, fault: Fault) {
-        self.changes.push(Change { row, fault, span: None });
+        self.changes.push(Change {
+            row,
+            fault,
+            span: None,
+        });
     }
 
     fn push(&mut self, version: Version) {
-        if let Some(Version { end: Some((end, ending)), .. }) = self.versions.last_mut()
+        if let Some(Version {
+            end: Some((end, ending)),
+            ..
+        }) = self.versions.last_mut()
             && *end == version.from
         {
             *ending = Ending::Changed;

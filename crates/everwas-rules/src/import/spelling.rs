@@ -1,6 +1,7 @@
 //! How dlt spells the columns of its tables.
 
-/// Whether dlt may have made the column `stored` of one named `given`, as it makes `unit_price` of `unitPrice`.
+/// Whether dlt may have made the column `stored` of one named `given`, as it makes `unit_price` of
+/// `unitPrice`.
 ///
 /// Its naming conventions differ in where they put underscores, so those are not compared.
 pub fn same_to_dlt(stored: &str, given: &str) -> bool {
@@ -16,17 +17,35 @@ pub fn same_to_dlt(stored: &str, given: &str) -> bool {
     let stored = letters(stored);
     let plain = letters(given);
     // What would be an underscore at the end becomes an `x`.
-    let is_padded = !given.trim().ends_with(|c: char| c.is_ascii_alphanumeric() || "+*@|".contains(c));
+    let is_padded = !given
+        .trim()
+        .ends_with(|c: char| c.is_ascii_alphanumeric() || "+*@|".contains(c));
     !plain.is_empty()
-        && stored.strip_prefix(&plain).is_some_and(|rest| rest.bytes().all(|byte| is_padded && byte == b'x'))
+        && stored
+            .strip_prefix(&plain)
+            .is_some_and(|rest| rest.bytes().all(|byte| is_padded && byte == b'x'))
 }
 
 /// The column whose values of another type dlt keeps in this one: `price` for `price__v_text`.
 pub fn dlt_variant_of(name: &str) -> Option<&str> {
-    const TYPES: [&str; 11] =
-        ["bigint", "binary", "bool", "complex", "date", "decimal", "double", "json", "text", "time", "timestamp"];
+    const TYPES: [&str; 11] = [
+        "bigint",
+        "binary",
+        "bool",
+        "complex",
+        "date",
+        "decimal",
+        "double",
+        "json",
+        "text",
+        "time",
+        "timestamp",
+    ];
     let at = name.to_ascii_lowercase().rfind("__v_")?;
-    TYPES.iter().any(|known| name[at + 4..].eq_ignore_ascii_case(known)).then(|| &name[..at])
+    TYPES
+        .iter()
+        .any(|known| name[at + 4..].eq_ignore_ascii_case(known))
+        .then(|| &name[..at])
 }
 
 #[cfg(test)]

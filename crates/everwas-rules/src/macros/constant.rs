@@ -10,7 +10,10 @@ use crate::dialect::Dialect;
 
 /// The value of a variable.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = "expected text, a number, true, false or a list; put a date in quotes")]
+#[serde(
+    untagged,
+    expecting = "expected text, a number, true, false or a list; put a date in quotes"
+)]
 pub enum Constant {
     /// NULL.
     Null,
@@ -38,7 +41,14 @@ impl Constant {
             Self::Fraction(number) => format!("{number:?}"),
             Self::Text(text) => string(text, dialect),
             Self::List(items) => {
-                format!("({})", items.iter().map(|item| item.sql(dialect)).collect::<Option<Vec<_>>>()?.join(", "))
+                format!(
+                    "({})",
+                    items
+                        .iter()
+                        .map(|item| item.sql(dialect))
+                        .collect::<Option<Vec<_>>>()?
+                        .join(", ")
+                )
             }
             Self::Map(_) => return None,
         })
@@ -53,7 +63,10 @@ impl Constant {
         }
     }
 
-    #[expect(clippy::cast_precision_loss, reason = "two whole numbers are never compared this way")]
+    #[expect(
+        clippy::cast_precision_loss,
+        reason = "two whole numbers are never compared this way"
+    )]
     fn number(&self) -> Option<f64> {
         match self {
             Self::Whole(number) => Some(*number as f64),
@@ -71,7 +84,8 @@ impl Constant {
         }
     }
 
-    /// The value of an expression of literals and operators. `None` for any other, and for values that do not compare.
+    /// The value of an expression of literals and operators. `None` for any other, and for values
+    /// that do not compare.
     pub(super) fn of(expr: &Expr) -> Option<Self> {
         let all = |items: &[Expr]| items.iter().map(Self::of).collect::<Option<Vec<_>>>();
         let negated = |value: Self, is_negated: bool| if is_negated { value.not() } else { value };
@@ -82,43 +96,80 @@ impl Constant {
             Expr::Value(value) => match &value.value {
                 Value::Null => Self::Null,
                 Value::Boolean(flag) => Self::Flag(*flag),
-                Value::Number(text, _) => text.parse().map(Self::Whole).or(text.parse().map(Self::Fraction)).ok()?,
+                Value::Number(text, _) => text
+                    .parse()
+                    .map(Self::Whole)
+                    .or(text.parse().map(Self::Fraction))
+                    .ok()?,
                 other => Self::Text(other.clone().into_string()?),
             },
             // Dates compare as their text does.
-            Expr::Cast { expr, data_type, .. } if data_type.to_string() == "DATE" => Self::of(expr)?,
-            Expr::UnaryOp { op: UnaryOperator::Not, expr } => Self::of(expr)?.not(),
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr } => Self::Whole(0).apply(&Op::Minus, &Self::of(expr)?)?,
+            Expr::Cast {
+                expr, data_type, ..
+            } if data_type.to_string() == "DATE" => Self::of(expr)?,
+            Expr::UnaryOp {
+                op: UnaryOperator::Not,
+                expr,
+            } => Self::of(expr)?.not(),
+            Expr::UnaryOp {
+                op: UnaryOperator::Minus,
+                expr,
+            } => Self::Whole(0).apply(&Op::Minus, &Self::of(expr)?)?,
             Expr::BinaryOp { left, op, right } => Self::of(left)?.apply(op, &Self::of(right)?)?,
             Expr::IsNull(inner) => Self::Flag(Self::of(inner)? == Self::Null),
             Expr::IsNotNull(inner) => Self::Flag(Self::of(inner)? != Self::Null),
             Expr::IsTrue(inner) => Self::Flag(Self::of(inner)? == Self::Flag(true)),
             Expr::IsFalse(inner) => Self::Flag(Self::of(inner)? == Self::Flag(false)),
-            Expr::InList { expr, list, negated: is_negated } => {
+            Expr::InList {
+                expr,
+                list,
+                negated: is_negated,
+            } => {
                 let value = Self::of(expr)?;
                 let any = |found: Self, item| found.apply(&Op::Or, &value.apply(&Op::Eq, item)?);
-                negated(all(list)?.iter().try_fold(Self::Flag(false), any)?, *is_negated)
+                negated(
+                    all(list)?.iter().try_fold(Self::Flag(false), any)?,
+                    *is_negated,
+                )
             }
-            Expr::Between { expr, negated: is_negated, low, high } => {
+            Expr::Between {
+                expr,
+                negated: is_negated,
+                low,
+                high,
+            } => {
                 let side = |op, bound| Self::of(expr)?.apply(op, &Self::of(bound)?);
-                negated(side(&Op::GtEq, low)?.apply(&Op::And, &side(&Op::LtEq, high)?)?, *is_negated)
+                negated(
+                    side(&Op::GtEq, low)?.apply(&Op::And, &side(&Op::LtEq, high)?)?,
+                    *is_negated,
+                )
             }
             _ => return None,
         })
     }
 
     fn not(self) -> Self {
-        if self == Self::Null { self } else { Self::Flag(!self.is_true()) }
+        if self == Self::Null {
+            self
+        } else {
+            Self::Flag(!self.is_true())
+        }
     }
 
     fn apply(&self, op: &Op, other: &Self) -> Option<Self> {
         let is_known = *self != Self::Null && *other != Self::Null;
-        let either_is = |truth| [self, other].iter().any(|side| **side != Self::Null && side.is_true() == truth);
-        let compared = |holds: fn(Ordering) -> bool| self.compare(other).map(holds).map(Self::Flag);
-        let computed = |whole: fn(i64, i64) -> Option<i64>, fraction: fn(f64, f64) -> f64| match (self, other) {
-            (Self::Whole(a), Self::Whole(b)) => whole(*a, *b).map(Self::Whole),
-            _ => Some(Self::Fraction(fraction(self.number()?, other.number()?))),
+        let either_is = |truth| {
+            [self, other]
+                .iter()
+                .any(|side| **side != Self::Null && side.is_true() == truth)
         };
+        let compared = |holds: fn(Ordering) -> bool| self.compare(other).map(holds).map(Self::Flag);
+        let computed =
+            |whole: fn(i64, i64) -> Option<i64>, fraction: fn(f64, f64) -> f64| match (self, other)
+            {
+                (Self::Whole(a), Self::Whole(b)) => whole(*a, *b).map(Self::Whole),
+                _ => Some(Self::Fraction(fraction(self.number()?, other.number()?))),
+            };
         match (op, self, other) {
             (Op::And, ..) if either_is(false) => Some(Self::Flag(false)),
             (Op::Or, ..) if either_is(true) => Some(Self::Flag(true)),
@@ -134,7 +185,9 @@ impl Constant {
             (Op::Minus, ..) => computed(i64::checked_sub, |a, b| a - b),
             (Op::Multiply, ..) => computed(i64::checked_mul, |a, b| a * b),
             (Op::Modulo, Self::Whole(a @ 0..), Self::Whole(b @ 1..)) => Some(Self::Whole(a % b)),
-            (Op::Divide, ..) => Some(self.number()? / other.number()?).filter(|n| n.is_finite()).map(Self::Fraction),
+            (Op::Divide, ..) => Some(self.number()? / other.number()?)
+                .filter(|n| n.is_finite())
+                .map(Self::Fraction),
             (Op::StringConcat, Self::Text(a), Self::Text(b)) => Some(Self::Text(format!("{a}{b}"))),
             _ => None,
         }

@@ -17,28 +17,44 @@ pub struct Times {
 impl Times {
     pub(super) const PLACEHOLDER: Self = Self {
         execution: Time::from_micros(DAY),
-        interval: Some(Interval { start: Time::EPOCH, end: Time::from_micros(DAY) }),
+        interval: Some(Interval {
+            start: Time::EPOCH,
+            end: Time::from_micros(DAY),
+        }),
     };
 
     /// The times of a query that reads no range.
     pub fn at(execution: Time) -> Self {
-        Self { execution, interval: None }
+        Self {
+            execution,
+            interval: None,
+        }
     }
 }
 
 /// The SQL of a time in the form that a macro's suffix asks for.
 pub(super) fn sql(time: Time, suffix: &str) -> Option<String> {
     let instant = DateTime::<Utc>::from_timestamp_micros(time.micros())?;
-    let fraction = if instant.nanosecond() == 0 { "" } else { "%.6f" };
+    let fraction = if instant.nanosecond() == 0 {
+        ""
+    } else {
+        "%.6f"
+    };
     let day = time.day_text();
-    let moment = instant.format(&format!("%Y-%m-%d %H:%M:%S{fraction}")).to_string();
+    let moment = instant
+        .format(&format!("%Y-%m-%d %H:%M:%S{fraction}"))
+        .to_string();
     Some(match suffix {
         "ds" => format!("'{day}'"),
         "ts" => format!("'{moment}'"),
         "tstz" => format!("'{moment}+00:00'"),
         "date" => format!("CAST('{day}' AS DATE)"),
         "dt" | "dtntz" => format!("CAST('{moment}' AS TIMESTAMP)"),
-        "epoch" => format!("{}.{:03}", instant.timestamp(), instant.timestamp_subsec_millis()),
+        "epoch" => format!(
+            "{}.{:03}",
+            instant.timestamp(),
+            instant.timestamp_subsec_millis()
+        ),
         "millis" => instant.timestamp_millis().to_string(),
         "hour" => instant.hour().to_string(),
         _ => return None,

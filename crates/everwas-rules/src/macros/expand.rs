@@ -11,11 +11,16 @@ use crate::sql::{self, MAX_TEXT_BYTES, Position, SyntaxError};
 
 /// Brackets and calls inside each other. A macro that calls itself meets this limit.
 const MAX_DEPTH: usize = 128;
-/// The bytes that expansions may write, counting those that are copied from inner calls to outer ones.
+/// The bytes that expansions may write, counting those that are copied from inner calls to outer
+/// ones.
 const MAX_WORK: usize = 4 * MAX_TEXT_BYTES;
 
-const CLAUSES: [&str; 7] = ["with", "join", "where", "group_by", "having", "order_by", "limit"];
-const JOIN_WORDS: [&str; 9] = ["inner", "left", "right", "full", "outer", "cross", "natural", "semi", "anti"];
+const CLAUSES: [&str; 7] = [
+    "with", "join", "where", "group_by", "having", "order_by", "limit",
+];
+const JOIN_WORDS: [&str; 9] = [
+    "inner", "left", "right", "full", "outer", "cross", "natural", "semi", "anti",
+];
 
 pub(super) type Expanded<T = Vec<Node>> = Result<T, SyntaxError>;
 
@@ -31,10 +36,18 @@ pub(super) struct Lambda {
 
 impl Lambda {
     pub(super) fn read(nodes: &[Node]) -> Option<Self> {
-        let [head, arrow, body @ ..] = nodes else { return None };
+        let [head, arrow, body @ ..] = nodes else {
+            return None;
+        };
         let names = nodes::list(std::slice::from_ref(head));
-        let parameters = names.iter().map(|name| name[0].text.to_lowercase()).collect();
-        arrow.is("->").then(|| Self { parameters, body: body.to_vec() })
+        let parameters = names
+            .iter()
+            .map(|name| name[0].text.to_lowercase())
+            .collect();
+        arrow.is("->").then(|| Self {
+            parameters,
+            body: body.to_vec(),
+        })
     }
 }
 
@@ -54,18 +67,32 @@ impl<'a> Expander<'a> {
     pub(crate) fn new(scope: Scope<'a>) -> Self {
         let locals = BTreeMap::new();
         let functions = BTreeMap::new();
-        Self { scope, uses: Uses::default(), locals, functions, arguments: Vec::new(), depth: 0, work: 0 }
+        Self {
+            scope,
+            uses: Uses::default(),
+            locals,
+            functions,
+            arguments: Vec::new(),
+            depth: 0,
+            work: 0,
+        }
     }
 
     pub(crate) fn define(&mut self, name: &str, value: &[Node]) {
-        self.locals.insert(name.to_lowercase(), nodes::moved(value, nodes::NOWHERE));
+        self.locals
+            .insert(name.to_lowercase(), nodes::moved(value, nodes::NOWHERE));
     }
 
     pub(crate) fn expand(&mut self, nodes: &[Node]) -> Expanded {
-        let Some(first) = nodes.first() else { return Ok(Vec::new()) };
+        let Some(first) = nodes.first() else {
+            return Ok(Vec::new());
+        };
         if self.depth >= MAX_DEPTH {
-            return Err(SyntaxError::new(first.at, format!("macros are nested over {MAX_DEPTH} levels deep"))
-                .hint("does a macro call itself?"));
+            return Err(SyntaxError::new(
+                first.at,
+                format!("macros are nested over {MAX_DEPTH} levels deep"),
+            )
+            .hint("does a macro call itself?"));
         }
         self.depth += 1;
         let expanded = self.sequence(nodes);
@@ -88,14 +115,21 @@ impl<'a> Expander<'a> {
             rest = used.map_or(after, |used| &rest[used..]);
             let Some(items) = items else {
                 let inner = self.expand(&node.inner)?;
-                out.push(Node { inner, text: node.text.clone(), spaced: node.spaced || follows_macro, ..*node });
+                out.push(Node {
+                    inner,
+                    text: node.text.clone(),
+                    spaced: node.spaced || follows_macro,
+                    ..*node
+                });
                 follows_macro = false;
                 continue;
             };
             self.work += 16 + items.iter().flatten().map(Node::size).sum::<usize>();
             if self.work > MAX_WORK || items.iter().flatten().any(|node| node.depth() > MAX_DEPTH) {
-                return Err(SyntaxError::new(node.at, "the macros expand to too much SQL")
-                    .hint("keep long lists in a source, and join to it"));
+                return Err(
+                    SyntaxError::new(node.at, "the macros expand to too much SQL")
+                        .hint("keep long lists in a source, and join to it"),
+                );
             }
             let mut joined = joined(items);
             if joined.len() > 1 && rest.first().is_some_and(|next| next.is("::")) {
@@ -113,49 +147,79 @@ impl<'a> Expander<'a> {
         Ok(out)
     }
 
-    /// What the macro at the start of `nodes` gives and how many nodes it takes up, if there is one.
-    fn replace(&mut self, nodes: &[Node], before: Option<&Node>) -> Expanded<Option<(Items, usize)>> {
+    /// What the macro at the start of `nodes` gives and how many nodes it takes up, if there is
+    /// one.
+    fn replace(
+        &mut self,
+        nodes: &[Node],
+        before: Option<&Node>,
+    ) -> Expanded<Option<(Items, usize)>> {
         let node = &nodes[0];
         let next = nodes.get(1);
         let dialect = self.scope.dialect;
         let one = |class, text: String, used| Ok(Some((vec![vec![Node::new(class, text)]], used)));
         let brackets = next.filter(|next| next.is("("));
-        let whole = nodes::variable_at(&node.text).filter(|(name, _)| name.len() + 1 == node.text.len());
+        let whole =
+            nodes::variable_at(&node.text).filter(|(name, _)| name.len() + 1 == node.text.len());
         let value = match (node.class, whole, next) {
             (Class::Word, Some((name, _)), _) => match (self.variable(name, node.at)?, brackets) {
                 (value, Some(brackets)) if value.is_none() || !brackets.spaced => {
-                    return Ok(Some((library::call(self, &name.to_lowercase(), node.at, &brackets.inner)?, 2)));
+                    return Ok(Some((
+                        library::call(self, &name.to_lowercase(), node.at, &brackets.inner)?,
+                        2,
+                    )));
                 }
                 (value, _) => value.ok_or_else(|| self.undefined(name, node.at))?,
             },
             (Class::Word, ..) if node.text.contains('@') => {
                 let name = self.fill(&node.text, node.at, true)?;
-                let is_plain = name.chars().all(nodes::is_name_part) && name.starts_with(|c: char| !c.is_numeric());
-                return if is_plain { one(Class::Word, name, 1) } else { one(Class::Quoted, self.name(&name), 1) };
+                let is_plain = name.chars().all(nodes::is_name_part)
+                    && name.starts_with(|c: char| !c.is_numeric());
+                return if is_plain {
+                    one(Class::Word, name, 1)
+                } else {
+                    one(Class::Quoted, self.name(&name), 1)
+                };
             }
-            (Class::Word, ..) if brackets.is_none_or(|brackets| brackets.spaced) => match self.argument(&node.text) {
-                Some(value) => value.to_vec(),
-                None => return Ok(None),
-            },
+            (Class::Word, ..) if brackets.is_none_or(|brackets| brackets.spaced) => {
+                match self.argument(&node.text) {
+                    Some(value) => value.to_vec(),
+                    None => return Ok(None),
+                }
+            }
             (Class::Quoted, ..) if node.text.contains('@') => {
                 let name = self.fill(&node.unquoted(), node.at, false)?;
                 return one(Class::Quoted, self.name(&name), 1);
             }
-            (Class::Sign, _, Some(next)) if node.is("@") && !next.spaced && next.class == Class::Text => {
+            (Class::Sign, _, Some(next))
+                if node.is("@") && !next.spaced && next.class == Class::Text =>
+            {
                 let text = self.text(std::slice::from_ref(next)).unwrap_or_default();
-                return one(Class::Text, constant::string(&self.fill(&text, node.at, false)?, dialect), 2);
+                return one(
+                    Class::Text,
+                    constant::string(&self.fill(&text, node.at, false)?, dialect),
+                    2,
+                );
             }
-            (Class::Sign, _, Some(next)) if node.is("@") && !next.spaced && next.class == Class::Quoted => {
+            (Class::Sign, _, Some(next))
+                if node.is("@") && !next.spaced && next.class == Class::Quoted =>
+            {
                 let name = self.fill(&next.unquoted(), node.at, false)?;
                 return one(Class::Quoted, self.name(&name), 2);
             }
             _ => return Ok(None),
         };
-        let follows = |words: &[&str]| before.is_some_and(|before| words.iter().any(|word| before.is(word)));
+        let follows =
+            |words: &[&str]| before.is_some_and(|before| words.iter().any(|word| before.is(word)));
         match (value.as_slice(), self.text(&value)) {
-            ([Node { class: Class::Text, .. }], Some(text))
-                if follows(&[".", "as"]) || next.is_some_and(|next| next.is(".")) =>
-            {
+            (
+                [
+                    Node {
+                        class: Class::Text, ..
+                    },
+                ],
+                Some(text),
+            ) if follows(&[".", "as"]) || next.is_some_and(|next| next.is(".")) => {
                 one(Class::Quoted, self.name(&text), 1)
             }
             ([list], _) if list.is("[") && follows(&["in"]) => {
@@ -165,20 +229,34 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// Handles a macro such as `@WHERE(condition)`, which keeps or drops its clause, and says how many nodes it used.
+    /// Handles a macro such as `@WHERE(condition)`, which keeps or drops its clause, and says how
+    /// many nodes it used.
     fn clause(&mut self, nodes: &[Node], out: &mut Vec<Node>) -> Expanded<Option<usize>> {
-        let [node, condition, body @ ..] = nodes else { return Ok(None) };
-        let Some(clause) = clause_of(node).filter(|_| condition.is("(")) else { return Ok(None) };
+        let [node, condition, body @ ..] = nodes else {
+            return Ok(None);
+        };
+        let Some(clause) = clause_of(node).filter(|_| condition.is("(")) else {
+            return Ok(None);
+        };
         if self.constant(&condition.inner, node.at)?.is_true() {
-            out.extend(clause.split('_').map(|word| Node { at: node.at, ..Node::new(Class::Word, word) }));
+            out.extend(clause.split('_').map(|word| Node {
+                at: node.at,
+                ..Node::new(Class::Word, word)
+            }));
             return Ok(Some(2));
         }
         let is_join_word = |node: &Node| JOIN_WORDS.iter().any(|word| node.is(word));
         while clause == "join" && out.pop_if(|last| is_join_word(last)).is_some() {}
         let ends = |at: &usize| {
-            let starts = ["select", "where", "group", "having", "qualify", "window", "order", "limit", "offset"];
+            let starts = [
+                "select", "where", "group", "having", "qualify", "window", "order", "limit",
+                "offset",
+            ];
             let is_call = body.get(at + 1).is_some_and(|next| next.is("("));
-            starts.iter().chain(&["join", "union", "except", "intersect"]).any(|word| body[*at].is(word))
+            starts
+                .iter()
+                .chain(&["join", "union", "except", "intersect"])
+                .any(|word| body[*at].is(word))
                 || clause_of(&body[*at]).is_some()
                 || (is_join_word(&body[*at]) && !is_call)
         };
@@ -186,12 +264,18 @@ impl<'a> Expander<'a> {
     }
 
     fn argument(&self, name: &str) -> Option<&[Node]> {
-        self.arguments.iter().rfind(|(known, _)| names::same(known, name)).map(|(_, value)| value.as_slice())
+        self.arguments
+            .iter()
+            .rfind(|(known, _)| names::same(known, name))
+            .map(|(_, value)| value.as_slice())
     }
 
     pub(super) fn variable(&mut self, name: &str, at: Position) -> Expanded<Option<Vec<Node>>> {
         let name = name.to_lowercase();
-        if let Some(value) = self.argument(&name).or(self.locals.get(&name).map(Vec::as_slice)) {
+        if let Some(value) = self
+            .argument(&name)
+            .or(self.locals.get(&name).map(Vec::as_slice))
+        {
             return Ok(Some(value.to_vec()));
         }
         let sql = match (self.date(&name, at)?, self.scope.variables.get(&name)) {
@@ -208,7 +292,9 @@ impl<'a> Expander<'a> {
 
     fn date(&mut self, name: &str, at: Position) -> Expanded<Option<String>> {
         let times = self.scope.times;
-        let Some((prefix, suffix)) = name.split_once('_').filter(|(_, end)| dates::sql(times.execution, end).is_some())
+        let Some((prefix, suffix)) = name
+            .split_once('_')
+            .filter(|(_, end)| dates::sql(times.execution, end).is_some())
         else {
             return Ok(None);
         };
@@ -217,29 +303,47 @@ impl<'a> Expander<'a> {
             ("start", Some(interval)) => interval.start,
             ("end", Some(interval)) => interval.last(),
             ("start" | "end", None) => {
-                return Err(SyntaxError::new(at, format!("`@{name}` has no value here, as no range of time is read"))
-                    .hint(format!("use `@execution_{suffix}`, or a kind such as INCREMENTAL_BY_TIME_RANGE")));
+                return Err(SyntaxError::new(
+                    at,
+                    format!("`@{name}` has no value here, as no range of time is read"),
+                )
+                .hint(format!(
+                    "use `@execution_{suffix}`, or a kind such as INCREMENTAL_BY_TIME_RANGE"
+                )));
             }
             _ => return Ok(None),
         };
         self.uses.clock = true;
-        self.uses.interval = self.uses.interval.or(matches!(prefix, "start" | "end").then_some(at));
+        self.uses.interval = self
+            .uses
+            .interval
+            .or(matches!(prefix, "start" | "end").then_some(at));
         Ok(dates::sql(time, suffix))
     }
 
     fn undefined(&self, name: &str, at: Position) -> SyntaxError {
-        let known = self.locals.keys().chain(self.scope.variables.keys()).map(String::as_str);
+        let known = self
+            .locals
+            .keys()
+            .chain(self.scope.variables.keys())
+            .map(String::as_str);
         let hint = match names::nearest(name, known.chain(["start_ds", "end_ds", "execution_ds"])) {
             Some(nearest) => format!("did you mean `@{nearest}`?"),
-            None => {
-                "set it under `[variables]` in `everwas.toml`, or give a default with `@VAR('name', default)`".into()
-            }
+            None => "set it under `[variables]` in `everwas.toml`, or give a default with \
+                     `@VAR('name', default)`"
+                .into(),
         };
         SyntaxError::new(at, format!("the variable `@{name}` is not set")).hint(hint)
     }
 
-    /// `template` with each variable in it replaced by its text. Unless `is_strict`, unknown ones stay as they are.
-    pub(super) fn fill(&mut self, mut template: &str, at: Position, is_strict: bool) -> Expanded<String> {
+    /// `template` with each variable in it replaced by its text. Unless `is_strict`, unknown ones
+    /// stay as they are.
+    pub(super) fn fill(
+        &mut self,
+        mut template: &str,
+        at: Position,
+        is_strict: bool,
+    ) -> Expanded<String> {
         let mut filled = String::new();
         while let Some(start) = template.find('@') {
             let (name, length) = nodes::variable_at(&template[start..]).unwrap_or(("", 1));
@@ -257,18 +361,34 @@ impl<'a> Expander<'a> {
     /// The contents of a string, a name without its quotes, or else the SQL.
     pub(super) fn bare(&self, value: &[Node]) -> String {
         match value {
-            [name @ Node { class: Class::Quoted, .. }] => name.unquoted(),
+            [
+                name @ Node {
+                    class: Class::Quoted,
+                    ..
+                },
+            ] => name.unquoted(),
             _ => self.text(value).unwrap_or_else(|| nodes::flat(value)),
         }
     }
 
     /// The contents of `value`, if it is one string.
     pub(super) fn text(&self, value: &[Node]) -> Option<String> {
-        let [node @ Node { class: Class::Text, .. }] = value else { return None };
+        let [
+            node @ Node {
+                class: Class::Text, ..
+            },
+        ] = value
+        else {
+            return None;
+        };
         if self.scope.dialect != Dialect::Spark {
             return Some(node.unquoted());
         }
-        let parts: Vec<_> = node.unquoted().split(r"\\").map(|part| part.replace(r"\'", "'")).collect();
+        let parts: Vec<_> = node
+            .unquoted()
+            .split(r"\\")
+            .map(|part| part.replace(r"\'", "'"))
+            .collect();
         Some(parts.join(r"\"))
     }
 
@@ -285,10 +405,20 @@ impl<'a> Expander<'a> {
         let mut expanded = self.expand(nodes)?;
         self.respell_strings(&mut expanded);
         let text = nodes::flat(&expanded);
-        sql::parse_expr(&text).ok().as_ref().and_then(Constant::of).ok_or_else(|| {
-            SyntaxError::new(at, format!("`{text}` cannot be worked out before the query runs"))
-                .hint("use variables, literals and operators, and compare text with text; for columns, use `CASE`")
-        })
+        sql::parse_expr(&text)
+            .ok()
+            .as_ref()
+            .and_then(Constant::of)
+            .ok_or_else(|| {
+                SyntaxError::new(
+                    at,
+                    format!("`{text}` cannot be worked out before the query runs"),
+                )
+                .hint(
+                    "use variables, literals and operators, and compare text with text; for \
+                     columns, use `CASE`",
+                )
+            })
     }
 
     fn respell_strings(&self, nodes: &mut [Node]) {
@@ -309,20 +439,30 @@ impl<'a> Expander<'a> {
             }
             _ => self.expand(argument)?,
         };
-        Ok(nodes::list(&expanded).into_iter().map(<[Node]>::to_vec).collect())
+        Ok(nodes::list(&expanded)
+            .into_iter()
+            .map(<[Node]>::to_vec)
+            .collect())
     }
 
     pub(super) fn apply(&mut self, lambda: &Lambda, mut values: Items, at: Position) -> Expanded {
         if let ([tuple], 2..) = (values.as_slice(), lambda.parameters.len()) {
-            values = nodes::list(tuple).into_iter().map(<[Node]>::to_vec).collect();
+            values = nodes::list(tuple)
+                .into_iter()
+                .map(<[Node]>::to_vec)
+                .collect();
         }
         if values.len() != lambda.parameters.len() {
             let wanted = lambda.parameters.join(", ");
             let given = values.len();
-            return Err(SyntaxError::new(at, format!("a function of `{wanted}` was given {given} values")));
+            return Err(SyntaxError::new(
+                at,
+                format!("a function of `{wanted}` was given {given} values"),
+            ));
         }
         let outer = self.arguments.len();
-        self.arguments.extend(lambda.parameters.iter().cloned().zip(values));
+        self.arguments
+            .extend(lambda.parameters.iter().cloned().zip(values));
         let expanded = self.expand(&lambda.body);
         self.arguments.truncate(outer);
         Ok(nodes::moved(&expanded?, at))
@@ -339,7 +479,9 @@ impl<'a> Expander<'a> {
 
 fn clause_of(node: &Node) -> Option<&'static str> {
     let name = node.text.strip_prefix('@')?;
-    CLAUSES.into_iter().find(|clause| clause.eq_ignore_ascii_case(name))
+    CLAUSES
+        .into_iter()
+        .find(|clause| clause.eq_ignore_ascii_case(name))
 }
 
 fn joined(mut items: Items) -> Vec<Node> {
@@ -347,5 +489,8 @@ fn joined(mut items: Items) -> Vec<Node> {
     for item in &mut items {
         item[0].spaced = true;
     }
-    items.join(&Node { spaced: false, ..Node::new(Class::Sign, ",") })
+    items.join(&Node {
+        spaced: false,
+        ..Node::new(Class::Sign, ",")
+    })
 }

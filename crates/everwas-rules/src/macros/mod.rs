@@ -1,6 +1,7 @@
 //! SQLMesh's macro language: variables, `@DEF`, `@IF`, `@EACH` and the rest.
 //!
-//! [`nodes`] reads the text, [`expand`] replaces variables and calls, and [`library`] holds the macros.
+//! [`nodes`] reads the text, [`expand`] replaces variables and calls, and [`library`] holds the
+//! macros.
 
 mod constant;
 mod dates;
@@ -43,7 +44,8 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// A scope that shows what a text reads and whether it parses, before any time or table is known.
+    /// A scope that shows what a text reads and whether it parses, before any time or table is
+    /// known.
     pub(crate) fn on_loading(dialect: Dialect, defaults: &'a Defaults) -> Self {
         Self {
             dialect,
@@ -65,21 +67,43 @@ pub struct Uses {
 }
 
 /// Expands statements, of which one is a query and the others give nothing, as `@DEF` does.
-pub(crate) fn query(expander: &mut Expander<'_>, statements: &[Vec<Node>]) -> Result<Option<Vec<Node>>, SyntaxError> {
-    let mut expanded = statements.iter().map(|nodes| expander.expand(nodes)).collect::<Result<Vec<_>, _>>()?;
+pub(crate) fn query(
+    expander: &mut Expander<'_>,
+    statements: &[Vec<Node>],
+) -> Result<Option<Vec<Node>>, SyntaxError> {
+    let mut expanded = statements
+        .iter()
+        .map(|nodes| expander.expand(nodes))
+        .collect::<Result<Vec<_>, _>>()?;
     expanded.retain(|nodes| !nodes.is_empty());
     if expanded.len() <= 1 {
-        return Ok(expanded.pop().map(|query| without_catalog(query, expander.scope.catalog)));
+        return Ok(expanded
+            .pop()
+            .map(|query| without_catalog(query, expander.scope.catalog)));
     }
-    let is_query = |first: &Node| ["select", "with", "from", "values", "("].iter().any(|start| first.is(start));
-    Err(match expanded.iter().map(|nodes| &nodes[0]).find(|first| !is_query(first)) {
-        Some(first) => SyntaxError::new(
-            first.at,
-            format!("everwas does not support statements before or after the query, such as `{}`", first.text),
-        )
-        .hint("remove it, or run it from your scheduler"),
-        None => SyntaxError::new(expanded[1][0].at, "this is a second query").hint("give it a file of its own"),
-    })
+    let is_query = |first: &Node| {
+        ["select", "with", "from", "values", "("]
+            .iter()
+            .any(|start| first.is(start))
+    };
+    Err(
+        match expanded
+            .iter()
+            .map(|nodes| &nodes[0])
+            .find(|first| !is_query(first))
+        {
+            Some(first) => SyntaxError::new(
+                first.at,
+                format!(
+                    "everwas does not support statements before or after the query, such as `{}`",
+                    first.text
+                ),
+            )
+            .hint("remove it, or run it from your scheduler"),
+            None => SyntaxError::new(expanded[1][0].at, "this is a second query")
+                .hint("give it a file of its own"),
+        },
+    )
 }
 
 /// Makes `catalog.schema.table` and `schema.table` one name.
@@ -88,7 +112,8 @@ fn without_catalog(mut nodes: Vec<Node>, catalog: Option<&str>) -> Vec<Node> {
     let is_dot = |nodes: &[Node], at: usize| nodes.get(at).is_some_and(|node| node.is("."));
     let mut at = 0;
     while at < nodes.len() {
-        let is_first = !is_dot(&nodes, at.wrapping_sub(1)) && is_dot(&nodes, at + 1) && is_dot(&nodes, at + 3);
+        let is_first =
+            !is_dot(&nodes, at.wrapping_sub(1)) && is_dot(&nodes, at + 1) && is_dot(&nodes, at + 3);
         if is_first && crate::names::same(&nodes[at].unquoted(), name) {
             nodes.drain(at..at + 2);
             nodes[at].spaced = true;
@@ -99,8 +124,13 @@ fn without_catalog(mut nodes: Vec<Node>, catalog: Option<&str>) -> Vec<Node> {
     nodes
 }
 
-/// SQL in DataFusion's spelling as `dialect` spells it, with each word that `pieces` names replaced by its SQL.
-pub fn respelt(sql: &str, dialect: Dialect, pieces: &[(&str, &str)]) -> Result<String, SyntaxError> {
+/// SQL in DataFusion's spelling as `dialect` spells it, with each word that `pieces` names replaced
+/// by its SQL.
+pub fn respelt(
+    sql: &str,
+    dialect: Dialect,
+    pieces: &[(&str, &str)],
+) -> Result<String, SyntaxError> {
     fn respell(nodes: &mut [Node], dialect: Dialect, pieces: &[(&str, &str)]) {
         for node in nodes {
             respell(&mut node.inner, dialect, pieces);

@@ -1,6 +1,7 @@
 //! Text with macros as a tree of words and brackets, and back to text.
 //!
-//! A macro can stand where SQL allows no expression, so no SQL parser can read the text before it is expanded.
+//! A macro can stand where SQL allows no expression, so no SQL parser can read the text before it
+//! is expanded.
 
 use crate::dialect::Dialect;
 use crate::limits::MAX_NESTING;
@@ -36,11 +37,21 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(class: Class, text: impl Into<String>) -> Self {
-        Self { class, text: text.into(), inner: Vec::new(), at: NOWHERE, end: NOWHERE, spaced: true }
+        Self {
+            class,
+            text: text.into(),
+            inner: Vec::new(),
+            at: NOWHERE,
+            end: NOWHERE,
+            spaced: true,
+        }
     }
 
     pub(crate) fn bracketed(inner: Vec<Self>) -> Self {
-        Self { inner, ..Self::new(Class::Group, "(") }
+        Self {
+            inner,
+            ..Self::new(Class::Group, "(")
+        }
     }
 
     /// Whether it is this word, sign or opening bracket.
@@ -52,8 +63,12 @@ impl Node {
     pub(crate) fn unquoted(&self) -> String {
         let mut chars = self.text.chars();
         match (self.class, chars.next(), chars.next_back()) {
-            (Class::Text | Class::Quoted, Some(quote), Some(last)) if quote == last && quote != '$' => {
-                chars.as_str().replace(&format!("{quote}{quote}"), &quote.to_string())
+            (Class::Text | Class::Quoted, Some(quote), Some(last))
+                if quote == last && quote != '$' =>
+            {
+                chars
+                    .as_str()
+                    .replace(&format!("{quote}{quote}"), &quote.to_string())
             }
             _ => self.text.clone(),
         }
@@ -70,13 +85,22 @@ impl Node {
 
 /// The same nodes, placed at `at`.
 pub(crate) fn moved(nodes: &[Node], at: Position) -> Vec<Node> {
-    let one = |node: &Node| Node { at, end: at, inner: moved(&node.inner, at), text: node.text.clone(), ..*node };
+    let one = |node: &Node| Node {
+        at,
+        end: at,
+        inner: moved(&node.inner, at),
+        text: node.text.clone(),
+        ..*node
+    };
     nodes.iter().map(one).collect()
 }
 
 /// The parts between commas, without the empty ones.
 pub(crate) fn items(nodes: &[Node]) -> Vec<&[Node]> {
-    nodes.split(|node| node.is(",")).filter(|item| !item.is_empty()).collect()
+    nodes
+        .split(|node| node.is(","))
+        .filter(|item| !item.is_empty())
+        .collect()
 }
 
 /// The items of a list in brackets, or else the parts between commas.
@@ -88,9 +112,13 @@ pub(crate) fn list(nodes: &[Node]) -> Vec<&[Node]> {
     }
 }
 
-/// The text, with each node at its line and column where there is room, so that errors in it point into the file.
+/// The text, with each node at its line and column where there is room, so that errors in it point
+/// into the file.
 pub(crate) fn placed(nodes: &[Node]) -> String {
-    let mut writer = Writer { text: String::new(), at: NOWHERE };
+    let mut writer = Writer {
+        text: String::new(),
+        at: NOWHERE,
+    };
     writer.nodes(nodes);
     writer.text
 }
@@ -143,12 +171,19 @@ fn closer(opener: &str) -> &'static str {
 
 fn after(at: Position, text: &str) -> Position {
     text.chars().fold(at, |at, c| match c {
-        '\n' => Position { line: at.line + 1, column: 1 },
-        _ => Position { column: at.column + 1, ..at },
+        '\n' => Position {
+            line: at.line + 1,
+            column: 1,
+        },
+        _ => Position {
+            column: at.column + 1,
+            ..at
+        },
     })
 }
 
-/// Reads the statements of a text, one at a time, so that a mistake in one does not hide those before it.
+/// Reads the statements of a text, one at a time, so that a mistake in one does not hide those
+/// before it.
 pub(crate) struct Statements<'a> {
     rest: &'a str,
     at: Position,
@@ -157,12 +192,19 @@ pub(crate) struct Statements<'a> {
 
 /// The nodes of a piece of SQL that is not from the file at hand.
 pub(crate) fn read(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
-    Ok(moved(&Statements::new(text, dialect).sequence(None, 0)?, NOWHERE))
+    Ok(moved(
+        &Statements::new(text, dialect).sequence(None, 0)?,
+        NOWHERE,
+    ))
 }
 
 impl<'a> Statements<'a> {
     pub(crate) fn new(text: &'a str, dialect: Dialect) -> Self {
-        Self { rest: text.strip_prefix('\u{feff}').unwrap_or(text), at: NOWHERE, dialect }
+        Self {
+            rest: text.strip_prefix('\u{feff}').unwrap_or(text),
+            at: NOWHERE,
+            dialect,
+        }
     }
 
     /// Where the last statement that was read ends.
@@ -200,9 +242,14 @@ impl<'a> Statements<'a> {
             let at = self.at;
             match (self.rest.chars().next(), opener) {
                 (None | Some(';'), None) => return Ok(nodes),
-                (_, Some(opener)) if self.rest.starts_with(closer(&opener.text)) => return Ok(nodes),
+                (_, Some(opener)) if self.rest.starts_with(closer(&opener.text)) => {
+                    return Ok(nodes);
+                }
                 (None | Some(';' | ')' | ']' | '}'), Some(opener)) => {
-                    return Err(SyntaxError::new(opener.at, format!("this `{}` is never closed", opener.text)));
+                    return Err(SyntaxError::new(
+                        opener.at,
+                        format!("this `{}` is never closed", opener.text),
+                    ));
                 }
                 (Some(c @ (')' | ']' | '}')), None) => {
                     return Err(SyntaxError::new(at, format!("this `{c}` closes nothing")));
@@ -211,12 +258,19 @@ impl<'a> Statements<'a> {
             }
             let prefix = nodes.last().filter(|_| !spaced);
             let (class, length) = self.atom(prefix)?;
-            let mut node = Node { at, spaced, ..Node::new(class, self.take(length)) };
+            let mut node = Node {
+                at,
+                spaced,
+                ..Node::new(class, self.take(length))
+            };
             refuse_jinja(&node, self.rest)?;
             if class == Class::Group {
                 if depth >= MAX_NESTING {
-                    return Err(SyntaxError::new(at, format!("the SQL is nested over {MAX_NESTING} levels deep"))
-                        .hint("move the inner parts into CTEs or views"));
+                    return Err(SyntaxError::new(
+                        at,
+                        format!("the SQL is nested over {MAX_NESTING} levels deep"),
+                    )
+                    .hint("move the inner parts into CTEs or views"));
                 }
                 node.inner = self.sequence(Some(&node), depth + 1)?;
             }
@@ -230,7 +284,11 @@ impl<'a> Statements<'a> {
         let rest = self.rest;
         let is_spark = self.dialect == Dialect::Spark;
         let has_prefix = |letter| prefix.is_some_and(|word| word.is(letter));
-        let escapes = if is_spark { !has_prefix("r") } else { has_prefix("e") };
+        let escapes = if is_spark {
+            !has_prefix("r")
+        } else {
+            has_prefix("e")
+        };
         let quoted = |class, escapes| {
             let unclosed = || SyntaxError::new(self.at, "this quote is never closed");
             Ok((class, quote_length(rest, escapes).ok_or_else(unclosed)?))
@@ -242,7 +300,9 @@ impl<'a> Statements<'a> {
             '"' | '`' => quoted(Class::Quoted, false),
             first => Ok(match (dollar_length(rest), word_length(rest)) {
                 (Some(length), _) => (Class::Text, length),
-                (_, 0) if ["->", "::", ":="].iter().any(|sign| rest.starts_with(sign)) => (Class::Sign, 2),
+                (_, 0) if ["->", "::", ":="].iter().any(|sign| rest.starts_with(sign)) => {
+                    (Class::Sign, 2)
+                }
                 (_, 0) => (Class::Sign, first.len_utf8()),
                 (_, length) => (Class::Word, length),
             }),
@@ -256,7 +316,11 @@ impl Iterator for Statements<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         while !self.rest.is_empty() {
             let statement = self.sequence(None, 0);
-            self.take(if statement.is_ok() { self.rest.len().min(1) } else { self.rest.len() });
+            self.take(if statement.is_ok() {
+                self.rest.len().min(1)
+            } else {
+                self.rest.len()
+            });
             if !statement.as_ref().is_ok_and(Vec::is_empty) {
                 return Some(statement);
             }
@@ -268,8 +332,10 @@ impl Iterator for Statements<'_> {
 fn refuse_jinja(node: &Node, rest: &str) -> Result<(), SyntaxError> {
     let is_block = node.is("jinja_query_begin") || node.is("jinja_statement_begin");
     if is_block || (node.is("{") && rest.starts_with(['{', '%', '#'])) {
-        return Err(SyntaxError::new(node.at, "everwas does not support Jinja in SQL")
-            .hint("use `@` variables and macros, such as `@VAR('name')`, `@IF` and `@EACH`"));
+        return Err(
+            SyntaxError::new(node.at, "everwas does not support Jinja in SQL")
+                .hint("use `@` variables and macros, such as `@VAR('name')`, `@IF` and `@EACH`"),
+        );
     }
     Ok(())
 }
@@ -278,7 +344,8 @@ pub(crate) fn is_name_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// The name of the variable that `text` starts with, as `@name` or `@{name}`, and the length of that.
+/// The name of the variable that `text` starts with, as `@name` or `@{name}`, and the length of
+/// that.
 pub(crate) fn variable_at(text: &str) -> Option<(&str, usize)> {
     let rest = text.strip_prefix('@')?;
     let inside = rest.strip_prefix('{').unwrap_or(rest);
@@ -293,7 +360,11 @@ pub(crate) fn variable_at(text: &str) -> Option<(&str, usize)> {
 fn word_length(text: &str) -> usize {
     let mut length = 0;
     loop {
-        let plain = text[length..].chars().next().filter(|c| is_name_part(*c) || *c == '$').map(char::len_utf8);
+        let plain = text[length..]
+            .chars()
+            .next()
+            .filter(|c| is_name_part(*c) || *c == '$')
+            .map(char::len_utf8);
         match plain.or_else(|| Some(variable_at(&text[length..])?.1)) {
             Some(more) => length += more,
             None => return length,
@@ -317,7 +388,9 @@ fn quote_length(text: &str, escapes: bool) -> Option<usize> {
 /// The length of a string such as `$tag$text$tag$`.
 fn dollar_length(text: &str) -> Option<usize> {
     let tag = text.strip_prefix('$')?.find(|c| !is_name_part(c))? + 2;
-    let (mark, rest) = text.split_at_checked(tag).filter(|(mark, _)| mark.ends_with('$'))?;
+    let (mark, rest) = text
+        .split_at_checked(tag)
+        .filter(|(mark, _)| mark.ends_with('$'))?;
     Some(rest.find(mark)? + 2 * tag)
 }
 

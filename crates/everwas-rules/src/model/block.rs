@@ -26,7 +26,10 @@ pub(super) fn closing(tokens: &[TokenWithSpan]) -> Result<usize, SyntaxError> {
         }
     }
     let unclosed = open.last().copied().unwrap_or(&tokens[0]);
-    Err(SyntaxError::new(unclosed.span.start, format!("this `{}` is never closed", unclosed.token)))
+    Err(SyntaxError::new(
+        unclosed.span.start,
+        format!("this `{}` is never closed", unclosed.token),
+    ))
 }
 
 /// Splits at the commas outside brackets. A trailing comma is allowed.
@@ -41,7 +44,10 @@ pub(super) fn items(mut tokens: &[TokenWithSpan]) -> Result<Vec<&[TokenWithSpan]
             end += 1;
         }
         if end == 0 {
-            return Err(SyntaxError::new(first.span.start, "there is nothing before this comma"));
+            return Err(SyntaxError::new(
+                first.span.start,
+                "there is nothing before this comma",
+            ));
         }
         items.push(&tokens[..end]);
         tokens = tokens.get(end + 1..).unwrap_or_default();

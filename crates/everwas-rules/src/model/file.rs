@@ -9,7 +9,8 @@ use crate::macros::Expander;
 use crate::macros::nodes::{self, Class, Node, Statements};
 use crate::sql::{self, Position, SyntaxError};
 
-pub(super) const SHAPE: &str = "a model file holds `MODEL (name db.table, kind ...);` and then one query";
+pub(super) const SHAPE: &str =
+    "a model file holds `MODEL (name db.table, kind ...);` and then one query";
 
 /// A file of which the `MODEL` block has been read.
 pub(super) struct ModelFile<'a> {
@@ -25,11 +26,15 @@ pub(super) struct ModelFile<'a> {
 }
 
 impl<'a> ModelFile<'a> {
-    /// Dialects differ in how strings end, so the file is read again if its block names another than `default`.
+    /// Dialects differ in how strings end, so the file is read again if its block names another
+    /// than `default`.
     pub(super) fn read(text: &'a str, default: Dialect) -> Result<Self, SyntaxError> {
         crate::limits::check_length(text)?;
-        let file = Self::read_as(text, default).or_else(|error| Self::read_as(text, Dialect::Spark).or(Err(error)))?;
-        let named = file.value("dialect").and_then(|value| dialect_named(&value.first()?.unquoted()));
+        let file = Self::read_as(text, default)
+            .or_else(|error| Self::read_as(text, Dialect::Spark).or(Err(error)))?;
+        let named = file
+            .value("dialect")
+            .and_then(|value| dialect_named(&value.first()?.unquoted()));
         Self::read_as(text, named.unwrap_or(default))
     }
 
@@ -37,8 +42,18 @@ impl<'a> ModelFile<'a> {
         let mut rest = Statements::new(text, dialect);
         match rest.next().transpose()?.unwrap_or_default().as_slice() {
             [word, block, more @ ..] if word.is("model") && block.is("(") => {
-                let runs_on = more.first().map(|_| Position { column: block.end.column + 1, ..block.end });
-                Ok(Self { at: word.at, end: rest.position(), block: block.inner.clone(), runs_on, dialect, rest })
+                let runs_on = more.first().map(|_| Position {
+                    column: block.end.column + 1,
+                    ..block.end
+                });
+                Ok(Self {
+                    at: word.at,
+                    end: rest.position(),
+                    block: block.inner.clone(),
+                    runs_on,
+                    dialect,
+                    rest,
+                })
             }
             other => {
                 let at = other.first().map_or(nodes::NOWHERE, |first| first.at);
@@ -52,7 +67,10 @@ impl<'a> ModelFile<'a> {
     }
 
     fn value(&self, property: &str) -> Option<&[Node]> {
-        nodes::items(&self.block).into_iter().find(|item| item[0].is(property)).map(|item| &item[1..])
+        nodes::items(&self.block)
+            .into_iter()
+            .find(|item| item[0].is(property))
+            .map(|item| &item[1..])
     }
 
     /// The tokens of the properties that `is_wanted`, with their macros expanded.
@@ -62,39 +80,69 @@ impl<'a> ModelFile<'a> {
         is_wanted: impl Fn(&Node) -> bool,
     ) -> Result<Vec<TokenWithSpan>, SyntaxError> {
         // These may hold macros that have no value yet, or that only SQLMesh has.
-        let is_left = |name: &Node| name.is("audits") || WITHOUT_EFFECT.iter().any(|ignored| name.is(ignored));
+        let is_left = |name: &Node| {
+            name.is("audits") || WITHOUT_EFFECT.iter().any(|ignored| name.is(ignored))
+        };
         let items = self.block.split_inclusive(|node| node.is(","));
-        let kept: Vec<_> = items.filter(|item| is_wanted(&item[0]) && !is_left(&item[0])).flatten().cloned().collect();
+        let kept: Vec<_> = items
+            .filter(|item| is_wanted(&item[0]) && !is_left(&item[0]))
+            .flatten()
+            .cloned()
+            .collect();
         let mut tokens = sql::tokenize(&nodes::placed(&expander.expand(&kept)?))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         Ok(tokens)
     }
 
     pub(super) fn calls(&self) -> Result<Vec<Call>, SyntaxError> {
-        let lists = nodes::items(&self.block).into_iter().filter(|item| item[0].is("audits"));
-        lists.flat_map(|item| nodes::list(&item[1..])).map(|call| Call::read(call, self.at)).collect()
+        let lists = nodes::items(&self.block)
+            .into_iter()
+            .filter(|item| item[0].is("audits"));
+        lists
+            .flat_map(|item| nodes::list(&item[1..]))
+            .map(|call| Call::read(call, self.at))
+            .collect()
     }
 
-    /// `SELECT` and a cast for each of the `columns`, if there are any. The casts stand where the columns do.
+    /// `SELECT` and a cast for each of the `columns`, if there are any. The casts stand where the
+    /// columns do.
     pub(super) fn casts(&self, expander: &mut Expander<'_>) -> Result<Vec<Node>, SyntaxError> {
         let columns = expander.expand(self.value("columns").unwrap_or_default())?;
         let mut select = Vec::new();
         for column in nodes::list(&columns) {
-            let is_remark = |node: &Node| ["not", "null", "comment"].iter().any(|word| node.is(word));
-            let end = column.iter().skip(1).position(is_remark).map_or(column.len(), |index| index + 1);
+            let is_remark =
+                |node: &Node| ["not", "null", "comment"].iter().any(|word| node.is(word));
+            let end = column
+                .iter()
+                .skip(1)
+                .position(is_remark)
+                .map_or(column.len(), |index| index + 1);
             // The commas of `MAP<STRING, INT>` do not end a column.
             let count = |sign| select.iter().filter(|node: &&Node| node.is(sign)).count();
             let is_inside_type = count("<") > count(">");
-            select.push(if select.is_empty() { Node::new(Class::Word, "SELECT") } else { Node::new(Class::Sign, ",") });
+            select.push(if select.is_empty() {
+                Node::new(Class::Word, "SELECT")
+            } else {
+                Node::new(Class::Sign, ",")
+            });
             match &column[..end] {
                 rest if is_inside_type => select.extend_from_slice(rest),
                 [name, data_type @ ..] if !data_type.is_empty() => {
-                    select.extend([name.clone(), Node { spaced: false, ..Node::new(Class::Sign, "::") }]);
+                    select.extend([
+                        name.clone(),
+                        Node {
+                            spaced: false,
+                            ..Node::new(Class::Sign, "::")
+                        },
+                    ]);
                     select.extend_from_slice(data_type);
                 }
                 _ => {
-                    return Err(SyntaxError::new(column[0].at, format!("the column `{}` has no type", column[0].text))
-                        .hint("write them as in `columns (id INT, name TEXT)`"));
+                    return Err(SyntaxError::new(
+                        column[0].at,
+                        format!("the column `{}` has no type", column[0].text),
+                    )
+                    .hint("write them as in `columns (id INT, name TEXT)`"));
                 }
             }
         }

@@ -24,14 +24,27 @@ pub(super) const TIME_RANGE: &str = "INCREMENTAL_BY_TIME_RANGE";
 pub(super) const SEED: &str = "SEED";
 pub(super) const EMBEDDED: &str = "EMBEDDED";
 pub(super) const EXTERNAL: &str = "EXTERNAL";
-const KINDS: [&str; 13] =
-    [VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, TIME_RANGE, BY_TIME, BY_COLUMN, BY_EVENT, SEED, EMBEDDED, EXTERNAL];
+const KINDS: [&str; 13] = [
+    VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, TIME_RANGE, BY_TIME, BY_COLUMN, BY_EVENT, SEED,
+    EMBEDDED, EXTERNAL,
+];
 const UNSUPPORTED_KINDS: [&str; 3] = ["CUSTOM", "DBT_CUSTOM", "MANAGED"];
 
-/// SQLMesh's options on how it plans and lays out tables. No change here is destructive, and every change is forward-only.
-const WITHOUT_EFFECT: &[&str] =
-    &["batch_concurrency", "dialect", "forward_only", "on_destructive_change", "partition_by_time_column"];
-const UNSUPPORTED: &[&str] = &["auto_restatement_cron", "auto_restatement_intervals", "merge_filter", "when_matched"];
+/// SQLMesh's options on how it plans and lays out tables. No change here is destructive, and every
+/// change is forward-only.
+const WITHOUT_EFFECT: &[&str] = &[
+    "batch_concurrency",
+    "dialect",
+    "forward_only",
+    "on_destructive_change",
+    "partition_by_time_column",
+];
+const UNSUPPORTED: &[&str] = &[
+    "auto_restatement_cron",
+    "auto_restatement_intervals",
+    "merge_filter",
+    "when_matched",
+];
 
 pub(super) struct Options {
     pub kind: Kind,
@@ -50,9 +63,17 @@ pub(super) fn parse(
 ) -> Result<Options, SyntaxError> {
     let kind = Kind::View;
     let kind_name = VIEW;
-    let mut parsed =
-        Options { kind, kind_name, ingest_column: None, backfill: false, disable_restatement: false, seed: None };
-    let Some(value) = value else { return Ok(parsed) };
+    let mut parsed = Options {
+        kind,
+        kind_name,
+        ingest_column: None,
+        backfill: false,
+        disable_restatement: false,
+        seed: None,
+    };
+    let Some(value) = value else {
+        return Ok(parsed);
+    };
     let (name, tokens) = name_and_options(&value)?;
     let options = &mut Properties::new(name, value.at(), tokens)?;
     options.refuse(UNSUPPORTED)?;
@@ -62,20 +83,34 @@ pub(super) fn parse(
             options.flag("materialized")?;
             return options.finish().map(|()| parsed);
         }
-        SEED => return Ok(Options { kind: Kind::Full, seed: Some(seed::parse(options)?), ..parsed }),
+        SEED => {
+            return Ok(Options {
+                kind: Kind::Full,
+                seed: Some(seed::parse(options)?),
+                ..parsed
+            });
+        }
         BY_EVENT | TIME_RANGE => {}
         _ => parsed.ingest_column = options.read("ingest_column", Value::column)?,
     }
     if matches!(name, BY_TIME | BY_COLUMN) {
         let choices = [("new_version", false), ("backfill", true)];
-        parsed.backfill = options.read("on_new_column", |value| value.choice(&choices))?.unwrap_or(false);
+        parsed.backfill = options
+            .read("on_new_column", |value| value.choice(&choices))?
+            .unwrap_or(false);
     }
     if matches!(name, TIME_RANGE | UPSERT | PARTITION | BY_EVENT) {
-        schedule.lookback = options.read("lookback", |value| value.parsed("a whole number", |_| true))?.unwrap_or(0);
+        schedule.lookback = options
+            .read("lookback", |value| value.parsed("a whole number", |_| true))?
+            .unwrap_or(0);
     }
-    schedule.batch_size = options.read("batch_size", |value| value.parsed("a whole number above 0", |_| true))?;
+    schedule.batch_size = options.read("batch_size", |value| {
+        value.parsed("a whole number above 0", |_| true)
+    })?;
     parsed.disable_restatement = options.flag("disable_restatement")?;
-    options.read("on_additive_change", |value| value.choice(&[("allow", ()), ("warn", ())]))?;
+    options.read("on_additive_change", |value| {
+        value.choice(&[("allow", ()), ("warn", ())])
+    })?;
     options.read("insert_overwrite", |value| value.choice(&[("false", ())]))?;
     options.ignore(WITHOUT_EFFECT);
     parsed.kind = match name {
@@ -89,7 +124,11 @@ pub(super) fn parse(
         }
         WINDOW => {
             let kind = window(options)?;
-            options.require("ingest_column", parsed.ingest_column.as_ref(), "ingest_column loaded_at")?;
+            options.require(
+                "ingest_column",
+                parsed.ingest_column.as_ref(),
+                "ingest_column loaded_at",
+            )?;
             kind
         }
         TIME_RANGE => time_range(options, defaults)?,
@@ -103,37 +142,77 @@ fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind,
     options.finish()?;
     let value = options.require("time_column", time_column, "time_column sold_on")?;
     let (time_column, format) = match value.list()?.as_slice() {
-        [column] => (column.column()?, defaults.time_column_format.as_deref().unwrap_or("%Y-%m-%d")),
+        [column] => (
+            column.column()?,
+            defaults.time_column_format.as_deref().unwrap_or("%Y-%m-%d"),
+        ),
         [column, format] => (column.column()?, format.text("a format in quotes")?),
-        _ => return Err(value.expected("a column, or a column and a format such as `(day, '%Y%m%d')`")),
+        _ => {
+            return Err(
+                value.expected("a column, or a column and a format such as `(day, '%Y%m%d')`")
+            );
+        }
     };
     // Spark's models write the format as Java does.
-    let java = [("yyyy", "%Y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M"), ("ss", "%S")];
+    let java = [
+        ("yyyy", "%Y"),
+        ("MM", "%m"),
+        ("dd", "%d"),
+        ("HH", "%H"),
+        ("mm", "%M"),
+        ("ss", "%S"),
+    ];
     let written = format;
-    let format = java
-        .iter()
-        .fold(written.replace("YYYY", "%Y").replace("DD", "%d"), |format, (from, to)| format.replace(from, to));
+    let format = java.iter().fold(
+        written.replace("YYYY", "%Y").replace("DD", "%d"),
+        |format, (from, to)| format.replace(from, to),
+    );
     // Rows are picked by comparing their text, which needs the largest unit first.
-    let units: String = format.split('%').skip(1).filter_map(|part| part.chars().next()).collect();
-    if units.is_empty() || !"YmdHMS".starts_with(&units) || format.ends_with('%') || format.contains("%%") {
-        return Err(SyntaxError::new(value.at(), format!("times written as `{written}` do not sort in order"))
-            .hint("use %Y, %m, %d, %H, %M and %S in that order, or make the column a DATE in the query"));
+    let units: String = format
+        .split('%')
+        .skip(1)
+        .filter_map(|part| part.chars().next())
+        .collect();
+    if units.is_empty()
+        || !"YmdHMS".starts_with(&units)
+        || format.ends_with('%')
+        || format.contains("%%")
+    {
+        return Err(SyntaxError::new(
+            value.at(),
+            format!("times written as `{written}` do not sort in order"),
+        )
+        .hint(
+            "use %Y, %m, %d, %H, %M and %S in that order, or make the column a DATE in the query",
+        ));
     }
-    Ok(Kind::TimeRange { time_column, format })
+    Ok(Kind::TimeRange {
+        time_column,
+        format,
+    })
 }
 
-fn name_and_options<'a>(value: &Value<'a>) -> Result<(&'static str, &'a [TokenWithSpan]), SyntaxError> {
+fn name_and_options<'a>(
+    value: &Value<'a>,
+) -> Result<(&'static str, &'a [TokenWithSpan]), SyntaxError> {
     let shape = || value.expected("a kind and its options in brackets");
     let written = match &value.tokens[0].token {
         Token::Word(word) => word.value.to_uppercase(),
         Token::SingleQuotedString(text) => text.to_uppercase(),
         _ => return Err(shape()),
     };
-    let written = if written == "SCD_TYPE_2" { BY_TIME } else { &written };
+    let written = if written == "SCD_TYPE_2" {
+        BY_TIME
+    } else {
+        &written
+    };
     let Some(name) = KINDS.into_iter().find(|kind| *kind == written) else {
         return Err(if UNSUPPORTED_KINDS.contains(&written) {
-            SyntaxError::new(value.at(), format!("everwas does not support the kind `{written}`"))
-                .hint(names::suggestion("", "kinds", KINDS))
+            SyntaxError::new(
+                value.at(),
+                format!("everwas does not support the kind `{written}`"),
+            )
+            .hint(names::suggestion("", "kinds", KINDS))
         } else {
             SyntaxError::new(value.at(), format!("`{written}` is not a kind"))
                 .hint(names::suggestion(written, "kinds", KINDS))
@@ -153,13 +232,20 @@ fn finish_with_key(options: &mut Properties<'_>) -> Result<Key, SyntaxError> {
     let parts = options.read("unique_key", Value::expressions)?;
     let dedupe_by = options.read("dedupe_by", Value::expression)?;
     options.finish()?;
-    Ok(Key { parts: options.require("unique_key", parts, "unique_key id")?, dedupe_by })
+    Ok(Key {
+        parts: options.require("unique_key", parts, "unique_key id")?,
+        dedupe_by,
+    })
 }
 
 fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
     let time_column = options.read("time_column", Value::column)?;
-    let period_days = options.read("period_days", |value| value.parsed("a whole number of days", |_| true))?;
-    let time_zone = options.read("time_zone", |value| value.parsed("a time zone such as 'Asia/Tokyo'", |_| true))?;
+    let period_days = options.read("period_days", |value| {
+        value.parsed("a whole number of days", |_| true)
+    })?;
+    let time_zone = options.read("time_zone", |value| {
+        value.parsed("a time zone such as 'Asia/Tokyo'", |_| true)
+    })?;
     let first_batch_is_full = options.flag("first_batch_is_full")?;
     let start_at_first_row = options.flag("start_at_first_row")?;
     options.finish()?;
@@ -183,21 +269,46 @@ fn history(
     let validity = validity(at, options)?;
     let mut updated_at = options.read("updated_at_name", Value::column)?;
     if name != BY_COLUMN {
-        updated_at.get_or_insert(Fragment { text: "updated_at".into(), at });
+        updated_at.get_or_insert(Fragment {
+            text: "updated_at".into(),
+            at,
+        });
     }
-    let columns =
-        |value: &Value<'_>| if value.is_star() { Ok(Tracked::All) } else { value.expressions().map(Tracked::Listed) };
+    let columns = |value: &Value<'_>| {
+        if value.is_star() {
+            Ok(Tracked::All)
+        } else {
+            value.expressions().map(Tracked::Listed)
+        }
+    };
     let (feed, tracked) = match name {
         BY_EVENT => {
-            let feed = Feed::Events { delete_when: options.read("delete_when", Value::expression)? };
-            (feed, options.read("columns", columns)?.or(Some(Tracked::State)))
+            let feed = Feed::Events {
+                delete_when: options.read("delete_when", Value::expression)?,
+            };
+            (
+                feed,
+                options.read("columns", columns)?.or(Some(Tracked::State)),
+            )
         }
-        BY_COLUMN => (snapshots(false, options, &validity, defaults)?, options.read("columns", columns)?),
-        _ => (snapshots(true, options, &validity, defaults)?, Some(Tracked::Listed(Vec::new()))),
+        BY_COLUMN => (
+            snapshots(false, options, &validity, defaults)?,
+            options.read("columns", columns)?,
+        ),
+        _ => (
+            snapshots(true, options, &validity, defaults)?,
+            Some(Tracked::Listed(Vec::new())),
+        ),
     };
     let key = finish_with_key(options)?;
     let tracked = options.require("columns", tracked, "columns [name, price]` or `columns *")?;
-    Ok(History { key, feed, updated_at, tracked, validity })
+    Ok(History {
+        key,
+        feed,
+        updated_at,
+        tracked,
+        validity,
+    })
 }
 
 fn snapshots(
@@ -206,9 +317,18 @@ fn snapshots(
     validity: &Validity,
     defaults: &Defaults,
 ) -> Result<Feed, SyntaxError> {
-    let choices = [("execution_time", ReinsertAt::ExecutionTime), ("updated_at", ReinsertAt::UpdatedAt)];
-    let default = if defaults.sqlmesh { ReinsertAt::UpdatedAt } else { ReinsertAt::ExecutionTime };
-    let share = |value: &Value<'_>| value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share));
+    let choices = [
+        ("execution_time", ReinsertAt::ExecutionTime),
+        ("updated_at", ReinsertAt::UpdatedAt),
+    ];
+    let default = if defaults.sqlmesh {
+        ReinsertAt::UpdatedAt
+    } else {
+        ReinsertAt::ExecutionTime
+    };
+    let share = |value: &Value<'_>| {
+        value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share))
+    };
     Ok(Feed::Snapshots(SnapshotRules {
         by_time,
         grain: validity.time_data_type,
@@ -218,15 +338,26 @@ fn snapshots(
             "execution_time_as_valid_from"
         })?,
         invalidate_hard_deletes: options.flag("invalidate_hard_deletes")?,
-        reinsert_at: options.read("reinsert_at", |value| value.choice(&choices))?.unwrap_or(default),
+        reinsert_at: options
+            .read("reinsert_at", |value| value.choice(&choices))?
+            .unwrap_or(default),
         max_delete_fraction: options.read("max_delete_fraction", share)?,
     }))
 }
 
 fn validity(at: Position, options: &mut Properties<'_>) -> Result<Validity, SyntaxError> {
     let time_data_type = options.read("time_data_type", grain)?.unwrap_or_default();
-    let valid_to_current = options.read("valid_to_current", far_end)?.flatten().map(|end| time_data_type.cut(end));
-    let mut column = |option| Ok::<_, SyntaxError>(options.read(option, Value::column)?.map(|column| column.text));
+    let valid_to_current = options
+        .read("valid_to_current", far_end)?
+        .flatten()
+        .map(|end| time_data_type.cut(end));
+    let mut column = |option| {
+        Ok::<_, SyntaxError>(
+            options
+                .read(option, Value::column)?
+                .map(|column| column.text),
+        )
+    };
     let validity = Validity {
         valid_from_name: column("valid_from_name")?.unwrap_or_else(|| "valid_from".into()),
         valid_to_name: column("valid_to_name")?.unwrap_or_else(|| "valid_to".into()),
@@ -236,22 +367,36 @@ fn validity(at: Position, options: &mut Properties<'_>) -> Result<Validity, Synt
         version_key_name: column("version_key_name")?,
         close_reason_name: column("close_reason_name")?,
     };
-    let repeated = validity.names().find(|name| validity.names().filter(|other| names::same(name, other)).count() > 1);
+    let repeated = validity.names().find(|name| {
+        validity
+            .names()
+            .filter(|other| names::same(name, other))
+            .count()
+            > 1
+    });
     match repeated {
-        Some(name) => {
-            Err(SyntaxError::new(at, format!("two of the added columns are named `{name}`")).hint("rename one"))
-        }
+        Some(name) => Err(SyntaxError::new(
+            at,
+            format!("two of the added columns are named `{name}`"),
+        )
+        .hint("rename one")),
         None => Ok(validity),
     }
 }
 
 fn grain(value: &Value<'_>) -> Result<Grain, SyntaxError> {
-    let written: String = value.tokens.iter().map(|token| token.token.to_string().to_uppercase()).collect();
+    let written: String = value
+        .tokens
+        .iter()
+        .map(|token| token.token.to_string().to_uppercase())
+        .collect();
     match written.trim_matches('\'').replace("(6)", "").as_str() {
         "DATE" => Ok(Grain::Date),
-        "TIMESTAMP" | "TIMESTAMPTZ" | "DATETIME" | "TIMESTAMPWITHTIMEZONE" | "TIMESTAMPWITHOUTTIMEZONE" => {
-            Ok(Grain::Timestamp)
-        }
+        "TIMESTAMP"
+        | "TIMESTAMPTZ"
+        | "DATETIME"
+        | "TIMESTAMPWITHTIMEZONE"
+        | "TIMESTAMPWITHOUTTIMEZONE" => Ok(Grain::Timestamp),
         _ => Err(value.expected("`TIMESTAMP`, `TIMESTAMPTZ` or `DATE`")),
     }
 }

@@ -36,13 +36,15 @@ pub struct Model {
     pub name: TableName,
     /// What a run does with the query's rows.
     pub kind: Kind,
-    /// The kind as the file names it. A `SEED` runs as `FULL`, and `EMBEDDED` and `EXTERNAL` as views.
+    /// The kind as the file names it. A `SEED` runs as `FULL`, and `EMBEDDED` and `EXTERNAL` as
+    /// views.
     pub kind_name: &'static str,
     /// The SQL of its query and of the expressions in its options.
     pub dialect: Dialect,
     /// The column whose values split the rows into batches.
     pub ingest_column: Option<Fragment>,
-    /// Whether a column that is new to the query is filled into open versions, rather than opening new ones.
+    /// Whether a column that is new to the query is filled into open versions, rather than opening
+    /// new ones.
     pub backfill: bool,
     /// Whether `restate` is forbidden.
     pub disable_restatement: bool,
@@ -56,7 +58,8 @@ pub struct Model {
     pub audits: Vec<Call>,
     /// The audits that its file defines.
     pub own_audits: Vec<Audit>,
-    /// The query as it is on every day: placeholders stand in for the date macros and for `@STAR`. See [`Self::render`].
+    /// The query as it is on every day: placeholders stand in for the date macros and for `@STAR`.
+    /// See [`Self::render`].
     pub query: String,
     /// Which date macros the query reads.
     pub uses: Uses,
@@ -89,7 +92,10 @@ impl Fragment {
             Token::Word(word) => word.value.to_lowercase(),
             other => other.to_string(),
         };
-        sql::tokenize(&self.text).map_or_else(|_| self.text.clone(), |tokens| tokens.into_iter().map(plain).collect())
+        sql::tokenize(&self.text).map_or_else(
+            |_| self.text.clone(),
+            |tokens| tokens.into_iter().map(plain).collect(),
+        )
     }
 }
 
@@ -237,8 +243,14 @@ pub struct Validity {
 impl Validity {
     /// The names of the added columns, in the table's order.
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        let optional = [&self.current_flag_name, &self.version_key_name, &self.close_reason_name];
-        [&self.valid_from_name, &self.valid_to_name].into_iter().chain(optional.into_iter().flatten())
+        let optional = [
+            &self.current_flag_name,
+            &self.version_key_name,
+            &self.close_reason_name,
+        ];
+        [&self.valid_from_name, &self.valid_to_name]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
     }
 }
 
@@ -298,7 +310,9 @@ impl Defaults {
     /// The name without the default catalog.
     pub fn shortened(&self, name: TableName) -> TableName {
         match (name.parts(), &self.catalog) {
-            ([first, rest @ ..], Some(catalog)) if rest.len() == 2 && crate::names::same(first, catalog) => {
+            ([first, rest @ ..], Some(catalog))
+                if rest.len() == 2 && crate::names::same(first, catalog) =>
+            {
                 TableName::new(rest)
             }
             _ => name,
@@ -307,9 +321,12 @@ impl Defaults {
 }
 
 impl Model {
-    /// The SQL of each item of the query that is named like the ingest column, other than the bare column.
+    /// The SQL of each item of the query that is named like the ingest column, other than the bare
+    /// column.
     pub fn ingest_sql(&self) -> Vec<String> {
-        let (Some(column), Ok(query)) = (&self.ingest_column, self.dialect.parse_query(&self.query)) else {
+        let (Some(column), Ok(query)) =
+            (&self.ingest_column, self.dialect.parse_query(&self.query))
+        else {
             return Vec::new();
         };
         sql::items_named(&query, &column.text)
@@ -319,10 +336,17 @@ impl Model {
     pub fn time_columns(&self) -> impl Iterator<Item = (&'static str, &Fragment)> {
         let own = match &self.kind {
             Kind::Window { time_column, .. } => Some(("time_column", time_column)),
-            Kind::History(history) => history.updated_at.as_ref().map(|column| ("updated_at_name", column)),
+            Kind::History(history) => history
+                .updated_at
+                .as_ref()
+                .map(|column| ("updated_at_name", column)),
             _ => None,
         };
-        own.into_iter().chain(self.ingest_column.as_ref().map(|column| ("ingest_column", column)))
+        own.into_iter().chain(
+            self.ingest_column
+                .as_ref()
+                .map(|column| ("ingest_column", column)),
+        )
     }
 
     /// Whether it is a view of the source that has its own name.
@@ -339,7 +363,10 @@ impl Model {
 /// The dialect with this name. SQLMesh's settings for it, after a comma, are left out.
 pub fn dialect_named(name: &str) -> Option<Dialect> {
     let name = name.split(',').next()?.trim();
-    Dialect::NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, dialect)| *dialect)
+    Dialect::NAMES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, dialect)| *dialect)
 }
 
 /// The models that a query's calls of `as_of` name.
@@ -350,11 +377,17 @@ fn histories_read(query: &Query) -> Vec<TableName> {
         type Break = Infallible;
 
         fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
-            if let TableFactor::Table { name, args: Some(arguments), .. } = factor
+            if let TableFactor::Table {
+                name,
+                args: Some(arguments),
+                ..
+            } = factor
                 && name.to_string().eq_ignore_ascii_case("as_of")
                 && let Some(first) = arguments.args.first()
             {
-                self.0.push(TableName::from_dotted(&first.to_string().replace(['\'', '"', '`'], "")));
+                self.0.push(TableName::from_dotted(
+                    &first.to_string().replace(['\'', '"', '`'], ""),
+                ));
             }
             ControlFlow::Continue(())
         }

@@ -16,8 +16,13 @@ use crate::sql::{self, SyntaxError};
 
 impl Model {
     /// Parses the text of a model file. `name` is the model's if the file gives none.
-    pub fn parse(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
-        // A macro that repeats a string of several lines pushes what follows it down, even past the end of the file.
+    pub fn parse(
+        text: &str,
+        name: Option<&TableName>,
+        defaults: &Defaults,
+    ) -> Result<Self, SyntaxError> {
+        // A macro that repeats a string of several lines pushes what follows it down, even past the
+        // end of the file.
         let last = text.split('\n').count() as u64;
         Self::read(text, name, defaults).map_err(|mut error| {
             error.at.line = error.at.line.min(last);
@@ -25,7 +30,11 @@ impl Model {
         })
     }
 
-    fn read(text: &str, name: Option<&TableName>, defaults: &Defaults) -> Result<Self, SyntaxError> {
+    fn read(
+        text: &str,
+        name: Option<&TableName>,
+        defaults: &Defaults,
+    ) -> Result<Self, SyntaxError> {
         let file = ModelFile::read(text, defaults.dialect)?;
         let dialect = file.dialect();
         let end = file.end;
@@ -44,32 +53,46 @@ impl Model {
         let mut schedule = defaults.schedule.clone();
         for property in Schedule::PROPERTIES {
             let set = |value: &Value<'_>| {
-                schedule.set(property, value.text("a value in quotes")?).map_err(|what| value.expected(what))
+                schedule
+                    .set(property, value.text("a value in quotes")?)
+                    .map_err(|what| value.expected(what))
             };
             properties.read(property, set)?;
         }
         properties.finish()?;
 
         let written_name = written_name.map(|name| name.model_name()).transpose()?;
-        let name = properties.require("name", written_name.or_else(|| name.cloned()), "name db.customers")?;
+        let name = properties.require(
+            "name",
+            written_name.or_else(|| name.cloned()),
+            "name db.customers",
+        )?;
         let name = defaults.shortened(name);
         let options = kind::parse(kind, partitioned_by, &mut schedule, defaults)?;
         let casts = file.casts(&mut expander)?;
         let calls = file.calls()?;
         if expander.uses.clock {
             return Err(
-                SyntaxError::new(file.at, "a date macro has no value in the MODEL block").hint("use it in the query")
+                SyntaxError::new(file.at, "a date macro has no value in the MODEL block")
+                    .hint("use it in the query"),
             );
         }
         let (own_audits, statements) = file.body()?;
         let template = match (options.kind_name, statements.first()) {
             (kind::SEED | kind::EXTERNAL, Some(statement)) => {
-                return Err(SyntaxError::new(statement[0].at, format!("a {} model has no query", options.kind_name))
-                    .hint("remove it"));
+                return Err(SyntaxError::new(
+                    statement[0].at,
+                    format!("a {} model has no query", options.kind_name),
+                )
+                .hint("remove it"));
             }
             (kind::SEED, _) => Template::of_table(&seed_source(&name), dialect, casts),
             (kind::EXTERNAL, _) => Template::of_table(&name, dialect, casts),
-            _ => Template { statements, casts, at: end },
+            _ => Template {
+                statements,
+                casts,
+                at: end,
+            },
         };
         let mut model = Self {
             kind: options.kind,
@@ -85,7 +108,12 @@ impl Model {
             ..Self::view(name, dialect, template)
         };
         model.study(defaults)?;
-        model.reads.extend(depends_on.into_iter().flatten().map(|name| defaults.shortened(name)));
+        model.reads.extend(
+            depends_on
+                .into_iter()
+                .flatten()
+                .map(|name| defaults.shortened(name)),
+        );
         Ok(model)
     }
 
@@ -95,7 +123,11 @@ impl Model {
         let query = self.dialect.parse_query(&self.query)?;
         if !self.is_external() {
             self.reads = sql::tables_read(&query);
-            self.reads.extend(super::histories_read(&query).into_iter().map(|name| defaults.shortened(name)));
+            self.reads.extend(
+                super::histories_read(&query)
+                    .into_iter()
+                    .map(|name| defaults.shortened(name)),
+            );
         }
         Ok(())
     }
@@ -121,7 +153,8 @@ impl Model {
         }
     }
 
-    /// A view that stands in for a model that cannot be run, so that it stops its readers and no other.
+    /// A view that stands in for a model that cannot be run, so that it stops its readers and no
+    /// other.
     pub fn stand_in(name: TableName) -> Self {
         let template = Template::of_table(&name, Dialect::Native, Vec::new());
         Self::view(name, Dialect::Native, template)
@@ -132,15 +165,20 @@ impl Model {
         let file = ModelFile::read(text, defaults.dialect).ok()?;
         let mut expander = Expander::new(Scope::on_loading(file.dialect(), defaults));
         let tokens = file.tokens(&mut expander, |name| name.is("name")).ok()?;
-        Properties::new("MODEL", file.at, super::block::items(&tokens).ok()?.first()?)
-            .ok()?
-            .take("name")?
-            .model_name()
-            .ok()
-            .map(|name| defaults.shortened(name))
+        Properties::new(
+            "MODEL",
+            file.at,
+            super::block::items(&tokens).ok()?.first()?,
+        )
+        .ok()?
+        .take("name")?
+        .model_name()
+        .ok()
+        .map(|name| defaults.shortened(name))
     }
 
-    /// An entry of `external_models.yaml`: the source `name`, seen through these columns and SQL types.
+    /// An entry of `external_models.yaml`: the source `name`, seen through these columns and SQL
+    /// types.
     pub fn external(
         name: TableName,
         columns: &[(String, String)],
@@ -150,23 +188,45 @@ impl Model {
         let dialect = defaults.dialect;
         let cast = |(name, data_type): &(String, String)| {
             let name = macros::quoted_name(name, dialect);
-            if data_type.eq_ignore_ascii_case("unknown") { name } else { format!("{name}::{data_type}") }
+            if data_type.eq_ignore_ascii_case("unknown") {
+                name
+            } else {
+                format!("{name}::{data_type}")
+            }
         };
-        let mut casts = nodes::read(&columns.iter().map(cast).collect::<Vec<_>>().join(", "), dialect)?;
-        casts.splice(0..0, (!columns.is_empty()).then(|| Node::new(Class::Word, "SELECT")));
+        let mut casts = nodes::read(
+            &columns.iter().map(cast).collect::<Vec<_>>().join(", "),
+            dialect,
+        )?;
+        casts.splice(
+            0..0,
+            (!columns.is_empty()).then(|| Node::new(Class::Word, "SELECT")),
+        );
         let template = Template::of_table(&name, dialect, casts);
-        let mut model = Self { kind_name: kind::EXTERNAL, audits, ..Self::view(name, dialect, template) };
+        let mut model = Self {
+            kind_name: kind::EXTERNAL,
+            audits,
+            ..Self::view(name, dialect, template)
+        };
         model.study(defaults).map(|()| model)
     }
 
     /// A standalone audit as a view, `audits.<name>`, which warns when it has rows.
     pub fn of_standalone(audit: &Audit, defaults: &Defaults) -> Result<Self, SyntaxError> {
-        let template = Template { statements: audit.statements.clone(), casts: Vec::new(), at: audit.at };
+        let template = Template {
+            statements: audit.statements.clone(),
+            casts: Vec::new(),
+            at: audit.at,
+        };
         let mut model = Self {
             kind_name: "AUDIT",
             audits: vec![Call::of_standalone(audit)],
             own_audits: vec![audit.clone()],
-            ..Self::view(TableName::new(["audits", &audit.name]), audit.dialect, template)
+            ..Self::view(
+                TableName::new(["audits", &audit.name]),
+                audit.dialect,
+                template,
+            )
         };
         model.study(defaults).map(|()| model)
     }
@@ -184,7 +244,14 @@ fn seed_source(model: &TableName) -> TableName {
 fn named_dialect(value: &Value<'_>) -> Result<Dialect, SyntaxError> {
     let name = value.text("the name of a dialect")?;
     dialect_named(name).ok_or_else(|| {
-        SyntaxError::new(value.at(), format!("everwas does not support the dialect `{name}`"))
-            .hint(crate::names::suggestion("", "dialects", Dialect::NAMES.iter().map(|(name, _)| *name)))
+        SyntaxError::new(
+            value.at(),
+            format!("everwas does not support the dialect `{name}`"),
+        )
+        .hint(crate::names::suggestion(
+            "",
+            "dialects",
+            Dialect::NAMES.iter().map(|(name, _)| *name),
+        ))
     })
 }

@@ -9,7 +9,8 @@ use super::{Fragment, block};
 use crate::names::{self, TableName};
 use crate::sql::{self, Position, SyntaxError};
 
-/// The pairs not yet taken. Every name asked for counts as known, and is suggested for a misspelt one.
+/// The pairs not yet taken. Every name asked for counts as known, and is suggested for a misspelt
+/// one.
 pub(super) struct Properties<'a> {
     owner: &'static str,
     at: Position,
@@ -18,28 +19,47 @@ pub(super) struct Properties<'a> {
 }
 
 impl<'a> Properties<'a> {
-    pub(super) fn new(owner: &'static str, at: Position, tokens: &'a [TokenWithSpan]) -> Result<Self, SyntaxError> {
+    pub(super) fn new(
+        owner: &'static str,
+        at: Position,
+        tokens: &'a [TokenWithSpan],
+    ) -> Result<Self, SyntaxError> {
         let mut given: Vec<Value<'a>> = Vec::new();
         for item in block::items(tokens)? {
             let at = item[0].span.start;
             let Token::Word(word) = &item[0].token else {
-                return Err(SyntaxError::new(at, format!("expected the name of an option, found `{}`", item[0].token)));
+                return Err(SyntaxError::new(
+                    at,
+                    format!("expected the name of an option, found `{}`", item[0].token),
+                ));
             };
             let name = word.value.to_lowercase();
             if given.iter().any(|value| value.name == name) {
-                return Err(SyntaxError::new(at, format!("`{name}` is given twice")).hint("remove one of them"));
+                return Err(SyntaxError::new(at, format!("`{name}` is given twice"))
+                    .hint("remove one of them"));
             }
             let tokens = match &item[1..] {
                 [] => {
-                    return Err(SyntaxError::new(at, format!("`{name}` has no value"))
-                        .hint("write the value after the name, and several values in brackets: `unique_key (a, b)`"));
+                    return Err(SyntaxError::new(at, format!("`{name}` has no value")).hint(
+                        "write the value after the name, and several values in brackets: \
+                         `unique_key (a, b)`",
+                    ));
                 }
                 [equals, rest @ ..] if equals.token == Token::Eq && !rest.is_empty() => rest,
                 tokens => tokens,
             };
-            given.push(Value { name, name_at: at.into(), tokens });
+            given.push(Value {
+                name,
+                name_at: at.into(),
+                tokens,
+            });
         }
-        Ok(Self { owner, at, given, known: Vec::new() })
+        Ok(Self {
+            owner,
+            at,
+            given,
+            known: Vec::new(),
+        })
     }
 
     pub(super) fn take(&mut self, name: &'static str) -> Option<Value<'a>> {
@@ -69,21 +89,46 @@ impl<'a> Properties<'a> {
     }
 
     pub(super) fn refuse(&self, names: &[&str]) -> Result<(), SyntaxError> {
-        match self.given.iter().find(|value| names.contains(&value.name.as_str())) {
-            Some(value) => Err(SyntaxError::new(value.name_at, format!("everwas does not support `{}`", value.name))
-                .hint("it would change the result, so it is not ignored; remove it to run the model without it")),
+        match self
+            .given
+            .iter()
+            .find(|value| names.contains(&value.name.as_str()))
+        {
+            Some(value) => Err(SyntaxError::new(
+                value.name_at,
+                format!("everwas does not support `{}`", value.name),
+            )
+            .hint(
+                "it would change the result, so it is not ignored; remove it to run the model \
+                 without it",
+            )),
             None => Ok(()),
         }
     }
 
-    /// Fails on a pair that nobody asked for. Call it before `require`, as a missing name is often a misspelt one.
+    /// Fails on a pair that nobody asked for. Call it before `require`, as a missing name is often
+    /// a misspelt one.
     pub(super) fn finish(&self) -> Result<(), SyntaxError> {
-        let Some(value) = self.given.first() else { return Ok(()) };
-        Err(SyntaxError::new(value.name_at, format!("`{}` is not an option of {}", value.name, self.owner))
-            .hint(names::suggestion(&value.name, "options", self.known.iter().copied())))
+        let Some(value) = self.given.first() else {
+            return Ok(());
+        };
+        Err(SyntaxError::new(
+            value.name_at,
+            format!("`{}` is not an option of {}", value.name, self.owner),
+        )
+        .hint(names::suggestion(
+            &value.name,
+            "options",
+            self.known.iter().copied(),
+        )))
     }
 
-    pub(super) fn require<T>(&self, name: &str, value: Option<T>, example: &str) -> Result<T, SyntaxError> {
+    pub(super) fn require<T>(
+        &self,
+        name: &str,
+        value: Option<T>,
+        example: &str,
+    ) -> Result<T, SyntaxError> {
         value.ok_or_else(|| {
             SyntaxError::new(self.at, format!("{} needs `{name}`", self.owner))
                 .hint(format!("add it, as in `{example}`"))
@@ -104,9 +149,21 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn expected(&self, what: &str) -> SyntaxError {
-        let found: Vec<_> = self.tokens.iter().take(8).map(|token| token.token.to_string()).collect();
-        let error = SyntaxError::new(self.at(), format!("`{}` takes {what}, found `{}`", self.name, found.join(" ")));
-        if self.tokens.len() > 2 { error.hint("is a comma missing after the value?") } else { error }
+        let found: Vec<_> = self
+            .tokens
+            .iter()
+            .take(8)
+            .map(|token| token.token.to_string())
+            .collect();
+        let error = SyntaxError::new(
+            self.at(),
+            format!("`{}` takes {what}, found `{}`", self.name, found.join(" ")),
+        );
+        if self.tokens.len() > 2 {
+            error.hint("is a comma missing after the value?")
+        } else {
+            error
+        }
     }
 
     /// A single word, string or number, without its quotes.
@@ -121,15 +178,31 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(super) fn parsed<T: FromStr>(&self, what: &str, valid: impl FnOnce(&T) -> bool) -> Result<T, SyntaxError> {
-        self.text(what)?.parse().ok().filter(valid).ok_or_else(|| self.expected(what))
+    pub(super) fn parsed<T: FromStr>(
+        &self,
+        what: &str,
+        valid: impl FnOnce(&T) -> bool,
+    ) -> Result<T, SyntaxError> {
+        self.text(what)?
+            .parse()
+            .ok()
+            .filter(valid)
+            .ok_or_else(|| self.expected(what))
     }
 
     pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, SyntaxError> {
-        let what = choices.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(" or ");
+        let what = choices
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect::<Vec<_>>()
+            .join(" or ");
         let text = self.text(&what)?;
-        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        chosen.map(|(_, value)| *value).ok_or_else(|| self.expected(&what))
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        chosen
+            .map(|(_, value)| *value)
+            .ok_or_else(|| self.expected(&what))
     }
 
     pub(super) fn flag(&self) -> Result<bool, SyntaxError> {
@@ -137,7 +210,10 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn fragment(&self, what: &str) -> Result<Fragment, SyntaxError> {
-        Ok(Fragment { text: self.parsed(what, |text: &String| !text.is_empty())?, at: self.at() })
+        Ok(Fragment {
+            text: self.parsed(what, |text: &String| !text.is_empty())?,
+            at: self.at(),
+        })
     }
 
     pub(super) fn column(&self) -> Result<Fragment, SyntaxError> {
@@ -145,11 +221,17 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn texts(&self) -> Result<Vec<String>, SyntaxError> {
-        self.list()?.iter().map(|item| Ok(item.text("a list of strings")?.to_owned())).collect()
+        self.list()?
+            .iter()
+            .map(|item| Ok(item.text("a list of strings")?.to_owned()))
+            .collect()
     }
 
     pub(super) fn expression(&self) -> Result<Fragment, SyntaxError> {
-        Ok(Fragment { text: sql::expr_from_tokens(self.tokens.to_vec())?.to_string(), at: self.at() })
+        Ok(Fragment {
+            text: sql::expr_from_tokens(self.tokens.to_vec())?.to_string(),
+            at: self.at(),
+        })
     }
 
     /// The items of a list in `( )` or `[ ]`, or else the whole value.
@@ -157,13 +239,25 @@ impl<'a> Value<'a> {
         let last = self.tokens.len() - 1;
         let opens = matches!(self.tokens[0].token, Token::LParen | Token::LBracket);
         let is_list = opens && block::closing(self.tokens)? == last;
-        let items = if is_list { block::items(&self.tokens[1..last])? } else { vec![self.tokens] };
-        Ok(items.into_iter().map(|tokens| Value { name: self.name.clone(), name_at: self.name_at, tokens }).collect())
+        let items = if is_list {
+            block::items(&self.tokens[1..last])?
+        } else {
+            vec![self.tokens]
+        };
+        Ok(items
+            .into_iter()
+            .map(|tokens| Value {
+                name: self.name.clone(),
+                name_at: self.name_at,
+                tokens,
+            })
+            .collect())
     }
 
     /// Whether the value is `*`, in brackets or not.
     pub(super) fn is_star(&self) -> bool {
-        let is_star = |token: &Token| *token == Token::Mul || *token == Token::SingleQuotedString("*".into());
+        let is_star =
+            |token: &Token| *token == Token::Mul || *token == Token::SingleQuotedString("*".into());
         matches!(self.list().as_deref(), Ok([Value { tokens: [only], .. }]) if is_star(&only.token))
     }
 
@@ -174,24 +268,46 @@ impl<'a> Value<'a> {
             return Err(self.expected("at least one column"));
         }
         let read = |item: &Value<'_>| match item.tokens {
-            // A constant would make all rows one key, or hide every change, so a string here names a column.
-            [TokenWithSpan { token: Token::SingleQuotedString(name), .. }] => {
-                Ok(Fragment { text: Expr::Identifier(Ident::with_quote('"', name)).to_string(), at: item.at() })
-            }
+            // A constant would make all rows one key, or hide every change, so a string here names
+            // a column.
+            [
+                TokenWithSpan {
+                    token: Token::SingleQuotedString(name),
+                    ..
+                },
+            ] => Ok(Fragment {
+                text: Expr::Identifier(Ident::with_quote('"', name)).to_string(),
+                at: item.at(),
+            }),
             _ => item.expression(),
         };
         items.iter().map(read).collect()
     }
 
     fn table_name(&self) -> Result<TableName, SyntaxError> {
-        if let [TokenWithSpan { token: Token::SingleQuotedString(name), .. }] = self.tokens {
+        if let [
+            TokenWithSpan {
+                token: Token::SingleQuotedString(name),
+                ..
+            },
+        ] = self.tokens
+        {
             return Ok(TableName::from_dotted(name));
         }
         let part = |tokens: &'a [TokenWithSpan]| match tokens {
-            [TokenWithSpan { token: Token::Word(word), .. }] => Ok(&word.value),
+            [
+                TokenWithSpan {
+                    token: Token::Word(word),
+                    ..
+                },
+            ] => Ok(&word.value),
             _ => Err(self.expected("a name such as `db.customers`")),
         };
-        let parts: Result<Vec<_>, _> = self.tokens.split(|token| token.token == Token::Period).map(part).collect();
+        let parts: Result<Vec<_>, _> = self
+            .tokens
+            .split(|token| token.token == Token::Period)
+            .map(part)
+            .collect();
         Ok(TableName::new(parts?))
     }
 
@@ -202,9 +318,12 @@ impl<'a> Value<'a> {
     pub(super) fn model_name(&self) -> Result<TableName, SyntaxError> {
         let name = self.table_name()?;
         if !name.is_plain() || !(2..=3).contains(&name.parts().len()) {
-            return Err(SyntaxError::new(self.at(), format!("`{name}` cannot be a model's name")).hint(
-                "write `schema.table` or `catalog.schema.table`, with only letters, digits, spaces, `_` and `-`",
-            ));
+            return Err(
+                SyntaxError::new(self.at(), format!("`{name}` cannot be a model's name")).hint(
+                    "write `schema.table` or `catalog.schema.table`, with only letters, digits, \
+                     spaces, `_` and `-`",
+                ),
+            );
         }
         Ok(name)
     }

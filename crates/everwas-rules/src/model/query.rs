@@ -20,31 +20,57 @@ pub(super) struct Template {
 impl Template {
     /// All of one table.
     pub(super) fn of_table(name: &TableName, dialect: Dialect, casts: Vec<Node>) -> Self {
-        let start = [(Class::Word, "SELECT"), (Class::Sign, "*"), (Class::Word, "FROM")];
-        let select = start.map(|(class, text)| Node::new(class, text)).into_iter().chain(table_nodes(name, dialect));
-        Self { statements: vec![select.collect()], casts, at: nodes::NOWHERE }
+        let start = [
+            (Class::Word, "SELECT"),
+            (Class::Sign, "*"),
+            (Class::Word, "FROM"),
+        ];
+        let select = start
+            .map(|(class, text)| Node::new(class, text))
+            .into_iter()
+            .chain(table_nodes(name, dialect));
+        Self {
+            statements: vec![select.collect()],
+            casts,
+            at: nodes::NOWHERE,
+        }
     }
 }
 
 pub(crate) fn table_nodes(name: &TableName, dialect: Dialect) -> Vec<Node> {
-    let parts: Vec<_> = name.parts().iter().map(|part| macros::quoted_name(part, dialect)).collect();
+    let parts: Vec<_> = name
+        .parts()
+        .iter()
+        .map(|part| macros::quoted_name(part, dialect))
+        .collect();
     nodes::read(&parts.join("."), dialect).unwrap_or_default()
 }
 
 impl Model {
-    /// The query with its macros worked out. Its lines are those of the file, and so are its columns where no macro
-    /// comes before them.
+    /// The query with its macros worked out. Its lines are those of the file, and so are its
+    /// columns where no macro comes before them.
     pub fn render(&self, scope: Scope<'_>) -> Result<(String, Uses), SyntaxError> {
         let mut expander = Expander::new(scope);
         expander.define("this_model", &table_nodes(&self.name, self.dialect));
-        expander
-            .define("model_kind_name", &[Node::new(Class::Text, macros::quoted_string(self.kind_name, self.dialect))]);
+        expander.define(
+            "model_kind_name",
+            &[Node::new(
+                Class::Text,
+                macros::quoted_string(self.kind_name, self.dialect),
+            )],
+        );
         let query = macros::query(&mut expander, &self.template.statements)?;
-        let mut query =
-            query.ok_or_else(|| SyntaxError::new(self.template.at, "the model has no query").hint(SHAPE))?;
+        let mut query = query.ok_or_else(|| {
+            SyntaxError::new(self.template.at, "the model has no query").hint(SHAPE)
+        })?;
         if !self.template.casts.is_empty() {
             let word = |text| Node::new(Class::Word, text);
-            let from = [word("FROM"), Node::bracketed(query), word("AS"), word("_query")];
+            let from = [
+                word("FROM"),
+                Node::bracketed(query),
+                word("AS"),
+                word("_query"),
+            ];
             query = self.template.casts.iter().cloned().chain(from).collect();
         }
         Ok((nodes::placed(&query), expander.uses))

@@ -8,8 +8,8 @@ use crate::sql::SyntaxError;
 
 /// The cells that pandas, and so SQLMesh, reads as NULL.
 const NULL_CELLS: [&str; 18] = [
-    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA", "NULL",
-    "NaN", "None", "n/a", "nan", "null",
+    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>",
+    "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
 ];
 
 /// A CSV file that is kept with the project.
@@ -34,23 +34,38 @@ pub(super) fn parse(options: &mut Properties<'_>) -> Result<Seed, SyntaxError> {
     let inside = match &settings {
         None => &[],
         Some(value)
-            if value.tokens[0].token == Token::LParen && block::closing(value.tokens)? == value.tokens.len() - 1 =>
+            if value.tokens[0].token == Token::LParen
+                && block::closing(value.tokens)? == value.tokens.len() - 1 =>
         {
             &value.tokens[1..value.tokens.len() - 1]
         }
-        Some(value) => return Err(value.expected("settings in brackets, such as `(delimiter = ';')`")),
+        Some(value) => {
+            return Err(value.expected("settings in brackets, such as `(delimiter = ';')`"));
+        }
     };
     let mut settings = Properties::new("csv_settings", path.at, inside)?;
     settings.refuse(&["escapechar", "lineterminator"])?;
     settings.read("quotechar", |value| value.choice(&[("\"", ())]))?;
     settings.read("doublequote", |value| value.choice(&[("true", ())]))?;
     settings.read("skipinitialspace", |value| value.choice(&[("false", ())]))?;
-    let delimiter = settings.read("delimiter", |value| value.fragment("one character in quotes"))?;
+    let delimiter = settings.read("delimiter", |value| {
+        value.fragment("one character in quotes")
+    })?;
     let encoding = settings.read("encoding", |value| value.fragment("a name such as 'utf-8'"))?;
-    let mut null_values = settings.read("na_values", Value::texts)?.unwrap_or_default();
-    if settings.read("keep_default_na", Value::flag)?.unwrap_or(true) {
+    let mut null_values = settings
+        .read("na_values", Value::texts)?
+        .unwrap_or_default();
+    if settings
+        .read("keep_default_na", Value::flag)?
+        .unwrap_or(true)
+    {
         null_values.extend(NULL_CELLS.map(String::from));
     }
     settings.finish()?;
-    Ok(Seed { path, delimiter, encoding, null_values })
+    Ok(Seed {
+        path,
+        delimiter,
+        encoding,
+        null_values,
+    })
 }

@@ -20,7 +20,11 @@ pub struct Batch {
 impl Batch {
     /// A batch ingested at `ingest_time` whose rows lie from `min` to `max`.
     pub fn new(ingest_time: Time, min: Time, max: Time) -> Self {
-        Self { ingest_time, min, max }
+        Self {
+            ingest_time,
+            min,
+            max,
+        }
     }
 }
 
@@ -64,7 +68,12 @@ pub struct PlanOptions {
 impl PlanOptions {
     /// The default options for batches that each deliver the last `period_days` days again.
     pub fn new(period_days: u32) -> Self {
-        Self { period_days, step: Duration::from_hours(24), watermark: Watermark::Date, oldest_first: false }
+        Self {
+            period_days,
+            step: Duration::from_hours(24),
+            watermark: Watermark::Date,
+            oldest_first: false,
+        }
     }
 }
 
@@ -79,10 +88,10 @@ pub enum PlanError {
 
 /// Says which range to load from each batch, so that no time is loaded twice.
 ///
-/// The batches are taken newest first, and those with equal ingest times in the order given. A batch starts
-/// `period_days` before its ingest time. The first yields the range from its start to its `max`. Each further batch
-/// is skipped unless its `min` is before the last window's start. Otherwise it yields the range from its own start
-/// to one step before that window's start.
+/// The batches are taken newest first, and those with equal ingest times in the order given. A
+/// batch starts `period_days` before its ingest time. The first yields the range from its start to
+/// its `max`. Each further batch is skipped unless its `min` is before the last window's start.
+/// Otherwise it yields the range from its own start to one step before that window's start.
 pub fn plan(batches: &[Batch], options: PlanOptions) -> Result<Vec<Window>, PlanError> {
     let step = i64::try_from(options.step.as_micros()).unwrap_or(i64::MAX);
     if options.watermark == Watermark::Date && step % DAY != 0 {
@@ -96,9 +105,16 @@ pub fn plan(batches: &[Batch], options: PlanOptions) -> Result<Vec<Window>, Plan
     }
     let start = |batch: &Batch| {
         let start = days_before(batch.ingest_time, options.period_days);
-        if options.watermark == Watermark::Date { start.start_of_day() } else { start }
+        if options.watermark == Watermark::Date {
+            start.start_of_day()
+        } else {
+            start
+        }
     };
-    Ok(tile(batches.iter().map(|batch| (*batch, start(batch))), step))
+    Ok(tile(
+        batches.iter().map(|batch| (*batch, start(batch))),
+        step,
+    ))
 }
 
 pub(super) fn days_before(time: Time, days: u32) -> Time {
@@ -114,7 +130,11 @@ pub(super) fn tile(batches: impl Iterator<Item = (Batch, Time)>, step: i64) -> V
             Some(last) if batch.min < last.min => last.min.plus_micros(-step),
             Some(_) => continue,
         };
-        windows.push(Window { ingest_time: batch.ingest_time, min: start, max });
+        windows.push(Window {
+            ingest_time: batch.ingest_time,
+            min: start,
+            max,
+        });
     }
     windows
 }

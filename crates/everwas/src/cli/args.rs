@@ -17,8 +17,14 @@ Or with an example:
   everwas history -p demo shop.menu 1";
 
 fn examples(lines: &[&str]) -> String {
-    let title = if lines.len() == 1 { "Example:" } else { "Examples:" };
-    lines.iter().fold(title.to_owned(), |text, line| text + "\n  everwas " + line)
+    let title = if lines.len() == 1 {
+        "Example:"
+    } else {
+        "Examples:"
+    };
+    lines
+        .iter()
+        .fold(title.to_owned(), |text, line| text + "\n  everwas " + line)
 }
 
 /// Keeps the history of changing tables in Delta Lake.
@@ -27,9 +33,17 @@ fn examples(lines: &[&str]) -> String {
 #[command(after_help = START)]
 pub(super) struct Cli {
     /// The project's folder
-    #[arg(short, long, global = true, value_name = "DIR", default_value = ".", display_order = 100)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = ".",
+        display_order = 100
+    )]
     pub project: PathBuf,
-    /// A Spark Connect URL such as sc://host:15002, or embedded [default: EVERWAS_ENGINE, else everwas.toml]
+    /// A Spark Connect URL such as sc://host:15002, or embedded [default: EVERWAS_ENGINE, else
+    /// everwas.toml]
     #[arg(long, global = true, value_name = "URL", display_order = 101)]
     #[allow(clippy::doc_markdown, reason = "this is help text")]
     pub engine: Option<String>,
@@ -39,7 +53,11 @@ pub(super) struct Cli {
 
 impl Cli {
     pub(super) fn open_project(&self) -> everwas::Result<Project> {
-        self.engine.iter().try_fold(Project::open(&self.project)?, |project, engine| project.with_engine(engine))
+        self.engine
+            .iter()
+            .try_fold(Project::open(&self.project)?, |project, engine| {
+                project.with_engine(engine)
+            })
     }
 }
 
@@ -174,7 +192,8 @@ pub(super) enum Command {
     /// Adopt a history that dbt, dlt, Databricks or SQLMesh kept
     #[command(after_help = examples(&["import crm.customers --from dbt snapshots.customers"]))]
     Import(super::import::Import),
-    /// Read every file of the models' tables, and test that no versions overlap and no key is doubled
+    /// Read every file of the models' tables, and test that no versions overlap and no key is
+    /// doubled
     #[command(after_help = examples(&["check", "check shop.menu --json"]))]
     Check(Tables),
     /// Merge small files, and delete those past retention; the rows stay the same
@@ -210,8 +229,13 @@ pub(super) struct RunFlags {
 impl RunFlags {
     pub(super) fn options(&self) -> RunOptions {
         let options = RunOptions::default().force(self.force);
-        let options = self.execution_time.into_iter().fold(options, RunOptions::execution_time);
-        self.memory_limit.into_iter().fold(options, RunOptions::memory_limit)
+        let options = self
+            .execution_time
+            .into_iter()
+            .fold(options, RunOptions::execution_time);
+        self.memory_limit
+            .into_iter()
+            .fold(options, RunOptions::memory_limit)
     }
 }
 
@@ -252,7 +276,10 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn parts(&self) -> Vec<Option<&str>> {
-        self.parts.iter().map(|part| Some(part.as_str()).filter(|part| *part != r"\N")).collect()
+        self.parts
+            .iter()
+            .map(|part| Some(part.as_str()).filter(|part| *part != r"\N"))
+            .collect()
     }
 }
 

@@ -9,8 +9,9 @@ use super::signals::Signals;
 use super::{Cli, Failure, Stdout, print_json, terminal};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  everwas import shop.menu --from dbt exports/menu_snapshot.parquet\n  \
-    everwas import shop.menu --from databricks old.menu --to-time 'to_timestamp_millis(value)'")]
+#[command(after_help = "Examples:\n  everwas import shop.menu --from dbt \
+                        exports/menu_snapshot.parquet\n  everwas import shop.menu --from \
+                        databricks old.menu --to-time 'to_timestamp_millis(value)'")]
 pub(super) struct Import {
     /// The history model that is to carry it on
     model: String,
@@ -57,8 +58,12 @@ enum ToolName {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let names = text.rsplit_once('=').filter(|(old, new)| !old.is_empty() && !new.is_empty());
-    names.map(|(old, new)| (old.to_owned(), new.to_owned())).ok_or("write it as `started=dbt_valid_from`")
+    let names = text
+        .rsplit_once('=')
+        .filter(|(old, new)| !old.is_empty() && !new.is_empty());
+    names
+        .map(|(old, new)| (old.to_owned(), new.to_owned()))
+        .ok_or("write it as `started=dbt_valid_from`")
 }
 
 impl Import {
@@ -69,36 +74,79 @@ impl Import {
             ToolName::Databricks => Tool::Databricks,
             ToolName::Sqlmesh => Tool::Sqlmesh,
         };
-        // A path that the shell completed is from the working folder, and the library's are from the project's.
-        let here = std::path::absolute(&self.source).ok().filter(|path| path.exists());
-        let source = here.as_deref().and_then(Path::to_str).unwrap_or(&self.source);
+        // A path that the shell completed is from the working folder, and the library's are from
+        // the project's.
+        let here = std::path::absolute(&self.source)
+            .ok()
+            .filter(|path| path.exists());
+        let source = here
+            .as_deref()
+            .and_then(Path::to_str)
+            .unwrap_or(&self.source);
         let options = ImportOptions::new(tool, source).repair(self.repair);
-        let options = self.rename.iter().fold(options, |options, (old, new)| options.rename(old, new));
+        let options = self
+            .rename
+            .iter()
+            .fold(options, |options, (old, new)| options.rename(old, new));
         let options = self.drop.iter().fold(options, ImportOptions::drop_column);
-        let options = self.valid_to_current.into_iter().fold(options, ImportOptions::valid_to_current);
+        let options = self
+            .valid_to_current
+            .into_iter()
+            .fold(options, ImportOptions::valid_to_current);
         let options = self.to_time.iter().fold(options, ImportOptions::to_time);
-        self.last_run.into_iter().fold(options, ImportOptions::last_run)
+        self.last_run
+            .into_iter()
+            .fold(options, ImportOptions::last_run)
     }
 }
 
-pub(super) fn run(args: &Import, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
-    let options = args.execution_time.into_iter().fold(RunOptions::default(), RunOptions::execution_time);
-    let options = signals.stop(args.memory_limit.into_iter().fold(options, RunOptions::memory_limit));
-    let report = cli.open_project()?.import(&args.model, &args.options(), &options)?;
-    report.model.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model.model)));
+pub(super) fn run(
+    args: &Import,
+    cli: &Cli,
+    out: &Stdout,
+    signals: &Signals,
+) -> Result<(), Failure> {
+    let options = args
+        .execution_time
+        .into_iter()
+        .fold(RunOptions::default(), RunOptions::execution_time);
+    let options = signals.stop(
+        args.memory_limit
+            .into_iter()
+            .fold(options, RunOptions::memory_limit),
+    );
+    let report = cli
+        .open_project()?
+        .import(&args.model, &args.options(), &options)?;
+    report
+        .model
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model.model)));
     if args.json {
         print_json(out, &report);
     } else {
-        report.repairs.iter().for_each(|repair| out.line(&repair.to_string()));
+        report
+            .repairs
+            .iter()
+            .for_each(|repair| out.line(&repair.to_string()));
         out.line(&summary(&report));
     }
     Ok(())
 }
 
 fn summary(report: &ImportReport) -> String {
-    let Counts { opened, closed, deleted, .. } = report.model.counts;
-    let repaired =
-        if report.repairs.is_empty() { String::new() } else { format!(", {} repaired", report.repairs.len()) };
+    let Counts {
+        opened,
+        closed,
+        deleted,
+        ..
+    } = report.model.counts;
+    let repaired = if report.repairs.is_empty() {
+        String::new()
+    } else {
+        format!(", {} repaired", report.repairs.len())
+    };
     format!(
         "{}: imported the history up to {}: {} open, {closed} closed, {deleted} deleted{repaired}",
         report.model.model,

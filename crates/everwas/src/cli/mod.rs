@@ -50,8 +50,14 @@ impl From<everwas::Error> for Failure {
 pub(crate) fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let arguments: Vec<_> = arguments.into_iter().collect();
     // Other errors would repeat the URL, and it may hold a token.
-    if arguments.windows(2).any(|pair| pair[0] != "--engine" && pair[1].to_string_lossy().starts_with("sc://")) {
-        terminal::problem("an `sc://` URL stands where no engine is expected", Some("put `--engine` before it"));
+    if arguments
+        .windows(2)
+        .any(|pair| pair[0] != "--engine" && pair[1].to_string_lossy().starts_with("sc://"))
+    {
+        terminal::problem(
+            "an `sc://` URL stands where no engine is expected",
+            Some("put `--engine` before it"),
+        );
         return WRONG_USAGE;
     }
     let cli = Cli::parse_from(arguments);
@@ -97,7 +103,9 @@ fn execute(cli: &Cli, signals: &Signals) -> u8 {
 impl Command {
     fn prints_json(&self) -> bool {
         match self {
-            Self::Run { flags, .. } | Self::Plan { flags, .. } | Self::Restate { flags, .. } => flags.json,
+            Self::Run { flags, .. } | Self::Plan { flags, .. } | Self::Restate { flags, .. } => {
+                flags.json
+            }
             Self::Track(track) => track.flags.json,
             Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
@@ -120,41 +128,69 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         if json {
             print_json(out, report);
         }
-        if report.errors().next().is_some() { Err(Failure::Reported) } else { Ok(()) }
+        if report.errors().next().is_some() {
+            Err(Failure::Reported)
+        } else {
+            Ok(())
+        }
     };
     match &cli.command {
         Command::Init { dir } => {
             let folder = dir.as_ref().map_or_else(
                 || cli.project.clone(),
-                |dir| if cli.project.as_os_str() == "." { dir.clone() } else { cli.project.join(dir) },
+                |dir| {
+                    if cli.project.as_os_str() == "." {
+                        dir.clone()
+                    } else {
+                        cli.project.join(dir)
+                    }
+                },
             );
             Project::init(&folder)?;
             out.line(&summary::started(&folder));
         }
         Command::Run { models, flags } => {
             let bar = progress::Bar::default();
-            let report = project()?.run_with_progress(&signals.stop(flags.options().models(models)), |progress| {
-                bar.update(progress);
-                if let Progress::Finished(report) = progress {
-                    show(cli, out, report, summary::run);
-                }
-            })?;
+            let report = project()?.run_with_progress(
+                &signals.stop(flags.options().models(models)),
+                |progress| {
+                    bar.update(progress);
+                    if let Progress::Finished(report) = progress {
+                        show(cli, out, report, summary::run);
+                    }
+                },
+            )?;
             finished(&report)?;
         }
         Command::Track(args) => track::run(args, cli, out, signals)?,
-        Command::Plan { models, flags } => plan::run(cli, &signals.stop(flags.options().models(models)), out)?,
-        Command::Render { model, execution_time } => {
-            let options = execution_time.iter().copied().fold(RunOptions::default(), RunOptions::execution_time);
+        Command::Plan { models, flags } => {
+            plan::run(cli, &signals.stop(flags.options().models(models)), out)?
+        }
+        Command::Render {
+            model,
+            execution_time,
+        } => {
+            let options = execution_time
+                .iter()
+                .copied()
+                .fold(RunOptions::default(), RunOptions::execution_time);
             out.line(project()?.render(model, &options)?.trim_end());
         }
         Command::Check(tables) => {
             let report = project()?.check(&RunOptions::default().models(&tables.models))?;
-            report.models.iter().for_each(|report| show(cli, out, report, summary::check));
+            report
+                .models
+                .iter()
+                .for_each(|report| show(cli, out, report, summary::check));
             finished(&report)?;
         }
         Command::Compact(tables) => {
-            let report = project()?.compact(&signals.stop(RunOptions::default().models(&tables.models)))?;
-            report.models.iter().for_each(|report| show(cli, out, report, summary::compact));
+            let report =
+                project()?.compact(&signals.stop(RunOptions::default().models(&tables.models)))?;
+            report
+                .models
+                .iter()
+                .for_each(|report| show(cli, out, report, summary::compact));
             finished(&report)?;
         }
         Command::Query { sql, output } => {
@@ -162,31 +198,61 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
                 terminal::warning(&warning);
             }
         }
-        Command::AsOf { model, time, output } => {
-            output.write(out, |format, out| project()?.as_of(model, *time, format, out))?;
+        Command::AsOf {
+            model,
+            time,
+            output,
+        } => {
+            output.write(out, |format, out| {
+                project()?.as_of(model, *time, format, out)
+            })?;
         }
         Command::History { key, output } => {
-            if output.write(out, |format, out| project()?.history(&key.model, &key.parts(), format, out))? == 0 {
+            if output.write(out, |format, out| {
+                project()?.history(&key.model, &key.parts(), format, out)
+            })? == 0
+            {
                 terminal::warning(&format!("`{}` has no version of that key", key.model));
             }
         }
-        Command::Diff { model, from, to, output } => {
-            output.write(out, |format, out| project()?.diff(model, *from, *to, format, out))?;
+        Command::Diff {
+            model,
+            from,
+            to,
+            output,
+        } => {
+            output.write(out, |format, out| {
+                project()?.diff(model, *from, *to, format, out)
+            })?;
         }
         Command::Report { model, output } => report(&project()?, model.as_deref(), output, out)?,
-        Command::Log { model, output } => output.write(out, |format, out| log(&project()?, model, format, out))?,
-        Command::Restate { model, from, allow_missing, flags } => {
+        Command::Log { model, output } => {
+            output.write(out, |format, out| log(&project()?, model, format, out))?
+        }
+        Command::Restate {
+            model,
+            from,
+            allow_missing,
+            flags,
+        } => {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
             repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
         Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
-        Command::Forget { key, yes: false, .. } => {
+        Command::Forget {
+            key, yes: false, ..
+        } => {
             let model = &key.model;
-            let message =
-                format!("`forget` erases the key and every older Delta version of `{model}`, and cannot be undone");
+            let message = format!(
+                "`forget` erases the key and every older Delta version of `{model}`, and cannot \
+                 be undone"
+            );
             return Err(Failure::Usage(message, "pass `--yes` to go on".to_owned()));
         }
-        Command::Forget { key, .. } => repaired(project()?.forget(&key.model, &key.parts())?, summary::forget),
+        Command::Forget { key, .. } => repaired(
+            project()?.forget(&key.model, &key.parts())?,
+            summary::forget,
+        ),
         Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
         Command::Completions { shell } => {
@@ -201,7 +267,10 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
 
 /// Shows a model's warnings and its error, and unless JSON is asked for, what it did.
 fn show(cli: &Cli, out: &Stdout, report: &ModelReport, describe: fn(&ModelReport) -> String) {
-    report.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
+    report
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
     if let Some(error) = &report.error {
         terminal::error(Some(&report.model), error, &cli.project);
     }
@@ -214,18 +283,36 @@ fn print_json(out: &Stdout, value: &impl Serialize) {
     out.line(&serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-fn report(project: &Project, model: Option<&str>, file: &Path, out: &Stdout) -> Result<(), Failure> {
-    let is_page =
-        file.extension().is_some_and(|extension| extension.to_string_lossy().to_lowercase().starts_with("htm"));
+fn report(
+    project: &Project,
+    model: Option<&str>,
+    file: &Path,
+    out: &Stdout,
+) -> Result<(), Failure> {
+    let is_page = file.extension().is_some_and(|extension| {
+        extension
+            .to_string_lossy()
+            .to_lowercase()
+            .starts_with("htm")
+    });
     if !is_page && file.is_file() && !file.starts_with("/dev") {
-        let message = format!("`{}` exists, and does not look like an earlier report", file.display());
-        return Err(Failure::Usage(message, "name a file that ends in `.html`".to_owned()));
+        let message = format!(
+            "`{}` exists, and does not look like an earlier report",
+            file.display()
+        );
+        return Err(Failure::Usage(
+            message,
+            "name a file that ends in `.html`".to_owned(),
+        ));
     }
     let warnings = if file == Path::new("-") {
         project.report(model, out)?
     } else {
         let warnings = output::to_file(file, |out| project.report(model, out))?;
-        out.line(&format!("Wrote `{}`. Open it in a browser.", file.display()));
+        out.line(&format!(
+            "Wrote `{}`. Open it in a browser.",
+            file.display()
+        ));
         warnings
     };
     for warning in warnings {
@@ -236,14 +323,34 @@ fn report(project: &Project, model: Option<&str>, file: &Path, out: &Stdout) -> 
 
 fn log(project: &Project, model: &str, format: Format, out: impl Write) -> everwas::Result<()> {
     let entries = project.log(model)?;
-    let mut fields = vec!["run", "operation", "execution_time", "version", "opened", "closed", "deleted", "unchanged"];
-    fields.extend(["added", "removed", "batches", "first_batch", "last_batch", "sources", "undone"]);
+    let mut fields = vec![
+        "run",
+        "operation",
+        "execution_time",
+        "version",
+        "opened",
+        "closed",
+        "deleted",
+        "unchanged",
+    ];
+    fields.extend([
+        "added",
+        "removed",
+        "batches",
+        "first_batch",
+        "last_batch",
+        "sources",
+        "undone",
+    ]);
     if matches!(format, Format::Table | Format::ColorTable) {
         // Each kind uses only some of the columns.
         let values = serde_json::json!(entries);
-        let is_used =
-            |value: &serde_json::Value| !value.is_null() && value.as_u64() != Some(0) && value.as_bool() != Some(false);
-        fields.retain(|field| *field == "version" || (0..entries.len()).any(|entry| is_used(&values[entry][field])));
+        let is_used = |value: &serde_json::Value| {
+            !value.is_null() && value.as_u64() != Some(0) && value.as_bool() != Some(false)
+        };
+        fields.retain(|field| {
+            *field == "version" || (0..entries.len()).any(|entry| is_used(&values[entry][field]))
+        });
     }
     format.write_records(&fields, &entries, out)
 }

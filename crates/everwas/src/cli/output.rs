@@ -31,8 +31,13 @@ enum FormatName {
 
 /// The table for stdout, which has colours only on a terminal.
 pub(super) fn table() -> Format {
-    let has_colors = console::Term::stdout().features().colors_supported() && console::colors_enabled();
-    if has_colors { Format::ColorTable } else { Format::Table }
+    let has_colors =
+        console::Term::stdout().features().colors_supported() && console::colors_enabled();
+    if has_colors {
+        Format::ColorTable
+    } else {
+        Format::Table
+    }
 }
 
 impl Output {
@@ -42,7 +47,10 @@ impl Output {
         mut out: &Stdout,
         write: impl FnOnce(Format, &mut (dyn Write + Send)) -> everwas::Result<T>,
     ) -> Result<T, Failure> {
-        let file = self.output.as_deref().filter(|file| *file != Path::new("-"));
+        let file = self
+            .output
+            .as_deref()
+            .filter(|file| *file != Path::new("-"));
         let name = match (self.format, file) {
             (Some(name), _) => name,
             (None, Some(file)) => by_extension(file)?,
@@ -58,8 +66,13 @@ impl Output {
         };
         match file {
             Some(file) => to_file(file, |out| write(format, out)),
-            None if matches!(format, Format::Parquet | Format::Arrow) && io::stdout().is_terminal() => {
-                Err(Failure::Usage("that format is not text".to_owned(), "name a file with `--output`".to_owned()))
+            None if matches!(format, Format::Parquet | Format::Arrow)
+                && io::stdout().is_terminal() =>
+            {
+                Err(Failure::Usage(
+                    "that format is not text".to_owned(),
+                    "name a file with `--output`".to_owned(),
+                ))
             }
             None => Ok(write(format, &mut out)?),
         }
@@ -67,7 +80,13 @@ impl Output {
 }
 
 fn by_extension(file: &Path) -> Result<FormatName, Failure> {
-    match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+    match file
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+        .as_str()
+    {
         "csv" => Ok(FormatName::Csv),
         "json" => Ok(FormatName::Json),
         "parquet" => Ok(FormatName::Parquet),
@@ -98,20 +117,33 @@ pub(super) fn to_file<T>(
         out.flush().map(|()| done).map_err(failed)
     };
     let before = fs::metadata(file).ok();
-    // A pipe or a device must not be replaced, and neither must the file that a shell has opened for us.
-    let is_open = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| file.starts_with(start));
+    // A pipe or a device must not be replaced, and neither must the file that a shell has opened
+    // for us.
+    let is_open = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|start| file.starts_with(start));
     if is_open || before.as_ref().is_some_and(|before| !before.is_file()) {
         return fill(&File::options().append(true).open(file).map_err(failed)?);
     }
-    let target = fs::canonicalize(file).or_else(|_| std::path::absolute(file)).map_err(failed)?;
+    let target = fs::canonicalize(file)
+        .or_else(|_| std::path::absolute(file))
+        .map_err(failed)?;
     // The name is hidden, so that a source in that folder never reads it.
     let staged = tempfile::Builder::new()
         .prefix(".everwas-")
-        .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))
+        .make_in(target.parent().unwrap_or(&target), |path| {
+            File::create_new(path)
+        })
         .map_err(failed)?;
-    before.map_or(Ok(()), |before| staged.as_file().set_permissions(before.permissions())).map_err(failed)?;
+    before
+        .map_or(Ok(()), |before| {
+            staged.as_file().set_permissions(before.permissions())
+        })
+        .map_err(failed)?;
     let done = fill(staged.as_file())?;
     staged.as_file().sync_all().map_err(failed)?;
-    staged.persist(target).map_err(|error| failed(error.error))?;
+    staged
+        .persist(target)
+        .map_err(|error| failed(error.error))?;
     Ok(done)
 }

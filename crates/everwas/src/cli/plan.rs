@@ -9,15 +9,21 @@ use super::{Cli, Failure, output, print_json, progress, summary};
 /// Beyond this many, the rarer columns would bury the rest.
 const LISTED_COLUMNS: usize = 10;
 
-/// A guard that would trip is a finding. Any other error is a failure, since it leaves the plan unknown.
+/// A guard that would trip is a finding. Any other error is a failure, since it leaves the plan
+/// unknown.
 pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
-    let plan = cli.open_project()?.plan_with_progress(options, |progress| bar.update(progress))?;
+    let plan = cli
+        .open_project()?
+        .plan_with_progress(options, |progress| bar.update(progress))?;
     let is_json = cli.command.prints_json();
     let mut has_failed = false;
     for model in &plan.models {
         let report = model.forced.as_ref().unwrap_or(&model.report);
-        report.warnings.iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
+        report
+            .warnings
+            .iter()
+            .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
         if let (Some(error), None) = (&report.error, model.guard()) {
             terminal::error(Some(&report.model), error, &cli.project);
             has_failed = true;
@@ -31,36 +37,61 @@ pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), F
     } else {
         out.line("This is a plan. Nothing was written.");
     }
-    if has_failed { Err(Failure::Reported) } else { Ok(()) }
+    if has_failed {
+        Err(Failure::Reported)
+    } else {
+        Ok(())
+    }
 }
 
 fn describe(plan: &ModelPlan, out: &Stdout) -> everwas::Result<()> {
     let name = &plan.report.model;
     match (plan.guard(), plan.report.status) {
         (Some(guard), _) => {
-            out.line(&format!("{name}: a guard would stop the run: {}", printable(guard.message())));
-            guard.hint().iter().for_each(|hint| out.line(&format!("  {}", printable(hint))));
-            plan.forced.iter().for_each(|forced| out.line(&format!("With --force, {}", summary::run(forced))));
+            out.line(&format!(
+                "{name}: a guard would stop the run: {}",
+                printable(guard.message())
+            ));
+            guard
+                .hint()
+                .iter()
+                .for_each(|hint| out.line(&format!("  {}", printable(hint))));
+            plan.forced
+                .iter()
+                .for_each(|forced| out.line(&format!("With --force, {}", summary::run(forced))));
         }
         (None, Status::Failed) => out.line(&format!("{name}: would fail")),
         (None, Status::Skipped) => {
-            out.line(&format!("{name}: would be skipped, because a model that it reads would stop"));
+            out.line(&format!(
+                "{name}: would be skipped, because a model that it reads would stop"
+            ));
         }
         (None, _) => out.line(&summary::run(&plan.report)),
     }
-    let new: Vec<_> =
-        plan.columns.iter().filter(|column| column.is_new).map(|column| printable(&column.name)).collect();
+    let new: Vec<_> = plan
+        .columns
+        .iter()
+        .filter(|column| column.is_new)
+        .map(|column| printable(&column.name))
+        .collect();
     if !new.is_empty() {
         out.line(&format!("  new columns: {}", new.join(", ")));
     }
-    let mut drivers: Vec<_> = plan.columns.iter().filter(|column| column.changes > 0).collect();
+    let mut drivers: Vec<_> = plan
+        .columns
+        .iter()
+        .filter(|column| column.changes > 0)
+        .collect();
     drivers.sort_by_key(|column| std::cmp::Reverse(column.changes));
     let mut listed: Vec<_> = drivers
         .iter()
         .take(LISTED_COLUMNS)
         .map(|column| format!("{} ({})", printable(&column.name), column.changes))
         .collect();
-    listed.extend((drivers.len() > LISTED_COLUMNS).then(|| format!("and {} more", drivers.len() - LISTED_COLUMNS)));
+    listed.extend(
+        (drivers.len() > LISTED_COLUMNS)
+            .then(|| format!("and {} more", drivers.len() - LISTED_COLUMNS)),
+    );
     if !listed.is_empty() {
         out.line(&format!("  changes by column: {}", listed.join(", ")));
     }

@@ -18,17 +18,31 @@ impl Bar {
         if let Some(bar) = bar.take() {
             bar.finish_and_clear();
         }
-        if let Progress::Started { model, expected_rows, .. } = progress {
+        if let Progress::Started {
+            model,
+            expected_rows,
+            ..
+        } = progress
+        {
             *bar = start(model, expected_rows);
         }
     }
 }
 
 fn start(model: &str, expected_rows: Option<u64>) -> Option<ProgressBar> {
-    let bar =
-        Some(expected_rows.map_or_else(ProgressBar::no_length, ProgressBar::new)).filter(|bar| !bar.is_hidden())?;
-    let gauge = if expected_rows.is_some() { "{bar:30}" } else { "{spinner}" };
-    bar.set_style(ProgressStyle::with_template(&format!("{{msg}} {gauge} {{human_pos}} rows read, {{elapsed}}")).ok()?);
+    let bar = Some(expected_rows.map_or_else(ProgressBar::no_length, ProgressBar::new))
+        .filter(|bar| !bar.is_hidden())?;
+    let gauge = if expected_rows.is_some() {
+        "{bar:30}"
+    } else {
+        "{spinner}"
+    };
+    bar.set_style(
+        ProgressStyle::with_template(&format!(
+            "{{msg}} {gauge} {{human_pos}} rows read, {{elapsed}}"
+        ))
+        .ok()?,
+    );
     bar.set_message(model.to_owned());
     bar.enable_steady_tick(Duration::from_millis(100));
     Some(bar)

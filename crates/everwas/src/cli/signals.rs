@@ -1,4 +1,5 @@
-//! Ctrl-C and SIGTERM ask a command to stop, so that it can delete the files that it has not committed.
+//! Ctrl-C and SIGTERM ask a command to stop, so that it can delete the files that it has not
+//! committed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -9,8 +10,8 @@ use everwas::RunOptions;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
-/// Some steps cannot be broken off, such as a large sort or a stalled request. Being killed is safe at any moment, so
-/// the process waits no longer than this for them.
+/// Some steps cannot be broken off, such as a large sort or a stalled request. Being killed is safe
+/// at any moment, so the process waits no longer than this for them.
 const GRACE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -19,7 +20,8 @@ const POLL: Duration = Duration::from_millis(100);
 pub(super) struct Signals(Arc<AtomicUsize>);
 
 impl Signals {
-    /// From now on a signal stops the command that has these options. A second one ends the process at once.
+    /// From now on a signal stops the command that has these options. A second one ends the process
+    /// at once.
     pub(super) fn stop(&self, options: RunOptions) -> RunOptions {
         let stop = Arc::new(AtomicBool::new(false));
         // Without handlers a signal kills the process, which is safe too.
@@ -45,7 +47,9 @@ impl Signals {
     }
 
     fn caught(&self) -> Option<i32> {
-        i32::try_from(self.0.load(Ordering::SeqCst)).ok().filter(|signal| *signal != 0)
+        i32::try_from(self.0.load(Ordering::SeqCst))
+            .ok()
+            .filter(|signal| *signal != 0)
     }
 
     /// Dies of the signal, if one came. A shell's loop goes on after a command that merely exits.

@@ -11,16 +11,29 @@ const LISTED_BATCHES: usize = 12;
 
 /// One argument, as a shell must be given it.
 fn argument(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }
 
 fn project_flag(folder: &Path) -> String {
-    if folder.as_os_str() == "." { String::new() } else { format!(" -p {}", argument(&folder.to_string_lossy())) }
+    if folder.as_os_str() == "." {
+        String::new()
+    } else {
+        format!(" -p {}", argument(&folder.to_string_lossy()))
+    }
 }
 
 pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String {
-    let files: Vec<_> = written.iter().map(|file| format!("`{}`", file.display())).collect();
+    let files: Vec<_> = written
+        .iter()
+        .map(|file| format!("`{}`", file.display()))
+        .collect();
     let files = files.join(" and ");
     let flag = project_flag(folder);
     let model = argument(model);
@@ -34,7 +47,8 @@ pub(super) fn started(folder: &Path) -> String {
     let shown = folder.display();
     let flag = project_flag(folder);
     format!(
-        "Wrote a project to `{shown}`. Next:\n  everwas run{flag}\n  everwas query{flag} \"SELECT * FROM shop.menu\""
+        "Wrote a project to `{shown}`. Next:\n  everwas run{flag}\n  everwas query{flag} \"SELECT \
+         * FROM shop.menu\""
     )
 }
 
@@ -58,13 +72,25 @@ pub(super) fn run(report: &ModelReport) -> String {
     }
     match report.batches.as_slice() {
         [first, .., last]
-            if report.batches.len() > LISTED_BATCHES && report.batches.iter().all(|batch| batch.supplied.is_none()) =>
+            if report.batches.len() > LISTED_BATCHES
+                && report.batches.iter().all(|batch| batch.supplied.is_none()) =>
         {
-            let _ = write!(text, "\n  {} batches, from {} to {}", report.batches.len(), first.time, last.time);
+            let _ = write!(
+                text,
+                "\n  {} batches, from {} to {}",
+                report.batches.len(),
+                first.time,
+                last.time
+            );
         }
-        batches => batches
-            .iter()
-            .for_each(|batch| _ = write!(text, "\n  batch {}: {}", batch.time, self::batch(report, batch))),
+        batches => batches.iter().for_each(|batch| {
+            _ = write!(
+                text,
+                "\n  batch {}: {}",
+                batch.time,
+                self::batch(report, batch)
+            )
+        }),
     }
     text + &stale(report)
 }
@@ -80,22 +106,42 @@ fn tableless(report: &ModelReport) -> Option<&'static str> {
 }
 
 fn counts(report: &ModelReport, counts: Counts) -> String {
-    let Counts { opened, closed, deleted, unchanged, added, removed, .. } = counts;
-    let unless_zero = |count: u64, what: &str| if count == 0 { String::new() } else { format!(", {count} {what}") };
+    let Counts {
+        opened,
+        closed,
+        deleted,
+        unchanged,
+        added,
+        removed,
+        ..
+    } = counts;
+    let unless_zero = |count: u64, what: &str| {
+        if count == 0 {
+            String::new()
+        } else {
+            format!(", {count} {what}")
+        }
+    };
     if report.kind.starts_with("SCD") {
         format!(
             "{opened} opened, {closed} closed, {deleted} deleted, {unchanged} unchanged{}",
             unless_zero(removed, "taken back")
         )
     } else {
-        format!("{added} added, {removed} removed{}", unless_zero(unchanged, "unchanged"))
+        format!(
+            "{added} added, {removed} removed{}",
+            unless_zero(unchanged, "unchanged")
+        )
     }
 }
 
 fn batch(report: &ModelReport, batch: &BatchReport) -> String {
     match &batch.supplied {
         _ if report.kind.starts_with("SCD") => counts(report, batch.counts),
-        Some(range) => format!("supplied {range}; rows kept: {} of {}", batch.counts.added, batch.rows),
+        Some(range) => format!(
+            "supplied {range}; rows kept: {} of {}",
+            batch.counts.added, batch.rows
+        ),
         None if batch.counts.added == 0 => "superseded by later batches".to_owned(),
         None => format!("rows kept: {} of {}", batch.counts.added, batch.rows),
     }
@@ -103,16 +149,31 @@ fn batch(report: &ModelReport, batch: &BatchReport) -> String {
 
 pub(super) fn undo(report: &ModelReport) -> String {
     let undone = report.undone.iter().map(|entry| {
-        format!("{} {} of {} ({})", entry.operation, entry.run, entry.execution_time, counts(report, entry.counts))
+        format!(
+            "{} {} of {} ({})",
+            entry.operation,
+            entry.run,
+            entry.execution_time,
+            counts(report, entry.counts)
+        )
     });
-    format!("{}: undid {}{}", report.model, undone.collect::<String>(), stale(report))
+    format!(
+        "{}: undid {}{}",
+        report.model,
+        undone.collect::<String>(),
+        stale(report)
+    )
 }
 
 pub(super) fn forget(report: &ModelReport) -> String {
-    let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and backups may still hold the key.";
+    let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and \
+                  backups may still hold the key.";
     let removed = report.counts.removed;
-    let what =
-        if removed == 0 { "found no row of the key".to_owned() } else { format!("erased the key, {removed} removed") };
+    let what = if removed == 0 {
+        "found no row of the key".to_owned()
+    } else {
+        format!("erased the key, {removed} removed")
+    };
     format!("{}: {what}\n{limits}{}", report.model, stale(report))
 }
 
@@ -125,7 +186,11 @@ pub(super) fn compact(report: &ModelReport) -> String {
     let files = |count: u64| format!("{count} file{}", if count == 1 { "" } else { "s" });
     let mut steps = Vec::new();
     if done.merged_files > 0 {
-        steps.push(format!("rewrote {} as {}", files(done.merged_files), done.written_files));
+        steps.push(format!(
+            "rewrote {} as {}",
+            files(done.merged_files),
+            done.written_files
+        ));
     }
     if done.deleted_files > 0 {
         steps.push(format!(
@@ -134,13 +199,22 @@ pub(super) fn compact(report: &ModelReport) -> String {
             HumanBytes(done.deleted_bytes)
         ));
     }
-    of_table(report, &if steps.is_empty() { "nothing to merge or delete".to_owned() } else { steps.join(", ") })
+    of_table(
+        report,
+        &if steps.is_empty() {
+            "nothing to merge or delete".to_owned()
+        } else {
+            steps.join(", ")
+        },
+    )
 }
 
 fn of_table(report: &ModelReport, done: &str) -> String {
     let text = match report.status {
         Status::Failed => "failed",
-        Status::Skipped if let Some(what) = tableless(report) => &format!("{what}, with nothing stored"),
+        Status::Skipped if let Some(what) = tableless(report) => {
+            &format!("{what}, with nothing stored")
+        }
         Status::Skipped => "no table yet",
         _ => done,
     };

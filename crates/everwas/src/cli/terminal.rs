@@ -6,7 +6,8 @@ use std::path::Path;
 use console::style;
 use parking_lot::Mutex;
 
-/// Buffered stdout that remembers its first error, so that a run goes on when nobody reads its report.
+/// Buffered stdout that remembers its first error, so that a run goes on when nobody reads its
+/// report.
 pub(super) struct Stdout(Mutex<(BufWriter<io::Stdout>, Option<io::Error>)>);
 
 impl Stdout {
@@ -23,10 +24,14 @@ impl Stdout {
         error.map_or_else(|| out.flush(), Err)
     }
 
-    fn attempt<T>(&self, write: impl FnOnce(&mut BufWriter<io::Stdout>) -> io::Result<T>) -> io::Result<T> {
+    fn attempt<T>(
+        &self,
+        write: impl FnOnce(&mut BufWriter<io::Stdout>) -> io::Result<T>,
+    ) -> io::Result<T> {
         let (out, first_error) = &mut *self.0.lock();
-        write(out)
-            .inspect_err(|error| _ = first_error.get_or_insert_with(|| io::Error::new(error.kind(), error.to_string())))
+        write(out).inspect_err(|error| {
+            _ = first_error.get_or_insert_with(|| io::Error::new(error.kind(), error.to_string()))
+        })
     }
 }
 
@@ -46,7 +51,12 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 fn say(label: console::StyledObject<&str>, text: &str) {
-    let _ = writeln!(io::stderr(), "{} {}", label.for_stderr().bold(), printable(text));
+    let _ = writeln!(
+        io::stderr(),
+        "{} {}",
+        label.for_stderr().bold(),
+        printable(text)
+    );
 }
 
 pub(super) fn warning(text: &str) {
@@ -63,17 +73,26 @@ pub(super) fn problem(message: &str, hint: Option<&str>) {
 /// Shows an error, with the line of the model that it points at.
 pub(super) fn error(model: Option<&str>, error: &everwas::Error, project: &Path) {
     let model = model.map(|model| format!("{model}: ")).unwrap_or_default();
-    let excerpt = error
-        .location()
-        .map(|location| format!("\n  --> {location}{}", excerpt(location, project).unwrap_or_default()));
-    problem(&format!("{model}{}{}", error.message(), excerpt.unwrap_or_default()), error.hint());
+    let excerpt = error.location().map(|location| {
+        format!(
+            "\n  --> {location}{}",
+            excerpt(location, project).unwrap_or_default()
+        )
+    });
+    problem(
+        &format!("{model}{}{}", error.message(), excerpt.unwrap_or_default()),
+        error.hint(),
+    );
 }
 
 /// Settings are not shown, as they may hold secrets.
 fn excerpt(location: &everwas::Location, project: &Path) -> Option<String> {
     const BEFORE: usize = 70;
     const WIDTH: usize = 110;
-    location.file.extension().filter(|extension| extension.eq_ignore_ascii_case("sql"))?;
+    location
+        .file
+        .extension()
+        .filter(|extension| extension.eq_ignore_ascii_case("sql"))?;
     let text = std::fs::read_to_string(project.join(&location.file)).ok()?;
     let line = text
         .trim_start_matches('\u{feff}')
@@ -83,5 +102,9 @@ fn excerpt(location: &everwas::Location, project: &Path) -> Option<String> {
     let column = usize::try_from(location.column).ok()?.saturating_sub(1);
     let shown = || line.chars().skip(column.saturating_sub(BEFORE));
     let indent = console::measure_text_width(&shown().take(column.min(BEFORE)).collect::<String>());
-    Some(format!("\n   | {}\n   | {:indent$}^", shown().take(WIDTH).collect::<String>(), ""))
+    Some(format!(
+        "\n   | {}\n   | {:indent$}^",
+        shown().take(WIDTH).collect::<String>(),
+        ""
+    ))
 }

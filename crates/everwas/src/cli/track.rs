@@ -9,14 +9,29 @@ use super::terminal::Stdout;
 use super::{Cli, Failure, print_json, progress, show, summary};
 
 pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
-    let export = args.name.iter().fold(Export::new(&args.path).key(&args.key), Export::name);
-    let export = cli.engine.iter().fold(export, |export, engine| export.engine(engine));
+    let export = args
+        .name
+        .iter()
+        .fold(Export::new(&args.path).key(&args.key), Export::name);
+    let export = cli
+        .engine
+        .iter()
+        .fold(export, |export, engine| export.engine(engine));
     let bar = progress::Bar::default();
-    let tracked = Project::track(&cli.project, &export, &signals.stop(args.flags.options()), |step| bar.update(step))?;
+    let tracked = Project::track(
+        &cli.project,
+        &export,
+        &signals.stop(args.flags.options()),
+        |step| bar.update(step),
+    )?;
     for report in &tracked.run.models {
         show(cli, out, report, summary::run);
         if !args.flags.json && !tracked.written.is_empty() {
-            out.line(&summary::tracked(&cli.project, &report.model, &tracked.written));
+            out.line(&summary::tracked(
+                &cli.project,
+                &report.model,
+                &tracked.written,
+            ));
         }
     }
     if args.flags.json {

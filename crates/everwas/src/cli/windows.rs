@@ -21,11 +21,18 @@ pub(super) fn print(args: &Windows, project: &Path, out: &Stdout) -> Result<(), 
     options.step = length(args.adjustment_unit) * args.adjustment_value;
 
     let columns = [&args.ingest_column, &args.min_column, &args.max_column].map(String::as_str);
-    let file =
-        if args.file.exists() || args.file.as_os_str() == "-" { args.file.clone() } else { project.join(&args.file) };
-    let planned = windows::plan(&windows::read_batches(file, columns)?, options).map_err(|error| {
-        Failure::Usage(error.to_string(), "pass `--watermark timestamp`, or a step of whole days".to_owned())
-    })?;
+    let file = if args.file.exists() || args.file.as_os_str() == "-" {
+        args.file.clone()
+    } else {
+        project.join(&args.file)
+    };
+    let planned =
+        windows::plan(&windows::read_batches(file, columns)?, options).map_err(|error| {
+            Failure::Usage(
+                error.to_string(),
+                "pass `--watermark timestamp`, or a step of whole days".to_owned(),
+            )
+        })?;
 
     let bound = |time: Time| {
         if options.watermark == Watermark::Date && time.start_of_day() == time {
@@ -37,11 +44,20 @@ pub(super) fn print(args: &Windows, project: &Path, out: &Stdout) -> Result<(), 
     let record = |window: &windows::Window| {
         columns
             .into_iter()
-            .zip([window.ingest_time.to_string(), bound(window.min), bound(window.max)])
+            .zip([
+                window.ingest_time.to_string(),
+                bound(window.min),
+                bound(window.max),
+            ])
             .collect::<Value>()
     };
-    args.output
-        .write(out, |format, out| format.write_records(&columns, &planned.iter().map(record).collect::<Vec<_>>(), out))
+    args.output.write(out, |format, out| {
+        format.write_records(
+            &columns,
+            &planned.iter().map(record).collect::<Vec<_>>(),
+            out,
+        )
+    })
 }
 
 fn length(unit: Unit) -> Duration {

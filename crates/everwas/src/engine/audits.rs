@@ -34,15 +34,20 @@ impl Engine<'_> {
         let mut this_model = definition.name.clone();
         if let Some(draft) = draft.filter(|_| !definition.audits.is_empty()) {
             let mut give = |name: &TableName, files: Vec<&DataFile>| {
-                let source = Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
+                let source =
+                    Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
                 Ok::<_, Error>(session.given.insert(name.clone(), Arc::new(source)))
             };
             give(&this_model, draft.files.iter().collect())?;
             // The rows of the ranges that were just read are those in the new files.
             if matches!(definition.kind, Kind::TimeRange { .. }) {
-                let is_new = |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
-                this_model =
-                    TableName::new(["new/rows"].into_iter().chain(this_model.parts().last().map(String::as_str)));
+                let is_new =
+                    |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
+                this_model = TableName::new(
+                    ["new/rows"]
+                        .into_iter()
+                        .chain(this_model.parts().last().map(String::as_str)),
+                );
                 give(&this_model, draft.files.iter().filter(is_new).collect())?;
             }
         }
@@ -54,17 +59,25 @@ impl Engine<'_> {
                 continue;
             }
             let found = Self::bad_rows(model, &session, &this_model, call, path, audit);
-            match found.map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))? {
+            match found
+                .map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))?
+            {
                 Some((true, finding)) => failures.push((call, finding)),
                 Some((false, finding)) => warnings.push(finding),
                 None => {}
             }
         }
-        let Some((first, _)) = failures.first() else { return Ok(warnings) };
-        let findings: Vec<_> = failures.iter().map(|(_, finding)| finding.as_str()).collect();
+        let Some((first, _)) = failures.first() else {
+            return Ok(warnings);
+        };
+        let findings: Vec<_> = failures
+            .iter()
+            .map(|(_, finding)| finding.as_str())
+            .collect();
         Err(Error::refused(findings.join("\n"))
             .with_hint(
-                "nothing was written; fix the data, or add `blocking := false` to the audit to get a warning instead",
+                "nothing was written; fix the data, or add `blocking := false` to the audit to \
+                 get a warning instead",
             )
             .at(&model.path, first.at))
     }
@@ -90,15 +103,31 @@ impl Engine<'_> {
             };
             plan().map_err(|error| error.at(&model.path, call.at))?
         } else {
-            let sql = session.with_macros(path, audit.dialect, |scope| audit.render(&bound, this_model, scope))?;
+            let sql = session.with_macros(path, audit.dialect, |scope| {
+                audit.render(&bound, this_model, scope)
+            })?;
             let hinted = |error: Error| {
-                if error.is_no_table() { error.with_hint("name it in this model's `depends_on`") } else { error }
+                if error.is_no_table() {
+                    error.with_hint("name it in this model's `depends_on`")
+                } else {
+                    error
+                }
             };
-            session.plan_text(&sql, Some(path), audit.dialect).map_err(hinted)?
+            session
+                .plan_text(&sql, Some(path), audit.dialect)
+                .map_err(hinted)?
         };
         let (rows, sample) = Self::sample(&query)?;
-        let shown = if rows > SAMPLE_ROWS as u64 { format!(", such as these {SAMPLE_ROWS}") } else { String::new() };
-        let finding = format!("the audit `{}` found {}{shown}:\n{sample}", call.text, counted(rows, "bad row"));
+        let shown = if rows > SAMPLE_ROWS as u64 {
+            format!(", such as these {SAMPLE_ROWS}")
+        } else {
+            String::new()
+        };
+        let finding = format!(
+            "the audit `{}` found {}{shown}:\n{sample}",
+            call.text,
+            counted(rows, "bad row")
+        );
         Ok((rows > 0).then_some((bound.is_blocking, finding)))
     }
 

@@ -28,7 +28,8 @@ impl Engine<'_> {
             let mut draft = Draft::new(table);
             let (merged_files, written_files) = self.merge(model, &mut draft)?;
             let mut report = ModelReport::new(model, Status::Unchanged);
-            // Deleting takes a commit too: it stops an `undo` that is under way from bringing those files back.
+            // Deleting takes a commit too: it stops an `undo` that is under way from bringing those
+            // files back.
             if merged_files > 0 || expired.count() > 0 {
                 draft.state.kept_from = draft.state.kept_from.max(oldest);
                 let committed = draft.commit(Commit {
@@ -42,11 +43,18 @@ impl Engine<'_> {
             }
             let deleted_files = expired.count();
             let deleted_bytes = expired.bytes();
-            report.compaction = Some(Compaction { merged_files, written_files, deleted_files, deleted_bytes });
+            report.compaction = Some(Compaction {
+                merged_files,
+                written_files,
+                deleted_files,
+                deleted_bytes,
+            });
             Ok((report, expired, table.store.clone()))
         })
         .and_then(|(report, expired, store)| {
-            let tidied = expired.delete(&store).and_then(|()| Table::load(store)?.checkpoint());
+            let tidied = expired
+                .delete(&store)
+                .and_then(|()| Table::load(store)?.checkpoint());
             tidied.map_err(|error| error.within("the rows are safe, but tidying up failed"))?;
             Ok(report)
         })
@@ -58,11 +66,24 @@ impl Engine<'_> {
         if table.files.is_empty() {
             return Ok((0, 0));
         }
-        let shape = Shape::new(&self.session, model, &table.schema, &table.state.contents.gone_columns)?;
+        let shape = Shape::new(
+            &self.session,
+            model,
+            &table.schema,
+            &table.state.contents.gone_columns,
+        )?;
         // A window drops whole days, which costs nothing while each has files of its own.
         let is_window = matches!(model.definition.kind, Kind::Window { .. });
-        let days = shape.row_time.filter(|_| is_window).map(|column| shape.data.field(column).name().as_str());
-        let chosen = choose(&table.files, days, shape.versions.is_some(), self.masks_rows(model));
+        let days = shape
+            .row_time
+            .filter(|_| is_window)
+            .map(|column| shape.data.field(column).name().as_str());
+        let chosen = choose(
+            &table.files,
+            days,
+            shape.versions.is_some(),
+            self.masks_rows(model),
+        );
         let is_chosen = |file: &mut DataFile| chosen.contains(file.path());
 
         let rows = draft.live_rows();
@@ -75,7 +96,9 @@ impl Engine<'_> {
                 spark.merge_days(draft, &files, days)?
             } else {
                 let sink = Sink::new(draft, &shape.searched, memory);
-                files.par_iter().try_for_each(|file| copy(table, &shape, file, days, &sink))?;
+                files
+                    .par_iter()
+                    .try_for_each(|file| copy(table, &shape, file, days, &sink))?;
                 sink.finish()?
             };
             draft.apply(Masks::default(), written)?;
@@ -88,26 +111,46 @@ impl Engine<'_> {
             ))
             .with_hint("`everwas check` names the file"));
         }
-        Ok((chosen.len() as u64, (draft.files.len() + chosen.len() - table.files.len()) as u64))
+        Ok((
+            chosen.len() as u64,
+            (draft.files.len() + chosen.len() - table.files.len()) as u64,
+        ))
     }
 }
 
 /// Copies a file's rows into the sink, with those of each day of the column `days` by themselves.
-fn copy(table: &Table, shape: &Shape, file: &DataFile, days: Option<&str>, sink: &Sink<'_>) -> Result<()> {
-    file.open(&table.store)?.read(&shape.table, file.live(&table.store)?, |chunk| {
-        let Some(column) = days else { return shape.store(sink, Role::Rows, 0, &chunk.batch) };
-        let micros = times::micros(rows::column(&chunk.batch, column)?)?;
-        let parts = rows::split(&chunk.batch, |row| Some(micros[row].div_euclid(DAY)))?;
-        parts.iter().try_for_each(|(day, part)| shape.store(sink, Role::Rows, *day, part))
-    })
+fn copy(
+    table: &Table,
+    shape: &Shape,
+    file: &DataFile,
+    days: Option<&str>,
+    sink: &Sink<'_>,
+) -> Result<()> {
+    file.open(&table.store)?
+        .read(&shape.table, file.live(&table.store)?, |chunk| {
+            let Some(column) = days else {
+                return shape.store(sink, Role::Rows, 0, &chunk.batch);
+            };
+            let micros = times::micros(rows::column(&chunk.batch, column)?)?;
+            let parts = rows::split(&chunk.batch, |row| Some(micros[row].div_euclid(DAY)))?;
+            parts
+                .iter()
+                .try_for_each(|(day, part)| shape.store(sink, Role::Rows, *day, part))
+        })
 }
 
 /// The paths of the files to write again.
-fn choose<'a>(files: &'a [DataFile], days: Option<&str>, is_history: bool, masks_rows: bool) -> HashSet<&'a str> {
+fn choose<'a>(
+    files: &'a [DataFile],
+    days: Option<&str>,
+    is_history: bool,
+    masks_rows: bool,
+) -> HashSet<&'a str> {
     // Another engine's file may mix open and closed versions, or days.
     let is_mixed = |file: &DataFile| file.role().is_none() && (is_history || days.is_some());
-    let is_worn =
-        |file: &DataFile| file.masked_rows() > 0 && (!masks_rows || file.masked_rows() * MASKED_ONE_IN >= file.rows);
+    let is_worn = |file: &DataFile| {
+        file.masked_rows() > 0 && (!masks_rows || file.masked_rows() * MASKED_ONE_IN >= file.rows)
+    };
     let is_small = |file: &DataFile| file.live_rows() < FILE_ROWS / 2 && file.size() < SMALL_BYTES;
     let splits_roles = is_history && files.iter().any(is_mixed);
 
@@ -126,6 +169,11 @@ fn choose<'a>(files: &'a [DataFile], days: Option<&str>, is_history: bool, masks
             mergeable.entry((role, span)).or_default().push(file.path());
         }
     }
-    chosen.extend(mergeable.into_values().filter(|paths| paths.len() > 1).flatten());
+    chosen.extend(
+        mergeable
+            .into_values()
+            .filter(|paths| paths.len() > 1)
+            .flatten(),
+    );
     chosen
 }

@@ -49,13 +49,29 @@ pub(super) struct Supply<'a> {
 
 impl<'a> Supply<'a> {
     pub(super) fn feed(&self, times: impl IntoIterator<Item = Time>) -> Feed<'a> {
-        let times: Vec<_> = times.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
-        let files = times.iter().map(|time| self.holdings.files(*time).collect()).collect();
-        let sieve = self.forgotten.map(|forgotten| Sieve::new(self.job.shape, forgotten));
-        Feed { job: self.job, sums: Mutex::new(vec![Sums::default(); times.len()]), times, files, sieve }
+        let times: Vec<_> = times
+            .into_iter()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+        let files = times
+            .iter()
+            .map(|time| self.holdings.files(*time).collect())
+            .collect();
+        let sieve = self
+            .forgotten
+            .map(|forgotten| Sieve::new(self.job.shape, forgotten));
+        Feed {
+            job: self.job,
+            sums: Mutex::new(vec![Sums::default(); times.len()]),
+            times,
+            files,
+            sieve,
+        }
     }
 
-    /// Reads these batches, whose times rise, and gives each one's tally, and its checksum without this run's new columns.
+    /// Reads these batches, whose times rise, and gives each one's tally, and its checksum without
+    /// this run's new columns.
     pub(super) fn tally(&self, times: &[Time]) -> Result<Vec<(Time, Tally, String)>> {
         if let Some(spark) = self.job.spark() {
             return spark.tally(*self, times);
@@ -63,12 +79,18 @@ impl<'a> Supply<'a> {
         let feed = self.feed(times.iter().copied());
         feed.read_all(|_, _| Ok(()))?;
         let tallies = feed.finish(self.holdings)?.into_iter().enumerate();
-        Ok(tallies.map(|(number, (time, tally))| (time, tally, feed.checksum_of_old_columns(number))).collect())
+        Ok(tallies
+            .map(|(number, (time, tally))| (time, tally, feed.checksum_of_old_columns(number)))
+            .collect())
     }
 
     /// About how many rows the largest of these batches has.
     pub(super) fn largest(&self, times: &[Time]) -> u64 {
-        times.iter().map(|time| self.holdings.rows(*time)).max().unwrap_or(0)
+        times
+            .iter()
+            .map(|time| self.holdings.rows(*time))
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -77,14 +99,39 @@ impl Feed<'_> {
         &self.files[batch]
     }
 
-    /// Calls `each` from many threads with rows and the number of their batch, reading each file once.
-    pub(super) fn read_all(&self, each: impl Fn(usize, RecordBatch) -> Result<()> + Sync) -> Result<()> {
-        self.read(&self.files.iter().flatten().copied().collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>(), each)
+    /// Calls `each` from many threads with rows and the number of their batch, reading each file
+    /// once.
+    pub(super) fn read_all(
+        &self,
+        each: impl Fn(usize, RecordBatch) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.read(
+            &self
+                .files
+                .iter()
+                .flatten()
+                .copied()
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect::<Vec<_>>(),
+            each,
+        )
     }
 
     /// The same for some of the files. No file may be read twice.
-    pub(super) fn read(&self, files: &[usize], each: impl Fn(usize, RecordBatch) -> Result<()> + Sync) -> Result<()> {
-        let Job { query, columns, shape, tactics, engine, .. } = self.job;
+    pub(super) fn read(
+        &self,
+        files: &[usize],
+        each: impl Fn(usize, RecordBatch) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let Job {
+            query,
+            columns,
+            shape,
+            tactics,
+            engine,
+            ..
+        } = self.job;
         if files.is_empty() {
             return Ok(());
         }
@@ -94,7 +141,12 @@ impl Feed<'_> {
             for (number, batch) in self.split(&columns.conform(&batch, tactics)?)? {
                 let batch = shape.marker.with_cache(&batch, &shape.data)?;
                 self.count(number, &batch)?;
-                each(number, self.sieve.as_ref().map_or_else(|| Ok(batch.clone()), |sieve| sieve.pass(&batch))?)?;
+                each(
+                    number,
+                    self.sieve
+                        .as_ref()
+                        .map_or_else(|| Ok(batch.clone()), |sieve| sieve.pass(&batch))?,
+                )?;
             }
             Ok(())
         })
@@ -106,7 +158,10 @@ impl Feed<'_> {
         };
         let number = |time: Time| self.times.binary_search(&time).ok();
         if let Some(time) = times::sole(batch.column(column))? {
-            return Ok(number(time).map(|number| (number, batch.clone())).into_iter().collect());
+            return Ok(number(time)
+                .map(|number| (number, batch.clone()))
+                .into_iter()
+                .collect());
         }
         let micros = times::micros(batch.column(column))?;
         rows::split(batch, |row| number(Time::from_micros(micros[row])))
@@ -120,7 +175,9 @@ impl Feed<'_> {
             values = hash::checksum(&shape.marker.row_hashes(batch, &shape.data)?);
             old_values = match self.job.columns.new.as_slice() {
                 [] => values,
-                new => hash::checksum(&Marker::NOTHING.row_hashes(batch, &columns::without(&shape.data, new))?),
+                new => hash::checksum(
+                    &Marker::NOTHING.row_hashes(batch, &columns::without(&shape.data, new))?,
+                ),
             };
         }
         let sums = &mut self.sums.lock()[number];
@@ -137,26 +194,44 @@ impl Feed<'_> {
 
     /// What has been read of a batch.
     fn tally(&self, number: usize) -> Tally {
-        let Sums { rows, values: sum, .. } = self.sums.lock()[number];
+        let Sums {
+            rows, values: sum, ..
+        } = self.sums.lock()[number];
         let types = types(self.job.shape);
-        Tally { rows, checksum: self.job.has_checksums().then(|| Checksum { types, values: format!("{sum:016x}") }) }
+        Tally {
+            rows,
+            checksum: self.job.has_checksums().then(|| Checksum {
+                types,
+                values: format!("{sum:016x}"),
+            }),
+        }
     }
 
     /// Each batch's tally, once all of it has been read.
     pub(super) fn finish(&self, holdings: &Holdings) -> Result<Vec<(Time, Tally)>> {
-        let tallies: Vec<_> = self.times.iter().enumerate().map(|(number, time)| (*time, self.tally(number))).collect();
-        tallies.iter().try_for_each(|(time, tally)| check_rows(self.job, holdings, *time, tally.rows))?;
+        let tallies: Vec<_> = self
+            .times
+            .iter()
+            .enumerate()
+            .map(|(number, time)| (*time, self.tally(number)))
+            .collect();
+        tallies
+            .iter()
+            .try_for_each(|(time, tally)| check_rows(self.job, holdings, *time, tally.rows))?;
         Ok(tallies)
     }
 }
 
-/// Starts the `types` of a checksum that Spark worked out. It has another hash, so the two engines' never compare.
+/// Starts the `types` of a checksum that Spark worked out. It has another hash, so the two engines'
+/// never compare.
 pub(super) const SPARK: &str = "spark";
 
 /// The fingerprint of the names and types of the query's columns.
 pub(super) fn types(shape: &Shape) -> String {
     let columns = shape.given.fields().iter();
-    hash::fingerprint(columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))))
+    hash::fingerprint(
+        columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))),
+    )
 }
 
 /// Fails if a batch has other than the `rows` that the survey counted.
@@ -164,6 +239,12 @@ pub(super) fn check_rows(job: &Job<'_>, holdings: &Holdings, time: Time, rows: u
     if job.shape.ingest.is_none() || rows == holdings.rows(time) {
         return Ok(());
     }
-    Err(Error::input(format!("the batch of {time} had {} rows, and then {rows} when read again", holdings.rows(time)))
-        .with_hint("run again when the source is at rest, and keep the clock and random values out of the query"))
+    Err(Error::input(format!(
+        "the batch of {time} had {} rows, and then {rows} when read again",
+        holdings.rows(time)
+    ))
+    .with_hint(
+        "run again when the source is at rest, and keep the clock and random values out of the \
+         query",
+    ))
 }

@@ -1,7 +1,8 @@
 //! One attempt at running a model, and the setbacks that call for another.
 //!
-//! A run starts on the fastest path. If it meets duplicate keys, values that outgrow a column, or the memory limit, it
-//! drops its draft and starts again with tactics for that. So the usual run pays nothing for the unusual.
+//! A run starts on the fastest path. If it meets duplicate keys, values that outgrow a column, or
+//! the memory limit, it drops its draft and starts again with tactics for that. So the usual run
+//! pays nothing for the unusual.
 
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::{Kind, Model};
@@ -58,10 +59,17 @@ impl Tactics {
                 Some(Setback::Outgrown(widening)) if !tactics.widenings.contains(&widening) => {
                     tactics.widenings.push(widening);
                 }
-                Some(Setback::Memory(shards)) if shards < MAX_SHARDS => tactics.shards = (shards * 4).min(MAX_SHARDS),
+                Some(Setback::Memory(shards)) if shards < MAX_SHARDS => {
+                    tactics.shards = (shards * 4).min(MAX_SHARDS)
+                }
                 Some(Setback::Memory(_)) => {
-                    return Err(Error::input("the run does not fit in the memory limit, even a few keys at a time")
-                        .with_hint("raise `--memory-limit`, and check that the `unique_key` tells the rows apart"));
+                    return Err(Error::input(
+                        "the run does not fit in the memory limit, even a few keys at a time",
+                    )
+                    .with_hint(
+                        "raise `--memory-limit`, and check that the `unique_key` tells the rows \
+                         apart",
+                    ));
                 }
                 _ => return outcome,
             }
@@ -81,12 +89,18 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn new(limit: usize) -> Self {
         // A sink with no room would write a file for every few rows.
-        Self { work: (limit / 2).max(1 << 20), spool: limit / 8, sink: (limit / 4).max(16 << 20) }
+        Self {
+            work: (limit / 2).max(1 << 20),
+            spool: limit / 8,
+            sink: (limit / 4).max(16 << 20),
+        }
     }
 
     /// How many shards leave room to spare for work that takes about this many bytes in all.
     pub(super) fn shards(&self, bytes: u64) -> u32 {
-        u32::try_from((bytes + bytes / 4).div_ceil(self.work as u64)).unwrap_or(MAX_SHARDS).clamp(1, MAX_SHARDS)
+        u32::try_from((bytes + bytes / 4).div_ceil(self.work as u64))
+            .unwrap_or(MAX_SHARDS)
+            .clamp(1, MAX_SHARDS)
     }
 }
 
@@ -127,7 +141,10 @@ impl Job<'_> {
     }
 
     pub(super) fn warn_of_null_keys(&self, count: u64) {
-        self.warn_of_rows(count, "with NULL in the `unique_key`; NULL counts as a key value like any other");
+        self.warn_of_rows(
+            count,
+            "with NULL in the `unique_key`; NULL counts as a key value like any other",
+        );
     }
 
     /// Whether each batch is gathered and its duplicates settled before it is applied.
@@ -146,7 +163,11 @@ impl Job<'_> {
 
     /// Raises a setback if a shard holds more than its share.
     pub(super) fn check_memory(&self, shard: Shard, bytes: usize) -> Result<()> {
-        if bytes > self.budget.work { Err(self.tactics.raise(Setback::Memory(shard.count))) } else { Ok(()) }
+        if bytes > self.budget.work {
+            Err(self.tactics.raise(Setback::Memory(shard.count)))
+        } else {
+            Ok(())
+        }
     }
 
     /// What a message calls the rows of this time.
@@ -169,7 +190,11 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    let shown: Vec<_> = items
+        .by_ref()
+        .take(SHOWN)
+        .map(|item| item.to_string())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

@@ -1,7 +1,7 @@
 //! The engine: it turns a query's rows into a draft of the table's next version.
 //!
-//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together. The steps that touch rows
-//! have a twin in [`spark`].
+//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together. The
+//! steps that touch rows have a twin in [`spark`].
 
 mod agenda;
 mod audits;
@@ -61,7 +61,8 @@ pub(crate) struct Engine<'a> {
     memory: usize,
 }
 
-/// Starts an engine and does `work` with it, on a thread of its own so that the caller may be inside an async runtime.
+/// Starts an engine and does `work` with it, on a thread of its own so that the caller may be
+/// inside an async runtime.
 pub(crate) fn with<T: Send>(
     project: &Project,
     options: &RunOptions,
@@ -77,7 +78,13 @@ pub(crate) fn scripted<T: Send>(
     options: &RunOptions,
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    start(project, options, &|_| {}, |cluster| Some(Cluster::scripted(cluster)), work)
+    start(
+        project,
+        options,
+        &|_| {},
+        |cluster| Some(Cluster::scripted(cluster)),
+        work,
+    )
 }
 
 fn start<T: Send>(
@@ -90,21 +97,40 @@ fn start<T: Send>(
     let no_threads = |error| Error::storage("start a thread", error);
     let start = || {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.enable_all().thread_stack_size(STACK_BYTES).build().map_err(no_threads)?;
-        let now = options.execution_time.unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
-        let limit =
-            options.memory_limit.or(project.settings().memory_limit).map_or_else(default_memory, ByteSize::bytes);
+        let runtime = runtime
+            .enable_all()
+            .thread_stack_size(STACK_BYTES)
+            .build()
+            .map_err(no_threads)?;
+        let now = options
+            .execution_time
+            .unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
+        let limit = options
+            .memory_limit
+            .or(project.settings().memory_limit)
+            .map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
         let mut session = Session::new(project, runtime.handle(), now, memory / 2)?;
         session.stop = options.stop.clone();
         let connect = |server| Cluster::connect(server, runtime.handle(), options.stop.clone());
         session.cluster = choose(project.server()?.map(connect).transpose()?).map(Arc::new);
-        work(&Engine { session, now, project, options, progress, memory })
+        work(&Engine {
+            session,
+            now,
+            project,
+            options,
+            progress,
+            memory,
+        })
     };
     std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, start).map_err(no_threads)?;
-        thread.join().unwrap_or_else(|_| Err(Error::internal("the engine stopped unexpectedly")))
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, start)
+            .map_err(no_threads)?;
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(Error::internal("the engine stopped unexpectedly")))
     })
 }
 
@@ -112,20 +138,35 @@ fn start<T: Send>(
 fn default_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let limits = [Some(system.total_memory()), system.cgroup_limits().map(|limits| limits.total_memory)];
-    limits.into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(4 << 30) / 2
+    let limits = [
+        Some(system.total_memory()),
+        system.cgroup_limits().map(|limits| limits.total_memory),
+    ];
+    limits
+        .into_iter()
+        .flatten()
+        .filter(|bytes| *bytes > 0)
+        .min()
+        .unwrap_or(4 << 30)
+        / 2
 }
 
 impl Engine<'_> {
     fn store(&self, model: &ProjectModel) -> Result<Store> {
         self.options.stop.check()?;
-        let place = self.session.storage.open(&self.project.table_address(&model.definition.name))?;
+        let place = self
+            .session
+            .storage
+            .open(&self.project.table_address(&model.definition.name))?;
         Ok(Store::new(place, self.options.stop.clone()))
     }
 
     /// What does the steps that touch rows, unless this machine does.
     fn spark<'s>(&'s self, shape: &'s Shape) -> Option<Spark<'s>> {
-        self.session.cluster.as_ref().map(|cluster| Spark { cluster, shape })
+        self.session
+            .cluster
+            .as_ref()
+            .map(|cluster| Spark { cluster, shape })
     }
 
     fn table(&self, model: &ProjectModel) -> Result<Table> {
@@ -148,7 +189,8 @@ impl Engine<'_> {
         }
         let table = self.table(model)?;
         if table.version().is_none() {
-            return Err(Error::project(format!("`{name}` has no table yet")).with_hint("run `everwas run` first"));
+            return Err(Error::project(format!("`{name}` has no table yet"))
+                .with_hint("run `everwas run` first"));
         }
         Ok(table)
     }
@@ -160,20 +202,30 @@ impl Engine<'_> {
         Ok(table)
     }
 
-    /// Does `work` on the newest version of a model's table, and again on a newer one if another writer gets in first.
+    /// Does `work` on the newest version of a model's table, and again on a newer one if another
+    /// writer gets in first.
     fn on_newest<T>(&self, model: &ProjectModel, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
         let mut retries = 0;
         loop {
             let table = self.table(model)?;
-            let _scratch = self.session.cluster.as_ref().map(|cluster| cluster.work_in(&table.store.place));
+            let _scratch = self
+                .session
+                .cluster
+                .as_ref()
+                .map(|cluster| cluster.work_in(&table.store.place));
             let has_lost = |error: &Error| {
-                // The winner may have been `forget`, which deletes files that the loser is reading or writing.
+                // The winner may have been `forget`, which deletes files that the loser is reading
+                // or writing.
                 error.kind() == ErrorKind::Conflict
                     || (matches!(error.kind(), ErrorKind::Table | ErrorKind::Storage)
                         && table.is_outdated().unwrap_or(false))
             };
             match work(&table) {
-                Err(error) if retries < RACE_RETRIES && !error.may_have_landed() && has_lost(&error) => retries += 1,
+                Err(error)
+                    if retries < RACE_RETRIES && !error.may_have_landed() && has_lost(&error) =>
+                {
+                    retries += 1
+                }
                 done => return done,
             }
         }
@@ -185,7 +237,13 @@ impl Engine<'_> {
     }
 
     /// Commits a draft, with an entry in the log that says what `report` says.
-    fn commit(&self, model: &ProjectModel, mut draft: Draft<'_>, entry: Entry, report: &mut ModelReport) -> Result<()> {
+    fn commit(
+        &self,
+        model: &ProjectModel,
+        mut draft: Draft<'_>,
+        entry: Entry,
+        report: &mut ModelReport,
+    ) -> Result<()> {
         let table = draft.base;
         if let Some(operation) = entry.operation {
             draft.state.log.push(LogEntry {
@@ -201,7 +259,9 @@ impl Engine<'_> {
                 undone: false,
             });
         }
-        let operation = entry.operation.map_or_else(|| "note".to_owned(), |operation| operation.to_string());
+        let operation = entry
+            .operation
+            .map_or_else(|| "note".to_owned(), |operation| operation.to_string());
         let commit = Commit {
             operation: &operation,
             deletion_vectors: self.masks_rows(model),
@@ -225,6 +285,9 @@ struct Entry {
 
 impl From<Operation> for Entry {
     fn from(operation: Operation) -> Self {
-        Self { operation: Some(operation), sources: Vec::new() }
+        Self {
+            operation: Some(operation),
+            sources: Vec::new(),
+        }
     }
 }

@@ -14,8 +14,8 @@ use crate::rows::keys::Shard;
 use crate::rows::spool::Spool;
 use crate::rows::{self};
 
-/// A file that holds one batch streams straight through when that batch's turn comes. All others are read once, at
-/// the start, into a spool.
+/// A file that holds one batch streams straight through when that batch's turn comes. All others
+/// are read once, at the start, into a spool.
 pub(super) struct Queue<'a> {
     feed: &'a Feed<'a>,
     /// For each batch, the files that stream.
@@ -30,18 +30,32 @@ impl<'a> Queue<'a> {
             *batches_in.entry(*file).or_default() += 1;
         }
         let streams = |file: &usize| shards == 1 && batches_in[file] == 1;
-        let direct =
-            (0..feed.times.len()).map(|batch| feed.files(batch).iter().copied().filter(streams).collect()).collect();
+        let direct = (0..feed.times.len())
+            .map(|batch| feed.files(batch).iter().copied().filter(streams).collect())
+            .collect();
         let spool = Spool::new(feed.job.budget.spool);
-        feed.read(&batches_in.keys().copied().filter(|file| !streams(file)).collect::<Vec<_>>(), |number, batch| {
-            if shards == 1 {
-                return spool.push((number, 0), &batch);
-            }
-            let keys = feed.job.shape.keys(&batch)?;
-            let parts = rows::split(&batch, |row| Some(Shard::of(keys.hashes[row], shards)))?;
-            parts.iter().try_for_each(|(shard, part)| spool.push((number, *shard), part))
-        })?;
-        Ok(Self { feed, direct, spool })
+        feed.read(
+            &batches_in
+                .keys()
+                .copied()
+                .filter(|file| !streams(file))
+                .collect::<Vec<_>>(),
+            |number, batch| {
+                if shards == 1 {
+                    return spool.push((number, 0), &batch);
+                }
+                let keys = feed.job.shape.keys(&batch)?;
+                let parts = rows::split(&batch, |row| Some(Shard::of(keys.hashes[row], shards)))?;
+                parts
+                    .iter()
+                    .try_for_each(|(shard, part)| spool.push((number, *shard), part))
+            },
+        )?;
+        Ok(Self {
+            feed,
+            direct,
+            spool,
+        })
     }
 
     /// Calls `each` from many threads with one shard of one batch. Each can be read once.
@@ -69,12 +83,15 @@ impl<'a> Queue<'a> {
             let rows = rows::compact(&rows)?;
             let size = rows::size(&rows) + rows.num_rows() * extra_per_row;
             gathered.lock().push(rows);
-            self.feed.job.check_memory(shard, bytes.fetch_add(size, Ordering::Relaxed) + size)
+            self.feed
+                .job
+                .check_memory(shard, bytes.fetch_add(size, Ordering::Relaxed) + size)
         })?;
         Ok(gathered.into_inner())
     }
 
-    /// Like `read`, with one row for each key if duplicates are expected. Otherwise the caller must watch for them.
+    /// Like `read`, with one row for each key if duplicates are expected. Otherwise the caller must
+    /// watch for them.
     pub(super) fn read_unique(
         &self,
         batch: usize,
@@ -86,7 +103,14 @@ impl<'a> Queue<'a> {
         if !job.expects_duplicates() {
             return self.read(batch, shard, each);
         }
-        let rows = self.gather(batch, shard, held, dedupe::BYTES_PER_ROW + job.shape.key_length())?;
-        dedupe::settle(job, self.feed.times[batch], &rows)?.into_par_iter().try_for_each(&each)
+        let rows = self.gather(
+            batch,
+            shard,
+            held,
+            dedupe::BYTES_PER_ROW + job.shape.key_length(),
+        )?;
+        dedupe::settle(job, self.feed.times[batch], &rows)?
+            .into_par_iter()
+            .try_for_each(&each)
     }
 }

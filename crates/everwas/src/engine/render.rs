@@ -19,18 +19,31 @@ use crate::sql::Query;
 use crate::table::Draft;
 
 impl Engine<'_> {
-    /// The statements that would apply one batch, of the execution time. The engine's cluster must be scripted.
+    /// The statements that would apply one batch, of the execution time. The engine's cluster must
+    /// be scripted.
     pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
-        let cluster = self.session.cluster.as_ref().ok_or("there is no script").or_bug()?;
+        let cluster = self
+            .session
+            .cluster
+            .as_ref()
+            .ok_or("there is no script")
+            .or_bug()?;
         let definition = &model.definition;
         let today = self.now.start_of_day();
         let reads_interval = definition.is_embedded() || self.project.reads_intervals(model)?;
-        let interval = reads_interval.then_some(Interval { start: today.plus_micros(-DAY), end: today });
+        let interval = reads_interval.then_some(Interval {
+            start: today.plus_micros(-DAY),
+            end: today,
+        });
         if matches!(definition.kind, Kind::View) {
             let query = self.session_for(interval).plan_model(model, None)?;
             let schema = query.schema();
             let sql = query.on_spark(cluster, None, false)?;
-            let names = schema.fields().iter().map(|field| text::name(field.name())).enumerate();
+            let names = schema
+                .fields()
+                .iter()
+                .map(|field| text::name(field.name()))
+                .enumerate();
             cluster.collect(&format!(
                 "SELECT {}\nFROM ({sql})",
                 list(names.map(|(at, name)| format!("{} AS {name}", Query::column_on_spark(at))))
@@ -69,6 +82,11 @@ impl Engine<'_> {
             };
             run::apply_kind(&job, &agenda, &mut draft)?;
         }
-        Ok(cluster.take_script().iter().map(|statement| format!("{statement};\n")).collect::<Vec<_>>().join("\n"))
+        Ok(cluster
+            .take_script()
+            .iter()
+            .map(|statement| format!("{statement};\n"))
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 }

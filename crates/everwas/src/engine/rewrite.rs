@@ -23,18 +23,29 @@ pub(super) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub(super) fn new(engine: &'a Engine<'_>, shape: &'a Shape) -> Self {
-        Self { shape, memory: Budget::new(engine.memory).sink, spark: engine.spark(shape) }
+        Self {
+            shape,
+            memory: Budget::new(engine.memory).sink,
+            spark: engine.spark(shape),
+        }
     }
 
     /// Writes the live rows of the chosen files again, as they are.
-    pub(super) fn merge(&self, draft: &mut Draft<'_>, choose: impl FnMut(&mut DataFile) -> bool) -> Result<()> {
-        let Some(spark) = self.spark else { return self.data(draft, choose, &self.shape.table, Ok) };
+    pub(super) fn merge(
+        &self,
+        draft: &mut Draft<'_>,
+        choose: impl FnMut(&mut DataFile) -> bool,
+    ) -> Result<()> {
+        let Some(spark) = self.spark else {
+            return self.data(draft, choose, &self.shape.table, Ok);
+        };
         let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
         let written = spark.rewrite(draft, &chosen, &self.shape.table, &[])?;
         draft.apply(Masks::default(), written)
     }
 
-    /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through `change`.
+    /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through
+    /// `change`.
     pub(super) fn data(
         &self,
         draft: &mut Draft<'_>,
@@ -45,15 +56,25 @@ impl<'a> Rewriter<'a> {
         let store = draft.store();
         let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
         let sink = Sink::new(draft, &self.shape.searched, self.memory);
-        chosen.par_iter().enumerate().try_for_each(|(number, file)| {
-            file.open(store)?
-                .read(schema, file.live(store)?, |chunk| self.store(&sink, file, number, &change(chunk.batch)?))
-        })?;
+        chosen
+            .par_iter()
+            .enumerate()
+            .try_for_each(|(number, file)| {
+                file.open(store)?.read(schema, file.live(store)?, |chunk| {
+                    self.store(&sink, file, number, &change(chunk.batch)?)
+                })
+            })?;
         let written = sink.finish()?;
         draft.apply(Masks::default(), written)
     }
 
-    fn store(&self, sink: &Sink<'_>, file: &DataFile, number: usize, batch: &RecordBatch) -> Result<()> {
+    fn store(
+        &self,
+        sink: &Sink<'_>,
+        file: &DataFile,
+        number: usize,
+        batch: &RecordBatch,
+    ) -> Result<()> {
         let shape = self.shape;
         match (&shape.versions, file.role()) {
             (None, _) if shape.has_unique_key => shape.store(sink, Role::Rows, 0, batch),
@@ -62,13 +83,22 @@ impl<'a> Rewriter<'a> {
             (Some(_), Some(role)) => shape.store(sink, role, 0, batch),
             (Some(versions), None) => {
                 let end = versions.ends(batch)?;
-                let parts = rows::split(batch, |row| Some(if end(row).is_some() { Role::Ended } else { Role::Open }))?;
-                parts.iter().try_for_each(|(role, part)| shape.store(sink, *role, 0, part))
+                let parts = rows::split(batch, |row| {
+                    Some(if end(row).is_some() {
+                        Role::Ended
+                    } else {
+                        Role::Open
+                    })
+                })?;
+                parts
+                    .iter()
+                    .try_for_each(|(role, part)| shape.store(sink, *role, 0, part))
             }
         }
     }
 
-    /// Writes the entries that still count of the chosen journal files again, each passed through `change`.
+    /// Writes the entries that still count of the chosen journal files again, each passed through
+    /// `change`.
     pub(super) fn journal(
         &self,
         draft: &mut Draft<'_>,
@@ -76,20 +106,34 @@ impl<'a> Rewriter<'a> {
         schema: impl Fn(&JournalFile) -> SchemaRef,
         change: impl Fn(&JournalFile, RecordBatch) -> Result<RecordBatch> + Sync,
     ) -> Result<()> {
-        for file in draft.state.contents.journal.extract_if(.., choose).collect::<Vec<_>>() {
+        for file in draft
+            .state
+            .contents
+            .journal
+            .extract_if(.., choose)
+            .collect::<Vec<_>>()
+        {
             let sink = Sink::new(draft, &self.shape.searched, self.memory).for_run(file.run);
-            file.open(draft.store())?.read(&schema(&file), Select::All, |chunk| {
-                let times = journal::times(&chunk.batch)?;
-                let counting = rows::filter(&chunk.batch, |row| times[row] <= file.last.micros())?;
-                sink.push(Lane::Journal { whole_rows: file.whole_rows }, &change(&file, counting)?)
-            })?;
+            file.open(draft.store())?
+                .read(&schema(&file), Select::All, |chunk| {
+                    let times = journal::times(&chunk.batch)?;
+                    let counting =
+                        rows::filter(&chunk.batch, |row| times[row] <= file.last.micros())?;
+                    sink.push(
+                        Lane::Journal {
+                            whole_rows: file.whole_rows,
+                        },
+                        &change(&file, counting)?,
+                    )
+                })?;
             let written = sink.finish()?;
             draft.apply(Masks::default(), written)?;
         }
         Ok(())
     }
 
-    /// Gives every stored row the draft's wider columns. Delta readers expect one type for a column in all files.
+    /// Gives every stored row the draft's wider columns. Delta readers expect one type for a column
+    /// in all files.
     pub(super) fn widen(&self, draft: &mut Draft<'_>, widenings: &[Widening]) -> Result<()> {
         let stored = draft.base.schema.clone();
         if let Some(spark) = self.spark {
@@ -101,8 +145,14 @@ impl<'a> Rewriter<'a> {
             }
             return draft.apply(Masks::default(), written);
         }
-        self.data(draft, |_| true, &stored, |batch| widen::batch(&batch, &self.shape.table, widenings))?;
-        let widened = |file: &JournalFile| journal::schema(&self.shape.journal_columns(file.whole_rows));
+        self.data(
+            draft,
+            |_| true,
+            &stored,
+            |batch| widen::batch(&batch, &self.shape.table, widenings),
+        )?;
+        let widened =
+            |file: &JournalFile| journal::schema(&self.shape.journal_columns(file.whole_rows));
         self.journal(
             draft,
             |_| true,

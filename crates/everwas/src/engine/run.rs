@@ -40,14 +40,31 @@ pub(super) struct Applied {
 }
 
 impl Outcome {
-    pub(super) fn new(tallies: Vec<(Time, Tally)>, counts: impl IntoIterator<Item = Counts>) -> Self {
-        let applied = |((time, tally), counts)| (time, Applied { tally, counts, ..Applied::default() });
-        Self { batches: tallies.into_iter().zip(counts).map(applied).collect(), counts: Counts::default() }
+    pub(super) fn new(
+        tallies: Vec<(Time, Tally)>,
+        counts: impl IntoIterator<Item = Counts>,
+    ) -> Self {
+        let applied = |((time, tally), counts)| {
+            (
+                time,
+                Applied {
+                    tally,
+                    counts,
+                    ..Applied::default()
+                },
+            )
+        };
+        Self {
+            batches: tallies.into_iter().zip(counts).map(applied).collect(),
+            counts: Counts::default(),
+        }
     }
 
     pub(super) fn total(&self) -> Counts {
         let mut total = self.counts;
-        self.batches.values().for_each(|batch| total += batch.counts);
+        self.batches
+            .values()
+            .for_each(|batch| total += batch.counts);
         total
     }
 }
@@ -62,35 +79,68 @@ struct Reading<'a> {
 
 impl Engine<'_> {
     /// Applies what is waiting or, with `restate_from`, everything from that time on.
-    pub(crate) fn run(&self, model: &ProjectModel, restate_from: Option<Time>) -> Result<ModelReport> {
+    pub(crate) fn run(
+        &self,
+        model: &ProjectModel,
+        restate_from: Option<Time>,
+    ) -> Result<ModelReport> {
         let reads_intervals = self.project.reads_intervals(model)?;
         for call in &model.definition.audits {
             self.project.find_audit(model, call)?;
         }
         if matches!(model.definition.kind, Kind::View) {
             // An embedded model may need a range, and any will do to show that it can be planned.
-            let any = Interval { start: self.now.start_of_day().plus_micros(-DAY), end: self.now.start_of_day() };
+            let any = Interval {
+                start: self.now.start_of_day().plus_micros(-DAY),
+                end: self.now.start_of_day(),
+            };
             let session = self.session_for(model.definition.is_embedded().then_some(any));
             let mut warnings = session.plan_model(model, None)?.warnings();
             warnings.extend(self.audit(model, &session, None)?);
-            return Ok(ModelReport { warnings, ..ModelReport::new(model, Status::Unchanged) });
+            return Ok(ModelReport {
+                warnings,
+                ..ModelReport::new(model, Status::Unchanged)
+            });
         }
         let run = |table: &Table| {
             layout::check(&model.definition, table)?;
-            let mut warnings =
-                self.check_foreign_changes(model, table, restate_from.is_some())?.into_iter().collect::<Vec<_>>();
-            let due = reads_intervals.then(|| self.due(model, table, restate_from)).transpose()?;
+            let mut warnings = self
+                .check_foreign_changes(model, table, restate_from.is_some())?
+                .into_iter()
+                .collect::<Vec<_>>();
+            let due = reads_intervals
+                .then(|| self.due(model, table, restate_from))
+                .transpose()?;
             warnings.extend(due.iter().flat_map(|due| due.warnings.clone()));
-            if due.as_ref().is_some_and(|due| due.queries.is_empty()) && table.state.contents.layout.is_some() {
-                return Ok(ModelReport { warnings, ..ModelReport::new(model, Status::Unchanged) });
+            if due.as_ref().is_some_and(|due| due.queries.is_empty())
+                && table.state.contents.layout.is_some()
+            {
+                return Ok(ModelReport {
+                    warnings,
+                    ..ModelReport::new(model, Status::Unchanged)
+                });
             }
             // With nothing due yet, the table is still made, so that other models can read it.
-            let nothing = Interval { start: self.now, end: self.now };
-            let query =
-                self.plan(model, table, due.as_ref().map(|due| due.queries.first().copied().unwrap_or(nothing)))?;
-            let reading = Reading { query: &query, due: due.as_ref(), restate_from };
-            let mut report = Tactics::retry(|tactics| self.attempt(model, table, &reading, tactics))?;
-            report.warnings.splice(0..0, warnings.into_iter().chain(query.warnings()));
+            let nothing = Interval {
+                start: self.now,
+                end: self.now,
+            };
+            let query = self.plan(
+                model,
+                table,
+                due.as_ref()
+                    .map(|due| due.queries.first().copied().unwrap_or(nothing)),
+            )?;
+            let reading = Reading {
+                query: &query,
+                due: due.as_ref(),
+                restate_from,
+            };
+            let mut report =
+                Tactics::retry(|tactics| self.attempt(model, table, &reading, tactics))?;
+            report
+                .warnings
+                .splice(0..0, warnings.into_iter().chain(query.warnings()));
             Ok(report)
         };
         self.with_catalog_entry(model, || self.on_newest(model, run))
@@ -102,24 +152,41 @@ impl Engine<'_> {
         session
     }
 
-    pub(super) fn plan(&self, model: &ProjectModel, table: &Table, interval: Option<Interval>) -> Result<Query> {
+    pub(super) fn plan(
+        &self,
+        model: &ProjectModel,
+        table: &Table,
+        interval: Option<Interval>,
+    ) -> Result<Query> {
         let source = &table.state.contents.source;
         let is_known = |file: &SourceFile| source.knows(file);
-        let is_events =
-            matches!(model.definition.kind.history().map(|history| &history.feed), Some(Feed::Events { .. }));
-        let remembers = (is_events || model.definition.ingest_column.is_some()) && !source.columns.is_null();
-        let mut query = self
-            .session_for(interval)
-            .plan_model(model, remembers.then_some(&Seen { columns: &source.columns, is_known: &is_known }))?;
+        let is_events = matches!(
+            model.definition.kind.history().map(|history| &history.feed),
+            Some(Feed::Events { .. })
+        );
+        let remembers =
+            (is_events || model.definition.ingest_column.is_some()) && !source.columns.is_null();
+        let mut query = self.session_for(interval).plan_model(
+            model,
+            remembers.then_some(&Seen {
+                columns: &source.columns,
+                is_known: &is_known,
+            }),
+        )?;
         if !columns::starts_afresh(model, table) {
             let is_text = |name: &str| {
-                columns::position(&table.schema, name).map(|index| table.schema.field(index)).is_some_and(|field| {
-                    field.data_type().is_string() && !table.state.contents.untyped_columns.contains(field.name())
-                })
+                columns::position(&table.schema, name)
+                    .map(|index| table.schema.field(index))
+                    .is_some_and(|field| {
+                        field.data_type().is_string()
+                            && !table.state.contents.untyped_columns.contains(field.name())
+                    })
             };
             let schema = query.schema();
             query.keep_as_text(
-                &(0..schema.fields().len()).filter(|index| is_text(schema.field(*index).name())).collect::<Vec<_>>(),
+                &(0..schema.fields().len())
+                    .filter(|index| is_text(schema.field(*index).name()))
+                    .collect::<Vec<_>>(),
             )?;
         }
         Ok(query)
@@ -132,7 +199,11 @@ impl Engine<'_> {
         reading: &Reading<'_>,
         tactics: &Tactics,
     ) -> Result<ModelReport> {
-        let Reading { query, due, restate_from } = *reading;
+        let Reading {
+            query,
+            due,
+            restate_from,
+        } = *reading;
         let afresh = columns::starts_afresh(model, table);
         let budget = Budget::new(self.memory);
         let columns = Columns::fit(model, table, &query.schema(), &tactics.widenings)?;
@@ -142,7 +213,11 @@ impl Engine<'_> {
         draft.schema = columns.table.clone();
         draft.state.contents.layout = Some(layout::of(&model.definition));
         draft.state.contents.gone_columns.clone_from(&columns.gone);
-        draft.state.contents.untyped_columns.clone_from(&columns.untyped);
+        draft
+            .state
+            .contents
+            .untyped_columns
+            .clone_from(&columns.untyped);
         let mut report = ModelReport::new(model, Status::Unchanged);
         if !afresh {
             report.warnings = columns.warnings(&table.state.contents.gone_columns);
@@ -153,32 +228,72 @@ impl Engine<'_> {
 
         let mut redid = false;
         let mut has_news = false;
-        let intervals = due.map_or(vec![None], |due| due.queries.iter().copied().map(Some).collect());
+        let intervals = due.map_or(vec![None], |due| {
+            due.queries.iter().copied().map(Some).collect()
+        });
         for (number, interval) in intervals.iter().copied().enumerate() {
-            let later = (number > 0).then(|| self.plan(model, table, interval)).transpose()?;
-            if later.as_ref().is_some_and(|later| later.schema() != query.schema()) {
-                return Err(Error::input("the query has other columns for one range of time than for another")
-                    .with_hint("cast its columns, and run again when the source is at rest"));
+            let later = (number > 0)
+                .then(|| self.plan(model, table, interval))
+                .transpose()?;
+            if later
+                .as_ref()
+                .is_some_and(|later| later.schema() != query.schema())
+            {
+                return Err(Error::input(
+                    "the query has other columns for one range of time than for another",
+                )
+                .with_hint("cast its columns, and run again when the source is at rest"));
             }
             let query = later.as_ref().unwrap_or(query);
             let warnings = Mutex::default();
-            // Snapshots that are caught up on get the times at which they fell due. With one time, they would drop each other.
-            let floor = draft.state.contents.batches.keys().next_back().copied().unwrap_or(Time::MIN);
+            // Snapshots that are caught up on get the times at which they fell due. With one time,
+            // they would drop each other.
+            let floor = draft
+                .state
+                .contents
+                .batches
+                .keys()
+                .next_back()
+                .copied()
+                .unwrap_or(Time::MIN);
             let late = interval.filter(|_| number + 1 < intervals.len());
-            let time = late.map_or(self.now, |late| late.end.max(floor.plus_micros(1)).min(self.now));
+            let time = late.map_or(self.now, |late| {
+                late.end.max(floor.plus_micros(1)).min(self.now)
+            });
             let model = &model.definition;
             let columns = &columns;
             let shape = &shape;
-            let job = Job { engine: self, model, query, interval, time, columns, shape, tactics, budget, warnings };
-            let agenda = apply(job, restate_from.filter(|_| due.is_none()), &mut draft, &mut report)?;
+            let job = Job {
+                engine: self,
+                model,
+                query,
+                interval,
+                time,
+                columns,
+                shape,
+                tactics,
+                budget,
+                warnings,
+            };
+            let agenda = apply(
+                job,
+                restate_from.filter(|_| due.is_none()),
+                &mut draft,
+                &mut report,
+            )?;
             redid = redid || !agenda.redo.is_empty();
             has_news = has_news || agenda.has_news;
         }
         let read = intervals::merged(due.iter().flat_map(|due| due.queries.iter().copied()));
-        let whole = read.first().zip(read.last()).map(|(first, last)| Interval { start: first.start, end: last.end });
+        let whole = read.first().zip(read.last()).map(|(first, last)| Interval {
+            start: first.start,
+            end: last.end,
+        });
         report.intervals = read.into_iter().map(TimeRange::from).collect();
         if due.is_none() || whole.is_some() {
-            report.warnings.extend(self.audit(model, &self.session_for(whole), Some(&draft))?);
+            report
+                .warnings
+                .extend(self.audit(model, &self.session_for(whole), Some(&draft))?);
         }
         if let Some(due) = due {
             due.record(&mut draft.state.contents);
@@ -190,13 +305,29 @@ impl Engine<'_> {
             upkeep::tidy(&rewriter, &mut draft, self.masks_rows(model))?;
         }
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
-        let is_run = is_changed || journal_grew || !report.batches.is_empty() || redid || due.is_some();
+        let is_run =
+            is_changed || journal_grew || !report.batches.is_empty() || redid || due.is_some();
         if is_run {
-            draft.state.undo = Some(Restore { run: draft.run_number(), version: table.version() });
+            draft.state.undo = Some(Restore {
+                run: draft.run_number(),
+                version: table.version(),
+            });
         }
         if is_run || has_news {
-            let operation = is_run.then_some(if restate_from.is_some() { Operation::Restate } else { Operation::Run });
-            self.commit(model, draft, Entry { operation, sources: query.source_names() }, &mut report)?;
+            let operation = is_run.then_some(if restate_from.is_some() {
+                Operation::Restate
+            } else {
+                Operation::Run
+            });
+            self.commit(
+                model,
+                draft,
+                Entry {
+                    operation,
+                    sources: query.source_names(),
+                },
+                &mut report,
+            )?;
         }
         Ok(report)
     }
@@ -207,11 +338,25 @@ fn is_changed(draft: &Draft<'_>) -> bool {
 }
 
 /// Applies one query's batches to the draft, and adds what that did to the report.
-fn apply(job: Job<'_>, restate_from: Option<Time>, draft: &mut Draft<'_>, report: &mut ModelReport) -> Result<Agenda> {
+fn apply(
+    job: Job<'_>,
+    restate_from: Option<Time>,
+    draft: &mut Draft<'_>,
+    report: &mut ModelReport,
+) -> Result<Agenda> {
     let agenda = Agenda::draw_up(&job, &mut draft.state.contents, restate_from)?;
-    let expected_rows =
-        Some(agenda.apply.iter().map(|time| agenda.holdings.rows(*time)).sum()).filter(|rows| *rows > 0);
-    (job.engine.progress)(Progress::Started { model: &report.model, expected_rows });
+    let expected_rows = Some(
+        agenda
+            .apply
+            .iter()
+            .map(|time| agenda.holdings.rows(*time))
+            .sum(),
+    )
+    .filter(|rows| *rows > 0);
+    (job.engine.progress)(Progress::Started {
+        model: &report.model,
+        expected_rows,
+    });
 
     let outcome = apply_kind(&job, &agenda, draft)?;
     report.counts += outcome.total();
@@ -225,7 +370,11 @@ fn apply(job: Job<'_>, restate_from: Option<Time>, draft: &mut Draft<'_>, report
 }
 
 pub(super) fn apply_kind(job: &Job<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let supply = Supply { job, holdings: &agenda.holdings, forgotten: draft.base.state.forgotten.as_ref() };
+    let supply = Supply {
+        job,
+        holdings: &agenda.holdings,
+        forgotten: draft.base.state.forgotten.as_ref(),
+    };
     match &job.model.kind {
         Kind::History(history) => history::apply(supply, history, agenda, draft),
         _ => overwrite::apply(supply, agenda, draft),
@@ -245,22 +394,54 @@ fn record(
     let has_ingest = job.model.ingest_column.is_some();
     let files = survey::files(job);
     let mut reports = Vec::new();
-    for (time, Applied { tally, mut counts, start, supplied }) in outcome.batches {
+    for (
+        time,
+        Applied {
+            tally,
+            mut counts,
+            start,
+            supplied,
+        },
+    ) in outcome.batches
+    {
         if has_ingest {
-            reports.push(BatchReport { time, rows: tally.rows, counts, supplied });
+            reports.push(BatchReport {
+                time,
+                rows: tally.rows,
+                counts,
+                supplied,
+            });
         } else if is_changed && matches!(job.model.kind, Kind::Full) {
             records.clear();
         } else if is_changed
-            && job.model.kind.history().is_some_and(|history| matches!(history.feed, Feed::Snapshots(_)))
+            && job
+                .model
+                .kind
+                .history()
+                .is_some_and(|history| matches!(history.feed, Feed::Snapshots(_)))
         {
-            counts += records.get(&time).map(|earlier| earlier.counts).unwrap_or_default();
+            counts += records
+                .get(&time)
+                .map(|earlier| earlier.counts)
+                .unwrap_or_default();
         } else {
             continue;
         }
-        let names = agenda.holdings.files(time).map(|file| files[file].name.clone()).filter(|name| !name.is_empty());
+        let names = agenda
+            .holdings
+            .files(time)
+            .map(|file| files[file].name.clone())
+            .filter(|name| !name.is_empty());
         records.insert(
             time,
-            BatchRecord { applied: tally, noticed: None, before_edit: None, start, counts, files: names.collect() },
+            BatchRecord {
+                applied: tally,
+                noticed: None,
+                before_edit: None,
+                start,
+                counts,
+                files: names.collect(),
+            },
         );
     }
     reports

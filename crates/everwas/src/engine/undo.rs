@@ -11,8 +11,13 @@ impl Engine<'_> {
     pub(crate) fn undo(&self, model: &ProjectModel) -> Result<ModelReport> {
         let table = self.table(model)?;
         let restore = table.state.undo.ok_or_else(|| {
-            let error = Error::refused(format!("`{}` has no run left to undo", model.definition.name));
-            error.with_hint("`everwas log` shows the runs; those from before a `forget` cannot be undone")
+            let error = Error::refused(format!(
+                "`{}` has no run left to undo",
+                model.definition.name
+            ));
+            error.with_hint(
+                "`everwas log` shows the runs; those from before a `forget` cannot be undone",
+            )
         })?;
         let before = before(&table, restore).map_err(|error| {
             if error.kind() != ErrorKind::Table {
@@ -35,9 +40,18 @@ impl Engine<'_> {
         draft.state.undo = before.state.undo;
         let mut report = ModelReport::new(model, Status::Changed);
         if table.has_foreign_changes()? && !table.was_restored()? {
-            report.warnings.push(format!("another program had changed rows since that run, and that is taken back too; Delta version {} still has them", table.next_version() - 1));
+            report.warnings.push(format!(
+                "another program had changed rows since that run, and that is taken back too; \
+                 Delta version {} still has them",
+                table.next_version() - 1
+            ));
         }
-        for entry in draft.state.log.iter_mut().filter(|entry| entry.run == restore.run) {
+        for entry in draft
+            .state
+            .log
+            .iter_mut()
+            .filter(|entry| entry.run == restore.run)
+        {
             entry.undone = true;
             report.undone = Some(entry.clone());
         }
@@ -51,9 +65,13 @@ impl Engine<'_> {
 }
 
 fn before(table: &Table, restore: Restore) -> Result<Table> {
-    let Some(version) = restore.version else { return Ok(Table::empty(table.store.clone())) };
+    let Some(version) = restore.version else {
+        return Ok(Table::empty(table.store.clone()));
+    };
     if version < table.state.kept_from {
-        return Err(Error::table("`compact` has deleted the files that were past retention"));
+        return Err(Error::table(
+            "`compact` has deleted the files that were past retention",
+        ));
     }
     let before = Table::load_version(table.store.clone(), Some(version))?;
     match before.first_missing(table)? {

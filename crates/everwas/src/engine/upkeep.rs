@@ -1,4 +1,5 @@
-//! Keeps the files that every run must read few and mostly live, at a cost in step with the run's own.
+//! Keeps the files that every run must read few and mostly live, at a cost in step with the run's
+//! own.
 
 use std::collections::HashSet;
 
@@ -14,12 +15,21 @@ const SMALL_ROWS: u64 = FILE_ROWS / 4;
 
 /// Without `masks_rows`, it rewrites every file that has masked rows.
 pub(super) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: bool) -> Result<()> {
-    let mut chosen: HashSet<_> =
-        if masks_rows { worn(draft) } else { draft.files.iter().filter(|file| file.masked_rows() > 0).collect() }
-            .into_iter()
-            .map(|file| file.path().to_owned())
-            .collect();
-    let is_small = |file: &&DataFile| is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20;
+    let mut chosen: HashSet<_> = if masks_rows {
+        worn(draft)
+    } else {
+        draft
+            .files
+            .iter()
+            .filter(|file| file.masked_rows() > 0)
+            .collect()
+    }
+    .into_iter()
+    .map(|file| file.path().to_owned())
+    .collect();
+    let is_small = |file: &&DataFile| {
+        is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
+    };
     let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
     if rewriter.shape.has_unique_key && small.len() > SMALL_FILES {
         // The smallest ones, and no more than make one file that is not small.
@@ -39,13 +49,21 @@ fn is_probed(file: &DataFile) -> bool {
     matches!(file.role(), Some(Role::Open | Role::Rows))
 }
 
-/// The most heavily masked files. Files that were written together wear out together, so one run takes on only as
-/// many as make up for the rows that it masked, and the next runs do the rest.
+/// The most heavily masked files. Files that were written together wear out together, so one run
+/// takes on only as many as make up for the rows that it masked, and the next runs do the rest.
 fn worn<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
-    let masked =
-        |files: &[DataFile]| files.iter().filter(|file| is_probed(file)).map(DataFile::masked_rows).sum::<u64>();
-    let mut due = masked(&draft.files).saturating_sub(masked(&draft.base.files)).max(1);
-    let is_worn = |file: &&DataFile| is_probed(file) && file.masked_rows() * MASKED_ONE_IN >= file.rows;
+    let masked = |files: &[DataFile]| {
+        files
+            .iter()
+            .filter(|file| is_probed(file))
+            .map(DataFile::masked_rows)
+            .sum::<u64>()
+    };
+    let mut due = masked(&draft.files)
+        .saturating_sub(masked(&draft.base.files))
+        .max(1);
+    let is_worn =
+        |file: &&DataFile| is_probed(file) && file.masked_rows() * MASKED_ONE_IN >= file.rows;
     let mut worn: Vec<_> = draft.files.iter().filter(is_worn).collect();
     worn.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
     worn.retain(|file| {

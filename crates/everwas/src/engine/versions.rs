@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray, StringViewBuilder, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray, StringViewBuilder,
+    new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
@@ -31,7 +32,9 @@ pub(super) fn fields(validity: &Validity) -> impl Iterator<Item = Field> {
         (validity.version_key_name.as_ref(), DataType::Utf8View),
         (validity.close_reason_name.as_ref(), DataType::Utf8View),
     ];
-    columns.into_iter().filter_map(|(name, data_type)| Some(Field::new(name?, data_type, true)))
+    columns
+        .into_iter()
+        .filter_map(|(name, data_type)| Some(Field::new(name?, data_type, true)))
 }
 
 /// The added columns, as the table spells them.
@@ -48,10 +51,12 @@ pub(super) struct Versions {
 impl Versions {
     pub(super) fn new(validity: &Validity, table: &Schema) -> Result<Self> {
         let find = |name: &String| {
-            position(table, name).map(|index| table.fields()[index].clone()).ok_or_else(|| {
-                Error::table(format!("the table has lost its column `{name}`"))
-                    .with_hint("restore a version of the table that has it")
-            })
+            position(table, name)
+                .map(|index| table.fields()[index].clone())
+                .ok_or_else(|| {
+                    Error::table(format!("the table has lost its column `{name}`"))
+                        .with_hint("restore a version of the table that has it")
+                })
         };
         Ok(Self {
             grain: validity.time_data_type,
@@ -73,24 +78,39 @@ impl Versions {
     }
 
     /// Each version's end, or `None` while it is open.
-    pub(super) fn ends(&self, batch: &RecordBatch) -> Result<impl Fn(usize) -> Option<Time> + use<>> {
+    pub(super) fn ends(
+        &self,
+        batch: &RecordBatch,
+    ) -> Result<impl Fn(usize) -> Option<Time> + use<>> {
         let ends = times::micros(rows::column(batch, self.to.name())?)?;
         let open_end = self.open_end;
         Ok(move |row: usize| {
-            Some(Time::from_micros(ends[row])).filter(|end| *end != Time::MIN && Some(*end) != open_end)
+            Some(Time::from_micros(ends[row]))
+                .filter(|end| *end != Time::MIN && Some(*end) != open_end)
         })
     }
 
     /// One stored version's end, or `None` while it is open.
     pub(super) fn end_of(&self, batch: &RecordBatch, row: usize) -> Option<Time> {
-        times::value(batch.column_by_name(self.to.name())?, row).filter(|end| Some(*end) != self.open_end)
+        times::value(batch.column_by_name(self.to.name())?, row)
+            .filter(|end| Some(*end) != self.open_end)
     }
 
     /// Whether a stored version ends as `end` says, as far as the table's columns tell.
-    pub(super) fn ends_so(&self, batch: &RecordBatch, row: usize, end: Option<(Time, Ending)>) -> bool {
-        let reasons = self.reason.as_ref().and_then(|field| batch.column_by_name(field.name())?.as_string_view_opt());
-        let says =
-            |(_, ending)| reasons.is_none_or(|reasons| reasons.is_valid(row) && reasons.value(row) == reason(ending));
+    pub(super) fn ends_so(
+        &self,
+        batch: &RecordBatch,
+        row: usize,
+        end: Option<(Time, Ending)>,
+    ) -> bool {
+        let reasons = self
+            .reason
+            .as_ref()
+            .and_then(|field| batch.column_by_name(field.name())?.as_string_view_opt());
+        let says = |(_, ending)| {
+            reasons
+                .is_none_or(|reasons| reasons.is_valid(row) && reasons.value(row) == reason(ending))
+        };
         self.end_of(batch, row) == end.map(|(at, _)| at) && end.is_none_or(says)
     }
 
@@ -107,11 +127,13 @@ impl Versions {
         file.role() != Some(Role::Open) && *file.time_range(self.to.name()).end() >= time
     }
 
-    /// Fails on a time at which no version can start or end, since `valid_to_current` would be taken for it.
+    /// Fails on a time at which no version can start or end, since `valid_to_current` would be
+    /// taken for it.
     pub(super) fn check_time(&self, time: Time) -> Result<()> {
         match self.open_end.filter(|end| time >= *end) {
             Some(end) => Err(Error::input(format!(
-                "a version would start or end at {time}, which is not before `valid_to_current`, {end}"
+                "a version would start or end at {time}, which is not before `valid_to_current`, \
+                 {end}"
             ))
             .with_hint("fix that time in the source or the query")),
             None => Ok(()),
@@ -119,46 +141,84 @@ impl Versions {
     }
 
     /// The end, the flag and the reason of `rows` versions.
-    fn end_columns(&self, rows: usize, end: Option<(Vec<i64>, Ending)>) -> Result<Vec<(FieldRef, ArrayRef)>> {
+    fn end_columns(
+        &self,
+        rows: usize,
+        end: Option<(Vec<i64>, Ending)>,
+    ) -> Result<Vec<(FieldRef, ArrayRef)>> {
         let ending = end.as_ref().map(|(_, ending)| *ending);
         let to = match (end, self.open_end) {
             (Some((ends, _)), _) => {
-                ends.iter().max().map_or(Ok(()), |last| self.check_time(Time::from_micros(*last)))?;
+                ends.iter()
+                    .max()
+                    .map_or(Ok(()), |last| self.check_time(Time::from_micros(*last)))?;
                 times::array(ends, self.grain)
             }
             (None, Some(open_end)) => times::array(vec![open_end.micros(); rows], self.grain),
             (None, None) => new_null_array(self.to.data_type(), rows),
         };
-        let flags = || if ending.is_none() { BooleanBuffer::new_set(rows) } else { BooleanBuffer::new_unset(rows) };
+        let flags = || {
+            if ending.is_none() {
+                BooleanBuffer::new_set(rows)
+            } else {
+                BooleanBuffer::new_unset(rows)
+            }
+        };
         let reasons = || std::iter::repeat_n(ending.map(reason), rows).collect::<StringViewArray>();
         let mut columns = vec![(self.to.clone(), to)];
-        columns.extend(self.flag.clone().map(|field| (field, Arc::new(BooleanArray::new(flags(), None)) as ArrayRef)));
-        columns.extend(self.reason.clone().map(|field| (field, Arc::new(reasons()) as ArrayRef)));
+        columns.extend(self.flag.clone().map(|field| {
+            (
+                field,
+                Arc::new(BooleanArray::new(flags(), None)) as ArrayRef,
+            )
+        }));
+        columns.extend(
+            self.reason
+                .clone()
+                .map(|field| (field, Arc::new(reasons()) as ArrayRef)),
+        );
         Ok(columns)
     }
 }
 
 pub(super) fn reason(ending: Ending) -> &'static str {
-    if ending == Ending::Changed { CHANGED } else { DELETED }
+    if ending == Ending::Changed {
+        CHANGED
+    } else {
+        DELETED
+    }
 }
 
 /// `batch` with these columns replaced or added.
 fn with_columns(batch: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch> {
-    let old = batch.schema_ref().fields().iter().cloned().zip(batch.columns().iter().cloned());
-    let kept: Vec<_> = old.filter(|(old, _)| columns.iter().all(|(new, _)| new.name() != old.name())).collect();
+    let old = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .cloned()
+        .zip(batch.columns().iter().cloned());
+    let kept: Vec<_> = old
+        .filter(|(old, _)| columns.iter().all(|(new, _)| new.name() != old.name()))
+        .collect();
     let (fields, arrays): (Vec<_>, Vec<_>) = kept.into_iter().chain(columns).unzip();
     rows::batch(&Arc::new(Schema::new(fields)), arrays, batch.num_rows())
 }
 
 impl Shape {
     pub(super) fn history(&self) -> Result<&Versions> {
-        self.versions.as_ref().ok_or("the model is no history").or_bug()
+        self.versions
+            .as_ref()
+            .ok_or("the model is no history")
+            .or_bug()
     }
 
     /// Rows of the query as open versions that start at these microseconds.
     pub(super) fn opened(&self, data: &RecordBatch, starts: Vec<i64>) -> Result<RecordBatch> {
         let versions = self.history()?;
-        starts.iter().max().map_or(Ok(()), |last| versions.check_time(Time::from_micros(*last)))?;
+        starts
+            .iter()
+            .max()
+            .map_or(Ok(()), |last| versions.check_time(Time::from_micros(*last)))?;
         let starts = times::array(starts, versions.grain);
         let mut columns = versions.end_columns(data.num_rows(), None)?;
         if let Some(field) = &versions.version_key {
@@ -175,11 +235,19 @@ impl Shape {
     }
 
     /// The same versions with these ends, or open again.
-    pub(super) fn ended(&self, versions: &RecordBatch, end: Option<(Vec<i64>, Ending)>) -> Result<RecordBatch> {
-        with_columns(versions, self.history()?.end_columns(versions.num_rows(), end)?)
+    pub(super) fn ended(
+        &self,
+        versions: &RecordBatch,
+        end: Option<(Vec<i64>, Ending)>,
+    ) -> Result<RecordBatch> {
+        with_columns(
+            versions,
+            self.history()?.end_columns(versions.num_rows(), end)?,
+        )
     }
 
-    /// Closes versions and puts them into the files for their ending. Returns them as they were stored.
+    /// Closes versions and puts them into the files for their ending. Returns them as they were
+    /// stored.
     pub(super) fn close(
         &self,
         sink: &Sink<'_>,
@@ -188,7 +256,16 @@ impl Shape {
         ending: Ending,
     ) -> Result<RecordBatch> {
         let closed = self.ended(versions, Some((ends, ending)))?;
-        self.store(sink, if ending == Ending::Changed { Role::Superseded } else { Role::Ended }, 0, &closed)?;
+        self.store(
+            sink,
+            if ending == Ending::Changed {
+                Role::Superseded
+            } else {
+                Role::Ended
+            },
+            0,
+            &closed,
+        )?;
         Ok(closed)
     }
 }

@@ -33,8 +33,9 @@ struct Line {
 impl Project {
     /// Writes what differs between the history at `from` and at `to`, in the order of the keys.
     ///
-    /// The columns are `change`, those of the key, `column`, `before` and `after`. A key that was `added` or `removed`
-    /// takes one row, and one that `changed` takes one for each column that differs.
+    /// The columns are `change`, those of the key, `column`, `before` and `after`. A key that was
+    /// `added` or `removed` takes one row, and one that `changed` takes one for each column that
+    /// differs.
     ///
     /// ```
     /// # use everwas::{Format, Project, RunOptions};
@@ -50,69 +51,117 @@ impl Project {
     /// assert_eq!(String::from_utf8(csv)?, expected);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn diff(&self, model: &str, from: Time, to: Time, format: Format, out: impl Write + Send) -> Result<()> {
+    pub fn diff(
+        &self,
+        model: &str,
+        from: Time,
+        to: Time,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<()> {
         self.with_history(model, |history| {
             let keyed = &history.keyed;
-            let query = history.keyed.plan(&history.engine.session, &sql(&history, from, to))?;
+            let query = history
+                .keyed
+                .plan(&history.engine.session, &sql(&history, from, to))?;
             let text = |name: &str| Field::new(name, DataType::Utf8View, true);
             let mut fields = OWN_COLUMNS.map(text).to_vec();
             for (index, part) in keyed.key.iter().enumerate() {
                 let is_taken = OWN_COLUMNS.iter().any(|own| names::same(own, &part.label));
                 let name = format!("{}{}", if is_taken { "key_" } else { "" }, part.label);
-                fields.insert(1 + index, Field::new(name, query.schema().field(index).data_type().clone(), true));
+                fields.insert(
+                    1 + index,
+                    Field::new(name, query.schema().field(index).data_type().clone(), true),
+                );
             }
             let schema = Arc::new(Schema::new(fields));
 
             let mut writer = RowWriter::new(format, &schema, out)?;
             Versions::read(keyed, &query, |versions, keys| {
-                let lines: Vec<_> = keys.iter().flat_map(|key| lines(versions, &keyed.data, key)).collect();
+                let lines: Vec<_> = keys
+                    .iter()
+                    .flat_map(|key| lines(versions, &keyed.data, key))
+                    .collect();
                 let rows: UInt32Array = lines.iter().map(|line| rows::number(line.row)).collect();
-                let changes = StringViewArray::from_iter_values(lines.iter().map(|line| line.change.name()));
+                let changes =
+                    StringViewArray::from_iter_values(lines.iter().map(|line| line.change.name()));
                 let mut columns: Vec<ArrayRef> = vec![Arc::new(changes)];
                 for part in &versions.cells.batch.columns()[..keyed.key.len()] {
                     columns.push(take(part, &rows, None).or_bug()?);
                 }
                 for cell in 0..3 {
                     columns.push(Arc::new(
-                        lines.iter().map(|line| line.cells[cell].as_ref()).collect::<StringViewArray>(),
+                        lines
+                            .iter()
+                            .map(|line| line.cells[cell].as_ref())
+                            .collect::<StringViewArray>(),
                     ));
                 }
-                writer.write_marked(&rows::batch(&schema, columns, lines.len())?, |row, column| {
-                    match (lines[row].change, schema.fields().len() - column) {
+                writer.write_marked(
+                    &rows::batch(&schema, columns, lines.len())?,
+                    |row, column| match (lines[row].change, schema.fields().len() - column) {
                         (Change::Changed, 1) => Some(Mark::Added),
                         (Change::Changed, 2) => Some(Mark::Removed),
                         (change, _) => (column == 0).then(|| change.mark()),
-                    }
-                })
+                    },
+                )
             })?;
             writer.finish()
         })
     }
 }
 
-/// The versions that held at just one of the times, flagged if that is `to`. No other can make a difference.
-fn sql(History { keyed, validity, .. }: &History<'_>, from: Time, to: Time) -> String {
+/// The versions that held at just one of the times, flagged if that is `to`. No other can make a
+/// difference.
+fn sql(
+    History {
+        keyed, validity, ..
+    }: &History<'_>,
+    from: Time,
+    to: Time,
+) -> String {
     let early = time_sql(from.min(to));
     let late = time_sql(from.max(to));
     let start = quoted(&validity.valid_from_name);
     let end = quoted(&validity.valid_to_name);
     let open = is_open(validity);
     let until = in_grain(validity, &late);
-    let ended = format!("{} AND {end} <= {until} AND NOT {open}", holds_at(validity, &early));
-    let started = format!("{} AND {start} > {}", holds_at(validity, &late), in_grain(validity, &early));
+    let ended = format!(
+        "{} AND {end} <= {until} AND NOT {open}",
+        holds_at(validity, &early)
+    );
+    let started = format!(
+        "{} AND {start} > {}",
+        holds_at(validity, &late),
+        in_grain(validity, &early)
+    );
     let select = keyed.select(&holds_at(validity, &time_sql(to)));
-    format!("SELECT {select} FROM {} WHERE ({ended}) OR ({started}) ORDER BY {}", keyed.table, keyed.order_list())
+    format!(
+        "SELECT {select} FROM {} WHERE ({ended}) OR ({started}) ORDER BY {}",
+        keyed.table,
+        keyed.order_list()
+    )
 }
 
 fn lines(versions: &Versions<'_>, columns: &[String], key: &Range<usize>) -> Vec<Line> {
     let side = |is_after: bool| key.clone().find(|row| versions.flag(*row) == is_after);
-    let whole = |change| vec![Line { change, row: key.start, cells: [None, None, None] }];
+    let whole = |change| {
+        vec![Line {
+            change,
+            row: key.start,
+            cells: [None, None, None],
+        }]
+    };
     match (side(false), side(true)) {
         (Some(before), Some(after)) => {
             let line = |column: usize| Line {
                 change: Change::Changed,
                 row: after,
-                cells: [Some(columns[column].clone()), versions.text(before, column), versions.text(after, column)],
+                cells: [
+                    Some(columns[column].clone()),
+                    versions.text(before, column),
+                    versions.text(after, column),
+                ],
             };
             versions.differences(before, after).map(line).collect()
         }

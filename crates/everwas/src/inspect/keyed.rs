@@ -12,7 +12,11 @@ use crate::project::ProjectModel;
 use crate::sql::{Query, Session};
 
 pub(crate) fn table_sql(name: &TableName) -> String {
-    name.parts().iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".")
+    name.parts()
+        .iter()
+        .map(|part| quoted(part))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 pub(super) fn text_sql(text: &str) -> String {
@@ -27,10 +31,15 @@ pub(super) fn time_sql(time: Time) -> String {
 pub(crate) fn validity_of(model: &ProjectModel) -> Result<&Validity> {
     let name = &model.definition.name;
     let kind = &model.definition.kind;
-    kind.history().map(|history| &history.validity).ok_or_else(|| {
-        Error::project(format!("`{name}` is of the kind {}, which keeps no history", model.definition.kind_name))
+    kind.history()
+        .map(|history| &history.validity)
+        .ok_or_else(|| {
+            Error::project(format!(
+                "`{name}` is of the kind {}, which keeps no history",
+                model.definition.kind_name
+            ))
             .with_hint("name a model of an SCD_TYPE_2 kind, or read this one with `everwas query`")
-    })
+        })
 }
 
 /// A time in the type of the validity columns, so that their statistics apply to it.
@@ -44,7 +53,10 @@ pub(super) fn in_grain(validity: &Validity, time: &str) -> String {
 pub(super) fn is_open(validity: &Validity) -> String {
     let to = quoted(&validity.valid_to_name);
     match validity.valid_to_current {
-        Some(end) => format!("({to} IS NULL OR {to} = {})", in_grain(validity, &time_sql(end))),
+        Some(end) => format!(
+            "({to} IS NULL OR {to} = {})",
+            in_grain(validity, &time_sql(end))
+        ),
         None => format!("({to} IS NULL)"),
     }
 }
@@ -54,10 +66,14 @@ pub(crate) fn holds_at(validity: &Validity, time: &str) -> String {
     let from = quoted(&validity.valid_from_name);
     let to = quoted(&validity.valid_to_name);
     let time = in_grain(validity, time);
-    format!("({from} <= {time} AND ({to} > {time} OR {}))", is_open(validity))
+    format!(
+        "({from} <= {time} AND ({to} > {time} OR {}))",
+        is_open(validity)
+    )
 }
 
-/// With its number, this word stands for a part of a key that is an expression, until the SQL is planned.
+/// With its number, this word stands for a part of a key that is an expression, until the SQL is
+/// planned.
 const EXPRESSION: &str = "_everwas_expression_";
 
 /// One part of a key.
@@ -87,15 +103,32 @@ impl<'a> Keyed<'a> {
             .as_column()
             .and_then(|name| columns().find(|column| names::same(column, &name)))
         {
-            Some(column) => Part { label: column.clone(), sql: quoted(column) },
-            None => Part { label: part.text.clone(), sql: format!("{EXPRESSION}{index}") },
+            Some(column) => Part {
+                label: column.clone(),
+                sql: quoted(column),
+            },
+            None => Part {
+                label: part.text.clone(),
+                sql: format!("{EXPRESSION}{index}"),
+            },
         };
         let validity = model.kind.history().map(|history| &history.validity);
-        let is_added =
-            |name: &str| validity.into_iter().flat_map(Validity::names).any(|added| names::same(added, name));
+        let is_added = |name: &str| {
+            validity
+                .into_iter()
+                .flat_map(Validity::names)
+                .any(|added| names::same(added, name))
+        };
         Self {
             table: table_sql(&model.name),
-            key: model.kind.key().iter().flat_map(|key| &key.parts).enumerate().map(part).collect(),
+            key: model
+                .kind
+                .key()
+                .iter()
+                .flat_map(|key| &key.parts)
+                .enumerate()
+                .map(part)
+                .collect(),
             data: columns().filter(|name| !is_added(name)).cloned().collect(),
             validity,
             ingest_column: model.ingest_column.as_ref(),
@@ -103,19 +136,30 @@ impl<'a> Keyed<'a> {
         }
     }
 
-    /// Plans SQL that has the key in it. An expression tells keys apart as a run does only in the model's own dialect.
+    /// Plans SQL that has the key in it. An expression tells keys apart as a run does only in the
+    /// model's own dialect.
     pub(super) fn plan(&self, session: &Session, sql: &str) -> Result<Query> {
-        let expressions = self.key.iter().filter(|part| part.sql.starts_with(EXPRESSION));
-        let pieces: Vec<_> = expressions.map(|part| (part.sql.as_str(), part.label.as_str())).collect();
+        let expressions = self
+            .key
+            .iter()
+            .filter(|part| part.sql.starts_with(EXPRESSION));
+        let pieces: Vec<_> = expressions
+            .map(|part| (part.sql.as_str(), part.label.as_str()))
+            .collect();
         if pieces.is_empty() {
             return session.plan_sql(sql);
         }
-        session.plan_text(&macros::respelt(sql, self.dialect, &pieces).or_bug()?, None, self.dialect)
+        session.plan_text(
+            &macros::respelt(sql, self.dialect, &pieces).or_bug()?,
+            None,
+            self.dialect,
+        )
     }
 
     /// The ingest column differs between any two batches, so it says nothing of what changed.
     pub(super) fn is_ingest(&self, column: &str) -> bool {
-        self.ingest_column.is_some_and(|ingest| names::same(&ingest.text, column))
+        self.ingest_column
+            .is_some_and(|ingest| names::same(&ingest.text, column))
     }
 
     pub(super) fn is_key(&self, column: &str) -> bool {
@@ -124,18 +168,33 @@ impl<'a> Keyed<'a> {
 
     /// The key as the list of an `ORDER BY`.
     pub(super) fn key_list(&self) -> String {
-        self.key.iter().map(|part| part.sql.as_str()).collect::<Vec<_>>().join(", ")
+        self.key
+            .iter()
+            .map(|part| part.sql.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
-    /// A `SELECT` list for [`Versions`](super::versions::Versions): the key, the data, the start, the end and a flag.
+    /// A `SELECT` list for [`Versions`](super::versions::Versions): the key, the data, the start,
+    /// the end and a flag.
     pub(super) fn select(&self, flag: &str) -> String {
         let span = match self.validity {
-            Some(validity) => [&validity.valid_from_name, &validity.valid_to_name].map(|name| quoted(name)),
+            Some(validity) => {
+                [&validity.valid_from_name, &validity.valid_to_name].map(|name| quoted(name))
+            }
             None => [(); 2].map(|()| "CAST(NULL AS TIMESTAMP)".to_owned()),
         };
-        let items = self.key.iter().map(|part| part.sql.clone()).chain(self.data.iter().map(|name| quoted(name)));
+        let items = self
+            .key
+            .iter()
+            .map(|part| part.sql.clone())
+            .chain(self.data.iter().map(|name| quoted(name)));
         let items = items.chain(span).chain([flag.to_owned()]);
-        items.enumerate().map(|(index, item)| format!("{item} AS {}", alias(index))).collect::<Vec<_>>().join(", ")
+        items
+            .enumerate()
+            .map(|(index, item)| format!("{item} AS {}", alias(index)))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// The places in that list of the key and the start.

@@ -40,15 +40,33 @@ impl Project {
     /// assert_eq!(String::from_utf8(csv)?.lines().nth(1), Some("1,Dumplings,18.50,1970-01-01 00:00:00,"));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn as_of(&self, model: &str, time: Time, format: Format, out: impl Write + Send) -> Result<()> {
-        self.with_history(model, |History { engine, keyed, validity, .. }| {
-            let holds = holds_at(validity, &time_sql(time));
-            let sql = format!("SELECT * FROM {} WHERE {holds} ORDER BY {}", keyed.table, keyed.key_list());
-            let query = keyed.plan(&engine.session, &sql)?;
-            let mut writer = RowWriter::new(format, &query.schema(), out)?;
-            query.read_in_order(&mut |batch| writer.write(&batch))?;
-            writer.finish()
-        })
+    pub fn as_of(
+        &self,
+        model: &str,
+        time: Time,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<()> {
+        self.with_history(
+            model,
+            |History {
+                 engine,
+                 keyed,
+                 validity,
+                 ..
+             }| {
+                let holds = holds_at(validity, &time_sql(time));
+                let sql = format!(
+                    "SELECT * FROM {} WHERE {holds} ORDER BY {}",
+                    keyed.table,
+                    keyed.key_list()
+                );
+                let query = keyed.plan(&engine.session, &sql)?;
+                let mut writer = RowWriter::new(format, &query.schema(), out)?;
+                query.read_in_order(&mut |batch| writer.write(&batch))?;
+                writer.finish()
+            },
+        )
     }
 
     /// Writes one key's versions, with all columns, oldest first. Returns how many there are.
@@ -66,19 +84,49 @@ impl Project {
     /// assert_eq!(project.history("shop.menu", &[Some("1")], Format::Table, std::io::stdout())?, 2);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn history(&self, model: &str, key: &[Option<&str>], format: Format, out: impl Write + Send) -> Result<u64> {
+    pub fn history(
+        &self,
+        model: &str,
+        key: &[Option<&str>],
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<u64> {
         self.with_history(model, |history| {
-            let History { engine, keyed, validity, .. } = &history;
+            let History {
+                engine,
+                keyed,
+                validity,
+                ..
+            } = &history;
             if key.len() != keyed.key.len() {
-                let parts: Vec<_> = keyed.key.iter().map(|part| format!("`{}`", part.label)).collect();
-                return Err(Error::project(format!("the key of `{model}` is {}", parts.join(", ")))
-                    .with_hint(format!("give one value for each part, {} in all", parts.len())));
+                let parts: Vec<_> = keyed
+                    .key
+                    .iter()
+                    .map(|part| format!("`{}`", part.label))
+                    .collect();
+                return Err(Error::project(format!(
+                    "the key of `{model}` is {}",
+                    parts.join(", ")
+                ))
+                .with_hint(format!(
+                    "give one value for each part, {} in all",
+                    parts.len()
+                )));
             }
-            let tests = keyed.key.iter().zip(key).map(|(part, value)| history.equals(part, *value));
+            let tests = keyed
+                .key
+                .iter()
+                .zip(key)
+                .map(|(part, value)| history.equals(part, *value));
             let tests = tests.collect::<Result<Vec<_>>>()?.join(" AND ");
             let from = quoted(&validity.valid_from_name);
-            let query =
-                keyed.plan(&engine.session, &format!("SELECT * FROM {} WHERE {tests} ORDER BY {from}", keyed.table))?;
+            let query = keyed.plan(
+                &engine.session,
+                &format!(
+                    "SELECT * FROM {} WHERE {tests} ORDER BY {from}",
+                    keyed.table
+                ),
+            )?;
             let mut batches = Vec::new();
             query.read_in_order(&mut |batch| {
                 batches.push(batch);
@@ -107,7 +155,12 @@ impl Project {
         let validity = validity_of(model)?;
         engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
             let schema = &engine.described_table(model)?.schema;
-            work(History { engine, keyed: Keyed::new(model, schema), validity, schema })
+            work(History {
+                engine,
+                keyed: Keyed::new(model, schema),
+                validity,
+                schema,
+            })
         })
     }
 }
@@ -115,12 +168,16 @@ impl Project {
 impl History<'_> {
     /// The condition that a part of the key has this value.
     fn equals(&self, part: &Part, text: Option<&str>) -> Result<String> {
-        let Some(text) = text else { return Ok(format!("{} IS NULL", part.sql)) };
+        let Some(text) = text else {
+            return Ok(format!("{} IS NULL", part.sql));
+        };
         let data_type = if let Ok(field) = self.schema.field_with_name(&part.label) {
             field.data_type().clone()
         } else {
-            let query =
-                self.keyed.plan(&self.engine.session, &format!("SELECT {} FROM {}", part.sql, self.keyed.table))?;
+            let query = self.keyed.plan(
+                &self.engine.session,
+                &format!("SELECT {} FROM {}", part.sql, self.keyed.table),
+            )?;
             query.schema().field(0).data_type().clone()
         };
         let name = sql_name(&data_type);
@@ -144,10 +201,18 @@ fn spelt(text: &str, data_type: &DataType) -> Option<String> {
         DataType::Utf8View | DataType::BinaryView => return Some(text.to_owned()),
         DataType::Timestamp(..) => return text.parse::<Time>().ok().map(|time| time.to_string()),
         DataType::Date32 => {
-            return text.parse::<Time>().ok().filter(|time| time.start_of_day() == *time).map(Time::day_text);
+            return text
+                .parse::<Time>()
+                .ok()
+                .filter(|time| time.start_of_day() == *time)
+                .map(Time::day_text);
         }
         DataType::Decimal128(_, scale) => {
-            let fraction = text.trim().split_once('.').map_or("", |(_, fraction)| fraction).trim_end_matches('0');
+            let fraction = text
+                .trim()
+                .split_once('.')
+                .map_or("", |(_, fraction)| fraction)
+                .trim_end_matches('0');
             if fraction.len() > usize::from(scale.unsigned_abs()) {
                 return None;
             }

@@ -12,7 +12,8 @@ use crate::output::Texts;
 use crate::rows::{hash, times};
 use crate::sql::Query;
 
-/// A batch whose cells can be shown, and compared as a run compares them: NULL equals NULL, and NaN equals NaN.
+/// A batch whose cells can be shown, and compared as a run compares them: NULL equals NULL, and NaN
+/// equals NaN.
 pub(super) struct Cells<'a> {
     pub batch: &'a RecordBatch,
     pub texts: Texts<'a>,
@@ -25,7 +26,11 @@ impl<'a> Cells<'a> {
             let mut hashes = vec![0; batch.num_rows()];
             hash::add_column(column, hash::salt("cell"), &mut hashes).map(|()| hashes)
         });
-        Ok(Self { batch, texts: Texts::new(batch)?, hashes: hashes.collect::<Result<_>>()? })
+        Ok(Self {
+            batch,
+            texts: Texts::new(batch)?,
+            hashes: hashes.collect::<Result<_>>()?,
+        })
     }
 
     pub(super) fn same(&self, column: usize, a: usize, b: usize) -> bool {
@@ -33,7 +38,9 @@ impl<'a> Cells<'a> {
         let hashes = &self.hashes[column];
         hashes[a] == hashes[b]
             && array.is_null(a) == array.is_null(b)
-            && array.as_string_view_opt().is_none_or(|text| array.is_null(a) || text.value(a) == text.value(b))
+            && array
+                .as_string_view_opt()
+                .is_none_or(|text| array.is_null(a) || text.value(a) == text.value(b))
     }
 }
 
@@ -45,10 +52,14 @@ pub(super) struct Versions<'a> {
 
 impl<'a> Versions<'a> {
     pub(super) fn new(keyed: &'a Keyed<'a>, batch: &'a RecordBatch) -> Result<Self> {
-        Ok(Self { cells: Cells::new(batch)?, keyed })
+        Ok(Self {
+            cells: Cells::new(batch)?,
+            keyed,
+        })
     }
 
-    /// Calls `each` with batches of the query's rows, and the rows of some keys in them. No key is split.
+    /// Calls `each` with batches of the query's rows, and the rows of some keys in them. No key is
+    /// split.
     pub(super) fn read(
         keyed: &Keyed<'_>,
         query: &Query,
@@ -73,7 +84,10 @@ impl<'a> Versions<'a> {
         let mut keys: Vec<Range<usize>> = Vec::new();
         for row in 0..self.cells.batch.num_rows() {
             match keys.last_mut() {
-                Some(key) if (0..self.keyed.key.len()).all(|part| self.cells.same(part, key.start, row)) => {
+                Some(key)
+                    if (0..self.keyed.key.len())
+                        .all(|part| self.cells.same(part, key.start, row)) =>
+                {
                     key.end += 1;
                 }
                 _ => keys.push(row..row + 1),
@@ -89,22 +103,39 @@ impl<'a> Versions<'a> {
 
     /// The places in [`Keyed::data`] at which two rows differ.
     pub(super) fn differences(&self, a: usize, b: usize) -> impl Iterator<Item = usize> {
-        (0..self.keyed.data.len()).filter(move |column| !self.cells.same(self.keyed.key.len() + column, a, b))
+        (0..self.keyed.data.len())
+            .filter(move |column| !self.cells.same(self.keyed.key.len() + column, a, b))
     }
 
     /// `None` in a table that is no history.
     pub(super) fn start(&self, row: usize) -> Option<Time> {
-        times::value(self.cells.batch.column(self.cells.batch.num_columns() - 3), row)
+        times::value(
+            self.cells.batch.column(self.cells.batch.num_columns() - 3),
+            row,
+        )
     }
 
     /// `None` while it is open.
     pub(super) fn end(&self, row: usize) -> Option<Time> {
-        let end = times::value(self.cells.batch.column(self.cells.batch.num_columns() - 2), row);
-        end.filter(|_| end != self.keyed.validity.and_then(|validity| validity.valid_to_current))
+        let end = times::value(
+            self.cells.batch.column(self.cells.batch.num_columns() - 2),
+            row,
+        );
+        end.filter(|_| {
+            end != self
+                .keyed
+                .validity
+                .and_then(|validity| validity.valid_to_current)
+        })
     }
 
     pub(super) fn flag(&self, row: usize) -> bool {
-        let flags = self.cells.batch.columns().last().and_then(AsArray::as_boolean_opt);
+        let flags = self
+            .cells
+            .batch
+            .columns()
+            .last()
+            .and_then(AsArray::as_boolean_opt);
         flags.is_some_and(|flags| flags.value(row))
     }
 }

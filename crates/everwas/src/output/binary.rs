@@ -38,13 +38,18 @@ impl<W: Write + Send> Binary<W> {
             DataType::BinaryView => Field::new(field.name(), DataType::Binary, true),
             other => Field::new(field.name(), other.clone(), true),
         };
-        let schema = Arc::new(Schema::new(schema.fields().iter().map(plain).collect::<Vec<_>>()));
+        let schema = Arc::new(Schema::new(
+            schema.fields().iter().map(plain).collect::<Vec<_>>(),
+        ));
         let writer = if format == Format::Parquet {
             check_for_parquet(&schema)?;
             let properties = WriterProperties::builder()
                 .set_compression(Compression::SNAPPY)
                 .set_max_row_group_row_count(Some(GROUP_ROWS));
-            Writer::Parquet(ArrowWriter::try_new(out, schema.clone(), Some(properties.build())).map_err(unwritable)?)
+            Writer::Parquet(
+                ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))
+                    .map_err(unwritable)?,
+            )
         } else {
             Writer::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
         };
@@ -53,8 +58,13 @@ impl<W: Write + Send> Binary<W> {
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let pairs = batch.columns().iter().zip(self.schema.fields());
-        let columns = pairs.map(|(column, field)| convert(column, field.data_type()).map_err(unwritable));
-        let batch = rows::batch(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())?;
+        let columns =
+            pairs.map(|(column, field)| convert(column, field.data_type()).map_err(unwritable));
+        let batch = rows::batch(
+            &self.schema,
+            columns.collect::<Result<_>>()?,
+            batch.num_rows(),
+        )?;
         match &mut self.writer {
             Writer::Parquet(writer) => writer.write(&batch).map_err(unwritable),
             Writer::Arrow(writer) => writer.write(&batch).map_err(unwritable),
@@ -74,23 +84,33 @@ fn check_for_parquet(schema: &Schema) -> Result<()> {
     for field in schema.fields() {
         let name = field.name();
         if !taken.insert(name.to_lowercase()) {
-            return Err(Error::project(format!("a Parquet file cannot have two columns named `{name}`"))
-                .with_hint("rename one with `AS`"));
+            return Err(Error::project(format!(
+                "a Parquet file cannot have two columns named `{name}`"
+            ))
+            .with_hint("rename one with `AS`"));
         }
         if stored_type(field.data_type()).is_none() && !field.data_type().is_numeric() {
             let data_type = sql_name(field.data_type());
-            return Err(Error::project(format!("`{name}` is of type {data_type}, which a Parquet file cannot hold"))
-                .with_hint("cast it to STRING or to a number"));
+            return Err(Error::project(format!(
+                "`{name}` is of type {data_type}, which a Parquet file cannot hold"
+            ))
+            .with_hint("cast it to STRING or to a number"));
         }
     }
     Ok(())
 }
 
 /// Records as a whole file. A field is text unless its values are all numbers or all booleans.
-pub(super) fn of_records(format: Format, fields: &[&str], records: &[Vec<Value>]) -> Result<Vec<u8>> {
+pub(super) fn of_records(
+    format: Format,
+    fields: &[&str],
+    records: &[Vec<Value>],
+) -> Result<Vec<u8>> {
     let column = |index: usize| -> ArrayRef {
         let values = || records.iter().map(move |record| &record[index]);
-        let all = |test: fn(&Value) -> bool| values().any(test) && values().all(|value| value.is_null() || test(value));
+        let all = |test: fn(&Value) -> bool| {
+            values().any(test) && values().all(|value| value.is_null() || test(value))
+        };
         if all(Value::is_i64) {
             Arc::new(values().map(Value::as_i64).collect::<Int64Array>())
         } else if all(Value::is_f64) {
@@ -101,7 +121,8 @@ pub(super) fn of_records(format: Format, fields: &[&str], records: &[Vec<Value>]
             Arc::new(values().map(cell_text).collect::<StringArray>())
         }
     };
-    let batch = RecordBatch::try_from_iter(fields.iter().zip((0..fields.len()).map(column))).or_bug()?;
+    let batch =
+        RecordBatch::try_from_iter(fields.iter().zip((0..fields.len()).map(column))).or_bug()?;
     let mut bytes = Vec::new();
     let mut writer = Binary::new(format, batch.schema_ref(), &mut bytes)?;
     writer.write(&batch)?;

@@ -15,11 +15,18 @@ pub(super) fn list(root: &Path, folder: &str, extensions: &[&str]) -> Result<Vec
     if !root.join(folder).is_dir() {
         return Ok(found);
     }
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'));
-    let is_wanted =
-        |path: &Path| path.extension().is_some_and(|found| extensions.iter().any(|it| found.eq_ignore_ascii_case(it)));
-    for entry in
-        WalkDir::new(root.join(folder)).follow_links(true).into_iter().filter_entry(|entry| !is_hidden(entry.path()))
+    let is_hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with('.'))
+    };
+    let is_wanted = |path: &Path| {
+        path.extension()
+            .is_some_and(|found| extensions.iter().any(|it| found.eq_ignore_ascii_case(it)))
+    };
+    for entry in WalkDir::new(root.join(folder))
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|entry| !is_hidden(entry.path()))
     {
         match entry {
             Ok(entry) if entry.file_type().is_file() && is_wanted(entry.path()) => {
@@ -41,25 +48,42 @@ pub(super) fn read_text(root: &Path, path: &Path) -> Result<String> {
         .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::storage(format_args!("read `{}`", path.display()), error))?;
     if bytes.len() > MAX_TEXT_BYTES {
-        return Err(Error::project(format!("`{}` is over {} MiB long", path.display(), MAX_TEXT_BYTES >> 20))
-            .with_hint("keep data in a file under `sources/`, and read it from there"));
+        return Err(Error::project(format!(
+            "`{}` is over {} MiB long",
+            path.display(),
+            MAX_TEXT_BYTES >> 20
+        ))
+        .with_hint("keep data in a file under `sources/`, and read it from there"));
     }
-    String::from_utf8(bytes)
-        .map_err(|_| Error::project(format!("`{}` is not UTF-8 text", path.display())).with_hint("save it as UTF-8"))
+    String::from_utf8(bytes).map_err(|_| {
+        Error::project(format!("`{}` is not UTF-8 text", path.display()))
+            .with_hint("save it as UTF-8")
+    })
 }
 
 /// The position of the byte at `offset`.
 pub(super) fn position(text: &str, offset: usize) -> Position {
     let before = text.get(..offset).unwrap_or_default();
     let column = before.chars().rev().take_while(|c| *c != '\n').count() as u64 + 1;
-    Position { line: before.split('\n').count() as u64, column }
+    Position {
+        line: before.split('\n').count() as u64,
+        column,
+    }
 }
 
 /// Where `wanted` first stands outside a `#` comment, or else the start.
 pub(super) fn place_of(text: &str, wanted: &str) -> Position {
-    let is_comment = |offset: usize| text[..offset].rsplit('\n').next().is_some_and(|line| line.contains('#'));
+    let is_comment = |offset: usize| {
+        text[..offset]
+            .rsplit('\n')
+            .next()
+            .is_some_and(|line| line.contains('#'))
+    };
     position(
         text,
-        text.match_indices(wanted).map(|(offset, _)| offset).find(|offset| !is_comment(*offset)).unwrap_or(0),
+        text.match_indices(wanted)
+            .map(|(offset, _)| offset)
+            .find(|offset| !is_comment(*offset))
+            .unwrap_or(0),
     )
 }

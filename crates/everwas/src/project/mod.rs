@@ -65,42 +65,75 @@ impl ProjectModel {
 impl Project {
     /// Reads the settings, the models and the audits. No source or table is opened.
     ///
-    /// A mistake in a model is an error here only if it hides the model's name. Otherwise that model fails when it is used.
+    /// A mistake in a model is an error here only if it hides the model's name. Otherwise that
+    /// model fails when it is used.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let root = fs::canonicalize(folder).ok().filter(|root| root.is_dir()).ok_or_else(|| {
-            Error::project(format!("there is no project folder `{}`", folder.display())).with_hint(
-                "check the path, which is `--project` on the command line, or make a project with `everwas init`",
-            )
-        })?;
+        let root = fs::canonicalize(folder)
+            .ok()
+            .filter(|root| root.is_dir())
+            .ok_or_else(|| {
+                Error::project(format!("there is no project folder `{}`", folder.display()))
+                    .with_hint(
+                        "check the path, which is `--project` on the command line, or make a \
+                         project with `everwas init`",
+                    )
+            })?;
         let mut settings = Settings::read(&root)?;
         let mut config = Config::read(&root)?;
-        if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty()) {
-            settings.engine = Some(EngineSetting::new(engine.to_string_lossy().into(), "`EVERWAS_ENGINE`"));
+        if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty())
+        {
+            settings.engine = Some(EngineSetting::new(
+                engine.to_string_lossy().into(),
+                "`EVERWAS_ENGINE`",
+            ));
         }
-        let own = settings.variables.iter().map(|(name, value)| (name.to_lowercase(), value.clone()));
+        let own = settings
+            .variables
+            .iter()
+            .map(|(name, value)| (name.to_lowercase(), value.clone()));
         config.defaults.variables.extend(own);
-        let mut loader = Loader { root: &root, config: &config, models: BTreeMap::new() };
+        let mut loader = Loader {
+            root: &root,
+            config: &config,
+            models: BTreeMap::new(),
+        };
         loader.read_models(&mut settings)?;
         let audits = loader.read_audits()?.into();
         loader.read_externals(&settings)?;
         let models = loader.models;
 
-        let mut project = Self { audits, defaults: config.defaults, ..Self::new(root, settings, models)? };
+        let mut project = Self {
+            audits,
+            defaults: config.defaults,
+            ..Self::new(root, settings, models)?
+        };
         project.break_circles();
         Ok(project)
     }
 
     /// A project with no models, whose one source, `name`, is the file at `path`.
     pub(crate) fn around(path: &Path, name: &str) -> Result<Self> {
-        let root = std::env::current_dir().map_err(|error| Error::storage("find the working folder", error))?;
-        let source = SourceSettings { path: Some(path.to_owned()), ..SourceSettings::default() };
-        let settings = Settings { sources: [(name.to_owned(), source)].into(), ..Settings::default() };
+        let root = std::env::current_dir()
+            .map_err(|error| Error::storage("find the working folder", error))?;
+        let source = SourceSettings {
+            path: Some(path.to_owned()),
+            ..SourceSettings::default()
+        };
+        let settings = Settings {
+            sources: [(name.to_owned(), source)].into(),
+            ..Settings::default()
+        };
         Self::new(root, settings, BTreeMap::new())
     }
 
-    fn new(root: PathBuf, settings: Settings, models: BTreeMap<TableName, ProjectModel>) -> Result<Self> {
-        let warehouse = Address::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
+    fn new(
+        root: PathBuf,
+        settings: Settings,
+        models: BTreeMap<TableName, ProjectModel>,
+    ) -> Result<Self> {
+        let warehouse =
+            Address::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
         Ok(Self {
             root,
             settings,
@@ -113,7 +146,8 @@ impl Project {
         })
     }
 
-    /// Has the source `name` be the file, folder or Delta table at `path`, whatever `everwas.toml` says of it.
+    /// Has the source `name` be the file, folder or Delta table at `path`, whatever `everwas.toml`
+    /// says of it.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -125,12 +159,22 @@ impl Project {
     /// ```
     pub fn with_source(mut self, name: &str, path: impl Into<PathBuf>) -> Result<Self> {
         let name = TableName::from_dotted(name);
-        if self.model(&name).is_some_and(|model| !model.definition.is_external()) {
-            return Err(Error::project(format!("`{name}` is a model, so it cannot be given as a source"))
-                .with_hint("use the name that its query reads"));
+        if self
+            .model(&name)
+            .is_some_and(|model| !model.definition.is_external())
+        {
+            return Err(Error::project(format!(
+                "`{name}` is a model, so it cannot be given as a source"
+            ))
+            .with_hint("use the name that its query reads"));
         }
-        self.settings.sources.retain(|known, _| TableName::from_dotted(known) != name);
-        let source = SourceSettings { path: Some(path.into()), ..SourceSettings::default() };
+        self.settings
+            .sources
+            .retain(|known, _| TableName::from_dotted(known) != name);
+        let source = SourceSettings {
+            path: Some(path.into()),
+            ..SourceSettings::default()
+        };
         self.settings.sources.insert(name.to_string(), source);
         self.given.push(name);
         Ok(self)
@@ -138,7 +182,8 @@ impl Project {
 
     /// Has commands run on this engine, whatever `EVERWAS_ENGINE` and `everwas.toml` say.
     ///
-    /// It is the URL of a Spark Connect server, such as `sc://host:15002`, or `embedded` for this machine.
+    /// It is the URL of a Spark Connect server, such as `sc://host:15002`, or `embedded` for this
+    /// machine.
     pub fn with_engine(self, engine: &str) -> Result<Self> {
         let project = self.on(EngineSetting::given(engine));
         project.server()?;
@@ -152,31 +197,48 @@ impl Project {
 
     /// `None` on the embedded engine.
     pub(crate) fn server(&self) -> Result<Option<Server>> {
-        self.settings.engine.as_ref().map_or(Ok(None), EngineSetting::server)
+        self.settings
+            .engine
+            .as_ref()
+            .map_or(Ok(None), EngineSetting::server)
     }
 
     /// Fails if the project is set to run on Spark.
     pub(crate) fn require_embedded(&self, command: &str) -> Result<()> {
-        self.server()?.map_or(Ok(()), |_| Err(spark::unsupported(format_args!("`{command}`"))))
+        self.server()?.map_or(Ok(()), |_| {
+            Err(spark::unsupported(format_args!("`{command}`")))
+        })
     }
 
-    /// With a misspelt name, a run would quietly read an old file in place of the rows that it was given.
+    /// With a misspelt name, a run would quietly read an old file in place of the rows that it was
+    /// given.
     pub(crate) fn require_given_read(&self) -> Result<()> {
         let read = || {
             self.models()
                 .flat_map(|model| &model.definition.reads)
-                .filter(|name| self.model(name).is_none_or(|model| model.definition.is_external()))
+                .filter(|name| {
+                    self.model(name)
+                        .is_none_or(|model| model.definition.is_external())
+                })
         };
         let is_broken = self.models().any(|model| model.mistake.is_some());
-        let Some(unread) = self.given.iter().find(|name| !is_broken && !read().any(|read| read == *name)) else {
+        let Some(unread) = self
+            .given
+            .iter()
+            .find(|name| !is_broken && !read().any(|read| read == *name))
+        else {
             return Ok(());
         };
         let known: std::collections::BTreeSet<_> = read().map(ToString::to_string).collect();
-        Err(Error::project(format!("no model reads the source `{unread}`")).with_hint(names::suggestion(
-            &unread.to_string(),
-            "sources",
-            known.iter().map(String::as_str),
-        )))
+        Err(
+            Error::project(format!("no model reads the source `{unread}`")).with_hint(
+                names::suggestion(
+                    &unread.to_string(),
+                    "sources",
+                    known.iter().map(String::as_str),
+                ),
+            ),
+        )
     }
 
     /// The project's folder, as an absolute path.
@@ -189,10 +251,23 @@ impl Project {
     }
 
     /// The audit that a model calls, and the file that defines it.
-    pub(crate) fn find_audit<'a>(&'a self, model: &'a ProjectModel, call: &Call) -> Result<(&'a Path, &'a Audit)> {
-        let known = model.definition.own_audits.iter().chain(self.audits.iter().map(|(_, audit)| audit));
-        let audit = call.find(known).map_err(|error| Error::syntax(&model.path, error))?;
-        let file = self.audits.iter().find(|(_, other)| std::ptr::eq(other, audit));
+    pub(crate) fn find_audit<'a>(
+        &'a self,
+        model: &'a ProjectModel,
+        call: &Call,
+    ) -> Result<(&'a Path, &'a Audit)> {
+        let known = model
+            .definition
+            .own_audits
+            .iter()
+            .chain(self.audits.iter().map(|(_, audit)| audit));
+        let audit = call
+            .find(known)
+            .map_err(|error| Error::syntax(&model.path, error))?;
+        let file = self
+            .audits
+            .iter()
+            .find(|(_, other)| std::ptr::eq(other, audit));
         Ok((file.map_or(&model.path, |(path, _)| path), audit))
     }
 
@@ -204,35 +279,48 @@ impl Project {
         self.models.get(name)
     }
 
-    /// A run with nothing to do would look like a success to a scheduler that is in the wrong folder.
+    /// A run with nothing to do would look like a success to a scheduler that is in the wrong
+    /// folder.
     pub(crate) fn require_models(&self) -> Result<()> {
         if self.models.is_empty() {
-            return Err(Error::project(format!("there are no models in `{}`", self.root.join("models").display()))
-                .with_hint("name the project's folder with `--project`, or start one with `everwas init`"));
+            return Err(Error::project(format!(
+                "there are no models in `{}`",
+                self.root.join("models").display()
+            ))
+            .with_hint(
+                "name the project's folder with `--project`, or start one with `everwas init`",
+            ));
         }
         Ok(())
     }
 
     /// The model that a user named.
     pub(crate) fn find_model(&self, name: &str) -> Result<&ProjectModel> {
-        self.model(&self.defaults.shortened(TableName::from_dotted(name))).ok_or_else(|| {
-            let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
-            Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
-                name,
-                "models",
-                known.iter().map(String::as_str),
-            ))
-        })
+        self.model(&self.defaults.shortened(TableName::from_dotted(name)))
+            .ok_or_else(|| {
+                let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
+                Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
+                    name,
+                    "models",
+                    known.iter().map(String::as_str),
+                ))
+            })
     }
 
     /// The `[sources."a.b"]` tables of `everwas.toml`.
     pub(crate) fn sources(&self) -> impl Iterator<Item = (TableName, &SourceSettings)> {
-        self.settings.sources.iter().map(|(name, settings)| (TableName::from_dotted(name), settings))
+        self.settings
+            .sources
+            .iter()
+            .map(|(name, settings)| (TableName::from_dotted(name), settings))
     }
 
     /// The same project, but what it writes to its tables goes into the folder `changes`.
     pub(crate) fn overlaid(&self, changes: Address) -> Self {
-        Self { warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)), ..self.clone() }
+        Self {
+            warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn warehouse(&self) -> &Address {
@@ -241,6 +329,8 @@ impl Project {
 
     /// The folder of a model's Delta table.
     pub(crate) fn table_address(&self, name: &TableName) -> Address {
-        name.parts().iter().fold(self.warehouse.clone(), |address, part| address.join(part))
+        name.parts()
+            .iter()
+            .fold(self.warehouse.clone(), |address, part| address.join(part))
     }
 }

@@ -11,8 +11,10 @@ use crate::error::{Error, Result};
 impl Project {
     /// The named models, or all if none is named, each after those that it reads.
     pub(crate) fn in_order(&self, names: &[String]) -> Result<Vec<&ProjectModel>> {
-        let named: Vec<_> =
-            names.iter().map(|name| Ok(&self.find_model(name)?.definition.name)).collect::<Result<_>>()?;
+        let named: Vec<_> = names
+            .iter()
+            .map(|name| Ok(&self.find_model(name)?.definition.name))
+            .collect::<Result<_>>()?;
         let (mut ordered, _) = self.sorted();
         ordered.retain(|model| named.is_empty() || named.contains(&&model.definition.name));
         Ok(ordered)
@@ -23,13 +25,25 @@ impl Project {
         let mut reached = BTreeSet::from([name]);
         let mut models = self.in_order(&[])?;
         models.retain(|model| {
-            model.definition.reads.iter().any(|read| reached.contains(read)) && reached.insert(&model.definition.name)
+            model
+                .definition
+                .reads
+                .iter()
+                .any(|read| reached.contains(read))
+                && reached.insert(&model.definition.name)
         });
         Ok(models)
     }
 
-    pub(crate) fn parents<'a>(&'a self, model: &'a ProjectModel) -> impl Iterator<Item = &'a ProjectModel> {
-        model.definition.reads.iter().filter_map(|name| self.model(name))
+    pub(crate) fn parents<'a>(
+        &'a self,
+        model: &'a ProjectModel,
+    ) -> impl Iterator<Item = &'a ProjectModel> {
+        model
+            .definition
+            .reads
+            .iter()
+            .filter_map(|name| self.model(name))
     }
 
     /// The models that can be put after all that they read, in that order, and the others.
@@ -38,8 +52,10 @@ impl Project {
         let mut waiting = self.models().collect::<Vec<_>>();
         let mut done = BTreeSet::new();
         loop {
-            let is_ready =
-                |model: &mut &ProjectModel| self.parents(model).all(|parent| done.contains(&parent.definition.name));
+            let is_ready = |model: &mut &ProjectModel| {
+                self.parents(model)
+                    .all(|parent| done.contains(&parent.definition.name))
+            };
             let ready: Vec<_> = waiting.extract_if(.., is_ready).collect();
             if ready.is_empty() {
                 return (ordered, waiting);
@@ -49,17 +65,30 @@ impl Project {
         }
     }
 
-    /// Makes each circle of models a mistake of one of them, which then stops the others as any mistake does.
+    /// Makes each circle of models a mistake of one of them, which then stops the others as any
+    /// mistake does.
     pub(super) fn break_circles(&mut self) {
         while let Some(circle) = self.find_circle() {
-            let steps: Vec<_> = circle.iter().chain(circle.first()).map(|name| format!("`{name}`")).collect();
-            let error = Error::project(format!("models read each other in a circle: {}", steps.join(" reads ")))
-                .with_hint("a model cannot read itself; if a source has the same name as a model, rename one of them");
-            std::sync::Arc::make_mut(&mut self.models).entry(circle[0].clone()).and_modify(|model| {
-                model.definition.kind = Kind::View;
-                model.definition.reads = BTreeSet::new();
-                model.mistake = Some(error);
-            });
+            let steps: Vec<_> = circle
+                .iter()
+                .chain(circle.first())
+                .map(|name| format!("`{name}`"))
+                .collect();
+            let error = Error::project(format!(
+                "models read each other in a circle: {}",
+                steps.join(" reads ")
+            ))
+            .with_hint(
+                "a model cannot read itself; if a source has the same name as a model, rename one \
+                 of them",
+            );
+            std::sync::Arc::make_mut(&mut self.models)
+                .entry(circle[0].clone())
+                .and_modify(|model| {
+                    model.definition.kind = Kind::View;
+                    model.definition.reads = BTreeSet::new();
+                    model.mistake = Some(error);
+                });
         }
     }
 
@@ -73,7 +102,9 @@ impl Project {
                 return Some(trail.split_off(start));
             }
             trail.push(model.definition.name.clone());
-            model = self.parents(model).find(|parent| stuck.iter().any(|other| other.path == parent.path))?;
+            model = self
+                .parents(model)
+                .find(|parent| stuck.iter().any(|other| other.path == parent.path))?;
         }
     }
 }

@@ -15,7 +15,9 @@ impl Project {
         };
         let hint = match definition.kind {
             _ if definition.is_embedded() => return Ok(false),
-            Kind::View | Kind::Full => "use `@execution_ds` and its like, or a kind such as INCREMENTAL_BY_TIME_RANGE",
+            Kind::View | Kind::Full => {
+                "use `@execution_ds` and its like, or a kind such as INCREMENTAL_BY_TIME_RANGE"
+            }
             _ if definition.ingest_column.is_some() => {
                 "remove the filter: with an `ingest_column`, only new batches are read"
             }
@@ -28,23 +30,41 @@ impl Project {
             "`@start_` and `@end_` macros have no value in this {} model",
             definition.kind_name
         ));
-        Err(user.definition.uses.interval.into_iter().fold(error.with_hint(hint), |error, at| error.at(&user.path, at)))
+        Err(user
+            .definition
+            .uses
+            .interval
+            .into_iter()
+            .fold(error.with_hint(hint), |error, at| error.at(&user.path, at)))
     }
 
     /// The model itself or one that it embeds, whichever first reads `@start_*` or `@end_*`.
     fn interval_user<'a>(&'a self, model: &'a ProjectModel) -> Option<&'a ProjectModel> {
-        let mut embedded = self.parents(model).filter(|parent| parent.definition.is_embedded());
-        model.definition.uses.interval.map(|_| model).or_else(|| embedded.find_map(|parent| self.interval_user(parent)))
+        let mut embedded = self
+            .parents(model)
+            .filter(|parent| parent.definition.is_embedded());
+        model
+            .definition
+            .uses
+            .interval
+            .map(|_| model)
+            .or_else(|| embedded.find_map(|parent| self.interval_user(parent)))
     }
 
     /// The earliest `start` among the nearest models above this one that have any.
     pub(crate) fn parents_start(&self, model: &ProjectModel, now: Time) -> Result<Option<Time>> {
         let mut starts = std::collections::BTreeMap::new();
         let inherited = |model, starts: &std::collections::BTreeMap<_, Option<Time>>| {
-            self.parents(model).filter_map(|parent| *starts.get(&parent.definition.name)?).min()
+            self.parents(model)
+                .filter_map(|parent| *starts.get(&parent.definition.name)?)
+                .min()
         };
         for earlier in self.in_order(&[])? {
-            let start = earlier.definition.schedule.start(now).or(inherited(earlier, &starts));
+            let start = earlier
+                .definition
+                .schedule
+                .start(now)
+                .or(inherited(earlier, &starts));
             starts.insert(&earlier.definition.name, start);
         }
         Ok(inherited(model, &starts))

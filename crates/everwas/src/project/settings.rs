@@ -49,7 +49,10 @@ impl Settings {
         let text = files::read_text(root, path)?;
         // The parser's own rendering quotes the line, which may hold a secret.
         toml::from_str(&text).map_err(|error| {
-            Error::project(error.message()).at(path, files::position(&text, error.span().map_or(0, |span| span.start)))
+            Error::project(error.message()).at(
+                path,
+                files::position(&text, error.span().map_or(0, |span| span.start)),
+            )
         })
     }
 }
@@ -73,9 +76,15 @@ impl ByteSize {
 impl FromStr for ByteSize {
     type Err = Error;
 
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive, and saturates")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive, and saturates"
+    )]
     fn from_str(text: &str) -> Result<Self> {
-        let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
+        let (number, unit) = text
+            .trim()
+            .split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
         let unit = match unit.to_ascii_lowercase().as_str() {
             "k" | "kb" => 1e3,
             "m" | "mb" => 1e6,
@@ -89,7 +98,9 @@ impl FromStr for ByteSize {
         };
         match number.trim().parse::<f64>() {
             Ok(number) if number * unit >= 1.0 => Ok(Self((number * unit) as u64)),
-            _ => Err(Error::project(format!("`{text}` is not a size with its unit, such as `512MB` or `2GiB`"))),
+            _ => Err(Error::project(format!(
+                "`{text}` is not a size with its unit, such as `512MB` or `2GiB`"
+            ))),
         }
     }
 }
@@ -104,8 +115,13 @@ impl TryFrom<String> for ByteSize {
 
 impl<'de> Deserialize<'de> for ByteSize {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let no_text = |_| D::Error::custom("a size is written in quotes and with its unit, such as \"512MB\"");
-        String::deserialize(deserializer).map_err(no_text)?.parse().map_err(D::Error::custom)
+        let no_text = |_| {
+            D::Error::custom("a size is written in quotes and with its unit, such as \"512MB\"")
+        };
+        String::deserialize(deserializer)
+            .map_err(no_text)?
+            .parse()
+            .map_err(D::Error::custom)
     }
 }
 

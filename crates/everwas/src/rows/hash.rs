@@ -1,20 +1,23 @@
 //! 64-bit hashes of values, a column at a time.
 //!
-//! A row's hash is the sum of its cells' hashes, each salted with its column's name, and NULL adds nothing. So the
-//! order of the columns does not matter, a new column leaves the hashes of old rows as they were, and the hash of
-//! some columns is a step towards the hash of all. Hashes are stored, so this file must always give the same results.
+//! A row's hash is the sum of its cells' hashes, each salted with its column's name, and NULL adds
+//! nothing. So the order of the columns does not matter, a new column leaves the hashes of old rows
+//! as they were, and the hash of some columns is a step towards the hash of all. Hashes are stored,
+//! so this file must always give the same results.
 
 use arrow::array::{Array, AsArray, GenericByteViewArray, RecordBatch, downcast_integer_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
-    ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+    ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit,
+    TimestampMicrosecondType,
 };
 use multiversion::multiversion;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 
-/// A one-to-one scramble in which every input bit moves about half of the output bits: the finalizer of SplitMix64.
+/// A one-to-one scramble in which every input bit moves about half of the output bits: the
+/// finalizer of SplitMix64.
 #[inline]
 pub(crate) fn mix(mut x: u64) -> u64 {
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -29,13 +32,22 @@ pub(crate) fn salt(name: &str) -> u64 {
 
 /// A short name for a list of descriptions, in any order.
 pub(crate) fn fingerprint(parts: impl IntoIterator<Item = String>) -> String {
-    format!("{:016x}", parts.into_iter().fold(0_u64, |sum, part| sum.wrapping_add(salt(&part))))
+    format!(
+        "{:016x}",
+        parts
+            .into_iter()
+            .fold(0_u64, |sum, part| sum.wrapping_add(salt(&part)))
+    )
 }
 
 /// The bits of a float, with one zero and one NaN.
 #[inline]
 pub(super) fn float_bits(value: f64) -> u64 {
-    if value.is_nan() { f64::NAN.to_bits() } else { (value + 0.0).to_bits() }
+    if value.is_nan() {
+        f64::NAN.to_bits()
+    } else {
+        (value + 0.0).to_bits()
+    }
 }
 
 /// Adds the hashes of all columns of `batch` to each row's.
@@ -45,12 +57,20 @@ pub(crate) fn add_columns(batch: &RecordBatch, hashes: &mut [u64]) -> Result<()>
 }
 
 /// Adds the hash of each value of `array`, which has a stored type, to its row's.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "only the bits matter")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "only the bits matter"
+)]
 pub(crate) fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()> {
     if array.logical_null_count() == array.len() {
         return Ok(());
     }
-    let mut sum = Sum { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0), salt, hashes };
+    let mut sum = Sum {
+        nulls: array.nulls().filter(|nulls| nulls.null_count() > 0),
+        salt,
+        hashes,
+    };
     downcast_integer_array!(
         array => sum.add_as(array.values(), |value| i128::from(value) as u64),
         DataType::Boolean => sum.add(&flags(array.as_boolean().values())),
@@ -106,7 +126,8 @@ impl Sum<'_> {
         add_mixed(self.hashes, values, word, self.salt);
         if let Some(nulls) = self.nulls {
             for row in (!nulls.inner()).set_indices() {
-                self.hashes[row] = self.hashes[row].wrapping_sub(mix(word(values[row]) ^ self.salt));
+                self.hashes[row] =
+                    self.hashes[row].wrapping_sub(mix(word(values[row]) ^ self.salt));
             }
         }
     }
@@ -130,7 +151,9 @@ fn flags(bits: &BooleanBuffer) -> Vec<u64> {
 }
 
 fn digests<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> Vec<u64> {
-    values.map(|bytes| xxh3_64(bytes.unwrap_or_default())).collect()
+    values
+        .map(|bytes| xxh3_64(bytes.unwrap_or_default()))
+        .collect()
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
@@ -142,10 +165,13 @@ pub(super) fn mixed(words: &[u64]) -> Vec<u64> {
     hashes
 }
 
-/// The sum of the hashes, each mixed again. That ties a row's cells together, or two rows could swap values unnoticed.
+/// The sum of the hashes, each mixed again. That ties a row's cells together, or two rows could
+/// swap values unnoticed.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(crate) fn checksum(hashes: &[u64]) -> u64 {
-    hashes.iter().fold(0, |sum, hash| sum.wrapping_add(mix(*hash)))
+    hashes
+        .iter()
+        .fold(0, |sum, hash| sum.wrapping_add(mix(*hash)))
 }
 
 #[inline]
@@ -154,7 +180,8 @@ fn wide(value: u128) -> u64 {
     mix(value as u64 ^ ITEM).wrapping_add((value >> 64) as u64)
 }
 
-/// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands for it.
+/// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands
+/// for it.
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     let views = array.views();
@@ -163,7 +190,8 @@ fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     if u64::from(longest) <= LONGER_THAN[0] {
         return words;
     }
-    // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong half of the time.
+    // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong
+    // half of the time.
     let classes = length_classes(views);
     for class in 0..LONGER_THAN.len() {
         for (chunk, classes) in classes.iter().enumerate() {
@@ -176,7 +204,12 @@ fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
                 let buffer = (view >> 64) as u32 as usize;
                 let offset = (view >> 96) as usize;
                 // The view of a NULL may point anywhere.
-                let Some(bytes) = buffers.get(buffer).and_then(|it| it.get(offset..offset + length)) else { continue };
+                let Some(bytes) = buffers
+                    .get(buffer)
+                    .and_then(|it| it.get(offset..offset + length))
+                else {
+                    continue;
+                };
                 words[row] = xxh3_64(bytes);
             }
         }
@@ -226,7 +259,11 @@ fn groups(items: &dyn Array, offsets: &[i32], fold: impl Fn(u64, &u64) -> u64) -
     add_column(&items.slice(first, last - first), ITEM, &mut hashes)?;
     Ok(offsets
         .windows(2)
-        .map(|ends| hashes[offset(&ends[0]) - first..offset(&ends[1]) - first].iter().fold(0, &fold))
+        .map(|ends| {
+            hashes[offset(&ends[0]) - first..offset(&ends[1]) - first]
+                .iter()
+                .fold(0, &fold)
+        })
         .collect())
 }
 
@@ -253,12 +290,28 @@ mod tests {
     fn equal_floats_hash_alike() {
         assert_eq!(distinct(&Float64Array::from(vec![0.0, -0.0])), 1);
         assert_eq!(distinct(&Float64Array::from(vec![f64::NAN, -f64::NAN])), 1);
-        assert_eq!(distinct(&Float64Array::from(vec![Some(0.3), Some(0.1 + 0.2), Some(0.0), None])), 4);
+        assert_eq!(
+            distinct(&Float64Array::from(vec![
+                Some(0.3),
+                Some(0.1 + 0.2),
+                Some(0.0),
+                None
+            ])),
+            4
+        );
     }
 
     #[test]
     fn nothing_and_emptiness_differ() {
-        assert_eq!(distinct(&StringViewArray::from(vec![None, Some(""), Some(" "), Some("\0")])), 4);
+        assert_eq!(
+            distinct(&StringViewArray::from(vec![
+                None,
+                Some(""),
+                Some(" "),
+                Some("\0")
+            ])),
+            4
+        );
         let lists = [
             None,
             Some(vec![]),
@@ -274,10 +327,16 @@ mod tests {
 
     #[test]
     fn a_value_hashes_alike_wherever_it_lies() {
-        let texts: StringViewArray = (0..200).map(|row| (row % 7 != 3).then(|| "x".repeat(row * 5 % 41))).collect();
-        let flags: BooleanArray = (0..200).map(|row| (row % 7 != 3).then_some(row % 3 == 0)).collect();
+        let texts: StringViewArray = (0..200)
+            .map(|row| (row % 7 != 3).then(|| "x".repeat(row * 5 % 41)))
+            .collect();
+        let flags: BooleanArray = (0..200)
+            .map(|row| (row % 7 != 3).then_some(row % 3 == 0))
+            .collect();
         for (array, values) in [(&texts as &dyn Array, 42), (&flags, 3)] {
-            let alone: Vec<_> = (5..200).flat_map(|row| hashes(&array.slice(row, 1))).collect();
+            let alone: Vec<_> = (5..200)
+                .flat_map(|row| hashes(&array.slice(row, 1)))
+                .collect();
             assert_eq!(hashes(&array.slice(5, 195)), alone);
             assert_eq!(distinct(array), values);
         }
@@ -286,7 +345,10 @@ mod tests {
     /// Tables hold these hashes, so a change here needs a new name for the column that caches them.
     #[test]
     fn hashes_are_the_same_in_every_release() {
-        let texts = hashes(&StringViewArray::from(vec!["tea", "a name that is not inline"]));
+        let texts = hashes(&StringViewArray::from(vec![
+            "tea",
+            "a name that is not inline",
+        ]));
         insta::assert_snapshot!(format!("{:x?} {texts:x?}", hashes(&Int32Array::from(vec![-1]))), @"[b57a4b530e30deb6] [2b831d06483b1f89, e5c67bf150a3d6d6]");
     }
 }

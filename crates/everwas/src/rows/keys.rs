@@ -5,7 +5,8 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray, downcast_integer_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit,
+    TimestampMicrosecondType,
 };
 use prefetch_index::prefetch_index;
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,7 +19,8 @@ pub(crate) struct Keys {
     pub hashes: Vec<u64>,
     /// Where any part is NULL.
     pub nulls: Option<NullBuffer>,
-    /// `None` when the key is one 64-bit word. Its hash is one-to-one, so the hash is the key, NULL aside.
+    /// `None` when the key is one 64-bit word. Its hash is one-to-one, so the hash is the key, NULL
+    /// aside.
     encoded: Option<Encoded>,
 }
 
@@ -36,7 +38,10 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub(crate) const WHOLE: Self = Self { number: 0, count: 1 };
+    pub(crate) const WHOLE: Self = Self {
+        number: 0,
+        count: 1,
+    };
 
     pub(crate) fn all(count: u32) -> impl Iterator<Item = Self> {
         (0..count).map(move |number| Self { number, count })
@@ -58,19 +63,36 @@ impl Shard {
 impl Keys {
     /// The keys made of these parts, which have stored types.
     pub(crate) fn new(parts: &[ArrayRef]) -> Result<Self> {
-        let nulls =
-            parts.iter().fold(None, |nulls, part| NullBuffer::union(nulls.as_ref(), part.logical_nulls().as_ref()));
+        let nulls = parts.iter().fold(None, |nulls, part| {
+            NullBuffer::union(nulls.as_ref(), part.logical_nulls().as_ref())
+        });
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
-        let columns: Vec<_> = parts.iter().map(|part| Part::new(part)).collect::<Result<_>>()?;
-        if let [Part { values: Values::Words(words), .. }] = columns.as_slice() {
+        let columns: Vec<_> = parts
+            .iter()
+            .map(|part| Part::new(part))
+            .collect::<Result<_>>()?;
+        if let [
+            Part {
+                values: Values::Words(words),
+                ..
+            },
+        ] = columns.as_slice()
+        {
             let mut hashes = mixed(words);
             for (hash, is_valid) in hashes.iter_mut().zip(nulls.iter().flatten()) {
                 *hash = if is_valid { *hash } else { 0 };
             }
-            return Ok(Self { hashes, nulls, encoded: None });
+            return Ok(Self {
+                hashes,
+                nulls,
+                encoded: None,
+            });
         }
         let rows = parts.first().map_or(0, Array::len);
-        let mut encoded = Encoded { bytes: Vec::with_capacity(rows * 40), offsets: Vec::with_capacity(rows + 1) };
+        let mut encoded = Encoded {
+            bytes: Vec::with_capacity(rows * 40),
+            offsets: Vec::with_capacity(rows + 1),
+        };
         encoded.offsets.push(0);
         for row in 0..rows {
             for column in &columns {
@@ -78,8 +100,16 @@ impl Keys {
             }
             encoded.offsets.push(encoded.bytes.len());
         }
-        let hashes = encoded.offsets.windows(2).map(|ends| xxh3_64(&encoded.bytes[ends[0]..ends[1]])).collect();
-        Ok(Self { hashes, nulls, encoded: Some(encoded) })
+        let hashes = encoded
+            .offsets
+            .windows(2)
+            .map(|ends| xxh3_64(&encoded.bytes[ends[0]..ends[1]]))
+            .collect();
+        Ok(Self {
+            hashes,
+            nulls,
+            encoded: Some(encoded),
+        })
     }
 
     pub(crate) fn null_count(&self) -> usize {
@@ -89,7 +119,9 @@ impl Keys {
     /// A key's encoding, unless its hash stands for it.
     #[inline]
     pub(super) fn bytes(&self, row: usize) -> Option<&[u8]> {
-        self.encoded.as_ref().map(|Encoded { bytes, offsets }| &bytes[offsets[row]..offsets[row + 1]])
+        self.encoded
+            .as_ref()
+            .map(|Encoded { bytes, offsets }| &bytes[offsets[row]..offsets[row + 1]])
     }
 
     pub(super) fn are_words(&self) -> bool {
@@ -120,7 +152,9 @@ impl Arena {
     /// One with room for about `count` keys like these, unless they are very long.
     pub(super) fn for_keys_like(keys: &Keys, count: usize) -> Self {
         const LONG: usize = 128;
-        let each = keys.encoded.as_ref().map_or(0, |encoded| encoded.bytes.len() / keys.hashes.len().max(1) + 4);
+        let each = keys.encoded.as_ref().map_or(0, |encoded| {
+            encoded.bytes.len() / keys.hashes.len().max(1) + 4
+        });
         Self(Vec::with_capacity((each + each / 4).min(LONG) * count))
     }
 
@@ -152,7 +186,11 @@ impl Arena {
 
     #[inline]
     pub(super) fn is_same(&self, stored: u64, hash: u64, bytes: Option<&[u8]>) -> bool {
-        if bytes.is_some() { self.bytes(stored) == bytes } else { stored == hash }
+        if bytes.is_some() {
+            self.bytes(stored) == bytes
+        } else {
+            stored == hash
+        }
     }
 
     /// Starts to fetch a key that is likely this long.
@@ -174,17 +212,31 @@ enum Values<'a> {
     Decimals(&'a [i128]),
     Bytes(Vec<&'a [u8]>),
     Fields(Vec<Part<'a>>),
-    Items { offsets: &'a [i32], items: Box<Part<'a>>, in_any_order: bool },
+    Items {
+        offsets: &'a [i32],
+        items: Box<Part<'a>>,
+        in_any_order: bool,
+    },
 }
 
 impl<'a> Part<'a> {
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "only the bits matter")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "only the bits matter"
+    )]
     fn new(array: &'a dyn Array) -> Result<Self> {
         fn words<T: Copy>(values: &[T], word: impl Fn(T) -> u64) -> Values<'static> {
             Values::Words(values.iter().map(|value| word(*value)).collect())
         }
-        fn bytes<'a, T: AsRef<[u8]> + ?Sized + 'a>(values: impl Iterator<Item = Option<&'a T>>) -> Values<'a> {
-            Values::Bytes(values.map(|value| value.map_or(&[][..], AsRef::as_ref)).collect())
+        fn bytes<'a, T: AsRef<[u8]> + ?Sized + 'a>(
+            values: impl Iterator<Item = Option<&'a T>>,
+        ) -> Values<'a> {
+            Values::Bytes(
+                values
+                    .map(|value| value.map_or(&[][..], AsRef::as_ref))
+                    .collect(),
+            )
         }
         let values = downcast_integer_array!(
             array => words(array.values(), |value| i128::from(value) as u64),
@@ -211,10 +263,14 @@ impl<'a> Part<'a> {
             }
             other => return Err(Error::project(format!("a value of type {other} cannot be a key")).with_hint("cast it")),
         );
-        Ok(Self { nulls: array.nulls(), values })
+        Ok(Self {
+            nulls: array.nulls(),
+            values,
+        })
     }
 
-    /// Each value starts with a length, which is 0 for NULL, so no encoding is the start of another.
+    /// Each value starts with a length, which is 0 for NULL, so no encoding is the start of
+    /// another.
     #[inline]
     fn encode(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
@@ -234,8 +290,14 @@ impl<'a> Part<'a> {
             for field in fields {
                 field.encode(row, out);
             }
-        } else if let Values::Items { offsets, items, in_any_order } = &self.values {
-            let range: Range<usize> = offsets[row].unsigned_abs() as usize..offsets[row + 1].unsigned_abs() as usize;
+        } else if let Values::Items {
+            offsets,
+            items,
+            in_any_order,
+        } = &self.values
+        {
+            let range: Range<usize> =
+                offsets[row].unsigned_abs() as usize..offsets[row + 1].unsigned_abs() as usize;
             push_length(range.len(), out);
             if *in_any_order {
                 let encode = |item| {

@@ -1,4 +1,5 @@
-//! Work on Arrow batches that knows nothing of models or tables: hashing, keys, indexes and spilling.
+//! Work on Arrow batches that knows nothing of models or tables: hashing, keys, indexes and
+//! spilling.
 
 pub(crate) mod hash;
 pub(crate) mod index;
@@ -12,7 +13,9 @@ pub(crate) mod times;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
@@ -27,25 +30,42 @@ pub(crate) fn is_reserved(name: &str) -> bool {
     name.to_lowercase().starts_with("_everwas")
 }
 
-pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(crate) fn batch(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).or_bug()
 }
 
 pub(crate) fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
-    batch.column_by_name(name).ok_or_else(|| format!("a batch lacks the column `{name}`")).or_bug()
+    batch
+        .column_by_name(name)
+        .ok_or_else(|| format!("a batch lacks the column `{name}`"))
+        .or_bug()
 }
 
 /// The columns of `batch` that `schema` names.
 pub(crate) fn select(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = schema.fields().iter().map(|field| column(batch, field.name()).cloned());
+    let columns = schema
+        .fields()
+        .iter()
+        .map(|field| column(batch, field.name()).cloned());
     self::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())
 }
 
 /// `schema` with one more column at its end.
 pub(crate) fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
     let field = Arc::new(Field::new(name, data_type, true));
-    Arc::new(Schema::new(schema.fields().iter().cloned().chain([field]).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        schema
+            .fields()
+            .iter()
+            .cloned()
+            .chain([field])
+            .collect::<Vec<_>>(),
+    ))
 }
 
 /// The given rows of `batch`. They must rise.
@@ -57,8 +77,16 @@ pub(crate) fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
 }
 
 /// The rows of `batch` that pass `test`.
-pub(crate) fn filter(batch: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
-    take(batch, &numbers(batch.num_rows()).filter(|row| test(*row as usize)).collect::<Vec<_>>())
+pub(crate) fn filter(
+    batch: &RecordBatch,
+    mut test: impl FnMut(usize) -> bool,
+) -> Result<RecordBatch> {
+    take(
+        batch,
+        &numbers(batch.num_rows())
+            .filter(|row| test(*row as usize))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// Splits `batch` by the group of each row. Rows with no group are left out.
@@ -80,7 +108,10 @@ pub(crate) fn split<G: Ord + Copy>(
             }
         }
     }
-    groups.into_iter().map(|(group, rows)| Ok((group, take(batch, &rows)?))).collect()
+    groups
+        .into_iter()
+        .map(|(group, rows)| Ok((group, take(batch, &rows)?)))
+        .collect()
 }
 
 /// The row numbers of a batch, as Arrow's kernels take them.
@@ -97,26 +128,41 @@ pub(crate) fn number(index: usize) -> u32 {
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> ArrayRef {
         let held: usize = array.data_buffers().iter().map(Buffer::capacity).sum();
-        Arc::new(if held > 0 && held > 2 * array.total_buffer_bytes_used() { array.gc() } else { array.clone() })
+        Arc::new(if held > 0 && held > 2 * array.total_buffer_bytes_used() {
+            array.gc()
+        } else {
+            array.clone()
+        })
     }
-    let columns = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => views(column.as_string_view()),
-        DataType::BinaryView => views(column.as_binary_view()),
-        _ => column.clone(),
-    });
+    let columns = batch
+        .columns()
+        .iter()
+        .map(|column| match column.data_type() {
+            DataType::Utf8View => views(column.as_string_view()),
+            DataType::BinaryView => views(column.as_binary_view()),
+            _ => column.clone(),
+        });
     self::batch(batch.schema_ref(), columns.collect(), batch.num_rows())
 }
 
-/// About how many bytes a compacted batch holds. Columns can share one block, so capacities would count it many times.
+/// About how many bytes a compacted batch holds. Columns can share one block, so capacities would
+/// count it many times.
 pub(crate) fn size(batch: &RecordBatch) -> usize {
     const OVERHEAD: usize = 200;
-    let views = |rows: usize, buffers: &[Buffer]| rows * 16 + buffers.iter().map(Buffer::len).sum::<usize>();
+    let views = |rows: usize, buffers: &[Buffer]| {
+        rows * 16 + buffers.iter().map(Buffer::len).sum::<usize>()
+    };
     let of = |column: &ArrayRef| match column.data_type() {
         DataType::Utf8View => views(column.len(), column.as_string_view().data_buffers()),
         DataType::BinaryView => views(column.len(), column.as_binary_view().data_buffers()),
-        other => other
-            .primitive_width()
-            .map_or_else(|| column.to_data().get_slice_memory_size().unwrap_or(0), |width| width * column.len()),
+        other => other.primitive_width().map_or_else(
+            || column.to_data().get_slice_memory_size().unwrap_or(0),
+            |width| width * column.len(),
+        ),
     };
-    batch.columns().iter().map(|column| OVERHEAD + of(column)).sum()
+    batch
+        .columns()
+        .iter()
+        .map(|column| OVERHEAD + of(column))
+        .sum()
 }

@@ -1,7 +1,8 @@
 //! Memory for large tables that are read at random.
 //!
-//! In ordinary pages nearly every such read first waits for its address to be translated. The allocator stays off huge
-//! pages, as it would leave parts of them unused, so the tables that fill theirs ask the system directly.
+//! In ordinary pages nearly every such read first waits for its address to be translated. The
+//! allocator stays off huge pages, as it would leave parts of them unused, so the tables that fill
+//! theirs ask the system directly.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -21,10 +22,14 @@ pub(super) struct Pages {
 impl Pages {
     fn ordinary(bytes: usize) -> Result<Self> {
         let map = MmapMut::map_anon(bytes).map_err(|error| {
-            Error::storage("get memory for the keys", error)
-                .with_hint("pass a lower `--memory-limit`, so that the run works on fewer keys at a time")
+            Error::storage("get memory for the keys", error).with_hint(
+                "pass a lower `--memory-limit`, so that the run works on fewer keys at a time",
+            )
         })?;
-        Ok(Self { map, used: 0..bytes })
+        Ok(Self {
+            map,
+            used: 0..bytes,
+        })
     }
 
     /// In huge pages as far as they fit whole, if the system has them.
@@ -37,7 +42,10 @@ impl Pages {
         // A refusal only costs time.
         #[cfg(target_os = "linux")]
         drop(map.advise_range(memmap2::Advice::HugePage, start, bytes));
-        Ok(Self { map, used: start..start + bytes })
+        Ok(Self {
+            map,
+            used: start..start + bytes,
+        })
     }
 }
 

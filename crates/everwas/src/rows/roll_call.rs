@@ -1,6 +1,7 @@
 //! Which of a range of numbers many threads have come across, and whether any came twice.
 //!
-//! Each thread has a bit of its own for every number. Shared bits would travel between the cores' caches all the time.
+//! Each thread has a bit of its own for every number. Shared bits would travel between the cores'
+//! caches all the time.
 
 use std::cell::Cell;
 
@@ -27,7 +28,10 @@ pub(crate) struct Bits(Vec<u64>);
 impl RollCall {
     /// For the numbers below `end`.
     pub(crate) fn new(end: usize) -> Self {
-        Self { words: end.div_ceil(64), lists: ThreadLocal::new() }
+        Self {
+            words: end.div_ceil(64),
+            lists: ThreadLocal::new(),
+        }
     }
 
     /// About the memory that so many numbers take, in the threads' lists and in their sum.
@@ -39,16 +43,25 @@ impl RollCall {
         List(self.lists.get_or(|| vec![Cell::new(0); self.words]))
     }
 
-    /// The numbers that were ticked. It drops the lists, as other threads may come to the next call.
+    /// The numbers that were ticked. It drops the lists, as other threads may come to the next
+    /// call.
     pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
         const TOGETHER: usize = 1 << 14;
         let mut all = vec![0; self.words];
         let mut overlap = 0;
         for mut list in std::mem::take(&mut self.lists) {
-            let parts = all.par_chunks_mut(TOGETHER).zip(list.par_chunks_mut(TOGETHER));
-            overlap |= parts.map(|(all, list)| add_to(all, list)).reduce(|| 0, |a, b| a | b);
+            let parts = all
+                .par_chunks_mut(TOGETHER)
+                .zip(list.par_chunks_mut(TOGETHER));
+            overlap |= parts
+                .map(|(all, list)| add_to(all, list))
+                .reduce(|| 0, |a, b| a | b);
         }
-        if overlap == 0 { Ok(Bits(all)) } else { Err(Twice) }
+        if overlap == 0 {
+            Ok(Bits(all))
+        } else {
+            Err(Twice)
+        }
     }
 }
 
@@ -96,8 +109,11 @@ impl Bits {
 
     /// The numbers of a range that it lacks.
     pub(crate) fn lacking(&self, numbers: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
-        let words = (numbers.start / 64..numbers.end.div_ceil(64)).filter(|word| self.0[*word] != u64::MAX);
-        words.flat_map(|word| word * 64..word * 64 + 64).filter(move |it| numbers.contains(it) && !self.has(*it))
+        let words =
+            (numbers.start / 64..numbers.end.div_ceil(64)).filter(|word| self.0[*word] != u64::MAX);
+        words
+            .flat_map(|word| word * 64..word * 64 + 64)
+            .filter(move |it| numbers.contains(it) && !self.has(*it))
     }
 }
 
@@ -131,6 +147,9 @@ mod tests {
     #[test]
     fn a_thread_sees_its_own_repeat_at_once() {
         let roll = RollCall::new(100);
-        assert_eq!([99, 35, 99].map(|number| roll.list().tick(number)), [false, false, true]);
+        assert_eq!(
+            [99, 35, 99].map(|number| roll.list().tick(number)),
+            [false, false, true]
+        );
     }
 }

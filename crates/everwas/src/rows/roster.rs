@@ -1,7 +1,7 @@
 //! A hash table from keys to numbers, for keys that are all known before the first is looked up.
 //!
-//! Unlike an [`Index`](super::index::Index) it never grows. So its entries stay where they were first put, those of one
-//! batch are numbered in a row, and threads search it without locks.
+//! Unlike an [`Index`](super::index::Index) it never grows. So its entries stay where they were
+//! first put, those of one batch are numbered in a row, and threads search it without locks.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -21,7 +21,8 @@ use crate::error::{Error, OrBug};
 type Packed = [[u8; 8]; 2];
 
 pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
-/// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so many cores get no more.
+/// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so many
+/// cores get no more.
 const LANES: usize = 8;
 /// How many keys' slots are fetched before the first is read.
 const TOGETHER: usize = 256;
@@ -32,7 +33,8 @@ pub(crate) struct Roster {
     blocks: Blocks,
     slots: Pages,
     layout: Layout,
-    /// The entry whose key is NULL, when each key is one 64-bit word. No hash is left to stand for it.
+    /// The entry whose key is NULL, when each key is one 64-bit word. No hash is left to stand for
+    /// it.
     null: Option<usize>,
 }
 
@@ -68,7 +70,8 @@ struct Block {
     arena: Arena,
 }
 
-/// How entries are found. A slot of the table holds zero, or an entry's number plus one, with some bits of its hash above.
+/// How entries are found. A slot of the table holds zero, or an entry's number plus one, with some
+/// bits of its hash above.
 #[derive(Clone, Copy)]
 struct Layout {
     slots: usize,
@@ -76,17 +79,31 @@ struct Layout {
 }
 
 impl Builder {
-    /// Adds the keys of at most [`BLOCK_ENTRIES`] rows, and returns the first one's number. The others follow it.
-    pub(crate) fn add(&self, keys: &Keys, rows: &[u32], value: impl Fn(usize) -> i64) -> Result<usize, Error> {
+    /// Adds the keys of at most [`BLOCK_ENTRIES`] rows, and returns the first one's number. The
+    /// others follow it.
+    pub(crate) fn add(
+        &self,
+        keys: &Keys,
+        rows: &[u32],
+        value: impl Fn(usize) -> i64,
+    ) -> Result<usize, Error> {
         let wait = || self.lanes[self.waits.fetch_add(1, Relaxed) % LANES].lock();
-        let mut lane = self.lanes.iter().find_map(Mutex::try_lock).unwrap_or_else(wait);
+        let mut lane = self
+            .lanes
+            .iter()
+            .find_map(Mutex::try_lock)
+            .unwrap_or_else(wait);
         let block = match &mut *lane {
             Some(block) if block.numbers.len() + rows.len() <= BLOCK_ENTRIES => block,
             lane => {
                 let entries = Pages::huge(HUGE_BYTES)?;
                 let first = self.begun.fetch_add(1, Relaxed) * BLOCK_ENTRIES;
                 self.full.lock().extend(lane.take());
-                lane.insert(Block { numbers: first..first, entries, arena: Arena::for_keys_like(keys, BLOCK_ENTRIES) })
+                lane.insert(Block {
+                    numbers: first..first,
+                    entries,
+                    arena: Arena::for_keys_like(keys, BLOCK_ENTRIES),
+                })
             }
         };
         let first = block.numbers.end;
@@ -94,13 +111,25 @@ impl Builder {
         let rows = rows.iter().map(|row| *row as usize);
         let free = &mut packed_mut(&mut block.entries)[block.numbers.len()..][..rows.len()];
         for (entry, row) in free.iter_mut().zip(rows.clone()) {
-            *entry = [block.arena.store(keys.hashes[row], keys.bytes(row)).to_ne_bytes(), value(row).to_ne_bytes()];
+            *entry = [
+                block
+                    .arena
+                    .store(keys.hashes[row], keys.bytes(row))
+                    .to_ne_bytes(),
+                value(row).to_ne_bytes(),
+            ];
         }
         block.numbers.end += rows.len();
-        let bytes = rows.len() * (size_of::<Packed>() + SLOTS_PER_KEY * size_of::<u32>()) + block.arena.len() - before;
+        let bytes = rows.len() * (size_of::<Packed>() + SLOTS_PER_KEY * size_of::<u32>())
+            + block.arena.len()
+            - before;
         self.bytes.fetch_add(bytes, Relaxed);
         if keys.nulls.is_some() {
-            self.nulls.lock().extend(rows.zip(first..).filter(|(row, _)| keys.is_null_word(*row)).map(|(_, it)| it));
+            self.nulls.lock().extend(
+                rows.zip(first..)
+                    .filter(|(row, _)| keys.is_null_word(*row))
+                    .map(|(_, it)| it),
+            );
         }
         Ok(first)
     }
@@ -112,7 +141,9 @@ impl Builder {
 
     pub(crate) fn finish(self) -> Result<Roster, Unfit> {
         let mut blocks = Blocks(self.full.into_inner());
-        blocks.0.extend(self.lanes.into_iter().filter_map(Mutex::into_inner));
+        blocks
+            .0
+            .extend(self.lanes.into_iter().filter_map(Mutex::into_inner));
         blocks.0.sort_unstable_by_key(|block| block.numbers.start);
         let null = match self.nulls.into_inner()[..] {
             [first, _, ..] => return Err(Unfit::Twice(first)),
@@ -121,18 +152,36 @@ impl Builder {
         };
         let end = i32::try_from(blocks.end()).map_err(|_| Unfit::TooMany)?;
         let keys: usize = blocks.0.iter().map(|block| block.numbers.len()).sum();
-        let layout = Layout { slots: keys * SLOTS_PER_KEY + 1, number_mask: u32::MAX >> (end | 1).leading_zeros() };
+        let layout = Layout {
+            slots: keys * SLOTS_PER_KEY + 1,
+            number_mask: u32::MAX >> (end | 1).leading_zeros(),
+        };
         let mut slots = Pages::huge(layout.slots * size_of::<u32>()).map_err(Unfit::Failed)?;
-        // Left to the searches, each page would be faulted in twice: to be read, and then to be written.
-        slots.par_chunks_mut(HUGE_BYTES).for_each(|page| page.fill(0));
-        let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots).or_bug().map_err(Unfit::Failed)?;
+        // Left to the searches, each page would be faulted in twice: to be read, and then to be
+        // written.
+        slots
+            .par_chunks_mut(HUGE_BYTES)
+            .for_each(|page| page.fill(0));
+        let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots)
+            .or_bug()
+            .map_err(Unfit::Failed)?;
         blocks.0.par_iter().try_for_each(|block| {
             let parts = block.numbers.clone().into_par_iter().step_by(BATCH_ROWS);
             parts.try_for_each(|first| {
-                blocks.enter(first..block.numbers.end.min(first + BATCH_ROWS), null, layout, shared)
+                blocks.enter(
+                    first..block.numbers.end.min(first + BATCH_ROWS),
+                    null,
+                    layout,
+                    shared,
+                )
             })
         })?;
-        Ok(Roster { blocks, slots, layout, null })
+        Ok(Roster {
+            blocks,
+            slots,
+            layout,
+            null,
+        })
     }
 }
 
@@ -153,21 +202,29 @@ impl Roster {
     }
 
     pub(crate) fn set_value(&mut self, number: usize, value: i64) {
-        let [_, held] = &mut packed_mut(&mut self.blocks.0[number / BLOCK_ENTRIES].entries)[number % BLOCK_ENTRIES];
+        let [_, held] = &mut packed_mut(&mut self.blocks.0[number / BLOCK_ENTRIES].entries)
+            [number % BLOCK_ENTRIES];
         *held = value.to_ne_bytes();
     }
 
-    /// Calls `visit` with each row, in order, and the number and value of its key's entry if there is one. A little
-    /// earlier it calls `ahead` with what that number will likely be, so that the caller can fetch memory of its own.
+    /// Calls `visit` with each row, in order, and the number and value of its key's entry if there
+    /// is one. A little earlier it calls `ahead` with what that number will likely be, so that the
+    /// caller can fetch memory of its own.
     #[inline]
-    pub(crate) fn find(&self, keys: &Keys, ahead: impl Fn(usize), mut visit: impl FnMut(usize, Option<(usize, i64)>)) {
+    pub(crate) fn find(
+        &self,
+        keys: &Keys,
+        ahead: impl Fn(usize),
+        mut visit: impl FnMut(usize, Option<(usize, i64)>),
+    ) {
         let Self { blocks, layout, .. } = self;
         let slots: &[[u8; 4]] = self.slots.as_chunks().0;
         let held = |slot: usize| u32::from_ne_bytes(slots[slot]);
         let mut guesses = Vec::with_capacity(keys.hashes.len());
         for hashes in keys.hashes.chunks(TOGETHER) {
             let numbers = layout.guess(hashes, slots);
-            guesses.extend(numbers.map(|number| number.map(|number| (number, blocks.entry(number)))));
+            guesses
+                .extend(numbers.map(|number| number.map(|number| (number, blocks.entry(number)))));
         }
         let guess = |row: usize| *guesses.get(row)?;
         for (row, hash) in keys.hashes.iter().enumerate() {
@@ -185,9 +242,12 @@ impl Roster {
             let found = match guess(row) {
                 _ if keys.is_null_word(row) => self.null.map(with_value),
                 None => None,
-                Some((number, entry)) if blocks.has_key(number, entry, *hash, bytes) => Some((number, value(entry))),
+                Some((number, entry)) if blocks.has_key(number, entry, *hash, bytes) => {
+                    Some((number, value(entry)))
+                }
                 Some(_) => {
-                    let is_same = |number| blocks.has_key(number, blocks.entry(number), *hash, bytes);
+                    let is_same =
+                        |number| blocks.has_key(number, blocks.entry(number), *hash, bytes);
                     layout.search(*hash, held, is_same).ok().map(with_value)
                 }
             };
@@ -218,7 +278,12 @@ impl Blocks {
 
     #[inline]
     fn entries(&self, number: usize) -> &[Packed] {
-        self.0[number / BLOCK_ENTRIES].entries.as_chunks().0.as_chunks().0
+        self.0[number / BLOCK_ENTRIES]
+            .entries
+            .as_chunks()
+            .0
+            .as_chunks()
+            .0
     }
 
     #[inline]
@@ -244,19 +309,36 @@ impl Blocks {
         layout: Layout,
         slots: &[AtomicU32],
     ) -> Result<(), Unfit> {
-        let entries = &self.entries(numbers.start)[numbers.start % BLOCK_ENTRIES..][..numbers.len()];
+        let entries =
+            &self.entries(numbers.start)[numbers.start % BLOCK_ENTRIES..][..numbers.len()];
         let arena = self.arena(numbers.start);
         let hashes: Vec<_> = entries.iter().map(|entry| arena.hash(key(entry))).collect();
-        for ((place, hash), number) in hashes.iter().enumerate().zip(numbers).filter(|(_, it)| Some(*it) != null) {
+        for ((place, hash), number) in hashes
+            .iter()
+            .enumerate()
+            .zip(numbers)
+            .filter(|(_, it)| Some(*it) != null)
+        {
             if let Some(later) = hashes.get(place + 2 * LEAD) {
                 prefetch_index(slots, layout.home(*later));
             }
             loop {
-                let is_same = |other| self.has_key(other, self.entry(other), *hash, arena.bytes(key(&entries[place])));
-                let Err(empty) = layout.search(*hash, |slot| slots[slot].load(Relaxed), is_same) else {
+                let is_same = |other| {
+                    self.has_key(
+                        other,
+                        self.entry(other),
+                        *hash,
+                        arena.bytes(key(&entries[place])),
+                    )
+                };
+                let Err(empty) = layout.search(*hash, |slot| slots[slot].load(Relaxed), is_same)
+                else {
                     return Err(Unfit::Twice(number));
                 };
-                if slots[empty].compare_exchange(0, layout.pack(*hash, number), Relaxed, Relaxed).is_ok() {
+                if slots[empty]
+                    .compare_exchange(0, layout.pack(*hash, number), Relaxed, Relaxed)
+                    .is_ok()
+                {
                     break;
                 }
             }
@@ -265,16 +347,27 @@ impl Blocks {
     }
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "numbers and slots fit in 32 bits, and hashes are taken apart")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "numbers and slots fit in 32 bits, and hashes are taken apart"
+)]
 impl Layout {
-    /// The number of the first entry that has this hash's tag and passes `test`, or else the empty slot that ends the search.
+    /// The number of the first entry that has this hash's tag and passes `test`, or else the empty
+    /// slot that ends the search.
     #[inline]
-    fn search(self, hash: u64, held: impl Fn(usize) -> u32, test: impl Fn(usize) -> bool) -> Result<usize, usize> {
+    fn search(
+        self,
+        hash: u64,
+        held: impl Fn(usize) -> u32,
+        test: impl Fn(usize) -> bool,
+    ) -> Result<usize, usize> {
         let tag = self.tag(hash);
         let mut slot = self.home(hash);
         loop {
             let held = held(slot);
-            let Some(number) = (held & self.number_mask).checked_sub(1) else { return Err(slot) };
+            let Some(number) = (held & self.number_mask).checked_sub(1) else {
+                return Err(slot);
+            };
             if held & !self.number_mask == tag && test(number as usize) {
                 return Ok(number as usize);
             }
@@ -282,8 +375,9 @@ impl Layout {
         }
     }
 
-    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag. All searches take a step in turn, and
-    /// those that go on are noted with no branch, which would often be guessed wrong.
+    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag. All searches take
+    /// a step in turn, and those that go on are noted with no branch, which would often be guessed
+    /// wrong.
     #[inline]
     fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> impl Iterator<Item = Option<usize>> {
         let mut at = [0; TOGETHER];
@@ -302,10 +396,14 @@ impl Layout {
                 found[row] = held & self.number_mask;
                 at[row] = self.after(at[row]);
                 going[count] = row;
-                count += usize::from((held != 0) & (held & !self.number_mask != self.tag(hashes[row])));
+                count +=
+                    usize::from((held != 0) & (held & !self.number_mask != self.tag(hashes[row])));
             }
         }
-        found.into_iter().take(hashes.len()).map(|found| (found as usize).checked_sub(1))
+        found
+            .into_iter()
+            .take(hashes.len())
+            .map(|found| (found as usize).checked_sub(1))
     }
 
     #[inline]
@@ -345,42 +443,67 @@ mod tests {
     }
 
     fn texts(values: &[Option<i64>]) -> Keys {
-        let texts: StringViewArray = values.iter().map(|value| value.map(|value| format!("key {value}"))).collect();
+        let texts: StringViewArray = values
+            .iter()
+            .map(|value| value.map(|value| format!("key {value}")))
+            .collect();
         Keys::new(&[Arc::new(texts) as ArrayRef]).unwrap()
     }
 
     /// Each key is its own value.
     fn add(builder: &Builder, keys: fn(&[Option<i64>]) -> Keys, values: &[Option<i64>]) -> usize {
         let rows: Vec<_> = rows::numbers(values.len()).collect();
-        builder.add(&keys(values), &rows, |row| values[row].unwrap_or(FOR_NULL)).unwrap()
+        builder
+            .add(&keys(values), &rows, |row| values[row].unwrap_or(FOR_NULL))
+            .unwrap()
     }
 
-    /// There are enough keys for several blocks, and for many tags to match by chance. Zero and NULL have one hash.
+    /// There are enough keys for several blocks, and for many tags to match by chance. Zero and
+    /// NULL have one hash.
     #[test]
     fn a_key_finds_its_own_entry_or_none() {
         let all: Vec<_> = (0..600_000).map(Some).chain([None]).collect();
-        for (keys, remainder) in [(numbers as fn(&_) -> _, 0), (numbers, 1), (texts, 0), (texts, 1)] {
+        for (keys, remainder) in [
+            (numbers as fn(&_) -> _, 0),
+            (numbers, 1),
+            (texts, 0),
+            (texts, 1),
+        ] {
             let is_held = |value: &Option<i64>| value.unwrap_or(1) % 2 == remainder;
             let held = all.iter().copied().filter(is_held).collect::<Vec<_>>();
             let builder = Builder::default();
             let batches = held.par_chunks(3000).chain([&[][..]]);
-            let given = batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
+            let given =
+                batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
             let mut given = given.collect::<Vec<_>>().into_iter();
             let mut found = Vec::new();
-            builder.finish().unwrap().find(&keys(&all), drop, |_, entry| found.push(entry));
-            let expected =
-                |value: &Option<i64>| is_held(value).then(|| (given.next().unwrap(), value.unwrap_or(FOR_NULL)));
+            builder
+                .finish()
+                .unwrap()
+                .find(&keys(&all), drop, |_, entry| found.push(entry));
+            let expected = |value: &Option<i64>| {
+                is_held(value).then(|| (given.next().unwrap(), value.unwrap_or(FOR_NULL)))
+            };
             assert!(found.into_iter().eq(all.iter().map(expected)));
         }
     }
 
     #[test]
     fn a_key_that_comes_twice_is_named() {
-        for (keys, twice) in [(numbers as fn(&_) -> _, Some(0)), (numbers, None), (texts, Some(0)), (texts, None)] {
+        for (keys, twice) in [
+            (numbers as fn(&_) -> _, Some(0)),
+            (numbers, None),
+            (texts, Some(0)),
+            (texts, None),
+        ] {
             let builder = Builder::default();
-            let places = [&[Some(1), twice][..], &[Some(2), twice, Some(3)]].map(|it| add(&builder, keys, it) + 1);
+            let places = [&[Some(1), twice][..], &[Some(2), twice, Some(3)]]
+                .map(|it| add(&builder, keys, it) + 1);
             let unfit = builder.finish().err();
-            assert!(matches!(unfit, Some(Unfit::Twice(number)) if places.contains(&number)), "{unfit:?}");
+            assert!(
+                matches!(unfit, Some(Unfit::Twice(number)) if places.contains(&number)),
+                "{unfit:?}"
+            );
         }
     }
 
@@ -392,7 +515,9 @@ mod tests {
         let mut roster = builder.finish().unwrap();
         roster.set_value(BLOCK_ENTRIES - 1, 7);
         let mut found = Vec::new();
-        roster.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| found.push(entry));
+        roster.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| {
+            found.push(entry)
+        });
         assert_eq!(found, [Some((BLOCK_ENTRIES - 1, 7))]);
     }
 }

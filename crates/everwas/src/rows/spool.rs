@@ -46,7 +46,14 @@ enum Piece {
 
 impl<S: Copy + Eq + Hash + Send> Spool<S> {
     pub(crate) fn new(room: usize) -> Self {
-        Self { room, held: Mutex::new(Held { slots: HashMap::new(), bytes: 0 }), file: Mutex::default() }
+        Self {
+            room,
+            held: Mutex::new(Held {
+                slots: HashMap::new(),
+                bytes: 0,
+            }),
+            file: Mutex::default(),
+        }
     }
 
     pub(crate) fn push(&self, name: S, batch: &RecordBatch) -> Result<()> {
@@ -62,38 +69,69 @@ impl<S: Copy + Eq + Hash + Send> Spool<S> {
         if slot.scrap_rows >= BATCH_ROWS * 3 / 4 {
             slot.gather()?;
         }
-        let fullest = held.slots.iter_mut().filter(|_| is_over).max_by_key(|(_, slot)| slot.bytes);
-        let Some((&name, slot)) = fullest else { return Ok(()) };
+        let fullest = held
+            .slots
+            .iter_mut()
+            .filter(|_| is_over)
+            .max_by_key(|(_, slot)| slot.bytes);
+        let Some((&name, slot)) = fullest else {
+            return Ok(());
+        };
         slot.gather()?;
-        let leaving: Vec<_> = slot.pieces.extract_if(.., |piece| matches!(piece, Piece::Held(_))).collect();
+        let leaving: Vec<_> = slot
+            .pieces
+            .extract_if(.., |piece| matches!(piece, Piece::Held(_)))
+            .collect();
         let freed = mem::take(&mut slot.bytes);
         held.bytes -= freed;
         drop(held);
 
-        let spilled: Vec<_> = leaving.into_iter().map(|piece| self.spill(piece)).collect::<Result<_>>()?;
-        self.held.lock().slots.entry(name).or_default().pieces.extend(spilled);
+        let spilled: Vec<_> = leaving
+            .into_iter()
+            .map(|piece| self.spill(piece))
+            .collect::<Result<_>>()?;
+        self.held
+            .lock()
+            .slots
+            .entry(name)
+            .or_default()
+            .pieces
+            .extend(spilled);
         Ok(())
     }
 
     /// Calls `each` from many threads with the rows of a slot, and forgets them.
-    pub(crate) fn drain(&self, name: S, each: impl Fn(RecordBatch) -> Result<()> + Sync) -> Result<()> {
+    pub(crate) fn drain(
+        &self,
+        name: S,
+        each: impl Fn(RecordBatch) -> Result<()> + Sync,
+    ) -> Result<()> {
         let mut held = self.held.lock();
         let mut slot = held.slots.remove(&name).unwrap_or_default();
         held.bytes -= slot.bytes;
         drop(held);
         slot.gather()?;
-        slot.pieces.into_par_iter().try_for_each(|piece| each(self.fetch(piece)?))
+        slot.pieces
+            .into_par_iter()
+            .try_for_each(|piece| each(self.fetch(piece)?))
     }
 
     fn spill(&self, piece: Piece) -> Result<Piece> {
-        let Piece::Held(batch) = piece else { return Ok(piece) };
-        let mut writer = StreamWriter::try_new(Vec::with_capacity(super::size(&batch)), batch.schema_ref()).or_bug()?;
+        let Piece::Held(batch) = piece else {
+            return Ok(piece);
+        };
+        let mut writer =
+            StreamWriter::try_new(Vec::with_capacity(super::size(&batch)), batch.schema_ref())
+                .or_bug()?;
         writer.write(&batch).or_bug()?;
         let bytes = writer.into_inner().or_bug()?;
         self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
             file.write_all(&bytes)?;
-            Ok(Piece::Spilled { offset, length: bytes.len() })
+            Ok(Piece::Spilled {
+                offset,
+                length: bytes.len(),
+            })
         })
     }
 
@@ -102,8 +140,13 @@ impl<S: Copy + Eq + Hash + Send> Spool<S> {
             Piece::Held(batch) => return Ok(batch),
             Piece::Spilled { offset, length } => (offset, vec![0; length]),
         };
-        self.with_file(|file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let batch = StreamReader::try_new(Cursor::new(bytes), None).or_bug()?.next();
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(offset))
+                .and_then(|_| file.read_exact(&mut bytes))
+        })?;
+        let batch = StreamReader::try_new(Cursor::new(bytes), None)
+            .or_bug()?
+            .next();
         batch.ok_or("a spilled batch is empty").or_bug()?.or_bug()
     }
 
@@ -113,8 +156,11 @@ impl<S: Copy + Eq + Hash + Send> Spool<S> {
             none => tempfile::tempfile().and_then(|file| work(none.insert(file))),
         };
         done.map_err(|error| {
-            Error::storage(format_args!("spill rows to `{}`", std::env::temp_dir().display()), error)
-                .with_hint("set `TMPDIR` to a folder with more room, or raise `--memory-limit`")
+            Error::storage(
+                format_args!("spill rows to `{}`", std::env::temp_dir().display()),
+                error,
+            )
+            .with_hint("set `TMPDIR` to a folder with more room, or raise `--memory-limit`")
         })
     }
 }
@@ -124,7 +170,9 @@ impl Slot {
         let scraps = mem::take(&mut self.scraps);
         self.scrap_rows = 0;
         if let Some(first) = scraps.first() {
-            self.pieces.push(Piece::Held(concat_batches(first.schema_ref(), &scraps).or_bug()?));
+            self.pieces.push(Piece::Held(
+                concat_batches(first.schema_ref(), &scraps).or_bug()?,
+            ));
         }
         Ok(())
     }

@@ -14,18 +14,28 @@ use crate::error::{OrBug, Result};
 pub(crate) fn quoted(array: &dyn Array, row: usize) -> String {
     const LONGEST: usize = 80;
     let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"));
-    let mut text = formatter.and_then(|formatter| formatter.value(row).try_to_string()).unwrap_or_else(|_| "?".into());
+    let mut text = formatter
+        .and_then(|formatter| formatter.value(row).try_to_string())
+        .unwrap_or_else(|_| "?".into());
     if text.len() > LONGEST {
         text.replace_range(text.floor_char_boundary(LONGEST).., "...");
     }
     let text = text.replace(char::is_control, "\u{fffd}");
-    if array.data_type().is_string() && array.is_valid(row) { format!("'{text}'") } else { text }
+    if array.data_type().is_string() && array.is_valid(row) {
+        format!("'{text}'")
+    } else {
+        text
+    }
 }
 
 /// One key for a message.
 pub(crate) fn key(parts: &[ArrayRef], row: usize) -> String {
     let parts: Vec<_> = parts.iter().map(|part| quoted(part, row)).collect();
-    if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(", ")) }
+    if parts.len() == 1 {
+        parts.concat()
+    } else {
+        format!("({})", parts.join(", "))
+    }
 }
 
 type WriteValue<'a> = Box<dyn Fn(usize, &mut String) -> std::fmt::Result + 'a>;
@@ -39,8 +49,15 @@ pub(crate) struct Digests<'a> {
 
 impl<'a> Digests<'a> {
     pub(crate) fn new(parts: &'a [ArrayRef]) -> Result<Self> {
-        let parts = parts.iter().map(|part| Ok((part, writer(part)?))).collect::<Result<_>>()?;
-        Ok(Self { parts, value: String::new(), text: String::new() })
+        let parts = parts
+            .iter()
+            .map(|part| Ok((part, writer(part)?)))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            parts,
+            value: String::new(),
+            text: String::new(),
+        })
     }
 
     /// The digest of `prefix` and the row's parts, in hexadecimal.
@@ -76,16 +93,31 @@ fn writer(array: &ArrayRef) -> Result<WriteValue<'_>> {
             let micros = times::micros(array)?;
             Box::new(move |row, out| write!(out, "{}", micros[row]))
         }
-        DataType::Float32 => {
-            Box::new(|row, out| write!(out, "{}", array.as_primitive::<Float32Type>().value(row) + 0.0))
-        }
-        DataType::Float64 => {
-            Box::new(|row, out| write!(out, "{}", array.as_primitive::<Float64Type>().value(row) + 0.0))
-        }
+        DataType::Float32 => Box::new(|row, out| {
+            write!(
+                out,
+                "{}",
+                array.as_primitive::<Float32Type>().value(row) + 0.0
+            )
+        }),
+        DataType::Float64 => Box::new(|row, out| {
+            write!(
+                out,
+                "{}",
+                array.as_primitive::<Float64Type>().value(row) + 0.0
+            )
+        }),
         &DataType::Decimal128(precision, scale) => Box::new(move |row, out| {
-            let text =
-                Decimal128Type::format_decimal(array.as_primitive::<Decimal128Type>().value(row), precision, scale);
-            out.write_str(if scale > 0 { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
+            let text = Decimal128Type::format_decimal(
+                array.as_primitive::<Decimal128Type>().value(row),
+                precision,
+                scale,
+            );
+            out.write_str(if scale > 0 {
+                text.trim_end_matches('0').trim_end_matches('.')
+            } else {
+                &text
+            })
         }),
         _ => {
             const OPTIONS: FormatOptions<'_> = FormatOptions::new().with_null("NULL");
@@ -109,8 +141,14 @@ mod tests {
 
     #[test]
     fn a_digest_follows_the_documented_text() {
-        let parts: [ArrayRef; 2] = [Arc::new(StringViewArray::from(vec!["é;"])), Arc::new(Int8Array::from(vec![None]))];
-        assert_eq!(digest(&parts), hex(&Sha256::digest("3:é;;-;")).collect::<String>());
+        let parts: [ArrayRef; 2] = [
+            Arc::new(StringViewArray::from(vec!["é;"])),
+            Arc::new(Int8Array::from(vec![None])),
+        ];
+        assert_eq!(
+            digest(&parts),
+            hex(&Sha256::digest("3:é;;-;")).collect::<String>()
+        );
     }
 
     #[test]
@@ -119,7 +157,11 @@ mod tests {
         assert_eq!(narrow, digest(&[Arc::new(Float64Array::from(vec![100.0]))]));
         assert_eq!(
             narrow,
-            digest(&[Arc::new(Decimal128Array::from(vec![10000]).with_precision_and_scale(9, 2).unwrap())])
+            digest(&[Arc::new(
+                Decimal128Array::from(vec![10000])
+                    .with_precision_and_scale(9, 2)
+                    .unwrap()
+            )])
         );
     }
 }

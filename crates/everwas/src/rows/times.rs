@@ -25,10 +25,15 @@ pub(crate) fn grain(data_type: &DataType) -> Option<Grain> {
     }
 }
 
-/// The one time that a whole column has, if it has only one and no NULL. That is usual for an ingest column.
+/// The one time that a whole column has, if it has only one and no NULL. That is usual for an
+/// ingest column.
 pub(crate) fn sole(array: &dyn Array) -> Result<Option<Time>> {
     let data = array.to_data();
-    let (Some(width), [values], 0) = (array.data_type().primitive_width(), data.buffers(), array.null_count()) else {
+    let (Some(width), [values], 0) = (
+        array.data_type().primitive_width(),
+        data.buffers(),
+        array.null_count(),
+    ) else {
         return Ok(None);
     };
     let bytes = &values[data.offset() * width..][..array.len() * width];
@@ -42,19 +47,29 @@ pub(crate) fn sole(array: &dyn Array) -> Result<Option<Time>> {
 /// The values of a date or timestamp column. NULL comes out as the least value, before every time.
 pub(crate) fn micros(array: &dyn Array) -> Result<ScalarBuffer<i64>> {
     let micros: ScalarBuffer<i64> = match grain(array.data_type()) {
-        Some(Grain::Timestamp) => array.as_primitive::<TimestampMicrosecondType>().values().clone(),
+        Some(Grain::Timestamp) => array
+            .as_primitive::<TimestampMicrosecondType>()
+            .values()
+            .clone(),
         Some(Grain::Date) => array
             .as_primitive::<Date32Type>()
             .values()
             .iter()
             .map(|days| i64::from(*days).saturating_mul(DAY))
             .collect(),
-        None => return Err(Error::internal(format!("{} holds no time", array.data_type()))),
+        None => {
+            return Err(Error::internal(format!(
+                "{} holds no time",
+                array.data_type()
+            )));
+        }
     };
     Ok(match array.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) => {
-            micros.iter().zip(nulls).map(|(micros, is_valid)| if is_valid { *micros } else { i64::MIN }).collect()
-        }
+        Some(nulls) => micros
+            .iter()
+            .zip(nulls)
+            .map(|(micros, is_valid)| if is_valid { *micros } else { i64::MIN })
+            .collect(),
         None => micros,
     })
 }
@@ -68,12 +83,17 @@ pub(crate) fn value(array: &dyn Array, row: usize) -> Option<Time> {
     Some(Time::from_micros(micros))
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "any i64 of microseconds is under 2^27 days")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "any i64 of microseconds is under 2^27 days"
+)]
 pub(crate) fn array(micros: Vec<i64>, grain: Grain) -> ArrayRef {
     match grain {
         Grain::Timestamp => Arc::new(TimestampMicrosecondArray::from(micros).with_timezone("UTC")),
-        Grain::Date => {
-            Arc::new(Date32Array::from_iter_values(micros.into_iter().map(|micros| micros.div_euclid(DAY) as i32)))
-        }
+        Grain::Date => Arc::new(Date32Array::from_iter_values(
+            micros
+                .into_iter()
+                .map(|micros| micros.div_euclid(DAY) as i32),
+        )),
     }
 }

@@ -1,4 +1,5 @@
-//! A Delta table's change data feed. Each commit counts as a file, so a run reads only the commits that are new.
+//! A Delta table's change data feed. Each commit counts as a file, so a run reads only the commits
+//! that are new.
 
 use std::sync::{Arc, mpsc};
 use std::{iter, thread};
@@ -27,7 +28,10 @@ pub(super) fn columns(table: &DeltaTable) -> Vec<Column> {
         ("_commit_version", DataType::Int64),
         ("_commit_timestamp", crate::types::timestamp()),
     ];
-    let added = added.map(|(name, data_type)| Column { name: name.into(), data_type: Some(data_type) });
+    let added = added.map(|(name, data_type)| Column {
+        name: name.into(),
+        data_type: Some(data_type),
+    });
     table.columns().into_iter().chain(added).collect()
 }
 
@@ -35,15 +39,33 @@ pub(super) fn columns(table: &DeltaTable) -> Vec<Column> {
 pub(super) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
     let newest = table.snapshot.version();
     if table.snapshot.table_properties().enable_change_data_feed != Some(true) {
-        return Err(Error::project(format!("the Delta table `{}` keeps no change data feed", table.label))
-            .with_hint("set its property `delta.enableChangeDataFeed` to `true`, or remove `change_feed`"));
+        return Err(Error::project(format!(
+            "the Delta table `{}` keeps no change data feed",
+            table.label
+        ))
+        .with_hint(
+            "set its property `delta.enableChangeDataFeed` to `true`, or remove `change_feed`",
+        ));
     }
     let log = table.place.list(LOG_FOLDER)?;
-    let commit = |file: &ObjectMeta| Some((file.location.filename()?.strip_suffix(".json")?.parse().ok()?, file.size));
-    let mut commits: Vec<(Version, u64)> =
-        log.iter().filter_map(commit).filter(|(version, _)| *version <= newest).collect();
+    let commit = |file: &ObjectMeta| {
+        Some((
+            file.location
+                .filename()?
+                .strip_suffix(".json")?
+                .parse()
+                .ok()?,
+            file.size,
+        ))
+    };
+    let mut commits: Vec<(Version, u64)> = log
+        .iter()
+        .filter_map(commit)
+        .filter(|(version, _)| *version <= newest)
+        .collect();
     commits.sort_unstable();
-    // Any other failure is left to surface when the commit is read, rather than have it skipped unseen.
+    // Any other failure is left to surface when the commit is read, rather than have it skipped
+    // unseen.
     let lacks_feed = |version| {
         use delta_kernel::Error as E;
         let is_off = |error: &E| matches!(error, E::ChangeDataFeedUnsupported(_));
@@ -52,24 +74,49 @@ pub(super) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
             other => is_off(other),
         })
     };
-    // A commit can be read only with the table's state at it, and that needs a checkpoint or the log from its start.
-    let oldest = if commits.first().is_some_and(|(version, _)| *version == 0) { 0 } else { first_checkpoint(&log) };
-    let commits = commits.into_iter().skip_while(|(version, _)| *version < oldest || lacks_feed(*version));
+    // A commit can be read only with the table's state at it, and that needs a checkpoint or the
+    // log from its start.
+    let oldest = if commits.first().is_some_and(|(version, _)| *version == 0) {
+        0
+    } else {
+        first_checkpoint(&log)
+    };
+    let commits = commits
+        .into_iter()
+        .skip_while(|(version, _)| *version < oldest || lacks_feed(*version));
     let part = |(version, size): (Version, u64)| Part {
-        file: SourceFile { name: format!("{version:020}"), signature: table.snapshot.metadata().id().to_owned() },
+        file: SourceFile {
+            name: format!("{version:020}"),
+            signature: table.snapshot.metadata().id().to_owned(),
+        },
         size,
-        reader: Arc::new(Commit { table: Arc::clone(table), version }),
+        reader: Arc::new(Commit {
+            table: Arc::clone(table),
+            version,
+        }),
     };
     Ok(commits.map(part).collect())
 }
 
 fn first_checkpoint(log: &[ObjectMeta]) -> Version {
-    let version = |file: &ObjectMeta| file.location.filename()?.split_once(".checkpoint.")?.0.parse().ok();
+    let version = |file: &ObjectMeta| {
+        file.location
+            .filename()?
+            .split_once(".checkpoint.")?
+            .0
+            .parse()
+            .ok()
+    };
     log.iter().filter_map(version).min().unwrap_or(0)
 }
 
 fn changes(table: &DeltaTable, version: Version) -> DeltaResult<TableChanges> {
-    TableChanges::try_new(table.url.clone(), table.engine.as_ref(), version, Some(version))
+    TableChanges::try_new(
+        table.url.clone(),
+        table.engine.as_ref(),
+        version,
+        Some(version),
+    )
 }
 
 struct Commit {
@@ -82,17 +129,27 @@ impl Commit {
     fn batches(self: Arc<Self>, doing: String) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let (sender, receiver) = mpsc::sync_channel(2);
         thread::spawn(move || {
-            let ended = self.each_batch(|batch| sender.send(Ok(Some(batch))).is_ok()).map(|()| None);
+            let ended = self
+                .each_batch(|batch| sender.send(Ok(Some(batch))).is_ok())
+                .map(|()| None);
             let _ = sender.send(ended.map_err(|error| {
-                Error::storage(doing, error).with_hint("the feed may have been off then, or its files vacuumed")
+                Error::storage(doing, error)
+                    .with_hint("the feed may have been off then, or its files vacuumed")
             }));
         });
         // Only the explicit end counts, so that a thread that died cannot pass for a short commit.
-        iter::from_fn(move || receiver.recv().unwrap_or_else(|error| Err(Error::internal(error))).transpose())
+        iter::from_fn(move || {
+            receiver
+                .recv()
+                .unwrap_or_else(|error| Err(Error::internal(error)))
+                .transpose()
+        })
     }
 
     fn each_batch(&self, mut each: impl FnMut(RecordBatch) -> bool) -> DeltaResult<()> {
-        let scan = changes(&self.table, self.version)?.into_scan_builder().build()?;
+        let scan = changes(&self.table, self.version)?
+            .into_scan_builder()
+            .build()?;
         for data in scan.execute(Arc::clone(&self.table.engine))? {
             if !each(ArrowEngineData::try_from_engine_data(data?)?.into()) {
                 break;
@@ -114,12 +171,22 @@ impl Reader for Commit {
         let decode = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let column = |wanted: &Wanted| {
-                let at = batch.schema_ref().fields().iter().position(|field| names::same(field.name(), &wanted.name));
-                at.map(|at| deliver(batch.column(at), wanted, &place)).transpose()
+                let at = batch
+                    .schema_ref()
+                    .fields()
+                    .iter()
+                    .position(|field| names::same(field.name(), &wanted.name));
+                at.map(|at| deliver(batch.column(at), wanted, &place))
+                    .transpose()
             };
-            Ok(Decoded { rows: batch.num_rows(), columns: wanted.iter().map(column).collect::<Result<_>>()? })
+            Ok(Decoded {
+                rows: batch.num_rows(),
+                columns: wanted.iter().map(column).collect::<Result<_>>()?,
+            })
         };
-        Ok(Box::new(iter::once(Box::new(batches.map(decode)) as Morsel<Decoded>)))
+        Ok(Box::new(iter::once(
+            Box::new(batches.map(decode)) as Morsel<Decoded>
+        )))
     }
 
     fn estimated_rows(&self) -> Option<u64> {

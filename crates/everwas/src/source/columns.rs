@@ -15,7 +15,8 @@ use crate::types::{entry_types, list_of, map_of, stored_type, timestamp};
 pub(crate) struct Column {
     /// As the first file that has it spells it.
     pub name: String,
-    /// `None` for a column of text whose type was not worked out, because the query only ever casts it.
+    /// `None` for a column of text whose type was not worked out, because the query only ever casts
+    /// it.
     pub data_type: Option<DataType>,
 }
 
@@ -32,11 +33,14 @@ impl Column {
 pub(crate) struct Usage {
     /// Whether it reads columns without naming them, as `*` does.
     pub all: bool,
-    /// The columns that it reads other than through a cast. Only these need a pass over the file to find a type.
+    /// The columns that it reads other than through a cast. Only these need a pass over the file to
+    /// find a type.
     pub bare: BTreeSet<String>,
-    /// Text that it compares a column with. It counts as a cell, so that `x <> 'n/a'` works on a day with no `n/a`.
+    /// Text that it compares a column with. It counts as a cell, so that `x <> 'n/a'` works on a
+    /// day with no `n/a`.
     pub literals: BTreeSet<(String, String)>,
-    /// The columns that it adds up. One with no values is taken for a number, since NULL has no sum.
+    /// The columns that it adds up. One with no values is taken for a number, since NULL has no
+    /// sum.
     pub summed: BTreeSet<String>,
     pub mentions_file_time: bool,
 }
@@ -57,15 +61,21 @@ pub(super) struct Merged {
 impl Merged {
     pub(super) fn add(&mut self, column: Column) {
         if let Some(known) = self.get_mut(&column.name) {
-            known.data_type = known.data_type.as_ref().zip(column.data_type.as_ref()).map(|(a, b)| common_type(a, b));
+            known.data_type = known
+                .data_type
+                .as_ref()
+                .zip(column.data_type.as_ref())
+                .map(|(a, b)| common_type(a, b));
         } else {
-            self.places.insert(column.name.to_lowercase(), self.columns.len());
+            self.places
+                .insert(column.name.to_lowercase(), self.columns.len());
             self.columns.push(column);
         }
     }
 
     pub(super) fn get_mut(&mut self, name: &str) -> Option<&mut Column> {
-        self.columns.get_mut(*self.places.get(&name.to_lowercase())?)
+        self.columns
+            .get_mut(*self.places.get(&name.to_lowercase())?)
     }
 }
 
@@ -87,8 +97,16 @@ pub(super) fn common_type(a: &DataType, b: &DataType) -> DataType {
     }
     match (stored(a), stored(b)) {
         (a, b) if a == b => a,
-        (a, b) if a.is_integer() && b.is_integer() => std::cmp::max_by_key(a, b, DataType::primitive_width),
-        (a, b) if [&a, &b].iter().all(|one| one.is_integer() || one.is_floating()) => T::Float64,
+        (a, b) if a.is_integer() && b.is_integer() => {
+            std::cmp::max_by_key(a, b, DataType::primitive_width)
+        }
+        (a, b)
+            if [&a, &b]
+                .iter()
+                .all(|one| one.is_integer() || one.is_floating()) =>
+        {
+            T::Float64
+        }
         (T::Date32, T::Timestamp(..)) | (T::Timestamp(..), T::Date32) => timestamp(),
         (T::BinaryView, T::Utf8View) | (T::Utf8View, T::BinaryView) => T::BinaryView,
         (a, b) => match digits(&a).zip(digits(&b)) {
@@ -104,7 +122,9 @@ pub(super) fn common_type(a: &DataType, b: &DataType) -> DataType {
 /// The digits before and after the point of an exact number.
 fn digits(data_type: &DataType) -> Option<(u8, i8)> {
     match data_type {
-        DataType::Decimal128(digits, scale) => Some((digits.saturating_sub(scale.unsigned_abs()), *scale)),
+        DataType::Decimal128(digits, scale) => {
+            Some((digits.saturating_sub(scale.unsigned_abs()), *scale))
+        }
         DataType::Int8 | DataType::Int16 | DataType::Int32 => Some((10, 0)),
         DataType::Int64 => Some((19, 0)),
         _ => None,
@@ -114,8 +134,17 @@ fn digits(data_type: &DataType) -> Option<(u8, i8)> {
 fn common_fields(a: &Fields, b: &Fields) -> Fields {
     let mut fields: Vec<Field> = a.iter().map(|field| field.as_ref().clone()).collect();
     for field in b {
-        match fields.iter_mut().find(|known| names::same(known.name(), field.name())) {
-            Some(known) => *known = Field::new(known.name(), common_type(known.data_type(), field.data_type()), true),
+        match fields
+            .iter_mut()
+            .find(|known| names::same(known.name(), field.name()))
+        {
+            Some(known) => {
+                *known = Field::new(
+                    known.name(),
+                    common_type(known.data_type(), field.data_type()),
+                    true,
+                )
+            }
             None => fields.push(field.as_ref().clone()),
         }
     }
@@ -124,8 +153,8 @@ fn common_fields(a: &Fields, b: &Fields) -> Fields {
 
 /// The stored form: a list of `{"name": ..., "type": ...}`.
 ///
-/// The type is written as in a Delta schema, or is `"void"` for a column with no values yet. It is left out where it
-/// was not worked out, or where Delta has no such type.
+/// The type is written as in a Delta schema, or is `"void"` for a column with no values yet. It is
+/// left out where it was not worked out, or where Delta has no such type.
 pub(super) fn to_json(columns: &[Column]) -> Value {
     let type_json = |data_type: &DataType| match stored_type(data_type)? {
         DataType::Null => Some(json!("void")),
@@ -138,16 +167,23 @@ pub(super) fn to_json(columns: &[Column]) -> Value {
     columns.iter().map(entry).collect()
 }
 
-/// Reads what [`to_json`] wrote. This is only a cache of what the files say, so anything else counts as nothing.
+/// Reads what [`to_json`] wrote. This is only a cache of what the files say, so anything else
+/// counts as nothing.
 pub(super) fn from_json(value: &Value) -> Option<Vec<Column>> {
     let data_type = |value: &Value| {
         if value == "void" {
             return Some(DataType::Null);
         }
-        stored_type(&DataType::try_from_kernel(&serde_json::from_value::<DeltaType>(value.clone()).ok()?).ok()?)
+        stored_type(
+            &DataType::try_from_kernel(&serde_json::from_value::<DeltaType>(value.clone()).ok()?)
+                .ok()?,
+        )
     };
     let column = |entry: &Value| {
-        Some(Column { name: entry.get("name")?.as_str()?.into(), data_type: entry.get("type").and_then(data_type) })
+        Some(Column {
+            name: entry.get("name")?.as_str()?.into(),
+            data_type: entry.get("type").and_then(data_type),
+        })
     };
     value.as_array()?.iter().map(column).collect()
 }
@@ -168,13 +204,19 @@ mod tests {
             (T::Boolean, T::Int64, T::Utf8View),
             (list_of(T::Null), list_of(T::Int64), list_of(T::Int64)),
         ] {
-            assert_eq!((common_type(&a, &b), common_type(&b, &a)), (both.clone(), both));
+            assert_eq!(
+                (common_type(&a, &b), common_type(&b, &a)),
+                (both.clone(), both)
+            );
         }
     }
 
     #[test]
     fn the_stored_form_is_fixed_and_reads_back() {
-        let column = |name: &str, data_type| Column { name: name.into(), data_type };
+        let column = |name: &str, data_type| Column {
+            name: name.into(),
+            data_type,
+        };
         let columns = [
             column("Id", Some(DataType::Int64)),
             column("at", Some(timestamp())),

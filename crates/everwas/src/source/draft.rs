@@ -20,19 +20,43 @@ use crate::table::{DataFile, Store};
 
 impl Source {
     /// The live rows of these files of a table.
-    pub(crate) fn of_draft(name: String, store: &Store, schema: &Schema, files: &[&DataFile]) -> Result<Self> {
+    pub(crate) fn of_draft(
+        name: String,
+        store: &Store,
+        schema: &Schema,
+        files: &[&DataFile],
+    ) -> Result<Self> {
         let part = |file: &&DataFile| {
             let masked = file.mask(store)?.clone();
             let rows = file.live_rows();
-            let input = Input::of_table(&store.place, Path::from_url_path(file.path()).or_bug()?, file.size());
-            let reader = LiveRows { file: Arc::new(ParquetFile::new(input)), masked, count: rows };
-            let listed = SourceFile { name: file.path().to_owned(), signature: String::new() };
-            Ok(Part { file: listed, size: file.size(), reader: Arc::new(reader) })
+            let input = Input::of_table(
+                &store.place,
+                Path::from_url_path(file.path()).or_bug()?,
+                file.size(),
+            );
+            let reader = LiveRows {
+                file: Arc::new(ParquetFile::new(input)),
+                masked,
+                count: rows,
+            };
+            let listed = SourceFile {
+                name: file.path().to_owned(),
+                signature: String::new(),
+            };
+            Ok(Part {
+                file: listed,
+                size: file.size(),
+                reader: Arc::new(reader),
+            })
         };
         let parts = files.iter().map(part).collect::<Result<_>>()?;
         let fields = schema.fields().iter();
-        let columns =
-            fields.map(|it| Column { name: it.name().clone(), data_type: Some(it.data_type().clone()) }).collect();
+        let columns = fields
+            .map(|it| Column {
+                name: it.name().clone(),
+                data_type: Some(it.data_type().clone()),
+            })
+            .collect();
         Ok(Self {
             name,
             columns,
@@ -58,10 +82,14 @@ impl Reader for LiveRows {
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
         let masked = Some(self.masked.clone()).filter(|masked| !masked.is_empty());
-        let raw = Arc::clone(&self.file).read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), masked)?;
+        let raw = Arc::clone(&self.file)
+            .read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), masked)?;
         Ok(morsel::map(raw, move |mut decoded: Decoded| {
             for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
-                *column = column.as_ref().map(|array| deliver(array, wanted, "the table")).transpose()?;
+                *column = column
+                    .as_ref()
+                    .map(|array| deliver(array, wanted, "the table"))
+                    .transpose()?;
             }
             Ok(decoded)
         }))

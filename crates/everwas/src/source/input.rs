@@ -20,14 +20,18 @@ pub(super) struct Input {
     /// What messages call it.
     pub label: String,
     pub size: u64,
-    /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks at.
+    /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks
+    /// at.
     pub is_for_spark: bool,
     place: Place,
 }
 
 #[derive(Clone, Debug)]
 enum Place {
-    Disk { path: PathBuf, modified: Option<SystemTime> },
+    Disk {
+        path: PathBuf,
+        modified: Option<SystemTime>,
+    },
     Object(Arc<Object>),
     Memory(Bytes),
 }
@@ -38,17 +42,33 @@ impl Input {
             label,
             size: metadata.len(),
             is_for_spark: false,
-            place: Place::Disk { path, modified: metadata.modified().ok() },
+            place: Place::Disk {
+                path,
+                modified: metadata.modified().ok(),
+            },
         }
     }
 
-    /// A file that a Delta log names. Such files are never rewritten, and copying a table changes their times.
+    /// A file that a Delta log names. Such files are never rewritten, and copying a table changes
+    /// their times.
     pub(super) fn logged(label: String, path: PathBuf, size: u64) -> Self {
-        Self { label, size, is_for_spark: false, place: Place::Disk { path, modified: None } }
+        Self {
+            label,
+            size,
+            is_for_spark: false,
+            place: Place::Disk {
+                path,
+                modified: None,
+            },
+        }
     }
 
     /// A file of a table, by its path there.
-    pub(super) fn of_table(place: &storage::Place, path: object_store::path::Path, size: u64) -> Self {
+    pub(super) fn of_table(
+        place: &storage::Place,
+        path: object_store::path::Path,
+        size: u64,
+    ) -> Self {
         let label = format!("{}/{path}", place.name);
         match place
             .folder
@@ -62,11 +82,21 @@ impl Input {
     }
 
     pub(super) fn object(label: String, size: u64, object: Object) -> Self {
-        Self { label, size, is_for_spark: false, place: Place::Object(Arc::new(object)) }
+        Self {
+            label,
+            size,
+            is_for_spark: false,
+            place: Place::Object(Arc::new(object)),
+        }
     }
 
     pub(super) fn in_memory(label: &str, bytes: Bytes) -> Self {
-        Self { label: label.into(), size: bytes.len() as u64, is_for_spark: false, place: Place::Memory(bytes) }
+        Self {
+            label: label.into(),
+            size: bytes.len() as u64,
+            is_for_spark: false,
+            place: Place::Memory(bytes),
+        }
     }
 
     /// Standard input can be read only once, but several passes and several models may need it.
@@ -74,9 +104,12 @@ impl Input {
         static CONTENT: OnceLock<Result<Bytes>> = OnceLock::new();
         let content = CONTENT.get_or_init(|| {
             let mut bytes = Vec::new();
-            Capped::new(io::stdin().lock(), limits::MAX_STDIN_BYTES).read_to_end(&mut bytes).map_err(|error| {
-                TooLarge::of(&error, "stdin").unwrap_or_else(|| Error::storage("read standard input", error))
-            })?;
+            Capped::new(io::stdin().lock(), limits::MAX_STDIN_BYTES)
+                .read_to_end(&mut bytes)
+                .map_err(|error| {
+                    TooLarge::of(&error, "stdin")
+                        .unwrap_or_else(|| Error::storage("read standard input", error))
+                })?;
             Ok(bytes.into())
         });
         Ok(Self::in_memory("stdin", content.clone()?))
@@ -86,11 +119,24 @@ impl Input {
     pub(super) fn signature(&self) -> String {
         match &self.place {
             Place::Disk { modified, .. } => {
-                let since = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-                format!("{} {}.{:09}", self.size, since.as_secs(), since.subsec_nanos())
+                let since = modified
+                    .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+                    .unwrap_or_default();
+                format!(
+                    "{} {}.{:09}",
+                    self.size,
+                    since.as_secs(),
+                    since.subsec_nanos()
+                )
             }
-            Place::Object(object) => format!("{} {}", self.size, object.e_tag.as_deref().unwrap_or_default()),
-            Place::Memory(bytes) => format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes)),
+            Place::Object(object) => format!(
+                "{} {}",
+                self.size,
+                object.e_tag.as_deref().unwrap_or_default()
+            ),
+            Place::Memory(bytes) => {
+                format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes))
+            }
         }
     }
 
@@ -102,9 +148,14 @@ impl Input {
         }
     }
 
-    /// The same for a file that another engine has read, which may have got a newer object than was listed.
+    /// The same for a file that another engine has read, which may have got a newer object than was
+    /// listed.
     pub(super) fn check_afresh(&self) -> Result<()> {
-        if let Place::Object(object) = &self.place { object.range(&self.label, 0..1).map(drop) } else { self.check() }
+        if let Place::Object(object) = &self.place {
+            object.range(&self.label, 0..1).map(drop)
+        } else {
+            self.check()
+        }
     }
 
     pub(super) fn url_for_spark(&self) -> Result<String> {
@@ -117,17 +168,23 @@ impl Input {
 
     /// The object, if it should be read in ranges rather than copied.
     pub(super) fn ranges(&self) -> Option<Ranges> {
-        let Place::Object(object) = &self.place else { return None };
-        self.is_for_spark.then(|| Ranges::new(Arc::clone(object), self.label.clone(), self.size))
+        let Place::Object(object) = &self.place else {
+            return None;
+        };
+        self.is_for_spark
+            .then(|| Ranges::new(Arc::clone(object), self.label.clone(), self.size))
     }
 
     /// The file, for formats that seek.
     pub(super) fn file(&self) -> Result<File> {
         let file = match &self.place {
-            Place::Disk { path, .. } => File::open(path).map_err(|error| self.unreadable(&error))?,
+            Place::Disk { path, .. } => {
+                File::open(path).map_err(|error| self.unreadable(&error))?
+            }
             Place::Object(object) => object.open(&self.label)?,
             Place::Memory(_) => {
-                return Err(Error::project("standard input can hold only CSV or JSON").with_hint("save it as a file"));
+                return Err(Error::project("standard input can hold only CSV or JSON")
+                    .with_hint("save it as a file"));
             }
         };
         self.compare(file.metadata())?;
@@ -145,34 +202,49 @@ impl Input {
             (Place::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
         };
         let mut magic = Vec::new();
-        raw.by_ref().take(4).read_to_end(&mut magic).map_err(|error| self.unreadable(&error))?;
+        raw.by_ref()
+            .take(4)
+            .read_to_end(&mut magic)
+            .map_err(|error| self.unreadable(&error))?;
         let whole = Cursor::new(magic.clone()).chain(raw);
         let cap = limits::max_unpacked(self.size);
         Ok(match magic[..] {
-            [0x1f, 0x8b, ..] => {
-                (Box::new(Capped::new(flate2::bufread::MultiGzDecoder::new(BufReader::new(whole)), cap)), true)
-            }
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                (Box::new(Capped::new(zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?, cap)), true)
-            }
+            [0x1f, 0x8b, ..] => (
+                Box::new(Capped::new(
+                    flate2::bufread::MultiGzDecoder::new(BufReader::new(whole)),
+                    cap,
+                )),
+                true,
+            ),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (
+                Box::new(Capped::new(
+                    zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?,
+                    cap,
+                )),
+                true,
+            ),
             _ => (Box::new(whole), false),
         })
     }
 
     fn compare(&self, now: io::Result<Metadata>) -> Result<()> {
         let now = now.map_err(|error| self.unreadable(&error))?;
-        let was_touched =
-            matches!(self.place, Place::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
+        let was_touched = matches!(self.place, Place::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
         if now.len() != self.size || was_touched {
-            return Err(Error::input(format!("`{}` changed while it was being read", self.label))
-                .with_hint("run again once the file is complete"));
+            return Err(
+                Error::input(format!("`{}` changed while it was being read", self.label))
+                    .with_hint("run again once the file is complete"),
+            );
         }
         Ok(())
     }
 
     /// Errors that the system did not raise come from a decoder, and so are the content's fault.
     pub(super) fn unreadable(&self, error: &io::Error) -> Error {
-        if let Some(ours) = error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
+        if let Some(ours) = error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Error>())
+        {
             return ours.clone();
         }
         match error.raw_os_error() {
@@ -194,6 +266,8 @@ impl Input {
     /// A mistake on one line.
     pub(super) fn error_at(&self, line: u64, message: impl fmt::Display) -> Error {
         // A half-written file would otherwise be blamed for its content.
-        self.check().err().unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
+        self.check()
+            .err()
+            .unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
     }
 }

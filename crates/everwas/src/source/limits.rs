@@ -1,4 +1,5 @@
-//! Limits on input, far above any real export, so that a broken one is refused before it fills the memory or the disk.
+//! Limits on input, far above any real export, so that a broken one is refused before it fills the
+//! memory or the disk.
 
 use std::io::{self, Read, Seek};
 
@@ -21,18 +22,24 @@ pub(super) fn check_width(label: &str, columns: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a zip file, such as a workbook, says that it unpacks past the limit. A damaged one is left to its reader.
+/// Fails if a zip file, such as a workbook, says that it unpacks past the limit. A damaged one is
+/// left to its reader.
 pub(super) fn check_archive(label: &str, mut file: impl Read + Seek) -> Result<()> {
     let cap = max_unpacked(file.seek(io::SeekFrom::End(0)).unwrap_or(0));
-    let Ok(mut archive) = zip::ZipArchive::new(file) else { return Ok(()) };
-    let sizes = (0..archive.len()).filter_map(|entry| archive.by_index_raw(entry).ok().map(|entry| entry.size()));
+    let Ok(mut archive) = zip::ZipArchive::new(file) else {
+        return Ok(());
+    };
+    let sizes = (0..archive.len())
+        .filter_map(|entry| archive.by_index_raw(entry).ok().map(|entry| entry.size()));
     if sizes.fold(0, u64::saturating_add) > cap {
-        return Err(Error::input(format!("`{label}` {}", TooLarge(cap))).with_hint("if that is right, save it as CSV"));
+        return Err(Error::input(format!("`{label}` {}", TooLarge(cap)))
+            .with_hint("if that is right, save it as CSV"));
     }
     Ok(())
 }
 
-/// A reader that fails past a number of bytes. [`Read::take`] would pass the start off as the whole.
+/// A reader that fails past a number of bytes. [`Read::take`] would pass the start off as the
+/// whole.
 pub(super) struct Capped<R> {
     inner: R,
     cap: u64,
@@ -41,7 +48,11 @@ pub(super) struct Capped<R> {
 
 impl<R> Capped<R> {
     pub(super) fn new(inner: R, cap: u64) -> Self {
-        Self { inner, cap, done: 0 }
+        Self {
+            inner,
+            cap,
+            done: 0,
+        }
     }
 }
 
@@ -49,7 +60,11 @@ impl<R: Read> Read for Capped<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.inner.read(buffer)?;
         self.done += read as u64;
-        if self.done > self.cap { Err(io::Error::other(TooLarge(self.cap))) } else { Ok(read) }
+        if self.done > self.cap {
+            Err(io::Error::other(TooLarge(self.cap)))
+        } else {
+            Ok(read)
+        }
     }
 }
 
@@ -62,7 +77,8 @@ impl TooLarge {
     pub(super) fn of(error: &io::Error, label: &str) -> Option<Error> {
         let cause: &Self = error.get_ref()?.downcast_ref()?;
         Some(
-            Error::input(format!("`{label}` {cause}")).with_hint("if that is right, save it as a plain, unpacked file"),
+            Error::input(format!("`{label}` {cause}"))
+                .with_hint("if that is right, save it as a plain, unpacked file"),
         )
     }
 }
@@ -75,12 +91,19 @@ mod tests {
     #[test]
     fn a_workbook_cannot_unpack_without_end() {
         let mut writer = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
-        writer.start_file("sheet.xml", zip::write::SimpleFileOptions::default()).unwrap();
+        writer
+            .start_file("sheet.xml", zip::write::SimpleFileOptions::default())
+            .unwrap();
         let mut bytes = writer.finish().unwrap().into_inner();
         assert!(check_archive("a.xlsx", io::Cursor::new(&bytes)).is_ok());
         let size = memchr::memmem::find(&bytes, b"PK\x01\x02").unwrap() + 24;
         bytes[size..size + 4].copy_from_slice(&(2_u32 << 30).to_le_bytes());
-        assert!(check_archive("a.xlsx", io::Cursor::new(&bytes)).unwrap_err().message().contains("over 1024 MiB"));
+        assert!(
+            check_archive("a.xlsx", io::Cursor::new(&bytes))
+                .unwrap_err()
+                .message()
+                .contains("over 1024 MiB")
+        );
     }
 
     #[test]
@@ -88,6 +111,9 @@ mod tests {
         let frame = zstd::encode_all(&vec![b'\n'; 1 << 20][..], 1).unwrap();
         let input = Input::in_memory("a.csv.zst", frame.repeat(1025).into());
         let error = io::copy(&mut input.stream().unwrap().0, &mut io::sink()).unwrap_err();
-        assert_eq!(input.unreadable(&error).message(), "`a.csv.zst` holds over 1024 MiB, the limit for such an input");
+        assert_eq!(
+            input.unreadable(&error).message(),
+            "`a.csv.zst` holds over 1024 MiB, the limit for such an input"
+        );
     }
 }

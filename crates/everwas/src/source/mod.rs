@@ -1,7 +1,8 @@
 //! Sources: the files and tables that queries read.
 //!
-//! A [`Source`] is a list of files, fixed when the query is planned, and their merged columns. Each file has a
-//! [`Reader`] for its format. A [`Scan`] turns some of the files into Arrow batches, as pieces of work for many threads.
+//! A [`Source`] is a list of files, fixed when the query is planned, and their merged columns. Each
+//! file has a [`Reader`] for its format. A [`Scan`] turns some of the files into Arrow batches, as
+//! pieces of work for many threads.
 
 mod cast;
 mod change_feed;
@@ -72,7 +73,8 @@ struct Part {
 pub(crate) struct Source {
     pub name: String,
     pub columns: Vec<Column>,
-    /// Whether some of its values are cells of text, which a cast should parse as they were written.
+    /// Whether some of its values are cells of text, which a cast should parse as they were
+    /// written.
     pub has_cells: bool,
     kind: Kind,
     parts: Vec<Part>,
@@ -96,7 +98,8 @@ enum Kind {
 }
 
 impl Source {
-    /// `None` for a database or a catalog, whose rows come in no parts that a later run could know again.
+    /// `None` for a database or a catalog, whose rows come in no parts that a later run could know
+    /// again.
     pub(crate) fn files(&self) -> Option<Vec<SourceFile>> {
         matches!(self.kind, Kind::Files | Kind::Delta(_))
             .then(|| self.parts.iter().map(|part| part.file.clone()).collect())
@@ -106,24 +109,48 @@ impl Source {
         self.parts.len()
     }
 
-    /// The columns that come from the files' names, which `*` leaves out. A real column of the same name wins.
+    /// The columns that come from the files' names, which `*` leaves out. A real column of the same
+    /// name wins.
     pub(crate) fn hidden_columns(&self) -> Vec<Column> {
-        let hidden = [(FILE_NAME, arrow::datatypes::DataType::Utf8View), (FILE_TIME, crate::types::timestamp())];
-        let is_free = |name: &str| !self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
-        let hidden = hidden.into_iter().filter(|(name, _)| matches!(self.kind, Kind::Files) && is_free(name));
-        hidden.map(|(name, data_type)| Column { name: name.into(), data_type: Some(data_type) }).collect()
+        let hidden = [
+            (FILE_NAME, arrow::datatypes::DataType::Utf8View),
+            (FILE_TIME, crate::types::timestamp()),
+        ];
+        let is_free = |name: &str| {
+            !self
+                .columns
+                .iter()
+                .any(|column| column.name.eq_ignore_ascii_case(name))
+        };
+        let hidden = hidden
+            .into_iter()
+            .filter(|(name, _)| matches!(self.kind, Kind::Files) && is_free(name));
+        hidden
+            .map(|(name, data_type)| Column {
+                name: name.into(),
+                data_type: Some(data_type),
+            })
+            .collect()
     }
 
     /// Each file's name, and the time in it. `None` for a source that has no `_file_time`.
     pub(crate) fn file_times(&self) -> Option<Vec<(&str, Option<Time>)>> {
         let names = self.parts.iter().map(|part| part.file.name.as_str());
-        let has_times = self.hidden_columns().iter().any(|column| column.name == FILE_TIME);
-        has_times.then(|| names.map(|name| (name, file_name::file_time(name))).collect())
+        let has_times = self
+            .hidden_columns()
+            .iter()
+            .any(|column| column.name == FILE_TIME);
+        has_times.then(|| {
+            names
+                .map(|name| (name, file_name::file_time(name)))
+                .collect()
+        })
     }
 
     /// The columns in their stored form.
     pub(crate) fn columns_json(&self) -> serde_json::Value {
-        // Remembered columns stand for a source that has been purged, and a catalog's table is only out of sight.
+        // Remembered columns stand for a source that has been purged, and a catalog's table is only
+        // out of sight.
         if matches!(self.kind, Kind::Catalog { .. }) {
             serde_json::Value::Null
         } else {
@@ -136,25 +163,36 @@ impl Source {
         self.parts.iter().map(|part| part.size).sum()
     }
 
-    /// About how many rows it has. Files that were not opened are taken to be as dense as the others.
+    /// About how many rows it has. Files that were not opened are taken to be as dense as the
+    /// others.
     pub(crate) fn estimated_rows(&self) -> Option<u64> {
-        let known = self.parts.iter().filter_map(|part| Some((part.reader.estimated_rows()?, part.size)));
+        let known = self
+            .parts
+            .iter()
+            .filter_map(|part| Some((part.reader.estimated_rows()?, part.size)));
         let (rows, bytes) = known.fold((0, 0), |sum, (rows, bytes)| (sum.0 + rows, sum.1 + bytes));
         if self.parts.is_empty() {
             return Some(0);
         }
-        u64::try_from((u128::from(rows) * u128::from(self.bytes())).checked_div(u128::from(bytes))?).ok()
+        u64::try_from((u128::from(rows) * u128::from(self.bytes())).checked_div(u128::from(bytes))?)
+            .ok()
     }
 
     /// What was skipped or guessed so far. Reading can add to it.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let guess = self.parts.iter().rev().find_map(|part| part.reader.warning());
+        let guess = self
+            .parts
+            .iter()
+            .rev()
+            .find_map(|part| part.reader.warning());
         self.warnings.iter().cloned().chain(guess)
     }
 }
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Source")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

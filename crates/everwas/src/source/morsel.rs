@@ -22,7 +22,8 @@ pub(crate) type Morsels<T> = Box<dyn Iterator<Item = Morsel<T>> + Send>;
 
 /// The number of cores. Asking the system reads files on Linux, so it is asked once.
 pub(crate) fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
     *CORES
 }
 
@@ -50,8 +51,13 @@ pub(crate) fn map<T: 'static, U: 'static>(
 
 /// Calls `each` on every result, from `threads` threads that are outside any async runtime.
 ///
-/// After an error no further piece is started, and the error of the earliest piece that had one is returned.
-pub(crate) fn drive<T>(morsels: Morsels<T>, threads: usize, each: &(dyn Fn(T) -> Result<()> + Sync)) -> Result<()> {
+/// After an error no further piece is started, and the error of the earliest piece that had one is
+/// returned.
+pub(crate) fn drive<T>(
+    morsels: Morsels<T>,
+    threads: usize,
+    each: &(dyn Fn(T) -> Result<()> + Sync),
+) -> Result<()> {
     let queue = Mutex::new(morsels.fuse().enumerate());
     let stopped = AtomicBool::new(false);
     let work = || {
@@ -71,16 +77,28 @@ pub(crate) fn drive<T>(morsels: Morsels<T>, threads: usize, each: &(dyn Fn(T) ->
     };
     let works_here = tokio::runtime::Handle::try_current().is_err();
     thread::scope(|scope| {
-        let spawn = |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let others: Result<Vec<_>, _> = (usize::from(works_here)..threads.max(1)).map(spawn).collect();
+        let spawn = |_| {
+            thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, work)
+        };
+        let others: Result<Vec<_>, _> = (usize::from(works_here)..threads.max(1))
+            .map(spawn)
+            .collect();
         let others = others.map_err(|error| {
             stopped.store(true, Ordering::Relaxed);
             Error::storage("start a thread", error)
         })?;
         let own = works_here.then(work).flatten();
-        let others =
-            others.into_iter().filter_map(|other| other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
-        others.chain(own).min_by_key(|(number, _)| *number).map_or(Ok(()), |(_, error)| Err(error))
+        let others = others.into_iter().filter_map(|other| {
+            other
+                .join()
+                .unwrap_or_else(|cause| panic::resume_unwind(cause))
+        });
+        others
+            .chain(own)
+            .min_by_key(|(number, _)| *number)
+            .map_or(Ok(()), |(_, error)| Err(error))
     })
 }
 
@@ -107,7 +125,13 @@ mod tests {
 
     #[test]
     fn the_earliest_error_is_returned() {
-        let fail = |number: usize| if number < 500 { Ok(()) } else { Err(Error::input(number.to_string())) };
+        let fail = |number: usize| {
+            if number < 500 {
+                Ok(())
+            } else {
+                Err(Error::input(number.to_string()))
+            }
+        };
         assert_eq!(drive(numbers(), 4, &fail).unwrap_err().message(), "500");
     }
 
@@ -115,7 +139,11 @@ mod tests {
     fn workers_have_a_deep_stack() {
         fn descend(levels: u8) -> u8 {
             let frame = std::hint::black_box([1; 16_000]);
-            if levels == 0 { 0 } else { descend(levels - 1) + frame[0] }
+            if levels == 0 {
+                0
+            } else {
+                descend(levels - 1) + frame[0]
+            }
         }
         // Inside a runtime the calling thread takes no piece itself.
         let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();

@@ -17,7 +17,8 @@ pub(crate) struct Wanted {
     /// The source's spelling of its name.
     pub name: String,
     pub data_type: DataType,
-    /// Whether the query casts it to that type, so that it is delivered as an [`Outcome`](super::cast::Outcome).
+    /// Whether the query casts it to that type, so that it is delivered as an
+    /// [`Outcome`](super::cast::Outcome).
     pub is_cast: bool,
 }
 
@@ -37,7 +38,11 @@ pub(super) trait Reader: Send + Sync {
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>>;
 
     /// The same, but it may leave out rows that do not meet the condition.
-    fn read_where(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<Decoded>> {
+    fn read_where(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        _: &Condition,
+    ) -> Result<Morsels<Decoded>> {
         self.read(wanted)
     }
 

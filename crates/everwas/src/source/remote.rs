@@ -1,5 +1,5 @@
-//! Files in an object store. Each is copied to a temporary file when it is first read, as text takes several passes.
-//! Of one that Spark will read, only the start or the footer is fetched.
+//! Files in an object store. Each is copied to a temporary file when it is first read, as text
+//! takes several passes. Of one that Spark will read, only the start or the footer is fetched.
 
 use std::fmt;
 use std::fs::File;
@@ -24,7 +24,8 @@ use crate::storage::{LOG_FOLDER, Place};
 pub(super) struct Object {
     place: Place,
     location: Path,
-    /// What the store called its content when it was listed. A Delta log gives none, and its files never change.
+    /// What the store called its content when it was listed. A Delta log gives none, and its files
+    /// never change.
     pub e_tag: Option<String>,
     copy: OnceLock<Result<TempPath>>,
 }
@@ -37,12 +38,21 @@ impl fmt::Debug for Object {
 
 impl Object {
     pub(super) fn new(place: &Place, location: Path, e_tag: Option<String>) -> Self {
-        Self { place: place.clone(), location, e_tag, copy: OnceLock::new() }
+        Self {
+            place: place.clone(),
+            location,
+            e_tag,
+            copy: OnceLock::new(),
+        }
     }
 
     /// A handle of its own on the copy.
     pub(super) fn open(&self, label: &str) -> Result<File> {
-        let copy = self.copy.get_or_init(|| self.place.wait(self.download(label))).as_ref().map_err(Clone::clone)?;
+        let copy = self
+            .copy
+            .get_or_init(|| self.place.wait(self.download(label)))
+            .as_ref()
+            .map_err(Clone::clone)?;
         File::open(copy).map_err(|error| no_copy(label, &error))
     }
 
@@ -52,8 +62,19 @@ impl Object {
 
     /// Some of its bytes, as they were when it was listed.
     pub(super) fn range(&self, label: &str, range: Range<u64>) -> Result<Bytes> {
-        let options = GetOptions { if_match: self.e_tag.clone(), range: Some(range.into()), ..GetOptions::default() };
-        let read = self.place.wait(async { self.place.objects.get_opts(&self.location, options).await?.bytes().await });
+        let options = GetOptions {
+            if_match: self.e_tag.clone(),
+            range: Some(range.into()),
+            ..GetOptions::default()
+        };
+        let read = self.place.wait(async {
+            self.place
+                .objects
+                .get_opts(&self.location, options)
+                .await?
+                .bytes()
+                .await
+        });
         read.map_err(|error| self.failed(label, error))
     }
 
@@ -63,20 +84,30 @@ impl Object {
                 Error::input(format!("`{label}` changed while it was being read"))
                     .with_hint("run again once the file is complete")
             }
-            object_store::Error::NotFound { .. } => {
-                Error::input(format!("`{label}` is missing")).with_hint("if it was just removed, run again")
-            }
+            object_store::Error::NotFound { .. } => Error::input(format!("`{label}` is missing"))
+                .with_hint("if it was just removed, run again"),
             error => self.place.failed(format_args!("read `{label}`"), error),
         }
     }
 
     async fn download(&self, label: &str) -> Result<TempPath> {
         let failed = |error| self.failed(label, error);
-        let mut copy = tempfile::NamedTempFile::with_prefix("everwas-").map_err(|error| no_copy(label, &error))?;
-        let options = GetOptions { if_match: self.e_tag.clone(), ..GetOptions::default() };
-        let mut body = self.place.objects.get_opts(&self.location, options).await.map_err(failed)?.into_stream();
+        let mut copy = tempfile::NamedTempFile::with_prefix("everwas-")
+            .map_err(|error| no_copy(label, &error))?;
+        let options = GetOptions {
+            if_match: self.e_tag.clone(),
+            ..GetOptions::default()
+        };
+        let mut body = self
+            .place
+            .objects
+            .get_opts(&self.location, options)
+            .await
+            .map_err(failed)?
+            .into_stream();
         while let Some(bytes) = body.try_next().await.map_err(failed)? {
-            copy.write_all(&bytes).map_err(|error| no_copy(label, &error))?;
+            copy.write_all(&bytes)
+                .map_err(|error| no_copy(label, &error))?;
         }
         Ok(copy.into_temp_path())
     }
@@ -92,7 +123,11 @@ pub(super) struct Ranges {
 
 impl Ranges {
     pub(super) fn new(object: Arc<Object>, label: String, size: u64) -> Self {
-        Self { object, label, rest: 0..size }
+        Self {
+            object,
+            label,
+            rest: 0..size,
+        }
     }
 
     pub(super) fn buffered(self) -> BufReader<Self> {
@@ -106,7 +141,11 @@ impl Read for Ranges {
         if wanted.is_empty() {
             return Ok(0);
         }
-        let count = (&*self.object.range(&self.label, wanted).map_err(io::Error::other)?).read(buffer)?;
+        let count = (&*self
+            .object
+            .range(&self.label, wanted)
+            .map_err(io::Error::other)?)
+            .read(buffer)?;
         self.rest.start += count as u64;
         Ok(count)
     }
@@ -122,11 +161,18 @@ impl ChunkReader for Ranges {
     type T = BufReader<Self>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(Self { rest: start..self.rest.end, ..self.clone() }.buffered())
+        Ok(Self {
+            rest: start..self.rest.end,
+            ..self.clone()
+        }
+        .buffered())
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.object.range(&self.label, start..start + length as u64).map_err(io::Error::other)?)
+        Ok(self
+            .object
+            .range(&self.label, start..start + length as u64)
+            .map_err(io::Error::other)?)
     }
 }
 
@@ -135,7 +181,8 @@ fn no_copy(label: &str, cause: &std::io::Error) -> Error {
         .with_hint("set `TMPDIR` to a folder with enough free space")
 }
 
-/// The data files under `place` by name, or else the one file at it, and whether it is a folder. `None` if nothing is there.
+/// The data files under `place` by name, or else the one file at it, and whether it is a folder.
+/// `None` if nothing is there.
 pub(super) fn list(
     place: &Place,
     format: Option<Format>,
@@ -148,19 +195,34 @@ pub(super) fn list(
     // Some tools mark a folder with an empty object.
     let is_file = |name: &str, file: &ObjectMeta| file.size > 0 || split_format(name).is_some();
     let mut found = place.list("")?;
-    found.retain(|file| file.location.filename().is_some_and(|name| is_file(name, file)));
+    found.retain(|file| {
+        file.location
+            .filename()
+            .is_some_and(|name| is_file(name, file))
+    });
     found.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
     if found.is_empty() {
         let shown = &place.name;
         let name = place.name.rsplit('/').next().unwrap_or_default();
         let file = match place.wait(place.objects.head(&Path::default())) {
-            Ok(file) if is_file(name, &file) => ObjectMeta { location: Path::default(), ..file },
+            Ok(file) if is_file(name, &file) => ObjectMeta {
+                location: Path::default(),
+                ..file
+            },
             Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(None),
             Err(error) => return Err(place.failed(format_args!("read `{shown}`"), error)),
         };
-        let format =
-            format.or(split_format(name).map(|(_, format)| format)).ok_or_else(|| listing::unknown_kind(shown))?;
-        return Ok(Some((vec![Listed { name: name.to_owned(), format, input: input(shown.clone(), file) }], false)));
+        let format = format
+            .or(split_format(name).map(|(_, format)| format))
+            .ok_or_else(|| listing::unknown_kind(shown))?;
+        return Ok(Some((
+            vec![Listed {
+                name: name.to_owned(),
+                format,
+                input: input(shown.clone(), file),
+            }],
+            false,
+        )));
     }
 
     let mut files = Vec::new();
@@ -168,16 +230,27 @@ pub(super) fn list(
     for file in found {
         let name = file.location.to_string();
         let shown = format!("{}/{}", place.name, file.location);
-        if name.split('/').any(|part| listing::is_clutter(part.as_ref())) {
+        if name
+            .split('/')
+            .any(|part| listing::is_clutter(part.as_ref()))
+        {
             continue;
         }
         if name.split('/').any(|part| part == LOG_FOLDER) {
             return Err(listing::inner_log(&shown));
         }
-        let named_format = file.location.filename().and_then(split_format).map(|(_, format)| format);
+        let named_format = file
+            .location
+            .filename()
+            .and_then(split_format)
+            .map(|(_, format)| format);
         match format.or(named_format) {
             Some(format) if !listing::is_marked(&name) => {
-                files.push(Listed { name, format, input: input(shown, file) });
+                files.push(Listed {
+                    name,
+                    format,
+                    input: input(shown, file),
+                });
             }
             _ if listing::is_marked(&name) && named_format.is_none() => {}
             _ => skipped.push(shown),

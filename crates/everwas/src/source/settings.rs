@@ -42,7 +42,9 @@ impl SourceSettings {
         match (&self.url_env, &self.table, &self.query) {
             (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
             (None, _, Some(_)) => Some("`query` needs `url_env`"),
-            (None, Some(_), _) if is_for_files => Some("`table` is set along with settings for files"),
+            (None, Some(_), _) if is_for_files => {
+                Some("`table` is set along with settings for files")
+            }
             (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
             _ => None,
         }
@@ -50,21 +52,34 @@ impl SourceSettings {
 
     /// The settings that change what a file's rows are, as a suffix for its signature.
     ///
-    /// Those that are not set are left out, so that a new setting in a later release changes no signature.
+    /// Those that are not set are left out, so that a new setting in a later release changes no
+    /// signature.
     pub(super) fn signature(&self) -> String {
         let all = [
             ("format", json!(self.format)),
-            ("delimiter", json!(self.delimiter.map(|delimiter| delimiter.0))),
-            ("encoding", json!(self.encoding.map(|charset| charset.0.name()))),
+            (
+                "delimiter",
+                json!(self.delimiter.map(|delimiter| delimiter.0)),
+            ),
+            (
+                "encoding",
+                json!(self.encoding.map(|charset| charset.0.name())),
+            ),
             ("header_line", json!(self.header_line)),
             ("pad_short_rows", json!(self.pad_short_rows.then_some(true))),
-            ("null_values", json!(Some(&self.null_values).filter(|values| !values.is_empty()))),
+            (
+                "null_values",
+                json!(Some(&self.null_values).filter(|values| !values.is_empty())),
+            ),
             ("decimal_mark", json!(self.decimal_mark)),
             ("date_order", json!(self.date_order)),
             ("sheet", json!(self.sheet)),
         ];
-        let set: Vec<_> =
-            all.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| format!(" {name}={value}")).collect();
+        let set: Vec<_> = all
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| format!(" {name}={value}"))
+            .collect();
         set.concat()
     }
 }
@@ -120,7 +135,9 @@ impl TryFrom<String> for Charset {
 
     fn try_from(label: String) -> Result<Self, Self::Error> {
         let encoding = Encoding::for_label_no_replacement(label.as_bytes());
-        encoding.map(Self).ok_or(r#"`encoding` must be a name such as "utf-8", "windows-1252", "shift_jis" or "gbk""#)
+        encoding.map(Self).ok_or(
+            r#"`encoding` must be a name such as "utf-8", "windows-1252", "shift_jis" or "gbk""#,
+        )
     }
 }
 
@@ -132,12 +149,20 @@ mod tests {
     fn the_signature_holds_only_what_is_set_and_changes_rows() {
         let signature = |text: &str| toml::from_str::<SourceSettings>(text).unwrap().signature();
         assert_eq!(signature("path = 'a.csv'"), "");
-        assert_eq!(signature("delimiter = ';'\ndate_order = 'dmy'"), " delimiter=59 date_order=\"dmy\"");
+        assert_eq!(
+            signature("delimiter = ';'\ndate_order = 'dmy'"),
+            " delimiter=59 date_order=\"dmy\""
+        );
     }
 
     #[test]
     fn values_that_cannot_work_are_refused() {
-        for text in ["delimiter = '::'", "delimiter = '\"'", "encoding = 'klingon'", "header_line = 0"] {
+        for text in [
+            "delimiter = '::'",
+            "delimiter = '\"'",
+            "encoding = 'klingon'",
+            "header_line = 0",
+        ] {
             assert!(toml::from_str::<SourceSettings>(text).is_err(), "{text}");
         }
     }

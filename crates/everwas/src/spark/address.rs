@@ -12,8 +12,12 @@ use crate::error::{Error, Result};
 const DEFAULT_PORT: u16 = 15002;
 const CLUSTER_HEADER: &str = "x-databricks-cluster-id";
 const SESSION_HEADER: &str = "x-databricks-session-id";
-const DATABRICKS_DOMAINS: [&str; 4] =
-    [".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.cn"];
+const DATABRICKS_DOMAINS: [&str; 4] = [
+    ".databricks.com",
+    ".azuredatabricks.net",
+    ".databricks.us",
+    ".databricks.azure.cn",
+];
 const EXAMPLE: &str = "write it as `sc://host:15002`, or `embedded` for this machine";
 
 /// The engine that a setting names. Its text may hold a token, so it is never shown.
@@ -55,7 +59,10 @@ impl Server {
 
 impl EngineSetting {
     pub(crate) fn new(text: String, name: &str) -> Self {
-        Self { text, name: name.to_owned() }
+        Self {
+            text,
+            name: name.to_owned(),
+        }
     }
 
     /// One that a caller gave, as with `--engine`.
@@ -69,8 +76,14 @@ impl EngineSetting {
 
     /// `None` for the embedded engine.
     pub(crate) fn server(&self) -> Result<Option<Server>> {
-        let variable = |name: &str| std::env::var(name).ok().map(|value| value.trim().to_owned());
-        (!self.is_embedded()).then(|| self.parse(&|name| variable(name).filter(|value| !value.is_empty()))).transpose()
+        let variable = |name: &str| {
+            std::env::var(name)
+                .ok()
+                .map(|value| value.trim().to_owned())
+        };
+        (!self.is_embedded())
+            .then(|| self.parse(&|name| variable(name).filter(|value| !value.is_empty())))
+            .transpose()
     }
 
     fn wrong(&self, what: impl fmt::Display, hint: &str) -> Error {
@@ -78,26 +91,51 @@ impl EngineSetting {
     }
 
     fn parse(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Server> {
-        let (start, parameters) = self.text.trim().split_once(';').unwrap_or((self.text.trim(), ""));
+        let (start, parameters) = self
+            .text
+            .trim()
+            .split_once(';')
+            .unwrap_or((self.text.trim(), ""));
         let is_bare = |url: &Url| {
-            url.username().is_empty() && url.password().is_none() && url.query().or(url.fragment()).is_none()
+            url.username().is_empty()
+                && url.password().is_none()
+                && url.query().or(url.fragment()).is_none()
         };
-        let url = Url::parse(start).ok().filter(|url| url.scheme() == "sc" && matches!(url.path(), "" | "/"));
+        let url = Url::parse(start)
+            .ok()
+            .filter(|url| url.scheme() == "sc" && matches!(url.path(), "" | "/"));
         let (host, port) = url
             .filter(is_bare)
             .and_then(|url| Some((Host::parse(url.host_str()?).ok()?, url.port())))
             .ok_or_else(|| self.wrong("is not the URL of a Spark Connect server", EXAMPLE))?;
 
         let mut headers = BTreeMap::new();
-        for parameter in parameters.split(';').filter(|parameter| !parameter.is_empty()) {
-            let (name, value) = parameter
-                .split_once('=')
-                .ok_or_else(|| self.wrong("has a parameter with no value", "write each as `;name=value`"))?;
-            headers.insert(name.to_lowercase(), percent_decode_str(value).decode_utf8_lossy().into_owned());
+        for parameter in parameters
+            .split(';')
+            .filter(|parameter| !parameter.is_empty())
+        {
+            let (name, value) = parameter.split_once('=').ok_or_else(|| {
+                self.wrong(
+                    "has a parameter with no value",
+                    "write each as `;name=value`",
+                )
+            })?;
+            headers.insert(
+                name.to_lowercase(),
+                percent_decode_str(value).decode_utf8_lossy().into_owned(),
+            );
         }
         let mut flag = |name: &str| {
-            let value = headers.remove(name).map(|value| value.to_lowercase().parse::<bool>()).transpose();
-            value.map_err(|_| self.wrong(format_args!("has a `{name}` that is not true or false"), "correct it"))
+            let value = headers
+                .remove(name)
+                .map(|value| value.to_lowercase().parse::<bool>())
+                .transpose();
+            value.map_err(|_| {
+                self.wrong(
+                    format_args!("has a `{name}` that is not true or false"),
+                    "correct it",
+                )
+            })
         };
         let use_ssl = flag("use_ssl")?;
         let serverless = flag("serverless")?;
@@ -105,8 +143,8 @@ impl EngineSetting {
         let user_id = headers.remove("user_id");
         // A misspelt `use_ssl` or `token` must not go out as a header.
         if headers.keys().any(|name| !name.starts_with("x-")) {
-            let hint =
-                "the parameters are `use_ssl`, `token`, `user_id`, `serverless`, and headers that start with `x-`";
+            let hint = "the parameters are `use_ssl`, `token`, `user_id`, `serverless`, and \
+                        headers that start with `x-`";
             return Err(self.wrong("has an unknown parameter", hint));
         }
 
@@ -116,17 +154,27 @@ impl EngineSetting {
             Host::Ipv4(address) => address.is_loopback(),
             Host::Ipv6(address) => address.is_loopback(),
         };
-        let is_databricks = DATABRICKS_DOMAINS.iter().any(|domain| host.to_string().ends_with(domain))
+        let is_databricks = DATABRICKS_DOMAINS
+            .iter()
+            .any(|domain| host.to_string().ends_with(domain))
             || serverless == Some(true)
             || headers.keys().any(|name| name.starts_with("x-databricks-"));
         if is_databricks {
-            self.choose_compute(serverless == Some(true), &session_id, &mut headers, variable)?;
+            self.choose_compute(
+                serverless == Some(true),
+                &session_id,
+                &mut headers,
+                variable,
+            )?;
         }
         let token = token
             .or_else(|| variable("EVERWAS_ENGINE_TOKEN"))
             .or_else(|| variable("DATABRICKS_TOKEN").filter(|_| is_databricks));
         if is_databricks && token.is_none() {
-            return Err(self.wrong("names Databricks, which needs a token", "set `DATABRICKS_TOKEN`"));
+            return Err(self.wrong(
+                "names Databricks, which needs a token",
+                "set `DATABRICKS_TOKEN`",
+            ));
         }
         let needs_tls = token.is_some() && !is_loopback;
         if needs_tls && use_ssl == Some(false) {
@@ -155,13 +203,22 @@ impl EngineSetting {
     ) -> Result<()> {
         let hint = "add either `;x-databricks-cluster-id=ID` or `;serverless=true` to the URL";
         let (name, value) = match (is_serverless, headers.contains_key(CLUSTER_HEADER)) {
-            (true, true) => return Err(self.wrong("names both a cluster and serverless compute", hint)),
+            (true, true) => {
+                return Err(self.wrong("names both a cluster and serverless compute", hint));
+            }
             (true, false) => (SESSION_HEADER, session_id.to_owned()),
-            (false, has_cluster) if has_cluster || headers.contains_key(SESSION_HEADER) => return Ok(()),
-            _ => match (variable("DATABRICKS_CLUSTER_ID"), variable("DATABRICKS_SERVERLESS_COMPUTE_ID")) {
+            (false, has_cluster) if has_cluster || headers.contains_key(SESSION_HEADER) => {
+                return Ok(());
+            }
+            _ => match (
+                variable("DATABRICKS_CLUSTER_ID"),
+                variable("DATABRICKS_SERVERLESS_COMPUTE_ID"),
+            ) {
                 (Some(id), None) => (CLUSTER_HEADER, id),
                 (None, Some(_)) => (SESSION_HEADER, session_id.to_owned()),
-                _ => return Err(self.wrong("does not say which compute of Databricks to use", hint)),
+                _ => {
+                    return Err(self.wrong("does not say which compute of Databricks to use", hint));
+                }
             },
         };
         headers.insert(name.to_owned(), value);
@@ -174,21 +231,45 @@ mod tests {
     use super::*;
 
     fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Server> {
-        let variable = |name: &str| environment.iter().find(|(known, _)| *known == name).map(|(_, it)| (*it).into());
+        let variable = |name: &str| {
+            environment
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, it)| (*it).into())
+        };
         EngineSetting::from(text.to_owned()).parse(&variable)
     }
 
     #[test]
     fn a_token_goes_only_where_it_is_meant_and_only_over_tls() {
-        let environment = [("DATABRICKS_TOKEN", "hunter2"), ("DATABRICKS_CLUSTER_ID", "c-1")];
+        let environment = [
+            ("DATABRICKS_TOKEN", "hunter2"),
+            ("DATABRICKS_CLUSTER_ID", "c-1"),
+        ];
         let plain = parse("sc://spark.example", &environment).unwrap();
-        assert_eq!((plain.authority.as_str(), plain.uses_tls, plain.token), ("spark.example:15002", false, None));
+        assert_eq!(
+            (plain.authority.as_str(), plain.uses_tls, plain.token),
+            ("spark.example:15002", false, None)
+        );
         assert!(plain.headers.is_empty());
 
         let cloud = parse("sc://a.cloud.databricks.com", &environment).unwrap();
-        assert_eq!((cloud.authority.as_str(), cloud.uses_tls), ("a.cloud.databricks.com:443", true));
-        assert_eq!((cloud.token.unwrap().as_str(), cloud.headers[CLUSTER_HEADER].as_str()), ("hunter2", "c-1"));
-        assert!(parse("sc://spark.example/;token=hunter2", &[]).unwrap().uses_tls);
+        assert_eq!(
+            (cloud.authority.as_str(), cloud.uses_tls),
+            ("a.cloud.databricks.com:443", true)
+        );
+        assert_eq!(
+            (
+                cloud.token.unwrap().as_str(),
+                cloud.headers[CLUSTER_HEADER].as_str()
+            ),
+            ("hunter2", "c-1")
+        );
+        assert!(
+            parse("sc://spark.example/;token=hunter2", &[])
+                .unwrap()
+                .uses_tls
+        );
     }
 
     #[test]
@@ -209,7 +290,11 @@ mod tests {
             "sc://host/;serverless=true",
         ] {
             let error = parse(text, &[]).err().unwrap();
-            assert!(error.message().starts_with("`engine`") && !format!("{error:?}").contains("hunter2"), "{text}");
+            assert!(
+                error.message().starts_with("`engine`")
+                    && !format!("{error:?}").contains("hunter2"),
+                "{text}"
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A Spark cluster, reached through Spark Connect: sending it SQL, and handing files to and fro.
 //!
-//! Nothing here knows of models. Spark never commits: it writes files into a [`Scratch`] folder, and the run that asked
-//! for them commits as it does on one machine.
+//! Nothing here knows of models. Spark never commits: it writes files into a [`Scratch`] folder,
+//! and the run that asked for them commits as it does on one machine.
 
 mod address;
 pub(crate) mod cast;
@@ -44,20 +44,38 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn connect(server: Server, runtime: &Handle, stop: Stop) -> Result<Self> {
         let client = Some(Client::connect(server, runtime, stop)?);
-        let cluster = Self { client, script: None, named: 0.into(), scratch: Mutex::default() };
+        let cluster = Self {
+            client,
+            script: None,
+            named: 0.into(),
+            scratch: Mutex::default(),
+        };
         // Quoting rests on a setting that a server may have refused to change.
-        let probe = format!(r"SELECT assert_true(length('\\') = 1, {})", text::string("backslashes do not escape"));
+        let probe = format!(
+            r"SELECT assert_true(length('\\') = 1, {})",
+            text::string("backslashes do not escape")
+        );
         let hint = "set `spark.sql.parser.escapedStringLiterals` to false on the cluster";
-        cluster
-            .execute_query(&probe)
-            .map_err(|error| if error.message().contains("backslashes") { error.with_hint(hint) } else { error })?;
+        cluster.execute_query(&probe).map_err(|error| {
+            if error.message().contains("backslashes") {
+                error.with_hint(hint)
+            } else {
+                error
+            }
+        })?;
         Ok(cluster)
     }
 
-    /// A cluster that only notes its statements. It asks `connected` for the columns of what only Spark knows.
+    /// A cluster that only notes its statements. It asks `connected` for the columns of what only
+    /// Spark knows.
     pub(crate) fn scripted(connected: Option<Self>) -> Self {
         let client = connected.and_then(|mut cluster| cluster.client.take());
-        Self { client, script: Some(Mutex::default()), named: 0.into(), scratch: Mutex::default() }
+        Self {
+            client,
+            script: Some(Mutex::default()),
+            named: 0.into(),
+            scratch: Mutex::default(),
+        }
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -70,17 +88,24 @@ impl Cluster {
 
     /// The statements that have been noted since the last call.
     pub(crate) fn take_script(&self) -> Vec<String> {
-        self.script.as_ref().map(|script| std::mem::take(&mut *script.lock())).unwrap_or_default()
+        self.script
+            .as_ref()
+            .map(|script| std::mem::take(&mut *script.lock()))
+            .unwrap_or_default()
     }
 
     /// True if the statement was noted, and so must not be run.
     fn notes(&self, statement: impl FnOnce() -> String) -> bool {
-        self.script.as_ref().map(|script| script.lock().push(statement())).is_some()
+        self.script
+            .as_ref()
+            .map(|script| script.lock().push(statement()))
+            .is_some()
     }
 
     fn client(&self) -> Result<&Client> {
         self.client.as_ref().ok_or_else(|| {
-            Error::project("only Spark can tell the columns of this query").with_hint("name a server with `--engine`")
+            Error::project("only Spark can tell the columns of this query")
+                .with_hint("name a server with `--engine`")
         })
     }
 
@@ -92,11 +117,17 @@ impl Cluster {
     }
 
     fn execute_query(&self, sql: &str) -> Result<()> {
-        self.finish(proto::Plan { root: Some(proto::Relation::sql(sql)), command: None })
+        self.finish(proto::Plan {
+            root: Some(proto::Relation::sql(sql)),
+            command: None,
+        })
     }
 
     fn command(&self, command: proto::Command) -> Result<()> {
-        self.finish(proto::Plan { root: None, command: Some(command) })
+        self.finish(proto::Plan {
+            root: None,
+            command: Some(command),
+        })
     }
 
     /// Runs a statement that gives no rows.
@@ -104,7 +135,12 @@ impl Cluster {
         if self.notes(|| sql.to_owned()) {
             return Ok(());
         }
-        self.command(proto::Command { sql: Some(proto::Text { text: sql.to_owned() }), ..proto::Command::default() })
+        self.command(proto::Command {
+            sql: Some(proto::Text {
+                text: sql.to_owned(),
+            }),
+            ..proto::Command::default()
+        })
     }
 
     fn next_name(&self, label: &str) -> String {
@@ -113,11 +149,22 @@ impl Cluster {
 
     fn define(&self, name: String, input: proto::Relation) -> Result<String> {
         let quoted = text::name(&name);
-        // A script needs its views on the server only to ask for columns, which it does before it would write anything.
-        let has_written = self.scratch.lock().as_ref().is_some_and(|scratch| scratch.is_used());
+        // A script needs its views on the server only to ask for columns, which it does before it
+        // would write anything.
+        let has_written = self
+            .scratch
+            .lock()
+            .as_ref()
+            .is_some_and(|scratch| scratch.is_used());
         if !self.is_scripted() || (self.is_connected() && !has_written) {
-            let view = proto::CreateView { input: Some(input), name };
-            self.command(proto::Command { create_dataframe_view: Some(view), ..proto::Command::default() })?;
+            let view = proto::CreateView {
+                input: Some(input),
+                name,
+            };
+            self.command(proto::Command {
+                create_dataframe_view: Some(view),
+                ..proto::Command::default()
+            })?;
         }
         Ok(quoted)
     }
@@ -134,12 +181,18 @@ impl Cluster {
         self: &Arc<Self>,
         sql: &str,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let plan = proto::Plan { root: Some(proto::Relation::sql(sql)), command: None };
+        let plan = proto::Plan {
+            root: Some(proto::Relation::sql(sql)),
+            command: None,
+        };
         let this = Arc::clone(self);
         let mut stream = Some(self.client()?.start(plan)?);
         Ok(std::iter::from_fn(move || {
             let mut open = stream.take()?;
-            let next = this.client().and_then(|client| client.next(&mut open)).transpose()?;
+            let next = this
+                .client()
+                .and_then(|client| client.next(&mut open))
+                .transpose()?;
             stream = next.is_ok().then_some(open);
             Some(next)
         }))
@@ -148,11 +201,21 @@ impl Cluster {
     /// All the rows of a query that has few, even if the cluster is scripted.
     pub(crate) fn ask(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
         let batches = self.stream(sql)?.collect::<Result<Vec<_>>>()?;
-        concat_batches(batches.first().ok_or("Spark sent no columns").or_bug()?.schema_ref(), &batches).or_bug()
+        concat_batches(
+            batches
+                .first()
+                .ok_or("Spark sent no columns")
+                .or_bug()?
+                .schema_ref(),
+            &batches,
+        )
+        .or_bug()
     }
 
     pub(crate) fn schema(self: &Arc<Self>, sql: &str) -> Result<SchemaRef> {
-        Ok(self.ask(&format!("SELECT * FROM ({sql}) LIMIT 0"))?.schema())
+        Ok(self
+            .ask(&format!("SELECT * FROM ({sql}) LIMIT 0"))?
+            .schema())
     }
 
     /// All the rows of a query that has few.
@@ -168,7 +231,10 @@ impl Cluster {
     pub(crate) fn numbers<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[i64; N]>> {
         let batch = self.collect(sql)?;
         if batch.num_columns() != N && !self.is_scripted() {
-            return Err(Error::internal(format_args!("Spark gave {} columns for {N}", batch.num_columns())));
+            return Err(Error::internal(format_args!(
+                "Spark gave {} columns for {N}",
+                batch.num_columns()
+            )));
         }
         let mut rows = vec![[0; N]; batch.num_rows()];
         for (index, column) in batch.columns().iter().enumerate() {
@@ -182,7 +248,10 @@ impl Cluster {
 
     /// The number that a query of one count gives.
     pub(crate) fn count(self: &Arc<Self>, sql: &str) -> Result<u64> {
-        Ok(self.numbers(sql)?.first().map_or(0, |[count]| count.unsigned_abs()))
+        Ok(self
+            .numbers(sql)?
+            .first()
+            .map_or(0, |[count]| count.unsigned_abs()))
     }
 }
 

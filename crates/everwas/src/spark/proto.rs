@@ -1,5 +1,6 @@
-//! The few messages of Spark Connect that everwas sends and reads, with the field numbers of Apache Spark's `.proto`
-//! files. Generating them would need `protoc`. A `oneof` is written as optional fields, which is the same on the wire.
+//! The few messages of Spark Connect that everwas sends and reads, with the field numbers of Apache
+//! Spark's `.proto` files. Generating them would need `protoc`. A `oneof` is written as optional
+//! fields, which is the same on the wire.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +59,8 @@ pub(super) struct Relation {
     pub sql: Option<Text>,
 }
 
-/// Stands for `SQL`, `SqlCommand` and `ExpressionString`, which all have their text in the first field.
+/// Stands for `SQL`, `SqlCommand` and `ExpressionString`, which all have their text in the first
+/// field.
 #[derive(Message)]
 pub(super) struct Text {
     #[prost(string, tag = 1)]
@@ -228,6 +230,11 @@ pub(super) struct Cause {
 
 impl Relation {
     pub(super) fn sql(text: &str) -> Self {
-        Self { sql: Some(Text { text: text.to_owned() }), ..Self::default() }
+        Self {
+            sql: Some(Text {
+                text: text.to_owned(),
+            }),
+            ..Self::default()
+        }
     }
 }

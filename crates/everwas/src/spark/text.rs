@@ -1,4 +1,5 @@
-//! Names, values and types as Spark SQL. Everything of a user's goes through here on its way into a statement.
+//! Names, values and types as Spark SQL. Everything of a user's goes through here on its way into a
+//! statement.
 
 use std::fmt::{Display, Write};
 
@@ -15,10 +16,15 @@ pub(crate) fn name(name: &str) -> String {
 }
 
 pub(crate) fn path<S: AsRef<str>>(parts: &[S]) -> String {
-    parts.iter().map(|part| name(part.as_ref())).collect::<Vec<_>>().join(".")
+    parts
+        .iter()
+        .map(|part| name(part.as_ref()))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
-/// A literal with no double quote in it, and no `${`, for which Spark would put in a variable of its own.
+/// A literal with no double quote in it, and no `${`, for which Spark would put in a variable of
+/// its own.
 pub(crate) fn string(text: &str) -> String {
     let mut literal = String::from("'");
     for c in text.chars() {
@@ -38,7 +44,11 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// The names of a schema's columns.
@@ -50,27 +60,47 @@ pub(crate) fn columns(schema: &Schema) -> String {
 pub(crate) fn data_type(given: &DataType) -> Result<String> {
     let refusal = || unsupported(format_args!("a value of type {}", sql_name(given)));
     let is_clock = matches!(given, DataType::Time32(_) | DataType::Time64(_));
-    Ok(match stored_type(given).filter(|_| !is_clock).ok_or_else(refusal)? {
-        DataType::Null => "VOID".into(),
-        DataType::List(item) => format!("ARRAY<{}>", data_type(item.data_type())?),
-        DataType::Struct(fields) => format!("STRUCT<{}>", definition(&Schema::new(fields))?),
-        DataType::Map(entries, _) => {
-            let (key, value) = entry_types(&entries).ok_or_else(refusal)?;
-            format!("MAP<{}, {}>", data_type(key)?, data_type(value)?)
-        }
-        plain => sql_name(&plain),
-    })
+    Ok(
+        match stored_type(given)
+            .filter(|_| !is_clock)
+            .ok_or_else(refusal)?
+        {
+            DataType::Null => "VOID".into(),
+            DataType::List(item) => format!("ARRAY<{}>", data_type(item.data_type())?),
+            DataType::Struct(fields) => format!("STRUCT<{}>", definition(&Schema::new(fields))?),
+            DataType::Map(entries, _) => {
+                let (key, value) = entry_types(&entries).ok_or_else(refusal)?;
+                format!("MAP<{}, {}>", data_type(key)?, data_type(value)?)
+            }
+            plain => sql_name(&plain),
+        },
+    )
 }
 
 /// Each column's name and type.
 pub(crate) fn definition(schema: &Schema) -> Result<String> {
-    let column =
-        |field: &arrow::datatypes::FieldRef| Ok(format!("{} {}", name(field.name()), data_type(field.data_type())?));
-    Ok(list(schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?))
+    let column = |field: &arrow::datatypes::FieldRef| {
+        Ok(format!(
+            "{} {}",
+            name(field.name()),
+            data_type(field.data_type())?
+        ))
+    };
+    Ok(list(
+        schema
+            .fields()
+            .iter()
+            .map(column)
+            .collect::<Result<Vec<_>>>()?,
+    ))
 }
 
 pub(crate) fn cast(value: &str, to: &DataType) -> Result<String> {
-    Ok(if to.is_null() { value.to_owned() } else { format!("CAST({value} AS {})", data_type(to)?) })
+    Ok(if to.is_null() {
+        value.to_owned()
+    } else {
+        format!("CAST({value} AS {})", data_type(to)?)
+    })
 }
 
 pub(crate) fn null(data_type: &DataType) -> Result<String> {
@@ -104,7 +134,11 @@ pub(crate) fn cut(micros: &str, grain: Grain) -> String {
 }
 
 /// A small table, for a join. It has at least one row.
-pub(crate) fn values(alias: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(crate) fn values(
+    alias: &str,
+    columns: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
     let rows = list(rows.into_iter().map(|row| format!("({})", list(row))));
     format!("(VALUES {rows}) AS {alias}({})", list(columns))
 }
@@ -122,22 +156,40 @@ pub(crate) fn literal(value: &ScalarValue) -> Result<String> {
         V::Float64(Some(number)) => cast(&string(&format!("{number:?}")), &given)?,
         V::Utf8(Some(text)) | V::Utf8View(Some(text)) | V::LargeUtf8(Some(text)) => string(text),
         V::Binary(Some(bytes)) | V::BinaryView(Some(bytes)) | V::LargeBinary(Some(bytes)) => {
-            format!("X'{}'", joined(bytes.iter().map(|byte| format!("{byte:02x}")), ""))
+            format!(
+                "X'{}'",
+                joined(bytes.iter().map(|byte| format!("{byte:02x}")), "")
+            )
         }
         V::IntervalMonthDayNano(Some(length)) if length.nanoseconds % 1000 == 0 => {
             let seconds = format!("{}E-6BD", length.nanoseconds / 1000);
-            format!("make_interval(0, {}, 0, {}, 0, 0, {seconds})", length.months, length.days)
+            format!(
+                "make_interval(0, {}, 0, {}, 0, 0, {seconds})",
+                length.months, length.days
+            )
         }
         V::List(items) => {
             let items = items.value(0);
             let item = |index| literal(&V::try_from_array(&items, index).or_bug()?);
-            cast(&format!("array({})", list((0..items.len()).map(item).collect::<Result<Vec<_>>>()?)), &given)?
+            cast(
+                &format!(
+                    "array({})",
+                    list((0..items.len()).map(item).collect::<Result<Vec<_>>>()?)
+                ),
+                &given,
+            )?
         }
         _ if given.is_numeric() || matches!(given, DataType::Date32 | DataType::Timestamp(..)) => {
-            let text = arrow::util::display::array_value_to_string(&value.to_array().or_bug()?, 0).or_bug()?;
+            let text = arrow::util::display::array_value_to_string(&value.to_array().or_bug()?, 0)
+                .or_bug()?;
             cast(&string(&text), &given)?
         }
-        _ => return Err(unsupported(format_args!("a constant of type {}", sql_name(&given)))),
+        _ => {
+            return Err(unsupported(format_args!(
+                "a constant of type {}",
+                sql_name(&given)
+            )));
+        }
     })
 }
 
@@ -148,6 +200,9 @@ mod tests {
     #[test]
     fn text_cannot_leave_its_quotes() {
         assert_eq!(name("a`; DROP"), "`a``; DROP`");
-        assert_eq!(string("it's \\ \"${env:HOME}\"\n"), r"'it\'s \\ \u0022$\u007benv:HOME}\u0022\u000a'");
+        assert_eq!(
+            string("it's \\ \"${env:HOME}\"\n"),
+            r"'it\'s \\ \u0022$\u007benv:HOME}\u0022\u000a'"
+        );
     }
 }

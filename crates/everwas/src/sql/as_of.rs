@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor, Value, Visit, VisitMut, Visitor,
-    VisitorMut, visit_expressions_mut,
+    Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor, Value, Visit,
+    VisitMut, Visitor, VisitorMut, visit_expressions_mut,
 };
 use everwas_rules::sql::parse_query;
 use everwas_rules::time::Time;
@@ -19,7 +19,9 @@ const TIME: &str = "_everwas_time";
 
 /// Replaces each call with a subquery on the history's table.
 pub(super) fn expand(query: &mut Query, project: &Project) -> Result<()> {
-    VisitMut::visit(query, &mut Expander(project)).break_value().map_or(Ok(()), Err)
+    VisitMut::visit(query, &mut Expander(project))
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
 struct Expander<'a>(&'a Project);
@@ -28,17 +30,33 @@ impl VisitorMut for Expander<'_> {
     type Break = Error;
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Table { name, alias, args: Some(call), sample, .. } = factor
+        if let TableFactor::Table {
+            name,
+            alias,
+            args: Some(call),
+            sample,
+            ..
+        } = factor
             && matches!(name.0.as_slice(), [part] if part.as_ident().is_some_and(|part| part.value.eq_ignore_ascii_case("as_of")))
         {
             let (subquery, table) = match subquery(self.0, &call.args) {
                 Ok(found) => found,
                 Err(error) => return ControlFlow::Break(error),
             };
-            let own = TableAlias { explicit: true, name: Ident::with_quote('"', table), columns: Vec::new(), at: None };
+            let own = TableAlias {
+                explicit: true,
+                name: Ident::with_quote('"', table),
+                columns: Vec::new(),
+                at: None,
+            };
             let alias = alias.take().or(Some(own));
             let sample = sample.take();
-            *factor = TableFactor::Derived { lateral: false, subquery: Box::new(subquery), alias, sample };
+            *factor = TableFactor::Derived {
+                lateral: false,
+                subquery: Box::new(subquery),
+                alias,
+                sample,
+            };
         }
         ControlFlow::Continue(())
     }
@@ -46,16 +64,25 @@ impl VisitorMut for Expander<'_> {
 
 /// The rows that a call stands for, and the last part of the model's name.
 fn subquery(project: &Project, arguments: &[FunctionArg]) -> Result<(Query, String)> {
-    let misuse = || Error::project("`as_of` takes a model's name in quotes, and a time").with_hint(USAGE);
-    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(name)), FunctionArg::Unnamed(FunctionArgExpr::Expr(time))] =
-        arguments
+    let misuse =
+        || Error::project("`as_of` takes a model's name in quotes, and a time").with_hint(USAGE);
+    let [
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(name)),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(time)),
+    ] = arguments
     else {
         return Err(misuse());
     };
-    let model = project.find_model(&text_of(name).ok_or_else(misuse)?)?.sound()?;
+    let model = project
+        .find_model(&text_of(name).ok_or_else(misuse)?)?
+        .sound()?;
     let name = &model.definition.name;
     let time = constant(time)?;
-    let sql = format!("SELECT * FROM {} WHERE {}", table_sql(name), holds_at(validity_of(model)?, TIME));
+    let sql = format!(
+        "SELECT * FROM {} WHERE {}",
+        table_sql(name),
+        holds_at(validity_of(model)?, TIME)
+    );
     let mut query = parse_query(&sql).or_bug()?;
     let _ = visit_expressions_mut(&mut query, |expr| {
         if matches!(expr, Expr::Identifier(name) if name.value == TIME) {
@@ -67,13 +94,17 @@ fn subquery(project: &Project, arguments: &[FunctionArg]) -> Result<(Query, Stri
 }
 
 fn text_of(expr: &Expr) -> Option<String> {
-    let Expr::Value(literal) = expr else { return None };
+    let Expr::Value(literal) = expr else {
+        return None;
+    };
     literal.value.clone().into_string()
 }
 
 fn constant(time: &Expr) -> Result<Expr> {
     if let Some(text) = text_of(time) {
-        let time = text.parse::<Time>().map_err(|error| Error::project(error.to_string()).within("in `as_of`"))?;
+        let time = text
+            .parse::<Time>()
+            .map_err(|error| Error::project(error.to_string()).within("in `as_of`"))?;
         return Ok(Expr::value(Value::SingleQuotedString(time.to_string())));
     }
     if matches!(time, Expr::Value(literal) if literal.value == Value::Null) {
@@ -81,10 +112,13 @@ fn constant(time: &Expr) -> Result<Expr> {
     }
     // It would be taken for a column of the history itself.
     if let ControlFlow::Break(column) = Visit::visit(time, &mut Columns { depth: 0 }) {
-        return Err(Error::project(format!("the time of `as_of` must be a constant, but it reads `{column}`"))
-            .with_hint(
-                "to give each row its own time, join on `valid_from <= t AND (valid_to IS NULL OR t < valid_to)`",
-            ));
+        return Err(Error::project(format!(
+            "the time of `as_of` must be a constant, but it reads `{column}`"
+        ))
+        .with_hint(
+            "to give each row its own time, join on `valid_from <= t AND (valid_to IS NULL OR t < \
+             valid_to)`",
+        ));
     }
     Ok(time.clone())
 }

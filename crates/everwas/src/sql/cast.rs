@@ -35,8 +35,8 @@ pub(super) struct Cast {
     pub is_try: bool,
     /// What errors call the values. It is empty for a constant.
     pub column: String,
-    /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that name.
-    /// It is empty for a dialect's cast that stands for no other.
+    /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that
+    /// name. It is empty for a dialect's cast that stands for no other.
     label: String,
     pub step: Step,
     /// `None` for DataFusion's own dialect.
@@ -51,22 +51,47 @@ impl Cast {
             Expr::Cast(cast) => (cast.expr.as_ref(), &cast.field, false),
             Expr::TryCast(cast) => (cast.expr.as_ref(), &cast.field, true),
             _ => {
-                let (operand, cast) = Self::called(expr).filter(|(_, cast)| cast.label.is_empty())?;
-                return Some((operand, Self { label: expr.schema_name().to_string(), ..cast.clone() }));
+                let (operand, cast) =
+                    Self::called(expr).filter(|(_, cast)| cast.label.is_empty())?;
+                return Some((
+                    operand,
+                    Self {
+                        label: expr.schema_name().to_string(),
+                        ..cast.clone()
+                    },
+                ));
             }
         };
         Outcome::supports(field.data_type()).then(|| {
             let label = expr.schema_name().to_string();
-            (operand, Self { label, ..Self::new(operand, field.data_type().clone(), is_try, None) })
+            (
+                operand,
+                Self {
+                    label,
+                    ..Self::new(operand, field.data_type().clone(), is_try, None)
+                },
+            )
         })
     }
 
     fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<Rules>) -> Self {
-        let mut columns = operand.column_refs().into_iter().map(|column| column.name.as_str()).collect::<Vec<_>>();
+        let mut columns = operand
+            .column_refs()
+            .into_iter()
+            .map(|column| column.name.as_str())
+            .collect::<Vec<_>>();
         columns.sort_unstable();
         let column = columns.join("`, `");
         let signature = Signature::any(1, Volatility::Immutable);
-        Self { to, is_try, column, label: String::new(), step: Step::Whole, rules, signature }
+        Self {
+            to,
+            is_try,
+            column,
+            label: String::new(),
+            step: Step::Whole,
+            rules,
+            signature,
+        }
     }
 
     /// A cast by the rules of a dialect.
@@ -75,13 +100,18 @@ impl Cast {
     }
 
     pub(super) fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
-        let Expr::ScalarFunction(call) = expr else { return None };
-        call.args.first().zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
+        let Expr::ScalarFunction(call) = expr else {
+            return None;
+        };
+        call.args
+            .first()
+            .zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
     }
 
     /// The operand of a cast that a dialect added, or else `expr` itself.
     pub(super) fn under_implied(expr: &Expr) -> &Expr {
-        let implied = Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
+        let implied =
+            Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
         implied.map_or(expr, |(operand, _)| operand)
     }
 
@@ -95,7 +125,11 @@ impl Cast {
 
     /// The type that a scan gives. It knows one kind of timestamp.
     pub(super) fn scanned_type(&self) -> DataType {
-        if matches!(self.to, DataType::Timestamp(..)) { timestamp() } else { self.to.clone() }
+        if matches!(self.to, DataType::Timestamp(..)) {
+            timestamp()
+        } else {
+            self.to.clone()
+        }
     }
 
     /// Has errors name this column.
@@ -104,22 +138,32 @@ impl Cast {
     }
 
     pub(super) fn call(&self, step: Step, operand: Expr) -> Expr {
-        ScalarUDF::new_from_impl(Self { step, ..self.clone() }).call(vec![operand])
+        ScalarUDF::new_from_impl(Self {
+            step,
+            ..self.clone()
+        })
+        .call(vec![operand])
     }
 
     /// Whether `expr` holds a cast, or a function of a dialect, that a bad value would fail.
     pub(super) fn can_fail_in(expr: &Expr) -> bool {
         let is_strict = |expr: &Expr| {
-            let Expr::ScalarFunction(call) = expr else { return Ok(false) };
+            let Expr::ScalarFunction(call) = expr else {
+                return Ok(false);
+            };
             let is_kernel = (call.func.inner().as_ref() as &dyn std::any::Any).is::<Kernel>();
-            Ok(is_kernel || Self::called(expr).is_some_and(|(_, cast)| !cast.is_try && cast.step != Step::Pack))
+            Ok(is_kernel
+                || Self::called(expr)
+                    .is_some_and(|(_, cast)| !cast.is_try && cast.step != Step::Pack))
         };
         expr.exists(is_strict).unwrap_or(true)
     }
 
     fn apply(&self, array: &ArrayRef) -> crate::error::Result<ArrayRef> {
-        let outcome =
-            |to: &DataType| self.rules.map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to));
+        let outcome = |to: &DataType| {
+            self.rules
+                .map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to))
+        };
         match self.step {
             Step::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
             Step::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
@@ -143,7 +187,12 @@ impl ScalarUDFImpl for Cast {
 
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
         if let ([operand], true) = (args, self.label.is_empty()) {
-            return Ok(format!("{}({} AS {})", self.name(), operand.schema_name(), self.to));
+            return Ok(format!(
+                "{}({} AS {})",
+                self.name(),
+                operand.schema_name(),
+                self.to
+            ));
         }
         Ok(self.label.clone())
     }
@@ -153,19 +202,35 @@ impl ScalarUDFImpl for Cast {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.step == Step::Pack { Outcome::packed_type(&self.scanned_type()) } else { self.to.clone() })
+        Ok(if self.step == Step::Pack {
+            Outcome::packed_type(&self.scanned_type())
+        } else {
+            self.to.clone()
+        })
     }
 
-    fn simplify(&self, mut args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+    fn simplify(
+        &self,
+        mut args: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
         let is_idle = |operand: &mut Expr| {
-            self.step == Step::Whole && context.get_data_type(operand).is_ok_and(|from| from == self.to)
+            self.step == Step::Whole
+                && context
+                    .get_data_type(operand)
+                    .is_ok_and(|from| from == self.to)
         };
-        Ok(args.pop_if(is_idle).map_or(ExprSimplifyResult::Original(args), ExprSimplifyResult::Simplified))
+        Ok(args.pop_if(is_idle).map_or(
+            ExprSimplifyResult::Original(args),
+            ExprSimplifyResult::Simplified,
+        ))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         match call.args.first() {
-            Some(ColumnarValue::Array(array)) => self.apply(array).map(ColumnarValue::Array).map_err(carry),
+            Some(ColumnarValue::Array(array)) => {
+                self.apply(array).map(ColumnarValue::Array).map_err(carry)
+            }
             Some(ColumnarValue::Scalar(value)) => {
                 let array = self.apply(&value.to_array()?).map_err(carry)?;
                 ScalarValue::try_from_array(&array, 0).map(ColumnarValue::Scalar)

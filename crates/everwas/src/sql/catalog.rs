@@ -45,11 +45,22 @@ impl Text {
     pub(super) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
         let definition = &model.definition;
         let path = Some(model.path.as_path());
-        let text = Self::new(session, &session.render(model)?, path, definition.dialect, true)?;
+        let text = Self::new(
+            session,
+            &session.render(model)?,
+            path,
+            definition.dialect,
+            true,
+        )?;
         // Other dates in the date macros are no edit.
         let canonical = fingerprint::canonical(&definition.query, definition.dialect)
             .map_err(|error| errors::syntax(error, path))?;
-        Ok(Self { canonical, reads_clock: definition.uses.clock, is_external: definition.is_external(), ..text })
+        Ok(Self {
+            canonical,
+            reads_clock: definition.uses.clock,
+            is_external: definition.is_external(),
+            ..text
+        })
     }
 
     pub(super) fn new(
@@ -61,12 +72,23 @@ impl Text {
     ) -> Result<Self> {
         let syntax_error = |error| errors::syntax(error, path);
         let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
-        as_of::expand(&mut query, &session.project).map_err(|error| errors::in_file(error, path))?;
-        let spellings = syntax::prepare_query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
+        as_of::expand(&mut query, &session.project)
+            .map_err(|error| errors::in_file(error, path))?;
+        let spellings = syntax::prepare_query(&mut query, is_model)
+            .map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
         let path = path.map(Path::to_owned);
         let reads = tables_read(&query);
-        Ok(Self { path, dialect, canonical, reads_clock: false, is_external: false, query, reads, spellings })
+        Ok(Self {
+            path,
+            dialect,
+            canonical,
+            reads_clock: false,
+            is_external: false,
+            query,
+            reads,
+            spellings,
+        })
     }
 }
 
@@ -88,8 +110,16 @@ pub(super) struct Catalog<'a> {
 }
 
 impl<'a> Catalog<'a> {
-    pub(super) fn plan(session: &'a Session, text: Text, seen: Option<&Seen<'_>>) -> Result<Planned> {
-        let mut catalog = Self { session, views: BTreeMap::new(), sources: BTreeMap::new() };
+    pub(super) fn plan(
+        session: &'a Session,
+        text: Text,
+        seen: Option<&Seen<'_>>,
+    ) -> Result<Planned> {
+        let mut catalog = Self {
+            session,
+            views: BTreeMap::new(),
+            sources: BTreeMap::new(),
+        };
         // Sources are opened last, when it is known which of their columns need a type.
         let mut usage = Usage::default();
         let mut tables = BTreeSet::new();
@@ -101,9 +131,16 @@ impl<'a> Catalog<'a> {
             catalog.sources.insert(name, source);
         }
         let (plan, spellings) = catalog.plan_text(&text)?;
-        let views = catalog.views.iter().map(|(name, view)| (name, view.canonical.as_str()));
+        let views = catalog
+            .views
+            .iter()
+            .map(|(name, view)| (name, view.canonical.as_str()));
         let fingerprint = fingerprint::of(&text.canonical, views);
-        let reads_clock = catalog.views.values().chain([&text]).any(|text| text.reads_clock);
+        let reads_clock = catalog
+            .views
+            .values()
+            .chain([&text])
+            .any(|text| text.reads_clock);
         Ok(Planned {
             plan,
             path: text.path,
@@ -114,8 +151,14 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    /// Parses the views under `text`. The project has already refused views that read each other in a circle.
-    fn gather(&mut self, text: &Text, usage: &mut Usage, tables: &mut BTreeSet<TableName>) -> Result<()> {
+    /// Parses the views under `text`. The project has already refused views that read each other in
+    /// a circle.
+    fn gather(
+        &mut self,
+        text: &Text,
+        usage: &mut Usage,
+        tables: &mut BTreeSet<TableName>,
+    ) -> Result<()> {
         usage::gather(&text.query, usage);
         for name in &text.reads {
             match self
@@ -138,10 +181,18 @@ impl<'a> Catalog<'a> {
 
     fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
         let project = &self.session.project;
-        if project.model(name).is_some_and(|model| !model.definition.is_external()) {
-            return opener.table(name, &project.table_address(name))?.ok_or_else(|| Error::no_table(name));
+        if project
+            .model(name)
+            .is_some_and(|model| !model.definition.is_external())
+        {
+            return opener
+                .table(name, &project.table_address(name))?
+                .ok_or_else(|| Error::no_table(name));
         }
-        let settings = project.sources().find(|(known, _)| known == name).map(|(_, settings)| settings);
+        let settings = project
+            .sources()
+            .find(|(known, _)| known == name)
+            .map(|(_, settings)| settings);
         opener.source(name, settings)?.ok_or_else(|| {
             let mut known = source::known_names(project.root());
             known.extend(
@@ -150,8 +201,16 @@ impl<'a> Catalog<'a> {
                     .filter(|model| model.definition.name != *name)
                     .map(|model| model.definition.name.to_string()),
             );
-            known.extend(project.sources().filter(|(other, _)| other != name).map(|(other, _)| other.to_string()));
-            let expected = format!("put its file at `sources/{}.csv`, or set its `path`", name.parts().join("/"));
+            known.extend(
+                project
+                    .sources()
+                    .filter(|(other, _)| other != name)
+                    .map(|(other, _)| other.to_string()),
+            );
+            let expected = format!(
+                "put its file at `sources/{}.csv`, or set its `path`",
+                name.parts().join("/")
+            );
             let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
                 Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
                 None => expected,
@@ -173,20 +232,38 @@ impl<'a> Catalog<'a> {
             if let Some(view) = self.views.get(name).filter(|_| !text.is_external) {
                 let (plan, inner) = self.plan_text(view)?;
                 spellings.overlay(&inner);
-                tables.insert(name.clone(), provider_as_source(Arc::new(ViewTable::new(plan, None))));
+                tables.insert(
+                    name.clone(),
+                    provider_as_source(Arc::new(ViewTable::new(plan, None))),
+                );
             } else if let Some(source) = self.sources.get(name) {
                 let mut extra = source.hidden_columns();
                 extra.retain(|column| text.spellings.mentions(&column.name));
-                source.columns.iter().for_each(|column| spellings.suggest(&column.name));
-                tables.insert(name.clone(), provider_as_source(Arc::new(SourceTable::new(source, &extra))));
-                hidden.insert(name.clone(), extra.into_iter().map(|column| column.name).collect());
+                source
+                    .columns
+                    .iter()
+                    .for_each(|column| spellings.suggest(&column.name));
+                tables.insert(
+                    name.clone(),
+                    provider_as_source(Arc::new(SourceTable::new(source, &extra))),
+                );
+                hidden.insert(
+                    name.clone(),
+                    extra.into_iter().map(|column| column.name).collect(),
+                );
             }
         }
         let mut query = text.query.clone();
         wildcard::resolve(&mut query, &hidden);
         let context = Context::new(&self.session.state, tables.clone(), &text.spellings);
-        let plan = Planner { state: &self.session.state, context, dialect: text.dialect }.query(query.clone());
-        let mut plan = plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings));
+        let plan = Planner {
+            state: &self.session.state,
+            context,
+            dialect: text.dialect,
+        }
+        .query(query.clone());
+        let mut plan =
+            plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings));
         if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, text.dialect) {
             plan = self.verbatim(cluster, query, tables, plan, text);
         }
@@ -194,7 +271,8 @@ impl<'a> Catalog<'a> {
         Ok((plan?, spellings))
     }
 
-    /// A query that goes to Spark as it is. It has the columns of its `embedded` plan, if there is one.
+    /// A query that goes to Spark as it is. It has the columns of its `embedded` plan, if there is
+    /// one.
     fn verbatim(
         &self,
         cluster: &Arc<Cluster>,
@@ -211,13 +289,32 @@ impl<'a> Catalog<'a> {
             let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;
             Ok((name, query::prepare(state, scan, has_cells)?))
         };
-        let tables = tables.into_iter().map(prepare).collect::<Result<_, _>>().map_err(failed)?;
-        let embedded = embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
+        let tables = tables
+            .into_iter()
+            .map(prepare)
+            .collect::<Result<_, _>>()
+            .map_err(failed)?;
+        let embedded =
+            embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
         let now = self.session.now;
         let schema = Arc::new(Schema::empty());
-        let files = text.reads.iter().filter_map(|name| self.sources.get(name)).filter(|source| source.has_cells);
-        let cells = files.flat_map(|source| &source.columns).map(|it| (it.name.to_lowercase(), it.held_as())).collect();
-        let mut verbatim = Verbatim { query, tables, cells, now, schema, embedded: embedded.as_ref().ok().cloned() };
+        let files = text
+            .reads
+            .iter()
+            .filter_map(|name| self.sources.get(name))
+            .filter(|source| source.has_cells);
+        let cells = files
+            .flat_map(|source| &source.columns)
+            .map(|it| (it.name.to_lowercase(), it.held_as()))
+            .collect();
+        let mut verbatim = Verbatim {
+            query,
+            tables,
+            cells,
+            now,
+            schema,
+            embedded: embedded.as_ref().ok().cloned(),
+        };
         verbatim.schema = match embedded {
             Ok(plan) => Arc::clone(plan.schema().inner()),
             Err(error) if !cluster.is_connected() => return Err(error),
@@ -225,7 +322,8 @@ impl<'a> Catalog<'a> {
                 let schema = cluster.schema(&verbatim.sql(&Writer::new(state, cluster))?);
                 let schema = schema.map_err(|error| errors::in_file(error, path))?;
                 let fields = schema.fields().iter().map(|field| {
-                    let data_type = stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
+                    let data_type =
+                        stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
                     Field::new(field.name().to_lowercase(), data_type, true)
                 });
                 Arc::new(Schema::new(fields.collect::<Vec<_>>()))

@@ -15,17 +15,27 @@ pub(super) fn carry(error: Error) -> DataFusionError {
 }
 
 fn carried(error: &DataFusionError) -> Option<Error> {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned()
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| {
+        cause.source()
+    });
+    causes
+        .find_map(|cause| cause.downcast_ref::<Error>())
+        .cloned()
 }
 
 pub(super) fn syntax(error: SyntaxError, path: Option<&Path>) -> Error {
     if let Some(path) = path {
         return Error::syntax(path, error);
     }
-    let located =
-        Error::project(error.message).within(format_args!("line {}, column {}", error.at.line, error.at.column));
-    located.with_hint(error.hint.unwrap_or_else(|| "only a query can be run, such as `SELECT * FROM a.b`".into()))
+    let located = Error::project(error.message).within(format_args!(
+        "line {}, column {}",
+        error.at.line, error.at.column
+    ));
+    located.with_hint(
+        error
+            .hint
+            .unwrap_or_else(|| "only a query can be run, such as `SELECT * FROM a.b`".into()),
+    )
 }
 
 /// Names the model's file, for an error that has no position.
@@ -37,15 +47,25 @@ pub(super) fn in_file(error: Error, path: Option<&Path>) -> Error {
 }
 
 /// A mistake in a query, at its place in the file if DataFusion knows it.
-pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: &Spellings) -> Error {
+pub(super) fn planning(
+    error: &DataFusionError,
+    path: Option<&Path>,
+    spellings: &Spellings,
+) -> Error {
     let first = error.iter().next().unwrap_or(error);
     let mut span = first.diagnostic().and_then(|diagnostic| diagnostic.span);
     let ours = match (carried(first), first.find_root()) {
         (Some(ours), _) => ours,
         (None, DataFusionError::SchemaError(problem, _)) => match problem.as_ref() {
-            SchemaError::FieldNotFound { field, valid_fields } => {
+            SchemaError::FieldNotFound {
+                field,
+                valid_fields,
+            } => {
                 span = span.or(field.spans().first());
-                let mut known: Vec<_> = valid_fields.iter().map(|column| spellings.column(&column.name)).collect();
+                let mut known: Vec<_> = valid_fields
+                    .iter()
+                    .map(|column| spellings.column(&column.name))
+                    .collect();
                 let mut listed = std::collections::HashSet::new();
                 known.retain(|name| listed.insert(*name));
                 let hint = if known.iter().any(|name| names::same(name, &field.name)) {
@@ -53,43 +73,69 @@ pub(super) fn planning(error: &DataFusionError, path: Option<&Path>, spellings: 
                 } else {
                     names::suggestion(&field.name, "columns", known)
                 };
-                Error::project(format!("there is no column `{}`", field.flat_name())).with_hint(hint)
+                Error::project(format!("there is no column `{}`", field.flat_name()))
+                    .with_hint(hint)
             }
             // With no place in the text, it is no reference but a clash in a result.
-            SchemaError::AmbiguousReference { field } if span.or(field.spans().first()).is_none() => {
+            SchemaError::AmbiguousReference { field }
+                if span.or(field.spans().first()).is_none() =>
+            {
                 let name = &field.name;
-                repeated_column(name)
-                    .with_hint(format!("rename one with `AS`; in `ORDER BY` write `{name}` without its table, and beside `unnest` cast it in an outer SELECT"))
+                repeated_column(name).with_hint(format!(
+                    "rename one with `AS`; in `ORDER BY` write `{name}` without its table, and \
+                     beside `unnest` cast it in an outer SELECT"
+                ))
             }
             SchemaError::AmbiguousReference { field } => {
                 span = span.or(field.spans().first());
                 Error::project(format!("more than one column is named `{}`", field.name))
                     .with_hint("put its table's name before it, or rename one with `AS`")
             }
-            SchemaError::DuplicateQualifiedField { name, .. } | SchemaError::DuplicateUnqualifiedField { name } => {
-                repeated_column(name)
-            }
+            SchemaError::DuplicateQualifiedField { name, .. }
+            | SchemaError::DuplicateUnqualifiedField { name } => repeated_column(name),
         },
         (None, DataFusionError::NotImplemented(what))
-            if ["Subquery", "OuterReference", "Exists("].iter().any(|name| what.contains(name)) =>
+            if ["Subquery", "OuterReference", "Exists("]
+                .iter()
+                .any(|name| what.contains(name)) =>
         {
-            Error::project("a subquery or `UNNEST` refers to the outer query in a way that is not supported")
-                .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list")
+            Error::project(
+                "a subquery or `UNNEST` refers to the outer query in a way that is not supported",
+            )
+            .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list")
         }
-        (None, DataFusionError::NotImplemented(what)) if !what.to_lowercase().contains("support") => {
+        (None, DataFusionError::NotImplemented(what))
+            if !what.to_lowercase().contains("support") =>
+        {
             Error::project(format!("not supported: {what}"))
         }
         (None, root) => {
             let message = message(root);
-            let repeated = message.strip_prefix("Projections require unique expression names").and_then(|rest| {
-                let shown = rest.split_once("the expression \"")?.1.split_once("\" at position")?.0;
-                shown.rsplit_once(" AS ").map_or(shown, |(_, alias)| alias).rsplit('.').next()
-            });
+            let repeated = message
+                .strip_prefix("Projections require unique expression names")
+                .and_then(|rest| {
+                    let shown = rest
+                        .split_once("the expression \"")?
+                        .1
+                        .split_once("\" at position")?
+                        .0;
+                    shown
+                        .rsplit_once(" AS ")
+                        .map_or(shown, |(_, alias)| alias)
+                        .rsplit('.')
+                        .next()
+                });
             repeated.map_or_else(|| Error::project(&message), repeated_column)
         }
     };
     match (path, span) {
-        (Some(path), Some(span)) => ours.at(path, Position { line: span.start.line, column: span.start.column }),
+        (Some(path), Some(span)) => ours.at(
+            path,
+            Position {
+                line: span.start.line,
+                column: span.start.column,
+            },
+        ),
         _ => in_file(ours, path),
     }
 }
@@ -102,18 +148,24 @@ pub(super) fn repeated_column(name: &str) -> Error {
 /// A failure while rows were being computed.
 pub(super) fn running(error: &DataFusionError) -> Error {
     carried(error).unwrap_or_else(|| match error.find_root() {
-        DataFusionError::ResourcesExhausted(cause) => {
-            Error::project(format!("{} needs more memory than its limit", step_in(cause)))
-                .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it")
+        DataFusionError::ResourcesExhausted(cause) => Error::project(format!(
+            "{} needs more memory than its limit",
+            step_in(cause)
+        ))
+        .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
+        DataFusionError::IoError(cause) => {
+            Error::storage("spill the query's rows to the temporary folder", cause)
+                .with_hint("set `TMPDIR` to a folder with enough free space")
         }
-        DataFusionError::IoError(cause) => Error::storage("spill the query's rows to the temporary folder", cause)
-            .with_hint("set `TMPDIR` to a folder with enough free space"),
-        DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) => {
+        DataFusionError::ArrowError(cause, _)
+            if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) =>
+        {
             Error::input(format!("the query failed: {cause}"))
                 .with_hint("cast an operand to a wider type, such as `DECIMAL(38, 0)` or `DOUBLE`")
         }
-        root => Error::input(format!("the query failed: {}", message(root)))
-            .with_hint("correct the source's values, or guard the expression with `CASE` or `WHERE`"),
+        root => Error::input(format!("the query failed: {}", message(root))).with_hint(
+            "correct the source's values, or guard the expression with `CASE` or `WHERE`",
+        ),
     })
 }
 
@@ -125,12 +177,20 @@ fn step_in(refusal: &str) -> &'static str {
         ("Aggregate", "an aggregate in the query"),
         ("Sort", "a sort in the query"),
     ];
-    steps.into_iter().find(|(name, _)| refusal.contains(name)).map_or("the query", |(_, step)| step)
+    steps
+        .into_iter()
+        .find(|(name, _)| refusal.contains(name))
+        .map_or("the query", |(_, step)| step)
 }
 
 /// Without the appeals to report bugs to DataFusion, which it also makes for mistakes in types.
 fn message(error: &DataFusionError) -> String {
     let text = error.message();
-    let lines = text.lines().take_while(|line| !line.starts_with("This issue was likely caused"));
-    lines.collect::<Vec<_>>().join("\n").replace("Internal error: ", "")
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("This issue was likely caused"));
+    lines
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace("Internal error: ", "")
 }

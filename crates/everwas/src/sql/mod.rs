@@ -1,9 +1,9 @@
 //! From SQL text to Arrow batches.
 //!
-//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion plans it, by the
-//! rules of its [`dialect`]. Then
-//! [`follow`] hands casts of text cells down to the scan. A query that works row by row on one source is run by
-//! [`rowwise`], and any other by DataFusion. With a cluster, each is written out for [`spark`] instead.
+//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion
+//! plans it, by the rules of its [`dialect`]. Then [`follow`] hands casts of text cells down to the
+//! scan. A query that works row by row on one source is run by [`rowwise`], and any other by
+//! DataFusion. With a cluster, each is written out for [`spark`] instead.
 
 mod as_of;
 mod cast;
@@ -55,7 +55,8 @@ use crate::source::{Opener, Source, Usage, morsel};
 use crate::spark::Cluster;
 use crate::storage::Storage;
 
-/// Plans the queries of one run. Its methods block, so they must be called outside the async runtime.
+/// Plans the queries of one run. Its methods block, so they must be called outside the async
+/// runtime.
 #[derive(Clone)]
 pub(crate) struct Session {
     pub storage: Arc<Storage>,
@@ -74,8 +75,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond `memory_limit` bytes.
-    pub(crate) fn new(project: &Project, runtime: &Handle, now: Time, memory_limit: usize) -> Result<Self> {
+    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond
+    /// `memory_limit` bytes.
+    pub(crate) fn new(
+        project: &Project,
+        runtime: &Handle,
+        now: Time,
+        memory_limit: usize,
+    ) -> Result<Self> {
         let mut config = SessionConfig::new()
             .with_target_partitions(morsel::cores())
             .with_batch_size(morsel::BATCH_ROWS)
@@ -88,13 +95,16 @@ impl Session {
         *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
         let resources = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool::Pool::new(memory_limit)))
-            .with_disk_manager_builder(DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)));
+            .with_disk_manager_builder(
+                DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)),
+            );
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(resources.build_arc().or_bug()?)
             .with_default_features()
             .build();
-        state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now.micros());
+        state.execution_props_mut().query_execution_start_time =
+            chrono::DateTime::from_timestamp_micros(now.micros());
         for function in clock::functions(now) {
             state.register_udf(Arc::new(function)).or_bug()?;
         }
@@ -115,16 +125,35 @@ impl Session {
     }
 
     pub(crate) fn opener<'a>(&'a self, usage: &'a Usage, seen: Option<&'a Seen<'a>>) -> Opener<'a> {
-        let spark = self.cluster.as_ref().map(|cluster| (cluster, self.project.settings().catalog.as_deref()));
-        Opener { root: self.project.root(), storage: &self.storage, usage, seen, spark }
+        let spark = self
+            .cluster
+            .as_ref()
+            .map(|cluster| (cluster, self.project.settings().catalog.as_deref()));
+        Opener {
+            root: self.project.root(),
+            storage: &self.storage,
+            usage,
+            seen,
+            spark,
+        }
     }
 
     /// Plans a model's query on its sources as they are now.
     ///
-    /// With `seen`, the files that it knows are not opened, and a source with no files left has no rows.
-    pub(crate) fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
-        let query = Query::new(self, Catalog::plan(self, Text::of_model(self, model)?, seen)?)?;
-        query.check_storable().map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
+    /// With `seen`, the files that it knows are not opened, and a source with no files left has no
+    /// rows.
+    pub(crate) fn plan_model(
+        &self,
+        model: &ProjectModel,
+        seen: Option<&Seen<'_>>,
+    ) -> Result<Query> {
+        let query = Query::new(
+            self,
+            Catalog::plan(self, Text::of_model(self, model)?, seen)?,
+        )?;
+        query
+            .check_storable()
+            .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
         Ok(query)
     }
 
@@ -134,7 +163,15 @@ impl Session {
     }
 
     /// The same for SQL in any dialect, which may be from a file.
-    pub(crate) fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
-        Query::new(self, Catalog::plan(self, Text::new(self, sql, path, dialect, false)?, None)?)
+    pub(crate) fn plan_text(
+        &self,
+        sql: &str,
+        path: Option<&Path>,
+        dialect: Dialect,
+    ) -> Result<Query> {
+        Query::new(
+            self,
+            Catalog::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
+        )
     }
 }

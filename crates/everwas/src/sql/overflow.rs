@@ -1,4 +1,5 @@
-//! Integer arithmetic that fails on overflow. DataFusion's wraps around, which would store a wrong number.
+//! Integer arithmetic that fails on overflow. DataFusion's wraps around, which would store a wrong
+//! number.
 
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef};
@@ -8,8 +9,8 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_expr_common::datum::apply;
 
@@ -40,8 +41,15 @@ pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             (Ok(data_type), Ok(other)) if data_type.is_integer() && data_type == other => {
                 let label = expr.schema_name().to_string();
                 let signature = Signature::any(2, Volatility::Immutable);
-                let function = ScalarUDF::new_from_impl(Checked { operator: *op, data_type, label, signature });
-                Ok(Transformed::yes(function.call(vec![Expr::clone(left), Expr::clone(right)])))
+                let function = ScalarUDF::new_from_impl(Checked {
+                    operator: *op,
+                    data_type,
+                    label,
+                    signature,
+                });
+                Ok(Transformed::yes(
+                    function.call(vec![Expr::clone(left), Expr::clone(right)]),
+                ))
             }
             _ => Ok(Transformed::no(expr)),
         }
@@ -50,7 +58,9 @@ pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
 
 /// The operator that a call stands for, if [`check`] made it.
 pub(super) fn operator(call: &ScalarFunction) -> Option<Operator> {
-    (call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref::<Checked>().map(|checked| checked.operator)
+    (call.func.inner().as_ref() as &dyn std::any::Any)
+        .downcast_ref::<Checked>()
+        .map(|checked| checked.operator)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -85,7 +95,9 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [left, right] = &call.args[..] else { return internal_err!("an operator needs two operands") };
+        let [left, right] = &call.args[..] else {
+            return internal_err!("an operator needs two operands");
+        };
         match self.operator {
             Operator::Plus => apply(left, right, numeric::add),
             Operator::Minus => apply(left, right, numeric::sub),

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 
-/// Wraps DataFusion's fair pool. There the first core to merge its spilled rows takes all the memory that is free, and the rest
-/// of the sort fails. Here each part of a sort can always have an even share, even if the total then passes the limit.
+/// Wraps DataFusion's fair pool. There the first core to merge its spilled rows takes all the
+/// memory that is free, and the rest of the sort fails. Here each part of a sort can always have an
+/// even share, even if the total then passes the limit.
 #[derive(Debug)]
 pub(super) struct Pool {
     fair: FairSpillPool,
@@ -17,7 +20,11 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(limit: usize) -> Self {
-        Self { fair: FairSpillPool::new(limit), limit, sort_parts: AtomicUsize::new(0) }
+        Self {
+            fair: FairSpillPool::new(limit),
+            limit,
+            sort_parts: AtomicUsize::new(0),
+        }
     }
 }
 
@@ -26,10 +33,13 @@ fn is_sort_part(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorter")
 }
 
-/// Every step counts but the two that pass batches between cores. The merge of all cores holds only a few batches, yet asks for
-/// all the memory that their text points into. An exchange that is refused spills, and can then wait forever for its own files.
+/// Every step counts but the two that pass batches between cores. The merge of all cores holds only
+/// a few batches, yet asks for all the memory that their text points into. An exchange that is
+/// refused spills, and can then wait forever for its own files.
 fn is_counted(consumer: &MemoryConsumer) -> bool {
-    !["SortPreservingMergeExec", "RepartitionExec"].iter().any(|step| consumer.name().starts_with(step))
+    !["SortPreservingMergeExec", "RepartitionExec"]
+        .iter()
+        .any(|step| consumer.name().starts_with(step))
 }
 
 impl MemoryPool for Pool {
@@ -38,14 +48,16 @@ impl MemoryPool for Pool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.sort_parts.fetch_add(is_sort_part(consumer).into(), Relaxed);
+        self.sort_parts
+            .fetch_add(is_sort_part(consumer).into(), Relaxed);
         if is_counted(consumer) {
             self.fair.register(consumer);
         }
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.sort_parts.fetch_sub(is_sort_part(consumer).into(), Relaxed);
+        self.sort_parts
+            .fetch_sub(is_sort_part(consumer).into(), Relaxed);
         if is_counted(consumer) {
             self.fair.unregister(consumer);
         }
@@ -101,12 +113,21 @@ mod tests {
     /// Fails if a step spills.
     fn exchange(pool: impl MemoryPool) -> Result<usize> {
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let setting = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(no_disk);
+        let setting = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(pool))
+            .with_disk_manager_builder(no_disk);
         let config = SessionConfig::new().with_target_partitions(2);
         let context = SessionContext::new_with_config_rt(config, setting.build_arc()?);
         tokio::runtime::Runtime::new()?.block_on(async {
-            let batches = context.sql("SELECT * FROM range(50000) WHERE value % 2 = 0").await?.collect().await?;
-            Ok(batches.iter().map(arrow::array::RecordBatch::num_rows).sum())
+            let batches = context
+                .sql("SELECT * FROM range(50000) WHERE value % 2 = 0")
+                .await?
+                .collect()
+                .await?;
+            Ok(batches
+                .iter()
+                .map(arrow::array::RecordBatch::num_rows)
+                .sum())
         })
     }
 

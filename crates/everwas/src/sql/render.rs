@@ -17,7 +17,11 @@ impl Session {
     /// The model's query.
     pub(super) fn render(&self, model: &ProjectModel) -> Result<String> {
         let definition = &model.definition;
-        Ok(self.with_macros(&model.path, definition.dialect, |scope| definition.render(scope))?.0)
+        Ok(self
+            .with_macros(&model.path, definition.dialect, |scope| {
+                definition.render(scope)
+            })?
+            .0)
     }
 
     /// Does `work` on the text of the file at `path`, with what its macros can see.
@@ -30,7 +34,10 @@ impl Session {
         let failure = RefCell::new(None);
         let columns_of = |relation: &str| {
             let query = self.plan_text(&format!("SELECT * FROM {relation}"), None, dialect);
-            let schema = query.map_err(|error| failure.replace(Some(error))).ok()?.schema();
+            let schema = query
+                .map_err(|error| failure.replace(Some(error)))
+                .ok()?
+                .schema();
             Some(
                 schema
                     .fields()
@@ -41,11 +48,18 @@ impl Session {
         };
         let variables = &self.project.defaults.variables;
         let catalog = self.project.defaults.catalog.as_deref();
-        let done = work(Scope { dialect, variables, catalog, times: self.times, columns_of: &columns_of });
+        let done = work(Scope {
+            dialect,
+            variables,
+            catalog,
+            times: self.times,
+            columns_of: &columns_of,
+        });
         match failure.into_inner() {
-            Some(error) => {
-                Err(error.within(format_args!("`{}`: `@STAR` and `@UNION` take models and sources", path.display())))
-            }
+            Some(error) => Err(error.within(format_args!(
+                "`{}`: `@STAR` and `@UNION` take models and sources",
+                path.display()
+            ))),
             None => done.map_err(|error| Error::syntax(path, error)),
         }
     }

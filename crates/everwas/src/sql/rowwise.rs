@@ -1,7 +1,7 @@
 //! Running a query of projections and filters on one source.
 //!
-//! The expressions are compiled once. A reading then needs no planning, and each batch goes from the file to the
-//! caller on one thread, while it is in the cache, with its file known.
+//! The expressions are compiled once. A reading then needs no planning, and each batch goes from
+//! the file to the caller on one thread, while it is in the cache, with its file known.
 
 use std::sync::Arc;
 
@@ -47,15 +47,28 @@ pub(super) struct Compiled {
 
 impl Compiled {
     /// `finish` has the last word on the expression, after it has been simplified.
-    pub(super) fn new(state: &SessionState, expr: &Expr, schema: &DFSchema, finish: fn(Expr) -> Expr) -> Result<Self> {
+    pub(super) fn new(
+        state: &SessionState,
+        expr: &Expr,
+        schema: &DFSchema,
+        finish: fn(Expr) -> Expr,
+    ) -> Result<Self> {
         let mut expr = expr.clone().unalias();
         if !matches!(expr, Expr::Column(_)) {
             // Not only for speed: `coalesce` and others exist only to be rewritten by this.
             expr = finish(planner::simplifier(state, schema).simplify(expr)?);
         }
-        let reads =
-            expr.column_refs().into_iter().map(|column| schema.index_of_column(column)).collect::<Result<_>>()?;
-        let expr = create_physical_expr(&expr, schema, state.execution_props(), &PhysicalPlanningContext::default())?;
+        let reads = expr
+            .column_refs()
+            .into_iter()
+            .map(|column| schema.index_of_column(column))
+            .collect::<Result<_>>()?;
+        let expr = create_physical_expr(
+            &expr,
+            schema,
+            state.execution_props(),
+            &PhysicalPlanningContext::default(),
+        )?;
         Ok(Self { expr, reads })
     }
 
@@ -72,13 +85,17 @@ impl RowWise {
         let table = loop {
             match node {
                 LogicalPlan::TableScan(scan) => break SourceTable::of(scan),
-                LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => nodes.push(node),
+                LogicalPlan::Projection(_)
+                | LogicalPlan::Filter(_)
+                | LogicalPlan::SubqueryAlias(_) => nodes.push(node),
                 _ => break None,
             }
             node = node.inputs()[0];
         };
         let exprs: Vec<_> = nodes.iter().flat_map(|node| node.expressions()).collect();
-        let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else { return Ok(None) };
+        let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else {
+            return Ok(None);
+        };
         let mut stages = Vec::new();
         let mut conditions = Vec::new();
         // For each column so far, the source's column that it still is.
@@ -88,27 +105,52 @@ impl RowWise {
             let origin = |column: &Column| origins[schema.maybe_index_of_column(column)?].clone();
             match node {
                 LogicalPlan::Filter(filter) => {
-                    let simplified = planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
+                    let simplified =
+                        planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
                     conditions.push(condition::of(&simplified, &origin));
-                    stages.push(Stage::Filter(Compiled::new(state, &filter.predicate, schema, guard::condition)?));
+                    stages.push(Stage::Filter(Compiled::new(
+                        state,
+                        &filter.predicate,
+                        schema,
+                        guard::condition,
+                    )?));
                 }
                 LogicalPlan::Projection(projection) => {
-                    let columns = projection.expr.iter().map(|expr| Compiled::new(state, expr, schema, |expr| expr));
-                    stages.push(Stage::Project(columns.collect::<Result<_>>()?, Arc::clone(node.schema().inner())));
-                    origins = projection.expr.iter().map(|expr| origin(expr.clone().unalias().try_as_col()?)).collect();
+                    let columns = projection
+                        .expr
+                        .iter()
+                        .map(|expr| Compiled::new(state, expr, schema, |expr| expr));
+                    stages.push(Stage::Project(
+                        columns.collect::<Result<_>>()?,
+                        Arc::clone(node.schema().inner()),
+                    ));
+                    origins = projection
+                        .expr
+                        .iter()
+                        .map(|expr| origin(expr.clone().unalias().try_as_col()?))
+                        .collect();
                 }
                 _ => {}
             }
         }
         let is_repeatable = exprs.iter().all(planner::is_repeatable);
-        Ok(Some(Self { table, stages, condition: Condition::All(conditions), is_repeatable }))
+        Ok(Some(Self {
+            table,
+            stages,
+            condition: Condition::All(conditions),
+            is_repeatable,
+        }))
     }
 
     /// These columns of the result for these files, each batch with the index of its file.
     ///
-    /// A column that nothing needs keeps its place in every batch, so that the compiled expressions still fit, but it
-    /// is of the null type and so costs nothing.
-    pub(super) fn morsels(&self, files: Vec<usize>, columns: &[usize]) -> Morsels<(usize, RecordBatch)> {
+    /// A column that nothing needs keeps its place in every batch, so that the compiled expressions
+    /// still fit, but it is of the null type and so costs nothing.
+    pub(super) fn morsels(
+        &self,
+        files: Vec<usize>,
+        columns: &[usize],
+    ) -> Morsels<(usize, RecordBatch)> {
         let mut needed = columns.to_vec();
         let mut stages = self.stages.clone();
         for stage in stages.iter_mut().rev() {
@@ -116,20 +158,40 @@ impl RowWise {
                 Stage::Filter(condition) => needed.extend(&condition.reads),
                 Stage::Project(exprs, schema) => {
                     *schema = blank_out(schema, &needed);
-                    needed = needed.iter().flat_map(|index| &exprs[*index].reads).copied().collect();
+                    needed = needed
+                        .iter()
+                        .flat_map(|index| &exprs[*index].reads)
+                        .copied()
+                        .collect();
                 }
             }
             needed.sort_unstable();
             needed.dedup();
         }
-        let wanted =
-            self.table.columns.iter().enumerate().map(|(index, column)| needed.contains(&index).then_some(column));
+        let wanted = self
+            .table
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(index, column)| needed.contains(&index).then_some(column));
         let schema = blank_out(&self.table.schema, &needed);
-        let scan = Scan::new(Arc::clone(&self.table.source), schema, wanted, self.condition.clone());
+        let scan = Scan::new(
+            Arc::clone(&self.table.source),
+            schema,
+            wanted,
+            self.condition.clone(),
+        );
         let columns = columns.to_vec();
         morsel::map(scan.morsels(files), move |(file, batch)| {
-            let batch = stages.iter().try_fold(batch, |batch, stage| stage.apply(&batch));
-            Ok((file, batch.and_then(|batch| Ok(batch.project(&columns)?)).map_err(|error| errors::running(&error))?))
+            let batch = stages
+                .iter()
+                .try_fold(batch, |batch, stage| stage.apply(&batch));
+            Ok((
+                file,
+                batch
+                    .and_then(|batch| Ok(batch.project(&columns)?))
+                    .map_err(|error| errors::running(&error))?,
+            ))
         })
     }
 }
@@ -142,13 +204,22 @@ impl Stage {
                 Ok(filter_record_batch(batch, as_boolean_array(&keeps)?)?)
             }
             Self::Project(exprs, schema) => {
-                let columns = exprs.iter().zip(schema.fields()).map(|(expr, field)| match field.data_type() {
-                    DataType::Null => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
-                    // Simplifying can leave a NULL without its type, or rename the parts of a nested one.
-                    data_type => Ok(crate::types::convert(&expr.evaluate(batch)?, data_type)?),
+                let columns = exprs.iter().zip(schema.fields()).map(|(expr, field)| {
+                    match field.data_type() {
+                        DataType::Null => {
+                            Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef)
+                        }
+                        // Simplifying can leave a NULL without its type, or rename the parts of a
+                        // nested one.
+                        data_type => Ok(crate::types::convert(&expr.evaluate(batch)?, data_type)?),
+                    }
                 });
                 let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_>>()?, &options)?)
+                Ok(RecordBatch::try_new_with_options(
+                    Arc::clone(schema),
+                    columns.collect::<Result<_>>()?,
+                    &options,
+                )?)
             }
         }
     }
@@ -156,14 +227,28 @@ impl Stage {
 
 fn blank_out(schema: &Schema, needed: &[usize]) -> SchemaRef {
     let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-        Field::new(field.name(), if needed.contains(&index) { field.data_type().clone() } else { DataType::Null }, true)
+        Field::new(
+            field.name(),
+            if needed.contains(&index) {
+                field.data_type().clone()
+            } else {
+                DataType::Null
+            },
+            true,
+        )
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {
     let is_one = |expr: &Expr| {
-        Ok(matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)))
+        Ok(matches!(
+            expr,
+            Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::Exists(_)
+                | Expr::SetComparison(_)
+        ))
     };
     expr.exists(is_one).unwrap_or(true)
 }

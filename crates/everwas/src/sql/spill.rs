@@ -1,4 +1,5 @@
-//! Files for a query's sorts and aggregates. They have no names, so the system removes them however the process ends.
+//! Files for a query's sorts and aggregates. They have no names, so the system removes them however
+//! the process ends.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -16,11 +17,14 @@ pub(super) struct Nameless;
 
 impl TempFileFactory for Nameless {
     fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Shared(Arc::new(Mutex::new(tempfile::tempfile()?)))))
+        Ok(Arc::new(Shared(Arc::new(
+            Mutex::new(tempfile::tempfile()?),
+        ))))
     }
 }
 
-/// A file without a name cannot be opened again, so its writer and its readers take turns with one handle.
+/// A file without a name cannot be opened again, so its writer and its readers take turns with one
+/// handle.
 #[derive(Clone)]
 struct Shared(Arc<Mutex<File>>);
 

@@ -1,4 +1,5 @@
-//! Sums that fail on overflow. DataFusion's wrap around, so they are taken in a wider type and then narrowed.
+//! Sums that fail on overflow. DataFusion's wrap around, so they are taken in a wider type and then
+//! narrowed.
 
 use std::sync::Arc;
 
@@ -8,15 +9,19 @@ use arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, Window, cast, create_udf,
+    Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, Window,
+    cast, create_udf,
 };
 
-/// Rewrites the sums of a plan. It must be optimized already, as the optimizer looks for aggregates where the query put them.
+/// Rewrites the sums of a plan. It must be optimized already, as the optimizer looks for aggregates
+/// where the query put them.
 pub(super) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
     let checked = plan.transform_up_with_subqueries(|node| {
         let wide = match &node {
             LogicalPlan::Aggregate(it) => widened(&it.aggr_expr, it.input.schema())?
-                .map(|calls| Aggregate::try_new(Arc::clone(&it.input), it.group_expr.clone(), calls))
+                .map(|calls| {
+                    Aggregate::try_new(Arc::clone(&it.input), it.group_expr.clone(), calls)
+                })
                 .transpose()?
                 .map(LogicalPlan::Aggregate),
             LogicalPlan::Window(it) => widened(&it.window_expr, it.input.schema())?
@@ -37,8 +42,12 @@ pub(super) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     let widen = |call: &Expr| {
         let mut wide = call.clone().unalias_nested().data;
-        let Some(value) = summand(&mut wide) else { return Ok(call.clone()) };
-        let Some(data_type) = wider(&value.get_type(input)?) else { return Ok(call.clone()) };
+        let Some(value) = summand(&mut wide) else {
+            return Ok(call.clone());
+        };
+        let Some(data_type) = wider(&value.get_type(input)?) else {
+            return Ok(call.clone());
+        };
         *value = cast(value.clone(), data_type);
         let (table, name) = call.qualified_name();
         Ok(wide.alias_qualified(table, name))
@@ -50,13 +59,17 @@ fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
 fn summand(call: &mut Expr) -> Option<&mut Expr> {
     match call {
         Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
-        // DataFusion may make any frame slide, and can slide a sum of distinct values only over BIGINT.
-        Expr::WindowFunction(call) if call.fun.name() == "sum" && !call.params.distinct => call.params.args.first_mut(),
+        // DataFusion may make any frame slide, and can slide a sum of distinct values only over
+        // BIGINT.
+        Expr::WindowFunction(call) if call.fun.name() == "sum" && !call.params.distinct => {
+            call.params.args.first_mut()
+        }
         _ => None,
     }
 }
 
-/// A type with room for the sum. That of a decimal already has ten more digits than its values, up to 38.
+/// A type with room for the sum. That of a decimal already has ten more digits than its values, up
+/// to 38.
 fn wider(data_type: &DataType) -> Option<DataType> {
     match data_type {
         DataType::Decimal128(29.., scale) => Some(DataType::Decimal256(76, *scale)),
@@ -66,23 +79,44 @@ fn wider(data_type: &DataType) -> Option<DataType> {
 
 /// The plan's columns in the types of `schema`.
 fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
-    let columns = plan.schema().iter().zip(schema.fields()).map(|((table, wide), field)| {
-        let column = Expr::from((table, wide));
-        if wide.data_type() == field.data_type() {
-            return column;
-        }
-        narrow(column, wide.data_type(), field).alias_qualified(table.cloned(), field.name())
-    });
+    let columns = plan
+        .schema()
+        .iter()
+        .zip(schema.fields())
+        .map(|((table, wide), field)| {
+            let column = Expr::from((table, wide));
+            if wide.data_type() == field.data_type() {
+                return column;
+            }
+            narrow(column, wide.data_type(), field).alias_qualified(table.cloned(), field.name())
+        });
     Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
 fn narrow(sum: Expr, from: &DataType, to: &Field) -> Expr {
     let field = to.clone();
     let convert = move |arguments: &[ColumnarValue]| {
-        let [sums] = arguments else { return internal_err!("a cast needs one operand") };
-        sums.cast_to(field.data_type(), Some(&CastOptions { safe: false, ..CastOptions::default() }))
-            .map_err(|_| ArrowError::ArithmeticOverflow(format!("`{}` does not fit in its type", field.name())).into())
+        let [sums] = arguments else {
+            return internal_err!("a cast needs one operand");
+        };
+        sums.cast_to(
+            field.data_type(),
+            Some(&CastOptions {
+                safe: false,
+                ..CastOptions::default()
+            }),
+        )
+        .map_err(|_| {
+            ArrowError::ArithmeticOverflow(format!("`{}` does not fit in its type", field.name()))
+                .into()
+        })
     };
-    create_udf("narrow", vec![from.clone()], to.data_type().clone(), Volatility::Immutable, Arc::new(convert))
-        .call(vec![sum])
+    create_udf(
+        "narrow",
+        vec![from.clone()],
+        to.data_type().clone(),
+        Volatility::Immutable,
+        Arc::new(convert),
+    )
+    .call(vec![sum])
 }

@@ -1,16 +1,16 @@
 //! Changes to the syntax tree before DataFusion sees it.
 //!
-//! DataFusion tells `"Price"` from `price`, and we do not. So every name is put in lower case here and in the tables'
-//! schemas, and [`Spellings`] gives the result's columns their case back.
+//! DataFusion tells `"Price"` from `price`, and we do not. So every name is put in lower case here
+//! and in the tables' schemas, and [`Spellings`] gives the result's columns their case back.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, JoinOperator, NamedWindowExpr, ObjectName,
-    ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript,
-    TableAlias, TableFactor, Value, VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound, WindowSpec,
-    WindowType,
+    AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, JoinOperator,
+    NamedWindowExpr, ObjectName, ObjectNamePart, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, Statement, Subscript, TableAlias, TableFactor, Value,
+    VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound, WindowSpec, WindowType,
 };
 
 use crate::error::{Error, Result};
@@ -27,7 +27,9 @@ pub(super) struct Spellings {
 impl Spellings {
     /// Adds a column's spelling, unless it has one.
     pub(super) fn suggest(&mut self, name: &str) {
-        self.columns.entry(name.to_lowercase()).or_insert_with(|| name.to_owned());
+        self.columns
+            .entry(name.to_lowercase())
+            .or_insert_with(|| name.to_owned());
     }
 
     pub(super) fn overlay(&mut self, outer: &Self) {
@@ -52,19 +54,30 @@ pub(super) fn prepare_query(query: &mut Query, is_model: bool) -> Result<Spellin
     let mut first = Vec::new();
     if let Some(select) = first_select(&mut query.body) {
         name_columns(select, if is_model { Place::Model } else { Place::Shown });
-        first.extend(select.projection.iter().filter_map(given_name).map(|name| name.value.clone()));
+        first.extend(
+            select
+                .projection
+                .iter()
+                .filter_map(given_name)
+                .map(|name| name.value.clone()),
+        );
     }
     let mut folder = Folder::default();
     if let ControlFlow::Break(error) = query.visit(&mut folder) {
         return Err(error);
     }
-    folder.0.columns.extend(first.into_iter().map(|name| (name.to_lowercase(), name)));
+    folder
+        .0
+        .columns
+        .extend(first.into_iter().map(|name| (name.to_lowercase(), name)));
     Ok(folder.0)
 }
 
 pub(super) fn prepare_expr(expr: &mut Expr) -> Result<Spellings> {
     let mut folder = Folder::default();
-    expr.visit(&mut folder).break_value().map_or(Ok(folder.0), Err)
+    expr.visit(&mut folder)
+        .break_value()
+        .map_or(Ok(folder.0), Err)
 }
 
 /// The `SELECT` that names the columns of a query.
@@ -113,25 +126,41 @@ enum Place {
 
 /// Makes `x::INT` and `t.s.x` keep the name `x`.
 ///
-/// The result's other expressions are named by their SQL, since DataFusion's names for them change between releases.
+/// The result's other expressions are named by their SQL, since DataFusion's names for them change
+/// between releases.
 fn name_columns(select: &mut Select, place: Place) {
     let mut taken = HashSet::new();
-    let names = select.projection.iter().filter_map(given_name).map(|name| name.value.to_lowercase());
+    let names = select
+        .projection
+        .iter()
+        .filter_map(given_name)
+        .map(|name| name.value.to_lowercase());
     let repeated: HashSet<_> = names.filter(|name| !taken.insert(name.clone())).collect();
     for item in &mut select.projection {
-        let SelectItem::UnnamedExpr(expr) = item else { continue };
+        let SelectItem::UnnamedExpr(expr) = item else {
+            continue;
+        };
         let is_repeated = |name: &Ident| repeated.contains(&name.value.to_lowercase());
         let alias = match (as_name(under_casts(expr)), &*expr) {
             (_, Expr::Identifier(_)) => continue,
             // `a.id` and `b.id` can stand side by side as long as they keep their tables.
             (Some(name), Expr::CompoundIdentifier(_)) if is_repeated(name) => continue,
-            (Some(name), _) if is_repeated(name) && place == Place::Shown => Ident::with_quote('"', expr.to_string()),
+            (Some(name), _) if is_repeated(name) && place == Place::Shown => {
+                Ident::with_quote('"', expr.to_string())
+            }
             (Some(name), _) => name.clone(),
-            (None, Expr::Function(function)) if function.name.to_string().eq_ignore_ascii_case("unnest") => continue,
+            (None, Expr::Function(function))
+                if function.name.to_string().eq_ignore_ascii_case("unnest") =>
+            {
+                continue;
+            }
             (None, _) if place != Place::Inner => Ident::with_quote('"', expr.to_string()),
             (None, _) => continue,
         };
-        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+        *item = SelectItem::ExprWithAlias {
+            expr: expr.clone(),
+            alias,
+        };
     }
 }
 
@@ -189,7 +218,11 @@ fn fold_wildcard(options: &mut WildcardAdditionalOptions) {
         fold(&mut except.first_element);
         except.additional_elements.iter_mut().for_each(fold);
     }
-    for item in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
+    for item in options
+        .opt_replace
+        .iter_mut()
+        .flat_map(|replace| &mut replace.items)
+    {
         fold(&mut item.column_name);
     }
 }
@@ -206,7 +239,9 @@ impl Folder {
     fn fold_alias(&mut self, alias: &mut TableAlias) {
         fold(&mut alias.name);
         for column in &mut alias.columns {
-            self.0.columns.insert(column.name.value.to_lowercase(), column.name.value.clone());
+            self.0
+                .columns
+                .insert(column.name.value.to_lowercase(), column.name.value.clone());
             fold(&mut column.name);
         }
     }
@@ -214,16 +249,22 @@ impl Folder {
     fn mention(&mut self, name: &mut Ident) {
         let written = name.value.clone();
         fold(name);
-        self.0.mentioned.entry(name.value.clone()).or_insert(written);
+        self.0
+            .mentioned
+            .entry(name.value.clone())
+            .or_insert(written);
     }
 }
 
 /// In a window's frame, DataFusion takes `INTERVAL '6 DAYS'` but not `INTERVAL 6 DAYS`.
 fn spell_frame(window: &mut WindowSpec) {
-    for bound in
-        window.window_frame.iter_mut().flat_map(|frame| frame.end_bound.iter_mut().chain([&mut frame.start_bound]))
+    for bound in window
+        .window_frame
+        .iter_mut()
+        .flat_map(|frame| frame.end_bound.iter_mut().chain([&mut frame.start_bound]))
     {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
+        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) =
+            bound
             && let Expr::Interval(interval) = &mut **offset
             && let Expr::Value(count) = &*interval.value
             && let Some(unit) = interval.leading_field.take()
@@ -235,7 +276,10 @@ fn spell_frame(window: &mut WindowSpec) {
 }
 
 fn only_queries() -> ControlFlow<Error> {
-    ControlFlow::Break(Error::project("only a query can be run").with_hint("tables are written by `everwas run` alone"))
+    ControlFlow::Break(
+        Error::project("only a query can be run")
+            .with_hint("tables are written by `everwas run` alone"),
+    )
 }
 
 impl VisitorMut for Folder {
@@ -258,7 +302,9 @@ impl VisitorMut for Folder {
         }
         // `FROM t` alone means all its columns.
         if select.projection.is_empty() {
-            select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
+            select
+                .projection
+                .push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
         }
         for window in &mut select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = &mut window.1 {
@@ -268,32 +314,48 @@ impl VisitorMut for Folder {
         name_columns(select, Place::Inner);
         for item in &mut select.projection {
             if let Some(name) = given_name(item) {
-                self.0.columns.insert(name.value.to_lowercase(), name.value.clone());
+                self.0
+                    .columns
+                    .insert(name.value.to_lowercase(), name.value.clone());
             }
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => fold(alias),
                 SelectItem::Wildcard(options) => fold_wildcard(options),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(table),
+                    options,
+                ) => {
                     fold_path(table);
                     fold_wildcard(options);
                 }
                 _ => {}
             }
         }
-        select.from.iter_mut().for_each(|table| fold_joins(&mut table.joins));
+        select
+            .from
+            .iter_mut()
+            .for_each(|table| fold_joins(&mut table.joins));
         ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         match factor {
             // DataFusion would ignore it and give every row.
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+            TableFactor::Table {
+                sample: Some(_), ..
+            }
+            | TableFactor::Derived {
+                sample: Some(_), ..
+            } => {
                 return ControlFlow::Break(
-                    Error::project("`TABLESAMPLE` is not supported").with_hint("use `WHERE` or `LIMIT`"),
+                    Error::project("`TABLESAMPLE` is not supported")
+                        .with_hint("use `WHERE` or `LIMIT`"),
                 );
             }
             TableFactor::Table { name, .. } => fold_path(name),
-            TableFactor::NestedJoin { table_with_joins, .. } => fold_joins(&mut table_with_joins.joins),
+            TableFactor::NestedJoin {
+                table_with_joins, ..
+            } => fold_joins(&mut table_with_joins.joins),
             _ => {}
         }
         if let Some(alias) = table_alias(factor) {
@@ -304,19 +366,27 @@ impl VisitorMut for Folder {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
-            // It shifts one way for a timestamp with a zone and the other way for one without, and we have one type for both.
+            // It shifts one way for a timestamp with a zone and the other way for one without, and
+            // we have one type for both.
             Expr::AtTimeZone { .. } => {
                 let hint = "use `to_utc_timestamp(local, zone)` or `from_utc_timestamp(utc, zone)`";
-                return ControlFlow::Break(Error::project("`AT TIME ZONE` is not supported").with_hint(hint));
+                return ControlFlow::Break(
+                    Error::project("`AT TIME ZONE` is not supported").with_hint(hint),
+                );
             }
             Expr::Identifier(name) => self.mention(name),
-            Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => spell_frame(window),
+            Expr::Function(Function {
+                over: Some(WindowType::WindowSpec(window)),
+                ..
+            }) => spell_frame(window),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(|part| self.mention(part)),
-            // After the column's own name, DataFusion takes `items[1]['price']` but not `items[1].price`.
+            // After the column's own name, DataFusion takes `items[1]['price']` but not
+            // `items[1].price`.
             Expr::CompoundFieldAccess { root, access_chain } => {
                 let is_named = matches!(**root, Expr::Identifier(_));
-                for access in
-                    access_chain.iter_mut().skip_while(|access| is_named && matches!(access, AccessExpr::Dot(_)))
+                for access in access_chain
+                    .iter_mut()
+                    .skip_while(|access| is_named && matches!(access, AccessExpr::Dot(_)))
                 {
                     if let AccessExpr::Dot(Expr::Identifier(field)) = access {
                         let index = Expr::value(Value::SingleQuotedString(field.value.clone()));

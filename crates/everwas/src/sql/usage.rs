@@ -4,24 +4,29 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Join, JoinConstraint, Query,
-    Select, SelectItem, TableFactor, Value, VisitMut, VisitorMut,
+    BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Join,
+    JoinConstraint, Query, Select, SelectItem, TableFactor, Value, VisitMut, VisitorMut,
 };
 
 use super::syntax::{as_name, join_constraint, table_alias};
 use crate::source::{FILE_TIME, Usage};
 
 /// Functions whose first argument must be text.
-const TEXT_FUNCTIONS: &str = "btrim char_length character_length ends_with initcap left length lower lpad ltrim md5 \
-    regexp_like regexp_match regexp_replace replace right rpad rtrim sha256 split_part starts_with string_to_array \
-    strpos substr translate upper";
+const TEXT_FUNCTIONS: &str = "btrim char_length character_length ends_with initcap left length \
+                              lower lpad ltrim md5 regexp_like regexp_match regexp_replace \
+                              replace right rpad rtrim sha256 split_part starts_with \
+                              string_to_array strpos substr translate upper";
 /// Functions that parse their first argument by a format.
-const PARSERS: &str = "strptime to_date to_timestamp try_strptime try_to_date try_to_timestamp unix_timestamp";
+const PARSERS: &str =
+    "strptime to_date to_timestamp try_strptime try_to_date try_to_timestamp unix_timestamp";
 
 /// Adds what `query`, whose names are in lower case, does.
 pub(super) fn gather(query: &Query, usage: &mut Usage) {
     // The helpers that reach into joins and aliases are shared with code that changes them.
-    let _ = query.clone().visit(&mut Gatherer { usage, is_under_cast: false });
+    let _ = query.clone().visit(&mut Gatherer {
+        usage,
+        is_under_cast: false,
+    });
 }
 
 struct Gatherer<'a> {
@@ -35,12 +40,16 @@ impl Gatherer<'_> {
         if let (Some(name), Expr::Value(literal)) = (as_name(column), other)
             && let Value::SingleQuotedString(text) = &literal.value
         {
-            self.usage.literals.insert((name.value.clone(), text.clone()));
+            self.usage
+                .literals
+                .insert((name.value.clone(), text.clone()));
         }
     }
 
     fn used_as_text(&mut self, column: &Expr) {
-        self.usage.literals.extend(as_name(column).map(|name| (name.value.clone(), String::new())));
+        self.usage
+            .literals
+            .extend(as_name(column).map(|name| (name.value.clone(), String::new())));
     }
 
     fn call(&mut self, function: &str, arguments: &[FunctionArg]) {
@@ -48,23 +57,40 @@ impl Gatherer<'_> {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
             _ => None,
         });
-        let Some(first) = arguments.next() else { return };
+        let Some(first) = arguments.next() else {
+            return;
+        };
         match function {
-            "nullif" | "coalesce" | "ifnull" | "nvl" => arguments.for_each(|other| self.compared(first, other)),
-            "sum" | "avg" => self.usage.summed.extend(as_name(first).map(|name| name.value.clone())),
-            _ if PARSERS.split(' ').any(|known| known == function) && arguments.next().is_some() => {
+            "nullif" | "coalesce" | "ifnull" | "nvl" => {
+                arguments.for_each(|other| self.compared(first, other))
+            }
+            "sum" | "avg" => self
+                .usage
+                .summed
+                .extend(as_name(first).map(|name| name.value.clone())),
+            _ if PARSERS.split(' ').any(|known| known == function)
+                && arguments.next().is_some() =>
+            {
                 self.used_as_text(first);
             }
-            _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => self.used_as_text(first),
+            _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => {
+                self.used_as_text(first)
+            }
             _ => {}
         }
     }
 
     fn joins(&mut self, joins: &mut [Join]) {
-        for constraint in joins.iter_mut().filter_map(|join| join_constraint(&mut join.join_operator)) {
+        for constraint in joins
+            .iter_mut()
+            .filter_map(|join| join_constraint(&mut join.join_operator))
+        {
             self.usage.all |= matches!(constraint, JoinConstraint::Natural);
             if let JoinConstraint::Using(names) = constraint {
-                let parts = names.iter().flat_map(|name| &name.0).filter_map(|part| part.as_ident());
+                let parts = names
+                    .iter()
+                    .flat_map(|name| &name.0)
+                    .filter_map(|part| part.as_ident());
                 self.usage.bare.extend(parts.map(|part| part.value.clone()));
             }
         }
@@ -75,9 +101,17 @@ impl VisitorMut for Gatherer<'_> {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        let is_star = |item: &SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
+        let is_star = |item: &SelectItem| {
+            matches!(
+                item,
+                SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)
+            )
+        };
         self.usage.all |= select.projection.iter().any(is_star);
-        select.from.iter_mut().for_each(|table| self.joins(&mut table.joins));
+        select
+            .from
+            .iter_mut()
+            .for_each(|table| self.joins(&mut table.joins));
         ControlFlow::Continue(())
     }
 
@@ -87,11 +121,18 @@ impl VisitorMut for Gatherer<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
-        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+        if let TableFactor::NestedJoin {
+            table_with_joins, ..
+        } = factor
+        {
             self.joins(&mut table_with_joins.joins);
         }
-        let is_table = matches!(factor, TableFactor::Table { .. } | TableFactor::NestedJoin { .. });
-        self.usage.all |= is_table && table_alias(factor).is_some_and(|alias| !alias.columns.is_empty());
+        let is_table = matches!(
+            factor,
+            TableFactor::Table { .. } | TableFactor::NestedJoin { .. }
+        );
+        self.usage.all |=
+            is_table && table_alias(factor).is_some_and(|alias| !alias.columns.is_empty());
         ControlFlow::Continue(())
     }
 
@@ -103,22 +144,43 @@ impl VisitorMut for Gatherer<'_> {
         };
         if let Some((last, outer)) = names.split_last() {
             self.usage.mentions_file_time |= last.value == FILE_TIME;
-            let bare = if std::mem::take(&mut self.is_under_cast) { outer } else { names };
-            self.usage.bare.extend(bare.iter().map(|name| name.value.clone()));
+            let bare = if std::mem::take(&mut self.is_under_cast) {
+                outer
+            } else {
+                names
+            };
+            self.usage
+                .bare
+                .extend(bare.iter().map(|name| name.value.clone()));
         }
         match &*expr {
-            Expr::Cast { expr, data_type, .. } => {
-                let is_nested = matches!(data_type, DataType::Array(_) | DataType::Struct(..) | DataType::Map(..));
+            Expr::Cast {
+                expr, data_type, ..
+            } => {
+                let is_nested = matches!(
+                    data_type,
+                    DataType::Array(_) | DataType::Struct(..) | DataType::Map(..)
+                );
                 self.is_under_cast = !is_nested && as_name(expr).is_some();
             }
-            Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right }
+            Expr::BinaryOp {
+                left,
+                op: BinaryOperator::Eq | BinaryOperator::NotEq,
+                right,
+            }
             | Expr::IsDistinctFrom(left, right)
             | Expr::IsNotDistinctFrom(left, right) => {
                 self.compared(left, right);
                 self.compared(right, left);
             }
-            Expr::InList { expr, list, .. } => list.iter().for_each(|other| self.compared(expr, other)),
-            Expr::Case { operand: Some(operand), conditions, .. } => {
+            Expr::InList { expr, list, .. } => {
+                list.iter().for_each(|other| self.compared(expr, other))
+            }
+            Expr::Case {
+                operand: Some(operand),
+                conditions,
+                ..
+            } => {
                 for when in conditions {
                     self.compared(operand, &when.condition);
                 }
@@ -129,7 +191,9 @@ impl VisitorMut for Gatherer<'_> {
             | Expr::Trim { expr, .. }
             | Expr::Substring { expr, .. }
             | Expr::BinaryOp {
-                left: expr, op: BinaryOperator::PGRegexMatch | BinaryOperator::PGRegexNotMatch, ..
+                left: expr,
+                op: BinaryOperator::PGRegexMatch | BinaryOperator::PGRegexNotMatch,
+                ..
             } => {
                 self.used_as_text(expr);
             }

@@ -6,13 +6,15 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 use everwas_rules::names::TableName;
 
 use super::syntax::{join_constraint, table_alias};
 
-/// Adds an `EXCLUDE` to each `*` over a table with `hidden` columns, and spells `b.*` as `a.b.*`, as DataFusion needs.
+/// Adds an `EXCLUDE` to each `*` over a table with `hidden` columns, and spells `b.*` as `a.b.*`,
+/// as DataFusion needs.
 pub(super) fn resolve(query: &mut Query, hidden: &HashMap<TableName, Vec<String>>) {
     let _ = query.visit(&mut Excluder(hidden));
 }
@@ -34,9 +36,13 @@ impl<'a> Excluder<'a> {
         for join in &mut from.joins {
             use JoinOperator as J;
             let operator = &mut join.join_operator;
-            tables.merges_columns |=
-                matches!(operator, J::LeftSemi(_) | J::RightSemi(_) | J::LeftAnti(_) | J::RightAnti(_))
-                    || matches!(join_constraint(operator), Some(JoinConstraint::Using(_) | JoinConstraint::Natural));
+            tables.merges_columns |= matches!(
+                operator,
+                J::LeftSemi(_) | J::RightSemi(_) | J::LeftAnti(_) | J::RightAnti(_)
+            ) || matches!(
+                join_constraint(operator),
+                Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
+            );
             self.add(&mut join.relation, tables);
         }
     }
@@ -44,13 +50,22 @@ impl<'a> Excluder<'a> {
     fn add(&self, factor: &mut TableFactor, tables: &mut Tables<'a>) {
         let alias = table_alias(factor).map(|alias| ObjectName::from(vec![alias.name.clone()]));
         match factor {
-            TableFactor::NestedJoin { table_with_joins, .. } => {
+            TableFactor::NestedJoin {
+                table_with_joins, ..
+            } => {
                 tables.merges_columns |= alias.is_some();
                 self.collect(table_with_joins, tables);
             }
-            TableFactor::Table { name, args: None, .. } => {
-                let hidden = self.0.get(&TableName::new(parts(name))).map_or(&[][..], Vec::as_slice);
-                tables.list.push((alias.or_else(|| Some(name.clone())), hidden));
+            TableFactor::Table {
+                name, args: None, ..
+            } => {
+                let hidden = self
+                    .0
+                    .get(&TableName::new(parts(name)))
+                    .map_or(&[][..], Vec::as_slice);
+                tables
+                    .list
+                    .push((alias.or_else(|| Some(name.clone())), hidden));
             }
             _ => tables.list.push((alias, &[])),
         }
@@ -58,7 +73,10 @@ impl<'a> Excluder<'a> {
 }
 
 fn parts(name: &ObjectName) -> Vec<&str> {
-    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect()
+    name.0
+        .iter()
+        .filter_map(|part| Some(part.as_ident()?.value.as_str()))
+        .collect()
 }
 
 fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<Item = &'a String>) {
@@ -68,11 +86,14 @@ fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<It
         None => Vec::new(),
     };
     for column in hidden {
-        let excepted = options
-            .opt_except
-            .iter()
-            .flat_map(|except| except.additional_elements.iter().chain([&except.first_element]));
-        if !names.iter().any(|name| parts(name) == [column]) && !excepted.into_iter().any(|name| name.value == *column)
+        let excepted = options.opt_except.iter().flat_map(|except| {
+            except
+                .additional_elements
+                .iter()
+                .chain([&except.first_element])
+        });
+        if !names.iter().any(|name| parts(name) == [column])
+            && !excepted.into_iter().any(|name| name.value == *column)
         {
             names.push(vec![Ident::new(column)].into());
         }
@@ -85,28 +106,45 @@ impl VisitorMut for Excluder<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         let mut tables = Tables::default();
-        select.from.iter_mut().for_each(|from| self.collect(from, &mut tables));
+        select
+            .from
+            .iter_mut()
+            .for_each(|from| self.collect(from, &mut tables));
         let names: Option<Vec<_>> = tables.list.iter().map(|(name, _)| name.clone()).collect();
-        // One `EXCLUDE` cannot name a column of two tables, so `*` becomes `a.*, b.*` where that means the same.
+        // One `EXCLUDE` cannot name a column of two tables, so `*` becomes `a.*, b.*` where that
+        // means the same.
         let has_hidden = tables.list.iter().any(|(_, hidden)| !hidden.is_empty());
         let names = names.filter(|names| has_hidden && names.len() > 1 && !tables.merges_columns);
         select.projection = std::mem::take(&mut select.projection)
             .into_iter()
             .flat_map(|item| match (item, &names) {
                 (SelectItem::Wildcard(options), Some(names)) if options.to_string().is_empty() => {
-                    let kinds = names.iter().cloned().map(SelectItemQualifiedWildcardKind::ObjectName);
-                    kinds.map(|kind| SelectItem::QualifiedWildcard(kind, options.clone())).collect()
+                    let kinds = names
+                        .iter()
+                        .cloned()
+                        .map(SelectItemQualifiedWildcardKind::ObjectName);
+                    kinds
+                        .map(|kind| SelectItem::QualifiedWildcard(kind, options.clone()))
+                        .collect()
                 }
                 (item, _) => vec![item],
             })
             .collect();
         for item in &mut select.projection {
             match item {
-                SelectItem::Wildcard(options) => exclude(options, tables.list.iter().flat_map(|(_, hidden)| *hidden)),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+                SelectItem::Wildcard(options) => {
+                    exclude(options, tables.list.iter().flat_map(|(_, hidden)| *hidden))
+                }
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(table),
+                    options,
+                ) => {
                     let is_meant = |name: &ObjectName| parts(name).ends_with(&parts(table));
-                    let meant: Vec<_> =
-                        tables.list.iter().filter(|(name, _)| name.as_ref().is_some_and(is_meant)).collect();
+                    let meant: Vec<_> = tables
+                        .list
+                        .iter()
+                        .filter(|(name, _)| name.as_ref().is_some_and(is_meant))
+                        .collect();
                     if let [(Some(name), hidden)] = meant[..] {
                         *table = name.clone();
                         exclude(options, hidden.iter());

@@ -12,12 +12,13 @@ use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
 };
 
-/// [`LocalFileSystem`] never syncs, so a log entry could reach the disk before the files that it names. Here a put
-/// returns only once the file and its name are on the disk.
+/// [`LocalFileSystem`] never syncs, so a log entry could reach the disk before the files that it
+/// names. Here a put returns only once the file and its name are on the disk.
 #[derive(Debug, Default)]
 pub(crate) struct DurableFileSystem(LocalFileSystem);
 
@@ -37,14 +38,24 @@ pub(crate) struct Unfinished {
 impl Unfinished {
     /// Those that lie directly in `folder`.
     pub(crate) fn list(folder: &path::Path) -> io::Result<Vec<Self>> {
-        let is_number = |(_, end): (&str, &str)| !end.is_empty() && end.bytes().all(|byte| byte.is_ascii_digit());
+        let is_number = |(_, end): (&str, &str)| {
+            !end.is_empty() && end.bytes().all(|byte| byte.is_ascii_digit())
+        };
         let mut found = Vec::new();
         for entry in unless_gone(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
-            if entry.file_name().to_string_lossy().split_once('#').is_some_and(is_number)
+            if entry
+                .file_name()
+                .to_string_lossy()
+                .split_once('#')
+                .is_some_and(is_number)
                 && let Some(file) = unless_gone(entry.metadata())?.filter(fs::Metadata::is_file)
             {
-                found.push(Self { path: entry.path(), size: file.len(), modified: file.modified()? });
+                found.push(Self {
+                    path: entry.path(),
+                    size: file.len(),
+                    modified: file.modified()?,
+                });
             }
         }
         Ok(found)
@@ -65,11 +76,18 @@ fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 async fn put(target: path::PathBuf, payload: PutPayload, must_be_new: bool) -> Result<PutResult> {
     let path = target.display().to_string();
     match tokio::task::spawn_blocking(move || write(&target, &payload, must_be_new)).await? {
-        Ok(()) => Ok(PutResult { e_tag: None, version: None }),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            Err(Error::AlreadyExists { path, source: error.into() })
-        }
-        Err(error) => Err(Error::Generic { store: "file system", source: error.into() }),
+        Ok(()) => Ok(PutResult {
+            e_tag: None,
+            version: None,
+        }),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Error::AlreadyExists {
+            path,
+            source: error.into(),
+        }),
+        Err(error) => Err(Error::Generic {
+            store: "file system",
+            source: error.into(),
+        }),
     }
 }
 
@@ -88,7 +106,12 @@ impl MultipartUpload for Parts {
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        put(self.target.clone(), mem::take(&mut self.bytes).into_iter().collect(), false).await
+        put(
+            self.target.clone(),
+            mem::take(&mut self.bytes).into_iter().collect(),
+            false,
+        )
+        .await
     }
 
     async fn abort(&mut self) -> Result<()> {
@@ -103,7 +126,8 @@ fn write(target: &path::Path, payload: &PutPayload, must_be_new: bool) -> io::Re
     }
     let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_folder(folder)?;
-    // Listings leave out names that end in `#` and digits, so no reader sees the file before it is whole.
+    // Listings leave out names that end in `#` and digits, so no reader sees the file before it is
+    // whole.
     let mut staged = target.as_os_str().to_owned();
     staged.push(format!("#{}", uuid::Uuid::new_v4().as_u64_pair().1));
     let mut file = File::create_new(&staged)?;
@@ -111,26 +135,42 @@ fn write(target: &path::Path, payload: &PutPayload, must_be_new: bool) -> io::Re
     payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
     file.sync_all()?;
     drop(file);
-    if must_be_new { staged.persist_noclobber(target) } else { staged.persist(target) }?;
+    if must_be_new {
+        staged.persist_noclobber(target)
+    } else {
+        staged.persist(target)
+    }?;
     sync_folder(folder)
 }
 
 fn create_folder(folder: &path::Path) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+        return Ok(());
+    };
     create_folder(parent)?;
-    fs::create_dir_all(folder)
-        .map_err(|error| io::Error::other(format!("cannot make `{}`: {error}", folder.display())))?;
+    fs::create_dir_all(folder).map_err(|error| {
+        io::Error::other(format!("cannot make `{}`: {error}", folder.display()))
+    })?;
     sync_folder(parent)
 }
 
 fn sync_folder(folder: &path::Path) -> io::Result<()> {
     // Windows cannot open a folder as a file, and journals its renames itself.
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 #[async_trait]
 impl ObjectStore for DurableFileSystem {
-    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let target = self.0.path_to_filesystem(location)?;
         let must_be_new = match options.mode {
             PutMode::Create => true,
@@ -140,8 +180,15 @@ impl ObjectStore for DurableFileSystem {
         put(target, payload, must_be_new).await
     }
 
-    async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(Parts { target: self.0.path_to_filesystem(location)?, bytes: Vec::new() }))
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        Ok(Box::new(Parts {
+            target: self.0.path_to_filesystem(location)?,
+            bytes: Vec::new(),
+        }))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
@@ -152,7 +199,10 @@ impl ObjectStore for DurableFileSystem {
         self.0.get_ranges(location, ranges).await
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.0.delete_stream(locations)
     }
 
@@ -160,7 +210,11 @@ impl ObjectStore for DurableFileSystem {
         self.0.list(prefix)
     }
 
-    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
         self.0.list_with_offset(prefix, offset)
     }
 
@@ -172,9 +226,16 @@ impl ObjectStore for DurableFileSystem {
         self.0.copy_opts(from, to, options).await?;
         // Whoever wrote the file may not have synced it.
         let target = self.0.path_to_filesystem(to)?;
-        let sync = move || File::open(&target)?.sync_all().and_then(|()| target.parent().map_or(Ok(()), sync_folder));
+        let sync = move || {
+            File::open(&target)?
+                .sync_all()
+                .and_then(|()| target.parent().map_or(Ok(()), sync_folder))
+        };
         let synced = tokio::task::spawn_blocking(sync).await?;
-        synced.map_err(|error| Error::Generic { store: "file system", source: error.into() })
+        synced.map_err(|error| Error::Generic {
+            store: "file system",
+            source: error.into(),
+        })
     }
 }
 
@@ -188,14 +249,20 @@ mod tests {
     fn a_file_in_parts_appears_whole_or_not_at_all() {
         let folder = tempfile::tempdir().unwrap();
         let target = folder.path().join("log/checkpoint");
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            let location = Path::from_absolute_path(&target).unwrap();
-            let mut upload = DurableFileSystem::default().put_multipart(&location).await.unwrap();
-            upload.put_part("first, ".into()).await.unwrap();
-            upload.put_part("second".into()).await.unwrap();
-            assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
-            upload.complete().await.unwrap();
-        });
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let location = Path::from_absolute_path(&target).unwrap();
+                let mut upload = DurableFileSystem::default()
+                    .put_multipart(&location)
+                    .await
+                    .unwrap();
+                upload.put_part("first, ".into()).await.unwrap();
+                upload.put_part("second".into()).await.unwrap();
+                assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+                upload.complete().await.unwrap();
+            });
         assert_eq!(fs::read_to_string(target).unwrap(), "first, second");
     }
 }

@@ -60,8 +60,17 @@ pub(crate) struct Place {
 }
 
 impl Storage {
-    pub(crate) fn new(root: &std::path::Path, disk: Arc<dyn ObjectStore>, runtime: &Handle) -> Self {
-        Self { root: root.to_owned(), disk, runtime: runtime.clone(), buckets: Mutex::default() }
+    pub(crate) fn new(
+        root: &std::path::Path,
+        disk: Arc<dyn ObjectStore>,
+        runtime: &Handle,
+    ) -> Self {
+        Self {
+            root: root.to_owned(),
+            disk,
+            runtime: runtime.clone(),
+            buckets: Mutex::default(),
+        }
     }
 
     pub(crate) fn open(&self, address: &Address) -> Result<Place> {
@@ -77,7 +86,11 @@ impl Storage {
         let (mut url, mut folder, mut whole) = match base {
             Address::Local(path) => {
                 let folder = address::resolve(path);
-                (Url::from_directory_path(&folder).map_err(|()| unusable())?, Some(folder), self.disk.clone())
+                (
+                    Url::from_directory_path(&folder).map_err(|()| unusable())?,
+                    Some(folder),
+                    self.disk.clone(),
+                )
             }
             Address::Remote(url) => (url.clone(), None, self.bucket(url)?),
             Address::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
@@ -88,23 +101,36 @@ impl Storage {
         if let Some(changes) = changes {
             let no_folder = |error| Error::storage("use the temporary folder", error);
             let store: Arc<dyn ObjectStore> = match &**changes {
-                Address::Local(path) => Arc::new(LocalFileSystem::new_with_prefix(path).map_err(no_folder)?),
+                Address::Local(path) => {
+                    Arc::new(LocalFileSystem::new_with_prefix(path).map_err(no_folder)?)
+                }
                 other => self.open(other)?.objects,
             };
-            let inside = prefix.parts().fold(Address::clone(changes), |inside, part| inside.join(part.as_ref()));
+            let inside = prefix
+                .parts()
+                .fold(Address::clone(changes), |inside, part| {
+                    inside.join(part.as_ref())
+                });
             // Delta's kernel looks on the disk for the folder of a `file:` URL.
             if folder.as_ref().is_some_and(|folder| !folder.exists()) {
                 url = Url::parse(&format!("memory://{}", url.path())).map_err(|_| unusable())?;
             }
             layers.extend(inside.local().into_iter().chain(folder.take()));
-            upper = Some((inside, Arc::new(PrefixStore::new(store.clone(), prefix.clone())) as _));
-            whole = Arc::new(Overlay { base: whole, changes: store });
+            upper = Some((
+                inside,
+                Arc::new(PrefixStore::new(store.clone(), prefix.clone())) as _,
+            ));
+            whole = Arc::new(Overlay {
+                base: whole,
+                changes: store,
+            });
         }
         let has_percent = prefix.as_ref().contains('%');
         let watched = Arc::new(Watched::new(whole));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
-        // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b` from the folder `a b`.
-        // So it gets such a table as a store of its own, at the price of not reaching files outside it.
+        // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b`
+        // from the folder `a b`. So it gets such a table as a store of its own, at the price of not
+        // reaching files outside it.
         let (root, url): (Arc<dyn ObjectStore>, _) = if has_percent {
             (objects.clone(), url.join("/").map_err(|_| unusable())?)
         } else {
@@ -147,9 +173,13 @@ impl Place {
         deltalake_core::table::normalize_table_url(self.log.root_url())
     }
 
-    /// Where a file lies on the disk although there is no one `folder`, which spares a reader its copy.
+    /// Where a file lies on the disk although there is no one `folder`, which spares a reader its
+    /// copy.
     pub(crate) fn overlaid_file(&self, name: &str) -> Option<PathBuf> {
-        self.layers.iter().map(|layer| layer.join(name)).find(|path| path.is_file())
+        self.layers
+            .iter()
+            .map(|layer| layer.join(name))
+            .find(|path| path.is_file())
     }
 
     pub(crate) fn is_overlaid(&self) -> bool {
@@ -158,11 +188,21 @@ impl Place {
 
     /// The URL at which Spark reads a file, or the place itself for the empty path.
     pub(crate) fn url_to_read(&self, path: &str) -> String {
-        let has =
-            |objects: &Arc<dyn ObjectStore>| Path::parse(path).is_ok_and(|it| self.wait(objects.head(&it)).is_ok());
-        let upper = self.upper.as_ref().filter(|(_, objects)| !path.is_empty() && has(objects));
-        let root = upper.map_or(&self.address, |(address, _)| address).for_spark();
-        if path.is_empty() { root } else { format!("{root}/{path}") }
+        let has = |objects: &Arc<dyn ObjectStore>| {
+            Path::parse(path).is_ok_and(|it| self.wait(objects.head(&it)).is_ok())
+        };
+        let upper = self
+            .upper
+            .as_ref()
+            .filter(|(_, objects)| !path.is_empty() && has(objects));
+        let root = upper
+            .map_or(&self.address, |(address, _)| address)
+            .for_spark();
+        if path.is_empty() {
+            root
+        } else {
+            format!("{root}/{path}")
+        }
     }
 
     /// The URL at which Spark writes one.
@@ -171,28 +211,45 @@ impl Place {
     }
 
     fn written(&self) -> &Address {
-        self.upper.as_ref().map_or(&self.address, |(address, _)| address)
+        self.upper
+            .as_ref()
+            .map_or(&self.address, |(address, _)| address)
     }
 
     pub(crate) fn delete_folder(&self, folder: &str) -> Result<()> {
-        let failed = |cause: &dyn fmt::Display| self.failed(format_args!("delete `{}/{folder}`", self.name), cause);
+        let failed = |cause: &dyn fmt::Display| {
+            self.failed(format_args!("delete `{}/{folder}`", self.name), cause)
+        };
         if let Some(root) = self.written().local() {
             return std::fs::remove_dir_all(root.join(folder)).map_err(|error| failed(&error));
         }
-        let paths = futures::stream::iter(self.list(folder)?).map(|file| Ok(file.location)).boxed();
-        self.wait(self.objects.delete_stream(paths).try_collect::<Vec<_>>()).map(drop).map_err(|error| failed(&error))
+        let paths = futures::stream::iter(self.list(folder)?)
+            .map(|file| Ok(file.location))
+            .boxed();
+        self.wait(self.objects.delete_stream(paths).try_collect::<Vec<_>>())
+            .map(drop)
+            .map_err(|error| failed(&error))
     }
 
     /// Every file under `folder`, at any depth. The empty name is the place itself.
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        let listed = self.wait(async { self.objects.list(Some(&Path::from(folder))).try_collect().await });
+        let listed = self.wait(async {
+            self.objects
+                .list(Some(&Path::from(folder)))
+                .try_collect()
+                .await
+        });
         listed.map_err(|error| self.failed(format_args!("list `{}/{folder}`", self.name), error))
     }
 
-    /// Whether there is a Delta table here. Delta's own test takes a log that it cannot list for no table.
+    /// Whether there is a Delta table here. Delta's own test takes a log that it cannot list for no
+    /// table.
     pub(crate) fn has_log(&self) -> Result<bool> {
         let is_entry = |name: &str| name.starts_with(|c: char| c.is_ascii_digit());
-        Ok(self.list(LOG_FOLDER)?.iter().any(|file| file.location.filename().is_some_and(is_entry)))
+        Ok(self
+            .list(LOG_FOLDER)?
+            .iter()
+            .any(|file| file.location.filename().is_some_and(is_entry)))
     }
 
     /// The error for a call that failed: `doing` completes "cannot ...".
@@ -203,10 +260,14 @@ impl Place {
         })
     }
 
-    /// The error for a library call that failed while `doing` something here, if the storage is to blame.
+    /// The error for a library call that failed while `doing` something here, if the storage is to
+    /// blame.
     ///
-    /// The Delta libraries report a broken connection and a damaged file alike, and only one calls for a backup.
+    /// The Delta libraries report a broken connection and a damaged file alike, and only one calls
+    /// for a backup.
     pub(crate) fn outage(&self, doing: impl fmt::Display) -> Option<Error> {
-        self.watched.last_failure().map(|cause| self.failed(doing, cause))
+        self.watched
+            .last_failure()
+            .map(|cause| self.failed(doing, cause))
     }
 }

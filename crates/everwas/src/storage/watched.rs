@@ -10,8 +10,8 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
 
@@ -23,7 +23,10 @@ pub(super) struct Watched {
 
 impl Watched {
     pub(super) fn new(inner: Arc<dyn ObjectStore>) -> Self {
-        Self { inner, failure: Arc::default() }
+        Self {
+            inner,
+            failure: Arc::default(),
+        }
     }
 
     pub(super) fn last_failure(&self) -> Option<String> {
@@ -42,14 +45,17 @@ impl Watched {
             error => {
                 let text = plain(&error);
                 *failure.lock() = Some(text.clone());
-                Error::Generic { store: "storage", source: text.into() }
+                Error::Generic {
+                    store: "storage",
+                    source: text.into(),
+                }
             }
         }
     }
 }
 
-/// What an error says, with a server's XML answer cut down to its code and its message. The rest can echo the request,
-/// session token and all.
+/// What an error says, with a server's XML answer cut down to its code and its message. The rest
+/// can echo the request, session token and all.
 fn plain(error: &Error) -> String {
     let text = match error {
         Error::Generic { source, .. }
@@ -57,9 +63,14 @@ fn plain(error: &Error) -> String {
         | Error::Unauthenticated { source, .. } => source.to_string(),
         other => other.to_string(),
     };
-    let Some(start) = text.find("<?xml").or_else(|| text.find("<Error")) else { return text };
+    let Some(start) = text.find("<?xml").or_else(|| text.find("<Error")) else {
+        return text;
+    };
     let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    let said: Vec<_> = ["Code", "Message"].into_iter().filter_map(element).collect();
+    let said: Vec<_> = ["Code", "Message"]
+        .into_iter()
+        .filter_map(element)
+        .collect();
     format!("{}{}", &text[..start], said.join(": "))
 }
 
@@ -71,8 +82,16 @@ impl fmt::Display for Watched {
 
 #[async_trait]
 impl ObjectStore for Watched {
-    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.inner.put_opts(location, payload, options).await.map_err(self.note())
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        self.inner
+            .put_opts(location, payload, options)
+            .await
+            .map_err(self.note())
     }
 
     async fn put_multipart_opts(
@@ -80,11 +99,18 @@ impl ObjectStore for Watched {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.inner.put_multipart_opts(location, options).await.map_err(self.note())
+        self.inner
+            .put_multipart_opts(location, options)
+            .await
+            .map_err(self.note())
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        let mut got = self.inner.get_opts(location, options).await.map_err(self.note())?;
+        let mut got = self
+            .inner
+            .get_opts(location, options)
+            .await
+            .map_err(self.note())?;
         if let GetResultPayload::Stream(body) = got.payload {
             got.payload = GetResultPayload::Stream(body.map_err(self.note()).boxed());
         }
@@ -92,27 +118,49 @@ impl ObjectStore for Watched {
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.inner.get_ranges(location, ranges).await.map_err(self.note())
+        self.inner
+            .get_ranges(location, ranges)
+            .await
+            .map_err(self.note())
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        self.inner.delete_stream(locations).map_err(self.note()).boxed()
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.inner
+            .delete_stream(locations)
+            .map_err(self.note())
+            .boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         self.inner.list(prefix).map_err(self.note()).boxed()
     }
 
-    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.inner.list_with_offset(prefix, offset).map_err(self.note()).boxed()
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.inner
+            .list_with_offset(prefix, offset)
+            .map_err(self.note())
+            .boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.inner.list_with_delimiter(prefix).await.map_err(self.note())
+        self.inner
+            .list_with_delimiter(prefix)
+            .await
+            .map_err(self.note())
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.inner.copy_opts(from, to, options).await.map_err(self.note())
+        self.inner
+            .copy_opts(from, to, options)
+            .await
+            .map_err(self.note())
     }
 }
 
@@ -122,9 +170,17 @@ mod tests {
 
     #[test]
     fn an_answer_that_echoes_the_request_loses_the_echo() {
-        let answer = "403 Forbidden: <?xml version=\"1.0\"?>\n<Error><Code>SignatureDoesNotMatch</Code>\
-            <Message>Check your key.</Message><CanonicalRequest>x-amz-security-token:hunter2</CanonicalRequest></Error>";
-        let error = Error::PermissionDenied { path: "a".into(), source: answer.into() };
-        assert_eq!(plain(&error), "403 Forbidden: SignatureDoesNotMatch: Check your key.");
+        let answer = "403 Forbidden: <?xml \
+                      version=\"1.0\"?>\n<Error><Code>SignatureDoesNotMatch</Code><Message>Check \
+                      your key.</Message><CanonicalRequest>x-amz-security-token:hunter2</\
+                      CanonicalRequest></Error>";
+        let error = Error::PermissionDenied {
+            path: "a".into(),
+            source: answer.into(),
+        };
+        assert_eq!(
+            plain(&error),
+            "403 Forbidden: SignatureDoesNotMatch: Check your key."
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! Encodes one row group's part of a text column whose values repeat.
 //!
-//! Parquet's own encoder hashes and compares each value's bytes, which is a fifth of all that a first load does. This
-//! one hashes a batch at a time, and compares short values by their views.
+//! Parquet's own encoder hashes and compares each value's bytes, which is a fifth of all that a
+//! first load does. This one hashes a batch at a time, and compares short values by their views.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -21,7 +21,8 @@ use crate::rows::{self, hash};
 /// A reader holds the whole dictionary in memory.
 const DICTIONARY_BYTES: usize = 16 << 20;
 const PAGE_ROWS: usize = 1 << 14;
-/// The most groups of eight values that a run can count in one byte. Other writers' runs are no longer.
+/// The most groups of eight values that a run can count in one byte. Other writers' runs are no
+/// longer.
 const RUN_GROUPS: usize = 63;
 
 /// For a column that may be NULL and is not nested. It keeps no statistics.
@@ -39,7 +40,13 @@ pub(super) struct Dictionary {
 impl Dictionary {
     pub(super) fn new() -> Self {
         let validity = BooleanBufferBuilder::new(0);
-        Self { page: Vec::new(), values: Vec::new(), by_hash: HashMap::default(), codes: Vec::new(), validity }
+        Self {
+            page: Vec::new(),
+            values: Vec::new(),
+            by_hash: HashMap::default(),
+            codes: Vec::new(),
+            validity,
+        }
     }
 
     pub(super) fn has_room_for(&self, text: &StringViewArray) -> bool {
@@ -47,7 +54,10 @@ impl Dictionary {
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.page.capacity() + self.values.capacity() * 64 + self.codes.capacity() * 4 + self.validity.len() / 8
+        self.page.capacity()
+            + self.values.capacity() * 64
+            + self.codes.capacity() * 4
+            + self.validity.len() / 8
     }
 
     pub(super) fn write(&mut self, text: &StringViewArray) -> Result<()> {
@@ -56,17 +66,26 @@ impl Dictionary {
         self.codes.reserve(text.len());
         if let Some(nulls) = text.nulls() {
             self.validity.append_buffer(nulls.inner());
-            nulls.valid_indices().for_each(|row| self.push(text, row, hashes[row]));
+            nulls
+                .valid_indices()
+                .for_each(|row| self.push(text, row, hashes[row]));
         } else {
             self.validity.append_n(text.len(), true);
-            hashes.iter().enumerate().for_each(|(row, hash)| self.push(text, row, *hash));
+            hashes
+                .iter()
+                .enumerate()
+                .for_each(|(row, hash)| self.push(text, row, *hash));
         }
         Ok(())
     }
 
-    /// A value that shares its hash with another is stored again each time, which readers do not mind.
+    /// A value that shares its hash with another is stored again each time, which readers do not
+    /// mind.
     #[inline]
-    #[expect(clippy::cast_possible_truncation, reason = "a view starts with the length and the first four bytes")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a view starts with the length and the first four bytes"
+    )]
     fn push(&mut self, text: &StringViewArray, row: usize, hash: u64) {
         let view = text.views()[row];
         let is_same = |code: &&u32| {
@@ -74,16 +93,22 @@ impl Dictionary {
             if view as u32 <= 12 {
                 return known == view;
             }
-            known as u64 == view as u64 && self.page[start..].starts_with(text.value(row).as_bytes())
+            known as u64 == view as u64
+                && self.page[start..].starts_with(text.value(row).as_bytes())
         };
-        let code = self.by_hash.get(&hash).filter(is_same).copied().unwrap_or_else(|| {
-            let code = rows::number(self.values.len());
-            self.page.extend((view as u32).to_le_bytes());
-            self.values.push((view, self.page.len()));
-            self.page.extend_from_slice(text.value(row).as_bytes());
-            self.by_hash.insert(hash, code);
-            code
-        });
+        let code = self
+            .by_hash
+            .get(&hash)
+            .filter(is_same)
+            .copied()
+            .unwrap_or_else(|| {
+                let code = rows::number(self.values.len());
+                self.page.extend((view as u32).to_le_bytes());
+                self.values.push((view, self.page.len()));
+                self.page.extend_from_slice(text.value(row).as_bytes());
+                self.by_hash.insert(hash, code);
+                code
+            });
         self.codes.push(code);
     }
 
@@ -94,8 +119,15 @@ impl Dictionary {
         let mut snappy = snap::raw::Encoder::new();
         let buf = snappy.compress_vec(&self.page).or_bug()?.into();
         let num_values = rows::number(self.values.len());
-        let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
-        let first = writer.write_page(CompressedPage::new(page, self.page.len())).or_bug()?;
+        let page = Page::DictionaryPage {
+            buf,
+            num_values,
+            encoding: Encoding::PLAIN,
+            is_sorted: false,
+        };
+        let first = writer
+            .write_page(CompressedPage::new(page, self.page.len()))
+            .or_bug()?;
 
         let validity = self.validity.finish();
         let width = (num_values.max(2) - 1).ilog2() + 1;
@@ -103,7 +135,10 @@ impl Dictionary {
         let mut unpacked = first.uncompressed_size;
         for start in (0..validity.len()).step_by(PAGE_ROWS) {
             let validity = validity.slice(start, PAGE_ROWS.min(validity.len() - start));
-            let present = codes.split_off(..validity.count_set_bits()).ok_or("a row lacks its code").or_bug()?;
+            let present = codes
+                .split_off(..validity.count_set_bits())
+                .ok_or("a row lacks its code")
+                .or_bug()?;
             let data = data_page(&validity, present, width);
             let page = Page::DataPage {
                 buf: snappy.compress_vec(&data).or_bug()?.into(),
@@ -113,14 +148,21 @@ impl Dictionary {
                 rep_level_encoding: Encoding::RLE,
                 statistics: None,
             };
-            unpacked += writer.write_page(CompressedPage::new(page, data.len())).or_bug()?.uncompressed_size;
+            unpacked += writer
+                .write_page(CompressedPage::new(page, data.len()))
+                .or_bug()?
+                .uncompressed_size;
         }
         let bytes = Bytes::from(bytes.into_inner().or_bug()?);
         let bytes_written = bytes.len() as u64;
         let rows_written = validity.len() as u64;
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(Compression::SNAPPY)
-            .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY])
+            .set_encodings(vec![
+                Encoding::PLAIN,
+                Encoding::RLE,
+                Encoding::RLE_DICTIONARY,
+            ])
             .set_total_compressed_size(bytes_written.cast_signed())
             .set_total_uncompressed_size((unpacked as u64).cast_signed())
             .set_num_values(rows_written.cast_signed())
@@ -133,13 +175,24 @@ impl Dictionary {
         let offset_index = None;
         Ok((
             bytes,
-            ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index },
+            ColumnCloseResult {
+                bytes_written,
+                rows_written,
+                metadata,
+                bloom_filter,
+                column_index,
+                offset_index,
+            },
         ))
     }
 }
 
-/// Which rows have a value, and then the codes of those, in Parquet's mix of repeats and bit-packed runs.
-#[expect(clippy::cast_possible_truncation, reason = "takes numbers apart into bytes")]
+/// Which rows have a value, and then the codes of those, in Parquet's mix of repeats and bit-packed
+/// runs.
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "takes numbers apart into bytes"
+)]
 fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32) -> Vec<u8> {
     let mut levels = Vec::new();
     if codes.len() == validity.len() {
@@ -150,7 +203,11 @@ fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32)
         }
         levels.extend([header as u8, 1]);
     } else {
-        append_runs(&validity.sliced()[..validity.len().div_ceil(8)], 1, &mut levels);
+        append_runs(
+            &validity.sliced()[..validity.len().div_ceil(8)],
+            1,
+            &mut levels,
+        );
     }
     let mut packed = Vec::with_capacity(codes.len() * width as usize / 8 + 32);
     let mut word = 0_u64;
@@ -166,7 +223,12 @@ fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32)
     }
     packed.extend(word.to_le_bytes());
     packed.resize(codes.len().div_ceil(8) * width as usize, 0);
-    let mut page = [&rows::number(levels.len()).to_le_bytes()[..], &levels, &[width as u8]].concat();
+    let mut page = [
+        &rows::number(levels.len()).to_le_bytes()[..],
+        &levels,
+        &[width as u8],
+    ]
+    .concat();
     append_runs(&packed, width as usize, &mut page);
     page
 }
@@ -186,7 +248,9 @@ struct Unchanged(u64);
 
 impl Hasher for Unchanged {
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, byte| hash.rotate_left(8) ^ u64::from(*byte));
+        self.0 = bytes
+            .iter()
+            .fold(self.0, |hash, byte| hash.rotate_left(8) ^ u64::from(*byte));
     }
 
     fn write_u64(&mut self, hash: u64) {

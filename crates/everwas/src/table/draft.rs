@@ -1,7 +1,8 @@
 //! The next version of a table while it is being worked out.
 //!
-//! Steps such as widening a column, rewinding a history and applying snapshots each change the draft, and each sees
-//! what the steps before it did. The commit is the difference between the last draft and the table.
+//! Steps such as widening a column, rewinding a history and applying snapshots each change the
+//! draft, and each sees what the steps before it did. The commit is the difference between the last
+//! draft and the table.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -46,8 +47,18 @@ impl Masks {
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(base: &'a Table) -> Self {
-        let staging = Staging { store: base.store.clone(), paths: Mutex::default(), uploads: Mutex::default() };
-        Self { base, schema: base.schema.clone(), files: base.files.clone(), state: base.state.clone(), staging }
+        let staging = Staging {
+            store: base.store.clone(),
+            paths: Mutex::default(),
+            uploads: Mutex::default(),
+        };
+        Self {
+            base,
+            schema: base.schema.clone(),
+            files: base.files.clone(),
+            state: base.state.clone(),
+            staging,
+        }
     }
 
     pub(crate) fn store(&self) -> &'a Store {
@@ -59,16 +70,23 @@ impl<'a> Draft<'a> {
         self.state.log.last().map_or(1, |entry| entry.run + 1)
     }
 
-    /// What orders the journal entries that are written now after all others of their time. A run has several steps.
+    /// What orders the journal entries that are written now after all others of their time. A run
+    /// has several steps.
     pub(super) fn journal_order(&self) -> u64 {
-        self.state.contents.journal.iter().map(|file| file.run + 1).fold(self.run_number(), u64::max)
+        self.state
+            .contents
+            .journal
+            .iter()
+            .map(|file| file.run + 1)
+            .fold(self.run_number(), u64::max)
     }
 
     pub(crate) fn live_rows(&self) -> u64 {
         self.files.iter().map(DataFile::live_rows).sum()
     }
 
-    /// Takes out the masked rows, and adds the files that a sink wrote. Later steps can read these at once.
+    /// Takes out the masked rows, and adds the files that a sink wrote. Later steps can read these
+    /// at once.
     pub(crate) fn apply(&mut self, masks: Masks, written: Written) -> Result<()> {
         let masks = masks.0.into_inner();
         for file in &mut self.files {
@@ -84,7 +102,8 @@ impl<'a> Draft<'a> {
 
     /// Whether the rows or the columns differ from the table's.
     pub(crate) fn changes_table(&self) -> bool {
-        let same = |(ours, theirs): (&DataFile, &DataFile)| ours.add == theirs.add && !ours.mask_is_new;
+        let same =
+            |(ours, theirs): (&DataFile, &DataFile)| ours.add == theirs.add && !ours.mask_is_new;
         self.schema != self.base.schema
             || self.files.len() != self.base.files.len()
             || !self.files.iter().zip(&self.base.files).all(same)
@@ -99,7 +118,8 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// Starts to write a file. Syncing it leaves the processor idle, so the caller goes on meanwhile.
+    /// Starts to write a file. Syncing it leaves the processor idle, so the caller goes on
+    /// meanwhile.
     pub(super) fn put(&self, path: &str, bytes: impl Into<PutPayload>) -> Result<()> {
         self.paths.lock().push(path.to_owned());
         let upload = self.store.start_put(path, bytes.into())?;
@@ -117,7 +137,12 @@ impl Staging {
     pub(super) fn wait(&self, allowed: usize) -> Result<()> {
         loop {
             let mut uploads = self.uploads.lock();
-            let Some(oldest) = (uploads.len() > allowed).then(|| uploads.pop_front()).flatten() else { return Ok(()) };
+            let Some(oldest) = (uploads.len() > allowed)
+                .then(|| uploads.pop_front())
+                .flatten()
+            else {
+                return Ok(());
+            };
             drop(uploads);
             self.store.finish(oldest)?;
         }

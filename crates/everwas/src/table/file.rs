@@ -27,7 +27,9 @@ pub(crate) enum Role {
 impl Role {
     /// The role that a name starts with.
     pub(crate) fn of(name: &str) -> Option<Self> {
-        [Self::Open, Self::Superseded, Self::Ended, Self::Rows].into_iter().find(|role| name.starts_with(role.prefix()))
+        [Self::Open, Self::Superseded, Self::Ended, Self::Rows]
+            .into_iter()
+            .find(|role| name.starts_with(role.prefix()))
     }
 
     /// A name for a new file.
@@ -58,14 +60,33 @@ pub(crate) struct DataFile {
 
 impl DataFile {
     pub(super) fn new(add: Add, rows: u64) -> Self {
-        Self { add, rows, mask: OnceLock::new(), mask_is_new: false }
+        Self {
+            add,
+            rows,
+            mask: OnceLock::new(),
+            mask_is_new: false,
+        }
     }
 
     /// A file that has just been written.
-    pub(super) fn written(path: String, size: u64, rows: u64, stats: &stats::Collector) -> Result<Self> {
+    pub(super) fn written(
+        path: String,
+        size: u64,
+        rows: u64,
+        stats: &stats::Collector,
+    ) -> Result<Self> {
         let size = size.cast_signed();
         let modification_time = chrono::Utc::now().timestamp_millis();
-        Ok(Self::new(Add { path, size, modification_time, stats: Some(stats.json()?), ..Add::default() }, rows))
+        Ok(Self::new(
+            Add {
+                path,
+                size,
+                modification_time,
+                stats: Some(stats.json()?),
+                ..Add::default()
+            },
+            rows,
+        ))
     }
 
     pub(crate) fn path(&self) -> &str {
@@ -82,7 +103,12 @@ impl DataFile {
     }
 
     pub(crate) fn masked_rows(&self) -> u64 {
-        let stored = || self.add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
+        let stored = || {
+            self.add
+                .deletion_vector
+                .as_ref()
+                .map_or(0, |vector| vector.cardinality.unsigned_abs())
+        };
         self.mask.get().map_or_else(stored, |mask| mask.len())
     }
 
@@ -94,8 +120,12 @@ impl DataFile {
         if let Some(mask) = self.mask.get() {
             return Ok(mask);
         }
-        let mask =
-            self.add.deletion_vector.as_ref().map(|vector| masks::read(store, self.path(), vector)).transpose()?;
+        let mask = self
+            .add
+            .deletion_vector
+            .as_ref()
+            .map(|vector| masks::read(store, self.path(), vector))
+            .transpose()?;
         Ok(self.mask.get_or_init(|| Arc::new(mask.unwrap_or_default())))
     }
 
@@ -106,15 +136,23 @@ impl DataFile {
     }
 
     fn stats(&self) -> stats::Logged<'_> {
-        self.add.stats.as_deref().and_then(|stats| serde_json::from_str(stats).ok()).unwrap_or_default()
+        self.add
+            .stats
+            .as_deref()
+            .and_then(|stats| serde_json::from_str(stats).ok())
+            .unwrap_or_default()
     }
 
     /// Whether `column` is known to have no NULL.
     pub(crate) fn has_no_null(&self, column: &str) -> bool {
-        self.stats().null_count.get(column).is_some_and(|count| count.get() == "0")
+        self.stats()
+            .null_count
+            .get(column)
+            .is_some_and(|count| count.get() == "0")
     }
 
-    /// A range that holds every value of a date or timestamp column. Without statistics it is all of time.
+    /// A range that holds every value of a date or timestamp column. Without statistics it is all
+    /// of time.
     pub(crate) fn time_range(&self, column: &str) -> RangeInclusive<Time> {
         let bound = |value: Option<&&RawValue>| {
             let text: &str = serde_json::from_str(value?.get()).ok()?;
@@ -126,6 +164,7 @@ impl DataFile {
             let may_be_cut = length > "2024-03-01".len() && self.role().is_none();
             max.plus_micros(if may_be_cut { 999 } else { 0 })
         });
-        bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)..=max.unwrap_or(Time::MAX)
+        bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)
+            ..=max.unwrap_or(Time::MAX)
     }
 }

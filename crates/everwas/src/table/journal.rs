@@ -14,7 +14,8 @@ use crate::rows::{self, times};
 const TIME: &str = "_everwas_time";
 const ACTION: &str = "_everwas_action";
 
-/// What happened to a version or an event. The numbers are stored. Within one batch they are also the order of events.
+/// What happened to a version or an event. The numbers are stored. Within one batch they are also
+/// the order of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Closed = 1,
@@ -30,8 +31,18 @@ pub(crate) enum Action {
 
 /// The schema of entries whose other columns are `columns`.
 pub(crate) fn schema(columns: &Schema) -> SchemaRef {
-    let own = [Field::new(TIME, times::data_type(Grain::Timestamp), true), Field::new(ACTION, DataType::Int8, true)];
-    Arc::new(Schema::new(columns.fields().iter().cloned().chain(own.map(Arc::new)).collect::<Vec<_>>()))
+    let own = [
+        Field::new(TIME, times::data_type(Grain::Timestamp), true),
+        Field::new(ACTION, DataType::Int8, true),
+    ];
+    Arc::new(Schema::new(
+        columns
+            .fields()
+            .iter()
+            .cloned()
+            .chain(own.map(Arc::new))
+            .collect::<Vec<_>>(),
+    ))
 }
 
 /// Entries for `rows`, at these times in microseconds.
@@ -40,8 +51,17 @@ pub(crate) fn entries(
     at: Vec<i64>,
     actions: impl IntoIterator<Item = Action>,
 ) -> Result<RecordBatch> {
-    let actions = Int8Array::from_iter_values(actions.into_iter().take(rows.num_rows()).map(|action| action as i8));
-    let columns = [rows.columns(), &[times::array(at, Grain::Timestamp), Arc::new(actions)]].concat();
+    let actions = Int8Array::from_iter_values(
+        actions
+            .into_iter()
+            .take(rows.num_rows())
+            .map(|action| action as i8),
+    );
+    let columns = [
+        rows.columns(),
+        &[times::array(at, Grain::Timestamp), Arc::new(actions)],
+    ]
+    .concat();
     rows::batch(&schema(rows.schema_ref()), columns, rows.num_rows())
 }
 
@@ -51,7 +71,9 @@ pub(crate) fn times(entries: &RecordBatch) -> Result<ScalarBuffer<i64>> {
 
 /// The number of each entry's [`Action`].
 pub(crate) fn actions(entries: &RecordBatch) -> Result<&[i8]> {
-    Ok(rows::column(entries, ACTION)?.as_primitive::<Int8Type>().values())
+    Ok(rows::column(entries, ACTION)?
+        .as_primitive::<Int8Type>()
+        .values())
 }
 
 impl JournalFile {
@@ -62,5 +84,9 @@ impl JournalFile {
 
 /// A name for a new file of entries.
 pub(super) fn new_path() -> String {
-    format!("{}/journal-{}.parquet", super::state::FOLDER, uuid::Uuid::new_v4())
+    format!(
+        "{}/journal-{}.parquet",
+        super::state::FOLDER,
+        uuid::Uuid::new_v4()
+    )
 }

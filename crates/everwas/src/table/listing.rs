@@ -10,8 +10,13 @@ use super::{log, masks, protocol};
 use crate::error::{OrBug, Result};
 use crate::spark::TableFile;
 
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b':').remove(b'@').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 /// The log's files, each by its path. It has no statistics, and so none of the table's values.
 pub(crate) fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Vec<u8>)>> {
@@ -36,7 +41,15 @@ pub(crate) fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(Str
             "deletionVector": vector,
         }})
     });
-    let lines = [json!({"protocol": protocol}), json!({"metaData": metadata})].into_iter().chain(adds);
-    let entry = lines.map(|line| line.to_string()).collect::<Vec<_>>().join("\n");
-    Ok(vec![(masks.path, masks.bytes), (log::entry_path(0), entry.into_bytes())])
+    let lines = [json!({"protocol": protocol}), json!({"metaData": metadata})]
+        .into_iter()
+        .chain(adds);
+    let entry = lines
+        .map(|line| line.to_string())
+        .collect::<Vec<_>>()
+        .join("\n");
+    Ok(vec![
+        (masks.path, masks.bytes),
+        (log::entry_path(0), entry.into_bytes()),
+    ])
 }

@@ -1,4 +1,5 @@
-//! The entries of the Delta log, for what a snapshot does not tell: who changed the table, and when.
+//! The entries of the Delta log, for what a snapshot does not tell: who changed the table, and
+//! when.
 
 use deltalake_core::DeltaTable;
 use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
@@ -24,11 +25,17 @@ pub(super) struct Line {
 
 impl Line {
     pub(super) fn adding(add: Add) -> Self {
-        Self { add: Some(add), ..Self::default() }
+        Self {
+            add: Some(add),
+            ..Self::default()
+        }
     }
 
     pub(super) fn state_id(&self) -> Option<StateId> {
-        self.txn.as_ref().filter(|txn| txn.app_id == StateId::APP_ID).map(|txn| StateId(txn.version))
+        self.txn
+            .as_ref()
+            .filter(|txn| txn.app_id == StateId::APP_ID)
+            .map(|txn| StateId(txn.version))
     }
 
     fn changes_rows(&self) -> bool {
@@ -48,41 +55,66 @@ pub(super) fn parse_name(file: &object_store::ObjectMeta) -> Option<(u64, &str)>
 }
 
 pub(super) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<Vec<Line>> {
-    let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes).into_iter().collect();
+    let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes)
+        .into_iter()
+        .collect();
     lines.map_err(|error| store.damaged(&entry_path(version), error))
 }
 
 /// `None` if the entry has been cleaned up, or is yet to be written.
 pub(super) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<Line>>> {
-    let entry = store.runtime().block_on(store.log().read_commit_entry(version));
-    entry.map_err(|error| unreadable(store, &error))?.map(|bytes| parse_entry(store, version, &bytes)).transpose()
+    let entry = store
+        .runtime()
+        .block_on(store.log().read_commit_entry(version));
+    entry
+        .map_err(|error| unreadable(store, &error))?
+        .map(|bytes| parse_entry(store, version, &bytes))
+        .transpose()
 }
 
 pub(super) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error {
-    store.place.outage(format_args!("read the Delta log of `{store}`")).unwrap_or_else(|| {
-        Error::table(format!("cannot read the Delta log of `{store}`: {cause}"))
-            .with_hint("if a file under `_delta_log` is missing or damaged, restore it from a backup")
-    })
+    store
+        .place
+        .outage(format_args!("read the Delta log of `{store}`"))
+        .unwrap_or_else(|| {
+            Error::table(format!("cannot read the Delta log of `{store}`: {cause}")).with_hint(
+                "if a file under `_delta_log` is missing or damaged, restore it from a backup",
+            )
+        })
 }
 
 /// Fails on an entry with no bytes, which Delta readers take for a commit that did nothing.
 pub(super) fn require_whole(store: &Store) -> Result<()> {
     let files = store.list(LOG_FOLDER)?;
-    let names = || files.iter().filter_map(|file| Some((parse_name(file)?, file.size)));
-    let checkpoint =
-        names().filter(|((_, rest), _)| rest.starts_with("checkpoint")).map(|((version, _), _)| version).max();
-    match names().find(|((version, rest), size)| *size == 0 && *rest == "json" && Some(*version) > checkpoint) {
+    let names = || {
+        files
+            .iter()
+            .filter_map(|file| Some((parse_name(file)?, file.size)))
+    };
+    let checkpoint = names()
+        .filter(|((_, rest), _)| rest.starts_with("checkpoint"))
+        .map(|((version, _), _)| version)
+        .max();
+    match names().find(|((version, rest), size)| {
+        *size == 0 && *rest == "json" && Some(*version) > checkpoint
+    }) {
         Some(((version, _), _)) => Err(store.damaged(&entry_path(version), "it is empty")),
         None => Ok(()),
     }
 }
 
-/// Names the file that keeps the log from being read, where one can be found. The Delta libraries seldom do.
+/// Names the file that keeps the log from being read, where one can be found. The Delta libraries
+/// seldom do.
 pub(super) fn diagnose(store: &Store) -> Result<()> {
     let files = store.list(LOG_FOLDER)?;
-    let mut names: Vec<_> = files.iter().filter_map(|file| Some((parse_name(file)?, file))).collect();
+    let mut names: Vec<_> = files
+        .iter()
+        .filter_map(|file| Some((parse_name(file)?, file)))
+        .collect();
     names.sort_by_key(|(name, _)| *name);
-    let checkpoint = names.iter().rfind(|((_, rest), _)| rest.starts_with("checkpoint") && rest.ends_with(".parquet"));
+    let checkpoint = names
+        .iter()
+        .rfind(|((_, rest), _)| rest.starts_with("checkpoint") && rest.ends_with(".parquet"));
     if let Some((_, file)) = checkpoint {
         super::Reader::open(store, file.location.as_ref(), file.size)?;
     }
@@ -106,13 +138,24 @@ impl Table {
     pub(super) fn is_cleaned_up(&self) -> Result<bool> {
         let store = &self.store;
         let next = self.next_version();
-        if self.version().map(|version| store.size(&entry_path(version))).transpose()?.flatten().is_some() {
+        if self
+            .version()
+            .map(|version| store.size(&entry_path(version)))
+            .transpose()?
+            .flatten()
+            .is_some()
+        {
             return Ok(false);
         }
-        Ok(store.list(LOG_FOLDER)?.iter().filter_map(parse_name).any(|(version, _)| version >= next))
+        Ok(store
+            .list(LOG_FOLDER)?
+            .iter()
+            .filter_map(parse_name)
+            .any(|(version, _)| version >= next))
     }
 
-    /// The entries of other programs since everwas last took the rows as they were. `None` if some are gone.
+    /// The entries of other programs since everwas last took the rows as they were. `None` if some
+    /// are gone.
     fn foreign_lines(&self) -> Result<Option<Vec<Line>>> {
         let mut lines = Vec::new();
         for version in self.state.version.saturating_add(1)..self.next_version() {
@@ -125,27 +168,38 @@ impl Table {
         Ok(Some(lines))
     }
 
-    /// Whether another program may have changed rows since the last run. `OPTIMIZE` and `VACUUM` change none.
+    /// Whether another program may have changed rows since the last run. `OPTIMIZE` and `VACUUM`
+    /// change none.
     pub(crate) fn has_foreign_changes(&self) -> Result<bool> {
-        Ok(self.foreign_lines()?.is_none_or(|lines| lines.iter().any(Line::changes_rows)))
+        Ok(self
+            .foreign_lines()?
+            .is_none_or(|lines| lines.iter().any(Line::changes_rows)))
     }
 
-    /// Whether another program's `RESTORE` has taken the rows back to before the last run. It leaves the state as it is.
+    /// Whether another program's `RESTORE` has taken the rows back to before the last run. It
+    /// leaves the state as it is.
     pub(crate) fn was_restored(&self) -> Result<bool> {
         let lines = self.foreign_lines()?.unwrap_or_default();
         let mut infos = lines.iter().filter_map(|line| line.commit_info.as_ref());
-        let Some(restore) = infos.rfind(|info| info["operation"] == "RESTORE") else { return Ok(false) };
+        let Some(restore) = infos.rfind(|info| info["operation"] == "RESTORE") else {
+            return Ok(false);
+        };
         let target = &restore["operationParameters"]["version"];
         if let Some(version) = target.as_u64().or_else(|| target.as_str()?.parse().ok()) {
             return Ok(version < self.state.version);
         }
         // It named a time, so the files must tell.
-        Ok(Self::load_version(self.store.clone(), Some(self.state.version))?.needed_paths() != self.needed_paths())
+        Ok(
+            Self::load_version(self.store.clone(), Some(self.state.version))?.needed_paths()
+                != self.needed_paths(),
+        )
     }
 
-    /// Writes a checkpoint of this version, unless it has one, and deletes the entries that Delta's retention lets go.
+    /// Writes a checkpoint of this version, unless it has one, and deletes the entries that Delta's
+    /// retention lets go.
     pub(crate) fn checkpoint(&self) -> Result<()> {
-        self.version().map_or(Ok(()), |version| checkpoint(&self.store, version))
+        self.version()
+            .map_or(Ok(()), |version| checkpoint(&self.store, version))
     }
 }
 
@@ -159,5 +213,9 @@ pub(super) fn checkpoint(store: &Store, version: u64) -> Result<()> {
         }
         Ok::<_, deltalake_core::DeltaTableError>(())
     });
-    written.map_err(|error| store.place.failed(format_args!("write a checkpoint of `{store}`"), error))
+    written.map_err(|error| {
+        store
+            .place
+            .failed(format_args!("write a checkpoint of `{store}`"), error)
+    })
 }

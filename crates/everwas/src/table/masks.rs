@@ -1,7 +1,9 @@
 //! Deletion vectors: the rows of a file that no longer count.
 
 use delta_kernel::actions::deletion_vector as kernel;
-use delta_kernel::actions::deletion_vector_writer::{DeletionVector, StreamingDeletionVectorWriter};
+use delta_kernel::actions::deletion_vector_writer::{
+    DeletionVector, StreamingDeletionVectorWriter,
+};
 use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
@@ -9,25 +11,39 @@ use uuid::Uuid;
 use super::Store;
 use crate::error::{Error, OrBug, Result};
 
-fn to_kernel(vector: &DeletionVectorDescriptor) -> delta_kernel::DeltaResult<kernel::DeletionVectorDescriptor> {
+fn to_kernel(
+    vector: &DeletionVectorDescriptor,
+) -> delta_kernel::DeltaResult<kernel::DeletionVectorDescriptor> {
     let storage = vector.storage_type.as_ref().parse()?;
     let place = vector.path_or_inline_dv.clone();
-    kernel::DeletionVectorDescriptor::try_new(storage, place, vector.offset, vector.size_in_bytes, vector.cardinality)
+    kernel::DeletionVectorDescriptor::try_new(
+        storage,
+        place,
+        vector.offset,
+        vector.size_in_bytes,
+        vector.cardinality,
+    )
 }
 
-pub(super) fn read(store: &Store, file: &str, vector: &DeletionVectorDescriptor) -> Result<RoaringTreemap> {
+pub(super) fn read(
+    store: &Store,
+    file: &str,
+    vector: &DeletionVectorDescriptor,
+) -> Result<RoaringTreemap> {
     let storage = {
         let _inside = store.runtime().enter();
         store.log().engine(None).storage_handler()
     };
-    to_kernel(vector).and_then(|vector| vector.read(storage, &store.place.url())).map_err(|error| {
-        let name = path(store, vector).unwrap_or_default();
-        let doing = format!("read `{store}/{name}`, the deletion vector of `{file}`");
-        store.place.outage(&doing).unwrap_or_else(|| {
-            Error::table(format!("cannot {doing}: {error}"))
-                .with_hint("if the file is missing or damaged, restore it from a backup")
+    to_kernel(vector)
+        .and_then(|vector| vector.read(storage, &store.place.url()))
+        .map_err(|error| {
+            let name = path(store, vector).unwrap_or_default();
+            let doing = format!("read `{store}/{name}`, the deletion vector of `{file}`");
+            store.place.outage(&doing).unwrap_or_else(|| {
+                Error::table(format!("cannot {doing}: {error}"))
+                    .with_hint("if the file is missing or damaged, restore it from a backup")
+            })
         })
-    })
 }
 
 /// The file that holds a deletion vector, unless the log itself holds it.
@@ -79,5 +95,9 @@ pub(super) fn encode(masks: &[&RoaringTreemap]) -> Result<Encoded> {
         });
     }
     writer.finalize().or_bug()?;
-    Ok(Encoded { path: format!("deletion_vector_{id}.bin"), bytes, vectors })
+    Ok(Encoded {
+        path: format!("deletion_vector_{id}.bin"),
+        bytes,
+        vectors,
+    })
 }

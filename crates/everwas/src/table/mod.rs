@@ -36,8 +36,8 @@ use self::replay::Replayed;
 pub(crate) use self::sink::{FILE_ROWS, Lane, Sink, Written};
 use self::state::StateId;
 pub(crate) use self::state::{
-    BatchRecord, Contents, FOLDER as OWN_FOLDER, FileRecord, Forgotten, ForgottenKey, JournalFile, Layout, Restore,
-    SourceRecord, State,
+    BatchRecord, Contents, FOLDER as OWN_FOLDER, FileRecord, Forgotten, ForgottenKey, JournalFile,
+    Layout, Restore, SourceRecord, State,
 };
 pub(crate) use self::store::Store;
 use crate::error::{Error, ErrorKind, Result};
@@ -81,9 +81,11 @@ impl Table {
         }
         log::require_whole(&store)?;
         match Self::load_version(store.clone(), None) {
-            // Another writer's commit or `forget` can come between listing the log and reading what was listed.
+            // Another writer's commit or `forget` can come between listing the log and reading what
+            // was listed.
             Err(error) if error.kind() == ErrorKind::Table => {
-                Self::load_version(store.clone(), None).map_err(|error| log::diagnose(&store).err().unwrap_or(error))
+                Self::load_version(store.clone(), None)
+                    .map_err(|error| log::diagnose(&store).err().unwrap_or(error))
             }
             loaded => loaded,
         }
@@ -91,25 +93,49 @@ impl Table {
 
     pub(crate) fn empty(store: Store) -> Self {
         let schema = Arc::new(Schema::empty());
-        Self { store, schema, files: Vec::new(), state: State::default(), head: None }
+        Self {
+            store,
+            schema,
+            files: Vec::new(),
+            state: State::default(),
+            head: None,
+        }
     }
 
     pub(crate) fn load_version(store: Store, version: Option<u64>) -> Result<Self> {
         let loaded = store.runtime().block_on(async {
             let snapshot = EagerSnapshot::try_new(store.log(), version).await?;
-            let state_id = snapshot.transaction_version(store.log(), StateId::APP_ID).await?;
+            let state_id = snapshot
+                .transaction_version(store.log(), StateId::APP_ID)
+                .await?;
             Ok::<_, deltalake_core::DeltaTableError>((snapshot, state_id.map(StateId)))
         });
         let (snapshot, state_id) = loaded.map_err(|error| log::unreadable(&store, &error))?;
         check_format(&store, snapshot.metadata())?;
-        let state_id = state_id.ok_or_else(|| store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas"))?;
-        let views = snapshot.try_log_data().map_err(|error| log::unreadable(&store, &error))?;
-        #[expect(deprecated, reason = "a file must be added again, as it was, to give it a deletion vector")]
+        let state_id = state_id
+            .ok_or_else(|| store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas"))?;
+        let views = snapshot
+            .try_log_data()
+            .map_err(|error| log::unreadable(&store, &error))?;
+        #[expect(
+            deprecated,
+            reason = "a file must be added again, as it was, to give it a deletion vector"
+        )]
         let adds = views.iter().map(|view| view.add_action()).collect();
         let version = snapshot.version();
         let protocol = snapshot.protocol().clone();
         let metadata = snapshot.metadata().clone();
-        Self::new(store, Head { version, protocol, metadata, state_id, snapshot: Some(snapshot) }, adds)
+        Self::new(
+            store,
+            Head {
+                version,
+                protocol,
+                metadata,
+                state_id,
+                snapshot: Some(snapshot),
+            },
+            adds,
+        )
     }
 
     fn new(store: Store, head: Head, adds: Vec<Add>) -> Result<Self> {
@@ -120,16 +146,32 @@ impl Table {
             file.rows = rows.map_or_else(|| file.open(&store).map(|file| file.rows()), Ok)?;
             Ok(file)
         };
-        let (state, files) =
-            rayon::join(|| read_state(&store, head.state_id), || adds.into_iter().map(file).collect::<Result<_>>());
-        let columns = head.metadata.parse_schema().map_err(|error| store.damaged(LOG_FOLDER, error))?;
-        let columns: Schema = (&columns).try_into_arrow().map_err(|error| store.damaged(LOG_FOLDER, error))?;
+        let (state, files) = rayon::join(
+            || read_state(&store, head.state_id),
+            || adds.into_iter().map(file).collect::<Result<_>>(),
+        );
+        let columns = head
+            .metadata
+            .parse_schema()
+            .map_err(|error| store.damaged(LOG_FOLDER, error))?;
+        let columns: Schema = (&columns)
+            .try_into_arrow()
+            .map_err(|error| store.damaged(LOG_FOLDER, error))?;
         let field = |field: &Arc<Field>| {
-            let data_type = types::stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
+            let data_type =
+                types::stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
             Field::new(field.name(), data_type, true)
         };
-        let schema = Arc::new(Schema::new(columns.fields().iter().map(field).collect::<Vec<_>>()));
-        Ok(Self { schema, state: state?, files: files?, head: Some(head), store })
+        let schema = Arc::new(Schema::new(
+            columns.fields().iter().map(field).collect::<Vec<_>>(),
+        ));
+        Ok(Self {
+            schema,
+            state: state?,
+            files: files?,
+            head: Some(head),
+            store,
+        })
     }
 
     fn state_id(&self) -> Option<StateId> {
@@ -145,15 +187,22 @@ impl Table {
         self.version().map_or(0, |version| version + 1)
     }
 
-    /// Reads every file that this version needs, and returns an error for each that is missing or damaged.
-    /// Without `decodes`, only the footers are read.
+    /// Reads every file that this version needs, and returns an error for each that is missing or
+    /// damaged. Without `decodes`, only the footers are read.
     pub(crate) fn damaged_files(&self, decodes: bool) -> Result<Vec<Error>> {
         let store = &self.store;
         let read = |path: &str, file: Reader<'_>, schema: &SchemaRef, rows: u64| {
             if file.rows() != rows {
-                return Err(store.damaged(path, format_args!("it has {} rows, and should have {rows}", file.rows())));
+                return Err(store.damaged(
+                    path,
+                    format_args!("it has {} rows, and should have {rows}", file.rows()),
+                ));
             }
-            if decodes { file.read(schema, Select::All, |_| Ok(())) } else { Ok(()) }
+            if decodes {
+                file.read(schema, Select::All, |_| Ok(()))
+            } else {
+                Ok(())
+            }
         };
         let data = self.files.par_iter().map(|file| {
             file.mask(store)?;
@@ -163,19 +212,30 @@ impl Table {
         let journal = self.state.contents.journal.par_iter();
         let journal = journal.map(|file| read(&file.path, file.open(store)?, &entries, file.rows));
         let errors = data.chain(journal).filter_map(Result::err);
-        errors.map(|error| if error.kind() == ErrorKind::Table { Ok(error) } else { Err(error) }).collect()
+        errors
+            .map(|error| {
+                if error.kind() == ErrorKind::Table {
+                    Ok(error)
+                } else {
+                    Err(error)
+                }
+            })
+            .collect()
     }
 }
 
 fn read_state(store: &Store, id: StateId) -> Result<State> {
-    serde_json::from_slice(&store.get(&id.path())?).map_err(|error| store.damaged(&id.path(), error))
+    serde_json::from_slice(&store.get(&id.path())?)
+        .map_err(|error| store.damaged(&id.path(), error))
 }
 
 fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
     let properties = metadata.configuration();
     let Some(format) = properties.get(FORMAT_PROPERTY) else {
-        return Err(Error::table(format!("`{store}` is a Delta table that everwas did not make"))
-            .with_hint("move it away, or give the model another name"));
+        return Err(Error::table(format!(
+            "`{store}` is a Delta table that everwas did not make"
+        ))
+        .with_hint("move it away, or give the model another name"));
     };
     if !format.parse().is_ok_and(|format: u32| format <= FORMAT) {
         return Err(Error::table(format!(
@@ -184,15 +244,28 @@ fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
         .with_hint("upgrade everwas"));
     }
     let foreign = [
-        ("partition columns", !metadata.partition_columns().is_empty()),
-        ("column mapping", properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")),
-        ("a check constraint", properties.keys().any(|key| key.starts_with("delta.constraints."))),
+        (
+            "partition columns",
+            !metadata.partition_columns().is_empty(),
+        ),
+        (
+            "column mapping",
+            properties
+                .get("delta.columnMapping.mode")
+                .is_some_and(|mode| mode != "none"),
+        ),
+        (
+            "a check constraint",
+            properties
+                .keys()
+                .any(|key| key.starts_with("delta.constraints.")),
+        ),
     ];
     match foreign.into_iter().find(|(_, is_set)| *is_set) {
-        Some((feature, _)) => {
-            Err(Error::table(format!("another program gave `{store}` {feature}, which everwas cannot write"))
-                .with_hint("remove that from the table"))
-        }
+        Some((feature, _)) => Err(Error::table(format!(
+            "another program gave `{store}` {feature}, which everwas cannot write"
+        ))
+        .with_hint("remove that from the table")),
         None => Ok(()),
     }
 }

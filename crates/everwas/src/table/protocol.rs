@@ -15,8 +15,8 @@ pub(super) fn has_vectors(protocol: &Value) -> bool {
 
 /// `protocol` with deletion vectors, which it lacks.
 pub(super) fn with_vectors(protocol: &Value) -> Value {
-    let [readers, writers] =
-        ["readerFeatures", "writerFeatures"].map(|side| [features(protocol, side), vec![VECTORS.into()]].concat());
+    let [readers, writers] = ["readerFeatures", "writerFeatures"]
+        .map(|side| [features(protocol, side), vec![VECTORS.into()]].concat());
     json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers})
 }
 

@@ -10,7 +10,8 @@ use bytes::{Buf, Bytes};
 use everwas_rules::names;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -62,18 +63,35 @@ impl<'a> Reader<'a> {
         let mut footer = ParquetMetaDataReader::new();
         let mut tail = 1 << 14;
         loop {
-            let bytes = store.get_ranges(path, std::slice::from_ref(&(size.saturating_sub(tail)..size)))?.concat();
+            let bytes = store
+                .get_ranges(
+                    path,
+                    std::slice::from_ref(&(size.saturating_sub(tail)..size)),
+                )?
+                .concat();
             match footer.try_parse_sized(&Bytes::from(bytes), size) {
-                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => tail = needed as u64,
+                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
+                    tail = needed as u64
+                }
                 parsed => break parsed.map_err(|error| store.damaged(path, error))?,
             }
         }
-        let metadata = footer.finish().and_then(|metadata| with_views(Arc::new(metadata)));
-        Ok(Self { store, path, metadata: metadata.map_err(|error| store.damaged(path, error))? })
+        let metadata = footer
+            .finish()
+            .and_then(|metadata| with_views(Arc::new(metadata)));
+        Ok(Self {
+            store,
+            path,
+            metadata: metadata.map_err(|error| store.damaged(path, error))?,
+        })
     }
 
     pub(crate) fn rows(&self) -> u64 {
-        self.metadata.metadata().file_metadata().num_rows().unsigned_abs()
+        self.metadata
+            .metadata()
+            .file_metadata()
+            .num_rows()
+            .unsigned_abs()
     }
 
     pub(super) fn footer(&self) -> &ArrowReaderMetadata {
@@ -87,10 +105,15 @@ impl<'a> Reader<'a> {
     fn column(&self, name: &str) -> Option<usize> {
         let fields = self.metadata.schema().fields();
         let exact = fields.iter().position(|field| field.name() == name);
-        exact.or_else(|| fields.iter().position(|field| names::same(field.name(), name)))
+        exact.or_else(|| {
+            fields
+                .iter()
+                .position(|field| names::same(field.name(), name))
+        })
     }
 
-    /// Calls `each` from many threads with the selected rows, as `schema` has them. A column that the file lacks is NULL.
+    /// Calls `each` from many threads with the selected rows, as `schema` has them. A column that
+    /// the file lacks is NULL.
     pub(crate) fn read(
         &self,
         schema: &SchemaRef,
@@ -110,7 +133,10 @@ impl<'a> Reader<'a> {
             .try_for_each(|(group, rows)| self.read_group(group, rows, schema, select, &each))
     }
 
-    #[expect(clippy::cast_possible_truncation, reason = "a row group's rows fit in memory")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a row group's rows fit in memory"
+    )]
     fn read_group(
         &self,
         group: usize,
@@ -123,7 +149,9 @@ impl<'a> Reader<'a> {
         let within = |set: &RoaringTreemap| -> Vec<u64> {
             let mut positions = set.iter();
             positions.advance_to(rows.start);
-            positions.take_while(|position| *position < rows.end).collect()
+            positions
+                .take_while(|position| *position < rows.end)
+                .collect()
         };
         let offset = |position: &u64| (position - rows.start) as usize;
         match select {
@@ -132,13 +160,19 @@ impl<'a> Reader<'a> {
                 if wanted.is_empty() {
                     return Ok(());
                 }
-                let selection =
-                    RowSelection::from_consecutive_ranges(wanted.iter().map(offset).map(|row| row..row + 1), length);
+                let selection = RowSelection::from_consecutive_ranges(
+                    wanted.iter().map(offset).map(|row| row..row + 1),
+                    length,
+                );
                 self.decode(group, schema, Some(selection), |done, batch| {
-                    each(Chunk { positions: wanted[done..done + batch.num_rows()].to_vec(), batch })
+                    each(Chunk {
+                        positions: wanted[done..done + batch.num_rows()].to_vec(),
+                        batch,
+                    })
                 })
             }
-            // Masked rows are scattered and the fewer, so decoding all and filtering beats skipping them.
+            // Masked rows are scattered and the fewer, so decoding all and filtering beats skipping
+            // them.
             Select::All | Select::Except(_) => {
                 let mut live = BooleanBufferBuilder::new(length);
                 live.append_n(length, true);
@@ -156,7 +190,8 @@ impl<'a> Reader<'a> {
                         positions.extend(first + start as u64..first + end as u64);
                     }
                     each(Chunk {
-                        batch: filter_record_batch(&batch, &BooleanArray::new(live, None)).or_bug()?,
+                        batch: filter_record_batch(&batch, &BooleanArray::new(live, None))
+                            .or_bug()?,
                         positions,
                     })
                 })
@@ -172,13 +207,31 @@ impl<'a> Reader<'a> {
         selection: Option<RowSelection>,
         each: impl Fn(usize, RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let sources: Vec<_> = schema.fields().iter().map(|field| self.column(field.name())).collect();
-        let projection = ProjectionMask::roots(self.metadata.parquet_schema(), sources.iter().flatten().copied());
-        let chunks = self.metadata.metadata().row_group(group).columns().iter().enumerate();
-        let ranges = chunks.filter(|(leaf, _)| projection.leaf_included(*leaf)).map(|(_, chunk)| {
-            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).unsigned_abs();
-            start..start.saturating_add(chunk.compressed_size().unsigned_abs())
-        });
+        let sources: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| self.column(field.name()))
+            .collect();
+        let projection = ProjectionMask::roots(
+            self.metadata.parquet_schema(),
+            sources.iter().flatten().copied(),
+        );
+        let chunks = self
+            .metadata
+            .metadata()
+            .row_group(group)
+            .columns()
+            .iter()
+            .enumerate();
+        let ranges = chunks
+            .filter(|(leaf, _)| projection.leaf_included(*leaf))
+            .map(|(_, chunk)| {
+                let start = chunk
+                    .dictionary_page_offset()
+                    .unwrap_or(chunk.data_page_offset())
+                    .unsigned_abs();
+                start..start.saturating_add(chunk.compressed_size().unsigned_abs())
+            });
         let ranges: Vec<_> = ranges.collect();
         let fetch = || self.store.get_ranges(self.path, &ranges);
         // Read a page at a time, a local file needs a few small buffers that stay in the cache.
@@ -187,25 +240,39 @@ impl<'a> Reader<'a> {
         let batches = if let Some(file) = local {
             self.batches(file, group, projection, selection)
         } else {
-            let fetched = Fetched(ranges.iter().map(|range| range.start).zip(fetch()?).collect());
+            let fetched = Fetched(
+                ranges
+                    .iter()
+                    .map(|range| range.start)
+                    .zip(fetch()?)
+                    .collect(),
+            );
             self.batches(fetched, group, projection, selection)
         };
         // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
         let failed = |error: &dyn Display| {
-            is_local.then(fetch).and_then(Result::err).unwrap_or_else(|| self.store.damaged(self.path, error))
+            is_local
+                .then(fetch)
+                .and_then(Result::err)
+                .unwrap_or_else(|| self.store.damaged(self.path, error))
         };
         let mut done = 0;
         for batch in batches.map_err(|error| failed(&error))? {
             let batch = batch.map_err(|error| failed(&error))?;
-            let columns = schema.fields().iter().zip(&sources).map(|(field, source)| {
-                match source.and_then(|source| batch.column_by_name(self.metadata.schema().field(source).name())) {
-                    Some(column) => {
-                        types::convert(column, field.data_type()).map_err(|error| self.store.damaged(self.path, error))
+            let columns =
+                schema.fields().iter().zip(&sources).map(|(field, source)| {
+                    match source.and_then(|source| {
+                        batch.column_by_name(self.metadata.schema().field(source).name())
+                    }) {
+                        Some(column) => types::convert(column, field.data_type())
+                            .map_err(|error| self.store.damaged(self.path, error)),
+                        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
                     }
-                    None => Ok(new_null_array(field.data_type(), batch.num_rows())),
-                }
-            });
-            each(done, rows::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())?)?;
+                });
+            each(
+                done,
+                rows::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())?,
+            )?;
             done += batch.num_rows();
         }
         Ok(())
@@ -218,30 +285,50 @@ impl<'a> Reader<'a> {
         columns: ProjectionMask,
         selection: Option<RowSelection>,
     ) -> Result<ParquetRecordBatchReader, ParquetError> {
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
-            .with_row_groups(vec![group])
-            .with_projection(columns)
-            .with_batch_size(BATCH_ROWS);
-        selection.into_iter().fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection).build()
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+                .with_row_groups(vec![group])
+                .with_projection(columns)
+                .with_batch_size(BATCH_ROWS);
+        selection
+            .into_iter()
+            .fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection)
+            .build()
     }
 }
 
-/// Has text decoded as views, and Spark's INT96 timestamps as microseconds, which reach the year 9999.
-fn with_views(metadata: Arc<parquet::file::metadata::ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
+/// Has text decoded as views, and Spark's INT96 timestamps as microseconds, which reach the year
+/// 9999.
+fn with_views(
+    metadata: Arc<parquet::file::metadata::ParquetMetaData>,
+) -> Result<ArrowReaderMetadata, ParquetError> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
     let roots = plain.parquet_schema().root_schema().get_fields();
-    let fields = plain.schema().fields().iter().zip(roots).map(|(field, root)| {
-        field.as_ref().clone().with_data_type(match field.data_type() {
-            DataType::Utf8 => DataType::Utf8View,
-            DataType::Binary => DataType::BinaryView,
-            DataType::Timestamp(_, zone) if root.get_physical_type() == parquet::basic::Type::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-            }
-            other => other.clone(),
-        })
-    });
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))))
+    let fields = plain
+        .schema()
+        .fields()
+        .iter()
+        .zip(roots)
+        .map(|(field, root)| {
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(match field.data_type() {
+                    DataType::Utf8 => DataType::Utf8View,
+                    DataType::Binary => DataType::BinaryView,
+                    DataType::Timestamp(_, zone)
+                        if root.get_physical_type() == parquet::basic::Type::INT96 =>
+                    {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    other => other.clone(),
+                })
+        });
+    ArrowReaderMetadata::try_new(
+        metadata,
+        options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))),
+    )
 }
 
 /// The column chunks of one row group, each with its offset in the file.
@@ -253,13 +340,20 @@ impl Fetched {
             let skip = usize::try_from(offset.checked_sub(*start)?).ok()?;
             (skip < bytes.len()).then(|| bytes.slice(skip..))
         };
-        self.0.iter().find_map(rest).ok_or_else(|| ParquetError::EOF(format!("no column holds offset {offset}")))
+        self.0
+            .iter()
+            .find_map(rest)
+            .ok_or_else(|| ParquetError::EOF(format!("no column holds offset {offset}")))
     }
 }
 
 impl Length for Fetched {
     fn len(&self) -> u64 {
-        self.0.iter().map(|(start, bytes)| start + bytes.len() as u64).max().unwrap_or(0)
+        self.0
+            .iter()
+            .map(|(start, bytes)| start + bytes.len() as u64)
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -271,9 +365,15 @@ impl ChunkReader for Fetched {
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let bytes = if length == 0 { Bytes::new() } else { self.starting_at(start)? };
+        let bytes = if length == 0 {
+            Bytes::new()
+        } else {
+            self.starting_at(start)?
+        };
         if bytes.len() < length {
-            return Err(ParquetError::EOF(format!("a page at offset {start} is cut off")));
+            return Err(ParquetError::EOF(format!(
+                "a page at offset {start} is cut off"
+            )));
         }
         Ok(bytes.slice(..length))
     }

@@ -16,7 +16,8 @@ use super::{DataFile, JournalFile, Role, journal, stats};
 use crate::error::{OrBug, Result};
 use crate::rows;
 
-/// Small enough that rewriting one file is cheap beside a run, and large enough that a table has few.
+/// Small enough that rewriting one file is cheap beside a run, and large enough that a table has
+/// few.
 pub(crate) const FILE_ROWS: u64 = 1 << 18;
 const FILE_BYTES: usize = 128 << 20;
 /// Fewer rows than this wait for more.
@@ -116,27 +117,42 @@ impl<'a> Sink<'a> {
         Self { run, ..self }
     }
 
-    /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's columns.
+    /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's
+    /// columns.
     pub(crate) fn push(&self, lane: Lane, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        // Rows are encoded while they are still in the cache, which also leaves them a quarter of their size.
+        // Rows are encoded while they are still in the cache, which also leaves them a quarter of
+        // their size.
         let is_large = batch.num_rows() >= ENCODED_TOGETHER;
-        let mut batch = Some(if is_large { batch.clone() } else { rows::compact(batch)? });
+        let mut batch = Some(if is_large {
+            batch.clone()
+        } else {
+            rows::compact(batch)?
+        });
         let taken = self.change(lane, |unfinished| {
             let rows = unfinished.rows + batch.as_ref().map_or(0, RecordBatch::num_rows);
             // A lane gets a second file only when one thread cannot keep up with it.
-            let can_write = !unfinished.idle.is_empty() || unfinished.busy == 0 || rows >= BACKLOG_ROWS;
+            let can_write =
+                !unfinished.idle.is_empty() || unfinished.busy == 0 || rows >= BACKLOG_ROWS;
             (rows >= ENCODED_TOGETHER && can_write).then(|| unfinished.take(batch.take()))
         });
         if let Some((file, batches)) = taken {
             let file = self.encode(lane, file, &batches)?;
             let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
-            let kept = if is_full { self.close(lane, file).map(|()| None)? } else { Some(file) };
+            let kept = if is_full {
+                self.close(lane, file).map(|()| None)?
+            } else {
+                Some(file)
+            };
             self.change(lane, |unfinished| unfinished.put_back(kept));
         } else if let Some(batch) = batch {
-            let batch = if is_large { rows::compact(&batch)? } else { batch };
+            let batch = if is_large {
+                rows::compact(&batch)?
+            } else {
+                batch
+            };
             self.change(lane, |unfinished| unfinished.wait(batch));
         }
         self.make_room()
@@ -145,7 +161,10 @@ impl<'a> Sink<'a> {
     /// Writes what is unfinished.
     pub(crate) fn finish(self) -> Result<Written> {
         let lanes: Vec<_> = mem::take(&mut self.lanes.lock().all).into_iter().collect();
-        lanes.into_par_iter().with_max_len(1).try_for_each(|(lane, unfinished)| self.flush(lane, unfinished))?;
+        lanes
+            .into_par_iter()
+            .with_max_len(1)
+            .try_for_each(|(lane, unfinished)| self.flush(lane, unfinished))?;
         Ok(self.written.into_inner())
     }
 
@@ -161,14 +180,26 @@ impl<'a> Sink<'a> {
     /// Finishes the fullest lane's files early if all lanes together hold too much.
     fn make_room(&self) -> Result<()> {
         let lanes = self.lanes.lock();
-        let fullest =
-            (lanes.bytes > self.room).then(|| lanes.all.iter().max_by_key(|(_, unfinished)| unfinished.bytes));
-        let Some((&lane, _)) = fullest.flatten() else { return Ok(()) };
+        let fullest = (lanes.bytes > self.room).then(|| {
+            lanes
+                .all
+                .iter()
+                .max_by_key(|(_, unfinished)| unfinished.bytes)
+        });
+        let Some((&lane, _)) = fullest.flatten() else {
+            return Ok(());
+        };
         drop(lanes);
         self.flush(
             lane,
             self.change(lane, |unfinished| {
-                mem::replace(unfinished, Unfinished { busy: unfinished.busy, ..Unfinished::default() })
+                mem::replace(
+                    unfinished,
+                    Unfinished {
+                        busy: unfinished.busy,
+                        ..Unfinished::default()
+                    },
+                )
             }),
         )
     }
@@ -178,17 +209,28 @@ impl<'a> Sink<'a> {
             let file = self.encode(lane, unfinished.idle.pop(), &unfinished.batches)?;
             unfinished.idle.push(file);
         }
-        unfinished.idle.into_iter().try_for_each(|file| self.close(lane, file))
+        unfinished
+            .idle
+            .into_iter()
+            .try_for_each(|file| self.close(lane, file))
     }
 
     /// Adds `batches`, of which there is at least one, to a file or to a new one.
     fn encode(&self, lane: Lane, file: Option<File>, batches: &[RecordBatch]) -> Result<File> {
-        let schema = batches.first().ok_or("there are no rows to encode").or_bug()?.schema_ref();
+        let schema = batches
+            .first()
+            .ok_or("there are no rows to encode")
+            .or_bug()?
+            .schema_ref();
         let batch = concat_batches(schema, batches).or_bug()?;
         let mut file = match file {
             Some(file) => file,
             None => File {
-                parquet: Encoder::new(&batch, self.searched, matches!(lane, Lane::Data(Role::Open | Role::Rows, _)))?,
+                parquet: Encoder::new(
+                    &batch,
+                    self.searched,
+                    matches!(lane, Lane::Data(Role::Open | Role::Rows, _)),
+                )?,
                 rows: 0,
                 bytes: 0,
                 stats: stats::Collector::new(&self.schema, self.searched),
@@ -202,12 +244,26 @@ impl<'a> Sink<'a> {
             file.stats.add(&batch);
         } else {
             let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
-            file.span = journal::times(&batch)?.iter().copied().map(Time::from_micros).fold(file.span, widen);
+            file.span = journal::times(&batch)?
+                .iter()
+                .copied()
+                .map(Time::from_micros)
+                .fold(file.span, widen);
         }
         Ok(file)
     }
 
-    fn close(&self, lane: Lane, File { parquet, rows, stats, span: (first, last), .. }: File) -> Result<()> {
+    fn close(
+        &self,
+        lane: Lane,
+        File {
+            parquet,
+            rows,
+            stats,
+            span: (first, last),
+            ..
+        }: File,
+    ) -> Result<()> {
         let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
         match lane {

@@ -1,4 +1,5 @@
-//! What a table remembers besides its rows. `docs/format.md` describes each field; they are a stored format.
+//! What a table remembers besides its rows. `docs/format.md` describes each field; they are a
+//! stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,17 +10,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::{Counts, LogEntry};
 
-/// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with `_`.
+/// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
+/// `_`.
 pub(crate) const FOLDER: &str = "_everwas";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
-    /// The Delta version up to which everwas answers for the rows. Other programs' commits after it are yet to be checked.
+    /// The Delta version up to which everwas answers for the rows. Other programs' commits after it
+    /// are yet to be checked.
     pub version: u64,
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
-    /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those before it.
+    /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those
+    /// before it.
     #[serde(default)]
     pub kept_from: u64,
     pub forgotten: Option<Forgotten>,
@@ -36,19 +40,23 @@ pub(crate) struct Contents {
     /// The columns that are stored as text only because they have had no value yet.
     #[serde(default)]
     pub untyped_columns: Vec<String>,
-    /// The columns that were filled into open versions, each with the time of the batch that did it.
+    /// The columns that were filled into open versions, each with the time of the batch that did
+    /// it.
     #[serde(default)]
     pub filled_columns: BTreeMap<String, Time>,
-    /// The batches applied. Without an ingest column, a history has one for each run that changed it.
+    /// The batches applied. Without an ingest column, a history has one for each run that changed
+    /// it.
     pub batches: BTreeMap<Time, BatchRecord>,
     pub source: SourceRecord,
     pub journal: Vec<JournalFile>,
-    /// Days on which a key's last version may end although it lies in a `superseded` file, as its successor was dropped.
+    /// Days on which a key's last version may end although it lies in a `superseded` file, as its
+    /// successor was dropped.
     pub uncovered_days: BTreeSet<Time>,
     /// The ranges of time that have been read, each with its start and the first instant after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intervals: Vec<(Time, Time)>,
-    /// The time up to which the history is another tool's. The import is recorded as the batch of this time.
+    /// The time up to which the history is another tool's. The import is recorded as the batch of
+    /// this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported_until: Option<Time>,
     /// The query's columns that the imported table lacked.
@@ -139,12 +147,14 @@ pub(crate) struct Forgotten {
 pub(crate) struct ForgottenKey {
     /// SHA-256 of the salt and the key's text.
     pub digest: String,
-    /// Sixteen bits of the key's fast hash, which spare nearly all rows the digest, and the types that it holds for.
+    /// Sixteen bits of the key's fast hash, which spare nearly all rows the digest, and the types
+    /// that it holds for.
     pub sieve: u16,
     pub sieve_types: String,
 }
 
-/// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints keep.
+/// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints
+/// keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct StateId(pub i64);
 
@@ -152,9 +162,13 @@ impl StateId {
     pub(super) const APP_ID: &str = "everwas";
     const RANDOM: u64 = 1_000_000_000;
 
-    /// It rises with the table's version, as `txn` versions must. The random digits keep racing writers apart.
+    /// It rises with the table's version, as `txn` versions must. The random digits keep racing
+    /// writers apart.
     pub(super) fn new(version: u64) -> Self {
-        Self(((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM).cast_signed())
+        Self(
+            ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
+                .cast_signed(),
+        )
     }
 
     /// The Delta version that it was written for.

@@ -4,11 +4,15 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringViewArray, downcast_primitive_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringViewArray,
+    downcast_primitive_array,
+};
 use arrow::compute::{max, max_string_view, min, min_string_view};
 use arrow::datatypes::{
-    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, Field, FieldRef, Float32Type, Float64Type,
-    Int8Type, Int16Type, Int32Type, Int64Type, Schema, TimestampMicrosecondType,
+    ArrowNumericType, DataType, Date32Type, Decimal128Type, DecimalType, Field, FieldRef,
+    Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, Schema,
+    TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike};
 use everwas_rules::time::DAY;
@@ -17,7 +21,8 @@ use serde_json::value::RawValue;
 
 use crate::error::{OrBug, Result};
 
-/// Delta readers look no further than this many columns unless told to, and each costs room in every log entry.
+/// Delta readers look no further than this many columns unless told to, and each costs room in
+/// every log entry.
 const LEADING_COLUMNS: usize = 32;
 const TEXT_PREFIX: usize = 64;
 
@@ -47,13 +52,22 @@ pub(super) fn rows(stats: &str) -> Option<u64> {
     struct Counted {
         num_records: u64,
     }
-    serde_json::from_str::<Counted>(stats).ok().map(|counted| counted.num_records)
+    serde_json::from_str::<Counted>(stats)
+        .ok()
+        .map(|counted| counted.num_records)
 }
 
-/// Whether a column gets a minimum and a maximum. Comparing text costs too much to do for every column.
-pub(super) fn is_bounded(index: usize, name: &str, data_type: &DataType, searched: &[String]) -> bool {
+/// Whether a column gets a minimum and a maximum. Comparing text costs too much to do for every
+/// column.
+pub(super) fn is_bounded(
+    index: usize,
+    name: &str,
+    data_type: &DataType,
+    searched: &[String],
+) -> bool {
     !data_type.is_nested()
-        && (searched.iter().any(|column| column == name) || (index < LEADING_COLUMNS && data_type.is_primitive()))
+        && (searched.iter().any(|column| column == name)
+            || (index < LEADING_COLUMNS && data_type.is_primitive()))
 }
 
 /// Gathers a file's statistics while its rows are written.
@@ -74,10 +88,18 @@ impl Collector {
     /// For batches whose leading columns are those of `schema`.
     pub(super) fn new(schema: &Schema, searched: &[String]) -> Self {
         let fields = schema.fields().iter().enumerate();
-        let bounded = fields.filter(|(index, field)| is_bounded(*index, field.name(), field.data_type(), searched));
-        let column =
-            |(index, field): (usize, &FieldRef)| Column { index, field: field.clone(), nulls: 0, extremes: Vec::new() };
-        Self { rows: 0, columns: bounded.map(column).collect() }
+        let bounded = fields
+            .filter(|(index, field)| is_bounded(*index, field.name(), field.data_type(), searched));
+        let column = |(index, field): (usize, &FieldRef)| Column {
+            index,
+            field: field.clone(),
+            nulls: 0,
+            extremes: Vec::new(),
+        };
+        Self {
+            rows: 0,
+            columns: bounded.map(column).collect(),
+        }
     }
 
     pub(super) fn add(&mut self, batch: &RecordBatch) {
@@ -88,13 +110,22 @@ impl Collector {
         }
     }
 
-    /// Takes a whole file, of which `summary` tells each column's number of NULLs and its bounds. A column that it does
-    /// not know gets no statistics.
-    #[expect(clippy::cast_possible_truncation, reason = "a file has far fewer than 2^32 rows")]
-    pub(super) fn add_summary(&mut self, rows: u64, summary: impl Fn(&Field) -> Option<(u64, Vec<ArrayRef>)>) {
+    /// Takes a whole file, of which `summary` tells each column's number of NULLs and its bounds. A
+    /// column that it does not know gets no statistics.
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a file has far fewer than 2^32 rows"
+    )]
+    pub(super) fn add_summary(
+        &mut self,
+        rows: u64,
+        summary: impl Fn(&Field) -> Option<(u64, Vec<ArrayRef>)>,
+    ) {
         self.rows += rows as usize;
         self.columns.retain_mut(|column| {
-            let Some((nulls, bounds)) = summary(&column.field) else { return false };
+            let Some((nulls, bounds)) = summary(&column.field) else {
+                return false;
+            };
             column.nulls = nulls as usize;
             column.extremes = bounds;
             true
@@ -102,12 +133,27 @@ impl Collector {
     }
 
     pub(super) fn json(&self) -> Result<String> {
-        let mut stats = Stats { num_records: self.rows, ..Stats::default() };
-        for Column { field, nulls, extremes, .. } in &self.columns {
+        let mut stats = Stats {
+            num_records: self.rows,
+            ..Stats::default()
+        };
+        for Column {
+            field,
+            nulls,
+            extremes,
+            ..
+        } in &self.columns
+        {
             stats.null_count.insert(field.name(), *nulls);
-            if let Some((min, max)) = bounds(field.data_type(), &extremes.iter().collect::<Vec<_>>()) {
-                stats.min_values.insert(field.name(), RawValue::from_string(min).or_bug()?);
-                stats.max_values.insert(field.name(), RawValue::from_string(max).or_bug()?);
+            if let Some((min, max)) =
+                bounds(field.data_type(), &extremes.iter().collect::<Vec<_>>())
+            {
+                stats
+                    .min_values
+                    .insert(field.name(), RawValue::from_string(min).or_bug()?);
+                stats
+                    .max_values
+                    .insert(field.name(), RawValue::from_string(max).or_bug()?);
             }
         }
         serde_json::to_string(&stats).or_bug()
@@ -116,7 +162,11 @@ impl Collector {
 
 fn extremes(array: &dyn Array) -> Option<ArrayRef> {
     fn of<T: ArrowNumericType>(array: &PrimitiveArray<T>) -> ArrayRef {
-        Arc::new([min(array), max(array)].into_iter().collect::<PrimitiveArray<T>>())
+        Arc::new(
+            [min(array), max(array)]
+                .into_iter()
+                .collect::<PrimitiveArray<T>>(),
+        )
     }
     downcast_primitive_array!(
         array => Some(of(array)),
@@ -131,8 +181,14 @@ fn extremes(array: &dyn Array) -> Option<ArrayRef> {
 pub(super) fn loosened(stats: Option<&str>, rows: u64) -> Result<String> {
     let parsed = stats.and_then(|stats| serde_json::from_str(stats).ok());
     let mut fields: BTreeMap<String, Box<RawValue>> = parsed.unwrap_or_default();
-    fields.insert("numRecords".into(), RawValue::from_string(rows.to_string()).or_bug()?);
-    fields.insert("tightBounds".into(), RawValue::from_string("false".into()).or_bug()?);
+    fields.insert(
+        "numRecords".into(),
+        RawValue::from_string(rows.to_string()).or_bug()?,
+    );
+    fields.insert(
+        "tightBounds".into(),
+        RawValue::from_string("false".into()).or_bug()?,
+    );
     serde_json::to_string(&fields).or_bug()
 }
 
@@ -149,18 +205,31 @@ fn bounds(data_type: &DataType, arrays: &[&ArrayRef]) -> Option<(String, String)
         DataType::Decimal128(precision, scale) => both(range::<Decimal128Type>(arrays), |value| {
             Some(Decimal128Type::format_decimal(value, *precision, *scale))
         }),
-        DataType::Date32 => both(range::<Date32Type>(arrays), |days| time(i64::from(days).checked_mul(DAY)?, "\"%F\"")),
+        DataType::Date32 => both(range::<Date32Type>(arrays), |days| {
+            time(i64::from(days).checked_mul(DAY)?, "\"%F\"")
+        }),
         DataType::Timestamp(..) => {
             // The log holds milliseconds, so the range is rounded outwards.
             let (min, max) = range::<TimestampMicrosecondType>(arrays)?;
-            both(Some((min, max.saturating_add(999))), |micros| time(micros, "\"%FT%T%.3fZ\""))
+            both(Some((min, max.saturating_add(999))), |micros| {
+                time(micros, "\"%FT%T%.3fZ\"")
+            })
         }
         DataType::Utf8View => {
-            let min = arrays.iter().filter_map(|array| min_string_view(array.as_string_view())).min()?;
-            let max = arrays.iter().filter_map(|array| max_string_view(array.as_string_view())).max()?;
+            let min = arrays
+                .iter()
+                .filter_map(|array| min_string_view(array.as_string_view()))
+                .min()?;
+            let max = arrays
+                .iter()
+                .filter_map(|array| max_string_view(array.as_string_view()))
+                .max()?;
             let min = &min[..min.floor_char_boundary(TEXT_PREFIX)];
             let max = text_ceiling(max);
-            Some((serde_json::to_string(min).ok()?, serde_json::to_string(&max).ok()?))
+            Some((
+                serde_json::to_string(min).ok()?,
+                serde_json::to_string(&max).ok()?,
+            ))
         }
         _ => None,
     }
@@ -172,19 +241,28 @@ fn both<T>(range: Option<(T, T)>, json: impl Fn(T) -> Option<String>) -> Option<
 }
 
 fn range<T: ArrowNumericType>(arrays: &[&ArrayRef]) -> Option<(T::Native, T::Native)> {
-    let ends = arrays.iter().flat_map(|array| [min(array.as_primitive::<T>()), max(array.as_primitive::<T>())]);
+    let ends = arrays.iter().flat_map(|array| {
+        [
+            min(array.as_primitive::<T>()),
+            max(array.as_primitive::<T>()),
+        ]
+    });
     let ends: PrimitiveArray<T> = PrimitiveArray::from_iter_values(ends.flatten());
     Some((min(&ends)?, max(&ends)?))
 }
 
 fn time(micros: i64, format: &str) -> Option<String> {
-    let time = DateTime::from_timestamp_micros(micros).filter(|time| (1..=9999).contains(&time.year()))?;
+    let time =
+        DateTime::from_timestamp_micros(micros).filter(|time| (1..=9999).contains(&time.year()))?;
     Some(time.format(format).to_string())
 }
 
 /// A short text that is not less than `text`.
 fn text_ceiling(text: &str) -> String {
-    match text.char_indices().find(|(offset, c)| *offset >= TEXT_PREFIX && *c < char::MAX) {
+    match text
+        .char_indices()
+        .find(|(offset, c)| *offset >= TEXT_PREFIX && *c < char::MAX)
+    {
         Some((offset, _)) => format!("{}{}", &text[..offset], char::MAX),
         None => text.to_owned(),
     }
@@ -204,10 +282,20 @@ mod tests {
     #[test]
     fn bounds_hold_every_value_or_are_left_out() {
         let (min, max) = of(TimestampMicrosecondArray::from(vec![-1, 1001])).unwrap();
-        assert_eq!([min, max], ["\"1969-12-31T23:59:59.999Z\"", "\"1970-01-01T00:00:00.002Z\""]);
+        assert_eq!(
+            [min, max],
+            [
+                "\"1969-12-31T23:59:59.999Z\"",
+                "\"1970-01-01T00:00:00.002Z\""
+            ]
+        );
         assert_eq!(of(Float64Array::from(vec![1.0, f64::NAN])), None);
         let long = "é".repeat(100);
         let (min, max) = of(StringViewArray::from(vec![long.as_str()])).unwrap();
-        assert!(min.trim_matches('"') <= long.as_str() && long.as_str() <= max.trim_matches('"') && max.len() < 80);
+        assert!(
+            min.trim_matches('"') <= long.as_str()
+                && long.as_str() <= max.trim_matches('"')
+                && max.len() < 80
+        );
     }
 }

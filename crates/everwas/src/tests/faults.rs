@@ -1,4 +1,5 @@
-//! Whichever storage call fails, the table is the old one or the new one, the result says which, and a repeat ends right.
+//! Whichever storage call fails, the table is the old one or the new one, the result says which,
+//! and a repeat ends right.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -41,20 +42,31 @@ fn try_faults(name: &str, scene: &Scene, command: Command, stride: usize) -> usi
             Ok(_) => assert_eq!(held, new, "{context}"),
             Err(error) => {
                 failed += 1;
-                assert!(error.kind() == ErrorKind::Storage && error.hint().is_some(), "{context}: {error:?}");
+                assert!(
+                    error.kind() == ErrorKind::Storage && error.hint().is_some(),
+                    "{context}: {error:?}"
+                );
                 if error.message().starts_with("the key has left") {
                     assert_eq!(held, new, "{context}");
                 } else {
-                    assert!(held == old || (held == new && error.may_have_landed()), "{context}: {error}\n{held:?}");
+                    assert!(
+                        held == old || (held == new && error.may_have_landed()),
+                        "{context}: {error}\n{held:?}"
+                    );
                 }
             }
         }
         // A second `undo` would go further back, as it should.
         if command != Command::Undo || held == old {
-            command.on(&scene.project, RunOptions::default()).unwrap_or_else(|error| panic!("{context}: {error}"));
+            command
+                .on(&scene.project, RunOptions::default())
+                .unwrap_or_else(|error| panic!("{context}: {error}"));
             assert_eq!(scene.held(), new, "{context}, then again");
         }
-        assert!(command != Command::Forget || !scene.has_secret(), "{context}");
+        assert!(
+            command != Command::Forget || !scene.has_secret(),
+            "{context}"
+        );
     }
     assert!(failed > 0 || stride > 1, "{name}: no fault had any effect");
     struck
@@ -67,7 +79,9 @@ fn runs(stride: usize) -> usize {
         try_faults(name, &scene, Command::Run, stride)
     };
     let kinds: usize = KINDS.iter().map(|kind| next_run(kind, kind, 1)).sum();
-    kinds + next_run("a new table", HISTORY, 0) + next_run("a table due for a checkpoint", KINDS[7], 9)
+    kinds
+        + next_run("a new table", HISTORY, 0)
+        + next_run("a table due for a checkpoint", KINDS[7], 9)
 }
 
 fn repairs(stride: usize) -> usize {
@@ -79,7 +93,10 @@ fn repairs(stride: usize) -> usize {
     };
     let scene = Scene::new(HISTORY, 3);
     scene.age();
-    [Command::Restate, Command::Undo, Command::Forget].map(repair).iter().sum::<usize>()
+    [Command::Restate, Command::Undo, Command::Forget]
+        .map(repair)
+        .iter()
+        .sum::<usize>()
         + try_faults("an old history", &scene, Command::Compact, stride)
 }
 
@@ -113,8 +130,17 @@ fn a_store_that_ignores_conditions_is_refused() {
         let scene = Scene::new(HISTORY, days);
         scene.deliver(2, 0);
         let before = scene.files();
-        let error = scene.play_on(&Faulty::new(Fault::Careless, 0), Command::Run, RunOptions::default()).unwrap_err();
-        assert!(error.message().contains("does not honour conditional puts"), "{error}");
+        let error = scene
+            .play_on(
+                &Faulty::new(Fault::Careless, 0),
+                Command::Run,
+                RunOptions::default(),
+            )
+            .unwrap_err();
+        assert!(
+            error.message().contains("does not honour conditional puts"),
+            "{error}"
+        );
         assert_eq!(scene.files(), before);
     }
 }
@@ -132,12 +158,22 @@ fn a_stopped_run_commits_or_leaves_no_file() {
         restore();
         let flag = Arc::new(AtomicBool::new(false));
         let options = RunOptions::default().stop_flag(flag.clone());
-        let disk = Faulty::new(Fault::Event(Arc::new(move || flag.store(true, Ordering::SeqCst))), at);
+        let disk = Faulty::new(
+            Fault::Event(Arc::new(move || flag.store(true, Ordering::SeqCst))),
+            at,
+        );
         match scene.play_on(&disk, Command::Run, options) {
-            Ok(_) => assert!(scene.held() == new && at + 4 >= calls, "call {at} of {calls}"),
+            Ok(_) => assert!(
+                scene.held() == new && at + 4 >= calls,
+                "call {at} of {calls}"
+            ),
             Err(error) => {
                 stopped += 1;
-                assert_eq!((error.kind(), scene.files()), (ErrorKind::Interrupted, before.clone()), "call {at}");
+                assert_eq!(
+                    (error.kind(), scene.files()),
+                    (ErrorKind::Interrupted, before.clone()),
+                    "call {at}"
+                );
             }
         }
     }

@@ -9,8 +9,9 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
+    Result,
 };
 
 use crate::storage::DurableFileSystem;
@@ -55,7 +56,12 @@ pub(super) struct Faulty {
 impl Faulty {
     /// Calls count from 0.
     pub(super) fn new(fault: Fault, at: usize) -> Self {
-        Self { inner: Arc::default(), fault, at, calls: Arc::default() }
+        Self {
+            inner: Arc::default(),
+            fault,
+            at,
+            calls: Arc::default(),
+        }
     }
 
     pub(super) fn calls(&self) -> usize {
@@ -75,7 +81,10 @@ impl Faulty {
             }
             _ => return call.await,
         }
-        Err(Error::Generic { store: "test", source: "injected fault".into() })
+        Err(Error::Generic {
+            store: "test",
+            source: "injected fault".into(),
+        })
     }
 }
 
@@ -87,11 +96,17 @@ impl fmt::Display for Faulty {
 
 #[async_trait]
 impl ObjectStore for Faulty {
-    async fn put_opts(&self, location: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        mut options: PutOptions,
+    ) -> Result<PutResult> {
         if matches!(self.fault, Fault::Careless) && self.calls() >= self.at {
             options.mode = PutMode::Overwrite;
         }
-        self.call(true, self.inner.put_opts(location, payload, options)).await
+        self.call(true, self.inner.put_opts(location, payload, options))
+            .await
     }
 
     async fn put_multipart_opts(
@@ -99,14 +114,19 @@ impl ObjectStore for Faulty {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.call(true, self.inner.put_multipart_opts(location, options)).await
+        self.call(true, self.inner.put_multipart_opts(location, options))
+            .await
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.call(false, self.inner.get_opts(location, options)).await
+        self.call(false, self.inner.get_opts(location, options))
+            .await
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         let this = self.clone();
         let delete = move |location: Result<Path>| {
             let this = this.clone();
@@ -123,17 +143,21 @@ impl ObjectStore for Faulty {
         let this = self.clone();
         let prefix = prefix.cloned();
         let listing = async move {
-            let listed = this.call(false, async { Ok(this.inner.list(prefix.as_ref())) }).await;
+            let listed = this
+                .call(false, async { Ok(this.inner.list(prefix.as_ref())) })
+                .await;
             listed.unwrap_or_else(|error| stream::iter([Err(error)]).boxed())
         };
         stream::once(listing).flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.call(false, self.inner.list_with_delimiter(prefix)).await
+        self.call(false, self.inner.list_with_delimiter(prefix))
+            .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.call(true, self.inner.copy_opts(from, to, options)).await
+        self.call(true, self.inner.copy_opts(from, to, options))
+            .await
     }
 }

@@ -1,4 +1,5 @@
-//! Commands on a disk that fails, or on which another command cuts in, at each of their storage calls in turn.
+//! Commands on a disk that fails, or on which another command cuts in, at each of their storage
+//! calls in turn.
 
 mod faults;
 mod faulty;

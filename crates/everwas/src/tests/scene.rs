@@ -16,8 +16,8 @@ use crate::storage::Storage;
 use crate::table::{Store, Table};
 use crate::{ModelReport, Project, Result, RunOptions, RunReport, rows};
 
-pub(super) const HISTORY: &str =
-    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, ingest_column got)";
+pub(super) const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, \
+                                  invalidate_hard_deletes true, ingest_column got)";
 /// The key that `forget` erases.
 pub(super) const SECRET: &str = "a-secret";
 
@@ -67,8 +67,15 @@ impl Scene {
             fs::create_dir_all(folder.path().join(name)).unwrap();
         }
         let query = "SELECT id, value::INT, day::DATE, _file_time AS got FROM raw.s";
-        fs::write(folder.path().join("models/m.sql"), format!("MODEL (name db.m, kind {kind});\n{query}")).unwrap();
-        let this = Self { project: Project::open(folder.path()).unwrap(), folder };
+        fs::write(
+            folder.path().join("models/m.sql"),
+            format!("MODEL (name db.m, kind {kind});\n{query}"),
+        )
+        .unwrap();
+        let this = Self {
+            project: Project::open(folder.path()).unwrap(),
+            folder,
+        };
         for day in 1..=days {
             this.deliver(day, 0);
             this.play(Command::Run);
@@ -76,20 +83,34 @@ impl Scene {
         this
     }
 
-    /// A day's batch: one key comes, one goes, two change, and enough stay for their file to be masked and kept.
+    /// A day's batch: one key comes, one goes, two change, and enough stay for their file to be
+    /// masked and kept.
     pub(super) fn deliver(&self, day: u32, correction: u32) {
         let date = format!("2024-03-{day:02}");
-        let steady: String = (0..12).flat_map(|id| ["k".into(), format!("{id},0,2024-03-01\n")]).collect();
+        let steady: String = (0..12)
+            .flat_map(|id| ["k".into(), format!("{id},0,2024-03-01\n")])
+            .collect();
         let value = day + correction;
-        let text = format!("id,value,day\n{SECRET},{value},{date}\nb,{value},{date}\nnew{day},0,{date}\n{steady}");
-        fs::write(self.folder.path().join(format!("sources/raw/s/{date}.csv")), text).unwrap();
+        let text = format!(
+            "id,value,day\n{SECRET},{value},{date}\nb,{value},{date}\nnew{day},0,{date}\n{steady}"
+        );
+        fs::write(
+            self.folder.path().join(format!("sources/raw/s/{date}.csv")),
+            text,
+        )
+        .unwrap();
     }
 
     pub(super) fn play(&self, command: Command) -> ModelReport {
         command.on(&self.project, RunOptions::default()).unwrap()
     }
 
-    pub(super) fn play_on(&self, disk: &Faulty, command: Command, options: RunOptions) -> Result<ModelReport> {
+    pub(super) fn play_on(
+        &self,
+        disk: &Faulty,
+        command: Command,
+        options: RunOptions,
+    ) -> Result<ModelReport> {
         let mut project = self.project.clone();
         project.disk = Arc::new(disk.clone());
         command.on(&project, options)
@@ -105,18 +126,29 @@ impl Scene {
     /// Fails if any file that the table needs is missing or damaged.
     pub(super) fn held(&self) -> Held {
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-        let storage = Storage::new(self.project.root(), self.project.disk.clone(), RUNTIME.handle());
-        let address = self.project.table_address(&self.project.find_model("db.m").unwrap().definition.name);
-        let table = Table::load(Store::new(storage.open(&address).unwrap(), Stop::default())).unwrap();
+        let storage = Storage::new(
+            self.project.root(),
+            self.project.disk.clone(),
+            RUNTIME.handle(),
+        );
+        let address = self
+            .project
+            .table_address(&self.project.find_model("db.m").unwrap().definition.name);
+        let table =
+            Table::load(Store::new(storage.open(&address).unwrap(), Stop::default())).unwrap();
         let found = Mutex::new(Vec::new());
         for file in &table.files {
-            let read =
-                file.open(&table.store).unwrap().read(&table.schema, file.live(&table.store).unwrap(), |chunk| {
-                    found
-                        .lock()
-                        .extend((0..chunk.batch.num_rows()).map(|row| rows::text::key(chunk.batch.columns(), row)));
+            let read = file.open(&table.store).unwrap().read(
+                &table.schema,
+                file.live(&table.store).unwrap(),
+                |chunk| {
+                    found.lock().extend(
+                        (0..chunk.batch.num_rows())
+                            .map(|row| rows::text::key(chunk.batch.columns(), row)),
+                    );
                     Ok(())
-                });
+                },
+            );
             read.unwrap();
         }
         for file in &table.state.contents.journal {
@@ -124,32 +156,52 @@ impl Scene {
         }
         let mut rows = found.into_inner();
         rows.sort();
-        Held { rows, batches: table.state.contents.batches.keys().copied().collect() }
+        Held {
+            rows,
+            batches: table.state.contents.batches.keys().copied().collect(),
+        }
     }
 
     /// Every file of the warehouse, sorted.
     pub(super) fn files(&self) -> Vec<PathBuf> {
-        let entries = WalkDir::new(self.folder.path().join("warehouse")).sort_by_file_name().into_iter();
-        entries.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()).collect()
+        let entries = WalkDir::new(self.folder.path().join("warehouse"))
+            .sort_by_file_name()
+            .into_iter();
+        entries
+            .map(|entry| entry.unwrap().into_path())
+            .filter(|path| path.is_file())
+            .collect()
     }
 
     /// The key is short and sorts first, so neither compression nor statistics hide it.
     pub(super) fn has_secret(&self) -> bool {
-        self.files().iter().any(|path| memchr::memmem::find(&fs::read(path).unwrap(), SECRET.as_bytes()).is_some())
+        self.files()
+            .iter()
+            .any(|path| memchr::memmem::find(&fs::read(path).unwrap(), SECRET.as_bytes()).is_some())
     }
 
     /// Puts every file past retention.
     pub(super) fn age(&self) {
         let then = SystemTime::now() - Duration::from_hours(8 * 24);
-        self.files().iter().for_each(|path| set_modified(path, then));
+        self.files()
+            .iter()
+            .for_each(|path| set_modified(path, then));
     }
 
     /// Returns what puts the warehouse back as it is now.
     pub(super) fn save(&self) -> impl Fn() + '_ {
-        let save = |path: PathBuf| (fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap(), path);
+        let save = |path: PathBuf| {
+            (
+                fs::read(&path).unwrap(),
+                path.metadata().unwrap().modified().unwrap(),
+                path,
+            )
+        };
         let saved: Vec<_> = self.files().into_iter().map(save).collect();
         move || {
-            self.files().iter().for_each(|path| fs::remove_file(path).unwrap());
+            self.files()
+                .iter()
+                .for_each(|path| fs::remove_file(path).unwrap());
             for (bytes, modified, path) in &saved {
                 fs::write(path, bytes).unwrap();
                 set_modified(path, *modified);
@@ -159,10 +211,16 @@ impl Scene {
 }
 
 fn set_modified(path: &Path, time: SystemTime) {
-    File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
+    File::options()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
 }
 
-/// All of `0..count`, or with a `stride` above 1 an even share of it that `EVERWAS_TEST_SEED` shifts.
+/// All of `0..count`, or with a `stride` above 1 an even share of it that `EVERWAS_TEST_SEED`
+/// shifts.
 pub(super) fn share(count: usize, stride: usize, salt: usize) -> impl Iterator<Item = usize> {
     let seed = std::env::var("EVERWAS_TEST_SEED").map_or(0, |text| text.parse::<usize>().unwrap());
     ((seed + salt) % stride..count).step_by(stride)

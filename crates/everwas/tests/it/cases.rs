@@ -17,8 +17,13 @@ fn loose(cell: &str) -> String {
 }
 
 fn cells(text: &str) -> Vec<Vec<String>> {
-    let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
-    reader.into_records().map(|record| record.unwrap().iter().map(loose).collect()).collect()
+    let reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .from_reader(text.as_bytes());
+    reader
+        .into_records()
+        .map(|record| record.unwrap().iter().map(loose).collect())
+        .collect()
 }
 
 fn step(project: &Scratch, verb: &str, argument: &str, body: &str) -> Result<(), String> {
@@ -35,7 +40,9 @@ fn step(project: &Scratch, verb: &str, argument: &str, body: &str) -> Result<(),
                 Ok(())
             };
         }
-        "table" => project.everwas(&format!("query 'SELECT * FROM {argument}' --format csv --engine embedded")),
+        "table" => project.everwas(&format!(
+            "query 'SELECT * FROM {argument}' --format csv --engine embedded"
+        )),
         "run" | "fail" | "csv" => project.everwas(argument),
         _ => return Err("unknown directive".into()),
     };
@@ -51,9 +58,18 @@ fn step(project: &Scratch, verb: &str, argument: &str, body: &str) -> Result<(),
             });
             got == expected
         }
-        _ => body.lines().all(|phrase| said.to_lowercase().contains(&phrase.to_lowercase())),
+        _ => body
+            .lines()
+            .all(|phrase| said.to_lowercase().contains(&phrase.to_lowercase())),
     };
-    if holds { Ok(()) } else { Err(format!("expected\n{body}but it exited with {} and said\n{said}", output.code)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(format!(
+            "expected\n{body}but it exited with {} and said\n{said}",
+            output.code
+        ))
+    }
 }
 
 fn play(file: &Path, project: &Scratch) -> Result<(), String> {
@@ -61,7 +77,11 @@ fn play(file: &Path, project: &Scratch) -> Result<(), String> {
     for (number, block) in format!("\n{text}").split("\n=== ").enumerate().skip(1) {
         let (head, body) = block.split_once('\n').unwrap_or((block, ""));
         let (verb, argument) = head.split_once(' ').unwrap();
-        let body: String = body.trim_end_matches('\n').lines().flat_map(|line| [line, "\n"]).collect();
+        let body: String = body
+            .trim_end_matches('\n')
+            .lines()
+            .flat_map(|line| [line, "\n"])
+            .collect();
         step(project, verb, argument, &body)
             .map_err(|why| format!("{}, step {number} ({head}): {why}", file.display()))?;
     }
@@ -73,10 +93,23 @@ fn play_folder(folder: &str) {
 }
 
 fn play_folder_in(folder: &str, project: fn() -> Scratch) {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(folder).read_dir().unwrap();
-    let outcomes: Vec<_> = files.map(|file| play(&file.unwrap().path(), &project())).collect();
-    let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
-    assert!(!outcomes.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
+    let files = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/cases")
+        .join(folder)
+        .read_dir()
+        .unwrap();
+    let outcomes: Vec<_> = files
+        .map(|file| play(&file.unwrap().path(), &project()))
+        .collect();
+    let failures: Vec<_> = outcomes
+        .iter()
+        .filter_map(|outcome| outcome.clone().err())
+        .collect();
+    assert!(
+        !outcomes.is_empty() && failures.is_empty(),
+        "{}",
+        failures.join("\n")
+    );
 }
 
 #[test]
@@ -102,8 +135,11 @@ fn columns() {
 #[test]
 #[ignore = "needs scripts/with-s3"]
 fn cases_on_s3() {
-    let folders = std::env::var("EVERWAS_TEST_CASES").unwrap_or_else(|_| "history batches repair columns".into());
-    folders.split(' ').for_each(|folder| play_folder_in(folder, Scratch::on_s3));
+    let folders = std::env::var("EVERWAS_TEST_CASES")
+        .unwrap_or_else(|_| "history batches repair columns".into());
+    folders
+        .split(' ')
+        .for_each(|folder| play_folder_in(folder, Scratch::on_s3));
 }
 
 #[test]

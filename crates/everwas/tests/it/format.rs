@@ -1,4 +1,5 @@
-//! Tables of format 1, kept as they were written. Every later release must be able to run on from them.
+//! Tables of format 1, kept as they were written. Every later release must be able to run on from
+//! them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,12 +11,21 @@ use crate::scratch::Scratch;
 const MODELS: [(&str, &str); 4] = [
     (
         "history",
-        "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, ingest_column got, \
-         version_key_name version_key, close_reason_name reason)",
+        "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, \
+         ingest_column got, version_key_name version_key, close_reason_name reason)",
     ),
-    ("events", "SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name got, columns value)"),
-    ("latest", "INCREMENTAL_BY_UNIQUE_KEY (unique_key id, ingest_column got)"),
-    ("days", "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1)"),
+    (
+        "events",
+        "SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name got, columns value)",
+    ),
+    (
+        "latest",
+        "INCREMENTAL_BY_UNIQUE_KEY (unique_key id, ingest_column got)",
+    ),
+    (
+        "days",
+        "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1)",
+    ),
 ];
 
 fn fixture() -> PathBuf {
@@ -25,8 +35,12 @@ fn fixture() -> PathBuf {
 fn copy(from: &Path, to: &Path) {
     for entry in walkdir::WalkDir::new(from).into_iter().map(Result::unwrap) {
         let target = to.join(entry.path().strip_prefix(from).unwrap());
-        if entry.file_type().is_dir() { fs::create_dir_all(target) } else { fs::copy(entry.path(), target).map(drop) }
-            .unwrap();
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(target)
+        } else {
+            fs::copy(entry.path(), target).map(drop)
+        }
+        .unwrap();
     }
 }
 
@@ -35,7 +49,10 @@ fn project(days: &[u32]) -> Scratch {
     let project = Scratch::new();
     for (name, kind) in MODELS {
         let query = "SELECT id::INT, value::STRING, day::DATE, _file_time AS got FROM raw.s";
-        project.write(&format!("models/{name}.sql"), format!("MODEL (name db.{name}, kind {kind});\n{query}"));
+        project.write(
+            &format!("models/{name}.sql"),
+            format!("MODEL (name db.{name}, kind {kind});\n{query}"),
+        );
     }
     for day in days {
         deliver(&project, *day);
@@ -44,23 +61,49 @@ fn project(days: &[u32]) -> Scratch {
 }
 
 fn deliver(project: &Scratch, day: u32) {
-    let row = |id: u32| format!("{id},v{},2024-03-0{}", if id == 10 { day } else { 0 }, day + 1 - id % 2);
+    let row = |id: u32| {
+        format!(
+            "{id},v{},2024-03-0{}",
+            if id == 10 { day } else { 0 },
+            day + 1 - id % 2
+        )
+    };
     let rows: Vec<_> = (day..day + 30).map(row).collect();
-    project.write(&format!("sources/raw/s/2024-03-0{}.csv", day + 1), format!("id,value,day\n{}\n", rows.join("\n")));
+    project.write(
+        &format!("sources/raw/s/2024-03-0{}.csv", day + 1),
+        format!("id,value,day\n{}\n", rows.join("\n")),
+    );
 }
 
 fn run(project: &Scratch) {
-    let report = project.project().run(&RunOptions::default().execution_time("2024-04-01".parse().unwrap())).unwrap();
-    assert_eq!(report.errors().map(ToString::to_string).collect::<Vec<_>>(), [""; 0]);
+    let report = project
+        .project()
+        .run(&RunOptions::default().execution_time("2024-04-01".parse().unwrap()))
+        .unwrap();
+    assert_eq!(
+        report.errors().map(ToString::to_string).collect::<Vec<_>>(),
+        [""; 0]
+    );
     // A warning would say that a batch's checksum no longer matches.
-    assert_eq!(report.models.iter().flat_map(|model| model.warnings.clone()).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        report
+            .models
+            .iter()
+            .flat_map(|model| model.warnings.clone())
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
-/// What the fixture has been through: it has masks, a journal, a checkpoint, a forgotten key and a run to undo.
+/// What the fixture has been through: it has masks, a journal, a checkpoint, a forgotten key and a
+/// run to undo.
 fn written_today() -> Scratch {
     let project = project(&[1]);
     run(&project);
-    project.project().forget("db.history", &[Some("20")]).unwrap();
+    project
+        .project()
+        .forget("db.history", &[Some("20")])
+        .unwrap();
     for day in [2, 3] {
         deliver(&project, day);
         run(&project);
@@ -83,7 +126,10 @@ fn tables_of_format_1_run_on() {
         project.project().undo("db.history").unwrap();
         deliver(project, 4);
         run(project);
-        assert_eq!(project.everwas("restate db.history --from 2024-03-03").code, 0);
+        assert_eq!(
+            project.everwas("restate db.history --from 2024-03-03").code,
+            0
+        );
     }
     assert_eq!(tables(&kept), tables(&fresh));
     assert_eq!(kept.everwas("check").code, 0);
@@ -95,11 +141,20 @@ fn a_newer_format_is_refused() {
     copy(&fixture(), &project.path("warehouse"));
     let entry = "warehouse/db/latest/_delta_log/00000000000000000000.json";
     let text = fs::read_to_string(project.path(entry)).unwrap();
-    project.write(entry, text.replace(r#""everwas.format":"1""#, r#""everwas.format":"2""#));
-    assert!(project.everwas("run db.latest").stderr.contains("has format 2"));
+    project.write(
+        entry,
+        text.replace(r#""everwas.format":"1""#, r#""everwas.format":"2""#),
+    );
+    assert!(
+        project
+            .everwas("run db.latest")
+            .stderr
+            .contains("has format 2")
+    );
 }
 
-/// Once format 1 is released, the fixture must never be written again. So this does nothing while it exists.
+/// Once format 1 is released, the fixture must never be written again. So this does nothing while
+/// it exists.
 #[test]
 #[ignore = "writes the fixture"]
 fn write_the_fixture() {

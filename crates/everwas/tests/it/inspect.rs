@@ -13,8 +13,12 @@ use crate::scratch::Scratch;
 
 /// Every file and folder of a project, with each file's bytes.
 fn contents(project: &Scratch) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-    let entries = walkdir::WalkDir::new(project.root()).into_iter().map(|entry| entry.unwrap().into_path());
-    entries.map(|path| (path.clone(), std::fs::read(path).ok())).collect()
+    let entries = walkdir::WalkDir::new(project.root())
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path());
+    entries
+        .map(|path| (path.clone(), std::fs::read(path).ok()))
+        .collect()
 }
 
 /// What a command that must succeed prints.

@@ -15,6 +15,11 @@ pub(crate) fn encode(batch: &RecordBatch) -> Vec<u8> {
 
 /// Every row of a file as text, masked or not.
 pub(crate) fn decode(path: &Path) -> String {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap().build().unwrap();
-    arrow::util::pretty::pretty_format_batches(&reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap().to_string()
+    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap())
+        .unwrap()
+        .build()
+        .unwrap();
+    arrow::util::pretty::pretty_format_batches(&reader.map(Result::unwrap).collect::<Vec<_>>())
+        .unwrap()
+        .to_string()
 }

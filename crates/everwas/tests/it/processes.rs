@@ -1,4 +1,5 @@
-//! Real processes that are killed, interrupted or raced. Each seed is a new table, and four trials on it.
+//! Real processes that are killed, interrupted or raced. Each seed is a new table, and four trials
+//! on it.
 
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
@@ -11,19 +12,28 @@ use crate::scratch::{Scratch, seeds};
 const DAYS: usize = 4;
 const KINDS: [&str; 4] = [
     "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, dedupe_by got)",
-    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, ingest_column got)",
+    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, \
+     ingest_column got)",
     "INCREMENTAL_UNMANAGED (ingest_column got)",
     "SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name got, columns value)",
 ];
 
 fn with_model(project: Scratch, kind: &str) -> Scratch {
-    project.write("models/m.sql", format!("MODEL (name db.m, kind {kind}); SELECT *, _file_time AS got FROM raw.s"));
+    project.write(
+        "models/m.sql",
+        format!("MODEL (name db.m, kind {kind}); SELECT *, _file_time AS got FROM raw.s"),
+    );
     project
 }
 
 fn deliver(project: &Scratch, day: usize) {
-    let rows: Vec<_> = (day..day + 20).map(|id| format!("{id},{}", (id + day) / 10)).collect();
-    project.write(&format!("sources/raw/s/2024-03-0{day}.csv"), format!("id,value\n{}\n", rows.join("\n")));
+    let rows: Vec<_> = (day..day + 20)
+        .map(|id| format!("{id},{}", (id + day) / 10))
+        .collect();
+    project.write(
+        &format!("sources/raw/s/2024-03-0{day}.csv"),
+        format!("id,value\n{}\n", rows.join("\n")),
+    );
 }
 
 fn run(day: usize) -> String {
@@ -31,13 +41,23 @@ fn run(day: usize) -> String {
 }
 
 fn start(project: &Scratch, arguments: &str) -> Child {
-    project.command().args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    project
+        .command()
+        .args(arguments.split(' '))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 /// The table as CSV, or nothing before the first commit.
 fn table(project: &Scratch) -> String {
     let output = project.everwas("query 'SELECT * FROM db.m ORDER BY id, got' --format csv");
-    assert!(output.code == 0 || output.stderr.contains("has no table yet"), "{}", output.stderr);
+    assert!(
+        output.code == 0 || output.stderr.contains("has no table yet"),
+        "{}",
+        output.stderr
+    );
     output.stdout
 }
 
@@ -50,7 +70,10 @@ fn undisturbed() -> [Vec<String>; 4] {
             project.run_at(&format!("2024-04-0{day}"));
             table(&project)
         };
-        [String::new()].into_iter().chain((1..=DAYS).map(after)).collect()
+        [String::new()]
+            .into_iter()
+            .chain((1..=DAYS).map(after))
+            .collect()
     })
 }
 
@@ -62,7 +85,10 @@ fn timed_run(project: &Scratch, day: usize) -> Duration {
     started.elapsed()
 }
 
-#[expect(clippy::print_stdout, reason = "chance decides how many runs end before they are killed")]
+#[expect(
+    clippy::print_stdout,
+    reason = "chance decides how many runs end before they are killed"
+)]
 fn kills(place: fn() -> Scratch) {
     let expected = undisturbed();
     let mut killed = 0;
@@ -85,15 +111,30 @@ fn kills(place: fn() -> Scratch) {
             let old = &expected[kind][day - 1];
             let new = &expected[kind][day];
             assert!(code.is_none() || code == Some(0), "seed {seed}, day {day}");
-            assert!(held == *new || (held == *old && code.is_none()), "seed {seed}, day {day}: {held}");
+            assert!(
+                held == *new || (held == *old && code.is_none()),
+                "seed {seed}, day {day}: {held}"
+            );
             killed += u32::from(code.is_none());
             landed += u32::from(code.is_none() && held == *new);
             let took = timed_run(&project, day);
             // The next kill is aimed by this run, or earlier if this one came too late.
-            span = if held == *old { took } else { span.mul_f64(0.7).min(took * 3) };
+            span = if held == *old {
+                took
+            } else {
+                span.mul_f64(0.7).min(took * 3)
+            };
         }
         assert_eq!(table(&project), expected[kind][DAYS], "seed {seed}");
-        assert_eq!(project.everwas("log db.m --format csv").stdout.lines().count(), 1 + DAYS, "seed {seed}");
+        assert_eq!(
+            project
+                .everwas("log db.m --format csv")
+                .stdout
+                .lines()
+                .count(),
+            1 + DAYS,
+            "seed {seed}"
+        );
     }
     assert!(killed > 0, "every run ended before it could be killed");
     println!("{killed} runs were killed, {landed} of them after their commit");
@@ -110,11 +151,25 @@ fn races(place: fn() -> Scratch) {
             let compact = (day == DAYS).then(|| start(&project, "compact --json"));
             let applied = |child: Child| {
                 let output = child.wait_with_output().unwrap();
-                assert!(output.status.success(), "seed {seed}, day {day}: {}", String::from_utf8_lossy(&output.stderr));
-                serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["models"][0]["status"] == "changed"
+                assert!(
+                    output.status.success(),
+                    "seed {seed}, day {day}: {}",
+                    String::from_utf8_lossy(&output.stderr)
+                );
+                serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["models"][0]["status"]
+                    == "changed"
             };
-            let winners = runs.into_iter().chain(compact).map(applied).filter(|applied| *applied).count();
-            assert_eq!((winners, &table(&project)), (1, expected), "seed {seed}, day {day}");
+            let winners = runs
+                .into_iter()
+                .chain(compact)
+                .map(applied)
+                .filter(|applied| *applied)
+                .count();
+            assert_eq!(
+                (winners, &table(&project)),
+                (1, expected),
+                "seed {seed}, day {day}"
+            );
         }
     }
 }
@@ -143,7 +198,9 @@ fn racing_runs_on_s3() {
 
 #[cfg(unix)]
 fn send(signal: i32, child: &Child) {
-    let sent = std::process::Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status();
+    let sent = std::process::Command::new("sh")
+        .args(["-c", &format!("kill -{signal} {}", child.id())])
+        .status();
     assert!(sent.unwrap().success());
 }
 
@@ -152,22 +209,32 @@ fn send(signal: i32, child: &Child) {
 fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
     use std::os::unix::process::ExitStatusExt;
     for signal in [2, 9] {
-        let query = "SELECT md5(value::TEXT) AS k FROM generate_series(1, 1000000000000) ORDER BY k";
+        let query =
+            "SELECT md5(value::TEXT) AS k FROM generate_series(1, 1000000000000) ORDER BY k";
         let project = Scratch::with_model("FULL", query);
         let temporary = tempfile::tempdir().unwrap();
         let mut command = project.command();
-        command.args(["run", "--memory-limit", "16MB"]).env("TMPDIR", temporary.path());
+        command
+            .args(["run", "--memory-limit", "16MB"])
+            .env("TMPDIR", temporary.path());
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let handles = format!("/proc/{}/fd", child.id());
         let is_spill = |handle: std::fs::DirEntry| {
             std::fs::read_link(handle.path()).is_ok_and(|file| file.starts_with(temporary.path()))
         };
         while !std::fs::read_dir(&handles).unwrap().flatten().any(is_spill) {
-            assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
+            assert!(
+                child.try_wait().unwrap().is_none(),
+                "{:?}",
+                child.wait_with_output()
+            );
             std::thread::sleep(Duration::from_millis(20));
         }
         send(signal, &child);
-        assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(signal));
+        assert_eq!(
+            child.wait_with_output().unwrap().status.signal(),
+            Some(signal)
+        );
         assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
     }
 }
@@ -177,10 +244,17 @@ fn a_sort_that_is_stopped_or_killed_leaves_no_spill_file() {
 fn a_signal_stops_a_run_that_would_never_end() {
     use std::os::unix::process::ExitStatusExt;
     for signal in [2, 15] {
-        let project = Scratch::with_model("FULL", "SELECT value FROM generate_series(1, 1000000000000)");
+        let project = Scratch::with_model(
+            "FULL",
+            "SELECT value FROM generate_series(1, 1000000000000)",
+        );
         let mut child = start(&project, "run");
         while !project.path("warehouse/db/m").exists() {
-            assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
+            assert!(
+                child.try_wait().unwrap().is_none(),
+                "{:?}",
+                child.wait_with_output()
+            );
             std::thread::sleep(Duration::from_millis(20));
         }
         send(signal, &child);

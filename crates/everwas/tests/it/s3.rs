@@ -11,7 +11,9 @@ use crate::scratch::{S3_SECRET, Scratch, s3_environment, spark_url};
 /// Writes an object, or with `None` deletes it.
 fn put(url: &str, bytes: Option<Vec<u8>>) {
     let options = s3_environment().map(|(name, value)| (name.to_lowercase(), value));
-    let options = options.into_iter().chain([("aws_allow_http".to_owned(), "true".to_owned())]);
+    let options = options
+        .into_iter()
+        .chain([("aws_allow_http".to_owned(), "true".to_owned())]);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (store, path) = object_store::parse_url_opts(&url.parse().unwrap(), options).unwrap();
         match bytes {
@@ -40,31 +42,55 @@ fn files_folders_and_tables_on_s3_are_sources() {
     ];
     project.write(
         "everwas.toml",
-        sources.map(|(name, url)| format!("[sources.\"raw.{name}\"]\npath = '{url}'\n")).concat(),
+        sources
+            .map(|(name, url)| format!("[sources.\"raw.{name}\"]\npath = '{url}'\n"))
+            .concat(),
     );
     let kind = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, ingest_column got)";
     let query = "SELECT id::INT, value::INT, _file_time AS got FROM raw.folder";
-    project.write("models/m.sql", format!("MODEL (name db.m, kind {kind}); {query}"));
-    assert!(
-        project.everwas("run").stderr.contains(&format!("`{lake}/in`, the `path` of `raw.folder`, does not exist"))
+    project.write(
+        "models/m.sql",
+        format!("MODEL (name db.m, kind {kind}); {query}"),
     );
+    assert!(project.everwas("run").stderr.contains(&format!(
+        "`{lake}/in`, the `path` of `raw.folder`, does not exist"
+    )));
 
     let object = |name: &str| format!("{}/{name}", lake.replace('%', "%25"));
-    put(&object("in/2024-03-01.csv"), Some("id,value\n1,10\n2,20\n".into()));
+    put(
+        &object("in/2024-03-01.csv"),
+        Some("id,value\n1,10\n2,20\n".into()),
+    );
     put(&object("in/_SUCCESS"), Some(Vec::new()));
-    put(&object("in-tray/2024-03-05.csv"), Some("id,value\n9,9\n".into()));
+    put(
+        &object("in-tray/2024-03-05.csv"),
+        Some("id,value\n9,9\n".into()),
+    );
     assert!(stdout(&project, "run").contains("2 opened"));
     assert!(stdout(&project, "run").contains("nothing new"));
-    assert_eq!(stdout(&project, "query 'SELECT sum(value) AS n FROM raw.file' --format csv"), "n\n30\n");
+    assert_eq!(
+        stdout(
+            &project,
+            "query 'SELECT sum(value) AS n FROM raw.file' --format csv"
+        ),
+        "n\n30\n"
+    );
 
     let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
-    let second = RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([11, 20]))]).unwrap();
+    let second =
+        RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([11, 20]))]).unwrap();
     put(&object("in/late/2024-03-02.parquet"), Some(encode(&second)));
     put(&object("in/2024-03-01.csv"), None);
     assert!(stdout(&project, "run").contains("1 opened, 1 closed"));
     put(&object("in/late/2024-03-02.parquet"), None);
     assert!(stdout(&project, "run").contains("nothing new"));
-    assert_eq!(stdout(&project, "query 'SELECT value FROM raw.table ORDER BY 1' --format csv"), "value\n10\n11\n20\n");
+    assert_eq!(
+        stdout(
+            &project,
+            "query 'SELECT value FROM raw.table ORDER BY 1' --format csv"
+        ),
+        "value\n10\n11\n20\n"
+    );
 
     assert!(stdout(&project, "compact").contains("rewrote"));
     assert!(stdout(&project, "forget db.m 1 --yes").contains("2 removed"));
@@ -76,16 +102,35 @@ fn files_folders_and_tables_on_s3_are_sources() {
 #[ignore = "needs scripts/with-s3"]
 fn a_wrong_secret_or_bucket_on_s3_is_not_taken_for_an_empty_table() {
     let project = Scratch::on_s3();
-    project.write("models/m.sql", "MODEL (name db.m, kind FULL); SELECT 1 AS id");
+    project.write(
+        "models/m.sql",
+        "MODEL (name db.m, kind FULL); SELECT 1 AS id",
+    );
     let error = |secret: &str| {
-        let output = project.command().args(["run", "--json"]).env("AWS_SECRET_ACCESS_KEY", secret).output().unwrap();
-        let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.code() == Some(1) && said.contains(r#""kind": "storage""#), "{said}");
+        let output = project
+            .command()
+            .args(["run", "--json"])
+            .env("AWS_SECRET_ACCESS_KEY", secret)
+            .output()
+            .unwrap();
+        let said = format!(
+            "{}{}",
+            String::from_utf8_lossy(&output.stdout),
+            String::from_utf8_lossy(&output.stderr)
+        );
+        assert!(
+            output.status.code() == Some(1) && said.contains(r#""kind": "storage""#),
+            "{said}"
+        );
         assert!(!said.contains(secret), "{said}");
         said
     };
     assert!(error("hunter2").contains("SignatureDoesNotMatch"));
-    std::fs::write(project.path("everwas.toml"), "warehouse = 's3://no-such-bucket/a'").unwrap();
+    std::fs::write(
+        project.path("everwas.toml"),
+        "warehouse = 's3://no-such-bucket/a'",
+    )
+    .unwrap();
     assert!(error(S3_SECRET).contains("s3://no-such-bucket/a/db/m"));
 }
 
@@ -95,23 +140,39 @@ fn spark_works_in_an_object_store() {
     let project = Scratch::on_s3();
     let lake = project.s3_url().replace("s3:", "s3a:");
     let engine = spark_url();
-    let settings = format!("engine = '{engine}'\nwarehouse = '{lake}/a house'\n[sources.'raw.s']\npath = '{lake}/in'");
+    let settings = format!(
+        "engine = '{engine}'\nwarehouse = '{lake}/a house'\n[sources.'raw.s']\npath = '{lake}/in'"
+    );
     std::fs::write(project.path("everwas.toml"), settings).unwrap();
     let kind = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, ingest_column got)";
     let query = "SELECT id::INT, value::INT, _file_time AS got FROM raw.s";
-    project.write("models/m.sql", format!("MODEL (name db.m, kind {kind}); {query}"));
-    put(&format!("{lake}/in/2024-03-01.csv"), Some("id,value\n1,10\n2,20\n".into()));
+    project.write(
+        "models/m.sql",
+        format!("MODEL (name db.m, kind {kind}); {query}"),
+    );
+    put(
+        &format!("{lake}/in/2024-03-01.csv"),
+        Some("id,value\n1,10\n2,20\n".into()),
+    );
     assert!(stdout(&project, "run").contains("2 opened"));
 
     let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
-    let third = RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([12, 20]))]).unwrap();
-    put(&format!("{lake}/in/2024-03-03.parquet"), Some(encode(&third)));
+    let third =
+        RecordBatch::try_from_iter([("id", column([1, 2])), ("value", column([12, 20]))]).unwrap();
+    put(
+        &format!("{lake}/in/2024-03-03.parquet"),
+        Some(encode(&third)),
+    );
     assert!(stdout(&project, "plan").contains("10 → 12"));
     assert!(stdout(&project, "run").contains("1 opened, 1 closed"));
-    put(&format!("{lake}/in/2024-03-02.csv"), Some("id,value\n1,11\n2,20\n".into()));
+    put(
+        &format!("{lake}/in/2024-03-02.csv"),
+        Some("id,value\n1,11\n2,20\n".into()),
+    );
     assert!(stdout(&project, "run").contains("2 opened, 2 closed"));
     for engine in [&engine, "embedded"] {
-        let sql = format!("query 'SELECT value FROM db.m ORDER BY 1' --format csv --engine {engine}");
+        let sql =
+            format!("query 'SELECT value FROM db.m ORDER BY 1' --format csv --engine {engine}");
         assert_eq!(stdout(&project, &sql), "value\n10\n11\n12\n20\n");
     }
 }

@@ -12,7 +12,8 @@ pub(crate) struct Scratch(TempDir, Option<String>, Option<String>);
 
 pub(crate) const S3_SECRET: &str = "everwas-test-secret";
 
-/// The server of `scripts/with-s3`. With an endpoint and keys given, a client asks no other host for anything.
+/// The server of `scripts/with-s3`. With an endpoint and keys given, a client asks no other host
+/// for anything.
 pub(crate) fn s3_environment() -> [(&'static str, String); 3] {
     let endpoint = std::env::var("EVERWAS_TEST_S3").expect("run this test through scripts/with-s3");
     [
@@ -39,7 +40,11 @@ impl Scratch {
 
     /// A project with its warehouse on S3. Only the binary is given the server's settings.
     pub(crate) fn on_s3() -> Self {
-        let this = Self(TempDir::new().unwrap(), Some(format!("s3://everwas/{}", uuid::Uuid::new_v4())), None);
+        let this = Self(
+            TempDir::new().unwrap(),
+            Some(format!("s3://everwas/{}", uuid::Uuid::new_v4())),
+            None,
+        );
         this.write("everwas.toml", "");
         this
     }
@@ -56,7 +61,10 @@ impl Scratch {
     /// A project with the one model `db.m`.
     pub(crate) fn with_model(kind: &str, query: &str) -> Self {
         let this = Self::new();
-        this.write("models/m.sql", format!("MODEL (name db.m, kind {kind});\n{query}"));
+        this.write(
+            "models/m.sql",
+            format!("MODEL (name db.m, kind {kind});\n{query}"),
+        );
         this
     }
 
@@ -70,8 +78,16 @@ impl Scratch {
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        let warehouse = self.1.as_ref().filter(|_| name == "everwas.toml").map(|url| format!("warehouse = '{url}'\n"));
-        fs::write(self.path(name), [warehouse.unwrap_or_default().as_bytes(), contents.as_ref()].concat()).unwrap();
+        let warehouse = self
+            .1
+            .as_ref()
+            .filter(|_| name == "everwas.toml")
+            .map(|url| format!("warehouse = '{url}'\n"));
+        fs::write(
+            self.path(name),
+            [warehouse.unwrap_or_default().as_bytes(), contents.as_ref()].concat(),
+        )
+        .unwrap();
     }
 
     pub(crate) fn remove(&self, name: &str) {
@@ -80,13 +96,25 @@ impl Scratch {
 
     /// Every file under `folder`, at any depth, sorted.
     pub(crate) fn files(&self, folder: &str) -> Vec<PathBuf> {
-        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().map(Result::unwrap);
-        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+        let entries = walkdir::WalkDir::new(self.path(folder))
+            .sort_by_file_name()
+            .into_iter()
+            .map(Result::unwrap);
+        entries
+            .filter(|entry| entry.file_type().is_file())
+            .map(walkdir::DirEntry::into_path)
+            .collect()
     }
 
     pub(crate) fn project(&self) -> Project {
-        assert!(self.1.is_none(), "the library would look for credentials outside the test");
-        Project::open(self.root()).unwrap().with_engine("embedded").unwrap()
+        assert!(
+            self.1.is_none(),
+            "the library would look for credentials outside the test"
+        );
+        Project::open(self.root())
+            .unwrap()
+            .with_engine("embedded")
+            .unwrap()
     }
 
     /// Runs the project's one model through the library. It must succeed.
@@ -104,7 +132,12 @@ impl Scratch {
     pub(crate) fn rows(&self, sql: &str) -> Vec<String> {
         let mut out = Vec::new();
         self.project().query(sql, Format::Csv, &mut out).unwrap();
-        let mut rows: Vec<_> = String::from_utf8(out).unwrap().lines().skip(1).map(str::to_owned).collect();
+        let mut rows: Vec<_> = String::from_utf8(out)
+            .unwrap()
+            .lines()
+            .skip(1)
+            .map(str::to_owned)
+            .collect();
         rows.sort();
         rows
     }
@@ -112,7 +145,11 @@ impl Scratch {
     /// The binary, started in the project with no environment but a time zone that must not matter.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_everwas"));
-        command.current_dir(self.root()).env_clear().env("TZ", "Pacific/Chatham").stdin(Stdio::null());
+        command
+            .current_dir(self.root())
+            .env_clear()
+            .env("TZ", "Pacific/Chatham")
+            .stdin(Stdio::null());
         command.envs(self.1.iter().flat_map(|_| s3_environment()));
         command.envs(self.2.iter().map(|url| ("EVERWAS_ENGINE", url)));
         command
@@ -120,15 +157,31 @@ impl Scratch {
 
     /// Runs the binary with arguments as a shell would split them.
     pub(crate) fn everwas(&self, arguments: &str) -> Output {
-        let output = self.command().args(shlex::split(arguments).unwrap()).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let output = self
+            .command()
+            .args(shlex::split(arguments).unwrap())
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!stderr.contains("panicked"), "{stderr}");
-        Output { code: output.status.code().unwrap(), stdout, stderr }
+        Output {
+            code: output.status.code().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 }
 
-/// The seeds of a property test: `usual` of them, or `EVERWAS_TEST_SEEDS`, or only `EVERWAS_TEST_SEED`.
+/// The seeds of a property test: `usual` of them, or `EVERWAS_TEST_SEEDS`, or only
+/// `EVERWAS_TEST_SEED`.
 pub(crate) fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    number("EVERWAS_TEST_SEED").map_or(0..number("EVERWAS_TEST_SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().unwrap())
+    };
+    number("EVERWAS_TEST_SEED").map_or(0..number("EVERWAS_TEST_SEEDS").unwrap_or(usual), |seed| {
+        seed..seed + 1
+    })
 }

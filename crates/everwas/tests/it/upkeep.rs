@@ -8,42 +8,70 @@ use everwas::{Compaction, ErrorKind, ModelReport, RunOptions};
 
 use crate::scratch::Scratch;
 
-const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, \
-    ingest_column got, valid_to_current '9999-12-31')";
+const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, \
+                       invalidate_hard_deletes true, ingest_column got, valid_to_current \
+                       '9999-12-31')";
 const ALL: &str = "SELECT * FROM db.m";
 
 fn with_days(kind: &str, days: u32) -> Scratch {
-    let project = Scratch::with_model(kind, "SELECT id::INT, value::INT, day::DATE, _file_time AS got FROM raw.s");
+    let project = Scratch::with_model(
+        kind,
+        "SELECT id::INT, value::INT, day::DATE, _file_time AS got FROM raw.s",
+    );
     (1..=days).for_each(|day| run_day(&project, day));
     project
 }
 
 /// Each day one key goes, one comes and one changes.
 fn run_day(project: &Scratch, day: u32) {
-    let row = |id: u32| format!("{id},{},2024-03-{:02}", if id == 20 { day } else { 0 }, day + 1 - id % 2);
+    let row = |id: u32| {
+        format!(
+            "{id},{},2024-03-{:02}",
+            if id == 20 { day } else { 0 },
+            day + 1 - id % 2
+        )
+    };
     let rows: Vec<_> = (day..day + 40).map(row).collect();
-    project.write(&format!("sources/raw/s/2024-03-{:02}.csv", day + 1), format!("id,value,day\n{}\n", rows.join("\n")));
+    project.write(
+        &format!("sources/raw/s/2024-03-{:02}.csv", day + 1),
+        format!("id,value,day\n{}\n", rows.join("\n")),
+    );
     project.run_at("2024-04-01");
 }
 
 fn compact(project: &Scratch) -> Compaction {
-    let report = project.project().compact(&RunOptions::default()).unwrap().models.remove(0);
-    report.compaction.unwrap_or_else(|| panic!("{:?}", report.error))
+    let report = project
+        .project()
+        .compact(&RunOptions::default())
+        .unwrap()
+        .models
+        .remove(0);
+    report
+        .compaction
+        .unwrap_or_else(|| panic!("{:?}", report.error))
 }
 
 fn check(project: &Scratch) -> ModelReport {
-    project.project().check(&RunOptions::default()).unwrap().models.remove(0)
+    project
+        .project()
+        .check(&RunOptions::default())
+        .unwrap()
+        .models
+        .remove(0)
 }
 
 fn named(project: &Scratch, part: &str) -> Vec<PathBuf> {
     let files = project.files("warehouse").into_iter();
-    files.filter(|path| path.file_name().unwrap().to_string_lossy().contains(part)).collect()
+    files
+        .filter(|path| path.file_name().unwrap().to_string_lossy().contains(part))
+        .collect()
 }
 
 fn age(project: &Scratch) {
     for path in project.files("warehouse") {
         let file = fs::File::options().write(true).open(path).unwrap();
-        file.set_modified(SystemTime::now() - Duration::from_hours(8 * 24)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_hours(8 * 24))
+            .unwrap();
     }
 }
 
@@ -53,9 +81,15 @@ fn compact_changes_no_row_and_no_later_run() {
         (HISTORY, 3),
         ("INCREMENTAL_BY_UNIQUE_KEY (unique_key id)", 1),
         ("INCREMENTAL_UNMANAGED (ingest_column got)", 1),
-        ("INCREMENTAL_BY_PARTITION (ingest_column got), partitioned_by value", 1),
+        (
+            "INCREMENTAL_BY_PARTITION (ingest_column got), partitioned_by value",
+            1,
+        ),
         // Each day has one file already.
-        ("INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1)", 0),
+        (
+            "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1)",
+            0,
+        ),
     ] {
         let [compacted, plain] = [(); 2].map(|()| {
             let project = with_days(kind, 0);
@@ -85,11 +119,23 @@ fn compact_changes_no_row_and_no_later_run() {
 fn compact_deletes_only_what_has_been_unused_for_a_week() {
     let project = with_days(HISTORY, 3);
     compact(&project);
-    let orphans =
-        ["open-lost.parquet", "open-half.parquet#123", "_everwas/journal-lost.parquet", "_delta_log/5.json#9"];
-    let spared = ["NOTES.md", "_checkpoints/a.parquet", "inner/_delta_log/0.json", "inner/part.parquet"];
+    let orphans = [
+        "open-lost.parquet",
+        "open-half.parquet#123",
+        "_everwas/journal-lost.parquet",
+        "_delta_log/5.json#9",
+    ];
+    let spared = [
+        "NOTES.md",
+        "_checkpoints/a.parquet",
+        "inner/_delta_log/0.json",
+        "inner/part.parquet",
+    ];
     let in_table = |name: &str| format!("warehouse/db/m/{name}");
-    orphans.iter().chain(&spared).for_each(|name| project.write(&in_table(name), "x"));
+    orphans
+        .iter()
+        .chain(&spared)
+        .for_each(|name| project.write(&in_table(name), "x"));
     assert_eq!(compact(&project).deleted_files, 0);
 
     // A week on, the next run replaces files that are old, but were in use until now.
@@ -98,11 +144,23 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
     run_day(&project, 4);
     project.write(&in_table("open-being-written.parquet"), "x");
     assert!(compact(&project).deleted_files > orphans.len() as u64);
-    assert!(orphans.iter().all(|name| !project.path(&in_table(name)).exists()));
-    assert!(spared.iter().chain(&["open-being-written.parquet"]).all(|name| project.path(&in_table(name)).exists()));
+    assert!(
+        orphans
+            .iter()
+            .all(|name| !project.path(&in_table(name)).exists())
+    );
+    assert!(
+        spared
+            .iter()
+            .chain(&["open-being-written.parquet"])
+            .all(|name| project.path(&in_table(name)).exists())
+    );
     project.project().undo("db.m").unwrap();
     assert_eq!(project.rows(ALL), before);
-    assert_eq!(project.project().undo("db.m").unwrap_err().kind(), ErrorKind::Refused);
+    assert_eq!(
+        project.project().undo("db.m").unwrap_err().kind(),
+        ErrorKind::Refused
+    );
 
     // The journal is never past retention.
     age(&project);
@@ -126,13 +184,23 @@ fn a_killed_runs_state_does_not_cost_the_next_run_its_undo() {
 #[test]
 fn forget_erases_half_written_files_but_no_other_table() {
     let project = with_days(HISTORY, 1);
-    for name in
-        ["open-a.parquet#1", "_everwas/journal-a.parquet#2", "_delta_log/1.json#3", "b/_delta_log/0.json", "b/c"]
-    {
+    for name in [
+        "open-a.parquet#1",
+        "_everwas/journal-a.parquet#2",
+        "_delta_log/1.json#3",
+        "b/_delta_log/0.json",
+        "b/c",
+    ] {
         project.write(&format!("warehouse/db/m/{name}"), "20");
     }
     project.project().forget("db.m", &[Some("20")]).unwrap();
-    assert_eq!((named(&project, "#").len(), project.files("warehouse/db/m/b").len()), (0, 2));
+    assert_eq!(
+        (
+            named(&project, "#").len(),
+            project.files("warehouse/db/m/b").len()
+        ),
+        (0, 2)
+    );
 }
 
 #[test]
@@ -140,15 +208,35 @@ fn a_damaged_or_missing_file_is_named() {
     let project = with_days(HISTORY, 2);
     assert!(check(&project).error.is_none());
     let newest_state = named(&project, "state-").pop().unwrap();
-    let parts = ["open-", "superseded-", "ended-", "journal-", "deletion_vector_", "0000.json"];
+    let parts = [
+        "open-",
+        "superseded-",
+        "ended-",
+        "journal-",
+        "deletion_vector_",
+        "0000.json",
+    ];
     let files = parts.map(|part| named(&project, part).pop().unwrap());
     for path in files.into_iter().chain([newest_state]) {
         let name = path.file_name().unwrap().to_str().unwrap();
         let whole = fs::read(&path).unwrap();
-        for damage in [None, Some(Vec::new()), Some(whole[..whole.len() / 2].to_vec()), Some(vec![b'?'; whole.len()])] {
-            damage.as_ref().map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
-            let error = check(&project).error.unwrap_or_else(|| panic!("{name} went unnoticed"));
-            assert!(error.kind() == ErrorKind::Table && error.message().contains(name), "{name}: {error:?}");
+        for damage in [
+            None,
+            Some(Vec::new()),
+            Some(whole[..whole.len() / 2].to_vec()),
+            Some(vec![b'?'; whole.len()]),
+        ] {
+            damage
+                .as_ref()
+                .map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
+                .unwrap();
+            let error = check(&project)
+                .error
+                .unwrap_or_else(|| panic!("{name} went unnoticed"));
+            assert!(
+                error.kind() == ErrorKind::Table && error.message().contains(name),
+                "{name}: {error:?}"
+            );
         }
         fs::write(path, whole).unwrap();
     }
@@ -159,14 +247,26 @@ fn a_table_that_has_lost_its_log_is_not_made_again() {
     let project = with_days(HISTORY, 2);
     fs::remove_dir_all(project.path("warehouse/db/m/_delta_log")).unwrap();
     let output = project.everwas("run");
-    assert!(output.code == 1 && output.stderr.contains("`warehouse/db/m/_delta_log` is missing"), "{}", output.stderr);
+    assert!(
+        output.code == 1
+            && output
+                .stderr
+                .contains("`warehouse/db/m/_delta_log` is missing"),
+        "{}",
+        output.stderr
+    );
 }
 
 #[test]
 fn check_names_a_key_with_two_open_versions() {
     let project = with_days(HISTORY, 1);
-    let entry = fs::read_to_string(project.path("warehouse/db/m/_delta_log/00000000000000000000.json")).unwrap();
-    let add = entry.lines().find(|line| line.starts_with(r#"{"add""#)).unwrap();
+    let entry =
+        fs::read_to_string(project.path("warehouse/db/m/_delta_log/00000000000000000000.json"))
+            .unwrap();
+    let add = entry
+        .lines()
+        .find(|line| line.starts_with(r#"{"add""#))
+        .unwrap();
     let file = &named(&project, "open-")[0];
     fs::copy(file, project.path("warehouse/db/m/copy.parquet")).unwrap();
     let add = add.replace(file.file_name().unwrap().to_str().unwrap(), "copy.parquet");
@@ -176,7 +276,11 @@ fn check_names_a_key_with_two_open_versions() {
     for command in ["check", "run"] {
         let output = project.everwas(command);
         let says = |text| output.stderr.contains(text);
-        assert!(output.code == 1 && says("another program") && says("key 1 has an open version"), "{}", output.stderr);
+        assert!(
+            output.code == 1 && says("another program") && says("key 1 has an open version"),
+            "{}",
+            output.stderr
+        );
     }
 }
 
@@ -191,5 +295,8 @@ fn models_with_no_table_are_skipped_unless_named() {
     assert_eq!(project.everwas("compact shop.menu").code, 1);
     project.everwas("run");
     assert_eq!(project.everwas("check shop.menu").stdout, "shop.menu: ok\n");
-    assert_eq!(project.everwas("compact shop.menu").stdout, "shop.menu: nothing to merge or delete\n");
+    assert_eq!(
+        project.everwas("compact shop.menu").stdout,
+        "shop.menu: nothing to merge or delete\n"
+    );
 }

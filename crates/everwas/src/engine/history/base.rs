@@ -1,7 +1,8 @@
-//! The open versions that a run starts from: those of the table, or else those of its first snapshot.
+//! The open versions that a run starts from: those of the table, or else those of its first
+//! snapshot.
 //!
-//! They are most of a run's memory, and few of them change. So each has only its key and its mark at hand, and gets a
-//! whole [`Slot`] when something happens to it.
+//! They are most of a run's memory, and few of them change. So each has only its key and its mark
+//! at hand, and gets a whole [`Slot`] when something happens to it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -40,7 +41,8 @@ pub(super) struct Base {
 /// The rest of what is known of a batch's versions.
 struct Details {
     first: Origin,
-    /// For each version, how many rows since `first` are not in the base, being masked or of another shard.
+    /// For each version, how many rows since `first` are not in the base, being masked or of
+    /// another shard.
     skipped: Runs<u32>,
     /// `None` for a version that starts at its mark.
     starts: Runs<Option<Time>>,
@@ -74,8 +76,12 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows and their origins rise.
-    #[expect(clippy::cast_possible_truncation, reason = "the origins are of one batch")]
+    /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows
+    /// and their origins rise.
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "the origins are of one batch"
+    )]
     pub(super) fn add(
         &self,
         keys: &Keys,
@@ -85,15 +91,29 @@ impl Builder {
         for rows in rows.chunks(roster::BLOCK_ENTRIES) {
             let versions = rows.iter().map(|row| version(*row as usize));
             let first = version(rows[0] as usize).0;
-            let skipped = versions.clone().zip(first..).map(|((origin, ..), dense)| origin - dense);
+            let skipped = versions
+                .clone()
+                .zip(first..)
+                .map(|((origin, ..), dense)| origin - dense);
             debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
             let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
-            let starts = Runs::new(versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)));
+            let starts = Runs::new(
+                versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)),
+            );
             let entry = self.marks.add(keys, rows, |row| version(row).2)?;
             // Beside the roll call, each entry has a bit in `present` and one in `closed`.
             let bits = RollCall::bytes(rows.len()) + 2 * rows.len() / 8;
-            self.bytes.fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
-            self.details.lock().insert(entry, Details { first, skipped, starts, changes: Mutex::default() });
+            self.bytes
+                .fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
+            self.details.lock().insert(
+                entry,
+                Details {
+                    first,
+                    skipped,
+                    starts,
+                    changes: Mutex::default(),
+                },
+            );
         }
         Ok(())
     }
@@ -116,7 +136,15 @@ impl Builder {
         })?;
         let roll_call = RollCall::new(marks.end());
         let present = Bits::new(marks.end());
-        Ok(Base { marks, closed: None, roll_call, present, firsts, details, bytes })
+        Ok(Base {
+            marks,
+            closed: None,
+            roll_call,
+            present,
+            firsts,
+            details,
+            bytes,
+        })
     }
 }
 
@@ -143,15 +171,22 @@ impl Base {
         absent
     }
 
-    /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see its own changes.
+    /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see
+    /// its own changes.
     pub(super) fn begin_snapshot(&mut self) {
         let end = self.marks.end();
-        for (entry, mark) in self.details.iter_mut().flat_map(|it| std::mem::take(&mut it.changes.get_mut().recent)) {
+        for (entry, mark) in self
+            .details
+            .iter_mut()
+            .flat_map(|it| std::mem::take(&mut it.changes.get_mut().recent))
+        {
             if let Some(mark) = mark {
                 self.marks.set_value(entry, mark);
             }
             if mark.is_none() || self.closed.is_some() {
-                self.closed.get_or_insert_with(|| Bits::new(end)).set(entry, mark.is_none());
+                self.closed
+                    .get_or_insert_with(|| Bits::new(end))
+                    .set(entry, mark.is_none());
             }
         }
     }
@@ -162,7 +197,9 @@ impl Base {
         let list = self.roll_call.list();
         let ahead = |entry| list.prefetch(entry);
         self.marks.find(keys, ahead, |row, found| {
-            let Some((entry, mark)) = found else { return met.absent.push(rows::number(row)) };
+            let Some((entry, mark)) = found else {
+                return met.absent.push(rows::number(row));
+            };
             met.has_duplicates |= list.tick(entry);
             if mark != marks[row] || self.was_closed(entry) {
                 met.different.push((row, entry));
@@ -180,7 +217,9 @@ impl Base {
     /// The entries with an open version whose keys the snapshot, which has ended, lacked.
     pub(super) fn missing(&self) -> impl ParallelIterator<Item = usize> {
         let blocks = self.marks.numbers().collect::<Vec<_>>().into_par_iter();
-        blocks.flat_map_iter(|numbers| self.present.lacking(numbers)).filter(|entry| !self.was_closed(*entry))
+        blocks
+            .flat_map_iter(|numbers| self.present.lacking(numbers))
+            .filter(|entry| !self.was_closed(*entry))
     }
 
     #[inline]
@@ -195,13 +234,21 @@ impl Base {
         changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry)))
     }
 
-    /// Only a duplicate key has two threads at one entry, and the run then starts again with duplicates settled.
+    /// Only a duplicate key has two threads at one entry, and the run then starts again with
+    /// duplicates settled.
     pub(super) fn set_slot(&self, entry: usize, slot: Slot) {
         let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
         if changes.slots.insert(entry, slot).is_none() {
             self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
         }
-        changes.recent.push((entry, if let Standing::Open { mark, .. } = slot.standing() { Some(mark) } else { None }));
+        changes.recent.push((
+            entry,
+            if let Standing::Open { mark, .. } = slot.standing() {
+                Some(mark)
+            } else {
+                None
+            },
+        ));
     }
 }
 
@@ -218,7 +265,11 @@ impl Details {
 
     fn slot(&self, place: usize, mark: Mark) -> Slot {
         let mut slot = Slot::default();
-        slot.open(self.origin(place), self.starts.get(place).unwrap_or(Time::from_micros(mark)), mark);
+        slot.open(
+            self.origin(place),
+            self.starts.get(place).unwrap_or(Time::from_micros(mark)),
+            mark,
+        );
         slot
     }
 }
@@ -247,7 +298,10 @@ impl<T: Copy + PartialEq> Runs<T> {
     }
 
     fn get(&self, place: usize) -> T {
-        self.values[self.firsts.partition_point(|first| *first as usize <= place) - 1]
+        self.values[self
+            .firsts
+            .partition_point(|first| *first as usize <= place)
+            - 1]
     }
 
     fn bytes(&self) -> usize {
@@ -270,7 +324,8 @@ mod tests {
     /// The entries that a snapshot lacks. Its two parts come to two threads.
     fn missing(base: &mut Base, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
         base.begin_snapshot();
-        let meet = |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);
+        let meet =
+            |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);
         meet(here);
         std::thread::scope(|scope| scope.spawn(|| meet(there)).join().unwrap());
         base.end_snapshot()?;
@@ -280,7 +335,11 @@ mod tests {
     #[test]
     fn a_key_that_comes_to_two_threads_fails_its_snapshot() {
         let builder = Builder::default();
-        builder.add(&keys(&[10, 11, 12]), &[0, 1, 2], |row| (row as Origin, Time::from_micros(0), 0)).unwrap();
+        builder
+            .add(&keys(&[10, 11, 12]), &[0, 1, 2], |row| {
+                (row as Origin, Time::from_micros(0), 0)
+            })
+            .unwrap();
         let mut base = builder.finish().unwrap();
         assert_eq!(missing(&mut base, &[10], &[12]), Ok(vec![1]));
         assert_eq!(missing(&mut base, &[10, 11], &[11]), Err(Twice));

@@ -25,9 +25,17 @@ pub(super) struct End {
 }
 
 impl End {
-    #[expect(clippy::cast_possible_truncation, reason = "a run has fewer than 2^24 snapshots")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a run has fewer than 2^24 snapshots"
+    )]
     pub(super) fn new(origin: Origin, at: Time, ending: Ending, snapshot: usize) -> Self {
-        Self { origin, at, ending, snapshot: snapshot as u32 }
+        Self {
+            origin,
+            at,
+            ending,
+            snapshot: snapshot as u32,
+        }
     }
 }
 
@@ -54,44 +62,69 @@ impl Writer<'_> {
         self.shape.store(self.sink, Role::Open, 0, versions)
     }
 
-    /// A version with no entry is from the table's first snapshot, so the journal grows with the changes alone.
+    /// A version with no entry is from the table's first snapshot, so the journal grows with the
+    /// changes alone.
     pub(super) fn note_opened(&self, versions: &RecordBatch, snapshot: usize) -> Result<()> {
         if self.is_first && snapshot == 0 {
             return Ok(());
         }
-        self.note(versions, vec![self.times[snapshot].micros(); versions.num_rows()], Action::Opened)
+        self.note(
+            versions,
+            vec![self.times[snapshot].micros(); versions.num_rows()],
+            Action::Opened,
+        )
     }
 
-    /// Puts `new` open versions in the place of `old` ones. To the journal, the old were dropped and the new opened.
+    /// Puts `new` open versions in the place of `old` ones. To the journal, the old were dropped
+    /// and the new opened.
     pub(super) fn swap(&self, old: &RecordBatch, new: &RecordBatch, snapshot: usize) -> Result<()> {
-        self.note(old, vec![self.times[snapshot].micros(); old.num_rows()], Action::Dropped)?;
+        self.note(
+            old,
+            vec![self.times[snapshot].micros(); old.num_rows()],
+            Action::Dropped,
+        )?;
         self.note_opened(new, snapshot)?;
         self.keep_open(new)
     }
 
     fn note(&self, versions: &RecordBatch, times: Vec<i64>, action: Action) -> Result<()> {
-        // A dropped version is in no data file, so the journal keeps all of it for a repair to bring back.
+        // A dropped version is in no data file, so the journal keeps all of it for a repair to
+        // bring back.
         let whole_rows = action == Action::Dropped;
         let noted = rows::select(versions, &self.shape.journal_columns(whole_rows))?;
-        self.sink.push(Lane::Journal { whole_rows }, &journal::entries(&noted, times, repeat(action))?)
+        self.sink.push(
+            Lane::Journal { whole_rows },
+            &journal::entries(&noted, times, repeat(action))?,
+        )
     }
 
     /// Writes versions that were open, each as its end says, or still open if it has none.
     fn settle(&self, versions: &RecordBatch, ends: &[Option<&End>]) -> Result<()> {
-        for ending in [None, Some(Ending::Changed), Some(Ending::Deleted), Some(Ending::Dropped)] {
+        for ending in [
+            None,
+            Some(Ending::Changed),
+            Some(Ending::Deleted),
+            Some(Ending::Dropped),
+        ] {
             let is_chosen = |end: Option<&End>| end.map(|end| end.ending) == ending;
             if !ends.iter().copied().any(is_chosen) {
                 continue;
             }
             let chosen = rows::filter(versions, |row| is_chosen(ends[row]))?;
             let ends = || ends.iter().filter(|end| is_chosen(**end)).flatten();
-            let noted_at = ends().map(|end| self.times[end.snapshot as usize].micros()).collect();
+            let noted_at = ends()
+                .map(|end| self.times[end.snapshot as usize].micros())
+                .collect();
             match ending {
                 None => self.keep_open(&chosen)?,
                 Some(Ending::Dropped) => self.note(&chosen, noted_at, Action::Dropped)?,
                 Some(ending) => {
-                    let closed =
-                        self.shape.close(self.sink, &chosen, ends().map(|end| end.at.micros()).collect(), ending)?;
+                    let closed = self.shape.close(
+                        self.sink,
+                        &chosen,
+                        ends().map(|end| end.at.micros()).collect(),
+                        ending,
+                    )?;
                     self.note(&closed, noted_at, Action::Closed)?;
                 }
             }
@@ -102,7 +135,10 @@ impl Writer<'_> {
     /// `ends` are by rising origin.
     pub(super) fn settle_held(&self, held: Vec<Held>, ends: Vec<End>) -> Result<()> {
         held.into_par_iter().try_for_each(move |held| {
-            let origins = held.rows.iter().map(|row| held.first_origin + u64::from(*row));
+            let origins = held
+                .rows
+                .iter()
+                .map(|row| held.first_origin + u64::from(*row));
             self.settle(&held.versions, &match_up(origins, &ends))
         })
     }
@@ -122,10 +158,19 @@ impl Writer<'_> {
             if ends.is_empty() {
                 return Ok(());
             }
-            let positions = RoaringTreemap::from_sorted_iter(ends.iter().map(|end| end.origin - first)).or_bug()?;
-            file.open(store)?.read(&self.shape.table, Select::Only(&positions), |chunk| {
-                self.settle(&chunk.batch, &match_up(chunk.positions.iter().map(|position| first + position), ends))
-            })?;
+            let positions =
+                RoaringTreemap::from_sorted_iter(ends.iter().map(|end| end.origin - first))
+                    .or_bug()?;
+            file.open(store)?
+                .read(&self.shape.table, Select::Only(&positions), |chunk| {
+                    self.settle(
+                        &chunk.batch,
+                        &match_up(
+                            chunk.positions.iter().map(|position| first + position),
+                            ends,
+                        ),
+                    )
+                })?;
             masks.add(file, positions);
             Ok(())
         })
@@ -136,6 +181,10 @@ impl Writer<'_> {
 fn match_up(origins: impl Iterator<Item = Origin>, ends: &[End]) -> Vec<Option<&End>> {
     let mut origins = origins.peekable();
     let first = origins.peek().copied().unwrap_or(0);
-    let mut ends = ends[ends.partition_point(|end| end.origin < first)..].iter().peekable();
-    origins.map(|origin| ends.next_if(|end| end.origin == origin)).collect()
+    let mut ends = ends[ends.partition_point(|end| end.origin < first)..]
+        .iter()
+        .peekable();
+    origins
+        .map(|origin| ends.next_if(|end| end.origin == origin))
+        .collect()
 }

@@ -33,19 +33,23 @@ pub(super) struct Ledger {
     is_last: bool,
     /// How many keys are open.
     pub open: u64,
-    /// For each open version that a snapshot could still drop, the end of the version before it. The key stands there
-    /// again if it is deleted.
+    /// For each open version that a snapshot could still drop, the end of the version before it.
+    /// The key stands there again if it is deleted.
     pub earlier_ends: Mutex<HashMap<Origin, Time>>,
 }
 
 impl Ledger {
-    /// The number of shards for about this many keys. It is an estimate: a key in the base takes less unless it has a start
-    /// of its own or changes. A shard that outgrows its share is a setback.
+    /// The number of shards for about this many keys. It is an estimate: a key in the base takes
+    /// less unless it has a start of its own or changes. A shard that outgrows its share is a
+    /// setback.
     pub(super) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
-        job.shards(keys.saturating_mul(Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key))
+        job.shards(keys.saturating_mul(
+            Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key,
+        ))
     }
 
-    /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how many all shards will have.
+    /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how
+    /// many all shards will have.
     pub(super) fn load(
         job: &Job<'_>,
         draft: &Draft<'_>,
@@ -57,7 +61,14 @@ impl Ledger {
         let columns = job.shape.keyed([job.shape.history()?.to.clone()]);
         let store = draft.store();
         let base = load_base(job, store, open, shard)?;
-        let others = Index::new(shard, if base.is_empty() { 0 } else { keys.saturating_sub(open.live_rows()) });
+        let others = Index::new(
+            shard,
+            if base.is_empty() {
+                0
+            } else {
+                keys.saturating_sub(open.live_rows())
+            },
+        );
         let ledger = Self {
             shard,
             open: base.len() as u64,
@@ -69,12 +80,17 @@ impl Ledger {
             earlier_ends: Mutex::default(),
         };
         let is_relevant = may_hold_last_end(job, draft, first)?;
-        draft.files.par_iter().filter(|file| is_relevant(file)).try_for_each(|file| {
-            file.open(store)?.read(&columns, file.live(store)?, |chunk| {
-                ledger.add_closed(job, first, &chunk)?;
-                job.check_memory(shard, ledger.bytes())
-            })
-        })?;
+        draft
+            .files
+            .par_iter()
+            .filter(|file| is_relevant(file))
+            .try_for_each(|file| {
+                file.open(store)?
+                    .read(&columns, file.live(store)?, |chunk| {
+                        ledger.add_closed(job, first, &chunk)?;
+                        job.check_memory(shard, ledger.bytes())
+                    })
+            })?;
         Ok(ledger)
     }
 
@@ -85,13 +101,18 @@ impl Ledger {
             if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
                 && from >= first
             {
-                self.earlier_ends.lock().entry(slot.origin()).and_modify(|last| *last = end.max(*last)).or_insert(end);
+                self.earlier_ends
+                    .lock()
+                    .entry(slot.origin())
+                    .and_modify(|last| *last = end.max(*last))
+                    .or_insert(end);
             }
         });
-        self.others.upsert_rows(&keys, &absent, |row, slot| match slot.standing() {
-            Standing::Closed { to } => slot.close(end(row).max(Some(to))),
-            _ => slot.close(end(row)),
-        });
+        self.others
+            .upsert_rows(&keys, &absent, |row, slot| match slot.standing() {
+                Standing::Closed { to } => slot.close(end(row).max(Some(to))),
+                _ => slot.close(end(row)),
+            });
         Ok(())
     }
 
@@ -108,7 +129,10 @@ impl Ledger {
 
     pub(super) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
         let Some(builder) = self.next_base.take() else {
-            return self.base.end_snapshot().map_err(|Twice| job.tactics.raise(Setback::DuplicateKeys));
+            return self
+                .base
+                .end_snapshot()
+                .map_err(|Twice| job.tactics.raise(Setback::DuplicateKeys));
         };
         self.base = builder.finish().map_err(|unfit| match unfit {
             Unfit::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
@@ -118,9 +142,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open version of its own mark.
-    /// `change` must open a version for a key that never had one. A key that the snapshot has twice is a setback, here or
-    /// at its end.
+    /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open
+    /// version of its own mark. `change` must open a version for a key that never had one. A key
+    /// that the snapshot has twice is a setback, here or at its end.
     pub(super) fn meet(
         &self,
         job: &Job<'_>,
@@ -130,10 +154,21 @@ impl Ledger {
     ) -> Result<()> {
         if let Some(builder) = &self.next_base {
             let mut slots = vec![Slot::default(); marks.len()];
-            slots.iter_mut().enumerate().for_each(|(row, slot)| change(row, slot));
-            return builder.add(keys, &rows::numbers(marks.len()).collect::<Vec<_>>(), |row| slots[row].version());
+            slots
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, slot)| change(row, slot));
+            return builder.add(
+                keys,
+                &rows::numbers(marks.len()).collect::<Vec<_>>(),
+                |row| slots[row].version(),
+            );
         }
-        let Met { absent, different, mut has_duplicates } = self.base.meet(keys, marks);
+        let Met {
+            absent,
+            different,
+            mut has_duplicates,
+        } = self.base.meet(keys, marks);
         for (row, entry) in different {
             self.change_base(entry, |slot| change(row, slot));
         }
@@ -144,14 +179,30 @@ impl Ledger {
                 change(row, slot);
             }
         });
-        if has_duplicates { Err(job.tactics.raise(Setback::DuplicateKeys)) } else { Ok(()) }
+        if has_duplicates {
+            Err(job.tactics.raise(Setback::DuplicateKeys))
+        } else {
+            Ok(())
+        }
     }
 
-    /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers what it returns.
-    pub(super) fn sweep_missing<T: Send>(&self, change: impl Fn(&mut Slot) -> Option<T> + Sync) -> Vec<T> {
-        let is_missing = |slot: &Slot| !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. });
-        let mut gathered = self.others.sweep(|slot| if is_missing(slot) { change(slot) } else { None });
-        gathered.par_extend(self.base.missing().filter_map(|entry| self.change_base(entry, &change)));
+    /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers
+    /// what it returns.
+    pub(super) fn sweep_missing<T: Send>(
+        &self,
+        change: impl Fn(&mut Slot) -> Option<T> + Sync,
+    ) -> Vec<T> {
+        let is_missing = |slot: &Slot| {
+            !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. })
+        };
+        let mut gathered = self
+            .others
+            .sweep(|slot| if is_missing(slot) { change(slot) } else { None });
+        gathered.par_extend(
+            self.base
+                .missing()
+                .filter_map(|entry| self.change_base(entry, &change)),
+        );
         gathered
     }
 
@@ -173,7 +224,13 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
         let ends = file.role().is_none().then(|| versions.to.clone());
-        let columns = shape.keyed(shape.mark_columns(&reader).into_iter().chain([versions.from.clone()]).chain(ends));
+        let columns = shape.keyed(
+            shape
+                .mark_columns(&reader)
+                .into_iter()
+                .chain([versions.from.clone()])
+                .chain(ends),
+        );
         reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
             let keys = shape.keys(&batch)?;
             let marks = shape.marker.marks(&batch)?;
@@ -186,7 +243,13 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
                 let end = versions.ends(&batch)?;
                 rows.retain(|row| end(*row as usize).is_none());
             }
-            builder.add(&keys, &rows, |row| (origin + positions[row], Time::from_micros(starts[row]), marks[row]))?;
+            builder.add(&keys, &rows, |row| {
+                (
+                    origin + positions[row],
+                    Time::from_micros(starts[row]),
+                    marks[row],
+                )
+            })?;
             job.check_memory(shard, builder.bytes())
         })
     })?;
@@ -200,13 +263,20 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
 
 /// The key of a stored version, for a message.
 fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
-    let (first, file) =
-        open.files.iter().rfind(|(first, _)| *first <= origin).ok_or("an origin is in no file").or_bug()?;
+    let (first, file) = open
+        .files
+        .iter()
+        .rfind(|(first, _)| *first <= origin)
+        .ok_or("an origin is in no file")
+        .or_bug()?;
     let position = RoaringTreemap::from([origin - first]);
     let key = Mutex::default();
-    file.open(store)?.read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
-        job.shape.key_text(&chunk.batch, 0).map(|text| *key.lock() = text)
-    })?;
+    file.open(store)?
+        .read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
+            job.shape
+                .key_text(&chunk.batch, 0)
+                .map(|text| *key.lock() = text)
+        })?;
     Ok(key.into_inner())
 }
 
@@ -216,13 +286,17 @@ pub(in crate::engine) fn may_hold_last_end<'a>(
     draft: &'a Draft<'_>,
     first: Time,
 ) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
-    // With no time of its own, a row opens at the snapshot's time whether its key is new or has returned.
+    // With no time of its own, a row opens at the snapshot's time whether its key is new or has
+    // returned.
     let versions = job.shape.history()?;
     let returns_matter = job.shape.row_time.is_some();
     let uncovered_days = &draft.state.contents.uncovered_days;
     let is_uncovered = move |file: &DataFile| {
         let ends = file.time_range(versions.to.name());
-        uncovered_days.range(ends.start().plus_micros(1 - DAY)..).next().is_some_and(|day| day <= ends.end())
+        uncovered_days
+            .range(ends.start().plus_micros(1 - DAY)..)
+            .next()
+            .is_some_and(|day| day <= ends.end())
     };
     Ok(move |file: &DataFile| match file.role() {
         _ if versions.may_end_from(file, first) => true,

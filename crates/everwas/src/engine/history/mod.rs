@@ -1,7 +1,8 @@
 //! The `SCD_TYPE_2` kinds.
 //!
-//! Snapshots are applied in one pass, whatever their number: [`ledger`] loads the keys of the open versions,
-//! [`snapshots`] streams each snapshot past them, and [`closing`] then fetches only the versions that ended.
+//! Snapshots are applied in one pass, whatever their number: [`ledger`] loads the keys of the open
+//! versions, [`snapshots`] streams each snapshot past them, and [`closing`] then fetches only the
+//! versions that ended.
 
 mod backfill;
 mod base;
@@ -25,7 +26,12 @@ use super::run::Outcome;
 use crate::error::Result;
 use crate::table::Draft;
 
-pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+pub(super) fn apply(
+    supply: Supply<'_>,
+    history: &History,
+    agenda: &Agenda,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
     let job = supply.job;
     let model::Feed::Snapshots(rules) = &history.feed else {
         if job.spark().is_some() {
@@ -39,15 +45,25 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
         rewind::to_before(job, *from, draft)?;
     }
     let removed = before - draft.live_rows().min(before);
-    let mut is_first = draft.state.contents.batches.keys().all(|time| agenda.redo.contains(time));
+    let mut is_first = draft
+        .state
+        .contents
+        .batches
+        .keys()
+        .all(|time| agenda.redo.contains(time));
     // A rewind takes back the filling too, so it is done again.
     let refilled = draft
         .state
         .contents
         .filled_columns
-        .extract_if(.., |_, time| agenda.redo.first().is_some_and(|from| *time >= *from));
-    let mut unfilled: Vec<_> =
-        refilled.map(|(name, _)| name).chain(job.columns.new.iter().cloned()).filter(|_| job.model.backfill).collect();
+        .extract_if(.., |_, time| {
+            agenda.redo.first().is_some_and(|from| *time >= *from)
+        });
+    let mut unfilled: Vec<_> = refilled
+        .map(|(name, _)| name)
+        .chain(job.columns.new.iter().cloned())
+        .filter(|_| job.model.backfill)
+        .collect();
     for name in imported::new_columns(job, agenda, &draft.state.contents) {
         if job.model.backfill && !unfilled.contains(&name) {
             unfilled.push(name);
@@ -61,14 +77,22 @@ pub(super) fn apply(supply: Supply<'_>, history: &History, agenda: &Agenda, draf
     let mut times = agenda.apply.as_slice();
     while let ([time, later @ ..], false) = (times, unfilled.is_empty()) {
         if backfill::fill(supply, &unfilled, *time, draft)? || later.is_empty() {
-            draft.state.contents.filled_columns.extend(unfilled.drain(..).map(|name| (name, *time)));
+            draft
+                .state
+                .contents
+                .filled_columns
+                .extend(unfilled.drain(..).map(|name| (name, *time)));
         } else {
-            outcome.batches.extend(snapshots::apply(supply, *rules, &[*time], is_first, draft)?.batches);
+            outcome
+                .batches
+                .extend(snapshots::apply(supply, *rules, &[*time], is_first, draft)?.batches);
             times = later;
             is_first = false;
         }
     }
-    outcome.batches.extend(snapshots::apply(supply, *rules, times, is_first, draft)?.batches);
+    outcome
+        .batches
+        .extend(snapshots::apply(supply, *rules, times, is_first, draft)?.batches);
     outcome.counts.removed = removed;
     Ok(outcome)
 }

@@ -7,7 +7,8 @@ use crate::engine::job::Job;
 use crate::error::Result;
 use crate::table::{DataFile, Draft};
 
-/// Numbers the rows that can hold an open version: first those of the stored files, then those of this run.
+/// Numbers the rows that can hold an open version: first those of the stored files, then those of
+/// this run.
 pub(super) type Origin = u64;
 
 const UNSEEN: Origin = 0;
@@ -22,7 +23,8 @@ pub(super) struct Slot {
     mark: Mark,
     /// The open version's start, or else the last version's end.
     time: Time,
-    /// The open version's origin, or that there is none, and below it the number of the last snapshot with the key.
+    /// The open version's origin, or that there is none, and below it the number of the last
+    /// snapshot with the key.
     origin_and_seen: u64,
 }
 
@@ -32,7 +34,10 @@ impl Slot {
         match self.origin() {
             UNSEEN => Standing::Unseen,
             CLOSED => Standing::Closed { to: self.time },
-            _ => Standing::Open { from: self.time, mark: self.mark },
+            _ => Standing::Open {
+                from: self.time,
+                mark: self.mark,
+            },
         }
     }
 
@@ -60,12 +65,21 @@ impl Slot {
     #[inline]
     pub(super) fn open(&mut self, origin: Origin, from: Time, mark: Mark) {
         let seen = self.origin_and_seen & MAX_SNAPSHOTS as u64;
-        *self = Self { mark, time: from, origin_and_seen: origin << SNAPSHOT_BITS | seen };
+        *self = Self {
+            mark,
+            time: from,
+            origin_and_seen: origin << SNAPSHOT_BITS | seen,
+        };
     }
 
-    /// Leaves the key with no open version, and with `last_end` as the end of its last one if it has any.
+    /// Leaves the key with no open version, and with `last_end` as the end of its last one if it
+    /// has any.
     pub(super) fn close(&mut self, last_end: Option<Time>) {
-        self.open(if last_end.is_some() { CLOSED } else { UNSEEN }, last_end.unwrap_or_default(), 0);
+        self.open(
+            if last_end.is_some() { CLOSED } else { UNSEEN },
+            last_end.unwrap_or_default(),
+            0,
+        );
     }
 }
 
@@ -79,8 +93,15 @@ pub(super) struct OpenFiles<'a> {
 impl<'a> OpenFiles<'a> {
     pub(super) fn new(job: &Job<'_>, draft: &'a Draft<'_>) -> Result<Self> {
         let versions = job.shape.history()?;
-        let mut this = Self { files: Vec::new(), end: CLOSED + 1 };
-        for file in draft.files.iter().filter(|file| versions.may_hold_open(file)) {
+        let mut this = Self {
+            files: Vec::new(),
+            end: CLOSED + 1,
+        };
+        for file in draft
+            .files
+            .iter()
+            .filter(|file| versions.may_hold_open(file))
+        {
             this.files.push((this.end, file));
             this.end += file.rows;
         }

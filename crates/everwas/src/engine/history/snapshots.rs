@@ -66,7 +66,11 @@ pub(super) fn apply(
         }
     }
     job.warn_of_null_keys(passed.null_keys);
-    if let Some(column) = job.shape.row_time.map(|index| job.shape.data.field(index).name()) {
+    if let Some(column) = job
+        .shape
+        .row_time
+        .map(|index| job.shape.data.field(index).name())
+    {
         job.warn_of_rows(
             passed.stale_rows,
             format_args!("ignored, because `{column}` went back from that of the open version"),
@@ -76,7 +80,11 @@ pub(super) fn apply(
             format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
         );
     }
-    draft.state.contents.uncovered_days.extend(passed.uncovered_days);
+    draft
+        .state
+        .contents
+        .uncovered_days
+        .extend(passed.uncovered_days);
     draft.apply(passed.masks, passed.written)?;
     Ok(passed.outcome)
 }
@@ -93,13 +101,26 @@ fn pass_here(
     let open = OpenFiles::new(job, draft)?;
     let holds_rows = times.len() > 1 || job.expects_duplicates();
     let keys = open.live_rows().max(supply.largest(times));
-    let shards = Ledger::shards(job, keys, if holds_rows { job.shape.row_length() } else { 0 });
+    let shards = Ledger::shards(
+        job,
+        keys,
+        if holds_rows {
+            job.shape.row_length()
+        } else {
+            0
+        },
+    );
     let feed = supply.feed(times.iter().copied());
     let queue = Queue::new(&feed, shards)?;
 
     let sink = job.sink(draft);
     let masks = Masks::default();
-    let writer = Writer { shape: job.shape, sink: &sink, times, is_first };
+    let writer = Writer {
+        shape: job.shape,
+        sink: &sink,
+        times,
+        is_first,
+    };
     let mut pass = Pass::new(job, rules, &writer, open.end);
     let mut open_before = vec![0; times.len()];
     let mut stored_ends = Vec::new();
@@ -111,17 +132,36 @@ fn pass_here(
         }
         drop(ledger);
         let (held, mut ends) = pass.take();
-        writer.settle_held(held, ends.split_off(ends.partition_point(|end| end.origin < open.end)))?;
-        // Fetching stored versions means decoding their files, so it is done as seldom as memory allows.
+        writer.settle_held(
+            held,
+            ends.split_off(ends.partition_point(|end| end.origin < open.end)),
+        )?;
+        // Fetching stored versions means decoding their files, so it is done as seldom as memory
+        // allows.
         stored_ends.append(&mut ends);
         if shard.number + 1 == shards || size_of_val(stored_ends.as_slice()) > job.budget.spool {
-            writer.settle_stored(draft.store(), &open, std::mem::take(&mut stored_ends), &masks)?;
+            writer.settle_stored(
+                draft.store(),
+                &open,
+                std::mem::take(&mut stored_ends),
+                &masks,
+            )?;
         }
     }
 
-    let outcome = Outcome::new(feed.finish(supply.holdings)?, pass.counts.lock().iter().copied());
-    let Pass { uncovered_days, null_keys, stale_rows, future_rows, .. } = pass;
-    let [null_keys, stale_rows, future_rows] = [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
+    let outcome = Outcome::new(
+        feed.finish(supply.holdings)?,
+        pass.counts.lock().iter().copied(),
+    );
+    let Pass {
+        uncovered_days,
+        null_keys,
+        stale_rows,
+        future_rows,
+        ..
+    } = pass;
+    let [null_keys, stale_rows, future_rows] =
+        [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
     Ok(Passed {
         outcome,
         open_before,
@@ -135,11 +175,20 @@ fn pass_here(
 }
 
 fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u64) -> Result<()> {
-    if job.engine.options.force || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction) {
+    if job.engine.options.force
+        || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
+    {
         return Ok(());
     }
-    Err(Error::refused(format!("{} would delete {deleted} of {}", job.batch_name(time), counted(open, "open key")))
-        .with_hint("if the export is complete, pass `--force`; `max_delete_fraction` sets the share that is allowed"))
+    Err(Error::refused(format!(
+        "{} would delete {deleted} of {}",
+        job.batch_name(time),
+        counted(open, "open key")
+    ))
+    .with_hint(
+        "if the export is complete, pass `--force`; `max_delete_fraction` sets the share that is \
+         allowed",
+    ))
 }
 
 struct Pass<'a> {
@@ -161,7 +210,12 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(job: &'a Job<'a>, rules: SnapshotRules, writer: &'a Writer<'a>, first_origin: Origin) -> Self {
+    fn new(
+        job: &'a Job<'a>,
+        rules: SnapshotRules,
+        writer: &'a Writer<'a>,
+        first_origin: Origin,
+    ) -> Self {
         Self {
             job,
             rules,
@@ -179,7 +233,10 @@ impl<'a> Pass<'a> {
     }
 
     fn snapshot_of(&self, number: usize) -> Snapshot {
-        Snapshot { time: self.writer.times[number], is_first: self.writer.is_first && number == 0 }
+        Snapshot {
+            time: self.writer.times[number],
+            is_first: self.writer.is_first && number == 0,
+        }
     }
 
     /// Applies one snapshot, and returns how many keys are open after it.
@@ -187,7 +244,9 @@ impl<'a> Pass<'a> {
         ledger.begin_snapshot(number, number + 1 == self.writer.times.len());
         let before = self.counts.get_mut()[number];
         let in_use = ledger.bytes() + *self.bytes.get_mut();
-        queue.read_unique(number, ledger.shard, in_use, |rows| self.rows(ledger, number, &rows))?;
+        queue.read_unique(number, ledger.shard, in_use, |rows| {
+            self.rows(ledger, number, &rows)
+        })?;
         ledger.end_snapshot(self.job)?;
         let after = self.counts.get_mut()[number];
         let opened = after.opened - before.opened;
@@ -208,11 +267,19 @@ impl<'a> Pass<'a> {
         let keys = shape.keys(batch)?;
         let marks = shape.marker.marks(batch)?;
         let row_times = self.row_times(snapshot, batch)?;
-        self.null_keys.fetch_add(keys.null_count() as u64, Ordering::Relaxed);
-        let next = self.writer.times.get(number + 1).map(|time| self.rules.grain.cut(*time));
-        let first_origin = self.next_origin.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+        self.null_keys
+            .fetch_add(keys.null_count() as u64, Ordering::Relaxed);
+        let next = self
+            .writer
+            .times
+            .get(number + 1)
+            .map(|time| self.rules.grain.cut(*time));
+        let first_origin = self
+            .next_origin
+            .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
 
-        // Rows are visited out of order, so the start of each one that opens a version is noted at its place.
+        // Rows are visited out of order, so the start of each one that opens a version is noted at
+        // its place.
         let mut starts = vec![0; batch.num_rows()];
         let mut ends = Vec::new();
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
@@ -220,17 +287,27 @@ impl<'a> Pass<'a> {
         let mut stale = 0;
         ledger.meet(self.job, &keys, &marks, |row, slot| {
             let standing = slot.standing();
-            let row_time = row_times.as_ref().map_or(snapshot.time, |times| Time::from_micros(times[row]));
+            let row_time = row_times
+                .as_ref()
+                .map_or(snapshot.time, |times| Time::from_micros(times[row]));
             let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
                 Step::Unchanged => return,
                 Step::Stale => return stale += 1,
                 Step::Open(at) | Step::Replace(at) => at,
             };
             if let Standing::Open { from, .. } = standing {
-                ends.push(End::new(slot.origin(), at, Ending::Changed.unless_empty(from, at), number));
+                ends.push(End::new(
+                    slot.origin(),
+                    at,
+                    Ending::Changed.unless_empty(from, at),
+                    number,
+                ));
             }
             let origin = first_origin + row as u64;
-            if let Some(end) = next.filter(|next| at >= *next).and_then(|_| last_end(ledger, slot, at)) {
+            if let Some(end) = next
+                .filter(|next| at >= *next)
+                .and_then(|_| last_end(ledger, slot, at))
+            {
                 ledger.earlier_ends.lock().insert(origin, end);
             }
             slot.open(origin, at, marks[row]);
@@ -242,8 +319,12 @@ impl<'a> Pass<'a> {
         let starts = opening.iter().map(|row| starts[*row as usize]).collect();
         let opened = opening.len() as u64;
         let closed = ends.len() as u64;
-        self.counts.lock()[number] +=
-            Counts { opened, closed, unchanged: batch.num_rows() as u64 - opened, ..Counts::default() };
+        self.counts.lock()[number] += Counts {
+            opened,
+            closed,
+            unchanged: batch.num_rows() as u64 - opened,
+            ..Counts::default()
+        };
         self.stale_rows.fetch_add(stale, Ordering::Relaxed);
         let mut bytes = size_of_val(ends.as_slice());
         self.ends.lock().append(&mut ends);
@@ -253,7 +334,11 @@ impl<'a> Pass<'a> {
             if next.is_some() {
                 let versions = rows::compact(&versions)?;
                 bytes += rows::size(&versions) + size_of_val(opening.as_slice());
-                self.held.lock().push(Held { first_origin, rows: opening, versions });
+                self.held.lock().push(Held {
+                    first_origin,
+                    rows: opening,
+                    versions,
+                });
             } else {
                 self.writer.keep_open(&versions)?;
             }
@@ -263,12 +348,21 @@ impl<'a> Pass<'a> {
     }
 
     /// Each row's own time, if the model gives rows one.
-    fn row_times(&self, snapshot: Snapshot, batch: &RecordBatch) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
-        let Some(column) = self.job.shape.row_time else { return Ok(None) };
+    fn row_times(
+        &self,
+        snapshot: Snapshot,
+        batch: &RecordBatch,
+    ) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
+        let Some(column) = self.job.shape.row_time else {
+            return Ok(None);
+        };
         self.job.shape.require_row_times(batch)?;
         let micros = times::micros(batch.column(column))?;
         let limit = snapshot.time.plus_micros(DAY).micros();
-        self.future_rows.fetch_add(micros.iter().filter(|time| **time > limit).count() as u64, Ordering::Relaxed);
+        self.future_rows.fetch_add(
+            micros.iter().filter(|time| **time > limit).count() as u64,
+            Ordering::Relaxed,
+        );
         Ok(Some(micros))
     }
 
@@ -276,14 +370,24 @@ impl<'a> Pass<'a> {
     fn delete_missing(&mut self, ledger: &Ledger, number: usize) -> u64 {
         let snapshot = self.snapshot_of(number);
         let ends = ledger.sweep_missing(|slot| {
-            let Standing::Open { from, .. } = slot.standing() else { return None };
+            let Standing::Open { from, .. } = slot.standing() else {
+                return None;
+            };
             let at = self.rules.deleted_at(snapshot, from);
-            let end = End::new(slot.origin(), at, Ending::Deleted.unless_empty(from, at), number);
+            let end = End::new(
+                slot.origin(),
+                at,
+                Ending::Deleted.unless_empty(from, at),
+                number,
+            );
             slot.close(last_end(ledger, slot, at));
             Some(end)
         });
-        self.uncovered_days
-            .extend(ends.iter().filter(|end| end.ending == Ending::Dropped).map(|end| end.at.start_of_day()));
+        self.uncovered_days.extend(
+            ends.iter()
+                .filter(|end| end.ending == Ending::Dropped)
+                .map(|end| end.at.start_of_day()),
+        );
         *self.bytes.get_mut() += size_of_val(ends.as_slice());
         self.ends.get_mut().extend(&ends);
         ends.len() as u64
@@ -293,7 +397,9 @@ impl<'a> Pass<'a> {
     fn take(&mut self) -> (Vec<Held>, Vec<End>) {
         *self.bytes.get_mut() = 0;
         let mut ends = std::mem::take(self.ends.get_mut());
-        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| end.origin);
+        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| {
+            end.origin
+        });
         (std::mem::take(self.held.get_mut()), ends)
     }
 }

@@ -49,25 +49,41 @@ pub(super) struct Adopter<'a> {
 }
 
 impl Adopter<'_> {
-    pub(super) fn run(&self, reading: &Reading<'_>, forgotten: Option<&Sieve<'_>>) -> Result<Findings> {
+    pub(super) fn run(
+        &self,
+        reading: &Reading<'_>,
+        forgotten: Option<&Sieve<'_>>,
+    ) -> Result<Findings> {
         let shape = self.shape;
         let stop = &self.import.engine.options.stop;
         let per_row = shape.row_length() + (BYTES_PER_ROW + shape.key_length()) as u64;
-        let shards = self.budget.shards(reading.estimated_rows().saturating_mul(per_row)).max(self.tactics.shards);
+        let shards = self
+            .budget
+            .shards(reading.estimated_rows().saturating_mul(per_row))
+            .max(self.tactics.shards);
         let spool = Spool::new(self.budget.spool);
         let corrected = AtomicU64::new(0);
         reading.read(&shape.data, self.tactics, |batch| {
             stop.check()?;
             let is_corrected = flags(&batch, IS_CORRECTED)?;
             let believed = rows::filter(&batch, |row| !is_corrected(row))?;
-            corrected.fetch_add((batch.num_rows() - believed.num_rows()) as u64, Ordering::Relaxed);
-            let kept = forgotten.map_or_else(|| Ok(believed.clone()), |sieve| sieve.pass(&believed))?;
+            corrected.fetch_add(
+                (batch.num_rows() - believed.num_rows()) as u64,
+                Ordering::Relaxed,
+            );
+            let kept =
+                forgotten.map_or_else(|| Ok(believed.clone()), |sieve| sieve.pass(&believed))?;
             let keys = shape.keys(&kept)?;
             let parts = rows::split(&kept, |row| Some(Shard::of(keys.hashes[row], shards)))?;
-            parts.iter().try_for_each(|(shard, part)| spool.push(*shard, part))
+            parts
+                .iter()
+                .try_for_each(|(shard, part)| spool.push(*shard, part))
         })?;
 
-        let findings = Mutex::new(Findings::new(self.import.options.repair, corrected.into_inner()));
+        let findings = Mutex::new(Findings::new(
+            self.import.options.repair,
+            corrected.into_inner(),
+        ));
         for shard in Shard::all(shards) {
             let batches = self.gather(&spool, shard)?;
             let records = self.records(&batches, shard)?;
@@ -75,12 +91,15 @@ impl Adopter<'_> {
             let mut portions = Vec::new();
             let mut rest = records.as_slice();
             while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
-                portions.extend(rest.split_off(..rest.partition_point(|record| record.key <= last.key)));
+                portions.extend(
+                    rest.split_off(..rest.partition_point(|record| record.key <= last.key)),
+                );
             }
             portions.into_par_iter().try_for_each(|records| {
                 stop.check()?;
                 let (versions, mut found) = self.mend(&batches, &ranks, records)?;
-                // Once the import is sure to be refused, it goes on only to count what else is wrong.
+                // Once the import is sure to be refused, it goes on only to count what else is
+                // wrong.
                 if !found.is_refused() && !findings.lock().is_refused() {
                     self.write(&batches, &versions, &mut found)?;
                 }
@@ -95,7 +114,8 @@ impl Adopter<'_> {
         let batches = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(0);
         spool.drain(shard.number, |batch| {
-            let size = rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.shape.key_length());
+            let size =
+                rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.shape.key_length());
             if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
                 return Err(self.tactics.raise(Setback::Memory(shard.count)));
             }
@@ -109,28 +129,47 @@ impl Adopter<'_> {
     fn records(&self, batches: &[RecordBatch], shard: Shard) -> Result<Vec<Record>> {
         let keys = Index::<u32>::new(Shard::WHOLE, 0);
         let numbered = AtomicU32::new(0);
-        let open_ends = [self.import.options.valid_to_current, self.import.history.validity.valid_to_current];
-        let all = Mutex::new(Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum()));
-        batches.par_iter().zip(rows::numbers(batches.len())).try_for_each(|(batch, number)| {
-            let from = rows::column(batch, FROM)?;
-            let to = rows::column(batch, TO)?;
-            let is_marker = flags(batch, IS_MARKER)?;
-            let mut values = vec![0; batch.num_rows()];
-            hash::add_columns(&rows::select(batch, &self.shape.data)?, &mut values)?;
-            let mut records = Vec::with_capacity(batch.num_rows());
-            keys.upsert(&self.shape.keys(batch)?, |row, key| {
-                if *key == 0 {
-                    *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
-                }
-                let from = times::value(from, row);
-                let to = times::value(to, row);
-                let to = to.filter(|to| !open_ends.contains(&Some(*to)));
-                let old = Row { from, to, is_marker: is_marker(row), values: values[row], rank: () };
-                records.push(Record { key: *key, batch: number, row: rows::number(row), old });
-            });
-            all.lock().append(&mut records);
-            Ok::<_, Error>(())
-        })?;
+        let open_ends = [
+            self.import.options.valid_to_current,
+            self.import.history.validity.valid_to_current,
+        ];
+        let all = Mutex::new(Vec::with_capacity(
+            batches.iter().map(RecordBatch::num_rows).sum(),
+        ));
+        batches
+            .par_iter()
+            .zip(rows::numbers(batches.len()))
+            .try_for_each(|(batch, number)| {
+                let from = rows::column(batch, FROM)?;
+                let to = rows::column(batch, TO)?;
+                let is_marker = flags(batch, IS_MARKER)?;
+                let mut values = vec![0; batch.num_rows()];
+                hash::add_columns(&rows::select(batch, &self.shape.data)?, &mut values)?;
+                let mut records = Vec::with_capacity(batch.num_rows());
+                keys.upsert(&self.shape.keys(batch)?, |row, key| {
+                    if *key == 0 {
+                        *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
+                    }
+                    let from = times::value(from, row);
+                    let to = times::value(to, row);
+                    let to = to.filter(|to| !open_ends.contains(&Some(*to)));
+                    let old = Row {
+                        from,
+                        to,
+                        is_marker: is_marker(row),
+                        values: values[row],
+                        rank: (),
+                    };
+                    records.push(Record {
+                        key: *key,
+                        batch: number,
+                        row: rows::number(row),
+                        old,
+                    });
+                });
+                all.lock().append(&mut records);
+                Ok::<_, Error>(())
+            })?;
         if keys.bytes() > self.budget.work {
             return Err(self.tactics.raise(Setback::Memory(shard.count)));
         }
@@ -151,7 +190,19 @@ impl Adopter<'_> {
         let mut versions = Vec::with_capacity(records.len());
         let mut found = Findings::new(self.import.options.repair, 0);
         for records in records.chunk_by(|a, b| a.key == b.key) {
-            let ranked = |&Record { batch, row, old: Row { from, to, is_marker, values, .. }, .. }: &Record| Row {
+            let ranked = |&Record {
+                              batch,
+                              row,
+                              old:
+                                  Row {
+                                      from,
+                                      to,
+                                      is_marker,
+                                      values,
+                                      ..
+                                  },
+                              ..
+                          }: &Record| Row {
                 from,
                 to,
                 is_marker,
@@ -159,21 +210,39 @@ impl Adopter<'_> {
                 rank: ranks.of(batch, row),
             };
             let mended = import::mend(&records.iter().map(ranked).collect::<Vec<_>>(), grain);
-            let late_delete = mended.versions.last().and_then(|last| last.end).filter(|(end, _)| *end > soon);
+            let late_delete = mended
+                .versions
+                .last()
+                .and_then(|last| last.end)
+                .filter(|(end, _)| *end > soon);
             if !mended.changes.is_empty() || mended.tie.is_some() || late_delete.is_some() {
                 let row = batches[records[0].batch as usize].slice(records[0].row as usize, 1);
                 let key = self.shape.key_text(&row, 0)?;
-                mended.changes.iter().for_each(|change| found.note_change(&key, &records[change.row].old, change));
-                found.ties.extend(mended.tie.map(|row| (key.clone(), records[row].old.from.unwrap_or(Time::EPOCH))));
-                found.late_deletes.extend(late_delete.map(|(end, _)| (key, end)));
+                mended
+                    .changes
+                    .iter()
+                    .for_each(|change| found.note_change(&key, &records[change.row].old, change));
+                found.ties.extend(
+                    mended
+                        .tie
+                        .map(|row| (key.clone(), records[row].old.from.unwrap_or(Time::EPOCH))),
+                );
+                found
+                    .late_deletes
+                    .extend(late_delete.map(|(end, _)| (key, end)));
             }
             for version in mended.versions {
                 let record = records[version.event];
-                // The row's times are not cut to the day, and the version's end may be a marker's start.
-                [record.old.from, record.old.to, version.end.map(|(end, _)| end)]
-                    .into_iter()
-                    .flatten()
-                    .for_each(|time| found.note_time(time, soon));
+                // The row's times are not cut to the day, and the version's end may be a marker's
+                // start.
+                [
+                    record.old.from,
+                    record.old.to,
+                    version.end.map(|(end, _)| end),
+                ]
+                .into_iter()
+                .flatten()
+                .for_each(|time| found.note_time(time, soon));
                 found.future_rows += u64::from(version.from > soon);
                 versions.push((record, version));
             }
@@ -186,15 +255,32 @@ impl Adopter<'_> {
         self.import.engine.now.plus_micros(DAY)
     }
 
-    fn write(&self, batches: &[RecordBatch], versions: &[(Record, Version)], found: &mut Findings) -> Result<()> {
+    fn write(
+        &self,
+        batches: &[RecordBatch],
+        versions: &[(Record, Version)],
+        found: &mut Findings,
+    ) -> Result<()> {
         let shape = self.shape;
         let batches = batches.iter().collect::<Vec<_>>();
         for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
-            let chosen: Vec<_> = versions.iter().filter(|(_, v)| v.end.map(|(_, ending)| ending) == ending).collect();
+            let chosen: Vec<_> = versions
+                .iter()
+                .filter(|(_, v)| v.end.map(|(_, ending)| ending) == ending)
+                .collect();
             for chosen in chosen.chunks(BATCH_ROWS) {
-                let places: Vec<_> = chosen.iter().map(|(at, _)| (at.batch as usize, at.row as usize)).collect();
-                let data = rows::select(&interleave_record_batch(&batches, &places).or_bug()?, &shape.data)?;
-                let starts: Vec<_> = chosen.iter().map(|(_, version)| version.from.micros()).collect();
+                let places: Vec<_> = chosen
+                    .iter()
+                    .map(|(at, _)| (at.batch as usize, at.row as usize))
+                    .collect();
+                let data = rows::select(
+                    &interleave_record_batch(&batches, &places).or_bug()?,
+                    &shape.data,
+                )?;
+                let starts: Vec<_> = chosen
+                    .iter()
+                    .map(|(_, version)| version.from.micros())
+                    .collect();
                 let data = self.as_events(rows::compact(&data)?, chosen, found)?;
                 for column in [shape.row_time, shape.ingest].into_iter().flatten() {
                     for time in &times::micros(data.column(column))? {
@@ -203,16 +289,28 @@ impl Adopter<'_> {
                 }
                 found.null_keys += shape.keys(&data)?.null_count() as u64;
                 let opened = shape.opened(&data, starts)?;
-                let ends = chosen.iter().filter_map(|(_, version)| version.end.map(|(at, _)| at.micros()));
+                let ends = chosen
+                    .iter()
+                    .filter_map(|(_, version)| version.end.map(|(at, _)| at.micros()));
                 match ending {
                     None => shape.store(self.sink, Role::Open, 0, &opened)?,
-                    Some(ending) => drop(shape.close(self.sink, &opened, ends.collect(), ending)?),
+                    Some(ending) => {
+                        drop(shape.close(self.sink, &opened, ends.collect(), ending)?)
+                    }
                 }
             }
             let count = chosen.len() as u64;
             found.counts.opened += count;
-            found.counts.closed += if ending == Some(Ending::Changed) { count } else { 0 };
-            found.counts.deleted += if ending == Some(Ending::Deleted) { count } else { 0 };
+            found.counts.closed += if ending == Some(Ending::Changed) {
+                count
+            } else {
+                0
+            };
+            found.counts.deleted += if ending == Some(Ending::Deleted) {
+                count
+            } else {
+                0
+            };
         }
         Ok(())
     }
@@ -224,7 +322,9 @@ impl Adopter<'_> {
         versions: &[&(Record, Version)],
         found: &mut Findings,
     ) -> Result<RecordBatch> {
-        let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else { return Ok(data) };
+        let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else {
+            return Ok(data);
+        };
         let grain = self.shape.history()?.grain;
         let mut columns = data.columns().to_vec();
         let field = data.schema_ref().field(column);
@@ -232,10 +332,14 @@ impl Adopter<'_> {
         let mut row_times = Vec::with_capacity(versions.len());
         for (row, (record, version)) in versions.iter().enumerate() {
             let stored = times::value(&columns[column], row);
-            // By date, the time of day says which of that day's events the version already reflects.
+            // By date, the time of day says which of that day's events the version already
+            // reflects.
             let known = [stored, record.old.from.filter(|_| is_finer)];
-            let time =
-                known.into_iter().flatten().find(|time| grain.cut(*time) == version.from).unwrap_or(version.from);
+            let time = known
+                .into_iter()
+                .flatten()
+                .find(|time| grain.cut(*time) == version.from)
+                .unwrap_or(version.from);
             found.redated_rows += u64::from(stored.is_some_and(|stored| stored != time));
             row_times.push(time.micros());
         }

@@ -39,19 +39,31 @@ impl Bookkeeping {
         let mut others = renamed(import, old)?;
         let usual = span_names(tool);
         let mut take = |usual: &str, models: &str, what: &str| {
-            let candidates = if tool == Tool::Sqlmesh { [models, usual] } else { [usual, models] };
-            let found = candidates.iter().find_map(|name| others.iter().position(|old| names::same(&old.name, name)));
-            found.map(|index| others.remove(index).field).ok_or_else(|| no_span(old, usual, what))
+            let candidates = if tool == Tool::Sqlmesh {
+                [models, usual]
+            } else {
+                [usual, models]
+            };
+            let found = candidates
+                .iter()
+                .find_map(|name| others.iter().position(|old| names::same(&old.name, name)));
+            found
+                .map(|index| others.remove(index).field)
+                .ok_or_else(|| no_span(old, usual, what))
         };
         let from = take(usual[0], &validity.valid_from_name, "start")?;
         let to = take(usual[1], &validity.valid_to_name, "end")?;
         let of = |owner: Tool, name: &str| {
-            others.iter().find(|old| tool == owner && names::same(&old.name, name)).map(|old| old.field.clone())
+            others
+                .iter()
+                .find(|old| tool == owner && names::same(&old.name, name))
+                .map(|old| old.field.clone())
         };
         Ok(Self {
             marker: of(Tool::Dbt, "dbt_is_deleted"),
             corrected_at: of(Tool::Databricks, "__system_end_at"),
-            updated_at: of(Tool::Dbt, "dbt_updated_at").or((tool == Tool::Databricks).then(|| from.clone())),
+            updated_at: of(Tool::Dbt, "dbt_updated_at")
+                .or((tool == Tool::Databricks).then(|| from.clone())),
             from,
             to,
             others,
@@ -73,7 +85,9 @@ fn is_tools(tool: Tool, name: &str) -> bool {
         (Tool::Dbt, "dbt_scd_id" | "dbt_updated_at" | "dbt_is_deleted" | "dbt_unique_key")
         | (Tool::Dlt, "_dlt_id" | "_dlt_load_id")
         | (Tool::Databricks, "__system_start_at" | "__system_end_at") => true,
-        (Tool::Dbt, name) => name.strip_prefix("dbt_unique_key_").is_some_and(|number| number.parse::<u32>().is_ok()),
+        (Tool::Dbt, name) => name
+            .strip_prefix("dbt_unique_key_")
+            .is_some_and(|number| number.parse::<u32>().is_ok()),
         _ => false,
     }
 }
@@ -81,41 +95,85 @@ fn is_tools(tool: Tool, name: &str) -> bool {
 /// The old table's columns after `--rename` and `--drop`.
 fn renamed(import: &Import<'_>, old: &OldTable) -> Result<Vec<OldColumn>> {
     let options = import.options;
-    let named = options.renamed.iter().map(|(name, _)| name).chain(&options.dropped);
-    if let Some(name) = named.into_iter().find(|name| position(&old.schema, name).is_none()) {
-        return Err(Error::project(format!("`{}` has no column `{name}`", old.label)).with_hint(suggestion(old, name)));
+    let named = options
+        .renamed
+        .iter()
+        .map(|(name, _)| name)
+        .chain(&options.dropped);
+    if let Some(name) = named
+        .into_iter()
+        .find(|name| position(&old.schema, name).is_none())
+    {
+        return Err(
+            Error::project(format!("`{}` has no column `{name}`", old.label))
+                .with_hint(suggestion(old, name)),
+        );
     }
     let mut columns: Vec<OldColumn> = Vec::new();
     for field in old.schema.fields() {
-        if options.dropped.iter().any(|name| names::same(name, field.name())) {
+        if options
+            .dropped
+            .iter()
+            .any(|name| names::same(name, field.name()))
+        {
             continue;
         }
-        let name = options.renamed.iter().find(|(name, _)| names::same(name, field.name()));
+        let name = options
+            .renamed
+            .iter()
+            .find(|(name, _)| names::same(name, field.name()));
         let name = name.map_or(field.name(), |(_, new)| new).clone();
         if columns.iter().any(|other| names::same(&other.name, &name)) {
-            return Err(Error::project(format!("two columns of `{}` would be named `{name}`", old.label))
-                .with_hint("`--rename` or `--drop` the other one too"));
+            return Err(Error::project(format!(
+                "two columns of `{}` would be named `{name}`",
+                old.label
+            ))
+            .with_hint("`--rename` or `--drop` the other one too"));
         }
-        columns.push(OldColumn { is_tools: is_tools(options.tool, &name), name, field: field.clone() });
+        columns.push(OldColumn {
+            is_tools: is_tools(options.tool, &name),
+            name,
+            field: field.clone(),
+        });
     }
     Ok(columns)
 }
 
 fn suggestion(old: &OldTable, wrong: &str) -> String {
-    names::suggestion(wrong, "columns", old.schema.fields().iter().map(|field| field.name().as_str()))
+    names::suggestion(
+        wrong,
+        "columns",
+        old.schema
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str()),
+    )
 }
 
 fn no_span(old: &OldTable, usual: &str, what: &str) -> Error {
     let has = |name: &str| position(&old.schema, name).is_some();
     let tools = [Tool::Dbt, Tool::Dlt, Tool::Databricks];
-    let hint = match tools.into_iter().find(|tool| span_names(*tool).into_iter().all(has)) {
+    let hint = match tools
+        .into_iter()
+        .find(|tool| span_names(*tool).into_iter().all(has))
+    {
         Some(tool) if !has(usual) => {
-            format!("its columns are those of `--from {}`", format!("{tool:?}").to_lowercase())
+            format!(
+                "its columns are those of `--from {}`",
+                format!("{tool:?}").to_lowercase()
+            )
         }
-        _ if has("_dlt_parent_id") => {
-            "it is one of dlt's child tables, which have no times; import a view that joins it to its parent".to_owned()
-        }
-        _ => format!("name that column with `--rename COLUMN={usual}`; {}", suggestion(old, "")),
+        _ if has("_dlt_parent_id") => "it is one of dlt's child tables, which have no times; \
+                                       import a view that joins it to its parent"
+            .to_owned(),
+        _ => format!(
+            "name that column with `--rename COLUMN={usual}`; {}",
+            suggestion(old, "")
+        ),
     };
-    Error::input(format!("`{}` has no column `{usual}` with each row's {what}", old.label)).with_hint(hint)
+    Error::input(format!(
+        "`{}` has no column `{usual}` with each row's {what}",
+        old.label
+    ))
+    .with_hint(hint)
 }

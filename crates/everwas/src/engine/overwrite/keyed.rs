@@ -1,6 +1,8 @@
-//! `INCREMENTAL_BY_UNIQUE_KEY` and `INCREMENTAL_BY_PARTITION`: each key or partition belongs to the newest batch that has it.
+//! `INCREMENTAL_BY_UNIQUE_KEY` and `INCREMENTAL_BY_PARTITION`: each key or partition belongs to the
+//! newest batch that has it.
 //!
-//! Stored rows carry their batch's time, so the batches can be taken newest first and a late one needs no other.
+//! Stored rows carry their batch's time, so the batches can be taken newest first and a late one
+//! needs no other.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,12 +26,14 @@ use crate::rows::keys::Shard;
 use crate::rows::{self};
 use crate::table::{Draft, Masks, Role, Sink};
 
-/// This many partitions of a run get files of their own, so that replacing one later drops whole files.
+/// This many partitions of a run get files of their own, so that replacing one later drops whole
+/// files.
 pub(in crate::engine) const OWN_FILES: u64 = 1000;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// The batch time of the key's rows or, without an ingest column, the hash of its row. `None` if it has no row.
+    /// The batch time of the key's rows or, without an ingest column, the hash of its row. `None`
+    /// if it has no row.
     mark: Option<Mark>,
     /// The time of the batch that wrote the stored rows, if that batch is being taken back.
     taken_back: Option<Mark>,
@@ -42,31 +46,63 @@ struct Slot {
 
 pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let (mut outcome, holes) = pass(supply, &agenda.apply, &agenda.redo, draft)?;
-    let Some(last) = agenda.redo.last().filter(|_| holes > 0) else { return Ok(outcome) };
-    // What a batch that was taken back had overwritten is in older batches. One that is lost hides all before it.
-    let older = || agenda.backlog.applied().rev().filter(|time| time < last && !agenda.redo.contains(time));
+    let Some(last) = agenda.redo.last().filter(|_| holes > 0) else {
+        return Ok(outcome);
+    };
+    // What a batch that was taken back had overwritten is in older batches. One that is lost hides
+    // all before it.
+    let older = || {
+        agenda
+            .backlog
+            .applied()
+            .rev()
+            .filter(|time| time < last && !agenda.redo.contains(time))
+    };
     let intact: Vec<_> = older().take_while(|time| agenda.is_intact(*time)).collect();
     outcome.counts += pass(supply, &intact, &BTreeSet::new(), draft)?.0.total();
     if let Some(lost) = older().nth(intact.len()) {
-        let what = counted(holes, if supply.job.shape.has_unique_key { "key" } else { "partition" });
+        let what = counted(
+            holes,
+            if supply.job.shape.has_unique_key {
+                "key"
+            } else {
+                "partition"
+            },
+        );
         supply.job.warn(format!(
-            "the batches that were done again no longer have {what}; rows that those had overwritten cannot come back from the batch of {lost} or older ones, as the source no longer has it as it was; `everwas undo` can go back to before them"
+            "the batches that were done again no longer have {what}; rows that those had \
+             overwritten cannot come back from the batch of {lost} or older ones, as the source \
+             no longer has it as it was; `everwas undo` can go back to before them"
         ));
     }
     Ok(outcome)
 }
 
-/// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that fall back to an older batch.
-fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut Draft<'_>) -> Result<(Outcome, u64)> {
+/// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that fall
+/// back to an older batch.
+fn pass(
+    supply: Supply<'_>,
+    times: &[Time],
+    redo: &BTreeSet<Time>,
+    draft: &mut Draft<'_>,
+) -> Result<(Outcome, u64)> {
     if let Some(spark) = supply.job.spark() {
         return spark.claim(supply, times, redo, draft);
     }
     let job = supply.job;
     let shape = supply.job.shape;
     let store = draft.store();
-    let keys = if shape.has_unique_key { draft.live_rows().max(supply.largest(times)) } else { 0 };
+    let keys = if shape.has_unique_key {
+        draft.live_rows().max(supply.largest(times))
+    } else {
+        0
+    };
     let per_key = Index::<Slot>::bytes_per_key(shape.key_length()) as u64
-        + if job.expects_duplicates() { shape.row_length() } else { 0 };
+        + if job.expects_duplicates() {
+            shape.row_length()
+        } else {
+            0
+        };
     let shards = job.shards(keys.saturating_mul(per_key));
     let feed = supply.feed(times.iter().copied());
     let queue = Queue::new(&feed, shards)?;
@@ -84,14 +120,23 @@ fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut D
         let index = Index::<Slot>::new(shard, keys);
         draft.files.par_iter().try_for_each(|file| {
             let reader = file.open(store)?;
-            reader.read(&shape.keyed(shape.mark_columns(&reader)), file.live(store)?, |chunk| {
-                let marks = shape.marker.marks(&chunk.batch)?;
-                index.upsert(&shape.keys(&chunk.batch)?, |row, slot| {
-                    let is_redone = !redo.is_empty() && redo.contains(&Time::from_micros(marks[row]));
-                    *(if is_redone { &mut slot.taken_back } else { &mut slot.mark }) = Some(marks[row]);
-                });
-                job.check_memory(shard, index.bytes())
-            })
+            reader.read(
+                &shape.keyed(shape.mark_columns(&reader)),
+                file.live(store)?,
+                |chunk| {
+                    let marks = shape.marker.marks(&chunk.batch)?;
+                    index.upsert(&shape.keys(&chunk.batch)?, |row, slot| {
+                        let is_redone =
+                            !redo.is_empty() && redo.contains(&Time::from_micros(marks[row]));
+                        *(if is_redone {
+                            &mut slot.taken_back
+                        } else {
+                            &mut slot.mark
+                        }) = Some(marks[row]);
+                    });
+                    job.check_memory(shard, index.bytes())
+                },
+            )
         })?;
         for number in (0..times.len()).rev() {
             let claim = |batch: RecordBatch| claims.claim(&index, number, &batch);
@@ -102,23 +147,26 @@ fn pass(supply: Supply<'_>, times: &[Time], redo: &BTreeSet<Time>, draft: &mut D
             }?;
         }
         draft.files.par_iter().try_for_each(|file| {
-            file.open(store)?.read(&shape.keyed([]), file.live(store)?, |chunk| {
-                let mut doomed = vec![false; chunk.positions.len()];
-                index.find(&shape.keys(&chunk.batch)?, |row, slot| {
-                    doomed[row] = slot.winner > 0 || slot.taken_back.is_some();
-                });
-                masks.add(
-                    file,
-                    chunk
-                        .positions
-                        .iter()
-                        .zip(doomed)
-                        .filter_map(|(position, is_doomed)| is_doomed.then_some(*position)),
-                );
-                Ok(())
-            })
+            file.open(store)?
+                .read(&shape.keyed([]), file.live(store)?, |chunk| {
+                    let mut doomed = vec![false; chunk.positions.len()];
+                    index.find(&shape.keys(&chunk.batch)?, |row, slot| {
+                        doomed[row] = slot.winner > 0 || slot.taken_back.is_some();
+                    });
+                    masks.add(
+                        file,
+                        chunk
+                            .positions
+                            .iter()
+                            .zip(doomed)
+                            .filter_map(|(position, is_doomed)| is_doomed.then_some(*position)),
+                    );
+                    Ok(())
+                })
         })?;
-        holes += index.sweep(|slot| (slot.mark < slot.taken_back).then_some(())).len() as u64;
+        holes += index
+            .sweep(|slot| (slot.mark < slot.taken_back).then_some(()))
+            .len() as u64;
     }
     if shape.has_unique_key {
         job.warn_of_null_keys(claims.null_keys.load(Ordering::Relaxed));
@@ -152,10 +200,14 @@ impl Claims<'_> {
             let is_first_row = std::mem::replace(&mut slot.seen, this) != this;
             has_duplicates |= !is_first_row && shape.has_unique_key;
             let mark = Some(marks[row]);
-            let wins =
-                if shape.ingest.is_some() { mark > slot.mark } else { mark != slot.mark || !shape.has_unique_key };
+            let wins = if shape.ingest.is_some() {
+                mark > slot.mark
+            } else {
+                mark != slot.mark || !shape.has_unique_key
+            };
             if is_first_row && wins {
-                let group = (!shape.has_unique_key).then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
+                let group = (!shape.has_unique_key)
+                    .then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
                 slot.mark = mark;
                 slot.winner = this;
                 slot.group = group.and_then(|group| group.try_into().ok()).unwrap_or(0);
@@ -167,7 +219,11 @@ impl Claims<'_> {
         }
         add(&self.null_keys, keys.null_count());
         let added = groups.iter().flatten().count() as u64;
-        self.counts.lock()[number] += Counts { added, unchanged: batch.num_rows() as u64 - added, ..Counts::default() };
+        self.counts.lock()[number] += Counts {
+            added,
+            unchanged: batch.num_rows() as u64 - added,
+            ..Counts::default()
+        };
         for (group, part) in rows::split(batch, |row| groups[row])? {
             shape.store(self.sink, Role::Rows, group.into(), &part)?;
         }

@@ -29,7 +29,11 @@ pub(super) const OLD_DAYS_PER_FILE: i64 = 64;
 
 /// The group of files that a day's rows go to. Days count from 1970.
 fn file_group(day: i64, is_old: bool) -> i64 {
-    if is_old { i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE) } else { day }
+    if is_old {
+        i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE)
+    } else {
+        day
+    }
 }
 
 pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
@@ -39,12 +43,18 @@ pub(super) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
         Kind::Full => replace(supply, agenda, draft)?,
         _ if agenda.apply.is_empty() && agenda.redo.is_empty() => Outcome::default(),
         Kind::Append => append(supply, agenda, draft)?,
-        Kind::TimeRange { time_column, format } => range::apply(supply, time_column, format, agenda, draft)?,
+        Kind::TimeRange {
+            time_column,
+            format,
+        } => range::apply(supply, time_column, format, agenda, draft)?,
         Kind::Window { rules, .. } => window::apply(supply, *rules, agenda, draft)?,
         _ => keyed::apply(supply, agenda, draft)?,
     };
     let Counts { added, removed, .. } = outcome.total();
-    if job.model.ingest_column.is_some() && !job.engine.options.force && guards::removes_too_many(added, removed) {
+    if job.model.ingest_column.is_some()
+        && !job.engine.options.force
+        && guards::removes_too_many(added, removed)
+    {
         let batches = if agenda.apply.is_empty() {
             String::new()
         } else {
@@ -65,16 +75,30 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
     let before = draft.live_rows();
     draft.files.clear();
     let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
-    let held = base.state.contents.batches.values().map(|record| &record.applied);
-    let is_repeat = draft.schema == base.schema && held.eq(outcome.batches.values().map(|batch| &batch.tally));
+    let held = base
+        .state
+        .contents
+        .batches
+        .values()
+        .map(|record| &record.applied);
+    let is_repeat =
+        draft.schema == base.schema && held.eq(outcome.batches.values().map(|batch| &batch.tally));
     if is_repeat && !base.has_foreign_changes()? {
         draft.files.clone_from(&base.files);
-        return Ok(Outcome { counts: Counts { unchanged: before, ..Counts::default() }, ..Outcome::default() });
+        return Ok(Outcome {
+            counts: Counts {
+                unchanged: before,
+                ..Counts::default()
+            },
+            ..Outcome::default()
+        });
     }
     if before > 0 && draft.files.is_empty() {
-        supply
-            .job
-            .warn("the query gave no rows, which leaves the table empty; once that is committed, `everwas undo` brings its rows back".to_owned());
+        supply.job.warn(
+            "the query gave no rows, which leaves the table empty; once that is committed, \
+             `everwas undo` brings its rows back"
+                .to_owned(),
+        );
     }
     outcome.counts.removed = before;
     Ok(outcome)
@@ -83,7 +107,10 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
 /// `FULL` with an ingest column: the table is the newest batch.
 fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let applied = || draft.state.contents.batches.keys().copied();
-    let newest = applied().filter(|time| !agenda.redo.contains(time)).chain(agenda.apply.iter().copied()).max();
+    let newest = applied()
+        .filter(|time| !agenda.redo.contains(time))
+        .chain(agenda.apply.iter().copied())
+        .max();
     let is_waiting = newest.is_some_and(|newest| agenda.apply.contains(&newest));
     if !is_waiting && newest == applied().next_back() {
         // The rows stay, and so must their columns.
@@ -94,22 +121,28 @@ fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Re
     }
     if let Some(lost) = newest.filter(|time| !is_waiting && !agenda.is_intact(*time)) {
         return Err(Error::refused(format!(
-            "the table would go back to the batch of {lost}, which the source no longer has as it was"
+            "the table would go back to the batch of {lost}, which the source no longer has as it \
+             was"
         ))
         .with_hint("put that batch back, or use `everwas undo`"));
     }
     let removed = draft.live_rows();
     draft.files.clear();
-    let mut outcome =
-        add_batches(supply, agenda.apply.iter().copied().chain(newest), |time| Some(time) == newest, draft)?;
+    let mut outcome = add_batches(
+        supply,
+        agenda.apply.iter().copied().chain(newest),
+        |time| Some(time) == newest,
+        draft,
+    )?;
     outcome.counts.removed = removed;
     Ok(outcome)
 }
 
 fn append(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
     let redone: Vec<_> = agenda.redo.iter().map(|time| *time..=*time).collect();
-    let removed =
-        supply.job.shape.ingest.map_or(Ok(0), |column| remove_times(supply.job, column, &redone, draft, |_| {}))?;
+    let removed = supply.job.shape.ingest.map_or(Ok(0), |column| {
+        remove_times(supply.job, column, &redone, draft, |_| {})
+    })?;
     let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
     outcome.counts.removed = removed;
     Ok(outcome)
@@ -124,25 +157,38 @@ fn add_batches(
 ) -> Result<Outcome> {
     let feed = supply.feed(times);
     let (tallies, written) = if let Some(spark) = supply.job.spark() {
-        let kept: Vec<_> = feed.times.iter().copied().filter(|time| is_kept(*time)).collect();
+        let kept: Vec<_> = feed
+            .times
+            .iter()
+            .copied()
+            .filter(|time| is_kept(*time))
+            .collect();
         spark.add_batches(supply, &feed.times, &kept, draft)?
     } else {
         let sink = supply.job.sink(draft);
         feed.read_all(|number, rows| {
-            if is_kept(feed.times[number]) { supply.job.shape.store(&sink, Role::Rows, 0, &rows) } else { Ok(()) }
+            if is_kept(feed.times[number]) {
+                supply.job.shape.store(&sink, Role::Rows, 0, &rows)
+            } else {
+                Ok(())
+            }
         })?;
         (feed.finish(supply.holdings)?, sink.finish()?)
     };
     draft.apply(Masks::default(), written)?;
     let counts: Vec<_> = tallies
         .iter()
-        .map(|(time, tally)| Counts { added: if is_kept(*time) { tally.rows } else { 0 }, ..Counts::default() })
+        .map(|(time, tally)| Counts {
+            added: if is_kept(*time) { tally.rows } else { 0 },
+            ..Counts::default()
+        })
         .collect();
     Ok(Outcome::new(tallies, counts))
 }
 
-/// Takes out the rows whose time `column` is in one of `ranges`, which rise and do not overlap, and returns how many.
-/// `removed` hears the days that lose rows. A file that lies inside one range and one day is dropped unread.
+/// Takes out the rows whose time `column` is in one of `ranges`, which rise and do not overlap, and
+/// returns how many. `removed` hears the days that lose rows. A file that lies inside one range and
+/// one day is dropped unread.
 fn remove_times(
     job: &Job<'_>,
     column: usize,
@@ -153,11 +199,13 @@ fn remove_times(
     let store = draft.store();
     let name = job.shape.data.field(column).name();
     let before = draft.live_rows();
-    let first_reaching = |time: Time| ranges.get(ranges.partition_point(|range| *range.end() < time));
+    let first_reaching =
+        |time: Time| ranges.get(ranges.partition_point(|range| *range.end() < time));
     draft.files.retain(|file| {
         let (first, last) = file.time_range(name).into_inner();
         let is_inside = first.start_of_day() == last.start_of_day()
-            && first_reaching(first).is_some_and(|range| range.contains(&first) && range.contains(&last));
+            && first_reaching(first)
+                .is_some_and(|range| range.contains(&first) && range.contains(&last));
         if is_inside {
             removed(first.start_of_day());
         }
@@ -180,9 +228,13 @@ fn remove_times(
     reached.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let micros = times::micros(chunk.batch.column(0))?;
-            let rows = micros.iter().map(|micros| Time::from_micros(*micros)).zip(&chunk.positions);
-            let doomed: Vec<_> =
-                rows.filter(|(time, _)| first_reaching(*time).is_some_and(|range| range.contains(time))).collect();
+            let rows = micros
+                .iter()
+                .map(|micros| Time::from_micros(*micros))
+                .zip(&chunk.positions);
+            let doomed: Vec<_> = rows
+                .filter(|(time, _)| first_reaching(*time).is_some_and(|range| range.contains(time)))
+                .collect();
             doomed
                 .chunk_by(|a, b| a.0.start_of_day() == b.0.start_of_day())
                 .for_each(|same| removed(same[0].0.start_of_day()));

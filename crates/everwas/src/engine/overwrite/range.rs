@@ -25,7 +25,8 @@ use crate::rows::{self, times};
 use crate::table::{Draft, Masks, Role, Written};
 use crate::types;
 
-/// Later runs rewrite the files of the days that they read again. So the last days get a file each, and older ones share.
+/// Later runs rewrite the files of the days that they read again. So the last days get a file each,
+/// and older ones share.
 const RECENT_DAYS: i64 = 8;
 
 pub(super) fn apply(
@@ -36,12 +37,28 @@ pub(super) fn apply(
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
     let job = supply.job;
-    let interval = job.interval.ok_or("a time range needs an interval").or_bug()?;
-    let known = job.shape.given.fields().iter().map(|field| field.name().as_str());
-    let column = position(&job.shape.given, &time_column.text).and(position(&job.shape.data, &time_column.text));
+    let interval = job
+        .interval
+        .ok_or("a time range needs an interval")
+        .or_bug()?;
+    let known = job
+        .shape
+        .given
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str());
+    let column = position(&job.shape.given, &time_column.text)
+        .and(position(&job.shape.data, &time_column.text));
     let column = column.ok_or_else(|| {
-        Error::project(format!("`time_column` is `{}`, but the query has no such column", time_column.text))
-            .with_hint(names::suggestion(&time_column.text, "query's columns", known))
+        Error::project(format!(
+            "`time_column` is `{}`, but the query has no such column",
+            time_column.text
+        ))
+        .with_hint(names::suggestion(
+            &time_column.text,
+            "query's columns",
+            known,
+        ))
     })?;
     let field = job.shape.data.field(column);
     let grain = times::grain(field.data_type());
@@ -61,19 +78,42 @@ pub(super) fn apply(
     let (written, null_rows) = match job.spark() {
         Some(spark) => {
             let check = |sample: &RecordBatch| {
-                sample.columns().iter().try_for_each(|it| bounds.check_spelling(it, field.name()))
+                sample
+                    .columns()
+                    .iter()
+                    .try_for_each(|it| bounds.check_spelling(it, field.name()))
             };
-            spark.load_period(supply, &bounds.period(column), grain.map(|_| recent), check, draft)?
+            spark.load_period(
+                supply,
+                &bounds.period(column),
+                grain.map(|_| recent),
+                check,
+                draft,
+            )?
         }
         None => load_here(supply, column, &bounds, recent, agenda, draft)?,
     };
     let added = written.rows();
     draft.apply(Masks::default(), written)?;
-    job.warn_of_rows(null_rows, format_args!("ignored, because `{}` is NULL", field.name()));
+    job.warn_of_rows(
+        null_rows,
+        format_args!("ignored, because `{}` is NULL", field.name()),
+    );
     if added < removed && interval.start != interval.start.start_of_day() && bounds.is_by_day {
-        job.warn(format!("`{}` holds whole days, so the rows for a part of a day replaced all of that day's; filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP", field.name()));
+        job.warn(format!(
+            "`{}` holds whole days, so the rows for a part of a day replaced all of that day's; \
+             filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP",
+            field.name()
+        ));
     }
-    Ok(Outcome { counts: Counts { added, removed, ..Counts::default() }, ..Outcome::default() })
+    Ok(Outcome {
+        counts: Counts {
+            added,
+            removed,
+            ..Counts::default()
+        },
+        ..Outcome::default()
+    })
 }
 
 /// Writes the query's rows inside `bounds`. Also gives the number of rows with no time.
@@ -94,12 +134,20 @@ fn load_here(
         let values = batch.column(column);
         add(&null_rows, values.null_count());
         bounds.check_spelling(values, shape.data.field(column).name())?;
-        let micros = times::grain(values.data_type()).map(|_| times::micros(values)).transpose()?;
+        let micros = times::grain(values.data_type())
+            .map(|_| times::micros(values))
+            .transpose()?;
         let inside = bounds.hold(values)?;
-        let day = |row: usize| micros.as_ref().map_or(0, |micros| micros[row].div_euclid(DAY));
+        let day = |row: usize| {
+            micros
+                .as_ref()
+                .map_or(0, |micros| micros[row].div_euclid(DAY))
+        };
         let group = |day: i64| file_group(day, day < recent);
         let parts = rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?;
-        parts.iter().try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
+        parts
+            .iter()
+            .try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
     })?;
     Ok((sink.finish()?, null_rows.into_inner()))
 }
@@ -118,25 +166,33 @@ impl Bounds {
     fn new(interval: Interval, data_type: &DataType, format: &str, name: &str) -> Result<Self> {
         let grain = times::grain(data_type);
         let text = |time: Time| {
-            chrono::DateTime::from_timestamp_micros(time.micros()).unwrap_or_default().format(format).to_string()
+            chrono::DateTime::from_timestamp_micros(time.micros())
+                .unwrap_or_default()
+                .format(format)
+                .to_string()
         };
         let bound = |time: Time| match grain {
             Some(grain) => Some(times::array(vec![time.micros()], grain)),
-            None if data_type.is_string() || data_type.is_integer() => {
-                types::convert(&(Arc::new(StringViewArray::from(vec![text(time)])) as ArrayRef), data_type).ok()
-            }
+            None if data_type.is_string() || data_type.is_integer() => types::convert(
+                &(Arc::new(StringViewArray::from(vec![text(time)])) as ArrayRef),
+                data_type,
+            )
+            .ok(),
             None => None,
         };
-        let (first, last) = bound(interval.start).zip(bound(interval.last())).ok_or_else(|| {
-            Error::project(format!(
-                "`{name}` is {}, which cannot hold a time such as `{}`",
-                types::sql_name(data_type),
-                text(interval.start)
-            ))
-            .with_hint(format!(
-                "make it a DATE in the query, or give its format, as in `time_column ({name}, '%Y%m%d')`"
-            ))
-        })?;
+        let (first, last) = bound(interval.start)
+            .zip(bound(interval.last()))
+            .ok_or_else(|| {
+                Error::project(format!(
+                    "`{name}` is {}, which cannot hold a time such as `{}`",
+                    types::sql_name(data_type),
+                    text(interval.start)
+                ))
+                .with_hint(format!(
+                    "make it a DATE in the query, or give its format, as in `time_column ({name}, \
+                     '%Y%m%d')`"
+                ))
+            })?;
         Ok(Self {
             first: Scalar::new(first),
             last: Scalar::new(last),
@@ -146,30 +202,54 @@ impl Bounds {
     }
 
     fn period(&self, column: usize) -> Period {
-        Period { column, bounds: [self.first.clone().into_inner(), self.last.clone().into_inner()] }
+        Period {
+            column,
+            bounds: [
+                self.first.clone().into_inner(),
+                self.last.clone().into_inner(),
+            ],
+        }
     }
 
     /// Which values are inside. NULL is not.
     fn hold(&self, values: &ArrayRef) -> Result<BooleanArray> {
-        let inside = arrow::compute::and(&gt_eq(values, &self.first).or_bug()?, &lt_eq(values, &self.last).or_bug()?)
-            .or_bug()?;
-        Ok(if values.null_count() > 0 { arrow::compute::prep_null_mask_filter(&inside) } else { inside })
+        let inside = arrow::compute::and(
+            &gt_eq(values, &self.first).or_bug()?,
+            &lt_eq(values, &self.last).or_bug()?,
+        )
+        .or_bug()?;
+        Ok(if values.null_count() > 0 {
+            arrow::compute::prep_null_mask_filter(&inside)
+        } else {
+            inside
+        })
     }
 
-    /// Times that are written another way would compare as outside every range, and be lost without a word.
+    /// Times that are written another way would compare as outside every range, and be lost without
+    /// a word.
     fn check_spelling(&self, values: &ArrayRef, name: &str) -> Result<()> {
-        let Some(example) = &self.example else { return Ok(()) };
+        let Some(example) = &self.example else {
+            return Ok(());
+        };
         let texts = types::convert(values, &DataType::Utf8View).or_bug()?;
         let is_alike = |text: &str| {
             text.len() == example.len()
-                && text.bytes().zip(example.bytes()).all(|(a, b)| a == b || (a.is_ascii_digit() && b.is_ascii_digit()))
+                && text
+                    .bytes()
+                    .zip(example.bytes())
+                    .all(|(a, b)| a == b || (a.is_ascii_digit() && b.is_ascii_digit()))
         };
-        match arrow::array::AsArray::as_string_view(&texts).iter().flatten().find(|text| !is_alike(text)) {
+        match arrow::array::AsArray::as_string_view(&texts)
+            .iter()
+            .flatten()
+            .find(|text| !is_alike(text))
+        {
             Some(other) => Err(Error::input(format!(
                 "`{name}` holds `{other}`, but its times should be written as `{example}`"
             ))
             .with_hint(format!(
-                "make it a DATE or a TIMESTAMP in the query, or give its format, as in `time_column ({name}, '%Y%m%d')`"
+                "make it a DATE or a TIMESTAMP in the query, or give its format, as in \
+                 `time_column ({name}, '%Y%m%d')`"
             ))),
             None => Ok(()),
         }
@@ -190,7 +270,13 @@ fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) 
     draft.files.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let inside = bounds.hold(chunk.batch.column(0))?;
-            masks.add(file, inside.values().set_indices().map(|row| chunk.positions[row]));
+            masks.add(
+                file,
+                inside
+                    .values()
+                    .set_indices()
+                    .map(|row| chunk.positions[row]),
+            );
             Ok(())
         })
     })?;

@@ -1,4 +1,5 @@
-//! `INCREMENTAL_BY_INGEST_WINDOW`: each range of time belongs to the newest batch whose window reaches back to it.
+//! `INCREMENTAL_BY_INGEST_WINDOW`: each range of time belongs to the newest batch whose window
+//! reaches back to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -44,41 +45,87 @@ pub(in crate::engine) struct Loaded {
     pub written: Written,
 }
 
-pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+pub(super) fn apply(
+    supply: Supply<'_>,
+    rules: WindowRules,
+    agenda: &Agenda,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
     let job = supply.job;
-    let column = job.shape.row_time.ok_or("a window needs a time column").or_bug()?;
-    let grain = times::grain(job.shape.data.field(column).data_type()).unwrap_or_default();
-    let is_dated = job
+    let column = job
         .shape
-        .ingest
-        .is_some_and(|ingest| times::grain(job.shape.data.field(ingest).data_type()) == Some(Grain::Date));
-    let rules = if is_dated { rules.for_dated_batches() } else { rules };
-    let mut starts: BTreeMap<_, _> =
-        draft.state.contents.batches.iter().map(|(time, record)| (*time, record.start)).collect();
+        .row_time
+        .ok_or("a window needs a time column")
+        .or_bug()?;
+    let grain = times::grain(job.shape.data.field(column).data_type()).unwrap_or_default();
+    let is_dated = job.shape.ingest.is_some_and(|ingest| {
+        times::grain(job.shape.data.field(ingest).data_type()) == Some(Grain::Date)
+    });
+    let rules = if is_dated {
+        rules.for_dated_batches()
+    } else {
+        rules
+    };
+    let mut starts: BTreeMap<_, _> = draft
+        .state
+        .contents
+        .batches
+        .iter()
+        .map(|(time, record)| (*time, record.start))
+        .collect();
     let before = rules.owners(&starts);
     starts.retain(|time, _| !agenda.redo.contains(time));
     starts.extend(new_starts(supply, rules, column, grain, &agenda.apply)?);
     let after = rules.owners(&starts);
 
-    // When a later batch is taken back, an older one owns more than it did, and its rows for that are in the source alone.
+    // When a later batch is taken back, an older one owns more than it did, and its rows for that
+    // are in the source alone.
     let has_gained = |time: &Time| {
-        before.get(time).is_none_or(|old| after[time].start() < old.start() || after[time].end() > old.end())
+        before
+            .get(time)
+            .is_none_or(|old| after[time].start() < old.start() || after[time].end() > old.end())
     };
-    let gainers = after.keys().copied().filter(|time| agenda.apply.binary_search(time).is_err() && has_gained(time));
+    let gainers = after
+        .keys()
+        .copied()
+        .filter(|time| agenda.apply.binary_search(time).is_err() && has_gained(time));
     let (refilled, lost): (Vec<_>, Vec<_>) = gainers.partition(|time| agenda.is_intact(*time));
     if !lost.is_empty() {
-        job.warn(format!("the batch of {} now owns days that it had lost to later batches, but the source no longer has it as it was, so they are empty; `everwas undo` can go back to before they were overwritten", listed(&lost)));
+        job.warn(format!(
+            "the batch of {} now owns days that it had lost to later batches, but the source no \
+             longer has it as it was, so they are empty; `everwas undo` can go back to before \
+             they were overwritten",
+            listed(&lost)
+        ));
     }
-    let times: Vec<_> = agenda.apply.iter().copied().chain(refilled).collect::<BTreeSet<_>>().into_iter().collect();
+    let times: Vec<_> = agenda
+        .apply
+        .iter()
+        .copied()
+        .chain(refilled)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
     let cleared = cleared(&before, &after, &times);
     let had_rows = Mutex::new(BTreeSet::new());
-    let removed = remove_times(job, column, &cleared, draft, |day| _ = had_rows.lock().insert(day))?;
+    let removed = remove_times(job, column, &cleared, draft, |day| {
+        _ = had_rows.lock().insert(day)
+    })?;
 
     let full = starts.keys().next().filter(|_| rules.first_batch_is_full);
     let reach = |batch: &Time| {
         let start = rules.start(*batch, grain);
-        let earliest = if Some(batch) == full { Time::MIN.plus_micros(1) } else { start };
-        Reach { batch: *batch, start, earliest, owned: after.get(batch).cloned() }
+        let earliest = if Some(batch) == full {
+            Time::MIN.plus_micros(1)
+        } else {
+            start
+        };
+        Reach {
+            batch: *batch,
+            start,
+            earliest,
+            owned: after.get(batch).cloned(),
+        }
     };
     let reaches: Vec<_> = times.iter().map(reach).collect();
     let loaded = match job.spark() {
@@ -89,7 +136,10 @@ pub(super) fn apply(supply: Supply<'_>, rules: WindowRules, agenda: &Agenda, dra
     warn_of_gaps(job, rules, grain, &starts, agenda);
     draft.apply(Masks::default(), loaded.written)?;
 
-    let counts = loaded.added.into_iter().map(|added| Counts { added, ..Counts::default() });
+    let counts = loaded.added.into_iter().map(|added| Counts {
+        added,
+        ..Counts::default()
+    });
     let mut outcome = Outcome::new(loaded.tallies, counts);
     outcome.counts.removed = removed;
     for (time, applied) in &mut outcome.batches {
@@ -108,34 +158,46 @@ fn new_starts(
     batches: &[Time],
 ) -> Result<Vec<(Time, Option<Time>)>> {
     if !rules.start_at_first_row {
-        return Ok(batches.iter().map(|time| (*time, Some(rules.start(*time, grain)))).collect());
+        return Ok(batches
+            .iter()
+            .map(|time| (*time, Some(rules.start(*time, grain))))
+            .collect());
     }
     if let Some(spark) = supply.job.spark() {
-        let starts: Vec<_> = batches.iter().map(|time| (*time, rules.start(*time, grain))).collect();
+        let starts: Vec<_> = batches
+            .iter()
+            .map(|time| (*time, rules.start(*time, grain)))
+            .collect();
         return spark.first_rows(supply, column, &starts);
     }
     let firsts: Mutex<Vec<_>> = Mutex::new(batches.iter().map(|time| (*time, None)).collect());
-    supply.feed(batches.iter().copied()).read_all(|number, batch| {
-        let start = rules.start(batches[number], grain);
-        let first = times::micros(batch.column(column))?
-            .iter()
-            .copied()
-            .map(Time::from_micros)
-            .filter(|time| *time >= start)
-            .min();
-        let (_, known) = &mut firsts.lock()[number];
-        *known = first.into_iter().chain(*known).min();
-        Ok(())
-    })?;
+    supply
+        .feed(batches.iter().copied())
+        .read_all(|number, batch| {
+            let start = rules.start(batches[number], grain);
+            let first = times::micros(batch.column(column))?
+                .iter()
+                .copied()
+                .map(Time::from_micros)
+                .filter(|time| *time >= start)
+                .min();
+            let (_, known) = &mut firsts.lock()[number];
+            *known = first.into_iter().chain(*known).min();
+            Ok(())
+        })?;
     Ok(firsts.into_inner())
 }
 
 /// All of time, but for what a batch that is not `loaded` owned before and still owns.
 fn cleared(before: &Owners, after: &Owners, loaded: &[Time]) -> Vec<RangeInclusive<Time>> {
-    let kept = after.iter().filter(|(time, _)| loaded.binary_search(time).is_err()).filter_map(|(time, new)| {
-        let old = before.get(time)?;
-        Some(*old.start().max(new.start())..=*old.end().min(new.end())).filter(|both| !both.is_empty())
-    });
+    let kept = after
+        .iter()
+        .filter(|(time, _)| loaded.binary_search(time).is_err())
+        .filter_map(|(time, new)| {
+            let old = before.get(time)?;
+            Some(*old.start().max(new.start())..=*old.end().min(new.end()))
+                .filter(|both| !both.is_empty())
+        });
     let mut cleared = Vec::new();
     let mut next = Time::MIN;
     for kept in kept {
@@ -161,18 +223,22 @@ fn warn_of_gaps(
     agenda: &Agenda,
 ) {
     let is_new = |time: &Time| agenda.apply.binary_search(time).is_ok();
-    let neighbours =
-        starts.keys().zip(starts.keys().skip(1)).filter(|(earlier, later)| is_new(earlier) || is_new(later));
+    let neighbours = starts
+        .keys()
+        .zip(starts.keys().skip(1))
+        .filter(|(earlier, later)| is_new(earlier) || is_new(later));
     let gaps = neighbours.filter_map(|(earlier, later)| rules.gap(*earlier, *later, grain));
     let gaps = listed(gaps.map(|gap| time_range(&(*gap.start()..=grain.last_instant(*gap.end())))));
     if !gaps.is_empty() {
         job.warn(format!(
-            "no batch's window covers {gaps}; a batch that arrives late for that time will be put in its place"
+            "no batch's window covers {gaps}; a batch that arrives late for that time will be put \
+             in its place"
         ));
     }
 }
 
-/// Warns of the rows that were ignored, and of the days that `had_rows` in the table or in a batch and now have none.
+/// Warns of the rows that were ignored, and of the days that `had_rows` in the table or in a batch
+/// and now have none.
 fn warn_of_losses(
     job: &Job<'_>,
     column: usize,
@@ -185,32 +251,67 @@ fn warn_of_losses(
         loaded.early_rows,
         format_args!("ignored, because `{name}` is before the start of the batch's window"),
     );
-    job.warn_of_rows(loaded.null_rows, format_args!("ignored, because `{name}` is NULL"));
+    job.warn_of_rows(
+        loaded.null_rows,
+        format_args!("ignored, because `{name}` is NULL"),
+    );
     let is_cleared = |day: &&Time| {
-        cleared.iter().any(|range| range.contains(day) && range.contains(&Grain::Date.last_instant(**day)))
+        cleared
+            .iter()
+            .any(|range| range.contains(day) && range.contains(&Grain::Date.last_instant(**day)))
     };
     had_rows.extend(&loaded.overwritten);
-    let emptied = listed(had_rows.difference(&loaded.filled).filter(is_cleared).map(|day| day.day_text()));
+    let emptied = listed(
+        had_rows
+            .difference(&loaded.filled)
+            .filter(is_cleared)
+            .map(|day| day.day_text()),
+    );
     if !emptied.is_empty() {
-        job.warn(format!("{emptied} had rows and is now empty, because the batch that owns it has none for it"));
+        job.warn(format!(
+            "{emptied} had rows and is now empty, because the batch that owns it has none for it"
+        ));
     }
 }
 
 /// Writes the rows that their batch owns, each day to its own files.
-fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft<'_>) -> Result<Loaded> {
+fn load_here(
+    supply: Supply<'_>,
+    column: usize,
+    reaches: &[Reach],
+    draft: &Draft<'_>,
+) -> Result<Loaded> {
     let feed = supply.feed(reaches.iter().map(|reach| reach.batch));
     let sink = supply.job.sink(draft);
-    let loaded = Mutex::new(Loaded { added: vec![0; reaches.len()], ..Loaded::default() });
+    let loaded = Mutex::new(Loaded {
+        added: vec![0; reaches.len()],
+        ..Loaded::default()
+    });
     feed.read_all(|number, batch| {
-        let Reach { start, earliest, ref owned, .. } = reaches[number];
+        let Reach {
+            start,
+            earliest,
+            ref owned,
+            ..
+        } = reaches[number];
         let micros = times::micros(batch.column(column))?;
         let nulls = batch.column(column).null_count();
-        let is_owned = |time: Time| time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time));
-        let early = micros.iter().filter(|time| **time < earliest.micros()).count() - nulls;
+        let is_owned = |time: Time| {
+            time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time))
+        };
+        let early = micros
+            .iter()
+            .filter(|time| **time < earliest.micros())
+            .count()
+            - nulls;
 
         let mut days = [BTreeSet::new(), BTreeSet::new()];
         let mut last = [None; 16];
-        for time in micros.iter().map(|time| Time::from_micros(*time)).filter(|time| *time >= earliest) {
+        for time in micros
+            .iter()
+            .map(|time| Time::from_micros(*time))
+            .filter(|time| *time >= earliest)
+        {
             // A batch has few days, so this remembers nearly all that are in the sets already.
             let seen = (time.micros().div_euclid(DAY), is_owned(time));
             if last[usize::from(seen.0.to_le_bytes()[0] % 16)].replace(seen) != Some(seen) {
@@ -220,18 +321,30 @@ fn load_here(supply: Supply<'_>, column: usize, reaches: &[Reach], draft: &Draft
 
         // A full first batch reaches back years that no later batch overwrites.
         let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
-        let parts =
-            rows::split(&batch, |row| Some(Time::from_micros(micros[row])).filter(|time| is_owned(*time)).map(group))?;
-        parts.iter().try_for_each(|(group, part)| supply.job.shape.store(&sink, Role::Rows, *group, part))?;
+        let parts = rows::split(&batch, |row| {
+            Some(Time::from_micros(micros[row]))
+                .filter(|time| is_owned(*time))
+                .map(group)
+        })?;
+        parts.iter().try_for_each(|(group, part)| {
+            supply.job.shape.store(&sink, Role::Rows, *group, part)
+        })?;
 
         let [overwritten, filled] = days;
         let loaded = &mut *loaded.lock();
-        loaded.added[number] += parts.iter().map(|(_, part)| part.num_rows() as u64).sum::<u64>();
+        loaded.added[number] += parts
+            .iter()
+            .map(|(_, part)| part.num_rows() as u64)
+            .sum::<u64>();
         loaded.overwritten.extend(overwritten);
         loaded.filled.extend(filled);
         loaded.null_rows += nulls as u64;
         loaded.early_rows += early as u64;
         Ok(())
     })?;
-    Ok(Loaded { written: sink.finish()?, tallies: feed.finish(supply.holdings)?, ..loaded.into_inner() })
+    Ok(Loaded {
+        written: sink.finish()?,
+        tallies: feed.finish(supply.holdings)?,
+        ..loaded.into_inner()
+    })
 }

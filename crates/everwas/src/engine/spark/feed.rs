@@ -73,7 +73,11 @@ impl Feed {
     /// Each batch's tally, once Spark has read all that it will.
     pub(super) fn finish(&self, supply: Supply<'_>) -> Result<Vec<(Time, Tally)>> {
         supply.job.query.check_files(&self.files)?;
-        Ok(self.batches.iter().map(|batch| (batch.time, batch.tally.clone())).collect())
+        Ok(self
+            .batches
+            .iter()
+            .map(|batch| (batch.time, batch.tally.clone()))
+            .collect())
     }
 }
 
@@ -81,7 +85,11 @@ impl Spark<'_> {
     fn fit(self, job: &Job<'_>, column: usize) -> Result<Fitted> {
         let field = self.shape.data.field(column);
         let Some(source) = job.columns.source(column) else {
-            return Ok(Fitted { value: text::null(field.data_type())?, is_whole: None, given: "NULL".into() });
+            return Ok(Fitted {
+                value: text::null(field.data_type())?,
+                is_whole: None,
+                given: "NULL".into(),
+            });
         };
         let mut given = Query::column_on_spark(source);
         let mut from = job.query.schema().field(source).data_type().clone();
@@ -94,7 +102,11 @@ impl Spark<'_> {
             from = timestamp();
         }
         let (value, is_whole) = cast::without_loss(&given, &from, field.data_type())?;
-        Ok(Fitted { value, is_whole: Some(is_whole).filter(|condition| condition != "true"), given })
+        Ok(Fitted {
+            value,
+            is_whole: Some(is_whole).filter(|condition| condition != "true"),
+            given,
+        })
     }
 
     /// A `SELECT` list of these columns of the data, and [`MISFIT`].
@@ -102,29 +114,59 @@ impl Spark<'_> {
         let mut items = Vec::new();
         let mut misfits = Vec::new();
         for column in columns {
-            let Fitted { value, is_whole, .. } = self.fit(job, column)?;
-            items.push(format!("{value} AS {}", name(self.shape.data.field(column).name())));
-            misfits.extend(is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)));
+            let Fitted {
+                value, is_whole, ..
+            } = self.fit(job, column)?;
+            items.push(format!(
+                "{value} AS {}",
+                name(self.shape.data.field(column).name())
+            ));
+            misfits.extend(
+                is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)),
+            );
         }
-        let misfit = if misfits.is_empty() { "0".into() } else { format!("CASE {} ELSE 0 END", joined(misfits, " ")) };
+        let misfit = if misfits.is_empty() {
+            "0".into()
+        } else {
+            format!("CASE {} ELSE 0 END", joined(misfits, " "))
+        };
         Ok(format!("{}, {misfit} AS {MISFIT}", list(items)))
     }
 
-    /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it or says the same.
+    /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it
+    /// or says the same.
     fn check_fit(self, job: &Job<'_>, query: &str, misfit: i64) -> Result<()> {
-        let Some(column) = usize::try_from(misfit - 1).ok() else { return Ok(()) };
-        let Fitted { given, is_whole, .. } = self.fit(job, column)?;
+        let Some(column) = usize::try_from(misfit - 1).ok() else {
+            return Ok(());
+        };
+        let Fitted {
+            given, is_whole, ..
+        } = self.fit(job, column)?;
         let values = format!("SELECT {given} FROM {query}");
         let is_whole = is_whole.unwrap_or_default();
-        let sample = format!("({values} WHERE NOT ({is_whole}) LIMIT 100) UNION ALL ({values} LIMIT 1000)");
-        let sample = self.cluster.collect(&sample)?.columns().first().cloned().ok_or("no sample").or_bug()?;
-        let from = crate::types::stored_type(sample.data_type()).ok_or("a sample's type").or_bug()?;
-        job.columns.conform_column(column, &convert(&sample, &from).or_bug()?, job.tactics)?;
+        let sample =
+            format!("({values} WHERE NOT ({is_whole}) LIMIT 100) UNION ALL ({values} LIMIT 1000)");
+        let sample = self
+            .cluster
+            .collect(&sample)?
+            .columns()
+            .first()
+            .cloned()
+            .ok_or("no sample")
+            .or_bug()?;
+        let from = crate::types::stored_type(sample.data_type())
+            .ok_or("a sample's type")
+            .or_bug()?;
+        job.columns
+            .conform_column(column, &convert(&sample, &from).or_bug()?, job.tactics)?;
         let field = self.shape.data.field(column);
         let name = field.name();
         let to = sql_name(field.data_type());
-        Err(unsupported(format_args!("storing the {} values of `{name}` as {to}", sql_name(&from)))
-            .with_hint(format!("cast the column to {to} in the query")))
+        Err(unsupported(format_args!(
+            "storing the {} values of `{name}` as {to}",
+            sql_name(&from)
+        ))
+        .with_hint(format!("cast the column to {to} in the query")))
     }
 
     /// The rows of each batch in each of the `unread` files.
@@ -134,40 +176,67 @@ impl Spark<'_> {
         files: &[SourceFile],
         unread: &[usize],
     ) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
-        let mut counts: BTreeMap<_, _> = unread.iter().map(|file| (*file, BTreeMap::new())).collect();
-        let Some(column) = self.shape.ingest.filter(|_| !unread.is_empty()) else { return Ok(counts) };
-        let query = self.cluster.view("query", &job.query.on_spark(self.cluster, Some(unread), true)?)?;
+        let mut counts: BTreeMap<_, _> =
+            unread.iter().map(|file| (*file, BTreeMap::new())).collect();
+        let Some(column) = self.shape.ingest.filter(|_| !unread.is_empty()) else {
+            return Ok(counts);
+        };
+        let query = self.cluster.view(
+            "query",
+            &job.query.on_spark(self.cluster, Some(unread), true)?,
+        )?;
         let items = self.fitted(job, [column].into_iter())?;
         let time = self.micros(column);
         let found = self.cluster.numbers::<5>(&format!(
-            "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\n\
-             FROM (SELECT {items}, {PART} FROM {query}) GROUP BY 1, 2, 3 LIMIT {}",
+            "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\nFROM (SELECT \
+             {items}, {PART} FROM {query}) GROUP BY 1, 2, 3 LIMIT {}",
             MAX_COUNTS + 1
         ))?;
-        self.check_fit(job, &query, found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0))?;
+        self.check_fit(
+            job,
+            &query,
+            found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0),
+        )?;
         if found.len() > MAX_COUNTS {
-            return Err(Error::input(format!("the ingest column has over {MAX_COUNTS} values in the source's files"))
-                .with_hint("it should hold the time of a whole delivery, not of each row"));
+            return Err(Error::input(format!(
+                "the ingest column has over {MAX_COUNTS} values in the source's files"
+            ))
+            .with_hint("it should hold the time of a whole delivery, not of each row"));
         }
         for [file, time, is_null, rows, _] in found {
             let file = usize::try_from(file).or_bug()?;
             if is_null != 0 {
-                return Err(survey::no_batch(job, column, files.get(file).ok_or("no such file").or_bug()?));
+                return Err(survey::no_batch(
+                    job,
+                    column,
+                    files.get(file).ok_or("no such file").or_bug()?,
+                ));
             }
-            counts.entry(file).or_default().insert(Time::from_micros(time), rows.unsigned_abs());
+            counts
+                .entry(file)
+                .or_default()
+                .insert(Time::from_micros(time), rows.unsigned_abs());
         }
         job.query.check_files(unread)?;
         Ok(counts)
     }
 
     /// Each of these batches' time, tally, and checksum without the columns that this run adds.
-    pub(in crate::engine) fn tally(self, supply: Supply<'_>, times: &[Time]) -> Result<Vec<(Time, Tally, String)>> {
+    pub(in crate::engine) fn tally(
+        self,
+        supply: Supply<'_>,
+        times: &[Time],
+    ) -> Result<Vec<(Time, Tally, String)>> {
         if times.is_empty() {
             return Ok(Vec::new());
         }
         let feed = self.open(supply, times, false)?;
         feed.finish(supply)?;
-        Ok(feed.batches.into_iter().map(|batch| (batch.time, batch.tally, batch.old_checksum)).collect())
+        Ok(feed
+            .batches
+            .into_iter()
+            .map(|batch| (batch.time, batch.tally, batch.old_checksum))
+            .collect())
     }
 
     /// These batches, whose times rise, ready to be read several times.
@@ -178,17 +247,35 @@ impl Spark<'_> {
     fn open(self, supply: Supply<'_>, times: &[Time], keeps: bool) -> Result<Feed> {
         let job = supply.job;
         let shape = self.shape;
-        let files: BTreeSet<_> = times.iter().flat_map(|time| supply.holdings.files(*time)).collect();
+        let files: BTreeSet<_> = times
+            .iter()
+            .flat_map(|time| supply.holdings.files(*time))
+            .collect();
         let files: Vec<_> = files.into_iter().collect();
-        let query = self.cluster.view("query", &job.query.on_spark(self.cluster, Some(&files), false)?)?;
-        let fitted = format!("SELECT {} FROM {query}", self.fitted(job, 0..shape.data.fields().len())?);
+        let query = self.cluster.view(
+            "query",
+            &job.query.on_spark(self.cluster, Some(&files), false)?,
+        )?;
+        let fitted = format!(
+            "SELECT {} FROM {query}",
+            self.fitted(job, 0..shape.data.fields().len())?
+        );
         let rows = match shape.ingest {
-            None => format!("SELECT *, {} AS {BATCH} FROM ({fitted})", text::time(job.time)),
+            None => format!(
+                "SELECT *, {} AS {BATCH} FROM ({fitted})",
+                text::time(job.time)
+            ),
             Some(column) => {
                 let field = shape.data.field(column);
                 let grain = times::grain(field.data_type()).unwrap_or_default();
-                let wanted = times.iter().map(|time| text::from_micros(&text::time(*time), grain));
-                let wanted = if times.is_empty() { "NULL".to_owned() } else { list(wanted) };
+                let wanted = times
+                    .iter()
+                    .map(|time| text::from_micros(&text::time(*time), grain));
+                let wanted = if times.is_empty() {
+                    "NULL".to_owned()
+                } else {
+                    list(wanted)
+                };
                 format!(
                     "SELECT *, {} AS {BATCH} FROM ({fitted})\nWHERE {} IN ({wanted})",
                     self.micros(column),
@@ -196,28 +283,58 @@ impl Spark<'_> {
                 )
             }
         };
-        let mut rows = if keeps { self.cluster.keep("rows", &rows)? } else { self.cluster.view("rows", &rows)? };
+        let mut rows = if keeps {
+            self.cluster.keep("rows", &rows)?
+        } else {
+            self.cluster.view("rows", &rows)?
+        };
 
         let is_forgotten = supply.forgotten.map(|forgotten| {
             let digests = list(forgotten.keys.iter().map(|key| string(&key.digest)));
-            Ok::<_, Error>(format!("{} IN ({digests})", self.digest(&forgotten.salt, None)?))
+            Ok::<_, Error>(format!(
+                "{} IN ({digests})",
+                self.digest(&forgotten.salt, None)?
+            ))
         });
         let is_forgotten = is_forgotten.transpose()?;
         let found = self.sum_up(job, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
-        self.check_fit(job, &query, found.values().map(|sums| sums.misfit).max().unwrap_or(0))?;
+        self.check_fit(
+            job,
+            &query,
+            found.values().map(|sums| sums.misfit).max().unwrap_or(0),
+        )?;
         if let Some(is_forgotten) = is_forgotten {
-            rows = self.cluster.view("rows", &format!("SELECT * FROM {rows} WHERE NOT {is_forgotten}"))?;
+            rows = self.cluster.view(
+                "rows",
+                &format!("SELECT * FROM {rows} WHERE NOT {is_forgotten}"),
+            )?;
         }
 
         let batch = |time: &Time| {
-            let Sums { all, kept, values, old_values, .. } = found.get(time).copied().unwrap_or_default();
-            let checksum =
-                Checksum { types: format!("{} {}", feed::SPARK, feed::types(shape)), values: format!("{values:016x}") };
-            let tally = Tally { rows: all, checksum: job.has_checksums().then_some(checksum) };
+            let Sums {
+                all,
+                kept,
+                values,
+                old_values,
+                ..
+            } = found.get(time).copied().unwrap_or_default();
+            let checksum = Checksum {
+                types: format!("{} {}", feed::SPARK, feed::types(shape)),
+                values: format!("{values:016x}"),
+            };
+            let tally = Tally {
+                rows: all,
+                checksum: job.has_checksums().then_some(checksum),
+            };
             if !self.cluster.is_scripted() {
                 feed::check_rows(job, supply.holdings, *time, tally.rows)?;
             }
-            Ok(Batch { time: *time, tally, old_checksum: format!("{old_values:016x}"), rows: kept })
+            Ok(Batch {
+                time: *time,
+                tally,
+                old_checksum: format!("{old_values:016x}"),
+                rows: kept,
+            })
         };
         let total = |count: fn(&Sums) -> u64| found.values().map(count).sum();
         let batches = times.iter().map(batch).collect::<Result<_>>()?;
@@ -232,25 +349,46 @@ impl Spark<'_> {
 
     fn sum_up(self, job: &Job<'_>, rows: &str, is_forgotten: &str) -> Result<BTreeMap<Time, Sums>> {
         let checksum = |hash: String| {
-            let sum = format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
-            if job.has_checksums() { sum } else { "0".to_owned() }
+            let sum =
+                format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
+            if job.has_checksums() {
+                sum
+            } else {
+                "0".to_owned()
+            }
         };
         let given = || self.shape.given.fields().iter();
         let all = row_hash(given());
         let old = row_hash(given().filter(|field| !job.columns.new.contains(field.name())));
-        let nulls = self.key_parts()?.into_iter().map(|part| format!("{part} IS NULL")).chain(["false".to_owned()]);
+        let nulls = self
+            .key_parts()?
+            .into_iter()
+            .map(|part| format!("{part} IS NULL"))
+            .chain(["false".to_owned()]);
         let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
         let found = self.cluster.numbers(&format!(
             "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {},\n  {},\n  \
-             count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), max({MISFIT})\n\
-             FROM {rows} GROUP BY 1",
+             count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), \
+             max({MISFIT})\nFROM {rows} GROUP BY 1",
             checksum(all),
             checksum(old),
             joined(nulls, " OR "),
         ))?;
         let sums = |[time, counts @ .., misfit]: [i64; 8]| {
-            let [all, kept, values, old_values, null_keys, future_rows] = counts.map(i64::unsigned_abs);
-            (Time::from_micros(time), Sums { all, kept, values, old_values, null_keys, future_rows, misfit })
+            let [all, kept, values, old_values, null_keys, future_rows] =
+                counts.map(i64::unsigned_abs);
+            (
+                Time::from_micros(time),
+                Sums {
+                    all,
+                    kept,
+                    values,
+                    old_values,
+                    null_keys,
+                    future_rows,
+                    misfit,
+                },
+            )
         };
         Ok(found.into_iter().map(sums).collect())
     }
@@ -258,45 +396,66 @@ impl Spark<'_> {
     /// Raises a setback if a key has several rows in a batch of a [`Self::unique_feed`].
     pub(super) fn require_unique(self, job: &Job<'_>, feed: &Feed) -> Result<()> {
         let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, feed.rows);
-        let repeated =
-            format!("SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1", self.key_list());
+        let repeated = format!(
+            "SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1",
+            self.key_list()
+        );
         if !job.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
             return Err(job.tactics.raise(Setback::DuplicateKeys));
         }
         Ok(())
     }
 
-    /// The same as [`Self::feed`], with one row for each key of a batch if the job expects duplicates.
+    /// The same as [`Self::feed`], with one row for each key of a batch if the job expects
+    /// duplicates.
     pub(super) fn unique_feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
         let job = supply.job;
         let mut feed = self.feed(supply, times)?;
         if !job.expects_duplicates() {
             return Ok(feed);
         }
-        let rank = self.shape.dedupe_by.as_ref().map_or(Ok("0"), |by| by.on_spark())?;
+        let rank = self
+            .shape
+            .dedupe_by
+            .as_ref()
+            .map_or(Ok("0"), |by| by.on_spark())?;
         let keys = self.key_items()?;
         let hash = row_hash(self.shape.data.fields());
         let columns = text::columns(&self.shape.data);
-        // The first row of the greatest rank has the least hash. If that is not also the greatest, rows tie.
-        let window =
-            format!("PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash", self.key_list());
+        // The first row of the greatest rank has the least hash. If that is not also the greatest,
+        // rows tie.
+        let window = format!(
+            "PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash",
+            self.key_list()
+        );
         let whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
         let settled = format!(
-            "SELECT {columns}, {BATCH}, _everwas_best._everwas_hash <> _everwas_hash AS _everwas_is_tied FROM (\n  \
-               SELECT *, row_number() OVER ({window}) AS _everwas_place,\n    \
-                 max(struct(_everwas_rank, _everwas_hash)) OVER ({window} {whole}) AS _everwas_best\n  \
-               FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} AS _everwas_hash FROM {})\n\
-             ) WHERE _everwas_place = 1",
+            "SELECT {columns}, {BATCH}, _everwas_best._everwas_hash <> _everwas_hash AS \
+             _everwas_is_tied FROM (\n  SELECT *, row_number() OVER ({window}) AS \
+             _everwas_place,\n    max(struct(_everwas_rank, _everwas_hash)) OVER ({window} \
+             {whole}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
+             AS _everwas_hash FROM {})\n) WHERE _everwas_place = 1",
             feed.rows
         );
         feed.rows = self.cluster.keep("settled", &settled)?;
-        let counts =
-            format!("SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1", feed.rows);
+        let counts = format!(
+            "SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1",
+            feed.rows
+        );
         for [time, rows, ties] in self.cluster.numbers(&counts)? {
             if ties > 0 {
-                let keys = self.sample_keys(&feed.rows, &format!("_everwas_is_tied AND {BATCH} = {time}L"))?;
+                let keys = self.sample_keys(
+                    &feed.rows,
+                    &format!("_everwas_is_tied AND {BATCH} = {time}L"),
+                )?;
                 let place = job.batch_name(Time::from_micros(time));
-                return Err(dedupe::conflict(job, &place, "key", usize::try_from(ties).or_bug()?, keys));
+                return Err(dedupe::conflict(
+                    job,
+                    &place,
+                    "key",
+                    usize::try_from(ties).or_bug()?,
+                    keys,
+                ));
             }
             feed.batches
                 .iter_mut()

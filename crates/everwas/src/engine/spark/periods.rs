@@ -33,7 +33,10 @@ fn day_lane(micros: &str, is_old: &str) -> String {
     let day = day(micros);
     lane(
         Role::Rows,
-        Some(&format!("IF({is_old}, concat('old', floor({day} / {OLD_DAYS_PER_FILE})), CAST({day} AS STRING))")),
+        Some(&format!(
+            "IF({is_old}, concat('old', floor({day} / {OLD_DAYS_PER_FILE})), CAST({day} AS \
+             STRING))"
+        )),
     )
 }
 
@@ -51,19 +54,29 @@ impl Spark<'_> {
         }
         let feed = self.feed(supply, times)?;
         let mut written = Written::default();
-        if self.needs(feed.batches.iter().filter(|batch| kept.contains(&batch.time)).map(|batch| batch.rows).sum()) {
+        if self.needs(
+            feed.batches
+                .iter()
+                .filter(|batch| kept.contains(&batch.time))
+                .map(|batch| batch.rows)
+                .sum(),
+        ) {
             let columns = text::columns(&self.shape.table);
             let kept = list(kept.iter().map(|time| text::time(*time)));
             written = self.store(
                 draft,
                 Role::Rows,
-                &format!("SELECT {columns} FROM {} WHERE {BATCH} IN ({kept})", feed.rows),
+                &format!(
+                    "SELECT {columns} FROM {} WHERE {BATCH} IN ({kept})",
+                    feed.rows
+                ),
             )?;
         }
         Ok((feed.finish(supply)?, written))
     }
 
-    /// The rows of these files whose time `column` is in one of `ranges`, and the days that they are of.
+    /// The rows of these files whose time `column` is in one of `ranges`, and the days that they
+    /// are of.
     pub(in crate::engine) fn find_times(
         self,
         column: usize,
@@ -76,17 +89,32 @@ impl Spark<'_> {
         }
         let time = self.micros(column);
         let schema = self.shape.data.project(&[column]).or_bug()?;
-        let inside = ranges
-            .iter()
-            .map(|range| format!("{time} BETWEEN {} AND {}", text::time(*range.start()), text::time(*range.end())));
+        let inside = ranges.iter().map(|range| {
+            format!(
+                "{time} BETWEEN {} AND {}",
+                text::time(*range.start()),
+                text::time(*range.end())
+            )
+        });
         let rows = format!(
             "SELECT * FROM ({}) WHERE {}",
             self.live_rows(draft.store(), &schema, files)?,
             joined(inside, " OR ")
         );
-        let days = self.cluster.numbers(&format!("SELECT DISTINCT {} FROM ({rows})", day(&time)))?;
-        let masks = if self.needs(days.len() as u64) { self.masks(&rows, files)? } else { Masks::default() };
-        Ok((masks, days.iter().map(|[day]| Time::from_micros(day * DAY)).collect()))
+        let days = self
+            .cluster
+            .numbers(&format!("SELECT DISTINCT {} FROM ({rows})", day(&time)))?;
+        let masks = if self.needs(days.len() as u64) {
+            self.masks(&rows, files)?
+        } else {
+            Masks::default()
+        };
+        Ok((
+            masks,
+            days.iter()
+                .map(|[day]| Time::from_micros(day * DAY))
+                .collect(),
+        ))
     }
 
     /// Each batch's earliest row that is not before the start that comes with it.
@@ -99,22 +127,34 @@ impl Spark<'_> {
         if starts.is_empty() {
             return Ok(Vec::new());
         }
-        let feed = self.feed(supply, &starts.iter().map(|(time, _)| *time).collect::<Vec<_>>())?;
+        let feed = self.feed(
+            supply,
+            &starts.iter().map(|(time, _)| *time).collect::<Vec<_>>(),
+        )?;
         let windows = text::values(
             "windows",
             &["batch", "start"],
-            starts.iter().map(|it| vec![text::time(it.0), text::time(it.1)]),
+            starts
+                .iter()
+                .map(|it| vec![text::time(it.0), text::time(it.1)]),
         );
         let firsts = self.cluster.numbers(&format!(
-            "SELECT batch, min(time) FROM (SELECT {BATCH} AS batch, {} AS time FROM {}) JOIN {windows} USING (batch)
+            "SELECT batch, min(time) FROM (SELECT {BATCH} AS batch, {} AS time FROM {}) JOIN \
+             {windows} USING (batch)
 WHERE time >= start GROUP BY 1",
             self.micros(column),
             feed.rows
         ))?;
         let first = |time: Time| {
-            firsts.iter().find(|[batch, _]| *batch == time.micros()).map(|[_, first]| Time::from_micros(*first))
+            firsts
+                .iter()
+                .find(|[batch, _]| *batch == time.micros())
+                .map(|[_, first]| Time::from_micros(*first))
         };
-        Ok(starts.iter().map(|(time, _)| (*time, first(*time))).collect())
+        Ok(starts
+            .iter()
+            .map(|(time, _)| (*time, first(*time)))
+            .collect())
     }
 
     /// Writes the rows that their batch owns, each day to its own files.
@@ -125,23 +165,46 @@ WHERE time >= start GROUP BY 1",
         reaches: &[Reach],
         draft: &Draft<'_>,
     ) -> Result<Loaded> {
-        let mut loaded = Loaded { added: vec![0; reaches.len()], ..Loaded::default() };
+        let mut loaded = Loaded {
+            added: vec![0; reaches.len()],
+            ..Loaded::default()
+        };
         if reaches.is_empty() {
             return Ok(loaded);
         }
-        let feed = self.feed(supply, &reaches.iter().map(|reach| reach.batch).collect::<Vec<_>>())?;
+        let feed = self.feed(
+            supply,
+            &reaches.iter().map(|reach| reach.batch).collect::<Vec<_>>(),
+        )?;
         let row = |reach: &Reach| {
             let owned = reach.owned.clone().unwrap_or(Time::MAX..=Time::MIN);
-            [reach.batch, reach.start, reach.earliest, *owned.start(), *owned.end()].map(text::time).to_vec()
+            [
+                reach.batch,
+                reach.start,
+                reach.earliest,
+                *owned.start(),
+                *owned.end(),
+            ]
+            .map(text::time)
+            .to_vec()
         };
-        let names = [BATCH, "_everwas_start", "_everwas_earliest", "_everwas_first", "_everwas_last"];
+        let names = [
+            BATCH,
+            "_everwas_start",
+            "_everwas_earliest",
+            "_everwas_first",
+            "_everwas_last",
+        ];
         let time = self.micros(column);
         let windows = text::values("windows", &names, reaches.iter().map(row));
         let rows = format!("{} JOIN {windows} USING ({BATCH})", feed.rows);
-        let is_owned = format!("{time} >= _everwas_earliest AND {time} BETWEEN _everwas_first AND _everwas_last");
+        let is_owned = format!(
+            "{time} >= _everwas_earliest AND {time} BETWEEN _everwas_first AND _everwas_last"
+        );
         let mut filled = BTreeSet::new();
         for [batch, place, day, count] in self.cluster.numbers(&format!(
-            "SELECT {BATCH}, CASE WHEN {time} IS NULL THEN 0 WHEN {time} < _everwas_earliest THEN 1 WHEN {is_owned} THEN 2 ELSE 3 END,
+            "SELECT {BATCH}, CASE WHEN {time} IS NULL THEN 0 WHEN {time} < _everwas_earliest THEN \
+             1 WHEN {is_owned} THEN 2 ELSE 3 END,
   IF({time} >= _everwas_earliest, {}, 0L), count(*) FROM {rows} GROUP BY 1, 2, 3",
             day(&time)
         ))? {
@@ -151,7 +214,11 @@ WHERE time >= start GROUP BY 1",
                 0 => loaded.null_rows += count,
                 1 => loaded.early_rows += count,
                 2 => {
-                    let number = reaches.iter().position(|reach| reach.batch.micros() == batch).ok_or("no such batch").or_bug()?;
+                    let number = reaches
+                        .iter()
+                        .position(|reach| reach.batch.micros() == batch)
+                        .ok_or("no such batch")
+                        .or_bug()?;
                     loaded.added[number] += count;
                     filled.insert(day);
                 }
@@ -161,13 +228,20 @@ WHERE time >= start GROUP BY 1",
         if self.needs(filled.len() as u64) {
             let columns = text::columns(&self.shape.table);
             let lanes = day_lane(&time, &format!("{time} < _everwas_start"));
-            loaded.written =
-                self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_owned}"))?;
+            loaded.written = self.store_lanes(
+                draft,
+                &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_owned}"),
+            )?;
         }
-        Ok(Loaded { tallies: feed.finish(supply)?, filled, ..loaded })
+        Ok(Loaded {
+            tallies: feed.finish(supply)?,
+            filled,
+            ..loaded
+        })
     }
 
-    /// Writes the live rows of these files again, with those of each day of the column `days` by themselves.
+    /// Writes the live rows of these files again, with those of each day of the column `days` by
+    /// themselves.
     pub(in crate::engine) fn merge_days(
         self,
         draft: &Draft<'_>,
@@ -177,29 +251,52 @@ WHERE time >= start GROUP BY 1",
         if files.is_empty() {
             return Ok(Written::default());
         }
-        let rows = self.live_rows(draft.store(), &self.shape.table, &files.iter().collect::<Vec<_>>())?;
-        let group = days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
+        let rows = self.live_rows(
+            draft.store(),
+            &self.shape.table,
+            &files.iter().collect::<Vec<_>>(),
+        )?;
+        let group =
+            days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
         let columns = text::columns(&self.shape.table);
         let lanes = lane(Role::Rows, group.as_deref());
-        self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE} FROM ({rows})"))
+        self.store_lanes(
+            draft,
+            &format!("SELECT {columns}, {lanes} AS {LANE} FROM ({rows})"),
+        )
     }
 
     fn is_inside(self, period: &Period) -> Result<String> {
-        let [first, last] =
-            period.bounds.each_ref().map(|bound| text::literal(&ScalarValue::try_from_array(bound, 0).or_bug()?));
-        Ok(format!("{} BETWEEN {} AND {}", name(self.shape.data.field(period.column).name()), first?, last?))
+        let [first, last] = period
+            .bounds
+            .each_ref()
+            .map(|bound| text::literal(&ScalarValue::try_from_array(bound, 0).or_bug()?));
+        Ok(format!(
+            "{} BETWEEN {} AND {}",
+            name(self.shape.data.field(period.column).name()),
+            first?,
+            last?
+        ))
     }
 
     /// The draft's rows inside a period.
-    pub(in crate::engine) fn find_period(self, period: &Period, draft: &Draft<'_>) -> Result<Masks> {
+    pub(in crate::engine) fn find_period(
+        self,
+        period: &Period,
+        draft: &Draft<'_>,
+    ) -> Result<Masks> {
         let files: Vec<_> = draft.files.iter().collect();
         let schema = self.shape.data.project(&[period.column]).or_bug()?;
         let rows = self.live_rows(draft.store(), &schema, &files)?;
-        self.masks(&format!("SELECT * FROM ({rows}) WHERE {}", self.is_inside(period)?), &files)
+        self.masks(
+            &format!("SELECT * FROM ({rows}) WHERE {}", self.is_inside(period)?),
+            &files,
+        )
     }
 
-    /// Writes the query's rows inside a period. Days from `recent` on get files of their own, if the column holds times.
-    /// `check` sees one value of each spelling. Also gives the number of rows with no time.
+    /// Writes the query's rows inside a period. Days from `recent` on get files of their own, if
+    /// the column holds times. `check` sees one value of each spelling. Also gives the number of
+    /// rows with no time.
     pub(in crate::engine) fn load_period(
         self,
         supply: Supply<'_>,
@@ -212,17 +309,26 @@ WHERE time >= start GROUP BY 1",
         let rows = &feed.rows;
         let value = name(self.shape.data.field(period.column).name());
         let lanes = if let Some(recent) = recent {
-            day_lane(&self.micros(period.column), &format!("{} < {}", self.micros(period.column), text::time(recent)))
+            day_lane(
+                &self.micros(period.column),
+                &format!("{} < {}", self.micros(period.column), text::time(recent)),
+            )
         } else {
             let spelling = format!("translate(CAST({value} AS STRING), '123456789', '000000000')");
-            check(&self.cluster.collect(&format!("SELECT min({value}) FROM {rows} GROUP BY {spelling} LIMIT 10"))?)?;
+            check(&self.cluster.collect(&format!(
+                "SELECT min({value}) FROM {rows} GROUP BY {spelling} LIMIT 10"
+            ))?)?;
             lane(Role::Rows, None)
         };
-        let nulls = self.cluster.count(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
+        let nulls = self
+            .cluster
+            .count(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
         let columns = text::columns(&self.shape.table);
         let is_inside = self.is_inside(period)?;
-        let written =
-            self.store_lanes(draft, &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_inside}"))?;
+        let written = self.store_lanes(
+            draft,
+            &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_inside}"),
+        )?;
         feed.finish(supply)?;
         Ok((written, nulls))
     }

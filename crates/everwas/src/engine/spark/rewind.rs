@@ -1,4 +1,5 @@
-//! Takes a history back on the cluster. [`crate::engine::history`] says how the journal tells where each version stood.
+//! Takes a history back on the cluster. [`crate::engine::history`] says how the journal tells where
+//! each version stood.
 
 use everwas_rules::time::Time;
 
@@ -12,7 +13,8 @@ use crate::table::journal::{self, Action};
 use crate::table::{Draft, JournalFile, Masks, Role, Written};
 
 impl Spark<'_> {
-    /// Masks the versions that have entries from `from` on, and opens again those that were open before.
+    /// Masks the versions that have entries from `from` on, and opens again those that were open
+    /// before.
     pub(in crate::engine) fn rewind(
         self,
         from: Time,
@@ -31,14 +33,17 @@ impl Spark<'_> {
         let dropped = Action::Dropped as i8;
         let opened = Action::Opened as i8;
         let entries = self.entries(draft.store(), &journal::schema(table), files)?;
-        let entries =
-            format!("SELECT *, {keys} FROM ({entries}) WHERE unix_micros(_everwas_time) >= {}", text::time(from));
+        let entries = format!(
+            "SELECT *, {keys} FROM ({entries}) WHERE unix_micros(_everwas_time) >= {}",
+            text::time(from)
+        );
         let entries = self.cluster.view("entries", &entries)?;
         let firsts = self.cluster.keep(
             "first_entries",
             &format!(
                 "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY {}, {start}
-  ORDER BY _everwas_time, _everwas_run, _everwas_action) AS _everwas_place FROM {entries}) WHERE _everwas_place = 1",
+  ORDER BY _everwas_time, _everwas_run, _everwas_action) AS _everwas_place FROM {entries}) WHERE \
+                 _everwas_place = 1",
                 self.key_list()
             ),
         )?;
@@ -49,27 +54,41 @@ impl Spark<'_> {
   coalesce(min(IF({}, NULL, {end})), {never}) FROM {entries}",
             self.is_open()?
         ))?;
-        let [first_start, first_end] = earliest.first().copied().unwrap_or_default().map(Time::from_micros);
+        let [first_start, first_end] = earliest
+            .first()
+            .copied()
+            .unwrap_or_default()
+            .map(Time::from_micros);
 
-        let affected: Vec<_> =
-            draft.files.iter().filter(|file| is_affected(versions, file, first_start, first_end)).collect();
+        let affected: Vec<_> = draft
+            .files
+            .iter()
+            .filter(|file| is_affected(versions, file, first_start, first_end))
+            .collect();
         let stored = self.live_rows(draft.store(), table, &affected)?;
         let found = self.cluster.keep(
             "taken_back",
             &format!(
-                "SELECT stored.*, firsts._everwas_action FROM (SELECT *, {keys}, {start} AS _everwas_start FROM ({stored})) AS stored
+                "SELECT stored.*, firsts._everwas_action FROM (SELECT *, {keys}, {start} AS \
+                 _everwas_start FROM ({stored})) AS stored
 JOIN (SELECT {}, {start} AS _everwas_start, _everwas_action FROM {firsts}) AS firsts
 ON {} AND stored._everwas_start = firsts._everwas_start",
                 self.key_list(),
                 self.same_key("stored", "firsts")
             ),
         )?;
-        let count = |rows: &str| format!("(SELECT count(*) FROM {rows} WHERE _everwas_action = {closed})");
-        if self.cluster.numbers(&format!("SELECT {} <> {}", count(&firsts), count(&found)))? == [[1]] {
+        let count =
+            |rows: &str| format!("(SELECT count(*) FROM {rows} WHERE _everwas_action = {closed})");
+        if self
+            .cluster
+            .numbers(&format!("SELECT {} <> {}", count(&firsts), count(&found)))?
+            == [[1]]
+        {
             return Err(lacks_versions(draft.store()));
         }
         let reopened = format!(
-            "SELECT /*+ REBALANCE */ {} FROM (SELECT {columns} FROM {found} WHERE _everwas_action = {closed}
+            "SELECT /*+ REBALANCE */ {} FROM (SELECT {columns} FROM {found} WHERE _everwas_action \
+             = {closed}
 UNION ALL SELECT {columns} FROM {firsts} WHERE _everwas_action = {dropped})",
             self.version(table, Span::reopened(&start))?
         );

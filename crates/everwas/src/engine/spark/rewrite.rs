@@ -27,7 +27,8 @@ impl Spark<'_> {
         let own_lane = |(number, file): (usize, &DataFile)| {
             let lane = match (&shape.versions, file.role()) {
                 (None, _) if shape.has_unique_key => lane(Role::Rows, None),
-                // The file stands for a period, a partition or a batch, so its rows stay by themselves.
+                // The file stands for a period, a partition or a batch, so its rows stay by
+                // themselves.
                 (None, _) => lane(Role::Rows, Some(&number.to_string())),
                 (Some(_), Some(role)) => lane(role, None),
                 (Some(_), None) => "CAST(NULL AS STRING)".to_owned(),
@@ -35,7 +36,11 @@ impl Spark<'_> {
             (store.place.url_to_read(file.path()), vec![lane])
         };
         let rows = self.live_rows(store, stored, &files.iter().collect::<Vec<_>>())?;
-        let rows = with_file_values(&rows, &[LANE], &files.iter().enumerate().map(own_lane).collect::<Vec<_>>());
+        let rows = with_file_values(
+            &rows,
+            &[LANE],
+            &files.iter().enumerate().map(own_lane).collect::<Vec<_>>(),
+        );
         let lanes = match shape.versions {
             Some(_) => format!(
                 "coalesce({LANE}, IF({}, {}, {}))",
@@ -47,7 +52,10 @@ impl Spark<'_> {
         };
         self.store_lanes(
             draft,
-            &format!("SELECT {}, {lanes} AS {LANE} FROM ({rows})", widened(stored, &shape.table, widenings)?),
+            &format!(
+                "SELECT {}, {lanes} AS {LANE} FROM ({rows})",
+                widened(stored, &shape.table, widenings)?
+            ),
         )
     }
 
@@ -61,8 +69,17 @@ impl Spark<'_> {
         let stored = journal::schema(&draft.base.schema);
         let wider = journal::schema(&self.shape.journal_columns(file.whole_rows));
         let entries = self.entries(draft.store(), &stored, &[file])?;
-        let entries = format!("SELECT {} FROM ({entries})", widened(&stored, &wider, widenings)?);
-        self.store_entries(draft, &entries, file.whole_rows, (file.first, file.last), Some(file.run))
+        let entries = format!(
+            "SELECT {} FROM ({entries})",
+            widened(&stored, &wider, widenings)?
+        );
+        self.store_entries(
+            draft,
+            &entries,
+            file.whole_rows,
+            (file.first, file.last),
+            Some(file.run),
+        )
     }
 }
 
@@ -75,7 +92,10 @@ fn widened(stored: &Schema, wider: &Schema, widenings: &[Widening]) -> Result<St
         };
         let mut value = column.clone();
         let mut from = old.data_type();
-        for widening in widenings.iter().filter(|widening| widening.column == *field.name()) {
+        for widening in widenings
+            .iter()
+            .filter(|widening| widening.column == *field.name())
+        {
             value = if widening.through_text && *from == DataType::Float32 {
                 text::cast(&format!("CAST({value} AS STRING)"), &widening.to)?
             } else {
@@ -90,5 +110,11 @@ fn widened(stored: &Schema, wider: &Schema, widenings: &[Widening]) -> Result<St
         }
         Ok(format!("{value} AS {column}"))
     };
-    Ok(list(wider.fields().iter().map(item).collect::<Result<Vec<_>>>()?))
+    Ok(list(
+        wider
+            .fields()
+            .iter()
+            .map(item)
+            .collect::<Result<Vec<_>>>()?,
+    ))
 }

@@ -1,8 +1,8 @@
 //! Applies snapshots on the cluster.
 //!
-//! First a sieve finds the keys for which anything happens. It is the one shuffle of all the keys, and moves only each
-//! row's key, batch and mark. Then just those keys' rows are fetched and [folded](super::fold) into changes, from which
-//! the files, the journal and the masks are written.
+//! First a sieve finds the keys for which anything happens. It is the one shuffle of all the keys,
+//! and moves only each row's key, batch and mark. Then just those keys' rows are fetched and
+//! [folded](super::fold) into changes, from which the files, the journal and the masks are written.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,11 +25,21 @@ use crate::spark::{FILE, ROW, cast};
 use crate::table::journal::Action;
 use crate::table::{DataFile, Draft, Masks, Role, Written};
 
-/// Up to this size, the hashes of the changed keys go to every executor, and the rows need no shuffle to be picked out.
+/// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
+/// shuffle to be picked out.
 const BROADCAST_BYTES: u64 = 32 << 20;
 
 /// What can become of a version or a row, with the faults first.
-const FATES: [&str; 8] = ["doubled", "duplicate", "timeless", "stale", "open", "superseded", "ended", "dropped"];
+const FATES: [&str; 8] = [
+    "doubled",
+    "duplicate",
+    "timeless",
+    "stale",
+    "open",
+    "superseded",
+    "ended",
+    "dropped",
+];
 const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped')";
 
 /// What the changes come to.
@@ -56,19 +66,42 @@ impl Spark<'_> {
     ) -> Result<Passed> {
         let job = supply.job;
         let versions = self.shape.history()?;
-        let fold = Fold { rules, times, is_first };
+        let fold = Fold {
+            rules,
+            times,
+            is_first,
+        };
         let feed = self.unique_feed(supply, times)?;
-        let open: Vec<_> = draft.files.iter().filter(|file| versions.may_hold_open(file)).collect();
-        let is_relevant = may_hold_last_end(job, draft, rules.grain.cut(times.first().copied().unwrap_or_default()))?;
-        let closed: Vec<_> = draft.files.iter().filter(|file| is_relevant(file)).collect();
+        let open: Vec<_> = draft
+            .files
+            .iter()
+            .filter(|file| versions.may_hold_open(file))
+            .collect();
+        let is_relevant = may_hold_last_end(
+            job,
+            draft,
+            rules.grain.cut(times.first().copied().unwrap_or_default()),
+        )?;
+        let closed: Vec<_> = draft
+            .files
+            .iter()
+            .filter(|file| is_relevant(file))
+            .collect();
 
-        let is_load = open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
+        let is_load =
+            open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
         let (changes, mut open_keys) = if is_load {
             (Some(self.first_load(job, &fold, &feed)?), 0)
         } else {
             let stored = self.live_rows(draft.store(), &self.shape.table, &open)?;
-            let stored = self.cluster.view("open", &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?))?;
-            (self.changes(&fold, &feed, &stored, !open.is_empty(), draft, &closed)?, self.count_open(&stored, &open)?)
+            let stored = self.cluster.view(
+                "open",
+                &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?),
+            )?;
+            (
+                self.changes(&fold, &feed, &stored, !open.is_empty(), draft, &closed)?,
+                self.count_open(&stored, &open)?,
+            )
         };
         let mut summary = Summary::default();
         let mut masks = Masks::default();
@@ -84,7 +117,10 @@ impl Spark<'_> {
             let own = summary.counts.get(&batch.time).copied().unwrap_or_default();
             open_before.push(open_keys);
             open_keys = (open_keys + own.opened).saturating_sub(own.closed + own.deleted);
-            counts.push(Counts { unchanged: batch.rows.saturating_sub(own.opened), ..own });
+            counts.push(Counts {
+                unchanged: batch.rows.saturating_sub(own.opened),
+                ..own
+            });
         }
         Ok(Passed {
             outcome: Outcome::new(feed.finish(supply)?, counts),
@@ -102,15 +138,32 @@ impl Spark<'_> {
         if files.iter().all(|file| file.role().is_some()) {
             return Ok(files.iter().map(|file| file.live_rows()).sum());
         }
-        self.cluster.count(&format!("SELECT count(*) FROM {stored}"))
+        self.cluster
+            .count(&format!("SELECT count(*) FROM {stored}"))
     }
 
     /// The columns that a change carries besides its span, for a row that is stored or is new.
     fn payload(self, is_stored: bool) -> Result<String> {
-        let version_key = self.shape.history()?.version_key.iter().map(|field| (name(field.name()), "STRING"));
-        let stored_only = version_key.chain([(FILE.to_owned(), "STRING"), (ROW.to_owned(), "BIGINT")]);
-        let item = |(column, to)| if is_stored { column } else { format!("CAST(NULL AS {to}) AS {column}") };
-        Ok(format!("{}, {}", text::columns(&self.shape.data), list(stored_only.map(item))))
+        let version_key = self
+            .shape
+            .history()?
+            .version_key
+            .iter()
+            .map(|field| (name(field.name()), "STRING"));
+        let stored_only =
+            version_key.chain([(FILE.to_owned(), "STRING"), (ROW.to_owned(), "BIGINT")]);
+        let item = |(column, to)| {
+            if is_stored {
+                column
+            } else {
+                format!("CAST(NULL AS {to}) AS {column}")
+            }
+        };
+        Ok(format!(
+            "{}, {}",
+            text::columns(&self.shape.data),
+            list(stored_only.map(item))
+        ))
     }
 
     /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
@@ -119,15 +172,18 @@ impl Spark<'_> {
         let time = self.row_time();
         self.require_unique(job, feed)?;
         let changes = format!(
-            "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS _everwas_start, {BATCH} AS _everwas_opened,
-  CAST(NULL AS BIGINT) AS _everwas_end, CAST(NULL AS BIGINT) AS _everwas_ended, false AS _everwas_is_deleted FROM {rows}",
+            "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS \
+             _everwas_start, {BATCH} AS _everwas_opened,
+  CAST(NULL AS BIGINT) AS _everwas_end, CAST(NULL AS BIGINT) AS _everwas_ended, false AS \
+             _everwas_is_deleted FROM {rows}",
             self.payload(false)?,
             fold.first_start(&time, BATCH)
         );
         self.cluster.view("changes", &changes)
     }
 
-    /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their one open version.
+    /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their
+    /// one open version.
     fn sieve(self, fold: &Fold<'_>, feed: &Feed, stored: &str, key_hash: &str) -> Result<String> {
         let keys = self.key_items()?;
         let mark = mark(&self.shape.marker)?;
@@ -137,23 +193,30 @@ impl Spark<'_> {
         let is_in_all = match count {
             1 => "count(batch) = 1".to_owned(),
             _ => format!(
-                "count(batch) = {count} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
+                "count(batch) = {count} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = \
+                 aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
             ),
         };
-        let is_kept = if fold.rules.invalidate_hard_deletes { "" } else { " OR count(batch) = 0" };
+        let is_kept = if fold.rules.invalidate_hard_deletes {
+            ""
+        } else {
+            " OR count(batch) = 0"
+        };
         // A row with no time gets no mark, and so does not pass.
         Ok(format!(
             "SELECT {key_hash} AS key_hash FROM (
   SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {mark}) AS {MARK} FROM {rows}
   UNION ALL SELECT {keys}, NULL, {mark} FROM {stored})
 GROUP BY {key_list}
-HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MARK}) = max({MARK}) AND ({is_in_all}{is_kept}))",
+HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MARK}) = max({MARK}) \
+             AND ({is_in_all}{is_kept}))",
             rows = feed.rows,
             key_list = self.key_list(),
         ))
     }
 
-    /// A view of the versions that open or end, and of the rows that are at fault. `None` if there are none.
+    /// A view of the versions that open or end, and of the rows that are at fault. `None` if there
+    /// are none.
     fn changes(
         self,
         fold: &Fold<'_>,
@@ -169,11 +232,13 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
         let event = |batch: &str, time: &str, is_stored| {
             let row = self.payload(is_stored)?;
             Ok::<_, crate::Error>(format!(
-                "named_struct('batch', {batch}, 'time', {time}, 'mark', {mark}, 'row', struct({row})) AS event"
+                "named_struct('batch', {batch}, 'time', {time}, 'mark', {mark}, 'row', \
+                 struct({row})) AS event"
             ))
         };
         let mut rows = format!(
-            "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL SELECT {keys}, {}, NULL FROM {stored}",
+            "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
+             SELECT {keys}, {}, NULL FROM {stored}",
             event(BATCH, &self.row_time(), false)?,
             feed.rows,
             event(&text::time(STORED), &self.start()?, true)?,
@@ -198,18 +263,27 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
             if !self.needs(rows_kept) {
                 return Ok(None);
             }
-            let hint = if bytes <= BROADCAST_BYTES { "/*+ BROADCAST(changed) */ " } else { "" };
+            let hint = if bytes <= BROADCAST_BYTES {
+                "/*+ BROADCAST(changed) */ "
+            } else {
+                ""
+            };
             rows = format!(
-                "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON {key_hash} = changed.key_hash"
+                "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
+                 {key_hash} = changed.key_hash"
             );
         }
-        Ok(Some(self.cluster.keep("changes", &fold.changes(&rows, &self.key_list()))?))
+        Ok(Some(
+            self.cluster
+                .keep("changes", &fold.changes(&rows, &self.key_list()))?,
+        ))
     }
 
     /// Counts the changes, and fails at a fault.
     fn summarize(self, job: &Job<'_>, fold: &Fold<'_>, changes: &str) -> Result<Summary> {
         let mut groups = self.cluster.numbers(&format!(
-            "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, _everwas_is_deleted,
+            "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
+             _everwas_is_deleted,
   IF(_everwas_fate = 'dropped', {} div {DAY}L, 0L), count(*),
   max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored}))
 FROM {changes} GROUP BY 1, 2, 3, 4, 5",
@@ -220,8 +294,11 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         groups.sort_unstable();
         let mut summary = Summary::default();
         for [fate, opened, ended, is_deleted, day, count, latest] in groups {
-            let fate =
-                *usize::try_from(fate - 1).ok().and_then(|fate| FATES.get(fate)).ok_or("no such fate").or_bug()?;
+            let fate = *usize::try_from(fate - 1)
+                .ok()
+                .and_then(|fate| FATES.get(fate))
+                .ok_or("no such fate")
+                .or_bug()?;
             let opened = Time::from_micros(opened);
             let ended = Time::from_micros(ended);
             let count = count.unsigned_abs();
@@ -241,21 +318,32 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
                     summary.stale_rows += count;
                     continue;
                 }
-                _ => self.shape.history()?.check_time(Time::from_micros(latest))?,
+                _ => self
+                    .shape
+                    .history()?
+                    .check_time(Time::from_micros(latest))?,
             }
             if opened == STORED {
                 summary.masked += count;
             } else {
                 summary.counts.entry(opened).or_default().opened += count;
-                summary.noted[0].extend(Some(opened).filter(|time| !fold.is_first || Some(time) != fold.times.first()));
+                summary.noted[0].extend(
+                    Some(opened).filter(|time| !fold.is_first || Some(time) != fold.times.first()),
+                );
             }
             if fate != "open" {
                 let counts = summary.counts.entry(ended).or_default();
-                *(if is_deleted == 0 { &mut counts.closed } else { &mut counts.deleted }) += count;
+                *(if is_deleted == 0 {
+                    &mut counts.closed
+                } else {
+                    &mut counts.deleted
+                }) += count;
                 summary.noted[usize::from(fate == "dropped")].insert(ended);
             }
             if fate == "dropped" {
-                summary.uncovered_days.extend((is_deleted != 0).then(|| Time::from_micros(day * DAY)));
+                summary
+                    .uncovered_days
+                    .extend((is_deleted != 0).then(|| Time::from_micros(day * DAY)));
             } else {
                 summary.written += count;
             }
@@ -263,7 +351,8 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         Ok(summary)
     }
 
-    /// Writes the changes to the data files and the journal, and gives the masks of the stored versions that ended.
+    /// Writes the changes to the data files and the journal, and gives the masks of the stored
+    /// versions that ended.
     fn write(
         self,
         fold: &Fold<'_>,
@@ -280,40 +369,64 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             is_deleted: "_everwas_is_deleted",
             is_stored: &is_stored,
         };
-        let as_opened = Span { end: "NULL", ..span };
+        let as_opened = Span {
+            end: "NULL",
+            ..span
+        };
         let version = self.version(&self.shape.table, span)?;
         let mut written = Written::default();
         if is_load && summary.written > 0 {
-            written += self.store(draft, Role::Open, &format!("SELECT {version} FROM {changes}"))?;
+            written += self.store(
+                draft,
+                Role::Open,
+                &format!("SELECT {version} FROM {changes}"),
+            )?;
         } else if self.needs(summary.written) {
-            let [open, superseded, ended] = [Role::Open, Role::Superseded, Role::Ended].map(|role| lane(role, None));
-            let lanes =
-                format!("CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE {superseded} END");
+            let [open, superseded, ended] =
+                [Role::Open, Role::Superseded, Role::Ended].map(|role| lane(role, None));
+            let lanes = format!(
+                "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
+                 {superseded} END"
+            );
             let rows = format!(
-                "SELECT {version}, {lanes} AS {LANE}\nFROM {changes} WHERE _everwas_fate IN ('open', 'superseded', 'ended')"
+                "SELECT {version}, {lanes} AS {LANE}\nFROM {changes} WHERE _everwas_fate IN \
+                 ('open', 'superseded', 'ended')"
             );
             written += self.store_lanes(draft, &rows)?;
         }
 
         // A version of the table's first snapshot has no entry for its opening.
-        let unnoted =
-            list([STORED].iter().chain(fold.times.first().filter(|_| fold.is_first)).map(|time| text::time(*time)));
+        let unnoted = list(
+            [STORED]
+                .iter()
+                .chain(fold.times.first().filter(|_| fold.is_first))
+                .map(|time| text::time(*time)),
+        );
         let short = format!(
-            "SELECT {} FROM {changes} WHERE {IS_VERSION} AND _everwas_opened NOT IN ({unnoted})\n\
-             UNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN ('superseded', 'ended')",
+            "SELECT {} FROM {changes} WHERE {IS_VERSION} AND _everwas_opened NOT IN \
+             ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
+             ('superseded', 'ended')",
             self.entry(false, as_opened, "_everwas_opened", Action::Opened)?,
             self.entry(false, span, "_everwas_ended", Action::Closed)?,
         );
         let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
         let whole = format!("SELECT {dropped} FROM {changes} WHERE _everwas_fate = 'dropped'");
-        for (whole_rows, entries, times) in [(false, short, &summary.noted[0]), (true, whole, &summary.noted[1])] {
+        for (whole_rows, entries, times) in [
+            (false, short, &summary.noted[0]),
+            (true, whole, &summary.noted[1]),
+        ] {
             if self.needs(times.len() as u64) {
-                let [first, last] = [times.first(), times.last()].map(|time| time.copied().unwrap_or_default());
+                let [first, last] =
+                    [times.first(), times.last()].map(|time| time.copied().unwrap_or_default());
                 written += self.store_entries(draft, &entries, whole_rows, (first, last), None)?;
             }
         }
         let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
-        let masks = if self.needs(summary.masked) { self.masks(&ended, open)? } else { Masks::default() };
+        let masks = if self.needs(summary.masked) {
+            self.masks(&ended, open)?
+        } else {
+            Masks::default()
+        };
         if masks.rows() != summary.masked {
             return Err("Spark named other rows to mask than it had ended").or_bug();
         }

@@ -1,4 +1,5 @@
-//! What a run would do. It is the real run, on an overlay that sends its writes to a temporary folder.
+//! What a run would do. It is the real run, on an overlay that sends its writes to a temporary
+//! folder.
 
 mod compare;
 mod stage;
@@ -29,12 +30,15 @@ pub struct Plan {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ModelPlan {
-    /// What the run would report. A guard that would trip is its error, of the kind [`ErrorKind::Refused`].
+    /// What the run would report. A guard that would trip is its error, of the kind
+    /// [`ErrorKind::Refused`].
     #[serde(flatten)]
     pub report: ModelReport,
-    /// If a guard would trip that `force` lifts, what a forced run would report. The other fields are then about that.
+    /// If a guard would trip that `force` lifts, what a forced run would report. The other fields
+    /// are then about that.
     pub forced: Option<ModelReport>,
-    /// The table's columns, without those that a history adds. Empty if the table would stay as it is.
+    /// The table's columns, without those that a history adds. Empty if the table would stay as it
+    /// is.
     pub columns: Vec<ColumnPlan>,
     /// A few rows for each kind of change.
     pub samples: Vec<Sample>,
@@ -50,7 +54,8 @@ pub struct ColumnPlan {
     pub is_key: bool,
     /// Whether the table exists and would gain it.
     pub is_new: bool,
-    /// In how many changes of a key it would differ. Zero for a column that is not tracked, and for a kind with no key.
+    /// In how many changes of a key it would differ. Zero for a column that is not tracked, and for
+    /// a kind with no key.
     pub changes: u64,
 }
 
@@ -102,15 +107,19 @@ impl Change {
 impl ModelPlan {
     /// The guard that would stop the run of this model, if any would.
     pub fn guard(&self) -> Option<&Error> {
-        self.report.error.as_ref().filter(|error| error.kind() == ErrorKind::Refused)
+        self.report
+            .error
+            .as_ref()
+            .filter(|error| error.kind() == ErrorKind::Refused)
     }
 }
 
 impl Project {
-    /// Says what [`run`](Self::run) would do with these options, and writes nothing to the project or its warehouse.
+    /// Says what [`run`](Self::run) would do with these options, and writes nothing to the project
+    /// or its warehouse.
     ///
-    /// A model that reads another sees what that one would become. It takes about as long as the run, and as much room
-    /// in the temporary folder as the run would write.
+    /// A model that reads another sees what that one would become. It takes about as long as the
+    /// run, and as much room in the temporary folder as the run would write.
     ///
     /// ```
     /// # use everwas::{Project, RunOptions};
@@ -125,15 +134,25 @@ impl Project {
         self.plan_with_progress(options, |_| {})
     }
 
-    /// [`plan`](Self::plan), calling `progress` as [`run_with_progress`](Self::run_with_progress) does.
-    pub fn plan_with_progress(&self, options: &RunOptions, progress: impl Fn(Progress<'_>) + Sync) -> Result<Plan> {
+    /// [`plan`](Self::plan), calling `progress` as [`run_with_progress`](Self::run_with_progress)
+    /// does.
+    pub fn plan_with_progress(
+        &self,
+        options: &RunOptions,
+        progress: impl Fn(Progress<'_>) + Sync,
+    ) -> Result<Plan> {
         let stage = Stage::new(self)?;
         let rehearsal = self.overlaid(stage.address());
         let run = rehearsal.run_with_progress(options, &progress)?;
         let options = options.clone().execution_time(run.execution_time);
         let mut models = Vec::new();
         for report in run.models {
-            let mut plan = ModelPlan { report, forced: None, columns: Vec::new(), samples: Vec::new() };
+            let mut plan = ModelPlan {
+                report,
+                forced: None,
+                columns: Vec::new(),
+                samples: Vec::new(),
+            };
             // Its readers were skipped, so no other model's plan depends on this.
             if plan.guard().is_some() && !options.force {
                 let forced = options.clone().models([&plan.report.model]).force(true);
@@ -143,18 +162,29 @@ impl Project {
             models.push(plan);
         }
         engine::with(&rehearsal, &options, &|_| {}, |engine| {
-            let is_changed = |plan: &ModelPlan| plan.forced.as_ref().unwrap_or(&plan.report).status == Status::Changed;
+            let is_changed = |plan: &ModelPlan| {
+                plan.forced.as_ref().unwrap_or(&plan.report).status == Status::Changed
+            };
             for plan in models.iter_mut().filter(|plan| is_changed(plan)) {
                 let model = self.find_model(&plan.report.model)?;
                 if engine.has_table(model)? {
-                    let tables = [self, &rehearsal].map(|project| project.table_address(&model.definition.name));
-                    compare::describe(engine, model, &tables, &options.stop, plan).map_err(|error| {
-                        error.within(format_args!("comparing `{}` before and after the run", model.definition.name))
-                    })?;
+                    let tables = [self, &rehearsal]
+                        .map(|project| project.table_address(&model.definition.name));
+                    compare::describe(engine, model, &tables, &options.stop, plan).map_err(
+                        |error| {
+                            error.within(format_args!(
+                                "comparing `{}` before and after the run",
+                                model.definition.name
+                            ))
+                        },
+                    )?;
                 }
             }
             Ok(())
         })?;
-        Ok(Plan { execution_time: run.execution_time, models })
+        Ok(Plan {
+            execution_time: run.execution_time,
+            models,
+        })
     }
 }

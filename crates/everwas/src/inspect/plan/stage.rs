@@ -28,11 +28,24 @@ impl<'a> Stage<'a> {
         let name = format!("_everwas-plan-{}", uuid::Uuid::new_v4());
         let mut made = Vec::new();
         if let Address::Local(warehouse) = project.warehouse() {
-            made.extend(warehouse.ancestors().take_while(|folder| !folder.exists()).map(PathBuf::from));
-            std::fs::create_dir_all(warehouse.join(&name))
-                .map_err(|error| Error::storage(format_args!("make a folder in `{}`", warehouse.display()), error))?;
+            made.extend(
+                warehouse
+                    .ancestors()
+                    .take_while(|folder| !folder.exists())
+                    .map(PathBuf::from),
+            );
+            std::fs::create_dir_all(warehouse.join(&name)).map_err(|error| {
+                Error::storage(
+                    format_args!("make a folder in `{}`", warehouse.display()),
+                    error,
+                )
+            })?;
         }
-        Ok(Self::Shared { project, name, made })
+        Ok(Self::Shared {
+            project,
+            name,
+            made,
+        })
     }
 
     pub(super) fn address(&self) -> Address {
@@ -46,11 +59,22 @@ impl<'a> Stage<'a> {
 impl Drop for Stage<'_> {
     /// Best effort, and on a thread of its own, as the caller may be inside an async runtime.
     fn drop(&mut self) {
-        let Self::Shared { project, name, made } = self else { return };
+        let Self::Shared {
+            project,
+            name,
+            made,
+        } = self
+        else {
+            return;
+        };
         let remove = || {
             let runtime = tokio::runtime::Runtime::new().ok()?;
             let storage = Storage::new(project.root(), project.disk.clone(), runtime.handle());
-            storage.open(project.warehouse()).ok()?.delete_folder(name).ok()?;
+            storage
+                .open(project.warehouse())
+                .ok()?
+                .delete_folder(name)
+                .ok()?;
             made.iter().try_for_each(std::fs::remove_dir).ok()
         };
         std::thread::scope(|scope| drop(std::thread::Builder::new().spawn_scoped(scope, remove)));
@@ -63,6 +87,7 @@ fn private_folder() -> Result<TempDir> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     builder.prefix("everwas-").tempdir().map_err(|error| {
-        Error::storage("make a temporary folder", error).with_hint("set `TMPDIR` to a folder with enough free space")
+        Error::storage("make a temporary folder", error)
+            .with_hint("set `TMPDIR` to a folder with enough free space")
     })
 }

@@ -1,4 +1,5 @@
-//! One HTML page about a project's tables. Its data is JSON in the page, which a script sets as text.
+//! One HTML page about a project's tables. Its data is JSON in the page, which a script sets as
+//! text.
 
 mod timelines;
 
@@ -21,9 +22,11 @@ const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
 impl Project {
-    /// Writes one HTML page about a model, or about all of them. The page needs no network, and it holds rows.
+    /// Writes one HTML page about a model, or about all of them. The page needs no network, and it
+    /// holds rows.
     ///
-    /// Without `model`, a model that cannot be read is noted on the page and in the warnings that are returned.
+    /// Without `model`, a model that cannot be read is noted on the page and in the warnings that
+    /// are returned.
     ///
     /// ```
     /// # use everwas::{Project, RunOptions};
@@ -37,7 +40,10 @@ impl Project {
     pub fn report(&self, model: Option<&str>, mut out: impl Write) -> Result<Vec<String>> {
         self.require_embedded("report")?;
         self.require_models()?;
-        let only = model.map(|name| self.find_model(name)).transpose()?.map(|model| &model.definition.name);
+        let only = model
+            .map(|name| self.find_model(name))
+            .transpose()?
+            .map(|model| &model.definition.name);
         let mut warnings = Vec::new();
         let data = engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
             let mut models = Vec::new();
@@ -49,7 +55,10 @@ impl Project {
                     "reads": model.definition.reads.iter().map(ToString::to_string).collect::<Vec<_>>(),
                     "shown": only.is_none_or(|only| only == name),
                 });
-                match only.is_none_or(|only| only == name).then(|| table(engine, model)) {
+                match only
+                    .is_none_or(|only| only == name)
+                    .then(|| table(engine, model))
+                {
                     Some(Ok(table)) => entry["table"] = table,
                     Some(Err(error)) if only.is_some() => return Err(error),
                     Some(Err(error)) => {
@@ -60,13 +69,24 @@ impl Project {
                 }
                 models.push(entry);
             }
-            let project = self.root().file_name().unwrap_or_default().to_string_lossy();
-            Ok(json!({"project": project, "made": engine.now, "version": env!("CARGO_PKG_VERSION"), "models": models}))
+            let project = self
+                .root()
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy();
+            Ok(
+                json!({"project": project, "made": engine.now, "version": env!("CARGO_PKG_VERSION"), "models": models}),
+            )
         })?;
-        // With no `<` in it, nothing in the data can end its element. It goes in last, so it is never searched.
+        // With no `<` in it, nothing in the data can end its element. It goes in last, so it is
+        // never searched.
         let data = data.to_string().replace('<', r"\u003c");
-        let page = PAGE.replace("/* style */", STYLE).replace("/* script */", SCRIPT).replace("/* data */", &data);
-        out.write_all(page.as_bytes()).map_err(|error| Error::storage("write the report", error))?;
+        let page = PAGE
+            .replace("/* style */", STYLE)
+            .replace("/* script */", SCRIPT)
+            .replace("/* data */", &data);
+        out.write_all(page.as_bytes())
+            .map_err(|error| Error::storage("write the report", error))?;
         Ok(warnings)
     }
 }
@@ -77,7 +97,12 @@ fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
         return Ok(Value::Null);
     }
     let table = engine.described_table(model)?;
-    let history = model.definition.kind.history().map(|_| timelines::of(engine, model, &table)).transpose()?;
+    let history = model
+        .definition
+        .kind
+        .history()
+        .map(|_| timelines::of(engine, model, &table))
+        .transpose()?;
     Ok(json!({
         "rows": table.files.iter().map(DataFile::live_rows).sum::<u64>(),
         "runs": table.state.log,
@@ -90,9 +115,12 @@ fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
 fn batches(model: &ProjectModel, table: &Table) -> Vec<Value> {
     let records = &table.state.contents.batches;
     let owners = match &model.definition.kind {
-        Kind::Window { rules, .. } => {
-            rules.owners(&records.iter().map(|(time, record)| (*time, record.start)).collect())
-        }
+        Kind::Window { rules, .. } => rules.owners(
+            &records
+                .iter()
+                .map(|(time, record)| (*time, record.start))
+                .collect(),
+        ),
         _ => BTreeMap::new(),
     };
     let entry = |(time, record): (&Time, &crate::table::BatchRecord)| {

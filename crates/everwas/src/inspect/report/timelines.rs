@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::{SortColumn, SortOptions, concat_batches, lexsort_to_indices, take_record_batch};
+use arrow::compute::{
+    SortColumn, SortOptions, concat_batches, lexsort_to_indices, take_record_batch,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -27,31 +29,55 @@ const CELL_CHARS: usize = 200;
 pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
     let keyed = Keyed::new(model, &table.schema);
     let select = keyed.select(&is_open(validity_of(model)?));
-    let query = keyed.plan(&engine.session, &format!("SELECT {select} FROM {}", keyed.table))?;
-    let sample = Sample::draw(&query, keyed.key.len(), (CELLS / keyed.data.len().max(1)).min(VERSIONS))?;
+    let query = keyed.plan(
+        &engine.session,
+        &format!("SELECT {select} FROM {}", keyed.table),
+    )?;
+    let sample = Sample::draw(
+        &query,
+        keyed.key.len(),
+        (CELLS / keyed.data.len().max(1)).min(VERSIONS),
+    )?;
     let batch = sample.read(&query, &keyed)?;
     let versions = Versions::new(&keyed, &batch)?;
 
     // A row's own time differs in every version, like its batch's.
-    let is_time =
-        |name: &str| model.definition.time_columns().any(|(_, time)| everwas_rules::names::same(&time.text, name));
+    let is_time = |name: &str| {
+        model
+            .definition
+            .time_columns()
+            .any(|(_, time)| everwas_rules::names::same(&time.text, name))
+    };
     let mut changes = vec![0_u64; keyed.data.len()];
     let mut keys = Vec::new();
     for key in versions.keys() {
         let mut shown = Vec::new();
         for row in key.clone() {
-            let changed = (row > key.start).then(|| versions.differences(row - 1, row)).into_iter().flatten();
-            let changed: Vec<_> = changed.filter(|column| !is_time(&keyed.data[*column])).collect();
+            let changed = (row > key.start)
+                .then(|| versions.differences(row - 1, row))
+                .into_iter()
+                .flatten();
+            let changed: Vec<_> = changed
+                .filter(|column| !is_time(&keyed.data[*column]))
+                .collect();
             for column in &changed {
                 changes[*column] += 1;
             }
             if key.end - row <= KEY_VERSIONS {
-                let values: Vec<_> = (0..keyed.data.len()).map(|column| versions.text(row, column).map(cut)).collect();
-                shown.push(json!([versions.start(row), versions.end(row), values, changed]));
+                let values: Vec<_> = (0..keyed.data.len())
+                    .map(|column| versions.text(row, column).map(cut))
+                    .collect();
+                shown.push(json!([
+                    versions.start(row),
+                    versions.end(row),
+                    values,
+                    changed
+                ]));
             }
         }
-        let parts: Vec<_> =
-            (0..keyed.key.len()).map(|part| versions.cells.texts.get(key.start, part).map(cut)).collect();
+        let parts: Vec<_> = (0..keyed.key.len())
+            .map(|part| versions.cells.texts.get(key.start, part).map(cut))
+            .collect();
         keys.push(json!({"key": parts, "count": key.len(), "versions": shown}));
     }
     Ok(json!({
@@ -65,7 +91,10 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
 }
 
 fn cut(text: String) -> String {
-    text.char_indices().nth(CELL_CHARS).map(|(end, _)| format!("{}…", &text[..end])).unwrap_or(text)
+    text.char_indices()
+        .nth(CELL_CHARS)
+        .map(|(end, _)| format!("{}…", &text[..end]))
+        .unwrap_or(text)
 }
 
 /// The keys with the least hashes, which are as good as random ones and the same in every report.
@@ -77,17 +106,26 @@ struct Sample {
 }
 
 impl Sample {
-    /// As many keys as have about `room` versions, and at least one. Only the key and the flag are read.
+    /// As many keys as have about `room` versions, and at least one. Only the key and the flag are
+    /// read.
     fn draw(query: &Query, parts: usize, room: usize) -> Result<Self> {
         let last = AtomicU64::new(u64::MAX);
         let open = AtomicU64::new(0);
         let drawn = Mutex::new((BTreeMap::<u64, usize>::new(), 0));
-        let columns: Vec<_> = (0..parts).chain([query.schema().fields().len() - 1]).collect();
+        let columns: Vec<_> = (0..parts)
+            .chain([query.schema().fields().len() - 1])
+            .collect();
         query.read(None, Some(&columns), &|_, batch| {
-            open.fetch_add(batch.column(parts).as_boolean().true_count() as u64, Ordering::Relaxed);
+            open.fetch_add(
+                batch.column(parts).as_boolean().true_count() as u64,
+                Ordering::Relaxed,
+            );
             let hashes = key_hashes(&batch, parts)?;
             let (counts, total) = &mut *drawn.lock();
-            for hash in hashes.into_iter().filter(|hash| *hash <= last.load(Ordering::Relaxed)) {
+            for hash in hashes
+                .into_iter()
+                .filter(|hash| *hash <= last.load(Ordering::Relaxed))
+            {
                 *counts.entry(hash).or_default() += 1;
                 *total += 1;
                 while *total > room
@@ -100,7 +138,10 @@ impl Sample {
             }
             Ok(())
         })?;
-        Ok(Self { last: last.into_inner(), open: open.into_inner() })
+        Ok(Self {
+            last: last.into_inner(),
+            open: open.into_inner(),
+        })
     }
 
     /// Its versions, by key and start.
@@ -114,14 +155,26 @@ impl Sample {
         })?;
         let batch = concat_batches(&query.schema(), &batches.into_inner()).or_bug()?;
         let options = Some(SortOptions::default().nulls_last());
-        let order: Vec<_> = keyed.order().map(|at| SortColumn { values: batch.column(at).clone(), options }).collect();
+        let order: Vec<_> = keyed
+            .order()
+            .map(|at| SortColumn {
+                values: batch.column(at).clone(),
+                options,
+            })
+            .collect();
         take_record_batch(&batch, &lexsort_to_indices(&order, None).or_bug()?).or_bug()
     }
 }
 
 fn key_hashes(batch: &RecordBatch, parts: usize) -> Result<Vec<u64>> {
     let mut hashes = vec![0; batch.num_rows()];
-    for (field, part) in batch.schema_ref().fields().iter().zip(batch.columns()).take(parts) {
+    for (field, part) in batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .take(parts)
+    {
         hash::add_column(part, hash::salt(field.name()), &mut hashes)?;
     }
     Ok(hashes)

@@ -33,10 +33,16 @@ impl Export {
     ///
     /// A relative path starts at the working folder or, if nothing is there, at the project's.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), key: Vec::new(), name: None, engine: None }
+        Self {
+            path: path.into(),
+            key: Vec::new(),
+            name: None,
+            engine: None,
+        }
     }
 
-    /// The columns that identify a row. Without them tracking fails, with a hint that names the unique ones.
+    /// The columns that identify a row. Without them tracking fails, with a hint that names the
+    /// unique ones.
     pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.key = columns.into_iter().map(Into::into).collect();
         self
@@ -59,7 +65,8 @@ impl Export {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Tracked {
-    /// The files that were written or added to, relative to the project. None if the export was tracked already.
+    /// The files that were written or added to, relative to the project. None if the export was
+    /// tracked already.
     pub written: Vec<PathBuf>,
     /// The run of the one model.
     #[serde(flatten)]
@@ -77,8 +84,8 @@ struct Origin {
 impl Project {
     /// Writes a model into `folder` that tracks all columns and deletes of an export, and runs it.
     ///
-    /// The folder need not exist, or hold a project. No file is overwritten, and after an error all is as it was. If the
-    /// model is there already, it is only run.
+    /// The folder need not exist, or hold a project. No file is overwritten, and after an error all
+    /// is as it was. If the model is there already, it is only run.
     ///
     /// ```
     /// use everwas::inspect::Export;
@@ -114,7 +121,10 @@ impl Project {
                 .model_text(&name, &origin, export, options, &mut warnings)
                 .map_err(|error| noting(error, &warnings))?;
             if origin.is_new {
-                undo.append(&project.root().join("everwas.toml"), &text::source_entry(&origin.name, &path)?)?;
+                undo.append(
+                    &project.root().join("everwas.toml"),
+                    &text::source_entry(&origin.name, &path)?,
+                )?;
                 written.push("everwas.toml".into());
             }
             let file = text::free_file(project.root(), &name);
@@ -132,7 +142,10 @@ impl Project {
             .fold(Self::open(project.root())?, Self::on)
             .run_with_progress(&options.clone().models([name.to_string()]), progress)?;
         let report = run.models.last_mut().ok_or("no model ran").or_bug()?;
-        if let Some(error) = report.error.take_if(|error| !written.is_empty() && !error.may_have_landed()) {
+        if let Some(error) = report
+            .error
+            .take_if(|error| !written.is_empty() && !error.may_have_landed())
+        {
             return Err(noting(explained(error, &origin, &path), &warnings));
         }
         undo.keep();
@@ -146,14 +159,23 @@ impl Project {
         let Address::Local(inside) = Address::parse(self.root(), path, "the export's path")? else {
             return Ok(path.to_owned());
         };
-        let found = [path, &inside].into_iter().find(|path| path.exists()).ok_or_else(|| {
-            Error::input(format!("there is no file or folder `{}`", path.display()))
-                .with_hint("name an export, or a folder of exports with dates in their names")
-        })?;
+        let found = [path, &inside]
+            .into_iter()
+            .find(|path| path.exists())
+            .ok_or_else(|| {
+                Error::input(format!("there is no file or folder `{}`", path.display()))
+                    .with_hint("name an export, or a folder of exports with dates in their names")
+            })?;
         let unreadable = |error| Error::storage(format_args!("read `{}`", path.display()), error);
-        if self.root().starts_with(found.canonicalize().map_err(unreadable)?) {
-            return Err(Error::project(format!("the project would lie among the exports in `{}`", path.display()))
-                .with_hint("name a folder elsewhere for it with `--project`"));
+        if self
+            .root()
+            .starts_with(found.canonicalize().map_err(unreadable)?)
+        {
+            return Err(Error::project(format!(
+                "the project would lie among the exports in `{}`",
+                path.display()
+            ))
+            .with_hint("name a folder elsewhere for it with `--project`"));
         }
         // A link such as `latest.csv` must stay a link, so only the folder above is resolved.
         let found = std::path::absolute(found).map_err(unreadable)?;
@@ -161,7 +183,9 @@ impl Project {
             (Some(folder), Some(name)) => folder.canonicalize().map_err(unreadable)?.join(name),
             _ => found.canonicalize().map_err(unreadable)?,
         };
-        Ok(absolute.strip_prefix(self.root()).map_or_else(|_| absolute.clone(), Path::to_owned))
+        Ok(absolute
+            .strip_prefix(self.root())
+            .map_or_else(|_| absolute.clone(), Path::to_owned))
     }
 
     /// A source that the project has for this path keeps its name and its settings.
@@ -169,23 +193,49 @@ impl Project {
         let is_free = |name: &TableName| name != model && self.model(name).is_none();
         let by_place = text::name_under_sources(path).filter(is_free);
         let is_it = |name: &TableName, settings: &SourceSettings| match &settings.path {
-            Some(other) => is_free(name) && !settings.change_feed && self.root().join(other) == self.root().join(path),
+            Some(other) => {
+                is_free(name)
+                    && !settings.change_feed
+                    && self.root().join(other) == self.root().join(path)
+            }
             None => settings.url_env.is_none() && Some(name) == by_place.as_ref(),
         };
-        if let Some((name, settings)) = self.sources().find(|(name, settings)| is_it(name, settings)) {
-            return Origin { name, settings: settings.clone(), is_new: false };
+        if let Some((name, settings)) = self
+            .sources()
+            .find(|(name, settings)| is_it(name, settings))
+        {
+            return Origin {
+                name,
+                settings: settings.clone(),
+                is_new: false,
+            };
         }
-        let settings = SourceSettings { path: Some(path.to_owned()), ..SourceSettings::default() };
+        let settings = SourceSettings {
+            path: Some(path.to_owned()),
+            ..SourceSettings::default()
+        };
         let is_set = |name: &TableName| self.sources().any(|(other, _)| other == *name);
         if let Some(name) = by_place.filter(|name| !is_set(name)) {
-            return Origin { name, settings, is_new: false };
+            return Origin {
+                name,
+                settings,
+                is_new: false,
+            };
         }
         let known = crate::source::known_names(self.root());
         let table = text::free_name(model.parts().last().map_or("", String::as_str), |table| {
             let name = TableName::new(["exports", table]);
-            is_free(&name) && !is_set(&name) && !known.iter().any(|other| names::same(other, &name.to_string()))
+            is_free(&name)
+                && !is_set(&name)
+                && !known
+                    .iter()
+                    .any(|other| names::same(other, &name.to_string()))
         });
-        Origin { name: TableName::new(["exports", &table]), settings, is_new: true }
+        Origin {
+            name: TableName::new(["exports", &table]),
+            settings,
+            is_new: true,
+        }
     }
 
     fn model_text(
@@ -199,31 +249,67 @@ impl Project {
         engine::with(self, options, &|_| {}, |engine| {
             let usage = Usage::default();
             let opener = engine.session.opener(&usage, None);
-            let source = opener.source(&origin.name, Some(&origin.settings))?.ok_or("the export has gone").or_bug()?;
+            let source = opener
+                .source(&origin.name, Some(&origin.settings))?
+                .ok_or("the export has gone")
+                .or_bug()?;
             let is_dated = is_dated(&source, &export.path, warnings)?;
-            let columns: Vec<_> = source.columns.iter().map(|column| column.name.clone()).collect();
+            let columns: Vec<_> = source
+                .columns
+                .iter()
+                .map(|column| column.name.clone())
+                .collect();
             if export.key.is_empty() {
                 return Err(keys::ask(&engine.session, source, is_dated, &options.stop)?);
             }
             let spelt = |name: &String| {
-                let found =
-                    [name.as_str(), name.trim()].map(|name| columns.iter().find(|column| names::same(column, name)));
-                found.into_iter().flatten().next().map(String::as_str).ok_or_else(|| {
-                    Error::project(format!("`{}` has no column `{name}`", export.path.display()))
-                        .with_hint(names::suggestion(name, "columns", columns.iter().map(String::as_str)))
-                })
+                let found = [name.as_str(), name.trim()]
+                    .map(|name| columns.iter().find(|column| names::same(column, name)));
+                found
+                    .into_iter()
+                    .flatten()
+                    .next()
+                    .map(String::as_str)
+                    .ok_or_else(|| {
+                        Error::project(format!(
+                            "`{}` has no column `{name}`",
+                            export.path.display()
+                        ))
+                        .with_hint(names::suggestion(
+                            name,
+                            "columns",
+                            columns.iter().map(String::as_str),
+                        ))
+                    })
             };
             let key: Vec<_> = export.key.iter().map(spelt).collect::<Result<_>>()?;
             let is_sqlmesh = self.defaults.sqlmesh;
-            Ok(text::Model { name, source: &origin.name, key: &key, columns: &columns, is_dated, is_sqlmesh }.sql())
+            Ok(text::Model {
+                name,
+                source: &origin.name,
+                key: &key,
+                columns: &columns,
+                is_dated,
+                is_sqlmesh,
+            }
+            .sql())
         })
     }
 }
 
 /// A warning may name the real cause, as when the files of a folder were taken for one export.
 fn noting(error: Error, warnings: &[String]) -> Error {
-    let hint = warnings.iter().map(String::as_str).chain(error.hint()).collect::<Vec<_>>().join(".\n");
-    if warnings.is_empty() { error } else { error.with_hint(hint) }
+    let hint = warnings
+        .iter()
+        .map(String::as_str)
+        .chain(error.hint())
+        .collect::<Vec<_>>()
+        .join(".\n");
+    if warnings.is_empty() {
+        error
+    } else {
+        error.with_hint(hint)
+    }
 }
 
 /// Whether the source is a folder of dated exports, rather than one export.
@@ -233,7 +319,8 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<
     match files.iter().find(|(_, time)| time.is_none()) {
         None if is_one_file => {
             warnings.push(
-                "only this one file is tracked; if each export has a new name, put them in a folder and track that"
+                "only this one file is tracked; if each export has a new name, put them in a \
+                 folder and track that"
                     .into(),
             );
             Ok(false)
@@ -241,8 +328,13 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<
         _ if is_one_file => Ok(false),
         None => Ok(!files.is_empty()),
         Some((name, _)) if files.iter().any(|(_, time)| time.is_some()) => {
-            Err(Error::input(format!("`{name}` has no date in its name, unlike other files of `{}`", path.display()))
-                .with_hint("put the date of the export in its name, as in `2024-03-01.csv`, or move it away"))
+            Err(Error::input(format!(
+                "`{name}` has no date in its name, unlike other files of `{}`",
+                path.display()
+            ))
+            .with_hint(
+                "put the date of the export in its name, as in `2024-03-01.csv`, or move it away",
+            ))
         }
         Some(_) => {
             warnings.push(format!(
@@ -258,18 +350,36 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<
 fn check_same(model: &ProjectModel, origin: &Origin, export: &Export) -> Result<()> {
     let name = &model.definition.name;
     let file = model.path.display();
-    let history =
-        model.definition.kind.history().filter(|_| !origin.is_new && model.definition.reads.contains(&origin.name));
+    let history = model
+        .definition
+        .kind
+        .history()
+        .filter(|_| !origin.is_new && model.definition.reads.contains(&origin.name));
     let Some(history) = history else {
-        return Err(Error::project(format!("`{name}` in `{file}` is a model already, and no history of this export"))
-            .with_hint("choose another name with `--name`, or put the new export where that model reads it"));
+        return Err(Error::project(format!(
+            "`{name}` in `{file}` is a model already, and no history of this export"
+        ))
+        .with_hint(
+            "choose another name with `--name`, or put the new export where that model reads it",
+        ));
     };
-    let key: Vec<_> =
-        history.key.parts.iter().map(|part| part.as_column().unwrap_or_else(|| part.text.clone())).collect();
-    let is_same = key.len() == export.key.len() && key.iter().zip(&export.key).all(|(a, b)| names::same(a, b.trim()));
+    let key: Vec<_> = history
+        .key
+        .parts
+        .iter()
+        .map(|part| part.as_column().unwrap_or_else(|| part.text.clone()))
+        .collect();
+    let is_same = key.len() == export.key.len()
+        && key
+            .iter()
+            .zip(&export.key)
+            .all(|(a, b)| names::same(a, b.trim()));
     if !export.key.is_empty() && !is_same {
-        return Err(Error::project(format!("`{name}` in `{file}` tracks this export by `{}`", key.join(",")))
-            .with_hint("give that key, or start another history with `--name`"));
+        return Err(Error::project(format!(
+            "`{name}` in `{file}` tracks this export by `{}`",
+            key.join(",")
+        ))
+        .with_hint("give that key, or start another history with `--name`"));
     }
     Ok(())
 }
@@ -281,7 +391,10 @@ fn explained(error: Error, origin: &Origin, path: &Path) -> Error {
         error.with_hint("leave out `--key` to see which columns are unique")
     } else if hint.contains("the source's") && origin.is_new {
         let entry = text::source_entry(&origin.name, path).unwrap_or_default();
-        let hint = format!("{hint}\nSettings go into `everwas.toml`, under these lines:\n{}", entry.trim_end());
+        let hint = format!(
+            "{hint}\nSettings go into `everwas.toml`, under these lines:\n{}",
+            entry.trim_end()
+        );
         error.with_hint(hint)
     } else {
         error

@@ -24,10 +24,19 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 impl Undo {
-    /// Notes the folders on the way to `folder` that are not there yet. They are removed only if they end up empty.
+    /// Notes the folders on the way to `folder` that are not there yet. They are removed only if
+    /// they end up empty.
     pub(super) fn expect_folder(&mut self, folder: &Path) {
-        let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
-        self.0.extend(missing.into_iter().rev().map(|folder| Made::Folder(folder.to_owned())));
+        let missing: Vec<_> = folder
+            .ancestors()
+            .take_while(|folder| !folder.exists())
+            .collect();
+        self.0.extend(
+            missing
+                .into_iter()
+                .rev()
+                .map(|folder| Made::Folder(folder.to_owned())),
+        );
     }
 
     pub(super) fn make_folder(&mut self, folder: &Path) -> Result<()> {
@@ -37,10 +46,13 @@ impl Undo {
 
     /// Fails if the file exists.
     pub(super) fn create(&mut self, path: &Path, text: &str) -> Result<()> {
-        path.parent().map_or(Ok(()), |folder| self.make_folder(folder))?;
+        path.parent()
+            .map_or(Ok(()), |folder| self.make_folder(folder))?;
         let mut file = File::create_new(path).map_err(unwritable(path))?;
         self.0.push(Made::File(path.to_owned()));
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).map_err(unwritable(path))
+        file.write_all(text.as_bytes())
+            .and_then(|()| file.sync_all())
+            .map_err(unwritable(path))
     }
 
     /// Adds a paragraph to a file, or makes the file.
@@ -49,14 +61,20 @@ impl Undo {
             return self.create(path, text);
         }
         let before = fs::read(path).map_err(unwritable(path))?;
-        let mut file = OpenOptions::new().append(true).open(path).map_err(unwritable(path))?;
-        self.0.push(Made::Longer(path.to_owned(), before.len() as u64));
+        let mut file = OpenOptions::new()
+            .append(true)
+            .open(path)
+            .map_err(unwritable(path))?;
+        self.0
+            .push(Made::Longer(path.to_owned(), before.len() as u64));
         let gap = match before.last() {
             None => "",
             Some(b'\n') => "\n",
             Some(_) => "\n\n",
         };
-        file.write_all(format!("{gap}{text}").as_bytes()).and_then(|()| file.sync_all()).map_err(unwritable(path))
+        file.write_all(format!("{gap}{text}").as_bytes())
+            .and_then(|()| file.sync_all())
+            .map_err(unwritable(path))
     }
 
     pub(super) fn keep(mut self) {
@@ -71,9 +89,10 @@ impl Drop for Undo {
             let _ = match made {
                 Made::Folder(path) => fs::remove_dir(path),
                 Made::File(path) => fs::remove_file(path),
-                Made::Longer(path, length) => {
-                    OpenOptions::new().write(true).open(path).and_then(|file| file.set_len(*length))
-                }
+                Made::Longer(path, length) => OpenOptions::new()
+                    .write(true)
+                    .open(path)
+                    .and_then(|file| file.set_len(*length)),
             };
         }
     }

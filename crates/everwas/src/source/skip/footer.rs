@@ -12,14 +12,27 @@ use super::Bounds;
 use crate::source::Wanted;
 use crate::types::convert;
 
-pub(in crate::source) fn bounds(metadata: &ArrowReaderMetadata, group: usize, column: &Wanted) -> Option<Bounds> {
-    let field = metadata.schema().fields().iter().find(|field| names::same(field.name(), &column.name))?;
+pub(in crate::source) fn bounds(
+    metadata: &ArrowReaderMetadata,
+    group: usize,
+    column: &Wanted,
+) -> Option<Bounds> {
+    let field = metadata
+        .schema()
+        .fields()
+        .iter()
+        .find(|field| names::same(field.name(), &column.name))?;
     if field.data_type().is_nested() {
         return None;
     }
-    let converter = StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema()).ok()?;
+    let converter =
+        StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema())
+            .ok()?;
     let group = metadata.metadata().row_group(group);
-    let stats = group.columns().get(converter.parquet_column_index()?)?.statistics()?;
+    let stats = group
+        .columns()
+        .get(converter.parquet_column_index()?)?
+        .statistics()?;
     let nulls = stats.null_count_opt();
     let mut bounds = Bounds {
         is_never_null: nulls == Some(0),

@@ -1,6 +1,7 @@
 //! Leaving out the files, row groups and rows that a filter cannot want.
 //!
-//! The filter itself still runs on whatever is read, so every doubt is settled in favour of reading.
+//! The filter itself still runs on whatever is read, so every doubt is settled in favour of
+//! reading.
 
 pub(super) mod footer;
 pub(super) mod log;
@@ -54,7 +55,12 @@ impl Bounds {
     pub(super) fn exactly(value: ScalarValue) -> Self {
         let is_null = value.is_null();
         let value = Some(value).filter(|_| !is_null);
-        Self { min: value.clone(), max: value, is_never_null: !is_null, is_always_null: is_null }
+        Self {
+            min: value.clone(),
+            max: value,
+            is_never_null: !is_null,
+            is_always_null: is_null,
+        }
     }
 
     fn allow(&self, test: &Test) -> bool {
@@ -62,13 +68,19 @@ impl Bounds {
         let max = |value: &ScalarValue| {
             let max = self.max.as_ref()?;
             let texts = max.try_as_str().flatten().zip(value.try_as_str().flatten());
-            if texts.is_some_and(|(max, value)| value.starts_with(max)) { None } else { max.partial_cmp(value) }
+            if texts.is_some_and(|(max, value)| value.starts_with(max)) {
+                None
+            } else {
+                max.partial_cmp(value)
+            }
         };
         match test {
             Test::IsNull => !self.is_never_null,
             _ if self.is_always_null => false,
             Test::IsNotNull => true,
-            Test::Equal(value) => min(value).is_none_or(Ordering::is_le) && max(value).is_none_or(Ordering::is_ge),
+            Test::Equal(value) => {
+                min(value).is_none_or(Ordering::is_le) && max(value).is_none_or(Ordering::is_ge)
+            }
             Test::AtLeast(value) => max(value).is_none_or(Ordering::is_ge),
             Test::Above(value) => max(value).is_none_or(Ordering::is_gt),
             Test::AtMost(value) => min(value).is_none_or(Ordering::is_le),
@@ -103,16 +115,32 @@ impl Condition {
         match self {
             Self::All(parts) => Self::All(all(parts)),
             Self::Any(parts) => Self::Any(all(parts)),
-            Self::Test(column, test) => rename(&column.name)
-                .map_or(Self::ALWAYS, |name| Self::Test(Wanted { name, ..column.clone() }, test.clone())),
+            Self::Test(column, test) => rename(&column.name).map_or(Self::ALWAYS, |name| {
+                Self::Test(
+                    Wanted {
+                        name,
+                        ..column.clone()
+                    },
+                    test.clone(),
+                )
+            }),
         }
     }
 
-    /// The part of it that asks for particular values. Few rows have those, wherever in a file they lie.
+    /// The part of it that asks for particular values. Few rows have those, wherever in a file they
+    /// lie.
     pub(super) fn lookup(&self) -> Self {
         match self {
-            Self::All(parts) => Self::All(parts.iter().map(Self::lookup).filter(|part| !part.is_always()).collect()),
-            Self::Any(parts) if parts.len() <= MAX_LOOKED_UP => Self::Any(parts.iter().map(Self::lookup).collect()),
+            Self::All(parts) => Self::All(
+                parts
+                    .iter()
+                    .map(Self::lookup)
+                    .filter(|part| !part.is_always())
+                    .collect(),
+            ),
+            Self::Any(parts) if parts.len() <= MAX_LOOKED_UP => {
+                Self::Any(parts.iter().map(Self::lookup).collect())
+            }
             Self::Test(_, Test::Equal(_)) => self.clone(),
             _ => Self::ALWAYS,
         }
@@ -129,13 +157,30 @@ impl Condition {
     pub(super) fn candidates(&self, batch: &RecordBatch) -> BooleanBuffer {
         let every = || BooleanBuffer::new_set(batch.num_rows());
         let equal = |column: &Wanted, value: &ScalarValue| {
-            let at = batch.schema_ref().fields().iter().position(|field| names::same(field.name(), &column.name))?;
-            let equal = cmp::eq(&convert(batch.column(at), &column.data_type).ok()?, &value.to_scalar().ok()?).ok()?;
-            Some(equal.nulls().map_or_else(|| equal.values().clone(), |nulls| equal.values() & nulls.inner()))
+            let at = batch
+                .schema_ref()
+                .fields()
+                .iter()
+                .position(|field| names::same(field.name(), &column.name))?;
+            let equal = cmp::eq(
+                &convert(batch.column(at), &column.data_type).ok()?,
+                &value.to_scalar().ok()?,
+            )
+            .ok()?;
+            Some(equal.nulls().map_or_else(
+                || equal.values().clone(),
+                |nulls| equal.values() & nulls.inner(),
+            ))
         };
         match self {
-            Self::All(parts) => parts.iter().map(|part| part.candidates(batch)).reduce(|a, b| &a & &b),
-            Self::Any(parts) => parts.iter().map(|part| part.candidates(batch)).reduce(|a, b| &a | &b),
+            Self::All(parts) => parts
+                .iter()
+                .map(|part| part.candidates(batch))
+                .reduce(|a, b| &a & &b),
+            Self::Any(parts) => parts
+                .iter()
+                .map(|part| part.candidates(batch))
+                .reduce(|a, b| &a | &b),
             Self::Test(column, Test::Equal(value)) => equal(column, value),
             Self::Test(..) => None,
         }

@@ -1,8 +1,9 @@
 //! Delimited text, cut into cells by Spark SQL.
 //!
-//! Spark's own CSV reader is not used. It lets a quote that is never closed swallow the rest of the file, changes the line
-//! ends inside quotes, and keeps a stray `\r` in a value, each of which would write false versions. The patterns here
-//! take only what [`text::delimited`](crate::source::text) reads the same way, and any other row fails the query.
+//! Spark's own CSV reader is not used. It lets a quote that is never closed swallow the rest of the
+//! file, changes the line ends inside quotes, and keeps a stray `\r` in a value, each of which
+//! would write false versions. The patterns here take only what
+//! [`text::delimited`](crate::source::text) reads the same way, and any other row fails the query.
 
 use crate::spark::text::{joined, list, string};
 use crate::spark::{FILE, Files, raise};
@@ -13,7 +14,8 @@ pub(in crate::source) struct Delimited {
     pub delimiter: u8,
     /// Whether `1.234` might mean a thousand and more.
     pub doubts_point: bool,
-    /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span two of them.
+    /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span
+    /// two of them.
     pub is_whole: bool,
 }
 
@@ -30,7 +32,8 @@ impl Delimited {
         }
     }
 
-    /// A query for the cells and [`FILE`], on a view of [`Self::files`]. `place` is SQL that names a row's file.
+    /// A query for the cells and [`FILE`], on a view of [`Self::files`]. `place` is SQL that names
+    /// a row's file.
     pub(super) fn rows(&self, view: &str, place: &str) -> String {
         let fail = |what: &str, hint: &str| raise(&format!("{place}, {what}"), hint);
         let delimiter = format!(r"\x{:02x}", self.delimiter);
@@ -43,9 +46,12 @@ impl Delimited {
         );
         let lines = if self.is_whole {
             // What is no row is taken with all the rest, and fails below.
-            let next = string(&format!(r"\G(?!\z)({row}(?![^\r\n])|(?s:.++))(?:\r\n|\n|\r|\z)"));
+            let next = string(&format!(
+                r"\G(?!\z)({row}(?![^\r\n])|(?s:.++))(?:\r\n|\n|\r|\z)"
+            ));
             format!(
-                "(SELECT posexplode(regexp_extract_all({text}, {next}, 1)) AS (number, line), {FILE} FROM {view}) WHERE number > 0"
+                "(SELECT posexplode(regexp_extract_all({text}, {next}, 1)) AS (number, line), \
+                 {FILE} FROM {view}) WHERE number > 0"
             )
         } else {
             format!("(SELECT explode(array({text})) AS line, {FILE} FROM {view}) WHERE true")
@@ -53,7 +59,8 @@ impl Delimited {
         let hint = if self.is_whole {
             "the file may be cut off; `--engine embedded` names the line"
         } else {
-            "the file may be cut off; on Spark, a cell may have a line break only in a file of up to 64 MiB, or 8 MiB as `.gz`"
+            "the file may be cut off; on Spark, a cell may have a line break only in a file of up \
+             to 64 MiB, or 8 MiB as `.gz`"
         };
         let cells = format!(
             r"CASE WHEN NOT contains(line, '\u0022') THEN split(line, {})
@@ -64,17 +71,29 @@ impl Delimited {
             string(&format!(r"^{row}\z")),
             string(&char::from(self.delimiter).to_string()),
             string(&format!(r"\G({cell}){delimiter}")),
-            fail("'a quote is never closed, or text follows it, in the row `', left(line, 80), '`'", hint),
+            fail(
+                "'a quote is never closed, or text follows it, in the row `', left(line, 80), '`'",
+                hint
+            ),
         );
 
         let width = self.names.len();
-        let is_name =
-            |(index, name): (usize, &String)| format!(r"trim(replace(cells[{index}], '\ufeff')) = {}", string(name));
+        let is_name = |(index, name): (usize, &String)| {
+            format!(
+                r"trim(replace(cells[{index}], '\ufeff')) = {}",
+                string(name)
+            )
+        };
         let is_header = joined(self.names.iter().enumerate().map(is_name), " AND ");
-        let again =
-            fail("'the column names come again'", "if files were joined into this one, put them in a folder instead");
+        let again = fail(
+            "'the column names come again'",
+            "if files were joined into this one, put them in a folder instead",
+        );
         let misfit = fail(
-            &format!("'a row has ', size(cells), ' cells, not {width}: `', left(array_join(cells, ', '), 80), '`'"),
+            &format!(
+                "'a row has ', size(cells), ' cells, not {width}: `', left(array_join(cells, ', \
+                 '), 80), '`'"
+            ),
             "correct the file; `--engine embedded` names the line",
         );
         let (is_blank, header) = match (width, self.is_whole) {
@@ -85,8 +104,10 @@ impl Delimited {
             ),
         };
         format!(
-            "SELECT {}, {FILE} FROM (SELECT explode(array({cells})) AS cells, {FILE} FROM {lines} AND line <> '')
-WHERE CASE WHEN {is_blank} THEN false WHEN size(cells) <> {width} THEN {misfit} WHEN {is_header} THEN {header} ELSE true END",
+            "SELECT {}, {FILE} FROM (SELECT explode(array({cells})) AS cells, {FILE} FROM {lines} \
+             AND line <> '')
+WHERE CASE WHEN {is_blank} THEN false WHEN size(cells) <> {width} THEN {misfit} WHEN {is_header} \
+             THEN {header} ELSE true END",
             list((0..width).map(|index| format!("get(cells, {index}) AS {}", Self::cell(index)))),
         )
     }

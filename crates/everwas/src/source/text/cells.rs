@@ -28,9 +28,16 @@ pub(super) struct Span {
 }
 
 impl Span {
-    #[expect(clippy::cast_possible_truncation, reason = "a chunk and its copies stay under 4 GiB")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a chunk and its copies stay under 4 GiB"
+    )]
     pub(super) fn new(start: usize, end: usize, kind: Kind) -> Self {
-        Self { start: start as u32, end: end as u32, kind: Some(kind) }
+        Self {
+            start: start as u32,
+            end: end as u32,
+            kind: Some(kind),
+        }
     }
 }
 
@@ -49,15 +56,23 @@ impl Cells {
     /// The cell at `span`, unless it is NULL or one of the `null_values`.
     #[inline]
     pub(super) fn cell(&self, span: Span, null_values: &[String]) -> Option<Cell<'_>> {
-        let cell = Cell { kind: span.kind?, text: self.text.get(span.start as usize..span.end as usize)? };
+        let cell = Cell {
+            kind: span.kind?,
+            text: self.text.get(span.start as usize..span.end as usize)?,
+        };
         (!null_values.iter().any(|null| null == cell.text)).then_some(cell)
     }
 }
 
-/// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are slow.
+/// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are
+/// slow.
 #[inline]
 pub(super) fn trimmed(text: &str) -> &str {
     let bytes = text.as_bytes();
     let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
-    if is_solid(bytes.first()) && is_solid(bytes.last()) { text } else { text.trim() }
+    if is_solid(bytes.first()) && is_solid(bytes.last()) {
+        text
+    } else {
+        text.trim()
+    }
 }

@@ -40,10 +40,17 @@ pub(super) fn cut(
     rows: impl Rows,
 ) -> Result<Morsels<Cells>> {
     let mut reader = text.open()?;
-    std::io::copy(&mut reader.by_ref().take(offset as u64), &mut std::io::sink())
-        .map_err(|error| text.input.unreadable(&error))?;
+    std::io::copy(
+        &mut reader.by_ref().take(offset as u64),
+        &mut std::io::sink(),
+    )
+    .map_err(|error| text.input.unreadable(&error))?;
     let rows = Arc::new(rows);
-    let mut cutter = Some(Cutter { reader, rest: Vec::new(), line });
+    let mut cutter = Some(Cutter {
+        reader,
+        rest: Vec::new(),
+        line,
+    });
     Ok(Box::new(std::iter::from_fn(move || {
         let line = cutter.as_ref()?.line;
         let next = cutter.as_mut()?.next(&text, size, rows.as_ref());
@@ -52,7 +59,11 @@ pub(super) fn cut(
         let rows = Arc::clone(&rows);
         Some(morsel::once(move || {
             let (bytes, is_last) = next?;
-            rows.parse(Chunk { text: text.decode(bytes, line)?, line, is_last })
+            rows.parse(Chunk {
+                text: text.decode(bytes, line)?,
+                line,
+                is_last,
+            })
         }))
     })))
 }
@@ -70,7 +81,11 @@ impl Cutter {
         let mut wanted = size;
         loop {
             bytes.reserve(wanted);
-            let read = self.reader.by_ref().take(wanted as u64).read_to_end(&mut bytes);
+            let read = self
+                .reader
+                .by_ref()
+                .take(wanted as u64)
+                .read_to_end(&mut bytes);
             if read.map_err(|error| text.input.unreadable(&error))? < wanted {
                 text.input.check()?;
                 return Ok((bytes, true));
@@ -82,7 +97,9 @@ impl Cutter {
                 return Ok((bytes, false));
             }
             if bytes.len() > MAX_ROW_BYTES {
-                let error = text.input.error_at(self.line, "the row that starts here is over 256 MiB long");
+                let error = text
+                    .input
+                    .error_at(self.line, "the row that starts here is over 256 MiB long");
                 return Err(error.with_hint("look for a quote or a bracket that is never closed"));
             }
             wanted = bytes.len();

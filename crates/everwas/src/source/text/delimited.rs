@@ -1,7 +1,7 @@
 //! The syntax of delimited text.
 //!
-//! The `csv` crate is not used here because it accepts a quote that is never closed, which is how a cut-off file looks,
-//! and because it copies every cell. This tokenizer only notes where cells are.
+//! The `csv` crate is not used here because it accepts a quote that is never closed, which is how a
+//! cut-off file looks, and because it copies every cell. This tokenizer only notes where cells are.
 
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    /// The length of the whole rows at the start of `bytes`. It must see quotes just as [`Tokenizer`] does.
+    /// The length of the whole rows at the start of `bytes`. It must see quotes just as
+    /// [`Tokenizer`] does.
     pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
         let mut end = 0;
         let mut at = 0;
@@ -73,13 +74,21 @@ pub(super) struct Tokenizer<'a> {
     at: usize,
     /// The line that `at` is on.
     pub line: u64,
-    /// Cells with doubled quotes, undoubled. Their ranges are as if this came straight after the text.
+    /// Cells with doubled quotes, undoubled. Their ranges are as if this came straight after the
+    /// text.
     pub copies: String,
 }
 
 impl<'a> Tokenizer<'a> {
     pub(super) fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
-        Self { text, dialect, ends: Ends::new(text.as_bytes(), dialect.delimiter), at: 0, line, copies: String::new() }
+        Self {
+            text,
+            dialect,
+            ends: Ends::new(text.as_bytes(), dialect.delimiter),
+            at: 0,
+            line,
+            copies: String::new(),
+        }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -105,7 +114,9 @@ impl<'a> Tokenizer<'a> {
                 self.at = self.ends.next(start);
                 cells.push(start..self.at);
             }
-            let Some(&end) = bytes.get(self.at) else { return Ok(false) };
+            let Some(&end) = bytes.get(self.at) else {
+                return Ok(false);
+            };
             self.at += 1;
             if end != self.dialect.delimiter {
                 self.at += usize::from(end == b'\r' && bytes.get(self.at) == Some(&b'\n'));
@@ -123,15 +134,26 @@ impl<'a> Tokenizer<'a> {
         let inside = &bytes[opening + 1..closing];
         let first_end = self.ends.next(opening);
         let is_simple = first_end > closing;
-        self.at = if is_simple { first_end } else { self.ends.next(closing + 1) };
+        self.at = if is_simple {
+            first_end
+        } else {
+            self.ends.next(closing + 1)
+        };
         if bytes[closing + 1..self.at].iter().any(|byte| *byte != b' ') {
-            // `"Weird Al" Yankovic`, from a writer that never quotes. Anything more tangled would be a guess.
+            // `"Weird Al" Yankovic`, from a writer that never quotes. Anything more tangled would
+            // be a guess.
             let is_literal = is_simple && !inside.ends_with(b"\\");
-            return if is_literal { Ok(opening..self.at) } else { Err(BadQuote::TextAfter) };
+            return if is_literal {
+                Ok(opening..self.at)
+            } else {
+                Err(BadQuote::TextAfter)
+            };
         }
         if !is_simple {
             let ends_line = |at: &usize| inside[*at] == b'\n' || inside.get(at + 1) != Some(&b'\n');
-            self.line += memchr::memchr2_iter(b'\n', b'\r', inside).filter(ends_line).count() as u64;
+            self.line += memchr::memchr2_iter(b'\n', b'\r', inside)
+                .filter(ends_line)
+                .count() as u64;
         }
         if !has_doubled {
             return Ok(opening + 1..closing);
@@ -145,8 +167,9 @@ impl<'a> Tokenizer<'a> {
     }
 }
 
-/// Finds delimiters and line ends. Cells are too short for `memchr` to earn back its set-up, so this marks those in 64
-/// bytes at once, in a way that the compiler turns into vector instructions, and then hands them out one by one.
+/// Finds delimiters and line ends. Cells are too short for `memchr` to earn back its set-up, so
+/// this marks those in 64 bytes at once, in a way that the compiler turns into vector instructions,
+/// and then hands them out one by one.
 struct Ends<'a> {
     bytes: &'a [u8],
     delimiter: u8,
@@ -157,7 +180,12 @@ struct Ends<'a> {
 
 impl<'a> Ends<'a> {
     fn new(bytes: &'a [u8], delimiter: u8) -> Self {
-        let mut ends = Self { bytes, delimiter, base: 0, marks: 0 };
+        let mut ends = Self {
+            bytes,
+            delimiter,
+            base: 0,
+            marks: 0,
+        };
         ends.mark(0);
         ends
     }
@@ -188,9 +216,15 @@ impl<'a> Ends<'a> {
         });
         let mut flags = [0; 64];
         for (flag, byte) in flags.iter_mut().zip(block) {
-            *flag = u8::from(byte == self.delimiter) | u8::from(byte == b'\n') | u8::from(byte == b'\r');
+            *flag = u8::from(byte == self.delimiter)
+                | u8::from(byte == b'\n')
+                | u8::from(byte == b'\r');
         }
-        let words = flags.as_chunks::<8>().0.iter().map(|eight| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56);
+        let words = flags
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .map(|eight| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56);
         self.base = base;
         self.marks = words.rev().fold(0, |marks, word| marks << 8 | word);
     }
@@ -203,7 +237,10 @@ mod tests {
 
     use super::*;
 
-    const COMMA: Dialect = Dialect { delimiter: b',', is_spaced: false };
+    const COMMA: Dialect = Dialect {
+        delimiter: b',',
+        is_spaced: false,
+    };
 
     fn rows(text: &str, dialect: Dialect) -> Result<Vec<Vec<String>>, BadQuote> {
         let mut tokenizer = Tokenizer::new(text, dialect, 1);
@@ -211,29 +248,51 @@ mod tests {
         let mut rows = Vec::new();
         while !tokenizer.is_done() {
             tokenizer.row(&mut cells)?;
-            rows.push(cells.iter().map(|range| tokenizer.cell(range.clone()).to_owned()).collect());
+            rows.push(
+                cells
+                    .iter()
+                    .map(|range| tokenizer.cell(range.clone()).to_owned())
+                    .collect(),
+            );
         }
         Ok(rows)
     }
 
     #[test]
     fn a_stray_quote_is_text_and_a_tangled_one_is_an_error() {
-        assert_eq!(rows("5\" disk,\"Al\" Yank\n", COMMA).unwrap(), [["5\" disk", "\"Al\" Yank"]]);
+        assert_eq!(
+            rows("5\" disk,\"Al\" Yank\n", COMMA).unwrap(),
+            [["5\" disk", "\"Al\" Yank"]]
+        );
         assert_eq!(rows("1,\"open\n", COMMA), Err(BadQuote::NeverClosed));
         assert_eq!(rows("1,\"a\n2,\"b\"\n", COMMA), Err(BadQuote::TextAfter));
         assert_eq!(rows(r#"1,"a \"b\" c""#, COMMA), Err(BadQuote::TextAfter));
     }
 
     fn random_text(random: &mut StdRng, most: usize) -> String {
-        let pieces = ["a", "a word that fills over half of a block", "é", ",", "\"", "\"", "\n", "\r\n", " "];
-        (0..random.random_range(0..most)).map(|_| pieces[random.random_range(0..pieces.len())]).collect()
+        let pieces = [
+            "a",
+            "a word that fills over half of a block",
+            "é",
+            ",",
+            "\"",
+            "\"",
+            "\n",
+            "\r\n",
+            " ",
+        ];
+        (0..random.random_range(0..most))
+            .map(|_| pieces[random.random_range(0..pieces.len())])
+            .collect()
     }
 
     #[test]
     fn reads_what_the_csv_crate_writes() {
         let mut random = StdRng::seed_from_u64(2);
         for _ in 0..2000 {
-            let written: Vec<Vec<_>> = (0..4).map(|_| (0..3).map(|_| random_text(&mut random, 5)).collect()).collect();
+            let written: Vec<Vec<_>> = (0..4)
+                .map(|_| (0..3).map(|_| random_text(&mut random, 5)).collect())
+                .collect();
             let mut writer = csv::Writer::from_writer(Vec::new());
             for row in &written {
                 writer.write_record(row).unwrap();
@@ -248,11 +307,21 @@ mod tests {
         let mut random = StdRng::seed_from_u64(3);
         for _ in 0..50_000 {
             let text = random_text(&mut random, 20);
-            let dialect = Dialect { is_spaced: random.random(), ..COMMA };
-            let end = dialect.whole_rows(&text.as_bytes()[..random.random_range(0..=text.len())], b'\n');
-            let apart =
-                rows(&text[..end], dialect).and_then(|first| Ok([first, rows(&text[end..], dialect)?].concat()));
-            assert_eq!(apart.ok(), rows(&text, dialect).ok(), "{text:?} cut at {end}");
+            let dialect = Dialect {
+                is_spaced: random.random(),
+                ..COMMA
+            };
+            let end = dialect.whole_rows(
+                &text.as_bytes()[..random.random_range(0..=text.len())],
+                b'\n',
+            );
+            let apart = rows(&text[..end], dialect)
+                .and_then(|first| Ok([first, rows(&text[end..], dialect)?].concat()));
+            assert_eq!(
+                apart.ok(),
+                rows(&text, dialect).ok(),
+                "{text:?} cut at {end}"
+            );
         }
     }
 }

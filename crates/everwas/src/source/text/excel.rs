@@ -31,28 +31,55 @@ struct SparseRow {
 
 impl Sheet {
     pub(super) fn open(input: &Input, settings: &SourceSettings) -> Result<Self> {
-        let damaged = |error: XlsxError| input.check().err().unwrap_or_else(|| input.damaged(error));
+        let damaged =
+            |error: XlsxError| input.check().err().unwrap_or_else(|| input.damaged(error));
         limits::check_archive(&input.label, input.file()?)?;
         let mut workbook = Xlsx::new(BufReader::new(input.file()?)).map_err(damaged)?;
-        let (name, has_others) = choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
+        let (name, has_others) =
+            choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
         let mut reader = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
-        let mut table = Table { input, settings, start: Vec::new(), places: None, sheet: Self::empty() };
-        let mut row = SparseRow { line: 0, cells: Vec::new() };
+        let mut table = Table {
+            input,
+            settings,
+            start: Vec::new(),
+            places: None,
+            sheet: Self::empty(),
+        };
+        let mut row = SparseRow {
+            line: 0,
+            cells: Vec::new(),
+        };
         while let Some(cell) = reader.next_cell_with_formula().map_err(damaged)? {
             let line = u64::from(cell.pos.0) + 1;
             let column = cell.pos.1 as usize;
             if cell.formula.is_some() && cell.value == DataRef::Empty {
-                let error = input.error_at(line, format_args!("the formula in column {} has no value", column + 1));
-                return Err(error.with_hint("open the workbook in a spreadsheet program and save it"));
+                let error = input.error_at(
+                    line,
+                    format_args!("the formula in column {} has no value", column + 1),
+                );
+                return Err(
+                    error.with_hint("open the workbook in a spreadsheet program and save it")
+                );
             }
-            let Some((text, kind)) = text_of(cell.value) else { continue };
+            let Some((text, kind)) = text_of(cell.value) else {
+                continue;
+            };
             if line != row.line {
-                table.add(std::mem::replace(&mut row, SparseRow { line, cells: Vec::new() }))?;
+                table.add(std::mem::replace(
+                    &mut row,
+                    SparseRow {
+                        line,
+                        cells: Vec::new(),
+                    },
+                ))?;
             }
             row.cells.push((column, text, kind));
         }
         input.check()?;
-        let total = row.cells.first().and_then(|(_, label, _)| header::total_warning(input, row.line, label));
+        let total = row
+            .cells
+            .first()
+            .and_then(|(_, label, _)| header::total_warning(input, row.line, label));
         table.add(row)?;
         let found = table.find_header();
         let mut sheet = table.sheet;
@@ -65,28 +92,46 @@ impl Sheet {
             .with_hint("set the source's `sheet` to the one to read"));
         }
         found?;
-        let chosen = || format!("`{}` has several sheets and `{name}` was read; set the source's `sheet`", input.label);
+        let chosen = || {
+            format!(
+                "`{}` has several sheets and `{name}` was read; set the source's `sheet`",
+                input.label
+            )
+        };
         sheet.warning = header::together([has_others.then(chosen), total]);
         Ok(sheet)
     }
 
     fn empty() -> Self {
-        Self { names: Vec::new(), batches: Vec::new(), warning: None }
+        Self {
+            names: Vec::new(),
+            batches: Vec::new(),
+            warning: None,
+        }
     }
 }
 
 /// The sheet to read, and whether that was a choice among several.
 fn choose(input: &Input, sheets: &[calamine::Sheet], set: Option<&str>) -> Result<(String, bool)> {
-    let sheets = sheets.iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
+    let sheets = sheets
+        .iter()
+        .filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let Some(wanted) = set else {
         let mut visible = sheets.filter(|sheet| sheet.visible == SheetVisible::Visible);
-        return Ok((visible.next().ok_or_else(|| input.empty())?.name.clone(), visible.next().is_some()));
+        return Ok((
+            visible.next().ok_or_else(|| input.empty())?.name.clone(),
+            visible.next().is_some(),
+        ));
     };
     let known = sheets.map(|sheet| sheet.name.as_str());
-    known.clone().find(|name| names::same(name, wanted)).map(|name| (name.to_owned(), false)).ok_or_else(|| {
-        Error::input(format!("`{}` has no sheet `{wanted}`", input.label))
-            .with_hint(names::suggestion(wanted, "sheets", known))
-    })
+    known
+        .clone()
+        .find(|name| names::same(name, wanted))
+        .map(|name| (name.to_owned(), false))
+        .ok_or_else(|| {
+            Error::input(format!("`{}` has no sheet `{wanted}`", input.label))
+                .with_hint(names::suggestion(wanted, "sheets", known))
+        })
 }
 
 /// Rows on their way into a sheet.
@@ -102,26 +147,43 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn add(&mut self, row: SparseRow) -> Result<()> {
-        if row.cells.is_empty() || self.settings.header_line.is_some_and(|line| row.line < line.get()) {
+        if row.cells.is_empty()
+            || self
+                .settings
+                .header_line
+                .is_some_and(|line| row.line < line.get())
+        {
             return Ok(());
         }
         let Some(places) = &self.places else {
             self.start.push(row);
-            return if self.start.len() < header::SAMPLE_ROWS { Ok(()) } else { self.find_header() };
+            return if self.start.len() < header::SAMPLE_ROWS {
+                Ok(())
+            } else {
+                self.find_header()
+            };
         };
         let Sheet { names, batches, .. } = &mut self.sheet;
-        let is_open = |cells: &mut Cells| cells.lines.len() < BATCH_ROWS && cells.text.len() < 64 << 20;
+        let is_open =
+            |cells: &mut Cells| cells.lines.len() < BATCH_ROWS && cells.text.len() < 64 << 20;
         let mut cells = batches.pop_if(is_open).unwrap_or_else(|| Cells {
-            columns: names.iter().map(|name| (name.clone(), Vec::new())).collect(),
+            columns: names
+                .iter()
+                .map(|name| (name.clone(), Vec::new()))
+                .collect(),
             ..Cells::default()
         });
         let at = cells.lines.len();
         cells.lines.push(row.line);
-        cells.columns.iter_mut().for_each(|(_, spans)| spans.push(Span::default()));
+        cells
+            .columns
+            .iter_mut()
+            .for_each(|(_, spans)| spans.push(Span::default()));
         for (column, text, kind) in row.cells {
             match places.get(column).copied().flatten() {
                 Some(place) => {
-                    cells.columns[place].1[at] = Span::new(cells.text.len(), cells.text.len() + text.len(), kind);
+                    cells.columns[place].1[at] =
+                        Span::new(cells.text.len(), cells.text.len() + text.len(), kind);
                 }
                 None if text.trim().is_empty() => {}
                 None => return Err(header::unnamed_value(self.input, row.line, column)),
@@ -137,28 +199,46 @@ impl Table<'_> {
             return Ok(());
         }
         let start = std::mem::take(&mut self.start);
-        let width = start.iter().flat_map(|row| &row.cells).map(|(column, ..)| column + 1).max().unwrap_or(0);
+        let width = start
+            .iter()
+            .flat_map(|row| &row.cells)
+            .map(|(column, ..)| column + 1)
+            .max()
+            .unwrap_or(0);
         let mut rows: Vec<Row> = Vec::new();
         let mut next_line = self.settings.header_line.map_or(1, u64::from);
         for row in &start {
             // A gap is a sign of a title, and one blank row shows it as well as many.
-            rows.extend((row.line > next_line).then(|| Row { line: next_line, cells: vec![String::new(); width] }));
+            rows.extend((row.line > next_line).then(|| Row {
+                line: next_line,
+                cells: vec![String::new(); width],
+            }));
             let mut cells = vec![String::new(); width];
             for (column, text, _) in &row.cells {
                 cells[*column].clone_from(text);
             }
-            rows.push(Row { line: row.line, cells });
+            rows.push(Row {
+                line: row.line,
+                cells,
+            });
             next_line = row.line + 1;
         }
         let is_set = self.settings.header_line.is_some();
-        let rows = &rows[if is_set { 0 } else { header::find(&rows).unwrap_or(rows.len()) }..];
+        let rows = &rows[if is_set {
+            0
+        } else {
+            header::find(&rows).unwrap_or(rows.len())
+        }..];
         let mut places = Vec::new();
         for name in header::names(self.input, rows, is_set)? {
             places.push(name.as_ref().map(|_| self.sheet.names.len()));
             self.sheet.names.extend(name);
         }
         self.places = Some(places);
-        start.into_iter().filter(|row| row.line > rows[0].line).try_for_each(|row| self.add(row))
+        start
+            .into_iter()
+            .filter(|row| row.line > rows[0].line)
+            .try_for_each(|row| self.add(row))
     }
 }
 
@@ -184,17 +264,31 @@ fn time_text(time: &ExcelDateTime) -> String {
     let (mut text, millis) = if time.is_duration() || time.as_f64() < 1.0 {
         #[expect(clippy::cast_possible_truncation, reason = "saturates")]
         let millis = (time.as_f64().abs() * 86_400_000.0).round() as i64;
-        (if time.as_f64() < 0.0 { "-".into() } else { String::new() }, millis)
+        (
+            if time.as_f64() < 0.0 {
+                "-".into()
+            } else {
+                String::new()
+            },
+            millis,
+        )
     } else {
         let (year, month, day, hour, minute, second, milli) = time.to_ymd_hms_milli();
-        let millis = ((i64::from(hour) * 60 + i64::from(minute)) * 60 + i64::from(second)) * 1000 + i64::from(milli);
+        let millis = ((i64::from(hour) * 60 + i64::from(minute)) * 60 + i64::from(second)) * 1000
+            + i64::from(milli);
         let date = format!("{year:04}-{month:02}-{day:02}");
         if millis == 0 {
             return date;
         }
         (date + " ", millis)
     };
-    let _ = write!(text, "{:02}:{:02}:{:02}", millis / 3_600_000, millis / 60_000 % 60, millis / 1000 % 60);
+    let _ = write!(
+        text,
+        "{:02}:{:02}:{:02}",
+        millis / 3_600_000,
+        millis / 60_000 % 60,
+        millis / 1000 % 60
+    );
     if millis % 1000 != 0 {
         let _ = write!(text, ".{:03}", millis % 1000);
     }
@@ -214,7 +308,10 @@ impl Layout for Sheet {
     }
 
     fn estimated_rows(&self) -> u64 {
-        self.batches.iter().map(|cells| cells.lines.len() as u64).sum()
+        self.batches
+            .iter()
+            .map(|cells| cells.lines.len() as u64)
+            .sum()
     }
 
     fn warning(&self) -> Option<String> {

@@ -1,4 +1,5 @@
-//! JSON Lines and arrays of objects. Values are kept as they were written until a type is chosen for them.
+//! JSON Lines and arrays of objects. Values are kept as they were written until a type is chosen
+//! for them.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -35,18 +36,32 @@ impl Json {
         let is_array = body.starts_with(b"[");
         let offset = head.bytes.len() - body.len() + usize::from(is_array);
         let start = (offset, 1 + text.count_lines(&head.bytes[..offset]));
-        let mut lines =
-            body.split(|byte| *byte == text.newline).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-        let is_by_line =
-            !is_array && lines.next().is_some_and(|line| line.ends_with(b"}") && object_ends(line).count() == 1);
+        let mut lines = body
+            .split(|byte| *byte == text.newline)
+            .map(<[u8]>::trim_ascii)
+            .filter(|line| !line.is_empty());
+        let is_by_line = !is_array
+            && lines
+                .next()
+                .is_some_and(|line| line.ends_with(b"}") && object_ends(line).count() == 1);
         let bytes_per_row = body.len() / object_ends(body).count().max(1);
-        Ok(Self { text, is_array, is_by_line, bytes_per_row: bytes_per_row.max(1), start })
+        Ok(Self {
+            text,
+            is_array,
+            is_by_line,
+            bytes_per_row: bytes_per_row.max(1),
+            start,
+        })
     }
 
     /// Moves past what may stand between two objects. A `]` is left for the caller.
     fn skip_gap(&self, text: &str, at: usize) -> usize {
         text.len()
-            - text[at..].trim_start_matches(|c: char| c.is_ascii_whitespace() || (self.is_array && c == ',')).len()
+            - text[at..]
+                .trim_start_matches(|c: char| {
+                    c.is_ascii_whitespace() || (self.is_array && c == ',')
+                })
+                .len()
     }
 }
 
@@ -84,7 +99,10 @@ impl Layout for Json {
     fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, extent: Extent) -> Result<Morsels<Cells>> {
         let size = match extent {
             Extent::Start => SAMPLE_BYTES,
-            Extent::Whole => self.bytes_per_row.saturating_mul(BATCH_ROWS).clamp(SAMPLE_BYTES, 8 << 20),
+            Extent::Whole => self
+                .bytes_per_row
+                .saturating_mul(BATCH_ROWS)
+                .clamp(SAMPLE_BYTES, 8 << 20),
         };
         chunks::cut(Arc::clone(&self.text), self.start, size, Self::clone(&self))
     }
@@ -106,9 +124,19 @@ impl Rows for Json {
         object_ends(bytes).last().unwrap_or(0)
     }
 
-    fn parse(&self, Chunk { mut text, mut line, is_last }: Chunk) -> Result<Cells> {
+    fn parse(
+        &self,
+        Chunk {
+            mut text,
+            mut line,
+            is_last,
+        }: Chunk,
+    ) -> Result<Cells> {
         let input = &self.text.input;
-        let mut table = Table { base: &text, ..Table::default() };
+        let mut table = Table {
+            base: &text,
+            ..Table::default()
+        };
         let mut at = self.skip_gap(&text, 0);
         let mut counted = 0;
         loop {
@@ -118,31 +146,52 @@ impl Rows for Json {
             if self.is_array && is_last && rest.is_empty() {
                 return Err(input.damaged("its array is never closed"));
             }
-            if rest.is_empty() || (self.is_array && is_last && rest.starts_with(']') && rest.trim_end() == "]") {
+            if rest.is_empty()
+                || (self.is_array && is_last && rest.starts_with(']') && rest.trim_end() == "]")
+            {
                 break;
             }
             let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Object<'_>>();
             let invalid = |error: serde_json::Error| {
-                let within = if error.is_eof() { 0 } else { error.line().saturating_sub(1) as u64 };
+                let within = if error.is_eof() {
+                    0
+                } else {
+                    error.line().saturating_sub(1) as u64
+                };
                 let hint = if error.is_eof() {
                     "the file may be cut off; export or copy it again"
                 } else {
                     "the file must hold one object a line, or one array of objects"
                 };
-                input.error_at(line + within, message(&error)).with_hint(hint)
+                input
+                    .error_at(line + within, message(&error))
+                    .with_hint(hint)
             };
-            let Some(Object(entries)) = objects.next().transpose().map_err(invalid)? else { break };
+            let Some(Object(entries)) = objects.next().transpose().map_err(invalid)? else {
+                break;
+            };
             table.add_row(line, &entries).map_err(|error| {
-                input.error_at(line, error.message()).with_hint(error.hint().unwrap_or("correct the line"))
+                input
+                    .error_at(line, error.message())
+                    .with_hint(error.hint().unwrap_or("correct the line"))
             })?;
             at = self.skip_gap(&text, at + objects.byte_offset());
         }
-        let Table { mut columns, lines, copies, .. } = table;
+        let Table {
+            mut columns,
+            lines,
+            copies,
+            ..
+        } = table;
         for (_, spans) in &mut columns {
             spans.resize(lines.len(), Span::default());
         }
         text.push_str(&copies);
-        Ok(Cells { text, columns, lines })
+        Ok(Cells {
+            text,
+            columns,
+            lines,
+        })
     }
 }
 
@@ -164,10 +213,13 @@ impl Table<'_> {
             // Most files give their keys in one order, which spares the lookup.
             let place = match self.columns.get(index) {
                 Some((name, _)) if name == key => index,
-                _ => *self.places.entry(key.trim().to_lowercase()).or_insert_with(|| {
-                    self.columns.push((key.trim().to_owned(), Vec::new()));
-                    self.columns.len() - 1
-                }),
+                _ => *self
+                    .places
+                    .entry(key.trim().to_lowercase())
+                    .or_insert_with(|| {
+                        self.columns.push((key.trim().to_owned(), Vec::new()));
+                        self.columns.len() - 1
+                    }),
             };
             if place >= MAX_COLUMNS {
                 return Err(Error::input("the objects have over 10,000 different keys")
@@ -204,14 +256,20 @@ pub(super) fn repeated_key(key: &str) -> Error {
 /// The parser's complaint, without its place, which counts from the start of the object.
 pub(super) fn message(error: &serde_json::Error) -> String {
     let text = error.to_string();
-    format!("the JSON is not valid: {}", text.rsplit_once(" at line ").map_or(&*text, |(complaint, _)| complaint))
+    format!(
+        "the JSON is not valid: {}",
+        text.rsplit_once(" at line ")
+            .map_or(&*text, |(complaint, _)| complaint)
+    )
 }
 
 /// The text and kind of a value whose syntax has been checked, or `None` for `null`.
 pub(super) fn value(raw: &str) -> serde_json::Result<Option<(Cow<'_, str>, Kind)>> {
     Ok(Some(match raw.as_bytes() {
         b"null" => return Ok(None),
-        [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => (raw[1..raw.len() - 1].into(), Kind::String),
+        [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => {
+            (raw[1..raw.len() - 1].into(), Kind::String)
+        }
         [b'"', ..] => (serde_json::from_str::<String>(raw)?.into(), Kind::String),
         [b'{' | b'[', ..] => (raw.into(), Kind::Nested),
         _ => (raw.into(), Kind::Typed),
@@ -226,9 +284,17 @@ pub(super) enum Nested<'a> {
 
 pub(super) fn nested(raw: &str) -> Option<Nested<'_>> {
     if raw.starts_with('{') {
-        return serde_json::from_str(raw).ok().map(|Object(entries)| Nested::Object(entries));
+        return serde_json::from_str(raw)
+            .ok()
+            .map(|Object(entries)| Nested::Object(entries));
     }
-    Some(Nested::Array(serde_json::from_str::<Vec<&RawValue>>(raw).ok()?.into_iter().map(RawValue::get).collect()))
+    Some(Nested::Array(
+        serde_json::from_str::<Vec<&RawValue>>(raw)
+            .ok()?
+            .into_iter()
+            .map(RawValue::get)
+            .collect(),
+    ))
 }
 
 /// An object's entries, in order and with any repeats.

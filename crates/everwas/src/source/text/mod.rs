@@ -1,8 +1,8 @@
 //! Files whose values are text.
 //!
-//! A [`Layout`] cuts a file into [`Cells`]. What follows is the same for every format: a pass that profiles the cells
-//! finds their types, and a [`Parser`] makes arrays of them. Conventions such as the decimal mark belong to one column
-//! of one file, so the files of a folder may differ in them.
+//! A [`Layout`] cuts a file into [`Cells`]. What follows is the same for every format: a pass that
+//! profiles the cells finds their types, and a [`Parser`] makes arrays of them. Conventions such as
+//! the decimal mark belong to one column of one file, so the files of a folder may differ in them.
 
 mod cells;
 mod chunks;
@@ -45,7 +45,11 @@ trait Layout: Send + Sync {
     fn header(&self) -> Option<Vec<String>>;
 
     /// The rows, in order, with at least the columns to `keep`.
-    fn cells(self: Arc<Self>, keep: &dyn Fn(&str) -> bool, extent: Extent) -> Result<Morsels<Cells>>;
+    fn cells(
+        self: Arc<Self>,
+        keep: &dyn Fn(&str) -> bool,
+        extent: Extent,
+    ) -> Result<Morsels<Cells>>;
 
     /// Whether it is laid out as spreadsheets do where the comma is the decimal mark.
     fn leans_to_comma(&self) -> bool {
@@ -75,7 +79,8 @@ pub(super) struct TextFile {
     format: Format,
     settings: Arc<SourceSettings>,
     layout: OnceLock<Result<Arc<dyn Layout>>>,
-    /// Of the first rows. These nearly always show a column's conventions, and then the file is read just once.
+    /// Of the first rows. These nearly always show a column's conventions, and then the file is
+    /// read just once.
     start: OnceLock<Result<Profiles>>,
     /// Of every cell.
     whole: OnceLock<Result<Profiles>>,
@@ -86,7 +91,15 @@ pub(super) struct TextFile {
 impl TextFile {
     pub(super) fn new(input: Input, format: Format, settings: Arc<SourceSettings>) -> Self {
         let (layout, start, whole) = Default::default();
-        Self { input, format, settings, layout, start, whole, has_commas: false.into() }
+        Self {
+            input,
+            format,
+            settings,
+            layout,
+            start,
+            whole,
+            has_commas: false.into(),
+        }
     }
 
     fn layout(&self) -> Result<Arc<dyn Layout>> {
@@ -100,19 +113,34 @@ impl TextFile {
         self.layout.get_or_init(open).clone()
     }
 
-    /// With `typed`, it looks only as far as it must to find the types of those columns. Without, at every cell.
+    /// With `typed`, it looks only as far as it must to find the types of those columns. Without,
+    /// at every cell.
     fn profile(&self, typed: Option<&Usage>, extent: Extent, threads: usize) -> Result<Profiles> {
         let keep = |name: &str| typed.is_none_or(|usage| usage.needs_type(name));
-        let pieces = self.layout()?.cells(&keep, extent)?.take(if extent == Extent::Start { 1 } else { usize::MAX });
-        let numbered =
-            pieces.enumerate().map(|(number, piece)| Box::new(piece.map(move |cells| Ok((number, cells?)))) as _);
+        let pieces = self
+            .layout()?
+            .cells(&keep, extent)?
+            .take(if extent == Extent::Start {
+                1
+            } else {
+                usize::MAX
+            });
+        let numbered = pieces
+            .enumerate()
+            .map(|(number, piece)| Box::new(piece.map(move |cells| Ok((number, cells?)))) as _);
         let found = Mutex::new(Vec::new());
-        morsel::drive(Box::new(numbered), threads, &|(number, cells): (usize, Cells)| {
+        morsel::drive(Box::new(numbered), threads, &|(number, cells): (
+            usize,
+            Cells,
+        )| {
             let mut profiles = Profiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
                 let spans = if keep(name) { &spans[..] } else { &[] };
-                for cell in spans.iter().filter_map(|span| cells.cell(*span, &self.settings.null_values)) {
+                for cell in spans
+                    .iter()
+                    .filter_map(|span| cells.cell(*span, &self.settings.null_values))
+                {
                     profile.add(cell);
                     if typed.is_some() && profile.is_text() {
                         break;
@@ -132,16 +160,24 @@ impl TextFile {
     }
 
     fn shown(&self, column: &str) -> Result<Style> {
-        let start = self.start.get_or_init(|| self.profile(None, Extent::Start, 1));
+        let start = self
+            .start
+            .get_or_init(|| self.profile(None, Extent::Start, 1));
         let profile = start.as_ref().map_err(Clone::clone)?.get(column);
-        Ok(profile
-            .map_or_else(Style::default, |profile| Style { mark: profile.mark.first, order: profile.order.first }))
+        Ok(profile.map_or_else(Style::default, |profile| Style {
+            mark: profile.mark.first,
+            order: profile.order.first,
+        }))
     }
 
     fn settle(&self, column: &str) -> Result<Settled> {
-        let whole = self.whole.get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
+        let whole = self
+            .whole
+            .get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
         let whole = whole.as_ref().map_err(Clone::clone)?;
-        let Some(Profile { mark, order, .. }) = whole.get(column) else { return Ok(Settled::default()) };
+        let Some(Profile { mark, order, .. }) = whole.get(column) else {
+            return Ok(Settled::default());
+        };
         let has_commas = self.layout()?.leans_to_comma() || whole.has_decimal_commas();
         Ok(Settled {
             style: Style {
@@ -155,19 +191,29 @@ impl TextFile {
 
     fn decode(&self, cells: &Cells, wanted: &Wanted) -> Result<Option<ArrayRef>> {
         let exact = cells.columns.iter().find(|(name, _)| *name == wanted.name);
-        let Some((name, spans)) =
-            exact.or_else(|| cells.columns.iter().find(|(name, _)| names::same(name, &wanted.name)))
-        else {
+        let Some((name, spans)) = exact.or_else(|| {
+            cells
+                .columns
+                .iter()
+                .find(|(name, _)| names::same(name, &wanted.name))
+        }) else {
             return Ok(None);
         };
         let parser = Parser {
             set: style_of(&self.settings),
-            shown: if is_text(&wanted.data_type) { Style::default() } else { self.shown(name)? },
+            shown: if is_text(&wanted.data_type) {
+                Style::default()
+            } else {
+                self.shown(name)?
+            },
             settle: &|| self.settle(name),
             may_round: wanted.is_cast,
             place: &|row| format!("`{}` line {}", self.input.label, cells.lines[row]),
         };
-        let column: Vec<_> = spans.iter().map(|span| cells.cell(*span, &self.settings.null_values)).collect();
+        let column: Vec<_> = spans
+            .iter()
+            .map(|span| cells.cell(*span, &self.settings.null_values))
+            .collect();
         finish(parser.parse(&column, &wanted.data_type)?, wanted).map(Some)
     }
 }
@@ -178,18 +224,29 @@ impl Reader for TextFile {
         let header = layout.header();
         if self.input.is_for_spark {
             self.on_spark()?;
-            spark::check_inference(&self.input.label, self.input.size, header.as_deref().unwrap_or_default(), usage)?;
+            spark::check_inference(
+                &self.input.label,
+                self.input.size,
+                header.as_deref().unwrap_or_default(),
+                usage,
+            )?;
         }
-        let needs_pass = header.as_ref().is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
+        let needs_pass = header
+            .as_ref()
+            .is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
         let pass = needs_pass.then(|| self.profile(Some(usage), Extent::Whole, threads));
         let profiles = pass.transpose()?.unwrap_or_default();
-        self.has_commas.fetch_or(profiles.has_decimal_commas(), Ordering::Relaxed);
+        self.has_commas
+            .fetch_or(profiles.has_decimal_commas(), Ordering::Relaxed);
         let column = |name: String| {
             let profile = profiles.get(&name).filter(|_| usage.needs_type(&name));
-            let data_type = profile.map(|profile| profile.data_type(style_of(&self.settings), layout.leans_to_comma()));
+            let data_type = profile.map(|profile| {
+                profile.data_type(style_of(&self.settings), layout.leans_to_comma())
+            });
             Column { name, data_type }
         };
-        let names = header.unwrap_or_else(|| profiles.list.iter().map(|(name, _)| name.clone()).collect());
+        let names =
+            header.unwrap_or_else(|| profiles.list.iter().map(|(name, _)| name.clone()).collect());
         Ok(names.into_iter().map(column).collect())
     }
 
@@ -197,18 +254,37 @@ impl Reader for TextFile {
         let keep = |name: &str| wanted.iter().any(|wanted| names::same(&wanted.name, name));
         let pieces = self.layout()?.cells(&keep, Extent::Whole)?;
         Ok(morsel::map(pieces, move |cells: Cells| {
-            let columns = wanted.iter().map(|wanted| self.decode(&cells, wanted)).collect::<Result<_>>()?;
-            Ok(Decoded { rows: cells.lines.len(), columns })
+            let columns = wanted
+                .iter()
+                .map(|wanted| self.decode(&cells, wanted))
+                .collect::<Result<_>>()?;
+            Ok(Decoded {
+                rows: cells.lines.len(),
+                columns,
+            })
         }))
     }
 
     fn on_spark(&self) -> Result<OnSpark> {
-        let refusal = |what| unsupported(format_args!("reading a file with {what}, such as `{}`,", self.input.label));
+        let refusal = |what| {
+            unsupported(format_args!(
+                "reading a file with {what}, such as `{}`,",
+                self.input.label
+            ))
+        };
         let mut layout = self.layout()?.on_spark().map_err(refusal)?;
-        let start = self.start.get_or_init(|| self.profile(None, Extent::Start, 1)).as_ref().map_err(Clone::clone)?;
-        layout.doubts_point |= start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
+        let start = self
+            .start
+            .get_or_init(|| self.profile(None, Extent::Start, 1))
+            .as_ref()
+            .map_err(Clone::clone)?;
+        layout.doubts_point |=
+            start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
         layout.doubts_point &= self.settings.decimal_mark.is_none();
-        Ok(OnSpark::Delimited { layout, url: self.input.url_for_spark()? })
+        Ok(OnSpark::Delimited {
+            layout,
+            url: self.input.url_for_spark()?,
+        })
     }
 
     fn check(&self) -> Result<()> {
@@ -225,17 +301,40 @@ impl Reader for TextFile {
 }
 
 fn style_of(settings: &SourceSettings) -> Style {
-    Style { mark: settings.decimal_mark, order: settings.date_order }
+    Style {
+        mark: settings.decimal_mark,
+        order: settings.date_order,
+    }
 }
 
 fn finish(outcome: Outcome, wanted: &Wanted) -> Result<ArrayRef> {
-    if wanted.is_cast { outcome.pack() } else { outcome.check(&wanted.name, false) }
+    if wanted.is_cast {
+        outcome.pack()
+    } else {
+        outcome.check(&wanted.name, false)
+    }
 }
 
 /// Parses cells that have no file to settle their conventions.
-fn parse_alone(cells: &[Option<Cell<'_>>], to: &DataType, set: Style, may_round: bool, place: &str) -> Result<Outcome> {
-    let settled = Settled { style: Style::default(), assumes_point: true, assumes_day_first: true };
-    let parser = Parser { set, shown: Style::default(), settle: &|| Ok(settled), may_round, place: &|_| place.into() };
+fn parse_alone(
+    cells: &[Option<Cell<'_>>],
+    to: &DataType,
+    set: Style,
+    may_round: bool,
+    place: &str,
+) -> Result<Outcome> {
+    let settled = Settled {
+        style: Style::default(),
+        assumes_point: true,
+        assumes_day_first: true,
+    };
+    let parser = Parser {
+        set,
+        shown: Style::default(),
+        settle: &|| Ok(settled),
+        may_round,
+        place: &|_| place.into(),
+    };
     parser.parse(cells, to)
 }
 
@@ -243,19 +342,51 @@ fn parse_alone(cells: &[Option<Cell<'_>>], to: &DataType, set: Style, may_round:
 pub(super) fn type_of(text: Option<&str>, settings: &SourceSettings) -> DataType {
     let mut profile = Profile::default();
     if let Some(text) = text {
-        profile.add(Cell { text, kind: Kind::Plain });
+        profile.add(Cell {
+            text,
+            kind: Kind::Plain,
+        });
     }
     profile.data_type(style_of(settings), false)
 }
 
 /// A value in a folder's name, as one row.
-pub(super) fn parse_one(text: &str, wanted: &Wanted, settings: &SourceSettings, place: &str) -> Result<ArrayRef> {
-    let cell = Some(Cell { text, kind: Kind::Plain });
-    finish(parse_alone(&[cell], &wanted.data_type, style_of(settings), wanted.is_cast, place)?, wanted)
+pub(super) fn parse_one(
+    text: &str,
+    wanted: &Wanted,
+    settings: &SourceSettings,
+    place: &str,
+) -> Result<ArrayRef> {
+    let cell = Some(Cell {
+        text,
+        kind: Kind::Plain,
+    });
+    finish(
+        parse_alone(
+            &[cell],
+            &wanted.data_type,
+            style_of(settings),
+            wanted.is_cast,
+            place,
+        )?,
+        wanted,
+    )
 }
 
 /// Casts strings that are no cells of a text file. Their numbers must be written as in SQL.
-pub(super) fn parse_strings(strings: &StringViewArray, to: &DataType, place: &str) -> Result<Outcome> {
-    let cells: Vec<_> = strings.iter().map(|text| text.map(|text| Cell { text, kind: Kind::Typed })).collect();
+pub(super) fn parse_strings(
+    strings: &StringViewArray,
+    to: &DataType,
+    place: &str,
+) -> Result<Outcome> {
+    let cells: Vec<_> = strings
+        .iter()
+        .map(|text| {
+            text.map(|text| Cell {
+                text,
+                kind: Kind::Typed,
+            })
+        })
+        .collect();
     parse_alone(&cells, to, Style::default(), true, place)
 }

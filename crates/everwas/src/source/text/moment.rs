@@ -36,7 +36,8 @@ pub(super) enum Day {
     Sure(i32),
     /// A date in this order only.
     Shows(DateOrder, i32),
-    /// `03/04/2024`. Nobody puts the month first between dots, so `03.04.2024` needs no more evidence.
+    /// `03/04/2024`. Nobody puts the month first between dots, so `03.04.2024` needs no more
+    /// evidence.
     Either {
         day_first: i32,
         month_first: i32,
@@ -45,7 +46,8 @@ pub(super) enum Day {
 }
 
 impl Moment {
-    /// Reads `text`, which has no white space around it. A year has four digits, since two leave the century open.
+    /// Reads `text`, which has no white space around it. A year has four digits, since two leave
+    /// the century open.
     #[inline]
     pub(super) fn scan(text: &str) -> Option<Self> {
         Self::scan_plain(text).or_else(|| Self::scan_any(text))
@@ -59,7 +61,9 @@ impl Moment {
             let ones = ones.wrapping_sub(b'0');
             (tens < 10 && ones < 10).then(|| u32::from(tens * 10 + ones))
         };
-        let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) = text.as_bytes().split_first_chunk()? else {
+        let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) =
+            text.as_bytes().split_first_chunk()?
+        else {
             return None;
         };
         let clock = match *rest {
@@ -70,8 +74,16 @@ impl Moment {
             }
             _ => return None,
         };
-        let day = days(pair(y1, y2)? * 100 + pair(y3, y4)?, pair(m1, m2)?, pair(d1, d2)?)?;
-        Some(Self { day: Day::Sure(day), clock, is_cut: false })
+        let day = days(
+            pair(y1, y2)? * 100 + pair(y3, y4)?,
+            pair(m1, m2)?,
+            pair(d1, d2)?,
+        )?;
+        Some(Self {
+            day: Day::Sure(day),
+            clock,
+            is_cut: false,
+        })
     }
 
     #[inline(never)]
@@ -79,7 +91,11 @@ impl Moment {
         let mut rest = Rest(text.as_bytes());
         let day = rest.date()?;
         if rest.0.is_empty() {
-            return Some(Self { day, clock: None, is_cut: false });
+            return Some(Self {
+                day,
+                clock: None,
+                is_cut: false,
+            });
         }
         rest.take(b",");
         if rest.take(b"Tt").is_none() && !rest.spaces() {
@@ -87,15 +103,25 @@ impl Moment {
         }
         let (clock, is_cut) = rest.clock()?;
         let clock = clock - rest.offset()?;
-        rest.0.is_empty().then_some(Self { day, clock: Some(clock), is_cut })
+        rest.0.is_empty().then_some(Self {
+            day,
+            clock: Some(clock),
+            is_cut,
+        })
     }
 
     /// `20240301`, which is a date only where a query says so.
     pub(super) fn scan_compact(text: &str) -> Option<Self> {
         let mut rest = Rest(text.as_bytes());
-        let number = rest.number(8, 8).filter(|number| rest.0.is_empty() && *number >= 10_000_000)?;
+        let number = rest
+            .number(8, 8)
+            .filter(|number| rest.0.is_empty() && *number >= 10_000_000)?;
         let day = Day::Sure(days(number / 10_000, number / 100 % 100, number % 100)?);
-        Some(Self { day, clock: None, is_cut: false })
+        Some(Self {
+            day,
+            clock: None,
+            is_cut: false,
+        })
     }
 
     /// Microseconds since 1970, once the day is settled.
@@ -142,20 +168,32 @@ impl Rest<'_> {
         let year = self.number(4, 4)?;
         match (days(year, second, first), days(year, first, second)) {
             (Some(day), Some(_)) if first == second => Some(Day::Sure(day)),
-            (Some(day_first), Some(month_first)) => {
-                Some(Day::Either { day_first, month_first, is_dotted: mark == b'.' })
-            }
+            (Some(day_first), Some(month_first)) => Some(Day::Either {
+                day_first,
+                month_first,
+                is_dotted: mark == b'.',
+            }),
             (Some(day), None) => Some(Day::Shows(DateOrder::DayFirst, day)),
             (None, day) => day.map(|day| Day::Shows(DateOrder::MonthFirst, day)),
         }
     }
 
     fn month(&mut self) -> Option<u32> {
-        let (word, rest) =
-            self.0.split_at(self.0.iter().take(10).take_while(|byte| byte.is_ascii_alphabetic()).count());
-        let starts =
-            |name: &str| name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-        let (month, _) = (1..).zip(MONTHS).find(|(_, name)| word.len() >= 3 && starts(name))?;
+        let (word, rest) = self.0.split_at(
+            self.0
+                .iter()
+                .take(10)
+                .take_while(|byte| byte.is_ascii_alphabetic())
+                .count(),
+        );
+        let starts = |name: &str| {
+            name.as_bytes()
+                .get(..word.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(word))
+        };
+        let (month, _) = (1..)
+            .zip(MONTHS)
+            .find(|(_, name)| word.len() >= 3 && starts(name))?;
         self.0 = rest;
         Some(month)
     }
@@ -182,7 +220,12 @@ impl Rest<'_> {
         self.spaces();
         if let [half @ (b'a' | b'A' | b'p' | b'P'), b'm' | b'M', rest @ ..] = self.0 {
             (1..=12).contains(&hour).then_some(())?;
-            hour = hour % 12 + if half.eq_ignore_ascii_case(&b'p') { 12 } else { 0 };
+            hour = hour % 12
+                + if half.eq_ignore_ascii_case(&b'p') {
+                    12
+                } else {
+                    0
+                };
             self.0 = rest;
             self.spaces();
         }
@@ -193,27 +236,51 @@ impl Rest<'_> {
         if self.take(b"Zz").is_some() {
             return Some(0);
         }
-        self.0 = self.0.strip_prefix(b"UTC").or_else(|| self.0.strip_prefix(b"GMT")).unwrap_or(self.0);
-        let Some(sign) = self.take(b"+-") else { return Some(0) };
+        self.0 = self
+            .0
+            .strip_prefix(b"UTC")
+            .or_else(|| self.0.strip_prefix(b"GMT"))
+            .unwrap_or(self.0);
+        let Some(sign) = self.take(b"+-") else {
+            return Some(0);
+        };
         let (hours, minutes) = match self.number(4, 4) {
             Some(both) => (both / 100, both % 100),
-            None => (self.number(1, 2)?, if self.take(b":").is_some() { self.number(2, 2)? } else { 0 }),
+            None => (
+                self.number(1, 2)?,
+                if self.take(b":").is_some() {
+                    self.number(2, 2)?
+                } else {
+                    0
+                },
+            ),
         };
-        let size = (hours < 24 && minutes < 60).then(|| i64::from(hours * 60 + minutes) * 60_000_000)?;
+        let size =
+            (hours < 24 && minutes < 60).then(|| i64::from(hours * 60 + minutes) * 60_000_000)?;
         Some(if sign == b'-' { -size } else { size })
     }
 
     /// A whole run of digits, if its length is in this range.
     fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let (digits, rest) = self.0.split_at(self.0.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let (digits, rest) = self.0.split_at(
+            self.0
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count(),
+        );
         (least..=most).contains(&digits.len()).then(|| {
             self.0 = rest;
-            digits.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0'))
+            digits
+                .iter()
+                .fold(0, |number, digit| number * 10 + u32::from(digit - b'0'))
         })
     }
 
     fn take(&mut self, any_of: &[u8]) -> Option<u8> {
-        let (first, rest) = self.0.split_first().filter(|(first, _)| any_of.iter().any(|one| one == *first))?;
+        let (first, rest) = self
+            .0
+            .split_first()
+            .filter(|(first, _)| any_of.iter().any(|one| one == *first))?;
         self.0 = rest;
         Some(*first)
     }
@@ -250,23 +317,48 @@ mod tests {
             ("2024-01-31T00:30:00.25+0100", "2024-01-30 23:30:00.25"),
             ("2024-01-31 06:00:00 -05:30", "2024-01-31 11:30:00"),
             ("2024-01-31 06:00:00+02", "2024-01-31 04:00:00"),
-            ("9999-12-31 23:59:59.999999 UTC", "9999-12-31 23:59:59.999999"),
+            (
+                "9999-12-31 23:59:59.999999 UTC",
+                "9999-12-31 23:59:59.999999",
+            ),
         ] {
             let moment = Moment::scan(text).unwrap_or_else(|| panic!("{text}"));
-            let (Day::Sure(day) | Day::Shows(_, day)) = moment.day else { panic!("{text} is ambiguous") };
-            assert_eq!(Time::from_micros(moment.micros(day)), utc.parse().unwrap(), "{text}");
+            let (Day::Sure(day) | Day::Shows(_, day)) = moment.day else {
+                panic!("{text} is ambiguous")
+            };
+            assert_eq!(
+                Time::from_micros(moment.micros(day)),
+                utc.parse().unwrap(),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn refuses_what_would_be_a_guess() {
-        for text in
-            ["2024-02-30", "1/2/24", "13/13/2024", "2024-01-31 25:00", "2024-01-31 06:00 EST", "May 2024", "2024"]
-        {
+        for text in [
+            "2024-02-30",
+            "1/2/24",
+            "13/13/2024",
+            "2024-01-31 25:00",
+            "2024-01-31 06:00 EST",
+            "May 2024",
+            "2024",
+        ] {
             assert_eq!(Moment::scan(text), None, "{text}");
         }
-        assert!(matches!(Moment::scan("03/04/2024").unwrap().day, Day::Either { is_dotted: false, .. }));
+        assert!(matches!(
+            Moment::scan("03/04/2024").unwrap().day,
+            Day::Either {
+                is_dotted: false,
+                ..
+            }
+        ));
         assert!(Moment::scan("2024-01-31 06:00:00.1234567").unwrap().is_cut);
-        assert!(!Moment::scan("2024-01-31 06:00:00.123456000").unwrap().is_cut);
+        assert!(
+            !Moment::scan("2024-01-31 06:00:00.123456000")
+                .unwrap()
+                .is_cut
+        );
     }
 }

@@ -14,7 +14,8 @@ pub(super) struct Number<'a> {
     exponent: Option<i32>,
     /// The first byte of what groups the digits.
     pub grouped_by: Option<u8>,
-    /// Whether it is spelt in a way that a code or a phone number might be too: `007`, `+49`, `1e5`, `(12)`.
+    /// Whether it is spelt in a way that a code or a phone number might be too: `007`, `+49`,
+    /// `1e5`, `(12)`.
     pub may_be_code: bool,
 }
 
@@ -34,10 +35,16 @@ impl<'a> Reading<'a> {
     pub(super) fn of(text: &'a str) -> Option<Self> {
         let (mark, other, number) = match Number::scan(text, DecimalMark::Point) {
             Some(number) => (DecimalMark::Point, DecimalMark::Comma, number),
-            None => (DecimalMark::Comma, DecimalMark::Point, Number::scan(text, DecimalMark::Comma)?),
+            None => (
+                DecimalMark::Comma,
+                DecimalMark::Point,
+                Number::scan(text, DecimalMark::Comma)?,
+            ),
         };
         Some(match (number.whole, number.fraction, number.grouped_by) {
-            ([b'1'..=b'9', more @ ..], [_, _, _], None) if more.len() < 3 && number.exponent.is_none() => {
+            ([b'1'..=b'9', more @ ..], [_, _, _], None)
+                if more.len() < 3 && number.exponent.is_none() =>
+            {
                 Self::Either(mark)
             }
             (whole, [], Some(b',' | b'.')) if whole.len() <= 7 => Self::Either(other),
@@ -57,29 +64,50 @@ impl<'a> Number<'a> {
     /// What nearly every number looks like: `12` or `-12.5`.
     #[inline]
     fn scan_plain(text: &'a [u8], mark: DecimalMark) -> Option<Self> {
-        let decimal = if mark == DecimalMark::Point { b'.' } else { b',' };
+        let decimal = if mark == DecimalMark::Point {
+            b'.'
+        } else {
+            b','
+        };
         let negative = text.first() == Some(&b'-');
         let body = &text[usize::from(negative)..];
         let (whole, rest) = body.split_at(count_digits(body));
         let fraction = match rest {
             [] => rest,
-            [mark, fraction @ ..] if *mark == decimal && count_digits(fraction) == fraction.len().max(1) => fraction,
+            [mark, fraction @ ..]
+                if *mark == decimal && count_digits(fraction) == fraction.len().max(1) =>
+            {
+                fraction
+            }
             _ => return None,
         };
         let may_be_code = *whole.first()? == b'0' && whole.len() > 1;
-        Some(Self { negative, whole, fraction, may_be_code, ..Self::default() })
+        Some(Self {
+            negative,
+            whole,
+            fraction,
+            may_be_code,
+            ..Self::default()
+        })
     }
 
     #[inline(never)]
     fn scan_any(text: &'a str, mark: DecimalMark) -> Option<Self> {
-        let (decimal, group) = if mark == DecimalMark::Point { (b'.', b',') } else { (b',', b'.') };
+        let (decimal, group) = if mark == DecimalMark::Point {
+            (b'.', b',')
+        } else {
+            (b',', b'.')
+        };
         let (negative, is_odd, body) = match text.as_bytes() {
             [b'-', body @ ..] | [0xe2, 0x88, 0x92, body @ ..] => (true, false, body),
             [b'+', body @ ..] => (false, true, body),
             [b'(', body @ .., b')'] | [body @ .., b'-'] => (true, true, body),
             body => (false, false, body),
         };
-        let mut number = Self { negative, ..Self::default() };
+        let mut number = Self {
+            negative,
+            ..Self::default()
+        };
         let mut end = count_digits(body);
         number.may_be_code |= end > 1 && body[0] == b'0';
         if end < body.len() && body[end] != decimal && (1..=3).contains(&end) && body[0] != b'0' {
@@ -99,7 +127,8 @@ impl<'a> Number<'a> {
             [] => {}
             [b'e' | b'E', exponent @ ..] if number.grouped_by.is_none() => {
                 number.exponent = Some(str::from_utf8(exponent).ok()?.parse::<i16>().ok()?.into());
-                number.may_be_code |= number.fraction.is_empty() && exponent.first().is_some_and(u8::is_ascii_digit);
+                number.may_be_code |=
+                    number.fraction.is_empty() && exponent.first().is_some_and(u8::is_ascii_digit);
             }
             _ => return None,
         }
@@ -107,7 +136,11 @@ impl<'a> Number<'a> {
     }
 
     fn digits(&self) -> impl Iterator<Item = u8> {
-        self.whole.iter().chain(self.fraction).filter(|byte| byte.is_ascii_digit()).map(|digit| digit - b'0')
+        self.whole
+            .iter()
+            .chain(self.fraction)
+            .filter(|byte| byte.is_ascii_digit())
+            .map(|digit| digit - b'0')
     }
 
     /// Whether it is written with neither a fraction nor an exponent.
@@ -123,15 +156,22 @@ impl<'a> Number<'a> {
     /// The digits that it needs before and after the point.
     pub(super) fn width(&self) -> (usize, usize) {
         let whole = match self.grouped_by {
-            Some(_) => self.whole.iter().filter(|byte| byte.is_ascii_digit()).count(),
+            Some(_) => self
+                .whole
+                .iter()
+                .filter(|byte| byte.is_ascii_digit())
+                .count(),
             None => self.whole.len(),
         };
         let shift = self.exponent.unwrap_or(0) as isize;
-        (whole.saturating_add_signed(shift), self.fraction.len().saturating_add_signed(-shift))
+        (
+            whole.saturating_add_signed(shift),
+            self.fraction.len().saturating_add_signed(-shift),
+        )
     }
 
-    /// The number times ten to the `scale`, rounded half away from zero, and whether that lost nothing.
-    /// `None` if it has over 38 digits.
+    /// The number times ten to the `scale`, rounded half away from zero, and whether that lost
+    /// nothing. `None` if it has over 38 digits.
     pub(super) fn scaled(&self, scale: u8) -> Option<(i128, bool)> {
         let places = isize::from(scale) + self.exponent.unwrap_or(0) as isize;
         let shift = places - self.fraction.len().cast_signed();
@@ -139,12 +179,17 @@ impl<'a> Number<'a> {
         let mut is_exact = true;
         if self.grouped_by.is_none() && shift >= 0 && self.whole.len() + self.fraction.len() <= 19 {
             let add = |value: u64, digit: &u8| value * 10 + u64::from(digit - b'0');
-            value = self.fraction.iter().fold(self.whole.iter().fold(0, add), add).into();
+            value = self
+                .fraction
+                .iter()
+                .fold(self.whole.iter().fold(0, add), add)
+                .into();
         } else {
             let kept = self.digits().count().cast_signed() + shift.min(0);
             for (at, digit) in (0_isize..).zip(self.digits()) {
                 if at < kept {
-                    value = value.checked_mul(10).filter(|value| *value < DIGIT_LIMIT)? + u128::from(digit);
+                    value = value.checked_mul(10).filter(|value| *value < DIGIT_LIMIT)?
+                        + u128::from(digit);
                 } else {
                     is_exact &= digit == 0;
                     value += u128::from(at == kept && digit >= 5);
@@ -161,27 +206,47 @@ impl<'a> Number<'a> {
     /// The nearest double, or `None` if it is beyond them all.
     #[inline]
     pub(super) fn to_f64(self) -> Option<f64> {
-        const TENS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+        const TENS: [f64; 16] = [
+            1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+        ];
         if self.grouped_by.is_none() && self.is_short() {
             // Both operands are exact, so the one rounding of the division is the right one.
             let add = |value: u64, digit: &u8| value * 10 + u64::from(digit - b'0');
-            #[expect(clippy::cast_precision_loss, reason = "15 digits are exact in a double")]
-            let digits = self.fraction.iter().fold(self.whole.iter().fold(0, add), add) as f64;
+            #[expect(
+                clippy::cast_precision_loss,
+                reason = "15 digits are exact in a double"
+            )]
+            let digits = self
+                .fraction
+                .iter()
+                .fold(self.whole.iter().fold(0, add), add) as f64;
             let size = digits / TENS[self.fraction.len()];
             return Some(if self.negative { -size } else { size });
         }
-        self.standard().parse().ok().filter(|value: &f64| value.is_finite())
+        self.standard()
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())
     }
 
     /// The nearest float. Going through a double would round twice.
     pub(super) fn to_f32(self) -> Option<f32> {
-        self.standard().parse().ok().filter(|value: &f32| value.is_finite())
+        self.standard()
+            .parse()
+            .ok()
+            .filter(|value: &f32| value.is_finite())
     }
 
     fn standard(&self) -> String {
-        let digits: String = self.digits().map(|digit| char::from(b'0' + digit)).collect();
+        let digits: String = self
+            .digits()
+            .map(|digit| char::from(b'0' + digit))
+            .collect();
         let exponent = self.exponent.unwrap_or(0) as isize - self.fraction.len().cast_signed();
-        format!("{}{digits}e{exponent}", if self.negative { "-" } else { "" })
+        format!(
+            "{}{digits}e{exponent}",
+            if self.negative { "-" } else { "" }
+        )
     }
 
     fn is_short(&self) -> bool {
@@ -193,8 +258,16 @@ impl<'a> Number<'a> {
         self.is_short()
             || self.to_f64().is_some_and(|value| {
                 let printed = format!("{:e}", value.abs()).replace('.', "");
-                let written: String = self.digits().map(|digit| char::from(b'0' + digit)).collect();
-                printed.split('e').next().unwrap_or_default().trim_matches('0') == written.trim_matches('0')
+                let written: String = self
+                    .digits()
+                    .map(|digit| char::from(b'0' + digit))
+                    .collect();
+                printed
+                    .split('e')
+                    .next()
+                    .unwrap_or_default()
+                    .trim_matches('0')
+                    == written.trim_matches('0')
             })
     }
 }
@@ -202,13 +275,25 @@ impl<'a> Number<'a> {
 /// How many digits `text` starts with.
 #[inline]
 fn count_digits(text: &[u8]) -> usize {
-    text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len())
+    text.iter()
+        .position(|byte| !byte.is_ascii_digit())
+        .unwrap_or(text.len())
 }
 
-/// The length of the `,000,000` at the start of `text`. Commas may also group as in India: `12,34,567`.
+/// The length of the `,000,000` at the start of `text`. Commas may also group as in India:
+/// `12,34,567`.
 fn count_groups(text: &[u8], group: u8) -> usize {
-    let marks: [&[u8]; 6] = [&[group], b" ", b"'", "\u{a0}".as_bytes(), "\u{202f}".as_bytes(), "\u{2019}".as_bytes()];
-    let Some(mark) = marks.into_iter().find(|mark| text.starts_with(mark)) else { return 0 };
+    let marks: [&[u8]; 6] = [
+        &[group],
+        b" ",
+        b"'",
+        "\u{a0}".as_bytes(),
+        "\u{202f}".as_bytes(),
+        "\u{2019}".as_bytes(),
+    ];
+    let Some(mark) = marks.into_iter().find(|mark| text.starts_with(mark)) else {
+        return 0;
+    };
     let mut at = 0;
     let mut end = 0;
     while let Some(after) = text[at..].strip_prefix(mark) {
@@ -225,7 +310,8 @@ fn count_groups(text: &[u8], group: u8) -> usize {
 
 /// NaN and the infinities, in any letter case.
 pub(super) fn special_float(text: &str) -> Option<f64> {
-    text.ends_with(['n', 'N', 'f', 'F', 'y', 'Y']).then(|| text.parse().ok())?
+    text.ends_with(['n', 'N', 'f', 'F', 'y', 'Y'])
+        .then(|| text.parse().ok())?
 }
 
 #[cfg(test)]
@@ -261,11 +347,17 @@ mod tests {
                 Reading::Shows(mark, number) => (Some(mark), number),
                 Reading::Either(_) => panic!("{text} is not ambiguous"),
             };
-            assert_eq!((mark, number.scaled(2).unwrap().0), (shown, cents), "{text}");
+            assert_eq!(
+                (mark, number.scaled(2).unwrap().0),
+                (shown, cents),
+                "{text}"
+            );
         }
         assert_eq!(Reading::of("1.234"), Some(Reading::Either(Point)));
         assert_eq!(Reading::of("-123,456"), Some(Reading::Either(Comma)));
-        for text in ["", "-", ".", "1.2.3", "1,23,4", "1 23", "1e", "12 kg", "1,234,56", "--1", "0x10"] {
+        for text in [
+            "", "-", ".", "1.2.3", "1,23,4", "1 23", "1e", "12 kg", "1,234,56", "--1", "0x10",
+        ] {
             assert_eq!(Reading::of(text), None, "{text}");
         }
     }
@@ -275,17 +367,30 @@ mod tests {
         assert_eq!(point("12.0").scaled(0), Some((12, true)));
         assert_eq!(point("-12.5").scaled(0), Some((-13, false)));
         assert_eq!(point("5e-3").scaled(1), Some((0, false)));
-        assert_eq!(point(&"9".repeat(38)).scaled(0), Some((10_i128.pow(38) - 1, true)));
+        assert_eq!(
+            point(&"9".repeat(38)).scaled(0),
+            Some((10_i128.pow(38) - 1, true))
+        );
         assert_eq!(point(&"9".repeat(38)).scaled(1), None);
         assert_eq!(point("1e300").scaled(0), None);
     }
 
     #[test]
     fn only_digits_that_survive_fit_a_double() {
-        for text in ["0.30000000000000004", "1e+300", "9007199254740992", "1.100000000000000000"] {
+        for text in [
+            "0.30000000000000004",
+            "1e+300",
+            "9007199254740992",
+            "1.100000000000000000",
+        ] {
             assert!(point(text).fits_double(), "{text}");
         }
-        for text in ["9007199254740993", "0.12345678901234567891", "1e+400", "1e-400"] {
+        for text in [
+            "9007199254740993",
+            "0.12345678901234567891",
+            "1e+400",
+            "1e-400",
+        ] {
             assert!(!point(text).fits_double(), "{text}");
         }
     }
@@ -294,11 +399,19 @@ mod tests {
     fn doubles_agree_with_the_standard_library() {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..50_000 {
-            let mut digits = |most| (0..random.random_range(1..most)).map(|_| random.random_range('0'..='9')).collect();
+            let mut digits = |most| {
+                (0..random.random_range(1..most))
+                    .map(|_| random.random_range('0'..='9'))
+                    .collect()
+            };
             let whole: String = digits(10);
             let fraction: String = digits(12);
             let text = format!("-{whole}.{fraction}");
-            assert_eq!(point(&text).to_f64().map(f64::to_bits), text.parse().ok().map(f64::to_bits), "{text}");
+            assert_eq!(
+                point(&text).to_f64().map(f64::to_bits),
+                text.parse().ok().map(f64::to_bits),
+                "{text}"
+            );
         }
     }
 }

@@ -30,7 +30,10 @@ pub(super) struct Evidence<T> {
 
 impl<T> Default for Evidence<T> {
     fn default() -> Self {
-        Self { first: None, is_mixed: false }
+        Self {
+            first: None,
+            is_mixed: false,
+        }
     }
 }
 
@@ -77,7 +80,8 @@ mod seen {
     pub(super) const OTHERS: u16 = NUMBER - 1;
 }
 
-/// A summary of a column's cells. It holds no value, and summaries of parts of a file can be merged.
+/// A summary of a column's cells. It holds no value, and summaries of parts of a file can be
+/// merged.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Profile {
     seen: u16,
@@ -104,7 +108,11 @@ impl Profile {
         self.seen |= match cell.kind {
             Kind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
             Kind::Plain | Kind::String if depth == 0 && Moment::scan_plain(text).is_some() => {
-                if text.len() > "2024-03-01".len() { seen::TIME } else { seen::DATE }
+                if text.len() > "2024-03-01".len() {
+                    seen::TIME
+                } else {
+                    seen::DATE
+                }
             }
             Kind::String if depth == 0 => {
                 // A string stays a string, but a cast may parse it, and then its conventions count.
@@ -112,9 +120,15 @@ impl Profile {
                 self.add_moment(text).unwrap_or(seen::TEXT)
             }
             Kind::Nested | Kind::String => seen::TEXT,
-            _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => seen::BOOLEAN,
-            Kind::Typed => Number::scan(text, DecimalMark::Point).map_or(seen::TEXT, |number| self.measure(&number)),
-            Kind::Plain => self.add_number(text).or_else(|| self.add_moment(text)).unwrap_or(seen::TEXT),
+            _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
+                seen::BOOLEAN
+            }
+            Kind::Typed => Number::scan(text, DecimalMark::Point)
+                .map_or(seen::TEXT, |number| self.measure(&number)),
+            Kind::Plain => self
+                .add_number(text)
+                .or_else(|| self.add_moment(text))
+                .unwrap_or(seen::TEXT),
         };
     }
 
@@ -130,13 +144,29 @@ impl Profile {
                 self.whole_digits = self.whole_digits.max(6);
                 self.scale = self.scale.max(3);
                 let is_code = text.starts_with(['+', '(']) || text.ends_with('-');
-                let either = if mark == DecimalMark::Point { seen::EITHER_POINT } else { seen::EITHER_COMMA };
-                return Some(if is_code { seen::TEXT } else { seen::NUMBER | either });
+                let either = if mark == DecimalMark::Point {
+                    seen::EITHER_POINT
+                } else {
+                    seen::EITHER_COMMA
+                };
+                return Some(if is_code {
+                    seen::TEXT
+                } else {
+                    seen::NUMBER | either
+                });
             }
             // "Nan" is a name.
-            None => return special_float(text).filter(|_| text != "Nan").map(|_| seen::SPECIAL),
+            None => {
+                return special_float(text)
+                    .filter(|_| text != "Nan")
+                    .map(|_| seen::SPECIAL);
+            }
         };
-        Some(if number.may_be_code { seen::TEXT } else { self.measure(&number) })
+        Some(if number.may_be_code {
+            seen::TEXT
+        } else {
+            self.measure(&number)
+        })
     }
 
     #[inline]
@@ -144,16 +174,28 @@ impl Profile {
         let (whole, scale) = number.width();
         self.whole_digits = self.whole_digits.max(whole);
         self.scale = self.scale.max(scale);
-        let is_huge = whole >= 19 && number.scaled(0).is_none_or(|(value, _)| i64::try_from(value).is_err());
+        let is_huge = whole >= 19
+            && number
+                .scaled(0)
+                .is_none_or(|(value, _)| i64::try_from(value).is_err());
         let facts = [
             (seen::FRACTION, !number.is_integer()),
             (seen::BEYOND_BIGINT, is_huge),
-            (seen::BEYOND_DOUBLE, self.seen & seen::BEYOND_DOUBLE == 0 && !number.fits_double()),
+            (
+                seen::BEYOND_DOUBLE,
+                self.seen & seen::BEYOND_DOUBLE == 0 && !number.fits_double(),
+            ),
             (seen::SHORT_GROUP, number.has_short_group()),
             (seen::DOTTED, number.grouped_by == Some(b'.')),
-            (seen::SPACED, matches!(number.grouped_by, Some(b' ' | 0x80..))),
+            (
+                seen::SPACED,
+                matches!(number.grouped_by, Some(b' ' | 0x80..)),
+            ),
         ];
-        facts.into_iter().fold(seen::NUMBER, |all, (fact, holds)| if holds { all | fact } else { all })
+        facts.into_iter().fold(
+            seen::NUMBER,
+            |all, (fact, holds)| if holds { all | fact } else { all },
+        )
     }
 
     fn add_moment(&mut self, text: &str) -> Option<u16> {
@@ -161,7 +203,11 @@ impl Profile {
         if let Day::Shows(order, _) = moment.day {
             self.order.add(order);
         }
-        (!moment.is_cut).then_some(if moment.clock.is_some() { seen::TIME } else { seen::DATE })
+        (!moment.is_cut).then_some(if moment.clock.is_some() {
+            seen::TIME
+        } else {
+            seen::DATE
+        })
     }
 
     fn add_nested(&mut self, text: &str, depth: usize) -> u16 {
@@ -202,10 +248,13 @@ impl Profile {
 
     /// Whether it is a column of numbers with decimal commas.
     pub(super) fn has_decimal_commas(&self) -> bool {
-        self.seen & seen::OTHERS == 0 && self.seen & seen::FRACTION != 0 && self.mark.first == Some(DecimalMark::Comma)
+        self.seen & seen::OTHERS == 0
+            && self.seen & seen::FRACTION != 0
+            && self.mark.first == Some(DecimalMark::Comma)
     }
 
-    /// The narrowest type that loses nothing. `leans_to_comma` says that the file's other signs point to that mark.
+    /// The narrowest type that loses nothing. `leans_to_comma` says that the file's other signs
+    /// point to that mark.
     ///
     /// A column that reads two ways gets the type that both readings have. Reading it then fails.
     pub(super) fn data_type(&self, set: Style, leans_to_comma: bool) -> DataType {
@@ -213,14 +262,24 @@ impl Profile {
             0 => DataType::Null,
             seen::BOOLEAN => DataType::Boolean,
             seen::OBJECT if !self.fields.list.is_empty() => {
-                let field = |(name, field): &(String, Self)| Field::new(name, field.data_type(set, false), true);
+                let field = |(name, field): &(String, Self)| {
+                    Field::new(name, field.data_type(set, false), true)
+                };
                 DataType::Struct(self.fields.list.iter().map(field).collect())
             }
-            seen::ARRAY => list_of(self.item.as_ref().map_or(DataType::Null, |item| item.data_type(set, false))),
-            _ if self.order.contradicts(set.order) || self.mark.contradicts(set.mark) => DataType::Utf8View,
+            seen::ARRAY => list_of(
+                self.item
+                    .as_ref()
+                    .map_or(DataType::Null, |item| item.data_type(set, false)),
+            ),
+            _ if self.order.contradicts(set.order) || self.mark.contradicts(set.mark) => {
+                DataType::Utf8View
+            }
             seen::DATE => DataType::Date32,
             all if all & !seen::DATE == seen::TIME => timestamp(),
-            all if all & seen::OTHERS == 0 && all & seen::NUMBER != 0 => self.number_type(set, leans_to_comma),
+            all if all & seen::OTHERS == 0 && all & seen::NUMBER != 0 => {
+                self.number_type(set, leans_to_comma)
+            }
             _ => DataType::Utf8View,
         }
     }
@@ -233,13 +292,16 @@ impl Profile {
             || (has(seen::EITHER_COMMA) && mark != Some(DecimalMark::Point));
         // Addresses and phone numbers come in groups of three as well.
         let is_spaced_evenly = has(seen::SPACED) && !has(seen::SHORT_GROUP);
-        let may_be_code = set.mark.is_none() && (is_spaced_evenly || (has(seen::DOTTED) && !leans_to_comma));
+        let may_be_code =
+            set.mark.is_none() && (is_spaced_evenly || (has(seen::DOTTED) && !leans_to_comma));
         let scale = if is_fraction { self.scale } else { 0 };
         match i8::try_from(scale) {
             _ if !is_fraction && may_be_code => DataType::Utf8View,
             _ if !is_fraction && !has(seen::BEYOND_BIGINT) => DataType::Int64,
             _ if is_fraction && !has(seen::BEYOND_DOUBLE) => DataType::Float64,
-            Ok(places) if !has(seen::SPECIAL) && self.whole_digits + scale <= 38 => DataType::Decimal128(38, places),
+            Ok(places) if !has(seen::SPECIAL) && self.whole_digits + scale <= 38 => {
+                DataType::Decimal128(38, places)
+            }
             _ => DataType::Utf8View,
         }
     }
@@ -254,7 +316,9 @@ pub(super) struct Profiles {
 
 impl Profiles {
     pub(super) fn has_decimal_commas(&self) -> bool {
-        self.list.iter().any(|(_, profile)| profile.has_decimal_commas())
+        self.list
+            .iter()
+            .any(|(_, profile)| profile.has_decimal_commas())
     }
 
     pub(super) fn entry(&mut self, name: &str) -> &mut Profile {
@@ -283,7 +347,10 @@ mod tests {
     fn infer(cells: &[&str]) -> DataType {
         let mut profile = Profile::default();
         for text in cells {
-            profile.add(Cell { text, kind: Kind::Plain });
+            profile.add(Cell {
+                text,
+                kind: Kind::Plain,
+            });
         }
         profile.data_type(Style::default(), false)
     }

@@ -46,14 +46,26 @@ impl Rules {
             (K::Null | K::Binary, _)
             | (K::Text, K::Text)
             | (K::Int, K::Int | K::Float)
-            | (K::Date | K::Timestamp, K::Date | K::Timestamp) => return Outcome::of(array, to, ""),
-            (kind, K::Date | K::Timestamp)
-                if kind.is_number() && (self.dialect, K::of(to)) != (Dialect::Spark, K::Timestamp) =>
-            {
-                return Err(Error::project(format!("{} cannot be cast to {}", sql_name(from), sql_name(to)))
-                    .with_hint("cast it to text, and parse that with a format"));
+            | (K::Date | K::Timestamp, K::Date | K::Timestamp) => {
+                return Outcome::of(array, to, "");
             }
-            _ => map_rows(&[ColumnarValue::Array(array.clone())], array.len(), to, |row| self.value(row, from))?,
+            (kind, K::Date | K::Timestamp)
+                if kind.is_number()
+                    && (self.dialect, K::of(to)) != (Dialect::Spark, K::Timestamp) =>
+            {
+                return Err(Error::project(format!(
+                    "{} cannot be cast to {}",
+                    sql_name(from),
+                    sql_name(to)
+                ))
+                .with_hint("cast it to text, and parse that with a format"));
+            }
+            _ => map_rows(
+                &[ColumnarValue::Array(array.clone())],
+                array.len(),
+                to,
+                |row| self.value(row, from),
+            )?,
         };
         Outcome::of_converted(array, values, "")
     }
@@ -64,12 +76,16 @@ impl Rules {
             parse::check_known(self.dialect, row.text(0), row.to)?;
         }
         let value = match row.to {
-            DataType::Boolean if kind == Kind::Text => parse::boolean(self.dialect, row.text(0)).map(Value::Bool),
+            DataType::Boolean if kind == Kind::Text => {
+                parse::boolean(self.dialect, row.text(0)).map(Value::Bool)
+            }
             DataType::Boolean => Some(Value::Bool(self.float(row, kind) != 0.0)),
             DataType::Float32 if kind == Kind::Text => {
                 parse::float::<f32>(self.dialect, row.text(0)).map(|x| Value::Float(x.into()))
             }
-            DataType::Float64 if kind == Kind::Text => parse::float(self.dialect, row.text(0)).map(Value::Float),
+            DataType::Float64 if kind == Kind::Text => {
+                parse::float(self.dialect, row.text(0)).map(Value::Float)
+            }
             DataType::Float32 if self.dialect == Dialect::DuckDb => Some(self.float(row, kind))
                 .filter(|value| !value.is_finite() || value.abs() <= f32::MAX.into())
                 .map(Value::Float),
@@ -79,8 +95,12 @@ impl Rules {
                 parse::timestamp(self.dialect, row.text(0), self.is_local).map(Value::Time)
             }
             DataType::Timestamp(..) => {
-                let micros = self.scaled(row, kind, 6).and_then(|micros| micros.try_into().ok());
-                micros.and_then(DateTime::from_timestamp_micros).map(|time| Value::Time(time.naive_utc()))
+                let micros = self
+                    .scaled(row, kind, 6)
+                    .and_then(|micros| micros.try_into().ok());
+                micros
+                    .and_then(DateTime::from_timestamp_micros)
+                    .map(|time| Value::Time(time.naive_utc()))
             }
             DataType::Decimal128(digits, scale) => self
                 .scaled(row, kind, *scale)
@@ -88,7 +108,9 @@ impl Rules {
                 .map(Value::Exact),
             to if to.is_integer() => {
                 let limit = 1_i128 << (to.primitive_width().unwrap_or(8) * 8 - 1);
-                self.integer(row, kind).filter(|value| (-limit..limit).contains(value)).map(Value::Exact)
+                self.integer(row, kind)
+                    .filter(|value| (-limit..limit).contains(value))
+                    .map(Value::Exact)
             }
             _ => Some(Value::Text(self.text(row, from))),
         };
@@ -118,14 +140,19 @@ impl Rules {
         }
     }
 
-    #[expect(clippy::cast_precision_loss, reason = "it is the cast that was asked for")]
+    #[expect(
+        clippy::cast_precision_loss,
+        reason = "it is the cast that was asked for"
+    )]
     fn float(self, row: &Row<'_>, kind: Kind) -> f64 {
         let (value, scale) = row.exact(0);
         let unit = 10_i128.pow(scale.unsigned_abs().into());
         let float_unit = power_of_ten(scale.into());
         match self.dialect {
             _ if kind == Kind::Float => row.float(0),
-            _ if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS && scale <= 22 => value as f64 / float_unit,
+            _ if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS && scale <= 22 => {
+                value as f64 / float_unit
+            }
             Dialect::Spark => format!("{value}e-{scale}").parse().unwrap_or(f64::NAN),
             _ => (value / unit) as f64 + (value % unit) as f64 / float_unit,
         }
@@ -135,15 +162,25 @@ impl Rules {
         let (value, scale) = row.exact(0);
         match from {
             DataType::Boolean => (value != 0).to_string(),
-            #[expect(clippy::cast_possible_truncation, reason = "it was widened from this type")]
-            DataType::Float32 => float_text(self.dialect, row.float(0), &format!("{:e}", row.float(0).abs() as f32)),
+            #[expect(
+                clippy::cast_possible_truncation,
+                reason = "it was widened from this type"
+            )]
+            DataType::Float32 => float_text(
+                self.dialect,
+                row.float(0),
+                &format!("{:e}", row.float(0).abs() as f32),
+            ),
             DataType::Float64 => double_text(self.dialect, row.float(0)),
             DataType::Date32 => row.time(0).date().to_string(),
-            DataType::Timestamp(..) => time_text(row.time(0)) + if *from == types::zoned() { "+00" } else { "" },
+            DataType::Timestamp(..) => {
+                time_text(row.time(0)) + if *from == types::zoned() { "+00" } else { "" }
+            }
             DataType::Decimal128(all, 1..) => {
                 // DuckDB writes no digit before the point if the type has none.
                 let scale = usize::from(scale.unsigned_abs());
-                let width = scale + usize::from(self.dialect == Dialect::Spark || usize::from(*all) > scale);
+                let width = scale
+                    + usize::from(self.dialect == Dialect::Spark || usize::from(*all) > scale);
                 let digits = format!("{:0width$}", value.unsigned_abs());
                 let (whole, fraction) = digits.split_at(digits.len() - scale);
                 format!("{}{whole}.{fraction}", if value < 0 { "-" } else { "" })
@@ -155,7 +192,11 @@ impl Rules {
 
 fn time_text(time: NaiveDateTime) -> String {
     let text = time.to_string();
-    if time.nanosecond() == 0 { text } else { text.trim_end_matches('0').to_owned() }
+    if time.nanosecond() == 0 {
+        text
+    } else {
+        text.trim_end_matches('0').to_owned()
+    }
 }
 
 pub(super) fn double_text(dialect: Dialect, value: f64) -> String {
@@ -165,16 +206,29 @@ pub(super) fn double_text(dialect: Dialect, value: f64) -> String {
 /// `shortest` is the value's size in the fewest digits that give it back, as in `1.5e3`.
 fn float_text(dialect: Dialect, value: f64, shortest: &str) -> String {
     let is_spark = dialect == Dialect::Spark;
-    let sign = if value.is_sign_negative() && !(is_spark && value.is_nan()) { "-" } else { "" };
-    let Some((mantissa, Ok(exponent))) = shortest.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>()))
+    let sign = if value.is_sign_negative() && !(is_spark && value.is_nan()) {
+        "-"
+    } else {
+        ""
+    };
+    let Some((mantissa, Ok(exponent))) = shortest
+        .split_once('e')
+        .map(|(digits, power)| (digits, power.parse::<i32>()))
     else {
-        let names = if is_spark { ["Infinity", "NaN"] } else { ["inf", "nan"] };
+        let names = if is_spark {
+            ["Infinity", "NaN"]
+        } else {
+            ["inf", "nan"]
+        };
         return format!("{sign}{}", names[usize::from(value.is_nan())]);
     };
     let digits = mantissa.replace('.', "");
     let size = exponent.unsigned_abs() as usize;
     match (exponent, is_spark) {
-        (..-3 | 7.., true) => format!("{sign}{mantissa}{}E{exponent}", if digits.len() == 1 { ".0" } else { "" }),
+        (..-3 | 7.., true) => format!(
+            "{sign}{mantissa}{}E{exponent}",
+            if digits.len() == 1 { ".0" } else { "" }
+        ),
         (..-4 | 16.., false) => format!("{sign}{mantissa}e{exponent:+03}"),
         (..0, _) => format!("{sign}0.{}{digits}", "0".repeat(size - 1)),
         _ => {

@@ -1,7 +1,7 @@
 //! The formats of times: those of `strftime` in DuckDB, and Java's in Spark.
 //!
-//! Both are compiled to pairs of characters: `'` and a character that stands for itself, or a field's letter as in
-//! `strftime` and its least number of digits.
+//! Both are compiled to pairs of characters: `'` and a character that stands for itself, or a
+//! field's letter as in `strftime` and its least number of digits.
 
 use std::fmt::Write;
 
@@ -26,14 +26,19 @@ pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result
         } else if dialect == Dialect::Spark && next == '\'' && chars.next_if_eq(&'\'').is_none() {
             is_quoted = !is_quoted;
             continue;
-        } else if dialect == Dialect::Spark && !is_quoted && (next.is_ascii_alphabetic() || "[]{}#".contains(next)) {
+        } else if dialect == Dialect::Spark
+            && !is_quoted
+            && (next.is_ascii_alphabetic() || "[]{}#".contains(next))
+        {
             written.extend(std::iter::from_fn(|| chars.next_if_eq(&next)));
             java(&written)
         } else {
             out.extend(['\'', next]);
             continue;
         };
-        let pairs = pairs.filter(|pairs| !is_parsed || pairs.chars().step_by(2).all(|field| READ.contains(field)));
+        let pairs = pairs.filter(|pairs| {
+            !is_parsed || pairs.chars().step_by(2).all(|field| READ.contains(field))
+        });
         let hint = "use numbers for the fields, or put the text together from its parts";
         out.push_str(pairs.ok_or_else(|| (format!("`{written}` in the format `{format}`"), hint))?);
     }
@@ -42,18 +47,23 @@ pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result
 
 /// The value of `key` in a list of keys and values with spaces between them.
 fn look_up(list: &'static str, key: &str) -> Option<&'static str> {
-    list.split(' ').filter_map(|entry| entry.split_once('=')).find(|(known, _)| *known == key).map(|(_, pairs)| pairs)
+    list.split(' ')
+        .filter_map(|entry| entry.split_once('='))
+        .find(|(known, _)| *known == key)
+        .map(|(_, pairs)| pairs)
 }
 
 fn percent(specifier: &str) -> Option<&'static str> {
-    let known = "Y=Y4 y=y2 m=m2 -m=m1 d=d2 -d=d1 j=j3 -j=j1 H=H2 -H=H1 I=I2 -I=I1 M=M2 -M=M1 S=S2 -S=S1 f=f6 g=f3 p=p1 \
-        b=b1 h=b1 B=B1 a=a1 A=A1 u=u1 w=w1 U=U2 W=W2 V=V2 G=G4 z=z1 %='% x=Y4'-m2'-d2 X=H2':M2':S2 T=H2':M2':S2";
+    let known = "Y=Y4 y=y2 m=m2 -m=m1 d=d2 -d=d1 j=j3 -j=j1 H=H2 -H=H1 I=I2 -I=I1 M=M2 -M=M1 S=S2 \
+                 -S=S1 f=f6 g=f3 p=p1 b=b1 h=b1 B=B1 a=a1 A=A1 u=u1 w=w1 U=U2 W=W2 V=V2 G=G4 z=z1 \
+                 %='% x=Y4'-m2'-d2 X=H2':M2':S2 T=H2':M2':S2";
     look_up(known, specifier)
 }
 
 fn java(letters: &str) -> Option<&'static str> {
-    let known = "yyyy=Y4 y=Y1 yy=y2 M=m1 MM=m2 MMM=b1 MMMM=B1 d=d1 dd=d2 D=j1 DDD=j3 H=H1 HH=H2 h=I1 hh=I2 m=M1 mm=M2 \
-        s=S1 ss=S2 S=f1 SS=f2 SSS=f3 SSSS=f4 SSSSS=f5 SSSSSS=f6 a=p1 E=a1 EE=a1 EEE=a1 EEEE=A1 Q=q1 q=q1 XXX=X1";
+    let known = "yyyy=Y4 y=Y1 yy=y2 M=m1 MM=m2 MMM=b1 MMMM=B1 d=d1 dd=d2 D=j1 DDD=j3 H=H1 HH=H2 \
+                 h=I1 hh=I2 m=M1 mm=M2 s=S1 ss=S2 S=f1 SS=f2 SSS=f3 SSSS=f4 SSSSS=f5 SSSSSS=f6 \
+                 a=p1 E=a1 EE=a1 EEE=a1 EEEE=A1 Q=q1 q=q1 XXX=X1";
     look_up(known, letters)
 }
 
@@ -113,12 +123,17 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
         match field {
             '\'' if detail == ' ' && !is_spark => {
                 while pairs.next_if_eq(&('\'', ' ')).is_some() {}
-                text.0 = text.0.strip_prefix(|c: char| c.is_ascii_whitespace())?.trim_ascii_start();
+                text.0 = text
+                    .0
+                    .strip_prefix(|c: char| c.is_ascii_whitespace())?
+                    .trim_ascii_start();
             }
             '\'' => text.0 = text.0.strip_prefix(detail)?,
             'Y' => year = text.number(least, 4)?,
             'y' => {
-                year = text.number(least, 2).map(|short| short + if is_spark || short < 69 { 2000 } else { 1900 })?;
+                year = text
+                    .number(least, 2)
+                    .map(|short| short + if is_spark || short < 69 { 2000 } else { 1900 })?;
             }
             'm' => month = text.number(least, 2)?,
             'd' => day = text.number(least, 2)?,
@@ -132,17 +147,38 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
             'M' => minute = text.number(least, 2)?,
             'S' => second = text.number(least, 2)?,
             'f' => micros = text.fraction(digits)?,
-            'p' => is_pm = Some([false, true].into_iter().find(|is_pm| text.word(if *is_pm { "pm" } else { "am" }))?),
+            'p' => {
+                is_pm = Some(
+                    [false, true]
+                        .into_iter()
+                        .find(|is_pm| text.word(if *is_pm { "pm" } else { "am" }))?,
+                )
+            }
             'b' | 'B' => {
-                let name = |month: u8| chrono::Month::try_from(month).map_or("", |month| month.name());
+                let name =
+                    |month: u8| chrono::Month::try_from(month).map_or("", |month| month.name());
                 month = (1..=12)
-                    .find(|month| text.word(if field == 'b' { &name(*month)[..3] } else { name(*month) }))?
+                    .find(|month| {
+                        text.word(if field == 'b' {
+                            &name(*month)[..3]
+                        } else {
+                            name(*month)
+                        })
+                    })?
                     .into();
             }
-            _ => offset = if is_spark && text.word("z") { 0 } else { text.offset()? },
+            _ => {
+                offset = if is_spark && text.word("z") {
+                    0
+                } else {
+                    text.offset()?
+                }
+            }
         }
     }
     let hour = is_pm.map_or(hour, |is_pm| hour % 12 + 12 * u32::from(is_pm));
-    let date = NaiveDate::from_ymd_opt(year.try_into().ok()?, month, day).filter(|_| text.0.is_empty())?;
-    date.and_hms_micro_opt(hour, minute, second, micros)?.checked_sub_signed(TimeDelta::seconds(offset))
+    let date =
+        NaiveDate::from_ymd_opt(year.try_into().ok()?, month, day).filter(|_| text.0.is_empty())?;
+    date.and_hms_micro_opt(hour, minute, second, micros)?
+        .checked_sub_signed(TimeDelta::seconds(offset))
 }

@@ -1,4 +1,5 @@
-//! Marking the expressions whose meaning depends on the dialect, and refusing those that we do not know.
+//! Marking the expressions whose meaning depends on the dialect, and refusing those that we do not
+//! know.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -6,8 +7,8 @@ use std::ops::ControlFlow;
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Query, Select, Spanned, TableFactor,
-    TrimWhereField, UnaryOperator, Value, VisitMut, VisitorMut, WindowType,
+    self, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Query, Select, Spanned,
+    TableFactor, TrimWhereField, UnaryOperator, Value, VisitMut, VisitorMut, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
@@ -36,7 +37,8 @@ pub(super) enum Mark {
     ColumnFirst,
     /// The left operand is an alias, and the right one is what it stands for.
     Alias,
-    /// The left operand names a key of `USING`, whose value may be from either side or only from the left.
+    /// The left operand names a key of `USING`, whose value may be from either side or only from
+    /// the left.
     Key {
         is_either: bool,
     },
@@ -68,21 +70,33 @@ impl Marker {
 
     pub(super) fn mark(dialect: Dialect, syntax: &mut impl VisitMut) -> Result<Vec<(Mark, Span)>> {
         let mut marker = Self::new(dialect);
-        syntax.visit(&mut marker).break_value().map_or(Ok(marker.marks), Err)
+        syntax
+            .visit(&mut marker)
+            .break_value()
+            .map_or(Ok(marker.marks), Err)
     }
 
     pub(super) fn keep(&mut self, expr: &Expr) {
         self.kept.insert(expr);
     }
 
-    pub(super) fn refuse<T>(&self, what: impl std::fmt::Display, hint: &str, at: Span) -> Result<T> {
+    pub(super) fn refuse<T>(
+        &self,
+        what: impl std::fmt::Display,
+        hint: &str,
+        at: Span,
+    ) -> Result<T> {
         Err(locate(refusal(self.dialect, what, hint), at))
     }
 
     pub(super) fn marked(&mut self, mark: Mark, at: Span, left: Expr, right: Option<Expr>) -> Expr {
         let op = BinaryOperator::Custom(self.marks.len().to_string());
         self.marks.push((mark, at));
-        Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right.unwrap_or(Expr::value(Value::Null))) }
+        Expr::BinaryOp {
+            left: Box::new(left),
+            op,
+            right: Box::new(right.unwrap_or(Expr::value(Value::Null))),
+        }
     }
 
     /// Refuses an expression before its parts, so that `f(x -> 1)` is refused for `f`.
@@ -107,13 +121,27 @@ impl Marker {
             Expr::Tuple(_) => "a row of values in brackets",
             Expr::Collate { .. } => "`COLLATE`",
             Expr::JsonAccess { .. } => "a JSON path after `:`",
-            Expr::Interval(ast::Interval { last_field: Some(_), .. }) => "an interval with `TO`",
+            Expr::Interval(ast::Interval {
+                last_field: Some(_),
+                ..
+            }) => "an interval with `TO`",
             // Its result is JSON, which we do not tell from text.
-            Expr::BinaryOp { op: BinaryOperator::Arrow, .. } if !self.kept.remove(&std::ptr::from_ref(expr)) => {
-                "`->`, other than before `->>`,"
-            }
-            Expr::BinaryOp { left, op: BinaryOperator::Arrow | BinaryOperator::LongArrow, .. } => {
-                if matches!(**left, Expr::BinaryOp { op: BinaryOperator::Arrow, .. }) {
+            Expr::BinaryOp {
+                op: BinaryOperator::Arrow,
+                ..
+            } if !self.kept.remove(&std::ptr::from_ref(expr)) => "`->`, other than before `->>`,",
+            Expr::BinaryOp {
+                left,
+                op: BinaryOperator::Arrow | BinaryOperator::LongArrow,
+                ..
+            } => {
+                if matches!(
+                    **left,
+                    Expr::BinaryOp {
+                        op: BinaryOperator::Arrow,
+                        ..
+                    }
+                ) {
                     self.keep(left);
                 }
                 return Ok(());
@@ -135,41 +163,98 @@ impl Marker {
                     self.marked(Mark::Number(digits.clone()), at, stand_in, None)
                 }
                 Value::SingleQuotedString(_) | Value::Boolean(_) | Value::Null => expr,
-                _ => return self.refuse(format_args!("the literal `{value}`"), "write a plain number or string", at),
+                _ => {
+                    return self.refuse(
+                        format_args!("the literal `{value}`"),
+                        "write a plain number or string",
+                        at,
+                    );
+                }
             },
             _ if means_the_same(&expr) => expr,
-            E::BinaryOp { left, op, right } => {
-                self.marked(Mark::Operator(op.to_string().to_lowercase()), start(&right), *left, Some(*right))
-            }
+            E::BinaryOp { left, op, right } => self.marked(
+                Mark::Operator(op.to_string().to_lowercase()),
+                start(&right),
+                *left,
+                Some(*right),
+            ),
             E::IsDistinctFrom(left, right) => self.call("is distinct from", at, [*left, *right]),
             E::IsNotDistinctFrom(left, right) => self.call("<=>", at, [*left, *right]),
-            E::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, expr } => {
-                E::UnaryOp { op: UnaryOperator::Not, expr }
-            }
-            E::UnaryOp { op: UnaryOperator::Minus, expr } => self.call("negative", at, [*expr]),
+            E::UnaryOp {
+                op: UnaryOperator::Not | UnaryOperator::BangNot,
+                expr,
+            } => E::UnaryOp {
+                op: UnaryOperator::Not,
+                expr,
+            },
+            E::UnaryOp {
+                op: UnaryOperator::Minus,
+                expr,
+            } => self.call("negative", at, [*expr]),
             E::UnaryOp { op, expr } => self.call(&op.to_string(), at, [*expr]),
-            E::Cast { kind, expr, data_type, format: None, array: false } => {
-                self.cast(*expr, &data_type, matches!(kind, CastKind::TryCast | CastKind::SafeCast), at)?
+            E::Cast {
+                kind,
+                expr,
+                data_type,
+                format: None,
+                array: false,
+            } => self.cast(
+                *expr,
+                &data_type,
+                matches!(kind, CastKind::TryCast | CastKind::SafeCast),
+                at,
+            )?,
+            E::TypedString(typed) => {
+                self.cast(E::Value(typed.value), &typed.data_type, false, at)?
             }
-            E::TypedString(typed) => self.cast(E::Value(typed.value), &typed.data_type, false, at)?,
             E::Function(function) => self.function(function, at)?,
-            E::Interval(ast::Interval { value, leading_field, .. }) => {
-                self.call("interval", at, [Some(*value), leading_field.as_ref().map(unit)].into_iter().flatten())
-            }
+            E::Interval(ast::Interval {
+                value,
+                leading_field,
+                ..
+            }) => self.call(
+                "interval",
+                at,
+                [Some(*value), leading_field.as_ref().map(unit)]
+                    .into_iter()
+                    .flatten(),
+            ),
             E::Extract { field, expr, .. } => self.call("date_part", at, [unit(&field), *expr]),
-            E::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-                self.call("ceil", at, [*expr])
-            }
-            E::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-                self.call("floor", at, [*expr])
-            }
+            E::Ceil {
+                expr,
+                field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime),
+            } => self.call("ceil", at, [*expr]),
+            E::Floor {
+                expr,
+                field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime),
+            } => self.call("floor", at, [*expr]),
             E::Position { expr, r#in } => self.call("instr", at, [*r#in, *expr]),
-            E::Substring { expr, substring_from, substring_for, .. } => {
-                let from = substring_from.map_or_else(|| E::value(Value::Number("1".into(), false)), |from| *from);
-                self.call("substring", at, [*expr, from].into_iter().chain(substring_for.map(|length| *length)))
+            E::Substring {
+                expr,
+                substring_from,
+                substring_for,
+                ..
+            } => {
+                let from = substring_from
+                    .map_or_else(|| E::value(Value::Number("1".into(), false)), |from| *from);
+                self.call(
+                    "substring",
+                    at,
+                    [*expr, from]
+                        .into_iter()
+                        .chain(substring_for.map(|length| *length)),
+                )
             }
-            E::Trim { expr, trim_where, trim_what, trim_characters } => {
-                let what = trim_what.map(|what| *what).into_iter().chain(trim_characters.into_iter().flatten());
+            E::Trim {
+                expr,
+                trim_where,
+                trim_what,
+                trim_characters,
+            } => {
+                let what = trim_what
+                    .map(|what| *what)
+                    .into_iter()
+                    .chain(trim_characters.into_iter().flatten());
                 let mut arguments: Vec<_> = [*expr].into_iter().chain(what).collect();
                 let name = match trim_where {
                     Some(TrimWhereField::Leading) => "ltrim",
@@ -181,18 +266,54 @@ impl Marker {
                 }
                 self.call(name, at, arguments)
             }
-            E::Like { negated, expr, pattern, escape_char, .. } => {
-                self.matching("like", negated, at, [*expr, *pattern].into_iter().chain(escape_char.map(E::Value)))
+            E::Like {
+                negated,
+                expr,
+                pattern,
+                escape_char,
+                ..
+            } => self.matching(
+                "like",
+                negated,
+                at,
+                [*expr, *pattern]
+                    .into_iter()
+                    .chain(escape_char.map(E::Value)),
+            ),
+            E::ILike {
+                negated,
+                expr,
+                pattern,
+                escape_char,
+                ..
+            } => self.matching(
+                "ilike",
+                negated,
+                at,
+                [*expr, *pattern]
+                    .into_iter()
+                    .chain(escape_char.map(E::Value)),
+            ),
+            E::RLike {
+                negated,
+                expr,
+                pattern,
+                ..
+            } => self.matching("rlike", negated, at, [*expr, *pattern]),
+            E::SimilarTo {
+                negated,
+                expr,
+                pattern,
+                escape_char: None,
+            } => self.matching("similar to", negated, at, [*expr, *pattern]),
+            E::Array(array) => self.call(
+                if is_spark { "array" } else { "list_value" },
+                at,
+                array.elem,
+            ),
+            E::CompoundFieldAccess { root, access_chain } => {
+                self.access(*root, access_chain, at)?
             }
-            E::ILike { negated, expr, pattern, escape_char, .. } => {
-                self.matching("ilike", negated, at, [*expr, *pattern].into_iter().chain(escape_char.map(E::Value)))
-            }
-            E::RLike { negated, expr, pattern, .. } => self.matching("rlike", negated, at, [*expr, *pattern]),
-            E::SimilarTo { negated, expr, pattern, escape_char: None } => {
-                self.matching("similar to", negated, at, [*expr, *pattern])
-            }
-            E::Array(array) => self.call(if is_spark { "array" } else { "list_value" }, at, array.elem),
-            E::CompoundFieldAccess { root, access_chain } => self.access(*root, access_chain, at)?,
             E::Case { .. } | E::InList { .. } | E::InSubquery { .. } | E::Between { .. } => {
                 self.marked(Mark::Unify, at, expr, None)
             }
@@ -208,15 +329,27 @@ impl Marker {
 /// Whether DataFusion reads the expression as both dialects do, given its parts.
 fn means_the_same(expr: &Expr) -> bool {
     use Expr as E;
-    matches!(expr, E::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. })
-        || matches!(expr, E::Identifier(_) | E::CompoundIdentifier(_) | E::Nested(_) | E::Dictionary(_))
-        || matches!(expr, E::IsNull(_) | E::IsTrue(_) | E::IsFalse(_))
+    matches!(
+        expr,
+        E::BinaryOp {
+            op: BinaryOperator::And | BinaryOperator::Or,
+            ..
+        }
+    ) || matches!(
+        expr,
+        E::Identifier(_) | E::CompoundIdentifier(_) | E::Nested(_) | E::Dictionary(_)
+    ) || matches!(expr, E::IsNull(_) | E::IsTrue(_) | E::IsFalse(_))
         || matches!(expr, E::IsNotNull(_) | E::IsNotTrue(_) | E::IsNotFalse(_))
-        || matches!(expr, E::Exists { .. } | E::Subquery(_) | E::GroupingSets(_) | E::Cube(_) | E::Rollup(_))
+        || matches!(
+            expr,
+            E::Exists { .. } | E::Subquery(_) | E::GroupingSets(_) | E::Cube(_) | E::Rollup(_)
+        )
 }
 
 fn unit(field: &DateTimeField) -> Expr {
-    Expr::value(Value::SingleQuotedString(field.to_string().replace('\'', "")))
+    Expr::value(Value::SingleQuotedString(
+        field.to_string().replace('\'', ""),
+    ))
 }
 
 /// Where an expression starts. Its whole span would take a walk over all of it.
@@ -254,7 +387,10 @@ impl VisitorMut for Marker {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
-        flow(self.merge_keys(select).and_then(|()| self.select_aliases(select)))
+        flow(
+            self.merge_keys(select)
+                .and_then(|()| self.select_aliases(select)),
+        )
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
@@ -263,7 +399,8 @@ impl VisitorMut for Marker {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         let checked = self.check(expr);
-        self.kept_depth += usize::from(self.kept_depth > 0 || self.kept.remove(&std::ptr::from_ref(expr)));
+        self.kept_depth +=
+            usize::from(self.kept_depth > 0 || self.kept.remove(&std::ptr::from_ref(expr)));
         flow(checked)
     }
 
@@ -272,6 +409,9 @@ impl VisitorMut for Marker {
             self.kept_depth -= 1;
             return ControlFlow::Continue(());
         }
-        flow(self.translate(std::mem::replace(expr, Expr::value(Value::Null))).map(|translated| *expr = translated))
+        flow(
+            self.translate(std::mem::replace(expr, Expr::value(Value::Null)))
+                .map(|translated| *expr = translated),
+        )
     }
 }

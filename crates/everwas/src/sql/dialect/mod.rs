@@ -1,9 +1,10 @@
 //! Planning DuckDB's and Spark's SQL so that it gives their answers, or is refused.
 //!
-//! What `a / b` or `round(x)` means depends on the types, which only DataFusion's planner knows. So [`marks`] turns
-//! each call, operator, cast and number of the syntax tree into a custom operator, and refuses what it does not know.
-//! The planner hands those to [`lower`] with their operands planned and typed. Most of them are then looked up in the
-//! lists of [`overloads`], which spell each function in DataFusion's SQL and our [`kernels`].
+//! What `a / b` or `round(x)` means depends on the types, which only DataFusion's planner knows. So
+//! [`marks`] turns each call, operator, cast and number of the syntax tree into a custom operator,
+//! and refuses what it does not know. The planner hands those to [`lower`] with their operands
+//! planned and typed. Most of them are then looked up in the lists of [`overloads`], which spell
+//! each function in DataFusion's SQL and our [`kernels`].
 
 mod aliases;
 mod arithmetic;
@@ -51,7 +52,9 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     pub(super) fn query(mut self, mut query: ast::Query) -> Result<LogicalPlan> {
         let lowerer = self.translate(&mut query)?;
-        let plan = self.sql().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
+        let plan = self
+            .sql()
+            .sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
         match lowerer {
             Some(lowerer) => relations::settle(&lowerer, plan),
             None => Ok(plan),
@@ -60,16 +63,27 @@ impl Planner<'_> {
 
     pub(super) fn expr(mut self, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
         self.translate(&mut expr)?;
-        self.sql().sql_to_expr(expr, schema, &mut PlannerContext::new())
+        self.sql()
+            .sql_to_expr(expr, schema, &mut PlannerContext::new())
     }
 
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
-            return syntax.visit(&mut joins::OuterKeys(Marker::new(self.dialect))).break_value().map_or(Ok(None), Err);
+            return syntax
+                .visit(&mut joins::OuterKeys(Marker::new(self.dialect)))
+                .break_value()
+                .map_or(Ok(None), Err);
         }
         let marks = Marker::mark(self.dialect, syntax)?;
-        let lowerer = Arc::new(Lowerer { state: Arc::clone(self.state), dialect: self.dialect, marks });
-        self.context.extend(lowerer.clone(), Arc::new(Relations::new(Arc::clone(&lowerer))));
+        let lowerer = Arc::new(Lowerer {
+            state: Arc::clone(self.state),
+            dialect: self.dialect,
+            marks,
+        });
+        self.context.extend(
+            lowerer.clone(),
+            Arc::new(Relations::new(Arc::clone(&lowerer))),
+        );
         Ok(Some(lowerer))
     }
 
@@ -95,13 +109,26 @@ fn title(dialect: Dialect) -> &'static str {
 /// The next step where there is no better one.
 const REWRITE: &str = "write it another way, or move it into a view with `dialect datafusion`";
 
-fn refusal(dialect: Dialect, what: impl std::fmt::Display, hint: impl Into<String>) -> DataFusionError {
-    carry(Error::project(format!("{what} is not supported in {}'s SQL", title(dialect))).with_hint(hint.into()))
+fn refusal(
+    dialect: Dialect,
+    what: impl std::fmt::Display,
+    hint: impl Into<String>,
+) -> DataFusionError {
+    carry(
+        Error::project(format!(
+            "{what} is not supported in {}'s SQL",
+            title(dialect)
+        ))
+        .with_hint(hint.into()),
+    )
 }
 
 /// Gives the error a place in the text, unless it has one.
 fn locate(error: DataFusionError, at: tokenizer::Span) -> DataFusionError {
-    if error.diagnostic().is_some_and(|diagnostic| diagnostic.span.is_some()) {
+    if error
+        .diagnostic()
+        .is_some_and(|diagnostic| diagnostic.span.is_some())
+    {
         return error;
     }
     error.with_diagnostic(Diagnostic::new_error("", Span::try_from_sqlparser_span(at)))

@@ -7,21 +7,24 @@ use everwas_rules::dialect::Dialect;
 /// What is refused, and the next step.
 pub(super) type Refusal = (String, &'static str);
 
-/// `purpose` is the kind of parameter. Every match of a `separator` is used, and the engines disagree on where the empty
-/// ones are. Of a pattern that is only `sought`, it does not matter what it takes in.
+/// `purpose` is the kind of parameter. Every match of a `separator` is used, and the engines
+/// disagree on where the empty ones are. Of a pattern that is only `sought`, it does not matter
+/// what it takes in.
 pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Result<String, Refusal> {
     let is_java = dialect == Dialect::Spark;
     let refuse = |why: &str, hint| Err((format!("the pattern `{pattern}`, which {why},"), hint));
     let mut out = String::new();
     let mut classes = 0;
     let mut chars = pattern.chars().peekable();
-    let dot_is_all = pattern
-        .split("(?")
-        .skip(1)
-        .any(|rest| rest.chars().take_while(char::is_ascii_lowercase).any(|flag| flag == 's'));
+    let dot_is_all = pattern.split("(?").skip(1).any(|rest| {
+        rest.chars()
+            .take_while(char::is_ascii_lowercase)
+            .any(|flag| flag == 's')
+    });
     let mut is_repetition = false;
     while let Some(next) = chars.next() {
-        let follows_repetition = std::mem::replace(&mut is_repetition, classes == 0 && "*+?}".contains(next));
+        let follows_repetition =
+            std::mem::replace(&mut is_repetition, classes == 0 && "*+?}".contains(next));
         match next {
             '\\' => match chars.next() {
                 // In both, these are of ASCII alone.
@@ -32,13 +35,25 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
                         _ if is_java => r" \t\n\x0B\f\r",
                         _ => r" \t\n\f\r",
                     };
-                    out.extend(["[", if class.is_uppercase() { "^" } else { "" }, members, "]"]);
+                    out.extend([
+                        "[",
+                        if class.is_uppercase() { "^" } else { "" },
+                        members,
+                        "]",
+                    ]);
                 }
                 Some('b') => out.push_str(r"(?-u:\b)"),
                 Some(sign @ ('<' | '>')) => out.push(sign),
-                Some('p' | 'P') if is_java => return refuse("has `\\p`", "list the characters in `[ ]`"),
+                Some('p' | 'P') if is_java => {
+                    return refuse("has `\\p`", "list the characters in `[ ]`");
+                }
                 Some(name @ ('p' | 'P' | 'x')) if chars.peek() == Some(&'{') => {
-                    out.extend(['\\', name].into_iter().chain(chars.by_ref().take_while(|c| *c != '}')).chain(['}']));
+                    out.extend(
+                        ['\\', name]
+                            .into_iter()
+                            .chain(chars.by_ref().take_while(|c| *c != '}'))
+                            .chain(['}']),
+                    );
                 }
                 other => out.extend(['\\'].into_iter().chain(other)),
             },
@@ -46,7 +61,12 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
                 if is_java {
                     return refuse("has `[:`", "list the characters in `[ ]`");
                 }
-                out.extend(['['].into_iter().chain(chars.by_ref().take_while(|c| *c != ']')).chain([']']));
+                out.extend(
+                    ['[']
+                        .into_iter()
+                        .chain(chars.by_ref().take_while(|c| *c != ']'))
+                        .chain([']']),
+                );
             }
             '[' | '&' if classes > 0 && !is_java => out.extend(['\\', next]),
             '~' if classes > 0 => out.push_str(r"\~"),
@@ -62,15 +82,20 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
             }
             // Java's also matches before the end of the last line.
             '$' if is_java && classes == 0 && purpose == "sought" => out.push_str(r"(?:\r?\n?$)"),
-            '+' if follows_repetition => return refuse("has a possessive `+`", "leave that `+` out"),
-            '.' if is_java && classes == 0 && !dot_is_all => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
+            '+' if follows_repetition => {
+                return refuse("has a possessive `+`", "leave that `+` out");
+            }
+            '.' if is_java && classes == 0 && !dot_is_all => {
+                out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]")
+            }
             other => out.push(other),
         }
     }
     match regexp_is_match_scalar(&StringArray::from(vec![""]), &out, None) {
-        Err(_) => {
-            refuse("is not valid or looks around or back", "write it without `(?=`, `(?!`, `(?<=`, `\\1` and `\\Q`")
-        }
+        Err(_) => refuse(
+            "is not valid or looks around or back",
+            "write it without `(?=`, `(?!`, `(?<=`, `\\1` and `\\Q`",
+        ),
         Ok(found) if purpose == "separator" && found.value(0) => {
             refuse("can match nothing at all", "use `+` in the place of `*`")
         }
@@ -97,7 +122,12 @@ pub(super) fn replacement(dialect: Dialect, text: &str) -> Result<String, Refusa
         match plain {
             Some('$') => out.push_str("$$"),
             Some(plain) if plain != '\\' => out.push(plain),
-            _ => return Err((format!("the replacement `{text}`"), "put in a plain mark, and then use `replace`")),
+            _ => {
+                return Err((
+                    format!("the replacement `{text}`"),
+                    "put in a plain mark, and then use `replace`",
+                ));
+            }
         }
     }
     Ok(out)

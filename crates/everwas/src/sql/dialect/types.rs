@@ -1,4 +1,5 @@
-//! The dialects' types: their names, those of numbers as written, and the one that two of them meet in.
+//! The dialects' types: their names, those of numbers as written, and the one that two of them meet
+//! in.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -52,7 +53,11 @@ impl Kind {
 
     /// Whether it can be cast to text and back.
     pub(super) fn is_plain(self) -> bool {
-        self.is_number() || matches!(self, Self::Null | Self::Bool | Self::Text | Self::Date | Self::Timestamp)
+        self.is_number()
+            || matches!(
+                self,
+                Self::Null | Self::Bool | Self::Text | Self::Date | Self::Timestamp
+            )
     }
 }
 
@@ -64,14 +69,24 @@ pub(super) fn zoned() -> DataType {
 /// The type with this name, which is in lower case.
 pub(super) fn named(dialect: Dialect, name: &str) -> Option<DataType> {
     use DataType as T;
-    if let Some(item) = name.strip_suffix("[]").or_else(|| name.strip_prefix("array<")?.strip_suffix('>')) {
+    if let Some(item) = name
+        .strip_suffix("[]")
+        .or_else(|| name.strip_prefix("array<")?.strip_suffix('>'))
+    {
         return named(dialect, item).map(list_of);
     }
-    let (word, sizes) = name.strip_suffix(')').and_then(|name| name.split_once('(')).unwrap_or((name, ""));
-    let sizes = sizes.split_terminator(',').map(|size| size.trim().parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
+    let (word, sizes) = name
+        .strip_suffix(')')
+        .and_then(|name| name.split_once('('))
+        .unwrap_or((name, ""));
+    let sizes = sizes
+        .split_terminator(',')
+        .map(|size| size.trim().parse::<u32>().ok())
+        .collect::<Option<Vec<_>>>()?;
     let decimal = |digits: u32, scale: u32| {
-        let digits =
-            u8::try_from(digits).ok().filter(|fit| (scale.max(1)..=MAX_DIGITS.into()).contains(&u32::from(*fit)));
+        let digits = u8::try_from(digits)
+            .ok()
+            .filter(|fit| (scale.max(1)..=MAX_DIGITS.into()).contains(&u32::from(*fit)));
         Some(T::Decimal128(digits?, scale.try_into().ok()?))
     };
     Some(match (word, &sizes[..], dialect == Dialect::Spark) {
@@ -79,7 +94,9 @@ pub(super) fn named(dialect: Dialect, name: &str) -> Option<DataType> {
         ("tinyint", [], _) | ("int1", [], false) | ("byte", [], true) => T::Int8,
         ("smallint" | "short", [], _) | ("int2" | "int16", [], false) => T::Int16,
         ("int" | "integer", [], _) | ("int4" | "int32" | "signed", [], false) => T::Int32,
-        ("bigint" | "long", [], _) | ("int8" | "int64" | "hugeint" | "int128", [], false) => T::Int64,
+        ("bigint" | "long", [], _) | ("int8" | "int64" | "hugeint" | "int128", [], false) => {
+            T::Int64
+        }
         ("float" | "real", [], _) | ("float4", [], false) => T::Float32,
         ("double", [], _) | ("float8" | "double precision", [], false) => T::Float64,
         ("decimal" | "numeric" | "dec", sizes, is_spark) => match *sizes {
@@ -107,10 +124,24 @@ pub(super) fn number(dialect: Dialect, written: &str) -> Option<ScalarValue> {
     let digits = written.trim_end_matches(char::is_alphabetic);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let decimal = || {
-        let whole = if dialect == Dialect::Spark { whole.trim_start_matches('0') } else { whole };
-        let length = u8::try_from(whole.len() + fraction.len()).ok().filter(|length| *length <= MAX_DIGITS)?;
-        let scale = fraction.len().try_into().ok().filter(|_| !digits.contains('e'))?;
-        Some(ScalarValue::Decimal128(Some(parse::scaled(digits, scale)?), length.max(1), scale))
+        let whole = if dialect == Dialect::Spark {
+            whole.trim_start_matches('0')
+        } else {
+            whole
+        };
+        let length = u8::try_from(whole.len() + fraction.len())
+            .ok()
+            .filter(|length| *length <= MAX_DIGITS)?;
+        let scale = fraction
+            .len()
+            .try_into()
+            .ok()
+            .filter(|_| !digits.contains('e'))?;
+        Some(ScalarValue::Decimal128(
+            Some(parse::scaled(digits, scale)?),
+            length.max(1),
+            scale,
+        ))
     };
     match &written[digits.len()..] {
         "" if digits.contains('e') => digits.parse::<f64>().ok().map(Into::into),
@@ -142,12 +173,16 @@ pub(super) fn digits(dialect: Dialect, data_type: &DataType) -> (i32, i32) {
     }
 }
 
-/// A decimal with these digits before and after its point, or with as many of the first as there is room for.
+/// A decimal with these digits before and after its point, or with as many of the first as there is
+/// room for.
 pub(super) fn decimal(whole: i32, scale: i32) -> DataType {
     let most = i32::from(MAX_DIGITS);
     let all = (whole + scale).clamp(1, most);
     let scale = scale.clamp(0, most);
-    DataType::Decimal128(all.try_into().unwrap_or(MAX_DIGITS), scale.try_into().unwrap_or_default())
+    DataType::Decimal128(
+        all.try_into().unwrap_or(MAX_DIGITS),
+        scale.try_into().unwrap_or_default(),
+    )
 }
 
 /// The type that values of both types take in a comparison, a `CASE` or the like.
@@ -164,12 +199,19 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
                 let left = digits(dialect, left);
                 let right = digits(dialect, right);
                 let whole = left.0.max(right.0);
-                decimal(whole, left.1.max(right.1).min(i32::from(MAX_DIGITS) - whole))
+                decimal(
+                    whole,
+                    left.1.max(right.1).min(i32::from(MAX_DIGITS) - whole),
+                )
             }
             (K::Float, K::Float) => DataType::Float64,
-            (K::Float, K::Int | K::Decimal) | (K::Float | K::Decimal, K::Text) if is_spark => DataType::Float64,
+            (K::Float, K::Int | K::Decimal) | (K::Float | K::Decimal, K::Text) if is_spark => {
+                DataType::Float64
+            }
             (K::Int, K::Text) if is_spark => DataType::Int64,
-            (_, K::Null) | (K::Timestamp, K::Date) | (K::Float, K::Int | K::Decimal) => left.clone(),
+            (_, K::Null) | (K::Timestamp, K::Date) | (K::Float, K::Int | K::Decimal) => {
+                left.clone()
+            }
             (kind, K::Bool) if kind.is_number() && !is_spark => left.clone(),
             (kind, K::Text) if kind.is_plain() && kind != K::Null => left.clone(),
             _ => match (left, right) {
@@ -178,17 +220,25 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
                     let right = right.data_type();
                     list_of(common(dialect, left, right).filter(|_| widens(left, right))?)
                 }
-                _ => stored_type(left).filter(|stored| Some(stored) == stored_type(right).as_ref())?,
+                _ => stored_type(left)
+                    .filter(|stored| Some(stored) == stored_type(right).as_ref())?,
             },
         })
     };
-    if left == right { Some(left.clone()) } else { one_way(left, right).or_else(|| one_way(right, left)) }
+    if left == right {
+        Some(left.clone())
+    } else {
+        one_way(left, right).or_else(|| one_way(right, left))
+    }
 }
 
-/// Whether a cast between the two needs none of the dialect's rules, as that of a list's items must not.
+/// Whether a cast between the two needs none of the dialect's rules, as that of a list's items must
+/// not.
 pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
     match (Kind::of(from), Kind::of(to)) {
-        (Kind::Null, _) | (_, Kind::Null) | (Kind::Int, Kind::Int) | (Kind::Text, Kind::Text) => true,
+        (Kind::Null, _) | (_, Kind::Null) | (Kind::Int, Kind::Int) | (Kind::Text, Kind::Text) => {
+            true
+        }
         _ => stored_type(from) == stored_type(to),
     }
 }

@@ -19,7 +19,9 @@ use crate::types::{is_text, sql_name};
 
 impl Scope<'_> {
     fn find(&self, column: &Column) -> Option<String> {
-        self.schema.maybe_index_of_column(column).map(|index| self.columns[index].clone())
+        self.schema
+            .maybe_index_of_column(column)
+            .map(|index| self.columns[index].clone())
     }
 
     fn type_of(&self, expr: &Expr) -> Result<DataType> {
@@ -33,25 +35,40 @@ impl Writer<'_> {
     }
 
     pub(super) fn simplified(&self, expr: &Expr, scope: &Scope<'_>) -> Result<Expr> {
-        planner::simplifier(self.state, &scope.schema).simplify(expr.clone()).map_err(|error| errors::running(&error))
+        planner::simplifier(self.state, &scope.schema)
+            .simplify(expr.clone())
+            .map_err(|error| errors::running(&error))
     }
 
-    /// The value of an expression that reads no row. It is worked out here, so `now()` is the execution time.
+    /// The value of an expression that reads no row. It is worked out here, so `now()` is the
+    /// execution time.
     fn constant(&self, expr: &Expr, scope: &Scope<'_>) -> Option<ScalarValue> {
         let reads = |expr: &Expr| {
             use Expr as E;
             Ok(matches!(
                 expr,
-                E::Column(_) | E::OuterReferenceColumn(..) | E::AggregateFunction(_) | E::WindowFunction(_)
+                E::Column(_)
+                    | E::OuterReferenceColumn(..)
+                    | E::AggregateFunction(_)
+                    | E::WindowFunction(_)
             ))
         };
         let is_constant = !expr.exists(reads).ok()? && !has_subquery(expr) && !expr.is_volatile();
-        is_constant.then(|| self.simplified(expr, scope).ok()?.unalias().as_literal().cloned())?
+        is_constant.then(|| {
+            self.simplified(expr, scope)
+                .ok()?
+                .unalias()
+                .as_literal()
+                .cloned()
+        })?
     }
 
     pub(in crate::sql) fn expr(&self, expr: &Expr, scope: &Scope<'_>) -> Result<String> {
         use Expr as E;
-        if let Some(literal) = self.constant(expr, scope).and_then(|value| text::literal(&value).ok()) {
+        if let Some(literal) = self
+            .constant(expr, scope)
+            .and_then(|value| text::literal(&value).ok())
+        {
             return Ok(literal);
         }
         if let Some((operand, cast)) = Cast::called(expr) {
@@ -61,16 +78,24 @@ impl Writer<'_> {
         let test = |operand: &Expr, what: &str| Ok(format!("({} {what})", sql(operand)?));
         let not = |is_negated: bool| if is_negated { "NOT " } else { "" };
         let plain = |operand: &Expr, to: &DataType, is_try| {
-            Ok(Attempt::new(&sql(operand)?, &scope.type_of(operand)?, to, Style::default(), "''")?
-                .check("", to, is_try))
+            Ok(Attempt::new(
+                &sql(operand)?,
+                &scope.type_of(operand)?,
+                to,
+                Style::default(),
+                "''",
+            )?
+            .check("", to, is_try))
         };
         let lost = || Error::internal(format!("a plan lacks the column `{expr}`"));
         match expr {
             E::Alias(alias) => sql(&alias.expr),
             E::Column(column) => scope.find(column).ok_or_else(lost),
-            E::OuterReferenceColumn(_, column) => std::iter::successors(scope.outer, |scope| scope.outer)
-                .find_map(|scope| scope.find(column))
-                .ok_or_else(lost),
+            E::OuterReferenceColumn(_, column) => {
+                std::iter::successors(scope.outer, |scope| scope.outer)
+                    .find_map(|scope| scope.find(column))
+                    .ok_or_else(lost)
+            }
             E::Literal(value, _) => text::literal(value),
             E::BinaryExpr(BinaryExpr { left, op, right }) => {
                 self.binary(left, *op, right, &scope.type_of(expr)?, scope)
@@ -83,22 +108,54 @@ impl Writer<'_> {
             E::IsFalse(operand) => test(operand, "IS FALSE"),
             E::IsNotTrue(operand) => test(operand, "IS NOT TRUE"),
             E::IsNotFalse(operand) => test(operand, "IS NOT FALSE"),
-            E::Between(it) => {
-                test(&it.expr, &format!("{}BETWEEN {} AND {}", not(it.negated), sql(&it.low)?, sql(&it.high)?))
-            }
-            E::InList(it) => test(&it.expr, &format!("{}IN ({})", not(it.negated), list(self.exprs(&it.list, scope)?))),
-            E::Like(Like { negated, expr, pattern, escape_char: None | Some('\\'), case_insensitive }) => test(
+            E::Between(it) => test(
+                &it.expr,
+                &format!(
+                    "{}BETWEEN {} AND {}",
+                    not(it.negated),
+                    sql(&it.low)?,
+                    sql(&it.high)?
+                ),
+            ),
+            E::InList(it) => test(
+                &it.expr,
+                &format!(
+                    "{}IN ({})",
+                    not(it.negated),
+                    list(self.exprs(&it.list, scope)?)
+                ),
+            ),
+            E::Like(Like {
+                negated,
                 expr,
-                &format!("{}{} {}", not(*negated), if *case_insensitive { "ILIKE" } else { "LIKE" }, sql(pattern)?),
+                pattern,
+                escape_char: None | Some('\\'),
+                case_insensitive,
+            }) => test(
+                expr,
+                &format!(
+                    "{}{} {}",
+                    not(*negated),
+                    if *case_insensitive { "ILIKE" } else { "LIKE" },
+                    sql(pattern)?
+                ),
             ),
             E::Case(case) => self.case(case, scope),
             E::Cast(cast) => plain(&cast.expr, cast.field.data_type(), false),
             E::TryCast(cast) => plain(&cast.expr, cast.field.data_type(), true),
             E::ScalarFunction(call) => {
                 let to = scope.type_of(expr)?;
-                match (overflow::operator(call).or_else(|| functions::operator(call.name())), &call.args[..]) {
-                    (Some(operator), [left, right]) => self.binary(left, operator, right, &to, scope),
-                    _ => text::cast(&functions::scalar(call.name(), &self.arguments(&call.args, scope)?)?, &to),
+                match (
+                    overflow::operator(call).or_else(|| functions::operator(call.name())),
+                    &call.args[..],
+                ) {
+                    (Some(operator), [left, right]) => {
+                        self.binary(left, operator, right, &to, scope)
+                    }
+                    _ => text::cast(
+                        &functions::scalar(call.name(), &self.arguments(&call.args, scope)?)?,
+                        &to,
+                    ),
                 }
             }
             E::AggregateFunction(call) => {
@@ -107,14 +164,29 @@ impl Writer<'_> {
                 if !it.order_by.is_empty() {
                     return Err(untranslated(format_args!("`{name}` with `ORDER BY`")));
                 }
-                let call = functions::aggregate(name, it.distinct, &self.arguments(&it.args, scope)?)?;
-                text::cast(&(call + &self.filter(it.filter.as_deref(), scope)?), &scope.type_of(expr)?)
+                let call =
+                    functions::aggregate(name, it.distinct, &self.arguments(&it.args, scope)?)?;
+                text::cast(
+                    &(call + &self.filter(it.filter.as_deref(), scope)?),
+                    &scope.type_of(expr)?,
+                )
             }
-            E::WindowFunction(call) => text::cast(&self.window(call, scope)?, &scope.type_of(expr)?),
-            E::Exists(it) => Ok(format!("({}EXISTS {})", not(it.negated), self.subquery(&it.subquery, scope)?)),
-            E::InSubquery(it) => {
-                test(&it.expr, &format!("{}IN {}", not(it.negated), self.subquery(&it.subquery, scope)?))
+            E::WindowFunction(call) => {
+                text::cast(&self.window(call, scope)?, &scope.type_of(expr)?)
             }
+            E::Exists(it) => Ok(format!(
+                "({}EXISTS {})",
+                not(it.negated),
+                self.subquery(&it.subquery, scope)?
+            )),
+            E::InSubquery(it) => test(
+                &it.expr,
+                &format!(
+                    "{}IN {}",
+                    not(it.negated),
+                    self.subquery(&it.subquery, scope)?
+                ),
+            ),
             E::ScalarSubquery(subquery) => self.subquery(subquery, scope),
             E::GroupingSet(_) => Err(untranslated("`ROLLUP`, `CUBE` or `GROUPING SETS`")),
             other => Err(untranslated(format_args!("`{}`", other.human_display()))),
@@ -123,20 +195,33 @@ impl Writer<'_> {
 
     fn arguments(&self, exprs: &[Expr], scope: &Scope<'_>) -> Result<Vec<functions::Argument>> {
         let argument = |expr: &Expr| {
-            let constant = self.constant(expr, scope).and_then(|value| Some(value.try_as_str()??.to_owned()));
-            Ok(functions::Argument { sql: self.expr(expr, scope)?, data_type: scope.type_of(expr)?, constant })
+            let constant = self
+                .constant(expr, scope)
+                .and_then(|value| Some(value.try_as_str()??.to_owned()));
+            Ok(functions::Argument {
+                sql: self.expr(expr, scope)?,
+                data_type: scope.type_of(expr)?,
+                constant,
+            })
         };
         exprs.iter().map(argument).collect()
     }
 
     fn subquery(&self, subquery: &Subquery, scope: &Scope<'_>) -> Result<String> {
-        Ok(format!("({})", self.relation(&subquery.subquery, Some(scope))?.sql))
+        Ok(format!(
+            "({})",
+            self.relation(&subquery.subquery, Some(scope))?.sql
+        ))
     }
 
     fn cast(&self, operand: &Expr, cast: &Cast, scope: &Scope<'_>) -> Result<String> {
         let value = self.expr(operand, scope)?;
-        let style = Style { dialect: cast.dialect(), ..Style::default() };
-        let attempt = |to: &DataType| Attempt::new(&value, &scope.type_of(operand)?, to, style, "''");
+        let style = Style {
+            dialect: cast.dialect(),
+            ..Style::default()
+        };
+        let attempt =
+            |to: &DataType| Attempt::new(&value, &scope.type_of(operand)?, to, style, "''");
         Ok(match cast.step {
             Step::Whole => attempt(&cast.to)?.check(&cast.column, &cast.to, cast.is_try),
             Step::Pack => attempt(&cast.scanned_type())?.pack(),
@@ -145,12 +230,22 @@ impl Writer<'_> {
     }
 
     fn case(&self, case: &Case, scope: &Scope<'_>) -> Result<String> {
-        let after = |word: &str, expr: &Expr| Ok::<_, Error>(format!("{word} {}", self.expr(expr, scope)?));
-        let mut parts = vec![case.expr.as_ref().map_or_else(|| Ok("CASE".into()), |operand| after("CASE", operand))?];
+        let after =
+            |word: &str, expr: &Expr| Ok::<_, Error>(format!("{word} {}", self.expr(expr, scope)?));
+        let mut parts = vec![
+            case.expr
+                .as_ref()
+                .map_or_else(|| Ok("CASE".into()), |operand| after("CASE", operand))?,
+        ];
         for (when, then) in &case.when_then_expr {
             parts.extend([after("WHEN", when)?, after("THEN", then)?]);
         }
-        parts.extend(case.else_expr.as_ref().map(|otherwise| after("ELSE", otherwise)).transpose()?);
+        parts.extend(
+            case.else_expr
+                .as_ref()
+                .map(|otherwise| after("ELSE", otherwise))
+                .transpose()?,
+        );
         Ok(format!("{} END", parts.join(" ")))
     }
 
@@ -169,13 +264,17 @@ impl Writer<'_> {
         let is_exact = to.is_numeric() && !matches!(to, DataType::Decimal128(38, 7..));
         let is_interval = |data_type: &DataType| matches!(data_type, DataType::Interval(_));
         Ok(match operator {
-            O::Eq | O::NotEq | O::Lt | O::LtEq | O::Gt | O::GtEq | O::And | O::Or => format!("({a} {operator} {b})"),
+            O::Eq | O::NotEq | O::Lt | O::LtEq | O::Gt | O::GtEq | O::And | O::Or => {
+                format!("({a} {operator} {b})")
+            }
             O::IsNotDistinctFrom => format!("({a} <=> {b})"),
             O::IsDistinctFrom => format!("(NOT {a} <=> {b})"),
             O::StringConcat if is_text(to) => format!("({a} || {b})"),
             O::RegexMatch | O::RegexNotMatch => {
-                let matches =
-                    functions::scalar("regexp_like", &self.arguments(&[left.clone(), right.clone()], scope)?)?;
+                let matches = functions::scalar(
+                    "regexp_like",
+                    &self.arguments(&[left.clone(), right.clone()], scope)?,
+                )?;
                 format!("({matches} = {})", operator == O::RegexMatch)
             }
             O::Minus if types == [DataType::Date32, DataType::Date32] => {
@@ -187,7 +286,9 @@ impl Writer<'_> {
             }
             O::Divide if to.is_integer() => text::cast(&format!("{a} div {b}"), to)?,
             O::Divide if to.is_floating() => text::cast(&format!("{a} / {b}"), to)?,
-            O::Plus | O::Minus | O::Multiply | O::Modulo if is_exact && types.iter().all(DataType::is_numeric) => {
+            O::Plus | O::Minus | O::Multiply | O::Modulo
+                if is_exact && types.iter().all(DataType::is_numeric) =>
+            {
                 text::cast(&format!("{a} {operator} {b}"), to)?
             }
             O::BitwiseAnd | O::BitwiseOr => text::cast(&format!("{a} {operator} {b}"), to)?,
@@ -205,14 +306,23 @@ impl Writer<'_> {
         let item = |sort: &Sort| {
             let direction = if sort.asc { "ASC" } else { "DESC" };
             let nulls = if sort.nulls_first { "FIRST" } else { "LAST" };
-            Ok(format!("{} {direction} NULLS {nulls}", self.expr(&sort.expr, scope)?))
+            Ok(format!(
+                "{} {direction} NULLS {nulls}",
+                self.expr(&sort.expr, scope)?
+            ))
         };
         let items = sorts.iter().map(item).collect::<Result<Vec<_>>>()?;
-        Ok(if items.is_empty() { String::new() } else { format!("ORDER BY {}", list(items)) })
+        Ok(if items.is_empty() {
+            String::new()
+        } else {
+            format!("ORDER BY {}", list(items))
+        })
     }
 
     fn filter(&self, condition: Option<&Expr>, scope: &Scope<'_>) -> Result<String> {
-        condition.map_or(Ok(String::new()), |condition| Ok(format!(" FILTER (WHERE {})", self.expr(condition, scope)?)))
+        condition.map_or(Ok(String::new()), |condition| {
+            Ok(format!(" FILTER (WHERE {})", self.expr(condition, scope)?))
+        })
     }
 
     fn window(&self, call: &WindowFunction, scope: &Scope<'_>) -> Result<String> {
@@ -221,16 +331,28 @@ impl Writer<'_> {
         let arguments = self.arguments(&it.args, scope)?;
         let has_frame = functions::has_frame(name);
         let function = functions::window(name, it.distinct, &arguments)?;
-        let nulls = if it.null_treatment == Some(NullTreatment::IgnoreNulls) { " IGNORE NULLS" } else { "" };
+        let nulls = if it.null_treatment == Some(NullTreatment::IgnoreNulls) {
+            " IGNORE NULLS"
+        } else {
+            ""
+        };
         let mut clauses = Vec::new();
         if !it.partition_by.is_empty() {
-            clauses.push(format!("PARTITION BY {}", list(self.exprs(&it.partition_by, scope)?)));
+            clauses.push(format!(
+                "PARTITION BY {}",
+                list(self.exprs(&it.partition_by, scope)?)
+            ));
         }
-        clauses.push(if it.order_by.is_empty() { "ORDER BY true".into() } else { self.order(&it.order_by, scope)? });
+        clauses.push(if it.order_by.is_empty() {
+            "ORDER BY true".into()
+        } else {
+            self.order(&it.order_by, scope)?
+        });
         let frame = &it.window_frame;
         let bound = |bound: &WindowFrameBound| match bound {
             WindowFrameBound::Preceding(rows) | WindowFrameBound::Following(rows)
-                if frame.units == WindowFrameUnits::Groups || !(rows.is_null() || rows.data_type().is_integer()) =>
+                if frame.units == WindowFrameUnits::Groups
+                    || !(rows.is_null() || rows.data_type().is_integer()) =>
             {
                 Err(untranslated(format_args!("the frame `{frame}`")))
             }
@@ -244,6 +366,10 @@ impl Writer<'_> {
                 bound(&frame.end_bound)?
             ));
         }
-        Ok(format!("{function}{}{nulls} OVER ({})", self.filter(it.filter.as_deref(), scope)?, clauses.join(" ")))
+        Ok(format!(
+            "{function}{}{nulls} OVER ({})",
+            self.filter(it.filter.as_deref(), scope)?,
+            clauses.join(" ")
+        ))
     }
 }

@@ -1,12 +1,20 @@
 //! Regular expressions in Java's syntax.
 
-/// What Java reads otherwise, or not at all: named classes and set operations in brackets, and some flags and groups.
+/// What Java reads otherwise, or not at all: named classes and set operations in brackets, and some
+/// flags and groups.
 const REFUSED: [&str; 8] = ["[:", "--", "~~", "(?-u", "(?P", "(?R", r"\<", r"\>"];
 
-/// A pattern that matches the same texts in Java as `pattern` does in DataFusion, if there is a sure one.
+/// A pattern that matches the same texts in Java as `pattern` does in DataFusion, if there is a
+/// sure one.
 pub(super) fn for_java(pattern: &str) -> Option<String> {
-    let flags = || pattern.split("(?").skip(1).flat_map(|group| group.chars().take_while(char::is_ascii_alphabetic));
-    if REFUSED.iter().any(|part| pattern.contains(part)) || flags().any(|flag| !"is".contains(flag)) {
+    let flags = || {
+        pattern
+            .split("(?")
+            .skip(1)
+            .flat_map(|group| group.chars().take_while(char::is_ascii_alphabetic))
+    };
+    if REFUSED.iter().any(|part| pattern.contains(part)) || flags().any(|flag| !"is".contains(flag))
+    {
         return None;
     }
     // Classes take in all of Unicode, and only `\n` ends a line.

@@ -1,4 +1,5 @@
-//! SQL in Spark's own dialect, which goes to Spark as it is written but for its tables and its clock.
+//! SQL in Spark's own dialect, which goes to Spark as it is written but for its tables and its
+//! clock.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -13,8 +14,9 @@ use datafusion::datasource::{TableType, source_as_provider};
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, ExceptSelectItem, ExcludeSelectItem, Expr, FunctionArguments, Ident, ObjectName, Query, Select,
-    SelectItem, TableAlias, TableFactor, Value, VisitMut, VisitorMut, visit_expressions_mut,
+    self, CastKind, ExceptSelectItem, ExcludeSelectItem, Expr, FunctionArguments, Ident,
+    ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, VisitMut, VisitorMut,
+    visit_expressions_mut,
 };
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
@@ -44,7 +46,9 @@ pub(in crate::sql) struct Verbatim {
 
 impl Verbatim {
     pub(in crate::sql) fn of(scan: &TableScan) -> Option<Arc<Self>> {
-        (source_as_provider(&scan.source).ok()? as Arc<dyn Any + Send + Sync>).downcast().ok()
+        (source_as_provider(&scan.source).ok()? as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .ok()
     }
 
     /// The query, on a view of each of its tables.
@@ -53,32 +57,68 @@ impl Verbatim {
         for (name, plan) in &self.tables {
             let relation = writer.relation(plan, None)?;
             let fields = plan.schema().fields().iter();
-            let items =
-                relation.columns.iter().zip(fields).map(|(it, field)| format!("{it} AS {}", text::name(field.name())));
+            let items = relation
+                .columns
+                .iter()
+                .zip(fields)
+                .map(|(it, field)| format!("{it} AS {}", text::name(field.name())));
             let items = list(items.chain(writer.with_part.then(|| PART.to_owned())));
-            views.insert(name, writer.cluster.view("input", &format!("SELECT {items} FROM ({})", relation.sql))?);
+            views.insert(
+                name,
+                writer
+                    .cluster
+                    .view("input", &format!("SELECT {items} FROM ({})", relation.sql))?,
+            );
         }
         let mut query = self.query.clone();
-        let _ = query.visit(&mut Rewriter { views, now: self.now, with_part: writer.with_part });
-        if let ControlFlow::Break(error) = visit_expressions_mut(&mut query, |expr| self.cast_cell(expr)) {
+        let _ = query.visit(&mut Rewriter {
+            views,
+            now: self.now,
+            with_part: writer.with_part,
+        });
+        if let ControlFlow::Break(error) =
+            visit_expressions_mut(&mut query, |expr| self.cast_cell(expr))
+        {
             return Err(error);
         }
         Ok(with_backticks(&query.to_string()))
     }
 
-    /// Has the cast of a text file's cell follow our rules, as it does on one machine, rather than Spark's.
+    /// Has the cast of a text file's cell follow our rules, as it does on one machine, rather than
+    /// Spark's.
     fn cast_cell(&self, expr: &mut Expr) -> ControlFlow<Error> {
-        let Expr::Cast { kind, expr: operand, data_type, .. } = &*expr else { return ControlFlow::Continue(()) };
-        let column = as_name(operand).map(|name| name.value.as_str()).unwrap_or_default();
+        let Expr::Cast {
+            kind,
+            expr: operand,
+            data_type,
+            ..
+        } = &*expr
+        else {
+            return ControlFlow::Continue(());
+        };
+        let column = as_name(operand)
+            .map(|name| name.value.as_str())
+            .unwrap_or_default();
         let (Some(from), Some(to)) = (self.cells.get(column), cell_type(data_type)) else {
             return ControlFlow::Continue(());
         };
         if is_text(&to) && !is_text(from) && !from.is_integer() && !from.is_null() {
-            let what = format!("in Spark's dialect, reading `{column}` of a text file both as text and without a cast");
-            return ControlFlow::Break(unsupported(what).with_hint("cast the column wherever the query reads it"));
+            let what = format!(
+                "in Spark's dialect, reading `{column}` of a text file both as text and without a \
+                 cast"
+            );
+            return ControlFlow::Break(
+                unsupported(what).with_hint("cast the column wherever the query reads it"),
+            );
         }
         if is_text(from) && !is_text(&to) {
-            let cast = Attempt::new(&with_backticks(&operand.to_string()), from, &to, Style::default(), "''");
+            let cast = Attempt::new(
+                &with_backticks(&operand.to_string()),
+                from,
+                &to,
+                Style::default(),
+                "''",
+            );
             match cast.map(|cast| cast.check(column, &to, matches!(kind, CastKind::TryCast))) {
                 Ok(cast) => *expr = Expr::value(raw(cast)),
                 Err(error) => return ControlFlow::Break(error),
@@ -91,19 +131,32 @@ impl Verbatim {
     pub(super) fn select(&self, writer: &Writer<'_>, columns: &[String]) -> Result<String> {
         let part = || writer.with_part.then(|| PART.to_owned());
         let item = |(column, field): (&String, &arrow::datatypes::FieldRef)| {
-            Ok(format!("{} AS {column}", text::cast(column, field.data_type())?))
+            Ok(format!(
+                "{} AS {column}",
+                text::cast(column, field.data_type())?
+            ))
         };
-        let items = columns.iter().zip(self.schema.fields()).map(item).collect::<Result<Vec<_>>>()?;
+        let items = columns
+            .iter()
+            .zip(self.schema.fields())
+            .map(item)
+            .collect::<Result<Vec<_>>>()?;
         let items = list(items.into_iter().chain(part()));
         let names = list(columns.iter().cloned().chain(part()));
-        Ok(format!("SELECT {items} FROM (\n{}\n) AS written({names})", self.sql(writer)?))
+        Ok(format!(
+            "SELECT {items} FROM (\n{}\n) AS written({names})",
+            self.sql(writer)?
+        ))
     }
 }
 
 /// The type that a cell is cast to, if it is a plain one.
 fn cell_type(written: &ast::DataType) -> Option<DataType> {
     let written = written.to_string().to_uppercase();
-    let (name, size) = written.trim_end_matches(')').split_once('(').unwrap_or((&written, "10"));
+    let (name, size) = written
+        .trim_end_matches(')')
+        .split_once('(')
+        .unwrap_or((&written, "10"));
     let (digits, scale) = size.split_once(',').unwrap_or((size, "0"));
     Some(match name {
         "BOOLEAN" => DataType::Boolean,
@@ -113,7 +166,9 @@ fn cell_type(written: &ast::DataType) -> Option<DataType> {
         "BIGINT" | "LONG" => DataType::Int64,
         "FLOAT" | "REAL" => DataType::Float32,
         "DOUBLE" => DataType::Float64,
-        "DECIMAL" | "DEC" | "NUMERIC" => DataType::Decimal128(digits.trim().parse().ok()?, scale.trim().parse().ok()?),
+        "DECIMAL" | "DEC" | "NUMERIC" => {
+            DataType::Decimal128(digits.trim().parse().ok()?, scale.trim().parse().ok()?)
+        }
         "DATE" => DataType::Date32,
         "TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ" => timestamp(),
         "STRING" | "VARCHAR" | "CHAR" => DataType::Utf8View,
@@ -123,7 +178,11 @@ fn cell_type(written: &ast::DataType) -> Option<DataType> {
 
 /// An expression of a `MODEL` block.
 pub(in crate::sql) fn expression(mut expr: Expr, now: Time) -> String {
-    let _ = expr.visit(&mut Rewriter { views: BTreeMap::new(), now, with_part: false });
+    let _ = expr.visit(&mut Rewriter {
+        views: BTreeMap::new(),
+        now,
+        with_part: false,
+    });
     format!("({})", with_backticks(&expr.to_string()))
 }
 
@@ -143,11 +202,25 @@ impl VisitorMut for Rewriter<'_> {
     type Break = Infallible;
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
-        if let TableFactor::Table { name, alias, args: None, .. } = factor {
-            let table = TableName::new(name.0.iter().filter_map(|part| Some(&part.as_ident()?.value)));
+        if let TableFactor::Table {
+            name,
+            alias,
+            args: None,
+            ..
+        } = factor
+        {
+            let table = TableName::new(
+                name.0
+                    .iter()
+                    .filter_map(|part| Some(&part.as_ident()?.value)),
+            );
             if let Some((view, last)) = self.views.get(&table).zip(table.parts().last()) {
-                let own =
-                    TableAlias { explicit: true, name: Ident::with_quote('`', last), columns: Vec::new(), at: None };
+                let own = TableAlias {
+                    explicit: true,
+                    name: Ident::with_quote('`', last),
+                    columns: Vec::new(),
+                    at: None,
+                };
                 alias.get_or_insert(own);
                 *name = ObjectName::from(vec![Ident::new(view)]);
             }
@@ -159,11 +232,16 @@ impl VisitorMut for Rewriter<'_> {
         for item in &mut select.projection {
             if let SelectItem::QualifiedWildcard(kind, _) = item
                 && let ast::SelectItemQualifiedWildcardKind::ObjectName(table) = kind
-                && self.views.contains_key(&TableName::new(table.0.iter().filter_map(|it| Some(&it.as_ident()?.value))))
+                && self.views.contains_key(&TableName::new(
+                    table.0.iter().filter_map(|it| Some(&it.as_ident()?.value)),
+                ))
             {
                 table.0.drain(..table.0.len() - 1);
             }
-            let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item else { continue };
+            let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item
+            else {
+                continue;
+            };
             // `EXCLUDE` is what keeps `_file_name` out of `*`.
             let excluded = match options.opt_exclude.take() {
                 Some(ExcludeSelectItem::Single(name)) => vec![name],
@@ -172,14 +250,20 @@ impl VisitorMut for Rewriter<'_> {
             };
             let excepted = options.opt_except.take().into_iter();
             let mut names = excepted
-                .flat_map(|except| std::iter::once(except.first_element).chain(except.additional_elements))
+                .flat_map(|except| {
+                    std::iter::once(except.first_element).chain(except.additional_elements)
+                })
                 .chain(excluded.iter().map(|name| Ident::new(name.to_string())))
                 .chain(self.with_part.then(|| Ident::new(PART)));
-            options.opt_except = names
-                .next()
-                .map(|first_element| ExceptSelectItem { first_element, additional_elements: names.collect() });
+            options.opt_except = names.next().map(|first_element| ExceptSelectItem {
+                first_element,
+                additional_elements: names.collect(),
+            });
         }
-        select.projection.extend(self.with_part.then(|| SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(PART)))));
+        select.projection.extend(
+            self.with_part
+                .then(|| SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(PART)))),
+        );
         ControlFlow::Continue(())
     }
 
@@ -191,10 +275,16 @@ impl VisitorMut for Rewriter<'_> {
                     other => *other == FunctionArguments::None,
                 };
                 let now = match call.name.to_string().to_lowercase().as_str() {
-                    "now" | "current_timestamp" | "getdate" if is_bare => format!("TIMESTAMP '{}'", self.now),
+                    "now" | "current_timestamp" | "getdate" if is_bare => {
+                        format!("TIMESTAMP '{}'", self.now)
+                    }
                     "localtimestamp" if is_bare => format!("TIMESTAMP_NTZ '{}'", self.now),
-                    "unix_timestamp" if is_bare => format!("{}L", self.now.micros().div_euclid(1_000_000)),
-                    "current_date" | "curdate" if is_bare => format!("DATE '{}'", self.now.day_text()),
+                    "unix_timestamp" if is_bare => {
+                        format!("{}L", self.now.micros().div_euclid(1_000_000))
+                    }
+                    "current_date" | "curdate" if is_bare => {
+                        format!("DATE '{}'", self.now.day_text())
+                    }
                     _ => return ControlFlow::Continue(()),
                 };
                 *expr = Expr::value(raw(now));
@@ -202,7 +292,8 @@ impl VisitorMut for Rewriter<'_> {
             // The table `a.b` goes by `b` alone.
             Expr::CompoundIdentifier(parts) => {
                 let names = |length: &usize| {
-                    self.views.contains_key(&TableName::new(parts[..*length].iter().map(|it| &it.value)))
+                    self.views
+                        .contains_key(&TableName::new(parts[..*length].iter().map(|it| &it.value)))
                 };
                 if let Some(length) = (2..parts.len()).find(names) {
                     parts.drain(..length - 1);
@@ -221,7 +312,8 @@ impl VisitorMut for Rewriter<'_> {
     }
 }
 
-/// Names that everwas itself has added are in double quotes, which make a string in Spark. No string has one by now.
+/// Names that everwas itself has added are in double quotes, which make a string in Spark. No
+/// string has one by now.
 fn with_backticks(sql: &str) -> String {
     let mut result = String::new();
     let mut chars = sql.chars().peekable();

@@ -29,7 +29,10 @@ pub(in crate::sql) fn of(filter: &Expr, wanted: &dyn Fn(&Column) -> Option<Wante
             _ => compare(left, *op, right).or_else(|| compare(right, op.swap()?, left)),
         },
         Expr::InList(list) if !list.negated => {
-            let each = list.list.iter().map(|item| compare(&list.expr, Operator::Eq, item));
+            let each = list
+                .list
+                .iter()
+                .map(|item| compare(&list.expr, Operator::Eq, item));
             each.collect::<Option<_>>().map(Condition::Any)
         }
         Expr::IsNull(operand) => test(operand, Test::IsNull),
@@ -47,6 +50,9 @@ fn column(operand: &Expr, wanted: &dyn Fn(&Column) -> Option<Wanted>) -> Option<
 fn comparable(value: &ScalarValue, column: &DataType) -> Option<ScalarValue> {
     use DataType as T;
     let is_ordered = column.is_signed_integer()
-        || matches!(column, T::Utf8View | T::Date32 | T::Decimal128(..) | T::Timestamp(TimeUnit::Microsecond, _));
+        || matches!(
+            column,
+            T::Utf8View | T::Date32 | T::Decimal128(..) | T::Timestamp(TimeUnit::Microsecond, _)
+        );
     (is_ordered && !value.is_null() && value.data_type() == *column).then(|| value.clone())
 }

@@ -6,7 +6,8 @@ use std::io::Write as _;
 use super::{Scratch, assert_says, read};
 
 const ALL: &str = "SELECT * FROM s.t";
-const PLAIN: &str = "id,name,price,since,sold\n1,Käse,1234.5,2024-01-25,true\n2,\"Brot, hell\",2.25,2024-02-03,false\n";
+const PLAIN: &str = "id,name,price,since,sold\n1,Käse,1234.5,2024-01-25,true\n2,\"Brot, \
+                     hell\",2.25,2024-02-03,false\n";
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -14,21 +15,36 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Enough rows for several chunks, some with line ends in quotes. Row `n` starts on line `2 + n + n.div_ceil(10)`.
+/// Enough rows for several chunks, some with line ends in quotes. Row `n` starts on line
+/// `2 + n + n.div_ceil(10)`.
 fn long_file(rows: usize) -> String {
     (0..rows).fold("id,note,x\n".to_owned(), |mut text, id| {
-        writeln!(text, "{id},{},1", if id % 10 == 0 { "\"two\nlines, \"\"quoted\"\"\"" } else { "plain" }).unwrap();
+        writeln!(
+            text,
+            "{id},{},1",
+            if id % 10 == 0 {
+                "\"two\nlines, \"\"quoted\"\"\""
+            } else {
+                "plain"
+            }
+        )
+        .unwrap();
         text
     })
 }
 
 #[test]
 fn the_same_rows_saved_another_way_read_the_same() {
-    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(order).collect::<Vec<_>>()
+    };
     let saved: Vec<Vec<u8>> = vec![
         PLAIN.into(),
         PLAIN.trim_end().into(),
-        PLAIN.replace(',', ", ").replace(", \"Brot,  ", ",\"Brot, ").into(),
+        PLAIN
+            .replace(',', ", ")
+            .replace(", \"Brot,  ", ",\"Brot, ")
+            .into(),
         PLAIN.replace('\n', "\r\n").into(),
         PLAIN.replace('\n', "\r").into(),
         format!("\u{feff}{PLAIN}\n\n").into(),
@@ -42,27 +58,45 @@ fn the_same_rows_saved_another_way_read_the_same() {
         encoding_rs::WINDOWS_1252.encode(PLAIN).0.into(),
         gzip(PLAIN.as_bytes()),
         zstd::encode_all(PLAIN.as_bytes(), 0).unwrap(),
-        "id, name, price, since, sold\n1, Käse, 1234.5, 25 Jan 2024, TRUE\n2, \"Brot, hell\", 2.25, 3 Feb 2024, False"
+        "id, name, price, since, sold\n1, Käse, 1234.5, 25 Jan 2024, TRUE\n2, \"Brot, hell\", \
+         2.25, 3 Feb 2024, False"
             .into(),
-        "id \tname\tprice\tsince\tsold\n1\tKäse\t1,234.50\t1/25/2024\ttrue\n2\tBrot, hell\t2.25\t2/3/2024\tfalse\n"
+        "id \tname\tprice\tsince\tsold\n1\tKäse\t1,234.50\t1/25/2024\ttrue\n2\tBrot, \
+         hell\t2.25\t2/3/2024\tfalse\n"
             .into(),
-        "Preisliste März;;;;\n;;;;\nid;name;price;since;sold\n1;Käse;1.234,50;25.01.2024;true\n\
-         2;Brot, hell;2,25;03.02.2024;false\n"
+        "Preisliste \
+         März;;;;\n;;;;\nid;name;price;since;sold\n1;Käse;1.234,50;25.01.2024;true\n2;Brot, \
+         hell;2,25;03.02.2024;false\n"
             .into(),
     ];
     for bytes in saved {
         let project = Scratch::csv(&bytes);
         let shown = String::from_utf8_lossy(&bytes);
-        let rows = project.try_rows(ALL).unwrap_or_else(|error| panic!("{shown}: {error}"));
-        assert_eq!(rows, ["1|Käse|1234.5|2024-01-25|true", "2|Brot, hell|2.25|2024-02-03|false"], "{shown}");
-        assert_eq!(project.columns(ALL), "id BIGINT, name STRING, price DOUBLE, since DATE, sold BOOLEAN", "{shown}");
+        let rows = project
+            .try_rows(ALL)
+            .unwrap_or_else(|error| panic!("{shown}: {error}"));
+        assert_eq!(
+            rows,
+            [
+                "1|Käse|1234.5|2024-01-25|true",
+                "2|Brot, hell|2.25|2024-02-03|false"
+            ],
+            "{shown}"
+        );
+        assert_eq!(
+            project.columns(ALL),
+            "id BIGINT, name STRING, price DOUBLE, since DATE, sold BOOLEAN",
+            "{shown}"
+        );
     }
 }
 
 #[test]
 fn east_asian_encodings_are_found_and_reported() {
-    for (encoding, name) in [(encoding_rs::SHIFT_JIS, "東京都の表示ソフト"), (encoding_rs::GBK, "北京市的软件公司")]
-    {
+    for (encoding, name) in [
+        (encoding_rs::SHIFT_JIS, "東京都の表示ソフト"),
+        (encoding_rs::GBK, "北京市的软件公司"),
+    ] {
         let project = Scratch::csv(encoding.encode(&format!("id,name\n1,{name}\n")).0);
         assert_eq!(project.rows("SELECT name FROM s.t"), [name]);
         assert!(project.model(ALL, None).unwrap().warnings()[0].contains(encoding.name()));
@@ -71,9 +105,16 @@ fn east_asian_encodings_are_found_and_reported() {
 
 #[test]
 fn an_encoding_that_is_not_safe_to_guess_must_be_set() {
-    let project = Scratch::csv(encoding_rs::WINDOWS_1251.encode("id,name\n1,Москва и Санкт-Петербург\n").0);
+    let project = Scratch::csv(
+        encoding_rs::WINDOWS_1251
+            .encode("id,name\n1,Москва и Санкт-Петербург\n")
+            .0,
+    );
     project.fails(ALL, &["line 2", "encoding", "windows-1251"]);
-    assert_eq!(project.set("encoding = 'windows-1251'").rows(ALL), ["1|Москва и Санкт-Петербург"]);
+    assert_eq!(
+        project.set("encoding = 'windows-1251'").rows(ALL),
+        ["1|Москва и Санкт-Петербург"]
+    );
     Scratch::csv(b"id,name\n1,K\xc3\xa4se\n2,K\xe4se\n").fails(ALL, &["line 3", "not valid UTF-8"]);
 }
 
@@ -87,14 +128,24 @@ fn a_byte_far_into_the_file_settles_its_encoding() {
 fn cells_keep_their_spelling() {
     let project = Scratch::csv("zip,release,note\n01234,1.10,\"\"\n90210,2, \n");
     assert_eq!(project.rows(ALL), ["01234|1.1|NULL", "90210|2.0| "]);
-    assert_eq!(project.rows("SELECT release::STRING, 'v' || release FROM s.t WHERE release < 2"), ["1.10|v1.10"]);
+    assert_eq!(
+        project.rows("SELECT release::STRING, 'v' || release FROM s.t WHERE release < 2"),
+        ["1.10|v1.10"]
+    );
 }
 
 #[test]
 fn what_reads_two_ways_needs_evidence_or_a_setting() {
     let dates = Scratch::csv("id,since\n1,03/04/2024\n");
-    for sql in [ALL, "SELECT since::DATE FROM s.t", "SELECT TRY_CAST(since AS DATE) FROM s.t"] {
-        dates.fails(sql, &["t.csv` line 2", "`03/04/2024` of `since`", "date_order"]);
+    for sql in [
+        ALL,
+        "SELECT since::DATE FROM s.t",
+        "SELECT TRY_CAST(since AS DATE) FROM s.t",
+    ] {
+        dates.fails(
+            sql,
+            &["t.csv` line 2", "`03/04/2024` of `since`", "date_order"],
+        );
     }
     assert_eq!(dates.rows("SELECT since::STRING FROM s.t"), ["03/04/2024"]);
     assert_eq!(dates.set("date_order = 'mdy'").rows(ALL), ["1|2024-03-04"]);
@@ -104,7 +155,10 @@ fn what_reads_two_ways_needs_evidence_or_a_setting() {
     let numbers = Scratch::csv("id;n\n1;1.234\n");
     numbers.fails(ALL, &["`1.234` of `n`", "decimal_mark"]);
     let numbers = numbers.set("decimal_mark = ','");
-    assert_eq!(numbers.rows("SELECT n, NULLIF(TRIM(n), '-')::INT FROM s.t"), ["1.234|1234"]);
+    assert_eq!(
+        numbers.rows("SELECT n, NULLIF(TRIM(n), '-')::INT FROM s.t"),
+        ["1.234|1234"]
+    );
     assert_eq!(numbers.rows(ALL), ["1|1234"]);
 }
 
@@ -112,19 +166,34 @@ fn what_reads_two_ways_needs_evidence_or_a_setting() {
 fn evidence_may_come_in_the_last_row() {
     let body = format!("d;n\n{}", "03/04/2024;1.234\n".repeat(20_000));
     let sql = "SELECT DISTINCT d::DATE, n::DOUBLE FROM s.t ORDER BY 1";
-    assert_eq!(Scratch::csv(format!("{body}25/04/2024;2,5\n")).rows(sql), ["2024-04-03|1234.0", "2024-04-25|2.5"]);
+    assert_eq!(
+        Scratch::csv(format!("{body}25/04/2024;2,5\n")).rows(sql),
+        ["2024-04-03|1234.0", "2024-04-25|2.5"]
+    );
     Scratch::csv(format!("{body}25/04/2024;2,5\n04/25/2024;2,5\n")).fails(sql, &["two ways"]);
-    Scratch::csv("d\n25/04/2024\n04/25/2024\n").fails("SELECT d::DATE FROM s.t", &["line 3", "another way"]);
+    Scratch::csv("d\n25/04/2024\n04/25/2024\n")
+        .fails("SELECT d::DATE FROM s.t", &["line 3", "another way"]);
 }
 
 #[test]
 fn bad_rows_and_cells_are_named_by_line_in_any_chunk() {
     let sql = "SELECT id::INT, x::INT FROM s.t";
     let whole = Scratch::csv(long_file(40_000));
-    assert_eq!(read(&whole.model(sql, None).unwrap(), None, None).unwrap().len(), 40_000);
+    assert_eq!(
+        read(&whole.model(sql, None).unwrap(), None, None)
+            .unwrap()
+            .len(),
+        40_000
+    );
     for (row, phrase) in [
-        ("1,a,ask us\n", "the value `ask us` of `x` is not a valid INT"),
-        ("1,a,3000000000\n", "the value `3000000000` of `x` does not fit in INT"),
+        (
+            "1,a,ask us\n",
+            "the value `ask us` of `x` is not a valid INT",
+        ),
+        (
+            "1,a,3000000000\n",
+            "the value `3000000000` of `x` does not fit in INT",
+        ),
         ("1,a,1.5\n", "the value `1.5` of `x` is not a valid INT"),
         ("1,a,1,\n", "the row has 4 cells, not 3"),
         ("1,a\n", "the row has 2 cells, not 3"),
@@ -133,7 +202,10 @@ fn bad_rows_and_cells_are_named_by_line_in_any_chunk() {
     ] {
         let project = Scratch::csv(long_file(40_000) + row);
         let error = read(&project.model(sql, None).unwrap(), None, None).unwrap_err();
-        assert_says(&error, &[&format!("`sources/s/t.csv` line 44002: {phrase}")]);
+        assert_says(
+            &error,
+            &[&format!("`sources/s/t.csv` line 44002: {phrase}")],
+        );
     }
 }
 
@@ -141,11 +213,20 @@ fn bad_rows_and_cells_are_named_by_line_in_any_chunk() {
 fn empty_and_cut_off_files_are_errors() {
     let gzipped = gzip(PLAIN.as_bytes());
     let packed = zstd::encode_all(PLAIN.as_bytes(), 0).unwrap();
-    for bytes in [&b""[..], b"\xef\xbb\xbf\r\n", b"id,na", &gzipped[..gzipped.len() - 4], &packed[..packed.len() - 4]] {
+    for bytes in [
+        &b""[..],
+        b"\xef\xbb\xbf\r\n",
+        b"id,na",
+        &gzipped[..gzipped.len() - 4],
+        &packed[..packed.len() - 4],
+    ] {
         Scratch::csv(bytes).fails(ALL, &["`sources/s/t.csv` is", "again"]);
     }
     let header_only = Scratch::csv("id,name\n");
-    assert_eq!(header_only.columns("SELECT id::INT, name FROM s.t"), "id INT, name NULL");
+    assert_eq!(
+        header_only.columns("SELECT id::INT, name FROM s.t"),
+        "id INT, name NULL"
+    );
     assert!(header_only.rows(ALL).is_empty());
 }
 
@@ -160,15 +241,17 @@ fn a_doubtful_header_is_an_error() {
 
 #[test]
 fn settings_change_how_rows_are_read() {
-    let project =
-        Scratch::csv("a:b:c\n1:NA:x\n2:3\n").set("delimiter = ':'\nnull_values = ['NA']\npad_short_rows = true");
+    let project = Scratch::csv("a:b:c\n1:NA:x\n2:3\n")
+        .set("delimiter = ':'\nnull_values = ['NA']\npad_short_rows = true");
     assert_eq!(project.rows(ALL), ["1|NULL|x", "2|3|NULL"]);
     assert_eq!(project.columns(ALL), "a BIGINT, b BIGINT, c STRING");
 }
 
 #[test]
 fn a_row_of_totals_is_reported() {
-    let query = Scratch::csv("item,n\na,1\nTotal,1\n,\n").model(ALL, None).unwrap();
+    let query = Scratch::csv("item,n\na,1\nTotal,1\n,\n")
+        .model(ALL, None)
+        .unwrap();
     assert!(query.warnings()[0].contains("line 3 starts with `Total`"));
 }
 
@@ -181,18 +264,45 @@ fn one_column_may_hold_other_delimiters() {
 fn what_may_be_misread_is_refused_or_named() {
     let said = |text: &str, sql: &str| {
         let project = Scratch::csv(text);
-        let query =
-            project.model(sql, None).and_then(|query| read(&query, None, None).map(|_| query.warnings().concat()));
+        let query = project
+            .model(sql, None)
+            .and_then(|query| read(&query, None, None).map(|_| query.warnings().concat()));
         query.unwrap_or_else(|error| format!("error: {error} {}", error.hint().unwrap_or_default()))
     };
     for (text, sql, phrase) in [
-        ("Full name\nSmith, John\nDoe, Jane\n", ALL, "line 1 was skipped as a title"),
-        ("id\tname\n1\t\"Big\n2\tb\n3\tdisk 5\"\n4\td\n", ALL, "line 2 starts a quoted cell"),
-        ("id,name\n1,a\n\u{feff}id,name\n2,b\n", ALL, "line 3: the column names come again"),
+        (
+            "Full name\nSmith, John\nDoe, Jane\n",
+            ALL,
+            "line 1 was skipped as a title",
+        ),
+        (
+            "id\tname\n1\t\"Big\n2\tb\n3\tdisk 5\"\n4\td\n",
+            ALL,
+            "line 2 starts a quoted cell",
+        ),
+        (
+            "id,name\n1,a\n\u{feff}id,name\n2,b\n",
+            ALL,
+            "line 3: the column names come again",
+        ),
         ("{\"id\":1,\"n\":\"a\"}\n", ALL, "looks like JSON"),
-        ("id,d\n1,1/31/24\n", "SELECT d::DATE FROM s.t", "a year of two digits"),
+        (
+            "id,d\n1,1/31/24\n",
+            "SELECT d::DATE FROM s.t",
+            "a year of two digits",
+        ),
     ] {
-        assert!(said(text, sql).contains(phrase), "{text}: {}", said(text, sql));
+        assert!(
+            said(text, sql).contains(phrase),
+            "{text}: {}",
+            said(text, sql)
+        );
     }
-    assert_eq!(said("Report,2024-01-01\n\nid,name\n1,a\n2,b\n\u{1a}", "SELECT id, name FROM s.t"), "");
+    assert_eq!(
+        said(
+            "Report,2024-01-01\n\nid,name\n1,a\n2,b\n\u{1a}",
+            "SELECT id, name FROM s.t"
+        ),
+        ""
+    );
 }

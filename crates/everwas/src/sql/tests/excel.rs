@@ -19,17 +19,37 @@ fn project(sheets: Vec<Worksheet>) -> Scratch {
 /// A table whose header is in cell B3, under a title.
 fn prices() -> Worksheet {
     let mut sheet = Worksheet::new();
-    sheet.set_name("Prices").unwrap().write(0, 0, "Price list").unwrap();
-    sheet.write_row(2, 1, ["id", "zip", "price", "since", "at", "opens", "sold"]).unwrap();
-    sheet.write(3, 1, 1).unwrap().write(3, 2, "01234").unwrap().write(3, 3, 1.234).unwrap().write(3, 7, true).unwrap();
-    for (column, time, format) in
-        [(4, "2024-04-03", "dd/mm/yyyy"), (5, "2024-03-01 23:59:59", "m/d/yy h:mm"), (6, "06:30:00", "hh:mm")]
-    {
+    sheet
+        .set_name("Prices")
+        .unwrap()
+        .write(0, 0, "Price list")
+        .unwrap();
+    sheet
+        .write_row(2, 1, ["id", "zip", "price", "since", "at", "opens", "sold"])
+        .unwrap();
+    sheet
+        .write(3, 1, 1)
+        .unwrap()
+        .write(3, 2, "01234")
+        .unwrap()
+        .write(3, 3, 1.234)
+        .unwrap()
+        .write(3, 7, true)
+        .unwrap();
+    for (column, time, format) in [
+        (4, "2024-04-03", "dd/mm/yyyy"),
+        (5, "2024-03-01 23:59:59", "m/d/yy h:mm"),
+        (6, "06:30:00", "hh:mm"),
+    ] {
         let time = ExcelDateTime::parse_from_str(time).unwrap();
         let format = Format::new().set_num_format(format);
         sheet.write_with_format(3, column, &time, &format).unwrap();
     }
-    sheet.write(5, 1, Formula::new("B4+1").set_result("2")).unwrap().write(5, 3, "2.5").unwrap();
+    sheet
+        .write(5, 1, Formula::new("B4+1").set_result("2"))
+        .unwrap()
+        .write(5, 3, "2.5")
+        .unwrap();
     sheet
 }
 
@@ -42,34 +62,60 @@ fn cells_keep_their_values_whatever_their_formats() {
     );
     assert_eq!(
         project.rows(ALL),
-        ["1|01234|1.234|2024-04-03|2024-03-01T23:59:59Z|06:30:00|true", "2|NULL|2.5|NULL|NULL|NULL|NULL"]
+        [
+            "1|01234|1.234|2024-04-03|2024-03-01T23:59:59Z|06:30:00|true",
+            "2|NULL|2.5|NULL|NULL|NULL|NULL"
+        ]
     );
-    project.fails("SELECT price::INT FROM s.t", &["t.xlsx` line 4", "`1.234` of `price`"]);
+    project.fails(
+        "SELECT price::INT FROM s.t",
+        &["t.xlsx` line 4", "`1.234` of `price`"],
+    );
 }
 
 #[test]
 fn a_sheet_is_chosen_by_name_when_the_first_is_no_table() {
     let notes = || {
         let mut sheet = Worksheet::new();
-        sheet.write_column(0, 0, ["Notes", "Prices are in euros."]).unwrap();
+        sheet
+            .write_column(0, 0, ["Notes", "Prices are in euros."])
+            .unwrap();
         sheet
     };
-    assert!(project(vec![prices(), notes()]).model(ALL, None).unwrap().warnings()[0].contains("`Prices` was read"));
+    assert!(
+        project(vec![prices(), notes()])
+            .model(ALL, None)
+            .unwrap()
+            .warnings()[0]
+            .contains("`Prices` was read")
+    );
     let project = project(vec![notes(), prices()]);
     project.fails(ALL, &["several sheets", "`sheet`"]);
     let project = project.set("sheet = 'price'");
     project.fails(ALL, &["no sheet `price`", "`Prices`"]);
-    assert_eq!(project.set("sheet = 'prices'\nheader_line = 3").rows("SELECT id FROM s.t"), ["1", "2"]);
+    assert_eq!(
+        project
+            .set("sheet = 'prices'\nheader_line = 3")
+            .rows("SELECT id FROM s.t"),
+        ["1", "2"]
+    );
 }
 
 #[test]
 fn a_long_sheet_is_read_whole_and_checked() {
     let sheet = || {
         let mut sheet = Worksheet::new();
-        sheet.write(0, 0, "n").unwrap().write_column(1, 0, 1..=10_000).unwrap();
+        sheet
+            .write(0, 0, "n")
+            .unwrap()
+            .write_column(1, 0, 1..=10_000)
+            .unwrap();
         sheet
     };
-    assert_eq!(project(vec![sheet()]).rows("SELECT count(*), sum(n) FROM s.t"), ["10000|50005000"]);
+    assert_eq!(
+        project(vec![sheet()]).rows("SELECT count(*), sum(n) FROM s.t"),
+        ["10000|50005000"]
+    );
     let mut stray = sheet();
     stray.write(9000, 3, "check this").unwrap();
     project(vec![stray]).fails(ALL, &["line 9001", "column 4 has a value but no name"]);
@@ -80,5 +126,7 @@ fn a_cut_off_or_blank_workbook_is_an_error() {
     project(vec![Worksheet::new()]).fails(ALL, &["t.xlsx` has no column names"]);
     let project = project(vec![prices()]);
     let whole = fs::read(project.path("sources/s/t.xlsx")).unwrap();
-    project.with("sources/s/t.xlsx", &whole[..whole.len() / 2]).fails(ALL, &["t.xlsx` is cut off"]);
+    project
+        .with("sources/s/t.xlsx", &whole[..whole.len() / 2])
+        .fails(ALL, &["t.xlsx` is cut off"]);
 }

@@ -6,8 +6,14 @@ use super::{Scratch, Seen, assert_says, columns, read};
 
 fn menus() -> Scratch {
     Scratch::new()
-        .with("sources/S/T/shop=007/menu_2024-03-01.csv", "id,price\n1,10\n")
-        .with("sources/S/T/shop=12/menu_20240302T0630.csv", "Price;tag;ID\n10,50;new;2\n")
+        .with(
+            "sources/S/T/shop=007/menu_2024-03-01.csv",
+            "id,price\n1,10\n",
+        )
+        .with(
+            "sources/S/T/shop=12/menu_20240302T0630.csv",
+            "Price;tag;ID\n10,50;new;2\n",
+        )
 }
 
 #[test]
@@ -17,12 +23,24 @@ fn files_are_matched_by_column_name() {
         .with("sources/S/T/.a/b.csv", "")
         .with("sources/S/T/_SUCCESS", "");
     let query = project.model("SELECT * FROM s.t", None).unwrap();
-    assert_eq!(columns(&query), "id BIGINT, price DOUBLE, tag STRING, shop STRING");
-    assert_eq!(read(&query, None, None).unwrap(), ["0:1|10.0|NULL|007", "1:2|10.5|new|12"]);
-    assert_eq!(read(&query, Some(&[1]), Some(&[0, 2])).unwrap(), ["1:2|new"]);
+    assert_eq!(
+        columns(&query),
+        "id BIGINT, price DOUBLE, tag STRING, shop STRING"
+    );
+    assert_eq!(
+        read(&query, None, None).unwrap(),
+        ["0:1|10.0|NULL|007", "1:2|10.5|new|12"]
+    );
+    assert_eq!(
+        read(&query, Some(&[1]), Some(&[0, 2])).unwrap(),
+        ["1:2|new"]
+    );
     assert_eq!(read(&query, Some(&[0]), Some(&[])).unwrap(), ["0:"]);
     assert_eq!(query.warnings(), [""; 0]);
-    let query = project.with("sources/S/T/menu.csv.part", "").model("SELECT * FROM s.t", None).unwrap();
+    let query = project
+        .with("sources/S/T/menu.csv.part", "")
+        .model("SELECT * FROM s.t", None)
+        .unwrap();
     assert!(query.warnings()[0].contains("skipped `sources/S/T/menu.csv.part`"));
 }
 
@@ -36,18 +54,30 @@ fn the_star_leaves_out_the_file_columns() {
     let joined = "SELECT * FROM s.t a JOIN s.t b ON a._file_time < b._file_time";
     assert_eq!(project.rows(joined), ["1|10.0|NULL|007|2|10.5|new|12"]);
     let nested = "WITH c AS (SELECT t.* EXCLUDE (tag, shop), _file_time FROM s.t) SELECT * FROM c";
-    assert_eq!(project.columns(nested), "id BIGINT, price DOUBLE, _file_time TIMESTAMP");
+    assert_eq!(
+        project.columns(nested),
+        "id BIGINT, price DOUBLE, _file_time TIMESTAMP"
+    );
 }
 
 #[test]
 fn only_repeatable_queries_on_single_rows_list_their_files() {
-    let project = menus().with("models/v.sql", "MODEL (name db.v); SELECT id, _file_time AS seen FROM s.t");
+    let project = menus().with(
+        "models/v.sql",
+        "MODEL (name db.v); SELECT id, _file_time AS seen FROM s.t",
+    );
     for (sql, is_by_file) in [
-        ("WITH c AS (SELECT * FROM db.v WHERE id > 0) SELECT id + 1 AS n, seen FROM c", true),
+        (
+            "WITH c AS (SELECT * FROM db.v WHERE id > 0) SELECT id + 1 AS n, seen FROM c",
+            true,
+        ),
         ("SELECT id, now() AS t FROM s.t", false),
         ("SELECT id FROM db.v WHERE seen <= current_date", false),
         ("SELECT id FROM s.t WHERE random() < 2", false),
-        ("SELECT id FROM s.t WHERE id IN (SELECT max(id) FROM s.t)", false),
+        (
+            "SELECT id FROM s.t WHERE id IN (SELECT max(id) FROM s.t)",
+            false,
+        ),
         ("SELECT DISTINCT id FROM s.t", false),
         ("SELECT id FROM s.t LIMIT 1", false),
     ] {
@@ -65,27 +95,59 @@ fn known_files_are_not_opened_and_may_leave() {
     let stored = first.source_columns();
     let project = project
         .with("sources/S/T/shop=007/menu_2024-03-01.csv", "")
-        .with("sources/S/T/shop=3/menu_2024-03-03.csv", "id,extra\n3,true\n");
-    let seen = Seen { columns: &stored, is_known: &|file| !file.name.contains("03-03") };
+        .with(
+            "sources/S/T/shop=3/menu_2024-03-03.csv",
+            "id,extra\n3,true\n",
+        );
+    let seen = Seen {
+        columns: &stored,
+        is_known: &|file| !file.name.contains("03-03"),
+    };
     let second = project.model("SELECT * FROM s.t", Some(&seen)).unwrap();
-    assert_eq!(columns(&second), "id BIGINT, price DOUBLE, tag STRING, shop STRING, extra BOOLEAN");
-    assert_eq!(read(&second, Some(&[1, 2]), None).unwrap(), ["1:2|10.5|new|12|NULL", "2:3|NULL|NULL|3|true"]);
+    assert_eq!(
+        columns(&second),
+        "id BIGINT, price DOUBLE, tag STRING, shop STRING, extra BOOLEAN"
+    );
+    assert_eq!(
+        read(&second, Some(&[1, 2]), None).unwrap(),
+        ["1:2|10.5|new|12|NULL", "2:3|NULL|NULL|3|true"]
+    );
     assert_ne!(first.files().unwrap()[0], second.files().unwrap()[0]);
     assert_eq!(first.files().unwrap()[1], second.files().unwrap()[1]);
 
     fs::remove_dir_all(project.path("sources")).unwrap();
-    let purged = project.model("SELECT *, _file_time FROM s.t", Some(&seen)).unwrap();
-    assert_eq!(columns(&purged), format!("{}, _file_time TIMESTAMP", columns(&first)));
-    assert_eq!((purged.files().unwrap().len(), read(&purged, None, None).unwrap().len()), (0, 0));
+    let purged = project
+        .model("SELECT *, _file_time FROM s.t", Some(&seen))
+        .unwrap();
+    assert_eq!(
+        columns(&purged),
+        format!("{}, _file_time TIMESTAMP", columns(&first))
+    );
+    assert_eq!(
+        (
+            purged.files().unwrap().len(),
+            read(&purged, None, None).unwrap().len()
+        ),
+        (0, 0)
+    );
     project.fails("SELECT * FROM s.t", &["no model or source `s.t`"]);
 }
 
 #[test]
 fn a_column_that_was_only_cast_gets_its_type_when_it_is_needed() {
     let project = menus();
-    let stored = project.model("SELECT price::INT FROM s.t", None).unwrap().source_columns();
-    let seen = Seen { columns: &stored, is_known: &|_| true };
-    assert_eq!(columns(&project.model("SELECT price FROM s.t", Some(&seen)).unwrap()), "price DOUBLE");
+    let stored = project
+        .model("SELECT price::INT FROM s.t", None)
+        .unwrap()
+        .source_columns();
+    let seen = Seen {
+        columns: &stored,
+        is_known: &|_| true,
+    };
+    assert_eq!(
+        columns(&project.model("SELECT price FROM s.t", Some(&seen)).unwrap()),
+        "price DOUBLE"
+    );
 }
 
 #[test]
@@ -93,24 +155,47 @@ fn a_file_that_changes_after_it_was_listed_is_an_error() {
     let project = Scratch::csv("id\n1\n");
     let query = project.model("SELECT id FROM s.t", None).unwrap();
     let _project = project.with("sources/s/t.csv", "id\n1\n2\n");
-    assert_says(&read(&query, None, None).unwrap_err(), &["`sources/s/t.csv` changed"]);
+    assert_says(
+        &read(&query, None, None).unwrap_err(),
+        &["`sources/s/t.csv` changed"],
+    );
 }
 
 #[test]
 fn a_source_that_is_missing_or_doubtful_is_named() {
-    let project = Scratch::new().with("sources/stg/items.csv", "id\n1\n").with("sources/stg/none/readme.md", "");
-    project.fails("SELECT * FROM stg.itms", &["`stg.itms`", "did you mean `stg.items`?"]);
-    project.fails("SELECT * FROM stg.none", &["`sources/stg/none` holds no data files"]);
+    let project = Scratch::new()
+        .with("sources/stg/items.csv", "id\n1\n")
+        .with("sources/stg/none/readme.md", "");
+    project.fails(
+        "SELECT * FROM stg.itms",
+        &["`stg.itms`", "did you mean `stg.items`?"],
+    );
+    project.fails(
+        "SELECT * FROM stg.none",
+        &["`sources/stg/none` holds no data files"],
+    );
     project.fails("SELECT * FROM \"..\".sources", &["no model or source"]);
-    let project = project.with("sources/stg/items.jsonl", "{}").set("path = 'gone.csv'");
-    project.fails("SELECT * FROM stg.items", &["items.csv` or `sources/stg/items.jsonl`"]);
+    let project = project
+        .with("sources/stg/items.jsonl", "{}")
+        .set("path = 'gone.csv'");
+    project.fails(
+        "SELECT * FROM stg.items",
+        &["items.csv` or `sources/stg/items.jsonl`"],
+    );
     project.fails("SELECT * FROM s.t", &["`gone.csv`", "does not exist"]);
     let project = project.set("url_env = 'postgres://u:secret@localhost'");
-    assert!(!format!("{:?}", project.try_rows("SELECT * FROM s.t").unwrap_err()).contains("secret"));
+    assert!(
+        !format!("{:?}", project.try_rows("SELECT * FROM s.t").unwrap_err()).contains("secret")
+    );
     let project = project.set("url_env = 'EVERWAS_TEST_UNSET'");
-    project.fails("SELECT * FROM s.t", &["`s.t`", "`EVERWAS_TEST_UNSET` is not set"]);
+    project.fails(
+        "SELECT * FROM s.t",
+        &["`s.t`", "`EVERWAS_TEST_UNSET` is not set"],
+    );
     let project = project.set("table = 'a'");
     project.fails("SELECT * FROM s.t", &["needs `url_env`"]);
-    let project = project.with("export.txt", "id\n7\n").set("path = 'export.txt'\nformat = 'csv'");
+    let project = project
+        .with("export.txt", "id\n7\n")
+        .set("path = 'export.txt'\nformat = 'csv'");
     assert_eq!(project.rows("SELECT * FROM s.t"), ["7"]);
 }

@@ -29,7 +29,11 @@ struct Scratch {
 
 impl Scratch {
     fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), runtime: Runtime::new().unwrap(), memory_limit: 1 << 30 }
+        Self {
+            folder: TempDir::new().unwrap(),
+            runtime: Runtime::new().unwrap(),
+            memory_limit: 1 << 30,
+        }
     }
 
     /// A project whose source `s.t` is this CSV.
@@ -55,13 +59,22 @@ impl Scratch {
 
     fn session(&self) -> Session {
         let project = Project::open(self.folder.path()).unwrap();
-        Session::new(&project, self.runtime.handle(), "2024-03-01 06:00:00".parse().unwrap(), self.memory_limit)
-            .unwrap()
+        Session::new(
+            &project,
+            self.runtime.handle(),
+            "2024-03-01 06:00:00".parse().unwrap(),
+            self.memory_limit,
+        )
+        .unwrap()
     }
 
     /// Plans `sql` as the query of `models/m.sql`, where it starts on line 2.
     fn model(&self, sql: &str, seen: Option<&Seen<'_>>) -> Result<Query> {
-        fs::write(self.path("models/m.sql"), format!("MODEL (name db.m, kind FULL);\n{sql}")).unwrap();
+        fs::write(
+            self.path("models/m.sql"),
+            format!("MODEL (name db.m, kind FULL);\n{sql}"),
+        )
+        .unwrap();
         let session = self.session();
         session.plan_model(session.project.find_model("db.m").unwrap(), seen)
     }
@@ -94,16 +107,28 @@ impl Scratch {
 
 fn columns(query: &Query) -> String {
     let schema = query.schema();
-    let columns = schema.fields().iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
+    let columns = schema
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
     columns.collect::<Vec<_>>().join(", ")
 }
 
 /// Each row with `|` between its values.
 fn lines(batch: &RecordBatch) -> Vec<String> {
     let options = FormatOptions::new().with_null("NULL");
-    let columns: Vec<_> =
-        batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options).unwrap()).collect();
-    let line = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");
+    let columns: Vec<_> = batch
+        .columns()
+        .iter()
+        .map(|array| ArrayFormatter::try_new(array, &options).unwrap())
+        .collect();
+    let line = |row| {
+        columns
+            .iter()
+            .map(|column| column.value(row).to_string())
+            .collect::<Vec<_>>()
+            .join("|")
+    };
     (0..batch.num_rows()).map(line).collect()
 }
 
@@ -112,7 +137,8 @@ fn read(query: &Query, files: Option<&[usize]>, columns: Option<&[usize]>) -> Re
     let rows = Mutex::new(Vec::new());
     query.read(files, columns, &|file, batch| {
         let file = file.map_or("-".into(), |file| file.to_string());
-        rows.lock().extend(lines(&batch).iter().map(|line| format!("{file}:{line}")));
+        rows.lock()
+            .extend(lines(&batch).iter().map(|line| format!("{file}:{line}")));
         Ok(())
     })?;
     let mut rows = rows.into_inner();

@@ -32,59 +32,106 @@ enum Engines {
 impl Trial {
     fn new(seed: u64, engines: Engines) -> Self {
         let project = Scratch::new();
-        project.write("everwas.toml", format!("deletion_vectors = {}", seed % 7 != 6));
-        Self { seed, random: StdRng::seed_from_u64(seed), project, engines, runs: Cell::new(0) }
+        project.write(
+            "everwas.toml",
+            format!("deletion_vectors = {}", seed % 7 != 6),
+        );
+        Self {
+            seed,
+            random: StdRng::seed_from_u64(seed),
+            project,
+            engines,
+            runs: Cell::new(0),
+        }
     }
 
     /// The project on Spark, if it is Spark's turn.
     fn on_spark(&self) -> Option<Project> {
         let is_due = !(self.runs.replace(self.runs.get() + 1) + self.seed).is_multiple_of(3);
-        (self.engines == Engines::Both && is_due).then(|| self.project.project().with_engine(&spark_url()).unwrap())
+        (self.engines == Engines::Both && is_due)
+            .then(|| self.project.project().with_engine(&spark_url()).unwrap())
     }
 
     /// Spark must also report what the embedded engine would have.
     #[track_caller]
     fn run(&self, options: &RunOptions) {
-        let Some(project) = self.on_spark() else { return drop(self.project.run(options)) };
-        let expected = self.project.project().plan(options).unwrap().models.remove(0).report;
+        let Some(project) = self.on_spark() else {
+            return drop(self.project.run(options));
+        };
+        let expected = self
+            .project
+            .project()
+            .plan(options)
+            .unwrap()
+            .models
+            .remove(0)
+            .report;
         let report = project.run(options).unwrap().models.remove(0);
-        assert!(report.error.is_none(), "EVERWAS_TEST_SEED={} {:?}", self.seed, report.error);
+        assert!(
+            report.error.is_none(),
+            "EVERWAS_TEST_SEED={} {:?}",
+            self.seed,
+            report.error
+        );
         let told = |report: everwas::ModelReport| (report.status, report.counts, report.batches);
-        assert_eq!(told(report), told(expected), "EVERWAS_TEST_SEED={}", self.seed);
+        assert_eq!(
+            told(report),
+            told(expected),
+            "EVERWAS_TEST_SEED={}",
+            self.seed
+        );
     }
 
     fn model(&self, kind: &str) {
-        self.project.write("models/m.sql", format!("MODEL (name db.m, kind {kind});\n{}", Row::SELECT));
+        self.project.write(
+            "models/m.sql",
+            format!("MODEL (name db.m, kind {kind});\n{}", Row::SELECT),
+        );
     }
 
     /// A row for some of the first `KEYS` keys.
     fn snapshot(&mut self, got: Hour) -> Vec<Row> {
         let ids: Vec<_> = (0..KEYS).filter(|_| self.random.random_bool(0.7)).collect();
-        ids.into_iter().map(|id| Row::random(&mut self.random, id, got)).collect()
+        ids.into_iter()
+            .map(|id| Row::random(&mut self.random, id, got))
+            .collect()
     }
 
     /// A snapshot that is not empty, since an empty batch is no batch.
     fn batch(&mut self, got: Hour) -> Vec<Row> {
-        std::iter::repeat_with(|| self.snapshot(got)).find(|rows| !rows.is_empty()).unwrap()
+        std::iter::repeat_with(|| self.snapshot(got))
+            .find(|rows| !rows.is_empty())
+            .unwrap()
     }
 
     fn batch_times(&mut self) -> Vec<Hour> {
         (0..7)
             .scan(START, |time, _| {
-                Some(std::mem::replace(time, *time + [6, 12, 24, 48].choose(&mut self.random).unwrap()))
+                Some(std::mem::replace(
+                    time,
+                    *time + [6, 12, 24, 48].choose(&mut self.random).unwrap(),
+                ))
             })
             .collect()
     }
 
     fn write<'a>(&self, file: impl std::fmt::Display, rows: impl IntoIterator<Item = &'a Row>) {
         let lines: String = rows.into_iter().map(|row| row.line() + "\n").collect();
-        self.project.write(&format!("sources/raw/s/{file}.csv"), format!("{}{lines}", Row::HEADER));
+        self.project.write(
+            &format!("sources/raw/s/{file}.csv"),
+            format!("{}{lines}", Row::HEADER),
+        );
     }
 
     #[track_caller]
     fn expect(&self, expected: &[String]) {
         let model = std::fs::read_to_string(self.project.path("models/m.sql")).unwrap();
-        assert_eq!(self.project.rows("SELECT * FROM db.m"), expected, "EVERWAS_TEST_SEED={} {model}", self.seed);
+        assert_eq!(
+            self.project.rows("SELECT * FROM db.m"),
+            expected,
+            "EVERWAS_TEST_SEED={} {model}",
+            self.seed
+        );
     }
 
     #[track_caller]
@@ -148,7 +195,10 @@ fn groupings(usual: u64, engines: Engines) {
         let mut applied = BTreeMap::new();
         while !waiting.is_empty() {
             let mut files = [Vec::new(), Vec::new()];
-            for got in waiting.drain(..trial.random.random_range(1..=waiting.len())).collect::<Vec<_>>() {
+            for got in waiting
+                .drain(..trial.random.random_range(1..=waiting.len()))
+                .collect::<Vec<_>>()
+            {
                 applied.insert(got, trial.batch(got));
                 for row in &applied[&got] {
                     files[usize::from(trial.random.random_bool(0.2))].push(*row);
@@ -159,10 +209,19 @@ fn groupings(usual: u64, engines: Engines) {
             }
             trial.run_and_expect(&kind.of_batches(&applied));
             if trial.random.random() {
-                trial.project.files("sources").iter().try_for_each(std::fs::remove_file).unwrap();
+                trial
+                    .project
+                    .files("sources")
+                    .iter()
+                    .try_for_each(std::fs::remove_file)
+                    .unwrap();
             }
         }
-        assert_eq!(trial.project.run(&RunOptions::default()).version, None, "EVERWAS_TEST_SEED={seed}");
+        assert_eq!(
+            trial.project.run(&RunOptions::default()).version,
+            None,
+            "EVERWAS_TEST_SEED={seed}"
+        );
     }
 }
 
@@ -188,7 +247,10 @@ fn arrivals(usual: u64, engines: Engines) {
         while !waiting.is_empty() {
             let before = source.clone();
             let mut restate_from = None;
-            match (trial.random.random_range(0..5), source.keys().copied().choose(&mut trial.random)) {
+            match (
+                trial.random.random_range(0..5),
+                source.keys().copied().choose(&mut trial.random),
+            ) {
                 (0, Some(got)) => {
                     let rows = source.get_mut(&got).unwrap();
                     let id = KEYS + u8::try_from(rows.len()).unwrap();
@@ -200,10 +262,16 @@ fn arrivals(usual: u64, engines: Engines) {
                     restate_from = source.remove(&got).map(|_| got - 1);
                 }
                 _ => source.extend(
-                    waiting.split_off(waiting.len().saturating_sub(2)).into_iter().map(|got| (got, trial.batch(got))),
+                    waiting
+                        .split_off(waiting.len().saturating_sub(2))
+                        .into_iter()
+                        .map(|got| (got, trial.batch(got))),
                 ),
             }
-            for (got, rows) in source.iter().filter(|(got, rows)| before.get(got) != Some(rows)) {
+            for (got, rows) in source
+                .iter()
+                .filter(|(got, rows)| before.get(got) != Some(rows))
+            {
                 trial.write(got, rows);
             }
 
@@ -237,7 +305,8 @@ fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
         let dedupe_by = if seed % 2 == 0 { "dedupe_by got" } else { "" };
         let options = history.columns_options();
         trial.model(&format!(
-            "SCD_TYPE_2_BY_EVENT ({options}, updated_at_name seen, columns value, delete_when note = 0, {dedupe_by})"
+            "SCD_TYPE_2_BY_EVENT ({options}, updated_at_name seen, columns value, delete_when \
+             note = 0, {dedupe_by})"
         ));
         let mut sent = Vec::<Row>::new();
         let mut standing = BTreeMap::<_, Row>::new();
@@ -247,13 +316,18 @@ fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
                 let id = trial.random.random_range(0..3);
                 let at = START + 8 * trial.random.random_range(0..10);
                 // `got` makes each event a new one, and ranks the runs out of order.
-                let event = Row { at, ..Row::random(&mut trial.random, id, START + run * 5 % 7) };
+                let event = Row {
+                    at,
+                    ..Row::random(&mut trial.random, id, START + run * 5 % 7)
+                };
                 events.insert((at, event.id), event);
             }
             let repeated = sent.sample(&mut trial.random, 5);
             trial.write("feed", events.values().chain(repeated));
             sent.extend(events.values());
-            events.retain(|key, new| dedupe_by.is_empty() || standing.get(key).is_none_or(|old| old.got < new.got));
+            events.retain(|key, new| {
+                dedupe_by.is_empty() || standing.get(key).is_none_or(|old| old.got < new.got)
+            });
             standing.extend(events);
             trial.run_and_expect(&history.of_events(standing.values()));
         }

@@ -1,4 +1,5 @@
-//! The rules in their plainest form: one batch at a time, on a list of rows. It shares no code with the product.
+//! The rules in their plainest form: one batch at a time, on a list of rows. It shares no code with
+//! the product.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,10 @@ pub(super) type Hour = i64;
 pub(super) const START: Hour = 19_723 * 24;
 
 pub(super) fn text(hour: Hour) -> String {
-    chrono::DateTime::from_timestamp(hour * 3600, 0).unwrap().format("%F %T").to_string()
+    chrono::DateTime::from_timestamp(hour * 3600, 0)
+        .unwrap()
+        .format("%F %T")
+        .to_string()
 }
 
 fn cell(value: Option<impl ToString>) -> String {
@@ -30,16 +34,34 @@ pub(super) struct Row {
 
 impl Row {
     pub(super) const HEADER: &str = "id,value,note,seen,got\n";
-    pub(super) const SELECT: &str = "SELECT id::INT, value::INT, note::INT, seen::TIMESTAMP, got::TIMESTAMP FROM raw.s";
+    pub(super) const SELECT: &str =
+        "SELECT id::INT, value::INT, note::INT, seen::TIMESTAMP, got::TIMESTAMP FROM raw.s";
 
     pub(super) fn random(random: &mut StdRng, id: u8, got: Hour) -> Self {
         let value = random.random_bool(0.8).then(|| random.random_range(0..2));
-        let at = if random.random_bool(0.3) { START } else { got + 12 * random.random_range(-6..3) };
-        Self { id: id.checked_sub(1), value, note: random.random_range(0..4), at, got }
+        let at = if random.random_bool(0.3) {
+            START
+        } else {
+            got + 12 * random.random_range(-6..3)
+        };
+        Self {
+            id: id.checked_sub(1),
+            value,
+            note: random.random_range(0..4),
+            at,
+            got,
+        }
     }
 
     pub(super) fn line(&self) -> String {
-        format!("{},{},{},{},{}", cell(self.id), cell(self.value), self.note, text(self.at), text(self.got))
+        format!(
+            "{},{},{},{},{}",
+            cell(self.id),
+            cell(self.value),
+            self.note,
+            text(self.at),
+            text(self.got)
+        )
     }
 }
 
@@ -62,7 +84,11 @@ pub(super) enum Kind {
     Append,
     Upsert,
     Partition,
-    Window { days: i64, full_first: bool, at_first_row: bool },
+    Window {
+        days: i64,
+        full_first: bool,
+        at_first_row: bool,
+    },
     History(History),
 }
 
@@ -91,7 +117,10 @@ impl History {
     pub(super) fn columns_options(self) -> String {
         let far_end = if self.far_end { "'9999-12-31'" } else { "NULL" };
         let time_type = if self.by_day { "DATE" } else { "TIMESTAMP" };
-        format!("unique_key id, close_reason_name why, time_data_type {time_type}, valid_to_current {far_end}")
+        format!(
+            "unique_key id, close_reason_name why, time_data_type {time_type}, valid_to_current \
+             {far_end}"
+        )
     }
 
     pub(super) fn kind(self, more: &str) -> String {
@@ -101,12 +130,21 @@ impl History {
             ("COLUMN", "columns value, execution_time_as_valid_from")
         };
         format!(
-            "SCD_TYPE_2_BY_{name} ({}, {own} {}, {} invalidate_hard_deletes {}, reinsert_at '{}', {more})",
+            "SCD_TYPE_2_BY_{name} ({}, {own} {}, {} invalidate_hard_deletes {}, reinsert_at '{}', \
+             {more})",
             self.columns_options(),
             self.never_from_epoch,
-            if self.dated { "updated_at_name seen," } else { "" },
+            if self.dated {
+                "updated_at_name seen,"
+            } else {
+                ""
+            },
             self.deletes,
-            if self.reinsert_at_row { "updated_at" } else { "execution_time" },
+            if self.reinsert_at_row {
+                "updated_at"
+            } else {
+                "execution_time"
+            },
         )
     }
 
@@ -115,9 +153,18 @@ impl History {
     }
 
     fn lines(self, versions: &[Version]) -> Vec<String> {
-        let time = |hour| if self.by_day { text(hour)[..10].to_owned() } else { text(hour) };
+        let time = |hour| {
+            if self.by_day {
+                text(hour)[..10].to_owned()
+            } else {
+                text(hour)
+            }
+        };
         let line = |version: &Version| {
-            let to = version.end.map(|(to, _)| to).or(self.far_end.then_some(2_932_896 * 24));
+            let to = version
+                .end
+                .map(|(to, _)| to)
+                .or(self.far_end.then_some(2_932_896 * 24));
             format!(
                 "{},{},{},{}",
                 version.row.line(),
@@ -126,30 +173,59 @@ impl History {
                 cell(version.end.map(|(_, why)| why))
             )
         };
-        sorted(versions.iter().filter(|version| version.end.is_none_or(|(to, _)| to > version.from)).map(line))
+        sorted(
+            versions
+                .iter()
+                .filter(|version| version.end.is_none_or(|(to, _)| to > version.from))
+                .map(line),
+        )
     }
 
     /// The table after these snapshots, each with its time.
-    pub(super) fn of_snapshots<'a>(self, snapshots: impl IntoIterator<Item = (&'a Hour, &'a Vec<Row>)>) -> Vec<String> {
+    pub(super) fn of_snapshots<'a>(
+        self,
+        snapshots: impl IntoIterator<Item = (&'a Hour, &'a Vec<Row>)>,
+    ) -> Vec<String> {
         let mut versions: Vec<Version> = Vec::new();
         for (number, (now, rows)) in snapshots.into_iter().enumerate() {
             let now = self.cut(*now);
             for row in rows {
                 let own = if self.dated { self.cut(row.at) } else { now };
-                let from = match versions.iter_mut().rfind(|version| version.row.id == row.id) {
+                let from = match versions
+                    .iter_mut()
+                    .rfind(|version| version.row.id == row.id)
+                {
                     None if !self.never_from_epoch && (self.by_time || number == 0) => 0,
                     None => own,
-                    Some(Version { end: Some((to, _)), .. }) => (*to).max(if self.reinsert_at_row { own } else { now }),
+                    Some(Version {
+                        end: Some((to, _)), ..
+                    }) => (*to).max(if self.reinsert_at_row { own } else { now }),
                     Some(open) if self.by_time && row.at <= open.row.at => continue,
                     Some(open) if !self.by_time && row.value == open.row.value => continue,
                     Some(open) => {
-                        open.end.insert((if own > open.from { own } else { now.max(open.from) }, "changed")).0
+                        open.end
+                            .insert((
+                                if own > open.from {
+                                    own
+                                } else {
+                                    now.max(open.from)
+                                },
+                                "changed",
+                            ))
+                            .0
                     }
                 };
-                versions.push(Version { row: *row, from, end: None });
+                versions.push(Version {
+                    row: *row,
+                    from,
+                    end: None,
+                });
             }
             for version in &mut versions {
-                if self.deletes && version.end.is_none() && rows.iter().all(|row| row.id != version.row.id) {
+                if self.deletes
+                    && version.end.is_none()
+                    && rows.iter().all(|row| row.id != version.row.id)
+                {
                     version.end = Some((now.max(version.from), "deleted"));
                 }
             }
@@ -164,12 +240,19 @@ impl History {
         for event in events {
             let at = self.cut(event.at);
             let is_delete = event.note == 0;
-            match versions.iter_mut().find(|version| version.row.id == event.id && version.end.is_none()) {
+            match versions
+                .iter_mut()
+                .find(|version| version.row.id == event.id && version.end.is_none())
+            {
                 Some(open) if !is_delete && open.row.value == event.value => continue,
                 Some(open) => open.end = Some((at, if is_delete { "deleted" } else { "changed" })),
                 None => {}
             }
-            versions.extend((!is_delete).then_some(Version { row: *event, from: at, end: None }));
+            versions.extend((!is_delete).then_some(Version {
+                row: *event,
+                from: at,
+                end: None,
+            }));
         }
         self.lines(&versions)
     }
@@ -197,9 +280,16 @@ impl Kind {
             Self::Full => "FULL (ingest_column got)".into(),
             Self::Append => "INCREMENTAL_UNMANAGED (ingest_column got)".into(),
             Self::Upsert => "INCREMENTAL_BY_UNIQUE_KEY (unique_key id, ingest_column got)".into(),
-            Self::Partition => "INCREMENTAL_BY_PARTITION (ingest_column got), partitioned_by value".into(),
-            Self::Window { days, full_first, at_first_row } => format!(
-                "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column seen, period_days {days},
+            Self::Partition => {
+                "INCREMENTAL_BY_PARTITION (ingest_column got), partitioned_by value".into()
+            }
+            Self::Window {
+                days,
+                full_first,
+                at_first_row,
+            } => format!(
+                "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column seen, period_days \
+                 {days},
                      first_batch_is_full {full_first}, start_at_first_row {at_first_row})"
             ),
             Self::History(history) => history.kind("ingest_column got"),
@@ -216,12 +306,23 @@ impl Kind {
                 Self::Full => table.clear(),
                 Self::Append => {}
                 Self::Upsert => table.retain(|old| rows.iter().all(|new| new.id != old.id)),
-                Self::Partition => table.retain(|old| rows.iter().all(|new| new.value != old.value)),
-                Self::Window { full_first: true, .. } if number == 0 => {}
-                Self::Window { days, at_first_row, .. } => {
+                Self::Partition => {
+                    table.retain(|old| rows.iter().all(|new| new.value != old.value))
+                }
+                Self::Window {
+                    full_first: true, ..
+                } if number == 0 => {}
+                Self::Window {
+                    days, at_first_row, ..
+                } => {
                     start = got - 24 * days;
                     if at_first_row {
-                        start = rows.iter().map(|row| row.at).filter(|at| *at >= start).min().unwrap_or(Hour::MAX);
+                        start = rows
+                            .iter()
+                            .map(|row| row.at)
+                            .filter(|at| *at >= start)
+                            .min()
+                            .unwrap_or(Hour::MAX);
                     }
                     table.retain(|old| old.at < start);
                 }

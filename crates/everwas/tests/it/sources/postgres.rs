@@ -1,5 +1,5 @@
-//! Tests on a real server, which each starts for itself. They need Postgres and `openssl`, so they run only with
-//! `--include-ignored`.
+//! Tests on a real server, which each starts for itself. They need Postgres and `openssl`, so they
+//! run only with `--include-ignored`.
 
 use std::fs;
 use std::net::TcpListener;
@@ -29,23 +29,46 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let server = Self { folder: TempDir::new().unwrap(), port };
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let server = Self {
+            folder: TempDir::new().unwrap(),
+            port,
+        };
         if server.folder.path().metadata().unwrap().uid() == 0 {
-            assert!(Command::new("chown").arg("postgres").arg(server.folder.path()).status().unwrap().success());
+            assert!(
+                Command::new("chown")
+                    .arg("postgres")
+                    .arg(server.folder.path())
+                    .status()
+                    .unwrap()
+                    .success()
+            );
         }
         let started = server.shell(START);
-        assert!(started.status.success(), "{}", String::from_utf8_lossy(&started.stderr));
+        assert!(
+            started.status.success(),
+            "{}",
+            String::from_utf8_lossy(&started.stderr)
+        );
         server
     }
 
     /// Postgres refuses to run as root, and Debian keeps its programs off the path.
     fn shell(&self, script: &str) -> std::process::Output {
-        let as_owner =
-            r#"if [ "$(id -u)" = 0 ]; then exec runuser -u postgres -- sh -ec "$1"; else exec sh -ec "$1"; fi"#;
-        let script =
-            format!("for bin in /usr/lib/postgresql/*/bin; do PATH=$bin:$PATH; done; PORT={}; {script}", self.port);
-        Command::new("sh").args(["-c", as_owner, "sh", &script]).current_dir(self.folder.path()).output().unwrap()
+        let as_owner = r#"if [ "$(id -u)" = 0 ]; then exec runuser -u postgres -- sh -ec "$1"; else exec sh -ec "$1"; fi"#;
+        let script = format!(
+            "for bin in /usr/lib/postgresql/*/bin; do PATH=$bin:$PATH; done; PORT={}; {script}",
+            self.port
+        );
+        Command::new("sh")
+            .args(["-c", as_owner, "sh", &script])
+            .current_dir(self.folder.path())
+            .output()
+            .unwrap()
     }
 
     fn url(&self) -> String {
@@ -53,21 +76,50 @@ impl Server {
     }
 
     fn run(&self, sql: &str) {
-        postgres::Client::connect(&self.url(), postgres::NoTls).unwrap().batch_execute(sql).unwrap();
+        postgres::Client::connect(&self.url(), postgres::NoTls)
+            .unwrap()
+            .batch_execute(sql)
+            .unwrap();
     }
 }
 
 /// Runs the binary with these settings for `public.t`, and gives its output or its complaint.
-fn everwas(project: &Scratch, url: &str, settings: &str, arguments: &[&str]) -> Result<String, String> {
-    project.write("everwas.toml", format!("[sources.'public.t']\nurl_env = 'DB'\n{settings}"));
-    let output = project.command().env("DB", url).args(arguments).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(!stderr.contains("hunter") && !stderr.contains("panicked"), "{stderr}");
-    if output.status.success() { Ok(stdout) } else { Err(stderr) }
+fn everwas(
+    project: &Scratch,
+    url: &str,
+    settings: &str,
+    arguments: &[&str],
+) -> Result<String, String> {
+    project.write(
+        "everwas.toml",
+        format!("[sources.'public.t']\nurl_env = 'DB'\n{settings}"),
+    );
+    let output = project
+        .command()
+        .env("DB", url)
+        .args(arguments)
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(
+        !stderr.contains("hunter") && !stderr.contains("panicked"),
+        "{stderr}"
+    );
+    if output.status.success() {
+        Ok(stdout)
+    } else {
+        Err(stderr)
+    }
 }
 
 fn read(url: &str, settings: &str) -> Result<String, String> {
-    everwas(&Scratch::new(), url, settings, &["query", "SELECT * FROM public.t", "--format", "csv"])
+    everwas(
+        &Scratch::new(),
+        url,
+        settings,
+        &["query", "SELECT * FROM public.t", "--format", "csv"],
+    )
 }
 
 #[track_caller]
@@ -88,12 +140,27 @@ impl Drop for Server {
 #[ignore = "needs Postgres"]
 fn every_type_arrives_without_loss() {
     let cases = [
-        ("bigint", "-9223372036854775808", "Int64", "-9223372036854775808"),
+        (
+            "bigint",
+            "-9223372036854775808",
+            "Int64",
+            "-9223372036854775808",
+        ),
         ("smallint", "-7", "Int16", "-7"),
         ("boolean", "true", "Boolean", "true"),
         ("real", "0.1", "Float32", "0.1"),
-        ("float8", "0.30000000000000004", "Float64", "0.30000000000000004"),
-        ("numeric(38, 20)", "-1.00000000000000000001", "Decimal128(38, 20)", "-1.00000000000000000001"),
+        (
+            "float8",
+            "0.30000000000000004",
+            "Float64",
+            "0.30000000000000004",
+        ),
+        (
+            "numeric(38, 20)",
+            "-1.00000000000000000001",
+            "Decimal128(38, 20)",
+            "-1.00000000000000000001",
+        ),
         (
             "numeric",
             "1.2345678901234567890123456789012345678900",
@@ -105,11 +172,31 @@ fn every_type_arrives_without_loss() {
         ("char(3)", "ä", "Utf8View", "ä"),
         ("bytea", "\\x00ff", "BinaryView", "00ff"),
         ("date", "1969-07-20", "Date32", "1969-07-20"),
-        ("timestamp", "9999-12-31 23:59:59.999999", "Timestamp", "9999-12-31 23:59:59.999999"),
-        ("timestamptz", "2024-03-01 00:30+01", "Timestamp", "2024-02-29 23:30:00"),
-        ("tstzrange", "[2024-03-01 00:30+01,)", "Utf8View", "[\"2024-02-29 23:30:00+00\",)"),
+        (
+            "timestamp",
+            "9999-12-31 23:59:59.999999",
+            "Timestamp",
+            "9999-12-31 23:59:59.999999",
+        ),
+        (
+            "timestamptz",
+            "2024-03-01 00:30+01",
+            "Timestamp",
+            "2024-02-29 23:30:00",
+        ),
+        (
+            "tstzrange",
+            "[2024-03-01 00:30+01,)",
+            "Utf8View",
+            "[\"2024-02-29 23:30:00+00\",)",
+        ),
         ("interval", "1 month 2 seconds", "Utf8View", "P1MT2S"),
-        ("uuid", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "Utf8View", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
+        (
+            "uuid",
+            "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11",
+            "Utf8View",
+            "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+        ),
         ("jsonb", "{\"a\":1.10}", "Utf8View", "{\"a\": 1.10}"),
         ("mood", "glad", "Utf8View", "glad"),
         ("positive", "3", "Int32", "3"),
@@ -119,19 +206,44 @@ fn every_type_arrives_without_loss() {
         ("mood[]", "{glad}", "List(Utf8", "[glad]"),
     ];
     let server = Server::start();
-    let columns: Vec<_> =
-        cases.iter().enumerate().map(|(at, (kind, value, ..))| format!("'{value}'::{kind} AS \"C {at}\"")).collect();
-    server.run("CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN positive AS int CHECK (VALUE > 0)");
-    server.run(&format!("CREATE TABLE t AS SELECT {}; INSERT INTO t DEFAULT VALUES", columns.join(", ")));
-    let items: Vec<_> =
-        (0..cases.len()).map(|at| format!("arrow_typeof(\"C {at}\"), \"C {at}\", \"C {at}\" IS NULL")).collect();
+    let columns: Vec<_> = cases
+        .iter()
+        .enumerate()
+        .map(|(at, (kind, value, ..))| format!("'{value}'::{kind} AS \"C {at}\""))
+        .collect();
+    server
+        .run("CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN positive AS int CHECK (VALUE > 0)");
+    server.run(&format!(
+        "CREATE TABLE t AS SELECT {}; INSERT INTO t DEFAULT VALUES",
+        columns.join(", ")
+    ));
+    let items: Vec<_> = (0..cases.len())
+        .map(|at| format!("arrow_typeof(\"C {at}\"), \"C {at}\", \"C {at}\" IS NULL"))
+        .collect();
     let sql = format!("SELECT {} FROM public.t", items.join(", "));
-    let output = everwas(&Scratch::new(), &server.url(), "", &["query", &sql, "--format", "csv"]).unwrap();
-    let rows: Vec<_> = csv::Reader::from_reader(output.as_bytes()).into_records().map(Result::unwrap).collect();
+    let output = everwas(
+        &Scratch::new(),
+        &server.url(),
+        "",
+        &["query", &sql, "--format", "csv"],
+    )
+    .unwrap();
+    let rows: Vec<_> = csv::Reader::from_reader(output.as_bytes())
+        .into_records()
+        .map(Result::unwrap)
+        .collect();
     for (at, (kind, _, held_as, shown)) in cases.into_iter().enumerate() {
-        assert!(rows[0][3 * at].starts_with(held_as), "{kind} is {}", &rows[0][3 * at]);
+        assert!(
+            rows[0][3 * at].starts_with(held_as),
+            "{kind} is {}",
+            &rows[0][3 * at]
+        );
         assert_eq!(
-            [&rows[0][3 * at + 1], &rows[0][3 * at + 2], &rows[1][3 * at + 2]],
+            [
+                &rows[0][3 * at + 1],
+                &rows[0][3 * at + 2],
+                &rows[1][3 * at + 2]
+            ],
             [shown, "false", "true"],
             "{kind}"
         );
@@ -142,7 +254,11 @@ fn every_type_arrives_without_loss() {
         ("'NaN'::numeric(4, 1)", "NaN"),
         ("'{{1},{2}}'::int[]", "an array of more than one dimension"),
     ] {
-        fails(&server.url(), &format!("query = \"SELECT {value} AS x\""), &format!("`x` holds {phrase}"));
+        fails(
+            &server.url(),
+            &format!("query = \"SELECT {value} AS x\""),
+            &format!("`x` holds {phrase}"),
+        );
     }
 }
 
@@ -151,16 +267,25 @@ fn every_type_arrives_without_loss() {
 fn a_table_is_a_name_and_a_query_only_reads() {
     let server = Server::start();
     let url = server.url();
-    server.run("CREATE TABLE \"My Items\" AS SELECT 1 AS id; CREATE TABLE t (id int); CREATE SEQUENCE s");
+    server.run(
+        "CREATE TABLE \"My Items\" AS SELECT 1 AS id; CREATE TABLE t (id int); CREATE SEQUENCE s",
+    );
     assert_eq!(read(&url, "").unwrap(), "id\n");
     assert_eq!(read(&url, "table = '\"My Items\"'").unwrap(), "id\n1\n");
-    assert_eq!(read(&url, "query = 'SELECT 2 AS n -- two'").unwrap(), "n\n2\n");
+    assert_eq!(
+        read(&url, "query = 'SELECT 2 AS n -- two'").unwrap(),
+        "n\n2\n"
+    );
     let many = read(&url, "query = 'SELECT generate_series(1, 20000) AS n;'").unwrap();
     assert_eq!(many.lines().count(), 20_001);
     fails(&url, "table = 't WHERE false'", "invalid name syntax");
     fails(&url, "table = 'missing'", "does not exist");
     fails(&url, "query = \"SELECT nextval('s')\"", "read-only");
-    fails(&url.replace("hunter2", "hunter3"), "", "password authentication failed");
+    fails(
+        &url.replace("hunter2", "hunter3"),
+        "",
+        "password authentication failed",
+    );
 }
 
 #[test]
@@ -168,22 +293,45 @@ fn a_table_is_a_name_and_a_query_only_reads() {
 fn a_history_follows_a_table_and_a_broken_copy_deletes_nothing() {
     let server = Server::start();
     let project = Scratch::with_model(HISTORY, "SELECT * FROM public.t");
-    let run = |settings: &str, time| everwas(&project, &server.url(), settings, &["run", "--execution-time", time]);
+    let run = |settings: &str, time| {
+        everwas(
+            &project,
+            &server.url(),
+            settings,
+            &["run", "--execution-time", time],
+        )
+    };
     server.run("CREATE TABLE t AS SELECT id, 1 AS fee FROM generate_series(1, 20000) id");
     run("", "2024-03-01").unwrap();
-    server.run("UPDATE t SET fee = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (0, 3)");
+    server.run(
+        "UPDATE t SET fee = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (0, \
+         3)",
+    );
     run("", "2024-03-02").unwrap();
     for (ending, phrase) in [
-        ("pg_terminate_backend(pg_backend_pid())", "cannot read from Postgres"),
+        (
+            "pg_terminate_backend(pg_backend_pid())",
+            "cannot read from Postgres",
+        ),
         ("1 / (id - id) = 0", "division by zero"),
     ] {
-        let query = format!("query = 'SELECT * FROM t WHERE CASE WHEN id = 19000 THEN {ending} ELSE true END'");
+        let query = format!(
+            "query = 'SELECT * FROM t WHERE CASE WHEN id = 19000 THEN {ending} ELSE true END'"
+        );
         let error = run(&query, "2024-03-03").unwrap_err();
         assert!(error.contains(phrase), "{error}");
     }
     assert_eq!(
-        project.rows("SELECT id, fee, valid_from::DATE, valid_to::DATE FROM db.m WHERE id < 3 OR valid_to IS NOT NULL"),
-        ["0,3,2024-03-02,", "1,1,1970-01-01,2024-03-02", "1,2,2024-03-02,", "2,1,1970-01-01,2024-03-02"]
+        project.rows(
+            "SELECT id, fee, valid_from::DATE, valid_to::DATE FROM db.m WHERE id < 3 OR valid_to \
+             IS NOT NULL"
+        ),
+        [
+            "0,3,2024-03-02,",
+            "1,1,1970-01-01,2024-03-02",
+            "1,2,2024-03-02,",
+            "2,1,1970-01-01,2024-03-02"
+        ]
     );
 }
 
@@ -194,9 +342,19 @@ fn tls_checks_the_certificate_and_the_name() {
     let authority = server.folder.path().join("ca.pem").display().to_string();
     let url = server.url();
     let query = "query = 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'";
-    assert_eq!(read(&format!("{url}?sslrootcert={authority}"), query).unwrap(), "ssl\ntrue\n");
+    assert_eq!(
+        read(&format!("{url}?sslrootcert={authority}"), query).unwrap(),
+        "ssl\ntrue\n"
+    );
     fails(&format!("{url}?sslmode=require"), query, "UnknownIssuer");
-    fails(&format!("{}?sslrootcert={authority}", url.replace("localhost", "127.0.0.1")), query, "not valid for name");
+    fails(
+        &format!(
+            "{}?sslrootcert={authority}",
+            url.replace("localhost", "127.0.0.1")
+        ),
+        query,
+        "not valid for name",
+    );
 }
 
 #[test]
@@ -204,8 +362,10 @@ fn tls_checks_the_certificate_and_the_name() {
 fn rows_that_a_policy_hides_never_look_deleted() {
     let server = Server::start();
     server.run(
-        "CREATE TABLE t AS SELECT generate_series(1, 2) AS id; CREATE USER reader PASSWORD 'hunter2';
-         GRANT SELECT ON t TO reader; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1)",
+        "CREATE TABLE t AS SELECT generate_series(1, 2) AS id; CREATE USER reader PASSWORD \
+         'hunter2';
+         GRANT SELECT ON t TO reader; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON \
+         t USING (id = 1)",
     );
     let url = server.url().replace("owner", "reader");
     fails(&url, "", "row-level security");

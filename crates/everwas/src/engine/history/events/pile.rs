@@ -51,7 +51,8 @@ pub(super) struct Record {
 struct Key {
     /// From 1.
     number: u32,
-    /// Where the key's history may start to change: the time of its first new event, cut as versions' times are.
+    /// Where the key's history may start to change: the time of its first new event, cut as
+    /// versions' times are.
     from: Time,
 }
 
@@ -62,7 +63,8 @@ pub(super) struct Pile {
     pub null_keys: u64,
     /// The columns of the query that the table has gained since it was made.
     added: Vec<String>,
-    /// For each batch of stored versions, the number of its file in the draft and its rows' positions.
+    /// For each batch of stored versions, the number of its file in the draft and its rows'
+    /// positions.
     places: HashMap<u32, (usize, Vec<u64>)>,
 }
 
@@ -74,7 +76,12 @@ struct Gatherer<'a> {
 }
 
 impl Pile {
-    pub(super) fn gather(job: &Job<'_>, draft: &Draft<'_>, shard: Shard, new: Vec<RecordBatch>) -> Result<Self> {
+    pub(super) fn gather(
+        job: &Job<'_>,
+        draft: &Draft<'_>,
+        shard: Shard,
+        new: Vec<RecordBatch>,
+    ) -> Result<Self> {
         let shape = job.shape;
         let versions = job.shape.history()?;
         let grain = versions.grain;
@@ -92,16 +99,37 @@ impl Pile {
             keys.upsert(&batch_keys, |row, key| {
                 let from = grain.cut(Time::from_micros(times[row]));
                 *key = match key.number {
-                    0 => Key { number: numbered.fetch_add(1, Ordering::Relaxed) + 1, from },
-                    number => Key { number, from: key.from.min(from) },
+                    0 => Key {
+                        number: numbered.fetch_add(1, Ordering::Relaxed) + 1,
+                        from,
+                    },
+                    number => Key {
+                        number,
+                        from: key.from.min(from),
+                    },
                 };
             });
-            Ok(times.iter().min().map(|first| grain.cut(Time::from_micros(*first))))
+            Ok(times
+                .iter()
+                .min()
+                .map(|first| grain.cut(Time::from_micros(*first))))
         });
-        let first = firsts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
+        let first = firsts
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .min();
 
-        let added = shape.table.fields().iter().skip_while(|field| **field != versions.to).map(|field| field.name());
-        let added = added.filter(|name| shape.given.index_of(name).is_ok()).cloned().collect();
+        let added = shape
+            .table
+            .fields()
+            .iter()
+            .skip_while(|field| **field != versions.to)
+            .map(|field| field.name());
+        let added = added
+            .filter(|name| shape.given.index_of(name).is_ok())
+            .cloned()
+            .collect();
         let pile = Self {
             added,
             batches: Vec::new(),
@@ -109,14 +137,22 @@ impl Pile {
             null_keys: null_keys.into_inner(),
             places: HashMap::new(),
         };
-        let gatherer = Gatherer { job, bytes: keys.bytes().into(), keys, pile: pile.into() };
-        new.into_par_iter().try_for_each(|batch| gatherer.add(&batch, |_| (Source::New, false)).map(drop))?;
+        let gatherer = Gatherer {
+            job,
+            bytes: keys.bytes().into(),
+            keys,
+            pile: pile.into(),
+        };
+        new.into_par_iter()
+            .try_for_each(|batch| gatherer.add(&batch, |_| (Source::New, false)).map(drop))?;
         if let Some(first) = first {
             gatherer.add_versions(draft, first)?;
             gatherer.add_journal(draft, first)?;
         }
         let mut pile = gatherer.pile.into_inner();
-        pile.records.par_sort_unstable_by_key(|record| (record.key, record.time, record.source, record.identity));
+        pile.records.par_sort_unstable_by_key(|record| {
+            (record.key, record.time, record.source, record.identity)
+        });
         Ok(pile)
     }
 
@@ -136,7 +172,8 @@ impl Pile {
         &self.batches[record.batch as usize]
     }
 
-    /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old` makes no other event.
+    /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old`
+    /// makes no other event.
     pub(super) fn is_same_event(&self, old: &Record, new: &Record) -> bool {
         let cell_hash = |name: &String| {
             let stored = self.batch_of(old).column_by_name(name)?;
@@ -144,17 +181,30 @@ impl Pile {
             let mut sum = [0];
             stored
                 .is_null(old.row as usize)
-                .then(|| hash::add_column(&given.slice(new.row as usize, 1), hash::salt(name), &mut sum))?
+                .then(|| {
+                    hash::add_column(
+                        &given.slice(new.row as usize, 1),
+                        hash::salt(name),
+                        &mut sum,
+                    )
+                })?
                 .ok()?;
             Some(sum[0])
         };
         old.identity == new.identity
-            || self.added.iter().filter_map(cell_hash).fold(old.identity, u64::wrapping_add) == new.identity
+            || self
+                .added
+                .iter()
+                .filter_map(cell_hash)
+                .fold(old.identity, u64::wrapping_add)
+                == new.identity
     }
 
     /// A stored version's file and position.
     pub(super) fn place(&self, record: &Record) -> Option<(usize, u64)> {
-        self.places.get(&record.batch).map(|(file, positions)| (*file, positions[record.row as usize]))
+        self.places
+            .get(&record.batch)
+            .map(|(file, positions)| (*file, positions[record.row as usize]))
     }
 
     /// The rows of these records, with the columns of `shape.data`.
@@ -185,43 +235,65 @@ impl Gatherer<'_> {
         let versions = self.job.shape.history()?;
         let store = draft.store();
         let files = draft.files.par_iter().enumerate();
-        files.filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first)).try_for_each(
-            |(number, file)| {
+        files
+            .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
+            .try_for_each(|(number, file)| {
                 let reader = file.open(store)?;
                 let wanted = Masks::default();
-                reader.read(&shape.keyed([versions.to.clone()]), file.live(store)?, |chunk| {
-                    let end = versions.ends(&chunk.batch)?;
-                    let rows = self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
-                    wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
-                    Ok(())
-                })?;
-                reader.read(&shape.table, Select::Only(&wanted.of(file)), |Chunk { batch, positions }| {
-                    let added = self.add(&batch, |_| (Source::Version, false))?;
-                    self.pile.lock().places.insert(added, (number, positions));
-                    Ok(())
-                })
-            },
-        )
+                reader.read(
+                    &shape.keyed([versions.to.clone()]),
+                    file.live(store)?,
+                    |chunk| {
+                        let end = versions.ends(&chunk.batch)?;
+                        let rows =
+                            self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
+                        wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
+                        Ok(())
+                    },
+                )?;
+                reader.read(
+                    &shape.table,
+                    Select::Only(&wanted.of(file)),
+                    |Chunk { batch, positions }| {
+                        let added = self.add(&batch, |_| (Source::Version, false))?;
+                        self.pile.lock().places.insert(added, (number, positions));
+                        Ok(())
+                    },
+                )
+            })
     }
 
     fn add_journal(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
         let columns = journal::schema(&self.job.shape.data);
-        draft.state.contents.journal.par_iter().filter(|file| file.last >= first).try_for_each(|file| {
-            file.open(draft.store())?.read(&columns, Select::All, |chunk| {
-                let times = journal::times(&chunk.batch)?;
-                let batch =
-                    rows::take(&chunk.batch, &self.bearing(&chunk.batch, |row| Time::from_micros(times[row]))?)?;
-                let actions = journal::actions(&batch)?;
-                let is = |row: usize, action: Action| actions[row] == action as i8;
-                self.add(&batch, |row| {
-                    (
-                        if is(row, Action::Replaced) { Source::Replaced } else { Source::Journal },
-                        is(row, Action::Delete),
-                    )
-                })
-                .map(drop)
+        draft
+            .state
+            .contents
+            .journal
+            .par_iter()
+            .filter(|file| file.last >= first)
+            .try_for_each(|file| {
+                file.open(draft.store())?
+                    .read(&columns, Select::All, |chunk| {
+                        let times = journal::times(&chunk.batch)?;
+                        let batch = rows::take(
+                            &chunk.batch,
+                            &self.bearing(&chunk.batch, |row| Time::from_micros(times[row]))?,
+                        )?;
+                        let actions = journal::actions(&batch)?;
+                        let is = |row: usize, action: Action| actions[row] == action as i8;
+                        self.add(&batch, |row| {
+                            (
+                                if is(row, Action::Replaced) {
+                                    Source::Replaced
+                                } else {
+                                    Source::Journal
+                                },
+                                is(row, Action::Delete),
+                            )
+                        })
+                        .map(drop)
+                    })
             })
-        })
     }
 
     /// The rows whose key has new events that begin no later than the row's `reach`, rising.
@@ -234,7 +306,8 @@ impl Gatherer<'_> {
         Ok(found)
     }
 
-    /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether it was a delete.
+    /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether
+    /// it was a delete.
     fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
         let shape = self.job.shape;
         let batch = rows::compact(batch)?;
@@ -242,9 +315,16 @@ impl Gatherer<'_> {
         let marks = shape.marker.marks(&batch)?;
         let mut identities = vec![0; batch.num_rows()];
         hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
-        let deletes = shape.delete_when.as_ref().map(|condition| condition.evaluate(&batch)).transpose()?;
-        let deletes =
-            |row| deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row));
+        let deletes = shape
+            .delete_when
+            .as_ref()
+            .map(|condition| condition.evaluate(&batch))
+            .transpose()?;
+        let deletes = |row| {
+            deletes
+                .as_ref()
+                .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
+        };
         let mut records = Vec::with_capacity(batch.num_rows());
         self.keys.find(&shape.keys(&batch)?, |row, key| {
             let (source, was_delete) = kind(row);
@@ -262,11 +342,18 @@ impl Gatherer<'_> {
             });
         });
         let size = rows::size(&batch) + records.len() * BYTES_PER_EVENT;
-        self.job.check_memory(self.keys.shard(), self.bytes.fetch_add(size, Ordering::Relaxed) + size)?;
+        self.job.check_memory(
+            self.keys.shard(),
+            self.bytes.fetch_add(size, Ordering::Relaxed) + size,
+        )?;
 
         let mut pile = self.pile.lock();
         let number = rows::number(pile.batches.len());
-        pile.records.extend(records.into_iter().map(|record| Record { batch: number, ..record }));
+        pile.records
+            .extend(records.into_iter().map(|record| Record {
+                batch: number,
+                ..record
+            }));
         pile.batches.push(batch);
         Ok(number)
     }

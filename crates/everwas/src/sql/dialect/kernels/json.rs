@@ -10,15 +10,19 @@ use crate::sql::dialect::convert::double_text;
 
 pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
     let body: Body = match name {
-        "duckdb_json" => |row| Ok(duckdb(row)?.map_or(Value::Null, |found| Value::Text(found.to_string()))),
+        "duckdb_json" => {
+            |row| Ok(duckdb(row)?.map_or(Value::Null, |found| Value::Text(found.to_string())))
+        }
         "duckdb_json_text" => |row| Ok(text(duckdb(row)?)),
         "spark_json_text" => |row| {
             let path = row.text(1).strip_prefix('$').map(steps).transpose()?;
-            let found = path.and_then(|path| descend(serde_json::from_str(row.text(0)).ok()?, &path));
+            let found =
+                path.and_then(|path| descend(serde_json::from_str(row.text(0)).ok()?, &path));
             Ok(match exact(found)? {
-                Some(Json::Number(number)) if number.is_f64() => {
-                    Value::Text(double_text(Dialect::Spark, number.as_f64().unwrap_or_default()))
-                }
+                Some(Json::Number(number)) if number.is_f64() => Value::Text(double_text(
+                    Dialect::Spark,
+                    number.as_f64().unwrap_or_default(),
+                )),
                 other => text(other),
             })
         },
@@ -39,7 +43,9 @@ fn steps(path: &str) -> Result<Vec<Step<'_>>> {
     while !rest.is_empty() {
         let next = || {
             if let Some(quoted) = rest.strip_prefix(".\"") {
-                return quoted.split_once('"').map(|(key, rest)| (Step::Key(key), rest));
+                return quoted
+                    .split_once('"')
+                    .map(|(key, rest)| (Step::Key(key), rest));
             }
             if let Some(named) = rest.strip_prefix('.') {
                 let (key, rest) = named.split_at(named.find(['.', '[']).unwrap_or(named.len()));
@@ -69,9 +75,14 @@ fn descend(json: Json, path: &[Step<'_>]) -> Option<Json> {
 
 /// A third argument says that the second is a place in a list.
 fn duckdb(row: &Row<'_>) -> Result<Option<Json>> {
-    let json = serde_json::from_str(row.text(0)).map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
+    let json = serde_json::from_str(row.text(0))
+        .map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
     let path = match row.text(1) {
-        _ if row.has(2) => vec![Step::Index(row.int(1).try_into().map_err(|_| unsupported(&row.int(1).to_string()))?)],
+        _ if row.has(2) => vec![Step::Index(
+            row.int(1)
+                .try_into()
+                .map_err(|_| unsupported(&row.int(1).to_string()))?,
+        )],
         path if path.starts_with('$') => steps(&path[1..])?,
         path if path.starts_with('/') || path.is_empty() => return Err(unsupported(path)),
         key => vec![Step::Key(key)],
@@ -86,13 +97,18 @@ fn exact(found: Option<Json>) -> Result<Option<Json>> {
             Json::Array(items) => items.iter().any(is_extreme),
             Json::Object(fields) => fields.values().any(is_extreme),
             _ => {
-                json.is_f64() && json.as_f64().is_some_and(|value| value != 0.0 && !(1e-5..1e16).contains(&value.abs()))
+                json.is_f64()
+                    && json
+                        .as_f64()
+                        .is_some_and(|value| value != 0.0 && !(1e-5..1e16).contains(&value.abs()))
             }
         }
     }
     if found.as_ref().is_some_and(is_extreme) {
-        return Err(bad("a number in JSON is too large or too small to be given as it is written")
-            .with_hint("take it out with `regexp_extract`"));
+        return Err(
+            bad("a number in JSON is too large or too small to be given as it is written")
+                .with_hint("take it out with `regexp_extract`"),
+        );
     }
     Ok(found)
 }

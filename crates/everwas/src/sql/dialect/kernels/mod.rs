@@ -1,4 +1,5 @@
-//! The functions that the lists of overloads need and DataFusion lacks. Each gives NULL if an argument is NULL.
+//! The functions that the lists of overloads need and DataFusion lacks. Each gives NULL if an
+//! argument is NULL.
 
 mod json;
 pub(super) mod numbers;
@@ -12,7 +13,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 
 pub(super) use self::rows::{Row, Value, map_rows};
@@ -40,7 +42,9 @@ pub(crate) struct Kernel {
 /// The kernel that a body in the lists calls by this name.
 pub(super) fn find(name: &str) -> Option<Arc<ScalarUDF>> {
     let bare = name.strip_prefix('_')?;
-    let (returns, body) = [texts::find, times::find, numbers::find, json::find].iter().find_map(|find| find(bare))?;
+    let (returns, body) = [texts::find, times::find, numbers::find, json::find]
+        .iter()
+        .find_map(|find| find(bare))?;
     Some(Arc::new(Kernel::with(name, returns, body).into()))
 }
 
@@ -56,7 +60,12 @@ impl Kernel {
     }
 
     fn with(name: &str, returns: Returns, body: Body) -> Self {
-        Self { name: name.into(), returns, body, signature: Signature::variadic_any(Volatility::Immutable) }
+        Self {
+            name: name.into(),
+            returns,
+            body,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }
     }
 
     pub(super) fn call(self, arguments: Vec<Expr>) -> Expr {
@@ -64,7 +73,14 @@ impl Kernel {
     }
 
     fn identity(&self) -> (&str, Option<&DataType>) {
-        (&self.name, if let Returns::Always(to) = &self.returns { Some(to) } else { None })
+        (
+            &self.name,
+            if let Returns::Always(to) = &self.returns {
+                Some(to)
+            } else {
+                None
+            },
+        )
     }
 }
 
@@ -97,21 +113,33 @@ impl ScalarUDFImpl for Kernel {
 
     fn return_field_from_args(&self, args: ReturnFieldArgs<'_>) -> Result<FieldRef> {
         let second = match args.scalar_arguments.get(1) {
-            Some(Some(ScalarValue::Int64(Some(number)))) => (*number).clamp(-100, 100).try_into().unwrap_or_default(),
+            Some(Some(ScalarValue::Int64(Some(number)))) => {
+                (*number).clamp(-100, 100).try_into().unwrap_or_default()
+            }
             _ => 0,
         };
         let to = match &self.returns {
             Returns::Always(to) => to.clone(),
-            Returns::From(derive) => {
-                derive(args.arg_fields.first().map_or(&DataType::Null, |first| first.data_type()), second)
-            }
+            Returns::From(derive) => derive(
+                args.arg_fields
+                    .first()
+                    .map_or(&DataType::Null, |first| first.data_type()),
+                second,
+            ),
         };
         Ok(Field::new(self.name(), to, true).into())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let is_constant = call.args.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
-        let rows = if is_constant { call.number_rows.min(1) } else { call.number_rows };
+        let is_constant = call
+            .args
+            .iter()
+            .all(|value| matches!(value, ColumnarValue::Scalar(_)));
+        let rows = if is_constant {
+            call.number_rows.min(1)
+        } else {
+            call.number_rows
+        };
         let values = map_rows(&call.args, rows, call.return_type(), self.body).map_err(carry)?;
         if is_constant && rows == 1 {
             return ScalarValue::try_from_array(&values, 0).map(ColumnarValue::Scalar);
