@@ -11,6 +11,7 @@ use crate::options::RunOptions;
 use crate::output::{Format, RowWriter};
 use crate::project::{Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Progress, RunReport, Status};
+use crate::sql::Catalog;
 
 impl Project {
     /// Brings the models' tables up to date, each in one commit or none.

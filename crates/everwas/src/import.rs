@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::report::{ModelReport, TimeRange};
+use crate::sql::Catalog;
 use crate::{Project, RunOptions, engine};
 
 /// The tool that wrote a history.

@@ -35,6 +35,7 @@ mod rows;
 mod source;
 mod spark;
 mod sql;
+mod stop;
 mod storage;
 mod table;
 #[cfg(test)]

@@ -1,16 +1,12 @@
 //! What a caller can ask of a run.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use everwas_rules::time::Time;
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
-use crate::error::{Error, ErrorKind, Result};
 use crate::project::ByteSize;
+use crate::stop::Stop;
 
 /// The options of a run. Start from [`RunOptions::default`].
 #[derive(Clone, Debug, Default)]
@@ -58,38 +54,10 @@ impl RunOptions {
 
     /// Stops soon after another thread, or a signal handler, sets `flag`.
     ///
-    /// The model at work then fails with [`ErrorKind::Interrupted`] and deletes what it wrote,
+    /// The model at work then fails with [`Interrupted`](crate::ErrorKind::Interrupted) and deletes what it wrote,
     /// unless its commit is already under way. No further model starts.
     pub fn stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.stop = Stop(flag);
+        self.stop = Stop::new(flag);
         self
-    }
-}
-
-/// Whether the caller has asked to stop.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Stop(Arc<AtomicBool>);
-
-impl Stop {
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) {
-            return Err(Error::new(ErrorKind::Interrupted, "interrupted")
-                .with_hint("run the same command again"));
-        }
-        Ok(())
-    }
-
-    /// Blocks until `work` is done, or the caller asks to stop.
-    pub(crate) fn wait<T>(&self, runtime: &Handle, work: impl Future<Output = T>) -> Result<T> {
-        const POLL: Duration = Duration::from_millis(100);
-        runtime.block_on(async {
-            let mut work = pin!(work);
-            loop {
-                self.check()?;
-                if let Ok(done) = timeout(POLL, &mut work).await {
-                    return Ok(done);
-                }
-            }
-        })
     }
 }

@@ -12,9 +12,8 @@ mod relations;
 
 use std::collections::BTreeMap;
 
-pub use self::constant::Constant;
 pub(crate) use self::constant::name as quoted_name;
-pub use self::constant::string as quoted_string;
+pub use self::constant::{Constant, string as quoted_string};
 pub use self::dates::Times;
 pub(crate) use self::expand::Expander;
 use self::nodes::{Class, Node};

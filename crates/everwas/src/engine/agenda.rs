@@ -9,7 +9,7 @@ use everwas_rules::time::Time;
 use super::job::{Job, listed};
 use super::survey::{self, Holdings, Survey};
 use crate::error::{Error, Result};
-use crate::table::{Contents, SourceRecord};
+use crate::table::Contents;
 
 pub(super) struct Agenda {
     /// The batches to apply, oldest first.
@@ -95,9 +95,10 @@ impl Agenda {
         match job.model.kind.history().map(|history| &history.feed) {
             Some(Feed::Events { .. }) => {
                 contents.source =
-                    SourceRecord::new(job, &files, std::iter::repeat(BTreeMap::new()));
+                    survey::source_record(job, &files, std::iter::repeat(BTreeMap::new()));
                 unread.retain(|file| {
-                    contents.source.query != before.query || !before.knows(&files[*file])
+                    contents.source.query != before.query
+                        || !survey::is_known(&before, &files[*file])
                 });
                 has_news = unread.iter().any(|file| !files[*file].is_whole_query());
             }

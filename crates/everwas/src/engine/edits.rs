@@ -9,7 +9,7 @@ use everwas_rules::batches::Tally;
 use everwas_rules::time::Time;
 
 use super::job::{Job, listed};
-use super::survey::Holdings;
+use super::survey::{Holdings, is_known};
 use crate::error::{Error, Result};
 use crate::source::SourceFile;
 use crate::table::{Contents, SourceRecord};
@@ -25,7 +25,8 @@ pub(super) fn check_times(
     // A file that has changed may well hold other batches, so it counts only if the ingest column's
     // SQL changed too.
     let is_comparable = |file: &&SourceFile| {
-        before.knows(file) || (before.ingest != now.ingest && before.files.contains_key(&file.name))
+        is_known(before, file)
+            || (before.ingest != now.ingest && before.files.contains_key(&file.name))
     };
     let times_in = |record: &SourceRecord| -> BTreeSet<Time> {
         files
@@ -65,7 +66,7 @@ pub(super) fn recount(
 ) {
     // Where a file has changed as well, fewer rows may be a loss, so they are not put down to the
     // edit.
-    let is_the_edits_doing = |file: &SourceFile| before.knows(file) || file.is_whole_query();
+    let is_the_edits_doing = |file: &SourceFile| is_known(before, file) || file.is_whole_query();
     let mut unsure = Vec::new();
     for (time, record) in contents
         .batches
@@ -95,7 +96,9 @@ pub(super) fn recount(
                     (rows + now).saturating_sub(*then)
                 })
         };
-        if rows > record.applied.rows && !read_before.iter().any(|(file, ..)| before.knows(file)) {
+        if rows > record.applied.rows
+            && !read_before.iter().any(|(file, ..)| is_known(before, file))
+        {
             unsure.push(*time);
         }
         let applied = std::mem::replace(

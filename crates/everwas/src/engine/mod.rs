@@ -45,7 +45,7 @@ use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
 use crate::source::morsel::STACK_BYTES;
 use crate::spark::Cluster;
-use crate::sql::Session;
+use crate::sql::{Catalog, Session};
 use crate::table::{Commit, Draft, Store, Table};
 
 /// How often a writer that lost a race starts again from the winner's version.
@@ -110,7 +110,7 @@ fn start<T: Send>(
             .or(project.settings().memory_limit)
             .map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
-        let mut session = Session::new(project, runtime.handle(), now, memory / 2)?;
+        let mut session = project.session(runtime.handle(), now, memory / 2)?;
         session.stop = options.stop.clone();
         let connect = |server| Cluster::connect(server, runtime.handle(), options.stop.clone());
         session.cluster = choose(project.server()?.map(connect).transpose()?).map(Arc::new);

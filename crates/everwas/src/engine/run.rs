@@ -159,7 +159,7 @@ impl Engine<'_> {
         interval: Option<Interval>,
     ) -> Result<Query> {
         let source = &table.state.contents.source;
-        let is_known = |file: &SourceFile| source.knows(file);
+        let is_known = |file: &SourceFile| survey::is_known(source, file);
         let is_events = matches!(
             model.definition.kind.history().map(|history| &history.feed),
             Some(Feed::Events { .. })

@@ -51,51 +51,6 @@ pub(super) fn files(job: &Job<'_>) -> Vec<SourceFile> {
     job.query.files().map_or_else(whole, <[SourceFile]>::to_vec)
 }
 
-impl SourceFile {
-    /// Whether it stands for all of a query that does not work row by row.
-    pub(super) fn is_whole_query(&self) -> bool {
-        self.name.is_empty()
-    }
-}
-
-impl SourceRecord {
-    /// Whether no run has surveyed the source, as when the model had no ingest column.
-    pub(super) fn is_blank(&self) -> bool {
-        self.query.is_empty()
-    }
-
-    pub(super) fn knows(&self, file: &SourceFile) -> bool {
-        !file.is_whole_query()
-            && self
-                .files
-                .get(&file.name)
-                .is_some_and(|record| record.signature == file.signature)
-    }
-
-    /// A record of `files`, which hold these rows.
-    pub(super) fn new(
-        job: &Job<'_>,
-        files: &[SourceFile],
-        rows: impl IntoIterator<Item = BTreeMap<Time, u64>>,
-    ) -> Self {
-        let record = |(file, rows): (&SourceFile, _)| {
-            (
-                file.name.clone(),
-                FileRecord {
-                    signature: file.signature.clone(),
-                    rows,
-                },
-            )
-        };
-        Self {
-            query: job.query.fingerprint(),
-            ingest: hash::fingerprint(job.model.ingest_sql()),
-            columns: job.query.source_columns(),
-            files: files.iter().zip(rows).map(record).collect(),
-        }
-    }
-}
-
 pub(super) struct Survey {
     pub holdings: Holdings,
     pub backlog: Backlog,
@@ -109,7 +64,7 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     let before = std::mem::take(&mut contents.source);
     let is_edited = before.query != job.query.fingerprint();
     let unread: Vec<_> = (0..files.len())
-        .filter(|file| is_edited || !before.knows(&files[*file]))
+        .filter(|file| is_edited || !is_known(&before, &files[*file]))
         .collect();
     let mut counted = count(job, &files, &unread)?;
     let known = |file: &SourceFile| {
@@ -123,7 +78,7 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         .iter()
         .enumerate()
         .map(|(index, file)| counted.remove(&index).unwrap_or_else(|| known(file)));
-    contents.source = SourceRecord::new(job, &files, rows);
+    contents.source = source_record(job, &files, rows);
 
     let mut holdings = Holdings::default();
     for (index, file) in files.iter().enumerate() {
@@ -133,7 +88,7 @@ pub(super) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     }
     let is_empty = |file: &&SourceFile| {
         !file.is_whole_query()
-            && !before.knows(file)
+            && !is_known(&before, file)
             && contents.source.files[&file.name].rows.is_empty()
     };
     if let Some(empty) = Some(listed(
@@ -425,5 +380,34 @@ fn warn_of_drift(job: &Job<'_>, differing: &[(Time, Drift)]) {
                 job.model.name
             ));
         }
+    }
+}
+
+/// Whether an earlier run has read `file` as it is now.
+pub(super) fn is_known(record: &SourceRecord, file: &SourceFile) -> bool {
+    let recorded = record.files.get(&file.name);
+    !file.is_whole_query() && recorded.is_some_and(|recorded| recorded.signature == file.signature)
+}
+
+/// A record of `files`, which hold these numbers of rows of each batch.
+pub(super) fn source_record(
+    job: &Job<'_>,
+    files: &[SourceFile],
+    rows: impl IntoIterator<Item = BTreeMap<Time, u64>>,
+) -> SourceRecord {
+    let record = |(file, rows): (&SourceFile, _)| {
+        (
+            file.name.clone(),
+            FileRecord {
+                signature: file.signature.clone(),
+                rows,
+            },
+        )
+    };
+    SourceRecord {
+        query: job.query.fingerprint(),
+        ingest: hash::fingerprint(job.model.ingest_sql()),
+        columns: job.query.source_columns(),
+        files: files.iter().zip(rows).map(record).collect(),
     }
 }

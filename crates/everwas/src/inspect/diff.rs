@@ -11,13 +11,12 @@ use everwas_rules::names::{self, quoted};
 use everwas_rules::time::Time;
 
 use super::Change;
-use super::keyed::{holds_at, in_grain, is_open, time_sql};
 use super::questions::History;
 use super::versions::Versions;
-use crate::Project;
 use crate::error::{OrBug, Result};
 use crate::output::{Format, Mark, RowWriter};
-use crate::rows;
+use crate::sql::validity::{holds_at, in_grain, is_open, time_sql};
+use crate::{Project, rows};
 
 const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
 

@@ -6,7 +6,7 @@
 //! [`report`](crate::Project::report). This module has their types.
 
 mod diff;
-pub(crate) mod keyed;
+mod keyed;
 mod plan;
 mod questions;
 mod report;

@@ -10,11 +10,13 @@ use everwas_rules::model::Validity;
 use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
 
-use super::keyed::{Keyed, Part, holds_at, text_sql, time_sql, validity_of};
+use super::keyed::{Keyed, Part};
 use super::versions::Cells;
 use crate::engine::{self, Engine};
 use crate::error::{Error, OrBug, Result};
 use crate::output::{Format, Mark, RowWriter, Texts};
+use crate::sql::Catalog;
+use crate::sql::validity::{holds_at, text_sql, time_sql, validity_of};
 use crate::types::{convert, sql_name};
 use crate::{Project, RunOptions};
 

@@ -10,15 +10,15 @@ mod sqlmesh;
 
 use std::collections::BTreeMap;
 use std::fs;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use everwas_rules::audits::{Audit, Call};
-
-use everwas_rules::model::{Defaults, Model};
+use everwas_rules::model::Defaults;
 use everwas_rules::names::{self, TableName};
+use everwas_rules::time::Time;
 use object_store::ObjectStore;
+use tokio::runtime::Handle;
 
 use self::load::Loader;
 pub use self::settings::ByteSize;
@@ -27,7 +27,9 @@ use self::sqlmesh::Config;
 use crate::error::{Error, Result};
 use crate::source::SourceSettings;
 use crate::spark::{self, EngineSetting, Server};
-use crate::storage::{Address, DurableFileSystem};
+pub(crate) use crate::sql::ProjectModel;
+use crate::sql::{Catalog, Session};
+use crate::storage::{Address, DurableFileSystem, Storage};
 
 /// A folder of models.
 #[derive(Clone, Debug)]
@@ -43,23 +45,6 @@ pub struct Project {
     warehouse: Address,
     /// What local tables are read and written through. Tests put one here that fails.
     pub(crate) disk: Arc<dyn ObjectStore>,
-}
-
-/// A model and the file that it came from.
-#[derive(Clone, Debug)]
-pub(crate) struct ProjectModel {
-    /// Relative to the project.
-    pub path: PathBuf,
-    pub definition: Model,
-    /// The mistake in its file. The definition is then only a stand-in.
-    mistake: Option<Error>,
-}
-
-impl ProjectModel {
-    /// The model, unless its file has a mistake.
-    pub(crate) fn sound(&self) -> Result<&Self> {
-        self.mistake.clone().map_or(Ok(self), Err)
-    }
 }
 
 impl Project {
@@ -246,6 +231,17 @@ impl Project {
         &self.root
     }
 
+    /// A session that plans queries over this project's models and sources.
+    pub(crate) fn session(
+        &self,
+        runtime: &Handle,
+        now: Time,
+        memory_limit: usize,
+    ) -> Result<Session> {
+        let storage = Storage::new(&self.root, self.disk.clone(), runtime);
+        Session::new(Arc::new(self.clone()), storage, runtime, now, memory_limit)
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -275,10 +271,6 @@ impl Project {
         self.models.values()
     }
 
-    pub(crate) fn model(&self, name: &TableName) -> Option<&ProjectModel> {
-        self.models.get(name)
-    }
-
     /// A run with nothing to do would look like a success to a scheduler that is in the wrong
     /// folder.
     pub(crate) fn require_models(&self) -> Result<()> {
@@ -292,19 +284,6 @@ impl Project {
             ));
         }
         Ok(())
-    }
-
-    /// The model that a user named.
-    pub(crate) fn find_model(&self, name: &str) -> Result<&ProjectModel> {
-        self.model(&self.defaults.shortened(TableName::from_dotted(name)))
-            .ok_or_else(|| {
-                let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
-                Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
-                    name,
-                    "models",
-                    known.iter().map(String::as_str),
-                ))
-            })
     }
 
     /// The `[sources."a.b"]` tables of `everwas.toml`.
@@ -326,11 +305,51 @@ impl Project {
     pub(crate) fn warehouse(&self) -> &Address {
         &self.warehouse
     }
+}
 
-    /// The folder of a model's Delta table.
-    pub(crate) fn table_address(&self, name: &TableName) -> Address {
+impl Catalog for Project {
+    fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn defaults(&self) -> &Defaults {
+        &self.defaults
+    }
+
+    fn spark_catalog(&self) -> Option<&str> {
+        self.settings.catalog.as_deref()
+    }
+
+    fn model(&self, name: &TableName) -> Option<&ProjectModel> {
+        self.models.get(name)
+    }
+
+    fn find_model(&self, name: &str) -> Result<&ProjectModel> {
+        self.model(&self.defaults.shortened(TableName::from_dotted(name)))
+            .ok_or_else(|| {
+                let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
+                Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
+                    name,
+                    "models",
+                    known.iter().map(String::as_str),
+                ))
+            })
+    }
+
+    fn table_address(&self, name: &TableName) -> Address {
         name.parts()
             .iter()
             .fold(self.warehouse.clone(), |address, part| address.join(part))
+    }
+
+    fn source_settings(&self, name: &TableName) -> Option<&SourceSettings> {
+        self.sources()
+            .find(|(known, _)| known == name)
+            .map(|(_, settings)| settings)
+    }
+
+    fn names(&self) -> Vec<TableName> {
+        let sources = self.sources().map(|(name, _)| name);
+        self.models.keys().cloned().chain(sources).collect()
     }
 }

@@ -7,6 +7,7 @@ use everwas_rules::names::TableName;
 
 use super::{Project, ProjectModel};
 use crate::error::{Error, Result};
+use crate::sql::Catalog;
 
 impl Project {
     /// The named models, or all if none is named, each after those that it reads.

@@ -4,7 +4,8 @@
 //! first put, those of one batch are numbered in a row, and threads search it without locks.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use parking_lot::Mutex;
 use prefetch_index::prefetch_index;

@@ -55,6 +55,13 @@ pub(crate) struct SourceFile {
     pub signature: String,
 }
 
+impl SourceFile {
+    /// Whether it stands for all of a query that does not work row by row.
+    pub(crate) fn is_whole_query(&self) -> bool {
+        self.name.is_empty()
+    }
+}
+
 /// What earlier runs learnt of a query's sources.
 pub(crate) struct Seen<'a> {
     /// An earlier `Query::source_columns`.

@@ -8,7 +8,6 @@ use std::{iter, panic, thread};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-
 pub(crate) use crate::rows::BATCH_ROWS;
 
 /// For every thread that plans or evaluates a query, as both recurse through its expressions.

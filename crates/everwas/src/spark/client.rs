@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 use super::address::Server;
 use super::{errors, proto};
 use crate::error::{Error, OrBug, Result};
-use crate::options::Stop;
+use crate::stop::Stop;
 
 const CLIENT: &str = concat!("everwas/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);

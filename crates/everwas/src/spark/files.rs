@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::Schema;
-use roaring::RoaringTreemap;
 
 use super::text::{self, list, string};
 use super::{Cluster, proto, raise};
 use crate::error::Result;
-use crate::table::listing;
+use crate::table::listing::{self, TableFile};
 
 /// The column of a view that holds the URL of each row's file, percent-encoded.
 pub(crate) const FILE: &str = "_everwas_file";
@@ -22,16 +21,6 @@ pub(crate) struct Files {
     /// The columns, as [`text::definition`] writes them.
     pub schema: String,
     pub options: BTreeMap<&'static str, String>,
-}
-
-/// A Parquet file of a table.
-pub(crate) struct TableFile {
-    /// Not percent-encoded, as Hadoop spells it.
-    pub url: String,
-    pub size: u64,
-    /// Masked rows included.
-    pub rows: u64,
-    pub masked: RoaringTreemap,
 }
 
 impl Files {

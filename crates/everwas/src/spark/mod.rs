@@ -25,10 +25,11 @@ use tokio::runtime::Handle;
 pub(crate) use self::address::{EngineSetting, Server};
 use self::client::Client;
 pub(crate) use self::errors::{raise, unsupported};
-pub(crate) use self::files::{FILE, Files, ROW, TableFile, with_file_values};
+pub(crate) use self::files::{FILE, Files, ROW, with_file_values};
 use self::scratch::Scratch;
 use crate::error::{Error, OrBug, Result};
-use crate::options::Stop;
+use crate::stop::Stop;
+pub(crate) use crate::table::listing::TableFile;
 use crate::types::convert;
 
 /// The session of one command.

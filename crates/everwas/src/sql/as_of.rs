@@ -9,22 +9,22 @@ use datafusion::sql::sqlparser::ast::{
 use everwas_rules::sql::parse_query;
 use everwas_rules::time::Time;
 
+use super::Catalog;
+use super::validity::{holds_at, table_sql, validity_of};
 use crate::error::{Error, OrBug, Result};
-use crate::inspect::keyed::{holds_at, table_sql, validity_of};
-use crate::project::Project;
 
 const USAGE: &str = "write it as `as_of('shop.menu', '2024-03-01')`";
 /// Stands for the time while the subquery is parsed.
 const TIME: &str = "_everwas_time";
 
 /// Replaces each call with a subquery on the history's table.
-pub(super) fn expand(query: &mut Query, project: &Project) -> Result<()> {
-    VisitMut::visit(query, &mut Expander(project))
+pub(super) fn expand(query: &mut Query, catalog: &dyn Catalog) -> Result<()> {
+    VisitMut::visit(query, &mut Expander(catalog))
         .break_value()
         .map_or(Ok(()), Err)
 }
 
-struct Expander<'a>(&'a Project);
+struct Expander<'a>(&'a dyn Catalog);
 
 impl VisitorMut for Expander<'_> {
     type Break = Error;
@@ -63,7 +63,7 @@ impl VisitorMut for Expander<'_> {
 }
 
 /// The rows that a call stands for, and the last part of the model's name.
-fn subquery(project: &Project, arguments: &[FunctionArg]) -> Result<(Query, String)> {
+fn subquery(catalog: &dyn Catalog, arguments: &[FunctionArg]) -> Result<(Query, String)> {
     let misuse =
         || Error::project("`as_of` takes a model's name in quotes, and a time").with_hint(USAGE);
     let [
@@ -73,7 +73,7 @@ fn subquery(project: &Project, arguments: &[FunctionArg]) -> Result<(Query, Stri
     else {
         return Err(misuse());
     };
-    let model = project
+    let model = catalog
         .find_model(&text_of(name).ok_or_else(misuse)?)?
         .sound()?;
     let name = &model.definition.name;

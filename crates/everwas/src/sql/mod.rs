@@ -1,6 +1,6 @@
 //! From SQL text to Arrow batches.
 //!
-//! [`syntax`] prepares the syntax tree, [`catalog`] opens the tables that it names, and DataFusion
+//! [`syntax`] prepares the syntax tree, [`resolve`] opens the tables that it names, and DataFusion
 //! plans it, by the rules of its [`dialect`]. Then [`follow`] hands casts of text cells down to the
 //! scan. A query that works row by row on one source is run by [`rowwise`], and any other by
 //! DataFusion. With a cluster, each is written out for [`spark`] instead.
@@ -20,6 +20,7 @@ mod planner;
 mod pool;
 mod query;
 mod render;
+mod resolve;
 mod rowwise;
 mod spark;
 mod spill;
@@ -29,6 +30,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod usage;
+pub(crate) mod validity;
 mod wildcard;
 
 use std::collections::BTreeMap;
@@ -44,15 +46,15 @@ use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use tokio::runtime::Handle;
 
-use self::catalog::{Catalog, Text};
+pub(crate) use self::catalog::{Catalog, ProjectModel};
 pub(crate) use self::expr::RowExpr;
 pub(crate) use self::query::Query;
+use self::resolve::{Resolver, Text};
 use crate::error::{OrBug, Result};
-use crate::options::Stop;
-use crate::project::{Project, ProjectModel};
 pub(crate) use crate::source::Seen;
 use crate::source::{Opener, Source, Usage, morsel};
 use crate::spark::Cluster;
+use crate::stop::Stop;
 use crate::storage::Storage;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async
@@ -69,7 +71,7 @@ pub(crate) struct Session {
     /// Breaks off a query that has yet to give its next rows.
     pub stop: Stop,
     now: Time,
-    project: Project,
+    catalog: Arc<dyn Catalog>,
     runtime: Handle,
     state: Arc<SessionState>,
 }
@@ -78,7 +80,8 @@ impl Session {
     /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond
     /// `memory_limit` bytes.
     pub(crate) fn new(
-        project: &Project,
+        catalog: Arc<dyn Catalog>,
+        storage: Storage,
         runtime: &Handle,
         now: Time,
         memory_limit: usize,
@@ -108,7 +111,7 @@ impl Session {
         for function in clock::functions(now) {
             state.register_udf(Arc::new(function)).or_bug()?;
         }
-        let storage = Storage::new(project.root(), project.disk.clone(), runtime);
+
         let storage = Arc::new(storage);
         let times = render::Times::at(now);
         Ok(Self {
@@ -118,7 +121,7 @@ impl Session {
             cluster: None,
             stop: Stop::default(),
             now,
-            project: project.clone(),
+            catalog,
             runtime: runtime.clone(),
             state: Arc::new(state),
         })
@@ -128,9 +131,9 @@ impl Session {
         let spark = self
             .cluster
             .as_ref()
-            .map(|cluster| (cluster, self.project.settings().catalog.as_deref()));
+            .map(|cluster| (cluster, self.catalog.spark_catalog()));
         Opener {
-            root: self.project.root(),
+            root: self.catalog.root(),
             storage: &self.storage,
             usage,
             seen,
@@ -149,7 +152,7 @@ impl Session {
     ) -> Result<Query> {
         let query = Query::new(
             self,
-            Catalog::plan(self, Text::of_model(self, model)?, seen)?,
+            Resolver::plan(self, Text::of_model(self, model)?, seen)?,
         )?;
         query
             .check_storable()
@@ -171,7 +174,7 @@ impl Session {
     ) -> Result<Query> {
         Query::new(
             self,
-            Catalog::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
+            Resolver::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
         )
     }
 }

@@ -1,7 +1,8 @@
 //! Shares a query's memory among its steps.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{

@@ -13,16 +13,16 @@ use datafusion::physical_plan::execute_stream;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
-use super::catalog::Planned;
 use super::follow::{Follower, cells_under};
+use super::resolve::Planned;
 use super::rowwise::RowWise;
 use super::spark::{Verbatim, Writer};
 use super::{Session, errors, guard, overflow, planner, sums};
 use crate::error::{Error, OrBug, Result};
-use crate::options::Stop;
 use crate::source::morsel::{self, Morsels};
 use crate::source::{PART, SourceFile};
 use crate::spark::{Cluster, text};
+use crate::stop::Stop;
 use crate::types::{convert, sql_name, stored_type};
 
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their

@@ -8,9 +8,8 @@ use everwas_rules::macros::Scope;
 pub(crate) use everwas_rules::macros::Times;
 use everwas_rules::sql::SyntaxError;
 
-use super::Session;
+use super::{ProjectModel, Session};
 use crate::error::{Error, Result};
-use crate::project::ProjectModel;
 use crate::types;
 
 impl Session {
@@ -46,8 +45,8 @@ impl Session {
                     .collect(),
             )
         };
-        let variables = &self.project.defaults.variables;
-        let catalog = self.project.defaults.catalog.as_deref();
+        let variables = &self.catalog.defaults().variables;
+        let catalog = self.catalog.defaults().catalog.as_deref();
         let done = work(Scope {
             dialect,
             variables,

@@ -4,11 +4,11 @@ use arrow::datatypes::Schema;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::StructType;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use roaring::RoaringTreemap;
 use serde_json::json;
 
 use super::{log, masks, protocol};
 use crate::error::{OrBug, Result};
-use crate::spark::TableFile;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -52,4 +52,14 @@ pub(crate) fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(Str
         (masks.path, masks.bytes),
         (log::entry_path(0), entry.into_bytes()),
     ])
+}
+
+/// A Parquet file of a table.
+pub(crate) struct TableFile {
+    /// Not percent-encoded, as Hadoop spells it.
+    pub url: String,
+    pub size: u64,
+    /// Masked rows included.
+    pub rows: u64,
+    pub masked: RoaringTreemap,
 }

@@ -23,6 +23,7 @@ use super::log::{self, Line};
 use super::state::StateId;
 use super::{LOG_FOLDER, Role, Store, protocol};
 use crate::error::Result;
+use crate::sql::Catalog;
 
 pub(super) struct Replayed {
     pub version: u64,

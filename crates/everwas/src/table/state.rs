@@ -8,7 +8,7 @@ use everwas_rules::model::Validity;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Counts, LogEntry};
+use super::log_entry::{Counts, LogEntry};
 
 /// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
 /// `_`.
@@ -103,6 +103,13 @@ pub(crate) struct SourceRecord {
     pub ingest: String,
     pub columns: serde_json::Value,
     pub files: BTreeMap<String, FileRecord>,
+}
+
+impl SourceRecord {
+    /// Whether no run has looked for batches in the source, as when the model had no ingest column.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.query.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

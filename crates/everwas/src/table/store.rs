@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::error::{Error, ErrorKind, OrBug, Result};
-use crate::options::Stop;
+use crate::stop::Stop;
 use crate::storage::Place;
 
 /// All paths are relative to the table's folder.

@@ -11,7 +11,8 @@ use tokio::runtime::Runtime;
 use walkdir::WalkDir;
 
 use super::faulty::{Fault, Faulty};
-use crate::options::Stop;
+use crate::sql::Catalog;
+use crate::stop::Stop;
 use crate::storage::Storage;
 use crate::table::{Store, Table};
 use crate::{ModelReport, Project, Result, RunOptions, RunReport, rows};

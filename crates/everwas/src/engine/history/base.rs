@@ -5,7 +5,8 @@
 //! at hand, and gets a whole [`Slot`] when something happens to it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use everwas_rules::history::{Mark, Standing};
 use everwas_rules::time::Time;

@@ -9,7 +9,7 @@ use everwas_rules::names::{TableName, quoted};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::source::{Opener, Source, SourceSettings, Usage};
-use crate::sql::{Query, Session};
+use crate::sql::{Catalog, Query, Session};
 use crate::storage::Address;
 
 pub(super) struct OldTable {

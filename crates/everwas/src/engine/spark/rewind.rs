@@ -7,8 +7,7 @@ use super::Spark;
 use super::versions::Span;
 use crate::engine::history::{is_affected, lacks_versions};
 use crate::error::Result;
-use crate::spark::text;
-use crate::spark::{FILE, ROW};
+use crate::spark::{FILE, ROW, text};
 use crate::table::journal::{self, Action};
 use crate::table::{Draft, JournalFile, Masks, Role, Written};
 

@@ -16,12 +16,12 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::inspect::keyed::Keyed;
 use crate::inspect::versions::Versions;
-use crate::options::Stop;
 use crate::output::Texts;
 use crate::project::ProjectModel;
 use crate::rows::hash;
 use crate::source::Usage;
 use crate::sql::Session;
+use crate::stop::Stop;
 use crate::storage::Address;
 use crate::table::Table;
 

@@ -14,6 +14,7 @@ use self::stage::Stage;
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::Mark;
 use crate::report::{ModelReport, Progress, Status};
+use crate::sql::Catalog;
 use crate::{Project, RunOptions, engine};
 
 /// What a run would do to each of its models. It serializes to the JSON that `plan --json` prints.

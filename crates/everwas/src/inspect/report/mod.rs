@@ -14,6 +14,7 @@ use crate::engine::{self, Engine};
 use crate::error::{Error, Result};
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
+use crate::sql::Catalog;
 use crate::table::{DataFile, Table};
 use crate::{Project, RunOptions};
 

@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 
 use crate::engine::Engine;
 use crate::error::{OrBug, Result};
-use crate::inspect::keyed::{Keyed, is_open, validity_of};
+use crate::inspect::keyed::Keyed;
 use crate::inspect::versions::Versions;
 use crate::project::ProjectModel;
 use crate::rows::{self, hash};
 use crate::sql::Query;
+use crate::sql::validity::{is_open, validity_of};
 use crate::table::Table;
 
 /// What a page holds of one history: a few megabytes.

@@ -8,10 +8,10 @@ use arrow::compute::concat_batches;
 use everwas_rules::names::{TableName, quoted};
 
 use crate::error::{Error, OrBug, Result};
-use crate::options::Stop;
 use crate::rows::hash;
 use crate::source::{FILE_TIME, Source};
 use crate::sql::Session;
+use crate::stop::Stop;
 
 const EXPORT: &str = "_everwas_export";
 /// Most candidates fail within this many rows, so only a few need a pass over all of them.

@@ -15,6 +15,7 @@ use crate::project::ProjectModel;
 use crate::report::{Progress, RunReport};
 use crate::source::{Source, SourceSettings, Usage};
 use crate::spark::EngineSetting;
+use crate::sql::Catalog;
 use crate::storage::Address;
 use crate::{Project, RunOptions, engine};
 

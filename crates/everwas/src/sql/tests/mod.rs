@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Query, Seen, Session};
+use super::{Catalog, Query, Seen, Session};
 use crate::error::{Error, Result};
 use crate::project::Project;
 use crate::types::sql_name;
@@ -59,13 +59,13 @@ impl Scratch {
 
     fn session(&self) -> Session {
         let project = Project::open(self.folder.path()).unwrap();
-        Session::new(
-            &project,
-            self.runtime.handle(),
-            "2024-03-01 06:00:00".parse().unwrap(),
-            self.memory_limit,
-        )
-        .unwrap()
+        project
+            .session(
+                self.runtime.handle(),
+                "2024-03-01 06:00:00".parse().unwrap(),
+                self.memory_limit,
+            )
+            .unwrap()
     }
 
     /// Plans `sql` as the query of `models/m.sql`, where it starts on line 2.
@@ -76,7 +76,12 @@ impl Scratch {
         )
         .unwrap();
         let session = self.session();
-        session.plan_model(session.project.find_model("db.m").unwrap(), seen)
+        session.plan_model(
+            Project::open(self.folder.path())?
+                .find_model("db.m")
+                .unwrap(),
+            seen,
+        )
     }
 
     fn try_rows(&self, sql: &str) -> Result<Vec<String>> {

@@ -27,8 +27,7 @@ use crate::error::Result;
 use crate::report::Counts;
 use crate::rows::keys::Shard;
 use crate::rows::{self, BATCH_ROWS};
-use crate::table::journal;
-use crate::table::{Draft, Lane, Masks, Role, Sink};
+use crate::table::{Draft, Lane, Masks, Role, Sink, journal};
 
 pub(super) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
     let job = supply.job;
