@@ -22,30 +22,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod attempt;
+mod backend;
 mod commands;
+mod discovery;
 mod engine;
-mod error;
-pub mod import;
 pub mod inspect;
+mod keys;
+mod kinds;
 mod options;
 mod output;
 mod project;
+mod reading;
 mod report;
-mod rows;
-mod source;
-mod spark;
-mod sql;
-mod stop;
-mod storage;
-mod table;
+mod run;
+mod schema;
 #[cfg(test)]
 mod tests;
-mod types;
-pub mod windows;
 
+/// Adopting a history that another tool kept: see [`Project::import`].
+pub mod import {
+    pub use crate::commands::import::options::{Fault, ImportOptions, ImportReport, Repair, Tool};
+}
+
+pub use everwas_core::error::{Error, ErrorKind, Location, Result};
 pub use everwas_rules::time::{ParseTimeError, Time};
 
-pub use self::error::{Error, ErrorKind, Location, Result};
+pub use self::commands::windows;
 pub use self::options::RunOptions;
 pub use self::output::Format;
 pub use self::project::{ByteSize, Project};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use everwas_core::stop::Stop;
 use everwas_rules::time::Time;
 
 use crate::project::ByteSize;
-use crate::stop::Stop;
 
 /// The options of a run. Start from [`RunOptions::default`].
 #[derive(Clone, Debug, Default)]

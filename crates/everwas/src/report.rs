@@ -2,11 +2,10 @@
 
 use std::fmt;
 
+use everwas_core::error::Error;
 use everwas_rules::time::Time;
+pub use everwas_table::{Counts, LogEntry, Operation};
 use serde::Serialize;
-
-use crate::error::Error;
-pub use crate::table::{Counts, LogEntry, Operation};
 
 /// What a run did to each of its models, in the order they ran.
 #[derive(Clone, Debug, Serialize)]

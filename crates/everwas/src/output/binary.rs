@@ -7,15 +7,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows;
+use everwas_core::types::{convert, sql_name, stored_type};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
 use super::{Format, cell_text, unwritable};
-use crate::error::{Error, OrBug, Result};
-use crate::rows;
-use crate::types::{convert, sql_name, stored_type};
 
 /// A row group is held in memory until it is full.
 const GROUP_ROWS: usize = 1 << 17;

@@ -4,10 +4,9 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::sql::{MAX_TEXT_BYTES, Position};
 use walkdir::WalkDir;
-
-use crate::error::{Error, Result};
 
 /// The files under `folder` that have one of these extensions, relative to the project and sorted.
 pub(super) fn list(root: &Path, folder: &str, extensions: &[&str]) -> Result<Vec<PathBuf>> {

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::audits::{Audit, Call};
 use everwas_rules::model::{Fragment, Model, Seed};
 use everwas_rules::names::TableName;
+use everwas_source::SourceSettings;
 use serde_json::Value;
 
 use super::files::{self, place_of, read_text};
 use super::sqlmesh::{self, Config};
 use super::{ProjectModel, Settings};
-use crate::error::{Error, Result};
-use crate::source::SourceSettings;
 
 pub(super) struct Loader<'a> {
     pub root: &'a Path,

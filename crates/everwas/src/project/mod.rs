@@ -1,6 +1,5 @@
 //! A project folder: its settings and its models.
 
-mod example;
 mod files;
 mod load;
 mod order;
@@ -13,10 +12,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::audits::{Audit, Call};
 use everwas_rules::model::Defaults;
 use everwas_rules::names::{self, TableName};
 use everwas_rules::time::Time;
+use everwas_source::SourceSettings;
+use everwas_spark::{EngineSetting, Server};
+pub(crate) use everwas_sql::ProjectModel;
+use everwas_sql::{Catalog, Session};
+use everwas_table::storage::{Address, DurableFileSystem, Storage};
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
@@ -24,12 +29,6 @@ use self::load::Loader;
 pub use self::settings::ByteSize;
 pub(crate) use self::settings::Settings;
 use self::sqlmesh::Config;
-use crate::error::{Error, Result};
-use crate::source::SourceSettings;
-use crate::spark::{self, EngineSetting, Server};
-pub(crate) use crate::sql::ProjectModel;
-use crate::sql::{Catalog, Session};
-use crate::storage::{Address, DurableFileSystem, Storage};
 
 /// A folder of models.
 #[derive(Clone, Debug)]
@@ -191,7 +190,7 @@ impl Project {
     /// Fails if the project is set to run on Spark.
     pub(crate) fn require_embedded(&self, command: &str) -> Result<()> {
         self.server()?.map_or(Ok(()), |_| {
-            Err(spark::unsupported(format_args!("`{command}`")))
+            Err(everwas_spark::unsupported(format_args!("`{command}`")))
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::model::Kind;
 use everwas_rules::names::TableName;
+use everwas_sql::Catalog;
 
 use super::{Project, ProjectModel};
-use crate::error::{Error, Result};
-use crate::sql::Catalog;
 
 impl Project {
     /// The named models, or all if none is named, each after those that it reads.

@@ -1,10 +1,10 @@
 //! Which models read a range of time.
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 
 use super::{Project, ProjectModel};
-use crate::error::{Error, Result};
 
 impl Project {
     /// Whether a run of the model reads the intervals that are due, rather than its whole query.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::macros::Variables;
+use everwas_source::SourceSettings;
+use everwas_spark::EngineSetting;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::files;
-use crate::error::{Error, Result};
-use crate::source::SourceSettings;
-use crate::spark::EngineSetting;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

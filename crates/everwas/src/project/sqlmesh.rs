@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use everwas_core::error::{Error, Result};
 use everwas_rules::audits::Call;
 use everwas_rules::intervals::Schedule;
 use everwas_rules::macros::{Constant, Variables};
@@ -10,7 +11,6 @@ use everwas_rules::sql::Position;
 use serde_json::Value;
 
 use super::files::{place_of, read_text};
-use crate::error::{Error, Result};
 
 /// The settings that run SQL of their own, which everwas does not do.
 const STATEMENTS: [&str; 5] = [

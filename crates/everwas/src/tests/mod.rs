@@ -3,5 +3,7 @@
 
 mod faults;
 mod faulty;
+mod log_replay;
+mod queries;
 mod races;
 mod scene;

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
+use everwas_core::rows;
+use everwas_core::stop::Stop;
+use everwas_sql::Catalog;
+use everwas_table::storage::Storage;
+use everwas_table::{Store, Table};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use walkdir::WalkDir;
 
 use super::faulty::{Fault, Faulty};
-use crate::sql::Catalog;
-use crate::stop::Stop;
-use crate::storage::Storage;
-use crate::table::{Store, Table};
-use crate::{ModelReport, Project, Result, RunOptions, RunReport, rows};
+use crate::{ModelReport, Project, Result, RunOptions, RunReport};
 
 pub(super) const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, \
                                   invalidate_hard_deletes true, ingest_column got)";

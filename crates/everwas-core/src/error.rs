@@ -1,0 +1,206 @@
+//! The one error type.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use everwas_rules::sql::{Position, SyntaxError};
+use serde::Serialize;
+
+/// The result of everything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller should do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Fix a model, a query, a setting or an argument.
+    Project,
+    /// Fix the source data.
+    Input,
+    /// A guard stopped the run. Check the data, then force the run if it is right.
+    Refused,
+    /// Another writer committed first. Try again.
+    Conflict,
+    /// Reading or writing failed. Fix the disk, the permissions or the network, then try again. It
+    /// is also the kind when the system refuses memory or a thread.
+    Storage,
+    /// The stored table is damaged, foreign or too new.
+    Table,
+    /// The caller asked to stop, through `RunOptions::stop_flag`.
+    /// Run it again.
+    Interrupted,
+    /// A bug in everwas. Report it.
+    Internal,
+}
+
+/// A place in a project's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file, relative to the project.
+    pub file: PathBuf,
+    /// The line, from 1.
+    pub line: u64,
+    /// The character in the line, from 1.
+    pub column: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file.display(), self.line, self.column)
+    }
+}
+
+/// What went wrong, where, and what to do next.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Serialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    location: Option<Location>,
+    #[serde(skip)]
+    cause: Option<Cause>,
+}
+
+/// What a caller inside this crate acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    /// A commit may have landed. Doing the work again could then do it twice.
+    CommitInDoubt,
+    /// A query reads a model that has never run.
+    NoTable,
+}
+
+impl Error {
+    /// The group that this error belongs to.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What went wrong, without the location and the hint. The wording may change between releases.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The next step.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// Where in a model or the settings the mistake is.
+    pub fn location(&self) -> Option<&Location> {
+        self.0.location.as_ref()
+    }
+
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            hint: None,
+            location: None,
+            cause: None,
+        }))
+    }
+
+    pub fn project(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Project, message)
+    }
+
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub fn table(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Table, message)
+    }
+
+    /// A failed read or write: `doing` completes "cannot ...".
+    pub fn storage(doing: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Storage, format!("cannot {doing}: {cause}"))
+    }
+
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, cause.to_string())
+            .with_hint("this is a bug in everwas; please report it")
+    }
+
+    pub fn syntax(file: &Path, error: SyntaxError) -> Self {
+        let mut this = Self::project(error.message).at(file, error.at);
+        this.0.hint = error.hint;
+        this
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn at(mut self, file: &Path, at: Position) -> Self {
+        self.0.location = Some(Location {
+            file: file.to_owned(),
+            line: at.line,
+            column: at.column,
+        });
+        self
+    }
+
+    /// Marks the error of a commit whose outcome is not known.
+    pub fn in_doubt(mut self) -> Self {
+        self.0.cause = Some(Cause::CommitInDoubt);
+        self.with_hint(
+            "it may have landed all the same; `everwas log` tells, so look before you repeat it",
+        )
+    }
+
+    pub fn may_have_landed(&self) -> bool {
+        self.0.cause == Some(Cause::CommitInDoubt)
+    }
+
+    pub fn no_table(model: impl fmt::Display) -> Self {
+        let mut this = Self::project(format!("the model `{model}` has no table yet"));
+        this.0.cause = Some(Cause::NoTable);
+        this.with_hint(format!("make it with `everwas run {model}`"))
+    }
+
+    pub fn is_no_table(&self) -> bool {
+        self.0.cause == Some(Cause::NoTable)
+    }
+
+    /// Puts `context` and a colon before the message.
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(location) = self.location() {
+            write!(f, "{location}: ")?;
+        }
+        f.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// For results whose failure can only be our own mistake, such as an Arrow kernel on arrays that we
+/// built.
+pub trait OrBug<T> {
+    fn or_bug(self) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> OrBug<T> for Result<T, E> {
+    fn or_bug(self) -> Result<T> {
+        self.map_err(Error::internal)
+    }
+}

@@ -1,0 +1,155 @@
+//! Work on Arrow batches that knows nothing of models or tables: hashing, keys, indexes and
+//! spilling.
+
+pub mod hash;
+pub mod text;
+pub mod times;
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
+};
+use arrow::buffer::Buffer;
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
+
+use crate::error::{OrBug, Result};
+
+/// Large enough to spread the cost of each call, and small enough to stay in the processor's cache.
+pub const BATCH_ROWS: usize = 4096;
+
+/// Whether a column name is one of those that everwas keeps for itself.
+pub fn is_reserved(name: &str) -> bool {
+    name.to_lowercase().starts_with("_everwas")
+}
+
+pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), columns, &options).or_bug()
+}
+
+pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    batch
+        .column_by_name(name)
+        .ok_or_else(|| format!("a batch lacks the column `{name}`"))
+        .or_bug()
+}
+
+/// The columns of `batch` that `schema` names.
+pub fn select(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema
+        .fields()
+        .iter()
+        .map(|field| column(batch, field.name()).cloned());
+    self::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())
+}
+
+/// `schema` with one more column at its end.
+pub fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
+    let field = Arc::new(Field::new(name, data_type, true));
+    Arc::new(Schema::new(
+        schema
+            .fields()
+            .iter()
+            .cloned()
+            .chain([field])
+            .collect::<Vec<_>>(),
+    ))
+}
+
+/// The given rows of `batch`. They must rise.
+pub fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
+    if rows.len() == batch.num_rows() {
+        return Ok(batch.clone());
+    }
+    take_record_batch(batch, &UInt32Array::from(rows.to_vec())).or_bug()
+}
+
+/// The rows of `batch` that pass `test`.
+pub fn filter(batch: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
+    take(
+        batch,
+        &numbers(batch.num_rows())
+            .filter(|row| test(*row as usize))
+            .collect::<Vec<_>>(),
+    )
+}
+
+/// Splits `batch` by the group of each row. Rows with no group are left out.
+pub fn split<G: Ord + Copy>(
+    batch: &RecordBatch,
+    group: impl Fn(usize) -> Option<G>,
+) -> Result<Vec<(G, RecordBatch)>> {
+    let mut groups = std::collections::BTreeMap::<G, Vec<u32>>::new();
+    // Neighbours are often in one group, so the last one is kept at hand.
+    let mut last: Option<(G, &mut Vec<u32>)> = None;
+    for row in numbers(batch.num_rows()) {
+        match (group(row as usize), &mut last) {
+            (None, _) => {}
+            (Some(group), Some((last, rows))) if group == *last => rows.push(row),
+            (Some(group), _) => {
+                let rows = groups.entry(group).or_default();
+                rows.push(row);
+                last = Some((group, rows));
+            }
+        }
+    }
+    groups
+        .into_iter()
+        .map(|(group, rows)| Ok((group, take(batch, &rows)?)))
+        .collect()
+}
+
+/// The row numbers of a batch, as Arrow's kernels take them.
+pub fn numbers(rows: usize) -> std::ops::Range<u32> {
+    0..number(rows)
+}
+
+/// A row's or a batch's number in four bytes. No list of either that fits in memory is longer.
+pub fn number(index: usize) -> u32 {
+    u32::try_from(index).unwrap_or(u32::MAX)
+}
+
+/// The same rows, safe to keep: a few views would otherwise hold on to whole decoded pages.
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+    fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> ArrayRef {
+        let held: usize = array.data_buffers().iter().map(Buffer::capacity).sum();
+        Arc::new(if held > 0 && held > 2 * array.total_buffer_bytes_used() {
+            array.gc()
+        } else {
+            array.clone()
+        })
+    }
+    let columns = batch
+        .columns()
+        .iter()
+        .map(|column| match column.data_type() {
+            DataType::Utf8View => views(column.as_string_view()),
+            DataType::BinaryView => views(column.as_binary_view()),
+            _ => column.clone(),
+        });
+    self::batch(batch.schema_ref(), columns.collect(), batch.num_rows())
+}
+
+/// About how many bytes a compacted batch holds. Columns can share one block, so capacities would
+/// count it many times.
+pub fn size(batch: &RecordBatch) -> usize {
+    const OVERHEAD: usize = 200;
+    let views = |rows: usize, buffers: &[Buffer]| {
+        rows * 16 + buffers.iter().map(Buffer::len).sum::<usize>()
+    };
+    let of = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View => views(column.len(), column.as_string_view().data_buffers()),
+        DataType::BinaryView => views(column.len(), column.as_binary_view().data_buffers()),
+        other => other.primitive_width().map_or_else(
+            || column.to_data().get_slice_memory_size().unwrap_or(0),
+            |width| width * column.len(),
+        ),
+    };
+    batch
+        .columns()
+        .iter()
+        .map(|column| OVERHEAD + of(column))
+        .sum()
+}

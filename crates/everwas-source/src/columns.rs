@@ -1,0 +1,236 @@
+//! A source's columns: merged over its files, and remembered between runs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use arrow::datatypes::{DataType, Field, Fields};
+use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
+use delta_kernel::schema::DataType as DeltaType;
+use everwas_core::types::{entry_types, list_of, map_of, stored_type, timestamp};
+use everwas_rules::names;
+use serde_json::{Value, json};
+
+/// A column of a file or of a whole source.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    /// As the first file that has it spells it.
+    pub name: String,
+    /// `None` for a column of text whose type was not worked out, because the query only ever casts
+    /// it.
+    pub data_type: Option<DataType>,
+}
+
+impl Column {
+    /// The type in which queries see it.
+    pub fn held_as(&self) -> DataType {
+        let data_type = self.data_type.as_ref().unwrap_or(&DataType::Utf8View);
+        stored_type(data_type).unwrap_or_else(|| data_type.clone())
+    }
+}
+
+/// How a query uses the columns of its sources, by their lower-case names.
+#[derive(Debug, Default)]
+pub struct Usage {
+    /// Whether it reads columns without naming them, as `*` does.
+    pub all: bool,
+    /// The columns that it reads other than through a cast. Only these need a pass over the file to
+    /// find a type.
+    pub bare: BTreeSet<String>,
+    /// Text that it compares a column with. It counts as a cell, so that `x <> 'n/a'` works on a
+    /// day with no `n/a`.
+    pub literals: BTreeSet<(String, String)>,
+    /// The columns that it adds up. One with no values is taken for a number, since NULL has no
+    /// sum.
+    pub summed: BTreeSet<String>,
+    pub mentions_file_time: bool,
+}
+
+impl Usage {
+    pub(crate) fn needs_type(&self, name: &str) -> bool {
+        self.all || self.bare.contains(&name.to_lowercase())
+    }
+}
+
+/// Columns in the order in which they were first seen.
+#[derive(Default)]
+pub(crate) struct Merged {
+    pub columns: Vec<Column>,
+    places: HashMap<String, usize>,
+}
+
+impl Merged {
+    pub(crate) fn add(&mut self, column: Column) {
+        if let Some(known) = self.get_mut(&column.name) {
+            known.data_type = known
+                .data_type
+                .as_ref()
+                .zip(column.data_type.as_ref())
+                .map(|(a, b)| common_type(a, b));
+        } else {
+            self.places
+                .insert(column.name.to_lowercase(), self.columns.len());
+            self.columns.push(column);
+        }
+    }
+
+    pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Column> {
+        self.columns
+            .get_mut(*self.places.get(&name.to_lowercase())?)
+    }
+}
+
+/// The narrowest type that holds the values of both. Text holds everything.
+pub(crate) fn common_type(a: &DataType, b: &DataType) -> DataType {
+    use DataType as T;
+    let stored = |data_type| stored_type(data_type).unwrap_or_else(|| data_type.clone());
+    match (a, b) {
+        _ if a == b => return a.clone(),
+        (T::Null, other) | (other, T::Null) => return other.clone(),
+        (T::Struct(a), T::Struct(b)) => return T::Struct(common_fields(a, b)),
+        (T::List(a), T::List(b)) => return list_of(common_type(a.data_type(), b.data_type())),
+        (T::Map(a, _), T::Map(b, _)) => {
+            if let Some((a, b)) = entry_types(a).zip(entry_types(b)) {
+                return map_of(common_type(a.0, b.0), common_type(a.1, b.1));
+            }
+        }
+        _ => {}
+    }
+    match (stored(a), stored(b)) {
+        (a, b) if a == b => a,
+        (a, b) if a.is_integer() && b.is_integer() => {
+            std::cmp::max_by_key(a, b, DataType::primitive_width)
+        }
+        (a, b)
+            if [&a, &b]
+                .iter()
+                .all(|one| one.is_integer() || one.is_floating()) =>
+        {
+            T::Float64
+        }
+        (T::Date32, T::Timestamp(..)) | (T::Timestamp(..), T::Date32) => timestamp(),
+        (T::BinaryView, T::Utf8View) | (T::Utf8View, T::BinaryView) => T::BinaryView,
+        (a, b) => match digits(&a).zip(digits(&b)) {
+            Some((a, b)) => {
+                let scale = a.1.max(b.1);
+                T::Decimal128((a.0.max(b.0) + scale.unsigned_abs()).min(38), scale)
+            }
+            None => T::Utf8View,
+        },
+    }
+}
+
+/// The digits before and after the point of an exact number.
+fn digits(data_type: &DataType) -> Option<(u8, i8)> {
+    match data_type {
+        DataType::Decimal128(digits, scale) => {
+            Some((digits.saturating_sub(scale.unsigned_abs()), *scale))
+        }
+        DataType::Int8 | DataType::Int16 | DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        _ => None,
+    }
+}
+
+fn common_fields(a: &Fields, b: &Fields) -> Fields {
+    let mut fields: Vec<Field> = a.iter().map(|field| field.as_ref().clone()).collect();
+    for field in b {
+        match fields
+            .iter_mut()
+            .find(|known| names::same(known.name(), field.name()))
+        {
+            Some(known) => {
+                *known = Field::new(
+                    known.name(),
+                    common_type(known.data_type(), field.data_type()),
+                    true,
+                )
+            }
+            None => fields.push(field.as_ref().clone()),
+        }
+    }
+    fields.into()
+}
+
+/// The stored form: a list of `{"name": ..., "type": ...}`.
+///
+/// The type is written as in a Delta schema, or is `"void"` for a column with no values yet. It is
+/// left out where it was not worked out, or where Delta has no such type.
+pub(crate) fn to_json(columns: &[Column]) -> Value {
+    let type_json = |data_type: &DataType| match stored_type(data_type)? {
+        DataType::Null => Some(json!("void")),
+        stored => serde_json::to_value(DeltaType::try_from_arrow(&stored).ok()?).ok(),
+    };
+    let entry = |column: &Column| match column.data_type.as_ref().and_then(type_json) {
+        Some(data_type) => json!({ "name": column.name, "type": data_type }),
+        None => json!({ "name": column.name }),
+    };
+    columns.iter().map(entry).collect()
+}
+
+/// Reads what [`to_json`] wrote. This is only a cache of what the files say, so anything else
+/// counts as nothing.
+pub(crate) fn from_json(value: &Value) -> Option<Vec<Column>> {
+    let data_type = |value: &Value| {
+        if value == "void" {
+            return Some(DataType::Null);
+        }
+        stored_type(
+            &DataType::try_from_kernel(&serde_json::from_value::<DeltaType>(value.clone()).ok()?)
+                .ok()?,
+        )
+    };
+    let column = |entry: &Value| {
+        Some(Column {
+            name: entry.get("name")?.as_str()?.into(),
+            data_type: entry.get("type").and_then(data_type),
+        })
+    };
+    value.as_array()?.iter().map(column).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn types_meet_without_loss() {
+        use DataType as T;
+        for (a, b, both) in [
+            (T::Int32, T::Int64, T::Int64),
+            (T::Int64, T::Float32, T::Float64),
+            (T::Int32, T::Decimal128(5, 2), T::Decimal128(12, 2)),
+            (T::Date32, timestamp(), timestamp()),
+            (T::Float64, T::Decimal128(38, 20), T::Utf8View),
+            (T::Boolean, T::Int64, T::Utf8View),
+            (list_of(T::Null), list_of(T::Int64), list_of(T::Int64)),
+        ] {
+            assert_eq!(
+                (common_type(&a, &b), common_type(&b, &a)),
+                (both.clone(), both)
+            );
+        }
+    }
+
+    #[test]
+    fn the_stored_form_is_fixed_and_reads_back() {
+        let column = |name: &str, data_type| Column {
+            name: name.into(),
+            data_type,
+        };
+        let columns = [
+            column("Id", Some(DataType::Int64)),
+            column("at", Some(timestamp())),
+            column("tags", Some(list_of(DataType::Utf8))),
+            column("blank", Some(DataType::Null)),
+            column("only_cast", None),
+        ];
+        let stored = json!([
+            { "name": "Id", "type": "long" },
+            { "name": "at", "type": "timestamp" },
+            { "name": "tags", "type": { "type": "array", "elementType": "string", "containsNull": true } },
+            { "name": "blank", "type": "void" },
+            { "name": "only_cast" },
+        ]);
+        assert_eq!(to_json(&columns), stored);
+        assert_eq!(from_json(&stored).unwrap(), columns);
+    }
+}

@@ -1,0 +1,275 @@
+//! The bytes of one file, as it was when it was listed.
+
+use std::fmt;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use everwas_core::error::{Error, Result};
+use everwas_table::storage;
+use everwas_table::storage::Address;
+
+use crate::limits;
+use crate::limits::{Capped, TooLarge};
+use crate::remote::{Object, Ranges};
+
+/// A file, or what came on standard input.
+#[derive(Clone, Debug)]
+pub(crate) struct Input {
+    /// What messages call it.
+    pub label: String,
+    pub size: u64,
+    /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks
+    /// at.
+    pub is_for_spark: bool,
+    place: Place,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Disk {
+        path: PathBuf,
+        modified: Option<SystemTime>,
+    },
+    Object(Arc<Object>),
+    Memory(Bytes),
+}
+
+impl Input {
+    pub(crate) fn listed(label: String, path: PathBuf, metadata: &Metadata) -> Self {
+        Self {
+            label,
+            size: metadata.len(),
+            is_for_spark: false,
+            place: Place::Disk {
+                path,
+                modified: metadata.modified().ok(),
+            },
+        }
+    }
+
+    /// A file that a Delta log names. Such files are never rewritten, and copying a table changes
+    /// their times.
+    pub(crate) fn logged(label: String, path: PathBuf, size: u64) -> Self {
+        Self {
+            label,
+            size,
+            is_for_spark: false,
+            place: Place::Disk {
+                path,
+                modified: None,
+            },
+        }
+    }
+
+    /// A file of a table, by its path there.
+    pub(crate) fn of_table(
+        place: &storage::Place,
+        path: object_store::path::Path,
+        size: u64,
+    ) -> Self {
+        let label = format!("{}/{path}", place.name);
+        match place
+            .folder
+            .as_ref()
+            .map(|folder| folder.join(path.as_ref()))
+            .or_else(|| place.overlaid_file(path.as_ref()))
+        {
+            Some(path) => Self::logged(label, path, size),
+            None => Self::object(label, size, Object::new(place, path, None)),
+        }
+    }
+
+    pub(crate) fn object(label: String, size: u64, object: Object) -> Self {
+        Self {
+            label,
+            size,
+            is_for_spark: false,
+            place: Place::Object(Arc::new(object)),
+        }
+    }
+
+    pub(crate) fn in_memory(label: &str, bytes: Bytes) -> Self {
+        Self {
+            label: label.into(),
+            size: bytes.len() as u64,
+            is_for_spark: false,
+            place: Place::Memory(bytes),
+        }
+    }
+
+    /// Standard input can be read only once, but several passes and several models may need it.
+    pub(crate) fn stdin() -> Result<Self> {
+        static CONTENT: OnceLock<Result<Bytes>> = OnceLock::new();
+        let content = CONTENT.get_or_init(|| {
+            let mut bytes = Vec::new();
+            Capped::new(io::stdin().lock(), limits::MAX_STDIN_BYTES)
+                .read_to_end(&mut bytes)
+                .map_err(|error| {
+                    TooLarge::of(&error, "stdin")
+                        .unwrap_or_else(|| Error::storage("read standard input", error))
+                })?;
+            Ok(bytes.into())
+        });
+        Ok(Self::in_memory("stdin", content.clone()?))
+    }
+
+    /// Text that changes when the content may have.
+    pub(crate) fn signature(&self) -> String {
+        match &self.place {
+            Place::Disk { modified, .. } => {
+                let since = modified
+                    .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+                    .unwrap_or_default();
+                format!(
+                    "{} {}.{:09}",
+                    self.size,
+                    since.as_secs(),
+                    since.subsec_nanos()
+                )
+            }
+            Place::Object(object) => format!(
+                "{} {}",
+                self.size,
+                object.e_tag.as_deref().unwrap_or_default()
+            ),
+            Place::Memory(bytes) => {
+                format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes))
+            }
+        }
+    }
+
+    /// Fails if the file is no longer as it was listed. Readers call this after their last byte.
+    pub(crate) fn check(&self) -> Result<()> {
+        match &self.place {
+            Place::Disk { path, .. } => self.compare(fs::metadata(path)),
+            Place::Object(_) | Place::Memory(_) => Ok(()),
+        }
+    }
+
+    /// The same for a file that another engine has read, which may have got a newer object than was
+    /// listed.
+    pub(crate) fn check_afresh(&self) -> Result<()> {
+        if let Place::Object(object) = &self.place {
+            object.range(&self.label, 0..1).map(drop)
+        } else {
+            self.check()
+        }
+    }
+
+    pub(crate) fn url_for_spark(&self) -> Result<String> {
+        match &self.place {
+            Place::Disk { path, .. } => Ok(Address::Local(path.clone()).for_spark()),
+            Place::Object(object) => Ok(object.url_for_spark()),
+            Place::Memory(_) => Err(everwas_spark::unsupported("reading standard input")),
+        }
+    }
+
+    /// The object, if it should be read in ranges rather than copied.
+    pub(crate) fn ranges(&self) -> Option<Ranges> {
+        let Place::Object(object) = &self.place else {
+            return None;
+        };
+        self.is_for_spark
+            .then(|| Ranges::new(Arc::clone(object), self.label.clone(), self.size))
+    }
+
+    /// The file, for formats that seek.
+    pub(crate) fn file(&self) -> Result<File> {
+        let file = match &self.place {
+            Place::Disk { path, .. } => {
+                File::open(path).map_err(|error| self.unreadable(&error))?
+            }
+            Place::Object(object) => object.open(&self.label)?,
+            Place::Memory(_) => {
+                return Err(Error::project("standard input can hold only CSV or JSON")
+                    .with_hint("save it as a file"));
+            }
+        };
+        self.compare(file.metadata())?;
+        if self.size == 0 {
+            return Err(self.empty());
+        }
+        Ok(file)
+    }
+
+    /// The content, unpacked if it is gzip or zstd, and whether it was.
+    pub(crate) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
+        let mut raw: Box<dyn Read + Send> = match (&self.place, self.ranges()) {
+            (_, Some(ranges)) => Box::new(ranges.buffered()),
+            (Place::Disk { .. } | Place::Object(_), None) => Box::new(self.file()?),
+            (Place::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
+        };
+        let mut magic = Vec::new();
+        raw.by_ref()
+            .take(4)
+            .read_to_end(&mut magic)
+            .map_err(|error| self.unreadable(&error))?;
+        let whole = Cursor::new(magic.clone()).chain(raw);
+        let cap = limits::max_unpacked(self.size);
+        Ok(match magic[..] {
+            [0x1f, 0x8b, ..] => (
+                Box::new(Capped::new(
+                    flate2::bufread::MultiGzDecoder::new(BufReader::new(whole)),
+                    cap,
+                )),
+                true,
+            ),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (
+                Box::new(Capped::new(
+                    zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?,
+                    cap,
+                )),
+                true,
+            ),
+            _ => (Box::new(whole), false),
+        })
+    }
+
+    fn compare(&self, now: io::Result<Metadata>) -> Result<()> {
+        let now = now.map_err(|error| self.unreadable(&error))?;
+        let was_touched = matches!(self.place, Place::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
+        if now.len() != self.size || was_touched {
+            return Err(
+                Error::input(format!("`{}` changed while it was being read", self.label))
+                    .with_hint("run again once the file is complete"),
+            );
+        }
+        Ok(())
+    }
+
+    /// Errors that the system did not raise come from a decoder, and so are the content's fault.
+    pub(crate) fn unreadable(&self, error: &io::Error) -> Error {
+        if let Some(ours) = error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Error>())
+        {
+            return ours.clone();
+        }
+        match error.raw_os_error() {
+            Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
+            None => TooLarge::of(error, &self.label).unwrap_or_else(|| self.damaged(error)),
+        }
+    }
+
+    pub(crate) fn damaged(&self, cause: impl fmt::Display) -> Error {
+        Error::input(format!("`{}` is cut off or damaged: {cause}", self.label))
+            .with_hint("export or copy the file again")
+    }
+
+    pub(crate) fn empty(&self) -> Error {
+        Error::input(format!("`{}` is empty", self.label))
+            .with_hint("the export may have failed; export it again, or remove the file")
+    }
+
+    /// A mistake on one line.
+    pub(crate) fn error_at(&self, line: u64, message: impl fmt::Display) -> Error {
+        // A half-written file would otherwise be blamed for its content.
+        self.check()
+            .err()
+            .unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
+    }
+}

@@ -1,0 +1,149 @@
+//! Some columns of some files of a source, as Arrow batches.
+
+use std::iter;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, TimestampMicrosecondArray,
+    UInt32Array, new_null_array,
+};
+use arrow::compute::take;
+use arrow::datatypes::SchemaRef;
+use everwas_core::error::{OrBug, Result};
+use everwas_rules::names;
+use everwas_rules::time::Time;
+
+use crate::cast::deliver;
+use crate::morsel::Morsels;
+use crate::reader::{Decoded, Wanted};
+use crate::{Condition, FILE_NAME, FILE_TIME, Kind, Part, Source, file_name, morsel, text};
+
+/// A reading of a source.
+#[derive(Debug)]
+pub struct Scan {
+    source: Arc<Source>,
+    schema: SchemaRef,
+    /// What is asked of the files. A query that casts a column twice has it parsed once.
+    wanted: Arc<[Wanted]>,
+    /// For each field of the schema, its place in `wanted`. One with none is not needed, and is
+    /// left NULL.
+    places: Vec<Option<usize>>,
+    /// Rows that do not meet it may be left out.
+    condition: Condition,
+}
+
+impl Scan {
+    /// `columns` has an entry for each field of `schema`.
+    pub fn new<'a>(
+        source: Arc<Source>,
+        schema: SchemaRef,
+        columns: impl Iterator<Item = Option<&'a Wanted>>,
+        condition: Condition,
+    ) -> Arc<Self> {
+        let mut wanted = Vec::new();
+        let mut place = |column: &Wanted| {
+            wanted
+                .iter()
+                .position(|earlier| earlier == column)
+                .unwrap_or_else(|| {
+                    wanted.push(column.clone());
+                    wanted.len() - 1
+                })
+        };
+        let places = columns.map(|column| column.map(&mut place)).collect();
+        Arc::new(Self {
+            source,
+            schema,
+            wanted: wanted.into(),
+            places,
+            condition,
+        })
+    }
+
+    /// The batches of these files, in order, each with the index of its file.
+    pub fn morsels(self: Arc<Self>, files: Vec<usize>) -> Morsels<(usize, RecordBatch)> {
+        Box::new(files.into_iter().flat_map(move |index| {
+            Arc::clone(&self)
+                .file(index)
+                .unwrap_or_else(|error| Box::new(iter::once(morsel::failed(error))))
+        }))
+    }
+
+    fn file(self: Arc<Self>, index: usize) -> Result<Morsels<(usize, RecordBatch)>> {
+        let part = self
+            .source
+            .parts
+            .get(index)
+            .ok_or("no such file")
+            .or_bug()?;
+        let from_path: Vec<_> = self
+            .wanted
+            .iter()
+            .map(|wanted| self.in_path(part, wanted))
+            .collect::<Result<_>>()?;
+        let batches =
+            Arc::clone(&part.reader).read_where(Arc::clone(&self.wanted), &self.condition)?;
+        Ok(morsel::map(
+            batches,
+            move |Decoded { rows, mut columns }| {
+                for (column, value) in columns.iter_mut().zip(&from_path) {
+                    if let (None, Some(value)) = (&column, value) {
+                        *column =
+                            Some(take(value, &UInt32Array::from_value(0, rows), None).or_bug()?);
+                    }
+                }
+                let columns = self
+                    .places
+                    .iter()
+                    .zip(self.schema.fields())
+                    .map(|(place, field)| {
+                        let found = place.and_then(|place| columns[place].clone());
+                        found.unwrap_or_else(|| new_null_array(field.data_type(), rows))
+                    });
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                Ok((
+                    index,
+                    RecordBatch::try_new_with_options(
+                        Arc::clone(&self.schema),
+                        columns.collect(),
+                        &options,
+                    )
+                    .or_bug()?,
+                ))
+            },
+        ))
+    }
+
+    /// The value that a file's path gives a column, as one row. It is used if the file lacks the
+    /// column.
+    fn in_path(&self, part: &Part, wanted: &Wanted) -> Result<Option<ArrayRef>> {
+        if !matches!(self.source.kind, Kind::Files) {
+            return Ok(None);
+        }
+        let name = part.file.name.as_str();
+        let place = || format!("`{name}` of `{}`", self.source.name);
+        let is_hidden = || {
+            self.source
+                .hidden_columns()
+                .iter()
+                .any(|column| column.name == wanted.name)
+        };
+        let value: ArrayRef = match wanted.name.as_str() {
+            FILE_NAME if is_hidden() => Arc::new(StringViewArray::from(vec![name])),
+            FILE_TIME if is_hidden() => {
+                let time = file_name::file_time(name).map(Time::micros);
+                Arc::new(TimestampMicrosecondArray::from(vec![time]).with_timezone("UTC"))
+            }
+            column => {
+                let folder = file_name::folder_columns(name)
+                    .filter(|(key, _)| names::same(key, column))
+                    .last();
+                let value = folder.and_then(|(_, value)| value);
+                return value
+                    .map(|value| text::parse_one(&value, wanted, &self.source.settings, &place()))
+                    .transpose();
+            }
+        };
+        deliver(&value, wanted, &place()).map(Some)
+    }
+}

@@ -1,0 +1,169 @@
+//! One `[sources."a.b"]` table of `everwas.toml`.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Where a source is and how to read it. What is not set is worked out from the files.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourceSettings {
+    /// A file, a folder or a Delta table, relative to the project, or `-` for standard input.
+    pub path: Option<PathBuf>,
+    pub format: Option<Format>,
+    pub delimiter: Option<Delimiter>,
+    pub encoding: Option<Charset>,
+    /// The line of the column names, from 1.
+    pub header_line: Option<NonZeroU64>,
+    pub pad_short_rows: bool,
+    /// Cells that mean NULL, besides the empty one.
+    pub null_values: Vec<String>,
+    pub decimal_mark: Option<DecimalMark>,
+    pub date_order: Option<DateOrder>,
+    /// Whether to read a Delta table's change data feed rather than its rows.
+    pub change_feed: bool,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The environment variable that holds the URL of a Postgres database.
+    pub url_env: Option<String>,
+    /// The table to read there or, without `url_env`, in a catalog of Spark's.
+    pub table: Option<String>,
+    /// The query to run there.
+    pub query: Option<String>,
+}
+
+impl SourceSettings {
+    /// What is wrong with these settings taken together, if anything.
+    pub(crate) fn conflict(&self) -> Option<&'static str> {
+        let is_for_files = self.path.is_some() || self.change_feed || !self.signature().is_empty();
+        match (&self.url_env, &self.table, &self.query) {
+            (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
+            (None, _, Some(_)) => Some("`query` needs `url_env`"),
+            (None, Some(_), _) if is_for_files => {
+                Some("`table` is set along with settings for files")
+            }
+            (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
+            _ => None,
+        }
+    }
+
+    /// The settings that change what a file's rows are, as a suffix for its signature.
+    ///
+    /// Those that are not set are left out, so that a new setting in a later release changes no
+    /// signature.
+    pub(crate) fn signature(&self) -> String {
+        let all = [
+            ("format", json!(self.format)),
+            (
+                "delimiter",
+                json!(self.delimiter.map(|delimiter| delimiter.0)),
+            ),
+            (
+                "encoding",
+                json!(self.encoding.map(|charset| charset.0.name())),
+            ),
+            ("header_line", json!(self.header_line)),
+            ("pad_short_rows", json!(self.pad_short_rows.then_some(true))),
+            (
+                "null_values",
+                json!(Some(&self.null_values).filter(|values| !values.is_empty())),
+            ),
+            ("decimal_mark", json!(self.decimal_mark)),
+            ("date_order", json!(self.date_order)),
+            ("sheet", json!(self.sheet)),
+        ];
+        let set: Vec<_> = all
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| format!(" {name}={value}"))
+            .collect();
+        set.concat()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[serde(alias = "tsv")]
+    Csv,
+    #[serde(alias = "jsonl")]
+    Json,
+    Parquet,
+    Xlsx,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum DecimalMark {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum DateOrder {
+    #[serde(rename = "dmy")]
+    DayFirst,
+    #[serde(rename = "mdy")]
+    MonthFirst,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Delimiter(pub u8);
+
+impl TryFrom<String> for Delimiter {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.as_bytes() {
+            [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(Self(*byte)),
+            _ => Err(r#"`delimiter` must be one ASCII character, such as ";" or "\t""#),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Charset(pub &'static Encoding);
+
+impl TryFrom<String> for Charset {
+    type Error = &'static str;
+
+    fn try_from(label: String) -> Result<Self, Self::Error> {
+        let encoding = Encoding::for_label_no_replacement(label.as_bytes());
+        encoding.map(Self).ok_or(
+            r#"`encoding` must be a name such as "utf-8", "windows-1252", "shift_jis" or "gbk""#,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signature_holds_only_what_is_set_and_changes_rows() {
+        let signature = |text: &str| toml::from_str::<SourceSettings>(text).unwrap().signature();
+        assert_eq!(signature("path = 'a.csv'"), "");
+        assert_eq!(
+            signature("delimiter = ';'\ndate_order = 'dmy'"),
+            " delimiter=59 date_order=\"dmy\""
+        );
+    }
+
+    #[test]
+    fn values_that_cannot_work_are_refused() {
+        for text in [
+            "delimiter = '::'",
+            "delimiter = '\"'",
+            "encoding = 'klingon'",
+            "header_line = 0",
+        ] {
+            assert!(toml::from_str::<SourceSettings>(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A text file cut into runs of whole rows, so that many threads can parse it, compressed or not.
+
+use std::io::Read;
+use std::mem;
+use std::sync::Arc;
+
+use everwas_core::error::Result;
+
+use super::cells::Cells;
+use super::encoding::Text;
+use crate::morsel;
+use crate::morsel::Morsels;
+
+/// Far beyond any real row, and small enough that offsets into a decoded chunk fit in 32 bits.
+const MAX_ROW_BYTES: usize = 256 << 20;
+
+/// Enough of a file's start to show its conventions.
+pub(super) const SAMPLE_BYTES: usize = 32 << 10;
+
+/// Whole rows, decoded.
+pub(super) struct Chunk {
+    pub text: String,
+    /// The line on which it starts.
+    pub line: u64,
+    /// Whether the file ends with it. The last chunk is always delivered, even when it is empty.
+    pub is_last: bool,
+}
+
+/// How a format is cut and parsed.
+pub(super) trait Rows: Send + Sync + 'static {
+    /// The length of the whole rows at the start of `bytes`, which starts with a row.
+    fn whole_rows(&self, bytes: &[u8]) -> usize;
+
+    fn parse(&self, chunk: Chunk) -> Result<Cells>;
+}
+
+/// The rows of `text` from `line` on, which is `offset` bytes in, in chunks of about `size` bytes.
+pub(super) fn cut(
+    text: Arc<Text>,
+    (offset, line): (usize, u64),
+    size: usize,
+    rows: impl Rows,
+) -> Result<Morsels<Cells>> {
+    let mut reader = text.open()?;
+    std::io::copy(
+        &mut reader.by_ref().take(offset as u64),
+        &mut std::io::sink(),
+    )
+    .map_err(|error| text.input.unreadable(&error))?;
+    let rows = Arc::new(rows);
+    let mut cutter = Some(Cutter {
+        reader,
+        rest: Vec::new(),
+        line,
+    });
+    Ok(Box::new(std::iter::from_fn(move || {
+        let line = cutter.as_ref()?.line;
+        let next = cutter.as_mut()?.next(&text, size, rows.as_ref());
+        cutter.take_if(|_| !matches!(next, Ok((_, false))));
+        let text = Arc::clone(&text);
+        let rows = Arc::clone(&rows);
+        Some(morsel::once(move || {
+            let (bytes, is_last) = next?;
+            rows.parse(Chunk {
+                text: text.decode(bytes, line)?,
+                line,
+                is_last,
+            })
+        }))
+    })))
+}
+
+struct Cutter {
+    reader: Box<dyn Read + Send>,
+    /// The start of a row that the last read ended in.
+    rest: Vec<u8>,
+    line: u64,
+}
+
+impl Cutter {
+    fn next(&mut self, text: &Text, size: usize, rows: &impl Rows) -> Result<(Vec<u8>, bool)> {
+        let mut bytes = mem::take(&mut self.rest);
+        let mut wanted = size;
+        loop {
+            bytes.reserve(wanted);
+            let read = self
+                .reader
+                .by_ref()
+                .take(wanted as u64)
+                .read_to_end(&mut bytes);
+            if read.map_err(|error| text.input.unreadable(&error))? < wanted {
+                text.input.check()?;
+                return Ok((bytes, true));
+            }
+            let end = rows.whole_rows(&bytes);
+            if end > 0 {
+                self.rest = bytes.split_off(end);
+                self.line += text.count_lines(&bytes);
+                return Ok((bytes, false));
+            }
+            if bytes.len() > MAX_ROW_BYTES {
+                let error = text
+                    .input
+                    .error_at(self.line, "the row that starts here is over 256 MiB long");
+                return Err(error.with_hint("look for a quote or a bracket that is never closed"));
+            }
+            wanted = bytes.len();
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! From a text file's bytes to UTF-8.
+//!
+//! In every encoding that we guess, quotes, line ends and the usual delimiters are ASCII bytes that
+//! are part of no other character. So a file is cut into rows before it is decoded, and it is
+//! decoded on all cores. Only UTF-16 must be decoded as it is read.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::{Arc, OnceLock};
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{
+    Decoder, DecoderResult, Encoding, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252,
+};
+use everwas_core::error::{Error, Result};
+
+use super::chunks::SAMPLE_BYTES;
+use crate::input::Input;
+use crate::morsel::BATCH_ROWS;
+
+/// The start of a file grows up to this size to take in [`HEAD_LINES`] lines.
+const MAX_HEAD_BYTES: usize = 1 << 20;
+const HEAD_LINES: u64 = 30;
+/// The detector is slow, and has made up its mind long before this.
+const MAX_DETECTED_BYTES: usize = 256 << 10;
+
+/// A text file.
+pub(super) struct Text {
+    pub input: Input,
+    /// The byte that ends its lines. It is `\r` only if there is no `\n`.
+    pub newline: u8,
+    bytes_per_line: usize,
+    is_compressed: bool,
+    /// From the byte order mark or the settings.
+    declared: Option<&'static Encoding>,
+    /// For a file that turns out not to be UTF-8.
+    guessed: OnceLock<Result<&'static Encoding>>,
+    bom_length: usize,
+}
+
+/// The start of a file, not yet decoded.
+pub(super) struct Head {
+    pub bytes: Vec<u8>,
+    pub is_whole: bool,
+}
+
+impl Text {
+    pub(super) fn new(input: Input, set: Option<&'static Encoding>) -> Result<(Arc<Self>, Head)> {
+        let (stream, is_compressed) = input.stream()?;
+        let mut start = Vec::new();
+        stream
+            .take(4)
+            .read_to_end(&mut start)
+            .map_err(|error| input.unreadable(&error))?;
+        let (declared, bom_length) = match (Encoding::for_bom(&start), set, &start[..]) {
+            (Some((encoding, length)), ..) => (Some(encoding), length),
+            (None, None, [1..=255, 0, 1..=255, 0]) => (Some(UTF_16LE), 0),
+            (None, None, [0, 1..=255, 0, 1..=255]) => (Some(UTF_16BE), 0),
+            (None, set, _) => (set, 0),
+        };
+        let guessed = OnceLock::new();
+        let mut text = Self {
+            input,
+            newline: b'\n',
+            bytes_per_line: 1,
+            is_compressed,
+            declared,
+            guessed,
+            bom_length,
+        };
+        let mut reader = text.open()?;
+        let mut head = Head {
+            bytes: Vec::new(),
+            is_whole: false,
+        };
+        while !head.is_whole
+            && head.bytes.len() < MAX_HEAD_BYTES
+            && text.count_lines(&head.bytes) < HEAD_LINES
+        {
+            let read = reader
+                .by_ref()
+                .take(SAMPLE_BYTES as u64)
+                .read_to_end(&mut head.bytes);
+            head.is_whole = read.map_err(|error| text.input.unreadable(&error))? < SAMPLE_BYTES;
+        }
+        if head.bytes.trim_ascii().is_empty() && head.is_whole {
+            return Err(text.input.empty());
+        }
+        let count = |byte| memchr::memchr_iter(byte, &head.bytes).count();
+        if count(b'\r') > 2 * count(b'\n') {
+            text.newline = b'\r';
+        }
+        text.bytes_per_line = head.bytes.len() / count(text.newline).max(1);
+        Ok((Arc::new(text), head))
+    }
+
+    /// Whether it is small enough for Spark to take whole, or else what about it Spark cannot read.
+    pub(super) fn is_small_for_spark(&self) -> Result<bool, &'static str> {
+        if self.declared.is_some_and(|encoding| encoding != UTF_8) || self.guessed.get().is_some() {
+            return Err("another encoding than UTF-8");
+        }
+        let is_gzip = self
+            .input
+            .label
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| extension == "gz");
+        if self.is_compressed != is_gzip {
+            return Err("a compression other than gzip with the extension `.gz` in lower case");
+        }
+        Ok(self.input.size <= crate::spark::SMALL_BYTES / if is_gzip { 8 } else { 1 })
+    }
+
+    /// The bytes after the byte order mark, in an encoding that has ASCII where ASCII has it.
+    pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
+        let (mut stream, _) = self.input.stream()?;
+        stream
+            .read_exact(&mut [0; 3][..self.bom_length])
+            .map_err(|error| self.input.unreadable(&error))?;
+        Ok(
+            match self
+                .declared
+                .filter(|encoding| !encoding.is_ascii_compatible())
+            {
+                Some(encoding) => Box::new(Transcoder {
+                    source: BufReader::with_capacity(SAMPLE_BYTES, stream),
+                    decoder: Some(encoding.new_decoder_without_bom_handling()),
+                    decoded: io::Cursor::default(),
+                }),
+                None => stream,
+            },
+        )
+    }
+
+    /// Decodes whole lines that [`Self::open`] gave. The first is `line`.
+    pub(super) fn decode(&self, bytes: Vec<u8>, line: u64) -> Result<String> {
+        let (encoding, bytes) = match self.declared {
+            Some(encoding) if encoding.is_ascii_compatible() && encoding != UTF_8 => {
+                (encoding, bytes)
+            }
+            declared => match String::from_utf8(bytes) {
+                Ok(text) => return Ok(text),
+                Err(error) if declared.is_some() => (UTF_8, error.into_bytes()),
+                Err(error) => (
+                    self.guessed.get_or_init(|| self.guess()).clone()?,
+                    error.into_bytes(),
+                ),
+            },
+        };
+        let decode = |bytes| encoding.decode_without_bom_handling_and_without_replacement(bytes);
+        decode(&bytes).map(String::from).ok_or_else(|| {
+            let good = bytes
+                .split(|byte| *byte == self.newline)
+                .take_while(|line| decode(line).is_some())
+                .count();
+            self.undecodable(line + good as u64, encoding)
+        })
+    }
+
+    fn undecodable(&self, line: u64, encoding: &'static Encoding) -> Error {
+        let error = self.input.error_at(
+            line,
+            format_args!("the text is not valid {}", encoding.name()),
+        );
+        error.with_hint("save the file as UTF-8, or set the source's `encoding`")
+    }
+
+    /// Looks at the whole file, so that every chunk of it is read the same way.
+    fn guess(&self) -> Result<&'static Encoding> {
+        let mut sample = Vec::new();
+        let mut in_utf8 = 0_u64;
+        let mut others = 0_u64;
+        let mut first_other = 0;
+        for (number, line) in (1..).zip(BufReader::new(self.open()?).split(self.newline)) {
+            let line = line.map_err(|error| self.input.unreadable(&error))?;
+            match str::from_utf8(&line) {
+                Ok(line) => in_utf8 += u64::from(!line.is_ascii()),
+                Err(_) if others == 0 => (others, first_other) = (1, number),
+                Err(_) => others += 1,
+            }
+            if !line.is_ascii() && sample.len() < MAX_DETECTED_BYTES {
+                sample.extend(line.into_iter().chain(*b"\n"));
+            }
+        }
+        // A few lines in another encoding are UTF-8 by chance. Many mean a UTF-8 file that is
+        // damaged or cut off.
+        if in_utf8 * 10 >= others {
+            return Err(self.undecodable(first_other, UTF_8));
+        }
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(&sample, true);
+        let guess = detector.guess(None, Utf8Detection::Deny);
+        let decoded = |encoding: &'static Encoding| encoding.decode_without_bom_handling(&sample).0;
+        if [SHIFT_JIS, GBK].contains(&guess) {
+            return Ok(guess);
+        }
+        // The one-byte encodings are easily taken for each other, and a guess that flips would make
+        // false versions.
+        if decoded(guess) == decoded(WINDOWS_1252) {
+            return Ok(WINDOWS_1252);
+        }
+        let name = guess.name().to_lowercase();
+        Err(self.undecodable(first_other, UTF_8).with_hint(format!(
+            "it may be {name}; set the source's `encoding` to \"{name}\", or to the one that it \
+             was saved in"
+        )))
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let name = self.guessed.get()?.as_ref().ok()?.name();
+        Some(format!(
+            "`{}` is not UTF-8 and was read as {name}; set the source's `encoding` to be sure",
+            self.input.label
+        ))
+    }
+
+    pub(super) fn count_lines(&self, bytes: &[u8]) -> u64 {
+        memchr::memchr_iter(self.newline, bytes).count() as u64
+    }
+
+    /// The size of a chunk that makes about one batch.
+    pub(super) fn chunk_bytes(&self) -> usize {
+        self.bytes_per_line
+            .saturating_mul(BATCH_ROWS)
+            .clamp(SAMPLE_BYTES, 8 << 20)
+    }
+
+    pub(super) fn estimated_bytes(&self) -> u64 {
+        let typical_ratio = if self.is_compressed { 4 } else { 1 };
+        self.input.size * typical_ratio
+    }
+
+    pub(super) fn estimated_lines(&self) -> u64 {
+        self.estimated_bytes() / self.bytes_per_line.max(1) as u64
+    }
+}
+
+/// Decodes while it reads, and fails where a lenient decoder would put U+FFFD.
+struct Transcoder {
+    source: BufReader<Box<dyn Read + Send>>,
+    /// `None` after the end.
+    decoder: Option<Decoder>,
+    decoded: io::Cursor<String>,
+}
+
+impl Read for Transcoder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.decoded.read(buffer)?;
+            let Some(decoder) = self
+                .decoder
+                .as_mut()
+                .filter(|_| count == 0 && !buffer.is_empty())
+            else {
+                return Ok(count);
+            };
+            let bytes = self.source.fill_buf()?;
+            let is_last = bytes.is_empty();
+            let mut text = String::with_capacity(3 * bytes.len() + 16);
+            let (result, taken) =
+                decoder.decode_to_string_without_replacement(bytes, &mut text, is_last);
+            if let DecoderResult::Malformed(..) = result {
+                return Err(io::Error::other(format!(
+                    "the text is not valid {}",
+                    decoder.encoding().name()
+                )));
+            }
+            self.source.consume(taken);
+            self.decoded = io::Cursor::new(text);
+            self.decoder.take_if(|_| is_last);
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! One sheet of an Excel workbook.
+
+use std::fmt::Write as _;
+use std::io::BufReader;
+use std::sync::Arc;
+
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use everwas_core::error::{Error, Result};
+use everwas_rules::names;
+
+use super::cells::{Cells, Kind, Span};
+use super::header::Row;
+use super::{Extent, Layout, header};
+use crate::input::Input;
+use crate::morsel::{BATCH_ROWS, Morsels};
+use crate::settings::SourceSettings;
+use crate::{limits, morsel};
+
+/// A sheet is held in memory, since unpacking it is slow and it has a million rows at most.
+pub(super) struct Sheet {
+    names: Vec<String>,
+    batches: Vec<Cells>,
+    warning: Option<String>,
+}
+
+/// The cells of one row that are not empty, by column.
+struct SparseRow {
+    line: u64,
+    cells: Vec<(usize, String, Kind)>,
+}
+
+impl Sheet {
+    pub(super) fn open(input: &Input, settings: &SourceSettings) -> Result<Self> {
+        let damaged =
+            |error: XlsxError| input.check().err().unwrap_or_else(|| input.damaged(error));
+        limits::check_archive(&input.label, input.file()?)?;
+        let mut workbook = Xlsx::new(BufReader::new(input.file()?)).map_err(damaged)?;
+        let (name, has_others) =
+            choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
+        let mut reader = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
+        let mut table = Table {
+            input,
+            settings,
+            start: Vec::new(),
+            places: None,
+            sheet: Self::empty(),
+        };
+        let mut row = SparseRow {
+            line: 0,
+            cells: Vec::new(),
+        };
+        while let Some(cell) = reader.next_cell_with_formula().map_err(damaged)? {
+            let line = u64::from(cell.pos.0) + 1;
+            let column = cell.pos.1 as usize;
+            if cell.formula.is_some() && cell.value == DataRef::Empty {
+                let error = input.error_at(
+                    line,
+                    format_args!("the formula in column {} has no value", column + 1),
+                );
+                return Err(
+                    error.with_hint("open the workbook in a spreadsheet program and save it")
+                );
+            }
+            let Some((text, kind)) = text_of(cell.value) else {
+                continue;
+            };
+            if line != row.line {
+                table.add(std::mem::replace(
+                    &mut row,
+                    SparseRow {
+                        line,
+                        cells: Vec::new(),
+                    },
+                ))?;
+            }
+            row.cells.push((column, text, kind));
+        }
+        input.check()?;
+        let total = row
+            .cells
+            .first()
+            .and_then(|(_, label, _)| header::total_warning(input, row.line, label));
+        table.add(row)?;
+        let found = table.find_header();
+        let mut sheet = table.sheet;
+        // A workbook often opens on a page of notes.
+        if has_others && sheet.names.len() < 2 {
+            return Err(Error::input(format!(
+                "`{}` has several sheets, and `{name}` holds no clear table",
+                input.label
+            ))
+            .with_hint("set the source's `sheet` to the one to read"));
+        }
+        found?;
+        let chosen = || {
+            format!(
+                "`{}` has several sheets and `{name}` was read; set the source's `sheet`",
+                input.label
+            )
+        };
+        sheet.warning = header::together([has_others.then(chosen), total]);
+        Ok(sheet)
+    }
+
+    fn empty() -> Self {
+        Self {
+            names: Vec::new(),
+            batches: Vec::new(),
+            warning: None,
+        }
+    }
+}
+
+/// The sheet to read, and whether that was a choice among several.
+fn choose(input: &Input, sheets: &[calamine::Sheet], set: Option<&str>) -> Result<(String, bool)> {
+    let sheets = sheets
+        .iter()
+        .filter(|sheet| sheet.typ == SheetType::WorkSheet);
+    let Some(wanted) = set else {
+        let mut visible = sheets.filter(|sheet| sheet.visible == SheetVisible::Visible);
+        return Ok((
+            visible.next().ok_or_else(|| input.empty())?.name.clone(),
+            visible.next().is_some(),
+        ));
+    };
+    let known = sheets.map(|sheet| sheet.name.as_str());
+    known
+        .clone()
+        .find(|name| names::same(name, wanted))
+        .map(|name| (name.to_owned(), false))
+        .ok_or_else(|| {
+            Error::input(format!("`{}` has no sheet `{wanted}`", input.label))
+                .with_hint(names::suggestion(wanted, "sheets", known))
+        })
+}
+
+/// Rows on their way into a sheet.
+struct Table<'a> {
+    input: &'a Input,
+    settings: &'a SourceSettings,
+    /// The first rows, held back until the header is found among them.
+    start: Vec<SparseRow>,
+    /// For each column of the grid, its place among the named ones.
+    places: Option<Vec<Option<usize>>>,
+    sheet: Sheet,
+}
+
+impl Table<'_> {
+    fn add(&mut self, row: SparseRow) -> Result<()> {
+        if row.cells.is_empty()
+            || self
+                .settings
+                .header_line
+                .is_some_and(|line| row.line < line.get())
+        {
+            return Ok(());
+        }
+        let Some(places) = &self.places else {
+            self.start.push(row);
+            return if self.start.len() < header::SAMPLE_ROWS {
+                Ok(())
+            } else {
+                self.find_header()
+            };
+        };
+        let Sheet { names, batches, .. } = &mut self.sheet;
+        let is_open =
+            |cells: &mut Cells| cells.lines.len() < BATCH_ROWS && cells.text.len() < 64 << 20;
+        let mut cells = batches.pop_if(is_open).unwrap_or_else(|| Cells {
+            columns: names
+                .iter()
+                .map(|name| (name.clone(), Vec::new()))
+                .collect(),
+            ..Cells::default()
+        });
+        let at = cells.lines.len();
+        cells.lines.push(row.line);
+        cells
+            .columns
+            .iter_mut()
+            .for_each(|(_, spans)| spans.push(Span::default()));
+        for (column, text, kind) in row.cells {
+            match places.get(column).copied().flatten() {
+                Some(place) => {
+                    cells.columns[place].1[at] =
+                        Span::new(cells.text.len(), cells.text.len() + text.len(), kind);
+                }
+                None if text.trim().is_empty() => {}
+                None => return Err(header::unnamed_value(self.input, row.line, column)),
+            }
+            cells.text.push_str(&text);
+        }
+        batches.push(cells);
+        Ok(())
+    }
+
+    fn find_header(&mut self) -> Result<()> {
+        if self.places.is_some() {
+            return Ok(());
+        }
+        let start = std::mem::take(&mut self.start);
+        let width = start
+            .iter()
+            .flat_map(|row| &row.cells)
+            .map(|(column, ..)| column + 1)
+            .max()
+            .unwrap_or(0);
+        let mut rows: Vec<Row> = Vec::new();
+        let mut next_line = self.settings.header_line.map_or(1, u64::from);
+        for row in &start {
+            // A gap is a sign of a title, and one blank row shows it as well as many.
+            rows.extend((row.line > next_line).then(|| Row {
+                line: next_line,
+                cells: vec![String::new(); width],
+            }));
+            let mut cells = vec![String::new(); width];
+            for (column, text, _) in &row.cells {
+                cells[*column].clone_from(text);
+            }
+            rows.push(Row {
+                line: row.line,
+                cells,
+            });
+            next_line = row.line + 1;
+        }
+        let is_set = self.settings.header_line.is_some();
+        let rows = &rows[if is_set {
+            0
+        } else {
+            header::find(&rows).unwrap_or(rows.len())
+        }..];
+        let mut places = Vec::new();
+        for name in header::names(self.input, rows, is_set)? {
+            places.push(name.as_ref().map(|_| self.sheet.names.len()));
+            self.sheet.names.extend(name);
+        }
+        self.places = Some(places);
+        start
+            .into_iter()
+            .filter(|row| row.line > rows[0].line)
+            .try_for_each(|row| self.add(row))
+    }
+}
+
+/// A cell's value, whatever the format that it is shown in.
+fn text_of(value: DataRef<'_>) -> Option<(String, Kind)> {
+    let (text, kind) = match value {
+        DataRef::Empty => return None,
+        DataRef::Int(number) => (number.to_string(), Kind::Typed),
+        DataRef::Float(number) if number.abs() >= 1e18 => (format!("{number:e}"), Kind::Typed),
+        DataRef::Float(number) => (number.to_string(), Kind::Typed),
+        DataRef::Bool(value) => (value.to_string(), Kind::Typed),
+        DataRef::SharedString(text) => (text.into(), Kind::Plain),
+        DataRef::String(text) => (text, Kind::Plain),
+        DataRef::DateTime(time) => (time_text(&time), Kind::String),
+        DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (text, Kind::String),
+        DataRef::Error(error) => (error.to_string(), Kind::String),
+    };
+    (!text.is_empty()).then_some((text, kind))
+}
+
+/// Excel keeps times as fractions of a day, which are good to the millisecond.
+fn time_text(time: &ExcelDateTime) -> String {
+    let (mut text, millis) = if time.is_duration() || time.as_f64() < 1.0 {
+        #[expect(clippy::cast_possible_truncation, reason = "saturates")]
+        let millis = (time.as_f64().abs() * 86_400_000.0).round() as i64;
+        (
+            if time.as_f64() < 0.0 {
+                "-".into()
+            } else {
+                String::new()
+            },
+            millis,
+        )
+    } else {
+        let (year, month, day, hour, minute, second, milli) = time.to_ymd_hms_milli();
+        let millis = ((i64::from(hour) * 60 + i64::from(minute)) * 60 + i64::from(second)) * 1000
+            + i64::from(milli);
+        let date = format!("{year:04}-{month:02}-{day:02}");
+        if millis == 0 {
+            return date;
+        }
+        (date + " ", millis)
+    };
+    let _ = write!(
+        text,
+        "{:02}:{:02}:{:02}",
+        millis / 3_600_000,
+        millis / 60_000 % 60,
+        millis / 1000 % 60
+    );
+    if millis % 1000 != 0 {
+        let _ = write!(text, ".{:03}", millis % 1000);
+    }
+    text
+}
+
+impl Layout for Sheet {
+    fn header(&self) -> Option<Vec<String>> {
+        Some(self.names.clone())
+    }
+
+    fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, _: Extent) -> Result<Morsels<Cells>> {
+        Ok(Box::new((0..self.batches.len()).map(move |index| {
+            let sheet = Arc::clone(&self);
+            morsel::once(move || Ok(sheet.batches[index].clone()))
+        })))
+    }
+
+    fn estimated_rows(&self) -> u64 {
+        self.batches
+            .iter()
+            .map(|cells| cells.lines.len() as u64)
+            .sum()
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.warning.clone()
+    }
+}

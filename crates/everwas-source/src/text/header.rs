@@ -1,0 +1,215 @@
+//! Finding the column names among the first rows of a table that a person may have saved.
+
+use std::collections::{BTreeMap, HashSet};
+
+use everwas_core::error::{Error, Result};
+
+use super::moment::Moment;
+use super::number::Reading;
+use crate::input::Input;
+use crate::limits;
+
+/// The header is looked for in this many rows.
+pub(super) const SAMPLE_ROWS: usize = 100;
+const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
+
+/// One of a file's first rows.
+pub(super) struct Row {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
+
+impl Row {
+    fn filled(&self) -> usize {
+        self.cells
+            .iter()
+            .filter(|cell| !cell.trim().is_empty())
+            .count()
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.filled() == 0
+    }
+}
+
+/// The index of the first row that is no title, comment or gap.
+///
+/// Taking the header for a title would lose a row of data unseen, so a row is skipped only on clear
+/// signs.
+pub(super) fn find(rows: &[Row]) -> Option<usize> {
+    let mut counts = BTreeMap::<usize, usize>::new();
+    for row in rows.iter().filter(|row| !row.is_blank()) {
+        *counts.entry(row.cells.len()).or_default() += 1;
+    }
+    let (usual_length, _) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+    let fullest = rows
+        .iter()
+        .filter(|row| row.cells.len() == usual_length)
+        .map(Row::filled)
+        .max()?;
+    let is_preamble = |at: usize, row: &Row| {
+        let filled = row.filled();
+        let is_usual = row.cells.len() == usual_length;
+        let first = row
+            .cells
+            .iter()
+            .map(|cell| cell.trim())
+            .find(|cell| !cell.is_empty())
+            .unwrap_or_default();
+        let before_gap = rows[at..]
+            .iter()
+            .take_while(|row| row.filled() < fullest)
+            .any(Row::is_blank);
+        let is_comment = first.starts_with("# ") && (!is_usual || filled < fullest);
+        let is_title = filled == 1
+            && fullest > 1
+            && (before_gap || first.contains(' ') || (is_usual && fullest > 2));
+        // Such as `Report date: | 2024-01-01`, which in a narrow table is as full as the rows.
+        let is_dated = row
+            .cells
+            .get(1)
+            .is_some_and(|cell| Moment::scan(cell.trim()).is_some());
+        let is_label = filled == 2
+            && (first.ends_with(':') || is_dated)
+            && rows.get(at + 1).is_some_and(Row::is_blank);
+        filled == 0 || is_comment || is_title || is_label || (before_gap && filled * 2 <= fullest)
+    };
+    rows.iter()
+        .enumerate()
+        .position(|(at, row)| !is_preamble(at, row))
+}
+
+/// The name of each column of `rows[0]`, or `None` for one with neither a name nor a value in
+/// `rows`.
+pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Option<String>>> {
+    let Some((header, data)) = rows.split_first().filter(|(header, _)| !header.is_blank()) else {
+        return Err(
+            Error::input(format!("`{}` has no column names", input.label)).with_hint(HEADER_HINT),
+        );
+    };
+    limits::check_width(&input.label, header.cells.len())?;
+    let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
+    let is_value = |cell: &&str| Reading::of(cell).is_some() || Moment::scan(cell).is_some();
+    // Years and dates do head columns, but seldom the first.
+    let first = header
+        .cells
+        .iter()
+        .map(|cell| cell.trim())
+        .find(|cell| !cell.is_empty());
+    if let Some(value) = first.filter(is_value).filter(|_| !is_set) {
+        return refuse(format!(
+            "`{value}` looks like a value, not the name of a column"
+        ));
+    }
+    let mut taken = HashSet::new();
+    let mut names = Vec::new();
+    for (at, cell) in header.cells.iter().enumerate() {
+        let has_values = || {
+            data.iter().any(|row| {
+                row.cells
+                    .get(at)
+                    .is_some_and(|cell| !cell.trim().is_empty())
+            })
+        };
+        let name = match cell.trim() {
+            "" if !has_values() => None,
+            // A data frame writes its index first, with no name.
+            "" if is_set || at == 0 => Some(format!("column_{}", at + 1)),
+            "" => return refuse(format!("column {} has values but no name", at + 1)),
+            name => Some(name.to_owned()),
+        };
+        if let Some(name) = name
+            .as_ref()
+            .filter(|name| !taken.insert(name.to_lowercase()))
+        {
+            let error = input.error_at(header.line, format_args!("two columns are named `{name}`"));
+            return Err(error.with_hint(format!("rename one of them, or {HEADER_HINT}")));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
+/// A value in a column that [`names`] took to be empty.
+pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
+    let error = input.error_at(
+        line,
+        format_args!("column {} has a value but no name", column + 1),
+    );
+    error.with_hint("name the column, or correct the row")
+}
+
+/// A warning for a `title` right above the header, since a header with too few names looks just the
+/// same.
+pub(super) fn title_warning(input: &Input, line: u64, title: &str) -> Option<String> {
+    (title.contains(char::is_alphanumeric) && !title.trim_start_matches('"').starts_with('#')).then(
+        || {
+            format!(
+                "`{}` line {line} was skipped as a title; set the source's `header_line` to be \
+                 sure",
+                input.label
+            )
+        },
+    )
+}
+
+/// Several warnings about one file as one.
+pub(super) fn together(warnings: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    warnings
+        .into_iter()
+        .flatten()
+        .reduce(|all, next| format!("{all}. {next}"))
+}
+
+/// A warning for a table whose last row starts with this `label`, if that makes it look like a sum
+/// of the others.
+pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<String> {
+    let file = &input.label;
+    let label = label.trim().trim_end_matches(':');
+    let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
+        .iter()
+        .any(|word| label.eq_ignore_ascii_case(word));
+    is_total.then(|| {
+        format!(
+            "`{file}` line {line} starts with `{label}`; if it is a total, leave it out with \
+             `WHERE`"
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header_of(text: &str) -> Option<usize> {
+        let row = |(line, text): (u64, &str)| Row {
+            line,
+            cells: text.split(';').map(String::from).collect(),
+        };
+        find(&(1..).zip(text.lines()).map(row).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn skips_titles_and_comments() {
+        assert_eq!(header_of("Prices;;\n;;\na;b;c\n1;2;3"), Some(2));
+        assert_eq!(header_of("Price list\na;b\n1;2"), Some(1));
+        assert_eq!(header_of("# Exported: today\n# By: me\na;b\n1;2"), Some(2));
+        assert_eq!(
+            header_of("Report\nDate:;today\n\na;b;c;d\n1;2;3;4"),
+            Some(3)
+        );
+    }
+
+    #[test]
+    fn never_skips_a_header_that_fits_its_rows_badly() {
+        for text in [
+            "a;b\n1;2;3\n4;5;6",
+            "a;b;\n\nx;y;z\nu;v;w",
+            "tags\nx;y\nu;v",
+            "# id;b\n1;2",
+            ";a\n0;x\n1;y",
+        ] {
+            assert_eq!(header_of(text), Some(0), "{text}");
+        }
+    }
+}

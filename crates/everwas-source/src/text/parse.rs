@@ -1,0 +1,367 @@
+//! Cells into Arrow arrays.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray,
+    StringArray, StringViewBuilder, StructArray, new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float32Type, Float64Type, Int8Type,
+    Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::types::{convert, sql_name};
+use everwas_rules::names;
+use everwas_rules::time::DAY;
+
+use super::cells::{Cell, Kind, trimmed};
+use super::json;
+use super::json::Nested;
+use super::moment::{Day, Moment};
+use super::number::{Number, Reading, special_float};
+use super::profile::Style;
+use crate::cast::{Fault, Outcome, Problem, Problems};
+use crate::settings::{DateOrder, DecimalMark};
+
+/// Parses the cells of one column of one batch.
+pub(super) struct Parser<'a> {
+    /// The conventions that the settings give.
+    pub set: Style,
+    /// Those that the start of the file shows.
+    pub shown: Style,
+    /// Finds those that the whole column shows. It reads the file, so it is called only for a cell
+    /// that needs it.
+    pub settle: &'a dyn Fn() -> Result<Settled>,
+    /// Whether digits may be rounded away, as they may in a cast but not in an inferred type.
+    pub may_round: bool,
+    /// The file and line of a row.
+    pub place: &'a dyn Fn(usize) -> String,
+}
+
+/// How to read the cells that read two ways, where the column allows it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Settled {
+    pub style: Style,
+    /// For `1.234` in a column that shows no mark.
+    pub assumes_point: bool,
+    /// For `03.04.2024` in a column that shows no order.
+    pub assumes_day_first: bool,
+}
+
+impl Parser<'_> {
+    pub(super) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<Outcome> {
+        let settled = OnceCell::new();
+        let settle = || {
+            settled
+                .get_or_init(self.settle)
+                .as_ref()
+                .ok()
+                .copied()
+                .unwrap_or_default()
+        };
+        let number = |cell| self.number(cell, &settle);
+        let moment = |cell| self.moment(cell, &settle);
+        let outcome = match to {
+            DataType::Boolean => self.booleans(cells),
+            DataType::Int8 => {
+                self.primitives::<Int8Type>(cells, to, |cell| integer(&number(cell)?))
+            }
+            DataType::Int16 => {
+                self.primitives::<Int16Type>(cells, to, |cell| integer(&number(cell)?))
+            }
+            DataType::Int32 => {
+                self.primitives::<Int32Type>(cells, to, |cell| integer(&number(cell)?))
+            }
+            DataType::Int64 => {
+                self.primitives::<Int64Type>(cells, to, |cell| integer(&number(cell)?))
+            }
+            DataType::Float32 => {
+                self.primitives::<Float32Type>(cells, to, |cell| match number(cell) {
+                    Ok(number) => number.to_f32().ok_or(Fault::OutOfRange),
+                    Err(fault) => special_float(cell.text)
+                        .and_then(|_| cell.text.parse().ok())
+                        .ok_or(fault),
+                })
+            }
+            DataType::Float64 => {
+                self.primitives::<Float64Type>(cells, to, |cell| match number(cell) {
+                    Ok(number) => number
+                        .to_f64()
+                        .filter(|_| self.may_round || number.fits_double())
+                        .ok_or(Fault::OutOfRange),
+                    Err(fault) => special_float(cell.text).ok_or(fault),
+                })
+            }
+            DataType::Decimal128(digits, scale @ 0..) => {
+                let limit = 10_u128.saturating_pow((*digits).into());
+                let fits = |(value, is_exact): &(i128, bool)| {
+                    value.unsigned_abs() < limit && (*is_exact || self.may_round)
+                };
+                self.primitives::<Decimal128Type>(cells, to, |cell| {
+                    Ok(number(cell)?
+                        .scaled(scale.unsigned_abs())
+                        .filter(fits)
+                        .ok_or(Fault::OutOfRange)?
+                        .0)
+                })
+            }
+            DataType::Date32 => self.primitives::<Date32Type>(cells, to, |cell| {
+                i32::try_from(moment(cell)?.div_euclid(DAY)).map_err(|_| Fault::OutOfRange)
+            }),
+            DataType::Timestamp(..) => {
+                self.primitives::<TimestampMicrosecondType>(cells, to, moment)
+            }
+            DataType::Struct(fields) => self.structs(cells, fields)?,
+            DataType::List(item) => self.lists(cells, item)?,
+            _ => Problems::default().finish(texts(cells, to)?),
+        };
+        settled.into_inner().transpose()?;
+        Ok(outcome)
+    }
+
+    #[inline]
+    fn number<'c>(
+        &self,
+        cell: Cell<'c>,
+        settle: &impl Fn() -> Settled,
+    ) -> Result<Number<'c>, Fault> {
+        let text = cell.text;
+        if cell.kind == Kind::Typed {
+            let number = Number::scan(text, DecimalMark::Point);
+            return number
+                .filter(|number| number.grouped_by.is_none())
+                .ok_or(Fault::Invalid);
+        }
+        if let Some(mark) = self.set.mark.or(self.shown.mark) {
+            let is_mixed = || self.set.mark.is_none() && Reading::of(text).is_some();
+            return Number::scan(text, mark).ok_or_else(|| {
+                if is_mixed() {
+                    Fault::Mixed
+                } else {
+                    Fault::Invalid
+                }
+            });
+        }
+        match Reading::of(text).ok_or(Fault::Invalid)? {
+            Reading::Sure(number) | Reading::Shows(_, number) => Ok(number),
+            Reading::Either(held) => {
+                let settled = settle();
+                let assumed =
+                    Some(held).filter(|held| *held == DecimalMark::Point && settled.assumes_point);
+                Number::scan(
+                    text,
+                    settled.style.mark.or(assumed).ok_or(Fault::Ambiguous)?,
+                )
+                .ok_or(Fault::Invalid)
+            }
+        }
+    }
+
+    /// Microseconds since 1970.
+    #[inline]
+    fn moment(&self, cell: Cell<'_>, settle: &impl Fn() -> Settled) -> Result<i64, Fault> {
+        let moment = Moment::scan(cell.text)
+            .or_else(|| Moment::scan_compact(cell.text))
+            .ok_or(Fault::Invalid)?;
+        let known = self.set.order.or(self.shown.order);
+        let day = match moment.day {
+            Day::Shows(order, _) if self.set.order.is_some_and(|set| set != order) => {
+                return Err(Fault::Invalid);
+            }
+            Day::Shows(order, _) if known.is_some_and(|known| known != order) => {
+                return Err(Fault::Mixed);
+            }
+            Day::Sure(day) | Day::Shows(_, day) => day,
+            Day::Either {
+                day_first,
+                month_first,
+                is_dotted,
+            } => {
+                let order = known.or_else(|| {
+                    let settled = settle();
+                    settled
+                        .style
+                        .order
+                        .or((is_dotted && settled.assumes_day_first).then_some(DateOrder::DayFirst))
+                });
+                if order.ok_or(Fault::Ambiguous)? == DateOrder::DayFirst {
+                    day_first
+                } else {
+                    month_first
+                }
+            }
+        };
+        Ok(moment.micros(day))
+    }
+
+    /// Parses each cell that is not blank, and notes the ones that fail.
+    fn each<'c, T: Default>(
+        &self,
+        cells: &[Option<Cell<'c>>],
+        parse: impl Fn(Cell<'c>) -> Result<T, Fault>,
+    ) -> (Vec<T>, Option<NullBuffer>, Problems) {
+        let mut nulls = NullBufferBuilder::new(cells.len());
+        let mut problems = Problems::default();
+        let values = cells.iter().enumerate().map(|(row, cell)| {
+            let solid = cell
+                .map(|cell| Cell {
+                    text: trimmed(cell.text),
+                    ..cell
+                })
+                .filter(|cell| !cell.text.is_empty());
+            let value = solid.and_then(|cell| {
+                let note = |fault| {
+                    problems.add(
+                        row,
+                        &Problem {
+                            fault,
+                            place: &(self.place)(row),
+                            value: cell.text,
+                        },
+                    )
+                };
+                parse(cell).map_err(note).ok()
+            });
+            nulls.append(value.is_some());
+            value.unwrap_or_default()
+        });
+        (values.collect(), nulls.finish(), problems)
+    }
+
+    fn primitives<'c, T: ArrowPrimitiveType>(
+        &self,
+        cells: &[Option<Cell<'c>>],
+        to: &DataType,
+        parse: impl Fn(Cell<'c>) -> Result<T::Native, Fault>,
+    ) -> Outcome {
+        let (values, nulls, problems) = self.each(cells, parse);
+        problems.finish(Arc::new(
+            PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(to.clone()),
+        ))
+    }
+
+    fn booleans(&self, cells: &[Option<Cell<'_>>]) -> Outcome {
+        const WORDS: [(&str, &str); 11] = [
+            ("true", "false"),
+            ("1", "0"),
+            ("t", "f"),
+            ("yes", "no"),
+            ("y", "n"),
+            ("on", "off"),
+            // What spreadsheets write in German, French, Spanish, Italian and Dutch.
+            ("wahr", "falsch"),
+            ("vrai", "faux"),
+            ("verdadero", "falso"),
+            ("vero", "falso"),
+            ("waar", "onwaar"),
+        ];
+        let (values, nulls, problems) = self.each(cells, |cell| {
+            let is = |word: &str| cell.text.eq_ignore_ascii_case(word);
+            WORDS
+                .iter()
+                .find(|(yes, no)| is(yes) || is(no))
+                .map(|(yes, _)| is(yes))
+                .ok_or(Fault::Invalid)
+        });
+        problems.finish(Arc::new(BooleanArray::new(values.into(), nulls)))
+    }
+
+    fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<Outcome> {
+        let (objects, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
+            Some(Nested::Object(entries)) => Ok(entries),
+            _ => Err(Fault::Invalid),
+        });
+        let mut raws = vec![vec![None; cells.len()]; fields.len()];
+        for (row, entries) in objects.iter().enumerate() {
+            for (name, raw) in entries {
+                let exact = fields.iter().position(|field| field.name() == name);
+                let place = exact.or_else(|| {
+                    fields
+                        .iter()
+                        .position(|field| names::same(field.name(), name))
+                });
+                if place.is_some_and(|place| raws[place][row].replace(*raw).is_some()) {
+                    return Err(json::repeated_key(name).within((self.place)(row)));
+                }
+            }
+        }
+        let columns = fields
+            .iter()
+            .zip(&raws)
+            .map(|(field, raws)| self.inner(raws, field, self.place));
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(problems.finish(Arc::new(
+            StructArray::try_new(fields.clone(), columns, nulls).or_bug()?,
+        )))
+    }
+
+    fn lists(&self, cells: &[Option<Cell<'_>>], item: &FieldRef) -> Result<Outcome> {
+        let (arrays, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
+            Some(Nested::Array(items)) => Ok(items),
+            _ => Err(Fault::Invalid),
+        });
+        let offsets = OffsetBuffer::<i32>::from_lengths(arrays.iter().map(Vec::len));
+        let row_of =
+            |at: usize| offsets.partition_point(|start| start.unsigned_abs() as usize <= at) - 1;
+        let raws: Vec<_> = arrays.iter().flatten().copied().map(Some).collect();
+        let values = self.inner(&raws, item, &|at| (self.place)(row_of(at)))?;
+        Ok(problems.finish(Arc::new(
+            ListArray::try_new(Arc::clone(item), offsets, values, nulls).or_bug()?,
+        )))
+    }
+
+    /// The values inside arrays or objects, from their JSON.
+    fn inner(
+        &self,
+        raws: &[Option<&str>],
+        field: &FieldRef,
+        place: &dyn Fn(usize) -> String,
+    ) -> Result<ArrayRef> {
+        let value = |(at, raw): (usize, &Option<_>)| {
+            raw.map_or(Ok(None), json::value)
+                .map_err(|error| Error::input(json::message(&error)).within(place(at)))
+        };
+        let values: Vec<_> = raws.iter().enumerate().map(value).collect::<Result<_>>()?;
+        let cells: Vec<_> = values
+            .iter()
+            .map(|value| {
+                value
+                    .as_ref()
+                    .map(|(text, kind)| Cell { text, kind: *kind })
+            })
+            .collect();
+        Parser { place, ..*self }
+            .parse(&cells, field.data_type())?
+            .check(field.name(), false)
+    }
+}
+
+fn integer<T: TryFrom<i128>>(number: &Number<'_>) -> Result<T, Fault> {
+    match number.scaled(0) {
+        Some((_, false)) => Err(Fault::Invalid),
+        scaled => scaled
+            .and_then(|(value, _)| T::try_from(value).ok())
+            .ok_or(Fault::OutOfRange),
+    }
+}
+
+fn texts(cells: &[Option<Cell<'_>>], to: &DataType) -> Result<ArrayRef> {
+    let texts = cells.iter().map(|cell| cell.map(|cell| cell.text));
+    match to {
+        _ if cells.iter().all(Option::is_none) => Ok(new_null_array(to, cells.len())),
+        DataType::Utf8View => {
+            let mut builder = StringViewBuilder::with_capacity(cells.len());
+            builder.extend(texts);
+            Ok(Arc::new(builder.finish()))
+        }
+        _ => {
+            convert(&(Arc::new(texts.collect::<StringArray>()) as ArrayRef), to).map_err(|error| {
+                Error::input(format!("text cannot be read as {}: {error}", sql_name(to)))
+                    .with_hint("give the column one type in all the files of the source")
+            })
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One session on a Spark Connect server, behind blocking calls.
+
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::stop::Stop;
+use prost::Message;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::{MetadataKey, MetadataMap, MetadataValue};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status, Streaming};
+use tonic_prost::ProstCodec;
+
+use crate::address::Server;
+use crate::{errors, proto};
+
+const CLIENT: &str = concat!("everwas/", env!("CARGO_PKG_VERSION"));
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Serverless compute starts on the first call.
+const GREETING_TIMEOUT: Duration = Duration::from_mins(2);
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_mins(1);
+
+/// Results would be wrong without these.
+const REQUIRED: &[(&str, &str)] = &[
+    ("spark.sql.session.timeZone", "UTC"),
+    ("spark.sql.ansi.enabled", "true"),
+];
+/// These undo what a cluster's own settings may have changed. Serverless compute refuses them.
+const PREFERRED: &[(&str, &str)] = &[
+    ("spark.sql.caseSensitive", "false"),
+    ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
+    ("spark.sql.variable.substitute", "false"),
+    ("spark.sql.parser.escapedStringLiterals", "false"),
+    ("spark.sql.parser.quotedRegexColumnNames", "false"),
+    ("spark.sql.files.ignoreMissingFiles", "false"),
+    ("spark.sql.files.ignoreCorruptFiles", "false"),
+    ("spark.sql.legacy.parquet.nanosAsLong", "true"),
+    ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"),
+    ("spark.sql.parquet.writeLegacyFormat", "false"),
+    ("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED"),
+    ("spark.sql.parquet.datetimeRebaseModeInRead", "CORRECTED"),
+    ("spark.sql.parquet.int96RebaseModeInRead", "CORRECTED"),
+    // Databricks would not let Parquet files be read from inside a Delta table's folder.
+    ("spark.databricks.delta.formatCheck.enabled", "false"),
+];
+
+pub(crate) struct Client {
+    server: Server,
+    channel: Channel,
+    metadata: MetadataMap,
+    /// The server's own name for the session. A server that has restarted, and lost the settings,
+    /// refuses it.
+    server_session: Option<String>,
+    runtime: Handle,
+    stop: Stop,
+}
+
+impl Client {
+    pub(crate) fn connect(server: Server, runtime: &Handle, stop: Stop) -> Result<Self> {
+        let unreachable = |error: tonic::transport::Error| errors::unreachable(&server, &error);
+        let scheme = if server.uses_tls { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", server.authority))
+            .and_then(|endpoint| endpoint.user_agent(CLIENT))
+            .map_err(unreachable)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_keepalive(Some(KEEPALIVE))
+            .http2_max_header_list_size(1 << 20);
+        if server.uses_tls {
+            let tls = ClientTlsConfig::new()
+                .with_native_roots()
+                .timeout(CONNECT_TIMEOUT);
+            endpoint = endpoint.tls_config(tls).map_err(unreachable)?;
+        }
+        let metadata = metadata(&server)?;
+        let channel = stop
+            .wait(runtime, endpoint.connect())?
+            .map_err(unreachable)?;
+        let mut client = Self {
+            server,
+            channel,
+            metadata,
+            server_session: None,
+            runtime: runtime.clone(),
+            stop,
+        };
+        let session = client.configure(REQUIRED, false)?;
+        client.server_session = Some(session).filter(|session| !session.is_empty());
+        match client.configure(PREFERRED, true) {
+            Err(error) if !client.server.is_databricks() => Err(error),
+            _ => Ok(client),
+        }
+    }
+
+    fn configure(&self, settings: &[(&str, &str)], silent: bool) -> Result<String> {
+        let pair = |(key, value): &(&str, &str)| proto::KeyValue {
+            key: (*key).into(),
+            value: (*value).into(),
+        };
+        let set = proto::ConfigSet {
+            pairs: settings.iter().map(pair).collect(),
+            silent,
+        };
+        let request = proto::ConfigRequest {
+            session_id: self.server.session_id.clone(),
+            user_context: Some(self.user()),
+            operation: Some(proto::ConfigOperation { set: Some(set) }),
+            client_type: CLIENT.into(),
+        };
+        let call = async {
+            let call = async {
+                self.call::<_, proto::ConfigResponse>("Config", request)
+                    .await?
+                    .message()
+                    .await
+            };
+            timeout(GREETING_TIMEOUT, call)
+                .await
+                .unwrap_or_else(|_| Err(Status::unavailable("it does not answer")))
+        };
+        let response = self
+            .stop
+            .wait(&self.runtime, call)?
+            .map_err(|status| errors::refused(&self.server, &status))?;
+        Ok(response.unwrap_or_default().server_side_session_id)
+    }
+
+    fn user(&self) -> proto::UserContext {
+        proto::UserContext {
+            user_id: self.server.user_id.clone(),
+        }
+    }
+
+    /// A call with one answer is the same on the wire as a stream of one.
+    async fn call<In, Out>(&self, method: &str, message: In) -> Result<Streaming<Out>, Status>
+    where
+        In: Message + 'static,
+        Out: Message + Default + 'static,
+    {
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
+        grpc.ready()
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
+        let mut request = Request::new(message);
+        *request.metadata_mut() = self.metadata.clone();
+        let path = PathAndQuery::try_from(format!("/spark.connect.SparkConnectService/{method}"));
+        let path = path.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc
+            .server_streaming(request, path, ProstCodec::default())
+            .await?
+            .into_inner())
+    }
+
+    /// Starts a plan. It is never sent twice: after a lost connection, the run fails and commits
+    /// nothing.
+    pub(crate) fn start(&self, plan: proto::Plan) -> Result<Streaming<proto::ExecutePlanResponse>> {
+        let request = proto::ExecutePlanRequest {
+            session_id: self.server.session_id.clone(),
+            user_context: Some(self.user()),
+            plan: Some(plan),
+            client_type: CLIENT.into(),
+            client_observed_server_side_session_id: self.server_session.clone(),
+        };
+        self.wait(self.call("ExecutePlan", request))
+    }
+
+    /// The next rows of a plan, or `None` once it has ended well.
+    pub(crate) fn next(
+        &self,
+        stream: &mut Streaming<proto::ExecutePlanResponse>,
+    ) -> Result<Option<RecordBatch>> {
+        while let Some(response) = self.wait(stream.message())? {
+            let Some(rows) = response.arrow_batch else {
+                continue;
+            };
+            let reader = StreamReader::try_new(&*rows.data, None).or_bug()?;
+            let schema = reader.schema();
+            let batches = reader.collect::<Result<Vec<_>, _>>().or_bug()?;
+            let batch = arrow::compute::concat_batches(&schema, &batches).or_bug()?;
+            if i64::try_from(batch.num_rows()) != Ok(rows.row_count) {
+                return Err(Error::storage(
+                    "read Spark's answer",
+                    "it has fewer rows than it says",
+                ));
+            }
+            return Ok(Some(batch));
+        }
+        Ok(None)
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T> {
+        self.stop.wait(&self.runtime, work)?.map_err(|status| {
+            errors::failed(&self.server, &status, self.root_cause(&status).as_deref())
+        })
+    }
+
+    /// Spark's message may say no more than that a file could not be read. It keeps the reason
+    /// until it is asked.
+    fn root_cause(&self, status: &Status) -> Option<String> {
+        let failure = proto::Failure::decode(status.details()).ok()?;
+        let error_id = failure
+            .details
+            .into_iter()
+            .find_map(|detail| detail.value?.metadata.remove("errorId"))?;
+        let session_id = self.server.session_id.clone();
+        let user_context = Some(self.user());
+        let request = proto::FetchErrorDetailsRequest {
+            session_id,
+            user_context,
+            error_id,
+        };
+        let chain: proto::FetchErrorDetailsResponse =
+            self.call_briefly("FetchErrorDetails", request)?;
+        let has_causes = chain.errors.len() > 1;
+        Some(
+            chain
+                .errors
+                .into_iter()
+                .find(|error| has_causes && error.cause_idx.is_none())?
+                .message,
+        )
+    }
+
+    /// A call that nothing depends on, and so is not waited for long.
+    fn call_briefly<Out: Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Option<Out> {
+        let call = async { self.call(method, request).await?.message().await };
+        self.runtime
+            .block_on(async { timeout(BRIEF_TIMEOUT, call).await })
+            .ok()?
+            .ok()?
+    }
+
+    /// Ends the session, and with it any job that is still running. If this fails, the server ends
+    /// it in time.
+    pub(crate) fn release(&self) {
+        let request = proto::ReleaseSessionRequest {
+            session_id: self.server.session_id.clone(),
+            user_context: Some(self.user()),
+        };
+        self.call_briefly::<()>("ReleaseSession", request);
+    }
+}
+
+fn metadata(server: &Server) -> Result<MetadataMap> {
+    let bearer = server
+        .token
+        .iter()
+        .map(|token| ("authorization".to_owned(), format!("Bearer {token}")));
+    let mut metadata = MetadataMap::new();
+    for (name, value) in server.headers.clone().into_iter().chain(bearer) {
+        let (Ok(name), Ok(mut value)) = (
+            MetadataKey::from_bytes(name.as_bytes()),
+            MetadataValue::try_from(value),
+        ) else {
+            return Err(Error::project(
+                "the engine's token or one of its headers has a character that cannot be sent",
+            )
+            .with_hint("set it again, in plain ASCII on one line"));
+        };
+        value.set_sensitive(true);
+        metadata.insert(name, value);
+    }
+    Ok(metadata)
+}

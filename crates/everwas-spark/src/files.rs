@@ -1,0 +1,229 @@
+//! Views of lists of files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::datatypes::Schema;
+use everwas_core::error::Result;
+use everwas_table::listing;
+use everwas_table::listing::TableFile;
+
+use crate::text::{list, string};
+use crate::{Cluster, proto, raise, text};
+
+/// The column of a view that holds the URL of each row's file, percent-encoded.
+pub const FILE: &str = "_everwas_file";
+/// The column that holds a row's position in its file.
+pub const ROW: &str = "_everwas_row";
+
+/// Files that Spark can read alike.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Files {
+    pub format: &'static str,
+    /// The columns, as [`text::definition`] writes them.
+    pub schema: String,
+    pub options: BTreeMap<&'static str, String>,
+}
+
+impl Files {
+    pub fn parquet(schema: &Schema) -> Result<Self> {
+        Ok(Self {
+            format: "parquet",
+            schema: text::definition(schema)?,
+            options: BTreeMap::new(),
+        })
+    }
+}
+
+impl Cluster {
+    /// A view of the files at `urls`, with their columns and then [`FILE`] and, for Parquet,
+    /// [`ROW`].
+    pub fn read(&self, label: &str, files: &Files, urls: &[String]) -> Result<String> {
+        let name = self.next_name(&format!("everwas_{label}"));
+        let mut items = vec!["*".to_owned(), format!("_metadata.file_path AS {FILE}")];
+        items.extend((files.format == "parquet").then(|| format!("_metadata.row_index AS {ROW}")));
+        let mut options: BTreeMap<_, _> = files
+            .options
+            .iter()
+            .map(|(key, it)| ((*key).to_owned(), it.clone()))
+            .collect();
+        // This keeps Spark from making columns of `k=v` folders.
+        options.insert("recursiveFileLookup".into(), "true".into());
+        options.extend(
+            ["ignoreMissingFiles", "ignoreCorruptFiles"].map(|key| (key.into(), "false".into())),
+        );
+        self.notes(|| {
+            let options = options
+                .iter()
+                .map(|(key, value)| format!("{} = {}", string(key), string(value)));
+            format!(
+                "-- Sent as a DataFrame read, which takes a list of files.\nCREATE TEMPORARY VIEW \
+                 {} AS\nSELECT {}\nFROM read_files(array({}), format => {}, schema => {}, options \
+                 => ({}))",
+                text::name(&name),
+                list(&items),
+                list(urls.iter().map(|url| string(url))),
+                string(files.format),
+                string(&files.schema),
+                list(options),
+            )
+        });
+        let paths = urls.iter().map(|url| without_wildcards(url)).collect();
+        let source = proto::DataSource {
+            format: files.format.into(),
+            schema: files.schema.clone(),
+            options,
+            paths,
+        };
+        let read = proto::Relation {
+            read: Some(proto::Read {
+                data_source: Some(source),
+            }),
+            ..proto::Relation::default()
+        };
+        let expressions = items.into_iter().map(|text| proto::Expression {
+            expression_string: Some(proto::Text { text }),
+        });
+        let project = proto::Project {
+            input: Some(Box::new(read)),
+            expressions: expressions.collect(),
+        };
+        self.define(
+            name,
+            proto::Relation {
+                project: Some(Box::new(project)),
+                ..proto::Relation::default()
+            },
+        )
+    }
+
+    /// A query for the rows of these files that are not masked, with the columns of `schema`,
+    /// [`FILE`] and [`ROW`].
+    ///
+    /// Spark applies masks only as the deletion vectors of a Delta table. So the files that have
+    /// one are listed in a Delta log in the scratch folder, which works for a draft as well as for
+    /// a committed version.
+    pub fn table_files(
+        &self,
+        label: &str,
+        schema: &Schema,
+        files: Vec<TableFile>,
+    ) -> Result<String> {
+        let (whole, masked): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| file.masked.is_empty());
+        let mut parts = Vec::new();
+        if !whole.is_empty() {
+            let urls: Vec<_> = whole.into_iter().map(|file| file.url).collect();
+            parts.push(format!(
+                "SELECT * FROM {}",
+                self.read(label, &Files::parquet(schema)?, &urls)?
+            ));
+        }
+        if !masked.is_empty() {
+            let url = self.stage(label, listing::delta_log(schema, &masked)?)?;
+            let table = text::name(&url);
+            let items = format!("_metadata.file_path AS {FILE}, _metadata.row_index AS {ROW}");
+            parts.push(format!(
+                "SELECT * FROM {}",
+                self.view(label, &format!("SELECT *, {items} FROM delta.{table}"))?
+            ));
+        }
+        if parts.is_empty() {
+            let column = |field: &arrow::datatypes::FieldRef| {
+                Ok(format!(
+                    "{} AS {}",
+                    text::null(field.data_type())?,
+                    text::name(field.name())
+                ))
+            };
+            let mut columns = schema
+                .fields()
+                .iter()
+                .map(column)
+                .collect::<Result<Vec<_>>>()?;
+            columns.push(format!("'' AS {FILE}, 0L AS {ROW}"));
+            parts.push(format!("SELECT {} WHERE false", list(columns)));
+        }
+        Ok(parts.join(" UNION ALL "))
+    }
+}
+
+/// Spark takes each path for a pattern.
+pub(crate) fn without_wildcards(url: &str) -> String {
+    url.chars()
+        .flat_map(|c| {
+            "\\{}[]*?"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        })
+        .collect()
+}
+
+/// The rows of `query`, which has [`FILE`], with `columns` added. Each file is given by its URL and
+/// its values as SQL.
+pub fn with_file_values(query: &str, columns: &[&str], files: &[(String, Vec<String>)]) -> String {
+    if let [(_, values)] = files {
+        return format!(
+            "SELECT *, {} FROM ({query})",
+            list(
+                values
+                    .iter()
+                    .zip(columns)
+                    .map(|(it, to)| format!("{it} AS {to}"))
+            )
+        );
+    }
+    if files.is_empty() {
+        return format!(
+            "SELECT *, {} FROM ({query})",
+            list(columns.iter().map(|column| format!("NULL AS {column}")))
+        );
+    }
+    // Spark may spell the start of a URL otherwise, so files are known by as few of its last parts
+    // as tell them apart.
+    let tail = |url: &'_ str, depth| {
+        url.rmatch_indices('/')
+            .nth(depth - 1)
+            .map_or(url, |(at, _)| &url[at + 1..])
+            .to_owned()
+    };
+    let is_enough = |depth: &usize| {
+        files
+            .iter()
+            .map(|(url, _)| tail(url, *depth))
+            .collect::<BTreeSet<_>>()
+            .len()
+            == files.len()
+    };
+    let deepest = files
+        .iter()
+        .map(|(url, _)| url.split('/').count())
+        .max()
+        .unwrap_or(1);
+    let depth = (1..deepest).find(is_enough).unwrap_or(deepest);
+    let mut found = format!("substring_index({FILE}, '/', -{depth})");
+    if !files.iter().all(|(url, _)| {
+        tail(url, depth)
+            .bytes()
+            .all(|c| c.is_ascii_alphanumeric() || b"._-=/".contains(&c))
+    }) {
+        found = format!("url_decode(replace({found}, '+', '%2B'))");
+    }
+    let rows = files
+        .iter()
+        .map(|(url, values)| [vec![string(&tail(url, depth))], values.clone()].concat());
+    let table = text::values("files", &[&["tail"], columns].concat(), rows);
+    let lost = raise(
+        &format!("'Spark read a file that it was not given: ', {FILE}"),
+        "give the file a plain name",
+    );
+    let items = columns
+        .iter()
+        .map(|column| format!("IF(files.tail IS NULL, {lost}, files.{column}) AS {column}"));
+    format!(
+        "SELECT /*+ BROADCAST(files) */ given.*, {} FROM ({query}) AS given LEFT JOIN {table} ON \
+         {found} = files.tail",
+        list(items)
+    )
+}

@@ -1,0 +1,193 @@
+//! The folder in which Spark writes during one run. It lies inside the table's, so that `compact`
+//! and `forget` find what a killed run has left.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_table::storage::Place;
+use everwas_table::{FILE_ROWS, OWN_FOLDER, Reader, Store};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use rayon::prelude::*;
+
+use crate::files::without_wildcards;
+use crate::{Cluster, proto, text};
+
+pub(crate) struct Scratch {
+    place: Place,
+    /// Relative to the place.
+    folder: String,
+    is_used: AtomicBool,
+}
+
+/// Keeps the scratch folder until it is dropped.
+pub struct Lease<'a>(&'a Cluster);
+
+/// What Spark wrote.
+pub struct Output {
+    /// The Parquet files, by paths relative to the table's folder.
+    pub files: Vec<ObjectMeta>,
+    url: String,
+}
+
+impl Scratch {
+    pub(crate) fn is_used(&self) -> bool {
+        self.is_used.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Scratch {
+    /// Best effort: what stays is no part of the table.
+    fn drop(&mut self) {
+        if self.is_used() {
+            let _ = self.place.delete_folder(&self.folder);
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.0.scratch.lock().take();
+    }
+}
+
+impl Cluster {
+    /// Has Spark write inside this table's folder for now.
+    pub fn work_in(&self, place: &Place) -> Lease<'_> {
+        let run = if self.is_scripted() {
+            "RUN".to_owned()
+        } else {
+            uuid::Uuid::new_v4().to_string()
+        };
+        let scratch = Scratch {
+            place: place.clone(),
+            folder: format!("{OWN_FOLDER}/scratch-{run}"),
+            is_used: false.into(),
+        };
+        *self.scratch.lock() = Some(Arc::new(scratch));
+        Lease(self)
+    }
+
+    /// A new folder: its place, its path there, and its URL.
+    fn folder(&self, label: &str) -> Result<(Place, String, String)> {
+        let scratch = self
+            .scratch
+            .lock()
+            .clone()
+            .ok_or("Spark has no scratch folder")
+            .or_bug()?;
+        scratch.is_used.store(true, Ordering::Relaxed);
+        let path = format!("{}/{}", scratch.folder, self.next_name(label));
+        let url = scratch.place.url_to_write(&path);
+        Ok((scratch.place.clone(), path, url))
+    }
+
+    /// Puts small files, each by its path, into a new folder, and returns the URL of that.
+    pub(crate) fn stage(&self, label: &str, files: Vec<(String, Vec<u8>)>) -> Result<String> {
+        let (place, folder, url) = self.folder(label)?;
+        for (path, bytes) in files.into_iter().filter(|_| !self.is_scripted()) {
+            let location = Path::from(format!("{folder}/{path}"));
+            let put = place.wait(place.objects.put(&location, bytes.into()));
+            put.map_err(|error| {
+                place.failed(format_args!("write `{}/{location}`", place.name), error)
+            })?;
+        }
+        Ok(url)
+    }
+
+    /// Has Spark write a query's rows as Parquet. Each value of the column `apart` gets a folder of
+    /// its own.
+    pub fn write(&self, label: &str, sql: &str, apart: Option<&str>) -> Result<Output> {
+        let (place, folder, url) = self.folder(label)?;
+        let note = apart
+            .map(|column| format!("-- Sent as a DataFrame write, partitioned by {column}.\n"))
+            .unwrap_or_default();
+        if self.notes(|| {
+            format!(
+                "{note}INSERT OVERWRITE DIRECTORY {} USING parquet\n{sql}",
+                text::string(&url)
+            )
+        }) {
+            return Ok(Output {
+                files: Vec::new(),
+                url,
+            });
+        }
+        let options = [
+            ("maxRecordsPerFile", FILE_ROWS.to_string()),
+            ("compression", "snappy".into()),
+        ];
+        let write = proto::WriteOperation {
+            input: Some(proto::Relation::sql(sql)),
+            source: "parquet".into(),
+            path: url.clone(),
+            mode: proto::ERROR_IF_EXISTS,
+            partitioning_columns: apart.into_iter().map(str::to_owned).collect(),
+            options: options
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value))
+                .collect(),
+        };
+        self.command(proto::Command {
+            write_operation: Some(write),
+            ..proto::Command::default()
+        })?;
+
+        let mut files = place.list(&folder)?;
+        if files.is_empty() {
+            return Err(Error::storage(
+                format_args!("find what Spark wrote to `{url}`"),
+                "nothing is there",
+            )
+            .with_hint(
+                "the cluster must see the warehouse at the same path or URL as this machine",
+            ));
+        }
+        // The rest are markers, checksums, and the leavings of tasks that failed.
+        let is_hidden = |part: &str| part.starts_with(['_', '.']) && !part.contains('=');
+        let is_data =
+            |inside: &str| inside.ends_with(".parquet") && !inside.split('/').any(is_hidden);
+        files.retain(|file| {
+            file.location
+                .as_ref()
+                .strip_prefix(&folder)
+                .is_some_and(is_data)
+        });
+        Ok(Output { files, url })
+    }
+
+    /// Works out a query's rows once and for all, and returns a view of them.
+    pub fn keep(&self, label: &str, sql: &str) -> Result<String> {
+        self.view_of(label, &self.write(label, sql, None)?)
+    }
+
+    fn view_of(&self, label: &str, output: &Output) -> Result<String> {
+        self.view(
+            label,
+            &format!(
+                "SELECT * FROM parquet.{}",
+                text::name(&without_wildcards(&output.url))
+            ),
+        )
+    }
+
+    /// The same, with the number of the rows and their size in bytes.
+    pub fn keep_counted(
+        &self,
+        label: &str,
+        sql: &str,
+        store: &Store,
+    ) -> Result<(String, u64, u64)> {
+        let output = self.write(label, sql, None)?;
+        let rows = output
+            .files
+            .par_iter()
+            .map(|file| Ok(Reader::open(store, file.location.as_ref(), file.size)?.rows()));
+        Ok((
+            self.view_of(label, &output)?,
+            rows.sum::<Result<_>>()?,
+            output.files.iter().map(|file| file.size).sum(),
+        ))
+    }
+}

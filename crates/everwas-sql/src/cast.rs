@@ -1,0 +1,240 @@
+//! `CAST` and `TRY_CAST` as a function of ours, so that a failure names the column and the value.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use everwas_core::error::OrBug;
+use everwas_core::types::{convert, timestamp};
+use everwas_rules::dialect::Dialect;
+use everwas_source::Outcome;
+
+use crate::dialect::{Kernel, Rules};
+use crate::errors::carry;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    /// Casts values, and fails at a bad one.
+    Whole,
+    /// Casts values into a packed [`Outcome`], as a scan does.
+    Pack,
+    /// Takes the values out of a packed [`Outcome`], and fails at a bad one.
+    Unpack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cast {
+    pub to: DataType,
+    pub is_try: bool,
+    /// What errors call the values. It is empty for a constant.
+    pub column: String,
+    /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that
+    /// name. It is empty for a dialect's cast that stands for no other.
+    label: String,
+    pub step: Step,
+    /// `None` for DataFusion's own dialect.
+    rules: Option<Rules>,
+    signature: Signature,
+}
+
+impl Cast {
+    /// The operand of `expr` and its cast, if it is one that we carry out.
+    pub(crate) fn of(expr: &Expr) -> Option<(&Expr, Self)> {
+        let (operand, field, is_try) = match expr {
+            Expr::Cast(cast) => (cast.expr.as_ref(), &cast.field, false),
+            Expr::TryCast(cast) => (cast.expr.as_ref(), &cast.field, true),
+            _ => {
+                let (operand, cast) =
+                    Self::called(expr).filter(|(_, cast)| cast.label.is_empty())?;
+                return Some((
+                    operand,
+                    Self {
+                        label: expr.schema_name().to_string(),
+                        ..cast.clone()
+                    },
+                ));
+            }
+        };
+        Outcome::supports(field.data_type()).then(|| {
+            let label = expr.schema_name().to_string();
+            (
+                operand,
+                Self {
+                    label,
+                    ..Self::new(operand, field.data_type().clone(), is_try, None)
+                },
+            )
+        })
+    }
+
+    fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<Rules>) -> Self {
+        let mut columns = operand
+            .column_refs()
+            .into_iter()
+            .map(|column| column.name.as_str())
+            .collect::<Vec<_>>();
+        columns.sort_unstable();
+        let column = columns.join("`, `");
+        let signature = Signature::any(1, Volatility::Immutable);
+        Self {
+            to,
+            is_try,
+            column,
+            label: String::new(),
+            step: Step::Whole,
+            rules,
+            signature,
+        }
+    }
+
+    /// A cast by the rules of a dialect.
+    pub(crate) fn in_dialect(operand: Expr, to: DataType, is_try: bool, rules: Rules) -> Expr {
+        Self::new(&operand, to, is_try, Some(rules)).call(Step::Whole, operand)
+    }
+
+    pub(crate) fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
+        let Expr::ScalarFunction(call) = expr else {
+            return None;
+        };
+        call.args
+            .first()
+            .zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
+    }
+
+    /// The operand of a cast that a dialect added, or else `expr` itself.
+    pub(crate) fn under_implied(expr: &Expr) -> &Expr {
+        let implied =
+            Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
+        implied.map_or(expr, |(operand, _)| operand)
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.rules.map_or(Dialect::Native, |rules| rules.dialect)
+    }
+
+    pub(crate) fn is_implied(&self) -> bool {
+        self.rules.is_some_and(|rules| rules.is_implied)
+    }
+
+    /// The type that a scan gives. It knows one kind of timestamp.
+    pub(crate) fn scanned_type(&self) -> DataType {
+        if matches!(self.to, DataType::Timestamp(..)) {
+            timestamp()
+        } else {
+            self.to.clone()
+        }
+    }
+
+    /// Has errors name this column.
+    pub(crate) fn named(self, column: String) -> Self {
+        Self { column, ..self }
+    }
+
+    pub(crate) fn call(&self, step: Step, operand: Expr) -> Expr {
+        ScalarUDF::new_from_impl(Self {
+            step,
+            ..self.clone()
+        })
+        .call(vec![operand])
+    }
+
+    /// Whether `expr` holds a cast, or a function of a dialect, that a bad value would fail.
+    pub(crate) fn can_fail_in(expr: &Expr) -> bool {
+        let is_strict = |expr: &Expr| {
+            let Expr::ScalarFunction(call) = expr else {
+                return Ok(false);
+            };
+            let is_kernel = (call.func.inner().as_ref() as &dyn std::any::Any).is::<Kernel>();
+            Ok(is_kernel
+                || Self::called(expr)
+                    .is_some_and(|(_, cast)| !cast.is_try && cast.step != Step::Pack))
+        };
+        expr.exists(is_strict).unwrap_or(true)
+    }
+
+    fn apply(&self, array: &ArrayRef) -> everwas_core::error::Result<ArrayRef> {
+        let outcome = |to: &DataType| {
+            self.rules
+                .map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to))
+        };
+        match self.step {
+            Step::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
+            Step::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
+            Step::Pack => outcome(&self.scanned_type())?.pack(),
+            Step::Unpack => {
+                let outcome = Outcome::unpack(array)?;
+                // A dialect makes an integer of the number 12.5, so it must not become NULL.
+                if self.rules.is_some() {
+                    outcome.refuse_fractions(&self.column)?;
+                }
+                convert(&outcome.check(&self.column, self.is_try)?, &self.to).or_bug()
+            }
+        }
+    }
+}
+
+impl ScalarUDFImpl for Cast {
+    fn name(&self) -> &'static str {
+        if self.is_try { "try_cast" } else { "cast" }
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        if let ([operand], true) = (args, self.label.is_empty()) {
+            return Ok(format!(
+                "{}({} AS {})",
+                self.name(),
+                operand.schema_name(),
+                self.to
+            ));
+        }
+        Ok(self.label.clone())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(if self.step == Step::Pack {
+            Outcome::packed_type(&self.scanned_type())
+        } else {
+            self.to.clone()
+        })
+    }
+
+    fn simplify(
+        &self,
+        mut args: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
+        let is_idle = |operand: &mut Expr| {
+            self.step == Step::Whole
+                && context
+                    .get_data_type(operand)
+                    .is_ok_and(|from| from == self.to)
+        };
+        Ok(args.pop_if(is_idle).map_or(
+            ExprSimplifyResult::Original(args),
+            ExprSimplifyResult::Simplified,
+        ))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        match call.args.first() {
+            Some(ColumnarValue::Array(array)) => {
+                self.apply(array).map(ColumnarValue::Array).map_err(carry)
+            }
+            Some(ColumnarValue::Scalar(value)) => {
+                let array = self.apply(&value.to_array()?).map_err(carry)?;
+                ScalarValue::try_from_array(&array, 0).map(ColumnarValue::Scalar)
+            }
+            None => datafusion::common::internal_err!("a cast has no operand"),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What planning a query needs to know of a project.
+
+use std::path::{Path, PathBuf};
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::model::{Defaults, Model};
+use everwas_rules::names::TableName;
+use everwas_source::SourceSettings;
+use everwas_table::storage::Address;
+
+/// The models and sources that a query can name.
+pub trait Catalog: Send + Sync {
+    /// The folder that relative paths start from.
+    fn root(&self) -> &Path;
+
+    /// The variables and the default catalog that macros see.
+    fn defaults(&self) -> &Defaults;
+
+    /// The Spark catalog that holds the tables whose names have two parts, if one is set.
+    fn spark_catalog(&self) -> Option<&str>;
+
+    /// The model with exactly this name.
+    fn model(&self, name: &TableName) -> Option<&ProjectModel>;
+
+    /// The model that a user named. The error suggests a similar name.
+    fn find_model(&self, name: &str) -> Result<&ProjectModel>;
+
+    /// The settings of a source, if it has any.
+    fn source_settings(&self, name: &TableName) -> Option<&SourceSettings>;
+
+    /// The names of the models, and then of the sources that have settings.
+    fn names(&self) -> Vec<TableName>;
+
+    /// The folder of a model's Delta table.
+    fn table_address(&self, name: &TableName) -> Address;
+}
+
+/// A model and the file that it came from.
+#[derive(Clone, Debug)]
+pub struct ProjectModel {
+    /// Relative to the project.
+    pub path: PathBuf,
+    pub definition: Model,
+    /// The mistake in its file. The definition is then only a stand-in.
+    pub mistake: Option<Error>,
+}
+
+impl ProjectModel {
+    /// The model, unless its file has a mistake.
+    pub fn sound(&self) -> Result<&Self> {
+        self.mistake.clone().map_or(Ok(self), Err)
+    }
+}

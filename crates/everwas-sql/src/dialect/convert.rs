@@ -1,0 +1,239 @@
+//! The dialects' casts.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use chrono::{DateTime, NaiveDateTime, Timelike};
+use datafusion::logical_expr::ColumnarValue;
+use everwas_core::error::{Error, Result};
+use everwas_core::types::sql_name;
+use everwas_rules::dialect::Dialect;
+use everwas_source::Outcome;
+
+use super::kernels::numbers::{power_of_ten, rescale, whole};
+use super::kernels::{Row, Value, map_rows};
+use super::types::Kind;
+use super::{parse, types};
+
+/// How a cast converts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rules {
+    pub dialect: Dialect,
+    /// Whether it ignores the offset in the text of a timestamp.
+    pub is_local: bool,
+    /// Whether the query does not spell it out.
+    pub is_implied: bool,
+}
+
+impl Rules {
+    /// Whether there are rules for this cast. Those of a number to a time may be a text file's.
+    pub(super) fn converts(self, from: &DataType, to: &DataType) -> bool {
+        use Kind as K;
+        let is_spark = self.dialect == Dialect::Spark;
+        match (K::of(from), K::of(to)) {
+            (K::Binary, K::Text) => is_spark,
+            (from, to) if !from.is_plain() || !to.is_plain() => false,
+            (K::Timestamp, to) if to.is_number() => is_spark,
+            (K::Date | K::Timestamp, to) => matches!(to, K::Text | K::Date | K::Timestamp),
+            (K::Bool, K::Date | K::Timestamp) => false,
+            _ => true,
+        }
+    }
+
+    pub fn cast(self, array: &ArrayRef, to: &DataType) -> Result<Outcome> {
+        use Kind as K;
+        let from = array.data_type();
+        let values = match (K::of(from), K::of(to)) {
+            (K::Null | K::Binary, _)
+            | (K::Text, K::Text)
+            | (K::Int, K::Int | K::Float)
+            | (K::Date | K::Timestamp, K::Date | K::Timestamp) => {
+                return Outcome::of(array, to, "");
+            }
+            (kind, K::Date | K::Timestamp)
+                if kind.is_number()
+                    && (self.dialect, K::of(to)) != (Dialect::Spark, K::Timestamp) =>
+            {
+                return Err(Error::project(format!(
+                    "{} cannot be cast to {}",
+                    sql_name(from),
+                    sql_name(to)
+                ))
+                .with_hint("cast it to text, and parse that with a format"));
+            }
+            _ => map_rows(
+                &[ColumnarValue::Array(array.clone())],
+                array.len(),
+                to,
+                |row| self.value(row, from),
+            )?,
+        };
+        Outcome::of_converted(array, values, "")
+    }
+
+    fn value(self, row: &Row<'_>, from: &DataType) -> Result<Value> {
+        let kind = Kind::of(from);
+        if kind == Kind::Text && row.to.is_temporal() {
+            parse::check_known(self.dialect, row.text(0), row.to)?;
+        }
+        let value = match row.to {
+            DataType::Boolean if kind == Kind::Text => {
+                parse::boolean(self.dialect, row.text(0)).map(Value::Bool)
+            }
+            DataType::Boolean => Some(Value::Bool(self.float(row, kind) != 0.0)),
+            DataType::Float32 if kind == Kind::Text => {
+                parse::float::<f32>(self.dialect, row.text(0)).map(|x| Value::Float(x.into()))
+            }
+            DataType::Float64 if kind == Kind::Text => {
+                parse::float(self.dialect, row.text(0)).map(Value::Float)
+            }
+            DataType::Float32 if self.dialect == Dialect::DuckDb => Some(self.float(row, kind))
+                .filter(|value| !value.is_finite() || value.abs() <= f32::MAX.into())
+                .map(Value::Float),
+            DataType::Float32 | DataType::Float64 => Some(Value::Float(self.float(row, kind))),
+            DataType::Date32 => parse::date(self.dialect, row.text(0)).map(Value::Time),
+            DataType::Timestamp(..) if kind == Kind::Text => {
+                parse::timestamp(self.dialect, row.text(0), self.is_local).map(Value::Time)
+            }
+            DataType::Timestamp(..) => {
+                let micros = self
+                    .scaled(row, kind, 6)
+                    .and_then(|micros| micros.try_into().ok());
+                micros
+                    .and_then(DateTime::from_timestamp_micros)
+                    .map(|time| Value::Time(time.naive_utc()))
+            }
+            DataType::Decimal128(digits, scale) => self
+                .scaled(row, kind, *scale)
+                .filter(|value| value.unsigned_abs() < 10_u128.pow((*digits).into()))
+                .map(Value::Exact),
+            to if to.is_integer() => {
+                let limit = 1_i128 << (to.primitive_width().unwrap_or(8) * 8 - 1);
+                self.integer(row, kind)
+                    .filter(|value| (-limit..limit).contains(value))
+                    .map(Value::Exact)
+            }
+            _ => Some(Value::Text(self.text(row, from))),
+        };
+        Ok(value.unwrap_or(Value::Null))
+    }
+
+    fn integer(self, row: &Row<'_>, kind: Kind) -> Option<i128> {
+        let (value, scale) = row.exact(0);
+        match (kind, self.dialect) {
+            (Kind::Text, _) => parse::integer(self.dialect, row.text(0)),
+            (Kind::Timestamp, _) => Some(row.time(0).and_utc().timestamp().into()),
+            (Kind::Float, Dialect::Spark) => whole(row.float(0).trunc()),
+            (Kind::Float, _) => whole(row.float(0).round_ties_even()),
+            (_, Dialect::Spark) => Some(value / 10_i128.pow(scale.unsigned_abs().into())),
+            _ => rescale(value, scale.into(), 0),
+        }
+    }
+
+    fn scaled(self, row: &Row<'_>, kind: Kind, to: i8) -> Option<i128> {
+        let (value, scale) = row.exact(0);
+        match (kind, self.dialect) {
+            (Kind::Text, _) => parse::scaled(&parse::bare(self.dialect, row.text(0)), to),
+            // Spark rounds the digits that it would print.
+            (Kind::Float, Dialect::Spark) => parse::scaled(&format!("{:e}", row.float(0)), to),
+            (Kind::Float, _) => whole((row.float(0) * power_of_ten(to.into())).round()),
+            _ => rescale(value, scale.into(), to.into()),
+        }
+    }
+
+    #[expect(
+        clippy::cast_precision_loss,
+        reason = "it is the cast that was asked for"
+    )]
+    fn float(self, row: &Row<'_>, kind: Kind) -> f64 {
+        let (value, scale) = row.exact(0);
+        let unit = 10_i128.pow(scale.unsigned_abs().into());
+        let float_unit = power_of_ten(scale.into());
+        match self.dialect {
+            _ if kind == Kind::Float => row.float(0),
+            _ if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS && scale <= 22 => {
+                value as f64 / float_unit
+            }
+            Dialect::Spark => format!("{value}e-{scale}").parse().unwrap_or(f64::NAN),
+            _ => (value / unit) as f64 + (value % unit) as f64 / float_unit,
+        }
+    }
+
+    fn text(self, row: &Row<'_>, from: &DataType) -> String {
+        let (value, scale) = row.exact(0);
+        match from {
+            DataType::Boolean => (value != 0).to_string(),
+            #[expect(
+                clippy::cast_possible_truncation,
+                reason = "it was widened from this type"
+            )]
+            DataType::Float32 => float_text(
+                self.dialect,
+                row.float(0),
+                &format!("{:e}", row.float(0).abs() as f32),
+            ),
+            DataType::Float64 => double_text(self.dialect, row.float(0)),
+            DataType::Date32 => row.time(0).date().to_string(),
+            DataType::Timestamp(..) => {
+                time_text(row.time(0)) + if *from == types::zoned() { "+00" } else { "" }
+            }
+            DataType::Decimal128(all, 1..) => {
+                // DuckDB writes no digit before the point if the type has none.
+                let scale = usize::from(scale.unsigned_abs());
+                let width = scale
+                    + usize::from(self.dialect == Dialect::Spark || usize::from(*all) > scale);
+                let digits = format!("{:0width$}", value.unsigned_abs());
+                let (whole, fraction) = digits.split_at(digits.len() - scale);
+                format!("{}{whole}.{fraction}", if value < 0 { "-" } else { "" })
+            }
+            _ => value.to_string(),
+        }
+    }
+}
+
+fn time_text(time: NaiveDateTime) -> String {
+    let text = time.to_string();
+    if time.nanosecond() == 0 {
+        text
+    } else {
+        text.trim_end_matches('0').to_owned()
+    }
+}
+
+pub(super) fn double_text(dialect: Dialect, value: f64) -> String {
+    float_text(dialect, value, &format!("{:e}", value.abs()))
+}
+
+/// `shortest` is the value's size in the fewest digits that give it back, as in `1.5e3`.
+fn float_text(dialect: Dialect, value: f64, shortest: &str) -> String {
+    let is_spark = dialect == Dialect::Spark;
+    let sign = if value.is_sign_negative() && !(is_spark && value.is_nan()) {
+        "-"
+    } else {
+        ""
+    };
+    let Some((mantissa, Ok(exponent))) = shortest
+        .split_once('e')
+        .map(|(digits, power)| (digits, power.parse::<i32>()))
+    else {
+        let names = if is_spark {
+            ["Infinity", "NaN"]
+        } else {
+            ["inf", "nan"]
+        };
+        return format!("{sign}{}", names[usize::from(value.is_nan())]);
+    };
+    let digits = mantissa.replace('.', "");
+    let size = exponent.unsigned_abs() as usize;
+    match (exponent, is_spark) {
+        (..-3 | 7.., true) => format!(
+            "{sign}{mantissa}{}E{exponent}",
+            if digits.len() == 1 { ".0" } else { "" }
+        ),
+        (..-4 | 16.., false) => format!("{sign}{mantissa}e{exponent:+03}"),
+        (..0, _) => format!("{sign}0.{}{digits}", "0".repeat(size - 1)),
+        _ => {
+            let digits = format!("{digits:0<width$}", width = size + 2);
+            format!("{sign}{}.{}", &digits[..=size], &digits[size + 1..])
+        }
+    }
+}

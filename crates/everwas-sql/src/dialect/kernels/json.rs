@@ -1,0 +1,122 @@
+//! Taking a value out of JSON text.
+
+use arrow::datatypes::DataType;
+use everwas_core::error::Result;
+use everwas_rules::dialect::Dialect;
+use serde_json::Value as Json;
+
+use super::{Body, Returns, Row, Value, bad};
+use crate::dialect::convert::double_text;
+
+pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
+    let body: Body = match name {
+        "duckdb_json" => {
+            |row| Ok(duckdb(row)?.map_or(Value::Null, |found| Value::Text(found.to_string())))
+        }
+        "duckdb_json_text" => |row| Ok(text(duckdb(row)?)),
+        "spark_json_text" => |row| {
+            let path = row.text(1).strip_prefix('$').map(steps).transpose()?;
+            let found =
+                path.and_then(|path| descend(serde_json::from_str(row.text(0)).ok()?, &path));
+            Ok(match exact(found)? {
+                Some(Json::Number(number)) if number.is_f64() => Value::Text(double_text(
+                    Dialect::Spark,
+                    number.as_f64().unwrap_or_default(),
+                )),
+                other => text(other),
+            })
+        },
+        _ => return None,
+    };
+    Some((Returns::Always(DataType::Utf8View), body))
+}
+
+enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+/// The steps of a path after its `$`.
+fn steps(path: &str) -> Result<Vec<Step<'_>>> {
+    let mut steps = Vec::new();
+    let mut rest = path;
+    while !rest.is_empty() {
+        let next = || {
+            if let Some(quoted) = rest.strip_prefix(".\"") {
+                return quoted
+                    .split_once('"')
+                    .map(|(key, rest)| (Step::Key(key), rest));
+            }
+            if let Some(named) = rest.strip_prefix('.') {
+                let (key, rest) = named.split_at(named.find(['.', '[']).unwrap_or(named.len()));
+                return (!key.is_empty() && !key.contains('*')).then_some((Step::Key(key), rest));
+            }
+            let (index, rest) = rest.strip_prefix('[')?.split_once(']')?;
+            Some((Step::Index(index.parse().ok()?), rest))
+        };
+        let step;
+        (step, rest) = next().ok_or_else(|| unsupported(&format!("${path}")))?;
+        steps.push(step);
+    }
+    Ok(steps)
+}
+
+fn unsupported(path: &str) -> everwas_core::error::Error {
+    bad(format_args!("the JSON path `{path}` is not supported"))
+        .with_hint("name keys and places alone, as in `$.a[0].b`")
+}
+
+fn descend(json: Json, path: &[Step<'_>]) -> Option<Json> {
+    path.iter().try_fold(json, |mut json, step| match step {
+        Step::Key(key) => json.get_mut(key).map(Json::take),
+        Step::Index(index) => json.get_mut(index).map(Json::take),
+    })
+}
+
+/// A third argument says that the second is a place in a list.
+fn duckdb(row: &Row<'_>) -> Result<Option<Json>> {
+    let json = serde_json::from_str(row.text(0))
+        .map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
+    let path = match row.text(1) {
+        _ if row.has(2) => vec![Step::Index(
+            row.int(1)
+                .try_into()
+                .map_err(|_| unsupported(&row.int(1).to_string()))?,
+        )],
+        path if path.starts_with('$') => steps(&path[1..])?,
+        path if path.starts_with('/') || path.is_empty() => return Err(unsupported(path)),
+        key => vec![Step::Key(key)],
+    };
+    exact(descend(json, &path))
+}
+
+/// Fails if a number has been read with a loss, or would be printed otherwise than the engine does.
+fn exact(found: Option<Json>) -> Result<Option<Json>> {
+    fn is_extreme(json: &Json) -> bool {
+        match json {
+            Json::Array(items) => items.iter().any(is_extreme),
+            Json::Object(fields) => fields.values().any(is_extreme),
+            _ => {
+                json.is_f64()
+                    && json
+                        .as_f64()
+                        .is_some_and(|value| value != 0.0 && !(1e-5..1e16).contains(&value.abs()))
+            }
+        }
+    }
+    if found.as_ref().is_some_and(is_extreme) {
+        return Err(
+            bad("a number in JSON is too large or too small to be given as it is written")
+                .with_hint("take it out with `regexp_extract`"),
+        );
+    }
+    Ok(found)
+}
+
+fn text(json: Option<Json>) -> Value {
+    match json {
+        None | Some(Json::Null) => Value::Null,
+        Some(Json::String(text)) => Value::Text(text),
+        Some(other) => Value::Text(other.to_string()),
+    }
+}

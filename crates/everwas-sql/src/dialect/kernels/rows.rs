@@ -1,0 +1,234 @@
+//! Running a function over arrays one row at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
+    IntervalMonthDayNanoArray, ListArray, ListBuilder, StringBuilder, StringViewArray,
+    TimestampMicrosecondArray,
+};
+use arrow::datatypes::{DataType, Date32Type, Float64Type, IntervalMonthDayNano, IntervalUnit};
+use chrono::{DateTime, NaiveDateTime};
+use datafusion::logical_expr::ColumnarValue;
+use everwas_core::error::{OrBug, Result};
+use everwas_core::types::{convert, list_of, sql_name, timestamp};
+
+use super::bad;
+use crate::dialect::types::Kind;
+
+pub enum Value {
+    Null,
+    Bool(bool),
+    /// An integer, or a decimal in the scale of the result.
+    Exact(i128),
+    Float(f64),
+    Text(String),
+    Texts(Vec<String>),
+    /// A date or a timestamp.
+    Time(NaiveDateTime),
+    Interval(IntervalMonthDayNano),
+}
+
+enum Column {
+    Ints(Int64Array),
+    Decimals(Decimal128Array),
+    Floats(Float64Array),
+    Texts(StringViewArray),
+    /// Of doubles.
+    Lists(ListArray),
+    Times(TimestampMicrosecondArray),
+    Intervals(IntervalMonthDayNanoArray),
+}
+
+impl Column {
+    fn new(array: &ArrayRef) -> Result<Self> {
+        let as_type = |to: DataType| convert(array, &to).map_err(bad);
+        Ok(match Kind::of(array.data_type()) {
+            Kind::Null | Kind::Bool | Kind::Int => {
+                Self::Ints(as_type(DataType::Int64)?.as_primitive().clone())
+            }
+            Kind::Decimal => Self::Decimals(array.as_primitive().clone()),
+            Kind::Float => Self::Floats(as_type(DataType::Float64)?.as_primitive().clone()),
+            Kind::Date | Kind::Timestamp => {
+                Self::Times(as_type(timestamp())?.as_primitive().clone())
+            }
+            Kind::Interval => Self::Intervals(
+                as_type(DataType::Interval(IntervalUnit::MonthDayNano))?
+                    .as_primitive()
+                    .clone(),
+            ),
+            Kind::List => Self::Lists(as_type(list_of(DataType::Float64))?.as_list().clone()),
+            _ => Self::Texts(as_type(DataType::Utf8View)?.as_string_view().clone()),
+        })
+    }
+}
+
+/// The arguments of one call, none of them NULL. The overload has seen to their types.
+pub struct Row<'a> {
+    /// Each with whether it is a constant.
+    columns: &'a [(Column, bool)],
+    index: usize,
+    pub to: &'a DataType,
+}
+
+impl Row<'_> {
+    fn at(&self, argument: usize) -> Option<(&Column, usize)> {
+        self.columns
+            .get(argument)
+            .map(|(column, is_constant)| (column, if *is_constant { 0 } else { self.index }))
+    }
+
+    pub fn has(&self, argument: usize) -> bool {
+        argument < self.columns.len()
+    }
+
+    /// The digits of an integer or a decimal, and its scale. That of a time is in seconds.
+    pub fn exact(&self, argument: usize) -> (i128, i8) {
+        match self.at(argument) {
+            Some((Column::Ints(values), index)) => (values.value(index).into(), 0),
+            Some((Column::Decimals(values), index)) => (values.value(index), values.scale()),
+            Some((Column::Times(values), index)) => (values.value(index).into(), 6),
+            _ => (0, 0),
+        }
+    }
+
+    pub fn int(&self, argument: usize) -> i64 {
+        if let Some((Column::Ints(values), index)) = self.at(argument) {
+            values.value(index)
+        } else {
+            0
+        }
+    }
+
+    pub fn float(&self, argument: usize) -> f64 {
+        if let Some((Column::Floats(values), index)) = self.at(argument) {
+            values.value(index)
+        } else {
+            0.0
+        }
+    }
+
+    /// The items of a list that are not NULL.
+    pub fn floats(&self, argument: usize) -> Vec<f64> {
+        let Some((Column::Lists(lists), index)) = self.at(argument) else {
+            return Vec::new();
+        };
+        lists
+            .value(index)
+            .as_primitive::<Float64Type>()
+            .iter()
+            .flatten()
+            .collect()
+    }
+
+    pub fn text(&self, argument: usize) -> &str {
+        if let Some((Column::Texts(values), index)) = self.at(argument) {
+            values.value(index)
+        } else {
+            ""
+        }
+    }
+
+    pub fn time(&self, argument: usize) -> NaiveDateTime {
+        let Some((Column::Times(values), index)) = self.at(argument) else {
+            return NaiveDateTime::MIN;
+        };
+        let micros = values.value(index);
+        let beyond = if micros < 0 {
+            NaiveDateTime::MIN
+        } else {
+            NaiveDateTime::MAX
+        };
+        DateTime::from_timestamp_micros(micros).map_or(beyond, |time| time.naive_utc())
+    }
+
+    pub fn interval(&self, argument: usize) -> IntervalMonthDayNano {
+        let Some((Column::Intervals(values), index)) = self.at(argument) else {
+            return IntervalMonthDayNano::ZERO;
+        };
+        values.value(index)
+    }
+}
+
+pub fn map_rows(
+    arguments: &[ColumnarValue],
+    rows: usize,
+    to: &DataType,
+    body: impl Fn(&Row<'_>) -> Result<Value>,
+) -> Result<ArrayRef> {
+    let mut columns = Vec::new();
+    let mut nulls = Vec::new();
+    for argument in arguments {
+        let (array, is_constant) = match argument {
+            ColumnarValue::Array(array) => (Arc::clone(array), false),
+            ColumnarValue::Scalar(value) => (value.to_array().or_bug()?, true),
+        };
+        nulls.extend(array.logical_nulls().map(|nulls| (nulls, is_constant)));
+        columns.push((Column::new(&array)?, is_constant));
+    }
+    let mut values = Vec::with_capacity(rows);
+    for index in 0..rows {
+        let is_null = nulls
+            .iter()
+            .any(|(nulls, is_constant)| nulls.is_null(if *is_constant { 0 } else { index }));
+        values.push(if is_null {
+            Value::Null
+        } else {
+            body(&Row {
+                columns: &columns,
+                index,
+                to,
+            })?
+        });
+    }
+    let overflow = |_| {
+        bad(format_args!("a result does not fit in {}", sql_name(to)))
+            .with_hint("cast an operand to a wider type")
+    };
+    gather(values, to)
+        .and_then(|array| convert(&array, to))
+        .map_err(overflow)
+}
+
+fn gather(values: Vec<Value>, to: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
+    macro_rules! all {
+        ($array:ty, $variant:ident($value:ident) => $item:expr) => {
+            values
+                .into_iter()
+                .map(|value| {
+                    if let Value::$variant($value) = value {
+                        Some($item)
+                    } else {
+                        None
+                    }
+                })
+                .collect::<$array>()
+        };
+    }
+    Ok(match (Kind::of(to), to) {
+        (Kind::Bool, _) => Arc::new(all!(BooleanArray, Bool(value) => value)),
+        (_, DataType::Decimal128(digits, scale)) => {
+            let array = all!(Decimal128Array, Exact(value) => value)
+                .with_precision_and_scale(*digits, *scale)?;
+            array.validate_decimal_precision(*digits)?;
+            Arc::new(array)
+        }
+        (Kind::Int, _) => {
+            Arc::new(all!(Decimal128Array, Exact(value) => value).with_precision_and_scale(38, 0)?)
+        }
+        (Kind::Float, _) => Arc::new(all!(Float64Array, Float(value) => value)),
+        (Kind::Date, _) => {
+            Arc::new(all!(Date32Array, Time(time) => Date32Type::from_naive_date(time.date())))
+        }
+        (Kind::Timestamp, _) => Arc::new(
+            all!(TimestampMicrosecondArray, Time(time) => time.and_utc().timestamp_micros()),
+        ),
+        (Kind::Interval, _) => Arc::new(all!(IntervalMonthDayNanoArray, Interval(value) => value)),
+        (Kind::List, _) => {
+            let mut lists = ListBuilder::new(StringBuilder::new());
+            lists.extend(all!(Vec<_>, Texts(texts) => texts.into_iter().map(Some)));
+            Arc::new(lists.finish())
+        }
+        _ => Arc::new(all!(StringViewArray, Text(text) => text)),
+    })
+}

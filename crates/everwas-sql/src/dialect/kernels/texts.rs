@@ -1,0 +1,267 @@
+//! Functions of text. Places and lengths count characters.
+
+use arrow::datatypes::DataType;
+use everwas_core::error::Result;
+use everwas_core::types::list_of;
+
+use super::{Body, Returns, Row, Value, bad};
+
+/// The characters that padding may make.
+const MAX_PADDED: i64 = 1 << 24;
+
+pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
+    let body: Body = match name {
+        "duckdb_substring" => |row| {
+            let start = if row.int(1) < 0 {
+                length(row) + row.int(1)
+            } else {
+                row.int(1) - 1
+            };
+            let end = if row.has(2) {
+                start.saturating_add(row.int(2))
+            } else {
+                i64::MAX
+            };
+            Ok(between(row, start.min(end), start.max(end)))
+        },
+        "spark_substring" => |row| {
+            let start = if row.int(1) < 0 {
+                length(row) + row.int(1)
+            } else {
+                (row.int(1) - 1).max(0)
+            };
+            Ok(between(
+                row,
+                start,
+                if row.has(2) {
+                    start.saturating_add(row.int(2))
+                } else {
+                    i64::MAX
+                },
+            ))
+        },
+        "slice" => |row| {
+            let from_end = |place: i64| {
+                if place < 0 {
+                    length(row) + place + 1
+                } else {
+                    place
+                }
+            };
+            Ok(between(row, from_end(row.int(1)) - 1, from_end(row.int(2))))
+        },
+        "duckdb_split_part" => |row| Ok(part(&split(row), row.int(2))),
+        "spark_split_part" => |row| match (row.text(1), row.int(2)) {
+            (_, 0) => Err(bad("`split_part` counts from 1")),
+            ("", place) => Ok(part(&[row.text(0)], place)),
+            (_, place) => Ok(part(&split(row), place)),
+        },
+        "split" => {
+            let body: Body = |row| {
+                Ok(Value::Texts(
+                    split(row).into_iter().map(Into::into).collect(),
+                ))
+            };
+            return Some((Returns::Always(list_of(DataType::Utf8)), body));
+        }
+        "substring_index" => substring_index,
+        // DuckDB maps each character to one other.
+        "duckdb_upper" => |row| {
+            let upper = |c: char| {
+                if c == 'ß' {
+                    'ẞ'
+                } else {
+                    only(c.to_uppercase()).unwrap_or(c)
+                }
+            };
+            Ok(Value::Text(row.text(0).chars().map(upper).collect()))
+        },
+        "duckdb_lower" => |row| {
+            Ok(Value::Text(
+                row.text(0)
+                    .chars()
+                    .filter_map(|c| c.to_lowercase().next())
+                    .collect(),
+            ))
+        },
+        "initcap" => |row| {
+            let capital = |word: &str| {
+                let mut chars = word.chars();
+                chars
+                    .next()
+                    .into_iter()
+                    .flat_map(char::to_uppercase)
+                    .chain(chars)
+                    .collect::<String>()
+            };
+            Ok(Value::Text(
+                row.text(0)
+                    .to_lowercase()
+                    .split(' ')
+                    .map(capital)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ))
+        },
+        "lpad" => |row| pad(row).map(|(text, padding)| Value::Text(padding + &text)),
+        "rpad" => |row| pad(row).map(|(text, padding)| Value::Text(text + &padding)),
+        "replace" => |row| {
+            Ok(Value::Text(if row.text(1).is_empty() {
+                row.text(0).into()
+            } else {
+                row.text(0).replace(row.text(1), row.text(2))
+            }))
+        },
+        "concat" => |row| {
+            Ok(Value::Text(
+                (0..)
+                    .take_while(|at| row.has(*at))
+                    .map(|at| row.text(at))
+                    .collect(),
+            ))
+        },
+        // What DuckDB trims.
+        "spaces" => |_| {
+            let spaces = " \u{a0}\u{1680}\u{202f}\u{205f}\u{3000}"
+                .chars()
+                .chain('\u{2000}'..='\u{200a}');
+            Ok(Value::Text(spaces.collect()))
+        },
+        "sha_name" => |row| match row.int(0) {
+            0 => Ok(Value::Text("sha256".into())),
+            bits @ (224 | 256 | 384 | 512) => Ok(Value::Text(format!("sha{bits}"))),
+            bits => Err(bad(format_args!("`sha2` has no form of {bits} bits"))
+                .with_hint("give 224, 256, 384 or 512")),
+        },
+        "like_pattern" => like_pattern,
+        "uuid" => |row| {
+            let parsed = uuid::Uuid::try_parse(row.text(0))
+                .map_err(|_| bad(format_args!("`{}` is not a UUID", row.text(0))));
+            Ok(Value::Text(parsed?.to_string()))
+        },
+        // A pattern that matches a whole text, and whose group 1 is the first match of the given
+        // one, if there is any.
+        "whole_pattern" => |row| {
+            Ok(Value::Text(format!(
+                r"\A(?:(?s:.*?)({})(?s:.*)|(?s:.*))\z",
+                row.text(0)
+            )))
+        },
+        "group" => |row| {
+            Ok(Value::Text(format!(
+                "${{{}}}",
+                row.int(0).saturating_add(1)
+            )))
+        },
+        _ => return None,
+    };
+    Some((Returns::Always(DataType::Utf8View), body))
+}
+
+fn only(mut chars: impl ExactSizeIterator<Item = char>) -> Option<char> {
+    (chars.len() == 1).then(|| chars.next())?
+}
+
+fn length(row: &Row<'_>) -> i64 {
+    row.text(0).chars().count().try_into().unwrap_or(i64::MAX)
+}
+
+fn size(number: i64) -> usize {
+    number.try_into().unwrap_or_default()
+}
+
+/// The characters from `start` up to `end`, counted from 0.
+fn between(row: &Row<'_>, start: i64, end: i64) -> Value {
+    Value::Text(
+        row.text(0)
+            .chars()
+            .take(size(end))
+            .skip(size(start))
+            .collect(),
+    )
+}
+
+/// With no separator, each character is a part.
+fn split<'a>(row: &'a Row<'_>) -> Vec<&'a str> {
+    match (row.text(0), row.text(1)) {
+        ("", _) => vec![""],
+        (text, "") => text.split_inclusive(|_| true).collect(),
+        (text, separator) => text.split(separator).collect(),
+    }
+}
+
+fn part(parts: &[&str], place: i64) -> Value {
+    let index = if place < 0 {
+        parts.len().checked_sub(size(place.saturating_neg()))
+    } else {
+        size(place).checked_sub(1)
+    };
+    Value::Text(
+        index
+            .and_then(|index| parts.get(index))
+            .copied()
+            .unwrap_or_default()
+            .into(),
+    )
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it is a body")]
+fn substring_index(row: &Row<'_>) -> Result<Value> {
+    let text = row.text(0);
+    let mark = row.text(1);
+    let count = row.int(2);
+    // Marks may overlap.
+    let mut places = text
+        .char_indices()
+        .map(|(at, _)| at)
+        .filter(|at| text[*at..].starts_with(mark));
+    let part = match count {
+        _ if mark.is_empty() || count == 0 => Some(""),
+        1.. => places.nth(size(count - 1)).map(|at| &text[..at]),
+        _ => places
+            .nth_back(size(-(count + 1)))
+            .map(|at| &text[at + mark.len()..]),
+    };
+    Ok(Value::Text(part.unwrap_or(text).into()))
+}
+
+/// The text, cut to the length, and what fills it up.
+fn pad(row: &Row<'_>) -> Result<(String, String)> {
+    if row.int(1) > MAX_PADDED {
+        return Err(bad(format_args!(
+            "a text cannot be padded to {} characters",
+            row.int(1)
+        )));
+    }
+    let padding = row
+        .text(2)
+        .chars()
+        .cycle()
+        .take(size(row.int(1).saturating_sub(length(row))));
+    Ok((
+        row.text(0).chars().take(size(row.int(1))).collect(),
+        padding.collect(),
+    ))
+}
+
+/// A pattern of `LIKE` that has the given escape, or none, with the backslash as its escape.
+fn like_pattern(row: &Row<'_>) -> Result<Value> {
+    let mut out = String::new();
+    let mut chars = row.text(0).chars();
+    let escape = row.text(1).chars().next();
+    while let Some(next) = chars.next() {
+        let is_escaped = Some(next) == escape;
+        let next = if is_escaped {
+            chars
+                .next()
+                .ok_or_else(|| bad("a pattern of `LIKE` ends in its escape"))?
+        } else {
+            next
+        };
+        if next == '\\' || (is_escaped && matches!(next, '%' | '_')) {
+            out.push('\\');
+        }
+        out.push(next);
+    }
+    Ok(Value::Text(out))
+}

@@ -1,0 +1,196 @@
+//! DataFusion's errors as ours.
+
+use std::path::Path;
+
+use datafusion::common::{DataFusionError, SchemaError};
+use everwas_core::error::Error;
+use everwas_rules::names;
+use everwas_rules::sql::{Position, SyntaxError};
+
+use crate::syntax::Spellings;
+
+/// Carries our error through DataFusion. [`running`] takes it out again.
+pub(crate) fn carry(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+fn carried(error: &DataFusionError) -> Option<Error> {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| {
+        cause.source()
+    });
+    causes
+        .find_map(|cause| cause.downcast_ref::<Error>())
+        .cloned()
+}
+
+pub(crate) fn syntax(error: SyntaxError, path: Option<&Path>) -> Error {
+    if let Some(path) = path {
+        return Error::syntax(path, error);
+    }
+    let located = Error::project(error.message).within(format_args!(
+        "line {}, column {}",
+        error.at.line, error.at.column
+    ));
+    located.with_hint(
+        error
+            .hint
+            .unwrap_or_else(|| "only a query can be run, such as `SELECT * FROM a.b`".into()),
+    )
+}
+
+/// Names the model's file, for an error that has no position.
+pub(crate) fn in_file(error: Error, path: Option<&Path>) -> Error {
+    match path {
+        Some(path) => error.within(format_args!("`{}`", path.display())),
+        None => error,
+    }
+}
+
+/// A mistake in a query, at its place in the file if DataFusion knows it.
+pub(crate) fn planning(
+    error: &DataFusionError,
+    path: Option<&Path>,
+    spellings: &Spellings,
+) -> Error {
+    let first = error.iter().next().unwrap_or(error);
+    let mut span = first.diagnostic().and_then(|diagnostic| diagnostic.span);
+    let ours = match (carried(first), first.find_root()) {
+        (Some(ours), _) => ours,
+        (None, DataFusionError::SchemaError(problem, _)) => match problem.as_ref() {
+            SchemaError::FieldNotFound {
+                field,
+                valid_fields,
+            } => {
+                span = span.or(field.spans().first());
+                let mut known: Vec<_> = valid_fields
+                    .iter()
+                    .map(|column| spellings.column(&column.name))
+                    .collect();
+                let mut listed = std::collections::HashSet::new();
+                known.retain(|name| listed.insert(*name));
+                let hint = if known.iter().any(|name| names::same(name, &field.name)) {
+                    "check the name of the table before it".into()
+                } else {
+                    names::suggestion(&field.name, "columns", known)
+                };
+                Error::project(format!("there is no column `{}`", field.flat_name()))
+                    .with_hint(hint)
+            }
+            // With no place in the text, it is no reference but a clash in a result.
+            SchemaError::AmbiguousReference { field }
+                if span.or(field.spans().first()).is_none() =>
+            {
+                let name = &field.name;
+                repeated_column(name).with_hint(format!(
+                    "rename one with `AS`; in `ORDER BY` write `{name}` without its table, and \
+                     beside `unnest` cast it in an outer SELECT"
+                ))
+            }
+            SchemaError::AmbiguousReference { field } => {
+                span = span.or(field.spans().first());
+                Error::project(format!("more than one column is named `{}`", field.name))
+                    .with_hint("put its table's name before it, or rename one with `AS`")
+            }
+            SchemaError::DuplicateQualifiedField { name, .. }
+            | SchemaError::DuplicateUnqualifiedField { name } => repeated_column(name),
+        },
+        (None, DataFusionError::NotImplemented(what))
+            if ["Subquery", "OuterReference", "Exists("]
+                .iter()
+                .any(|name| what.contains(name)) =>
+        {
+            Error::project(
+                "a subquery or `UNNEST` refers to the outer query in a way that is not supported",
+            )
+            .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list")
+        }
+        (None, DataFusionError::NotImplemented(what))
+            if !what.to_lowercase().contains("support") =>
+        {
+            Error::project(format!("not supported: {what}"))
+        }
+        (None, root) => {
+            let message = message(root);
+            let repeated = message
+                .strip_prefix("Projections require unique expression names")
+                .and_then(|rest| {
+                    let shown = rest
+                        .split_once("the expression \"")?
+                        .1
+                        .split_once("\" at position")?
+                        .0;
+                    shown
+                        .rsplit_once(" AS ")
+                        .map_or(shown, |(_, alias)| alias)
+                        .rsplit('.')
+                        .next()
+                });
+            repeated.map_or_else(|| Error::project(&message), repeated_column)
+        }
+    };
+    match (path, span) {
+        (Some(path), Some(span)) => ours.at(
+            path,
+            Position {
+                line: span.start.line,
+                column: span.start.column,
+            },
+        ),
+        _ => in_file(ours, path),
+    }
+}
+
+pub(crate) fn repeated_column(name: &str) -> Error {
+    Error::project(format!("two columns are named `{name}`"))
+        .with_hint("rename one with `AS`; letter case does not tell columns apart")
+}
+
+/// A failure while rows were being computed.
+pub(crate) fn running(error: &DataFusionError) -> Error {
+    carried(error).unwrap_or_else(|| match error.find_root() {
+        DataFusionError::ResourcesExhausted(cause) => Error::project(format!(
+            "{} needs more memory than its limit",
+            step_in(cause)
+        ))
+        .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
+        DataFusionError::IoError(cause) => {
+            Error::storage("spill the query's rows to the temporary folder", cause)
+                .with_hint("set `TMPDIR` to a folder with enough free space")
+        }
+        DataFusionError::ArrowError(cause, _)
+            if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) =>
+        {
+            Error::input(format!("the query failed: {cause}"))
+                .with_hint("cast an operand to a wider type, such as `DECIMAL(38, 0)` or `DOUBLE`")
+        }
+        root => Error::input(format!("the query failed: {}", message(root))).with_hint(
+            "correct the source's values, or guard the expression with `CASE` or `WHERE`",
+        ),
+    })
+}
+
+/// The step that DataFusion names in a refusal of memory, as a user knows it.
+fn step_in(refusal: &str) -> &'static str {
+    let steps = [
+        ("Join", "a join in the query"),
+        ("TopK", "an `ORDER BY` with `LIMIT` in the query"),
+        ("Aggregate", "an aggregate in the query"),
+        ("Sort", "a sort in the query"),
+    ];
+    steps
+        .into_iter()
+        .find(|(name, _)| refusal.contains(name))
+        .map_or("the query", |(_, step)| step)
+}
+
+/// Without the appeals to report bugs to DataFusion, which it also makes for mistakes in types.
+fn message(error: &DataFusionError) -> String {
+    let text = error.message();
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("This issue was likely caused"));
+    lines
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace("Internal error: ", "")
+}

@@ -1,0 +1,326 @@
+//! What DataFusion's planner is told about our tables, types and functions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{
+    Column, DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err,
+};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, RelationPlanner, TypePlanner,
+};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF,
+    TableSource, Volatility, WindowUDF, cast,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::sqlparser::ast;
+use everwas_core::types::timestamp;
+use everwas_rules::names;
+use everwas_rules::names::TableName;
+
+use crate::cast::{Cast, Step};
+use crate::syntax::Spellings;
+
+pub(crate) struct Context<'a> {
+    state: &'a SessionState,
+    tables: HashMap<TableName, Arc<dyn TableSource>>,
+    planners: Vec<Arc<dyn ExprPlanner>>,
+    relations: Vec<Arc<dyn RelationPlanner>>,
+    more_functions: fn(&str) -> Option<Arc<ScalarUDF>>,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(
+        state: &'a SessionState,
+        tables: HashMap<TableName, Arc<dyn TableSource>>,
+        spellings: &Spellings,
+    ) -> Self {
+        let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Fields {
+            written: spellings.mentioned().clone(),
+        })];
+        planners.extend_from_slice(state.expr_planners());
+        Self {
+            state,
+            tables,
+            planners,
+            relations: Vec::new(),
+            more_functions: |_| None,
+        }
+    }
+
+    /// Has these plan before any other.
+    pub(crate) fn extend(
+        &mut self,
+        exprs: Arc<dyn ExprPlanner>,
+        relations: Arc<dyn RelationPlanner>,
+    ) {
+        self.planners.insert(0, exprs);
+        self.relations.insert(0, relations);
+    }
+
+    pub(crate) fn with_functions(self, more_functions: fn(&str) -> Option<Arc<ScalarUDF>>) -> Self {
+        Self {
+            more_functions,
+            ..self
+        }
+    }
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        let table = self.tables.get(&TableName::new(name.to_vec()));
+        table
+            .cloned()
+            .ok_or_else(|| plan_datafusion_err!("there is no table `{name}` here"))
+    }
+
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
+        let function = self.state.table_functions().get(name);
+        let function =
+            function.ok_or_else(|| plan_datafusion_err!("there is no table function `{name}`"))?;
+        let schema = DFSchema::empty();
+        let simplifier = simplifier(self.state, &schema);
+        let args = args.into_iter().map(|arg| {
+            // A series takes no other integers.
+            let arg = if arg.get_type(&schema)?.is_integer() {
+                arg.cast_to(&DataType::Int64, &schema)?
+            } else {
+                arg
+            };
+            simplifier.simplify(simplifier.coerce(arg, &schema)?)
+        });
+        let args = args.collect::<Result<Vec<_>>>()?;
+        function
+            .create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))
+            .map(provider_as_source)
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(
+            name, schema,
+        ))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.planners
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Types))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.state
+            .scalar_functions()
+            .get(name)
+            .cloned()
+            .or_else(|| (self.more_functions)(name))
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.state.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.state.aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        self.state.window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.state.scalar_functions().keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        self.state
+            .higher_order_functions()
+            .keys()
+            .cloned()
+            .collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        self.state.aggregate_functions().keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        self.state.window_functions().keys().cloned().collect()
+    }
+}
+
+/// The SQL types that differ from DataFusion's, or that it lacks.
+#[derive(Debug)]
+struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        use ast::DataType as S;
+        let data_type = match sql_type {
+            S::Timestamp(..) | S::TimestampNtz(_) | S::Datetime(_) => timestamp(),
+            S::Binary(_) | S::Varbinary(_) | S::Blob(_) | S::Bytea => DataType::BinaryView,
+            S::Nvarchar(_) | S::Character(_) | S::CharacterVarying(_) | S::Uuid | S::JSON => {
+                DataType::Utf8View
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", data_type, true))))
+    }
+}
+
+/// Finds the fields of structs in any letter case.
+#[derive(Debug)]
+struct Fields {
+    /// The keys of a map are values, so they get back the case that they were written in.
+    written: HashMap<String, String>,
+}
+
+pub(crate) fn field_named<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
+    let DataType::Struct(fields) = data_type else {
+        return None;
+    };
+    fields
+        .iter()
+        .find(|field| field.name() == name)
+        .or_else(|| fields.iter().find(|field| names::same(field.name(), name)))
+}
+
+impl ExprPlanner for Fields {
+    fn plan_compound_identifier(
+        &self,
+        field: &Field,
+        qualifier: Option<&TableReference>,
+        nested_names: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let mut expr = Expr::Column(Column::from((qualifier, field)));
+        let mut data_type = Some(field.data_type());
+        for name in nested_names {
+            let found = data_type.and_then(|data_type| field_named(data_type, name));
+            expr = expr.field(
+                found
+                    .map(|field| field.name())
+                    .or(self.written.get(name))
+                    .unwrap_or(name)
+                    .as_str(),
+            );
+            data_type = match data_type {
+                Some(DataType::Map(entries, _)) => {
+                    everwas_core::types::entry_types(entries).map(|(_, value)| value)
+                }
+                _ => found.map(|field| field.data_type()),
+            };
+        }
+        Ok(PlannerResult::Planned(expr))
+    }
+
+    fn plan_field_access(
+        &self,
+        mut raw: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField { name } = &mut raw.field_access
+            && let (Some(Some(written)), Ok(data_type)) =
+                (name.try_as_str(), raw.expr.get_type(schema))
+            && let Some(field) = field_named(&data_type, written)
+        {
+            *name = ScalarValue::from(field.name().as_str());
+        }
+        Ok(PlannerResult::Original(raw))
+    }
+}
+
+pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplifier {
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::new(schema.clone()))
+        .with_config_options(Arc::clone(state.config_options()))
+        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+    ExprSimplifier::new(context.build())
+}
+
+/// Checks the plan's types, and adds the casts that its expressions imply.
+pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let analyze = |plan| {
+        state
+            .analyzer()
+            .execute_and_check(plan, state.config_options(), |_, _| {})
+    };
+    let rewritten = analyze(plan)?.transform_up_with_subqueries(|node| {
+        let names = NamePreserver::new(&node);
+        let node = node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(in_microseconds(expr)?.update_data(|expr| name.restore(expr)))
+        })?;
+        if node.transformed {
+            node.map_data(LogicalPlan::recompute_schema)
+        } else {
+            Ok(node)
+        }
+    })?;
+    if rewritten.transformed {
+        analyze(rewritten.data)
+    } else {
+        Ok(rewritten.data)
+    }
+}
+
+/// DataFusion compares a timestamp with a date or a string in nanoseconds, and those end in the
+/// year 2262.
+pub(crate) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
+    expr.transform_up(|expr| {
+        let Expr::Cast(implied) = &expr else {
+            return Ok(Transformed::no(expr));
+        };
+        let is_written =
+            matches!(&*implied.expr, Expr::Literal(value, _) if value.try_as_str().is_some());
+        let to = implied.field.data_type();
+        if !(matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, _))
+            || (is_written && *to == timestamp()))
+        {
+            return Ok(Transformed::no(expr));
+        }
+        let shorter = cast(Expr::clone(&implied.expr), timestamp());
+        // Arrow's own parser would refuse '2024-03-01 06:00'.
+        let parsed = Cast::of(&shorter)
+            .filter(|_| is_written)
+            .map(|(text, cast)| cast.call(Step::Whole, text.clone()));
+        Ok(Transformed::yes(parsed.unwrap_or(shorter)))
+    })
+}
+
+/// Whether `expr` gives the same for the same row, whenever it is run.
+pub(crate) fn is_repeatable(expr: &Expr) -> bool {
+    let varies = |expr: &Expr| {
+        Ok(
+            matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+        )
+    };
+    !expr.is_volatile() && !expr.exists(varies).unwrap_or(true)
+}

@@ -1,0 +1,165 @@
+//! The next version of a table while it is being worked out.
+//!
+//! Steps such as widening a column, rewinding a history and applying snapshots each change the
+//! draft, and each sees what the steps before it did. The commit is the difference between the last
+//! draft and the table.
+
+use std::collections::{HashMap, VecDeque};
+
+use arrow::datatypes::SchemaRef;
+use everwas_core::error::Result;
+use object_store::PutPayload;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+
+use crate::sink::Written;
+use crate::{DataFile, State, Store, Table};
+
+pub struct Draft<'a> {
+    pub base: &'a Table,
+    pub schema: SchemaRef,
+    pub files: Vec<DataFile>,
+    pub state: State,
+    pub(crate) staging: Staging,
+}
+
+/// Rows to take out of a draft, gathered from many threads: positions, by the file's path.
+#[derive(Default)]
+pub struct Masks(Mutex<HashMap<String, RoaringTreemap>>);
+
+impl Masks {
+    pub fn add(&self, file: &DataFile, positions: impl IntoIterator<Item = u64>) {
+        let positions: RoaringTreemap = positions.into_iter().collect();
+        if !positions.is_empty() {
+            *self.0.lock().entry(file.path().to_owned()).or_default() |= positions;
+        }
+    }
+
+    /// The positions gathered for one file.
+    pub fn of(self, file: &DataFile) -> RoaringTreemap {
+        self.0.into_inner().remove(file.path()).unwrap_or_default()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.0.lock().values().map(RoaringTreemap::len).sum()
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(base: &'a Table) -> Self {
+        let staging = Staging {
+            store: base.store.clone(),
+            paths: Mutex::default(),
+            uploads: Mutex::default(),
+        };
+        Self {
+            base,
+            schema: base.schema.clone(),
+            files: base.files.clone(),
+            state: base.state.clone(),
+            staging,
+        }
+    }
+
+    pub fn store(&self) -> &'a Store {
+        &self.base.store
+    }
+
+    /// The number that this draft will have in the log.
+    pub fn run_number(&self) -> u64 {
+        self.state.log.last().map_or(1, |entry| entry.run + 1)
+    }
+
+    /// What orders the journal entries that are written now after all others of their time. A run
+    /// has several steps.
+    pub(crate) fn journal_order(&self) -> u64 {
+        self.state
+            .contents
+            .journal
+            .iter()
+            .map(|file| file.run + 1)
+            .fold(self.run_number(), u64::max)
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.files.iter().map(DataFile::live_rows).sum()
+    }
+
+    /// Takes out the masked rows, and adds the files that a sink wrote. Later steps can read these
+    /// at once.
+    pub fn apply(&mut self, masks: Masks, written: Written) -> Result<()> {
+        let masks = masks.0.into_inner();
+        for file in &mut self.files {
+            if let Some(positions) = masks.get(file.path()) {
+                file.extend_mask(&self.base.store, positions)?;
+            }
+        }
+        self.files.retain(|file| file.live_rows() > 0);
+        self.files.extend(written.data);
+        self.state.contents.journal.extend(written.journal);
+        self.staging.wait(0)
+    }
+
+    /// Whether the rows or the columns differ from the table's.
+    pub fn changes_table(&self) -> bool {
+        let same =
+            |(ours, theirs): (&DataFile, &DataFile)| ours.add == theirs.add && !ours.mask_is_new;
+        self.schema != self.base.schema
+            || self.files.len() != self.base.files.len()
+            || !self.files.iter().zip(&self.base.files).all(same)
+    }
+}
+
+/// The files written for a draft. Those that no commit may name are deleted when it is dropped.
+pub(crate) struct Staging {
+    store: Store,
+    paths: Mutex<Vec<String>>,
+    uploads: Mutex<VecDeque<crate::store::Upload>>,
+}
+
+impl Staging {
+    /// Starts to write a file. Syncing it leaves the processor idle, so the caller goes on
+    /// meanwhile.
+    pub(crate) fn put(&self, path: &str, bytes: impl Into<PutPayload>) -> Result<()> {
+        self.paths.lock().push(path.to_owned());
+        let upload = self.store.start_put(path, bytes.into())?;
+        self.uploads.lock().push_back(upload);
+        self.wait(rayon::current_num_threads() + 2)
+    }
+
+    /// Copies a file within the store, so that its bytes do not pass through this machine.
+    pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.paths.lock().push(to.to_owned());
+        self.store.copy(from, to)
+    }
+
+    /// Waits until no more than `allowed` writes are under way.
+    pub(crate) fn wait(&self, allowed: usize) -> Result<()> {
+        loop {
+            let mut uploads = self.uploads.lock();
+            let Some(oldest) = (uploads.len() > allowed)
+                .then(|| uploads.pop_front())
+                .flatten()
+            else {
+                return Ok(());
+            };
+            drop(uploads);
+            self.store.finish(oldest)?;
+        }
+    }
+
+    /// Spares the files that a commit names, or may name.
+    pub(crate) fn keep(&self, is_named: impl Fn(&str) -> bool) {
+        self.paths.lock().retain(|path| !is_named(path));
+    }
+}
+
+impl Drop for Staging {
+    /// Best effort: a file that stays is an orphan, which no reader sees.
+    fn drop(&mut self) {
+        while self.wait(0).is_err() {}
+        for path in self.paths.get_mut().iter() {
+            let _ = self.store.delete(path);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A data file of a table, and what its name and statistics say without opening it.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use deltalake_core::kernel::Add;
+use everwas_core::error::Result;
+use everwas_rules::time::Time;
+use roaring::RoaringTreemap;
+use serde_json::value::RawValue;
+
+use crate::{Store, masks, stats};
+
+/// What a file that everwas wrote holds. Its name starts with the role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Open versions.
+    Open,
+    /// Versions that were closed by their successor.
+    Superseded,
+    /// Closed versions that may be the last of their key.
+    Ended,
+    /// Rows of a kind that is no history.
+    Rows,
+}
+
+impl Role {
+    /// The role that a name starts with.
+    pub fn of(name: &str) -> Option<Self> {
+        [Self::Open, Self::Superseded, Self::Ended, Self::Rows]
+            .into_iter()
+            .find(|role| name.starts_with(role.prefix()))
+    }
+
+    /// A name for a new file.
+    pub(crate) fn new_path(self) -> String {
+        format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
+    }
+
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Open => "open-",
+            Self::Superseded => "superseded-",
+            Self::Ended => "ended-",
+            Self::Rows => "rows-",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DataFile {
+    pub(crate) add: Add,
+    /// Masked rows included.
+    pub rows: u64,
+    /// The positions of the masked rows, once they have been read or changed.
+    mask: OnceLock<Arc<RoaringTreemap>>,
+    /// Whether the mask differs from the deletion vector that `add` names.
+    pub(crate) mask_is_new: bool,
+}
+
+impl DataFile {
+    /// The file's `add` action in the Delta log.
+    pub fn add_action(&self) -> &Add {
+        &self.add
+    }
+
+    pub(crate) fn new(add: Add, rows: u64) -> Self {
+        Self {
+            add,
+            rows,
+            mask: OnceLock::new(),
+            mask_is_new: false,
+        }
+    }
+
+    /// A file that has just been written.
+    pub(crate) fn written(
+        path: String,
+        size: u64,
+        rows: u64,
+        stats: &stats::Collector,
+    ) -> Result<Self> {
+        let size = size.cast_signed();
+        let modification_time = chrono::Utc::now().timestamp_millis();
+        Ok(Self::new(
+            Add {
+                path,
+                size,
+                modification_time,
+                stats: Some(stats.json()?),
+                ..Add::default()
+            },
+            rows,
+        ))
+    }
+
+    pub fn path(&self) -> &str {
+        &self.add.path
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size.unsigned_abs()
+    }
+
+    /// `None` for a file that another engine wrote, which may hold anything.
+    pub fn role(&self) -> Option<Role> {
+        Role::of(self.path())
+    }
+
+    pub fn masked_rows(&self) -> u64 {
+        let stored = || {
+            self.add
+                .deletion_vector
+                .as_ref()
+                .map_or(0, |vector| vector.cardinality.unsigned_abs())
+        };
+        self.mask.get().map_or_else(stored, |mask| mask.len())
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.rows.saturating_sub(self.masked_rows())
+    }
+
+    pub fn mask(&self, store: &Store) -> Result<&RoaringTreemap> {
+        if let Some(mask) = self.mask.get() {
+            return Ok(mask);
+        }
+        let mask = self
+            .add
+            .deletion_vector
+            .as_ref()
+            .map(|vector| masks::read(store, self.path(), vector))
+            .transpose()?;
+        Ok(self.mask.get_or_init(|| Arc::new(mask.unwrap_or_default())))
+    }
+
+    pub(crate) fn extend_mask(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
+        self.mask = Arc::new(self.mask(store)? | positions).into();
+        self.mask_is_new = true;
+        Ok(())
+    }
+
+    fn stats(&self) -> stats::Logged<'_> {
+        self.add
+            .stats
+            .as_deref()
+            .and_then(|stats| serde_json::from_str(stats).ok())
+            .unwrap_or_default()
+    }
+
+    /// Whether `column` is known to have no NULL.
+    pub fn has_no_null(&self, column: &str) -> bool {
+        self.stats()
+            .null_count
+            .get(column)
+            .is_some_and(|count| count.get() == "0")
+    }
+
+    /// A range that holds every value of a date or timestamp column. Without statistics it is all
+    /// of time.
+    pub fn time_range(&self, column: &str) -> RangeInclusive<Time> {
+        let bound = |value: Option<&&RawValue>| {
+            let text: &str = serde_json::from_str(value?.get()).ok()?;
+            Some((text.parse::<Time>().ok()?, text.len()))
+        };
+        let stats = self.stats();
+        let max = bound(stats.max_values.get(column)).map(|(max, length)| {
+            // Other writers cut a timestamp's maximum to the millisecond. We round ours up.
+            let may_be_cut = length > "2024-03-01".len() && self.role().is_none();
+            max.plus_micros(if may_be_cut { 999 } else { 0 })
+        });
+        bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)
+            ..=max.unwrap_or(Time::MAX)
+    }
+}

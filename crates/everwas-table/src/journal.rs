@@ -1,0 +1,93 @@
+//! The journal's entries: rows shaped like the table's, each with a time and an action.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Int8Array, RecordBatch};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, Field, Int8Type, Schema, SchemaRef};
+use everwas_core::error::Result;
+use everwas_core::rows;
+use everwas_core::rows::times;
+use everwas_rules::time::Grain;
+
+use crate::{JournalFile, Reader, Store};
+
+const TIME: &str = "_everwas_time";
+const ACTION: &str = "_everwas_action";
+
+/// What happened to a version or an event. The numbers are stored. Within one batch they are also
+/// the order of events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Closed = 1,
+    Dropped = 2,
+    Opened = 3,
+    /// An event that holds no version.
+    Quiet = 4,
+    /// An event that deletes its key.
+    Delete = 5,
+    /// An event that lost to another with the same key and time.
+    Replaced = 6,
+}
+
+/// The schema of entries whose other columns are `columns`.
+pub fn schema(columns: &Schema) -> SchemaRef {
+    let own = [
+        Field::new(TIME, times::data_type(Grain::Timestamp), true),
+        Field::new(ACTION, DataType::Int8, true),
+    ];
+    Arc::new(Schema::new(
+        columns
+            .fields()
+            .iter()
+            .cloned()
+            .chain(own.map(Arc::new))
+            .collect::<Vec<_>>(),
+    ))
+}
+
+/// Entries for `rows`, at these times in microseconds.
+pub fn entries(
+    rows: &RecordBatch,
+    at: Vec<i64>,
+    actions: impl IntoIterator<Item = Action>,
+) -> Result<RecordBatch> {
+    let actions = Int8Array::from_iter_values(
+        actions
+            .into_iter()
+            .take(rows.num_rows())
+            .map(|action| action as i8),
+    );
+    let columns = [
+        rows.columns(),
+        &[times::array(at, Grain::Timestamp), Arc::new(actions)],
+    ]
+    .concat();
+    rows::batch(&schema(rows.schema_ref()), columns, rows.num_rows())
+}
+
+pub fn times(entries: &RecordBatch) -> Result<ScalarBuffer<i64>> {
+    times::micros(rows::column(entries, TIME)?)
+}
+
+/// The number of each entry's [`Action`].
+pub fn actions(entries: &RecordBatch) -> Result<&[i8]> {
+    Ok(rows::column(entries, ACTION)?
+        .as_primitive::<Int8Type>()
+        .values())
+}
+
+impl JournalFile {
+    pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
+        Reader::open(store, &self.path, self.size)
+    }
+}
+
+/// A name for a new file of entries.
+pub(crate) fn new_path() -> String {
+    format!(
+        "{}/journal-{}.parquet",
+        crate::state::FOLDER,
+        uuid::Uuid::new_v4()
+    )
+}

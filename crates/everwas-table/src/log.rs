@@ -1,0 +1,221 @@
+//! The entries of the Delta log, for what a snapshot does not tell: who changed the table, and
+//! when.
+
+use deltalake_core::DeltaTable;
+use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
+use deltalake_core::kernel::{Add, Metadata, Protocol, Remove, Transaction};
+use everwas_core::error::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::state::StateId;
+use crate::{LOG_FOLDER, Store, Table};
+
+/// One line of an entry, as far as it matters here.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Line {
+    pub add: Option<Add>,
+    pub remove: Option<Remove>,
+    pub protocol: Option<Protocol>,
+    pub meta_data: Option<Metadata>,
+    txn: Option<Transaction>,
+    commit_info: Option<Value>,
+}
+
+impl Line {
+    pub(crate) fn adding(add: Add) -> Self {
+        Self {
+            add: Some(add),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn state_id(&self) -> Option<StateId> {
+        self.txn
+            .as_ref()
+            .filter(|txn| txn.app_id == StateId::APP_ID)
+            .map(|txn| StateId(txn.version))
+    }
+
+    fn changes_rows(&self) -> bool {
+        self.add.as_ref().is_some_and(|add| add.data_change)
+            || self.remove.as_ref().is_some_and(|gone| gone.data_change)
+    }
+}
+
+pub(crate) fn entry_path(version: u64) -> String {
+    format!("{LOG_FOLDER}/{version:020}.json")
+}
+
+/// The version that a file of the log belongs to, and the rest of its name, such as `json`.
+pub(crate) fn parse_name(file: &object_store::ObjectMeta) -> Option<(u64, &str)> {
+    let (number, rest) = file.location.filename()?.split_once('.')?;
+    Some((number.parse().ok()?, rest))
+}
+
+pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<Vec<Line>> {
+    let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes)
+        .into_iter()
+        .collect();
+    lines.map_err(|error| store.damaged(&entry_path(version), error))
+}
+
+/// `None` if the entry has been cleaned up, or is yet to be written.
+pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<Line>>> {
+    let entry = store
+        .runtime()
+        .block_on(store.log().read_commit_entry(version));
+    entry
+        .map_err(|error| unreadable(store, &error))?
+        .map(|bytes| parse_entry(store, version, &bytes))
+        .transpose()
+}
+
+pub(crate) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error {
+    store
+        .place
+        .outage(format_args!("read the Delta log of `{store}`"))
+        .unwrap_or_else(|| {
+            Error::table(format!("cannot read the Delta log of `{store}`: {cause}")).with_hint(
+                "if a file under `_delta_log` is missing or damaged, restore it from a backup",
+            )
+        })
+}
+
+/// Fails on an entry with no bytes, which Delta readers take for a commit that did nothing.
+pub(crate) fn require_whole(store: &Store) -> Result<()> {
+    let files = store.list(LOG_FOLDER)?;
+    let names = || {
+        files
+            .iter()
+            .filter_map(|file| Some((parse_name(file)?, file.size)))
+    };
+    let checkpoint = names()
+        .filter(|((_, rest), _)| rest.starts_with("checkpoint"))
+        .map(|((version, _), _)| version)
+        .max();
+    match names().find(|((version, rest), size)| {
+        *size == 0 && *rest == "json" && Some(*version) > checkpoint
+    }) {
+        Some(((version, _), _)) => Err(store.damaged(&entry_path(version), "it is empty")),
+        None => Ok(()),
+    }
+}
+
+/// Names the file that keeps the log from being read, where one can be found. The Delta libraries
+/// seldom do.
+pub(crate) fn diagnose(store: &Store) -> Result<()> {
+    let files = store.list(LOG_FOLDER)?;
+    let mut names: Vec<_> = files
+        .iter()
+        .filter_map(|file| Some((parse_name(file)?, file)))
+        .collect();
+    names.sort_by_key(|(name, _)| *name);
+    let checkpoint = names
+        .iter()
+        .rfind(|((_, rest), _)| rest.starts_with("checkpoint") && rest.ends_with(".parquet"));
+    if let Some((_, file)) = checkpoint {
+        crate::Reader::open(store, file.location.as_ref(), file.size)?;
+    }
+    let first = checkpoint.map_or(0, |((version, _), _)| *version);
+    for version in first..=names.last().map_or(0, |((version, _), _)| *version) {
+        let path = entry_path(version);
+        if parse_entry(store, version, &store.get(&path)?)?.is_empty() {
+            return Err(store.damaged(&path, "it is empty"));
+        }
+    }
+    Ok(())
+}
+
+impl Table {
+    /// Whether the log has gone on past this version.
+    pub fn is_outdated(&self) -> Result<bool> {
+        Ok(self.store.size(&entry_path(self.next_version()))?.is_some())
+    }
+
+    /// Whether this version's entry is gone from a log that has a later one.
+    pub(crate) fn is_cleaned_up(&self) -> Result<bool> {
+        let store = &self.store;
+        let next = self.next_version();
+        if self
+            .version()
+            .map(|version| store.size(&entry_path(version)))
+            .transpose()?
+            .flatten()
+            .is_some()
+        {
+            return Ok(false);
+        }
+        Ok(store
+            .list(LOG_FOLDER)?
+            .iter()
+            .filter_map(parse_name)
+            .any(|(version, _)| version >= next))
+    }
+
+    /// The entries of other programs since everwas last took the rows as they were. `None` if some
+    /// are gone.
+    fn foreign_lines(&self) -> Result<Option<Vec<Line>>> {
+        let mut lines = Vec::new();
+        for version in self.state.version.saturating_add(1)..self.next_version() {
+            match read_entry(&self.store, version)? {
+                Some(entry) if entry.iter().any(|line| line.state_id().is_some()) => {}
+                Some(entry) => lines.extend(entry),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(lines))
+    }
+
+    /// Whether another program may have changed rows since the last run. `OPTIMIZE` and `VACUUM`
+    /// change none.
+    pub fn has_foreign_changes(&self) -> Result<bool> {
+        Ok(self
+            .foreign_lines()?
+            .is_none_or(|lines| lines.iter().any(Line::changes_rows)))
+    }
+
+    /// Whether another program's `RESTORE` has taken the rows back to before the last run. It
+    /// leaves the state as it is.
+    pub fn was_restored(&self) -> Result<bool> {
+        let lines = self.foreign_lines()?.unwrap_or_default();
+        let mut infos = lines.iter().filter_map(|line| line.commit_info.as_ref());
+        let Some(restore) = infos.rfind(|info| info["operation"] == "RESTORE") else {
+            return Ok(false);
+        };
+        let target = &restore["operationParameters"]["version"];
+        if let Some(version) = target.as_u64().or_else(|| target.as_str()?.parse().ok()) {
+            return Ok(version < self.state.version);
+        }
+        // It named a time, so the files must tell.
+        Ok(
+            Self::load_version(self.store.clone(), Some(self.state.version))?.needed_paths()
+                != self.needed_paths(),
+        )
+    }
+
+    /// Writes a checkpoint of this version, unless it has one, and deletes the entries that Delta's
+    /// retention lets go.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.version()
+            .map_or(Ok(()), |version| checkpoint(&self.store, version))
+    }
+}
+
+pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
+    let written = store.runtime().block_on(async {
+        let mut table = DeltaTable::new(store.log().clone());
+        table.load_version(version).await?;
+        create_checkpoint(&table, None).await?;
+        if table.snapshot()?.table_config().enable_expired_log_cleanup != Some(false) {
+            cleanup_metadata(&table, None).await?;
+        }
+        Ok::<_, deltalake_core::DeltaTableError>(())
+    });
+    written.map_err(|error| {
+        store
+            .place
+            .failed(format_args!("write a checkpoint of `{store}`"), error)
+    })
+}

@@ -1,0 +1,103 @@
+//! Deletion vectors: the rows of a file that no longer count.
+
+use delta_kernel::actions::deletion_vector as kernel;
+use delta_kernel::actions::deletion_vector_writer::{
+    DeletionVector, StreamingDeletionVectorWriter,
+};
+use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
+use everwas_core::error::{Error, OrBug, Result};
+use roaring::RoaringTreemap;
+use uuid::Uuid;
+
+use crate::Store;
+
+fn to_kernel(
+    vector: &DeletionVectorDescriptor,
+) -> delta_kernel::DeltaResult<kernel::DeletionVectorDescriptor> {
+    let storage = vector.storage_type.as_ref().parse()?;
+    let place = vector.path_or_inline_dv.clone();
+    kernel::DeletionVectorDescriptor::try_new(
+        storage,
+        place,
+        vector.offset,
+        vector.size_in_bytes,
+        vector.cardinality,
+    )
+}
+
+pub(crate) fn read(
+    store: &Store,
+    file: &str,
+    vector: &DeletionVectorDescriptor,
+) -> Result<RoaringTreemap> {
+    let storage = {
+        let _inside = store.runtime().enter();
+        store.log().engine(None).storage_handler()
+    };
+    to_kernel(vector)
+        .and_then(|vector| vector.read(storage, &store.place.url()))
+        .map_err(|error| {
+            let name = path(store, vector).unwrap_or_default();
+            let doing = format!("read `{store}/{name}`, the deletion vector of `{file}`");
+            store.place.outage(&doing).unwrap_or_else(|| {
+                Error::table(format!("cannot {doing}: {error}"))
+                    .with_hint("if the file is missing or damaged, restore it from a backup")
+            })
+        })
+}
+
+/// The file that holds a deletion vector, unless the log itself holds it.
+pub(crate) fn path(store: &Store, vector: &DeletionVectorDescriptor) -> Option<String> {
+    let root = store.place.url();
+    root.make_relative(&to_kernel(vector).ok()?.absolute_path(&root).ok()??)
+}
+
+struct Positions<'a>(&'a RoaringTreemap);
+
+impl<'a> DeletionVector for Positions<'a> {
+    type IndexIterator = roaring::treemap::Iter<'a>;
+
+    fn into_iter(self) -> Self::IndexIterator {
+        self.0.iter()
+    }
+
+    fn cardinality(&self) -> u64 {
+        self.0.len()
+    }
+
+    fn serialize(self) -> delta_kernel::DeltaResult<bytes::Bytes> {
+        let mut bytes = Vec::with_capacity(self.0.serialized_size());
+        self.0.serialize_into(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+/// One file with the deletion vectors of one commit.
+pub(crate) struct Encoded {
+    pub path: String,
+    pub bytes: Vec<u8>,
+    pub vectors: Vec<DeletionVectorDescriptor>,
+}
+
+pub(crate) fn encode(masks: &[&RoaringTreemap]) -> Result<Encoded> {
+    let id = Uuid::new_v4();
+    let mut bytes = Vec::new();
+    let mut vectors = Vec::new();
+    let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
+    for mask in masks {
+        let written = writer.write_deletion_vector(Positions(mask)).or_bug()?;
+        vectors.push(DeletionVectorDescriptor {
+            storage_type: StorageType::UuidRelativePath,
+            path_or_inline_dv: z85::encode(id.as_bytes()),
+            offset: Some(written.offset),
+            size_in_bytes: written.size_in_bytes,
+            cardinality: written.cardinality,
+        });
+    }
+    writer.finalize().or_bug()?;
+    Ok(Encoded {
+        path: format!("deletion_vector_{id}.bin"),
+        bytes,
+        vectors,
+    })
+}

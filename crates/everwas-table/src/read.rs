@@ -1,0 +1,380 @@
+//! Reads a table's Parquet files directly, because masking a row needs its position.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use bytes::{Buf, Bytes};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows::BATCH_ROWS;
+use everwas_core::{rows, types};
+use everwas_rules::names;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::reader::{ChunkReader, Length};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use crate::{DataFile, Store};
+
+/// Some rows of a file.
+pub struct Chunk {
+    pub batch: RecordBatch,
+    /// Each row's position in the file, rising.
+    pub positions: Vec<u64>,
+}
+
+/// Which rows of a file to read.
+#[derive(Clone, Copy)]
+pub enum Select<'a> {
+    /// All of them, masked or not.
+    All,
+    Except(&'a RoaringTreemap),
+    Only(&'a RoaringTreemap),
+}
+
+/// A Parquet file whose footer has been read.
+pub struct Reader<'a> {
+    store: &'a Store,
+    path: &'a str,
+    metadata: ArrowReaderMetadata,
+}
+
+impl DataFile {
+    pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
+        Reader::open(store, self.path(), self.size())
+    }
+
+    /// The rows that count.
+    pub fn live(&self, store: &Store) -> Result<Select<'_>> {
+        Ok(Select::Except(self.mask(store)?))
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn open(store: &'a Store, path: &'a str, size: u64) -> Result<Self> {
+        let mut footer = ParquetMetaDataReader::new();
+        let mut tail = 1 << 14;
+        loop {
+            let bytes = store
+                .get_ranges(
+                    path,
+                    std::slice::from_ref(&(size.saturating_sub(tail)..size)),
+                )?
+                .concat();
+            match footer.try_parse_sized(&Bytes::from(bytes), size) {
+                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
+                    tail = needed as u64
+                }
+                parsed => break parsed.map_err(|error| store.damaged(path, error))?,
+            }
+        }
+        let metadata = footer
+            .finish()
+            .and_then(|metadata| with_views(Arc::new(metadata)));
+        Ok(Self {
+            store,
+            path,
+            metadata: metadata.map_err(|error| store.damaged(path, error))?,
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata
+            .metadata()
+            .file_metadata()
+            .num_rows()
+            .unsigned_abs()
+    }
+
+    pub(crate) fn footer(&self) -> &ArrowReaderMetadata {
+        &self.metadata
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        self.column(name).is_some()
+    }
+
+    fn column(&self, name: &str) -> Option<usize> {
+        let fields = self.metadata.schema().fields();
+        let exact = fields.iter().position(|field| field.name() == name);
+        exact.or_else(|| {
+            fields
+                .iter()
+                .position(|field| names::same(field.name(), name))
+        })
+    }
+
+    /// Calls `each` from many threads with the selected rows, as `schema` has them. A column that
+    /// the file lacks is NULL.
+    pub fn read(
+        &self,
+        schema: &SchemaRef,
+        select: Select<'_>,
+        each: impl Fn(Chunk) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut start = 0;
+        let groups = self.metadata.metadata().row_groups().iter().map(|group| {
+            let rows = start..start + group.num_rows().unsigned_abs();
+            start = rows.end;
+            rows
+        });
+        let groups: Vec<_> = groups.collect();
+        groups
+            .into_par_iter()
+            .enumerate()
+            .try_for_each(|(group, rows)| self.read_group(group, rows, schema, select, &each))
+    }
+
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a row group's rows fit in memory"
+    )]
+    fn read_group(
+        &self,
+        group: usize,
+        rows: std::ops::Range<u64>,
+        schema: &SchemaRef,
+        select: Select<'_>,
+        each: &impl Fn(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        let length = (rows.end - rows.start) as usize;
+        let within = |set: &RoaringTreemap| -> Vec<u64> {
+            let mut positions = set.iter();
+            positions.advance_to(rows.start);
+            positions
+                .take_while(|position| *position < rows.end)
+                .collect()
+        };
+        let offset = |position: &u64| (position - rows.start) as usize;
+        match select {
+            Select::Only(wanted) => {
+                let wanted = within(wanted);
+                if wanted.is_empty() {
+                    return Ok(());
+                }
+                let selection = RowSelection::from_consecutive_ranges(
+                    wanted.iter().map(offset).map(|row| row..row + 1),
+                    length,
+                );
+                self.decode(group, schema, Some(selection), |done, batch| {
+                    each(Chunk {
+                        positions: wanted[done..done + batch.num_rows()].to_vec(),
+                        batch,
+                    })
+                })
+            }
+            // Masked rows are scattered and the fewer, so decoding all and filtering beats skipping
+            // them.
+            Select::All | Select::Except(_) => {
+                let mut live = BooleanBufferBuilder::new(length);
+                live.append_n(length, true);
+                if let Select::Except(masked) = select {
+                    for position in &within(masked) {
+                        live.set_bit(offset(position), false);
+                    }
+                }
+                let live = live.finish();
+                self.decode(group, schema, None, |done, batch| {
+                    let live = live.slice(done, batch.num_rows());
+                    let first = rows.start + done as u64;
+                    let mut positions = Vec::with_capacity(live.len());
+                    for (start, end) in live.set_slices() {
+                        positions.extend(first + start as u64..first + end as u64);
+                    }
+                    each(Chunk {
+                        batch: filter_record_batch(&batch, &BooleanArray::new(live, None))
+                            .or_bug()?,
+                        positions,
+                    })
+                })
+            }
+        }
+    }
+
+    /// Calls `each` with the number of rows decoded so far and the next batch.
+    fn decode(
+        &self,
+        group: usize,
+        schema: &SchemaRef,
+        selection: Option<RowSelection>,
+        each: impl Fn(usize, RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let sources: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| self.column(field.name()))
+            .collect();
+        let projection = ProjectionMask::roots(
+            self.metadata.parquet_schema(),
+            sources.iter().flatten().copied(),
+        );
+        let chunks = self
+            .metadata
+            .metadata()
+            .row_group(group)
+            .columns()
+            .iter()
+            .enumerate();
+        let ranges = chunks
+            .filter(|(leaf, _)| projection.leaf_included(*leaf))
+            .map(|(_, chunk)| {
+                let start = chunk
+                    .dictionary_page_offset()
+                    .unwrap_or(chunk.data_page_offset())
+                    .unsigned_abs();
+                start..start.saturating_add(chunk.compressed_size().unsigned_abs())
+            });
+        let ranges: Vec<_> = ranges.collect();
+        let fetch = || self.store.get_ranges(self.path, &ranges);
+        // Read a page at a time, a local file needs a few small buffers that stay in the cache.
+        let local = self.store.open_local(self.path)?;
+        let is_local = local.is_some();
+        let batches = if let Some(file) = local {
+            self.batches(file, group, projection, selection)
+        } else {
+            let fetched = Fetched(
+                ranges
+                    .iter()
+                    .map(|range| range.start)
+                    .zip(fetch()?)
+                    .collect(),
+            );
+            self.batches(fetched, group, projection, selection)
+        };
+        // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
+        let failed = |error: &dyn Display| {
+            is_local
+                .then(fetch)
+                .and_then(Result::err)
+                .unwrap_or_else(|| self.store.damaged(self.path, error))
+        };
+        let mut done = 0;
+        for batch in batches.map_err(|error| failed(&error))? {
+            let batch = batch.map_err(|error| failed(&error))?;
+            let columns =
+                schema.fields().iter().zip(&sources).map(|(field, source)| {
+                    match source.and_then(|source| {
+                        batch.column_by_name(self.metadata.schema().field(source).name())
+                    }) {
+                        Some(column) => types::convert(column, field.data_type())
+                            .map_err(|error| self.store.damaged(self.path, error)),
+                        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+                    }
+                });
+            each(
+                done,
+                rows::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())?,
+            )?;
+            done += batch.num_rows();
+        }
+        Ok(())
+    }
+
+    fn batches(
+        &self,
+        bytes: impl ChunkReader + 'static,
+        group: usize,
+        columns: ProjectionMask,
+        selection: Option<RowSelection>,
+    ) -> Result<ParquetRecordBatchReader, ParquetError> {
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+                .with_row_groups(vec![group])
+                .with_projection(columns)
+                .with_batch_size(BATCH_ROWS);
+        selection
+            .into_iter()
+            .fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection)
+            .build()
+    }
+}
+
+/// Has text decoded as views, and Spark's INT96 timestamps as microseconds, which reach the year
+/// 9999.
+fn with_views(
+    metadata: Arc<parquet::file::metadata::ParquetMetaData>,
+) -> Result<ArrowReaderMetadata, ParquetError> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
+    let roots = plain.parquet_schema().root_schema().get_fields();
+    let fields = plain
+        .schema()
+        .fields()
+        .iter()
+        .zip(roots)
+        .map(|(field, root)| {
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(match field.data_type() {
+                    DataType::Utf8 => DataType::Utf8View,
+                    DataType::Binary => DataType::BinaryView,
+                    DataType::Timestamp(_, zone)
+                        if root.get_physical_type() == parquet::basic::Type::INT96 =>
+                    {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    other => other.clone(),
+                })
+        });
+    ArrowReaderMetadata::try_new(
+        metadata,
+        options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))),
+    )
+}
+
+/// The column chunks of one row group, each with its offset in the file.
+struct Fetched(Vec<(u64, Bytes)>);
+
+impl Fetched {
+    fn starting_at(&self, offset: u64) -> Result<Bytes, ParquetError> {
+        let rest = |(start, bytes): &(u64, Bytes)| {
+            let skip = usize::try_from(offset.checked_sub(*start)?).ok()?;
+            (skip < bytes.len()).then(|| bytes.slice(skip..))
+        };
+        self.0
+            .iter()
+            .find_map(rest)
+            .ok_or_else(|| ParquetError::EOF(format!("no column holds offset {offset}")))
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.0
+            .iter()
+            .map(|(start, bytes)| start + bytes.len() as u64)
+            .max()
+            .unwrap_or(0)
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.starting_at(start)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let bytes = if length == 0 {
+            Bytes::new()
+        } else {
+            self.starting_at(start)?
+        };
+        if bytes.len() < length {
+            return Err(ParquetError::EOF(format!(
+                "a page at offset {start} is cut off"
+            )));
+        }
+        Ok(bytes.slice(..length))
+    }
+}

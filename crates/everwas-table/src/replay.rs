@@ -1,0 +1,267 @@
+//! Reads the newest version of a table from a log that holds nothing but what everwas writes.
+//!
+//! Delta's kernel lists the whole log, reads each entry three times and the checkpoint twice, and
+//! parses every file's statistics. After a year of runs that takes longer than a small run's rows.
+//! This reads each once, and leaves any log that has something else in it, or anything wrong with
+//! it, to the kernel.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::{filter_record_batch, is_not_null};
+use bytes::Bytes;
+use deltalake_core::kernel::{Add, Metadata, Protocol};
+use everwas_core::error::Result;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::log::Line;
+use crate::state::StateId;
+use crate::{LOG_FOLDER, Role, Store, log, protocol};
+
+pub(crate) struct Replayed {
+    pub version: u64,
+    pub protocol: Protocol,
+    pub metadata: Metadata,
+    pub state_id: StateId,
+    pub adds: Vec<Add>,
+}
+
+/// `None` leaves the log to the kernel, which also says what is wrong with it.
+pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
+    let Some((checkpoint, files)) = list(store)? else {
+        return Ok(None);
+    };
+    let texts = files
+        .par_iter()
+        .map(|file| fetch(store, &file.location))
+        .collect::<Result<Option<Vec<_>>>>()?;
+    let parse = |(index, bytes): (usize, Bytes)| {
+        let lines = if index == 0 && checkpoint.is_some() {
+            checkpoint_lines(bytes)?
+        } else {
+            lines_of(&bytes)?
+        };
+        lines
+            .iter()
+            .any(|line| line.state_id().is_some())
+            .then_some(lines)
+    };
+    let entries = texts.and_then(|texts| {
+        texts
+            .into_par_iter()
+            .enumerate()
+            .map(parse)
+            .collect::<Option<Vec<_>>>()
+    });
+    Ok(entries.and_then(|entries| fold(checkpoint.unwrap_or(0), entries)))
+}
+
+/// `None` if the file is not there.
+fn fetch(store: &Store, path: &Path) -> Result<Option<Bytes>> {
+    match store
+        .runtime()
+        .block_on(async { store.place.objects.get(path).await?.bytes().await })
+    {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        read => read.map(Some).map_err(|error| {
+            store
+                .place
+                .failed(format_args!("read `{store}/{path}`"), error)
+        }),
+    }
+}
+
+/// The version of the last checkpoint, if any, and one file for each version from that on.
+fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
+    let hint = fetch(store, &Path::from(format!("{LOG_FOLDER}/_last_checkpoint")))?;
+    let checkpoint =
+        hint.and_then(|hint| serde_json::from_slice::<Value>(&hint).ok()?["version"].as_u64());
+    let first = checkpoint.unwrap_or(0);
+    let folder = Path::from(LOG_FOLDER);
+    let start = Path::from(format!("{LOG_FOLDER}/{first:020}"));
+    let listed = store.runtime().block_on(async {
+        store
+            .place
+            .objects
+            .list_with_offset(Some(&folder), &start)
+            .try_collect()
+            .await
+    });
+    let mut files: Vec<ObjectMeta> = listed.map_err(|error| {
+        store
+            .place
+            .failed(format_args!("list `{store}/{folder}`"), error)
+    })?;
+    let last = files
+        .iter()
+        .filter_map(log::parse_name)
+        .map(|(version, _)| version)
+        .max();
+    files.retain(|file| {
+        log::parse_name(file).is_some_and(|(version, rest)| {
+            rest == if Some(version) == checkpoint {
+                "checkpoint.parquet"
+            } else {
+                "json"
+            }
+        })
+    });
+    files.sort_by(|a, b| a.location.cmp(&b.location));
+    let is_whole = last.is_some_and(|last| {
+        files
+            .iter()
+            .filter_map(log::parse_name)
+            .map(|(version, _)| version)
+            .eq(first..=last)
+    });
+    Ok(is_whole.then_some((checkpoint, files)))
+}
+
+fn lines_of(text: &[u8]) -> Option<Vec<Line>> {
+    serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .ok()
+}
+
+/// A checkpoint's actions, but for the files that have been removed.
+fn checkpoint_lines(bytes: Bytes) -> Option<Vec<Line>> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options).ok()?;
+    let leaves = builder
+        .parquet_schema()
+        .columns()
+        .iter()
+        .enumerate()
+        .filter(|(_, leaf)| match leaf.path().parts() {
+            [action, field, ..] if action == "add" => [
+                "path",
+                "size",
+                "modificationTime",
+                "stats",
+                "deletionVector",
+            ]
+            .contains(&field.as_str()),
+            [action, ..] => ["metaData", "protocol", "txn", "sidecar"].contains(&action.as_str()),
+            [] => false,
+        });
+    let mask = ProjectionMask::leaves(builder.parquet_schema(), leaves.map(|(index, _)| index));
+    let mut lines = Vec::new();
+    let mut others = arrow::json::LineDelimitedWriter::new(Vec::new());
+    for batch in builder
+        .with_projection(mask)
+        .with_batch_size(1 << 14)
+        .build()
+        .ok()?
+    {
+        let batch = batch.ok()?;
+        for (index, (field, column)) in batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .enumerate()
+        {
+            let actions =
+                filter_record_batch(&batch.project(&[index]).ok()?, &is_not_null(column).ok()?)
+                    .ok()?;
+            match field.name().as_str() {
+                _ if actions.num_rows() == 0 => {}
+                "sidecar" => return None,
+                "add" => lines.extend(adds(&actions.column(0).as_struct_opt()?.into())?),
+                _ => others.write(&actions).ok()?,
+            }
+        }
+    }
+    lines.extend(lines_of(&others.into_inner())?);
+    Some(lines)
+}
+
+fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
+    let text = |name: &str| columns.column_by_name(name)?.as_string_opt::<i32>();
+    let number = |name: &str| {
+        columns
+            .column_by_name(name)?
+            .as_primitive_opt::<arrow::datatypes::Int64Type>()
+    };
+    let paths = text("path")?;
+    let stats = text("stats")?;
+    let sizes = number("size")?;
+    let times = number("modificationTime")?;
+    // Few files have a deletion vector, so these may take the slow way.
+    let mut vectors = arrow::json::LineDelimitedWriter::new(Vec::new());
+    vectors
+        .write(
+            &columns
+                .project(&[columns.schema_ref().index_of("deletionVector").ok()?])
+                .ok()?,
+        )
+        .ok()?;
+    let vectors = vectors.into_inner();
+    let add = |(row, vector): (usize, serde_json::Result<BTreeMap<String, _>>)| {
+        Some(Line::adding(Add {
+            path: paths.value(row).to_owned(),
+            size: sizes.value(row),
+            modification_time: times.value(row),
+            stats: Some(stats.value(row).to_owned()).filter(|stats| !stats.is_empty()),
+            deletion_vector: vector.ok()?.into_values().next(),
+            ..Add::default()
+        }))
+    };
+    serde_json::Deserializer::from_slice(&vectors)
+        .into_iter()
+        .enumerate()
+        .map(add)
+        .collect()
+}
+
+/// `entries` are those of the versions from `first` on.
+fn fold(first: u64, entries: Vec<Vec<Line>>) -> Option<Replayed> {
+    let version = first + (entries.len() as u64).checked_sub(1)?;
+    let mut protocol = None;
+    let mut metadata = None;
+    let mut state_id = None;
+    let mut adds = BTreeMap::new();
+    for entry in entries {
+        // A file that gets a new mask is removed and added in one entry, in either order.
+        for gone in entry.iter().filter_map(|line| line.remove.as_ref()) {
+            adds.remove(&gone.path);
+        }
+        for line in entry {
+            state_id = line.state_id().or(state_id);
+            protocol = line.protocol.or(protocol);
+            metadata = line.meta_data.or(metadata);
+            adds.extend(line.add.map(|add| (add.path.clone(), add)));
+        }
+    }
+    let protocol: Protocol = protocol?;
+    let metadata: Metadata = metadata?;
+    let adds: Vec<_> = adds.into_values().collect();
+    let is_ours =
+        |add: &Add| Role::of(&add.path).is_some() && !add.path.contains('%') && add.stats.is_some();
+    (is_plain(&protocol, &metadata) && adds.iter().all(is_ours)).then_some(Replayed {
+        version,
+        protocol,
+        metadata,
+        state_id: state_id?,
+        adds,
+    })
+}
+
+/// Whether the table asks nothing of a writer that everwas does not always do.
+fn is_plain(protocol: &Protocol, metadata: &Metadata) -> bool {
+    let ours = [
+        protocol::plain(),
+        protocol::with_vectors(&protocol::plain()),
+    ];
+    ours.into_iter()
+        .any(|ours| serde_json::from_value::<Protocol>(ours).is_ok_and(|ours| ours == *protocol))
+        && !metadata.configuration().contains_key("delta.appendOnly")
+        && !metadata.schema_string().contains("\"delta.")
+}

@@ -1,0 +1,315 @@
+//! Gathers rows from many threads into files of a good size.
+
+use std::collections::HashMap;
+use std::mem;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_rules::time::Time;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::draft::{Draft, Staging};
+use crate::encode::Encoder;
+use crate::{DataFile, JournalFile, Role, journal, stats};
+
+/// Small enough that rewriting one file is cheap beside a run, and large enough that a table has
+/// few.
+pub const FILE_ROWS: u64 = 1 << 18;
+const FILE_BYTES: usize = 128 << 20;
+/// Fewer rows than this wait for more.
+const ENCODED_TOGETHER: usize = rows::BATCH_ROWS * 3 / 4;
+const BACKLOG_ROWS: usize = 8 * rows::BATCH_ROWS;
+
+/// Rows in different lanes never share a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// Rows of the table. The number keeps groups apart, such as days.
+    Data(Role, i64),
+    /// Entries of the journal.
+    Journal { whole_rows: bool },
+}
+
+/// What a lane has not finished.
+#[derive(Default)]
+struct Unfinished {
+    /// Rows that are not encoded yet.
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    /// The files that no thread is writing to just now, and how many others there are.
+    idle: Vec<File>,
+    busy: usize,
+    /// The memory of `batches` and `idle`.
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Lanes {
+    all: HashMap<Lane, Unfinished>,
+    bytes: usize,
+}
+
+/// A file being encoded in memory.
+struct File {
+    parquet: Encoder,
+    rows: u64,
+    bytes: usize,
+    stats: stats::Collector,
+    /// The first and the last time of a journal's entries.
+    span: (Time, Time),
+}
+
+/// The files that a [`Sink`] wrote, to be added to the draft.
+#[derive(Default)]
+pub struct Written {
+    pub(crate) data: Vec<DataFile>,
+    pub(crate) journal: Vec<JournalFile>,
+}
+
+impl Written {
+    /// The rows of its data files.
+    pub fn rows(&self) -> u64 {
+        self.data.iter().map(|file| file.rows).sum()
+    }
+}
+
+impl std::ops::AddAssign for Written {
+    fn add_assign(&mut self, more: Self) {
+        self.data.extend(more.data);
+        self.journal.extend(more.journal);
+    }
+}
+
+pub struct Sink<'a> {
+    staging: &'a Staging,
+    schema: SchemaRef,
+    searched: &'a [String],
+    run: u64,
+    /// How many bytes all lanes together may hold.
+    room: usize,
+    lanes: Mutex<Lanes>,
+    written: Mutex<Written>,
+}
+
+impl<'a> Sink<'a> {
+    /// A sink that holds at most about `memory` bytes. Readers search by the `searched` columns.
+    pub fn new(draft: &'a Draft<'_>, searched: &'a [String], memory: usize) -> Self {
+        // Each thread may be encoding a file while as much again waits.
+        let room = memory / (rayon::current_num_threads() + 1);
+        let schema = draft.schema.clone();
+        let run = draft.journal_order();
+        Self {
+            staging: &draft.staging,
+            schema,
+            searched,
+            run,
+            room,
+            lanes: Mutex::default(),
+            written: Mutex::default(),
+        }
+    }
+
+    /// Has journal entries keep the number of the run that first wrote them.
+    pub fn for_run(self, run: u64) -> Self {
+        Self { run, ..self }
+    }
+
+    /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's
+    /// columns.
+    pub fn push(&self, lane: Lane, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        // Rows are encoded while they are still in the cache, which also leaves them a quarter of
+        // their size.
+        let is_large = batch.num_rows() >= ENCODED_TOGETHER;
+        let mut batch = Some(if is_large {
+            batch.clone()
+        } else {
+            rows::compact(batch)?
+        });
+        let taken = self.change(lane, |unfinished| {
+            let rows = unfinished.rows + batch.as_ref().map_or(0, RecordBatch::num_rows);
+            // A lane gets a second file only when one thread cannot keep up with it.
+            let can_write =
+                !unfinished.idle.is_empty() || unfinished.busy == 0 || rows >= BACKLOG_ROWS;
+            (rows >= ENCODED_TOGETHER && can_write).then(|| unfinished.take(batch.take()))
+        });
+        if let Some((file, batches)) = taken {
+            let file = self.encode(lane, file, &batches)?;
+            let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
+            let kept = if is_full {
+                self.close(lane, file).map(|()| None)?
+            } else {
+                Some(file)
+            };
+            self.change(lane, |unfinished| unfinished.put_back(kept));
+        } else if let Some(batch) = batch {
+            let batch = if is_large {
+                rows::compact(&batch)?
+            } else {
+                batch
+            };
+            self.change(lane, |unfinished| unfinished.wait(batch));
+        }
+        self.make_room()
+    }
+
+    /// Writes what is unfinished.
+    pub fn finish(self) -> Result<Written> {
+        let lanes: Vec<_> = mem::take(&mut self.lanes.lock().all).into_iter().collect();
+        lanes
+            .into_par_iter()
+            .with_max_len(1)
+            .try_for_each(|(lane, unfinished)| self.flush(lane, unfinished))?;
+        Ok(self.written.into_inner())
+    }
+
+    fn change<T>(&self, lane: Lane, change: impl FnOnce(&mut Unfinished) -> T) -> T {
+        let Lanes { all, bytes } = &mut *self.lanes.lock();
+        let unfinished = all.entry(lane).or_default();
+        *bytes -= unfinished.bytes;
+        let outcome = change(unfinished);
+        *bytes += unfinished.bytes;
+        outcome
+    }
+
+    /// Finishes the fullest lane's files early if all lanes together hold too much.
+    fn make_room(&self) -> Result<()> {
+        let lanes = self.lanes.lock();
+        let fullest = (lanes.bytes > self.room).then(|| {
+            lanes
+                .all
+                .iter()
+                .max_by_key(|(_, unfinished)| unfinished.bytes)
+        });
+        let Some((&lane, _)) = fullest.flatten() else {
+            return Ok(());
+        };
+        drop(lanes);
+        self.flush(
+            lane,
+            self.change(lane, |unfinished| {
+                mem::replace(
+                    unfinished,
+                    Unfinished {
+                        busy: unfinished.busy,
+                        ..Unfinished::default()
+                    },
+                )
+            }),
+        )
+    }
+
+    fn flush(&self, lane: Lane, mut unfinished: Unfinished) -> Result<()> {
+        if !unfinished.batches.is_empty() {
+            let file = self.encode(lane, unfinished.idle.pop(), &unfinished.batches)?;
+            unfinished.idle.push(file);
+        }
+        unfinished
+            .idle
+            .into_iter()
+            .try_for_each(|file| self.close(lane, file))
+    }
+
+    /// Adds `batches`, of which there is at least one, to a file or to a new one.
+    fn encode(&self, lane: Lane, file: Option<File>, batches: &[RecordBatch]) -> Result<File> {
+        let schema = batches
+            .first()
+            .ok_or("there are no rows to encode")
+            .or_bug()?
+            .schema_ref();
+        let batch = concat_batches(schema, batches).or_bug()?;
+        let mut file = match file {
+            Some(file) => file,
+            None => File {
+                parquet: Encoder::new(
+                    &batch,
+                    self.searched,
+                    matches!(lane, Lane::Data(Role::Open | Role::Rows, _)),
+                )?,
+                rows: 0,
+                bytes: 0,
+                stats: stats::Collector::new(&self.schema, self.searched),
+                span: (Time::MAX, Time::MIN),
+            },
+        };
+        file.parquet.write(&batch)?;
+        file.rows += batch.num_rows() as u64;
+        file.bytes = file.parquet.bytes();
+        if let Lane::Data(..) = lane {
+            file.stats.add(&batch);
+        } else {
+            let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
+            file.span = journal::times(&batch)?
+                .iter()
+                .copied()
+                .map(Time::from_micros)
+                .fold(file.span, widen);
+        }
+        Ok(file)
+    }
+
+    fn close(
+        &self,
+        lane: Lane,
+        File {
+            parquet,
+            rows,
+            stats,
+            span: (first, last),
+            ..
+        }: File,
+    ) -> Result<()> {
+        let bytes = parquet.finish()?;
+        let size = bytes.content_length() as u64;
+        match lane {
+            Lane::Data(role, _) => {
+                let file = DataFile::written(role.new_path(), size, rows, &stats)?;
+                self.staging.put(file.path(), bytes)?;
+                self.written.lock().data.push(file);
+            }
+            Lane::Journal { whole_rows } => {
+                let path = journal::new_path();
+                self.staging.put(&path, bytes)?;
+                self.written.lock().journal.push(JournalFile {
+                    path,
+                    size,
+                    rows,
+                    whole_rows,
+                    run: self.run,
+                    first,
+                    last,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Unfinished {
+    fn wait(&mut self, batch: RecordBatch) {
+        self.rows += batch.num_rows();
+        self.bytes += rows::size(&batch);
+        self.batches.push(batch);
+    }
+
+    /// Hands the waiting rows and `more` to the caller, with a file if there is an idle one.
+    fn take(&mut self, more: Option<RecordBatch>) -> (Option<File>, Vec<RecordBatch>) {
+        let file = self.idle.pop();
+        self.rows = 0;
+        self.busy = self.busy + 1;
+        self.bytes = self.idle.iter().map(|file| file.bytes).sum();
+        (file, self.batches.drain(..).chain(more).collect())
+    }
+
+    /// Ends what `take` began. The file is `None` if it was closed.
+    fn put_back(&mut self, file: Option<File>) {
+        self.busy -= 1;
+        self.bytes += file.as_ref().map_or(0, |file| file.bytes);
+        self.idle.extend(file);
+    }
+}

@@ -1,0 +1,189 @@
+//! What a table remembers besides its rows. `docs/format.md` describes each field; they are a
+//! stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use everwas_rules::batches::Tally;
+use everwas_rules::model::Validity;
+use everwas_rules::time::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::log_entry::{Counts, LogEntry};
+
+/// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
+/// `_`.
+pub const FOLDER: &str = "_everwas";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// The Delta version up to which everwas answers for the rows. Other programs' commits after it
+    /// are yet to be checked.
+    pub version: u64,
+    pub log: Vec<LogEntry>,
+    /// Where `undo` goes back to.
+    pub undo: Option<Restore>,
+    /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those
+    /// before it.
+    #[serde(default)]
+    pub kept_from: u64,
+    pub forgotten: Option<Forgotten>,
+    /// Everything that `undo` puts back.
+    pub contents: Contents,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    /// `None` until a run has shaped the table.
+    pub layout: Option<Layout>,
+    /// The stored columns that the query no longer gives.
+    pub gone_columns: Vec<String>,
+    /// The columns that are stored as text only because they have had no value yet.
+    #[serde(default)]
+    pub untyped_columns: Vec<String>,
+    /// The columns that were filled into open versions, each with the time of the batch that did
+    /// it.
+    #[serde(default)]
+    pub filled_columns: BTreeMap<String, Time>,
+    /// The batches applied. Without an ingest column, a history has one for each run that changed
+    /// it.
+    pub batches: BTreeMap<Time, BatchRecord>,
+    pub source: SourceRecord,
+    pub journal: Vec<JournalFile>,
+    /// Days on which a key's last version may end although it lies in a `superseded` file, as its
+    /// successor was dropped.
+    pub uncovered_days: BTreeSet<Time>,
+    /// The ranges of time that have been read, each with its start and the first instant after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intervals: Vec<(Time, Time)>,
+    /// The time up to which the history is another tool's. The import is recorded as the batch of
+    /// this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported_until: Option<Time>,
+    /// The query's columns that the imported table lacked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unimported_columns: Vec<String>,
+}
+
+/// The parts of a model that cannot change once the table holds rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub kind: String,
+    pub unique_key: Vec<String>,
+    pub ingest_column: Option<String>,
+    pub time_column: Option<String>,
+    pub validity: Option<Validity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BatchRecord {
+    /// Its rows when it was applied.
+    pub applied: Tally,
+    /// Its rows when a run last warned that they differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noticed: Option<Tally>,
+    /// The checksum of its values as they were applied, if an edited query now gives others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_edit: Option<String>,
+    /// Where its window starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Time>,
+    pub counts: Counts,
+    /// The source files that it came from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+}
+
+/// What was last seen of the source, so that a run reads only what is new.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceRecord {
+    /// The fingerprint of the query that counted the rows.
+    pub query: String,
+    /// The fingerprint of the SQL that gave the ingest column.
+    #[serde(default)]
+    pub ingest: String,
+    pub columns: serde_json::Value,
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+impl SourceRecord {
+    /// Whether no run has looked for batches in the source, as when the model had no ingest column.
+    pub fn is_blank(&self) -> bool {
+        self.query.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub signature: String,
+    /// How many rows it has of each batch.
+    pub rows: BTreeMap<Time, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalFile {
+    pub path: String,
+    pub size: u64,
+    pub rows: u64,
+    /// Whether it holds all columns, or only those that identify a version.
+    pub whole_rows: bool,
+    /// The number of the run that wrote it, which orders entries with one time.
+    pub run: u64,
+    /// The earliest time of its entries.
+    pub first: Time,
+    /// Entries after this time do not count: there are none, or a repair has taken them back.
+    pub last: Time,
+}
+
+/// The table as it was before a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    /// The number of that run in the log.
+    pub run: u64,
+    /// The Delta version before it, or `None` if it made the table.
+    pub version: Option<u64>,
+}
+
+/// The keys that are kept out of the table, as salted hashes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forgotten {
+    pub salt: String,
+    pub keys: Vec<ForgottenKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForgottenKey {
+    /// SHA-256 of the salt and the key's text.
+    pub digest: String,
+    /// Sixteen bits of the key's fast hash, which spare nearly all rows the digest, and the types
+    /// that it holds for.
+    pub sieve: u16,
+    pub sieve_types: String,
+}
+
+/// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints
+/// keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StateId(pub i64);
+
+impl StateId {
+    pub(crate) const APP_ID: &str = "everwas";
+    const RANDOM: u64 = 1_000_000_000;
+
+    /// It rises with the table's version, as `txn` versions must. The random digits keep racing
+    /// writers apart.
+    pub(crate) fn new(version: u64) -> Self {
+        Self(
+            ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
+                .cast_signed(),
+        )
+    }
+
+    /// The Delta version that it was written for.
+    pub(crate) fn version(self) -> u64 {
+        (self.0.unsigned_abs() / Self::RANDOM).saturating_sub(1)
+    }
+
+    pub(crate) fn path(self) -> String {
+        format!("{FOLDER}/state-{}.json", self.0)
+    }
+}

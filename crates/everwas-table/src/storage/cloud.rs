@@ -1,0 +1,174 @@
+//! Clients for object stores, set up by each provider's usual environment variables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use everwas_core::error::{Error, Result};
+use object_store::ObjectStore;
+use url::{Position, Url};
+
+/// The client's default of 30 seconds covers a whole request, which is too little for a large file.
+const REQUEST_TIMEOUT: &str = "30m";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Provider {
+    S3,
+    Azure,
+    Google,
+}
+
+impl Provider {
+    pub(super) fn of(scheme: &str) -> Option<Self> {
+        match scheme {
+            "s3" | "s3a" => Some(Self::S3),
+            "az" | "abfs" | "abfss" => Some(Self::Azure),
+            "gs" => Some(Self::Google),
+            _ => None,
+        }
+    }
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::S3 => "aws_",
+            Self::Azure => "azure_",
+            Self::Google => "google_",
+        }
+    }
+
+    /// The client's options, from the names and values of the environment.
+    fn options(
+        self,
+        environment: impl Iterator<Item = (String, String)>,
+    ) -> Result<BTreeMap<String, String>> {
+        let named = environment.map(|(name, value)| (name.to_ascii_lowercase(), value));
+        // App Service announces its managed identity under a name of its own.
+        let is_ours = |name: &str| {
+            name.starts_with(self.prefix()) || (self == Self::Azure && name == "identity_endpoint")
+        };
+        let mut options: BTreeMap<_, _> = named
+            .filter(|(name, value)| is_ours(name) && !value.is_empty())
+            .collect();
+        options
+            .entry(format!("{}timeout", self.prefix()))
+            .or_insert_with(|| REQUEST_TIMEOUT.to_owned());
+        if self != Self::S3 {
+            return Ok(options);
+        }
+        // The client panics on a value that cannot go into a request's header, such as one with a
+        // stray line break.
+        if let Some((name, _)) = options
+            .iter()
+            .find(|(_, value)| value.contains(char::is_control))
+        {
+            return Err(Error::project(format!(
+                "`{}` holds a line break or another control character",
+                name.to_uppercase()
+            ))
+            .with_hint("set it again, without that character"));
+        }
+        // The client would pass over the profile and act as the machine's own role.
+        if options.contains_key("aws_profile") && !options.contains_key("aws_access_key_id") {
+            return Err(Error::project(
+                "`AWS_PROFILE` is set, but everwas does not read AWS profiles",
+            )
+            .with_hint(
+                "put its keys in the environment: `eval \"$(aws configure export-credentials \
+                 --format env)\"`",
+            ));
+        }
+        let names = ["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"];
+        if let Some((name, endpoint)) = names
+            .iter()
+            .find_map(|name| Some((name, options.get(*name)?)))
+        {
+            let is_server =
+                |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+            let url = Url::parse(endpoint).ok().filter(is_server).ok_or_else(|| {
+                Error::project(format!(
+                    "`{}` is not the URL of a server",
+                    name.to_uppercase()
+                ))
+                .with_hint("write it as `https://host:port`, with no password in it")
+            })?;
+            options
+                .entry("aws_allow_http".into())
+                .or_insert_with(|| (url.scheme() == "http").to_string());
+            // The client takes the same text as a URL and as a header, so it gets the tidy
+            // spelling.
+            options.insert(
+                "aws_endpoint_url_s3".into(),
+                url.as_str().trim_end_matches('/').into(),
+            );
+        }
+        Ok(options)
+    }
+}
+
+/// A client for the whole bucket of `url`. Nothing is sent yet.
+pub(super) fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
+    let provider =
+        Provider::of(url.scheme()).ok_or_else(|| Error::internal("a URL has an unknown scheme"))?;
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let (client, _) =
+        object_store::parse_url_opts(url, provider.options(environment)?).map_err(|error| {
+            Error::project(format!(
+                "cannot set up a client for `{}`: {error}",
+                &url[..Position::BeforePath]
+            ))
+            .with_hint(format!(
+                "check the `{}` environment variables",
+                provider.prefix().to_uppercase()
+            ))
+        })?;
+    Ok(client.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(environment: &[(&str, &str)]) -> Result<BTreeMap<String, String>> {
+        Provider::S3.options(
+            environment
+                .iter()
+                .map(|(name, value)| ((*name).to_owned(), (*value).to_owned())),
+        )
+    }
+
+    #[test]
+    fn plain_http_is_allowed_only_to_an_endpoint_that_asks_for_it() {
+        assert_eq!(
+            options(&[("AWS_ENDPOINT_URL", "http://127.0.0.1:1")]).unwrap()["aws_allow_http"],
+            "true"
+        );
+        assert_eq!(
+            options(&[("AWS_ENDPOINT_URL", "https://127.0.0.1:1")]).unwrap()["aws_allow_http"],
+            "false"
+        );
+        assert_eq!(
+            options(&[("TOKEN", "x")])
+                .unwrap()
+                .into_keys()
+                .collect::<Vec<_>>(),
+            ["aws_timeout"]
+        );
+    }
+
+    #[test]
+    fn a_bad_variable_is_named_but_not_quoted() {
+        let variables = [
+            ("AWS_PROFILE", "hunter2"),
+            ("AWS_SESSION_TOKEN", "hunter2\n"),
+            ("AWS_ENDPOINT_URL", "hunter2:9000"),
+            ("AWS_ENDPOINT", "https://me:hunter2@127.0.0.1"),
+        ];
+        for variable in variables {
+            let error = format!("{:?}", options(&[variable]).unwrap_err());
+            assert!(
+                error.contains(variable.0) && !error.contains("hunter2"),
+                "{error}"
+            );
+        }
+    }
+}

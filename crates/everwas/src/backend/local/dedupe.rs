@@ -1,0 +1,153 @@
+//! Leaves one row for each key of a batch, or says which keys stand in the way.
+
+use std::cmp::Ordering;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::row::{Row, RowConverter, Rows, SortField};
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows;
+use everwas_rules::time::Time;
+use rayon::prelude::*;
+
+use crate::attempt::context::{Job, counted, listed};
+use crate::keys::encoded::Shard;
+use crate::keys::growing::Index;
+use crate::schema::bound::Shape;
+
+/// What settling needs for each row, besides the row and its key.
+pub(crate) const BYTES_PER_ROW: usize = 64;
+
+/// The values of `dedupe_by` for some batches, in a form that compares across them. NULL is least.
+pub(crate) struct Ranks(Vec<Rows>);
+
+impl Ranks {
+    pub(crate) fn new(shape: &Shape, batches: &[RecordBatch]) -> Result<Self> {
+        let Some(by) = &shape.dedupe_by else {
+            return Ok(Self(Vec::new()));
+        };
+        let converter =
+            RowConverter::new(vec![SortField::new(by.data_type().clone())]).map_err(|error| {
+                Error::project(format!("`dedupe_by` has no order: {error}"))
+                    .with_hint("use a number, a time or text")
+            })?;
+        let rank = |batch| {
+            converter
+                .convert_columns(&[one_zero(by.evaluate(batch)?)?])
+                .or_bug()
+        };
+        Ok(Self(batches.par_iter().map(rank).collect::<Result<_>>()?))
+    }
+
+    /// `None` without `dedupe_by`, so that all rows tie.
+    pub(crate) fn of(&self, batch: u32, row: u32) -> Option<Row<'_>> {
+        self.0
+            .get(batch as usize)
+            .map(|ranks| ranks.row(row as usize))
+    }
+}
+
+/// Adding zero turns `-0.0` into `0.0`, which would otherwise rank above it.
+fn one_zero(values: ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_floating() {
+        return Ok(values);
+    }
+    let zero = datafusion::common::ScalarValue::new_zero(values.data_type())
+        .and_then(|zero| zero.to_scalar())
+        .or_bug()?;
+    arrow::compute::kernels::numeric::add(&values, &zero).or_bug()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Best {
+    /// The batch and the row.
+    place: Option<(u32, u32)>,
+    hash: u64,
+    /// Another row ranks as high and has other values.
+    is_tied: bool,
+}
+
+/// Rows that are equal in every column count once. Among others, the greatest `dedupe_by` wins.
+pub(crate) fn settle(
+    job: &Job<'_>,
+    time: Time,
+    batches: &[RecordBatch],
+) -> Result<Vec<RecordBatch>> {
+    let shape = job.shape;
+    let ranks = Ranks::new(shape, batches)?;
+    let index = Index::<Best>::new(
+        Shard::WHOLE,
+        batches.iter().map(|batch| batch.num_rows() as u64).sum(),
+    );
+    batches
+        .par_iter()
+        .zip(rows::numbers(batches.len()))
+        .try_for_each(|(batch, number)| {
+            let hashes = shape.marker.row_hashes(batch, &shape.data)?;
+            index.upsert(&shape.keys(batch)?, |row, best| {
+                let place = (number, rows::number(row));
+                let order = best.place.map_or(Ordering::Greater, |(batch, row)| {
+                    ranks.of(place.0, place.1).cmp(&ranks.of(batch, row))
+                });
+                match order {
+                    Ordering::Greater => {
+                        *best = Best {
+                            place: Some(place),
+                            hash: hashes[row],
+                            is_tied: false,
+                        }
+                    }
+                    Ordering::Equal => best.is_tied |= best.hash != hashes[row],
+                    Ordering::Less => {}
+                }
+            });
+            Ok::<_, Error>(())
+        })?;
+
+    let tied = index.sweep(|best| best.place.filter(|_| best.is_tied));
+    if !tied.is_empty() {
+        let keys = tied
+            .iter()
+            .take(1000)
+            .map(|(batch, row)| shape.key_text(&batches[*batch as usize], *row as usize));
+        return Err(conflict(
+            job,
+            &job.batch_name(time),
+            "key",
+            tied.len(),
+            keys.collect::<Result<_>>()?,
+        ));
+    }
+    let mut winners = vec![Vec::new(); batches.len()];
+    index
+        .sweep(|best| best.place)
+        .into_iter()
+        .for_each(|(batch, row)| winners[batch as usize].push(row));
+    let take = |(batch, mut rows): (&RecordBatch, Vec<u32>)| {
+        rows.sort_unstable();
+        rows::take(batch, &rows)
+    };
+    batches.par_iter().zip(winners).map(take).collect()
+}
+
+/// The error for `count` cases of different rows that share `what`.
+pub(crate) fn conflict(
+    job: &Job<'_>,
+    place: &str,
+    what: &str,
+    count: usize,
+    mut examples: Vec<String>,
+) -> Error {
+    examples.sort();
+    examples.truncate(5);
+    let count = counted(count as u64, "case");
+    let examples = listed(examples);
+    let error = Error::input(format!(
+        "{place} has different rows with the same {what} ({count}), such as {examples}"
+    ));
+    error.with_hint(if job.shape.dedupe_by.is_some() {
+        "they tie on `dedupe_by`; make it an expression that tells them apart"
+    } else {
+        "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \
+         greatest value wins"
+    })
+}

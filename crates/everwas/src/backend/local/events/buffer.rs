@@ -1,0 +1,361 @@
+//! The new events of one shard, together with the old ones that they bear on.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_core::rows::{BATCH_ROWS, hash, times};
+use everwas_rules::history::Mark;
+use everwas_rules::time::Time;
+use everwas_table::journal::Action;
+use everwas_table::{Chunk, Draft, Masks, Select, journal};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::attempt::context::Job;
+use crate::keys::encoded::Shard;
+use crate::keys::growing::Index;
+use crate::schema::bound::Shape;
+
+/// What an event takes besides its row.
+pub(super) const BYTES_PER_EVENT: usize = 2 * size_of::<Record>() + 32;
+
+/// Where an event was found, in the order in which events with one key and time are looked at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Source {
+    Version,
+    Journal,
+    Replaced,
+    New,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    /// A number that stands for the key.
+    pub key: u32,
+    pub time: Time,
+    pub source: Source,
+    pub is_delete: bool,
+    /// Whether it was taken for a delete when it was stored.
+    pub was_delete: bool,
+    pub mark: Mark,
+    /// A hash of the columns that the query gives.
+    pub identity: u64,
+    pub batch: u32,
+    pub row: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Key {
+    /// From 1.
+    number: u32,
+    /// Where the key's history may start to change: the time of its first new event, cut as
+    /// versions' times are.
+    from: Time,
+}
+
+pub(super) struct Pile {
+    pub batches: Vec<RecordBatch>,
+    /// By key, time, source and identity.
+    pub records: Vec<Record>,
+    pub null_keys: u64,
+    /// The columns of the query that the table has gained since it was made.
+    added: Vec<String>,
+    /// For each batch of stored versions, the number of its file in the draft and its rows'
+    /// positions.
+    places: HashMap<u32, (usize, Vec<u64>)>,
+}
+
+struct Gatherer<'a> {
+    job: &'a Job<'a>,
+    keys: Index<Key>,
+    pile: Mutex<Pile>,
+    bytes: AtomicUsize,
+}
+
+impl Pile {
+    pub(super) fn gather(
+        job: &Job<'_>,
+        draft: &Draft<'_>,
+        shard: Shard,
+        new: Vec<RecordBatch>,
+    ) -> Result<Self> {
+        let shape = job.shape;
+        let versions = job.shape.history()?;
+        let grain = versions.grain;
+        let keys = Index::<Key>::new(
+            shard,
+            new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>() * u64::from(shard.count),
+        );
+        let numbered = AtomicU32::new(0);
+        let null_keys = AtomicU64::new(0);
+        let firsts = new.par_iter().map(|batch| {
+            shape.require_row_times(batch)?;
+            let times = event_times(shape, batch)?;
+            let batch_keys = shape.keys(batch)?;
+            null_keys.fetch_add(batch_keys.null_count() as u64, Ordering::Relaxed);
+            keys.upsert(&batch_keys, |row, key| {
+                let from = grain.cut(Time::from_micros(times[row]));
+                *key = match key.number {
+                    0 => Key {
+                        number: numbered.fetch_add(1, Ordering::Relaxed) + 1,
+                        from,
+                    },
+                    number => Key {
+                        number,
+                        from: key.from.min(from),
+                    },
+                };
+            });
+            Ok(times
+                .iter()
+                .min()
+                .map(|first| grain.cut(Time::from_micros(*first))))
+        });
+        let first = firsts
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .min();
+
+        let added = shape
+            .table
+            .fields()
+            .iter()
+            .skip_while(|field| **field != versions.to)
+            .map(|field| field.name());
+        let added = added
+            .filter(|name| shape.given.index_of(name).is_ok())
+            .cloned()
+            .collect();
+        let pile = Self {
+            added,
+            batches: Vec::new(),
+            records: Vec::new(),
+            null_keys: null_keys.into_inner(),
+            places: HashMap::new(),
+        };
+        let gatherer = Gatherer {
+            job,
+            bytes: keys.bytes().into(),
+            keys,
+            pile: pile.into(),
+        };
+        new.into_par_iter()
+            .try_for_each(|batch| gatherer.add(&batch, |_| (Source::New, false)).map(drop))?;
+        if let Some(first) = first {
+            gatherer.add_versions(draft, first)?;
+            gatherer.add_journal(draft, first)?;
+        }
+        let mut pile = gatherer.pile.into_inner();
+        pile.records.par_sort_unstable_by_key(|record| {
+            (record.key, record.time, record.source, record.identity)
+        });
+        Ok(pile)
+    }
+
+    /// The records in portions for threads to take, with no key split between two.
+    pub(super) fn portions(&self) -> Vec<&[Record]> {
+        let mut portions = Vec::new();
+        let mut rest = self.records.as_slice();
+        while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
+            let portion;
+            (portion, rest) = rest.split_at(rest.partition_point(|record| record.key <= last.key));
+            portions.push(portion);
+        }
+        portions
+    }
+
+    pub(super) fn batch_of(&self, record: &Record) -> &RecordBatch {
+        &self.batches[record.batch as usize]
+    }
+
+    /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old`
+    /// makes no other event.
+    pub(super) fn is_same_event(&self, old: &Record, new: &Record) -> bool {
+        let cell_hash = |name: &String| {
+            let stored = self.batch_of(old).column_by_name(name)?;
+            let given = self.batch_of(new).column_by_name(name)?;
+            let mut sum = [0];
+            stored
+                .is_null(old.row as usize)
+                .then(|| {
+                    hash::add_column(
+                        &given.slice(new.row as usize, 1),
+                        hash::salt(name),
+                        &mut sum,
+                    )
+                })?
+                .ok()?;
+            Some(sum[0])
+        };
+        old.identity == new.identity
+            || self
+                .added
+                .iter()
+                .filter_map(cell_hash)
+                .fold(old.identity, u64::wrapping_add)
+                == new.identity
+    }
+
+    /// A stored version's file and position.
+    pub(super) fn place(&self, record: &Record) -> Option<(usize, u64)> {
+        self.places
+            .get(&record.batch)
+            .map(|(file, positions)| (*file, positions[record.row as usize]))
+    }
+
+    /// The rows of these records, with the columns of `shape.data`.
+    pub(super) fn rows(&self, shape: &Shape, records: &[&Record]) -> Result<RecordBatch> {
+        let mut used = HashMap::new();
+        let mut batches = Vec::new();
+        let mut picks = Vec::with_capacity(records.len());
+        for record in records {
+            let number = *used.entry(record.batch).or_insert(batches.len());
+            if number == batches.len() {
+                batches.push(rows::select(self.batch_of(record), &shape.data)?);
+            }
+            picks.push((number, record.row as usize));
+        }
+        interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).or_bug()
+    }
+}
+
+fn event_times(shape: &Shape, batch: &RecordBatch) -> Result<arrow::buffer::ScalarBuffer<i64>> {
+    let column = shape.row_time.ok_or("events need a time").or_bug()?;
+    times::micros(rows::column(batch, shape.data.field(column).name())?)
+}
+
+impl Gatherer<'_> {
+    /// Adds the versions that still hold where their key's new events begin, and all later ones.
+    fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+        let shape = self.job.shape;
+        let versions = self.job.shape.history()?;
+        let store = draft.store();
+        let files = draft.files.par_iter().enumerate();
+        files
+            .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
+            .try_for_each(|(number, file)| {
+                let reader = file.open(store)?;
+                let wanted = Masks::default();
+                reader.read(
+                    &shape.keyed([versions.to.clone()]),
+                    file.live(store)?,
+                    |chunk| {
+                        let end = versions.ends(&chunk.batch)?;
+                        let rows =
+                            self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
+                        wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
+                        Ok(())
+                    },
+                )?;
+                reader.read(
+                    &shape.table,
+                    Select::Only(&wanted.of(file)),
+                    |Chunk { batch, positions }| {
+                        let added = self.add(&batch, |_| (Source::Version, false))?;
+                        self.pile.lock().places.insert(added, (number, positions));
+                        Ok(())
+                    },
+                )
+            })
+    }
+
+    fn add_journal(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+        let columns = journal::schema(&self.job.shape.data);
+        draft
+            .state
+            .contents
+            .journal
+            .par_iter()
+            .filter(|file| file.last >= first)
+            .try_for_each(|file| {
+                file.open(draft.store())?
+                    .read(&columns, Select::All, |chunk| {
+                        let times = journal::times(&chunk.batch)?;
+                        let batch = rows::take(
+                            &chunk.batch,
+                            &self.bearing(&chunk.batch, |row| Time::from_micros(times[row]))?,
+                        )?;
+                        let actions = journal::actions(&batch)?;
+                        let is = |row: usize, action: Action| actions[row] == action as i8;
+                        self.add(&batch, |row| {
+                            (
+                                if is(row, Action::Replaced) {
+                                    Source::Replaced
+                                } else {
+                                    Source::Journal
+                                },
+                                is(row, Action::Delete),
+                            )
+                        })
+                        .map(drop)
+                    })
+            })
+    }
+
+    /// The rows whose key has new events that begin no later than the row's `reach`, rising.
+    fn bearing(&self, batch: &RecordBatch, reach: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
+        let mut found = Vec::new();
+        self.keys.find(&self.job.shape.keys(batch)?, |row, key| {
+            found.extend((reach(row) >= key.from).then_some(rows::number(row)));
+        });
+        found.sort_unstable();
+        Ok(found)
+    }
+
+    /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether
+    /// it was a delete.
+    fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
+        let shape = self.job.shape;
+        let batch = rows::compact(batch)?;
+        let times = event_times(shape, &batch)?;
+        let marks = shape.marker.marks(&batch)?;
+        let mut identities = vec![0; batch.num_rows()];
+        hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
+        let deletes = shape
+            .delete_when
+            .as_ref()
+            .map(|condition| condition.evaluate(&batch))
+            .transpose()?;
+        let deletes = |row| {
+            deletes
+                .as_ref()
+                .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
+        };
+        let mut records = Vec::with_capacity(batch.num_rows());
+        self.keys.find(&shape.keys(&batch)?, |row, key| {
+            let (source, was_delete) = kind(row);
+            let time = Time::from_micros(times[row]);
+            records.push(Record {
+                key: key.number,
+                time,
+                source,
+                is_delete: source != Source::Version && deletes(row),
+                was_delete,
+                mark: marks[row],
+                identity: identities[row],
+                batch: 0,
+                row: rows::number(row),
+            });
+        });
+        let size = rows::size(&batch) + records.len() * BYTES_PER_EVENT;
+        self.job.check_memory(
+            self.keys.shard(),
+            self.bytes.fetch_add(size, Ordering::Relaxed) + size,
+        )?;
+
+        let mut pile = self.pile.lock();
+        let number = rows::number(pile.batches.len());
+        pile.records
+            .extend(records.into_iter().map(|record| Record {
+                batch: number,
+                ..record
+            }));
+        pile.batches.push(batch);
+        Ok(number)
+    }
+}

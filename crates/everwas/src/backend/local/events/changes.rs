@@ -1,0 +1,221 @@
+//! Decides, key by key, what becomes of each new and old event.
+
+use std::ptr;
+
+use everwas_rules::events;
+use everwas_rules::events::{Event, Version};
+use everwas_rules::history::Ending;
+use everwas_rules::time::Time;
+use everwas_table::journal::Action;
+
+use super::buffer::{Pile, Record, Source};
+use super::imported;
+use super::imported::Split;
+use crate::backend::local::dedupe::Ranks;
+use crate::report::Counts;
+use crate::schema::versions::Versions;
+
+#[derive(Default)]
+pub(super) struct Verdicts<'a> {
+    /// The versions to write, each with its end.
+    pub versions: Vec<(&'a Record, Option<(Time, Ending)>)>,
+    /// The stored versions to take out.
+    pub displaced: Vec<&'a Record>,
+    /// The events to put into the journal.
+    pub noted: Vec<(&'a Record, Action)>,
+    /// New events that tie with a different one.
+    pub ties: Vec<&'a Record>,
+    /// How many new events were left out although an imported history says otherwise.
+    pub at_odds: u64,
+    pub counts: Counts,
+}
+
+impl<'a> Verdicts<'a> {
+    /// `records` holds whole keys.
+    pub(super) fn judge(
+        columns: &Versions,
+        pile: &Pile,
+        ranks: &Ranks,
+        records: &'a [Record],
+        imported_until: Option<Time>,
+    ) -> Self {
+        let mut this = Self::default();
+        let mut standing = Vec::<&Record>::new();
+        let mut versions = Vec::new();
+        for key in records.chunk_by(|a, b| a.key == b.key) {
+            let whole = Split {
+                standing: None,
+                later: key,
+                at_odds: 0,
+            };
+            let split =
+                imported_until.map_or(whole, |until| imported::split(columns, pile, key, until));
+            this.at_odds += split.at_odds;
+            standing.clear();
+            standing.extend(split.standing);
+            standing.extend(
+                split
+                    .later
+                    .chunk_by(|a, b| a.time == b.time)
+                    .filter_map(|rivals| this.choose(pile, ranks, rivals)),
+            );
+            if standing.iter().any(|record| record.source == Source::New) {
+                events::fold(
+                    events_of(columns, pile, &standing),
+                    columns.grain,
+                    &mut versions,
+                );
+                this.compare(columns, pile, &standing, &versions);
+            }
+        }
+        let arrived = records
+            .iter()
+            .filter(|record| record.source == Source::New)
+            .count();
+        let stored = this
+            .versions
+            .iter()
+            .filter(|(record, _)| record.source == Source::New)
+            .count();
+        this.counts.unchanged += (arrived - stored) as u64;
+        this.counts.unchanged -= this.counts.unchanged.min(this.counts.deleted);
+        this
+    }
+
+    /// The event that stands among those with one key and time. The others that were not seen
+    /// before are noted.
+    fn choose(&mut self, pile: &Pile, ranks: &Ranks, rivals: &'a [Record]) -> Option<&'a Record> {
+        let (old, new) =
+            rivals.split_at(rivals.partition_point(|record| record.source != Source::New));
+        let is_replaced = |record: &Record| {
+            old.iter()
+                .any(|other| other.source == Source::Replaced && other.identity == record.identity)
+        };
+        let holds = |record: &&Record| {
+            record.source == Source::Version
+                || (record.source == Source::Journal && !is_replaced(record))
+        };
+        // Once a column has left the query, an event can look like the one that it replaced.
+        let incumbent = old
+            .iter()
+            .find(holds)
+            .or_else(|| old.iter().find(|record| record.source == Source::Journal));
+        let is_fresh = |(index, record): &(usize, &Record)| {
+            // An edit to `delete_when` makes a new event of one that it reads differently.
+            let is_read_alike = |other: &Record| {
+                other.source == Source::Replaced || other.was_delete == record.is_delete
+            };
+            let is_repeat = new[..*index]
+                .last()
+                .is_some_and(|other| other.identity == record.identity);
+            !is_repeat
+                && !old
+                    .iter()
+                    .any(|other| pile.is_same_event(other, record) && is_read_alike(other))
+        };
+        let fresh = || {
+            new.iter()
+                .enumerate()
+                .filter(is_fresh)
+                .map(|(_, record)| record)
+        };
+
+        let rank = |record: &Record| ranks.of(record.batch, record.row);
+        let Some(best) = fresh().max_by_key(|record| rank(record)) else {
+            return incumbent;
+        };
+        let winner = incumbent
+            .filter(|incumbent| rank(incumbent) > rank(best))
+            .unwrap_or(best);
+        if ptr::eq(winner, best) && fresh().filter(|record| rank(record) == rank(best)).count() > 1
+        {
+            self.ties.push(best);
+        }
+        for loser in fresh()
+            .chain(incumbent)
+            .filter(|record| !ptr::eq(*record, winner))
+        {
+            self.noted
+                .extend((loser.identity != winner.identity).then_some((loser, Action::Replaced)));
+            self.displace(loser);
+        }
+        Some(winner)
+    }
+
+    fn displace(&mut self, record: &'a Record) {
+        if record.source == Source::Version {
+            self.displaced.push(record);
+            self.counts.removed += 1;
+        }
+    }
+
+    /// Notes where the versions that a key should have differ from those that it has.
+    fn compare(
+        &mut self,
+        columns: &Versions,
+        pile: &Pile,
+        standing: &[&'a Record],
+        versions: &[Version],
+    ) {
+        let mut versions = versions.iter().peekable();
+        for (index, record) in standing.iter().copied().enumerate() {
+            let Some(version) = versions.next_if(|version| version.event == index) else {
+                if record.source != Source::Journal {
+                    self.noted.push((
+                        record,
+                        if record.is_delete {
+                            Action::Delete
+                        } else {
+                            Action::Quiet
+                        },
+                    ));
+                }
+                self.displace(record);
+                continue;
+            };
+            if record.source != Source::Version {
+                self.counts.opened += 1;
+            } else if columns.ends_so(pile.batch_of(record), record.row as usize, version.end) {
+                continue;
+            } else {
+                self.displaced.push(record);
+            }
+            match version.end {
+                Some((_, Ending::Changed)) => self.counts.closed += 1,
+                Some(_) => self.counts.deleted += 1,
+                None => {}
+            }
+            self.versions.push((record, version.end));
+        }
+    }
+}
+
+/// Two stored versions that touch were found to differ. They stay apart even if the column that
+/// differed is no longer compared, or a late event would erase what the table knew.
+fn events_of<'a>(
+    columns: &'a Versions,
+    pile: &'a Pile,
+    standing: &'a [&Record],
+) -> impl Iterator<Item = Event> + 'a {
+    let mut last_version = None;
+    standing.iter().enumerate().map(move |(index, record)| {
+        let start = columns.grain.cut(record.time);
+        let touches = |earlier: &usize| {
+            let stored = standing[*earlier];
+            let before = standing[index - 1];
+            // By date, an event that was dropped on the same day may be what came between them.
+            columns.end_of(pile.batch_of(stored), stored.row as usize) == Some(start)
+                && columns.grain.cut(before.time) < start
+        };
+        let differs_from = if record.source == Source::Version {
+            last_version.replace(index).filter(touches)
+        } else {
+            None
+        };
+        Event {
+            time: record.time,
+            mark: (!record.is_delete).then_some(record.mark),
+            differs_from,
+        }
+    })
+}

@@ -1,0 +1,69 @@
+//! Keeps events from changing what `import` brought.
+//!
+//! An imported version says what its key was, but not which events made it so, and an imported
+//! delete has no event at all. So a key's history is worked out again only after its last imported
+//! change.
+
+use everwas_rules::time::Time;
+
+use super::buffer::{Pile, Record, Source};
+use crate::schema::versions::Versions;
+
+/// One key's records, split at its last imported change.
+pub(super) struct Split<'a> {
+    /// The version that later events start from, unless the key was deleted.
+    pub standing: Option<&'a Record>,
+    pub later: &'a [Record],
+    /// How many new events are not later, and say something else than the history does.
+    pub at_odds: u64,
+}
+
+/// `until` is the end of the imported history.
+pub(super) fn split<'a>(
+    columns: &Versions,
+    pile: &Pile,
+    key: &'a [Record],
+    until: Time,
+) -> Split<'a> {
+    let start = |record: &Record| columns.grain.cut(record.time);
+    let end = |version: &Record| columns.end_of(pile.batch_of(version), version.row as usize);
+    let versions: Vec<_> = key
+        .iter()
+        .filter(|record| record.source == Source::Version)
+        .collect();
+    let Some(last) = versions
+        .iter()
+        .copied()
+        .rfind(|version| version.time <= until)
+    else {
+        return Split {
+            standing: None,
+            later: key,
+            at_odds: 0,
+        };
+    };
+    let is_cause = |record: &Record| {
+        record.source == Source::Version || (record.source == Source::Journal && record.was_delete)
+    };
+    let deleted_at = end(last).filter(|end| {
+        *end <= until
+            && !key
+                .iter()
+                .any(|other| is_cause(other) && start(other) == *end)
+    });
+    let (earlier, later) =
+        key.split_at(key.partition_point(|record| record.time <= deleted_at.unwrap_or(last.time)));
+    let is_at_odds = |event: &&Record| {
+        let begun = &versions[..versions.partition_point(|version| start(version) <= event.time)];
+        let holding = begun
+            .last()
+            .filter(|version| end(version).is_none_or(|end| end > event.time));
+        event.source == Source::New
+            && holding.map(|version| version.mark) != (!event.is_delete).then_some(event.mark)
+    };
+    Split {
+        standing: deleted_at.is_none().then_some(last),
+        later,
+        at_odds: earlier.iter().filter(is_at_odds).count() as u64,
+    }
+}

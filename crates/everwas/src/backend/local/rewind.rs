@@ -1,0 +1,251 @@
+//! Takes a history back to how it stood before a batch, by reading its journal backwards.
+//!
+//! A key and a start name one version. The first thing that happened to it from that batch on tells
+//! how it stood: if it was opened it did not exist, and if it was closed or dropped it was open.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use everwas_core::error::{Error, Result};
+use everwas_core::rows;
+use everwas_rules::time::Time;
+use everwas_table::journal::Action;
+use everwas_table::{
+    DataFile, Draft, JournalFile, Masks, Role, Select, Sink, Store, Written, journal,
+};
+use rayon::prelude::*;
+
+use crate::attempt::context::Job;
+use crate::keys::encoded::{Keys, Shard};
+use crate::keys::growing::Index;
+use crate::schema::versions::Versions;
+
+/// When an entry happened, in an order that sorts: the batch's time, the run, and the action.
+type Moment = (i64, u32, i8);
+
+pub(crate) fn to_before(job: &Job<'_>, from: Time, draft: &mut Draft<'_>) -> Result<()> {
+    let contents = &mut draft.state.contents;
+    if contents
+        .batches
+        .keys()
+        .next()
+        .is_some_and(|first| from <= *first)
+    {
+        contents.journal.clear();
+        draft.files.clear();
+        return Ok(());
+    }
+    let entries: Vec<_> = draft
+        .state
+        .contents
+        .journal
+        .iter()
+        .filter(|file| file.last >= from)
+        .collect();
+    let (masks, written) = match job.spark() {
+        Some(spark) => spark.rewind(from, &entries, draft)?,
+        None => rewind_here(job, from, &entries, draft)?,
+    };
+    let journal = &mut draft.state.contents.journal;
+    journal.retain(|file| file.first < from);
+    for file in journal {
+        file.last = file.last.min(from.plus_micros(-1));
+    }
+    draft.apply(masks, written)
+}
+
+fn rewind_here(
+    job: &Job<'_>,
+    from: Time,
+    entries: &[&JournalFile],
+    draft: &Draft<'_>,
+) -> Result<(Masks, Written)> {
+    let count: u64 = entries.iter().map(|file| file.rows).sum();
+    let sink = job.sink(draft);
+    let masks = Masks::default();
+    for shard in
+        Shard::all(job.shards(
+            count * Index::<Option<Moment>>::bytes_per_key(job.shape.key_length() + 18) as u64,
+        ))
+    {
+        let rewind = Rewind {
+            job,
+            draft,
+            from,
+            firsts: Index::new(shard, 0),
+            sink: &sink,
+            reopened: 0.into(),
+        };
+        rewind.run(entries, &masks)?;
+    }
+    Ok((masks, sink.finish()?))
+}
+
+/// Whether a file may hold a version to take back, given the earliest start that was opened and the
+/// earliest end.
+pub(crate) fn is_affected(
+    versions: &Versions,
+    file: &DataFile,
+    first_start: Time,
+    first_end: Time,
+) -> bool {
+    let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
+    (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
+}
+
+pub(crate) fn lacks_versions(store: &Store) -> Error {
+    Error::table(format!(
+        "`{store}` does not have the closed versions that its journal lists"
+    ))
+    .with_hint("another program must have changed them; restate from the table's first batch")
+}
+
+struct Rewind<'a> {
+    job: &'a Job<'a>,
+    draft: &'a Draft<'a>,
+    from: Time,
+    /// The first entry of each version that has any from `from` on.
+    firsts: Index<Option<Moment>>,
+    sink: &'a Sink<'a>,
+    reopened: AtomicU64,
+}
+
+impl Rewind<'_> {
+    fn run(&self, entries: &[&JournalFile], masks: &Masks) -> Result<()> {
+        let versions = self.job.shape.history()?;
+        let first_start = AtomicI64::new(i64::MAX);
+        let first_end = AtomicI64::new(i64::MAX);
+        entries.par_iter().try_for_each(|file| {
+            self.read_entries(file, false, |batch, moments| {
+                self.firsts.upsert(&self.identities(batch)?, |row, first| {
+                    *first = Some(first.map_or(moments[row], |first| first.min(moments[row])));
+                });
+                let starts = versions.starts(batch)?;
+                let end = versions.ends(batch)?;
+                let opened =
+                    (0..batch.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
+                first_start.fetch_min(
+                    opened.map(|row| starts[row]).min().unwrap_or(i64::MAX),
+                    Ordering::Relaxed,
+                );
+                first_end.fetch_min(
+                    (0..batch.num_rows())
+                        .filter_map(end)
+                        .min()
+                        .unwrap_or(Time::MAX)
+                        .micros(),
+                    Ordering::Relaxed,
+                );
+                self.job
+                    .check_memory(self.firsts.shard(), self.firsts.bytes())
+            })
+        })?;
+
+        let first_start = Time::from_micros(first_start.into_inner());
+        let first_end = Time::from_micros(first_end.into_inner());
+        let may_be_affected =
+            |file: &&DataFile| is_affected(versions, file, first_start, first_end);
+        self.draft
+            .files
+            .par_iter()
+            .filter(may_be_affected)
+            .try_for_each(|file| self.take_back(file, masks))?;
+        entries
+            .par_iter()
+            .filter(|file| file.whole_rows)
+            .try_for_each(|file| {
+                self.read_entries(file, true, |batch, moments| {
+                    let mut is_first = vec![false; batch.num_rows()];
+                    self.firsts.find(&self.identities(batch)?, |row, first| {
+                        is_first[row] = *first == Some(moments[row])
+                    });
+                    self.reopen(&rows::filter(batch, |row| is_first[row])?)
+                })
+            })?;
+
+        let expected = self
+            .firsts
+            .sweep(|first| {
+                first
+                    .filter(|first| first.2 != Action::Opened as i8)
+                    .map(drop)
+            })
+            .len() as u64;
+        if expected != self.reopened.load(Ordering::Relaxed) {
+            return Err(lacks_versions(self.draft.store()));
+        }
+        Ok(())
+    }
+
+    /// Calls `each` with the entries to take back, and when each happened.
+    fn read_entries(
+        &self,
+        file: &JournalFile,
+        whole_rows: bool,
+        each: impl Fn(&RecordBatch, &[Moment]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let columns = journal::schema(&self.job.shape.journal_columns(whole_rows));
+        let run = u32::try_from(file.run).unwrap_or(u32::MAX);
+        file.open(self.draft.store())?
+            .read(&columns, Select::All, |chunk| {
+                let times = journal::times(&chunk.batch)?;
+                let batch = rows::filter(&chunk.batch, |row| {
+                    (self.from..=file.last).contains(&Time::from_micros(times[row]))
+                })?;
+                let moments: Vec<_> = journal::times(&batch)?
+                    .iter()
+                    .zip(journal::actions(&batch)?)
+                    .map(|(time, action)| (*time, run, *action))
+                    .collect();
+                each(&batch, &moments)
+            })
+    }
+
+    fn identities(&self, batch: &RecordBatch) -> Result<Keys> {
+        let starts = rows::column(batch, self.job.shape.history()?.from.name())?;
+        Keys::new(&[self.job.shape.key_parts(batch)?, vec![starts.clone()]].concat())
+    }
+
+    /// Masks the file's versions that have entries, and opens again those that were only closed.
+    fn take_back(&self, file: &DataFile, masks: &Masks) -> Result<()> {
+        let shape = self.job.shape;
+        let store = self.draft.store();
+        let reader = file.open(store)?;
+        let closed = Masks::default();
+        reader.read(
+            &shape.keyed([shape.history()?.from.clone()]),
+            file.live(store)?,
+            |chunk| {
+                let mut found = Vec::new();
+                self.firsts
+                    .find(&self.identities(&chunk.batch)?, |row, first| {
+                        found.push((chunk.positions[row], first.map(|first| first.2)));
+                    });
+                found.sort_unstable();
+                masks.add(file, found.iter().map(|(position, _)| *position));
+                closed.add(
+                    file,
+                    found
+                        .iter()
+                        .filter(|(_, action)| *action == Some(Action::Closed as i8))
+                        .map(|(position, _)| *position),
+                );
+                Ok(())
+            },
+        )?;
+        reader.read(&shape.table, Select::Only(&closed.of(file)), |chunk| {
+            self.reopen(&chunk.batch)
+        })
+    }
+
+    fn reopen(&self, versions: &RecordBatch) -> Result<()> {
+        self.reopened
+            .fetch_add(versions.num_rows() as u64, Ordering::Relaxed);
+        self.job.shape.store(
+            self.sink,
+            Role::Open,
+            0,
+            &self.job.shape.ended(versions, None)?,
+        )
+    }
+}

@@ -1,0 +1,312 @@
+//! Where each key of a history stands, in memory.
+
+use std::collections::HashMap;
+
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows;
+use everwas_rules::history::{Mark, Standing};
+use everwas_rules::time::{DAY, Time};
+use everwas_table::{Chunk, DataFile, Draft, Role, Select, Store};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use super::open_versions::{Base, Builder, Met};
+use super::slot::{OpenFiles, Origin, Slot};
+use crate::attempt::context::{Job, Setback};
+use crate::keys::encoded::{Keys, Shard};
+use crate::keys::fixed::Unfit;
+use crate::keys::growing::Index;
+use crate::keys::matched::Twice;
+
+/// The keys of one shard.
+pub(crate) struct Ledger {
+    pub shard: Shard,
+    base: Base,
+    /// The keys that the base lacks.
+    others: Index<Slot>,
+    /// Gathers the keys while a snapshot is applied to a ledger that has none.
+    next_base: Option<Builder>,
+    /// The number of the current snapshot.
+    snapshot: usize,
+    /// No later snapshot will ask what this one did.
+    is_last: bool,
+    /// How many keys are open.
+    pub open: u64,
+    /// For each open version that a snapshot could still drop, the end of the version before it.
+    /// The key stands there again if it is deleted.
+    pub earlier_ends: Mutex<HashMap<Origin, Time>>,
+}
+
+impl Ledger {
+    /// The number of shards for about this many keys. It is an estimate: a key in the base takes
+    /// less unless it has a start of its own or changes. A shard that outgrows its share is a
+    /// setback.
+    pub(crate) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
+        job.shards(keys.saturating_mul(
+            Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key,
+        ))
+    }
+
+    /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how
+    /// many all shards will have.
+    pub(crate) fn load(
+        job: &Job<'_>,
+        draft: &Draft<'_>,
+        open: &OpenFiles<'_>,
+        first: Time,
+        shard: Shard,
+        keys: u64,
+    ) -> Result<Self> {
+        let columns = job.shape.keyed([job.shape.history()?.to.clone()]);
+        let store = draft.store();
+        let base = load_base(job, store, open, shard)?;
+        let others = Index::new(
+            shard,
+            if base.is_empty() {
+                0
+            } else {
+                keys.saturating_sub(open.live_rows())
+            },
+        );
+        let ledger = Self {
+            shard,
+            open: base.len() as u64,
+            base,
+            others,
+            next_base: None,
+            snapshot: 0,
+            is_last: false,
+            earlier_ends: Mutex::default(),
+        };
+        let is_relevant = may_hold_last_end(job, draft, first)?;
+        draft
+            .files
+            .par_iter()
+            .filter(|file| is_relevant(file))
+            .try_for_each(|file| {
+                file.open(store)?
+                    .read(&columns, file.live(store)?, |chunk| {
+                        ledger.add_closed(job, first, &chunk)?;
+                        job.check_memory(shard, ledger.bytes())
+                    })
+            })?;
+        Ok(ledger)
+    }
+
+    fn add_closed(&self, job: &Job<'_>, first: Time, Chunk { batch, .. }: &Chunk) -> Result<()> {
+        let keys = job.shape.keys(batch)?;
+        let end = job.shape.history()?.ends(batch)?;
+        let absent = self.base.find(&keys, |row, slot| {
+            if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
+                && from >= first
+            {
+                self.earlier_ends
+                    .lock()
+                    .entry(slot.origin())
+                    .and_modify(|last| *last = end.max(*last))
+                    .or_insert(end);
+            }
+        });
+        self.others
+            .upsert_rows(&keys, &absent, |row, slot| match slot.standing() {
+                Standing::Closed { to } => slot.close(end(row).max(Some(to))),
+                _ => slot.close(end(row)),
+            });
+        Ok(())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.base.bytes() + self.others.bytes() + self.next_base.as_ref().map_or(0, Builder::bytes)
+    }
+
+    pub(crate) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
+        self.snapshot = number;
+        self.is_last = is_last;
+        self.next_base = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
+        self.base.begin_snapshot();
+    }
+
+    pub(crate) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
+        let Some(builder) = self.next_base.take() else {
+            return self
+                .base
+                .end_snapshot()
+                .map_err(|Twice| job.tactics.raise(Setback::DuplicateKeys));
+        };
+        self.base = builder.finish().map_err(|unfit| match unfit {
+            Unfit::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
+            Unfit::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
+            Unfit::Failed(error) => error,
+        })?;
+        Ok(())
+    }
+
+    /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open
+    /// version of its own mark. `change` must open a version for a key that never had one. A key
+    /// that the snapshot has twice is a setback, here or at its end.
+    pub(crate) fn meet(
+        &self,
+        job: &Job<'_>,
+        keys: &Keys,
+        marks: &[Mark],
+        mut change: impl FnMut(usize, &mut Slot),
+    ) -> Result<()> {
+        if let Some(builder) = &self.next_base {
+            let mut slots = vec![Slot::default(); marks.len()];
+            slots
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, slot)| change(row, slot));
+            return builder.add(
+                keys,
+                &rows::numbers(marks.len()).collect::<Vec<_>>(),
+                |row| slots[row].version(),
+            );
+        }
+        let Met {
+            absent,
+            different,
+            mut has_duplicates,
+        } = self.base.meet(keys, marks);
+        for (row, entry) in different {
+            self.change_base(entry, |slot| change(row, slot));
+        }
+        self.others.upsert_rows(keys, &absent, |row, slot| {
+            has_duplicates |= slot.is_in(self.snapshot);
+            slot.see_in(self.snapshot);
+            if !matches!(slot.standing(), Standing::Open { mark, .. } if mark == marks[row]) {
+                change(row, slot);
+            }
+        });
+        if has_duplicates {
+            Err(job.tactics.raise(Setback::DuplicateKeys))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers
+    /// what it returns.
+    pub(crate) fn sweep_missing<T: Send>(
+        &self,
+        change: impl Fn(&mut Slot) -> Option<T> + Sync,
+    ) -> Vec<T> {
+        let is_missing = |slot: &Slot| {
+            !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. })
+        };
+        let mut gathered = self
+            .others
+            .sweep(|slot| if is_missing(slot) { change(slot) } else { None });
+        gathered.par_extend(
+            self.base
+                .missing()
+                .filter_map(|entry| self.change_base(entry, &change)),
+        );
+        gathered
+    }
+
+    fn change_base<T>(&self, entry: usize, change: impl FnOnce(&mut Slot) -> T) -> T {
+        let mut slot = self.base.slot(entry);
+        let outcome = change(&mut slot);
+        if !self.is_last {
+            self.base.set_slot(entry, slot);
+        }
+        outcome
+    }
+}
+
+/// The stored open versions of a shard.
+fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -> Result<Base> {
+    let shape = job.shape;
+    let versions = job.shape.history()?;
+    let builder = Builder::default();
+    open.files.par_iter().try_for_each(|(origin, file)| {
+        let reader = file.open(store)?;
+        let ends = file.role().is_none().then(|| versions.to.clone());
+        let columns = shape.keyed(
+            shape
+                .mark_columns(&reader)
+                .into_iter()
+                .chain([versions.from.clone()])
+                .chain(ends),
+        );
+        reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
+            let keys = shape.keys(&batch)?;
+            let marks = shape.marker.marks(&batch)?;
+            let starts = versions.starts(&batch)?;
+            let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
+            if shard != Shard::WHOLE {
+                rows.retain(|row| shard.has(keys.hashes[*row as usize]));
+            }
+            if file.role().is_none() {
+                let end = versions.ends(&batch)?;
+                rows.retain(|row| end(*row as usize).is_none());
+            }
+            builder.add(&keys, &rows, |row| {
+                (
+                    origin + positions[row],
+                    Time::from_micros(starts[row]),
+                    marks[row],
+                )
+            })?;
+            job.check_memory(shard, builder.bytes())
+        })
+    })?;
+    match builder.finish() {
+        Ok(base) => Ok(base),
+        Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
+        Err(Unfit::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
+        Err(Unfit::Failed(error)) => Err(error),
+    }
+}
+
+/// The key of a stored version, for a message.
+fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
+    let (first, file) = open
+        .files
+        .iter()
+        .rfind(|(first, _)| *first <= origin)
+        .ok_or("an origin is in no file")
+        .or_bug()?;
+    let position = RoaringTreemap::from([origin - first]);
+    let key = Mutex::default();
+    file.open(store)?
+        .read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
+            job.shape
+                .key_text(&chunk.batch, 0)
+                .map(|text| *key.lock() = text)
+        })?;
+    Ok(key.into_inner())
+}
+
+/// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.
+pub(crate) fn may_hold_last_end<'a>(
+    job: &'a Job<'_>,
+    draft: &'a Draft<'_>,
+    first: Time,
+) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
+    // With no time of its own, a row opens at the snapshot's time whether its key is new or has
+    // returned.
+    let versions = job.shape.history()?;
+    let returns_matter = job.shape.row_time.is_some();
+    let uncovered_days = &draft.state.contents.uncovered_days;
+    let is_uncovered = move |file: &DataFile| {
+        let ends = file.time_range(versions.to.name());
+        uncovered_days
+            .range(ends.start().plus_micros(1 - DAY)..)
+            .next()
+            .is_some_and(|day| day <= ends.end())
+    };
+    Ok(move |file: &DataFile| match file.role() {
+        _ if versions.may_end_from(file, first) => true,
+        Some(Role::Open) => false,
+        Some(Role::Superseded) => returns_matter && is_uncovered(file),
+        _ => returns_matter,
+    })
+}
+
+pub(crate) fn two_open_versions(key: &str) -> Error {
+    Error::table(format!("the table has two open versions of key {key}"))
+        .with_hint("another program must have written one; remove it with that program")
+}

@@ -1,0 +1,419 @@
+//! Streams snapshots past the ledger, in order.
+
+pub(crate) mod key_state;
+pub(crate) mod open_versions;
+pub(crate) mod slot;
+pub(crate) mod writer;
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::{BooleanBufferBuilder, RecordBatch};
+use everwas_core::error::{Error, Result};
+use everwas_core::rows;
+use everwas_core::rows::times;
+use everwas_rules::guards;
+use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
+use everwas_rules::time::{DAY, Time};
+use everwas_table::{Draft, Masks, Written};
+use parking_lot::Mutex;
+
+use self::key_state::Ledger;
+use self::slot::{MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
+use self::writer::{End, Held, Writer};
+use super::batches::Supply;
+use super::partitioned::Queue;
+use crate::attempt::context::{Job, counted};
+use crate::keys::encoded::Shard;
+use crate::report::Counts;
+use crate::run::Outcome;
+
+/// What a pass over snapshots found and wrote.
+pub(crate) struct Passed {
+    pub outcome: Outcome,
+    /// How many keys were open before each snapshot.
+    pub open_before: Vec<u64>,
+    /// The days on which a deleted key's version was dropped.
+    pub uncovered_days: BTreeSet<Time>,
+    pub null_keys: u64,
+    pub stale_rows: u64,
+    pub future_rows: u64,
+    pub masks: Masks,
+    pub written: Written,
+}
+
+/// Applies the snapshots of these times. `is_first` says that the table has had none before.
+pub(crate) fn apply(
+    supply: Supply<'_>,
+    rules: SnapshotRules,
+    times: &[Time],
+    is_first: bool,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let job = supply.job;
+    if times.is_empty() {
+        return Ok(Outcome::default());
+    }
+    if times.len() > MAX_SNAPSHOTS {
+        return Err(Error::input(format!(
+            "the ingest column has {} values, and a run takes at most {MAX_SNAPSHOTS} batches",
+            times.len()
+        ))
+        .with_hint("it should hold the time of a whole delivery, not of each row"));
+    }
+    let passed = match job.spark() {
+        Some(spark) => spark.snapshots(supply, rules, times, is_first, draft)?,
+        None => pass_here(supply, rules, times, is_first, draft)?,
+    };
+    for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
+        guard(job, &rules, *time, *open, applied.counts.deleted)?;
+        if applied.tally.rows == 0 {
+            job.warn(format!("{} gave no rows", job.batch_name(*time)));
+        }
+    }
+    job.warn_of_null_keys(passed.null_keys);
+    if let Some(column) = job
+        .shape
+        .row_time
+        .map(|index| job.shape.data.field(index).name())
+    {
+        job.warn_of_rows(
+            passed.stale_rows,
+            format_args!("ignored, because `{column}` went back from that of the open version"),
+        );
+        job.warn_of_rows(
+            passed.future_rows,
+            format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
+        );
+    }
+    draft
+        .state
+        .contents
+        .uncovered_days
+        .extend(passed.uncovered_days);
+    draft.apply(passed.masks, passed.written)?;
+    Ok(passed.outcome)
+}
+
+fn pass_here(
+    supply: Supply<'_>,
+    rules: SnapshotRules,
+    times: &[Time],
+    is_first: bool,
+    draft: &Draft<'_>,
+) -> Result<Passed> {
+    let job = supply.job;
+    let first = times.first().copied().unwrap_or_default();
+    let open = OpenFiles::new(job, draft)?;
+    let holds_rows = times.len() > 1 || job.expects_duplicates();
+    let keys = open.live_rows().max(supply.largest(times));
+    let shards = Ledger::shards(
+        job,
+        keys,
+        if holds_rows {
+            job.shape.row_length()
+        } else {
+            0
+        },
+    );
+    let feed = supply.feed(times.iter().copied());
+    let queue = Queue::new(&feed, shards)?;
+
+    let sink = job.sink(draft);
+    let masks = Masks::default();
+    let writer = Writer {
+        shape: job.shape,
+        sink: &sink,
+        times,
+        is_first,
+    };
+    let mut pass = Pass::new(job, rules, &writer, open.end);
+    let mut open_before = vec![0; times.len()];
+    let mut stored_ends = Vec::new();
+    for shard in Shard::all(shards) {
+        let mut ledger = Ledger::load(job, draft, &open, rules.grain.cut(first), shard, keys)?;
+        for (number, open_before) in open_before.iter_mut().enumerate() {
+            *open_before += ledger.open;
+            ledger.open = pass.snapshot(&queue, &mut ledger, number)?;
+        }
+        drop(ledger);
+        let (held, mut ends) = pass.take();
+        writer.settle_held(
+            held,
+            ends.split_off(ends.partition_point(|end| end.origin < open.end)),
+        )?;
+        // Fetching stored versions means decoding their files, so it is done as seldom as memory
+        // allows.
+        stored_ends.append(&mut ends);
+        if shard.number + 1 == shards || size_of_val(stored_ends.as_slice()) > job.budget.spool {
+            writer.settle_stored(
+                draft.store(),
+                &open,
+                std::mem::take(&mut stored_ends),
+                &masks,
+            )?;
+        }
+    }
+
+    let outcome = Outcome::new(
+        feed.finish(supply.holdings)?,
+        pass.counts.lock().iter().copied(),
+    );
+    let Pass {
+        uncovered_days,
+        null_keys,
+        stale_rows,
+        future_rows,
+        ..
+    } = pass;
+    let [null_keys, stale_rows, future_rows] =
+        [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
+    Ok(Passed {
+        outcome,
+        open_before,
+        uncovered_days,
+        null_keys,
+        stale_rows,
+        future_rows,
+        masks,
+        written: sink.finish()?,
+    })
+}
+
+fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u64) -> Result<()> {
+    if job.engine.options.force
+        || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
+    {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "{} would delete {deleted} of {}",
+        job.batch_name(time),
+        counted(open, "open key")
+    ))
+    .with_hint(
+        "if the export is complete, pass `--force`; `max_delete_fraction` sets the share that is \
+         allowed",
+    ))
+}
+
+struct Pass<'a> {
+    job: &'a Job<'a>,
+    rules: SnapshotRules,
+    writer: &'a Writer<'a>,
+    next_origin: AtomicU64,
+    /// The versions that a later snapshot of this run may still end.
+    held: Mutex<Vec<Held>>,
+    ends: Mutex<Vec<End>>,
+    /// The memory that `held` and `ends` take.
+    bytes: AtomicUsize,
+    /// By snapshot.
+    counts: Mutex<Vec<Counts>>,
+    uncovered_days: BTreeSet<Time>,
+    null_keys: AtomicU64,
+    stale_rows: AtomicU64,
+    future_rows: AtomicU64,
+}
+
+impl<'a> Pass<'a> {
+    fn new(
+        job: &'a Job<'a>,
+        rules: SnapshotRules,
+        writer: &'a Writer<'a>,
+        first_origin: Origin,
+    ) -> Self {
+        Self {
+            job,
+            rules,
+            writer,
+            next_origin: first_origin.into(),
+            held: Mutex::default(),
+            ends: Mutex::default(),
+            bytes: 0.into(),
+            counts: vec![Counts::default(); writer.times.len()].into(),
+            uncovered_days: BTreeSet::new(),
+            null_keys: 0.into(),
+            stale_rows: 0.into(),
+            future_rows: 0.into(),
+        }
+    }
+
+    fn snapshot_of(&self, number: usize) -> Snapshot {
+        Snapshot {
+            time: self.writer.times[number],
+            is_first: self.writer.is_first && number == 0,
+        }
+    }
+
+    /// Applies one snapshot, and returns how many keys are open after it.
+    fn snapshot(&mut self, queue: &Queue<'_>, ledger: &mut Ledger, number: usize) -> Result<u64> {
+        ledger.begin_snapshot(number, number + 1 == self.writer.times.len());
+        let before = self.counts.get_mut()[number];
+        let in_use = ledger.bytes() + *self.bytes.get_mut();
+        queue.read_unique(number, ledger.shard, in_use, |rows| {
+            self.rows(ledger, number, &rows)
+        })?;
+        ledger.end_snapshot(self.job)?;
+        let after = self.counts.get_mut()[number];
+        let opened = after.opened - before.opened;
+        let closed = after.closed - before.closed;
+        let present = closed + after.unchanged - before.unchanged;
+        let deleted = if self.rules.invalidate_hard_deletes && present < ledger.open {
+            self.delete_missing(ledger, number)
+        } else {
+            0
+        };
+        self.counts.get_mut()[number].deleted += deleted;
+        Ok(ledger.open + opened - closed - deleted)
+    }
+
+    fn rows(&self, ledger: &Ledger, number: usize, batch: &RecordBatch) -> Result<()> {
+        let shape = self.job.shape;
+        let snapshot = self.snapshot_of(number);
+        let keys = shape.keys(batch)?;
+        let marks = shape.marker.marks(batch)?;
+        let row_times = self.row_times(snapshot, batch)?;
+        self.null_keys
+            .fetch_add(keys.null_count() as u64, Ordering::Relaxed);
+        let next = self
+            .writer
+            .times
+            .get(number + 1)
+            .map(|time| self.rules.grain.cut(*time));
+        let first_origin = self
+            .next_origin
+            .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+
+        // Rows are visited out of order, so the start of each one that opens a version is noted at
+        // its place.
+        let mut starts = vec![0; batch.num_rows()];
+        let mut ends = Vec::new();
+        let mut opens = BooleanBufferBuilder::new(batch.num_rows());
+        opens.append_n(batch.num_rows(), false);
+        let mut stale = 0;
+        ledger.meet(self.job, &keys, &marks, |row, slot| {
+            let standing = slot.standing();
+            let row_time = row_times
+                .as_ref()
+                .map_or(snapshot.time, |times| Time::from_micros(times[row]));
+            let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
+                Step::Unchanged => return,
+                Step::Stale => return stale += 1,
+                Step::Open(at) | Step::Replace(at) => at,
+            };
+            if let Standing::Open { from, .. } = standing {
+                ends.push(End::new(
+                    slot.origin(),
+                    at,
+                    Ending::Changed.unless_empty(from, at),
+                    number,
+                ));
+            }
+            let origin = first_origin + row as u64;
+            if let Some(end) = next
+                .filter(|next| at >= *next)
+                .and_then(|_| last_end(ledger, slot, at))
+            {
+                ledger.earlier_ends.lock().insert(origin, end);
+            }
+            slot.open(origin, at, marks[row]);
+            starts[row] = at.micros();
+            opens.set_bit(row, true);
+        })?;
+
+        let opening: Vec<_> = opens.finish().set_indices_u32().collect();
+        let starts = opening.iter().map(|row| starts[*row as usize]).collect();
+        let opened = opening.len() as u64;
+        let closed = ends.len() as u64;
+        self.counts.lock()[number] += Counts::default()
+            .with_opened(opened)
+            .with_closed(closed)
+            .with_unchanged(batch.num_rows() as u64 - opened);
+        self.stale_rows.fetch_add(stale, Ordering::Relaxed);
+        let mut bytes = size_of_val(ends.as_slice());
+        self.ends.lock().append(&mut ends);
+        if opened > 0 {
+            let versions = shape.opened(&rows::take(batch, &opening)?, starts)?;
+            self.writer.note_opened(&versions, number)?;
+            if next.is_some() {
+                let versions = rows::compact(&versions)?;
+                bytes += rows::size(&versions) + size_of_val(opening.as_slice());
+                self.held.lock().push(Held {
+                    first_origin,
+                    rows: opening,
+                    versions,
+                });
+            } else {
+                self.writer.keep_open(&versions)?;
+            }
+        }
+        let bytes = self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        self.job.check_memory(ledger.shard, ledger.bytes() + bytes)
+    }
+
+    /// Each row's own time, if the model gives rows one.
+    fn row_times(
+        &self,
+        snapshot: Snapshot,
+        batch: &RecordBatch,
+    ) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
+        let Some(column) = self.job.shape.row_time else {
+            return Ok(None);
+        };
+        self.job.shape.require_row_times(batch)?;
+        let micros = times::micros(batch.column(column))?;
+        let limit = snapshot.time.plus_micros(DAY).micros();
+        self.future_rows.fetch_add(
+            micros.iter().filter(|time| **time > limit).count() as u64,
+            Ordering::Relaxed,
+        );
+        Ok(Some(micros))
+    }
+
+    /// Ends the open versions whose keys the snapshot lacked, and returns their number.
+    fn delete_missing(&mut self, ledger: &Ledger, number: usize) -> u64 {
+        let snapshot = self.snapshot_of(number);
+        let ends = ledger.sweep_missing(|slot| {
+            let Standing::Open { from, .. } = slot.standing() else {
+                return None;
+            };
+            let at = self.rules.deleted_at(snapshot, from);
+            let end = End::new(
+                slot.origin(),
+                at,
+                Ending::Deleted.unless_empty(from, at),
+                number,
+            );
+            slot.close(last_end(ledger, slot, at));
+            Some(end)
+        });
+        self.uncovered_days.extend(
+            ends.iter()
+                .filter(|end| end.ending == Ending::Dropped)
+                .map(|end| end.at.start_of_day()),
+        );
+        *self.bytes.get_mut() += size_of_val(ends.as_slice());
+        self.ends.get_mut().extend(&ends);
+        ends.len() as u64
+    }
+
+    /// What a shard has left to write: its held versions, and the ends by rising origin.
+    fn take(&mut self) -> (Vec<Held>, Vec<End>) {
+        *self.bytes.get_mut() = 0;
+        let mut ends = std::mem::take(self.ends.get_mut());
+        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| {
+            end.origin
+        });
+        (std::mem::take(self.held.get_mut()), ends)
+    }
+}
+
+/// The end of a key's last closed version, once its open version, if any, has ended at `at`.
+fn last_end(ledger: &Ledger, slot: &Slot, at: Time) -> Option<Time> {
+    match slot.standing() {
+        Standing::Unseen => None,
+        Standing::Closed { to } => Some(to),
+        Standing::Open { from, .. } if at > from => Some(at),
+        Standing::Open { .. } => ledger.earlier_ends.lock().remove(&slot.origin()),
+    }
+}

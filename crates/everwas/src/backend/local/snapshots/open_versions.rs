@@ -1,0 +1,349 @@
+//! The open versions that a run starts from: those of the table, or else those of its first
+//! snapshot.
+//!
+//! They are most of a run's memory, and few of them change. So each has only its key and its mark
+//! at hand, and gets a whole [`Slot`] when something happens to it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use everwas_core::error::Error;
+use everwas_core::rows;
+use everwas_rules::history::{Mark, Standing};
+use everwas_rules::time::Time;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::slot::{Origin, Slot};
+use crate::keys::encoded::Keys;
+use crate::keys::fixed;
+use crate::keys::fixed::{Roster, Unfit};
+use crate::keys::matched::{Bits, RollCall, Twice};
+
+/// About what an entry takes in both parts of [`Changes`], with their spare room.
+const CHANGED_BYTES: usize = 4 * size_of::<Slot>();
+
+pub(crate) struct Base {
+    /// Each key's mark before the current snapshot.
+    marks: Roster,
+    /// The entries that had no open version before the current snapshot, once there has been one.
+    closed: Option<Bits>,
+    /// The entries whose keys the current snapshot has had so far.
+    roll_call: RollCall,
+    /// The same for the last snapshot that has ended.
+    present: Bits,
+    /// The first entry of each batch, rising.
+    firsts: Vec<usize>,
+    /// By batch.
+    details: Vec<Details>,
+    bytes: AtomicUsize,
+}
+
+/// The rest of what is known of a batch's versions.
+struct Details {
+    first: Origin,
+    /// For each version, how many rows since `first` are not in the base, being masked or of
+    /// another shard.
+    skipped: Runs<u32>,
+    /// `None` for a version that starts at its mark.
+    starts: Runs<Option<Time>>,
+    changes: Mutex<Changes>,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// By entry.
+    slots: HashMap<usize, Slot>,
+    /// The entries that the current snapshot changed, each with its mark if it is open.
+    recent: Vec<(usize, Option<Mark>)>,
+}
+
+/// What a snapshot's rows found.
+#[derive(Default)]
+pub(crate) struct Met {
+    /// The rows whose keys are not here.
+    pub absent: Vec<u32>,
+    /// The rows that differ from their key's open version, if it has one, each with its entry.
+    pub different: Vec<(usize, usize)>,
+    pub has_duplicates: bool,
+}
+
+/// Gathers versions from many threads.
+#[derive(Default)]
+pub(crate) struct Builder {
+    marks: fixed::Builder,
+    details: Mutex<BTreeMap<usize, Details>>,
+    bytes: AtomicUsize,
+}
+
+impl Builder {
+    /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows
+    /// and their origins rise.
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "the origins are of one batch"
+    )]
+    pub(crate) fn add(
+        &self,
+        keys: &Keys,
+        rows: &[u32],
+        version: impl Fn(usize) -> (Origin, Time, Mark),
+    ) -> Result<(), Error> {
+        for rows in rows.chunks(fixed::BLOCK_ENTRIES) {
+            let versions = rows.iter().map(|row| version(*row as usize));
+            let first = version(rows[0] as usize).0;
+            let skipped = versions
+                .clone()
+                .zip(first..)
+                .map(|((origin, ..), dense)| origin - dense);
+            debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
+            let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
+            let starts = Runs::new(
+                versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)),
+            );
+            let entry = self.marks.add(keys, rows, |row| version(row).2)?;
+            // Beside the roll call, each entry has a bit in `present` and one in `closed`.
+            let bits = RollCall::bytes(rows.len()) + 2 * rows.len() / 8;
+            self.bytes
+                .fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
+            self.details.lock().insert(
+                entry,
+                Details {
+                    first,
+                    skipped,
+                    starts,
+                    changes: Mutex::default(),
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// The memory that the base will take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.marks.bytes() + self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn finish(self) -> Result<Base, Unfit<Origin>> {
+        let bytes = self.bytes().into();
+        let (firsts, details): (Vec<_>, Vec<_>) = self.details.into_inner().into_iter().unzip();
+        let marks = self.marks.finish().map_err(|unfit| match unfit {
+            Unfit::Twice(entry) => {
+                let (batch, place) = locate(&firsts, entry);
+                Unfit::Twice(details[batch].origin(place))
+            }
+            Unfit::TooMany => Unfit::TooMany,
+            Unfit::Failed(error) => Unfit::Failed(error),
+        })?;
+        let roll_call = RollCall::new(marks.end());
+        let present = Bits::new(marks.end());
+        Ok(Base {
+            marks,
+            closed: None,
+            roll_call,
+            present,
+            firsts,
+            details,
+            bytes,
+        })
+    }
+}
+
+impl Base {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.details.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.marks.numbers().map(|numbers| numbers.len()).sum()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
+    pub(crate) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &Slot)) -> Vec<u32> {
+        let mut absent = Vec::new();
+        self.marks.find(keys, drop, |row, found| match found {
+            Some((entry, _)) => visit(row, &self.slot(entry)),
+            None => absent.push(rows::number(row)),
+        });
+        absent
+    }
+
+    /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see
+    /// its own changes.
+    pub(crate) fn begin_snapshot(&mut self) {
+        let end = self.marks.end();
+        for (entry, mark) in self
+            .details
+            .iter_mut()
+            .flat_map(|it| std::mem::take(&mut it.changes.get_mut().recent))
+        {
+            if let Some(mark) = mark {
+                self.marks.set_value(entry, mark);
+            }
+            if mark.is_none() || self.closed.is_some() {
+                self.closed
+                    .get_or_insert_with(|| Bits::new(end))
+                    .set(entry, mark.is_none());
+            }
+        }
+    }
+
+    /// Notes that the snapshot has these keys, and compares their marks.
+    pub(crate) fn meet(&self, keys: &Keys, marks: &[Mark]) -> Met {
+        let mut met = Met::default();
+        let list = self.roll_call.list();
+        let ahead = |entry| list.prefetch(entry);
+        self.marks.find(keys, ahead, |row, found| {
+            let Some((entry, mark)) = found else {
+                return met.absent.push(rows::number(row));
+            };
+            met.has_duplicates |= list.tick(entry);
+            if mark != marks[row] || self.was_closed(entry) {
+                met.different.push((row, entry));
+            }
+        });
+        met
+    }
+
+    /// Fails on the duplicates that `meet` did not see, as they came to different threads.
+    pub(crate) fn end_snapshot(&mut self) -> Result<(), Twice> {
+        self.present = self.roll_call.take()?;
+        Ok(())
+    }
+
+    /// The entries with an open version whose keys the snapshot, which has ended, lacked.
+    pub(crate) fn missing(&self) -> impl ParallelIterator<Item = usize> {
+        let blocks = self.marks.numbers().collect::<Vec<_>>().into_par_iter();
+        blocks
+            .flat_map_iter(|numbers| self.present.lacking(numbers))
+            .filter(|entry| !self.was_closed(*entry))
+    }
+
+    #[inline]
+    fn was_closed(&self, entry: usize) -> bool {
+        self.closed.as_ref().is_some_and(|closed| closed.has(entry))
+    }
+
+    pub(crate) fn slot(&self, entry: usize) -> Slot {
+        let (batch, place) = locate(&self.firsts, entry);
+        let details = &self.details[batch];
+        let changed = details.changes.lock().slots.get(&entry).copied();
+        changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry)))
+    }
+
+    /// Only a duplicate key has two threads at one entry, and the run then starts again with
+    /// duplicates settled.
+    pub(crate) fn set_slot(&self, entry: usize, slot: Slot) {
+        let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
+        if changes.slots.insert(entry, slot).is_none() {
+            self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
+        }
+        changes.recent.push((
+            entry,
+            if let Standing::Open { mark, .. } = slot.standing() {
+                Some(mark)
+            } else {
+                None
+            },
+        ));
+    }
+}
+
+/// An entry's batch, and its place there.
+fn locate(firsts: &[usize], entry: usize) -> (usize, usize) {
+    let batch = firsts.partition_point(|first| *first <= entry) - 1;
+    (batch, entry - firsts[batch])
+}
+
+impl Details {
+    fn origin(&self, place: usize) -> Origin {
+        self.first + place as u64 + u64::from(self.skipped.get(place))
+    }
+
+    fn slot(&self, place: usize, mark: Mark) -> Slot {
+        let mut slot = Slot::default();
+        slot.open(
+            self.origin(place),
+            self.starts.get(place).unwrap_or(Time::from_micros(mark)),
+            mark,
+        );
+        slot
+    }
+}
+
+/// A list in which neighbours are often equal.
+struct Runs<T> {
+    firsts: Vec<u32>,
+    values: Vec<T>,
+}
+
+impl<T: Copy + PartialEq> Runs<T> {
+    fn new(items: impl Iterator<Item = T>) -> Self {
+        let mut firsts = Vec::new();
+        let mut values = Vec::new();
+        let mut last = None;
+        for (item, place) in items.zip(0..) {
+            if last != Some(item) {
+                firsts.push(place);
+                values.push(item);
+                last = Some(item);
+            }
+        }
+        firsts.shrink_to_fit();
+        values.shrink_to_fit();
+        Self { firsts, values }
+    }
+
+    fn get(&self, place: usize) -> T {
+        self.values[self
+            .firsts
+            .partition_point(|first| *first as usize <= place)
+            - 1]
+    }
+
+    fn bytes(&self) -> usize {
+        self.firsts.len() * (size_of::<u32>() + size_of::<T>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    fn keys(values: &[i64]) -> Keys {
+        Keys::new(&[Arc::new(Int64Array::from(values.to_vec())) as ArrayRef]).unwrap()
+    }
+
+    /// The entries that a snapshot lacks. Its two parts come to two threads.
+    fn missing(base: &mut Base, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
+        base.begin_snapshot();
+        let meet =
+            |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);
+        meet(here);
+        std::thread::scope(|scope| scope.spawn(|| meet(there)).join().unwrap());
+        base.end_snapshot()?;
+        Ok(base.missing().collect())
+    }
+
+    #[test]
+    fn a_key_that_comes_to_two_threads_fails_its_snapshot() {
+        let builder = Builder::default();
+        builder
+            .add(&keys(&[10, 11, 12]), &[0, 1, 2], |row| {
+                (row as Origin, Time::from_micros(0), 0)
+            })
+            .unwrap();
+        let mut base = builder.finish().unwrap();
+        assert_eq!(missing(&mut base, &[10], &[12]), Ok(vec![1]));
+        assert_eq!(missing(&mut base, &[10, 11], &[11]), Err(Twice));
+    }
+}

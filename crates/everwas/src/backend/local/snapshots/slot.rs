@@ -1,0 +1,114 @@
+//! Where one key of a history stands, and which row holds its open version.
+
+use everwas_core::error::Result;
+use everwas_rules::history::{Mark, Standing};
+use everwas_rules::time::Time;
+use everwas_table::{DataFile, Draft};
+
+use crate::attempt::context::Job;
+
+/// Numbers the rows that can hold an open version: first those of the stored files, then those of
+/// this run.
+pub(crate) type Origin = u64;
+
+const UNSEEN: Origin = 0;
+const CLOSED: Origin = 1;
+const SNAPSHOT_BITS: u32 = 24;
+/// The most snapshots that one run can tell apart.
+pub(crate) const MAX_SNAPSHOTS: usize = (1 << SNAPSHOT_BITS) - 1;
+
+/// One key. With the key itself it fills half a cache line.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Slot {
+    mark: Mark,
+    /// The open version's start, or else the last version's end.
+    time: Time,
+    /// The open version's origin, or that there is none, and below it the number of the last
+    /// snapshot with the key.
+    origin_and_seen: u64,
+}
+
+impl Slot {
+    #[inline]
+    pub(crate) fn standing(&self) -> Standing {
+        match self.origin() {
+            UNSEEN => Standing::Unseen,
+            CLOSED => Standing::Closed { to: self.time },
+            _ => Standing::Open {
+                from: self.time,
+                mark: self.mark,
+            },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        self.origin_and_seen >> SNAPSHOT_BITS
+    }
+
+    /// The open version's origin, start and mark.
+    #[inline]
+    pub(crate) fn version(&self) -> (Origin, Time, Mark) {
+        (self.origin(), self.time, self.mark)
+    }
+
+    #[inline]
+    pub(crate) fn is_in(&self, snapshot: usize) -> bool {
+        self.origin_and_seen & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
+    }
+
+    #[inline]
+    pub(crate) fn see_in(&mut self, snapshot: usize) {
+        self.origin_and_seen = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
+    }
+
+    #[inline]
+    pub(crate) fn open(&mut self, origin: Origin, from: Time, mark: Mark) {
+        let seen = self.origin_and_seen & MAX_SNAPSHOTS as u64;
+        *self = Self {
+            mark,
+            time: from,
+            origin_and_seen: origin << SNAPSHOT_BITS | seen,
+        };
+    }
+
+    /// Leaves the key with no open version, and with `last_end` as the end of its last one if it
+    /// has any.
+    pub(crate) fn close(&mut self, last_end: Option<Time>) {
+        self.open(
+            if last_end.is_some() { CLOSED } else { UNSEEN },
+            last_end.unwrap_or_default(),
+            0,
+        );
+    }
+}
+
+/// The stored files that may hold open versions, each with the origin of its first row.
+pub(crate) struct OpenFiles<'a> {
+    pub files: Vec<(Origin, &'a DataFile)>,
+    /// The first origin after them.
+    pub end: Origin,
+}
+
+impl<'a> OpenFiles<'a> {
+    pub(crate) fn new(job: &Job<'_>, draft: &'a Draft<'_>) -> Result<Self> {
+        let versions = job.shape.history()?;
+        let mut this = Self {
+            files: Vec::new(),
+            end: CLOSED + 1,
+        };
+        for file in draft
+            .files
+            .iter()
+            .filter(|file| versions.may_hold_open(file))
+        {
+            this.files.push((this.end, file));
+            this.end += file.rows;
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn live_rows(&self) -> u64 {
+        self.files.iter().map(|(_, file)| file.live_rows()).sum()
+    }
+}

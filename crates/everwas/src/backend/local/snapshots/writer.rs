@@ -1,0 +1,190 @@
+//! Writes what a pass over snapshots decided: versions to their files, and entries to the journal.
+
+use std::iter::repeat;
+
+use arrow::array::RecordBatch;
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_rules::history::Ending;
+use everwas_rules::time::Time;
+use everwas_table::journal::Action;
+use everwas_table::{Lane, Masks, Role, Select, Sink, Store, journal};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use super::slot::{OpenFiles, Origin};
+use crate::schema::bound::Shape;
+
+/// That an open version ends.
+#[derive(Clone, Copy)]
+pub(crate) struct End {
+    pub origin: Origin,
+    pub at: Time,
+    pub ending: Ending,
+    snapshot: u32,
+}
+
+impl End {
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a run has fewer than 2^24 snapshots"
+    )]
+    pub(crate) fn new(origin: Origin, at: Time, ending: Ending, snapshot: usize) -> Self {
+        Self {
+            origin,
+            at,
+            ending,
+            snapshot: snapshot as u32,
+        }
+    }
+}
+
+/// Versions that this run opened, from one batch of rows.
+pub(crate) struct Held {
+    /// The origin of that batch's first row.
+    pub first_origin: Origin,
+    /// The row that each version came from, rising.
+    pub rows: Vec<u32>,
+    pub versions: RecordBatch,
+}
+
+pub(crate) struct Writer<'a> {
+    pub shape: &'a Shape,
+    pub sink: &'a Sink<'a>,
+    /// The times of the run's snapshots.
+    pub times: &'a [Time],
+    /// The first of them is the table's first.
+    pub is_first: bool,
+}
+
+impl Writer<'_> {
+    pub(crate) fn keep_open(&self, versions: &RecordBatch) -> Result<()> {
+        self.shape.store(self.sink, Role::Open, 0, versions)
+    }
+
+    /// A version with no entry is from the table's first snapshot, so the journal grows with the
+    /// changes alone.
+    pub(crate) fn note_opened(&self, versions: &RecordBatch, snapshot: usize) -> Result<()> {
+        if self.is_first && snapshot == 0 {
+            return Ok(());
+        }
+        self.note(
+            versions,
+            vec![self.times[snapshot].micros(); versions.num_rows()],
+            Action::Opened,
+        )
+    }
+
+    /// Puts `new` open versions in the place of `old` ones. To the journal, the old were dropped
+    /// and the new opened.
+    pub(crate) fn swap(&self, old: &RecordBatch, new: &RecordBatch, snapshot: usize) -> Result<()> {
+        self.note(
+            old,
+            vec![self.times[snapshot].micros(); old.num_rows()],
+            Action::Dropped,
+        )?;
+        self.note_opened(new, snapshot)?;
+        self.keep_open(new)
+    }
+
+    fn note(&self, versions: &RecordBatch, times: Vec<i64>, action: Action) -> Result<()> {
+        // A dropped version is in no data file, so the journal keeps all of it for a repair to
+        // bring back.
+        let whole_rows = action == Action::Dropped;
+        let noted = rows::select(versions, &self.shape.journal_columns(whole_rows))?;
+        self.sink.push(
+            Lane::Journal { whole_rows },
+            &journal::entries(&noted, times, repeat(action))?,
+        )
+    }
+
+    /// Writes versions that were open, each as its end says, or still open if it has none.
+    fn settle(&self, versions: &RecordBatch, ends: &[Option<&End>]) -> Result<()> {
+        for ending in [
+            None,
+            Some(Ending::Changed),
+            Some(Ending::Deleted),
+            Some(Ending::Dropped),
+        ] {
+            let is_chosen = |end: Option<&End>| end.map(|end| end.ending) == ending;
+            if !ends.iter().copied().any(is_chosen) {
+                continue;
+            }
+            let chosen = rows::filter(versions, |row| is_chosen(ends[row]))?;
+            let ends = || ends.iter().filter(|end| is_chosen(**end)).flatten();
+            let noted_at = ends()
+                .map(|end| self.times[end.snapshot as usize].micros())
+                .collect();
+            match ending {
+                None => self.keep_open(&chosen)?,
+                Some(Ending::Dropped) => self.note(&chosen, noted_at, Action::Dropped)?,
+                Some(ending) => {
+                    let closed = self.shape.close(
+                        self.sink,
+                        &chosen,
+                        ends().map(|end| end.at.micros()).collect(),
+                        ending,
+                    )?;
+                    self.note(&closed, noted_at, Action::Closed)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `ends` are by rising origin.
+    pub(crate) fn settle_held(&self, held: Vec<Held>, ends: Vec<End>) -> Result<()> {
+        held.into_par_iter().try_for_each(move |held| {
+            let origins = held
+                .rows
+                .iter()
+                .map(|row| held.first_origin + u64::from(*row));
+            self.settle(&held.versions, &match_up(origins, &ends))
+        })
+    }
+
+    /// Fetches the stored versions that end, masks them, and writes them again as closed.
+    pub(crate) fn settle_stored(
+        &self,
+        store: &Store,
+        open: &OpenFiles<'_>,
+        mut ends: Vec<End>,
+        masks: &Masks,
+    ) -> Result<()> {
+        ends.par_sort_unstable_by_key(|end| end.origin);
+        open.files.par_iter().try_for_each(|(first, file)| {
+            let ends = &ends[ends.partition_point(|end| end.origin < *first)
+                ..ends.partition_point(|end| end.origin < first + file.rows)];
+            if ends.is_empty() {
+                return Ok(());
+            }
+            let positions =
+                RoaringTreemap::from_sorted_iter(ends.iter().map(|end| end.origin - first))
+                    .or_bug()?;
+            file.open(store)?
+                .read(&self.shape.table, Select::Only(&positions), |chunk| {
+                    self.settle(
+                        &chunk.batch,
+                        &match_up(
+                            chunk.positions.iter().map(|position| first + position),
+                            ends,
+                        ),
+                    )
+                })?;
+            masks.add(file, positions);
+            Ok(())
+        })
+    }
+}
+
+/// The end of each of these origins, if it has one. Both rise.
+fn match_up(origins: impl Iterator<Item = Origin>, ends: &[End]) -> Vec<Option<&End>> {
+    let mut origins = origins.peekable();
+    let first = origins.peek().copied().unwrap_or(0);
+    let mut ends = ends[ends.partition_point(|end| end.origin < first)..]
+        .iter()
+        .peekable();
+    origins
+        .map(|origin| ends.next_if(|end| end.origin == origin))
+        .collect()
+}

@@ -1,0 +1,180 @@
+//! Holds rows for later, in memory while they fit and on disk beyond that.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::hash::Hash;
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
+use std::mem;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows::BATCH_ROWS;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+/// Rows of one schema, in slots named by `S`. Each slot is read once.
+pub(crate) struct Spool<S> {
+    /// How many bytes may stay in memory.
+    room: usize,
+    held: Mutex<Held<S>>,
+    /// It has no name, so the system removes it however the process ends.
+    file: Mutex<Option<File>>,
+}
+
+struct Held<S> {
+    slots: HashMap<S, Slot>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Slot {
+    pieces: Vec<Piece>,
+    /// Batches too small to be worth handling one by one.
+    scraps: Vec<RecordBatch>,
+    scrap_rows: usize,
+    bytes: usize,
+}
+
+enum Piece {
+    Held(RecordBatch),
+    Spilled { offset: u64, length: usize },
+}
+
+impl<S: Copy + Eq + Hash + Send> Spool<S> {
+    pub(crate) fn new(room: usize) -> Self {
+        Self {
+            room,
+            held: Mutex::new(Held {
+                slots: HashMap::new(),
+                bytes: 0,
+            }),
+            file: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn push(&self, name: S, batch: &RecordBatch) -> Result<()> {
+        let batch = everwas_core::rows::compact(batch)?;
+        let bytes = everwas_core::rows::size(&batch);
+        let mut held = self.held.lock();
+        held.bytes += bytes;
+        let is_over = held.bytes > self.room;
+        let slot = held.slots.entry(name).or_default();
+        slot.bytes += bytes;
+        slot.scrap_rows += batch.num_rows();
+        slot.scraps.push(batch);
+        if slot.scrap_rows >= BATCH_ROWS * 3 / 4 {
+            slot.gather()?;
+        }
+        let fullest = held
+            .slots
+            .iter_mut()
+            .filter(|_| is_over)
+            .max_by_key(|(_, slot)| slot.bytes);
+        let Some((&name, slot)) = fullest else {
+            return Ok(());
+        };
+        slot.gather()?;
+        let leaving: Vec<_> = slot
+            .pieces
+            .extract_if(.., |piece| matches!(piece, Piece::Held(_)))
+            .collect();
+        let freed = mem::take(&mut slot.bytes);
+        held.bytes -= freed;
+        drop(held);
+
+        let spilled: Vec<_> = leaving
+            .into_iter()
+            .map(|piece| self.spill(piece))
+            .collect::<Result<_>>()?;
+        self.held
+            .lock()
+            .slots
+            .entry(name)
+            .or_default()
+            .pieces
+            .extend(spilled);
+        Ok(())
+    }
+
+    /// Calls `each` from many threads with the rows of a slot, and forgets them.
+    pub(crate) fn drain(
+        &self,
+        name: S,
+        each: impl Fn(RecordBatch) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut held = self.held.lock();
+        let mut slot = held.slots.remove(&name).unwrap_or_default();
+        held.bytes -= slot.bytes;
+        drop(held);
+        slot.gather()?;
+        slot.pieces
+            .into_par_iter()
+            .try_for_each(|piece| each(self.fetch(piece)?))
+    }
+
+    fn spill(&self, piece: Piece) -> Result<Piece> {
+        let Piece::Held(batch) = piece else {
+            return Ok(piece);
+        };
+        let mut writer = StreamWriter::try_new(
+            Vec::with_capacity(everwas_core::rows::size(&batch)),
+            batch.schema_ref(),
+        )
+        .or_bug()?;
+        writer.write(&batch).or_bug()?;
+        let bytes = writer.into_inner().or_bug()?;
+        self.with_file(|file| {
+            let offset = file.seek(SeekFrom::End(0))?;
+            file.write_all(&bytes)?;
+            Ok(Piece::Spilled {
+                offset,
+                length: bytes.len(),
+            })
+        })
+    }
+
+    fn fetch(&self, piece: Piece) -> Result<RecordBatch> {
+        let (offset, mut bytes) = match piece {
+            Piece::Held(batch) => return Ok(batch),
+            Piece::Spilled { offset, length } => (offset, vec![0; length]),
+        };
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(offset))
+                .and_then(|_| file.read_exact(&mut bytes))
+        })?;
+        let batch = StreamReader::try_new(Cursor::new(bytes), None)
+            .or_bug()?
+            .next();
+        batch.ok_or("a spilled batch is empty").or_bug()?.or_bug()
+    }
+
+    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        let done = match &mut *self.file.lock() {
+            Some(file) => work(file),
+            none => tempfile::tempfile().and_then(|file| work(none.insert(file))),
+        };
+        done.map_err(|error| {
+            Error::storage(
+                format_args!("spill rows to `{}`", std::env::temp_dir().display()),
+                error,
+            )
+            .with_hint("set `TMPDIR` to a folder with more room, or raise `--memory-limit`")
+        })
+    }
+}
+
+impl Slot {
+    fn gather(&mut self) -> Result<()> {
+        let scraps = mem::take(&mut self.scraps);
+        self.scrap_rows = 0;
+        if let Some(first) = scraps.first() {
+            self.pieces.push(Piece::Held(
+                concat_batches(first.schema_ref(), &scraps).or_bug()?,
+            ));
+        }
+        Ok(())
+    }
+}

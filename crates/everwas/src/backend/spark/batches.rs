@@ -1,0 +1,468 @@
+//! The query's rows on the cluster: fitted to the table's columns, counted, and rid of duplicates.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows::times;
+use everwas_core::types::{convert, sql_name, timestamp};
+use everwas_rules::batches::{Checksum, Tally};
+use everwas_rules::time::{DAY, Time};
+use everwas_source::{PART, SourceFile};
+use everwas_spark::cast::{Attempt, Style};
+use everwas_spark::text::{joined, list, name, string};
+use everwas_spark::{cast, text, unsupported};
+use everwas_sql::Query;
+
+use super::{BATCH, Spark, row_hash};
+use crate::attempt::context::{Job, Setback};
+use crate::backend::local::batches::Supply;
+use crate::backend::local::{batches, dedupe};
+use crate::discovery;
+
+/// The column that holds the number, from 1, of a column whose value does not fit its stored type.
+const MISFIT: &str = "_everwas_misfit";
+/// No more counts of a batch in a file are fetched.
+const MAX_COUNTS: usize = 1_000_000;
+/// The greatest prime that a `BIGINT` holds.
+const MODULUS: &str = "9223372036854775783";
+
+/// Some batches of the query.
+pub(super) struct Feed {
+    /// A view with the data's columns and [`BATCH`].
+    pub rows: String,
+    /// Oldest first.
+    pub batches: Vec<Batch>,
+    pub null_keys: u64,
+    /// The rows whose own time is over a day after their batch's.
+    pub future_rows: u64,
+    /// The query's files that hold them.
+    files: Vec<usize>,
+}
+
+pub(super) struct Batch {
+    pub time: Time,
+    pub tally: Tally,
+    /// The checksum without the columns that this run adds.
+    pub old_checksum: String,
+    /// Its rows in the view, which lacks forgotten keys and settled duplicates.
+    pub rows: u64,
+}
+
+/// What one pass over a batch finds.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    all: u64,
+    /// The rows whose key is not forgotten.
+    kept: u64,
+    values: u64,
+    old_values: u64,
+    null_keys: u64,
+    future_rows: u64,
+    misfit: i64,
+}
+
+/// One of the data's columns, as SQL on the query's.
+struct Fitted {
+    value: String,
+    /// The condition that nothing was lost, unless the types are the same.
+    is_whole: Option<String>,
+    /// The value before it was fitted.
+    given: String,
+}
+
+impl Feed {
+    /// Each batch's tally, once Spark has read all that it will.
+    pub(super) fn finish(&self, supply: Supply<'_>) -> Result<Vec<(Time, Tally)>> {
+        supply.job.query.check_files(&self.files)?;
+        Ok(self
+            .batches
+            .iter()
+            .map(|batch| (batch.time, batch.tally.clone()))
+            .collect())
+    }
+}
+
+impl Spark<'_> {
+    fn fit(self, job: &Job<'_>, column: usize) -> Result<Fitted> {
+        let field = self.shape.data.field(column);
+        let Some(source) = job.columns.source(column) else {
+            return Ok(Fitted {
+                value: text::null(field.data_type())?,
+                is_whole: None,
+                given: "NULL".into(),
+            });
+        };
+        let mut given = Query::column_on_spark(source);
+        let mut from = job.query.schema().field(source).data_type().clone();
+        if from.is_string() && job.columns.is_time(field.name()) {
+            given = Attempt::new(&given, &from, &timestamp(), Style::default(), "''")?.check(
+                field.name(),
+                &timestamp(),
+                false,
+            );
+            from = timestamp();
+        }
+        let (value, is_whole) = cast::without_loss(&given, &from, field.data_type())?;
+        Ok(Fitted {
+            value,
+            is_whole: Some(is_whole).filter(|condition| condition != "true"),
+            given,
+        })
+    }
+
+    /// A `SELECT` list of these columns of the data, and [`MISFIT`].
+    fn fitted(self, job: &Job<'_>, columns: impl Iterator<Item = usize>) -> Result<String> {
+        let mut items = Vec::new();
+        let mut misfits = Vec::new();
+        for column in columns {
+            let Fitted {
+                value, is_whole, ..
+            } = self.fit(job, column)?;
+            items.push(format!(
+                "{value} AS {}",
+                name(self.shape.data.field(column).name())
+            ));
+            misfits.extend(
+                is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)),
+            );
+        }
+        let misfit = if misfits.is_empty() {
+            "0".into()
+        } else {
+            format!("CASE {} ELSE 0 END", joined(misfits, " "))
+        };
+        Ok(format!("{}, {misfit} AS {MISFIT}", list(items)))
+    }
+
+    /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it
+    /// or says the same.
+    fn check_fit(self, job: &Job<'_>, query: &str, misfit: i64) -> Result<()> {
+        let Some(column) = usize::try_from(misfit - 1).ok() else {
+            return Ok(());
+        };
+        let Fitted {
+            given, is_whole, ..
+        } = self.fit(job, column)?;
+        let values = format!("SELECT {given} FROM {query}");
+        let is_whole = is_whole.unwrap_or_default();
+        let sample =
+            format!("({values} WHERE NOT ({is_whole}) LIMIT 100) UNION ALL ({values} LIMIT 1000)");
+        let sample = self
+            .cluster
+            .collect(&sample)?
+            .columns()
+            .first()
+            .cloned()
+            .ok_or("no sample")
+            .or_bug()?;
+        let from = everwas_core::types::stored_type(sample.data_type())
+            .ok_or("a sample's type")
+            .or_bug()?;
+        job.columns
+            .conform_column(column, &convert(&sample, &from).or_bug()?, job.tactics)?;
+        let field = self.shape.data.field(column);
+        let name = field.name();
+        let to = sql_name(field.data_type());
+        Err(unsupported(format_args!(
+            "storing the {} values of `{name}` as {to}",
+            sql_name(&from)
+        ))
+        .with_hint(format!("cast the column to {to} in the query")))
+    }
+
+    /// The rows of each batch in each of the `unread` files.
+    pub(crate) fn count(
+        self,
+        job: &Job<'_>,
+        files: &[SourceFile],
+        unread: &[usize],
+    ) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
+        let mut counts: BTreeMap<_, _> =
+            unread.iter().map(|file| (*file, BTreeMap::new())).collect();
+        let Some(column) = self.shape.ingest.filter(|_| !unread.is_empty()) else {
+            return Ok(counts);
+        };
+        let query = self.cluster.view(
+            "query",
+            &job.query.on_spark(self.cluster, Some(unread), true)?,
+        )?;
+        let items = self.fitted(job, [column].into_iter())?;
+        let time = self.micros(column);
+        let found = self.cluster.numbers::<5>(&format!(
+            "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\nFROM (SELECT \
+             {items}, {PART} FROM {query}) GROUP BY 1, 2, 3 LIMIT {}",
+            MAX_COUNTS + 1
+        ))?;
+        self.check_fit(
+            job,
+            &query,
+            found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0),
+        )?;
+        if found.len() > MAX_COUNTS {
+            return Err(Error::input(format!(
+                "the ingest column has over {MAX_COUNTS} values in the source's files"
+            ))
+            .with_hint("it should hold the time of a whole delivery, not of each row"));
+        }
+        for [file, time, is_null, rows, _] in found {
+            let file = usize::try_from(file).or_bug()?;
+            if is_null != 0 {
+                return Err(discovery::no_batch(
+                    job,
+                    column,
+                    files.get(file).ok_or("no such file").or_bug()?,
+                ));
+            }
+            counts
+                .entry(file)
+                .or_default()
+                .insert(Time::from_micros(time), rows.unsigned_abs());
+        }
+        job.query.check_files(unread)?;
+        Ok(counts)
+    }
+
+    /// Each of these batches' time, tally, and checksum without the columns that this run adds.
+    pub(crate) fn tally(
+        self,
+        supply: Supply<'_>,
+        times: &[Time],
+    ) -> Result<Vec<(Time, Tally, String)>> {
+        if times.is_empty() {
+            return Ok(Vec::new());
+        }
+        let feed = self.open(supply, times, false)?;
+        feed.finish(supply)?;
+        Ok(feed
+            .batches
+            .into_iter()
+            .map(|batch| (batch.time, batch.tally, batch.old_checksum))
+            .collect())
+    }
+
+    /// These batches, whose times rise, ready to be read several times.
+    pub(super) fn feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
+        self.open(supply, times, !supply.job.query.is_cheap_to_repeat())
+    }
+
+    fn open(self, supply: Supply<'_>, times: &[Time], keeps: bool) -> Result<Feed> {
+        let job = supply.job;
+        let shape = self.shape;
+        let files: BTreeSet<_> = times
+            .iter()
+            .flat_map(|time| supply.holdings.files(*time))
+            .collect();
+        let files: Vec<_> = files.into_iter().collect();
+        let query = self.cluster.view(
+            "query",
+            &job.query.on_spark(self.cluster, Some(&files), false)?,
+        )?;
+        let fitted = format!(
+            "SELECT {} FROM {query}",
+            self.fitted(job, 0..shape.data.fields().len())?
+        );
+        let rows = match shape.ingest {
+            None => format!(
+                "SELECT *, {} AS {BATCH} FROM ({fitted})",
+                text::time(job.time)
+            ),
+            Some(column) => {
+                let field = shape.data.field(column);
+                let grain = times::grain(field.data_type()).unwrap_or_default();
+                let wanted = times
+                    .iter()
+                    .map(|time| text::from_micros(&text::time(*time), grain));
+                let wanted = if times.is_empty() {
+                    "NULL".to_owned()
+                } else {
+                    list(wanted)
+                };
+                format!(
+                    "SELECT *, {} AS {BATCH} FROM ({fitted})\nWHERE {} IN ({wanted})",
+                    self.micros(column),
+                    name(field.name())
+                )
+            }
+        };
+        let mut rows = if keeps {
+            self.cluster.keep("rows", &rows)?
+        } else {
+            self.cluster.view("rows", &rows)?
+        };
+
+        let is_forgotten = supply.forgotten.map(|forgotten| {
+            let digests = list(forgotten.keys.iter().map(|key| string(&key.digest)));
+            Ok::<_, Error>(format!(
+                "{} IN ({digests})",
+                self.digest(&forgotten.salt, None)?
+            ))
+        });
+        let is_forgotten = is_forgotten.transpose()?;
+        let found = self.sum_up(job, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
+        self.check_fit(
+            job,
+            &query,
+            found.values().map(|sums| sums.misfit).max().unwrap_or(0),
+        )?;
+        if let Some(is_forgotten) = is_forgotten {
+            rows = self.cluster.view(
+                "rows",
+                &format!("SELECT * FROM {rows} WHERE NOT {is_forgotten}"),
+            )?;
+        }
+
+        let batch = |time: &Time| {
+            let Sums {
+                all,
+                kept,
+                values,
+                old_values,
+                ..
+            } = found.get(time).copied().unwrap_or_default();
+            let checksum = Checksum {
+                types: format!("{} {}", batches::SPARK, batches::types(shape)),
+                values: format!("{values:016x}"),
+            };
+            let tally = Tally {
+                rows: all,
+                checksum: job.has_checksums().then_some(checksum),
+            };
+            if !self.cluster.is_scripted() {
+                batches::check_rows(job, supply.holdings, *time, tally.rows)?;
+            }
+            Ok(Batch {
+                time: *time,
+                tally,
+                old_checksum: format!("{old_values:016x}"),
+                rows: kept,
+            })
+        };
+        let total = |count: fn(&Sums) -> u64| found.values().map(count).sum();
+        let batches = times.iter().map(batch).collect::<Result<_>>()?;
+        Ok(Feed {
+            rows,
+            batches,
+            null_keys: total(|sums| sums.null_keys),
+            future_rows: total(|sums| sums.future_rows),
+            files,
+        })
+    }
+
+    fn sum_up(self, job: &Job<'_>, rows: &str, is_forgotten: &str) -> Result<BTreeMap<Time, Sums>> {
+        let checksum = |hash: String| {
+            let sum =
+                format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
+            if job.has_checksums() {
+                sum
+            } else {
+                "0".to_owned()
+            }
+        };
+        let given = || self.shape.given.fields().iter();
+        let all = row_hash(given());
+        let old = row_hash(given().filter(|field| !job.columns.new.contains(field.name())));
+        let nulls = self
+            .key_parts()?
+            .into_iter()
+            .map(|part| format!("{part} IS NULL"))
+            .chain(["false".to_owned()]);
+        let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
+        let found = self.cluster.numbers(&format!(
+            "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {},\n  {},\n  \
+             count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), \
+             max({MISFIT})\nFROM {rows} GROUP BY 1",
+            checksum(all),
+            checksum(old),
+            joined(nulls, " OR "),
+        ))?;
+        let sums = |[time, counts @ .., misfit]: [i64; 8]| {
+            let [all, kept, values, old_values, null_keys, future_rows] =
+                counts.map(i64::unsigned_abs);
+            (
+                Time::from_micros(time),
+                Sums {
+                    all,
+                    kept,
+                    values,
+                    old_values,
+                    null_keys,
+                    future_rows,
+                    misfit,
+                },
+            )
+        };
+        Ok(found.into_iter().map(sums).collect())
+    }
+
+    /// Raises a setback if a key has several rows in a batch of a [`Self::unique_feed`].
+    pub(super) fn require_unique(self, job: &Job<'_>, feed: &Feed) -> Result<()> {
+        let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, feed.rows);
+        let repeated = format!(
+            "SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1",
+            self.key_list()
+        );
+        if !job.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
+            return Err(job.tactics.raise(Setback::DuplicateKeys));
+        }
+        Ok(())
+    }
+
+    /// The same as [`Self::feed`], with one row for each key of a batch if the job expects
+    /// duplicates.
+    pub(super) fn unique_feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
+        let job = supply.job;
+        let mut feed = self.feed(supply, times)?;
+        if !job.expects_duplicates() {
+            return Ok(feed);
+        }
+        let rank = self
+            .shape
+            .dedupe_by
+            .as_ref()
+            .map_or(Ok("0"), |by| by.on_spark())?;
+        let keys = self.key_items()?;
+        let hash = row_hash(self.shape.data.fields());
+        let columns = text::columns(&self.shape.data);
+        // The first row of the greatest rank has the least hash. If that is not also the greatest,
+        // rows tie.
+        let window = format!(
+            "PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash",
+            self.key_list()
+        );
+        let whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
+        let settled = format!(
+            "SELECT {columns}, {BATCH}, _everwas_best._everwas_hash <> _everwas_hash AS \
+             _everwas_is_tied FROM (\n  SELECT *, row_number() OVER ({window}) AS \
+             _everwas_place,\n    max(struct(_everwas_rank, _everwas_hash)) OVER ({window} \
+             {whole}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
+             AS _everwas_hash FROM {})\n) WHERE _everwas_place = 1",
+            feed.rows
+        );
+        feed.rows = self.cluster.keep("settled", &settled)?;
+        let counts = format!(
+            "SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1",
+            feed.rows
+        );
+        for [time, rows, ties] in self.cluster.numbers(&counts)? {
+            if ties > 0 {
+                let keys = self.sample_keys(
+                    &feed.rows,
+                    &format!("_everwas_is_tied AND {BATCH} = {time}L"),
+                )?;
+                let place = job.batch_name(Time::from_micros(time));
+                return Err(dedupe::conflict(
+                    job,
+                    &place,
+                    "key",
+                    usize::try_from(ties).or_bug()?,
+                    keys,
+                ));
+            }
+            feed.batches
+                .iter_mut()
+                .filter(|batch| batch.time.micros() == time)
+                .for_each(|batch| batch.rows = rows.unsigned_abs());
+        }
+        Ok(feed)
+    }
+}

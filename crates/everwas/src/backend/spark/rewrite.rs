@@ -1,0 +1,120 @@
+//! Writes a draft's files again on the cluster.
+
+use arrow::datatypes::{DataType, Schema};
+use everwas_core::error::Result;
+use everwas_spark::text::{list, name, string};
+use everwas_spark::{cast, raise, text, with_file_values};
+use everwas_table::{DataFile, Draft, JournalFile, Role, Written, journal};
+
+use super::Spark;
+use super::stored::{LANE, lane};
+use crate::schema::widen::Widening;
+
+impl Spark<'_> {
+    /// Writes the live rows of these files again. They are read as `stored`, and then widened.
+    pub(crate) fn rewrite(
+        self,
+        draft: &Draft<'_>,
+        files: &[DataFile],
+        stored: &Schema,
+        widenings: &[Widening],
+    ) -> Result<Written> {
+        if files.is_empty() {
+            return Ok(Written::default());
+        }
+        let shape = self.shape;
+        let store = draft.store();
+        let own_lane = |(number, file): (usize, &DataFile)| {
+            let lane = match (&shape.versions, file.role()) {
+                (None, _) if shape.has_unique_key => lane(Role::Rows, None),
+                // The file stands for a period, a partition or a batch, so its rows stay by
+                // themselves.
+                (None, _) => lane(Role::Rows, Some(&number.to_string())),
+                (Some(_), Some(role)) => lane(role, None),
+                (Some(_), None) => "CAST(NULL AS STRING)".to_owned(),
+            };
+            (store.place.url_to_read(file.path()), vec![lane])
+        };
+        let rows = self.live_rows(store, stored, &files.iter().collect::<Vec<_>>())?;
+        let rows = with_file_values(
+            &rows,
+            &[LANE],
+            &files.iter().enumerate().map(own_lane).collect::<Vec<_>>(),
+        );
+        let lanes = match shape.versions {
+            Some(_) => format!(
+                "coalesce({LANE}, IF({}, {}, {}))",
+                self.is_open()?,
+                lane(Role::Open, None),
+                lane(Role::Ended, None)
+            ),
+            None => LANE.to_owned(),
+        };
+        self.store_lanes(
+            draft,
+            &format!(
+                "SELECT {}, {lanes} AS {LANE} FROM ({rows})",
+                widened(stored, &shape.table, widenings)?
+            ),
+        )
+    }
+
+    /// Writes the entries that still count of a journal's file again, widened.
+    pub(crate) fn widen_entries(
+        self,
+        draft: &Draft<'_>,
+        file: &JournalFile,
+        widenings: &[Widening],
+    ) -> Result<Written> {
+        let stored = journal::schema(&draft.base.schema);
+        let wider = journal::schema(&self.shape.journal_columns(file.whole_rows));
+        let entries = self.entries(draft.store(), &stored, &[file])?;
+        let entries = format!(
+            "SELECT {} FROM ({entries})",
+            widened(&stored, &wider, widenings)?
+        );
+        self.store_entries(
+            draft,
+            &entries,
+            file.whole_rows,
+            (file.first, file.last),
+            Some(file.run),
+        )
+    }
+}
+
+/// A `SELECT` list of the columns of `wider`, from those of `stored`.
+fn widened(stored: &Schema, wider: &Schema, widenings: &[Widening]) -> Result<String> {
+    let item = |field: &arrow::datatypes::FieldRef| {
+        let column = name(field.name());
+        let Ok(old) = stored.field_with_name(field.name()) else {
+            return Ok(format!("{} AS {column}", text::null(field.data_type())?));
+        };
+        let mut value = column.clone();
+        let mut from = old.data_type();
+        for widening in widenings
+            .iter()
+            .filter(|widening| widening.column == *field.name())
+        {
+            value = if widening.through_text && *from == DataType::Float32 {
+                text::cast(&format!("CAST({value} AS STRING)"), &widening.to)?
+            } else {
+                let (converted, is_whole) = cast::without_loss(&value, from, &widening.to)?;
+                let error = widening.loses(from);
+                format!(
+                    "IF({is_whole}, {converted}, {})",
+                    raise(&string(error.message()), error.hint().unwrap_or_default())
+                )
+            };
+            from = &widening.to;
+        }
+        Ok(format!("{value} AS {column}"))
+    };
+    Ok(list(
+        wider
+            .fields()
+            .iter()
+            .map(item)
+            .collect::<Result<Vec<_>>>()?,
+    ))
+}

@@ -1,0 +1,435 @@
+//! Applies snapshots on the cluster.
+//!
+//! First a sieve finds the keys for which anything happens. It is the one shuffle of all the keys,
+//! and moves only each row's key, batch and mark. Then just those keys' rows are fetched and
+//! [folded](fold) into changes, from which the files, the journal and the masks are written.
+
+pub(crate) mod fold;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use everwas_core::error::{OrBug, Result};
+use everwas_rules::history::SnapshotRules;
+use everwas_rules::time::{DAY, Grain, Time};
+use everwas_spark::text::{list, name, string};
+use everwas_spark::{FILE, ROW, cast, text};
+use everwas_table::journal::Action;
+use everwas_table::{DataFile, Draft, Masks, Role, Written};
+
+use self::fold::{Fold, STORED};
+use super::batches::Feed;
+use super::stored::{LANE, lane};
+use super::versions::Span;
+use super::{BATCH, MARK, Spark, mark};
+use crate::attempt::context::{Job, Setback};
+use crate::backend::local::batches::Supply;
+use crate::backend::local::snapshots::Passed;
+use crate::backend::local::snapshots::key_state::{may_hold_last_end, two_open_versions};
+use crate::report::Counts;
+use crate::run::Outcome;
+
+/// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
+/// shuffle to be picked out.
+const BROADCAST_BYTES: u64 = 32 << 20;
+
+/// What can become of a version or a row, with the faults first.
+const FATES: [&str; 8] = [
+    "doubled",
+    "duplicate",
+    "timeless",
+    "stale",
+    "open",
+    "superseded",
+    "ended",
+    "dropped",
+];
+const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped')";
+
+/// What the changes come to.
+#[derive(Default)]
+struct Summary {
+    counts: BTreeMap<Time, Counts>,
+    stale_rows: u64,
+    uncovered_days: BTreeSet<Time>,
+    /// The rows for data files, and the stored rows to mask.
+    written: u64,
+    masked: u64,
+    /// The times of the journal's short entries, and of its whole ones.
+    noted: [BTreeSet<Time>; 2],
+}
+
+impl Spark<'_> {
+    pub(crate) fn snapshots(
+        self,
+        supply: Supply<'_>,
+        rules: SnapshotRules,
+        times: &[Time],
+        is_first: bool,
+        draft: &Draft<'_>,
+    ) -> Result<Passed> {
+        let job = supply.job;
+        let versions = self.shape.history()?;
+        let fold = Fold {
+            rules,
+            times,
+            is_first,
+        };
+        let feed = self.unique_feed(supply, times)?;
+        let open: Vec<_> = draft
+            .files
+            .iter()
+            .filter(|file| versions.may_hold_open(file))
+            .collect();
+        let is_relevant = may_hold_last_end(
+            job,
+            draft,
+            rules.grain.cut(times.first().copied().unwrap_or_default()),
+        )?;
+        let closed: Vec<_> = draft
+            .files
+            .iter()
+            .filter(|file| is_relevant(file))
+            .collect();
+
+        let is_load =
+            open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
+        let (changes, mut open_keys) = if is_load {
+            (Some(self.first_load(job, &fold, &feed)?), 0)
+        } else {
+            let stored = self.live_rows(draft.store(), &self.shape.table, &open)?;
+            let stored = self.cluster.view(
+                "open",
+                &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?),
+            )?;
+            (
+                self.changes(&fold, &feed, &stored, !open.is_empty(), draft, &closed)?,
+                self.count_open(&stored, &open)?,
+            )
+        };
+        let mut summary = Summary::default();
+        let mut masks = Masks::default();
+        let mut written = Written::default();
+        if let Some(changes) = changes {
+            summary = self.summarize(job, &fold, &changes)?;
+            (masks, written) = self.write(&fold, &changes, &summary, is_load, draft, &open)?;
+        }
+
+        let mut counts = Vec::new();
+        let mut open_before = Vec::new();
+        for batch in &feed.batches {
+            let own = summary.counts.get(&batch.time).copied().unwrap_or_default();
+            open_before.push(open_keys);
+            open_keys = (open_keys + own.opened).saturating_sub(own.closed + own.deleted);
+            counts.push(own.with_unchanged(batch.rows.saturating_sub(own.opened)));
+        }
+        Ok(Passed {
+            outcome: Outcome::new(feed.finish(supply)?, counts),
+            open_before,
+            uncovered_days: summary.uncovered_days,
+            null_keys: feed.null_keys,
+            stale_rows: summary.stale_rows,
+            future_rows: feed.future_rows,
+            masks,
+            written,
+        })
+    }
+
+    fn count_open(self, stored: &str, files: &[&DataFile]) -> Result<u64> {
+        if files.iter().all(|file| file.role().is_some()) {
+            return Ok(files.iter().map(|file| file.live_rows()).sum());
+        }
+        self.cluster
+            .count(&format!("SELECT count(*) FROM {stored}"))
+    }
+
+    /// The columns that a change carries besides its span, for a row that is stored or is new.
+    fn payload(self, is_stored: bool) -> Result<String> {
+        let version_key = self
+            .shape
+            .history()?
+            .version_key
+            .iter()
+            .map(|field| (name(field.name()), "STRING"));
+        let stored_only =
+            version_key.chain([(FILE.to_owned(), "STRING"), (ROW.to_owned(), "BIGINT")]);
+        let item = |(column, to)| {
+            if is_stored {
+                column
+            } else {
+                format!("CAST(NULL AS {to}) AS {column}")
+            }
+        };
+        Ok(format!(
+            "{}, {}",
+            text::columns(&self.shape.data),
+            list(stored_only.map(item))
+        ))
+    }
+
+    /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
+    fn first_load(self, job: &Job<'_>, fold: &Fold<'_>, feed: &Feed) -> Result<String> {
+        let rows = &feed.rows;
+        let time = self.row_time();
+        self.require_unique(job, feed)?;
+        let changes = format!(
+            "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS \
+             _everwas_start, {BATCH} AS _everwas_opened,
+  CAST(NULL AS BIGINT) AS _everwas_end, CAST(NULL AS BIGINT) AS _everwas_ended, false AS \
+             _everwas_is_deleted FROM {rows}",
+            self.payload(false)?,
+            fold.first_start(&time, BATCH)
+        );
+        self.cluster.view("changes", &changes)
+    }
+
+    /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their
+    /// one open version.
+    fn sieve(self, fold: &Fold<'_>, feed: &Feed, stored: &str, key_hash: &str) -> Result<String> {
+        let keys = self.key_items()?;
+        let mark = mark(&self.shape.marker)?;
+        let time = self.row_time();
+        let count = fold.times.len();
+        let times = list(fold.times.iter().map(|time| text::time(*time)));
+        let is_in_all = match count {
+            1 => "count(batch) = 1".to_owned(),
+            _ => format!(
+                "count(batch) = {count} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = \
+                 aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
+            ),
+        };
+        let is_kept = if fold.rules.invalidate_hard_deletes {
+            ""
+        } else {
+            " OR count(batch) = 0"
+        };
+        // A row with no time gets no mark, and so does not pass.
+        Ok(format!(
+            "SELECT {key_hash} AS key_hash FROM (
+  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {mark}) AS {MARK} FROM {rows}
+  UNION ALL SELECT {keys}, NULL, {mark} FROM {stored})
+GROUP BY {key_list}
+HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MARK}) = max({MARK}) \
+             AND ({is_in_all}{is_kept}))",
+            rows = feed.rows,
+            key_list = self.key_list(),
+        ))
+    }
+
+    /// A view of the versions that open or end, and of the rows that are at fault. `None` if there
+    /// are none.
+    fn changes(
+        self,
+        fold: &Fold<'_>,
+        feed: &Feed,
+        stored: &str,
+        has_open: bool,
+        draft: &Draft<'_>,
+        closed: &[&DataFile],
+    ) -> Result<Option<String>> {
+        let keys = self.key_items()?;
+        let mark = mark(&self.shape.marker)?;
+        let names = self.key_names();
+        let event = |batch: &str, time: &str, is_stored| {
+            let row = self.payload(is_stored)?;
+            Ok::<_, crate::Error>(format!(
+                "named_struct('batch', {batch}, 'time', {time}, 'mark', {mark}, 'row', \
+                 struct({row})) AS event"
+            ))
+        };
+        let mut rows = format!(
+            "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
+             SELECT {keys}, {}, NULL FROM {stored}",
+            event(BATCH, &self.row_time(), false)?,
+            feed.rows,
+            event(&text::time(STORED), &self.start()?, true)?,
+        );
+        if !closed.is_empty() {
+            let to = self.shape.history()?.to.clone();
+            let end = text::micros(&name(to.name()));
+            let ends = self.live_rows(draft.store(), &self.shape.keyed([to]), closed)?;
+            rows = format!(
+                "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM ({ends}) WHERE NOT {}",
+                self.is_open()?
+            );
+        }
+        if has_open || self.cluster.is_scripted() {
+            // Another key with the same hash only goes through the fold for nothing.
+            let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.shape.key_types()));
+            let (changed, rows_kept, bytes) = self.cluster.keep_counted(
+                "changed_keys",
+                &self.sieve(fold, feed, stored, &key_hash)?,
+                draft.store(),
+            )?;
+            if !self.needs(rows_kept) {
+                return Ok(None);
+            }
+            let hint = if bytes <= BROADCAST_BYTES {
+                "/*+ BROADCAST(changed) */ "
+            } else {
+                ""
+            };
+            rows = format!(
+                "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
+                 {key_hash} = changed.key_hash"
+            );
+        }
+        Ok(Some(
+            self.cluster
+                .keep("changes", &fold.changes(&rows, &self.key_list()))?,
+        ))
+    }
+
+    /// Counts the changes, and fails at a fault.
+    fn summarize(self, job: &Job<'_>, fold: &Fold<'_>, changes: &str) -> Result<Summary> {
+        let mut groups = self.cluster.numbers(&format!(
+            "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
+             _everwas_is_deleted,
+  IF(_everwas_fate = 'dropped', {} div {DAY}L, 0L), count(*),
+  max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored}))
+FROM {changes} GROUP BY 1, 2, 3, 4, 5",
+            list(FATES.map(string)),
+            text::cut("_everwas_end", Grain::Date),
+            stored = text::time(STORED),
+        ))?;
+        groups.sort_unstable();
+        let mut summary = Summary::default();
+        for [fate, opened, ended, is_deleted, day, count, latest] in groups {
+            let fate = *usize::try_from(fate - 1)
+                .ok()
+                .and_then(|fate| FATES.get(fate))
+                .ok_or("no such fate")
+                .or_bug()?;
+            let opened = Time::from_micros(opened);
+            let ended = Time::from_micros(ended);
+            let count = count.unsigned_abs();
+            let key = || {
+                Ok::<_, crate::Error>(
+                    self.sample_keys(changes, &format!("_everwas_fate = '{fate}'"))?
+                        .into_iter()
+                        .next()
+                        .unwrap_or_default(),
+                )
+            };
+            match fate {
+                "doubled" => return Err(two_open_versions(&key()?)),
+                "duplicate" => return Err(job.tactics.raise(Setback::DuplicateKeys)),
+                "timeless" => return Err(self.shape.no_time(&key()?)),
+                "stale" => {
+                    summary.stale_rows += count;
+                    continue;
+                }
+                _ => self
+                    .shape
+                    .history()?
+                    .check_time(Time::from_micros(latest))?,
+            }
+            if opened == STORED {
+                summary.masked += count;
+            } else {
+                summary.counts.entry(opened).or_default().opened += count;
+                summary.noted[0].extend(
+                    Some(opened).filter(|time| !fold.is_first || Some(time) != fold.times.first()),
+                );
+            }
+            if fate != "open" {
+                let counts = summary.counts.entry(ended).or_default();
+                *(if is_deleted == 0 {
+                    &mut counts.closed
+                } else {
+                    &mut counts.deleted
+                }) += count;
+                summary.noted[usize::from(fate == "dropped")].insert(ended);
+            }
+            if fate == "dropped" {
+                summary
+                    .uncovered_days
+                    .extend((is_deleted != 0).then(|| Time::from_micros(day * DAY)));
+            } else {
+                summary.written += count;
+            }
+        }
+        Ok(summary)
+    }
+
+    /// Writes the changes to the data files and the journal, and gives the masks of the stored
+    /// versions that ended.
+    fn write(
+        self,
+        fold: &Fold<'_>,
+        changes: &str,
+        summary: &Summary,
+        is_load: bool,
+        draft: &Draft<'_>,
+        open: &[&DataFile],
+    ) -> Result<(Masks, Written)> {
+        let is_stored = format!("_everwas_opened = {}", text::time(STORED));
+        let span = Span {
+            start: "_everwas_start",
+            end: "_everwas_end",
+            is_deleted: "_everwas_is_deleted",
+            is_stored: &is_stored,
+        };
+        let as_opened = Span {
+            end: "NULL",
+            ..span
+        };
+        let version = self.version(&self.shape.table, span)?;
+        let mut written = Written::default();
+        if is_load && summary.written > 0 {
+            written += self.store(
+                draft,
+                Role::Open,
+                &format!("SELECT {version} FROM {changes}"),
+            )?;
+        } else if self.needs(summary.written) {
+            let [open, superseded, ended] =
+                [Role::Open, Role::Superseded, Role::Ended].map(|role| lane(role, None));
+            let lanes = format!(
+                "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
+                 {superseded} END"
+            );
+            let rows = format!(
+                "SELECT {version}, {lanes} AS {LANE}\nFROM {changes} WHERE _everwas_fate IN \
+                 ('open', 'superseded', 'ended')"
+            );
+            written += self.store_lanes(draft, &rows)?;
+        }
+
+        // A version of the table's first snapshot has no entry for its opening.
+        let unnoted = list(
+            [STORED]
+                .iter()
+                .chain(fold.times.first().filter(|_| fold.is_first))
+                .map(|time| text::time(*time)),
+        );
+        let short = format!(
+            "SELECT {} FROM {changes} WHERE {IS_VERSION} AND _everwas_opened NOT IN \
+             ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
+             ('superseded', 'ended')",
+            self.entry(false, as_opened, "_everwas_opened", Action::Opened)?,
+            self.entry(false, span, "_everwas_ended", Action::Closed)?,
+        );
+        let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
+        let whole = format!("SELECT {dropped} FROM {changes} WHERE _everwas_fate = 'dropped'");
+        for (whole_rows, entries, times) in [
+            (false, short, &summary.noted[0]),
+            (true, whole, &summary.noted[1]),
+        ] {
+            if self.needs(times.len() as u64) {
+                let [first, last] =
+                    [times.first(), times.last()].map(|time| time.copied().unwrap_or_default());
+                written += self.store_entries(draft, &entries, whole_rows, (first, last), None)?;
+            }
+        }
+        let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
+        let masks = if self.needs(summary.masked) {
+            self.masks(&ended, open)?
+        } else {
+            Masks::default()
+        };
+        if masks.rows() != summary.masked {
+            return Err("Spark named other rows to mask than it had ended").or_bug();
+        }
+        Ok((masks, written))
+    }
+}

@@ -1,0 +1,219 @@
+//! A draft's files on the cluster: reading them, masking rows of them, and adding to them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, Int16Type, Int64Type, Schema};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::types::convert;
+use everwas_rules::time::Time;
+use everwas_spark::text::string;
+use everwas_spark::{Cluster, FILE, ROW, TableFile, with_file_values};
+use everwas_table::{DataFile, Draft, JournalFile, Masks, Role, Store, Table, Written};
+use percent_encoding::percent_decode_str;
+use rayon::prelude::*;
+
+use super::Spark;
+
+/// The column that says which files a row goes to: the start of their names, and then anything that
+/// keeps groups apart.
+pub(super) const LANE: &str = "_everwas_lane";
+/// Positions come in blocks of 2^15, so that each takes two bytes.
+const BLOCK_BITS: u32 = 15;
+
+/// The SQL for [`LANE`]. `group` is SQL for a number.
+pub(super) fn lane(role: Role, group: Option<&str>) -> String {
+    group.map_or_else(
+        || string(role.prefix()),
+        |group| format!("concat({}, {group})", string(role.prefix())),
+    )
+}
+
+impl Spark<'_> {
+    /// A query for the live rows of these files, with the columns of `schema`, [`FILE`] and
+    /// [`ROW`].
+    pub(super) fn live_rows(
+        self,
+        store: &Store,
+        schema: &Schema,
+        files: &[&DataFile],
+    ) -> Result<String> {
+        live_rows(self.cluster, store, schema, files)
+    }
+
+    /// A query for the entries of these files that still count, with `_everwas_run` after them.
+    pub(super) fn entries(
+        self,
+        store: &Store,
+        schema: &Schema,
+        files: &[&JournalFile],
+    ) -> Result<String> {
+        let url = |file: &JournalFile| store.place.url_to_read(&file.path);
+        let listed = |file: &&JournalFile| TableFile {
+            url: url(file),
+            size: file.size,
+            rows: file.rows,
+            masked: [].into(),
+        };
+        let rows =
+            self.cluster
+                .table_files("journal", schema, files.iter().map(listed).collect())?;
+        let values = |file: &&JournalFile| {
+            (
+                url(file),
+                vec![
+                    format!("{}L", file.run),
+                    everwas_spark::text::time(file.last),
+                ],
+            )
+        };
+        let rows = with_file_values(
+            &rows,
+            &["_everwas_run", "_everwas_last"],
+            &files.iter().map(values).collect::<Vec<_>>(),
+        );
+        Ok(format!(
+            "SELECT * FROM ({rows}) WHERE unix_micros(_everwas_time) <= _everwas_last"
+        ))
+    }
+
+    /// The positions that `rows`, a query with [`FILE`] and [`ROW`], gives in these files. No value
+    /// comes with them.
+    pub(super) fn masks(self, rows: &str, files: &[&DataFile]) -> Result<Masks> {
+        let found = self.cluster.collect(&format!(
+            "SELECT {FILE}, min({ROW}), max({ROW}),\n  IF(count(*) > max({ROW}) - min({ROW}), \
+             NULL, collect_list(CAST({ROW} % {} AS SMALLINT)))\nFROM ({rows}) GROUP BY {FILE}, \
+             shiftright({ROW}, {BLOCK_BITS})",
+            1 << BLOCK_BITS
+        ))?;
+        let (masks, [urls, firsts, lasts, offsets]) = (Masks::default(), found.columns()) else {
+            return Ok(Masks::default());
+        };
+        let last_part = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
+        let by_name: HashMap<_, _> = files
+            .iter()
+            .map(|file| (last_part(file.path()), *file))
+            .collect();
+        if by_name.len() < files.len() {
+            return Err(everwas_spark::unsupported(
+                "a table with two files of one name",
+            ));
+        }
+        let urls = convert(urls, &DataType::Utf8).or_bug()?;
+        let offsets = offsets.as_list_opt::<i32>().ok_or("no list").or_bug()?;
+        for (row, url) in urls.as_string::<i32>().iter().enumerate() {
+            let name = last_part(&percent_decode_str(url.unwrap_or_default()).decode_utf8_lossy());
+            let file = by_name
+                .get(&name)
+                .ok_or_else(|| format!("Spark named the unknown file `{name}`"))
+                .or_bug()?;
+            let [first, last] = [firsts, lasts]
+                .map(|column| column.as_primitive::<Int64Type>().value(row).unsigned_abs());
+            if offsets.is_null(row) {
+                masks.add(file, first..=last);
+            } else {
+                let block = first >> BLOCK_BITS << BLOCK_BITS;
+                let offsets = offsets.value(row);
+                masks.add(
+                    file,
+                    offsets
+                        .as_primitive::<Int16Type>()
+                        .values()
+                        .iter()
+                        .map(|it| block + u64::from(it.unsigned_abs())),
+                );
+            }
+        }
+        Ok(masks)
+    }
+
+    /// Writes `rows`, a query with the table's columns, to files of one role. There is no shuffle.
+    pub(super) fn store(self, draft: &Draft<'_>, role: Role, rows: &str) -> Result<Written> {
+        let output = self.cluster.write("data", rows, None)?;
+        draft.adopt(
+            &output
+                .files
+                .iter()
+                .map(|file| (role, file))
+                .collect::<Vec<_>>(),
+            &self.shape.searched,
+        )
+    }
+
+    /// The same for a query that has [`LANE`] too. Each lane's rows are brought together, so that
+    /// it gets few files.
+    pub(super) fn store_lanes(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
+        let output = self.cluster.write(
+            "data",
+            &format!("SELECT /*+ REBALANCE({LANE}) */ * FROM ({rows})"),
+            Some(LANE),
+        )?;
+        let files = output.files.iter().map(|file| {
+            let lane = file
+                .location
+                .as_ref()
+                .rsplit_once(&format!("/{LANE}="))
+                .map_or("", |(_, lane)| lane);
+            Ok((
+                Role::of(lane)
+                    .ok_or("Spark wrote a file in no lane")
+                    .or_bug()?,
+                file,
+            ))
+        });
+        draft.adopt(&files.collect::<Result<Vec<_>>>()?, &self.shape.searched)
+    }
+
+    /// Writes entries to the journal. `span` is their first and last time.
+    pub(super) fn store_entries(
+        self,
+        draft: &Draft<'_>,
+        entries: &str,
+        whole_rows: bool,
+        span: (Time, Time),
+        run: Option<u64>,
+    ) -> Result<Written> {
+        let output = self.cluster.write(
+            "journal",
+            &format!("SELECT /*+ REBALANCE */ * FROM ({entries})"),
+            None,
+        )?;
+        draft.adopt_journal(&output.files, whole_rows, span, run)
+    }
+}
+
+fn live_rows(
+    cluster: &Cluster,
+    store: &Store,
+    schema: &Schema,
+    files: &[&DataFile],
+) -> Result<String> {
+    let listed = files.par_iter().map(|file| {
+        let url = store.place.url_to_read(file.path());
+        let masked = file.mask(store)?.clone();
+        Ok(TableFile {
+            url,
+            size: file.size(),
+            rows: file.rows,
+            masked,
+        })
+    });
+    cluster.table_files("stored", schema, listed.collect::<Result<_>>()?)
+}
+
+/// Has Spark decode every live row of a table.
+pub(crate) fn read_all(cluster: &Arc<Cluster>, table: &Table) -> Result<()> {
+    let rows = live_rows(
+        cluster,
+        &table.store,
+        &table.schema,
+        &table.files.iter().collect::<Vec<_>>(),
+    )?;
+    cluster
+        .collect(&format!(
+            "SELECT max({}) FROM ({rows})",
+            super::row_hash(table.schema.fields())
+        ))
+        .map(drop)
+}

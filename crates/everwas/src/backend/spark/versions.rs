@@ -1,0 +1,156 @@
+//! The columns that a history adds to its rows, as Spark SQL.
+
+use arrow::datatypes::{DataType, Schema};
+use everwas_core::error::Result;
+use everwas_core::types::sql_name;
+use everwas_rules::history::Ending;
+use everwas_spark::text::{list, name, string};
+use everwas_spark::{text, unsupported};
+use everwas_table::journal::Action;
+
+use super::Spark;
+use crate::schema::versions::reason;
+
+/// What a version's added columns are made from, each as SQL. Times are microseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'a> {
+    pub start: &'a str,
+    /// NULL while it is open.
+    pub end: &'a str,
+    pub is_deleted: &'a str,
+    /// Whether it has a version key already, which it keeps.
+    pub is_stored: &'a str,
+}
+
+impl<'a> Span<'a> {
+    /// A stored version, open.
+    pub(super) fn reopened(start: &'a str) -> Self {
+        Self {
+            start,
+            end: "NULL",
+            is_deleted: "false",
+            is_stored: "true",
+        }
+    }
+}
+
+impl Spark<'_> {
+    /// A stored version's start.
+    pub(super) fn start(self) -> Result<String> {
+        Ok(text::micros(&name(self.shape.history()?.from.name())))
+    }
+
+    /// The condition that a stored version is open. It compares in the column's own type, so that
+    /// statistics apply.
+    pub(super) fn is_open(self) -> Result<String> {
+        let versions = self.shape.history()?;
+        let to = name(versions.to.name());
+        let grain = versions.grain;
+        Ok(match versions.open_end {
+            Some(end) => format!(
+                "({to} IS NULL OR {to} = {})",
+                text::from_micros(&text::time(end), grain)
+            ),
+            None => format!("({to} IS NULL)"),
+        })
+    }
+
+    /// A `SELECT` list of the columns of `schema`, for versions with this span.
+    pub(super) fn version(self, schema: &Schema, span: Span<'_>) -> Result<String> {
+        let versions = self.shape.history()?;
+        let Span {
+            start,
+            end,
+            is_deleted,
+            is_stored,
+        } = span;
+        let is = |field: &Option<arrow::datatypes::FieldRef>, column: &str| {
+            field.as_ref().is_some_and(|it| it.name() == column)
+        };
+        let item = |column: &str| {
+            let value = if column == versions.from.name() {
+                text::from_micros(start, versions.grain)
+            } else if column == versions.to.name() {
+                let open_end = versions
+                    .open_end
+                    .map_or_else(|| "CAST(NULL AS BIGINT)".into(), text::time);
+                text::from_micros(&format!("coalesce({end}, {open_end})"), versions.grain)
+            } else if is(&versions.flag, column) {
+                format!("{end} IS NULL")
+            } else if is(&versions.reason, column) {
+                let [deleted, changed] =
+                    [Ending::Deleted, Ending::Changed].map(|ending| string(reason(ending)));
+                format!(
+                    "CASE WHEN {end} IS NULL THEN NULL WHEN {is_deleted} THEN {deleted} ELSE \
+                     {changed} END"
+                )
+            } else if is(&versions.version_key, column) && is_stored != "true" {
+                format!(
+                    "IF({is_stored}, {}, {})",
+                    name(column),
+                    self.digest("", Some(start))?
+                )
+            } else {
+                return Ok(name(column));
+            };
+            Ok(format!("{value} AS {}", name(column)))
+        };
+        Ok(list(
+            schema
+                .fields()
+                .iter()
+                .map(|field| item(field.name()))
+                .collect::<Result<Vec<_>>>()?,
+        ))
+    }
+
+    /// The same, followed by the journal's own columns.
+    pub(super) fn entry(
+        self,
+        whole_rows: bool,
+        span: Span<'_>,
+        time: &str,
+        action: Action,
+    ) -> Result<String> {
+        let version = self.version(&self.shape.journal_columns(whole_rows), span)?;
+        Ok(format!(
+            "{version}, timestamp_micros({time}) AS _everwas_time, {}Y AS _everwas_action",
+            action as i8
+        ))
+    }
+
+    /// The SHA-256 of `prefix`, the key and perhaps a start, as `docs/format.md` defines it.
+    pub(super) fn digest(self, prefix: &str, start: Option<&str>) -> Result<String> {
+        let parts = self.key_parts()?;
+        let parts = parts
+            .iter()
+            .map(String::as_str)
+            .zip(self.shape.key_types())
+            .chain(start.map(|it| (it, &DataType::Int64)));
+        let piece = |(value, data_type): (&str, &DataType)| {
+            let plain = format!("CAST({value} AS STRING)");
+            let text = match data_type {
+                DataType::Date32 | DataType::Timestamp(..) => {
+                    format!("CAST({} AS STRING)", text::micros(value))
+                }
+                DataType::Decimal128(_, 1..) => format!("regexp_replace({plain}, '[.]?0+$', '')"),
+                DataType::BinaryView => format!("lower(hex({value}))"),
+                _ if data_type.is_floating() || data_type.is_nested() => {
+                    return Err(unsupported(format_args!(
+                        "the digest of a key of type {}",
+                        sql_name(data_type)
+                    )));
+                }
+                _ => plain,
+            };
+            Ok(format!(
+                "coalesce(concat(octet_length({text}), ':', {text}, ';'), '-;')"
+            ))
+        };
+        Ok(format!(
+            "sha2(concat({}, {}), 256)",
+            string(prefix),
+            list(parts.map(piece).collect::<Result<Vec<_>>>()?)
+        ))
+    }
+}

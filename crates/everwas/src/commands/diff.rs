@@ -1,0 +1,172 @@
+//! What differs between two times of a history.
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringViewArray, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Schema};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_rules::names;
+use everwas_rules::names::quoted;
+use everwas_rules::time::Time;
+use everwas_sql::validity::{holds_at, in_grain, is_open, time_sql};
+
+use super::history::History;
+use super::plan::Change;
+use crate::Project;
+use crate::output::{Format, Mark, RowWriter};
+use crate::reading::versions::Versions;
+
+const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
+
+/// One row of the result.
+struct Line {
+    change: Change,
+    /// A row that has the key.
+    row: usize,
+    /// The column, and its values before and after.
+    cells: [Option<String>; 3],
+}
+
+impl Project {
+    /// Writes what differs between the history at `from` and at `to`, in the order of the keys.
+    ///
+    /// The columns are `change`, those of the key, `column`, `before` and `after`. A key that was
+    /// `added` or `removed` takes one row, and one that `changed` takes one for each column that
+    /// differs.
+    ///
+    /// ```
+    /// # use everwas::{Format, Project, RunOptions};
+    /// # let folder = tempfile::tempdir()?;
+    /// let project = Project::init(folder.path())?;
+    /// project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
+    /// std::fs::write(folder.path().join("sources/exports/menu.csv"), "id,name,price\n1,Dumplings,19.50\n")?;
+    /// project.run(&RunOptions::default().execution_time("2024-03-02".parse()?))?;
+    ///
+    /// let mut csv = Vec::new();
+    /// project.diff("shop.menu", "2024-03-01".parse()?, "2024-03-02".parse()?, Format::Csv, &mut csv)?;
+    /// let expected = "change,id,column,before,after\nchanged,1,price,18.50,19.50\nremoved,2,,,\nremoved,3,,,\n";
+    /// assert_eq!(String::from_utf8(csv)?, expected);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn diff(
+        &self,
+        model: &str,
+        from: Time,
+        to: Time,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<()> {
+        self.with_history(model, |history| {
+            let keyed = &history.keyed;
+            let query = history
+                .keyed
+                .plan(&history.engine.session, &sql(&history, from, to))?;
+            let text = |name: &str| Field::new(name, DataType::Utf8View, true);
+            let mut fields = OWN_COLUMNS.map(text).to_vec();
+            for (index, part) in keyed.key.iter().enumerate() {
+                let is_taken = OWN_COLUMNS.iter().any(|own| names::same(own, &part.label));
+                let name = format!("{}{}", if is_taken { "key_" } else { "" }, part.label);
+                fields.insert(
+                    1 + index,
+                    Field::new(name, query.schema().field(index).data_type().clone(), true),
+                );
+            }
+            let schema = Arc::new(Schema::new(fields));
+
+            let mut writer = RowWriter::new(format, &schema, out)?;
+            Versions::read(keyed, &query, |versions, keys| {
+                let lines: Vec<_> = keys
+                    .iter()
+                    .flat_map(|key| lines(versions, &keyed.data, key))
+                    .collect();
+                let rows: UInt32Array = lines.iter().map(|line| rows::number(line.row)).collect();
+                let changes =
+                    StringViewArray::from_iter_values(lines.iter().map(|line| line.change.name()));
+                let mut columns: Vec<ArrayRef> = vec![Arc::new(changes)];
+                for part in &versions.cells.batch.columns()[..keyed.key.len()] {
+                    columns.push(take(part, &rows, None).or_bug()?);
+                }
+                for cell in 0..3 {
+                    columns.push(Arc::new(
+                        lines
+                            .iter()
+                            .map(|line| line.cells[cell].as_ref())
+                            .collect::<StringViewArray>(),
+                    ));
+                }
+                writer.write_marked(
+                    &rows::batch(&schema, columns, lines.len())?,
+                    |row, column| match (lines[row].change, schema.fields().len() - column) {
+                        (Change::Changed, 1) => Some(Mark::Added),
+                        (Change::Changed, 2) => Some(Mark::Removed),
+                        (change, _) => (column == 0).then(|| change.mark()),
+                    },
+                )
+            })?;
+            writer.finish()
+        })
+    }
+}
+
+/// The versions that held at just one of the times, flagged if that is `to`. No other can make a
+/// difference.
+fn sql(
+    History {
+        keyed, validity, ..
+    }: &History<'_>,
+    from: Time,
+    to: Time,
+) -> String {
+    let early = time_sql(from.min(to));
+    let late = time_sql(from.max(to));
+    let start = quoted(&validity.valid_from_name);
+    let end = quoted(&validity.valid_to_name);
+    let open = is_open(validity);
+    let until = in_grain(validity, &late);
+    let ended = format!(
+        "{} AND {end} <= {until} AND NOT {open}",
+        holds_at(validity, &early)
+    );
+    let started = format!(
+        "{} AND {start} > {}",
+        holds_at(validity, &late),
+        in_grain(validity, &early)
+    );
+    let select = keyed.select(&holds_at(validity, &time_sql(to)));
+    format!(
+        "SELECT {select} FROM {} WHERE ({ended}) OR ({started}) ORDER BY {}",
+        keyed.table,
+        keyed.order_list()
+    )
+}
+
+fn lines(versions: &Versions<'_>, columns: &[String], key: &Range<usize>) -> Vec<Line> {
+    let side = |is_after: bool| key.clone().find(|row| versions.flag(*row) == is_after);
+    let whole = |change| {
+        vec![Line {
+            change,
+            row: key.start,
+            cells: [None, None, None],
+        }]
+    };
+    match (side(false), side(true)) {
+        (Some(before), Some(after)) => {
+            let line = |column: usize| Line {
+                change: Change::Changed,
+                row: after,
+                cells: [
+                    Some(columns[column].clone()),
+                    versions.text(before, column),
+                    versions.text(after, column),
+                ],
+            };
+            versions.differences(before, after).map(line).collect()
+        }
+        (None, _) => whole(Change::Added),
+        (_, None) => whole(Change::Removed),
+    }
+}

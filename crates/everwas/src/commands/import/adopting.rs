@@ -1,0 +1,364 @@
+//! Brings each key's rows together, mends them, and writes the versions.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows::{BATCH_ROWS, hash, times};
+use everwas_core::{rows, types};
+use everwas_rules::events::Version;
+use everwas_rules::history::Ending;
+use everwas_rules::import;
+use everwas_rules::import::Row;
+use everwas_rules::time::{DAY, Grain, Time};
+use everwas_table::{Role, Sink};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::Import;
+use super::findings::Findings;
+use super::reading::{FROM, IS_CORRECTED, IS_MARKER, Reading, TO};
+use crate::attempt::context::{Budget, Setback, Tactics};
+use crate::backend::local::dedupe::Ranks;
+use crate::backend::local::spill::Spool;
+use crate::commands::forget::Sieve;
+use crate::keys::encoded::Shard;
+use crate::keys::growing::Index;
+use crate::schema::bound::Shape;
+use crate::schema::widen;
+
+/// What a row takes besides its values and its key.
+const BYTES_PER_ROW: usize = 2 * size_of::<Record>() + 48;
+
+/// A row of the old table, and where its values are.
+#[derive(Clone, Copy)]
+struct Record {
+    /// A number that stands for the key.
+    key: u32,
+    batch: u32,
+    row: u32,
+    old: Row<()>,
+}
+
+pub(super) struct Adopter<'a> {
+    pub import: &'a Import<'a>,
+    pub shape: &'a Shape,
+    pub sink: &'a Sink<'a>,
+    pub budget: Budget,
+    pub tactics: &'a Tactics,
+}
+
+impl Adopter<'_> {
+    pub(super) fn run(
+        &self,
+        reading: &Reading<'_>,
+        forgotten: Option<&Sieve<'_>>,
+    ) -> Result<Findings> {
+        let shape = self.shape;
+        let stop = &self.import.engine.options.stop;
+        let per_row = shape.row_length() + (BYTES_PER_ROW + shape.key_length()) as u64;
+        let shards = self
+            .budget
+            .shards(reading.estimated_rows().saturating_mul(per_row))
+            .max(self.tactics.shards);
+        let spool = Spool::new(self.budget.spool);
+        let corrected = AtomicU64::new(0);
+        reading.read(&shape.data, self.tactics, |batch| {
+            stop.check()?;
+            let is_corrected = flags(&batch, IS_CORRECTED)?;
+            let believed = rows::filter(&batch, |row| !is_corrected(row))?;
+            corrected.fetch_add(
+                (batch.num_rows() - believed.num_rows()) as u64,
+                Ordering::Relaxed,
+            );
+            let kept =
+                forgotten.map_or_else(|| Ok(believed.clone()), |sieve| sieve.pass(&believed))?;
+            let keys = shape.keys(&kept)?;
+            let parts = rows::split(&kept, |row| Some(Shard::of(keys.hashes[row], shards)))?;
+            parts
+                .iter()
+                .try_for_each(|(shard, part)| spool.push(*shard, part))
+        })?;
+
+        let findings = Mutex::new(Findings::new(
+            self.import.options.repair,
+            corrected.into_inner(),
+        ));
+        for shard in Shard::all(shards) {
+            let batches = self.gather(&spool, shard)?;
+            let records = self.records(&batches, shard)?;
+            let ranks = Ranks::new(shape, &batches)?;
+            let mut portions = Vec::new();
+            let mut rest = records.as_slice();
+            while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
+                portions.extend(
+                    rest.split_off(..rest.partition_point(|record| record.key <= last.key)),
+                );
+            }
+            portions.into_par_iter().try_for_each(|records| {
+                stop.check()?;
+                let (versions, mut found) = self.mend(&batches, &ranks, records)?;
+                // Once the import is sure to be refused, it goes on only to count what else is
+                // wrong.
+                if !found.is_refused() && !findings.lock().is_refused() {
+                    self.write(&batches, &versions, &mut found)?;
+                }
+                findings.lock().add(found);
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(findings.into_inner())
+    }
+
+    fn gather(&self, spool: &Spool<u32>, shard: Shard) -> Result<Vec<RecordBatch>> {
+        let batches = Mutex::new(Vec::new());
+        let bytes = AtomicUsize::new(0);
+        spool.drain(shard.number, |batch| {
+            let size =
+                rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.shape.key_length());
+            if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
+                return Err(self.tactics.raise(Setback::Memory(shard.count)));
+            }
+            batches.lock().push(batch);
+            Ok(())
+        })?;
+        Ok(batches.into_inner())
+    }
+
+    /// The rows of a shard, by key.
+    fn records(&self, batches: &[RecordBatch], shard: Shard) -> Result<Vec<Record>> {
+        let keys = Index::<u32>::new(Shard::WHOLE, 0);
+        let numbered = AtomicU32::new(0);
+        let open_ends = [
+            self.import.options.valid_to_current,
+            self.import.history.validity.valid_to_current,
+        ];
+        let all = Mutex::new(Vec::with_capacity(
+            batches.iter().map(RecordBatch::num_rows).sum(),
+        ));
+        batches
+            .par_iter()
+            .zip(rows::numbers(batches.len()))
+            .try_for_each(|(batch, number)| {
+                let from = rows::column(batch, FROM)?;
+                let to = rows::column(batch, TO)?;
+                let is_marker = flags(batch, IS_MARKER)?;
+                let mut values = vec![0; batch.num_rows()];
+                hash::add_columns(&rows::select(batch, &self.shape.data)?, &mut values)?;
+                let mut records = Vec::with_capacity(batch.num_rows());
+                keys.upsert(&self.shape.keys(batch)?, |row, key| {
+                    if *key == 0 {
+                        *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
+                    }
+                    let from = times::value(from, row);
+                    let to = times::value(to, row);
+                    let to = to.filter(|to| !open_ends.contains(&Some(*to)));
+                    let old = Row {
+                        from,
+                        to,
+                        is_marker: is_marker(row),
+                        values: values[row],
+                        rank: (),
+                    };
+                    records.push(Record {
+                        key: *key,
+                        batch: number,
+                        row: rows::number(row),
+                        old,
+                    });
+                });
+                all.lock().append(&mut records);
+                Ok::<_, Error>(())
+            })?;
+        if keys.bytes() > self.budget.work {
+            return Err(self.tactics.raise(Setback::Memory(shard.count)));
+        }
+        let mut all = all.into_inner();
+        all.par_sort_unstable_by_key(|record| record.key);
+        Ok(all)
+    }
+
+    /// The versions of some whole keys.
+    fn mend(
+        &self,
+        batches: &[RecordBatch],
+        ranks: &Ranks,
+        records: &[Record],
+    ) -> Result<(Vec<(Record, Version)>, Findings)> {
+        let grain = self.shape.history()?.grain;
+        let soon = self.soon();
+        let mut versions = Vec::with_capacity(records.len());
+        let mut found = Findings::new(self.import.options.repair, 0);
+        for records in records.chunk_by(|a, b| a.key == b.key) {
+            let ranked = |&Record {
+                              batch,
+                              row,
+                              old:
+                                  Row {
+                                      from,
+                                      to,
+                                      is_marker,
+                                      values,
+                                      ..
+                                  },
+                              ..
+                          }: &Record| Row {
+                from,
+                to,
+                is_marker,
+                values,
+                rank: ranks.of(batch, row),
+            };
+            let mended = import::mend(&records.iter().map(ranked).collect::<Vec<_>>(), grain);
+            let late_delete = mended
+                .versions
+                .last()
+                .and_then(|last| last.end)
+                .filter(|(end, _)| *end > soon);
+            if !mended.changes.is_empty() || mended.tie.is_some() || late_delete.is_some() {
+                let row = batches[records[0].batch as usize].slice(records[0].row as usize, 1);
+                let key = self.shape.key_text(&row, 0)?;
+                mended
+                    .changes
+                    .iter()
+                    .for_each(|change| found.note_change(&key, &records[change.row].old, change));
+                found.ties.extend(
+                    mended
+                        .tie
+                        .map(|row| (key.clone(), records[row].old.from.unwrap_or(Time::EPOCH))),
+                );
+                found
+                    .late_deletes
+                    .extend(late_delete.map(|(end, _)| (key, end)));
+            }
+            for version in mended.versions {
+                let record = records[version.event];
+                // The row's times are not cut to the day, and the version's end may be a marker's
+                // start.
+                [
+                    record.old.from,
+                    record.old.to,
+                    version.end.map(|(end, _)| end),
+                ]
+                .into_iter()
+                .flatten()
+                .for_each(|time| found.note_time(time, soon));
+                found.future_rows += u64::from(version.from > soon);
+                versions.push((record, version));
+            }
+        }
+        Ok((versions, found))
+    }
+
+    /// Later times are mistakes. Up to here, they may be from a clock in another zone.
+    fn soon(&self) -> Time {
+        self.import.engine.now.plus_micros(DAY)
+    }
+
+    fn write(
+        &self,
+        batches: &[RecordBatch],
+        versions: &[(Record, Version)],
+        found: &mut Findings,
+    ) -> Result<()> {
+        let shape = self.shape;
+        let batches = batches.iter().collect::<Vec<_>>();
+        for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
+            let chosen: Vec<_> = versions
+                .iter()
+                .filter(|(_, v)| v.end.map(|(_, ending)| ending) == ending)
+                .collect();
+            for chosen in chosen.chunks(BATCH_ROWS) {
+                let places: Vec<_> = chosen
+                    .iter()
+                    .map(|(at, _)| (at.batch as usize, at.row as usize))
+                    .collect();
+                let data = rows::select(
+                    &interleave_record_batch(&batches, &places).or_bug()?,
+                    &shape.data,
+                )?;
+                let starts: Vec<_> = chosen
+                    .iter()
+                    .map(|(_, version)| version.from.micros())
+                    .collect();
+                let data = self.as_events(rows::compact(&data)?, chosen, found)?;
+                for column in [shape.row_time, shape.ingest].into_iter().flatten() {
+                    for time in &times::micros(data.column(column))? {
+                        found.note_time(Time::from_micros(*time), self.soon());
+                    }
+                }
+                found.null_keys += shape.keys(&data)?.null_count() as u64;
+                let opened = shape.opened(&data, starts)?;
+                let ends = chosen
+                    .iter()
+                    .filter_map(|(_, version)| version.end.map(|(at, _)| at.micros()));
+                match ending {
+                    None => shape.store(self.sink, Role::Open, 0, &opened)?,
+                    Some(ending) => {
+                        drop(shape.close(self.sink, &opened, ends.collect(), ending)?)
+                    }
+                }
+            }
+            let count = chosen.len() as u64;
+            found.counts.opened += count;
+            found.counts.closed += if ending == Some(Ending::Changed) {
+                count
+            } else {
+                0
+            };
+            found.counts.deleted += if ending == Some(Ending::Deleted) {
+                count
+            } else {
+                0
+            };
+        }
+        Ok(())
+    }
+
+    /// A version of a change feed is its own event, so its row's time must be its start.
+    fn as_events(
+        &self,
+        data: RecordBatch,
+        versions: &[&(Record, Version)],
+        found: &mut Findings,
+    ) -> Result<RecordBatch> {
+        let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else {
+            return Ok(data);
+        };
+        let grain = self.shape.history()?.grain;
+        let mut columns = data.columns().to_vec();
+        let field = data.schema_ref().field(column);
+        let is_finer = times::grain(field.data_type()) != Some(grain);
+        let mut row_times = Vec::with_capacity(versions.len());
+        for (row, (record, version)) in versions.iter().enumerate() {
+            let stored = times::value(&columns[column], row);
+            // By date, the time of day says which of that day's events the version already
+            // reflects.
+            let known = [stored, record.old.from.filter(|_| is_finer)];
+            let time = known
+                .into_iter()
+                .flatten()
+                .find(|time| grain.cut(*time) == version.from)
+                .unwrap_or(version.from);
+            found.redated_rows += u64::from(stored.is_some_and(|stored| stored != time));
+            row_times.push(time.micros());
+        }
+        let row_times = times::array(row_times, Grain::Timestamp);
+        columns[column] = widen::without_loss(&row_times, field.data_type()).ok_or_else(|| {
+            Error::input(format!(
+                "`{}` is {}, so it cannot hold the imported starts",
+                field.name(),
+                types::sql_name(field.data_type())
+            ))
+            .with_hint("cast it to TIMESTAMP in the query, or set `time_data_type DATE`")
+        })?;
+        rows::batch(data.schema_ref(), columns, data.num_rows())
+    }
+}
+
+/// Whether a boolean column is true, by row.
+fn flags<'a>(batch: &'a RecordBatch, name: &str) -> Result<impl Fn(usize) -> bool + use<'a>> {
+    let flags = rows::column(batch, name)?.as_boolean();
+    Ok(move |row| flags.is_valid(row) && flags.value(row))
+}

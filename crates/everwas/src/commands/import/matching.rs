@@ -1,0 +1,324 @@
+//! Pairs the old table's columns with the query's.
+
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use everwas_core::error::{Error, Result};
+use everwas_core::types;
+use everwas_rules::import::{dlt_variant_of, same_to_dlt};
+use everwas_rules::intervals::Interval;
+use everwas_rules::model::Feed;
+use everwas_rules::names;
+use everwas_rules::time::DAY;
+use everwas_sql::Query;
+use parking_lot::Mutex;
+
+use super::Import;
+use super::bookkeeping::{Bookkeeping, OldColumn};
+use super::old::OldTable;
+use super::options::Tool;
+use crate::attempt::context::listed;
+use crate::schema::bound::Shape;
+use crate::schema::columns::{Columns, position};
+use crate::schema::widen::Widening;
+
+pub(super) struct Matching {
+    /// The query's columns, and then those that only the old table has.
+    pub schema: Schema,
+    /// For each of these, the old columns that hold its values. A row has a value in at most one.
+    pub origins: Vec<Vec<FieldRef>>,
+    /// How the old `FLOAT` columns become the query's `DOUBLE` ones.
+    pub floats: Vec<Widening>,
+    /// The columns that only the old table has.
+    pub gone: Vec<String>,
+    /// The old columns that the history works out again.
+    replaced: Vec<String>,
+    label: String,
+}
+
+impl Matching {
+    pub(super) fn new(
+        import: &Import<'_>,
+        old: &OldTable,
+        bookkeeping: &Bookkeeping,
+    ) -> Result<Self> {
+        let now = import.engine.now;
+        // Any range of time gives the query's columns.
+        let any = import.reads_intervals.then_some(Interval {
+            start: now.plus_micros(-DAY),
+            end: now,
+        });
+        let mut query = import
+            .engine
+            .session_for(any)
+            .plan_model(import.model, None)?;
+        let mut unmatched = bookkeeping.others.clone();
+        let mut origins = pair(import.options.tool, &query.schema(), &mut unmatched);
+
+        // As in a run, a column that the history holds as text stays text on a day when all its
+        // cells are numbers.
+        let is_text = |index: &usize| {
+            origins[*index]
+                .iter()
+                .any(|field| field.data_type().is_string())
+        };
+        let times: Vec<_> = import
+            .model
+            .definition
+            .time_columns()
+            .map(|(_, column)| &column.text)
+            .collect();
+        let is_time = |index: &usize| {
+            times
+                .iter()
+                .any(|name| names::same(name, query.schema().field(*index).name()))
+        };
+        let texts: Vec<_> = (0..origins.len())
+            .filter(|index| is_text(index) && !is_time(index))
+            .collect();
+        query.keep_as_text(&texts)?;
+
+        let mut fields = Vec::new();
+        for (given, origins) in query.schema().fields().iter().zip(&mut origins) {
+            let is_row_time = import
+                .history
+                .updated_at
+                .as_ref()
+                .is_some_and(|at| names::same(&at.text, given.name()));
+            if is_row_time && origins.is_empty() {
+                origins.extend(bookkeeping.updated_at.clone());
+            }
+            let typed = origins
+                .first()
+                .filter(|_| given.data_type().is_null() && !is_row_time)
+                .unwrap_or(given);
+            fields.push(Field::new(given.name(), typed.data_type().clone(), true));
+        }
+        let floats = floats(&query, &origins)?;
+        let mut this = Self {
+            schema: Schema::empty(),
+            origins,
+            floats,
+            gone: Vec::new(),
+            replaced: Vec::new(),
+            label: old.label.clone(),
+        };
+        for column in unmatched.into_iter().filter(|column| !column.is_tools) {
+            if import
+                .history
+                .validity
+                .names()
+                .skip(2)
+                .any(|name| names::same(name, &column.name))
+            {
+                this.replaced.push(column.name);
+                continue;
+            }
+            this.check_keepable(import, &column)?;
+            fields.push(Field::new(
+                &column.name,
+                column.field.data_type().clone(),
+                true,
+            ));
+            this.origins.push(vec![column.field]);
+            this.gone.push(column.name);
+        }
+        this.schema = Schema::new(fields);
+        Ok(this)
+    }
+
+    /// Fails on a column that the query lacks, unless the table can simply keep it.
+    fn check_keepable(&self, import: &Import<'_>, column: &OldColumn) -> Result<()> {
+        let name = &column.name;
+        let label = &self.label;
+        let (problem, hint) = if import
+            .history
+            .validity
+            .names()
+            .any(|added| names::same(added, name))
+        {
+            ("the history adds one of that name", "`--rename` it")
+        } else if types::stored_type(column.field.data_type()).is_none() {
+            (
+                "a Delta table cannot hold its type",
+                "cast it in a view and import that",
+            )
+        } else if import.options.tool == Tool::Databricks && name.starts_with("__") {
+            (
+                "it may be the hidden table behind a target, with rows that are no versions",
+                "export the target itself",
+            )
+        } else if import.options.tool == Tool::Dbt && is_like_a_marker(column) {
+            (
+                "it looks like a renamed `dbt_is_deleted`",
+                "`--rename` it to that, or to another name if it is data",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(format!(
+            "`{label}` has a column `{name}` that the query lacks, and {problem}"
+        ))
+        .with_hint(format!("{hint}, or leave it out with `--drop`")))
+    }
+
+    /// The query's columns that the old table lacks and a snapshot could fill.
+    pub(super) fn lacking(&self, shape: &Shape) -> Vec<String> {
+        let is_lacking =
+            |index: &usize| self.origins[*index].is_empty() && Some(*index) != shape.ingest;
+        (0..self.origins.len())
+            .filter(is_lacking)
+            .map(|index| self.schema.field(index).name().clone())
+            .collect()
+    }
+
+    /// Fails if the old table lacks what versions are told apart by, and returns warnings about
+    /// other differences.
+    pub(super) fn check(
+        &self,
+        import: &Import<'_>,
+        shape: &Shape,
+        columns: &Columns,
+    ) -> Result<Vec<String>> {
+        let label = &self.label;
+        let mut lacking = self.lacking(shape);
+        let row_time = shape.row_time.map(|index| shape.data.field(index).name());
+        // An event's time is its version's start.
+        lacking.retain(|name| !(import.is_events() && Some(name) == row_time));
+        let by_time = matches!(import.history.feed, Feed::Snapshots(rules) if rules.by_time);
+        let keys = shape
+            .key_columns
+            .iter()
+            .map(|field| (field.name(), "unique_key"));
+        let mut needed = keys.chain(
+            row_time
+                .filter(|_| by_time)
+                .map(|name| (name, "updated_at_name")),
+        );
+        if let Some((name, option)) = needed.find(|(name, _)| lacking.contains(name)) {
+            let old =
+                names::nearest(name, self.gone.iter().map(String::as_str)).unwrap_or("COLUMN");
+            return Err(Error::input(format!(
+                "`{label}` has no column `{name}`, which `{option}` needs"
+            ))
+            .with_hint(format!(
+                "name it with `--rename {old}={name}`, or compute it in a view and import that"
+            )));
+        }
+
+        let inputs = shape.marker.inputs();
+        let compared: Vec<_> = lacking
+            .iter()
+            .filter(|name| inputs.iter().any(|input| input.name() == *name))
+            .collect();
+        let mut warnings = Vec::new();
+        let mut warn = |names: Vec<&String>, warning: &dyn Fn(String) -> String| {
+            warnings.extend(
+                (!names.is_empty())
+                    .then(|| warning(listed(names.iter().map(|name| format!("`{name}`"))))),
+            );
+        };
+        warn(self.gone.iter().collect(), &|names| {
+            format!(
+                "the query lacks {names}, which the table keeps, NULL in new rows; if that is a \
+                 mistake, `everwas undo` this and pass `--rename` or `--drop`"
+            )
+        });
+        warn(lacking.iter().collect(), &|names| {
+            format!("`{label}` lacks {names}, so the imported versions have NULL there")
+        });
+        if !import.model.definition.backfill && !import.is_events() {
+            warn(compared, &|names| {
+                format!(
+                    "the first run gives a new version to each key with a value in {names}; with \
+                     `on_new_column 'backfill'` it fills the open versions instead"
+                )
+            });
+        }
+        warn(self.replaced.iter().collect(), &|names| {
+            format!("the old values of {names} give way to the history's own")
+        });
+        warnings.extend(columns.widenings.iter().filter_map(|widening| {
+            let given = self
+                .schema
+                .field(position(&self.schema, &widening.column)?)
+                .data_type();
+            let name = &widening.column;
+            let stored = types::sql_name(&widening.to);
+            let given = types::sql_name(given);
+            Some(format!(
+                "`{name}` is stored as {stored}, as its old values do not fit the query's {given}"
+            ))
+        }));
+        Ok(warnings)
+    }
+}
+
+/// A `FLOAT` stands for two `DOUBLE`s, and the query's values show which of them it will give.
+fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
+    let mut widenings = Vec::new();
+    for (index, (given, origins)) in query.schema().fields().iter().zip(origins).enumerate() {
+        if *given.data_type() != DataType::Float64
+            || origins
+                .iter()
+                .all(|old| *old.data_type() != DataType::Float32)
+        {
+            continue;
+        }
+        let fullest = Mutex::new(new_empty_array(&DataType::Float64));
+        query.read(None, Some(&[index]), &|_, batch| {
+            let mut fullest = fullest.lock();
+            let count = |values: &ArrayRef| values.len() - values.null_count();
+            if count(batch.column(0)) > count(&fullest) {
+                *fullest = batch.column(0).clone();
+            }
+            Ok(())
+        })?;
+        widenings.extend(Widening::for_values(
+            &Field::new(given.name(), DataType::Float32, true),
+            &fullest.into_inner(),
+        ));
+    }
+    Ok(widenings)
+}
+
+/// Taken for data, such a column would turn each delete into a version.
+fn is_like_a_marker(OldColumn { name, field, .. }: &OldColumn) -> bool {
+    let is_flag = field.data_type().is_string() || *field.data_type() == DataType::Boolean;
+    is_flag && name == field.name() && name.to_lowercase().ends_with("deleted")
+}
+
+/// Takes out of `old` the columns that hold the values of each of the query's.
+fn pair(tool: Tool, query: &Schema, old: &mut Vec<OldColumn>) -> Vec<Vec<FieldRef>> {
+    let mut take_only = |test: &dyn Fn(&OldColumn) -> bool| {
+        let found: Vec<_> = (0..old.len()).filter(|index| test(&old[*index])).collect();
+        (found.len() == 1).then(|| old.remove(found[0]))
+    };
+    let names = || query.fields().iter().map(|field| field.name());
+    let mut paired: Vec<_> = names()
+        .map(|name| take_only(&|old| names::same(&old.name, name)))
+        .collect();
+    for (found, name) in paired
+        .iter_mut()
+        .zip(names())
+        .filter(|(found, _)| tool == Tool::Dlt && found.is_none())
+    {
+        *found = take_only(&|old| !old.is_tools && same_to_dlt(&old.name, name));
+    }
+    let with_variants = |found: Option<OldColumn>| {
+        let Some(found) = found else {
+            return Vec::new();
+        };
+        let is_variant = |other: &mut OldColumn| {
+            tool == Tool::Dlt
+                && dlt_variant_of(&other.name)
+                    .is_some_and(|base| names::same(base, found.field.name()))
+        };
+        let variants: Vec<_> = old.extract_if(.., is_variant).collect();
+        [found]
+            .into_iter()
+            .chain(variants)
+            .map(|column| column.field)
+            .collect()
+    };
+    paired.into_iter().map(with_variants).collect()
+}

@@ -1,0 +1,269 @@
+//! Adopts a history that another tool kept.
+//!
+//! [`old`] opens the old table, [`bookkeeping`] sets the tool's own columns apart, and [`matching`]
+//! pairs the rest with the query's. [`reading`] gives the rows in the table's types. They are split
+//! by key into shards that fit in memory, where [`adopting`] mends and writes them. What is wrong
+//! with them is gathered in [`findings`].
+
+mod adopting;
+mod bookkeeping;
+mod findings;
+mod matching;
+mod old;
+pub(crate) mod options;
+mod reading;
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::model::{Feed, History};
+use everwas_rules::time::Time;
+use everwas_table::{BatchRecord, Contents, Draft, Masks, Restore, Sink, Table};
+
+use self::adopting::Adopter;
+use self::bookkeeping::Bookkeeping;
+use self::findings::Findings;
+use self::matching::Matching;
+use self::old::OldTable;
+use self::options::{ImportOptions, ImportReport};
+use self::reading::Reading;
+use super::forget::Sieve;
+use crate::attempt::context::{Budget, Tactics, counted};
+use crate::engine::{Engine, Entry};
+use crate::project::ProjectModel;
+use crate::report::{ModelReport, Operation, Status};
+use crate::schema::bound::Shape;
+use crate::schema::columns::Columns;
+use crate::schema::frozen;
+
+struct Import<'a> {
+    engine: &'a Engine<'a>,
+    model: &'a ProjectModel,
+    history: &'a History,
+    options: &'a ImportOptions,
+    reads_intervals: bool,
+}
+
+impl Engine<'_> {
+    pub(crate) fn import(
+        &self,
+        model: &ProjectModel,
+        options: &ImportOptions,
+    ) -> Result<ImportReport> {
+        let name = &model.definition.name;
+        let kind = &model.definition.kind;
+        let history = kind.history().ok_or_else(|| {
+            Error::project(format!(
+                "`{name}` is of the kind {}, which keeps no history",
+                model.definition.kind_name
+            ))
+            .with_hint("import into a model of an SCD_TYPE_2 kind")
+        })?;
+        let import = Import {
+            engine: self,
+            model,
+            history,
+            options,
+            reads_intervals: self.project.reads_intervals(model)?,
+        };
+        import.require_unused(&self.table(model)?)?;
+        let old = OldTable::open(self, &options.source)?;
+        let bookkeeping = Bookkeeping::find(&import, &old)?;
+        let matching = Matching::new(&import, &old, &bookkeeping)?;
+        self.on_newest(model, |table| {
+            import.require_unused(table)?;
+            // Whatever columns an empty table has, the history takes the query's.
+            let fit = |tactics: &Tactics| {
+                Columns::fit(
+                    model,
+                    &Table::empty(table.store.clone()),
+                    &matching.schema,
+                    &tactics.widenings,
+                )
+            };
+            let reading = Reading::plan(
+                &import,
+                &old,
+                &bookkeeping,
+                &matching,
+                &fit(&Tactics::default())?.data,
+            )?;
+            Tactics::retry(|tactics| {
+                import.attempt(table, &matching, &reading, &fit(tactics)?, tactics)
+            })
+        })
+    }
+}
+
+impl Import<'_> {
+    /// The range of time that was due at its last run.
+    fn read_by_the_old_tool(&self) -> Result<Vec<(Time, Time)>> {
+        let Some(last_run) = self.options.last_run.filter(|_| self.reads_intervals) else {
+            return Ok(Vec::new());
+        };
+        let parents_start = self.engine.project.parents_start(self.model, last_run)?;
+        let span = self
+            .model
+            .definition
+            .schedule
+            .span(last_run, parents_start, &[]);
+        Ok((span.start < span.end)
+            .then_some((span.start, span.end))
+            .into_iter()
+            .collect())
+    }
+
+    fn require_unused(&self, table: &Table) -> Result<()> {
+        if table.files.is_empty() && table.state.contents.journal.is_empty() {
+            return Ok(());
+        }
+        Err(Error::refused(format!(
+            "`{}` already holds a history",
+            self.model.definition.name
+        ))
+        .with_hint(
+            "take its runs back with `everwas undo`, or import into a model with another name",
+        ))
+    }
+
+    fn attempt(
+        &self,
+        table: &Table,
+        matching: &Matching,
+        reading: &Reading<'_>,
+        columns: &Columns,
+        tactics: &Tactics,
+    ) -> Result<ImportReport> {
+        let engine = self.engine;
+        let budget = Budget::new(self.engine.memory);
+        let shape = Shape::new(&engine.session, self.model, &columns.table, &matching.gone)?;
+        let mut report = ModelReport::new(self.model, Status::Changed);
+        report.warnings = matching.check(self, &shape, columns)?;
+
+        let mut draft = Draft::new(table);
+        draft.schema = columns.table.clone();
+        let sink = Sink::new(&draft, &shape.searched, budget.sink);
+        let sieve = table
+            .state
+            .forgotten
+            .as_ref()
+            .map(|forgotten| Sieve::new(&shape, forgotten));
+        let findings = Adopter {
+            import: self,
+            shape: &shape,
+            sink: &sink,
+            budget,
+            tactics,
+        }
+        .run(reading, sieve.as_ref())?;
+        findings.refuse(self, &reading.old.label)?;
+        let written = sink.finish()?;
+
+        let until = findings
+            .last_change
+            .max(self.options.last_run)
+            .unwrap_or(Time::EPOCH);
+        let batch = BatchRecord {
+            counts: findings.counts,
+            ..BatchRecord::default()
+        };
+        draft.state.contents = Contents {
+            layout: Some(frozen::of(&self.model.definition)),
+            gone_columns: matching.gone.clone(),
+            untyped_columns: columns.untyped.clone(),
+            // As a batch, it keeps earlier runs out, and keeps the next from being the table's
+            // first.
+            batches: [(until, batch)].into(),
+            imported_until: Some(until),
+            intervals: self.read_by_the_old_tool()?,
+            unimported_columns: matching.lacking(&shape),
+            ..Contents::default()
+        };
+        draft.state.undo = Some(Restore {
+            run: draft.run_number(),
+            version: table.version(),
+        });
+        draft.apply(Masks::default(), written)?;
+
+        report.counts = findings.counts;
+        report.warnings.extend(
+            reading
+                .warnings()
+                .into_iter()
+                .chain(self.warnings(&findings))
+                .chain(self.doubt_of_end(until)),
+        );
+        let entry = Entry {
+            sources: vec![reading.old.label.clone()],
+            ..Operation::Import.into()
+        };
+        engine.commit(self.model, draft, entry, &mut report)?;
+        Ok(ImportReport {
+            model: report,
+            until,
+            repairs: findings.into_repairs(),
+        })
+    }
+
+    fn is_events(&self) -> bool {
+        matches!(self.history.feed, Feed::Events { .. })
+    }
+
+    /// What the user should know of the time from which runs carry on.
+    fn doubt_of_end(&self, until: Time) -> Option<String> {
+        if until > self.engine.now && !self.is_events() {
+            return Some(format!(
+                "the history reaches to {until}, and nothing can be applied before then; if its \
+                 times are local ones, `everwas undo` this and convert them with `--to-time`"
+            ));
+        }
+        // Starts that are the rows' own times, or 1970, say nothing of when the old tool saw them.
+        let is_unknown = self.options.last_run.is_none()
+            && (self.history.updated_at.is_some() || until == Time::EPOCH);
+        let reads_the_past = self.model.definition.ingest_column.is_some()
+            || (self.reads_intervals && !self.is_events());
+        (is_unknown && reads_the_past).then(|| {
+            format!(
+                "the next run applies all that the source has after {until}; if the old tool has \
+                 seen some of that, `everwas undo` this and pass `--last-run`"
+            )
+        })
+    }
+
+    fn warnings(&self, findings: &Findings) -> Vec<String> {
+        let ignores_deletes =
+            matches!(self.history.feed, Feed::Snapshots(rules) if !rules.invalidate_hard_deletes);
+        let deleted = if ignores_deletes {
+            findings.counts.deleted
+        } else {
+            0
+        };
+        let all = [
+            (
+                findings.future_rows,
+                "dated in the future, over a day from now; a run can replace such a version \
+                 before it starts",
+            ),
+            (
+                findings.null_keys,
+                "with NULL in the `unique_key`; NULL counts as a key value like any other",
+            ),
+            (
+                findings.corrected_rows,
+                "left out, as `__SYSTEM_END_AT` says that a correction replaced them",
+            ),
+            (
+                findings.redated_rows,
+                "had another time in the `updated_at_name` column than their start, and now have \
+                 their start there, as events must",
+            ),
+            (
+                deleted,
+                "ended by a delete, but the model closes no missing keys without \
+                 `invalidate_hard_deletes true`",
+            ),
+        ];
+        all.into_iter()
+            .filter(|(rows, _)| *rows > 0)
+            .map(|(rows, what)| format!("{} {what}", counted(rows, "row")))
+            .collect()
+    }
+}

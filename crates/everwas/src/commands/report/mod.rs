@@ -1,0 +1,143 @@
+//! One HTML page about a project's tables. Its data is JSON in the page, which a script sets as
+//! text.
+
+mod timelines;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::model::Kind;
+use everwas_rules::time::Time;
+use everwas_sql::Catalog;
+use everwas_table::{DataFile, Table};
+use serde_json::{Value, json};
+
+use crate::engine::Engine;
+use crate::project::ProjectModel;
+use crate::report::TimeRange;
+use crate::{Project, RunOptions, engine};
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+impl Project {
+    /// Writes one HTML page about a model, or about all of them. The page needs no network, and it
+    /// holds rows.
+    ///
+    /// Without `model`, a model that cannot be read is noted on the page and in the warnings that
+    /// are returned.
+    ///
+    /// ```
+    /// # use everwas::{Project, RunOptions};
+    /// # let folder = tempfile::tempdir()?;
+    /// let project = Project::init(folder.path())?;
+    /// project.run(&RunOptions::default())?;
+    /// let warnings = project.report(None, std::fs::File::create(folder.path().join("report.html"))?)?;
+    /// assert!(warnings.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn report(&self, model: Option<&str>, mut out: impl Write) -> Result<Vec<String>> {
+        self.require_embedded("report")?;
+        self.require_models()?;
+        let only = model
+            .map(|name| self.find_model(name))
+            .transpose()?
+            .map(|model| &model.definition.name);
+        let mut warnings = Vec::new();
+        let data = engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
+            let mut models = Vec::new();
+            for model in self.in_order(&[])? {
+                let name = &model.definition.name;
+                let mut entry = json!({
+                    "name": name.to_string(),
+                    "kind": model.sound().map_or("", |model| model.definition.kind_name),
+                    "reads": model.definition.reads.iter().map(ToString::to_string).collect::<Vec<_>>(),
+                    "shown": only.is_none_or(|only| only == name),
+                });
+                match only
+                    .is_none_or(|only| only == name)
+                    .then(|| table(engine, model))
+                {
+                    Some(Ok(table)) => entry["table"] = table,
+                    Some(Err(error)) if only.is_some() => return Err(error),
+                    Some(Err(error)) => {
+                        warnings.push(format!("{name}: {error}"));
+                        entry["problem"] = error.to_string().into();
+                    }
+                    None => {}
+                }
+                models.push(entry);
+            }
+            let project = self
+                .root()
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy();
+            Ok(
+                json!({"project": project, "made": engine.now, "version": env!("CARGO_PKG_VERSION"), "models": models}),
+            )
+        })?;
+        // With no `<` in it, nothing in the data can end its element. It goes in last, so it is
+        // never searched.
+        let data = data.to_string().replace('<', r"\u003c");
+        let page = PAGE
+            .replace("/* style */", STYLE)
+            .replace("/* script */", SCRIPT)
+            .replace("/* data */", &data);
+        out.write_all(page.as_bytes())
+            .map_err(|error| Error::storage("write the report", error))?;
+        Ok(warnings)
+    }
+}
+
+/// What the page says of a model's table. It is `null` if there is none.
+fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
+    if !engine.has_table(model.sound()?)? {
+        return Ok(Value::Null);
+    }
+    let table = engine.described_table(model)?;
+    let history = model
+        .definition
+        .kind
+        .history()
+        .map(|_| timelines::of(engine, model, &table))
+        .transpose()?;
+    Ok(json!({
+        "rows": table.files.iter().map(DataFile::live_rows).sum::<u64>(),
+        "runs": table.state.log,
+        "batches": model.definition.ingest_column.as_ref().map(|_| batches(model, &table)),
+        "windows": matches!(model.definition.kind, Kind::Window { .. }),
+        "history": history,
+    }))
+}
+
+fn batches(model: &ProjectModel, table: &Table) -> Vec<Value> {
+    let records = &table.state.contents.batches;
+    let owners = match &model.definition.kind {
+        Kind::Window { rules, .. } => rules.owners(
+            &records
+                .iter()
+                .map(|(time, record)| (*time, record.start))
+                .collect(),
+        ),
+        _ => BTreeMap::new(),
+    };
+    let entry = |(time, record): (&Time, &everwas_table::BatchRecord)| {
+        let owned = owners.get(time).map(|range| TimeRange {
+            from: Some(*range.start()).filter(|from| *from != Time::MIN),
+            to: Some(range.end().plus_micros(1)).filter(|to| *to != Time::MAX),
+        });
+        json!({
+            "time": time,
+            "rows": record.applied.rows,
+            "counts": record.counts,
+            "files": record.files,
+            "start": record.start,
+            "owned": owned,
+            "owns": owned.map(|range| range.to_string()),
+        })
+    };
+    records.iter().map(entry).collect()
+}

@@ -1,0 +1,183 @@
+//! The versions of a history's keys: all of them, or those of a sample that fits in a page.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::{
+    SortColumn, SortOptions, concat_batches, lexsort_to_indices, take_record_batch,
+};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_core::rows::hash;
+use everwas_sql::Query;
+use everwas_sql::validity::{is_open, validity_of};
+use everwas_table::Table;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::engine::Engine;
+use crate::project::ProjectModel;
+use crate::reading::keyed::Keyed;
+use crate::reading::versions::Versions;
+
+/// What a page holds of one history: a few megabytes.
+const CELLS: usize = 250_000;
+const VERSIONS: usize = 20_000;
+/// Of one key, the newest.
+const KEY_VERSIONS: usize = 500;
+const CELL_CHARS: usize = 200;
+
+pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
+    let keyed = Keyed::new(model, &table.schema);
+    let select = keyed.select(&is_open(validity_of(model)?));
+    let query = keyed.plan(
+        &engine.session,
+        &format!("SELECT {select} FROM {}", keyed.table),
+    )?;
+    let sample = Sample::draw(
+        &query,
+        keyed.key.len(),
+        (CELLS / keyed.data.len().max(1)).min(VERSIONS),
+    )?;
+    let batch = sample.read(&query, &keyed)?;
+    let versions = Versions::new(&keyed, &batch)?;
+
+    // A row's own time differs in every version, like its batch's.
+    let is_time = |name: &str| {
+        model
+            .definition
+            .time_columns()
+            .any(|(_, time)| everwas_rules::names::same(&time.text, name))
+    };
+    let mut changes = vec![0_u64; keyed.data.len()];
+    let mut keys = Vec::new();
+    for key in versions.keys() {
+        let mut shown = Vec::new();
+        for row in key.clone() {
+            let changed = (row > key.start)
+                .then(|| versions.differences(row - 1, row))
+                .into_iter()
+                .flatten();
+            let changed: Vec<_> = changed
+                .filter(|column| !is_time(&keyed.data[*column]))
+                .collect();
+            for column in &changed {
+                changes[*column] += 1;
+            }
+            if key.end - row <= KEY_VERSIONS {
+                let values: Vec<_> = (0..keyed.data.len())
+                    .map(|column| versions.text(row, column).map(cut))
+                    .collect();
+                shown.push(json!([
+                    versions.start(row),
+                    versions.end(row),
+                    values,
+                    changed
+                ]));
+            }
+        }
+        let parts: Vec<_> = (0..keyed.key.len())
+            .map(|part| versions.cells.texts.get(key.start, part).map(cut))
+            .collect();
+        keys.push(json!({"key": parts, "count": key.len(), "versions": shown}));
+    }
+    Ok(json!({
+        "key": keyed.key.iter().map(|part| &part.label).collect::<Vec<_>>(),
+        "columns": keyed.data,
+        "changes": changes,
+        "open": sample.open,
+        "sampled": sample.last != u64::MAX,
+        "keys": keys,
+    }))
+}
+
+fn cut(text: String) -> String {
+    text.char_indices()
+        .nth(CELL_CHARS)
+        .map(|(end, _)| format!("{}…", &text[..end]))
+        .unwrap_or(text)
+}
+
+/// The keys with the least hashes, which are as good as random ones and the same in every report.
+struct Sample {
+    /// The greatest hash in it.
+    last: u64,
+    /// The open versions of the whole table.
+    open: u64,
+}
+
+impl Sample {
+    /// As many keys as have about `room` versions, and at least one. Only the key and the flag are
+    /// read.
+    fn draw(query: &Query, parts: usize, room: usize) -> Result<Self> {
+        let last = AtomicU64::new(u64::MAX);
+        let open = AtomicU64::new(0);
+        let drawn = Mutex::new((BTreeMap::<u64, usize>::new(), 0));
+        let columns: Vec<_> = (0..parts)
+            .chain([query.schema().fields().len() - 1])
+            .collect();
+        query.read(None, Some(&columns), &|_, batch| {
+            open.fetch_add(
+                batch.column(parts).as_boolean().true_count() as u64,
+                Ordering::Relaxed,
+            );
+            let hashes = key_hashes(&batch, parts)?;
+            let (counts, total) = &mut *drawn.lock();
+            for hash in hashes
+                .into_iter()
+                .filter(|hash| *hash <= last.load(Ordering::Relaxed))
+            {
+                *counts.entry(hash).or_default() += 1;
+                *total += 1;
+                while *total > room
+                    && counts.len() > 1
+                    && let Some((hash, count)) = counts.pop_last()
+                {
+                    *total -= count;
+                    last.store(hash - 1, Ordering::Relaxed);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self {
+            last: last.into_inner(),
+            open: open.into_inner(),
+        })
+    }
+
+    /// Its versions, by key and start.
+    fn read(&self, query: &Query, keyed: &Keyed<'_>) -> Result<RecordBatch> {
+        let batches = Mutex::new(Vec::new());
+        query.read(None, None, &|_, batch| {
+            let hashes = key_hashes(&batch, keyed.key.len())?;
+            let kept = rows::compact(&rows::filter(&batch, |row| hashes[row] <= self.last)?)?;
+            batches.lock().extend((kept.num_rows() > 0).then_some(kept));
+            Ok(())
+        })?;
+        let batch = concat_batches(&query.schema(), &batches.into_inner()).or_bug()?;
+        let options = Some(SortOptions::default().nulls_last());
+        let order: Vec<_> = keyed
+            .order()
+            .map(|at| SortColumn {
+                values: batch.column(at).clone(),
+                options,
+            })
+            .collect();
+        take_record_batch(&batch, &lexsort_to_indices(&order, None).or_bug()?).or_bug()
+    }
+}
+
+fn key_hashes(batch: &RecordBatch, parts: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; batch.num_rows()];
+    for (field, part) in batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .take(parts)
+    {
+        hash::add_column(part, hash::salt(field.name()), &mut hashes)?;
+    }
+    Ok(hashes)
+}

@@ -1,0 +1,161 @@
+//! Which columns of an export could be its key.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows::hash;
+use everwas_core::stop::Stop;
+use everwas_rules::names::{TableName, quoted};
+use everwas_source::{FILE_TIME, Source};
+use everwas_sql::Session;
+
+const EXPORT: &str = "_everwas_export";
+/// Most candidates fail within this many rows, so only a few need a pass over all of them.
+const FIRST_ROWS: usize = 50_000;
+const SUGGESTED: usize = 6;
+/// Pairs are tried among this many leading columns.
+const PAIRED: usize = 24;
+
+/// The error for a missing key, which names the columns or else the pairs that are unique in every
+/// export.
+pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop) -> Result<Error> {
+    let names: Vec<_> = source
+        .columns
+        .iter()
+        .map(|column| column.name.clone())
+        .collect();
+    let mut session = session.clone();
+    session
+        .given
+        .insert(TableName::new([EXPORT]), Arc::new(source));
+    let columns: Vec<_> = names.iter().map(|name| quoted(name)).collect();
+    let time = if is_dated { FILE_TIME } else { "0" };
+    let sql = format!(
+        "SELECT {}, {time} AS _everwas_time FROM {EXPORT}",
+        columns.join(", ")
+    );
+
+    let query = session.plan_sql(&format!("{sql} LIMIT {FIRST_ROWS}"))?;
+    let mut batches = Vec::new();
+    query.read_in_order(&mut |batch| {
+        batches.push(batch);
+        Ok(())
+    })?;
+    let first = Hashes::new(&concat_batches(&query.schema(), &batches).or_bug()?)?;
+    let paired = names.len().min(PAIRED);
+    let singles: Vec<_> = (0..names.len()).map(|column| vec![column]).collect();
+    let pairs = (0..paired)
+        .flat_map(|b| (0..b).map(move |a| vec![a, b]))
+        .collect();
+
+    let mut found = Vec::new();
+    for candidates in [singles, pairs] {
+        let likely = candidates
+            .into_iter()
+            .map(Candidate::new)
+            .filter_map(|mut key| key.add(&first).then_some(key));
+        found = likely.take(SUGGESTED).collect();
+        if first.rows.len() == FIRST_ROWS && !found.is_empty() {
+            session.plan_sql(&sql)?.read_in_order(&mut |batch| {
+                let hashes = Hashes::new(&batch)?;
+                found.retain_mut(|key| key.add(&hashes));
+                stop.check()
+            })?;
+        }
+        if !found.is_empty() {
+            break;
+        }
+    }
+    let listed = |key: &Candidate| {
+        key.columns
+            .iter()
+            .map(|column| names[*column].as_str())
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let found: Vec<_> = found.iter().map(listed).collect();
+    let error = Error::project("`--key` must name the columns that identify a row");
+    Ok(error.with_hint(match found.first() {
+        _ if first.rows.is_empty() => format!(
+            "the export has no rows yet; its columns are `{}`",
+            names.join("`, `")
+        ),
+        Some(best) => {
+            let is_bare = best
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_,-".contains(c));
+            let best = if is_bare {
+                best.clone()
+            } else {
+                format!("'{}'", best.replace('\'', r"'\''"))
+            };
+            format!(
+                "unique in the data: `{}`; choose one that never changes, as in `--key {best}`",
+                found.join("`, `")
+            )
+        }
+        None => format!(
+            "found no column or pair that is unique; name several of `{}`",
+            names.join("`, `")
+        ),
+    }))
+}
+
+/// The hashes of a batch whose last column is its export's time.
+struct Hashes {
+    columns: Vec<Vec<u64>>,
+    rows: Vec<u64>,
+}
+
+impl Hashes {
+    fn new(batch: &RecordBatch) -> Result<Self> {
+        let mut this = Self {
+            columns: Vec::new(),
+            rows: vec![0; batch.num_rows()],
+        };
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let mut hashes = vec![0; batch.num_rows()];
+            hash::add_column(column, hash::salt(field.name()), &mut hashes)?;
+            this.rows
+                .iter_mut()
+                .zip(&hashes)
+                .for_each(|(row, cell)| *row = row.wrapping_add(*cell));
+            this.columns.push(hashes);
+        }
+        Ok(this)
+    }
+}
+
+struct Candidate {
+    columns: Vec<usize>,
+    /// The row that each key has.
+    seen: HashMap<u64, u64>,
+}
+
+impl Candidate {
+    fn new(columns: Vec<usize>) -> Self {
+        Self {
+            columns,
+            seen: HashMap::new(),
+        }
+    }
+
+    /// Whether it is still unique with these rows. As in a run, equal rows count once.
+    fn add(&mut self, hashes: &Hashes) -> bool {
+        let time = hashes.columns.len() - 1;
+        hashes.rows.iter().enumerate().all(|(row, whole)| {
+            let parts = self
+                .columns
+                .iter()
+                .chain([&time])
+                .map(|column| hashes.columns[*column][row]);
+            self.seen
+                .entry(parts.fold(0, u64::wrapping_add))
+                .or_insert(*whole)
+                == whole
+        })
+    }
+}

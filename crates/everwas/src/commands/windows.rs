@@ -1,0 +1,67 @@
+//! The window planner: which range to load from each batch, when every batch delivers the last few
+//! days again.
+//!
+//! ```
+//! use everwas::windows::{Batch, PlanOptions, plan};
+//!
+//! let batch = |at: &str, min: &str, max: &str| Ok::<_, everwas::ParseTimeError>(Batch::new(at.parse()?, min.parse()?, max.parse()?));
+//! let batches = [batch("2024-01-02", "2023-12-31", "2024-01-02")?, batch("2024-01-03", "2024-01-01", "2024-01-03")?];
+//! let windows = plan(&batches, PlanOptions::new(2))?;
+//!
+//! // The newer batch supplies all that it has, and the older one only the day before that.
+//! assert_eq!([windows[0].min.day_text(), windows[0].max.day_text()], ["2024-01-01", "2024-01-03"]);
+//! assert_eq!([windows[1].min.day_text(), windows[1].max.day_text()], ["2023-12-31", "2023-12-31"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::path::Path;
+
+use everwas_core::error::{Error, Result};
+use everwas_core::rows::times;
+use everwas_rules::names::quoted;
+pub use everwas_rules::windows::{Batch, PlanError, PlanOptions, Watermark, Window, plan};
+
+use crate::{Project, RunOptions, engine};
+
+/// Reads one batch from each row of a file, such as CSV or JSON. `columns` names the ingest time,
+/// `min` and `max`.
+pub fn read_batches(file: impl AsRef<Path>, columns: [&str; 3]) -> Result<Vec<Batch>> {
+    let file = file.as_ref();
+    let selected: Vec<_> = columns
+        .iter()
+        .zip(1..)
+        .map(|(column, number)| format!("{}::TIMESTAMP AS t{number}", quoted(column)))
+        .collect();
+    engine::with(
+        &Project::around(file, "windows.input")?,
+        &RunOptions::default(),
+        &|_| {},
+        |engine| {
+            let mut batches = Vec::new();
+            engine
+                .session
+                .plan_sql(&format!(
+                    "SELECT {} FROM windows.input",
+                    selected.join(", ")
+                ))?
+                .read_in_order(&mut |rows| {
+                    for row in 0..rows.num_rows() {
+                        let time = |column: usize| {
+                            times::value(rows.column(column), row).ok_or_else(|| {
+                                Error::input(format!(
+                                    "`{}` is empty in record {} of `{}`",
+                                    columns[column],
+                                    batches.len() + 1,
+                                    file.display()
+                                ))
+                                .with_hint("fill it in, or leave that batch out")
+                            })
+                        };
+                        batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
+                    }
+                    Ok(())
+                })?;
+            Ok(batches)
+        },
+    )
+}

@@ -1,0 +1,125 @@
+//! Tells an edit to the query from news in the source.
+//!
+//! An edit changes what the query gives for batches that were applied long ago. They must not look
+//! new or grown for that.
+
+use std::collections::BTreeSet;
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::batches::Tally;
+use everwas_rules::time::Time;
+use everwas_source::SourceFile;
+use everwas_table::{Contents, SourceRecord};
+
+use super::{Holdings, is_known};
+use crate::attempt::context::{Job, listed};
+
+/// Fails if rows that were applied now have other batch times, as they would be applied a second
+/// time.
+pub(crate) fn check_times(
+    job: &Job<'_>,
+    before: &SourceRecord,
+    now: &SourceRecord,
+    files: &[SourceFile],
+) -> Result<()> {
+    // A file that has changed may well hold other batches, so it counts only if the ingest column's
+    // SQL changed too.
+    let is_comparable = |file: &&SourceFile| {
+        is_known(before, file)
+            || (before.ingest != now.ingest && before.files.contains_key(&file.name))
+    };
+    let times_in = |record: &SourceRecord| -> BTreeSet<Time> {
+        files
+            .iter()
+            .filter(is_comparable)
+            .flat_map(|file| record.files[&file.name].rows.keys().copied())
+            .collect()
+    };
+    let old = times_in(before);
+    let new = times_in(now);
+    match (old.difference(&new).next(), new.difference(&old).next()) {
+        (Some(left), Some(came)) if !job.engine.options.allow_missing => {
+            let restate = format!(
+                "everwas restate {} --from '{}' --allow-missing",
+                job.model.name,
+                left.min(came)
+            );
+            Err(Error::project(format!(
+                "the edited query moves rows that were applied to other batch times, such as from \
+                 {left} to {came}"
+            ))
+            .with_hint(format!(
+                "put the ingest column back, or load them afresh with `{restate}`"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Sets each batch's record to what the new query gives for the files that the old one read.
+pub(crate) fn recount(
+    job: &Job<'_>,
+    before: &SourceRecord,
+    holdings: &Holdings,
+    files: &[SourceFile],
+    contents: &mut Contents,
+) {
+    // Where a file has changed as well, fewer rows may be a loss, so they are not put down to the
+    // edit.
+    let is_the_edits_doing = |file: &SourceFile| is_known(before, file) || file.is_whole_query();
+    let mut unsure = Vec::new();
+    for (time, record) in contents
+        .batches
+        .iter_mut()
+        .filter(|(time, _)| holdings.rows(**time) > 0)
+    {
+        let read_before = holdings.counts(*time).filter_map(|(file, now)| {
+            let then = *before.files.get(&files[file].name)?.rows.get(time)?;
+            let file = &files[file];
+            Some((
+                file,
+                then,
+                if is_the_edits_doing(file) {
+                    now
+                } else {
+                    now.max(then)
+                },
+            ))
+        });
+        let read_before: Vec<_> = read_before.collect();
+        let rows = if read_before.is_empty() {
+            holdings.rows(*time).max(record.applied.rows)
+        } else {
+            read_before
+                .iter()
+                .fold(record.applied.rows, |rows, (_, then, now)| {
+                    (rows + now).saturating_sub(*then)
+                })
+        };
+        if rows > record.applied.rows
+            && !read_before.iter().any(|(file, ..)| is_known(before, file))
+        {
+            unsure.push(*time);
+        }
+        let applied = std::mem::replace(
+            &mut record.applied,
+            Tally {
+                rows,
+                checksum: None,
+            },
+        );
+        record.before_edit = record
+            .before_edit
+            .take()
+            .or(applied.checksum.map(|checksum| checksum.values));
+        record.noticed = None;
+    }
+    if let Some(first) = unsure.first() {
+        job.warn(format!(
+            "the edited query gives more rows for the batches of {}, which were applied before \
+             and stay as they are; `everwas restate {} --from '{first}'` would load them again",
+            listed(&unsure),
+            job.model.name
+        ));
+    }
+}

@@ -1,0 +1,308 @@
+//! Rows on their way out: a table for people, and CSV, JSON, Parquet or Arrow for programs.
+
+mod binary;
+
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::SchemaRef;
+use arrow::json::writer::{JsonArray, Writer, WriterBuilder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use comfy_table::{Attribute, Cell, CellAlignment, Color, Table};
+use everwas_core::error::{Error, OrBug, Result};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::binary::Binary;
+
+/// How rows are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Aligned columns, for people. The layout may change between releases.
+    #[default]
+    Table,
+    /// The same, with terminal codes that highlight what changed.
+    ColorTable,
+    /// A header and one line a row. NULL is an empty cell, and empty text is `""`.
+    Csv,
+    /// One array of objects.
+    Json,
+    /// One Parquet file.
+    Parquet,
+    /// Arrow's IPC stream format.
+    Arrow,
+}
+
+/// How a cell stands out in a [`Format::ColorTable`].
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    Added,
+    Changed,
+    Removed,
+}
+
+impl Format {
+    /// Writes records, such as the entries of [`Project::log`](crate::Project::log), as rows of
+    /// these fields.
+    pub fn write_records(
+        self,
+        fields: &[&str],
+        records: &[impl Serialize],
+        mut out: impl Write,
+    ) -> Result<()> {
+        let values = |record| {
+            let record = serde_json::to_value(record).or_bug()?;
+            Ok(fields
+                .iter()
+                .map(|field| record[field].clone())
+                .collect::<Vec<_>>())
+        };
+        let rows: Vec<_> = records.iter().map(values).collect::<Result<_>>()?;
+        if self == Self::Json {
+            let object = |row: Vec<Value>| fields.iter().copied().zip(row).collect::<Value>();
+            return writeln!(out, "{}", rows.into_iter().map(object).collect::<Value>())
+                .map_err(unwritable);
+        }
+        if matches!(self, Self::Parquet | Self::Arrow) {
+            return out
+                .write_all(&binary::of_records(self, fields, &rows)?)
+                .map_err(unwritable);
+        }
+        let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
+        let mut cells = Cells::new(
+            self,
+            fields
+                .iter()
+                .enumerate()
+                .map(|(column, name)| (*name, is_number(column))),
+            out,
+        )?;
+        for row in &rows {
+            cells.row(row.iter().map(cell_text), |_| None)?;
+        }
+        cells.finish()
+    }
+}
+
+fn cell_text(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        Value::Array(items) => Some(
+            items
+                .iter()
+                .filter_map(cell_text)
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
+        other => Some(other.to_string()),
+    }
+}
+
+fn unwritable(error: impl std::fmt::Display) -> Error {
+    Error::storage("write the rows", error)
+}
+
+/// A batch's cells as CSV and tables show them.
+pub(crate) struct Texts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
+
+impl<'a> Texts<'a> {
+    pub(crate) fn new(batch: &'a RecordBatch) -> Result<Self> {
+        const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
+        const OPTIONS: FormatOptions<'_> = FormatOptions::new()
+            .with_null("NULL")
+            .with_timestamp_format(TIME)
+            .with_timestamp_tz_format(TIME);
+        let columns = batch.columns().iter().map(|column| {
+            Ok((
+                column.logical_nulls(),
+                ArrayFormatter::try_new(column, &OPTIONS).map_err(unwritable)?,
+            ))
+        });
+        columns.collect::<Result<_>>().map(Self)
+    }
+
+    /// `None` for NULL.
+    pub(crate) fn get(&self, row: usize, column: usize) -> Option<String> {
+        let (nulls, values) = &self.0[column];
+        nulls
+            .as_ref()
+            .is_none_or(|nulls| nulls.is_valid(row))
+            .then(|| values.value(row).to_string())
+    }
+}
+
+/// Writes a query's batches.
+pub(crate) struct RowWriter<W: Write + Send>(Rows<W>);
+
+enum Rows<W: Write + Send> {
+    Binary(Box<Binary<W>>),
+    Cells(Cells<W>),
+    Json(Box<Writer<W, JsonArray>>),
+}
+
+impl<W: Write + Send> RowWriter<W> {
+    pub(crate) fn new(format: Format, schema: &SchemaRef, out: W) -> Result<Self> {
+        const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
+        if format == Format::Json {
+            let mut names = std::collections::HashSet::new();
+            if let Some(field) = schema
+                .fields()
+                .iter()
+                .find(|field| !names.insert(field.name()))
+            {
+                return Err(Error::project(format!(
+                    "JSON cannot have two columns named `{}`",
+                    field.name()
+                ))
+                .with_hint("rename one with `AS`"));
+            }
+            let builder = WriterBuilder::new()
+                .with_explicit_nulls(true)
+                .with_timestamp_format(TIME.into());
+            return Ok(Self(Rows::Json(builder.build(out).into())));
+        }
+        if matches!(format, Format::Parquet | Format::Arrow) {
+            return Ok(Self(Rows::Binary(Binary::new(format, schema, out)?.into())));
+        }
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| (field.name().as_str(), field.data_type().is_numeric()));
+        Ok(Self(Rows::Cells(Cells::new(format, columns, out)?)))
+    }
+
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.write_marked(batch, |_, _| None)
+    }
+
+    /// `mark` is given a row and a column.
+    pub(crate) fn write_marked(
+        &mut self,
+        batch: &RecordBatch,
+        mark: impl Fn(usize, usize) -> Option<Mark>,
+    ) -> Result<()> {
+        let cells = match &mut self.0 {
+            Rows::Binary(writer) => return writer.write(batch),
+            Rows::Json(writer) => return writer.write(batch).map_err(unwritable),
+            Rows::Cells(cells) => cells,
+        };
+        let texts = Texts::new(batch)?;
+        (0..batch.num_rows()).try_for_each(|row| {
+            cells.row(
+                (0..batch.num_columns()).map(|column| texts.get(row, column)),
+                |column| mark(row, column),
+            )
+        })
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        match self.0 {
+            Rows::Binary(writer) => writer.finish(),
+            Rows::Cells(cells) => cells.finish(),
+            Rows::Json(mut writer) => {
+                writer.finish().map_err(unwritable)?;
+                writeln!(writer.into_inner()).map_err(unwritable)
+            }
+        }
+    }
+}
+
+/// CSV goes out row by row. A table waits until the widths are known.
+struct Cells<W> {
+    table: Option<Box<Table>>,
+    out: W,
+}
+
+impl<W: Write> Cells<W> {
+    /// Each column has a name, and whether it holds numbers.
+    fn new<'a>(
+        format: Format,
+        columns: impl Iterator<Item = (&'a str, bool)>,
+        mut out: W,
+    ) -> Result<Self> {
+        let (names, are_numbers): (Vec<_>, Vec<_>) = columns.unzip();
+        if format == Format::Csv {
+            write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned())))
+                .map_err(unwritable)?;
+            return Ok(Self { table: None, out });
+        }
+        let mut table = Table::new();
+        table.force_no_tty().style_text_only();
+        if format == Format::ColorTable {
+            table.enforce_styling();
+        }
+        table
+            .load_preset(comfy_table::presets::UTF8_BORDERS_ONLY)
+            .set_header(names.iter().map(|name| printable(name)));
+        for (column, _) in table
+            .column_iter_mut()
+            .zip(are_numbers)
+            .filter(|(_, is_number)| *is_number)
+        {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        Ok(Self {
+            table: Some(table.into()),
+            out,
+        })
+    }
+
+    fn row(
+        &mut self,
+        cells: impl Iterator<Item = Option<String>>,
+        mark: impl Fn(usize) -> Option<Mark>,
+    ) -> Result<()> {
+        let Some(table) = &mut self.table else {
+            return write_csv(&mut self.out, cells).map_err(unwritable);
+        };
+        table.add_row(cells.enumerate().map(|(column, text)| {
+            let cell = Cell::new(printable(text.as_deref().unwrap_or("NULL")));
+            match mark(column) {
+                Some(Mark::Added) => cell.fg(Color::DarkGreen),
+                Some(Mark::Changed) => cell.fg(Color::DarkYellow).add_attribute(Attribute::Bold),
+                Some(Mark::Removed) => cell.fg(Color::DarkRed),
+                None => cell,
+            }
+        }));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.table
+            .map_or(Ok(()), |table| writeln!(self.out, "{table}"))
+            .map_err(unwritable)
+    }
+}
+
+/// Keeps data from moving the cursor or restyling the terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().collect()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
+}
+
+/// The `csv` crate cannot quote empty text while leaving NULL bare.
+fn write_csv(out: &mut impl Write, cells: impl Iterator<Item = Option<String>>) -> io::Result<()> {
+    let quote = |text: String| {
+        if text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+            format!("\"{}\"", text.replace('"', "\"\""))
+        } else {
+            text
+        }
+    };
+    let line = cells
+        .map(|cell| cell.map(quote).unwrap_or_default())
+        .collect::<Vec<_>>()
+        .join(",");
+    // Readers skip an empty line, which would lose a row of one NULL.
+    writeln!(out, "{}", if line.is_empty() { "\"\"" } else { &line })
+}

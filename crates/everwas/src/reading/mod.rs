@@ -1,0 +1,4 @@
+//! What the commands that read a stored table share.
+
+pub(crate) mod keyed;
+pub(crate) mod versions;

@@ -1,0 +1,76 @@
+//! Keeps the files that every run must read few and mostly live, at a cost in step with the run's
+//! own.
+
+use std::collections::HashSet;
+
+use everwas_core::error::Result;
+use everwas_table::{DataFile, Draft, FILE_ROWS, Role};
+
+use crate::backend::local::rewrite::Rewriter;
+
+/// A file is written again once one row in this many is masked.
+const MASKED_ONE_IN: u64 = 5;
+/// Small files are merged once there are more than this many.
+const SMALL_FILES: usize = 8;
+const SMALL_ROWS: u64 = FILE_ROWS / 4;
+
+/// Without `masks_rows`, it rewrites every file that has masked rows.
+pub(crate) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: bool) -> Result<()> {
+    let mut chosen: HashSet<_> = if masks_rows {
+        worn(draft)
+    } else {
+        draft
+            .files
+            .iter()
+            .filter(|file| file.masked_rows() > 0)
+            .collect()
+    }
+    .into_iter()
+    .map(|file| file.path().to_owned())
+    .collect();
+    let is_small = |file: &&DataFile| {
+        is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
+    };
+    let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
+    if rewriter.shape.has_unique_key && small.len() > SMALL_FILES {
+        // The smallest ones, and no more than make one file that is not small.
+        small.sort_by_key(|file| file.live_rows());
+        let mut rows = 0;
+        let merged = small.iter().take_while(|file| {
+            rows += file.live_rows();
+            rows - file.live_rows() < SMALL_ROWS
+        });
+        chosen.extend(merged.map(|file| file.path().to_owned()));
+    }
+    rewriter.merge(draft, |file| chosen.contains(file.path()))
+}
+
+/// Files of closed versions are left alone: no run reads them whole, and none may rewrite them.
+fn is_probed(file: &DataFile) -> bool {
+    matches!(file.role(), Some(Role::Open | Role::Rows))
+}
+
+/// The most heavily masked files. Files that were written together wear out together, so one run
+/// takes on only as many as make up for the rows that it masked, and the next runs do the rest.
+fn worn<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
+    let masked = |files: &[DataFile]| {
+        files
+            .iter()
+            .filter(|file| is_probed(file))
+            .map(DataFile::masked_rows)
+            .sum::<u64>()
+    };
+    let mut due = masked(&draft.files)
+        .saturating_sub(masked(&draft.base.files))
+        .max(1);
+    let is_worn =
+        |file: &&DataFile| is_probed(file) && file.masked_rows() * MASKED_ONE_IN >= file.rows;
+    let mut worn: Vec<_> = draft.files.iter().filter(is_worn).collect();
+    worn.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
+    worn.retain(|file| {
+        let is_due = due > 0;
+        due = due.saturating_sub(file.masked_rows());
+        is_due
+    });
+    worn
+}

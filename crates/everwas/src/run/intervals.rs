@@ -1,0 +1,194 @@
+//! Decides which ranges of time a run reads, for a model whose query reads one.
+
+use std::collections::BTreeSet;
+
+use everwas_core::error::Result;
+use everwas_rules::intervals::{Interval, merged};
+use everwas_rules::model::{Feed, Kind};
+use everwas_rules::time::Time;
+use everwas_table::{Contents, Table};
+
+use crate::discovery::plan::check_restatable;
+use crate::engine::Engine;
+use crate::project::ProjectModel;
+use crate::report::TimeRange;
+
+pub(crate) struct Due {
+    /// The range of each query, oldest first.
+    pub queries: Vec<Interval>,
+    /// What the table will have read after them.
+    read: Vec<Interval>,
+    pub warnings: Vec<String>,
+}
+
+impl From<Interval> for TimeRange {
+    fn from(interval: Interval) -> Self {
+        Self {
+            from: Some(interval.start),
+            to: Some(interval.end),
+        }
+    }
+}
+
+impl Due {
+    pub(crate) fn record(&self, contents: &mut Contents) {
+        contents.intervals = self
+            .read
+            .iter()
+            .map(|interval| (interval.start, interval.end))
+            .collect();
+    }
+}
+
+fn read_by(table: &Table) -> Vec<Interval> {
+    table
+        .state
+        .contents
+        .intervals
+        .iter()
+        .map(|(start, end)| Interval {
+            start: *start,
+            end: *end,
+        })
+        .collect()
+}
+
+impl Engine<'_> {
+    pub(crate) fn due(
+        &self,
+        model: &ProjectModel,
+        table: &Table,
+        restate_from: Option<Time>,
+    ) -> Result<Due> {
+        let definition = &model.definition;
+        let schedule = &model.definition.schedule;
+        let read = read_by(table);
+        let mut warnings = Vec::new();
+        let mut span = schedule.span(
+            self.now,
+            self.project.parents_start(model, self.now)?,
+            &read,
+        );
+        if let Some(earliest) =
+            earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest)
+        {
+            let skipped = TimeRange::from(Interval {
+                start: span.start,
+                end: earliest,
+            });
+            warnings.extend(
+                read.is_empty().then(|| {
+                    format!("{skipped} is not read, as the table holds later rows already")
+                }),
+            );
+            span.start = earliest;
+        }
+        if let Some(last) = read
+            .last()
+            .filter(|last| restate_from.is_none() && last.end > self.now)
+        {
+            warnings.push(format!(
+                "an earlier run has read up to {}, which is after the execution time; if that was \
+                 a mistake, `everwas undo` it",
+                last.end
+            ));
+        }
+        let mut kept = read.clone();
+        if let Some(from) = restate_from {
+            check_restatable(definition, true)?;
+            // What was read before a later `start` was set is still in the table.
+            span.start = span.start.min(
+                read.first()
+                    .map_or(Time::MAX, |first| first.start.max(schedule.floor(from))),
+            );
+            span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
+            kept = merged(read.iter().map(|read| Interval {
+                end: read.end.min(schedule.floor(from)),
+                ..*read
+            }));
+        }
+        let queries = schedule.due(span, &kept);
+        if let (Some(from), []) = (restate_from, queries.as_slice()) {
+            warnings.push(format!(
+                "`{}` has read nothing from {from} on, so nothing is restated",
+                definition.name
+            ));
+        }
+        if let Some(last) = queries.last() {
+            self.warn_of_parents(model, last.end, &mut BTreeSet::new(), &mut warnings)?;
+        }
+        Ok(Due {
+            read: merged(read.into_iter().chain(queries.iter().copied())),
+            queries,
+            warnings,
+        })
+    }
+
+    /// A range is read once, so rows that a model above this one has yet to read would be missing
+    /// for good.
+    fn warn_of_parents(
+        &self,
+        model: &ProjectModel,
+        end: Time,
+        seen: &mut BTreeSet<String>,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
+        for parent in self.project.parents(model) {
+            let name = parent.definition.name.to_string();
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            if !self.project.reads_intervals(parent).unwrap_or(false) {
+                self.warn_of_parents(parent, end, seen, warnings)?;
+                continue;
+            }
+            let schedule = &parent.definition.schedule;
+            let read = read_by(&self.table(parent)?);
+            let first = schedule
+                .span(
+                    self.now,
+                    self.project.parents_start(parent, self.now)?,
+                    &read,
+                )
+                .start;
+            let start = read.last().map_or(first, |last| last.end);
+            let end = end.min(schedule.end(self.now));
+            if start < end {
+                let behind = TimeRange::from(Interval { start, end });
+                warnings.push(format!(
+                    "`{name}` has not read {behind} yet, so its rows for that time are missed \
+                     here; give both one `cron`, use `lookback`, or restate this model later"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The earliest time that can be read without putting older rows over newer ones, or adding rows
+/// twice.
+fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Option<Time> {
+    let contents = &table.state.contents;
+    match &model.definition.kind {
+        Kind::TimeRange { .. } => None,
+        Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => None,
+        _ if !read.is_empty() => Some(read[0].start),
+        _ if table.files.is_empty() => None,
+        // Its rows were imported, or are from before the query read a range.
+        _ => {
+            let last_run = table
+                .state
+                .log
+                .iter()
+                .rfind(|entry| !entry.undone)
+                .map(|entry| entry.execution_time);
+            contents
+                .batches
+                .keys()
+                .next_back()
+                .copied()
+                .or(last_run)
+                .map(|time| model.definition.schedule.floor(time))
+        }
+    }
+}

@@ -1,0 +1,393 @@
+//! A model's options, compiled against its table's columns.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use everwas_core::error::{Error, Result};
+use everwas_core::rows;
+use everwas_core::rows::hash;
+use everwas_rules::model;
+use everwas_rules::model::{Feed, Fragment, Kind};
+use everwas_sql::{RowExpr, Session};
+use everwas_table::{Lane, Reader, Role, Sink};
+
+use super::change::{Marker, TrackedExpression};
+use super::columns::{data_columns, position};
+use super::versions::Versions;
+use crate::keys::encoded::Keys;
+use crate::project::ProjectModel;
+
+pub(crate) struct Shape {
+    pub table: SchemaRef,
+    /// The table's columns without those that a history adds.
+    pub data: SchemaRef,
+    /// The columns of `data` that the query gives.
+    pub given: SchemaRef,
+    /// The `unique_key`, or what a table is partitioned by.
+    pub key: Vec<RowExpr>,
+    pub has_unique_key: bool,
+    /// The columns that the key reads.
+    pub key_columns: Vec<FieldRef>,
+    pub dedupe_by: Option<RowExpr>,
+    pub delete_when: Option<RowExpr>,
+    pub marker: Marker,
+    /// The place of the ingest column in `data`.
+    pub ingest: Option<usize>,
+    /// The place of `updated_at` or the `time_column` in `data`.
+    pub row_time: Option<usize>,
+    pub versions: Option<Versions>,
+    /// The columns that files must have statistics for.
+    pub searched: Vec<String>,
+}
+
+impl Shape {
+    /// `gone` names the columns of `table` that the query no longer gives.
+    pub(crate) fn new(
+        session: &Session,
+        model: &ProjectModel,
+        table: &SchemaRef,
+        gone: &[String],
+    ) -> Result<Self> {
+        let kind = &model.definition.kind;
+        let history = model.definition.kind.history();
+        let data = data_columns(table, history.map(|history| &history.validity));
+        let given = schema_of(
+            data.fields()
+                .iter()
+                .filter(|field| !gone.contains(field.name()))
+                .cloned(),
+        );
+        let compiler = Compiler {
+            session,
+            model,
+            schema: &given,
+        };
+        let key = match kind {
+            Kind::Partition(parts) => compiler.all("partitioned_by", parts)?,
+            kind => compiler.all("unique_key", kind.key().map_or(&[], |key| &key.parts))?,
+        };
+        let dedupe_by = kind
+            .key()
+            .and_then(|key| key.dedupe_by.as_ref())
+            .map(|by| compiler.one("dedupe_by", by))
+            .transpose()?;
+        let delete_when = match history.map(|history| &history.feed) {
+            Some(Feed::Events {
+                delete_when: Some(condition),
+            }) => Some(compiler.condition("delete_when", condition)?),
+            _ => None,
+        };
+        let place = |is_ingest: bool| {
+            let (_, column) = model
+                .definition
+                .time_columns()
+                .find(|(option, _)| (*option == "ingest_column") == is_ingest)?;
+            position(&data, &column.text)
+        };
+        let ingest = place(true);
+        let row_time = place(false);
+
+        let key_columns = schema_of(key.iter().flat_map(|part| compiler.reads(part)))
+            .fields()
+            .to_vec();
+        let versions = history
+            .map(|history| Versions::new(&history.validity, table))
+            .transpose()?;
+        let times = [ingest, row_time]
+            .into_iter()
+            .flatten()
+            .map(|index| data.fields()[index].clone());
+        let searched = key_columns
+            .iter()
+            .cloned()
+            .chain(times)
+            .chain(versions.iter().flat_map(Versions::span));
+        let searched = searched.map(|field| field.name().clone()).collect();
+        let table = table.clone();
+        let marker = Marker::NOTHING;
+        let mut shape = Self {
+            table,
+            data,
+            given: given.clone(),
+            key,
+            has_unique_key: kind.key().is_some(),
+            key_columns,
+            dedupe_by,
+            delete_when,
+            marker,
+            ingest,
+            row_time,
+            versions,
+            searched,
+        };
+        shape.marker = shape.choose_marker(session, model, gone)?;
+        Ok(shape)
+    }
+
+    fn choose_marker(
+        &self,
+        session: &Session,
+        model: &ProjectModel,
+        gone: &[String],
+    ) -> Result<Marker> {
+        let field = |index: Option<usize>| index.map(|index| self.data.fields()[index].clone());
+        let all = Marker::Values {
+            columns: self.data.fields().to_vec(),
+            expressions: Vec::new(),
+        };
+        let history = match &model.definition.kind {
+            Kind::Upsert(_) => return Ok(field(self.ingest).map_or(all, Marker::Time)),
+            Kind::Partition(_) => {
+                return Ok(field(self.ingest).map_or(Marker::NOTHING, Marker::Time));
+            }
+            Kind::History(history) => history,
+            _ => return Ok(Marker::NOTHING),
+        };
+        let mut untracked: Vec<_> = field(self.ingest).into_iter().collect();
+        let marker = match (&history.feed, &history.tracked) {
+            (Feed::Snapshots(rules), _) if rules.by_time => {
+                field(self.row_time).map_or(Marker::NOTHING, Marker::Time)
+            }
+            (_, model::Tracked::All) => all,
+            (_, model::Tracked::State) => {
+                untracked.extend(field(self.row_time));
+                untracked.extend(
+                    self.delete_when
+                        .iter()
+                        .flat_map(RowExpr::columns)
+                        .map(|index| self.given.fields()[*index].clone()),
+                );
+                all
+            }
+            (_, model::Tracked::Listed(listed)) => Compiler {
+                session,
+                model,
+                schema: &self.data,
+            }
+            .marker(listed, gone)?,
+        };
+        Ok(marker.without(
+            &untracked
+                .iter()
+                .map(|field| field.name())
+                .chain(gone)
+                .cloned()
+                .collect::<Vec<_>>(),
+        ))
+    }
+
+    pub(crate) fn key_types(&self) -> impl Iterator<Item = &DataType> {
+        self.key.iter().map(RowExpr::data_type)
+    }
+
+    /// A guess at the bytes that an index needs to hold one key, beyond its entry.
+    pub(crate) fn key_length(&self) -> usize {
+        match self
+            .key_types()
+            .map(DataType::primitive_width)
+            .collect::<Vec<_>>()
+            .as_slice()
+        {
+            [Some(..=8)] => 0,
+            widths => widths
+                .iter()
+                .map(|width| width.map_or(40, |width| width.max(8) + 1))
+                .sum(),
+        }
+    }
+
+    /// A guess at the bytes that one row takes in memory.
+    pub(crate) fn row_length(&self) -> u64 {
+        self.table
+            .fields()
+            .iter()
+            .map(|field| field.data_type().primitive_width().unwrap_or(32) as u64)
+            .sum()
+    }
+
+    /// Fails on a row that has no time of its own.
+    pub(crate) fn require_row_times(&self, batch: &RecordBatch) -> Result<()> {
+        let Some(column) = self
+            .row_time
+            .filter(|column| batch.column(*column).null_count() > 0)
+        else {
+            return Ok(());
+        };
+        let row = (0..batch.num_rows())
+            .find(|row| batch.column(column).is_null(*row))
+            .unwrap_or(0);
+        Err(self.no_time(&self.key_text(batch, row)?))
+    }
+
+    /// The error for a row with this key and no time of its own.
+    pub(crate) fn no_time(&self, key: &str) -> Error {
+        let column = self
+            .row_time
+            .map_or("", |column| self.data.field(column).name());
+        Error::input(format!("`{column}` is NULL for key {key}")).with_hint(
+            "every row needs a time; fix the source, or give one in the query with `coalesce`",
+        )
+    }
+
+    pub(crate) fn key_parts(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.key.iter().map(|part| part.evaluate(batch)).collect()
+    }
+
+    pub(crate) fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
+        Keys::new(&self.key_parts(batch)?)
+    }
+
+    /// One row's key, for a message.
+    pub(crate) fn key_text(&self, batch: &RecordBatch, row: usize) -> Result<String> {
+        Ok(rows::text::key(&self.key_parts(batch)?, row))
+    }
+
+    /// The key's columns and `more`.
+    pub(crate) fn keyed(&self, more: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
+        schema_of(self.key_columns.iter().cloned().chain(more))
+    }
+
+    /// The fewest columns of `file` that give its rows' marks.
+    pub(crate) fn mark_columns(&self, file: &Reader<'_>) -> Vec<FieldRef> {
+        match self
+            .marker
+            .cache_name(|name| file.has_column(name))
+            .filter(|name| file.has_column(name))
+        {
+            Some(name) => vec![Arc::new(Field::new(name, DataType::Int64, true))],
+            None => self.marker.inputs(),
+        }
+    }
+
+    /// The columns of a journal file, without the journal's own.
+    pub(crate) fn journal_columns(&self, whole_rows: bool) -> SchemaRef {
+        if whole_rows {
+            self.table.clone()
+        } else {
+            self.keyed(self.versions.iter().flat_map(Versions::span))
+        }
+    }
+
+    /// Puts rows that have all the table's columns into files of this role and group.
+    pub(crate) fn store(
+        &self,
+        sink: &Sink<'_>,
+        role: Role,
+        group: i64,
+        batch: &RecordBatch,
+    ) -> Result<()> {
+        // Closed versions are never compared again.
+        let stored = match role {
+            Role::Open | Role::Rows => self.marker.with_cache(batch, &self.table)?,
+            Role::Superseded | Role::Ended => rows::select(batch, &self.table)?,
+        };
+        sink.push(Lane::Data(role, group), &stored)
+    }
+}
+
+/// A schema of these columns, each once.
+fn schema_of(fields: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
+    let mut seen = std::collections::HashSet::new();
+    Arc::new(Schema::new(
+        fields
+            .into_iter()
+            .filter(|field| seen.insert(field.name().clone()))
+            .collect::<Vec<_>>(),
+    ))
+}
+
+struct Compiler<'a> {
+    session: &'a Session,
+    model: &'a ProjectModel,
+    schema: &'a SchemaRef,
+}
+
+impl Compiler<'_> {
+    fn one(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
+        let compiled = self
+            .session
+            .compile(&fragment.text, self.model.definition.dialect, self.schema)
+            .and_then(|compiled| {
+                if compiled.columns().is_empty() {
+                    return Err(
+                        Error::project(format!("`{}` reads no column", fragment.text))
+                            .with_hint("name a column of the query"),
+                    );
+                }
+                Ok(compiled)
+            });
+        compiled.map_err(|error| {
+            error
+                .within(format_args!("in `{option}`"))
+                .at(&self.model.path, fragment.at)
+        })
+    }
+
+    fn all(&self, option: &str, fragments: &[Fragment]) -> Result<Vec<RowExpr>> {
+        fragments
+            .iter()
+            .map(|fragment| self.one(option, fragment))
+            .collect()
+    }
+
+    fn condition(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
+        let compiled = self.one(option, fragment)?;
+        if *compiled.data_type() != DataType::Boolean {
+            return Err(Error::project(format!(
+                "`{option}` must be true or false, and `{}` is not",
+                fragment.text
+            ))
+            .with_hint("write a condition, such as `op = 'D'`")
+            .at(&self.model.path, fragment.at));
+        }
+        Ok(compiled)
+    }
+
+    fn reads(&self, expression: &RowExpr) -> Vec<FieldRef> {
+        expression
+            .columns()
+            .iter()
+            .map(|index| self.schema.fields()[*index].clone())
+            .collect()
+    }
+
+    fn marker(&self, listed: &[Fragment], gone: &[String]) -> Result<Marker> {
+        let mut columns = Vec::new();
+        let mut expressions = Vec::new();
+        for fragment in listed {
+            if let Some(index) = fragment
+                .as_column()
+                .and_then(|name| position(self.schema, &name))
+            {
+                columns.push(self.schema.fields()[index].clone());
+            } else {
+                let expression = self.one("columns", fragment)?;
+                let (lost, kept): (Vec<_>, Vec<_>) = self
+                    .reads(&expression)
+                    .into_iter()
+                    .partition(|field| gone.contains(field.name()));
+                // Leaving it out, as a column that is gone is left out, would hide changes in its
+                // other columns.
+                if let (Some(lost), false) = (lost.first(), kept.is_empty()) {
+                    return Err(Error::project(format!(
+                        "`{}` in `columns` reads `{}`, which the query no longer gives",
+                        fragment.text,
+                        lost.name()
+                    ))
+                    .with_hint("take that column out of the expression")
+                    .at(&self.model.path, fragment.at));
+                }
+                expressions.push(TrackedExpression {
+                    salt: hash::salt(&fragment.text),
+                    reads: self.reads(&expression),
+                    expression,
+                });
+            }
+        }
+        Ok(Marker::Values {
+            columns: schema_of(columns).fields().to_vec(),
+            expressions,
+        })
+    }
+}

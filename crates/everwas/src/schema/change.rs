@@ -1,0 +1,186 @@
+//! The one number by which a row is compared with its key's stored row.
+
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
+use everwas_core::error::Result;
+use everwas_core::rows::{hash, times};
+use everwas_core::{rows, types};
+use everwas_rules::history::Mark;
+use everwas_sql::RowExpr;
+
+/// The start of the name of the column that caches marks in data files. Delta's schema does not
+/// list it.
+const CACHE: &str = "_everwas_hash_";
+
+#[derive(Clone)]
+pub(crate) enum Marker {
+    /// The microseconds of a time column.
+    Time(FieldRef),
+    /// A hash of these columns and expressions.
+    Values {
+        columns: Vec<FieldRef>,
+        expressions: Vec<TrackedExpression>,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct TrackedExpression {
+    pub salt: u64,
+    pub expression: RowExpr,
+    pub reads: Vec<FieldRef>,
+}
+
+impl Marker {
+    pub(crate) const NOTHING: Self = Self::Values {
+        columns: Vec::new(),
+        expressions: Vec::new(),
+    };
+
+    /// The marker without what reads any of these columns.
+    pub(crate) fn without(&self, names: &[String]) -> Self {
+        let mut marker = self.clone();
+        if let Self::Values {
+            columns,
+            expressions,
+        } = &mut marker
+        {
+            columns.retain(|field| !names.contains(field.name()));
+            expressions.retain(|tracked| {
+                !tracked
+                    .reads
+                    .iter()
+                    .any(|field| names.contains(field.name()))
+            });
+        }
+        marker
+    }
+
+    /// The columns that it reads.
+    pub(crate) fn inputs(&self) -> Vec<FieldRef> {
+        match self {
+            Self::Time(field) => vec![field.clone()],
+            Self::Values {
+                columns,
+                expressions,
+            } => columns
+                .iter()
+                .chain(expressions.iter().flat_map(|tracked| &tracked.reads))
+                .cloned()
+                .collect(),
+        }
+    }
+
+    /// The name under which a file with these columns caches the marks. It names what was hashed,
+    /// so a stale cache is never found. Expressions are not cached, as a release of DataFusion may
+    /// change their results.
+    pub(crate) fn cache_name(&self, has_column: impl Fn(&str) -> bool) -> Option<String> {
+        let Self::Values {
+            columns,
+            expressions,
+        } = self
+        else {
+            return None;
+        };
+        let hashed = columns.iter().filter(|field| has_column(field.name()));
+        let hashed =
+            hashed.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type())));
+        (expressions.is_empty() && !columns.is_empty())
+            .then(|| format!("{CACHE}{}", hash::fingerprint(hashed)))
+    }
+
+    /// Each row's mark, from the batch's cache of them if it has one.
+    pub(crate) fn marks(&self, batch: &RecordBatch) -> Result<ScalarBuffer<Mark>> {
+        cached(batch).map_or_else(|| self.compute(batch), Ok)
+    }
+
+    pub(crate) fn compute(&self, batch: &RecordBatch) -> Result<ScalarBuffer<Mark>> {
+        let (columns, expressions) = match self {
+            Self::Time(field) => return times::micros(rows::column(batch, field.name())?),
+            Self::Values {
+                columns,
+                expressions,
+            } => (columns, expressions),
+        };
+        let mut hashes = vec![0; batch.num_rows()];
+        for field in columns {
+            hash::add_column(
+                rows::column(batch, field.name())?,
+                hash::salt(field.name()),
+                &mut hashes,
+            )?;
+        }
+        for tracked in expressions {
+            hash::add_column(
+                &tracked.expression.evaluate(batch)?,
+                tracked.salt,
+                &mut hashes,
+            )?;
+        }
+        Ok(hashes
+            .into_iter()
+            .map(u64::cast_signed)
+            .collect::<Vec<_>>()
+            .into())
+    }
+
+    /// The columns of `batch` that `schema` names, and then their marks if files cache them.
+    pub(crate) fn with_cache(&self, batch: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
+        let mut columns: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| rows::column(batch, field.name()).cloned())
+            .collect::<Result<_>>()?;
+        let Some(name) = self.cache_name(|_| true) else {
+            return rows::batch(&schema.clone().into(), columns, batch.num_rows());
+        };
+        columns.push(std::sync::Arc::new(Int64Array::new(
+            self.marks(batch)?,
+            None,
+        )));
+        rows::batch(
+            &rows::extended(schema, &name, DataType::Int64),
+            columns,
+            batch.num_rows(),
+        )
+    }
+
+    /// Each row's hash over all the columns of `data`, finishing the sum that a cached mark began.
+    pub(crate) fn row_hashes(&self, batch: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
+        let (mut hashes, done) = match (self, cached(batch)) {
+            (Self::Values { columns, .. }, Some(marks)) if !columns.is_empty() => (
+                marks.iter().map(|mark| mark.cast_unsigned()).collect(),
+                columns.as_slice(),
+            ),
+            _ => (vec![0; batch.num_rows()], &[][..]),
+        };
+        let done: std::collections::HashSet<_> = done.iter().map(|field| field.name()).collect();
+        for field in data
+            .fields()
+            .iter()
+            .filter(|field| !done.contains(field.name()))
+        {
+            hash::add_column(
+                rows::column(batch, field.name())?,
+                hash::salt(field.name()),
+                &mut hashes,
+            )?;
+        }
+        Ok(hashes)
+    }
+}
+
+fn cached(batch: &RecordBatch) -> Option<ScalarBuffer<Mark>> {
+    let index = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .rposition(|field| field.name().starts_with(CACHE))?;
+    Some(
+        batch
+            .column(index)
+            .as_primitive_opt::<Int64Type>()?
+            .values()
+            .clone(),
+    )
+}

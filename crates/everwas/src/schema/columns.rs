@@ -1,0 +1,349 @@
+//! Fits the query's columns to the table's.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use everwas_core::error::{Error, Result};
+use everwas_core::rows::times;
+use everwas_core::{rows, types};
+use everwas_rules::model::{Kind, Validity};
+use everwas_rules::names;
+use everwas_rules::time::Grain;
+use everwas_table::Table;
+
+use super::widen::Widening;
+use super::{versions, widen};
+use crate::attempt::context::{Setback, Tactics};
+use crate::project::ProjectModel;
+
+pub(crate) struct Columns {
+    /// The table's columns after this run.
+    pub table: SchemaRef,
+    /// The same, without those that a history adds.
+    pub data: SchemaRef,
+    /// The columns that the table gains.
+    pub new: Vec<String>,
+    /// The columns that the query no longer gives.
+    pub gone: Vec<String>,
+    /// The columns that have had no value yet, and so no type.
+    pub untyped: Vec<String>,
+    /// The changes of type that stored rows need.
+    pub widenings: Vec<Widening>,
+    /// For each of `data`, its place in the query.
+    sources: Vec<Option<usize>>,
+    /// The columns whose text is read as a time.
+    times: Vec<String>,
+}
+
+/// The place of the column with this name, in any letter case.
+pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
+    schema
+        .fields()
+        .iter()
+        .position(|field| names::same(field.name(), name))
+}
+
+/// `table` without the columns that a history adds.
+pub(crate) fn data_columns(table: &Schema, validity: Option<&Validity>) -> SchemaRef {
+    let is_added = |name: &str| {
+        validity.is_some_and(|validity| validity.names().any(|added| names::same(added, name)))
+    };
+    Arc::new(Schema::new(
+        table
+            .fields()
+            .iter()
+            .filter(|field| !is_added(field.name()))
+            .cloned()
+            .collect::<Vec<_>>(),
+    ))
+}
+
+/// `schema` without the columns that have exactly these names.
+pub(crate) fn without(schema: &Schema, names: &[String]) -> Schema {
+    Schema::new(
+        schema
+            .fields()
+            .iter()
+            .filter(|field| !names.contains(field.name()))
+            .cloned()
+            .collect::<Vec<_>>(),
+    )
+}
+
+/// Whether the table takes the query's columns, rather than keeping its own.
+pub(crate) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
+    matches!(model.definition.kind, Kind::Full) || table.state.contents.layout.is_none()
+}
+
+impl Columns {
+    pub(crate) fn fit(
+        model: &ProjectModel,
+        table: &Table,
+        query: &Schema,
+        widenings: &[Widening],
+    ) -> Result<Self> {
+        let validity = model
+            .definition
+            .kind
+            .history()
+            .map(|history| &history.validity);
+        check_names(model, query, validity)?;
+        let afresh = starts_afresh(model, table);
+        // With no row stored, a type was only a guess from an empty file.
+        let may_retype =
+            afresh || (table.files.is_empty() && table.state.contents.journal.is_empty());
+        let mut fields: Vec<Field> = table
+            .schema
+            .fields()
+            .iter()
+            .filter(|_| !afresh)
+            .map(|field| (**field).clone())
+            .collect();
+        let mut new = Vec::new();
+        let mut widenings = widenings.to_vec();
+        let mut untyped = if afresh {
+            Vec::new()
+        } else {
+            table.state.contents.untyped_columns.clone()
+        };
+        for given in query.fields() {
+            let stored = position(&table.schema, given.name());
+            let first_values = untyped
+                .iter()
+                .position(|name| names::same(name, given.name()))
+                .filter(|_| !given.data_type().is_null());
+            if let Some(name) = first_values.map(|index| untyped.remove(index)) {
+                widenings.splice(
+                    0..0,
+                    Widening::from_nothing(name, first_type(model, given)?),
+                );
+            } else if stored.is_none()
+                && given.data_type().is_null()
+                && first_type(model, given)?.is_string()
+            {
+                untyped.push(given.name().clone());
+            }
+            let data_type = match stored.map(|index| table.schema.field(index).data_type()) {
+                Some(stored) if !may_retype || given.data_type().is_null() => stored.clone(),
+                _ => first_type(model, given)?,
+            };
+            if let Some(index) = stored.filter(|_| !afresh) {
+                fields[index].set_data_type(data_type);
+            } else {
+                new.extend((!afresh).then(|| given.name().clone()));
+                fields.push(Field::new(given.name(), data_type, true));
+            }
+        }
+        fields.extend(
+            validity
+                .filter(|_| afresh)
+                .into_iter()
+                .flat_map(versions::fields),
+        );
+        for widening in &widenings {
+            fields
+                .iter_mut()
+                .filter(|field| *field.name() == widening.column)
+                .for_each(|field| field.set_data_type(widening.to.clone()));
+        }
+
+        let table = Arc::new(Schema::new(fields));
+        let data = data_columns(&table, validity);
+        let sources: Vec<_> = data
+            .fields()
+            .iter()
+            .map(|field| position(query, field.name()))
+            .collect();
+        let gone = data
+            .fields()
+            .iter()
+            .zip(&sources)
+            .filter(|(_, source)| source.is_none());
+        let gone = gone.map(|(field, _)| field.name().clone()).collect();
+        let times = model
+            .definition
+            .time_columns()
+            .map(|(_, column)| column.text.clone())
+            .collect();
+        Ok(Self {
+            table,
+            data,
+            new,
+            gone,
+            untyped,
+            widenings,
+            sources,
+            times,
+        })
+    }
+
+    /// The query's place for a column of `data`.
+    pub(crate) fn source(&self, column: usize) -> Option<usize> {
+        self.sources[column]
+    }
+
+    /// Whether text in this column is read as a time.
+    pub(crate) fn is_time(&self, name: &str) -> bool {
+        self.times.iter().any(|time| names::same(time, name))
+    }
+
+    /// Rows of the query as rows of `data`.
+    pub(crate) fn conform(&self, batch: &RecordBatch, tactics: &Tactics) -> Result<RecordBatch> {
+        let columns = self
+            .sources
+            .iter()
+            .enumerate()
+            .map(|(column, source)| match source {
+                Some(source) => self.conform_column(column, batch.column(*source), tactics),
+                None => Ok(new_null_array(
+                    self.data.field(column).data_type(),
+                    batch.num_rows(),
+                )),
+            });
+        rows::batch(
+            &self.data,
+            columns.collect::<Result<_>>()?,
+            batch.num_rows(),
+        )
+    }
+
+    /// The query's values as those of a column of `data`. Values that need a wider column raise a
+    /// setback.
+    pub(crate) fn conform_column(
+        &self,
+        column: usize,
+        values: &ArrayRef,
+        tactics: &Tactics,
+    ) -> Result<ArrayRef> {
+        let field = self.data.field(column);
+        let name = field.name();
+        let stored = field.data_type();
+        let given = values.data_type();
+        if given.is_string() && self.is_time(name) {
+            let read =
+                types::convert(values, &times::data_type(Grain::Timestamp)).map_err(|error| {
+                    Error::input(format!("`{name}` must hold times: {error}"))
+                        .with_hint("convert it in the query, as with `to_timestamp`")
+                })?;
+            return self.conform_column(column, &read, tactics);
+        }
+        if let Some(fitted) = widen::without_loss(values, stored) {
+            return Ok(fitted);
+        }
+        if let Some(widening) = Widening::for_values(field, values) {
+            return Err(tactics.raise(Setback::Outgrown(widening)));
+        }
+        let example = (0..values.len())
+            .find(|row| widen::without_loss(&values.slice(*row, 1), stored).is_none());
+        let example = rows::text::quoted(values, example.unwrap_or(0));
+        let stored = types::sql_name(stored);
+        let given = types::sql_name(given);
+        Err(Error::input(format!(
+            "`{name}` is stored as {stored}, but the query now gives {given}, and {example} does \
+             not convert without loss"
+        ))
+        .with_hint(format!(
+            "fix the value, or give the column another name to start a new one; to store it as \
+             {given} from the start, cast it and give the model another name"
+        )))
+    }
+
+    /// Says which columns have gone, and which new one may be the same under another name.
+    pub(crate) fn warnings(&self, gone_before: &[String]) -> Vec<String> {
+        let type_of = |name: &str| self.data.field_with_name(name).ok().map(Field::data_type);
+        let warning = |gone: &String| {
+            let mut warning = format!(
+                "the query no longer gives `{gone}`; it stays in the table, NULL in new rows, and \
+                 is not compared"
+            );
+            let alike: Vec<_> = self
+                .new
+                .iter()
+                .filter(|new| type_of(new) == type_of(gone))
+                .map(String::as_str)
+                .collect();
+            let renamed = names::nearest(gone, self.new.iter().map(String::as_str));
+            if let Some(new) = renamed.or(alike
+                .first()
+                .copied()
+                .filter(|_| alike.len() == 1 && !gone_before.contains(gone)))
+            {
+                let new = names::quoted(new);
+                let gone = names::quoted(gone);
+                warning = format!(
+                    "{warning}. If it was renamed, `everwas undo` this run and select `{new} AS \
+                     {gone}` to keep one column"
+                );
+            }
+            warning
+        };
+        self.gone
+            .iter()
+            .filter(|gone| !gone_before.contains(gone))
+            .map(warning)
+            .collect()
+    }
+}
+
+fn check_names(model: &ProjectModel, query: &Schema, validity: Option<&Validity>) -> Result<()> {
+    let known = || query.fields().iter().map(|field| field.name().as_str());
+    if let Some(name) = known().find(|name| rows::is_reserved(name)) {
+        return Err(Error::project(format!(
+            "the column `{name}` has a name that everwas keeps for itself"
+        ))
+        .with_hint("rename it with `AS`"));
+    }
+    if let Some(name) = validity
+        .into_iter()
+        .flat_map(Validity::names)
+        .find(|name| position(query, name).is_some())
+    {
+        return Err(Error::project(format!(
+            "the query has a column `{name}`, and the history adds one of that name"
+        ))
+        .with_hint(
+            "rename the query's with `AS`, or the history's with an option such as \
+             `valid_from_name`",
+        ));
+    }
+    match model
+        .definition
+        .time_columns()
+        .find(|(_, column)| position(query, &column.text).is_none())
+    {
+        Some((option, column)) => Err(Error::project(format!(
+            "`{option}` is `{}`, but the query has no such column",
+            column.text
+        ))
+        .with_hint(names::suggestion(&column.text, "query's columns", known()))
+        .at(&model.path, column.at)),
+        None => Ok(()),
+    }
+}
+
+/// The type of a column that the table does not have yet.
+fn first_type(model: &ProjectModel, given: &Field) -> Result<DataType> {
+    let time = model
+        .definition
+        .time_columns()
+        .find(|(_, column)| names::same(&column.text, given.name()));
+    match (time, given.data_type()) {
+        (None, DataType::Null) => Ok(DataType::Utf8View),
+        (None, data_type) => Ok(data_type.clone()),
+        (_, data_type) if times::grain(data_type).is_some() => Ok(data_type.clone()),
+        // Windows of dates and of timestamps differ, so that choice is the user's.
+        (Some((option, _)), data_type)
+            if data_type.is_null() || (data_type.is_string() && option != "time_column") =>
+        {
+            Ok(times::data_type(Grain::Timestamp))
+        }
+        (Some((option, column)), data_type) => Err(Error::project(format!(
+            "`{option}` needs a DATE or a TIMESTAMP, but `{}` is {}",
+            given.name(),
+            types::sql_name(data_type)
+        ))
+        .with_hint("convert it in the query, with `::DATE`, `::TIMESTAMP` or `to_timestamp`")
+        .at(&model.path, column.at)),
+    }
+}

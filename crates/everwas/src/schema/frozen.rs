@@ -1,0 +1,108 @@
+//! The parts of a model that are fixed once its table holds rows.
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::model::{Fragment, Kind, Model};
+use everwas_rules::names;
+use everwas_table::{Layout, Table};
+
+pub(crate) fn of(model: &Model) -> Layout {
+    let name = |column: &Fragment| column.text.to_lowercase();
+    let key = match &model.kind {
+        Kind::Partition(parts) => parts.as_slice(),
+        kind => kind.key().map_or(&[][..], |key| &key.parts),
+    };
+    Layout {
+        kind: model.kind.name().to_owned(),
+        unique_key: key.iter().map(Fragment::normalized).collect(),
+        // A history dates its versions itself, and a full table has one batch, so these two can
+        // take another.
+        ingest_column: model
+            .ingest_column
+            .as_ref()
+            .filter(|_| !matches!(model.kind, Kind::History(_) | Kind::Full))
+            .map(name),
+        time_column: match &model.kind {
+            Kind::Window { time_column, .. } | Kind::TimeRange { time_column, .. } => {
+                Some(name(time_column))
+            }
+            Kind::History(history) if history.compares_times() => {
+                history.updated_at.as_ref().map(name)
+            }
+            _ => None,
+        },
+        validity: model.kind.history().map(|history| history.validity.clone()),
+    }
+}
+
+/// Fails if the model no longer describes the table that it made.
+pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
+    let Some(stored) = &table.state.contents.layout else {
+        return Ok(());
+    };
+    let mut pairs = settings(stored, model)
+        .into_iter()
+        .zip(settings(&of(model), model));
+    let Some(((option, old), (_, new))) = pairs.find(|((_, old), (_, new))| !names::same(old, new))
+    else {
+        return Ok(());
+    };
+    Err(Error::project(format!(
+        "`{option}` was {old} when `{}` was made, and is now {new}",
+        table.store
+    ))
+    .with_hint("put it back, or give the model another name to start a new table"))
+}
+
+fn settings(layout: &Layout, model: &Model) -> Vec<(&'static str, String)> {
+    let shown = |value: Option<&String>| {
+        value.map_or_else(|| "not set".to_owned(), |value| format!("`{value}`"))
+    };
+    let key = if matches!(model.kind, Kind::Partition(_)) {
+        "partitioned_by"
+    } else {
+        "unique_key"
+    };
+    let time = if layout.validity.is_some() {
+        "updated_at_name"
+    } else {
+        "time_column"
+    };
+    let mut settings = vec![
+        ("kind", shown(Some(&layout.kind))),
+        (key, shown(Some(&layout.unique_key.join(", ")))),
+        ("ingest_column", shown(layout.ingest_column.as_ref())),
+        (time, shown(layout.time_column.as_ref())),
+    ];
+    if let Some(validity) = &layout.validity {
+        settings.extend([
+            ("valid_from_name", shown(Some(&validity.valid_from_name))),
+            ("valid_to_name", shown(Some(&validity.valid_to_name))),
+            (
+                "time_data_type",
+                format!("`{:?}`", validity.time_data_type).to_uppercase(),
+            ),
+            (
+                "valid_to_current",
+                shown(
+                    validity
+                        .valid_to_current
+                        .map(|end| end.to_string())
+                        .as_ref(),
+                ),
+            ),
+            (
+                "current_flag_name",
+                shown(validity.current_flag_name.as_ref()),
+            ),
+            (
+                "version_key_name",
+                shown(validity.version_key_name.as_ref()),
+            ),
+            (
+                "close_reason_name",
+                shown(validity.close_reason_name.as_ref()),
+            ),
+        ]);
+    }
+    settings
+}
