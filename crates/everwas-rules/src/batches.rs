@@ -8,7 +8,7 @@ use crate::time::Time;
 
 /// A batch's rows, summed up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct BatchStats {
     /// How many rows it has.
     pub rows: u64,
     /// A hash of their values in any order, and of the columns' types.
@@ -39,7 +39,7 @@ pub enum Drift {
     Left,
 }
 
-impl Tally {
+impl BatchStats {
     /// How `now` differs from this tally.
     pub fn drift(&self, now: &Self) -> Drift {
         match (&self.checksum, &now.checksum) {
@@ -104,8 +104,8 @@ impl Backlog {
 mod tests {
     use super::*;
 
-    fn tally(rows: u64, types: &str, values: &str) -> Tally {
-        Tally {
+    fn tally(rows: u64, types: &str, values: &str) -> BatchStats {
+        BatchStats {
             rows,
             checksum: Some(Checksum {
                 types: types.into(),
@@ -121,7 +121,7 @@ mod tests {
         assert_eq!(applied.drift(&tally(1, "t", "b")), Drift::Shrunk);
         assert_eq!(applied.drift(&tally(2, "t", "b")), Drift::Altered);
         assert_eq!(applied.drift(&tally(2, "wider", "b")), Drift::Same);
-        assert_eq!(applied.drift(&Tally::default()), Drift::Left);
+        assert_eq!(applied.drift(&BatchStats::default()), Drift::Left);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What the events of one key amount to.
 
-use crate::history::{Ending, Mark};
+use crate::history::{ChangeToken, Ending};
 use crate::time::{Grain, Time};
 
 /// One key's whole state from a time on.
@@ -9,7 +9,7 @@ pub struct Event {
     /// The event's own time.
     pub time: Time,
     /// A hash of the tracked values, or `None` for a delete.
-    pub mark: Option<Mark>,
+    pub token: Option<ChangeToken>,
     /// The index of an earlier event that this one is known to differ from, whatever their marks
     /// say now.
     pub differs_from: Option<usize>,
@@ -29,16 +29,16 @@ pub struct Version {
 /// Replaces the contents of `versions` with what one key's events give. Their times must rise.
 pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mut Vec<Version>) {
     versions.clear();
-    let mut open: Option<(Version, Mark)> = None;
+    let mut open: Option<(Version, ChangeToken)> = None;
     for (index, event) in events.into_iter().enumerate() {
         let is_known_change =
             open.is_some_and(|(version, _)| Some(version.event) == event.differs_from);
-        if open.map(|(_, mark)| mark) == event.mark && !is_known_change {
+        if open.map(|(_, token)| token) == event.token && !is_known_change {
             continue;
         }
         let at = grain.cut(event.time);
         if let Some((version, _)) = open.filter(|(version, _)| version.from < at) {
-            let ending = if event.mark.is_some() {
+            let ending = if event.token.is_some() {
                 Ending::Changed
             } else {
                 Ending::Deleted
@@ -48,14 +48,14 @@ pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mu
                 ..version
             });
         }
-        open = event.mark.map(|mark| {
+        open = event.token.map(|token| {
             (
                 Version {
                     event: index,
                     from: at,
                     end: None,
                 },
-                mark,
+                token,
             )
         });
     }
@@ -69,12 +69,12 @@ mod tests {
 
     type End = Option<(i64, Ending)>;
 
-    fn folded(grain: Grain, events: &[(i64, Option<Mark>)]) -> Vec<(usize, i64, End)> {
+    fn folded(grain: Grain, events: &[(i64, Option<ChangeToken>)]) -> Vec<(usize, i64, End)> {
         let mut versions = Vec::new();
         fold(
-            events.iter().map(|&(time, mark)| Event {
+            events.iter().map(|&(time, token)| Event {
                 time: Time::from_micros(time),
-                mark,
+                token,
                 differs_from: None,
             }),
             grain,

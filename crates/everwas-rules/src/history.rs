@@ -39,7 +39,7 @@ pub struct Snapshot {
 }
 
 /// What a row is compared by: its `updated_at` in microseconds, or a hash of its tracked values.
-pub type Mark = i64;
+pub type ChangeToken = i64;
 
 /// Where a key stands before a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub enum Standing {
         /// That version's start.
         from: Time,
         /// That version's mark.
-        mark: Mark,
+        token: ChangeToken,
     },
     /// All its versions are closed.
     Closed {
@@ -100,12 +100,12 @@ impl SnapshotRules {
         snapshot: Snapshot,
         standing: Standing,
         row_time: Time,
-        row_mark: Mark,
+        row_token: ChangeToken,
     ) -> Step {
         let cut = |time| self.grain.cut(time);
         match standing {
-            Standing::Open { mark, .. } if mark == row_mark => Step::Unchanged,
-            Standing::Open { mark, .. } if self.by_time && row_mark < mark => Step::Stale,
+            Standing::Open { token, .. } if token == row_token => Step::Unchanged,
+            Standing::Open { token, .. } if self.by_time && row_token < token => Step::Stale,
             Standing::Open { from, .. } if cut(row_time) > from => Step::Replace(cut(row_time)),
             Standing::Open { from, .. } => Step::Replace(cut(snapshot.time).max(from)),
             Standing::Closed { to } => Step::Open(to.max(cut(match self.reinsert_at {
@@ -159,7 +159,7 @@ mod tests {
     fn a_change_never_runs_backwards() {
         let open = |from| Standing::Open {
             from: day(from),
-            mark: day(1).micros(),
+            token: day(1).micros(),
         };
         assert_eq!(on_day_ten(BY_TIME, open(5), day(7)), Step::Replace(day(7)));
         assert_eq!(on_day_ten(BY_TIME, open(5), day(3)), Step::Replace(day(10)));
@@ -198,7 +198,7 @@ mod tests {
         };
         let open = Standing::Open {
             from: Time::EPOCH,
-            mark: day(7).micros(),
+            token: day(7).micros(),
         };
         assert_eq!(
             on_day_ten(by_day, open, day(7).plus_micros(1)),

@@ -17,7 +17,7 @@ use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
 use everwas_spark::TableFile;
-use everwas_table::storage::Place;
+use everwas_table::storage::TableLocation;
 use roaring::RoaringTreemap;
 use url::Url;
 
@@ -34,7 +34,7 @@ use crate::{Part, SourceFile, morsel, skip};
 /// One version of a Delta table.
 pub(crate) struct DeltaTable {
     pub label: String,
-    pub place: Place,
+    pub place: TableLocation,
     pub url: Url,
     pub engine: Arc<dyn Engine>,
     pub snapshot: EagerSnapshot,
@@ -49,7 +49,7 @@ pub(crate) fn is_table(path: &Path) -> bool {
 
 impl DeltaTable {
     /// The newest version.
-    pub(crate) fn load(place: Place) -> Result<Arc<Self>> {
+    pub(crate) fn load(place: TableLocation) -> Result<Arc<Self>> {
         let label = place.name.clone();
         let url = place.url();
         let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
@@ -437,12 +437,12 @@ impl Reader for DataFile {
     fn on_spark(&self) -> Result<OnSpark> {
         let input = &self.file.input;
         let rows = self.all_rows()?;
-        let masked = self.left_out()?.unwrap_or_default();
+        let deleted = self.left_out()?.unwrap_or_default();
         Ok(OnSpark::Table(TableFile {
             url: input.url_for_spark()?,
             size: input.size,
             rows,
-            masked,
+            deleted,
         }))
     }
 

@@ -27,16 +27,16 @@ impl Source {
         files: &[&DataFile],
     ) -> Result<Self> {
         let part = |file: &&DataFile| {
-            let masked = file.mask(store)?.clone();
+            let deleted = file.deletion_vector(store)?.clone();
             let rows = file.live_rows();
             let input = Input::of_table(
-                &store.place,
+                &store.location,
                 Path::from_url_path(file.path()).or_bug()?,
                 file.size(),
             );
             let reader = LiveRows {
                 file: Arc::new(ParquetFile::new(input)),
-                masked,
+                deleted,
                 count: rows,
             };
             let listed = SourceFile {
@@ -71,7 +71,7 @@ impl Source {
 
 struct LiveRows {
     file: Arc<ParquetFile>,
-    masked: RoaringTreemap,
+    deleted: RoaringTreemap,
     count: u64,
 }
 
@@ -81,9 +81,9 @@ impl Reader for LiveRows {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
-        let masked = Some(self.masked.clone()).filter(|masked| !masked.is_empty());
+        let deleted = Some(self.deleted.clone()).filter(|deleted| !deleted.is_empty());
         let raw = Arc::clone(&self.file)
-            .read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), masked)?;
+            .read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), deleted)?;
         Ok(morsel::map(raw, move |mut decoded: Decoded| {
             for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
                 *column = column
@@ -97,12 +97,12 @@ impl Reader for LiveRows {
 
     fn on_spark(&self) -> Result<OnSpark> {
         let input = &self.file.input;
-        let masked = self.masked.clone();
+        let deleted = self.deleted.clone();
         Ok(OnSpark::Table(TableFile {
             url: input.url_for_spark()?,
             size: input.size,
-            rows: self.count + masked.len(),
-            masked,
+            rows: self.count + deleted.len(),
+            deleted,
         }))
     }
 

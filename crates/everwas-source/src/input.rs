@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use everwas_core::error::{Error, Result};
 use everwas_table::storage;
-use everwas_table::storage::Address;
+use everwas_table::storage::StorageUrl;
 
 use crate::limits;
 use crate::limits::{Capped, TooLarge};
@@ -67,7 +67,7 @@ impl Input {
 
     /// A file of a table, by its path there.
     pub(crate) fn of_table(
-        place: &storage::Place,
+        place: &storage::TableLocation,
         path: object_store::path::Path,
         size: u64,
     ) -> Self {
@@ -162,7 +162,7 @@ impl Input {
 
     pub(crate) fn url_for_spark(&self) -> Result<String> {
         match &self.place {
-            Place::Disk { path, .. } => Ok(Address::Local(path.clone()).for_spark()),
+            Place::Disk { path, .. } => Ok(StorageUrl::Local(path.clone()).for_spark()),
             Place::Object(object) => Ok(object.url_for_spark()),
             Place::Memory(_) => Err(everwas_spark::unsupported("reading standard input")),
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::{iter, panic, thread};
 
 use everwas_core::error::{Error, Result};
-pub use everwas_core::rows::BATCH_ROWS;
+pub use everwas_core::rows::CHUNK_ROWS;
 use parking_lot::Mutex;
 
 /// For every thread that plans or evaluates a query, as both recurse through its expressions.

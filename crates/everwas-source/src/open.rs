@@ -9,7 +9,7 @@ use everwas_core::error::{Error, Result};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_spark::Cluster;
-use everwas_table::storage::{Address, Place, Storage};
+use everwas_table::storage::{Storage, StorageUrl, TableLocation};
 use parking_lot::Mutex;
 
 use crate::columns::{Column, Merged, Usage};
@@ -37,7 +37,7 @@ pub struct Opener<'a> {
 }
 
 enum Found {
-    Delta(Box<Place>),
+    Delta(Box<TableLocation>),
     Files {
         listed: Vec<Listed>,
         is_folder: bool,
@@ -46,7 +46,7 @@ enum Found {
 
 impl Opener<'_> {
     /// A model's table, or `None` if it has no commit yet.
-    pub fn table(&self, name: &TableName, address: &Address) -> Result<Option<Source>> {
+    pub fn table(&self, name: &TableName, address: &StorageUrl) -> Result<Option<Source>> {
         let place = self.storage.open(address)?;
         place
             .has_log()?
@@ -59,8 +59,8 @@ impl Opener<'_> {
     /// version too.
     pub fn changes(
         &self,
-        before: &Address,
-        after: &Address,
+        before: &StorageUrl,
+        after: &StorageUrl,
         as_after: bool,
     ) -> Result<[Source; 2]> {
         let before = self.storage.open(before)?;
@@ -144,12 +144,12 @@ impl Opener<'_> {
                 .map(Some);
         }
         let address = match &settings.path {
-            Some(path) => Some(Address::parse(
+            Some(path) => Some(StorageUrl::parse(
                 self.root,
                 path,
                 &format!("the `path` of `{name}`"),
             )?),
-            None => listing::find(self.root, name)?.map(Address::Local),
+            None => listing::find(self.root, name)?.map(StorageUrl::Local),
         };
         if address.is_none()
             && let Some(table) = self.in_catalog(name, name)?
@@ -209,11 +209,11 @@ impl Opener<'_> {
     /// What is at `address`, if anything is.
     fn look(
         &self,
-        address: &Address,
+        address: &StorageUrl,
         format: Option<Format>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Found>> {
-        let Address::Local(path) = address else {
+        let StorageUrl::Local(path) = address else {
             let place = self.storage.open(address)?;
             if place.has_log()? {
                 return Ok(Some(Found::Delta(place.into())));
@@ -307,7 +307,7 @@ impl Opener<'_> {
     fn delta(
         &self,
         name: &TableName,
-        place: Place,
+        place: TableLocation,
         settings: Arc<SourceSettings>,
     ) -> Result<Source> {
         let table = DeltaTable::load(place)?;

@@ -22,14 +22,14 @@ use crate::cast::deliver;
 use crate::columns::{Column, Usage};
 use crate::input::Input;
 use crate::morsel;
-use crate::morsel::{BATCH_ROWS, Morsel, Morsels};
+use crate::morsel::{CHUNK_ROWS, Morsel, Morsels};
 use crate::reader::{Decoded, Reader, Wanted};
 use crate::skip::{Condition, footer};
 use crate::spark::OnSpark;
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too
 /// few groups.
-const PIECE_ROWS: usize = 32 * BATCH_ROWS;
+const PIECE_ROWS: usize = 32 * CHUNK_ROWS;
 
 /// Skipping from row to row is faster than decoding them all only while at most one in this many is
 /// wanted.
@@ -272,7 +272,7 @@ impl ParquetFile {
         )
         .with_row_groups(vec![piece.group])
         .with_projection(columns.clone())
-        .with_batch_size(BATCH_ROWS))
+        .with_batch_size(CHUNK_ROWS))
     }
 
     fn decode(

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use everwas_core::error::{Error, Result};
-use everwas_table::storage::{LOG_FOLDER, Place};
+use everwas_table::storage::{LOG_FOLDER, TableLocation};
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
@@ -23,7 +23,7 @@ use crate::listing::Listed;
 use crate::settings::Format;
 
 pub(crate) struct Object {
-    place: Place,
+    place: TableLocation,
     location: Path,
     /// What the store called its content when it was listed. A Delta log gives none, and its files
     /// never change.
@@ -38,7 +38,7 @@ impl fmt::Debug for Object {
 }
 
 impl Object {
-    pub(crate) fn new(place: &Place, location: Path, e_tag: Option<String>) -> Self {
+    pub(crate) fn new(place: &TableLocation, location: Path, e_tag: Option<String>) -> Self {
         Self {
             place: place.clone(),
             location,
@@ -185,7 +185,7 @@ fn no_copy(label: &str, cause: &std::io::Error) -> Error {
 /// The data files under `place` by name, or else the one file at it, and whether it is a folder.
 /// `None` if nothing is there.
 pub(crate) fn list(
-    place: &Place,
+    place: &TableLocation,
     format: Option<Format>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<(Vec<Listed>, bool)>> {

@@ -108,8 +108,8 @@ impl Cluster {
         schema: &Schema,
         files: Vec<TableFile>,
     ) -> Result<String> {
-        let (whole, masked): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|file| file.masked.is_empty());
+        let (whole, deleted): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| file.deleted.is_empty());
         let mut parts = Vec::new();
         if !whole.is_empty() {
             let urls: Vec<_> = whole.into_iter().map(|file| file.url).collect();
@@ -118,8 +118,8 @@ impl Cluster {
                 self.read(label, &Files::parquet(schema)?, &urls)?
             ));
         }
-        if !masked.is_empty() {
-            let url = self.stage(label, listing::delta_log(schema, &masked)?)?;
+        if !deleted.is_empty() {
+            let url = self.stage(label, listing::delta_log(schema, &deleted)?)?;
             let table = text::name(&url);
             let items = format!("_metadata.file_path AS {FILE}, _metadata.row_index AS {ROW}");
             parts.push(format!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_table::storage::Place;
+use everwas_table::storage::TableLocation;
 use everwas_table::{FILE_ROWS, OWN_FOLDER, Reader, Store};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -15,7 +15,7 @@ use crate::files::without_wildcards;
 use crate::{Cluster, proto, text};
 
 pub(crate) struct Scratch {
-    place: Place,
+    place: TableLocation,
     /// Relative to the place.
     folder: String,
     is_used: AtomicBool,
@@ -54,7 +54,7 @@ impl Drop for Lease<'_> {
 
 impl Cluster {
     /// Has Spark write inside this table's folder for now.
-    pub fn work_in(&self, place: &Place) -> Lease<'_> {
+    pub fn work_in(&self, place: &TableLocation) -> Lease<'_> {
         let run = if self.is_scripted() {
             "RUN".to_owned()
         } else {
@@ -70,7 +70,7 @@ impl Cluster {
     }
 
     /// A new folder: its place, its path there, and its URL.
-    fn folder(&self, label: &str) -> Result<(Place, String, String)> {
+    fn folder(&self, label: &str) -> Result<(TableLocation, String, String)> {
         let scratch = self
             .scratch
             .lock()

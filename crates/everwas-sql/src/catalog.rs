@@ -6,7 +6,7 @@ use everwas_core::error::{Error, Result};
 use everwas_rules::model::{Defaults, Model};
 use everwas_rules::names::TableName;
 use everwas_source::SourceSettings;
-use everwas_table::storage::Address;
+use everwas_table::storage::StorageUrl;
 
 /// The models and sources that a query can name.
 pub trait Catalog: Send + Sync {
@@ -32,7 +32,7 @@ pub trait Catalog: Send + Sync {
     fn names(&self) -> Vec<TableName>;
 
     /// The folder of a model's Delta table.
-    fn table_address(&self, name: &TableName) -> Address;
+    fn table_url(&self, name: &TableName) -> StorageUrl;
 }
 
 /// A model and the file that it came from.

@@ -87,7 +87,7 @@ impl Session {
     ) -> Result<Self> {
         let mut config = SessionConfig::new()
             .with_target_partitions(morsel::cores())
-            .with_batch_size(morsel::BATCH_ROWS)
+            .with_batch_size(morsel::CHUNK_ROWS)
             .with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         options.execution.time_zone = Some("UTC".into());

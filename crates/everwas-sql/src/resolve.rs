@@ -186,7 +186,7 @@ impl<'a> Resolver<'a> {
             .is_some_and(|model| !model.definition.is_external())
         {
             return opener
-                .table(name, &catalog.table_address(name))?
+                .table(name, &catalog.table_url(name))?
                 .ok_or_else(|| Error::no_table(name));
         }
         let settings = catalog.source_settings(name);

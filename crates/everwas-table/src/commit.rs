@@ -12,7 +12,7 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 
 use crate::state::StateId;
-use crate::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, log, masks, protocol, stats};
+use crate::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, deletion_vectors, log, protocol, stats};
 
 /// A run adds most open files again with new masks, so the log grows faster than Delta's default
 /// expects.
@@ -48,7 +48,7 @@ impl Draft<'_> {
         if commit.accepts_foreign || !self.base.has_foreign_changes()? {
             self.state.version = version;
         }
-        let vectors = self.write_masks()?;
+        let vectors = self.write_deletion_vectors()?;
         self.staging
             .put(&id.path(), serde_json::to_vec(&self.state).or_bug()?)?;
         self.staging.wait(0)?;
@@ -100,20 +100,20 @@ impl Draft<'_> {
     }
 
     /// Writes the changed masks as deletion vectors, and returns the path of their file.
-    fn write_masks(&mut self) -> Result<Option<String>> {
+    fn write_deletion_vectors(&mut self) -> Result<Option<String>> {
         let store = self.store();
         let mut changed: Vec<_> = self
             .files
             .iter_mut()
-            .filter(|file| file.mask_is_new)
+            .filter(|file| file.has_new_deletions)
             .collect();
         if changed.is_empty() {
             return Ok(None);
         }
-        let encoded = masks::encode(
+        let encoded = deletion_vectors::encode(
             &changed
                 .iter()
-                .map(|file| file.mask(store))
+                .map(|file| file.deletion_vector(store))
                 .collect::<Result<Vec<_>>>()?,
         )?;
         for (file, vector) in changed.iter_mut().zip(encoded.vectors) {
@@ -239,7 +239,7 @@ impl Draft<'_> {
             };
             // An error can surface after the entry has landed, so the log has the last word.
             let failed = store
-                .place
+                .location
                 .failed(format_args!("commit to `{store}`"), &cause);
             let entry = store
                 .log()
@@ -255,7 +255,7 @@ impl Draft<'_> {
                     Some(format!("the commit landed, despite an error: {cause}")),
                 ),
                 Ok(Some(_)) => Err(lost()),
-                Ok(None) if store.place.folder.is_some() => Err(failed),
+                Ok(None) if store.location.folder.is_some() => Err(failed),
                 // A request that timed out may still arrive, so its files must stay.
                 Ok(None) | Err(_) => Err(failed.in_doubt()),
             }

@@ -25,9 +25,9 @@ pub struct Draft<'a> {
 
 /// Rows to take out of a draft, gathered from many threads: positions, by the file's path.
 #[derive(Default)]
-pub struct Masks(Mutex<HashMap<String, RoaringTreemap>>);
+pub struct Deletions(Mutex<HashMap<String, RoaringTreemap>>);
 
-impl Masks {
+impl Deletions {
     pub fn add(&self, file: &DataFile, positions: impl IntoIterator<Item = u64>) {
         let positions: RoaringTreemap = positions.into_iter().collect();
         if !positions.is_empty() {
@@ -87,11 +87,11 @@ impl<'a> Draft<'a> {
 
     /// Takes out the masked rows, and adds the files that a sink wrote. Later steps can read these
     /// at once.
-    pub fn apply(&mut self, masks: Masks, written: Written) -> Result<()> {
-        let masks = masks.0.into_inner();
+    pub fn apply(&mut self, deletions: Deletions, written: Written) -> Result<()> {
+        let deletions = deletions.0.into_inner();
         for file in &mut self.files {
-            if let Some(positions) = masks.get(file.path()) {
-                file.extend_mask(&self.base.store, positions)?;
+            if let Some(positions) = deletions.get(file.path()) {
+                file.delete_rows(&self.base.store, positions)?;
             }
         }
         self.files.retain(|file| file.live_rows() > 0);
@@ -102,8 +102,9 @@ impl<'a> Draft<'a> {
 
     /// Whether the rows or the columns differ from the table's.
     pub fn changes_table(&self) -> bool {
-        let same =
-            |(ours, theirs): (&DataFile, &DataFile)| ours.add == theirs.add && !ours.mask_is_new;
+        let same = |(ours, theirs): (&DataFile, &DataFile)| {
+            ours.add == theirs.add && !ours.has_new_deletions
+        };
         self.schema != self.base.schema
             || self.files.len() != self.base.files.len()
             || !self.files.iter().zip(&self.base.files).all(same)

@@ -60,7 +60,7 @@ impl Encoder {
     pub(crate) fn new(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_write_batch_size(rows::BATCH_ROWS)
+            .set_write_batch_size(rows::CHUNK_ROWS)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true);
         let mut repeating = Vec::new();

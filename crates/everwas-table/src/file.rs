@@ -9,7 +9,7 @@ use everwas_rules::time::Time;
 use roaring::RoaringTreemap;
 use serde_json::value::RawValue;
 
-use crate::{Store, masks, stats};
+use crate::{Store, deletion_vectors, stats};
 
 /// What a file that everwas wrote holds. Its name starts with the role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,7 +55,7 @@ pub struct DataFile {
     /// The positions of the masked rows, once they have been read or changed.
     mask: OnceLock<Arc<RoaringTreemap>>,
     /// Whether the mask differs from the deletion vector that `add` names.
-    pub(crate) mask_is_new: bool,
+    pub(crate) has_new_deletions: bool,
 }
 
 impl DataFile {
@@ -69,7 +69,7 @@ impl DataFile {
             add,
             rows,
             mask: OnceLock::new(),
-            mask_is_new: false,
+            has_new_deletions: false,
         }
     }
 
@@ -107,7 +107,7 @@ impl DataFile {
         Role::of(self.path())
     }
 
-    pub fn masked_rows(&self) -> u64 {
+    pub fn deleted_rows(&self) -> u64 {
         let stored = || {
             self.add
                 .deletion_vector
@@ -118,10 +118,10 @@ impl DataFile {
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.rows.saturating_sub(self.masked_rows())
+        self.rows.saturating_sub(self.deleted_rows())
     }
 
-    pub fn mask(&self, store: &Store) -> Result<&RoaringTreemap> {
+    pub fn deletion_vector(&self, store: &Store) -> Result<&RoaringTreemap> {
         if let Some(mask) = self.mask.get() {
             return Ok(mask);
         }
@@ -129,14 +129,14 @@ impl DataFile {
             .add
             .deletion_vector
             .as_ref()
-            .map(|vector| masks::read(store, self.path(), vector))
+            .map(|vector| deletion_vectors::read(store, self.path(), vector))
             .transpose()?;
         Ok(self.mask.get_or_init(|| Arc::new(mask.unwrap_or_default())))
     }
 
-    pub(crate) fn extend_mask(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
-        self.mask = Arc::new(self.mask(store)? | positions).into();
-        self.mask_is_new = true;
+    pub(crate) fn delete_rows(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
+        self.mask = Arc::new(self.deletion_vector(store)? | positions).into();
+        self.has_new_deletions = true;
         Ok(())
     }
 

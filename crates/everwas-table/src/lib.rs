@@ -4,6 +4,7 @@
 
 mod adopt;
 mod commit;
+mod deletion_vectors;
 mod dictionary;
 mod draft;
 mod encode;
@@ -12,7 +13,6 @@ pub mod journal;
 pub mod listing;
 mod log;
 mod log_entry;
-mod masks;
 mod protocol;
 mod read;
 mod replay;
@@ -21,7 +21,7 @@ mod state;
 mod stats;
 pub mod storage;
 mod store;
-mod sweep;
+mod vacuum;
 
 use std::sync::Arc;
 
@@ -33,16 +33,16 @@ use everwas_core::types;
 use rayon::prelude::*;
 
 pub use self::commit::Commit;
-pub use self::draft::{Draft, Masks};
+pub use self::draft::{Deletions, Draft};
 pub use self::file::{DataFile, Role};
 pub use self::log_entry::{Counts, LogEntry, Operation};
 pub use self::read::{Chunk, Reader, Select};
 use self::replay::Replayed;
-pub use self::sink::{FILE_ROWS, Lane, Sink, Written};
+pub use self::sink::{FILE_ROWS, Sink, WritePartition, Written};
 use self::state::StateId;
 pub use self::state::{
-    BatchRecord, Contents, FOLDER as OWN_FOLDER, FileRecord, Forgotten, ForgottenKey, JournalFile,
-    Layout, Restore, SourceRecord, State,
+    BatchRecord, Contents, FOLDER as OWN_FOLDER, FileRecord, Forgotten, ForgottenKey,
+    FrozenSettings, JournalFile, Restore, SourceRecord, State,
 };
 use self::storage::LOG_FOLDER;
 pub use self::store::Store;
@@ -78,8 +78,8 @@ impl Table {
         {
             return Ok(table);
         }
-        if !store.place.has_log()? {
-            sweep::require_unused(&store)?;
+        if !store.location.has_log()? {
+            vacuum::require_unused(&store)?;
             return Ok(Self::empty(store));
         }
         log::require_whole(&store)?;
@@ -215,7 +215,7 @@ impl Table {
             }
         };
         let data = self.files.par_iter().map(|file| {
-            file.mask(store)?;
+            file.deletion_vector(store)?;
             read(file.path(), file.open(store)?, &self.schema, file.rows)
         });
         let entries = journal::schema(&self.schema);

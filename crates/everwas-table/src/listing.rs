@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use roaring::RoaringTreemap;
 use serde_json::json;
 
-use crate::{log, masks, protocol};
+use crate::{deletion_vectors, log, protocol};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -29,8 +29,9 @@ pub fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Ve
         "partitionColumns": [],
         "configuration": {},
     });
-    let masks = masks::encode(&files.iter().map(|file| &file.masked).collect::<Vec<_>>())?;
-    let adds = files.iter().zip(masks.vectors).map(|(file, vector)| {
+    let deletions =
+        deletion_vectors::encode(&files.iter().map(|file| &file.deleted).collect::<Vec<_>>())?;
+    let adds = files.iter().zip(deletions.vectors).map(|(file, vector)| {
         json!({"add": {
             "path": utf8_percent_encode(&file.url, ESCAPED).to_string(),
             "partitionValues": {},
@@ -49,7 +50,7 @@ pub fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Ve
         .collect::<Vec<_>>()
         .join("\n");
     Ok(vec![
-        (masks.path, masks.bytes),
+        (deletions.path, deletions.bytes),
         (log::entry_path(0), entry.into_bytes()),
     ])
 }
@@ -61,5 +62,5 @@ pub struct TableFile {
     pub size: u64,
     /// Masked rows included.
     pub rows: u64,
-    pub masked: RoaringTreemap,
+    pub deleted: RoaringTreemap,
 }

@@ -74,7 +74,7 @@ pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<Line>
 
 pub(crate) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error {
     store
-        .place
+        .location
         .outage(format_args!("read the Delta log of `{store}`"))
         .unwrap_or_else(|| {
             Error::table(format!("cannot read the Delta log of `{store}`: {cause}")).with_hint(
@@ -215,7 +215,7 @@ pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
     });
     written.map_err(|error| {
         store
-            .place
+            .location
             .failed(format_args!("write a checkpoint of `{store}`"), error)
     })
 }

@@ -8,7 +8,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
 use everwas_core::error::{OrBug, Result};
-use everwas_core::rows::BATCH_ROWS;
+use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::{rows, types};
 use everwas_rules::names;
 use parquet::arrow::ProjectionMask;
@@ -54,7 +54,7 @@ impl DataFile {
 
     /// The rows that count.
     pub fn live(&self, store: &Store) -> Result<Select<'_>> {
-        Ok(Select::Except(self.mask(store)?))
+        Ok(Select::Except(self.deletion_vector(store)?))
     }
 }
 
@@ -289,7 +289,7 @@ impl<'a> Reader<'a> {
             ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
                 .with_row_groups(vec![group])
                 .with_projection(columns)
-                .with_batch_size(BATCH_ROWS);
+                .with_batch_size(CHUNK_ROWS);
         selection
             .into_iter()
             .fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection)

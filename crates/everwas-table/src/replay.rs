@@ -66,12 +66,12 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
 fn fetch(store: &Store, path: &Path) -> Result<Option<Bytes>> {
     match store
         .runtime()
-        .block_on(async { store.place.objects.get(path).await?.bytes().await })
+        .block_on(async { store.location.objects.get(path).await?.bytes().await })
     {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         read => read.map(Some).map_err(|error| {
             store
-                .place
+                .location
                 .failed(format_args!("read `{store}/{path}`"), error)
         }),
     }
@@ -87,7 +87,7 @@ fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
     let start = Path::from(format!("{LOG_FOLDER}/{first:020}"));
     let listed = store.runtime().block_on(async {
         store
-            .place
+            .location
             .objects
             .list_with_offset(Some(&folder), &start)
             .try_collect()
@@ -95,7 +95,7 @@ fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
     });
     let mut files: Vec<ObjectMeta> = listed.map_err(|error| {
         store
-            .place
+            .location
             .failed(format_args!("list `{store}/{folder}`"), error)
     })?;
     let last = files

@@ -21,12 +21,12 @@ use crate::{DataFile, JournalFile, Role, journal, stats};
 pub const FILE_ROWS: u64 = 1 << 18;
 const FILE_BYTES: usize = 128 << 20;
 /// Fewer rows than this wait for more.
-const ENCODED_TOGETHER: usize = rows::BATCH_ROWS * 3 / 4;
-const BACKLOG_ROWS: usize = 8 * rows::BATCH_ROWS;
+const ENCODED_TOGETHER: usize = rows::CHUNK_ROWS * 3 / 4;
+const BACKLOG_ROWS: usize = 8 * rows::CHUNK_ROWS;
 
 /// Rows in different lanes never share a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum WritePartition {
     /// Rows of the table. The number keeps groups apart, such as days.
     Data(Role, i64),
     /// Entries of the journal.
@@ -47,8 +47,8 @@ struct Unfinished {
 }
 
 #[derive(Default)]
-struct Lanes {
-    all: HashMap<Lane, Unfinished>,
+struct WritePartitions {
+    all: HashMap<WritePartition, Unfinished>,
     bytes: usize,
 }
 
@@ -90,7 +90,7 @@ pub struct Sink<'a> {
     run: u64,
     /// How many bytes all lanes together may hold.
     room: usize,
-    lanes: Mutex<Lanes>,
+    partitions: Mutex<WritePartitions>,
     written: Mutex<Written>,
 }
 
@@ -107,7 +107,7 @@ impl<'a> Sink<'a> {
             searched,
             run,
             room,
-            lanes: Mutex::default(),
+            partitions: Mutex::default(),
             written: Mutex::default(),
         }
     }
@@ -119,7 +119,7 @@ impl<'a> Sink<'a> {
 
     /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's
     /// columns.
-    pub fn push(&self, lane: Lane, batch: &RecordBatch) -> Result<()> {
+    pub fn push(&self, partition: WritePartition, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
@@ -131,7 +131,7 @@ impl<'a> Sink<'a> {
         } else {
             rows::compact(batch)?
         });
-        let taken = self.change(lane, |unfinished| {
+        let taken = self.change(partition, |unfinished| {
             let rows = unfinished.rows + batch.as_ref().map_or(0, RecordBatch::num_rows);
             // A lane gets a second file only when one thread cannot keep up with it.
             let can_write =
@@ -139,38 +139,40 @@ impl<'a> Sink<'a> {
             (rows >= ENCODED_TOGETHER && can_write).then(|| unfinished.take(batch.take()))
         });
         if let Some((file, batches)) = taken {
-            let file = self.encode(lane, file, &batches)?;
+            let file = self.encode(partition, file, &batches)?;
             let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
             let kept = if is_full {
-                self.close(lane, file).map(|()| None)?
+                self.close(partition, file).map(|()| None)?
             } else {
                 Some(file)
             };
-            self.change(lane, |unfinished| unfinished.put_back(kept));
+            self.change(partition, |unfinished| unfinished.put_back(kept));
         } else if let Some(batch) = batch {
             let batch = if is_large {
                 rows::compact(&batch)?
             } else {
                 batch
             };
-            self.change(lane, |unfinished| unfinished.wait(batch));
+            self.change(partition, |unfinished| unfinished.wait(batch));
         }
         self.make_room()
     }
 
     /// Writes what is unfinished.
     pub fn finish(self) -> Result<Written> {
-        let lanes: Vec<_> = mem::take(&mut self.lanes.lock().all).into_iter().collect();
-        lanes
+        let partitions: Vec<_> = mem::take(&mut self.partitions.lock().all)
+            .into_iter()
+            .collect();
+        partitions
             .into_par_iter()
             .with_max_len(1)
-            .try_for_each(|(lane, unfinished)| self.flush(lane, unfinished))?;
+            .try_for_each(|(partition, unfinished)| self.flush(partition, unfinished))?;
         Ok(self.written.into_inner())
     }
 
-    fn change<T>(&self, lane: Lane, change: impl FnOnce(&mut Unfinished) -> T) -> T {
-        let Lanes { all, bytes } = &mut *self.lanes.lock();
-        let unfinished = all.entry(lane).or_default();
+    fn change<T>(&self, partition: WritePartition, change: impl FnOnce(&mut Unfinished) -> T) -> T {
+        let WritePartitions { all, bytes } = &mut *self.partitions.lock();
+        let unfinished = all.entry(partition).or_default();
         *bytes -= unfinished.bytes;
         let outcome = change(unfinished);
         *bytes += unfinished.bytes;
@@ -179,20 +181,20 @@ impl<'a> Sink<'a> {
 
     /// Finishes the fullest lane's files early if all lanes together hold too much.
     fn make_room(&self) -> Result<()> {
-        let lanes = self.lanes.lock();
-        let fullest = (lanes.bytes > self.room).then(|| {
-            lanes
+        let partitions = self.partitions.lock();
+        let fullest = (partitions.bytes > self.room).then(|| {
+            partitions
                 .all
                 .iter()
                 .max_by_key(|(_, unfinished)| unfinished.bytes)
         });
-        let Some((&lane, _)) = fullest.flatten() else {
+        let Some((&partition, _)) = fullest.flatten() else {
             return Ok(());
         };
-        drop(lanes);
+        drop(partitions);
         self.flush(
-            lane,
-            self.change(lane, |unfinished| {
+            partition,
+            self.change(partition, |unfinished| {
                 mem::replace(
                     unfinished,
                     Unfinished {
@@ -204,19 +206,24 @@ impl<'a> Sink<'a> {
         )
     }
 
-    fn flush(&self, lane: Lane, mut unfinished: Unfinished) -> Result<()> {
+    fn flush(&self, partition: WritePartition, mut unfinished: Unfinished) -> Result<()> {
         if !unfinished.batches.is_empty() {
-            let file = self.encode(lane, unfinished.idle.pop(), &unfinished.batches)?;
+            let file = self.encode(partition, unfinished.idle.pop(), &unfinished.batches)?;
             unfinished.idle.push(file);
         }
         unfinished
             .idle
             .into_iter()
-            .try_for_each(|file| self.close(lane, file))
+            .try_for_each(|file| self.close(partition, file))
     }
 
     /// Adds `batches`, of which there is at least one, to a file or to a new one.
-    fn encode(&self, lane: Lane, file: Option<File>, batches: &[RecordBatch]) -> Result<File> {
+    fn encode(
+        &self,
+        partition: WritePartition,
+        file: Option<File>,
+        batches: &[RecordBatch],
+    ) -> Result<File> {
         let schema = batches
             .first()
             .ok_or("there are no rows to encode")
@@ -229,7 +236,7 @@ impl<'a> Sink<'a> {
                 parquet: Encoder::new(
                     &batch,
                     self.searched,
-                    matches!(lane, Lane::Data(Role::Open | Role::Rows, _)),
+                    matches!(partition, WritePartition::Data(Role::Open | Role::Rows, _)),
                 )?,
                 rows: 0,
                 bytes: 0,
@@ -240,7 +247,7 @@ impl<'a> Sink<'a> {
         file.parquet.write(&batch)?;
         file.rows += batch.num_rows() as u64;
         file.bytes = file.parquet.bytes();
-        if let Lane::Data(..) = lane {
+        if let WritePartition::Data(..) = partition {
             file.stats.add(&batch);
         } else {
             let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
@@ -255,7 +262,7 @@ impl<'a> Sink<'a> {
 
     fn close(
         &self,
-        lane: Lane,
+        partition: WritePartition,
         File {
             parquet,
             rows,
@@ -266,13 +273,13 @@ impl<'a> Sink<'a> {
     ) -> Result<()> {
         let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
-        match lane {
-            Lane::Data(role, _) => {
+        match partition {
+            WritePartition::Data(role, _) => {
                 let file = DataFile::written(role.new_path(), size, rows, &stats)?;
                 self.staging.put(file.path(), bytes)?;
                 self.written.lock().data.push(file);
             }
-            Lane::Journal { whole_rows } => {
+            WritePartition::Journal { whole_rows } => {
                 let path = journal::new_path();
                 self.staging.put(&path, bytes)?;
                 self.written.lock().journal.push(JournalFile {

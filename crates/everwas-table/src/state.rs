@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everwas_rules::batches::Tally;
+use everwas_rules::batches::BatchStats;
 use everwas_rules::model::Validity;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,8 @@ pub struct State {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     /// `None` until a run has shaped the table.
-    pub layout: Option<Layout>,
+    #[serde(rename = "layout")]
+    pub frozen: Option<FrozenSettings>,
     /// The stored columns that the query no longer gives.
     pub gone_columns: Vec<String>,
     /// The columns that are stored as text only because they have had no value yet.
@@ -66,7 +67,7 @@ pub struct Contents {
 
 /// The parts of a model that cannot change once the table holds rows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Layout {
+pub struct FrozenSettings {
     pub kind: String,
     pub unique_key: Vec<String>,
     pub ingest_column: Option<String>,
@@ -77,10 +78,10 @@ pub struct Layout {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BatchRecord {
     /// Its rows when it was applied.
-    pub applied: Tally,
+    pub applied: BatchStats,
     /// Its rows when a run last warned that they differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub noticed: Option<Tally>,
+    pub noticed: Option<BatchStats>,
     /// The checksum of its values as they were applied, if an edited query now gives others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before_edit: Option<String>,
@@ -156,8 +157,10 @@ pub struct ForgottenKey {
     pub digest: String,
     /// Sixteen bits of the key's fast hash, which spare nearly all rows the digest, and the types
     /// that it holds for.
-    pub sieve: u16,
-    pub sieve_types: String,
+    #[serde(rename = "sieve")]
+    pub hash_bits: u16,
+    #[serde(rename = "sieve_types")]
+    pub key_types: String,
 }
 
 /// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints

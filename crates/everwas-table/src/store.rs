@@ -13,12 +13,12 @@ use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPay
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::storage::Place;
+use crate::storage::TableLocation;
 
 /// All paths are relative to the table's folder.
 #[derive(Clone)]
 pub struct Store {
-    pub place: Place,
+    pub location: TableLocation,
     /// Once it is set, rows are no longer read or written. Deletes go on, so that a draft can clear
     /// up.
     pub(crate) stop: Stop,
@@ -31,31 +31,33 @@ pub(crate) struct Upload {
 }
 
 impl Store {
-    pub fn new(place: Place, stop: Stop) -> Self {
-        Self { place, stop }
+    pub fn new(location: TableLocation, stop: Stop) -> Self {
+        Self { location, stop }
     }
 
     pub(crate) fn log(&self) -> &LogStoreRef {
-        &self.place.log
+        &self.location.log
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.place.runtime
+        &self.location.runtime
     }
 
     pub(crate) fn get(&self, path: &str) -> Result<Bytes> {
-        let location = self.location(path)?;
+        let object_path = self.object_path(path)?;
         let read = self
             .runtime()
-            .block_on(async { self.place.objects.get(&location).await?.bytes().await });
+            .block_on(async { self.location.objects.get(&object_path).await?.bytes().await });
         read.map_err(|error| self.unreadable(path, error))
     }
 
     pub(crate) fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.stop.check()?;
-        let read = self
-            .runtime()
-            .block_on(self.place.objects.get_ranges(&self.location(path)?, ranges));
+        let read = self.runtime().block_on(
+            self.location
+                .objects
+                .get_ranges(&self.object_path(path)?, ranges),
+        );
         let is_whole =
             |(part, range): (&Bytes, &Range<u64>)| part.len() as u64 == range.end - range.start;
         let ends_before = |size: u64| ranges.iter().any(|range| range.end > size);
@@ -74,13 +76,13 @@ impl Store {
 
     /// The file, if it is on this machine.
     pub(crate) fn open_local(&self, path: &str) -> Result<Option<File>> {
-        if self.place.folder.is_none() {
+        if self.location.folder.is_none() {
             return Ok(None);
         }
         self.stop.check()?;
         let opened = self
             .runtime()
-            .block_on(self.place.objects.get(&self.location(path)?));
+            .block_on(self.location.objects.get(&self.object_path(path)?));
         Ok(
             match opened
                 .map_err(|error| self.unreadable(path, error))?
@@ -96,7 +98,7 @@ impl Store {
     pub(crate) fn size(&self, path: &str) -> Result<Option<u64>> {
         match self
             .runtime()
-            .block_on(self.place.objects.head(&self.location(path)?))
+            .block_on(self.location.objects.head(&self.object_path(path)?))
         {
             Ok(file) => Ok(Some(file.size)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -106,16 +108,16 @@ impl Store {
 
     /// Every file under `folder`, at any depth. The empty name is the table's own folder.
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        self.place.list(folder)
+        self.location.list(folder)
     }
 
     pub(crate) fn start_put(&self, path: &str, bytes: PutPayload) -> Result<Upload> {
         self.stop.check()?;
-        let objects = self.place.objects.clone();
-        let location = self.location(path)?;
+        let objects = self.location.objects.clone();
+        let object_path = self.object_path(path)?;
         let task = self
             .runtime()
-            .spawn(async move { objects.put(&location, bytes).await.map(drop) });
+            .spawn(async move { objects.put(&object_path, bytes).await.map(drop) });
         Ok(Upload {
             path: path.to_owned(),
             task,
@@ -125,7 +127,7 @@ impl Store {
     pub(crate) fn finish(&self, Upload { path, task }: Upload) -> Result<()> {
         let written = self.runtime().block_on(task).or_bug()?;
         written.map_err(|error| {
-            self.place
+            self.location
                 .failed(format_args!("write `{self}/{path}`"), error)
         })
     }
@@ -133,12 +135,12 @@ impl Store {
     pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
         self.stop.check()?;
         let copied = self.runtime().block_on(
-            self.place
+            self.location
                 .objects
-                .copy(&self.location(from)?, &self.location(to)?),
+                .copy(&self.object_path(from)?, &self.object_path(to)?),
         );
         copied.map_err(|error| {
-            self.place
+            self.location
                 .failed(format_args!("write `{self}/{to}`"), error)
         })
     }
@@ -148,9 +150,9 @@ impl Store {
     /// A commit is a conditional put. A store that ignores the condition would tell two racing
     /// writers that both won.
     pub(crate) fn require_conditional_puts(&self, path: &str) -> Result<()> {
-        let location = self.location(path)?;
-        let put = self.place.objects.put_opts(
-            &location,
+        let object_path = self.object_path(path)?;
+        let put = self.location.objects.put_opts(
+            &object_path,
             PutPayload::from_static(b"{}"),
             PutMode::Create.into(),
         );
@@ -168,7 +170,7 @@ impl Store {
                  `If-None-Match`",
             )),
             Err(error) => Err(self
-                .place
+                .location
                 .failed(format_args!("make a conditional put to `{self}`"), error)),
         }
     }
@@ -177,11 +179,11 @@ impl Store {
     pub(crate) fn delete(&self, path: &str) -> Result<()> {
         match self
             .runtime()
-            .block_on(self.place.objects.delete(&self.location(path)?))
+            .block_on(self.location.objects.delete(&self.object_path(path)?))
         {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self
-                .place
+                .location
                 .failed(format_args!("delete `{self}/{path}`"), error)),
         }
     }
@@ -192,7 +194,7 @@ impl Store {
             .with_hint("restore the file from a backup")
     }
 
-    fn location(&self, path: &str) -> Result<Path> {
+    fn object_path(&self, path: &str) -> Result<Path> {
         Path::parse(path).map_err(|error| self.damaged(path, error))
     }
 
@@ -203,7 +205,7 @@ impl Store {
                     .with_hint("restore the file from a backup")
             }
             error => self
-                .place
+                .location
                 .failed(format_args!("read `{self}/{path}`"), error),
         }
     }
@@ -211,6 +213,6 @@ impl Store {
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.place.name)
+        f.write_str(&self.location.name)
     }
 }

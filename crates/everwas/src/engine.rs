@@ -17,7 +17,7 @@ use crate::backend::spark::Spark;
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
 /// How often a writer that lost a race starts again from the winner's version.
@@ -129,16 +129,16 @@ impl Engine<'_> {
         let place = self
             .session
             .storage
-            .open(&self.project.table_address(&model.definition.name))?;
+            .open(&self.project.table_url(&model.definition.name))?;
         Ok(Store::new(place, self.options.stop.clone()))
     }
 
     /// What does the steps that touch rows, unless this machine does.
-    pub(crate) fn spark<'s>(&'s self, shape: &'s Shape) -> Option<Spark<'s>> {
+    pub(crate) fn spark<'s>(&'s self, bound: &'s BoundModel) -> Option<Spark<'s>> {
         self.session
             .cluster
             .as_ref()
-            .map(|cluster| Spark { cluster, shape })
+            .map(|cluster| Spark { cluster, bound })
     }
 
     pub(crate) fn table(&self, model: &ProjectModel) -> Result<Table> {
@@ -188,7 +188,7 @@ impl Engine<'_> {
                 .session
                 .cluster
                 .as_ref()
-                .map(|cluster| cluster.work_in(&table.store.place));
+                .map(|cluster| cluster.work_in(&table.store.location));
             let has_lost = |error: &Error| {
                 // The winner may have been `forget`, which deletes files that the loser is reading
                 // or writing.
@@ -208,7 +208,7 @@ impl Engine<'_> {
     }
 
     /// Whether this model's table masks rows, rather than rewriting their files.
-    pub(crate) fn masks_rows(&self, model: &ProjectModel) -> bool {
+    pub(crate) fn uses_deletion_vectors(&self, model: &ProjectModel) -> bool {
         self.project.settings().deletion_vectors && model.definition.kind.key().is_some()
     }
 
@@ -217,7 +217,7 @@ impl Engine<'_> {
         &self,
         model: &ProjectModel,
         mut draft: Draft<'_>,
-        entry: Entry,
+        entry: LogNote,
         report: &mut ModelReport,
     ) -> Result<()> {
         let table = draft.base;
@@ -240,7 +240,7 @@ impl Engine<'_> {
             .map_or_else(|| "note".to_owned(), |operation| operation.to_string());
         let commit = Commit {
             operation: &operation,
-            deletion_vectors: self.masks_rows(model),
+            deletion_vectors: self.uses_deletion_vectors(model),
             changes_rows: true,
             accepts_foreign: entry.operation != Some(Operation::Forget),
         };
@@ -253,13 +253,13 @@ impl Engine<'_> {
 
 /// What the log says of a commit, besides its counts.
 #[derive(Default)]
-pub(crate) struct Entry {
+pub(crate) struct LogNote {
     /// `None` for a commit that only notes what was seen of the source. It gets no entry.
     pub operation: Option<Operation>,
     pub sources: Vec<String>,
 }
 
-impl From<Operation> for Entry {
+impl From<Operation> for LogNote {
     fn from(operation: Operation) -> Self {
         Self {
             operation: Some(operation),

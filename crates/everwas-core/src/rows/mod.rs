@@ -17,7 +17,7 @@ use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
 use crate::error::{OrBug, Result};
 
 /// Large enough to spread the cost of each call, and small enough to stay in the processor's cache.
-pub const BATCH_ROWS: usize = 4096;
+pub const CHUNK_ROWS: usize = 4096;
 
 /// Whether a column name is one of those that everwas keeps for itself.
 pub fn is_reserved(name: &str) -> bool {

@@ -3,7 +3,9 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::properties::{Properties, Value};
-use super::{Defaults, Feed, Fragment, History, Key, Kind, Seed, Tracked, Validity, block, seed};
+use super::{
+    Defaults, Delivery, Fragment, History, Key, Kind, Seed, Tracked, Validity, block, seed,
+};
 use crate::history::{ReinsertAt, SnapshotRules};
 use crate::intervals::Schedule;
 use crate::names;
@@ -281,13 +283,13 @@ fn history(
             value.expressions().map(Tracked::Listed)
         }
     };
-    let (feed, tracked) = match name {
+    let (delivery, tracked) = match name {
         BY_EVENT => {
-            let feed = Feed::Events {
+            let delivery = Delivery::Events {
                 delete_when: options.read("delete_when", Value::expression)?,
             };
             (
-                feed,
+                delivery,
                 options.read("columns", columns)?.or(Some(Tracked::State)),
             )
         }
@@ -304,7 +306,7 @@ fn history(
     let tracked = options.require("columns", tracked, "columns [name, price]` or `columns *")?;
     Ok(History {
         key,
-        feed,
+        delivery,
         updated_at,
         tracked,
         validity,
@@ -316,7 +318,7 @@ fn snapshots(
     options: &mut Properties<'_>,
     validity: &Validity,
     defaults: &Defaults,
-) -> Result<Feed, SyntaxError> {
+) -> Result<Delivery, SyntaxError> {
     let choices = [
         ("execution_time", ReinsertAt::ExecutionTime),
         ("updated_at", ReinsertAt::UpdatedAt),
@@ -329,7 +331,7 @@ fn snapshots(
     let share = |value: &Value<'_>| {
         value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share))
     };
-    Ok(Feed::Snapshots(SnapshotRules {
+    Ok(Delivery::Snapshots(SnapshotRules {
         by_time,
         grain: validity.time_data_type,
         never_from_epoch: options.flag(if by_time {

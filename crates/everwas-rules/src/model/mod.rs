@@ -141,10 +141,10 @@ impl Kind {
             Self::Partition(_) => kind::PARTITION,
             Self::Window { .. } => kind::WINDOW,
             Self::TimeRange { .. } => kind::TIME_RANGE,
-            Self::History(history) => match &history.feed {
-                Feed::Snapshots(rules) if rules.by_time => kind::BY_TIME,
-                Feed::Snapshots(_) => kind::BY_COLUMN,
-                Feed::Events { .. } => kind::BY_EVENT,
+            Self::History(history) => match &history.delivery {
+                Delivery::Snapshots(rules) if rules.by_time => kind::BY_TIME,
+                Delivery::Snapshots(_) => kind::BY_COLUMN,
+                Delivery::Events { .. } => kind::BY_EVENT,
             },
         }
     }
@@ -182,7 +182,7 @@ pub struct History {
     /// What a version is a version of.
     pub key: Key,
     /// What the query's rows mean.
-    pub feed: Feed,
+    pub delivery: Delivery,
     /// The column that holds a row's own time.
     pub updated_at: Option<Fragment>,
     /// What is compared to find a change. `SCD_TYPE_2_BY_TIME` compares `updated_at` instead.
@@ -194,13 +194,13 @@ pub struct History {
 impl History {
     /// Whether the stored values of `updated_at` decide what later rows do.
     pub fn compares_times(&self) -> bool {
-        !matches!(&self.feed, Feed::Snapshots(rules) if !rules.by_time)
+        !matches!(&self.delivery, Delivery::Snapshots(rules) if !rules.by_time)
     }
 }
 
 /// What the rows of a history's query mean.
 #[derive(Clone, Debug)]
-pub enum Feed {
+pub enum Delivery {
     /// All keys as they are at one time.
     Snapshots(SnapshotRules),
     /// One key's state from its own time on.

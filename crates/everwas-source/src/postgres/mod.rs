@@ -22,7 +22,7 @@ use postgres::{IsolationLevel, Transaction};
 use tempfile::{NamedTempFile, TempPath};
 
 use self::column::Column;
-use crate::morsel::BATCH_ROWS;
+use crate::morsel::CHUNK_ROWS;
 use crate::settings::SourceSettings;
 
 /// Wide rows end a batch or a row group early, so that memory stays bounded.
@@ -122,7 +122,7 @@ fn spool(
         .set_compression(Compression::LZ4_RAW)
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None)
-        .set_max_row_group_row_count(Some(16 * BATCH_ROWS))
+        .set_max_row_group_row_count(Some(16 * CHUNK_ROWS))
         .set_max_row_group_bytes(Some(MAX_BUFFERED_BYTES));
     let file = NamedTempFile::with_prefix("everwas-").map_err(|error| unwritable(&error))?;
     let mut writer =
@@ -131,7 +131,7 @@ fn spool(
     while has_more {
         let mut count = 0;
         let mut size = 0;
-        while count < BATCH_ROWS && size < MAX_BUFFERED_BYTES {
+        while count < CHUNK_ROWS && size < MAX_BUFFERED_BYTES {
             let Some(row) = rows.next().map_err(failed)? else {
                 has_more = false;
                 break;

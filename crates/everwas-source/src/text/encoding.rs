@@ -15,7 +15,7 @@ use everwas_core::error::{Error, Result};
 
 use super::chunks::SAMPLE_BYTES;
 use crate::input::Input;
-use crate::morsel::BATCH_ROWS;
+use crate::morsel::CHUNK_ROWS;
 
 /// The start of a file grows up to this size to take in [`HEAD_LINES`] lines.
 const MAX_HEAD_BYTES: usize = 1 << 20;
@@ -219,7 +219,7 @@ impl Text {
     /// The size of a chunk that makes about one batch.
     pub(super) fn chunk_bytes(&self) -> usize {
         self.bytes_per_line
-            .saturating_mul(BATCH_ROWS)
+            .saturating_mul(CHUNK_ROWS)
             .clamp(SAMPLE_BYTES, 8 << 20)
     }
 

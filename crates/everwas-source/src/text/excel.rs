@@ -12,7 +12,7 @@ use super::cells::{Cells, Kind, Span};
 use super::header::Row;
 use super::{Extent, Layout, header};
 use crate::input::Input;
-use crate::morsel::{BATCH_ROWS, Morsels};
+use crate::morsel::{CHUNK_ROWS, Morsels};
 use crate::settings::SourceSettings;
 use crate::{limits, morsel};
 
@@ -165,7 +165,7 @@ impl Table<'_> {
         };
         let Sheet { names, batches, .. } = &mut self.sheet;
         let is_open =
-            |cells: &mut Cells| cells.lines.len() < BATCH_ROWS && cells.text.len() < 64 << 20;
+            |cells: &mut Cells| cells.lines.len() < CHUNK_ROWS && cells.text.len() < 64 << 20;
         let mut cells = batches.pop_if(is_open).unwrap_or_else(|| Cells {
             columns: names
                 .iter()

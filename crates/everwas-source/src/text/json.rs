@@ -16,7 +16,7 @@ use super::encoding::Text;
 use super::{Extent, Layout, chunks};
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
-use crate::morsel::{BATCH_ROWS, Morsels};
+use crate::morsel::{CHUNK_ROWS, Morsels};
 use crate::settings::SourceSettings;
 
 #[derive(Clone)]
@@ -101,7 +101,7 @@ impl Layout for Json {
             Extent::Start => SAMPLE_BYTES,
             Extent::Whole => self
                 .bytes_per_row
-                .saturating_mul(BATCH_ROWS)
+                .saturating_mul(CHUNK_ROWS)
                 .clamp(SAMPLE_BYTES, 8 << 20),
         };
         chunks::cut(Arc::clone(&self.text), self.start, size, Self::clone(&self))

@@ -1,9 +1,9 @@
 //! Where tables and sources are kept: a local folder, or a prefix in an object store.
 
-mod address;
 mod cloud;
 mod durable;
 mod overlay;
+mod url;
 mod watched;
 
 use std::collections::HashMap;
@@ -11,6 +11,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ::url::{Position, Url};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use everwas_core::error::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
@@ -20,11 +21,10 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use url::{Position, Url};
 
-pub use self::address::Address;
 pub use self::durable::{DurableFileSystem, Unfinished};
 use self::overlay::Overlay;
+pub use self::url::StorageUrl;
 use self::watched::Watched;
 
 pub const LOG_FOLDER: &str = "_delta_log";
@@ -41,7 +41,7 @@ pub struct Storage {
 
 /// A folder, or what passes for one in an object store. It need not exist.
 #[derive(Clone)]
-pub struct Place {
+pub struct TableLocation {
     /// What messages call it.
     pub name: String,
     /// `None` in an object store, and under an overlay.
@@ -54,9 +54,9 @@ pub struct Place {
     watched: Arc<Watched>,
     /// Under an overlay, the local folders that may hold its files, the uppermost first.
     layers: Vec<PathBuf>,
-    address: Address,
+    address: StorageUrl,
     /// Under an overlay, where its writes go, and the files there.
-    upper: Option<(Address, Arc<dyn ObjectStore>)>,
+    upper: Option<(StorageUrl, Arc<dyn ObjectStore>)>,
 }
 
 impl Storage {
@@ -69,27 +69,27 @@ impl Storage {
         }
     }
 
-    pub fn open(&self, address: &Address) -> Result<Place> {
+    pub fn open(&self, address: &StorageUrl) -> Result<TableLocation> {
         let name = address.label(&self.root);
         let unusable = || {
             Error::project(format!("`{name}` cannot be a table's folder"))
                 .with_hint("use a path that is Unicode text with no control characters")
         };
         let (base, changes) = match address {
-            Address::Overlaid(base, changes) => (&**base, Some(changes)),
+            StorageUrl::Overlaid(base, changes) => (&**base, Some(changes)),
             plain => (plain, None),
         };
         let (mut url, mut folder, mut whole) = match base {
-            Address::Local(path) => {
-                let folder = address::resolve(path);
+            StorageUrl::Local(path) => {
+                let folder = url::resolve(path);
                 (
                     Url::from_directory_path(&folder).map_err(|()| unusable())?,
                     Some(folder),
                     self.disk.clone(),
                 )
             }
-            Address::Remote(url) => (url.clone(), None, self.bucket(url)?),
-            Address::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
+            StorageUrl::Remote(url) => (url.clone(), None, self.bucket(url)?),
+            StorageUrl::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
         let mut layers = Vec::new();
@@ -97,14 +97,14 @@ impl Storage {
         if let Some(changes) = changes {
             let no_folder = |error| Error::storage("use the temporary folder", error);
             let store: Arc<dyn ObjectStore> = match &**changes {
-                Address::Local(path) => {
+                StorageUrl::Local(path) => {
                     Arc::new(LocalFileSystem::new_with_prefix(path).map_err(no_folder)?)
                 }
                 other => self.open(other)?.objects,
             };
             let inside = prefix
                 .parts()
-                .fold(Address::clone(changes), |inside, part| {
+                .fold(StorageUrl::clone(changes), |inside, part| {
                     inside.join(part.as_ref())
                 });
             // Delta's kernel looks on the disk for the folder of a `file:` URL.
@@ -133,7 +133,7 @@ impl Storage {
             (watched.clone(), url)
         };
         let log = default_logstore(objects.clone(), root, &url, &StorageConfig::default());
-        Ok(Place {
+        Ok(TableLocation {
             name,
             folder,
             objects,
@@ -158,7 +158,7 @@ impl Storage {
     }
 }
 
-impl Place {
+impl TableLocation {
     /// Waits for `work`, from any thread.
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         tokio::task::block_in_place(|| self.runtime.block_on(work))
@@ -206,7 +206,7 @@ impl Place {
         format!("{}/{path}", self.written().for_spark())
     }
 
-    fn written(&self) -> &Address {
+    fn written(&self) -> &StorageUrl {
         self.upper
             .as_ref()
             .map_or(&self.address, |(address, _)| address)

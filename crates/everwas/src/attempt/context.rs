@@ -14,17 +14,17 @@ use parking_lot::Mutex;
 
 use crate::backend::spark::Spark;
 use crate::engine::Engine;
-use crate::keys::encoded::Shard;
+use crate::keys::encoded::HashPartition;
 use crate::report::TimeRange;
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::widen::Widening;
 
 /// More than this many passes over a table would not end in useful time.
-const MAX_SHARDS: u32 = 4096;
+const MAX_PARTITIONS: u32 = 4096;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Setback {
+pub(crate) enum RestartReason {
     DuplicateKeys,
     Outgrown(Widening),
     /// This many shards were too few.
@@ -32,37 +32,39 @@ pub(crate) enum Setback {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tactics {
+pub(crate) struct Strategy {
     /// Gather each batch and settle its duplicates before applying it.
     pub dedupe: bool,
     pub widenings: Vec<Widening>,
     /// The least number of shards.
-    pub shards: u32,
-    setback: std::sync::Arc<Mutex<Option<Setback>>>,
+    pub partitions: u32,
+    reason: std::sync::Arc<Mutex<Option<RestartReason>>>,
 }
 
-impl Tactics {
+impl Strategy {
     /// Stops the attempt. The error is never shown.
-    pub(crate) fn raise(&self, setback: Setback) -> Error {
-        self.setback.lock().get_or_insert(setback);
+    pub(crate) fn raise(&self, reason: RestartReason) -> Error {
+        self.reason.lock().get_or_insert(reason);
         Error::internal("a run did not start again after a setback")
     }
 
     /// Does `attempt` until it ends without a setback.
     pub(crate) fn retry<T>(attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
-        let mut tactics = Self::default();
+        let mut strategy = Self::default();
         loop {
-            let outcome = attempt(&tactics);
-            let setback = tactics.setback.lock().take();
-            match setback {
-                Some(Setback::DuplicateKeys) if !tactics.dedupe => tactics.dedupe = true,
-                Some(Setback::Outgrown(widening)) if !tactics.widenings.contains(&widening) => {
-                    tactics.widenings.push(widening);
+            let outcome = attempt(&strategy);
+            let reason = strategy.reason.lock().take();
+            match reason {
+                Some(RestartReason::DuplicateKeys) if !strategy.dedupe => strategy.dedupe = true,
+                Some(RestartReason::Outgrown(widening))
+                    if !strategy.widenings.contains(&widening) =>
+                {
+                    strategy.widenings.push(widening);
                 }
-                Some(Setback::Memory(shards)) if shards < MAX_SHARDS => {
-                    tactics.shards = (shards * 4).min(MAX_SHARDS)
+                Some(RestartReason::Memory(partitions)) if partitions < MAX_PARTITIONS => {
+                    strategy.partitions = (partitions * 4).min(MAX_PARTITIONS)
                 }
-                Some(Setback::Memory(_)) => {
+                Some(RestartReason::Memory(_)) => {
                     return Err(Error::input(
                         "the run does not fit in the memory limit, even a few keys at a time",
                     )
@@ -82,7 +84,7 @@ impl Tactics {
 pub(crate) struct Budget {
     /// Indexes, and rows that must be at hand together.
     pub work: usize,
-    pub spool: usize,
+    pub spill: usize,
     pub sink: usize,
 }
 
@@ -91,20 +93,20 @@ impl Budget {
         // A sink with no room would write a file for every few rows.
         Self {
             work: (limit / 2).max(1 << 20),
-            spool: limit / 8,
+            spill: limit / 8,
             sink: (limit / 4).max(16 << 20),
         }
     }
 
     /// How many shards leave room to spare for work that takes about this many bytes in all.
-    pub(crate) fn shards(&self, bytes: u64) -> u32 {
+    pub(crate) fn partitions(&self, bytes: u64) -> u32 {
         u32::try_from((bytes + bytes / 4).div_ceil(self.work as u64))
-            .unwrap_or(MAX_SHARDS)
-            .clamp(1, MAX_SHARDS)
+            .unwrap_or(MAX_PARTITIONS)
+            .clamp(1, MAX_PARTITIONS)
     }
 }
 
-pub(crate) struct Job<'a> {
+pub(crate) struct RunContext<'a> {
     pub engine: &'a Engine<'a>,
     pub model: &'a Model,
     pub query: &'a Query,
@@ -113,20 +115,20 @@ pub(crate) struct Job<'a> {
     /// The time of its rows, if they have no ingest column.
     pub time: Time,
     pub columns: &'a Columns,
-    pub shape: &'a Shape,
-    pub tactics: &'a Tactics,
+    pub bound: &'a BoundModel,
+    pub strategy: &'a Strategy,
     pub budget: Budget,
     pub warnings: Mutex<Vec<String>>,
 }
 
-impl Job<'_> {
+impl RunContext<'_> {
     pub(crate) fn spark(&self) -> Option<Spark<'_>> {
-        self.engine.spark(self.shape)
+        self.engine.spark(self.bound)
     }
 
     /// Whether a batch's values are summed up, so that a later run can tell if they have changed.
     pub(crate) fn has_checksums(&self) -> bool {
-        self.shape.ingest.is_some() || matches!(self.model.kind, Kind::Full)
+        self.bound.ingest.is_some() || matches!(self.model.kind, Kind::Full)
     }
 
     pub(crate) fn warn(&self, warning: String) {
@@ -149,22 +151,22 @@ impl Job<'_> {
 
     /// Whether each batch is gathered and its duplicates settled before it is applied.
     pub(crate) fn expects_duplicates(&self) -> bool {
-        self.tactics.dedupe || self.shape.dedupe_by.is_some()
+        self.strategy.dedupe || self.bound.dedupe_by.is_some()
     }
 
     pub(crate) fn sink<'d>(&'d self, draft: &'d Draft<'_>) -> Sink<'d> {
-        Sink::new(draft, &self.shape.searched, self.budget.sink)
+        Sink::new(draft, &self.bound.searched, self.budget.sink)
     }
 
     /// The number of shards for work that is expected to take this many bytes.
-    pub(crate) fn shards(&self, bytes: u64) -> u32 {
-        self.budget.shards(bytes).max(self.tactics.shards)
+    pub(crate) fn partitions(&self, bytes: u64) -> u32 {
+        self.budget.partitions(bytes).max(self.strategy.partitions)
     }
 
     /// Raises a setback if a shard holds more than its share.
-    pub(crate) fn check_memory(&self, shard: Shard, bytes: usize) -> Result<()> {
+    pub(crate) fn check_memory(&self, partition: HashPartition, bytes: usize) -> Result<()> {
         if bytes > self.budget.work {
-            Err(self.tactics.raise(Setback::Memory(shard.count)))
+            Err(self.strategy.raise(RestartReason::Memory(partition.count)))
         } else {
             Ok(())
         }

@@ -3,7 +3,7 @@
 use arrow::array::AsArray;
 use everwas_core::error::{Error, Result};
 use everwas_core::rows;
-use everwas_rules::model::Feed;
+use everwas_rules::model::Delivery;
 use everwas_rules::names::quoted;
 use everwas_table::Table;
 
@@ -55,7 +55,7 @@ impl Engine<'_> {
             || definition
                 .kind
                 .history()
-                .is_some_and(|history| matches!(history.feed, Feed::Events { .. }));
+                .is_some_and(|history| matches!(history.delivery, Delivery::Events { .. }));
         if remembers && !is_restate && table.was_restored()? {
             return Err(Error::table(format!(
                 "another program's RESTORE took rows out of `{}` that still count as applied",

@@ -7,7 +7,7 @@ use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::model::Kind;
 use everwas_rules::time::DAY;
-use everwas_table::{Commit, DataFile, Draft, FILE_ROWS, Masks, Role, Sink, Table};
+use everwas_table::{Commit, DataFile, Deletions, Draft, FILE_ROWS, Role, Sink, Table};
 use rayon::prelude::*;
 
 use crate::attempt::context::Budget;
@@ -15,11 +15,11 @@ use crate::backend::local::rewrite::Rewriter;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::report::{Compaction, ModelReport, Status};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
 /// A file is written again once one row in this many is masked.
-const MASKED_ONE_IN: u64 = 20;
+const DELETED_ONE_IN: u64 = 20;
 const SMALL_BYTES: u64 = 32 << 20;
 
 impl Engine<'_> {
@@ -36,7 +36,7 @@ impl Engine<'_> {
                 draft.state.kept_from = draft.state.kept_from.max(oldest);
                 let committed = draft.commit(Commit {
                     operation: "compact",
-                    deletion_vectors: self.masks_rows(model),
+                    deletion_vectors: self.uses_deletion_vectors(model),
                     changes_rows: false,
                     accepts_foreign: false,
                 })?;
@@ -68,7 +68,7 @@ impl Engine<'_> {
         if table.files.is_empty() {
             return Ok((0, 0));
         }
-        let shape = Shape::new(
+        let bound = BoundModel::new(
             &self.session,
             model,
             &table.schema,
@@ -76,34 +76,34 @@ impl Engine<'_> {
         )?;
         // A window drops whole days, which costs nothing while each has files of its own.
         let is_window = matches!(model.definition.kind, Kind::Window { .. });
-        let days = shape
+        let days = bound
             .row_time
             .filter(|_| is_window)
-            .map(|column| shape.data.field(column).name().as_str());
+            .map(|column| bound.data.field(column).name().as_str());
         let chosen = choose(
             &table.files,
             days,
-            shape.versions.is_some(),
-            self.masks_rows(model),
+            bound.versions.is_some(),
+            self.uses_deletion_vectors(model),
         );
         let is_chosen = |file: &mut DataFile| chosen.contains(file.path());
 
         let rows = draft.live_rows();
         let memory = Budget::new(self.memory).sink;
-        if shape.has_unique_key {
-            Rewriter::new(self, &shape).merge(draft, is_chosen)?;
+        if bound.has_unique_key {
+            Rewriter::new(self, &bound).merge(draft, is_chosen)?;
         } else {
             let files: Vec<_> = draft.files.extract_if(.., is_chosen).collect();
-            let written = if let Some(spark) = self.spark(&shape) {
+            let written = if let Some(spark) = self.spark(&bound) {
                 spark.merge_days(draft, &files, days)?
             } else {
-                let sink = Sink::new(draft, &shape.searched, memory);
+                let sink = Sink::new(draft, &bound.searched, memory);
                 files
                     .par_iter()
-                    .try_for_each(|file| copy(table, &shape, file, days, &sink))?;
+                    .try_for_each(|file| copy(table, &bound, file, days, &sink))?;
                 sink.finish()?
             };
-            draft.apply(Masks::default(), written)?;
+            draft.apply(Deletions::default(), written)?;
         }
         if draft.live_rows() != rows {
             return Err(Error::table(format!(
@@ -123,21 +123,21 @@ impl Engine<'_> {
 /// Copies a file's rows into the sink, with those of each day of the column `days` by themselves.
 fn copy(
     table: &Table,
-    shape: &Shape,
+    bound: &BoundModel,
     file: &DataFile,
     days: Option<&str>,
     sink: &Sink<'_>,
 ) -> Result<()> {
     file.open(&table.store)?
-        .read(&shape.table, file.live(&table.store)?, |chunk| {
+        .read(&bound.table, file.live(&table.store)?, |chunk| {
             let Some(column) = days else {
-                return shape.store(sink, Role::Rows, 0, &chunk.batch);
+                return bound.store(sink, Role::Rows, 0, &chunk.batch);
             };
             let micros = times::micros(rows::column(&chunk.batch, column)?)?;
             let parts = rows::split(&chunk.batch, |row| Some(micros[row].div_euclid(DAY)))?;
             parts
                 .iter()
-                .try_for_each(|(day, part)| shape.store(sink, Role::Rows, *day, part))
+                .try_for_each(|(day, part)| bound.store(sink, Role::Rows, *day, part))
         })
 }
 
@@ -146,12 +146,13 @@ fn choose<'a>(
     files: &'a [DataFile],
     days: Option<&str>,
     is_history: bool,
-    masks_rows: bool,
+    uses_deletion_vectors: bool,
 ) -> HashSet<&'a str> {
     // Another engine's file may mix open and closed versions, or days.
     let is_mixed = |file: &DataFile| file.role().is_none() && (is_history || days.is_some());
-    let is_worn = |file: &DataFile| {
-        file.masked_rows() > 0 && (!masks_rows || file.masked_rows() * MASKED_ONE_IN >= file.rows)
+    let is_much_deleted = |file: &DataFile| {
+        file.deleted_rows() > 0
+            && (!uses_deletion_vectors || file.deleted_rows() * DELETED_ONE_IN >= file.rows)
     };
     let is_small = |file: &DataFile| file.live_rows() < FILE_ROWS / 2 && file.size() < SMALL_BYTES;
     let splits_roles = is_history && files.iter().any(is_mixed);
@@ -164,10 +165,12 @@ fn choose<'a>(
         let role = file.role().unwrap_or(Role::Rows);
         // The parts of a mixed file get these roles, so small files can join them.
         let has_company = splits_roles && matches!(role, Role::Open | Role::Ended);
-        if is_mixed(file) || is_worn(file) || (has_company && is_small(file)) {
+        if is_mixed(file) || is_much_deleted(file) || (has_company && is_small(file)) {
             chosen.insert(file.path());
         }
-        if span.is_none_or(|(first, last)| first == last) && (is_small(file) || is_worn(file)) {
+        if span.is_none_or(|(first, last)| first == last)
+            && (is_small(file) || is_much_deleted(file))
+        {
             mergeable.entry((role, span)).or_default().push(file.path());
         }
     }

@@ -17,8 +17,8 @@ use everwas_sql::validity::{holds_at, in_grain, is_open, time_sql};
 use super::history::History;
 use super::plan::Change;
 use crate::Project;
-use crate::output::{Format, Mark, RowWriter};
-use crate::reading::versions::Versions;
+use crate::output::{Format, Highlight, RowWriter};
+use crate::reading::versions::VersionRows;
 
 const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
 
@@ -78,7 +78,7 @@ impl Project {
             let schema = Arc::new(Schema::new(fields));
 
             let mut writer = RowWriter::new(format, &schema, out)?;
-            Versions::read(keyed, &query, |versions, keys| {
+            VersionRows::read(keyed, &query, |versions, keys| {
                 let lines: Vec<_> = keys
                     .iter()
                     .flat_map(|key| lines(versions, &keyed.data, key))
@@ -98,12 +98,12 @@ impl Project {
                             .collect::<StringViewArray>(),
                     ));
                 }
-                writer.write_marked(
+                writer.write_highlighted(
                     &rows::batch(&schema, columns, lines.len())?,
                     |row, column| match (lines[row].change, schema.fields().len() - column) {
-                        (Change::Changed, 1) => Some(Mark::Added),
-                        (Change::Changed, 2) => Some(Mark::Removed),
-                        (change, _) => (column == 0).then(|| change.mark()),
+                        (Change::Changed, 1) => Some(Highlight::Added),
+                        (Change::Changed, 2) => Some(Highlight::Removed),
+                        (change, _) => (column == 0).then(|| change.highlight()),
                     },
                 )
             })?;
@@ -144,7 +144,7 @@ fn sql(
     )
 }
 
-fn lines(versions: &Versions<'_>, columns: &[String], key: &Range<usize>) -> Vec<Line> {
+fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> Vec<Line> {
     let side = |is_after: bool| key.clone().find(|row| versions.flag(*row) == is_after);
     let whole = |change| {
         vec![Line {

@@ -19,12 +19,12 @@ use crate::engine::Engine;
 use crate::keys::encoded::Keys;
 use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Status};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::{frozen, widen};
 
 /// Finds the rows of forgotten keys, which the table knows only by their digests.
-pub(crate) struct Sieve<'a> {
-    shape: &'a Shape,
+pub(crate) struct ErasedKeyFilter<'a> {
+    bound: &'a BoundModel,
     salt: &'a str,
     digests: HashSet<&'a str>,
     /// The few bits that a forgotten key's hash can have. `None` if a key's type has widened since,
@@ -32,8 +32,8 @@ pub(crate) struct Sieve<'a> {
     suspects: Option<Vec<bool>>,
 }
 
-fn sieve_types(shape: &Shape) -> String {
-    shape
+fn key_types(bound: &BoundModel) -> String {
+    bound
         .key_types()
         .map(types::sql_name)
         .collect::<Vec<_>>()
@@ -42,25 +42,25 @@ fn sieve_types(shape: &Shape) -> String {
 
 /// Too few bits to tell anything about the key.
 #[expect(clippy::cast_possible_truncation, reason = "keeps 16 bits on purpose")]
-fn sieve_bits(key_hash: u64, salt: u64) -> u16 {
+fn hash_bits(key_hash: u64, salt: u64) -> u16 {
     hash::mix(key_hash ^ salt) as u16
 }
 
-impl<'a> Sieve<'a> {
-    pub(crate) fn new(shape: &'a Shape, forgotten: &'a Forgotten) -> Self {
+impl<'a> ErasedKeyFilter<'a> {
+    pub(crate) fn new(bound: &'a BoundModel, forgotten: &'a Forgotten) -> Self {
         let mut suspects = vec![false; 1 << u16::BITS];
         forgotten
             .keys
             .iter()
-            .for_each(|key| suspects[usize::from(key.sieve)] = true);
-        let types = sieve_types(shape);
+            .for_each(|key| suspects[usize::from(key.hash_bits)] = true);
+        let types = key_types(bound);
         let suspects = forgotten
             .keys
             .iter()
-            .all(|key| key.sieve_types == types)
+            .all(|key| key.key_types == types)
             .then_some(suspects);
         Self {
-            shape,
+            bound,
             salt: &forgotten.salt,
             digests: forgotten
                 .keys
@@ -73,7 +73,7 @@ impl<'a> Sieve<'a> {
 
     /// The rows whose keys are not forgotten.
     pub(crate) fn pass(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let parts = self.shape.key_parts(batch)?;
+        let parts = self.bound.key_parts(batch)?;
         let keys = Keys::new(&parts)?;
         let mut digests = Digests::new(&parts)?;
         let salt = hash::salt(self.salt);
@@ -82,7 +82,7 @@ impl<'a> Sieve<'a> {
             let is_suspect = self
                 .suspects
                 .as_ref()
-                .is_none_or(|suspects| suspects[usize::from(sieve_bits(*key_hash, salt))]);
+                .is_none_or(|suspects| suspects[usize::from(hash_bits(*key_hash, salt))]);
             if !is_suspect || !self.digests.contains(digests.of(self.salt, row as usize)?) {
                 kept.push(row);
             }
@@ -93,7 +93,7 @@ impl<'a> Sieve<'a> {
     /// Whether any row of the file has a forgotten key, masked or not.
     fn catches(&self, file: &Reader<'_>) -> Result<bool> {
         let found = AtomicBool::new(false);
-        file.read(&self.shape.keyed([]), Select::All, |chunk| {
+        file.read(&self.bound.keyed([]), Select::All, |chunk| {
             found.fetch_or(
                 self.pass(&chunk.batch)?.num_rows() < chunk.batch.num_rows(),
                 Ordering::Relaxed,
@@ -139,35 +139,35 @@ impl Engine<'_> {
         key: &[Option<&str>],
     ) -> Result<ModelReport> {
         frozen::check(&model.definition, table)?;
-        let shape = Shape::new(
+        let bound = BoundModel::new(
             &self.session,
             model,
             &table.schema,
             &table.state.contents.gone_columns,
         )?;
-        let parts = parse_key(model, &shape, key)?;
+        let parts = parse_key(model, &bound, key)?;
         let salt = || Forgotten {
             salt: uuid::Uuid::new_v4().simple().to_string(),
             keys: Vec::new(),
         };
         let mut forgotten = table.state.forgotten.clone().unwrap_or_else(salt);
         let digest = Digests::new(&parts)?.of(&forgotten.salt, 0)?.to_owned();
-        let sieve = sieve_bits(Keys::new(&parts)?.hashes[0], hash::salt(&forgotten.salt));
+        let bits = hash_bits(Keys::new(&parts)?.hashes[0], hash::salt(&forgotten.salt));
         forgotten.keys.retain(|key| key.digest != digest);
         forgotten.keys.push(ForgottenKey {
             digest,
-            sieve,
-            sieve_types: sieve_types(&shape),
+            hash_bits: bits,
+            key_types: key_types(&bound),
         });
 
-        let sieve = Sieve::new(&shape, &forgotten);
+        let erased = ErasedKeyFilter::new(&bound, &forgotten);
         let store = &table.store;
         let data = table
             .files
             .par_iter()
-            .map(|file| Ok(sieve.catches(&file.open(store)?)?.then_some(file.path())));
+            .map(|file| Ok(erased.catches(&file.open(store)?)?.then_some(file.path())));
         let entries = table.state.contents.journal.par_iter().map(|file| {
-            Ok(sieve
+            Ok(erased
                 .catches(&file.open(store)?)?
                 .then_some(file.path.as_str()))
         });
@@ -178,18 +178,18 @@ impl Engine<'_> {
 
         let mut draft = Draft::new(table);
         let rows_before = draft.live_rows();
-        let rewriter = Rewriter::new(self, &shape);
+        let rewriter = Rewriter::new(self, &bound);
         rewriter.data(
             &mut draft,
             |file| holders.contains(file.path()),
-            &shape.table,
-            |batch| sieve.pass(&batch),
+            &bound.table,
+            |batch| erased.pass(&batch),
         )?;
         rewriter.journal(
             &mut draft,
             |file| holders.contains(file.path.as_str()),
-            |file| journal::schema(&shape.journal_columns(file.whole_rows)),
-            |_, batch| sieve.pass(&batch),
+            |file| journal::schema(&bound.journal_columns(file.whole_rows)),
+            |_, batch| erased.pass(&batch),
         )?;
         draft.state.forgotten = Some(forgotten.clone());
         draft.state.undo = None;
@@ -201,7 +201,11 @@ impl Engine<'_> {
 }
 
 /// A key's parts as arrays of one value.
-fn parse_key(model: &ProjectModel, shape: &Shape, key: &[Option<&str>]) -> Result<Vec<ArrayRef>> {
+fn parse_key(
+    model: &ProjectModel,
+    bound: &BoundModel,
+    key: &[Option<&str>],
+) -> Result<Vec<ArrayRef>> {
     let name = &model.definition.name;
     let parts = &model
         .definition
@@ -249,7 +253,7 @@ fn parse_key(model: &ProjectModel, shape: &Shape, key: &[Option<&str>]) -> Resul
     };
     parts
         .iter()
-        .zip(shape.key_types())
+        .zip(bound.key_types())
         .zip(key.iter().copied())
         .map(parse)
         .collect()

@@ -15,7 +15,7 @@ use everwas_sql::Catalog;
 use everwas_sql::validity::{holds_at, text_sql, time_sql, validity_of};
 
 use crate::engine::Engine;
-use crate::output::{Format, Mark, RowWriter, Texts};
+use crate::output::{Format, Highlight, RowWriter, Texts};
 use crate::reading::keyed::{Keyed, Part};
 use crate::reading::versions::Cells;
 use crate::{Project, RunOptions, engine};
@@ -138,10 +138,11 @@ impl Project {
 
             let cells = Cells::new(&versions)?;
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
-            writer.write_marked(&versions, |row, column| {
+            writer.write_highlighted(&versions, |row, column| {
                 let name = versions.schema_ref().field(column).name();
                 let is_value = keyed.data.contains(name) && !keyed.is_ingest(name);
-                (row > 0 && is_value && !cells.same(column, row - 1, row)).then_some(Mark::Changed)
+                (row > 0 && is_value && !cells.same(column, row - 1, row))
+                    .then_some(Highlight::Changed)
             })?;
             writer.finish()?;
             Ok(versions.num_rows() as u64)

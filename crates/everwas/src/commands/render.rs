@@ -11,12 +11,12 @@ use everwas_sql::Query;
 use everwas_table::Draft;
 use parking_lot::Mutex;
 
-use crate::attempt::context::{Budget, Job, Tactics};
-use crate::discovery::Holdings;
-use crate::discovery::plan::Agenda;
+use crate::attempt::context::{Budget, RunContext, Strategy};
+use crate::discovery::BatchFiles;
+use crate::discovery::plan::BatchPlan;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::frozen;
 use crate::{discovery, run};
@@ -54,36 +54,36 @@ impl Engine<'_> {
         } else {
             let table = self.table(model)?;
             frozen::check(definition, &table)?;
-            let _scratch = cluster.work_in(&table.store.place);
+            let _scratch = cluster.work_in(&table.store.location);
             let query = &self.plan(model, &table, interval)?;
             let columns = &Columns::fit(model, &table, &query.schema(), &[])?;
-            let shape = &Shape::new(&self.session, model, &columns.table, &columns.gone)?;
-            let tactics = &Tactics::default();
+            let bound = &BoundModel::new(&self.session, model, &columns.table, &columns.gone)?;
+            let strategy = &Strategy::default();
             let budget = Budget::new(self.memory);
             let warnings = Mutex::default();
-            let job = Job {
+            let context = RunContext {
                 engine: self,
                 model: definition,
                 query,
                 interval,
                 time: self.now,
                 columns,
-                shape,
-                tactics,
+                bound,
+                strategy,
                 budget,
                 warnings,
             };
             let mut draft = Draft::new(&table);
             draft.schema = columns.table.clone();
-            let holdings = Holdings::single(self.now, 0..discovery::files(&job).len(), 0);
-            let agenda = Agenda {
+            let batch_files = BatchFiles::single(self.now, 0..discovery::files(&context).len(), 0);
+            let plan = BatchPlan {
                 apply: vec![self.now],
                 redo: [].into(),
-                holdings,
+                batch_files,
                 backlog: Backlog::default(),
                 has_news: false,
             };
-            run::apply_kind(&job, &agenda, &mut draft)?;
+            run::apply_kind(&context, &plan, &mut draft)?;
         }
         Ok(cluster
             .take_script()

@@ -6,18 +6,18 @@
 use std::collections::BTreeSet;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::batches::Tally;
+use everwas_rules::batches::BatchStats;
 use everwas_rules::time::Time;
 use everwas_source::SourceFile;
 use everwas_table::{Contents, SourceRecord};
 
-use super::{Holdings, is_known};
-use crate::attempt::context::{Job, listed};
+use super::{BatchFiles, is_known};
+use crate::attempt::context::{RunContext, listed};
 
 /// Fails if rows that were applied now have other batch times, as they would be applied a second
 /// time.
 pub(crate) fn check_times(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     before: &SourceRecord,
     now: &SourceRecord,
     files: &[SourceFile],
@@ -38,10 +38,10 @@ pub(crate) fn check_times(
     let old = times_in(before);
     let new = times_in(now);
     match (old.difference(&new).next(), new.difference(&old).next()) {
-        (Some(left), Some(came)) if !job.engine.options.allow_missing => {
+        (Some(left), Some(came)) if !context.engine.options.allow_missing => {
             let restate = format!(
                 "everwas restate {} --from '{}' --allow-missing",
-                job.model.name,
+                context.model.name,
                 left.min(came)
             );
             Err(Error::project(format!(
@@ -58,9 +58,9 @@ pub(crate) fn check_times(
 
 /// Sets each batch's record to what the new query gives for the files that the old one read.
 pub(crate) fn recount(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     before: &SourceRecord,
-    holdings: &Holdings,
+    batch_files: &BatchFiles,
     files: &[SourceFile],
     contents: &mut Contents,
 ) {
@@ -71,9 +71,9 @@ pub(crate) fn recount(
     for (time, record) in contents
         .batches
         .iter_mut()
-        .filter(|(time, _)| holdings.rows(**time) > 0)
+        .filter(|(time, _)| batch_files.rows(**time) > 0)
     {
-        let read_before = holdings.counts(*time).filter_map(|(file, now)| {
+        let read_before = batch_files.counts(*time).filter_map(|(file, now)| {
             let then = *before.files.get(&files[file].name)?.rows.get(time)?;
             let file = &files[file];
             Some((
@@ -88,7 +88,7 @@ pub(crate) fn recount(
         });
         let read_before: Vec<_> = read_before.collect();
         let rows = if read_before.is_empty() {
-            holdings.rows(*time).max(record.applied.rows)
+            batch_files.rows(*time).max(record.applied.rows)
         } else {
             read_before
                 .iter()
@@ -103,7 +103,7 @@ pub(crate) fn recount(
         }
         let applied = std::mem::replace(
             &mut record.applied,
-            Tally {
+            BatchStats {
                 rows,
                 checksum: None,
             },
@@ -115,11 +115,11 @@ pub(crate) fn recount(
         record.noticed = None;
     }
     if let Some(first) = unsure.first() {
-        job.warn(format!(
+        context.warn(format!(
             "the edited query gives more rows for the batches of {}, which were applied before \
              and stay as they are; `everwas restate {} --from '{first}'` would load them again",
             listed(&unsure),
-            job.model.name
+            context.model.name
         ));
     }
 }

@@ -5,15 +5,19 @@ use everwas_core::error::{Error, Result};
 use everwas_rules::time::Time;
 use everwas_table::Contents;
 
-use super::plan::Agenda;
-use crate::attempt::context::Job;
+use super::plan::BatchPlan;
+use crate::attempt::context::RunContext;
 
 /// Fails if taking back the batches from `from` on would take back some of an imported history.
-pub(crate) fn check_rewind(job: &Job<'_>, contents: &Contents, from: Time) -> Result<()> {
+pub(crate) fn check_rewind(
+    context: &RunContext<'_>,
+    contents: &Contents,
+    from: Time,
+) -> Result<()> {
     let Some(until) = contents.imported_until.filter(|until| from <= *until) else {
         return Ok(());
     };
-    let name = &job.model.name;
+    let name = &context.model.name;
     Err(Error::refused(format!(
         "the history of `{name}` up to {until} was imported, so it cannot be restated"
     ))
@@ -21,21 +25,25 @@ pub(crate) fn check_rewind(job: &Job<'_>, contents: &Contents, from: Time) -> Re
 }
 
 /// The columns that the old table lacked, which are new to the first snapshot after the import.
-pub(crate) fn new_columns(job: &Job<'_>, agenda: &Agenda, contents: &Contents) -> Vec<String> {
+pub(crate) fn new_columns(
+    context: &RunContext<'_>,
+    plan: &BatchPlan,
+    contents: &Contents,
+) -> Vec<String> {
     let Some(until) = contents.imported_until else {
         return Vec::new();
     };
     let is_next = contents
         .batches
         .keys()
-        .all(|time| *time <= until || agenda.redo.contains(time));
+        .all(|time| *time <= until || plan.redo.contains(time));
     let is_unfilled = |name: &&String| {
-        job.shape.given.index_of(name).is_ok() && !contents.filled_columns.contains_key(*name)
+        context.bound.given.index_of(name).is_ok() && !contents.filled_columns.contains_key(*name)
     };
     contents
         .unimported_columns
         .iter()
-        .filter(|_| is_next && !agenda.apply.is_empty())
+        .filter(|_| is_next && !plan.apply.is_empty())
         .filter(is_unfilled)
         .cloned()
         .collect()

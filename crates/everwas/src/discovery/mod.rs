@@ -8,22 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::{hash, times};
-use everwas_rules::batches::{Backlog, Drift, Tally};
+use everwas_rules::batches::{Backlog, BatchStats, Drift};
 use everwas_rules::time::Time;
 use everwas_source::SourceFile;
 use everwas_table::{BatchRecord, Contents, FileRecord, SourceRecord};
 use parking_lot::Mutex;
 
-use crate::attempt::context::{Job, listed};
-use crate::backend::local::batches::{SPARK, Supply};
+use crate::attempt::context::{RunContext, listed};
+use crate::backend::local::batches::{BatchSource, SPARK};
 
 /// Which of the query's files hold how many rows of which batch.
 ///
 /// A query that does not work row by row counts as one file, which is never known.
 #[derive(Default)]
-pub(crate) struct Holdings(BTreeMap<Time, Vec<(usize, u64)>>);
+pub(crate) struct BatchFiles(BTreeMap<Time, Vec<(usize, u64)>>);
 
-impl Holdings {
+impl BatchFiles {
     /// One batch of about `rows` rows, in these files.
     pub(crate) fn single(time: Time, files: impl IntoIterator<Item = usize>, rows: u64) -> Self {
         let counts = std::iter::once(rows).chain(std::iter::repeat(0));
@@ -44,32 +44,39 @@ impl Holdings {
     }
 }
 
-pub(crate) fn files(job: &Job<'_>) -> Vec<SourceFile> {
+pub(crate) fn files(context: &RunContext<'_>) -> Vec<SourceFile> {
     let whole = || {
         vec![SourceFile {
             name: String::new(),
             signature: String::new(),
         }]
     };
-    job.query.files().map_or_else(whole, <[SourceFile]>::to_vec)
+    context
+        .query
+        .files()
+        .map_or_else(whole, <[SourceFile]>::to_vec)
 }
 
-pub(crate) struct Survey {
-    pub holdings: Holdings,
+pub(crate) struct Discovery {
+    pub batch_files: BatchFiles,
     pub backlog: Backlog,
     /// Whether `contents` learnt something that saves the next run work or a warning.
     pub has_news: bool,
 }
 
 /// Surveys the source and records it in `contents`. Batches from `quiet_from` on get no warning.
-pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -> Result<Survey> {
-    let files = files(job);
+pub(crate) fn discover(
+    context: &RunContext<'_>,
+    contents: &mut Contents,
+    quiet_from: Time,
+) -> Result<Discovery> {
+    let files = files(context);
     let before = std::mem::take(&mut contents.source);
-    let is_edited = before.query != job.query.fingerprint();
+    let is_edited = before.query != context.query.fingerprint();
     let unread: Vec<_> = (0..files.len())
         .filter(|file| is_edited || !is_known(&before, &files[*file]))
         .collect();
-    let mut counted = count(job, &files, &unread)?;
+    let mut counted = count(context, &files, &unread)?;
     let known = |file: &SourceFile| {
         before
             .files
@@ -81,12 +88,12 @@ pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         .iter()
         .enumerate()
         .map(|(index, file)| counted.remove(&index).unwrap_or_else(|| known(file)));
-    contents.source = source_record(job, &files, rows);
+    contents.source = source_record(context, &files, rows);
 
-    let mut holdings = Holdings::default();
+    let mut batch_files = BatchFiles::default();
     for (index, file) in files.iter().enumerate() {
         for (time, rows) in &contents.source.files[&file.name].rows {
-            holdings.0.entry(*time).or_default().push((index, *rows));
+            batch_files.0.entry(*time).or_default().push((index, *rows));
         }
     }
     let is_empty = |file: &&SourceFile| {
@@ -102,26 +109,26 @@ pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
     ))
     .filter(|list| !list.is_empty())
     {
-        job.warn(format!(
+        context.warn(format!(
             "the query gives no rows for {empty}, and a batch with no rows changes nothing"
         ));
     }
     let has_left_out = contents
         .imported_until
-        .is_some_and(|until| leave_out_imported(job, until, &before, &mut holdings));
+        .is_some_and(|until| leave_out_imported(context, until, &before, &mut batch_files));
     if before.is_blank() {
-        pass_over_older(job, &holdings, contents);
+        pass_over_older(context, &batch_files, contents);
     } else if is_edited {
-        edits::check_times(job, &before, &contents.source, &files)?;
-        edits::recount(job, &before, &holdings, &files, contents);
+        edits::check_times(context, &before, &contents.source, &files)?;
+        edits::recount(context, &before, &batch_files, &files, contents);
     }
 
     // Only a batch with as many rows as before needs its values compared.
     let unread: BTreeSet<_> = unread.into_iter().collect();
     let is_suspect = |(time, record): &(&Time, &BatchRecord)| {
-        holdings.rows(**time) == record.applied.rows
+        batch_files.rows(**time) == record.applied.rows
             && **time < quiet_from
-            && holdings.files(**time).any(|file| unread.contains(&file))
+            && batch_files.files(**time).any(|file| unread.contains(&file))
     };
     let suspects: Vec<_> = contents
         .batches
@@ -129,37 +136,37 @@ pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
         .filter(is_suspect)
         .map(|(time, _)| *time)
         .collect();
-    let mut tallies = BTreeMap::new();
-    for (time, tally, old_checksum) in (Supply {
-        job,
-        holdings: &holdings,
+    let mut batch_stats = BTreeMap::new();
+    for (time, stats, old_checksum) in (BatchSource {
+        context,
+        batch_files: &batch_files,
         forgotten: None,
     })
-    .tally(&suspects)?
+    .stats(&suspects)?
     {
         // An edit that only adds or widens columns leaves the batch fit to be applied again.
         let is_as_applied = |old: &mut String| {
-            is_edited && (*old == old_checksum || !job.tactics.widenings.is_empty())
+            is_edited && (*old == old_checksum || !context.strategy.widenings.is_empty())
         };
         contents
             .batches
             .entry(time)
             .and_modify(|record| drop(record.before_edit.take_if(is_as_applied)));
-        tallies.insert(time, tally);
+        batch_stats.insert(time, stats);
     }
-    let has_switched = warn_of_other_engine(job, &tallies, contents);
+    let has_switched = warn_of_other_engine(context, &batch_stats, contents);
 
-    let mut backlog = Backlog(holdings.0.keys().map(|time| (*time, None)).collect());
+    let mut backlog = Backlog(batch_files.0.keys().map(|time| (*time, None)).collect());
     let mut differing = Vec::new();
     for (time, record) in &mut contents.batches {
-        let rows = holdings.rows(*time);
-        let now = tallies.remove(time).or_else(|| {
+        let rows = batch_files.rows(*time);
+        let now = batch_stats.remove(time).or_else(|| {
             record
                 .noticed
                 .clone()
                 .filter(|noticed| noticed.rows == rows)
         });
-        let now = now.unwrap_or(Tally {
+        let now = now.unwrap_or(BatchStats {
             rows,
             checksum: None,
         });
@@ -174,15 +181,15 @@ pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
             record.applied = now;
         }
     }
-    warn_of_drift(job, &differing);
-    warn_of_purged_parts(job, &backlog, contents);
+    warn_of_drift(context, &differing);
+    warn_of_purged_parts(context, &backlog, contents);
     let has_news = is_edited
         || has_left_out
         || has_switched
         || !differing.is_empty()
         || unread.iter().any(|file| !files[*file].is_whole_query());
-    Ok(Survey {
-        holdings,
+    Ok(Discovery {
+        batch_files,
         backlog,
         has_news,
     })
@@ -190,19 +197,19 @@ pub(crate) fn survey(job: &Job<'_>, contents: &mut Contents, quiet_from: Time) -
 
 /// The rows of each batch in each of the `unread` files.
 fn count(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     files: &[SourceFile],
     unread: &[usize],
 ) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
-    if let Some(spark) = job.spark() {
-        return spark.count(job, files, unread);
+    if let Some(spark) = context.spark() {
+        return spark.count(context, files, unread);
     }
-    let column = job
-        .shape
+    let column = context
+        .bound
         .ingest
         .ok_or("a survey needs an ingest column")
         .or_bug()?;
-    let source = job
+    let source = context
         .columns
         .source(column)
         .ok_or("the query lacks the ingest column")
@@ -213,16 +220,17 @@ fn count(
             .map(|file| (*file, BTreeMap::new()))
             .collect::<BTreeMap<_, _>>(),
     );
-    job.query.read(
-        job.query.files().map(|_| unread),
+    context.query.read(
+        context.query.files().map(|_| unread),
         Some(&[source]),
         &|file, batch| {
             let file = file.unwrap_or(0);
-            let values = job
-                .columns
-                .conform_column(column, batch.column(0), job.tactics)?;
+            let values =
+                context
+                    .columns
+                    .conform_column(column, batch.column(0), context.strategy)?;
             if values.null_count() > 0 {
-                return Err(no_batch(job, column, &files[file]));
+                return Err(no_batch(context, column, &files[file]));
             }
             let mut here = BTreeMap::<Time, u64>::new();
             if let Some(time) = times::sole(&values)? {
@@ -243,7 +251,7 @@ fn count(
 }
 
 /// The error for rows of `file` in which the ingest `column` is NULL.
-pub(crate) fn no_batch(job: &Job<'_>, column: usize, file: &SourceFile) -> Error {
+pub(crate) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFile) -> Error {
     let place = if file.is_whole_query() {
         String::new()
     } else {
@@ -251,7 +259,7 @@ pub(crate) fn no_batch(job: &Job<'_>, column: usize, file: &SourceFile) -> Error
     };
     Error::input(format!(
         "the ingest column `{}` is NULL in some rows{place}",
-        job.shape.data.field(column).name()
+        context.bound.data.field(column).name()
     ))
     .with_hint(
         "every row must belong to a batch; for `_file_time`, the file's name needs a date such as \
@@ -259,30 +267,30 @@ pub(crate) fn no_batch(job: &Job<'_>, column: usize, file: &SourceFile) -> Error
     )
 }
 
-/// The two engines' checksums do not compare. True if some of `tallies` are of batches that the
+/// The two engines' checksums do not compare. True if some of `batch_stats` are of batches that the
 /// other last summed up.
 fn warn_of_other_engine(
-    job: &Job<'_>,
-    tallies: &BTreeMap<Time, Tally>,
+    context: &RunContext<'_>,
+    batch_stats: &BTreeMap<Time, BatchStats>,
     contents: &Contents,
 ) -> bool {
-    let is_sparks = |tally: &Tally| {
-        tally
+    let is_sparks = |stats: &BatchStats| {
+        stats
             .checksum
             .as_ref()
             .map(|checksum| checksum.types.starts_with(SPARK))
     };
     let differs = |time: &&Time| {
         is_sparks(&contents.batches[time].applied)
-            .is_some_and(|then| Some(then) != is_sparks(&tallies[time]))
+            .is_some_and(|then| Some(then) != is_sparks(&batch_stats[time]))
     };
-    let times: Vec<_> = tallies.keys().filter(differs).collect();
+    let times: Vec<_> = batch_stats.keys().filter(differs).collect();
     if let Some(first) = times.first() {
-        job.warn(format!(
+        context.warn(format!(
             "the batches of {} have as many rows as the other engine saw, but their values cannot \
              be compared; if they have changed since, `everwas restate {} --from '{first}'`",
             listed(&times),
-            job.model.name
+            context.model.name
         ));
     }
     !times.is_empty()
@@ -291,10 +299,10 @@ fn warn_of_other_engine(
 /// Batches cannot be placed inside an imported history. True if any of those left out is new or has
 /// grown.
 fn leave_out_imported(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     until: Time,
     before: &SourceRecord,
-    holdings: &mut Holdings,
+    batch_files: &mut BatchFiles,
 ) -> bool {
     let mut seen = BTreeMap::<Time, u64>::new();
     for (time, rows) in before
@@ -305,12 +313,12 @@ fn leave_out_imported(
         *seen.entry(*time).or_default() += rows;
     }
     let is_news = |time: &&Time| {
-        **time <= until && holdings.rows(**time) > seen.get(time).copied().unwrap_or(0)
+        **time <= until && batch_files.rows(**time) > seen.get(time).copied().unwrap_or(0)
     };
-    let news = listed(holdings.0.keys().filter(is_news));
-    holdings.0.retain(|time, _| *time > until);
+    let news = listed(batch_files.0.keys().filter(is_news));
+    batch_files.0.retain(|time, _| *time > until);
     if !news.is_empty() {
-        job.warn(format!(
+        context.warn(format!(
             "the batches of {news} are left out, as the history up to {until} was imported"
         ));
     }
@@ -320,35 +328,35 @@ fn leave_out_imported(
 /// A history that gains an ingest column has had runs of its own. The batches from before the last
 /// of them are older than what it holds and cannot be placed among those runs, so they count as
 /// applied.
-fn pass_over_older(job: &Job<'_>, holdings: &Holdings, contents: &mut Contents) {
+fn pass_over_older(context: &RunContext<'_>, batch_files: &BatchFiles, contents: &mut Contents) {
     let Some(last_run) = contents.batches.keys().next_back().copied() else {
         return;
     };
-    let older: Vec<_> = holdings
+    let older: Vec<_> = batch_files
         .0
         .range(..=last_run)
         .map(|(time, _)| *time)
         .collect();
     for time in &older {
-        contents.batches.entry(*time).or_default().applied = Tally {
-            rows: holdings.rows(*time),
+        contents.batches.entry(*time).or_default().applied = BatchStats {
+            rows: batch_files.rows(*time),
             checksum: None,
         };
     }
     if let Some(first) = older.first() {
-        job.warn(format!(
+        context.warn(format!(
             "the batches of {} are left out, as they are not after the last run without an ingest \
              column, at {last_run}; `everwas restate {} --from '{first}' --allow-missing` would \
              load them in place of such runs",
             listed(&older),
-            job.model.name
+            context.model.name
         ));
     }
 }
 
 /// The table keeps no more of a grown batch than the source has now, which is a loss if a part of
 /// it was purged.
-fn warn_of_purged_parts(job: &Job<'_>, backlog: &Backlog, contents: &Contents) {
+fn warn_of_purged_parts(context: &RunContext<'_>, backlog: &Backlog, contents: &Contents) {
     for time in backlog.with(|drift| drift == Some(Drift::Grown)) {
         let gone = contents.batches[&time]
             .files
@@ -356,7 +364,7 @@ fn warn_of_purged_parts(job: &Job<'_>, backlog: &Backlog, contents: &Contents) {
             .filter(|name| !contents.source.files.contains_key(*name));
         let gone = listed(gone.map(|name| format!("`{name}`")));
         if !gone.is_empty() {
-            job.warn(format!(
+            context.warn(format!(
                 "the batch of {time} has grown but has lost {gone}, and what the source has now \
                  replaces all its rows; if that was purged rather than replaced, `everwas undo` \
                  this run and put it back"
@@ -365,7 +373,7 @@ fn warn_of_purged_parts(job: &Job<'_>, backlog: &Backlog, contents: &Contents) {
     }
 }
 
-fn warn_of_drift(job: &Job<'_>, differing: &[(Time, Drift)]) {
+fn warn_of_drift(context: &RunContext<'_>, differing: &[(Time, Drift)]) {
     for (drift, what, flag) in [
         (Drift::Shrunk, "fewer rows", " --allow-missing"),
         (Drift::Altered, "other values", ""),
@@ -376,11 +384,11 @@ fn warn_of_drift(job: &Job<'_>, differing: &[(Time, Drift)]) {
             .map(|(time, _)| *time)
             .collect();
         if let Some(first) = times.first() {
-            job.warn(format!(
+            context.warn(format!(
                 "the source now has {what} for the batch of {}; the table keeps what was applied, \
                  and `everwas restate {} --from '{first}'{flag}` would take the new rows",
                 listed(&times),
-                job.model.name
+                context.model.name
             ));
         }
     }
@@ -394,7 +402,7 @@ pub(crate) fn is_known(record: &SourceRecord, file: &SourceFile) -> bool {
 
 /// A record of `files`, which hold these numbers of rows of each batch.
 pub(crate) fn source_record(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     files: &[SourceFile],
     rows: impl IntoIterator<Item = BTreeMap<Time, u64>>,
 ) -> SourceRecord {
@@ -408,9 +416,9 @@ pub(crate) fn source_record(
         )
     };
     SourceRecord {
-        query: job.query.fingerprint(),
-        ingest: hash::fingerprint(job.model.ingest_sql()),
-        columns: job.query.source_columns(),
+        query: context.query.fingerprint(),
+        ingest: hash::fingerprint(context.model.ingest_sql()),
+        columns: context.query.source_columns(),
         files: files.iter().zip(rows).map(record).collect(),
     }
 }

@@ -4,59 +4,59 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::batches::{Backlog, Drift};
-use everwas_rules::model::{Feed, Kind, Model};
+use everwas_rules::model::{Delivery, Kind, Model};
 use everwas_rules::time::Time;
 use everwas_table::Contents;
 
-use super::{Holdings, Survey};
-use crate::attempt::context::{Job, listed};
+use super::{BatchFiles, Discovery};
+use crate::attempt::context::{RunContext, listed};
 use crate::discovery;
 
-pub(crate) struct Agenda {
+pub(crate) struct BatchPlan {
     /// The batches to apply, oldest first.
     pub apply: Vec<Time>,
     /// The applied batches whose work is taken back. In a history, these are all from some time on.
     pub redo: BTreeSet<Time>,
-    pub holdings: Holdings,
+    pub batch_files: BatchFiles,
     pub backlog: Backlog,
     /// Whether what was seen of the source is worth a commit on its own.
     pub has_news: bool,
 }
 
-impl Agenda {
-    pub(crate) fn draw_up(
-        job: &Job<'_>,
+impl BatchPlan {
+    pub(crate) fn new(
+        context: &RunContext<'_>,
         contents: &mut Contents,
         restate_from: Option<Time>,
     ) -> Result<Self> {
         if let Some(from) = restate_from {
-            check_restatable(job.model, false)?;
-            super::imported::check_rewind(job, contents, from)?;
+            check_restatable(context.model, false)?;
+            super::imported::check_rewind(context, contents, from)?;
         }
-        if job.model.ingest_column.is_none() {
-            return Self::one_batch(job, contents, restate_from);
+        if context.model.ingest_column.is_none() {
+            return Self::one_batch(context, contents, restate_from);
         }
-        if matches!(job.model.kind, Kind::Full) && contents.source.is_blank() {
+        if matches!(context.model.kind, Kind::Full) && contents.source.is_blank() {
             // Any record is of a run without an ingest column, and such a run is no batch.
             contents.batches.clear();
         }
-        let Survey {
-            holdings,
+        let Discovery {
+            batch_files,
             backlog,
             has_news,
-        } = discovery::survey(job, contents, restate_from.unwrap_or(Time::MAX))?;
-        let is_history = job.model.kind.history().is_some();
+        } = discovery::discover(context, contents, restate_from.unwrap_or(Time::MAX))?;
+        let is_history = context.model.kind.history().is_some();
         let out_of_order = backlog
             .first_out_of_order()
             .filter(|late| is_history && restate_from.is_none_or(|from| *late < from));
         let mut apply: BTreeSet<_> = backlog.waiting().collect();
         let mut redo: BTreeSet<_> = backlog.with(|drift| drift == Some(Drift::Grown)).collect();
         if let Some(from) = restate_from {
-            check_not_lost(job, backlog.lost_from(from), from)?;
+            check_not_lost(context, backlog.lost_from(from), from)?;
         }
         if let Some(late) = out_of_order {
             check_placeable(
-                job,
+                context,
                 &backlog,
                 contents,
                 late,
@@ -64,7 +64,7 @@ impl Agenda {
             )?;
         }
         if let Some(from) = restate_from.filter(|from| backlog.0.range(from..).next().is_none()) {
-            job.warn(format!(
+            context.warn(format!(
                 "there is no batch from {from} on, so nothing is restated"
             ));
         }
@@ -75,7 +75,7 @@ impl Agenda {
         Ok(Self {
             apply: apply.into_iter().collect(),
             redo,
-            holdings,
+            batch_files,
             backlog,
             has_news,
         })
@@ -83,30 +83,35 @@ impl Agenda {
 
     /// Without an ingest column, the query's rows are one batch.
     fn one_batch(
-        job: &Job<'_>,
+        context: &RunContext<'_>,
         contents: &mut Contents,
         restate_from: Option<Time>,
     ) -> Result<Self> {
-        let now = job.time;
-        let files = discovery::files(job);
+        let now = context.time;
+        let files = discovery::files(context);
         let mut unread: Vec<_> = (0..files.len()).collect();
         let mut redo = BTreeSet::new();
         let mut has_news = false;
         let before = std::mem::take(&mut contents.source);
-        match job.model.kind.history().map(|history| &history.feed) {
-            Some(Feed::Events { .. }) => {
+        match context
+            .model
+            .kind
+            .history()
+            .map(|history| &history.delivery)
+        {
+            Some(Delivery::Events { .. }) => {
                 contents.source =
-                    discovery::source_record(job, &files, std::iter::repeat(BTreeMap::new()));
+                    discovery::source_record(context, &files, std::iter::repeat(BTreeMap::new()));
                 unread.retain(|file| {
                     contents.source.query != before.query
                         || !discovery::is_known(&before, &files[*file])
                 });
                 has_news = unread.iter().any(|file| !files[*file].is_whole_query());
             }
-            Some(Feed::Snapshots(_)) => {
+            Some(Delivery::Snapshots(_)) => {
                 if let Some(from) = restate_from {
                     redo.extend(contents.batches.range(from..).map(|(time, _)| *time));
-                    check_not_lost(job, redo.iter().copied(), from)?;
+                    check_not_lost(context, redo.iter().copied(), from)?;
                 }
                 if let Some(last) = contents
                     .batches
@@ -126,11 +131,12 @@ impl Agenda {
             }
             None => {}
         }
-        let holdings = Holdings::single(now, unread, job.query.estimated_rows().unwrap_or(0));
+        let batch_files =
+            BatchFiles::single(now, unread, context.query.estimated_rows().unwrap_or(0));
         Ok(Self {
             apply: vec![now],
             redo,
-            holdings,
+            batch_files,
             backlog: Backlog::default(),
             has_news,
         })
@@ -149,7 +155,7 @@ pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<(
             "its rows do not say which range of time they were read for",
             "take runs back with `everwas undo`",
         ),
-        Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => (
+        Kind::History(history) if matches!(history.delivery, Delivery::Events { .. }) => (
             "its history depends on the events, not on the runs that brought them",
             "send a new event with the same key and time, or take runs back with `everwas undo`",
         ),
@@ -162,12 +168,16 @@ pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<(
     Err(Error::project(format!("`{name}` cannot be restated: {reason}")).with_hint(hint))
 }
 
-fn check_not_lost(job: &Job<'_>, lost: impl Iterator<Item = Time>, from: Time) -> Result<()> {
+fn check_not_lost(
+    context: &RunContext<'_>,
+    lost: impl Iterator<Item = Time>,
+    from: Time,
+) -> Result<()> {
     let lost = listed(lost);
-    if lost.is_empty() || job.engine.options.allow_missing {
+    if lost.is_empty() || context.engine.options.allow_missing {
         return Ok(());
     }
-    let what = if job.model.ingest_column.is_some() {
+    let what = if context.model.ingest_column.is_some() {
         "some or all rows of the batches"
     } else {
         "the snapshots of the runs"
@@ -184,7 +194,7 @@ fn check_not_lost(job: &Job<'_>, lost: impl Iterator<Item = Time>, from: Time) -
 /// Putting a batch in its place means applying every later one again, which must give what it gave
 /// before.
 fn check_placeable(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     backlog: &Backlog,
     contents: &Contents,
     late: Time,
@@ -229,7 +239,10 @@ fn check_placeable(
                 .filter(|time| (late..restated_from).contains(time)),
         );
         if !found.is_empty() {
-            let restate = format!("everwas restate {} --from '{late}'{flag}", job.model.name);
+            let restate = format!(
+                "everwas restate {} --from '{late}'{flag}",
+                context.model.name
+            );
             return Err(Error::refused(format!(
                 "the batch of {late} {how}, and placing it needs every later batch, but that of \
                  {found} {what}"

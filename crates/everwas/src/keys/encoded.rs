@@ -31,12 +31,12 @@ struct Encoded {
 
 /// One of several parts into which all keys are divided, so that each part fits in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Shard {
+pub(crate) struct HashPartition {
     pub number: u32,
     pub count: u32,
 }
 
-impl Shard {
+impl HashPartition {
     pub(crate) const WHOLE: Self = Self {
         number: 0,
         count: 1,

@@ -1,6 +1,6 @@
 //! A hash table from keys to numbers, for keys that are all known before the first is looked up.
 //!
-//! Unlike an [`Index`](super::growing::Index) it never grows. So its entries stay where they were
+//! Unlike an [`GrowingKeyTable`](super::growing::GrowingKeyTable) it never grows. So its entries stay where they were
 //! first put, those of one batch are numbered in a row, and threads search it without locks.
 
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use everwas_core::error::{Error, OrBug};
-use everwas_core::rows::BATCH_ROWS;
+use everwas_core::rows::CHUNK_ROWS;
 use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
@@ -30,10 +30,10 @@ const TOGETHER: usize = 256;
 /// With fewer, many more searches go past their first slot.
 const SLOTS_PER_KEY: usize = 2;
 
-pub(crate) struct Roster {
+pub(crate) struct StaticKeyTable {
     blocks: Blocks,
     slots: Pages,
-    layout: Layout,
+    layout: SlotLayout,
     /// The entry whose key is NULL, when each key is one 64-bit word. No hash is left to stand for
     /// it.
     null: Option<usize>,
@@ -41,7 +41,7 @@ pub(crate) struct Roster {
 
 /// Gathers keys from many threads.
 #[derive(Default)]
-pub(crate) struct Builder {
+pub(crate) struct StaticKeyTableBuilder {
     lanes: [Mutex<Option<Block>>; LANES],
     /// Spreads the threads that find all lanes taken.
     waits: AtomicUsize,
@@ -74,12 +74,12 @@ struct Block {
 /// How entries are found. A slot of the table holds zero, or an entry's number plus one, with some
 /// bits of its hash above.
 #[derive(Clone, Copy)]
-struct Layout {
+struct SlotLayout {
     slots: usize,
     number_mask: u32,
 }
 
-impl Builder {
+impl StaticKeyTableBuilder {
     /// Adds the keys of at most [`BLOCK_ENTRIES`] rows, and returns the first one's number. The
     /// others follow it.
     pub(crate) fn add(
@@ -140,7 +140,7 @@ impl Builder {
         self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn finish(self) -> Result<Roster, Unfit> {
+    pub(crate) fn finish(self) -> Result<StaticKeyTable, Unfit> {
         let mut blocks = Blocks(self.full.into_inner());
         blocks
             .0
@@ -153,7 +153,7 @@ impl Builder {
         };
         let end = i32::try_from(blocks.end()).map_err(|_| Unfit::TooMany)?;
         let keys: usize = blocks.0.iter().map(|block| block.numbers.len()).sum();
-        let layout = Layout {
+        let layout = SlotLayout {
             slots: keys * SLOTS_PER_KEY + 1,
             number_mask: u32::MAX >> (end | 1).leading_zeros(),
         };
@@ -167,17 +167,17 @@ impl Builder {
             .or_bug()
             .map_err(Unfit::Failed)?;
         blocks.0.par_iter().try_for_each(|block| {
-            let parts = block.numbers.clone().into_par_iter().step_by(BATCH_ROWS);
+            let parts = block.numbers.clone().into_par_iter().step_by(CHUNK_ROWS);
             parts.try_for_each(|first| {
                 blocks.enter(
-                    first..block.numbers.end.min(first + BATCH_ROWS),
+                    first..block.numbers.end.min(first + CHUNK_ROWS),
                     null,
                     layout,
                     shared,
                 )
             })
         })?;
-        Ok(Roster {
+        Ok(StaticKeyTable {
             blocks,
             slots,
             layout,
@@ -186,7 +186,7 @@ impl Builder {
     }
 }
 
-impl Roster {
+impl StaticKeyTable {
     /// More than any entry's number.
     pub(crate) fn end(&self) -> usize {
         self.blocks.end()
@@ -307,7 +307,7 @@ impl Blocks {
         &self,
         numbers: Range<usize>,
         null: Option<usize>,
-        layout: Layout,
+        layout: SlotLayout,
         slots: &[AtomicU32],
     ) -> Result<(), Unfit> {
         let entries =
@@ -352,7 +352,7 @@ impl Blocks {
     clippy::cast_possible_truncation,
     reason = "numbers and slots fit in 32 bits, and hashes are taken apart"
 )]
-impl Layout {
+impl SlotLayout {
     /// The number of the first entry that has this hash's tag and passes `test`, or else the empty
     /// slot that ends the search.
     #[inline]
@@ -452,7 +452,11 @@ mod tests {
     }
 
     /// Each key is its own value.
-    fn add(builder: &Builder, keys: fn(&[Option<i64>]) -> Keys, values: &[Option<i64>]) -> usize {
+    fn add(
+        builder: &StaticKeyTableBuilder,
+        keys: fn(&[Option<i64>]) -> Keys,
+        values: &[Option<i64>],
+    ) -> usize {
         let rows: Vec<_> = rows::numbers(values.len()).collect();
         builder
             .add(&keys(values), &rows, |row| values[row].unwrap_or(FOR_NULL))
@@ -472,7 +476,7 @@ mod tests {
         ] {
             let is_held = |value: &Option<i64>| value.unwrap_or(1) % 2 == remainder;
             let held = all.iter().copied().filter(is_held).collect::<Vec<_>>();
-            let builder = Builder::default();
+            let builder = StaticKeyTableBuilder::default();
             let batches = held.par_chunks(3000).chain([&[][..]]);
             let given =
                 batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
@@ -497,7 +501,7 @@ mod tests {
             (texts, Some(0)),
             (texts, None),
         ] {
-            let builder = Builder::default();
+            let builder = StaticKeyTableBuilder::default();
             let places = [&[Some(1), twice][..], &[Some(2), twice, Some(3)]]
                 .map(|it| add(&builder, keys, it) + 1);
             let unfit = builder.finish().err();
@@ -511,12 +515,12 @@ mod tests {
     #[test]
     fn a_block_can_be_filled_to_its_last_entry() {
         let values = (0..).map(Some).take(BLOCK_ENTRIES).collect::<Vec<_>>();
-        let builder = Builder::default();
+        let builder = StaticKeyTableBuilder::default();
         add(&builder, numbers, &values);
-        let mut roster = builder.finish().unwrap();
-        roster.set_value(BLOCK_ENTRIES - 1, 7);
+        let mut key_table = builder.finish().unwrap();
+        key_table.set_value(BLOCK_ENTRIES - 1, 7);
         let mut found = Vec::new();
-        roster.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| {
+        key_table.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| {
             found.push(entry)
         });
         assert_eq!(found, [Some((BLOCK_ENTRIES - 1, 7))]);

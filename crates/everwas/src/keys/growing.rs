@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use super::encoded::{Arena, Entry, Keys, Shard};
+use super::encoded::{Arena, Entry, HashPartition, Keys};
 
 /// How many keys ahead memory is fetched: about as many as the processor has misses in flight.
 pub(super) const LEAD: usize = 16;
@@ -19,8 +19,8 @@ pub(super) const LEAD: usize = 16;
 const NUMBER_BITS: u32 = 24;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
 
-pub(crate) struct Index<V> {
-    shard: Shard,
+pub(crate) struct GrowingKeyTable<V> {
+    partition: HashPartition,
     /// Each has its own lock. The last holds only the NULL of a one-word key.
     stripes: Vec<Mutex<Stripe<V>>>,
     bytes: AtomicUsize,
@@ -38,11 +38,11 @@ struct Stripe<V> {
     arena: Arena,
 }
 
-impl<V: Copy + Default + Send> Index<V> {
-    /// An index of the keys in `shard`, which ignores all others. `expected` counts the keys of all
+impl<V: Copy + Default + Send> GrowingKeyTable<V> {
+    /// An index of the keys in `partition`, which ignores all others. `expected` counts the keys of all
     /// shards.
-    pub(crate) fn new(shard: Shard, expected: u64) -> Self {
-        let expected = usize::try_from(expected / u64::from(shard.count)).unwrap_or(0);
+    pub(crate) fn new(partition: HashPartition, expected: u64) -> Self {
+        let expected = usize::try_from(expected / u64::from(partition.count)).unwrap_or(0);
         // More stripes keep threads apart and hold more keys, and fewer give each a longer run of a
         // batch's rows.
         let count = (8 * rayon::current_num_threads())
@@ -62,7 +62,7 @@ impl<V: Copy + Default + Send> Index<V> {
             .collect();
         let bytes = stripes.iter().map(Stripe::bytes).sum();
         Self {
-            shard,
+            partition,
             stripes: stripes.into_iter().map(Mutex::new).collect(),
             bytes: AtomicUsize::new(bytes),
         }
@@ -73,8 +73,8 @@ impl<V: Copy + Default + Send> Index<V> {
         size_of::<Entry<V>>() + 9 + if length == 0 { 0 } else { length + 4 }
     }
 
-    pub(crate) fn shard(&self) -> Shard {
-        self.shard
+    pub(crate) fn partition(&self) -> HashPartition {
+        self.partition
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -109,7 +109,7 @@ impl<V: Copy + Default + Send> Index<V> {
     }
 
     /// Calls `visit` with every value, from many threads, and gathers what it returns.
-    pub(crate) fn sweep<T: Send>(&self, visit: impl Fn(&mut V) -> Option<T> + Sync) -> Vec<T> {
+    pub(crate) fn scan<T: Send>(&self, visit: impl Fn(&mut V) -> Option<T> + Sync) -> Vec<T> {
         let of = |stripe: &Mutex<Stripe<V>>| -> Vec<T> {
             stripe
                 .lock()
@@ -159,7 +159,7 @@ impl<V: Copy + Default + Send> Index<V> {
     ) -> (Vec<Probe>, Vec<usize>) {
         let elsewhere = self.stripes.len();
         let stripe = |row: usize| match keys.hashes[row] {
-            hash if !self.shard.has(hash) => elsewhere,
+            hash if !self.partition.has(hash) => elsewhere,
             _ if keys.is_null_word(row) => elsewhere - 1,
             hash => self.stripe_of(hash),
         };
@@ -338,8 +338,8 @@ mod tests {
         }
         let keys = Keys::new(parts).unwrap();
         let mut counted = vec![0; values.len()];
-        for shard in Shard::all(3) {
-            let index = Index::<u32>::new(shard, 0);
+        for partition in HashPartition::all(3) {
+            let index = GrowingKeyTable::<u32>::new(partition, 0);
             for start in (0..values.len()).step_by(1000) {
                 let some: Vec<_> = parts.iter().map(|part| part.slice(start, 1000)).collect();
                 index.upsert(&Keys::new(&some).unwrap(), |_, count| *count += 1);

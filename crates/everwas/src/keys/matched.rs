@@ -9,7 +9,7 @@ use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 use thread_local::ThreadLocal;
 
-pub(crate) struct RollCall {
+pub(crate) struct MatchedBitmap {
     words: usize,
     lists: ThreadLocal<Vec<Cell<u64>>>,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Twice;
 /// A set of numbers.
 pub(crate) struct Bits(Vec<u64>);
 
-impl RollCall {
+impl MatchedBitmap {
     /// For the numbers below `end`.
     pub(crate) fn new(end: usize) -> Self {
         Self {
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
 
     /// Each list is ticked by a thread of its own, and all are alive at once.
-    fn call(roll: &mut RollCall, lists: &[&[usize]]) -> Result<Vec<usize>, Twice> {
+    fn call(roll: &mut MatchedBitmap, lists: &[&[usize]]) -> Result<Vec<usize>, Twice> {
         let all_there = std::sync::Barrier::new(lists.len());
         std::thread::scope(|scope| {
             for numbers in lists {
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn threads_add_up_and_each_call_starts_afresh() {
-        let mut roll = RollCall::new(67);
+        let mut roll = MatchedBitmap::new(67);
         assert_eq!(call(&mut roll, &[&[0, 63], &[64], &[66]]), Ok(vec![62, 65]));
         assert_eq!(call(&mut roll, &[&[62, 65], &[65]]), Err(Twice));
         assert_eq!(call(&mut roll, &[&[65], &[62]]), Ok(vec![63, 64, 66]));
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_thread_sees_its_own_repeat_at_once() {
-        let roll = RollCall::new(100);
+        let roll = MatchedBitmap::new(100);
         assert_eq!(
             [99, 35, 99].map(|number| roll.list().tick(number)),
             [false, false, true]

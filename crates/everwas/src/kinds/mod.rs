@@ -13,13 +13,13 @@ use everwas_rules::batches::Drift;
 use everwas_rules::guards;
 use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
-use everwas_table::{DataFile, Draft, Masks, Role, Written};
+use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 use rayon::prelude::*;
 
-use crate::attempt::context::{Job, counted, listed};
-use crate::backend::local::batches::Supply;
+use crate::attempt::context::{RunContext, counted, listed};
+use crate::backend::local::batches::BatchSource;
 use crate::backend::local::upsert;
-use crate::discovery::plan::Agenda;
+use crate::discovery::plan::BatchPlan;
 use crate::report::Counts;
 use crate::run::Outcome;
 
@@ -35,29 +35,33 @@ fn file_group(day: i64, is_old: bool) -> i64 {
     }
 }
 
-pub(crate) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let job = supply.job;
-    let outcome = match &job.model.kind {
-        Kind::Full if job.shape.ingest.is_some() => keep_newest(supply, agenda, draft)?,
-        Kind::Full => replace(supply, agenda, draft)?,
-        _ if agenda.apply.is_empty() && agenda.redo.is_empty() => Outcome::default(),
-        Kind::Append => append(supply, agenda, draft)?,
+pub(crate) fn apply(
+    source: BatchSource<'_>,
+    plan: &BatchPlan,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let context = source.context;
+    let outcome = match &context.model.kind {
+        Kind::Full if context.bound.ingest.is_some() => keep_newest(source, plan, draft)?,
+        Kind::Full => replace(source, plan, draft)?,
+        _ if plan.apply.is_empty() && plan.redo.is_empty() => Outcome::default(),
+        Kind::Append => append(source, plan, draft)?,
         Kind::TimeRange {
             time_column,
             format,
-        } => time_range::apply(supply, time_column, format, agenda, draft)?,
-        Kind::Window { rules, .. } => window::apply(supply, *rules, agenda, draft)?,
-        _ => upsert::apply(supply, agenda, draft)?,
+        } => time_range::apply(source, time_column, format, plan, draft)?,
+        Kind::Window { rules, .. } => window::apply(source, *rules, plan, draft)?,
+        _ => upsert::apply(source, plan, draft)?,
     };
     let Counts { added, removed, .. } = outcome.total();
-    if job.model.ingest_column.is_some()
-        && !job.engine.options.force
+    if context.model.ingest_column.is_some()
+        && !context.engine.options.force
         && guards::removes_too_many(added, removed)
     {
-        let batches = if agenda.apply.is_empty() {
+        let batches = if plan.apply.is_empty() {
             String::new()
         } else {
-            format!(", for the batches of {}", listed(&agenda.apply))
+            format!(", for the batches of {}", listed(&plan.apply))
         };
         return Err(Error::refused(format!(
             "the run would remove {} and add only {added}{batches}",
@@ -69,11 +73,11 @@ pub(crate) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
 }
 
 /// `FULL` without an ingest column. The table's one record of a batch is of the rows that it holds.
-fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+fn replace(source: BatchSource<'_>, plan: &BatchPlan, draft: &mut Draft<'_>) -> Result<Outcome> {
     let base = draft.base;
     let before = draft.live_rows();
     draft.files.clear();
-    let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
+    let mut outcome = add_batches(source, plan.apply.iter().copied(), |_| true, draft)?;
     let held = base
         .state
         .contents
@@ -81,7 +85,7 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
         .values()
         .map(|record| &record.applied);
     let is_repeat =
-        draft.schema == base.schema && held.eq(outcome.batches.values().map(|batch| &batch.tally));
+        draft.schema == base.schema && held.eq(outcome.batches.values().map(|batch| &batch.stats));
     if is_repeat && !base.has_foreign_changes()? {
         draft.files.clone_from(&base.files);
         return Ok(Outcome {
@@ -90,7 +94,7 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
         });
     }
     if before > 0 && draft.files.is_empty() {
-        supply.job.warn(
+        source.context.warn(
             "the query gave no rows, which leaves the table empty; once that is committed, \
              `everwas undo` brings its rows back"
                 .to_owned(),
@@ -101,21 +105,25 @@ fn replace(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result
 }
 
 /// `FULL` with an ingest column: the table is the newest batch.
-fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
+fn keep_newest(
+    source: BatchSource<'_>,
+    plan: &BatchPlan,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
     let applied = || draft.state.contents.batches.keys().copied();
     let newest = applied()
-        .filter(|time| !agenda.redo.contains(time))
-        .chain(agenda.apply.iter().copied())
+        .filter(|time| !plan.redo.contains(time))
+        .chain(plan.apply.iter().copied())
         .max();
-    let is_waiting = newest.is_some_and(|newest| agenda.apply.contains(&newest));
+    let is_waiting = newest.is_some_and(|newest| plan.apply.contains(&newest));
     if !is_waiting && newest == applied().next_back() {
         // The rows stay, and so must their columns.
         if !draft.files.is_empty() {
             draft.schema = draft.base.schema.clone();
         }
-        return add_batches(supply, agenda.apply.iter().copied(), |_| false, draft);
+        return add_batches(source, plan.apply.iter().copied(), |_| false, draft);
     }
-    if let Some(lost) = newest.filter(|time| !is_waiting && !agenda.is_intact(*time)) {
+    if let Some(lost) = newest.filter(|time| !is_waiting && !plan.is_intact(*time)) {
         return Err(Error::refused(format!(
             "the table would go back to the batch of {lost}, which the source no longer has as it \
              was"
@@ -125,8 +133,8 @@ fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Re
     let removed = draft.live_rows();
     draft.files.clear();
     let mut outcome = add_batches(
-        supply,
-        agenda.apply.iter().copied().chain(newest),
+        source,
+        plan.apply.iter().copied().chain(newest),
         |time| Some(time) == newest,
         draft,
     )?;
@@ -134,65 +142,65 @@ fn keep_newest(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Re
     Ok(outcome)
 }
 
-fn append(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let redone: Vec<_> = agenda.redo.iter().map(|time| *time..=*time).collect();
-    let removed = supply.job.shape.ingest.map_or(Ok(0), |column| {
-        remove_times(supply.job, column, &redone, draft, |_| {})
+fn append(source: BatchSource<'_>, plan: &BatchPlan, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let redone: Vec<_> = plan.redo.iter().map(|time| *time..=*time).collect();
+    let removed = source.context.bound.ingest.map_or(Ok(0), |column| {
+        remove_times(source.context, column, &redone, draft, |_| {})
     })?;
-    let mut outcome = add_batches(supply, agenda.apply.iter().copied(), |_| true, draft)?;
+    let mut outcome = add_batches(source, plan.apply.iter().copied(), |_| true, draft)?;
     outcome.counts.removed = removed;
     Ok(outcome)
 }
 
 /// Reads these batches, and adds the rows of those that `is_kept`.
 fn add_batches(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     times: impl Iterator<Item = Time>,
     is_kept: impl Fn(Time) -> bool + Sync,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let feed = supply.feed(times);
-    let (tallies, written) = if let Some(spark) = supply.job.spark() {
-        let kept: Vec<_> = feed
+    let reader = source.reader(times);
+    let (batch_stats, written) = if let Some(spark) = source.context.spark() {
+        let kept: Vec<_> = reader
             .times
             .iter()
             .copied()
             .filter(|time| is_kept(*time))
             .collect();
-        spark.add_batches(supply, &feed.times, &kept, draft)?
+        spark.add_batches(source, &reader.times, &kept, draft)?
     } else {
-        let sink = supply.job.sink(draft);
-        feed.read_all(|number, rows| {
-            if is_kept(feed.times[number]) {
-                supply.job.shape.store(&sink, Role::Rows, 0, &rows)
+        let sink = source.context.sink(draft);
+        reader.read_all(|number, rows| {
+            if is_kept(reader.times[number]) {
+                source.context.bound.store(&sink, Role::Rows, 0, &rows)
             } else {
                 Ok(())
             }
         })?;
-        (feed.finish(supply.holdings)?, sink.finish()?)
+        (reader.finish(source.batch_files)?, sink.finish()?)
     };
-    draft.apply(Masks::default(), written)?;
-    let counts: Vec<_> = tallies
+    draft.apply(Deletions::default(), written)?;
+    let counts: Vec<_> = batch_stats
         .iter()
-        .map(|(time, tally)| {
-            Counts::default().with_added(if is_kept(*time) { tally.rows } else { 0 })
+        .map(|(time, stats)| {
+            Counts::default().with_added(if is_kept(*time) { stats.rows } else { 0 })
         })
         .collect();
-    Ok(Outcome::new(tallies, counts))
+    Ok(Outcome::new(batch_stats, counts))
 }
 
 /// Takes out the rows whose time `column` is in one of `ranges`, which rise and do not overlap, and
 /// returns how many. `removed` hears the days that lose rows. A file that lies inside one range and
 /// one day is dropped unread.
 fn remove_times(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     column: usize,
     ranges: &[RangeInclusive<Time>],
     draft: &mut Draft<'_>,
     removed: impl Fn(Time) + Sync,
 ) -> Result<u64> {
     let store = draft.store();
-    let name = job.shape.data.field(column).name();
+    let name = context.bound.data.field(column).name();
     let before = draft.live_rows();
     let first_reaching =
         |time: Time| ranges.get(ranges.partition_point(|range| *range.end() < time));
@@ -212,14 +220,14 @@ fn remove_times(
         first_reaching(first).is_some_and(|range| *range.start() <= last)
     };
     let reached: Vec<_> = draft.files.iter().filter(is_reached).collect();
-    if let Some(spark) = job.spark() {
-        let (masks, days) = spark.find_times(column, ranges, draft, &reached)?;
+    if let Some(spark) = context.spark() {
+        let (deletions, days) = spark.find_times(column, ranges, draft, &reached)?;
         days.into_iter().for_each(removed);
-        draft.apply(masks, Written::default())?;
+        draft.apply(deletions, Written::default())?;
         return Ok(before - draft.live_rows());
     }
-    let masks = Masks::default();
-    let schema = job.shape.data.project(&[column]).or_bug()?.into();
+    let deletions = Deletions::default();
+    let schema = context.bound.data.project(&[column]).or_bug()?.into();
     reached.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let micros = times::micros(chunk.batch.column(0))?;
@@ -227,21 +235,21 @@ fn remove_times(
                 .iter()
                 .map(|micros| Time::from_micros(*micros))
                 .zip(&chunk.positions);
-            let doomed: Vec<_> = rows
+            let to_delete: Vec<_> = rows
                 .filter(|(time, _)| first_reaching(*time).is_some_and(|range| range.contains(time)))
                 .collect();
-            doomed
+            to_delete
                 .chunk_by(|a, b| a.0.start_of_day() == b.0.start_of_day())
                 .for_each(|same| removed(same[0].0.start_of_day()));
-            masks.add(file, doomed.iter().map(|(_, position)| **position));
+            deletions.add(file, to_delete.iter().map(|(_, position)| **position));
             Ok(())
         })
     })?;
-    draft.apply(masks, Written::default())?;
+    draft.apply(deletions, Written::default())?;
     Ok(before - draft.live_rows())
 }
 
-impl Agenda {
+impl BatchPlan {
     /// Whether the source still has an applied batch as it was.
     pub(crate) fn is_intact(&self, time: Time) -> bool {
         self.backlog.0.get(&time) == Some(&Some(Drift::Same))

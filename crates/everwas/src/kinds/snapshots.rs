@@ -9,30 +9,30 @@ use everwas_rules::model;
 use everwas_rules::model::History;
 use everwas_table::Draft;
 
-use crate::backend::local::batches::Supply;
+use crate::backend::local::batches::BatchSource;
 use crate::backend::local::{backfill, events, rewind, snapshots};
 use crate::discovery::imported;
 use crate::discovery::imported::check_rewind;
-use crate::discovery::plan::Agenda;
+use crate::discovery::plan::BatchPlan;
 use crate::run::Outcome;
 
 pub(crate) fn apply(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     history: &History,
-    agenda: &Agenda,
+    plan: &BatchPlan,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let job = supply.job;
-    let model::Feed::Snapshots(rules) = &history.feed else {
-        if job.spark().is_some() {
+    let context = source.context;
+    let model::Delivery::Snapshots(rules) = &history.delivery else {
+        if context.spark().is_some() {
             return Err(everwas_spark::unsupported("`SCD_TYPE_2_BY_EVENT`"));
         }
-        return events::apply(supply, draft);
+        return events::apply(source, draft);
     };
     let before = draft.live_rows();
-    if let Some(from) = agenda.redo.first() {
-        check_rewind(job, &draft.state.contents, *from)?;
-        rewind::to_before(job, *from, draft)?;
+    if let Some(from) = plan.redo.first() {
+        check_rewind(context, &draft.state.contents, *from)?;
+        rewind::to_before(context, *from, draft)?;
     }
     let removed = before - draft.live_rows().min(before);
     let mut is_first = draft
@@ -40,33 +40,33 @@ pub(crate) fn apply(
         .contents
         .batches
         .keys()
-        .all(|time| agenda.redo.contains(time));
+        .all(|time| plan.redo.contains(time));
     // A rewind takes back the filling too, so it is done again.
     let refilled = draft
         .state
         .contents
         .filled_columns
         .extract_if(.., |_, time| {
-            agenda.redo.first().is_some_and(|from| *time >= *from)
+            plan.redo.first().is_some_and(|from| *time >= *from)
         });
     let mut unfilled: Vec<_> = refilled
         .map(|(name, _)| name)
-        .chain(job.columns.new.iter().cloned())
-        .filter(|_| job.model.backfill)
+        .chain(context.columns.new.iter().cloned())
+        .filter(|_| context.model.backfill)
         .collect();
-    for name in imported::new_columns(job, agenda, &draft.state.contents) {
-        if job.model.backfill && !unfilled.contains(&name) {
+    for name in imported::new_columns(context, plan, &draft.state.contents) {
+        if context.model.backfill && !unfilled.contains(&name) {
             unfilled.push(name);
         }
     }
-    if !unfilled.is_empty() && agenda.apply.is_empty() && agenda.redo.is_empty() {
+    if !unfilled.is_empty() && plan.apply.is_empty() && plan.redo.is_empty() {
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
         draft.schema = draft.base.schema.clone();
     }
     let mut outcome = Outcome::default();
-    let mut times = agenda.apply.as_slice();
+    let mut times = plan.apply.as_slice();
     while let ([time, later @ ..], false) = (times, unfilled.is_empty()) {
-        if backfill::fill(supply, &unfilled, *time, draft)? || later.is_empty() {
+        if backfill::fill(source, &unfilled, *time, draft)? || later.is_empty() {
             draft
                 .state
                 .contents
@@ -75,14 +75,14 @@ pub(crate) fn apply(
         } else {
             outcome
                 .batches
-                .extend(snapshots::apply(supply, *rules, &[*time], is_first, draft)?.batches);
+                .extend(snapshots::apply(source, *rules, &[*time], is_first, draft)?.batches);
             times = later;
             is_first = false;
         }
     }
     outcome
         .batches
-        .extend(snapshots::apply(supply, *rules, times, is_first, draft)?.batches);
+        .extend(snapshots::apply(source, *rules, times, is_first, draft)?.batches);
     outcome.counts.removed = removed;
     Ok(outcome)
 }

@@ -13,14 +13,14 @@ use everwas_rules::intervals::Interval;
 use everwas_rules::model::Fragment;
 use everwas_rules::names;
 use everwas_rules::time::{DAY, Grain, Time};
-use everwas_table::{Draft, Masks, Role, Written};
+use everwas_table::{Deletions, Draft, Role, Written};
 use rayon::prelude::*;
 
 use super::{add, file_group, remove_times};
-use crate::attempt::context::Job;
-use crate::backend::local::batches::Supply;
+use crate::attempt::context::RunContext;
+use crate::backend::local::batches::BatchSource;
 use crate::backend::spark::Period;
-use crate::discovery::plan::Agenda;
+use crate::discovery::plan::BatchPlan;
 use crate::report::Counts;
 use crate::run::Outcome;
 use crate::schema::columns::position;
@@ -30,25 +30,25 @@ use crate::schema::columns::position;
 const RECENT_DAYS: i64 = 8;
 
 pub(crate) fn apply(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     time_column: &Fragment,
     format: &str,
-    agenda: &Agenda,
+    plan: &BatchPlan,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let job = supply.job;
-    let interval = job
+    let context = source.context;
+    let interval = context
         .interval
         .ok_or("a time range needs an interval")
         .or_bug()?;
-    let known = job
-        .shape
+    let known = context
+        .bound
         .given
         .fields()
         .iter()
         .map(|field| field.name().as_str());
-    let column = position(&job.shape.given, &time_column.text)
-        .and(position(&job.shape.data, &time_column.text));
+    let column = position(&context.bound.given, &time_column.text)
+        .and(position(&context.bound.data, &time_column.text));
     let column = column.ok_or_else(|| {
         Error::project(format!(
             "`time_column` is `{}`, but the query has no such column",
@@ -60,22 +60,22 @@ pub(crate) fn apply(
             known,
         ))
     })?;
-    let field = job.shape.data.field(column);
+    let field = context.bound.data.field(column);
     let grain = times::grain(field.data_type());
     let bounds = Bounds::new(interval, field.data_type(), format, field.name())?;
     let removed = match grain {
         Some(grain) => remove_times(
-            job,
+            context,
             column,
             &[grain.cut(interval.start)..=grain.last_instant(interval.last())],
             draft,
             |_| {},
         )?,
-        None => remove(job, column, &bounds, draft)?,
+        None => remove(context, column, &bounds, draft)?,
     };
 
     let recent = interval.end.start_of_day().plus_micros(-RECENT_DAYS * DAY);
-    let (written, null_rows) = match job.spark() {
+    let (written, null_rows) = match context.spark() {
         Some(spark) => {
             let check = |sample: &RecordBatch| {
                 sample
@@ -84,23 +84,23 @@ pub(crate) fn apply(
                     .try_for_each(|it| bounds.check_spelling(it, field.name()))
             };
             spark.load_period(
-                supply,
+                source,
                 &bounds.period(column),
                 grain.map(|_| recent),
                 check,
                 draft,
             )?
         }
-        None => load_here(supply, column, &bounds, recent, agenda, draft)?,
+        None => load_here(source, column, &bounds, recent, plan, draft)?,
     };
     let added = written.rows();
-    draft.apply(Masks::default(), written)?;
-    job.warn_of_rows(
+    draft.apply(Deletions::default(), written)?;
+    context.warn_of_rows(
         null_rows,
         format_args!("ignored, because `{}` is NULL", field.name()),
     );
     if added < removed && interval.start != interval.start.start_of_day() && bounds.is_by_day {
-        job.warn(format!(
+        context.warn(format!(
             "`{}` holds whole days, so the rows for a part of a day replaced all of that day's; \
              filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP",
             field.name()
@@ -114,22 +114,22 @@ pub(crate) fn apply(
 
 /// Writes the query's rows inside `bounds`. Also gives the number of rows with no time.
 fn load_here(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     column: usize,
     bounds: &Bounds,
     recent: Time,
-    agenda: &Agenda,
+    plan: &BatchPlan,
     draft: &Draft<'_>,
 ) -> Result<(Written, u64)> {
-    let shape = supply.job.shape;
+    let bound = source.context.bound;
     let null_rows = AtomicU64::new(0);
     let recent = recent.micros().div_euclid(DAY);
-    let feed = supply.feed(agenda.apply.iter().copied());
-    let sink = supply.job.sink(draft);
-    feed.read_all(|_, batch| {
+    let reader = source.reader(plan.apply.iter().copied());
+    let sink = source.context.sink(draft);
+    reader.read_all(|_, batch| {
         let values = batch.column(column);
         add(&null_rows, values.null_count());
-        bounds.check_spelling(values, shape.data.field(column).name())?;
+        bounds.check_spelling(values, bound.data.field(column).name())?;
         let micros = times::grain(values.data_type())
             .map(|_| times::micros(values))
             .transpose()?;
@@ -143,7 +143,7 @@ fn load_here(
         let parts = rows::split(&batch, |row| inside.value(row).then(|| group(day(row))))?;
         parts
             .iter()
-            .try_for_each(|(group, part)| shape.store(&sink, Role::Rows, *group, part))
+            .try_for_each(|(group, part)| bound.store(&sink, Role::Rows, *group, part))
     })?;
     Ok((sink.finish()?, null_rows.into_inner()))
 }
@@ -253,20 +253,25 @@ impl Bounds {
 }
 
 /// Takes out the rows inside `bounds`, for a column whose statistics do not help.
-fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) -> Result<u64> {
+fn remove(
+    context: &RunContext<'_>,
+    column: usize,
+    bounds: &Bounds,
+    draft: &mut Draft<'_>,
+) -> Result<u64> {
     let store = draft.store();
     let before = draft.live_rows();
-    let masks = Masks::default();
-    if let Some(spark) = job.spark() {
-        let masks = spark.find_period(&bounds.period(column), draft)?;
-        draft.apply(masks, Written::default())?;
+    let deletions = Deletions::default();
+    if let Some(spark) = context.spark() {
+        let deletions = spark.find_period(&bounds.period(column), draft)?;
+        draft.apply(deletions, Written::default())?;
         return Ok(before - draft.live_rows());
     }
-    let schema = job.shape.data.project(&[column]).or_bug()?.into();
+    let schema = context.bound.data.project(&[column]).or_bug()?.into();
     draft.files.par_iter().try_for_each(|file| {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
             let inside = bounds.hold(chunk.batch.column(0))?;
-            masks.add(
+            deletions.add(
                 file,
                 inside
                     .values()
@@ -276,6 +281,6 @@ fn remove(job: &Job<'_>, column: usize, bounds: &Bounds, draft: &mut Draft<'_>) 
             Ok(())
         })
     })?;
-    draft.apply(masks, Written::default())?;
+    draft.apply(deletions, Written::default())?;
     Ok(before - draft.live_rows())
 }

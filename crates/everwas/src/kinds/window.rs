@@ -7,23 +7,23 @@ use std::ops::RangeInclusive;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::times;
-use everwas_rules::batches::Tally;
+use everwas_rules::batches::BatchStats;
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_rules::windows::WindowRules;
-use everwas_table::{Draft, Masks, Role, Written};
+use everwas_table::{Deletions, Draft, Role, Written};
 use parking_lot::Mutex;
 
 use super::{file_group, remove_times};
-use crate::attempt::context::{Job, listed};
-use crate::backend::local::batches::Supply;
-use crate::discovery::plan::Agenda;
+use crate::attempt::context::{RunContext, listed};
+use crate::backend::local::batches::BatchSource;
+use crate::discovery::plan::BatchPlan;
 use crate::report::{Counts, TimeRange};
 use crate::run::Outcome;
 
 type Owners = BTreeMap<Time, RangeInclusive<Time>>;
 
 /// Which rows of a batch count.
-pub(crate) struct Reach {
+pub(crate) struct BatchWindow {
     pub batch: Time,
     /// Where its window starts.
     pub start: Time,
@@ -34,8 +34,8 @@ pub(crate) struct Reach {
 
 /// What loading some batches found and wrote.
 #[derive(Default)]
-pub(crate) struct Loaded {
-    pub tallies: Vec<(Time, Tally)>,
+pub(crate) struct WindowLoad {
+    pub batch_stats: Vec<(Time, BatchStats)>,
     /// By batch.
     pub added: Vec<u64>,
     /// The days that have rows in a batch that a later one overwrites.
@@ -47,20 +47,20 @@ pub(crate) struct Loaded {
 }
 
 pub(crate) fn apply(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     rules: WindowRules,
-    agenda: &Agenda,
+    plan: &BatchPlan,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let job = supply.job;
-    let column = job
-        .shape
+    let context = source.context;
+    let column = context
+        .bound
         .row_time
         .ok_or("a window needs a time column")
         .or_bug()?;
-    let grain = times::grain(job.shape.data.field(column).data_type()).unwrap_or_default();
-    let is_dated = job.shape.ingest.is_some_and(|ingest| {
-        times::grain(job.shape.data.field(ingest).data_type()) == Some(Grain::Date)
+    let grain = times::grain(context.bound.data.field(column).data_type()).unwrap_or_default();
+    let is_dated = context.bound.ingest.is_some_and(|ingest| {
+        times::grain(context.bound.data.field(ingest).data_type()) == Some(Grain::Date)
     });
     let rules = if is_dated {
         rules.for_dated_batches()
@@ -75,8 +75,8 @@ pub(crate) fn apply(
         .map(|(time, record)| (*time, record.start))
         .collect();
     let before = rules.owners(&starts);
-    starts.retain(|time, _| !agenda.redo.contains(time));
-    starts.extend(new_starts(supply, rules, column, grain, &agenda.apply)?);
+    starts.retain(|time, _| !plan.redo.contains(time));
+    starts.extend(new_starts(source, rules, column, grain, &plan.apply)?);
     let after = rules.owners(&starts);
 
     // When a later batch is taken back, an older one owns more than it did, and its rows for that
@@ -89,17 +89,17 @@ pub(crate) fn apply(
     let gainers = after
         .keys()
         .copied()
-        .filter(|time| agenda.apply.binary_search(time).is_err() && has_gained(time));
-    let (refilled, lost): (Vec<_>, Vec<_>) = gainers.partition(|time| agenda.is_intact(*time));
+        .filter(|time| plan.apply.binary_search(time).is_err() && has_gained(time));
+    let (refilled, lost): (Vec<_>, Vec<_>) = gainers.partition(|time| plan.is_intact(*time));
     if !lost.is_empty() {
-        job.warn(format!(
+        context.warn(format!(
             "the batch of {} now owns days that it had lost to later batches, but the source no \
              longer has it as it was, so they are empty; `everwas undo` can go back to before \
              they were overwritten",
             listed(&lost)
         ));
     }
-    let times: Vec<_> = agenda
+    let times: Vec<_> = plan
         .apply
         .iter()
         .copied()
@@ -109,39 +109,39 @@ pub(crate) fn apply(
         .collect();
     let cleared = cleared(&before, &after, &times);
     let had_rows = Mutex::new(BTreeSet::new());
-    let removed = remove_times(job, column, &cleared, draft, |day| {
+    let removed = remove_times(context, column, &cleared, draft, |day| {
         _ = had_rows.lock().insert(day)
     })?;
 
     let full = starts.keys().next().filter(|_| rules.first_batch_is_full);
-    let reach = |batch: &Time| {
+    let window = |batch: &Time| {
         let start = rules.start(*batch, grain);
         let earliest = if Some(batch) == full {
             Time::MIN.plus_micros(1)
         } else {
             start
         };
-        Reach {
+        BatchWindow {
             batch: *batch,
             start,
             earliest,
             owned: after.get(batch).cloned(),
         }
     };
-    let reaches: Vec<_> = times.iter().map(reach).collect();
-    let loaded = match job.spark() {
-        Some(spark) => spark.load_windows(supply, column, &reaches, draft)?,
-        None => load_here(supply, column, &reaches, draft)?,
+    let windows: Vec<_> = times.iter().map(window).collect();
+    let loaded = match context.spark() {
+        Some(spark) => spark.load_windows(source, column, &windows, draft)?,
+        None => load_here(source, column, &windows, draft)?,
     };
-    warn_of_losses(job, column, &loaded, had_rows.into_inner(), &cleared);
-    warn_of_gaps(job, rules, grain, &starts, agenda);
-    draft.apply(Masks::default(), loaded.written)?;
+    warn_of_losses(context, column, &loaded, had_rows.into_inner(), &cleared);
+    warn_of_gaps(context, rules, grain, &starts, plan);
+    draft.apply(Deletions::default(), loaded.written)?;
 
     let counts = loaded
         .added
         .into_iter()
         .map(|added| Counts::default().with_added(added));
-    let mut outcome = Outcome::new(loaded.tallies, counts);
+    let mut outcome = Outcome::new(loaded.batch_stats, counts);
     outcome.counts.removed = removed;
     for (time, applied) in &mut outcome.batches {
         applied.start = starts[time];
@@ -152,7 +152,7 @@ pub(crate) fn apply(
 
 /// Where each of these batches starts.
 fn new_starts(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     rules: WindowRules,
     column: usize,
     grain: Grain,
@@ -164,16 +164,16 @@ fn new_starts(
             .map(|time| (*time, Some(rules.start(*time, grain))))
             .collect());
     }
-    if let Some(spark) = supply.job.spark() {
+    if let Some(spark) = source.context.spark() {
         let starts: Vec<_> = batches
             .iter()
             .map(|time| (*time, rules.start(*time, grain)))
             .collect();
-        return spark.first_rows(supply, column, &starts);
+        return spark.first_rows(source, column, &starts);
     }
     let firsts: Mutex<Vec<_>> = Mutex::new(batches.iter().map(|time| (*time, None)).collect());
-    supply
-        .feed(batches.iter().copied())
+    source
+        .reader(batches.iter().copied())
         .read_all(|number, batch| {
             let start = rules.start(batches[number], grain);
             let first = times::micros(batch.column(column))?
@@ -217,13 +217,13 @@ fn time_range(range: &RangeInclusive<Time>) -> TimeRange {
 }
 
 fn warn_of_gaps(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     rules: WindowRules,
     grain: Grain,
     starts: &BTreeMap<Time, Option<Time>>,
-    agenda: &Agenda,
+    plan: &BatchPlan,
 ) {
-    let is_new = |time: &Time| agenda.apply.binary_search(time).is_ok();
+    let is_new = |time: &Time| plan.apply.binary_search(time).is_ok();
     let neighbours = starts
         .keys()
         .zip(starts.keys().skip(1))
@@ -231,7 +231,7 @@ fn warn_of_gaps(
     let gaps = neighbours.filter_map(|(earlier, later)| rules.gap(*earlier, *later, grain));
     let gaps = listed(gaps.map(|gap| time_range(&(*gap.start()..=grain.last_instant(*gap.end())))));
     if !gaps.is_empty() {
-        job.warn(format!(
+        context.warn(format!(
             "no batch's window covers {gaps}; a batch that arrives late for that time will be put \
              in its place"
         ));
@@ -241,18 +241,18 @@ fn warn_of_gaps(
 /// Warns of the rows that were ignored, and of the days that `had_rows` in the table or in a batch
 /// and now have none.
 fn warn_of_losses(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     column: usize,
-    loaded: &Loaded,
+    loaded: &WindowLoad,
     mut had_rows: BTreeSet<Time>,
     cleared: &[RangeInclusive<Time>],
 ) {
-    let name = job.shape.data.field(column).name();
-    job.warn_of_rows(
+    let name = context.bound.data.field(column).name();
+    context.warn_of_rows(
         loaded.early_rows,
         format_args!("ignored, because `{name}` is before the start of the batch's window"),
     );
-    job.warn_of_rows(
+    context.warn_of_rows(
         loaded.null_rows,
         format_args!("ignored, because `{name}` is NULL"),
     );
@@ -269,7 +269,7 @@ fn warn_of_losses(
             .map(|day| day.day_text()),
     );
     if !emptied.is_empty() {
-        job.warn(format!(
+        context.warn(format!(
             "{emptied} had rows and is now empty, because the batch that owns it has none for it"
         ));
     }
@@ -277,24 +277,24 @@ fn warn_of_losses(
 
 /// Writes the rows that their batch owns, each day to its own files.
 fn load_here(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     column: usize,
-    reaches: &[Reach],
+    windows: &[BatchWindow],
     draft: &Draft<'_>,
-) -> Result<Loaded> {
-    let feed = supply.feed(reaches.iter().map(|reach| reach.batch));
-    let sink = supply.job.sink(draft);
-    let loaded = Mutex::new(Loaded {
-        added: vec![0; reaches.len()],
-        ..Loaded::default()
+) -> Result<WindowLoad> {
+    let reader = source.reader(windows.iter().map(|window| window.batch));
+    let sink = source.context.sink(draft);
+    let loaded = Mutex::new(WindowLoad {
+        added: vec![0; windows.len()],
+        ..WindowLoad::default()
     });
-    feed.read_all(|number, batch| {
-        let Reach {
+    reader.read_all(|number, batch| {
+        let BatchWindow {
             start,
             earliest,
             ref owned,
             ..
-        } = reaches[number];
+        } = windows[number];
         let micros = times::micros(batch.column(column))?;
         let nulls = batch.column(column).null_count();
         let is_owned = |time: Time| {
@@ -328,7 +328,7 @@ fn load_here(
                 .map(group)
         })?;
         parts.iter().try_for_each(|(group, part)| {
-            supply.job.shape.store(&sink, Role::Rows, *group, part)
+            source.context.bound.store(&sink, Role::Rows, *group, part)
         })?;
 
         let [overwritten, filled] = days;
@@ -343,9 +343,9 @@ fn load_here(
         loaded.early_rows += early as u64;
         Ok(())
     })?;
-    Ok(Loaded {
+    Ok(WindowLoad {
         written: sink.finish()?,
-        tallies: feed.finish(supply.holdings)?,
+        batch_stats: reader.finish(source.batch_files)?,
         ..loaded.into_inner()
     })
 }

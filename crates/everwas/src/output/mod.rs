@@ -37,7 +37,7 @@ pub enum Format {
 
 /// How a cell stands out in a [`Format::ColorTable`].
 #[derive(Clone, Copy)]
-pub(crate) enum Mark {
+pub(crate) enum Highlight {
     Added,
     Changed,
     Removed,
@@ -175,14 +175,14 @@ impl<W: Write + Send> RowWriter<W> {
     }
 
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.write_marked(batch, |_, _| None)
+        self.write_highlighted(batch, |_, _| None)
     }
 
-    /// `mark` is given a row and a column.
-    pub(crate) fn write_marked(
+    /// `highlight` is given a row and a column.
+    pub(crate) fn write_highlighted(
         &mut self,
         batch: &RecordBatch,
-        mark: impl Fn(usize, usize) -> Option<Mark>,
+        highlight: impl Fn(usize, usize) -> Option<Highlight>,
     ) -> Result<()> {
         let cells = match &mut self.0 {
             Rows::Binary(writer) => return writer.write(batch),
@@ -193,7 +193,7 @@ impl<W: Write + Send> RowWriter<W> {
         (0..batch.num_rows()).try_for_each(|row| {
             cells.row(
                 (0..batch.num_columns()).map(|column| texts.get(row, column)),
-                |column| mark(row, column),
+                |column| highlight(row, column),
             )
         })
     }
@@ -253,17 +253,19 @@ impl<W: Write> Cells<W> {
     fn row(
         &mut self,
         cells: impl Iterator<Item = Option<String>>,
-        mark: impl Fn(usize) -> Option<Mark>,
+        highlight: impl Fn(usize) -> Option<Highlight>,
     ) -> Result<()> {
         let Some(table) = &mut self.table else {
             return write_csv(&mut self.out, cells).map_err(unwritable);
         };
         table.add_row(cells.enumerate().map(|(column, text)| {
             let cell = Cell::new(printable(text.as_deref().unwrap_or("NULL")));
-            match mark(column) {
-                Some(Mark::Added) => cell.fg(Color::DarkGreen),
-                Some(Mark::Changed) => cell.fg(Color::DarkYellow).add_attribute(Attribute::Bold),
-                Some(Mark::Removed) => cell.fg(Color::DarkRed),
+            match highlight(column) {
+                Some(Highlight::Added) => cell.fg(Color::DarkGreen),
+                Some(Highlight::Changed) => {
+                    cell.fg(Color::DarkYellow).add_attribute(Attribute::Bold)
+                }
+                Some(Highlight::Removed) => cell.fg(Color::DarkRed),
                 None => cell,
             }
         }));

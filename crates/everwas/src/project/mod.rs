@@ -21,7 +21,7 @@ use everwas_source::SourceSettings;
 use everwas_spark::{EngineSetting, Server};
 pub(crate) use everwas_sql::ProjectModel;
 use everwas_sql::{Catalog, Session};
-use everwas_table::storage::{Address, DurableFileSystem, Storage};
+use everwas_table::storage::{DurableFileSystem, Storage, StorageUrl};
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
@@ -41,7 +41,7 @@ pub struct Project {
     audits: Arc<[(PathBuf, Audit)]>,
     /// The sources of [`Self::with_source`].
     given: Vec<TableName>,
-    warehouse: Address,
+    warehouse: StorageUrl,
     /// What local tables are read and written through. Tests put one here that fails.
     pub(crate) disk: Arc<dyn ObjectStore>,
 }
@@ -117,7 +117,7 @@ impl Project {
         models: BTreeMap<TableName, ProjectModel>,
     ) -> Result<Self> {
         let warehouse =
-            Address::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
+            StorageUrl::parse(&root, &settings.warehouse, "`warehouse` in `everwas.toml`")?;
         Ok(Self {
             root,
             settings,
@@ -294,14 +294,14 @@ impl Project {
     }
 
     /// The same project, but what it writes to its tables goes into the folder `changes`.
-    pub(crate) fn overlaid(&self, changes: Address) -> Self {
+    pub(crate) fn overlaid(&self, changes: StorageUrl) -> Self {
         Self {
-            warehouse: Address::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)),
+            warehouse: StorageUrl::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)),
             ..self.clone()
         }
     }
 
-    pub(crate) fn warehouse(&self) -> &Address {
+    pub(crate) fn warehouse(&self) -> &StorageUrl {
         &self.warehouse
     }
 }
@@ -335,7 +335,7 @@ impl Catalog for Project {
             })
     }
 
-    fn table_address(&self, name: &TableName) -> Address {
+    fn table_url(&self, name: &TableName) -> StorageUrl {
         name.parts()
             .iter()
             .fold(self.warehouse.clone(), |address, part| address.join(part))

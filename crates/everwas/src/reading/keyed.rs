@@ -114,7 +114,7 @@ impl<'a> Keyed<'a> {
             .join(", ")
     }
 
-    /// A `SELECT` list for [`Versions`](super::versions::Versions): the key, the data, the start,
+    /// A `SELECT` list for [`VersionRows`](super::versions::VersionRows): the key, the data, the start,
     /// the end and a flag.
     pub(crate) fn select(&self, flag: &str) -> String {
         let span = match self.validity {

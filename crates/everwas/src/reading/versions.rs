@@ -45,12 +45,12 @@ impl<'a> Cells<'a> {
 }
 
 /// Rows of [`Keyed::select`], in the order of their keys.
-pub(crate) struct Versions<'a> {
+pub(crate) struct VersionRows<'a> {
     pub cells: Cells<'a>,
     keyed: &'a Keyed<'a>,
 }
 
-impl<'a> Versions<'a> {
+impl<'a> VersionRows<'a> {
     pub(crate) fn new(keyed: &'a Keyed<'a>, batch: &'a RecordBatch) -> Result<Self> {
         Ok(Self {
             cells: Cells::new(batch)?,
@@ -63,19 +63,19 @@ impl<'a> Versions<'a> {
     pub(crate) fn read(
         keyed: &Keyed<'_>,
         query: &Query,
-        mut each: impl FnMut(&Versions<'_>, &[Range<usize>]) -> Result<()>,
+        mut each: impl FnMut(&VersionRows<'_>, &[Range<usize>]) -> Result<()>,
     ) -> Result<()> {
         let mut rest = RecordBatch::new_empty(query.schema());
         query.read_in_order(&mut |batch| {
             let batch = concat_batches(batch.schema_ref(), [&rest, &batch]).or_bug()?;
-            let versions = Versions::new(keyed, &batch)?;
+            let versions = VersionRows::new(keyed, &batch)?;
             let mut keys = versions.keys();
             // The last key may go on in the next batch.
             let last = keys.pop().unwrap_or_default();
             rest = everwas_core::rows::compact(&batch.slice(last.start, last.len()))?;
             each(&versions, &keys)
         })?;
-        let versions = Versions::new(keyed, &rest)?;
+        let versions = VersionRows::new(keyed, &rest)?;
         each(&versions, &versions.keys())
     }
 

@@ -9,20 +9,24 @@ use everwas_table::{DataFile, Draft, FILE_ROWS, Role};
 use crate::backend::local::rewrite::Rewriter;
 
 /// A file is written again once one row in this many is masked.
-const MASKED_ONE_IN: u64 = 5;
+const DELETED_ONE_IN: u64 = 5;
 /// Small files are merged once there are more than this many.
 const SMALL_FILES: usize = 8;
 const SMALL_ROWS: u64 = FILE_ROWS / 4;
 
-/// Without `masks_rows`, it rewrites every file that has masked rows.
-pub(crate) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: bool) -> Result<()> {
-    let mut chosen: HashSet<_> = if masks_rows {
-        worn(draft)
+/// Without `uses_deletion_vectors`, it rewrites every file that has masked rows.
+pub(crate) fn tidy(
+    rewriter: &Rewriter<'_>,
+    draft: &mut Draft<'_>,
+    uses_deletion_vectors: bool,
+) -> Result<()> {
+    let mut chosen: HashSet<_> = if uses_deletion_vectors {
+        most_deleted(draft)
     } else {
         draft
             .files
             .iter()
-            .filter(|file| file.masked_rows() > 0)
+            .filter(|file| file.deleted_rows() > 0)
             .collect()
     }
     .into_iter()
@@ -32,7 +36,7 @@ pub(crate) fn tidy(rewriter: &Rewriter<'_>, draft: &mut Draft<'_>, masks_rows: b
         is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
     };
     let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
-    if rewriter.shape.has_unique_key && small.len() > SMALL_FILES {
+    if rewriter.bound.has_unique_key && small.len() > SMALL_FILES {
         // The smallest ones, and no more than make one file that is not small.
         small.sort_by_key(|file| file.live_rows());
         let mut rows = 0;
@@ -52,25 +56,25 @@ fn is_probed(file: &DataFile) -> bool {
 
 /// The most heavily masked files. Files that were written together wear out together, so one run
 /// takes on only as many as make up for the rows that it masked, and the next runs do the rest.
-fn worn<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
-    let masked = |files: &[DataFile]| {
+fn most_deleted<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
+    let deleted = |files: &[DataFile]| {
         files
             .iter()
             .filter(|file| is_probed(file))
-            .map(DataFile::masked_rows)
+            .map(DataFile::deleted_rows)
             .sum::<u64>()
     };
-    let mut due = masked(&draft.files)
-        .saturating_sub(masked(&draft.base.files))
+    let mut due = deleted(&draft.files)
+        .saturating_sub(deleted(&draft.base.files))
         .max(1);
-    let is_worn =
-        |file: &&DataFile| is_probed(file) && file.masked_rows() * MASKED_ONE_IN >= file.rows;
-    let mut worn: Vec<_> = draft.files.iter().filter(is_worn).collect();
-    worn.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
-    worn.retain(|file| {
+    let is_much_deleted =
+        |file: &&DataFile| is_probed(file) && file.deleted_rows() * DELETED_ONE_IN >= file.rows;
+    let mut most_deleted: Vec<_> = draft.files.iter().filter(is_much_deleted).collect();
+    most_deleted.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
+    most_deleted.retain(|file| {
         let is_due = due > 0;
-        due = due.saturating_sub(file.masked_rows());
+        due = due.saturating_sub(file.deleted_rows());
         is_due
     });
-    worn
+    most_deleted
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use everwas_core::error::Result;
 use everwas_rules::intervals::{Interval, merged};
-use everwas_rules::model::{Feed, Kind};
+use everwas_rules::model::{Delivery, Kind};
 use everwas_rules::time::Time;
 use everwas_table::{Contents, Table};
 
@@ -171,7 +171,7 @@ fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Opti
     let contents = &table.state.contents;
     match &model.definition.kind {
         Kind::TimeRange { .. } => None,
-        Kind::History(history) if matches!(history.feed, Feed::Events { .. }) => None,
+        Kind::History(history) if matches!(history.delivery, Delivery::Events { .. }) => None,
         _ if !read.is_empty() => Some(read[0].start),
         _ if table.files.is_empty() => None,
         // Its rows were imported, or are from before the query read a range.

@@ -7,9 +7,9 @@ pub(crate) mod intervals;
 use std::collections::BTreeMap;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::batches::Tally;
+use everwas_rules::batches::BatchStats;
 use everwas_rules::intervals::{Interval, merged};
-use everwas_rules::model::{Feed, Kind};
+use everwas_rules::model::{Delivery, Kind};
 use everwas_rules::time::{DAY, Time};
 use everwas_source::SourceFile;
 use everwas_sql::{Query, Seen, Session};
@@ -17,15 +17,15 @@ use everwas_table::{BatchRecord, Draft, Restore, Table};
 use parking_lot::Mutex;
 
 use self::intervals::Due;
-use crate::attempt::context::{Budget, Job, Tactics};
-use crate::backend::local::batches::Supply;
+use crate::attempt::context::{Budget, RunContext, Strategy};
+use crate::backend::local::batches::BatchSource;
 use crate::backend::local::rewrite::Rewriter;
-use crate::discovery::plan::Agenda;
-use crate::engine::{Engine, Entry};
+use crate::discovery::plan::BatchPlan;
+use crate::engine::{Engine, LogNote};
 use crate::kinds::snapshots;
 use crate::project::ProjectModel;
 use crate::report::{BatchReport, Counts, ModelReport, Operation, Progress, Status, TimeRange};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::{columns, frozen};
 use crate::{discovery, kinds};
@@ -40,7 +40,7 @@ pub(crate) struct Outcome {
 
 #[derive(Default)]
 pub(crate) struct Applied {
-    pub tally: Tally,
+    pub stats: BatchStats,
     pub counts: Counts,
     pub start: Option<Time>,
     pub supplied: Option<TimeRange>,
@@ -48,21 +48,21 @@ pub(crate) struct Applied {
 
 impl Outcome {
     pub(crate) fn new(
-        tallies: Vec<(Time, Tally)>,
+        batch_stats: Vec<(Time, BatchStats)>,
         counts: impl IntoIterator<Item = Counts>,
     ) -> Self {
-        let applied = |((time, tally), counts)| {
+        let applied = |((time, stats), counts)| {
             (
                 time,
                 Applied {
-                    tally,
+                    stats,
                     counts,
                     ..Applied::default()
                 },
             )
         };
         Self {
-            batches: tallies.into_iter().zip(counts).map(applied).collect(),
+            batches: batch_stats.into_iter().zip(counts).map(applied).collect(),
             counts: Counts::default(),
         }
     }
@@ -77,7 +77,7 @@ impl Outcome {
 }
 
 /// What a run reads.
-struct Reading<'a> {
+struct RunInput<'a> {
     /// The query or, for a model that reads ranges of time, that of the first range.
     query: &'a Query,
     due: Option<&'a Due>,
@@ -120,7 +120,7 @@ impl Engine<'_> {
                 .transpose()?;
             warnings.extend(due.iter().flat_map(|due| due.warnings.clone()));
             if due.as_ref().is_some_and(|due| due.queries.is_empty())
-                && table.state.contents.layout.is_some()
+                && table.state.contents.frozen.is_some()
             {
                 return Ok(ModelReport {
                     warnings,
@@ -138,13 +138,13 @@ impl Engine<'_> {
                 due.as_ref()
                     .map(|due| due.queries.first().copied().unwrap_or(nothing)),
             )?;
-            let reading = Reading {
+            let input = RunInput {
                 query: &query,
                 due: due.as_ref(),
                 restate_from,
             };
             let mut report =
-                Tactics::retry(|tactics| self.attempt(model, table, &reading, tactics))?;
+                Strategy::retry(|strategy| self.attempt(model, table, &input, strategy))?;
             report
                 .warnings
                 .splice(0..0, warnings.into_iter().chain(query.warnings()));
@@ -168,8 +168,12 @@ impl Engine<'_> {
         let source = &table.state.contents.source;
         let is_known = |file: &SourceFile| discovery::is_known(source, file);
         let is_events = matches!(
-            model.definition.kind.history().map(|history| &history.feed),
-            Some(Feed::Events { .. })
+            model
+                .definition
+                .kind
+                .history()
+                .map(|history| &history.delivery),
+            Some(Delivery::Events { .. })
         );
         let remembers =
             (is_events || model.definition.ingest_column.is_some()) && !source.columns.is_null();
@@ -203,22 +207,22 @@ impl Engine<'_> {
         &self,
         model: &ProjectModel,
         table: &Table,
-        reading: &Reading<'_>,
-        tactics: &Tactics,
+        input: &RunInput<'_>,
+        strategy: &Strategy,
     ) -> Result<ModelReport> {
-        let Reading {
+        let RunInput {
             query,
             due,
             restate_from,
-        } = *reading;
+        } = *input;
         let afresh = columns::starts_afresh(model, table);
         let budget = Budget::new(self.memory);
-        let columns = Columns::fit(model, table, &query.schema(), &tactics.widenings)?;
-        let shape = Shape::new(&self.session, model, &columns.table, &columns.gone)?;
-        let rewriter = Rewriter::new(self, &shape);
+        let columns = Columns::fit(model, table, &query.schema(), &strategy.widenings)?;
+        let bound = BoundModel::new(&self.session, model, &columns.table, &columns.gone)?;
+        let rewriter = Rewriter::new(self, &bound);
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
-        draft.state.contents.layout = Some(frozen::of(&model.definition));
+        draft.state.contents.frozen = Some(frozen::of(&model.definition));
         draft.state.contents.gone_columns.clone_from(&columns.gone);
         draft
             .state
@@ -269,27 +273,27 @@ impl Engine<'_> {
             });
             let model = &model.definition;
             let columns = &columns;
-            let shape = &shape;
-            let job = Job {
+            let bound = &bound;
+            let context = RunContext {
                 engine: self,
                 model,
                 query,
                 interval,
                 time,
                 columns,
-                shape,
-                tactics,
+                bound,
+                strategy,
                 budget,
                 warnings,
             };
-            let agenda = apply(
-                job,
+            let plan = apply(
+                context,
                 restate_from.filter(|_| due.is_none()),
                 &mut draft,
                 &mut report,
             )?;
-            redid = redid || !agenda.redo.is_empty();
-            has_news = has_news || agenda.has_news;
+            redid = redid || !plan.redo.is_empty();
+            has_news = has_news || plan.has_news;
         }
         let read = merged(due.iter().flat_map(|due| due.queries.iter().copied()));
         let whole = read.first().zip(read.last()).map(|(first, last)| Interval {
@@ -309,7 +313,7 @@ impl Engine<'_> {
         let is_changed = is_changed(&draft);
         if is_changed {
             report.status = Status::Changed;
-            auto_compaction::tidy(&rewriter, &mut draft, self.masks_rows(model))?;
+            auto_compaction::tidy(&rewriter, &mut draft, self.uses_deletion_vectors(model))?;
         }
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
         let is_run =
@@ -329,7 +333,7 @@ impl Engine<'_> {
             self.commit(
                 model,
                 draft,
-                Entry {
+                LogNote {
                     operation,
                     sources: query.source_names(),
                 },
@@ -341,70 +345,73 @@ impl Engine<'_> {
 }
 
 fn is_changed(draft: &Draft<'_>) -> bool {
-    draft.changes_table() || draft.base.state.contents.layout.is_none()
+    draft.changes_table() || draft.base.state.contents.frozen.is_none()
 }
 
 /// Applies one query's batches to the draft, and adds what that did to the report.
 fn apply(
-    job: Job<'_>,
+    context: RunContext<'_>,
     restate_from: Option<Time>,
     draft: &mut Draft<'_>,
     report: &mut ModelReport,
-) -> Result<Agenda> {
-    let agenda = Agenda::draw_up(&job, &mut draft.state.contents, restate_from)?;
+) -> Result<BatchPlan> {
+    let plan = BatchPlan::new(&context, &mut draft.state.contents, restate_from)?;
     let expected_rows = Some(
-        agenda
-            .apply
+        plan.apply
             .iter()
-            .map(|time| agenda.holdings.rows(*time))
+            .map(|time| plan.batch_files.rows(*time))
             .sum(),
     )
     .filter(|rows| *rows > 0);
-    (job.engine.progress)(Progress::Started {
+    (context.engine.progress)(Progress::Started {
         model: &report.model,
         expected_rows,
     });
 
-    let outcome = apply_kind(&job, &agenda, draft)?;
+    let outcome = apply_kind(&context, &plan, draft)?;
     report.counts += outcome.total();
-    report.batches = record(&job, &agenda, outcome, is_changed(draft), draft);
-    for warning in job.warnings.into_inner() {
+    report.batches = record(&context, &plan, outcome, is_changed(draft), draft);
+    for warning in context.warnings.into_inner() {
         if !report.warnings.contains(&warning) {
             report.warnings.push(warning);
         }
     }
-    Ok(agenda)
+    Ok(plan)
 }
 
-pub(crate) fn apply_kind(job: &Job<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let supply = Supply {
-        job,
-        holdings: &agenda.holdings,
+pub(crate) fn apply_kind(
+    context: &RunContext<'_>,
+    plan: &BatchPlan,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let source = BatchSource {
+        context,
+        batch_files: &plan.batch_files,
         forgotten: draft.base.state.forgotten.as_ref(),
     };
-    match &job.model.kind {
-        Kind::History(history) => snapshots::apply(supply, history, agenda, draft),
-        _ => kinds::apply(supply, agenda, draft),
+    match &context.model.kind {
+        Kind::History(history) => snapshots::apply(source, history, plan, draft),
+        _ => kinds::apply(source, plan, draft),
     }
 }
 
 /// Notes the applied batches in the draft, and returns those to report.
 fn record(
-    job: &Job<'_>,
-    agenda: &Agenda,
+    context: &RunContext<'_>,
+    plan: &BatchPlan,
     outcome: Outcome,
     is_changed: bool,
     draft: &mut Draft<'_>,
 ) -> Vec<BatchReport> {
     let records = &mut draft.state.contents.batches;
-    records.retain(|time, _| !agenda.redo.contains(time));
-    let has_ingest = job.model.ingest_column.is_some();
-    let files = discovery::files(job);
+    records.retain(|time, _| !plan.redo.contains(time));
+    let has_ingest = context.model.ingest_column.is_some();
+    let files = discovery::files(context);
     let mut reports = Vec::new();
     for (
         time,
         Applied {
-            tally,
+            stats,
             mut counts,
             start,
             supplied,
@@ -414,18 +421,18 @@ fn record(
         if has_ingest {
             reports.push(BatchReport {
                 time,
-                rows: tally.rows,
+                rows: stats.rows,
                 counts,
                 supplied,
             });
-        } else if is_changed && matches!(job.model.kind, Kind::Full) {
+        } else if is_changed && matches!(context.model.kind, Kind::Full) {
             records.clear();
         } else if is_changed
-            && job
+            && context
                 .model
                 .kind
                 .history()
-                .is_some_and(|history| matches!(history.feed, Feed::Snapshots(_)))
+                .is_some_and(|history| matches!(history.delivery, Delivery::Snapshots(_)))
         {
             counts += records
                 .get(&time)
@@ -434,15 +441,15 @@ fn record(
         } else {
             continue;
         }
-        let names = agenda
-            .holdings
+        let names = plan
+            .batch_files
             .files(time)
             .map(|file| files[file].name.clone())
             .filter(|name| !name.is_empty());
         records.insert(
             time,
             BatchRecord {
-                applied: tally,
+                applied: stats,
                 noticed: None,
                 before_edit: None,
                 start,

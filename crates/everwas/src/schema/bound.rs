@@ -8,17 +8,17 @@ use everwas_core::error::{Error, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
 use everwas_rules::model;
-use everwas_rules::model::{Feed, Fragment, Kind};
+use everwas_rules::model::{Delivery, Fragment, Kind};
 use everwas_sql::{RowExpr, Session};
-use everwas_table::{Lane, Reader, Role, Sink};
+use everwas_table::{Reader, Role, Sink, WritePartition};
 
-use super::change::{Marker, TrackedExpression};
+use super::change::{ChangeDetector, TrackedExpression};
 use super::columns::{data_columns, position};
 use super::versions::Versions;
 use crate::keys::encoded::Keys;
 use crate::project::ProjectModel;
 
-pub(crate) struct Shape {
+pub(crate) struct BoundModel {
     pub table: SchemaRef,
     /// The table's columns without those that a history adds.
     pub data: SchemaRef,
@@ -31,7 +31,7 @@ pub(crate) struct Shape {
     pub key_columns: Vec<FieldRef>,
     pub dedupe_by: Option<RowExpr>,
     pub delete_when: Option<RowExpr>,
-    pub marker: Marker,
+    pub detector: ChangeDetector,
     /// The place of the ingest column in `data`.
     pub ingest: Option<usize>,
     /// The place of `updated_at` or the `time_column` in `data`.
@@ -41,7 +41,7 @@ pub(crate) struct Shape {
     pub searched: Vec<String>,
 }
 
-impl Shape {
+impl BoundModel {
     /// `gone` names the columns of `table` that the query no longer gives.
     pub(crate) fn new(
         session: &Session,
@@ -72,8 +72,8 @@ impl Shape {
             .and_then(|key| key.dedupe_by.as_ref())
             .map(|by| compiler.one("dedupe_by", by))
             .transpose()?;
-        let delete_when = match history.map(|history| &history.feed) {
-            Some(Feed::Events {
+        let delete_when = match history.map(|history| &history.delivery) {
+            Some(Delivery::Events {
                 delete_when: Some(condition),
             }) => Some(compiler.condition("delete_when", condition)?),
             _ => None,
@@ -105,8 +105,8 @@ impl Shape {
             .chain(versions.iter().flat_map(Versions::span));
         let searched = searched.map(|field| field.name().clone()).collect();
         let table = table.clone();
-        let marker = Marker::NOTHING;
-        let mut shape = Self {
+        let detector = ChangeDetector::NOTHING;
+        let mut bound = Self {
             table,
             data,
             given: given.clone(),
@@ -115,39 +115,39 @@ impl Shape {
             key_columns,
             dedupe_by,
             delete_when,
-            marker,
+            detector,
             ingest,
             row_time,
             versions,
             searched,
         };
-        shape.marker = shape.choose_marker(session, model, gone)?;
-        Ok(shape)
+        bound.detector = bound.choose_detector(session, model, gone)?;
+        Ok(bound)
     }
 
-    fn choose_marker(
+    fn choose_detector(
         &self,
         session: &Session,
         model: &ProjectModel,
         gone: &[String],
-    ) -> Result<Marker> {
+    ) -> Result<ChangeDetector> {
         let field = |index: Option<usize>| index.map(|index| self.data.fields()[index].clone());
-        let all = Marker::Values {
+        let all = ChangeDetector::Values {
             columns: self.data.fields().to_vec(),
             expressions: Vec::new(),
         };
         let history = match &model.definition.kind {
-            Kind::Upsert(_) => return Ok(field(self.ingest).map_or(all, Marker::Time)),
+            Kind::Upsert(_) => return Ok(field(self.ingest).map_or(all, ChangeDetector::Time)),
             Kind::Partition(_) => {
-                return Ok(field(self.ingest).map_or(Marker::NOTHING, Marker::Time));
+                return Ok(field(self.ingest).map_or(ChangeDetector::NOTHING, ChangeDetector::Time));
             }
             Kind::History(history) => history,
-            _ => return Ok(Marker::NOTHING),
+            _ => return Ok(ChangeDetector::NOTHING),
         };
         let mut untracked: Vec<_> = field(self.ingest).into_iter().collect();
-        let marker = match (&history.feed, &history.tracked) {
-            (Feed::Snapshots(rules), _) if rules.by_time => {
-                field(self.row_time).map_or(Marker::NOTHING, Marker::Time)
+        let detector = match (&history.delivery, &history.tracked) {
+            (Delivery::Snapshots(rules), _) if rules.by_time => {
+                field(self.row_time).map_or(ChangeDetector::NOTHING, ChangeDetector::Time)
             }
             (_, model::Tracked::All) => all,
             (_, model::Tracked::State) => {
@@ -165,9 +165,9 @@ impl Shape {
                 model,
                 schema: &self.data,
             }
-            .marker(listed, gone)?,
+            .detector(listed, gone)?,
         };
-        Ok(marker.without(
+        Ok(detector.without(
             &untracked
                 .iter()
                 .map(|field| field.name())
@@ -249,14 +249,14 @@ impl Shape {
     }
 
     /// The fewest columns of `file` that give its rows' marks.
-    pub(crate) fn mark_columns(&self, file: &Reader<'_>) -> Vec<FieldRef> {
+    pub(crate) fn token_columns(&self, file: &Reader<'_>) -> Vec<FieldRef> {
         match self
-            .marker
+            .detector
             .cache_name(|name| file.has_column(name))
             .filter(|name| file.has_column(name))
         {
             Some(name) => vec![Arc::new(Field::new(name, DataType::Int64, true))],
-            None => self.marker.inputs(),
+            None => self.detector.inputs(),
         }
     }
 
@@ -279,10 +279,10 @@ impl Shape {
     ) -> Result<()> {
         // Closed versions are never compared again.
         let stored = match role {
-            Role::Open | Role::Rows => self.marker.with_cache(batch, &self.table)?,
+            Role::Open | Role::Rows => self.detector.with_cache(batch, &self.table)?,
             Role::Superseded | Role::Ended => rows::select(batch, &self.table)?,
         };
-        sink.push(Lane::Data(role, group), &stored)
+        sink.push(WritePartition::Data(role, group), &stored)
     }
 }
 
@@ -352,7 +352,7 @@ impl Compiler<'_> {
             .collect()
     }
 
-    fn marker(&self, listed: &[Fragment], gone: &[String]) -> Result<Marker> {
+    fn detector(&self, listed: &[Fragment], gone: &[String]) -> Result<ChangeDetector> {
         let mut columns = Vec::new();
         let mut expressions = Vec::new();
         for fragment in listed {
@@ -385,7 +385,7 @@ impl Compiler<'_> {
                 });
             }
         }
-        Ok(Marker::Values {
+        Ok(ChangeDetector::Values {
             columns: schema_of(columns).fields().to_vec(),
             expressions,
         })

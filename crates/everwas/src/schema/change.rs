@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use everwas_core::error::Result;
 use everwas_core::rows::{hash, times};
 use everwas_core::{rows, types};
-use everwas_rules::history::Mark;
+use everwas_rules::history::ChangeToken;
 use everwas_sql::RowExpr;
 
 /// The start of the name of the column that caches marks in data files. Delta's schema does not
@@ -14,7 +14,7 @@ use everwas_sql::RowExpr;
 const CACHE: &str = "_everwas_hash_";
 
 #[derive(Clone)]
-pub(crate) enum Marker {
+pub(crate) enum ChangeDetector {
     /// The microseconds of a time column.
     Time(FieldRef),
     /// A hash of these columns and expressions.
@@ -31,7 +31,7 @@ pub(crate) struct TrackedExpression {
     pub reads: Vec<FieldRef>,
 }
 
-impl Marker {
+impl ChangeDetector {
     pub(crate) const NOTHING: Self = Self::Values {
         columns: Vec::new(),
         expressions: Vec::new(),
@@ -39,11 +39,11 @@ impl Marker {
 
     /// The marker without what reads any of these columns.
     pub(crate) fn without(&self, names: &[String]) -> Self {
-        let mut marker = self.clone();
+        let mut detector = self.clone();
         if let Self::Values {
             columns,
             expressions,
-        } = &mut marker
+        } = &mut detector
         {
             columns.retain(|field| !names.contains(field.name()));
             expressions.retain(|tracked| {
@@ -53,7 +53,7 @@ impl Marker {
                     .any(|field| names.contains(field.name()))
             });
         }
-        marker
+        detector
     }
 
     /// The columns that it reads.
@@ -90,11 +90,11 @@ impl Marker {
     }
 
     /// Each row's mark, from the batch's cache of them if it has one.
-    pub(crate) fn marks(&self, batch: &RecordBatch) -> Result<ScalarBuffer<Mark>> {
+    pub(crate) fn tokens(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
         cached(batch).map_or_else(|| self.compute(batch), Ok)
     }
 
-    pub(crate) fn compute(&self, batch: &RecordBatch) -> Result<ScalarBuffer<Mark>> {
+    pub(crate) fn compute(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
         let (columns, expressions) = match self {
             Self::Time(field) => return times::micros(rows::column(batch, field.name())?),
             Self::Values {
@@ -135,7 +135,7 @@ impl Marker {
             return rows::batch(&schema.clone().into(), columns, batch.num_rows());
         };
         columns.push(std::sync::Arc::new(Int64Array::new(
-            self.marks(batch)?,
+            self.tokens(batch)?,
             None,
         )));
         rows::batch(
@@ -148,8 +148,8 @@ impl Marker {
     /// Each row's hash over all the columns of `data`, finishing the sum that a cached mark began.
     pub(crate) fn row_hashes(&self, batch: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
         let (mut hashes, done) = match (self, cached(batch)) {
-            (Self::Values { columns, .. }, Some(marks)) if !columns.is_empty() => (
-                marks.iter().map(|mark| mark.cast_unsigned()).collect(),
+            (Self::Values { columns, .. }, Some(tokens)) if !columns.is_empty() => (
+                tokens.iter().map(|token| token.cast_unsigned()).collect(),
                 columns.as_slice(),
             ),
             _ => (vec![0; batch.num_rows()], &[][..]),
@@ -170,7 +170,7 @@ impl Marker {
     }
 }
 
-fn cached(batch: &RecordBatch) -> Option<ScalarBuffer<Mark>> {
+fn cached(batch: &RecordBatch) -> Option<ScalarBuffer<ChangeToken>> {
     let index = batch
         .schema_ref()
         .fields()

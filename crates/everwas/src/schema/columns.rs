@@ -14,7 +14,7 @@ use everwas_table::Table;
 
 use super::widen::Widening;
 use super::{versions, widen};
-use crate::attempt::context::{Setback, Tactics};
+use crate::attempt::context::{RestartReason, Strategy};
 use crate::project::ProjectModel;
 
 pub(crate) struct Columns {
@@ -73,7 +73,7 @@ pub(crate) fn without(schema: &Schema, names: &[String]) -> Schema {
 
 /// Whether the table takes the query's columns, rather than keeping its own.
 pub(crate) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
-    matches!(model.definition.kind, Kind::Full) || table.state.contents.layout.is_none()
+    matches!(model.definition.kind, Kind::Full) || table.state.contents.frozen.is_none()
 }
 
 impl Columns {
@@ -189,13 +189,13 @@ impl Columns {
     }
 
     /// Rows of the query as rows of `data`.
-    pub(crate) fn conform(&self, batch: &RecordBatch, tactics: &Tactics) -> Result<RecordBatch> {
+    pub(crate) fn conform(&self, batch: &RecordBatch, strategy: &Strategy) -> Result<RecordBatch> {
         let columns = self
             .sources
             .iter()
             .enumerate()
             .map(|(column, source)| match source {
-                Some(source) => self.conform_column(column, batch.column(*source), tactics),
+                Some(source) => self.conform_column(column, batch.column(*source), strategy),
                 None => Ok(new_null_array(
                     self.data.field(column).data_type(),
                     batch.num_rows(),
@@ -214,7 +214,7 @@ impl Columns {
         &self,
         column: usize,
         values: &ArrayRef,
-        tactics: &Tactics,
+        strategy: &Strategy,
     ) -> Result<ArrayRef> {
         let field = self.data.field(column);
         let name = field.name();
@@ -226,13 +226,13 @@ impl Columns {
                     Error::input(format!("`{name}` must hold times: {error}"))
                         .with_hint("convert it in the query, as with `to_timestamp`")
                 })?;
-            return self.conform_column(column, &read, tactics);
+            return self.conform_column(column, &read, strategy);
         }
         if let Some(fitted) = widen::without_loss(values, stored) {
             return Ok(fitted);
         }
         if let Some(widening) = Widening::for_values(field, values) {
-            return Err(tactics.raise(Setback::Outgrown(widening)));
+            return Err(strategy.raise(RestartReason::Outgrown(widening)));
         }
         let example = (0..values.len())
             .find(|row| widen::without_loss(&values.slice(*row, 1), stored).is_none());

@@ -3,15 +3,15 @@
 use everwas_core::error::{Error, Result};
 use everwas_rules::model::{Fragment, Kind, Model};
 use everwas_rules::names;
-use everwas_table::{Layout, Table};
+use everwas_table::{FrozenSettings, Table};
 
-pub(crate) fn of(model: &Model) -> Layout {
+pub(crate) fn of(model: &Model) -> FrozenSettings {
     let name = |column: &Fragment| column.text.to_lowercase();
     let key = match &model.kind {
         Kind::Partition(parts) => parts.as_slice(),
         kind => kind.key().map_or(&[][..], |key| &key.parts),
     };
-    Layout {
+    FrozenSettings {
         kind: model.kind.name().to_owned(),
         unique_key: key.iter().map(Fragment::normalized).collect(),
         // A history dates its versions itself, and a full table has one batch, so these two can
@@ -36,7 +36,7 @@ pub(crate) fn of(model: &Model) -> Layout {
 
 /// Fails if the model no longer describes the table that it made.
 pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
-    let Some(stored) = &table.state.contents.layout else {
+    let Some(stored) = &table.state.contents.frozen else {
         return Ok(());
     };
     let mut pairs = settings(stored, model)
@@ -53,7 +53,7 @@ pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
     .with_hint("put it back, or give the model another name to start a new table"))
 }
 
-fn settings(layout: &Layout, model: &Model) -> Vec<(&'static str, String)> {
+fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String)> {
     let shown = |value: Option<&String>| {
         value.map_or_else(|| "not set".to_owned(), |value| format!("`{value}`"))
     };
@@ -62,18 +62,18 @@ fn settings(layout: &Layout, model: &Model) -> Vec<(&'static str, String)> {
     } else {
         "unique_key"
     };
-    let time = if layout.validity.is_some() {
+    let time = if frozen.validity.is_some() {
         "updated_at_name"
     } else {
         "time_column"
     };
     let mut settings = vec![
-        ("kind", shown(Some(&layout.kind))),
-        (key, shown(Some(&layout.unique_key.join(", ")))),
-        ("ingest_column", shown(layout.ingest_column.as_ref())),
-        (time, shown(layout.time_column.as_ref())),
+        ("kind", shown(Some(&frozen.kind))),
+        (key, shown(Some(&frozen.unique_key.join(", ")))),
+        ("ingest_column", shown(frozen.ingest_column.as_ref())),
+        (time, shown(frozen.time_column.as_ref())),
     ];
-    if let Some(validity) = &layout.validity {
+    if let Some(validity) = &frozen.validity {
         settings.extend([
             ("valid_from_name", shown(Some(&validity.valid_from_name))),
             ("valid_to_name", shown(Some(&validity.valid_to_name))),

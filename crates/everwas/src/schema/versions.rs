@@ -17,7 +17,7 @@ use everwas_rules::model::Validity;
 use everwas_rules::time::{Grain, Time};
 use everwas_table::{DataFile, Role, Sink};
 
-use super::bound::Shape;
+use super::bound::BoundModel;
 use super::columns::position;
 
 const CHANGED: &str = "changed";
@@ -116,10 +116,10 @@ impl Versions {
     }
 
     pub(crate) fn may_hold_open(&self, file: &DataFile) -> bool {
-        let reaches = |end| file.time_range(self.to.name()).contains(&end);
+        let windows = |end| file.time_range(self.to.name()).contains(&end);
         match file.role() {
             Some(role) => role == Role::Open,
-            None => !file.has_no_null(self.to.name()) || self.open_end.is_some_and(reaches),
+            None => !file.has_no_null(self.to.name()) || self.open_end.is_some_and(windows),
         }
     }
 
@@ -205,7 +205,7 @@ fn with_columns(batch: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Resu
     rows::batch(&Arc::new(Schema::new(fields)), arrays, batch.num_rows())
 }
 
-impl Shape {
+impl BoundModel {
     pub(crate) fn history(&self) -> Result<&Versions> {
         self.versions
             .as_ref()

@@ -135,7 +135,7 @@ impl Scene {
         );
         let address = self
             .project
-            .table_address(&self.project.find_model("db.m").unwrap().definition.name);
+            .table_url(&self.project.find_model("db.m").unwrap().definition.name);
         let table =
             Table::load(Store::new(storage.open(&address).unwrap(), Stop::default())).unwrap();
         let found = Mutex::new(Vec::new());

@@ -6,23 +6,23 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
-use everwas_rules::history::Mark;
+use everwas_rules::history::ChangeToken;
 use everwas_rules::time::Time;
-use everwas_table::{Draft, Masks};
+use everwas_table::{Deletions, Draft};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::batches::Supply;
-use super::partitioned::Queue;
-use super::snapshots::writer::Writer;
-use crate::keys::encoded::Shard;
-use crate::keys::growing::Index;
+use super::batches::BatchSource;
+use super::partitioned::PartitionedInput;
+use super::snapshots::writer::VersionWriter;
+use crate::keys::encoded::HashPartition;
+use crate::keys::growing::GrowingKeyTable;
 
 /// A row that has a value in a new column.
 #[derive(Clone, Copy, Default)]
 struct Filler {
     /// Its mark without the new columns.
-    mark: Mark,
+    token: ChangeToken,
     batch: usize,
     row: usize,
 }
@@ -30,45 +30,45 @@ struct Filler {
 /// Fills the `new` columns from the snapshot of this time. False if that has no value in any of
 /// them.
 pub(crate) fn fill(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     new: &[String],
     time: Time,
     draft: &mut Draft<'_>,
 ) -> Result<bool> {
-    if let Some(spark) = supply.job.spark() {
-        return spark.backfill(supply, new, time, draft);
+    if let Some(spark) = source.context.spark() {
+        return spark.backfill(source, new, time, draft);
     }
-    let job = supply.job;
-    let shape = supply.job.shape;
+    let context = source.context;
+    let bound = source.context.bound;
     let store = draft.store();
-    let versions = shape.history()?;
-    let marker = shape.marker.without(new);
+    let versions = bound.history()?;
+    let detector = bound.detector.without(new);
     let new_columns: Vec<_> = new
         .iter()
-        .map(|name| shape.data.index_of(name).or_bug())
+        .map(|name| bound.data.index_of(name).or_bug())
         .collect::<Result<_>>()?;
-    let shards = job.shards(supply.largest(&[time]).saturating_mul(shape.row_length()));
-    let feed = supply.feed([time]);
-    let queue = Queue::new(&feed, shards)?;
-    let sink = job.sink(draft);
-    let masks = Masks::default();
-    let writer = Writer {
-        shape,
+    let partitions = context.partitions(source.largest(&[time]).saturating_mul(bound.row_length()));
+    let reader = source.reader([time]);
+    let input = PartitionedInput::new(&reader, partitions)?;
+    let sink = context.sink(draft);
+    let deletions = Deletions::default();
+    let writer = VersionWriter {
+        bound,
         sink: &sink,
         times: &[time],
         is_first: false,
     };
     let mut has_values = false;
-    for shard in Shard::all(shards) {
-        let index = Index::<Filler>::new(shard, 0);
+    for partition in HashPartition::all(partitions) {
+        let index = GrowingKeyTable::<Filler>::new(partition, 0);
         let values = Mutex::new((Vec::new(), 0));
-        queue.read_unique(0, shard, 0, |batch| {
+        input.read_unique(0, partition, 0, |batch| {
             let batch = rows::filter(&batch, |row| {
                 new_columns
                     .iter()
                     .any(|column| batch.column(*column).is_valid(row))
             })?;
-            let marks = marker.compute(&batch)?;
+            let tokens = detector.compute(&batch)?;
             let filling = rows::compact(&batch.project(&new_columns).or_bug()?)?;
             let (number, bytes) = {
                 let (values, bytes) = &mut *values.lock();
@@ -76,14 +76,14 @@ pub(crate) fn fill(
                 values.push(filling);
                 (values.len() - 1, *bytes)
             };
-            index.upsert(&shape.keys(&batch)?, |row, filler| {
+            index.upsert(&bound.keys(&batch)?, |row, filler| {
                 *filler = Filler {
-                    mark: marks[row],
+                    token: tokens[row],
                     batch: number,
                     row,
                 }
             });
-            job.check_memory(shard, index.bytes() + bytes)
+            context.check_memory(partition, index.bytes() + bytes)
         })?;
         let (values, _) = values.into_inner();
         if values.iter().all(|batch| batch.num_rows() == 0) {
@@ -97,15 +97,15 @@ pub(crate) fn fill(
             .filter(|file| versions.may_hold_open(file))
             .try_for_each(|file| {
                 file.open(store)?
-                    .read(&shape.table, file.live(store)?, |chunk| {
-                        let marks = marker.compute(&chunk.batch)?;
+                    .read(&bound.table, file.live(store)?, |chunk| {
+                        let tokens = detector.compute(&chunk.batch)?;
                         let end = versions.ends(&chunk.batch)?;
                         let mut fillers = vec![None; chunk.batch.num_rows()];
-                        index.find(&shape.keys(&chunk.batch)?, |row, filler| {
-                            fillers[row] = (filler.mark == marks[row] && end(row).is_none())
+                        index.find(&bound.keys(&chunk.batch)?, |row, filler| {
+                            fillers[row] = (filler.token == tokens[row] && end(row).is_none())
                                 .then_some((filler.batch, filler.row));
                         });
-                        masks.add(
+                        deletions.add(
                             file,
                             chunk
                                 .positions
@@ -124,7 +124,7 @@ pub(crate) fn fill(
             })?;
     }
     let written = sink.finish()?;
-    draft.apply(masks, written)?;
+    draft.apply(deletions, written)?;
     Ok(has_values)
 }
 

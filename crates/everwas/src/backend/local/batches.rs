@@ -6,27 +6,27 @@ use arrow::array::RecordBatch;
 use everwas_core::error::{Error, Result};
 use everwas_core::rows::{hash, times};
 use everwas_core::{rows, types};
-use everwas_rules::batches::{Checksum, Tally};
+use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::Time;
 use everwas_table::Forgotten;
 use parking_lot::Mutex;
 
-use crate::attempt::context::Job;
-use crate::commands::forget::Sieve;
-use crate::discovery::Holdings;
+use crate::attempt::context::RunContext;
+use crate::commands::forget::ErasedKeyFilter;
+use crate::discovery::BatchFiles;
 use crate::report::Progress;
-use crate::schema::bound::Shape;
-use crate::schema::change::Marker;
+use crate::schema::bound::BoundModel;
+use crate::schema::change::ChangeDetector;
 use crate::schema::columns;
 
 /// Some batches of the query. Without an ingest column there is one, and all rows belong to it.
-pub(crate) struct Feed<'a> {
-    pub job: &'a Job<'a>,
+pub(crate) struct BatchReader<'a> {
+    pub context: &'a RunContext<'a>,
     /// The batches' times, rising.
     pub times: Vec<Time>,
     /// For each batch, the query's files that hold its rows.
     files: Vec<Vec<usize>>,
-    sieve: Option<Sieve<'a>>,
+    erased: Option<ErasedKeyFilter<'a>>,
     /// By batch.
     sums: Mutex<Vec<Sums>>,
 }
@@ -41,14 +41,14 @@ struct Sums {
 
 /// Where a run finds its batches.
 #[derive(Clone, Copy)]
-pub(crate) struct Supply<'a> {
-    pub job: &'a Job<'a>,
-    pub holdings: &'a Holdings,
+pub(crate) struct BatchSource<'a> {
+    pub context: &'a RunContext<'a>,
+    pub batch_files: &'a BatchFiles,
     pub forgotten: Option<&'a Forgotten>,
 }
 
-impl<'a> Supply<'a> {
-    pub(crate) fn feed(&self, times: impl IntoIterator<Item = Time>) -> Feed<'a> {
+impl<'a> BatchSource<'a> {
+    pub(crate) fn reader(&self, times: impl IntoIterator<Item = Time>) -> BatchReader<'a> {
         let times: Vec<_> = times
             .into_iter()
             .collect::<BTreeSet<_>>()
@@ -56,31 +56,31 @@ impl<'a> Supply<'a> {
             .collect();
         let files = times
             .iter()
-            .map(|time| self.holdings.files(*time).collect())
+            .map(|time| self.batch_files.files(*time).collect())
             .collect();
-        let sieve = self
+        let erased = self
             .forgotten
-            .map(|forgotten| Sieve::new(self.job.shape, forgotten));
-        Feed {
-            job: self.job,
+            .map(|forgotten| ErasedKeyFilter::new(self.context.bound, forgotten));
+        BatchReader {
+            context: self.context,
             sums: Mutex::new(vec![Sums::default(); times.len()]),
             times,
             files,
-            sieve,
+            erased,
         }
     }
 
     /// Reads these batches, whose times rise, and gives each one's tally, and its checksum without
     /// this run's new columns.
-    pub(crate) fn tally(&self, times: &[Time]) -> Result<Vec<(Time, Tally, String)>> {
-        if let Some(spark) = self.job.spark() {
-            return spark.tally(*self, times);
+    pub(crate) fn stats(&self, times: &[Time]) -> Result<Vec<(Time, BatchStats, String)>> {
+        if let Some(spark) = self.context.spark() {
+            return spark.stats(*self, times);
         }
-        let feed = self.feed(times.iter().copied());
-        feed.read_all(|_, _| Ok(()))?;
-        let tallies = feed.finish(self.holdings)?.into_iter().enumerate();
-        Ok(tallies
-            .map(|(number, (time, tally))| (time, tally, feed.checksum_of_old_columns(number)))
+        let reader = self.reader(times.iter().copied());
+        reader.read_all(|_, _| Ok(()))?;
+        let batch_stats = reader.finish(self.batch_files)?.into_iter().enumerate();
+        Ok(batch_stats
+            .map(|(number, (time, stats))| (time, stats, reader.checksum_of_old_columns(number)))
             .collect())
     }
 
@@ -88,13 +88,13 @@ impl<'a> Supply<'a> {
     pub(crate) fn largest(&self, times: &[Time]) -> u64 {
         times
             .iter()
-            .map(|time| self.holdings.rows(*time))
+            .map(|time| self.batch_files.rows(*time))
             .max()
             .unwrap_or(0)
     }
 }
 
-impl Feed<'_> {
+impl BatchReader<'_> {
     pub(crate) fn files(&self, batch: usize) -> &[usize] {
         &self.files[batch]
     }
@@ -124,28 +124,28 @@ impl Feed<'_> {
         files: &[usize],
         each: impl Fn(usize, RecordBatch) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Job {
+        let RunContext {
             query,
             columns,
-            shape,
-            tactics,
+            bound,
+            strategy,
             engine,
             ..
-        } = self.job;
+        } = self.context;
         if files.is_empty() {
             return Ok(());
         }
         query.read(query.files().map(|_| files), None, &|_, batch| {
             (engine.progress)(Progress::Read(batch.num_rows() as u64));
             engine.options.stop.check()?;
-            for (number, batch) in self.split(&columns.conform(&batch, tactics)?)? {
-                let batch = shape.marker.with_cache(&batch, &shape.data)?;
+            for (number, batch) in self.split(&columns.conform(&batch, strategy)?)? {
+                let batch = bound.detector.with_cache(&batch, &bound.data)?;
                 self.count(number, &batch)?;
                 each(
                     number,
-                    self.sieve
+                    self.erased
                         .as_ref()
-                        .map_or_else(|| Ok(batch.clone()), |sieve| sieve.pass(&batch))?,
+                        .map_or_else(|| Ok(batch.clone()), |erased| erased.pass(&batch))?,
                 )?;
             }
             Ok(())
@@ -153,7 +153,7 @@ impl Feed<'_> {
     }
 
     fn split(&self, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
-        let Some(column) = self.job.shape.ingest.filter(|_| batch.num_rows() > 0) else {
+        let Some(column) = self.context.bound.ingest.filter(|_| batch.num_rows() > 0) else {
             return Ok(vec![(0, batch.clone())]);
         };
         let number = |time: Time| self.times.binary_search(&time).ok();
@@ -168,15 +168,16 @@ impl Feed<'_> {
     }
 
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
-        let shape = self.job.shape;
+        let bound = self.context.bound;
         let mut values = 0;
         let mut old_values = 0;
-        if self.job.has_checksums() {
-            values = hash::checksum(&shape.marker.row_hashes(batch, &shape.data)?);
-            old_values = match self.job.columns.new.as_slice() {
+        if self.context.has_checksums() {
+            values = hash::checksum(&bound.detector.row_hashes(batch, &bound.data)?);
+            old_values = match self.context.columns.new.as_slice() {
                 [] => values,
                 new => hash::checksum(
-                    &Marker::NOTHING.row_hashes(batch, &columns::without(&shape.data, new))?,
+                    &ChangeDetector::NOTHING
+                        .row_hashes(batch, &columns::without(&bound.data, new))?,
                 ),
             };
         }
@@ -193,14 +194,14 @@ impl Feed<'_> {
     }
 
     /// What has been read of a batch.
-    fn tally(&self, number: usize) -> Tally {
+    fn stats(&self, number: usize) -> BatchStats {
         let Sums {
             rows, values: sum, ..
         } = self.sums.lock()[number];
-        let types = types(self.job.shape);
-        Tally {
+        let types = types(self.context.bound);
+        BatchStats {
             rows,
-            checksum: self.job.has_checksums().then(|| Checksum {
+            checksum: self.context.has_checksums().then(|| Checksum {
                 types,
                 values: format!("{sum:016x}"),
             }),
@@ -208,17 +209,17 @@ impl Feed<'_> {
     }
 
     /// Each batch's tally, once all of it has been read.
-    pub(crate) fn finish(&self, holdings: &Holdings) -> Result<Vec<(Time, Tally)>> {
-        let tallies: Vec<_> = self
+    pub(crate) fn finish(&self, batch_files: &BatchFiles) -> Result<Vec<(Time, BatchStats)>> {
+        let batch_stats: Vec<_> = self
             .times
             .iter()
             .enumerate()
-            .map(|(number, time)| (*time, self.tally(number)))
+            .map(|(number, time)| (*time, self.stats(number)))
             .collect();
-        tallies
-            .iter()
-            .try_for_each(|(time, tally)| check_rows(self.job, holdings, *time, tally.rows))?;
-        Ok(tallies)
+        batch_stats.iter().try_for_each(|(time, stats)| {
+            check_rows(self.context, batch_files, *time, stats.rows)
+        })?;
+        Ok(batch_stats)
     }
 }
 
@@ -227,21 +228,26 @@ impl Feed<'_> {
 pub(crate) const SPARK: &str = "spark";
 
 /// The fingerprint of the names and types of the query's columns.
-pub(crate) fn types(shape: &Shape) -> String {
-    let columns = shape.given.fields().iter();
+pub(crate) fn types(bound: &BoundModel) -> String {
+    let columns = bound.given.fields().iter();
     hash::fingerprint(
         columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))),
     )
 }
 
 /// Fails if a batch has other than the `rows` that the survey counted.
-pub(crate) fn check_rows(job: &Job<'_>, holdings: &Holdings, time: Time, rows: u64) -> Result<()> {
-    if job.shape.ingest.is_none() || rows == holdings.rows(time) {
+pub(crate) fn check_rows(
+    context: &RunContext<'_>,
+    batch_files: &BatchFiles,
+    time: Time,
+    rows: u64,
+) -> Result<()> {
+    if context.bound.ingest.is_none() || rows == batch_files.rows(time) {
         return Ok(());
     }
     Err(Error::input(format!(
         "the batch of {time} had {} rows, and then {rows} when read again",
-        holdings.rows(time)
+        batch_files.rows(time)
     ))
     .with_hint(
         "run again when the source is at rest, and keep the clock and random values out of the \

@@ -9,10 +9,10 @@ use everwas_core::rows;
 use everwas_rules::time::Time;
 use rayon::prelude::*;
 
-use crate::attempt::context::{Job, counted, listed};
-use crate::keys::encoded::Shard;
-use crate::keys::growing::Index;
-use crate::schema::bound::Shape;
+use crate::attempt::context::{RunContext, counted, listed};
+use crate::keys::encoded::HashPartition;
+use crate::keys::growing::GrowingKeyTable;
+use crate::schema::bound::BoundModel;
 
 /// What settling needs for each row, besides the row and its key.
 pub(crate) const BYTES_PER_ROW: usize = 64;
@@ -21,8 +21,8 @@ pub(crate) const BYTES_PER_ROW: usize = 64;
 pub(crate) struct Ranks(Vec<Rows>);
 
 impl Ranks {
-    pub(crate) fn new(shape: &Shape, batches: &[RecordBatch]) -> Result<Self> {
-        let Some(by) = &shape.dedupe_by else {
+    pub(crate) fn new(bound: &BoundModel, batches: &[RecordBatch]) -> Result<Self> {
+        let Some(by) = &bound.dedupe_by else {
             return Ok(Self(Vec::new()));
         };
         let converter =
@@ -68,22 +68,22 @@ struct Best {
 
 /// Rows that are equal in every column count once. Among others, the greatest `dedupe_by` wins.
 pub(crate) fn settle(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     time: Time,
     batches: &[RecordBatch],
 ) -> Result<Vec<RecordBatch>> {
-    let shape = job.shape;
-    let ranks = Ranks::new(shape, batches)?;
-    let index = Index::<Best>::new(
-        Shard::WHOLE,
+    let bound = context.bound;
+    let ranks = Ranks::new(bound, batches)?;
+    let index = GrowingKeyTable::<Best>::new(
+        HashPartition::WHOLE,
         batches.iter().map(|batch| batch.num_rows() as u64).sum(),
     );
     batches
         .par_iter()
         .zip(rows::numbers(batches.len()))
         .try_for_each(|(batch, number)| {
-            let hashes = shape.marker.row_hashes(batch, &shape.data)?;
-            index.upsert(&shape.keys(batch)?, |row, best| {
+            let hashes = bound.detector.row_hashes(batch, &bound.data)?;
+            index.upsert(&bound.keys(batch)?, |row, best| {
                 let place = (number, rows::number(row));
                 let order = best.place.map_or(Ordering::Greater, |(batch, row)| {
                     ranks.of(place.0, place.1).cmp(&ranks.of(batch, row))
@@ -103,15 +103,15 @@ pub(crate) fn settle(
             Ok::<_, Error>(())
         })?;
 
-    let tied = index.sweep(|best| best.place.filter(|_| best.is_tied));
+    let tied = index.scan(|best| best.place.filter(|_| best.is_tied));
     if !tied.is_empty() {
         let keys = tied
             .iter()
             .take(1000)
-            .map(|(batch, row)| shape.key_text(&batches[*batch as usize], *row as usize));
+            .map(|(batch, row)| bound.key_text(&batches[*batch as usize], *row as usize));
         return Err(conflict(
-            job,
-            &job.batch_name(time),
+            context,
+            &context.batch_name(time),
             "key",
             tied.len(),
             keys.collect::<Result<_>>()?,
@@ -119,7 +119,7 @@ pub(crate) fn settle(
     }
     let mut winners = vec![Vec::new(); batches.len()];
     index
-        .sweep(|best| best.place)
+        .scan(|best| best.place)
         .into_iter()
         .for_each(|(batch, row)| winners[batch as usize].push(row));
     let take = |(batch, mut rows): (&RecordBatch, Vec<u32>)| {
@@ -131,7 +131,7 @@ pub(crate) fn settle(
 
 /// The error for `count` cases of different rows that share `what`.
 pub(crate) fn conflict(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     place: &str,
     what: &str,
     count: usize,
@@ -144,7 +144,7 @@ pub(crate) fn conflict(
     let error = Error::input(format!(
         "{place} has different rows with the same {what} ({count}), such as {examples}"
     ));
-    error.with_hint(if job.shape.dedupe_by.is_some() {
+    error.with_hint(if context.bound.dedupe_by.is_some() {
         "they tie on `dedupe_by`; make it an expression that tells them apart"
     } else {
         "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \

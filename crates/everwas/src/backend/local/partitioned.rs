@@ -9,52 +9,61 @@ use everwas_core::rows;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::batches::Feed;
+use super::batches::BatchReader;
 use super::dedupe;
-use super::spill::Spool;
-use crate::keys::encoded::Shard;
+use super::spill::SpillBuffer;
+use crate::keys::encoded::HashPartition;
 
 /// A file that holds one batch streams straight through when that batch's turn comes. All others
 /// are read once, at the start, into a spool.
-pub(crate) struct Queue<'a> {
-    feed: &'a Feed<'a>,
+pub(crate) struct PartitionedInput<'a> {
+    reader: &'a BatchReader<'a>,
     /// For each batch, the files that stream.
     direct: Vec<Vec<usize>>,
-    spool: Spool<(usize, u32)>,
+    spill: SpillBuffer<(usize, u32)>,
 }
 
-impl<'a> Queue<'a> {
-    pub(crate) fn new(feed: &'a Feed<'a>, shards: u32) -> Result<Self> {
+impl<'a> PartitionedInput<'a> {
+    pub(crate) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> Result<Self> {
         let mut batches_in = BTreeMap::<usize, usize>::new();
-        for file in (0..feed.times.len()).flat_map(|batch| feed.files(batch)) {
+        for file in (0..reader.times.len()).flat_map(|batch| reader.files(batch)) {
             *batches_in.entry(*file).or_default() += 1;
         }
-        let streams = |file: &usize| shards == 1 && batches_in[file] == 1;
-        let direct = (0..feed.times.len())
-            .map(|batch| feed.files(batch).iter().copied().filter(streams).collect())
+        let streams = |file: &usize| partitions == 1 && batches_in[file] == 1;
+        let direct = (0..reader.times.len())
+            .map(|batch| {
+                reader
+                    .files(batch)
+                    .iter()
+                    .copied()
+                    .filter(streams)
+                    .collect()
+            })
             .collect();
-        let spool = Spool::new(feed.job.budget.spool);
-        feed.read(
+        let spill = SpillBuffer::new(reader.context.budget.spill);
+        reader.read(
             &batches_in
                 .keys()
                 .copied()
                 .filter(|file| !streams(file))
                 .collect::<Vec<_>>(),
             |number, batch| {
-                if shards == 1 {
-                    return spool.push((number, 0), &batch);
+                if partitions == 1 {
+                    return spill.push((number, 0), &batch);
                 }
-                let keys = feed.job.shape.keys(&batch)?;
-                let parts = rows::split(&batch, |row| Some(Shard::of(keys.hashes[row], shards)))?;
+                let keys = reader.context.bound.keys(&batch)?;
+                let parts = rows::split(&batch, |row| {
+                    Some(HashPartition::of(keys.hashes[row], partitions))
+                })?;
                 parts
                     .iter()
-                    .try_for_each(|(shard, part)| spool.push((number, *shard), part))
+                    .try_for_each(|(partition, part)| spill.push((number, *partition), part))
             },
         )?;
         Ok(Self {
-            feed,
+            reader,
             direct,
-            spool,
+            spill,
         })
     }
 
@@ -62,30 +71,31 @@ impl<'a> Queue<'a> {
     pub(crate) fn read(
         &self,
         batch: usize,
-        shard: Shard,
+        partition: HashPartition,
         each: impl Fn(RecordBatch) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.feed.read(&self.direct[batch], |_, rows| each(rows))?;
-        self.spool.drain((batch, shard.number), &each)
+        self.reader
+            .read(&self.direct[batch], |_, rows| each(rows))?;
+        self.spill.drain((batch, partition.number), &each)
     }
 
     /// The same in memory, where `held` bytes are in use already.
     pub(crate) fn gather(
         &self,
         batch: usize,
-        shard: Shard,
+        partition: HashPartition,
         held: usize,
         extra_per_row: usize,
     ) -> Result<Vec<RecordBatch>> {
         let gathered = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(held);
-        self.read(batch, shard, |rows| {
+        self.read(batch, partition, |rows| {
             let rows = rows::compact(&rows)?;
             let size = rows::size(&rows) + rows.num_rows() * extra_per_row;
             gathered.lock().push(rows);
-            self.feed
-                .job
-                .check_memory(shard, bytes.fetch_add(size, Ordering::Relaxed) + size)
+            self.reader
+                .context
+                .check_memory(partition, bytes.fetch_add(size, Ordering::Relaxed) + size)
         })?;
         Ok(gathered.into_inner())
     }
@@ -95,21 +105,21 @@ impl<'a> Queue<'a> {
     pub(crate) fn read_unique(
         &self,
         batch: usize,
-        shard: Shard,
+        partition: HashPartition,
         held: usize,
         each: impl Fn(RecordBatch) -> Result<()> + Sync,
     ) -> Result<()> {
-        let job = self.feed.job;
-        if !job.expects_duplicates() {
-            return self.read(batch, shard, each);
+        let context = self.reader.context;
+        if !context.expects_duplicates() {
+            return self.read(batch, partition, each);
         }
         let rows = self.gather(
             batch,
-            shard,
+            partition,
             held,
-            dedupe::BYTES_PER_ROW + job.shape.key_length(),
+            dedupe::BYTES_PER_ROW + context.bound.key_length(),
         )?;
-        dedupe::settle(job, self.feed.times[batch], &rows)?
+        dedupe::settle(context, self.reader.times[batch], &rows)?
             .into_par_iter()
             .try_for_each(&each)
     }

@@ -11,19 +11,19 @@ use everwas_core::rows;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
 use everwas_table::{
-    DataFile, Draft, JournalFile, Masks, Role, Select, Sink, Store, Written, journal,
+    DataFile, Deletions, Draft, JournalFile, Role, Select, Sink, Store, Written, journal,
 };
 use rayon::prelude::*;
 
-use crate::attempt::context::Job;
-use crate::keys::encoded::{Keys, Shard};
-use crate::keys::growing::Index;
+use crate::attempt::context::RunContext;
+use crate::keys::encoded::{HashPartition, Keys};
+use crate::keys::growing::GrowingKeyTable;
 use crate::schema::versions::Versions;
 
 /// When an entry happened, in an order that sorts: the batch's time, the run, and the action.
 type Moment = (i64, u32, i8);
 
-pub(crate) fn to_before(job: &Job<'_>, from: Time, draft: &mut Draft<'_>) -> Result<()> {
+pub(crate) fn to_before(context: &RunContext<'_>, from: Time, draft: &mut Draft<'_>) -> Result<()> {
     let contents = &mut draft.state.contents;
     if contents
         .batches
@@ -42,43 +42,43 @@ pub(crate) fn to_before(job: &Job<'_>, from: Time, draft: &mut Draft<'_>) -> Res
         .iter()
         .filter(|file| file.last >= from)
         .collect();
-    let (masks, written) = match job.spark() {
+    let (deletions, written) = match context.spark() {
         Some(spark) => spark.rewind(from, &entries, draft)?,
-        None => rewind_here(job, from, &entries, draft)?,
+        None => rewind_here(context, from, &entries, draft)?,
     };
     let journal = &mut draft.state.contents.journal;
     journal.retain(|file| file.first < from);
     for file in journal {
         file.last = file.last.min(from.plus_micros(-1));
     }
-    draft.apply(masks, written)
+    draft.apply(deletions, written)
 }
 
 fn rewind_here(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     from: Time,
     entries: &[&JournalFile],
     draft: &Draft<'_>,
-) -> Result<(Masks, Written)> {
+) -> Result<(Deletions, Written)> {
     let count: u64 = entries.iter().map(|file| file.rows).sum();
-    let sink = job.sink(draft);
-    let masks = Masks::default();
-    for shard in
-        Shard::all(job.shards(
-            count * Index::<Option<Moment>>::bytes_per_key(job.shape.key_length() + 18) as u64,
-        ))
-    {
+    let sink = context.sink(draft);
+    let deletions = Deletions::default();
+    for partition in HashPartition::all(context.partitions(
+        count
+            * GrowingKeyTable::<Option<Moment>>::bytes_per_key(context.bound.key_length() + 18)
+                as u64,
+    )) {
         let rewind = Rewind {
-            job,
+            context,
             draft,
             from,
-            firsts: Index::new(shard, 0),
+            firsts: GrowingKeyTable::new(partition, 0),
             sink: &sink,
             reopened: 0.into(),
         };
-        rewind.run(entries, &masks)?;
+        rewind.run(entries, &deletions)?;
     }
-    Ok((masks, sink.finish()?))
+    Ok((deletions, sink.finish()?))
 }
 
 /// Whether a file may hold a version to take back, given the earliest start that was opened and the
@@ -101,18 +101,18 @@ pub(crate) fn lacks_versions(store: &Store) -> Error {
 }
 
 struct Rewind<'a> {
-    job: &'a Job<'a>,
+    context: &'a RunContext<'a>,
     draft: &'a Draft<'a>,
     from: Time,
     /// The first entry of each version that has any from `from` on.
-    firsts: Index<Option<Moment>>,
+    firsts: GrowingKeyTable<Option<Moment>>,
     sink: &'a Sink<'a>,
     reopened: AtomicU64,
 }
 
 impl Rewind<'_> {
-    fn run(&self, entries: &[&JournalFile], masks: &Masks) -> Result<()> {
-        let versions = self.job.shape.history()?;
+    fn run(&self, entries: &[&JournalFile], deletions: &Deletions) -> Result<()> {
+        let versions = self.context.bound.history()?;
         let first_start = AtomicI64::new(i64::MAX);
         let first_end = AtomicI64::new(i64::MAX);
         entries.par_iter().try_for_each(|file| {
@@ -136,8 +136,8 @@ impl Rewind<'_> {
                         .micros(),
                     Ordering::Relaxed,
                 );
-                self.job
-                    .check_memory(self.firsts.shard(), self.firsts.bytes())
+                self.context
+                    .check_memory(self.firsts.partition(), self.firsts.bytes())
             })
         })?;
 
@@ -149,7 +149,7 @@ impl Rewind<'_> {
             .files
             .par_iter()
             .filter(may_be_affected)
-            .try_for_each(|file| self.take_back(file, masks))?;
+            .try_for_each(|file| self.take_back(file, deletions))?;
         entries
             .par_iter()
             .filter(|file| file.whole_rows)
@@ -165,7 +165,7 @@ impl Rewind<'_> {
 
         let expected = self
             .firsts
-            .sweep(|first| {
+            .scan(|first| {
                 first
                     .filter(|first| first.2 != Action::Opened as i8)
                     .map(drop)
@@ -184,7 +184,7 @@ impl Rewind<'_> {
         whole_rows: bool,
         each: impl Fn(&RecordBatch, &[Moment]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let columns = journal::schema(&self.job.shape.journal_columns(whole_rows));
+        let columns = journal::schema(&self.context.bound.journal_columns(whole_rows));
         let run = u32::try_from(file.run).unwrap_or(u32::MAX);
         file.open(self.draft.store())?
             .read(&columns, Select::All, |chunk| {
@@ -202,18 +202,18 @@ impl Rewind<'_> {
     }
 
     fn identities(&self, batch: &RecordBatch) -> Result<Keys> {
-        let starts = rows::column(batch, self.job.shape.history()?.from.name())?;
-        Keys::new(&[self.job.shape.key_parts(batch)?, vec![starts.clone()]].concat())
+        let starts = rows::column(batch, self.context.bound.history()?.from.name())?;
+        Keys::new(&[self.context.bound.key_parts(batch)?, vec![starts.clone()]].concat())
     }
 
     /// Masks the file's versions that have entries, and opens again those that were only closed.
-    fn take_back(&self, file: &DataFile, masks: &Masks) -> Result<()> {
-        let shape = self.job.shape;
+    fn take_back(&self, file: &DataFile, deletions: &Deletions) -> Result<()> {
+        let bound = self.context.bound;
         let store = self.draft.store();
         let reader = file.open(store)?;
-        let closed = Masks::default();
+        let closed = Deletions::default();
         reader.read(
-            &shape.keyed([shape.history()?.from.clone()]),
+            &bound.keyed([bound.history()?.from.clone()]),
             file.live(store)?,
             |chunk| {
                 let mut found = Vec::new();
@@ -222,7 +222,7 @@ impl Rewind<'_> {
                         found.push((chunk.positions[row], first.map(|first| first.2)));
                     });
                 found.sort_unstable();
-                masks.add(file, found.iter().map(|(position, _)| *position));
+                deletions.add(file, found.iter().map(|(position, _)| *position));
                 closed.add(
                     file,
                     found
@@ -233,7 +233,7 @@ impl Rewind<'_> {
                 Ok(())
             },
         )?;
-        reader.read(&shape.table, Select::Only(&closed.of(file)), |chunk| {
+        reader.read(&bound.table, Select::Only(&closed.of(file)), |chunk| {
             self.reopen(&chunk.batch)
         })
     }
@@ -241,11 +241,11 @@ impl Rewind<'_> {
     fn reopen(&self, versions: &RecordBatch) -> Result<()> {
         self.reopened
             .fetch_add(versions.num_rows() as u64, Ordering::Relaxed);
-        self.job.shape.store(
+        self.context.bound.store(
             self.sink,
             Role::Open,
             0,
-            &self.job.shape.ended(versions, None)?,
+            &self.context.bound.ended(versions, None)?,
         )
     }
 }

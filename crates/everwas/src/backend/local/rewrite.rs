@@ -6,28 +6,30 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
 use everwas_core::rows;
-use everwas_table::{DataFile, Draft, JournalFile, Lane, Masks, Role, Select, Sink, journal};
+use everwas_table::{
+    DataFile, Deletions, Draft, JournalFile, Role, Select, Sink, WritePartition, journal,
+};
 use rayon::prelude::*;
 
 use crate::attempt::context::Budget;
 use crate::backend::spark::Spark;
 use crate::engine::Engine;
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::widen;
 use crate::schema::widen::Widening;
 
 pub(crate) struct Rewriter<'a> {
-    pub shape: &'a Shape,
+    pub bound: &'a BoundModel,
     memory: usize,
     spark: Option<Spark<'a>>,
 }
 
 impl<'a> Rewriter<'a> {
-    pub(crate) fn new(engine: &'a Engine<'_>, shape: &'a Shape) -> Self {
+    pub(crate) fn new(engine: &'a Engine<'_>, bound: &'a BoundModel) -> Self {
         Self {
-            shape,
+            bound,
             memory: Budget::new(engine.memory).sink,
-            spark: engine.spark(shape),
+            spark: engine.spark(bound),
         }
     }
 
@@ -38,11 +40,11 @@ impl<'a> Rewriter<'a> {
         choose: impl FnMut(&mut DataFile) -> bool,
     ) -> Result<()> {
         let Some(spark) = self.spark else {
-            return self.data(draft, choose, &self.shape.table, Ok);
+            return self.data(draft, choose, &self.bound.table, Ok);
         };
         let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
-        let written = spark.rewrite(draft, &chosen, &self.shape.table, &[])?;
-        draft.apply(Masks::default(), written)
+        let written = spark.rewrite(draft, &chosen, &self.bound.table, &[])?;
+        draft.apply(Deletions::default(), written)
     }
 
     /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through
@@ -56,7 +58,7 @@ impl<'a> Rewriter<'a> {
     ) -> Result<()> {
         let store = draft.store();
         let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
-        let sink = Sink::new(draft, &self.shape.searched, self.memory);
+        let sink = Sink::new(draft, &self.bound.searched, self.memory);
         chosen
             .par_iter()
             .enumerate()
@@ -66,7 +68,7 @@ impl<'a> Rewriter<'a> {
                 })
             })?;
         let written = sink.finish()?;
-        draft.apply(Masks::default(), written)
+        draft.apply(Deletions::default(), written)
     }
 
     fn store(
@@ -76,12 +78,12 @@ impl<'a> Rewriter<'a> {
         number: usize,
         batch: &RecordBatch,
     ) -> Result<()> {
-        let shape = self.shape;
-        match (&shape.versions, file.role()) {
-            (None, _) if shape.has_unique_key => shape.store(sink, Role::Rows, 0, batch),
+        let bound = self.bound;
+        match (&bound.versions, file.role()) {
+            (None, _) if bound.has_unique_key => bound.store(sink, Role::Rows, 0, batch),
             // The file stands for a period, a partition or a batch, so its rows stay by themselves.
-            (None, _) => shape.store(sink, Role::Rows, i64::try_from(number).unwrap_or(0), batch),
-            (Some(_), Some(role)) => shape.store(sink, role, 0, batch),
+            (None, _) => bound.store(sink, Role::Rows, i64::try_from(number).unwrap_or(0), batch),
+            (Some(_), Some(role)) => bound.store(sink, role, 0, batch),
             (Some(versions), None) => {
                 let end = versions.ends(batch)?;
                 let parts = rows::split(batch, |row| {
@@ -93,7 +95,7 @@ impl<'a> Rewriter<'a> {
                 })?;
                 parts
                     .iter()
-                    .try_for_each(|(role, part)| shape.store(sink, *role, 0, part))
+                    .try_for_each(|(role, part)| bound.store(sink, *role, 0, part))
             }
         }
     }
@@ -114,21 +116,21 @@ impl<'a> Rewriter<'a> {
             .extract_if(.., choose)
             .collect::<Vec<_>>()
         {
-            let sink = Sink::new(draft, &self.shape.searched, self.memory).for_run(file.run);
+            let sink = Sink::new(draft, &self.bound.searched, self.memory).for_run(file.run);
             file.open(draft.store())?
                 .read(&schema(&file), Select::All, |chunk| {
                     let times = journal::times(&chunk.batch)?;
                     let counting =
                         rows::filter(&chunk.batch, |row| times[row] <= file.last.micros())?;
                     sink.push(
-                        Lane::Journal {
+                        WritePartition::Journal {
                             whole_rows: file.whole_rows,
                         },
                         &change(&file, counting)?,
                     )
                 })?;
             let written = sink.finish()?;
-            draft.apply(Masks::default(), written)?;
+            draft.apply(Deletions::default(), written)?;
         }
         Ok(())
     }
@@ -144,16 +146,16 @@ impl<'a> Rewriter<'a> {
             for file in &journal {
                 written += spark.widen_entries(draft, file, widenings)?;
             }
-            return draft.apply(Masks::default(), written);
+            return draft.apply(Deletions::default(), written);
         }
         self.data(
             draft,
             |_| true,
             &stored,
-            |batch| widen::batch(&batch, &self.shape.table, widenings),
+            |batch| widen::batch(&batch, &self.bound.table, widenings),
         )?;
         let widened =
-            |file: &JournalFile| journal::schema(&self.shape.journal_columns(file.whole_rows));
+            |file: &JournalFile| journal::schema(&self.bound.journal_columns(file.whole_rows));
         self.journal(
             draft,
             |_| true,

@@ -11,12 +11,12 @@ use arrow::compute::concat_batches;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::rows::BATCH_ROWS;
+use everwas_core::rows::CHUNK_ROWS;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 /// Rows of one schema, in slots named by `S`. Each slot is read once.
-pub(crate) struct Spool<S> {
+pub(crate) struct SpillBuffer<S> {
     /// How many bytes may stay in memory.
     room: usize,
     held: Mutex<Held<S>>,
@@ -43,7 +43,7 @@ enum Piece {
     Spilled { offset: u64, length: usize },
 }
 
-impl<S: Copy + Eq + Hash + Send> Spool<S> {
+impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     pub(crate) fn new(room: usize) -> Self {
         Self {
             room,
@@ -65,7 +65,7 @@ impl<S: Copy + Eq + Hash + Send> Spool<S> {
         slot.bytes += bytes;
         slot.scrap_rows += batch.num_rows();
         slot.scraps.push(batch);
-        if slot.scrap_rows >= BATCH_ROWS * 3 / 4 {
+        if slot.scrap_rows >= CHUNK_ROWS * 3 / 4 {
             slot.gather()?;
         }
         let fullest = held

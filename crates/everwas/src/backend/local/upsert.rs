@@ -10,18 +10,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::RecordBatch;
 use everwas_core::error::Result;
 use everwas_core::rows;
-use everwas_rules::history::Mark;
+use everwas_rules::history::ChangeToken;
 use everwas_rules::time::Time;
-use everwas_table::{Draft, Masks, Role, Sink};
+use everwas_table::{Deletions, Draft, Role, Sink};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::batches::Supply;
-use super::partitioned::Queue;
-use crate::attempt::context::{Job, Setback, counted};
-use crate::discovery::plan::Agenda;
-use crate::keys::encoded::Shard;
-use crate::keys::growing::Index;
+use super::batches::BatchSource;
+use super::partitioned::PartitionedInput;
+use crate::attempt::context::{RestartReason, RunContext, counted};
+use crate::discovery::plan::BatchPlan;
+use crate::keys::encoded::HashPartition;
+use crate::keys::growing::GrowingKeyTable;
 use crate::kinds::add;
 use crate::report::Counts;
 use crate::run::Outcome;
@@ -31,12 +31,12 @@ use crate::run::Outcome;
 pub(crate) const OWN_FILES: u64 = 1000;
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct KeySlot {
     /// The batch time of the key's rows or, without an ingest column, the hash of its row. `None`
     /// if it has no row.
-    mark: Option<Mark>,
+    token: Option<ChangeToken>,
     /// The time of the batch that wrote the stored rows, if that batch is being taken back.
-    taken_back: Option<Mark>,
+    taken_back: Option<ChangeToken>,
     /// The number, plus one, of the last batch that had the key.
     seen: u32,
     /// The same of the batch whose rows are written.
@@ -44,32 +44,35 @@ struct Slot {
     group: u16,
 }
 
-pub(crate) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let (mut outcome, holes) = pass(supply, &agenda.apply, &agenda.redo, draft)?;
-    let Some(last) = agenda.redo.last().filter(|_| holes > 0) else {
+pub(crate) fn apply(
+    source: BatchSource<'_>,
+    plan: &BatchPlan,
+    draft: &mut Draft<'_>,
+) -> Result<Outcome> {
+    let (mut outcome, keys_to_restore) = pass(source, &plan.apply, &plan.redo, draft)?;
+    let Some(last) = plan.redo.last().filter(|_| keys_to_restore > 0) else {
         return Ok(outcome);
     };
     // What a batch that was taken back had overwritten is in older batches. One that is lost hides
     // all before it.
     let older = || {
-        agenda
-            .backlog
+        plan.backlog
             .applied()
             .rev()
-            .filter(|time| time < last && !agenda.redo.contains(time))
+            .filter(|time| time < last && !plan.redo.contains(time))
     };
-    let intact: Vec<_> = older().take_while(|time| agenda.is_intact(*time)).collect();
-    outcome.counts += pass(supply, &intact, &BTreeSet::new(), draft)?.0.total();
+    let intact: Vec<_> = older().take_while(|time| plan.is_intact(*time)).collect();
+    outcome.counts += pass(source, &intact, &BTreeSet::new(), draft)?.0.total();
     if let Some(lost) = older().nth(intact.len()) {
         let what = counted(
-            holes,
-            if supply.job.shape.has_unique_key {
+            keys_to_restore,
+            if source.context.bound.has_unique_key {
                 "key"
             } else {
                 "partition"
             },
         );
-        supply.job.warn(format!(
+        source.context.warn(format!(
             "the batches that were done again no longer have {what}; rows that those had \
              overwritten cannot come back from the batch of {lost} or older ones, as the source \
              no longer has it as it was; `everwas undo` can go back to before them"
@@ -81,105 +84,108 @@ pub(crate) fn apply(supply: Supply<'_>, agenda: &Agenda, draft: &mut Draft<'_>) 
 /// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that fall
 /// back to an older batch.
 fn pass(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     times: &[Time],
     redo: &BTreeSet<Time>,
     draft: &mut Draft<'_>,
 ) -> Result<(Outcome, u64)> {
-    if let Some(spark) = supply.job.spark() {
-        return spark.claim(supply, times, redo, draft);
+    if let Some(spark) = source.context.spark() {
+        return spark.upsert(source, times, redo, draft);
     }
-    let job = supply.job;
-    let shape = supply.job.shape;
+    let context = source.context;
+    let bound = source.context.bound;
     let store = draft.store();
-    let keys = if shape.has_unique_key {
-        draft.live_rows().max(supply.largest(times))
+    let keys = if bound.has_unique_key {
+        draft.live_rows().max(source.largest(times))
     } else {
         0
     };
-    let per_key = Index::<Slot>::bytes_per_key(shape.key_length()) as u64
-        + if job.expects_duplicates() {
-            shape.row_length()
+    let per_key = GrowingKeyTable::<KeySlot>::bytes_per_key(bound.key_length()) as u64
+        + if context.expects_duplicates() {
+            bound.row_length()
         } else {
             0
         };
-    let shards = job.shards(keys.saturating_mul(per_key));
-    let feed = supply.feed(times.iter().copied());
-    let queue = Queue::new(&feed, shards)?;
-    let sink = job.sink(draft);
-    let masks = Masks::default();
-    let mut holes = 0;
-    let claims = Claims {
-        job,
+    let partitions = context.partitions(keys.saturating_mul(per_key));
+    let reader = source.reader(times.iter().copied());
+    let input = PartitionedInput::new(&reader, partitions)?;
+    let sink = context.sink(draft);
+    let deletions = Deletions::default();
+    let mut keys_to_restore = 0;
+    let winners = Winners {
+        context,
         sink: &sink,
         counts: vec![Counts::default(); times.len()].into(),
         groups: 0.into(),
         null_keys: 0.into(),
     };
-    for shard in Shard::all(shards) {
-        let index = Index::<Slot>::new(shard, keys);
+    for partition in HashPartition::all(partitions) {
+        let index = GrowingKeyTable::<KeySlot>::new(partition, keys);
         draft.files.par_iter().try_for_each(|file| {
             let reader = file.open(store)?;
             reader.read(
-                &shape.keyed(shape.mark_columns(&reader)),
+                &bound.keyed(bound.token_columns(&reader)),
                 file.live(store)?,
                 |chunk| {
-                    let marks = shape.marker.marks(&chunk.batch)?;
-                    index.upsert(&shape.keys(&chunk.batch)?, |row, slot| {
+                    let tokens = bound.detector.tokens(&chunk.batch)?;
+                    index.upsert(&bound.keys(&chunk.batch)?, |row, slot| {
                         let is_redone =
-                            !redo.is_empty() && redo.contains(&Time::from_micros(marks[row]));
+                            !redo.is_empty() && redo.contains(&Time::from_micros(tokens[row]));
                         *(if is_redone {
                             &mut slot.taken_back
                         } else {
-                            &mut slot.mark
-                        }) = Some(marks[row]);
+                            &mut slot.token
+                        }) = Some(tokens[row]);
                     });
-                    job.check_memory(shard, index.bytes())
+                    context.check_memory(partition, index.bytes())
                 },
             )
         })?;
         for number in (0..times.len()).rev() {
-            let claim = |batch: RecordBatch| claims.claim(&index, number, &batch);
-            if shape.has_unique_key {
-                queue.read_unique(number, shard, index.bytes(), claim)
+            let upsert = |batch: RecordBatch| winners.upsert(&index, number, &batch);
+            if bound.has_unique_key {
+                input.read_unique(number, partition, index.bytes(), upsert)
             } else {
-                queue.read(number, shard, claim)
+                input.read(number, partition, upsert)
             }?;
         }
         draft.files.par_iter().try_for_each(|file| {
             file.open(store)?
-                .read(&shape.keyed([]), file.live(store)?, |chunk| {
-                    let mut doomed = vec![false; chunk.positions.len()];
-                    index.find(&shape.keys(&chunk.batch)?, |row, slot| {
-                        doomed[row] = slot.winner > 0 || slot.taken_back.is_some();
+                .read(&bound.keyed([]), file.live(store)?, |chunk| {
+                    let mut to_delete = vec![false; chunk.positions.len()];
+                    index.find(&bound.keys(&chunk.batch)?, |row, slot| {
+                        to_delete[row] = slot.winner > 0 || slot.taken_back.is_some();
                     });
-                    masks.add(
+                    deletions.add(
                         file,
                         chunk
                             .positions
                             .iter()
-                            .zip(doomed)
-                            .filter_map(|(position, is_doomed)| is_doomed.then_some(*position)),
+                            .zip(to_delete)
+                            .filter_map(|(position, is_deleted)| is_deleted.then_some(*position)),
                     );
                     Ok(())
                 })
         })?;
-        holes += index
-            .sweep(|slot| (slot.mark < slot.taken_back).then_some(()))
+        keys_to_restore += index
+            .scan(|slot| (slot.token < slot.taken_back).then_some(()))
             .len() as u64;
     }
-    if shape.has_unique_key {
-        job.warn_of_null_keys(claims.null_keys.load(Ordering::Relaxed));
+    if bound.has_unique_key {
+        context.warn_of_null_keys(winners.null_keys.load(Ordering::Relaxed));
     }
-    let mut outcome = Outcome::new(feed.finish(supply.holdings)?, claims.counts.into_inner());
-    outcome.counts.removed = masks.rows();
+    let mut outcome = Outcome::new(
+        reader.finish(source.batch_files)?,
+        winners.counts.into_inner(),
+    );
+    outcome.counts.removed = deletions.rows();
     let written = sink.finish()?;
-    draft.apply(masks, written)?;
-    Ok((outcome, holes))
+    draft.apply(deletions, written)?;
+    Ok((outcome, keys_to_restore))
 }
 
-struct Claims<'a> {
-    job: &'a Job<'a>,
+struct Winners<'a> {
+    context: &'a RunContext<'a>,
     sink: &'a Sink<'a>,
     /// By batch.
     counts: Mutex<Vec<Counts>>,
@@ -187,35 +193,40 @@ struct Claims<'a> {
     null_keys: AtomicU64,
 }
 
-impl Claims<'_> {
+impl Winners<'_> {
     /// Writes those of a batch's rows whose key no newer batch has.
-    fn claim(&self, index: &Index<Slot>, number: usize, batch: &RecordBatch) -> Result<()> {
-        let shape = self.job.shape;
+    fn upsert(
+        &self,
+        index: &GrowingKeyTable<KeySlot>,
+        number: usize,
+        batch: &RecordBatch,
+    ) -> Result<()> {
+        let bound = self.context.bound;
         let this = rows::number(number + 1);
-        let keys = shape.keys(batch)?;
-        let marks = shape.marker.marks(batch)?;
+        let keys = bound.keys(batch)?;
+        let tokens = bound.detector.tokens(batch)?;
         let mut groups = vec![None; batch.num_rows()];
         let mut has_duplicates = false;
         index.upsert(&keys, |row, slot| {
             let is_first_row = std::mem::replace(&mut slot.seen, this) != this;
-            has_duplicates |= !is_first_row && shape.has_unique_key;
-            let mark = Some(marks[row]);
-            let wins = if shape.ingest.is_some() {
-                mark > slot.mark
+            has_duplicates |= !is_first_row && bound.has_unique_key;
+            let token = Some(tokens[row]);
+            let wins = if bound.ingest.is_some() {
+                token > slot.token
             } else {
-                mark != slot.mark || !shape.has_unique_key
+                token != slot.token || !bound.has_unique_key
             };
             if is_first_row && wins {
-                let group = (!shape.has_unique_key)
+                let group = (!bound.has_unique_key)
                     .then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
-                slot.mark = mark;
+                slot.token = token;
                 slot.winner = this;
                 slot.group = group.and_then(|group| group.try_into().ok()).unwrap_or(0);
             }
             groups[row] = (slot.winner == this).then_some(slot.group);
         });
         if has_duplicates {
-            return Err(self.job.tactics.raise(Setback::DuplicateKeys));
+            return Err(self.context.strategy.raise(RestartReason::DuplicateKeys));
         }
         add(&self.null_keys, keys.null_count());
         let added = groups.iter().flatten().count() as u64;
@@ -223,8 +234,8 @@ impl Claims<'_> {
             .with_added(added)
             .with_unchanged(batch.num_rows() as u64 - added);
         for (group, part) in rows::split(batch, |row| groups[row])? {
-            shape.store(self.sink, Role::Rows, group.into(), &part)?;
+            bound.store(self.sink, Role::Rows, group.into(), &part)?;
         }
-        self.job.check_memory(index.shard(), index.bytes())
+        self.context.check_memory(index.partition(), index.bytes())
     }
 }

@@ -5,30 +5,30 @@ use everwas_rules::time::Time;
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
-use everwas_table::{Draft, Masks, Role};
+use everwas_table::{Deletions, Draft, Role};
 
-use super::versions::Span;
-use super::{MARK, Spark, mark};
-use crate::backend::local::batches::Supply;
+use super::versions::VersionSpan;
+use super::{Spark, TOKEN, token};
+use crate::backend::local::batches::BatchSource;
 
 impl Spark<'_> {
     /// Fills the `new` columns from the snapshot of this time. False if that has no value in any of
     /// them.
     pub(crate) fn backfill(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         new: &[String],
         time: Time,
         draft: &mut Draft<'_>,
     ) -> Result<bool> {
-        let feed = self.unique_feed(supply, &[time])?;
-        let table = &self.shape.table;
+        let view = self.unique_view(source, &[time])?;
+        let table = &self.bound.table;
         let has_value = joined(
             new.iter()
                 .map(|column| format!("{} IS NOT NULL", name(column))),
             " OR ",
         );
-        let fillers = format!("(SELECT * FROM {} WHERE {has_value})", feed.rows);
+        let fillers = format!("(SELECT * FROM {} WHERE {has_value})", view.rows);
         if !self.needs(
             self.cluster
                 .collect(&format!("SELECT 1 FROM {fillers} LIMIT 1"))?
@@ -36,22 +36,22 @@ impl Spark<'_> {
         ) {
             return Ok(false);
         }
-        self.require_unique(supply.job, &feed)?;
-        let versions = self.shape.history()?;
+        self.require_unique(source.context, &view)?;
+        let versions = self.bound.history()?;
         let open: Vec<_> = draft
             .files
             .iter()
             .filter(|file| versions.may_hold_open(file))
             .collect();
         let keys = self.key_items()?;
-        let mark = mark(&self.shape.marker.without(new))?;
+        let token = token(&self.bound.detector.without(new))?;
         let (filled, count, _) = self.cluster.keep_counted(
             "filled",
             &format!(
-                "SELECT stored.*, fillers._everwas_new FROM (SELECT *, {keys}, {mark} AS {MARK} \
+                "SELECT stored.*, fillers._everwas_new FROM (SELECT *, {keys}, {token} AS {TOKEN} \
                  FROM ({}) WHERE {}) AS stored
-JOIN (SELECT {keys}, {mark} AS {MARK}, struct({}) AS _everwas_new FROM {fillers}) AS fillers
-ON {} AND stored.{MARK} = fillers.{MARK}",
+JOIN (SELECT {keys}, {token} AS {TOKEN}, struct({}) AS _everwas_new FROM {fillers}) AS fillers
+ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
                 self.live_rows(draft.store(), table, &open)?,
                 self.is_open()?,
                 list(new.iter().map(|column| name(column))),
@@ -59,7 +59,7 @@ ON {} AND stored.{MARK} = fillers.{MARK}",
             ),
             draft.store(),
         )?;
-        let mut masks = Masks::default();
+        let mut deletions = Deletions::default();
         let mut written = everwas_table::Written::default();
         if self.needs(count) {
             let item = |column: &String| {
@@ -79,7 +79,7 @@ ON {} AND stored.{MARK} = fillers.{MARK}",
             for (whole_rows, action) in [(true, Action::Dropped), (false, Action::Opened)] {
                 let entry = self.entry(
                     whole_rows,
-                    Span::reopened(&start),
+                    VersionSpan::reopened(&start),
                     &text::time(time),
                     action,
                 )?;
@@ -91,10 +91,10 @@ ON {} AND stored.{MARK} = fillers.{MARK}",
                     None,
                 )?;
             }
-            masks = self.masks(&format!("SELECT * FROM {filled}"), &open)?;
+            deletions = self.deletions(&format!("SELECT * FROM {filled}"), &open)?;
         }
-        feed.finish(supply)?;
-        draft.apply(masks, written)?;
+        view.finish(source)?;
+        draft.apply(deletions, written)?;
         Ok(true)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
 use everwas_core::types::{convert, sql_name, timestamp};
-use everwas_rules::batches::{Checksum, Tally};
+use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::{DAY, Time};
 use everwas_source::{PART, SourceFile};
 use everwas_spark::cast::{Attempt, Style};
@@ -14,8 +14,8 @@ use everwas_spark::{cast, text, unsupported};
 use everwas_sql::Query;
 
 use super::{BATCH, Spark, row_hash};
-use crate::attempt::context::{Job, Setback};
-use crate::backend::local::batches::Supply;
+use crate::attempt::context::{RestartReason, RunContext};
+use crate::backend::local::batches::BatchSource;
 use crate::backend::local::{batches, dedupe};
 use crate::discovery;
 
@@ -27,11 +27,11 @@ const MAX_COUNTS: usize = 1_000_000;
 const MODULUS: &str = "9223372036854775783";
 
 /// Some batches of the query.
-pub(super) struct Feed {
+pub(super) struct BatchView {
     /// A view with the data's columns and [`BATCH`].
     pub rows: String,
     /// Oldest first.
-    pub batches: Vec<Batch>,
+    pub batches: Vec<ViewBatch>,
     pub null_keys: u64,
     /// The rows whose own time is over a day after their batch's.
     pub future_rows: u64,
@@ -39,9 +39,9 @@ pub(super) struct Feed {
     files: Vec<usize>,
 }
 
-pub(super) struct Batch {
+pub(super) struct ViewBatch {
     pub time: Time,
-    pub tally: Tally,
+    pub stats: BatchStats,
     /// The checksum without the columns that this run adds.
     pub old_checksum: String,
     /// Its rows in the view, which lacks forgotten keys and settled duplicates.
@@ -70,22 +70,22 @@ struct Fitted {
     given: String,
 }
 
-impl Feed {
+impl BatchView {
     /// Each batch's tally, once Spark has read all that it will.
-    pub(super) fn finish(&self, supply: Supply<'_>) -> Result<Vec<(Time, Tally)>> {
-        supply.job.query.check_files(&self.files)?;
+    pub(super) fn finish(&self, source: BatchSource<'_>) -> Result<Vec<(Time, BatchStats)>> {
+        source.context.query.check_files(&self.files)?;
         Ok(self
             .batches
             .iter()
-            .map(|batch| (batch.time, batch.tally.clone()))
+            .map(|batch| (batch.time, batch.stats.clone()))
             .collect())
     }
 }
 
 impl Spark<'_> {
-    fn fit(self, job: &Job<'_>, column: usize) -> Result<Fitted> {
-        let field = self.shape.data.field(column);
-        let Some(source) = job.columns.source(column) else {
+    fn fit(self, context: &RunContext<'_>, column: usize) -> Result<Fitted> {
+        let field = self.bound.data.field(column);
+        let Some(source) = context.columns.source(column) else {
             return Ok(Fitted {
                 value: text::null(field.data_type())?,
                 is_whole: None,
@@ -93,8 +93,8 @@ impl Spark<'_> {
             });
         };
         let mut given = Query::column_on_spark(source);
-        let mut from = job.query.schema().field(source).data_type().clone();
-        if from.is_string() && job.columns.is_time(field.name()) {
+        let mut from = context.query.schema().field(source).data_type().clone();
+        if from.is_string() && context.columns.is_time(field.name()) {
             given = Attempt::new(&given, &from, &timestamp(), Style::default(), "''")?.check(
                 field.name(),
                 &timestamp(),
@@ -111,16 +111,20 @@ impl Spark<'_> {
     }
 
     /// A `SELECT` list of these columns of the data, and [`MISFIT`].
-    fn fitted(self, job: &Job<'_>, columns: impl Iterator<Item = usize>) -> Result<String> {
+    fn fitted(
+        self,
+        context: &RunContext<'_>,
+        columns: impl Iterator<Item = usize>,
+    ) -> Result<String> {
         let mut items = Vec::new();
         let mut misfits = Vec::new();
         for column in columns {
             let Fitted {
                 value, is_whole, ..
-            } = self.fit(job, column)?;
+            } = self.fit(context, column)?;
             items.push(format!(
                 "{value} AS {}",
-                name(self.shape.data.field(column).name())
+                name(self.bound.data.field(column).name())
             ));
             misfits.extend(
                 is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)),
@@ -136,13 +140,13 @@ impl Spark<'_> {
 
     /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it
     /// or says the same.
-    fn check_fit(self, job: &Job<'_>, query: &str, misfit: i64) -> Result<()> {
+    fn check_fit(self, context: &RunContext<'_>, query: &str, misfit: i64) -> Result<()> {
         let Some(column) = usize::try_from(misfit - 1).ok() else {
             return Ok(());
         };
         let Fitted {
             given, is_whole, ..
-        } = self.fit(job, column)?;
+        } = self.fit(context, column)?;
         let values = format!("SELECT {given} FROM {query}");
         let is_whole = is_whole.unwrap_or_default();
         let sample =
@@ -158,9 +162,12 @@ impl Spark<'_> {
         let from = everwas_core::types::stored_type(sample.data_type())
             .ok_or("a sample's type")
             .or_bug()?;
-        job.columns
-            .conform_column(column, &convert(&sample, &from).or_bug()?, job.tactics)?;
-        let field = self.shape.data.field(column);
+        context.columns.conform_column(
+            column,
+            &convert(&sample, &from).or_bug()?,
+            context.strategy,
+        )?;
+        let field = self.bound.data.field(column);
         let name = field.name();
         let to = sql_name(field.data_type());
         Err(unsupported(format_args!(
@@ -173,20 +180,20 @@ impl Spark<'_> {
     /// The rows of each batch in each of the `unread` files.
     pub(crate) fn count(
         self,
-        job: &Job<'_>,
+        context: &RunContext<'_>,
         files: &[SourceFile],
         unread: &[usize],
     ) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
         let mut counts: BTreeMap<_, _> =
             unread.iter().map(|file| (*file, BTreeMap::new())).collect();
-        let Some(column) = self.shape.ingest.filter(|_| !unread.is_empty()) else {
+        let Some(column) = self.bound.ingest.filter(|_| !unread.is_empty()) else {
             return Ok(counts);
         };
         let query = self.cluster.view(
             "query",
-            &job.query.on_spark(self.cluster, Some(unread), true)?,
+            &context.query.on_spark(self.cluster, Some(unread), true)?,
         )?;
-        let items = self.fitted(job, [column].into_iter())?;
+        let items = self.fitted(context, [column].into_iter())?;
         let time = self.micros(column);
         let found = self.cluster.numbers::<5>(&format!(
             "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\nFROM (SELECT \
@@ -194,7 +201,7 @@ impl Spark<'_> {
             MAX_COUNTS + 1
         ))?;
         self.check_fit(
-            job,
+            context,
             &query,
             found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0),
         )?;
@@ -208,7 +215,7 @@ impl Spark<'_> {
             let file = usize::try_from(file).or_bug()?;
             if is_null != 0 {
                 return Err(discovery::no_batch(
-                    job,
+                    context,
                     column,
                     files.get(file).ok_or("no such file").or_bug()?,
                 ));
@@ -218,56 +225,56 @@ impl Spark<'_> {
                 .or_default()
                 .insert(Time::from_micros(time), rows.unsigned_abs());
         }
-        job.query.check_files(unread)?;
+        context.query.check_files(unread)?;
         Ok(counts)
     }
 
     /// Each of these batches' time, tally, and checksum without the columns that this run adds.
-    pub(crate) fn tally(
+    pub(crate) fn stats(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         times: &[Time],
-    ) -> Result<Vec<(Time, Tally, String)>> {
+    ) -> Result<Vec<(Time, BatchStats, String)>> {
         if times.is_empty() {
             return Ok(Vec::new());
         }
-        let feed = self.open(supply, times, false)?;
-        feed.finish(supply)?;
-        Ok(feed
+        let view = self.open(source, times, false)?;
+        view.finish(source)?;
+        Ok(view
             .batches
             .into_iter()
-            .map(|batch| (batch.time, batch.tally, batch.old_checksum))
+            .map(|batch| (batch.time, batch.stats, batch.old_checksum))
             .collect())
     }
 
     /// These batches, whose times rise, ready to be read several times.
-    pub(super) fn feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
-        self.open(supply, times, !supply.job.query.is_cheap_to_repeat())
+    pub(super) fn view(self, source: BatchSource<'_>, times: &[Time]) -> Result<BatchView> {
+        self.open(source, times, !source.context.query.is_cheap_to_repeat())
     }
 
-    fn open(self, supply: Supply<'_>, times: &[Time], keeps: bool) -> Result<Feed> {
-        let job = supply.job;
-        let shape = self.shape;
+    fn open(self, source: BatchSource<'_>, times: &[Time], keeps: bool) -> Result<BatchView> {
+        let context = source.context;
+        let bound = self.bound;
         let files: BTreeSet<_> = times
             .iter()
-            .flat_map(|time| supply.holdings.files(*time))
+            .flat_map(|time| source.batch_files.files(*time))
             .collect();
         let files: Vec<_> = files.into_iter().collect();
         let query = self.cluster.view(
             "query",
-            &job.query.on_spark(self.cluster, Some(&files), false)?,
+            &context.query.on_spark(self.cluster, Some(&files), false)?,
         )?;
         let fitted = format!(
             "SELECT {} FROM {query}",
-            self.fitted(job, 0..shape.data.fields().len())?
+            self.fitted(context, 0..bound.data.fields().len())?
         );
-        let rows = match shape.ingest {
+        let rows = match bound.ingest {
             None => format!(
                 "SELECT *, {} AS {BATCH} FROM ({fitted})",
-                text::time(job.time)
+                text::time(context.time)
             ),
             Some(column) => {
-                let field = shape.data.field(column);
+                let field = bound.data.field(column);
                 let grain = times::grain(field.data_type()).unwrap_or_default();
                 let wanted = times
                     .iter()
@@ -290,7 +297,7 @@ impl Spark<'_> {
             self.cluster.view("rows", &rows)?
         };
 
-        let is_forgotten = supply.forgotten.map(|forgotten| {
+        let is_forgotten = source.forgotten.map(|forgotten| {
             let digests = list(forgotten.keys.iter().map(|key| string(&key.digest)));
             Ok::<_, Error>(format!(
                 "{} IN ({digests})",
@@ -298,9 +305,9 @@ impl Spark<'_> {
             ))
         });
         let is_forgotten = is_forgotten.transpose()?;
-        let found = self.sum_up(job, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
+        let found = self.sum_up(context, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
         self.check_fit(
-            job,
+            context,
             &query,
             found.values().map(|sums| sums.misfit).max().unwrap_or(0),
         )?;
@@ -320,26 +327,26 @@ impl Spark<'_> {
                 ..
             } = found.get(time).copied().unwrap_or_default();
             let checksum = Checksum {
-                types: format!("{} {}", batches::SPARK, batches::types(shape)),
+                types: format!("{} {}", batches::SPARK, batches::types(bound)),
                 values: format!("{values:016x}"),
             };
-            let tally = Tally {
+            let stats = BatchStats {
                 rows: all,
-                checksum: job.has_checksums().then_some(checksum),
+                checksum: context.has_checksums().then_some(checksum),
             };
             if !self.cluster.is_scripted() {
-                batches::check_rows(job, supply.holdings, *time, tally.rows)?;
+                batches::check_rows(context, source.batch_files, *time, stats.rows)?;
             }
-            Ok(Batch {
+            Ok(ViewBatch {
                 time: *time,
-                tally,
+                stats,
                 old_checksum: format!("{old_values:016x}"),
                 rows: kept,
             })
         };
         let total = |count: fn(&Sums) -> u64| found.values().map(count).sum();
         let batches = times.iter().map(batch).collect::<Result<_>>()?;
-        Ok(Feed {
+        Ok(BatchView {
             rows,
             batches,
             null_keys: total(|sums| sums.null_keys),
@@ -348,19 +355,24 @@ impl Spark<'_> {
         })
     }
 
-    fn sum_up(self, job: &Job<'_>, rows: &str, is_forgotten: &str) -> Result<BTreeMap<Time, Sums>> {
+    fn sum_up(
+        self,
+        context: &RunContext<'_>,
+        rows: &str,
+        is_forgotten: &str,
+    ) -> Result<BTreeMap<Time, Sums>> {
         let checksum = |hash: String| {
             let sum =
                 format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
-            if job.has_checksums() {
+            if context.has_checksums() {
                 sum
             } else {
                 "0".to_owned()
             }
         };
-        let given = || self.shape.given.fields().iter();
+        let given = || self.bound.given.fields().iter();
         let all = row_hash(given());
-        let old = row_hash(given().filter(|field| !job.columns.new.contains(field.name())));
+        let old = row_hash(given().filter(|field| !context.columns.new.contains(field.name())));
         let nulls = self
             .key_parts()?
             .into_iter()
@@ -394,35 +406,35 @@ impl Spark<'_> {
         Ok(found.into_iter().map(sums).collect())
     }
 
-    /// Raises a setback if a key has several rows in a batch of a [`Self::unique_feed`].
-    pub(super) fn require_unique(self, job: &Job<'_>, feed: &Feed) -> Result<()> {
-        let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, feed.rows);
+    /// Raises a setback if a key has several rows in a batch of a [`Self::unique_view`].
+    pub(super) fn require_unique(self, context: &RunContext<'_>, view: &BatchView) -> Result<()> {
+        let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, view.rows);
         let repeated = format!(
             "SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1",
             self.key_list()
         );
-        if !job.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
-            return Err(job.tactics.raise(Setback::DuplicateKeys));
+        if !context.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
+            return Err(context.strategy.raise(RestartReason::DuplicateKeys));
         }
         Ok(())
     }
 
-    /// The same as [`Self::feed`], with one row for each key of a batch if the job expects
+    /// The same as [`Self::view`], with one row for each key of a batch if the job expects
     /// duplicates.
-    pub(super) fn unique_feed(self, supply: Supply<'_>, times: &[Time]) -> Result<Feed> {
-        let job = supply.job;
-        let mut feed = self.feed(supply, times)?;
-        if !job.expects_duplicates() {
-            return Ok(feed);
+    pub(super) fn unique_view(self, source: BatchSource<'_>, times: &[Time]) -> Result<BatchView> {
+        let context = source.context;
+        let mut view = self.view(source, times)?;
+        if !context.expects_duplicates() {
+            return Ok(view);
         }
         let rank = self
-            .shape
+            .bound
             .dedupe_by
             .as_ref()
             .map_or(Ok("0"), |by| by.on_spark())?;
         let keys = self.key_items()?;
-        let hash = row_hash(self.shape.data.fields());
-        let columns = text::columns(&self.shape.data);
+        let hash = row_hash(self.bound.data.fields());
+        let columns = text::columns(&self.bound.data);
         // The first row of the greatest rank has the least hash. If that is not also the greatest,
         // rows tie.
         let window = format!(
@@ -436,33 +448,33 @@ impl Spark<'_> {
              _everwas_place,\n    max(struct(_everwas_rank, _everwas_hash)) OVER ({window} \
              {whole}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
              AS _everwas_hash FROM {})\n) WHERE _everwas_place = 1",
-            feed.rows
+            view.rows
         );
-        feed.rows = self.cluster.keep("settled", &settled)?;
+        view.rows = self.cluster.keep("settled", &settled)?;
         let counts = format!(
             "SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1",
-            feed.rows
+            view.rows
         );
         for [time, rows, ties] in self.cluster.numbers(&counts)? {
             if ties > 0 {
                 let keys = self.sample_keys(
-                    &feed.rows,
+                    &view.rows,
                     &format!("_everwas_is_tied AND {BATCH} = {time}L"),
                 )?;
-                let place = job.batch_name(Time::from_micros(time));
+                let place = context.batch_name(Time::from_micros(time));
                 return Err(dedupe::conflict(
-                    job,
+                    context,
                     &place,
                     "key",
                     usize::try_from(ties).or_bug()?,
                     keys,
                 ));
             }
-            feed.batches
+            view.batches
                 .iter_mut()
                 .filter(|batch| batch.time.micros() == time)
                 .for_each(|batch| batch.rows = rows.unsigned_abs());
         }
-        Ok(feed)
+        Ok(view)
     }
 }

@@ -22,7 +22,7 @@ impl Engine<'_> {
         else {
             return run();
         };
-        let place = self.store(model)?.place;
+        let place = self.store(model)?.location;
         let url = place.url_to_read("");
         let is_due = !cluster.is_registered(&name, &url)? && !place.is_overlaid();
         let mut report = run()?;

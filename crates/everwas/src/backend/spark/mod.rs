@@ -25,18 +25,18 @@ use everwas_spark::{Cluster, cast, text};
 
 pub(crate) use self::periods::Period;
 pub(crate) use self::stored::read_all;
-use crate::schema::bound::Shape;
-use crate::schema::change::Marker;
+use crate::schema::bound::BoundModel;
+use crate::schema::change::ChangeDetector;
 
 /// The column that holds the time of each row's batch, in microseconds.
 const BATCH: &str = "_everwas_batch";
-/// The column that holds a row's [mark](Marker).
-const MARK: &str = "_everwas_mark";
+/// The column that holds a row's [mark](ChangeDetector).
+const TOKEN: &str = "_everwas_mark";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Spark<'a> {
     pub cluster: &'a Arc<Cluster>,
-    pub shape: &'a Shape,
+    pub bound: &'a BoundModel,
 }
 
 impl Spark<'_> {
@@ -48,7 +48,7 @@ impl Spark<'_> {
 
     /// The SQL of each part of the key.
     fn key_parts(self) -> Result<Vec<String>> {
-        self.shape
+        self.bound
             .key
             .iter()
             .map(|part| part.on_spark().map(str::to_owned))
@@ -57,7 +57,7 @@ impl Spark<'_> {
 
     /// The names that [`Self::key_items`] gives them.
     fn key_names(self) -> Vec<String> {
-        (1..=self.shape.key.len())
+        (1..=self.bound.key.len())
             .map(|number| format!("_everwas_key_{number}"))
             .collect()
     }
@@ -101,22 +101,22 @@ impl Spark<'_> {
 
     /// The microseconds of one of the data's columns.
     fn micros(self, column: usize) -> String {
-        text::micros(&name(self.shape.data.field(column).name()))
+        text::micros(&name(self.bound.data.field(column).name()))
     }
 
     /// A row's own time, or else its batch's.
     fn row_time(self) -> String {
-        self.shape
+        self.bound
             .row_time
             .map_or_else(|| BATCH.to_owned(), |column| self.micros(column))
     }
 }
 
 /// What rows are compared by. A hash is Spark's own, so it is never stored in a table.
-fn mark(marker: &Marker) -> Result<String> {
-    let (columns, expressions) = match marker {
-        Marker::Time(field) => return Ok(text::micros(&name(field.name()))),
-        Marker::Values {
+fn token(detector: &ChangeDetector) -> Result<String> {
+    let (columns, expressions) = match detector {
+        ChangeDetector::Time(field) => return Ok(text::micros(&name(field.name()))),
+        ChangeDetector::Values {
             columns,
             expressions,
         } => (columns, expressions),

@@ -6,17 +6,17 @@ use std::ops::RangeInclusive;
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::ScalarValue;
 use everwas_core::error::{OrBug, Result};
-use everwas_rules::batches::Tally;
+use everwas_rules::batches::BatchStats;
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
-use everwas_table::{DataFile, Draft, Masks, Role, Written};
+use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
-use super::stored::{LANE, lane};
+use super::stored::{WRITE_PARTITION, write_partition};
 use super::{BATCH, Spark};
-use crate::backend::local::batches::Supply;
+use crate::backend::local::batches::BatchSource;
 use crate::kinds::OLD_DAYS_PER_FILE;
-use crate::kinds::window::{Loaded, Reach};
+use crate::kinds::window::{BatchWindow, WindowLoad};
 
 /// The values of a column from one to another, both included.
 pub(crate) struct Period {
@@ -31,9 +31,9 @@ fn day(micros: &str) -> String {
 }
 
 /// The lane of a row by its time. Each day has its own, unless it `is_old`.
-fn day_lane(micros: &str, is_old: &str) -> String {
+fn day_partition(micros: &str, is_old: &str) -> String {
     let day = day(micros);
-    lane(
+    write_partition(
         Role::Rows,
         Some(&format!(
             "IF({is_old}, concat('old', floor({day} / {OLD_DAYS_PER_FILE})), CAST({day} AS \
@@ -46,35 +46,35 @@ impl Spark<'_> {
     /// Reads the batches of `times`, which rise, and writes the rows of those that are `kept`.
     pub(crate) fn add_batches(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         times: &[Time],
         kept: &[Time],
         draft: &Draft<'_>,
-    ) -> Result<(Vec<(Time, Tally)>, Written)> {
+    ) -> Result<(Vec<(Time, BatchStats)>, Written)> {
         if times.is_empty() {
             return Ok(Default::default());
         }
-        let feed = self.feed(supply, times)?;
+        let view = self.view(source, times)?;
         let mut written = Written::default();
         if self.needs(
-            feed.batches
+            view.batches
                 .iter()
                 .filter(|batch| kept.contains(&batch.time))
                 .map(|batch| batch.rows)
                 .sum(),
         ) {
-            let columns = text::columns(&self.shape.table);
+            let columns = text::columns(&self.bound.table);
             let kept = list(kept.iter().map(|time| text::time(*time)));
             written = self.store(
                 draft,
                 Role::Rows,
                 &format!(
                     "SELECT {columns} FROM {} WHERE {BATCH} IN ({kept})",
-                    feed.rows
+                    view.rows
                 ),
             )?;
         }
-        Ok((feed.finish(supply)?, written))
+        Ok((view.finish(source)?, written))
     }
 
     /// The rows of these files whose time `column` is in one of `ranges`, and the days that they
@@ -85,12 +85,12 @@ impl Spark<'_> {
         ranges: &[RangeInclusive<Time>],
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<(Masks, Vec<Time>)> {
+    ) -> Result<(Deletions, Vec<Time>)> {
         if ranges.is_empty() || !self.needs(files.len() as u64) {
             return Ok(Default::default());
         }
         let time = self.micros(column);
-        let schema = self.shape.data.project(&[column]).or_bug()?;
+        let schema = self.bound.data.project(&[column]).or_bug()?;
         let inside = ranges.iter().map(|range| {
             format!(
                 "{time} BETWEEN {} AND {}",
@@ -106,13 +106,13 @@ impl Spark<'_> {
         let days = self
             .cluster
             .numbers(&format!("SELECT DISTINCT {} FROM ({rows})", day(&time)))?;
-        let masks = if self.needs(days.len() as u64) {
-            self.masks(&rows, files)?
+        let deletions = if self.needs(days.len() as u64) {
+            self.deletions(&rows, files)?
         } else {
-            Masks::default()
+            Deletions::default()
         };
         Ok((
-            masks,
+            deletions,
             days.iter()
                 .map(|[day]| Time::from_micros(day * DAY))
                 .collect(),
@@ -122,15 +122,15 @@ impl Spark<'_> {
     /// Each batch's earliest row that is not before the start that comes with it.
     pub(crate) fn first_rows(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         column: usize,
         starts: &[(Time, Time)],
     ) -> Result<Vec<(Time, Option<Time>)>> {
         if starts.is_empty() {
             return Ok(Vec::new());
         }
-        let feed = self.feed(
-            supply,
+        let view = self.view(
+            source,
             &starts.iter().map(|(time, _)| *time).collect::<Vec<_>>(),
         )?;
         let windows = text::values(
@@ -145,7 +145,7 @@ impl Spark<'_> {
              {windows} USING (batch)
 WHERE time >= start GROUP BY 1",
             self.micros(column),
-            feed.rows
+            view.rows
         ))?;
         let first = |time: Time| {
             firsts
@@ -162,28 +162,31 @@ WHERE time >= start GROUP BY 1",
     /// Writes the rows that their batch owns, each day to its own files.
     pub(crate) fn load_windows(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         column: usize,
-        reaches: &[Reach],
+        windows: &[BatchWindow],
         draft: &Draft<'_>,
-    ) -> Result<Loaded> {
-        let mut loaded = Loaded {
-            added: vec![0; reaches.len()],
-            ..Loaded::default()
+    ) -> Result<WindowLoad> {
+        let mut loaded = WindowLoad {
+            added: vec![0; windows.len()],
+            ..WindowLoad::default()
         };
-        if reaches.is_empty() {
+        if windows.is_empty() {
             return Ok(loaded);
         }
-        let feed = self.feed(
-            supply,
-            &reaches.iter().map(|reach| reach.batch).collect::<Vec<_>>(),
+        let view = self.view(
+            source,
+            &windows
+                .iter()
+                .map(|window| window.batch)
+                .collect::<Vec<_>>(),
         )?;
-        let row = |reach: &Reach| {
-            let owned = reach.owned.clone().unwrap_or(Time::MAX..=Time::MIN);
+        let row = |window: &BatchWindow| {
+            let owned = window.owned.clone().unwrap_or(Time::MAX..=Time::MIN);
             [
-                reach.batch,
-                reach.start,
-                reach.earliest,
+                window.batch,
+                window.start,
+                window.earliest,
                 *owned.start(),
                 *owned.end(),
             ]
@@ -198,8 +201,8 @@ WHERE time >= start GROUP BY 1",
             "_everwas_last",
         ];
         let time = self.micros(column);
-        let windows = text::values("windows", &names, reaches.iter().map(row));
-        let rows = format!("{} JOIN {windows} USING ({BATCH})", feed.rows);
+        let bounds = text::values("windows", &names, windows.iter().map(row));
+        let rows = format!("{} JOIN {bounds} USING ({BATCH})", view.rows);
         let is_owned = format!(
             "{time} >= _everwas_earliest AND {time} BETWEEN _everwas_first AND _everwas_last"
         );
@@ -216,9 +219,9 @@ WHERE time >= start GROUP BY 1",
                 0 => loaded.null_rows += count,
                 1 => loaded.early_rows += count,
                 2 => {
-                    let number = reaches
+                    let number = windows
                         .iter()
-                        .position(|reach| reach.batch.micros() == batch)
+                        .position(|window| window.batch.micros() == batch)
                         .ok_or("no such batch")
                         .or_bug()?;
                     loaded.added[number] += count;
@@ -228,15 +231,15 @@ WHERE time >= start GROUP BY 1",
             }
         }
         if self.needs(filled.len() as u64) {
-            let columns = text::columns(&self.shape.table);
-            let lanes = day_lane(&time, &format!("{time} < _everwas_start"));
-            loaded.written = self.store_lanes(
+            let columns = text::columns(&self.bound.table);
+            let write_partitions = day_partition(&time, &format!("{time} < _everwas_start"));
+            loaded.written = self.store_partitioned(
                 draft,
-                &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_owned}"),
+                &format!("SELECT {columns}, {write_partitions} AS {WRITE_PARTITION}\nFROM {rows} WHERE {is_owned}"),
             )?;
         }
-        Ok(Loaded {
-            tallies: feed.finish(supply)?,
+        Ok(WindowLoad {
+            batch_stats: view.finish(source)?,
             filled,
             ..loaded
         })
@@ -255,16 +258,16 @@ WHERE time >= start GROUP BY 1",
         }
         let rows = self.live_rows(
             draft.store(),
-            &self.shape.table,
+            &self.bound.table,
             &files.iter().collect::<Vec<_>>(),
         )?;
         let group =
             days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
-        let columns = text::columns(&self.shape.table);
-        let lanes = lane(Role::Rows, group.as_deref());
-        self.store_lanes(
+        let columns = text::columns(&self.bound.table);
+        let write_partitions = write_partition(Role::Rows, group.as_deref());
+        self.store_partitioned(
             draft,
-            &format!("SELECT {columns}, {lanes} AS {LANE} FROM ({rows})"),
+            &format!("SELECT {columns}, {write_partitions} AS {WRITE_PARTITION} FROM ({rows})"),
         )
     }
 
@@ -275,18 +278,18 @@ WHERE time >= start GROUP BY 1",
             .map(|bound| text::literal(&ScalarValue::try_from_array(bound, 0).or_bug()?));
         Ok(format!(
             "{} BETWEEN {} AND {}",
-            name(self.shape.data.field(period.column).name()),
+            name(self.bound.data.field(period.column).name()),
             first?,
             last?
         ))
     }
 
     /// The draft's rows inside a period.
-    pub(crate) fn find_period(self, period: &Period, draft: &Draft<'_>) -> Result<Masks> {
+    pub(crate) fn find_period(self, period: &Period, draft: &Draft<'_>) -> Result<Deletions> {
         let files: Vec<_> = draft.files.iter().collect();
-        let schema = self.shape.data.project(&[period.column]).or_bug()?;
+        let schema = self.bound.data.project(&[period.column]).or_bug()?;
         let rows = self.live_rows(draft.store(), &schema, &files)?;
-        self.masks(
+        self.deletions(
             &format!("SELECT * FROM ({rows}) WHERE {}", self.is_inside(period)?),
             &files,
         )
@@ -297,17 +300,17 @@ WHERE time >= start GROUP BY 1",
     /// rows with no time.
     pub(crate) fn load_period(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         period: &Period,
         recent: Option<Time>,
         check: impl Fn(&RecordBatch) -> Result<()>,
         draft: &Draft<'_>,
     ) -> Result<(Written, u64)> {
-        let feed = self.feed(supply, &[supply.job.time])?;
-        let rows = &feed.rows;
-        let value = name(self.shape.data.field(period.column).name());
-        let lanes = if let Some(recent) = recent {
-            day_lane(
+        let view = self.view(source, &[source.context.time])?;
+        let rows = &view.rows;
+        let value = name(self.bound.data.field(period.column).name());
+        let write_partitions = if let Some(recent) = recent {
+            day_partition(
                 &self.micros(period.column),
                 &format!("{} < {}", self.micros(period.column), text::time(recent)),
             )
@@ -316,18 +319,18 @@ WHERE time >= start GROUP BY 1",
             check(&self.cluster.collect(&format!(
                 "SELECT min({value}) FROM {rows} GROUP BY {spelling} LIMIT 10"
             ))?)?;
-            lane(Role::Rows, None)
+            write_partition(Role::Rows, None)
         };
         let nulls = self
             .cluster
             .count(&format!("SELECT count_if({value} IS NULL) FROM {rows}"))?;
-        let columns = text::columns(&self.shape.table);
+        let columns = text::columns(&self.bound.table);
         let is_inside = self.is_inside(period)?;
-        let written = self.store_lanes(
+        let written = self.store_partitioned(
             draft,
-            &format!("SELECT {columns}, {lanes} AS {LANE}\nFROM {rows} WHERE {is_inside}"),
+            &format!("SELECT {columns}, {write_partitions} AS {WRITE_PARTITION}\nFROM {rows} WHERE {is_inside}"),
         )?;
-        feed.finish(supply)?;
+        view.finish(source)?;
         Ok((written, nulls))
     }
 }

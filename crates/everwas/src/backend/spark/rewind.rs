@@ -5,10 +5,10 @@ use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_spark::{FILE, ROW, text};
 use everwas_table::journal::Action;
-use everwas_table::{Draft, JournalFile, Masks, Role, Written, journal};
+use everwas_table::{Deletions, Draft, JournalFile, Role, Written, journal};
 
 use super::Spark;
-use super::versions::Span;
+use super::versions::VersionSpan;
 use crate::backend::local::rewind::{is_affected, lacks_versions};
 
 impl Spark<'_> {
@@ -19,12 +19,12 @@ impl Spark<'_> {
         from: Time,
         files: &[&JournalFile],
         draft: &Draft<'_>,
-    ) -> Result<(Masks, Written)> {
+    ) -> Result<(Deletions, Written)> {
         if files.is_empty() {
             return Ok(Default::default());
         }
-        let table = &self.shape.table;
-        let versions = self.shape.history()?;
+        let table = &self.bound.table;
+        let versions = self.bound.history()?;
         let start = self.start()?;
         let keys = self.key_items()?;
         let columns = text::columns(table);
@@ -89,10 +89,10 @@ ON {} AND stored._everwas_start = firsts._everwas_start",
             "SELECT /*+ REBALANCE */ {} FROM (SELECT {columns} FROM {found} WHERE _everwas_action \
              = {closed}
 UNION ALL SELECT {columns} FROM {firsts} WHERE _everwas_action = {dropped})",
-            self.version(table, Span::reopened(&start))?
+            self.version(table, VersionSpan::reopened(&start))?
         );
         Ok((
-            self.masks(&format!("SELECT {FILE}, {ROW} FROM {found}"), &affected)?,
+            self.deletions(&format!("SELECT {FILE}, {ROW} FROM {found}"), &affected)?,
             self.store(draft, Role::Open, &reopened)?,
         ))
     }

@@ -7,7 +7,7 @@ use everwas_spark::{cast, raise, text, with_file_values};
 use everwas_table::{DataFile, Draft, JournalFile, Role, Written, journal};
 
 use super::Spark;
-use super::stored::{LANE, lane};
+use super::stored::{WRITE_PARTITION, write_partition};
 use crate::schema::widen::Widening;
 
 impl Spark<'_> {
@@ -22,39 +22,46 @@ impl Spark<'_> {
         if files.is_empty() {
             return Ok(Written::default());
         }
-        let shape = self.shape;
+        let bound = self.bound;
         let store = draft.store();
-        let own_lane = |(number, file): (usize, &DataFile)| {
-            let lane = match (&shape.versions, file.role()) {
-                (None, _) if shape.has_unique_key => lane(Role::Rows, None),
+        let own_partition = |(number, file): (usize, &DataFile)| {
+            let write_partition = match (&bound.versions, file.role()) {
+                (None, _) if bound.has_unique_key => write_partition(Role::Rows, None),
                 // The file stands for a period, a partition or a batch, so its rows stay by
                 // themselves.
-                (None, _) => lane(Role::Rows, Some(&number.to_string())),
-                (Some(_), Some(role)) => lane(role, None),
+                (None, _) => write_partition(Role::Rows, Some(&number.to_string())),
+                (Some(_), Some(role)) => write_partition(role, None),
                 (Some(_), None) => "CAST(NULL AS STRING)".to_owned(),
             };
-            (store.place.url_to_read(file.path()), vec![lane])
+            (
+                store.location.url_to_read(file.path()),
+                vec![write_partition],
+            )
         };
         let rows = self.live_rows(store, stored, &files.iter().collect::<Vec<_>>())?;
         let rows = with_file_values(
             &rows,
-            &[LANE],
-            &files.iter().enumerate().map(own_lane).collect::<Vec<_>>(),
+            &[WRITE_PARTITION],
+            &files
+                .iter()
+                .enumerate()
+                .map(own_partition)
+                .collect::<Vec<_>>(),
         );
-        let lanes = match shape.versions {
+        let write_partitions = match bound.versions {
             Some(_) => format!(
-                "coalesce({LANE}, IF({}, {}, {}))",
+                "coalesce({WRITE_PARTITION}, IF({}, {}, {}))",
                 self.is_open()?,
-                lane(Role::Open, None),
-                lane(Role::Ended, None)
+                write_partition(Role::Open, None),
+                write_partition(Role::Ended, None)
             ),
-            None => LANE.to_owned(),
+            None => WRITE_PARTITION.to_owned(),
         };
-        self.store_lanes(
+        self.store_partitioned(
             draft,
             &format!(
-                "SELECT {}, {lanes} AS {LANE} FROM ({rows})",
-                widened(stored, &shape.table, widenings)?
+                "SELECT {}, {write_partitions} AS {WRITE_PARTITION} FROM ({rows})",
+                widened(stored, &bound.table, widenings)?
             ),
         )
     }
@@ -67,7 +74,7 @@ impl Spark<'_> {
         widenings: &[Widening],
     ) -> Result<Written> {
         let stored = journal::schema(&draft.base.schema);
-        let wider = journal::schema(&self.shape.journal_columns(file.whole_rows));
+        let wider = journal::schema(&self.bound.journal_columns(file.whole_rows));
         let entries = self.entries(draft.store(), &stored, &[file])?;
         let entries = format!(
             "SELECT {} FROM ({entries})",

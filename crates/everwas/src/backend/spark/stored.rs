@@ -10,7 +10,7 @@ use everwas_core::types::convert;
 use everwas_rules::time::Time;
 use everwas_spark::text::string;
 use everwas_spark::{Cluster, FILE, ROW, TableFile, with_file_values};
-use everwas_table::{DataFile, Draft, JournalFile, Masks, Role, Store, Table, Written};
+use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Store, Table, Written};
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
@@ -18,12 +18,12 @@ use super::Spark;
 
 /// The column that says which files a row goes to: the start of their names, and then anything that
 /// keeps groups apart.
-pub(super) const LANE: &str = "_everwas_lane";
+pub(super) const WRITE_PARTITION: &str = "_everwas_lane";
 /// Positions come in blocks of 2^15, so that each takes two bytes.
 const BLOCK_BITS: u32 = 15;
 
-/// The SQL for [`LANE`]. `group` is SQL for a number.
-pub(super) fn lane(role: Role, group: Option<&str>) -> String {
+/// The SQL for [`WRITE_PARTITION`]. `group` is SQL for a number.
+pub(super) fn write_partition(role: Role, group: Option<&str>) -> String {
     group.map_or_else(
         || string(role.prefix()),
         |group| format!("concat({}, {group})", string(role.prefix())),
@@ -49,12 +49,12 @@ impl Spark<'_> {
         schema: &Schema,
         files: &[&JournalFile],
     ) -> Result<String> {
-        let url = |file: &JournalFile| store.place.url_to_read(&file.path);
+        let url = |file: &JournalFile| store.location.url_to_read(&file.path);
         let listed = |file: &&JournalFile| TableFile {
             url: url(file),
             size: file.size,
             rows: file.rows,
-            masked: [].into(),
+            deleted: [].into(),
         };
         let rows =
             self.cluster
@@ -80,15 +80,16 @@ impl Spark<'_> {
 
     /// The positions that `rows`, a query with [`FILE`] and [`ROW`], gives in these files. No value
     /// comes with them.
-    pub(super) fn masks(self, rows: &str, files: &[&DataFile]) -> Result<Masks> {
+    pub(super) fn deletions(self, rows: &str, files: &[&DataFile]) -> Result<Deletions> {
         let found = self.cluster.collect(&format!(
             "SELECT {FILE}, min({ROW}), max({ROW}),\n  IF(count(*) > max({ROW}) - min({ROW}), \
              NULL, collect_list(CAST({ROW} % {} AS SMALLINT)))\nFROM ({rows}) GROUP BY {FILE}, \
              shiftright({ROW}, {BLOCK_BITS})",
             1 << BLOCK_BITS
         ))?;
-        let (masks, [urls, firsts, lasts, offsets]) = (Masks::default(), found.columns()) else {
-            return Ok(Masks::default());
+        let (deletions, [urls, firsts, lasts, offsets]) = (Deletions::default(), found.columns())
+        else {
+            return Ok(Deletions::default());
         };
         let last_part = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
         let by_name: HashMap<_, _> = files
@@ -111,11 +112,11 @@ impl Spark<'_> {
             let [first, last] = [firsts, lasts]
                 .map(|column| column.as_primitive::<Int64Type>().value(row).unsigned_abs());
             if offsets.is_null(row) {
-                masks.add(file, first..=last);
+                deletions.add(file, first..=last);
             } else {
                 let block = first >> BLOCK_BITS << BLOCK_BITS;
                 let offsets = offsets.value(row);
-                masks.add(
+                deletions.add(
                     file,
                     offsets
                         .as_primitive::<Int16Type>()
@@ -125,7 +126,7 @@ impl Spark<'_> {
                 );
             }
         }
-        Ok(masks)
+        Ok(deletions)
     }
 
     /// Writes `rows`, a query with the table's columns, to files of one role. There is no shuffle.
@@ -137,32 +138,32 @@ impl Spark<'_> {
                 .iter()
                 .map(|file| (role, file))
                 .collect::<Vec<_>>(),
-            &self.shape.searched,
+            &self.bound.searched,
         )
     }
 
-    /// The same for a query that has [`LANE`] too. Each lane's rows are brought together, so that
+    /// The same for a query that has [`WRITE_PARTITION`] too. Each lane's rows are brought together, so that
     /// it gets few files.
-    pub(super) fn store_lanes(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
+    pub(super) fn store_partitioned(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
         let output = self.cluster.write(
             "data",
-            &format!("SELECT /*+ REBALANCE({LANE}) */ * FROM ({rows})"),
-            Some(LANE),
+            &format!("SELECT /*+ REBALANCE({WRITE_PARTITION}) */ * FROM ({rows})"),
+            Some(WRITE_PARTITION),
         )?;
         let files = output.files.iter().map(|file| {
-            let lane = file
+            let write_partition = file
                 .location
                 .as_ref()
-                .rsplit_once(&format!("/{LANE}="))
-                .map_or("", |(_, lane)| lane);
+                .rsplit_once(&format!("/{WRITE_PARTITION}="))
+                .map_or("", |(_, write_partition)| write_partition);
             Ok((
-                Role::of(lane)
+                Role::of(write_partition)
                     .ok_or("Spark wrote a file in no lane")
                     .or_bug()?,
                 file,
             ))
         });
-        draft.adopt(&files.collect::<Result<Vec<_>>>()?, &self.shape.searched)
+        draft.adopt(&files.collect::<Result<Vec<_>>>()?, &self.bound.searched)
     }
 
     /// Writes entries to the journal. `span` is their first and last time.
@@ -190,13 +191,13 @@ fn live_rows(
     files: &[&DataFile],
 ) -> Result<String> {
     let listed = files.par_iter().map(|file| {
-        let url = store.place.url_to_read(file.path());
-        let masked = file.mask(store)?.clone();
+        let url = store.location.url_to_read(file.path());
+        let deleted = file.deletion_vector(store)?.clone();
         Ok(TableFile {
             url,
             size: file.size(),
             rows: file.rows,
-            masked,
+            deleted,
         })
     });
     cluster.table_files("stored", schema, listed.collect::<Result<_>>()?)

@@ -6,12 +6,12 @@ use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_spark::text::list;
 use everwas_spark::{cast, text};
-use everwas_table::{Draft, Masks, Role, Written};
+use everwas_table::{Deletions, Draft, Role, Written};
 
-use super::stored::{LANE, lane};
-use super::{BATCH, MARK, Spark, mark};
-use crate::attempt::context::Setback;
-use crate::backend::local::batches::Supply;
+use super::stored::{WRITE_PARTITION, write_partition};
+use super::{BATCH, Spark, TOKEN, token};
+use crate::attempt::context::RestartReason;
+use crate::backend::local::batches::BatchSource;
 use crate::backend::local::upsert::OWN_FILES;
 use crate::report::Counts;
 use crate::run::Outcome;
@@ -19,45 +19,45 @@ use crate::run::Outcome;
 impl Spark<'_> {
     /// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that
     /// fall back to an older batch.
-    pub(crate) fn claim(
+    pub(crate) fn upsert(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         times: &[Time],
         redo: &BTreeSet<Time>,
         draft: &mut Draft<'_>,
     ) -> Result<(Outcome, u64)> {
-        let job = supply.job;
-        let shape = self.shape;
-        let is_keyed = self.shape.has_unique_key;
+        let context = source.context;
+        let bound = self.bound;
+        let is_keyed = self.bound.has_unique_key;
         let times: Vec<_> = times
             .iter()
             .copied()
             .collect::<BTreeSet<_>>()
             .into_iter()
             .collect();
-        let feed = if is_keyed {
-            self.unique_feed(supply, &times)?
+        let view = if is_keyed {
+            self.unique_view(source, &times)?
         } else {
-            self.feed(supply, &times)?
+            self.view(source, &times)?
         };
         let files: Vec<_> = draft.files.iter().collect();
         let stored = self.cluster.view(
             "stored",
-            &self.live_rows(draft.store(), &shape.table, &files)?,
+            &self.live_rows(draft.store(), &bound.table, &files)?,
         )?;
         let keys = self.key_items()?;
-        let mark = mark(&shape.marker)?;
-        let rows = &feed.rows;
+        let token = token(&bound.detector)?;
+        let rows = &view.rows;
 
         let is_redone = if redo.is_empty() {
             "false".into()
         } else {
             format!(
-                "{MARK} IN ({})",
+                "{TOKEN} IN ({})",
                 list(redo.iter().map(|time| text::time(*time)))
             )
         };
-        let wins = match (shape.ingest, is_keyed) {
+        let wins = match (bound.ingest, is_keyed) {
             (Some(_), _) => "kept IS NULL OR newest > kept",
             (None, true) => "NOT given <=> kept",
             (None, false) => "true",
@@ -73,12 +73,12 @@ impl Spark<'_> {
                 "SELECT * FROM (SELECT {key_list}, IF({wins}, newest, NULL) AS winner, taken_back \
                  IS NOT NULL AS is_taken_back, is_repeated,
   taken_back IS NOT NULL AND NOT coalesce(greatest(kept, newest) >= taken_back, false) AS is_hole
-FROM (SELECT {key_list}, max(batch) AS newest, max(IF(batch IS NULL, NULL, {MARK})) AS given, \
+FROM (SELECT {key_list}, max(batch) AS newest, max(IF(batch IS NULL, NULL, {TOKEN})) AS given, \
                  {repeats} AS is_repeated,
-    max(IF(batch IS NULL AND NOT {is_redone}, {MARK}, NULL)) AS kept, max(IF(batch IS NULL AND \
-                 {is_redone}, {MARK}, NULL)) AS taken_back
-  FROM (SELECT {keys}, {BATCH} AS batch, {mark} AS {MARK} FROM {rows} UNION ALL SELECT {keys}, \
-                 NULL, {mark} FROM {stored})
+    max(IF(batch IS NULL AND NOT {is_redone}, {TOKEN}, NULL)) AS kept, max(IF(batch IS NULL AND \
+                 {is_redone}, {TOKEN}, NULL)) AS taken_back
+  FROM (SELECT {keys}, {BATCH} AS batch, {token} AS {TOKEN} FROM {rows} UNION ALL SELECT {keys}, \
+                 NULL, {token} FROM {stored})
   GROUP BY {key_list}))
 WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
                 key_list = self.key_list(),
@@ -88,7 +88,7 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
             "SELECT count_if(is_repeated), count_if(is_hole), count(winner), count(*) FROM \
              {decided}"
         );
-        let [repeated, holes, winners, doomed] = self
+        let [repeated, keys_to_restore, winners, to_delete] = self
             .cluster
             .numbers(&counts)?
             .first()
@@ -96,7 +96,7 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
             .unwrap_or_default()
             .map(i64::unsigned_abs);
         if repeated > 0 {
-            return Err(job.tactics.raise(Setback::DuplicateKeys));
+            return Err(context.strategy.raise(RestartReason::DuplicateKeys));
         }
 
         let decided_of = |rows: &str, more: &str| {
@@ -110,7 +110,7 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
         let mut added = BTreeMap::new();
         if self.needs(winners) {
             let won = decided_of(rows, &format!(" AND {BATCH} = decided.winner"));
-            let columns = text::columns(&shape.table);
+            let columns = text::columns(&bound.table);
             added = self
                 .cluster
                 .numbers(&format!("SELECT {BATCH}, count(*) FROM {won} GROUP BY 1"))?
@@ -125,35 +125,35 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
                 )?
             } else {
                 let names = self.key_names();
-                let hash = cast::hash(names.iter().map(String::as_str).zip(shape.key_types()));
+                let hash = cast::hash(names.iter().map(String::as_str).zip(bound.key_types()));
                 let group = if winners <= OWN_FILES {
                     hash
                 } else {
                     format!("pmod({hash}, {OWN_FILES})")
                 };
-                self.store_lanes(
+                self.store_partitioned(
                     draft,
                     &format!(
-                        "SELECT {columns}, {} AS {LANE} FROM {won}",
-                        lane(Role::Rows, Some(&group))
+                        "SELECT {columns}, {} AS {WRITE_PARTITION} FROM {won}",
+                        write_partition(Role::Rows, Some(&group))
                     ),
                 )?
             };
         }
-        let has_doomed = self.needs(doomed.min(draft.live_rows()));
-        let masks = if has_doomed {
-            self.masks(
+        let has_deletions = self.needs(to_delete.min(draft.live_rows()));
+        let deletions = if has_deletions {
+            self.deletions(
                 &format!("SELECT * FROM {}", decided_of(&stored, "")),
                 &files,
             )?
         } else {
-            Masks::default()
+            Deletions::default()
         };
 
         if is_keyed {
-            job.warn_of_null_keys(feed.null_keys);
+            context.warn_of_null_keys(view.null_keys);
         }
-        let counts = feed.batches.iter().map(|batch| {
+        let counts = view.batches.iter().map(|batch| {
             let added = added
                 .get(&batch.time.micros())
                 .map_or(0, |rows: &i64| rows.unsigned_abs());
@@ -161,9 +161,9 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
                 .with_added(added)
                 .with_unchanged(batch.rows.saturating_sub(added))
         });
-        let mut outcome = Outcome::new(feed.finish(supply)?, counts);
-        outcome.counts.removed = masks.rows();
-        draft.apply(masks, written)?;
-        Ok((outcome, holes))
+        let mut outcome = Outcome::new(view.finish(source)?, counts);
+        outcome.counts.removed = deletions.rows();
+        draft.apply(deletions, written)?;
+        Ok((outcome, keys_to_restore))
     }
 }

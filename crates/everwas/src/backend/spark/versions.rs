@@ -13,7 +13,7 @@ use crate::schema::versions::reason;
 
 /// What a version's added columns are made from, each as SQL. Times are microseconds.
 #[derive(Clone, Copy)]
-pub(super) struct Span<'a> {
+pub(super) struct VersionSpan<'a> {
     pub start: &'a str,
     /// NULL while it is open.
     pub end: &'a str,
@@ -22,7 +22,7 @@ pub(super) struct Span<'a> {
     pub is_stored: &'a str,
 }
 
-impl<'a> Span<'a> {
+impl<'a> VersionSpan<'a> {
     /// A stored version, open.
     pub(super) fn reopened(start: &'a str) -> Self {
         Self {
@@ -37,13 +37,13 @@ impl<'a> Span<'a> {
 impl Spark<'_> {
     /// A stored version's start.
     pub(super) fn start(self) -> Result<String> {
-        Ok(text::micros(&name(self.shape.history()?.from.name())))
+        Ok(text::micros(&name(self.bound.history()?.from.name())))
     }
 
     /// The condition that a stored version is open. It compares in the column's own type, so that
     /// statistics apply.
     pub(super) fn is_open(self) -> Result<String> {
-        let versions = self.shape.history()?;
+        let versions = self.bound.history()?;
         let to = name(versions.to.name());
         let grain = versions.grain;
         Ok(match versions.open_end {
@@ -56,9 +56,9 @@ impl Spark<'_> {
     }
 
     /// A `SELECT` list of the columns of `schema`, for versions with this span.
-    pub(super) fn version(self, schema: &Schema, span: Span<'_>) -> Result<String> {
-        let versions = self.shape.history()?;
-        let Span {
+    pub(super) fn version(self, schema: &Schema, span: VersionSpan<'_>) -> Result<String> {
+        let versions = self.bound.history()?;
+        let VersionSpan {
             start,
             end,
             is_deleted,
@@ -108,11 +108,11 @@ impl Spark<'_> {
     pub(super) fn entry(
         self,
         whole_rows: bool,
-        span: Span<'_>,
+        span: VersionSpan<'_>,
         time: &str,
         action: Action,
     ) -> Result<String> {
-        let version = self.version(&self.shape.journal_columns(whole_rows), span)?;
+        let version = self.version(&self.bound.journal_columns(whole_rows), span)?;
         Ok(format!(
             "{version}, timestamp_micros({time}) AS _everwas_time, {}Y AS _everwas_action",
             action as i8
@@ -125,7 +125,7 @@ impl Spark<'_> {
         let parts = parts
             .iter()
             .map(String::as_str)
-            .zip(self.shape.key_types())
+            .zip(self.bound.key_types())
             .chain(start.map(|it| (it, &DataType::Int64)));
         let piece = |(value, data_type): (&str, &DataType)| {
             let plain = format!("CAST({value} AS STRING)");

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::rows::{BATCH_ROWS, hash, times};
+use everwas_core::rows::{CHUNK_ROWS, hash, times};
 use everwas_core::{rows, types};
 use everwas_rules::events::Version;
 use everwas_rules::history::Ending;
@@ -19,13 +19,13 @@ use rayon::prelude::*;
 use super::Import;
 use super::findings::Findings;
 use super::reading::{FROM, IS_CORRECTED, IS_MARKER, Reading, TO};
-use crate::attempt::context::{Budget, Setback, Tactics};
+use crate::attempt::context::{Budget, RestartReason, Strategy};
 use crate::backend::local::dedupe::Ranks;
-use crate::backend::local::spill::Spool;
-use crate::commands::forget::Sieve;
-use crate::keys::encoded::Shard;
-use crate::keys::growing::Index;
-use crate::schema::bound::Shape;
+use crate::backend::local::spill::SpillBuffer;
+use crate::commands::forget::ErasedKeyFilter;
+use crate::keys::encoded::HashPartition;
+use crate::keys::growing::GrowingKeyTable;
+use crate::schema::bound::BoundModel;
 use crate::schema::widen;
 
 /// What a row takes besides its values and its key.
@@ -43,28 +43,28 @@ struct Record {
 
 pub(super) struct Adopter<'a> {
     pub import: &'a Import<'a>,
-    pub shape: &'a Shape,
+    pub bound: &'a BoundModel,
     pub sink: &'a Sink<'a>,
     pub budget: Budget,
-    pub tactics: &'a Tactics,
+    pub strategy: &'a Strategy,
 }
 
 impl Adopter<'_> {
     pub(super) fn run(
         &self,
         reading: &Reading<'_>,
-        forgotten: Option<&Sieve<'_>>,
+        forgotten: Option<&ErasedKeyFilter<'_>>,
     ) -> Result<Findings> {
-        let shape = self.shape;
+        let bound = self.bound;
         let stop = &self.import.engine.options.stop;
-        let per_row = shape.row_length() + (BYTES_PER_ROW + shape.key_length()) as u64;
-        let shards = self
+        let per_row = bound.row_length() + (BYTES_PER_ROW + bound.key_length()) as u64;
+        let partitions = self
             .budget
-            .shards(reading.estimated_rows().saturating_mul(per_row))
-            .max(self.tactics.shards);
-        let spool = Spool::new(self.budget.spool);
+            .partitions(reading.estimated_rows().saturating_mul(per_row))
+            .max(self.strategy.partitions);
+        let spill = SpillBuffer::new(self.budget.spill);
         let corrected = AtomicU64::new(0);
-        reading.read(&shape.data, self.tactics, |batch| {
+        reading.read(&bound.data, self.strategy, |batch| {
             stop.check()?;
             let is_corrected = flags(&batch, IS_CORRECTED)?;
             let believed = rows::filter(&batch, |row| !is_corrected(row))?;
@@ -73,25 +73,27 @@ impl Adopter<'_> {
                 Ordering::Relaxed,
             );
             let kept =
-                forgotten.map_or_else(|| Ok(believed.clone()), |sieve| sieve.pass(&believed))?;
-            let keys = shape.keys(&kept)?;
-            let parts = rows::split(&kept, |row| Some(Shard::of(keys.hashes[row], shards)))?;
+                forgotten.map_or_else(|| Ok(believed.clone()), |erased| erased.pass(&believed))?;
+            let keys = bound.keys(&kept)?;
+            let parts = rows::split(&kept, |row| {
+                Some(HashPartition::of(keys.hashes[row], partitions))
+            })?;
             parts
                 .iter()
-                .try_for_each(|(shard, part)| spool.push(*shard, part))
+                .try_for_each(|(partition, part)| spill.push(*partition, part))
         })?;
 
         let findings = Mutex::new(Findings::new(
             self.import.options.repair,
             corrected.into_inner(),
         ));
-        for shard in Shard::all(shards) {
-            let batches = self.gather(&spool, shard)?;
-            let records = self.records(&batches, shard)?;
-            let ranks = Ranks::new(shape, &batches)?;
+        for partition in HashPartition::all(partitions) {
+            let batches = self.gather(&spill, partition)?;
+            let records = self.records(&batches, partition)?;
+            let ranks = Ranks::new(bound, &batches)?;
             let mut portions = Vec::new();
             let mut rest = records.as_slice();
-            while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
+            while let Some(last) = rest.get(CHUNK_ROWS).or(rest.last()) {
                 portions.extend(
                     rest.split_off(..rest.partition_point(|record| record.key <= last.key)),
                 );
@@ -111,14 +113,18 @@ impl Adopter<'_> {
         Ok(findings.into_inner())
     }
 
-    fn gather(&self, spool: &Spool<u32>, shard: Shard) -> Result<Vec<RecordBatch>> {
+    fn gather(
+        &self,
+        spill: &SpillBuffer<u32>,
+        partition: HashPartition,
+    ) -> Result<Vec<RecordBatch>> {
         let batches = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(0);
-        spool.drain(shard.number, |batch| {
+        spill.drain(partition.number, |batch| {
             let size =
-                rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.shape.key_length());
+                rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.bound.key_length());
             if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
-                return Err(self.tactics.raise(Setback::Memory(shard.count)));
+                return Err(self.strategy.raise(RestartReason::Memory(partition.count)));
             }
             batches.lock().push(batch);
             Ok(())
@@ -127,8 +133,8 @@ impl Adopter<'_> {
     }
 
     /// The rows of a shard, by key.
-    fn records(&self, batches: &[RecordBatch], shard: Shard) -> Result<Vec<Record>> {
-        let keys = Index::<u32>::new(Shard::WHOLE, 0);
+    fn records(&self, batches: &[RecordBatch], partition: HashPartition) -> Result<Vec<Record>> {
+        let keys = GrowingKeyTable::<u32>::new(HashPartition::WHOLE, 0);
         let numbered = AtomicU32::new(0);
         let open_ends = [
             self.import.options.valid_to_current,
@@ -145,9 +151,9 @@ impl Adopter<'_> {
                 let to = rows::column(batch, TO)?;
                 let is_marker = flags(batch, IS_MARKER)?;
                 let mut values = vec![0; batch.num_rows()];
-                hash::add_columns(&rows::select(batch, &self.shape.data)?, &mut values)?;
+                hash::add_columns(&rows::select(batch, &self.bound.data)?, &mut values)?;
                 let mut records = Vec::with_capacity(batch.num_rows());
-                keys.upsert(&self.shape.keys(batch)?, |row, key| {
+                keys.upsert(&self.bound.keys(batch)?, |row, key| {
                     if *key == 0 {
                         *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
                     }
@@ -172,7 +178,7 @@ impl Adopter<'_> {
                 Ok::<_, Error>(())
             })?;
         if keys.bytes() > self.budget.work {
-            return Err(self.tactics.raise(Setback::Memory(shard.count)));
+            return Err(self.strategy.raise(RestartReason::Memory(partition.count)));
         }
         let mut all = all.into_inner();
         all.par_sort_unstable_by_key(|record| record.key);
@@ -186,7 +192,7 @@ impl Adopter<'_> {
         ranks: &Ranks,
         records: &[Record],
     ) -> Result<(Vec<(Record, Version)>, Findings)> {
-        let grain = self.shape.history()?.grain;
+        let grain = self.bound.history()?.grain;
         let soon = self.soon();
         let mut versions = Vec::with_capacity(records.len());
         let mut found = Findings::new(self.import.options.repair, 0);
@@ -218,7 +224,7 @@ impl Adopter<'_> {
                 .filter(|(end, _)| *end > soon);
             if !mended.changes.is_empty() || mended.tie.is_some() || late_delete.is_some() {
                 let row = batches[records[0].batch as usize].slice(records[0].row as usize, 1);
-                let key = self.shape.key_text(&row, 0)?;
+                let key = self.bound.key_text(&row, 0)?;
                 mended
                     .changes
                     .iter()
@@ -262,41 +268,41 @@ impl Adopter<'_> {
         versions: &[(Record, Version)],
         found: &mut Findings,
     ) -> Result<()> {
-        let shape = self.shape;
+        let bound = self.bound;
         let batches = batches.iter().collect::<Vec<_>>();
         for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
             let chosen: Vec<_> = versions
                 .iter()
                 .filter(|(_, v)| v.end.map(|(_, ending)| ending) == ending)
                 .collect();
-            for chosen in chosen.chunks(BATCH_ROWS) {
+            for chosen in chosen.chunks(CHUNK_ROWS) {
                 let places: Vec<_> = chosen
                     .iter()
                     .map(|(at, _)| (at.batch as usize, at.row as usize))
                     .collect();
                 let data = rows::select(
                     &interleave_record_batch(&batches, &places).or_bug()?,
-                    &shape.data,
+                    &bound.data,
                 )?;
                 let starts: Vec<_> = chosen
                     .iter()
                     .map(|(_, version)| version.from.micros())
                     .collect();
                 let data = self.as_events(rows::compact(&data)?, chosen, found)?;
-                for column in [shape.row_time, shape.ingest].into_iter().flatten() {
+                for column in [bound.row_time, bound.ingest].into_iter().flatten() {
                     for time in &times::micros(data.column(column))? {
                         found.note_time(Time::from_micros(*time), self.soon());
                     }
                 }
-                found.null_keys += shape.keys(&data)?.null_count() as u64;
-                let opened = shape.opened(&data, starts)?;
+                found.null_keys += bound.keys(&data)?.null_count() as u64;
+                let opened = bound.opened(&data, starts)?;
                 let ends = chosen
                     .iter()
                     .filter_map(|(_, version)| version.end.map(|(at, _)| at.micros()));
                 match ending {
-                    None => shape.store(self.sink, Role::Open, 0, &opened)?,
+                    None => bound.store(self.sink, Role::Open, 0, &opened)?,
                     Some(ending) => {
-                        drop(shape.close(self.sink, &opened, ends.collect(), ending)?)
+                        drop(bound.close(self.sink, &opened, ends.collect(), ending)?)
                     }
                 }
             }
@@ -323,10 +329,10 @@ impl Adopter<'_> {
         versions: &[&(Record, Version)],
         found: &mut Findings,
     ) -> Result<RecordBatch> {
-        let Some(column) = self.shape.row_time.filter(|_| self.import.is_events()) else {
+        let Some(column) = self.bound.row_time.filter(|_| self.import.is_events()) else {
             return Ok(data);
         };
-        let grain = self.shape.history()?.grain;
+        let grain = self.bound.history()?.grain;
         let mut columns = data.columns().to_vec();
         let field = data.schema_ref().field(column);
         let is_finer = times::grain(field.data_type()) != Some(grain);

@@ -6,7 +6,7 @@ use everwas_core::error::{Error, Result};
 use everwas_core::types;
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::Feed;
+use everwas_rules::model::Delivery;
 use everwas_rules::names;
 use everwas_rules::time::DAY;
 use everwas_sql::Query;
@@ -17,7 +17,7 @@ use super::bookkeeping::{Bookkeeping, OldColumn};
 use super::old::OldTable;
 use super::options::Tool;
 use crate::attempt::context::listed;
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::columns::{Columns, position};
 use crate::schema::widen::Widening;
 
@@ -162,9 +162,9 @@ impl Matching {
     }
 
     /// The query's columns that the old table lacks and a snapshot could fill.
-    pub(super) fn lacking(&self, shape: &Shape) -> Vec<String> {
+    pub(super) fn lacking(&self, bound: &BoundModel) -> Vec<String> {
         let is_lacking =
-            |index: &usize| self.origins[*index].is_empty() && Some(*index) != shape.ingest;
+            |index: &usize| self.origins[*index].is_empty() && Some(*index) != bound.ingest;
         (0..self.origins.len())
             .filter(is_lacking)
             .map(|index| self.schema.field(index).name().clone())
@@ -176,16 +176,17 @@ impl Matching {
     pub(super) fn check(
         &self,
         import: &Import<'_>,
-        shape: &Shape,
+        bound: &BoundModel,
         columns: &Columns,
     ) -> Result<Vec<String>> {
         let label = &self.label;
-        let mut lacking = self.lacking(shape);
-        let row_time = shape.row_time.map(|index| shape.data.field(index).name());
+        let mut lacking = self.lacking(bound);
+        let row_time = bound.row_time.map(|index| bound.data.field(index).name());
         // An event's time is its version's start.
         lacking.retain(|name| !(import.is_events() && Some(name) == row_time));
-        let by_time = matches!(import.history.feed, Feed::Snapshots(rules) if rules.by_time);
-        let keys = shape
+        let by_time =
+            matches!(import.history.delivery, Delivery::Snapshots(rules) if rules.by_time);
+        let keys = bound
             .key_columns
             .iter()
             .map(|field| (field.name(), "unique_key"));
@@ -205,7 +206,7 @@ impl Matching {
             )));
         }
 
-        let inputs = shape.marker.inputs();
+        let inputs = bound.detector.inputs();
         let compared: Vec<_> = lacking
             .iter()
             .filter(|name| inputs.iter().any(|input| input.name() == *name))

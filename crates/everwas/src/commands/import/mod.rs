@@ -14,9 +14,9 @@ pub(crate) mod options;
 mod reading;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::{Feed, History};
+use everwas_rules::model::{Delivery, History};
 use everwas_rules::time::Time;
-use everwas_table::{BatchRecord, Contents, Draft, Masks, Restore, Sink, Table};
+use everwas_table::{BatchRecord, Contents, Deletions, Draft, Restore, Sink, Table};
 
 use self::adopting::Adopter;
 use self::bookkeeping::Bookkeeping;
@@ -25,12 +25,12 @@ use self::matching::Matching;
 use self::old::OldTable;
 use self::options::{ImportOptions, ImportReport};
 use self::reading::Reading;
-use super::forget::Sieve;
-use crate::attempt::context::{Budget, Tactics, counted};
-use crate::engine::{Engine, Entry};
+use super::forget::ErasedKeyFilter;
+use crate::attempt::context::{Budget, Strategy, counted};
+use crate::engine::{Engine, LogNote};
 use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Status};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::frozen;
 
@@ -71,12 +71,12 @@ impl Engine<'_> {
         self.on_newest(model, |table| {
             import.require_unused(table)?;
             // Whatever columns an empty table has, the history takes the query's.
-            let fit = |tactics: &Tactics| {
+            let fit = |strategy: &Strategy| {
                 Columns::fit(
                     model,
                     &Table::empty(table.store.clone()),
                     &matching.schema,
-                    &tactics.widenings,
+                    &strategy.widenings,
                 )
             };
             let reading = Reading::plan(
@@ -84,10 +84,10 @@ impl Engine<'_> {
                 &old,
                 &bookkeeping,
                 &matching,
-                &fit(&Tactics::default())?.data,
+                &fit(&Strategy::default())?.data,
             )?;
-            Tactics::retry(|tactics| {
-                import.attempt(table, &matching, &reading, &fit(tactics)?, tactics)
+            Strategy::retry(|strategy| {
+                import.attempt(table, &matching, &reading, &fit(strategy)?, strategy)
             })
         })
     }
@@ -130,30 +130,30 @@ impl Import<'_> {
         matching: &Matching,
         reading: &Reading<'_>,
         columns: &Columns,
-        tactics: &Tactics,
+        strategy: &Strategy,
     ) -> Result<ImportReport> {
         let engine = self.engine;
         let budget = Budget::new(self.engine.memory);
-        let shape = Shape::new(&engine.session, self.model, &columns.table, &matching.gone)?;
+        let bound = BoundModel::new(&engine.session, self.model, &columns.table, &matching.gone)?;
         let mut report = ModelReport::new(self.model, Status::Changed);
-        report.warnings = matching.check(self, &shape, columns)?;
+        report.warnings = matching.check(self, &bound, columns)?;
 
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
-        let sink = Sink::new(&draft, &shape.searched, budget.sink);
-        let sieve = table
+        let sink = Sink::new(&draft, &bound.searched, budget.sink);
+        let erased = table
             .state
             .forgotten
             .as_ref()
-            .map(|forgotten| Sieve::new(&shape, forgotten));
+            .map(|forgotten| ErasedKeyFilter::new(&bound, forgotten));
         let findings = Adopter {
             import: self,
-            shape: &shape,
+            bound: &bound,
             sink: &sink,
             budget,
-            tactics,
+            strategy,
         }
-        .run(reading, sieve.as_ref())?;
+        .run(reading, erased.as_ref())?;
         findings.refuse(self, &reading.old.label)?;
         let written = sink.finish()?;
 
@@ -166,7 +166,7 @@ impl Import<'_> {
             ..BatchRecord::default()
         };
         draft.state.contents = Contents {
-            layout: Some(frozen::of(&self.model.definition)),
+            frozen: Some(frozen::of(&self.model.definition)),
             gone_columns: matching.gone.clone(),
             untyped_columns: columns.untyped.clone(),
             // As a batch, it keeps earlier runs out, and keeps the next from being the table's
@@ -174,14 +174,14 @@ impl Import<'_> {
             batches: [(until, batch)].into(),
             imported_until: Some(until),
             intervals: self.read_by_the_old_tool()?,
-            unimported_columns: matching.lacking(&shape),
+            unimported_columns: matching.lacking(&bound),
             ..Contents::default()
         };
         draft.state.undo = Some(Restore {
             run: draft.run_number(),
             version: table.version(),
         });
-        draft.apply(Masks::default(), written)?;
+        draft.apply(Deletions::default(), written)?;
 
         report.counts = findings.counts;
         report.warnings.extend(
@@ -191,7 +191,7 @@ impl Import<'_> {
                 .chain(self.warnings(&findings))
                 .chain(self.doubt_of_end(until)),
         );
-        let entry = Entry {
+        let entry = LogNote {
             sources: vec![reading.old.label.clone()],
             ..Operation::Import.into()
         };
@@ -204,7 +204,7 @@ impl Import<'_> {
     }
 
     fn is_events(&self) -> bool {
-        matches!(self.history.feed, Feed::Events { .. })
+        matches!(self.history.delivery, Delivery::Events { .. })
     }
 
     /// What the user should know of the time from which runs carry on.
@@ -229,8 +229,7 @@ impl Import<'_> {
     }
 
     fn warnings(&self, findings: &Findings) -> Vec<String> {
-        let ignores_deletes =
-            matches!(self.history.feed, Feed::Snapshots(rules) if !rules.invalidate_hard_deletes);
+        let ignores_deletes = matches!(self.history.delivery, Delivery::Snapshots(rules) if !rules.invalidate_hard_deletes);
         let deleted = if ignores_deletes {
             findings.counts.deleted
         } else {

@@ -8,7 +8,7 @@ use everwas_core::error::{Error, Result};
 use everwas_rules::names::{TableName, quoted};
 use everwas_source::{Opener, Source, SourceSettings, Usage};
 use everwas_sql::{Catalog, Query, Session};
-use everwas_table::storage::Address;
+use everwas_table::storage::StorageUrl;
 
 use crate::engine::Engine;
 
@@ -78,8 +78,8 @@ impl OldTable {
 }
 
 fn at_path(opener: &Opener<'_>, name: &TableName, path: &str) -> Result<(String, Option<Source>)> {
-    let address = Address::parse(opener.root, Path::new(path), "the table to import")?;
-    if matches!(&address, Address::Local(local) if path.is_empty() || (path != "-" && !local.exists()))
+    let address = StorageUrl::parse(opener.root, Path::new(path), "the table to import")?;
+    if matches!(&address, StorageUrl::Local(local) if path.is_empty() || (path != "-" && !local.exists()))
     {
         // A connection string may hold a password.
         let shown = if path.contains(['=', '@']) {

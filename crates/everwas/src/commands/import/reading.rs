@@ -17,7 +17,7 @@ use super::Import;
 use super::bookkeeping::Bookkeeping;
 use super::matching::Matching;
 use super::old::OldTable;
-use crate::attempt::context::{Setback, Tactics};
+use crate::attempt::context::{RestartReason, Strategy};
 use crate::schema::widen;
 use crate::schema::widen::Widening;
 
@@ -122,7 +122,7 @@ impl<'a> Reading<'a> {
     pub(super) fn read(
         &self,
         data: &SchemaRef,
-        tactics: &Tactics,
+        strategy: &Strategy,
         each: impl Fn(RecordBatch) -> Result<()> + Sync,
     ) -> Result<()> {
         let schema = Arc::new(Schema::new(
@@ -132,7 +132,7 @@ impl<'a> Reading<'a> {
             let column = |(field, picks): (&FieldRef, &Vec<Pick>)| {
                 let mut merged: Option<ArrayRef> = None;
                 for pick in picks {
-                    let values = self.fit(pick, &pick.values(&batch)?, field, tactics)?;
+                    let values = self.fit(pick, &pick.values(&batch)?, field, strategy)?;
                     merged = Some(match merged {
                         Some(earlier) => {
                             zip(&is_not_null(&earlier).or_bug()?, &earlier, &values).or_bug()?
@@ -159,7 +159,7 @@ impl<'a> Reading<'a> {
         pick: &Pick,
         values: &ArrayRef,
         field: &Field,
-        tactics: &Tactics,
+        strategy: &Strategy,
     ) -> Result<ArrayRef> {
         if *values.data_type() == DataType::Float32
             && self
@@ -184,7 +184,7 @@ impl<'a> Reading<'a> {
             return Ok(fitted);
         }
         if let Some(widening) = Widening::for_values(field, values) {
-            return Err(tactics.raise(Setback::Outgrown(widening)));
+            return Err(strategy.raise(RestartReason::Outgrown(widening)));
         }
         let example = (0..values.len())
             .find(|row| convert(&values.slice(*row, 1)).is_none())

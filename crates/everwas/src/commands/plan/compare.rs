@@ -16,7 +16,7 @@ use everwas_rules::time::Time;
 use everwas_source::Usage;
 use everwas_sql::Session;
 use everwas_table::Table;
-use everwas_table::storage::Address;
+use everwas_table::storage::StorageUrl;
 use parking_lot::Mutex;
 
 use super::{Change, ColumnPlan, ModelPlan, Sample};
@@ -24,7 +24,7 @@ use crate::engine::Engine;
 use crate::output::Texts;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
-use crate::reading::versions::Versions;
+use crate::reading::versions::VersionRows;
 
 /// For each kind of change.
 const SAMPLES: usize = 5;
@@ -38,7 +38,7 @@ const CAME: &str = "_everwas_came";
 pub(super) fn describe(
     engine: &Engine<'_>,
     model: &ProjectModel,
-    [before, after]: &[Address; 2],
+    [before, after]: &[StorageUrl; 2],
     stop: &Stop,
     plan: &mut ModelPlan,
 ) -> Result<()> {
@@ -51,7 +51,7 @@ pub(super) fn describe(
         .session
         .cluster
         .as_ref()
-        .map(|cluster| cluster.work_in(&table.store.place));
+        .map(|cluster| cluster.work_in(&table.store.location));
     let had = opener
         .table(&model.definition.name, before)?
         .map(|table| table.columns);
@@ -92,7 +92,7 @@ pub(super) fn describe(
         let drives = drivers(&session, model, &keyed, &table)?;
         let mut rows = 0;
         let is_limited = !only_adds && !limit.is_empty();
-        Versions::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
+        VersionRows::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
             for key in keys {
                 rows += key.len();
                 // The limit may have cut the last key's rows short.
@@ -164,7 +164,7 @@ struct Step {
 }
 
 /// What happens to one key. Its flagged rows came, and the others are gone.
-fn steps(versions: &Versions<'_>, key: &Range<usize>) -> Vec<Step> {
+fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
     let (came, gone): (Vec<_>, Vec<_>) = key.clone().partition(|row| versions.flag(*row));
     let starts = |rows: &[usize]| {
         rows.iter()
@@ -221,7 +221,7 @@ fn steps(versions: &Versions<'_>, key: &Range<usize>) -> Vec<Step> {
     steps
 }
 
-fn note(versions: &Versions<'_>, step: &Step, drives: &[bool], plan: &mut ModelPlan) {
+fn note(versions: &VersionRows<'_>, step: &Step, drives: &[bool], plan: &mut ModelPlan) {
     let change = match (step.before, step.after) {
         (Some(before), Some(after)) => {
             let mut count = 0;

@@ -13,7 +13,7 @@ use everwas_sql::Catalog;
 use serde::Serialize;
 
 use self::stage::Stage;
-use crate::output::Mark;
+use crate::output::Highlight;
 use crate::report::{ModelReport, Progress, Status};
 use crate::{Project, RunOptions, engine};
 
@@ -96,11 +96,11 @@ impl Change {
         }
     }
 
-    pub(crate) fn mark(self) -> Mark {
+    pub(crate) fn highlight(self) -> Highlight {
         match self {
-            Self::Added => Mark::Added,
-            Self::Changed => Mark::Changed,
-            Self::Removed => Mark::Removed,
+            Self::Added => Highlight::Added,
+            Self::Changed => Highlight::Changed,
+            Self::Removed => Highlight::Removed,
         }
     }
 }
@@ -169,8 +169,8 @@ impl Project {
             for plan in models.iter_mut().filter(|plan| is_changed(plan)) {
                 let model = self.find_model(&plan.report.model)?;
                 if engine.has_table(model)? {
-                    let tables = [self, &rehearsal]
-                        .map(|project| project.table_address(&model.definition.name));
+                    let tables =
+                        [self, &rehearsal].map(|project| project.table_url(&model.definition.name));
                     compare::describe(engine, model, &tables, &options.stop, plan).map_err(
                         |error| {
                             error.within(format_args!(

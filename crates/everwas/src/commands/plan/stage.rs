@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use everwas_core::error::{Error, Result};
-use everwas_table::storage::{Address, Storage};
+use everwas_table::storage::{Storage, StorageUrl};
 use tempfile::TempDir;
 
 use crate::Project;
@@ -27,7 +27,7 @@ impl<'a> Stage<'a> {
         }
         let name = format!("_everwas-plan-{}", uuid::Uuid::new_v4());
         let mut made = Vec::new();
-        if let Address::Local(warehouse) = project.warehouse() {
+        if let StorageUrl::Local(warehouse) = project.warehouse() {
             made.extend(
                 warehouse
                     .ancestors()
@@ -48,9 +48,9 @@ impl<'a> Stage<'a> {
         })
     }
 
-    pub(super) fn address(&self) -> Address {
+    pub(super) fn address(&self) -> StorageUrl {
         match self {
-            Self::Temporary(folder) => Address::Local(folder.path().to_owned()),
+            Self::Temporary(folder) => StorageUrl::Local(folder.path().to_owned()),
             Self::Shared { project, name, .. } => project.warehouse().join(name),
         }
     }

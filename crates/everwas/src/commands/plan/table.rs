@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use everwas_core::error::{OrBug, Result};
 
 use super::{Change, ColumnPlan, ModelPlan, Sample};
-use crate::output::{Format, Mark, RowWriter};
+use crate::output::{Format, Highlight, RowWriter};
 
 /// Further columns are shown only if they are part of the key or drive a change.
 const LEADING_COLUMNS: usize = 6;
@@ -54,10 +54,12 @@ impl ModelPlan {
 
         let batch = RecordBatch::try_from_iter(columns).or_bug()?;
         let mut writer = RowWriter::new(format, batch.schema_ref(), out)?;
-        writer.write_marked(&batch, |row, column| {
+        writer.write_highlighted(&batch, |row, column| {
             match (&self.samples[row], column.checked_sub(first)) {
-                (sample, Some(column)) => sample.differs(shown[column]).then_some(Mark::Changed),
-                (sample, None) => (column == 0).then(|| sample.change.mark()),
+                (sample, Some(column)) => {
+                    sample.differs(shown[column]).then_some(Highlight::Changed)
+                }
+                (sample, None) => (column == 0).then(|| sample.change.highlight()),
             }
         })?;
         writer.finish()

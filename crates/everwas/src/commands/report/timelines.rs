@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
-use crate::reading::versions::Versions;
+use crate::reading::versions::VersionRows;
 
 /// What a page holds of one history: a few megabytes.
 const CELLS: usize = 250_000;
@@ -41,7 +41,7 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
         (CELLS / keyed.data.len().max(1)).min(VERSIONS),
     )?;
     let batch = sample.read(&query, &keyed)?;
-    let versions = Versions::new(&keyed, &batch)?;
+    let versions = VersionRows::new(&keyed, &batch)?;
 
     // A row's own time differs in every version, like its batch's.
     let is_time = |name: &str| {

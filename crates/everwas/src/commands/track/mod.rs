@@ -12,7 +12,7 @@ use everwas_rules::names::TableName;
 use everwas_source::{Source, SourceSettings, Usage};
 use everwas_spark::EngineSetting;
 use everwas_sql::Catalog;
-use everwas_table::storage::Address;
+use everwas_table::storage::StorageUrl;
 use serde::Serialize;
 
 use self::undo::Undo;
@@ -133,7 +133,7 @@ impl Project {
             undo.create(&project.root().join(&file), &sql)?;
             written.insert(0, file);
         }
-        if let Address::Local(table) = project.table_address(&name) {
+        if let StorageUrl::Local(table) = project.table_url(&name) {
             undo.expect_folder(&table.join("_everwas"));
         }
 
@@ -158,7 +158,8 @@ impl Project {
 
     /// The export's path as `everwas.toml` has it: relative to the project if it lies in it.
     fn locate(&self, path: &Path) -> Result<PathBuf> {
-        let Address::Local(inside) = Address::parse(self.root(), path, "the export's path")? else {
+        let StorageUrl::Local(inside) = StorageUrl::parse(self.root(), path, "the export's path")?
+        else {
             return Ok(path.to_owned());
         };
         let found = [path, &inside]

@@ -7,25 +7,25 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
-use everwas_core::rows::{BATCH_ROWS, hash, times};
-use everwas_rules::history::Mark;
+use everwas_core::rows::{CHUNK_ROWS, hash, times};
+use everwas_rules::history::ChangeToken;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
-use everwas_table::{Chunk, Draft, Masks, Select, journal};
+use everwas_table::{Chunk, Deletions, Draft, Select, journal};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use crate::attempt::context::Job;
-use crate::keys::encoded::Shard;
-use crate::keys::growing::Index;
-use crate::schema::bound::Shape;
+use crate::attempt::context::RunContext;
+use crate::keys::encoded::HashPartition;
+use crate::keys::growing::GrowingKeyTable;
+use crate::schema::bound::BoundModel;
 
 /// What an event takes besides its row.
-pub(super) const BYTES_PER_EVENT: usize = 2 * size_of::<Record>() + 32;
+pub(super) const BYTES_PER_EVENT: usize = 2 * size_of::<EventRecord>() + 32;
 
 /// Where an event was found, in the order in which events with one key and time are looked at.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Source {
+pub(super) enum EventOrigin {
     Version,
     Journal,
     Replaced,
@@ -33,15 +33,15 @@ pub(super) enum Source {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Record {
+pub(super) struct EventRecord {
     /// A number that stands for the key.
     pub key: u32,
     pub time: Time,
-    pub source: Source,
+    pub source: EventOrigin,
     pub is_delete: bool,
     /// Whether it was taken for a delete when it was stored.
     pub was_delete: bool,
-    pub mark: Mark,
+    pub token: ChangeToken,
     /// A hash of the columns that the query gives.
     pub identity: u64,
     pub batch: u32,
@@ -49,7 +49,7 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Key {
+struct KeyEvents {
     /// From 1.
     number: u32,
     /// Where the key's history may start to change: the time of its first new event, cut as
@@ -57,10 +57,10 @@ struct Key {
     from: Time,
 }
 
-pub(super) struct Pile {
+pub(super) struct EventBuffer {
     pub batches: Vec<RecordBatch>,
     /// By key, time, source and identity.
-    pub records: Vec<Record>,
+    pub records: Vec<EventRecord>,
     pub null_keys: u64,
     /// The columns of the query that the table has gained since it was made.
     added: Vec<String>,
@@ -69,42 +69,43 @@ pub(super) struct Pile {
     places: HashMap<u32, (usize, Vec<u64>)>,
 }
 
-struct Gatherer<'a> {
-    job: &'a Job<'a>,
-    keys: Index<Key>,
-    pile: Mutex<Pile>,
+struct Collector<'a> {
+    context: &'a RunContext<'a>,
+    keys: GrowingKeyTable<KeyEvents>,
+    buffer: Mutex<EventBuffer>,
     bytes: AtomicUsize,
 }
 
-impl Pile {
+impl EventBuffer {
     pub(super) fn gather(
-        job: &Job<'_>,
+        context: &RunContext<'_>,
         draft: &Draft<'_>,
-        shard: Shard,
+        partition: HashPartition,
         new: Vec<RecordBatch>,
     ) -> Result<Self> {
-        let shape = job.shape;
-        let versions = job.shape.history()?;
+        let bound = context.bound;
+        let versions = context.bound.history()?;
         let grain = versions.grain;
-        let keys = Index::<Key>::new(
-            shard,
-            new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>() * u64::from(shard.count),
+        let keys = GrowingKeyTable::<KeyEvents>::new(
+            partition,
+            new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>()
+                * u64::from(partition.count),
         );
         let numbered = AtomicU32::new(0);
         let null_keys = AtomicU64::new(0);
         let firsts = new.par_iter().map(|batch| {
-            shape.require_row_times(batch)?;
-            let times = event_times(shape, batch)?;
-            let batch_keys = shape.keys(batch)?;
+            bound.require_row_times(batch)?;
+            let times = event_times(bound, batch)?;
+            let batch_keys = bound.keys(batch)?;
             null_keys.fetch_add(batch_keys.null_count() as u64, Ordering::Relaxed);
             keys.upsert(&batch_keys, |row, key| {
                 let from = grain.cut(Time::from_micros(times[row]));
                 *key = match key.number {
-                    0 => Key {
+                    0 => KeyEvents {
                         number: numbered.fetch_add(1, Ordering::Relaxed) + 1,
                         from,
                     },
-                    number => Key {
+                    number => KeyEvents {
                         number,
                         from: key.from.min(from),
                     },
@@ -121,47 +122,50 @@ impl Pile {
             .flatten()
             .min();
 
-        let added = shape
+        let added = bound
             .table
             .fields()
             .iter()
             .skip_while(|field| **field != versions.to)
             .map(|field| field.name());
         let added = added
-            .filter(|name| shape.given.index_of(name).is_ok())
+            .filter(|name| bound.given.index_of(name).is_ok())
             .cloned()
             .collect();
-        let pile = Self {
+        let buffer = Self {
             added,
             batches: Vec::new(),
             records: Vec::new(),
             null_keys: null_keys.into_inner(),
             places: HashMap::new(),
         };
-        let gatherer = Gatherer {
-            job,
+        let gatherer = Collector {
+            context,
             bytes: keys.bytes().into(),
             keys,
-            pile: pile.into(),
+            buffer: buffer.into(),
         };
-        new.into_par_iter()
-            .try_for_each(|batch| gatherer.add(&batch, |_| (Source::New, false)).map(drop))?;
+        new.into_par_iter().try_for_each(|batch| {
+            gatherer
+                .add(&batch, |_| (EventOrigin::New, false))
+                .map(drop)
+        })?;
         if let Some(first) = first {
             gatherer.add_versions(draft, first)?;
             gatherer.add_journal(draft, first)?;
         }
-        let mut pile = gatherer.pile.into_inner();
-        pile.records.par_sort_unstable_by_key(|record| {
+        let mut buffer = gatherer.buffer.into_inner();
+        buffer.records.par_sort_unstable_by_key(|record| {
             (record.key, record.time, record.source, record.identity)
         });
-        Ok(pile)
+        Ok(buffer)
     }
 
     /// The records in portions for threads to take, with no key split between two.
-    pub(super) fn portions(&self) -> Vec<&[Record]> {
+    pub(super) fn portions(&self) -> Vec<&[EventRecord]> {
         let mut portions = Vec::new();
         let mut rest = self.records.as_slice();
-        while let Some(last) = rest.get(BATCH_ROWS).or(rest.last()) {
+        while let Some(last) = rest.get(CHUNK_ROWS).or(rest.last()) {
             let portion;
             (portion, rest) = rest.split_at(rest.partition_point(|record| record.key <= last.key));
             portions.push(portion);
@@ -169,13 +173,13 @@ impl Pile {
         portions
     }
 
-    pub(super) fn batch_of(&self, record: &Record) -> &RecordBatch {
+    pub(super) fn batch_of(&self, record: &EventRecord) -> &RecordBatch {
         &self.batches[record.batch as usize]
     }
 
     /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old`
     /// makes no other event.
-    pub(super) fn is_same_event(&self, old: &Record, new: &Record) -> bool {
+    pub(super) fn is_same_event(&self, old: &EventRecord, new: &EventRecord) -> bool {
         let cell_hash = |name: &String| {
             let stored = self.batch_of(old).column_by_name(name)?;
             let given = self.batch_of(new).column_by_name(name)?;
@@ -202,21 +206,21 @@ impl Pile {
     }
 
     /// A stored version's file and position.
-    pub(super) fn place(&self, record: &Record) -> Option<(usize, u64)> {
+    pub(super) fn place(&self, record: &EventRecord) -> Option<(usize, u64)> {
         self.places
             .get(&record.batch)
             .map(|(file, positions)| (*file, positions[record.row as usize]))
     }
 
-    /// The rows of these records, with the columns of `shape.data`.
-    pub(super) fn rows(&self, shape: &Shape, records: &[&Record]) -> Result<RecordBatch> {
+    /// The rows of these records, with the columns of `bound.data`.
+    pub(super) fn rows(&self, bound: &BoundModel, records: &[&EventRecord]) -> Result<RecordBatch> {
         let mut used = HashMap::new();
         let mut batches = Vec::new();
         let mut picks = Vec::with_capacity(records.len());
         for record in records {
             let number = *used.entry(record.batch).or_insert(batches.len());
             if number == batches.len() {
-                batches.push(rows::select(self.batch_of(record), &shape.data)?);
+                batches.push(rows::select(self.batch_of(record), &bound.data)?);
             }
             picks.push((number, record.row as usize));
         }
@@ -224,25 +228,28 @@ impl Pile {
     }
 }
 
-fn event_times(shape: &Shape, batch: &RecordBatch) -> Result<arrow::buffer::ScalarBuffer<i64>> {
-    let column = shape.row_time.ok_or("events need a time").or_bug()?;
-    times::micros(rows::column(batch, shape.data.field(column).name())?)
+fn event_times(
+    bound: &BoundModel,
+    batch: &RecordBatch,
+) -> Result<arrow::buffer::ScalarBuffer<i64>> {
+    let column = bound.row_time.ok_or("events need a time").or_bug()?;
+    times::micros(rows::column(batch, bound.data.field(column).name())?)
 }
 
-impl Gatherer<'_> {
+impl Collector<'_> {
     /// Adds the versions that still hold where their key's new events begin, and all later ones.
     fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
-        let shape = self.job.shape;
-        let versions = self.job.shape.history()?;
+        let bound = self.context.bound;
+        let versions = self.context.bound.history()?;
         let store = draft.store();
         let files = draft.files.par_iter().enumerate();
         files
             .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
             .try_for_each(|(number, file)| {
                 let reader = file.open(store)?;
-                let wanted = Masks::default();
+                let wanted = Deletions::default();
                 reader.read(
-                    &shape.keyed([versions.to.clone()]),
+                    &bound.keyed([versions.to.clone()]),
                     file.live(store)?,
                     |chunk| {
                         let end = versions.ends(&chunk.batch)?;
@@ -253,11 +260,11 @@ impl Gatherer<'_> {
                     },
                 )?;
                 reader.read(
-                    &shape.table,
+                    &bound.table,
                     Select::Only(&wanted.of(file)),
                     |Chunk { batch, positions }| {
-                        let added = self.add(&batch, |_| (Source::Version, false))?;
-                        self.pile.lock().places.insert(added, (number, positions));
+                        let added = self.add(&batch, |_| (EventOrigin::Version, false))?;
+                        self.buffer.lock().places.insert(added, (number, positions));
                         Ok(())
                     },
                 )
@@ -265,7 +272,7 @@ impl Gatherer<'_> {
     }
 
     fn add_journal(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
-        let columns = journal::schema(&self.job.shape.data);
+        let columns = journal::schema(&self.context.bound.data);
         draft
             .state
             .contents
@@ -285,9 +292,9 @@ impl Gatherer<'_> {
                         self.add(&batch, |row| {
                             (
                                 if is(row, Action::Replaced) {
-                                    Source::Replaced
+                                    EventOrigin::Replaced
                                 } else {
-                                    Source::Journal
+                                    EventOrigin::Journal
                                 },
                                 is(row, Action::Delete),
                             )
@@ -297,26 +304,27 @@ impl Gatherer<'_> {
             })
     }
 
-    /// The rows whose key has new events that begin no later than the row's `reach`, rising.
-    fn bearing(&self, batch: &RecordBatch, reach: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
+    /// The rows whose key has new events that begin no later than the row's `window`, rising.
+    fn bearing(&self, batch: &RecordBatch, window: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
         let mut found = Vec::new();
-        self.keys.find(&self.job.shape.keys(batch)?, |row, key| {
-            found.extend((reach(row) >= key.from).then_some(rows::number(row)));
-        });
+        self.keys
+            .find(&self.context.bound.keys(batch)?, |row, key| {
+                found.extend((window(row) >= key.from).then_some(rows::number(row)));
+            });
         found.sort_unstable();
         Ok(found)
     }
 
     /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether
     /// it was a delete.
-    fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (Source, bool)) -> Result<u32> {
-        let shape = self.job.shape;
+    fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (EventOrigin, bool)) -> Result<u32> {
+        let bound = self.context.bound;
         let batch = rows::compact(batch)?;
-        let times = event_times(shape, &batch)?;
-        let marks = shape.marker.marks(&batch)?;
+        let times = event_times(bound, &batch)?;
+        let tokens = bound.detector.tokens(&batch)?;
         let mut identities = vec![0; batch.num_rows()];
-        hash::add_columns(&rows::select(&batch, &shape.given)?, &mut identities)?;
-        let deletes = shape
+        hash::add_columns(&rows::select(&batch, &bound.given)?, &mut identities)?;
+        let deletes = bound
             .delete_when
             .as_ref()
             .map(|condition| condition.evaluate(&batch))
@@ -327,35 +335,36 @@ impl Gatherer<'_> {
                 .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
         };
         let mut records = Vec::with_capacity(batch.num_rows());
-        self.keys.find(&shape.keys(&batch)?, |row, key| {
+        self.keys.find(&bound.keys(&batch)?, |row, key| {
             let (source, was_delete) = kind(row);
             let time = Time::from_micros(times[row]);
-            records.push(Record {
+            records.push(EventRecord {
                 key: key.number,
                 time,
                 source,
-                is_delete: source != Source::Version && deletes(row),
+                is_delete: source != EventOrigin::Version && deletes(row),
                 was_delete,
-                mark: marks[row],
+                token: tokens[row],
                 identity: identities[row],
                 batch: 0,
                 row: rows::number(row),
             });
         });
         let size = rows::size(&batch) + records.len() * BYTES_PER_EVENT;
-        self.job.check_memory(
-            self.keys.shard(),
+        self.context.check_memory(
+            self.keys.partition(),
             self.bytes.fetch_add(size, Ordering::Relaxed) + size,
         )?;
 
-        let mut pile = self.pile.lock();
-        let number = rows::number(pile.batches.len());
-        pile.records
-            .extend(records.into_iter().map(|record| Record {
+        let mut buffer = self.buffer.lock();
+        let number = rows::number(buffer.batches.len());
+        buffer
+            .records
+            .extend(records.into_iter().map(|record| EventRecord {
                 batch: number,
                 ..record
             }));
-        pile.batches.push(batch);
+        buffer.batches.push(batch);
         Ok(number)
     }
 }

@@ -8,7 +8,7 @@ use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
 
-use super::buffer::{Pile, Record, Source};
+use super::buffer::{EventBuffer, EventOrigin, EventRecord};
 use super::imported;
 use super::imported::Split;
 use crate::backend::local::dedupe::Ranks;
@@ -16,31 +16,31 @@ use crate::report::Counts;
 use crate::schema::versions::Versions;
 
 #[derive(Default)]
-pub(super) struct Verdicts<'a> {
+pub(super) struct EventChanges<'a> {
     /// The versions to write, each with its end.
-    pub versions: Vec<(&'a Record, Option<(Time, Ending)>)>,
+    pub versions: Vec<(&'a EventRecord, Option<(Time, Ending)>)>,
     /// The stored versions to take out.
-    pub displaced: Vec<&'a Record>,
+    pub displaced: Vec<&'a EventRecord>,
     /// The events to put into the journal.
-    pub noted: Vec<(&'a Record, Action)>,
+    pub noted: Vec<(&'a EventRecord, Action)>,
     /// New events that tie with a different one.
-    pub ties: Vec<&'a Record>,
+    pub ties: Vec<&'a EventRecord>,
     /// How many new events were left out although an imported history says otherwise.
     pub at_odds: u64,
     pub counts: Counts,
 }
 
-impl<'a> Verdicts<'a> {
+impl<'a> EventChanges<'a> {
     /// `records` holds whole keys.
     pub(super) fn judge(
         columns: &Versions,
-        pile: &Pile,
+        buffer: &EventBuffer,
         ranks: &Ranks,
-        records: &'a [Record],
+        records: &'a [EventRecord],
         imported_until: Option<Time>,
     ) -> Self {
         let mut this = Self::default();
-        let mut standing = Vec::<&Record>::new();
+        let mut standing = Vec::<&EventRecord>::new();
         let mut versions = Vec::new();
         for key in records.chunk_by(|a, b| a.key == b.key) {
             let whole = Split {
@@ -49,7 +49,7 @@ impl<'a> Verdicts<'a> {
                 at_odds: 0,
             };
             let split =
-                imported_until.map_or(whole, |until| imported::split(columns, pile, key, until));
+                imported_until.map_or(whole, |until| imported::split(columns, buffer, key, until));
             this.at_odds += split.at_odds;
             standing.clear();
             standing.extend(split.standing);
@@ -57,25 +57,28 @@ impl<'a> Verdicts<'a> {
                 split
                     .later
                     .chunk_by(|a, b| a.time == b.time)
-                    .filter_map(|rivals| this.choose(pile, ranks, rivals)),
+                    .filter_map(|rivals| this.choose(buffer, ranks, rivals)),
             );
-            if standing.iter().any(|record| record.source == Source::New) {
+            if standing
+                .iter()
+                .any(|record| record.source == EventOrigin::New)
+            {
                 events::fold(
-                    events_of(columns, pile, &standing),
+                    events_of(columns, buffer, &standing),
                     columns.grain,
                     &mut versions,
                 );
-                this.compare(columns, pile, &standing, &versions);
+                this.compare(columns, buffer, &standing, &versions);
             }
         }
         let arrived = records
             .iter()
-            .filter(|record| record.source == Source::New)
+            .filter(|record| record.source == EventOrigin::New)
             .count();
         let stored = this
             .versions
             .iter()
-            .filter(|(record, _)| record.source == Source::New)
+            .filter(|(record, _)| record.source == EventOrigin::New)
             .count();
         this.counts.unchanged += (arrived - stored) as u64;
         this.counts.unchanged -= this.counts.unchanged.min(this.counts.deleted);
@@ -84,26 +87,32 @@ impl<'a> Verdicts<'a> {
 
     /// The event that stands among those with one key and time. The others that were not seen
     /// before are noted.
-    fn choose(&mut self, pile: &Pile, ranks: &Ranks, rivals: &'a [Record]) -> Option<&'a Record> {
+    fn choose(
+        &mut self,
+        buffer: &EventBuffer,
+        ranks: &Ranks,
+        rivals: &'a [EventRecord],
+    ) -> Option<&'a EventRecord> {
         let (old, new) =
-            rivals.split_at(rivals.partition_point(|record| record.source != Source::New));
-        let is_replaced = |record: &Record| {
-            old.iter()
-                .any(|other| other.source == Source::Replaced && other.identity == record.identity)
+            rivals.split_at(rivals.partition_point(|record| record.source != EventOrigin::New));
+        let is_replaced = |record: &EventRecord| {
+            old.iter().any(|other| {
+                other.source == EventOrigin::Replaced && other.identity == record.identity
+            })
         };
-        let holds = |record: &&Record| {
-            record.source == Source::Version
-                || (record.source == Source::Journal && !is_replaced(record))
+        let holds = |record: &&EventRecord| {
+            record.source == EventOrigin::Version
+                || (record.source == EventOrigin::Journal && !is_replaced(record))
         };
         // Once a column has left the query, an event can look like the one that it replaced.
-        let incumbent = old
-            .iter()
-            .find(holds)
-            .or_else(|| old.iter().find(|record| record.source == Source::Journal));
-        let is_fresh = |(index, record): &(usize, &Record)| {
+        let incumbent = old.iter().find(holds).or_else(|| {
+            old.iter()
+                .find(|record| record.source == EventOrigin::Journal)
+        });
+        let is_fresh = |(index, record): &(usize, &EventRecord)| {
             // An edit to `delete_when` makes a new event of one that it reads differently.
-            let is_read_alike = |other: &Record| {
-                other.source == Source::Replaced || other.was_delete == record.is_delete
+            let is_read_alike = |other: &EventRecord| {
+                other.source == EventOrigin::Replaced || other.was_delete == record.is_delete
             };
             let is_repeat = new[..*index]
                 .last()
@@ -111,7 +120,7 @@ impl<'a> Verdicts<'a> {
             !is_repeat
                 && !old
                     .iter()
-                    .any(|other| pile.is_same_event(other, record) && is_read_alike(other))
+                    .any(|other| buffer.is_same_event(other, record) && is_read_alike(other))
         };
         let fresh = || {
             new.iter()
@@ -120,7 +129,7 @@ impl<'a> Verdicts<'a> {
                 .map(|(_, record)| record)
         };
 
-        let rank = |record: &Record| ranks.of(record.batch, record.row);
+        let rank = |record: &EventRecord| ranks.of(record.batch, record.row);
         let Some(best) = fresh().max_by_key(|record| rank(record)) else {
             return incumbent;
         };
@@ -142,8 +151,8 @@ impl<'a> Verdicts<'a> {
         Some(winner)
     }
 
-    fn displace(&mut self, record: &'a Record) {
-        if record.source == Source::Version {
+    fn displace(&mut self, record: &'a EventRecord) {
+        if record.source == EventOrigin::Version {
             self.displaced.push(record);
             self.counts.removed += 1;
         }
@@ -153,14 +162,14 @@ impl<'a> Verdicts<'a> {
     fn compare(
         &mut self,
         columns: &Versions,
-        pile: &Pile,
-        standing: &[&'a Record],
+        buffer: &EventBuffer,
+        standing: &[&'a EventRecord],
         versions: &[Version],
     ) {
         let mut versions = versions.iter().peekable();
         for (index, record) in standing.iter().copied().enumerate() {
             let Some(version) = versions.next_if(|version| version.event == index) else {
-                if record.source != Source::Journal {
+                if record.source != EventOrigin::Journal {
                     self.noted.push((
                         record,
                         if record.is_delete {
@@ -173,9 +182,9 @@ impl<'a> Verdicts<'a> {
                 self.displace(record);
                 continue;
             };
-            if record.source != Source::Version {
+            if record.source != EventOrigin::Version {
                 self.counts.opened += 1;
-            } else if columns.ends_so(pile.batch_of(record), record.row as usize, version.end) {
+            } else if columns.ends_so(buffer.batch_of(record), record.row as usize, version.end) {
                 continue;
             } else {
                 self.displaced.push(record);
@@ -194,8 +203,8 @@ impl<'a> Verdicts<'a> {
 /// differed is no longer compared, or a late event would erase what the table knew.
 fn events_of<'a>(
     columns: &'a Versions,
-    pile: &'a Pile,
-    standing: &'a [&Record],
+    buffer: &'a EventBuffer,
+    standing: &'a [&EventRecord],
 ) -> impl Iterator<Item = Event> + 'a {
     let mut last_version = None;
     standing.iter().enumerate().map(move |(index, record)| {
@@ -204,17 +213,17 @@ fn events_of<'a>(
             let stored = standing[*earlier];
             let before = standing[index - 1];
             // By date, an event that was dropped on the same day may be what came between them.
-            columns.end_of(pile.batch_of(stored), stored.row as usize) == Some(start)
+            columns.end_of(buffer.batch_of(stored), stored.row as usize) == Some(start)
                 && columns.grain.cut(before.time) < start
         };
-        let differs_from = if record.source == Source::Version {
+        let differs_from = if record.source == EventOrigin::Version {
             last_version.replace(index).filter(touches)
         } else {
             None
         };
         Event {
             time: record.time,
-            mark: (!record.is_delete).then_some(record.mark),
+            token: (!record.is_delete).then_some(record.token),
             differs_from,
         }
     })

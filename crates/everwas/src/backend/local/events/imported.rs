@@ -6,14 +6,14 @@
 
 use everwas_rules::time::Time;
 
-use super::buffer::{Pile, Record, Source};
+use super::buffer::{EventBuffer, EventOrigin, EventRecord};
 use crate::schema::versions::Versions;
 
 /// One key's records, split at its last imported change.
 pub(super) struct Split<'a> {
     /// The version that later events start from, unless the key was deleted.
-    pub standing: Option<&'a Record>,
-    pub later: &'a [Record],
+    pub standing: Option<&'a EventRecord>,
+    pub later: &'a [EventRecord],
     /// How many new events are not later, and say something else than the history does.
     pub at_odds: u64,
 }
@@ -21,15 +21,16 @@ pub(super) struct Split<'a> {
 /// `until` is the end of the imported history.
 pub(super) fn split<'a>(
     columns: &Versions,
-    pile: &Pile,
-    key: &'a [Record],
+    buffer: &EventBuffer,
+    key: &'a [EventRecord],
     until: Time,
 ) -> Split<'a> {
-    let start = |record: &Record| columns.grain.cut(record.time);
-    let end = |version: &Record| columns.end_of(pile.batch_of(version), version.row as usize);
+    let start = |record: &EventRecord| columns.grain.cut(record.time);
+    let end =
+        |version: &EventRecord| columns.end_of(buffer.batch_of(version), version.row as usize);
     let versions: Vec<_> = key
         .iter()
-        .filter(|record| record.source == Source::Version)
+        .filter(|record| record.source == EventOrigin::Version)
         .collect();
     let Some(last) = versions
         .iter()
@@ -42,8 +43,9 @@ pub(super) fn split<'a>(
             at_odds: 0,
         };
     };
-    let is_cause = |record: &Record| {
-        record.source == Source::Version || (record.source == Source::Journal && record.was_delete)
+    let is_cause = |record: &EventRecord| {
+        record.source == EventOrigin::Version
+            || (record.source == EventOrigin::Journal && record.was_delete)
     };
     let deleted_at = end(last).filter(|end| {
         *end <= until
@@ -53,13 +55,13 @@ pub(super) fn split<'a>(
     });
     let (earlier, later) =
         key.split_at(key.partition_point(|record| record.time <= deleted_at.unwrap_or(last.time)));
-    let is_at_odds = |event: &&Record| {
+    let is_at_odds = |event: &&EventRecord| {
         let begun = &versions[..versions.partition_point(|version| start(version) <= event.time)];
         let holding = begun
             .last()
             .filter(|version| end(version).is_none_or(|end| end > event.time));
-        event.source == Source::New
-            && holding.map(|version| version.mark) != (!event.is_delete).then_some(event.mark)
+        event.source == EventOrigin::New
+            && holding.map(|version| version.token) != (!event.is_delete).then_some(event.token)
     };
     Split {
         standing: deleted_at.is_none().then_some(last),

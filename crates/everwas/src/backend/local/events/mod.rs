@@ -13,75 +13,83 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::RecordBatch;
 use everwas_core::error::Result;
 use everwas_core::rows;
-use everwas_core::rows::BATCH_ROWS;
+use everwas_core::rows::CHUNK_ROWS;
 use everwas_rules::history::Ending;
 use everwas_rules::time::{DAY, Time};
-use everwas_table::{Draft, Lane, Masks, Role, Sink, journal};
+use everwas_table::{Deletions, Draft, Role, Sink, WritePartition, journal};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use self::buffer::{Pile, Record, Source};
-use self::changes::Verdicts;
-use super::batches::Supply;
+use self::buffer::{EventBuffer, EventOrigin, EventRecord};
+use self::changes::EventChanges;
+use super::batches::BatchSource;
 use super::dedupe;
 use super::dedupe::Ranks;
-use super::partitioned::Queue;
-use crate::attempt::context::Job;
-use crate::keys::encoded::Shard;
+use super::partitioned::PartitionedInput;
+use crate::attempt::context::RunContext;
+use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
 use crate::run::Outcome;
 
-pub(crate) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
-    let job = supply.job;
-    let now = supply.job.engine.now;
+pub(crate) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
+    let context = source.context;
+    let now = source.context.engine.now;
     // Each new event tends to bring one stored version with it.
-    let per_event = job.shape.row_length() + buffer::BYTES_PER_EVENT as u64;
-    let shards = job.shards(supply.largest(&[now]).saturating_mul(2 * per_event));
-    let feed = supply.feed([now]);
-    let queue = Queue::new(&feed, shards)?;
-    let sink = job.sink(draft);
-    let masks = Masks::default();
+    let per_event = context.bound.row_length() + buffer::BYTES_PER_EVENT as u64;
+    let partitions = context.partitions(source.largest(&[now]).saturating_mul(2 * per_event));
+    let reader = source.reader([now]);
+    let input = PartitionedInput::new(&reader, partitions)?;
+    let sink = context.sink(draft);
+    let deletions = Deletions::default();
     let counts = Mutex::new(Counts::default());
     let null_keys = AtomicU64::new(0);
     let future_rows = AtomicU64::new(0);
     let at_odds = AtomicU64::new(0);
     let imported_until = draft.state.contents.imported_until;
-    for shard in Shard::all(shards) {
-        let pile = Pile::gather(
-            job,
+    for partition in HashPartition::all(partitions) {
+        let buffer = EventBuffer::gather(
+            context,
             draft,
-            shard,
-            queue.gather(0, shard, 0, buffer::BYTES_PER_EVENT)?,
+            partition,
+            input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?,
         )?;
-        null_keys.fetch_add(pile.null_keys, Ordering::Relaxed);
-        let is_future =
-            |record: &&Record| record.source == Source::New && record.time > now.plus_micros(DAY);
+        null_keys.fetch_add(buffer.null_keys, Ordering::Relaxed);
+        let is_future = |record: &&EventRecord| {
+            record.source == EventOrigin::New && record.time > now.plus_micros(DAY)
+        };
         future_rows.fetch_add(
-            pile.records.iter().filter(is_future).count() as u64,
+            buffer.records.iter().filter(is_future).count() as u64,
             Ordering::Relaxed,
         );
 
-        let ranks = Ranks::new(job.shape, &pile.batches)?;
+        let ranks = Ranks::new(context.bound, &buffer.batches)?;
         let ties = Mutex::new(Vec::new());
-        pile.portions().into_par_iter().try_for_each(|records| {
-            let verdicts =
-                Verdicts::judge(job.shape.history()?, &pile, &ranks, records, imported_until);
-            at_odds.fetch_add(verdicts.at_odds, Ordering::Relaxed);
-            *counts.lock() += verdicts.counts;
-            ties.lock().extend(&verdicts.ties);
-            write(job, draft, &pile, &verdicts, &sink, &masks)
+        buffer.portions().into_par_iter().try_for_each(|records| {
+            let changes = EventChanges::judge(
+                context.bound.history()?,
+                &buffer,
+                &ranks,
+                records,
+                imported_until,
+            );
+            at_odds.fetch_add(changes.at_odds, Ordering::Relaxed);
+            *counts.lock() += changes.counts;
+            ties.lock().extend(&changes.ties);
+            write(context, draft, &buffer, &changes, &sink, &deletions)
         })?;
-        let ties: Vec<&Record> = ties.into_inner();
+        let ties: Vec<&EventRecord> = ties.into_inner();
         if !ties.is_empty() {
-            let name = |tie: &&Record| {
+            let name = |tie: &&EventRecord| {
                 Ok(format!(
                     "{} at {}",
-                    job.shape.key_text(pile.batch_of(tie), tie.row as usize)?,
+                    context
+                        .bound
+                        .key_text(buffer.batch_of(tie), tie.row as usize)?,
                     tie.time
                 ))
             };
             return Err(dedupe::conflict(
-                job,
+                context,
                 "the query",
                 "key and time",
                 ties.len(),
@@ -89,36 +97,36 @@ pub(crate) fn apply(supply: Supply<'_>, draft: &mut Draft<'_>) -> Result<Outcome
             ));
         }
     }
-    job.warn_of_null_keys(null_keys.into_inner());
-    job.warn_of_rows(
+    context.warn_of_null_keys(null_keys.into_inner());
+    context.warn_of_rows(
         future_rows.into_inner(),
         "dated in the future, over a day after the execution time",
     );
-    job.warn_of_rows(
+    context.warn_of_rows(
         at_odds.into_inner(),
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
     let written = sink.finish()?;
-    draft.apply(masks, written)?;
+    draft.apply(deletions, written)?;
     Ok(Outcome::new(
-        feed.finish(supply.holdings)?,
+        reader.finish(source.batch_files)?,
         [counts.into_inner()],
     ))
 }
 
 fn write(
-    job: &Job<'_>,
+    context: &RunContext<'_>,
     draft: &Draft<'_>,
-    pile: &Pile,
-    verdicts: &Verdicts<'_>,
+    buffer: &EventBuffer,
+    changes: &EventChanges<'_>,
     sink: &Sink<'_>,
-    masks: &Masks,
+    deletions: &Deletions,
 ) -> Result<()> {
-    let shape = job.shape;
-    let grain = job.shape.history()?.grain;
-    let as_versions = |records: Vec<&Record>| -> Result<RecordBatch> {
-        shape.opened(
-            &pile.rows(shape, &records)?,
+    let bound = context.bound;
+    let grain = context.bound.history()?.grain;
+    let as_versions = |records: Vec<&EventRecord>| -> Result<RecordBatch> {
+        bound.opened(
+            &buffer.rows(bound, &records)?,
             records
                 .iter()
                 .map(|record| grain.cut(record.time).micros())
@@ -126,26 +134,26 @@ fn write(
         )
     };
     for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
-        let chosen: Vec<_> = verdicts
+        let chosen: Vec<_> = changes
             .versions
             .iter()
             .filter(|(_, end)| end.map(|(_, ending)| ending) == ending)
             .collect();
-        for chosen in chosen.chunks(BATCH_ROWS) {
+        for chosen in chosen.chunks(CHUNK_ROWS) {
             let versions = as_versions(chosen.iter().map(|(record, _)| *record).collect())?;
             let ends = chosen
                 .iter()
                 .filter_map(|(_, end)| end.map(|(at, _)| at.micros()));
             match ending {
-                None => shape.store(sink, Role::Open, 0, &versions)?,
-                Some(ending) => drop(shape.close(sink, &versions, ends.collect(), ending)?),
+                None => bound.store(sink, Role::Open, 0, &versions)?,
+                Some(ending) => drop(bound.close(sink, &versions, ends.collect(), ending)?),
             }
         }
     }
-    for noted in verdicts.noted.chunks(BATCH_ROWS) {
+    for noted in changes.noted.chunks(CHUNK_ROWS) {
         let events = rows::select(
             &as_versions(noted.iter().map(|(record, _)| *record).collect())?,
-            &shape.table,
+            &bound.table,
         )?;
         let times = noted
             .iter()
@@ -153,18 +161,18 @@ fn write(
             .map(Time::micros)
             .collect();
         sink.push(
-            Lane::Journal { whole_rows: true },
+            WritePartition::Journal { whole_rows: true },
             &journal::entries(&events, times, noted.iter().map(|(_, action)| *action))?,
         )?;
     }
-    let mut displaced: Vec<_> = verdicts
+    let mut displaced: Vec<_> = changes
         .displaced
         .iter()
-        .filter_map(|record| pile.place(record))
+        .filter_map(|record| buffer.place(record))
         .collect();
     displaced.sort_unstable();
     for same in displaced.chunk_by(|a, b| a.0 == b.0) {
-        masks.add(
+        deletions.add(
             &draft.files[same[0].0],
             same.iter().map(|(_, position)| *position),
         );

@@ -4,27 +4,27 @@ use std::collections::HashMap;
 
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
-use everwas_rules::history::{Mark, Standing};
+use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{Chunk, DataFile, Draft, Role, Select, Store};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use super::open_versions::{Base, Builder, Met};
+use super::open_versions::{Builder, Met, OpenVersions};
 use super::slot::{OpenFiles, Origin, Slot};
-use crate::attempt::context::{Job, Setback};
-use crate::keys::encoded::{Keys, Shard};
+use crate::attempt::context::{RestartReason, RunContext};
+use crate::keys::encoded::{HashPartition, Keys};
 use crate::keys::fixed::Unfit;
-use crate::keys::growing::Index;
+use crate::keys::growing::GrowingKeyTable;
 use crate::keys::matched::Twice;
 
 /// The keys of one shard.
-pub(crate) struct Ledger {
-    pub shard: Shard,
-    base: Base,
+pub(crate) struct KeyState {
+    pub partition: HashPartition,
+    base: OpenVersions,
     /// The keys that the base lacks.
-    others: Index<Slot>,
+    others: GrowingKeyTable<Slot>,
     /// Gathers the keys while a snapshot is applied to a ledger that has none.
     next_base: Option<Builder>,
     /// The number of the current snapshot.
@@ -38,39 +38,40 @@ pub(crate) struct Ledger {
     pub earlier_ends: Mutex<HashMap<Origin, Time>>,
 }
 
-impl Ledger {
+impl KeyState {
     /// The number of shards for about this many keys. It is an estimate: a key in the base takes
     /// less unless it has a start of its own or changes. A shard that outgrows its share is a
     /// setback.
-    pub(crate) fn shards(job: &Job<'_>, keys: u64, extra_per_key: u64) -> u32 {
-        job.shards(keys.saturating_mul(
-            Index::<Slot>::bytes_per_key(job.shape.key_length()) as u64 + extra_per_key,
+    pub(crate) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
+        context.partitions(keys.saturating_mul(
+            GrowingKeyTable::<Slot>::bytes_per_key(context.bound.key_length()) as u64
+                + extra_per_key,
         ))
     }
 
     /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how
     /// many all shards will have.
     pub(crate) fn load(
-        job: &Job<'_>,
+        context: &RunContext<'_>,
         draft: &Draft<'_>,
         open: &OpenFiles<'_>,
         first: Time,
-        shard: Shard,
+        partition: HashPartition,
         keys: u64,
     ) -> Result<Self> {
-        let columns = job.shape.keyed([job.shape.history()?.to.clone()]);
+        let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
-        let base = load_base(job, store, open, shard)?;
-        let others = Index::new(
-            shard,
+        let base = load_base(context, store, open, partition)?;
+        let others = GrowingKeyTable::new(
+            partition,
             if base.is_empty() {
                 0
             } else {
                 keys.saturating_sub(open.live_rows())
             },
         );
-        let ledger = Self {
-            shard,
+        let state = Self {
+            partition,
             open: base.len() as u64,
             base,
             others,
@@ -79,7 +80,7 @@ impl Ledger {
             is_last: false,
             earlier_ends: Mutex::default(),
         };
-        let is_relevant = may_hold_last_end(job, draft, first)?;
+        let is_relevant = may_hold_last_end(context, draft, first)?;
         draft
             .files
             .par_iter()
@@ -87,16 +88,21 @@ impl Ledger {
             .try_for_each(|file| {
                 file.open(store)?
                     .read(&columns, file.live(store)?, |chunk| {
-                        ledger.add_closed(job, first, &chunk)?;
-                        job.check_memory(shard, ledger.bytes())
+                        state.add_closed(context, first, &chunk)?;
+                        context.check_memory(partition, state.bytes())
                     })
             })?;
-        Ok(ledger)
+        Ok(state)
     }
 
-    fn add_closed(&self, job: &Job<'_>, first: Time, Chunk { batch, .. }: &Chunk) -> Result<()> {
-        let keys = job.shape.keys(batch)?;
-        let end = job.shape.history()?.ends(batch)?;
+    fn add_closed(
+        &self,
+        context: &RunContext<'_>,
+        first: Time,
+        Chunk { batch, .. }: &Chunk,
+    ) -> Result<()> {
+        let keys = context.bound.keys(batch)?;
+        let end = context.bound.history()?.ends(batch)?;
         let absent = self.base.find(&keys, |row, slot| {
             if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
                 && from >= first
@@ -127,16 +133,18 @@ impl Ledger {
         self.base.begin_snapshot();
     }
 
-    pub(crate) fn end_snapshot(&mut self, job: &Job<'_>) -> Result<()> {
+    pub(crate) fn end_snapshot(&mut self, context: &RunContext<'_>) -> Result<()> {
         let Some(builder) = self.next_base.take() else {
             return self
                 .base
                 .end_snapshot()
-                .map_err(|Twice| job.tactics.raise(Setback::DuplicateKeys));
+                .map_err(|Twice| context.strategy.raise(RestartReason::DuplicateKeys));
         };
         self.base = builder.finish().map_err(|unfit| match unfit {
-            Unfit::Twice(_) => job.tactics.raise(Setback::DuplicateKeys),
-            Unfit::TooMany => job.tactics.raise(Setback::Memory(self.shard.count)),
+            Unfit::Twice(_) => context.strategy.raise(RestartReason::DuplicateKeys),
+            Unfit::TooMany => context
+                .strategy
+                .raise(RestartReason::Memory(self.partition.count)),
             Unfit::Failed(error) => error,
         })?;
         Ok(())
@@ -147,20 +155,20 @@ impl Ledger {
     /// that the snapshot has twice is a setback, here or at its end.
     pub(crate) fn meet(
         &self,
-        job: &Job<'_>,
+        context: &RunContext<'_>,
         keys: &Keys,
-        marks: &[Mark],
+        tokens: &[ChangeToken],
         mut change: impl FnMut(usize, &mut Slot),
     ) -> Result<()> {
         if let Some(builder) = &self.next_base {
-            let mut slots = vec![Slot::default(); marks.len()];
+            let mut slots = vec![Slot::default(); tokens.len()];
             slots
                 .iter_mut()
                 .enumerate()
                 .for_each(|(row, slot)| change(row, slot));
             return builder.add(
                 keys,
-                &rows::numbers(marks.len()).collect::<Vec<_>>(),
+                &rows::numbers(tokens.len()).collect::<Vec<_>>(),
                 |row| slots[row].version(),
             );
         }
@@ -168,19 +176,19 @@ impl Ledger {
             absent,
             different,
             mut has_duplicates,
-        } = self.base.meet(keys, marks);
+        } = self.base.meet(keys, tokens);
         for (row, entry) in different {
             self.change_base(entry, |slot| change(row, slot));
         }
         self.others.upsert_rows(keys, &absent, |row, slot| {
             has_duplicates |= slot.is_in(self.snapshot);
             slot.see_in(self.snapshot);
-            if !matches!(slot.standing(), Standing::Open { mark, .. } if mark == marks[row]) {
+            if !matches!(slot.standing(), Standing::Open { token, .. } if token == tokens[row]) {
                 change(row, slot);
             }
         });
         if has_duplicates {
-            Err(job.tactics.raise(Setback::DuplicateKeys))
+            Err(context.strategy.raise(RestartReason::DuplicateKeys))
         } else {
             Ok(())
         }
@@ -188,7 +196,7 @@ impl Ledger {
 
     /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers
     /// what it returns.
-    pub(crate) fn sweep_missing<T: Send>(
+    pub(crate) fn scan_missing<T: Send>(
         &self,
         change: impl Fn(&mut Slot) -> Option<T> + Sync,
     ) -> Vec<T> {
@@ -197,7 +205,7 @@ impl Ledger {
         };
         let mut gathered = self
             .others
-            .sweep(|slot| if is_missing(slot) { change(slot) } else { None });
+            .scan(|slot| if is_missing(slot) { change(slot) } else { None });
         gathered.par_extend(
             self.base
                 .missing()
@@ -217,27 +225,32 @@ impl Ledger {
 }
 
 /// The stored open versions of a shard.
-fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -> Result<Base> {
-    let shape = job.shape;
-    let versions = job.shape.history()?;
+fn load_base(
+    context: &RunContext<'_>,
+    store: &Store,
+    open: &OpenFiles<'_>,
+    partition: HashPartition,
+) -> Result<OpenVersions> {
+    let bound = context.bound;
+    let versions = context.bound.history()?;
     let builder = Builder::default();
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
         let ends = file.role().is_none().then(|| versions.to.clone());
-        let columns = shape.keyed(
-            shape
-                .mark_columns(&reader)
+        let columns = bound.keyed(
+            bound
+                .token_columns(&reader)
                 .into_iter()
                 .chain([versions.from.clone()])
                 .chain(ends),
         );
         reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
-            let keys = shape.keys(&batch)?;
-            let marks = shape.marker.marks(&batch)?;
+            let keys = bound.keys(&batch)?;
+            let tokens = bound.detector.tokens(&batch)?;
             let starts = versions.starts(&batch)?;
             let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
-            if shard != Shard::WHOLE {
-                rows.retain(|row| shard.has(keys.hashes[*row as usize]));
+            if partition != HashPartition::WHOLE {
+                rows.retain(|row| partition.has(keys.hashes[*row as usize]));
             }
             if file.role().is_none() {
                 let end = versions.ends(&batch)?;
@@ -247,22 +260,29 @@ fn load_base(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, shard: Shard) -
                 (
                     origin + positions[row],
                     Time::from_micros(starts[row]),
-                    marks[row],
+                    tokens[row],
                 )
             })?;
-            job.check_memory(shard, builder.bytes())
+            context.check_memory(partition, builder.bytes())
         })
     })?;
     match builder.finish() {
         Ok(base) => Ok(base),
-        Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(job, store, open, origin)?)),
-        Err(Unfit::TooMany) => Err(job.tactics.raise(Setback::Memory(shard.count))),
+        Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(context, store, open, origin)?)),
+        Err(Unfit::TooMany) => Err(context
+            .strategy
+            .raise(RestartReason::Memory(partition.count))),
         Err(Unfit::Failed(error)) => Err(error),
     }
 }
 
 /// The key of a stored version, for a message.
-fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) -> Result<String> {
+fn key_at(
+    context: &RunContext<'_>,
+    store: &Store,
+    open: &OpenFiles<'_>,
+    origin: Origin,
+) -> Result<String> {
     let (first, file) = open
         .files
         .iter()
@@ -272,8 +292,9 @@ fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) ->
     let position = RoaringTreemap::from([origin - first]);
     let key = Mutex::default();
     file.open(store)?
-        .read(&job.shape.keyed([]), Select::Only(&position), |chunk| {
-            job.shape
+        .read(&context.bound.keyed([]), Select::Only(&position), |chunk| {
+            context
+                .bound
                 .key_text(&chunk.batch, 0)
                 .map(|text| *key.lock() = text)
         })?;
@@ -282,14 +303,14 @@ fn key_at(job: &Job<'_>, store: &Store, open: &OpenFiles<'_>, origin: Origin) ->
 
 /// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.
 pub(crate) fn may_hold_last_end<'a>(
-    job: &'a Job<'_>,
+    context: &'a RunContext<'_>,
     draft: &'a Draft<'_>,
     first: Time,
 ) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
     // With no time of its own, a row opens at the snapshot's time whether its key is new or has
     // returned.
-    let versions = job.shape.history()?;
-    let returns_matter = job.shape.row_time.is_some();
+    let versions = context.bound.history()?;
+    let returns_matter = context.bound.row_time.is_some();
     let uncovered_days = &draft.state.contents.uncovered_days;
     let is_uncovered = move |file: &DataFile| {
         let ends = file.time_range(versions.to.name());

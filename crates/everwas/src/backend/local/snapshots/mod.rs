@@ -15,21 +15,21 @@ use everwas_core::rows::times;
 use everwas_rules::guards;
 use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
 use everwas_rules::time::{DAY, Time};
-use everwas_table::{Draft, Masks, Written};
+use everwas_table::{Deletions, Draft, Written};
 use parking_lot::Mutex;
 
-use self::key_state::Ledger;
+use self::key_state::KeyState;
 use self::slot::{MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
-use self::writer::{End, Held, Writer};
-use super::batches::Supply;
-use super::partitioned::Queue;
-use crate::attempt::context::{Job, counted};
-use crate::keys::encoded::Shard;
+use self::writer::{HeldVersions, VersionEnd, VersionWriter};
+use super::batches::BatchSource;
+use super::partitioned::PartitionedInput;
+use crate::attempt::context::{RunContext, counted};
+use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
 use crate::run::Outcome;
 
 /// What a pass over snapshots found and wrote.
-pub(crate) struct Passed {
+pub(crate) struct SnapshotPass {
     pub outcome: Outcome,
     /// How many keys were open before each snapshot.
     pub open_before: Vec<u64>,
@@ -38,19 +38,19 @@ pub(crate) struct Passed {
     pub null_keys: u64,
     pub stale_rows: u64,
     pub future_rows: u64,
-    pub masks: Masks,
+    pub deletions: Deletions,
     pub written: Written,
 }
 
 /// Applies the snapshots of these times. `is_first` says that the table has had none before.
 pub(crate) fn apply(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     rules: SnapshotRules,
     times: &[Time],
     is_first: bool,
     draft: &mut Draft<'_>,
 ) -> Result<Outcome> {
-    let job = supply.job;
+    let context = source.context;
     if times.is_empty() {
         return Ok(Outcome::default());
     }
@@ -61,27 +61,27 @@ pub(crate) fn apply(
         ))
         .with_hint("it should hold the time of a whole delivery, not of each row"));
     }
-    let passed = match job.spark() {
-        Some(spark) => spark.snapshots(supply, rules, times, is_first, draft)?,
-        None => pass_here(supply, rules, times, is_first, draft)?,
+    let passed = match context.spark() {
+        Some(spark) => spark.snapshots(source, rules, times, is_first, draft)?,
+        None => pass_here(source, rules, times, is_first, draft)?,
     };
     for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
-        guard(job, &rules, *time, *open, applied.counts.deleted)?;
-        if applied.tally.rows == 0 {
-            job.warn(format!("{} gave no rows", job.batch_name(*time)));
+        guard(context, &rules, *time, *open, applied.counts.deleted)?;
+        if applied.stats.rows == 0 {
+            context.warn(format!("{} gave no rows", context.batch_name(*time)));
         }
     }
-    job.warn_of_null_keys(passed.null_keys);
-    if let Some(column) = job
-        .shape
+    context.warn_of_null_keys(passed.null_keys);
+    if let Some(column) = context
+        .bound
         .row_time
-        .map(|index| job.shape.data.field(index).name())
+        .map(|index| context.bound.data.field(index).name())
     {
-        job.warn_of_rows(
+        context.warn_of_rows(
             passed.stale_rows,
             format_args!("ignored, because `{column}` went back from that of the open version"),
         );
-        job.warn_of_rows(
+        context.warn_of_rows(
             passed.future_rows,
             format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
         );
@@ -91,52 +91,59 @@ pub(crate) fn apply(
         .contents
         .uncovered_days
         .extend(passed.uncovered_days);
-    draft.apply(passed.masks, passed.written)?;
+    draft.apply(passed.deletions, passed.written)?;
     Ok(passed.outcome)
 }
 
 fn pass_here(
-    supply: Supply<'_>,
+    source: BatchSource<'_>,
     rules: SnapshotRules,
     times: &[Time],
     is_first: bool,
     draft: &Draft<'_>,
-) -> Result<Passed> {
-    let job = supply.job;
+) -> Result<SnapshotPass> {
+    let context = source.context;
     let first = times.first().copied().unwrap_or_default();
-    let open = OpenFiles::new(job, draft)?;
-    let holds_rows = times.len() > 1 || job.expects_duplicates();
-    let keys = open.live_rows().max(supply.largest(times));
-    let shards = Ledger::shards(
-        job,
+    let open = OpenFiles::new(context, draft)?;
+    let holds_rows = times.len() > 1 || context.expects_duplicates();
+    let keys = open.live_rows().max(source.largest(times));
+    let partitions = KeyState::partitions(
+        context,
         keys,
         if holds_rows {
-            job.shape.row_length()
+            context.bound.row_length()
         } else {
             0
         },
     );
-    let feed = supply.feed(times.iter().copied());
-    let queue = Queue::new(&feed, shards)?;
+    let reader = source.reader(times.iter().copied());
+    let input = PartitionedInput::new(&reader, partitions)?;
 
-    let sink = job.sink(draft);
-    let masks = Masks::default();
-    let writer = Writer {
-        shape: job.shape,
+    let sink = context.sink(draft);
+    let deletions = Deletions::default();
+    let writer = VersionWriter {
+        bound: context.bound,
         sink: &sink,
         times,
         is_first,
     };
-    let mut pass = Pass::new(job, rules, &writer, open.end);
+    let mut pass = Pass::new(context, rules, &writer, open.end);
     let mut open_before = vec![0; times.len()];
     let mut stored_ends = Vec::new();
-    for shard in Shard::all(shards) {
-        let mut ledger = Ledger::load(job, draft, &open, rules.grain.cut(first), shard, keys)?;
+    for partition in HashPartition::all(partitions) {
+        let mut state = KeyState::load(
+            context,
+            draft,
+            &open,
+            rules.grain.cut(first),
+            partition,
+            keys,
+        )?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
-            *open_before += ledger.open;
-            ledger.open = pass.snapshot(&queue, &mut ledger, number)?;
+            *open_before += state.open;
+            state.open = pass.snapshot(&input, &mut state, number)?;
         }
-        drop(ledger);
+        drop(state);
         let (held, mut ends) = pass.take();
         writer.settle_held(
             held,
@@ -145,18 +152,20 @@ fn pass_here(
         // Fetching stored versions means decoding their files, so it is done as seldom as memory
         // allows.
         stored_ends.append(&mut ends);
-        if shard.number + 1 == shards || size_of_val(stored_ends.as_slice()) > job.budget.spool {
+        if partition.number + 1 == partitions
+            || size_of_val(stored_ends.as_slice()) > context.budget.spill
+        {
             writer.settle_stored(
                 draft.store(),
                 &open,
                 std::mem::take(&mut stored_ends),
-                &masks,
+                &deletions,
             )?;
         }
     }
 
     let outcome = Outcome::new(
-        feed.finish(supply.holdings)?,
+        reader.finish(source.batch_files)?,
         pass.counts.lock().iter().copied(),
     );
     let Pass {
@@ -168,27 +177,33 @@ fn pass_here(
     } = pass;
     let [null_keys, stale_rows, future_rows] =
         [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
-    Ok(Passed {
+    Ok(SnapshotPass {
         outcome,
         open_before,
         uncovered_days,
         null_keys,
         stale_rows,
         future_rows,
-        masks,
+        deletions,
         written: sink.finish()?,
     })
 }
 
-fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u64) -> Result<()> {
-    if job.engine.options.force
+fn guard(
+    context: &RunContext<'_>,
+    rules: &SnapshotRules,
+    time: Time,
+    open: u64,
+    deleted: u64,
+) -> Result<()> {
+    if context.engine.options.force
         || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
     {
         return Ok(());
     }
     Err(Error::refused(format!(
         "{} would delete {deleted} of {}",
-        job.batch_name(time),
+        context.batch_name(time),
         counted(open, "open key")
     ))
     .with_hint(
@@ -198,13 +213,13 @@ fn guard(job: &Job<'_>, rules: &SnapshotRules, time: Time, open: u64, deleted: u
 }
 
 struct Pass<'a> {
-    job: &'a Job<'a>,
+    context: &'a RunContext<'a>,
     rules: SnapshotRules,
-    writer: &'a Writer<'a>,
+    writer: &'a VersionWriter<'a>,
     next_origin: AtomicU64,
     /// The versions that a later snapshot of this run may still end.
-    held: Mutex<Vec<Held>>,
-    ends: Mutex<Vec<End>>,
+    held: Mutex<Vec<HeldVersions>>,
+    ends: Mutex<Vec<VersionEnd>>,
     /// The memory that `held` and `ends` take.
     bytes: AtomicUsize,
     /// By snapshot.
@@ -217,13 +232,13 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(
-        job: &'a Job<'a>,
+        context: &'a RunContext<'a>,
         rules: SnapshotRules,
-        writer: &'a Writer<'a>,
+        writer: &'a VersionWriter<'a>,
         first_origin: Origin,
     ) -> Self {
         Self {
-            job,
+            context,
             rules,
             writer,
             next_origin: first_origin.into(),
@@ -246,32 +261,37 @@ impl<'a> Pass<'a> {
     }
 
     /// Applies one snapshot, and returns how many keys are open after it.
-    fn snapshot(&mut self, queue: &Queue<'_>, ledger: &mut Ledger, number: usize) -> Result<u64> {
-        ledger.begin_snapshot(number, number + 1 == self.writer.times.len());
+    fn snapshot(
+        &mut self,
+        input: &PartitionedInput<'_>,
+        state: &mut KeyState,
+        number: usize,
+    ) -> Result<u64> {
+        state.begin_snapshot(number, number + 1 == self.writer.times.len());
         let before = self.counts.get_mut()[number];
-        let in_use = ledger.bytes() + *self.bytes.get_mut();
-        queue.read_unique(number, ledger.shard, in_use, |rows| {
-            self.rows(ledger, number, &rows)
+        let in_use = state.bytes() + *self.bytes.get_mut();
+        input.read_unique(number, state.partition, in_use, |rows| {
+            self.rows(state, number, &rows)
         })?;
-        ledger.end_snapshot(self.job)?;
+        state.end_snapshot(self.context)?;
         let after = self.counts.get_mut()[number];
         let opened = after.opened - before.opened;
         let closed = after.closed - before.closed;
         let present = closed + after.unchanged - before.unchanged;
-        let deleted = if self.rules.invalidate_hard_deletes && present < ledger.open {
-            self.delete_missing(ledger, number)
+        let deleted = if self.rules.invalidate_hard_deletes && present < state.open {
+            self.delete_missing(state, number)
         } else {
             0
         };
         self.counts.get_mut()[number].deleted += deleted;
-        Ok(ledger.open + opened - closed - deleted)
+        Ok(state.open + opened - closed - deleted)
     }
 
-    fn rows(&self, ledger: &Ledger, number: usize, batch: &RecordBatch) -> Result<()> {
-        let shape = self.job.shape;
+    fn rows(&self, state: &KeyState, number: usize, batch: &RecordBatch) -> Result<()> {
+        let bound = self.context.bound;
         let snapshot = self.snapshot_of(number);
-        let keys = shape.keys(batch)?;
-        let marks = shape.marker.marks(batch)?;
+        let keys = bound.keys(batch)?;
+        let tokens = bound.detector.tokens(batch)?;
         let row_times = self.row_times(snapshot, batch)?;
         self.null_keys
             .fetch_add(keys.null_count() as u64, Ordering::Relaxed);
@@ -291,18 +311,18 @@ impl<'a> Pass<'a> {
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
         opens.append_n(batch.num_rows(), false);
         let mut stale = 0;
-        ledger.meet(self.job, &keys, &marks, |row, slot| {
+        state.meet(self.context, &keys, &tokens, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times
                 .as_ref()
                 .map_or(snapshot.time, |times| Time::from_micros(times[row]));
-            let at = match self.rules.step(snapshot, standing, row_time, marks[row]) {
+            let at = match self.rules.step(snapshot, standing, row_time, tokens[row]) {
                 Step::Unchanged => return,
                 Step::Stale => return stale += 1,
                 Step::Open(at) | Step::Replace(at) => at,
             };
             if let Standing::Open { from, .. } = standing {
-                ends.push(End::new(
+                ends.push(VersionEnd::new(
                     slot.origin(),
                     at,
                     Ending::Changed.unless_empty(from, at),
@@ -312,11 +332,11 @@ impl<'a> Pass<'a> {
             let origin = first_origin + row as u64;
             if let Some(end) = next
                 .filter(|next| at >= *next)
-                .and_then(|_| last_end(ledger, slot, at))
+                .and_then(|_| last_end(state, slot, at))
             {
-                ledger.earlier_ends.lock().insert(origin, end);
+                state.earlier_ends.lock().insert(origin, end);
             }
-            slot.open(origin, at, marks[row]);
+            slot.open(origin, at, tokens[row]);
             starts[row] = at.micros();
             opens.set_bit(row, true);
         })?;
@@ -333,12 +353,12 @@ impl<'a> Pass<'a> {
         let mut bytes = size_of_val(ends.as_slice());
         self.ends.lock().append(&mut ends);
         if opened > 0 {
-            let versions = shape.opened(&rows::take(batch, &opening)?, starts)?;
+            let versions = bound.opened(&rows::take(batch, &opening)?, starts)?;
             self.writer.note_opened(&versions, number)?;
             if next.is_some() {
                 let versions = rows::compact(&versions)?;
                 bytes += rows::size(&versions) + size_of_val(opening.as_slice());
-                self.held.lock().push(Held {
+                self.held.lock().push(HeldVersions {
                     first_origin,
                     rows: opening,
                     versions,
@@ -348,7 +368,8 @@ impl<'a> Pass<'a> {
             }
         }
         let bytes = self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        self.job.check_memory(ledger.shard, ledger.bytes() + bytes)
+        self.context
+            .check_memory(state.partition, state.bytes() + bytes)
     }
 
     /// Each row's own time, if the model gives rows one.
@@ -357,10 +378,10 @@ impl<'a> Pass<'a> {
         snapshot: Snapshot,
         batch: &RecordBatch,
     ) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
-        let Some(column) = self.job.shape.row_time else {
+        let Some(column) = self.context.bound.row_time else {
             return Ok(None);
         };
-        self.job.shape.require_row_times(batch)?;
+        self.context.bound.require_row_times(batch)?;
         let micros = times::micros(batch.column(column))?;
         let limit = snapshot.time.plus_micros(DAY).micros();
         self.future_rows.fetch_add(
@@ -371,20 +392,20 @@ impl<'a> Pass<'a> {
     }
 
     /// Ends the open versions whose keys the snapshot lacked, and returns their number.
-    fn delete_missing(&mut self, ledger: &Ledger, number: usize) -> u64 {
+    fn delete_missing(&mut self, state: &KeyState, number: usize) -> u64 {
         let snapshot = self.snapshot_of(number);
-        let ends = ledger.sweep_missing(|slot| {
+        let ends = state.scan_missing(|slot| {
             let Standing::Open { from, .. } = slot.standing() else {
                 return None;
             };
             let at = self.rules.deleted_at(snapshot, from);
-            let end = End::new(
+            let end = VersionEnd::new(
                 slot.origin(),
                 at,
                 Ending::Deleted.unless_empty(from, at),
                 number,
             );
-            slot.close(last_end(ledger, slot, at));
+            slot.close(last_end(state, slot, at));
             Some(end)
         });
         self.uncovered_days.extend(
@@ -398,7 +419,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What a shard has left to write: its held versions, and the ends by rising origin.
-    fn take(&mut self) -> (Vec<Held>, Vec<End>) {
+    fn take(&mut self) -> (Vec<HeldVersions>, Vec<VersionEnd>) {
         *self.bytes.get_mut() = 0;
         let mut ends = std::mem::take(self.ends.get_mut());
         rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| {
@@ -409,11 +430,11 @@ impl<'a> Pass<'a> {
 }
 
 /// The end of a key's last closed version, once its open version, if any, has ended at `at`.
-fn last_end(ledger: &Ledger, slot: &Slot, at: Time) -> Option<Time> {
+fn last_end(state: &KeyState, slot: &Slot, at: Time) -> Option<Time> {
     match slot.standing() {
         Standing::Unseen => None,
         Standing::Closed { to } => Some(to),
         Standing::Open { from, .. } if at > from => Some(at),
-        Standing::Open { .. } => ledger.earlier_ends.lock().remove(&slot.origin()),
+        Standing::Open { .. } => state.earlier_ends.lock().remove(&slot.origin()),
     }
 }

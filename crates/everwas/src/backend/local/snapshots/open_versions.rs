@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use everwas_core::error::Error;
 use everwas_core::rows;
-use everwas_rules::history::{Mark, Standing};
+use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -18,19 +18,19 @@ use rayon::prelude::*;
 use super::slot::{Origin, Slot};
 use crate::keys::encoded::Keys;
 use crate::keys::fixed;
-use crate::keys::fixed::{Roster, Unfit};
-use crate::keys::matched::{Bits, RollCall, Twice};
+use crate::keys::fixed::{StaticKeyTable, Unfit};
+use crate::keys::matched::{Bits, MatchedBitmap, Twice};
 
 /// About what an entry takes in both parts of [`Changes`], with their spare room.
 const CHANGED_BYTES: usize = 4 * size_of::<Slot>();
 
-pub(crate) struct Base {
+pub(crate) struct OpenVersions {
     /// Each key's mark before the current snapshot.
-    marks: Roster,
+    tokens: StaticKeyTable,
     /// The entries that had no open version before the current snapshot, once there has been one.
     closed: Option<Bits>,
     /// The entries whose keys the current snapshot has had so far.
-    roll_call: RollCall,
+    matched: MatchedBitmap,
     /// The same for the last snapshot that has ended.
     present: Bits,
     /// The first entry of each batch, rising.
@@ -56,7 +56,7 @@ struct Changes {
     /// By entry.
     slots: HashMap<usize, Slot>,
     /// The entries that the current snapshot changed, each with its mark if it is open.
-    recent: Vec<(usize, Option<Mark>)>,
+    recent: Vec<(usize, Option<ChangeToken>)>,
 }
 
 /// What a snapshot's rows found.
@@ -72,7 +72,7 @@ pub(crate) struct Met {
 /// Gathers versions from many threads.
 #[derive(Default)]
 pub(crate) struct Builder {
-    marks: fixed::Builder,
+    tokens: fixed::StaticKeyTableBuilder,
     details: Mutex<BTreeMap<usize, Details>>,
     bytes: AtomicUsize,
 }
@@ -88,7 +88,7 @@ impl Builder {
         &self,
         keys: &Keys,
         rows: &[u32],
-        version: impl Fn(usize) -> (Origin, Time, Mark),
+        version: impl Fn(usize) -> (Origin, Time, ChangeToken),
     ) -> Result<(), Error> {
         for rows in rows.chunks(fixed::BLOCK_ENTRIES) {
             let versions = rows.iter().map(|row| version(*row as usize));
@@ -100,11 +100,11 @@ impl Builder {
             debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
             let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
             let starts = Runs::new(
-                versions.map(|(_, start, mark)| (start.micros() != mark).then_some(start)),
+                versions.map(|(_, start, token)| (start.micros() != token).then_some(start)),
             );
-            let entry = self.marks.add(keys, rows, |row| version(row).2)?;
+            let entry = self.tokens.add(keys, rows, |row| version(row).2)?;
             // Beside the roll call, each entry has a bit in `present` and one in `closed`.
-            let bits = RollCall::bytes(rows.len()) + 2 * rows.len() / 8;
+            let bits = MatchedBitmap::bytes(rows.len()) + 2 * rows.len() / 8;
             self.bytes
                 .fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
             self.details.lock().insert(
@@ -122,13 +122,13 @@ impl Builder {
 
     /// The memory that the base will take.
     pub(crate) fn bytes(&self) -> usize {
-        self.marks.bytes() + self.bytes.load(Relaxed)
+        self.tokens.bytes() + self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn finish(self) -> Result<Base, Unfit<Origin>> {
+    pub(crate) fn finish(self) -> Result<OpenVersions, Unfit<Origin>> {
         let bytes = self.bytes().into();
         let (firsts, details): (Vec<_>, Vec<_>) = self.details.into_inner().into_iter().unzip();
-        let marks = self.marks.finish().map_err(|unfit| match unfit {
+        let tokens = self.tokens.finish().map_err(|unfit| match unfit {
             Unfit::Twice(entry) => {
                 let (batch, place) = locate(&firsts, entry);
                 Unfit::Twice(details[batch].origin(place))
@@ -136,12 +136,12 @@ impl Builder {
             Unfit::TooMany => Unfit::TooMany,
             Unfit::Failed(error) => Unfit::Failed(error),
         })?;
-        let roll_call = RollCall::new(marks.end());
-        let present = Bits::new(marks.end());
-        Ok(Base {
-            marks,
+        let matched = MatchedBitmap::new(tokens.end());
+        let present = Bits::new(tokens.end());
+        Ok(OpenVersions {
+            tokens,
             closed: None,
-            roll_call,
+            matched,
             present,
             firsts,
             details,
@@ -150,13 +150,13 @@ impl Builder {
     }
 }
 
-impl Base {
+impl OpenVersions {
     pub(crate) fn is_empty(&self) -> bool {
         self.details.is_empty()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.marks.numbers().map(|numbers| numbers.len()).sum()
+        self.tokens.numbers().map(|numbers| numbers.len()).sum()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -166,7 +166,7 @@ impl Base {
     /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
     pub(crate) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &Slot)) -> Vec<u32> {
         let mut absent = Vec::new();
-        self.marks.find(keys, drop, |row, found| match found {
+        self.tokens.find(keys, drop, |row, found| match found {
             Some((entry, _)) => visit(row, &self.slot(entry)),
             None => absent.push(rows::number(row)),
         });
@@ -176,34 +176,34 @@ impl Base {
     /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see
     /// its own changes.
     pub(crate) fn begin_snapshot(&mut self) {
-        let end = self.marks.end();
-        for (entry, mark) in self
+        let end = self.tokens.end();
+        for (entry, token) in self
             .details
             .iter_mut()
             .flat_map(|it| std::mem::take(&mut it.changes.get_mut().recent))
         {
-            if let Some(mark) = mark {
-                self.marks.set_value(entry, mark);
+            if let Some(token) = token {
+                self.tokens.set_value(entry, token);
             }
-            if mark.is_none() || self.closed.is_some() {
+            if token.is_none() || self.closed.is_some() {
                 self.closed
                     .get_or_insert_with(|| Bits::new(end))
-                    .set(entry, mark.is_none());
+                    .set(entry, token.is_none());
             }
         }
     }
 
     /// Notes that the snapshot has these keys, and compares their marks.
-    pub(crate) fn meet(&self, keys: &Keys, marks: &[Mark]) -> Met {
+    pub(crate) fn meet(&self, keys: &Keys, tokens: &[ChangeToken]) -> Met {
         let mut met = Met::default();
-        let list = self.roll_call.list();
+        let list = self.matched.list();
         let ahead = |entry| list.prefetch(entry);
-        self.marks.find(keys, ahead, |row, found| {
-            let Some((entry, mark)) = found else {
+        self.tokens.find(keys, ahead, |row, found| {
+            let Some((entry, token)) = found else {
                 return met.absent.push(rows::number(row));
             };
             met.has_duplicates |= list.tick(entry);
-            if mark != marks[row] || self.was_closed(entry) {
+            if token != tokens[row] || self.was_closed(entry) {
                 met.different.push((row, entry));
             }
         });
@@ -212,13 +212,13 @@ impl Base {
 
     /// Fails on the duplicates that `meet` did not see, as they came to different threads.
     pub(crate) fn end_snapshot(&mut self) -> Result<(), Twice> {
-        self.present = self.roll_call.take()?;
+        self.present = self.matched.take()?;
         Ok(())
     }
 
     /// The entries with an open version whose keys the snapshot, which has ended, lacked.
     pub(crate) fn missing(&self) -> impl ParallelIterator<Item = usize> {
-        let blocks = self.marks.numbers().collect::<Vec<_>>().into_par_iter();
+        let blocks = self.tokens.numbers().collect::<Vec<_>>().into_par_iter();
         blocks
             .flat_map_iter(|numbers| self.present.lacking(numbers))
             .filter(|entry| !self.was_closed(*entry))
@@ -233,7 +233,7 @@ impl Base {
         let (batch, place) = locate(&self.firsts, entry);
         let details = &self.details[batch];
         let changed = details.changes.lock().slots.get(&entry).copied();
-        changed.unwrap_or_else(|| details.slot(place, self.marks.value(entry)))
+        changed.unwrap_or_else(|| details.slot(place, self.tokens.value(entry)))
     }
 
     /// Only a duplicate key has two threads at one entry, and the run then starts again with
@@ -245,8 +245,8 @@ impl Base {
         }
         changes.recent.push((
             entry,
-            if let Standing::Open { mark, .. } = slot.standing() {
-                Some(mark)
+            if let Standing::Open { token, .. } = slot.standing() {
+                Some(token)
             } else {
                 None
             },
@@ -265,12 +265,12 @@ impl Details {
         self.first + place as u64 + u64::from(self.skipped.get(place))
     }
 
-    fn slot(&self, place: usize, mark: Mark) -> Slot {
+    fn slot(&self, place: usize, token: ChangeToken) -> Slot {
         let mut slot = Slot::default();
         slot.open(
             self.origin(place),
-            self.starts.get(place).unwrap_or(Time::from_micros(mark)),
-            mark,
+            self.starts.get(place).unwrap_or(Time::from_micros(token)),
+            token,
         );
         slot
     }
@@ -324,7 +324,7 @@ mod tests {
     }
 
     /// The entries that a snapshot lacks. Its two parts come to two threads.
-    fn missing(base: &mut Base, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
+    fn missing(base: &mut OpenVersions, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
         base.begin_snapshot();
         let meet =
             |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);

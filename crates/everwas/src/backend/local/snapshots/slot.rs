@@ -1,11 +1,11 @@
 //! Where one key of a history stands, and which row holds its open version.
 
 use everwas_core::error::Result;
-use everwas_rules::history::{Mark, Standing};
+use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::Time;
 use everwas_table::{DataFile, Draft};
 
-use crate::attempt::context::Job;
+use crate::attempt::context::RunContext;
 
 /// Numbers the rows that can hold an open version: first those of the stored files, then those of
 /// this run.
@@ -20,7 +20,7 @@ pub(crate) const MAX_SNAPSHOTS: usize = (1 << SNAPSHOT_BITS) - 1;
 /// One key. With the key itself it fills half a cache line.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Slot {
-    mark: Mark,
+    token: ChangeToken,
     /// The open version's start, or else the last version's end.
     time: Time,
     /// The open version's origin, or that there is none, and below it the number of the last
@@ -36,7 +36,7 @@ impl Slot {
             CLOSED => Standing::Closed { to: self.time },
             _ => Standing::Open {
                 from: self.time,
-                mark: self.mark,
+                token: self.token,
             },
         }
     }
@@ -48,8 +48,8 @@ impl Slot {
 
     /// The open version's origin, start and mark.
     #[inline]
-    pub(crate) fn version(&self) -> (Origin, Time, Mark) {
-        (self.origin(), self.time, self.mark)
+    pub(crate) fn version(&self) -> (Origin, Time, ChangeToken) {
+        (self.origin(), self.time, self.token)
     }
 
     #[inline]
@@ -63,10 +63,10 @@ impl Slot {
     }
 
     #[inline]
-    pub(crate) fn open(&mut self, origin: Origin, from: Time, mark: Mark) {
+    pub(crate) fn open(&mut self, origin: Origin, from: Time, token: ChangeToken) {
         let seen = self.origin_and_seen & MAX_SNAPSHOTS as u64;
         *self = Self {
-            mark,
+            token,
             time: from,
             origin_and_seen: origin << SNAPSHOT_BITS | seen,
         };
@@ -91,8 +91,8 @@ pub(crate) struct OpenFiles<'a> {
 }
 
 impl<'a> OpenFiles<'a> {
-    pub(crate) fn new(job: &Job<'_>, draft: &'a Draft<'_>) -> Result<Self> {
-        let versions = job.shape.history()?;
+    pub(crate) fn new(context: &RunContext<'_>, draft: &'a Draft<'_>) -> Result<Self> {
+        let versions = context.bound.history()?;
         let mut this = Self {
             files: Vec::new(),
             end: CLOSED + 1,

@@ -8,23 +8,23 @@ use everwas_core::rows;
 use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
-use everwas_table::{Lane, Masks, Role, Select, Sink, Store, journal};
+use everwas_table::{Deletions, Role, Select, Sink, Store, WritePartition, journal};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use super::slot::{OpenFiles, Origin};
-use crate::schema::bound::Shape;
+use crate::schema::bound::BoundModel;
 
 /// That an open version ends.
 #[derive(Clone, Copy)]
-pub(crate) struct End {
+pub(crate) struct VersionEnd {
     pub origin: Origin,
     pub at: Time,
     pub ending: Ending,
     snapshot: u32,
 }
 
-impl End {
+impl VersionEnd {
     #[expect(
         clippy::cast_possible_truncation,
         reason = "a run has fewer than 2^24 snapshots"
@@ -40,7 +40,7 @@ impl End {
 }
 
 /// Versions that this run opened, from one batch of rows.
-pub(crate) struct Held {
+pub(crate) struct HeldVersions {
     /// The origin of that batch's first row.
     pub first_origin: Origin,
     /// The row that each version came from, rising.
@@ -48,8 +48,8 @@ pub(crate) struct Held {
     pub versions: RecordBatch,
 }
 
-pub(crate) struct Writer<'a> {
-    pub shape: &'a Shape,
+pub(crate) struct VersionWriter<'a> {
+    pub bound: &'a BoundModel,
     pub sink: &'a Sink<'a>,
     /// The times of the run's snapshots.
     pub times: &'a [Time],
@@ -57,9 +57,9 @@ pub(crate) struct Writer<'a> {
     pub is_first: bool,
 }
 
-impl Writer<'_> {
+impl VersionWriter<'_> {
     pub(crate) fn keep_open(&self, versions: &RecordBatch) -> Result<()> {
-        self.shape.store(self.sink, Role::Open, 0, versions)
+        self.bound.store(self.sink, Role::Open, 0, versions)
     }
 
     /// A version with no entry is from the table's first snapshot, so the journal grows with the
@@ -91,22 +91,22 @@ impl Writer<'_> {
         // A dropped version is in no data file, so the journal keeps all of it for a repair to
         // bring back.
         let whole_rows = action == Action::Dropped;
-        let noted = rows::select(versions, &self.shape.journal_columns(whole_rows))?;
+        let noted = rows::select(versions, &self.bound.journal_columns(whole_rows))?;
         self.sink.push(
-            Lane::Journal { whole_rows },
+            WritePartition::Journal { whole_rows },
             &journal::entries(&noted, times, repeat(action))?,
         )
     }
 
     /// Writes versions that were open, each as its end says, or still open if it has none.
-    fn settle(&self, versions: &RecordBatch, ends: &[Option<&End>]) -> Result<()> {
+    fn settle(&self, versions: &RecordBatch, ends: &[Option<&VersionEnd>]) -> Result<()> {
         for ending in [
             None,
             Some(Ending::Changed),
             Some(Ending::Deleted),
             Some(Ending::Dropped),
         ] {
-            let is_chosen = |end: Option<&End>| end.map(|end| end.ending) == ending;
+            let is_chosen = |end: Option<&VersionEnd>| end.map(|end| end.ending) == ending;
             if !ends.iter().copied().any(is_chosen) {
                 continue;
             }
@@ -119,7 +119,7 @@ impl Writer<'_> {
                 None => self.keep_open(&chosen)?,
                 Some(Ending::Dropped) => self.note(&chosen, noted_at, Action::Dropped)?,
                 Some(ending) => {
-                    let closed = self.shape.close(
+                    let closed = self.bound.close(
                         self.sink,
                         &chosen,
                         ends().map(|end| end.at.micros()).collect(),
@@ -133,7 +133,7 @@ impl Writer<'_> {
     }
 
     /// `ends` are by rising origin.
-    pub(crate) fn settle_held(&self, held: Vec<Held>, ends: Vec<End>) -> Result<()> {
+    pub(crate) fn settle_held(&self, held: Vec<HeldVersions>, ends: Vec<VersionEnd>) -> Result<()> {
         held.into_par_iter().try_for_each(move |held| {
             let origins = held
                 .rows
@@ -148,8 +148,8 @@ impl Writer<'_> {
         &self,
         store: &Store,
         open: &OpenFiles<'_>,
-        mut ends: Vec<End>,
-        masks: &Masks,
+        mut ends: Vec<VersionEnd>,
+        deletions: &Deletions,
     ) -> Result<()> {
         ends.par_sort_unstable_by_key(|end| end.origin);
         open.files.par_iter().try_for_each(|(first, file)| {
@@ -162,7 +162,7 @@ impl Writer<'_> {
                 RoaringTreemap::from_sorted_iter(ends.iter().map(|end| end.origin - first))
                     .or_bug()?;
             file.open(store)?
-                .read(&self.shape.table, Select::Only(&positions), |chunk| {
+                .read(&self.bound.table, Select::Only(&positions), |chunk| {
                     self.settle(
                         &chunk.batch,
                         &match_up(
@@ -171,14 +171,17 @@ impl Writer<'_> {
                         ),
                     )
                 })?;
-            masks.add(file, positions);
+            deletions.add(file, positions);
             Ok(())
         })
     }
 }
 
 /// The end of each of these origins, if it has one. Both rise.
-fn match_up(origins: impl Iterator<Item = Origin>, ends: &[End]) -> Vec<Option<&End>> {
+fn match_up(
+    origins: impl Iterator<Item = Origin>,
+    ends: &[VersionEnd],
+) -> Vec<Option<&VersionEnd>> {
     let mut origins = origins.peekable();
     let first = origins.peek().copied().unwrap_or(0);
     let mut ends = ends[ends.partition_point(|end| end.origin < first)..]

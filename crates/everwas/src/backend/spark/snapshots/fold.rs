@@ -7,7 +7,7 @@
 //! | In `state` | Holds |
 //! | --- | --- |
 //! | `event` | The place among the key's rows of its open version, or NULL if it has none |
-//! | `start`, `opened`, `mark` | That version's start, the batch that opened it, and its mark |
+//! | `start`, `opened`, `token` | That version's start, the batch that opened it, and its mark |
 //! | `last_end` | The end of the key's last closed version |
 //! | `done` | The versions that have ended so far |
 
@@ -128,10 +128,10 @@ impl Fold<'_> {
     /// The versions of the key whose rows are `events` and whose last closed version ends at
     /// `last_end`. A row that is ignored as stale gives one with no start.
     fn versions(&self) -> String {
-        let state = |event, start, opened, mark, last_end, done| {
+        let state = |event, start, opened, token, last_end, done| {
             format!(
                 "named_struct('event', {event}, 'start', {start}, 'opened', {opened}, 'mark', \
-                 {mark}, 'last_end', {last_end}, 'done', {done})"
+                 {token}, 'last_end', {last_end}, 'done', {done})"
             )
         };
         let add =
@@ -180,7 +180,7 @@ impl Fold<'_> {
     }
 
     /// The changes that `rows` make. It has the columns `keys`, then `event`, which is a struct of
-    /// `batch`, `time`, `mark` and `row`, and then `last_end`.
+    /// `batch`, `time`, `token` and `row`, and then `last_end`.
     pub(super) fn changes(&self, rows: &str, keys: &str) -> String {
         let stored = text::time(STORED);
         format!(

@@ -14,16 +14,16 @@ use everwas_rules::time::{DAY, Grain, Time};
 use everwas_spark::text::{list, name, string};
 use everwas_spark::{FILE, ROW, cast, text};
 use everwas_table::journal::Action;
-use everwas_table::{DataFile, Draft, Masks, Role, Written};
+use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
 use self::fold::{Fold, STORED};
-use super::batches::Feed;
-use super::stored::{LANE, lane};
-use super::versions::Span;
-use super::{BATCH, MARK, Spark, mark};
-use crate::attempt::context::{Job, Setback};
-use crate::backend::local::batches::Supply;
-use crate::backend::local::snapshots::Passed;
+use super::batches::BatchView;
+use super::stored::{WRITE_PARTITION, write_partition};
+use super::versions::VersionSpan;
+use super::{BATCH, Spark, TOKEN, token};
+use crate::attempt::context::{RestartReason, RunContext};
+use crate::backend::local::batches::BatchSource;
+use crate::backend::local::snapshots::SnapshotPass;
 use crate::backend::local::snapshots::key_state::{may_hold_last_end, two_open_versions};
 use crate::report::Counts;
 use crate::run::Outcome;
@@ -53,7 +53,7 @@ struct Summary {
     uncovered_days: BTreeSet<Time>,
     /// The rows for data files, and the stored rows to mask.
     written: u64,
-    masked: u64,
+    deleted: u64,
     /// The times of the journal's short entries, and of its whole ones.
     noted: [BTreeSet<Time>; 2],
 }
@@ -61,27 +61,27 @@ struct Summary {
 impl Spark<'_> {
     pub(crate) fn snapshots(
         self,
-        supply: Supply<'_>,
+        source: BatchSource<'_>,
         rules: SnapshotRules,
         times: &[Time],
         is_first: bool,
         draft: &Draft<'_>,
-    ) -> Result<Passed> {
-        let job = supply.job;
-        let versions = self.shape.history()?;
+    ) -> Result<SnapshotPass> {
+        let context = source.context;
+        let versions = self.bound.history()?;
         let fold = Fold {
             rules,
             times,
             is_first,
         };
-        let feed = self.unique_feed(supply, times)?;
+        let view = self.unique_view(source, times)?;
         let open: Vec<_> = draft
             .files
             .iter()
             .filter(|file| versions.may_hold_open(file))
             .collect();
         let is_relevant = may_hold_last_end(
-            job,
+            context,
             draft,
             rules.grain.cut(times.first().copied().unwrap_or_default()),
         )?;
@@ -94,42 +94,42 @@ impl Spark<'_> {
         let is_load =
             open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
         let (changes, mut open_keys) = if is_load {
-            (Some(self.first_load(job, &fold, &feed)?), 0)
+            (Some(self.first_load(context, &fold, &view)?), 0)
         } else {
-            let stored = self.live_rows(draft.store(), &self.shape.table, &open)?;
+            let stored = self.live_rows(draft.store(), &self.bound.table, &open)?;
             let stored = self.cluster.view(
                 "open",
                 &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?),
             )?;
             (
-                self.changes(&fold, &feed, &stored, !open.is_empty(), draft, &closed)?,
+                self.changes(&fold, &view, &stored, !open.is_empty(), draft, &closed)?,
                 self.count_open(&stored, &open)?,
             )
         };
         let mut summary = Summary::default();
-        let mut masks = Masks::default();
+        let mut deletions = Deletions::default();
         let mut written = Written::default();
         if let Some(changes) = changes {
-            summary = self.summarize(job, &fold, &changes)?;
-            (masks, written) = self.write(&fold, &changes, &summary, is_load, draft, &open)?;
+            summary = self.summarize(context, &fold, &changes)?;
+            (deletions, written) = self.write(&fold, &changes, &summary, is_load, draft, &open)?;
         }
 
         let mut counts = Vec::new();
         let mut open_before = Vec::new();
-        for batch in &feed.batches {
+        for batch in &view.batches {
             let own = summary.counts.get(&batch.time).copied().unwrap_or_default();
             open_before.push(open_keys);
             open_keys = (open_keys + own.opened).saturating_sub(own.closed + own.deleted);
             counts.push(own.with_unchanged(batch.rows.saturating_sub(own.opened)));
         }
-        Ok(Passed {
-            outcome: Outcome::new(feed.finish(supply)?, counts),
+        Ok(SnapshotPass {
+            outcome: Outcome::new(view.finish(source)?, counts),
             open_before,
             uncovered_days: summary.uncovered_days,
-            null_keys: feed.null_keys,
+            null_keys: view.null_keys,
             stale_rows: summary.stale_rows,
-            future_rows: feed.future_rows,
-            masks,
+            future_rows: view.future_rows,
+            deletions,
             written,
         })
     }
@@ -145,7 +145,7 @@ impl Spark<'_> {
     /// The columns that a change carries besides its span, for a row that is stored or is new.
     fn payload(self, is_stored: bool) -> Result<String> {
         let version_key = self
-            .shape
+            .bound
             .history()?
             .version_key
             .iter()
@@ -161,16 +161,21 @@ impl Spark<'_> {
         };
         Ok(format!(
             "{}, {}",
-            text::columns(&self.shape.data),
+            text::columns(&self.bound.data),
             list(stored_only.map(item))
         ))
     }
 
     /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
-    fn first_load(self, job: &Job<'_>, fold: &Fold<'_>, feed: &Feed) -> Result<String> {
-        let rows = &feed.rows;
+    fn first_load(
+        self,
+        context: &RunContext<'_>,
+        fold: &Fold<'_>,
+        view: &BatchView,
+    ) -> Result<String> {
+        let rows = &view.rows;
         let time = self.row_time();
-        self.require_unique(job, feed)?;
+        self.require_unique(context, view)?;
         let changes = format!(
             "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS \
              _everwas_start, {BATCH} AS _everwas_opened,
@@ -184,9 +189,15 @@ impl Spark<'_> {
 
     /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their
     /// one open version.
-    fn sieve(self, fold: &Fold<'_>, feed: &Feed, stored: &str, key_hash: &str) -> Result<String> {
+    fn changed_keys(
+        self,
+        fold: &Fold<'_>,
+        view: &BatchView,
+        stored: &str,
+        key_hash: &str,
+    ) -> Result<String> {
         let keys = self.key_items()?;
-        let mark = mark(&self.shape.marker)?;
+        let token = token(&self.bound.detector)?;
         let time = self.row_time();
         let count = fold.times.len();
         let times = list(fold.times.iter().map(|time| text::time(*time)));
@@ -205,12 +216,12 @@ impl Spark<'_> {
         // A row with no time gets no mark, and so does not pass.
         Ok(format!(
             "SELECT {key_hash} AS key_hash FROM (
-  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {mark}) AS {MARK} FROM {rows}
-  UNION ALL SELECT {keys}, NULL, {mark} FROM {stored})
+  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {token}) AS {TOKEN} FROM {rows}
+  UNION ALL SELECT {keys}, NULL, {token} FROM {stored})
 GROUP BY {key_list}
-HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MARK}) = max({MARK}) \
+HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = max({TOKEN}) \
              AND ({is_in_all}{is_kept}))",
-            rows = feed.rows,
+            rows = view.rows,
             key_list = self.key_list(),
         ))
     }
@@ -220,19 +231,19 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
     fn changes(
         self,
         fold: &Fold<'_>,
-        feed: &Feed,
+        view: &BatchView,
         stored: &str,
         has_open: bool,
         draft: &Draft<'_>,
         closed: &[&DataFile],
     ) -> Result<Option<String>> {
         let keys = self.key_items()?;
-        let mark = mark(&self.shape.marker)?;
+        let token = token(&self.bound.detector)?;
         let names = self.key_names();
         let event = |batch: &str, time: &str, is_stored| {
             let row = self.payload(is_stored)?;
             Ok::<_, crate::Error>(format!(
-                "named_struct('batch', {batch}, 'time', {time}, 'mark', {mark}, 'row', \
+                "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'row', \
                  struct({row})) AS event"
             ))
         };
@@ -240,13 +251,13 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
             "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
              SELECT {keys}, {}, NULL FROM {stored}",
             event(BATCH, &self.row_time(), false)?,
-            feed.rows,
+            view.rows,
             event(&text::time(STORED), &self.start()?, true)?,
         );
         if !closed.is_empty() {
-            let to = self.shape.history()?.to.clone();
+            let to = self.bound.history()?.to.clone();
             let end = text::micros(&name(to.name()));
-            let ends = self.live_rows(draft.store(), &self.shape.keyed([to]), closed)?;
+            let ends = self.live_rows(draft.store(), &self.bound.keyed([to]), closed)?;
             rows = format!(
                 "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM ({ends}) WHERE NOT {}",
                 self.is_open()?
@@ -254,10 +265,10 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
         }
         if has_open || self.cluster.is_scripted() {
             // Another key with the same hash only goes through the fold for nothing.
-            let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.shape.key_types()));
+            let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
             let (changed, rows_kept, bytes) = self.cluster.keep_counted(
                 "changed_keys",
-                &self.sieve(fold, feed, stored, &key_hash)?,
+                &self.changed_keys(fold, view, stored, &key_hash)?,
                 draft.store(),
             )?;
             if !self.needs(rows_kept) {
@@ -280,7 +291,12 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({MARK}) = count(*) AND min({MA
     }
 
     /// Counts the changes, and fails at a fault.
-    fn summarize(self, job: &Job<'_>, fold: &Fold<'_>, changes: &str) -> Result<Summary> {
+    fn summarize(
+        self,
+        context: &RunContext<'_>,
+        fold: &Fold<'_>,
+        changes: &str,
+    ) -> Result<Summary> {
         let mut groups = self.cluster.numbers(&format!(
             "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
              _everwas_is_deleted,
@@ -312,19 +328,19 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             };
             match fate {
                 "doubled" => return Err(two_open_versions(&key()?)),
-                "duplicate" => return Err(job.tactics.raise(Setback::DuplicateKeys)),
-                "timeless" => return Err(self.shape.no_time(&key()?)),
+                "duplicate" => return Err(context.strategy.raise(RestartReason::DuplicateKeys)),
+                "timeless" => return Err(self.bound.no_time(&key()?)),
                 "stale" => {
                     summary.stale_rows += count;
                     continue;
                 }
                 _ => self
-                    .shape
+                    .bound
                     .history()?
                     .check_time(Time::from_micros(latest))?,
             }
             if opened == STORED {
-                summary.masked += count;
+                summary.deleted += count;
             } else {
                 summary.counts.entry(opened).or_default().opened += count;
                 summary.noted[0].extend(
@@ -361,19 +377,19 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         is_load: bool,
         draft: &Draft<'_>,
         open: &[&DataFile],
-    ) -> Result<(Masks, Written)> {
+    ) -> Result<(Deletions, Written)> {
         let is_stored = format!("_everwas_opened = {}", text::time(STORED));
-        let span = Span {
+        let span = VersionSpan {
             start: "_everwas_start",
             end: "_everwas_end",
             is_deleted: "_everwas_is_deleted",
             is_stored: &is_stored,
         };
-        let as_opened = Span {
+        let as_opened = VersionSpan {
             end: "NULL",
             ..span
         };
-        let version = self.version(&self.shape.table, span)?;
+        let version = self.version(&self.bound.table, span)?;
         let mut written = Written::default();
         if is_load && summary.written > 0 {
             written += self.store(
@@ -383,16 +399,16 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             )?;
         } else if self.needs(summary.written) {
             let [open, superseded, ended] =
-                [Role::Open, Role::Superseded, Role::Ended].map(|role| lane(role, None));
-            let lanes = format!(
+                [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
+            let write_partitions = format!(
                 "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
                  {superseded} END"
             );
             let rows = format!(
-                "SELECT {version}, {lanes} AS {LANE}\nFROM {changes} WHERE _everwas_fate IN \
+                "SELECT {version}, {write_partitions} AS {WRITE_PARTITION}\nFROM {changes} WHERE _everwas_fate IN \
                  ('open', 'superseded', 'ended')"
             );
-            written += self.store_lanes(draft, &rows)?;
+            written += self.store_partitioned(draft, &rows)?;
         }
 
         // A version of the table's first snapshot has no entry for its opening.
@@ -422,14 +438,14 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             }
         }
         let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
-        let masks = if self.needs(summary.masked) {
-            self.masks(&ended, open)?
+        let deletions = if self.needs(summary.deleted) {
+            self.deletions(&ended, open)?
         } else {
-            Masks::default()
+            Deletions::default()
         };
-        if masks.rows() != summary.masked {
+        if deletions.rows() != summary.deleted {
             return Err("Spark named other rows to mask than it had ended").or_bug();
         }
-        Ok((masks, written))
+        Ok((deletions, written))
     }
 }

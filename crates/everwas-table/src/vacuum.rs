@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::state::StateId;
 use crate::storage::Unfinished;
-use crate::{LOG_FOLDER, Store, Table, log, masks, state};
+use crate::{LOG_FOLDER, Store, Table, deletion_vectors, log, state};
 
 /// How long `undo` can count on old files, unless the table's `delta.deletedFileRetentionDuration`
 /// is longer.
@@ -47,7 +47,7 @@ impl Files {
             store.delete(file.location.as_ref())?;
         }
         let failed = |error| {
-            store.place.failed(
+            store.location.failed(
                 format_args!("delete a half-written file of `{store}`"),
                 error,
             )
@@ -61,10 +61,9 @@ impl Files {
 impl Table {
     /// Every file that this version needs, but for the log.
     pub fn needed_paths(&self) -> HashSet<String> {
-        let vectors = self
-            .files
-            .iter()
-            .filter_map(|file| masks::path(&self.store, file.add.deletion_vector.as_ref()?));
+        let vectors = self.files.iter().filter_map(|file| {
+            deletion_vectors::path(&self.store, file.add.deletion_vector.as_ref()?)
+        });
         let data = self.files.iter().map(|file| file.path().to_owned());
         let journal = self
             .state
@@ -104,7 +103,7 @@ impl Table {
 
         let folders = self
             .store
-            .place
+            .location
             .folder
             .iter()
             .flat_map(|root| ["", LOG_FOLDER, state::FOLDER].map(|name| root.join(name)));
@@ -112,7 +111,7 @@ impl Table {
             folders.map(|folder| Unfinished::list(&folder)).collect();
         let unfinished = unfinished.map_err(|error| {
             self.store
-                .place
+                .location
                 .failed(format_args!("list `{}`", self.store), error)
         })?;
         Ok(Files {
@@ -189,7 +188,7 @@ impl Table {
         let with_vector = |path: &String, vector: &Option<DeletionVectorDescriptor>| {
             vector
                 .iter()
-                .filter_map(|vector| masks::path(&self.store, vector))
+                .filter_map(|vector| deletion_vectors::path(&self.store, vector))
                 .chain([path.clone()])
                 .collect::<Vec<_>>()
         };
@@ -341,7 +340,7 @@ pub(crate) fn require_unused(store: &Store) -> Result<()> {
         .iter()
         .filter_map(StateId::of_file)
         .any(|id| id.version() > 0);
-    if was_used && !store.place.has_log()? {
+    if was_used && !store.location.has_log()? {
         return Err(Error::table(format!(
             "`{store}/{LOG_FOLDER}` is missing, but the table's other files are there"
         ))

@@ -9,7 +9,7 @@ use url::Url;
 use super::cloud::Provider;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
+pub enum StorageUrl {
     /// An absolute path.
     Local(PathBuf),
     Remote(Url),
@@ -17,7 +17,7 @@ pub enum Address {
     Overlaid(Box<Self>, Box<Self>),
 }
 
-impl Address {
+impl StorageUrl {
     /// A path is relative to `root`. In a URL, all that follows the bucket is a key, as it is
     /// written.
     ///
@@ -134,8 +134,8 @@ pub(super) fn resolve(path: &Path) -> PathBuf {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Address> {
-        Address::parse(Path::new("/project"), Path::new(text), "`warehouse`")
+    fn parse(text: &str) -> Result<StorageUrl> {
+        StorageUrl::parse(Path::new("/project"), Path::new(text), "`warehouse`")
     }
 
     #[test]
@@ -144,9 +144,12 @@ mod tests {
         assert_eq!(address.label(Path::new("/")), "s3://lake/50% off/#1/销售");
         assert!(matches!(
             parse("abfss://box@account.dfs.core.windows.net/a"),
-            Ok(Address::Remote(_))
+            Ok(StorageUrl::Remote(_))
         ));
-        assert_eq!(parse("a/b").unwrap(), Address::Local("/project/a/b".into()));
+        assert_eq!(
+            parse("a/b").unwrap(),
+            StorageUrl::Local("/project/a/b".into())
+        );
     }
 
     #[test]

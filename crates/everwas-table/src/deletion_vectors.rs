@@ -35,11 +35,11 @@ pub(crate) fn read(
         store.log().engine(None).storage_handler()
     };
     to_kernel(vector)
-        .and_then(|vector| vector.read(storage, &store.place.url()))
+        .and_then(|vector| vector.read(storage, &store.location.url()))
         .map_err(|error| {
             let name = path(store, vector).unwrap_or_default();
             let doing = format!("read `{store}/{name}`, the deletion vector of `{file}`");
-            store.place.outage(&doing).unwrap_or_else(|| {
+            store.location.outage(&doing).unwrap_or_else(|| {
                 Error::table(format!("cannot {doing}: {error}"))
                     .with_hint("if the file is missing or damaged, restore it from a backup")
             })
@@ -48,7 +48,7 @@ pub(crate) fn read(
 
 /// The file that holds a deletion vector, unless the log itself holds it.
 pub(crate) fn path(store: &Store, vector: &DeletionVectorDescriptor) -> Option<String> {
-    let root = store.place.url();
+    let root = store.location.url();
     root.make_relative(&to_kernel(vector).ok()?.absolute_path(&root).ok()??)
 }
 
@@ -79,12 +79,12 @@ pub(crate) struct Encoded {
     pub vectors: Vec<DeletionVectorDescriptor>,
 }
 
-pub(crate) fn encode(masks: &[&RoaringTreemap]) -> Result<Encoded> {
+pub(crate) fn encode(deletions: &[&RoaringTreemap]) -> Result<Encoded> {
     let id = Uuid::new_v4();
     let mut bytes = Vec::new();
     let mut vectors = Vec::new();
     let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
-    for mask in masks {
+    for mask in deletions {
         let written = writer.write_deletion_vector(Positions(mask)).or_bug()?;
         vectors.push(DeletionVectorDescriptor {
             storage_type: StorageType::UuidRelativePath,
