@@ -26,6 +26,8 @@ class ModelReport:
     added: int
     removed: int
     warnings: list[str]
+    warning_codes: list[str]
+    """The stable code of each of the `warnings`, in the same order."""
     error: EverwasError | None
 
 

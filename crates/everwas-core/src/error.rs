@@ -1,7 +1,9 @@
 //! The one error type.
 
+use std::error::Error as StdError;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use everwas_rules::sql::{Position, SyntaxError};
 use serde::Serialize;
@@ -64,12 +66,14 @@ struct Details {
     hint: Option<String>,
     location: Option<Location>,
     #[serde(skip)]
-    cause: Option<Cause>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+    #[serde(skip)]
+    tag: Option<Tag>,
 }
 
-/// What a caller inside this crate acts on.
+/// A fact about an error that other parts of everwas act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cause {
+enum Tag {
     /// A commit may have landed. Doing the work again could then do it twice.
     CommitInDoubt,
     /// A query reads a model that has never run.
@@ -96,14 +100,19 @@ impl Error {
     pub fn location(&self) -> Option<&Location> {
         self.0.location.as_ref()
     }
+}
 
+/// How the crates of everwas make errors. This is no part of the public API.
+#[doc(hidden)]
+impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
             message: message.into(),
             hint: None,
             location: None,
-            cause: None,
+            source: None,
+            tag: None,
         }))
     }
 
@@ -124,8 +133,9 @@ impl Error {
     }
 
     /// A failed read or write: `doing` completes "cannot ...".
-    pub fn storage(doing: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Storage, format!("cannot {doing}: {cause}"))
+    pub fn storage(doing: impl fmt::Display, cause: impl Into<Cause>) -> Self {
+        let cause = cause.into();
+        Self::new(ErrorKind::Storage, format!("cannot {doing}: {cause}")).with_source(cause)
     }
 
     pub fn internal(cause: impl fmt::Display) -> Self {
@@ -137,6 +147,13 @@ impl Error {
         let mut this = Self::project(error.message).at(file, error.at);
         this.0.hint = error.hint;
         this
+    }
+
+    /// Keeps `cause` for [`source`](StdError::source). Callers may print it, so it must hold no
+    /// secret.
+    pub fn with_source(mut self, cause: impl Into<Cause>) -> Self {
+        self.0.source = Some(Arc::from(cause.into()));
+        self
     }
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
@@ -155,24 +172,24 @@ impl Error {
 
     /// Marks the error of a commit whose outcome is not known.
     pub fn in_doubt(mut self) -> Self {
-        self.0.cause = Some(Cause::CommitInDoubt);
+        self.0.tag = Some(Tag::CommitInDoubt);
         self.with_hint(
             "it may have landed all the same; `everwas log` tells, so look before you repeat it",
         )
     }
 
     pub fn may_have_landed(&self) -> bool {
-        self.0.cause == Some(Cause::CommitInDoubt)
+        self.0.tag == Some(Tag::CommitInDoubt)
     }
 
     pub fn no_table(model: impl fmt::Display) -> Self {
         let mut this = Self::project(format!("the model `{model}` has no table yet"));
-        this.0.cause = Some(Cause::NoTable);
+        this.0.tag = Some(Tag::NoTable);
         this.with_hint(format!("make it with `everwas run {model}`"))
     }
 
     pub fn is_no_table(&self) -> bool {
-        self.0.cause == Some(Cause::NoTable)
+        self.0.tag == Some(Tag::NoTable)
     }
 
     /// Puts `context` and a colon before the message.
@@ -191,7 +208,14 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
+
+/// Any error that can be kept as the cause of an [`Error`]. Text converts to it too.
+pub type Cause = Box<dyn StdError + Send + Sync>;
 
 /// For results whose failure can only be our own mistake, such as an Arrow kernel on arrays that we
 /// built.
@@ -199,8 +223,11 @@ pub trait OrBug<T> {
     fn or_bug(self) -> Result<T>;
 }
 
-impl<T, E: fmt::Display> OrBug<T> for Result<T, E> {
+impl<T, E: Into<Cause>> OrBug<T> for Result<T, E> {
     fn or_bug(self) -> Result<T> {
-        self.map_err(Error::internal)
+        self.map_err(|cause| {
+            let cause = cause.into();
+            Error::internal(&cause).with_source(cause)
+        })
     }
 }

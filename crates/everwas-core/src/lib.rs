@@ -6,3 +6,4 @@ pub mod error;
 pub mod rows;
 pub mod stop;
 pub mod types;
+pub mod warning;

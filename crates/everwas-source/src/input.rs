@@ -250,7 +250,7 @@ impl Input {
             return ours.clone();
         }
         match error.raw_os_error() {
-            Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
+            Some(_) => Error::storage(format_args!("read `{}`", self.label), error.to_string()),
             None => TooLarge::of(error, &self.label).unwrap_or_else(|| self.damaged(error)),
         }
     }

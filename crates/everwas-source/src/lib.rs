@@ -28,6 +28,7 @@ mod text;
 use std::fmt;
 use std::sync::Arc;
 
+use everwas_core::warning::Warning;
 use everwas_rules::time::Time;
 
 pub use self::cast::Outcome;
@@ -86,7 +87,7 @@ pub struct Source {
     kind: Kind,
     parts: Vec<Part>,
     settings: Arc<SourceSettings>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 enum Kind {
@@ -185,14 +186,14 @@ impl Source {
             .ok()
     }
 
-    /// What was skipped or guessed so far. Reading can add to it.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let guess = self
-            .parts
-            .iter()
-            .rev()
-            .find_map(|part| part.reader.warning());
-        self.warnings.iter().cloned().chain(guess)
+    /// What was skipped or guessed so far. Reading can add to it. Of the warnings about single
+    /// files, only those of the last file that has any are given.
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        let mut by_file = self.parts.iter().rev().map(|part| part.reader.warnings());
+        let of_last_file = by_file
+            .find(|warnings| !warnings.is_empty())
+            .unwrap_or_default();
+        self.warnings.iter().cloned().chain(of_last_file)
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use walkdir::WalkDir;
@@ -104,7 +105,7 @@ pub(crate) fn list(
     root: &Path,
     path: &Path,
     format: Option<Format>,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Vec<Listed>> {
     let mut files = Vec::new();
     let mut skipped = Vec::new();
@@ -155,15 +156,18 @@ pub(crate) fn list(
     Ok(files)
 }
 
-pub(crate) fn skipped_warning(skipped: &[String]) -> Option<String> {
+pub(crate) fn skipped_warning(skipped: &[String]) -> Option<Warning> {
     let first = skipped.first()?;
     let more = if skipped.len() > 1 {
         format!(" and {} more", skipped.len() - 1)
     } else {
         String::new()
     };
-    Some(format!(
-        "skipped `{first}`{more}: a data file has a known extension and no `_` before its name"
+    Some(Warning::new(
+        WarningCode::FilesSkipped,
+        format!(
+            "skipped `{first}`{more}: a data file has a known extension and no `_` before its name"
+        ),
     ))
 }
 

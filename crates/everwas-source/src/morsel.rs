@@ -51,18 +51,18 @@ pub fn map<T: 'static, U: 'static>(
 ///
 /// After an error no further piece is started, and the error of the earliest piece that had one is
 /// returned.
-pub fn drive<T>(
+pub fn drive<T, E: From<Error> + Send>(
     morsels: Morsels<T>,
     threads: usize,
-    each: &(dyn Fn(T) -> Result<()> + Sync),
-) -> Result<()> {
+    each: &(dyn Fn(T) -> Result<(), E> + Sync),
+) -> Result<(), E> {
     let queue = Mutex::new(morsels.fuse().enumerate());
     let stopped = AtomicBool::new(false);
     let work = || {
         while !stopped.load(Ordering::Relaxed) {
             let (number, morsel) = queue.lock().next()?;
             for item in morsel {
-                if let Err(error) = item.and_then(each) {
+                if let Err(error) = item.map_err(E::from).and_then(each) {
                     stopped.store(true, Ordering::Relaxed);
                     return Some((number, error));
                 }
@@ -113,7 +113,7 @@ mod tests {
         let seen = Mutex::new(Vec::new());
         drive(numbers(), 4, &|number| {
             seen.lock().push(number);
-            Ok(())
+            Ok::<_, Error>(())
         })
         .unwrap();
         let mut seen = seen.into_inner();
@@ -125,7 +125,7 @@ mod tests {
     fn the_earliest_error_is_returned() {
         let fail = |number: usize| {
             if number < 500 {
-                Ok(())
+                Ok::<_, Error>(())
             } else {
                 Err(Error::input(number.to_string()))
             }
@@ -148,7 +148,7 @@ mod tests {
         let _inside = runtime.enter();
         let check = |depth| {
             assert_eq!(depth, 250);
-            Ok(())
+            Ok::<_, Error>(())
         };
         drive(Box::new(iter::once(once(|| Ok(descend(250))))), 1, &check).unwrap();
     }
@@ -159,7 +159,7 @@ mod tests {
         let _inside = runtime.enter();
         drive(numbers(), 1, &|_| {
             assert!(tokio::runtime::Handle::try_current().is_err());
-            Ok(())
+            Ok::<_, Error>(())
         })
         .unwrap();
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType::{Int64, Null, Utf8View};
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_spark::Cluster;
@@ -211,7 +212,7 @@ impl Opener<'_> {
         &self,
         address: &StorageUrl,
         format: Option<Format>,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Option<Found>> {
         let StorageUrl::Local(path) = address else {
             let place = self.storage.open(address)?;
@@ -312,22 +313,23 @@ impl Opener<'_> {
     ) -> Result<Source> {
         let table = DeltaTable::load(place)?;
         let mut warnings = Vec::new();
-        let (columns, parts) = if settings.change_feed {
-            let parts = change_feed::parts(&table)?;
-            let first = parts.first().filter(|first| !self.is_known(&first.file));
-            if let Some(first) = first
-                .map(|first| first.file.name.trim_start_matches('0'))
-                .filter(|v| !v.is_empty())
-            {
-                warnings.push(format!(
+        let (columns, parts) =
+            if settings.change_feed {
+                let parts = change_feed::parts(&table)?;
+                let first = parts.first().filter(|first| !self.is_known(&first.file));
+                if let Some(first) = first
+                    .map(|first| first.file.name.trim_start_matches('0'))
+                    .filter(|v| !v.is_empty())
+                {
+                    warnings.push(Warning::new(WarningCode::ChangeFeedStartsLate, format!(
                     "the change feed of `{name}` starts at version {first}; it lacks earlier \
                      changes"
-                ));
-            }
-            (change_feed::columns(&table), parts)
-        } else {
-            (table.columns(), table.parts()?)
-        };
+                )));
+                }
+                (change_feed::columns(&table), parts)
+            } else {
+                (table.columns(), table.parts()?)
+            };
         let kind = Kind::Delta(
             (!table.place.is_overlaid())
                 .then(|| (table.place.url_to_read(""), table.snapshot.version())),
@@ -349,7 +351,7 @@ impl Opener<'_> {
         settings: Arc<SourceSettings>,
         mut listed: Vec<Listed>,
         remembered: Option<Vec<Column>>,
-        mut warnings: Vec<String>,
+        mut warnings: Vec<Warning>,
     ) -> Result<Source> {
         for file in listed.iter_mut().filter(|_| self.spark.is_some()) {
             spark::check_file(file)?;
@@ -429,9 +431,9 @@ impl Opener<'_> {
                 .find(|part| file_name::file_time(&part.file.name).is_none())
         {
             let file = &part.file.name;
-            warnings.push(format!(
+            warnings.push(Warning::new(WarningCode::NoFileTime, format!(
                 "`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date"
-            ));
+            )));
         }
         let name = name.to_string();
         let columns = merged.columns;
@@ -460,7 +462,7 @@ impl Opener<'_> {
         morsel::drive(Box::new(indexes), across, &|index| {
             let columns = Arc::clone(&parts[index].reader).columns(self.usage, within)?;
             found.lock()[index] = columns;
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         Ok(found.into_inner())
     }
@@ -473,42 +475,43 @@ fn lost_columns(
     parts: &[Part],
     new: &[&Part],
     found: &[Vec<Column>],
-) -> Vec<String> {
+) -> Vec<Warning> {
     let found: HashMap<_, _> = new.iter().map(|part| &part.file.name).zip(found).collect();
-    let warning = |pair: &[Part]| {
-        let (file, columns) = found.get_key_value(&pair[1].file.name)?;
-        // A column that is only ever NULL may be left out of JSON.
-        let is_json = |part: &Part| part.file.name.to_lowercase().contains(".json");
-        let read_again = || {
-            Arc::clone(&pair[0].reader)
-                .columns(&Usage::default(), 1)
-                .ok()
-        };
-        let before = (!pair.iter().any(is_json)).then(|| {
-            found
-                .get(&pair[0].file.name)
-                .map(|it| (*it).clone())
-                .or_else(read_again)
-        })??;
-        let is_lost = |old: &&Column| {
-            !columns.is_empty()
-                && !columns
-                    .iter()
-                    .any(|column| names::same(&column.name, &old.name))
-        };
-        let lost: Vec<_> = before
-            .iter()
-            .filter(is_lost)
-            .map(|column| format!("`{}`", column.name))
-            .collect();
-        (!lost.is_empty()).then(|| {
-            format!(
+    let warning =
+        |pair: &[Part]| {
+            let (file, columns) = found.get_key_value(&pair[1].file.name)?;
+            // A column that is only ever NULL may be left out of JSON.
+            let is_json = |part: &Part| part.file.name.to_lowercase().contains(".json");
+            let read_again = || {
+                Arc::clone(&pair[0].reader)
+                    .columns(&Usage::default(), 1)
+                    .ok()
+            };
+            let before = (!pair.iter().any(is_json)).then(|| {
+                found
+                    .get(&pair[0].file.name)
+                    .map(|it| (*it).clone())
+                    .or_else(read_again)
+            })??;
+            let is_lost = |old: &&Column| {
+                !columns.is_empty()
+                    && !columns
+                        .iter()
+                        .any(|column| names::same(&column.name, &old.name))
+            };
+            let lost: Vec<_> = before
+                .iter()
+                .filter(is_lost)
+                .map(|column| format!("`{}`", column.name))
+                .collect();
+            (!lost.is_empty()).then(|| {
+            Warning::new(WarningCode::FileLacksColumns, format!(
                 "`{file}` of `{name}` lacks {}, unlike the file before it; that is NULL in its \
                  rows",
                 lost.join(", ")
-            )
+            ))
         })
-    };
+        };
     parts.windows(2).filter_map(warning).collect()
 }
 

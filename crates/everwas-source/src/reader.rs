@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use everwas_core::error::Result;
+use everwas_core::warning::Warning;
 
 use crate::columns::{Column, Usage};
 use crate::morsel::Morsels;
@@ -60,7 +61,7 @@ pub(crate) trait Reader: Send + Sync {
     }
 
     /// A guess that the user should know of.
-    fn warning(&self) -> Option<String> {
-        None
+    fn warnings(&self) -> Vec<Warning> {
+        Vec::new()
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::Warning;
 use everwas_table::storage::{LOG_FOLDER, TableLocation};
 use futures::TryStreamExt;
 use object_store::path::Path;
@@ -178,8 +179,11 @@ impl ChunkReader for Ranges {
 }
 
 fn no_copy(label: &str, cause: &std::io::Error) -> Error {
-    Error::storage(format_args!("keep a temporary copy of `{label}`"), cause)
-        .with_hint("set `TMPDIR` to a folder with enough free space")
+    Error::storage(
+        format_args!("keep a temporary copy of `{label}`"),
+        cause.to_string(),
+    )
+    .with_hint("set `TMPDIR` to a folder with enough free space")
 }
 
 /// The data files under `place` by name, or else the one file at it, and whether it is a folder.
@@ -187,7 +191,7 @@ fn no_copy(label: &str, cause: &std::io::Error) -> Error {
 pub(crate) fn list(
     place: &TableLocation,
     format: Option<Format>,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Option<(Vec<Listed>, bool)>> {
     let input = |label: String, file: ObjectMeta| {
         let e_tag = file.e_tag.clone();

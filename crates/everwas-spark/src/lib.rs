@@ -30,6 +30,7 @@ pub use self::address::{EngineSetting, Server};
 use self::client::Client;
 pub use self::errors::{raise, unsupported};
 pub use self::files::{FILE, Files, ROW, with_file_values};
+pub use self::scratch::Lease;
 use self::scratch::Scratch;
 
 /// The session of one command.

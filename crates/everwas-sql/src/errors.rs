@@ -154,7 +154,7 @@ pub(crate) fn running(error: &DataFusionError) -> Error {
         ))
         .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
         DataFusionError::IoError(cause) => {
-            Error::storage("spill the query's rows to the temporary folder", cause)
+            Error::storage("spill the query's rows to the temporary folder", cause.to_string())
                 .with_hint("set `TMPDIR` to a folder with enough free space")
         }
         DataFusionError::ArrowError(cause, _)

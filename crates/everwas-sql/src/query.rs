@@ -1,5 +1,6 @@
 //! A planned query, and reading its rows.
 
+use everwas_core::warning::Warning;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -225,7 +226,7 @@ impl Query {
 
     /// What was skipped or guessed. A guess about an encoding may show only after the rows have
     /// been read.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<Warning> {
         self.planned
             .sources
             .iter()
@@ -238,12 +239,12 @@ impl Query {
     ///
     /// `files` are indexes into [`Self::files`], and `each` is given the batch's when there are
     /// any. `columns` are indexes into [`Self::schema`]. No batch is empty.
-    pub fn read(
+    pub fn read<E: From<Error> + Send>(
         &self,
         files: Option<&[usize]>,
         columns: Option<&[usize]>,
-        each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<()> + Sync),
-    ) -> Result<()> {
+        each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
+    ) -> Result<(), E> {
         let morsels = self.morsels(files, columns, false)?;
         morsel::drive(morsels, morsel::cores(), &|(file, batch): (
             usize,

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::stored_type;
 use everwas_rules::dialect::Dialect;
-use everwas_rules::model::Kind;
+
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_rules::sql::tables_read;
@@ -165,7 +165,7 @@ impl<'a> Resolver<'a> {
                 .session
                 .catalog
                 .model(name)
-                .filter(|model| !text.is_external && matches!(model.definition.kind, Kind::View))
+                .filter(|model| !text.is_external && !model.definition.kind.has_table())
             {
                 Some(_) if self.views.contains_key(name) => {}
                 Some(model) => {

@@ -1,5 +1,6 @@
 //! Makes a draft the table's next version, in one Delta commit or not at all.
 
+use everwas_core::warning::{Warning, WarningCode};
 use std::collections::{HashMap, HashSet};
 
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
@@ -33,16 +34,44 @@ pub struct Commit<'a> {
     pub accepts_foreign: bool,
 }
 
+/// A commit that has landed.
 pub struct Committed {
+    /// The Delta version that it made.
     pub version: u64,
     /// A problem that came up after the commit had landed.
-    pub warning: Option<String>,
+    pub warning: Option<Warning>,
+}
+
+/// The ways in which a write to a table can end without a commit that is known to have landed.
+#[derive(Debug)]
+pub enum CommitError {
+    /// Another writer committed first. The work can be done again on the newer version.
+    Conflict(Error),
+    /// The commit may have landed, or may still land. Doing the work again could do it twice.
+    InDoubt(Error),
+    /// Nothing was committed.
+    Failed(Error),
+}
+
+impl From<Error> for CommitError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<CommitError> for Error {
+    fn from(error: CommitError) -> Self {
+        match error {
+            CommitError::Conflict(error) | CommitError::Failed(error) => error,
+            CommitError::InDoubt(error) => error.in_doubt(),
+        }
+    }
 }
 
 impl Draft<'_> {
-    /// Fails with [`ErrorKind::Conflict`] if the table has moved on: rows worked out from an older
+    /// Fails with [`CommitError::Conflict`] if the table has moved on: rows worked out from an older
     /// version are never put on top of a newer one.
-    pub fn commit(mut self, commit: Commit<'_>) -> Result<Committed> {
+    pub fn commit(mut self, commit: Commit<'_>) -> Result<Committed, CommitError> {
         let version = self.base.next_version();
         let id = StateId::new(version);
         if commit.accepts_foreign || !self.base.has_foreign_changes()? {
@@ -68,7 +97,11 @@ impl Draft<'_> {
         actions.extend(self.file_actions(commit.changes_rows, now));
         let outcome = self.send(actions, id, version);
 
-        if outcome.as_ref().err().is_none_or(Error::may_have_landed) {
+        let may_have_landed = match &outcome {
+            Ok(_) | Err(CommitError::InDoubt(_)) => true,
+            Err(CommitError::Conflict(_) | CommitError::Failed(_)) => false,
+        };
+        if may_have_landed {
             let mut named: HashSet<_> = self
                 .files
                 .iter()
@@ -89,9 +122,12 @@ impl Draft<'_> {
             Ok(None) if is_checkpoint(version) => {
                 let tidied =
                     log::checkpoint(self.store(), version).and_then(|()| self.base.expire_states());
-                let warning = tidied
-                    .err()
-                    .map(|error| format!("the commit landed, but tidying up failed: {error}"));
+                let warning = tidied.err().map(|error| {
+                    Warning::new(
+                        WarningCode::CleanupFailed,
+                        format!("the commit landed, but tidying up failed: {error}"),
+                    )
+                });
                 Ok(Committed { version, warning })
             }
             Ok(warning) => Ok(Committed { version, warning }),
@@ -190,7 +226,12 @@ impl Draft<'_> {
         removed.chain(added).collect()
     }
 
-    fn send(&self, actions: Vec<Action>, id: StateId, version: u64) -> Result<Option<String>> {
+    fn send(
+        &self,
+        actions: Vec<Action>,
+        id: StateId,
+        version: u64,
+    ) -> Result<Option<Warning>, CommitError> {
         let store = self.store();
         let operation = DeltaOperation::Write {
             mode: SaveMode::Overwrite,
@@ -218,11 +259,12 @@ impl Draft<'_> {
         );
         let entry = CommitOrBytes::LogBytes(entry.get_bytes().or_bug()?);
         let lost = || {
-            Error::new(
+            let error = Error::new(
                 ErrorKind::Conflict,
                 format!("another writer committed to `{store}` first"),
             )
-            .with_hint("nothing was changed; try again")
+            .with_hint("nothing was changed; try again");
+            CommitError::Conflict(error)
         };
         // Once the log has been cleaned up, this version's entry could be written although it has
         // long been passed.
@@ -251,13 +293,16 @@ impl Draft<'_> {
                     .map(|bytes| log::parse_entry(store, version, &bytes))
                     .transpose()
             }) {
-                Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => Ok(
-                    Some(format!("the commit landed, despite an error: {cause}")),
-                ),
+                Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => {
+                    Ok(Some(Warning::new(
+                        WarningCode::CommitLandedDespiteError,
+                        format!("the commit landed, despite an error: {cause}"),
+                    )))
+                }
                 Ok(Some(_)) => Err(lost()),
-                Ok(None) if store.location.folder.is_some() => Err(failed),
+                Ok(None) if store.location.folder.is_some() => Err(CommitError::Failed(failed)),
                 // A request that timed out may still arrive, so its files must stay.
-                Ok(None) | Err(_) => Err(failed.in_doubt()),
+                Ok(None) | Err(_) => Err(CommitError::InDoubt(failed)),
             }
         })
     }

@@ -81,6 +81,11 @@ impl<'a> Draft<'a> {
             .fold(self.run_number(), u64::max)
     }
 
+    /// Takes the chosen files out of the draft, so that their rows can be written again.
+    pub fn take_files(&mut self, is_chosen: impl Fn(&DataFile) -> bool) -> Vec<DataFile> {
+        self.files.extract_if(.., |file| is_chosen(file)).collect()
+    }
+
     pub fn live_rows(&self) -> u64 {
         self.files.iter().map(DataFile::live_rows).sum()
     }

@@ -32,7 +32,7 @@ use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::types;
 use rayon::prelude::*;
 
-pub use self::commit::Commit;
+pub use self::commit::{Commit, CommitError, Committed};
 pub use self::draft::{Deletions, Draft};
 pub use self::file::{DataFile, Role};
 pub use self::log_entry::{Counts, LogEntry, Operation};

@@ -7,7 +7,7 @@ use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_arr
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::{rows, types};
 use everwas_rules::names;
@@ -114,12 +114,12 @@ impl<'a> Reader<'a> {
 
     /// Calls `each` from many threads with the selected rows, as `schema` has them. A column that
     /// the file lacks is NULL.
-    pub fn read(
+    pub fn read<E: From<Error> + Send>(
         &self,
         schema: &SchemaRef,
         select: Select<'_>,
-        each: impl Fn(Chunk) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(Chunk) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
         let mut start = 0;
         let groups = self.metadata.metadata().row_groups().iter().map(|group| {
             let rows = start..start + group.num_rows().unsigned_abs();
@@ -137,14 +137,14 @@ impl<'a> Reader<'a> {
         clippy::cast_possible_truncation,
         reason = "a row group's rows fit in memory"
     )]
-    fn read_group(
+    fn read_group<E: From<Error>>(
         &self,
         group: usize,
         rows: std::ops::Range<u64>,
         schema: &SchemaRef,
         select: Select<'_>,
-        each: &impl Fn(Chunk) -> Result<()>,
-    ) -> Result<()> {
+        each: &impl Fn(Chunk) -> Result<(), E>,
+    ) -> Result<(), E> {
         let length = (rows.end - rows.start) as usize;
         let within = |set: &RoaringTreemap| -> Vec<u64> {
             let mut positions = set.iter();
@@ -200,13 +200,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Calls `each` with the number of rows decoded so far and the next batch.
-    fn decode(
+    fn decode<E: From<Error>>(
         &self,
         group: usize,
         schema: &SchemaRef,
         selection: Option<RowSelection>,
-        each: impl Fn(usize, RecordBatch) -> Result<()>,
-    ) -> Result<()> {
+        each: impl Fn(usize, RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
         let sources: Vec<_> = schema
             .fields()
             .iter()

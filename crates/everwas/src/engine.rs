@@ -1,23 +1,23 @@
-//! The engine: it turns a query's rows into a draft of the table's next version.
-//!
-//! [`run`] holds the order of the steps. `docs/architecture.md` says how they fit together. The
-//! steps that touch rows have a twin in [`spark`].
+//! What every command works with: a session, a back end, and the models' tables.
 
 use std::sync::Arc;
 
 use everwas_core::error::{Error, ErrorKind, Result};
-use everwas_rules::model::Kind;
+use everwas_rules::intervals::Interval;
 use everwas_rules::time::Time;
 use everwas_source::morsel::STACK_BYTES;
 use everwas_spark::Cluster;
 use everwas_sql::{Catalog, Session};
-use everwas_table::{Commit, Draft, Store, Table};
+use everwas_table::{Commit, CommitError, Draft, Store, Table};
+use tracing::info_span;
 
-use crate::backend::spark::Spark;
+use crate::attempt::budget::Budget;
+use crate::backend::Backend;
+use crate::backend::local::LocalBackend;
+use crate::backend::spark::SparkBackend;
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
-use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
 /// How often a writer that lost a race starts again from the winner's version.
@@ -25,81 +25,73 @@ const RACE_RETRIES: usize = 4;
 
 /// What all the models of one command share.
 pub(crate) struct Engine<'a> {
-    pub session: Session,
-    pub now: Time,
     pub project: &'a Project,
     pub options: &'a RunOptions,
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
-    pub memory: usize,
+    /// Plans and runs queries.
+    pub session: Session,
+    /// Does the other steps that touch rows.
+    pub backend: Box<dyn Backend>,
+    /// The execution time. It is read once, so that all rows of a command share one instant.
+    pub now: Time,
+    pub budget: Budget,
 }
 
-/// Starts an engine and does `work` with it, on a thread of its own so that the caller may be
-/// inside an async runtime.
+/// Whether statements for Spark are run or only noted.
+#[derive(Clone, Copy)]
+enum Mode {
+    Run,
+    Script,
+}
+
+/// Starts an engine and does `work` with it.
 pub(crate) fn with<T: Send>(
     project: &Project,
     options: &RunOptions,
     progress: &(dyn Fn(Progress<'_>) + Sync),
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    start(project, options, progress, |cluster| cluster, work)
+    start(project, options, progress, Mode::Run, work)
 }
 
-/// The same with an engine that only notes what it would send to Spark. It needs no server.
+/// Does `work` with an engine that only notes what it would send to Spark. It needs no server.
 pub(crate) fn scripted<T: Send>(
     project: &Project,
     options: &RunOptions,
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    start(
-        project,
-        options,
-        &|_| {},
-        |cluster| Some(Cluster::scripted(cluster)),
-        work,
-    )
+    start(project, options, &|_| {}, Mode::Script, work)
 }
 
+/// The engine gets a thread of its own, so that the caller may be inside an async runtime.
 fn start<T: Send>(
     project: &Project,
     options: &RunOptions,
     progress: &(dyn Fn(Progress<'_>) + Sync),
-    choose: fn(Option<Cluster>) -> Option<Cluster>,
+    mode: Mode,
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    let no_threads = |error| Error::storage("start a thread", error);
-    let start = || {
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime
+    let no_thread = |error| Error::storage("start a thread", error);
+    // A new thread would not see the caller's subscriber, nor the span that it is in.
+    let subscriber = tracing::dispatcher::get_default(Clone::clone);
+    let caller = tracing::Span::current();
+    let on_thread = || {
+        let _subscriber = tracing::dispatcher::set_default(&subscriber);
+        let _caller = caller.enter();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_stack_size(STACK_BYTES)
             .build()
-            .map_err(no_threads)?;
-        let now = options
-            .execution_time
-            .unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
-        let limit = options
-            .memory_limit
-            .or(project.settings().memory_limit)
-            .map_or_else(default_memory, ByteSize::bytes);
-        let memory = usize::try_from(limit).unwrap_or(usize::MAX);
-        let mut session = project.session(runtime.handle(), now, memory / 2)?;
-        session.stop = options.stop.clone();
-        let connect = |server| Cluster::connect(server, runtime.handle(), options.stop.clone());
-        session.cluster = choose(project.server()?.map(connect).transpose()?).map(Arc::new);
-        work(&Engine {
-            session,
-            now,
-            project,
-            options,
-            progress,
-            memory,
-        })
+            .map_err(no_thread)?;
+        let engine = info_span!("start")
+            .in_scope(|| Engine::new(project, options, progress, mode, runtime.handle()))?;
+        work(&engine)
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
             .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, start)
-            .map_err(no_threads)?;
+            .spawn_scoped(scope, on_thread)
+            .map_err(no_thread)?;
         thread
             .join()
             .unwrap_or_else(|_| Err(Error::internal("the engine stopped unexpectedly")))
@@ -123,39 +115,79 @@ fn default_memory() -> u64 {
         / 2
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
+    fn new(
+        project: &'a Project,
+        options: &'a RunOptions,
+        progress: &'a (dyn Fn(Progress<'_>) + Sync),
+        mode: Mode,
+        runtime: &tokio::runtime::Handle,
+    ) -> Result<Self> {
+        let now = options
+            .execution_time
+            .unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
+        let limit = options.memory_limit.or(project.settings().memory_limit);
+        let limit = limit.map_or_else(default_memory, ByteSize::bytes);
+        let memory = usize::try_from(limit).unwrap_or(usize::MAX);
+        let budget = Budget::new(memory);
+        let mut session = project.session(runtime, now, memory / 2)?;
+        session.stop = options.stop.clone();
+
+        let connect = |server| Cluster::connect(server, runtime, options.stop.clone());
+        let connected = project.server()?.map(connect).transpose()?;
+        session.cluster = match mode {
+            Mode::Run => connected.map(Arc::new),
+            Mode::Script => Some(Arc::new(Cluster::scripted(connected))),
+        };
+        let backend: Box<dyn Backend> = match session.cluster.clone() {
+            Some(cluster) => Box::new(SparkBackend {
+                cluster,
+                catalog: project.settings().catalog.clone(),
+            }),
+            None => Box::new(LocalBackend { budget }),
+        };
+        Ok(Self {
+            project,
+            options,
+            progress,
+            session,
+            backend,
+            now,
+            budget,
+        })
+    }
+
+    /// A session whose date macros give this range of time.
+    pub(crate) fn session_for(&self, interval: Option<Interval>) -> Session {
+        let mut session = self.session.clone();
+        session.times.interval = interval;
+        session
+    }
+
+    /// The files of a model's table.
     pub(crate) fn store(&self, model: &ProjectModel) -> Result<Store> {
         self.options.stop.check()?;
-        let place = self
-            .session
-            .storage
-            .open(&self.project.table_url(&model.definition.name))?;
-        Ok(Store::new(place, self.options.stop.clone()))
+        let url = self.project.table_url(&model.definition.name);
+        let location = self.session.storage.open(&url)?;
+        Ok(Store::new(location, self.options.stop.clone()))
     }
 
-    /// What does the steps that touch rows, unless this machine does.
-    pub(crate) fn spark<'s>(&'s self, bound: &'s BoundModel) -> Option<Spark<'s>> {
-        self.session
-            .cluster
-            .as_ref()
-            .map(|cluster| Spark { cluster, bound })
-    }
-
+    /// The newest version of a model's table. It is empty if the model has never run.
     pub(crate) fn table(&self, model: &ProjectModel) -> Result<Table> {
-        Table::load(self.store(model)?)
+        info_span!("load_table").in_scope(|| Table::load(self.store(model)?))
     }
 
     pub(crate) fn has_table(&self, model: &ProjectModel) -> Result<bool> {
-        Ok(!matches!(model.definition.kind, Kind::View) && self.table(model)?.version().is_some())
+        Ok(model.definition.kind.has_table() && self.table(model)?.version().is_some())
     }
 
     /// The table of a model that must have run before.
     pub(crate) fn stored_table(&self, model: &ProjectModel) -> Result<Table> {
         let name = &model.definition.name;
-        if matches!(model.definition.kind, Kind::View) {
+        if !model.definition.kind.has_table() {
+            let kind = model.definition.kind_name;
             return Err(Error::project(format!(
-                "`{name}` is of the kind {}, so it has no table",
-                model.definition.kind_name
+                "`{name}` is of the kind {kind}, so it has no table"
             ))
             .with_hint("name a model that it reads"));
         }
@@ -167,7 +199,8 @@ impl Engine<'_> {
         Ok(table)
     }
 
-    /// The same, if the model still describes its key and its validity columns.
+    /// The table of a model that must have run before, and must still describe its key and its
+    /// validity columns.
     pub(crate) fn described_table(&self, model: &ProjectModel) -> Result<Table> {
         let table = self.stored_table(model)?;
         frozen::check(&model.definition, &table)?;
@@ -179,80 +212,83 @@ impl Engine<'_> {
     pub(crate) fn on_newest<T>(
         &self,
         model: &ProjectModel,
-        work: impl Fn(&Table) -> Result<T>,
+        work: impl Fn(&Table) -> Result<T, CommitError>,
     ) -> Result<T> {
         let mut retries = 0;
         loop {
             let table = self.table(model)?;
-            let _scratch = self
-                .session
-                .cluster
-                .as_ref()
-                .map(|cluster| cluster.work_in(&table.store.location));
-            let has_lost = |error: &Error| {
-                // The winner may have been `forget`, which deletes files that the loser is reading
-                // or writing.
-                error.kind() == ErrorKind::Conflict
-                    || (matches!(error.kind(), ErrorKind::Table | ErrorKind::Storage)
-                        && table.is_outdated().unwrap_or(false))
-            };
+            let _scratch = self.backend.work_in(&table.store.location);
             match work(&table) {
-                Err(error)
-                    if retries < RACE_RETRIES && !error.may_have_landed() && has_lost(&error) =>
-                {
-                    retries += 1
+                Ok(done) => return Ok(done),
+                Err(error) if retries < RACE_RETRIES && has_lost_race(&error, &table) => {
+                    tracing::info!(reason = "another writer committed first", "restart");
+                    retries += 1;
                 }
-                done => return done,
+                Err(error) => return Err(error.into()),
             }
         }
     }
 
-    /// Whether this model's table masks rows, rather than rewriting their files.
+    /// Whether this model's table deletes rows with deletion vectors, rather than by rewriting
+    /// their files.
     pub(crate) fn uses_deletion_vectors(&self, model: &ProjectModel) -> bool {
         self.project.settings().deletion_vectors && model.definition.kind.key().is_some()
     }
 
-    /// Commits a draft, with an entry in the log that says what `report` says.
+    /// Commits a draft, with an entry in the table's log that says what `report` says.
     pub(crate) fn commit(
         &self,
         model: &ProjectModel,
         mut draft: Draft<'_>,
-        entry: LogNote,
+        note: LogNote,
         report: &mut ModelReport,
-    ) -> Result<()> {
-        let table = draft.base;
-        if let Some(operation) = entry.operation {
-            let mut logged = LogEntry::new(
+    ) -> Result<(), CommitError> {
+        let _span = info_span!("commit").entered();
+        if let Some(operation) = note.operation {
+            let mut entry = LogEntry::new(
                 draft.run_number(),
                 operation,
                 self.now,
-                table.next_version(),
+                draft.base.next_version(),
             );
-            logged.counts = report.counts;
-            logged.batches = report.batches.len() as u64;
-            logged.first_batch = report.batches.first().map(|batch| batch.time);
-            logged.last_batch = report.batches.last().map(|batch| batch.time);
-            logged.sources = entry.sources;
-            draft.state.log.push(logged);
+            entry.counts = report.counts;
+            entry.batches = report.batches.len() as u64;
+            entry.first_batch = report.batches.first().map(|batch| batch.time);
+            entry.last_batch = report.batches.last().map(|batch| batch.time);
+            entry.sources = note.sources;
+            draft.state.log.push(entry);
         }
-        let operation = entry
-            .operation
-            .map_or_else(|| "note".to_owned(), |operation| operation.to_string());
-        let commit = Commit {
+        let operation = match note.operation {
+            Some(operation) => operation.to_string(),
+            None => "note".to_owned(),
+        };
+        let committed = draft.commit(Commit {
             operation: &operation,
             deletion_vectors: self.uses_deletion_vectors(model),
             changes_rows: true,
-            accepts_foreign: entry.operation != Some(Operation::Forget),
-        };
-        let committed = draft.commit(commit)?;
+            accepts_foreign: note.operation != Some(Operation::Forget),
+        })?;
         report.version = Some(committed.version);
-        report.warnings.extend(committed.warning);
+        report.warn(committed.warning);
         Ok(())
     }
 }
 
-/// What the log says of a commit, besides its counts.
-#[derive(Default)]
+/// Whether work on `table` failed only because another writer has committed since it was loaded.
+fn has_lost_race(error: &CommitError, table: &Table) -> bool {
+    match error {
+        CommitError::Conflict(_) => true,
+        CommitError::InDoubt(_) => false,
+        // The winner may have been `forget`, which deletes files that the loser is reading or
+        // writing.
+        CommitError::Failed(error) => {
+            matches!(error.kind(), ErrorKind::Table | ErrorKind::Storage)
+                && table.is_outdated().unwrap_or(false)
+        }
+    }
+}
+
+/// What the table's log says of a commit, besides its counts.
 pub(crate) struct LogNote {
     /// `None` for a commit that only notes what was seen of the source. It gets no entry.
     pub operation: Option<Operation>,

@@ -39,6 +39,7 @@ mod run;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod words;
 
 /// Adopting a history that another tool kept: see [`Project::import`].
 pub mod import {
@@ -46,6 +47,7 @@ pub mod import {
 }
 
 pub use everwas_core::error::{Error, ErrorKind, Location, Result};
+pub use everwas_core::warning::WarningCode;
 pub use everwas_rules::time::{ParseTimeError, Time};
 
 pub use self::commands::windows;

@@ -54,8 +54,8 @@ impl RunOptions {
 
     /// Stops soon after another thread, or a signal handler, sets `flag`.
     ///
-    /// The model at work then fails with [`Interrupted`](crate::ErrorKind::Interrupted) and deletes what it wrote,
-    /// unless its commit is already under way. No further model starts.
+    /// The model at work then fails with [`Interrupted`](crate::ErrorKind::Interrupted) and deletes
+    /// what it wrote, unless its commit is already under way. No further model starts.
     pub fn stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
         self.stop = Stop::new(flag);
         self

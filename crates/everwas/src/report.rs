@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use everwas_core::error::Error;
+use everwas_core::error::{Error, ErrorKind};
+use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::intervals::Interval;
 use everwas_rules::time::Time;
+use everwas_sql::ProjectModel;
 pub use everwas_table::{Counts, LogEntry, Operation};
 use serde::Serialize;
 
@@ -52,8 +55,65 @@ pub struct ModelReport {
     pub stale: Vec<String>,
     /// What deserves a look, although it did not stop the run.
     pub warnings: Vec<String>,
+    /// The code of each of the `warnings`, in the same order.
+    pub warning_codes: Vec<WarningCode>,
     /// Why it failed.
     pub error: Option<Error>,
+}
+
+impl ModelReport {
+    /// A report that counts nothing yet.
+    pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
+        Self {
+            model: model.definition.name.to_string(),
+            kind: model
+                .sound()
+                .map_or("", |model| model.definition.kind_name.as_str())
+                .to_owned(),
+            status,
+            version: None,
+            counts: Counts::default(),
+            batches: Vec::new(),
+            intervals: Vec::new(),
+            undone: None,
+            compaction: None,
+            stale: Vec::new(),
+            warnings: Vec::new(),
+            warning_codes: Vec::new(),
+            error: None,
+        }
+    }
+
+    pub(crate) fn failed(model: &ProjectModel, error: Error) -> Self {
+        Self {
+            error: Some(error),
+            ..Self::new(model, Status::Failed)
+        }
+    }
+
+    /// The report of a model whose rows stay as they are.
+    pub(crate) fn unchanged(
+        model: &ProjectModel,
+        warnings: impl IntoIterator<Item = Warning>,
+    ) -> Self {
+        let mut report = Self::new(model, Status::Unchanged);
+        report.warn(warnings);
+        report
+    }
+
+    /// Adds warnings. It is the only way in, so that the texts and the codes stay in step.
+    pub(crate) fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        for Warning { code, message } in warnings {
+            self.warnings.push(message);
+            self.warning_codes.push(code);
+        }
+    }
+
+    pub(crate) fn was_interrupted(&self) -> bool {
+        self.error
+            .as_ref()
+            .is_some_and(|error| error.kind() == ErrorKind::Interrupted)
+    }
 }
 
 /// How one model's run went.
@@ -159,4 +219,13 @@ pub enum Progress<'a> {
     Read(u64),
     /// It is done, however that went.
     Finished(&'a ModelReport),
+}
+
+impl From<Interval> for TimeRange {
+    fn from(interval: Interval) -> Self {
+        Self {
+            from: Some(interval.start),
+            to: Some(interval.end),
+        }
+    }
 }

@@ -1,412 +1,313 @@
-//! The `kind` property and each kind's options.
+//! The kinds of model, and all that a run needs to know of each.
+//!
+//! Code elsewhere asks [`Kind::traits`] or an accessor here, and does not test for a kind by name.
+//! No match in this file has a catch-all arm, so a new kind does not compile until it has answered
+//! every question.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan};
-
-use super::properties::{Properties, Value};
-use super::{
-    Defaults, Delivery, Fragment, History, Key, Kind, Seed, Tracked, Validity, block, seed,
-};
-use crate::history::{ReinsertAt, SnapshotRules};
-use crate::intervals::Schedule;
-use crate::names;
-use crate::sql::{Position, SyntaxError};
-use crate::time::{Grain, Time};
+use super::{Delivery, Fragment, History, Key, KindName};
 use crate::windows::WindowRules;
 
-pub(super) const VIEW: &str = "VIEW";
-pub(super) const FULL: &str = "FULL";
-pub(super) const APPEND: &str = "INCREMENTAL_UNMANAGED";
-pub(super) const UPSERT: &str = "INCREMENTAL_BY_UNIQUE_KEY";
-pub(super) const PARTITION: &str = "INCREMENTAL_BY_PARTITION";
-pub(super) const WINDOW: &str = "INCREMENTAL_BY_INGEST_WINDOW";
-pub(super) const BY_TIME: &str = "SCD_TYPE_2_BY_TIME";
-pub(super) const BY_COLUMN: &str = "SCD_TYPE_2_BY_COLUMN";
-pub(super) const BY_EVENT: &str = "SCD_TYPE_2_BY_EVENT";
-pub(super) const TIME_RANGE: &str = "INCREMENTAL_BY_TIME_RANGE";
-pub(super) const SEED: &str = "SEED";
-pub(super) const EMBEDDED: &str = "EMBEDDED";
-pub(super) const EXTERNAL: &str = "EXTERNAL";
-const KINDS: [&str; 13] = [
-    VIEW, FULL, APPEND, UPSERT, PARTITION, WINDOW, TIME_RANGE, BY_TIME, BY_COLUMN, BY_EVENT, SEED,
-    EMBEDDED, EXTERNAL,
-];
-const UNSUPPORTED_KINDS: [&str; 3] = ["CUSTOM", "DBT_CUSTOM", "MANAGED"];
-
-/// SQLMesh's options on how it plans and lays out tables. No change here is destructive, and every
-/// change is forward-only.
-const WITHOUT_EFFECT: &[&str] = &[
-    "batch_concurrency",
-    "dialect",
-    "forward_only",
-    "on_destructive_change",
-    "partition_by_time_column",
-];
-const UNSUPPORTED: &[&str] = &[
-    "auto_restatement_cron",
-    "auto_restatement_intervals",
-    "merge_filter",
-    "when_matched",
-];
-
-pub(super) struct Options {
-    pub kind: Kind,
-    pub kind_name: &'static str,
-    pub ingest_column: Option<Fragment>,
-    pub backfill: bool,
-    pub disable_restatement: bool,
-    pub seed: Option<Seed>,
+/// What a run does with the query's rows.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// Stores nothing. Queries that name it run its query.
+    View,
+    /// A batch replaces the table.
+    Full,
+    /// A batch is appended.
+    Append,
+    /// A batch inserts or replaces its keys.
+    Upsert(Key),
+    /// A batch replaces the rows that share these expressions' values with one of its rows.
+    Partition(Vec<Fragment>),
+    /// A batch replaces everything from its start on.
+    Window {
+        /// The column that places a row in time.
+        time_column: Fragment,
+        /// Where batches start.
+        rules: WindowRules,
+    },
+    /// The rows of a range of time replace those that it had.
+    TimeRange {
+        /// The column that places a row in time.
+        time_column: Fragment,
+        /// How times are written in it, if it is text or a number.
+        format: String,
+    },
+    /// An SCD Type 2 history.
+    History(Box<History>),
 }
 
-pub(super) fn parse(
-    value: Option<Value<'_>>,
-    partitioned_by: Option<Vec<Fragment>>,
-    schedule: &mut Schedule,
-    defaults: &Defaults,
-) -> Result<Options, SyntaxError> {
-    let kind = Kind::View;
-    let kind_name = VIEW;
-    let mut parsed = Options {
-        kind,
-        kind_name,
-        ingest_column: None,
-        backfill: false,
-        disable_restatement: false,
-        seed: None,
-    };
-    let Some(value) = value else {
-        return Ok(parsed);
-    };
-    let (name, tokens) = name_and_options(&value)?;
-    let options = &mut Properties::new(name, value.at(), tokens)?;
-    options.refuse(UNSUPPORTED)?;
-    parsed.kind_name = name;
-    match name {
-        VIEW | EMBEDDED | EXTERNAL => {
-            options.flag("materialized")?;
-            return options.finish().map(|()| parsed);
+/// How the steps that all kinds share treat one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KindTraits {
+    /// What the table keeps of the batches.
+    pub storage: Storage,
+    /// How a row of the query is compared with the stored rows of its key or partition.
+    pub comparison: Comparison,
+    /// What the table remembers of a run if the model has no `ingest_column`.
+    pub run_record: RunRecord,
+    /// Whether the query may read a range of time, through `@start_*` and `@end_*`.
+    pub ranges: Ranges,
+    /// Whether `restate` can find the rows to take back.
+    pub restatement: Restatement,
+}
+
+/// What a table keeps of the batches that were applied to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// There is no table.
+    Nothing,
+    /// One batch, whose rows and columns replace those of the batch before.
+    NewestBatch,
+    /// Rows of many batches. Their ingest column tells the batches apart, so it cannot change.
+    Rows,
+    /// Like `Rows`, with each day in files of its own, so that a later batch can drop them unread.
+    RowsByDay,
+    /// Versions, with a journal. A late batch takes back all later ones, which are applied again.
+    Versions,
+}
+
+/// How a row of the query is compared with the stored rows of its key or partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// Rows are not compared.
+    Nothing,
+    /// The row of the newer batch wins. Without an ingest column, the query's row always does.
+    BatchTime,
+    /// The row of the newer batch wins. Without an ingest column, the query's row does if it
+    /// differs.
+    BatchTimeOrValues,
+    /// By the model's `updated_at_name` column.
+    UpdatedAt,
+    /// By the model's `columns`.
+    TrackedColumns,
+}
+
+/// What a table remembers of a run of a model that has no `ingest_column`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunRecord {
+    /// Nothing.
+    Nothing,
+    /// A checksum of the last run's rows, so that a run with the same rows commits nothing.
+    LastRun,
+    /// Each run that changed the table, as a batch of the execution time.
+    EachRun,
+    /// The source's files, so that each is read once.
+    SourceFiles,
+}
+
+/// Whether a kind's query may read a range of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranges {
+    /// It may not.
+    Never,
+    /// It may. An older range would overwrite newer rows, so ranges are read oldest first.
+    InOrder,
+    /// Like `InOrder`, but reading a range twice would store its rows twice.
+    OnceInOrder,
+    /// It may, and the order does not matter.
+    AnyOrder,
+    /// Every run reads ranges, in any order, and its audits see only the rows of those ranges.
+    Always,
+}
+
+/// How `restate` finds the rows to take back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restatement {
+    /// By the rows' own time column.
+    ByTimeColumn,
+    /// By the table's record of its batches.
+    ByBatch,
+    /// By the rows' ingest column, so a model that has none cannot be restated.
+    ByIngestColumn,
+    /// It cannot: the table depends on the events, not on the runs that brought them.
+    Never,
+}
+
+impl Kind {
+    /// How the steps that all kinds share treat this one.
+    pub fn traits(&self) -> KindTraits {
+        match self {
+            Self::View => KindTraits {
+                storage: Storage::Nothing,
+                comparison: Comparison::Nothing,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::Never,
+                restatement: Restatement::ByBatch,
+            },
+            Self::Full => KindTraits {
+                storage: Storage::NewestBatch,
+                comparison: Comparison::Nothing,
+                run_record: RunRecord::LastRun,
+                ranges: Ranges::Never,
+                restatement: Restatement::ByBatch,
+            },
+            Self::Append => KindTraits {
+                storage: Storage::Rows,
+                comparison: Comparison::Nothing,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::OnceInOrder,
+                restatement: Restatement::ByIngestColumn,
+            },
+            Self::Upsert(_) => KindTraits {
+                storage: Storage::Rows,
+                comparison: Comparison::BatchTimeOrValues,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::InOrder,
+                restatement: Restatement::ByIngestColumn,
+            },
+            Self::Partition(_) => KindTraits {
+                storage: Storage::Rows,
+                comparison: Comparison::BatchTime,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::InOrder,
+                restatement: Restatement::ByIngestColumn,
+            },
+            Self::Window { .. } => KindTraits {
+                storage: Storage::RowsByDay,
+                comparison: Comparison::Nothing,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::InOrder,
+                restatement: Restatement::ByBatch,
+            },
+            Self::TimeRange { .. } => KindTraits {
+                storage: Storage::Rows,
+                comparison: Comparison::Nothing,
+                run_record: RunRecord::Nothing,
+                ranges: Ranges::Always,
+                restatement: Restatement::ByTimeColumn,
+            },
+            Self::History(history) => match &history.delivery {
+                Delivery::Snapshots(rules) => KindTraits {
+                    storage: Storage::Versions,
+                    comparison: if rules.by_time {
+                        Comparison::UpdatedAt
+                    } else {
+                        Comparison::TrackedColumns
+                    },
+                    run_record: RunRecord::EachRun,
+                    ranges: Ranges::InOrder,
+                    restatement: Restatement::ByBatch,
+                },
+                Delivery::Events { .. } => KindTraits {
+                    storage: Storage::Versions,
+                    comparison: Comparison::TrackedColumns,
+                    run_record: RunRecord::SourceFiles,
+                    ranges: Ranges::AnyOrder,
+                    restatement: Restatement::Never,
+                },
+            },
         }
-        SEED => {
-            return Ok(Options {
-                kind: Kind::Full,
-                seed: Some(seed::parse(options)?),
-                ..parsed
-            });
+    }
+
+    /// The name that a table stores for its kind.
+    pub fn name(&self) -> KindName {
+        match self {
+            Self::View => KindName::View,
+            Self::Full => KindName::Full,
+            Self::Append => KindName::Append,
+            Self::Upsert(_) => KindName::Upsert,
+            Self::Partition(_) => KindName::Partition,
+            Self::Window { .. } => KindName::Window,
+            Self::TimeRange { .. } => KindName::TimeRange,
+            Self::History(history) => match &history.delivery {
+                Delivery::Snapshots(rules) if rules.by_time => KindName::ByTime,
+                Delivery::Snapshots(_) => KindName::ByColumn,
+                Delivery::Events { .. } => KindName::ByEvent,
+            },
         }
-        BY_EVENT | TIME_RANGE => {}
-        _ => parsed.ingest_column = options.read("ingest_column", Value::column)?,
     }
-    if matches!(name, BY_TIME | BY_COLUMN) {
-        let choices = [("new_version", false), ("backfill", true)];
-        parsed.backfill = options
-            .read("on_new_column", |value| value.choice(&choices))?
-            .unwrap_or(false);
+
+    /// Whether the model has a table. If not, it is a view.
+    pub fn has_table(&self) -> bool {
+        self.traits().storage != Storage::Nothing
     }
-    if matches!(name, TIME_RANGE | UPSERT | PARTITION | BY_EVENT) {
-        schedule.lookback = options
-            .read("lookback", |value| value.parsed("a whole number", |_| true))?
-            .unwrap_or(0);
-    }
-    schedule.batch_size = options.read("batch_size", |value| {
-        value.parsed("a whole number above 0", |_| true)
-    })?;
-    parsed.disable_restatement = options.flag("disable_restatement")?;
-    options.read("on_additive_change", |value| {
-        value.choice(&[("allow", ()), ("warn", ())])
-    })?;
-    options.read("insert_overwrite", |value| value.choice(&[("false", ())]))?;
-    options.ignore(WITHOUT_EFFECT);
-    parsed.kind = match name {
-        FULL => options.finish().map(|()| Kind::Full)?,
-        APPEND => options.finish().map(|()| Kind::Append)?,
-        UPSERT => Kind::Upsert(finish_with_key(options)?),
-        PARTITION => {
-            options.finish()?;
-            let example = "MODEL (..., kind INCREMENTAL_BY_PARTITION, partitioned_by region)";
-            Kind::Partition(options.require("partitioned_by", partitioned_by, example)?)
+
+    /// What identifies a row, for the kinds that have a `unique_key`.
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Upsert(key) => Some(key),
+            Self::History(history) => Some(&history.key),
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Partition(_)
+            | Self::Window { .. }
+            | Self::TimeRange { .. } => None,
         }
-        WINDOW => {
-            let kind = window(options)?;
-            options.require(
-                "ingest_column",
-                parsed.ingest_column.as_ref(),
-                "ingest_column loaded_at",
-            )?;
-            kind
+    }
+
+    /// The expressions by which the query's rows meet stored rows, and the option that lists them.
+    pub fn matched_on(&self) -> (&'static str, &[Fragment]) {
+        match self {
+            Self::Upsert(key) => ("unique_key", &key.parts),
+            Self::History(history) => ("unique_key", &history.key.parts),
+            Self::Partition(parts) => ("partitioned_by", parts),
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Window { .. }
+            | Self::TimeRange { .. } => ("unique_key", &[]),
         }
-        TIME_RANGE => time_range(options, defaults)?,
-        _ => Kind::History(Box::new(history(name, value.at(), options, defaults)?)),
-    };
-    Ok(parsed)
-}
+    }
 
-fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind, SyntaxError> {
-    let time_column = options.take("time_column");
-    options.finish()?;
-    let value = options.require("time_column", time_column, "time_column sold_on")?;
-    let (time_column, format) = match value.list()?.as_slice() {
-        [column] => (
-            column.column()?,
-            defaults.time_column_format.as_deref().unwrap_or("%Y-%m-%d"),
-        ),
-        [column, format] => (column.column()?, format.text("a format in quotes")?),
-        _ => {
-            return Err(
-                value.expected("a column, or a column and a format such as `(day, '%Y%m%d')`")
-            );
+    /// The options of a history, if this is one.
+    pub fn history(&self) -> Option<&History> {
+        match self {
+            Self::History(history) => Some(history),
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Upsert(_)
+            | Self::Partition(_)
+            | Self::Window { .. }
+            | Self::TimeRange { .. } => None,
         }
-    };
-    // Spark's models write the format as Java does.
-    let java = [
-        ("yyyy", "%Y"),
-        ("MM", "%m"),
-        ("dd", "%d"),
-        ("HH", "%H"),
-        ("mm", "%M"),
-        ("ss", "%S"),
-    ];
-    let written = format;
-    let format = java.iter().fold(
-        written.replace("YYYY", "%Y").replace("DD", "%d"),
-        |format, (from, to)| format.replace(from, to),
-    );
-    // Rows are picked by comparing their text, which needs the largest unit first.
-    let units: String = format
-        .split('%')
-        .skip(1)
-        .filter_map(|part| part.chars().next())
-        .collect();
-    if units.is_empty()
-        || !"YmdHMS".starts_with(&units)
-        || format.ends_with('%')
-        || format.contains("%%")
-    {
-        return Err(SyntaxError::new(
-            value.at(),
-            format!("times written as `{written}` do not sort in order"),
-        )
-        .hint(
-            "use %Y, %m, %d, %H, %M and %S in that order, or make the column a DATE in the query",
-        ));
     }
-    Ok(Kind::TimeRange {
-        time_column,
-        format,
-    })
-}
 
-fn name_and_options<'a>(
-    value: &Value<'a>,
-) -> Result<(&'static str, &'a [TokenWithSpan]), SyntaxError> {
-    let shape = || value.expected("a kind and its options in brackets");
-    let written = match &value.tokens[0].token {
-        Token::Word(word) => word.value.to_uppercase(),
-        Token::SingleQuotedString(text) => text.to_uppercase(),
-        _ => return Err(shape()),
-    };
-    let written = if written == "SCD_TYPE_2" {
-        BY_TIME
-    } else {
-        &written
-    };
-    let Some(name) = KINDS.into_iter().find(|kind| *kind == written) else {
-        return Err(if UNSUPPORTED_KINDS.contains(&written) {
-            SyntaxError::new(
-                value.at(),
-                format!("everwas does not support the kind `{written}`"),
-            )
-            .hint(names::suggestion("", "kinds", KINDS))
-        } else {
-            SyntaxError::new(value.at(), format!("`{written}` is not a kind"))
-                .hint(names::suggestion(written, "kinds", KINDS))
-        });
-    };
-    match &value.tokens[1..] {
-        [] => Ok((name, &[])),
-        rest if rest[0].token == Token::LParen && block::closing(rest)? == rest.len() - 1 => {
-            Ok((name, &rest[1..rest.len() - 1]))
+    /// The rules of the batches' windows, if batches have windows.
+    pub fn window_rules(&self) -> Option<WindowRules> {
+        match self {
+            Self::Window { rules, .. } => Some(*rules),
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Upsert(_)
+            | Self::Partition(_)
+            | Self::TimeRange { .. }
+            | Self::History(_) => None,
         }
-        _ => Err(shape()),
     }
-}
 
-/// Takes the key, which must be the last of a kind's options to be read.
-fn finish_with_key(options: &mut Properties<'_>) -> Result<Key, SyntaxError> {
-    let parts = options.read("unique_key", Value::expressions)?;
-    let dedupe_by = options.read("dedupe_by", Value::expression)?;
-    options.finish()?;
-    Ok(Key {
-        parts: options.require("unique_key", parts, "unique_key id")?,
-        dedupe_by,
-    })
-}
-
-fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
-    let time_column = options.read("time_column", Value::column)?;
-    let period_days = options.read("period_days", |value| {
-        value.parsed("a whole number of days", |_| true)
-    })?;
-    let time_zone = options.read("time_zone", |value| {
-        value.parsed("a time zone such as 'Asia/Tokyo'", |_| true)
-    })?;
-    let first_batch_is_full = options.flag("first_batch_is_full")?;
-    let start_at_first_row = options.flag("start_at_first_row")?;
-    options.finish()?;
-    Ok(Kind::Window {
-        time_column: options.require("time_column", time_column, "time_column sold_on")?,
-        rules: WindowRules {
-            period_days: options.require("period_days", period_days, "period_days 7")?,
-            time_zone: time_zone.unwrap_or(chrono_tz::UTC),
-            first_batch_is_full,
-            start_at_first_row,
-        },
-    })
-}
-
-fn history(
-    name: &str,
-    at: Position,
-    options: &mut Properties<'_>,
-    defaults: &Defaults,
-) -> Result<History, SyntaxError> {
-    let validity = validity(at, options)?;
-    let mut updated_at = options.read("updated_at_name", Value::column)?;
-    if name != BY_COLUMN {
-        updated_at.get_or_insert(Fragment {
-            text: "updated_at".into(),
-            at,
-        });
-    }
-    let columns = |value: &Value<'_>| {
-        if value.is_star() {
-            Ok(Tracked::All)
-        } else {
-            value.expressions().map(Tracked::Listed)
+    /// The column that must hold each row's own date or timestamp, and the option that names it.
+    pub fn row_time(&self) -> Option<(&'static str, &Fragment)> {
+        match self {
+            Self::Window { time_column, .. } => Some(("time_column", time_column)),
+            Self::History(history) => Some(("updated_at_name", history.updated_at.as_ref()?)),
+            // The time column of a range may be text or a number.
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Upsert(_)
+            | Self::Partition(_)
+            | Self::TimeRange { .. } => None,
         }
-    };
-    let (delivery, tracked) = match name {
-        BY_EVENT => {
-            let delivery = Delivery::Events {
-                delete_when: options.read("delete_when", Value::expression)?,
-            };
-            (
-                delivery,
-                options.read("columns", columns)?.or(Some(Tracked::State)),
-            )
+    }
+
+    /// The time column whose stored values decide what later rows do, so that it cannot change.
+    pub fn frozen_time_column(&self) -> Option<&Fragment> {
+        match self {
+            Self::Window { time_column, .. } | Self::TimeRange { time_column, .. } => {
+                Some(time_column)
+            }
+            Self::History(history) if history.compares_times() => history.updated_at.as_ref(),
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Upsert(_)
+            | Self::Partition(_)
+            | Self::History(_) => None,
         }
-        BY_COLUMN => (
-            snapshots(false, options, &validity, defaults)?,
-            options.read("columns", columns)?,
-        ),
-        _ => (
-            snapshots(true, options, &validity, defaults)?,
-            Some(Tracked::Listed(Vec::new())),
-        ),
-    };
-    let key = finish_with_key(options)?;
-    let tracked = options.require("columns", tracked, "columns [name, price]` or `columns *")?;
-    Ok(History {
-        key,
-        delivery,
-        updated_at,
-        tracked,
-        validity,
-    })
-}
-
-fn snapshots(
-    by_time: bool,
-    options: &mut Properties<'_>,
-    validity: &Validity,
-    defaults: &Defaults,
-) -> Result<Delivery, SyntaxError> {
-    let choices = [
-        ("execution_time", ReinsertAt::ExecutionTime),
-        ("updated_at", ReinsertAt::UpdatedAt),
-    ];
-    let default = if defaults.sqlmesh {
-        ReinsertAt::UpdatedAt
-    } else {
-        ReinsertAt::ExecutionTime
-    };
-    let share = |value: &Value<'_>| {
-        value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share))
-    };
-    Ok(Delivery::Snapshots(SnapshotRules {
-        by_time,
-        grain: validity.time_data_type,
-        never_from_epoch: options.flag(if by_time {
-            "updated_at_as_valid_from"
-        } else {
-            "execution_time_as_valid_from"
-        })?,
-        invalidate_hard_deletes: options.flag("invalidate_hard_deletes")?,
-        reinsert_at: options
-            .read("reinsert_at", |value| value.choice(&choices))?
-            .unwrap_or(default),
-        max_delete_fraction: options.read("max_delete_fraction", share)?,
-    }))
-}
-
-fn validity(at: Position, options: &mut Properties<'_>) -> Result<Validity, SyntaxError> {
-    let time_data_type = options.read("time_data_type", grain)?.unwrap_or_default();
-    let valid_to_current = options
-        .read("valid_to_current", far_end)?
-        .flatten()
-        .map(|end| time_data_type.cut(end));
-    let mut column = |option| {
-        Ok::<_, SyntaxError>(
-            options
-                .read(option, Value::column)?
-                .map(|column| column.text),
-        )
-    };
-    let validity = Validity {
-        valid_from_name: column("valid_from_name")?.unwrap_or_else(|| "valid_from".into()),
-        valid_to_name: column("valid_to_name")?.unwrap_or_else(|| "valid_to".into()),
-        time_data_type,
-        valid_to_current,
-        current_flag_name: column("current_flag_name")?,
-        version_key_name: column("version_key_name")?,
-        close_reason_name: column("close_reason_name")?,
-    };
-    let repeated = validity.names().find(|name| {
-        validity
-            .names()
-            .filter(|other| names::same(name, other))
-            .count()
-            > 1
-    });
-    match repeated {
-        Some(name) => Err(SyntaxError::new(
-            at,
-            format!("two of the added columns are named `{name}`"),
-        )
-        .hint("rename one")),
-        None => Ok(validity),
     }
-}
-
-fn grain(value: &Value<'_>) -> Result<Grain, SyntaxError> {
-    let written: String = value
-        .tokens
-        .iter()
-        .map(|token| token.token.to_string().to_uppercase())
-        .collect();
-    match written.trim_matches('\'').replace("(6)", "").as_str() {
-        "DATE" => Ok(Grain::Date),
-        "TIMESTAMP"
-        | "TIMESTAMPTZ"
-        | "DATETIME"
-        | "TIMESTAMPWITHTIMEZONE"
-        | "TIMESTAMPWITHOUTTIMEZONE" => Ok(Grain::Timestamp),
-        _ => Err(value.expected("`TIMESTAMP`, `TIMESTAMPTZ` or `DATE`")),
-    }
-}
-
-fn far_end(value: &Value<'_>) -> Result<Option<Time>, SyntaxError> {
-    let what = "a time such as '9999-12-31'";
-    if value.text(what)?.eq_ignore_ascii_case("null") {
-        return Ok(None);
-    }
-    value.parsed(what, |end| *end > Time::EPOCH).map(Some)
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::file::ModelFile;
 use super::properties::{Properties, Value};
 use super::query::Template;
-use super::{Defaults, Kind, Model, UNSUPPORTED, WITHOUT_EFFECT, dialect_named, kind};
+use super::{
+    Defaults, Kind, KindName, Model, UNSUPPORTED, WITHOUT_EFFECT, dialect_named, kind_options,
+};
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::intervals::Schedule;
@@ -68,7 +70,7 @@ impl Model {
             "name db.customers",
         )?;
         let name = defaults.shortened(name);
-        let options = kind::parse(kind, partitioned_by, &mut schedule, defaults)?;
+        let options = kind_options::parse(kind, partitioned_by, &mut schedule, defaults)?;
         let casts = file.casts(&mut expander)?;
         let calls = file.calls()?;
         if expander.uses.clock {
@@ -79,15 +81,15 @@ impl Model {
         }
         let (own_audits, statements) = file.body()?;
         let template = match (options.kind_name, statements.first()) {
-            (kind::SEED | kind::EXTERNAL, Some(statement)) => {
+            (KindName::Seed | KindName::External, Some(statement)) => {
                 return Err(SyntaxError::new(
                     statement[0].at,
                     format!("a {} model has no query", options.kind_name),
                 )
                 .hint("remove it"));
             }
-            (kind::SEED, _) => Template::of_table(&seed_source(&name), dialect, casts),
-            (kind::EXTERNAL, _) => Template::of_table(&name, dialect, casts),
+            (KindName::Seed, _) => Template::of_table(&seed_source(&name), dialect, casts),
+            (KindName::External, _) => Template::of_table(&name, dialect, casts),
             _ => Template {
                 statements,
                 casts,
@@ -136,7 +138,7 @@ impl Model {
         Self {
             name,
             kind: Kind::View,
-            kind_name: kind::VIEW,
+            kind_name: KindName::View,
             dialect,
             ingest_column: None,
             backfill: false,
@@ -204,7 +206,7 @@ impl Model {
         );
         let template = Template::of_table(&name, dialect, casts);
         let mut model = Self {
-            kind_name: kind::EXTERNAL,
+            kind_name: KindName::External,
             audits,
             ..Self::view(name, dialect, template)
         };
@@ -219,7 +221,7 @@ impl Model {
             at: audit.at,
         };
         let mut model = Self {
-            kind_name: "AUDIT",
+            kind_name: KindName::Audit,
             audits: vec![Call::of_standalone(audit)],
             own_audits: vec![audit.clone()],
             ..Self::view(

@@ -56,7 +56,7 @@ impl Model {
             "model_kind_name",
             &[Node::new(
                 Class::Text,
-                macros::quoted_string(self.kind_name, self.dialect),
+                macros::quoted_string(self.kind_name.as_str(), self.dialect),
             )],
         );
         let query = macros::query(&mut expander, &self.template.statements)?;

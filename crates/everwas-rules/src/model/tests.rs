@@ -1,4 +1,5 @@
 use super::*;
+use crate::sql::Position;
 use crate::sql::SyntaxError;
 
 fn parse(text: &str) -> Result<Model, SyntaxError> {
@@ -59,12 +60,13 @@ fn defaults_follow_sqlmesh() {
         parse("\u{feff}model (name DB.m); select 1")
             .unwrap()
             .kind
-            .name(),
+            .name()
+            .as_str(),
         "VIEW"
     );
     let model =
         parse("MODEL (name db.m, kind SCD_TYPE_2 (unique_key id)); SELECT * FROM a.b").unwrap();
-    assert_eq!(model.kind.name(), "SCD_TYPE_2_BY_TIME");
+    assert_eq!(model.kind.name().as_str(), "SCD_TYPE_2_BY_TIME");
     assert_eq!(
         model
             .kind

@@ -113,8 +113,9 @@ fn spool(
     let types: Vec<_> = columns.iter().map(Column::raw_type).collect();
     let mut rows = BinaryCopyOutIter::new(transaction.copy_out(&copy).map_err(failed)?, &types);
 
-    let unwritable =
-        |error: &dyn std::fmt::Display| Error::storage("write to the temporary folder", error);
+    let unwritable = |error: &dyn std::fmt::Display| {
+        Error::storage("write to the temporary folder", error.to_string())
+    };
     let schema = Arc::new(Schema::new(
         columns.iter().map(Column::field).collect::<Vec<_>>(),
     ));

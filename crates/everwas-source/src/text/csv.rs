@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 
 use super::cells::{Cells, Kind, Span};
 use super::chunks::{Chunk, Rows, SAMPLE_BYTES};
@@ -31,11 +32,11 @@ pub(super) struct Csv {
     /// The offset and line of the first row after the header.
     start: (usize, u64),
     /// Set once the last row has been read, if it looks like a total.
-    total: OnceLock<String>,
+    total: OnceLock<Warning>,
     /// A warning of a line that may have been the header.
-    title: Option<String>,
+    title: Option<Warning>,
     /// A warning of a quoted cell that may have swallowed rows.
-    swallowed: OnceLock<String>,
+    swallowed: OnceLock<Warning>,
 }
 
 /// The start of a file as one delimiter cuts it.
@@ -199,8 +200,12 @@ impl Csv {
         {
             let warning = "starts a quoted cell that holds tabs and line ends; if its quote is \
                            plain text, rows are lost";
-            self.swallowed
-                .get_or_init(|| format!("`{}` line {line} {warning}", input.label));
+            self.swallowed.get_or_init(|| {
+                Warning::new(
+                    WarningCode::SuspectQuote,
+                    format!("`{}` line {line} {warning}", input.label),
+                )
+            });
         }
         Ok(())
     }
@@ -405,13 +410,14 @@ impl Layout for Csv {
         self.text.estimated_lines().saturating_sub(self.start.1 - 1)
     }
 
-    fn warning(&self) -> Option<String> {
-        header::together([
+    fn warnings(&self) -> Vec<Warning> {
+        let all = [
             self.text.warning(),
             self.title.clone(),
             self.swallowed.get().cloned(),
             self.total.get().cloned(),
-        ])
+        ];
+        all.into_iter().flatten().collect()
     }
 }
 

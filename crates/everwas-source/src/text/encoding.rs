@@ -12,6 +12,7 @@ use encoding_rs::{
     Decoder, DecoderResult, Encoding, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252,
 };
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 
 use super::chunks::SAMPLE_BYTES;
 use crate::input::Input;
@@ -204,11 +205,14 @@ impl Text {
         )))
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
+    pub(super) fn warning(&self) -> Option<Warning> {
         let name = self.guessed.get()?.as_ref().ok()?.name();
-        Some(format!(
-            "`{}` is not UTF-8 and was read as {name}; set the source's `encoding` to be sure",
-            self.input.label
+        Some(Warning::new(
+            WarningCode::EncodingGuessed,
+            format!(
+                "`{}` is not UTF-8 and was read as {name}; set the source's `encoding` to be sure",
+                self.input.label
+            ),
         ))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 
 use super::cells::{Cells, Kind, Span};
@@ -20,7 +21,7 @@ use crate::{limits, morsel};
 pub(super) struct Sheet {
     names: Vec<String>,
     batches: Vec<Cells>,
-    warning: Option<String>,
+    warnings: Vec<Warning>,
 }
 
 /// The cells of one row that are not empty, by column.
@@ -98,7 +99,8 @@ impl Sheet {
                 input.label
             )
         };
-        sheet.warning = header::together([has_others.then(chosen), total]);
+        let chosen = has_others.then(|| Warning::new(WarningCode::SheetGuessed, chosen()));
+        sheet.warnings = chosen.into_iter().chain(total).collect();
         Ok(sheet)
     }
 
@@ -106,7 +108,7 @@ impl Sheet {
         Self {
             names: Vec::new(),
             batches: Vec::new(),
-            warning: None,
+            warnings: Vec::new(),
         }
     }
 }
@@ -314,7 +316,7 @@ impl Layout for Sheet {
             .sum()
     }
 
-    fn warning(&self) -> Option<String> {
-        self.warning.clone()
+    fn warnings(&self) -> Vec<Warning> {
+        self.warnings.clone()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 
 use super::moment::Moment;
 use super::number::Reading;
@@ -141,38 +142,36 @@ pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
 
 /// A warning for a `title` right above the header, since a header with too few names looks just the
 /// same.
-pub(super) fn title_warning(input: &Input, line: u64, title: &str) -> Option<String> {
+pub(super) fn title_warning(input: &Input, line: u64, title: &str) -> Option<Warning> {
     (title.contains(char::is_alphanumeric) && !title.trim_start_matches('"').starts_with('#')).then(
         || {
-            format!(
-                "`{}` line {line} was skipped as a title; set the source's `header_line` to be \
+            Warning::new(
+                WarningCode::TitleSkipped,
+                format!(
+                    "`{}` line {line} was skipped as a title; set the source's `header_line` to be \
                  sure",
-                input.label
+                    input.label
+                ),
             )
         },
     )
 }
 
-/// Several warnings about one file as one.
-pub(super) fn together(warnings: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    warnings
-        .into_iter()
-        .flatten()
-        .reduce(|all, next| format!("{all}. {next}"))
-}
-
 /// A warning for a table whose last row starts with this `label`, if that makes it look like a sum
 /// of the others.
-pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<String> {
+pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<Warning> {
     let file = &input.label;
     let label = label.trim().trim_end_matches(':');
     let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
         .iter()
         .any(|word| label.eq_ignore_ascii_case(word));
     is_total.then(|| {
-        format!(
-            "`{file}` line {line} starts with `{label}`; if it is a total, leave it out with \
+        Warning::new(
+            WarningCode::TotalRow,
+            format!(
+                "`{file}` line {line} starts with `{label}`; if it is a total, leave it out with \
              `WHERE`"
+            ),
         )
     })
 }

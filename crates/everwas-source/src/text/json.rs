@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::Warning;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -111,8 +112,8 @@ impl Layout for Json {
         self.text.estimated_bytes() / self.bytes_per_row as u64
     }
 
-    fn warning(&self) -> Option<String> {
-        self.text.warning()
+    fn warnings(&self) -> Vec<Warning> {
+        self.text.warning().into_iter().collect()
     }
 }
 

@@ -22,8 +22,9 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_core::types::is_text;
+use everwas_core::warning::Warning;
 use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
@@ -64,7 +65,7 @@ trait Layout: Send + Sync {
         Err("this format")
     }
 
-    fn warning(&self) -> Option<String>;
+    fn warnings(&self) -> Vec<Warning>;
 }
 
 /// How much of a file the caller will take.
@@ -149,7 +150,7 @@ impl TextFile {
                 }
             }
             found.lock().push((number, profiles));
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         let mut found = found.into_inner();
         found.sort_by_key(|(number, _)| *number);
@@ -296,8 +297,11 @@ impl Reader for TextFile {
         Some(self.layout.get()?.as_ref().ok()?.estimated_rows())
     }
 
-    fn warning(&self) -> Option<String> {
-        self.layout.get()?.as_ref().ok()?.warning()
+    fn warnings(&self) -> Vec<Warning> {
+        match self.layout.get() {
+            Some(Ok(layout)) => layout.warnings(),
+            Some(Err(_)) | None => Vec::new(),
+        }
     }
 }
 

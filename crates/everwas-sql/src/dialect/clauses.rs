@@ -199,7 +199,7 @@ impl Marker {
         while let Some((expr, may_negate)) = waiting.pop() {
             match expr {
                 Expr::InSubquery { negated, .. } if may_negate || !negated => {
-                    drop(self.sound_tests.insert(expr))
+                    self.sound_tests.insert(expr);
                 }
                 Expr::Nested(inner) => waiting.push((inner, may_negate)),
                 Expr::UnaryOp {

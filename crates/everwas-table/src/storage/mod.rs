@@ -250,7 +250,7 @@ impl TableLocation {
 
     /// The error for a call that failed: `doing` completes "cannot ...".
     pub fn failed(&self, doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
-        Error::storage(doing, cause).with_hint(match self.log.root_url().scheme() {
+        Error::storage(doing, cause.to_string()).with_hint(match self.log.root_url().scheme() {
             "file" | "memory" => "check the free space and the permissions, and try again",
             _ => "check the bucket, the endpoint and the credentials, and try again",
         })

@@ -1,149 +1,75 @@
-//! One attempt at running a model, and the setbacks that call for another.
-//!
-//! A run starts on the fastest path. If it meets duplicate keys, values that outgrow a column, or
-//! the memory limit, it drops its draft and starts again with tactics for that. So the usual run
-//! pays nothing for the unusual.
+//! What every step of an attempt can see.
 
-use everwas_core::error::{Error, Result};
+use std::fmt;
+
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::{Kind, Model};
+use everwas_rules::model::{Model, RunRecord};
 use everwas_rules::time::Time;
+use everwas_source::SourceFile;
 use everwas_sql::Query;
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
 
-use crate::backend::spark::Spark;
-use crate::engine::Engine;
+use super::budget::Budget;
+use super::restart::{AttemptResult, RestartReason, Strategy};
 use crate::keys::encoded::HashPartition;
-use crate::report::TimeRange;
+use crate::options::RunOptions;
+use crate::report::{Progress, TimeRange};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
-use crate::schema::widen::Widening;
+use crate::words::counted;
 
-/// More than this many passes over a table would not end in useful time.
-const MAX_PARTITIONS: u32 = 4096;
-
-#[derive(Clone, Debug)]
-pub(crate) enum RestartReason {
-    DuplicateKeys,
-    Outgrown(Widening),
-    /// This many shards were too few.
-    Memory(u32),
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Strategy {
-    /// Gather each batch and settle its duplicates before applying it.
-    pub dedupe: bool,
-    pub widenings: Vec<Widening>,
-    /// The least number of shards.
-    pub partitions: u32,
-    reason: std::sync::Arc<Mutex<Option<RestartReason>>>,
-}
-
-impl Strategy {
-    /// Stops the attempt. The error is never shown.
-    pub(crate) fn raise(&self, reason: RestartReason) -> Error {
-        self.reason.lock().get_or_insert(reason);
-        Error::internal("a run did not start again after a setback")
-    }
-
-    /// Does `attempt` until it ends without a setback.
-    pub(crate) fn retry<T>(attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
-        let mut strategy = Self::default();
-        loop {
-            let outcome = attempt(&strategy);
-            let reason = strategy.reason.lock().take();
-            match reason {
-                Some(RestartReason::DuplicateKeys) if !strategy.dedupe => strategy.dedupe = true,
-                Some(RestartReason::Outgrown(widening))
-                    if !strategy.widenings.contains(&widening) =>
-                {
-                    strategy.widenings.push(widening);
-                }
-                Some(RestartReason::Memory(partitions)) if partitions < MAX_PARTITIONS => {
-                    strategy.partitions = (partitions * 4).min(MAX_PARTITIONS)
-                }
-                Some(RestartReason::Memory(_)) => {
-                    return Err(Error::input(
-                        "the run does not fit in the memory limit, even a few keys at a time",
-                    )
-                    .with_hint(
-                        "raise `--memory-limit`, and check that the `unique_key` tells the rows \
-                         apart",
-                    ));
-                }
-                _ => return outcome,
-            }
-        }
-    }
-}
-
-/// How the memory limit is shared out. The rest is left for the batches in flight.
-#[derive(Clone, Copy)]
-pub(crate) struct Budget {
-    /// Indexes, and rows that must be at hand together.
-    pub work: usize,
-    pub spill: usize,
-    pub sink: usize,
-}
-
-impl Budget {
-    pub(crate) fn new(limit: usize) -> Self {
-        // A sink with no room would write a file for every few rows.
-        Self {
-            work: (limit / 2).max(1 << 20),
-            spill: limit / 8,
-            sink: (limit / 4).max(16 << 20),
-        }
-    }
-
-    /// How many shards leave room to spare for work that takes about this many bytes in all.
-    pub(crate) fn partitions(&self, bytes: u64) -> u32 {
-        u32::try_from((bytes + bytes / 4).div_ceil(self.work as u64))
-            .unwrap_or(MAX_PARTITIONS)
-            .clamp(1, MAX_PARTITIONS)
-    }
-}
-
+/// One attempt at applying one query to a model's table.
 pub(crate) struct RunContext<'a> {
-    pub engine: &'a Engine<'a>,
     pub model: &'a Model,
+    pub options: &'a RunOptions,
+    pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
+    /// The execution time.
+    pub now: Time,
     pub query: &'a Query,
     /// The range of time that the query reads, if it reads one.
     pub interval: Option<Interval>,
-    /// The time of its rows, if they have no ingest column.
+    /// The time of the query's one batch, if the model has no ingest column.
     pub time: Time,
     pub columns: &'a Columns,
     pub bound: &'a BoundModel,
     pub strategy: &'a Strategy,
     pub budget: Budget,
-    pub warnings: Mutex<Vec<String>>,
+    pub warnings: Mutex<Vec<Warning>>,
 }
 
 impl RunContext<'_> {
-    pub(crate) fn spark(&self) -> Option<Spark<'_>> {
-        self.engine.spark(self.bound)
+    /// The query's files. A query that does not work row by row counts as one file with no name.
+    pub(crate) fn files(&self) -> Vec<SourceFile> {
+        match self.query.files() {
+            Some(files) => files.to_vec(),
+            None => vec![SourceFile {
+                name: String::new(),
+                signature: String::new(),
+            }],
+        }
     }
 
-    /// Whether a batch's values are summed up, so that a later run can tell if they have changed.
+    /// Whether each batch gets a checksum, so that a later run can tell if its values have changed.
     pub(crate) fn has_checksums(&self) -> bool {
-        self.bound.ingest.is_some() || matches!(self.model.kind, Kind::Full)
+        self.bound.ingest.is_some() || self.model.kind.traits().run_record == RunRecord::LastRun
     }
 
-    pub(crate) fn warn(&self, warning: String) {
-        self.warnings.lock().push(warning);
+    pub(crate) fn warn(&self, code: WarningCode, message: impl Into<String>) {
+        self.warnings.lock().push(Warning::new(code, message));
     }
 
     /// Warns of `count` rows, if there are any. `what` follows "3 rows".
-    pub(crate) fn warn_of_rows(&self, count: u64, what: impl std::fmt::Display) {
+    pub(crate) fn warn_of_rows(&self, code: WarningCode, count: u64, what: impl fmt::Display) {
         if count > 0 {
-            self.warn(format!("{} {what}", counted(count, "row")));
+            self.warn(code, format!("{} {what}", counted(count, "row")));
         }
     }
 
     pub(crate) fn warn_of_null_keys(&self, count: u64) {
         self.warn_of_rows(
+            WarningCode::NullKey,
             count,
             "with NULL in the `unique_key`; NULL counts as a key value like any other",
         );
@@ -154,22 +80,22 @@ impl RunContext<'_> {
         self.strategy.dedupe || self.bound.dedupe_by.is_some()
     }
 
+    /// A sink that writes new files for `draft`.
     pub(crate) fn sink<'d>(&'d self, draft: &'d Draft<'_>) -> Sink<'d> {
         Sink::new(draft, &self.bound.searched, self.budget.sink)
     }
 
-    /// The number of shards for work that is expected to take this many bytes.
+    /// The number of hash partitions for work that is expected to take this many bytes.
     pub(crate) fn partitions(&self, bytes: u64) -> u32 {
         self.budget.partitions(bytes).max(self.strategy.partitions)
     }
 
-    /// Raises a setback if a shard holds more than its share.
-    pub(crate) fn check_memory(&self, partition: HashPartition, bytes: usize) -> Result<()> {
+    /// Restarts the run if a hash partition holds more than its share of memory.
+    pub(crate) fn check_memory(&self, partition: HashPartition, bytes: usize) -> AttemptResult<()> {
         if bytes > self.budget.work {
-            Err(self.strategy.raise(RestartReason::Memory(partition.count)))
-        } else {
-            Ok(())
+            return Err(RestartReason::Memory(partition.count).into());
         }
+        Ok(())
     }
 
     /// What a message calls the rows of this time.
@@ -179,26 +105,5 @@ impl RunContext<'_> {
             None if self.model.ingest_column.is_some() => format!("the batch of {time}"),
             None => "the query".to_owned(),
         }
-    }
-}
-
-/// "1 row" or "2 rows".
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    let ending = if noun.ends_with("ch") { "es" } else { "s" };
-    format!("{count} {noun}{}", if count == 1 { "" } else { ending })
-}
-
-/// The first few of `items`, and how many more there are.
-pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    const SHOWN: usize = 8;
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items
-        .by_ref()
-        .take(SHOWN)
-        .map(|item| item.to_string())
-        .collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }

@@ -1,4 +1,209 @@
 //! The steps of a run that touch rows.
+//!
+//! Which batches to apply, the guards, the audits and the commit are the same code wherever a run
+//! works. [`Backend`] has the rest, and two sides implement it in files of the same names:
+//! [`local`] on this machine, and [`spark`] on a cluster. The other modules here hold what both
+//! sides must agree on.
 
+pub(crate) mod checksum;
+pub(crate) mod errors;
+pub(crate) mod files;
 pub(crate) mod local;
+pub(crate) mod period;
 pub(crate) mod spark;
+pub(crate) mod steps;
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::history::SnapshotRules;
+use everwas_rules::names::TableName;
+use everwas_rules::time::Time;
+use everwas_spark::Lease;
+use everwas_table::storage::TableLocation;
+use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
+
+use self::period::Period;
+use self::steps::{
+    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::schema::bound::BoundModel;
+use crate::schema::widen::Widening;
+
+/// Where rows are read, compared and written.
+///
+/// A method is called once for a step, never for a row. No method has a default, so a step that one
+/// side lacks does not compile: that side must do it, or refuse it by name. Lists of batch times
+/// always rise. No method commits.
+pub(crate) trait Backend: Sync {
+    /// Counts the rows of each batch in each of the `unread` files of the query.
+    fn count_batches(
+        &self,
+        context: &RunContext<'_>,
+        unread: &[usize],
+    ) -> AttemptResult<RowsByFile>;
+
+    /// Reads these batches only to work out their statistics.
+    fn summarize_batches(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+    ) -> AttemptResult<Vec<BatchSummary>>;
+
+    /// Reads the batches of `times`, and writes the rows of those that are also in `kept`.
+    fn append(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        kept: &[Time],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Appended>;
+
+    /// Takes back the batches of `redo`, and gives each key or partition the rows of the newest
+    /// batch that has it.
+    fn upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted>;
+
+    /// Finds the rows of `files` whose time `column` is in one of `ranges`, and the days that they
+    /// are of.
+    fn find_times(
+        &self,
+        bound: &BoundModel,
+        column: usize,
+        ranges: &[RangeInclusive<Time>],
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<(Deletions, BTreeSet<Time>)>;
+
+    /// Finds the draft's rows inside a period.
+    fn find_period(
+        &self,
+        bound: &BoundModel,
+        period: &Period,
+        draft: &Draft<'_>,
+    ) -> Result<Deletions>;
+
+    /// Writes the query's rows inside a period. The days from `recent` on get files of their own.
+    fn load_period(
+        &self,
+        source: BatchSource<'_>,
+        period: &Period,
+        recent: Time,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<PeriodLoad>;
+
+    /// Takes each batch with the start of its window, and gives it with its first time in `column`
+    /// from then on.
+    fn first_rows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        starts: &[(Time, Time)],
+    ) -> AttemptResult<Vec<(Time, Option<Time>)>>;
+
+    /// Writes the rows whose time `column` their batch owns, each day to files of its own.
+    fn load_windows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        windows: &[BatchWindow],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<WindowLoad>;
+
+    /// Works out the versions that these snapshots open and close. `is_first` says that the table
+    /// has had no snapshot before.
+    fn apply_snapshots(
+        &self,
+        source: BatchSource<'_>,
+        rules: SnapshotRules,
+        times: &[Time],
+        is_first: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<SnapshotPass>;
+
+    /// Puts the query's events into their keys' histories.
+    fn apply_events(
+        &self,
+        source: BatchSource<'_>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome>;
+
+    /// Fills the `new` columns of open versions from the snapshot of `time`. Returns false if that
+    /// has no value in any of them.
+    fn backfill(
+        &self,
+        source: BatchSource<'_>,
+        new: &[String],
+        time: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<bool>;
+
+    /// Takes back the journal's `entries` from `from` on: gives the versions to delete, and those
+    /// that are open again.
+    fn rewind(
+        &self,
+        context: &RunContext<'_>,
+        from: Time,
+        entries: &[&JournalFile],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<(Deletions, Written)>;
+
+    /// Writes the live rows of `files` again. Files of keys are merged, and any other file's rows
+    /// stay by themselves.
+    fn rewrite(&self, bound: &BoundModel, files: &[DataFile], draft: &Draft<'_>)
+    -> Result<Written>;
+
+    /// Merges `files` of a table that has no key. With a column of `days`, each day stays by
+    /// itself.
+    fn merge_days(
+        &self,
+        bound: &BoundModel,
+        files: &[DataFile],
+        days: Option<&str>,
+        draft: &Draft<'_>,
+    ) -> Result<Written>;
+
+    /// Writes every data file and journal file again, with wider columns. Delta readers expect one
+    /// type for a column in all files.
+    fn widen(
+        &self,
+        bound: &BoundModel,
+        widenings: &[Widening],
+        draft: &mut Draft<'_>,
+    ) -> Result<()>;
+
+    /// Writes every file that holds a `forgotten` key again, without that key.
+    fn erase(&self, bound: &BoundModel, forgotten: &Forgotten, draft: &mut Draft<'_>)
+    -> Result<()>;
+
+    /// Reads every file of a table, and gives an error for each that is missing or damaged.
+    fn damaged_files(&self, table: &Table) -> Result<Vec<Error>>;
+
+    /// Lets the steps keep scratch files in this table's folder, until the lease is dropped.
+    fn work_in(&self, location: &TableLocation) -> Option<Lease<'_>>;
+
+    /// The name that a model's table should have in a catalog, and does not have yet. Fails if
+    /// another table has it.
+    fn unregistered_name(
+        &self,
+        model: &TableName,
+        location: &TableLocation,
+    ) -> Result<Option<TableName>>;
+
+    /// Enters a table in the catalog, under a name that [`Self::unregistered_name`] gave.
+    fn register(&self, name: &TableName, location: &TableLocation) -> Result<()>;
+
+    /// The most rows that a command should fetch from a query to look at them itself, if there is a
+    /// limit.
+    fn fetch_limit(&self) -> Option<usize>;
+}

@@ -47,6 +47,9 @@ pub(super) struct Cli {
     #[arg(long, global = true, value_name = "URL", display_order = 101)]
     #[allow(clippy::doc_markdown, reason = "this is help text")]
     pub engine: Option<String>,
+    /// Print each step's time, and why a run starts again
+    #[arg(short, long, global = true, display_order = 102)]
+    pub verbose: bool,
     #[command(subcommand)]
     pub command: Command,
 }

@@ -11,6 +11,7 @@ mod signals;
 mod summary;
 mod terminal;
 mod track;
+mod verbose;
 mod windows;
 
 use std::ffi::OsString;
@@ -61,6 +62,7 @@ pub(crate) fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         return WRONG_USAGE;
     }
     let cli = Cli::parse_from(arguments);
+    let _verbose = cli.verbose.then(verbose::enable);
     let signals = Signals::default();
     let code = execute(&cli, &signals);
     // A command that was done before it could stop has succeeded.

@@ -30,8 +30,11 @@ impl Bar {
 }
 
 fn start(model: &str, expected_rows: Option<u64>) -> Option<ProgressBar> {
-    let bar = Some(expected_rows.map_or_else(ProgressBar::no_length, ProgressBar::new))
-        .filter(|bar| !bar.is_hidden())?;
+    let bar = expected_rows.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    // The lines of `--verbose` would tear it.
+    if bar.is_hidden() || tracing::enabled!(tracing::Level::INFO) {
+        return None;
+    }
     let gauge = if expected_rows.is_some() {
         "{bar:30}"
     } else {

@@ -1,166 +1,43 @@
-//! Tests a stored table against the rules that always hold.
+//! `everwas check`.
 
-use arrow::array::AsArray;
 use everwas_core::error::{Error, Result};
-use everwas_core::rows;
-use everwas_rules::model::Delivery;
-use everwas_rules::names::quoted;
-use everwas_table::Table;
+use tracing::info_span;
 
-use crate::attempt::context::listed;
+use super::models::each_table;
 use crate::engine::Engine;
-use crate::project::ProjectModel;
-use crate::report::{ModelReport, Status};
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
+use crate::report::{ModelReport, RunReport};
+use crate::run::invariants::{check_foreign_changes, check_rules};
 use crate::schema::frozen;
 
-impl Engine<'_> {
-    /// Reads every file of a model's table, and tests its rows.
-    pub(crate) fn check(&self, model: &ProjectModel) -> Result<ModelReport> {
-        self.on_newest(model, |table| {
-            frozen::check(&model.definition, table)?;
-            let damaged = table.damaged_files(self.session.cluster.is_none())?;
-            if !damaged.is_empty() {
-                let lines: Vec<_> = damaged.iter().map(Error::message).collect();
-                return Err(Error::table(lines.join("\n"))
-                    .with_hint("restore each such file from a backup"));
-            }
-            if let Some(cluster) = &self.session.cluster {
-                crate::backend::spark::read_all(cluster, table)?;
-            }
-            let foreign = self.check_foreign_changes(model, table, false)?;
-            if foreign.is_none() {
-                self.check_rules(model)?;
-            }
-            Ok(ModelReport {
-                warnings: foreign.into_iter().collect(),
-                ..ModelReport::new(model, Status::Unchanged)
-            })
-        })
-    }
-
-    /// If another program has changed rows, fails unless the rules still hold, and returns a
-    /// warning.
-    pub(crate) fn check_foreign_changes(
-        &self,
-        model: &ProjectModel,
-        table: &Table,
-        is_restate: bool,
-    ) -> Result<Option<String>> {
-        if !table.has_foreign_changes()? {
-            return Ok(None);
-        }
-        // These apply nothing twice, so what a `RESTORE` took out would never come back.
-        let definition = &model.definition;
-        let remembers = definition.ingest_column.is_some()
-            || definition
-                .kind
-                .history()
-                .is_some_and(|history| matches!(history.delivery, Delivery::Events { .. }));
-        if remembers && !is_restate && table.was_restored()? {
-            return Err(Error::table(format!(
-                "another program's RESTORE took rows out of `{}` that still count as applied",
-                table.store
-            ))
-            .with_hint(
-                "use `everwas undo`, which takes back both the rows and the record of them",
-            ));
-        }
-        let changed = format!("another program has changed rows of `{}`", table.store);
-        self.check_rules(model)
-            .map_err(|error| error.within(&changed))?;
-        Ok(Some(format!(
-            "{changed}; they are taken as they are, but `restate` and late batches do not know of \
-             them"
-        )))
-    }
-
-    fn check_rules(&self, model: &ProjectModel) -> Result<()> {
-        let Some(sql) = faults_query(model) else {
-            return Ok(());
-        };
-        let mut faults = Vec::new();
-        self.session.plan_sql(&sql)?.read_in_order(&mut |batch| {
-            let Some((fault, key)) = batch.columns().split_first() else {
-                return Ok(());
-            };
-            let fault = arrow::compute::cast(fault, &arrow::datatypes::DataType::Utf8)
-                .map_err(Error::internal)?;
-            let describe = |row| {
-                format!(
-                    "key {} {}",
-                    rows::text::key(key, row),
-                    fault.as_string::<i32>().value(row)
-                )
-            };
-            faults.extend((0..batch.num_rows()).map(describe));
-            Ok(())
-        })?;
-        if faults.is_empty() {
-            return Ok(());
-        }
-        Err(
-            Error::table(format!("the table breaks its rules: {}", listed(faults))).with_hint(
-                "mend those rows with the program that wrote them, or go back to before them with \
-                 `everwas undo`",
-            ),
-        )
+impl Project {
+    /// Reads every file of the models' tables, and tests the rules that always hold. It writes
+    /// nothing.
+    ///
+    /// As with [`run`](Self::run), what is wrong with a table is in the report. A model with no
+    /// table is skipped.
+    pub fn check(&self, options: &RunOptions) -> Result<RunReport> {
+        each_table(self, options, check)
     }
 }
 
-/// A query for the first keys that break a rule, each after the text of its fault.
-fn faults_query(model: &ProjectModel) -> Option<String> {
-    let table = model
-        .definition
-        .name
-        .parts()
-        .iter()
-        .map(|part| quoted(part))
-        .collect::<Vec<_>>()
-        .join(".");
-    let parts = &model.definition.kind.key()?.parts;
-    let selected: Vec<_> = parts
-        .iter()
-        .enumerate()
-        .map(|(number, part)| format!("{} AS k{number}", part.text))
-        .collect();
-    let selected = selected.join(", ");
-    let key = (0..parts.len())
-        .map(|number| format!("k{number}"))
-        .collect::<Vec<_>>()
-        .join(", ");
-    let faults = match model
-        .definition
-        .kind
-        .history()
-        .map(|history| &history.validity)
-    {
-        None => format!(
-            "SELECT 'has several rows' AS fault, {key} FROM (SELECT {selected} FROM {table}) \
-             GROUP BY {key} HAVING count(*) > 1"
-        ),
-        Some(validity) => {
-            let from = quoted(&validity.valid_from_name);
-            let to = quoted(&validity.valid_to_name);
-            let end = validity.valid_to_current.map_or_else(
-                || to.clone(),
-                |end| format!("nullif({to}::TIMESTAMP, TIMESTAMP '{end}')"),
-            );
-            format!(
-                "SELECT CASE
-                    WHEN starts IS NULL THEN 'has a version with no start'
-                    WHEN ends <= starts THEN 'has a version that is empty or ends before it starts'
-                    WHEN ends IS NULL AND next_starts IS NOT NULL THEN 'has an open version that \
-                 is not its last'
-                    WHEN ends > next_starts THEN 'has versions that overlap'
-                END AS fault, {key}
-                FROM (SELECT *, lead(starts) OVER (PARTITION BY {key} ORDER BY starts, ends) AS \
-                 next_starts
-                      FROM (SELECT {selected}, {from}::TIMESTAMP AS starts, {end}::TIMESTAMP AS \
-                 ends FROM {table}))"
-            )
+fn check(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
+    engine.on_newest(model, |table| {
+        frozen::check(&model.definition, table)?;
+        let damaged = info_span!("read_files").in_scope(|| engine.backend.damaged_files(table))?;
+        if !damaged.is_empty() {
+            let lines: Vec<_> = damaged.iter().map(Error::message).collect();
+            let error = Error::table(lines.join("\n"));
+            return Err(error
+                .with_hint("restore each such file from a backup")
+                .into());
         }
-    };
-    Some(format!(
-        "SELECT DISTINCT * FROM ({faults}) WHERE fault IS NOT NULL ORDER BY {key} LIMIT 8"
-    ))
+        // If another program has changed the table, this tests the rules too.
+        let foreign = check_foreign_changes(&engine.session, model, table, false)?;
+        if foreign.is_none() {
+            check_rules(&engine.session, model)?;
+        }
+        Ok(ModelReport::unchanged(model, foreign))
+    })
 }

@@ -3,18 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
-use everwas_core::rows;
-use everwas_core::rows::times;
-use everwas_rules::model::Kind;
-use everwas_rules::time::DAY;
-use everwas_table::{Commit, DataFile, Deletions, Draft, FILE_ROWS, Role, Sink, Table};
-use rayon::prelude::*;
+use everwas_rules::model::Storage;
+use everwas_table::{Commit, DataFile, Deletions, Draft, FILE_ROWS, Role, Table};
+use tracing::info_span;
 
-use crate::attempt::context::Budget;
-use crate::backend::local::rewrite::Rewriter;
+use super::models::each_table;
 use crate::engine::Engine;
-use crate::project::ProjectModel;
-use crate::report::{Compaction, ModelReport, Status};
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
+use crate::report::{Compaction, ModelReport, RunReport, Status};
 use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
@@ -22,123 +19,93 @@ use crate::schema::frozen;
 const DELETED_ONE_IN: u64 = 20;
 const SMALL_BYTES: u64 = 32 << 20;
 
-impl Engine<'_> {
-    pub(crate) fn compact(&self, model: &ProjectModel) -> Result<ModelReport> {
-        self.on_newest(model, |table| {
-            frozen::check(&model.definition, table)?;
-            let (expired, oldest) = table.expired()?;
-            let mut draft = Draft::new(table);
-            let (merged_files, written_files) = self.merge(model, &mut draft)?;
-            let mut report = ModelReport::new(model, Status::Unchanged);
-            // Deleting takes a commit too: it stops an `undo` that is under way from bringing those
-            // files back.
-            if merged_files > 0 || expired.count() > 0 {
-                draft.state.kept_from = draft.state.kept_from.max(oldest);
-                let committed = draft.commit(Commit {
-                    operation: "compact",
-                    deletion_vectors: self.uses_deletion_vectors(model),
-                    changes_rows: false,
-                    accepts_foreign: false,
-                })?;
-                report.version = Some(committed.version);
-                report.warnings.extend(committed.warning);
-            }
-            let deleted_files = expired.count();
-            let deleted_bytes = expired.bytes();
-            report.compaction = Some(Compaction {
-                merged_files,
-                written_files,
-                deleted_files,
-                deleted_bytes,
-            });
-            Ok((report, expired, table.store.clone()))
-        })
-        .and_then(|(report, expired, store)| {
-            let tidied = expired
-                .delete(&store)
-                .and_then(|()| Table::load(store)?.checkpoint());
-            tidied.map_err(|error| error.within("the rows are safe, but tidying up failed"))?;
-            Ok(report)
-        })
-    }
-
-    /// Returns how many files it took out of the draft, and how many it put in their place.
-    fn merge(&self, model: &ProjectModel, draft: &mut Draft<'_>) -> Result<(u64, u64)> {
-        let table = draft.base;
-        if table.files.is_empty() {
-            return Ok((0, 0));
-        }
-        let bound = BoundModel::new(
-            &self.session,
-            model,
-            &table.schema,
-            &table.state.contents.gone_columns,
-        )?;
-        // A window drops whole days, which costs nothing while each has files of its own.
-        let is_window = matches!(model.definition.kind, Kind::Window { .. });
-        let days = bound
-            .row_time
-            .filter(|_| is_window)
-            .map(|column| bound.data.field(column).name().as_str());
-        let chosen = choose(
-            &table.files,
-            days,
-            bound.versions.is_some(),
-            self.uses_deletion_vectors(model),
-        );
-        let is_chosen = |file: &mut DataFile| chosen.contains(file.path());
-
-        let rows = draft.live_rows();
-        let memory = Budget::new(self.memory).sink;
-        if bound.has_unique_key {
-            Rewriter::new(self, &bound).merge(draft, is_chosen)?;
-        } else {
-            let files: Vec<_> = draft.files.extract_if(.., is_chosen).collect();
-            let written = if let Some(spark) = self.spark(&bound) {
-                spark.merge_days(draft, &files, days)?
-            } else {
-                let sink = Sink::new(draft, &bound.searched, memory);
-                files
-                    .par_iter()
-                    .try_for_each(|file| copy(table, &bound, file, days, &sink))?;
-                sink.finish()?
-            };
-            draft.apply(Deletions::default(), written)?;
-        }
-        if draft.live_rows() != rows {
-            return Err(Error::table(format!(
-                "the log of `{}` counts {rows} rows, but its files hold {}",
-                table.store,
-                draft.live_rows()
-            ))
-            .with_hint("`everwas check` names the file"));
-        }
-        Ok((
-            chosen.len() as u64,
-            (draft.files.len() + chosen.len() - table.files.len()) as u64,
-        ))
+impl Project {
+    /// Merges the small files of the models' tables, and deletes the files that are past retention.
+    ///
+    /// The rows stay the same, and other writers may be at work. A model with no table is skipped.
+    pub fn compact(&self, options: &RunOptions) -> Result<RunReport> {
+        each_table(self, options, compact)
     }
 }
 
-/// Copies a file's rows into the sink, with those of each day of the column `days` by themselves.
-fn copy(
-    table: &Table,
-    bound: &BoundModel,
-    file: &DataFile,
-    days: Option<&str>,
-    sink: &Sink<'_>,
-) -> Result<()> {
-    file.open(&table.store)?
-        .read(&bound.table, file.live(&table.store)?, |chunk| {
-            let Some(column) = days else {
-                return bound.store(sink, Role::Rows, 0, &chunk.batch);
-            };
-            let micros = times::micros(rows::column(&chunk.batch, column)?)?;
-            let parts = rows::split(&chunk.batch, |row| Some(micros[row].div_euclid(DAY)))?;
-            parts
-                .iter()
-                .try_for_each(|(day, part)| bound.store(sink, Role::Rows, *day, part))
-        })
+fn compact(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
+    let (report, expired, store) = engine.on_newest(model, |table| {
+        frozen::check(&model.definition, table)?;
+        let (expired, oldest) = table.expired()?;
+        let mut draft = Draft::new(table);
+        let (merged_files, written_files) =
+            info_span!("merge").in_scope(|| merge(engine, model, &mut draft))?;
+        let mut report = ModelReport::new(model, Status::Unchanged);
+        // Deleting takes a commit too: it stops an `undo` that is under way from bringing those
+        // files back.
+        if merged_files > 0 || expired.count() > 0 {
+            draft.state.kept_from = draft.state.kept_from.max(oldest);
+            let committed = draft.commit(Commit {
+                operation: "compact",
+                deletion_vectors: engine.uses_deletion_vectors(model),
+                changes_rows: false,
+                accepts_foreign: false,
+            })?;
+            report.version = Some(committed.version);
+            report.warn(committed.warning);
+        }
+        report.compaction = Some(Compaction {
+            merged_files,
+            written_files,
+            deleted_files: expired.count(),
+            deleted_bytes: expired.bytes(),
+        });
+        Ok((report, expired, table.store.clone()))
+    })?;
+
+    let _span = info_span!("vacuum").entered();
+    let tidied = expired
+        .delete(&store)
+        .and_then(|()| Table::load(store)?.checkpoint());
+    tidied.map_err(|error| error.within("the rows are safe, but tidying up failed"))?;
+    Ok(report)
+}
+
+/// Returns how many files it took out of the draft, and how many it put in their place.
+fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Result<(u64, u64)> {
+    let table = draft.base;
+    if table.files.is_empty() {
+        return Ok((0, 0));
+    }
+    let bound = BoundModel::of_table(&engine.session, model, table)?;
+    // A window drops whole days, which costs nothing while each has files of its own.
+    let is_window = model.definition.kind.traits().storage == Storage::RowsByDay;
+    let days = bound
+        .row_time
+        .filter(|_| is_window)
+        .map(|column| bound.data.field(column).name().as_str());
+    let chosen = choose(
+        &table.files,
+        days,
+        bound.versions.is_some(),
+        engine.uses_deletion_vectors(model),
+    );
+
+    let rows = draft.live_rows();
+    let files = draft.take_files(|file| chosen.contains(file.path()));
+    let written = if bound.has_unique_key {
+        engine.backend.rewrite(&bound, &files, draft)?
+    } else {
+        engine.backend.merge_days(&bound, &files, days, draft)?
+    };
+    draft.apply(Deletions::default(), written)?;
+    if draft.live_rows() != rows {
+        return Err(Error::table(format!(
+            "the log of `{}` counts {rows} rows, but its files hold {}",
+            table.store,
+            draft.live_rows()
+        ))
+        .with_hint("`everwas check` names the file"));
+    }
+    Ok((
+        chosen.len() as u64,
+        (draft.files.len() + chosen.len() - table.files.len()) as u64,
+    ))
 }
 
 /// The paths of the files to write again.

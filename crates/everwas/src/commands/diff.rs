@@ -14,10 +14,10 @@ use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
 use everwas_sql::validity::{holds_at, in_grain, is_open, time_sql};
 
-use super::history::History;
 use super::plan::Change;
-use crate::Project;
 use crate::output::{Format, Highlight, RowWriter};
+use crate::project::Project;
+use crate::reading::history::{StoredHistory, with_history};
 use crate::reading::versions::VersionRows;
 
 const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
@@ -60,7 +60,7 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<()> {
-        self.with_history(model, |history| {
+        with_history(self, model, |history| {
             let keyed = &history.keyed;
             let query = history
                 .keyed
@@ -115,9 +115,9 @@ impl Project {
 /// The versions that held at just one of the times, flagged if that is `to`. No other can make a
 /// difference.
 fn sql(
-    History {
+    StoredHistory {
         keyed, validity, ..
-    }: &History<'_>,
+    }: &StoredHistory<'_>,
     from: Time,
     to: Time,
 ) -> String {

@@ -1,76 +1,24 @@
-//! A history at one time, and the history of one key.
+//! `everwas history`: the versions of one key.
 
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name};
-use everwas_rules::model::Validity;
 use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
-use everwas_sql::Catalog;
-use everwas_sql::validity::{holds_at, text_sql, time_sql, validity_of};
+use everwas_sql::validity::text_sql;
 
-use crate::engine::Engine;
 use crate::output::{Format, Highlight, RowWriter, Texts};
-use crate::reading::keyed::{Keyed, Part};
+use crate::project::Project;
+use crate::reading::history::{StoredHistory, with_history};
+use crate::reading::keyed::Part;
 use crate::reading::versions::Cells;
-use crate::{Project, RunOptions, engine};
-
-/// A stored history.
-pub(crate) struct History<'a> {
-    pub engine: &'a Engine<'a>,
-    pub keyed: Keyed<'a>,
-    pub validity: &'a Validity,
-    schema: &'a Schema,
-}
 
 impl Project {
-    /// Writes the versions that held at `time`, with all columns, in the order of their keys.
-    ///
-    /// ```
-    /// # use everwas::{Format, Project, RunOptions};
-    /// # let folder = tempfile::tempdir()?;
-    /// let project = Project::init(folder.path())?;
-    /// project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
-    ///
-    /// let mut csv = Vec::new();
-    /// project.as_of("shop.menu", "2024-03-01 12:00".parse()?, Format::Csv, &mut csv)?;
-    /// assert_eq!(String::from_utf8(csv)?.lines().nth(1), Some("1,Dumplings,18.50,1970-01-01 00:00:00,"));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn as_of(
-        &self,
-        model: &str,
-        time: Time,
-        format: Format,
-        out: impl Write + Send,
-    ) -> Result<()> {
-        self.with_history(
-            model,
-            |History {
-                 engine,
-                 keyed,
-                 validity,
-                 ..
-             }| {
-                let holds = holds_at(validity, &time_sql(time));
-                let sql = format!(
-                    "SELECT * FROM {} WHERE {holds} ORDER BY {}",
-                    keyed.table,
-                    keyed.key_list()
-                );
-                let query = keyed.plan(&engine.session, &sql)?;
-                let mut writer = RowWriter::new(format, &query.schema(), out)?;
-                query.read_in_order(&mut |batch| writer.write(&batch))?;
-                writer.finish()
-            },
-        )
-    }
-
     /// Writes one key's versions, with all columns, oldest first. Returns how many there are.
     ///
     /// `key` has one value for each part of the `unique_key`, as text, or `None` for NULL.
@@ -93,8 +41,8 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<u64> {
-        self.with_history(model, |history| {
-            let History {
+        with_history(self, model, |history| {
+            let StoredHistory {
                 engine,
                 keyed,
                 validity,
@@ -148,27 +96,9 @@ impl Project {
             Ok(versions.num_rows() as u64)
         })
     }
-
-    pub(crate) fn with_history<T: Send>(
-        &self,
-        model: &str,
-        work: impl FnOnce(History<'_>) -> Result<T> + Send,
-    ) -> Result<T> {
-        let model = self.find_model(model)?.sound()?;
-        let validity = validity_of(model)?;
-        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
-            let schema = &engine.described_table(model)?.schema;
-            work(History {
-                engine,
-                keyed: Keyed::new(model, schema),
-                validity,
-                schema,
-            })
-        })
-    }
 }
 
-impl History<'_> {
+impl StoredHistory<'_> {
     /// The condition that a part of the key has this value.
     fn equals(&self, part: &Part, text: Option<&str>) -> Result<String> {
         let Some(text) = text else {

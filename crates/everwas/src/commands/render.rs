@@ -1,95 +1,102 @@
-//! The Spark SQL of a model's next run, without running it.
+//! `everwas render`: the Spark SQL of a model's next run, without running it.
 
 use everwas_core::error::{OrBug, Result};
-use everwas_rules::batches::Backlog;
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::Kind;
-use everwas_rules::time::DAY;
 use everwas_spark::text;
 use everwas_spark::text::list;
-use everwas_sql::Query;
+use everwas_sql::{Catalog, Query};
 use everwas_table::Draft;
 use parking_lot::Mutex;
 
-use crate::attempt::context::{Budget, RunContext, Strategy};
-use crate::discovery::BatchFiles;
+use crate::attempt::context::RunContext;
+use crate::attempt::restart::retry;
 use crate::discovery::plan::BatchPlan;
 use crate::engine::Engine;
-use crate::project::ProjectModel;
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
+use crate::run::{query, yesterday};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::frozen;
-use crate::{discovery, run};
+use crate::{engine, kinds};
 
-impl Engine<'_> {
-    /// The statements that would apply one batch, of the execution time. The engine's cluster must
-    /// be scripted.
-    pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
-        let cluster = self
-            .session
-            .cluster
-            .as_ref()
-            .ok_or("there is no script")
-            .or_bug()?;
-        let definition = &model.definition;
-        let today = self.now.start_of_day();
-        let reads_interval = definition.is_embedded() || self.project.reads_intervals(model)?;
-        let interval = reads_interval.then_some(Interval {
-            start: today.plus_micros(-DAY),
-            end: today,
-        });
-        if matches!(definition.kind, Kind::View) {
-            let query = self.session_for(interval).plan_model(model, None)?;
-            let schema = query.schema();
-            let sql = query.on_spark(cluster, None, false)?;
-            let names = schema
-                .fields()
-                .iter()
-                .map(|field| text::name(field.name()))
-                .enumerate();
-            cluster.collect(&format!(
-                "SELECT {}\nFROM ({sql})",
-                list(names.map(|(at, name)| format!("{} AS {name}", Query::column_on_spark(at))))
-            ))?;
-        } else {
-            let table = self.table(model)?;
-            frozen::check(definition, &table)?;
-            let _scratch = cluster.work_in(&table.store.location);
-            let query = &self.plan(model, &table, interval)?;
-            let columns = &Columns::fit(model, &table, &query.schema(), &[])?;
-            let bound = &BoundModel::new(&self.session, model, &columns.table, &columns.gone)?;
-            let strategy = &Strategy::default();
-            let budget = Budget::new(self.memory);
-            let warnings = Mutex::default();
-            let context = RunContext {
-                engine: self,
-                model: definition,
-                query,
-                interval,
-                time: self.now,
-                columns,
-                bound,
-                strategy,
-                budget,
-                warnings,
-            };
-            let mut draft = Draft::new(&table);
-            draft.schema = columns.table.clone();
-            let batch_files = BatchFiles::single(self.now, 0..discovery::files(&context).len(), 0);
-            let plan = BatchPlan {
-                apply: vec![self.now],
-                redo: [].into(),
-                batch_files,
-                backlog: Backlog::default(),
-                has_news: false,
-            };
-            run::apply_kind(&context, &plan, &mut draft)?;
-        }
-        Ok(cluster
-            .take_script()
-            .iter()
-            .map(|statement| format!("{statement};\n"))
-            .collect::<Vec<_>>()
-            .join("\n"))
+impl Project {
+    /// The Spark SQL with which a run would apply one batch of a model, for review. It runs nothing
+    /// and needs no server, unless the model uses tables or functions that only Spark knows. Of
+    /// `options`, the execution time applies.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// let sql = everwas::Project::init(folder.path())?.render("shop.menu", &Default::default())?;
+    /// assert!(sql.contains("`valid_from`"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn render(&self, model: &str, options: &RunOptions) -> Result<String> {
+        let model = self.find_model(model)?.sound()?;
+        engine::scripted(self, options, |engine| render(engine, model))
     }
+}
+
+/// The engine's cluster only notes its statements, and answers each with no rows.
+fn render(engine: &Engine<'_>, model: &ProjectModel) -> Result<String> {
+    let cluster = engine
+        .session
+        .cluster
+        .as_ref()
+        .ok_or("there is no script")
+        .or_bug()?;
+    let reads_interval = model.definition.is_embedded() || engine.project.reads_intervals(model)?;
+    let interval = reads_interval.then(|| yesterday(engine.now));
+    if model.definition.kind.has_table() {
+        apply_one_batch(engine, model, interval)?;
+    } else {
+        let query = engine.session_for(interval).plan_model(model, None)?;
+        let sql = query.on_spark(cluster, None, false)?;
+        let mut items = Vec::new();
+        for (column, field) in query.schema().fields().iter().enumerate() {
+            let name = text::name(field.name());
+            items.push(format!("{} AS {name}", Query::column_on_spark(column)));
+        }
+        cluster.collect(&format!("SELECT {}\nFROM ({sql})", list(items)))?;
+    }
+    let script = cluster.take_script();
+    let statements: Vec<_> = script
+        .iter()
+        .map(|statement| format!("{statement};\n"))
+        .collect();
+    Ok(statements.join("\n"))
+}
+
+/// Applies a batch of the execution time to a draft that is then dropped.
+fn apply_one_batch(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    interval: Option<Interval>,
+) -> Result<()> {
+    let table = engine.table(model)?;
+    frozen::check(&model.definition, &table)?;
+    let _scratch = engine.backend.work_in(&table.store.location);
+    let query = query::plan(engine, model, &table, interval)?;
+    retry(|strategy| {
+        let columns = Columns::fit(model, &table, &query.schema(), &strategy.widenings)?;
+        let context = RunContext {
+            model: &model.definition,
+            options: engine.options,
+            progress: engine.progress,
+            now: engine.now,
+            query: &query,
+            interval,
+            time: engine.now,
+            columns: &columns,
+            bound: &BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?,
+            strategy,
+            budget: engine.budget,
+            warnings: Mutex::default(),
+        };
+        let mut draft = Draft::new(&table);
+        draft.schema = columns.table.clone();
+        let plan = BatchPlan::single(engine.now, 0..context.files().len(), 0);
+        kinds::apply(engine.backend.as_ref(), &context, &plan, &mut draft)?;
+        Ok(())
+    })
 }

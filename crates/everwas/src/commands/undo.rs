@@ -1,68 +1,79 @@
 //! Takes back a table's last run.
 
 use everwas_core::error::{Error, ErrorKind, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_table::{Draft, Restore, Table};
 
+use super::models::repair;
 use crate::engine::Engine;
-use crate::project::ProjectModel;
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
 use crate::report::{ModelReport, Operation, Status};
 
-impl Engine<'_> {
-    /// A race is not retried: the last run would then be another one than the user meant.
-    pub(crate) fn undo(&self, model: &ProjectModel) -> Result<ModelReport> {
-        let table = self.table(model)?;
-        let restore = table.state.undo.ok_or_else(|| {
-            let error = Error::refused(format!(
-                "`{}` has no run left to undo",
-                model.definition.name
-            ));
-            error.with_hint(
-                "`everwas log` shows the runs; those from before a `forget` cannot be undone",
-            )
-        })?;
-        let before = before(&table, restore).map_err(|error| {
-            if error.kind() != ErrorKind::Table {
-                return error;
-            }
-            Error::refused(format!(
-                "cannot undo run {}, as the table from before it is no longer kept: {}",
-                restore.run,
-                error.message()
-            ))
-            .with_hint("use `everwas restate` to redo it from the source")
-        })?;
+impl Project {
+    /// Puts a model's table back to before its last run, in a new commit.
+    pub fn undo(&self, model: &str) -> Result<ModelReport> {
+        repair(self, model, &RunOptions::default(), undo)
+    }
+}
 
-        let mut draft = Draft::new(&table);
-        if before.version().is_some() {
-            draft.schema = before.schema;
+/// A race is not retried: the last run would then be another one than the user meant.
+fn undo(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
+    let table = engine.table(model)?;
+    let restore = table.state.undo.ok_or_else(|| {
+        let error = Error::refused(format!(
+            "`{}` has no run left to undo",
+            model.definition.name
+        ));
+        error.with_hint(
+            "`everwas log` shows the runs; those from before a `forget` cannot be undone",
+        )
+    })?;
+    let before = before(&table, restore).map_err(|error| {
+        if error.kind() != ErrorKind::Table {
+            return error;
         }
-        draft.files = before.files;
-        draft.state.contents = before.state.contents;
-        draft.state.undo = before.state.undo;
-        let mut report = ModelReport::new(model, Status::Changed);
-        if table.has_foreign_changes()? && !table.was_restored()? {
-            report.warnings.push(format!(
+        Error::refused(format!(
+            "cannot undo run {}, as the table from before it is no longer kept: {}",
+            restore.run,
+            error.message()
+        ))
+        .with_hint("use `everwas restate` to redo it from the source")
+    })?;
+
+    let mut draft = Draft::new(&table);
+    if before.version().is_some() {
+        draft.schema = before.schema;
+    }
+    draft.files = before.files;
+    draft.state.contents = before.state.contents;
+    draft.state.undo = before.state.undo;
+    let mut report = ModelReport::new(model, Status::Changed);
+    if table.has_foreign_changes()? && !table.was_restored()? {
+        report.warn([Warning::new(
+            WarningCode::ForeignChangesUndone,
+            format!(
                 "another program had changed rows since that run, and that is taken back too; \
                  Delta version {} still has them",
                 table.next_version() - 1
-            ));
-        }
-        for entry in draft
-            .state
-            .log
-            .iter_mut()
-            .filter(|entry| entry.run == restore.run)
-        {
-            entry.undone = true;
-            report.undone = Some(entry.clone());
-        }
-        let now = Draft::new(&table).live_rows();
-        let then = draft.live_rows();
-        report.counts.added = then.saturating_sub(now);
-        report.counts.removed = now.saturating_sub(then);
-        self.commit(model, draft, Operation::Undo.into(), &mut report)?;
-        Ok(report)
+            ),
+        )]);
     }
+    for entry in draft
+        .state
+        .log
+        .iter_mut()
+        .filter(|entry| entry.run == restore.run)
+    {
+        entry.undone = true;
+        report.undone = Some(entry.clone());
+    }
+    let now = Draft::new(&table).live_rows();
+    let then = draft.live_rows();
+    report.counts.added = then.saturating_sub(now);
+    report.counts.removed = now.saturating_sub(then);
+    engine.commit(model, draft, Operation::Undo.into(), &mut report)?;
+    Ok(report)
 }
 
 fn before(table: &Table, restore: Restore) -> Result<Table> {

@@ -6,13 +6,16 @@
 use std::collections::BTreeSet;
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::WarningCode;
 use everwas_rules::batches::BatchStats;
 use everwas_rules::time::Time;
 use everwas_source::SourceFile;
 use everwas_table::{Contents, SourceRecord};
 
-use super::{BatchFiles, is_known};
-use crate::attempt::context::{RunContext, listed};
+use super::record::is_known;
+use crate::attempt::batches::BatchFiles;
+use crate::attempt::context::RunContext;
+use crate::words::listed;
 
 /// Fails if rows that were applied now have other batch times, as they would be applied a second
 /// time.
@@ -38,7 +41,7 @@ pub(crate) fn check_times(
     let old = times_in(before);
     let new = times_in(now);
     match (old.difference(&new).next(), new.difference(&old).next()) {
-        (Some(left), Some(came)) if !context.engine.options.allow_missing => {
+        (Some(left), Some(came)) if !context.options.allow_missing => {
             let restate = format!(
                 "everwas restate {} --from '{}' --allow-missing",
                 context.model.name,
@@ -115,11 +118,15 @@ pub(crate) fn recount(
         record.noticed = None;
     }
     if let Some(first) = unsure.first() {
-        context.warn(format!(
-            "the edited query gives more rows for the batches of {}, which were applied before \
-             and stay as they are; `everwas restate {} --from '{first}'` would load them again",
-            listed(&unsure),
-            context.model.name
-        ));
+        context.warn(
+            WarningCode::EditGivesMoreRows,
+            format!(
+                "the edited query gives more rows for the batches of {}, which were applied \
+                 before and stay as they are; `everwas restate {} --from '{first}'` would load \
+                 them again",
+                listed(&unsure),
+                context.model.name
+            ),
+        );
     }
 }

@@ -3,14 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{Backlog, Drift};
-use everwas_rules::model::{Delivery, Kind, Model};
+use everwas_rules::model::{Model, Restatement, RunRecord, Storage};
 use everwas_rules::time::Time;
 use everwas_table::Contents;
 
-use super::{BatchFiles, Discovery};
-use crate::attempt::context::{RunContext, listed};
-use crate::discovery;
+use super::imported::check_rewind;
+use super::record::{is_known, source_record};
+use super::scan::{Discovery, discover};
+use crate::attempt::batches::BatchFiles;
+use crate::attempt::context::RunContext;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::Backend;
+use crate::words::listed;
 
 pub(crate) struct BatchPlan {
     /// The batches to apply, oldest first.
@@ -24,50 +30,60 @@ pub(crate) struct BatchPlan {
 }
 
 impl BatchPlan {
+    /// Looks through the source, and records what it finds in `contents`.
     pub(crate) fn new(
+        backend: &dyn Backend,
         context: &RunContext<'_>,
         contents: &mut Contents,
         restate_from: Option<Time>,
-    ) -> Result<Self> {
+    ) -> AttemptResult<Self> {
         if let Some(from) = restate_from {
             check_restatable(context.model, false)?;
-            super::imported::check_rewind(context, contents, from)?;
+            check_rewind(context, contents, from)?;
         }
         if context.model.ingest_column.is_none() {
-            return Self::one_batch(context, contents, restate_from);
+            return Ok(Self::without_ingest_column(
+                context,
+                contents,
+                restate_from,
+            )?);
         }
-        if matches!(context.model.kind, Kind::Full) && contents.source.is_blank() {
+        let traits = context.model.kind.traits();
+        if traits.run_record == RunRecord::LastRun && contents.source.is_blank() {
             // Any record is of a run without an ingest column, and such a run is no batch.
             contents.batches.clear();
         }
+        let restated_from = restate_from.unwrap_or(Time::MAX);
         let Discovery {
             batch_files,
             backlog,
             has_news,
-        } = discovery::discover(context, contents, restate_from.unwrap_or(Time::MAX))?;
-        let is_history = context.model.kind.history().is_some();
-        let out_of_order = backlog
-            .first_out_of_order()
-            .filter(|late| is_history && restate_from.is_none_or(|from| *late < from));
-        let mut apply: BTreeSet<_> = backlog.waiting().collect();
-        let mut redo: BTreeSet<_> = backlog.with(|drift| drift == Some(Drift::Grown)).collect();
+        } = discover(backend, context, contents, restated_from)?;
+
+        let out_of_order = match traits.storage {
+            Storage::Versions => backlog
+                .first_out_of_order()
+                .filter(|late| *late < restated_from),
+            // These can put a late batch in its place without the batches after it.
+            Storage::Nothing | Storage::NewestBatch | Storage::Rows | Storage::RowsByDay => None,
+        };
         if let Some(from) = restate_from {
             check_not_lost(context, backlog.lost_from(from), from)?;
         }
         if let Some(late) = out_of_order {
-            check_placeable(
-                context,
-                &backlog,
-                contents,
-                late,
-                restate_from.unwrap_or(Time::MAX),
-            )?;
+            check_placeable(context, &backlog, contents, late, restated_from)?;
         }
-        if let Some(from) = restate_from.filter(|from| backlog.0.range(from..).next().is_none()) {
-            context.warn(format!(
-                "there is no batch from {from} on, so nothing is restated"
-            ));
+        if let Some(from) = restate_from
+            && backlog.0.range(from..).next().is_none()
+        {
+            context.warn(
+                WarningCode::NothingToRestate,
+                format!("there is no batch from {from} on, so nothing is restated"),
+            );
         }
+
+        let mut apply: BTreeSet<_> = backlog.waiting().collect();
+        let mut redo: BTreeSet<_> = backlog.with(|drift| drift == Some(Drift::Grown)).collect();
         if let Some(from) = out_of_order.or(restate_from) {
             apply.extend(backlog.present().filter(|time| *time >= from));
             redo.extend(backlog.applied().filter(|time| *time >= from));
@@ -81,89 +97,100 @@ impl BatchPlan {
         })
     }
 
+    /// A plan to apply one batch, of about `rows` rows in these files of the query.
+    pub(crate) fn single(time: Time, files: impl IntoIterator<Item = usize>, rows: u64) -> Self {
+        Self {
+            apply: vec![time],
+            redo: BTreeSet::new(),
+            batch_files: BatchFiles::single(time, files, rows),
+            backlog: Backlog::default(),
+            has_news: false,
+        }
+    }
+
     /// Without an ingest column, the query's rows are one batch.
-    fn one_batch(
+    fn without_ingest_column(
         context: &RunContext<'_>,
         contents: &mut Contents,
         restate_from: Option<Time>,
     ) -> Result<Self> {
-        let now = context.time;
-        let files = discovery::files(context);
+        let files = context.files();
         let mut unread: Vec<_> = (0..files.len()).collect();
         let mut redo = BTreeSet::new();
         let mut has_news = false;
         let before = std::mem::take(&mut contents.source);
-        match context
-            .model
-            .kind
-            .history()
-            .map(|history| &history.delivery)
-        {
-            Some(Delivery::Events { .. }) => {
+        match context.model.kind.traits().run_record {
+            RunRecord::SourceFiles => {
                 contents.source =
-                    discovery::source_record(context, &files, std::iter::repeat(BTreeMap::new()));
-                unread.retain(|file| {
-                    contents.source.query != before.query
-                        || !discovery::is_known(&before, &files[*file])
-                });
+                    source_record(context, &files, std::iter::repeat(BTreeMap::new()));
+                let is_edited = contents.source.query != before.query;
+                unread.retain(|file| is_edited || !is_known(&before, &files[*file]));
                 has_news = unread.iter().any(|file| !files[*file].is_whole_query());
             }
-            Some(Delivery::Snapshots(_)) => {
+            RunRecord::EachRun => {
                 if let Some(from) = restate_from {
                     redo.extend(contents.batches.range(from..).map(|(time, _)| *time));
                     check_not_lost(context, redo.iter().copied(), from)?;
                 }
-                if let Some(last) = contents
-                    .batches
-                    .keys()
-                    .rfind(|time| !redo.contains(time))
-                    .filter(|last| **last > now)
-                {
-                    return Err(Error::project(format!(
-                        "the execution time {now} is before {last}, when a run last changed the \
-                         table"
-                    ))
-                    .with_hint(
-                        "give a later `--execution-time`, or take that run back with `everwas \
-                         undo`; to load old exports, give the model an `ingest_column`",
-                    ));
-                }
+                let last_run = contents.batches.keys().rfind(|time| !redo.contains(time));
+                check_not_before(context.time, last_run.copied())?;
             }
-            None => {}
+            RunRecord::Nothing | RunRecord::LastRun => {}
         }
-        let batch_files =
-            BatchFiles::single(now, unread, context.query.estimated_rows().unwrap_or(0));
+        let rows = context.query.estimated_rows().unwrap_or(0);
         Ok(Self {
-            apply: vec![now],
             redo,
-            batch_files,
-            backlog: Backlog::default(),
             has_news,
+            ..Self::single(context.time, unread, rows)
         })
+    }
+
+    /// Whether there is no batch to apply and none to take back.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.apply.is_empty() && self.redo.is_empty()
+    }
+
+    /// Whether the source still has an applied batch as it was.
+    pub(crate) fn is_intact(&self, time: Time) -> bool {
+        self.backlog.0.get(&time) == Some(&Some(Drift::Same))
+    }
+}
+
+/// A snapshot that is dated by its run cannot be put before an earlier run's.
+fn check_not_before(now: Time, last_run: Option<Time>) -> Result<()> {
+    match last_run {
+        Some(last) if last > now => Err(Error::project(format!(
+            "the execution time {now} is before {last}, when a run last changed the table"
+        ))
+        .with_hint(
+            "give a later `--execution-time`, or take that run back with `everwas undo`; to load \
+             old exports, give the model an `ingest_column`",
+        )),
+        _ => Ok(()),
     }
 }
 
 pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<()> {
     let name = &model.name;
-    let (reason, hint) = match &model.kind {
+    let (reason, hint) = match model.kind.traits().restatement {
         _ if model.disable_restatement => (
             "it has `disable_restatement true`",
             "remove that option first",
         ),
-        Kind::TimeRange { .. } => return Ok(()),
+        Restatement::ByTimeColumn => return Ok(()),
         _ if reads_intervals => (
             "its rows do not say which range of time they were read for",
             "take runs back with `everwas undo`",
         ),
-        Kind::History(history) if matches!(history.delivery, Delivery::Events { .. }) => (
+        Restatement::Never => (
             "its history depends on the events, not on the runs that brought them",
             "send a new event with the same key and time, or take runs back with `everwas undo`",
         ),
-        Kind::Append | Kind::Upsert(_) | Kind::Partition(_) if model.ingest_column.is_none() => (
+        Restatement::ByIngestColumn if model.ingest_column.is_none() => (
             "without an `ingest_column`, its rows do not say which run wrote them",
             "take runs back with `everwas undo`",
         ),
-        _ => return Ok(()),
+        Restatement::ByBatch | Restatement::ByIngestColumn => return Ok(()),
     };
     Err(Error::project(format!("`{name}` cannot be restated: {reason}")).with_hint(hint))
 }
@@ -174,7 +201,7 @@ fn check_not_lost(
     from: Time,
 ) -> Result<()> {
     let lost = listed(lost);
-    if lost.is_empty() || context.engine.options.allow_missing {
+    if lost.is_empty() || context.options.allow_missing {
         return Ok(());
     }
     let what = if context.model.ingest_column.is_some() {

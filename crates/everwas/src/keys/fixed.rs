@@ -1,7 +1,8 @@
 //! A hash table from keys to numbers, for keys that are all known before the first is looked up.
 //!
-//! Unlike an [`GrowingKeyTable`](super::growing::GrowingKeyTable) it never grows. So its entries stay where they were
-//! first put, those of one batch are numbered in a row, and threads search it without locks.
+//! Unlike an [`GrowingKeyTable`](super::growing::GrowingKeyTable) it never grows. So its entries
+//! stay where they were first put, those of one batch are numbered in a row, and threads search it
+//! without locks.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -164,6 +165,7 @@ impl StaticKeyTableBuilder {
             .par_chunks_mut(HUGE_BYTES)
             .for_each(|page| page.fill(0));
         let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots)
+            .map_err(|error| error.to_string())
             .or_bug()
             .map_err(Unfit::Failed)?;
         blocks.0.par_iter().try_for_each(|block| {

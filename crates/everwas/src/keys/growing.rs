@@ -39,8 +39,8 @@ struct Stripe<V> {
 }
 
 impl<V: Copy + Default + Send> GrowingKeyTable<V> {
-    /// An index of the keys in `partition`, which ignores all others. `expected` counts the keys of all
-    /// shards.
+    /// An index of the keys in `partition`, which ignores all others. `expected` counts the keys of
+    /// all shards.
     pub(crate) fn new(partition: HashPartition, expected: u64) -> Self {
         let expected = usize::try_from(expected / u64::from(partition.count)).unwrap_or(0);
         // More stripes keep threads apart and hold more keys, and fewer give each a longer run of a

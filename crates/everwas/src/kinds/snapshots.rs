@@ -1,88 +1,203 @@
-//! The `SCD_TYPE_2` kinds.
+//! `SCD_TYPE_2_BY_TIME` and `SCD_TYPE_2_BY_COLUMN`: each batch is a snapshot of all keys.
 //!
-//! Snapshots are applied in one pass, whatever their number: [`ledger`] loads the keys of the open
-//! versions, [`snapshots`] streams each snapshot past them, and [`closing`] then fetches only the
-//! versions that ended.
+//! A late batch and a `restate` are a rewind to before that batch, followed by an ordinary run.
 
-use everwas_core::error::Result;
-use everwas_rules::model;
-use everwas_rules::model::History;
-use everwas_table::Draft;
+use everwas_core::error::{Error, Result};
+use everwas_core::warning::WarningCode;
+use everwas_rules::guards;
+use everwas_rules::history::SnapshotRules;
+use everwas_rules::time::Time;
+use everwas_table::{Contents, Draft};
+use tracing::info_span;
 
-use crate::backend::local::batches::BatchSource;
-use crate::backend::local::{backfill, events, rewind, snapshots};
-use crate::discovery::imported;
+use super::work::Work;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::MAX_SNAPSHOTS;
 use crate::discovery::imported::check_rewind;
-use crate::discovery::plan::BatchPlan;
-use crate::run::Outcome;
+use crate::words::counted;
 
-pub(crate) fn apply(
-    source: BatchSource<'_>,
-    history: &History,
-    plan: &BatchPlan,
+pub(super) fn apply(
+    work: Work<'_>,
+    rules: SnapshotRules,
     draft: &mut Draft<'_>,
-) -> Result<Outcome> {
-    let context = source.context;
-    let model::Delivery::Snapshots(rules) = &history.delivery else {
-        if context.spark().is_some() {
-            return Err(everwas_spark::unsupported("`SCD_TYPE_2_BY_EVENT`"));
-        }
-        return events::apply(source, draft);
-    };
+) -> AttemptResult<Outcome> {
+    let plan = work.plan;
     let before = draft.live_rows();
     if let Some(from) = plan.redo.first() {
-        check_rewind(context, &draft.state.contents, *from)?;
-        rewind::to_before(context, *from, draft)?;
+        check_rewind(work.context, &draft.state.contents, *from)?;
+        info_span!("rewind", %from).in_scope(|| rewind(work, *from, draft))?;
     }
-    let removed = before - draft.live_rows().min(before);
-    let mut is_first = draft
-        .state
-        .contents
-        .batches
-        .keys()
-        .all(|time| plan.redo.contains(time));
-    // A rewind takes back the filling too, so it is done again.
-    let refilled = draft
-        .state
-        .contents
-        .filled_columns
-        .extract_if(.., |_, time| {
-            plan.redo.first().is_some_and(|from| *time >= *from)
-        });
-    let mut unfilled: Vec<_> = refilled
-        .map(|(name, _)| name)
-        .chain(context.columns.new.iter().cloned())
-        .filter(|_| context.model.backfill)
-        .collect();
-    for name in imported::new_columns(context, plan, &draft.state.contents) {
-        if context.model.backfill && !unfilled.contains(&name) {
-            unfilled.push(name);
-        }
-    }
-    if !unfilled.is_empty() && plan.apply.is_empty() && plan.redo.is_empty() {
+    let mut outcome = Outcome::default();
+    outcome.counts.removed = before.saturating_sub(draft.live_rows());
+
+    let contents = &mut draft.state.contents;
+    let mut is_first = contents.batches.keys().all(|time| plan.redo.contains(time));
+    let mut unfilled = columns_to_fill(work, contents);
+    if !unfilled.is_empty() && plan.is_empty() {
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
         draft.schema = draft.base.schema.clone();
     }
-    let mut outcome = Outcome::default();
+
+    // New columns are filled from the first snapshot that has values for them. The snapshots before
+    // that are applied one by one.
     let mut times = plan.apply.as_slice();
-    while let ([time, later @ ..], false) = (times, unfilled.is_empty()) {
-        if backfill::fill(source, &unfilled, *time, draft)? || later.is_empty() {
-            draft
-                .state
-                .contents
-                .filled_columns
-                .extend(unfilled.drain(..).map(|name| (name, *time)));
+    while !unfilled.is_empty()
+        && let [time, later @ ..] = times
+    {
+        let has_values = work
+            .backend
+            .backfill(work.source, &unfilled, *time, draft)?;
+        if has_values || later.is_empty() {
+            let filled = unfilled.drain(..).map(|name| (name, *time));
+            draft.state.contents.filled_columns.extend(filled);
         } else {
             outcome
                 .batches
-                .extend(snapshots::apply(source, *rules, &[*time], is_first, draft)?.batches);
+                .extend(pass(work, rules, &[*time], is_first, draft)?.batches);
             times = later;
             is_first = false;
         }
     }
     outcome
         .batches
-        .extend(snapshots::apply(source, *rules, times, is_first, draft)?.batches);
-    outcome.counts.removed = removed;
+        .extend(pass(work, rules, times, is_first, draft)?.batches);
     Ok(outcome)
+}
+
+/// Takes the history back to how it stood before the batch of `from`.
+fn rewind(work: Work<'_>, from: Time, draft: &mut Draft<'_>) -> AttemptResult<()> {
+    let contents = &mut draft.state.contents;
+    if contents
+        .batches
+        .keys()
+        .next()
+        .is_some_and(|first| from <= *first)
+    {
+        contents.journal.clear();
+        draft.files.clear();
+        return Ok(());
+    }
+    let entries = draft.state.contents.journal.iter();
+    let entries: Vec<_> = entries.filter(|file| file.last >= from).collect();
+    let (deletions, written) = work.backend.rewind(work.context, from, &entries, draft)?;
+
+    let entries = &mut draft.state.contents.journal;
+    entries.retain(|file| file.first < from);
+    for file in entries {
+        file.last = file.last.min(from.plus_micros(-1));
+    }
+    Ok(draft.apply(deletions, written)?)
+}
+
+/// The columns that `on_new_column 'backfill'` must fill into the open versions.
+fn columns_to_fill(Work { context, plan, .. }: Work<'_>, contents: &mut Contents) -> Vec<String> {
+    // A rewind takes back the filling too, so it is done again.
+    let is_taken_back = |time: Time| plan.redo.first().is_some_and(|from| time >= *from);
+    let taken_back = contents
+        .filled_columns
+        .extract_if(.., |_, time| is_taken_back(*time));
+    let mut columns: Vec<_> = taken_back.map(|(name, _)| name).collect();
+    if !context.model.backfill {
+        return Vec::new();
+    }
+    columns.extend(context.columns.new.iter().cloned());
+
+    // The columns that an imported table lacked are new to the first snapshot after the import.
+    let Some(until) = contents.imported_until else {
+        return columns;
+    };
+    let is_next = contents
+        .batches
+        .keys()
+        .all(|time| *time <= until || plan.redo.contains(time));
+    if is_next && !plan.apply.is_empty() {
+        for name in &contents.unimported_columns {
+            let is_given = context.bound.given.index_of(name).is_ok();
+            if is_given && !contents.filled_columns.contains_key(name) && !columns.contains(name) {
+                columns.push(name.clone());
+            }
+        }
+    }
+    columns
+}
+
+/// Applies the snapshots of these times in one pass. `is_first` says that the table has had none
+/// before.
+fn pass(
+    work: Work<'_>,
+    rules: SnapshotRules,
+    times: &[Time],
+    is_first: bool,
+    draft: &mut Draft<'_>,
+) -> AttemptResult<Outcome> {
+    let context = work.context;
+    if times.is_empty() {
+        return Ok(Outcome::default());
+    }
+    if times.len() > MAX_SNAPSHOTS {
+        let error = Error::input(format!(
+            "the ingest column has {} values, and a run takes at most {MAX_SNAPSHOTS} batches",
+            times.len()
+        ));
+        return Err(error
+            .with_hint("it should hold the time of a whole delivery, not of each row")
+            .into());
+    }
+    let passed = work
+        .backend
+        .apply_snapshots(work.source, rules, times, is_first, draft)?;
+    for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
+        guard_deleted_keys(context, &rules, *time, *open, applied.counts.deleted)?;
+        if applied.stats.rows == 0 {
+            context.warn(
+                WarningCode::NoRows,
+                format!("{} gave no rows", context.batch_name(*time)),
+            );
+        }
+    }
+    context.warn_of_null_keys(passed.null_keys);
+    if let Some(column) = context.bound.row_time {
+        let column = context.bound.data.field(column).name();
+        context.warn_of_rows(
+            WarningCode::UpdatedAtWentBack,
+            passed.stale_rows,
+            format_args!("ignored, because `{column}` went back from that of the open version"),
+        );
+        context.warn_of_rows(
+            WarningCode::FutureTime,
+            passed.future_rows,
+            format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
+        );
+    }
+    draft
+        .state
+        .contents
+        .uncovered_days
+        .extend(passed.uncovered_days);
+    draft.apply(passed.deletions, passed.written)?;
+    Ok(passed.outcome)
+}
+
+/// Refuses a snapshot that would close too many of the `open` keys.
+fn guard_deleted_keys(
+    context: &RunContext<'_>,
+    rules: &SnapshotRules,
+    time: Time,
+    open: u64,
+    deleted: u64,
+) -> Result<()> {
+    if context.options.force || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
+    {
+        return Ok(());
+    }
+    let batch = context.batch_name(time);
+    let open = counted(open, "open key");
+    Err(
+        Error::refused(format!("{batch} would delete {deleted} of {open}")).with_hint(
+            "if the export is complete, pass `--force`; `max_delete_fraction` sets the share that \
+             is allowed",
+        ),
+    )
 }

@@ -4,119 +4,84 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use everwas_core::error::{OrBug, Result};
-use everwas_core::rows;
+use everwas_core::error::OrBug;
 use everwas_core::rows::times;
-use everwas_rules::batches::BatchStats;
-use everwas_rules::time::{DAY, Grain, Time};
+use everwas_core::warning::WarningCode;
+use everwas_rules::time::{Grain, Time};
 use everwas_rules::windows::WindowRules;
-use everwas_table::{Deletions, Draft, Role, Written};
-use parking_lot::Mutex;
+use everwas_table::{Deletions, Draft};
 
-use super::{file_group, remove_times};
-use crate::attempt::context::{RunContext, listed};
-use crate::backend::local::batches::BatchSource;
+use super::remove::remove_times;
+use super::work::Work;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::{BatchWindow, WindowLoad};
 use crate::discovery::plan::BatchPlan;
 use crate::report::{Counts, TimeRange};
-use crate::run::Outcome;
+use crate::words::listed;
 
+/// The times that each batch owns, by the time of the batch.
 type Owners = BTreeMap<Time, RangeInclusive<Time>>;
 
-/// Which rows of a batch count.
-pub(crate) struct BatchWindow {
-    pub batch: Time,
-    /// Where its window starts.
-    pub start: Time,
-    /// The same, but for a full first batch.
-    pub earliest: Time,
-    pub owned: Option<RangeInclusive<Time>>,
-}
-
-/// What loading some batches found and wrote.
-#[derive(Default)]
-pub(crate) struct WindowLoad {
-    pub batch_stats: Vec<(Time, BatchStats)>,
-    /// By batch.
-    pub added: Vec<u64>,
-    /// The days that have rows in a batch that a later one overwrites.
-    pub overwritten: BTreeSet<Time>,
-    pub filled: BTreeSet<Time>,
-    pub early_rows: u64,
-    pub null_rows: u64,
-    pub written: Written,
-}
-
-pub(crate) fn apply(
-    source: BatchSource<'_>,
+pub(super) fn apply(
+    work: Work<'_>,
     rules: WindowRules,
-    plan: &BatchPlan,
     draft: &mut Draft<'_>,
-) -> Result<Outcome> {
-    let context = source.context;
+) -> AttemptResult<Outcome> {
+    let Work {
+        backend,
+        context,
+        source,
+        plan,
+    } = work;
+    if plan.is_empty() {
+        return Ok(Outcome::default());
+    }
+    let grain_of = |column: usize| times::grain(context.bound.data.field(column).data_type());
     let column = context
         .bound
         .row_time
         .ok_or("a window needs a time column")
         .or_bug()?;
-    let grain = times::grain(context.bound.data.field(column).data_type()).unwrap_or_default();
-    let is_dated = context.bound.ingest.is_some_and(|ingest| {
-        times::grain(context.bound.data.field(ingest).data_type()) == Some(Grain::Date)
-    });
+    let grain = grain_of(column).unwrap_or_default();
+    let is_dated = context.bound.ingest.and_then(grain_of) == Some(Grain::Date);
     let rules = if is_dated {
         rules.for_dated_batches()
     } else {
         rules
     };
-    let mut starts: BTreeMap<_, _> = draft
-        .state
-        .contents
-        .batches
-        .iter()
+
+    let records = draft.state.contents.batches.iter();
+    let mut starts: BTreeMap<_, _> = records
         .map(|(time, record)| (*time, record.start))
         .collect();
     let before = rules.owners(&starts);
     starts.retain(|time, _| !plan.redo.contains(time));
-    starts.extend(new_starts(source, rules, column, grain, &plan.apply)?);
-    let after = rules.owners(&starts);
-
-    // When a later batch is taken back, an older one owns more than it did, and its rows for that
-    // are in the source alone.
-    let has_gained = |time: &Time| {
-        before
-            .get(time)
-            .is_none_or(|old| after[time].start() < old.start() || after[time].end() > old.end())
-    };
-    let gainers = after
-        .keys()
-        .copied()
-        .filter(|time| plan.apply.binary_search(time).is_err() && has_gained(time));
-    let (refilled, lost): (Vec<_>, Vec<_>) = gainers.partition(|time| plan.is_intact(*time));
-    if !lost.is_empty() {
-        context.warn(format!(
-            "the batch of {} now owns days that it had lost to later batches, but the source no \
-             longer has it as it was, so they are empty; `everwas undo` can go back to before \
-             they were overwritten",
-            listed(&lost)
-        ));
-    }
-    let times: Vec<_> = plan
+    let new_starts: Vec<_> = plan
         .apply
         .iter()
-        .copied()
-        .chain(refilled)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
+        .map(|time| (*time, rules.start(*time, grain)))
         .collect();
-    let cleared = cleared(&before, &after, &times);
-    let had_rows = Mutex::new(BTreeSet::new());
-    let removed = remove_times(context, column, &cleared, draft, |day| {
-        _ = had_rows.lock().insert(day)
-    })?;
+    if rules.start_at_first_row {
+        starts.extend(backend.first_rows(source, column, &new_starts)?);
+    } else {
+        starts.extend(
+            new_starts
+                .into_iter()
+                .map(|(time, start)| (time, Some(start))),
+        );
+    }
+    let after = rules.owners(&starts);
 
-    let full = starts.keys().next().filter(|_| rules.first_batch_is_full);
+    let times = batches_to_load(work, &before, &after);
+    let cleared = cleared(&before, &after, &times);
+    let removed = remove_times(work, column, &cleared, draft)?;
+
+    let full_batch = starts.keys().next().filter(|_| rules.first_batch_is_full);
     let window = |batch: &Time| {
         let start = rules.start(*batch, grain);
-        let earliest = if Some(batch) == full {
+        let earliest = if Some(batch) == full_batch {
             Time::MIN.plus_micros(1)
         } else {
             start
@@ -129,11 +94,8 @@ pub(crate) fn apply(
         }
     };
     let windows: Vec<_> = times.iter().map(window).collect();
-    let loaded = match context.spark() {
-        Some(spark) => spark.load_windows(source, column, &windows, draft)?,
-        None => load_here(source, column, &windows, draft)?,
-    };
-    warn_of_losses(context, column, &loaded, had_rows.into_inner(), &cleared);
+    let loaded = backend.load_windows(source, column, &windows, draft)?;
+    warn_of_losses(context, column, &loaded, removed.days, &cleared);
     warn_of_gaps(context, rules, grain, &starts, plan);
     draft.apply(Deletions::default(), loaded.written)?;
 
@@ -142,7 +104,7 @@ pub(crate) fn apply(
         .into_iter()
         .map(|added| Counts::default().with_added(added));
     let mut outcome = Outcome::new(loaded.batch_stats, counts);
-    outcome.counts.removed = removed;
+    outcome.counts.removed = removed.rows;
     for (time, applied) in &mut outcome.batches {
         applied.start = starts[time];
         applied.supplied = after.get(time).map(time_range);
@@ -150,43 +112,37 @@ pub(crate) fn apply(
     Ok(outcome)
 }
 
-/// Where each of these batches starts.
-fn new_starts(
-    source: BatchSource<'_>,
-    rules: WindowRules,
-    column: usize,
-    grain: Grain,
-    batches: &[Time],
-) -> Result<Vec<(Time, Option<Time>)>> {
-    if !rules.start_at_first_row {
-        return Ok(batches
-            .iter()
-            .map(|time| (*time, Some(rules.start(*time, grain))))
-            .collect());
+/// The planned batches, and the older ones that now own more than they did. That happens when a
+/// later batch is taken back, and their rows for those times are in the source alone.
+fn batches_to_load(work: Work<'_>, before: &Owners, after: &Owners) -> Vec<Time> {
+    let mut times = work.plan.apply.clone();
+    let mut lost = Vec::new();
+    for (time, owned) in after {
+        let has_gained = before
+            .get(time)
+            .is_none_or(|old| owned.start() < old.start() || owned.end() > old.end());
+        if !has_gained || work.plan.apply.binary_search(time).is_ok() {
+            continue;
+        }
+        if work.plan.is_intact(*time) {
+            times.push(*time);
+        } else {
+            lost.push(*time);
+        }
     }
-    if let Some(spark) = source.context.spark() {
-        let starts: Vec<_> = batches
-            .iter()
-            .map(|time| (*time, rules.start(*time, grain)))
-            .collect();
-        return spark.first_rows(source, column, &starts);
+    if !lost.is_empty() {
+        let lost = listed(lost);
+        work.context.warn(
+            WarningCode::RowsNotRestored,
+            format!(
+                "the batch of {lost} now owns days that it had lost to later batches, but the \
+                 source no longer has it as it was, so they are empty; `everwas undo` can go back \
+                 to before they were overwritten"
+            ),
+        );
     }
-    let firsts: Mutex<Vec<_>> = Mutex::new(batches.iter().map(|time| (*time, None)).collect());
-    source
-        .reader(batches.iter().copied())
-        .read_all(|number, batch| {
-            let start = rules.start(batches[number], grain);
-            let first = times::micros(batch.column(column))?
-                .iter()
-                .copied()
-                .map(Time::from_micros)
-                .filter(|time| *time >= start)
-                .min();
-            let (_, known) = &mut firsts.lock()[number];
-            *known = first.into_iter().chain(*known).min();
-            Ok(())
-        })?;
-    Ok(firsts.into_inner())
+    times.sort_unstable();
+    times
 }
 
 /// All of time, but for what a batch that is not `loaded` owned before and still owns.
@@ -231,10 +187,13 @@ fn warn_of_gaps(
     let gaps = neighbours.filter_map(|(earlier, later)| rules.gap(*earlier, *later, grain));
     let gaps = listed(gaps.map(|gap| time_range(&(*gap.start()..=grain.last_instant(*gap.end())))));
     if !gaps.is_empty() {
-        context.warn(format!(
-            "no batch's window covers {gaps}; a batch that arrives late for that time will be put \
-             in its place"
-        ));
+        context.warn(
+            WarningCode::WindowGap,
+            format!(
+                "no batch's window covers {gaps}; a batch that arrives late for that time will be \
+                 put in its place"
+            ),
+        );
     }
 }
 
@@ -249,10 +208,12 @@ fn warn_of_losses(
 ) {
     let name = context.bound.data.field(column).name();
     context.warn_of_rows(
+        WarningCode::BeforeWindow,
         loaded.early_rows,
         format_args!("ignored, because `{name}` is before the start of the batch's window"),
     );
     context.warn_of_rows(
+        WarningCode::NullTime,
         loaded.null_rows,
         format_args!("ignored, because `{name}` is NULL"),
     );
@@ -269,83 +230,12 @@ fn warn_of_losses(
             .map(|day| day.day_text()),
     );
     if !emptied.is_empty() {
-        context.warn(format!(
-            "{emptied} had rows and is now empty, because the batch that owns it has none for it"
-        ));
+        context.warn(
+            WarningCode::DayEmptied,
+            format!(
+                "{emptied} had rows and is now empty, because the batch that owns it has none for \
+                 it"
+            ),
+        );
     }
-}
-
-/// Writes the rows that their batch owns, each day to its own files.
-fn load_here(
-    source: BatchSource<'_>,
-    column: usize,
-    windows: &[BatchWindow],
-    draft: &Draft<'_>,
-) -> Result<WindowLoad> {
-    let reader = source.reader(windows.iter().map(|window| window.batch));
-    let sink = source.context.sink(draft);
-    let loaded = Mutex::new(WindowLoad {
-        added: vec![0; windows.len()],
-        ..WindowLoad::default()
-    });
-    reader.read_all(|number, batch| {
-        let BatchWindow {
-            start,
-            earliest,
-            ref owned,
-            ..
-        } = windows[number];
-        let micros = times::micros(batch.column(column))?;
-        let nulls = batch.column(column).null_count();
-        let is_owned = |time: Time| {
-            time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time))
-        };
-        let early = micros
-            .iter()
-            .filter(|time| **time < earliest.micros())
-            .count()
-            - nulls;
-
-        let mut days = [BTreeSet::new(), BTreeSet::new()];
-        let mut last = [None; 16];
-        for time in micros
-            .iter()
-            .map(|time| Time::from_micros(*time))
-            .filter(|time| *time >= earliest)
-        {
-            // A batch has few days, so this remembers nearly all that are in the sets already.
-            let seen = (time.micros().div_euclid(DAY), is_owned(time));
-            if last[usize::from(seen.0.to_le_bytes()[0] % 16)].replace(seen) != Some(seen) {
-                days[usize::from(seen.1)].insert(time.start_of_day());
-            }
-        }
-
-        // A full first batch reaches back years that no later batch overwrites.
-        let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
-        let parts = rows::split(&batch, |row| {
-            Some(Time::from_micros(micros[row]))
-                .filter(|time| is_owned(*time))
-                .map(group)
-        })?;
-        parts.iter().try_for_each(|(group, part)| {
-            source.context.bound.store(&sink, Role::Rows, *group, part)
-        })?;
-
-        let [overwritten, filled] = days;
-        let loaded = &mut *loaded.lock();
-        loaded.added[number] += parts
-            .iter()
-            .map(|(_, part)| part.num_rows() as u64)
-            .sum::<u64>();
-        loaded.overwritten.extend(overwritten);
-        loaded.filled.extend(filled);
-        loaded.null_rows += nulls as u64;
-        loaded.early_rows += early as u64;
-        Ok(())
-    })?;
-    Ok(WindowLoad {
-        written: sink.finish()?,
-        batch_stats: reader.finish(source.batch_files)?,
-        ..loaded.into_inner()
-    })
 }

@@ -102,7 +102,7 @@ fn cell_text(value: &Value) -> Option<String> {
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {
-    Error::storage("write the rows", error)
+    Error::storage("write the rows", error.to_string())
 }
 
 /// A batch's cells as CSV and tables show them.

@@ -1,7 +1,7 @@
 //! Which models read a range of time.
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::Kind;
+use everwas_rules::model::Ranges;
 use everwas_rules::time::Time;
 
 use super::{Project, ProjectModel};
@@ -10,32 +10,34 @@ impl Project {
     /// Whether a run of the model reads the intervals that are due, rather than its whole query.
     pub(crate) fn reads_intervals(&self, model: &ProjectModel) -> Result<bool> {
         let definition = &model.definition;
+        let ranges = definition.kind.traits().ranges;
         let Some(user) = self.interval_user(model) else {
-            return Ok(matches!(definition.kind, Kind::TimeRange { .. }));
+            return Ok(ranges == Ranges::Always);
         };
-        let hint = match definition.kind {
+        let hint = match ranges {
             _ if definition.is_embedded() => return Ok(false),
-            Kind::View | Kind::Full => {
+            Ranges::Never => {
                 "use `@execution_ds` and its like, or a kind such as INCREMENTAL_BY_TIME_RANGE"
             }
             _ if definition.ingest_column.is_some() => {
                 "remove the filter: with an `ingest_column`, only new batches are read"
             }
-            Kind::Append if definition.schedule.allow_partials => {
+            Ranges::OnceInOrder if definition.schedule.allow_partials => {
                 "remove `allow_partials`, which would append rows twice"
             }
-            _ => return Ok(true),
+            Ranges::OnceInOrder | Ranges::InOrder | Ranges::AnyOrder | Ranges::Always => {
+                return Ok(true);
+            }
         };
+        let kind = definition.kind_name;
         let error = Error::project(format!(
-            "`@start_` and `@end_` macros have no value in this {} model",
-            definition.kind_name
-        ));
-        Err(user
-            .definition
-            .uses
-            .interval
-            .into_iter()
-            .fold(error.with_hint(hint), |error, at| error.at(&user.path, at)))
+            "`@start_` and `@end_` macros have no value in this {kind} model"
+        ))
+        .with_hint(hint);
+        Err(match user.definition.uses.interval {
+            Some(at) => error.at(&user.path, at),
+            None => error,
+        })
     }
 
     /// The model itself or one that it embeds, whichever first reads `@start_*` or `@end_*`.

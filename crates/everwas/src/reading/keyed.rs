@@ -114,8 +114,8 @@ impl<'a> Keyed<'a> {
             .join(", ")
     }
 
-    /// A `SELECT` list for [`VersionRows`](super::versions::VersionRows): the key, the data, the start,
-    /// the end and a flag.
+    /// A `SELECT` list for [`VersionRows`](super::versions::VersionRows): the key, the data, the
+    /// start, the end and a flag.
     pub(crate) fn select(&self, flag: &str) -> String {
         let span = match self.validity {
             Some(validity) => {

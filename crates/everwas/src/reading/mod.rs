@@ -1,4 +1,5 @@
 //! What the commands that read a stored table share.
 
+pub(crate) mod history;
 pub(crate) mod keyed;
 pub(crate) mod versions;

@@ -4,140 +4,139 @@ use std::path::Path;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::audits::{Audit, Call};
-use everwas_rules::model::Kind;
+use everwas_rules::model::Ranges;
 use everwas_rules::names::TableName;
 use everwas_source::Source;
 use everwas_sql::{Query, Session};
 use everwas_table::{DataFile, Draft};
+use tracing::info_span;
 
-use crate::attempt::context::counted;
-use crate::engine::Engine;
 use crate::output::{Format, RowWriter};
-use crate::project::ProjectModel;
+use crate::project::{Project, ProjectModel};
+use crate::words::counted;
 
 /// How many of an audit's rows are shown.
 const SAMPLE_ROWS: usize = 5;
 
-impl Engine<'_> {
-    /// Fails if a blocking audit finds rows, and returns a warning for each other audit that does.
-    ///
-    /// `draft` is `None` for a view. Its files must not have been merged with older ones yet.
-    pub(crate) fn audit(
-        &self,
-        model: &ProjectModel,
-        session: &Session,
-        draft: Option<&Draft<'_>>,
-    ) -> Result<Vec<String>> {
-        let definition = &model.definition;
-        let mut session = session.clone();
-        let mut this_model = definition.name.clone();
-        if let Some(draft) = draft.filter(|_| !definition.audits.is_empty()) {
-            let mut give = |name: &TableName, files: Vec<&DataFile>| {
-                let source =
-                    Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
-                Ok::<_, Error>(session.given.insert(name.clone(), Arc::new(source)))
-            };
-            give(&this_model, draft.files.iter().collect())?;
-            // The rows of the ranges that were just read are those in the new files.
-            if matches!(definition.kind, Kind::TimeRange { .. }) {
-                let is_new =
-                    |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
-                this_model = TableName::new(
-                    ["new/rows"]
-                        .into_iter()
-                        .chain(this_model.parts().last().map(String::as_str)),
-                );
-                give(&this_model, draft.files.iter().filter(is_new).collect())?;
-            }
-        }
-        let mut failures = Vec::new();
-        let mut warnings = Vec::new();
-        for call in &definition.audits {
-            let (path, audit) = self.project.find_audit(model, call)?;
-            if audit.skip {
-                continue;
-            }
-            let found = Self::bad_rows(model, &session, &this_model, call, path, audit);
-            match found
-                .map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))?
-            {
-                Some((true, finding)) => failures.push((call, finding)),
-                Some((false, finding)) => warnings.push(finding),
-                None => {}
-            }
-        }
-        let Some((first, _)) = failures.first() else {
-            return Ok(warnings);
+/// Fails if a blocking audit finds rows, and returns a warning for each other audit that does.
+///
+/// `draft` is `None` for a view. Its files must not have been merged with older ones yet.
+pub(super) fn run(
+    project: &Project,
+    model: &ProjectModel,
+    session: &Session,
+    draft: Option<&Draft<'_>>,
+) -> Result<Vec<Warning>> {
+    let _span = info_span!("audits").entered();
+    let definition = &model.definition;
+    let mut session = session.clone();
+    let mut this_model = definition.name.clone();
+    if let Some(draft) = draft.filter(|_| !definition.audits.is_empty()) {
+        let mut give = |name: &TableName, files: Vec<&DataFile>| {
+            let source = Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
+            Ok::<_, Error>(session.given.insert(name.clone(), Arc::new(source)))
         };
-        let findings: Vec<_> = failures
-            .iter()
-            .map(|(_, finding)| finding.as_str())
-            .collect();
-        Err(Error::refused(findings.join("\n"))
-            .with_hint(
-                "nothing was written; fix the data, or add `blocking := false` to the audit to \
-                 get a warning instead",
+        give(&this_model, draft.files.iter().collect())?;
+        // The rows of the ranges that were just read are those in the new files.
+        if definition.kind.traits().ranges == Ranges::Always {
+            let is_new =
+                |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
+            this_model = TableName::new(
+                ["new/rows"]
+                    .into_iter()
+                    .chain(this_model.parts().last().map(String::as_str)),
+            );
+            give(&this_model, draft.files.iter().filter(is_new).collect())?;
+        }
+    }
+    let mut failures = Vec::new();
+    let mut warnings = Vec::new();
+    for call in &definition.audits {
+        let (path, audit) = project.find_audit(model, call)?;
+        if audit.skip {
+            continue;
+        }
+        let found = bad_rows(model, &session, &this_model, call, path, audit);
+        match found.map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))? {
+            Some((true, finding)) => failures.push((call, finding)),
+            Some((false, finding)) => {
+                warnings.push(Warning::new(WarningCode::AuditFailed, finding))
+            }
+            None => {}
+        }
+    }
+    let Some((first, _)) = failures.first() else {
+        return Ok(warnings);
+    };
+    let findings: Vec<_> = failures
+        .iter()
+        .map(|(_, finding)| finding.as_str())
+        .collect();
+    Err(Error::refused(findings.join("\n"))
+        .with_hint(
+            "nothing was written; fix the data, or add `blocking := false` to the audit to get a \
+             warning instead",
+        )
+        .at(&model.path, first.at))
+}
+
+/// What the audit found, if anything, and whether that blocks.
+fn bad_rows(
+    model: &ProjectModel,
+    session: &Session,
+    this_model: &TableName,
+    call: &Call,
+    path: &Path,
+    audit: &Audit,
+) -> Result<Option<(bool, String)>> {
+    let own = model.definition.dialect;
+    let bound = session.with_macros(&model.path, own, |scope| audit.bind(call, scope))?;
+    let query = if audit.is_built_in {
+        let plan = || {
+            session.plan_text(
+                &session.with_macros(path, own, |it| audit.render(&bound, this_model, it))?,
+                None,
+                own,
             )
-            .at(&model.path, first.at))
-    }
-
-    /// What the audit found, if anything, and whether that blocks.
-    fn bad_rows(
-        model: &ProjectModel,
-        session: &Session,
-        this_model: &TableName,
-        call: &Call,
-        path: &Path,
-        audit: &Audit,
-    ) -> Result<Option<(bool, String)>> {
-        let own = model.definition.dialect;
-        let bound = session.with_macros(&model.path, own, |scope| audit.bind(call, scope))?;
-        let query = if audit.is_built_in {
-            let plan = || {
-                session.plan_text(
-                    &session.with_macros(path, own, |it| audit.render(&bound, this_model, it))?,
-                    None,
-                    own,
-                )
-            };
-            plan().map_err(|error| error.at(&model.path, call.at))?
-        } else {
-            let sql = session.with_macros(path, audit.dialect, |scope| {
-                audit.render(&bound, this_model, scope)
-            })?;
-            let hinted = |error: Error| {
-                if error.is_no_table() {
-                    error.with_hint("name it in this model's `depends_on`")
-                } else {
-                    error
-                }
-            };
-            session
-                .plan_text(&sql, Some(path), audit.dialect)
-                .map_err(hinted)?
         };
-        let (rows, sample) = Self::sample(&query)?;
-        let shown = if rows > SAMPLE_ROWS as u64 {
-            format!(", such as these {SAMPLE_ROWS}")
-        } else {
-            String::new()
+        plan().map_err(|error| error.at(&model.path, call.at))?
+    } else {
+        let sql = session.with_macros(path, audit.dialect, |scope| {
+            audit.render(&bound, this_model, scope)
+        })?;
+        let hinted = |error: Error| {
+            if error.is_no_table() {
+                error.with_hint("name it in this model's `depends_on`")
+            } else {
+                error
+            }
         };
-        let finding = format!(
-            "the audit `{}` found {}{shown}:\n{sample}",
-            call.text,
-            counted(rows, "bad row")
-        );
-        Ok((rows > 0).then_some((bound.is_blocking, finding)))
-    }
+        session
+            .plan_text(&sql, Some(path), audit.dialect)
+            .map_err(hinted)?
+    };
+    let (rows, sample) = sample(&query)?;
+    let shown = if rows > SAMPLE_ROWS as u64 {
+        format!(", such as these {SAMPLE_ROWS}")
+    } else {
+        String::new()
+    };
+    let finding = format!(
+        "the audit `{}` found {}{shown}:\n{sample}",
+        call.text,
+        counted(rows, "bad row")
+    );
+    Ok((rows > 0).then_some((bound.is_blocking, finding)))
+}
 
-    /// The number of the query's rows, and the first few as a table.
-    fn sample(query: &Query) -> Result<(u64, String)> {
-        let (rows, first) = query.count_and_first(SAMPLE_ROWS)?;
-        let mut text = Vec::new();
-        let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
-        first.iter().try_for_each(|batch| writer.write(batch))?;
-        writer.finish()?;
-        Ok((rows, String::from_utf8_lossy(&text).trim_end().to_owned()))
-    }
+/// The number of the query's rows, and the first few as a table.
+fn sample(query: &Query) -> Result<(u64, String)> {
+    let (rows, first) = query.count_and_first(SAMPLE_ROWS)?;
+    let mut text = Vec::new();
+    let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
+    first.iter().try_for_each(|batch| writer.write(batch))?;
+    writer.finish()?;
+    Ok((rows, String::from_utf8_lossy(&text).trim_end().to_owned()))
 }

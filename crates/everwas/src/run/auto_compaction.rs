@@ -4,9 +4,11 @@
 use std::collections::HashSet;
 
 use everwas_core::error::Result;
-use everwas_table::{DataFile, Draft, FILE_ROWS, Role};
+use everwas_table::{DataFile, Deletions, Draft, FILE_ROWS, Role};
+use tracing::info_span;
 
-use crate::backend::local::rewrite::Rewriter;
+use crate::backend::Backend;
+use crate::schema::bound::BoundModel;
 
 /// A file is written again once one row in this many is masked.
 const DELETED_ONE_IN: u64 = 5;
@@ -15,11 +17,13 @@ const SMALL_FILES: usize = 8;
 const SMALL_ROWS: u64 = FILE_ROWS / 4;
 
 /// Without `uses_deletion_vectors`, it rewrites every file that has masked rows.
-pub(crate) fn tidy(
-    rewriter: &Rewriter<'_>,
+pub(super) fn run(
+    backend: &dyn Backend,
+    bound: &BoundModel,
     draft: &mut Draft<'_>,
     uses_deletion_vectors: bool,
 ) -> Result<()> {
+    let _span = info_span!("auto_compaction").entered();
     let mut chosen: HashSet<_> = if uses_deletion_vectors {
         most_deleted(draft)
     } else {
@@ -36,7 +40,7 @@ pub(crate) fn tidy(
         is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
     };
     let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
-    if rewriter.bound.has_unique_key && small.len() > SMALL_FILES {
+    if bound.has_unique_key && small.len() > SMALL_FILES {
         // The smallest ones, and no more than make one file that is not small.
         small.sort_by_key(|file| file.live_rows());
         let mut rows = 0;
@@ -46,7 +50,9 @@ pub(crate) fn tidy(
         });
         chosen.extend(merged.map(|file| file.path().to_owned()));
     }
-    rewriter.merge(draft, |file| chosen.contains(file.path()))
+    let files = draft.take_files(|file| chosen.contains(file.path()));
+    let written = backend.rewrite(bound, &files, draft)?;
+    draft.apply(Deletions::default(), written)
 }
 
 /// Files of closed versions are left alone: no run reads them whole, and none may rewrite them.

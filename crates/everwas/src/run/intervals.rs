@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use everwas_core::error::Result;
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::{Interval, merged};
-use everwas_rules::model::{Delivery, Kind};
+use everwas_rules::model::Ranges;
 use everwas_rules::time::Time;
 use everwas_table::{Contents, Table};
 
@@ -13,25 +14,15 @@ use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
 
-pub(crate) struct Due {
+pub(super) struct Due {
     /// The range of each query, oldest first.
     pub queries: Vec<Interval>,
     /// What the table will have read after them.
     read: Vec<Interval>,
-    pub warnings: Vec<String>,
-}
-
-impl From<Interval> for TimeRange {
-    fn from(interval: Interval) -> Self {
-        Self {
-            from: Some(interval.start),
-            to: Some(interval.end),
-        }
-    }
 }
 
 impl Due {
-    pub(crate) fn record(&self, contents: &mut Contents) {
+    pub(super) fn record(&self, contents: &mut Contents) {
         contents.intervals = self
             .read
             .iter()
@@ -53,142 +44,144 @@ fn read_by(table: &Table) -> Vec<Interval> {
         .collect()
 }
 
-impl Engine<'_> {
-    pub(crate) fn due(
-        &self,
-        model: &ProjectModel,
-        table: &Table,
-        restate_from: Option<Time>,
-    ) -> Result<Due> {
-        let definition = &model.definition;
-        let schedule = &model.definition.schedule;
-        let read = read_by(table);
-        let mut warnings = Vec::new();
-        let mut span = schedule.span(
-            self.now,
-            self.project.parents_start(model, self.now)?,
-            &read,
-        );
-        if let Some(earliest) =
-            earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest)
-        {
-            let skipped = TimeRange::from(Interval {
-                start: span.start,
-                end: earliest,
-            });
-            warnings.extend(
-                read.is_empty().then(|| {
-                    format!("{skipped} is not read, as the table holds later rows already")
-                }),
-            );
-            span.start = earliest;
-        }
-        if let Some(last) = read
-            .last()
-            .filter(|last| restate_from.is_none() && last.end > self.now)
-        {
-            warnings.push(format!(
+/// The ranges that the model has yet to read or, with `restate_from`, must read again.
+pub(super) fn due(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    restate_from: Option<Time>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Due> {
+    let definition = &model.definition;
+    let schedule = &model.definition.schedule;
+    let read = read_by(table);
+
+    let mut span = schedule.span(
+        engine.now,
+        engine.project.parents_start(model, engine.now)?,
+        &read,
+    );
+    if let Some(earliest) =
+        earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest)
+    {
+        let skipped = TimeRange::from(Interval {
+            start: span.start,
+            end: earliest,
+        });
+        warnings.extend(read.is_empty().then(|| {
+            Warning::new(
+                WarningCode::RangeSkipped,
+                format!("{skipped} is not read, as the table holds later rows already"),
+            )
+        }));
+        span.start = earliest;
+    }
+    if let Some(last) = read
+        .last()
+        .filter(|last| restate_from.is_none() && last.end > engine.now)
+    {
+        warnings.push(Warning::new(
+            WarningCode::ReadPastExecutionTime,
+            format!(
                 "an earlier run has read up to {}, which is after the execution time; if that was \
                  a mistake, `everwas undo` it",
                 last.end
-            ));
-        }
-        let mut kept = read.clone();
-        if let Some(from) = restate_from {
-            check_restatable(definition, true)?;
-            // What was read before a later `start` was set is still in the table.
-            span.start = span.start.min(
-                read.first()
-                    .map_or(Time::MAX, |first| first.start.max(schedule.floor(from))),
-            );
-            span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
-            kept = merged(read.iter().map(|read| Interval {
-                end: read.end.min(schedule.floor(from)),
-                ..*read
-            }));
-        }
-        let queries = schedule.due(span, &kept);
-        if let (Some(from), []) = (restate_from, queries.as_slice()) {
-            warnings.push(format!(
+            ),
+        ));
+    }
+    let mut kept = read.clone();
+    if let Some(from) = restate_from {
+        check_restatable(definition, true)?;
+        // What was read before a later `start` was set is still in the table.
+        span.start = span.start.min(
+            read.first()
+                .map_or(Time::MAX, |first| first.start.max(schedule.floor(from))),
+        );
+        span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
+        kept = merged(read.iter().map(|read| Interval {
+            end: read.end.min(schedule.floor(from)),
+            ..*read
+        }));
+    }
+    let queries = schedule.due(span, &kept);
+    if let (Some(from), []) = (restate_from, queries.as_slice()) {
+        warnings.push(Warning::new(
+            WarningCode::NothingToRestate,
+            format!(
                 "`{}` has read nothing from {from} on, so nothing is restated",
                 definition.name
-            ));
-        }
-        if let Some(last) = queries.last() {
-            self.warn_of_parents(model, last.end, &mut BTreeSet::new(), &mut warnings)?;
-        }
-        Ok(Due {
-            read: merged(read.into_iter().chain(queries.iter().copied())),
-            queries,
-            warnings,
-        })
+            ),
+        ));
     }
+    if let Some(last) = queries.last() {
+        warn_of_parents(engine, model, last.end, &mut BTreeSet::new(), warnings)?;
+    }
+    Ok(Due {
+        read: merged(read.into_iter().chain(queries.iter().copied())),
+        queries,
+    })
+}
 
-    /// A range is read once, so rows that a model above this one has yet to read would be missing
-    /// for good.
-    fn warn_of_parents(
-        &self,
-        model: &ProjectModel,
-        end: Time,
-        seen: &mut BTreeSet<String>,
-        warnings: &mut Vec<String>,
-    ) -> Result<()> {
-        for parent in self.project.parents(model) {
-            let name = parent.definition.name.to_string();
-            if !seen.insert(name.clone()) {
-                continue;
-            }
-            if !self.project.reads_intervals(parent).unwrap_or(false) {
-                self.warn_of_parents(parent, end, seen, warnings)?;
-                continue;
-            }
-            let schedule = &parent.definition.schedule;
-            let read = read_by(&self.table(parent)?);
-            let first = schedule
-                .span(
-                    self.now,
-                    self.project.parents_start(parent, self.now)?,
-                    &read,
-                )
-                .start;
-            let start = read.last().map_or(first, |last| last.end);
-            let end = end.min(schedule.end(self.now));
-            if start < end {
-                let behind = TimeRange::from(Interval { start, end });
-                warnings.push(format!(
+/// A range is read once, so rows that a model above this one has yet to read would be missing
+/// for good.
+fn warn_of_parents(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    end: Time,
+    seen: &mut BTreeSet<String>,
+    warnings: &mut Vec<Warning>,
+) -> Result<()> {
+    for parent in engine.project.parents(model) {
+        let name = parent.definition.name.to_string();
+        if !seen.insert(name.clone()) {
+            continue;
+        }
+        if !engine.project.reads_intervals(parent).unwrap_or(false) {
+            warn_of_parents(engine, parent, end, seen, warnings)?;
+            continue;
+        }
+        let schedule = &parent.definition.schedule;
+        let read = read_by(&engine.table(parent)?);
+        let first = schedule
+            .span(
+                engine.now,
+                engine.project.parents_start(parent, engine.now)?,
+                &read,
+            )
+            .start;
+        let start = read.last().map_or(first, |last| last.end);
+        let end = end.min(schedule.end(engine.now));
+        if start < end {
+            let behind = TimeRange::from(Interval { start, end });
+            warnings.push(Warning::new(
+                WarningCode::ParentBehind,
+                format!(
                     "`{name}` has not read {behind} yet, so its rows for that time are missed \
                      here; give both one `cron`, use `lookback`, or restate this model later"
-                ));
-            }
+                ),
+            ));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// The earliest time that can be read without putting older rows over newer ones, or adding rows
 /// twice.
 fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Option<Time> {
     let contents = &table.state.contents;
-    match &model.definition.kind {
-        Kind::TimeRange { .. } => None,
-        Kind::History(history) if matches!(history.delivery, Delivery::Events { .. }) => None,
-        _ if !read.is_empty() => Some(read[0].start),
-        _ if table.files.is_empty() => None,
-        // Its rows were imported, or are from before the query read a range.
-        _ => {
-            let last_run = table
-                .state
-                .log
-                .iter()
-                .rfind(|entry| !entry.undone)
-                .map(|entry| entry.execution_time);
-            contents
-                .batches
-                .keys()
-                .next_back()
-                .copied()
-                .or(last_run)
-                .map(|time| model.definition.schedule.floor(time))
-        }
+    match model.definition.kind.traits().ranges {
+        Ranges::Always | Ranges::AnyOrder => return None,
+        Ranges::Never | Ranges::InOrder | Ranges::OnceInOrder => {}
     }
+    if let Some(first) = read.first() {
+        return Some(first.start);
+    }
+    if table.files.is_empty() {
+        return None;
+    }
+    // Its rows were imported, or are from before the query read a range.
+    let last_batch = contents.batches.keys().next_back().copied();
+    let last_run = table.state.log.iter().rfind(|entry| !entry.undone);
+    let last = last_batch.or(last_run.map(|entry| entry.execution_time))?;
+    Some(model.definition.schedule.floor(last))
 }

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
-use everwas_rules::model;
-use everwas_rules::model::{Delivery, Fragment, Kind};
+use everwas_rules::model::{Comparison, Delivery, Fragment, Tracked};
 use everwas_sql::{RowExpr, Session};
-use everwas_table::{Reader, Role, Sink, WritePartition};
+use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
-use super::columns::{data_columns, position};
+use super::lookup::{data_columns, position};
 use super::versions::Versions;
 use crate::keys::encoded::Keys;
 use crate::project::ProjectModel;
@@ -63,10 +62,8 @@ impl BoundModel {
             model,
             schema: &given,
         };
-        let key = match kind {
-            Kind::Partition(parts) => compiler.all("partitioned_by", parts)?,
-            kind => compiler.all("unique_key", kind.key().map_or(&[], |key| &key.parts))?,
-        };
+        let (option, parts) = kind.matched_on();
+        let key = compiler.all(option, parts)?;
         let dedupe_by = kind
             .key()
             .and_then(|key| key.dedupe_by.as_ref())
@@ -76,17 +73,11 @@ impl BoundModel {
             Some(Delivery::Events {
                 delete_when: Some(condition),
             }) => Some(compiler.condition("delete_when", condition)?),
-            _ => None,
+            Some(Delivery::Events { delete_when: None } | Delivery::Snapshots(_)) | None => None,
         };
-        let place = |is_ingest: bool| {
-            let (_, column) = model
-                .definition
-                .time_columns()
-                .find(|(option, _)| (*option == "ingest_column") == is_ingest)?;
-            position(&data, &column.text)
-        };
-        let ingest = place(true);
-        let row_time = place(false);
+        let place = |column: &Fragment| position(&data, &column.text);
+        let ingest = model.definition.ingest_column.as_ref().and_then(place);
+        let row_time = kind.row_time().and_then(|(_, column)| place(column));
 
         let key_columns = schema_of(key.iter().flat_map(|part| compiler.reads(part)))
             .fields()
@@ -125,56 +116,77 @@ impl BoundModel {
         Ok(bound)
     }
 
+    /// Binds a model to its table as that is stored, for a command that reads no query.
+    pub(crate) fn of_table(session: &Session, model: &ProjectModel, table: &Table) -> Result<Self> {
+        Self::new(
+            session,
+            model,
+            &table.schema,
+            &table.state.contents.gone_columns,
+        )
+    }
+
     fn choose_detector(
         &self,
         session: &Session,
         model: &ProjectModel,
         gone: &[String],
     ) -> Result<ChangeDetector> {
-        let field = |index: Option<usize>| index.map(|index| self.data.fields()[index].clone());
-        let all = ChangeDetector::Values {
+        let by_time = |column: Option<usize>| {
+            column.map(|column| ChangeDetector::Time(self.data.fields()[column].clone()))
+        };
+        let kind = &model.definition.kind;
+        Ok(match kind.traits().comparison {
+            Comparison::Nothing => ChangeDetector::NOTHING,
+            Comparison::BatchTime => by_time(self.ingest).unwrap_or(ChangeDetector::NOTHING),
+            Comparison::BatchTimeOrValues => {
+                by_time(self.ingest).unwrap_or_else(|| self.by_all_columns())
+            }
+            Comparison::UpdatedAt => by_time(self.row_time).unwrap_or(ChangeDetector::NOTHING),
+            Comparison::TrackedColumns => {
+                let history = kind
+                    .history()
+                    .ok_or("only a history tracks columns")
+                    .or_bug()?;
+                let compiler = Compiler {
+                    session,
+                    model,
+                    schema: &self.data,
+                };
+                self.by_tracked_columns(&history.tracked, &compiler, gone)?
+            }
+        })
+    }
+
+    fn by_all_columns(&self) -> ChangeDetector {
+        ChangeDetector::Values {
             columns: self.data.fields().to_vec(),
             expressions: Vec::new(),
+        }
+    }
+
+    /// The ingest column and the `gone` columns are never compared.
+    fn by_tracked_columns(
+        &self,
+        tracked: &Tracked,
+        compiler: &Compiler<'_>,
+        gone: &[String],
+    ) -> Result<ChangeDetector> {
+        let name = |column: usize| self.data.field(column).name().clone();
+        let mut untracked = gone.to_vec();
+        untracked.extend(self.ingest.map(name));
+        let detector = match tracked {
+            Tracked::All => self.by_all_columns(),
+            Tracked::State => {
+                untracked.extend(self.row_time.map(name));
+                for column in self.delete_when.iter().flat_map(RowExpr::columns) {
+                    untracked.push(self.given.field(*column).name().clone());
+                }
+                self.by_all_columns()
+            }
+            Tracked::Listed(listed) => compiler.detector(listed, gone)?,
         };
-        let history = match &model.definition.kind {
-            Kind::Upsert(_) => return Ok(field(self.ingest).map_or(all, ChangeDetector::Time)),
-            Kind::Partition(_) => {
-                return Ok(field(self.ingest).map_or(ChangeDetector::NOTHING, ChangeDetector::Time));
-            }
-            Kind::History(history) => history,
-            _ => return Ok(ChangeDetector::NOTHING),
-        };
-        let mut untracked: Vec<_> = field(self.ingest).into_iter().collect();
-        let detector = match (&history.delivery, &history.tracked) {
-            (Delivery::Snapshots(rules), _) if rules.by_time => {
-                field(self.row_time).map_or(ChangeDetector::NOTHING, ChangeDetector::Time)
-            }
-            (_, model::Tracked::All) => all,
-            (_, model::Tracked::State) => {
-                untracked.extend(field(self.row_time));
-                untracked.extend(
-                    self.delete_when
-                        .iter()
-                        .flat_map(RowExpr::columns)
-                        .map(|index| self.given.fields()[*index].clone()),
-                );
-                all
-            }
-            (_, model::Tracked::Listed(listed)) => Compiler {
-                session,
-                model,
-                schema: &self.data,
-            }
-            .detector(listed, gone)?,
-        };
-        Ok(detector.without(
-            &untracked
-                .iter()
-                .map(|field| field.name())
-                .chain(gone)
-                .cloned()
-                .collect::<Vec<_>>(),
-        ))
+        Ok(detector.without(&untracked))
     }
 
     pub(crate) fn key_types(&self) -> impl Iterator<Item = &DataType> {

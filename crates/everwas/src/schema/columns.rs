@@ -6,15 +6,16 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use everwas_core::error::{Error, Result};
 use everwas_core::rows::times;
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_core::{rows, types};
-use everwas_rules::model::{Kind, Validity};
+use everwas_rules::model::{Storage, Validity};
 use everwas_rules::names;
 use everwas_rules::time::Grain;
 use everwas_table::Table;
 
+use super::lookup::{data_columns, position};
 use super::widen::Widening;
 use super::{versions, widen};
-use crate::attempt::context::{RestartReason, Strategy};
 use crate::project::ProjectModel;
 
 pub(crate) struct Columns {
@@ -36,44 +37,23 @@ pub(crate) struct Columns {
     times: Vec<String>,
 }
 
-/// The place of the column with this name, in any letter case.
-pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
-    schema
-        .fields()
-        .iter()
-        .position(|field| names::same(field.name(), name))
+/// Why the query's values cannot go into a column as it is.
+pub(crate) enum Misfit {
+    /// They would fit after this widening.
+    Outgrown(Widening),
+    Failed(Error),
 }
 
-/// `table` without the columns that a history adds.
-pub(crate) fn data_columns(table: &Schema, validity: Option<&Validity>) -> SchemaRef {
-    let is_added = |name: &str| {
-        validity.is_some_and(|validity| validity.names().any(|added| names::same(added, name)))
-    };
-    Arc::new(Schema::new(
-        table
-            .fields()
-            .iter()
-            .filter(|field| !is_added(field.name()))
-            .cloned()
-            .collect::<Vec<_>>(),
-    ))
-}
-
-/// `schema` without the columns that have exactly these names.
-pub(crate) fn without(schema: &Schema, names: &[String]) -> Schema {
-    Schema::new(
-        schema
-            .fields()
-            .iter()
-            .filter(|field| !names.contains(field.name()))
-            .cloned()
-            .collect::<Vec<_>>(),
-    )
+impl From<Error> for Misfit {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 /// Whether the table takes the query's columns, rather than keeping its own.
 pub(crate) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
-    matches!(model.definition.kind, Kind::Full) || table.state.contents.frozen.is_none()
+    model.definition.kind.traits().storage == Storage::NewestBatch
+        || table.state.contents.frozen.is_none()
 }
 
 impl Columns {
@@ -189,23 +169,23 @@ impl Columns {
     }
 
     /// Rows of the query as rows of `data`.
-    pub(crate) fn conform(&self, batch: &RecordBatch, strategy: &Strategy) -> Result<RecordBatch> {
+    pub(crate) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch, Misfit> {
         let columns = self
             .sources
             .iter()
             .enumerate()
             .map(|(column, source)| match source {
-                Some(source) => self.conform_column(column, batch.column(*source), strategy),
+                Some(source) => self.conform_column(column, batch.column(*source)),
                 None => Ok(new_null_array(
                     self.data.field(column).data_type(),
                     batch.num_rows(),
                 )),
             });
-        rows::batch(
+        Ok(rows::batch(
             &self.data,
-            columns.collect::<Result<_>>()?,
+            columns.collect::<Result<_, _>>()?,
             batch.num_rows(),
-        )
+        )?)
     }
 
     /// The query's values as those of a column of `data`. Values that need a wider column raise a
@@ -214,8 +194,7 @@ impl Columns {
         &self,
         column: usize,
         values: &ArrayRef,
-        strategy: &Strategy,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ArrayRef, Misfit> {
         let field = self.data.field(column);
         let name = field.name();
         let stored = field.data_type();
@@ -226,31 +205,33 @@ impl Columns {
                     Error::input(format!("`{name}` must hold times: {error}"))
                         .with_hint("convert it in the query, as with `to_timestamp`")
                 })?;
-            return self.conform_column(column, &read, strategy);
+            return self.conform_column(column, &read);
         }
         if let Some(fitted) = widen::without_loss(values, stored) {
             return Ok(fitted);
         }
         if let Some(widening) = Widening::for_values(field, values) {
-            return Err(strategy.raise(RestartReason::Outgrown(widening)));
+            return Err(Misfit::Outgrown(widening));
         }
         let example = (0..values.len())
             .find(|row| widen::without_loss(&values.slice(*row, 1), stored).is_none());
         let example = rows::text::quoted(values, example.unwrap_or(0));
         let stored = types::sql_name(stored);
         let given = types::sql_name(given);
-        Err(Error::input(format!(
-            "`{name}` is stored as {stored}, but the query now gives {given}, and {example} does \
-             not convert without loss"
+        Err(Misfit::Failed(
+            Error::input(format!(
+                "`{name}` is stored as {stored}, but the query now gives {given}, and {example} \
+                 does not convert without loss"
+            ))
+            .with_hint(format!(
+                "fix the value, or give the column another name to start a new one; to store it \
+                 as {given} from the start, cast it and give the model another name"
+            )),
         ))
-        .with_hint(format!(
-            "fix the value, or give the column another name to start a new one; to store it as \
-             {given} from the start, cast it and give the model another name"
-        )))
     }
 
     /// Says which columns have gone, and which new one may be the same under another name.
-    pub(crate) fn warnings(&self, gone_before: &[String]) -> Vec<String> {
+    pub(crate) fn warnings(&self, gone_before: &[String]) -> Vec<Warning> {
         let type_of = |name: &str| self.data.field_with_name(name).ok().map(Field::data_type);
         let warning = |gone: &String| {
             let mut warning = format!(
@@ -276,7 +257,7 @@ impl Columns {
                      {gone}` to keep one column"
                 );
             }
-            warning
+            Warning::new(WarningCode::ColumnGone, warning)
         };
         self.gone
             .iter()

@@ -1,35 +1,25 @@
 //! The parts of a model that are fixed once its table holds rows.
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::{Fragment, Kind, Model};
+use everwas_rules::model::{Fragment, Model, Storage};
 use everwas_rules::names;
 use everwas_table::{FrozenSettings, Table};
 
+/// The settings that a table made from `model` keeps for good.
 pub(crate) fn of(model: &Model) -> FrozenSettings {
     let name = |column: &Fragment| column.text.to_lowercase();
-    let key = match &model.kind {
-        Kind::Partition(parts) => parts.as_slice(),
-        kind => kind.key().map_or(&[][..], |key| &key.parts),
+    let (_, key) = model.kind.matched_on();
+    let ingest_column = match model.kind.traits().storage {
+        Storage::Rows | Storage::RowsByDay => model.ingest_column.as_ref(),
+        // A history dates its versions itself, and a full table has one batch, so these can take
+        // another.
+        Storage::Nothing | Storage::NewestBatch | Storage::Versions => None,
     };
     FrozenSettings {
-        kind: model.kind.name().to_owned(),
+        kind: model.kind.name().to_string(),
         unique_key: key.iter().map(Fragment::normalized).collect(),
-        // A history dates its versions itself, and a full table has one batch, so these two can
-        // take another.
-        ingest_column: model
-            .ingest_column
-            .as_ref()
-            .filter(|_| !matches!(model.kind, Kind::History(_) | Kind::Full))
-            .map(name),
-        time_column: match &model.kind {
-            Kind::Window { time_column, .. } | Kind::TimeRange { time_column, .. } => {
-                Some(name(time_column))
-            }
-            Kind::History(history) if history.compares_times() => {
-                history.updated_at.as_ref().map(name)
-            }
-            _ => None,
-        },
+        ingest_column: ingest_column.map(name),
+        time_column: model.kind.frozen_time_column().map(name),
         validity: model.kind.history().map(|history| history.validity.clone()),
     }
 }
@@ -57,11 +47,7 @@ fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String
     let shown = |value: Option<&String>| {
         value.map_or_else(|| "not set".to_owned(), |value| format!("`{value}`"))
     };
-    let key = if matches!(model.kind, Kind::Partition(_)) {
-        "partitioned_by"
-    } else {
-        "unique_key"
-    };
+    let (key, _) = model.kind.matched_on();
     let time = if frozen.validity.is_some() {
         "updated_at_name"
     } else {

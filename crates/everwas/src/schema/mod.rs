@@ -1,8 +1,11 @@
-//! A table's columns: how they evolve, and a model's options bound to them.
+//! A table's columns: how they change from run to run, and a model's options bound to them.
 
 pub(crate) mod bound;
 pub(crate) mod change;
 pub(crate) mod columns;
+pub(crate) mod erased;
 pub(crate) mod frozen;
+pub(crate) mod lookup;
+mod version_rows;
 pub(crate) mod versions;
 pub(crate) mod widen;

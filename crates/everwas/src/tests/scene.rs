@@ -148,7 +148,7 @@ impl Scene {
                         (0..chunk.batch.num_rows())
                             .map(|row| rows::text::key(chunk.batch.columns(), row)),
                     );
-                    Ok(())
+                    Ok::<_, crate::Error>(())
                 },
             );
             read.unwrap();

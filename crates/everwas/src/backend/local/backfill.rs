@@ -12,9 +12,11 @@ use everwas_table::{Deletions, Draft};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::batches::BatchSource;
+use super::batches::BatchReader;
 use super::partitioned::PartitionedInput;
 use super::snapshots::writer::VersionWriter;
+use crate::attempt::batches::BatchSource;
+use crate::attempt::restart::AttemptResult;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 
@@ -27,17 +29,12 @@ struct Filler {
     row: usize,
 }
 
-/// Fills the `new` columns from the snapshot of this time. False if that has no value in any of
-/// them.
-pub(crate) fn fill(
+pub(super) fn backfill(
     source: BatchSource<'_>,
     new: &[String],
     time: Time,
     draft: &mut Draft<'_>,
-) -> Result<bool> {
-    if let Some(spark) = source.context.spark() {
-        return spark.backfill(source, new, time, draft);
-    }
+) -> AttemptResult<bool> {
     let context = source.context;
     let bound = source.context.bound;
     let store = draft.store();
@@ -48,7 +45,7 @@ pub(crate) fn fill(
         .map(|name| bound.data.index_of(name).or_bug())
         .collect::<Result<_>>()?;
     let partitions = context.partitions(source.largest(&[time]).saturating_mul(bound.row_length()));
-    let reader = source.reader([time]);
+    let reader = BatchReader::new(source, &[time]);
     let input = PartitionedInput::new(&reader, partitions)?;
     let sink = context.sink(draft);
     let deletions = Deletions::default();

@@ -1,23 +1,25 @@
 //! Reads the query's rows, batch by batch or all at once, ready to be applied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::RecordBatch;
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
 use everwas_core::rows::{hash, times};
-use everwas_core::{rows, types};
 use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::Time;
-use everwas_table::Forgotten;
 use parking_lot::Mutex;
 
+use crate::attempt::batches::{BatchFiles, BatchSource};
 use crate::attempt::context::RunContext;
-use crate::commands::forget::ErasedKeyFilter;
-use crate::discovery::BatchFiles;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::checksum;
+use crate::backend::errors::{check_rows, no_batch};
+use crate::backend::steps::{BatchSummary, RowsByFile};
 use crate::report::Progress;
-use crate::schema::bound::BoundModel;
 use crate::schema::change::ChangeDetector;
-use crate::schema::columns;
+use crate::schema::erased::ErasedKeyFilter;
+use crate::schema::lookup::without;
 
 /// Some batches of the query. Without an ingest column there is one, and all rows belong to it.
 pub(crate) struct BatchReader<'a> {
@@ -39,62 +41,22 @@ struct Sums {
     old_values: u64,
 }
 
-/// Where a run finds its batches.
-#[derive(Clone, Copy)]
-pub(crate) struct BatchSource<'a> {
-    pub context: &'a RunContext<'a>,
-    pub batch_files: &'a BatchFiles,
-    pub forgotten: Option<&'a Forgotten>,
-}
-
-impl<'a> BatchSource<'a> {
-    pub(crate) fn reader(&self, times: impl IntoIterator<Item = Time>) -> BatchReader<'a> {
-        let times: Vec<_> = times
-            .into_iter()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        let files = times
-            .iter()
-            .map(|time| self.batch_files.files(*time).collect())
-            .collect();
-        let erased = self
-            .forgotten
-            .map(|forgotten| ErasedKeyFilter::new(self.context.bound, forgotten));
-        BatchReader {
-            context: self.context,
+impl<'a> BatchReader<'a> {
+    /// A reader of the batches of these `times`, which rise.
+    pub(crate) fn new(source: BatchSource<'a>, times: &[Time]) -> Self {
+        let context = source.context;
+        let files_of = |time: &Time| source.batch_files.files(*time).collect();
+        Self {
+            context,
+            times: times.to_vec(),
+            files: times.iter().map(files_of).collect(),
+            erased: source
+                .forgotten
+                .map(|forgotten| ErasedKeyFilter::new(context.bound, forgotten)),
             sums: Mutex::new(vec![Sums::default(); times.len()]),
-            times,
-            files,
-            erased,
         }
     }
 
-    /// Reads these batches, whose times rise, and gives each one's tally, and its checksum without
-    /// this run's new columns.
-    pub(crate) fn stats(&self, times: &[Time]) -> Result<Vec<(Time, BatchStats, String)>> {
-        if let Some(spark) = self.context.spark() {
-            return spark.stats(*self, times);
-        }
-        let reader = self.reader(times.iter().copied());
-        reader.read_all(|_, _| Ok(()))?;
-        let batch_stats = reader.finish(self.batch_files)?.into_iter().enumerate();
-        Ok(batch_stats
-            .map(|(number, (time, stats))| (time, stats, reader.checksum_of_old_columns(number)))
-            .collect())
-    }
-
-    /// About how many rows the largest of these batches has.
-    pub(crate) fn largest(&self, times: &[Time]) -> u64 {
-        times
-            .iter()
-            .map(|time| self.batch_files.rows(*time))
-            .max()
-            .unwrap_or(0)
-    }
-}
-
-impl BatchReader<'_> {
     pub(crate) fn files(&self, batch: usize) -> &[usize] {
         &self.files[batch]
     }
@@ -103,8 +65,8 @@ impl BatchReader<'_> {
     /// once.
     pub(crate) fn read_all(
         &self,
-        each: impl Fn(usize, RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         self.read(
             &self
                 .files
@@ -122,23 +84,23 @@ impl BatchReader<'_> {
     pub(crate) fn read(
         &self,
         files: &[usize],
-        each: impl Fn(usize, RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         let RunContext {
             query,
             columns,
             bound,
-            strategy,
-            engine,
+            options,
+            progress,
             ..
         } = self.context;
         if files.is_empty() {
             return Ok(());
         }
         query.read(query.files().map(|_| files), None, &|_, batch| {
-            (engine.progress)(Progress::Read(batch.num_rows() as u64));
-            engine.options.stop.check()?;
-            for (number, batch) in self.split(&columns.conform(&batch, strategy)?)? {
+            progress(Progress::Read(batch.num_rows() as u64));
+            options.stop.check()?;
+            for (number, batch) in self.split(&columns.conform(&batch)?)? {
                 let batch = bound.detector.with_cache(&batch, &bound.data)?;
                 self.count(number, &batch)?;
                 each(
@@ -176,8 +138,7 @@ impl BatchReader<'_> {
             old_values = match self.context.columns.new.as_slice() {
                 [] => values,
                 new => hash::checksum(
-                    &ChangeDetector::NOTHING
-                        .row_hashes(batch, &columns::without(&bound.data, new))?,
+                    &ChangeDetector::NOTHING.row_hashes(batch, &without(&bound.data, new))?,
                 ),
             };
         }
@@ -198,7 +159,7 @@ impl BatchReader<'_> {
         let Sums {
             rows, values: sum, ..
         } = self.sums.lock()[number];
-        let types = types(self.context.bound);
+        let types = checksum::types(self.context.bound);
         BatchStats {
             rows,
             checksum: self.context.has_checksums().then(|| Checksum {
@@ -223,34 +184,59 @@ impl BatchReader<'_> {
     }
 }
 
-/// Starts the `types` of a checksum that Spark worked out. It has another hash, so the two engines'
-/// never compare.
-pub(crate) const SPARK: &str = "spark";
-
-/// The fingerprint of the names and types of the query's columns.
-pub(crate) fn types(bound: &BoundModel) -> String {
-    let columns = bound.given.fields().iter();
-    hash::fingerprint(
-        columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))),
-    )
+pub(super) fn summarize(
+    source: BatchSource<'_>,
+    times: &[Time],
+) -> AttemptResult<Vec<BatchSummary>> {
+    let reader = BatchReader::new(source, times);
+    reader.read_all(|_, _| Ok(()))?;
+    let summary = |(number, (time, stats))| BatchSummary {
+        time,
+        stats,
+        old_checksum: reader.checksum_of_old_columns(number),
+    };
+    Ok(reader
+        .finish(source.batch_files)?
+        .into_iter()
+        .enumerate()
+        .map(summary)
+        .collect())
 }
 
-/// Fails if a batch has other than the `rows` that the survey counted.
-pub(crate) fn check_rows(
-    context: &RunContext<'_>,
-    batch_files: &BatchFiles,
-    time: Time,
-    rows: u64,
-) -> Result<()> {
-    if context.bound.ingest.is_none() || rows == batch_files.rows(time) {
-        return Ok(());
-    }
-    Err(Error::input(format!(
-        "the batch of {time} had {} rows, and then {rows} when read again",
-        batch_files.rows(time)
-    ))
-    .with_hint(
-        "run again when the source is at rest, and keep the clock and random values out of the \
-         query",
-    ))
+pub(super) fn count(context: &RunContext<'_>, unread: &[usize]) -> AttemptResult<RowsByFile> {
+    let column = context
+        .bound
+        .ingest
+        .ok_or("batches need an ingest column")
+        .or_bug()?;
+    let in_query = context
+        .columns
+        .source(column)
+        .ok_or("the query lacks the ingest column")
+        .or_bug()?;
+    let counts: RowsByFile = unread.iter().map(|file| (*file, BTreeMap::new())).collect();
+    let counts = Mutex::new(counts);
+    let count = |file: Option<usize>, batch: RecordBatch| -> AttemptResult<()> {
+        let file = file.unwrap_or(0);
+        let values = context.columns.conform_column(column, batch.column(0))?;
+        if values.null_count() > 0 {
+            return Err(no_batch(context, column, &context.files()[file]).into());
+        }
+        let mut here = BTreeMap::<Time, u64>::new();
+        if let Some(time) = times::sole(&values)? {
+            here.insert(time, values.len() as u64);
+        } else {
+            for same in times::micros(&values)?.chunk_by(|a, b| a == b) {
+                *here.entry(Time::from_micros(same[0])).or_default() += same.len() as u64;
+            }
+        }
+        let mut counts = counts.lock();
+        for (time, rows) in here {
+            *counts.entry(file).or_default().entry(time).or_default() += rows;
+        }
+        Ok(())
+    };
+    let files = context.query.files().map(|_| unread);
+    context.query.read(files, Some(&[in_query]), &count)?;
+    Ok(counts.into_inner())
 }

@@ -9,7 +9,8 @@ use everwas_core::rows;
 use everwas_rules::time::Time;
 use rayon::prelude::*;
 
-use crate::attempt::context::{RunContext, counted, listed};
+use crate::attempt::context::RunContext;
+use crate::backend::errors::conflict;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::schema::bound::BoundModel;
@@ -127,27 +128,4 @@ pub(crate) fn settle(
         rows::take(batch, &rows)
     };
     batches.par_iter().zip(winners).map(take).collect()
-}
-
-/// The error for `count` cases of different rows that share `what`.
-pub(crate) fn conflict(
-    context: &RunContext<'_>,
-    place: &str,
-    what: &str,
-    count: usize,
-    mut examples: Vec<String>,
-) -> Error {
-    examples.sort();
-    examples.truncate(5);
-    let count = counted(count as u64, "case");
-    let examples = listed(examples);
-    let error = Error::input(format!(
-        "{place} has different rows with the same {what} ({count}), such as {examples}"
-    ));
-    error.with_hint(if context.bound.dedupe_by.is_some() {
-        "they tie on `dedupe_by`; make it an expression that tells them apart"
-    } else {
-        "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \
-         greatest value wins"
-    })
 }

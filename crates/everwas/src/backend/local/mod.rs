@@ -1,12 +1,237 @@
-//! The steps of a run that touch rows, on this machine.
+//! The steps of a run that touch rows, on this machine's cores.
 
-pub(crate) mod backfill;
-pub(crate) mod batches;
+mod append;
+mod backfill;
+mod batches;
 pub(crate) mod dedupe;
-pub(crate) mod events;
-pub(crate) mod partitioned;
-pub(crate) mod rewind;
-pub(crate) mod rewrite;
-pub(crate) mod snapshots;
+mod events;
+mod partitioned;
+mod periods;
+mod rewind;
+mod rewrite;
+mod snapshots;
 pub(crate) mod spill;
-pub(crate) mod upsert;
+mod upsert;
+mod window;
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::history::SnapshotRules;
+use everwas_rules::names::TableName;
+use everwas_rules::time::Time;
+use everwas_spark::Lease;
+use everwas_table::storage::TableLocation;
+use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
+
+use self::rewrite::Rewriter;
+use super::Backend;
+use super::period::Period;
+use super::steps::{
+    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::budget::Budget;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::schema::bound::BoundModel;
+use crate::schema::widen::Widening;
+
+/// The back end of the embedded engine.
+pub(crate) struct LocalBackend {
+    pub budget: Budget,
+}
+
+impl LocalBackend {
+    fn rewriter<'a>(&self, bound: &'a BoundModel) -> Rewriter<'a> {
+        Rewriter {
+            bound,
+            memory: self.budget.sink,
+        }
+    }
+}
+
+impl Backend for LocalBackend {
+    fn count_batches(
+        &self,
+        context: &RunContext<'_>,
+        unread: &[usize],
+    ) -> AttemptResult<RowsByFile> {
+        batches::count(context, unread)
+    }
+
+    fn summarize_batches(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+    ) -> AttemptResult<Vec<BatchSummary>> {
+        batches::summarize(source, times)
+    }
+
+    fn append(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        kept: &[Time],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Appended> {
+        append::append(source, times, kept, draft)
+    }
+
+    fn upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted> {
+        upsert::upsert(source, times, redo, draft)
+    }
+
+    fn find_times(
+        &self,
+        bound: &BoundModel,
+        column: usize,
+        ranges: &[RangeInclusive<Time>],
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<(Deletions, BTreeSet<Time>)> {
+        periods::find_times(bound, column, ranges, draft, files)
+    }
+
+    fn find_period(
+        &self,
+        bound: &BoundModel,
+        period: &Period,
+        draft: &Draft<'_>,
+    ) -> Result<Deletions> {
+        periods::find_period(bound, period, draft)
+    }
+
+    fn load_period(
+        &self,
+        source: BatchSource<'_>,
+        period: &Period,
+        recent: Time,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<PeriodLoad> {
+        periods::load_period(source, period, recent, draft)
+    }
+
+    fn first_rows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        starts: &[(Time, Time)],
+    ) -> AttemptResult<Vec<(Time, Option<Time>)>> {
+        window::first_rows(source, column, starts)
+    }
+
+    fn load_windows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        windows: &[BatchWindow],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<WindowLoad> {
+        window::load_windows(source, column, windows, draft)
+    }
+
+    fn apply_snapshots(
+        &self,
+        source: BatchSource<'_>,
+        rules: SnapshotRules,
+        times: &[Time],
+        is_first: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<SnapshotPass> {
+        snapshots::apply(source, rules, times, is_first, draft)
+    }
+
+    fn apply_events(
+        &self,
+        source: BatchSource<'_>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome> {
+        events::apply(source, draft)
+    }
+
+    fn backfill(
+        &self,
+        source: BatchSource<'_>,
+        new: &[String],
+        time: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<bool> {
+        backfill::backfill(source, new, time, draft)
+    }
+
+    fn rewind(
+        &self,
+        context: &RunContext<'_>,
+        from: Time,
+        entries: &[&JournalFile],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<(Deletions, Written)> {
+        rewind::rewind(context, from, entries, draft)
+    }
+
+    fn rewrite(
+        &self,
+        bound: &BoundModel,
+        files: &[DataFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.rewriter(bound).rewrite(files, draft)
+    }
+
+    fn merge_days(
+        &self,
+        bound: &BoundModel,
+        files: &[DataFile],
+        days: Option<&str>,
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.rewriter(bound).merge_days(files, days, draft)
+    }
+
+    fn widen(
+        &self,
+        bound: &BoundModel,
+        widenings: &[Widening],
+        draft: &mut Draft<'_>,
+    ) -> Result<()> {
+        self.rewriter(bound).widen(widenings, draft)
+    }
+
+    fn erase(
+        &self,
+        bound: &BoundModel,
+        forgotten: &Forgotten,
+        draft: &mut Draft<'_>,
+    ) -> Result<()> {
+        self.rewriter(bound).erase(forgotten, draft)
+    }
+
+    fn damaged_files(&self, table: &Table) -> Result<Vec<Error>> {
+        table.damaged_files(true)
+    }
+
+    fn work_in(&self, _: &TableLocation) -> Option<Lease<'_>> {
+        None
+    }
+
+    fn unregistered_name(&self, _: &TableName, _: &TableLocation) -> Result<Option<TableName>> {
+        Ok(None)
+    }
+
+    fn register(&self, _: &TableName, _: &TableLocation) -> Result<()> {
+        Err(Error::internal("the embedded engine has no catalog"))
+    }
+
+    fn fetch_limit(&self) -> Option<usize> {
+        None
+    }
+}

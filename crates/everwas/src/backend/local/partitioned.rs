@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
-use everwas_core::error::Result;
 use everwas_core::rows;
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -12,6 +11,7 @@ use rayon::prelude::*;
 use super::batches::BatchReader;
 use super::dedupe;
 use super::spill::SpillBuffer;
+use crate::attempt::restart::AttemptResult;
 use crate::keys::encoded::HashPartition;
 
 /// A file that holds one batch streams straight through when that batch's turn comes. All others
@@ -24,7 +24,7 @@ pub(crate) struct PartitionedInput<'a> {
 }
 
 impl<'a> PartitionedInput<'a> {
-    pub(crate) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> Result<Self> {
+    pub(crate) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> AttemptResult<Self> {
         let mut batches_in = BTreeMap::<usize, usize>::new();
         for file in (0..reader.times.len()).flat_map(|batch| reader.files(batch)) {
             *batches_in.entry(*file).or_default() += 1;
@@ -49,15 +49,15 @@ impl<'a> PartitionedInput<'a> {
                 .collect::<Vec<_>>(),
             |number, batch| {
                 if partitions == 1 {
-                    return spill.push((number, 0), &batch);
+                    return Ok(spill.push((number, 0), &batch)?);
                 }
                 let keys = reader.context.bound.keys(&batch)?;
                 let parts = rows::split(&batch, |row| {
                     Some(HashPartition::of(keys.hashes[row], partitions))
                 })?;
-                parts
+                Ok(parts
                     .iter()
-                    .try_for_each(|(partition, part)| spill.push((number, *partition), part))
+                    .try_for_each(|(partition, part)| spill.push((number, *partition), part))?)
             },
         )?;
         Ok(Self {
@@ -72,8 +72,8 @@ impl<'a> PartitionedInput<'a> {
         &self,
         batch: usize,
         partition: HashPartition,
-        each: impl Fn(RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         self.reader
             .read(&self.direct[batch], |_, rows| each(rows))?;
         self.spill.drain((batch, partition.number), &each)
@@ -86,7 +86,7 @@ impl<'a> PartitionedInput<'a> {
         partition: HashPartition,
         held: usize,
         extra_per_row: usize,
-    ) -> Result<Vec<RecordBatch>> {
+    ) -> AttemptResult<Vec<RecordBatch>> {
         let gathered = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(held);
         self.read(batch, partition, |rows| {
@@ -107,8 +107,8 @@ impl<'a> PartitionedInput<'a> {
         batch: usize,
         partition: HashPartition,
         held: usize,
-        each: impl Fn(RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         let context = self.reader.context;
         if !context.expects_duplicates() {
             return self.read(batch, partition, each);

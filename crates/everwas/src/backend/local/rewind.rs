@@ -11,55 +11,26 @@ use everwas_core::rows;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
 use everwas_table::{
-    DataFile, Deletions, Draft, JournalFile, Role, Select, Sink, Store, Written, journal,
+    DataFile, Deletions, Draft, JournalFile, Role, Select, Sink, Written, journal,
 };
 use rayon::prelude::*;
 
 use crate::attempt::context::RunContext;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::errors::lacks_versions;
+use crate::backend::files::is_affected;
 use crate::keys::encoded::{HashPartition, Keys};
 use crate::keys::growing::GrowingKeyTable;
-use crate::schema::versions::Versions;
 
 /// When an entry happened, in an order that sorts: the batch's time, the run, and the action.
 type Moment = (i64, u32, i8);
 
-pub(crate) fn to_before(context: &RunContext<'_>, from: Time, draft: &mut Draft<'_>) -> Result<()> {
-    let contents = &mut draft.state.contents;
-    if contents
-        .batches
-        .keys()
-        .next()
-        .is_some_and(|first| from <= *first)
-    {
-        contents.journal.clear();
-        draft.files.clear();
-        return Ok(());
-    }
-    let entries: Vec<_> = draft
-        .state
-        .contents
-        .journal
-        .iter()
-        .filter(|file| file.last >= from)
-        .collect();
-    let (deletions, written) = match context.spark() {
-        Some(spark) => spark.rewind(from, &entries, draft)?,
-        None => rewind_here(context, from, &entries, draft)?,
-    };
-    let journal = &mut draft.state.contents.journal;
-    journal.retain(|file| file.first < from);
-    for file in journal {
-        file.last = file.last.min(from.plus_micros(-1));
-    }
-    draft.apply(deletions, written)
-}
-
-fn rewind_here(
+pub(super) fn rewind(
     context: &RunContext<'_>,
     from: Time,
     entries: &[&JournalFile],
     draft: &Draft<'_>,
-) -> Result<(Deletions, Written)> {
+) -> AttemptResult<(Deletions, Written)> {
     let count: u64 = entries.iter().map(|file| file.rows).sum();
     let sink = context.sink(draft);
     let deletions = Deletions::default();
@@ -81,25 +52,6 @@ fn rewind_here(
     Ok((deletions, sink.finish()?))
 }
 
-/// Whether a file may hold a version to take back, given the earliest start that was opened and the
-/// earliest end.
-pub(crate) fn is_affected(
-    versions: &Versions,
-    file: &DataFile,
-    first_start: Time,
-    first_end: Time,
-) -> bool {
-    let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
-    (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
-}
-
-pub(crate) fn lacks_versions(store: &Store) -> Error {
-    Error::table(format!(
-        "`{store}` does not have the closed versions that its journal lists"
-    ))
-    .with_hint("another program must have changed them; restate from the table's first batch")
-}
-
 struct Rewind<'a> {
     context: &'a RunContext<'a>,
     draft: &'a Draft<'a>,
@@ -111,7 +63,7 @@ struct Rewind<'a> {
 }
 
 impl Rewind<'_> {
-    fn run(&self, entries: &[&JournalFile], deletions: &Deletions) -> Result<()> {
+    fn run(&self, entries: &[&JournalFile], deletions: &Deletions) -> AttemptResult<()> {
         let versions = self.context.bound.history()?;
         let first_start = AtomicI64::new(i64::MAX);
         let first_end = AtomicI64::new(i64::MAX);
@@ -159,7 +111,7 @@ impl Rewind<'_> {
                     self.firsts.find(&self.identities(batch)?, |row, first| {
                         is_first[row] = *first == Some(moments[row])
                     });
-                    self.reopen(&rows::filter(batch, |row| is_first[row])?)
+                    Ok(self.reopen(&rows::filter(batch, |row| is_first[row])?)?)
                 })
             })?;
 
@@ -172,7 +124,7 @@ impl Rewind<'_> {
             })
             .len() as u64;
         if expected != self.reopened.load(Ordering::Relaxed) {
-            return Err(lacks_versions(self.draft.store()));
+            return Err(lacks_versions(self.draft.store()).into());
         }
         Ok(())
     }
@@ -182,8 +134,8 @@ impl Rewind<'_> {
         &self,
         file: &JournalFile,
         whole_rows: bool,
-        each: impl Fn(&RecordBatch, &[Moment]) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(&RecordBatch, &[Moment]) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         let columns = journal::schema(&self.context.bound.journal_columns(whole_rows));
         let run = u32::try_from(file.run).unwrap_or(u32::MAX);
         file.open(self.draft.store())?
@@ -230,7 +182,7 @@ impl Rewind<'_> {
                         .filter(|(_, action)| *action == Some(Action::Closed as i8))
                         .map(|(position, _)| *position),
                 );
-                Ok(())
+                Ok::<_, Error>(())
             },
         )?;
         reader.read(&bound.table, Select::Only(&closed.of(file)), |chunk| {

@@ -1,65 +1,124 @@
-//! Writes a draft's files again: to widen columns, to drop rows for good, or to merge small files.
+//! Writes a draft's files again: to merge them, to widen columns, or to drop rows for good.
 
-use std::mem;
+use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
 use everwas_core::rows;
+use everwas_core::rows::times;
+use everwas_rules::time::DAY;
 use everwas_table::{
-    DataFile, Deletions, Draft, JournalFile, Role, Select, Sink, WritePartition, journal,
+    Chunk, DataFile, Deletions, Draft, Forgotten, JournalFile, Role, Select, Sink, WritePartition,
+    Written, journal,
 };
 use rayon::prelude::*;
 
-use crate::attempt::context::Budget;
-use crate::backend::spark::Spark;
-use crate::engine::Engine;
 use crate::schema::bound::BoundModel;
+use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
 use crate::schema::widen::Widening;
 
-pub(crate) struct Rewriter<'a> {
+pub(super) struct Rewriter<'a> {
     pub bound: &'a BoundModel,
-    memory: usize,
-    spark: Option<Spark<'a>>,
+    /// The bytes that rows may take while they wait to be written.
+    pub memory: usize,
 }
 
-impl<'a> Rewriter<'a> {
-    pub(crate) fn new(engine: &'a Engine<'_>, bound: &'a BoundModel) -> Self {
-        Self {
-            bound,
-            memory: Budget::new(engine.memory).sink,
-            spark: engine.spark(bound),
-        }
+impl Rewriter<'_> {
+    pub(super) fn rewrite(&self, files: &[DataFile], draft: &Draft<'_>) -> Result<Written> {
+        self.data(files, draft, &self.bound.table, Ok)
     }
 
-    /// Writes the live rows of the chosen files again, as they are.
-    pub(crate) fn merge(
+    pub(super) fn merge_days(
         &self,
-        draft: &mut Draft<'_>,
-        choose: impl FnMut(&mut DataFile) -> bool,
-    ) -> Result<()> {
-        let Some(spark) = self.spark else {
-            return self.data(draft, choose, &self.bound.table, Ok);
+        files: &[DataFile],
+        days: Option<&str>,
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        let bound = self.bound;
+        let store = draft.store();
+        let sink = Sink::new(draft, &bound.searched, self.memory);
+        let copy = |Chunk { batch, .. }| {
+            let Some(column) = days else {
+                return bound.store(&sink, Role::Rows, 0, &batch);
+            };
+            let micros = times::micros(rows::column(&batch, column)?)?;
+            for (day, part) in rows::split(&batch, |row| Some(micros[row].div_euclid(DAY)))? {
+                bound.store(&sink, Role::Rows, day, &part)?;
+            }
+            Ok(())
         };
-        let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
-        let written = spark.rewrite(draft, &chosen, &self.bound.table, &[])?;
-        draft.apply(Deletions::default(), written)
+        files.par_iter().try_for_each(|file| {
+            file.open(store)?
+                .read(&bound.table, file.live(store)?, copy)
+        })?;
+        sink.finish()
     }
 
-    /// Writes the live rows of the chosen files again. Each is read as `schema` and passed through
+    pub(super) fn widen(&self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
+        let stored = draft.base.schema.clone();
+        let files = std::mem::take(&mut draft.files);
+        let written = self.data(&files, draft, &stored, |batch| {
+            widen::batch(&batch, &self.bound.table, widenings)
+        })?;
+        draft.apply(Deletions::default(), written)?;
+        self.journal(
+            draft,
+            |_| true,
+            |_| journal::schema(&stored),
+            |file, batch| widen::batch(&batch, &self.journal_schema(file), widenings),
+        )
+    }
+
+    pub(super) fn erase(&self, forgotten: &Forgotten, draft: &mut Draft<'_>) -> Result<()> {
+        let erased = ErasedKeyFilter::new(self.bound, forgotten);
+        let table = draft.base;
+        let store = draft.store();
+        let data = table
+            .files
+            .par_iter()
+            .map(|file| Ok(erased.catches(&file.open(store)?)?.then_some(file.path())));
+        let entries = table.state.contents.journal.par_iter();
+        let entries = entries.map(|file| {
+            Ok(erased
+                .catches(&file.open(store)?)?
+                .then_some(file.path.as_str()))
+        });
+        let holders: HashSet<_> = data
+            .chain(entries)
+            .filter_map(Result::transpose)
+            .collect::<Result<_>>()?;
+
+        let files = draft.take_files(|file| holders.contains(file.path()));
+        let written = self.data(&files, draft, &self.bound.table, |batch| {
+            erased.pass(&batch)
+        })?;
+        draft.apply(Deletions::default(), written)?;
+        self.journal(
+            draft,
+            |file| holders.contains(file.path.as_str()),
+            |file| self.journal_schema(file),
+            |_, batch| erased.pass(&batch),
+        )
+    }
+
+    fn journal_schema(&self, file: &JournalFile) -> SchemaRef {
+        journal::schema(&self.bound.journal_columns(file.whole_rows))
+    }
+
+    /// Writes the live rows of `files` again. They are read as `schema` and passed through
     /// `change`.
-    pub(crate) fn data(
+    fn data(
         &self,
-        draft: &mut Draft<'_>,
-        choose: impl FnMut(&mut DataFile) -> bool,
+        files: &[DataFile],
+        draft: &Draft<'_>,
         schema: &SchemaRef,
         change: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync,
-    ) -> Result<()> {
+    ) -> Result<Written> {
         let store = draft.store();
-        let chosen: Vec<_> = draft.files.extract_if(.., choose).collect();
         let sink = Sink::new(draft, &self.bound.searched, self.memory);
-        chosen
+        files
             .par_iter()
             .enumerate()
             .try_for_each(|(number, file)| {
@@ -67,8 +126,7 @@ impl<'a> Rewriter<'a> {
                     self.store(&sink, file, number, &change(chunk.batch)?)
                 })
             })?;
-        let written = sink.finish()?;
-        draft.apply(Deletions::default(), written)
+        sink.finish()
     }
 
     fn store(
@@ -102,7 +160,7 @@ impl<'a> Rewriter<'a> {
 
     /// Writes the entries that still count of the chosen journal files again, each passed through
     /// `change`.
-    pub(crate) fn journal(
+    fn journal(
         &self,
         draft: &mut Draft<'_>,
         choose: impl FnMut(&mut JournalFile) -> bool,
@@ -133,34 +191,5 @@ impl<'a> Rewriter<'a> {
             draft.apply(Deletions::default(), written)?;
         }
         Ok(())
-    }
-
-    /// Gives every stored row the draft's wider columns. Delta readers expect one type for a column
-    /// in all files.
-    pub(crate) fn widen(&self, draft: &mut Draft<'_>, widenings: &[Widening]) -> Result<()> {
-        let stored = draft.base.schema.clone();
-        if let Some(spark) = self.spark {
-            let files = mem::take(&mut draft.files);
-            let journal = mem::take(&mut draft.state.contents.journal);
-            let mut written = spark.rewrite(draft, &files, &stored, widenings)?;
-            for file in &journal {
-                written += spark.widen_entries(draft, file, widenings)?;
-            }
-            return draft.apply(Deletions::default(), written);
-        }
-        self.data(
-            draft,
-            |_| true,
-            &stored,
-            |batch| widen::batch(&batch, &self.bound.table, widenings),
-        )?;
-        let widened =
-            |file: &JournalFile| journal::schema(&self.bound.journal_columns(file.whole_rows));
-        self.journal(
-            draft,
-            |_| true,
-            |_| journal::schema(&stored),
-            |file, batch| widen::batch(&batch, &widened(file), widenings),
-        )
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
-use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
-use std::mem;
+use std::io::{Cursor, Read, Seek, SeekFrom, Write};
+use std::{io, mem};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -100,11 +100,11 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     }
 
     /// Calls `each` from many threads with the rows of a slot, and forgets them.
-    pub(crate) fn drain(
+    pub(crate) fn drain<E: From<Error> + Send>(
         &self,
         name: S,
-        each: impl Fn(RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(RecordBatch) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
         let mut held = self.held.lock();
         let mut slot = held.slots.remove(&name).unwrap_or_default();
         held.bytes -= slot.bytes;

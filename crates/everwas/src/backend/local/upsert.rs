@@ -1,5 +1,4 @@
-//! `INCREMENTAL_BY_UNIQUE_KEY` and `INCREMENTAL_BY_PARTITION`: each key or partition belongs to the
-//! newest batch that has it.
+//! Gives each key or partition the rows of the newest batch that has it.
 //!
 //! Stored rows carry their batch's time, so the batches can be taken newest first and a late one
 //! needs no other.
@@ -8,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use everwas_core::error::Result;
+use everwas_core::error::Error;
 use everwas_core::rows;
 use everwas_rules::history::ChangeToken;
 use everwas_rules::time::Time;
@@ -16,19 +15,17 @@ use everwas_table::{Deletions, Draft, Role, Sink};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::batches::BatchSource;
+use super::batches::BatchReader;
 use super::partitioned::PartitionedInput;
-use crate::attempt::context::{RestartReason, RunContext, counted};
-use crate::discovery::plan::BatchPlan;
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::backend::files::OWN_FILES;
+use crate::backend::steps::Upserted;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
-use crate::kinds::add;
 use crate::report::Counts;
-use crate::run::Outcome;
-
-/// This many partitions of a run get files of their own, so that replacing one later drops whole
-/// files.
-pub(crate) const OWN_FILES: u64 = 1000;
 
 #[derive(Clone, Copy, Default)]
 struct KeySlot {
@@ -44,54 +41,12 @@ struct KeySlot {
     group: u16,
 }
 
-pub(crate) fn apply(
-    source: BatchSource<'_>,
-    plan: &BatchPlan,
-    draft: &mut Draft<'_>,
-) -> Result<Outcome> {
-    let (mut outcome, keys_to_restore) = pass(source, &plan.apply, &plan.redo, draft)?;
-    let Some(last) = plan.redo.last().filter(|_| keys_to_restore > 0) else {
-        return Ok(outcome);
-    };
-    // What a batch that was taken back had overwritten is in older batches. One that is lost hides
-    // all before it.
-    let older = || {
-        plan.backlog
-            .applied()
-            .rev()
-            .filter(|time| time < last && !plan.redo.contains(time))
-    };
-    let intact: Vec<_> = older().take_while(|time| plan.is_intact(*time)).collect();
-    outcome.counts += pass(source, &intact, &BTreeSet::new(), draft)?.0.total();
-    if let Some(lost) = older().nth(intact.len()) {
-        let what = counted(
-            keys_to_restore,
-            if source.context.bound.has_unique_key {
-                "key"
-            } else {
-                "partition"
-            },
-        );
-        source.context.warn(format!(
-            "the batches that were done again no longer have {what}; rows that those had \
-             overwritten cannot come back from the batch of {lost} or older ones, as the source \
-             no longer has it as it was; `everwas undo` can go back to before them"
-        ));
-    }
-    Ok(outcome)
-}
-
-/// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that fall
-/// back to an older batch.
-fn pass(
+pub(super) fn upsert(
     source: BatchSource<'_>,
     times: &[Time],
     redo: &BTreeSet<Time>,
     draft: &mut Draft<'_>,
-) -> Result<(Outcome, u64)> {
-    if let Some(spark) = source.context.spark() {
-        return spark.upsert(source, times, redo, draft);
-    }
+) -> AttemptResult<Upserted> {
     let context = source.context;
     let bound = source.context.bound;
     let store = draft.store();
@@ -107,7 +62,7 @@ fn pass(
             0
         };
     let partitions = context.partitions(keys.saturating_mul(per_key));
-    let reader = source.reader(times.iter().copied());
+    let reader = BatchReader::new(source, times);
     let input = PartitionedInput::new(&reader, partitions)?;
     let sink = context.sink(draft);
     let deletions = Deletions::default();
@@ -164,7 +119,7 @@ fn pass(
                             .zip(to_delete)
                             .filter_map(|(position, is_deleted)| is_deleted.then_some(*position)),
                     );
-                    Ok(())
+                    Ok::<_, Error>(())
                 })
         })?;
         keys_to_restore += index
@@ -181,7 +136,10 @@ fn pass(
     outcome.counts.removed = deletions.rows();
     let written = sink.finish()?;
     draft.apply(deletions, written)?;
-    Ok((outcome, keys_to_restore))
+    Ok(Upserted {
+        outcome,
+        keys_to_restore,
+    })
 }
 
 struct Winners<'a> {
@@ -200,7 +158,7 @@ impl Winners<'_> {
         index: &GrowingKeyTable<KeySlot>,
         number: usize,
         batch: &RecordBatch,
-    ) -> Result<()> {
+    ) -> AttemptResult<()> {
         let bound = self.context.bound;
         let this = rows::number(number + 1);
         let keys = bound.keys(batch)?;
@@ -226,9 +184,10 @@ impl Winners<'_> {
             groups[row] = (slot.winner == this).then_some(slot.group);
         });
         if has_duplicates {
-            return Err(self.context.strategy.raise(RestartReason::DuplicateKeys));
+            return Err(AttemptError::Restart(RestartReason::DuplicateKeys));
         }
-        add(&self.null_keys, keys.null_count());
+        self.null_keys
+            .fetch_add(keys.null_count() as u64, Ordering::Relaxed);
         let added = groups.iter().flatten().count() as u64;
         self.counts.lock()[number] += Counts::default()
             .with_added(added)

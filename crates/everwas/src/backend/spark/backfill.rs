@@ -1,26 +1,26 @@
 //! Fills new columns into open versions on the cluster.
 
-use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, Role};
 
+use super::steps::{Spark, TOKEN, token};
 use super::versions::VersionSpan;
-use super::{Spark, TOKEN, token};
-use crate::backend::local::batches::BatchSource;
+use crate::attempt::batches::BatchSource;
+use crate::attempt::restart::AttemptResult;
 
 impl Spark<'_> {
     /// Fills the `new` columns from the snapshot of this time. False if that has no value in any of
     /// them.
-    pub(crate) fn backfill(
+    pub(super) fn backfill(
         self,
         source: BatchSource<'_>,
         new: &[String],
         time: Time,
         draft: &mut Draft<'_>,
-    ) -> Result<bool> {
+    ) -> AttemptResult<bool> {
         let view = self.unique_view(source, &[time])?;
         let table = &self.bound.table;
         let has_value = joined(

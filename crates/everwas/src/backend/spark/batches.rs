@@ -7,17 +7,19 @@ use everwas_core::rows::times;
 use everwas_core::types::{convert, sql_name, timestamp};
 use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::{DAY, Time};
-use everwas_source::{PART, SourceFile};
+use everwas_source::PART;
 use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{joined, list, name, string};
 use everwas_spark::{cast, text, unsupported};
 use everwas_sql::Query;
 
-use super::{BATCH, Spark, row_hash};
-use crate::attempt::context::{RestartReason, RunContext};
-use crate::backend::local::batches::BatchSource;
-use crate::backend::local::{batches, dedupe};
-use crate::discovery;
+use super::steps::{BATCH, Spark, row_hash};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::backend::checksum;
+use crate::backend::errors::{check_rows, conflict, no_batch};
+use crate::backend::steps::{BatchSummary, RowsByFile};
 
 /// The column that holds the number, from 1, of a column whose value does not fit its stored type.
 const MISFIT: &str = "_everwas_misfit";
@@ -140,7 +142,7 @@ impl Spark<'_> {
 
     /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it
     /// or says the same.
-    fn check_fit(self, context: &RunContext<'_>, query: &str, misfit: i64) -> Result<()> {
+    fn check_fit(self, context: &RunContext<'_>, query: &str, misfit: i64) -> AttemptResult<()> {
         let Some(column) = usize::try_from(misfit - 1).ok() else {
             return Ok(());
         };
@@ -162,11 +164,9 @@ impl Spark<'_> {
         let from = everwas_core::types::stored_type(sample.data_type())
             .ok_or("a sample's type")
             .or_bug()?;
-        context.columns.conform_column(
-            column,
-            &convert(&sample, &from).or_bug()?,
-            context.strategy,
-        )?;
+        context
+            .columns
+            .conform_column(column, &convert(&sample, &from).or_bug()?)?;
         let field = self.bound.data.field(column);
         let name = field.name();
         let to = sql_name(field.data_type());
@@ -174,16 +174,17 @@ impl Spark<'_> {
             "storing the {} values of `{name}` as {to}",
             sql_name(&from)
         ))
-        .with_hint(format!("cast the column to {to} in the query")))
+        .with_hint(format!("cast the column to {to} in the query"))
+        .into())
     }
 
     /// The rows of each batch in each of the `unread` files.
-    pub(crate) fn count(
+    pub(super) fn count(
         self,
         context: &RunContext<'_>,
-        files: &[SourceFile],
+
         unread: &[usize],
-    ) -> Result<BTreeMap<usize, BTreeMap<Time, u64>>> {
+    ) -> AttemptResult<RowsByFile> {
         let mut counts: BTreeMap<_, _> =
             unread.iter().map(|file| (*file, BTreeMap::new())).collect();
         let Some(column) = self.bound.ingest.filter(|_| !unread.is_empty()) else {
@@ -209,16 +210,18 @@ impl Spark<'_> {
             return Err(Error::input(format!(
                 "the ingest column has over {MAX_COUNTS} values in the source's files"
             ))
-            .with_hint("it should hold the time of a whole delivery, not of each row"));
+            .with_hint("it should hold the time of a whole delivery, not of each row")
+            .into());
         }
         for [file, time, is_null, rows, _] in found {
             let file = usize::try_from(file).or_bug()?;
             if is_null != 0 {
-                return Err(discovery::no_batch(
+                return Err(no_batch(
                     context,
                     column,
-                    files.get(file).ok_or("no such file").or_bug()?,
-                ));
+                    context.files().get(file).ok_or("no such file").or_bug()?,
+                )
+                .into());
             }
             counts
                 .entry(file)
@@ -230,11 +233,11 @@ impl Spark<'_> {
     }
 
     /// Each of these batches' time, tally, and checksum without the columns that this run adds.
-    pub(crate) fn stats(
+    pub(super) fn summarize_batches(
         self,
         source: BatchSource<'_>,
         times: &[Time],
-    ) -> Result<Vec<(Time, BatchStats, String)>> {
+    ) -> AttemptResult<Vec<BatchSummary>> {
         if times.is_empty() {
             return Ok(Vec::new());
         }
@@ -243,16 +246,25 @@ impl Spark<'_> {
         Ok(view
             .batches
             .into_iter()
-            .map(|batch| (batch.time, batch.stats, batch.old_checksum))
+            .map(|batch| BatchSummary {
+                time: batch.time,
+                stats: batch.stats,
+                old_checksum: batch.old_checksum,
+            })
             .collect())
     }
 
     /// These batches, whose times rise, ready to be read several times.
-    pub(super) fn view(self, source: BatchSource<'_>, times: &[Time]) -> Result<BatchView> {
+    pub(super) fn view(self, source: BatchSource<'_>, times: &[Time]) -> AttemptResult<BatchView> {
         self.open(source, times, !source.context.query.is_cheap_to_repeat())
     }
 
-    fn open(self, source: BatchSource<'_>, times: &[Time], keeps: bool) -> Result<BatchView> {
+    fn open(
+        self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        keeps: bool,
+    ) -> AttemptResult<BatchView> {
         let context = source.context;
         let bound = self.bound;
         let files: BTreeSet<_> = times
@@ -327,7 +339,7 @@ impl Spark<'_> {
                 ..
             } = found.get(time).copied().unwrap_or_default();
             let checksum = Checksum {
-                types: format!("{} {}", batches::SPARK, batches::types(bound)),
+                types: format!("{} {}", checksum::SPARK, checksum::types(bound)),
                 values: format!("{values:016x}"),
             };
             let stats = BatchStats {
@@ -335,7 +347,7 @@ impl Spark<'_> {
                 checksum: context.has_checksums().then_some(checksum),
             };
             if !self.cluster.is_scripted() {
-                batches::check_rows(context, source.batch_files, *time, stats.rows)?;
+                check_rows(context, source.batch_files, *time, stats.rows)?;
             }
             Ok(ViewBatch {
                 time: *time,
@@ -407,21 +419,29 @@ impl Spark<'_> {
     }
 
     /// Raises a setback if a key has several rows in a batch of a [`Self::unique_view`].
-    pub(super) fn require_unique(self, context: &RunContext<'_>, view: &BatchView) -> Result<()> {
+    pub(super) fn require_unique(
+        self,
+        context: &RunContext<'_>,
+        view: &BatchView,
+    ) -> AttemptResult<()> {
         let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, view.rows);
         let repeated = format!(
             "SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1",
             self.key_list()
         );
         if !context.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
-            return Err(context.strategy.raise(RestartReason::DuplicateKeys));
+            return Err(AttemptError::Restart(RestartReason::DuplicateKeys));
         }
         Ok(())
     }
 
     /// The same as [`Self::view`], with one row for each key of a batch if the job expects
     /// duplicates.
-    pub(super) fn unique_view(self, source: BatchSource<'_>, times: &[Time]) -> Result<BatchView> {
+    pub(super) fn unique_view(
+        self,
+        source: BatchSource<'_>,
+        times: &[Time],
+    ) -> AttemptResult<BatchView> {
         let context = source.context;
         let mut view = self.view(source, times)?;
         if !context.expects_duplicates() {
@@ -462,13 +482,14 @@ impl Spark<'_> {
                     &format!("_everwas_is_tied AND {BATCH} = {time}L"),
                 )?;
                 let place = context.batch_name(Time::from_micros(time));
-                return Err(dedupe::conflict(
+                return Err(conflict(
                     context,
                     &place,
                     "key",
                     usize::try_from(ties).or_bug()?,
                     keys,
-                ));
+                )
+                .into());
             }
             view.batches
                 .iter_mut()

@@ -1,153 +1,261 @@
 //! The steps of a run that touch rows, as Spark SQL.
 //!
-//! What to apply, the guards, the warnings and the commit are the same code as on one machine. Each
-//! step here has Spark write Parquet files and name the positions of rows to mask, and gives the
-//! draft just what its embedded twin does.
+//! Each step has Spark write Parquet files and name the positions of rows to delete, and gives the
+//! draft just what the local step does. Spark never commits.
 
-pub(crate) mod backfill;
-pub(crate) mod batches;
-pub(crate) mod catalog;
-pub(crate) mod periods;
-pub(crate) mod rewind;
-pub(crate) mod rewrite;
-pub(crate) mod snapshots;
-pub(crate) mod stored;
-pub(crate) mod upsert;
-pub(crate) mod versions;
+mod append;
+mod backfill;
+mod batches;
+mod periods;
+mod rewind;
+mod rewrite;
+mod snapshots;
+mod steps;
+mod stored;
+mod upsert;
+mod versions;
+mod window;
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::datatypes::FieldRef;
-use everwas_core::error::Result;
-use everwas_core::rows;
-use everwas_spark::text::{joined, list, name};
-use everwas_spark::{Cluster, cast, text};
+use everwas_core::error::{Error, Result};
+use everwas_rules::history::SnapshotRules;
+use everwas_rules::names::TableName;
+use everwas_rules::time::Time;
+use everwas_spark::{Cluster, Lease, unsupported};
+use everwas_table::storage::TableLocation;
+use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
-pub(crate) use self::periods::Period;
-pub(crate) use self::stored::read_all;
+use self::steps::Spark;
+use super::Backend;
+use super::period::Period;
+use super::steps::{
+    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
-use crate::schema::change::ChangeDetector;
+use crate::schema::widen::Widening;
 
-/// The column that holds the time of each row's batch, in microseconds.
-const BATCH: &str = "_everwas_batch";
-/// The column that holds a row's [mark](ChangeDetector).
-const TOKEN: &str = "_everwas_mark";
+/// No more rows than this are fetched from a cluster to be looked at.
+const FETCH_LIMIT: usize = 20_000;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Spark<'a> {
-    pub cluster: &'a Arc<Cluster>,
-    pub bound: &'a BoundModel,
+/// The back end of a run on Spark.
+pub(crate) struct SparkBackend {
+    pub cluster: Arc<Cluster>,
+    /// The catalog that holds the tables whose names have two parts.
+    pub catalog: Option<String>,
 }
 
-impl Spark<'_> {
-    /// Whether to do a step that is needed only if a count is above zero. A script shows every
-    /// step.
-    fn needs(self, count: u64) -> bool {
-        count > 0 || self.cluster.is_scripted()
-    }
-
-    /// The SQL of each part of the key.
-    fn key_parts(self) -> Result<Vec<String>> {
-        self.bound
-            .key
-            .iter()
-            .map(|part| part.on_spark().map(str::to_owned))
-            .collect()
-    }
-
-    /// The names that [`Self::key_items`] gives them.
-    fn key_names(self) -> Vec<String> {
-        (1..=self.bound.key.len())
-            .map(|number| format!("_everwas_key_{number}"))
-            .collect()
-    }
-
-    fn key_list(self) -> String {
-        list(self.key_names())
-    }
-
-    /// The key, for a `SELECT` list.
-    fn key_items(self) -> Result<String> {
-        Ok(list(
-            self.key_parts()?
-                .iter()
-                .zip(self.key_names())
-                .map(|(part, name)| format!("{part} AS {name}")),
-        ))
-    }
-
-    /// The condition that two tables with [`Self::key_items`] agree on them. NULL is a key like any
-    /// other.
-    fn same_key(self, left: &str, right: &str) -> String {
-        joined(
-            self.key_names()
-                .iter()
-                .map(|key| format!("{left}.{key} <=> {right}.{key}")),
-            " AND ",
-        )
-    }
-
-    /// The first few keys of the rows that meet a condition, as messages show them.
-    fn sample_keys(self, rows: &str, condition: &str) -> Result<Vec<String>> {
-        let items = self.key_items()?;
-        let order = self.key_list();
-        let keys = self.cluster.collect(&format!(
-            "SELECT {items} FROM {rows} WHERE {condition} ORDER BY {order} LIMIT 5"
-        ))?;
-        Ok((0..keys.num_rows())
-            .map(|row| rows::text::key(keys.columns(), row))
-            .collect())
-    }
-
-    /// The microseconds of one of the data's columns.
-    fn micros(self, column: usize) -> String {
-        text::micros(&name(self.bound.data.field(column).name()))
-    }
-
-    /// A row's own time, or else its batch's.
-    fn row_time(self) -> String {
-        self.bound
-            .row_time
-            .map_or_else(|| BATCH.to_owned(), |column| self.micros(column))
+impl SparkBackend {
+    fn steps<'a>(&'a self, bound: &'a BoundModel) -> Spark<'a> {
+        Spark {
+            cluster: &self.cluster,
+            bound,
+        }
     }
 }
 
-/// What rows are compared by. A hash is Spark's own, so it is never stored in a table.
-fn token(detector: &ChangeDetector) -> Result<String> {
-    let (columns, expressions) = match detector {
-        ChangeDetector::Time(field) => return Ok(text::micros(&name(field.name()))),
-        ChangeDetector::Values {
-            columns,
-            expressions,
-        } => (columns, expressions),
-    };
-    let mut values: Vec<_> = columns
-        .iter()
-        .map(|field| (name(field.name()), field.data_type()))
-        .collect();
-    for tracked in expressions {
-        values.push((
-            tracked.expression.on_spark()?.to_owned(),
-            tracked.expression.data_type(),
-        ));
+impl Backend for SparkBackend {
+    fn count_batches(
+        &self,
+        context: &RunContext<'_>,
+        unread: &[usize],
+    ) -> AttemptResult<RowsByFile> {
+        self.steps(context.bound).count(context, unread)
     }
-    Ok(cast::hash(
-        values
-            .iter()
-            .map(|(value, data_type)| (value.as_str(), *data_type)),
-    ))
-}
 
-/// A hash of these columns, whatever their order.
-fn row_hash<'a>(columns: impl IntoIterator<Item = &'a FieldRef>) -> String {
-    let mut values: Vec<_> = columns
-        .into_iter()
-        .map(|field| (name(field.name()), field.data_type()))
-        .collect();
-    values.sort_by_key(|(name, _)| name.to_lowercase());
-    cast::hash(
-        values
-            .iter()
-            .map(|(value, data_type)| (value.as_str(), *data_type)),
-    )
+    fn summarize_batches(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+    ) -> AttemptResult<Vec<BatchSummary>> {
+        self.steps(source.context.bound)
+            .summarize_batches(source, times)
+    }
+
+    fn append(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        kept: &[Time],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Appended> {
+        self.steps(source.context.bound)
+            .append(source, times, kept, draft)
+    }
+
+    fn upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted> {
+        self.steps(source.context.bound)
+            .upsert(source, times, redo, draft)
+    }
+
+    fn find_times(
+        &self,
+        bound: &BoundModel,
+        column: usize,
+        ranges: &[RangeInclusive<Time>],
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<(Deletions, BTreeSet<Time>)> {
+        self.steps(bound).find_times(column, ranges, draft, files)
+    }
+
+    fn find_period(
+        &self,
+        bound: &BoundModel,
+        period: &Period,
+        draft: &Draft<'_>,
+    ) -> Result<Deletions> {
+        self.steps(bound).find_period(period, draft)
+    }
+
+    fn load_period(
+        &self,
+        source: BatchSource<'_>,
+        period: &Period,
+        recent: Time,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<PeriodLoad> {
+        self.steps(source.context.bound)
+            .load_period(source, period, recent, draft)
+    }
+
+    fn first_rows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        starts: &[(Time, Time)],
+    ) -> AttemptResult<Vec<(Time, Option<Time>)>> {
+        self.steps(source.context.bound)
+            .first_rows(source, column, starts)
+    }
+
+    fn load_windows(
+        &self,
+        source: BatchSource<'_>,
+        column: usize,
+        windows: &[BatchWindow],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<WindowLoad> {
+        self.steps(source.context.bound)
+            .load_windows(source, column, windows, draft)
+    }
+
+    fn apply_snapshots(
+        &self,
+        source: BatchSource<'_>,
+        rules: SnapshotRules,
+        times: &[Time],
+        is_first: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<SnapshotPass> {
+        self.steps(source.context.bound)
+            .snapshots(source, rules, times, is_first, draft)
+    }
+
+    fn apply_events(&self, _: BatchSource<'_>, _: &mut Draft<'_>) -> AttemptResult<Outcome> {
+        Err(unsupported("`SCD_TYPE_2_BY_EVENT`").into())
+    }
+
+    fn backfill(
+        &self,
+        source: BatchSource<'_>,
+        new: &[String],
+        time: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<bool> {
+        self.steps(source.context.bound)
+            .backfill(source, new, time, draft)
+    }
+
+    fn rewind(
+        &self,
+        context: &RunContext<'_>,
+        from: Time,
+        entries: &[&JournalFile],
+        draft: &Draft<'_>,
+    ) -> AttemptResult<(Deletions, Written)> {
+        Ok(self.steps(context.bound).rewind(from, entries, draft)?)
+    }
+
+    fn rewrite(
+        &self,
+        bound: &BoundModel,
+        files: &[DataFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.steps(bound).rewrite(draft, files, &bound.table, &[])
+    }
+
+    fn merge_days(
+        &self,
+        bound: &BoundModel,
+        files: &[DataFile],
+        days: Option<&str>,
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.steps(bound).merge_days(draft, files, days)
+    }
+
+    fn widen(
+        &self,
+        bound: &BoundModel,
+        widenings: &[Widening],
+        draft: &mut Draft<'_>,
+    ) -> Result<()> {
+        self.steps(bound).widen(widenings, draft)
+    }
+
+    fn erase(&self, _: &BoundModel, _: &Forgotten, _: &mut Draft<'_>) -> Result<()> {
+        Err(unsupported("`forget`"))
+    }
+
+    fn damaged_files(&self, table: &Table) -> Result<Vec<Error>> {
+        // This machine reads only the footers, and Spark decodes the rows.
+        let damaged = table.damaged_files(false)?;
+        if damaged.is_empty() {
+            stored::read_all(&self.cluster, table)?;
+        }
+        Ok(damaged)
+    }
+
+    fn work_in(&self, location: &TableLocation) -> Option<Lease<'_>> {
+        Some(self.cluster.work_in(location))
+    }
+
+    fn unregistered_name(
+        &self,
+        model: &TableName,
+        location: &TableLocation,
+    ) -> Result<Option<TableName>> {
+        let name = match (model.parts(), &self.catalog) {
+            ([schema, table], Some(catalog)) => TableName::new([catalog, schema, table]),
+            ([catalog, _, _], _) if self.cluster.has_catalog(catalog)? => model.clone(),
+            _ => return Ok(None),
+        };
+        let is_registered = self
+            .cluster
+            .is_registered(&name, &location.url_to_read(""))?;
+        // A plan writes to an overlay, and must leave the catalog as it is.
+        Ok((!is_registered && !location.is_overlaid()).then_some(name))
+    }
+
+    fn register(&self, name: &TableName, location: &TableLocation) -> Result<()> {
+        self.cluster.register(name, &location.url_to_read(""))
+    }
+
+    fn fetch_limit(&self) -> Option<usize> {
+        Some(FETCH_LIMIT)
+    }
 }

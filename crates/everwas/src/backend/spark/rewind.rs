@@ -1,5 +1,5 @@
-//! Takes a history back on the cluster. [`crate::kinds::snapshots`] says how the journal tells where
-//! each version stood.
+//! Takes a history back on the cluster. [`crate::kinds::snapshots`] says how the journal tells
+//! where each version stood.
 
 use everwas_core::error::Result;
 use everwas_rules::time::Time;
@@ -7,14 +7,15 @@ use everwas_spark::{FILE, ROW, text};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, JournalFile, Role, Written, journal};
 
-use super::Spark;
+use super::steps::Spark;
 use super::versions::VersionSpan;
-use crate::backend::local::rewind::{is_affected, lacks_versions};
+use crate::backend::errors::lacks_versions;
+use crate::backend::files::is_affected;
 
 impl Spark<'_> {
     /// Masks the versions that have entries from `from` on, and opens again those that were open
     /// before.
-    pub(crate) fn rewind(
+    pub(super) fn rewind(
         self,
         from: Time,
         files: &[&JournalFile],

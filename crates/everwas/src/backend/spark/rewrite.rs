@@ -4,15 +4,52 @@ use arrow::datatypes::{DataType, Schema};
 use everwas_core::error::Result;
 use everwas_spark::text::{list, name, string};
 use everwas_spark::{cast, raise, text, with_file_values};
-use everwas_table::{DataFile, Draft, JournalFile, Role, Written, journal};
+use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Written, journal};
 
-use super::Spark;
+use super::periods::day;
+use super::steps::Spark;
 use super::stored::{WRITE_PARTITION, write_partition};
 use crate::schema::widen::Widening;
 
 impl Spark<'_> {
+    /// Writes the live rows of these files again, with those of each day of the column `days` by
+    /// themselves.
+    pub(super) fn merge_days(
+        self,
+        draft: &Draft<'_>,
+        files: &[DataFile],
+        days: Option<&str>,
+    ) -> Result<Written> {
+        if files.is_empty() {
+            return Ok(Written::default());
+        }
+        let rows = self.live_rows(
+            draft.store(),
+            &self.bound.table,
+            &files.iter().collect::<Vec<_>>(),
+        )?;
+        let group =
+            days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
+        let columns = text::columns(&self.bound.table);
+        let write_partitions = write_partition(Role::Rows, group.as_deref());
+        self.store_partitioned(
+            draft,
+            &format!("SELECT {columns}, {write_partitions} AS {WRITE_PARTITION} FROM ({rows})"),
+        )
+    }
+
+    pub(super) fn widen(self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
+        let files = std::mem::take(&mut draft.files);
+        let entries = std::mem::take(&mut draft.state.contents.journal);
+        let mut written = self.rewrite(draft, &files, &draft.base.schema, widenings)?;
+        for file in &entries {
+            written += self.widen_entries(draft, file, widenings)?;
+        }
+        draft.apply(Deletions::default(), written)
+    }
+
     /// Writes the live rows of these files again. They are read as `stored`, and then widened.
-    pub(crate) fn rewrite(
+    pub(super) fn rewrite(
         self,
         draft: &Draft<'_>,
         files: &[DataFile],
@@ -67,7 +104,7 @@ impl Spark<'_> {
     }
 
     /// Writes the entries that still count of a journal's file again, widened.
-    pub(crate) fn widen_entries(
+    fn widen_entries(
         self,
         draft: &Draft<'_>,
         file: &JournalFile,

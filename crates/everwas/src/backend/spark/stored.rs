@@ -14,7 +14,7 @@ use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Store, Table,
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
-use super::Spark;
+use super::steps::{Spark, row_hash};
 
 /// The column that says which files a row goes to: the start of their names, and then anything that
 /// keeps groups apart.
@@ -142,8 +142,8 @@ impl Spark<'_> {
         )
     }
 
-    /// The same for a query that has [`WRITE_PARTITION`] too. Each lane's rows are brought together, so that
-    /// it gets few files.
+    /// The same for a query that has [`WRITE_PARTITION`] too. Each lane's rows are brought
+    /// together, so that it gets few files.
     pub(super) fn store_partitioned(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
         let output = self.cluster.write(
             "data",
@@ -204,7 +204,7 @@ fn live_rows(
 }
 
 /// Has Spark decode every live row of a table.
-pub(crate) fn read_all(cluster: &Arc<Cluster>, table: &Table) -> Result<()> {
+pub(super) fn read_all(cluster: &Arc<Cluster>, table: &Table) -> Result<()> {
     let rows = live_rows(
         cluster,
         &table.store,
@@ -214,7 +214,7 @@ pub(crate) fn read_all(cluster: &Arc<Cluster>, table: &Table) -> Result<()> {
     cluster
         .collect(&format!(
             "SELECT max({}) FROM ({rows})",
-            super::row_hash(table.schema.fields())
+            row_hash(table.schema.fields())
         ))
         .map(drop)
 }

@@ -2,43 +2,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_spark::text::list;
 use everwas_spark::{cast, text};
 use everwas_table::{Deletions, Draft, Role, Written};
 
+use super::steps::{BATCH, Spark, TOKEN, token};
 use super::stored::{WRITE_PARTITION, write_partition};
-use super::{BATCH, Spark, TOKEN, token};
-use crate::attempt::context::RestartReason;
-use crate::backend::local::batches::BatchSource;
-use crate::backend::local::upsert::OWN_FILES;
+use crate::attempt::batches::BatchSource;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::backend::files::OWN_FILES;
+use crate::backend::steps::Upserted;
 use crate::report::Counts;
-use crate::run::Outcome;
 
 impl Spark<'_> {
     /// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that
     /// fall back to an older batch.
-    pub(crate) fn upsert(
+    pub(super) fn upsert(
         self,
         source: BatchSource<'_>,
         times: &[Time],
         redo: &BTreeSet<Time>,
         draft: &mut Draft<'_>,
-    ) -> Result<(Outcome, u64)> {
+    ) -> AttemptResult<Upserted> {
         let context = source.context;
         let bound = self.bound;
         let is_keyed = self.bound.has_unique_key;
-        let times: Vec<_> = times
-            .iter()
-            .copied()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
         let view = if is_keyed {
-            self.unique_view(source, &times)?
+            self.unique_view(source, times)?
         } else {
-            self.view(source, &times)?
+            self.view(source, times)?
         };
         let files: Vec<_> = draft.files.iter().collect();
         let stored = self.cluster.view(
@@ -96,7 +90,7 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
             .unwrap_or_default()
             .map(i64::unsigned_abs);
         if repeated > 0 {
-            return Err(context.strategy.raise(RestartReason::DuplicateKeys));
+            return Err(AttemptError::Restart(RestartReason::DuplicateKeys));
         }
 
         let decided_of = |rows: &str, more: &str| {
@@ -164,6 +158,9 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
         let mut outcome = Outcome::new(view.finish(source)?, counts);
         outcome.counts.removed = deletions.rows();
         draft.apply(deletions, written)?;
-        Ok((outcome, keys_to_restore))
+        Ok(Upserted {
+            outcome,
+            keys_to_restore,
+        })
     }
 }

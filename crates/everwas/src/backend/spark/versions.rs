@@ -8,7 +8,7 @@ use everwas_spark::text::{list, name, string};
 use everwas_spark::{text, unsupported};
 use everwas_table::journal::Action;
 
-use super::Spark;
+use super::steps::Spark;
 use crate::schema::versions::reason;
 
 /// What a version's added columns are made from, each as SQL. Times are microseconds.

@@ -19,13 +19,14 @@ use rayon::prelude::*;
 use super::Import;
 use super::findings::Findings;
 use super::reading::{FROM, IS_CORRECTED, IS_MARKER, Reading, TO};
-use crate::attempt::context::{Budget, RestartReason, Strategy};
+use crate::attempt::budget::Budget;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason, Strategy};
 use crate::backend::local::dedupe::Ranks;
 use crate::backend::local::spill::SpillBuffer;
-use crate::commands::forget::ErasedKeyFilter;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::schema::bound::BoundModel;
+use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
 
 /// What a row takes besides its values and its key.
@@ -54,7 +55,7 @@ impl Adopter<'_> {
         &self,
         reading: &Reading<'_>,
         forgotten: Option<&ErasedKeyFilter<'_>>,
-    ) -> Result<Findings> {
+    ) -> AttemptResult<Findings> {
         let bound = self.bound;
         let stop = &self.import.engine.options.stop;
         let per_row = bound.row_length() + (BYTES_PER_ROW + bound.key_length()) as u64;
@@ -64,7 +65,7 @@ impl Adopter<'_> {
             .max(self.strategy.partitions);
         let spill = SpillBuffer::new(self.budget.spill);
         let corrected = AtomicU64::new(0);
-        reading.read(&bound.data, self.strategy, |batch| {
+        reading.read(&bound.data, |batch| {
             stop.check()?;
             let is_corrected = flags(&batch, IS_CORRECTED)?;
             let believed = rows::filter(&batch, |row| !is_corrected(row))?;
@@ -78,9 +79,9 @@ impl Adopter<'_> {
             let parts = rows::split(&kept, |row| {
                 Some(HashPartition::of(keys.hashes[row], partitions))
             })?;
-            parts
+            Ok(parts
                 .iter()
-                .try_for_each(|(partition, part)| spill.push(*partition, part))
+                .try_for_each(|(partition, part)| spill.push(*partition, part))?)
         })?;
 
         let findings = Mutex::new(Findings::new(
@@ -117,14 +118,16 @@ impl Adopter<'_> {
         &self,
         spill: &SpillBuffer<u32>,
         partition: HashPartition,
-    ) -> Result<Vec<RecordBatch>> {
+    ) -> AttemptResult<Vec<RecordBatch>> {
         let batches = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(0);
         spill.drain(partition.number, |batch| {
             let size =
                 rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.bound.key_length());
             if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
-                return Err(self.strategy.raise(RestartReason::Memory(partition.count)));
+                return Err(AttemptError::Restart(RestartReason::Memory(
+                    partition.count,
+                )));
             }
             batches.lock().push(batch);
             Ok(())
@@ -133,7 +136,11 @@ impl Adopter<'_> {
     }
 
     /// The rows of a shard, by key.
-    fn records(&self, batches: &[RecordBatch], partition: HashPartition) -> Result<Vec<Record>> {
+    fn records(
+        &self,
+        batches: &[RecordBatch],
+        partition: HashPartition,
+    ) -> AttemptResult<Vec<Record>> {
         let keys = GrowingKeyTable::<u32>::new(HashPartition::WHOLE, 0);
         let numbered = AtomicU32::new(0);
         let open_ends = [
@@ -178,7 +185,9 @@ impl Adopter<'_> {
                 Ok::<_, Error>(())
             })?;
         if keys.bytes() > self.budget.work {
-            return Err(self.strategy.raise(RestartReason::Memory(partition.count)));
+            return Err(AttemptError::Restart(RestartReason::Memory(
+                partition.count,
+            )));
         }
         let mut all = all.into_inner();
         all.par_sort_unstable_by_key(|record| record.key);

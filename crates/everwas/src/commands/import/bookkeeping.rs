@@ -7,7 +7,7 @@ use everwas_rules::names;
 use super::Import;
 use super::old::OldTable;
 use super::options::Tool;
-use crate::schema::columns::position;
+use crate::schema::lookup::position;
 
 /// A column of the old table.
 #[derive(Clone)]

@@ -6,8 +6,8 @@ use everwas_rules::time::Time;
 
 use super::Import;
 use super::options::Repair;
-use crate::attempt::context::counted;
 use crate::report::{Counts, TimeRange};
+use crate::words::counted;
 
 /// How many rows a refusal names.
 const EXAMPLES: usize = 8;

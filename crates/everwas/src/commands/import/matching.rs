@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use everwas_core::error::{Error, Result};
 use everwas_core::types;
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::Delivery;
@@ -16,10 +17,11 @@ use super::Import;
 use super::bookkeeping::{Bookkeeping, OldColumn};
 use super::old::OldTable;
 use super::options::Tool;
-use crate::attempt::context::listed;
 use crate::schema::bound::BoundModel;
-use crate::schema::columns::{Columns, position};
+use crate::schema::columns::Columns;
+use crate::schema::lookup::position;
 use crate::schema::widen::Widening;
+use crate::words::listed;
 
 pub(super) struct Matching {
     /// The query's columns, and then those that only the old table has.
@@ -178,7 +180,7 @@ impl Matching {
         import: &Import<'_>,
         bound: &BoundModel,
         columns: &Columns,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Warning>> {
         let label = &self.label;
         let mut lacking = self.lacking(bound);
         let row_time = bound.row_time.map(|index| bound.data.field(index).name());
@@ -212,32 +214,40 @@ impl Matching {
             .filter(|name| inputs.iter().any(|input| input.name() == *name))
             .collect();
         let mut warnings = Vec::new();
-        let mut warn = |names: Vec<&String>, warning: &dyn Fn(String) -> String| {
-            warnings.extend(
-                (!names.is_empty())
-                    .then(|| warning(listed(names.iter().map(|name| format!("`{name}`"))))),
-            );
+        let mut warn = |code, names: Vec<&String>, message: &dyn Fn(String) -> String| {
+            if !names.is_empty() {
+                let names = listed(names.iter().map(|name| format!("`{name}`")));
+                warnings.push(Warning::new(code, message(names)));
+            }
         };
-        warn(self.gone.iter().collect(), &|names| {
-            format!(
-                "the query lacks {names}, which the table keeps, NULL in new rows; if that is a \
-                 mistake, `everwas undo` this and pass `--rename` or `--drop`"
-            )
-        });
-        warn(lacking.iter().collect(), &|names| {
-            format!("`{label}` lacks {names}, so the imported versions have NULL there")
-        });
+        warn(
+            WarningCode::ImportColumnKept,
+            self.gone.iter().collect(),
+            &|names| {
+                format!(
+                    "the query lacks {names}, which the table keeps, NULL in new rows; if that is \
+                     a mistake, `everwas undo` this and pass `--rename` or `--drop`"
+                )
+            },
+        );
+        warn(
+            WarningCode::ImportColumnMissing,
+            lacking.iter().collect(),
+            &|names| format!("`{label}` lacks {names}, so the imported versions have NULL there"),
+        );
         if !import.model.definition.backfill && !import.is_events() {
-            warn(compared, &|names| {
+            warn(WarningCode::ImportOpensVersions, compared, &|names| {
                 format!(
                     "the first run gives a new version to each key with a value in {names}; with \
                      `on_new_column 'backfill'` it fills the open versions instead"
                 )
             });
         }
-        warn(self.replaced.iter().collect(), &|names| {
-            format!("the old values of {names} give way to the history's own")
-        });
+        warn(
+            WarningCode::ImportColumnReplaced,
+            self.replaced.iter().collect(),
+            &|names| format!("the old values of {names} give way to the history's own"),
+        );
         warnings.extend(columns.widenings.iter().filter_map(|widening| {
             let given = self
                 .schema
@@ -246,8 +256,12 @@ impl Matching {
             let name = &widening.column;
             let stored = types::sql_name(&widening.to);
             let given = types::sql_name(given);
-            Some(format!(
-                "`{name}` is stored as {stored}, as its old values do not fit the query's {given}"
+            Some(Warning::new(
+                WarningCode::ImportColumnWidened,
+                format!(
+                    "`{name}` is stored as {stored}, as its old values do not fit the query's \
+                     {given}"
+                ),
             ))
         }));
         Ok(warnings)
@@ -272,7 +286,7 @@ fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
             if count(batch.column(0)) > count(&fullest) {
                 *fullest = batch.column(0).clone();
             }
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         widenings.extend(Widening::for_values(
             &Field::new(given.name(), DataType::Float32, true),

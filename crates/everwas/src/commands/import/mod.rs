@@ -14,8 +14,10 @@ pub(crate) mod options;
 mod reading;
 
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::model::{Delivery, History};
 use everwas_rules::time::Time;
+use everwas_sql::Catalog;
 use everwas_table::{BatchRecord, Contents, Deletions, Draft, Restore, Sink, Table};
 
 use self::adopting::Adopter;
@@ -25,14 +27,19 @@ use self::matching::Matching;
 use self::old::OldTable;
 use self::options::{ImportOptions, ImportReport};
 use self::reading::Reading;
-use super::forget::ErasedKeyFilter;
-use crate::attempt::context::{Budget, Strategy, counted};
+use super::models::model_span;
+use crate::attempt::restart::{AttemptResult, Strategy, retry};
+use crate::engine;
 use crate::engine::{Engine, LogNote};
-use crate::project::ProjectModel;
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
 use crate::report::{ModelReport, Operation, Status};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
+use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::frozen;
+use crate::schema::widen::Widening;
+use crate::words::counted;
 
 struct Import<'a> {
     engine: &'a Engine<'a>,
@@ -42,55 +49,66 @@ struct Import<'a> {
     reads_intervals: bool,
 }
 
-impl Engine<'_> {
-    pub(crate) fn import(
+impl Project {
+    /// Makes another tool's history the table of a model that has none yet, in one commit or none.
+    ///
+    /// Of `options`, the execution time, the memory limit and the stop flag apply.
+    pub fn import(
         &self,
-        model: &ProjectModel,
-        options: &ImportOptions,
+        model: &str,
+        import: &ImportOptions,
+        options: &RunOptions,
     ) -> Result<ImportReport> {
-        let name = &model.definition.name;
-        let kind = &model.definition.kind;
-        let history = kind.history().ok_or_else(|| {
-            Error::project(format!(
-                "`{name}` is of the kind {}, which keeps no history",
-                model.definition.kind_name
-            ))
-            .with_hint("import into a model of an SCD_TYPE_2 kind")
-        })?;
-        let import = Import {
-            engine: self,
-            model,
-            history,
-            options,
-            reads_intervals: self.project.reads_intervals(model)?,
-        };
-        import.require_unused(&self.table(model)?)?;
-        let old = OldTable::open(self, &options.source)?;
-        let bookkeeping = Bookkeeping::find(&import, &old)?;
-        let matching = Matching::new(&import, &old, &bookkeeping)?;
-        self.on_newest(model, |table| {
-            import.require_unused(table)?;
-            // Whatever columns an empty table has, the history takes the query's.
-            let fit = |strategy: &Strategy| {
-                Columns::fit(
-                    model,
-                    &Table::empty(table.store.clone()),
-                    &matching.schema,
-                    &strategy.widenings,
-                )
-            };
-            let reading = Reading::plan(
-                &import,
-                &old,
-                &bookkeeping,
-                &matching,
-                &fit(&Strategy::default())?.data,
-            )?;
-            Strategy::retry(|strategy| {
-                import.attempt(table, &matching, &reading, &fit(strategy)?, strategy)
-            })
-        })
+        let model = self.find_model(model)?.sound()?;
+        self.require_embedded("import")?;
+        engine::with(self, options, &|_| {}, |engine| run(engine, model, import))
     }
+}
+
+fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Result<ImportReport> {
+    let _span = model_span(model).entered();
+    let name = &model.definition.name;
+    let kind = &model.definition.kind;
+    let history = kind.history().ok_or_else(|| {
+        Error::project(format!(
+            "`{name}` is of the kind {}, which keeps no history",
+            model.definition.kind_name
+        ))
+        .with_hint("import into a model of an SCD_TYPE_2 kind")
+    })?;
+    let import = Import {
+        engine,
+        model,
+        history,
+        options,
+        reads_intervals: engine.project.reads_intervals(model)?,
+    };
+    import.require_unused(&engine.table(model)?)?;
+    let old = OldTable::open(engine, &options.source)?;
+    let bookkeeping = Bookkeeping::find(&import, &old)?;
+    let matching = Matching::new(&import, &old, &bookkeeping)?;
+    engine.on_newest(model, |table| {
+        import.require_unused(table)?;
+        // Whatever columns an empty table has, the history takes the query's.
+        let empty = Table::empty(table.store.clone());
+        let fit = |widenings: &[Widening]| Columns::fit(model, &empty, &matching.schema, widenings);
+        let reading = Reading::plan(&import, &old, &bookkeeping, &matching, &fit(&[])?.data)?;
+        let (draft, mut report) = retry(|strategy| {
+            import.attempt(
+                table,
+                &matching,
+                &reading,
+                &fit(&strategy.widenings)?,
+                strategy,
+            )
+        })?;
+        let note = LogNote {
+            operation: Some(Operation::Import),
+            sources: vec![old.label.clone()],
+        };
+        engine.commit(model, draft, note, &mut report.model)?;
+        Ok(report)
+    })
 }
 
 impl Import<'_> {
@@ -124,19 +142,20 @@ impl Import<'_> {
         ))
     }
 
-    fn attempt(
+    /// Drafts the table's first version from the old table's rows.
+    fn attempt<'t>(
         &self,
-        table: &Table,
+        table: &'t Table,
         matching: &Matching,
         reading: &Reading<'_>,
         columns: &Columns,
         strategy: &Strategy,
-    ) -> Result<ImportReport> {
+    ) -> AttemptResult<(Draft<'t>, ImportReport)> {
         let engine = self.engine;
-        let budget = Budget::new(self.engine.memory);
+        let budget = engine.budget;
         let bound = BoundModel::new(&engine.session, self.model, &columns.table, &matching.gone)?;
         let mut report = ModelReport::new(self.model, Status::Changed);
-        report.warnings = matching.check(self, &bound, columns)?;
+        report.warn(matching.check(self, &bound, columns)?);
 
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
@@ -184,23 +203,21 @@ impl Import<'_> {
         draft.apply(Deletions::default(), written)?;
 
         report.counts = findings.counts;
-        report.warnings.extend(
+        report.warn(
             reading
                 .warnings()
                 .into_iter()
                 .chain(self.warnings(&findings))
                 .chain(self.doubt_of_end(until)),
         );
-        let entry = LogNote {
-            sources: vec![reading.old.label.clone()],
-            ..Operation::Import.into()
-        };
-        engine.commit(self.model, draft, entry, &mut report)?;
-        Ok(ImportReport {
-            model: report,
-            until,
-            repairs: findings.into_repairs(),
-        })
+        Ok((
+            draft,
+            ImportReport {
+                model: report,
+                until,
+                repairs: findings.into_repairs(),
+            },
+        ))
     }
 
     fn is_events(&self) -> bool {
@@ -208,11 +225,15 @@ impl Import<'_> {
     }
 
     /// What the user should know of the time from which runs carry on.
-    fn doubt_of_end(&self, until: Time) -> Option<String> {
+    fn doubt_of_end(&self, until: Time) -> Option<Warning> {
         if until > self.engine.now && !self.is_events() {
-            return Some(format!(
-                "the history reaches to {until}, and nothing can be applied before then; if its \
-                 times are local ones, `everwas undo` this and convert them with `--to-time`"
+            return Some(Warning::new(
+                WarningCode::ImportEndUncertain,
+                format!(
+                    "the history reaches to {until}, and nothing can be applied before then; if \
+                     its times are local ones, `everwas undo` this and convert them with \
+                     `--to-time`"
+                ),
             ));
         }
         // Starts that are the rows' own times, or 1970, say nothing of when the old tool saw them.
@@ -221,14 +242,17 @@ impl Import<'_> {
         let reads_the_past = self.model.definition.ingest_column.is_some()
             || (self.reads_intervals && !self.is_events());
         (is_unknown && reads_the_past).then(|| {
-            format!(
-                "the next run applies all that the source has after {until}; if the old tool has \
-                 seen some of that, `everwas undo` this and pass `--last-run`"
+            Warning::new(
+                WarningCode::ImportEndUncertain,
+                format!(
+                    "the next run applies all that the source has after {until}; if the old tool \
+                     has seen some of that, `everwas undo` this and pass `--last-run`"
+                ),
             )
         })
     }
 
-    fn warnings(&self, findings: &Findings) -> Vec<String> {
+    fn warnings(&self, findings: &Findings) -> Vec<Warning> {
         let ignores_deletes = matches!(self.history.delivery, Delivery::Snapshots(rules) if !rules.invalidate_hard_deletes);
         let deleted = if ignores_deletes {
             findings.counts.deleted
@@ -237,32 +261,39 @@ impl Import<'_> {
         };
         let all = [
             (
+                WarningCode::FutureTime,
                 findings.future_rows,
                 "dated in the future, over a day from now; a run can replace such a version \
                  before it starts",
             ),
             (
+                WarningCode::NullKey,
                 findings.null_keys,
                 "with NULL in the `unique_key`; NULL counts as a key value like any other",
             ),
             (
+                WarningCode::ImportCorrectedRows,
                 findings.corrected_rows,
                 "left out, as `__SYSTEM_END_AT` says that a correction replaced them",
             ),
             (
+                WarningCode::ImportRedatedRows,
                 findings.redated_rows,
                 "had another time in the `updated_at_name` column than their start, and now have \
                  their start there, as events must",
             ),
             (
+                WarningCode::ImportDeletesIgnored,
                 deleted,
                 "ended by a delete, but the model closes no missing keys without \
                  `invalidate_hard_deletes true`",
             ),
         ];
         all.into_iter()
-            .filter(|(rows, _)| *rows > 0)
-            .map(|(rows, what)| format!("{} {what}", counted(rows, "row")))
+            .filter(|(_, rows, _)| *rows > 0)
+            .map(|(code, rows, what)| {
+                Warning::new(code, format!("{} {what}", counted(rows, "row")))
+            })
             .collect()
     }
 }

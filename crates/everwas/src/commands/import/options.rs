@@ -1,15 +1,12 @@
-//! Adopting a history that another tool kept: see [`Project::import`].
+//! What to import, and what an import did.
 
 use std::fmt;
 
-use everwas_core::error::Result;
 pub use everwas_rules::import::Fault;
 use everwas_rules::time::Time;
-use everwas_sql::Catalog;
 use serde::Serialize;
 
 use crate::report::{ModelReport, TimeRange};
-use crate::{Project, RunOptions, engine};
 
 /// The tool that wrote a history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,23 +143,5 @@ impl fmt::Display for Repair {
             Some(after) => write!(f, "{}, and is now {}", self.problem(), span(after)),
             None => write!(f, "{}, and is left out", self.problem()),
         }
-    }
-}
-
-impl Project {
-    /// Makes another tool's history the table of a model that has none yet, in one commit or none.
-    ///
-    /// Of `options`, the execution time, the memory limit and the stop flag apply.
-    pub fn import(
-        &self,
-        model: &str,
-        import: &ImportOptions,
-        options: &RunOptions,
-    ) -> Result<ImportReport> {
-        let model = self.find_model(model)?.sound()?;
-        self.require_embedded("import")?;
-        engine::with(self, options, &|_| {}, |engine| {
-            engine.import(model, import)
-        })
     }
 }

@@ -8,6 +8,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
+use everwas_core::warning::Warning;
 use everwas_core::{rows, types};
 use everwas_rules::names;
 use everwas_rules::names::quoted;
@@ -17,7 +18,7 @@ use super::Import;
 use super::bookkeeping::Bookkeeping;
 use super::matching::Matching;
 use super::old::OldTable;
-use crate::attempt::context::{RestartReason, Strategy};
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
 use crate::schema::widen;
 use crate::schema::widen::Widening;
 
@@ -85,7 +86,7 @@ impl<'a> Reading<'a> {
                     Ok(selection.cast(origin, field.data_type()))
                 }
             };
-            picks.push(origins.iter().map(pick).collect::<Result<_>>()?);
+            picks.push(origins.iter().map(pick).collect::<Result<_, _>>()?);
         }
         picks.extend([
             vec![selection.time(&bookkeeping.from)?],
@@ -113,7 +114,7 @@ impl<'a> Reading<'a> {
         self.query.estimated_rows().unwrap_or(0)
     }
 
-    pub(super) fn warnings(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<Warning> {
         self.query.warnings()
     }
 
@@ -122,9 +123,8 @@ impl<'a> Reading<'a> {
     pub(super) fn read(
         &self,
         data: &SchemaRef,
-        strategy: &Strategy,
-        each: impl Fn(RecordBatch) -> Result<()> + Sync,
-    ) -> Result<()> {
+        each: impl Fn(RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
         let schema = Arc::new(Schema::new(
             [data.fields().as_ref(), &own_fields()].concat(),
         ));
@@ -132,7 +132,7 @@ impl<'a> Reading<'a> {
             let column = |(field, picks): (&FieldRef, &Vec<Pick>)| {
                 let mut merged: Option<ArrayRef> = None;
                 for pick in picks {
-                    let values = self.fit(pick, &pick.values(&batch)?, field, strategy)?;
+                    let values = self.fit(pick, &pick.values(&batch)?, field)?;
                     merged = Some(match merged {
                         Some(earlier) => {
                             zip(&is_not_null(&earlier).or_bug()?, &earlier, &values).or_bug()?
@@ -140,27 +140,23 @@ impl<'a> Reading<'a> {
                         None => values,
                     });
                 }
-                Ok(merged.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())))
+                Ok::<_, AttemptError>(
+                    merged.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())),
+                )
             };
             let columns = schema
                 .fields()
                 .iter()
                 .zip(&self.picks)
                 .map(column)
-                .collect::<Result<_>>()?;
+                .collect::<Result<_, _>>()?;
             each(rows::batch(&schema, columns, batch.num_rows())?)
         })
     }
 
     /// Old values as those of a column of the table. Values that need a wider column raise a
     /// setback.
-    fn fit(
-        &self,
-        pick: &Pick,
-        values: &ArrayRef,
-        field: &Field,
-        strategy: &Strategy,
-    ) -> Result<ArrayRef> {
+    fn fit(&self, pick: &Pick, values: &ArrayRef, field: &Field) -> AttemptResult<ArrayRef> {
         if *values.data_type() == DataType::Float32
             && self
                 .floats
@@ -184,7 +180,7 @@ impl<'a> Reading<'a> {
             return Ok(fitted);
         }
         if let Some(widening) = Widening::for_values(field, values) {
-            return Err(strategy.raise(RestartReason::Outgrown(widening)));
+            return Err(AttemptError::Restart(RestartReason::Outgrown(widening)));
         }
         let example = (0..values.len())
             .find(|row| convert(&values.slice(*row, 1)).is_none())
@@ -198,7 +194,8 @@ impl<'a> Reading<'a> {
         .with_hint(
             "cast the query's column to a type that holds the old values too, or convert them in \
              a view and import that",
-        ))
+        )
+        .into())
     }
 }
 

@@ -9,6 +9,7 @@ use arrow::datatypes::FieldRef;
 use everwas_core::error::Result;
 use everwas_core::rows::hash;
 use everwas_core::stop::Stop;
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::model::Tracked;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
@@ -28,8 +29,6 @@ use crate::reading::versions::VersionRows;
 
 /// For each kind of change.
 const SAMPLES: usize = 5;
-/// No more rows than this are fetched from a cluster.
-const ROWS_FROM_SPARK: usize = 20_000;
 /// No model can have these names, as they have one part.
 const GONE: &str = "_everwas_gone";
 const CAME: &str = "_everwas_came";
@@ -47,11 +46,7 @@ pub(super) fn describe(
     let mut session = engine.session.clone();
     let usage = Usage::default();
     let opener = engine.session.opener(&usage, None);
-    let _scratch = engine
-        .session
-        .cluster
-        .as_ref()
-        .map(|cluster| cluster.work_in(&table.store.location));
+    let _scratch = engine.backend.work_in(&table.store.location);
     let had = opener
         .table(&model.definition.name, before)?
         .map(|table| table.columns);
@@ -71,14 +66,15 @@ pub(super) fn describe(
     session.given.extend(
         [(GONE, gone), (CAME, came)].map(|(name, rows)| (TableName::new([name]), Arc::new(rows))),
     );
-    let limit = match (only_adds, &session.cluster) {
+    let fetch_limit = engine.backend.fetch_limit();
+    let limit = match (only_adds, fetch_limit) {
         (true, _) => format!(" LIMIT {SAMPLES}"),
-        (false, Some(_)) => format!(" LIMIT {ROWS_FROM_SPARK}"),
+        (false, Some(rows)) => format!(" LIMIT {rows}"),
         (false, None) => String::new(),
     };
     if keyed.key.is_empty() {
-        plan.samples = if session.cluster.is_some() {
-            rows_without_key_on_spark(&session, &keyed, only_adds)?
+        plan.samples = if fetch_limit.is_some() {
+            rows_without_key_in_sql(&session, &keyed, only_adds)?
         } else {
             rows_without_key(&session, &keyed, &limit, stop)?
         };
@@ -91,12 +87,12 @@ pub(super) fn describe(
         );
         let drives = drivers(&session, model, &keyed, &table)?;
         let mut rows = 0;
-        let is_limited = !only_adds && !limit.is_empty();
+        let cut_at = if only_adds { None } else { fetch_limit };
         VersionRows::read(&keyed, &keyed.plan(&session, &sql)?, |versions, keys| {
             for key in keys {
                 rows += key.len();
                 // The limit may have cut the last key's rows short.
-                if !is_limited || rows < ROWS_FROM_SPARK {
+                if cut_at.is_none_or(|limit| rows < limit) {
                     for step in &steps(versions, key) {
                         note(versions, step, &drives, plan);
                     }
@@ -104,7 +100,7 @@ pub(super) fn describe(
             }
             stop.check()
         })?;
-        if is_limited && rows == ROWS_FROM_SPARK {
+        if cut_at == Some(rows) {
             let warning = format!(
                 "the changes by column are counted in the first {rows} rows that the run takes \
                  out or puts in"
@@ -112,8 +108,7 @@ pub(super) fn describe(
             plan.forced
                 .as_mut()
                 .unwrap_or(&mut plan.report)
-                .warnings
-                .push(warning);
+                .warn([Warning::new(WarningCode::PlanSampled, warning)]);
         }
     }
     plan.samples.sort_by_key(|sample| sample.change);
@@ -337,7 +332,7 @@ fn rows_without_key(
 
 /// The same, worked out on the cluster. A row that the table would only have more often or less
 /// often is not found.
-fn rows_without_key_on_spark(
+fn rows_without_key_in_sql(
     session: &Session,
     keyed: &Keyed<'_>,
     only_adds: bool,

@@ -13,9 +13,11 @@ use everwas_sql::Catalog;
 use serde::Serialize;
 
 use self::stage::Stage;
+use crate::engine;
+use crate::options::RunOptions;
 use crate::output::Highlight;
+use crate::project::Project;
 use crate::report::{ModelReport, Progress, Status};
-use crate::{Project, RunOptions, engine};
 
 /// What a run would do to each of its models. It serializes to the JSON that `plan --json` prints.
 #[derive(Clone, Debug, Serialize)]

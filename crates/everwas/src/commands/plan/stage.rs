@@ -6,7 +6,7 @@ use everwas_core::error::{Error, Result};
 use everwas_table::storage::{Storage, StorageUrl};
 use tempfile::TempDir;
 
-use crate::Project;
+use crate::project::Project;
 
 /// It is removed when it is dropped.
 pub(super) enum Stage<'a> {

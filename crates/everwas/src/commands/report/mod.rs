@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::Kind;
 use everwas_rules::time::Time;
 use everwas_sql::Catalog;
 use everwas_table::{DataFile, Table};
 use serde_json::{Value, json};
 
+use crate::engine;
 use crate::engine::Engine;
-use crate::project::ProjectModel;
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
 use crate::report::TimeRange;
-use crate::{Project, RunOptions, engine};
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -52,7 +52,7 @@ impl Project {
                 let name = &model.definition.name;
                 let mut entry = json!({
                     "name": name.to_string(),
-                    "kind": model.sound().map_or("", |model| model.definition.kind_name),
+                    "kind": model.sound().map_or("", |model| model.definition.kind_name.as_str()),
                     "reads": model.definition.reads.iter().map(ToString::to_string).collect::<Vec<_>>(),
                     "shown": only.is_none_or(|only| only == name),
                 });
@@ -108,21 +108,21 @@ fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
         "rows": table.files.iter().map(DataFile::live_rows).sum::<u64>(),
         "runs": table.state.log,
         "batches": model.definition.ingest_column.as_ref().map(|_| batches(model, &table)),
-        "windows": matches!(model.definition.kind, Kind::Window { .. }),
+        "windows": model.definition.kind.window_rules().is_some(),
         "history": history,
     }))
 }
 
 fn batches(model: &ProjectModel, table: &Table) -> Vec<Value> {
     let records = &table.state.contents.batches;
-    let owners = match &model.definition.kind {
-        Kind::Window { rules, .. } => rules.owners(
+    let owners = match model.definition.kind.window_rules() {
+        Some(rules) => rules.owners(
             &records
                 .iter()
                 .map(|(time, record)| (*time, record.start))
                 .collect(),
         ),
-        _ => BTreeMap::new(),
+        None => BTreeMap::new(),
     };
     let entry = |(time, record): (&Time, &everwas_table::BatchRecord)| {
         let owned = owners.get(time).map(|range| TimeRange {

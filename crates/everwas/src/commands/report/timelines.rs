@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{
     SortColumn, SortOptions, concat_batches, lexsort_to_indices, take_record_batch,
 };
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
 use everwas_sql::Query;
@@ -138,7 +138,7 @@ impl Sample {
                     last.store(hash - 1, Ordering::Relaxed);
                 }
             }
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         Ok(Self {
             last: last.into_inner(),
@@ -153,7 +153,7 @@ impl Sample {
             let hashes = key_hashes(&batch, keyed.key.len())?;
             let kept = rows::compact(&rows::filter(&batch, |row| hashes[row] <= self.last)?)?;
             batches.lock().extend((kept.num_rows() > 0).then_some(kept));
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         let batch = concat_batches(&query.schema(), &batches.into_inner()).or_bug()?;
         let options = Some(SortOptions::default().nulls_last());

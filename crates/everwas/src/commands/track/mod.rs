@@ -7,6 +7,7 @@ mod undo;
 use std::path::{Path, PathBuf};
 
 use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_source::{Source, SourceSettings, Usage};
@@ -16,9 +17,10 @@ use everwas_table::storage::StorageUrl;
 use serde::Serialize;
 
 use self::undo::Undo;
-use crate::project::ProjectModel;
+use crate::engine;
+use crate::options::RunOptions;
+use crate::project::{Project, ProjectModel};
 use crate::report::{Progress, RunReport};
-use crate::{Project, RunOptions, engine};
 
 /// An export to [`track`](Project::track).
 #[derive(Clone, Debug)]
@@ -152,7 +154,7 @@ impl Project {
         }
         undo.keep();
         report.error.take().map_or(Ok(()), Err)?;
-        report.warnings.extend(warnings);
+        report.warn(warnings);
         Ok(Tracked { written, run })
     }
 
@@ -247,7 +249,7 @@ impl Project {
         origin: &Origin,
         export: &Export,
         options: &RunOptions,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<String> {
         engine::with(self, options, &|_| {}, |engine| {
             let usage = Usage::default();
@@ -301,10 +303,10 @@ impl Project {
 }
 
 /// A warning may name the real cause, as when the files of a folder were taken for one export.
-fn noting(error: Error, warnings: &[String]) -> Error {
+fn noting(error: Error, warnings: &[Warning]) -> Error {
     let hint = warnings
         .iter()
-        .map(String::as_str)
+        .map(|warning| warning.message.as_str())
         .chain(error.hint())
         .collect::<Vec<_>>()
         .join(".\n");
@@ -316,16 +318,16 @@ fn noting(error: Error, warnings: &[String]) -> Error {
 }
 
 /// Whether the source is a folder of dated exports, rather than one export.
-fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<bool> {
+fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<Warning>) -> Result<bool> {
     let files = source.file_times().unwrap_or_default();
     let is_one_file = matches!(files[..], [(name, _)] if path.ends_with(name));
     match files.iter().find(|(_, time)| time.is_none()) {
         None if is_one_file => {
-            warnings.push(
+            warnings.push(Warning::new(
+                WarningCode::TrackedAsOneExport,
                 "only this one file is tracked; if each export has a new name, put them in a \
-                 folder and track that"
-                    .into(),
-            );
+                 folder and track that",
+            ));
             Ok(false)
         }
         _ if is_one_file => Ok(false),
@@ -340,9 +342,12 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<String>) -> Result<
             ))
         }
         Some(_) => {
-            warnings.push(format!(
-                "no file of `{}` has a date in its name, so together they are one export",
-                path.display()
+            warnings.push(Warning::new(
+                WarningCode::TrackedAsOneExport,
+                format!(
+                    "no file of `{}` has a date in its name, so together they are one export",
+                    path.display()
+                ),
             ));
             Ok(false)
         }

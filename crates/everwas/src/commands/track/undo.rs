@@ -1,8 +1,9 @@
 //! Changes to a project's files that are taken back unless all goes well.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{File, OpenOptions};
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use everwas_core::error::{Error, Result};
 

@@ -8,6 +8,7 @@ use arrow::array::{
     StructArray, TimestampNanosecondArray, UInt8Array,
 };
 use arrow::datatypes::{DataType, Field, Int8Type};
+use everwas_core::warning::WarningCode;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
@@ -306,7 +307,9 @@ fn the_change_feed_has_one_file_for_each_commit() {
             "2:3|update_postimage|3"
         ]
     );
-    assert!(query.warnings()[0].contains("starts at version 1"));
+    let warning = &query.warnings()[0];
+    assert!(warning.message.contains("starts at version 1"));
+    assert_eq!(warning.code, WarningCode::ChangeFeedStartsLate);
 }
 
 #[test]

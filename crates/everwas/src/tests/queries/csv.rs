@@ -3,6 +3,8 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
+use everwas_core::warning::WarningCode;
+
 use super::{Scratch, assert_says, read};
 
 const ALL: &str = "SELECT * FROM s.t";
@@ -99,7 +101,9 @@ fn east_asian_encodings_are_found_and_reported() {
     ] {
         let project = Scratch::csv(encoding.encode(&format!("id,name\n1,{name}\n")).0);
         assert_eq!(project.rows("SELECT name FROM s.t"), [name]);
-        assert!(project.model(ALL, None).unwrap().warnings()[0].contains(encoding.name()));
+        let warning = &project.model(ALL, None).unwrap().warnings()[0];
+        assert!(warning.message.contains(encoding.name()));
+        assert_eq!(warning.code, WarningCode::EncodingGuessed);
     }
 }
 
@@ -252,7 +256,9 @@ fn a_row_of_totals_is_reported() {
     let query = Scratch::csv("item,n\na,1\nTotal,1\n,\n")
         .model(ALL, None)
         .unwrap();
-    assert!(query.warnings()[0].contains("line 3 starts with `Total`"));
+    let warning = &query.warnings()[0];
+    assert!(warning.message.contains("line 3 starts with `Total`"));
+    assert_eq!(warning.code, WarningCode::TotalRow);
 }
 
 #[test]
@@ -264,9 +270,15 @@ fn one_column_may_hold_other_delimiters() {
 fn what_may_be_misread_is_refused_or_named() {
     let said = |text: &str, sql: &str| {
         let project = Scratch::csv(text);
-        let query = project
-            .model(sql, None)
-            .and_then(|query| read(&query, None, None).map(|_| query.warnings().concat()));
+        let query = project.model(sql, None).and_then(|query| {
+            read(&query, None, None).map(|_| {
+                query
+                    .warnings()
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<String>()
+            })
+        });
         query.unwrap_or_else(|error| format!("error: {error} {}", error.hint().unwrap_or_default()))
     };
     for (text, sql, phrase) in [

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use everwas_core::warning::WarningCode;
 use rust_xlsxwriter::{ExcelDateTime, Format, Formula, Workbook, Worksheet};
 
 use super::Scratch;
@@ -82,13 +83,12 @@ fn a_sheet_is_chosen_by_name_when_the_first_is_no_table() {
             .unwrap();
         sheet
     };
-    assert!(
-        project(vec![prices(), notes()])
-            .model(ALL, None)
-            .unwrap()
-            .warnings()[0]
-            .contains("`Prices` was read")
-    );
+    let warning = &project(vec![prices(), notes()])
+        .model(ALL, None)
+        .unwrap()
+        .warnings()[0];
+    assert!(warning.message.contains("`Prices` was read"));
+    assert_eq!(warning.code, WarningCode::SheetGuessed);
     let project = project(vec![notes(), prices()]);
     project.fails(ALL, &["several sheets", "`sheet`"]);
     let project = project.set("sheet = 'price'");

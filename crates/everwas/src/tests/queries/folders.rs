@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use everwas_core::warning::WarningCode;
+
 use super::{Scratch, Seen, assert_says, columns, read};
 
 fn menus() -> Scratch {
@@ -36,12 +38,18 @@ fn files_are_matched_by_column_name() {
         ["1:2|new"]
     );
     assert_eq!(read(&query, Some(&[0]), Some(&[])).unwrap(), ["0:"]);
-    assert_eq!(query.warnings(), [""; 0]);
+    assert_eq!(query.warnings(), []);
     let query = project
         .with("sources/S/T/menu.csv.part", "")
         .model("SELECT * FROM s.t", None)
         .unwrap();
-    assert!(query.warnings()[0].contains("skipped `sources/S/T/menu.csv.part`"));
+    let warning = &query.warnings()[0];
+    assert!(
+        warning
+            .message
+            .contains("skipped `sources/S/T/menu.csv.part`")
+    );
+    assert_eq!(warning.code, WarningCode::FilesSkipped);
 }
 
 #[test]

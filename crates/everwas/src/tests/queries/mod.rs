@@ -144,7 +144,7 @@ fn read(query: &Query, files: Option<&[usize]>, columns: Option<&[usize]>) -> Re
         let file = file.map_or("-".into(), |file| file.to_string());
         rows.lock()
             .extend(lines(&batch).iter().map(|line| format!("{file}:{line}")));
-        Ok(())
+        Ok::<_, crate::Error>(())
     })?;
     let mut rows = rows.into_inner();
     rows.sort();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::{CHUNK_ROWS, hash, times};
 use everwas_rules::history::ChangeToken;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::attempt::context::RunContext;
+use crate::attempt::restart::{AttemptError, AttemptResult};
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::schema::bound::BoundModel;
@@ -82,7 +83,7 @@ impl EventBuffer {
         draft: &Draft<'_>,
         partition: HashPartition,
         new: Vec<RecordBatch>,
-    ) -> Result<Self> {
+    ) -> AttemptResult<Self> {
         let bound = context.bound;
         let versions = context.bound.history()?;
         let grain = versions.grain;
@@ -238,12 +239,12 @@ fn event_times(
 
 impl Collector<'_> {
     /// Adds the versions that still hold where their key's new events begin, and all later ones.
-    fn add_versions(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+    fn add_versions(&self, draft: &Draft<'_>, first: Time) -> AttemptResult<()> {
         let bound = self.context.bound;
         let versions = self.context.bound.history()?;
         let store = draft.store();
         let files = draft.files.par_iter().enumerate();
-        files
+        Ok(files
             .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
             .try_for_each(|(number, file)| {
                 let reader = file.open(store)?;
@@ -256,7 +257,7 @@ impl Collector<'_> {
                         let rows =
                             self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
                         wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
-                        Ok(())
+                        Ok::<_, Error>(())
                     },
                 )?;
                 reader.read(
@@ -265,13 +266,13 @@ impl Collector<'_> {
                     |Chunk { batch, positions }| {
                         let added = self.add(&batch, |_| (EventOrigin::Version, false))?;
                         self.buffer.lock().places.insert(added, (number, positions));
-                        Ok(())
+                        Ok::<_, AttemptError>(())
                     },
                 )
-            })
+            })?)
     }
 
-    fn add_journal(&self, draft: &Draft<'_>, first: Time) -> Result<()> {
+    fn add_journal(&self, draft: &Draft<'_>, first: Time) -> AttemptResult<()> {
         let columns = journal::schema(&self.context.bound.data);
         draft
             .state
@@ -317,7 +318,11 @@ impl Collector<'_> {
 
     /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether
     /// it was a delete.
-    fn add(&self, batch: &RecordBatch, kind: impl Fn(usize) -> (EventOrigin, bool)) -> Result<u32> {
+    fn add(
+        &self,
+        batch: &RecordBatch,
+        kind: impl Fn(usize) -> (EventOrigin, bool),
+    ) -> AttemptResult<u32> {
         let bound = self.context.bound;
         let batch = rows::compact(batch)?;
         let times = event_times(bound, &batch)?;

@@ -14,6 +14,7 @@ use arrow::array::RecordBatch;
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::CHUNK_ROWS;
+use everwas_core::warning::WarningCode;
 use everwas_rules::history::Ending;
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{Deletions, Draft, Role, Sink, WritePartition, journal};
@@ -22,22 +23,24 @@ use rayon::prelude::*;
 
 use self::buffer::{EventBuffer, EventOrigin, EventRecord};
 use self::changes::EventChanges;
-use super::batches::BatchSource;
-use super::dedupe;
+use super::batches::BatchReader;
 use super::dedupe::Ranks;
 use super::partitioned::PartitionedInput;
+use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::errors::conflict;
 use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
-use crate::run::Outcome;
 
-pub(crate) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> Result<Outcome> {
+pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
     let context = source.context;
-    let now = source.context.engine.now;
+    let now = source.context.now;
     // Each new event tends to bring one stored version with it.
     let per_event = context.bound.row_length() + buffer::BYTES_PER_EVENT as u64;
     let partitions = context.partitions(source.largest(&[now]).saturating_mul(2 * per_event));
-    let reader = source.reader([now]);
+    let reader = BatchReader::new(source, &[now]);
     let input = PartitionedInput::new(&reader, partitions)?;
     let sink = context.sink(draft);
     let deletions = Deletions::default();
@@ -88,21 +91,24 @@ pub(crate) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> Result<Ou
                     tie.time
                 ))
             };
-            return Err(dedupe::conflict(
+            return Err(conflict(
                 context,
                 "the query",
                 "key and time",
                 ties.len(),
                 ties.iter().take(1000).map(name).collect::<Result<_>>()?,
-            ));
+            )
+            .into());
         }
     }
     context.warn_of_null_keys(null_keys.into_inner());
     context.warn_of_rows(
+        WarningCode::FutureTime,
         future_rows.into_inner(),
         "dated in the future, over a day after the execution time",
     );
     context.warn_of_rows(
+        WarningCode::BeforeImport,
         at_odds.into_inner(),
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );

@@ -2,18 +2,21 @@
 
 use std::collections::HashMap;
 
-use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_rules::history::{ChangeToken, Standing};
-use everwas_rules::time::{DAY, Time};
-use everwas_table::{Chunk, DataFile, Draft, Role, Select, Store};
+use everwas_rules::time::Time;
+use everwas_table::{Chunk, Draft, Select, Store};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use super::open_versions::{Builder, Met, OpenVersions};
 use super::slot::{OpenFiles, Origin, Slot};
-use crate::attempt::context::{RestartReason, RunContext};
+use crate::attempt::context::RunContext;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::backend::errors::two_open_versions;
+use crate::backend::files::may_hold_last_end;
 use crate::keys::encoded::{HashPartition, Keys};
 use crate::keys::fixed::Unfit;
 use crate::keys::growing::GrowingKeyTable;
@@ -58,7 +61,7 @@ impl KeyState {
         first: Time,
         partition: HashPartition,
         keys: u64,
-    ) -> Result<Self> {
+    ) -> AttemptResult<Self> {
         let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
         let base = load_base(context, store, open, partition)?;
@@ -133,19 +136,17 @@ impl KeyState {
         self.base.begin_snapshot();
     }
 
-    pub(crate) fn end_snapshot(&mut self, context: &RunContext<'_>) -> Result<()> {
+    pub(crate) fn end_snapshot(&mut self) -> AttemptResult<()> {
         let Some(builder) = self.next_base.take() else {
             return self
                 .base
                 .end_snapshot()
-                .map_err(|Twice| context.strategy.raise(RestartReason::DuplicateKeys));
+                .map_err(|Twice| AttemptError::Restart(RestartReason::DuplicateKeys));
         };
         self.base = builder.finish().map_err(|unfit| match unfit {
-            Unfit::Twice(_) => context.strategy.raise(RestartReason::DuplicateKeys),
-            Unfit::TooMany => context
-                .strategy
-                .raise(RestartReason::Memory(self.partition.count)),
-            Unfit::Failed(error) => error,
+            Unfit::Twice(_) => AttemptError::Restart(RestartReason::DuplicateKeys),
+            Unfit::TooMany => AttemptError::Restart(RestartReason::Memory(self.partition.count)),
+            Unfit::Failed(error) => error.into(),
         })?;
         Ok(())
     }
@@ -155,22 +156,21 @@ impl KeyState {
     /// that the snapshot has twice is a setback, here or at its end.
     pub(crate) fn meet(
         &self,
-        context: &RunContext<'_>,
         keys: &Keys,
         tokens: &[ChangeToken],
         mut change: impl FnMut(usize, &mut Slot),
-    ) -> Result<()> {
+    ) -> AttemptResult<()> {
         if let Some(builder) = &self.next_base {
             let mut slots = vec![Slot::default(); tokens.len()];
             slots
                 .iter_mut()
                 .enumerate()
                 .for_each(|(row, slot)| change(row, slot));
-            return builder.add(
+            return Ok(builder.add(
                 keys,
                 &rows::numbers(tokens.len()).collect::<Vec<_>>(),
                 |row| slots[row].version(),
-            );
+            )?);
         }
         let Met {
             absent,
@@ -188,7 +188,7 @@ impl KeyState {
             }
         });
         if has_duplicates {
-            Err(context.strategy.raise(RestartReason::DuplicateKeys))
+            Err(AttemptError::Restart(RestartReason::DuplicateKeys))
         } else {
             Ok(())
         }
@@ -230,7 +230,7 @@ fn load_base(
     store: &Store,
     open: &OpenFiles<'_>,
     partition: HashPartition,
-) -> Result<OpenVersions> {
+) -> AttemptResult<OpenVersions> {
     let bound = context.bound;
     let versions = context.bound.history()?;
     let builder = Builder::default();
@@ -268,11 +268,13 @@ fn load_base(
     })?;
     match builder.finish() {
         Ok(base) => Ok(base),
-        Err(Unfit::Twice(origin)) => Err(two_open_versions(&key_at(context, store, open, origin)?)),
-        Err(Unfit::TooMany) => Err(context
-            .strategy
-            .raise(RestartReason::Memory(partition.count))),
-        Err(Unfit::Failed(error)) => Err(error),
+        Err(Unfit::Twice(origin)) => {
+            Err(two_open_versions(&key_at(context, store, open, origin)?).into())
+        }
+        Err(Unfit::TooMany) => Err(AttemptError::Restart(RestartReason::Memory(
+            partition.count,
+        ))),
+        Err(Unfit::Failed(error)) => Err(error.into()),
     }
 }
 
@@ -299,35 +301,4 @@ fn key_at(
                 .map(|text| *key.lock() = text)
         })?;
     Ok(key.into_inner())
-}
-
-/// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.
-pub(crate) fn may_hold_last_end<'a>(
-    context: &'a RunContext<'_>,
-    draft: &'a Draft<'_>,
-    first: Time,
-) -> Result<impl Fn(&DataFile) -> bool + Sync + use<'a>> {
-    // With no time of its own, a row opens at the snapshot's time whether its key is new or has
-    // returned.
-    let versions = context.bound.history()?;
-    let returns_matter = context.bound.row_time.is_some();
-    let uncovered_days = &draft.state.contents.uncovered_days;
-    let is_uncovered = move |file: &DataFile| {
-        let ends = file.time_range(versions.to.name());
-        uncovered_days
-            .range(ends.start().plus_micros(1 - DAY)..)
-            .next()
-            .is_some_and(|day| day <= ends.end())
-    };
-    Ok(move |file: &DataFile| match file.role() {
-        _ if versions.may_end_from(file, first) => true,
-        Some(Role::Open) => false,
-        Some(Role::Superseded) => returns_matter && is_uncovered(file),
-        _ => returns_matter,
-    })
-}
-
-pub(crate) fn two_open_versions(key: &str) -> Error {
-    Error::table(format!("the table has two open versions of key {key}"))
-        .with_hint("another program must have written one; remove it with that program")
 }

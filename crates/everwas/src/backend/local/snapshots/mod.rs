@@ -9,99 +9,34 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arrow::array::{BooleanBufferBuilder, RecordBatch};
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::times;
-use everwas_rules::guards;
 use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
 use everwas_rules::time::{DAY, Time};
-use everwas_table::{Deletions, Draft, Written};
+use everwas_table::{Deletions, Draft};
 use parking_lot::Mutex;
 
 use self::key_state::KeyState;
-use self::slot::{MAX_SNAPSHOTS, OpenFiles, Origin, Slot};
+use self::slot::{OpenFiles, Origin, Slot};
 use self::writer::{HeldVersions, VersionEnd, VersionWriter};
-use super::batches::BatchSource;
+use super::batches::BatchReader;
 use super::partitioned::PartitionedInput;
-use crate::attempt::context::{RunContext, counted};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::SnapshotPass;
 use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
-use crate::run::Outcome;
 
-/// What a pass over snapshots found and wrote.
-pub(crate) struct SnapshotPass {
-    pub outcome: Outcome,
-    /// How many keys were open before each snapshot.
-    pub open_before: Vec<u64>,
-    /// The days on which a deleted key's version was dropped.
-    pub uncovered_days: BTreeSet<Time>,
-    pub null_keys: u64,
-    pub stale_rows: u64,
-    pub future_rows: u64,
-    pub deletions: Deletions,
-    pub written: Written,
-}
-
-/// Applies the snapshots of these times. `is_first` says that the table has had none before.
-pub(crate) fn apply(
-    source: BatchSource<'_>,
-    rules: SnapshotRules,
-    times: &[Time],
-    is_first: bool,
-    draft: &mut Draft<'_>,
-) -> Result<Outcome> {
-    let context = source.context;
-    if times.is_empty() {
-        return Ok(Outcome::default());
-    }
-    if times.len() > MAX_SNAPSHOTS {
-        return Err(Error::input(format!(
-            "the ingest column has {} values, and a run takes at most {MAX_SNAPSHOTS} batches",
-            times.len()
-        ))
-        .with_hint("it should hold the time of a whole delivery, not of each row"));
-    }
-    let passed = match context.spark() {
-        Some(spark) => spark.snapshots(source, rules, times, is_first, draft)?,
-        None => pass_here(source, rules, times, is_first, draft)?,
-    };
-    for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
-        guard(context, &rules, *time, *open, applied.counts.deleted)?;
-        if applied.stats.rows == 0 {
-            context.warn(format!("{} gave no rows", context.batch_name(*time)));
-        }
-    }
-    context.warn_of_null_keys(passed.null_keys);
-    if let Some(column) = context
-        .bound
-        .row_time
-        .map(|index| context.bound.data.field(index).name())
-    {
-        context.warn_of_rows(
-            passed.stale_rows,
-            format_args!("ignored, because `{column}` went back from that of the open version"),
-        );
-        context.warn_of_rows(
-            passed.future_rows,
-            format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
-        );
-    }
-    draft
-        .state
-        .contents
-        .uncovered_days
-        .extend(passed.uncovered_days);
-    draft.apply(passed.deletions, passed.written)?;
-    Ok(passed.outcome)
-}
-
-fn pass_here(
+pub(super) fn apply(
     source: BatchSource<'_>,
     rules: SnapshotRules,
     times: &[Time],
     is_first: bool,
     draft: &Draft<'_>,
-) -> Result<SnapshotPass> {
+) -> AttemptResult<SnapshotPass> {
     let context = source.context;
     let first = times.first().copied().unwrap_or_default();
     let open = OpenFiles::new(context, draft)?;
@@ -116,7 +51,7 @@ fn pass_here(
             0
         },
     );
-    let reader = source.reader(times.iter().copied());
+    let reader = BatchReader::new(source, times);
     let input = PartitionedInput::new(&reader, partitions)?;
 
     let sink = context.sink(draft);
@@ -189,29 +124,6 @@ fn pass_here(
     })
 }
 
-fn guard(
-    context: &RunContext<'_>,
-    rules: &SnapshotRules,
-    time: Time,
-    open: u64,
-    deleted: u64,
-) -> Result<()> {
-    if context.engine.options.force
-        || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
-    {
-        return Ok(());
-    }
-    Err(Error::refused(format!(
-        "{} would delete {deleted} of {}",
-        context.batch_name(time),
-        counted(open, "open key")
-    ))
-    .with_hint(
-        "if the export is complete, pass `--force`; `max_delete_fraction` sets the share that is \
-         allowed",
-    ))
-}
-
 struct Pass<'a> {
     context: &'a RunContext<'a>,
     rules: SnapshotRules,
@@ -266,14 +178,14 @@ impl<'a> Pass<'a> {
         input: &PartitionedInput<'_>,
         state: &mut KeyState,
         number: usize,
-    ) -> Result<u64> {
+    ) -> AttemptResult<u64> {
         state.begin_snapshot(number, number + 1 == self.writer.times.len());
         let before = self.counts.get_mut()[number];
         let in_use = state.bytes() + *self.bytes.get_mut();
         input.read_unique(number, state.partition, in_use, |rows| {
             self.rows(state, number, &rows)
         })?;
-        state.end_snapshot(self.context)?;
+        state.end_snapshot()?;
         let after = self.counts.get_mut()[number];
         let opened = after.opened - before.opened;
         let closed = after.closed - before.closed;
@@ -287,7 +199,7 @@ impl<'a> Pass<'a> {
         Ok(state.open + opened - closed - deleted)
     }
 
-    fn rows(&self, state: &KeyState, number: usize, batch: &RecordBatch) -> Result<()> {
+    fn rows(&self, state: &KeyState, number: usize, batch: &RecordBatch) -> AttemptResult<()> {
         let bound = self.context.bound;
         let snapshot = self.snapshot_of(number);
         let keys = bound.keys(batch)?;
@@ -311,7 +223,7 @@ impl<'a> Pass<'a> {
         let mut opens = BooleanBufferBuilder::new(batch.num_rows());
         opens.append_n(batch.num_rows(), false);
         let mut stale = 0;
-        state.meet(self.context, &keys, &tokens, |row, slot| {
+        state.meet(&keys, &tokens, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times
                 .as_ref()

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use everwas_core::error::Error;
+use everwas_core::error::{Error, Result};
 use everwas_core::rows;
 use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::Time;

@@ -6,6 +6,7 @@ use everwas_rules::time::Time;
 use everwas_table::{DataFile, Draft};
 
 use crate::attempt::context::RunContext;
+use crate::backend::steps::MAX_SNAPSHOTS;
 
 /// Numbers the rows that can hold an open version: first those of the stored files, then those of
 /// this run.
@@ -13,9 +14,7 @@ pub(crate) type Origin = u64;
 
 const UNSEEN: Origin = 0;
 const CLOSED: Origin = 1;
-const SNAPSHOT_BITS: u32 = 24;
-/// The most snapshots that one run can tell apart.
-pub(crate) const MAX_SNAPSHOTS: usize = (1 << SNAPSHOT_BITS) - 1;
+const SNAPSHOT_BITS: u32 = MAX_SNAPSHOTS.ilog2() + 1;
 
 /// One key. With the key itself it fills half a cache line.
 #[derive(Clone, Copy, Default)]

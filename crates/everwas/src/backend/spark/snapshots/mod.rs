@@ -4,7 +4,7 @@
 //! and moves only each row's key, batch and mark. Then just those keys' rows are fetched and
 //! [folded](fold) into changes, from which the files, the journal and the masks are written.
 
-pub(crate) mod fold;
+mod fold;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,15 +18,17 @@ use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
 use self::fold::{Fold, STORED};
 use super::batches::BatchView;
+use super::steps::{BATCH, Spark, TOKEN, token};
 use super::stored::{WRITE_PARTITION, write_partition};
 use super::versions::VersionSpan;
-use super::{BATCH, Spark, TOKEN, token};
-use crate::attempt::context::{RestartReason, RunContext};
-use crate::backend::local::batches::BatchSource;
-use crate::backend::local::snapshots::SnapshotPass;
-use crate::backend::local::snapshots::key_state::{may_hold_last_end, two_open_versions};
+use crate::attempt::batches::BatchSource;
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::Outcome;
+use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::backend::errors::two_open_versions;
+use crate::backend::files::may_hold_last_end;
+use crate::backend::steps::SnapshotPass;
 use crate::report::Counts;
-use crate::run::Outcome;
 
 /// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
 /// shuffle to be picked out.
@@ -59,14 +61,14 @@ struct Summary {
 }
 
 impl Spark<'_> {
-    pub(crate) fn snapshots(
+    pub(super) fn snapshots(
         self,
         source: BatchSource<'_>,
         rules: SnapshotRules,
         times: &[Time],
         is_first: bool,
         draft: &Draft<'_>,
-    ) -> Result<SnapshotPass> {
+    ) -> AttemptResult<SnapshotPass> {
         let context = source.context;
         let versions = self.bound.history()?;
         let fold = Fold {
@@ -110,7 +112,7 @@ impl Spark<'_> {
         let mut deletions = Deletions::default();
         let mut written = Written::default();
         if let Some(changes) = changes {
-            summary = self.summarize(context, &fold, &changes)?;
+            summary = self.summarize(&fold, &changes)?;
             (deletions, written) = self.write(&fold, &changes, &summary, is_load, draft, &open)?;
         }
 
@@ -172,7 +174,7 @@ impl Spark<'_> {
         context: &RunContext<'_>,
         fold: &Fold<'_>,
         view: &BatchView,
-    ) -> Result<String> {
+    ) -> AttemptResult<String> {
         let rows = &view.rows;
         let time = self.row_time();
         self.require_unique(context, view)?;
@@ -184,7 +186,7 @@ impl Spark<'_> {
             self.payload(false)?,
             fold.first_start(&time, BATCH)
         );
-        self.cluster.view("changes", &changes)
+        Ok(self.cluster.view("changes", &changes)?)
     }
 
     /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their
@@ -219,8 +221,8 @@ impl Spark<'_> {
   SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {token}) AS {TOKEN} FROM {rows}
   UNION ALL SELECT {keys}, NULL, {token} FROM {stored})
 GROUP BY {key_list}
-HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = max({TOKEN}) \
-             AND ({is_in_all}{is_kept}))",
+HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = \
+             max({TOKEN}) AND ({is_in_all}{is_kept}))",
             rows = view.rows,
             key_list = self.key_list(),
         ))
@@ -291,12 +293,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
     }
 
     /// Counts the changes, and fails at a fault.
-    fn summarize(
-        self,
-        context: &RunContext<'_>,
-        fold: &Fold<'_>,
-        changes: &str,
-    ) -> Result<Summary> {
+    fn summarize(self, fold: &Fold<'_>, changes: &str) -> AttemptResult<Summary> {
         let mut groups = self.cluster.numbers(&format!(
             "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
              _everwas_is_deleted,
@@ -327,9 +324,9 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
                 )
             };
             match fate {
-                "doubled" => return Err(two_open_versions(&key()?)),
-                "duplicate" => return Err(context.strategy.raise(RestartReason::DuplicateKeys)),
-                "timeless" => return Err(self.bound.no_time(&key()?)),
+                "doubled" => return Err(two_open_versions(&key()?).into()),
+                "duplicate" => return Err(AttemptError::Restart(RestartReason::DuplicateKeys)),
+                "timeless" => return Err(self.bound.no_time(&key()?).into()),
                 "stale" => {
                     summary.stale_rows += count;
                     continue;
@@ -405,8 +402,8 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
                  {superseded} END"
             );
             let rows = format!(
-                "SELECT {version}, {write_partitions} AS {WRITE_PARTITION}\nFROM {changes} WHERE _everwas_fate IN \
-                 ('open', 'superseded', 'ended')"
+                "SELECT {version}, {write_partitions} AS {WRITE_PARTITION}\nFROM {changes} WHERE \
+                 _everwas_fate IN ('open', 'superseded', 'ended')"
             );
             written += self.store_partitioned(draft, &rows)?;
         }

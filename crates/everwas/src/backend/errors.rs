@@ -1,0 +1,82 @@
+//! The errors that both back ends give, in the same words.
+
+use everwas_core::error::{Error, Result};
+use everwas_rules::time::Time;
+use everwas_source::SourceFile;
+use everwas_table::Store;
+
+use crate::attempt::batches::BatchFiles;
+use crate::attempt::context::RunContext;
+use crate::words::{counted, listed};
+
+/// The error for rows of `file` in which the ingest `column` is NULL.
+pub(crate) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFile) -> Error {
+    let place = if file.is_whole_query() {
+        String::new()
+    } else {
+        format!(" of `{}`", file.name)
+    };
+    Error::input(format!(
+        "the ingest column `{}` is NULL in some rows{place}",
+        context.bound.data.field(column).name()
+    ))
+    .with_hint(
+        "every row must belong to a batch; for `_file_time`, the file's name needs a date such as \
+         2024-03-01",
+    )
+}
+
+/// Fails if a batch has other than the `rows` that the survey counted.
+pub(crate) fn check_rows(
+    context: &RunContext<'_>,
+    batch_files: &BatchFiles,
+    time: Time,
+    rows: u64,
+) -> Result<()> {
+    if context.bound.ingest.is_none() || rows == batch_files.rows(time) {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "the batch of {time} had {} rows, and then {rows} when read again",
+        batch_files.rows(time)
+    ))
+    .with_hint(
+        "run again when the source is at rest, and keep the clock and random values out of the \
+         query",
+    ))
+}
+
+/// The error for `count` cases of different rows that share `what`.
+pub(crate) fn conflict(
+    context: &RunContext<'_>,
+    place: &str,
+    what: &str,
+    count: usize,
+    mut examples: Vec<String>,
+) -> Error {
+    examples.sort();
+    examples.truncate(5);
+    let count = counted(count as u64, "case");
+    let examples = listed(examples);
+    let error = Error::input(format!(
+        "{place} has different rows with the same {what} ({count}), such as {examples}"
+    ));
+    error.with_hint(if context.bound.dedupe_by.is_some() {
+        "they tie on `dedupe_by`; make it an expression that tells them apart"
+    } else {
+        "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \
+         greatest value wins"
+    })
+}
+
+pub(crate) fn two_open_versions(key: &str) -> Error {
+    Error::table(format!("the table has two open versions of key {key}"))
+        .with_hint("another program must have written one; remove it with that program")
+}
+
+pub(crate) fn lacks_versions(store: &Store) -> Error {
+    Error::table(format!(
+        "`{store}` does not have the closed versions that its journal lists"
+    ))
+    .with_hint("another program must have changed them; restate from the table's first batch")
+}

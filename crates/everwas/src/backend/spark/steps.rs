@@ -1,0 +1,137 @@
+//! What the steps share as SQL: the key, the times of rows, and the hashes that compare them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use everwas_core::error::Result;
+use everwas_core::rows;
+use everwas_spark::text::{joined, list, name};
+use everwas_spark::{Cluster, cast, text};
+
+use crate::schema::bound::BoundModel;
+use crate::schema::change::ChangeDetector;
+
+/// The column that holds the time of each row's batch, in microseconds.
+pub(super) const BATCH: &str = "_everwas_batch";
+/// The column that holds a row's [mark](ChangeDetector).
+pub(super) const TOKEN: &str = "_everwas_mark";
+
+/// A cluster and a model. Each step is a method of it, in a file of its own.
+#[derive(Clone, Copy)]
+pub(super) struct Spark<'a> {
+    pub cluster: &'a Arc<Cluster>,
+    pub bound: &'a BoundModel,
+}
+
+impl Spark<'_> {
+    /// Whether to do a step that is needed only if a count is above zero. A script shows every
+    /// step.
+    pub(super) fn needs(self, count: u64) -> bool {
+        count > 0 || self.cluster.is_scripted()
+    }
+
+    /// The SQL of each part of the key.
+    pub(super) fn key_parts(self) -> Result<Vec<String>> {
+        self.bound
+            .key
+            .iter()
+            .map(|part| part.on_spark().map(str::to_owned))
+            .collect()
+    }
+
+    /// The names that [`Self::key_items`] gives them.
+    pub(super) fn key_names(self) -> Vec<String> {
+        (1..=self.bound.key.len())
+            .map(|number| format!("_everwas_key_{number}"))
+            .collect()
+    }
+
+    pub(super) fn key_list(self) -> String {
+        list(self.key_names())
+    }
+
+    /// The key, for a `SELECT` list.
+    pub(super) fn key_items(self) -> Result<String> {
+        Ok(list(
+            self.key_parts()?
+                .iter()
+                .zip(self.key_names())
+                .map(|(part, name)| format!("{part} AS {name}")),
+        ))
+    }
+
+    /// The condition that two tables with [`Self::key_items`] agree on them. NULL is a key like any
+    /// other.
+    pub(super) fn same_key(self, left: &str, right: &str) -> String {
+        joined(
+            self.key_names()
+                .iter()
+                .map(|key| format!("{left}.{key} <=> {right}.{key}")),
+            " AND ",
+        )
+    }
+
+    /// The first few keys of the rows that meet a condition, as messages show them.
+    pub(super) fn sample_keys(self, rows: &str, condition: &str) -> Result<Vec<String>> {
+        let items = self.key_items()?;
+        let order = self.key_list();
+        let keys = self.cluster.collect(&format!(
+            "SELECT {items} FROM {rows} WHERE {condition} ORDER BY {order} LIMIT 5"
+        ))?;
+        Ok((0..keys.num_rows())
+            .map(|row| rows::text::key(keys.columns(), row))
+            .collect())
+    }
+
+    /// The microseconds of one of the data's columns.
+    pub(super) fn micros(self, column: usize) -> String {
+        text::micros(&name(self.bound.data.field(column).name()))
+    }
+
+    /// A row's own time, or else its batch's.
+    pub(super) fn row_time(self) -> String {
+        self.bound
+            .row_time
+            .map_or_else(|| BATCH.to_owned(), |column| self.micros(column))
+    }
+}
+
+/// What rows are compared by. A hash is Spark's own, so it is never stored in a table.
+pub(super) fn token(detector: &ChangeDetector) -> Result<String> {
+    let (columns, expressions) = match detector {
+        ChangeDetector::Time(field) => return Ok(text::micros(&name(field.name()))),
+        ChangeDetector::Values {
+            columns,
+            expressions,
+        } => (columns, expressions),
+    };
+    let mut values: Vec<_> = columns
+        .iter()
+        .map(|field| (name(field.name()), field.data_type()))
+        .collect();
+    for tracked in expressions {
+        values.push((
+            tracked.expression.on_spark()?.to_owned(),
+            tracked.expression.data_type(),
+        ));
+    }
+    Ok(cast::hash(
+        values
+            .iter()
+            .map(|(value, data_type)| (value.as_str(), *data_type)),
+    ))
+}
+
+/// A hash of these columns, whatever their order.
+pub(super) fn row_hash<'a>(columns: impl IntoIterator<Item = &'a FieldRef>) -> String {
+    let mut values: Vec<_> = columns
+        .into_iter()
+        .map(|field| (name(field.name()), field.data_type()))
+        .collect();
+    values.sort_by_key(|(name, _)| name.to_lowercase());
+    cast::hash(
+        values
+            .iter()
+            .map(|(value, data_type)| (value.as_str(), *data_type)),
+    )
+}

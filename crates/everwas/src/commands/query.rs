@@ -1,0 +1,31 @@
+//! `everwas query`.
+
+use everwas_core::error::Result;
+
+use crate::engine;
+use crate::options::RunOptions;
+use crate::output::{Format, RowWriter};
+use crate::project::Project;
+
+impl Project {
+    /// Runs a query over the models and sources, and writes its rows to `out`. Returns warnings
+    /// about the sources.
+    pub fn query(
+        &self,
+        sql: &str,
+        format: Format,
+        out: impl std::io::Write + Send,
+    ) -> Result<Vec<String>> {
+        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
+            let query = engine.session.plan_sql(sql)?;
+            let mut writer = RowWriter::new(format, &query.schema(), out)?;
+            query.read_in_order(&mut |batch| writer.write(&batch))?;
+            writer.finish()?;
+            Ok(query
+                .warnings()
+                .into_iter()
+                .map(|warning| warning.message)
+                .collect())
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Opens a history's table to answer a question.
+
+use arrow::datatypes::Schema;
+use everwas_core::error::Result;
+use everwas_rules::model::Validity;
+use everwas_sql::Catalog;
+use everwas_sql::validity::validity_of;
+
+use super::keyed::Keyed;
+use crate::engine;
+use crate::engine::Engine;
+use crate::options::RunOptions;
+use crate::project::Project;
+
+/// A history that has a table.
+pub(crate) struct StoredHistory<'a> {
+    pub engine: &'a Engine<'a>,
+    pub keyed: Keyed<'a>,
+    pub validity: &'a Validity,
+    pub schema: &'a Schema,
+}
+
+/// Does `work` on the model of this name, which must be a history that has run.
+pub(crate) fn with_history<T: Send>(
+    project: &Project,
+    model: &str,
+    work: impl FnOnce(StoredHistory<'_>) -> Result<T> + Send,
+) -> Result<T> {
+    let model = project.find_model(model)?.sound()?;
+    let validity = validity_of(model)?;
+    engine::with(project, &RunOptions::default(), &|_| {}, |engine| {
+        let schema = &engine.described_table(model)?.schema;
+        work(StoredHistory {
+            engine,
+            keyed: Keyed::new(model, schema),
+            validity,
+            schema,
+        })
+    })
+}

@@ -1,0 +1,329 @@
+//! The steps that turn a table and a query into a draft of the table's next version.
+
+use everwas_core::error::{Error, Result};
+use everwas_core::warning::Warning;
+use everwas_rules::intervals::{Interval, merged};
+use everwas_rules::model::RunRecord;
+use everwas_rules::time::Time;
+use everwas_sql::Query;
+use everwas_table::{BatchRecord, Draft, Restore, Table};
+use parking_lot::Mutex;
+use tracing::info_span;
+
+use super::intervals::Due;
+use super::{audits, auto_compaction, query};
+use crate::attempt::context::RunContext;
+use crate::attempt::outcome::{Applied, Outcome};
+use crate::attempt::restart::{AttemptResult, Strategy};
+use crate::discovery::plan::BatchPlan;
+use crate::engine::{Engine, LogNote};
+use crate::kinds;
+use crate::project::ProjectModel;
+use crate::report::{BatchReport, ModelReport, Operation, Progress, Status, TimeRange};
+use crate::schema::bound::BoundModel;
+use crate::schema::columns::{Columns, starts_afresh};
+use crate::schema::frozen;
+
+/// What stays the same from one attempt to the next.
+pub(super) struct Run<'a> {
+    pub engine: &'a Engine<'a>,
+    pub model: &'a ProjectModel,
+    pub table: &'a Table,
+    /// The query or, for a model that reads ranges of time, that of the first range.
+    pub query: &'a Query,
+    /// The ranges to read, if the model reads ranges.
+    pub due: Option<&'a Due>,
+    pub restate_from: Option<Time>,
+}
+
+/// A draft, and what is known of it so far.
+pub(super) struct Drafted<'a> {
+    pub draft: Draft<'a>,
+    pub report: ModelReport,
+    pub warnings: Vec<Warning>,
+    /// What to log with the commit, or `None` if nothing is worth a commit.
+    pub note: Option<LogNote>,
+}
+
+impl<'a> Run<'a> {
+    /// Takes each step once. Every step sees what the steps before it did to the draft.
+    pub(super) fn attempt(&self, strategy: &Strategy) -> AttemptResult<Drafted<'a>> {
+        let Self {
+            engine,
+            model,
+            table,
+            ..
+        } = *self;
+        let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?;
+        let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?;
+        let mut drafted = self.begin(&columns, &bound)?;
+
+        let intervals = match self.due {
+            Some(due) => due.queries.iter().copied().map(Some).collect(),
+            None => vec![None],
+        };
+        let mut has_redone = false;
+        let mut has_news = false;
+        for (number, interval) in intervals.iter().copied().enumerate() {
+            let later_query = if number > 0 {
+                Some(self.plan_later(interval)?)
+            } else {
+                None
+            };
+            let is_last = number + 1 == intervals.len();
+            let context = RunContext {
+                model: &model.definition,
+                options: engine.options,
+                progress: engine.progress,
+                now: engine.now,
+                query: later_query.as_ref().unwrap_or(self.query),
+                interval,
+                time: match interval {
+                    Some(interval) if !is_last => {
+                        catch_up_time(interval, &drafted.draft, engine.now)
+                    }
+                    Some(_) | None => engine.now,
+                },
+                columns: &columns,
+                bound: &bound,
+                strategy,
+                budget: engine.budget,
+                warnings: Mutex::default(),
+            };
+            let plan = self.apply(context, &mut drafted)?;
+            has_redone |= !plan.redo.is_empty();
+            has_news |= plan.has_news;
+        }
+        self.audit(&mut drafted)?;
+
+        let Drafted {
+            draft,
+            report,
+            note,
+            ..
+        } = &mut drafted;
+        if let Some(due) = self.due {
+            due.record(&mut draft.state.contents);
+        }
+        let is_changed = is_changed(draft);
+        if is_changed {
+            report.status = Status::Changed;
+            let uses_deletion_vectors = engine.uses_deletion_vectors(model);
+            auto_compaction::run(
+                engine.backend.as_ref(),
+                &bound,
+                draft,
+                uses_deletion_vectors,
+            )?;
+        }
+
+        let journal_grew = draft.state.contents.journal != table.state.contents.journal;
+        let has_applied = !report.batches.is_empty() || has_redone || self.due.is_some();
+        let sources = self.query.source_names();
+        if is_changed || journal_grew || has_applied {
+            draft.state.undo = Some(Restore {
+                run: draft.run_number(),
+                version: table.version(),
+            });
+            let operation = match self.restate_from {
+                Some(_) => Operation::Restate,
+                None => Operation::Run,
+            };
+            *note = Some(LogNote {
+                operation: Some(operation),
+                sources,
+            });
+        } else if has_news {
+            *note = Some(LogNote {
+                operation: None,
+                sources,
+            });
+        }
+        Ok(drafted)
+    }
+
+    /// A draft that has this run's columns, with the stored rows widened to them if need be.
+    fn begin(&self, columns: &Columns, bound: &BoundModel) -> Result<Drafted<'a>> {
+        let mut draft = Draft::new(self.table);
+        draft.schema = columns.table.clone();
+        let contents = &mut draft.state.contents;
+        contents.frozen = Some(frozen::of(&self.model.definition));
+        contents.gone_columns.clone_from(&columns.gone);
+        contents.untyped_columns.clone_from(&columns.untyped);
+
+        let mut warnings = Vec::new();
+        if !starts_afresh(self.model, self.table) {
+            warnings = columns.warnings(&self.table.state.contents.gone_columns);
+            if !columns.widenings.is_empty() {
+                let _span = info_span!("widen").entered();
+                self.engine
+                    .backend
+                    .widen(bound, &columns.widenings, &mut draft)?;
+            }
+        }
+        Ok(Drafted {
+            draft,
+            report: ModelReport::new(self.model, Status::Unchanged),
+            warnings,
+            note: None,
+        })
+    }
+
+    /// The query for a range of time after the first.
+    fn plan_later(&self, interval: Option<Interval>) -> Result<Query> {
+        let later = query::plan(self.engine, self.model, self.table, interval)?;
+        if later.schema() != self.query.schema() {
+            return Err(Error::input(
+                "the query has other columns for one range of time than for another",
+            )
+            .with_hint("cast its columns, and run again when the source is at rest"));
+        }
+        Ok(later)
+    }
+
+    /// Finds the batches of one query, and applies those that are waiting.
+    fn apply(
+        &self,
+        context: RunContext<'_>,
+        drafted: &mut Drafted<'_>,
+    ) -> AttemptResult<BatchPlan> {
+        let Drafted {
+            draft,
+            report,
+            warnings,
+            ..
+        } = drafted;
+        let backend = self.engine.backend.as_ref();
+        // A model that reads ranges is restated by reading those again, not by taking back batches.
+        let restate_from = if self.due.is_some() {
+            None
+        } else {
+            self.restate_from
+        };
+        let plan = info_span!("discover").in_scope(|| {
+            BatchPlan::new(backend, &context, &mut draft.state.contents, restate_from)
+        })?;
+
+        let rows: u64 = plan
+            .apply
+            .iter()
+            .map(|time| plan.batch_files.rows(*time))
+            .sum();
+        (context.progress)(Progress::Started {
+            model: &report.model,
+            expected_rows: (rows > 0).then_some(rows),
+        });
+        let span = info_span!(
+            "apply",
+            batches = plan.apply.len(),
+            taken_back = plan.redo.len(),
+            expected_rows = rows
+        );
+        let outcome = span.in_scope(|| kinds::apply(backend, &context, &plan, draft))?;
+
+        report.counts += outcome.total();
+        report.batches = record_batches(&context, &plan, outcome, draft);
+        // The queries of several ranges tend to give the same warnings.
+        for warning in context.warnings.into_inner() {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Runs the model's audits on the draft, and reports the ranges that they cover.
+    fn audit(&self, drafted: &mut Drafted<'_>) -> Result<()> {
+        let mut interval = None;
+        if let Some(due) = self.due {
+            let read = merged(due.queries.iter().copied());
+            let (Some(first), Some(last)) = (read.first(), read.last()) else {
+                return Ok(());
+            };
+            interval = Some(Interval {
+                start: first.start,
+                end: last.end,
+            });
+            drafted.report.intervals = read.into_iter().map(TimeRange::from).collect();
+        }
+        let session = self.engine.session_for(interval);
+        let warnings = audits::run(
+            self.engine.project,
+            self.model,
+            &session,
+            Some(&drafted.draft),
+        )?;
+        drafted.warnings.extend(warnings);
+        Ok(())
+    }
+}
+
+/// The batch time of a range that is caught up on: when it fell due. If all such ranges had the
+/// execution time, their snapshots would drop each other.
+fn catch_up_time(interval: Interval, draft: &Draft<'_>, now: Time) -> Time {
+    let last_batch = draft.state.contents.batches.keys().next_back();
+    let after_last_batch = last_batch.copied().unwrap_or(Time::MIN).plus_micros(1);
+    interval.end.max(after_last_batch).min(now)
+}
+
+/// Whether the draft makes the table, or changes its rows or columns.
+fn is_changed(draft: &Draft<'_>) -> bool {
+    draft.changes_table() || draft.base.state.contents.frozen.is_none()
+}
+
+/// Notes the applied batches in the draft, and returns those to report.
+fn record_batches(
+    context: &RunContext<'_>,
+    plan: &BatchPlan,
+    outcome: Outcome,
+    draft: &mut Draft<'_>,
+) -> Vec<BatchReport> {
+    let is_changed = is_changed(draft);
+    let records = &mut draft.state.contents.batches;
+    records.retain(|time, _| !plan.redo.contains(time));
+    let files = context.files();
+    let mut reports = Vec::new();
+    for (time, applied) in outcome.batches {
+        let Applied {
+            stats,
+            mut counts,
+            start,
+            supplied,
+        } = applied;
+        if context.model.ingest_column.is_some() {
+            reports.push(BatchReport {
+                time,
+                rows: stats.rows,
+                counts,
+                supplied,
+            });
+        } else {
+            match context.model.kind.traits().run_record {
+                _ if !is_changed => continue,
+                RunRecord::Nothing | RunRecord::SourceFiles => continue,
+                RunRecord::LastRun => records.clear(),
+                // Runs with one execution time count as one batch.
+                RunRecord::EachRun => {
+                    counts += records
+                        .get(&time)
+                        .map(|earlier| earlier.counts)
+                        .unwrap_or_default()
+                }
+            }
+        }
+        let own_files = plan.batch_files.files(time).map(|file| &files[file]);
+        let names = own_files
+            .filter(|file| !file.is_whole_query())
+            .map(|file| file.name.clone());
+        let record = BatchRecord {
+            applied: stats,
+            noticed: None,
+            before_edit: None,
+            start,
+            counts,
+            files: names.collect(),
+        };
+        records.insert(time, record);
+    }
+    reports
+}

@@ -1,0 +1,50 @@
+//! Plans a model's query in the light of what its table already knows.
+
+use everwas_core::error::Result;
+use everwas_rules::intervals::Interval;
+use everwas_sql::{Query, Seen};
+use everwas_table::Table;
+use tracing::info_span;
+
+use crate::discovery::record::is_known;
+use crate::engine::Engine;
+use crate::project::ProjectModel;
+use crate::schema::columns::starts_afresh;
+use crate::schema::lookup::position;
+
+/// The files that the table has read are not opened, and a column that it stores as text stays
+/// text.
+pub(crate) fn plan(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    interval: Option<Interval>,
+) -> Result<Query> {
+    let _span = info_span!("plan_query").entered();
+    let record = &table.state.contents.source;
+    let seen = Seen {
+        columns: &record.columns,
+        is_known: &|file| is_known(record, file),
+    };
+    let has_seen = model.definition.remembers_files() && !record.columns.is_null();
+    let mut query = engine
+        .session_for(interval)
+        .plan_model(model, has_seen.then_some(&seen))?;
+    if !starts_afresh(model, table) {
+        let schema = query.schema();
+        let text_columns: Vec<_> = (0..schema.fields().len())
+            .filter(|column| is_stored_as_text(table, schema.field(*column).name()))
+            .collect();
+        query.keep_as_text(&text_columns)?;
+    }
+    Ok(query)
+}
+
+/// A column that has had no value yet is text only for want of a type, and does not count.
+fn is_stored_as_text(table: &Table, name: &str) -> bool {
+    let Some(column) = position(&table.schema, name) else {
+        return false;
+    };
+    let field = table.schema.field(column);
+    field.data_type().is_string() && !table.state.contents.untyped_columns.contains(field.name())
+}

@@ -1,0 +1,116 @@
+//! Recognises the keys that `forget` has erased.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use everwas_core::error::{Error, Result};
+use everwas_core::rows::hash;
+use everwas_core::rows::text::Digests;
+use everwas_core::{rows, types};
+use everwas_table::{Forgotten, ForgottenKey, Reader, Select};
+
+use super::bound::BoundModel;
+use crate::keys::encoded::Keys;
+
+/// Finds the rows of forgotten keys, which the table knows only by their digests.
+pub(crate) struct ErasedKeyFilter<'a> {
+    bound: &'a BoundModel,
+    salt: &'a str,
+    digests: HashSet<&'a str>,
+    /// The few bits that a forgotten key's hash can have. `None` if a key's type has widened since,
+    /// and its hash with it.
+    suspects: Option<Vec<bool>>,
+}
+
+impl<'a> ErasedKeyFilter<'a> {
+    pub(crate) fn new(bound: &'a BoundModel, forgotten: &'a Forgotten) -> Self {
+        let mut suspects = vec![false; 1 << u16::BITS];
+        forgotten
+            .keys
+            .iter()
+            .for_each(|key| suspects[usize::from(key.hash_bits)] = true);
+        let types = key_types(bound);
+        let suspects = forgotten
+            .keys
+            .iter()
+            .all(|key| key.key_types == types)
+            .then_some(suspects);
+        Self {
+            bound,
+            salt: &forgotten.salt,
+            digests: forgotten
+                .keys
+                .iter()
+                .map(|key| key.digest.as_str())
+                .collect(),
+            suspects,
+        }
+    }
+
+    /// The rows whose keys are not forgotten.
+    pub(crate) fn pass(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let parts = self.bound.key_parts(batch)?;
+        let keys = Keys::new(&parts)?;
+        let mut digests = Digests::new(&parts)?;
+        let salt = hash::salt(self.salt);
+        let mut kept = Vec::with_capacity(batch.num_rows());
+        for (row, key_hash) in rows::numbers(batch.num_rows()).zip(&keys.hashes) {
+            let is_suspect = self
+                .suspects
+                .as_ref()
+                .is_none_or(|suspects| suspects[usize::from(hash_bits(*key_hash, salt))]);
+            if !is_suspect || !self.digests.contains(digests.of(self.salt, row as usize)?) {
+                kept.push(row);
+            }
+        }
+        rows::take(batch, &kept)
+    }
+
+    /// Whether any row of the file has a forgotten key, masked or not.
+    pub(crate) fn catches(&self, file: &Reader<'_>) -> Result<bool> {
+        let found = AtomicBool::new(false);
+        file.read(&self.bound.keyed([]), Select::All, |chunk| {
+            found.fetch_or(
+                self.pass(&chunk.batch)?.num_rows() < chunk.batch.num_rows(),
+                Ordering::Relaxed,
+            );
+            Ok::<_, Error>(())
+        })?;
+        Ok(found.into_inner())
+    }
+}
+
+fn key_types(bound: &BoundModel) -> String {
+    bound
+        .key_types()
+        .map(types::sql_name)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// Too few bits to tell anything about the key.
+#[expect(clippy::cast_possible_truncation, reason = "keeps 16 bits on purpose")]
+fn hash_bits(key_hash: u64, salt: u64) -> u16 {
+    hash::mix(key_hash ^ salt) as u16
+}
+
+/// The table's record of erased keys, with one more. `key` has an array of one value for each part.
+pub(crate) fn with_key(
+    before: Option<&Forgotten>,
+    bound: &BoundModel,
+    key: &[ArrayRef],
+) -> Result<Forgotten> {
+    let mut forgotten = before.cloned().unwrap_or_else(|| Forgotten {
+        salt: uuid::Uuid::new_v4().simple().to_string(),
+        keys: Vec::new(),
+    });
+    let digest = Digests::new(key)?.of(&forgotten.salt, 0)?.to_owned();
+    forgotten.keys.retain(|key| key.digest != digest);
+    forgotten.keys.push(ForgottenKey {
+        digest,
+        hash_bits: hash_bits(Keys::new(key)?.hashes[0], hash::salt(&forgotten.salt)),
+        key_types: key_types(bound),
+    });
+    Ok(forgotten)
+}

@@ -1,0 +1,42 @@
+//! Finding columns in a schema, and leaving some out.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use everwas_rules::model::Validity;
+use everwas_rules::names;
+
+/// The place of the column with this name, in any letter case.
+pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
+    schema
+        .fields()
+        .iter()
+        .position(|field| names::same(field.name(), name))
+}
+
+/// `table` without the columns that a history adds.
+pub(crate) fn data_columns(table: &Schema, validity: Option<&Validity>) -> SchemaRef {
+    let is_added = |name: &str| {
+        validity.is_some_and(|validity| validity.names().any(|added| names::same(added, name)))
+    };
+    Arc::new(Schema::new(
+        table
+            .fields()
+            .iter()
+            .filter(|field| !is_added(field.name()))
+            .cloned()
+            .collect::<Vec<_>>(),
+    ))
+}
+
+/// `schema` without the columns that have exactly these names.
+pub(crate) fn without(schema: &Schema, names: &[String]) -> Schema {
+    Schema::new(
+        schema
+            .fields()
+            .iter()
+            .filter(|field| !names.contains(field.name()))
+            .cloned()
+            .collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,97 @@
+//! Turns rows into versions of a history, and closes them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewBuilder};
+use arrow::datatypes::{FieldRef, Schema};
+use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
+use everwas_core::rows::text::Digests;
+use everwas_core::rows::times;
+use everwas_rules::history::Ending;
+use everwas_rules::time::Time;
+use everwas_table::{Role, Sink};
+
+use super::bound::BoundModel;
+use super::versions::Versions;
+
+impl BoundModel {
+    pub(crate) fn history(&self) -> Result<&Versions> {
+        self.versions
+            .as_ref()
+            .ok_or("the model is no history")
+            .or_bug()
+    }
+
+    /// Rows of the query as open versions that start at these microseconds.
+    pub(crate) fn opened(&self, data: &RecordBatch, starts: Vec<i64>) -> Result<RecordBatch> {
+        let versions = self.history()?;
+        starts
+            .iter()
+            .max()
+            .map_or(Ok(()), |last| versions.check_time(Time::from_micros(*last)))?;
+        let starts = times::array(starts, versions.grain);
+        let mut columns = versions.end_columns(data.num_rows(), None)?;
+        if let Some(field) = &versions.version_key {
+            let parts = [self.key_parts(data)?, vec![starts.clone()]].concat();
+            let mut digests = Digests::new(&parts)?;
+            let mut keys = StringViewBuilder::with_capacity(data.num_rows());
+            for row in 0..data.num_rows() {
+                keys.append_value(digests.of("", row)?);
+            }
+            columns.push((field.clone(), Arc::new(keys.finish())));
+        }
+        columns.push((versions.from.clone(), starts));
+        with_columns(data, columns)
+    }
+
+    /// The same versions with these ends, or open again.
+    pub(crate) fn ended(
+        &self,
+        versions: &RecordBatch,
+        end: Option<(Vec<i64>, Ending)>,
+    ) -> Result<RecordBatch> {
+        with_columns(
+            versions,
+            self.history()?.end_columns(versions.num_rows(), end)?,
+        )
+    }
+
+    /// Closes versions and puts them into the files for their ending. Returns them as they were
+    /// stored.
+    pub(crate) fn close(
+        &self,
+        sink: &Sink<'_>,
+        versions: &RecordBatch,
+        ends: Vec<i64>,
+        ending: Ending,
+    ) -> Result<RecordBatch> {
+        let closed = self.ended(versions, Some((ends, ending)))?;
+        self.store(
+            sink,
+            if ending == Ending::Changed {
+                Role::Superseded
+            } else {
+                Role::Ended
+            },
+            0,
+            &closed,
+        )?;
+        Ok(closed)
+    }
+}
+
+/// `batch` with these columns replaced or added.
+fn with_columns(batch: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch> {
+    let old = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .cloned()
+        .zip(batch.columns().iter().cloned());
+    let kept: Vec<_> = old
+        .filter(|(old, _)| columns.iter().all(|(new, _)| new.name() != old.name()))
+        .collect();
+    let (fields, arrays): (Vec<_>, Vec<_>) = kept.into_iter().chain(columns).unzip();
+    rows::batch(&Arc::new(Schema::new(fields)), arrays, batch.num_rows())
+}
