@@ -36,7 +36,7 @@ fn check(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
         // If another program has changed the table, this tests the rules too.
         let foreign = check_foreign_changes(&engine.session, model, table, false)?;
         if foreign.is_none() {
-            check_rules(&engine.session, model)?;
+            check_rules(&engine.session, model, table)?;
         }
         Ok(ModelReport::unchanged(model, foreign))
     })

@@ -136,12 +136,12 @@ impl<'a> Keyed<'a> {
             .join(", ")
     }
 
-    /// The places in that list of the key and the start.
+    /// The positions of the key and the start in the list of [`Self::select`].
     pub(crate) fn order(&self) -> impl Iterator<Item = usize> {
         (0..self.key.len()).chain([self.key.len() + self.data.len()])
     }
 
-    /// The same, as the list of an `ORDER BY`.
+    /// The key and the start, as the list of an `ORDER BY`.
     pub(crate) fn order_list(&self) -> String {
         self.order().map(alias).collect::<Vec<_>>().join(", ")
     }
