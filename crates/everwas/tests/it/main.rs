@@ -8,7 +8,8 @@
 )]
 
 mod audits;
-mod cases;
+
+mod auto_compaction;
 mod cli;
 mod dialects;
 mod forget;
@@ -25,4 +26,5 @@ mod scratch;
 mod sources;
 mod spark;
 mod storage;
-mod upkeep;
+mod verbose;
+mod warnings;
