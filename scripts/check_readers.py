@@ -52,7 +52,7 @@ def check_examples(binary: Path, folder: Path) -> None:
 
 
 def check_types(binary: Path, project: Path) -> None:
-    """The second run masks one row of the first run's file, and adds a column that the file lacks."""
+    """The second run deletes one row of the first run's file, and adds a column that the file lacks."""
     for name in ("models", "sources/raw"):
         (project / name).mkdir(parents=True)
     model = "MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *)); SELECT * FROM raw.s"
@@ -65,10 +65,10 @@ def check_types(binary: Path, project: Path) -> None:
     expect(len(list(project.glob("warehouse/db/m/deletion_vector_*"))), 1, "files of deletion vectors")
     versions = sorted(read(project / "warehouse/db/m"), key=lambda row: (row["valid_to"] is None, row["id"]))
     expect([{name: row[name] for name in first[0]} for row in versions], [first[0], *second], "the versions")
-    masked = polars.scan_delta(project / "warehouse/db/m").filter(
+    filtered = polars.scan_delta(project / "warehouse/db/m").filter(
         polars.col("valid_to").is_null(), polars.col("id") == 0
     )
-    expect(masked.select("extra").collect().rows(), [(1,)], "a filtered read")
+    expect(filtered.select("extra").collect().rows(), [(1,)], "a filtered read")
 
 
 def check_repeating_text(binary: Path, project: Path) -> None:
