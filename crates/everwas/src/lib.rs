@@ -21,6 +21,27 @@
 //! assert_eq!(String::from_utf8(csv)?, "price,valid_to\n18.50,2024-03-02 00:00:00\n19.50,\n");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Programs should depend on this crate alone. The `everwas-*` crates are its internals.
+//!
+//! # Inside the crate
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `commands` | One file or folder for each command, which adds a method to [`Project`] |
+//! | `project` | Reads the settings, the models and the audits, and orders the models |
+//! | `engine` | What every command works with: a session, a back end and the tables |
+//! | `run` | One model's run, from its query to its commit |
+//! | `discovery` | Works out which batches to apply, and which to take back |
+//! | `kinds` | What each kind of model does with its batches |
+//! | `backend` | The steps that touch rows, on this machine or on Spark |
+//! | `attempt` | What the steps of a run share, and why a run starts again |
+//! | `schema` | A table's columns, how they change, and a model bound to them |
+//! | `keys` | Exact keys, and the hash tables that hold them |
+//! | `reading` | What the commands that read a stored table share |
+//! | `output` | Rows as a table, CSV, JSON, Parquet or Arrow |
+//!
+//! `cli` belongs to the binary and to the Python package. It is the only code that prints.
 
 mod attempt;
 mod backend;

@@ -5,8 +5,8 @@ use everwas_core::types;
 
 use crate::schema::bound::BoundModel;
 
-/// Starts the `types` of a checksum that Spark worked out. It has another hash, so the two engines'
-/// never compare.
+/// Starts the `types` of a checksum that Spark worked out. Spark has another hash function, so the
+/// two engines' checksums never compare.
 pub(crate) const SPARK: &str = "spark";
 
 /// The fingerprint of the names and types of the query's columns.

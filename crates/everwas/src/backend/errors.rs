@@ -26,7 +26,7 @@ pub(crate) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFil
     )
 }
 
-/// Fails if a batch has other than the `rows` that the survey counted.
+/// Fails if a batch now has another number of `rows` than discovery counted.
 pub(crate) fn check_rows(
     context: &RunContext<'_>,
     batch_files: &BatchFiles,

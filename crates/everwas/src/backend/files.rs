@@ -23,7 +23,8 @@ pub(crate) fn file_group(day: i64, is_old: bool) -> i64 {
     }
 }
 
-/// Tells the files that may hold a closed version whose end matters to snapshots from `first` on.
+/// A test for the files that may hold a closed version whose end matters to snapshots from `first`
+/// on.
 pub(crate) fn may_hold_last_end<'a>(
     context: &'a RunContext<'_>,
     draft: &'a Draft<'_>,

@@ -19,7 +19,7 @@ pub(crate) struct Period {
     name: String,
     pub first: Scalar<ArrayRef>,
     pub last: Scalar<ArrayRef>,
-    /// The first as it is written, in a column of text or numbers.
+    /// How the first value is written, if the column holds text or numbers.
     example: Option<String>,
     /// Whether the column has no time of day.
     pub is_by_day: bool,
@@ -73,7 +73,7 @@ impl Period {
         })
     }
 
-    /// Which values are inside. NULL is not.
+    /// Which of `values` are inside the period. NULL is not.
     pub(crate) fn hold(&self, values: &ArrayRef) -> Result<BooleanArray> {
         let inside = arrow::compute::and(
             &gt_eq(values, &self.first).or_bug()?,
@@ -87,8 +87,8 @@ impl Period {
         })
     }
 
-    /// Times that are written another way would compare as outside every range, and be lost without
-    /// a word.
+    /// Fails on a time that is written another way than the format says. It would compare as
+    /// outside every range, and be lost without a word.
     pub(crate) fn check_spelling(&self, values: &ArrayRef) -> Result<()> {
         let name = &self.name;
         let Some(example) = &self.example else {

@@ -57,7 +57,7 @@ pub(crate) struct BatchWindow {
 #[derive(Default)]
 pub(crate) struct WindowLoad {
     pub batch_stats: Vec<(Time, BatchStats)>,
-    /// By batch.
+    /// How many rows each batch added.
     pub added: Vec<u64>,
     /// The days that have rows in a batch that a later one overwrites.
     pub overwritten: BTreeSet<Time>,

@@ -9,8 +9,8 @@ use super::{Cli, Failure, output, print_json, progress, summary};
 /// Beyond this many, the rarer columns would bury the rest.
 const LISTED_COLUMNS: usize = 10;
 
-/// A guard that would trip is a finding. Any other error is a failure, since it leaves the plan
-/// unknown.
+/// Prints the plan. A guard that would trip is a finding. Any other error is a failure, since it
+/// leaves the plan unknown.
 pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
     let plan = cli

@@ -52,7 +52,8 @@ impl Signals {
             .filter(|signal| *signal != 0)
     }
 
-    /// Dies of the signal, if one came. A shell's loop goes on after a command that merely exits.
+    /// Ends the process by the signal, if one came. A shell's loop goes on after a command that
+    /// merely exits.
     pub(super) fn pass_on(&self) {
         if let Some(signal) = self.caught() {
             let _ = low_level::emulate_default_handler(signal);

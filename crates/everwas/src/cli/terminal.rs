@@ -85,7 +85,8 @@ pub(super) fn error(model: Option<&str>, error: &everwas::Error, project: &Path)
     );
 }
 
-/// Settings are not shown, as they may hold secrets.
+/// The line that `location` points at, if it is in a SQL file. Settings are not shown, as they may
+/// hold secrets.
 fn excerpt(location: &everwas::Location, project: &Path) -> Option<String> {
     const BEFORE: usize = 70;
     const WIDTH: usize = 110;

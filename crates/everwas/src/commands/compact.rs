@@ -1,4 +1,5 @@
-//! Merges a table's small and worn files, and deletes those past retention. Its rows stay the same.
+//! `everwas compact`: merges a table's small files, rewrites those with many deleted rows, and
+//! vacuums those past retention. Its rows stay the same.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,7 +16,7 @@ use crate::report::{Compaction, ModelReport, RunReport, Status};
 use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
-/// A file is written again once one row in this many is masked.
+/// A file is rewritten once one row in this many is deleted.
 const DELETED_ONE_IN: u64 = 20;
 const SMALL_BYTES: u64 = 32 << 20;
 
@@ -66,7 +67,7 @@ fn compact(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
     Ok(report)
 }
 
-/// Returns how many files it took out of the draft, and how many it put in their place.
+/// Merges files. Returns how many it took out of the draft, and how many it put in their place.
 fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Result<(u64, u64)> {
     let table = draft.base;
     if table.files.is_empty() {

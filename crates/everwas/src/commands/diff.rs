@@ -1,4 +1,4 @@
-//! What differs between two times of a history.
+//! `everwas diff`: what differs between two times of a history.
 
 use std::io::Write;
 use std::ops::Range;
@@ -112,8 +112,8 @@ impl Project {
     }
 }
 
-/// The versions that held at just one of the times, flagged if that is `to`. No other can make a
-/// difference.
+/// A query for the versions that held at just one of the times, flagged if that is `to`. No other
+/// version can make a difference.
 fn sql(
     StoredHistory {
         keyed, validity, ..

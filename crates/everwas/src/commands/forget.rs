@@ -1,4 +1,4 @@
-//! Erases a key from a table, and keeps it out afterwards.
+//! `everwas forget`: erases a key from a table, and keeps it out afterwards.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The small project that `init` writes.
+//! `everwas init`: writes a small project.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Takes back a table's last run.
+//! `everwas undo`: takes back a table's last run.
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::warning::{Warning, WarningCode};

@@ -59,7 +59,7 @@ pub(crate) fn check_times(
     }
 }
 
-/// Sets each batch's record to what the new query gives for the files that the old one read.
+/// Sets each batch's record to what the edited query gives for the files that the old query read.
 pub(crate) fn recount(
     context: &RunContext<'_>,
     before: &SourceRecord,

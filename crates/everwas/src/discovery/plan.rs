@@ -18,10 +18,12 @@ use crate::attempt::restart::AttemptResult;
 use crate::backend::Backend;
 use crate::words::listed;
 
+/// Which batches a run applies, and which it takes back first.
 pub(crate) struct BatchPlan {
     /// The batches to apply, oldest first.
     pub apply: Vec<Time>,
-    /// The applied batches whose work is taken back. In a history, these are all from some time on.
+    /// The applied batches whose work is taken back. In a history, these are all the batches from
+    /// some time on.
     pub redo: BTreeSet<Time>,
     pub batch_files: BatchFiles,
     pub backlog: Backlog,
@@ -108,7 +110,7 @@ impl BatchPlan {
         }
     }
 
-    /// Without an ingest column, the query's rows are one batch.
+    /// The plan of a model with no ingest column, whose rows are all one batch.
     fn without_ingest_column(
         context: &RunContext<'_>,
         contents: &mut Contents,
@@ -156,7 +158,8 @@ impl BatchPlan {
     }
 }
 
-/// A snapshot that is dated by its run cannot be put before an earlier run's.
+/// Fails if `now` is before the last run. A snapshot that is dated by its run cannot be put before
+/// an earlier run's.
 fn check_not_before(now: Time, last_run: Option<Time>) -> Result<()> {
     match last_run {
         Some(last) if last > now => Err(Error::project(format!(
@@ -170,6 +173,7 @@ fn check_not_before(now: Time, last_run: Option<Time>) -> Result<()> {
     }
 }
 
+/// Fails, with the reason, if this model cannot be restated.
 pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<()> {
     let name = &model.name;
     let (reason, hint) = match model.kind.traits().restatement {
@@ -195,6 +199,7 @@ pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<(
     Err(Error::project(format!("`{name}` cannot be restated: {reason}")).with_hint(hint))
 }
 
+/// Fails if a restatement needs batches that the source has `lost`, unless the user allows that.
 fn check_not_lost(
     context: &RunContext<'_>,
     lost: impl Iterator<Item = Time>,
@@ -218,8 +223,8 @@ fn check_not_lost(
     ))
 }
 
-/// Putting a batch in its place means applying every later one again, which must give what it gave
-/// before.
+/// Fails unless the `late` batch can be put in its place. That means applying every later one
+/// again, which must give what it gave before.
 fn check_placeable(
     context: &RunContext<'_>,
     backlog: &Backlog,

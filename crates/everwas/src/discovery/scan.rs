@@ -160,8 +160,8 @@ fn compare(
     (backlog, differing)
 }
 
-/// Batches cannot be placed inside an imported history. True if any of those left out is new or has
-/// grown.
+/// Leaves out the batches up to `until`, as none can be placed inside an imported history. Returns
+/// whether any of them is new or has grown.
 fn leave_out_imported(
     context: &RunContext<'_>,
     until: Time,
@@ -192,9 +192,10 @@ fn leave_out_imported(
     !news.is_empty()
 }
 
-/// A history that gains an ingest column has had runs of its own. The batches from before the last
-/// of them are older than what it holds and cannot be placed among those runs, so they count as
-/// applied.
+/// Records the batches from before the table's last run as applied.
+///
+/// A history that gains an ingest column has had runs of its own. Those batches are older than what
+/// it holds, and cannot be placed among those runs.
 fn pass_over_older(context: &RunContext<'_>, batch_files: &BatchFiles, contents: &mut Contents) {
     let Some(last_run) = contents.batches.keys().next_back().copied() else {
         return;

@@ -11,8 +11,8 @@ use crate::attempt::context::RunContext;
 use crate::backend::checksum::SPARK;
 use crate::words::listed;
 
-/// The two engines' checksums do not compare. True if some of `batch_stats` are of batches that the
-/// other last summed up.
+/// Warns of batches that the other engine last summed up, as the two engines' checksums do not
+/// compare. Returns whether `batch_stats` has any.
 pub(super) fn warn_of_other_engine(
     context: &RunContext<'_>,
     batch_stats: &BTreeMap<Time, BatchStats>,
@@ -44,8 +44,8 @@ pub(super) fn warn_of_other_engine(
     !times.is_empty()
 }
 
-/// The table keeps no more of a grown batch than the source has now, which is a loss if a part of
-/// it was purged.
+/// Warns if a grown batch has also lost files. The table keeps no more of it than the source has
+/// now, which is a loss if a part of it was purged.
 pub(super) fn warn_of_purged_parts(
     context: &RunContext<'_>,
     backlog: &Backlog,
@@ -70,6 +70,7 @@ pub(super) fn warn_of_purged_parts(
     }
 }
 
+/// Warns of the batches that have shrunk or been altered in the source.
 pub(super) fn warn_of_drift(context: &RunContext<'_>, differing: &[(Time, Drift)]) {
     for (drift, code, what, flag) in [
         (

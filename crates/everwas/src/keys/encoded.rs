@@ -13,7 +13,7 @@ use everwas_core::rows::hash::{float_bits, mixed};
 use prefetch_index::prefetch_index;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The keys of a batch. Keys of the same types are equal exactly when their encodings are.
+/// The keys of a chunk of rows. Keys of the same types are equal exactly when their encodings are.
 pub(crate) struct Keys {
     pub hashes: Vec<u64>,
     /// Where any part is NULL.
@@ -46,7 +46,8 @@ impl HashPartition {
         (0..count).map(move |number| Self { number, count })
     }
 
-    /// The shard of the key with this hash. It uses the top 16 bits, which an index leaves alone.
+    /// The number of the partition of the key with this hash. It uses the top 16 bits, which the
+    /// key tables leave alone.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "less than count")]
     pub(crate) fn of(hash: u64, count: u32) -> u32 {
@@ -148,7 +149,7 @@ pub(super) struct Arena(Vec<u8>);
 
 #[expect(clippy::cast_possible_truncation, reason = "keys are in memory")]
 impl Arena {
-    /// One with room for about `count` keys like these, unless they are very long.
+    /// An arena with room for about `count` keys like these, unless they are very long.
     pub(super) fn for_keys_like(keys: &Keys, count: usize) -> Self {
         const LONG: usize = 128;
         let each = keys.encoded.as_ref().map_or(0, |encoded| {
@@ -268,8 +269,8 @@ impl<'a> Part<'a> {
         })
     }
 
-    /// Each value starts with a length, which is 0 for NULL, so no encoding is the start of
-    /// another.
+    /// Appends one row's value. Each starts with a length, which is 0 for NULL, so no encoding is
+    /// the start of another.
     #[inline]
     fn encode(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {

@@ -1,8 +1,9 @@
 //! A hash table from keys to numbers, for keys that are all known before the first is looked up.
 //!
-//! Unlike an [`GrowingKeyTable`](super::growing::GrowingKeyTable) it never grows. So its entries
-//! stay where they were first put, those of one batch are numbered in a row, and threads search it
-//! without locks.
+//! Unlike a [`GrowingKeyTable`](super::growing::GrowingKeyTable) it never grows. So its entries
+//! stay where they were first put, those of one chunk of rows are numbered consecutively, and
+//! threads search it without locks. It compares whole keys, never just their hashes. On Linux its
+//! slots and entries lie in huge pages.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,14 +24,15 @@ use super::huge_pages::{HUGE_BYTES, Pages};
 type Packed = [[u8; 8]; 2];
 
 pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
-/// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so many
-/// cores get no more.
+/// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so the
+/// count does not grow with the cores.
 const LANES: usize = 8;
 /// How many keys' slots are fetched before the first is read.
 const TOGETHER: usize = 256;
-/// With fewer, many more searches go past their first slot.
+/// With fewer slots for each key, many more searches go past their first slot.
 const SLOTS_PER_KEY: usize = 2;
 
+/// The finished table. Each entry has a key and a 64-bit value.
 pub(crate) struct StaticKeyTable {
     blocks: Blocks,
     slots: Pages,
@@ -44,7 +46,7 @@ pub(crate) struct StaticKeyTable {
 #[derive(Default)]
 pub(crate) struct StaticKeyTableBuilder {
     lanes: [Mutex<Option<Block>>; LANES],
-    /// Spreads the threads that find all lanes taken.
+    /// Spreads the threads that find all blocks in use over those blocks.
     waits: AtomicUsize,
     full: Mutex<Vec<Block>>,
     begun: AtomicUsize,
@@ -53,18 +55,20 @@ pub(crate) struct StaticKeyTableBuilder {
     bytes: AtomicUsize,
 }
 
-/// Why keys make no roster. It points at a key by its entry's number, unless told otherwise.
+/// Why a [`StaticKeyTable`] could not be built. `At` says which key: by default, with its entry's
+/// number.
 #[derive(Debug)]
 pub(crate) enum Unfit<At = usize> {
-    /// This key is also somewhere else.
+    /// This key was added twice.
     Twice(At),
     TooMany,
     Failed(Error),
 }
 
-/// In the order of their numbers.
+/// All blocks, in the order of their entries' numbers.
 struct Blocks(Vec<Block>);
 
+/// One huge page of entries, and the bytes of their keys.
 struct Block {
     /// The numbers of its entries. The first is a multiple of [`BLOCK_ENTRIES`].
     numbers: Range<usize>,
@@ -136,7 +140,7 @@ impl StaticKeyTableBuilder {
         Ok(first)
     }
 
-    /// The memory that the roster will take.
+    /// The memory that the finished table will take.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
@@ -164,6 +168,7 @@ impl StaticKeyTableBuilder {
         slots
             .par_chunks_mut(HUGE_BYTES)
             .for_each(|page| page.fill(0));
+        // The cast's error borrows the slots, so only its text can be kept.
         let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots)
             .map_err(|error| error.to_string())
             .or_bug()
@@ -189,12 +194,12 @@ impl StaticKeyTableBuilder {
 }
 
 impl StaticKeyTable {
-    /// More than any entry's number.
+    /// A number above that of any entry.
     pub(crate) fn end(&self) -> usize {
         self.blocks.end()
     }
 
-    /// The numbers that entries have.
+    /// The numbers that entries have, as one range for each block. There may be gaps between them.
     pub(crate) fn numbers(&self) -> impl Iterator<Item = Range<usize>> {
         self.blocks.0.iter().map(|block| block.numbers.clone())
     }
@@ -378,9 +383,10 @@ impl SlotLayout {
         }
     }
 
-    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag. All searches take
-    /// a step in turn, and those that go on are noted with no branch, which would often be guessed
-    /// wrong.
+    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag.
+    ///
+    /// All searches take a step in turn. Those that go on are noted without a branch, as the
+    /// processor would often mispredict it.
     #[inline]
     fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> impl Iterator<Item = Option<usize>> {
         let mut at = [0; TOGETHER];

@@ -1,5 +1,5 @@
-//! A hash table from exact keys to small values, filled and probed a batch at a time from many
-//! threads.
+//! A hash table from exact keys to small values, filled and probed a chunk of rows at a time from
+//! many threads.
 //!
 //! A general hash map waits for one cache miss after another. This one fetches the memory of the
 //! next keys ahead, so that the misses overlap, and keeps long keys in one arena rather than one
@@ -19,9 +19,11 @@ pub(super) const LEAD: usize = 16;
 const NUMBER_BITS: u32 = 24;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
 
+/// A value for each key of one hash partition. It compares whole keys, never just their hashes.
 pub(crate) struct GrowingKeyTable<V> {
     partition: HashPartition,
-    /// Each has its own lock. The last holds only the NULL of a one-word key.
+    /// The parts of the table, each with its own lock. The last holds only the NULL of a one-word
+    /// key.
     stripes: Vec<Mutex<Stripe<V>>>,
     bytes: AtomicUsize,
 }
@@ -32,6 +34,7 @@ struct Probe {
     row: usize,
 }
 
+/// One part of the table, with linear probing.
 struct Stripe<V> {
     slots: Vec<u32>,
     entries: Vec<Entry<V>>,
@@ -39,12 +42,12 @@ struct Stripe<V> {
 }
 
 impl<V: Copy + Default + Send> GrowingKeyTable<V> {
-    /// An index of the keys in `partition`, which ignores all others. `expected` counts the keys of
-    /// all shards.
+    /// A table for the keys in `partition`, which ignores all other keys. `expected` counts the
+    /// keys of all partitions.
     pub(crate) fn new(partition: HashPartition, expected: u64) -> Self {
         let expected = usize::try_from(expected / u64::from(partition.count)).unwrap_or(0);
         // More stripes keep threads apart and hold more keys, and fewer give each a longer run of a
-        // batch's rows.
+        // chunk's rows.
         let count = (8 * rayon::current_num_threads())
             .max(expected >> (NUMBER_BITS - 2))
             .next_power_of_two()
@@ -68,7 +71,7 @@ impl<V: Copy + Default + Send> GrowingKeyTable<V> {
         }
     }
 
-    /// About how many bytes an index needs for each key of this encoded length.
+    /// About how many bytes the table needs for each key of this encoded length.
     pub(crate) fn bytes_per_key(length: usize) -> usize {
         size_of::<Entry<V>>() + 9 + if length == 0 { 0 } else { length + 4 }
     }
@@ -83,7 +86,7 @@ impl<V: Copy + Default + Send> GrowingKeyTable<V> {
             .all(|stripe| stripe.lock().entries.is_empty())
     }
 
-    /// The memory in use. An index that has lost keys, because a stripe was full, reports more than
+    /// The memory in use. A table that has lost keys, because a stripe was full, reports more than
     /// any limit allows.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Ordering::Relaxed)
@@ -96,13 +99,13 @@ impl<V: Copy + Default + Send> GrowingKeyTable<V> {
         self.probe::<true>(keys, 0..keys.hashes.len(), visit);
     }
 
-    /// The same for some of the rows.
+    /// Like [`Self::upsert`], for only these rows.
     #[inline]
     pub(crate) fn upsert_rows(&self, keys: &Keys, rows: &[u32], visit: impl FnMut(usize, &mut V)) {
         self.probe::<true>(keys, rows.iter().map(|row| *row as usize), visit);
     }
 
-    /// Calls `visit` with each row whose key is in the index.
+    /// Calls `visit` with each row whose key is in the table.
     #[inline]
     pub(crate) fn find(&self, keys: &Keys, visit: impl FnMut(usize, &mut V)) {
         self.probe::<false>(keys, 0..keys.hashes.len(), visit);
@@ -151,7 +154,8 @@ impl<V: Copy + Default + Send> GrowingKeyTable<V> {
         }
     }
 
-    /// The rows sorted by stripe, and where each stripe's start. Those of other shards come last.
+    /// The rows sorted by stripe, and where each stripe's rows start. Those of other hash
+    /// partitions come last.
     fn by_stripe(
         &self,
         keys: &Keys,
@@ -300,8 +304,8 @@ impl<V: Copy + Default> Stripe<V> {
         self.entries.last_mut().map(|entry| &mut entry.value)
     }
 
-    /// Grows so that `more` keys leave a third of the slots empty. False if the stripe cannot
-    /// number that many.
+    /// Grows so that `more` keys leave a third of the slots empty. Returns false if the stripe
+    /// cannot number that many.
     fn make_room(&mut self, more: usize) -> bool {
         let needed = self.entries.len() + more;
         if needed * 3 > self.slots.len() * 2 && needed <= NUMBER_MASK as usize {

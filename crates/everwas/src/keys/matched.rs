@@ -1,6 +1,6 @@
-//! Which of a range of numbers many threads have come across, and whether any came twice.
+//! The matched bitmap: which entries of a key table a snapshot has had, and whether any came twice.
 //!
-//! Each thread has a bit of its own for every number. Shared bits would travel between the cores'
+//! Each thread has a bit of its own for every entry. Shared bits would travel between the cores'
 //! caches all the time.
 
 use std::cell::Cell;
@@ -9,16 +9,17 @@ use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 use thread_local::ThreadLocal;
 
+/// A set of numbers that many threads add to without sharing memory.
 pub(crate) struct MatchedBitmap {
     words: usize,
     lists: ThreadLocal<Vec<Cell<u64>>>,
 }
 
-/// One thread's part of a roll call.
+/// One thread's part of a [`MatchedBitmap`].
 #[derive(Clone, Copy)]
 pub(crate) struct List<'a>(&'a [Cell<u64>]);
 
-/// Two threads ticked one number.
+/// Two threads matched the same number.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Twice;
 
@@ -26,7 +27,7 @@ pub(crate) struct Twice;
 pub(crate) struct Bits(Vec<u64>);
 
 impl MatchedBitmap {
-    /// For the numbers below `end`.
+    /// An empty bitmap for the numbers below `end`.
     pub(crate) fn new(end: usize) -> Self {
         Self {
             words: end.div_ceil(64),
@@ -34,7 +35,7 @@ impl MatchedBitmap {
         }
     }
 
-    /// About the memory that so many numbers take, in the threads' lists and in their sum.
+    /// About the memory that so many numbers take, in the threads' bits and in their union.
     pub(crate) fn bytes(numbers: usize) -> usize {
         numbers * (rayon::current_num_threads() + 1) / 8
     }
@@ -43,8 +44,8 @@ impl MatchedBitmap {
         List(self.lists.get_or(|| vec![Cell::new(0); self.words]))
     }
 
-    /// The numbers that were ticked. It drops the lists, as other threads may come to the next
-    /// call.
+    /// The numbers that any thread matched. It drops the threads' bits, as the next snapshot may
+    /// come to other threads.
     pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
         const TOGETHER: usize = 1 << 14;
         let mut all = vec![0; self.words];
@@ -81,7 +82,7 @@ impl List<'_> {
         prefetch_index(self.0, number / 64);
     }
 
-    /// Returns whether this thread had ticked it already.
+    /// Sets a number's bit, and returns whether this thread had set it already.
     #[inline]
     pub(crate) fn tick(self, number: usize) -> bool {
         let word = &self.0[number / 64];
@@ -91,7 +92,7 @@ impl List<'_> {
 }
 
 impl Bits {
-    /// An empty one, for the numbers below `end`.
+    /// An empty set for the numbers below `end`.
     pub(crate) fn new(end: usize) -> Self {
         Self(vec![0; end.div_ceil(64)])
     }
@@ -107,7 +108,7 @@ impl Bits {
         *word = if has { *word | bit } else { *word & !bit };
     }
 
-    /// The numbers of a range that it lacks.
+    /// The numbers of a range that are not in the set.
     pub(crate) fn lacking(&self, numbers: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
         let words =
             (numbers.start / 64..numbers.end.div_ceil(64)).filter(|word| self.0[*word] != u64::MAX);
@@ -121,7 +122,7 @@ impl Bits {
 mod tests {
     use super::*;
 
-    /// Each list is ticked by a thread of its own, and all are alive at once.
+    /// Each list is matched by a thread of its own, and all are alive at once.
     fn call(roll: &mut MatchedBitmap, lists: &[&[usize]]) -> Result<Vec<usize>, Twice> {
         let all_there = std::sync::Barrier::new(lists.len());
         std::thread::scope(|scope| {

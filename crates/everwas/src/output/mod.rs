@@ -23,7 +23,7 @@ pub enum Format {
     /// Aligned columns, for people. The layout may change between releases.
     #[default]
     Table,
-    /// The same, with terminal codes that highlight what changed.
+    /// Aligned columns like [`Self::Table`], with terminal codes that highlight what changed.
     ColorTable,
     /// A header and one line a row. NULL is an empty cell, and empty text is `""`.
     Csv,
@@ -105,7 +105,7 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::storage("write the rows", error.to_string())
 }
 
-/// A batch's cells as CSV and tables show them.
+/// The cells of some rows, as CSV and tables show them.
 pub(crate) struct Texts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
 
 impl<'a> Texts<'a> {
@@ -124,7 +124,7 @@ impl<'a> Texts<'a> {
         columns.collect::<Result<_>>().map(Self)
     }
 
-    /// `None` for NULL.
+    /// One cell's text. `None` for NULL.
     pub(crate) fn get(&self, row: usize, column: usize) -> Option<String> {
         let (nulls, values) = &self.0[column];
         nulls
@@ -134,7 +134,7 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// Writes a query's batches.
+/// Writes a query's rows in any [`Format`].
 pub(crate) struct RowWriter<W: Write + Send>(Rows<W>);
 
 enum Rows<W: Write + Send> {
@@ -178,7 +178,7 @@ impl<W: Write + Send> RowWriter<W> {
         self.write_highlighted(batch, |_, _| None)
     }
 
-    /// `highlight` is given a row and a column.
+    /// Writes rows. `highlight` is given a row and a column, and says how that cell stands out.
     pub(crate) fn write_highlighted(
         &mut self,
         batch: &RecordBatch,
@@ -210,14 +210,14 @@ impl<W: Write + Send> RowWriter<W> {
     }
 }
 
-/// CSV goes out row by row. A table waits until the widths are known.
+/// Writes rows as text. CSV goes out row by row. A table waits until the widths are known.
 struct Cells<W> {
     table: Option<Box<Table>>,
     out: W,
 }
 
 impl<W: Write> Cells<W> {
-    /// Each column has a name, and whether it holds numbers.
+    /// Starts with the header. Each of `columns` is a name, and whether the column holds numbers.
     fn new<'a>(
         format: Format,
         columns: impl Iterator<Item = (&'a str, bool)>,
@@ -279,7 +279,7 @@ impl<W: Write> Cells<W> {
     }
 }
 
-/// Keeps data from moving the cursor or restyling the terminal.
+/// Escapes control characters, so that data cannot move the cursor or restyle the terminal.
 fn printable(text: &str) -> String {
     text.chars()
         .map(|c| {
@@ -292,7 +292,7 @@ fn printable(text: &str) -> String {
         .collect()
 }
 
-/// The `csv` crate cannot quote empty text while leaving NULL bare.
+/// Writes one line of CSV. The `csv` crate cannot quote empty text while leaving NULL bare.
 fn write_csv(out: &mut impl Write, cells: impl Iterator<Item = Option<String>>) -> io::Result<()> {
     let quote = |text: String| {
         if text.is_empty() || text.contains([',', '"', '\n', '\r']) {

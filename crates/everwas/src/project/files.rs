@@ -54,6 +54,7 @@ pub(super) fn read_text(root: &Path, path: &Path) -> Result<String> {
         ))
         .with_hint("keep data in a file under `sources/`, and read it from there"));
     }
+    // The cause holds the file's bytes, which may be settings with a secret, so it is not kept.
     String::from_utf8(bytes).map_err(|_| {
         Error::project(format!("`{}` is not UTF-8 text", path.display()))
             .with_hint("save it as UTF-8")

@@ -14,6 +14,7 @@ use super::files::{self, place_of, read_text};
 use super::sqlmesh::{self, Config};
 use super::{ProjectModel, Settings};
 
+/// Collects a project's models from its files.
 pub(super) struct Loader<'a> {
     pub root: &'a Path,
     pub config: &'a Config,
@@ -155,7 +156,8 @@ impl Loader<'_> {
                 }
             }
         }
-        // The list outlives the queries that it was made for.
+        // The list outlives the queries that it was made for, so keep only the tables that are
+        // still read and are no models.
         found.retain(|name, _| !self.models.contains_key(name) && self.reads(name));
         found
             .into_values()

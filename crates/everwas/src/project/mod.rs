@@ -37,9 +37,9 @@ pub struct Project {
     settings: Settings,
     pub(crate) defaults: Defaults,
     models: Arc<BTreeMap<TableName, ProjectModel>>,
-    /// Those of `audits/`, each with its file.
+    /// The audits in `audits/`, each with its file.
     audits: Arc<[(PathBuf, Audit)]>,
-    /// The sources of [`Self::with_source`].
+    /// The names of the sources that [`Self::with_source`] has set.
     given: Vec<TableName>,
     warehouse: StorageUrl,
     /// What local tables are read and written through. Tests put one here that fails.
@@ -179,7 +179,7 @@ impl Project {
         self
     }
 
-    /// `None` on the embedded engine.
+    /// The Spark server to run on. `None` on the embedded engine.
     pub(crate) fn server(&self) -> Result<Option<Server>> {
         self.settings
             .engine
@@ -194,8 +194,8 @@ impl Project {
         })
     }
 
-    /// With a misspelt name, a run would quietly read an old file in place of the rows that it was
-    /// given.
+    /// Fails if no model reads a source that [`Self::with_source`] has set. With a misspelt name, a
+    /// run would quietly read an old file in place of the rows that it was given.
     pub(crate) fn require_given_read(&self) -> Result<()> {
         let read = || {
             self.models()
@@ -270,8 +270,8 @@ impl Project {
         self.models.values()
     }
 
-    /// A run with nothing to do would look like a success to a scheduler that is in the wrong
-    /// folder.
+    /// Fails if there are no models. A run with nothing to do would look like a success to a
+    /// scheduler that is in the wrong folder.
     pub(crate) fn require_models(&self) -> Result<()> {
         if self.models.is_empty() {
             return Err(Error::project(format!(
@@ -293,7 +293,7 @@ impl Project {
             .map(|(name, settings)| (TableName::from_dotted(name), settings))
     }
 
-    /// The same project, but what it writes to its tables goes into the folder `changes`.
+    /// A copy of this project whose writes to its tables go into the folder `changes`.
     pub(crate) fn overlaid(&self, changes: StorageUrl) -> Self {
         Self {
             warehouse: StorageUrl::Overlaid(Box::new(self.warehouse.clone()), Box::new(changes)),

@@ -93,7 +93,8 @@ impl Project {
         }
     }
 
-    /// Every stuck model reads another stuck one, so following them must come round.
+    /// Finds one circle. Every model that cannot be ordered reads another such model, so following
+    /// them must come round.
     fn find_circle(&self) -> Option<Vec<TableName>> {
         let (_, stuck) = self.sorted();
         let mut trail = Vec::new();

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::files;
 
+/// What `everwas.toml` says.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
@@ -47,7 +48,8 @@ impl Settings {
             return Ok(Self::default());
         }
         let text = files::read_text(root, path)?;
-        // The parser's own rendering quotes the line, which may hold a secret.
+        // The parser's error quotes the line, which may hold a secret. So only its message is used,
+        // and it is not kept as the cause.
         toml::from_str(&text).map_err(|error| {
             Error::project(error.message()).at(
                 path,

@@ -48,7 +48,8 @@ impl Config {
         Self::new(&yaml).map_err(|(key, error)| error.at(path, place_of(&text, &format!("{key}:"))))
     }
 
-    /// An error comes with the key that it is about.
+    /// Reads the settings. An error comes with the key that it is about, so that the caller can
+    /// point at its line.
     fn new(yaml: &Value) -> Result<Self, (&'static str, Error)> {
         let wrong = |key, what: &str| (key, Error::project(format!("`{key}` takes {what}")));
         if let Some(pointer) = STATEMENTS
@@ -113,6 +114,7 @@ impl Config {
             .into_iter()
             .filter(|value| !value.is_null())
         {
+            // The cause may quote a value, which may be a secret, so it is not kept.
             let read: Variables = serde_json::from_value(variables.clone())
                 .map_err(|_| wrong("variables", "names and values"))?;
             defaults.variables.extend(
@@ -194,8 +196,8 @@ fn refuse_python(root: &Path) -> Result<()> {
     }
 }
 
-/// The libraries' messages quote the file, which holds passwords, so only their positions are
-/// passed on.
+/// Parses YAML. The library's errors quote the file, which holds passwords, so only their positions
+/// are passed on and none is kept as the cause.
 pub(super) fn parse_yaml(path: &Path, text: &str) -> Result<Value> {
     // Older YAML takes `n` and `NO` for false.
     serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true })
@@ -222,6 +224,7 @@ fn without_jinja(path: &Path, text: &str) -> Result<String> {
         },
     );
     jinja.add_function("user", || std::env::var("USER").unwrap_or_default());
+    // The cause may quote the file, which holds passwords, so it is not kept.
     jinja.render_str(text, ()).map_err(|error| {
         Error::project(format!("cannot fill in this template: {}", error.kind()))
             .with_hint("it can call `env_var('NAME')` and `env_var('NAME', 'default')`")
@@ -235,7 +238,7 @@ fn without_jinja(path: &Path, text: &str) -> Result<String> {
     })
 }
 
-/// `SQLMESH__A__B` sets the key `a.b`.
+/// Applies SQLMesh's environment variables: `SQLMESH__A__B` sets the key `a.b`.
 fn override_from_environment(yaml: &mut Value) {
     for (name, text) in std::env::vars_os() {
         let (Some(keys), Some(text)) = (

@@ -12,7 +12,7 @@ use everwas_sql::Query;
 use super::keyed::Keyed;
 use crate::output::Texts;
 
-/// A batch whose cells can be shown, and compared as a run compares them: NULL equals NULL, and NaN
+/// Rows whose cells can be shown, and compared as a run compares them: NULL equals NULL, and NaN
 /// equals NaN.
 pub(crate) struct Cells<'a> {
     pub batch: &'a RecordBatch,
@@ -58,8 +58,8 @@ impl<'a> VersionRows<'a> {
         })
     }
 
-    /// Calls `each` with batches of the query's rows, and the rows of some keys in them. No key is
-    /// split.
+    /// Calls `each` with chunks of the query's rows, and the range of rows of each key in them. No
+    /// key is split between two calls.
     pub(crate) fn read(
         keyed: &Keyed<'_>,
         query: &Query,
@@ -70,7 +70,7 @@ impl<'a> VersionRows<'a> {
             let batch = concat_batches(batch.schema_ref(), [&rest, &batch]).or_bug()?;
             let versions = VersionRows::new(keyed, &batch)?;
             let mut keys = versions.keys();
-            // The last key may go on in the next batch.
+            // The last key may go on in the next chunk.
             let last = keys.pop().unwrap_or_default();
             rest = everwas_core::rows::compact(&batch.slice(last.start, last.len()))?;
             each(&versions, &keys)
@@ -96,18 +96,18 @@ impl<'a> VersionRows<'a> {
         keys
     }
 
-    /// `column` is a place in [`Keyed::data`].
+    /// A cell as text. `column` is a position in [`Keyed::data`].
     pub(crate) fn text(&self, row: usize, column: usize) -> Option<String> {
         self.cells.texts.get(row, self.keyed.key.len() + column)
     }
 
-    /// The places in [`Keyed::data`] at which two rows differ.
+    /// The positions in [`Keyed::data`] at which two rows differ.
     pub(crate) fn differences(&self, a: usize, b: usize) -> impl Iterator<Item = usize> {
         (0..self.keyed.data.len())
             .filter(move |column| !self.cells.same(self.keyed.key.len() + column, a, b))
     }
 
-    /// `None` in a table that is no history.
+    /// A version's start. `None` in a table that is no history.
     pub(crate) fn start(&self, row: usize) -> Option<Time> {
         times::value(
             self.cells.batch.column(self.cells.batch.num_columns() - 3),
@@ -115,7 +115,7 @@ impl<'a> VersionRows<'a> {
         )
     }
 
-    /// `None` while it is open.
+    /// A version's end. `None` while it is open.
     pub(crate) fn end(&self, row: usize) -> Option<Time> {
         let end = times::value(
             self.cells.batch.column(self.cells.batch.num_columns() - 2),
@@ -129,6 +129,7 @@ impl<'a> VersionRows<'a> {
         })
     }
 
+    /// The value of the condition that was given to [`Keyed::select`].
     pub(crate) fn flag(&self, row: usize) -> bool {
         let flags = self
             .cells

@@ -17,7 +17,7 @@ use crate::output::{Format, RowWriter};
 use crate::project::{Project, ProjectModel};
 use crate::words::counted;
 
-/// How many of an audit's rows are shown.
+/// How many of the rows that an audit finds are shown in its message.
 const SAMPLE_ROWS: usize = 5;
 
 /// Fails if a blocking audit finds rows, and returns a warning for each other audit that does.
@@ -39,7 +39,8 @@ pub(super) fn run(
             Ok::<_, Error>(session.given.insert(name.clone(), Arc::new(source)))
         };
         give(&this_model, draft.files.iter().collect())?;
-        // The rows of the ranges that were just read are those in the new files.
+        // A kind that always reads ranges is audited only on the ranges just read, whose rows are
+        // those in the new files.
         if definition.kind.traits().ranges == Ranges::Always {
             let is_new =
                 |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
@@ -82,7 +83,7 @@ pub(super) fn run(
         .at(&model.path, first.at))
 }
 
-/// What the audit found, if anything, and whether that blocks.
+/// Runs one audit. Returns `None` if it finds no rows.
 fn bad_rows(
     model: &ProjectModel,
     session: &Session,
@@ -131,7 +132,7 @@ fn bad_rows(
     Ok((rows > 0).then_some((bound.is_blocking, finding)))
 }
 
-/// The number of the query's rows, and the first few as a table.
+/// Counts the query's rows, and formats the first few as a table.
 fn sample(query: &Query) -> Result<(u64, String)> {
     let (rows, first) = query.count_and_first(SAMPLE_ROWS)?;
     let mut text = Vec::new();

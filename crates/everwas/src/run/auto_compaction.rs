@@ -1,5 +1,8 @@
-//! Keeps the files that every run must read few and mostly live, at a cost in step with the run's
-//! own.
+//! Auto-compaction: merges small files and rewrites those with many deleted rows, as a part of a
+//! run.
+//!
+//! It keeps the files that every run must read few and mostly live, at a cost in proportion to the
+//! run's own.
 
 use std::collections::HashSet;
 
@@ -10,13 +13,14 @@ use tracing::info_span;
 use crate::backend::Backend;
 use crate::schema::bound::BoundModel;
 
-/// A file is written again once one row in this many is masked.
+/// A file is rewritten once one row in this many is deleted.
 const DELETED_ONE_IN: u64 = 5;
 /// Small files are merged once there are more than this many.
 const SMALL_FILES: usize = 8;
 const SMALL_ROWS: u64 = FILE_ROWS / 4;
 
-/// Without `uses_deletion_vectors`, it rewrites every file that has masked rows.
+/// Compacts the draft. Without `uses_deletion_vectors`, it rewrites every file that has deleted
+/// rows.
 pub(super) fn run(
     backend: &dyn Backend,
     bound: &BoundModel,
@@ -41,7 +45,7 @@ pub(super) fn run(
     };
     let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
     if bound.has_unique_key && small.len() > SMALL_FILES {
-        // The smallest ones, and no more than make one file that is not small.
+        // Take the smallest files, and no more than make one file that is not small.
         small.sort_by_key(|file| file.live_rows());
         let mut rows = 0;
         let merged = small.iter().take_while(|file| {
@@ -55,13 +59,16 @@ pub(super) fn run(
     draft.apply(Deletions::default(), written)
 }
 
-/// Files of closed versions are left alone: no run reads them whole, and none may rewrite them.
+/// Whether every run reads this file. Files of closed versions are left alone: no run reads them
+/// whole, and none may rewrite them.
 fn is_probed(file: &DataFile) -> bool {
     matches!(file.role(), Some(Role::Open | Role::Rows))
 }
 
-/// The most heavily masked files. Files that were written together wear out together, so one run
-/// takes on only as many as make up for the rows that it masked, and the next runs do the rest.
+/// The files with the greatest share of deleted rows.
+///
+/// Files that were written together reach the threshold together. So one run takes only as many as
+/// make up for the rows that it deleted, and the next runs do the rest.
 fn most_deleted<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
     let deleted = |files: &[DataFile]| {
         files

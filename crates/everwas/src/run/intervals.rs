@@ -14,14 +14,16 @@ use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
 
+/// The ranges of time that a run must read.
 pub(super) struct Due {
     /// The range of each query, oldest first.
     pub queries: Vec<Interval>,
-    /// What the table will have read after them.
+    /// All the ranges that the table will have read once the queries have run.
     read: Vec<Interval>,
 }
 
 impl Due {
+    /// Notes in the table's state that the ranges have been read.
     pub(super) fn record(&self, contents: &mut Contents) {
         contents.intervals = self
             .read
@@ -31,6 +33,7 @@ impl Due {
     }
 }
 
+/// The ranges that earlier runs have read, oldest first.
 fn read_by(table: &Table) -> Vec<Interval> {
     table
         .state
@@ -122,8 +125,8 @@ pub(super) fn due(
     })
 }
 
-/// A range is read once, so rows that a model above this one has yet to read would be missing
-/// for good.
+/// Warns if a model that this one reads has not yet read up to `end`. A range is read once, so the
+/// rows that the parent still lacks would be missing for good.
 fn warn_of_parents(
     engine: &Engine<'_>,
     model: &ProjectModel,
@@ -179,7 +182,8 @@ fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Opti
     if table.files.is_empty() {
         return None;
     }
-    // Its rows were imported, or are from before the query read a range.
+    // The table has rows but has read no range: they were imported, or are from before the query
+    // read a range.
     let last_batch = contents.batches.keys().next_back().copied();
     let last_run = table.state.log.iter().rfind(|entry| !entry.undone);
     let last = last_batch.or(last_run.map(|entry| entry.execution_time))?;

@@ -17,6 +17,7 @@ use super::versions::Versions;
 use crate::keys::encoded::Keys;
 use crate::project::ProjectModel;
 
+/// A model whose key, change detector and time columns have been found in its table's columns.
 pub(crate) struct BoundModel {
     pub table: SchemaRef,
     /// The table's columns without those that a history adds.
@@ -31,9 +32,9 @@ pub(crate) struct BoundModel {
     pub dedupe_by: Option<RowExpr>,
     pub delete_when: Option<RowExpr>,
     pub detector: ChangeDetector,
-    /// The place of the ingest column in `data`.
+    /// The position of the ingest column in `data`.
     pub ingest: Option<usize>,
-    /// The place of `updated_at` or the `time_column` in `data`.
+    /// The position of `updated_at` or the `time_column` in `data`.
     pub row_time: Option<usize>,
     pub versions: Option<Versions>,
     /// The columns that files must have statistics for.
@@ -41,7 +42,7 @@ pub(crate) struct BoundModel {
 }
 
 impl BoundModel {
-    /// `gone` names the columns of `table` that the query no longer gives.
+    /// Binds a model to the columns of `table`. `gone` names those that the query no longer gives.
     pub(crate) fn new(
         session: &Session,
         model: &ProjectModel,
@@ -165,7 +166,8 @@ impl BoundModel {
         }
     }
 
-    /// The ingest column and the `gone` columns are never compared.
+    /// The detector of a history that compares columns. The ingest column and the `gone` columns
+    /// are never compared.
     fn by_tracked_columns(
         &self,
         tracked: &Tracked,
@@ -193,7 +195,7 @@ impl BoundModel {
         self.key.iter().map(RowExpr::data_type)
     }
 
-    /// A guess at the bytes that an index needs to hold one key, beyond its entry.
+    /// A guess at the bytes that a key table needs to hold one key, beyond its entry.
     pub(crate) fn key_length(&self) -> usize {
         match self
             .key_types()
@@ -260,7 +262,7 @@ impl BoundModel {
         schema_of(self.key_columns.iter().cloned().chain(more))
     }
 
-    /// The fewest columns of `file` that give its rows' marks.
+    /// The fewest columns of `file` that give its rows' change tokens.
     pub(crate) fn token_columns(&self, file: &Reader<'_>) -> Vec<FieldRef> {
         match self
             .detector
@@ -289,7 +291,7 @@ impl BoundModel {
         group: i64,
         batch: &RecordBatch,
     ) -> Result<()> {
-        // Closed versions are never compared again.
+        // Closed versions are never compared again, so their files cache no change tokens.
         let stored = match role {
             Role::Open | Role::Rows => self.detector.with_cache(batch, &self.table)?,
             Role::Superseded | Role::Ended => rows::select(batch, &self.table)?,
@@ -309,6 +311,7 @@ fn schema_of(fields: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
     ))
 }
 
+/// Compiles the expressions in a model's options. Its errors point at the option.
 struct Compiler<'a> {
     session: &'a Session,
     model: &'a ProjectModel,
@@ -379,8 +382,8 @@ impl Compiler<'_> {
                     .reads(&expression)
                     .into_iter()
                     .partition(|field| gone.contains(field.name()));
-                // Leaving it out, as a column that is gone is left out, would hide changes in its
-                // other columns.
+                // A column that is gone is no longer compared. Leaving out the expression likewise
+                // would hide changes in its other columns.
                 if let (Some(lost), false) = (lost.first(), kept.is_empty()) {
                     return Err(Error::project(format!(
                         "`{}` in `columns` reads `{}`, which the query no longer gives",

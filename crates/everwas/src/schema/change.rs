@@ -1,4 +1,5 @@
-//! The one number by which a row is compared with its key's stored row.
+//! Change detection: the one number, its change token, by which a row is compared with its key's
+//! stored row.
 
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
@@ -9,10 +10,11 @@ use everwas_core::{rows, types};
 use everwas_rules::history::ChangeToken;
 use everwas_sql::RowExpr;
 
-/// The start of the name of the column that caches marks in data files. Delta's schema does not
-/// list it.
+/// The start of the name of the column that caches change tokens in data files. Delta's schema does
+/// not list it.
 const CACHE: &str = "_everwas_hash_";
 
+/// How a row's change token is computed.
 #[derive(Clone)]
 pub(crate) enum ChangeDetector {
     /// The microseconds of a time column.
@@ -24,6 +26,7 @@ pub(crate) enum ChangeDetector {
     },
 }
 
+/// An expression in a model's `columns`, and the columns that it reads.
 #[derive(Clone)]
 pub(crate) struct TrackedExpression {
     pub salt: u64,
@@ -37,7 +40,7 @@ impl ChangeDetector {
         expressions: Vec::new(),
     };
 
-    /// The marker without what reads any of these columns.
+    /// This detector without these columns, and without the expressions that read any of them.
     pub(crate) fn without(&self, names: &[String]) -> Self {
         let mut detector = self.clone();
         if let Self::Values {
@@ -56,7 +59,7 @@ impl ChangeDetector {
         detector
     }
 
-    /// The columns that it reads.
+    /// The columns that the change token is computed from.
     pub(crate) fn inputs(&self) -> Vec<FieldRef> {
         match self {
             Self::Time(field) => vec![field.clone()],
@@ -71,9 +74,10 @@ impl ChangeDetector {
         }
     }
 
-    /// The name under which a file with these columns caches the marks. It names what was hashed,
-    /// so a stale cache is never found. Expressions are not cached, as a release of DataFusion may
-    /// change their results.
+    /// The name of the column in which a file with these columns caches the change tokens.
+    ///
+    /// It names what was hashed, so a stale cache is never found. Expressions are not cached, as a
+    /// release of DataFusion may change their results.
     pub(crate) fn cache_name(&self, has_column: impl Fn(&str) -> bool) -> Option<String> {
         let Self::Values {
             columns,
@@ -89,11 +93,12 @@ impl ChangeDetector {
             .then(|| format!("{CACHE}{}", hash::fingerprint(hashed)))
     }
 
-    /// Each row's mark, from the batch's cache of them if it has one.
+    /// Each row's change token, from the cache column if the rows have one.
     pub(crate) fn tokens(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
         cached(batch).map_or_else(|| self.compute(batch), Ok)
     }
 
+    /// Each row's change token, computed afresh.
     pub(crate) fn compute(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
         let (columns, expressions) = match self {
             Self::Time(field) => return times::micros(rows::column(batch, field.name())?),
@@ -124,7 +129,7 @@ impl ChangeDetector {
             .into())
     }
 
-    /// The columns of `batch` that `schema` names, and then their marks if files cache them.
+    /// The columns of `chunk` that `schema` names, and then the change tokens if files cache them.
     pub(crate) fn with_cache(&self, batch: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
         let mut columns: Vec<_> = schema
             .fields()
@@ -145,7 +150,8 @@ impl ChangeDetector {
         )
     }
 
-    /// Each row's hash over all the columns of `data`, finishing the sum that a cached mark began.
+    /// Each row's hash over all the columns of `data`. A hash is a sum over columns, so a cached
+    /// change token saves hashing those that it covers.
     pub(crate) fn row_hashes(&self, batch: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
         let (mut hashes, done) = match (self, cached(batch)) {
             (Self::Values { columns, .. }, Some(tokens)) if !columns.is_empty() => (
@@ -170,6 +176,7 @@ impl ChangeDetector {
     }
 }
 
+/// The change tokens that came with these rows, if any did.
 fn cached(batch: &RecordBatch) -> Option<ScalarBuffer<ChangeToken>> {
     let index = batch
         .schema_ref()

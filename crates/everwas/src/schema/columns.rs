@@ -18,10 +18,11 @@ use super::widen::Widening;
 use super::{versions, widen};
 use crate::project::ProjectModel;
 
+/// The table's columns after a run, and how they differ from those before it.
 pub(crate) struct Columns {
     /// The table's columns after this run.
     pub table: SchemaRef,
-    /// The same, without those that a history adds.
+    /// The columns of `table` without those that a history adds.
     pub data: SchemaRef,
     /// The columns that the table gains.
     pub new: Vec<String>,
@@ -31,7 +32,7 @@ pub(crate) struct Columns {
     pub untyped: Vec<String>,
     /// The changes of type that stored rows need.
     pub widenings: Vec<Widening>,
-    /// For each of `data`, its place in the query.
+    /// For each column of `data`, its position in the query.
     sources: Vec<Option<usize>>,
     /// The columns whose text is read as a time.
     times: Vec<String>,
@@ -57,6 +58,8 @@ pub(crate) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
 }
 
 impl Columns {
+    /// Fits the columns of `query` to the table's. `widenings` are those that earlier attempts
+    /// found to be needed.
     pub(crate) fn fit(
         model: &ProjectModel,
         table: &Table,
@@ -158,7 +161,7 @@ impl Columns {
         })
     }
 
-    /// The query's place for a column of `data`.
+    /// The position in the query of a column of `data`. `None` if the query no longer gives it.
     pub(crate) fn source(&self, column: usize) -> Option<usize> {
         self.sources[column]
     }
@@ -168,7 +171,7 @@ impl Columns {
         self.times.iter().any(|time| names::same(time, name))
     }
 
-    /// Rows of the query as rows of `data`.
+    /// Converts rows of the query to the columns and types of `data`.
     pub(crate) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch, Misfit> {
         let columns = self
             .sources
@@ -188,8 +191,8 @@ impl Columns {
         )?)
     }
 
-    /// The query's values as those of a column of `data`. Values that need a wider column raise a
-    /// setback.
+    /// Converts the query's values to the type of a column of `data`. Values that need a wider
+    /// column restart the run.
     pub(crate) fn conform_column(
         &self,
         column: usize,
@@ -267,6 +270,8 @@ impl Columns {
     }
 }
 
+/// Fails if the query has a column whose name is taken, or lacks a time column that the model
+/// names.
 fn check_names(model: &ProjectModel, query: &Schema, validity: Option<&Validity>) -> Result<()> {
     let known = || query.fields().iter().map(|field| field.name().as_str());
     if let Some(name) = known().find(|name| rows::is_reserved(name)) {

@@ -18,8 +18,8 @@ pub(crate) struct ErasedKeyFilter<'a> {
     bound: &'a BoundModel,
     salt: &'a str,
     digests: HashSet<&'a str>,
-    /// The few bits that a forgotten key's hash can have. `None` if a key's type has widened since,
-    /// and its hash with it.
+    /// For each value of [`hash_bits`], whether an erased key has it. Only such rows need their
+    /// digest computed. `None` if a key's type has widened since, and its hash with it.
     suspects: Option<Vec<bool>>,
 }
 
@@ -67,7 +67,7 @@ impl<'a> ErasedKeyFilter<'a> {
         rows::take(batch, &kept)
     }
 
-    /// Whether any row of the file has a forgotten key, masked or not.
+    /// Whether any row of the file has an erased key, even a deleted row.
     pub(crate) fn catches(&self, file: &Reader<'_>) -> Result<bool> {
         let found = AtomicBool::new(false);
         file.read(&self.bound.keyed([]), Select::All, |chunk| {
@@ -89,7 +89,7 @@ fn key_types(bound: &BoundModel) -> String {
         .join(", ")
 }
 
-/// Too few bits to tell anything about the key.
+/// Sixteen bits of a key's salted hash: too few to tell anything about the key.
 #[expect(clippy::cast_possible_truncation, reason = "keeps 16 bits on purpose")]
 fn hash_bits(key_hash: u64, salt: u64) -> u16 {
     hash::mix(key_hash ^ salt) as u16

@@ -43,6 +43,7 @@ pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
     .with_hint("put it back, or give the model another name to start a new table"))
 }
 
+/// Each frozen option's name and value, as a message shows them.
 fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String)> {
     let shown = |value: Option<&String>| {
         value.map_or_else(|| "not set".to_owned(), |value| format!("`{value}`"))

@@ -6,7 +6,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use everwas_rules::model::Validity;
 use everwas_rules::names;
 
-/// The place of the column with this name, in any letter case.
+/// The position of the column with this name, in any letter case.
 pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
     schema
         .fields()

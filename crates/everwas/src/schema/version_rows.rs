@@ -16,6 +16,7 @@ use super::bound::BoundModel;
 use super::versions::Versions;
 
 impl BoundModel {
+    /// The columns that the history adds. Asking a model that is no history is a bug.
     pub(crate) fn history(&self) -> Result<&Versions> {
         self.versions
             .as_ref()
@@ -45,7 +46,7 @@ impl BoundModel {
         with_columns(data, columns)
     }
 
-    /// The same versions with these ends, or open again.
+    /// `versions` with these ends, or open again if `end` is `None`.
     pub(crate) fn ended(
         &self,
         versions: &RecordBatch,
@@ -81,7 +82,7 @@ impl BoundModel {
     }
 }
 
-/// `batch` with these columns replaced or added.
+/// `chunk` with these columns replaced or added.
 fn with_columns(batch: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch> {
     let old = batch
         .schema_ref()

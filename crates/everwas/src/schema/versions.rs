@@ -35,7 +35,7 @@ pub(crate) fn fields(validity: &Validity) -> impl Iterator<Item = Field> {
         .filter_map(|(name, data_type)| Some(Field::new(name?, data_type, true)))
 }
 
-/// The added columns, as the table spells them.
+/// The columns that a history adds, as the table spells them.
 pub(crate) struct Versions {
     pub grain: Grain,
     pub from: FieldRef,
@@ -112,6 +112,8 @@ impl Versions {
         self.end_of(batch, row) == end.map(|(at, _)| at) && end.is_none_or(says)
     }
 
+    /// Whether the file may hold an open version. A file that another program wrote has no role, so
+    /// its statistics decide.
     pub(crate) fn may_hold_open(&self, file: &DataFile) -> bool {
         let windows = |end| file.time_range(self.to.name()).contains(&end);
         match file.role() {
@@ -179,6 +181,7 @@ impl Versions {
     }
 }
 
+/// What the column of `close_reason_name` says of an ending.
 pub(crate) fn reason(ending: Ending) -> &'static str {
     if ending == Ending::Changed {
         CHANGED

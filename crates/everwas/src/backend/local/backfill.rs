@@ -20,10 +20,10 @@ use crate::attempt::restart::AttemptResult;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 
-/// A row that has a value in a new column.
+/// Where a snapshot has the values of the new columns for one key.
 #[derive(Clone, Copy, Default)]
 struct Filler {
-    /// Its mark without the new columns.
+    /// The row's change token, computed without the new columns.
     token: ChangeToken,
     batch: usize,
     row: usize,
@@ -59,6 +59,7 @@ pub(super) fn backfill(
     for partition in HashPartition::all(partitions) {
         let index = GrowingKeyTable::<Filler>::new(partition, 0);
         let values = Mutex::new((Vec::new(), 0));
+        // Index the snapshot's rows that have a value in a new column.
         input.read_unique(0, partition, 0, |batch| {
             let batch = rows::filter(&batch, |row| {
                 new_columns
@@ -88,6 +89,7 @@ pub(super) fn backfill(
         }
         has_values = true;
 
+        // Swap each open version that is otherwise unchanged for one with those values.
         draft
             .files
             .par_iter()
@@ -125,7 +127,8 @@ pub(super) fn backfill(
     Ok(has_values)
 }
 
-/// `versions` with the columns of `values` taken from there, one filler for each row.
+/// `versions`, with the columns that `values` has taken from there. `fillers` gives, for each
+/// version, the number of a chunk of `values` and a row in it.
 fn filled(
     versions: &RecordBatch,
     values: &[RecordBatch],

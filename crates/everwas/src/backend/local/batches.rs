@@ -21,7 +21,8 @@ use crate::schema::change::ChangeDetector;
 use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::lookup::without;
 
-/// Some batches of the query. Without an ingest column there is one, and all rows belong to it.
+/// Reads some batches of the query, and adds up their statistics on the way. Without an ingest
+/// column there is one batch, and all rows belong to it.
 pub(crate) struct BatchReader<'a> {
     pub context: &'a RunContext<'a>,
     /// The batches' times, rising.
@@ -29,15 +30,16 @@ pub(crate) struct BatchReader<'a> {
     /// For each batch, the query's files that hold its rows.
     files: Vec<Vec<usize>>,
     erased: Option<ErasedKeyFilter<'a>>,
-    /// By batch.
+    /// For each batch, the sums of the rows that have been read so far.
     sums: Mutex<Vec<Sums>>,
 }
 
+/// The row count and the checksums of a batch. They are sums, so the rows can come in any order.
 #[derive(Clone, Copy, Default)]
 struct Sums {
     rows: u64,
     values: u64,
-    /// The same without the columns that this run adds to the table.
+    /// The checksum without the columns that this run adds to the table.
     old_values: u64,
 }
 
@@ -57,6 +59,7 @@ impl<'a> BatchReader<'a> {
         }
     }
 
+    /// The query's files that hold the rows of the batch with this number.
     pub(crate) fn files(&self, batch: usize) -> &[usize] {
         &self.files[batch]
     }
@@ -80,7 +83,8 @@ impl<'a> BatchReader<'a> {
         )
     }
 
-    /// The same for some of the files. No file may be read twice.
+    /// Like [`Self::read_all`], for only these files. No file may be read twice, or its rows would
+    /// be counted twice.
     pub(crate) fn read(
         &self,
         files: &[usize],
@@ -114,6 +118,7 @@ impl<'a> BatchReader<'a> {
         })
     }
 
+    /// Splits rows by their batch's number. Rows of batches that are not being read are dropped.
     fn split(&self, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let Some(column) = self.context.bound.ingest.filter(|_| batch.num_rows() > 0) else {
             return Ok(vec![(0, batch.clone())]);
@@ -129,6 +134,7 @@ impl<'a> BatchReader<'a> {
         rows::split(batch, |row| number(Time::from_micros(micros[row])))
     }
 
+    /// Adds rows to the sums of their batch.
     fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
         let bound = self.context.bound;
         let mut values = 0;
@@ -154,7 +160,7 @@ impl<'a> BatchReader<'a> {
         format!("{:016x}", self.sums.lock()[number].old_values)
     }
 
-    /// What has been read of a batch.
+    /// The statistics of the rows of a batch that have been read so far.
     fn stats(&self, number: usize) -> BatchStats {
         let Sums {
             rows, values: sum, ..
@@ -169,7 +175,8 @@ impl<'a> BatchReader<'a> {
         }
     }
 
-    /// Each batch's tally, once all of it has been read.
+    /// Each batch's statistics. Call it once all rows have been read: it fails if a batch has
+    /// another number of rows than discovery counted.
     pub(crate) fn finish(&self, batch_files: &BatchFiles) -> Result<Vec<(Time, BatchStats)>> {
         let batch_stats: Vec<_> = self
             .times
@@ -184,6 +191,7 @@ impl<'a> BatchReader<'a> {
     }
 }
 
+/// Reads these batches only to work out their statistics.
 pub(super) fn summarize(
     source: BatchSource<'_>,
     times: &[Time],
@@ -203,6 +211,7 @@ pub(super) fn summarize(
         .collect())
 }
 
+/// Counts the rows of each batch in each of the `unread` files. Only the ingest column is read.
 pub(super) fn count(context: &RunContext<'_>, unread: &[usize]) -> AttemptResult<RowsByFile> {
     let column = context
         .bound

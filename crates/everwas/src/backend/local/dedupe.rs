@@ -1,4 +1,4 @@
-//! Leaves one row for each key of a batch, or says which keys stand in the way.
+//! Leaves one row for each key of a batch, or names the keys whose rows conflict.
 
 use std::cmp::Ordering;
 
@@ -15,10 +15,10 @@ use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::schema::bound::BoundModel;
 
-/// What settling needs for each row, besides the row and its key.
+/// The memory that [`settle`] needs for each row, besides the row and its key.
 pub(crate) const BYTES_PER_ROW: usize = 64;
 
-/// The values of `dedupe_by` for some batches, in a form that compares across them. NULL is least.
+/// The values of `dedupe_by` for some chunks, in a form that compares across them. NULL is least.
 pub(crate) struct Ranks(Vec<Rows>);
 
 impl Ranks {
@@ -39,7 +39,7 @@ impl Ranks {
         Ok(Self(batches.par_iter().map(rank).collect::<Result<_>>()?))
     }
 
-    /// `None` without `dedupe_by`, so that all rows tie.
+    /// A row's rank. It is `None` without `dedupe_by`, so that all rows tie.
     pub(crate) fn of(&self, batch: u32, row: u32) -> Option<Row<'_>> {
         self.0
             .get(batch as usize)
@@ -58,16 +58,18 @@ fn one_zero(values: ArrayRef) -> Result<ArrayRef> {
     arrow::compute::kernels::numeric::add(&values, &zero).or_bug()
 }
 
+/// The row that ranks highest so far among those of one key.
 #[derive(Clone, Copy, Default)]
 struct Best {
-    /// The batch and the row.
+    /// The number of the chunk, and the row in it.
     place: Option<(u32, u32)>,
     hash: u64,
     /// Another row ranks as high and has other values.
     is_tied: bool,
 }
 
-/// Rows that are equal in every column count once. Among others, the greatest `dedupe_by` wins.
+/// Keeps one row for each key of the batch of `time`. Rows that are equal in every column count
+/// once. Among others, the greatest `dedupe_by` wins, and a tie is an error.
 pub(crate) fn settle(
     context: &RunContext<'_>,
     time: Time,

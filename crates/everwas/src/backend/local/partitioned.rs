@@ -1,4 +1,4 @@
-//! Hands out a feed's rows one batch and one shard at a time.
+//! Hands out the query's rows one batch and one hash partition at a time.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,11 +14,13 @@ use super::spill::SpillBuffer;
 use crate::attempt::restart::AttemptResult;
 use crate::keys::encoded::HashPartition;
 
-/// A file that holds one batch streams straight through when that batch's turn comes. All others
-/// are read once, at the start, into a spool.
+/// The rows of a [`BatchReader`], by batch and hash partition.
+///
+/// With one partition, a file that holds one batch streams straight through when that batch's turn
+/// comes. All other files are read once, at the start, into a [`SpillBuffer`].
 pub(crate) struct PartitionedInput<'a> {
     reader: &'a BatchReader<'a>,
-    /// For each batch, the files that stream.
+    /// For each batch, the files that stream straight through.
     direct: Vec<Vec<usize>>,
     spill: SpillBuffer<(usize, u32)>,
 }
@@ -67,7 +69,8 @@ impl<'a> PartitionedInput<'a> {
         })
     }
 
-    /// Calls `each` from many threads with one shard of one batch. Each can be read once.
+    /// Calls `each` from many threads with the rows of one hash partition of one batch. Each such
+    /// part can be read only once.
     pub(crate) fn read(
         &self,
         batch: usize,
@@ -79,7 +82,8 @@ impl<'a> PartitionedInput<'a> {
         self.spill.drain((batch, partition.number), &each)
     }
 
-    /// The same in memory, where `held` bytes are in use already.
+    /// Collects the rows of one hash partition of one batch in memory. It restarts the run if they
+    /// do not fit beside the `held` bytes that are in use already.
     pub(crate) fn gather(
         &self,
         batch: usize,

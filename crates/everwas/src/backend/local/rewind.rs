@@ -1,7 +1,20 @@
-//! Takes a history back to how it stood before a batch, by reading its journal backwards.
+//! Takes a history back to how it stood before a batch, by undoing what its journal lists.
 //!
-//! A key and a start name one version. The first thing that happened to it from that batch on tells
-//! how it stood: if it was opened it did not exist, and if it was closed or dropped it was open.
+//! A key and a start name one version. The first journal entry of a version from that batch on
+//! tells how it stood before: if it was opened it did not exist, and if it was closed or dropped it
+//! was open. Versions with no such entry stay as they are.
+//!
+//! # Example
+//!
+//! Rewinding one key to before the batch of 3 March:
+//!
+//! | Version's start | Entries from 3 March on | What the rewind does |
+//! | --- | --- | --- |
+//! | 1 March | Closed on 3 March | Deletes the row, and writes it again as open |
+//! | 3 March | Opened on 3 March, closed on 5 March | Deletes the row |
+//! | 5 March | Opened on 5 March | Deletes the row |
+//!
+//! A dropped version is in no data file, so it comes back from its entry, which has the whole row.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
@@ -22,7 +35,7 @@ use crate::backend::files::is_affected;
 use crate::keys::encoded::{HashPartition, Keys};
 use crate::keys::growing::GrowingKeyTable;
 
-/// When an entry happened, in an order that sorts: the batch's time, the run, and the action.
+/// When a journal entry happened, as a tuple that sorts: the batch's time, the run, and the action.
 type Moment = (i64, u32, i8);
 
 pub(super) fn rewind(
@@ -52,6 +65,7 @@ pub(super) fn rewind(
     Ok((deletions, sink.finish()?))
 }
 
+/// The rewind of one hash partition of the versions.
 struct Rewind<'a> {
     context: &'a RunContext<'a>,
     draft: &'a Draft<'a>,
@@ -67,6 +81,7 @@ impl Rewind<'_> {
         let versions = self.context.bound.history()?;
         let first_start = AtomicI64::new(i64::MAX);
         let first_end = AtomicI64::new(i64::MAX);
+        // Find each version's first entry, and the earliest times that tell which files to read.
         entries.par_iter().try_for_each(|file| {
             self.read_entries(file, false, |batch, moments| {
                 self.firsts.upsert(&self.identities(batch)?, |row, first| {
@@ -102,6 +117,7 @@ impl Rewind<'_> {
             .par_iter()
             .filter(may_be_affected)
             .try_for_each(|file| self.take_back(file, deletions))?;
+        // Dropped versions are in no data file, and come back from their entries.
         entries
             .par_iter()
             .filter(|file| file.whole_rows)
@@ -115,6 +131,7 @@ impl Rewind<'_> {
                 })
             })?;
 
+        // Every version that was open before must have been found and opened again.
         let expected = self
             .firsts
             .scan(|first| {
@@ -153,12 +170,13 @@ impl Rewind<'_> {
             })
     }
 
+    /// What names each version: its key and its start.
     fn identities(&self, batch: &RecordBatch) -> Result<Keys> {
         let starts = rows::column(batch, self.context.bound.history()?.from.name())?;
         Keys::new(&[self.context.bound.key_parts(batch)?, vec![starts.clone()]].concat())
     }
 
-    /// Masks the file's versions that have entries, and opens again those that were only closed.
+    /// Deletes the file's versions that have entries, and opens again those that were only closed.
     fn take_back(&self, file: &DataFile, deletions: &Deletions) -> Result<()> {
         let bound = self.context.bound;
         let store = self.draft.store();
@@ -190,6 +208,7 @@ impl Rewind<'_> {
         })
     }
 
+    /// Writes these versions as open.
     fn reopen(&self, versions: &RecordBatch) -> Result<()> {
         self.reopened
             .fetch_add(versions.num_rows() as u64, Ordering::Relaxed);

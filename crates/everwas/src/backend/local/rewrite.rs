@@ -19,6 +19,7 @@ use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
 use crate::schema::widen::Widening;
 
+/// The steps of the local back end that rewrite whole files.
 pub(super) struct Rewriter<'a> {
     pub bound: &'a BoundModel,
     /// The bytes that rows may take while they wait to be written.
@@ -129,6 +130,8 @@ impl Rewriter<'_> {
         sink.finish()
     }
 
+    /// Writes rows that came from `file`, the `number`th of those being rewritten, to files of the
+    /// right role.
     fn store(
         &self,
         sink: &Sink<'_>,
@@ -158,8 +161,8 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Writes the entries that still count of the chosen journal files again, each passed through
-    /// `change`.
+    /// Rewrites the journal files that `choose` picks, with their entries passed through `change`.
+    /// Entries that a rewind has taken back are left out.
     fn journal(
         &self,
         draft: &mut Draft<'_>,

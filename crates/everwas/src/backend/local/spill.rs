@@ -20,7 +20,7 @@ pub(crate) struct SpillBuffer<S> {
     /// How many bytes may stay in memory.
     room: usize,
     held: Mutex<Held<S>>,
-    /// It has no name, so the system removes it however the process ends.
+    /// The spill file. It has no name, so the system removes it however the process ends.
     file: Mutex<Option<File>>,
 }
 
@@ -32,7 +32,7 @@ struct Held<S> {
 #[derive(Default)]
 struct Slot {
     pieces: Vec<Piece>,
-    /// Batches too small to be worth handling one by one.
+    /// Chunks too small to be worth handling one by one. They are joined into a piece.
     scraps: Vec<RecordBatch>,
     scrap_rows: usize,
     bytes: usize,
@@ -55,6 +55,7 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
         }
     }
 
+    /// Adds rows to a slot. If memory is then over its limit, the fullest slot spills to disk.
     pub(crate) fn push(&self, name: S, batch: &RecordBatch) -> Result<()> {
         let batch = everwas_core::rows::compact(batch)?;
         let bytes = everwas_core::rows::size(&batch);
@@ -167,6 +168,7 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
 }
 
 impl Slot {
+    /// Joins the scraps into one piece.
     fn gather(&mut self) -> Result<()> {
         let scraps = mem::take(&mut self.scraps);
         self.scrap_rows = 0;

@@ -27,6 +27,7 @@ use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::report::Counts;
 
+/// The state of one key, or of one partition of the table.
 #[derive(Clone, Copy, Default)]
 struct KeySlot {
     /// The batch time of the key's rows or, without an ingest column, the hash of its row. `None`
@@ -34,9 +35,9 @@ struct KeySlot {
     token: Option<ChangeToken>,
     /// The time of the batch that wrote the stored rows, if that batch is being taken back.
     taken_back: Option<ChangeToken>,
-    /// The number, plus one, of the last batch that had the key.
+    /// The number, plus one, of the last batch that had the key. Zero if none has.
     seen: u32,
-    /// The same of the batch whose rows are written.
+    /// The number, plus one, of the batch whose rows are written. Zero if the stored rows stay.
     winner: u32,
     group: u16,
 }
@@ -76,6 +77,7 @@ pub(super) fn upsert(
     };
     for partition in HashPartition::all(partitions) {
         let index = GrowingKeyTable::<KeySlot>::new(partition, keys);
+        // Load the stored keys, setting apart those whose batch is taken back.
         draft.files.par_iter().try_for_each(|file| {
             let reader = file.open(store)?;
             reader.read(
@@ -96,6 +98,7 @@ pub(super) fn upsert(
                 },
             )
         })?;
+        // Newest first, so that no row is written only to be overwritten.
         for number in (0..times.len()).rev() {
             let upsert = |batch: RecordBatch| winners.upsert(&index, number, &batch);
             if bound.has_unique_key {
@@ -122,6 +125,7 @@ pub(super) fn upsert(
                     Ok::<_, Error>(())
                 })
         })?;
+        // Where no batch as new as the one taken back has the key, an older one may have it.
         keys_to_restore += index
             .scan(|slot| (slot.token < slot.taken_back).then_some(()))
             .len() as u64;
@@ -142,10 +146,11 @@ pub(super) fn upsert(
     })
 }
 
+/// Picks the rows that win their key, and writes them.
 struct Winners<'a> {
     context: &'a RunContext<'a>,
     sink: &'a Sink<'a>,
-    /// By batch.
+    /// The counts of each batch.
     counts: Mutex<Vec<Counts>>,
     groups: AtomicU64,
     null_keys: AtomicU64,

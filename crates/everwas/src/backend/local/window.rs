@@ -73,14 +73,16 @@ pub(super) fn load_windows(
             .map(|time| Time::from_micros(*time))
             .filter(|time| *time >= earliest)
         {
-            // A batch has few days, so this remembers nearly all that are in the sets already.
+            // A chunk has few days, so this small cache saves nearly all insertions of days that
+            // the sets have already.
             let seen = (time.micros().div_euclid(DAY), is_owned(time));
             if last[usize::from(seen.0.to_le_bytes()[0] % 16)].replace(seen) != Some(seen) {
                 days[usize::from(seen.1)].insert(time.start_of_day());
             }
         }
 
-        // A full first batch reaches back years that no later batch overwrites.
+        // A full first batch reaches back years that no later batch overwrites, so those days share
+        // files.
         let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
         let parts = rows::split(&batch, |row| {
             Some(Time::from_micros(micros[row]))

@@ -12,8 +12,8 @@ use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 
 impl Spark<'_> {
-    /// Fills the `new` columns from the snapshot of this time. False if that has no value in any of
-    /// them.
+    /// Fills the `new` columns from the snapshot of this time. Returns false if that has no value
+    /// in any of them.
     pub(super) fn backfill(
         self,
         source: BatchSource<'_>,

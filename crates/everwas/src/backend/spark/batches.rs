@@ -1,4 +1,4 @@
-//! The query's rows on the cluster: fitted to the table's columns, counted, and rid of duplicates.
+//! The query's batches on the cluster: a view of their rows, and their statistics.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,24 +23,25 @@ use crate::backend::steps::{BatchSummary, RowsByFile};
 
 /// The column that holds the number, from 1, of a column whose value does not fit its stored type.
 const MISFIT: &str = "_everwas_misfit";
-/// No more counts of a batch in a file are fetched.
+/// The most pairs of a file and a batch whose row counts are fetched.
 const MAX_COUNTS: usize = 1_000_000;
-/// The greatest prime that a `BIGINT` holds.
+/// Checksums are sums modulo this, the greatest prime that a `BIGINT` holds.
 const MODULUS: &str = "9223372036854775783";
 
-/// Some batches of the query.
+/// Some batches of the query, as a view on the cluster.
 pub(super) struct BatchView {
-    /// A view with the data's columns and [`BATCH`].
+    /// The name of the view. It has the data's columns and [`BATCH`].
     pub rows: String,
     /// Oldest first.
     pub batches: Vec<ViewBatch>,
     pub null_keys: u64,
     /// The rows whose own time is over a day after their batch's.
     pub future_rows: u64,
-    /// The query's files that hold them.
+    /// The query's files that hold the batches.
     files: Vec<usize>,
 }
 
+/// One batch of a [`BatchView`].
 pub(super) struct ViewBatch {
     pub time: Time,
     pub stats: BatchStats,
@@ -63,7 +64,7 @@ struct Sums {
     misfit: i64,
 }
 
-/// One of the data's columns, as SQL on the query's.
+/// One of the data's columns, as SQL over the query's columns.
 struct Fitted {
     value: String,
     /// The condition that nothing was lost, unless the types are the same.
@@ -73,7 +74,8 @@ struct Fitted {
 }
 
 impl BatchView {
-    /// Each batch's tally, once Spark has read all that it will.
+    /// Each batch's statistics. Call it once Spark has read all that it will: it fails if a file
+    /// changed meanwhile.
     pub(super) fn finish(&self, source: BatchSource<'_>) -> Result<Vec<(Time, BatchStats)>> {
         source.context.query.check_files(&self.files)?;
         Ok(self
@@ -140,8 +142,8 @@ impl Spark<'_> {
         Ok(format!("{}, {misfit} AS {MISFIT}", list(items)))
     }
 
-    /// Has the embedded engine judge a sample of a column that does not fit, so that it widens it
-    /// or says the same.
+    /// Fails or restarts the run if `misfit` names a column. The embedded engine judges a sample of
+    /// its values, so that both engines widen the column alike, or give the same error.
     fn check_fit(self, context: &RunContext<'_>, query: &str, misfit: i64) -> AttemptResult<()> {
         let Some(column) = usize::try_from(misfit - 1).ok() else {
             return Ok(());
@@ -178,7 +180,7 @@ impl Spark<'_> {
         .into())
     }
 
-    /// The rows of each batch in each of the `unread` files.
+    /// Counts the rows of each batch in each of the `unread` files.
     pub(super) fn count(
         self,
         context: &RunContext<'_>,
@@ -232,7 +234,7 @@ impl Spark<'_> {
         Ok(counts)
     }
 
-    /// Each of these batches' time, tally, and checksum without the columns that this run adds.
+    /// Reads these batches only to work out their statistics.
     pub(super) fn summarize_batches(
         self,
         source: BatchSource<'_>,
@@ -254,11 +256,13 @@ impl Spark<'_> {
             .collect())
     }
 
-    /// These batches, whose times rise, ready to be read several times.
+    /// A view of these batches, whose times rise. It can be read several times.
     pub(super) fn view(self, source: BatchSource<'_>, times: &[Time]) -> AttemptResult<BatchView> {
         self.open(source, times, !source.context.query.is_cheap_to_repeat())
     }
 
+    /// Defines the view and sums up its batches. With `keeps`, Spark stores the rows rather than
+    /// running the query each time.
     fn open(
         self,
         source: BatchSource<'_>,
@@ -367,6 +371,7 @@ impl Spark<'_> {
         })
     }
 
+    /// Works out the sums of each batch in one pass over the view `rows`.
     fn sum_up(
         self,
         context: &RunContext<'_>,
@@ -418,7 +423,8 @@ impl Spark<'_> {
         Ok(found.into_iter().map(sums).collect())
     }
 
-    /// Raises a setback if a key has several rows in a batch of a [`Self::unique_view`].
+    /// Restarts the run if a key has several rows in one batch of a view from
+    /// [`Self::unique_view`].
     pub(super) fn require_unique(
         self,
         context: &RunContext<'_>,
@@ -435,8 +441,7 @@ impl Spark<'_> {
         Ok(())
     }
 
-    /// The same as [`Self::view`], with one row for each key of a batch if the job expects
-    /// duplicates.
+    /// Like [`Self::view`], with one row for each key of a batch if the run expects duplicates.
     pub(super) fn unique_view(
         self,
         source: BatchSource<'_>,

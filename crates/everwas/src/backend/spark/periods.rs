@@ -20,12 +20,12 @@ use crate::backend::files::OLD_DAYS_PER_FILE;
 use crate::backend::period::Period;
 use crate::backend::steps::PeriodLoad;
 
-/// The number of the day of these microseconds.
+/// SQL for the number of the day, from 1970, that these microseconds are in.
 pub(super) fn day(micros: &str) -> String {
     format!("({} div {DAY}L)", text::cut(micros, Grain::Date))
 }
 
-/// The lane of a row by its time. Each day has its own, unless it `is_old`.
+/// SQL for a row's write partition, by its time. Each day has its own, but old days share one.
 pub(super) fn day_partition(micros: &str, is_old: &str) -> String {
     let day = day(micros);
     write_partition(

@@ -1,5 +1,13 @@
-//! Takes a history back on the cluster. [`crate::kinds::snapshots`] says how the journal tells
-//! where each version stood.
+//! Takes a history back to how it stood before a batch, on the cluster.
+//!
+//! A key and a start name one version, and its first journal entry from that batch on tells how it
+//! stood before. One query picks those first entries. Every stored version that has one is deleted.
+//! It is written again as open if the entry closed it, and a dropped version comes back from the
+//! entry itself, which has the whole row.
+//!
+//! For example, a rewind to before 3 March finds that a key's version of 1 March was first closed,
+//! and its version of 3 March first opened. Both rows are deleted, and that of 1 March is written
+//! again as open. `backend/local/rewind.rs` does the same on this machine.
 
 use everwas_core::error::Result;
 use everwas_rules::time::Time;
@@ -13,7 +21,7 @@ use crate::backend::errors::lacks_versions;
 use crate::backend::files::is_affected;
 
 impl Spark<'_> {
-    /// Masks the versions that have entries from `from` on, and opens again those that were open
+    /// Deletes the versions that have entries from `from` on, and opens again those that were open
     /// before.
     pub(super) fn rewind(
         self,

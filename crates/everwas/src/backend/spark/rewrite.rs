@@ -103,7 +103,8 @@ impl Spark<'_> {
         )
     }
 
-    /// Writes the entries that still count of a journal's file again, widened.
+    /// Rewrites one journal file with wider columns. Entries that a rewind has taken back are left
+    /// out.
     fn widen_entries(
         self,
         draft: &Draft<'_>,

@@ -13,7 +13,7 @@ use crate::schema::change::ChangeDetector;
 
 /// The column that holds the time of each row's batch, in microseconds.
 pub(super) const BATCH: &str = "_everwas_batch";
-/// The column that holds a row's [mark](ChangeDetector).
+/// The column that holds a row's [change token](ChangeDetector).
 pub(super) const TOKEN: &str = "_everwas_mark";
 
 /// A cluster and a model. Each step is a method of it, in a file of its own.
@@ -39,7 +39,7 @@ impl Spark<'_> {
             .collect()
     }
 
-    /// The names that [`Self::key_items`] gives them.
+    /// The names that [`Self::key_items`] gives the parts of the key.
     pub(super) fn key_names(self) -> Vec<String> {
         (1..=self.bound.key.len())
             .map(|number| format!("_everwas_key_{number}"))
@@ -83,12 +83,12 @@ impl Spark<'_> {
             .collect())
     }
 
-    /// The microseconds of one of the data's columns.
+    /// SQL for the microseconds of one of the data's columns.
     pub(super) fn micros(self, column: usize) -> String {
         text::micros(&name(self.bound.data.field(column).name()))
     }
 
-    /// A row's own time, or else its batch's.
+    /// SQL for a row's own time, or else its batch's.
     pub(super) fn row_time(self) -> String {
         self.bound
             .row_time
@@ -96,7 +96,7 @@ impl Spark<'_> {
     }
 }
 
-/// What rows are compared by. A hash is Spark's own, so it is never stored in a table.
+/// SQL for a row's change token. A hash is Spark's own, so it is never stored in a table.
 pub(super) fn token(detector: &ChangeDetector) -> Result<String> {
     let (columns, expressions) = match detector {
         ChangeDetector::Time(field) => return Ok(text::micros(&name(field.name()))),

@@ -1,4 +1,4 @@
-//! A draft's files on the cluster: reading them, masking rows of them, and adding to them.
+//! A draft's files on the cluster: reading them, deleting rows from them, and adding to them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -42,7 +42,8 @@ impl Spark<'_> {
         live_rows(self.cluster, store, schema, files)
     }
 
-    /// A query for the entries of these files that still count, with `_everwas_run` after them.
+    /// A query for the entries of these journal files that no rewind has taken back, with
+    /// `_everwas_run` after their columns.
     pub(super) fn entries(
         self,
         store: &Store,
@@ -78,8 +79,8 @@ impl Spark<'_> {
         ))
     }
 
-    /// The positions that `rows`, a query with [`FILE`] and [`ROW`], gives in these files. No value
-    /// comes with them.
+    /// Fetches the positions of the rows to delete from `files`. `rows` is a query with [`FILE`]
+    /// and [`ROW`]. No value of a row leaves the cluster.
     pub(super) fn deletions(self, rows: &str, files: &[&DataFile]) -> Result<Deletions> {
         let found = self.cluster.collect(&format!(
             "SELECT {FILE}, min({ROW}), max({ROW}),\n  IF(count(*) > max({ROW}) - min({ROW}), \
@@ -111,6 +112,7 @@ impl Spark<'_> {
                 .or_bug()?;
             let [first, last] = [firsts, lasts]
                 .map(|column| column.as_primitive::<Int64Type>().value(row).unsigned_abs());
+            // A block with no gap comes as just its first and last position.
             if offsets.is_null(row) {
                 deletions.add(file, first..=last);
             } else {
@@ -142,8 +144,8 @@ impl Spark<'_> {
         )
     }
 
-    /// The same for a query that has [`WRITE_PARTITION`] too. Each lane's rows are brought
-    /// together, so that it gets few files.
+    /// Writes `rows`, a query with the table's columns and [`WRITE_PARTITION`]. Each partition's
+    /// rows are brought together, so that it gets few files.
     pub(super) fn store_partitioned(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
         let output = self.cluster.write(
             "data",

@@ -61,6 +61,8 @@ impl Spark<'_> {
             (true, ..=1) => "count(batch) > 1",
             (true, _) => "count(batch) > count(DISTINCT batch)",
         };
+        // One row for each key that changes. `kept` is the token of its stored rows, unless their
+        // batch is taken back, and `given` that of its new row.
         let decided = self.cluster.keep(
             "decided",
             &format!(

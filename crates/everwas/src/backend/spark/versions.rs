@@ -23,7 +23,7 @@ pub(super) struct VersionSpan<'a> {
 }
 
 impl<'a> VersionSpan<'a> {
-    /// A stored version, open.
+    /// The span of a stored version that is open again.
     pub(super) fn reopened(start: &'a str) -> Self {
         Self {
             start,
@@ -35,7 +35,7 @@ impl<'a> VersionSpan<'a> {
 }
 
 impl Spark<'_> {
-    /// A stored version's start.
+    /// SQL for a stored version's start.
     pub(super) fn start(self) -> Result<String> {
         Ok(text::micros(&name(self.bound.history()?.from.name())))
     }
@@ -104,7 +104,8 @@ impl Spark<'_> {
         ))
     }
 
-    /// The same, followed by the journal's own columns.
+    /// A `SELECT` list for journal entries: the columns of [`Self::version`], and then the
+    /// journal's own.
     pub(super) fn entry(
         self,
         whole_rows: bool,

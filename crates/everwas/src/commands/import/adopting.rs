@@ -29,7 +29,7 @@ use crate::schema::bound::BoundModel;
 use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
 
-/// What a row takes besides its values and its key.
+/// The memory that a row takes besides its values and its key.
 const BYTES_PER_ROW: usize = 2 * size_of::<Record>() + 48;
 
 /// A row of the old table, and where its values are.
@@ -42,6 +42,7 @@ struct Record {
     old: Row<()>,
 }
 
+/// One attempt at writing the old table's rows as versions.
 pub(super) struct Adopter<'a> {
     pub import: &'a Import<'a>,
     pub bound: &'a BoundModel,
@@ -135,7 +136,7 @@ impl Adopter<'_> {
         Ok(batches.into_inner())
     }
 
-    /// The rows of a shard, by key.
+    /// A record for each row of one hash partition, sorted by key.
     fn records(
         &self,
         batches: &[RecordBatch],
@@ -194,7 +195,7 @@ impl Adopter<'_> {
         Ok(all)
     }
 
-    /// The versions of some whole keys.
+    /// Mends the rows of some keys into versions. `records` must hold all the rows of each.
     fn mend(
         &self,
         batches: &[RecordBatch],
@@ -249,8 +250,8 @@ impl Adopter<'_> {
             }
             for version in mended.versions {
                 let record = records[version.event];
-                // The row's times are not cut to the day, and the version's end may be a marker's
-                // start.
+                // Note all three times: the row's own are not cut to the day, and the version's end
+                // may be the start of a delete marker.
                 [
                     record.old.from,
                     record.old.to,
@@ -266,7 +267,8 @@ impl Adopter<'_> {
         Ok((versions, found))
     }
 
-    /// Later times are mistakes. Up to here, they may be from a clock in another zone.
+    /// The latest time that is not taken for a mistake. Up to here, a time may be from a clock in
+    /// another zone.
     fn soon(&self) -> Time {
         self.import.engine.now.plus_micros(DAY)
     }
@@ -331,7 +333,8 @@ impl Adopter<'_> {
         Ok(())
     }
 
-    /// A version of a change feed is its own event, so its row's time must be its start.
+    /// In a history of events, sets each row's time to its version's start. A version of a change
+    /// feed is its own event, so the two must agree.
     fn as_events(
         &self,
         data: RecordBatch,

@@ -15,20 +15,21 @@ pub(super) struct OldColumn {
     /// Its name after `--rename`.
     pub name: String,
     pub field: FieldRef,
-    /// The tool wrote it for its own use, so it is kept only if the query has it too.
+    /// Whether the tool wrote it for its own use. It is then kept only if the query has it too.
     pub is_tools: bool,
 }
 
+/// The old table's columns, by what the tool used them for.
 pub(super) struct Bookkeeping {
     pub from: FieldRef,
     pub to: FieldRef,
-    /// True on a row that stands for a delete.
+    /// The column that is true on a row that stands for a delete.
     pub marker: Option<FieldRef>,
-    /// Set on a row of a bitemporal table that is no longer believed.
+    /// The column that is set on a row of a bitemporal table that is no longer believed.
     pub corrected_at: Option<FieldRef>,
     /// The source's time of each row, for a query whose `updated_at` the old table lacks.
     pub updated_at: Option<FieldRef>,
-    /// All but the start and the end.
+    /// All columns but the start and the end.
     pub others: Vec<OldColumn>,
 }
 

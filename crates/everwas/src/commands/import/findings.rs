@@ -12,6 +12,7 @@ use crate::words::counted;
 /// How many rows a refusal names.
 const EXAMPLES: usize = 8;
 
+/// The counts and faults of the rows that have been mended so far.
 #[derive(Default)]
 pub(super) struct Findings {
     may_repair: bool,
@@ -19,7 +20,7 @@ pub(super) struct Findings {
     pub last_change: Option<Time>,
     /// How many rows have a fault.
     faults: u64,
-    /// All of them if they may be mended, and otherwise the first few.
+    /// The rows that have a fault: all if they may be mended, and otherwise the first few.
     repairs: Vec<Repair>,
     /// The first few keys that have different rows with the same times, each with that start.
     pub ties: Vec<(String, Time)>,
@@ -159,7 +160,7 @@ impl Findings {
     }
 }
 
-/// Shorter keys come first, which puts whole numbers in order.
+/// Sorts by key and start. Shorter keys come first, which puts whole numbers in order.
 fn sort(repairs: &mut [Repair]) {
     fn order(repair: &Repair) -> impl Ord {
         (

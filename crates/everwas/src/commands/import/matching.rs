@@ -23,6 +23,7 @@ use crate::schema::lookup::position;
 use crate::schema::widen::Widening;
 use crate::words::listed;
 
+/// Which old columns hold the values of each column of the new table.
 pub(super) struct Matching {
     /// The query's columns, and then those that only the old table has.
     pub schema: Schema,
@@ -268,7 +269,8 @@ impl Matching {
     }
 }
 
-/// A `FLOAT` stands for two `DOUBLE`s, and the query's values show which of them it will give.
+/// How each old `FLOAT` column becomes the query's `DOUBLE`. A `FLOAT` stands for two `DOUBLE`s,
+/// and the query's values show which of them it will give.
 fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
     let mut widenings = Vec::new();
     for (index, (given, origins)) in query.schema().fields().iter().zip(origins).enumerate() {
@@ -296,7 +298,8 @@ fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
     Ok(widenings)
 }
 
-/// Taken for data, such a column would turn each delete into a version.
+/// Whether a column looks like a renamed delete marker. Taken for data, it would turn each delete
+/// into a version.
 fn is_like_a_marker(OldColumn { name, field, .. }: &OldColumn) -> bool {
     let is_flag = field.data_type().is_string() || *field.data_type() == DataType::Boolean;
     is_flag && name == field.name() && name.to_lowercase().ends_with("deleted")

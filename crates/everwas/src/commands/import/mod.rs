@@ -1,9 +1,9 @@
-//! Adopts a history that another tool kept.
+//! `everwas import`: adopts a history that another tool kept.
 //!
 //! [`old`] opens the old table, [`bookkeeping`] sets the tool's own columns apart, and [`matching`]
-//! pairs the rest with the query's. [`reading`] gives the rows in the table's types. They are split
-//! by key into shards that fit in memory, where [`adopting`] mends and writes them. What is wrong
-//! with them is gathered in [`findings`].
+//! pairs the rest with the query's. [`old_rows`] gives the rows in the table's types. They are
+//! split by key into hash partitions that fit in memory, where [`adopting`] mends and writes them.
+//! What is wrong with them is gathered in [`findings`].
 
 mod adopting;
 mod bookkeeping;
@@ -41,6 +41,7 @@ use crate::schema::frozen;
 use crate::schema::widen::Widening;
 use crate::words::counted;
 
+/// What all the steps of an import share.
 struct Import<'a> {
     engine: &'a Engine<'a>,
     model: &'a ProjectModel,
@@ -112,7 +113,7 @@ fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Re
 }
 
 impl Import<'_> {
-    /// The range of time that was due at its last run.
+    /// The range of time that was due at the old tool's last run.
     fn read_by_the_old_tool(&self) -> Result<Vec<(Time, Time)>> {
         let Some(last_run) = self.options.last_run.filter(|_| self.reads_intervals) else {
             return Ok(Vec::new());
@@ -188,8 +189,8 @@ impl Import<'_> {
             frozen: Some(frozen::of(&self.model.definition)),
             gone_columns: matching.gone.clone(),
             untyped_columns: columns.untyped.clone(),
-            // As a batch, it keeps earlier runs out, and keeps the next from being the table's
-            // first.
+            // Recorded as a batch, the import keeps earlier runs out, and keeps the next from being
+            // the table's first.
             batches: [(until, batch)].into(),
             imported_until: Some(until),
             intervals: self.read_by_the_old_tool()?,
@@ -224,7 +225,7 @@ impl Import<'_> {
         matches!(self.history.delivery, Delivery::Events { .. })
     }
 
-    /// What the user should know of the time from which runs carry on.
+    /// A warning if the time from which runs carry on may be wrong.
     fn doubt_of_end(&self, until: Time) -> Option<Warning> {
         if until > self.engine.now && !self.is_events() {
             return Some(Warning::new(

@@ -12,6 +12,7 @@ use everwas_table::storage::StorageUrl;
 
 use crate::engine::Engine;
 
+/// The table that the other tool kept.
 pub(super) struct OldTable {
     /// What messages and the log call it.
     pub label: String,

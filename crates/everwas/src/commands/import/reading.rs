@@ -35,6 +35,7 @@ struct Pick {
     to_time: Option<RowExpr>,
 }
 
+/// The query over the old table, and how its columns become the new table's.
 pub(super) struct Reading<'a> {
     pub old: &'a OldTable,
     query: Query,
@@ -75,8 +76,8 @@ impl<'a> Reading<'a> {
                 .as_ref()
                 .is_some_and(|at| names::same(&at.text, field.name()));
             let pick = |origin: &FieldRef| {
-                // dbt and Databricks copy their starts from this column, so what dates those dates
-                // it.
+                // dbt and Databricks copy their starts from this column, so it is converted to a
+                // time as the starts are.
                 let is_sequence = is_row_time
                     && origin.data_type() == bookkeeping.from.data_type()
                     && (!may_be_time(origin.data_type()) || *origin == bookkeeping.from);
@@ -154,8 +155,8 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// Old values as those of a column of the table. Values that need a wider column raise a
-    /// setback.
+    /// Converts old values to the type of a column of the table. Values that need a wider column
+    /// restart the import.
     fn fit(&self, pick: &Pick, values: &ArrayRef, field: &Field) -> AttemptResult<ArrayRef> {
         if *values.data_type() == DataType::Float32
             && self
@@ -199,8 +200,8 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// An export in text has a `FLOAT` as the fewest digits that identify it, and those read as another
-/// `DOUBLE`.
+/// Converts values that were `FLOAT`s back to that type. An export in text has a `FLOAT` as the
+/// fewest digits that identify it, and those read as another `DOUBLE`.
 fn as_short_floats(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let floats = types::convert(values, to)
         .ok()
@@ -233,8 +234,8 @@ impl Selection<'_> {
         }
     }
 
-    /// Text is read as a model's cast would read it. Other values are left to be converted without
-    /// loss.
+    /// Selects a column for the type `to`. Text is read as a model's cast would read it. Other
+    /// values are left to be converted without loss.
     fn cast(&mut self, column: &Field, to: &DataType) -> Pick {
         let name = quoted(column.name());
         let from = column.data_type();
@@ -252,7 +253,7 @@ impl Selection<'_> {
         self.add(column, format!("CAST({name} AS {to})"))
     }
 
-    /// A start or an end.
+    /// Selects a column that holds a start or an end.
     fn time(&mut self, column: &Field) -> Result<Pick> {
         let name = column.name();
         let data_type = column.data_type();

@@ -27,9 +27,10 @@ use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
 use crate::reading::versions::VersionRows;
 
-/// For each kind of change.
+/// How many sample rows a plan has for each kind of change.
 const SAMPLES: usize = 5;
-/// No model can have these names, as they have one part.
+/// The names in SQL of the rows that the run takes out, and of those that it puts in. No model can
+/// have them, as they have one part.
 const GONE: &str = "_everwas_gone";
 const CAME: &str = "_everwas_came";
 
@@ -200,7 +201,8 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
             });
         }
     }
-    // A version that a late batch only makes start earlier still ends where it did.
+    // A version that a late batch only makes start earlier still ends where it did, and is not
+    // removed.
     let has_moved = |row: usize| {
         key.clone()
             .any(|other| versions.flag(other) && versions.end(other) == versions.end(row))
@@ -216,6 +218,7 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
     steps
 }
 
+/// Counts a change by column, and keeps it as a sample if there is room for one.
 fn note(versions: &VersionRows<'_>, step: &Step, drives: &[bool], plan: &mut ModelPlan) {
     let change = match (step.before, step.after) {
         (Some(before), Some(after)) => {
@@ -227,7 +230,7 @@ fn note(versions: &VersionRows<'_>, step: &Step, drives: &[bool], plan: &mut Mod
                 plan.columns[column].changes += 1;
                 count += 1;
             }
-            // The same row, delivered again in a later batch.
+            // No value differs, so the row was only delivered again in a later batch.
             if count == 0 && step.time.is_none() {
                 return;
             }
@@ -260,7 +263,7 @@ fn note(versions: &VersionRows<'_>, step: &Step, drives: &[bool], plan: &mut Mod
     }
 }
 
-/// Rows that the table would have more often, or less often, than it has.
+/// Samples for a table with no key: rows that it would have more often, or less often, than it has.
 fn rows_without_key(
     session: &Session,
     keyed: &Keyed<'_>,
@@ -283,6 +286,7 @@ fn rows_without_key(
             .map(|query| (query, sign))
     };
     let sides = [side(CAME, 1)?, side(GONE, -1)?];
+    // For each row's hash, how many more such rows came than went.
     let balance = Mutex::new(HashMap::<u64, i64>::new());
     for (query, sign) in &sides {
         let mut count = |batch: RecordBatch| {
@@ -330,8 +334,8 @@ fn rows_without_key(
     Ok(samples)
 }
 
-/// The same, worked out on the cluster. A row that the table would only have more often or less
-/// often is not found.
+/// Samples for a table with no key, worked out on the cluster. A row that the table has already,
+/// and would only have more or less often, is not found.
 fn rows_without_key_in_sql(
     session: &Session,
     keyed: &Keyed<'_>,

@@ -1,5 +1,5 @@
-//! What a run would do. It is the real run, on an overlay that sends its writes to a temporary
-//! folder.
+//! `everwas plan`: what a run would do. It is the real run, on an overlay that sends its writes to
+//! a temporary folder.
 
 mod compare;
 mod stage;
@@ -156,7 +156,8 @@ impl Project {
                 columns: Vec::new(),
                 samples: Vec::new(),
             };
-            // Its readers were skipped, so no other model's plan depends on this.
+            // Try it with `force`. The models that read it were skipped, so no other model's plan
+            // depends on this.
             if plan.guard().is_some() && !options.force {
                 let forced = options.clone().models([&plan.report.model]).force(true);
                 let mut reports = rehearsal.run_with_progress(&forced, &progress)?.models;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::project::Project;
 
-/// It is removed when it is dropped.
+/// The folder that a plan writes to. It is removed when this is dropped.
 pub(super) enum Stage<'a> {
     Temporary(TempDir),
     /// Spark cannot reach this machine's temporary folder, so it gets one in the warehouse.
@@ -57,7 +57,8 @@ impl<'a> Stage<'a> {
 }
 
 impl Drop for Stage<'_> {
-    /// Best effort, and on a thread of its own, as the caller may be inside an async runtime.
+    /// Removes the folder if it can. That takes a thread of its own, as the caller may be inside an
+    /// async runtime.
     fn drop(&mut self) {
         let Self::Shared {
             project,
@@ -81,7 +82,7 @@ impl Drop for Stage<'_> {
     }
 }
 
-/// It will hold rows, which other users of the machine must not see.
+/// A temporary folder that only this user can read, as it will hold rows.
 fn private_folder() -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]

@@ -1,5 +1,5 @@
-//! One HTML page about a project's tables. Its data is JSON in the page, which a script sets as
-//! text.
+//! `everwas report`: one HTML page about a project's tables. Its data is JSON in the page, which a
+//! script sets as text.
 
 mod timelines;
 

@@ -21,10 +21,10 @@ use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
 use crate::reading::versions::VersionRows;
 
-/// What a page holds of one history: a few megabytes.
+/// The most cells that a page holds of one history: a few megabytes.
 const CELLS: usize = 250_000;
 const VERSIONS: usize = 20_000;
-/// Of one key, the newest.
+/// The most versions that are shown of one key. They are its newest.
 const KEY_VERSIONS: usize = 500;
 const CELL_CHARS: usize = 200;
 
@@ -101,15 +101,15 @@ fn cut(text: String) -> String {
 
 /// The keys with the least hashes, which are as good as random ones and the same in every report.
 struct Sample {
-    /// The greatest hash in it.
+    /// The greatest hash of a key in the sample.
     last: u64,
-    /// The open versions of the whole table.
+    /// How many open versions the whole table has.
     open: u64,
 }
 
 impl Sample {
-    /// As many keys as have about `room` versions, and at least one. Only the key and the flag are
-    /// read.
+    /// Picks as many keys as have about `room` versions, and at least one. Only the key and the
+    /// flag are read.
     fn draw(query: &Query, parts: usize, room: usize) -> Result<Self> {
         let last = AtomicU64::new(u64::MAX);
         let open = AtomicU64::new(0);
@@ -146,7 +146,7 @@ impl Sample {
         })
     }
 
-    /// Its versions, by key and start.
+    /// Reads the sampled keys' versions, sorted by key and start.
     fn read(&self, query: &Query, keyed: &Keyed<'_>) -> Result<RecordBatch> {
         let batches = Mutex::new(Vec::new());
         query.read(None, None, &|_, batch| {

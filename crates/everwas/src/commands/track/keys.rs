@@ -104,7 +104,7 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
     }))
 }
 
-/// The hashes of a batch whose last column is its export's time.
+/// The hashes of some rows whose last column is their export's time.
 struct Hashes {
     columns: Vec<Vec<u64>>,
     rows: Vec<u64>,
@@ -129,9 +129,10 @@ impl Hashes {
     }
 }
 
+/// Columns that have been unique in the rows seen so far.
 struct Candidate {
     columns: Vec<usize>,
-    /// The row that each key has.
+    /// For the hash of each key, the hash of its whole row.
     seen: HashMap<u64, u64>,
 }
 
@@ -143,7 +144,8 @@ impl Candidate {
         }
     }
 
-    /// Whether it is still unique with these rows. As in a run, equal rows count once.
+    /// Adds rows, and returns whether the candidate is still unique. As in a run, equal rows count
+    /// once.
     fn add(&mut self, hashes: &Hashes) -> bool {
         let time = hashes.columns.len() - 1;
         hashes.rows.iter().enumerate().all(|(row, whole)| {

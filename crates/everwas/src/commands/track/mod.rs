@@ -1,4 +1,4 @@
-//! From an export to a history in one call.
+//! `everwas track`: from an export to a history in one call.
 
 mod keys;
 mod text;
@@ -193,7 +193,8 @@ impl Project {
             .map_or_else(|_| absolute.clone(), Path::to_owned))
     }
 
-    /// A source that the project has for this path keeps its name and its settings.
+    /// The source for the export at `path`. One that the project already has for it keeps its name
+    /// and its settings.
     fn origin(&self, path: &Path, model: &TableName) -> Origin {
         let is_free = |name: &TableName| name != model && self.model(name).is_none();
         let by_place = text::name_under_sources(path).filter(is_free);
@@ -302,7 +303,8 @@ impl Project {
     }
 }
 
-/// A warning may name the real cause, as when the files of a folder were taken for one export.
+/// Puts the warnings before an error's hint. One may name the real cause, as when the files of a
+/// folder were taken for one export.
 fn noting(error: Error, warnings: &[Warning]) -> Error {
     let hint = warnings
         .iter()
@@ -392,7 +394,8 @@ fn check_same(model: &ProjectModel, origin: &Origin, export: &Export) -> Result<
     Ok(())
 }
 
-/// The hints of a run speak of a model and of settings, and those have been taken back.
+/// Fits a run's hint to `track`. It may speak of the model and of its settings, and those have been
+/// taken back.
 fn explained(error: Error, origin: &Origin, path: &Path) -> Error {
     let hint = error.hint().unwrap_or_default();
     if hint.contains("dedupe_by") {

@@ -106,6 +106,7 @@ fn identifier(name: &str) -> String {
     }
 }
 
+/// What the text of a tracking model is written from.
 pub(super) struct Model<'a> {
     pub name: &'a TableName,
     pub source: &'a TableName,
@@ -113,7 +114,7 @@ pub(super) struct Model<'a> {
     /// All columns of the export.
     pub columns: &'a [String],
     pub is_dated: bool,
-    /// Such a project may give its models another dialect by default.
+    /// Whether it is for a SQLMesh project, which may give its models another dialect by default.
     pub is_sqlmesh: bool,
 }
 

@@ -7,13 +7,14 @@ use std::{fs, io};
 
 use everwas_core::error::{Error, Result};
 
+/// The changes made so far. Dropping it takes them back, unless [`Self::keep`] was called.
 #[derive(Default)]
 pub(super) struct Undo(Vec<Made>);
 
 enum Made {
     Folder(PathBuf),
     File(PathBuf),
-    /// The file had this length.
+    /// A file that was added to, and the length that it had before.
     Longer(PathBuf, u64),
 }
 
@@ -84,7 +85,8 @@ impl Undo {
 }
 
 impl Drop for Undo {
-    /// Best effort: the error that led here is the one to show.
+    /// Takes the changes back if it can. A failure is ignored, as the error that led here is the
+    /// one to show.
     fn drop(&mut self) {
         for made in self.0.iter().rev() {
             let _ = match made {

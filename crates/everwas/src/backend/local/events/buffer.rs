@@ -1,4 +1,4 @@
-//! The new events of one shard, together with the old ones that they bear on.
+//! The new events of one hash partition, together with the stored events that they affect.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
@@ -21,10 +21,10 @@ use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
 use crate::schema::bound::BoundModel;
 
-/// What an event takes besides its row.
+/// The memory that an event takes besides its row.
 pub(super) const BYTES_PER_EVENT: usize = 2 * size_of::<EventRecord>() + 32;
 
-/// Where an event was found, in the order in which events with one key and time are looked at.
+/// Where an event was found. Events with one key and time are looked at in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum EventOrigin {
     Version,
@@ -33,6 +33,7 @@ pub(super) enum EventOrigin {
     New,
 }
 
+/// One event, new or stored, and where its row is in the [`EventBuffer`].
 #[derive(Clone, Copy)]
 pub(super) struct EventRecord {
     /// A number that stands for the key.
@@ -49,27 +50,30 @@ pub(super) struct EventRecord {
     pub row: u32,
 }
 
+/// What is known of a key that has new events.
 #[derive(Clone, Copy, Default)]
 struct KeyEvents {
-    /// From 1.
+    /// The key's number, from 1. Zero until it has been given one.
     number: u32,
     /// Where the key's history may start to change: the time of its first new event, cut as
     /// versions' times are.
     from: Time,
 }
 
+/// The events of one hash partition, in memory.
 pub(super) struct EventBuffer {
     pub batches: Vec<RecordBatch>,
-    /// By key, time, source and identity.
+    /// Sorted by key, time, origin and identity.
     pub records: Vec<EventRecord>,
     pub null_keys: u64,
     /// The columns of the query that the table has gained since it was made.
     added: Vec<String>,
-    /// For each batch of stored versions, the number of its file in the draft and its rows'
+    /// For each chunk of stored versions, the number of its file in the draft and its rows'
     /// positions.
     places: HashMap<u32, (usize, Vec<u64>)>,
 }
 
+/// Fills an [`EventBuffer`] from many threads.
 struct Collector<'a> {
     context: &'a RunContext<'a>,
     keys: GrowingKeyTable<KeyEvents>,
@@ -78,6 +82,7 @@ struct Collector<'a> {
 }
 
 impl EventBuffer {
+    /// Buffers the `new` events, and the stored versions and journal entries that they affect.
     pub(super) fn gather(
         context: &RunContext<'_>,
         draft: &Draft<'_>,
@@ -178,8 +183,8 @@ impl EventBuffer {
         &self.batches[record.batch as usize]
     }
 
-    /// Whether `new` is `old` again. A value in a column that the table lacked when it got `old`
-    /// makes no other event.
+    /// Whether `new` is `old` delivered again. A value in a column that the table lacked when it
+    /// got `old` does not make it another event.
     pub(super) fn is_same_event(&self, old: &EventRecord, new: &EventRecord) -> bool {
         let cell_hash = |name: &String| {
             let stored = self.batch_of(old).column_by_name(name)?;
@@ -206,7 +211,7 @@ impl EventBuffer {
                 == new.identity
     }
 
-    /// A stored version's file and position.
+    /// A stored version's file and its position there. `None` for any other event.
     pub(super) fn place(&self, record: &EventRecord) -> Option<(usize, u64)> {
         self.places
             .get(&record.batch)
@@ -248,6 +253,8 @@ impl Collector<'_> {
             .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
             .try_for_each(|(number, file)| {
                 let reader = file.open(store)?;
+                // Find the positions from the key and the end alone, and then fetch only those
+                // rows.
                 let wanted = Deletions::default();
                 reader.read(
                     &bound.keyed([versions.to.clone()]),
@@ -272,6 +279,7 @@ impl Collector<'_> {
             })?)
     }
 
+    /// Adds the journal's events from where their key's new events begin.
     fn add_journal(&self, draft: &Draft<'_>, first: Time) -> AttemptResult<()> {
         let columns = journal::schema(&self.context.bound.data);
         draft
@@ -305,7 +313,8 @@ impl Collector<'_> {
             })
     }
 
-    /// The rows whose key has new events that begin no later than the row's `window`, rising.
+    /// The rows that new events affect, rising: those whose key has new events that begin no later
+    /// than the time that `until` gives for the row.
     fn bearing(&self, batch: &RecordBatch, window: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
         let mut found = Vec::new();
         self.keys
@@ -316,8 +325,8 @@ impl Collector<'_> {
         Ok(found)
     }
 
-    /// Adds a batch of events, and returns its number. `kind` gives each one's source, and whether
-    /// it was a delete.
+    /// Adds a chunk of events, and returns its number. `origin_of` gives each event's origin, and
+    /// whether it was stored as a delete.
     fn add(
         &self,
         batch: &RecordBatch,

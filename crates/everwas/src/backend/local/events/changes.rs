@@ -15,6 +15,7 @@ use crate::backend::local::dedupe::Ranks;
 use crate::report::Counts;
 use crate::schema::versions::Versions;
 
+/// What must be written and deleted so that some keys' versions agree with their events.
 #[derive(Default)]
 pub(super) struct EventChanges<'a> {
     /// The versions to write, each with its end.
@@ -25,13 +26,13 @@ pub(super) struct EventChanges<'a> {
     pub noted: Vec<(&'a EventRecord, Action)>,
     /// New events that tie with a different one.
     pub ties: Vec<&'a EventRecord>,
-    /// How many new events were left out although an imported history says otherwise.
+    /// How many new events were left out because they contradict an imported history.
     pub at_odds: u64,
     pub counts: Counts,
 }
 
 impl<'a> EventChanges<'a> {
-    /// `records` holds whole keys.
+    /// Works out the changes for some keys. `records` must hold all the records of each.
     pub(super) fn judge(
         columns: &Versions,
         buffer: &EventBuffer,
@@ -85,8 +86,8 @@ impl<'a> EventChanges<'a> {
         this
     }
 
-    /// The event that stands among those with one key and time. The others that were not seen
-    /// before are noted.
+    /// Picks the event that counts among `rivals`, which have one key and time. The others go into
+    /// the journal as replaced, unless they were seen before.
     fn choose(
         &mut self,
         buffer: &EventBuffer,
@@ -151,6 +152,7 @@ impl<'a> EventChanges<'a> {
         Some(winner)
     }
 
+    /// Takes a record out of the table, if it is a stored version.
     fn displace(&mut self, record: &'a EventRecord) {
         if record.source == EventOrigin::Version {
             self.displaced.push(record);
@@ -199,8 +201,10 @@ impl<'a> EventChanges<'a> {
     }
 }
 
-/// Two stored versions that touch were found to differ. They stay apart even if the column that
-/// differed is no longer compared, or a late event would erase what the table knew.
+/// The `standing` records of one key, as the events that the rules fold into versions.
+///
+/// Two stored versions that touch were once found to differ. They stay apart even if the column
+/// that differed is no longer compared, or a late event would erase what the table knew.
 fn events_of<'a>(
     columns: &'a Versions,
     buffer: &'a EventBuffer,

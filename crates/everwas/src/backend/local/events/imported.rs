@@ -14,11 +14,11 @@ pub(super) struct Split<'a> {
     /// The version that later events start from, unless the key was deleted.
     pub standing: Option<&'a EventRecord>,
     pub later: &'a [EventRecord],
-    /// How many new events are not later, and say something else than the history does.
+    /// How many new events are not later, and contradict the imported history.
     pub at_odds: u64,
 }
 
-/// `until` is the end of the imported history.
+/// Splits the records of one `key`. `until` is the end of the imported history.
 pub(super) fn split<'a>(
     columns: &Versions,
     buffer: &EventBuffer,

@@ -1,8 +1,25 @@
-//! `SCD_TYPE_2_BY_EVENT`.
+//! Applies change events, for `SCD_TYPE_2_BY_EVENT`.
 //!
-//! Every event ever seen is either a version in the table or an entry in the journal. A run gathers
-//! the new events and, for their keys, the old ones from the same time on. It works those keys out
-//! again and writes what differs.
+//! Every event ever seen is either a version in the table or an entry in the journal. So a key's
+//! history can be worked out again at any time, and events may come in any order. For each hash
+//! partition of the keys:
+//!
+//! 1. [`buffer`] gathers the new events and, for their keys, the stored ones from the same time on.
+//! 2. [`changes`] folds each key's events into versions, and compares those with the stored ones.
+//!    [`imported`] keeps it from reaching into an imported history.
+//! 3. [`write()`] writes what differs.
+//!
+//! # Example
+//!
+//! A key has had the events (1 March, 10) and (5 March, 10). The second changed nothing, so the
+//! table has one version, `[1 March, open)` at 10, and the journal has the second event. Now (3
+//! March, 12) arrives late. The three events fold into:
+//!
+//! | Version | Value | What is written |
+//! | --- | --- | --- |
+//! | `[1 March, 3 March)` | 10 | The stored row is deleted, and written again with its end |
+//! | `[3 March, 5 March)` | 12 | The new event |
+//! | `[5 March, open)` | 10 | The journal's event, which now changes something |
 
 mod buffer;
 mod changes;
@@ -120,6 +137,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
     ))
 }
 
+/// Writes the new versions and journal entries, and deletes the displaced versions.
 fn write(
     context: &RunContext<'_>,
     draft: &Draft<'_>,

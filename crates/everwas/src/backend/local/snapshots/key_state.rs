@@ -1,4 +1,4 @@
-//! Where each key of a history stands, in memory.
+//! The key state: whether each key of a history is open, since when and with which change token.
 
 use std::collections::HashMap;
 
@@ -22,29 +22,30 @@ use crate::keys::fixed::Unfit;
 use crate::keys::growing::GrowingKeyTable;
 use crate::keys::matched::Twice;
 
-/// The keys of one shard.
+/// The state of the keys of one hash partition.
 pub(crate) struct KeyState {
     pub partition: HashPartition,
     base: OpenVersions,
-    /// The keys that the base lacks.
+    /// The keys that `open_versions` lacks: those that were closed at the start, or came later.
     others: GrowingKeyTable<Slot>,
-    /// Gathers the keys while a snapshot is applied to a ledger that has none.
+    /// Builds `open_versions` from the current snapshot, if there were no keys before it.
     next_base: Option<Builder>,
     /// The number of the current snapshot.
     snapshot: usize,
-    /// No later snapshot will ask what this one did.
+    /// Whether it is the run's last snapshot. Its changes then need not be kept for a later one.
     is_last: bool,
     /// How many keys are open.
     pub open: u64,
     /// For each open version that a snapshot could still drop, the end of the version before it.
-    /// The key stands there again if it is deleted.
+    /// That becomes the key's last end again if the key is deleted.
     pub earlier_ends: Mutex<HashMap<Origin, Time>>,
 }
 
 impl KeyState {
-    /// The number of shards for about this many keys. It is an estimate: a key in the base takes
-    /// less unless it has a start of its own or changes. A shard that outgrows its share is a
-    /// setback.
+    /// The number of hash partitions for about this many keys.
+    ///
+    /// It is an estimate: a key in [`OpenVersions`] takes less unless it has a start of its own or
+    /// changes. A partition that outgrows its share restarts the run.
     pub(crate) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
         context.partitions(keys.saturating_mul(
             GrowingKeyTable::<Slot>::bytes_per_key(context.bound.key_length()) as u64
@@ -52,8 +53,10 @@ impl KeyState {
         ))
     }
 
+    /// Loads the table's open versions, and the ends of the closed ones that may matter.
+    ///
     /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how
-    /// many all shards will have.
+    /// many keys all hash partitions will have together.
     pub(crate) fn load(
         context: &RunContext<'_>,
         draft: &Draft<'_>,
@@ -98,6 +101,7 @@ impl KeyState {
         Ok(state)
     }
 
+    /// Notes the ends of these closed versions, where a key's next version may depend on them.
     fn add_closed(
         &self,
         context: &RunContext<'_>,
@@ -136,6 +140,7 @@ impl KeyState {
         self.base.begin_snapshot();
     }
 
+    /// Restarts the run if the snapshot had a key twice.
     pub(crate) fn end_snapshot(&mut self) -> AttemptResult<()> {
         let Some(builder) = self.next_base.take() else {
             return self
@@ -151,9 +156,11 @@ impl KeyState {
         Ok(())
     }
 
-    /// Notes that the snapshot has these rows, and calls `change` with each that lacks an open
-    /// version of its own mark. `change` must open a version for a key that never had one. A key
-    /// that the snapshot has twice is a setback, here or at its end.
+    /// Notes that the snapshot has these keys, and calls `change` with each row whose key has no
+    /// open version with the same change token.
+    ///
+    /// `change` must open a version for a key that never had one. A key that the snapshot has twice
+    /// restarts the run, here or in [`Self::end_snapshot`].
     pub(crate) fn meet(
         &self,
         keys: &Keys,
@@ -224,7 +231,7 @@ impl KeyState {
     }
 }
 
-/// The stored open versions of a shard.
+/// Loads the stored open versions of one hash partition.
 fn load_base(
     context: &RunContext<'_>,
     store: &Store,

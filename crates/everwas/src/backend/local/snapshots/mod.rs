@@ -1,4 +1,28 @@
-//! Streams snapshots past the ledger, in order.
+//! Applies snapshots: streams each one past the state of the keys, in order.
+//!
+//! 1. [`KeyState::load`] reads each open version's key, start and change token. The token is the
+//!    version's `updated_at`, or the cached hash of its compared columns, so no other column is
+//!    decoded.
+//! 2. Each snapshot streams past that state on all cores. A row with its key's token needs nothing
+//!    more. [`SnapshotRules::step`] decides every other row.
+//! 3. After each snapshot, the open keys that it lacked are closed, if the model tracks deletes.
+//! 4. Only at the end does [`writer`] fetch the stored versions that ended, by their position, and
+//!    write them as closed. So any number of snapshots costs one load and one fetch.
+//!
+//! If the keys do not fit in memory, this is done for one hash partition of them at a time.
+//!
+//! # Example
+//!
+//! The table has the open versions `a = 1` and `b = 1`. A run brings two snapshots:
+//!
+//! | Snapshot | Key `a` | Key `b` | Key `c` |
+//! | --- | --- | --- | --- |
+//! | Monday: `a = 1`, `b = 2` | Unchanged | Stored version ends, `b = 2` opens | |
+//! | Tuesday: `b = 3`, `c = 1` | Stored version ends | `b = 2` ends, `b = 3` opens | Opens |
+//!
+//! `b = 2` is held in memory, as a later snapshot may end it, and is written once, already closed.
+//! Tuesday is the last snapshot, so `b = 3` and `c = 1` are written at once. At the end, `a = 1`
+//! and `b = 1` are fetched, deleted from their file, and written to the files of closed versions.
 
 pub(crate) mod key_state;
 pub(crate) mod open_versions;
@@ -124,6 +148,7 @@ pub(super) fn apply(
     })
 }
 
+/// What a pass over the snapshots has decided so far.
 struct Pass<'a> {
     context: &'a RunContext<'a>,
     rules: SnapshotRules,
@@ -134,7 +159,7 @@ struct Pass<'a> {
     ends: Mutex<Vec<VersionEnd>>,
     /// The memory that `held` and `ends` take.
     bytes: AtomicUsize,
-    /// By snapshot.
+    /// The counts of each snapshot.
     counts: Mutex<Vec<Counts>>,
     uncovered_days: BTreeSet<Time>,
     null_keys: AtomicU64,
@@ -190,6 +215,7 @@ impl<'a> Pass<'a> {
         let opened = after.opened - before.opened;
         let closed = after.closed - before.closed;
         let present = closed + after.unchanged - before.unchanged;
+        // If the snapshot had every open key, there is no need to look for missing ones.
         let deleted = if self.rules.invalidate_hard_deletes && present < state.open {
             self.delete_missing(state, number)
         } else {
@@ -199,6 +225,7 @@ impl<'a> Pass<'a> {
         Ok(state.open + opened - closed - deleted)
     }
 
+    /// Applies some rows of a snapshot. It is called from many threads.
     fn rows(&self, state: &KeyState, number: usize, batch: &RecordBatch) -> AttemptResult<()> {
         let bound = self.context.bound;
         let snapshot = self.snapshot_of(number);
@@ -242,6 +269,7 @@ impl<'a> Pass<'a> {
                 ));
             }
             let origin = first_origin + row as u64;
+            // A version that starts at or after the next snapshot may be dropped by it.
             if let Some(end) = next
                 .filter(|next| at >= *next)
                 .and_then(|_| last_end(state, slot, at))
@@ -330,7 +358,8 @@ impl<'a> Pass<'a> {
         ends.len() as u64
     }
 
-    /// What a shard has left to write: its held versions, and the ends by rising origin.
+    /// Takes what a hash partition has left to write: its held versions, and the ends by rising
+    /// origin.
     fn take(&mut self) -> (Vec<HeldVersions>, Vec<VersionEnd>) {
         *self.bytes.get_mut() = 0;
         let mut ends = std::mem::take(self.ends.get_mut());

@@ -1,8 +1,9 @@
 //! The open versions that a run starts from: those of the table, or else those of its first
 //! snapshot.
 //!
-//! They are most of a run's memory, and few of them change. So each has only its key and its mark
-//! at hand, and gets a whole [`Slot`] when something happens to it.
+//! They are most of a run's memory, and few of them change. So each has only its key and its change
+//! token at hand, in a [`StaticKeyTable`], and gets a whole [`Slot`] when something happens to it.
+//! An *entry* here is a version's number in that table.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicUsize;
@@ -24,42 +25,44 @@ use crate::keys::matched::{Bits, MatchedBitmap, Twice};
 /// About what an entry takes in both parts of [`Changes`], with their spare room.
 const CHANGED_BYTES: usize = 4 * size_of::<Slot>();
 
+/// The open versions of one hash partition, and what the run has done to them so far.
 pub(crate) struct OpenVersions {
-    /// Each key's mark before the current snapshot.
+    /// Each key's change token before the current snapshot.
     tokens: StaticKeyTable,
     /// The entries that had no open version before the current snapshot, once there has been one.
     closed: Option<Bits>,
     /// The entries whose keys the current snapshot has had so far.
     matched: MatchedBitmap,
-    /// The same for the last snapshot that has ended.
+    /// The entries whose keys the last finished snapshot had.
     present: Bits,
-    /// The first entry of each batch, rising.
+    /// The first entry of each chunk that was added, rising.
     firsts: Vec<usize>,
-    /// By batch.
+    /// One item for each of `firsts`.
     details: Vec<Details>,
     bytes: AtomicUsize,
 }
 
-/// The rest of what is known of a batch's versions.
+/// What is known of one chunk's versions, besides their keys and change tokens.
 struct Details {
     first: Origin,
-    /// For each version, how many rows since `first` are not in the base, being masked or of
-    /// another shard.
+    /// For each version, how many rows since `first` were not added, because they are deleted or in
+    /// another hash partition.
     skipped: Runs<u32>,
-    /// `None` for a version that starts at its mark.
+    /// Each version's start, or `None` if that equals its change token, as with `updated_at`.
     starts: Runs<Option<Time>>,
     changes: Mutex<Changes>,
 }
 
+/// What this run has done to one chunk's versions.
 #[derive(Default)]
 struct Changes {
-    /// By entry.
+    /// The state of each entry that has changed in this run.
     slots: HashMap<usize, Slot>,
-    /// The entries that the current snapshot changed, each with its mark if it is open.
+    /// The entries that the current snapshot changed, each with its change token if it is open.
     recent: Vec<(usize, Option<ChangeToken>)>,
 }
 
-/// What a snapshot's rows found.
+/// The result of looking up some rows of a snapshot.
 #[derive(Default)]
 pub(crate) struct Met {
     /// The rows whose keys are not here.
@@ -69,7 +72,7 @@ pub(crate) struct Met {
     pub has_duplicates: bool,
 }
 
-/// Gathers versions from many threads.
+/// Builds [`OpenVersions`] from many threads.
 #[derive(Default)]
 pub(crate) struct Builder {
     tokens: fixed::StaticKeyTableBuilder,
@@ -78,8 +81,8 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    /// Adds some rows of a batch. `version` gives each one's origin, start and mark. Both the rows
-    /// and their origins rise.
+    /// Adds some rows of a chunk. `version` gives each one's origin, start and change token. Both
+    /// the rows and their origins rise.
     #[expect(
         clippy::cast_possible_truncation,
         reason = "the origins are of one batch"
@@ -103,7 +106,7 @@ impl Builder {
                 versions.map(|(_, start, token)| (start.micros() != token).then_some(start)),
             );
             let entry = self.tokens.add(keys, rows, |row| version(row).2)?;
-            // Beside the roll call, each entry has a bit in `present` and one in `closed`.
+            // Besides its bits in `matched`, each entry has one in `present` and one in `closed`.
             let bits = MatchedBitmap::bytes(rows.len()) + 2 * rows.len() / 8;
             self.bytes
                 .fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
@@ -120,7 +123,7 @@ impl Builder {
         Ok(())
     }
 
-    /// The memory that the base will take.
+    /// The memory that the finished [`OpenVersions`] will take.
     pub(crate) fn bytes(&self) -> usize {
         self.tokens.bytes() + self.bytes.load(Relaxed)
     }
@@ -193,7 +196,7 @@ impl OpenVersions {
         }
     }
 
-    /// Notes that the snapshot has these keys, and compares their marks.
+    /// Notes that the snapshot has these keys, and compares their change tokens.
     pub(crate) fn meet(&self, keys: &Keys, tokens: &[ChangeToken]) -> Met {
         let mut met = Met::default();
         let list = self.matched.list();
@@ -216,7 +219,7 @@ impl OpenVersions {
         Ok(())
     }
 
-    /// The entries with an open version whose keys the snapshot, which has ended, lacked.
+    /// The entries with an open version whose keys the last finished snapshot lacked.
     pub(crate) fn missing(&self) -> impl ParallelIterator<Item = usize> {
         let blocks = self.tokens.numbers().collect::<Vec<_>>().into_par_iter();
         blocks
@@ -229,6 +232,7 @@ impl OpenVersions {
         self.closed.as_ref().is_some_and(|closed| closed.has(entry))
     }
 
+    /// An entry's state, with the changes of this run.
     pub(crate) fn slot(&self, entry: usize) -> Slot {
         let (batch, place) = locate(&self.firsts, entry);
         let details = &self.details[batch];
@@ -236,8 +240,8 @@ impl OpenVersions {
         changed.unwrap_or_else(|| details.slot(place, self.tokens.value(entry)))
     }
 
-    /// Only a duplicate key has two threads at one entry, and the run then starts again with
-    /// duplicates settled.
+    /// Records an entry's new state. Only a duplicate key brings two threads to one entry, and the
+    /// run then starts again with duplicates settled.
     pub(crate) fn set_slot(&self, entry: usize, slot: Slot) {
         let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
         if changes.slots.insert(entry, slot).is_none() {
@@ -254,7 +258,7 @@ impl OpenVersions {
     }
 }
 
-/// An entry's batch, and its place there.
+/// The number of an entry's chunk, and the entry's position in it.
 fn locate(firsts: &[usize], entry: usize) -> (usize, usize) {
     let batch = firsts.partition_point(|first| *first <= entry) - 1;
     (batch, entry - firsts[batch])
@@ -276,7 +280,7 @@ impl Details {
     }
 }
 
-/// A list in which neighbours are often equal.
+/// A run-length encoded list.
 struct Runs<T> {
     firsts: Vec<u32>,
     values: Vec<T>,

@@ -12,18 +12,20 @@ use crate::backend::steps::MAX_SNAPSHOTS;
 /// this run.
 pub(crate) type Origin = u64;
 
+/// In place of an origin: the key has no version at all.
 const UNSEEN: Origin = 0;
+/// In place of an origin: the key has only closed versions.
 const CLOSED: Origin = 1;
 const SNAPSHOT_BITS: u32 = MAX_SNAPSHOTS.ilog2() + 1;
 
-/// One key. With the key itself it fills half a cache line.
+/// The state of one key. With the key itself it fills half a cache line.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Slot {
     token: ChangeToken,
     /// The open version's start, or else the last version's end.
     time: Time,
-    /// The open version's origin, or that there is none, and below it the number of the last
-    /// snapshot with the key.
+    /// In the high bits, the open version's origin, or [`UNSEEN`] or [`CLOSED`]. In the low
+    /// [`SNAPSHOT_BITS`], the number plus one of the last snapshot that had the key.
     origin_and_seen: u64,
 }
 
@@ -45,17 +47,19 @@ impl Slot {
         self.origin_and_seen >> SNAPSHOT_BITS
     }
 
-    /// The open version's origin, start and mark.
+    /// The open version's origin, start and change token.
     #[inline]
     pub(crate) fn version(&self) -> (Origin, Time, ChangeToken) {
         (self.origin(), self.time, self.token)
     }
 
+    /// Whether the snapshot of this number has had the key.
     #[inline]
     pub(crate) fn is_in(&self, snapshot: usize) -> bool {
         self.origin_and_seen & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
     }
 
+    /// Notes that the snapshot of this number has the key.
     #[inline]
     pub(crate) fn see_in(&mut self, snapshot: usize) {
         self.origin_and_seen = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
@@ -85,7 +89,7 @@ impl Slot {
 /// The stored files that may hold open versions, each with the origin of its first row.
 pub(crate) struct OpenFiles<'a> {
     pub files: Vec<(Origin, &'a DataFile)>,
-    /// The first origin after them.
+    /// The first origin after those of the stored files.
     pub end: Origin,
 }
 

@@ -15,7 +15,7 @@ use roaring::RoaringTreemap;
 use super::slot::{OpenFiles, Origin};
 use crate::schema::bound::BoundModel;
 
-/// That an open version ends.
+/// The end of an open version, which is yet to be written.
 #[derive(Clone, Copy)]
 pub(crate) struct VersionEnd {
     pub origin: Origin,
@@ -39,21 +39,22 @@ impl VersionEnd {
     }
 }
 
-/// Versions that this run opened, from one batch of rows.
+/// Versions that this run opened from one chunk of rows, and that a later snapshot may still end.
 pub(crate) struct HeldVersions {
-    /// The origin of that batch's first row.
+    /// The origin of that chunk's first row.
     pub first_origin: Origin,
     /// The row that each version came from, rising.
     pub rows: Vec<u32>,
     pub versions: RecordBatch,
 }
 
+/// Writes versions together with their journal entries.
 pub(crate) struct VersionWriter<'a> {
     pub bound: &'a BoundModel,
     pub sink: &'a Sink<'a>,
     /// The times of the run's snapshots.
     pub times: &'a [Time],
-    /// The first of them is the table's first.
+    /// Whether the first of `times` is the table's first snapshot.
     pub is_first: bool,
 }
 
@@ -62,8 +63,8 @@ impl VersionWriter<'_> {
         self.bound.store(self.sink, Role::Open, 0, versions)
     }
 
-    /// A version with no entry is from the table's first snapshot, so the journal grows with the
-    /// changes alone.
+    /// Notes in the journal that these versions opened. Those of the table's first snapshot get no
+    /// entry, so the journal grows with the changes alone.
     pub(crate) fn note_opened(&self, versions: &RecordBatch, snapshot: usize) -> Result<()> {
         if self.is_first && snapshot == 0 {
             return Ok(());
@@ -87,6 +88,7 @@ impl VersionWriter<'_> {
         self.keep_open(new)
     }
 
+    /// Writes a journal entry for each version. `times` are those of their batches.
     fn note(&self, versions: &RecordBatch, times: Vec<i64>, action: Action) -> Result<()> {
         // A dropped version is in no data file, so the journal keeps all of it for a repair to
         // bring back.
@@ -132,7 +134,7 @@ impl VersionWriter<'_> {
         Ok(())
     }
 
-    /// `ends` are by rising origin.
+    /// Writes the held versions, closed if they are among `ends`, which are by rising origin.
     pub(crate) fn settle_held(&self, held: Vec<HeldVersions>, ends: Vec<VersionEnd>) -> Result<()> {
         held.into_par_iter().try_for_each(move |held| {
             let origins = held
@@ -143,7 +145,7 @@ impl VersionWriter<'_> {
         })
     }
 
-    /// Fetches the stored versions that end, masks them, and writes them again as closed.
+    /// Fetches the stored versions that end, deletes their rows, and writes them again as closed.
     pub(crate) fn settle_stored(
         &self,
         store: &Store,

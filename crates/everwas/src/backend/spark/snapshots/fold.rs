@@ -7,7 +7,7 @@
 //! | In `state` | Holds |
 //! | --- | --- |
 //! | `event` | The place among the key's rows of its open version, or NULL if it has none |
-//! | `start`, `opened`, `token` | That version's start, the batch that opened it, and its mark |
+//! | `start`, `opened`, `mark` | That version's start, the batch that opened it, its change token |
 //! | `last_end` | The end of the key's last closed version |
 //! | `done` | The versions that have ended so far |
 
@@ -16,17 +16,18 @@ use everwas_rules::time::Time;
 use everwas_spark::text;
 use everwas_spark::text::list;
 
-/// The batch of a stored version.
+/// The batch time that a stored version is given, so that it sorts before all snapshots.
 pub(super) const STORED: Time = Time::MIN;
 
 const VERSION: &str = "STRUCT<event: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, ended: \
                        BIGINT, is_deleted: BOOLEAN>";
 
+/// The rules and the snapshots of a run, from which the fold's SQL is written.
 pub(super) struct Fold<'a> {
     pub rules: SnapshotRules,
     /// The snapshots' times, rising.
     pub times: &'a [Time],
-    /// The first of them is the table's first.
+    /// Whether the first of `times` is the table's first snapshot.
     pub is_first: bool,
 }
 
@@ -179,8 +180,10 @@ impl Fold<'_> {
         )
     }
 
-    /// The changes that `rows` make. It has the columns `keys`, then `event`, which is a struct of
-    /// `batch`, `time`, `token` and `row`, and then `last_end`.
+    /// A query for the changes that `rows` make, each with its [fate](super::fate::Fate).
+    ///
+    /// `rows` has the columns `keys`, then `event`, and then `last_end`. `event` is a struct of
+    /// `batch`, `time`, the change token as `mark`, and `row`.
     pub(super) fn changes(&self, rows: &str, keys: &str) -> String {
         let stored = text::time(STORED);
         format!(

@@ -1,8 +1,24 @@
-//! Applies snapshots on the cluster.
+//! Applies snapshots on the cluster, all of them in one pass.
 //!
-//! First a sieve finds the keys for which anything happens. It is the one shuffle of all the keys,
-//! and moves only each row's key, batch and mark. Then just those keys' rows are fetched and
-//! [folded](fold) into changes, from which the files, the journal and the masks are written.
+//! 1. [`changes`] finds the keys for which anything happens. This is the one shuffle of all the
+//!    keys, and it moves only each row's key, batch and change token.
+//! 2. Just those keys' rows are fetched. [`fold`] turns each key's rows into its versions, and
+//!    gives each version a [`fate`].
+//! 3. [`summary`] counts the versions by fate, and fails on a fault.
+//! 4. [`writer`] writes the data files and the journal, and finds the stored rows to delete.
+//!
+//! One snapshot into an empty table skips the first two steps, as each row opens a version.
+//!
+//! # Example
+//!
+//! The table has the open versions `a = 1` and `b = 1`. Monday's snapshot has `a = 1` and `b = 2`,
+//! and Tuesday's has only `a = 1`. Step 1 leaves out `a`, which has its stored token in both. The
+//! rows of `b` fold into:
+//!
+//! | Version | Fate | What is written |
+//! | --- | --- | --- |
+//! | `b = 1`, until Monday | Superseded | The stored row is deleted, and written again as closed |
+//! | `b = 2`, Monday to Tuesday | Ended, if deletes are tracked | A new row, already closed |
 
 mod fold;
 
@@ -47,16 +63,16 @@ const FATES: [&str; 8] = [
 ];
 const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped')";
 
-/// What the changes come to.
+/// The changes of a run, counted.
 #[derive(Default)]
 struct Summary {
     counts: BTreeMap<Time, Counts>,
     stale_rows: u64,
     uncovered_days: BTreeSet<Time>,
-    /// The rows for data files, and the stored rows to mask.
+    /// How many rows go to data files.
     written: u64,
     deleted: u64,
-    /// The times of the journal's short entries, and of its whole ones.
+    /// The batch times of the new journal entries that hold only a key and a span.
     noted: [BTreeSet<Time>; 2],
 }
 
@@ -136,6 +152,7 @@ impl Spark<'_> {
         })
     }
 
+    /// How many keys are open. Only a file that another program wrote needs a query.
     fn count_open(self, stored: &str, files: &[&DataFile]) -> Result<u64> {
         if files.iter().all(|file| file.role().is_some()) {
             return Ok(files.iter().map(|file| file.live_rows()).sum());
@@ -189,8 +206,8 @@ impl Spark<'_> {
         Ok(self.cluster.view("changes", &changes)?)
     }
 
-    /// The hashes of the keys that do not have, in every snapshot, one row with the mark of their
-    /// one open version.
+    /// A query for the hashes of the keys that change. A key is left out if every snapshot has one
+    /// row for it, with the change token of its one open version.
     fn changed_keys(
         self,
         fold: &Fold<'_>,
@@ -215,7 +232,7 @@ impl Spark<'_> {
         } else {
             " OR count(batch) = 0"
         };
-        // A row with no time gets no mark, and so does not pass.
+        // A row with no time gets no change token, so its key is not left out.
         Ok(format!(
             "SELECT {key_hash} AS key_hash FROM (
   SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {token}) AS {TOKEN} FROM {rows}
@@ -292,7 +309,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         ))
     }
 
-    /// Counts the changes, and fails at a fault.
+    /// Counts the changes. It fails, or restarts the run, if any is a fault.
     fn summarize(self, fold: &Fold<'_>, changes: &str) -> AttemptResult<Summary> {
         let mut groups = self.cluster.numbers(&format!(
             "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
@@ -364,8 +381,8 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         Ok(summary)
     }
 
-    /// Writes the changes to the data files and the journal, and gives the masks of the stored
-    /// versions that ended.
+    /// Writes the changes to the data files and the journal. Also gives the rows to delete, which
+    /// are the stored versions that ended.
     fn write(
         self,
         fold: &Fold<'_>,
