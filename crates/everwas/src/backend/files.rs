@@ -5,7 +5,7 @@ use everwas_rules::time::{DAY, Time};
 use everwas_table::{DataFile, Draft, Role};
 
 use crate::attempt::context::RunContext;
-use crate::schema::versions::Versions;
+use crate::schema::versions::VersionColumns;
 
 /// This many partitions of a run get files of their own, so that replacing one later drops whole
 /// files.
@@ -53,7 +53,7 @@ pub(crate) fn may_hold_last_end<'a>(
 /// Whether a file may hold a version to take back, given the earliest start that was opened and the
 /// earliest end.
 pub(crate) fn is_affected(
-    versions: &Versions,
+    versions: &VersionColumns,
     file: &DataFile,
     first_start: Time,
     first_end: Time,

@@ -48,7 +48,7 @@ impl Project {
                 );
                 let query = keyed.plan(&engine.session, &sql)?;
                 let mut writer = RowWriter::new(format, &query.schema(), out)?;
-                query.read_in_order(&mut |batch| writer.write(&batch))?;
+                query.read_in_order(&mut |chunk| writer.write(&chunk))?;
                 writer.finish()
             },
         )

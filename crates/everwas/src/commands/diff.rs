@@ -23,7 +23,7 @@ use crate::reading::versions::VersionRows;
 const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
 
 /// One row of the result.
-struct Line {
+struct DiffLine {
     change: Change,
     /// A row that has the key.
     row: usize,
@@ -87,7 +87,7 @@ impl Project {
                 let changes =
                     StringViewArray::from_iter_values(lines.iter().map(|line| line.change.name()));
                 let mut columns: Vec<ArrayRef> = vec![Arc::new(changes)];
-                for part in &versions.cells.batch.columns()[..keyed.key.len()] {
+                for part in &versions.cells.chunk.columns()[..keyed.key.len()] {
                     columns.push(take(part, &rows, None).or_bug()?);
                 }
                 for cell in 0..3 {
@@ -144,10 +144,10 @@ fn sql(
     )
 }
 
-fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> Vec<Line> {
+fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> Vec<DiffLine> {
     let side = |is_after: bool| key.clone().find(|row| versions.flag(*row) == is_after);
     let whole = |change| {
-        vec![Line {
+        vec![DiffLine {
             change,
             row: key.start,
             cells: [None, None, None],
@@ -155,7 +155,7 @@ fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> 
     };
     match (side(false), side(true)) {
         (Some(before), Some(after)) => {
-            let line = |column: usize| Line {
+            let line = |column: usize| DiffLine {
                 change: Change::Changed,
                 row: after,
                 cells: [

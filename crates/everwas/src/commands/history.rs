@@ -12,7 +12,7 @@ use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
 use everwas_sql::validity::text_sql;
 
-use crate::output::{Format, Highlight, RowWriter, Texts};
+use crate::output::{CellTexts, Format, Highlight, RowWriter};
 use crate::project::Project;
 use crate::reading::history::{StoredHistory, with_history};
 use crate::reading::keyed::Part;
@@ -77,12 +77,12 @@ impl Project {
                     keyed.table
                 ),
             )?;
-            let mut batches = Vec::new();
-            query.read_in_order(&mut |batch| {
-                batches.push(batch);
+            let mut chunks = Vec::new();
+            query.read_in_order(&mut |chunk| {
+                chunks.push(chunk);
                 Ok(())
             })?;
-            let versions = concat_batches(&query.schema(), &batches).or_bug()?;
+            let versions = concat_batches(&query.schema(), &chunks).or_bug()?;
 
             let cells = Cells::new(&versions)?;
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
@@ -153,5 +153,5 @@ fn spelt(text: &str, data_type: &DataType) -> Option<String> {
         _ => {}
     }
     let value = RecordBatch::try_from_iter([("value", convert(&array, data_type).ok()?)]).ok()?;
-    Texts::new(&value).ok()?.get(0, 0)
+    CellTexts::new(&value).ok()?.get(0, 0)
 }

@@ -19,7 +19,7 @@ impl Project {
         engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
             let query = engine.session.plan_sql(sql)?;
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
-            query.read_in_order(&mut |batch| writer.write(&batch))?;
+            query.read_in_order(&mut |chunk| writer.write(&chunk))?;
             writer.finish()?;
             Ok(query
                 .warnings()

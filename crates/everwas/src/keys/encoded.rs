@@ -69,11 +69,11 @@ impl Keys {
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let columns: Vec<_> = parts
             .iter()
-            .map(|part| Part::new(part))
+            .map(|part| KeyPart::new(part))
             .collect::<Result<_>>()?;
         if let [
-            Part {
-                values: Values::Words(words),
+            KeyPart {
+                values: PartValues::Words(words),
                 ..
             },
         ] = columns.as_slice()
@@ -137,7 +137,7 @@ impl Keys {
 
 /// A key in a hash table, and its value.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<V> {
+pub(super) struct KeyEntry<V> {
     /// The hash of a one-word key, or else the key's offset in an arena.
     pub key: u64,
     pub value: V,
@@ -202,37 +202,37 @@ impl Arena {
 }
 
 /// One column, ready to be encoded row by row.
-struct Part<'a> {
+struct KeyPart<'a> {
     nulls: Option<&'a NullBuffer>,
-    values: Values<'a>,
+    values: PartValues<'a>,
 }
 
-enum Values<'a> {
+enum PartValues<'a> {
     Words(Vec<u64>),
     Decimals(&'a [i128]),
     Bytes(Vec<&'a [u8]>),
-    Fields(Vec<Part<'a>>),
+    Fields(Vec<KeyPart<'a>>),
     Items {
         offsets: &'a [i32],
-        items: Box<Part<'a>>,
+        items: Box<KeyPart<'a>>,
         in_any_order: bool,
     },
 }
 
-impl<'a> Part<'a> {
+impl<'a> KeyPart<'a> {
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
         reason = "only the bits matter"
     )]
     fn new(array: &'a dyn Array) -> Result<Self> {
-        fn words<T: Copy>(values: &[T], word: impl Fn(T) -> u64) -> Values<'static> {
-            Values::Words(values.iter().map(|value| word(*value)).collect())
+        fn words<T: Copy>(values: &[T], word: impl Fn(T) -> u64) -> PartValues<'static> {
+            PartValues::Words(values.iter().map(|value| word(*value)).collect())
         }
         fn bytes<'a, T: AsRef<[u8]> + ?Sized + 'a>(
             values: impl Iterator<Item = Option<&'a T>>,
-        ) -> Values<'a> {
-            Values::Bytes(
+        ) -> PartValues<'a> {
+            PartValues::Bytes(
                 values
                     .map(|value| value.map_or(&[][..], AsRef::as_ref))
                     .collect(),
@@ -240,26 +240,26 @@ impl<'a> Part<'a> {
         }
         let values = downcast_integer_array!(
             array => words(array.values(), |value| i128::from(value) as u64),
-            DataType::Boolean => Values::Words(array.as_boolean().values().iter().map(u64::from).collect()),
+            DataType::Boolean => PartValues::Words(array.as_boolean().values().iter().map(u64::from).collect()),
             DataType::Float32 => words(array.as_primitive::<Float32Type>().values(), |x| float_bits(x.into())),
             DataType::Float64 => words(array.as_primitive::<Float64Type>().values(), float_bits),
             DataType::Date32 => words(array.as_primitive::<Date32Type>().values(), |days| i64::from(days) as u64),
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
                 words(array.as_primitive::<TimestampMicrosecondType>().values(), |micros| micros as u64)
             }
-            DataType::Decimal128(..) => Values::Decimals(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Decimal128(..) => PartValues::Decimals(array.as_primitive::<Decimal128Type>().values()),
             DataType::Utf8View => bytes(array.as_string_view().iter()),
             DataType::BinaryView => bytes(array.as_binary_view().iter()),
             DataType::Utf8 => bytes(array.as_string::<i32>().iter()),
             DataType::Binary => bytes(array.as_binary::<i32>().iter()),
-            DataType::Struct(_) => Values::Fields(array.as_struct().columns().iter().map(|x| Part::new(x)).collect::<Result<_>>()?),
+            DataType::Struct(_) => PartValues::Fields(array.as_struct().columns().iter().map(|x| KeyPart::new(x)).collect::<Result<_>>()?),
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                Values::Items { offsets: list.value_offsets(), items: Part::new(list.values())?.into(), in_any_order: false }
+                PartValues::Items { offsets: list.value_offsets(), items: KeyPart::new(list.values())?.into(), in_any_order: false }
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                Values::Items { offsets: map.value_offsets(), items: Part::new(map.entries())?.into(), in_any_order: true }
+                PartValues::Items { offsets: map.value_offsets(), items: KeyPart::new(map.entries())?.into(), in_any_order: true }
             }
             other => return Err(Error::project(format!("a value of type {other} cannot be a key")).with_hint("cast it")),
         );
@@ -277,20 +277,20 @@ impl<'a> Part<'a> {
             return out.push(0);
         }
         match &self.values {
-            Values::Words(words) => push_bytes(&words[row].to_le_bytes(), out),
-            Values::Decimals(decimals) => push_bytes(&decimals[row].to_le_bytes(), out),
-            Values::Bytes(values) => push_bytes(values[row], out),
-            Values::Fields(_) | Values::Items { .. } => self.encode_nested(row, out),
+            PartValues::Words(words) => push_bytes(&words[row].to_le_bytes(), out),
+            PartValues::Decimals(decimals) => push_bytes(&decimals[row].to_le_bytes(), out),
+            PartValues::Bytes(values) => push_bytes(values[row], out),
+            PartValues::Fields(_) | PartValues::Items { .. } => self.encode_nested(row, out),
         }
     }
 
     fn encode_nested(&self, row: usize, out: &mut Vec<u8>) {
-        if let Values::Fields(fields) = &self.values {
+        if let PartValues::Fields(fields) = &self.values {
             push_length(fields.len(), out);
             for field in fields {
                 field.encode(row, out);
             }
-        } else if let Values::Items {
+        } else if let PartValues::Items {
             offsets,
             items,
             in_any_order,

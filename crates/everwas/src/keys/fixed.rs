@@ -26,7 +26,7 @@ type Packed = [[u8; 8]; 2];
 pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
 /// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so the
 /// count does not grow with the cores.
-const LANES: usize = 8;
+const OPEN_BLOCKS: usize = 8;
 /// How many keys' slots are fetched before the first is read.
 const TOGETHER: usize = 256;
 /// With fewer slots for each key, many more searches go past their first slot.
@@ -45,7 +45,7 @@ pub(crate) struct StaticKeyTable {
 /// Gathers keys from many threads.
 #[derive(Default)]
 pub(crate) struct StaticKeyTableBuilder {
-    lanes: [Mutex<Option<Block>>; LANES],
+    open_blocks: [Mutex<Option<Block>>; OPEN_BLOCKS],
     /// Spreads the threads that find all blocks in use over those blocks.
     waits: AtomicUsize,
     full: Mutex<Vec<Block>>,
@@ -58,9 +58,9 @@ pub(crate) struct StaticKeyTableBuilder {
 /// Why a [`StaticKeyTable`] could not be built. `At` says which key: by default, with its entry's
 /// number.
 #[derive(Debug)]
-pub(crate) enum Unfit<At = usize> {
+pub(crate) enum BuildError<At = usize> {
     /// This key was added twice.
-    Twice(At),
+    DuplicateKey(At),
     TooMany,
     Failed(Error),
 }
@@ -93,19 +93,19 @@ impl StaticKeyTableBuilder {
         rows: &[u32],
         value: impl Fn(usize) -> i64,
     ) -> Result<usize, Error> {
-        let wait = || self.lanes[self.waits.fetch_add(1, Relaxed) % LANES].lock();
-        let mut lane = self
-            .lanes
+        let wait = || self.open_blocks[self.waits.fetch_add(1, Relaxed) % OPEN_BLOCKS].lock();
+        let mut open_block = self
+            .open_blocks
             .iter()
             .find_map(Mutex::try_lock)
             .unwrap_or_else(wait);
-        let block = match &mut *lane {
+        let block = match &mut *open_block {
             Some(block) if block.numbers.len() + rows.len() <= BLOCK_ENTRIES => block,
-            lane => {
+            open_block => {
                 let entries = Pages::huge(HUGE_BYTES)?;
                 let first = self.begun.fetch_add(1, Relaxed) * BLOCK_ENTRIES;
-                self.full.lock().extend(lane.take());
-                lane.insert(Block {
+                self.full.lock().extend(open_block.take());
+                open_block.insert(Block {
                     numbers: first..first,
                     entries,
                     arena: Arena::for_keys_like(keys, BLOCK_ENTRIES),
@@ -145,24 +145,24 @@ impl StaticKeyTableBuilder {
         self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn finish(self) -> Result<StaticKeyTable, Unfit> {
+    pub(crate) fn finish(self) -> Result<StaticKeyTable, BuildError> {
         let mut blocks = Blocks(self.full.into_inner());
         blocks
             .0
-            .extend(self.lanes.into_iter().filter_map(Mutex::into_inner));
+            .extend(self.open_blocks.into_iter().filter_map(Mutex::into_inner));
         blocks.0.sort_unstable_by_key(|block| block.numbers.start);
         let null = match self.nulls.into_inner()[..] {
-            [first, _, ..] => return Err(Unfit::Twice(first)),
+            [first, _, ..] => return Err(BuildError::DuplicateKey(first)),
             [only] => Some(only),
             [] => None,
         };
-        let end = i32::try_from(blocks.end()).map_err(|_| Unfit::TooMany)?;
+        let end = i32::try_from(blocks.end()).map_err(|_| BuildError::TooMany)?;
         let keys: usize = blocks.0.iter().map(|block| block.numbers.len()).sum();
         let layout = SlotLayout {
             slots: keys * SLOTS_PER_KEY + 1,
             number_mask: u32::MAX >> (end | 1).leading_zeros(),
         };
-        let mut slots = Pages::huge(layout.slots * size_of::<u32>()).map_err(Unfit::Failed)?;
+        let mut slots = Pages::huge(layout.slots * size_of::<u32>()).map_err(BuildError::Failed)?;
         // Left to the searches, each page would be faulted in twice: to be read, and then to be
         // written.
         slots
@@ -172,7 +172,7 @@ impl StaticKeyTableBuilder {
         let shared = &*<[AtomicU32]>::mut_from_bytes(&mut slots)
             .map_err(|error| error.to_string())
             .or_bug()
-            .map_err(Unfit::Failed)?;
+            .map_err(BuildError::Failed)?;
         blocks.0.par_iter().try_for_each(|block| {
             let parts = block.numbers.clone().into_par_iter().step_by(CHUNK_ROWS);
             parts.try_for_each(|first| {
@@ -316,7 +316,7 @@ impl Blocks {
         null: Option<usize>,
         layout: SlotLayout,
         slots: &[AtomicU32],
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), BuildError> {
         let entries =
             &self.entries(numbers.start)[numbers.start % BLOCK_ENTRIES..][..numbers.len()];
         let arena = self.arena(numbers.start);
@@ -341,7 +341,7 @@ impl Blocks {
                 };
                 let Err(empty) = layout.search(*hash, |slot| slots[slot].load(Relaxed), is_same)
                 else {
-                    return Err(Unfit::Twice(number));
+                    return Err(BuildError::DuplicateKey(number));
                 };
                 if slots[empty]
                     .compare_exchange(0, layout.pack(*hash, number), Relaxed, Relaxed)
@@ -485,9 +485,9 @@ mod tests {
             let is_held = |value: &Option<i64>| value.unwrap_or(1) % 2 == remainder;
             let held = all.iter().copied().filter(is_held).collect::<Vec<_>>();
             let builder = StaticKeyTableBuilder::default();
-            let batches = held.par_chunks(3000).chain([&[][..]]);
+            let chunks = held.par_chunks(3000).chain([&[][..]]);
             let given =
-                batches.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
+                chunks.flat_map_iter(|values| (add(&builder, keys, values)..).take(values.len()));
             let mut given = given.collect::<Vec<_>>().into_iter();
             let mut found = Vec::new();
             builder
@@ -512,10 +512,10 @@ mod tests {
             let builder = StaticKeyTableBuilder::default();
             let places = [&[Some(1), twice][..], &[Some(2), twice, Some(3)]]
                 .map(|it| add(&builder, keys, it) + 1);
-            let unfit = builder.finish().err();
+            let error = builder.finish().err();
             assert!(
-                matches!(unfit, Some(Unfit::Twice(number)) if places.contains(&number)),
-                "{unfit:?}"
+                matches!(error, Some(BuildError::DuplicateKey(number)) if places.contains(&number)),
+                "{error:?}"
             );
         }
     }

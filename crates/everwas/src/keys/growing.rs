@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use super::encoded::{Arena, Entry, HashPartition, Keys};
+use super::encoded::{Arena, HashPartition, KeyEntry, Keys};
 
 /// How many keys ahead memory is fetched: about as many as the processor has misses in flight.
 pub(super) const LEAD: usize = 16;
@@ -37,7 +37,7 @@ struct Probe {
 /// One part of the table, with linear probing.
 struct Stripe<V> {
     slots: Vec<u32>,
-    entries: Vec<Entry<V>>,
+    entries: Vec<KeyEntry<V>>,
     arena: Arena,
 }
 
@@ -73,7 +73,7 @@ impl<V: Copy + Default + Send> GrowingKeyTable<V> {
 
     /// About how many bytes the table needs for each key of this encoded length.
     pub(crate) fn bytes_per_key(length: usize) -> usize {
-        size_of::<Entry<V>>() + 9 + if length == 0 { 0 } else { length + 4 }
+        size_of::<KeyEntry<V>>() + 9 + if length == 0 { 0 } else { length + 4 }
     }
 
     pub(crate) fn partition(&self) -> HashPartition {
@@ -203,7 +203,7 @@ fn tag_of(hash: u64) -> u32 {
 impl<V: Copy + Default> Stripe<V> {
     fn bytes(&self) -> usize {
         self.slots.len() * size_of::<u32>()
-            + self.entries.len() * size_of::<Entry<V>>()
+            + self.entries.len() * size_of::<KeyEntry<V>>()
             + self.arena.len()
     }
 
@@ -296,7 +296,7 @@ impl<V: Copy + Default> Stripe<V> {
         if !INSERT {
             return None;
         }
-        self.entries.push(Entry {
+        self.entries.push(KeyEntry {
             key: self.arena.store(hash, bytes),
             value: V::default(),
         });
@@ -343,12 +343,12 @@ mod tests {
         let keys = Keys::new(parts).unwrap();
         let mut counted = vec![0; values.len()];
         for partition in HashPartition::all(3) {
-            let index = GrowingKeyTable::<u32>::new(partition, 0);
+            let key_table = GrowingKeyTable::<u32>::new(partition, 0);
             for start in (0..values.len()).step_by(1000) {
                 let some: Vec<_> = parts.iter().map(|part| part.slice(start, 1000)).collect();
-                index.upsert(&Keys::new(&some).unwrap(), |_, count| *count += 1);
+                key_table.upsert(&Keys::new(&some).unwrap(), |_, count| *count += 1);
             }
-            index.find(&keys, |row, count| counted[row] += *count);
+            key_table.find(&keys, |row, count| counted[row] += *count);
         }
         assert_eq!(
             counted,

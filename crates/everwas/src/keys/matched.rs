@@ -12,16 +12,16 @@ use thread_local::ThreadLocal;
 /// A set of numbers that many threads add to without sharing memory.
 pub(crate) struct MatchedBitmap {
     words: usize,
-    lists: ThreadLocal<Vec<Cell<u64>>>,
+    by_thread: ThreadLocal<Vec<Cell<u64>>>,
 }
 
 /// One thread's part of a [`MatchedBitmap`].
 #[derive(Clone, Copy)]
-pub(crate) struct List<'a>(&'a [Cell<u64>]);
+pub(crate) struct ThreadBits<'a>(&'a [Cell<u64>]);
 
 /// Two threads matched the same number.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Twice;
+pub(crate) struct MatchedTwice;
 
 /// A set of numbers.
 pub(crate) struct Bits(Vec<u64>);
@@ -31,7 +31,7 @@ impl MatchedBitmap {
     pub(crate) fn new(end: usize) -> Self {
         Self {
             words: end.div_ceil(64),
-            lists: ThreadLocal::new(),
+            by_thread: ThreadLocal::new(),
         }
     }
 
@@ -40,43 +40,43 @@ impl MatchedBitmap {
         numbers * (rayon::current_num_threads() + 1) / 8
     }
 
-    pub(crate) fn list(&self) -> List<'_> {
-        List(self.lists.get_or(|| vec![Cell::new(0); self.words]))
+    pub(crate) fn for_this_thread(&self) -> ThreadBits<'_> {
+        ThreadBits(self.by_thread.get_or(|| vec![Cell::new(0); self.words]))
     }
 
     /// The numbers that any thread matched. It drops the threads' bits, as the next snapshot may
     /// come to other threads.
-    pub(crate) fn take(&mut self) -> Result<Bits, Twice> {
+    pub(crate) fn take(&mut self) -> Result<Bits, MatchedTwice> {
         const TOGETHER: usize = 1 << 14;
         let mut all = vec![0; self.words];
         let mut overlap = 0;
-        for mut list in std::mem::take(&mut self.lists) {
+        for mut bits in std::mem::take(&mut self.by_thread) {
             let parts = all
                 .par_chunks_mut(TOGETHER)
-                .zip(list.par_chunks_mut(TOGETHER));
+                .zip(bits.par_chunks_mut(TOGETHER));
             overlap |= parts
-                .map(|(all, list)| add_to(all, list))
+                .map(|(all, bits)| add_to(all, bits))
                 .reduce(|| 0, |a, b| a | b);
         }
         if overlap == 0 {
             Ok(Bits(all))
         } else {
-            Err(Twice)
+            Err(MatchedTwice)
         }
     }
 }
 
-/// Adds the bits of `list` to `all`, and returns other than zero if any was there already.
-fn add_to(all: &mut [u64], list: &[Cell<u64>]) -> u64 {
+/// Adds the bits of `bits` to `all`, and returns other than zero if any was there already.
+fn add_to(all: &mut [u64], bits: &[Cell<u64>]) -> u64 {
     let mut overlap = 0;
-    for (all, word) in all.iter_mut().zip(list.iter().map(Cell::get)) {
+    for (all, word) in all.iter_mut().zip(bits.iter().map(Cell::get)) {
         overlap |= *all & word;
         *all |= word;
     }
     overlap
 }
 
-impl List<'_> {
+impl ThreadBits<'_> {
     #[inline]
     pub(crate) fn prefetch(self, number: usize) {
         prefetch_index(self.0, number / 64);
@@ -84,7 +84,7 @@ impl List<'_> {
 
     /// Sets a number's bit, and returns whether this thread had set it already.
     #[inline]
-    pub(crate) fn tick(self, number: usize) -> bool {
+    pub(crate) fn insert(self, number: usize) -> bool {
         let word = &self.0[number / 64];
         let bit = 1 << (number % 64);
         word.replace(word.get() | bit) & bit != 0
@@ -123,33 +123,45 @@ mod tests {
     use super::*;
 
     /// Each list is matched by a thread of its own, and all are alive at once.
-    fn call(roll: &mut MatchedBitmap, lists: &[&[usize]]) -> Result<Vec<usize>, Twice> {
+    fn unmatched(
+        bitmap: &mut MatchedBitmap,
+        lists: &[&[usize]],
+    ) -> Result<Vec<usize>, MatchedTwice> {
         let all_there = std::sync::Barrier::new(lists.len());
         std::thread::scope(|scope| {
             for numbers in lists {
                 scope.spawn(|| {
-                    let list = roll.list();
+                    let bits = bitmap.for_this_thread();
                     all_there.wait();
-                    assert!(!numbers.iter().any(|number| list.tick(*number)));
+                    assert!(!numbers.iter().any(|number| bits.insert(*number)));
                 });
             }
         });
-        Ok(roll.take()?.lacking(62..67).collect())
+        Ok(bitmap.take()?.lacking(62..67).collect())
     }
 
     #[test]
     fn threads_add_up_and_each_call_starts_afresh() {
-        let mut roll = MatchedBitmap::new(67);
-        assert_eq!(call(&mut roll, &[&[0, 63], &[64], &[66]]), Ok(vec![62, 65]));
-        assert_eq!(call(&mut roll, &[&[62, 65], &[65]]), Err(Twice));
-        assert_eq!(call(&mut roll, &[&[65], &[62]]), Ok(vec![63, 64, 66]));
+        let mut bitmap = MatchedBitmap::new(67);
+        assert_eq!(
+            unmatched(&mut bitmap, &[&[0, 63], &[64], &[66]]),
+            Ok(vec![62, 65])
+        );
+        assert_eq!(
+            unmatched(&mut bitmap, &[&[62, 65], &[65]]),
+            Err(MatchedTwice)
+        );
+        assert_eq!(
+            unmatched(&mut bitmap, &[&[65], &[62]]),
+            Ok(vec![63, 64, 66])
+        );
     }
 
     #[test]
     fn a_thread_sees_its_own_repeat_at_once() {
-        let roll = MatchedBitmap::new(100);
+        let bitmap = MatchedBitmap::new(100);
         assert_eq!(
-            [99, 35, 99].map(|number| roll.list().tick(number)),
+            [99, 35, 99].map(|number| bitmap.for_this_thread().insert(number)),
             [false, false, true]
         );
     }

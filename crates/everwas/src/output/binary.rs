@@ -20,17 +20,17 @@ use super::{Format, cell_text, unwritable};
 /// A row group is held in memory until it is full.
 const GROUP_ROWS: usize = 1 << 17;
 
-pub(super) struct Binary<W: Write + Send> {
+pub(super) struct BinaryWriter<W: Write + Send> {
     schema: SchemaRef,
-    writer: Writer<W>,
+    writer: Encoder<W>,
 }
 
-enum Writer<W: Write + Send> {
+enum Encoder<W: Write + Send> {
     Parquet(ArrowWriter<W>),
     Arrow(StreamWriter<W>),
 }
 
-impl<W: Write + Send> Binary<W> {
+impl<W: Write + Send> BinaryWriter<W> {
     pub(super) fn new(format: Format, schema: &Schema, out: W) -> Result<Self> {
         // Many readers cannot work on views, and a view would take its whole page along.
         let plain = |field: &FieldRef| match field.data_type() {
@@ -46,35 +46,35 @@ impl<W: Write + Send> Binary<W> {
             let properties = WriterProperties::builder()
                 .set_compression(Compression::SNAPPY)
                 .set_max_row_group_row_count(Some(GROUP_ROWS));
-            Writer::Parquet(
+            Encoder::Parquet(
                 ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))
                     .map_err(unwritable)?,
             )
         } else {
-            Writer::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
+            Encoder::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
         };
         Ok(Self { schema, writer })
     }
 
-    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let pairs = batch.columns().iter().zip(self.schema.fields());
+    pub(super) fn write(&mut self, chunk: &RecordBatch) -> Result<()> {
+        let pairs = chunk.columns().iter().zip(self.schema.fields());
         let columns =
             pairs.map(|(column, field)| convert(column, field.data_type()).map_err(unwritable));
-        let batch = rows::batch(
+        let chunk = rows::batch(
             &self.schema,
             columns.collect::<Result<_>>()?,
-            batch.num_rows(),
+            chunk.num_rows(),
         )?;
         match &mut self.writer {
-            Writer::Parquet(writer) => writer.write(&batch).map_err(unwritable),
-            Writer::Arrow(writer) => writer.write(&batch).map_err(unwritable),
+            Encoder::Parquet(writer) => writer.write(&chunk).map_err(unwritable),
+            Encoder::Arrow(writer) => writer.write(&chunk).map_err(unwritable),
         }
     }
 
     pub(super) fn finish(self) -> Result<()> {
         match self.writer {
-            Writer::Parquet(writer) => writer.close().map(drop).map_err(unwritable),
-            Writer::Arrow(mut writer) => writer.finish().map_err(unwritable),
+            Encoder::Parquet(writer) => writer.close().map(drop).map_err(unwritable),
+            Encoder::Arrow(mut writer) => writer.finish().map_err(unwritable),
         }
     }
 }
@@ -121,11 +121,11 @@ pub(super) fn of_records(
             Arc::new(values().map(cell_text).collect::<StringArray>())
         }
     };
-    let batch =
+    let chunk =
         RecordBatch::try_from_iter(fields.iter().zip((0..fields.len()).map(column))).or_bug()?;
     let mut bytes = Vec::new();
-    let mut writer = Binary::new(format, batch.schema_ref(), &mut bytes)?;
-    writer.write(&batch)?;
+    let mut writer = BinaryWriter::new(format, chunk.schema_ref(), &mut bytes)?;
+    writer.write(&chunk)?;
     writer.finish()?;
     Ok(bytes)
 }

@@ -14,7 +14,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::binary::Binary;
+use self::binary::BinaryWriter;
 
 /// How rows are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,7 +71,7 @@ impl Format {
                 .map_err(unwritable);
         }
         let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
-        let mut cells = Cells::new(
+        let mut cells = TextWriter::new(
             self,
             fields
                 .iter()
@@ -106,16 +106,16 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
 }
 
 /// The cells of some rows, as CSV and tables show them.
-pub(crate) struct Texts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
+pub(crate) struct CellTexts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
 
-impl<'a> Texts<'a> {
-    pub(crate) fn new(batch: &'a RecordBatch) -> Result<Self> {
+impl<'a> CellTexts<'a> {
+    pub(crate) fn new(chunk: &'a RecordBatch) -> Result<Self> {
         const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
         const OPTIONS: FormatOptions<'_> = FormatOptions::new()
             .with_null("NULL")
             .with_timestamp_format(TIME)
             .with_timestamp_tz_format(TIME);
-        let columns = batch.columns().iter().map(|column| {
+        let columns = chunk.columns().iter().map(|column| {
             Ok((
                 column.logical_nulls(),
                 ArrayFormatter::try_new(column, &OPTIONS).map_err(unwritable)?,
@@ -135,11 +135,11 @@ impl<'a> Texts<'a> {
 }
 
 /// Writes a query's rows in any [`Format`].
-pub(crate) struct RowWriter<W: Write + Send>(Rows<W>);
+pub(crate) struct RowWriter<W: Write + Send>(FormatWriter<W>);
 
-enum Rows<W: Write + Send> {
-    Binary(Box<Binary<W>>),
-    Cells(Cells<W>),
+enum FormatWriter<W: Write + Send> {
+    Binary(Box<BinaryWriter<W>>),
+    Text(TextWriter<W>),
     Json(Box<Writer<W, JsonArray>>),
 }
 
@@ -162,37 +162,41 @@ impl<W: Write + Send> RowWriter<W> {
             let builder = WriterBuilder::new()
                 .with_explicit_nulls(true)
                 .with_timestamp_format(TIME.into());
-            return Ok(Self(Rows::Json(builder.build(out).into())));
+            return Ok(Self(FormatWriter::Json(builder.build(out).into())));
         }
         if matches!(format, Format::Parquet | Format::Arrow) {
-            return Ok(Self(Rows::Binary(Binary::new(format, schema, out)?.into())));
+            return Ok(Self(FormatWriter::Binary(
+                BinaryWriter::new(format, schema, out)?.into(),
+            )));
         }
         let columns = schema
             .fields()
             .iter()
             .map(|field| (field.name().as_str(), field.data_type().is_numeric()));
-        Ok(Self(Rows::Cells(Cells::new(format, columns, out)?)))
+        Ok(Self(FormatWriter::Text(TextWriter::new(
+            format, columns, out,
+        )?)))
     }
 
-    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.write_highlighted(batch, |_, _| None)
+    pub(crate) fn write(&mut self, chunk: &RecordBatch) -> Result<()> {
+        self.write_highlighted(chunk, |_, _| None)
     }
 
     /// Writes rows. `highlight` is given a row and a column, and says how that cell stands out.
     pub(crate) fn write_highlighted(
         &mut self,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
         highlight: impl Fn(usize, usize) -> Option<Highlight>,
     ) -> Result<()> {
         let cells = match &mut self.0 {
-            Rows::Binary(writer) => return writer.write(batch),
-            Rows::Json(writer) => return writer.write(batch).map_err(unwritable),
-            Rows::Cells(cells) => cells,
+            FormatWriter::Binary(writer) => return writer.write(chunk),
+            FormatWriter::Json(writer) => return writer.write(chunk).map_err(unwritable),
+            FormatWriter::Text(cells) => cells,
         };
-        let texts = Texts::new(batch)?;
-        (0..batch.num_rows()).try_for_each(|row| {
+        let texts = CellTexts::new(chunk)?;
+        (0..chunk.num_rows()).try_for_each(|row| {
             cells.row(
-                (0..batch.num_columns()).map(|column| texts.get(row, column)),
+                (0..chunk.num_columns()).map(|column| texts.get(row, column)),
                 |column| highlight(row, column),
             )
         })
@@ -200,9 +204,9 @@ impl<W: Write + Send> RowWriter<W> {
 
     pub(crate) fn finish(self) -> Result<()> {
         match self.0 {
-            Rows::Binary(writer) => writer.finish(),
-            Rows::Cells(cells) => cells.finish(),
-            Rows::Json(mut writer) => {
+            FormatWriter::Binary(writer) => writer.finish(),
+            FormatWriter::Text(cells) => cells.finish(),
+            FormatWriter::Json(mut writer) => {
                 writer.finish().map_err(unwritable)?;
                 writeln!(writer.into_inner()).map_err(unwritable)
             }
@@ -211,12 +215,12 @@ impl<W: Write + Send> RowWriter<W> {
 }
 
 /// Writes rows as text. CSV goes out row by row. A table waits until the widths are known.
-struct Cells<W> {
+struct TextWriter<W> {
     table: Option<Box<Table>>,
     out: W,
 }
 
-impl<W: Write> Cells<W> {
+impl<W: Write> TextWriter<W> {
     /// Starts with the header. Each of `columns` is a name, and whether the column holds numbers.
     fn new<'a>(
         format: Format,

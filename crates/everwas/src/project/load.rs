@@ -11,13 +11,13 @@ use everwas_source::SourceSettings;
 use serde_json::Value;
 
 use super::files::{self, place_of, read_text};
-use super::sqlmesh::{self, Config};
+use super::sqlmesh::{self, SqlmeshConfig};
 use super::{ProjectModel, Settings};
 
 /// Collects a project's models from its files.
 pub(super) struct Loader<'a> {
     pub root: &'a Path,
-    pub config: &'a Config,
+    pub config: &'a SqlmeshConfig,
     pub models: BTreeMap<TableName, ProjectModel>,
 }
 

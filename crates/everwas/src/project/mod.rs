@@ -28,7 +28,7 @@ use tokio::runtime::Handle;
 use self::load::Loader;
 pub use self::settings::ByteSize;
 pub(crate) use self::settings::Settings;
-use self::sqlmesh::Config;
+use self::sqlmesh::SqlmeshConfig;
 
 /// A folder of models.
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ impl Project {
                     )
             })?;
         let mut settings = Settings::read(&root)?;
-        let mut config = Config::read(&root)?;
+        let mut config = SqlmeshConfig::read(&root)?;
         if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty())
         {
             settings.engine = Some(EngineSetting::new(
@@ -338,7 +338,7 @@ impl Catalog for Project {
     fn table_url(&self, name: &TableName) -> StorageUrl {
         name.parts()
             .iter()
-            .fold(self.warehouse.clone(), |address, part| address.join(part))
+            .fold(self.warehouse.clone(), |url, part| url.join(part))
     }
 
     fn source_settings(&self, name: &TableName) -> Option<&SourceSettings> {

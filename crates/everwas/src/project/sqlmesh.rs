@@ -23,7 +23,7 @@ const STATEMENTS: [&str; 5] = [
 
 /// What `config.yaml` says of the models. No connection is ever opened.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Config {
+pub(crate) struct SqlmeshConfig {
     pub defaults: Defaults,
     /// The audits that every model has.
     pub audits: Vec<Call>,
@@ -33,7 +33,7 @@ pub(crate) struct Config {
     pub gateway: String,
 }
 
-impl Config {
+impl SqlmeshConfig {
     pub(super) fn read(root: &Path) -> Result<Self> {
         let Some(path) = ["config.yaml", "config.yml"]
             .map(Path::new)

@@ -10,31 +10,31 @@ use everwas_rules::time::Time;
 use everwas_sql::Query;
 
 use super::keyed::Keyed;
-use crate::output::Texts;
+use crate::output::CellTexts;
 
 /// Rows whose cells can be shown, and compared as a run compares them: NULL equals NULL, and NaN
 /// equals NaN.
 pub(crate) struct Cells<'a> {
-    pub batch: &'a RecordBatch,
-    pub texts: Texts<'a>,
+    pub chunk: &'a RecordBatch,
+    pub texts: CellTexts<'a>,
     hashes: Vec<Vec<u64>>,
 }
 
 impl<'a> Cells<'a> {
-    pub(crate) fn new(batch: &'a RecordBatch) -> Result<Self> {
-        let hashes = batch.columns().iter().map(|column| {
-            let mut hashes = vec![0; batch.num_rows()];
+    pub(crate) fn new(chunk: &'a RecordBatch) -> Result<Self> {
+        let hashes = chunk.columns().iter().map(|column| {
+            let mut hashes = vec![0; chunk.num_rows()];
             hash::add_column(column, hash::salt("cell"), &mut hashes).map(|()| hashes)
         });
         Ok(Self {
-            batch,
-            texts: Texts::new(batch)?,
+            chunk,
+            texts: CellTexts::new(chunk)?,
             hashes: hashes.collect::<Result<_>>()?,
         })
     }
 
     pub(crate) fn same(&self, column: usize, a: usize, b: usize) -> bool {
-        let array = self.batch.column(column);
+        let array = self.chunk.column(column);
         let hashes = &self.hashes[column];
         hashes[a] == hashes[b]
             && array.is_null(a) == array.is_null(b)
@@ -51,9 +51,9 @@ pub(crate) struct VersionRows<'a> {
 }
 
 impl<'a> VersionRows<'a> {
-    pub(crate) fn new(keyed: &'a Keyed<'a>, batch: &'a RecordBatch) -> Result<Self> {
+    pub(crate) fn new(keyed: &'a Keyed<'a>, chunk: &'a RecordBatch) -> Result<Self> {
         Ok(Self {
-            cells: Cells::new(batch)?,
+            cells: Cells::new(chunk)?,
             keyed,
         })
     }
@@ -66,13 +66,13 @@ impl<'a> VersionRows<'a> {
         mut each: impl FnMut(&VersionRows<'_>, &[Range<usize>]) -> Result<()>,
     ) -> Result<()> {
         let mut rest = RecordBatch::new_empty(query.schema());
-        query.read_in_order(&mut |batch| {
-            let batch = concat_batches(batch.schema_ref(), [&rest, &batch]).or_bug()?;
-            let versions = VersionRows::new(keyed, &batch)?;
+        query.read_in_order(&mut |chunk| {
+            let chunk = concat_batches(chunk.schema_ref(), [&rest, &chunk]).or_bug()?;
+            let versions = VersionRows::new(keyed, &chunk)?;
             let mut keys = versions.keys();
             // The last key may go on in the next chunk.
             let last = keys.pop().unwrap_or_default();
-            rest = everwas_core::rows::compact(&batch.slice(last.start, last.len()))?;
+            rest = everwas_core::rows::compact(&chunk.slice(last.start, last.len()))?;
             each(&versions, &keys)
         })?;
         let versions = VersionRows::new(keyed, &rest)?;
@@ -82,7 +82,7 @@ impl<'a> VersionRows<'a> {
     /// The rows of each key.
     pub(crate) fn keys(&self) -> Vec<Range<usize>> {
         let mut keys: Vec<Range<usize>> = Vec::new();
-        for row in 0..self.cells.batch.num_rows() {
+        for row in 0..self.cells.chunk.num_rows() {
             match keys.last_mut() {
                 Some(key)
                     if (0..self.keyed.key.len())
@@ -110,7 +110,7 @@ impl<'a> VersionRows<'a> {
     /// A version's start. `None` in a table that is no history.
     pub(crate) fn start(&self, row: usize) -> Option<Time> {
         times::value(
-            self.cells.batch.column(self.cells.batch.num_columns() - 3),
+            self.cells.chunk.column(self.cells.chunk.num_columns() - 3),
             row,
         )
     }
@@ -118,7 +118,7 @@ impl<'a> VersionRows<'a> {
     /// A version's end. `None` while it is open.
     pub(crate) fn end(&self, row: usize) -> Option<Time> {
         let end = times::value(
-            self.cells.batch.column(self.cells.batch.num_columns() - 2),
+            self.cells.chunk.column(self.cells.chunk.num_columns() - 2),
             row,
         );
         end.filter(|_| {
@@ -133,7 +133,7 @@ impl<'a> VersionRows<'a> {
     pub(crate) fn flag(&self, row: usize) -> bool {
         let flags = self
             .cells
-            .batch
+            .chunk
             .columns()
             .last()
             .and_then(AsArray::as_boolean_opt);

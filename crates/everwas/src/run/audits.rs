@@ -137,7 +137,7 @@ fn sample(query: &Query) -> Result<(u64, String)> {
     let (rows, first) = query.count_and_first(SAMPLE_ROWS)?;
     let mut text = Vec::new();
     let mut writer = RowWriter::new(Format::Table, &query.schema(), &mut text)?;
-    first.iter().try_for_each(|batch| writer.write(batch))?;
+    first.iter().try_for_each(|chunk| writer.write(chunk))?;
     writer.finish()?;
     Ok((rows, String::from_utf8_lossy(&text).trim_end().to_owned()))
 }

@@ -41,7 +41,7 @@ pub(super) fn run(
     .map(|file| file.path().to_owned())
     .collect();
     let is_small = |file: &&DataFile| {
-        is_probed(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
+        is_read_by_runs(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
     };
     let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
     if bound.has_unique_key && small.len() > SMALL_FILES {
@@ -61,7 +61,7 @@ pub(super) fn run(
 
 /// Whether every run reads this file. Files of closed versions are left alone: no run reads them
 /// whole, and none may rewrite them.
-fn is_probed(file: &DataFile) -> bool {
+fn is_read_by_runs(file: &DataFile) -> bool {
     matches!(file.role(), Some(Role::Open | Role::Rows))
 }
 
@@ -73,21 +73,22 @@ fn most_deleted<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
     let deleted = |files: &[DataFile]| {
         files
             .iter()
-            .filter(|file| is_probed(file))
+            .filter(|file| is_read_by_runs(file))
             .map(DataFile::deleted_rows)
             .sum::<u64>()
     };
-    let mut due = deleted(&draft.files)
+    let mut to_make_up = deleted(&draft.files)
         .saturating_sub(deleted(&draft.base.files))
         .max(1);
-    let is_much_deleted =
-        |file: &&DataFile| is_probed(file) && file.deleted_rows() * DELETED_ONE_IN >= file.rows;
+    let is_much_deleted = |file: &&DataFile| {
+        is_read_by_runs(file) && file.deleted_rows() * DELETED_ONE_IN >= file.rows
+    };
     let mut most_deleted: Vec<_> = draft.files.iter().filter(is_much_deleted).collect();
     most_deleted.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
     most_deleted.retain(|file| {
-        let is_due = due > 0;
-        due = due.saturating_sub(file.deleted_rows());
-        is_due
+        let is_needed = to_make_up > 0;
+        to_make_up = to_make_up.saturating_sub(file.deleted_rows());
+        is_needed
     });
     most_deleted
 }

@@ -13,7 +13,7 @@ use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
 use super::lookup::{data_columns, position};
-use super::versions::Versions;
+use super::versions::VersionColumns;
 use crate::keys::encoded::Keys;
 use crate::project::ProjectModel;
 
@@ -36,7 +36,7 @@ pub(crate) struct BoundModel {
     pub ingest: Option<usize>,
     /// The position of `updated_at` or the `time_column` in `data`.
     pub row_time: Option<usize>,
-    pub versions: Option<Versions>,
+    pub versions: Option<VersionColumns>,
     /// The columns that files must have statistics for.
     pub searched: Vec<String>,
 }
@@ -58,7 +58,7 @@ impl BoundModel {
                 .filter(|field| !gone.contains(field.name()))
                 .cloned(),
         );
-        let compiler = Compiler {
+        let compiler = OptionCompiler {
             session,
             model,
             schema: &given,
@@ -84,7 +84,7 @@ impl BoundModel {
             .fields()
             .to_vec();
         let versions = history
-            .map(|history| Versions::new(&history.validity, table))
+            .map(|history| VersionColumns::new(&history.validity, table))
             .transpose()?;
         let times = [ingest, row_time]
             .into_iter()
@@ -94,7 +94,7 @@ impl BoundModel {
             .iter()
             .cloned()
             .chain(times)
-            .chain(versions.iter().flat_map(Versions::span));
+            .chain(versions.iter().flat_map(VersionColumns::span));
         let searched = searched.map(|field| field.name().clone()).collect();
         let table = table.clone();
         let detector = ChangeDetector::NOTHING;
@@ -149,7 +149,7 @@ impl BoundModel {
                     .history()
                     .ok_or("only a history tracks columns")
                     .or_bug()?;
-                let compiler = Compiler {
+                let compiler = OptionCompiler {
                     session,
                     model,
                     schema: &self.data,
@@ -171,7 +171,7 @@ impl BoundModel {
     fn by_tracked_columns(
         &self,
         tracked: &Tracked,
-        compiler: &Compiler<'_>,
+        compiler: &OptionCompiler<'_>,
         gone: &[String],
     ) -> Result<ChangeDetector> {
         let name = |column: usize| self.data.field(column).name().clone();
@@ -221,17 +221,17 @@ impl BoundModel {
     }
 
     /// Fails on a row that has no time of its own.
-    pub(crate) fn require_row_times(&self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn require_row_times(&self, chunk: &RecordBatch) -> Result<()> {
         let Some(column) = self
             .row_time
-            .filter(|column| batch.column(*column).null_count() > 0)
+            .filter(|column| chunk.column(*column).null_count() > 0)
         else {
             return Ok(());
         };
-        let row = (0..batch.num_rows())
-            .find(|row| batch.column(column).is_null(*row))
+        let row = (0..chunk.num_rows())
+            .find(|row| chunk.column(column).is_null(*row))
             .unwrap_or(0);
-        Err(self.no_time(&self.key_text(batch, row)?))
+        Err(self.no_time(&self.key_text(chunk, row)?))
     }
 
     /// The error for a row with this key and no time of its own.
@@ -244,17 +244,17 @@ impl BoundModel {
         )
     }
 
-    pub(crate) fn key_parts(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.key.iter().map(|part| part.evaluate(batch)).collect()
+    pub(crate) fn key_parts(&self, chunk: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.key.iter().map(|part| part.evaluate(chunk)).collect()
     }
 
-    pub(crate) fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
-        Keys::new(&self.key_parts(batch)?)
+    pub(crate) fn keys(&self, chunk: &RecordBatch) -> Result<Keys> {
+        Keys::new(&self.key_parts(chunk)?)
     }
 
     /// One row's key, for a message.
-    pub(crate) fn key_text(&self, batch: &RecordBatch, row: usize) -> Result<String> {
-        Ok(rows::text::key(&self.key_parts(batch)?, row))
+    pub(crate) fn key_text(&self, chunk: &RecordBatch, row: usize) -> Result<String> {
+        Ok(rows::text::key(&self.key_parts(chunk)?, row))
     }
 
     /// The key's columns and `more`.
@@ -279,7 +279,7 @@ impl BoundModel {
         if whole_rows {
             self.table.clone()
         } else {
-            self.keyed(self.versions.iter().flat_map(Versions::span))
+            self.keyed(self.versions.iter().flat_map(VersionColumns::span))
         }
     }
 
@@ -289,12 +289,12 @@ impl BoundModel {
         sink: &Sink<'_>,
         role: Role,
         group: i64,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
     ) -> Result<()> {
         // Closed versions are never compared again, so their files cache no change tokens.
         let stored = match role {
-            Role::Open | Role::Rows => self.detector.with_cache(batch, &self.table)?,
-            Role::Superseded | Role::Ended => rows::select(batch, &self.table)?,
+            Role::Open | Role::Rows => self.detector.with_cache(chunk, &self.table)?,
+            Role::Superseded | Role::Ended => rows::select(chunk, &self.table)?,
         };
         sink.push(WritePartition::Data(role, group), &stored)
     }
@@ -312,13 +312,13 @@ fn schema_of(fields: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
 }
 
 /// Compiles the expressions in a model's options. Its errors point at the option.
-struct Compiler<'a> {
+struct OptionCompiler<'a> {
     session: &'a Session,
     model: &'a ProjectModel,
     schema: &'a SchemaRef,
 }
 
-impl Compiler<'_> {
+impl OptionCompiler<'_> {
     fn one(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
         let compiled = self
             .session

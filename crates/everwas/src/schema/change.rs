@@ -94,30 +94,30 @@ impl ChangeDetector {
     }
 
     /// Each row's change token, from the cache column if the rows have one.
-    pub(crate) fn tokens(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
-        cached(batch).map_or_else(|| self.compute(batch), Ok)
+    pub(crate) fn tokens(&self, chunk: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
+        cached(chunk).map_or_else(|| self.compute(chunk), Ok)
     }
 
     /// Each row's change token, computed afresh.
-    pub(crate) fn compute(&self, batch: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
+    pub(crate) fn compute(&self, chunk: &RecordBatch) -> Result<ScalarBuffer<ChangeToken>> {
         let (columns, expressions) = match self {
-            Self::Time(field) => return times::micros(rows::column(batch, field.name())?),
+            Self::Time(field) => return times::micros(rows::column(chunk, field.name())?),
             Self::Values {
                 columns,
                 expressions,
             } => (columns, expressions),
         };
-        let mut hashes = vec![0; batch.num_rows()];
+        let mut hashes = vec![0; chunk.num_rows()];
         for field in columns {
             hash::add_column(
-                rows::column(batch, field.name())?,
+                rows::column(chunk, field.name())?,
                 hash::salt(field.name()),
                 &mut hashes,
             )?;
         }
         for tracked in expressions {
             hash::add_column(
-                &tracked.expression.evaluate(batch)?,
+                &tracked.expression.evaluate(chunk)?,
                 tracked.salt,
                 &mut hashes,
             )?;
@@ -130,35 +130,35 @@ impl ChangeDetector {
     }
 
     /// The columns of `chunk` that `schema` names, and then the change tokens if files cache them.
-    pub(crate) fn with_cache(&self, batch: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
+    pub(crate) fn with_cache(&self, chunk: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
         let mut columns: Vec<_> = schema
             .fields()
             .iter()
-            .map(|field| rows::column(batch, field.name()).cloned())
+            .map(|field| rows::column(chunk, field.name()).cloned())
             .collect::<Result<_>>()?;
         let Some(name) = self.cache_name(|_| true) else {
-            return rows::batch(&schema.clone().into(), columns, batch.num_rows());
+            return rows::batch(&schema.clone().into(), columns, chunk.num_rows());
         };
         columns.push(std::sync::Arc::new(Int64Array::new(
-            self.tokens(batch)?,
+            self.tokens(chunk)?,
             None,
         )));
         rows::batch(
             &rows::extended(schema, &name, DataType::Int64),
             columns,
-            batch.num_rows(),
+            chunk.num_rows(),
         )
     }
 
     /// Each row's hash over all the columns of `data`. A hash is a sum over columns, so a cached
     /// change token saves hashing those that it covers.
-    pub(crate) fn row_hashes(&self, batch: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
-        let (mut hashes, done) = match (self, cached(batch)) {
+    pub(crate) fn row_hashes(&self, chunk: &RecordBatch, data: &Schema) -> Result<Vec<u64>> {
+        let (mut hashes, done) = match (self, cached(chunk)) {
             (Self::Values { columns, .. }, Some(tokens)) if !columns.is_empty() => (
                 tokens.iter().map(|token| token.cast_unsigned()).collect(),
                 columns.as_slice(),
             ),
-            _ => (vec![0; batch.num_rows()], &[][..]),
+            _ => (vec![0; chunk.num_rows()], &[][..]),
         };
         let done: std::collections::HashSet<_> = done.iter().map(|field| field.name()).collect();
         for field in data
@@ -167,7 +167,7 @@ impl ChangeDetector {
             .filter(|field| !done.contains(field.name()))
         {
             hash::add_column(
-                rows::column(batch, field.name())?,
+                rows::column(chunk, field.name())?,
                 hash::salt(field.name()),
                 &mut hashes,
             )?;
@@ -177,14 +177,14 @@ impl ChangeDetector {
 }
 
 /// The change tokens that came with these rows, if any did.
-fn cached(batch: &RecordBatch) -> Option<ScalarBuffer<ChangeToken>> {
-    let index = batch
+fn cached(chunk: &RecordBatch) -> Option<ScalarBuffer<ChangeToken>> {
+    let index = chunk
         .schema_ref()
         .fields()
         .iter()
         .rposition(|field| field.name().starts_with(CACHE))?;
     Some(
-        batch
+        chunk
             .column(index)
             .as_primitive_opt::<Int64Type>()?
             .values()

@@ -172,22 +172,22 @@ impl Columns {
     }
 
     /// Converts rows of the query to the columns and types of `data`.
-    pub(crate) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch, Misfit> {
+    pub(crate) fn conform(&self, chunk: &RecordBatch) -> Result<RecordBatch, Misfit> {
         let columns = self
             .sources
             .iter()
             .enumerate()
             .map(|(column, source)| match source {
-                Some(source) => self.conform_column(column, batch.column(*source)),
+                Some(source) => self.conform_column(column, chunk.column(*source)),
                 None => Ok(new_null_array(
                     self.data.field(column).data_type(),
-                    batch.num_rows(),
+                    chunk.num_rows(),
                 )),
             });
         Ok(rows::batch(
             &self.data,
             columns.collect::<Result<_, _>>()?,
-            batch.num_rows(),
+            chunk.num_rows(),
         )?)
     }
 

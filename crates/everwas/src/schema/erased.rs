@@ -49,13 +49,13 @@ impl<'a> ErasedKeyFilter<'a> {
     }
 
     /// The rows whose keys are not forgotten.
-    pub(crate) fn pass(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let parts = self.bound.key_parts(batch)?;
+    pub(crate) fn without_erased(&self, records: &RecordBatch) -> Result<RecordBatch> {
+        let parts = self.bound.key_parts(records)?;
         let keys = Keys::new(&parts)?;
         let mut digests = Digests::new(&parts)?;
         let salt = hash::salt(self.salt);
-        let mut kept = Vec::with_capacity(batch.num_rows());
-        for (row, key_hash) in rows::numbers(batch.num_rows()).zip(&keys.hashes) {
+        let mut kept = Vec::with_capacity(records.num_rows());
+        for (row, key_hash) in rows::numbers(records.num_rows()).zip(&keys.hashes) {
             let is_suspect = self
                 .suspects
                 .as_ref()
@@ -64,15 +64,15 @@ impl<'a> ErasedKeyFilter<'a> {
                 kept.push(row);
             }
         }
-        rows::take(batch, &kept)
+        rows::take(records, &kept)
     }
 
     /// Whether any row of the file has an erased key, even a deleted row.
-    pub(crate) fn catches(&self, file: &Reader<'_>) -> Result<bool> {
+    pub(crate) fn has_erased_key(&self, file: &Reader<'_>) -> Result<bool> {
         let found = AtomicBool::new(false);
         file.read(&self.bound.keyed([]), Select::All, |chunk| {
             found.fetch_or(
-                self.pass(&chunk.batch)?.num_rows() < chunk.batch.num_rows(),
+                self.without_erased(&chunk.batch)?.num_rows() < chunk.batch.num_rows(),
                 Ordering::Relaxed,
             );
             Ok::<_, Error>(())

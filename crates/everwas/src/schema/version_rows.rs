@@ -13,11 +13,11 @@ use everwas_rules::time::Time;
 use everwas_table::{Role, Sink};
 
 use super::bound::BoundModel;
-use super::versions::Versions;
+use super::versions::VersionColumns;
 
 impl BoundModel {
     /// The columns that the history adds. Asking a model that is no history is a bug.
-    pub(crate) fn history(&self) -> Result<&Versions> {
+    pub(crate) fn history(&self) -> Result<&VersionColumns> {
         self.versions
             .as_ref()
             .ok_or("the model is no history")
@@ -83,16 +83,16 @@ impl BoundModel {
 }
 
 /// `chunk` with these columns replaced or added.
-fn with_columns(batch: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch> {
-    let old = batch
+fn with_columns(chunk: &RecordBatch, columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch> {
+    let old = chunk
         .schema_ref()
         .fields()
         .iter()
         .cloned()
-        .zip(batch.columns().iter().cloned());
+        .zip(chunk.columns().iter().cloned());
     let kept: Vec<_> = old
         .filter(|(old, _)| columns.iter().all(|(new, _)| new.name() != old.name()))
         .collect();
     let (fields, arrays): (Vec<_>, Vec<_>) = kept.into_iter().chain(columns).unzip();
-    rows::batch(&Arc::new(Schema::new(fields)), arrays, batch.num_rows())
+    rows::batch(&Arc::new(Schema::new(fields)), arrays, chunk.num_rows())
 }

@@ -36,7 +36,7 @@ pub(crate) fn fields(validity: &Validity) -> impl Iterator<Item = Field> {
 }
 
 /// The columns that a history adds, as the table spells them.
-pub(crate) struct Versions {
+pub(crate) struct VersionColumns {
     pub grain: Grain,
     pub from: FieldRef,
     pub to: FieldRef,
@@ -46,7 +46,7 @@ pub(crate) struct Versions {
     pub reason: Option<FieldRef>,
 }
 
-impl Versions {
+impl VersionColumns {
     pub(crate) fn new(validity: &Validity, table: &Schema) -> Result<Self> {
         let find = |name: &String| {
             position(table, name)
@@ -71,16 +71,16 @@ impl Versions {
         [self.from.clone(), self.to.clone()]
     }
 
-    pub(crate) fn starts(&self, batch: &RecordBatch) -> Result<ScalarBuffer<i64>> {
-        times::micros(rows::column(batch, self.from.name())?)
+    pub(crate) fn starts(&self, chunk: &RecordBatch) -> Result<ScalarBuffer<i64>> {
+        times::micros(rows::column(chunk, self.from.name())?)
     }
 
     /// Each version's end, or `None` while it is open.
     pub(crate) fn ends(
         &self,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
     ) -> Result<impl Fn(usize) -> Option<Time> + use<>> {
-        let ends = times::micros(rows::column(batch, self.to.name())?)?;
+        let ends = times::micros(rows::column(chunk, self.to.name())?)?;
         let open_end = self.open_end;
         Ok(move |row: usize| {
             Some(Time::from_micros(ends[row]))
@@ -89,36 +89,36 @@ impl Versions {
     }
 
     /// One stored version's end, or `None` while it is open.
-    pub(crate) fn end_of(&self, batch: &RecordBatch, row: usize) -> Option<Time> {
-        times::value(batch.column_by_name(self.to.name())?, row)
+    pub(crate) fn end_of(&self, chunk: &RecordBatch, row: usize) -> Option<Time> {
+        times::value(chunk.column_by_name(self.to.name())?, row)
             .filter(|end| Some(*end) != self.open_end)
     }
 
     /// Whether a stored version ends as `end` says, as far as the table's columns tell.
     pub(crate) fn ends_so(
         &self,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
         row: usize,
         end: Option<(Time, Ending)>,
     ) -> bool {
         let reasons = self
             .reason
             .as_ref()
-            .and_then(|field| batch.column_by_name(field.name())?.as_string_view_opt());
+            .and_then(|field| chunk.column_by_name(field.name())?.as_string_view_opt());
         let says = |(_, ending)| {
             reasons
                 .is_none_or(|reasons| reasons.is_valid(row) && reasons.value(row) == reason(ending))
         };
-        self.end_of(batch, row) == end.map(|(at, _)| at) && end.is_none_or(says)
+        self.end_of(chunk, row) == end.map(|(at, _)| at) && end.is_none_or(says)
     }
 
     /// Whether the file may hold an open version. A file that another program wrote has no role, so
     /// its statistics decide.
     pub(crate) fn may_hold_open(&self, file: &DataFile) -> bool {
-        let windows = |end| file.time_range(self.to.name()).contains(&end);
+        let reaches = |end| file.time_range(self.to.name()).contains(&end);
         match file.role() {
             Some(role) => role == Role::Open,
-            None => !file.has_no_null(self.to.name()) || self.open_end.is_some_and(windows),
+            None => !file.has_no_null(self.to.name()) || self.open_end.is_some_and(reaches),
         }
     }
 

@@ -71,7 +71,7 @@ impl Widening {
 }
 
 /// Stored rows with their columns widened, as `schema` has them.
-pub(crate) fn batch(
+pub(crate) fn stored_rows(
     stored: &RecordBatch,
     schema: &SchemaRef,
     widenings: &[Widening],

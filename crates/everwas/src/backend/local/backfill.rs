@@ -25,7 +25,7 @@ use crate::keys::growing::GrowingKeyTable;
 struct Filler {
     /// The row's change token, computed without the new columns.
     token: ChangeToken,
-    batch: usize,
+    chunk: usize,
     row: usize,
 }
 
@@ -57,34 +57,34 @@ pub(super) fn backfill(
     };
     let mut has_values = false;
     for partition in HashPartition::all(partitions) {
-        let index = GrowingKeyTable::<Filler>::new(partition, 0);
+        let key_table = GrowingKeyTable::<Filler>::new(partition, 0);
         let values = Mutex::new((Vec::new(), 0));
         // Index the snapshot's rows that have a value in a new column.
-        input.read_unique(0, partition, 0, |batch| {
-            let batch = rows::filter(&batch, |row| {
+        input.read_unique(0, partition, 0, |chunk| {
+            let chunk = rows::filter(&chunk, |row| {
                 new_columns
                     .iter()
-                    .any(|column| batch.column(*column).is_valid(row))
+                    .any(|column| chunk.column(*column).is_valid(row))
             })?;
-            let tokens = detector.compute(&batch)?;
-            let filling = rows::compact(&batch.project(&new_columns).or_bug()?)?;
+            let tokens = detector.compute(&chunk)?;
+            let filling = rows::compact(&chunk.project(&new_columns).or_bug()?)?;
             let (number, bytes) = {
                 let (values, bytes) = &mut *values.lock();
                 *bytes += rows::size(&filling);
                 values.push(filling);
                 (values.len() - 1, *bytes)
             };
-            index.upsert(&bound.keys(&batch)?, |row, filler| {
+            key_table.upsert(&bound.keys(&chunk)?, |row, filler| {
                 *filler = Filler {
                     token: tokens[row],
-                    batch: number,
+                    chunk: number,
                     row,
                 }
             });
-            context.check_memory(partition, index.bytes() + bytes)
+            context.check_memory(partition, key_table.bytes() + bytes)
         })?;
         let (values, _) = values.into_inner();
-        if values.iter().all(|batch| batch.num_rows() == 0) {
+        if values.iter().all(|chunk| chunk.num_rows() == 0) {
             continue;
         }
         has_values = true;
@@ -100,9 +100,9 @@ pub(super) fn backfill(
                         let tokens = detector.compute(&chunk.batch)?;
                         let end = versions.ends(&chunk.batch)?;
                         let mut fillers = vec![None; chunk.batch.num_rows()];
-                        index.find(&bound.keys(&chunk.batch)?, |row, filler| {
+                        key_table.find(&bound.keys(&chunk.batch)?, |row, filler| {
                             fillers[row] = (filler.token == tokens[row] && end(row).is_none())
-                                .then_some((filler.batch, filler.row));
+                                .then_some((filler.chunk, filler.row));
                         });
                         deletions.add(
                             file,
@@ -142,7 +142,7 @@ fn filled(
         .map(|(field, stored)| {
             let sources: Vec<_> = values
                 .iter()
-                .filter_map(|batch| batch.column_by_name(field.name()))
+                .filter_map(|chunk| chunk.column_by_name(field.name()))
                 .map(AsRef::as_ref)
                 .collect();
             if sources.is_empty() {

@@ -29,14 +29,14 @@ pub(crate) struct BatchReader<'a> {
     pub times: Vec<Time>,
     /// For each batch, the query's files that hold its rows.
     files: Vec<Vec<usize>>,
-    erased: Option<ErasedKeyFilter<'a>>,
+    erased_filter: Option<ErasedKeyFilter<'a>>,
     /// For each batch, the sums of the rows that have been read so far.
-    sums: Mutex<Vec<Sums>>,
+    sums: Mutex<Vec<BatchSums>>,
 }
 
 /// The row count and the checksums of a batch. They are sums, so the rows can come in any order.
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct BatchSums {
     rows: u64,
     values: u64,
     /// The checksum without the columns that this run adds to the table.
@@ -52,10 +52,10 @@ impl<'a> BatchReader<'a> {
             context,
             times: times.to_vec(),
             files: times.iter().map(files_of).collect(),
-            erased: source
+            erased_filter: source
                 .forgotten
                 .map(|forgotten| ErasedKeyFilter::new(context.bound, forgotten)),
-            sums: Mutex::new(vec![Sums::default(); times.len()]),
+            sums: Mutex::new(vec![BatchSums::default(); times.len()]),
         }
     }
 
@@ -101,17 +101,18 @@ impl<'a> BatchReader<'a> {
         if files.is_empty() {
             return Ok(());
         }
-        query.read(query.files().map(|_| files), None, &|_, batch| {
-            progress(Progress::Read(batch.num_rows() as u64));
+        query.read(query.files().map(|_| files), None, &|_, chunk| {
+            progress(Progress::Read(chunk.num_rows() as u64));
             options.stop.check()?;
-            for (number, batch) in self.split(&columns.conform(&batch)?)? {
-                let batch = bound.detector.with_cache(&batch, &bound.data)?;
-                self.count(number, &batch)?;
+            for (number, chunk) in self.split(&columns.conform(&chunk)?)? {
+                let chunk = bound.detector.with_cache(&chunk, &bound.data)?;
+                self.add_to_sums(number, &chunk)?;
                 each(
                     number,
-                    self.erased
-                        .as_ref()
-                        .map_or_else(|| Ok(batch.clone()), |erased| erased.pass(&batch))?,
+                    self.erased_filter.as_ref().map_or_else(
+                        || Ok(chunk.clone()),
+                        |erased_filter| erased_filter.without_erased(&chunk),
+                    )?,
                 )?;
             }
             Ok(())
@@ -119,37 +120,37 @@ impl<'a> BatchReader<'a> {
     }
 
     /// Splits rows by their batch's number. Rows of batches that are not being read are dropped.
-    fn split(&self, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
-        let Some(column) = self.context.bound.ingest.filter(|_| batch.num_rows() > 0) else {
-            return Ok(vec![(0, batch.clone())]);
+    fn split(&self, chunk: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
+        let Some(column) = self.context.bound.ingest.filter(|_| chunk.num_rows() > 0) else {
+            return Ok(vec![(0, chunk.clone())]);
         };
         let number = |time: Time| self.times.binary_search(&time).ok();
-        if let Some(time) = times::sole(batch.column(column))? {
+        if let Some(time) = times::sole(chunk.column(column))? {
             return Ok(number(time)
-                .map(|number| (number, batch.clone()))
+                .map(|number| (number, chunk.clone()))
                 .into_iter()
                 .collect());
         }
-        let micros = times::micros(batch.column(column))?;
-        rows::split(batch, |row| number(Time::from_micros(micros[row])))
+        let micros = times::micros(chunk.column(column))?;
+        rows::split(chunk, |row| number(Time::from_micros(micros[row])))
     }
 
     /// Adds rows to the sums of their batch.
-    fn count(&self, number: usize, batch: &RecordBatch) -> Result<()> {
+    fn add_to_sums(&self, number: usize, chunk: &RecordBatch) -> Result<()> {
         let bound = self.context.bound;
         let mut values = 0;
         let mut old_values = 0;
         if self.context.has_checksums() {
-            values = hash::checksum(&bound.detector.row_hashes(batch, &bound.data)?);
+            values = hash::checksum(&bound.detector.row_hashes(chunk, &bound.data)?);
             old_values = match self.context.columns.new.as_slice() {
                 [] => values,
                 new => hash::checksum(
-                    &ChangeDetector::NOTHING.row_hashes(batch, &without(&bound.data, new))?,
+                    &ChangeDetector::NOTHING.row_hashes(chunk, &without(&bound.data, new))?,
                 ),
             };
         }
         let sums = &mut self.sums.lock()[number];
-        sums.rows += batch.num_rows() as u64;
+        sums.rows += chunk.num_rows() as u64;
         sums.values = sums.values.wrapping_add(values);
         sums.old_values = sums.old_values.wrapping_add(old_values);
         Ok(())
@@ -161,8 +162,8 @@ impl<'a> BatchReader<'a> {
     }
 
     /// The statistics of the rows of a batch that have been read so far.
-    fn stats(&self, number: usize) -> BatchStats {
-        let Sums {
+    fn stats_of(&self, number: usize) -> BatchStats {
+        let BatchSums {
             rows, values: sum, ..
         } = self.sums.lock()[number];
         let types = checksum::types(self.context.bound);
@@ -182,7 +183,7 @@ impl<'a> BatchReader<'a> {
             .times
             .iter()
             .enumerate()
-            .map(|(number, time)| (*time, self.stats(number)))
+            .map(|(number, time)| (*time, self.stats_of(number)))
             .collect();
         batch_stats.iter().try_for_each(|(time, stats)| {
             check_rows(self.context, batch_files, *time, stats.rows)
@@ -225,9 +226,9 @@ pub(super) fn count(context: &RunContext<'_>, unread: &[usize]) -> AttemptResult
         .or_bug()?;
     let counts: RowsByFile = unread.iter().map(|file| (*file, BTreeMap::new())).collect();
     let counts = Mutex::new(counts);
-    let count = |file: Option<usize>, batch: RecordBatch| -> AttemptResult<()> {
+    let count = |file: Option<usize>, chunk: RecordBatch| -> AttemptResult<()> {
         let file = file.unwrap_or(0);
-        let values = context.columns.conform_column(column, batch.column(0))?;
+        let values = context.columns.conform_column(column, chunk.column(0))?;
         if values.null_count() > 0 {
             return Err(no_batch(context, column, &context.files()[file]).into());
         }

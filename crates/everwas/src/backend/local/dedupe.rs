@@ -22,7 +22,7 @@ pub(crate) const BYTES_PER_ROW: usize = 64;
 pub(crate) struct Ranks(Vec<Rows>);
 
 impl Ranks {
-    pub(crate) fn new(bound: &BoundModel, batches: &[RecordBatch]) -> Result<Self> {
+    pub(crate) fn new(bound: &BoundModel, chunks: &[RecordBatch]) -> Result<Self> {
         let Some(by) = &bound.dedupe_by else {
             return Ok(Self(Vec::new()));
         };
@@ -31,24 +31,24 @@ impl Ranks {
                 Error::project(format!("`dedupe_by` has no order: {error}"))
                     .with_hint("use a number, a time or text")
             })?;
-        let rank = |batch| {
+        let rank = |chunk| {
             converter
-                .convert_columns(&[one_zero(by.evaluate(batch)?)?])
+                .convert_columns(&[normalize_zeros(by.evaluate(chunk)?)?])
                 .or_bug()
         };
-        Ok(Self(batches.par_iter().map(rank).collect::<Result<_>>()?))
+        Ok(Self(chunks.par_iter().map(rank).collect::<Result<_>>()?))
     }
 
     /// A row's rank. It is `None` without `dedupe_by`, so that all rows tie.
-    pub(crate) fn of(&self, batch: u32, row: u32) -> Option<Row<'_>> {
+    pub(crate) fn of(&self, chunk: u32, row: u32) -> Option<Row<'_>> {
         self.0
-            .get(batch as usize)
+            .get(chunk as usize)
             .map(|ranks| ranks.row(row as usize))
     }
 }
 
 /// Adding zero turns `-0.0` into `0.0`, which would otherwise rank above it.
-fn one_zero(values: ArrayRef) -> Result<ArrayRef> {
+fn normalize_zeros(values: ArrayRef) -> Result<ArrayRef> {
     if !values.data_type().is_floating() {
         return Ok(values);
     }
@@ -60,7 +60,7 @@ fn one_zero(values: ArrayRef) -> Result<ArrayRef> {
 
 /// The row that ranks highest so far among those of one key.
 #[derive(Clone, Copy, Default)]
-struct Best {
+struct BestRow {
     /// The number of the chunk, and the row in it.
     place: Option<(u32, u32)>,
     hash: u64,
@@ -73,27 +73,27 @@ struct Best {
 pub(crate) fn settle(
     context: &RunContext<'_>,
     time: Time,
-    batches: &[RecordBatch],
+    chunks: &[RecordBatch],
 ) -> Result<Vec<RecordBatch>> {
     let bound = context.bound;
-    let ranks = Ranks::new(bound, batches)?;
-    let index = GrowingKeyTable::<Best>::new(
+    let ranks = Ranks::new(bound, chunks)?;
+    let key_table = GrowingKeyTable::<BestRow>::new(
         HashPartition::WHOLE,
-        batches.iter().map(|batch| batch.num_rows() as u64).sum(),
+        chunks.iter().map(|chunk| chunk.num_rows() as u64).sum(),
     );
-    batches
+    chunks
         .par_iter()
-        .zip(rows::numbers(batches.len()))
-        .try_for_each(|(batch, number)| {
-            let hashes = bound.detector.row_hashes(batch, &bound.data)?;
-            index.upsert(&bound.keys(batch)?, |row, best| {
+        .zip(rows::numbers(chunks.len()))
+        .try_for_each(|(chunk, number)| {
+            let hashes = bound.detector.row_hashes(chunk, &bound.data)?;
+            key_table.upsert(&bound.keys(chunk)?, |row, best| {
                 let place = (number, rows::number(row));
-                let order = best.place.map_or(Ordering::Greater, |(batch, row)| {
-                    ranks.of(place.0, place.1).cmp(&ranks.of(batch, row))
+                let order = best.place.map_or(Ordering::Greater, |(chunk, row)| {
+                    ranks.of(place.0, place.1).cmp(&ranks.of(chunk, row))
                 });
                 match order {
                     Ordering::Greater => {
-                        *best = Best {
+                        *best = BestRow {
                             place: Some(place),
                             hash: hashes[row],
                             is_tied: false,
@@ -106,12 +106,12 @@ pub(crate) fn settle(
             Ok::<_, Error>(())
         })?;
 
-    let tied = index.scan(|best| best.place.filter(|_| best.is_tied));
+    let tied = key_table.scan(|best| best.place.filter(|_| best.is_tied));
     if !tied.is_empty() {
         let keys = tied
             .iter()
             .take(1000)
-            .map(|(batch, row)| bound.key_text(&batches[*batch as usize], *row as usize));
+            .map(|(chunk, row)| bound.key_text(&chunks[*chunk as usize], *row as usize));
         return Err(conflict(
             context,
             &context.batch_name(time),
@@ -120,14 +120,14 @@ pub(crate) fn settle(
             keys.collect::<Result<_>>()?,
         ));
     }
-    let mut winners = vec![Vec::new(); batches.len()];
-    index
+    let mut winners = vec![Vec::new(); chunks.len()];
+    key_table
         .scan(|best| best.place)
         .into_iter()
-        .for_each(|(batch, row)| winners[batch as usize].push(row));
-    let take = |(batch, mut rows): (&RecordBatch, Vec<u32>)| {
+        .for_each(|(chunk, row)| winners[chunk as usize].push(row));
+    let take = |(chunk, mut rows): (&RecordBatch, Vec<u32>)| {
         rows.sort_unstable();
-        rows::take(batch, &rows)
+        rows::take(chunk, &rows)
     };
-    batches.par_iter().zip(winners).map(take).collect()
+    chunks.par_iter().zip(winners).map(take).collect()
 }

@@ -95,8 +95,8 @@ pub(super) fn load_period(
     let first_recent_day = recent.micros().div_euclid(DAY);
     let null_rows = AtomicU64::new(0);
     let sink = context.sink(draft);
-    BatchReader::new(source, &[context.time]).read_all(|_, batch| {
-        let values = batch.column(period.column);
+    BatchReader::new(source, &[context.time]).read_all(|_, chunk| {
+        let values = chunk.column(period.column);
         null_rows.fetch_add(values.null_count() as u64, Ordering::Relaxed);
         period.check_spelling(values)?;
         let inside = period.hold(values)?;
@@ -111,7 +111,7 @@ pub(super) fn load_period(
                 .map_or(0, |micros| micros[row].div_euclid(DAY));
             file_group(day, day < first_recent_day)
         };
-        for (group, part) in rows::split(&batch, |row| inside.value(row).then(|| group(row)))? {
+        for (group, part) in rows::split(&chunk, |row| inside.value(row).then(|| group(row)))? {
             context.bound.store(&sink, Role::Rows, group, &part)?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 //!
 //! A key and a start name one version. The first journal entry of a version from that batch on
 //! tells how it stood before: if it was opened it did not exist, and if it was closed or dropped it
-//! was open. Versions with no such entry stay as they are.
+//! was open. VersionColumns with no such entry stay as they are.
 //!
 //! # Example
 //!
@@ -56,7 +56,7 @@ pub(super) fn rewind(
             context,
             draft,
             from,
-            firsts: GrowingKeyTable::new(partition, 0),
+            first_entries: GrowingKeyTable::new(partition, 0),
             sink: &sink,
             reopened: 0.into(),
         };
@@ -71,7 +71,7 @@ struct Rewind<'a> {
     draft: &'a Draft<'a>,
     from: Time,
     /// The first entry of each version that has any from `from` on.
-    firsts: GrowingKeyTable<Option<Moment>>,
+    first_entries: GrowingKeyTable<Option<Moment>>,
     sink: &'a Sink<'a>,
     reopened: AtomicU64,
 }
@@ -83,20 +83,21 @@ impl Rewind<'_> {
         let first_end = AtomicI64::new(i64::MAX);
         // Find each version's first entry, and the earliest times that tell which files to read.
         entries.par_iter().try_for_each(|file| {
-            self.read_entries(file, false, |batch, moments| {
-                self.firsts.upsert(&self.identities(batch)?, |row, first| {
-                    *first = Some(first.map_or(moments[row], |first| first.min(moments[row])));
-                });
-                let starts = versions.starts(batch)?;
-                let end = versions.ends(batch)?;
+            self.read_entries(file, false, |records, moments| {
+                self.first_entries
+                    .upsert(&self.version_keys(records)?, |row, first| {
+                        *first = Some(first.map_or(moments[row], |first| first.min(moments[row])));
+                    });
+                let starts = versions.starts(records)?;
+                let end = versions.ends(records)?;
                 let opened =
-                    (0..batch.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
+                    (0..records.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
                 first_start.fetch_min(
                     opened.map(|row| starts[row]).min().unwrap_or(i64::MAX),
                     Ordering::Relaxed,
                 );
                 first_end.fetch_min(
-                    (0..batch.num_rows())
+                    (0..records.num_rows())
                         .filter_map(end)
                         .min()
                         .unwrap_or(Time::MAX)
@@ -104,7 +105,7 @@ impl Rewind<'_> {
                     Ordering::Relaxed,
                 );
                 self.context
-                    .check_memory(self.firsts.partition(), self.firsts.bytes())
+                    .check_memory(self.first_entries.partition(), self.first_entries.bytes())
             })
         })?;
 
@@ -122,18 +123,19 @@ impl Rewind<'_> {
             .par_iter()
             .filter(|file| file.whole_rows)
             .try_for_each(|file| {
-                self.read_entries(file, true, |batch, moments| {
-                    let mut is_first = vec![false; batch.num_rows()];
-                    self.firsts.find(&self.identities(batch)?, |row, first| {
-                        is_first[row] = *first == Some(moments[row])
-                    });
-                    Ok(self.reopen(&rows::filter(batch, |row| is_first[row])?)?)
+                self.read_entries(file, true, |records, moments| {
+                    let mut is_first = vec![false; records.num_rows()];
+                    self.first_entries
+                        .find(&self.version_keys(records)?, |row, first| {
+                            is_first[row] = *first == Some(moments[row])
+                        });
+                    Ok(self.reopen(&rows::filter(records, |row| is_first[row])?)?)
                 })
             })?;
 
         // Every version that was open before must have been found and opened again.
         let expected = self
-            .firsts
+            .first_entries
             .scan(|first| {
                 first
                     .filter(|first| first.2 != Action::Opened as i8)
@@ -158,22 +160,22 @@ impl Rewind<'_> {
         file.open(self.draft.store())?
             .read(&columns, Select::All, |chunk| {
                 let times = journal::times(&chunk.batch)?;
-                let batch = rows::filter(&chunk.batch, |row| {
+                let records = rows::filter(&chunk.batch, |row| {
                     (self.from..=file.last).contains(&Time::from_micros(times[row]))
                 })?;
-                let moments: Vec<_> = journal::times(&batch)?
+                let moments: Vec<_> = journal::times(&records)?
                     .iter()
-                    .zip(journal::actions(&batch)?)
+                    .zip(journal::actions(&records)?)
                     .map(|(time, action)| (*time, run, *action))
                     .collect();
-                each(&batch, &moments)
+                each(&records, &moments)
             })
     }
 
     /// What names each version: its key and its start.
-    fn identities(&self, batch: &RecordBatch) -> Result<Keys> {
-        let starts = rows::column(batch, self.context.bound.history()?.from.name())?;
-        Keys::new(&[self.context.bound.key_parts(batch)?, vec![starts.clone()]].concat())
+    fn version_keys(&self, records: &RecordBatch) -> Result<Keys> {
+        let starts = rows::column(records, self.context.bound.history()?.from.name())?;
+        Keys::new(&[self.context.bound.key_parts(records)?, vec![starts.clone()]].concat())
     }
 
     /// Deletes the file's versions that have entries, and opens again those that were only closed.
@@ -187,8 +189,8 @@ impl Rewind<'_> {
             file.live(store)?,
             |chunk| {
                 let mut found = Vec::new();
-                self.firsts
-                    .find(&self.identities(&chunk.batch)?, |row, first| {
+                self.first_entries
+                    .find(&self.version_keys(&chunk.batch)?, |row, first| {
                         found.push((chunk.positions[row], first.map(|first| first.2)));
                     });
                 found.sort_unstable();

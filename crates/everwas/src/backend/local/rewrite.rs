@@ -40,12 +40,12 @@ impl Rewriter<'_> {
         let bound = self.bound;
         let store = draft.store();
         let sink = Sink::new(draft, &bound.searched, self.memory);
-        let copy = |Chunk { batch, .. }| {
+        let copy = |Chunk { batch: records, .. }| {
             let Some(column) = days else {
-                return bound.store(&sink, Role::Rows, 0, &batch);
+                return bound.store(&sink, Role::Rows, 0, &records);
             };
-            let micros = times::micros(rows::column(&batch, column)?)?;
-            for (day, part) in rows::split(&batch, |row| Some(micros[row].div_euclid(DAY)))? {
+            let micros = times::micros(rows::column(&records, column)?)?;
+            for (day, part) in rows::split(&records, |row| Some(micros[row].div_euclid(DAY)))? {
                 bound.store(&sink, Role::Rows, day, &part)?;
             }
             Ok(())
@@ -60,30 +60,31 @@ impl Rewriter<'_> {
     pub(super) fn widen(&self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
         let stored = draft.base.schema.clone();
         let files = std::mem::take(&mut draft.files);
-        let written = self.data(&files, draft, &stored, |batch| {
-            widen::batch(&batch, &self.bound.table, widenings)
+        let written = self.data(&files, draft, &stored, |records| {
+            widen::stored_rows(&records, &self.bound.table, widenings)
         })?;
         draft.apply(Deletions::default(), written)?;
         self.journal(
             draft,
             |_| true,
             |_| journal::schema(&stored),
-            |file, batch| widen::batch(&batch, &self.journal_schema(file), widenings),
+            |file, records| widen::stored_rows(&records, &self.journal_schema(file), widenings),
         )
     }
 
     pub(super) fn erase(&self, forgotten: &Forgotten, draft: &mut Draft<'_>) -> Result<()> {
-        let erased = ErasedKeyFilter::new(self.bound, forgotten);
+        let erased_filter = ErasedKeyFilter::new(self.bound, forgotten);
         let table = draft.base;
         let store = draft.store();
-        let data = table
-            .files
-            .par_iter()
-            .map(|file| Ok(erased.catches(&file.open(store)?)?.then_some(file.path())));
+        let data = table.files.par_iter().map(|file| {
+            Ok(erased_filter
+                .has_erased_key(&file.open(store)?)?
+                .then_some(file.path()))
+        });
         let entries = table.state.contents.journal.par_iter();
         let entries = entries.map(|file| {
-            Ok(erased
-                .catches(&file.open(store)?)?
+            Ok(erased_filter
+                .has_erased_key(&file.open(store)?)?
                 .then_some(file.path.as_str()))
         });
         let holders: HashSet<_> = data
@@ -92,15 +93,15 @@ impl Rewriter<'_> {
             .collect::<Result<_>>()?;
 
         let files = draft.take_files(|file| holders.contains(file.path()));
-        let written = self.data(&files, draft, &self.bound.table, |batch| {
-            erased.pass(&batch)
+        let written = self.data(&files, draft, &self.bound.table, |records| {
+            erased_filter.without_erased(&records)
         })?;
         draft.apply(Deletions::default(), written)?;
         self.journal(
             draft,
             |file| holders.contains(file.path.as_str()),
             |file| self.journal_schema(file),
-            |_, batch| erased.pass(&batch),
+            |_, records| erased_filter.without_erased(&records),
         )
     }
 
@@ -137,17 +138,22 @@ impl Rewriter<'_> {
         sink: &Sink<'_>,
         file: &DataFile,
         number: usize,
-        batch: &RecordBatch,
+        records: &RecordBatch,
     ) -> Result<()> {
         let bound = self.bound;
         match (&bound.versions, file.role()) {
-            (None, _) if bound.has_unique_key => bound.store(sink, Role::Rows, 0, batch),
+            (None, _) if bound.has_unique_key => bound.store(sink, Role::Rows, 0, records),
             // The file stands for a period, a partition or a batch, so its rows stay by themselves.
-            (None, _) => bound.store(sink, Role::Rows, i64::try_from(number).unwrap_or(0), batch),
-            (Some(_), Some(role)) => bound.store(sink, role, 0, batch),
+            (None, _) => bound.store(
+                sink,
+                Role::Rows,
+                i64::try_from(number).unwrap_or(0),
+                records,
+            ),
+            (Some(_), Some(role)) => bound.store(sink, role, 0, records),
             (Some(versions), None) => {
-                let end = versions.ends(batch)?;
-                let parts = rows::split(batch, |row| {
+                let end = versions.ends(records)?;
+                let parts = rows::split(records, |row| {
                     Some(if end(row).is_some() {
                         Role::Ended
                     } else {

@@ -19,27 +19,27 @@ use rayon::prelude::*;
 pub(crate) struct SpillBuffer<S> {
     /// How many bytes may stay in memory.
     room: usize,
-    held: Mutex<Held<S>>,
+    held: Mutex<SpillSlots<S>>,
     /// The spill file. It has no name, so the system removes it however the process ends.
     file: Mutex<Option<File>>,
 }
 
-struct Held<S> {
-    slots: HashMap<S, Slot>,
+struct SpillSlots<S> {
+    slots: HashMap<S, SpillSlot>,
     bytes: usize,
 }
 
 #[derive(Default)]
-struct Slot {
-    pieces: Vec<Piece>,
+struct SpillSlot {
+    pieces: Vec<SpillPiece>,
     /// Chunks too small to be worth handling one by one. They are joined into a piece.
     scraps: Vec<RecordBatch>,
     scrap_rows: usize,
     bytes: usize,
 }
 
-enum Piece {
-    Held(RecordBatch),
+enum SpillPiece {
+    InMemory(RecordBatch),
     Spilled { offset: u64, length: usize },
 }
 
@@ -47,7 +47,7 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     pub(crate) fn new(room: usize) -> Self {
         Self {
             room,
-            held: Mutex::new(Held {
+            held: Mutex::new(SpillSlots {
                 slots: HashMap::new(),
                 bytes: 0,
             }),
@@ -56,16 +56,16 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     }
 
     /// Adds rows to a slot. If memory is then over its limit, the fullest slot spills to disk.
-    pub(crate) fn push(&self, name: S, batch: &RecordBatch) -> Result<()> {
-        let batch = everwas_core::rows::compact(batch)?;
-        let bytes = everwas_core::rows::size(&batch);
+    pub(crate) fn push(&self, name: S, chunk: &RecordBatch) -> Result<()> {
+        let chunk = everwas_core::rows::compact(chunk)?;
+        let bytes = everwas_core::rows::size(&chunk);
         let mut held = self.held.lock();
         held.bytes += bytes;
         let is_over = held.bytes > self.room;
         let slot = held.slots.entry(name).or_default();
         slot.bytes += bytes;
-        slot.scrap_rows += batch.num_rows();
-        slot.scraps.push(batch);
+        slot.scrap_rows += chunk.num_rows();
+        slot.scraps.push(chunk);
         if slot.scrap_rows >= CHUNK_ROWS * 3 / 4 {
             slot.gather()?;
         }
@@ -80,7 +80,7 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
         slot.gather()?;
         let leaving: Vec<_> = slot
             .pieces
-            .extract_if(.., |piece| matches!(piece, Piece::Held(_)))
+            .extract_if(.., |piece| matches!(piece, SpillPiece::InMemory(_)))
             .collect();
         let freed = mem::take(&mut slot.bytes);
         held.bytes -= freed;
@@ -116,40 +116,40 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
             .try_for_each(|piece| each(self.fetch(piece)?))
     }
 
-    fn spill(&self, piece: Piece) -> Result<Piece> {
-        let Piece::Held(batch) = piece else {
+    fn spill(&self, piece: SpillPiece) -> Result<SpillPiece> {
+        let SpillPiece::InMemory(chunk) = piece else {
             return Ok(piece);
         };
         let mut writer = StreamWriter::try_new(
-            Vec::with_capacity(everwas_core::rows::size(&batch)),
-            batch.schema_ref(),
+            Vec::with_capacity(everwas_core::rows::size(&chunk)),
+            chunk.schema_ref(),
         )
         .or_bug()?;
-        writer.write(&batch).or_bug()?;
+        writer.write(&chunk).or_bug()?;
         let bytes = writer.into_inner().or_bug()?;
         self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
             file.write_all(&bytes)?;
-            Ok(Piece::Spilled {
+            Ok(SpillPiece::Spilled {
                 offset,
                 length: bytes.len(),
             })
         })
     }
 
-    fn fetch(&self, piece: Piece) -> Result<RecordBatch> {
+    fn fetch(&self, piece: SpillPiece) -> Result<RecordBatch> {
         let (offset, mut bytes) = match piece {
-            Piece::Held(batch) => return Ok(batch),
-            Piece::Spilled { offset, length } => (offset, vec![0; length]),
+            SpillPiece::InMemory(chunk) => return Ok(chunk),
+            SpillPiece::Spilled { offset, length } => (offset, vec![0; length]),
         };
         self.with_file(|file| {
             file.seek(SeekFrom::Start(offset))
                 .and_then(|_| file.read_exact(&mut bytes))
         })?;
-        let batch = StreamReader::try_new(Cursor::new(bytes), None)
+        let chunk = StreamReader::try_new(Cursor::new(bytes), None)
             .or_bug()?
             .next();
-        batch.ok_or("a spilled batch is empty").or_bug()?.or_bug()
+        chunk.ok_or("a spilled batch is empty").or_bug()?.or_bug()
     }
 
     fn with_file<T>(&self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
@@ -167,13 +167,13 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     }
 }
 
-impl Slot {
+impl SpillSlot {
     /// Joins the scraps into one piece.
     fn gather(&mut self) -> Result<()> {
         let scraps = mem::take(&mut self.scraps);
         self.scrap_rows = 0;
         if let Some(first) = scraps.first() {
-            self.pieces.push(Piece::Held(
+            self.pieces.push(SpillPiece::InMemory(
                 concat_batches(first.schema_ref(), &scraps).or_bug()?,
             ));
         }

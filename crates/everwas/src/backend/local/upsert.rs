@@ -29,7 +29,7 @@ use crate::report::Counts;
 
 /// The state of one key, or of one partition of the table.
 #[derive(Clone, Copy, Default)]
-struct KeySlot {
+struct UpsertSlot {
     /// The batch time of the key's rows or, without an ingest column, the hash of its row. `None`
     /// if it has no row.
     token: Option<ChangeToken>,
@@ -56,7 +56,7 @@ pub(super) fn upsert(
     } else {
         0
     };
-    let per_key = GrowingKeyTable::<KeySlot>::bytes_per_key(bound.key_length()) as u64
+    let per_key = GrowingKeyTable::<UpsertSlot>::bytes_per_key(bound.key_length()) as u64
         + if context.expects_duplicates() {
             bound.row_length()
         } else {
@@ -76,7 +76,7 @@ pub(super) fn upsert(
         null_keys: 0.into(),
     };
     for partition in HashPartition::all(partitions) {
-        let index = GrowingKeyTable::<KeySlot>::new(partition, keys);
+        let key_table = GrowingKeyTable::<UpsertSlot>::new(partition, keys);
         // Load the stored keys, setting apart those whose batch is taken back.
         draft.files.par_iter().try_for_each(|file| {
             let reader = file.open(store)?;
@@ -85,7 +85,7 @@ pub(super) fn upsert(
                 file.live(store)?,
                 |chunk| {
                     let tokens = bound.detector.tokens(&chunk.batch)?;
-                    index.upsert(&bound.keys(&chunk.batch)?, |row, slot| {
+                    key_table.upsert(&bound.keys(&chunk.batch)?, |row, slot| {
                         let is_redone =
                             !redo.is_empty() && redo.contains(&Time::from_micros(tokens[row]));
                         *(if is_redone {
@@ -94,24 +94,24 @@ pub(super) fn upsert(
                             &mut slot.token
                         }) = Some(tokens[row]);
                     });
-                    context.check_memory(partition, index.bytes())
+                    context.check_memory(partition, key_table.bytes())
                 },
             )
         })?;
         // Newest first, so that no row is written only to be overwritten.
         for number in (0..times.len()).rev() {
-            let upsert = |batch: RecordBatch| winners.upsert(&index, number, &batch);
+            let write = |chunk: RecordBatch| winners.write_winners(&key_table, number, &chunk);
             if bound.has_unique_key {
-                input.read_unique(number, partition, index.bytes(), upsert)
+                input.read_unique(number, partition, key_table.bytes(), write)
             } else {
-                input.read(number, partition, upsert)
+                input.read(number, partition, write)
             }?;
         }
         draft.files.par_iter().try_for_each(|file| {
             file.open(store)?
                 .read(&bound.keyed([]), file.live(store)?, |chunk| {
                     let mut to_delete = vec![false; chunk.positions.len()];
-                    index.find(&bound.keys(&chunk.batch)?, |row, slot| {
+                    key_table.find(&bound.keys(&chunk.batch)?, |row, slot| {
                         to_delete[row] = slot.winner > 0 || slot.taken_back.is_some();
                     });
                     deletions.add(
@@ -126,7 +126,7 @@ pub(super) fn upsert(
                 })
         })?;
         // Where no batch as new as the one taken back has the key, an older one may have it.
-        keys_to_restore += index
+        keys_to_restore += key_table
             .scan(|slot| (slot.token < slot.taken_back).then_some(()))
             .len() as u64;
     }
@@ -158,20 +158,20 @@ struct Winners<'a> {
 
 impl Winners<'_> {
     /// Writes those of a batch's rows whose key no newer batch has.
-    fn upsert(
+    fn write_winners(
         &self,
-        index: &GrowingKeyTable<KeySlot>,
+        key_table: &GrowingKeyTable<UpsertSlot>,
         number: usize,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
     ) -> AttemptResult<()> {
         let bound = self.context.bound;
-        let this = rows::number(number + 1);
-        let keys = bound.keys(batch)?;
-        let tokens = bound.detector.tokens(batch)?;
-        let mut groups = vec![None; batch.num_rows()];
+        let own_number = rows::number(number + 1);
+        let keys = bound.keys(chunk)?;
+        let tokens = bound.detector.tokens(chunk)?;
+        let mut groups = vec![None; chunk.num_rows()];
         let mut has_duplicates = false;
-        index.upsert(&keys, |row, slot| {
-            let is_first_row = std::mem::replace(&mut slot.seen, this) != this;
+        key_table.upsert(&keys, |row, slot| {
+            let is_first_row = std::mem::replace(&mut slot.seen, own_number) != own_number;
             has_duplicates |= !is_first_row && bound.has_unique_key;
             let token = Some(tokens[row]);
             let wins = if bound.ingest.is_some() {
@@ -183,10 +183,10 @@ impl Winners<'_> {
                 let group = (!bound.has_unique_key)
                     .then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
                 slot.token = token;
-                slot.winner = this;
+                slot.winner = own_number;
                 slot.group = group.and_then(|group| group.try_into().ok()).unwrap_or(0);
             }
-            groups[row] = (slot.winner == this).then_some(slot.group);
+            groups[row] = (slot.winner == own_number).then_some(slot.group);
         });
         if has_duplicates {
             return Err(AttemptError::Restart(RestartReason::DuplicateKeys));
@@ -196,10 +196,11 @@ impl Winners<'_> {
         let added = groups.iter().flatten().count() as u64;
         self.counts.lock()[number] += Counts::default()
             .with_added(added)
-            .with_unchanged(batch.num_rows() as u64 - added);
-        for (group, part) in rows::split(batch, |row| groups[row])? {
+            .with_unchanged(chunk.num_rows() as u64 - added);
+        for (group, part) in rows::split(chunk, |row| groups[row])? {
             bound.store(self.sink, Role::Rows, group.into(), &part)?;
         }
-        self.context.check_memory(index.partition(), index.bytes())
+        self.context
+            .check_memory(key_table.partition(), key_table.bytes())
     }
 }

@@ -22,9 +22,9 @@ pub(super) fn first_rows(
     let batches: Vec<_> = starts.iter().map(|(batch, _)| *batch).collect();
     let firsts: Vec<_> = batches.iter().map(|batch| (*batch, None)).collect();
     let firsts = Mutex::new(firsts);
-    BatchReader::new(source, &batches).read_all(|number, batch| {
+    BatchReader::new(source, &batches).read_all(|number, chunk| {
         let (_, start) = starts[number];
-        let micros = times::micros(batch.column(column))?;
+        let micros = times::micros(chunk.column(column))?;
         let row_times = micros.iter().copied().map(Time::from_micros);
         let first = row_times.filter(|time| *time >= start).min();
         let (_, known) = &mut firsts.lock()[number];
@@ -48,15 +48,15 @@ pub(super) fn load_windows(
         added: vec![0; windows.len()],
         ..WindowLoad::default()
     });
-    reader.read_all(|number, batch| {
+    reader.read_all(|number, chunk| {
         let BatchWindow {
             start,
             earliest,
             ref owned,
             ..
         } = windows[number];
-        let micros = times::micros(batch.column(column))?;
-        let nulls = batch.column(column).null_count();
+        let micros = times::micros(chunk.column(column))?;
+        let nulls = chunk.column(column).null_count();
         let is_owned = |time: Time| {
             time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time))
         };
@@ -84,7 +84,7 @@ pub(super) fn load_windows(
         // A full first batch reaches back years that no later batch overwrites, so those days share
         // files.
         let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
-        let parts = rows::split(&batch, |row| {
+        let parts = rows::split(&chunk, |row| {
             Some(Time::from_micros(micros[row]))
                 .filter(|time| is_owned(*time))
                 .map(group)

@@ -5,12 +5,12 @@ use everwas_spark::text;
 use everwas_spark::text::list;
 use everwas_table::{Draft, Role, Written};
 
-use super::steps::{BATCH, Spark};
+use super::steps::{BATCH, SparkSteps};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::steps::Appended;
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Reads the batches of `times`, which rise, and writes the rows of those that are `kept`.
     pub(super) fn append(
         self,
@@ -22,7 +22,7 @@ impl Spark<'_> {
         if times.is_empty() {
             return Ok(Appended::default());
         }
-        let view = self.view(source, times)?;
+        let view = self.batch_view(source, times)?;
         let mut written = Written::default();
         if self.needs(
             view.batches

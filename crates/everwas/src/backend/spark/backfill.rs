@@ -6,12 +6,12 @@ use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, Role};
 
-use super::steps::{Spark, TOKEN, token};
+use super::steps::{SparkSteps, TOKEN, token};
 use super::versions::VersionSpan;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Fills the `new` columns from the snapshot of this time. Returns false if that has no value
     /// in any of them.
     pub(super) fn backfill(
@@ -21,7 +21,7 @@ impl Spark<'_> {
         time: Time,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<bool> {
-        let view = self.unique_view(source, &[time])?;
+        let view = self.unique_batch_view(source, &[time])?;
         let table = &self.bound.table;
         let has_value = joined(
             new.iter()

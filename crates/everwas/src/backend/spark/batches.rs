@@ -13,7 +13,7 @@ use everwas_spark::text::{joined, list, name, string};
 use everwas_spark::{cast, text, unsupported};
 use everwas_sql::Query;
 
-use super::steps::{BATCH, Spark, row_hash};
+use super::steps::{BATCH, SparkSteps, row_hash};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
@@ -53,7 +53,7 @@ pub(super) struct ViewBatch {
 
 /// What one pass over a batch finds.
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct BatchTotals {
     all: u64,
     /// The rows whose key is not forgotten.
     kept: u64,
@@ -65,7 +65,7 @@ struct Sums {
 }
 
 /// One of the data's columns, as SQL over the query's columns.
-struct Fitted {
+struct FittedColumn {
     value: String,
     /// The condition that nothing was lost, unless the types are the same.
     is_whole: Option<String>,
@@ -86,11 +86,11 @@ impl BatchView {
     }
 }
 
-impl Spark<'_> {
-    fn fit(self, context: &RunContext<'_>, column: usize) -> Result<Fitted> {
+impl SparkSteps<'_> {
+    fn fit(self, context: &RunContext<'_>, column: usize) -> Result<FittedColumn> {
         let field = self.bound.data.field(column);
         let Some(source) = context.columns.source(column) else {
-            return Ok(Fitted {
+            return Ok(FittedColumn {
                 value: text::null(field.data_type())?,
                 is_whole: None,
                 given: "NULL".into(),
@@ -107,7 +107,7 @@ impl Spark<'_> {
             from = timestamp();
         }
         let (value, is_whole) = cast::without_loss(&given, &from, field.data_type())?;
-        Ok(Fitted {
+        Ok(FittedColumn {
             value,
             is_whole: Some(is_whole).filter(|condition| condition != "true"),
             given,
@@ -123,7 +123,7 @@ impl Spark<'_> {
         let mut items = Vec::new();
         let mut misfits = Vec::new();
         for column in columns {
-            let Fitted {
+            let FittedColumn {
                 value, is_whole, ..
             } = self.fit(context, column)?;
             items.push(format!(
@@ -148,7 +148,7 @@ impl Spark<'_> {
         let Some(column) = usize::try_from(misfit - 1).ok() else {
             return Ok(());
         };
-        let Fitted {
+        let FittedColumn {
             given, is_whole, ..
         } = self.fit(context, column)?;
         let values = format!("SELECT {given} FROM {query}");
@@ -243,7 +243,7 @@ impl Spark<'_> {
         if times.is_empty() {
             return Ok(Vec::new());
         }
-        let view = self.open(source, times, false)?;
+        let view = self.define_view(source, times, false)?;
         view.finish(source)?;
         Ok(view
             .batches
@@ -257,13 +257,17 @@ impl Spark<'_> {
     }
 
     /// A view of these batches, whose times rise. It can be read several times.
-    pub(super) fn view(self, source: BatchSource<'_>, times: &[Time]) -> AttemptResult<BatchView> {
-        self.open(source, times, !source.context.query.is_cheap_to_repeat())
+    pub(super) fn batch_view(
+        self,
+        source: BatchSource<'_>,
+        times: &[Time],
+    ) -> AttemptResult<BatchView> {
+        self.define_view(source, times, !source.context.query.is_cheap_to_repeat())
     }
 
     /// Defines the view and sums up its batches. With `keeps`, Spark stores the rows rather than
     /// running the query each time.
-    fn open(
+    fn define_view(
         self,
         source: BatchSource<'_>,
         times: &[Time],
@@ -335,7 +339,7 @@ impl Spark<'_> {
         }
 
         let batch = |time: &Time| {
-            let Sums {
+            let BatchTotals {
                 all,
                 kept,
                 values,
@@ -360,7 +364,7 @@ impl Spark<'_> {
                 rows: kept,
             })
         };
-        let total = |count: fn(&Sums) -> u64| found.values().map(count).sum();
+        let total = |count: fn(&BatchTotals) -> u64| found.values().map(count).sum();
         let batches = times.iter().map(batch).collect::<Result<_>>()?;
         Ok(BatchView {
             rows,
@@ -377,7 +381,7 @@ impl Spark<'_> {
         context: &RunContext<'_>,
         rows: &str,
         is_forgotten: &str,
-    ) -> Result<BTreeMap<Time, Sums>> {
+    ) -> Result<BTreeMap<Time, BatchTotals>> {
         let checksum = |hash: String| {
             let sum =
                 format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
@@ -409,7 +413,7 @@ impl Spark<'_> {
                 counts.map(i64::unsigned_abs);
             (
                 Time::from_micros(time),
-                Sums {
+                BatchTotals {
                     all,
                     kept,
                     values,
@@ -424,7 +428,7 @@ impl Spark<'_> {
     }
 
     /// Restarts the run if a key has several rows in one batch of a view from
-    /// [`Self::unique_view`].
+    /// [`Self::unique_batch_view`].
     pub(super) fn require_unique(
         self,
         context: &RunContext<'_>,
@@ -441,14 +445,15 @@ impl Spark<'_> {
         Ok(())
     }
 
-    /// Like [`Self::view`], with one row for each key of a batch if the run expects duplicates.
-    pub(super) fn unique_view(
+    /// Like [`Self::batch_view`], with one row for each key of a batch if the run expects
+    /// duplicates.
+    pub(super) fn unique_batch_view(
         self,
         source: BatchSource<'_>,
         times: &[Time],
     ) -> AttemptResult<BatchView> {
         let context = source.context;
-        let mut view = self.view(source, times)?;
+        let mut view = self.batch_view(source, times)?;
         if !context.expects_duplicates() {
             return Ok(view);
         }

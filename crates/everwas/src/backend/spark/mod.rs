@@ -28,7 +28,7 @@ use everwas_spark::{Cluster, Lease, unsupported};
 use everwas_table::storage::TableLocation;
 use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
-use self::steps::Spark;
+use self::steps::SparkSteps;
 use super::Backend;
 use super::period::Period;
 use super::steps::{
@@ -52,8 +52,8 @@ pub(crate) struct SparkBackend {
 }
 
 impl SparkBackend {
-    fn steps<'a>(&'a self, bound: &'a BoundModel) -> Spark<'a> {
-        Spark {
+    fn steps<'a>(&'a self, bound: &'a BoundModel) -> SparkSteps<'a> {
+        SparkSteps {
             cluster: &self.cluster,
             bound,
         }

@@ -12,7 +12,7 @@ use everwas_spark::text;
 use everwas_spark::text::{joined, name};
 use everwas_table::{DataFile, Deletions, Draft, Role};
 
-use super::steps::Spark;
+use super::steps::SparkSteps;
 use super::stored::{WRITE_PARTITION, write_partition};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
@@ -37,7 +37,7 @@ pub(super) fn day_partition(micros: &str, is_old: &str) -> String {
     )
 }
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// The rows of these files whose time `column` is in one of `ranges`, and the days that they
     /// are of.
     pub(super) fn find_times(
@@ -109,11 +109,11 @@ impl Spark<'_> {
         recent: Time,
         draft: &Draft<'_>,
     ) -> AttemptResult<PeriodLoad> {
-        let view = self.view(source, &[source.context.time])?;
+        let view = self.batch_view(source, &[source.context.time])?;
         let rows = &view.rows;
         let value = name(self.bound.data.field(period.column).name());
         let grain = times::grain(self.bound.data.field(period.column).data_type());
-        let write_partitions = if grain.is_some() {
+        let partition_sql = if grain.is_some() {
             day_partition(
                 &self.micros(period.column),
                 &format!("{} < {}", self.micros(period.column), text::time(recent)),
@@ -137,7 +137,7 @@ impl Spark<'_> {
         let written = self.store_partitioned(
             draft,
             &format!(
-                "SELECT {columns}, {write_partitions} AS {WRITE_PARTITION}\nFROM {rows} WHERE \
+                "SELECT {columns}, {partition_sql} AS {WRITE_PARTITION}\nFROM {rows} WHERE \
                  {is_inside}"
             ),
         )?;

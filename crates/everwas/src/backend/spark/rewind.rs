@@ -15,12 +15,12 @@ use everwas_spark::{FILE, ROW, text};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, JournalFile, Role, Written, journal};
 
-use super::steps::Spark;
+use super::steps::SparkSteps;
 use super::versions::VersionSpan;
 use crate::backend::errors::lacks_versions;
 use crate::backend::files::is_affected;
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Deletes the versions that have entries from `from` on, and opens again those that were open
     /// before.
     pub(super) fn rewind(

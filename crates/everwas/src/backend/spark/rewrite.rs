@@ -7,11 +7,11 @@ use everwas_spark::{cast, raise, text, with_file_values};
 use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Written, journal};
 
 use super::periods::day;
-use super::steps::Spark;
+use super::steps::SparkSteps;
 use super::stored::{WRITE_PARTITION, write_partition};
 use crate::schema::widen::Widening;
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Writes the live rows of these files again, with those of each day of the column `days` by
     /// themselves.
     pub(super) fn merge_days(
@@ -31,10 +31,10 @@ impl Spark<'_> {
         let group =
             days.map(|column| format!("coalesce({}, 0L)", day(&text::micros(&name(column)))));
         let columns = text::columns(&self.bound.table);
-        let write_partitions = write_partition(Role::Rows, group.as_deref());
+        let partition_sql = write_partition(Role::Rows, group.as_deref());
         self.store_partitioned(
             draft,
-            &format!("SELECT {columns}, {write_partitions} AS {WRITE_PARTITION} FROM ({rows})"),
+            &format!("SELECT {columns}, {partition_sql} AS {WRITE_PARTITION} FROM ({rows})"),
         )
     }
 
@@ -85,7 +85,7 @@ impl Spark<'_> {
                 .map(own_partition)
                 .collect::<Vec<_>>(),
         );
-        let write_partitions = match bound.versions {
+        let partition_sql = match bound.versions {
             Some(_) => format!(
                 "coalesce({WRITE_PARTITION}, IF({}, {}, {}))",
                 self.is_open()?,
@@ -97,7 +97,7 @@ impl Spark<'_> {
         self.store_partitioned(
             draft,
             &format!(
-                "SELECT {}, {write_partitions} AS {WRITE_PARTITION} FROM ({rows})",
+                "SELECT {}, {partition_sql} AS {WRITE_PARTITION} FROM ({rows})",
                 widened(stored, &bound.table, widenings)?
             ),
         )

@@ -18,12 +18,12 @@ pub(super) const TOKEN: &str = "_everwas_mark";
 
 /// A cluster and a model. Each step is a method of it, in a file of its own.
 #[derive(Clone, Copy)]
-pub(super) struct Spark<'a> {
+pub(super) struct SparkSteps<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub bound: &'a BoundModel,
 }
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Whether to do a step that is needed only if a count is above zero. A script shows every
     /// step.
     pub(super) fn needs(self, count: u64) -> bool {

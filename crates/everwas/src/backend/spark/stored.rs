@@ -14,7 +14,7 @@ use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Store, Table,
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
-use super::steps::{Spark, row_hash};
+use super::steps::{SparkSteps, row_hash};
 
 /// The column that says which files a row goes to: the start of their names, and then anything that
 /// keeps groups apart.
@@ -30,7 +30,7 @@ pub(super) fn write_partition(role: Role, group: Option<&str>) -> String {
     )
 }
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// A query for the live rows of these files, with the columns of `schema`, [`FILE`] and
     /// [`ROW`].
     pub(super) fn live_rows(

@@ -7,7 +7,7 @@ use everwas_spark::text::list;
 use everwas_spark::{cast, text};
 use everwas_table::{Deletions, Draft, Role, Written};
 
-use super::steps::{BATCH, Spark, TOKEN, token};
+use super::steps::{BATCH, SparkSteps, TOKEN, token};
 use super::stored::{WRITE_PARTITION, write_partition};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::outcome::Outcome;
@@ -16,7 +16,7 @@ use crate::backend::files::OWN_FILES;
 use crate::backend::steps::Upserted;
 use crate::report::Counts;
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Takes back the batches of `redo` and applies those of `times`. Also counts the keys that
     /// fall back to an older batch.
     pub(super) fn upsert(
@@ -30,9 +30,9 @@ impl Spark<'_> {
         let bound = self.bound;
         let is_keyed = self.bound.has_unique_key;
         let view = if is_keyed {
-            self.unique_view(source, times)?
+            self.unique_batch_view(source, times)?
         } else {
-            self.view(source, times)?
+            self.batch_view(source, times)?
         };
         let files: Vec<_> = draft.files.iter().collect();
         let stored = self.cluster.view(

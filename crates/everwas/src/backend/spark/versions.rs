@@ -8,7 +8,7 @@ use everwas_spark::text::{list, name, string};
 use everwas_spark::{text, unsupported};
 use everwas_table::journal::Action;
 
-use super::steps::Spark;
+use super::steps::SparkSteps;
 use crate::schema::versions::reason;
 
 /// What a version's added columns are made from, each as SQL. Times are microseconds.
@@ -34,7 +34,7 @@ impl<'a> VersionSpan<'a> {
     }
 }
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// SQL for a stored version's start.
     pub(super) fn start(self) -> Result<String> {
         Ok(text::micros(&name(self.bound.history()?.from.name())))

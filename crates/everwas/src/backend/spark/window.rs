@@ -8,13 +8,13 @@ use everwas_spark::text;
 use everwas_table::Draft;
 
 use super::periods::{day, day_partition};
-use super::steps::{BATCH, Spark};
+use super::steps::{BATCH, SparkSteps};
 use super::stored::WRITE_PARTITION;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::steps::{BatchWindow, WindowLoad};
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     /// Each batch's earliest row that is not before the start that comes with it.
     pub(super) fn first_rows(
         self,
@@ -25,7 +25,7 @@ impl Spark<'_> {
         if starts.is_empty() {
             return Ok(Vec::new());
         }
-        let view = self.view(
+        let view = self.batch_view(
             source,
             &starts.iter().map(|(time, _)| *time).collect::<Vec<_>>(),
         )?;
@@ -70,7 +70,7 @@ WHERE time >= start GROUP BY 1",
         if windows.is_empty() {
             return Ok(loaded);
         }
-        let view = self.view(
+        let view = self.batch_view(
             source,
             &windows
                 .iter()
@@ -128,11 +128,11 @@ WHERE time >= start GROUP BY 1",
         }
         if self.needs(filled.len() as u64) {
             let columns = text::columns(&self.bound.table);
-            let write_partitions = day_partition(&time, &format!("{time} < _everwas_start"));
+            let partition_sql = day_partition(&time, &format!("{time} < _everwas_start"));
             loaded.written = self.store_partitioned(
                 draft,
                 &format!(
-                    "SELECT {columns}, {write_partitions} AS {WRITE_PARTITION}\nFROM {rows} WHERE \
+                    "SELECT {columns}, {partition_sql} AS {WRITE_PARTITION}\nFROM {rows} WHERE \
                      {is_owned}"
                 ),
             )?;

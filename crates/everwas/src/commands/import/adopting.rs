@@ -18,7 +18,7 @@ use rayon::prelude::*;
 
 use super::Import;
 use super::findings::Findings;
-use super::reading::{FROM, IS_CORRECTED, IS_MARKER, Reading, TO};
+use super::old_rows::{FROM, IS_CORRECTED, IS_MARKER, OldRows, TO};
 use crate::attempt::budget::Budget;
 use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason, Strategy};
 use crate::backend::local::dedupe::Ranks;
@@ -30,14 +30,14 @@ use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
 
 /// The memory that a row takes besides its values and its key.
-const BYTES_PER_ROW: usize = 2 * size_of::<Record>() + 48;
+const BYTES_PER_ROW: usize = 2 * size_of::<OldRecord>() + 48;
 
 /// A row of the old table, and where its values are.
 #[derive(Clone, Copy)]
-struct Record {
+struct OldRecord {
     /// A number that stands for the key.
     key: u32,
-    batch: u32,
+    chunk: u32,
     row: u32,
     old: Row<()>,
 }
@@ -54,28 +54,30 @@ pub(super) struct Adopter<'a> {
 impl Adopter<'_> {
     pub(super) fn run(
         &self,
-        reading: &Reading<'_>,
-        forgotten: Option<&ErasedKeyFilter<'_>>,
+        old_rows: &OldRows<'_>,
+        erased_filter: Option<&ErasedKeyFilter<'_>>,
     ) -> AttemptResult<Findings> {
         let bound = self.bound;
         let stop = &self.import.engine.options.stop;
         let per_row = bound.row_length() + (BYTES_PER_ROW + bound.key_length()) as u64;
         let partitions = self
             .budget
-            .partitions(reading.estimated_rows().saturating_mul(per_row))
+            .partitions(old_rows.estimated_rows().saturating_mul(per_row))
             .max(self.strategy.partitions);
         let spill = SpillBuffer::new(self.budget.spill);
         let corrected = AtomicU64::new(0);
-        reading.read(&bound.data, |batch| {
+        old_rows.read(&bound.data, |chunk| {
             stop.check()?;
-            let is_corrected = flags(&batch, IS_CORRECTED)?;
-            let believed = rows::filter(&batch, |row| !is_corrected(row))?;
+            let is_corrected = flags(&chunk, IS_CORRECTED)?;
+            let believed = rows::filter(&chunk, |row| !is_corrected(row))?;
             corrected.fetch_add(
-                (batch.num_rows() - believed.num_rows()) as u64,
+                (chunk.num_rows() - believed.num_rows()) as u64,
                 Ordering::Relaxed,
             );
-            let kept =
-                forgotten.map_or_else(|| Ok(believed.clone()), |erased| erased.pass(&believed))?;
+            let kept = erased_filter.map_or_else(
+                || Ok(believed.clone()),
+                |erased| erased.without_erased(&believed),
+            )?;
             let keys = bound.keys(&kept)?;
             let parts = rows::split(&kept, |row| {
                 Some(HashPartition::of(keys.hashes[row], partitions))
@@ -90,9 +92,9 @@ impl Adopter<'_> {
             corrected.into_inner(),
         ));
         for partition in HashPartition::all(partitions) {
-            let batches = self.gather(&spill, partition)?;
-            let records = self.records(&batches, partition)?;
-            let ranks = Ranks::new(bound, &batches)?;
+            let chunks = self.gather(&spill, partition)?;
+            let records = self.records(&chunks, partition)?;
+            let ranks = Ranks::new(bound, &chunks)?;
             let mut portions = Vec::new();
             let mut rest = records.as_slice();
             while let Some(last) = rest.get(CHUNK_ROWS).or(rest.last()) {
@@ -102,11 +104,11 @@ impl Adopter<'_> {
             }
             portions.into_par_iter().try_for_each(|records| {
                 stop.check()?;
-                let (versions, mut found) = self.mend(&batches, &ranks, records)?;
+                let (versions, mut found) = self.mend(&chunks, &ranks, records)?;
                 // Once the import is sure to be refused, it goes on only to count what else is
                 // wrong.
                 if !found.is_refused() && !findings.lock().is_refused() {
-                    self.write(&batches, &versions, &mut found)?;
+                    self.write(&chunks, &versions, &mut found)?;
                 }
                 findings.lock().add(found);
                 Ok::<_, Error>(())
@@ -120,28 +122,28 @@ impl Adopter<'_> {
         spill: &SpillBuffer<u32>,
         partition: HashPartition,
     ) -> AttemptResult<Vec<RecordBatch>> {
-        let batches = Mutex::new(Vec::new());
+        let chunks = Mutex::new(Vec::new());
         let bytes = AtomicUsize::new(0);
-        spill.drain(partition.number, |batch| {
+        spill.drain(partition.number, |chunk| {
             let size =
-                rows::size(&batch) + batch.num_rows() * (BYTES_PER_ROW + self.bound.key_length());
+                rows::size(&chunk) + chunk.num_rows() * (BYTES_PER_ROW + self.bound.key_length());
             if bytes.fetch_add(size, Ordering::Relaxed) + size > self.budget.work {
                 return Err(AttemptError::Restart(RestartReason::Memory(
                     partition.count,
                 )));
             }
-            batches.lock().push(batch);
+            chunks.lock().push(chunk);
             Ok(())
         })?;
-        Ok(batches.into_inner())
+        Ok(chunks.into_inner())
     }
 
     /// A record for each row of one hash partition, sorted by key.
     fn records(
         &self,
-        batches: &[RecordBatch],
+        chunks: &[RecordBatch],
         partition: HashPartition,
-    ) -> AttemptResult<Vec<Record>> {
+    ) -> AttemptResult<Vec<OldRecord>> {
         let keys = GrowingKeyTable::<u32>::new(HashPartition::WHOLE, 0);
         let numbered = AtomicU32::new(0);
         let open_ends = [
@@ -149,19 +151,19 @@ impl Adopter<'_> {
             self.import.history.validity.valid_to_current,
         ];
         let all = Mutex::new(Vec::with_capacity(
-            batches.iter().map(RecordBatch::num_rows).sum(),
+            chunks.iter().map(RecordBatch::num_rows).sum(),
         ));
-        batches
+        chunks
             .par_iter()
-            .zip(rows::numbers(batches.len()))
-            .try_for_each(|(batch, number)| {
-                let from = rows::column(batch, FROM)?;
-                let to = rows::column(batch, TO)?;
-                let is_marker = flags(batch, IS_MARKER)?;
-                let mut values = vec![0; batch.num_rows()];
-                hash::add_columns(&rows::select(batch, &self.bound.data)?, &mut values)?;
-                let mut records = Vec::with_capacity(batch.num_rows());
-                keys.upsert(&self.bound.keys(batch)?, |row, key| {
+            .zip(rows::numbers(chunks.len()))
+            .try_for_each(|(chunk, number)| {
+                let from = rows::column(chunk, FROM)?;
+                let to = rows::column(chunk, TO)?;
+                let is_marker = flags(chunk, IS_MARKER)?;
+                let mut values = vec![0; chunk.num_rows()];
+                hash::add_columns(&rows::select(chunk, &self.bound.data)?, &mut values)?;
+                let mut records = Vec::with_capacity(chunk.num_rows());
+                keys.upsert(&self.bound.keys(chunk)?, |row, key| {
                     if *key == 0 {
                         *key = numbered.fetch_add(1, Ordering::Relaxed) + 1;
                     }
@@ -175,9 +177,9 @@ impl Adopter<'_> {
                         values: values[row],
                         rank: (),
                     };
-                    records.push(Record {
+                    records.push(OldRecord {
                         key: *key,
-                        batch: number,
+                        chunk: number,
                         row: rows::number(row),
                         old,
                     });
@@ -198,17 +200,17 @@ impl Adopter<'_> {
     /// Mends the rows of some keys into versions. `records` must hold all the rows of each.
     fn mend(
         &self,
-        batches: &[RecordBatch],
+        chunks: &[RecordBatch],
         ranks: &Ranks,
-        records: &[Record],
-    ) -> Result<(Vec<(Record, Version)>, Findings)> {
+        records: &[OldRecord],
+    ) -> Result<(Vec<(OldRecord, Version)>, Findings)> {
         let grain = self.bound.history()?.grain;
         let soon = self.soon();
         let mut versions = Vec::with_capacity(records.len());
         let mut found = Findings::new(self.import.options.repair, 0);
         for records in records.chunk_by(|a, b| a.key == b.key) {
-            let ranked = |&Record {
-                              batch,
+            let ranked = |&OldRecord {
+                              chunk,
                               row,
                               old:
                                   Row {
@@ -219,12 +221,12 @@ impl Adopter<'_> {
                                       ..
                                   },
                               ..
-                          }: &Record| Row {
+                          }: &OldRecord| Row {
                 from,
                 to,
                 is_marker,
                 values,
-                rank: ranks.of(batch, row),
+                rank: ranks.of(chunk, row),
             };
             let mended = import::mend(&records.iter().map(ranked).collect::<Vec<_>>(), grain);
             let late_delete = mended
@@ -233,7 +235,7 @@ impl Adopter<'_> {
                 .and_then(|last| last.end)
                 .filter(|(end, _)| *end > soon);
             if !mended.changes.is_empty() || mended.tie.is_some() || late_delete.is_some() {
-                let row = batches[records[0].batch as usize].slice(records[0].row as usize, 1);
+                let row = chunks[records[0].chunk as usize].slice(records[0].row as usize, 1);
                 let key = self.bound.key_text(&row, 0)?;
                 mended
                     .changes
@@ -275,12 +277,12 @@ impl Adopter<'_> {
 
     fn write(
         &self,
-        batches: &[RecordBatch],
-        versions: &[(Record, Version)],
+        chunks: &[RecordBatch],
+        versions: &[(OldRecord, Version)],
         found: &mut Findings,
     ) -> Result<()> {
         let bound = self.bound;
-        let batches = batches.iter().collect::<Vec<_>>();
+        let chunks = chunks.iter().collect::<Vec<_>>();
         for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
             let chosen: Vec<_> = versions
                 .iter()
@@ -289,10 +291,10 @@ impl Adopter<'_> {
             for chosen in chosen.chunks(CHUNK_ROWS) {
                 let places: Vec<_> = chosen
                     .iter()
-                    .map(|(at, _)| (at.batch as usize, at.row as usize))
+                    .map(|(at, _)| (at.chunk as usize, at.row as usize))
                     .collect();
                 let data = rows::select(
-                    &interleave_record_batch(&batches, &places).or_bug()?,
+                    &interleave_record_batch(&chunks, &places).or_bug()?,
                     &bound.data,
                 )?;
                 let starts: Vec<_> = chosen
@@ -338,7 +340,7 @@ impl Adopter<'_> {
     fn as_events(
         &self,
         data: RecordBatch,
-        versions: &[&(Record, Version)],
+        versions: &[&(OldRecord, Version)],
         found: &mut Findings,
     ) -> Result<RecordBatch> {
         let Some(column) = self.bound.row_time.filter(|_| self.import.is_events()) else {
@@ -376,7 +378,7 @@ impl Adopter<'_> {
 }
 
 /// Whether a boolean column is true, by row.
-fn flags<'a>(batch: &'a RecordBatch, name: &str) -> Result<impl Fn(usize) -> bool + use<'a>> {
-    let flags = rows::column(batch, name)?.as_boolean();
+fn flags<'a>(chunk: &'a RecordBatch, name: &str) -> Result<impl Fn(usize) -> bool + use<'a>> {
+    let flags = rows::column(chunk, name)?.as_boolean();
     Ok(move |row| flags.is_valid(row) && flags.value(row))
 }

@@ -282,11 +282,11 @@ fn floats(query: &Query, origins: &[Vec<FieldRef>]) -> Result<Vec<Widening>> {
             continue;
         }
         let fullest = Mutex::new(new_empty_array(&DataType::Float64));
-        query.read(None, Some(&[index]), &|_, batch| {
+        query.read(None, Some(&[index]), &|_, chunk| {
             let mut fullest = fullest.lock();
             let count = |values: &ArrayRef| values.len() - values.null_count();
-            if count(batch.column(0)) > count(&fullest) {
-                *fullest = batch.column(0).clone();
+            if count(chunk.column(0)) > count(&fullest) {
+                *fullest = chunk.column(0).clone();
             }
             Ok::<_, Error>(())
         })?;

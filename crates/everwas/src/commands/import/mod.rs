@@ -10,8 +10,8 @@ mod bookkeeping;
 mod findings;
 mod matching;
 mod old;
+mod old_rows;
 pub(crate) mod options;
-mod reading;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
@@ -25,8 +25,8 @@ use self::bookkeeping::Bookkeeping;
 use self::findings::Findings;
 use self::matching::Matching;
 use self::old::OldTable;
+use self::old_rows::OldRows;
 use self::options::{ImportOptions, ImportReport};
-use self::reading::Reading;
 use super::models::model_span;
 use crate::attempt::restart::{AttemptResult, Strategy, retry};
 use crate::engine;
@@ -93,12 +93,12 @@ fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Re
         // Whatever columns an empty table has, the history takes the query's.
         let empty = Table::empty(table.store.clone());
         let fit = |widenings: &[Widening]| Columns::fit(model, &empty, &matching.schema, widenings);
-        let reading = Reading::plan(&import, &old, &bookkeeping, &matching, &fit(&[])?.data)?;
+        let old_rows = OldRows::plan(&import, &old, &bookkeeping, &matching, &fit(&[])?.data)?;
         let (draft, mut report) = retry(|strategy| {
             import.attempt(
                 table,
                 &matching,
-                &reading,
+                &old_rows,
                 &fit(&strategy.widenings)?,
                 strategy,
             )
@@ -148,7 +148,7 @@ impl Import<'_> {
         &self,
         table: &'t Table,
         matching: &Matching,
-        reading: &Reading<'_>,
+        old_rows: &OldRows<'_>,
         columns: &Columns,
         strategy: &Strategy,
     ) -> AttemptResult<(Draft<'t>, ImportReport)> {
@@ -161,7 +161,7 @@ impl Import<'_> {
         let mut draft = Draft::new(table);
         draft.schema = columns.table.clone();
         let sink = Sink::new(&draft, &bound.searched, budget.sink);
-        let erased = table
+        let erased_filter = table
             .state
             .forgotten
             .as_ref()
@@ -173,8 +173,8 @@ impl Import<'_> {
             budget,
             strategy,
         }
-        .run(reading, erased.as_ref())?;
-        findings.refuse(self, &reading.old.label)?;
+        .run(old_rows, erased_filter.as_ref())?;
+        findings.refuse(self, &old_rows.old.label)?;
         let written = sink.finish()?;
 
         let until = findings
@@ -205,7 +205,7 @@ impl Import<'_> {
 
         report.counts = findings.counts;
         report.warn(
-            reading
+            old_rows
                 .warnings()
                 .into_iter()
                 .chain(self.warnings(&findings))

@@ -79,8 +79,8 @@ impl OldTable {
 }
 
 fn at_path(opener: &Opener<'_>, name: &TableName, path: &str) -> Result<(String, Option<Source>)> {
-    let address = StorageUrl::parse(opener.root, Path::new(path), "the table to import")?;
-    if matches!(&address, StorageUrl::Local(local) if path.is_empty() || (path != "-" && !local.exists()))
+    let url = StorageUrl::parse(opener.root, Path::new(path), "the table to import")?;
+    if matches!(&url, StorageUrl::Local(local) if path.is_empty() || (path != "-" && !local.exists()))
     {
         // A connection string may hold a password.
         let shown = if path.contains(['=', '@']) {
@@ -100,7 +100,7 @@ fn at_path(opener: &Opener<'_>, name: &TableName, path: &str) -> Result<(String,
         ..SourceSettings::default()
     };
     Ok((
-        address.label(opener.root),
+        url.label(opener.root),
         opener.source(name, Some(&settings))?,
     ))
 }

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 
 use super::{Change, ColumnPlan, ModelPlan, Sample};
 use crate::engine::Engine;
-use crate::output::Texts;
+use crate::output::CellTexts;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
 use crate::reading::versions::VersionRows;
@@ -95,7 +95,7 @@ pub(super) fn describe(
                 // The limit may have cut the last key's rows short.
                 if cut_at.is_none_or(|limit| rows < limit) {
                     for step in &steps(versions, key) {
-                        note(versions, step, &drives, plan);
+                        count_and_sample(versions, step, &drives, plan);
                     }
                 }
             }
@@ -153,14 +153,14 @@ fn drivers(
 }
 
 /// One thing that happens to a key: the rows before and after it.
-struct Step {
+struct KeyChange {
     time: Option<Time>,
     before: Option<usize>,
     after: Option<usize>,
 }
 
 /// What happens to one key. Its flagged rows came, and the others are gone.
-fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
+fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<KeyChange> {
     let (came, gone): (Vec<_>, Vec<_>) = key.clone().partition(|row| versions.flag(*row));
     let starts = |rows: &[usize]| {
         rows.iter()
@@ -184,7 +184,7 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
             Some(old) if versions.differences(*old, row).next().is_none() => {}
             old => {
                 let before = old.or_else(|| came_until.get(&time?)).copied();
-                steps.push(Step {
+                steps.push(KeyChange {
                     time,
                     before,
                     after: Some(row),
@@ -194,7 +194,7 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
         let is_new_gap =
             |end: &Time| !came_from.contains_key(&Some(*end)) && !gone_until.contains_key(end);
         if let Some(end) = versions.end(row).filter(is_new_gap) {
-            steps.push(Step {
+            steps.push(KeyChange {
                 time: Some(end),
                 before: Some(row),
                 after: None,
@@ -210,7 +210,7 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
     let dropped = gone
         .into_iter()
         .filter(|row| !came_from.contains_key(&versions.start(*row)) && !has_moved(*row));
-    steps.extend(dropped.map(|row| Step {
+    steps.extend(dropped.map(|row| KeyChange {
         time: versions.start(row),
         before: Some(row),
         after: None,
@@ -219,7 +219,12 @@ fn steps(versions: &VersionRows<'_>, key: &Range<usize>) -> Vec<Step> {
 }
 
 /// Counts a change by column, and keeps it as a sample if there is room for one.
-fn note(versions: &VersionRows<'_>, step: &Step, drives: &[bool], plan: &mut ModelPlan) {
+fn count_and_sample(
+    versions: &VersionRows<'_>,
+    step: &KeyChange,
+    drives: &[bool],
+    plan: &mut ModelPlan,
+) {
     let change = match (step.before, step.after) {
         (Some(before), Some(after)) => {
             let mut count = 0;
@@ -270,10 +275,10 @@ fn rows_without_key(
     limit: &str,
     stop: &Stop,
 ) -> Result<Vec<Sample>> {
-    let hashes = |batch: &RecordBatch| {
+    let hashes = |chunk: &RecordBatch| {
         stop.check()?;
-        let mut hashes = vec![0; batch.num_rows()];
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let mut hashes = vec![0; chunk.num_rows()];
+        for (field, column) in chunk.schema_ref().fields().iter().zip(chunk.columns()) {
             if !keyed.is_ingest(field.name()) {
                 hash::add_column(column, hash::salt(field.name()), &mut hashes)?;
             }
@@ -289,8 +294,8 @@ fn rows_without_key(
     // For each row's hash, how many more such rows came than went.
     let balance = Mutex::new(HashMap::<u64, i64>::new());
     for (query, sign) in &sides {
-        let mut count = |batch: RecordBatch| {
-            let hashes = hashes(&batch)?;
+        let mut count = |chunk: RecordBatch| {
+            let hashes = hashes(&chunk)?;
             let mut balance = balance.lock();
             for hash in hashes {
                 *balance.entry(hash).or_default() += sign;
@@ -299,7 +304,7 @@ fn rows_without_key(
         };
         // Only in order does a limit give the same rows twice.
         if limit.is_empty() {
-            query.read(None, None, &|_, batch| count(batch))
+            query.read(None, None, &|_, chunk| count(chunk))
         } else {
             query.read_in_order(&mut count)
         }?;
@@ -308,10 +313,10 @@ fn rows_without_key(
     let mut samples = Vec::new();
     for (query, sign) in &sides {
         let mut room = SAMPLES;
-        query.read_in_order(&mut |batch| {
-            let texts = Texts::new(&batch)?;
+        query.read_in_order(&mut |chunk| {
+            let texts = CellTexts::new(&chunk)?;
             for (row, hash) in (if room > 0 {
-                hashes(&batch)?
+                hashes(&chunk)?
             } else {
                 Vec::new()
             })
@@ -326,7 +331,7 @@ fn rows_without_key(
                 };
                 *left = *left - sign;
                 room = room - 1;
-                samples.push(whole_row(&batch, &texts, row, *sign > 0));
+                samples.push(whole_row(&chunk, &texts, row, *sign > 0));
             }
             Ok(())
         })?;
@@ -372,10 +377,10 @@ fn rows_without_key_in_sql(
             .plan_sql(&format!(
                 "SELECT * FROM {ours} AS ours {join} LIMIT {SAMPLES}"
             ))?
-            .read_in_order(&mut |batch| {
-                let texts = Texts::new(&batch)?;
+            .read_in_order(&mut |chunk| {
+                let texts = CellTexts::new(&chunk)?;
                 samples.extend(
-                    (0..batch.num_rows()).map(|row| whole_row(&batch, &texts, row, ours == CAME)),
+                    (0..chunk.num_rows()).map(|row| whole_row(&chunk, &texts, row, ours == CAME)),
                 );
                 Ok(())
             })?;
@@ -383,8 +388,8 @@ fn rows_without_key_in_sql(
     Ok(samples)
 }
 
-fn whole_row(batch: &RecordBatch, texts: &Texts<'_>, row: usize, is_added: bool) -> Sample {
-    let names = batch
+fn whole_row(chunk: &RecordBatch, texts: &CellTexts<'_>, row: usize, is_added: bool) -> Sample {
+    let names = chunk
         .schema_ref()
         .fields()
         .iter()

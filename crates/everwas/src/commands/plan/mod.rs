@@ -145,7 +145,7 @@ impl Project {
         progress: impl Fn(Progress<'_>) + Sync,
     ) -> Result<Plan> {
         let stage = Stage::new(self)?;
-        let rehearsal = self.overlaid(stage.address());
+        let rehearsal = self.overlaid(stage.url());
         let run = rehearsal.run_with_progress(options, &progress)?;
         let options = options.clone().execution_time(run.execution_time);
         let mut models = Vec::new();

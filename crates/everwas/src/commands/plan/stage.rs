@@ -48,7 +48,7 @@ impl<'a> Stage<'a> {
         })
     }
 
-    pub(super) fn address(&self) -> StorageUrl {
+    pub(super) fn url(&self) -> StorageUrl {
         match self {
             Self::Temporary(folder) => StorageUrl::Local(folder.path().to_owned()),
             Self::Shared { project, name, .. } => project.warehouse().join(name),

@@ -52,9 +52,9 @@ impl ModelPlan {
                 .map(|name| column(name, &|sample| sample.cell(name))),
         );
 
-        let batch = RecordBatch::try_from_iter(columns).or_bug()?;
-        let mut writer = RowWriter::new(format, batch.schema_ref(), out)?;
-        writer.write_highlighted(&batch, |row, column| {
+        let chunk = RecordBatch::try_from_iter(columns).or_bug()?;
+        let mut writer = RowWriter::new(format, chunk.schema_ref(), out)?;
+        writer.write_highlighted(&chunk, |row, column| {
             match (&self.samples[row], column.checked_sub(first)) {
                 (sample, Some(column)) => {
                     sample.differs(shown[column]).then_some(Highlight::Changed)

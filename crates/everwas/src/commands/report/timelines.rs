@@ -35,13 +35,13 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
         &engine.session,
         &format!("SELECT {select} FROM {}", keyed.table),
     )?;
-    let sample = Sample::draw(
+    let sample = KeySample::draw(
         &query,
         keyed.key.len(),
         (CELLS / keyed.data.len().max(1)).min(VERSIONS),
     )?;
-    let batch = sample.read(&query, &keyed)?;
-    let versions = VersionRows::new(&keyed, &batch)?;
+    let chunk = sample.read(&query, &keyed)?;
+    let versions = VersionRows::new(&keyed, &chunk)?;
 
     // A row's own time differs in every version, like its batch's.
     let is_time = |name: &str| {
@@ -100,14 +100,14 @@ fn cut(text: String) -> String {
 }
 
 /// The keys with the least hashes, which are as good as random ones and the same in every report.
-struct Sample {
+struct KeySample {
     /// The greatest hash of a key in the sample.
     last: u64,
     /// How many open versions the whole table has.
     open: u64,
 }
 
-impl Sample {
+impl KeySample {
     /// Picks as many keys as have about `room` versions, and at least one. Only the key and the
     /// flag are read.
     fn draw(query: &Query, parts: usize, room: usize) -> Result<Self> {
@@ -117,12 +117,12 @@ impl Sample {
         let columns: Vec<_> = (0..parts)
             .chain([query.schema().fields().len() - 1])
             .collect();
-        query.read(None, Some(&columns), &|_, batch| {
+        query.read(None, Some(&columns), &|_, chunk| {
             open.fetch_add(
-                batch.column(parts).as_boolean().true_count() as u64,
+                chunk.column(parts).as_boolean().true_count() as u64,
                 Ordering::Relaxed,
             );
-            let hashes = key_hashes(&batch, parts)?;
+            let hashes = key_hashes(&chunk, parts)?;
             let (counts, total) = &mut *drawn.lock();
             for hash in hashes
                 .into_iter()
@@ -148,33 +148,33 @@ impl Sample {
 
     /// Reads the sampled keys' versions, sorted by key and start.
     fn read(&self, query: &Query, keyed: &Keyed<'_>) -> Result<RecordBatch> {
-        let batches = Mutex::new(Vec::new());
-        query.read(None, None, &|_, batch| {
-            let hashes = key_hashes(&batch, keyed.key.len())?;
-            let kept = rows::compact(&rows::filter(&batch, |row| hashes[row] <= self.last)?)?;
-            batches.lock().extend((kept.num_rows() > 0).then_some(kept));
+        let chunks = Mutex::new(Vec::new());
+        query.read(None, None, &|_, chunk| {
+            let hashes = key_hashes(&chunk, keyed.key.len())?;
+            let kept = rows::compact(&rows::filter(&chunk, |row| hashes[row] <= self.last)?)?;
+            chunks.lock().extend((kept.num_rows() > 0).then_some(kept));
             Ok::<_, Error>(())
         })?;
-        let batch = concat_batches(&query.schema(), &batches.into_inner()).or_bug()?;
+        let chunk = concat_batches(&query.schema(), &chunks.into_inner()).or_bug()?;
         let options = Some(SortOptions::default().nulls_last());
         let order: Vec<_> = keyed
             .order()
             .map(|at| SortColumn {
-                values: batch.column(at).clone(),
+                values: chunk.column(at).clone(),
                 options,
             })
             .collect();
-        take_record_batch(&batch, &lexsort_to_indices(&order, None).or_bug()?).or_bug()
+        take_record_batch(&chunk, &lexsort_to_indices(&order, None).or_bug()?).or_bug()
     }
 }
 
-fn key_hashes(batch: &RecordBatch, parts: usize) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; batch.num_rows()];
-    for (field, part) in batch
+fn key_hashes(chunk: &RecordBatch, parts: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; chunk.num_rows()];
+    for (field, part) in chunk
         .schema_ref()
         .fields()
         .iter()
-        .zip(batch.columns())
+        .zip(chunk.columns())
         .take(parts)
     {
         hash::add_column(part, hash::salt(field.name()), &mut hashes)?;

@@ -39,12 +39,12 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
     );
 
     let query = session.plan_sql(&format!("{sql} LIMIT {FIRST_ROWS}"))?;
-    let mut batches = Vec::new();
-    query.read_in_order(&mut |batch| {
-        batches.push(batch);
+    let mut chunks = Vec::new();
+    query.read_in_order(&mut |chunk| {
+        chunks.push(chunk);
         Ok(())
     })?;
-    let first = Hashes::new(&concat_batches(&query.schema(), &batches).or_bug()?)?;
+    let first = CellHashes::new(&concat_batches(&query.schema(), &chunks).or_bug()?)?;
     let paired = names.len().min(PAIRED);
     let singles: Vec<_> = (0..names.len()).map(|column| vec![column]).collect();
     let pairs = (0..paired)
@@ -59,8 +59,8 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
             .filter_map(|mut key| key.add(&first).then_some(key));
         found = likely.take(SUGGESTED).collect();
         if first.rows.len() == FIRST_ROWS && !found.is_empty() {
-            session.plan_sql(&sql)?.read_in_order(&mut |batch| {
-                let hashes = Hashes::new(&batch)?;
+            session.plan_sql(&sql)?.read_in_order(&mut |chunk| {
+                let hashes = CellHashes::new(&chunk)?;
                 found.retain_mut(|key| key.add(&hashes));
                 stop.check()
             })?;
@@ -105,19 +105,19 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
 }
 
 /// The hashes of some rows whose last column is their export's time.
-struct Hashes {
+struct CellHashes {
     columns: Vec<Vec<u64>>,
     rows: Vec<u64>,
 }
 
-impl Hashes {
-    fn new(batch: &RecordBatch) -> Result<Self> {
+impl CellHashes {
+    fn new(chunk: &RecordBatch) -> Result<Self> {
         let mut this = Self {
             columns: Vec::new(),
-            rows: vec![0; batch.num_rows()],
+            rows: vec![0; chunk.num_rows()],
         };
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let mut hashes = vec![0; batch.num_rows()];
+        for (field, column) in chunk.schema_ref().fields().iter().zip(chunk.columns()) {
+            let mut hashes = vec![0; chunk.num_rows()];
             hash::add_column(column, hash::salt(field.name()), &mut hashes)?;
             this.rows
                 .iter_mut()
@@ -146,7 +146,7 @@ impl Candidate {
 
     /// Adds rows, and returns whether the candidate is still unique. As in a run, equal rows count
     /// once.
-    fn add(&mut self, hashes: &Hashes) -> bool {
+    fn add(&mut self, hashes: &CellHashes) -> bool {
         let time = hashes.columns.len() - 1;
         hashes.rows.iter().enumerate().all(|(row, whole)| {
             let parts = self

@@ -16,7 +16,7 @@ use everwas_sql::Catalog;
 use everwas_table::storage::StorageUrl;
 use serde::Serialize;
 
-use self::undo::Undo;
+use self::undo::FileChanges;
 use crate::engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
@@ -78,7 +78,7 @@ pub struct Tracked {
 }
 
 /// The export as a source of the project.
-struct Origin {
+struct ExportSource {
     name: TableName,
     settings: SourceSettings,
     /// Whether `everwas.toml` needs an entry for it.
@@ -109,7 +109,7 @@ impl Project {
         options: &RunOptions,
         progress: impl Fn(Progress<'_>) + Sync,
     ) -> Result<Tracked> {
-        let mut undo = Undo::default();
+        let mut undo = FileChanges::default();
         undo.make_folder(folder.as_ref())?;
         // The export's columns are looked at on this machine, wherever its model runs.
         let project = Self::open(folder)?.with_engine("embedded")?;
@@ -195,7 +195,7 @@ impl Project {
 
     /// The source for the export at `path`. One that the project already has for it keeps its name
     /// and its settings.
-    fn origin(&self, path: &Path, model: &TableName) -> Origin {
+    fn origin(&self, path: &Path, model: &TableName) -> ExportSource {
         let is_free = |name: &TableName| name != model && self.model(name).is_none();
         let by_place = text::name_under_sources(path).filter(is_free);
         let is_it = |name: &TableName, settings: &SourceSettings| match &settings.path {
@@ -210,7 +210,7 @@ impl Project {
             .sources()
             .find(|(name, settings)| is_it(name, settings))
         {
-            return Origin {
+            return ExportSource {
                 name,
                 settings: settings.clone(),
                 is_new: false,
@@ -222,7 +222,7 @@ impl Project {
         };
         let is_set = |name: &TableName| self.sources().any(|(other, _)| other == *name);
         if let Some(name) = by_place.filter(|name| !is_set(name)) {
-            return Origin {
+            return ExportSource {
                 name,
                 settings,
                 is_new: false,
@@ -237,7 +237,7 @@ impl Project {
                     .iter()
                     .any(|other| names::same(other, &name.to_string()))
         });
-        Origin {
+        ExportSource {
             name: TableName::new(["exports", &table]),
             settings,
             is_new: true,
@@ -247,7 +247,7 @@ impl Project {
     fn model_text(
         &self,
         name: &TableName,
-        origin: &Origin,
+        origin: &ExportSource,
         export: &Export,
         options: &RunOptions,
         warnings: &mut Vec<Warning>,
@@ -290,7 +290,7 @@ impl Project {
             };
             let key: Vec<_> = export.key.iter().map(spelt).collect::<Result<_>>()?;
             let is_sqlmesh = self.defaults.sqlmesh;
-            Ok(text::Model {
+            Ok(text::ModelText {
                 name,
                 source: &origin.name,
                 key: &key,
@@ -357,7 +357,7 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<Warning>) -> Result
 }
 
 /// Fails unless a model that is there already does what was asked for.
-fn check_same(model: &ProjectModel, origin: &Origin, export: &Export) -> Result<()> {
+fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> Result<()> {
     let name = &model.definition.name;
     let file = model.path.display();
     let history = model
@@ -396,7 +396,7 @@ fn check_same(model: &ProjectModel, origin: &Origin, export: &Export) -> Result<
 
 /// Fits a run's hint to `track`. It may speak of the model and of its settings, and those have been
 /// taken back.
-fn explained(error: Error, origin: &Origin, path: &Path) -> Error {
+fn explained(error: Error, origin: &ExportSource, path: &Path) -> Error {
     let hint = error.hint().unwrap_or_default();
     if hint.contains("dedupe_by") {
         error.with_hint("leave out `--key` to see which columns are unique")

@@ -107,7 +107,7 @@ fn identifier(name: &str) -> String {
 }
 
 /// What the text of a tracking model is written from.
-pub(super) struct Model<'a> {
+pub(super) struct ModelText<'a> {
     pub name: &'a TableName,
     pub source: &'a TableName,
     pub key: &'a [&'a str],
@@ -118,7 +118,7 @@ pub(super) struct Model<'a> {
     pub is_sqlmesh: bool,
 }
 
-impl Model<'_> {
+impl ModelText<'_> {
     pub(super) fn sql(&self) -> String {
         let dotted = |name: &TableName| {
             name.parts()

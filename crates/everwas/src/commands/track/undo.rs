@@ -9,9 +9,9 @@ use everwas_core::error::{Error, Result};
 
 /// The changes made so far. Dropping it takes them back, unless [`Self::keep`] was called.
 #[derive(Default)]
-pub(super) struct Undo(Vec<Made>);
+pub(super) struct FileChanges(Vec<FileChange>);
 
-enum Made {
+enum FileChange {
     Folder(PathBuf),
     File(PathBuf),
     /// A file that was added to, and the length that it had before.
@@ -25,7 +25,7 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-impl Undo {
+impl FileChanges {
     /// Notes the folders on the way to `folder` that are not there yet. They are removed only if
     /// they end up empty.
     pub(super) fn expect_folder(&mut self, folder: &Path) {
@@ -37,7 +37,7 @@ impl Undo {
             missing
                 .into_iter()
                 .rev()
-                .map(|folder| Made::Folder(folder.to_owned())),
+                .map(|folder| FileChange::Folder(folder.to_owned())),
         );
     }
 
@@ -51,7 +51,7 @@ impl Undo {
         path.parent()
             .map_or(Ok(()), |folder| self.make_folder(folder))?;
         let mut file = File::create_new(path).map_err(unwritable(path))?;
-        self.0.push(Made::File(path.to_owned()));
+        self.0.push(FileChange::File(path.to_owned()));
         file.write_all(text.as_bytes())
             .and_then(|()| file.sync_all())
             .map_err(unwritable(path))
@@ -68,7 +68,7 @@ impl Undo {
             .open(path)
             .map_err(unwritable(path))?;
         self.0
-            .push(Made::Longer(path.to_owned(), before.len() as u64));
+            .push(FileChange::Longer(path.to_owned(), before.len() as u64));
         let gap = match before.last() {
             None => "",
             Some(b'\n') => "\n",
@@ -84,15 +84,15 @@ impl Undo {
     }
 }
 
-impl Drop for Undo {
+impl Drop for FileChanges {
     /// Takes the changes back if it can. A failure is ignored, as the error that led here is the
     /// one to show.
     fn drop(&mut self) {
         for made in self.0.iter().rev() {
             let _ = match made {
-                Made::Folder(path) => fs::remove_dir(path),
-                Made::File(path) => fs::remove_file(path),
-                Made::Longer(path, length) => OpenOptions::new()
+                FileChange::Folder(path) => fs::remove_dir(path),
+                FileChange::File(path) => fs::remove_file(path),
+                FileChange::Longer(path, length) => OpenOptions::new()
                     .write(true)
                     .open(path)
                     .and_then(|file| file.set_len(*length)),

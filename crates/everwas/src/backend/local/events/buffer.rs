@@ -39,14 +39,14 @@ pub(super) struct EventRecord {
     /// A number that stands for the key.
     pub key: u32,
     pub time: Time,
-    pub source: EventOrigin,
+    pub origin: EventOrigin,
     pub is_delete: bool,
     /// Whether it was taken for a delete when it was stored.
     pub was_delete: bool,
     pub token: ChangeToken,
     /// A hash of the columns that the query gives.
     pub identity: u64,
-    pub batch: u32,
+    pub chunk: u32,
     pub row: u32,
 }
 
@@ -62,7 +62,7 @@ struct KeyEvents {
 
 /// The events of one hash partition, in memory.
 pub(super) struct EventBuffer {
-    pub batches: Vec<RecordBatch>,
+    pub chunks: Vec<RecordBatch>,
     /// Sorted by key, time, origin and identity.
     pub records: Vec<EventRecord>,
     pub null_keys: u64,
@@ -94,17 +94,17 @@ impl EventBuffer {
         let grain = versions.grain;
         let keys = GrowingKeyTable::<KeyEvents>::new(
             partition,
-            new.iter().map(|batch| batch.num_rows() as u64).sum::<u64>()
+            new.iter().map(|chunk| chunk.num_rows() as u64).sum::<u64>()
                 * u64::from(partition.count),
         );
         let numbered = AtomicU32::new(0);
         let null_keys = AtomicU64::new(0);
-        let firsts = new.par_iter().map(|batch| {
-            bound.require_row_times(batch)?;
-            let times = event_times(bound, batch)?;
-            let batch_keys = bound.keys(batch)?;
-            null_keys.fetch_add(batch_keys.null_count() as u64, Ordering::Relaxed);
-            keys.upsert(&batch_keys, |row, key| {
+        let firsts = new.par_iter().map(|chunk| {
+            bound.require_row_times(chunk)?;
+            let times = event_times(bound, chunk)?;
+            let chunk_keys = bound.keys(chunk)?;
+            null_keys.fetch_add(chunk_keys.null_count() as u64, Ordering::Relaxed);
+            keys.upsert(&chunk_keys, |row, key| {
                 let from = grain.cut(Time::from_micros(times[row]));
                 *key = match key.number {
                     0 => KeyEvents {
@@ -140,29 +140,29 @@ impl EventBuffer {
             .collect();
         let buffer = Self {
             added,
-            batches: Vec::new(),
+            chunks: Vec::new(),
             records: Vec::new(),
             null_keys: null_keys.into_inner(),
             places: HashMap::new(),
         };
-        let gatherer = Collector {
+        let collector = Collector {
             context,
             bytes: keys.bytes().into(),
             keys,
             buffer: buffer.into(),
         };
-        new.into_par_iter().try_for_each(|batch| {
-            gatherer
-                .add(&batch, |_| (EventOrigin::New, false))
+        new.into_par_iter().try_for_each(|chunk| {
+            collector
+                .add(&chunk, |_| (EventOrigin::New, false))
                 .map(drop)
         })?;
         if let Some(first) = first {
-            gatherer.add_versions(draft, first)?;
-            gatherer.add_journal(draft, first)?;
+            collector.add_versions(draft, first)?;
+            collector.add_journal(draft, first)?;
         }
-        let mut buffer = gatherer.buffer.into_inner();
+        let mut buffer = collector.buffer.into_inner();
         buffer.records.par_sort_unstable_by_key(|record| {
-            (record.key, record.time, record.source, record.identity)
+            (record.key, record.time, record.origin, record.identity)
         });
         Ok(buffer)
     }
@@ -179,16 +179,16 @@ impl EventBuffer {
         portions
     }
 
-    pub(super) fn batch_of(&self, record: &EventRecord) -> &RecordBatch {
-        &self.batches[record.batch as usize]
+    pub(super) fn chunk_of(&self, record: &EventRecord) -> &RecordBatch {
+        &self.chunks[record.chunk as usize]
     }
 
     /// Whether `new` is `old` delivered again. A value in a column that the table lacked when it
     /// got `old` does not make it another event.
     pub(super) fn is_same_event(&self, old: &EventRecord, new: &EventRecord) -> bool {
         let cell_hash = |name: &String| {
-            let stored = self.batch_of(old).column_by_name(name)?;
-            let given = self.batch_of(new).column_by_name(name)?;
+            let stored = self.chunk_of(old).column_by_name(name)?;
+            let given = self.chunk_of(new).column_by_name(name)?;
             let mut sum = [0];
             stored
                 .is_null(old.row as usize)
@@ -214,32 +214,32 @@ impl EventBuffer {
     /// A stored version's file and its position there. `None` for any other event.
     pub(super) fn place(&self, record: &EventRecord) -> Option<(usize, u64)> {
         self.places
-            .get(&record.batch)
+            .get(&record.chunk)
             .map(|(file, positions)| (*file, positions[record.row as usize]))
     }
 
     /// The rows of these records, with the columns of `bound.data`.
     pub(super) fn rows(&self, bound: &BoundModel, records: &[&EventRecord]) -> Result<RecordBatch> {
         let mut used = HashMap::new();
-        let mut batches = Vec::new();
+        let mut chunks = Vec::new();
         let mut picks = Vec::with_capacity(records.len());
         for record in records {
-            let number = *used.entry(record.batch).or_insert(batches.len());
-            if number == batches.len() {
-                batches.push(rows::select(self.batch_of(record), &bound.data)?);
+            let number = *used.entry(record.chunk).or_insert(chunks.len());
+            if number == chunks.len() {
+                chunks.push(rows::select(self.chunk_of(record), &bound.data)?);
             }
             picks.push((number, record.row as usize));
         }
-        interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &picks).or_bug()
+        interleave_record_batch(&chunks.iter().collect::<Vec<_>>(), &picks).or_bug()
     }
 }
 
 fn event_times(
     bound: &BoundModel,
-    batch: &RecordBatch,
+    chunk: &RecordBatch,
 ) -> Result<arrow::buffer::ScalarBuffer<i64>> {
     let column = bound.row_time.ok_or("events need a time").or_bug()?;
-    times::micros(rows::column(batch, bound.data.field(column).name())?)
+    times::micros(rows::column(chunk, bound.data.field(column).name())?)
 }
 
 impl Collector<'_> {
@@ -262,7 +262,7 @@ impl Collector<'_> {
                     |chunk| {
                         let end = versions.ends(&chunk.batch)?;
                         let rows =
-                            self.bearing(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
+                            self.affected(&chunk.batch, |row| end(row).unwrap_or(Time::MAX))?;
                         wanted.add(file, rows.iter().map(|row| chunk.positions[*row as usize]));
                         Ok::<_, Error>(())
                     },
@@ -270,8 +270,11 @@ impl Collector<'_> {
                 reader.read(
                     &bound.table,
                     Select::Only(&wanted.of(file)),
-                    |Chunk { batch, positions }| {
-                        let added = self.add(&batch, |_| (EventOrigin::Version, false))?;
+                    |Chunk {
+                         batch: chunk,
+                         positions,
+                     }| {
+                        let added = self.add(&chunk, |_| (EventOrigin::Version, false))?;
                         self.buffer.lock().places.insert(added, (number, positions));
                         Ok::<_, AttemptError>(())
                     },
@@ -292,13 +295,13 @@ impl Collector<'_> {
                 file.open(draft.store())?
                     .read(&columns, Select::All, |chunk| {
                         let times = journal::times(&chunk.batch)?;
-                        let batch = rows::take(
+                        let chunk = rows::take(
                             &chunk.batch,
-                            &self.bearing(&chunk.batch, |row| Time::from_micros(times[row]))?,
+                            &self.affected(&chunk.batch, |row| Time::from_micros(times[row]))?,
                         )?;
-                        let actions = journal::actions(&batch)?;
+                        let actions = journal::actions(&chunk)?;
                         let is = |row: usize, action: Action| actions[row] == action as i8;
-                        self.add(&batch, |row| {
+                        self.add(&chunk, |row| {
                             (
                                 if is(row, Action::Replaced) {
                                     EventOrigin::Replaced
@@ -315,11 +318,11 @@ impl Collector<'_> {
 
     /// The rows that new events affect, rising: those whose key has new events that begin no later
     /// than the time that `until` gives for the row.
-    fn bearing(&self, batch: &RecordBatch, window: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
+    fn affected(&self, chunk: &RecordBatch, until: impl Fn(usize) -> Time) -> Result<Vec<u32>> {
         let mut found = Vec::new();
         self.keys
-            .find(&self.context.bound.keys(batch)?, |row, key| {
-                found.extend((window(row) >= key.from).then_some(rows::number(row)));
+            .find(&self.context.bound.keys(chunk)?, |row, key| {
+                found.extend((until(row) >= key.from).then_some(rows::number(row)));
             });
         found.sort_unstable();
         Ok(found)
@@ -329,56 +332,56 @@ impl Collector<'_> {
     /// whether it was stored as a delete.
     fn add(
         &self,
-        batch: &RecordBatch,
-        kind: impl Fn(usize) -> (EventOrigin, bool),
+        chunk: &RecordBatch,
+        origin_of: impl Fn(usize) -> (EventOrigin, bool),
     ) -> AttemptResult<u32> {
         let bound = self.context.bound;
-        let batch = rows::compact(batch)?;
-        let times = event_times(bound, &batch)?;
-        let tokens = bound.detector.tokens(&batch)?;
-        let mut identities = vec![0; batch.num_rows()];
-        hash::add_columns(&rows::select(&batch, &bound.given)?, &mut identities)?;
+        let chunk = rows::compact(chunk)?;
+        let times = event_times(bound, &chunk)?;
+        let tokens = bound.detector.tokens(&chunk)?;
+        let mut identities = vec![0; chunk.num_rows()];
+        hash::add_columns(&rows::select(&chunk, &bound.given)?, &mut identities)?;
         let deletes = bound
             .delete_when
             .as_ref()
-            .map(|condition| condition.evaluate(&batch))
+            .map(|condition| condition.evaluate(&chunk))
             .transpose()?;
         let deletes = |row| {
             deletes
                 .as_ref()
                 .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
         };
-        let mut records = Vec::with_capacity(batch.num_rows());
-        self.keys.find(&bound.keys(&batch)?, |row, key| {
-            let (source, was_delete) = kind(row);
+        let mut records = Vec::with_capacity(chunk.num_rows());
+        self.keys.find(&bound.keys(&chunk)?, |row, key| {
+            let (origin, was_delete) = origin_of(row);
             let time = Time::from_micros(times[row]);
             records.push(EventRecord {
                 key: key.number,
                 time,
-                source,
-                is_delete: source != EventOrigin::Version && deletes(row),
+                origin,
+                is_delete: origin != EventOrigin::Version && deletes(row),
                 was_delete,
                 token: tokens[row],
                 identity: identities[row],
-                batch: 0,
+                chunk: 0,
                 row: rows::number(row),
             });
         });
-        let size = rows::size(&batch) + records.len() * BYTES_PER_EVENT;
+        let size = rows::size(&chunk) + records.len() * BYTES_PER_EVENT;
         self.context.check_memory(
             self.keys.partition(),
             self.bytes.fetch_add(size, Ordering::Relaxed) + size,
         )?;
 
         let mut buffer = self.buffer.lock();
-        let number = rows::number(buffer.batches.len());
+        let number = rows::number(buffer.chunks.len());
         buffer
             .records
             .extend(records.into_iter().map(|record| EventRecord {
-                batch: number,
+                chunk: number,
                 ..record
             }));
-        buffer.batches.push(batch);
+        buffer.chunks.push(chunk);
         Ok(number)
     }
 }

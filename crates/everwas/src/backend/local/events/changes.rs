@@ -10,10 +10,10 @@ use everwas_table::journal::Action;
 
 use super::buffer::{EventBuffer, EventOrigin, EventRecord};
 use super::imported;
-use super::imported::Split;
+use super::imported::ImportSplit;
 use crate::backend::local::dedupe::Ranks;
 use crate::report::Counts;
-use crate::schema::versions::Versions;
+use crate::schema::versions::VersionColumns;
 
 /// What must be written and deleted so that some keys' versions agree with their events.
 #[derive(Default)]
@@ -27,14 +27,14 @@ pub(super) struct EventChanges<'a> {
     /// New events that tie with a different one.
     pub ties: Vec<&'a EventRecord>,
     /// How many new events were left out because they contradict an imported history.
-    pub at_odds: u64,
+    pub contradicting: u64,
     pub counts: Counts,
 }
 
 impl<'a> EventChanges<'a> {
     /// Works out the changes for some keys. `records` must hold all the records of each.
-    pub(super) fn judge(
-        columns: &Versions,
+    pub(super) fn decide(
+        columns: &VersionColumns,
         buffer: &EventBuffer,
         ranks: &Ranks,
         records: &'a [EventRecord],
@@ -44,14 +44,14 @@ impl<'a> EventChanges<'a> {
         let mut standing = Vec::<&EventRecord>::new();
         let mut versions = Vec::new();
         for key in records.chunk_by(|a, b| a.key == b.key) {
-            let whole = Split {
+            let whole = ImportSplit {
                 standing: None,
                 later: key,
-                at_odds: 0,
+                contradicting: 0,
             };
             let split =
                 imported_until.map_or(whole, |until| imported::split(columns, buffer, key, until));
-            this.at_odds += split.at_odds;
+            this.contradicting += split.contradicting;
             standing.clear();
             standing.extend(split.standing);
             standing.extend(
@@ -62,7 +62,7 @@ impl<'a> EventChanges<'a> {
             );
             if standing
                 .iter()
-                .any(|record| record.source == EventOrigin::New)
+                .any(|record| record.origin == EventOrigin::New)
             {
                 events::fold(
                     events_of(columns, buffer, &standing),
@@ -74,12 +74,12 @@ impl<'a> EventChanges<'a> {
         }
         let arrived = records
             .iter()
-            .filter(|record| record.source == EventOrigin::New)
+            .filter(|record| record.origin == EventOrigin::New)
             .count();
         let stored = this
             .versions
             .iter()
-            .filter(|(record, _)| record.source == EventOrigin::New)
+            .filter(|(record, _)| record.origin == EventOrigin::New)
             .count();
         this.counts.unchanged += (arrived - stored) as u64;
         this.counts.unchanged -= this.counts.unchanged.min(this.counts.deleted);
@@ -95,25 +95,25 @@ impl<'a> EventChanges<'a> {
         rivals: &'a [EventRecord],
     ) -> Option<&'a EventRecord> {
         let (old, new) =
-            rivals.split_at(rivals.partition_point(|record| record.source != EventOrigin::New));
+            rivals.split_at(rivals.partition_point(|record| record.origin != EventOrigin::New));
         let is_replaced = |record: &EventRecord| {
             old.iter().any(|other| {
-                other.source == EventOrigin::Replaced && other.identity == record.identity
+                other.origin == EventOrigin::Replaced && other.identity == record.identity
             })
         };
         let holds = |record: &&EventRecord| {
-            record.source == EventOrigin::Version
-                || (record.source == EventOrigin::Journal && !is_replaced(record))
+            record.origin == EventOrigin::Version
+                || (record.origin == EventOrigin::Journal && !is_replaced(record))
         };
         // Once a column has left the query, an event can look like the one that it replaced.
         let incumbent = old.iter().find(holds).or_else(|| {
             old.iter()
-                .find(|record| record.source == EventOrigin::Journal)
+                .find(|record| record.origin == EventOrigin::Journal)
         });
         let is_fresh = |(index, record): &(usize, &EventRecord)| {
             // An edit to `delete_when` makes a new event of one that it reads differently.
             let is_read_alike = |other: &EventRecord| {
-                other.source == EventOrigin::Replaced || other.was_delete == record.is_delete
+                other.origin == EventOrigin::Replaced || other.was_delete == record.is_delete
             };
             let is_repeat = new[..*index]
                 .last()
@@ -130,7 +130,7 @@ impl<'a> EventChanges<'a> {
                 .map(|(_, record)| record)
         };
 
-        let rank = |record: &EventRecord| ranks.of(record.batch, record.row);
+        let rank = |record: &EventRecord| ranks.of(record.chunk, record.row);
         let Some(best) = fresh().max_by_key(|record| rank(record)) else {
             return incumbent;
         };
@@ -154,7 +154,7 @@ impl<'a> EventChanges<'a> {
 
     /// Takes a record out of the table, if it is a stored version.
     fn displace(&mut self, record: &'a EventRecord) {
-        if record.source == EventOrigin::Version {
+        if record.origin == EventOrigin::Version {
             self.displaced.push(record);
             self.counts.removed += 1;
         }
@@ -163,7 +163,7 @@ impl<'a> EventChanges<'a> {
     /// Notes where the versions that a key should have differ from those that it has.
     fn compare(
         &mut self,
-        columns: &Versions,
+        columns: &VersionColumns,
         buffer: &EventBuffer,
         standing: &[&'a EventRecord],
         versions: &[Version],
@@ -171,7 +171,7 @@ impl<'a> EventChanges<'a> {
         let mut versions = versions.iter().peekable();
         for (index, record) in standing.iter().copied().enumerate() {
             let Some(version) = versions.next_if(|version| version.event == index) else {
-                if record.source != EventOrigin::Journal {
+                if record.origin != EventOrigin::Journal {
                     self.noted.push((
                         record,
                         if record.is_delete {
@@ -184,9 +184,9 @@ impl<'a> EventChanges<'a> {
                 self.displace(record);
                 continue;
             };
-            if record.source != EventOrigin::Version {
+            if record.origin != EventOrigin::Version {
                 self.counts.opened += 1;
-            } else if columns.ends_so(buffer.batch_of(record), record.row as usize, version.end) {
+            } else if columns.ends_so(buffer.chunk_of(record), record.row as usize, version.end) {
                 continue;
             } else {
                 self.displaced.push(record);
@@ -206,7 +206,7 @@ impl<'a> EventChanges<'a> {
 /// Two stored versions that touch were once found to differ. They stay apart even if the column
 /// that differed is no longer compared, or a late event would erase what the table knew.
 fn events_of<'a>(
-    columns: &'a Versions,
+    columns: &'a VersionColumns,
     buffer: &'a EventBuffer,
     standing: &'a [&EventRecord],
 ) -> impl Iterator<Item = Event> + 'a {
@@ -217,10 +217,10 @@ fn events_of<'a>(
             let stored = standing[*earlier];
             let before = standing[index - 1];
             // By date, an event that was dropped on the same day may be what came between them.
-            columns.end_of(buffer.batch_of(stored), stored.row as usize) == Some(start)
+            columns.end_of(buffer.chunk_of(stored), stored.row as usize) == Some(start)
                 && columns.grain.cut(before.time) < start
         };
-        let differs_from = if record.source == EventOrigin::Version {
+        let differs_from = if record.origin == EventOrigin::Version {
             last_version.replace(index).filter(touches)
         } else {
             None

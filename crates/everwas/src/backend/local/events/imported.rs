@@ -7,45 +7,45 @@
 use everwas_rules::time::Time;
 
 use super::buffer::{EventBuffer, EventOrigin, EventRecord};
-use crate::schema::versions::Versions;
+use crate::schema::versions::VersionColumns;
 
 /// One key's records, split at its last imported change.
-pub(super) struct Split<'a> {
+pub(super) struct ImportSplit<'a> {
     /// The version that later events start from, unless the key was deleted.
     pub standing: Option<&'a EventRecord>,
     pub later: &'a [EventRecord],
     /// How many new events are not later, and contradict the imported history.
-    pub at_odds: u64,
+    pub contradicting: u64,
 }
 
 /// Splits the records of one `key`. `until` is the end of the imported history.
 pub(super) fn split<'a>(
-    columns: &Versions,
+    columns: &VersionColumns,
     buffer: &EventBuffer,
     key: &'a [EventRecord],
     until: Time,
-) -> Split<'a> {
+) -> ImportSplit<'a> {
     let start = |record: &EventRecord| columns.grain.cut(record.time);
     let end =
-        |version: &EventRecord| columns.end_of(buffer.batch_of(version), version.row as usize);
+        |version: &EventRecord| columns.end_of(buffer.chunk_of(version), version.row as usize);
     let versions: Vec<_> = key
         .iter()
-        .filter(|record| record.source == EventOrigin::Version)
+        .filter(|record| record.origin == EventOrigin::Version)
         .collect();
     let Some(last) = versions
         .iter()
         .copied()
         .rfind(|version| version.time <= until)
     else {
-        return Split {
+        return ImportSplit {
             standing: None,
             later: key,
-            at_odds: 0,
+            contradicting: 0,
         };
     };
     let is_cause = |record: &EventRecord| {
-        record.source == EventOrigin::Version
-            || (record.source == EventOrigin::Journal && record.was_delete)
+        record.origin == EventOrigin::Version
+            || (record.origin == EventOrigin::Journal && record.was_delete)
     };
     let deleted_at = end(last).filter(|end| {
         *end <= until
@@ -55,17 +55,17 @@ pub(super) fn split<'a>(
     });
     let (earlier, later) =
         key.split_at(key.partition_point(|record| record.time <= deleted_at.unwrap_or(last.time)));
-    let is_at_odds = |event: &&EventRecord| {
+    let contradicts_import = |event: &&EventRecord| {
         let begun = &versions[..versions.partition_point(|version| start(version) <= event.time)];
         let holding = begun
             .last()
             .filter(|version| end(version).is_none_or(|end| end > event.time));
-        event.source == EventOrigin::New
+        event.origin == EventOrigin::New
             && holding.map(|version| version.token) != (!event.is_delete).then_some(event.token)
     };
-    Split {
+    ImportSplit {
         standing: deleted_at.is_none().then_some(last),
         later,
-        at_odds: earlier.iter().filter(is_at_odds).count() as u64,
+        contradicting: earlier.iter().filter(contradicts_import).count() as u64,
     }
 }

@@ -64,7 +64,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
     let counts = Mutex::new(Counts::default());
     let null_keys = AtomicU64::new(0);
     let future_rows = AtomicU64::new(0);
-    let at_odds = AtomicU64::new(0);
+    let contradicting = AtomicU64::new(0);
     let imported_until = draft.state.contents.imported_until;
     for partition in HashPartition::all(partitions) {
         let buffer = EventBuffer::gather(
@@ -75,24 +75,24 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
         )?;
         null_keys.fetch_add(buffer.null_keys, Ordering::Relaxed);
         let is_future = |record: &&EventRecord| {
-            record.source == EventOrigin::New && record.time > now.plus_micros(DAY)
+            record.origin == EventOrigin::New && record.time > now.plus_micros(DAY)
         };
         future_rows.fetch_add(
             buffer.records.iter().filter(is_future).count() as u64,
             Ordering::Relaxed,
         );
 
-        let ranks = Ranks::new(context.bound, &buffer.batches)?;
+        let ranks = Ranks::new(context.bound, &buffer.chunks)?;
         let ties = Mutex::new(Vec::new());
         buffer.portions().into_par_iter().try_for_each(|records| {
-            let changes = EventChanges::judge(
+            let changes = EventChanges::decide(
                 context.bound.history()?,
                 &buffer,
                 &ranks,
                 records,
                 imported_until,
             );
-            at_odds.fetch_add(changes.at_odds, Ordering::Relaxed);
+            contradicting.fetch_add(changes.contradicting, Ordering::Relaxed);
             *counts.lock() += changes.counts;
             ties.lock().extend(&changes.ties);
             write(context, draft, &buffer, &changes, &sink, &deletions)
@@ -104,7 +104,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
                     "{} at {}",
                     context
                         .bound
-                        .key_text(buffer.batch_of(tie), tie.row as usize)?,
+                        .key_text(buffer.chunk_of(tie), tie.row as usize)?,
                     tie.time
                 ))
             };
@@ -126,7 +126,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
     );
     context.warn_of_rows(
         WarningCode::BeforeImport,
-        at_odds.into_inner(),
+        contradicting.into_inner(),
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
     let written = sink.finish()?;

@@ -11,25 +11,25 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use super::open_versions::{Builder, Met, OpenVersions};
-use super::slot::{OpenFiles, Origin, Slot};
+use super::open_versions::{Matches, OpenVersions, OpenVersionsBuilder};
+use super::slot::{KeySlot, OpenFiles, Origin};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
 use crate::backend::errors::two_open_versions;
 use crate::backend::files::may_hold_last_end;
 use crate::keys::encoded::{HashPartition, Keys};
-use crate::keys::fixed::Unfit;
+use crate::keys::fixed::BuildError;
 use crate::keys::growing::GrowingKeyTable;
-use crate::keys::matched::Twice;
+use crate::keys::matched::MatchedTwice;
 
 /// The state of the keys of one hash partition.
 pub(crate) struct KeyState {
     pub partition: HashPartition,
-    base: OpenVersions,
+    open_versions: OpenVersions,
     /// The keys that `open_versions` lacks: those that were closed at the start, or came later.
-    others: GrowingKeyTable<Slot>,
+    other_keys: GrowingKeyTable<KeySlot>,
     /// Builds `open_versions` from the current snapshot, if there were no keys before it.
-    next_base: Option<Builder>,
+    builder: Option<OpenVersionsBuilder>,
     /// The number of the current snapshot.
     snapshot: usize,
     /// Whether it is the run's last snapshot. Its changes then need not be kept for a later one.
@@ -48,7 +48,7 @@ impl KeyState {
     /// changes. A partition that outgrows its share restarts the run.
     pub(crate) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
         context.partitions(keys.saturating_mul(
-            GrowingKeyTable::<Slot>::bytes_per_key(context.bound.key_length()) as u64
+            GrowingKeyTable::<KeySlot>::bytes_per_key(context.bound.key_length()) as u64
                 + extra_per_key,
         ))
     }
@@ -67,10 +67,10 @@ impl KeyState {
     ) -> AttemptResult<Self> {
         let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
-        let base = load_base(context, store, open, partition)?;
-        let others = GrowingKeyTable::new(
+        let open_versions = load_open_versions(context, store, open, partition)?;
+        let other_keys = GrowingKeyTable::new(
             partition,
-            if base.is_empty() {
+            if open_versions.is_empty() {
                 0
             } else {
                 keys.saturating_sub(open.live_rows())
@@ -78,10 +78,10 @@ impl KeyState {
         );
         let state = Self {
             partition,
-            open: base.len() as u64,
-            base,
-            others,
-            next_base: None,
+            open: open_versions.len() as u64,
+            open_versions,
+            other_keys,
+            builder: None,
             snapshot: 0,
             is_last: false,
             earlier_ends: Mutex::default(),
@@ -106,11 +106,11 @@ impl KeyState {
         &self,
         context: &RunContext<'_>,
         first: Time,
-        Chunk { batch, .. }: &Chunk,
+        Chunk { batch: chunk, .. }: &Chunk,
     ) -> Result<()> {
-        let keys = context.bound.keys(batch)?;
-        let end = context.bound.history()?.ends(batch)?;
-        let absent = self.base.find(&keys, |row, slot| {
+        let keys = context.bound.keys(chunk)?;
+        let end = context.bound.history()?.ends(chunk)?;
+        let absent = self.open_versions.find(&keys, |row, slot| {
             if let (Standing::Open { from, .. }, Some(end)) = (slot.standing(), end(row))
                 && from >= first
             {
@@ -121,7 +121,7 @@ impl KeyState {
                     .or_insert(end);
             }
         });
-        self.others
+        self.other_keys
             .upsert_rows(&keys, &absent, |row, slot| match slot.standing() {
                 Standing::Closed { to } => slot.close(end(row).max(Some(to))),
                 _ => slot.close(end(row)),
@@ -130,28 +130,33 @@ impl KeyState {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.base.bytes() + self.others.bytes() + self.next_base.as_ref().map_or(0, Builder::bytes)
+        self.open_versions.bytes()
+            + self.other_keys.bytes()
+            + self.builder.as_ref().map_or(0, OpenVersionsBuilder::bytes)
     }
 
     pub(crate) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
         self.snapshot = number;
         self.is_last = is_last;
-        self.next_base = (self.base.is_empty() && self.others.is_empty()).then(Builder::default);
-        self.base.begin_snapshot();
+        self.builder = (self.open_versions.is_empty() && self.other_keys.is_empty())
+            .then(OpenVersionsBuilder::default);
+        self.open_versions.begin_snapshot();
     }
 
     /// Restarts the run if the snapshot had a key twice.
     pub(crate) fn end_snapshot(&mut self) -> AttemptResult<()> {
-        let Some(builder) = self.next_base.take() else {
+        let Some(builder) = self.builder.take() else {
             return self
-                .base
+                .open_versions
                 .end_snapshot()
-                .map_err(|Twice| AttemptError::Restart(RestartReason::DuplicateKeys));
+                .map_err(|MatchedTwice| AttemptError::Restart(RestartReason::DuplicateKeys));
         };
-        self.base = builder.finish().map_err(|unfit| match unfit {
-            Unfit::Twice(_) => AttemptError::Restart(RestartReason::DuplicateKeys),
-            Unfit::TooMany => AttemptError::Restart(RestartReason::Memory(self.partition.count)),
-            Unfit::Failed(error) => error.into(),
+        self.open_versions = builder.finish().map_err(|error| match error {
+            BuildError::DuplicateKey(_) => AttemptError::Restart(RestartReason::DuplicateKeys),
+            BuildError::TooMany => {
+                AttemptError::Restart(RestartReason::Memory(self.partition.count))
+            }
+            BuildError::Failed(error) => error.into(),
         })?;
         Ok(())
     }
@@ -161,14 +166,14 @@ impl KeyState {
     ///
     /// `change` must open a version for a key that never had one. A key that the snapshot has twice
     /// restarts the run, here or in [`Self::end_snapshot`].
-    pub(crate) fn meet(
+    pub(crate) fn match_keys(
         &self,
         keys: &Keys,
         tokens: &[ChangeToken],
-        mut change: impl FnMut(usize, &mut Slot),
+        mut change: impl FnMut(usize, &mut KeySlot),
     ) -> AttemptResult<()> {
-        if let Some(builder) = &self.next_base {
-            let mut slots = vec![Slot::default(); tokens.len()];
+        if let Some(builder) = &self.builder {
+            let mut slots = vec![KeySlot::default(); tokens.len()];
             slots
                 .iter_mut()
                 .enumerate()
@@ -179,15 +184,15 @@ impl KeyState {
                 |row| slots[row].version(),
             )?);
         }
-        let Met {
+        let Matches {
             absent,
             different,
             mut has_duplicates,
-        } = self.base.meet(keys, tokens);
+        } = self.open_versions.match_keys(keys, tokens);
         for (row, entry) in different {
-            self.change_base(entry, |slot| change(row, slot));
+            self.change_open_version(entry, |slot| change(row, slot));
         }
-        self.others.upsert_rows(keys, &absent, |row, slot| {
+        self.other_keys.upsert_rows(keys, &absent, |row, slot| {
             has_duplicates |= slot.is_in(self.snapshot);
             slot.see_in(self.snapshot);
             if !matches!(slot.standing(), Standing::Open { token, .. } if token == tokens[row]) {
@@ -205,34 +210,34 @@ impl KeyState {
     /// what it returns.
     pub(crate) fn scan_missing<T: Send>(
         &self,
-        change: impl Fn(&mut Slot) -> Option<T> + Sync,
+        change: impl Fn(&mut KeySlot) -> Option<T> + Sync,
     ) -> Vec<T> {
-        let is_missing = |slot: &Slot| {
+        let is_missing = |slot: &KeySlot| {
             !slot.is_in(self.snapshot) && matches!(slot.standing(), Standing::Open { .. })
         };
         let mut gathered = self
-            .others
+            .other_keys
             .scan(|slot| if is_missing(slot) { change(slot) } else { None });
         gathered.par_extend(
-            self.base
+            self.open_versions
                 .missing()
-                .filter_map(|entry| self.change_base(entry, &change)),
+                .filter_map(|entry| self.change_open_version(entry, &change)),
         );
         gathered
     }
 
-    fn change_base<T>(&self, entry: usize, change: impl FnOnce(&mut Slot) -> T) -> T {
-        let mut slot = self.base.slot(entry);
+    fn change_open_version<T>(&self, entry: usize, change: impl FnOnce(&mut KeySlot) -> T) -> T {
+        let mut slot = self.open_versions.slot(entry);
         let outcome = change(&mut slot);
         if !self.is_last {
-            self.base.set_slot(entry, slot);
+            self.open_versions.set_slot(entry, slot);
         }
         outcome
     }
 }
 
 /// Loads the stored open versions of one hash partition.
-fn load_base(
+fn load_open_versions(
     context: &RunContext<'_>,
     store: &Store,
     open: &OpenFiles<'_>,
@@ -240,7 +245,7 @@ fn load_base(
 ) -> AttemptResult<OpenVersions> {
     let bound = context.bound;
     let versions = context.bound.history()?;
-    let builder = Builder::default();
+    let builder = OpenVersionsBuilder::default();
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
         let ends = file.role().is_none().then(|| versions.to.clone());
@@ -251,37 +256,44 @@ fn load_base(
                 .chain([versions.from.clone()])
                 .chain(ends),
         );
-        reader.read(&columns, file.live(store)?, |Chunk { batch, positions }| {
-            let keys = bound.keys(&batch)?;
-            let tokens = bound.detector.tokens(&batch)?;
-            let starts = versions.starts(&batch)?;
-            let mut rows: Vec<_> = rows::numbers(batch.num_rows()).collect();
-            if partition != HashPartition::WHOLE {
-                rows.retain(|row| partition.has(keys.hashes[*row as usize]));
-            }
-            if file.role().is_none() {
-                let end = versions.ends(&batch)?;
-                rows.retain(|row| end(*row as usize).is_none());
-            }
-            builder.add(&keys, &rows, |row| {
-                (
-                    origin + positions[row],
-                    Time::from_micros(starts[row]),
-                    tokens[row],
-                )
-            })?;
-            context.check_memory(partition, builder.bytes())
-        })
+        reader.read(
+            &columns,
+            file.live(store)?,
+            |Chunk {
+                 batch: chunk,
+                 positions,
+             }| {
+                let keys = bound.keys(&chunk)?;
+                let tokens = bound.detector.tokens(&chunk)?;
+                let starts = versions.starts(&chunk)?;
+                let mut rows: Vec<_> = rows::numbers(chunk.num_rows()).collect();
+                if partition != HashPartition::WHOLE {
+                    rows.retain(|row| partition.has(keys.hashes[*row as usize]));
+                }
+                if file.role().is_none() {
+                    let end = versions.ends(&chunk)?;
+                    rows.retain(|row| end(*row as usize).is_none());
+                }
+                builder.add(&keys, &rows, |row| {
+                    (
+                        origin + positions[row],
+                        Time::from_micros(starts[row]),
+                        tokens[row],
+                    )
+                })?;
+                context.check_memory(partition, builder.bytes())
+            },
+        )
     })?;
     match builder.finish() {
-        Ok(base) => Ok(base),
-        Err(Unfit::Twice(origin)) => {
+        Ok(open_versions) => Ok(open_versions),
+        Err(BuildError::DuplicateKey(origin)) => {
             Err(two_open_versions(&key_at(context, store, open, origin)?).into())
         }
-        Err(Unfit::TooMany) => Err(AttemptError::Restart(RestartReason::Memory(
+        Err(BuildError::TooMany) => Err(AttemptError::Restart(RestartReason::Memory(
             partition.count,
         ))),
-        Err(Unfit::Failed(error)) => Err(error.into()),
+        Err(BuildError::Failed(error)) => Err(error.into()),
     }
 }
 

@@ -42,7 +42,7 @@ use everwas_table::{Deletions, Draft};
 use parking_lot::Mutex;
 
 use self::key_state::KeyState;
-use self::slot::{OpenFiles, Origin, Slot};
+use self::slot::{KeySlot, OpenFiles, Origin};
 use self::writer::{HeldVersions, VersionEnd, VersionWriter};
 use super::batches::BatchReader;
 use super::partitioned::PartitionedInput;
@@ -86,7 +86,7 @@ pub(super) fn apply(
         times,
         is_first,
     };
-    let mut pass = Pass::new(context, rules, &writer, open.end);
+    let mut applier = SnapshotApplier::new(context, rules, &writer, open.end);
     let mut open_before = vec![0; times.len()];
     let mut stored_ends = Vec::new();
     for partition in HashPartition::all(partitions) {
@@ -100,10 +100,10 @@ pub(super) fn apply(
         )?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
             *open_before += state.open;
-            state.open = pass.snapshot(&input, &mut state, number)?;
+            state.open = applier.apply_snapshot(&input, &mut state, number)?;
         }
         drop(state);
-        let (held, mut ends) = pass.take();
+        let (held, mut ends) = applier.take();
         writer.settle_held(
             held,
             ends.split_off(ends.partition_point(|end| end.origin < open.end)),
@@ -125,15 +125,15 @@ pub(super) fn apply(
 
     let outcome = Outcome::new(
         reader.finish(source.batch_files)?,
-        pass.counts.lock().iter().copied(),
+        applier.counts.lock().iter().copied(),
     );
-    let Pass {
+    let SnapshotApplier {
         uncovered_days,
         null_keys,
         stale_rows,
         future_rows,
         ..
-    } = pass;
+    } = applier;
     let [null_keys, stale_rows, future_rows] =
         [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
     Ok(SnapshotPass {
@@ -149,7 +149,7 @@ pub(super) fn apply(
 }
 
 /// What a pass over the snapshots has decided so far.
-struct Pass<'a> {
+struct SnapshotApplier<'a> {
     context: &'a RunContext<'a>,
     rules: SnapshotRules,
     writer: &'a VersionWriter<'a>,
@@ -167,7 +167,7 @@ struct Pass<'a> {
     future_rows: AtomicU64,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> SnapshotApplier<'a> {
     fn new(
         context: &'a RunContext<'a>,
         rules: SnapshotRules,
@@ -198,7 +198,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Applies one snapshot, and returns how many keys are open after it.
-    fn snapshot(
+    fn apply_snapshot(
         &mut self,
         input: &PartitionedInput<'_>,
         state: &mut KeyState,
@@ -208,7 +208,7 @@ impl<'a> Pass<'a> {
         let before = self.counts.get_mut()[number];
         let in_use = state.bytes() + *self.bytes.get_mut();
         input.read_unique(number, state.partition, in_use, |rows| {
-            self.rows(state, number, &rows)
+            self.apply_rows(state, number, &rows)
         })?;
         state.end_snapshot()?;
         let after = self.counts.get_mut()[number];
@@ -226,12 +226,17 @@ impl<'a> Pass<'a> {
     }
 
     /// Applies some rows of a snapshot. It is called from many threads.
-    fn rows(&self, state: &KeyState, number: usize, batch: &RecordBatch) -> AttemptResult<()> {
+    fn apply_rows(
+        &self,
+        state: &KeyState,
+        number: usize,
+        chunk: &RecordBatch,
+    ) -> AttemptResult<()> {
         let bound = self.context.bound;
         let snapshot = self.snapshot_of(number);
-        let keys = bound.keys(batch)?;
-        let tokens = bound.detector.tokens(batch)?;
-        let row_times = self.row_times(snapshot, batch)?;
+        let keys = bound.keys(chunk)?;
+        let tokens = bound.detector.tokens(chunk)?;
+        let row_times = self.row_times(snapshot, chunk)?;
         self.null_keys
             .fetch_add(keys.null_count() as u64, Ordering::Relaxed);
         let next = self
@@ -241,16 +246,16 @@ impl<'a> Pass<'a> {
             .map(|time| self.rules.grain.cut(*time));
         let first_origin = self
             .next_origin
-            .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+            .fetch_add(chunk.num_rows() as u64, Ordering::Relaxed);
 
         // Rows are visited out of order, so the start of each one that opens a version is noted at
         // its place.
-        let mut starts = vec![0; batch.num_rows()];
+        let mut starts = vec![0; chunk.num_rows()];
         let mut ends = Vec::new();
-        let mut opens = BooleanBufferBuilder::new(batch.num_rows());
-        opens.append_n(batch.num_rows(), false);
+        let mut opens = BooleanBufferBuilder::new(chunk.num_rows());
+        opens.append_n(chunk.num_rows(), false);
         let mut stale = 0;
-        state.meet(&keys, &tokens, |row, slot| {
+        state.match_keys(&keys, &tokens, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times
                 .as_ref()
@@ -288,12 +293,12 @@ impl<'a> Pass<'a> {
         self.counts.lock()[number] += Counts::default()
             .with_opened(opened)
             .with_closed(closed)
-            .with_unchanged(batch.num_rows() as u64 - opened);
+            .with_unchanged(chunk.num_rows() as u64 - opened);
         self.stale_rows.fetch_add(stale, Ordering::Relaxed);
         let mut bytes = size_of_val(ends.as_slice());
         self.ends.lock().append(&mut ends);
         if opened > 0 {
-            let versions = bound.opened(&rows::take(batch, &opening)?, starts)?;
+            let versions = bound.opened(&rows::take(chunk, &opening)?, starts)?;
             self.writer.note_opened(&versions, number)?;
             if next.is_some() {
                 let versions = rows::compact(&versions)?;
@@ -316,13 +321,13 @@ impl<'a> Pass<'a> {
     fn row_times(
         &self,
         snapshot: Snapshot,
-        batch: &RecordBatch,
+        chunk: &RecordBatch,
     ) -> Result<Option<arrow::buffer::ScalarBuffer<i64>>> {
         let Some(column) = self.context.bound.row_time else {
             return Ok(None);
         };
-        self.context.bound.require_row_times(batch)?;
-        let micros = times::micros(batch.column(column))?;
+        self.context.bound.require_row_times(chunk)?;
+        let micros = times::micros(chunk.column(column))?;
         let limit = snapshot.time.plus_micros(DAY).micros();
         self.future_rows.fetch_add(
             micros.iter().filter(|time| **time > limit).count() as u64,
@@ -371,7 +376,7 @@ impl<'a> Pass<'a> {
 }
 
 /// The end of a key's last closed version, once its open version, if any, has ended at `at`.
-fn last_end(state: &KeyState, slot: &Slot, at: Time) -> Option<Time> {
+fn last_end(state: &KeyState, slot: &KeySlot, at: Time) -> Option<Time> {
     match slot.standing() {
         Standing::Unseen => None,
         Standing::Closed { to } => Some(to),

@@ -2,8 +2,8 @@
 //! snapshot.
 //!
 //! They are most of a run's memory, and few of them change. So each has only its key and its change
-//! token at hand, in a [`StaticKeyTable`], and gets a whole [`Slot`] when something happens to it.
-//! An *entry* here is a version's number in that table.
+//! token at hand, in a [`StaticKeyTable`], and gets a whole [`KeySlot`] when something happens to
+//! it. An *entry* here is a version's number in that table.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicUsize;
@@ -16,14 +16,14 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::slot::{Origin, Slot};
+use super::slot::{KeySlot, Origin};
 use crate::keys::encoded::Keys;
 use crate::keys::fixed;
-use crate::keys::fixed::{StaticKeyTable, Unfit};
-use crate::keys::matched::{Bits, MatchedBitmap, Twice};
+use crate::keys::fixed::{BuildError, StaticKeyTable};
+use crate::keys::matched::{Bits, MatchedBitmap, MatchedTwice};
 
-/// About what an entry takes in both parts of [`Changes`], with their spare room.
-const CHANGED_BYTES: usize = 4 * size_of::<Slot>();
+/// About what an entry takes in both parts of [`ChunkChanges`], with their spare room.
+const CHANGED_BYTES: usize = 4 * size_of::<KeySlot>();
 
 /// The open versions of one hash partition, and what the run has done to them so far.
 pub(crate) struct OpenVersions {
@@ -38,33 +38,33 @@ pub(crate) struct OpenVersions {
     /// The first entry of each chunk that was added, rising.
     firsts: Vec<usize>,
     /// One item for each of `firsts`.
-    details: Vec<Details>,
+    details: Vec<ChunkDetails>,
     bytes: AtomicUsize,
 }
 
 /// What is known of one chunk's versions, besides their keys and change tokens.
-struct Details {
+struct ChunkDetails {
     first: Origin,
     /// For each version, how many rows since `first` were not added, because they are deleted or in
     /// another hash partition.
-    skipped: Runs<u32>,
+    skipped: RunLengths<u32>,
     /// Each version's start, or `None` if that equals its change token, as with `updated_at`.
-    starts: Runs<Option<Time>>,
-    changes: Mutex<Changes>,
+    starts: RunLengths<Option<Time>>,
+    changes: Mutex<ChunkChanges>,
 }
 
 /// What this run has done to one chunk's versions.
 #[derive(Default)]
-struct Changes {
+struct ChunkChanges {
     /// The state of each entry that has changed in this run.
-    slots: HashMap<usize, Slot>,
+    slots: HashMap<usize, KeySlot>,
     /// The entries that the current snapshot changed, each with its change token if it is open.
     recent: Vec<(usize, Option<ChangeToken>)>,
 }
 
 /// The result of looking up some rows of a snapshot.
 #[derive(Default)]
-pub(crate) struct Met {
+pub(crate) struct Matches {
     /// The rows whose keys are not here.
     pub absent: Vec<u32>,
     /// The rows that differ from their key's open version, if it has one, each with its entry.
@@ -74,13 +74,13 @@ pub(crate) struct Met {
 
 /// Builds [`OpenVersions`] from many threads.
 #[derive(Default)]
-pub(crate) struct Builder {
+pub(crate) struct OpenVersionsBuilder {
     tokens: fixed::StaticKeyTableBuilder,
-    details: Mutex<BTreeMap<usize, Details>>,
+    details: Mutex<BTreeMap<usize, ChunkDetails>>,
     bytes: AtomicUsize,
 }
 
-impl Builder {
+impl OpenVersionsBuilder {
     /// Adds some rows of a chunk. `version` gives each one's origin, start and change token. Both
     /// the rows and their origins rise.
     #[expect(
@@ -101,8 +101,8 @@ impl Builder {
                 .zip(first..)
                 .map(|((origin, ..), dense)| origin - dense);
             debug_assert!(skipped.clone().all(|skipped| skipped <= u32::MAX.into()));
-            let skipped = Runs::new(skipped.map(|skipped| skipped as u32));
-            let starts = Runs::new(
+            let skipped = RunLengths::new(skipped.map(|skipped| skipped as u32));
+            let starts = RunLengths::new(
                 versions.map(|(_, start, token)| (start.micros() != token).then_some(start)),
             );
             let entry = self.tokens.add(keys, rows, |row| version(row).2)?;
@@ -112,7 +112,7 @@ impl Builder {
                 .fetch_add(skipped.bytes() + starts.bytes() + bits, Relaxed);
             self.details.lock().insert(
                 entry,
-                Details {
+                ChunkDetails {
                     first,
                     skipped,
                     starts,
@@ -128,16 +128,16 @@ impl Builder {
         self.tokens.bytes() + self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn finish(self) -> Result<OpenVersions, Unfit<Origin>> {
+    pub(crate) fn finish(self) -> Result<OpenVersions, BuildError<Origin>> {
         let bytes = self.bytes().into();
         let (firsts, details): (Vec<_>, Vec<_>) = self.details.into_inner().into_iter().unzip();
-        let tokens = self.tokens.finish().map_err(|unfit| match unfit {
-            Unfit::Twice(entry) => {
-                let (batch, place) = locate(&firsts, entry);
-                Unfit::Twice(details[batch].origin(place))
+        let tokens = self.tokens.finish().map_err(|error| match error {
+            BuildError::DuplicateKey(entry) => {
+                let (chunk, place) = locate(&firsts, entry);
+                BuildError::DuplicateKey(details[chunk].origin(place))
             }
-            Unfit::TooMany => Unfit::TooMany,
-            Unfit::Failed(error) => Unfit::Failed(error),
+            BuildError::TooMany => BuildError::TooMany,
+            BuildError::Failed(error) => BuildError::Failed(error),
         })?;
         let matched = MatchedBitmap::new(tokens.end());
         let present = Bits::new(tokens.end());
@@ -167,7 +167,7 @@ impl OpenVersions {
     }
 
     /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
-    pub(crate) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &Slot)) -> Vec<u32> {
+    pub(crate) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &KeySlot)) -> Vec<u32> {
         let mut absent = Vec::new();
         self.tokens.find(keys, drop, |row, found| match found {
             Some((entry, _)) => visit(row, &self.slot(entry)),
@@ -197,24 +197,24 @@ impl OpenVersions {
     }
 
     /// Notes that the snapshot has these keys, and compares their change tokens.
-    pub(crate) fn meet(&self, keys: &Keys, tokens: &[ChangeToken]) -> Met {
-        let mut met = Met::default();
-        let list = self.matched.list();
-        let ahead = |entry| list.prefetch(entry);
+    pub(crate) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken]) -> Matches {
+        let mut matches = Matches::default();
+        let own_bits = self.matched.for_this_thread();
+        let ahead = |entry| own_bits.prefetch(entry);
         self.tokens.find(keys, ahead, |row, found| {
             let Some((entry, token)) = found else {
-                return met.absent.push(rows::number(row));
+                return matches.absent.push(rows::number(row));
             };
-            met.has_duplicates |= list.tick(entry);
+            matches.has_duplicates |= own_bits.insert(entry);
             if token != tokens[row] || self.was_closed(entry) {
-                met.different.push((row, entry));
+                matches.different.push((row, entry));
             }
         });
-        met
+        matches
     }
 
-    /// Fails on the duplicates that `meet` did not see, as they came to different threads.
-    pub(crate) fn end_snapshot(&mut self) -> Result<(), Twice> {
+    /// Fails on the duplicates that `match_keys` did not see, as they came to different threads.
+    pub(crate) fn end_snapshot(&mut self) -> Result<(), MatchedTwice> {
         self.present = self.matched.take()?;
         Ok(())
     }
@@ -233,16 +233,16 @@ impl OpenVersions {
     }
 
     /// An entry's state, with the changes of this run.
-    pub(crate) fn slot(&self, entry: usize) -> Slot {
-        let (batch, place) = locate(&self.firsts, entry);
-        let details = &self.details[batch];
+    pub(crate) fn slot(&self, entry: usize) -> KeySlot {
+        let (chunk, place) = locate(&self.firsts, entry);
+        let details = &self.details[chunk];
         let changed = details.changes.lock().slots.get(&entry).copied();
         changed.unwrap_or_else(|| details.slot(place, self.tokens.value(entry)))
     }
 
     /// Records an entry's new state. Only a duplicate key brings two threads to one entry, and the
     /// run then starts again with duplicates settled.
-    pub(crate) fn set_slot(&self, entry: usize, slot: Slot) {
+    pub(crate) fn set_slot(&self, entry: usize, slot: KeySlot) {
         let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
         if changes.slots.insert(entry, slot).is_none() {
             self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
@@ -260,17 +260,17 @@ impl OpenVersions {
 
 /// The number of an entry's chunk, and the entry's position in it.
 fn locate(firsts: &[usize], entry: usize) -> (usize, usize) {
-    let batch = firsts.partition_point(|first| *first <= entry) - 1;
-    (batch, entry - firsts[batch])
+    let chunk = firsts.partition_point(|first| *first <= entry) - 1;
+    (chunk, entry - firsts[chunk])
 }
 
-impl Details {
+impl ChunkDetails {
     fn origin(&self, place: usize) -> Origin {
         self.first + place as u64 + u64::from(self.skipped.get(place))
     }
 
-    fn slot(&self, place: usize, token: ChangeToken) -> Slot {
-        let mut slot = Slot::default();
+    fn slot(&self, place: usize, token: ChangeToken) -> KeySlot {
+        let mut slot = KeySlot::default();
         slot.open(
             self.origin(place),
             self.starts.get(place).unwrap_or(Time::from_micros(token)),
@@ -281,12 +281,12 @@ impl Details {
 }
 
 /// A run-length encoded list.
-struct Runs<T> {
+struct RunLengths<T> {
     firsts: Vec<u32>,
     values: Vec<T>,
 }
 
-impl<T: Copy + PartialEq> Runs<T> {
+impl<T: Copy + PartialEq> RunLengths<T> {
     fn new(items: impl Iterator<Item = T>) -> Self {
         let mut firsts = Vec::new();
         let mut values = Vec::new();
@@ -328,26 +328,38 @@ mod tests {
     }
 
     /// The entries that a snapshot lacks. Its two parts come to two threads.
-    fn missing(base: &mut OpenVersions, here: &[i64], there: &[i64]) -> Result<Vec<usize>, Twice> {
-        base.begin_snapshot();
-        let meet =
-            |part: &[i64]| assert!(!base.meet(&keys(part), &vec![0; part.len()]).has_duplicates);
-        meet(here);
-        std::thread::scope(|scope| scope.spawn(|| meet(there)).join().unwrap());
-        base.end_snapshot()?;
-        Ok(base.missing().collect())
+    fn missing(
+        open_versions: &mut OpenVersions,
+        here: &[i64],
+        there: &[i64],
+    ) -> Result<Vec<usize>, MatchedTwice> {
+        open_versions.begin_snapshot();
+        let match_keys = |part: &[i64]| {
+            assert!(
+                !open_versions
+                    .match_keys(&keys(part), &vec![0; part.len()])
+                    .has_duplicates
+            )
+        };
+        match_keys(here);
+        std::thread::scope(|scope| scope.spawn(|| match_keys(there)).join().unwrap());
+        open_versions.end_snapshot()?;
+        Ok(open_versions.missing().collect())
     }
 
     #[test]
     fn a_key_that_comes_to_two_threads_fails_its_snapshot() {
-        let builder = Builder::default();
+        let builder = OpenVersionsBuilder::default();
         builder
             .add(&keys(&[10, 11, 12]), &[0, 1, 2], |row| {
                 (row as Origin, Time::from_micros(0), 0)
             })
             .unwrap();
-        let mut base = builder.finish().unwrap();
-        assert_eq!(missing(&mut base, &[10], &[12]), Ok(vec![1]));
-        assert_eq!(missing(&mut base, &[10, 11], &[11]), Err(Twice));
+        let mut open_versions = builder.finish().unwrap();
+        assert_eq!(missing(&mut open_versions, &[10], &[12]), Ok(vec![1]));
+        assert_eq!(
+            missing(&mut open_versions, &[10, 11], &[11]),
+            Err(MatchedTwice)
+        );
     }
 }

@@ -20,7 +20,7 @@ const SNAPSHOT_BITS: u32 = MAX_SNAPSHOTS.ilog2() + 1;
 
 /// The state of one key. With the key itself it fills half a cache line.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Slot {
+pub(crate) struct KeySlot {
     token: ChangeToken,
     /// The open version's start, or else the last version's end.
     time: Time,
@@ -29,7 +29,7 @@ pub(crate) struct Slot {
     origin_and_seen: u64,
 }
 
-impl Slot {
+impl KeySlot {
     #[inline]
     pub(crate) fn standing(&self) -> Standing {
         match self.origin() {

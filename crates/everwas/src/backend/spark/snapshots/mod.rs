@@ -34,7 +34,7 @@ use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
 use self::fold::{Fold, STORED};
 use super::batches::BatchView;
-use super::steps::{BATCH, Spark, TOKEN, token};
+use super::steps::{BATCH, SparkSteps, TOKEN, token};
 use super::stored::{WRITE_PARTITION, write_partition};
 use super::versions::VersionSpan;
 use crate::attempt::batches::BatchSource;
@@ -65,7 +65,7 @@ const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'drop
 
 /// The changes of a run, counted.
 #[derive(Default)]
-struct Summary {
+struct ChangeSummary {
     counts: BTreeMap<Time, Counts>,
     stale_rows: u64,
     uncovered_days: BTreeSet<Time>,
@@ -76,7 +76,7 @@ struct Summary {
     noted: [BTreeSet<Time>; 2],
 }
 
-impl Spark<'_> {
+impl SparkSteps<'_> {
     pub(super) fn snapshots(
         self,
         source: BatchSource<'_>,
@@ -92,7 +92,7 @@ impl Spark<'_> {
             times,
             is_first,
         };
-        let view = self.unique_view(source, times)?;
+        let view = self.unique_batch_view(source, times)?;
         let open: Vec<_> = draft
             .files
             .iter()
@@ -124,7 +124,7 @@ impl Spark<'_> {
                 self.count_open(&stored, &open)?,
             )
         };
-        let mut summary = Summary::default();
+        let mut summary = ChangeSummary::default();
         let mut deletions = Deletions::default();
         let mut written = Written::default();
         if let Some(changes) = changes {
@@ -310,7 +310,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
     }
 
     /// Counts the changes. It fails, or restarts the run, if any is a fault.
-    fn summarize(self, fold: &Fold<'_>, changes: &str) -> AttemptResult<Summary> {
+    fn summarize(self, fold: &Fold<'_>, changes: &str) -> AttemptResult<ChangeSummary> {
         let mut groups = self.cluster.numbers(&format!(
             "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
              _everwas_is_deleted,
@@ -322,7 +322,7 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             stored = text::time(STORED),
         ))?;
         groups.sort_unstable();
-        let mut summary = Summary::default();
+        let mut summary = ChangeSummary::default();
         for [fate, opened, ended, is_deleted, day, count, latest] in groups {
             let fate = *usize::try_from(fate - 1)
                 .ok()
@@ -387,7 +387,7 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         self,
         fold: &Fold<'_>,
         changes: &str,
-        summary: &Summary,
+        summary: &ChangeSummary,
         is_load: bool,
         draft: &Draft<'_>,
         open: &[&DataFile],
@@ -414,12 +414,12 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         } else if self.needs(summary.written) {
             let [open, superseded, ended] =
                 [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
-            let write_partitions = format!(
+            let partition_sql = format!(
                 "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
                  {superseded} END"
             );
             let rows = format!(
-                "SELECT {version}, {write_partitions} AS {WRITE_PARTITION}\nFROM {changes} WHERE \
+                "SELECT {version}, {partition_sql} AS {WRITE_PARTITION}\nFROM {changes} WHERE \
                  _everwas_fate IN ('open', 'superseded', 'ended')"
             );
             written += self.store_partitioned(draft, &rows)?;

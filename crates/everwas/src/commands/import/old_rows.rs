@@ -29,18 +29,18 @@ pub(super) const IS_MARKER: &str = "_everwas_is_marker";
 pub(super) const IS_CORRECTED: &str = "_everwas_is_corrected";
 
 /// An old column, as the query over the old table gives it.
-struct Pick {
+struct SelectedColumn {
     place: usize,
     name: String,
     to_time: Option<RowExpr>,
 }
 
 /// The query over the old table, and how its columns become the new table's.
-pub(super) struct Reading<'a> {
+pub(super) struct OldRows<'a> {
     pub old: &'a OldTable,
     query: Query,
     /// For each column of the rows that are read, where its values are.
-    picks: Vec<Vec<Pick>>,
+    picks: Vec<Vec<SelectedColumn>>,
     floats: Vec<Widening>,
 }
 
@@ -55,7 +55,7 @@ fn own_fields() -> [FieldRef; 4] {
     .map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)))
 }
 
-impl<'a> Reading<'a> {
+impl<'a> OldRows<'a> {
     /// `data` has the columns of `matching`, in the types that a first run would give them.
     pub(super) fn plan(
         import: &'a Import<'a>,
@@ -129,11 +129,11 @@ impl<'a> Reading<'a> {
         let schema = Arc::new(Schema::new(
             [data.fields().as_ref(), &own_fields()].concat(),
         ));
-        self.query.read(None, None, &|_, batch| {
-            let column = |(field, picks): (&FieldRef, &Vec<Pick>)| {
+        self.query.read(None, None, &|_, chunk| {
+            let column = |(field, picks): (&FieldRef, &Vec<SelectedColumn>)| {
                 let mut merged: Option<ArrayRef> = None;
                 for pick in picks {
-                    let values = self.fit(pick, &pick.values(&batch)?, field)?;
+                    let values = self.fit(pick, &pick.values(&chunk)?, field)?;
                     merged = Some(match merged {
                         Some(earlier) => {
                             zip(&is_not_null(&earlier).or_bug()?, &earlier, &values).or_bug()?
@@ -142,7 +142,7 @@ impl<'a> Reading<'a> {
                     });
                 }
                 Ok::<_, AttemptError>(
-                    merged.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())),
+                    merged.unwrap_or_else(|| new_null_array(field.data_type(), chunk.num_rows())),
                 )
             };
             let columns = schema
@@ -151,13 +151,18 @@ impl<'a> Reading<'a> {
                 .zip(&self.picks)
                 .map(column)
                 .collect::<Result<_, _>>()?;
-            each(rows::batch(&schema, columns, batch.num_rows())?)
+            each(rows::batch(&schema, columns, chunk.num_rows())?)
         })
     }
 
     /// Converts old values to the type of a column of the table. Values that need a wider column
     /// restart the import.
-    fn fit(&self, pick: &Pick, values: &ArrayRef, field: &Field) -> AttemptResult<ArrayRef> {
+    fn fit(
+        &self,
+        pick: &SelectedColumn,
+        values: &ArrayRef,
+        field: &Field,
+    ) -> AttemptResult<ArrayRef> {
         if *values.data_type() == DataType::Float32
             && self
                 .floats
@@ -165,7 +170,7 @@ impl<'a> Reading<'a> {
                 .any(|float| float.column == *field.name())
         {
             let narrow = RecordBatch::try_from_iter([(field.name(), values.clone())]).or_bug()?;
-            return Ok(widen::batch(
+            return Ok(widen::stored_rows(
                 &narrow,
                 &Arc::new(Schema::new(vec![field.clone()])),
                 &self.floats,
@@ -225,9 +230,9 @@ struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    fn add(&mut self, column: &Field, sql: String) -> Pick {
+    fn add(&mut self, column: &Field, sql: String) -> SelectedColumn {
         self.expressions.push(sql);
-        Pick {
+        SelectedColumn {
             place: self.expressions.len() - 1,
             name: column.name().clone(),
             to_time: None,
@@ -236,7 +241,7 @@ impl Selection<'_> {
 
     /// Selects a column for the type `to`. Text is read as a model's cast would read it. Other
     /// values are left to be converted without loss.
-    fn cast(&mut self, column: &Field, to: &DataType) -> Pick {
+    fn cast(&mut self, column: &Field, to: &DataType) -> SelectedColumn {
         let name = quoted(column.name());
         let from = column.data_type();
         let is_parsed =
@@ -254,7 +259,7 @@ impl Selection<'_> {
     }
 
     /// Selects a column that holds a start or an end.
-    fn time(&mut self, column: &Field) -> Result<Pick> {
+    fn time(&mut self, column: &Field) -> Result<SelectedColumn> {
         let name = column.name();
         let data_type = column.data_type();
         let Some(sql) = self
@@ -299,16 +304,16 @@ impl Selection<'_> {
             ))
             .with_hint("use a cast, or a function such as `to_timestamp_seconds`"));
         }
-        Ok(Pick {
+        Ok(SelectedColumn {
             to_time: Some(compiled),
             ..self.add(column, quoted(name))
         })
     }
 }
 
-impl Pick {
-    fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let values = batch.column(self.place);
+impl SelectedColumn {
+    fn values(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
+        let values = chunk.column(self.place);
         let Some(to_time) = &self.to_time else {
             return Ok(values.clone());
         };
