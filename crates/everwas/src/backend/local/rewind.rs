@@ -2,7 +2,7 @@
 //!
 //! A key and a start name one version. The first journal entry of a version from that batch on
 //! tells how it stood before: if it was opened it did not exist, and if it was closed or dropped it
-//! was open. VersionColumns with no such entry stay as they are.
+//! was open. Versions with no such entry stay as they are.
 //!
 //! # Example
 //!

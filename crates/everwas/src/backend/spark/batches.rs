@@ -4,25 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
-use everwas_core::types::{convert, sql_name, timestamp};
 use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::{DAY, Time};
 use everwas_source::PART;
-use everwas_spark::cast::{Attempt, Style};
+use everwas_spark::text;
 use everwas_spark::text::{joined, list, name, string};
-use everwas_spark::{cast, text, unsupported};
-use everwas_sql::Query;
 
+use super::fit::MISFIT;
 use super::steps::{BATCH, SparkSteps, row_hash};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
-use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::attempt::restart::AttemptResult;
 use crate::backend::checksum;
-use crate::backend::errors::{check_rows, conflict, no_batch};
+use crate::backend::errors::{check_rows, no_batch};
 use crate::backend::steps::{BatchSummary, RowsByFile};
 
-/// The column that holds the number, from 1, of a column whose value does not fit its stored type.
-const MISFIT: &str = "_everwas_misfit";
 /// The most pairs of a file and a batch whose row counts are fetched.
 const MAX_COUNTS: usize = 1_000_000;
 /// Checksums are sums modulo this, the greatest prime that a `BIGINT` holds.
@@ -64,15 +60,6 @@ struct BatchTotals {
     misfit: i64,
 }
 
-/// One of the data's columns, as SQL over the query's columns.
-struct FittedColumn {
-    value: String,
-    /// The condition that nothing was lost, unless the types are the same.
-    is_whole: Option<String>,
-    /// The value before it was fitted.
-    given: String,
-}
-
 impl BatchView {
     /// Each batch's statistics. Call it once Spark has read all that it will: it fails if a file
     /// changed meanwhile.
@@ -87,99 +74,6 @@ impl BatchView {
 }
 
 impl SparkSteps<'_> {
-    fn fit(self, context: &RunContext<'_>, column: usize) -> Result<FittedColumn> {
-        let field = self.bound.data.field(column);
-        let Some(source) = context.columns.source(column) else {
-            return Ok(FittedColumn {
-                value: text::null(field.data_type())?,
-                is_whole: None,
-                given: "NULL".into(),
-            });
-        };
-        let mut given = Query::column_on_spark(source);
-        let mut from = context.query.schema().field(source).data_type().clone();
-        if from.is_string() && context.columns.is_time(field.name()) {
-            given = Attempt::new(&given, &from, &timestamp(), Style::default(), "''")?.check(
-                field.name(),
-                &timestamp(),
-                false,
-            );
-            from = timestamp();
-        }
-        let (value, is_whole) = cast::without_loss(&given, &from, field.data_type())?;
-        Ok(FittedColumn {
-            value,
-            is_whole: Some(is_whole).filter(|condition| condition != "true"),
-            given,
-        })
-    }
-
-    /// A `SELECT` list of these columns of the data, and [`MISFIT`].
-    fn fitted(
-        self,
-        context: &RunContext<'_>,
-        columns: impl Iterator<Item = usize>,
-    ) -> Result<String> {
-        let mut items = Vec::new();
-        let mut misfits = Vec::new();
-        for column in columns {
-            let FittedColumn {
-                value, is_whole, ..
-            } = self.fit(context, column)?;
-            items.push(format!(
-                "{value} AS {}",
-                name(self.bound.data.field(column).name())
-            ));
-            misfits.extend(
-                is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)),
-            );
-        }
-        let misfit = if misfits.is_empty() {
-            "0".into()
-        } else {
-            format!("CASE {} ELSE 0 END", joined(misfits, " "))
-        };
-        Ok(format!("{}, {misfit} AS {MISFIT}", list(items)))
-    }
-
-    /// Fails or restarts the run if `misfit` names a column. The embedded engine judges a sample of
-    /// its values, so that both engines widen the column alike, or give the same error.
-    fn check_fit(self, context: &RunContext<'_>, query: &str, misfit: i64) -> AttemptResult<()> {
-        let Some(column) = usize::try_from(misfit - 1).ok() else {
-            return Ok(());
-        };
-        let FittedColumn {
-            given, is_whole, ..
-        } = self.fit(context, column)?;
-        let values = format!("SELECT {given} FROM {query}");
-        let is_whole = is_whole.unwrap_or_default();
-        let sample =
-            format!("({values} WHERE NOT ({is_whole}) LIMIT 100) UNION ALL ({values} LIMIT 1000)");
-        let sample = self
-            .cluster
-            .collect(&sample)?
-            .columns()
-            .first()
-            .cloned()
-            .ok_or("no sample")
-            .or_bug()?;
-        let from = everwas_core::types::stored_type(sample.data_type())
-            .ok_or("a sample's type")
-            .or_bug()?;
-        context
-            .columns
-            .conform_column(column, &convert(&sample, &from).or_bug()?)?;
-        let field = self.bound.data.field(column);
-        let name = field.name();
-        let to = sql_name(field.data_type());
-        Err(unsupported(format_args!(
-            "storing the {} values of `{name}` as {to}",
-            sql_name(&from)
-        ))
-        .with_hint(format!("cast the column to {to} in the query"))
-        .into())
-    }
-
     /// Counts the rows of each batch in each of the `unread` files.
     pub(super) fn count(
         self,
@@ -425,87 +319,5 @@ impl SparkSteps<'_> {
             )
         };
         Ok(found.into_iter().map(sums).collect())
-    }
-
-    /// Restarts the run if a key has several rows in one batch of a view from
-    /// [`Self::unique_batch_view`].
-    pub(super) fn require_unique(
-        self,
-        context: &RunContext<'_>,
-        view: &BatchView,
-    ) -> AttemptResult<()> {
-        let keys = format!("SELECT {}, {BATCH} FROM {}", self.key_items()?, view.rows);
-        let repeated = format!(
-            "SELECT 1 FROM ({keys}) GROUP BY {}, {BATCH} HAVING count(*) > 1 LIMIT 1",
-            self.key_list()
-        );
-        if !context.expects_duplicates() && self.cluster.collect(&repeated)?.num_rows() > 0 {
-            return Err(AttemptError::Restart(RestartReason::DuplicateKeys));
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::batch_view`], with one row for each key of a batch if the run expects
-    /// duplicates.
-    pub(super) fn unique_batch_view(
-        self,
-        source: BatchSource<'_>,
-        times: &[Time],
-    ) -> AttemptResult<BatchView> {
-        let context = source.context;
-        let mut view = self.batch_view(source, times)?;
-        if !context.expects_duplicates() {
-            return Ok(view);
-        }
-        let rank = self
-            .bound
-            .dedupe_by
-            .as_ref()
-            .map_or(Ok("0"), |by| by.on_spark())?;
-        let keys = self.key_items()?;
-        let hash = row_hash(self.bound.data.fields());
-        let columns = text::columns(&self.bound.data);
-        // The first row of the greatest rank has the least hash. If that is not also the greatest,
-        // rows tie.
-        let window = format!(
-            "PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash",
-            self.key_list()
-        );
-        let whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
-        let settled = format!(
-            "SELECT {columns}, {BATCH}, _everwas_best._everwas_hash <> _everwas_hash AS \
-             _everwas_is_tied FROM (\n  SELECT *, row_number() OVER ({window}) AS \
-             _everwas_place,\n    max(struct(_everwas_rank, _everwas_hash)) OVER ({window} \
-             {whole}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
-             AS _everwas_hash FROM {})\n) WHERE _everwas_place = 1",
-            view.rows
-        );
-        view.rows = self.cluster.keep("settled", &settled)?;
-        let counts = format!(
-            "SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1",
-            view.rows
-        );
-        for [time, rows, ties] in self.cluster.numbers(&counts)? {
-            if ties > 0 {
-                let keys = self.sample_keys(
-                    &view.rows,
-                    &format!("_everwas_is_tied AND {BATCH} = {time}L"),
-                )?;
-                let place = context.batch_name(Time::from_micros(time));
-                return Err(conflict(
-                    context,
-                    &place,
-                    "key",
-                    usize::try_from(ties).or_bug()?,
-                    keys,
-                )
-                .into());
-            }
-            view.batches
-                .iter_mut()
-                .filter(|batch| batch.time.micros() == time)
-                .for_each(|batch| batch.rows = rows.unsigned_abs());
-        }
-        Ok(view)
     }
 }

@@ -6,6 +6,8 @@
 mod append;
 mod backfill;
 mod batches;
+mod dedupe;
+mod fit;
 mod periods;
 mod rewind;
 mod rewrite;

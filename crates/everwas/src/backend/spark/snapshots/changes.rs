@@ -1,0 +1,166 @@
+//! The queries that find which versions open and end.
+
+use everwas_core::error::Result;
+use everwas_spark::text::{list, name};
+use everwas_spark::{FILE, ROW, cast, text};
+use everwas_table::{DataFile, Draft};
+
+use super::fold::{Fold, STORED};
+use crate::attempt::context::RunContext;
+use crate::attempt::restart::AttemptResult;
+use crate::backend::spark::batches::BatchView;
+use crate::backend::spark::steps::{BATCH, SparkSteps, TOKEN, token};
+
+/// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
+/// shuffle to be picked out.
+const BROADCAST_BYTES: u64 = 32 << 20;
+
+impl SparkSteps<'_> {
+    /// The columns that a change carries besides its span, for a row that is stored or is new.
+    fn payload(self, is_stored: bool) -> Result<String> {
+        let version_key = self
+            .bound
+            .history()?
+            .version_key
+            .iter()
+            .map(|field| (name(field.name()), "STRING"));
+        let stored_only =
+            version_key.chain([(FILE.to_owned(), "STRING"), (ROW.to_owned(), "BIGINT")]);
+        let item = |(column, to)| {
+            if is_stored {
+                column
+            } else {
+                format!("CAST(NULL AS {to}) AS {column}")
+            }
+        };
+        Ok(format!(
+            "{}, {}",
+            text::columns(&self.bound.data),
+            list(stored_only.map(item))
+        ))
+    }
+
+    /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
+    pub(super) fn first_load(
+        self,
+        context: &RunContext<'_>,
+        fold: &Fold<'_>,
+        view: &BatchView,
+    ) -> AttemptResult<String> {
+        let rows = &view.rows;
+        let time = self.row_time();
+        self.require_unique(context, view)?;
+        let changes = format!(
+            "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS \
+             _everwas_start, {BATCH} AS _everwas_opened,
+  CAST(NULL AS BIGINT) AS _everwas_end, CAST(NULL AS BIGINT) AS _everwas_ended, false AS \
+             _everwas_is_deleted FROM {rows}",
+            self.payload(false)?,
+            fold.first_start(&time, BATCH)
+        );
+        Ok(self.cluster.view("changes", &changes)?)
+    }
+
+    /// A query for the hashes of the keys that change. A key is left out if every snapshot has one
+    /// row for it, with the change token of its one open version.
+    fn changed_keys(
+        self,
+        fold: &Fold<'_>,
+        view: &BatchView,
+        stored: &str,
+        key_hash: &str,
+    ) -> Result<String> {
+        let keys = self.key_items()?;
+        let token = token(&self.bound.detector)?;
+        let time = self.row_time();
+        let count = fold.times.len();
+        let times = list(fold.times.iter().map(|time| text::time(*time)));
+        let is_in_all = match count {
+            1 => "count(batch) = 1".to_owned(),
+            _ => format!(
+                "count(batch) = {count} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = \
+                 aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
+            ),
+        };
+        let is_kept = if fold.rules.invalidate_hard_deletes {
+            ""
+        } else {
+            " OR count(batch) = 0"
+        };
+        // A row with no time gets no change token, so its key is not left out.
+        Ok(format!(
+            "SELECT {key_hash} AS key_hash FROM (
+  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {token}) AS {TOKEN} FROM {rows}
+  UNION ALL SELECT {keys}, NULL, {token} FROM {stored})
+GROUP BY {key_list}
+HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = \
+             max({TOKEN}) AND ({is_in_all}{is_kept}))",
+            rows = view.rows,
+            key_list = self.key_list(),
+        ))
+    }
+
+    /// A view of the versions that open or end, and of the rows that are at fault. `None` if there
+    /// are none.
+    pub(super) fn changes(
+        self,
+        fold: &Fold<'_>,
+        view: &BatchView,
+        stored: &str,
+        has_open: bool,
+        draft: &Draft<'_>,
+        closed: &[&DataFile],
+    ) -> Result<Option<String>> {
+        let keys = self.key_items()?;
+        let token = token(&self.bound.detector)?;
+        let names = self.key_names();
+        let event = |batch: &str, time: &str, is_stored| {
+            let row = self.payload(is_stored)?;
+            Ok::<_, crate::Error>(format!(
+                "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'row', \
+                 struct({row})) AS event"
+            ))
+        };
+        let mut rows = format!(
+            "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
+             SELECT {keys}, {}, NULL FROM {stored}",
+            event(BATCH, &self.row_time(), false)?,
+            view.rows,
+            event(&text::time(STORED), &self.start()?, true)?,
+        );
+        if !closed.is_empty() {
+            let to = self.bound.history()?.to.clone();
+            let end = text::micros(&name(to.name()));
+            let ends = self.live_rows(draft.store(), &self.bound.keyed([to]), closed)?;
+            rows = format!(
+                "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM ({ends}) WHERE NOT {}",
+                self.is_open()?
+            );
+        }
+        if has_open || self.cluster.is_scripted() {
+            // Another key with the same hash only goes through the fold for nothing.
+            let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
+            let (changed, rows_kept, bytes) = self.cluster.keep_counted(
+                "changed_keys",
+                &self.changed_keys(fold, view, stored, &key_hash)?,
+                draft.store(),
+            )?;
+            if !self.needs(rows_kept) {
+                return Ok(None);
+            }
+            let hint = if bytes <= BROADCAST_BYTES {
+                "/*+ BROADCAST(changed) */ "
+            } else {
+                ""
+            };
+            rows = format!(
+                "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
+                 {key_hash} = changed.key_hash"
+            );
+        }
+        Ok(Some(
+            self.cluster
+                .keep("changes", &fold.changes(&rows, &self.key_list()))?,
+        ))
+    }
+}

@@ -1,0 +1,99 @@
+//! Writes the changes: versions to their files, and entries to the journal.
+
+use everwas_core::error::{OrBug, Result};
+use everwas_spark::text;
+use everwas_spark::text::list;
+use everwas_table::journal::Action;
+use everwas_table::{DataFile, Deletions, Draft, Role, Written};
+
+use super::fold::{Fold, STORED};
+use super::summary::ChangeSummary;
+use crate::backend::spark::steps::SparkSteps;
+use crate::backend::spark::stored::{WRITE_PARTITION, write_partition};
+use crate::backend::spark::versions::VersionSpan;
+
+const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped')";
+
+impl SparkSteps<'_> {
+    /// Writes the changes to the data files and the journal. Also gives the rows to delete, which
+    /// are the stored versions that ended.
+    pub(super) fn write(
+        self,
+        fold: &Fold<'_>,
+        changes: &str,
+        summary: &ChangeSummary,
+        is_load: bool,
+        draft: &Draft<'_>,
+        open: &[&DataFile],
+    ) -> Result<(Deletions, Written)> {
+        let is_stored = format!("_everwas_opened = {}", text::time(STORED));
+        let span = VersionSpan {
+            start: "_everwas_start",
+            end: "_everwas_end",
+            is_deleted: "_everwas_is_deleted",
+            is_stored: &is_stored,
+        };
+        let as_opened = VersionSpan {
+            end: "NULL",
+            ..span
+        };
+        let version = self.version(&self.bound.table, span)?;
+        let mut written = Written::default();
+        if is_load && summary.written > 0 {
+            written += self.store(
+                draft,
+                Role::Open,
+                &format!("SELECT {version} FROM {changes}"),
+            )?;
+        } else if self.needs(summary.written) {
+            let [open, superseded, ended] =
+                [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
+            let partition_sql = format!(
+                "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
+                 {superseded} END"
+            );
+            let rows = format!(
+                "SELECT {version}, {partition_sql} AS {WRITE_PARTITION}\nFROM {changes} WHERE \
+                 _everwas_fate IN ('open', 'superseded', 'ended')"
+            );
+            written += self.store_partitioned(draft, &rows)?;
+        }
+
+        // A version of the table's first snapshot has no entry for its opening.
+        let unnoted = list(
+            [STORED]
+                .iter()
+                .chain(fold.times.first().filter(|_| fold.is_first))
+                .map(|time| text::time(*time)),
+        );
+        let short = format!(
+            "SELECT {} FROM {changes} WHERE {IS_VERSION} AND _everwas_opened NOT IN \
+             ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
+             ('superseded', 'ended')",
+            self.entry(false, as_opened, "_everwas_opened", Action::Opened)?,
+            self.entry(false, span, "_everwas_ended", Action::Closed)?,
+        );
+        let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
+        let whole = format!("SELECT {dropped} FROM {changes} WHERE _everwas_fate = 'dropped'");
+        for (whole_rows, entries, times) in [
+            (false, short, &summary.noted[0]),
+            (true, whole, &summary.noted[1]),
+        ] {
+            if self.needs(times.len() as u64) {
+                let [first, last] =
+                    [times.first(), times.last()].map(|time| time.copied().unwrap_or_default());
+                written += self.store_entries(draft, &entries, whole_rows, (first, last), None)?;
+            }
+        }
+        let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
+        let deletions = if self.needs(summary.deleted) {
+            self.deletions(&ended, open)?
+        } else {
+            Deletions::default()
+        };
+        if deletions.rows() != summary.deleted {
+            return Err("Spark named other rows to mask than it had ended").or_bug();
+        }
+        Ok((deletions, written))
+    }
+}
