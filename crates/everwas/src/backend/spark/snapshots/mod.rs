@@ -40,18 +40,6 @@ use crate::attempt::restart::AttemptResult;
 use crate::backend::files::may_hold_last_end;
 use crate::backend::steps::SnapshotPass;
 
-/// What can become of a version or a row, with the faults first.
-const FATES: [&str; 8] = [
-    "doubled",
-    "duplicate",
-    "timeless",
-    "stale",
-    "open",
-    "superseded",
-    "ended",
-    "dropped",
-];
-
 impl SparkSteps<'_> {
     pub(super) fn snapshots(
         self,
@@ -85,21 +73,24 @@ impl SparkSteps<'_> {
             .filter(|file| is_relevant(file))
             .collect();
 
+        // A script shows the general steps, even for an empty table.
         let is_load =
             open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
-        let (changes, mut open_keys) = if is_load {
-            (Some(self.first_load(context, &fold, &view)?), 0)
+        let changes;
+        let mut open_keys;
+        if is_load {
+            changes = Some(self.first_load(context, &fold, &view)?);
+            open_keys = 0;
         } else {
             let stored = self.live_rows(draft.store(), &self.bound.table, &open)?;
             let stored = self.cluster.view(
                 "open",
                 &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?),
             )?;
-            (
-                self.changes(&fold, &view, &stored, !open.is_empty(), draft, &closed)?,
-                self.count_open(&stored, &open)?,
-            )
-        };
+            changes = self.changes(&fold, &view, &stored, !open.is_empty(), draft, &closed)?;
+            open_keys = self.count_open(&stored, &open)?;
+        }
+
         let mut summary = ChangeSummary::default();
         let mut deletions = Deletions::default();
         let mut written = Written::default();

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everwas_core::error::OrBug;
+use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_spark::text;
 use everwas_spark::text::{list, string};
 
 use super::fold::{Fold, STORED};
-use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
+use crate::attempt::restart::{AttemptResult, RestartReason};
 use crate::backend::errors::two_open_versions;
 use crate::backend::spark::steps::SparkSteps;
 use crate::report::Counts;
@@ -21,9 +21,12 @@ pub(super) struct ChangeSummary {
     pub uncovered_days: BTreeSet<Time>,
     /// How many rows go to data files.
     pub written: u64,
+    /// How many stored rows are deleted.
     pub deleted: u64,
     /// The batch times of the new journal entries that hold only a key and a span.
-    pub noted: [BTreeSet<Time>; 2],
+    pub short_entry_times: BTreeSet<Time>,
+    /// The batch times of the new journal entries that hold a whole row.
+    pub whole_entry_times: BTreeSet<Time>,
 }
 
 impl SparkSteps<'_> {
@@ -35,67 +38,73 @@ impl SparkSteps<'_> {
   IF(_everwas_fate = 'dropped', {} div {DAY}L, 0L), count(*),
   max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored}))
 FROM {changes} GROUP BY 1, 2, 3, 4, 5",
-            list(FATES.map(string)),
+            list(Fate::ALL.map(|fate| string(fate.name()))),
             text::cut("_everwas_end", Grain::Date),
             stored = text::time(STORED),
         ))?;
+        // This puts the faults first.
         groups.sort_unstable();
         let mut summary = ChangeSummary::default();
         for [fate, opened, ended, is_deleted, day, count, latest] in groups {
-            let fate = *usize::try_from(fate - 1)
-                .ok()
-                .and_then(|fate| FATES.get(fate))
-                .ok_or("no such fate")
-                .or_bug()?;
+            let fate = Fate::at_position(fate).ok_or("no such fate").or_bug()?;
             let opened = Time::from_micros(opened);
             let ended = Time::from_micros(ended);
+            let is_deleted = is_deleted != 0;
             let count = count.unsigned_abs();
-            let key = || {
-                Ok::<_, crate::Error>(
-                    self.sample_keys(changes, &format!("_everwas_fate = '{fate}'"))?
-                        .into_iter()
-                        .next()
-                        .unwrap_or_default(),
-                )
-            };
+            let key = || self.key_with_fate(changes, fate);
             match fate {
-                "doubled" => return Err(two_open_versions(&key()?).into()),
-                "duplicate" => return Err(AttemptError::Restart(RestartReason::DuplicateKeys)),
-                "timeless" => return Err(self.bound.no_time(&key()?).into()),
-                "stale" => {
+                Fate::Doubled => return Err(two_open_versions(&key()?).into()),
+                Fate::Duplicate => return Err(RestartReason::DuplicateKeys.into()),
+                Fate::Timeless => return Err(self.bound.no_time(&key()?).into()),
+                Fate::Stale => {
                     summary.stale_rows += count;
                     continue;
                 }
-                _ => self
-                    .bound
-                    .history()?
-                    .check_time(Time::from_micros(latest))?,
+                Fate::Open | Fate::Superseded | Fate::Ended | Fate::Dropped => {
+                    self.bound
+                        .history()?
+                        .check_time(Time::from_micros(latest))?;
+                }
             }
+
             if opened == STORED {
                 summary.deleted += count;
             } else {
                 summary.counts.entry(opened).or_default().opened += count;
-                summary.noted[0].extend(
-                    Some(opened).filter(|time| !fold.is_first || Some(time) != fold.times.first()),
-                );
+                // A version of the table's first snapshot has no entry for its opening.
+                let is_first_snapshot = fold.is_first && Some(&opened) == fold.times.first();
+                if !is_first_snapshot {
+                    summary.short_entry_times.insert(opened);
+                }
             }
-            if fate != "open" {
-                let counts = summary.counts.entry(ended).or_default();
-                *(if is_deleted == 0 {
-                    &mut counts.closed
-                } else {
-                    &mut counts.deleted
-                }) += count;
-                summary.noted[usize::from(fate == "dropped")].insert(ended);
+
+            if fate == Fate::Open {
+                summary.written += count;
+                continue;
             }
-            if fate == "dropped" {
-                summary
-                    .uncovered_days
-                    .extend((is_deleted != 0).then(|| Time::from_micros(day * DAY)));
+            let counts = summary.counts.entry(ended).or_default();
+            if is_deleted {
+                counts.deleted += count;
             } else {
+                counts.closed += count;
+            }
+            if fate == Fate::Dropped {
+                summary.whole_entry_times.insert(ended);
+                if is_deleted {
+                    summary.uncovered_days.insert(Time::from_micros(day * DAY));
+                }
+            } else {
+                summary.short_entry_times.insert(ended);
                 summary.written += count;
             }
         }
         Ok(summary)
+    }
+
+    /// One key that has this fate, as messages show it.
+    fn key_with_fate(self, changes: &str, fate: Fate) -> Result<String> {
+        let fate = fate.name();
+        let keys = self.sample_keys(changes, &format!("_everwas_fate = '{fate}'"))?;
+        Ok(keys.into_iter().next().unwrap_or_default())
     }
 }

@@ -46,8 +46,9 @@ impl SparkSteps<'_> {
                 &format!("SELECT {version} FROM {changes}"),
             )?;
         } else if self.needs(summary.written) {
-            let [open, superseded, ended] =
-                [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
+            let open = write_partition(Role::Open, None);
+            let superseded = write_partition(Role::Superseded, None);
+            let ended = write_partition(Role::Ended, None);
             let partition_sql = format!(
                 "CASE _everwas_fate WHEN 'open' THEN {open} WHEN 'ended' THEN {ended} ELSE \
                  {superseded} END"
@@ -60,12 +61,13 @@ impl SparkSteps<'_> {
         }
 
         // A version of the table's first snapshot has no entry for its opening.
-        let unnoted = list(
-            [STORED]
-                .iter()
-                .chain(fold.times.first().filter(|_| fold.is_first))
-                .map(|time| text::time(*time)),
-        );
+        let mut unnoted = vec![text::time(STORED)];
+        if fold.is_first
+            && let Some(first) = fold.times.first()
+        {
+            unnoted.push(text::time(*first));
+        }
+        let unnoted = list(unnoted);
         let short = format!(
             "SELECT {} FROM {changes} WHERE {IS_VERSION} AND _everwas_opened NOT IN \
              ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
@@ -76,12 +78,12 @@ impl SparkSteps<'_> {
         let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
         let whole = format!("SELECT {dropped} FROM {changes} WHERE _everwas_fate = 'dropped'");
         for (whole_rows, entries, times) in [
-            (false, short, &summary.noted[0]),
-            (true, whole, &summary.noted[1]),
+            (false, short, &summary.short_entry_times),
+            (true, whole, &summary.whole_entry_times),
         ] {
             if self.needs(times.len() as u64) {
-                let [first, last] =
-                    [times.first(), times.last()].map(|time| time.copied().unwrap_or_default());
+                let first = times.first().copied().unwrap_or_default();
+                let last = times.last().copied().unwrap_or_default();
                 written += self.store_entries(draft, &entries, whole_rows, (first, last), None)?;
             }
         }
