@@ -1,5 +1,6 @@
 //! A project folder: its settings and its models.
 
+mod byte_size;
 mod files;
 mod load;
 mod order;
@@ -25,8 +26,8 @@ use everwas_table::storage::{DurableFileSystem, Storage, StorageUrl};
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
+pub use self::byte_size::ByteSize;
 use self::load::Loader;
-pub use self::settings::ByteSize;
 pub(crate) use self::settings::Settings;
 use self::sqlmesh::SqlmeshConfig;
 
