@@ -44,21 +44,14 @@ struct Options {
 
 impl Options {
     fn read(self) -> PyResult<RunOptions> {
-        let options = RunOptions::default().models(self.models).force(self.force);
-        let options = self
-            .execution_time
-            .as_deref()
-            .map(parsed)
-            .transpose()?
-            .into_iter()
-            .fold(options, RunOptions::execution_time);
-        Ok(self
-            .memory_limit
-            .as_deref()
-            .map(parsed)
-            .transpose()?
-            .into_iter()
-            .fold(options, RunOptions::memory_limit))
+        let mut options = RunOptions::default().models(self.models).force(self.force);
+        if let Some(time) = &self.execution_time {
+            options = options.execution_time(parsed(time)?);
+        }
+        if let Some(limit) = &self.memory_limit {
+            options = options.memory_limit(parsed(limit)?);
+        }
+        Ok(options)
     }
 }
 
@@ -66,16 +59,14 @@ impl Options {
 impl Project {
     #[new]
     fn open(py: Python<'_>, folder: PathBuf, sources: BTreeMap<String, PathBuf>) -> PyResult<Self> {
-        let add = |project: everwas::Project, (name, path): (String, PathBuf)| {
-            project.with_source(&name, path)
+        let open = || -> everwas::Result<Self> {
+            let mut project = everwas::Project::open(folder)?;
+            for (name, path) in sources {
+                project = project.with_source(&name, path)?;
+            }
+            Ok(Self(project))
         };
-        py.detach(|| {
-            sources
-                .into_iter()
-                .try_fold(everwas::Project::open(folder)?, add)
-        })
-        .map(Self)
-        .map_err(raised)
+        py.detach(open).map_err(raised)
     }
 
     fn run(&self, py: Python<'_>, options: Options) -> PyResult<String> {

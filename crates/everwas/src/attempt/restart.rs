@@ -71,10 +71,10 @@ impl Strategy {
         match reason {
             RestartReason::DuplicateKeys if !self.dedupe => self.dedupe = true,
             RestartReason::Outgrown(widening) if !self.widenings.contains(&widening) => {
-                self.widenings.push(widening)
+                self.widenings.push(widening);
             }
             RestartReason::Memory(partitions) if partitions < MAX_PARTITIONS => {
-                self.partitions = (partitions * 4).min(MAX_PARTITIONS)
+                self.partitions = (partitions * 4).min(MAX_PARTITIONS);
             }
             RestartReason::Memory(_) => {
                 return Err(Error::input(

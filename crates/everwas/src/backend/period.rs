@@ -69,12 +69,15 @@ impl Period {
             first: Scalar::new(first),
             last: Scalar::new(last),
             example: grain.is_none().then(|| text(interval.start)),
-            is_by_day: grain.map_or(!format.contains("%H"), |grain| grain == Grain::Date),
+            is_by_day: match grain {
+                Some(grain) => grain == Grain::Date,
+                None => !format.contains("%H"),
+            },
         })
     }
 
     /// Which of `values` are inside the period. NULL is not.
-    pub(crate) fn hold(&self, values: &ArrayRef) -> Result<BooleanArray> {
+    pub(crate) fn contains(&self, values: &ArrayRef) -> Result<BooleanArray> {
         let inside = arrow::compute::and(
             &gt_eq(values, &self.first).or_bug()?,
             &lt_eq(values, &self.last).or_bug()?,

@@ -23,9 +23,12 @@ fn examples(lines: &[&str]) -> String {
     } else {
         "Examples:"
     };
-    lines
-        .iter()
-        .fold(title.to_owned(), |text, line| text + "\n  everwas " + line)
+    let mut text = title.to_owned();
+    for line in lines {
+        text += "\n  everwas ";
+        text += line;
+    }
+    text
 }
 
 /// Keeps the history of changing tables in Delta Lake.
@@ -57,11 +60,11 @@ pub(super) struct Cli {
 
 impl Cli {
     pub(super) fn open_project(&self) -> everwas::Result<Project> {
-        self.engine
-            .iter()
-            .try_fold(Project::open(&self.project)?, |project, engine| {
-                project.with_engine(engine)
-            })
+        let project = Project::open(&self.project)?;
+        match &self.engine {
+            Some(engine) => project.with_engine(engine),
+            None => Ok(project),
+        }
     }
 }
 
@@ -74,10 +77,17 @@ pub(super) enum Command {
         dir: Option<PathBuf>,
     },
     /// Write a model that keeps the history of an export, and run it
-    #[command(after_help = examples(&["track prices.csv --key sku", "track exports/ --key region,id --name shop.prices", "track prices.csv"]))]
+    #[command(after_help = examples(&[
+        "track prices.csv --key sku",
+        "track exports/ --key region,id --name shop.prices",
+        "track prices.csv",
+    ]))]
     Track(Track),
     /// Bring the models' tables up to date, and say what changed
-    #[command(after_help = examples(&["run", "run shop.menu --execution-time '2024-03-01 06:00' --json"]))]
+    #[command(after_help = examples(&[
+        "run",
+        "run shop.menu --execution-time '2024-03-01 06:00' --json",
+    ]))]
     Run {
         /// The models to run [default: all]
         #[arg(value_name = "MODEL")]
@@ -104,7 +114,10 @@ pub(super) enum Command {
         execution_time: Option<Time>,
     },
     /// Run a query over the models and sources
-    #[command(after_help = examples(&["query \"SELECT * FROM shop.menu WHERE valid_to IS NULL\" --format csv", "query \"SELECT * FROM as_of('shop.menu', '2024-03-01')\" -o menu.parquet"]))]
+    #[command(after_help = examples(&[
+        "query \"SELECT * FROM shop.menu WHERE valid_to IS NULL\" --format csv",
+        "query \"SELECT * FROM as_of('shop.menu', '2024-03-01')\" -o menu.parquet",
+    ]))]
     Query {
         /// One SELECT statement
         sql: String,
@@ -112,7 +125,10 @@ pub(super) enum Command {
         output: Output,
     },
     /// Show the versions that held at a time
-    #[command(after_help = examples(&["as-of shop.menu 2024-03-01", "as-of shop.menu '2024-03-01 06:30' -o menu.csv"]))]
+    #[command(after_help = examples(&[
+        "as-of shop.menu 2024-03-01",
+        "as-of shop.menu '2024-03-01 06:30' -o menu.csv",
+    ]))]
     AsOf {
         /// The name of a history
         model: String,
@@ -122,7 +138,10 @@ pub(super) enum Command {
         output: Output,
     },
     /// Show one key's versions, oldest first
-    #[command(after_help = examples(&["history shop.menu 1", "history shop.stock Lisbon 1042 --format json"]))]
+    #[command(after_help = examples(&[
+        "history shop.menu 1",
+        "history shop.stock Lisbon 1042 --format json",
+    ]))]
     History {
         #[command(flatten)]
         key: Key,
@@ -207,7 +226,10 @@ pub(super) enum Command {
     #[command(after_help = examples(&["windows ranges.csv --period-days 7"]))]
     Windows(Windows),
     /// Print a script that completes commands and flags in a shell
-    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/everwas", "completions fish > ~/.config/fish/completions/everwas.fish"]))]
+    #[command(after_help = examples(&[
+        "completions bash > ~/.local/share/bash-completion/completions/everwas",
+        "completions fish > ~/.config/fish/completions/everwas.fish",
+    ]))]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -230,16 +252,24 @@ pub(super) struct RunFlags {
     pub json: bool,
 }
 
+/// The options of a run, with those of these two flags that were given.
+pub(super) fn run_options(
+    execution_time: Option<Time>,
+    memory_limit: Option<ByteSize>,
+) -> RunOptions {
+    let mut options = RunOptions::default();
+    if let Some(time) = execution_time {
+        options = options.execution_time(time);
+    }
+    if let Some(limit) = memory_limit {
+        options = options.memory_limit(limit);
+    }
+    options
+}
+
 impl RunFlags {
     pub(super) fn options(&self) -> RunOptions {
-        let options = RunOptions::default().force(self.force);
-        let options = self
-            .execution_time
-            .into_iter()
-            .fold(options, RunOptions::execution_time);
-        self.memory_limit
-            .into_iter()
-            .fold(options, RunOptions::memory_limit)
+        run_options(self.execution_time, self.memory_limit).force(self.force)
     }
 }
 
@@ -411,19 +441,22 @@ impl Import {
             .as_deref()
             .and_then(Path::to_str)
             .unwrap_or(&self.source);
-        let options = ImportOptions::new(tool, source).repair(self.repair);
-        let options = self
-            .rename
-            .iter()
-            .fold(options, |options, (old, new)| options.rename(old, new));
-        let options = self.drop.iter().fold(options, ImportOptions::drop_column);
-        let options = self
-            .valid_to_current
-            .into_iter()
-            .fold(options, ImportOptions::valid_to_current);
-        let options = self.to_time.iter().fold(options, ImportOptions::to_time);
-        self.last_run
-            .into_iter()
-            .fold(options, ImportOptions::last_run)
+        let mut options = ImportOptions::new(tool, source).repair(self.repair);
+        for (old, new) in &self.rename {
+            options = options.rename(old, new);
+        }
+        for column in &self.drop {
+            options = options.drop_column(column);
+        }
+        if let Some(end) = self.valid_to_current {
+            options = options.valid_to_current(end);
+        }
+        if let Some(sql) = &self.to_time {
+            options = options.to_time(sql);
+        }
+        if let Some(time) = self.last_run {
+            options = options.last_run(time);
+        }
+        options
     }
 }

@@ -1,9 +1,9 @@
 //! `everwas import`.
 
+use everwas::Counts;
 use everwas::import::ImportReport;
-use everwas::{Counts, RunOptions};
 
-use super::args::Import;
+use super::args::{Import, run_options};
 use super::signals::Signals;
 use super::{Cli, Failure, Stdout, print_json, terminal};
 
@@ -13,30 +13,17 @@ pub(super) fn run(
     out: &Stdout,
     signals: &Signals,
 ) -> Result<(), Failure> {
-    let options = args
-        .execution_time
-        .into_iter()
-        .fold(RunOptions::default(), RunOptions::execution_time);
-    let options = signals.stop(
-        args.memory_limit
-            .into_iter()
-            .fold(options, RunOptions::memory_limit),
-    );
+    let options = signals.stop(run_options(args.execution_time, args.memory_limit));
     let report = cli
         .open_project()?
         .import(&args.model, &args.options(), &options)?;
-    report
-        .model
-        .warnings
-        .iter()
-        .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model.model)));
+    terminal::warnings(&report.model);
     if args.json {
         print_json(out, &report);
     } else {
-        report
-            .repairs
-            .iter()
-            .for_each(|repair| out.line(&repair.to_string()));
+        for repair in &report.repairs {
+            out.line(&repair.to_string());
+        }
         out.line(&summary(&report));
     }
     Ok(())

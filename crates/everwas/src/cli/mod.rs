@@ -22,7 +22,7 @@ use clap::{CommandFactory, Parser};
 use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
 use serde::Serialize;
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, run_options};
 use self::signals::Signals;
 use self::terminal::Stdout;
 
@@ -119,81 +119,42 @@ impl Command {
 
 fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     let project = || cli.open_project();
-    let json = cli.command.prints_json();
+
     let repaired = |report: ModelReport, describe: fn(&ModelReport) -> String| {
         show(cli, out, &report, describe);
-        if json {
+        if cli.command.prints_json() {
             print_json(out, &report);
         }
     };
-    let finished = |report: &RunReport| {
-        if json {
-            print_json(out, report);
-        }
-        if report.errors().next().is_some() {
-            Err(Failure::Reported)
-        } else {
-            Ok(())
-        }
-    };
     match &cli.command {
-        Command::Init { dir } => {
-            let folder = dir.as_ref().map_or_else(
-                || cli.project.clone(),
-                |dir| {
-                    if cli.project.as_os_str() == "." {
-                        dir.clone()
-                    } else {
-                        cli.project.join(dir)
-                    }
-                },
-            );
-            Project::init(&folder)?;
-            out.line(&summary::started(&folder));
-        }
+        Command::Init { dir } => init(cli, dir.as_deref(), out)?,
         Command::Run { models, flags } => {
-            let bar = progress::Bar::default();
-            let report = project()?.run_with_progress(
+            run(
+                &project()?,
                 &signals.stop(flags.options().models(models)),
-                |progress| {
-                    bar.update(progress);
-                    if let Progress::Finished(report) = progress {
-                        show(cli, out, report, summary::run);
-                    }
-                },
+                cli,
+                out,
             )?;
-            finished(&report)?;
         }
         Command::Track(args) => track::run(args, cli, out, signals)?,
         Command::Plan { models, flags } => {
-            plan::run(cli, &signals.stop(flags.options().models(models)), out)?
+            plan::run(cli, &signals.stop(flags.options().models(models)), out)?;
         }
         Command::Render {
             model,
             execution_time,
         } => {
-            let options = execution_time
-                .iter()
-                .copied()
-                .fold(RunOptions::default(), RunOptions::execution_time);
+            let options = run_options(*execution_time, None);
             out.line(project()?.render(model, &options)?.trim_end());
         }
         Command::Check(tables) => {
             let report = project()?.check(&RunOptions::default().models(&tables.models))?;
-            report
-                .models
-                .iter()
-                .for_each(|report| show(cli, out, report, summary::check));
-            finished(&report)?;
+            show_all(cli, out, &report, summary::check)?;
         }
         Command::Compact(tables) => {
             let report =
                 project()?.compact(&signals.stop(RunOptions::default().models(&tables.models)))?;
-            report
-                .models
-                .iter()
-                .for_each(|report| show(cli, out, report, summary::compact));
-            finished(&report)?;
+            show_all(cli, out, &report, summary::compact)?;
         }
         Command::Query { sql, output } => {
             for warning in output.write(out, |format, out| project()?.query(sql, format, out))? {
@@ -210,10 +171,10 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             })?;
         }
         Command::History { key, output } => {
-            if output.write(out, |format, out| {
+            let versions = output.write(out, |format, out| {
                 project()?.history(&key.model, &key.parts(), format, out)
-            })? == 0
-            {
+            })?;
+            if versions == 0 {
                 terminal::warning(&format!("`{}` has no version of that key", key.model));
             }
         }
@@ -229,7 +190,10 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         }
         Command::Report { model, output } => report(&project()?, model.as_deref(), output, out)?,
         Command::Log { model, output } => {
-            output.write(out, |format, out| log(&project()?, model, format, out))?
+            let is_for_people = output.is_for_people()?;
+            output.write(out, |format, out| {
+                log(&project()?, model, format, is_for_people, out)
+            })?;
         }
         Command::Restate {
             model,
@@ -243,36 +207,83 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
         Command::Forget {
             key, yes: false, ..
-        } => {
-            let model = &key.model;
-            let message = format!(
-                "`forget` erases the key and every older Delta version of `{model}`, and cannot \
-                 be undone"
-            );
-            return Err(Failure::Usage(message, "pass `--yes` to go on".to_owned()));
-        }
+        } => return Err(unconfirmed_forget(&key.model)),
         Command::Forget { key, .. } => repaired(
             project()?.forget(&key.model, &key.parts())?,
             summary::forget,
         ),
         Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
-        Command::Completions { shell } => {
-            // The generator panics if a write fails, as it does on a closed pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "everwas", &mut script);
-            out.line(String::from_utf8_lossy(&script).trim_end());
-        }
+        Command::Completions { shell } => completions(*shell, out),
     }
     Ok(())
 }
 
+fn init(cli: &Cli, dir: Option<&Path>, out: &Stdout) -> Result<(), Failure> {
+    let folder = match dir {
+        None => cli.project.clone(),
+        Some(dir) if cli.project.as_os_str() == "." => dir.to_owned(),
+        Some(dir) => cli.project.join(dir),
+    };
+    Project::init(&folder)?;
+    out.line(&summary::started(&folder));
+    Ok(())
+}
+
+/// Runs the models, and shows each one's report as soon as it is done.
+fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
+    let bar = progress::Bar::default();
+    let report = project.run_with_progress(options, |progress| {
+        bar.update(progress);
+        if let Progress::Finished(report) = progress {
+            show(cli, out, report, summary::run);
+        }
+    })?;
+    finish(cli, out, &report)
+}
+
+fn unconfirmed_forget(model: &str) -> Failure {
+    let message = format!(
+        "`forget` erases the key and every older Delta version of `{model}`, and cannot be undone"
+    );
+    Failure::Usage(message, "pass `--yes` to go on".to_owned())
+}
+
+fn completions(shell: clap_complete::Shell, out: &Stdout) {
+    // The generator panics if a write fails, as it does on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "everwas", &mut script);
+    out.line(String::from_utf8_lossy(&script).trim_end());
+}
+
+/// Shows every model's report, and then [finishes](finish).
+fn show_all(
+    cli: &Cli,
+    out: &Stdout,
+    report: &RunReport,
+    describe: fn(&ModelReport) -> String,
+) -> Result<(), Failure> {
+    for model in &report.models {
+        show(cli, out, model, describe);
+    }
+    finish(cli, out, report)
+}
+
+/// Prints the whole report if JSON is asked for, and fails if any model has.
+fn finish(cli: &Cli, out: &Stdout, report: &RunReport) -> Result<(), Failure> {
+    if cli.command.prints_json() {
+        print_json(out, report);
+    }
+    if report.errors().next().is_some() {
+        Err(Failure::Reported)
+    } else {
+        Ok(())
+    }
+}
+
 /// Shows a model's warnings and its error, and unless JSON is asked for, what it did.
 fn show(cli: &Cli, out: &Stdout, report: &ModelReport, describe: fn(&ModelReport) -> String) {
-    report
-        .warnings
-        .iter()
-        .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
+    terminal::warnings(report);
     if let Some(error) = &report.error {
         terminal::error(Some(&report.model), error, &cli.project);
     }
@@ -323,7 +334,13 @@ fn report(
     Ok(())
 }
 
-fn log(project: &Project, model: &str, format: Format, out: impl Write) -> everwas::Result<()> {
+fn log(
+    project: &Project,
+    model: &str,
+    format: Format,
+    is_for_people: bool,
+    out: impl Write,
+) -> everwas::Result<()> {
     let entries = project.log(model)?;
     let mut fields = vec![
         "run",
@@ -334,8 +351,6 @@ fn log(project: &Project, model: &str, format: Format, out: impl Write) -> everw
         "closed",
         "deleted",
         "unchanged",
-    ];
-    fields.extend([
         "added",
         "removed",
         "batches",
@@ -343,8 +358,8 @@ fn log(project: &Project, model: &str, format: Format, out: impl Write) -> everw
         "last_batch",
         "sources",
         "undone",
-    ]);
-    if matches!(format, Format::Table | Format::ColorTable) {
+    ];
+    if is_for_people {
         // Each kind uses only some of the columns.
         let values = serde_json::json!(entries);
         let is_used = |value: &serde_json::Value| {

@@ -40,22 +40,47 @@ pub(super) fn table() -> Format {
     }
 }
 
+impl FormatName {
+    fn is_text(self) -> bool {
+        match self {
+            Self::Table | Self::Csv | Self::Json => true,
+            Self::Parquet | Self::Arrow => false,
+        }
+    }
+}
+
 impl Output {
+    /// The file to write. `None` for stdout.
+    fn file(&self) -> Option<&Path> {
+        self.output
+            .as_deref()
+            .filter(|file| *file != Path::new("-"))
+    }
+
+    fn format_name(&self) -> Result<FormatName, Failure> {
+        match (self.format, self.file()) {
+            (Some(name), _) => Ok(name),
+            (None, Some(file)) => by_extension(file),
+            (None, None) => Ok(FormatName::Table),
+        }
+    }
+
+    /// Whether the rows are for people to read, rather than for a program.
+    pub(super) fn is_for_people(&self) -> Result<bool, Failure> {
+        Ok(match self.format_name()? {
+            FormatName::Table => true,
+            FormatName::Csv | FormatName::Json | FormatName::Parquet | FormatName::Arrow => false,
+        })
+    }
+
     /// Calls `write` with the format and the place that were asked for.
     pub(super) fn write<T>(
         &self,
         mut out: &Stdout,
         write: impl FnOnce(Format, &mut (dyn Write + Send)) -> everwas::Result<T>,
     ) -> Result<T, Failure> {
-        let file = self
-            .output
-            .as_deref()
-            .filter(|file| *file != Path::new("-"));
-        let name = match (self.format, file) {
-            (Some(name), _) => name,
-            (None, Some(file)) => by_extension(file)?,
-            (None, None) => FormatName::Table,
-        };
+        let file = self.file();
+        let name = self.format_name()?;
         let format = match name {
             FormatName::Table if file.is_none() => table(),
             FormatName::Table => Format::Table,
@@ -66,14 +91,10 @@ impl Output {
         };
         match file {
             Some(file) => to_file(file, |out| write(format, out)),
-            None if matches!(format, Format::Parquet | Format::Arrow)
-                && io::stdout().is_terminal() =>
-            {
-                Err(Failure::Usage(
-                    "that format is not text".to_owned(),
-                    "name a file with `--output`".to_owned(),
-                ))
-            }
+            None if !name.is_text() && io::stdout().is_terminal() => Err(Failure::Usage(
+                "that format is not text".to_owned(),
+                "name a file with `--output`".to_owned(),
+            )),
             None => Ok(write(format, &mut out)?),
         }
     }
@@ -135,11 +156,12 @@ pub(super) fn to_file<T>(
             File::create_new(path)
         })
         .map_err(failed)?;
-    before
-        .map_or(Ok(()), |before| {
-            staged.as_file().set_permissions(before.permissions())
-        })
-        .map_err(failed)?;
+    if let Some(before) = before {
+        staged
+            .as_file()
+            .set_permissions(before.permissions())
+            .map_err(failed)?;
+    }
     let done = fill(staged.as_file())?;
     staged.as_file().sync_all().map_err(failed)?;
     staged

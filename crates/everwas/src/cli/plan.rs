@@ -20,10 +20,7 @@ pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), F
     let mut has_failed = false;
     for model in &plan.models {
         let report = model.forced.as_ref().unwrap_or(&model.report);
-        report
-            .warnings
-            .iter()
-            .for_each(|warning| terminal::warning(&format!("{}: {warning}", report.model)));
+        terminal::warnings(report);
         if let (Some(error), None) = (&report.error, model.guard()) {
             terminal::error(Some(&report.model), error, &cli.project);
             has_failed = true;
@@ -52,13 +49,12 @@ fn describe(plan: &ModelPlan, out: &Stdout) -> everwas::Result<()> {
                 "{name}: a guard would stop the run: {}",
                 printable(guard.message())
             ));
-            guard
-                .hint()
-                .iter()
-                .for_each(|hint| out.line(&format!("  {}", printable(hint))));
-            plan.forced
-                .iter()
-                .for_each(|forced| out.line(&format!("With --force, {}", summary::run(forced))));
+            if let Some(hint) = guard.hint() {
+                out.line(&format!("  {}", printable(hint)));
+            }
+            if let Some(forced) = &plan.forced {
+                out.line(&format!("With --force, {}", summary::run(forced)));
+            }
         }
         (None, Status::Failed) => out.line(&format!("{name}: would fail")),
         (None, Status::Skipped) => {
@@ -88,10 +84,9 @@ fn describe(plan: &ModelPlan, out: &Stdout) -> everwas::Result<()> {
         .take(LISTED_COLUMNS)
         .map(|column| format!("{} ({})", printable(&column.name), column.changes))
         .collect();
-    listed.extend(
-        (drivers.len() > LISTED_COLUMNS)
-            .then(|| format!("and {} more", drivers.len() - LISTED_COLUMNS)),
-    );
+    if drivers.len() > LISTED_COLUMNS {
+        listed.push(format!("and {} more", drivers.len() - LISTED_COLUMNS));
+    }
     if !listed.is_empty() {
         out.line(&format!("  changes by column: {}", listed.join(", ")));
     }

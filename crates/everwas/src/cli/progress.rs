@@ -13,7 +13,10 @@ impl Bar {
     pub(super) fn update(&self, progress: Progress<'_>) {
         let mut bar = self.0.lock();
         if let Progress::Read(rows) = progress {
-            return bar.iter().for_each(|bar| bar.inc(rows));
+            if let Some(bar) = &*bar {
+                bar.inc(rows);
+            }
+            return;
         }
         if let Some(bar) = bar.take() {
             bar.finish_and_clear();

@@ -83,16 +83,19 @@ pub(super) fn run(report: &ModelReport) -> String {
                 last.time
             );
         }
-        batches => batches.iter().for_each(|batch| {
-            _ = write!(
-                text,
-                "\n  batch {}: {}",
-                batch.time,
-                self::batch(report, batch)
-            )
-        }),
+        batches => {
+            for batch in batches {
+                let done = self::batch(report, batch);
+                let _ = write!(text, "\n  batch {}: {done}", batch.time);
+            }
+        }
     }
     text + &stale(report)
+}
+
+/// Whether the model keeps a history. A report has only the name of its kind to tell by.
+fn is_history(report: &ModelReport) -> bool {
+    report.kind.starts_with("SCD")
 }
 
 /// What the model is, if it has no table.
@@ -122,7 +125,7 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
             format!(", {count} {what}")
         }
     };
-    if report.kind.starts_with("SCD") {
+    if is_history(report) {
         format!(
             "{opened} opened, {closed} closed, {deleted} deleted, {unchanged} unchanged{}",
             unless_zero(removed, "taken back")
@@ -137,7 +140,7 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
 
 fn batch(report: &ModelReport, batch: &BatchReport) -> String {
     match &batch.supplied {
-        _ if report.kind.starts_with("SCD") => counts(report, batch.counts),
+        _ if is_history(report) => counts(report, batch.counts),
         Some(range) => format!(
             "supplied {range}; rows kept: {} of {}",
             batch.counts.added, batch.rows

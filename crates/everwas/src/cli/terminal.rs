@@ -30,7 +30,9 @@ impl Stdout {
     ) -> io::Result<T> {
         let (out, first_error) = &mut *self.0.lock();
         write(out).inspect_err(|error| {
-            _ = first_error.get_or_insert_with(|| io::Error::new(error.kind(), error.to_string()))
+            if first_error.is_none() {
+                *first_error = Some(io::Error::new(error.kind(), error.to_string()));
+            }
         })
     }
 }
@@ -63,6 +65,13 @@ pub(super) fn warning(text: &str) {
     say(style("warning:").yellow(), text);
 }
 
+/// Shows each of a model's warnings, after its name.
+pub(super) fn warnings(report: &everwas::ModelReport) {
+    for text in &report.warnings {
+        warning(&format!("{}: {text}", report.model));
+    }
+}
+
 pub(super) fn problem(message: &str, hint: Option<&str>) {
     say(style("error:").red(), message);
     if let Some(hint) = hint {
@@ -90,10 +99,9 @@ pub(super) fn error(model: Option<&str>, error: &everwas::Error, project: &Path)
 fn excerpt(location: &everwas::Location, project: &Path) -> Option<String> {
     const BEFORE: usize = 70;
     const WIDTH: usize = 110;
-    location
-        .file
-        .extension()
-        .filter(|extension| extension.eq_ignore_ascii_case("sql"))?;
+    if !location.file.extension()?.eq_ignore_ascii_case("sql") {
+        return None;
+    }
     let text = std::fs::read_to_string(project.join(&location.file)).ok()?;
     let line = text
         .trim_start_matches('\u{feff}')

@@ -9,14 +9,13 @@ use super::terminal::Stdout;
 use super::{Cli, Failure, print_json, progress, show, summary};
 
 pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
-    let export = args
-        .name
-        .iter()
-        .fold(Export::new(&args.path).key(&args.key), Export::name);
-    let export = cli
-        .engine
-        .iter()
-        .fold(export, |export, engine| export.engine(engine));
+    let mut export = Export::new(&args.path).key(&args.key);
+    if let Some(name) = &args.name {
+        export = export.name(name);
+    }
+    if let Some(engine) = &cli.engine {
+        export = export.engine(engine);
+    }
     let bar = progress::Bar::default();
     let tracked = Project::track(
         &cli.project,

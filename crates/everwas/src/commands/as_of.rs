@@ -31,26 +31,23 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<()> {
-        with_history(
-            self,
-            model,
-            |StoredHistory {
-                 engine,
-                 keyed,
-                 validity,
-                 ..
-             }| {
-                let holds = holds_at(validity, &time_sql(time));
-                let sql = format!(
-                    "SELECT * FROM {} WHERE {holds} ORDER BY {}",
-                    keyed.table,
-                    keyed.key_list()
-                );
-                let query = keyed.plan(&engine.session, &sql)?;
-                let mut writer = RowWriter::new(format, &query.schema(), out)?;
-                query.read_in_order(&mut |chunk| writer.write(&chunk))?;
-                writer.finish()
-            },
-        )
+        with_history(self, model, |history| {
+            let StoredHistory {
+                engine,
+                keyed,
+                validity,
+                ..
+            } = history;
+            let holds = holds_at(validity, &time_sql(time));
+            let sql = format!(
+                "SELECT * FROM {} WHERE {holds} ORDER BY {}",
+                keyed.table,
+                keyed.key_list()
+            );
+            let query = keyed.plan(&engine.session, &sql)?;
+            let mut writer = RowWriter::new(format, &query.schema(), out)?;
+            query.read_in_order(&mut |chunk| writer.write(&chunk))?;
+            writer.finish()
+        })
     }
 }

@@ -75,11 +75,12 @@ fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Re
     }
     let bound = BoundModel::of_table(&engine.session, model, table)?;
     // A window drops whole days, which costs nothing while each has files of its own.
-    let is_window = model.definition.kind.traits().storage == Storage::RowsByDay;
-    let days = bound
-        .row_time
-        .filter(|_| is_window)
-        .map(|column| bound.data.field(column).name().as_str());
+    let days = match bound.row_time {
+        Some(column) if model.definition.kind.traits().storage == Storage::RowsByDay => {
+            Some(bound.data.field(column).name().as_str())
+        }
+        Some(_) | None => None,
+    };
     let chosen = choose(
         &table.files,
         days,

@@ -32,36 +32,27 @@ pub fn read_batches(file: impl AsRef<Path>, columns: [&str; 3]) -> Result<Vec<Ba
         .zip(1..)
         .map(|(column, number)| format!("{}::TIMESTAMP AS t{number}", quoted(column)))
         .collect();
-    engine::with(
-        &Project::around(file, "windows.input")?,
-        &RunOptions::default(),
-        &|_| {},
-        |engine| {
-            let mut batches = Vec::new();
-            engine
-                .session
-                .plan_sql(&format!(
-                    "SELECT {} FROM windows.input",
-                    selected.join(", ")
-                ))?
-                .read_in_order(&mut |rows| {
-                    for row in 0..rows.num_rows() {
-                        let time = |column: usize| {
-                            times::value(rows.column(column), row).ok_or_else(|| {
-                                Error::input(format!(
-                                    "`{}` is empty in record {} of `{}`",
-                                    columns[column],
-                                    batches.len() + 1,
-                                    file.display()
-                                ))
-                                .with_hint("fill it in, or leave that batch out")
-                            })
-                        };
-                        batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
-                    }
-                    Ok(())
-                })?;
-            Ok(batches)
-        },
-    )
+    let sql = format!("SELECT {} FROM windows.input", selected.join(", "));
+    let project = Project::around(file, "windows.input")?;
+    engine::with(&project, &RunOptions::default(), &|_| {}, |engine| {
+        let mut batches = Vec::new();
+        engine.session.plan_sql(&sql)?.read_in_order(&mut |rows| {
+            for row in 0..rows.num_rows() {
+                let time = |column: usize| {
+                    times::value(rows.column(column), row).ok_or_else(|| {
+                        Error::input(format!(
+                            "`{}` is empty in record {} of `{}`",
+                            columns[column],
+                            batches.len() + 1,
+                            file.display()
+                        ))
+                        .with_hint("fill it in, or leave that batch out")
+                    })
+                };
+                batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
+            }
+            Ok(())
+        })?;
+        Ok(batches)
+    })
 }

@@ -71,34 +71,32 @@ pub(crate) fn recount(
     // edit.
     let is_the_edits_doing = |file: &SourceFile| is_known(before, file) || file.is_whole_query();
     let mut unsure = Vec::new();
-    for (time, record) in contents
-        .batches
-        .iter_mut()
-        .filter(|(time, _)| batch_files.rows(**time) > 0)
-    {
-        let read_before = batch_files.counts(*time).filter_map(|(file, now)| {
-            let then = *before.files.get(&files[file].name)?.rows.get(time)?;
+    for (time, record) in &mut contents.batches {
+        if batch_files.rows(*time) == 0 {
+            continue;
+        }
+        // The batch's files that the old query read too, each with its rows then and now.
+        let mut read_before = Vec::new();
+        for (file, now) in batch_files.counts(*time) {
             let file = &files[file];
-            Some((
-                file,
-                then,
-                if is_the_edits_doing(file) {
+            let recorded = before.files.get(&file.name);
+            if let Some(&then) = recorded.and_then(|recorded| recorded.rows.get(time)) {
+                let now = if is_the_edits_doing(file) {
                     now
                 } else {
                     now.max(then)
-                },
-            ))
-        });
-        let read_before: Vec<_> = read_before.collect();
-        let rows = if read_before.is_empty() {
-            batch_files.rows(*time).max(record.applied.rows)
-        } else {
-            read_before
-                .iter()
-                .fold(record.applied.rows, |rows, (_, then, now)| {
-                    (rows + now).saturating_sub(*then)
-                })
-        };
+                };
+                read_before.push((file, then, now));
+            }
+        }
+
+        let mut rows = record.applied.rows;
+        if read_before.is_empty() {
+            rows = rows.max(batch_files.rows(*time));
+        }
+        for (_, then, now) in &read_before {
+            rows = (rows + now).saturating_sub(*then);
+        }
         if rows > record.applied.rows
             && !read_before.iter().any(|(file, ..)| is_known(before, file))
         {
@@ -111,10 +109,10 @@ pub(crate) fn recount(
                 checksum: None,
             },
         );
-        record.before_edit = record
-            .before_edit
-            .take()
-            .or(applied.checksum.map(|checksum| checksum.values));
+        // After several edits, the checksum to keep is the one from before the first.
+        if record.before_edit.is_none() {
+            record.before_edit = applied.checksum.map(|checksum| checksum.values);
+        }
         record.noticed = None;
     }
     if let Some(first) = unsure.first() {

@@ -65,9 +65,10 @@ pub(super) fn discover(
             ),
         );
     }
-    let has_left_out = contents
-        .imported_until
-        .is_some_and(|until| leave_out_imported(context, until, &before, &mut batch_files));
+    let has_left_out = match contents.imported_until {
+        Some(until) => leave_out_imported(context, until, &before, &mut batch_files),
+        None => false,
+    };
     if before.is_blank() {
         pass_over_older(context, &batch_files, contents);
     } else if is_edited {

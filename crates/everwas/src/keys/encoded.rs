@@ -238,30 +238,56 @@ impl<'a> KeyPart<'a> {
                     .collect(),
             )
         }
+        fn items<'a>(
+            offsets: &'a [i32],
+            items: &'a dyn Array,
+            in_any_order: bool,
+        ) -> Result<PartValues<'a>> {
+            Ok(PartValues::Items {
+                offsets,
+                items: KeyPart::new(items)?.into(),
+                in_any_order,
+            })
+        }
         let values = downcast_integer_array!(
             array => words(array.values(), |value| i128::from(value) as u64),
-            DataType::Boolean => PartValues::Words(array.as_boolean().values().iter().map(u64::from).collect()),
-            DataType::Float32 => words(array.as_primitive::<Float32Type>().values(), |x| float_bits(x.into())),
-            DataType::Float64 => words(array.as_primitive::<Float64Type>().values(), float_bits),
-            DataType::Date32 => words(array.as_primitive::<Date32Type>().values(), |days| i64::from(days) as u64),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                words(array.as_primitive::<TimestampMicrosecondType>().values(), |micros| micros as u64)
+            DataType::Boolean => {
+                PartValues::Words(array.as_boolean().values().iter().map(u64::from).collect())
             }
-            DataType::Decimal128(..) => PartValues::Decimals(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Float32 => {
+                words(array.as_primitive::<Float32Type>().values(), |x| float_bits(x.into()))
+            }
+            DataType::Float64 => words(array.as_primitive::<Float64Type>().values(), float_bits),
+            DataType::Date32 => {
+                words(array.as_primitive::<Date32Type>().values(), |days| i64::from(days) as u64)
+            }
+            DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                let times = array.as_primitive::<TimestampMicrosecondType>();
+                words(times.values(), |micros| micros as u64)
+            }
+            DataType::Decimal128(..) => {
+                PartValues::Decimals(array.as_primitive::<Decimal128Type>().values())
+            }
             DataType::Utf8View => bytes(array.as_string_view().iter()),
             DataType::BinaryView => bytes(array.as_binary_view().iter()),
             DataType::Utf8 => bytes(array.as_string::<i32>().iter()),
             DataType::Binary => bytes(array.as_binary::<i32>().iter()),
-            DataType::Struct(_) => PartValues::Fields(array.as_struct().columns().iter().map(|x| KeyPart::new(x)).collect::<Result<_>>()?),
+            DataType::Struct(_) => {
+                let fields = array.as_struct().columns().iter().map(|field| KeyPart::new(field));
+                PartValues::Fields(fields.collect::<Result<_>>()?)
+            }
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                PartValues::Items { offsets: list.value_offsets(), items: KeyPart::new(list.values())?.into(), in_any_order: false }
+                items(list.value_offsets(), list.values(), false)?
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                PartValues::Items { offsets: map.value_offsets(), items: KeyPart::new(map.entries())?.into(), in_any_order: true }
+                items(map.value_offsets(), map.entries(), true)?
             }
-            other => return Err(Error::project(format!("a value of type {other} cannot be a key")).with_hint("cast it")),
+            other => {
+                let error = Error::project(format!("a value of type {other} cannot be a key"));
+                return Err(error.with_hint("cast it"));
+            }
         );
         Ok(Self {
             nulls: array.nulls(),

@@ -529,7 +529,7 @@ mod tests {
         key_table.set_value(BLOCK_ENTRIES - 1, 7);
         let mut found = Vec::new();
         key_table.find(&numbers(&values[BLOCK_ENTRIES - 1..]), drop, |_, entry| {
-            found.push(entry)
+            found.push(entry);
         });
         assert_eq!(found, [Some((BLOCK_ENTRIES - 1, 7))]);
     }

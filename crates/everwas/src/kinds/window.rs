@@ -158,10 +158,14 @@ fn cleared(before: &Owners, after: &Owners, loaded: &[Time]) -> Vec<RangeInclusi
     let mut cleared = Vec::new();
     let mut next = Time::MIN;
     for kept in kept {
-        cleared.extend((next < *kept.start()).then(|| next..=kept.start().plus_micros(-1)));
+        if next < *kept.start() {
+            cleared.push(next..=kept.start().plus_micros(-1));
+        }
         next = kept.end().plus_micros(1);
     }
-    cleared.extend((next < Time::MAX).then_some(next..=Time::MAX));
+    if next < Time::MAX {
+        cleared.push(next..=Time::MAX);
+    }
     cleared
 }
 

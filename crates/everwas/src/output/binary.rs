@@ -15,10 +15,16 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
-use super::{Format, cell_text, unwritable};
+use super::{cell_text, unwritable};
 
 /// A row group is held in memory until it is full.
 const GROUP_ROWS: usize = 1 << 17;
+
+#[derive(Clone, Copy)]
+pub(super) enum BinaryFormat {
+    Parquet,
+    Arrow,
+}
 
 pub(super) struct BinaryWriter<W: Write + Send> {
     schema: SchemaRef,
@@ -31,7 +37,7 @@ enum Encoder<W: Write + Send> {
 }
 
 impl<W: Write + Send> BinaryWriter<W> {
-    pub(super) fn new(format: Format, schema: &Schema, out: W) -> Result<Self> {
+    pub(super) fn new(format: BinaryFormat, schema: &Schema, out: W) -> Result<Self> {
         // Many readers cannot work on views, and a view would take its whole page along.
         let plain = |field: &FieldRef| match field.data_type() {
             DataType::Utf8View => Field::new(field.name(), DataType::Utf8, true),
@@ -41,17 +47,20 @@ impl<W: Write + Send> BinaryWriter<W> {
         let schema = Arc::new(Schema::new(
             schema.fields().iter().map(plain).collect::<Vec<_>>(),
         ));
-        let writer = if format == Format::Parquet {
-            check_for_parquet(&schema)?;
-            let properties = WriterProperties::builder()
-                .set_compression(Compression::SNAPPY)
-                .set_max_row_group_row_count(Some(GROUP_ROWS));
-            Encoder::Parquet(
-                ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))
-                    .map_err(unwritable)?,
-            )
-        } else {
-            Encoder::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
+        let writer = match format {
+            BinaryFormat::Parquet => {
+                check_for_parquet(&schema)?;
+                let properties = WriterProperties::builder()
+                    .set_compression(Compression::SNAPPY)
+                    .set_max_row_group_row_count(Some(GROUP_ROWS));
+                Encoder::Parquet(
+                    ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))
+                        .map_err(unwritable)?,
+                )
+            }
+            BinaryFormat::Arrow => {
+                Encoder::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
+            }
         };
         Ok(Self { schema, writer })
     }
@@ -102,7 +111,7 @@ fn check_for_parquet(schema: &Schema) -> Result<()> {
 
 /// Records as a whole file. A field is text unless its values are all numbers or all booleans.
 pub(super) fn of_records(
-    format: Format,
+    format: BinaryFormat,
     fields: &[&str],
     records: &[Vec<Value>],
 ) -> Result<Vec<u8>> {

@@ -10,11 +10,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::json::writer::{JsonArray, Writer, WriterBuilder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{Attribute, Cell, CellAlignment, Color, Table};
-use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::error::{Cause, Error, OrBug, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::binary::BinaryWriter;
+use self::binary::{BinaryFormat, BinaryWriter};
 
 /// How rows are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,30 +60,56 @@ impl Format {
                 .collect::<Vec<_>>())
         };
         let rows: Vec<_> = records.iter().map(values).collect::<Result<_>>()?;
-        if self == Self::Json {
-            let object = |row: Vec<Value>| fields.iter().copied().zip(row).collect::<Value>();
-            return writeln!(out, "{}", rows.into_iter().map(object).collect::<Value>())
-                .map_err(unwritable);
-        }
-        if matches!(self, Self::Parquet | Self::Arrow) {
-            return out
-                .write_all(&binary::of_records(self, fields, &rows)?)
-                .map_err(unwritable);
-        }
-        let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
-        let mut cells = TextWriter::new(
-            self,
-            fields
+        let as_text = |layout, out| {
+            let is_number = |column: usize| rows.first().is_some_and(|row| row[column].is_number());
+            let columns = fields
                 .iter()
                 .enumerate()
-                .map(|(column, name)| (*name, is_number(column))),
-            out,
-        )?;
-        for row in &rows {
-            cells.row(row.iter().map(cell_text), |_| None)?;
+                .map(|(column, name)| (*name, is_number(column)));
+            let mut writer = TextWriter::new(layout, columns, out)?;
+            for row in &rows {
+                writer.row(row.iter().map(cell_text), |_| None)?;
+            }
+            writer.finish()
+        };
+        match self.family() {
+            Family::Text(layout) => as_text(layout, out),
+            Family::Json => {
+                let object = |row: Vec<Value>| fields.iter().copied().zip(row).collect::<Value>();
+                let objects: Value = rows.into_iter().map(object).collect();
+                writeln!(out, "{objects}").map_err(unwritable)
+            }
+            Family::Binary(format) => {
+                let bytes = binary::of_records(format, fields, &rows)?;
+                out.write_all(&bytes).map_err(unwritable)
+            }
         }
-        cells.finish()
     }
+
+    fn family(self) -> Family {
+        match self {
+            Self::Table => Family::Text(TextLayout::Table),
+            Self::ColorTable => Family::Text(TextLayout::ColorTable),
+            Self::Csv => Family::Text(TextLayout::Csv),
+            Self::Json => Family::Json,
+            Self::Parquet => Family::Binary(BinaryFormat::Parquet),
+            Self::Arrow => Family::Binary(BinaryFormat::Arrow),
+        }
+    }
+}
+
+/// Which writer a [`Format`] needs, and what that writer must know of it.
+enum Family {
+    Text(TextLayout),
+    Json,
+    Binary(BinaryFormat),
+}
+
+#[derive(Clone, Copy)]
+enum TextLayout {
+    Table,
+    ColorTable,
+    Csv,
 }
 
 fn cell_text(value: &Value) -> Option<String> {
@@ -101,8 +127,8 @@ fn cell_text(value: &Value) -> Option<String> {
     }
 }
 
-fn unwritable(error: impl std::fmt::Display) -> Error {
-    Error::storage("write the rows", error.to_string())
+fn unwritable(error: impl Into<Cause>) -> Error {
+    Error::storage("write the rows", error)
 }
 
 /// The cells of some rows, as CSV and tables show them.
@@ -145,37 +171,20 @@ enum FormatWriter<W: Write + Send> {
 
 impl<W: Write + Send> RowWriter<W> {
     pub(crate) fn new(format: Format, schema: &SchemaRef, out: W) -> Result<Self> {
-        const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
-        if format == Format::Json {
-            let mut names = std::collections::HashSet::new();
-            if let Some(field) = schema
-                .fields()
-                .iter()
-                .find(|field| !names.insert(field.name()))
-            {
-                return Err(Error::project(format!(
-                    "JSON cannot have two columns named `{}`",
-                    field.name()
-                ))
-                .with_hint("rename one with `AS`"));
+        let writer = match format.family() {
+            Family::Text(layout) => {
+                let columns = schema
+                    .fields()
+                    .iter()
+                    .map(|field| (field.name().as_str(), field.data_type().is_numeric()));
+                FormatWriter::Text(TextWriter::new(layout, columns, out)?)
             }
-            let builder = WriterBuilder::new()
-                .with_explicit_nulls(true)
-                .with_timestamp_format(TIME.into());
-            return Ok(Self(FormatWriter::Json(builder.build(out).into())));
-        }
-        if matches!(format, Format::Parquet | Format::Arrow) {
-            return Ok(Self(FormatWriter::Binary(
-                BinaryWriter::new(format, schema, out)?.into(),
-            )));
-        }
-        let columns = schema
-            .fields()
-            .iter()
-            .map(|field| (field.name().as_str(), field.data_type().is_numeric()));
-        Ok(Self(FormatWriter::Text(TextWriter::new(
-            format, columns, out,
-        )?)))
+            Family::Json => FormatWriter::Json(json_writer(schema, out)?.into()),
+            Family::Binary(format) => {
+                FormatWriter::Binary(BinaryWriter::new(format, schema, out)?.into())
+            }
+        };
+        Ok(Self(writer))
     }
 
     pub(crate) fn write(&mut self, chunk: &RecordBatch) -> Result<()> {
@@ -214,6 +223,25 @@ impl<W: Write + Send> RowWriter<W> {
     }
 }
 
+/// A writer of one JSON array. Fails if two columns have one name.
+fn json_writer<W: Write>(schema: &SchemaRef, out: W) -> Result<Writer<W, JsonArray>> {
+    const TIME: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
+    let mut names = std::collections::HashSet::new();
+    for field in schema.fields() {
+        if !names.insert(field.name()) {
+            return Err(Error::project(format!(
+                "JSON cannot have two columns named `{}`",
+                field.name()
+            ))
+            .with_hint("rename one with `AS`"));
+        }
+    }
+    let builder = WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .with_timestamp_format(TIME.into());
+    Ok(builder.build(out))
+}
+
 /// Writes rows as text. CSV goes out row by row. A table waits until the widths are known.
 struct TextWriter<W> {
     table: Option<Box<Table>>,
@@ -223,19 +251,23 @@ struct TextWriter<W> {
 impl<W: Write> TextWriter<W> {
     /// Starts with the header. Each of `columns` is a name, and whether the column holds numbers.
     fn new<'a>(
-        format: Format,
+        layout: TextLayout,
         columns: impl Iterator<Item = (&'a str, bool)>,
         mut out: W,
     ) -> Result<Self> {
         let (names, are_numbers): (Vec<_>, Vec<_>) = columns.unzip();
-        if format == Format::Csv {
-            write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned())))
-                .map_err(unwritable)?;
-            return Ok(Self { table: None, out });
-        }
+        let has_colors = match layout {
+            TextLayout::Table => false,
+            TextLayout::ColorTable => true,
+            TextLayout::Csv => {
+                write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned())))
+                    .map_err(unwritable)?;
+                return Ok(Self { table: None, out });
+            }
+        };
         let mut table = Table::new();
         table.force_no_tty().style_text_only();
-        if format == Format::ColorTable {
+        if has_colors {
             table.enforce_styling();
         }
         table
@@ -277,9 +309,10 @@ impl<W: Write> TextWriter<W> {
     }
 
     fn finish(mut self) -> Result<()> {
-        self.table
-            .map_or(Ok(()), |table| writeln!(self.out, "{table}"))
-            .map_err(unwritable)
+        match self.table {
+            Some(table) => writeln!(self.out, "{table}").map_err(unwritable),
+            None => Ok(()),
+        }
     }
 }
 

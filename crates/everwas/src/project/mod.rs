@@ -190,9 +190,10 @@ impl Project {
 
     /// Fails if the project is set to run on Spark.
     pub(crate) fn require_embedded(&self, command: &str) -> Result<()> {
-        self.server()?.map_or(Ok(()), |_| {
-            Err(everwas_spark::unsupported(format_args!("`{command}`")))
-        })
+        match self.server()? {
+            Some(_) => Err(everwas_spark::unsupported(format_args!("`{command}`"))),
+            None => Ok(()),
+        }
     }
 
     /// Fails if no model reads a source that [`Self::with_source`] has set. With a misspelt name, a
@@ -206,11 +207,14 @@ impl Project {
                         .is_none_or(|model| model.definition.is_external())
                 })
         };
-        let is_broken = self.models().any(|model| model.mistake.is_some());
+        // What a model with a mistake reads is not known.
+        if self.models().any(|model| model.mistake.is_some()) {
+            return Ok(());
+        }
         let Some(unread) = self
             .given
             .iter()
-            .find(|name| !is_broken && !read().any(|read| read == *name))
+            .find(|name| !read().any(|read| read == *name))
         else {
             return Ok(());
         };

@@ -42,15 +42,12 @@ impl Project {
 
     /// The model itself or one that it embeds, whichever first reads `@start_*` or `@end_*`.
     fn interval_user<'a>(&'a self, model: &'a ProjectModel) -> Option<&'a ProjectModel> {
-        let mut embedded = self
-            .parents(model)
-            .filter(|parent| parent.definition.is_embedded());
-        model
-            .definition
-            .uses
-            .interval
-            .map(|_| model)
-            .or_else(|| embedded.find_map(|parent| self.interval_user(parent)))
+        if model.definition.uses.interval.is_some() {
+            return Some(model);
+        }
+        self.parents(model)
+            .filter(|parent| parent.definition.is_embedded())
+            .find_map(|parent| self.interval_user(parent))
     }
 
     /// The earliest `start` among the nearest models above this one that have any.

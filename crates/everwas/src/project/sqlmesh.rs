@@ -91,14 +91,13 @@ impl SqlmeshConfig {
                 .as_ref()
                 .is_none_or(|wanted| wanted.eq_ignore_ascii_case(name))
         });
-        let (gateway, settings) = chosen
-            .next()
-            .map_or((String::new(), &Value::Null), |(name, it)| {
-                (name.to_lowercase(), it)
-            });
-        if let Some(wanted) = wanted
-            .as_ref()
-            .filter(|_| gateway.is_empty() && yaml["gateways"].is_object())
+        let (gateway, settings) = match chosen.next() {
+            Some((name, settings)) => (name.to_lowercase(), settings),
+            None => (String::new(), &Value::Null),
+        };
+        if let Some(wanted) = &wanted
+            && gateway.is_empty()
+            && yaml["gateways"].is_object()
         {
             let error = Error::project(format!("there is no gateway `{wanted}`"))
                 .with_hint("name one of those under `gateways`");

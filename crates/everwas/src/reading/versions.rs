@@ -121,12 +121,11 @@ impl<'a> VersionRows<'a> {
             self.cells.chunk.column(self.cells.chunk.num_columns() - 2),
             row,
         );
-        end.filter(|_| {
-            end != self
-                .keyed
-                .validity
-                .and_then(|validity| validity.valid_to_current)
-        })
+        let open_end = self
+            .keyed
+            .validity
+            .and_then(|validity| validity.valid_to_current);
+        if end == open_end { None } else { end }
     }
 
     /// The value of the condition that was given to [`Keyed::select`].

@@ -20,6 +20,12 @@ use crate::words::counted;
 /// How many of the rows that an audit finds are shown in its message.
 const SAMPLE_ROWS: usize = 5;
 
+/// The bad rows that an audit found.
+struct AuditFinding {
+    is_blocking: bool,
+    message: String,
+}
+
 /// Fails if a blocking audit finds rows, and returns a warning for each other audit that does.
 ///
 /// `draft` is `None` for a view. Its files must not have been merged with older ones yet.
@@ -33,7 +39,9 @@ pub(super) fn run(
     let definition = &model.definition;
     let mut session = session.clone();
     let mut this_model = definition.name.clone();
-    if let Some(draft) = draft.filter(|_| !definition.audits.is_empty()) {
+    if let Some(draft) = draft
+        && !definition.audits.is_empty()
+    {
         let mut give = |name: &TableName, files: Vec<&DataFile>| {
             let source = Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
             Ok::<_, Error>(session.given.insert(name.clone(), Arc::new(source)))
@@ -61,10 +69,8 @@ pub(super) fn run(
         }
         let found = bad_rows(model, &session, &this_model, call, path, audit);
         match found.map_err(|error| error.within(format_args!("in the audit `{}`", call.name)))? {
-            Some((true, finding)) => failures.push((call, finding)),
-            Some((false, finding)) => {
-                warnings.push(Warning::new(WarningCode::AuditFailed, finding))
-            }
+            Some(finding) if finding.is_blocking => failures.push((call, finding.message)),
+            Some(finding) => warnings.push(Warning::new(WarningCode::AuditFailed, finding.message)),
             None => {}
         }
     }
@@ -91,18 +97,14 @@ fn bad_rows(
     call: &Call,
     path: &Path,
     audit: &Audit,
-) -> Result<Option<(bool, String)>> {
+) -> Result<Option<AuditFinding>> {
     let own = model.definition.dialect;
     let bound = session.with_macros(&model.path, own, |scope| audit.bind(call, scope))?;
     let query = if audit.is_built_in {
-        let plan = || {
-            session.plan_text(
-                &session.with_macros(path, own, |it| audit.render(&bound, this_model, it))?,
-                None,
-                own,
-            )
-        };
-        plan().map_err(|error| error.at(&model.path, call.at))?
+        // A built-in audit has no file of its own, so its errors point at the call.
+        let sql = session.with_macros(path, own, |scope| audit.render(&bound, this_model, scope));
+        sql.and_then(|sql| session.plan_text(&sql, None, own))
+            .map_err(|error| error.at(&model.path, call.at))?
     } else {
         let sql = session.with_macros(path, audit.dialect, |scope| {
             audit.render(&bound, this_model, scope)
@@ -119,17 +121,23 @@ fn bad_rows(
             .map_err(hinted)?
     };
     let (rows, sample) = sample(&query)?;
+    if rows == 0 {
+        return Ok(None);
+    }
     let shown = if rows > SAMPLE_ROWS as u64 {
         format!(", such as these {SAMPLE_ROWS}")
     } else {
         String::new()
     };
-    let finding = format!(
+    let message = format!(
         "the audit `{}` found {}{shown}:\n{sample}",
         call.text,
         counted(rows, "bad row")
     );
-    Ok((rows > 0).then_some((bound.is_blocking, finding)))
+    Ok(Some(AuditFinding {
+        is_blocking: bound.is_blocking,
+        message,
+    }))
 }
 
 /// Counts the query's rows, and formats the first few as a table.

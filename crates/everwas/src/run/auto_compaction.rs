@@ -28,7 +28,7 @@ pub(super) fn run(
     uses_deletion_vectors: bool,
 ) -> Result<()> {
     let _span = info_span!("auto_compaction").entered();
-    let mut chosen: HashSet<_> = if uses_deletion_vectors {
+    let to_purge = if uses_deletion_vectors {
         most_deleted(draft)
     } else {
         draft
@@ -36,10 +36,9 @@ pub(super) fn run(
             .iter()
             .filter(|file| file.deleted_rows() > 0)
             .collect()
-    }
-    .into_iter()
-    .map(|file| file.path().to_owned())
-    .collect();
+    };
+    let mut chosen: HashSet<_> = to_purge.iter().map(|file| file.path().to_owned()).collect();
+
     let is_small = |file: &&DataFile| {
         is_read_by_runs(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
     };
@@ -48,12 +47,15 @@ pub(super) fn run(
         // Take the smallest files, and no more than make one file that is not small.
         small.sort_by_key(|file| file.live_rows());
         let mut rows = 0;
-        let merged = small.iter().take_while(|file| {
+        for file in small {
+            if rows >= SMALL_ROWS {
+                break;
+            }
             rows += file.live_rows();
-            rows - file.live_rows() < SMALL_ROWS
-        });
-        chosen.extend(merged.map(|file| file.path().to_owned()));
+            chosen.insert(file.path().to_owned());
+        }
     }
+
     let files = draft.take_files(|file| chosen.contains(file.path()));
     let written = backend.rewrite(bound, &files, draft)?;
     draft.apply(Deletions::default(), written)
@@ -83,12 +85,16 @@ fn most_deleted<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
     let is_much_deleted = |file: &&DataFile| {
         is_read_by_runs(file) && file.deleted_rows() * DELETED_ONE_IN >= file.rows
     };
-    let mut most_deleted: Vec<_> = draft.files.iter().filter(is_much_deleted).collect();
-    most_deleted.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
-    most_deleted.retain(|file| {
-        let is_needed = to_make_up > 0;
+    let mut candidates: Vec<_> = draft.files.iter().filter(is_much_deleted).collect();
+    candidates.sort_by_key(|file| file.live_rows() * 1000 / file.rows.max(1));
+
+    let mut chosen = Vec::new();
+    for file in candidates {
+        if to_make_up == 0 {
+            break;
+        }
         to_make_up = to_make_up.saturating_sub(file.deleted_rows());
-        is_needed
-    });
-    most_deleted
+        chosen.push(file);
+    }
+    chosen
 }

@@ -307,7 +307,7 @@ fn record_batches(
                     counts += records
                         .get(&time)
                         .map(|earlier| earlier.counts)
-                        .unwrap_or_default()
+                        .unwrap_or_default();
                 }
             }
         }

@@ -59,29 +59,26 @@ pub(super) fn due(
     let schedule = &model.definition.schedule;
     let read = read_by(table);
 
-    let mut span = schedule.span(
-        engine.now,
-        engine.project.parents_start(model, engine.now)?,
-        &read,
-    );
-    if let Some(earliest) =
-        earliest_safe(model, table, &read).filter(|earliest| span.start < *earliest)
+    let parents_start = engine.project.parents_start(model, engine.now)?;
+    let mut span = schedule.span(engine.now, parents_start, &read);
+    if let Some(earliest) = earliest_safe(model, table, &read)
+        && span.start < earliest
     {
         let skipped = TimeRange::from(Interval {
             start: span.start,
             end: earliest,
         });
-        warnings.extend(read.is_empty().then(|| {
-            Warning::new(
+        if read.is_empty() {
+            warnings.push(Warning::new(
                 WarningCode::RangeSkipped,
                 format!("{skipped} is not read, as the table holds later rows already"),
-            )
-        }));
+            ));
+        }
         span.start = earliest;
     }
-    if let Some(last) = read
-        .last()
-        .filter(|last| restate_from.is_none() && last.end > engine.now)
+    if let Some(last) = read.last()
+        && restate_from.is_none()
+        && last.end > engine.now
     {
         warnings.push(Warning::new(
             WarningCode::ReadPastExecutionTime,
@@ -96,18 +93,20 @@ pub(super) fn due(
     if let Some(from) = restate_from {
         check_restatable(definition, true)?;
         // What was read before a later `start` was set is still in the table.
-        span.start = span.start.min(
-            read.first()
-                .map_or(Time::MAX, |first| first.start.max(schedule.floor(from))),
-        );
-        span.end = span.end.max(read.last().map_or(Time::MIN, |last| last.end));
+        let from = schedule.floor(from);
+        if let (Some(first), Some(last)) = (read.first(), read.last()) {
+            span.start = span.start.min(first.start.max(from));
+            span.end = span.end.max(last.end);
+        }
         kept = merged(read.iter().map(|read| Interval {
-            end: read.end.min(schedule.floor(from)),
+            end: read.end.min(from),
             ..*read
         }));
     }
     let queries = schedule.due(span, &kept);
-    if let (Some(from), []) = (restate_from, queries.as_slice()) {
+    if let Some(from) = restate_from
+        && queries.is_empty()
+    {
         warnings.push(Warning::new(
             WarningCode::NothingToRestate,
             format!(
@@ -145,13 +144,8 @@ fn warn_of_parents(
         }
         let schedule = &parent.definition.schedule;
         let read = read_by(&engine.table(parent)?);
-        let first = schedule
-            .span(
-                engine.now,
-                engine.project.parents_start(parent, engine.now)?,
-                &read,
-            )
-            .start;
+        let parents_start = engine.project.parents_start(parent, engine.now)?;
+        let first = schedule.span(engine.now, parents_start, &read).start;
         let start = read.last().map_or(first, |last| last.end);
         let end = end.min(schedule.end(engine.now));
         if start < end {

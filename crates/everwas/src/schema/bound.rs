@@ -197,12 +197,9 @@ impl BoundModel {
 
     /// A guess at the bytes that a key table needs to hold one key, beyond its entry.
     pub(crate) fn key_length(&self) -> usize {
-        match self
-            .key_types()
-            .map(DataType::primitive_width)
-            .collect::<Vec<_>>()
-            .as_slice()
-        {
+        let widths: Vec<_> = self.key_types().map(DataType::primitive_width).collect();
+        match widths.as_slice() {
+            // A key of one word is stored in its entry.
             [Some(..=8)] => 0,
             widths => widths
                 .iter()
@@ -222,12 +219,12 @@ impl BoundModel {
 
     /// Fails on a row that has no time of its own.
     pub(crate) fn require_row_times(&self, chunk: &RecordBatch) -> Result<()> {
-        let Some(column) = self
-            .row_time
-            .filter(|column| chunk.column(*column).null_count() > 0)
-        else {
+        let Some(column) = self.row_time else {
             return Ok(());
         };
+        if chunk.column(column).null_count() == 0 {
+            return Ok(());
+        }
         let row = (0..chunk.num_rows())
             .find(|row| chunk.column(column).is_null(*row))
             .unwrap_or(0);
@@ -264,13 +261,11 @@ impl BoundModel {
 
     /// The fewest columns of `file` that give its rows' change tokens.
     pub(crate) fn token_columns(&self, file: &Reader<'_>) -> Vec<FieldRef> {
-        match self
-            .detector
-            .cache_name(|name| file.has_column(name))
-            .filter(|name| file.has_column(name))
-        {
-            Some(name) => vec![Arc::new(Field::new(name, DataType::Int64, true))],
-            None => self.detector.inputs(),
+        match self.detector.cache_name(|name| file.has_column(name)) {
+            Some(name) if file.has_column(&name) => {
+                vec![Arc::new(Field::new(name, DataType::Int64, true))]
+            }
+            Some(_) | None => self.detector.inputs(),
         }
     }
 
@@ -384,7 +379,9 @@ impl OptionCompiler<'_> {
                     .partition(|field| gone.contains(field.name()));
                 // A column that is gone is no longer compared. Leaving out the expression likewise
                 // would hide changes in its other columns.
-                if let (Some(lost), false) = (lost.first(), kept.is_empty()) {
+                if let Some(lost) = lost.first()
+                    && !kept.is_empty()
+                {
                     return Err(Error::project(format!(
                         "`{}` in `columns` reads `{}`, which the query no longer gives",
                         fragment.text,

@@ -86,11 +86,13 @@ impl ChangeDetector {
         else {
             return None;
         };
+        if columns.is_empty() || !expressions.is_empty() {
+            return None;
+        }
         let hashed = columns.iter().filter(|field| has_column(field.name()));
         let hashed =
             hashed.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type())));
-        (expressions.is_empty() && !columns.is_empty())
-            .then(|| format!("{CACHE}{}", hash::fingerprint(hashed)))
+        Some(format!("{CACHE}{}", hash::fingerprint(hashed)))
     }
 
     /// Each row's change token, from the cache column if the rows have one.

@@ -76,59 +76,52 @@ impl Columns {
         // With no row stored, a type was only a guess from an empty file.
         let may_retype =
             afresh || (table.files.is_empty() && table.state.contents.journal.is_empty());
-        let mut fields: Vec<Field> = table
-            .schema
-            .fields()
-            .iter()
-            .filter(|_| !afresh)
-            .map(|field| (**field).clone())
-            .collect();
+        let mut fields: Vec<Field> = Vec::new();
+        let mut untyped = Vec::new();
+        if !afresh {
+            fields.extend(table.schema.fields().iter().map(|field| (**field).clone()));
+            untyped.clone_from(&table.state.contents.untyped_columns);
+        }
         let mut new = Vec::new();
         let mut widenings = widenings.to_vec();
-        let mut untyped = if afresh {
-            Vec::new()
-        } else {
-            table.state.contents.untyped_columns.clone()
-        };
+
         for given in query.fields() {
             let stored = position(&table.schema, given.name());
-            let first_values = untyped
+            let has_values = !given.data_type().is_null();
+            let among_untyped = untyped
                 .iter()
-                .position(|name| names::same(name, given.name()))
-                .filter(|_| !given.data_type().is_null());
-            if let Some(name) = first_values.map(|index| untyped.remove(index)) {
-                widenings.splice(
-                    0..0,
-                    Widening::from_nothing(name, first_type(model, given)?),
-                );
-            } else if stored.is_none()
-                && given.data_type().is_null()
-                && first_type(model, given)?.is_string()
-            {
+                .position(|name| names::same(name, given.name()));
+            if has_values && let Some(index) = among_untyped {
+                // Its first values give it a type, which comes before any other widening.
+                let name = untyped.remove(index);
+                if let Some(widening) = Widening::from_nothing(name, first_type(model, given)?) {
+                    widenings.insert(0, widening);
+                }
+            } else if stored.is_none() && !has_values && first_type(model, given)?.is_string() {
                 untyped.push(given.name().clone());
             }
             let data_type = match stored.map(|index| table.schema.field(index).data_type()) {
-                Some(stored) if !may_retype || given.data_type().is_null() => stored.clone(),
+                Some(stored) if !may_retype || !has_values => stored.clone(),
                 _ => first_type(model, given)?,
             };
-            if let Some(index) = stored.filter(|_| !afresh) {
+            if !afresh && let Some(index) = stored {
                 fields[index].set_data_type(data_type);
             } else {
-                new.extend((!afresh).then(|| given.name().clone()));
+                if !afresh {
+                    new.push(given.name().clone());
+                }
                 fields.push(Field::new(given.name(), data_type, true));
             }
         }
-        fields.extend(
-            validity
-                .filter(|_| afresh)
-                .into_iter()
-                .flat_map(versions::fields),
-        );
+        if afresh && let Some(validity) = validity {
+            fields.extend(versions::fields(validity));
+        }
         for widening in &widenings {
-            fields
-                .iter_mut()
-                .filter(|field| *field.name() == widening.column)
-                .for_each(|field| field.set_data_type(widening.to.clone()));
+            for field in &mut fields {
+                if *field.name() == widening.column {
+                    field.set_data_type(widening.to.clone());
+                }
+            }
         }
 
         let table = Arc::new(Schema::new(fields));
@@ -207,6 +200,7 @@ impl Columns {
                 types::convert(values, &times::data_type(Grain::Timestamp)).map_err(|error| {
                     Error::input(format!("`{name}` must hold times: {error}"))
                         .with_hint("convert it in the query, as with `to_timestamp`")
+                        .with_source(error)
                 })?;
             return self.conform_column(column, &read);
         }
@@ -248,11 +242,11 @@ impl Columns {
                 .map(String::as_str)
                 .collect();
             let renamed = names::nearest(gone, self.new.iter().map(String::as_str));
-            if let Some(new) = renamed.or(alike
-                .first()
-                .copied()
-                .filter(|_| alike.len() == 1 && !gone_before.contains(gone)))
-            {
+            let only_alike = match alike[..] {
+                [only] if !gone_before.contains(gone) => Some(only),
+                _ => None,
+            };
+            if let Some(new) = renamed.or(only_alike) {
                 let new = names::quoted(new);
                 let gone = names::quoted(gone);
                 warning = format!(

@@ -26,16 +26,12 @@ pub(crate) struct ErasedKeyFilter<'a> {
 impl<'a> ErasedKeyFilter<'a> {
     pub(crate) fn new(bound: &'a BoundModel, forgotten: &'a Forgotten) -> Self {
         let mut suspects = vec![false; 1 << u16::BITS];
-        forgotten
-            .keys
-            .iter()
-            .for_each(|key| suspects[usize::from(key.hash_bits)] = true);
+        for key in &forgotten.keys {
+            suspects[usize::from(key.hash_bits)] = true;
+        }
         let types = key_types(bound);
-        let suspects = forgotten
-            .keys
-            .iter()
-            .all(|key| key.key_types == types)
-            .then_some(suspects);
+        let has_same_types = forgotten.keys.iter().all(|key| key.key_types == types);
+        let suspects = if has_same_types { Some(suspects) } else { None };
         Self {
             bound,
             salt: &forgotten.salt,

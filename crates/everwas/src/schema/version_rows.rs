@@ -27,10 +27,9 @@ impl BoundModel {
     /// Rows of the query as open versions that start at these microseconds.
     pub(crate) fn opened(&self, data: &RecordBatch, starts: Vec<i64>) -> Result<RecordBatch> {
         let versions = self.history()?;
-        starts
-            .iter()
-            .max()
-            .map_or(Ok(()), |last| versions.check_time(Time::from_micros(*last)))?;
+        if let Some(last) = starts.iter().max() {
+            versions.check_time(Time::from_micros(*last))?;
+        }
         let starts = times::array(starts, versions.grain);
         let mut columns = versions.end_columns(data.num_rows(), None)?;
         if let Some(field) = &versions.version_key {
@@ -68,16 +67,12 @@ impl BoundModel {
         ending: Ending,
     ) -> Result<RecordBatch> {
         let closed = self.ended(versions, Some((ends, ending)))?;
-        self.store(
-            sink,
-            if ending == Ending::Changed {
-                Role::Superseded
-            } else {
-                Role::Ended
-            },
-            0,
-            &closed,
-        )?;
+        let role = if ending == Ending::Changed {
+            Role::Superseded
+        } else {
+            Role::Ended
+        };
+        self.store(sink, role, 0, &closed)?;
         Ok(closed)
     }
 }

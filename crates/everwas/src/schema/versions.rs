@@ -130,13 +130,13 @@ impl VersionColumns {
     /// Fails on a time at which no version can start or end, since `valid_to_current` would be
     /// taken for it.
     pub(crate) fn check_time(&self, time: Time) -> Result<()> {
-        match self.open_end.filter(|end| time >= *end) {
-            Some(end) => Err(Error::input(format!(
+        match self.open_end {
+            Some(end) if time >= end => Err(Error::input(format!(
                 "a version would start or end at {time}, which is not before `valid_to_current`, \
                  {end}"
             ))
             .with_hint("fix that time in the source or the query")),
-            None => Ok(()),
+            Some(_) | None => Ok(()),
         }
     }
 
@@ -149,34 +149,27 @@ impl VersionColumns {
         let ending = end.as_ref().map(|(_, ending)| *ending);
         let to = match (end, self.open_end) {
             (Some((ends, _)), _) => {
-                ends.iter()
-                    .max()
-                    .map_or(Ok(()), |last| self.check_time(Time::from_micros(*last)))?;
+                if let Some(last) = ends.iter().max() {
+                    self.check_time(Time::from_micros(*last))?;
+                }
                 times::array(ends, self.grain)
             }
             (None, Some(open_end)) => times::array(vec![open_end.micros(); rows], self.grain),
             (None, None) => new_null_array(self.to.data_type(), rows),
         };
-        let flags = || {
-            if ending.is_none() {
+        let mut columns = vec![(self.to.clone(), to)];
+        if let Some(field) = &self.flag {
+            let flags = if ending.is_none() {
                 BooleanBuffer::new_set(rows)
             } else {
                 BooleanBuffer::new_unset(rows)
-            }
-        };
-        let reasons = || std::iter::repeat_n(ending.map(reason), rows).collect::<StringViewArray>();
-        let mut columns = vec![(self.to.clone(), to)];
-        columns.extend(self.flag.clone().map(|field| {
-            (
-                field,
-                Arc::new(BooleanArray::new(flags(), None)) as ArrayRef,
-            )
-        }));
-        columns.extend(
-            self.reason
-                .clone()
-                .map(|field| (field, Arc::new(reasons()) as ArrayRef)),
-        );
+            };
+            columns.push((field.clone(), Arc::new(BooleanArray::new(flags, None))));
+        }
+        if let Some(field) = &self.reason {
+            let reasons: StringViewArray = std::iter::repeat_n(ending.map(reason), rows).collect();
+            columns.push((field.clone(), Arc::new(reasons)));
+        }
         Ok(columns)
     }
 }

@@ -128,7 +128,12 @@ pub(crate) fn without_loss(values: &ArrayRef, to: &DataType) -> Option<ArrayRef>
             .ok()
             .map(|()| hashes)
     };
-    (hashes(&types::convert(&converted, from).ok()?)? == hashes(values)?).then_some(converted)
+    let back = types::convert(&converted, from).ok()?;
+    if hashes(&back)? == hashes(values)? {
+        Some(converted)
+    } else {
+        None
+    }
 }
 
 /// A type that holds the values of both, if the second is of the first one's family.
@@ -144,11 +149,10 @@ fn wider(stored: &DataType, given: &DataType) -> Option<DataType> {
         _ if stored == given => stored.clone(),
         (a, b) if a.is_integer() && b.is_integer() => {
             if a.primitive_width() < b.primitive_width() {
-                b
+                b.clone()
             } else {
-                a
+                a.clone()
             }
-            .clone()
         }
         (a, Float32 | Float64) if a.is_integer() || a.is_floating() => Float64,
         (Float32 | Float64, b) if b.is_numeric() => Float64,

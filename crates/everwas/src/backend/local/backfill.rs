@@ -101,17 +101,13 @@ pub(super) fn backfill(
                         let end = versions.ends(&chunk.batch)?;
                         let mut fillers = vec![None; chunk.batch.num_rows()];
                         key_table.find(&bound.keys(&chunk.batch)?, |row, filler| {
-                            fillers[row] = (filler.token == tokens[row] && end(row).is_none())
-                                .then_some((filler.chunk, filler.row));
+                            if filler.token == tokens[row] && end(row).is_none() {
+                                fillers[row] = Some((filler.chunk, filler.row));
+                            }
                         });
-                        deletions.add(
-                            file,
-                            chunk
-                                .positions
-                                .iter()
-                                .zip(&fillers)
-                                .filter_map(|(position, filler)| filler.map(|_| *position)),
-                        );
+                        let rows = chunk.positions.iter().zip(&fillers);
+                        let swapped = rows.filter(|(_, filler)| filler.is_some());
+                        deletions.add(file, swapped.map(|(position, _)| *position));
                         let unfilled = rows::filter(&chunk.batch, |row| fillers[row].is_some())?;
                         let fillers: Vec<_> = fillers.into_iter().flatten().collect();
                         if fillers.is_empty() {

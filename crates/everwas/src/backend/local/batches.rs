@@ -70,17 +70,9 @@ impl<'a> BatchReader<'a> {
         &self,
         each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
     ) -> AttemptResult<()> {
-        self.read(
-            &self
-                .files
-                .iter()
-                .flatten()
-                .copied()
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect::<Vec<_>>(),
-            each,
-        )
+        let files: BTreeSet<_> = self.files.iter().flatten().copied().collect();
+        let files: Vec<_> = files.into_iter().collect();
+        self.read(&files, each)
     }
 
     /// Like [`Self::read_all`], for only these files. No file may be read twice, or its rows would
@@ -101,19 +93,20 @@ impl<'a> BatchReader<'a> {
         if files.is_empty() {
             return Ok(());
         }
-        query.read(query.files().map(|_| files), None, &|_, chunk| {
+        // A query that does not work row by row has no files to choose from.
+        let files = query.files().map(|_| files);
+        query.read(files, None, &|_, chunk| {
             progress(Progress::Read(chunk.num_rows() as u64));
             options.stop.check()?;
             for (number, chunk) in self.split(&columns.conform(&chunk)?)? {
                 let chunk = bound.detector.with_cache(&chunk, &bound.data)?;
                 self.add_to_sums(number, &chunk)?;
-                each(
-                    number,
-                    self.erased_filter.as_ref().map_or_else(
-                        || Ok(chunk.clone()),
-                        |erased_filter| erased_filter.without_erased(&chunk),
-                    )?,
-                )?;
+                // The statistics are of the source, so they count the rows of erased keys too.
+                let chunk = match &self.erased_filter {
+                    Some(filter) => filter.without_erased(&chunk)?,
+                    None => chunk,
+                };
+                each(number, chunk)?;
             }
             Ok(())
         })
@@ -126,10 +119,10 @@ impl<'a> BatchReader<'a> {
         };
         let number = |time: Time| self.times.binary_search(&time).ok();
         if let Some(time) = times::sole(chunk.column(column))? {
-            return Ok(number(time)
-                .map(|number| (number, chunk.clone()))
-                .into_iter()
-                .collect());
+            return Ok(match number(time) {
+                Some(number) => vec![(number, chunk.clone())],
+                None => Vec::new(),
+            });
         }
         let micros = times::micros(chunk.column(column))?;
         rows::split(chunk, |row| number(Time::from_micros(micros[row])))
@@ -185,9 +178,9 @@ impl<'a> BatchReader<'a> {
             .enumerate()
             .map(|(number, time)| (*time, self.stats_of(number)))
             .collect();
-        batch_stats.iter().try_for_each(|(time, stats)| {
-            check_rows(self.context, batch_files, *time, stats.rows)
-        })?;
+        for (time, stats) in &batch_stats {
+            check_rows(self.context, batch_files, *time, stats.rows)?;
+        }
         Ok(batch_stats)
     }
 }

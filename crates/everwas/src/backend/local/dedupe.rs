@@ -30,6 +30,7 @@ impl Ranks {
             RowConverter::new(vec![SortField::new(by.data_type().clone())]).map_err(|error| {
                 Error::project(format!("`dedupe_by` has no order: {error}"))
                     .with_hint("use a number, a time or text")
+                    .with_source(error)
             })?;
         let rank = |chunk| {
             converter
@@ -121,10 +122,9 @@ pub(crate) fn settle(
         ));
     }
     let mut winners = vec![Vec::new(); chunks.len()];
-    key_table
-        .scan(|best| best.place)
-        .into_iter()
-        .for_each(|(chunk, row)| winners[chunk as usize].push(row));
+    for (chunk, row) in key_table.scan(|best| best.place) {
+        winners[chunk as usize].push(row);
+    }
     let take = |(chunk, mut rows): (&RecordBatch, Vec<u32>)| {
         rows.sort_unstable();
         rows::take(chunk, &rows)

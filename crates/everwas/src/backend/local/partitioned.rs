@@ -43,25 +43,22 @@ impl<'a> PartitionedInput<'a> {
             })
             .collect();
         let spill = SpillBuffer::new(reader.context.budget.spill);
-        reader.read(
-            &batches_in
-                .keys()
-                .copied()
-                .filter(|file| !streams(file))
-                .collect::<Vec<_>>(),
-            |number, batch| {
-                if partitions == 1 {
-                    return Ok(spill.push((number, 0), &batch)?);
-                }
-                let keys = reader.context.bound.keys(&batch)?;
-                let parts = rows::split(&batch, |row| {
-                    Some(HashPartition::of(keys.hashes[row], partitions))
-                })?;
-                Ok(parts
-                    .iter()
-                    .try_for_each(|(partition, part)| spill.push((number, *partition), part))?)
-            },
-        )?;
+        let spilled: Vec<_> = batches_in
+            .keys()
+            .copied()
+            .filter(|file| !streams(file))
+            .collect();
+        reader.read(&spilled, |batch, chunk| {
+            if partitions == 1 {
+                return Ok(spill.push((batch, 0), &chunk)?);
+            }
+            let keys = reader.context.bound.keys(&chunk)?;
+            let partition_of = |row: usize| Some(HashPartition::of(keys.hashes[row], partitions));
+            for (partition, part) in rows::split(&chunk, partition_of)? {
+                spill.push((batch, partition), &part)?;
+            }
+            Ok(())
+        })?;
         Ok(Self {
             reader,
             direct,

@@ -56,7 +56,7 @@ pub(super) fn find_period(
     let deletions = Deletions::default();
     let files: Vec<_> = draft.files.iter().collect();
     scan_column(bound, period.column, draft, &files, |file, chunk| {
-        let inside = period.hold(chunk.batch.column(0))?;
+        let inside = period.contains(chunk.batch.column(0))?;
         deletions.add(
             file,
             inside
@@ -99,7 +99,7 @@ pub(super) fn load_period(
         let values = chunk.column(period.column);
         null_rows.fetch_add(values.null_count() as u64, Ordering::Relaxed);
         period.check_spelling(values)?;
-        let inside = period.hold(values)?;
+        let inside = period.contains(values)?;
         // A column of text or numbers has no days to keep apart.
         let micros = match times::grain(values.data_type()) {
             Some(_) => Some(times::micros(values)?),

@@ -47,11 +47,10 @@ pub(super) fn rewind(
     let count: u64 = entries.iter().map(|file| file.rows).sum();
     let sink = context.sink(draft);
     let deletions = Deletions::default();
-    for partition in HashPartition::all(context.partitions(
-        count
-            * GrowingKeyTable::<Option<Moment>>::bytes_per_key(context.bound.key_length() + 18)
-                as u64,
-    )) {
+    // A version is named by its key and its start, which takes up to 18 bytes more.
+    let key_length = context.bound.key_length() + 18;
+    let per_entry = GrowingKeyTable::<Option<Moment>>::bytes_per_key(key_length) as u64;
+    for partition in HashPartition::all(context.partitions(count * per_entry)) {
         let rewind = Rewind {
             context,
             draft,
@@ -92,16 +91,12 @@ impl Rewind<'_> {
                 let end = versions.ends(records)?;
                 let opened =
                     (0..records.num_rows()).filter(|row| moments[*row].2 == Action::Opened as i8);
-                first_start.fetch_min(
-                    opened.map(|row| starts[row]).min().unwrap_or(i64::MAX),
-                    Ordering::Relaxed,
-                );
+                if let Some(start) = opened.map(|row| starts[row]).min() {
+                    first_start.fetch_min(start, Ordering::Relaxed);
+                }
+                let earliest_end = (0..records.num_rows()).filter_map(end).min();
                 first_end.fetch_min(
-                    (0..records.num_rows())
-                        .filter_map(end)
-                        .min()
-                        .unwrap_or(Time::MAX)
-                        .micros(),
+                    earliest_end.unwrap_or(Time::MAX).micros(),
                     Ordering::Relaxed,
                 );
                 self.context
@@ -127,21 +122,18 @@ impl Rewind<'_> {
                     let mut is_first = vec![false; records.num_rows()];
                     self.first_entries
                         .find(&self.version_keys(records)?, |row, first| {
-                            is_first[row] = *first == Some(moments[row])
+                            is_first[row] = *first == Some(moments[row]);
                         });
                     Ok(self.reopen(&rows::filter(records, |row| is_first[row])?)?)
                 })
             })?;
 
         // Every version that was open before must have been found and opened again.
-        let expected = self
-            .first_entries
-            .scan(|first| {
-                first
-                    .filter(|first| first.2 != Action::Opened as i8)
-                    .map(drop)
-            })
-            .len() as u64;
+        let was_open = |first: &mut Option<Moment>| match first {
+            Some((_, _, action)) if *action != Action::Opened as i8 => Some(()),
+            Some(_) | None => None,
+        };
+        let expected = self.first_entries.scan(was_open).len() as u64;
         if expected != self.reopened.load(Ordering::Relaxed) {
             return Err(lacks_versions(self.draft.store()).into());
         }

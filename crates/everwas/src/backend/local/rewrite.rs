@@ -176,13 +176,9 @@ impl Rewriter<'_> {
         schema: impl Fn(&JournalFile) -> SchemaRef,
         change: impl Fn(&JournalFile, RecordBatch) -> Result<RecordBatch> + Sync,
     ) -> Result<()> {
-        for file in draft
-            .state
-            .contents
-            .journal
-            .extract_if(.., choose)
-            .collect::<Vec<_>>()
-        {
+        let journal_files = &mut draft.state.contents.journal;
+        let chosen: Vec<_> = journal_files.extract_if(.., choose).collect();
+        for file in chosen {
             let sink = Sink::new(draft, &self.bound.searched, self.memory).for_run(file.run);
             file.open(draft.store())?
                 .read(&schema(&file), Select::All, |chunk| {

@@ -69,11 +69,11 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
         if slot.scrap_rows >= CHUNK_ROWS * 3 / 4 {
             slot.gather()?;
         }
-        let fullest = held
-            .slots
-            .iter_mut()
-            .filter(|_| is_over)
-            .max_by_key(|(_, slot)| slot.bytes);
+        if !is_over {
+            return Ok(());
+        }
+
+        let fullest = held.slots.iter_mut().max_by_key(|(_, slot)| slot.bytes);
         let Some((&name, slot)) = fullest else {
             return Ok(());
         };

@@ -39,6 +39,7 @@ struct UpsertSlot {
     seen: u32,
     /// The number, plus one, of the batch whose rows are written. Zero if the stored rows stay.
     winner: u32,
+    /// The group of files that its rows go to. Always zero with a `unique_key`.
     group: u16,
 }
 
@@ -56,12 +57,10 @@ pub(super) fn upsert(
     } else {
         0
     };
-    let per_key = GrowingKeyTable::<UpsertSlot>::bytes_per_key(bound.key_length()) as u64
-        + if context.expects_duplicates() {
-            bound.row_length()
-        } else {
-            0
-        };
+    let mut per_key = GrowingKeyTable::<UpsertSlot>::bytes_per_key(bound.key_length()) as u64;
+    if context.expects_duplicates() {
+        per_key += bound.row_length();
+    }
     let partitions = context.partitions(keys.saturating_mul(per_key));
     let reader = BatchReader::new(source, times);
     let input = PartitionedInput::new(&reader, partitions)?;
@@ -88,11 +87,11 @@ pub(super) fn upsert(
                     key_table.upsert(&bound.keys(&chunk.batch)?, |row, slot| {
                         let is_redone =
                             !redo.is_empty() && redo.contains(&Time::from_micros(tokens[row]));
-                        *(if is_redone {
-                            &mut slot.taken_back
+                        if is_redone {
+                            slot.taken_back = Some(tokens[row]);
                         } else {
-                            &mut slot.token
-                        }) = Some(tokens[row]);
+                            slot.token = Some(tokens[row]);
+                        }
                     });
                     context.check_memory(partition, key_table.bytes())
                 },
@@ -102,10 +101,10 @@ pub(super) fn upsert(
         for number in (0..times.len()).rev() {
             let write = |chunk: RecordBatch| winners.write_winners(&key_table, number, &chunk);
             if bound.has_unique_key {
-                input.read_unique(number, partition, key_table.bytes(), write)
+                input.read_unique(number, partition, key_table.bytes(), write)?;
             } else {
-                input.read(number, partition, write)
-            }?;
+                input.read(number, partition, write)?;
+            }
         }
         draft.files.par_iter().try_for_each(|file| {
             file.open(store)?
@@ -180,11 +179,13 @@ impl Winners<'_> {
                 token != slot.token || !bound.has_unique_key
             };
             if is_first_row && wins {
-                let group = (!bound.has_unique_key)
-                    .then(|| self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES));
                 slot.token = token;
                 slot.winner = own_number;
-                slot.group = group.and_then(|group| group.try_into().ok()).unwrap_or(0);
+                // Each partition of the table gets files of its own, up to a limit.
+                if !bound.has_unique_key {
+                    let group = self.groups.fetch_add(1, Ordering::Relaxed).min(OWN_FILES);
+                    slot.group = group.try_into().unwrap_or(0);
+                }
             }
             groups[row] = (slot.winner == own_number).then_some(slot.group);
         });

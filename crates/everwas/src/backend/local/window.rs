@@ -66,6 +66,7 @@ pub(super) fn load_windows(
             .count()
             - nulls;
 
+        // The days of the rows that the batch does not own, and of those that it does.
         let mut days = [BTreeSet::new(), BTreeSet::new()];
         let mut last = [None; 16];
         for time in micros

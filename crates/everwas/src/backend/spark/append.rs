@@ -24,13 +24,11 @@ impl SparkSteps<'_> {
         }
         let view = self.batch_view(source, times)?;
         let mut written = Written::default();
-        if self.needs(
-            view.batches
-                .iter()
-                .filter(|batch| kept.contains(&batch.time))
-                .map(|batch| batch.rows)
-                .sum(),
-        ) {
+        let kept_batches = view
+            .batches
+            .iter()
+            .filter(|batch| kept.contains(&batch.time));
+        if self.needs(kept_batches.map(|batch| batch.rows).sum()) {
             let columns = text::columns(&self.bound.table);
             let kept = list(kept.iter().map(|time| text::time(*time)));
             written = self.store(

@@ -4,7 +4,7 @@ use everwas_rules::time::Time;
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
-use everwas_table::{Deletions, Draft, Role};
+use everwas_table::{Deletions, Draft, Role, Written};
 
 use super::steps::{SparkSteps, TOKEN, token};
 use super::versions::VersionSpan;
@@ -29,11 +29,10 @@ impl SparkSteps<'_> {
             " OR ",
         );
         let fillers = format!("(SELECT * FROM {} WHERE {has_value})", view.rows);
-        if !self.needs(
-            self.cluster
-                .collect(&format!("SELECT 1 FROM {fillers} LIMIT 1"))?
-                .num_rows() as u64,
-        ) {
+        let any = self
+            .cluster
+            .collect(&format!("SELECT 1 FROM {fillers} LIMIT 1"))?;
+        if !self.needs(any.num_rows() as u64) {
             return Ok(false);
         }
         self.require_unique(source.context, &view)?;
@@ -60,7 +59,7 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
             draft.store(),
         )?;
         let mut deletions = Deletions::default();
-        let mut written = everwas_table::Written::default();
+        let mut written = Written::default();
         if self.needs(count) {
             let item = |column: &String| {
                 if new.contains(column) {

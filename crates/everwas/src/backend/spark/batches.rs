@@ -182,43 +182,19 @@ impl SparkSteps<'_> {
             "SELECT {} FROM {query}",
             self.fitted(context, 0..bound.data.fields().len())?
         );
-        let rows = match bound.ingest {
-            None => format!(
-                "SELECT *, {} AS {BATCH} FROM ({fitted})",
-                text::time(context.time)
-            ),
-            Some(column) => {
-                let field = bound.data.field(column);
-                let grain = times::grain(field.data_type()).unwrap_or_default();
-                let wanted = times
-                    .iter()
-                    .map(|time| text::from_micros(&text::time(*time), grain));
-                let wanted = if times.is_empty() {
-                    "NULL".to_owned()
-                } else {
-                    list(wanted)
-                };
-                format!(
-                    "SELECT *, {} AS {BATCH} FROM ({fitted})\nWHERE {} IN ({wanted})",
-                    self.micros(column),
-                    name(field.name())
-                )
-            }
-        };
+        let rows = self.with_batch(context, &fitted, times);
         let mut rows = if keeps {
             self.cluster.keep("rows", &rows)?
         } else {
             self.cluster.view("rows", &rows)?
         };
 
-        let is_forgotten = source.forgotten.map(|forgotten| {
+        let mut is_forgotten = None;
+        if let Some(forgotten) = source.forgotten {
             let digests = list(forgotten.keys.iter().map(|key| string(&key.digest)));
-            Ok::<_, Error>(format!(
-                "{} IN ({digests})",
-                self.digest(&forgotten.salt, None)?
-            ))
-        });
-        let is_forgotten = is_forgotten.transpose()?;
+            let digest = self.digest(&forgotten.salt, None)?;
+            is_forgotten = Some(format!("{digest} IN ({digests})"));
+        }
         let found = self.sum_up(context, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
         self.check_fit(
             context,
@@ -267,6 +243,33 @@ impl SparkSteps<'_> {
             future_rows: total(|sums| sums.future_rows),
             files,
         })
+    }
+
+    /// A query for the rows of `fitted` that are in the batches of `times`, with [`BATCH`].
+    fn with_batch(self, context: &RunContext<'_>, fitted: &str, times: &[Time]) -> String {
+        match self.bound.ingest {
+            None => format!(
+                "SELECT *, {} AS {BATCH} FROM ({fitted})",
+                text::time(context.time)
+            ),
+            Some(column) => {
+                let field = self.bound.data.field(column);
+                let grain = times::grain(field.data_type()).unwrap_or_default();
+                let wanted = times
+                    .iter()
+                    .map(|time| text::from_micros(&text::time(*time), grain));
+                let wanted = if times.is_empty() {
+                    "NULL".to_owned()
+                } else {
+                    list(wanted)
+                };
+                format!(
+                    "SELECT *, {} AS {BATCH} FROM ({fitted})\nWHERE {} IN ({wanted})",
+                    self.micros(column),
+                    name(field.name())
+                )
+            }
+        }
     }
 
     /// Works out the sums of each batch in one pass over the view `rows`.

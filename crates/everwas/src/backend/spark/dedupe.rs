@@ -42,11 +42,10 @@ impl SparkSteps<'_> {
         if !context.expects_duplicates() {
             return Ok(view);
         }
-        let rank = self
-            .bound
-            .dedupe_by
-            .as_ref()
-            .map_or(Ok("0"), |by| by.on_spark())?;
+        let rank = match &self.bound.dedupe_by {
+            Some(by) => by.on_spark()?,
+            None => "0",
+        };
         let keys = self.key_items()?;
         let hash = row_hash(self.bound.data.fields());
         let columns = text::columns(&self.bound.data);
@@ -86,10 +85,11 @@ impl SparkSteps<'_> {
                 )
                 .into());
             }
-            view.batches
-                .iter_mut()
-                .filter(|batch| batch.time.micros() == time)
-                .for_each(|batch| batch.rows = rows.unsigned_abs());
+            for batch in &mut view.batches {
+                if batch.time.micros() == time {
+                    batch.rows = rows.unsigned_abs();
+                }
+            }
         }
         Ok(view)
     }

@@ -67,9 +67,9 @@ impl SparkSteps<'_> {
                 "{value} AS {}",
                 name(self.bound.data.field(column).name())
             ));
-            misfits.extend(
-                is_whole.map(|is_whole| format!("WHEN NOT ({is_whole}) THEN {}", column + 1)),
-            );
+            if let Some(is_whole) = is_whole {
+                misfits.push(format!("WHEN NOT ({is_whole}) THEN {}", column + 1));
+            }
         }
         let misfit = if misfits.is_empty() {
             "0".into()
@@ -87,7 +87,7 @@ impl SparkSteps<'_> {
         query: &str,
         misfit: i64,
     ) -> AttemptResult<()> {
-        let Some(column) = usize::try_from(misfit - 1).ok() else {
+        let Ok(column) = usize::try_from(misfit - 1) else {
             return Ok(());
         };
         let FittedColumn {

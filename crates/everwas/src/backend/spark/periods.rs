@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use arrow::array::Datum as _;
+use arrow::array::{ArrayRef, Datum as _, Scalar};
 use datafusion::common::ScalarValue;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::times;
@@ -81,13 +81,15 @@ impl SparkSteps<'_> {
     }
 
     fn is_inside(self, period: &Period) -> Result<String> {
-        let [first, last] = [&period.first, &period.last]
-            .map(|bound| text::literal(&ScalarValue::try_from_array(bound.get().0, 0).or_bug()?));
+        let literal = |bound: &Scalar<ArrayRef>| {
+            let (values, _) = bound.get();
+            text::literal(&ScalarValue::try_from_array(values, 0).or_bug()?)
+        };
         Ok(format!(
             "{} BETWEEN {} AND {}",
             name(self.bound.data.field(period.column).name()),
-            first?,
-            last?
+            literal(&period.first)?,
+            literal(&period.last)?
         ))
     }
 

@@ -24,10 +24,11 @@ const BLOCK_BITS: u32 = 15;
 
 /// The SQL for [`WRITE_PARTITION`]. `group` is SQL for a number.
 pub(super) fn write_partition(role: Role, group: Option<&str>) -> String {
-    group.map_or_else(
-        || string(role.prefix()),
-        |group| format!("concat({}, {group})", string(role.prefix())),
-    )
+    let prefix = string(role.prefix());
+    match group {
+        Some(group) => format!("concat({prefix}, {group})"),
+        None => prefix,
+    }
 }
 
 impl SparkSteps<'_> {
@@ -88,9 +89,9 @@ impl SparkSteps<'_> {
              shiftright({ROW}, {BLOCK_BITS})",
             1 << BLOCK_BITS
         ))?;
-        let (deletions, [urls, firsts, lasts, offsets]) = (Deletions::default(), found.columns())
-        else {
-            return Ok(Deletions::default());
+        let deletions = Deletions::default();
+        let [urls, firsts, lasts, offsets] = found.columns() else {
+            return Ok(deletions);
         };
         let last_part = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
         let by_name: HashMap<_, _> = files
@@ -110,8 +111,8 @@ impl SparkSteps<'_> {
                 .get(&name)
                 .ok_or_else(|| format!("Spark named the unknown file `{name}`"))
                 .or_bug()?;
-            let [first, last] = [firsts, lasts]
-                .map(|column| column.as_primitive::<Int64Type>().value(row).unsigned_abs());
+            let first = firsts.as_primitive::<Int64Type>().value(row).unsigned_abs();
+            let last = lasts.as_primitive::<Int64Type>().value(row).unsigned_abs();
             // A block with no gap comes as just its first and last position.
             if offsets.is_null(row) {
                 deletions.add(file, first..=last);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_spark::text::list;
 use everwas_spark::{cast, text};
@@ -40,46 +41,8 @@ impl SparkSteps<'_> {
             &self.live_rows(draft.store(), &bound.table, &files)?,
         )?;
         let keys = self.key_items()?;
-        let token = token(&bound.detector)?;
         let rows = &view.rows;
-
-        let is_redone = if redo.is_empty() {
-            "false".into()
-        } else {
-            format!(
-                "{TOKEN} IN ({})",
-                list(redo.iter().map(|time| text::time(*time)))
-            )
-        };
-        let wins = match (bound.ingest, is_keyed) {
-            (Some(_), _) => "kept IS NULL OR newest > kept",
-            (None, true) => "NOT given <=> kept",
-            (None, false) => "true",
-        };
-        let repeats = match (is_keyed, times.len()) {
-            (false, _) => "false",
-            (true, ..=1) => "count(batch) > 1",
-            (true, _) => "count(batch) > count(DISTINCT batch)",
-        };
-        // One row for each key that changes. `kept` is the token of its stored rows, unless their
-        // batch is taken back, and `given` that of its new row.
-        let decided = self.cluster.keep(
-            "decided",
-            &format!(
-                "SELECT * FROM (SELECT {key_list}, IF({wins}, newest, NULL) AS winner, taken_back \
-                 IS NOT NULL AS is_taken_back, is_repeated,
-  taken_back IS NOT NULL AND NOT coalesce(greatest(kept, newest) >= taken_back, false) AS is_hole
-FROM (SELECT {key_list}, max(batch) AS newest, max(IF(batch IS NULL, NULL, {TOKEN})) AS given, \
-                 {repeats} AS is_repeated,
-    max(IF(batch IS NULL AND NOT {is_redone}, {TOKEN}, NULL)) AS kept, max(IF(batch IS NULL AND \
-                 {is_redone}, {TOKEN}, NULL)) AS taken_back
-  FROM (SELECT {keys}, {BATCH} AS batch, {token} AS {TOKEN} FROM {rows} UNION ALL SELECT {keys}, \
-                 NULL, {token} FROM {stored})
-  GROUP BY {key_list}))
-WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
-                key_list = self.key_list(),
-            ),
-        )?;
+        let decided = self.pick_winners(rows, &stored, times.len(), redo)?;
         let counts = format!(
             "SELECT count_if(is_repeated), count_if(is_hole), count(winner), count(*) FROM \
              {decided}"
@@ -106,35 +69,14 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
         let mut added = BTreeMap::new();
         if self.needs(winners) {
             let won = decided_of(rows, &format!(" AND {BATCH} = decided.winner"));
-            let columns = text::columns(&bound.table);
+
             added = self
                 .cluster
                 .numbers(&format!("SELECT {BATCH}, count(*) FROM {won} GROUP BY 1"))?
                 .into_iter()
                 .map(<(i64, i64)>::from)
                 .collect();
-            written = if is_keyed {
-                self.store(
-                    draft,
-                    Role::Rows,
-                    &format!("SELECT /*+ REBALANCE */ {columns} FROM {won}"),
-                )?
-            } else {
-                let names = self.key_names();
-                let hash = cast::hash(names.iter().map(String::as_str).zip(bound.key_types()));
-                let group = if winners <= OWN_FILES {
-                    hash
-                } else {
-                    format!("pmod({hash}, {OWN_FILES})")
-                };
-                self.store_partitioned(
-                    draft,
-                    &format!(
-                        "SELECT {columns}, {} AS {WRITE_PARTITION} FROM {won}",
-                        write_partition(Role::Rows, Some(&group))
-                    ),
-                )?
-            };
+            written = self.store_winners(draft, &won, winners)?;
         }
         let has_deletions = self.needs(to_delete.min(draft.live_rows()));
         let deletions = if has_deletions {
@@ -164,5 +106,86 @@ WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
             outcome,
             keys_to_restore,
         })
+    }
+
+    /// A view with one row for each key that changes: the batch that wins it, whether its stored
+    /// rows are taken back, and whether an older batch must restore it.
+    ///
+    /// In the SQL, `kept` is the change token of a key's stored rows unless their batch is taken
+    /// back, and `given` is that of its new rows.
+    fn pick_winners(
+        self,
+        rows: &str,
+        stored: &str,
+        batch_count: usize,
+        redo: &BTreeSet<Time>,
+    ) -> Result<String> {
+        let is_keyed = self.bound.has_unique_key;
+        let keys = self.key_items()?;
+        let token = token(&self.bound.detector)?;
+
+        let is_redone = if redo.is_empty() {
+            "false".into()
+        } else {
+            format!(
+                "{TOKEN} IN ({})",
+                list(redo.iter().map(|time| text::time(*time)))
+            )
+        };
+        let wins = match (self.bound.ingest, is_keyed) {
+            (Some(_), _) => "kept IS NULL OR newest > kept",
+            (None, true) => "NOT given <=> kept",
+            (None, false) => "true",
+        };
+        let repeats = match (is_keyed, batch_count) {
+            (false, _) => "false",
+            (true, ..=1) => "count(batch) > 1",
+            (true, _) => "count(batch) > count(DISTINCT batch)",
+        };
+        self.cluster.keep(
+            "decided",
+            &format!(
+                "SELECT * FROM (SELECT {key_list}, IF({wins}, newest, NULL) AS winner, taken_back \
+                 IS NOT NULL AS is_taken_back, is_repeated,
+  taken_back IS NOT NULL AND NOT coalesce(greatest(kept, newest) >= taken_back, false) AS is_hole
+FROM (SELECT {key_list}, max(batch) AS newest, max(IF(batch IS NULL, NULL, {TOKEN})) AS given, \
+                 {repeats} AS is_repeated,
+    max(IF(batch IS NULL AND NOT {is_redone}, {TOKEN}, NULL)) AS kept, max(IF(batch IS NULL AND \
+                 {is_redone}, {TOKEN}, NULL)) AS taken_back
+  FROM (SELECT {keys}, {BATCH} AS batch, {token} AS {TOKEN} FROM {rows} UNION ALL SELECT {keys}, \
+                 NULL, {token} FROM {stored})
+  GROUP BY {key_list}))
+WHERE winner IS NOT NULL OR is_taken_back OR is_repeated",
+                key_list = self.key_list(),
+            ),
+        )
+    }
+
+    /// Writes the rows of `won`. Each of the `winners` partitions gets files of its own, up to a
+    /// limit.
+    fn store_winners(self, draft: &Draft<'_>, won: &str, winners: u64) -> Result<Written> {
+        let columns = text::columns(&self.bound.table);
+        if self.bound.has_unique_key {
+            self.store(
+                draft,
+                Role::Rows,
+                &format!("SELECT /*+ REBALANCE */ {columns} FROM {won}"),
+            )
+        } else {
+            let names = self.key_names();
+            let hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
+            let group = if winners <= OWN_FILES {
+                hash
+            } else {
+                format!("pmod({hash}, {OWN_FILES})")
+            };
+            self.store_partitioned(
+                draft,
+                &format!(
+                    "SELECT {columns}, {} AS {WRITE_PARTITION} FROM {won}",
+                    write_partition(Role::Rows, Some(&group))
+                ),
+            )
+        }
     }
 }

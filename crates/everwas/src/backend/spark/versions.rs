@@ -78,8 +78,8 @@ impl SparkSteps<'_> {
             } else if is(&versions.flag, column) {
                 format!("{end} IS NULL")
             } else if is(&versions.reason, column) {
-                let [deleted, changed] =
-                    [Ending::Deleted, Ending::Changed].map(|ending| string(reason(ending)));
+                let deleted = string(reason(Ending::Deleted));
+                let changed = string(reason(Ending::Changed));
                 format!(
                     "CASE WHEN {end} IS NULL THEN NULL WHEN {is_deleted} THEN {deleted} ELSE \
                      {changed} END"

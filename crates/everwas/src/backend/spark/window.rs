@@ -111,6 +111,7 @@ WHERE time >= start GROUP BY 1",
         ))? {
             let day = Time::from_micros(day * DAY);
             let count = count.unsigned_abs();
+            // The numbers are those of the `CASE` above.
             match place {
                 0 => loaded.null_rows += count,
                 1 => loaded.early_rows += count,
@@ -123,7 +124,9 @@ WHERE time >= start GROUP BY 1",
                     loaded.added[number] += count;
                     filled.insert(day);
                 }
-                _ => drop(loaded.overwritten.insert(day)),
+                _ => {
+                    loaded.overwritten.insert(day);
+                }
             }
         }
         if self.needs(filled.len() as u64) {

@@ -74,10 +74,10 @@ impl Adopter<'_> {
                 (chunk.num_rows() - believed.num_rows()) as u64,
                 Ordering::Relaxed,
             );
-            let kept = erased_filter.map_or_else(
-                || Ok(believed.clone()),
-                |erased| erased.without_erased(&believed),
-            )?;
+            let kept = match erased_filter {
+                Some(filter) => filter.without_erased(&believed)?,
+                None => believed,
+            };
             let keys = bound.keys(&kept)?;
             let parts = rows::split(&kept, |row| {
                 Some(HashPartition::of(keys.hashes[row], partitions))
@@ -209,24 +209,12 @@ impl Adopter<'_> {
         let mut versions = Vec::with_capacity(records.len());
         let mut found = Findings::new(self.import.options.repair, 0);
         for records in records.chunk_by(|a, b| a.key == b.key) {
-            let ranked = |&OldRecord {
-                              chunk,
-                              row,
-                              old:
-                                  Row {
-                                      from,
-                                      to,
-                                      is_marker,
-                                      values,
-                                      ..
-                                  },
-                              ..
-                          }: &OldRecord| Row {
-                from,
-                to,
-                is_marker,
-                values,
-                rank: ranks.of(chunk, row),
+            let ranked = |record: &OldRecord| Row {
+                from: record.old.from,
+                to: record.old.to,
+                is_marker: record.old.is_marker,
+                values: record.old.values,
+                rank: ranks.of(record.chunk, record.row),
             };
             let mended = import::mend(&records.iter().map(ranked).collect::<Vec<_>>(), grain);
             let late_delete = mended
@@ -237,31 +225,25 @@ impl Adopter<'_> {
             if !mended.changes.is_empty() || mended.tie.is_some() || late_delete.is_some() {
                 let row = chunks[records[0].chunk as usize].slice(records[0].row as usize, 1);
                 let key = self.bound.key_text(&row, 0)?;
-                mended
-                    .changes
-                    .iter()
-                    .for_each(|change| found.note_change(&key, &records[change.row].old, change));
-                found.ties.extend(
-                    mended
-                        .tie
-                        .map(|row| (key.clone(), records[row].old.from.unwrap_or(Time::EPOCH))),
-                );
-                found
-                    .late_deletes
-                    .extend(late_delete.map(|(end, _)| (key, end)));
+                for change in &mended.changes {
+                    found.note_change(&key, &records[change.row].old, change);
+                }
+                if let Some(row) = mended.tie {
+                    let start = records[row].old.from.unwrap_or(Time::EPOCH);
+                    found.ties.push((key.clone(), start));
+                }
+                if let Some((end, _)) = late_delete {
+                    found.late_deletes.push((key, end));
+                }
             }
             for version in mended.versions {
                 let record = records[version.event];
                 // Note all three times: the row's own are not cut to the day, and the version's end
                 // may be the start of a delete marker.
-                [
-                    record.old.from,
-                    record.old.to,
-                    version.end.map(|(end, _)| end),
-                ]
-                .into_iter()
-                .flatten()
-                .for_each(|time| found.note_time(time, soon));
+                let end = version.end.map(|(end, _)| end);
+                for time in [record.old.from, record.old.to, end].into_iter().flatten() {
+                    found.note_time(time, soon);
+                }
                 found.future_rows += u64::from(version.from > soon);
                 versions.push((record, version));
             }
@@ -315,22 +297,17 @@ impl Adopter<'_> {
                 match ending {
                     None => bound.store(self.sink, Role::Open, 0, &opened)?,
                     Some(ending) => {
-                        drop(bound.close(self.sink, &opened, ends.collect(), ending)?)
+                        bound.close(self.sink, &opened, ends.collect(), ending)?;
                     }
                 }
             }
             let count = chosen.len() as u64;
             found.counts.opened += count;
-            found.counts.closed += if ending == Some(Ending::Changed) {
-                count
-            } else {
-                0
-            };
-            found.counts.deleted += if ending == Some(Ending::Deleted) {
-                count
-            } else {
-                0
-            };
+            if ending == Some(Ending::Changed) {
+                found.counts.closed += count;
+            } else if ending == Some(Ending::Deleted) {
+                found.counts.deleted += count;
+            }
         }
         Ok(())
     }

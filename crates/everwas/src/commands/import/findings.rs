@@ -44,9 +44,9 @@ impl Findings {
     /// Notes a time at which the old tool saw a change. One after `limit` would keep all runs out
     /// for too long.
     pub(super) fn note_time(&mut self, time: Time, limit: Time) {
-        self.last_change = self
-            .last_change
-            .max(Some(time).filter(|time| (Time::EPOCH..=limit).contains(time)));
+        if (Time::EPOCH..=limit).contains(&time) {
+            self.last_change = self.last_change.max(Some(time));
+        }
     }
 
     pub(super) fn note_change(&mut self, key: &str, row: &Row<()>, change: &Change) {

@@ -7,7 +7,7 @@ use everwas_core::types;
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::Delivery;
+
 use everwas_rules::names;
 use everwas_rules::time::DAY;
 use everwas_sql::Query;
@@ -90,10 +90,11 @@ impl Matching {
             if is_row_time && origins.is_empty() {
                 origins.extend(bookkeeping.updated_at.clone());
             }
-            let typed = origins
-                .first()
-                .filter(|_| given.data_type().is_null() && !is_row_time)
-                .unwrap_or(given);
+            // A column for which the query has no values takes the old type.
+            let typed = match origins.first() {
+                Some(origin) if given.data_type().is_null() && !is_row_time => origin,
+                Some(_) | None => given,
+            };
             fields.push(Field::new(given.name(), typed.data_type().clone(), true));
         }
         let floats = floats(&query, &origins)?;
@@ -187,18 +188,16 @@ impl Matching {
         let row_time = bound.row_time.map(|index| bound.data.field(index).name());
         // An event's time is its version's start.
         lacking.retain(|name| !(import.is_events() && Some(name) == row_time));
-        let by_time =
-            matches!(import.history.delivery, Delivery::Snapshots(rules) if rules.by_time);
-        let keys = bound
+        let by_time = import.snapshot_rules().is_some_and(|rules| rules.by_time);
+        let mut needed: Vec<_> = bound
             .key_columns
             .iter()
-            .map(|field| (field.name(), "unique_key"));
-        let mut needed = keys.chain(
-            row_time
-                .filter(|_| by_time)
-                .map(|name| (name, "updated_at_name")),
-        );
-        if let Some((name, option)) = needed.find(|(name, _)| lacking.contains(name)) {
+            .map(|field| (field.name(), "unique_key"))
+            .collect();
+        if by_time && let Some(name) = row_time {
+            needed.push((name, "updated_at_name"));
+        }
+        if let Some((name, option)) = needed.into_iter().find(|(name, _)| lacking.contains(name)) {
             let old =
                 names::nearest(name, self.gone.iter().map(String::as_str)).unwrap_or("COLUMN");
             return Err(Error::input(format!(
@@ -315,12 +314,12 @@ fn pair(tool: Tool, query: &Schema, old: &mut Vec<OldColumn>) -> Vec<Vec<FieldRe
     let mut paired: Vec<_> = names()
         .map(|name| take_only(&|old| names::same(&old.name, name)))
         .collect();
-    for (found, name) in paired
-        .iter_mut()
-        .zip(names())
-        .filter(|(found, _)| tool == Tool::Dlt && found.is_none())
-    {
-        *found = take_only(&|old| !old.is_tools && same_to_dlt(&old.name, name));
+    if tool == Tool::Dlt {
+        for (found, name) in paired.iter_mut().zip(names()) {
+            if found.is_none() {
+                *found = take_only(&|old| !old.is_tools && same_to_dlt(&old.name, name));
+            }
+        }
     }
     let with_variants = |found: Option<OldColumn>| {
         let Some(found) = found else {

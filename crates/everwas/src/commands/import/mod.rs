@@ -15,6 +15,7 @@ pub(crate) mod options;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::history::SnapshotRules;
 use everwas_rules::model::{Delivery, History};
 use everwas_rules::time::Time;
 use everwas_sql::Catalog;
@@ -124,10 +125,11 @@ impl Import<'_> {
             .definition
             .schedule
             .span(last_run, parents_start, &[]);
-        Ok((span.start < span.end)
-            .then_some((span.start, span.end))
-            .into_iter()
-            .collect())
+        if span.start < span.end {
+            Ok(vec![(span.start, span.end)])
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn require_unused(&self, table: &Table) -> Result<()> {
@@ -221,8 +223,16 @@ impl Import<'_> {
         ))
     }
 
+    /// The rules by which the model applies snapshots. `None` if it takes events.
+    fn snapshot_rules(&self) -> Option<SnapshotRules> {
+        match self.history.delivery {
+            Delivery::Snapshots(rules) => Some(rules),
+            Delivery::Events { .. } => None,
+        }
+    }
+
     fn is_events(&self) -> bool {
-        matches!(self.history.delivery, Delivery::Events { .. })
+        self.snapshot_rules().is_none()
     }
 
     /// A warning if the time from which runs carry on may be wrong.
@@ -242,23 +252,22 @@ impl Import<'_> {
             && (self.history.updated_at.is_some() || until == Time::EPOCH);
         let reads_the_past = self.model.definition.ingest_column.is_some()
             || (self.reads_intervals && !self.is_events());
-        (is_unknown && reads_the_past).then(|| {
-            Warning::new(
-                WarningCode::ImportEndUncertain,
-                format!(
-                    "the next run applies all that the source has after {until}; if the old tool \
-                     has seen some of that, `everwas undo` this and pass `--last-run`"
-                ),
-            )
-        })
+        if !is_unknown || !reads_the_past {
+            return None;
+        }
+        Some(Warning::new(
+            WarningCode::ImportEndUncertain,
+            format!(
+                "the next run applies all that the source has after {until}; if the old tool has \
+                 seen some of that, `everwas undo` this and pass `--last-run`"
+            ),
+        ))
     }
 
     fn warnings(&self, findings: &Findings) -> Vec<Warning> {
-        let ignores_deletes = matches!(self.history.delivery, Delivery::Snapshots(rules) if !rules.invalidate_hard_deletes);
-        let deleted = if ignores_deletes {
-            findings.counts.deleted
-        } else {
-            0
+        let deleted = match self.snapshot_rules() {
+            Some(rules) if !rules.invalidate_hard_deletes => findings.counts.deleted,
+            Some(_) | None => 0,
         };
         let all = [
             (

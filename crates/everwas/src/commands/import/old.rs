@@ -48,9 +48,9 @@ impl OldTable {
                 name = TableName::new(["import"]);
                 (label, opened) = at_path(&opener, &name, source)?;
             }
-            session
-                .given
-                .extend(opened.map(|source| (name.clone(), Arc::new(source))));
+            if let Some(source) = opened {
+                session.given.insert(name.clone(), Arc::new(source));
+            }
         }
         let name = name
             .parts()
@@ -80,7 +80,8 @@ impl OldTable {
 
 fn at_path(opener: &Opener<'_>, name: &TableName, path: &str) -> Result<(String, Option<Source>)> {
     let url = StorageUrl::parse(opener.root, Path::new(path), "the table to import")?;
-    if matches!(&url, StorageUrl::Local(local) if path.is_empty() || (path != "-" && !local.exists()))
+    if let StorageUrl::Local(local) = &url
+        && (path.is_empty() || (path != "-" && !local.exists()))
     {
         // A connection string may hold a password.
         let shown = if path.contains(['=', '@']) {

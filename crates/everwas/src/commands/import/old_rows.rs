@@ -208,9 +208,10 @@ impl<'a> OldRows<'a> {
 /// Converts values that were `FLOAT`s back to that type. An export in text has a `FLOAT` as the
 /// fewest digits that identify it, and those read as another `DOUBLE`.
 fn as_short_floats(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    let floats = types::convert(values, to)
-        .ok()
-        .filter(|_| *to == DataType::Float32)?;
+    if *to != DataType::Float32 {
+        return None;
+    }
+    let floats = types::convert(values, to).ok()?;
     let read_again = types::convert(
         &types::convert(&floats, &DataType::Utf8).ok()?,
         values.data_type(),

@@ -64,9 +64,8 @@ pub(super) fn describe(
     let [gone, came] = opener.changes(before, after, !keyed.key.is_empty())?;
     let counts = plan.forced.as_ref().unwrap_or(&plan.report).counts;
     let only_adds = gone.file_count() == 0 && counts.closed + counts.deleted == 0;
-    session.given.extend(
-        [(GONE, gone), (CAME, came)].map(|(name, rows)| (TableName::new([name]), Arc::new(rows))),
-    );
+    session.given.insert(TableName::new([GONE]), Arc::new(gone));
+    session.given.insert(TableName::new([CAME]), Arc::new(came));
     let fetch_limit = engine.backend.fetch_limit();
     let limit = match (only_adds, fetch_limit) {
         (true, _) => format!(" LIMIT {SAMPLES}"),
@@ -304,10 +303,10 @@ fn rows_without_key(
         };
         // Only in order does a limit give the same rows twice.
         if limit.is_empty() {
-            query.read(None, None, &|_, chunk| count(chunk))
+            query.read(None, None, &|_, chunk| count(chunk))?;
         } else {
-            query.read_in_order(&mut count)
-        }?;
+            query.read_in_order(&mut count)?;
+        }
     }
     let mut balance = balance.into_inner();
     let mut samples = Vec::new();
@@ -315,22 +314,21 @@ fn rows_without_key(
         let mut room = SAMPLES;
         query.read_in_order(&mut |chunk| {
             let texts = CellTexts::new(&chunk)?;
-            for (row, hash) in (if room > 0 {
-                hashes(&chunk)?
-            } else {
-                Vec::new()
-            })
-            .iter()
-            .enumerate()
-            {
-                let Some(left) = balance
-                    .get_mut(hash)
-                    .filter(|left| room > 0 && left.signum() == *sign)
-                else {
+            if room == 0 {
+                return Ok(());
+            }
+            for (row, hash) in hashes(&chunk)?.iter().enumerate() {
+                if room == 0 {
+                    break;
+                }
+                let Some(left) = balance.get_mut(hash) else {
                     continue;
                 };
-                *left = *left - sign;
-                room = room - 1;
+                if left.signum() != *sign {
+                    continue;
+                }
+                *left -= sign;
+                room -= 1;
                 samples.push(whole_row(&chunk, &texts, row, *sign > 0));
             }
             Ok(())
@@ -346,13 +344,13 @@ fn rows_without_key_in_sql(
     keyed: &Keyed<'_>,
     only_adds: bool,
 ) -> Result<Vec<Sample>> {
-    let [had, has] = [GONE, CAME].map(|name| {
+    let schema_of = |name: &str| {
         session
             .plan_sql(&format!("SELECT * FROM {name}"))
             .map(|query| query.schema())
-    });
-    let had = had?;
-    let has = has?;
+    };
+    let had = schema_of(GONE)?;
+    let has = schema_of(CAME)?;
     let is_compared = |field: &&FieldRef| !keyed.is_ingest(field.name());
     let compared = has
         .fields()

@@ -50,23 +50,31 @@ impl Project {
             let mut models = Vec::new();
             for model in self.in_order(&[])? {
                 let name = &model.definition.name;
+                let kind = model
+                    .sound()
+                    .map_or("", |model| model.definition.kind_name.as_str());
+                let reads: Vec<_> = model
+                    .definition
+                    .reads
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect();
+                let is_shown = only.is_none_or(|only| only == name);
                 let mut entry = json!({
                     "name": name.to_string(),
-                    "kind": model.sound().map_or("", |model| model.definition.kind_name.as_str()),
-                    "reads": model.definition.reads.iter().map(ToString::to_string).collect::<Vec<_>>(),
-                    "shown": only.is_none_or(|only| only == name),
+                    "kind": kind,
+                    "reads": reads,
+                    "shown": is_shown,
                 });
-                match only
-                    .is_none_or(|only| only == name)
-                    .then(|| table(engine, model))
-                {
-                    Some(Ok(table)) => entry["table"] = table,
-                    Some(Err(error)) if only.is_some() => return Err(error),
-                    Some(Err(error)) => {
-                        warnings.push(format!("{name}: {error}"));
-                        entry["problem"] = error.to_string().into();
+                if is_shown {
+                    match table(engine, model) {
+                        Ok(table) => entry["table"] = table,
+                        Err(error) if only.is_some() => return Err(error),
+                        Err(error) => {
+                            warnings.push(format!("{name}: {error}"));
+                            entry["problem"] = error.to_string().into();
+                        }
                     }
-                    None => {}
                 }
                 models.push(entry);
             }
@@ -75,9 +83,12 @@ impl Project {
                 .file_name()
                 .unwrap_or_default()
                 .to_string_lossy();
-            Ok(
-                json!({"project": project, "made": engine.now, "version": env!("CARGO_PKG_VERSION"), "models": models}),
-            )
+            Ok(json!({
+                "project": project,
+                "made": engine.now,
+                "version": env!("CARGO_PKG_VERSION"),
+                "models": models,
+            }))
         })?;
         // With no `<` in it, nothing in the data can end its element. It goes in last, so it is
         // never searched.

@@ -55,13 +55,11 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
     for key in versions.keys() {
         let mut shown = Vec::new();
         for row in key.clone() {
-            let changed = (row > key.start)
-                .then(|| versions.differences(row - 1, row))
-                .into_iter()
-                .flatten();
-            let changed: Vec<_> = changed
-                .filter(|column| !is_time(&keyed.data[*column]))
-                .collect();
+            let mut changed = Vec::new();
+            if row > key.start {
+                let differences = versions.differences(row - 1, row);
+                changed.extend(differences.filter(|column| !is_time(&keyed.data[*column])));
+            }
             for column in &changed {
                 changes[*column] += 1;
             }
@@ -152,7 +150,9 @@ impl KeySample {
         query.read(None, None, &|_, chunk| {
             let hashes = key_hashes(&chunk, keyed.key.len())?;
             let kept = rows::compact(&rows::filter(&chunk, |row| hashes[row] <= self.last)?)?;
-            chunks.lock().extend((kept.num_rows() > 0).then_some(kept));
+            if kept.num_rows() > 0 {
+                chunks.lock().push(kept);
+            }
             Ok::<_, Error>(())
         })?;
         let chunk = concat_batches(&query.schema(), &chunks.into_inner()).or_bug()?;

@@ -139,12 +139,13 @@ impl Project {
             undo.expect_folder(&table.join("_everwas"));
         }
 
-        let mut run = export
-            .engine
-            .iter()
-            .cloned()
-            .fold(Self::open(project.root())?, Self::on)
-            .run_with_progress(&options.clone().models([name.to_string()]), progress)?;
+        // The project is opened again, so that it has the new model and its own engine.
+        let mut project = Self::open(project.root())?;
+        if let Some(engine) = &export.engine {
+            project = project.on(engine.clone());
+        }
+        let options = options.clone().models([name.to_string()]);
+        let mut run = project.run_with_progress(&options, progress)?;
         let report = run.models.last_mut().ok_or("no model ran").or_bug()?;
         if let Some(error) = report
             .error
@@ -153,7 +154,9 @@ impl Project {
             return Err(noting(explained(error, &origin, &path), &warnings));
         }
         undo.keep();
-        report.error.take().map_or(Ok(()), Err)?;
+        if let Some(error) = report.error.take() {
+            return Err(error);
+        }
         report.warn(warnings);
         Ok(Tracked { written, run })
     }

@@ -48,8 +48,9 @@ impl FileChanges {
 
     /// Fails if the file exists.
     pub(super) fn create(&mut self, path: &Path, text: &str) -> Result<()> {
-        path.parent()
-            .map_or(Ok(()), |folder| self.make_folder(folder))?;
+        if let Some(folder) = path.parent() {
+            self.make_folder(folder)?;
+        }
         let mut file = File::create_new(path).map_err(unwritable(path))?;
         self.0.push(FileChange::File(path.to_owned()));
         file.write_all(text.as_bytes())

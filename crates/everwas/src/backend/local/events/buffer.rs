@@ -92,11 +92,9 @@ impl EventBuffer {
         let bound = context.bound;
         let versions = context.bound.history()?;
         let grain = versions.grain;
-        let keys = GrowingKeyTable::<KeyEvents>::new(
-            partition,
-            new.iter().map(|chunk| chunk.num_rows() as u64).sum::<u64>()
-                * u64::from(partition.count),
-        );
+        let new_rows: u64 = new.iter().map(|chunk| chunk.num_rows() as u64).sum();
+        let expected = new_rows * u64::from(partition.count);
+        let keys = GrowingKeyTable::<KeyEvents>::new(partition, expected);
         let numbered = AtomicU32::new(0);
         let null_keys = AtomicU64::new(0);
         let firsts = new.par_iter().map(|chunk| {
@@ -128,6 +126,7 @@ impl EventBuffer {
             .flatten()
             .min();
 
+        // Columns that the table gained later come after those that the history adds.
         let added = bound
             .table
             .fields()
@@ -186,29 +185,23 @@ impl EventBuffer {
     /// Whether `new` is `old` delivered again. A value in a column that the table lacked when it
     /// got `old` does not make it another event.
     pub(super) fn is_same_event(&self, old: &EventRecord, new: &EventRecord) -> bool {
-        let cell_hash = |name: &String| {
+        if old.identity == new.identity {
+            return true;
+        }
+        // The identity is a sum over columns, so add to the old one the cells that it lacked.
+        let lacked_cell_hash = |name: &String| {
             let stored = self.chunk_of(old).column_by_name(name)?;
             let given = self.chunk_of(new).column_by_name(name)?;
+            if !stored.is_null(old.row as usize) {
+                return None;
+            }
+            let cell = given.slice(new.row as usize, 1);
             let mut sum = [0];
-            stored
-                .is_null(old.row as usize)
-                .then(|| {
-                    hash::add_column(
-                        &given.slice(new.row as usize, 1),
-                        hash::salt(name),
-                        &mut sum,
-                    )
-                })?
-                .ok()?;
+            hash::add_column(&cell, hash::salt(name), &mut sum).ok()?;
             Some(sum[0])
         };
-        old.identity == new.identity
-            || self
-                .added
-                .iter()
-                .filter_map(cell_hash)
-                .fold(old.identity, u64::wrapping_add)
-                == new.identity
+        let lacked = self.added.iter().filter_map(lacked_cell_hash);
+        lacked.fold(old.identity, u64::wrapping_add) == new.identity
     }
 
     /// A stored version's file and its position there. `None` for any other event.
@@ -249,7 +242,7 @@ impl Collector<'_> {
         let versions = self.context.bound.history()?;
         let store = draft.store();
         let files = draft.files.par_iter().enumerate();
-        Ok(files
+        files
             .filter(|(_, file)| versions.may_hold_open(file) || versions.may_end_from(file, first))
             .try_for_each(|(number, file)| {
                 let reader = file.open(store)?;
@@ -279,7 +272,7 @@ impl Collector<'_> {
                         Ok::<_, AttemptError>(())
                     },
                 )
-            })?)
+            })
     }
 
     /// Adds the journal's events from where their key's new events begin.
@@ -300,18 +293,15 @@ impl Collector<'_> {
                             &self.affected(&chunk.batch, |row| Time::from_micros(times[row]))?,
                         )?;
                         let actions = journal::actions(&chunk)?;
-                        let is = |row: usize, action: Action| actions[row] == action as i8;
-                        self.add(&chunk, |row| {
-                            (
-                                if is(row, Action::Replaced) {
-                                    EventOrigin::Replaced
-                                } else {
-                                    EventOrigin::Journal
-                                },
-                                is(row, Action::Delete),
-                            )
-                        })
-                        .map(drop)
+                        let origin_of = |row: usize| {
+                            let origin = if actions[row] == Action::Replaced as i8 {
+                                EventOrigin::Replaced
+                            } else {
+                                EventOrigin::Journal
+                            };
+                            (origin, actions[row] == Action::Delete as i8)
+                        };
+                        self.add(&chunk, origin_of).map(drop)
                     })
             })
     }
@@ -322,7 +312,9 @@ impl Collector<'_> {
         let mut found = Vec::new();
         self.keys
             .find(&self.context.bound.keys(chunk)?, |row, key| {
-                found.extend((until(row) >= key.from).then_some(rows::number(row)));
+                if until(row) >= key.from {
+                    found.push(rows::number(row));
+                }
             });
         found.sort_unstable();
         Ok(found)

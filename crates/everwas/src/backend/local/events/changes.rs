@@ -44,13 +44,14 @@ impl<'a> EventChanges<'a> {
         let mut standing = Vec::<&EventRecord>::new();
         let mut versions = Vec::new();
         for key in records.chunk_by(|a, b| a.key == b.key) {
-            let whole = ImportSplit {
-                standing: None,
-                later: key,
-                contradicting: 0,
+            let split = match imported_until {
+                Some(until) => imported::split(columns, buffer, key, until),
+                None => ImportSplit {
+                    standing: None,
+                    later: key,
+                    contradicting: 0,
+                },
             };
-            let split =
-                imported_until.map_or(whole, |until| imported::split(columns, buffer, key, until));
             this.contradicting += split.contradicting;
             standing.clear();
             standing.extend(split.standing);
@@ -134,9 +135,10 @@ impl<'a> EventChanges<'a> {
         let Some(best) = fresh().max_by_key(|record| rank(record)) else {
             return incumbent;
         };
-        let winner = incumbent
-            .filter(|incumbent| rank(incumbent) > rank(best))
-            .unwrap_or(best);
+        let winner = match incumbent {
+            Some(incumbent) if rank(incumbent) > rank(best) => incumbent,
+            Some(_) | None => best,
+        };
         if ptr::eq(winner, best) && fresh().filter(|record| rank(record) == rank(best)).count() > 1
         {
             self.ties.push(best);
@@ -145,8 +147,9 @@ impl<'a> EventChanges<'a> {
             .chain(incumbent)
             .filter(|record| !ptr::eq(*record, winner))
         {
-            self.noted
-                .extend((loser.identity != winner.identity).then_some((loser, Action::Replaced)));
+            if loser.identity != winner.identity {
+                self.noted.push((loser, Action::Replaced));
+            }
             self.displace(loser);
         }
         Some(winner)
@@ -172,14 +175,12 @@ impl<'a> EventChanges<'a> {
         for (index, record) in standing.iter().copied().enumerate() {
             let Some(version) = versions.next_if(|version| version.event == index) else {
                 if record.origin != EventOrigin::Journal {
-                    self.noted.push((
-                        record,
-                        if record.is_delete {
-                            Action::Delete
-                        } else {
-                            Action::Quiet
-                        },
-                    ));
+                    let action = if record.is_delete {
+                        Action::Delete
+                    } else {
+                        Action::Quiet
+                    };
+                    self.noted.push((record, action));
                 }
                 self.displace(record);
                 continue;

@@ -28,7 +28,7 @@ mod imported;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_core::rows;
 use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::warning::WarningCode;
@@ -67,12 +67,8 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
     let contradicting = AtomicU64::new(0);
     let imported_until = draft.state.contents.imported_until;
     for partition in HashPartition::all(partitions) {
-        let buffer = EventBuffer::gather(
-            context,
-            draft,
-            partition,
-            input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?,
-        )?;
+        let new = input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?;
+        let buffer = EventBuffer::gather(context, draft, partition, new)?;
         null_keys.fetch_add(buffer.null_keys, Ordering::Relaxed);
         let is_future = |record: &&EventRecord| {
             record.origin == EventOrigin::New && record.time > now.plus_micros(DAY)
@@ -99,25 +95,10 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
         })?;
         let ties: Vec<&EventRecord> = ties.into_inner();
         if !ties.is_empty() {
-            let name = |tie: &&EventRecord| {
-                Ok(format!(
-                    "{} at {}",
-                    context
-                        .bound
-                        .key_text(buffer.chunk_of(tie), tie.row as usize)?,
-                    tie.time
-                ))
-            };
-            return Err(conflict(
-                context,
-                "the query",
-                "key and time",
-                ties.len(),
-                ties.iter().take(1000).map(name).collect::<Result<_>>()?,
-            )
-            .into());
+            return Err(tie_error(context, &buffer, &ties)?.into());
         }
     }
+
     context.warn_of_null_keys(null_keys.into_inner());
     context.warn_of_rows(
         WarningCode::FutureTime,
@@ -202,4 +183,26 @@ fn write(
         );
     }
     Ok(())
+}
+
+/// The error for different events that have one key, time and rank.
+fn tie_error(
+    context: &RunContext<'_>,
+    buffer: &EventBuffer,
+    ties: &[&EventRecord],
+) -> Result<Error> {
+    let mut examples = Vec::new();
+    for tie in ties.iter().take(1000) {
+        let key = context
+            .bound
+            .key_text(buffer.chunk_of(tie), tie.row as usize)?;
+        examples.push(format!("{key} at {}", tie.time));
+    }
+    Ok(conflict(
+        context,
+        "the query",
+        "key and time",
+        ties.len(),
+        examples,
+    ))
 }

@@ -47,10 +47,8 @@ impl KeyState {
     /// It is an estimate: a key in [`OpenVersions`] takes less unless it has a start of its own or
     /// changes. A partition that outgrows its share restarts the run.
     pub(crate) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
-        context.partitions(keys.saturating_mul(
-            GrowingKeyTable::<KeySlot>::bytes_per_key(context.bound.key_length()) as u64
-                + extra_per_key,
-        ))
+        let per_key = GrowingKeyTable::<KeySlot>::bytes_per_key(context.bound.key_length()) as u64;
+        context.partitions(keys.saturating_mul(per_key + extra_per_key))
     }
 
     /// Loads the table's open versions, and the ends of the closed ones that may matter.
@@ -68,14 +66,14 @@ impl KeyState {
         let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
         let open_versions = load_open_versions(context, store, open, partition)?;
-        let other_keys = GrowingKeyTable::new(
-            partition,
-            if open_versions.is_empty() {
-                0
-            } else {
-                keys.saturating_sub(open.live_rows())
-            },
-        );
+        // With no stored keys, the first snapshot builds `open_versions`, and few others are
+        // expected.
+        let expected = if open_versions.is_empty() {
+            0
+        } else {
+            keys.saturating_sub(open.live_rows())
+        };
+        let other_keys = GrowingKeyTable::new(partition, expected);
         let state = Self {
             partition,
             open: open_versions.len() as u64,
@@ -138,8 +136,12 @@ impl KeyState {
     pub(crate) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
         self.snapshot = number;
         self.is_last = is_last;
-        self.builder = (self.open_versions.is_empty() && self.other_keys.is_empty())
-            .then(OpenVersionsBuilder::default);
+        let has_keys = !self.open_versions.is_empty() || !self.other_keys.is_empty();
+        self.builder = if has_keys {
+            None
+        } else {
+            Some(OpenVersionsBuilder::default())
+        };
         self.open_versions.begin_snapshot();
     }
 
@@ -248,14 +250,13 @@ fn load_open_versions(
     let builder = OpenVersionsBuilder::default();
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
-        let ends = file.role().is_none().then(|| versions.to.clone());
-        let columns = bound.keyed(
-            bound
-                .token_columns(&reader)
-                .into_iter()
-                .chain([versions.from.clone()])
-                .chain(ends),
-        );
+        let mut columns = bound.token_columns(&reader);
+        columns.push(versions.from.clone());
+        // A file that another program wrote has no role, and may hold closed versions too.
+        if file.role().is_none() {
+            columns.push(versions.to.clone());
+        }
+        let columns = bound.keyed(columns);
         reader.read(
             &columns,
             file.live(store)?,

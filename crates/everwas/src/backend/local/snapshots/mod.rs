@@ -40,6 +40,7 @@ use everwas_rules::history::{Ending, Snapshot, SnapshotRules, Standing, Step};
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{Deletions, Draft};
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use self::key_state::KeyState;
 use self::slot::{KeySlot, OpenFiles, Origin};
@@ -66,15 +67,13 @@ pub(super) fn apply(
     let open = OpenFiles::new(context, draft)?;
     let holds_rows = times.len() > 1 || context.expects_duplicates();
     let keys = open.live_rows().max(source.largest(times));
-    let partitions = KeyState::partitions(
-        context,
-        keys,
-        if holds_rows {
-            context.bound.row_length()
-        } else {
-            0
-        },
-    );
+    let extra_per_key = if holds_rows {
+        context.bound.row_length()
+    } else {
+        0
+    };
+    let partitions = KeyState::partitions(context, keys, extra_per_key);
+
     let reader = BatchReader::new(source, times);
     let input = PartitionedInput::new(&reader, partitions)?;
 
@@ -104,10 +103,10 @@ pub(super) fn apply(
         }
         drop(state);
         let (held, mut ends) = applier.take();
-        writer.settle_held(
-            held,
-            ends.split_off(ends.partition_point(|end| end.origin < open.end)),
-        )?;
+        // The origins from `open.end` on are of versions that this run opened.
+        let held_ends = ends.split_off(ends.partition_point(|end| end.origin < open.end));
+        writer.settle_held(held, held_ends)?;
+
         // Fetching stored versions means decoding their files, so it is done as seldom as memory
         // allows.
         stored_ends.append(&mut ends);
@@ -134,15 +133,13 @@ pub(super) fn apply(
         future_rows,
         ..
     } = applier;
-    let [null_keys, stale_rows, future_rows] =
-        [null_keys, stale_rows, future_rows].map(AtomicU64::into_inner);
     Ok(SnapshotPass {
         outcome,
         open_before,
         uncovered_days,
-        null_keys,
-        stale_rows,
-        future_rows,
+        null_keys: null_keys.into_inner(),
+        stale_rows: stale_rows.into_inner(),
+        future_rows: future_rows.into_inner(),
         deletions,
         written: sink.finish()?,
     })
@@ -275,9 +272,8 @@ impl<'a> SnapshotApplier<'a> {
             }
             let origin = first_origin + row as u64;
             // A version that starts at or after the next snapshot may be dropped by it.
-            if let Some(end) = next
-                .filter(|next| at >= *next)
-                .and_then(|_| last_end(state, slot, at))
+            if next.is_some_and(|next| at >= next)
+                && let Some(end) = last_end(state, slot, at)
             {
                 state.earlier_ends.lock().insert(origin, end);
             }
@@ -368,9 +364,7 @@ impl<'a> SnapshotApplier<'a> {
     fn take(&mut self) -> (Vec<HeldVersions>, Vec<VersionEnd>) {
         *self.bytes.get_mut() = 0;
         let mut ends = std::mem::take(self.ends.get_mut());
-        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(ends.as_mut_slice(), |end| {
-            end.origin
-        });
+        ends.par_sort_unstable_by_key(|end| end.origin);
         (std::mem::take(self.held.get_mut()), ends)
     }
 }

@@ -247,14 +247,11 @@ impl OpenVersions {
         if changes.slots.insert(entry, slot).is_none() {
             self.bytes.fetch_add(CHANGED_BYTES, Relaxed);
         }
-        changes.recent.push((
-            entry,
-            if let Standing::Open { token, .. } = slot.standing() {
-                Some(token)
-            } else {
-                None
-            },
-        ));
+        let token = match slot.standing() {
+            Standing::Open { token, .. } => Some(token),
+            Standing::Closed { .. } | Standing::Unseen => None,
+        };
+        changes.recent.push((entry, token));
     }
 }
 

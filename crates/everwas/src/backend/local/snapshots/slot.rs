@@ -78,11 +78,10 @@ impl KeySlot {
     /// Leaves the key with no open version, and with `last_end` as the end of its last one if it
     /// has any.
     pub(crate) fn close(&mut self, last_end: Option<Time>) {
-        self.open(
-            if last_end.is_some() { CLOSED } else { UNSEEN },
-            last_end.unwrap_or_default(),
-            0,
-        );
+        match last_end {
+            Some(end) => self.open(CLOSED, end, 0),
+            None => self.open(UNSEEN, Time::default(), 0),
+        }
     }
 }
 

@@ -155,8 +155,9 @@ impl VersionWriter<'_> {
     ) -> Result<()> {
         ends.par_sort_unstable_by_key(|end| end.origin);
         open.files.par_iter().try_for_each(|(first, file)| {
-            let ends = &ends[ends.partition_point(|end| end.origin < *first)
-                ..ends.partition_point(|end| end.origin < first + file.rows)];
+            let from = ends.partition_point(|end| end.origin < *first);
+            let to = ends.partition_point(|end| end.origin < first + file.rows);
+            let ends = &ends[from..to];
             if ends.is_empty() {
                 return Ok(());
             }
@@ -165,13 +166,8 @@ impl VersionWriter<'_> {
                     .or_bug()?;
             file.open(store)?
                 .read(&self.bound.table, Select::Only(&positions), |chunk| {
-                    self.settle(
-                        &chunk.batch,
-                        &match_up(
-                            chunk.positions.iter().map(|position| first + position),
-                            ends,
-                        ),
-                    )
+                    let origins = chunk.positions.iter().map(|position| first + position);
+                    self.settle(&chunk.batch, &match_up(origins, ends))
                 })?;
             deletions.add(file, positions);
             Ok(())

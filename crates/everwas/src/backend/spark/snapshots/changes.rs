@@ -1,5 +1,6 @@
 //! The queries that find which versions open and end.
 
+use everwas_core::error::Error;
 use everwas_core::error::Result;
 use everwas_spark::text::{list, name};
 use everwas_spark::{FILE, ROW, cast, text};
@@ -116,7 +117,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         let names = self.key_names();
         let event = |batch: &str, time: &str, is_stored| {
             let row = self.payload(is_stored)?;
-            Ok::<_, crate::Error>(format!(
+            Ok::<_, Error>(format!(
                 "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'row', \
                  struct({row})) AS event"
             ))

@@ -38,29 +38,21 @@ impl Fold<'_> {
 
     /// The start of a key's first version, given its row's own time and its batch's.
     pub(super) fn first_start(&self, time: &str, batch: &str) -> String {
-        match (self.rules, self.times.first()) {
-            (
-                SnapshotRules {
-                    never_from_epoch: false,
-                    by_time: true,
-                    ..
-                },
-                _,
-            ) => "0L".to_owned(),
-            (
-                SnapshotRules {
-                    never_from_epoch: false,
-                    ..
-                },
-                Some(first),
-            ) if self.is_first => {
+        if self.rules.never_from_epoch {
+            return self.cut(time);
+        }
+        if self.rules.by_time {
+            return "0L".to_owned();
+        }
+        match self.times.first() {
+            Some(first) if self.is_first => {
                 format!(
                     "IF({batch} = {}, 0L, {})",
                     text::time(*first),
                     self.cut(time)
                 )
             }
-            _ => self.cut(time),
+            Some(_) | None => self.cut(time),
         }
     }
 
