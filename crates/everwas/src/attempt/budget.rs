@@ -1,7 +1,7 @@
 //! How a run shares out its memory limit.
 
 /// More passes than this over a table would not end in useful time.
-pub(crate) const MAX_PARTITIONS: u32 = 4096;
+pub(super) const MAX_PARTITIONS: u32 = 4096;
 
 /// Shares of the memory limit, in bytes. The rest is left for the rows in flight.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::attempt::context::RunContext;
 use crate::words::{counted, listed};
 
 /// The error for rows of `file` in which the ingest `column` is NULL.
-pub(crate) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFile) -> Error {
+pub(super) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFile) -> Error {
     let place = if file.is_whole_query() {
         String::new()
     } else {
@@ -27,7 +27,7 @@ pub(crate) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFil
 }
 
 /// Fails if a batch now has another number of `rows` than discovery counted.
-pub(crate) fn check_rows(
+pub(super) fn check_rows(
     context: &RunContext<'_>,
     batch_files: &BatchFiles,
     time: Time,
@@ -47,7 +47,7 @@ pub(crate) fn check_rows(
 }
 
 /// The error for `count` cases of different rows that share `what`.
-pub(crate) fn conflict(
+pub(super) fn conflict(
     context: &RunContext<'_>,
     place: &str,
     what: &str,
@@ -69,12 +69,12 @@ pub(crate) fn conflict(
     })
 }
 
-pub(crate) fn two_open_versions(key: &str) -> Error {
+pub(super) fn two_open_versions(key: &str) -> Error {
     Error::table(format!("the table has two open versions of key {key}"))
         .with_hint("another program must have written one; remove it with that program")
 }
 
-pub(crate) fn lacks_versions(store: &Store) -> Error {
+pub(super) fn lacks_versions(store: &Store) -> Error {
     Error::table(format!(
         "`{store}` does not have the closed versions that its journal lists"
     ))

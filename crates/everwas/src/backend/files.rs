@@ -9,13 +9,13 @@ use crate::schema::versions::VersionColumns;
 
 /// This many partitions of a run get files of their own, so that replacing one later drops whole
 /// files.
-pub(crate) const OWN_FILES: u64 = 1000;
+pub(super) const OWN_FILES: u64 = 1000;
 
 /// Days that no later batch will overwrite share files, this many to one.
-pub(crate) const OLD_DAYS_PER_FILE: i64 = 64;
+pub(super) const OLD_DAYS_PER_FILE: i64 = 64;
 
 /// The group of files that a day's rows go to. Days count from 1970.
-pub(crate) fn file_group(day: i64, is_old: bool) -> i64 {
+pub(super) fn file_group(day: i64, is_old: bool) -> i64 {
     if is_old {
         i64::MIN / 2 + day.div_euclid(OLD_DAYS_PER_FILE)
     } else {
@@ -25,7 +25,7 @@ pub(crate) fn file_group(day: i64, is_old: bool) -> i64 {
 
 /// A test for the files that may hold a closed version whose end matters to snapshots from `first`
 /// on.
-pub(crate) fn may_hold_last_end<'a>(
+pub(super) fn may_hold_last_end<'a>(
     context: &'a RunContext<'_>,
     draft: &'a Draft<'_>,
     first: Time,
@@ -52,7 +52,7 @@ pub(crate) fn may_hold_last_end<'a>(
 
 /// Whether a file may hold a version to take back, given the earliest start that was opened and the
 /// earliest end.
-pub(crate) fn is_affected(
+pub(super) fn is_affected(
     versions: &VersionColumns,
     file: &DataFile,
     first_start: Time,

@@ -6,8 +6,8 @@
 //! sides must agree on.
 
 pub(crate) mod checksum;
-pub(crate) mod errors;
-pub(crate) mod files;
+mod errors;
+mod files;
 pub(crate) mod local;
 pub(crate) mod period;
 pub(crate) mod spark;

@@ -92,7 +92,7 @@ impl Period {
 
     /// Fails on a time that is written another way than the format says. It would compare as
     /// outside every range, and be lost without a word.
-    pub(crate) fn check_spelling(&self, values: &ArrayRef) -> Result<()> {
+    pub(super) fn check_spelling(&self, values: &ArrayRef) -> Result<()> {
         let name = &self.name;
         let Some(example) = &self.example else {
             return Ok(());

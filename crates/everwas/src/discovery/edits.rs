@@ -19,7 +19,7 @@ use crate::words::listed;
 
 /// Fails if rows that were applied now have other batch times, as they would be applied a second
 /// time.
-pub(crate) fn check_times(
+pub(super) fn check_times(
     context: &RunContext<'_>,
     before: &SourceRecord,
     now: &SourceRecord,
@@ -60,7 +60,7 @@ pub(crate) fn check_times(
 }
 
 /// Sets each batch's record to what the edited query gives for the files that the old query read.
-pub(crate) fn recount(
+pub(super) fn recount(
     context: &RunContext<'_>,
     before: &SourceRecord,
     batch_files: &BatchFiles,

@@ -16,7 +16,7 @@ pub(crate) fn is_known(record: &SourceRecord, file: &SourceFile) -> bool {
 }
 
 /// A record of `files`, which hold these numbers of rows of each batch.
-pub(crate) fn source_record(
+pub(super) fn source_record(
     context: &RunContext<'_>,
     files: &[SourceFile],
     rows: impl IntoIterator<Item = BTreeMap<Time, u64>>,

@@ -3,5 +3,5 @@
 pub(crate) mod encoded;
 pub(crate) mod fixed;
 pub(crate) mod growing;
-pub(crate) mod huge_pages;
+mod huge_pages;
 pub(crate) mod matched;

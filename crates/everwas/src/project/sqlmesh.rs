@@ -23,7 +23,7 @@ const STATEMENTS: [&str; 5] = [
 
 /// What `config.yaml` says of the models. No connection is ever opened.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct SqlmeshConfig {
+pub(super) struct SqlmeshConfig {
     pub defaults: Defaults,
     /// The audits that every model has.
     pub audits: Vec<Call>,

@@ -78,7 +78,7 @@ impl ChangeDetector {
     ///
     /// It names what was hashed, so a stale cache is never found. Expressions are not cached, as a
     /// release of DataFusion may change their results.
-    pub(crate) fn cache_name(&self, has_column: impl Fn(&str) -> bool) -> Option<String> {
+    pub(super) fn cache_name(&self, has_column: impl Fn(&str) -> bool) -> Option<String> {
         let Self::Values {
             columns,
             expressions,

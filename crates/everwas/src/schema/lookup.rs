@@ -15,7 +15,7 @@ pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
 }
 
 /// `table` without the columns that a history adds.
-pub(crate) fn data_columns(table: &Schema, validity: Option<&Validity>) -> SchemaRef {
+pub(super) fn data_columns(table: &Schema, validity: Option<&Validity>) -> SchemaRef {
     let is_added = |name: &str| {
         validity.is_some_and(|validity| validity.names().any(|added| names::same(added, name)))
     };

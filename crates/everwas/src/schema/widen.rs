@@ -35,7 +35,7 @@ impl Widening {
 
     /// The first type of a column that has had only NULLs, unless that is the text that it is
     /// stored as.
-    pub(crate) fn from_nothing(column: String, to: DataType) -> Option<Self> {
+    pub(super) fn from_nothing(column: String, to: DataType) -> Option<Self> {
         (!to.is_string()).then_some(Self {
             column,
             to,

@@ -23,7 +23,7 @@ use crate::schema::lookup::without;
 
 /// Reads some batches of the query, and adds up their statistics on the way. Without an ingest
 /// column there is one batch, and all rows belong to it.
-pub(crate) struct BatchReader<'a> {
+pub(super) struct BatchReader<'a> {
     pub context: &'a RunContext<'a>,
     /// The batches' times, rising.
     pub times: Vec<Time>,
@@ -45,7 +45,7 @@ struct BatchSums {
 
 impl<'a> BatchReader<'a> {
     /// A reader of the batches of these `times`, which rise.
-    pub(crate) fn new(source: BatchSource<'a>, times: &[Time]) -> Self {
+    pub(super) fn new(source: BatchSource<'a>, times: &[Time]) -> Self {
         let context = source.context;
         let files_of = |time: &Time| source.batch_files.files(*time).collect();
         Self {
@@ -60,13 +60,13 @@ impl<'a> BatchReader<'a> {
     }
 
     /// The query's files that hold the rows of the batch with this number.
-    pub(crate) fn files(&self, batch: usize) -> &[usize] {
+    pub(super) fn files(&self, batch: usize) -> &[usize] {
         &self.files[batch]
     }
 
     /// Calls `each` from many threads with rows and the number of their batch, reading each file
     /// once.
-    pub(crate) fn read_all(
+    pub(super) fn read_all(
         &self,
         each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
     ) -> AttemptResult<()> {
@@ -77,7 +77,7 @@ impl<'a> BatchReader<'a> {
 
     /// Like [`Self::read_all`], for only these files. No file may be read twice, or its rows would
     /// be counted twice.
-    pub(crate) fn read(
+    pub(super) fn read(
         &self,
         files: &[usize],
         each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
@@ -171,7 +171,7 @@ impl<'a> BatchReader<'a> {
 
     /// Each batch's statistics. Call it once all rows have been read: it fails if a batch has
     /// another number of rows than discovery counted.
-    pub(crate) fn finish(&self, batch_files: &BatchFiles) -> Result<Vec<(Time, BatchStats)>> {
+    pub(super) fn finish(&self, batch_files: &BatchFiles) -> Result<Vec<(Time, BatchStats)>> {
         let batch_stats: Vec<_> = self
             .times
             .iter()

@@ -71,7 +71,7 @@ struct BestRow {
 
 /// Keeps one row for each key of the batch of `time`. Rows that are equal in every column count
 /// once. Among others, the greatest `dedupe_by` wins, and a tie is an error.
-pub(crate) fn settle(
+pub(super) fn settle(
     context: &RunContext<'_>,
     time: Time,
     chunks: &[RecordBatch],

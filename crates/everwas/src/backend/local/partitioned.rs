@@ -18,7 +18,7 @@ use crate::keys::encoded::HashPartition;
 ///
 /// With one partition, a file that holds one batch streams straight through when that batch's turn
 /// comes. All other files are read once, at the start, into a [`SpillBuffer`].
-pub(crate) struct PartitionedInput<'a> {
+pub(super) struct PartitionedInput<'a> {
     reader: &'a BatchReader<'a>,
     /// For each batch, the files that stream straight through.
     direct: Vec<Vec<usize>>,
@@ -26,7 +26,7 @@ pub(crate) struct PartitionedInput<'a> {
 }
 
 impl<'a> PartitionedInput<'a> {
-    pub(crate) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> AttemptResult<Self> {
+    pub(super) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> AttemptResult<Self> {
         let mut batches_in = BTreeMap::<usize, usize>::new();
         for file in (0..reader.times.len()).flat_map(|batch| reader.files(batch)) {
             *batches_in.entry(*file).or_default() += 1;
@@ -68,7 +68,7 @@ impl<'a> PartitionedInput<'a> {
 
     /// Calls `each` from many threads with the rows of one hash partition of one batch. Each such
     /// part can be read only once.
-    pub(crate) fn read(
+    pub(super) fn read(
         &self,
         batch: usize,
         partition: HashPartition,
@@ -81,7 +81,7 @@ impl<'a> PartitionedInput<'a> {
 
     /// Collects the rows of one hash partition of one batch in memory. It restarts the run if they
     /// do not fit beside the `held` bytes that are in use already.
-    pub(crate) fn gather(
+    pub(super) fn gather(
         &self,
         batch: usize,
         partition: HashPartition,
@@ -103,7 +103,7 @@ impl<'a> PartitionedInput<'a> {
 
     /// Like `read`, with one row for each key if duplicates are expected. Otherwise the caller must
     /// watch for them.
-    pub(crate) fn read_unique(
+    pub(super) fn read_unique(
         &self,
         batch: usize,
         partition: HashPartition,

@@ -23,7 +23,7 @@ use crate::keys::growing::GrowingKeyTable;
 use crate::keys::matched::MatchedTwice;
 
 /// The state of the keys of one hash partition.
-pub(crate) struct KeyState {
+pub(super) struct KeyState {
     pub partition: HashPartition,
     open_versions: OpenVersions,
     /// The keys that `open_versions` lacks: those that were closed at the start, or came later.
@@ -46,7 +46,7 @@ impl KeyState {
     ///
     /// It is an estimate: a key in [`OpenVersions`] takes less unless it has a start of its own or
     /// changes. A partition that outgrows its share restarts the run.
-    pub(crate) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
+    pub(super) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
         let per_key = GrowingKeyTable::<KeySlot>::bytes_per_key(context.bound.key_length()) as u64;
         context.partitions(keys.saturating_mul(per_key + extra_per_key))
     }
@@ -55,7 +55,7 @@ impl KeyState {
     ///
     /// `first` is the time of the first snapshot to come, cut to the grain. `keys` is about how
     /// many keys all hash partitions will have together.
-    pub(crate) fn load(
+    pub(super) fn load(
         context: &RunContext<'_>,
         draft: &Draft<'_>,
         open: &OpenFiles<'_>,
@@ -127,13 +127,13 @@ impl KeyState {
         Ok(())
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.open_versions.bytes()
             + self.other_keys.bytes()
             + self.builder.as_ref().map_or(0, OpenVersionsBuilder::bytes)
     }
 
-    pub(crate) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
+    pub(super) fn begin_snapshot(&mut self, number: usize, is_last: bool) {
         self.snapshot = number;
         self.is_last = is_last;
         let has_keys = !self.open_versions.is_empty() || !self.other_keys.is_empty();
@@ -146,7 +146,7 @@ impl KeyState {
     }
 
     /// Restarts the run if the snapshot had a key twice.
-    pub(crate) fn end_snapshot(&mut self) -> AttemptResult<()> {
+    pub(super) fn end_snapshot(&mut self) -> AttemptResult<()> {
         let Some(builder) = self.builder.take() else {
             return self
                 .open_versions
@@ -168,7 +168,7 @@ impl KeyState {
     ///
     /// `change` must open a version for a key that never had one. A key that the snapshot has twice
     /// restarts the run, here or in [`Self::end_snapshot`].
-    pub(crate) fn match_keys(
+    pub(super) fn match_keys(
         &self,
         keys: &Keys,
         tokens: &[ChangeToken],
@@ -210,7 +210,7 @@ impl KeyState {
 
     /// Calls `change` from many threads with each open key that the snapshot lacked, and gathers
     /// what it returns.
-    pub(crate) fn scan_missing<T: Send>(
+    pub(super) fn scan_missing<T: Send>(
         &self,
         change: impl Fn(&mut KeySlot) -> Option<T> + Sync,
     ) -> Vec<T> {

@@ -24,10 +24,10 @@
 //! Tuesday is the last snapshot, so `b = 3` and `c = 1` are written at once. At the end, `a = 1`
 //! and `b = 1` are fetched, deleted from their file, and written to the files of closed versions.
 
-pub(crate) mod key_state;
-pub(crate) mod open_versions;
-pub(crate) mod slot;
-pub(crate) mod writer;
+mod key_state;
+mod open_versions;
+mod slot;
+pub(super) mod writer;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};

@@ -26,7 +26,7 @@ use crate::keys::matched::{Bits, MatchedBitmap, MatchedTwice};
 const CHANGED_BYTES: usize = 4 * size_of::<KeySlot>();
 
 /// The open versions of one hash partition, and what the run has done to them so far.
-pub(crate) struct OpenVersions {
+pub(super) struct OpenVersions {
     /// Each key's change token before the current snapshot.
     tokens: StaticKeyTable,
     /// The entries that had no open version before the current snapshot, once there has been one.
@@ -64,7 +64,7 @@ struct ChunkChanges {
 
 /// The result of looking up some rows of a snapshot.
 #[derive(Default)]
-pub(crate) struct Matches {
+pub(super) struct Matches {
     /// The rows whose keys are not here.
     pub absent: Vec<u32>,
     /// The rows that differ from their key's open version, if it has one, each with its entry.
@@ -74,7 +74,7 @@ pub(crate) struct Matches {
 
 /// Builds [`OpenVersions`] from many threads.
 #[derive(Default)]
-pub(crate) struct OpenVersionsBuilder {
+pub(super) struct OpenVersionsBuilder {
     tokens: fixed::StaticKeyTableBuilder,
     details: Mutex<BTreeMap<usize, ChunkDetails>>,
     bytes: AtomicUsize,
@@ -87,7 +87,7 @@ impl OpenVersionsBuilder {
         clippy::cast_possible_truncation,
         reason = "the origins are of one batch"
     )]
-    pub(crate) fn add(
+    pub(super) fn add(
         &self,
         keys: &Keys,
         rows: &[u32],
@@ -124,11 +124,11 @@ impl OpenVersionsBuilder {
     }
 
     /// The memory that the finished [`OpenVersions`] will take.
-    pub(crate) fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.tokens.bytes() + self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn finish(self) -> Result<OpenVersions, BuildError<Origin>> {
+    pub(super) fn finish(self) -> Result<OpenVersions, BuildError<Origin>> {
         let bytes = self.bytes().into();
         let (firsts, details): (Vec<_>, Vec<_>) = self.details.into_inner().into_iter().unzip();
         let tokens = self.tokens.finish().map_err(|error| match error {
@@ -154,20 +154,20 @@ impl OpenVersionsBuilder {
 }
 
 impl OpenVersions {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.details.is_empty()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.tokens.numbers().map(|numbers| numbers.len()).sum()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
     /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
-    pub(crate) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &KeySlot)) -> Vec<u32> {
+    pub(super) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &KeySlot)) -> Vec<u32> {
         let mut absent = Vec::new();
         self.tokens.find(keys, drop, |row, found| match found {
             Some((entry, _)) => visit(row, &self.slot(entry)),
@@ -178,7 +178,7 @@ impl OpenVersions {
 
     /// Takes in what the last snapshot changed. A snapshot has each key once, so it need not see
     /// its own changes.
-    pub(crate) fn begin_snapshot(&mut self) {
+    pub(super) fn begin_snapshot(&mut self) {
         let end = self.tokens.end();
         for (entry, token) in self
             .details
@@ -197,7 +197,7 @@ impl OpenVersions {
     }
 
     /// Notes that the snapshot has these keys, and compares their change tokens.
-    pub(crate) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken]) -> Matches {
+    pub(super) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken]) -> Matches {
         let mut matches = Matches::default();
         let own_bits = self.matched.for_this_thread();
         let ahead = |entry| own_bits.prefetch(entry);
@@ -214,13 +214,13 @@ impl OpenVersions {
     }
 
     /// Fails on the duplicates that `match_keys` did not see, as they came to different threads.
-    pub(crate) fn end_snapshot(&mut self) -> Result<(), MatchedTwice> {
+    pub(super) fn end_snapshot(&mut self) -> Result<(), MatchedTwice> {
         self.present = self.matched.take()?;
         Ok(())
     }
 
     /// The entries with an open version whose keys the last finished snapshot lacked.
-    pub(crate) fn missing(&self) -> impl ParallelIterator<Item = usize> {
+    pub(super) fn missing(&self) -> impl ParallelIterator<Item = usize> {
         let blocks = self.tokens.numbers().collect::<Vec<_>>().into_par_iter();
         blocks
             .flat_map_iter(|numbers| self.present.lacking(numbers))
@@ -233,7 +233,7 @@ impl OpenVersions {
     }
 
     /// An entry's state, with the changes of this run.
-    pub(crate) fn slot(&self, entry: usize) -> KeySlot {
+    pub(super) fn slot(&self, entry: usize) -> KeySlot {
         let (chunk, place) = locate(&self.firsts, entry);
         let details = &self.details[chunk];
         let changed = details.changes.lock().slots.get(&entry).copied();
@@ -242,7 +242,7 @@ impl OpenVersions {
 
     /// Records an entry's new state. Only a duplicate key brings two threads to one entry, and the
     /// run then starts again with duplicates settled.
-    pub(crate) fn set_slot(&self, entry: usize, slot: KeySlot) {
+    pub(super) fn set_slot(&self, entry: usize, slot: KeySlot) {
         let mut changes = self.details[locate(&self.firsts, entry).0].changes.lock();
         if changes.slots.insert(entry, slot).is_none() {
             self.bytes.fetch_add(CHANGED_BYTES, Relaxed);

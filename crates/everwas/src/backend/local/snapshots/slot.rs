@@ -10,7 +10,7 @@ use crate::backend::steps::MAX_SNAPSHOTS;
 
 /// Numbers the rows that can hold an open version: first those of the stored files, then those of
 /// this run.
-pub(crate) type Origin = u64;
+pub(super) type Origin = u64;
 
 /// In place of an origin: the key has no version at all.
 const UNSEEN: Origin = 0;
@@ -20,7 +20,7 @@ const SNAPSHOT_BITS: u32 = MAX_SNAPSHOTS.ilog2() + 1;
 
 /// The state of one key. With the key itself it fills half a cache line.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct KeySlot {
+pub(super) struct KeySlot {
     token: ChangeToken,
     /// The open version's start, or else the last version's end.
     time: Time,
@@ -31,7 +31,7 @@ pub(crate) struct KeySlot {
 
 impl KeySlot {
     #[inline]
-    pub(crate) fn standing(&self) -> Standing {
+    pub(super) fn standing(&self) -> Standing {
         match self.origin() {
             UNSEEN => Standing::Unseen,
             CLOSED => Standing::Closed { to: self.time },
@@ -43,30 +43,30 @@ impl KeySlot {
     }
 
     #[inline]
-    pub(crate) fn origin(&self) -> Origin {
+    pub(super) fn origin(&self) -> Origin {
         self.origin_and_seen >> SNAPSHOT_BITS
     }
 
     /// The open version's origin, start and change token.
     #[inline]
-    pub(crate) fn version(&self) -> (Origin, Time, ChangeToken) {
+    pub(super) fn version(&self) -> (Origin, Time, ChangeToken) {
         (self.origin(), self.time, self.token)
     }
 
     /// Whether the snapshot of this number has had the key.
     #[inline]
-    pub(crate) fn is_in(&self, snapshot: usize) -> bool {
+    pub(super) fn is_in(&self, snapshot: usize) -> bool {
         self.origin_and_seen & MAX_SNAPSHOTS as u64 == snapshot as u64 + 1
     }
 
     /// Notes that the snapshot of this number has the key.
     #[inline]
-    pub(crate) fn see_in(&mut self, snapshot: usize) {
+    pub(super) fn see_in(&mut self, snapshot: usize) {
         self.origin_and_seen = self.origin() << SNAPSHOT_BITS | (snapshot as u64 + 1);
     }
 
     #[inline]
-    pub(crate) fn open(&mut self, origin: Origin, from: Time, token: ChangeToken) {
+    pub(super) fn open(&mut self, origin: Origin, from: Time, token: ChangeToken) {
         let seen = self.origin_and_seen & MAX_SNAPSHOTS as u64;
         *self = Self {
             token,
@@ -77,7 +77,7 @@ impl KeySlot {
 
     /// Leaves the key with no open version, and with `last_end` as the end of its last one if it
     /// has any.
-    pub(crate) fn close(&mut self, last_end: Option<Time>) {
+    pub(super) fn close(&mut self, last_end: Option<Time>) {
         match last_end {
             Some(end) => self.open(CLOSED, end, 0),
             None => self.open(UNSEEN, Time::default(), 0),
@@ -86,14 +86,14 @@ impl KeySlot {
 }
 
 /// The stored files that may hold open versions, each with the origin of its first row.
-pub(crate) struct OpenFiles<'a> {
+pub(super) struct OpenFiles<'a> {
     pub files: Vec<(Origin, &'a DataFile)>,
     /// The first origin after those of the stored files.
     pub end: Origin,
 }
 
 impl<'a> OpenFiles<'a> {
-    pub(crate) fn new(context: &RunContext<'_>, draft: &'a Draft<'_>) -> Result<Self> {
+    pub(super) fn new(context: &RunContext<'_>, draft: &'a Draft<'_>) -> Result<Self> {
         let versions = context.bound.history()?;
         let mut this = Self {
             files: Vec::new(),
@@ -110,7 +110,7 @@ impl<'a> OpenFiles<'a> {
         Ok(this)
     }
 
-    pub(crate) fn live_rows(&self) -> u64 {
+    pub(super) fn live_rows(&self) -> u64 {
         self.files.iter().map(|(_, file)| file.live_rows()).sum()
     }
 }

@@ -17,7 +17,7 @@ use crate::schema::bound::BoundModel;
 
 /// The end of an open version, which is yet to be written.
 #[derive(Clone, Copy)]
-pub(crate) struct VersionEnd {
+pub(super) struct VersionEnd {
     pub origin: Origin,
     pub at: Time,
     pub ending: Ending,
@@ -29,7 +29,7 @@ impl VersionEnd {
         clippy::cast_possible_truncation,
         reason = "a run has fewer than 2^24 snapshots"
     )]
-    pub(crate) fn new(origin: Origin, at: Time, ending: Ending, snapshot: usize) -> Self {
+    pub(super) fn new(origin: Origin, at: Time, ending: Ending, snapshot: usize) -> Self {
         Self {
             origin,
             at,
@@ -40,7 +40,7 @@ impl VersionEnd {
 }
 
 /// Versions that this run opened from one chunk of rows, and that a later snapshot may still end.
-pub(crate) struct HeldVersions {
+pub(super) struct HeldVersions {
     /// The origin of that chunk's first row.
     pub first_origin: Origin,
     /// The row that each version came from, rising.
@@ -49,7 +49,7 @@ pub(crate) struct HeldVersions {
 }
 
 /// Writes versions together with their journal entries.
-pub(crate) struct VersionWriter<'a> {
+pub(in crate::backend::local) struct VersionWriter<'a> {
     pub bound: &'a BoundModel,
     pub sink: &'a Sink<'a>,
     /// The times of the run's snapshots.
@@ -59,13 +59,13 @@ pub(crate) struct VersionWriter<'a> {
 }
 
 impl VersionWriter<'_> {
-    pub(crate) fn keep_open(&self, versions: &RecordBatch) -> Result<()> {
+    pub(super) fn keep_open(&self, versions: &RecordBatch) -> Result<()> {
         self.bound.store(self.sink, Role::Open, 0, versions)
     }
 
     /// Notes in the journal that these versions opened. Those of the table's first snapshot get no
     /// entry, so the journal grows with the changes alone.
-    pub(crate) fn note_opened(&self, versions: &RecordBatch, snapshot: usize) -> Result<()> {
+    pub(super) fn note_opened(&self, versions: &RecordBatch, snapshot: usize) -> Result<()> {
         if self.is_first && snapshot == 0 {
             return Ok(());
         }
@@ -78,7 +78,12 @@ impl VersionWriter<'_> {
 
     /// Puts `new` open versions in the place of `old` ones. To the journal, the old were dropped
     /// and the new opened.
-    pub(crate) fn swap(&self, old: &RecordBatch, new: &RecordBatch, snapshot: usize) -> Result<()> {
+    pub(in crate::backend::local) fn swap(
+        &self,
+        old: &RecordBatch,
+        new: &RecordBatch,
+        snapshot: usize,
+    ) -> Result<()> {
         self.note(
             old,
             vec![self.times[snapshot].micros(); old.num_rows()],
@@ -135,7 +140,7 @@ impl VersionWriter<'_> {
     }
 
     /// Writes the held versions, closed if they are among `ends`, which are by rising origin.
-    pub(crate) fn settle_held(&self, held: Vec<HeldVersions>, ends: Vec<VersionEnd>) -> Result<()> {
+    pub(super) fn settle_held(&self, held: Vec<HeldVersions>, ends: Vec<VersionEnd>) -> Result<()> {
         held.into_par_iter().try_for_each(move |held| {
             let origins = held
                 .rows
@@ -146,7 +151,7 @@ impl VersionWriter<'_> {
     }
 
     /// Fetches the stored versions that end, deletes their rows, and writes them again as closed.
-    pub(crate) fn settle_stored(
+    pub(super) fn settle_stored(
         &self,
         store: &Store,
         open: &OpenFiles<'_>,

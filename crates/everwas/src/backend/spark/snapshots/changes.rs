@@ -1,7 +1,6 @@
 //! The queries that find which versions open and end.
 
-use everwas_core::error::Error;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_spark::text::{list, name};
 use everwas_spark::{FILE, ROW, cast, text};
 use everwas_table::{DataFile, Draft};

@@ -7,6 +7,7 @@ use everwas_rules::time::{DAY, Grain, Time};
 use everwas_spark::text;
 use everwas_spark::text::{list, string};
 
+use super::fate::Fate;
 use super::fold::{Fold, STORED};
 use crate::attempt::restart::{AttemptResult, RestartReason};
 use crate::backend::errors::two_open_versions;
