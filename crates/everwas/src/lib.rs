@@ -11,13 +11,15 @@
 //! let project = Project::init(folder.path())?;
 //! project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
 //!
-//! std::fs::write(folder.path().join("sources/exports/menu.csv"), "id,name,price\n1,Dumplings,19.50\n")?;
+//! let export = folder.path().join("sources/exports/menu.csv");
+//! std::fs::write(export, "id,name,price\n1,Dumplings,19.50\n")?;
 //! let report = project.run(&RunOptions::default().execution_time("2024-03-02".parse()?))?;
 //! assert_eq!(report.errors().count(), 0);
 //! assert_eq!((report.models[0].counts.closed, report.models[0].counts.deleted), (1, 2));
 //!
 //! let mut csv = Vec::new();
-//! project.query("SELECT price, valid_to FROM shop.menu WHERE id = 1 ORDER BY valid_from", Format::Csv, &mut csv)?;
+//! let sql = "SELECT price, valid_to FROM shop.menu WHERE id = 1 ORDER BY valid_from";
+//! project.query(sql, Format::Csv, &mut csv)?;
 //! assert_eq!(String::from_utf8(csv)?, "price,valid_to\n18.50,2024-03-02 00:00:00\n19.50,\n");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

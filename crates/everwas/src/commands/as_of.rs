@@ -21,7 +21,8 @@ impl Project {
     ///
     /// let mut csv = Vec::new();
     /// project.as_of("shop.menu", "2024-03-01 12:00".parse()?, Format::Csv, &mut csv)?;
-    /// assert_eq!(String::from_utf8(csv)?.lines().nth(1), Some("1,Dumplings,18.50,1970-01-01 00:00:00,"));
+    /// let csv = String::from_utf8(csv)?;
+    /// assert_eq!(csv.lines().nth(1), Some("1,Dumplings,18.50,1970-01-01 00:00:00,"));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn as_of(

@@ -43,12 +43,20 @@ impl Project {
     /// # let folder = tempfile::tempdir()?;
     /// let project = Project::init(folder.path())?;
     /// project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
-    /// std::fs::write(folder.path().join("sources/exports/menu.csv"), "id,name,price\n1,Dumplings,19.50\n")?;
+    /// let export = folder.path().join("sources/exports/menu.csv");
+    /// std::fs::write(export, "id,name,price\n1,Dumplings,19.50\n")?;
     /// project.run(&RunOptions::default().execution_time("2024-03-02".parse()?))?;
     ///
     /// let mut csv = Vec::new();
-    /// project.diff("shop.menu", "2024-03-01".parse()?, "2024-03-02".parse()?, Format::Csv, &mut csv)?;
-    /// let expected = "change,id,column,before,after\nchanged,1,price,18.50,19.50\nremoved,2,,,\nremoved,3,,,\n";
+    /// let from = "2024-03-01".parse()?;
+    /// let to = "2024-03-02".parse()?;
+    /// project.diff("shop.menu", from, to, Format::Csv, &mut csv)?;
+    /// let expected = concat!(
+    ///     "change,id,column,before,after\n",
+    ///     "changed,1,price,18.50,19.50\n",
+    ///     "removed,2,,,\n",
+    ///     "removed,3,,,\n",
+    /// );
     /// assert_eq!(String::from_utf8(csv)?, expected);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

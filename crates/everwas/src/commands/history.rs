@@ -28,10 +28,12 @@ impl Project {
     /// # let folder = tempfile::tempdir()?;
     /// let project = Project::init(folder.path())?;
     /// project.run(&RunOptions::default().execution_time("2024-03-01".parse()?))?;
-    /// std::fs::write(folder.path().join("sources/exports/menu.csv"), "id,name,price\n1,Dumplings,19.50\n")?;
+    /// let export = folder.path().join("sources/exports/menu.csv");
+    /// std::fs::write(export, "id,name,price\n1,Dumplings,19.50\n")?;
     /// project.run(&RunOptions::default().execution_time("2024-03-02".parse()?))?;
     ///
-    /// assert_eq!(project.history("shop.menu", &[Some("1")], Format::Table, std::io::stdout())?, 2);
+    /// let out = std::io::stdout();
+    /// assert_eq!(project.history("shop.menu", &[Some("1")], Format::Table, out)?, 2);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn history(

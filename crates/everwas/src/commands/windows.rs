@@ -4,13 +4,19 @@
 //! ```
 //! use everwas::windows::{Batch, PlanOptions, plan};
 //!
-//! let batch = |at: &str, min: &str, max: &str| Ok::<_, everwas::ParseTimeError>(Batch::new(at.parse()?, min.parse()?, max.parse()?));
-//! let batches = [batch("2024-01-02", "2023-12-31", "2024-01-02")?, batch("2024-01-03", "2024-01-01", "2024-01-03")?];
+//! let batch = |at: &str, min: &str, max: &str| {
+//!     Ok::<_, everwas::ParseTimeError>(Batch::new(at.parse()?, min.parse()?, max.parse()?))
+//! };
+//! let batches = [
+//!     batch("2024-01-02", "2023-12-31", "2024-01-02")?,
+//!     batch("2024-01-03", "2024-01-01", "2024-01-03")?,
+//! ];
 //! let windows = plan(&batches, PlanOptions::new(2))?;
 //!
 //! // The newer batch supplies all that it has, and the older one only the day before that.
-//! assert_eq!([windows[0].min.day_text(), windows[0].max.day_text()], ["2024-01-01", "2024-01-03"]);
-//! assert_eq!([windows[1].min.day_text(), windows[1].max.day_text()], ["2023-12-31", "2023-12-31"]);
+//! let days = |n: usize| [windows[n].min.day_text(), windows[n].max.day_text()];
+//! assert_eq!(days(0), ["2024-01-01", "2024-01-03"]);
+//! assert_eq!(days(1), ["2023-12-31", "2023-12-31"]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -333,8 +333,8 @@ mod tests {
 
     use super::*;
 
-    /// Counts each key through every shard's index, from no room at all, and compares with a
-    /// standard map.
+    /// Counts each key through the table of every hash partition, from no room at all, and compares
+    /// with a standard map.
     fn counts_like_a_map<K: std::hash::Hash + Eq>(values: &[K], parts: &[ArrayRef]) {
         let mut expected = HashMap::new();
         for value in values {

@@ -66,7 +66,7 @@ impl MatchedBitmap {
     }
 }
 
-/// Adds the bits of `bits` to `all`, and returns other than zero if any was there already.
+/// Adds `bits` to `all`, and returns other than zero if any was there already.
 fn add_to(all: &mut [u64], bits: &[Cell<u64>]) -> u64 {
     let mut overlap = 0;
     for (all, word) in all.iter_mut().zip(bits.iter().map(Cell::get)) {

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::json::writer::{JsonArray, Writer, WriterBuilder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{Attribute, Cell, CellAlignment, Color, Table};
-use everwas_core::error::{Cause, Error, OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -127,7 +127,7 @@ fn cell_text(value: &Value) -> Option<String> {
     }
 }
 
-fn unwritable(error: impl Into<Cause>) -> Error {
+fn unwritable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::storage("write the rows", error)
 }
 

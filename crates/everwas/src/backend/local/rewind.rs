@@ -47,7 +47,7 @@ pub(super) fn rewind(
     let count: u64 = entries.iter().map(|file| file.rows).sum();
     let sink = context.sink(draft);
     let deletions = Deletions::default();
-    // A version is named by its key and its start, which takes up to 18 bytes more.
+    // A version is named by its key and its start, so allow for the longer encoding.
     let key_length = context.bound.key_length() + 18;
     let per_entry = GrowingKeyTable::<Option<Moment>>::bytes_per_key(key_length) as u64;
     for partition in HashPartition::all(context.partitions(count * per_entry)) {

@@ -69,7 +69,6 @@ impl SparkSteps<'_> {
         let mut added = BTreeMap::new();
         if self.needs(winners) {
             let won = decided_of(rows, &format!(" AND {BATCH} = decided.winner"));
-
             added = self
                 .cluster
                 .numbers(&format!("SELECT {BATCH}, count(*) FROM {won} GROUP BY 1"))?

@@ -7,7 +7,6 @@ use everwas_core::types;
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::import::{dlt_variant_of, same_to_dlt};
 use everwas_rules::intervals::Interval;
-
 use everwas_rules::names;
 use everwas_rules::time::DAY;
 use everwas_sql::Query;

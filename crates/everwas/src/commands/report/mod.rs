@@ -34,7 +34,8 @@ impl Project {
     /// # let folder = tempfile::tempdir()?;
     /// let project = Project::init(folder.path())?;
     /// project.run(&RunOptions::default())?;
-    /// let warnings = project.report(None, std::fs::File::create(folder.path().join("report.html"))?)?;
+    /// let page = std::fs::File::create(folder.path().join("report.html"))?;
+    /// let warnings = project.report(None, page)?;
     /// assert!(warnings.is_empty());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

@@ -98,7 +98,8 @@ impl Project {
     /// let folder = tempfile::tempdir()?;
     /// let file = folder.path().join("prices.csv");
     /// std::fs::write(&file, "sku,price\na,10\nb,20\n")?;
-    /// let tracked = Project::track(folder.path(), &Export::new(file).key(["sku"]), &RunOptions::default(), |_| {})?;
+    /// let export = Export::new(file).key(["sku"]);
+    /// let tracked = Project::track(folder.path(), &export, &RunOptions::default(), |_| {})?;
     /// assert_eq!(tracked.run.models[0].model, "history.prices");
     /// assert_eq!(tracked.run.models[0].counts.opened, 2);
     /// # Ok::<(), Box<dyn std::error::Error>>(())

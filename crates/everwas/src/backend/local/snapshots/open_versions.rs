@@ -332,11 +332,8 @@ mod tests {
     ) -> Result<Vec<usize>, MatchedTwice> {
         open_versions.begin_snapshot();
         let match_keys = |part: &[i64]| {
-            assert!(
-                !open_versions
-                    .match_keys(&keys(part), &vec![0; part.len()])
-                    .has_duplicates
-            )
+            let matches = open_versions.match_keys(&keys(part), &vec![0; part.len()]);
+            assert!(!matches.has_duplicates);
         };
         match_keys(here);
         std::thread::scope(|scope| scope.spawn(|| match_keys(there)).join().unwrap());
