@@ -153,10 +153,11 @@ pub(crate) fn running(error: &DataFusionError) -> Error {
             step_in(cause)
         ))
         .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
-        DataFusionError::IoError(cause) => {
-            Error::storage("spill the query's rows to the temporary folder", cause.to_string())
-                .with_hint("set `TMPDIR` to a folder with enough free space")
-        }
+        DataFusionError::IoError(cause) => Error::storage(
+            "spill the query's rows to the temporary folder",
+            cause.to_string(),
+        )
+        .with_hint("set `TMPDIR` to a folder with enough free space"),
         DataFusionError::ArrowError(cause, _)
             if matches!(**cause, arrow::error::ArrowError::ArithmeticOverflow(_)) =>
         {

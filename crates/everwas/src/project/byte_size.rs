@@ -25,28 +25,11 @@ impl ByteSize {
 impl FromStr for ByteSize {
     type Err = Error;
 
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "positive, and saturates"
-    )]
     fn from_str(text: &str) -> Result<Self> {
-        let (number, unit) = text
-            .trim()
-            .split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
-        let unit = match unit.to_ascii_lowercase().as_str() {
-            "k" | "kb" => 1e3,
-            "m" | "mb" => 1e6,
-            "g" | "gb" => 1e9,
-            "t" | "tb" => 1e12,
-            "kib" => 1024.0,
-            "mib" => 1024_f64.powi(2),
-            "gib" => 1024_f64.powi(3),
-            "tib" => 1024_f64.powi(4),
-            _ => 0.0,
-        };
-        match number.trim().parse::<f64>() {
-            Ok(number) if number * unit >= 1.0 => Ok(Self((number * unit) as u64)),
+        // A number of plain bytes is far more likely a slip than a limit.
+        let has_unit = text.to_lowercase().contains(['k', 'm', 'g', 't']);
+        match text.trim().parse() {
+            Ok(bytesize::ByteSize(bytes)) if has_unit && bytes > 0 => Ok(Self(bytes)),
             _ => Err(Error::project(format!(
                 "`{text}` is not a size with its unit, such as `512MB` or `2GiB`"
             ))),
@@ -83,7 +66,7 @@ mod tests {
     fn a_size_needs_a_unit() {
         assert_eq!("1.5 GB".parse::<ByteSize>().unwrap().bytes(), 1_500_000_000);
         assert_eq!("2mib".parse::<ByteSize>().unwrap().bytes(), 2 << 20);
-        for text in ["", "100", "GB", "-1GB", "0MB", "1 light year"] {
+        for text in ["", "100", "100B", "GB", "-1GB", "0MB", "1 light year"] {
             assert!(text.parse::<ByteSize>().is_err(), "{text}");
         }
         let bare = toml::from_str::<Settings>("memory_limit = 1000000").unwrap_err();
