@@ -52,9 +52,10 @@ use everwas_table::storage::Storage;
 use tokio::runtime::Handle;
 
 pub use self::catalog::{Catalog, ProjectModel};
-pub use self::expr::RowExpr;
-pub use self::query::Query;
-use self::resolve::{Resolver, Text};
+pub use self::session::row_expr::RowExpr;
+pub use self::session::query::Query;
+use self::session::resolve::Resolver;
+use self::session::resolve::Text;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async
 /// runtime.

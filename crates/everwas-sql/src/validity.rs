@@ -7,7 +7,7 @@ use everwas_rules::model::Validity;
 use everwas_rules::names::{TableName, quoted};
 use everwas_rules::time::{Grain, Time};
 
-use crate::ProjectModel;
+use crate::catalog::ProjectModel;
 
 pub fn table_sql(name: &TableName) -> String {
     name.parts()

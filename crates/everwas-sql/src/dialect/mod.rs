@@ -37,8 +37,8 @@ use everwas_rules::dialect::Dialect;
 pub(crate) use self::convert::Rules;
 pub(crate) use self::kernels::Kernel;
 use self::lower::Lowerer;
-use self::marks::Marker;
-use self::relations::Relations;
+use self::placeholders::Marker;
+use self::lower::relations::Relations;
 use crate::errors::carry;
 use crate::planner::Context;
 

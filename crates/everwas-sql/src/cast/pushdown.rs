@@ -1,0 +1,329 @@
+//! Following the column of a cast down to the text file that it comes from.
+//!
+//! `x::STRING` must give `1.10` where the file says so, even though `x` is a number to the rest of
+//! the query, and `x::DATE` must know the file's date order. So the scan does the cast, as an extra
+//! column that is carried up through projections, filters, joins, sorts and unions to where the
+//! cast was written. See [`Outcome`](everwas_source::Outcome).
+//!
+//! A column cannot be followed through `GROUP BY` or `DISTINCT`, where one row stands for many
+//! cells.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue, internal_datafusion_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union, when,
+};
+use everwas_core::types::is_text;
+
+use super::Cast;
+use super::Step;
+use super::filter_order;
+use crate::source_table::SourceTable;
+
+/// An extra column that a node must pass up: one of its columns, cast and packed.
+#[derive(Clone)]
+struct Want {
+    /// Among the node's columns.
+    index: usize,
+    cast: Cast,
+    name: String,
+}
+
+/// Rewrites the casts of a plan.
+#[derive(Default)]
+pub(crate) struct Follower {
+    /// How many extra columns have been named.
+    count: usize,
+    /// Whether the casts are those that DataFusion added, as in `id || '-'`. Of these only the ones
+    /// to text matter.
+    are_implied: bool,
+    /// Whether the node being rewritten is below an aggregate.
+    is_aggregated: bool,
+}
+
+impl Follower {
+    pub(crate) fn written_casts(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.are_implied = false;
+        self.rewrite(plan, &[])
+    }
+
+    pub(crate) fn implied_casts(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.are_implied = true;
+        self.rewrite(plan, &[])
+    }
+
+    /// The result has the columns of `plan`, then the wanted ones.
+    fn rewrite(&mut self, plan: LogicalPlan, wants: &[Want]) -> Result<LogicalPlan> {
+        let schema = Arc::clone(plan.schema());
+        match plan {
+            LogicalPlan::TableScan(scan) if !wants.is_empty() => {
+                let table = SourceTable::of(&scan)
+                    .ok_or_else(|| internal_datafusion_err!("not a source"))?;
+                let types: Vec<_> = wants.iter().map(|want| want.cast.scanned_type()).collect();
+                let table = table.with_casts(
+                    wants
+                        .iter()
+                        .zip(&types)
+                        .map(|(want, to)| (want.index, to, want.name.as_str())),
+                );
+                return LogicalPlanBuilder::scan(
+                    scan.table_name,
+                    provider_as_source(Arc::new(table)),
+                    None,
+                )?
+                .build();
+            }
+            LogicalPlan::Union(union) if !wants.is_empty() => return self.union(union, wants),
+            _ => {}
+        }
+        let inputs: Vec<_> = plan.inputs().into_iter().cloned().collect();
+        let mut below = vec![Vec::new(); inputs.len()];
+        for want in wants {
+            let (input, index) = origin(&plan, want.index)
+                .ok_or_else(|| internal_datafusion_err!("lost a column"))?;
+            below[input].push(Want {
+                index,
+                ..want.clone()
+            });
+        }
+        let names = NamePreserver::new(&plan);
+        let plan = plan
+            .map_subqueries(|subquery| self.rewrite(subquery, &[]).map(Transformed::yes))?
+            .data;
+        let plan = plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            let expr = self.replace_all(expr, &inputs, &mut below)?;
+            Ok(expr.update_data(|expr| name.restore(expr)))
+        })?;
+        drop(inputs);
+        let is_changed = plan.transformed || !wants.is_empty();
+        let mut below = below.into_iter();
+        let was_aggregated = self.is_aggregated;
+        self.is_aggregated |= matches!(plan.data, LogicalPlan::Aggregate(_));
+        let plan = plan.data.map_children(|input| {
+            self.rewrite(input, &below.next().unwrap_or_default())
+                .map(Transformed::yes)
+        })?;
+        self.is_aggregated = was_aggregated;
+        let plan = match plan.data {
+            plan if !is_changed => return Ok(plan),
+            LogicalPlan::Projection(Projection {
+                mut expr, input, ..
+            }) => {
+                expr.extend(wants.iter().map(|want| extra(input.schema(), &want.name)));
+                LogicalPlan::Projection(Projection::try_new(expr, input)?)
+            }
+            other => other.recompute_schema()?,
+        };
+        arrange(plan, &schema, wants)
+    }
+
+    fn replace_all(
+        &mut self,
+        expr: Expr,
+        inputs: &[LogicalPlan],
+        below: &mut [Vec<Want>],
+    ) -> Result<Transformed<Expr>> {
+        // DataFusion can turn an aggregating subquery into a join only if it knows the casts that
+        // correlate it.
+        let is_aggregated = self.is_aggregated;
+        let skip_correlation = |expr: Expr| {
+            let is_equality =
+                matches!(&expr, Expr::BinaryExpr(binary) if binary.op == Operator::Eq);
+            let skips = is_aggregated && is_equality && expr.contains_outer();
+            Ok(Transformed::new(
+                expr,
+                false,
+                if skips {
+                    TreeNodeRecursion::Jump
+                } else {
+                    TreeNodeRecursion::Continue
+                },
+            ))
+        };
+        expr.transform_down_up(skip_correlation, |expr| {
+            Ok(self.replace(expr, inputs, below))
+        })
+    }
+
+    fn replace(
+        &mut self,
+        expr: Expr,
+        inputs: &[LogicalPlan],
+        below: &mut [Vec<Want>],
+    ) -> Transformed<Expr> {
+        let Some((operand, cast)) = Cast::of(&expr) else {
+            return filter_order::keep_case(expr);
+        };
+        let (operand, guards) = if is_text(&cast.to) {
+            (operand, Vec::new())
+        } else {
+            peel(operand)
+        };
+        let found = operand.try_as_col().and_then(|column| {
+            let (input, index) = find(inputs.iter(), column)?;
+            let from_text = is_text(inputs[input].schema().field(index).data_type());
+            let is_idle = (self.are_implied && (from_text || !is_text(&cast.to)))
+                || (cast.is_implied() && from_text == is_text(&cast.to));
+            Some((input, index, cells_under(&inputs[input], index)?)).filter(|_| !is_idle)
+        });
+        let Some((input, index, spelt)) = found else {
+            return match Cast::of(&expr).filter(|_| !self.are_implied) {
+                Some((operand, cast)) => Transformed::yes(cast.call(Step::Whole, operand.clone())),
+                None => Transformed::no(expr),
+            };
+        };
+        // The same cast must stay the same expression, or `GROUP BY x::INT` could no longer be
+        // matched up.
+        let earlier = below[input]
+            .iter()
+            .find(|want| want.index == index && want.cast.to == cast.to);
+        let name = if let Some(want) = earlier {
+            want.name.clone()
+        } else {
+            self.count += 1;
+            // Every column of a query is in lower case by now, so this name is free.
+            let name = format!("Cast {}", self.count);
+            below[input].push(Want {
+                index,
+                cast: cast.clone(),
+                name: name.clone(),
+            });
+            name
+        };
+        let value = cast
+            .named(spelt)
+            .call(Step::Unpack, Expr::Column(Column::new_unqualified(name)));
+        let unless = |value: Expr, is_null: Expr| {
+            let choice =
+                when(is_null, Expr::Literal(ScalarValue::Null, None)).otherwise(value.clone());
+            choice.map_or(value, |choice| filter_order::keep_case(choice).data)
+        };
+        Transformed::yes(guards.into_iter().fold(value, unless))
+    }
+
+    /// A branch that is no text file casts its own values.
+    fn union(&mut self, union: Union, wants: &[Want]) -> Result<LogicalPlan> {
+        let mut branches = Vec::new();
+        for branch in union.inputs {
+            let schema = Arc::clone(branch.schema());
+            let branch = Arc::unwrap_or_clone(branch);
+            let followed: Vec<_> = wants
+                .iter()
+                .filter(|want| cells_under(&branch, want.index).is_some())
+                .cloned()
+                .collect();
+            let branch = self.rewrite(branch, &followed)?;
+            let extras = wants.iter().map(|want| {
+                if followed.iter().any(|other| other.name == want.name) {
+                    return extra(branch.schema(), &want.name);
+                }
+                want.cast
+                    .call(Step::Pack, Expr::from(schema.qualified_field(want.index)))
+                    .alias(&want.name)
+            });
+            let columns = schema.iter().map(Expr::from).chain(extras).collect();
+            branches.push(Arc::new(LogicalPlan::Projection(Projection::try_new(
+                columns,
+                Arc::new(branch),
+            )?)));
+        }
+        Union::try_new_with_loose_types(branches).map(LogicalPlan::Union)
+    }
+}
+
+/// Looks through `TRIM(x)`, which a cast does anyway, and `NULLIF(x, y)`, whose condition it
+/// returns.
+fn peel(mut operand: &Expr) -> (&Expr, Vec<Expr>) {
+    let mut guards = Vec::new();
+    while let Expr::ScalarFunction(call) = operand {
+        operand = match (call.name(), &call.args[..]) {
+            ("btrim", [inner]) => inner,
+            ("btrim", [inner, Expr::ScalarFunction(what)]) if what.name() == "_spaces" => inner,
+            ("nullif", [inner, other]) => {
+                guards.push(inner.clone().eq(other.clone()));
+                inner
+            }
+            _ => break,
+        };
+    }
+    (operand, guards)
+}
+
+/// The source's name for the column of text cells that a column of `plan` is, if it is one.
+pub(crate) fn cells_under(plan: &LogicalPlan, index: usize) -> Option<String> {
+    match plan {
+        LogicalPlan::TableScan(scan) => SourceTable::of(scan)?.cells_at(index),
+        LogicalPlan::Union(union) => union
+            .inputs
+            .iter()
+            .find_map(|branch| cells_under(branch, index)),
+        _ => {
+            origin(plan, index).and_then(|(input, index)| cells_under(plan.inputs()[input], index))
+        }
+    }
+}
+
+/// The input, and the column of it, that a column of `plan` passes on unchanged.
+fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
+    match plan {
+        LogicalPlan::Projection(projection) => {
+            let mut expr = &projection.expr[index];
+            while let Expr::Alias(alias) = expr {
+                expr = &alias.expr;
+            }
+            find(
+                plan.inputs().into_iter(),
+                Cast::under_implied(expr).try_as_col()?,
+            )
+        }
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::SubqueryAlias(_) => Some((0, index)),
+        LogicalPlan::Window(window) => {
+            (index < window.input.schema().fields().len()).then_some((0, index))
+        }
+        LogicalPlan::Join(_) => find(
+            plan.inputs().into_iter(),
+            &plan.schema().qualified_field(index).into(),
+        ),
+        _ => None,
+    }
+}
+
+fn find<'a>(
+    inputs: impl Iterator<Item = &'a LogicalPlan>,
+    column: &Column,
+) -> Option<(usize, usize)> {
+    inputs
+        .enumerate()
+        .find_map(|(input, plan)| Some((input, plan.schema().maybe_index_of_column(column)?)))
+}
+
+fn extra(schema: &DFSchemaRef, name: &str) -> Expr {
+    let found = schema.iter().find(|(_, field)| field.name() == name);
+    found.map_or_else(|| Expr::Column(Column::new_unqualified(name)), Expr::from)
+}
+
+/// Drops the extra columns that only `plan` itself needed, and puts the wanted ones last.
+fn arrange(plan: LogicalPlan, original: &DFSchemaRef, wants: &[Want]) -> Result<LogicalPlan> {
+    let schema = Arc::clone(plan.schema());
+    let names = original
+        .fields()
+        .iter()
+        .map(|field| field.name())
+        .chain(wants.iter().map(|want| &want.name));
+    if schema.fields().iter().map(|field| field.name()).eq(names) {
+        return Ok(plan);
+    }
+    let columns = original
+        .iter()
+        .map(Expr::from)
+        .chain(wants.iter().map(|want| extra(&schema, &want.name)));
+    Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+}

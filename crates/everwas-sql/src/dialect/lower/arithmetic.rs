@@ -1,0 +1,197 @@
+//! The operators on numbers.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions::core::expr_fn::nullif;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use everwas_rules::dialect::Dialect;
+
+use crate::dialect::kernels::Kernel;
+use crate::dialect::kernels::numbers;
+use super::Lowerer;
+use super::Typed;
+use crate::dialect::types;
+use crate::dialect::types::Kind;
+use crate::dialect::types::MAX_DIGITS;
+
+/// The digits after the point that Spark keeps when a result has too many.
+const SPARK_MIN_SCALE: i32 = 6;
+
+impl Lowerer {
+    /// `None` unless `name` is such an operator and the arguments are numbers.
+    pub(super) fn arithmetic(&self, name: &str, arguments: &[Typed]) -> Result<Option<Expr>> {
+        let is_spark = self.dialect == Dialect::Spark;
+        let is_operand = |value: &Typed| {
+            value.kind().is_number() || matches!(value.kind(), Kind::Null | Kind::Text)
+        };
+        if !arguments.iter().all(is_operand)
+            || arguments.iter().all(|value| value.kind() == Kind::Text)
+        {
+            return Ok(None);
+        }
+        let (left, right) = match arguments {
+            [
+                Typed {
+                    expr: Expr::Literal(value, _),
+                    ..
+                },
+            ] if name == "negative" && !value.is_null() => {
+                return Ok(Some(lit(value.arithmetic_negate()?)));
+            }
+            // Unlike a sign, a subtraction is checked for overflow.
+            [value] if name == "negative" && value.kind() == Kind::Int => {
+                return Ok(Some(
+                    lit(ScalarValue::new_zero(&value.data_type)?) - value.expr.clone(),
+                ));
+            }
+            [left, right] => (left.clone(), right.clone()),
+            _ => return Ok(None),
+        };
+        match (name, is_spark) {
+            ("+" | "-" | "*" | "/" | "%", _) | ("//", false) | ("div", true) => {
+                self.operate(name, left, right)
+            }
+            ("mod", _) => self.operate("%", left, right),
+            ("try_divide", true) if right.kind().is_number() => {
+                let zero = lit(ScalarValue::new_zero(&right.data_type)?);
+                let is_zero = matches!(&right.expr, Expr::Literal(..)) && right.expr == zero;
+                let keeps = matches!(&right.expr, Expr::Literal(..)) && !is_zero;
+                self.operate(
+                    "/",
+                    left,
+                    if keeps {
+                        right
+                    } else {
+                        Typed {
+                            expr: nullif(right.expr, zero),
+                            ..right
+                        }
+                    },
+                )
+            }
+            _ => return Ok(None),
+        }
+        .map(Some)
+    }
+
+    fn operate(&self, name: &str, left: Typed, right: Typed) -> Result<Expr> {
+        let is_spark = self.dialect == Dialect::Spark;
+        let common = self.common([&left.data_type, &right.data_type])?;
+        let to = match (name, Kind::of(&common)) {
+            ("div", Kind::Float) => {
+                return Err(self.refusal("`div` of a FLOAT or DOUBLE", "cast it to DECIMAL"));
+            }
+            // It may be a HUGEINT, which is divided as an integer.
+            ("//", _) if matches!(common, DataType::Decimal128(19.., 0)) => {
+                return Err(self.refusal(
+                    "`//` of a number with over 18 digits",
+                    "cast it to BIGINT or DOUBLE",
+                ));
+            }
+            ("/", Kind::Decimal) if is_spark => {
+                return self.on_decimals(name, left, right, &common);
+            }
+            ("/" | "//", Kind::Float) if !is_spark => common,
+            ("/", _) | ("//", Kind::Decimal) => DataType::Float64,
+            (_, Kind::Decimal) => return self.on_decimals(name, left, right, &common),
+            ("div", _) => DataType::Int64,
+            (_, Kind::Null | Kind::Text) => DataType::Int32,
+            _ => common,
+        };
+        let left = self.coerce(left, &to)?;
+        let right = self.coerce(right, &to)?;
+        let operator = match name {
+            "+" => Operator::Plus,
+            "-" => Operator::Minus,
+            "*" => Operator::Multiply,
+            "%" => Operator::Modulo,
+            _ => Operator::Divide,
+        };
+        // Only DuckDB's `/` and `%` of floats go on after a zero. A kernel that fails is kept
+        // behind its guards.
+        let fails = to.is_integer() || is_spark || name == "//";
+        Ok(match operator {
+            Operator::Divide if fails => {
+                Kernel::new("divide", to, numbers::divide).call(vec![left, right])
+            }
+            Operator::Modulo if fails => {
+                Kernel::new("modulo", to, numbers::modulo).call(vec![left, right])
+            }
+            _ => binary_expr(left, operator, right),
+        })
+    }
+
+    fn on_decimals(
+        &self,
+        name: &str,
+        left: Typed,
+        right: Typed,
+        common: &DataType,
+    ) -> Result<Expr> {
+        let is_spark = self.dialect == Dialect::Spark;
+        let operand = |value: Typed| match (&value.expr, value.kind()) {
+            (_, Kind::Null | Kind::Text) => Ok((
+                types::digits(self.dialect, common),
+                self.coerce(value, common)?,
+            )),
+            // Spark takes an integer for no longer than it is written.
+            (Expr::Literal(number, _), Kind::Int) if is_spark => {
+                let length = number.to_string().trim_start_matches('-').len();
+                Ok(((length.try_into().unwrap_or_default(), 0), value.expr))
+            }
+            _ => Result::<_>::Ok((types::digits(self.dialect, &value.data_type), value.expr)),
+        };
+        let ((whole1, scale1), left) = operand(left)?;
+        let ((whole2, scale2), right) = operand(right)?;
+        let (label, body, whole, mut scale): (_, crate::dialect::kernels::Body, _, _) = match name {
+            "+" => (
+                "add",
+                numbers::add,
+                whole1.max(whole2) + 1,
+                scale1.max(scale2),
+            ),
+            "-" => (
+                "subtract",
+                numbers::subtract,
+                whole1.max(whole2) + 1,
+                scale1.max(scale2),
+            ),
+            "*" => (
+                "multiply",
+                numbers::multiply,
+                whole1 + whole2 + i32::from(is_spark),
+                scale1 + scale2,
+            ),
+            "%" => (
+                "modulo",
+                numbers::modulo,
+                if is_spark {
+                    whole1.min(whole2)
+                } else {
+                    whole1.max(whole2)
+                },
+                scale1.max(scale2),
+            ),
+            "/" => (
+                "divide",
+                numbers::divide,
+                whole1 + scale2,
+                SPARK_MIN_SCALE.max(scale1 + whole2 + scale2 + 1),
+            ),
+            _ => {
+                return Ok(
+                    Kernel::new("divide", DataType::Int64, numbers::divide).call(vec![left, right])
+                );
+            }
+        };
+        if is_spark {
+            scale = scale.min((i32::from(MAX_DIGITS) - whole).max(SPARK_MIN_SCALE));
+        } else if scale > MAX_DIGITS.into() {
+            return Err(self.refusal(
+                "a product with over 38 digits after its point",
+                "cast an operand to DOUBLE",
+            ));
+        }
+        Ok(Kernel::new(label, types::decimal(whole, scale), body).call(vec![left, right]))
+    }
+}

@@ -1,0 +1,412 @@
+//! Turning each mark into DataFusion's expressions, now that its operands have types.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, internal_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion::sql::sqlparser::tokenizer::Span;
+use everwas_core::types::sql_name;
+use everwas_rules::dialect::Dialect;
+
+use super::placeholders::Mark;
+use self::overloads::Clauses;
+use super::types::Kind;
+use super::{REWRITE, Rules, locate, refusal, types};
+use crate::cast::Cast;
+use crate::planner::{field_named, simplifier};
+
+#[derive(Debug)]
+pub(super) struct Lowerer {
+    pub state: Arc<SessionState>,
+    pub dialect: Dialect,
+    pub marks: Vec<(Mark, Span)>,
+}
+
+/// An expression and its type.
+#[derive(Clone)]
+pub(super) struct Typed {
+    pub expr: Expr,
+    pub data_type: DataType,
+}
+
+impl Typed {
+    pub(super) fn new(expr: Expr, schema: &DFSchema) -> Result<Self> {
+        let data_type = expr.get_type(schema).map_err(|error| {
+            let missing = expr
+                .column_refs()
+                .into_iter()
+                .find(|column| !schema.has_column(column));
+            match missing.and_then(|column| column.spans().first()) {
+                Some(span) => {
+                    error.with_diagnostic(datafusion::common::Diagnostic::new_error("", Some(span)))
+                }
+                None => error,
+            }
+        })?;
+        Ok(Self { expr, data_type })
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        Kind::of(&self.data_type)
+    }
+}
+
+impl ExprPlanner for Lowerer {
+    fn plan_binary_op(
+        &self,
+        raw: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let BinaryOperator::Custom(index) = &raw.op else {
+            return Ok(PlannerResult::Original(raw));
+        };
+        let Some((mark, at)) = index
+            .parse()
+            .ok()
+            .and_then(|index: usize| self.marks.get(index))
+        else {
+            return internal_err!("an operator has no mark");
+        };
+        self.lower(mark, raw.left, raw.right, schema)
+            .map(PlannerResult::Planned)
+            .map_err(|error| locate(error, *at))
+    }
+}
+
+impl Lowerer {
+    pub(super) fn refusal(&self, what: impl std::fmt::Display, hint: &str) -> DataFusionError {
+        refusal(self.dialect, what, hint)
+    }
+
+    fn lower(&self, mark: &Mark, left: Expr, right: Expr, schema: &DFSchema) -> Result<Expr> {
+        let typed = |exprs: Vec<Expr>| {
+            exprs
+                .into_iter()
+                .map(|expr| Typed::new(expr, schema))
+                .collect::<Result<Vec<_>>>()
+        };
+        match mark {
+            Mark::Number(written) => {
+                types::number(self.dialect, written)
+                    .map(lit)
+                    .ok_or_else(|| {
+                        self.refusal(
+                            format_args!("the number `{written}`"),
+                            "write it as a string, and cast that",
+                        )
+                    })
+            }
+            Mark::Operator(name) => self.call(name, typed(vec![left, right])?, &Clauses::default()),
+            Mark::Call(name) => {
+                let (arguments, clauses) = Clauses::split(left)?;
+                self.call(name, typed(arguments)?, &clauses)
+            }
+            Mark::Cast {
+                to,
+                is_try,
+                is_local,
+            } => {
+                let rules = Rules {
+                    dialect: self.dialect,
+                    is_local: *is_local,
+                    is_implied: false,
+                };
+                self.cast(Typed::new(left, schema)?, to, *is_try, rules)
+            }
+            Mark::Unify => self.unify_parts(left, schema),
+            Mark::Alias => Ok(right),
+            Mark::Key { is_either } => {
+                let Expr::Column(name) = &left else {
+                    return Ok(left);
+                };
+                let sides = schema
+                    .qualified_fields_with_unqualified_name(&name.name)
+                    .into_iter();
+                let mut sides: Vec<_> = sides
+                    .filter(|(table, _)| table.is_some())
+                    .map(Expr::from)
+                    .collect();
+                if *is_either && sides.len() > 1 {
+                    return self.call("coalesce", typed(sides)?, &Clauses::default());
+                }
+                Ok(if sides.is_empty() {
+                    left
+                } else {
+                    sides.swap_remove(0)
+                })
+            }
+            Mark::ColumnOrAlias | Mark::ColumnFirst => {
+                let (Expr::Column(name) | Expr::OuterReferenceColumn(_, name)) = &left else {
+                    return Ok(left);
+                };
+                let mut columns = schema.qualified_fields_with_unqualified_name(&name.name);
+                if matches!(mark, Mark::ColumnFirst) {
+                    columns.retain(|(table, _)| table.is_some());
+                    return Ok(columns
+                        .first()
+                        .map_or(left.clone(), |column| Expr::Column(Column::from(*column))));
+                }
+                if columns.is_empty() && right.is_volatile() {
+                    let what = format!(
+                        "using the random value `{}` again in its own `SELECT`",
+                        name.name
+                    );
+                    return Err(self.refusal(what, "work it out in a CTE"));
+                }
+                Ok(if columns.is_empty() { right } else { left })
+            }
+        }
+    }
+
+    pub(super) fn call(
+        &self,
+        name: &str,
+        arguments: Vec<Typed>,
+        clauses: &Clauses,
+    ) -> Result<Expr> {
+        if clauses.is_empty() {
+            if let Some(expr) = self.arithmetic(name, &arguments)? {
+                return Ok(expr);
+            }
+            if let Some(operator) = comparison(name) {
+                let [left, right] = <[Expr; 2]>::try_from(self.comparable(arguments)?)
+                    .or_else(|_| internal_err!("{name}"))?;
+                return Ok(binary_expr(left, operator, right));
+            }
+            if let ("nullif", [value, _]) = (name, &arguments[..]) {
+                return self.null_if(value.clone(), arguments);
+            }
+            if let (
+                "[]",
+                [
+                    value,
+                    Typed {
+                        expr: Expr::Literal(key, _),
+                        ..
+                    },
+                ],
+            ) = (name, &arguments[..])
+                && let Some(field) = key
+                    .try_as_str()
+                    .flatten()
+                    .and_then(|key| field_named(&value.data_type, key))
+            {
+                return Ok(datafusion::functions::core::expr_fn::get_field(
+                    value.expr.clone(),
+                    field.name().as_str(),
+                ));
+            }
+        }
+        self.overload(name, &arguments, clauses)
+    }
+
+    /// It keeps the type of its first argument. Casts of a text file's cells see through
+    /// DataFusion's own `nullif`.
+    fn null_if(&self, value: Typed, both: Vec<Typed>) -> Result<Expr> {
+        let keeps_type = self.common(both.iter().map(|one| &one.data_type))? == value.data_type;
+        let is_text = both.iter().all(|one| one.kind() == Kind::Text);
+        let Ok([left, right]) = <[Expr; 2]>::try_from(self.unify(both)?) else {
+            return internal_err!("nullif");
+        };
+        if keeps_type || is_text {
+            return Ok(datafusion::functions::core::expr_fn::nullif(left, right));
+        }
+        let null = lit(ScalarValue::try_from(&value.data_type)?);
+        datafusion::logical_expr::when(left.eq(right), null).otherwise(value.expr)
+    }
+
+    fn cast(&self, value: Typed, to: &DataType, is_try: bool, rules: Rules) -> Result<Expr> {
+        let from = &value.data_type;
+        let kind = Kind::of(to);
+        if rules.converts(from, to) {
+            return Ok(Cast::in_dialect(value.expr, to.clone(), is_try, rules));
+        }
+        let is_alike = match (from, to) {
+            (DataType::List(from), DataType::List(to)) => {
+                types::widens(from.data_type(), to.data_type())
+            }
+            _ => {
+                types::widens(from, to)
+                    || (self.dialect == Dialect::Spark
+                        && (value.kind(), kind) == (Kind::Text, Kind::Binary))
+            }
+        };
+        if !is_alike || is_try {
+            return Err(self.refusal(
+                format_args!("a cast of {} to {}", sql_name(from), sql_name(to)),
+                REWRITE,
+            ));
+        }
+        Ok(cast(value.expr, to.clone()))
+    }
+
+    /// The value as the dialect would convert it with no cast written.
+    pub(super) fn coerce(&self, value: Typed, to: &DataType) -> Result<Expr> {
+        if value.data_type == *to || (value.kind(), Kind::of(to)) == (Kind::Text, Kind::Text) {
+            return Ok(value.expr);
+        }
+        if let Expr::Literal(ScalarValue::Null, _) = value.expr {
+            return ScalarValue::try_from(to).map(lit);
+        }
+        let is_literal = matches!(value.expr, Expr::Literal(..));
+        let is_local = self.dialect == Dialect::DuckDb && *to != types::zoned();
+        let expr = self.cast(
+            value,
+            to,
+            false,
+            Rules {
+                dialect: self.dialect,
+                is_local,
+                is_implied: true,
+            },
+        )?;
+        Ok(self
+            .constant(&expr)
+            .filter(|_| is_literal)
+            .map_or(expr, lit))
+    }
+
+    /// The value of an expression that reads no row.
+    pub(super) fn constant(&self, expr: &Expr) -> Option<ScalarValue> {
+        let schema = DFSchema::empty();
+        let simplifier = simplifier(&self.state, &schema);
+        match expr {
+            Expr::Literal(value, _) => Some(value.clone()),
+            _ if expr.any_column_refs() || !crate::planner::is_repeatable(expr) => None,
+            _ => simplifier
+                .simplify(simplifier.coerce(expr.clone(), &schema).ok()?)
+                .ok()?
+                .as_literal()
+                .cloned(),
+        }
+    }
+
+    /// The type that all these meet in. Text comes last, since it takes the type of the others.
+    pub(super) fn common<'a>(
+        &self,
+        all: impl IntoIterator<Item = &'a DataType>,
+    ) -> Result<DataType> {
+        let (texts, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|one| Kind::of(one) == Kind::Text);
+        others
+            .into_iter()
+            .chain(texts)
+            .try_fold(DataType::Null, |so_far, next| {
+                types::common(self.dialect, &so_far, next).ok_or_else(|| {
+                    let what = format!("mixing {} and {}", sql_name(&so_far), sql_name(next));
+                    self.refusal(what, "cast one of them to the type of the other")
+                })
+            })
+    }
+
+    pub(super) fn unify(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
+        let to = self.common(values.iter().map(|value| &value.data_type))?;
+        values
+            .into_iter()
+            .map(|value| self.coerce(value, &to))
+            .collect()
+    }
+
+    /// The values in types that DataFusion compares as the dialect does.
+    pub(super) fn comparable(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
+        let all_are = |kinds: &[Kind]| {
+            values
+                .iter()
+                .all(|value| value.kind() == Kind::Null || kinds.contains(&value.kind()))
+        };
+        if all_are(&[Kind::Int, Kind::Decimal]) || all_are(&[Kind::Binary]) {
+            return Ok(values.into_iter().map(|value| value.expr).collect());
+        }
+        if all_are(&[Kind::Interval]) {
+            return values
+                .into_iter()
+                .map(|value| self.call("::length", vec![value], &Clauses::default()))
+                .collect();
+        }
+        if let Some(value) = values.iter().find(|value| !value.kind().is_plain()) {
+            let what = format!("comparing values of type {}", sql_name(&value.data_type));
+            return Err(self.refusal(what, "compare their parts"));
+        }
+        self.unify(values)
+    }
+
+    fn unify_parts(&self, mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+        let replace = |parts: Vec<&mut Expr>, by: fn(&Self, Vec<Typed>) -> Result<Vec<Expr>>| {
+            let typed = parts
+                .iter()
+                .map(|part| Typed::new(Expr::clone(part), schema))
+                .collect::<Result<_>>()?;
+            by(self, typed).map(|new| {
+                parts
+                    .into_iter()
+                    .zip(new)
+                    .for_each(|(part, new)| *part = new)
+            })
+        };
+        match &mut expr {
+            Expr::Case(case) => {
+                let (whens, thens): (Vec<_>, Vec<_>) = case
+                    .when_then_expr
+                    .iter_mut()
+                    .map(|(when, then)| (&mut **when, &mut **then))
+                    .unzip();
+                replace(
+                    thens
+                        .into_iter()
+                        .chain(case.else_expr.as_deref_mut())
+                        .collect(),
+                    Self::unify,
+                )?;
+                if let Some(operand) = case.expr.as_deref_mut() {
+                    replace(
+                        whens.into_iter().chain([operand]).collect(),
+                        Self::comparable,
+                    )?;
+                }
+            }
+            Expr::InList(test) => replace(
+                test.list.iter_mut().chain([&mut *test.expr]).collect(),
+                Self::comparable,
+            )?,
+            Expr::Between(test) => replace(
+                vec![&mut test.expr, &mut test.low, &mut test.high],
+                Self::comparable,
+            )?,
+            Expr::InSubquery(test) => {
+                let plan = relations::settle(self, (*test.subquery.subquery).clone())?;
+                let inner = plan
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .map(|column| Typed::new(column.into(), plan.schema()));
+                let both = [Typed::new((*test.expr).clone(), schema)]
+                    .into_iter()
+                    .chain(inner)
+                    .collect::<Result<_>>()?;
+                let mut both = self.comparable(both)?;
+                *test.expr = both.remove(0);
+                test.subquery.subquery = Arc::new(relations::project(plan, both)?);
+            }
+            _ => {}
+        }
+        Ok(expr)
+    }
+}
+
+fn comparison(name: &str) -> Option<Operator> {
+    Some(match name {
+        "=" => Operator::Eq,
+        "<>" => Operator::NotEq,
+        "<" => Operator::Lt,
+        "<=" => Operator::LtEq,
+        ">" => Operator::Gt,
+        ">=" => Operator::GtEq,
+        "<=>" => Operator::IsNotDistinctFrom,
+        "is distinct from" => Operator::IsDistinctFrom,
+        _ => return None,
+    })
+}

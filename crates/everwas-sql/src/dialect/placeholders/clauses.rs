@@ -1,0 +1,337 @@
+//! The clauses of a query that DataFusion would ignore, or read otherwise than the dialect.
+
+use datafusion::common::Result;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, GroupByWithModifier,
+    Ident, NamedWindowExpr, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr,
+    SetOperator, SetQuantifier, Spanned, TableAlias, TableAliasColumnDef, TableFactor,
+    UnaryOperator, Value, WindowFrameBound, WindowSpec,
+};
+use everwas_rules::dialect::Dialect;
+
+use crate::dialect::REWRITE;
+use super::Marker;
+use super::start;
+use crate::syntax::first_select;
+
+/// The column that a number stands for in `ORDER BY` and the like, from 1.
+fn position(expr: &Expr) -> Option<usize> {
+    let Expr::Value(value) = expr else {
+        return None;
+    };
+    let Value::Number(digits, _) = &value.value else {
+        return None;
+    };
+    digits.parse().ok()
+}
+
+pub(super) fn item_expr(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+/// Gives a table this name and these columns, where the query gives none.
+fn name_table(alias: &mut Option<TableAlias>, name: &str, columns: impl Iterator<Item = String>) {
+    let name = Ident::with_quote('"', name);
+    let alias = alias.get_or_insert(TableAlias {
+        explicit: true,
+        name,
+        columns: Vec::new(),
+        at: None,
+    });
+    alias.columns.extend(
+        columns
+            .skip(alias.columns.len())
+            .map(TableAliasColumnDef::from_name),
+    );
+}
+
+impl Marker {
+    pub(super) fn query(&mut self, query: &mut Query) -> Result<()> {
+        self.set_operations(&query.body)?;
+        let Some(order) = &mut query.order_by else {
+            return Ok(());
+        };
+        if let OrderByKind::All(options) = order.kind {
+            let is_plain = matches!(*query.body, SetExpr::Select(_));
+            let is_by_name = matches!(&*query.body, SetExpr::SetOperation { set_quantifier, .. } if set_quantifier.to_string().contains("NAME"));
+            match first_select(&mut query.body).map(|select| &select.projection) {
+                Some(items)
+                    if !is_by_name && items.iter().all(|item| item_expr(item).is_some()) =>
+                {
+                    let number =
+                        |place: usize| Expr::value(Value::Number(place.to_string(), false));
+                    let key = |place| OrderByExpr {
+                        expr: number(place),
+                        options,
+                        with_fill: None,
+                    };
+                    order.kind = OrderByKind::Expressions((1..=items.len()).map(key).collect());
+                }
+                _ if is_plain => {}
+                _ => {
+                    return self.refuse(
+                        "`ORDER BY ALL` here",
+                        "list the columns",
+                        query.body.span(),
+                    );
+                }
+            }
+        }
+        if let OrderByKind::Expressions(keys) = &order.kind {
+            keys.iter()
+                .filter(|key| position(&key.expr).is_some())
+                .for_each(|key| self.keep(&key.expr));
+        }
+        Ok(())
+    }
+
+    /// DataFusion does not count the copies of a row for `EXCEPT ALL` and `INTERSECT ALL`.
+    fn set_operations(&self, body: &SetExpr) -> Result<()> {
+        let mut waiting = vec![body];
+        while let Some(next) = waiting.pop() {
+            let SetExpr::SetOperation {
+                op,
+                set_quantifier,
+                left,
+                right,
+            } = next
+            else {
+                continue;
+            };
+            if *op != SetOperator::Union
+                && !matches!(
+                    set_quantifier,
+                    SetQuantifier::None | SetQuantifier::Distinct
+                )
+            {
+                let hint = "number the copies of each row with `row_number()`, and leave out `ALL`";
+                return self.refuse(format_args!("`{op} {set_quantifier}`"), hint, right.span());
+            }
+            waiting.extend([&**left, &**right]);
+        }
+        Ok(())
+    }
+
+    pub(super) fn select(&mut self, select: &mut Select) -> Result<()> {
+        let at = select.select_token.0.span;
+        if let Some(view) = select.lateral_views.first() {
+            let hint = "call `explode` in the `SELECT` of a subquery";
+            return self.refuse("`LATERAL VIEW`", hint, start(&view.lateral_view));
+        }
+        select
+            .from
+            .iter_mut()
+            .try_for_each(|from| self.check_joins(from, false))?;
+        [&select.selection, &select.having, &select.qualify]
+            .into_iter()
+            .flatten()
+            .for_each(|filter| self.allow_tests(filter));
+        if let Some(Distinct::On(keys)) = &mut select.distinct {
+            for key in keys {
+                let Some(place) = position(key) else { continue };
+                let before = select.projection.get(..place).unwrap_or_default();
+                match before
+                    .iter()
+                    .map(item_expr)
+                    .collect::<Option<Vec<_>>>()
+                    .as_deref()
+                {
+                    Some([.., expr]) => *key = Expr::clone(expr),
+                    _ => {
+                        return self.refuse(
+                            format_args!("`DISTINCT ON ({place})` here"),
+                            "name the column",
+                            at,
+                        );
+                    }
+                }
+            }
+        }
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &mut select.group_by;
+        match (&std::mem::take(modifiers)[..], &mut select.group_by) {
+            ([], GroupByExpr::All(_)) => {}
+            ([], GroupByExpr::Expressions(keys, _)) => {
+                keys.iter()
+                    .filter(|key| position(key).is_some())
+                    .for_each(|key| self.keep(key));
+            }
+            (
+                [way @ (GroupByWithModifier::Rollup | GroupByWithModifier::Cube)],
+                GroupByExpr::Expressions(keys, _),
+            ) => {
+                let sets = keys.drain(..).map(|key| vec![key]).collect();
+                keys.push(if *way == GroupByWithModifier::Cube {
+                    Expr::Cube(sets)
+                } else {
+                    Expr::Rollup(sets)
+                });
+            }
+            ([way, ..], _) => return self.refuse(format_args!("`{way}` here"), REWRITE, at),
+        }
+        if let GroupByExpr::Expressions(keys, _) = &select.group_by {
+            let is_numbered = |key: &&Expr| {
+                matches!(key, Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets)
+                    if sets.iter().flatten().any(|key| position(key).is_some()))
+            };
+            if let Some(key) = keys.iter().find(is_numbered) {
+                return self.refuse(
+                    "a column's number in a grouping set",
+                    "name the column",
+                    start(key),
+                );
+            }
+        }
+        for window in &select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = &window.1 {
+                self.keep_frame(window)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Under `OR`, DataFusion gives false for NULL. That is the same to a filter, unless it is
+    /// negated.
+    fn allow_tests(&mut self, filter: &Expr) {
+        let mut waiting = vec![(filter, true)];
+        while let Some((expr, may_negate)) = waiting.pop() {
+            match expr {
+                Expr::InSubquery { negated, .. } if may_negate || !negated => {
+                    self.sound_tests.insert(expr);
+                }
+                Expr::Nested(inner) => waiting.push((inner, may_negate)),
+                Expr::UnaryOp {
+                    op: UnaryOperator::Not,
+                    expr,
+                } if may_negate => {
+                    let inner = if let Expr::Nested(inner) = &**expr {
+                        inner
+                    } else {
+                        expr
+                    };
+                    waiting.extend(
+                        matches!(**inner, Expr::InSubquery { .. }).then_some((&**inner, true)),
+                    );
+                }
+                Expr::BinaryOp {
+                    left,
+                    op: op @ (BinaryOperator::And | BinaryOperator::Or),
+                    right,
+                } => {
+                    waiting.extend(
+                        [left, right]
+                            .map(|side| (&**side, may_negate && *op == BinaryOperator::And)),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn keep_frame(&mut self, window: &WindowSpec) -> Result<()> {
+        // DataFusion would ignore the name.
+        if let Some(name) = &window.window_name {
+            return self.refuse(
+                "a window that builds on another",
+                "write the window out in full",
+                name.span,
+            );
+        }
+        let bounds = window
+            .window_frame
+            .iter()
+            .flat_map(|frame| frame.end_bound.iter().chain([&frame.start_bound]));
+        for bound in bounds {
+            if let WindowFrameBound::Preceding(Some(offset))
+            | WindowFrameBound::Following(Some(offset)) = bound
+            {
+                self.keep(offset);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let is_spark = self.dialect == Dialect::Spark;
+        match factor {
+            TableFactor::Table {
+                version: Some(_),
+                name,
+                ..
+            } => self.refuse(
+                "reading an earlier version of a table",
+                REWRITE,
+                name.span(),
+            ),
+            TableFactor::Table {
+                name,
+                with_ordinality: true,
+                ..
+            } => self.refuse("`WITH ORDINALITY`", REWRITE, name.span()),
+            TableFactor::Table { args: None, .. } => Ok(()),
+            TableFactor::NestedJoin {
+                table_with_joins, ..
+            } => self.check_joins(table_with_joins, true),
+            TableFactor::Table {
+                name,
+                args: Some(args),
+                alias,
+                ..
+            } => {
+                let function = name.to_string();
+                let column = match (function.as_str(), is_spark) {
+                    ("range", true) => "id",
+                    ("explode", true) => "col",
+                    ("range" | "generate_series" | "unnest", false) => &function,
+                    _ => {
+                        let hint = "put the file under `sources/`, and read it by its name";
+                        return self.refuse(
+                            format_args!("the table function `{function}`"),
+                            hint,
+                            name.span(),
+                        );
+                    }
+                };
+                name_table(alias, &function, [column.to_owned()].into_iter());
+                if let ("unnest" | "explode", [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))]) =
+                    (function.as_str(), &args.args[..])
+                {
+                    *factor = TableFactor::UNNEST {
+                        alias: alias.take(),
+                        array_exprs: vec![list.clone()],
+                        with_offset: false,
+                        with_offset_alias: None,
+                        with_ordinality: false,
+                    };
+                }
+                Ok(())
+            }
+            // With a name, its columns can be told from the aliases of the `SELECT`.
+            TableFactor::Derived {
+                subquery, alias, ..
+            } => {
+                let width = match &*subquery.body {
+                    SetExpr::Values(values) => {
+                        values.rows.first().map_or(0, |row| row.content.len())
+                    }
+                    _ => 0,
+                };
+                self.subqueries += 1;
+                let columns =
+                    (0..width).map(|index| format!("col{}", index + usize::from(is_spark)));
+                name_table(alias, &format!("subquery {}", self.subqueries), columns);
+                Ok(())
+            }
+            TableFactor::Pivot { .. } => {
+                self.refuse("`PIVOT`", "use aggregates with `FILTER`", factor.span())
+            }
+            TableFactor::Unpivot { .. } => {
+                self.refuse("`UNPIVOT`", "use `UNION ALL`", factor.span())
+            }
+            _ => self.refuse(format_args!("`{factor}` in `FROM`"), REWRITE, factor.span()),
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Running a query of projections and filters on one source.
+//!
+//! The expressions are compiled once. A reading then needs no planning, and each batch goes from
+//! the file to the caller on one thread, while it is in the cache, with its file known.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use everwas_source::morsel::Morsels;
+use everwas_source::Condition;
+use everwas_source::Scan;
+use everwas_source::morsel;
+
+use crate::source_table::SourceTable;
+use crate::source_table::condition;
+use crate::errors;
+use crate::cast::filter_order;
+use crate::planner;
+
+pub(crate) struct RowWise {
+    pub table: Arc<SourceTable>,
+    /// From the scan up.
+    stages: Vec<Stage>,
+    /// What the filters ask of the source's own columns.
+    condition: Condition,
+    /// Whether a row of the source gives the same result in every run.
+    pub is_repeatable: bool,
+}
+
+#[derive(Clone)]
+enum Stage {
+    Filter(Compiled),
+    Project(Vec<Compiled>, SchemaRef),
+}
+
+/// An expression that is ready to run.
+#[derive(Clone, Debug)]
+pub(crate) struct Compiled {
+    expr: Arc<dyn PhysicalExpr>,
+    /// The columns that it reads.
+    reads: Vec<usize>,
+}
+
+impl Compiled {
+    /// `finish` has the last word on the expression, after it has been simplified.
+    pub(crate) fn new(
+        state: &SessionState,
+        expr: &Expr,
+        schema: &DFSchema,
+        finish: fn(Expr) -> Expr,
+    ) -> Result<Self> {
+        let mut expr = expr.clone().unalias();
+        if !matches!(expr, Expr::Column(_)) {
+            // Not only for speed: `coalesce` and others exist only to be rewritten by this.
+            expr = finish(planner::simplifier(state, schema).simplify(expr)?);
+        }
+        let reads = expr
+            .column_refs()
+            .into_iter()
+            .map(|column| schema.index_of_column(column))
+            .collect::<Result<_>>()?;
+        let expr = create_physical_expr(
+            &expr,
+            schema,
+            state.execution_props(),
+            &PhysicalPlanningContext::default(),
+        )?;
+        Ok(Self { expr, reads })
+    }
+
+    pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.expr.evaluate(batch)?.into_array(batch.num_rows())
+    }
+}
+
+impl RowWise {
+    /// Compiles an analyzed plan, unless it does more than this can run.
+    pub(crate) fn new(state: &SessionState, plan: &LogicalPlan) -> Result<Option<Self>> {
+        let mut nodes = Vec::new();
+        let mut node = plan;
+        let table = loop {
+            match node {
+                LogicalPlan::TableScan(scan) => break SourceTable::of(scan),
+                LogicalPlan::Projection(_)
+                | LogicalPlan::Filter(_)
+                | LogicalPlan::SubqueryAlias(_) => nodes.push(node),
+                _ => break None,
+            }
+            node = node.inputs()[0];
+        };
+        let exprs: Vec<_> = nodes.iter().flat_map(|node| node.expressions()).collect();
+        let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else {
+            return Ok(None);
+        };
+        let mut stages = Vec::new();
+        let mut conditions = Vec::new();
+        // For each column so far, the source's column that it still is.
+        let mut origins: Vec<_> = table.columns.iter().cloned().map(Some).collect();
+        for node in nodes.into_iter().rev() {
+            let schema = node.inputs()[0].schema();
+            let origin = |column: &Column| origins[schema.maybe_index_of_column(column)?].clone();
+            match node {
+                LogicalPlan::Filter(filter) => {
+                    let simplified =
+                        planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
+                    conditions.push(condition::of(&simplified, &origin));
+                    stages.push(Stage::Filter(Compiled::new(
+                        state,
+                        &filter.predicate,
+                        schema,
+                        filter_order::condition,
+                    )?));
+                }
+                LogicalPlan::Projection(projection) => {
+                    let columns = projection
+                        .expr
+                        .iter()
+                        .map(|expr| Compiled::new(state, expr, schema, |expr| expr));
+                    stages.push(Stage::Project(
+                        columns.collect::<Result<_>>()?,
+                        Arc::clone(node.schema().inner()),
+                    ));
+                    origins = projection
+                        .expr
+                        .iter()
+                        .map(|expr| origin(expr.clone().unalias().try_as_col()?))
+                        .collect();
+                }
+                _ => {}
+            }
+        }
+        let is_repeatable = exprs.iter().all(planner::is_repeatable);
+        Ok(Some(Self {
+            table,
+            stages,
+            condition: Condition::All(conditions),
+            is_repeatable,
+        }))
+    }
+
+    /// These columns of the result for these files, each batch with the index of its file.
+    ///
+    /// A column that nothing needs keeps its place in every batch, so that the compiled expressions
+    /// still fit, but it is of the null type and so costs nothing.
+    pub(crate) fn morsels(
+        &self,
+        files: Vec<usize>,
+        columns: &[usize],
+    ) -> Morsels<(usize, RecordBatch)> {
+        let mut needed = columns.to_vec();
+        let mut stages = self.stages.clone();
+        for stage in stages.iter_mut().rev() {
+            match stage {
+                Stage::Filter(condition) => needed.extend(&condition.reads),
+                Stage::Project(exprs, schema) => {
+                    *schema = blank_out(schema, &needed);
+                    needed = needed
+                        .iter()
+                        .flat_map(|index| &exprs[*index].reads)
+                        .copied()
+                        .collect();
+                }
+            }
+            needed.sort_unstable();
+            needed.dedup();
+        }
+        let wanted = self
+            .table
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(index, column)| needed.contains(&index).then_some(column));
+        let schema = blank_out(&self.table.schema, &needed);
+        let scan = Scan::new(
+            Arc::clone(&self.table.source),
+            schema,
+            wanted,
+            self.condition.clone(),
+        );
+        let columns = columns.to_vec();
+        morsel::map(scan.morsels(files), move |(file, batch)| {
+            let batch = stages
+                .iter()
+                .try_fold(batch, |batch, stage| stage.apply(&batch));
+            Ok((
+                file,
+                batch
+                    .and_then(|batch| Ok(batch.project(&columns)?))
+                    .map_err(|error| errors::running(&error))?,
+            ))
+        })
+    }
+}
+
+impl Stage {
+    fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        match self {
+            Self::Filter(condition) => {
+                let keeps =
+                    everwas_core::types::convert(&condition.evaluate(batch)?, &DataType::Boolean)?;
+                Ok(filter_record_batch(batch, as_boolean_array(&keeps)?)?)
+            }
+            Self::Project(exprs, schema) => {
+                let columns = exprs.iter().zip(schema.fields()).map(|(expr, field)| {
+                    match field.data_type() {
+                        DataType::Null => {
+                            Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef)
+                        }
+                        // Simplifying can leave a NULL without its type, or rename the parts of a
+                        // nested one.
+                        data_type => Ok(everwas_core::types::convert(
+                            &expr.evaluate(batch)?,
+                            data_type,
+                        )?),
+                    }
+                });
+                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                Ok(RecordBatch::try_new_with_options(
+                    Arc::clone(schema),
+                    columns.collect::<Result<_>>()?,
+                    &options,
+                )?)
+            }
+        }
+    }
+}
+
+fn blank_out(schema: &Schema, needed: &[usize]) -> SchemaRef {
+    let fields = schema.fields().iter().enumerate().map(|(index, field)| {
+        Field::new(
+            field.name(),
+            if needed.contains(&index) {
+                field.data_type().clone()
+            } else {
+                DataType::Null
+            },
+            true,
+        )
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
+    let is_one = |expr: &Expr| {
+        Ok(matches!(
+            expr,
+            Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::Exists(_)
+                | Expr::SetComparison(_)
+        ))
+    };
+    expr.exists(is_one).unwrap_or(true)
+}

@@ -1,0 +1,156 @@
+//! `as_of('a.b', TIME)`: a history at one time.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor, Value, Visit,
+    VisitMut, Visitor, VisitorMut, visit_expressions_mut,
+};
+use everwas_core::error::Error;
+use everwas_core::error::OrBug;
+use everwas_core::error::Result;
+use everwas_rules::sql::parse_query;
+use everwas_rules::time::Time;
+
+use crate::catalog::Catalog;
+use crate::validity::holds_at;
+use crate::validity::table_sql;
+use crate::validity::validity_of;
+
+const USAGE: &str = "write it as `as_of('shop.menu', '2024-03-01')`";
+/// Stands for the time while the subquery is parsed.
+const TIME: &str = "_everwas_time";
+
+/// Replaces each call with a subquery on the history's table.
+pub(crate) fn expand(query: &mut Query, catalog: &dyn Catalog) -> Result<()> {
+    VisitMut::visit(query, &mut Expander(catalog))
+        .break_value()
+        .map_or(Ok(()), Err)
+}
+
+struct Expander<'a>(&'a dyn Catalog);
+
+impl VisitorMut for Expander<'_> {
+    type Break = Error;
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Table {
+            name,
+            alias,
+            args: Some(call),
+            sample,
+            ..
+        } = factor
+            && matches!(name.0.as_slice(), [part] if part.as_ident().is_some_and(|part| part.value.eq_ignore_ascii_case("as_of")))
+        {
+            let (subquery, table) = match subquery(self.0, &call.args) {
+                Ok(found) => found,
+                Err(error) => return ControlFlow::Break(error),
+            };
+            let own = TableAlias {
+                explicit: true,
+                name: Ident::with_quote('"', table),
+                columns: Vec::new(),
+                at: None,
+            };
+            let alias = alias.take().or(Some(own));
+            let sample = sample.take();
+            *factor = TableFactor::Derived {
+                lateral: false,
+                subquery: Box::new(subquery),
+                alias,
+                sample,
+            };
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// The rows that a call stands for, and the last part of the model's name.
+fn subquery(catalog: &dyn Catalog, arguments: &[FunctionArg]) -> Result<(Query, String)> {
+    let misuse =
+        || Error::project("`as_of` takes a model's name in quotes, and a time").with_hint(USAGE);
+    let [
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(name)),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(time)),
+    ] = arguments
+    else {
+        return Err(misuse());
+    };
+    let model = catalog
+        .find_model(&text_of(name).ok_or_else(misuse)?)?
+        .sound()?;
+    let name = &model.definition.name;
+    let time = constant(time)?;
+    let sql = format!(
+        "SELECT * FROM {} WHERE {}",
+        table_sql(name),
+        holds_at(validity_of(model)?, TIME)
+    );
+    let mut query = parse_query(&sql).or_bug()?;
+    let _ = visit_expressions_mut(&mut query, |expr| {
+        if matches!(expr, Expr::Identifier(name) if name.value == TIME) {
+            *expr = time.clone();
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok((query, name.parts().last().cloned().unwrap_or_default()))
+}
+
+fn text_of(expr: &Expr) -> Option<String> {
+    let Expr::Value(literal) = expr else {
+        return None;
+    };
+    literal.value.clone().into_string()
+}
+
+fn constant(time: &Expr) -> Result<Expr> {
+    if let Some(text) = text_of(time) {
+        let time = text
+            .parse::<Time>()
+            .map_err(|error| Error::project(error.to_string()).within("in `as_of`"))?;
+        return Ok(Expr::value(Value::SingleQuotedString(time.to_string())));
+    }
+    if matches!(time, Expr::Value(literal) if literal.value == Value::Null) {
+        return Err(Error::project("the time of `as_of` is NULL").with_hint(USAGE));
+    }
+    // It would be taken for a column of the history itself.
+    if let ControlFlow::Break(column) = Visit::visit(time, &mut Columns { depth: 0 }) {
+        return Err(Error::project(format!(
+            "the time of `as_of` must be a constant, but it reads `{column}`"
+        ))
+        .with_hint(
+            "to give each row its own time, join on `valid_from <= t AND (valid_to IS NULL OR t < \
+             valid_to)`",
+        ));
+    }
+    Ok(time.clone())
+}
+
+/// Finds a column outside any subquery.
+struct Columns {
+    depth: usize,
+}
+
+impl Visitor for Columns {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<String> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+        match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) if self.depth == 0 => {
+                ControlFlow::Break(expr.to_string())
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+}

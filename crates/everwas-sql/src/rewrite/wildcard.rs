@@ -1,0 +1,159 @@
+//! Keeping `_file_name` and `_file_time` out of `*`.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
+};
+use everwas_rules::names::TableName;
+
+use crate::syntax::join_constraint;
+use crate::syntax::table_alias;
+
+/// Adds an `EXCLUDE` to each `*` over a table with `hidden` columns, and spells `b.*` as `a.b.*`,
+/// as DataFusion needs.
+pub(crate) fn resolve(query: &mut Query, hidden: &HashMap<TableName, Vec<String>>) {
+    let _ = query.visit(&mut Excluder(hidden));
+}
+
+struct Excluder<'a>(&'a HashMap<TableName, Vec<String>>);
+
+/// The tables of one `FROM`.
+#[derive(Default)]
+struct Tables<'a> {
+    /// What each is called there, and its hidden columns.
+    list: Vec<(Option<ObjectName>, &'a [String])>,
+    /// Whether `*` is other than all the columns of each in turn.
+    merges_columns: bool,
+}
+
+impl<'a> Excluder<'a> {
+    fn collect(&self, from: &mut TableWithJoins, tables: &mut Tables<'a>) {
+        self.add(&mut from.relation, tables);
+        for join in &mut from.joins {
+            use JoinOperator as J;
+            let operator = &mut join.join_operator;
+            tables.merges_columns |= matches!(
+                operator,
+                J::LeftSemi(_) | J::RightSemi(_) | J::LeftAnti(_) | J::RightAnti(_)
+            ) || matches!(
+                join_constraint(operator),
+                Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
+            );
+            self.add(&mut join.relation, tables);
+        }
+    }
+
+    fn add(&self, factor: &mut TableFactor, tables: &mut Tables<'a>) {
+        let alias = table_alias(factor).map(|alias| ObjectName::from(vec![alias.name.clone()]));
+        match factor {
+            TableFactor::NestedJoin {
+                table_with_joins, ..
+            } => {
+                tables.merges_columns |= alias.is_some();
+                self.collect(table_with_joins, tables);
+            }
+            TableFactor::Table {
+                name, args: None, ..
+            } => {
+                let hidden = self
+                    .0
+                    .get(&TableName::new(parts(name)))
+                    .map_or(&[][..], Vec::as_slice);
+                tables
+                    .list
+                    .push((alias.or_else(|| Some(name.clone())), hidden));
+            }
+            _ => tables.list.push((alias, &[])),
+        }
+    }
+}
+
+fn parts(name: &ObjectName) -> Vec<&str> {
+    name.0
+        .iter()
+        .filter_map(|part| Some(part.as_ident()?.value.as_str()))
+        .collect()
+}
+
+fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<Item = &'a String>) {
+    let mut names = match options.opt_exclude.take() {
+        Some(ExcludeSelectItem::Single(name)) => vec![name],
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => Vec::new(),
+    };
+    for column in hidden {
+        let excepted = options.opt_except.iter().flat_map(|except| {
+            except
+                .additional_elements
+                .iter()
+                .chain([&except.first_element])
+        });
+        if !names.iter().any(|name| parts(name) == [column])
+            && !excepted.into_iter().any(|name| name.value == *column)
+        {
+            names.push(vec![Ident::new(column)].into());
+        }
+    }
+    options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
+}
+
+impl VisitorMut for Excluder<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        let mut tables = Tables::default();
+        select
+            .from
+            .iter_mut()
+            .for_each(|from| self.collect(from, &mut tables));
+        let names: Option<Vec<_>> = tables.list.iter().map(|(name, _)| name.clone()).collect();
+        // One `EXCLUDE` cannot name a column of two tables, so `*` becomes `a.*, b.*` where that
+        // means the same.
+        let has_hidden = tables.list.iter().any(|(_, hidden)| !hidden.is_empty());
+        let names = names.filter(|names| has_hidden && names.len() > 1 && !tables.merges_columns);
+        select.projection = std::mem::take(&mut select.projection)
+            .into_iter()
+            .flat_map(|item| match (item, &names) {
+                (SelectItem::Wildcard(options), Some(names)) if options.to_string().is_empty() => {
+                    let kinds = names
+                        .iter()
+                        .cloned()
+                        .map(SelectItemQualifiedWildcardKind::ObjectName);
+                    kinds
+                        .map(|kind| SelectItem::QualifiedWildcard(kind, options.clone()))
+                        .collect()
+                }
+                (item, _) => vec![item],
+            })
+            .collect();
+        for item in &mut select.projection {
+            match item {
+                SelectItem::Wildcard(options) => {
+                    exclude(options, tables.list.iter().flat_map(|(_, hidden)| *hidden))
+                }
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(table),
+                    options,
+                ) => {
+                    let is_meant = |name: &ObjectName| parts(name).ends_with(&parts(table));
+                    let meant: Vec<_> = tables
+                        .list
+                        .iter()
+                        .filter(|(name, _)| name.as_ref().is_some_and(is_meant))
+                        .collect();
+                    if let [(Some(name), hidden)] = meant[..] {
+                        *table = name.clone();
+                        exclude(options, hidden.iter());
+                    }
+                }
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,67 @@
+//! SQL as one run sees it, with its macros worked out.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use everwas_core::error::Error;
+use everwas_core::error::Result;
+use everwas_core::types;
+use everwas_rules::dialect::Dialect;
+use everwas_rules::macros::Scope;
+pub use everwas_rules::macros::Times;
+use everwas_rules::sql::SyntaxError;
+
+use crate::catalog::ProjectModel;
+use super::Session;
+
+impl Session {
+    /// The model's query.
+    pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
+        let definition = &model.definition;
+        Ok(self
+            .with_macros(&model.path, definition.dialect, |scope| {
+                definition.render(scope)
+            })?
+            .0)
+    }
+
+    /// Does `work` on the text of the file at `path`, with what its macros can see.
+    pub fn with_macros<T>(
+        &self,
+        path: &Path,
+        dialect: Dialect,
+        work: impl FnOnce(Scope<'_>) -> Result<T, SyntaxError>,
+    ) -> Result<T> {
+        let failure = RefCell::new(None);
+        let columns_of = |relation: &str| {
+            let query = self.plan_text(&format!("SELECT * FROM {relation}"), None, dialect);
+            let schema = query
+                .map_err(|error| failure.replace(Some(error)))
+                .ok()?
+                .schema();
+            Some(
+                schema
+                    .fields()
+                    .iter()
+                    .map(|field| (field.name().clone(), types::sql_name(field.data_type())))
+                    .collect(),
+            )
+        };
+        let variables = &self.catalog.defaults().variables;
+        let catalog = self.catalog.defaults().catalog.as_deref();
+        let done = work(Scope {
+            dialect,
+            variables,
+            catalog,
+            times: self.times,
+            columns_of: &columns_of,
+        });
+        match failure.into_inner() {
+            Some(error) => Err(error.within(format_args!(
+                "`{}`: `@STAR` and `@UNION` take models and sources",
+                path.display()
+            ))),
+            None => done.map_err(|error| Error::syntax(path, error)),
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! The tables that a query names: views, models' tables and sources.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::catalog::view::ViewTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::sql::sqlparser::ast;
+use everwas_core::error::Error;
+use everwas_core::error::Result;
+use everwas_core::types::stored_type;
+use everwas_rules::dialect::Dialect;
+
+use everwas_rules::names;
+use everwas_rules::names::TableName;
+use everwas_rules::sql::tables_read;
+use everwas_source::Opener;
+use everwas_source::Seen;
+use everwas_source::Source;
+use everwas_source::Usage;
+use everwas_spark::Cluster;
+
+use crate::dialect::Planner;
+use crate::planner::Context;
+use crate::to_spark::Verbatim;
+use crate::to_spark::Writer;
+use crate::syntax::Spellings;
+use crate::source_table::SourceTable;
+use crate::catalog::ProjectModel;
+use super::Session;
+use crate::rewrite::as_of;
+use crate::errors;
+use super::fingerprint;
+use super::query;
+use crate::syntax;
+use super::usage;
+use crate::rewrite::wildcard;
+
+/// The SQL of one model, or one typed query.
+pub(crate) struct Text {
+    path: Option<PathBuf>,
+    dialect: Dialect,
+    /// The tokens, without comments and layout.
+    canonical: String,
+    /// Whether it had date macros.
+    reads_clock: bool,
+    /// Whether it is a view of the source with its own name.
+    is_external: bool,
+    query: ast::Query,
+    reads: BTreeSet<TableName>,
+    spellings: Spellings,
+}
+
+impl Text {
+    pub(crate) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
+        let definition = &model.definition;
+        let path = Some(model.path.as_path());
+        let text = Self::new(
+            session,
+            &session.render(model)?,
+            path,
+            definition.dialect,
+            true,
+        )?;
+        // Other dates in the date macros are no edit.
+        let canonical = fingerprint::canonical(&definition.query, definition.dialect)
+            .map_err(|error| errors::syntax(error, path))?;
+        Ok(Self {
+            canonical,
+            reads_clock: definition.uses.clock,
+            is_external: definition.is_external(),
+            ..text
+        })
+    }
+
+    pub(crate) fn new(
+        session: &Session,
+        sql: &str,
+        path: Option<&Path>,
+        dialect: Dialect,
+        is_model: bool,
+    ) -> Result<Self> {
+        let syntax_error = |error| errors::syntax(error, path);
+        let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
+        as_of::expand(&mut query, session.catalog.as_ref())
+            .map_err(|error| errors::in_file(error, path))?;
+        let spellings = syntax::prepare_query(&mut query, is_model)
+            .map_err(|error| errors::in_file(error, path))?;
+        let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
+        let path = path.map(Path::to_owned);
+        let reads = tables_read(&query);
+        Ok(Self {
+            path,
+            dialect,
+            canonical,
+            reads_clock: false,
+            is_external: false,
+            query,
+            reads,
+            spellings,
+        })
+    }
+}
+
+/// A query as DataFusion planned it, and what it reads.
+pub(crate) struct Planned {
+    pub plan: LogicalPlan,
+    pub path: Option<PathBuf>,
+    pub spellings: Spellings,
+    pub sources: Vec<Arc<Source>>,
+    pub fingerprint: String,
+    /// Whether date macros make it another query in the next run.
+    pub reads_clock: bool,
+}
+
+pub(crate) struct Resolver<'a> {
+    session: &'a Session,
+    views: BTreeMap<TableName, Text>,
+    sources: BTreeMap<TableName, Arc<Source>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn plan(
+        session: &'a Session,
+        text: Text,
+        seen: Option<&Seen<'_>>,
+    ) -> Result<Planned> {
+        let mut resolver = Self {
+            session,
+            views: BTreeMap::new(),
+            sources: BTreeMap::new(),
+        };
+        // Sources are opened last, when it is known which of their columns need a type.
+        let mut usage = Usage::default();
+        let mut tables = BTreeSet::new();
+        resolver.gather(&text, &mut usage, &mut tables)?;
+        let opener = session.opener(&usage, seen);
+        for name in tables {
+            let given = session.given.get(&name).cloned();
+            let source = given.map_or_else(|| resolver.open(&opener, &name).map(Arc::new), Ok)?;
+            resolver.sources.insert(name, source);
+        }
+        let (plan, spellings) = resolver.plan_text(&text)?;
+        let views = resolver
+            .views
+            .iter()
+            .map(|(name, view)| (name, view.canonical.as_str()));
+        let fingerprint = fingerprint::of(&text.canonical, views);
+        let reads_clock = resolver
+            .views
+            .values()
+            .chain([&text])
+            .any(|text| text.reads_clock);
+        Ok(Planned {
+            plan,
+            path: text.path,
+            spellings,
+            sources: resolver.sources.into_values().collect(),
+            fingerprint,
+            reads_clock,
+        })
+    }
+
+    /// Parses the views under `text`. The project has already refused views that read each other in
+    /// a circle.
+    fn gather(
+        &mut self,
+        text: &Text,
+        usage: &mut Usage,
+        tables: &mut BTreeSet<TableName>,
+    ) -> Result<()> {
+        usage::gather(&text.query, usage);
+        for name in &text.reads {
+            match self
+                .session
+                .catalog
+                .model(name)
+                .filter(|model| !text.is_external && !model.definition.kind.has_table())
+            {
+                Some(_) if self.views.contains_key(name) => {}
+                Some(model) => {
+                    let view = Text::of_model(self.session, model.sound()?)?;
+                    self.gather(&view, usage, tables)?;
+                    self.views.insert(name.clone(), view);
+                }
+                None => drop(tables.insert(name.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
+        let catalog = &self.session.catalog;
+        if catalog
+            .model(name)
+            .is_some_and(|model| !model.definition.is_external())
+        {
+            return opener
+                .table(name, &catalog.table_url(name))?
+                .ok_or_else(|| Error::no_table(name));
+        }
+        let settings = catalog.source_settings(name);
+        opener.source(name, settings)?.ok_or_else(|| {
+            let mut known = everwas_source::known_names(catalog.root());
+            let others = catalog.names().into_iter().filter(|other| other != name);
+            known.extend(others.map(|other| other.to_string()));
+            let expected = format!(
+                "put its file at `sources/{}.csv`, or set its `path`",
+                name.parts().join("/")
+            );
+            let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
+                Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
+                None => expected,
+            };
+            let (nor, hint) = match (&self.session.cluster, name.parts().len()) {
+                (Some(_), _) => (", nor such a table in Spark's catalogs", hint),
+                (None, 3..) => ("", format!("{hint}; a table of a catalog needs `--engine`")),
+                (None, _) => ("", hint),
+            };
+            Error::project(format!("there is no model or source `{name}`{nor}")).with_hint(hint)
+        })
+    }
+
+    fn plan_text(&self, text: &Text) -> Result<(LogicalPlan, Spellings)> {
+        let mut spellings = Spellings::default();
+        let mut tables = HashMap::new();
+        let mut hidden = HashMap::new();
+        for name in &text.reads {
+            if let Some(view) = self.views.get(name).filter(|_| !text.is_external) {
+                let (plan, inner) = self.plan_text(view)?;
+                spellings.overlay(&inner);
+                tables.insert(
+                    name.clone(),
+                    provider_as_source(Arc::new(ViewTable::new(plan, None))),
+                );
+            } else if let Some(source) = self.sources.get(name) {
+                let mut extra = source.hidden_columns();
+                extra.retain(|column| text.spellings.mentions(&column.name));
+                source
+                    .columns
+                    .iter()
+                    .for_each(|column| spellings.suggest(&column.name));
+                tables.insert(
+                    name.clone(),
+                    provider_as_source(Arc::new(SourceTable::new(source, &extra))),
+                );
+                hidden.insert(
+                    name.clone(),
+                    extra.into_iter().map(|column| column.name).collect(),
+                );
+            }
+        }
+        let mut query = text.query.clone();
+        wildcard::resolve(&mut query, &hidden);
+        let context = Context::new(&self.session.state, tables.clone(), &text.spellings);
+        let plan = Planner {
+            state: &self.session.state,
+            context,
+            dialect: text.dialect,
+        }
+        .query(query.clone());
+        let mut plan =
+            plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings));
+        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, text.dialect) {
+            plan = self.verbatim(cluster, query, tables, plan, text);
+        }
+        spellings.overlay(&text.spellings);
+        Ok((plan?, spellings))
+    }
+
+    /// A query that goes to Spark as it is. It has the columns of its `embedded` plan, if there is
+    /// one.
+    fn verbatim(
+        &self,
+        cluster: &Arc<Cluster>,
+        query: ast::Query,
+        tables: HashMap<TableName, Arc<dyn TableSource>>,
+        embedded: Result<LogicalPlan>,
+        text: &Text,
+    ) -> Result<LogicalPlan> {
+        let state = &self.session.state;
+        let path = text.path.as_deref();
+        let failed = |error| errors::planning(&error, path, &text.spellings);
+        let has_cells = self.sources.values().any(|source| source.has_cells);
+        let prepare = |(name, table)| {
+            let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;
+            Ok((name, query::prepare(state, scan, has_cells)?))
+        };
+        let tables = tables
+            .into_iter()
+            .map(prepare)
+            .collect::<Result<_, _>>()
+            .map_err(failed)?;
+        let embedded =
+            embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
+        let now = self.session.now;
+        let schema = Arc::new(Schema::empty());
+        let files = text
+            .reads
+            .iter()
+            .filter_map(|name| self.sources.get(name))
+            .filter(|source| source.has_cells);
+        let cells = files
+            .flat_map(|source| &source.columns)
+            .map(|it| (it.name.to_lowercase(), it.held_as()))
+            .collect();
+        let mut verbatim = Verbatim {
+            query,
+            tables,
+            cells,
+            now,
+            schema,
+            embedded: embedded.as_ref().ok().cloned(),
+        };
+        verbatim.schema = match embedded {
+            Ok(plan) => Arc::clone(plan.schema().inner()),
+            Err(error) if !cluster.is_connected() => return Err(error),
+            Err(_) => {
+                let schema = cluster.schema(&verbatim.sql(&Writer::new(state, cluster))?);
+                let schema = schema.map_err(|error| errors::in_file(error, path))?;
+                let fields = schema.fields().iter().map(|field| {
+                    let data_type =
+                        stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
+                    Field::new(field.name().to_lowercase(), data_type, true)
+                });
+                Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+            }
+        };
+        LogicalPlanBuilder::scan("written", provider_as_source(Arc::new(verbatim)), None)
+            .and_then(LogicalPlanBuilder::build)
+            .map_err(failed)
+    }
+}

@@ -1,0 +1,212 @@
+//! Expressions of a `MODEL` block, over one row of the query's result.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, DataFusionError};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use everwas_core::error::Error;
+use everwas_core::error::OrBug;
+use everwas_core::error::Result;
+use everwas_core::types::convert;
+use everwas_core::types::sql_name;
+use everwas_core::types::stored_type;
+use everwas_rules::dialect::Dialect;
+use everwas_rules::names;
+use everwas_spark::text;
+
+use crate::cast::Cast;
+use crate::cast::Step;
+use crate::dialect::Planner;
+use crate::planner::Context;
+use crate::exec::row_by_row::Compiled;
+use crate::planner::has_subquery;
+use crate::to_spark::Scope;
+use crate::to_spark::Writer;
+use super::Session;
+use crate::errors;
+use crate::cast::filter_order;
+use crate::rewrite::overflow;
+use crate::planner;
+use crate::to_spark;
+use crate::syntax;
+
+/// A compiled expression.
+#[derive(Clone, Debug)]
+pub struct RowExpr {
+    columns: Vec<usize>,
+    /// Those columns.
+    input: SchemaRef,
+    /// `None` for a plain column.
+    compiled: Option<Compiled>,
+    data_type: DataType,
+    /// The same in Spark SQL, if the session has a cluster.
+    on_spark: Option<String>,
+}
+
+impl Session {
+    /// Compiles a scalar expression over the columns of `schema`. It must give the same for the
+    /// same row in every run.
+    pub fn compile(&self, sql: &str, dialect: Dialect, schema: &SchemaRef) -> Result<RowExpr> {
+        let mut syntax = dialect
+            .parse_expr(sql)
+            .map_err(|error| Error::project(error.message).within(format_args!("`{sql}`")))?;
+        let mut spellings = syntax::prepare_expr(&mut syntax)?;
+        schema
+            .fields()
+            .iter()
+            .for_each(|field| spellings.suggest(field.name()));
+        let failed = |error: DataFusionError| errors::planning(&error, None, &spellings);
+        let context = Context::new(&self.state, HashMap::new(), &spellings);
+        let all = folded(schema).map_err(failed)?;
+        let expr = Planner {
+            state: &self.state,
+            context,
+            dialect,
+        }
+        .expr(syntax.clone(), &all)
+        .map_err(failed)?;
+        let spans_rows = |expr: &Expr| {
+            Ok(matches!(
+                expr,
+                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
+            ))
+        };
+        if !planner::is_repeatable(&expr)
+            || has_subquery(&expr)
+            || expr.exists(spans_rows).map_err(failed)?
+        {
+            return Err(Error::project(format!(
+                "`{sql}` depends on more than the values of one row"
+            ))
+            .with_hint("compute it as a column of the query, and name that column here"));
+        }
+
+        let columns = expr
+            .column_refs()
+            .into_iter()
+            .map(|column| all.index_of_column(column));
+        let mut columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+        columns.sort_unstable();
+        let input = Arc::new(schema.project(&columns).or_bug()?);
+        let schema = folded(&input).map_err(failed)?;
+        let (compiled, expr) = if let Expr::Column(_) = expr {
+            (None, expr)
+        } else {
+            let expr = self.prepare(expr, &schema).map_err(failed)?;
+            (
+                Some(Compiled::new(&self.state, &expr, &schema, |expr| expr).map_err(failed)?),
+                expr,
+            )
+        };
+        let data_type = expr.get_type(&schema).map_err(failed)?;
+        let data_type = stored_type(&data_type).ok_or_else(|| {
+            Error::project(format!(
+                "`{sql}` is of type {}, which cannot be compared",
+                sql_name(&data_type)
+            ))
+            .with_hint("cast it to STRING or to a number")
+        })?;
+        let on_spark = self.cluster.as_ref().map(|cluster| {
+            if dialect == Dialect::Spark && compiled.is_some() {
+                return text::cast(&to_spark::verbatim_expression(syntax, self.now), &data_type);
+            }
+            let columns = input
+                .fields()
+                .iter()
+                .map(|field| text::name(field.name()))
+                .collect();
+            Writer::new(&self.state, cluster).expr(
+                &expr,
+                &Scope {
+                    schema: Arc::new(schema),
+                    columns,
+                    outer: None,
+                },
+            )
+        });
+        Ok(RowExpr {
+            on_spark: on_spark.transpose()?,
+            columns,
+            input,
+            compiled,
+            data_type,
+        })
+    }
+
+    fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
+        let expr = expr.transform_up(|expr| {
+            let cast =
+                Cast::of(&expr).map(|(operand, cast)| cast.call(Step::Whole, operand.clone()));
+            Ok(cast.map_or_else(|| filter_order::keep_case(expr), Transformed::yes))
+        })?;
+        let coercer = planner::simplifier(&self.state, schema);
+        let expr = coercer.coerce(
+            planner::in_microseconds(coercer.coerce(expr.data, schema)?)?.data,
+            schema,
+        )?;
+        Ok(overflow::check(expr, schema)?.data)
+    }
+}
+
+fn folded(schema: &Schema) -> Result<DFSchema, DataFusionError> {
+    let fields = schema
+        .fields()
+        .iter()
+        .map(|field| Field::new(field.name().to_lowercase(), field.data_type().clone(), true));
+    Schema::new(fields.collect::<Vec<_>>()).try_into()
+}
+
+impl RowExpr {
+    /// The columns that it reads, ascending, as indexes into the schema that it was compiled for.
+    pub fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    /// The stored type of its values.
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    /// The expression in Spark SQL, over columns that have their own names.
+    pub fn on_spark(&self) -> Result<&str> {
+        self.on_spark
+            .as_deref()
+            .ok_or("an expression was not compiled for Spark")
+            .or_bug()
+    }
+
+    /// Its value for each row. The batch may have any columns in any order, as long as it has those
+    /// that are read.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let given = batch.schema_ref().fields();
+        let columns = self.input.fields().iter().map(|field| {
+            let exact = given.iter().position(|other| other.name() == field.name());
+            let at = exact.or_else(|| {
+                given
+                    .iter()
+                    .position(|other| names::same(other.name(), field.name()))
+            });
+            let at = at
+                .ok_or_else(|| Error::internal(format_args!("a batch lacks `{}`", field.name())))?;
+            convert(batch.column(at), field.data_type()).or_bug()
+        });
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        let values = match &self.compiled {
+            None => Arc::clone(&columns[0]),
+            Some(compiled) => {
+                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                let input =
+                    RecordBatch::try_new_with_options(Arc::clone(&self.input), columns, &options)
+                        .or_bug()?;
+                compiled
+                    .evaluate(&input)
+                    .map_err(|error| errors::running(&error))?
+            }
+        };
+        convert(&values, &self.data_type).map_err(|error| Error::input(error.to_string()))
+    }
+}

@@ -1,0 +1,260 @@
+//! A source as a DataFusion table.
+
+pub(crate) mod condition;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::{TableType, source_as_provider};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use everwas_core::rows;
+use everwas_source::Column;
+use everwas_source::Condition;
+use everwas_source::Outcome;
+use everwas_source::Scan;
+use everwas_source::Source;
+use everwas_source::Wanted;
+
+use crate::errors::carry;
+
+#[derive(Clone, Debug)]
+pub(crate) struct SourceTable {
+    pub source: Arc<Source>,
+    /// What each field of the schema asks of the source.
+    pub columns: Vec<Wanted>,
+    pub schema: SchemaRef,
+}
+
+impl SourceTable {
+    pub(crate) fn new(source: &Arc<Source>, hidden: &[Column]) -> Self {
+        let wanted = |column: &Column| Wanted {
+            name: column.name.clone(),
+            data_type: column.held_as(),
+            is_cast: false,
+        };
+        let columns: Vec<_> = source.columns.iter().chain(hidden).map(wanted).collect();
+        let field = |column: &Wanted| {
+            Field::new(column.name.to_lowercase(), column.data_type.clone(), true)
+        };
+        let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()));
+        Self {
+            source: Arc::clone(source),
+            columns,
+            schema,
+        }
+    }
+
+    pub(crate) fn of(scan: &TableScan) -> Option<Arc<Self>> {
+        (source_as_provider(&scan.source).ok()? as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .ok()
+    }
+
+    /// The name of this column, if it may be read from cells of text.
+    pub(crate) fn cells_at(&self, index: usize) -> Option<String> {
+        self.source
+            .columns
+            .get(index)
+            .filter(|_| self.source.has_cells)
+            .map(|column| column.name.clone())
+    }
+
+    fn condition(&self, filter: &Expr) -> Condition {
+        condition::of(filter, &|column| {
+            Some(self.columns[self.schema.index_of(&column.name).ok()?].clone())
+        })
+    }
+
+    /// The table with an extra column for each cast: of which column, to what, and under what name.
+    pub(crate) fn with_casts<'a>(
+        &self,
+        casts: impl Iterator<Item = (usize, &'a DataType, &'a str)>,
+    ) -> Self {
+        let mut columns = self.columns.clone();
+        let mut fields = self.schema.fields().to_vec();
+        for (index, to, name) in casts {
+            columns.push(Wanted {
+                name: columns[index].name.clone(),
+                data_type: to.clone(),
+                is_cast: true,
+            });
+            fields.push(Arc::new(Field::new(name, Outcome::packed_type(to), true)));
+        }
+        Self {
+            source: Arc::clone(&self.source),
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for SourceTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(filters
+            .iter()
+            .map(|filter| {
+                if self.condition(filter).is_always() {
+                    Unsupported
+                } else {
+                    Inexact
+                }
+            })
+            .collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let indexes = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.columns.len()).collect());
+        let schema = Arc::new(self.schema.project(&indexes)?);
+        let columns = indexes.iter().map(|index| Some(&self.columns[*index]));
+        let condition = Condition::All(
+            filters
+                .iter()
+                .map(|filter| self.condition(filter))
+                .collect(),
+        );
+        let scan = Scan::new(
+            Arc::clone(&self.source),
+            Arc::clone(&schema),
+            columns,
+            condition,
+        );
+        let partitions = Partitioning::UnknownPartitioning(state.config().target_partitions());
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitions,
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Ok(Arc::new(ScanExec {
+            source: Arc::clone(&self.source),
+            scan,
+            properties: Arc::new(properties),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct ScanExec {
+    source: Arc<Source>,
+    scan: Arc<Scan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ScanExec: {}", self.source.name)
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &'static str {
+        "ScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    /// Each partition has a fixed share, rather than a shared queue, because DataFusion may run one
+    /// more than once.
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let count = self.properties.partitioning.partition_count();
+        let files = 0..self.source.file_count();
+        let scan = Arc::clone(&self.scan);
+        let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), 2);
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            let morsels = if files.len() >= 4 * count {
+                scan.morsels(files.skip(partition).step_by(count).collect())
+            } else {
+                Box::new(scan.morsels(files.collect()).skip(partition).step_by(count))
+            };
+            for item in morsels.flatten() {
+                // A sort or a join is charged, for each batch that it holds, all of the page that
+                // its text points into.
+                let batch = item
+                    .and_then(|(_, batch)| rows::compact(&batch))
+                    .map_err(carry)?;
+                if sender.blocking_send(Ok(batch)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        Ok(stream.build())
+    }
+
+    /// With a row count, a join builds its hash table from the smaller side.
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let share = if args.partition().is_some() {
+            self.properties.partitioning.partition_count()
+        } else {
+            1
+        };
+        let rows = self
+            .source
+            .estimated_rows()
+            .and_then(|rows| usize::try_from(rows).ok());
+        let rows = rows.map_or(Precision::Absent, |rows| Precision::Inexact(rows / share));
+        Ok(Arc::new(
+            Statistics::new_unknown(&self.schema()).with_num_rows(rows),
+        ))
+    }
+}

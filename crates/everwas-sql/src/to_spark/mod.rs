@@ -1,0 +1,375 @@
+//! A query as Spark SQL.
+//!
+//! SQL in DataFusion's or DuckDB's dialect means something else to Spark, so it is not sent as it
+//! is: its plan, whose types are all known, is written out node by node, and what is not known to
+//! give the same is refused. SQL in Spark's own dialect is sent [`verbatim`].
+
+mod exprs;
+mod functions;
+mod patterns;
+mod verbatim;
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use datafusion::common::{DFSchemaRef, JoinType, NullEquality};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, DistinctOn, Expr, FetchType, Join, LogicalPlan, SkipType, TableScan,
+};
+use everwas_core::error::Error;
+use everwas_core::error::OrBug;
+use everwas_core::error::Result;
+use everwas_source::PART;
+use everwas_spark::text::joined;
+use everwas_spark::text::list;
+use everwas_spark::Cluster;
+use everwas_spark::text;
+use everwas_spark::unsupported;
+
+pub(crate) use self::verbatim::Verbatim;
+pub(crate) use self::verbatim::expression as verbatim_expression;
+use crate::source_table::SourceTable;
+
+/// Writes one plan.
+pub(crate) struct Writer<'a> {
+    state: &'a SessionState,
+    cluster: &'a Arc<Cluster>,
+    /// For a query that works row by row: which of its source's files are read, and whether each
+    /// row names its file.
+    pub files: Option<&'a [usize]>,
+    pub with_part: bool,
+    /// How many columns have been named.
+    named: Cell<usize>,
+}
+
+/// A query, and its columns' names in SQL. No two columns of one statement have the same.
+pub(crate) struct Relation {
+    pub sql: String,
+    pub columns: Vec<String>,
+}
+
+/// The columns that an expression can read.
+pub(crate) struct Scope<'a> {
+    pub schema: DFSchemaRef,
+    pub columns: Vec<String>,
+    /// That of the query around a subquery.
+    pub outer: Option<&'a Scope<'a>>,
+}
+
+/// The error for SQL that cannot be translated.
+fn untranslated(what: impl std::fmt::Display) -> Error {
+    unsupported(what).with_hint(
+        "write the model in Spark's own SQL, with `dialect spark`, or use `--engine embedded`",
+    )
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn new(state: &'a SessionState, cluster: &'a Arc<Cluster>) -> Self {
+        Self {
+            state,
+            cluster,
+            files: None,
+            with_part: false,
+            named: Cell::new(0),
+        }
+    }
+
+    fn fresh(&self, name: &str) -> String {
+        self.named.set(self.named.get() + 1);
+        let stem: String = name
+            .chars()
+            .take_while(|c| c.is_alphanumeric() || *c == '_')
+            .take(30)
+            .collect();
+        text::name(&format!("{stem}_{}", self.named.get()))
+    }
+
+    /// `SELECT items rest`, with a new name for each of the columns of `schema`.
+    fn select(&self, schema: &DFSchemaRef, items: Vec<String>, rest: &str) -> Relation {
+        let columns: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| self.fresh(field.name()))
+            .collect();
+        let mut items: Vec<_> = items
+            .into_iter()
+            .zip(&columns)
+            .map(|(item, name)| format!("{item} AS {name}"))
+            .collect();
+        items.extend(self.with_part.then(|| PART.to_owned()));
+        items.extend(items.is_empty().then(|| "0".to_owned()));
+        Relation {
+            sql: format!("SELECT {}\n{rest}", list(items)),
+            columns,
+        }
+    }
+
+    /// `FROM` and the query of `plan`, and its columns.
+    fn input<'s>(
+        &self,
+        plan: &LogicalPlan,
+        outer: Option<&'s Scope<'s>>,
+    ) -> Result<(String, Scope<'s>)> {
+        let Relation { sql, columns } = self.relation(plan, outer)?;
+        Ok((
+            format!("FROM ({sql})"),
+            Scope {
+                schema: plan.schema().clone(),
+                columns,
+                outer,
+            },
+        ))
+    }
+
+    pub(crate) fn relation(
+        &self,
+        plan: &LogicalPlan,
+        outer: Option<&Scope<'_>>,
+    ) -> Result<Relation> {
+        use LogicalPlan as P;
+        let schema = plan.schema();
+        let same = |scope: Scope<'_>, rest: String| Relation {
+            sql: format!("SELECT * {rest}"),
+            columns: scope.columns,
+        };
+        Ok(match plan {
+            P::TableScan(scan) => self.scan(scan)?,
+            P::SubqueryAlias(alias) => self.relation(&alias.input, outer)?,
+            P::Subquery(subquery) => self.relation(&subquery.subquery, outer)?,
+            P::Projection(projection) => {
+                let (from, scope) = self.input(&projection.input, outer)?;
+                self.select(schema, self.exprs(&projection.expr, &scope)?, &from)
+            }
+            P::Filter(filter) => {
+                let (from, scope) = self.input(&filter.input, outer)?;
+                let condition = self.expr(&filter.predicate, &scope)?;
+                same(scope, format!("{from}\nWHERE {condition}"))
+            }
+            P::Window(window) => {
+                let (from, scope) = self.input(&window.input, outer)?;
+                self.select(
+                    schema,
+                    [
+                        scope.columns.clone(),
+                        self.exprs(&window.window_expr, &scope)?,
+                    ]
+                    .concat(),
+                    &from,
+                )
+            }
+            P::Aggregate(aggregate) => self.aggregate(aggregate, outer)?,
+            P::Sort(sort) => {
+                let (from, scope) = self.input(&sort.input, outer)?;
+                let limit = sort
+                    .fetch
+                    .map(|rows| format!(" LIMIT {rows}"))
+                    .unwrap_or_default();
+                let order = self.order(&sort.expr, &scope)?;
+                same(scope, format!("{from}\n{order}{limit}"))
+            }
+            P::Limit(limit) => {
+                let (from, scope) = self.input(&limit.input, outer)?;
+                let count = |expr: &Option<Box<Expr>>| {
+                    expr.as_deref()
+                        .map(|expr| Ok(Box::new(self.simplified(expr, &scope)?)))
+                        .transpose()
+                };
+                let counts: Result<_> =
+                    count(&limit.skip).and_then(|skip| Ok((skip, count(&limit.fetch)?)));
+                let (skip, fetch) = counts?;
+                let limit = datafusion::logical_expr::Limit {
+                    skip,
+                    fetch,
+                    input: limit.input.clone(),
+                };
+                let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
+                    (limit.get_skip_type(), limit.get_fetch_type())
+                else {
+                    return Err(untranslated("a `LIMIT` that is no constant"));
+                };
+                let fetch = fetch.map_or_else(|| "ALL".to_owned(), |rows| rows.to_string());
+                same(scope, format!("{from} LIMIT {fetch} OFFSET {skip}"))
+            }
+            P::Distinct(Distinct::All(input)) => {
+                let Relation { sql, columns } = self.relation(input, outer)?;
+                Relation {
+                    sql: format!("SELECT DISTINCT * FROM ({sql})"),
+                    columns,
+                }
+            }
+            P::Distinct(Distinct::On(distinct)) => self.distinct_on(distinct, outer)?,
+            P::Join(join) => self.join(join, outer)?,
+            P::Union(union) => {
+                let branches = union
+                    .inputs
+                    .iter()
+                    .map(|branch| self.relation(branch, outer))
+                    .collect::<Result<Vec<_>>>()?;
+                let sql = joined(
+                    branches.iter().map(|branch| format!("({})", branch.sql)),
+                    "\nUNION ALL\n",
+                );
+                Relation {
+                    sql,
+                    columns: branches
+                        .into_iter()
+                        .next()
+                        .map(|first| first.columns)
+                        .unwrap_or_default(),
+                }
+            }
+            P::EmptyRelation(empty) => {
+                let nulls = schema
+                    .fields()
+                    .iter()
+                    .map(|field| text::null(field.data_type()))
+                    .collect::<Result<_>>()?;
+                self.select(
+                    schema,
+                    nulls,
+                    if empty.produce_one_row {
+                        ""
+                    } else {
+                        "WHERE false"
+                    },
+                )
+            }
+            P::Values(values) => {
+                let scope = Scope {
+                    schema: Arc::new(datafusion::common::DFSchema::empty()),
+                    columns: Vec::new(),
+                    outer,
+                };
+                let rows = values
+                    .values
+                    .iter()
+                    .map(|row| Ok(format!("({})", list(self.exprs(row, &scope)?))));
+                let items = (1..=schema.fields().len())
+                    .map(|number| format!("col{number}"))
+                    .collect();
+                self.select(
+                    schema,
+                    items,
+                    &format!("FROM VALUES {}", list(rows.collect::<Result<Vec<_>>>()?)),
+                )
+            }
+            P::Unnest(_) => return Err(untranslated("`unnest`")),
+            P::RecursiveQuery(_) => return Err(untranslated("`WITH RECURSIVE`")),
+            other => return Err(untranslated(format_args!("`{}`", other.display()))),
+        })
+    }
+
+    fn scan(&self, scan: &TableScan) -> Result<Relation> {
+        let columns: Vec<_> = scan
+            .projected_schema
+            .fields()
+            .iter()
+            .map(|field| self.fresh(field.name()))
+            .collect();
+        let sql = if let Some(table) = SourceTable::of(scan) {
+            let wanted: Vec<_> = table.columns.iter().zip(columns.iter().cloned()).collect();
+            table
+                .source
+                .on_spark(self.cluster, &wanted, self.files, self.with_part)?
+        } else {
+            let verbatim = Verbatim::of(scan)
+                .ok_or_else(|| untranslated(format_args!("`{}`", scan.table_name)))?;
+            verbatim.select(self, &columns)?
+        };
+        Ok(Relation { sql, columns })
+    }
+
+    fn aggregate(&self, aggregate: &Aggregate, outer: Option<&Scope<'_>>) -> Result<Relation> {
+        let (from, scope) = self.input(&aggregate.input, outer)?;
+        let items = [
+            self.exprs(&aggregate.group_expr, &scope)?,
+            self.exprs(&aggregate.aggr_expr, &scope)?,
+        ]
+        .concat();
+        let groups = match aggregate.group_expr.len() {
+            0 => String::new(),
+            count => format!("\nGROUP BY {}", list(&items[..count])),
+        };
+        Ok(self.select(&aggregate.schema, items, &format!("{from}{groups}")))
+    }
+
+    fn distinct_on(&self, distinct: &DistinctOn, outer: Option<&Scope<'_>>) -> Result<Relation> {
+        let (from, scope) = self.input(&distinct.input, outer)?;
+        let order = self.order(distinct.sort_expr.as_deref().unwrap_or_default(), &scope)?;
+        let on = list(self.exprs(&distinct.on_expr, &scope)?);
+        let rank = self.fresh("rank");
+        let within = if order.is_empty() {
+            "ORDER BY true"
+        } else {
+            &order
+        };
+        let ranked =
+            format!("SELECT *, row_number() OVER (PARTITION BY {on} {within}) AS {rank} {from}");
+        let items = self.exprs(&distinct.select_expr, &scope)?;
+        Ok(self.select(
+            &distinct.schema,
+            items,
+            &format!("FROM ({ranked}) WHERE {rank} = 1 {order}"),
+        ))
+    }
+
+    fn join(&self, join: &Join, outer: Option<&Scope<'_>>) -> Result<Relation> {
+        if matches!(*join.right, LogicalPlan::Subquery(_)) {
+            return Err(untranslated("`LATERAL`"));
+        }
+        let left = self.relation(&join.left, outer)?;
+        let right = self.relation(&join.right, outer)?;
+        let side = |plan: &LogicalPlan, relation: &Relation| Scope {
+            schema: plan.schema().clone(),
+            columns: relation.columns.clone(),
+            outer,
+        };
+        let equals = if join.null_equality == NullEquality::NullEqualsNull {
+            "<=>"
+        } else {
+            "="
+        };
+        let mut conditions = Vec::new();
+        for (ours, theirs) in &join.on {
+            let ours = self.expr(ours, &side(&join.left, &left))?;
+            let theirs = self.expr(theirs, &side(&join.right, &right))?;
+            conditions.push(format!("{ours} {equals} {theirs}"));
+        }
+        let both = [left.columns.clone(), right.columns.clone()].concat();
+        if let Some(filter) = &join.filter {
+            let schema = Arc::new(join.left.schema().join(join.right.schema()).or_bug()?);
+            conditions.push(self.expr(
+                filter,
+                &Scope {
+                    schema,
+                    columns: both.clone(),
+                    outer,
+                },
+            )?);
+        }
+        let (kind, first, second, columns) = match join.join_type {
+            JoinType::Inner => ("INNER", &left, &right, both),
+            JoinType::Left => ("LEFT", &left, &right, both),
+            JoinType::Right => ("RIGHT", &left, &right, both),
+            JoinType::Full => ("FULL", &left, &right, both),
+            JoinType::LeftSemi => ("LEFT SEMI", &left, &right, left.columns.clone()),
+            JoinType::LeftAnti => ("LEFT ANTI", &left, &right, left.columns.clone()),
+            JoinType::RightSemi => ("LEFT SEMI", &right, &left, right.columns.clone()),
+            JoinType::RightAnti => ("LEFT ANTI", &right, &left, right.columns.clone()),
+            other => return Err(untranslated(format_args!("a join of the kind {other}"))),
+        };
+        let on = if conditions.is_empty() {
+            "true".to_owned()
+        } else {
+            conditions.join(" AND ")
+        };
+        Ok(Relation {
+            sql: format!(
+                "SELECT * FROM ({})\n{kind} JOIN ({})\nON {on}",
+                first.sql, second.sql
+            ),
+            columns,
+        })
+    }
+}
