@@ -1,171 +1,48 @@
-//! From SQL text to Arrow batches.
+//! Plans and runs the SQL of everwas: from a query's text to Arrow rows, or to Spark SQL.
 //!
-//! [`syntax`] prepares the syntax tree, [`resolve`] opens the tables that it names, and DataFusion
-//! plans it, by the rules of its [`dialect`]. Then [`follow`] hands casts of text cells down to the
-//! scan. A query that works row by row on one source is run by [`rowwise`], and any other by
-//! DataFusion. With a cluster, each is written out for [`spark`] instead.
+//! A [`Session`] plans a [`Query`] against a [`Catalog`] of models and sources, and compiles the
+//! expressions of a `MODEL` block as [`RowExpr`]s. A query takes these steps:
+//!
+//! 1. `session` expands its macros and parses it, and `rewrite` normalizes the syntax tree.
+//! 2. `session` opens the views, tables and sources that it names.
+//! 3. DataFusion plans it, by the rules of its `dialect`.
+//! 4. `cast` pushes casts of text cells down to the scan, and `rewrite` adds checks for overflow.
+//! 5. `exec` runs it if it works row by row on one source, and DataFusion runs any other. With a
+//!    cluster, `to_spark` writes it out as Spark SQL instead.
+//!
+//! Each module imports only from those below it:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `session` | The session, name resolution, the planned query and its fingerprint |
+//! | `to_spark` | A plan written out as Spark SQL |
+//! | `exec` | Row-by-row execution; the memory pool and spill files that DataFusion uses |
+//! | `rewrite` | Changes to the syntax tree and to the plan |
+//! | `cast` | Our cast function, cast pushdown and filter ordering |
+//! | `dialect` | The emulation of DuckDB's and Spark's SQL |
+//! | `source_table` | A source as a DataFusion table provider |
+//! | `planner` | What DataFusion's planner is told of our tables, types and functions |
+//! | `errors` | DataFusion's errors as ours |
+//! | `syntax` | Helpers for syntax trees, and the spelling of names |
+//! | [`validity`] | Pieces of SQL about the versions of a history |
+//! | `catalog` | What planning needs to know of a project |
+//!
+//! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
-mod as_of;
 mod cast;
 mod catalog;
-mod clock;
 mod dialect;
 mod errors;
-mod expr;
-mod fingerprint;
-mod follow;
-mod guard;
-mod overflow;
+mod exec;
 mod planner;
-mod pool;
-mod query;
-mod render;
-mod resolve;
-mod rowwise;
-mod spark;
-mod spill;
-mod sums;
+mod rewrite;
+mod session;
+mod source_table;
 mod syntax;
-mod table;
-
-mod usage;
+mod to_spark;
 pub mod validity;
-mod wildcard;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
-
-use datafusion::execution::disk_manager::DiskManagerBuilder;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::prelude::SessionConfig;
-use everwas_core::error::{OrBug, Result};
-use everwas_core::stop::Stop;
-use everwas_rules::dialect::Dialect;
-use everwas_rules::names::TableName;
-use everwas_rules::time::Time;
 pub use everwas_source::Seen;
-use everwas_source::{Opener, Source, Usage, morsel};
-use everwas_spark::Cluster;
-use everwas_table::storage::Storage;
-use tokio::runtime::Handle;
 
 pub use self::catalog::{Catalog, ProjectModel};
-pub use self::session::row_expr::RowExpr;
-pub use self::session::query::Query;
-use self::session::resolve::Resolver;
-use self::session::resolve::Text;
-
-/// Plans the queries of one run. Its methods block, so they must be called outside the async
-/// runtime.
-#[derive(Clone)]
-pub struct Session {
-    pub storage: Arc<Storage>,
-    /// Tables that stand before any model or source of the same name.
-    pub given: BTreeMap<TableName, Arc<Source>>,
-    /// What the date macros give.
-    pub times: render::Times,
-    /// If it is set, queries run there.
-    pub cluster: Option<Arc<Cluster>>,
-    /// Breaks off a query that has yet to give its next rows.
-    pub stop: Stop,
-    now: Time,
-    catalog: Arc<dyn Catalog>,
-    runtime: Handle,
-    state: Arc<SessionState>,
-}
-
-impl Session {
-    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond
-    /// `memory_limit` bytes.
-    pub fn new(
-        catalog: Arc<dyn Catalog>,
-        storage: Storage,
-        runtime: &Handle,
-        now: Time,
-        memory_limit: usize,
-    ) -> Result<Self> {
-        let mut config = SessionConfig::new()
-            .with_target_partitions(morsel::cores())
-            .with_batch_size(morsel::CHUNK_ROWS)
-            .with_create_default_catalog_and_schema(false);
-        let options = config.options_mut();
-        options.execution.time_zone = Some("UTC".into());
-        options.sql_parser.collect_spans = true;
-        // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
-        let reserved = &mut options.execution.sort_spill_reservation_bytes;
-        *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
-        let resources = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(pool::Pool::new(memory_limit)))
-            .with_disk_manager_builder(
-                DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)),
-            );
-        let mut state = SessionStateBuilder::new()
-            .with_config(config)
-            .with_runtime_env(resources.build_arc().or_bug()?)
-            .with_default_features()
-            .build();
-        state.execution_props_mut().query_execution_start_time =
-            chrono::DateTime::from_timestamp_micros(now.micros());
-        for function in clock::functions(now) {
-            state.register_udf(Arc::new(function)).or_bug()?;
-        }
-
-        let storage = Arc::new(storage);
-        let times = render::Times::at(now);
-        Ok(Self {
-            storage,
-            given: BTreeMap::new(),
-            times,
-            cluster: None,
-            stop: Stop::default(),
-            now,
-            catalog,
-            runtime: runtime.clone(),
-            state: Arc::new(state),
-        })
-    }
-
-    pub fn opener<'a>(&'a self, usage: &'a Usage, seen: Option<&'a Seen<'a>>) -> Opener<'a> {
-        let spark = self
-            .cluster
-            .as_ref()
-            .map(|cluster| (cluster, self.catalog.spark_catalog()));
-        Opener {
-            root: self.catalog.root(),
-            storage: &self.storage,
-            usage,
-            seen,
-            spark,
-        }
-    }
-
-    /// Plans a model's query on its sources as they are now.
-    ///
-    /// With `seen`, the files that it knows are not opened, and a source with no files left has no
-    /// rows.
-    pub fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
-        let query = Query::new(
-            self,
-            Resolver::plan(self, Text::of_model(self, model)?, seen)?,
-        )?;
-        query
-            .check_storable()
-            .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
-        Ok(query)
-    }
-
-    /// Plans a query whose rows are only shown, so that its columns may have any names and types.
-    pub fn plan_sql(&self, sql: &str) -> Result<Query> {
-        self.plan_text(sql, None, Dialect::Native)
-    }
-
-    /// The same for SQL in any dialect, which may be from a file.
-    pub fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
-        Query::new(
-            self,
-            Resolver::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
-        )
-    }
-}
+pub use self::session::{Query, RowExpr, Session};

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{
     Column, DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err,
 };
@@ -14,14 +14,13 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::functions::core::expr_ext::FieldAccessor;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, RelationPlanner, TypePlanner,
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF,
-    TableSource, Volatility, WindowUDF, cast,
+    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, ScalarUDF, TableSource,
+    Volatility, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast;
@@ -29,7 +28,6 @@ use everwas_core::types::timestamp;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 
-use crate::cast::{Cast, Step};
 use crate::syntax::Spellings;
 
 pub(crate) struct Context<'a> {
@@ -265,56 +263,6 @@ pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplif
     ExprSimplifier::new(context.build())
 }
 
-/// Checks the plan's types, and adds the casts that its expressions imply.
-pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let analyze = |plan| {
-        state
-            .analyzer()
-            .execute_and_check(plan, state.config_options(), |_, _| {})
-    };
-    let rewritten = analyze(plan)?.transform_up_with_subqueries(|node| {
-        let names = NamePreserver::new(&node);
-        let node = node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(in_microseconds(expr)?.update_data(|expr| name.restore(expr)))
-        })?;
-        if node.transformed {
-            node.map_data(LogicalPlan::recompute_schema)
-        } else {
-            Ok(node)
-        }
-    })?;
-    if rewritten.transformed {
-        analyze(rewritten.data)
-    } else {
-        Ok(rewritten.data)
-    }
-}
-
-/// DataFusion compares a timestamp with a date or a string in nanoseconds, and those end in the
-/// year 2262.
-pub(crate) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
-    expr.transform_up(|expr| {
-        let Expr::Cast(implied) = &expr else {
-            return Ok(Transformed::no(expr));
-        };
-        let is_written =
-            matches!(&*implied.expr, Expr::Literal(value, _) if value.try_as_str().is_some());
-        let to = implied.field.data_type();
-        if !(matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, _))
-            || (is_written && *to == timestamp()))
-        {
-            return Ok(Transformed::no(expr));
-        }
-        let shorter = cast(Expr::clone(&implied.expr), timestamp());
-        // Arrow's own parser would refuse '2024-03-01 06:00'.
-        let parsed = Cast::of(&shorter)
-            .filter(|_| is_written)
-            .map(|(text, cast)| cast.call(Step::Whole, text.clone()));
-        Ok(Transformed::yes(parsed.unwrap_or(shorter)))
-    })
-}
-
 /// Whether `expr` gives the same for the same row, whenever it is run.
 pub(crate) fn is_repeatable(expr: &Expr) -> bool {
     let varies = |expr: &Expr| {
@@ -323,4 +271,17 @@ pub(crate) fn is_repeatable(expr: &Expr) -> bool {
         )
     };
     !expr.is_volatile() && !expr.exists(varies).unwrap_or(true)
+}
+
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
+    let is_one = |expr: &Expr| {
+        Ok(matches!(
+            expr,
+            Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::Exists(_)
+                | Expr::SetComparison(_)
+        ))
+    };
+    expr.exists(is_one).unwrap_or(true)
 }

@@ -1,5 +1,8 @@
 //! `CAST` and `TRY_CAST` as a function of ours, so that a failure names the column and the value.
 
+pub(crate) mod filter_order;
+pub(crate) mod pushdown;
+
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;

@@ -19,9 +19,7 @@ use datafusion::logical_expr::{
 };
 use everwas_core::types::is_text;
 
-use super::Cast;
-use super::Step;
-use super::filter_order;
+use super::{Cast, Step, filter_order};
 use crate::source_table::SourceTable;
 
 /// An extra column that a node must pass up: one of its columns, cast and packed.

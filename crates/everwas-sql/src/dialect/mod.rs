@@ -6,47 +6,46 @@
 //! planned and typed. Most of them are then looked up in the lists of [`overloads`], which spell
 //! each function in DataFusion's SQL and our [`kernels`].
 
-mod aliases;
-mod arithmetic;
-mod calls;
-mod clauses;
 mod convert;
+mod float_text;
 mod formats;
-mod joins;
+mod functions;
 mod kernels;
 mod lower;
-mod marks;
-mod overloads;
-mod parameters;
 mod parse;
+mod placeholders;
 mod regex;
-mod relations;
 mod types;
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, DataFusionError, Diagnostic, Result, Span};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, VisitMut};
-use datafusion::sql::sqlparser::tokenizer;
+use datafusion::sql::sqlparser::ast::VisitMut;
+use datafusion::sql::sqlparser::{ast, tokenizer};
 use everwas_core::error::Error;
 use everwas_rules::dialect::Dialect;
 
 pub(crate) use self::convert::Rules;
 pub(crate) use self::kernels::Kernel;
-use self::lower::Lowerer;
-use self::placeholders::Marker;
-use self::lower::relations::Relations;
+use self::lower::{Lowerer, Relations};
+use self::placeholders::{Marker, OuterKeys};
 use crate::errors::carry;
 use crate::planner::Context;
+
+/// Builds the expression that casts an operand to a type by a dialect's rules. The flag is true for
+/// `TRY_CAST`. It is passed in because our cast function is itself built on this module.
+pub(crate) type CastBuilder = fn(Expr, DataType, bool, Rules) -> Expr;
 
 /// Plans the SQL of one dialect.
 pub(crate) struct Planner<'a> {
     pub state: &'a Arc<SessionState>,
     pub context: Context<'a>,
     pub dialect: Dialect,
+    pub cast: CastBuilder,
 }
 
 impl Planner<'_> {
@@ -56,7 +55,7 @@ impl Planner<'_> {
             .sql()
             .sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
         match lowerer {
-            Some(lowerer) => relations::settle(&lowerer, plan),
+            Some(lowerer) => lower::settle(&lowerer, plan),
             None => Ok(plan),
         }
     }
@@ -70,7 +69,7 @@ impl Planner<'_> {
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
             return syntax
-                .visit(&mut joins::OuterKeys(Marker::new(self.dialect)))
+                .visit(&mut OuterKeys(Marker::new(self.dialect)))
                 .break_value()
                 .map_or(Ok(None), Err);
         }
@@ -78,6 +77,7 @@ impl Planner<'_> {
         let lowerer = Arc::new(Lowerer {
             state: Arc::clone(self.state),
             dialect: self.dialect,
+            cast: self.cast,
             marks,
         });
         self.context.extend(

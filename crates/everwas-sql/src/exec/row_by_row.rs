@@ -16,15 +16,12 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use everwas_source::morsel::Morsels;
-use everwas_source::Condition;
-use everwas_source::Scan;
-use everwas_source::morsel;
+use everwas_source::{Condition, Scan, morsel};
 
-use crate::source_table::SourceTable;
-use crate::source_table::condition;
-use crate::errors;
 use crate::cast::filter_order;
-use crate::planner;
+use crate::planner::has_subquery;
+use crate::source_table::{SourceTable, condition};
+use crate::{errors, planner};
 
 pub(crate) struct RowWise {
     pub table: Arc<SourceTable>,
@@ -247,17 +244,4 @@ fn blank_out(schema: &Schema, needed: &[usize]) -> SchemaRef {
         )
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-pub(crate) fn has_subquery(expr: &Expr) -> bool {
-    let is_one = |expr: &Expr| {
-        Ok(matches!(
-            expr,
-            Expr::ScalarSubquery(_)
-                | Expr::InSubquery(_)
-                | Expr::Exists(_)
-                | Expr::SetComparison(_)
-        ))
-    };
-    expr.exists(is_one).unwrap_or(true)
 }

@@ -6,16 +6,12 @@ use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor, Value, Visit,
     VisitMut, Visitor, VisitorMut, visit_expressions_mut,
 };
-use everwas_core::error::Error;
-use everwas_core::error::OrBug;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_rules::sql::parse_query;
 use everwas_rules::time::Time;
 
 use crate::catalog::Catalog;
-use crate::validity::holds_at;
-use crate::validity::table_sql;
-use crate::validity::validity_of;
+use crate::validity::{holds_at, table_sql, validity_of};
 
 const USAGE: &str = "write it as `as_of('shop.menu', '2024-03-01')`";
 /// Stands for the time while the subquery is parsed.

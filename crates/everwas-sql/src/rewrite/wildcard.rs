@@ -11,8 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use everwas_rules::names::TableName;
 
-use crate::syntax::join_constraint;
-use crate::syntax::table_alias;
+use crate::syntax::{join_constraint, table_alias};
 
 /// Adds an `EXCLUDE` to each `*` over a table with `hidden` columns, and spells `b.*` as `a.b.*`,
 /// as DataFusion needs.

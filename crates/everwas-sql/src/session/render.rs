@@ -3,16 +3,14 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use everwas_core::error::Error;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_core::types;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::macros::Scope;
-pub use everwas_rules::macros::Times;
 use everwas_rules::sql::SyntaxError;
 
-use crate::catalog::ProjectModel;
 use super::Session;
+use crate::catalog::ProjectModel;
 
 impl Session {
     /// The model's query.

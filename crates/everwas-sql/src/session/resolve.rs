@@ -9,35 +9,25 @@ use datafusion::catalog::view::ViewTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast;
-use everwas_core::error::Error;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_core::types::stored_type;
 use everwas_rules::dialect::Dialect;
-
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_rules::sql::tables_read;
-use everwas_source::Opener;
-use everwas_source::Seen;
-use everwas_source::Source;
-use everwas_source::Usage;
+use everwas_source::{Opener, Seen, Source, Usage};
 use everwas_spark::Cluster;
 
+use super::{Session, fingerprint, usage};
+use crate::cast::Cast;
+use crate::catalog::ProjectModel;
 use crate::dialect::Planner;
 use crate::planner::Context;
-use crate::to_spark::Verbatim;
-use crate::to_spark::Writer;
-use crate::syntax::Spellings;
+use crate::rewrite::{as_of, normalize, wildcard};
 use crate::source_table::SourceTable;
-use crate::catalog::ProjectModel;
-use super::Session;
-use crate::rewrite::as_of;
-use crate::errors;
-use super::fingerprint;
-use super::query;
-use crate::syntax;
-use super::usage;
-use crate::rewrite::wildcard;
+use crate::syntax::Spellings;
+use crate::to_spark::{Verbatim, Writer};
+use crate::{errors, rewrite};
 
 /// The SQL of one model, or one typed query.
 pub(crate) struct Text {
@@ -87,8 +77,8 @@ impl Text {
         let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
         as_of::expand(&mut query, session.catalog.as_ref())
             .map_err(|error| errors::in_file(error, path))?;
-        let spellings = syntax::prepare_query(&mut query, is_model)
-            .map_err(|error| errors::in_file(error, path))?;
+        let spellings =
+            normalize::query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
         let path = path.map(Path::to_owned);
         let reads = tables_read(&query);
@@ -260,6 +250,7 @@ impl<'a> Resolver<'a> {
             state: &self.session.state,
             context,
             dialect: text.dialect,
+            cast: Cast::in_dialect,
         }
         .query(query.clone());
         let mut plan =
@@ -287,7 +278,7 @@ impl<'a> Resolver<'a> {
         let has_cells = self.sources.values().any(|source| source.has_cells);
         let prepare = |(name, table)| {
             let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;
-            Ok((name, query::prepare(state, scan, has_cells)?))
+            Ok((name, rewrite::prepare_plan(state, scan, has_cells)?))
         };
         let tables = tables
             .into_iter()
@@ -295,7 +286,7 @@ impl<'a> Resolver<'a> {
             .collect::<Result<_, _>>()
             .map_err(failed)?;
         let embedded =
-            embedded.and_then(|plan| query::prepare(state, plan, has_cells).map_err(failed));
+            embedded.and_then(|plan| rewrite::prepare_plan(state, plan, has_cells).map_err(failed));
         let now = self.session.now;
         let schema = Arc::new(Schema::empty());
         let files = text

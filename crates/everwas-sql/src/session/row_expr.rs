@@ -8,31 +8,20 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use everwas_core::error::Error;
-use everwas_core::error::OrBug;
-use everwas_core::error::Result;
-use everwas_core::types::convert;
-use everwas_core::types::sql_name;
-use everwas_core::types::stored_type;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::types::{convert, sql_name, stored_type};
 use everwas_rules::dialect::Dialect;
 use everwas_rules::names;
 use everwas_spark::text;
 
-use crate::cast::Cast;
-use crate::cast::Step;
-use crate::dialect::Planner;
-use crate::planner::Context;
-use crate::exec::row_by_row::Compiled;
-use crate::planner::has_subquery;
-use crate::to_spark::Scope;
-use crate::to_spark::Writer;
 use super::Session;
-use crate::errors;
-use crate::cast::filter_order;
-use crate::rewrite::overflow;
-use crate::planner;
-use crate::to_spark;
-use crate::syntax;
+use crate::cast::{Cast, Step, filter_order};
+use crate::dialect::Planner;
+use crate::exec::row_by_row::Compiled;
+use crate::planner::{Context, has_subquery};
+use crate::rewrite::{normalize, overflow, timestamps};
+use crate::to_spark::{Scope, Writer};
+use crate::{errors, planner, to_spark};
 
 /// A compiled expression.
 #[derive(Clone, Debug)]
@@ -54,7 +43,7 @@ impl Session {
         let mut syntax = dialect
             .parse_expr(sql)
             .map_err(|error| Error::project(error.message).within(format_args!("`{sql}`")))?;
-        let mut spellings = syntax::prepare_expr(&mut syntax)?;
+        let mut spellings = normalize::expr(&mut syntax)?;
         schema
             .fields()
             .iter()
@@ -66,6 +55,7 @@ impl Session {
             state: &self.state,
             context,
             dialect,
+            cast: Cast::in_dialect,
         }
         .expr(syntax.clone(), &all)
         .map_err(failed)?;
@@ -145,7 +135,7 @@ impl Session {
         })?;
         let coercer = planner::simplifier(&self.state, schema);
         let expr = coercer.coerce(
-            planner::in_microseconds(coercer.coerce(expr.data, schema)?)?.data,
+            timestamps::in_microseconds(coercer.coerce(expr.data, schema)?)?.data,
             schema,
         )?;
         Ok(overflow::check(expr, schema)?.data)

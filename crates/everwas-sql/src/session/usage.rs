@@ -7,12 +7,9 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Join,
     JoinConstraint, Query, Select, SelectItem, TableFactor, Value, VisitMut, VisitorMut,
 };
-use everwas_source::FILE_TIME;
-use everwas_source::Usage;
+use everwas_source::{FILE_TIME, Usage};
 
-use crate::syntax::as_name;
-use crate::syntax::join_constraint;
-use crate::syntax::table_alias;
+use crate::syntax::{as_name, join_constraint, table_alias};
 
 /// Functions whose first argument must be text.
 const TEXT_FUNCTIONS: &str = "btrim char_length character_length ends_with initcap left length \

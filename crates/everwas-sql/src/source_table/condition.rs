@@ -3,9 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use everwas_source::Condition;
-use everwas_source::Test;
-use everwas_source::Wanted;
+use everwas_source::{Condition, Test, Wanted};
 
 /// `wanted` says which column of the source a column of the simplified `filter` is, if any.
 pub(crate) fn of(filter: &Expr, wanted: &dyn Fn(&Column) -> Option<Wanted>) -> Condition {

@@ -22,12 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use everwas_core::rows;
-use everwas_source::Column;
-use everwas_source::Condition;
-use everwas_source::Outcome;
-use everwas_source::Scan;
-use everwas_source::Source;
-use everwas_source::Wanted;
+use everwas_source::{Column, Condition, Outcome, Scan, Source, Wanted};
 
 use crate::errors::carry;
 

@@ -7,27 +7,17 @@ use datafusion::logical_expr::expr::{Case, Like, NullTreatment, Sort, WindowFunc
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Operator, Subquery, WindowFrameBound, WindowFrameUnits,
 };
-use everwas_core::error::Error;
-use everwas_core::error::OrBug;
-use everwas_core::error::Result;
-use everwas_core::types::is_text;
-use everwas_core::types::sql_name;
-use everwas_spark::cast::Attempt;
-use everwas_spark::cast::Style;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::types::{is_text, sql_name};
+use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text;
-use everwas_spark::text::joined;
-use everwas_spark::text::list;
+use everwas_spark::text::{joined, list};
 
-use super::Scope;
-use super::Writer;
-use super::functions;
-use super::untranslated;
-use crate::cast::Cast;
-use crate::cast::Step;
+use super::{Scope, Writer, functions, untranslated};
+use crate::cast::{Cast, Step};
 use crate::planner::has_subquery;
-use crate::errors;
 use crate::rewrite::overflow;
-use crate::planner;
+use crate::{errors, planner};
 
 impl Scope<'_> {
     fn find(&self, column: &Column) -> Option<String> {

@@ -4,15 +4,11 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 use everwas_core::error::Result;
-use everwas_core::types::is_text;
-use everwas_core::types::sql_name;
-use everwas_spark::text::list;
-use everwas_spark::text::string;
-use everwas_spark::raise;
-use everwas_spark::text;
+use everwas_core::types::{is_text, sql_name};
+use everwas_spark::text::{list, string};
+use everwas_spark::{raise, text};
 
-use super::patterns;
-use super::untranslated;
+use super::{patterns, untranslated};
 
 pub(super) struct Argument {
     pub sql: String,

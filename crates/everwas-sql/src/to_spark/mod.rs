@@ -17,18 +17,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, FetchType, Join, LogicalPlan, SkipType, TableScan,
 };
-use everwas_core::error::Error;
-use everwas_core::error::OrBug;
-use everwas_core::error::Result;
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_source::PART;
-use everwas_spark::text::joined;
-use everwas_spark::text::list;
-use everwas_spark::Cluster;
-use everwas_spark::text;
-use everwas_spark::unsupported;
+use everwas_spark::text::{joined, list};
+use everwas_spark::{Cluster, text, unsupported};
 
-pub(crate) use self::verbatim::Verbatim;
-pub(crate) use self::verbatim::expression as verbatim_expression;
+pub(crate) use self::verbatim::{Verbatim, expression as verbatim_expression};
 use crate::source_table::SourceTable;
 
 /// Writes one plan.

@@ -18,19 +18,14 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, VisitMut, VisitorMut,
     visit_expressions_mut,
 };
-use everwas_core::error::Error;
-use everwas_core::error::Result;
-use everwas_core::types::is_text;
-use everwas_core::types::timestamp;
+use everwas_core::error::{Error, Result};
+use everwas_core::types::{is_text, timestamp};
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use everwas_source::PART;
-use everwas_spark::cast::Attempt;
-use everwas_spark::cast::Style;
-use everwas_spark::text::list;
-use everwas_spark::text::string;
-use everwas_spark::text;
-use everwas_spark::unsupported;
+use everwas_spark::cast::{Attempt, Style};
+use everwas_spark::text::{list, string};
+use everwas_spark::{text, unsupported};
 
 use super::Writer;
 use crate::syntax::as_name;

@@ -6,7 +6,7 @@ use everwas_rules::dialect::Dialect;
 use serde_json::Value as Json;
 
 use super::{Body, Returns, Row, Value, bad};
-use crate::dialect::convert::double_text;
+use crate::dialect::float_text::double_text;
 
 pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
     let body: Body = match name {

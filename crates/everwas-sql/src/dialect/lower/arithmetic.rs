@@ -6,13 +6,10 @@ use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use everwas_rules::dialect::Dialect;
 
-use crate::dialect::kernels::Kernel;
-use crate::dialect::kernels::numbers;
-use super::Lowerer;
-use super::Typed;
+use super::{Lowerer, Typed};
+use crate::dialect::kernels::{Kernel, numbers};
 use crate::dialect::types;
-use crate::dialect::types::Kind;
-use crate::dialect::types::MAX_DIGITS;
+use crate::dialect::types::{Kind, MAX_DIGITS};
 
 /// The digits after the point that Spark keeps when a result has too many.
 const SPARK_MIN_SCALE: i32 = 6;

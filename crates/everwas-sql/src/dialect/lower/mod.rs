@@ -1,5 +1,12 @@
 //! Turning each mark into DataFusion's expressions, now that its operands have types.
 
+mod arithmetic;
+mod clauses;
+mod overloads;
+mod parameters;
+mod relations;
+mod unify;
+
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -12,29 +19,30 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_core::types::sql_name;
 use everwas_rules::dialect::Dialect;
 
+use self::clauses::Clauses;
+pub(super) use self::relations::{Relations, settle};
 use super::placeholders::Mark;
-use self::overloads::Clauses;
 use super::types::Kind;
-use super::{REWRITE, Rules, locate, refusal, types};
-use crate::cast::Cast;
+use super::{CastBuilder, REWRITE, Rules, locate, refusal, types};
 use crate::planner::{field_named, simplifier};
 
 #[derive(Debug)]
 pub(super) struct Lowerer {
     pub state: Arc<SessionState>,
     pub dialect: Dialect,
+    pub cast: CastBuilder,
     pub marks: Vec<(Mark, Span)>,
 }
 
 /// An expression and its type.
 #[derive(Clone)]
-pub(super) struct Typed {
-    pub expr: Expr,
-    pub data_type: DataType,
+struct Typed {
+    expr: Expr,
+    data_type: DataType,
 }
 
 impl Typed {
-    pub(super) fn new(expr: Expr, schema: &DFSchema) -> Result<Self> {
+    fn new(expr: Expr, schema: &DFSchema) -> Result<Self> {
         let data_type = expr.get_type(schema).map_err(|error| {
             let missing = expr
                 .column_refs()
@@ -50,7 +58,7 @@ impl Typed {
         Ok(Self { expr, data_type })
     }
 
-    pub(super) fn kind(&self) -> Kind {
+    fn kind(&self) -> Kind {
         Kind::of(&self.data_type)
     }
 }
@@ -78,7 +86,7 @@ impl ExprPlanner for Lowerer {
 }
 
 impl Lowerer {
-    pub(super) fn refusal(&self, what: impl std::fmt::Display, hint: &str) -> DataFusionError {
+    fn refusal(&self, what: impl std::fmt::Display, hint: &str) -> DataFusionError {
         refusal(self.dialect, what, hint)
     }
 
@@ -162,12 +170,7 @@ impl Lowerer {
         }
     }
 
-    pub(super) fn call(
-        &self,
-        name: &str,
-        arguments: Vec<Typed>,
-        clauses: &Clauses,
-    ) -> Result<Expr> {
+    fn call(&self, name: &str, arguments: Vec<Typed>, clauses: &Clauses) -> Result<Expr> {
         if clauses.is_empty() {
             if let Some(expr) = self.arithmetic(name, &arguments)? {
                 return Ok(expr);
@@ -223,7 +226,7 @@ impl Lowerer {
         let from = &value.data_type;
         let kind = Kind::of(to);
         if rules.converts(from, to) {
-            return Ok(Cast::in_dialect(value.expr, to.clone(), is_try, rules));
+            return Ok((self.cast)(value.expr, to.clone(), is_try, rules));
         }
         let is_alike = match (from, to) {
             (DataType::List(from), DataType::List(to)) => {
@@ -245,7 +248,7 @@ impl Lowerer {
     }
 
     /// The value as the dialect would convert it with no cast written.
-    pub(super) fn coerce(&self, value: Typed, to: &DataType) -> Result<Expr> {
+    fn coerce(&self, value: Typed, to: &DataType) -> Result<Expr> {
         if value.data_type == *to || (value.kind(), Kind::of(to)) == (Kind::Text, Kind::Text) {
             return Ok(value.expr);
         }
@@ -271,7 +274,7 @@ impl Lowerer {
     }
 
     /// The value of an expression that reads no row.
-    pub(super) fn constant(&self, expr: &Expr) -> Option<ScalarValue> {
+    fn constant(&self, expr: &Expr) -> Option<ScalarValue> {
         let schema = DFSchema::empty();
         let simplifier = simplifier(&self.state, &schema);
         match expr {
@@ -283,117 +286,6 @@ impl Lowerer {
                 .as_literal()
                 .cloned(),
         }
-    }
-
-    /// The type that all these meet in. Text comes last, since it takes the type of the others.
-    pub(super) fn common<'a>(
-        &self,
-        all: impl IntoIterator<Item = &'a DataType>,
-    ) -> Result<DataType> {
-        let (texts, others): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|one| Kind::of(one) == Kind::Text);
-        others
-            .into_iter()
-            .chain(texts)
-            .try_fold(DataType::Null, |so_far, next| {
-                types::common(self.dialect, &so_far, next).ok_or_else(|| {
-                    let what = format!("mixing {} and {}", sql_name(&so_far), sql_name(next));
-                    self.refusal(what, "cast one of them to the type of the other")
-                })
-            })
-    }
-
-    pub(super) fn unify(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
-        let to = self.common(values.iter().map(|value| &value.data_type))?;
-        values
-            .into_iter()
-            .map(|value| self.coerce(value, &to))
-            .collect()
-    }
-
-    /// The values in types that DataFusion compares as the dialect does.
-    pub(super) fn comparable(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
-        let all_are = |kinds: &[Kind]| {
-            values
-                .iter()
-                .all(|value| value.kind() == Kind::Null || kinds.contains(&value.kind()))
-        };
-        if all_are(&[Kind::Int, Kind::Decimal]) || all_are(&[Kind::Binary]) {
-            return Ok(values.into_iter().map(|value| value.expr).collect());
-        }
-        if all_are(&[Kind::Interval]) {
-            return values
-                .into_iter()
-                .map(|value| self.call("::length", vec![value], &Clauses::default()))
-                .collect();
-        }
-        if let Some(value) = values.iter().find(|value| !value.kind().is_plain()) {
-            let what = format!("comparing values of type {}", sql_name(&value.data_type));
-            return Err(self.refusal(what, "compare their parts"));
-        }
-        self.unify(values)
-    }
-
-    fn unify_parts(&self, mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
-        let replace = |parts: Vec<&mut Expr>, by: fn(&Self, Vec<Typed>) -> Result<Vec<Expr>>| {
-            let typed = parts
-                .iter()
-                .map(|part| Typed::new(Expr::clone(part), schema))
-                .collect::<Result<_>>()?;
-            by(self, typed).map(|new| {
-                parts
-                    .into_iter()
-                    .zip(new)
-                    .for_each(|(part, new)| *part = new)
-            })
-        };
-        match &mut expr {
-            Expr::Case(case) => {
-                let (whens, thens): (Vec<_>, Vec<_>) = case
-                    .when_then_expr
-                    .iter_mut()
-                    .map(|(when, then)| (&mut **when, &mut **then))
-                    .unzip();
-                replace(
-                    thens
-                        .into_iter()
-                        .chain(case.else_expr.as_deref_mut())
-                        .collect(),
-                    Self::unify,
-                )?;
-                if let Some(operand) = case.expr.as_deref_mut() {
-                    replace(
-                        whens.into_iter().chain([operand]).collect(),
-                        Self::comparable,
-                    )?;
-                }
-            }
-            Expr::InList(test) => replace(
-                test.list.iter_mut().chain([&mut *test.expr]).collect(),
-                Self::comparable,
-            )?,
-            Expr::Between(test) => replace(
-                vec![&mut test.expr, &mut test.low, &mut test.high],
-                Self::comparable,
-            )?,
-            Expr::InSubquery(test) => {
-                let plan = relations::settle(self, (*test.subquery.subquery).clone())?;
-                let inner = plan
-                    .schema()
-                    .columns()
-                    .into_iter()
-                    .map(|column| Typed::new(column.into(), plan.schema()));
-                let both = [Typed::new((*test.expr).clone(), schema)]
-                    .into_iter()
-                    .chain(inner)
-                    .collect::<Result<_>>()?;
-                let mut both = self.comparable(both)?;
-                *test.expr = both.remove(0);
-                test.subquery.subquery = Arc::new(relations::project(plan, both)?);
-            }
-            _ => {}
-        }
-        Ok(expr)
     }
 }
 

@@ -6,14 +6,10 @@ use datafusion::logical_expr::lit;
 use everwas_core::types::timestamp;
 use everwas_rules::dialect::Dialect;
 
+use super::{Lowerer, Typed};
 use crate::dialect::kernels::times;
-use super::Lowerer;
-use super::Typed;
-use crate::dialect::types::Kind;
-use crate::dialect::types::MAX_DIGITS;
-use crate::dialect::formats;
-use crate::dialect::regex;
-use crate::dialect::types;
+use crate::dialect::types::{Kind, MAX_DIGITS};
+use crate::dialect::{formats, regex, types};
 
 fn literal(value: impl Into<ScalarValue>) -> Typed {
     let value = value.into();

@@ -17,20 +17,19 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Union, Value
 use datafusion::sql::sqlparser::ast::TableFactor;
 use everwas_rules::dialect::Dialect;
 
-use super::Lowerer;
-use super::Typed;
+use super::{Lowerer, Typed};
 use crate::dialect::types;
 use crate::dialect::types::Kind;
 
 #[derive(Debug)]
-pub(super) struct Relations {
+pub(crate) struct Relations {
     lowerer: Arc<Lowerer>,
     /// Asking DataFusion to plan a table makes it ask us first, once more.
     is_asked_back: AtomicBool,
 }
 
 impl Relations {
-    pub(super) fn new(lowerer: Arc<Lowerer>) -> Self {
+    pub(crate) fn new(lowerer: Arc<Lowerer>) -> Self {
         Self {
             lowerer,
             is_asked_back: AtomicBool::new(false),
@@ -54,7 +53,7 @@ impl RelationPlanner for Relations {
     }
 }
 
-pub(super) fn settle(lowerer: &Lowerer, plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn settle(lowerer: &Lowerer, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut is_changed = false;
     let settled = plan.transform_up_with_subqueries(|node| {
         let new = match &node {

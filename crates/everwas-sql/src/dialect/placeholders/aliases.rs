@@ -15,9 +15,8 @@ use datafusion::sql::sqlparser::ast::{
 use everwas_rules::dialect::Dialect;
 
 use super::clauses::item_expr;
-use super::Mark;
-use super::Marker;
-use crate::dialect::lower::overloads;
+use super::{Mark, Marker};
+use crate::dialect::functions;
 use crate::syntax::as_name;
 
 /// The parts of an expression with its aliases written out. Each alias that is used twice doubles
@@ -96,7 +95,7 @@ impl Marker {
             .ok()
             .and_then(|index: usize| self.marks.get(index));
         matches!((mark, &**left), (Some((Mark::Call(name), _)), Expr::Function(call))
-            if call.over.is_none() && overloads::is_aggregate(self.dialect, name))
+            if call.over.is_none() && functions::is_aggregate(self.dialect, name))
     }
 
     pub(super) fn names(

@@ -8,10 +8,8 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
-use super::Mark;
-use super::Marker;
-use crate::dialect::REWRITE;
-use crate::dialect::types;
+use super::{Mark, Marker};
+use crate::dialect::{REWRITE, types};
 
 /// DataFusion plans this function with any arguments, `DISTINCT`, `ORDER BY`, `FILTER`,
 /// `IGNORE NULLS` and `OVER`.

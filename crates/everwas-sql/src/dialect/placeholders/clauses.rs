@@ -9,9 +9,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use everwas_rules::dialect::Dialect;
 
+use super::{Marker, start};
 use crate::dialect::REWRITE;
-use super::Marker;
-use super::start;
 use crate::syntax::first_select;
 
 /// The column that a number stands for in `ORDER BY` and the like, from 1.

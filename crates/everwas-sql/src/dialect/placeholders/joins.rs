@@ -13,11 +13,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use everwas_rules::dialect::Dialect;
 
-use super::Mark;
-use super::Marker;
-use super::flow;
-use crate::syntax::join_constraint;
-use crate::syntax::table_alias;
+use super::{Mark, Marker, flow};
+use crate::syntax::{join_constraint, table_alias};
 
 fn using(operator: &mut JoinOperator) -> Vec<Ident> {
     let Some(JoinConstraint::Using(names)) = join_constraint(operator) else {
@@ -56,7 +53,7 @@ fn table_name(factor: &mut TableFactor) -> Option<ObjectName> {
 
 /// For DataFusion's own SQL, which has no marks: spells `*` out, and refuses the keys that it would
 /// get wrong.
-pub(super) struct OuterKeys(pub Marker);
+pub(crate) struct OuterKeys(pub Marker);
 
 impl VisitorMut for OuterKeys {
     type Break = DataFusionError;

@@ -1,0 +1,29 @@
+//! Rewrites.
+
+pub(crate) mod as_of;
+pub(crate) mod normalize;
+pub(crate) mod overflow;
+pub(crate) mod sums;
+pub(crate) mod timestamps;
+pub(crate) mod wildcard;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::cast::pushdown::Follower;
+
+/// Works out a plan's casts and types. `has_cells` says whether it reads a text file.
+pub(crate) fn prepare_plan(
+    state: &SessionState,
+    plan: LogicalPlan,
+    has_cells: bool,
+) -> Result<LogicalPlan> {
+    let mut follower = Follower::default();
+    let plan = timestamps::analyze(state, follower.written_casts(plan)?)?;
+    overflow::check_plan(if has_cells {
+        follower.implied_casts(plan)?
+    } else {
+        plan
+    })
+}

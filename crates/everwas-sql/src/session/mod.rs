@@ -1,0 +1,147 @@
+//! The session.
+
+mod clock;
+mod fingerprint;
+mod query;
+mod render;
+mod resolve;
+mod row_expr;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use everwas_core::error::{OrBug, Result};
+use everwas_core::stop::Stop;
+use everwas_rules::dialect::Dialect;
+use everwas_rules::macros::Times;
+use everwas_rules::names::TableName;
+use everwas_rules::time::Time;
+use everwas_source::{Opener, Seen, Source, Usage, morsel};
+use everwas_spark::Cluster;
+use everwas_table::storage::Storage;
+use tokio::runtime::Handle;
+
+pub use self::query::Query;
+use self::resolve::{Resolver, Text};
+pub use self::row_expr::RowExpr;
+use crate::catalog::{Catalog, ProjectModel};
+use crate::exec::{memory_pool, spill};
+
+/// Plans the queries of one run. Its methods block, so they must be called outside the async
+/// runtime.
+#[derive(Clone)]
+pub struct Session {
+    pub storage: Arc<Storage>,
+    /// Tables that stand before any model or source of the same name.
+    pub given: BTreeMap<TableName, Arc<Source>>,
+    /// What the date macros give.
+    pub times: Times,
+    /// If it is set, queries run there.
+    pub cluster: Option<Arc<Cluster>>,
+    /// Breaks off a query that has yet to give its next rows.
+    pub stop: Stop,
+    now: Time,
+    catalog: Arc<dyn Catalog>,
+    runtime: Handle,
+    state: Arc<SessionState>,
+}
+
+impl Session {
+    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond
+    /// `memory_limit` bytes.
+    pub fn new(
+        catalog: Arc<dyn Catalog>,
+        storage: Storage,
+        runtime: &Handle,
+        now: Time,
+        memory_limit: usize,
+    ) -> Result<Self> {
+        let mut config = SessionConfig::new()
+            .with_target_partitions(morsel::cores())
+            .with_batch_size(morsel::CHUNK_ROWS)
+            .with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".into());
+        options.sql_parser.collect_spans = true;
+        // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
+        let reserved = &mut options.execution.sort_spill_reservation_bytes;
+        *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
+        let resources = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(memory_pool::Pool::new(memory_limit)))
+            .with_disk_manager_builder(
+                DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)),
+            );
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(resources.build_arc().or_bug()?)
+            .with_default_features()
+            .build();
+        state.execution_props_mut().query_execution_start_time =
+            chrono::DateTime::from_timestamp_micros(now.micros());
+        for function in clock::functions(now) {
+            state.register_udf(Arc::new(function)).or_bug()?;
+        }
+
+        let storage = Arc::new(storage);
+        let times = Times::at(now);
+        Ok(Self {
+            storage,
+            given: BTreeMap::new(),
+            times,
+            cluster: None,
+            stop: Stop::default(),
+            now,
+            catalog,
+            runtime: runtime.clone(),
+            state: Arc::new(state),
+        })
+    }
+
+    pub fn opener<'a>(&'a self, usage: &'a Usage, seen: Option<&'a Seen<'a>>) -> Opener<'a> {
+        let spark = self
+            .cluster
+            .as_ref()
+            .map(|cluster| (cluster, self.catalog.spark_catalog()));
+        Opener {
+            root: self.catalog.root(),
+            storage: &self.storage,
+            usage,
+            seen,
+            spark,
+        }
+    }
+
+    /// Plans a model's query on its sources as they are now.
+    ///
+    /// With `seen`, the files that it knows are not opened, and a source with no files left has no
+    /// rows.
+    pub fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
+        let query = Query::new(
+            self,
+            Resolver::plan(self, Text::of_model(self, model)?, seen)?,
+        )?;
+        query
+            .check_storable()
+            .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
+        Ok(query)
+    }
+
+    /// Plans a query whose rows are only shown, so that its columns may have any names and types.
+    pub fn plan_sql(&self, sql: &str) -> Result<Query> {
+        self.plan_text(sql, None, Dialect::Native)
+    }
+
+    /// The same for SQL in any dialect, which may be from a file.
+    pub fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
+        Query::new(
+            self,
+            Resolver::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
+        )
+    }
+}

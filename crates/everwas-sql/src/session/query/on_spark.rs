@@ -1,0 +1,76 @@
+//! A query as the Spark back end uses it.
+
+use std::sync::Arc;
+
+use everwas_core::error::Result;
+use everwas_source::PART;
+use everwas_spark::{Cluster, text};
+
+use super::Query;
+use crate::errors;
+use crate::exec::row_by_row::RowWise;
+use crate::to_spark::Writer;
+
+impl Query {
+    /// What [`Self::on_spark`] calls one of the columns of [`Self::schema`].
+    pub fn column_on_spark(index: usize) -> String {
+        format!("column_{}", index + 1)
+    }
+
+    /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds each
+    /// row's as a last column.
+    pub fn on_spark(
+        &self,
+        cluster: &Arc<Cluster>,
+        files: Option<&[usize]>,
+        with_part: bool,
+    ) -> Result<String> {
+        let mut writer = Writer::new(&self.state, cluster);
+        writer.files = files.filter(|_| self.files.is_some());
+        writer.with_part = with_part && self.files.is_some();
+        let relation = writer.relation(&self.ready.plan, None);
+        let relation =
+            relation.map_err(|error| errors::in_file(error, self.planned.path.as_deref()))?;
+        let item = |(index, column): (usize, &String)| {
+            let value = text::cast(column, self.ready.schema.field(index).data_type())?;
+            Ok(format!("{value} AS {}", Self::column_on_spark(index)))
+        };
+        let mut items = relation
+            .columns
+            .iter()
+            .enumerate()
+            .map(item)
+            .collect::<Result<Vec<_>>>()?;
+        items.extend(
+            with_part.then(|| format!("{} AS {PART}", if writer.with_part { PART } else { "0" })),
+        );
+        Ok(format!(
+            "SELECT {}\nFROM ({})",
+            text::list(items),
+            relation.sql
+        ))
+    }
+
+    /// Whether reading it again costs Spark no more than a scan of typed columns, and gives the
+    /// same rows.
+    pub fn is_cheap_to_repeat(&self) -> bool {
+        let is_cheap = |rowwise: &RowWise| {
+            rowwise.is_repeatable
+                && rowwise.table.source.is_fixed()
+                && !rowwise.table.source.has_cells
+        };
+        self.ready.rowwise.as_ref().is_some_and(is_cheap)
+    }
+
+    /// Fails if a file that Spark has read has changed since it was listed. `files` are as for
+    /// [`Self::on_spark`].
+    pub fn check_files(&self, files: &[usize]) -> Result<()> {
+        self.planned
+            .sources
+            .iter()
+            .try_for_each(|source| match &self.files {
+                Some(_) => source.check_files(files),
+                None => source.check_files(&(0..source.file_count()).collect::<Vec<_>>()),
+            })
+    }
+}

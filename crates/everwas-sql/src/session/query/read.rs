@@ -1,0 +1,222 @@
+//! Reading a query's rows.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::physical_plan::execute_stream;
+use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::types::{convert, sql_name};
+use everwas_source::morsel;
+use everwas_source::morsel::Morsels;
+use everwas_spark::text;
+use futures::StreamExt;
+
+use super::Query;
+use crate::cast::filter_order;
+use crate::errors;
+use crate::rewrite::sums;
+
+/// Sources smaller than this are read in one partition, which is faster for them and keeps their
+/// rows in order.
+const PARALLEL_BYTES: u64 = 4 << 20;
+
+impl Query {
+    /// Calls `each` on every batch, in no order, from one thread a core, and stops at the first
+    /// error.
+    ///
+    /// `files` are indexes into [`Self::files`], and `each` is given the batch's when there are
+    /// any. `columns` are indexes into [`Self::schema`]. No batch is empty.
+    pub fn read<E: From<Error> + Send>(
+        &self,
+        files: Option<&[usize]>,
+        columns: Option<&[usize]>,
+        each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
+    ) -> Result<(), E> {
+        let morsels = self.morsels(files, columns, false)?;
+        morsel::drive(morsels, morsel::cores(), &|(file, batch): (
+            usize,
+            RecordBatch,
+        )| {
+            if batch.num_rows() == 0 {
+                Ok(())
+            } else {
+                each(self.files.is_some().then_some(file), batch)
+            }
+        })
+    }
+
+    /// Calls `each` on every batch, in the order of the query's `ORDER BY`, or else of its source
+    /// where that is cheap.
+    pub fn read_in_order(&self, each: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        self.morsels(None, None, true)?
+            .flatten()
+            .try_for_each(|item| {
+                let (_, batch) = item?;
+                if batch.num_rows() == 0 {
+                    Ok(())
+                } else {
+                    each(batch)
+                }
+            })
+    }
+
+    /// The number of its rows, and the first `count` of them.
+    pub fn count_and_first(&self, count: usize) -> Result<(u64, Vec<RecordBatch>)> {
+        let mut rows = 0;
+        let mut first = Vec::new();
+        if let Some(cluster) = &self.cluster {
+            let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
+            let rows = cluster.count(&format!("SELECT count(*) FROM {view}"))?;
+            if rows > 0 {
+                first.push(store(
+                    &cluster.collect(&format!("SELECT * FROM {view} LIMIT {count}"))?,
+                    &self.ready.schema,
+                )?);
+            }
+            return Ok((rows, first));
+        }
+        self.read_in_order(&mut |batch| {
+            first.extend(
+                (rows < count).then(|| batch.slice(0, (count - rows).min(batch.num_rows()))),
+            );
+            rows += batch.num_rows();
+            self.stop.check()
+        })?;
+        Ok((rows as u64, first))
+    }
+
+    fn morsels(
+        &self,
+        files: Option<&[usize]>,
+        columns: Option<&[usize]>,
+        in_order: bool,
+    ) -> Result<Morsels<(usize, RecordBatch)>> {
+        if files.is_some() && self.files.is_none() {
+            return Err(Error::internal("this query cannot be read file by file"));
+        }
+        let columns = columns.map_or_else(
+            || (0..self.ready.schema.fields().len()).collect(),
+            <[usize]>::to_vec,
+        );
+        let schema = Arc::new(self.ready.schema.project(&columns).or_bug()?);
+        let morsels = if let Some(cluster) = &self.cluster {
+            let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
+            let batches = cluster.stream(&format!(
+                "SELECT {items} FROM ({})",
+                self.on_spark(cluster, files, false)?
+            ))?;
+            Box::new(batches.map(|batch| morsel::once(move || Ok((0, batch?)))))
+        } else if let Some(rowwise) = &self.ready.rowwise {
+            let files = files.map_or_else(
+                || (0..rowwise.table.source.file_count()).collect(),
+                <[usize]>::to_vec,
+            );
+            rowwise.morsels(files, &columns)
+        } else {
+            let mut stream = self.start(&columns, in_order)?;
+            let runtime = self.runtime.clone();
+            let stop = self.stop.clone();
+            // The partitions run as tasks of their own. Waiting here only takes what they have
+            // finished.
+            Box::new(std::iter::from_fn(move || {
+                let batch = stop.wait(&runtime, stream.next()).transpose()?;
+                Some(morsel::once(move || {
+                    Ok((0, batch?.map_err(|error| errors::running(&error))?))
+                }))
+            }))
+        };
+        Ok(morsel::map(
+            morsels,
+            move |(file, batch): (usize, RecordBatch)| Ok((file, store(&batch, &schema)?)),
+        ))
+    }
+
+    fn start(&self, columns: &[usize], in_order: bool) -> Result<SendableRecordBatchStream> {
+        let mut plan = self.ready.plan.clone();
+        let mut state = SessionState::clone(&self.state);
+        let is_small = self
+            .planned
+            .sources
+            .iter()
+            .map(|source| source.bytes())
+            .sum::<u64>()
+            < PARALLEL_BYTES;
+        if is_small || (in_order && only_picks_rows(&plan)) {
+            state.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let started =
+            self.runtime.block_on(async {
+                if !columns.iter().copied().eq(0..plan.schema().fields().len()) {
+                    let exprs = columns
+                        .iter()
+                        .map(|index| Expr::from(plan.schema().qualified_field(*index)))
+                        .collect();
+                    plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
+                }
+                let plan = sums::make_checked(filter_order::filters(
+                    state.optimizer().optimize(plan, &state, |_, _| {})?,
+                )?)?;
+                execute_stream(
+                    state
+                        .query_planner()
+                        .create_physical_plan(&plan, &state)
+                        .await?,
+                    state.task_ctx(),
+                )
+            });
+        started.map_err(|error| {
+            errors::planning(
+                &error,
+                self.planned.path.as_deref(),
+                &self.planned.spellings,
+            )
+        })
+    }
+}
+
+/// Whether the plan is like `SELECT * FROM t LIMIT 5`, where a user expects the first rows.
+fn only_picks_rows(plan: &LogicalPlan) -> bool {
+    use LogicalPlan as P;
+    let visit = |node: &P| {
+        let picks = matches!(
+            node,
+            P::Limit(_) | P::Projection(_) | P::Filter(_) | P::SubqueryAlias(_) | P::TableScan(_)
+        );
+        Ok(if picks {
+            TreeNodeRecursion::Continue
+        } else {
+            TreeNodeRecursion::Stop
+        })
+    };
+    plan.apply_with_subqueries(visit)
+        .is_ok_and(|end| end == TreeNodeRecursion::Continue)
+}
+
+/// The batch with the names and types of `schema`.
+fn store(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| {
+            convert(column, field.data_type()).map_err(|error| {
+                Error::input(format!(
+                    "`{}` cannot be held as {}: {error}",
+                    field.name(),
+                    sql_name(field.data_type())
+                ))
+                .with_hint("cast it to STRING")
+            })
+        });
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )
+    .or_bug()
+}
