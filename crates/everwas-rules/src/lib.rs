@@ -23,5 +23,6 @@ pub mod macros;
 pub mod model;
 pub mod names;
 pub mod sql;
+mod syntax_error;
 pub mod time;
 pub mod windows;

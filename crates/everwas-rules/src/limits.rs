@@ -6,7 +6,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::sql::{Position, SyntaxError};
+use crate::syntax_error::{Position, SyntaxError};
 
 /// The length of a model file or a query.
 pub const MAX_TEXT_BYTES: usize = 4 << 20;

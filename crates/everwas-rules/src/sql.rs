@@ -5,75 +5,19 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Query, Select, SelectItem, TableFactor, Visit, Visitor};
-use sqlparser::dialect::{Dialect as Grammar, GenericDialect};
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::TokenWithSpan;
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, parse_all};
 pub use crate::limits::MAX_TEXT_BYTES;
-use crate::limits::{self, MAX_NESTING};
-use crate::names::{self, TableName};
-
-/// A place in a file. Both numbers count from 1, and columns count characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    /// The line.
-    pub line: u64,
-    /// The column.
-    pub column: u64,
-}
-
-impl From<Location> for Position {
-    fn from(location: Location) -> Self {
-        Self {
-            line: location.line.max(1),
-            column: location.column.max(1),
-        }
-    }
-}
-
-/// A mistake in a model file or a query.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct SyntaxError {
-    /// What is wrong.
-    pub message: String,
-    /// What to do about it.
-    pub hint: Option<String>,
-    /// Where it is.
-    pub at: Position,
-}
-
-impl SyntaxError {
-    pub(crate) fn new(at: impl Into<Position>, message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            hint: None,
-            at: at.into(),
-        }
-    }
-
-    pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint = Some(hint.into());
-        self
-    }
-}
+use crate::names;
+use crate::names::TableName;
+pub use crate::syntax_error::{Position, SyntaxError};
 
 /// The tokens of `text`, white space and comments included.
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
     Dialect::Native.tokenize(text)
-}
-
-pub(crate) fn tokenize_as(
-    grammar: &dyn Grammar,
-    text: &str,
-    unescape: bool,
-) -> Result<Vec<TokenWithSpan>, SyntaxError> {
-    limits::check_length(text)?;
-    let tokens = Tokenizer::new(grammar, text)
-        .with_unescape(unescape)
-        .tokenize_with_location();
-    tokens.map_err(|error| SyntaxError::new(error.location, error.message))
 }
 
 /// Parses exactly one query, which may end in a semicolon.
@@ -88,57 +32,6 @@ pub fn parse_expr(text: &str) -> Result<Expr, SyntaxError> {
 
 pub(crate) fn expr_from_tokens(tokens: Vec<TokenWithSpan>) -> Result<Expr, SyntaxError> {
     parse_all(&GenericDialect, tokens, "expression", Parser::parse_expr)
-}
-
-pub(crate) fn parse_all<T>(
-    grammar: &'static dyn Grammar,
-    tokens: Vec<TokenWithSpan>,
-    what: &str,
-    parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
-) -> Result<T, SyntaxError> {
-    limits::check_depth(&tokens)?;
-    let last = tokens
-        .iter()
-        .rfind(|token| !matches!(token.token, Token::Whitespace(_)));
-    let end = last.map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser = Parser::new(grammar)
-        .with_recursion_limit(MAX_NESTING * 4)
-        .with_tokens_with_locations(tokens);
-    let parsed = parse(&mut parser).map_err(|error| locate(error, end))?;
-    match parser.peek_token() {
-        next if next.token == Token::EOF => Ok(parsed),
-        next => Err(SyntaxError::new(
-            next.span.start,
-            format!("expected the end of the {what}, found `{}`", next.token),
-        )
-        .hint("look for a missing comma before it, or a second statement")),
-    }
-}
-
-/// The parser puts the position at the end of its message, and gives none at the end of the text.
-fn locate(error: ParserError, end: Location) -> SyntaxError {
-    let text = match error {
-        ParserError::ParserError(text) | ParserError::TokenizerError(text) => text,
-        ParserError::RecursionLimitExceeded => {
-            return SyntaxError::new(end, "the SQL is nested too deeply")
-                .hint("move inner queries into CTEs or views");
-        }
-    };
-    let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-        let (line, column) = place.split_once(", Column: ")?;
-        Some((
-            message,
-            Location::new(line.parse().ok()?, column.trim().parse().ok()?),
-        ))
-    });
-    let (message, at) = located.unwrap_or((&text, end));
-    SyntaxError::new(
-        at,
-        message
-            .replace("Expected: ", "expected ")
-            .replace("found: EOF", "found the end")
-            .replace("found: ", "found "),
-    )
 }
 
 /// The models and sources that a query names. Its own CTEs are left out.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, dialect_named};
 use crate::macros::nodes::{self, Node, Statements};
 use crate::macros::{self, Expander, Scope};
 use crate::names;
@@ -291,8 +291,8 @@ impl Audit {
                 "skip" => audit.skip = flag()?,
                 "standalone" => audit.standalone = flag()?,
                 "dialect" => {
-                    audit.dialect = crate::model::dialect_named(&text)
-                        .ok_or_else(|| wrong("a supported dialect"))?;
+                    audit.dialect =
+                        dialect_named(&text).ok_or_else(|| wrong("a supported dialect"))?;
                 }
                 "defaults" => {
                     audit.defaults =
@@ -364,7 +364,7 @@ impl Audit {
         let mut expander = Expander::new(scope);
         expander.define(
             "this_model",
-            &crate::model::table_nodes(this_model, scope.dialect),
+            &macros::table_nodes(this_model, scope.dialect),
         );
         if self.is_built_in {
             expander.define("condition", &nodes::read("TRUE", scope.dialect)?);

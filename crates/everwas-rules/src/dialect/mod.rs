@@ -1,6 +1,7 @@
 //! The kinds of SQL that a model can be written in.
 
 mod grammar;
+mod parser;
 mod precedence;
 mod tokens;
 
@@ -10,7 +11,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::grammar::Grammar;
-use crate::sql::{self, SyntaxError};
+pub(crate) use self::parser::parse_all;
+use self::parser::tokenize_as;
+use crate::syntax_error::SyntaxError;
 
 /// Whose rules a query's SQL follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -38,7 +41,7 @@ impl Dialect {
     /// Every string of Spark's is a single-quoted token that holds its value, with the escapes
     /// worked out.
     pub fn tokenize(self, text: &str) -> Result<Vec<TokenWithSpan>, SyntaxError> {
-        let tokens = sql::tokenize_as(self.grammar(), text, self != Self::Spark)?;
+        let tokens = tokenize_as(self.grammar(), text, self != Self::Spark)?;
         Ok(match self {
             Self::Native => tokens,
             Self::DuckDb => tokens::duckdb(tokens),
@@ -48,7 +51,7 @@ impl Dialect {
 
     /// Parses exactly one query, which may end in a semicolon.
     pub fn parse_query(self, text: &str) -> Result<Query, SyntaxError> {
-        sql::parse_all(self.grammar(), self.tokenize(text)?, "query", |parser| {
+        parse_all(self.grammar(), self.tokenize(text)?, "query", |parser| {
             let query = parser.parse_query()?;
             while parser.consume_token(&Token::SemiColon) {}
             Ok(precedence::regrouped(*query))
@@ -57,7 +60,7 @@ impl Dialect {
 
     /// Parses exactly one expression.
     pub fn parse_expr(self, text: &str) -> Result<Expr, SyntaxError> {
-        sql::parse_all(
+        parse_all(
             self.grammar(),
             self.tokenize(text)?,
             "expression",
@@ -73,6 +76,15 @@ impl Dialect {
             Self::Spark => &Grammar { is_spark: true },
         }
     }
+}
+
+/// The dialect with this name. SQLMesh's settings for it, after a comma, are left out.
+pub fn dialect_named(name: &str) -> Option<Dialect> {
+    let name = name.split(',').next()?.trim();
+    Dialect::NAMES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, dialect)| *dialect)
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ pub struct Times {
 }
 
 impl Times {
-    pub(super) const PLACEHOLDER: Self = Self {
+    pub(crate) const PLACEHOLDER: Self = Self {
         execution: Time::from_micros(DAY),
         interval: Some(Interval {
             start: Time::EPOCH,

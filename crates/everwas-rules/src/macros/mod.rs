@@ -6,9 +6,7 @@
 mod constant;
 mod dates;
 mod expand;
-mod library;
 pub(crate) mod nodes;
-mod relations;
 
 use std::collections::BTreeMap;
 
@@ -18,7 +16,7 @@ pub use self::dates::Times;
 pub(crate) use self::expand::Expander;
 use self::nodes::{Class, Node};
 use crate::dialect::Dialect;
-use crate::model::Defaults;
+use crate::names::TableName;
 use crate::sql::{Position, SyntaxError};
 
 /// A project's variables, by their names in lower case.
@@ -40,20 +38,6 @@ pub struct Scope<'a> {
     pub times: Times,
     /// What `@STAR` and `@UNION` ask.
     pub columns_of: ColumnsOf<'a>,
-}
-
-impl<'a> Scope<'a> {
-    /// A scope that shows what a text reads and whether it parses, before any time or table is
-    /// known.
-    pub(crate) fn on_loading(dialect: Dialect, defaults: &'a Defaults) -> Self {
-        Self {
-            dialect,
-            variables: &defaults.variables,
-            catalog: defaults.catalog.as_deref(),
-            times: Times::PLACEHOLDER,
-            columns_of: &|_| None,
-        }
-    }
 }
 
 /// What an expanded text depends on.
@@ -144,6 +128,16 @@ pub fn respelt(
     let mut nodes = nodes::read(sql, Dialect::Native)?;
     respell(&mut nodes, dialect, pieces);
     Ok(nodes::flat(&nodes))
+}
+
+/// The nodes of a table's name, with each part in quotes.
+pub(crate) fn table_nodes(name: &TableName, dialect: Dialect) -> Vec<Node> {
+    let parts: Vec<_> = name
+        .parts()
+        .iter()
+        .map(|part| quoted_name(part, dialect))
+        .collect();
+    nodes::read(&parts.join("."), dialect).unwrap_or_default()
 }
 
 #[cfg(test)]

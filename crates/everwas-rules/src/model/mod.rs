@@ -23,12 +23,12 @@ pub use self::history::{Delivery, History, Key, Tracked, Validity};
 pub use self::kind::{Comparison, Kind, KindTraits, Ranges, Restatement, RunRecord, Storage};
 pub use self::kind_name::KindName;
 use self::query::Template;
-pub(crate) use self::query::table_nodes;
 pub use self::seed::Seed;
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
+pub use crate::dialect::dialect_named;
 use crate::intervals::Schedule;
-use crate::macros::{Uses, Variables};
+use crate::macros::{Scope, Times, Uses, Variables};
 use crate::names::TableName;
 use crate::sql;
 
@@ -123,6 +123,18 @@ pub struct Defaults {
 }
 
 impl Defaults {
+    /// The scope for macros while a project loads. It shows what a text reads and whether it parses,
+    /// before any time or table is known.
+    fn loading_scope(&self, dialect: Dialect) -> Scope<'_> {
+        Scope {
+            dialect,
+            variables: &self.variables,
+            catalog: self.catalog.as_deref(),
+            times: Times::PLACEHOLDER,
+            columns_of: &|_| None,
+        }
+    }
+
     /// The name without the default catalog.
     pub fn shortened(&self, name: TableName) -> TableName {
         match (name.parts(), &self.catalog) {
@@ -171,15 +183,6 @@ impl Model {
     pub fn is_embedded(&self) -> bool {
         self.kind_name == KindName::Embedded
     }
-}
-
-/// The dialect with this name. SQLMesh's settings for it, after a comma, are left out.
-pub fn dialect_named(name: &str) -> Option<Dialect> {
-    let name = name.split(',').next()?.trim();
-    Dialect::NAMES
-        .iter()
-        .find(|(known, _)| known.eq_ignore_ascii_case(name))
-        .map(|(_, dialect)| *dialect)
 }
 
 /// The models that a query's calls of `as_of` name.

@@ -11,10 +11,11 @@ use super::{
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::intervals::Schedule;
-use crate::macros::nodes::{self, Class, Node};
-use crate::macros::{self, Expander, Scope, Uses};
+use crate::macros::nodes::{Class, Node};
+use crate::macros::{Expander, Uses, nodes};
 use crate::names::TableName;
-use crate::sql::{self, SyntaxError};
+use crate::sql::SyntaxError;
+use crate::{macros, sql};
 
 impl Model {
     /// Parses the text of a model file. `name` is the model's if the file gives none.
@@ -40,7 +41,7 @@ impl Model {
         let file = ModelFile::read(text, defaults.dialect)?;
         let dialect = file.dialect();
         let end = file.end;
-        let mut expander = Expander::new(Scope::on_loading(dialect, defaults));
+        let mut expander = Expander::new(defaults.loading_scope(dialect));
         let tokens = file.tokens(&mut expander, |name| !name.is("columns"))?;
         let mut properties = Properties::new("MODEL", file.at, &tokens)?;
         properties.refuse(UNSUPPORTED)?;
@@ -121,7 +122,7 @@ impl Model {
 
     /// Finds out what the query reads.
     fn study(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
-        (self.query, self.uses) = self.render(Scope::on_loading(self.dialect, defaults))?;
+        (self.query, self.uses) = self.render(defaults.loading_scope(self.dialect))?;
         let query = self.dialect.parse_query(&self.query)?;
         if !self.is_external() {
             self.reads = sql::tables_read(&query);
@@ -165,7 +166,7 @@ impl Model {
     /// The `name` in a model file, even if the file has a mistake elsewhere.
     pub fn name_in(text: &str, defaults: &Defaults) -> Option<TableName> {
         let file = ModelFile::read(text, defaults.dialect).ok()?;
-        let mut expander = Expander::new(Scope::on_loading(file.dialect(), defaults));
+        let mut expander = Expander::new(defaults.loading_scope(file.dialect()));
         let tokens = file.tokens(&mut expander, |name| name.is("name")).ok()?;
         Properties::new(
             "MODEL",

@@ -4,7 +4,7 @@ use super::Model;
 use super::file::SHAPE;
 use crate::dialect::Dialect;
 use crate::macros::nodes::{self, Class, Node};
-use crate::macros::{self, Expander, Scope, Uses};
+use crate::macros::{self, Expander, Scope, Uses, table_nodes};
 use crate::names::TableName;
 use crate::sql::{Position, SyntaxError};
 
@@ -35,15 +35,6 @@ impl Template {
             at: nodes::NOWHERE,
         }
     }
-}
-
-pub(crate) fn table_nodes(name: &TableName, dialect: Dialect) -> Vec<Node> {
-    let parts: Vec<_> = name
-        .parts()
-        .iter()
-        .map(|part| macros::quoted_name(part, dialect))
-        .collect();
-    nodes::read(&parts.join("."), dialect).unwrap_or_default()
 }
 
 impl Model {

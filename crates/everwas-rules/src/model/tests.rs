@@ -1,6 +1,5 @@
 use super::*;
-use crate::sql::Position;
-use crate::sql::SyntaxError;
+use crate::sql::{Position, SyntaxError};
 
 fn parse(text: &str) -> Result<Model, SyntaxError> {
     Model::parse(text, None, &Defaults::default())

@@ -1,16 +1,19 @@
 //! Replaces variables and macro calls.
 
+mod call;
+mod clauses;
+mod library;
+mod relations;
+mod variables;
+
 use std::collections::BTreeMap;
 
-use super::constant::{self, Constant};
-use super::nodes::{self, Class, Node};
-use super::Scope;
-use super::Uses;
-use super::dates;
-use self::library;
+use super::constant::Constant;
+use super::nodes::{Class, Node};
+use super::{Scope, Uses, constant, nodes};
 use crate::dialect::Dialect;
-use crate::names;
-use crate::sql::{self, MAX_TEXT_BYTES, Position, SyntaxError};
+use crate::sql;
+use crate::sql::{MAX_TEXT_BYTES, Position, SyntaxError};
 
 /// Brackets and calls inside each other. A macro that calls itself meets this limit.
 const MAX_DEPTH: usize = 128;
@@ -18,27 +21,20 @@ const MAX_DEPTH: usize = 128;
 /// ones.
 const MAX_WORK: usize = 4 * MAX_TEXT_BYTES;
 
-const CLAUSES: [&str; 7] = [
-    "with", "join", "where", "group_by", "having", "order_by", "limit",
-];
-const JOIN_WORDS: [&str; 9] = [
-    "inner", "left", "right", "full", "outer", "cross", "natural", "semi", "anti",
-];
-
-pub(super) type Expanded<T = Vec<Node>> = Result<T, SyntaxError>;
+type Expanded<T = Vec<Node>> = Result<T, SyntaxError>;
 
 /// What a macro gives: the items of a list. With none, the item that it stood for is left out.
-pub(super) type Items = Vec<Vec<Node>>;
+type Items = Vec<Vec<Node>>;
 
 /// A function such as `(a, b) -> a + b`.
 #[derive(Clone)]
-pub(super) struct Lambda {
+struct Lambda {
     parameters: Vec<String>,
     body: Vec<Node>,
 }
 
 impl Lambda {
-    pub(super) fn read(nodes: &[Node]) -> Option<Self> {
+    fn read(nodes: &[Node]) -> Option<Self> {
         let [head, arrow, body @ ..] = nodes else {
             return None;
         };
@@ -59,7 +55,7 @@ pub(crate) struct Expander<'a> {
     pub uses: Uses,
     /// What `@DEF` has set, and an audit's arguments. They are expanded already.
     locals: BTreeMap<String, Vec<Node>>,
-    pub(super) functions: BTreeMap<String, Lambda>,
+    functions: BTreeMap<String, Lambda>,
     /// The arguments of the lambdas at work, innermost last. Their names need no `@`.
     arguments: Vec<(String, Vec<Node>)>,
     depth: usize,
@@ -232,137 +228,8 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// Handles a macro such as `@WHERE(condition)`, which keeps or drops its clause, and says how
-    /// many nodes it used.
-    fn clause(&mut self, nodes: &[Node], out: &mut Vec<Node>) -> Expanded<Option<usize>> {
-        let [node, condition, body @ ..] = nodes else {
-            return Ok(None);
-        };
-        let Some(clause) = clause_of(node).filter(|_| condition.is("(")) else {
-            return Ok(None);
-        };
-        if self.constant(&condition.inner, node.at)?.is_true() {
-            out.extend(clause.split('_').map(|word| Node {
-                at: node.at,
-                ..Node::new(Class::Word, word)
-            }));
-            return Ok(Some(2));
-        }
-        let is_join_word = |node: &Node| JOIN_WORDS.iter().any(|word| node.is(word));
-        while clause == "join" && out.pop_if(|last| is_join_word(last)).is_some() {}
-        let ends = |at: &usize| {
-            let starts = [
-                "select", "where", "group", "having", "qualify", "window", "order", "limit",
-                "offset",
-            ];
-            let is_call = body.get(at + 1).is_some_and(|next| next.is("("));
-            starts
-                .iter()
-                .chain(&["join", "union", "except", "intersect"])
-                .any(|word| body[*at].is(word))
-                || clause_of(&body[*at]).is_some()
-                || (is_join_word(&body[*at]) && !is_call)
-        };
-        Ok(Some(2 + (0..body.len()).find(ends).unwrap_or(body.len())))
-    }
-
-    fn argument(&self, name: &str) -> Option<&[Node]> {
-        self.arguments
-            .iter()
-            .rfind(|(known, _)| names::same(known, name))
-            .map(|(_, value)| value.as_slice())
-    }
-
-    pub(super) fn variable(&mut self, name: &str, at: Position) -> Expanded<Option<Vec<Node>>> {
-        let name = name.to_lowercase();
-        if let Some(value) = self
-            .argument(&name)
-            .or(self.locals.get(&name).map(Vec::as_slice))
-        {
-            return Ok(Some(value.to_vec()));
-        }
-        let sql = match (self.date(&name, at)?, self.scope.variables.get(&name)) {
-            (Some(sql), _) => sql,
-            (_, Some(value)) => value.sql(self.scope.dialect).ok_or_else(|| {
-                SyntaxError::new(at, format!("`@{name}` is a map, which SQL cannot use"))
-                    .hint("make a variable of each of its entries, and put a date in quotes")
-            })?,
-            _ if name == "runtime_stage" => "'evaluating'".to_owned(),
-            _ => return Ok(None),
-        };
-        self.read(&sql, at).map(Some)
-    }
-
-    fn date(&mut self, name: &str, at: Position) -> Expanded<Option<String>> {
-        let times = self.scope.times;
-        let Some((prefix, suffix)) = name
-            .split_once('_')
-            .filter(|(_, end)| dates::sql(times.execution, end).is_some())
-        else {
-            return Ok(None);
-        };
-        let time = match (prefix, times.interval) {
-            ("execution" | "latest", _) => times.execution,
-            ("start", Some(interval)) => interval.start,
-            ("end", Some(interval)) => interval.last(),
-            ("start" | "end", None) => {
-                return Err(SyntaxError::new(
-                    at,
-                    format!("`@{name}` has no value here, as no range of time is read"),
-                )
-                .hint(format!(
-                    "use `@execution_{suffix}`, or a kind such as INCREMENTAL_BY_TIME_RANGE"
-                )));
-            }
-            _ => return Ok(None),
-        };
-        self.uses.clock = true;
-        self.uses.interval = self
-            .uses
-            .interval
-            .or(matches!(prefix, "start" | "end").then_some(at));
-        Ok(dates::sql(time, suffix))
-    }
-
-    fn undefined(&self, name: &str, at: Position) -> SyntaxError {
-        let known = self
-            .locals
-            .keys()
-            .chain(self.scope.variables.keys())
-            .map(String::as_str);
-        let hint = match names::nearest(name, known.chain(["start_ds", "end_ds", "execution_ds"])) {
-            Some(nearest) => format!("did you mean `@{nearest}`?"),
-            None => "set it under `[variables]` in `everwas.toml`, or give a default with \
-                     `@VAR('name', default)`"
-                .into(),
-        };
-        SyntaxError::new(at, format!("the variable `@{name}` is not set")).hint(hint)
-    }
-
-    /// `template` with each variable in it replaced by its text. Unless `is_strict`, unknown ones
-    /// stay as they are.
-    pub(super) fn fill(
-        &mut self,
-        mut template: &str,
-        at: Position,
-        is_strict: bool,
-    ) -> Expanded<String> {
-        let mut filled = String::new();
-        while let Some(start) = template.find('@') {
-            let (name, length) = nodes::variable_at(&template[start..]).unwrap_or(("", 1));
-            filled += &template[..start];
-            match self.variable(name, at)? {
-                Some(value) => filled += &self.bare(&value),
-                None if is_strict => return Err(self.undefined(name, at)),
-                None => filled += &template[start..start + length],
-            }
-            template = &template[start + length..];
-        }
-        Ok(filled + template)
-    }
-
     /// The contents of a string, a name without its quotes, or else the SQL.
-    pub(super) fn bare(&self, value: &[Node]) -> String {
+    fn bare(&self, value: &[Node]) -> String {
         match value {
             [
                 name @ Node {
@@ -375,7 +242,7 @@ impl<'a> Expander<'a> {
     }
 
     /// The contents of `value`, if it is one string.
-    pub(super) fn text(&self, value: &[Node]) -> Option<String> {
+    fn text(&self, value: &[Node]) -> Option<String> {
         let [
             node @ Node {
                 class: Class::Text, ..
@@ -395,16 +262,16 @@ impl<'a> Expander<'a> {
         Some(parts.join(r"\"))
     }
 
-    pub(super) fn name(&self, name: &str) -> String {
+    fn name(&self, name: &str) -> String {
         constant::name(name, self.scope.dialect)
     }
 
     /// The nodes of SQL that a macro at `at` wrote.
-    pub(super) fn read(&self, sql: &str, at: Position) -> Expanded {
+    fn read(&self, sql: &str, at: Position) -> Expanded {
         nodes::read(sql, self.scope.dialect).map_err(|error| SyntaxError { at, ..error })
     }
 
-    pub(super) fn constant(&mut self, nodes: &[Node], at: Position) -> Expanded<Constant> {
+    fn constant(&mut self, nodes: &[Node], at: Position) -> Expanded<Constant> {
         let mut expanded = self.expand(nodes)?;
         self.respell_strings(&mut expanded);
         let text = nodes::flat(&expanded);
@@ -434,7 +301,7 @@ impl<'a> Expander<'a> {
     }
 
     /// The items of an argument that is a list.
-    pub(super) fn list(&mut self, argument: &[Node]) -> Expanded<Items> {
+    fn list(&mut self, argument: &[Node]) -> Expanded<Items> {
         let expanded = match argument {
             // The items that a call gives may be lists themselves.
             [name, brackets] if (name.is("@each") || name.is("@filter")) && brackets.is("(") => {
@@ -448,7 +315,7 @@ impl<'a> Expander<'a> {
             .collect())
     }
 
-    pub(super) fn apply(&mut self, lambda: &Lambda, mut values: Items, at: Position) -> Expanded {
+    fn apply(&mut self, lambda: &Lambda, mut values: Items, at: Position) -> Expanded {
         if let ([tuple], 2..) = (values.as_slice(), lambda.parameters.len()) {
             values = nodes::list(tuple)
                 .into_iter()
@@ -472,19 +339,12 @@ impl<'a> Expander<'a> {
     }
 
     /// Calls a function that `@DEF` made, which does not see its caller's arguments.
-    pub(super) fn apply_apart(&mut self, lambda: &Lambda, values: Items, at: Position) -> Expanded {
+    fn apply_apart(&mut self, lambda: &Lambda, values: Items, at: Position) -> Expanded {
         let outer = std::mem::take(&mut self.arguments);
         let expanded = self.apply(lambda, values, at);
         self.arguments = outer;
         expanded
     }
-}
-
-fn clause_of(node: &Node) -> Option<&'static str> {
-    let name = node.text.strip_prefix('@')?;
-    CLAUSES
-        .into_iter()
-        .find(|clause| clause.eq_ignore_ascii_case(name))
 }
 
 fn joined(mut items: Items) -> Vec<Node> {

@@ -2,13 +2,11 @@
 
 use chrono::{Days, Months, NaiveDate};
 
-use crate::macros::constant::Constant;
-use super::Expanded;
-use super::Expander;
-use super::Items;
-use super::library::Call;
-use crate::macros::nodes;
+use super::call::Call;
+use super::{Expanded, Expander, Items};
 use crate::dialect::Dialect;
+use crate::macros::constant::Constant;
+use crate::macros::nodes;
 use crate::names;
 
 fn columns_of(
