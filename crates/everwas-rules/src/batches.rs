@@ -104,7 +104,7 @@ impl Backlog {
 mod tests {
     use super::*;
 
-    fn tally(rows: u64, types: &str, values: &str) -> BatchStats {
+    fn stats(rows: u64, types: &str, values: &str) -> BatchStats {
         BatchStats {
             rows,
             checksum: Some(Checksum {
@@ -116,11 +116,11 @@ mod tests {
 
     #[test]
     fn counts_decide_before_values() {
-        let applied = tally(2, "t", "a");
-        assert_eq!(applied.drift(&tally(3, "t", "b")), Drift::Grown);
-        assert_eq!(applied.drift(&tally(1, "t", "b")), Drift::Shrunk);
-        assert_eq!(applied.drift(&tally(2, "t", "b")), Drift::Altered);
-        assert_eq!(applied.drift(&tally(2, "wider", "b")), Drift::Same);
+        let applied = stats(2, "t", "a");
+        assert_eq!(applied.drift(&stats(3, "t", "b")), Drift::Grown);
+        assert_eq!(applied.drift(&stats(1, "t", "b")), Drift::Shrunk);
+        assert_eq!(applied.drift(&stats(2, "t", "b")), Drift::Altered);
+        assert_eq!(applied.drift(&stats(2, "wider", "b")), Drift::Same);
         assert_eq!(applied.drift(&BatchStats::default()), Drift::Left);
     }
 

@@ -48,22 +48,22 @@ pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
 
 /// The pieces that time is read in. Their bounds are in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Unit {
+enum IntervalUnit {
     Months(u32),
     Micros(i64),
 }
 
-const UNITS: [(&str, Unit); 7] = [
-    ("year", Unit::Months(12)),
-    ("month", Unit::Months(1)),
-    ("day", Unit::Micros(DAY)),
-    ("hour", Unit::Micros(60 * MINUTE)),
-    ("half_hour", Unit::Micros(30 * MINUTE)),
-    ("quarter_hour", Unit::Micros(15 * MINUTE)),
-    ("five_minute", Unit::Micros(5 * MINUTE)),
+const UNITS: [(&str, IntervalUnit); 7] = [
+    ("year", IntervalUnit::Months(12)),
+    ("month", IntervalUnit::Months(1)),
+    ("day", IntervalUnit::Micros(DAY)),
+    ("hour", IntervalUnit::Micros(60 * MINUTE)),
+    ("half_hour", IntervalUnit::Micros(30 * MINUTE)),
+    ("quarter_hour", IntervalUnit::Micros(15 * MINUTE)),
+    ("five_minute", IntervalUnit::Micros(5 * MINUTE)),
 ];
 
-impl Unit {
+impl IntervalUnit {
     fn floor(self, time: Time) -> Time {
         match self {
             Self::Micros(length) => time.plus_micros(-time.micros().rem_euclid(length)),
@@ -119,13 +119,13 @@ fn midnight(date: NaiveDate) -> Time {
 
 /// A `start` or an `end`, as SQLMesh lets it be written.
 #[derive(Clone, Copy, Debug)]
-enum Bound {
+enum ScheduleBound {
     Day(Time),
     Instant(Time),
-    Ago(Unit, i64),
+    Ago(IntervalUnit, i64),
 }
 
-impl Bound {
+impl ScheduleBound {
     fn parse(text: &str) -> Option<Self> {
         let formats = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%B %d %Y", "%B %d, %Y"];
         let day = formats
@@ -136,9 +136,11 @@ impl Bound {
         }
         let lower = text.to_lowercase();
         match lower.split_whitespace().collect::<Vec<_>>().as_slice() {
-            ["yesterday"] => Some(Self::Ago(Unit::Micros(DAY), 1)),
+            ["yesterday"] => Some(Self::Ago(IntervalUnit::Micros(DAY), 1)),
             [count, unit, "ago"] => {
-                let mut units = UNITS.into_iter().chain([("week", Unit::Micros(7 * DAY))]);
+                let mut units = UNITS
+                    .into_iter()
+                    .chain([("week", IntervalUnit::Micros(7 * DAY))]);
                 let (_, unit) = units.find(|(name, _)| *name == unit.trim_end_matches('s'))?;
                 Some(Self::Ago(unit, count.parse::<u16>().ok()?.into()))
             }
@@ -157,12 +159,12 @@ impl Bound {
 /// When a model's intervals start and fall due, and how they are grouped into queries.
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
-    start: Option<Bound>,
-    end: Option<Bound>,
+    start: Option<ScheduleBound>,
+    end: Option<ScheduleBound>,
     /// Midnight each day, if it is not set.
     cron: Option<Box<Cron>>,
     cron_tz: Option<Tz>,
-    unit: Option<Unit>,
+    unit: Option<IntervalUnit>,
     /// Whether a unit is read before it has ended, and then again.
     pub allow_partials: bool,
     /// The most units in one query.
@@ -184,8 +186,10 @@ impl Schedule {
 
     /// Sets a property, or says what it takes.
     pub fn set(&mut self, property: &str, text: &str) -> Result<(), &'static str> {
-        let bound =
-            || Bound::parse(text).ok_or("a date such as '2024-03-01', a time, or '2 weeks ago'");
+        let bound = || {
+            ScheduleBound::parse(text)
+                .ok_or("a date such as '2024-03-01', a time, or '2 weeks ago'")
+        };
         match property {
             "start" => self.start = Some(bound()?),
             "end" => self.end = Some(bound()?),
@@ -232,7 +236,7 @@ impl Schedule {
     /// The first instant after the `end`, or else the end of time.
     pub fn end(&self, now: Time) -> Time {
         match self.end {
-            Some(Bound::Day(day)) => day.plus_micros(DAY),
+            Some(ScheduleBound::Day(day)) => day.plus_micros(DAY),
             Some(end) => end.at(now),
             None => Time::MAX,
         }
@@ -245,7 +249,7 @@ impl Schedule {
 
     /// The cron's last tick at or before `time`.
     fn tick(&self, time: Time) -> Time {
-        let second = Unit::Micros(1_000_000).floor(time);
+        let second = IntervalUnit::Micros(1_000_000).floor(time);
         let local = instant(second).with_timezone(&self.cron_tz.unwrap_or(Tz::UTC));
         let cron = self
             .cron
@@ -257,7 +261,7 @@ impl Schedule {
     }
 
     /// The `interval_unit`, or else the largest that fits between two ticks.
-    fn unit(&self) -> Unit {
+    fn unit(&self) -> IntervalUnit {
         const TICKS: usize = 64;
         let inferred = |cron: &Cron| {
             let ticks: Vec<_> = cron
@@ -274,11 +278,11 @@ impl Schedule {
                 .iter()
                 .map(|(_, unit)| *unit)
                 .find(|unit| unit.shortest() <= gap)
-                .unwrap_or(Unit::Micros(5 * MINUTE))
+                .unwrap_or(IntervalUnit::Micros(5 * MINUTE))
         };
         self.unit
             .or_else(|| self.cron.as_deref().map(inferred))
-            .unwrap_or(Unit::Micros(DAY))
+            .unwrap_or(IntervalUnit::Micros(DAY))
     }
 
     /// All that should have been read by `now`, given that `done` has been.
@@ -290,7 +294,7 @@ impl Schedule {
         let unit = self.unit();
         let tick = self.tick(now);
         let start = match (self.start, done.first()) {
-            (Some(Bound::Day(start) | Bound::Instant(start)), _) => start,
+            (Some(ScheduleBound::Day(start) | ScheduleBound::Instant(start)), _) => start,
             (_, Some(first)) => self.start(now).unwrap_or(Time::MAX).min(first.start),
             _ => self
                 .start(now)

@@ -29,7 +29,7 @@ pub(crate) fn check_length(text: &str) -> Result<(), SyntaxError> {
 /// The inside of a bracket or a `CASE`. Its counts bound the depth of the tree, since a level takes
 /// an operator.
 #[derive(Default)]
-struct Level {
+struct NestingLevel {
     is_case: bool,
     /// In the item at hand.
     operators: usize,
@@ -39,7 +39,7 @@ struct Level {
     earlier: usize,
 }
 
-impl Level {
+impl NestingLevel {
     fn depth(&self) -> usize {
         self.earlier.max(self.operators + self.inner)
     }
@@ -54,7 +54,7 @@ impl Level {
 }
 
 pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
-    let mut level = Level::default();
+    let mut level = NestingLevel::default();
     let mut outer = Vec::new();
     let mut relations = 0;
     for TokenWithSpan { token, span } in tokens {
@@ -63,7 +63,7 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
         } else {
             Keyword::NoKeyword
         };
-        let mut close = |level: &mut Level| {
+        let mut close = |level: &mut NestingLevel| {
             let depth = level.depth();
             if let Some(parent) = outer.pop() {
                 *level = parent;
@@ -76,9 +76,9 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
                 level.operators += 1;
                 outer.push(level);
-                level = Level {
+                level = NestingLevel {
                     is_case: keyword == Keyword::CASE,
-                    ..Level::default()
+                    ..NestingLevel::default()
                 };
             }
             (Token::Comma, _) => level.next_item(),

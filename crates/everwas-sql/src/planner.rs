@@ -30,7 +30,7 @@ use everwas_rules::names::TableName;
 
 use crate::syntax::Spellings;
 
-pub(crate) struct Context<'a> {
+pub(crate) struct PlanningContext<'a> {
     state: &'a SessionState,
     tables: HashMap<TableName, Arc<dyn TableSource>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
@@ -38,13 +38,13 @@ pub(crate) struct Context<'a> {
     more_functions: fn(&str) -> Option<Arc<ScalarUDF>>,
 }
 
-impl<'a> Context<'a> {
+impl<'a> PlanningContext<'a> {
     pub(crate) fn new(
         state: &'a SessionState,
         tables: HashMap<TableName, Arc<dyn TableSource>>,
         spellings: &Spellings,
     ) -> Self {
-        let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Fields {
+        let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(FieldPlanner {
             written: spellings.mentioned().clone(),
         })];
         planners.extend_from_slice(state.expr_planners());
@@ -75,7 +75,7 @@ impl<'a> Context<'a> {
     }
 }
 
-impl ContextProvider for Context<'_> {
+impl ContextProvider for PlanningContext<'_> {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
         let table = self.tables.get(&TableName::new(name.to_vec()));
         table
@@ -123,7 +123,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(Types))
+        Some(Arc::new(SqlTypePlanner))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
@@ -177,9 +177,9 @@ impl ContextProvider for Context<'_> {
 
 /// The SQL types that differ from DataFusion's, or that it lacks.
 #[derive(Debug)]
-struct Types;
+struct SqlTypePlanner;
 
-impl TypePlanner for Types {
+impl TypePlanner for SqlTypePlanner {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         use ast::DataType as S;
         let data_type = match sql_type {
@@ -196,7 +196,7 @@ impl TypePlanner for Types {
 
 /// Finds the fields of structs in any letter case.
 #[derive(Debug)]
-struct Fields {
+struct FieldPlanner {
     /// The keys of a map are values, so they get back the case that they were written in.
     written: HashMap<String, String>,
 }
@@ -211,7 +211,7 @@ pub(crate) fn field_named<'a>(data_type: &'a DataType, name: &str) -> Option<&'a
         .or_else(|| fields.iter().find(|field| names::same(field.name(), name)))
 }
 
-impl ExprPlanner for Fields {
+impl ExprPlanner for FieldPlanner {
     fn plan_compound_identifier(
         &self,
         field: &Field,

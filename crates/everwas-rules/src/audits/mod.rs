@@ -9,7 +9,7 @@ use crate::macros::{self, Expander, Scope};
 use crate::names;
 use crate::sql::{Position, SyntaxError};
 
-const SHAPE: &str =
+const FORMAT_HINT: &str =
     "an audit is `AUDIT (name my_audit);` and then a query for the bad rows of `@this_model`";
 
 static BUILT_IN: LazyLock<Vec<Audit>> = LazyLock::new(|| {
@@ -187,7 +187,7 @@ fn arguments(inside: &[Node]) -> Result<Arguments, SyntaxError> {
 }
 
 /// An audit with its arguments, ready to be rendered.
-pub struct Bound {
+pub struct BoundAudit {
     /// Whether bad rows stop the run.
     pub is_blocking: bool,
     arguments: Arguments,
@@ -202,7 +202,7 @@ impl Audit {
             dialect,
         )?;
         others.first().map_or(Ok(audits), |other| {
-            Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(SHAPE))
+            Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(FORMAT_HINT))
         })
     }
 
@@ -228,11 +228,9 @@ impl Audit {
                 all.next_if(|next| next[0].is("@def"))
             }));
             let query = all.next_if(|next| !next[0].is("audit"));
-            audit.statements.push(
-                query.ok_or_else(|| {
-                    SyntaxError::new(audit.at, "the audit has no query").hint(SHAPE)
-                })?,
-            );
+            audit.statements.push(query.ok_or_else(|| {
+                SyntaxError::new(audit.at, "the audit has no query").hint(FORMAT_HINT)
+            })?);
             audits.push(audit);
         }
         Ok((audits, others))
@@ -309,7 +307,7 @@ impl Audit {
             }
         }
         if audit.name.is_empty() {
-            Err(SyntaxError::new(at, "AUDIT needs a `name`").hint(SHAPE))
+            Err(SyntaxError::new(at, "AUDIT needs a `name`").hint(FORMAT_HINT))
         } else {
             Ok(audit)
         }
@@ -336,9 +334,9 @@ impl Audit {
     }
 
     /// Works out the arguments of a call. Mistakes are in the file of the model.
-    pub fn bind(&self, call: &Call, scope: Scope<'_>) -> Result<Bound, SyntaxError> {
+    pub fn bind(&self, call: &Call, scope: Scope<'_>) -> Result<BoundAudit, SyntaxError> {
         let mut expander = Expander::new(scope);
-        let mut bound = Bound {
+        let mut bound = BoundAudit {
             is_blocking: self.blocking && !self.standalone,
             arguments: self.defaults.clone(),
         };
@@ -357,7 +355,7 @@ impl Audit {
     /// of the audit.
     pub fn render(
         &self,
-        bound: &Bound,
+        bound: &BoundAudit,
         this_model: &names::TableName,
         scope: Scope<'_>,
     ) -> Result<String, SyntaxError> {
@@ -397,8 +395,8 @@ impl Audit {
                 &self.statements
             },
         )?;
-        let query =
-            query.ok_or_else(|| SyntaxError::new(self.at, "the audit has no query").hint(SHAPE))?;
+        let query = query
+            .ok_or_else(|| SyntaxError::new(self.at, "the audit has no query").hint(FORMAT_HINT))?;
         Ok(if self.is_built_in {
             nodes::flat(&query)
         } else {

@@ -49,10 +49,10 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             Token::Number(digits, true) => *token = Token::Number(format!("{digits}L"), false),
             _ => {}
         }
-        is_raw = is_raw_mark(token);
+        is_raw = is_raw_prefix(token);
     }
     joined(tokens, |first, second| match (first, second) {
-        (mark, Token::SingleQuotedString(_)) if is_raw_mark(mark) => Some(second.clone()),
+        (prefix, Token::SingleQuotedString(_)) if is_raw_prefix(prefix) => Some(second.clone()),
         // The `D` of `1D` is its type, and no alias.
         (Token::Number(digits, _), Token::Word(word))
             if word.quote_style.is_none() && !word.value.contains('@') =>
@@ -63,7 +63,7 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     })
 }
 
-fn is_raw_mark(token: &Token) -> bool {
+fn is_raw_prefix(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("r"))
 }
 

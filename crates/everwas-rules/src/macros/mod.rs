@@ -14,7 +14,7 @@ pub(crate) use self::constant::name as quoted_name;
 pub use self::constant::{Constant, string as quoted_string};
 pub use self::dates::Times;
 pub(crate) use self::expand::Expander;
-use self::nodes::{Class, Node};
+use self::nodes::{Node, NodeClass};
 use crate::dialect::Dialect;
 use crate::names::TableName;
 use crate::sql::{Position, SyntaxError};
@@ -118,8 +118,8 @@ pub fn respelt(
         for node in nodes {
             respell(&mut node.inner, dialect, pieces);
             node.text = match (node.class, pieces.iter().find(|(word, _)| node.is(word))) {
-                (Class::Text, _) => quoted_string(&node.unquoted(), dialect),
-                (Class::Quoted, _) => quoted_name(&node.unquoted(), dialect),
+                (NodeClass::Text, _) => quoted_string(&node.unquoted(), dialect),
+                (NodeClass::Quoted, _) => quoted_name(&node.unquoted(), dialect),
                 (_, Some((_, sql))) => format!("({sql})"),
                 _ => continue,
             };

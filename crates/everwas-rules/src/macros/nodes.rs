@@ -11,7 +11,7 @@ use crate::sql::{Position, SyntaxError};
 pub(crate) const NOWHERE: Position = Position { line: 1, column: 1 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum NodeClass {
     /// A name, a keyword or a number, perhaps with variables in it.
     Word,
     /// A string, with its quotes.
@@ -25,7 +25,7 @@ pub(crate) enum Class {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    pub class: Class,
+    pub class: NodeClass,
     pub text: String,
     pub inner: Vec<Node>,
     pub at: Position,
@@ -36,7 +36,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(class: Class, text: impl Into<String>) -> Self {
+    pub(crate) fn new(class: NodeClass, text: impl Into<String>) -> Self {
         Self {
             class,
             text: text.into(),
@@ -50,7 +50,7 @@ impl Node {
     pub(crate) fn bracketed(inner: Vec<Self>) -> Self {
         Self {
             inner,
-            ..Self::new(Class::Group, "(")
+            ..Self::new(NodeClass::Group, "(")
         }
     }
 
@@ -63,7 +63,7 @@ impl Node {
     pub(crate) fn unquoted(&self) -> String {
         let mut chars = self.text.chars();
         match (self.class, chars.next(), chars.next_back()) {
-            (Class::Text | Class::Quoted, Some(quote), Some(last))
+            (NodeClass::Text | NodeClass::Quoted, Some(quote), Some(last))
                 if quote == last && quote != '$' =>
             {
                 chars
@@ -107,7 +107,7 @@ pub(crate) fn items(nodes: &[Node]) -> Vec<&[Node]> {
 pub(crate) fn list(nodes: &[Node]) -> Vec<&[Node]> {
     match nodes {
         [group] if group.is("(") || group.is("[") => items(&group.inner),
-        [word, group] if word.is("array") && group.class == Class::Group => items(&group.inner),
+        [word, group] if word.is("array") && group.class == NodeClass::Group => items(&group.inner),
         _ => items(nodes),
     }
 }
@@ -115,7 +115,7 @@ pub(crate) fn list(nodes: &[Node]) -> Vec<&[Node]> {
 /// The text, with each node at its line and column where there is room, so that errors in it point
 /// into the file.
 pub(crate) fn placed(nodes: &[Node]) -> String {
-    let mut writer = Writer {
+    let mut writer = TextWriter {
         text: String::new(),
         at: NOWHERE,
     };
@@ -128,16 +128,16 @@ pub(crate) fn flat(nodes: &[Node]) -> String {
     placed(&moved(nodes, NOWHERE))
 }
 
-struct Writer {
+struct TextWriter {
     text: String,
     at: Position,
 }
 
-impl Writer {
+impl TextWriter {
     fn nodes(&mut self, nodes: &[Node]) {
         for node in nodes {
             self.put(&node.text, node.at, node.spaced);
-            if node.class == Class::Group {
+            if node.class == NodeClass::Group {
                 self.nodes(&node.inner);
                 self.put(closer(&node.text), node.end, false);
             }
@@ -264,7 +264,7 @@ impl<'a> Statements<'a> {
                 ..Node::new(class, self.take(length))
             };
             refuse_jinja(&node, self.rest)?;
-            if class == Class::Group {
+            if class == NodeClass::Group {
                 if depth >= MAX_NESTING {
                     return Err(SyntaxError::new(
                         at,
@@ -275,12 +275,12 @@ impl<'a> Statements<'a> {
                 node.inner = self.sequence(Some(&node), depth + 1)?;
             }
             node.end = self.at;
-            self.take(usize::from(class == Class::Group));
+            self.take(usize::from(class == NodeClass::Group));
             nodes.push(node);
         }
     }
 
-    fn atom(&self, prefix: Option<&Node>) -> Result<(Class, usize), SyntaxError> {
+    fn atom(&self, prefix: Option<&Node>) -> Result<(NodeClass, usize), SyntaxError> {
         let rest = self.rest;
         let is_spark = self.dialect == Dialect::Spark;
         let has_prefix = |letter| prefix.is_some_and(|word| word.is(letter));
@@ -294,17 +294,17 @@ impl<'a> Statements<'a> {
             Ok((class, quote_length(rest, escapes).ok_or_else(unclosed)?))
         };
         match rest.chars().next().unwrap_or_default() {
-            '(' | '[' | '{' => Ok((Class::Group, 1)),
-            '\'' => quoted(Class::Text, escapes),
-            '"' if is_spark => quoted(Class::Text, escapes),
-            '"' | '`' => quoted(Class::Quoted, false),
+            '(' | '[' | '{' => Ok((NodeClass::Group, 1)),
+            '\'' => quoted(NodeClass::Text, escapes),
+            '"' if is_spark => quoted(NodeClass::Text, escapes),
+            '"' | '`' => quoted(NodeClass::Quoted, false),
             first => Ok(match (dollar_length(rest), word_length(rest)) {
-                (Some(length), _) => (Class::Text, length),
+                (Some(length), _) => (NodeClass::Text, length),
                 (_, 0) if ["->", "::", ":="].iter().any(|sign| rest.starts_with(sign)) => {
-                    (Class::Sign, 2)
+                    (NodeClass::Sign, 2)
                 }
-                (_, 0) => (Class::Sign, first.len_utf8()),
-                (_, length) => (Class::Word, length),
+                (_, 0) => (NodeClass::Sign, first.len_utf8()),
+                (_, length) => (NodeClass::Word, length),
             }),
         }
     }
@@ -388,10 +388,10 @@ fn quote_length(text: &str, escapes: bool) -> Option<usize> {
 /// The length of a string such as `$tag$text$tag$`.
 fn dollar_length(text: &str) -> Option<usize> {
     let tag = text.strip_prefix('$')?.find(|c| !is_name_part(c))? + 2;
-    let (mark, rest) = text
+    let (delimiter, rest) = text
         .split_at_checked(tag)
-        .filter(|(mark, _)| mark.ends_with('$'))?;
-    Some(rest.find(mark)? + 2 * tag)
+        .filter(|(delimiter, _)| delimiter.ends_with('$'))?;
+    Some(rest.find(delimiter)? + 2 * tag)
 }
 
 fn comment_length(text: &str) -> Option<usize> {

@@ -6,10 +6,10 @@ use super::{WITHOUT_EFFECT, dialect_named};
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::macros::Expander;
-use crate::macros::nodes::{self, Class, Node, Statements};
+use crate::macros::nodes::{self, Node, NodeClass, Statements};
 use crate::sql::{self, Position, SyntaxError};
 
-pub(super) const SHAPE: &str =
+pub(super) const FORMAT_HINT: &str =
     "a model file holds `MODEL (name db.table, kind ...);` and then one query";
 
 /// A file of which the `MODEL` block has been read.
@@ -57,7 +57,7 @@ impl<'a> ModelFile<'a> {
             }
             other => {
                 let at = other.first().map_or(nodes::NOWHERE, |first| first.at);
-                Err(SyntaxError::new(at, "expected `MODEL (`").hint(SHAPE))
+                Err(SyntaxError::new(at, "expected `MODEL (`").hint(FORMAT_HINT))
             }
         }
     }
@@ -121,9 +121,9 @@ impl<'a> ModelFile<'a> {
             let count = |sign| select.iter().filter(|node: &&Node| node.is(sign)).count();
             let is_inside_type = count("<") > count(">");
             select.push(if select.is_empty() {
-                Node::new(Class::Word, "SELECT")
+                Node::new(NodeClass::Word, "SELECT")
             } else {
-                Node::new(Class::Sign, ",")
+                Node::new(NodeClass::Sign, ",")
             });
             match &column[..end] {
                 rest if is_inside_type => select.extend_from_slice(rest),
@@ -132,7 +132,7 @@ impl<'a> ModelFile<'a> {
                         name.clone(),
                         Node {
                             spaced: false,
-                            ..Node::new(Class::Sign, "::")
+                            ..Node::new(NodeClass::Sign, "::")
                         },
                     ]);
                     select.extend_from_slice(data_type);
@@ -152,7 +152,9 @@ impl<'a> ModelFile<'a> {
     /// The audits that the file defines, and its other statements.
     pub(super) fn body(self) -> Result<(Vec<Audit>, Vec<Vec<Node>>), SyntaxError> {
         if let Some(at) = self.runs_on {
-            return Err(SyntaxError::new(at, "expected `;` after the MODEL block").hint(SHAPE));
+            return Err(
+                SyntaxError::new(at, "expected `;` after the MODEL block").hint(FORMAT_HINT)
+            );
         }
         Audit::extract(self.rest.collect::<Result<_, _>>()?, self.dialect)
     }

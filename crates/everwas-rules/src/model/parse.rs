@@ -11,7 +11,7 @@ use super::{
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::intervals::Schedule;
-use crate::macros::nodes::{Class, Node};
+use crate::macros::nodes::{Node, NodeClass};
 use crate::macros::{Expander, Uses, nodes};
 use crate::names::TableName;
 use crate::sql::SyntaxError;
@@ -110,7 +110,7 @@ impl Model {
             own_audits,
             ..Self::view(name, dialect, template)
         };
-        model.study(defaults)?;
+        model.find_reads(defaults)?;
         model.reads.extend(
             depends_on
                 .into_iter()
@@ -121,7 +121,7 @@ impl Model {
     }
 
     /// Finds out what the query reads.
-    fn study(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
+    fn find_reads(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
         (self.query, self.uses) = self.render(defaults.loading_scope(self.dialect))?;
         let query = self.dialect.parse_query(&self.query)?;
         if !self.is_external() {
@@ -203,7 +203,7 @@ impl Model {
         )?;
         casts.splice(
             0..0,
-            (!columns.is_empty()).then(|| Node::new(Class::Word, "SELECT")),
+            (!columns.is_empty()).then(|| Node::new(NodeClass::Word, "SELECT")),
         );
         let template = Template::of_table(&name, dialect, casts);
         let mut model = Self {
@@ -211,7 +211,7 @@ impl Model {
             audits,
             ..Self::view(name, dialect, template)
         };
-        model.study(defaults).map(|()| model)
+        model.find_reads(defaults).map(|()| model)
     }
 
     /// A standalone audit as a view, `audits.<name>`, which warns when it has rows.
@@ -231,7 +231,7 @@ impl Model {
                 template,
             )
         };
-        model.study(defaults).map(|()| model)
+        model.find_reads(defaults).map(|()| model)
     }
 
     /// The name under which a `SEED` model's query reads its file.

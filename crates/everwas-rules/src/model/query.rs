@@ -1,9 +1,9 @@
 //! A model's query, from its statements as they were written.
 
 use super::Model;
-use super::file::SHAPE;
+use super::file::FORMAT_HINT;
 use crate::dialect::Dialect;
-use crate::macros::nodes::{self, Class, Node};
+use crate::macros::nodes::{self, Node, NodeClass};
 use crate::macros::{self, Expander, Scope, Uses, table_nodes};
 use crate::names::TableName;
 use crate::sql::{Position, SyntaxError};
@@ -21,9 +21,9 @@ impl Template {
     /// All of one table.
     pub(super) fn of_table(name: &TableName, dialect: Dialect, casts: Vec<Node>) -> Self {
         let start = [
-            (Class::Word, "SELECT"),
-            (Class::Sign, "*"),
-            (Class::Word, "FROM"),
+            (NodeClass::Word, "SELECT"),
+            (NodeClass::Sign, "*"),
+            (NodeClass::Word, "FROM"),
         ];
         let select = start
             .map(|(class, text)| Node::new(class, text))
@@ -46,16 +46,16 @@ impl Model {
         expander.define(
             "model_kind_name",
             &[Node::new(
-                Class::Text,
+                NodeClass::Text,
                 macros::quoted_string(self.kind_name.as_str(), self.dialect),
             )],
         );
         let query = macros::query(&mut expander, &self.template.statements)?;
         let mut query = query.ok_or_else(|| {
-            SyntaxError::new(self.template.at, "the model has no query").hint(SHAPE)
+            SyntaxError::new(self.template.at, "the model has no query").hint(FORMAT_HINT)
         })?;
         if !self.template.casts.is_empty() {
-            let word = |text| Node::new(Class::Word, text);
+            let word = |text| Node::new(NodeClass::Word, text);
             let from = [
                 word("FROM"),
                 Node::bracketed(query),

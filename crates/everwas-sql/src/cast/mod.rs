@@ -18,11 +18,11 @@ use everwas_core::types::{convert, timestamp};
 use everwas_rules::dialect::Dialect;
 use everwas_source::Outcome;
 
-use crate::dialect::{Kernel, Rules};
+use crate::dialect::{CastRules, Kernel};
 use crate::errors::carry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub(crate) enum CastStep {
     /// Casts values, and fails at a bad one.
     Whole,
     /// Casts values into a packed [`Outcome`], as a scan does.
@@ -40,9 +40,9 @@ pub(crate) struct Cast {
     /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that
     /// name. It is empty for a dialect's cast that stands for no other.
     label: String,
-    pub step: Step,
+    pub step: CastStep,
     /// `None` for DataFusion's own dialect.
-    rules: Option<Rules>,
+    rules: Option<CastRules>,
     signature: Signature,
 }
 
@@ -76,7 +76,7 @@ impl Cast {
         })
     }
 
-    fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<Rules>) -> Self {
+    fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<CastRules>) -> Self {
         let mut columns = operand
             .column_refs()
             .into_iter()
@@ -90,15 +90,15 @@ impl Cast {
             is_try,
             column,
             label: String::new(),
-            step: Step::Whole,
+            step: CastStep::Whole,
             rules,
             signature,
         }
     }
 
     /// A cast by the rules of a dialect.
-    pub(crate) fn in_dialect(operand: Expr, to: DataType, is_try: bool, rules: Rules) -> Expr {
-        Self::new(&operand, to, is_try, Some(rules)).call(Step::Whole, operand)
+    pub(crate) fn in_dialect(operand: Expr, to: DataType, is_try: bool, rules: CastRules) -> Expr {
+        Self::new(&operand, to, is_try, Some(rules)).call(CastStep::Whole, operand)
     }
 
     pub(crate) fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
@@ -112,8 +112,8 @@ impl Cast {
 
     /// The operand of a cast that a dialect added, or else `expr` itself.
     pub(crate) fn under_implied(expr: &Expr) -> &Expr {
-        let implied =
-            Self::called(expr).filter(|(_, cast)| cast.step == Step::Whole && cast.is_implied());
+        let implied = Self::called(expr)
+            .filter(|(_, cast)| cast.step == CastStep::Whole && cast.is_implied());
         implied.map_or(expr, |(operand, _)| operand)
     }
 
@@ -139,7 +139,7 @@ impl Cast {
         Self { column, ..self }
     }
 
-    pub(crate) fn call(&self, step: Step, operand: Expr) -> Expr {
+    pub(crate) fn call(&self, step: CastStep, operand: Expr) -> Expr {
         ScalarUDF::new_from_impl(Self {
             step,
             ..self.clone()
@@ -156,7 +156,7 @@ impl Cast {
             let is_kernel = (call.func.inner().as_ref() as &dyn std::any::Any).is::<Kernel>();
             Ok(is_kernel
                 || Self::called(expr)
-                    .is_some_and(|(_, cast)| !cast.is_try && cast.step != Step::Pack))
+                    .is_some_and(|(_, cast)| !cast.is_try && cast.step != CastStep::Pack))
         };
         expr.exists(is_strict).unwrap_or(true)
     }
@@ -167,10 +167,10 @@ impl Cast {
                 .map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to))
         };
         match self.step {
-            Step::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
-            Step::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
-            Step::Pack => outcome(&self.scanned_type())?.pack(),
-            Step::Unpack => {
+            CastStep::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
+            CastStep::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
+            CastStep::Pack => outcome(&self.scanned_type())?.pack(),
+            CastStep::Unpack => {
                 let outcome = Outcome::unpack(array)?;
                 // A dialect makes an integer of the number 12.5, so it must not become NULL.
                 if self.rules.is_some() {
@@ -204,7 +204,7 @@ impl ScalarUDFImpl for Cast {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.step == Step::Pack {
+        Ok(if self.step == CastStep::Pack {
             Outcome::packed_type(&self.scanned_type())
         } else {
             self.to.clone()
@@ -217,7 +217,7 @@ impl ScalarUDFImpl for Cast {
         context: &SimplifyContext,
     ) -> Result<ExprSimplifyResult> {
         let is_idle = |operand: &mut Expr| {
-            self.step == Step::Whole
+            self.step == CastStep::Whole
                 && context
                     .get_data_type(operand)
                     .is_ok_and(|from| from == self.to)

@@ -19,12 +19,12 @@ use datafusion::logical_expr::{
 };
 use everwas_core::types::is_text;
 
-use super::{Cast, Step, filter_order};
+use super::{Cast, CastStep, filter_order};
 use crate::source_table::SourceTable;
 
 /// An extra column that a node must pass up: one of its columns, cast and packed.
 #[derive(Clone)]
-struct Want {
+struct PushedCast {
     /// Among the node's columns.
     index: usize,
     cast: Cast,
@@ -33,7 +33,7 @@ struct Want {
 
 /// Rewrites the casts of a plan.
 #[derive(Default)]
-pub(crate) struct Follower {
+pub(crate) struct CastPushdown {
     /// How many extra columns have been named.
     count: usize,
     /// Whether the casts are those that DataFusion added, as in `id || '-'`. Of these only the ones
@@ -43,7 +43,7 @@ pub(crate) struct Follower {
     is_aggregated: bool,
 }
 
-impl Follower {
+impl CastPushdown {
     pub(crate) fn written_casts(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.are_implied = false;
         self.rewrite(plan, &[])
@@ -55,18 +55,21 @@ impl Follower {
     }
 
     /// The result has the columns of `plan`, then the wanted ones.
-    fn rewrite(&mut self, plan: LogicalPlan, wants: &[Want]) -> Result<LogicalPlan> {
+    fn rewrite(&mut self, plan: LogicalPlan, pushed_casts: &[PushedCast]) -> Result<LogicalPlan> {
         let schema = Arc::clone(plan.schema());
         match plan {
-            LogicalPlan::TableScan(scan) if !wants.is_empty() => {
+            LogicalPlan::TableScan(scan) if !pushed_casts.is_empty() => {
                 let table = SourceTable::of(&scan)
                     .ok_or_else(|| internal_datafusion_err!("not a source"))?;
-                let types: Vec<_> = wants.iter().map(|want| want.cast.scanned_type()).collect();
+                let types: Vec<_> = pushed_casts
+                    .iter()
+                    .map(|pushed| pushed.cast.scanned_type())
+                    .collect();
                 let table = table.with_casts(
-                    wants
+                    pushed_casts
                         .iter()
                         .zip(&types)
-                        .map(|(want, to)| (want.index, to, want.name.as_str())),
+                        .map(|(pushed, to)| (pushed.index, to, pushed.name.as_str())),
                 );
                 return LogicalPlanBuilder::scan(
                     scan.table_name,
@@ -75,17 +78,19 @@ impl Follower {
                 )?
                 .build();
             }
-            LogicalPlan::Union(union) if !wants.is_empty() => return self.union(union, wants),
+            LogicalPlan::Union(union) if !pushed_casts.is_empty() => {
+                return self.union(union, pushed_casts);
+            }
             _ => {}
         }
         let inputs: Vec<_> = plan.inputs().into_iter().cloned().collect();
         let mut below = vec![Vec::new(); inputs.len()];
-        for want in wants {
-            let (input, index) = origin(&plan, want.index)
+        for pushed in pushed_casts {
+            let (input, index) = origin(&plan, pushed.index)
                 .ok_or_else(|| internal_datafusion_err!("lost a column"))?;
-            below[input].push(Want {
+            below[input].push(PushedCast {
                 index,
-                ..want.clone()
+                ..pushed.clone()
             });
         }
         let names = NamePreserver::new(&plan);
@@ -98,7 +103,7 @@ impl Follower {
             Ok(expr.update_data(|expr| name.restore(expr)))
         })?;
         drop(inputs);
-        let is_changed = plan.transformed || !wants.is_empty();
+        let is_changed = plan.transformed || !pushed_casts.is_empty();
         let mut below = below.into_iter();
         let was_aggregated = self.is_aggregated;
         self.is_aggregated |= matches!(plan.data, LogicalPlan::Aggregate(_));
@@ -112,19 +117,23 @@ impl Follower {
             LogicalPlan::Projection(Projection {
                 mut expr, input, ..
             }) => {
-                expr.extend(wants.iter().map(|want| extra(input.schema(), &want.name)));
+                expr.extend(
+                    pushed_casts
+                        .iter()
+                        .map(|pushed| extra(input.schema(), &pushed.name)),
+                );
                 LogicalPlan::Projection(Projection::try_new(expr, input)?)
             }
             other => other.recompute_schema()?,
         };
-        arrange(plan, &schema, wants)
+        arrange(plan, &schema, pushed_casts)
     }
 
     fn replace_all(
         &mut self,
         expr: Expr,
         inputs: &[LogicalPlan],
-        below: &mut [Vec<Want>],
+        below: &mut [Vec<PushedCast>],
     ) -> Result<Transformed<Expr>> {
         // DataFusion can turn an aggregating subquery into a join only if it knows the casts that
         // correlate it.
@@ -152,7 +161,7 @@ impl Follower {
         &mut self,
         expr: Expr,
         inputs: &[LogicalPlan],
-        below: &mut [Vec<Want>],
+        below: &mut [Vec<PushedCast>],
     ) -> Transformed<Expr> {
         let Some((operand, cast)) = Cast::of(&expr) else {
             return filter_order::keep_case(expr);
@@ -169,9 +178,11 @@ impl Follower {
                 || (cast.is_implied() && from_text == is_text(&cast.to));
             Some((input, index, cells_under(&inputs[input], index)?)).filter(|_| !is_idle)
         });
-        let Some((input, index, spelt)) = found else {
+        let Some((input, index, source_name)) = found else {
             return match Cast::of(&expr).filter(|_| !self.are_implied) {
-                Some((operand, cast)) => Transformed::yes(cast.call(Step::Whole, operand.clone())),
+                Some((operand, cast)) => {
+                    Transformed::yes(cast.call(CastStep::Whole, operand.clone()))
+                }
                 None => Transformed::no(expr),
             };
         };
@@ -179,23 +190,24 @@ impl Follower {
         // matched up.
         let earlier = below[input]
             .iter()
-            .find(|want| want.index == index && want.cast.to == cast.to);
-        let name = if let Some(want) = earlier {
-            want.name.clone()
+            .find(|pushed| pushed.index == index && pushed.cast.to == cast.to);
+        let name = if let Some(pushed) = earlier {
+            pushed.name.clone()
         } else {
             self.count += 1;
             // Every column of a query is in lower case by now, so this name is free.
             let name = format!("Cast {}", self.count);
-            below[input].push(Want {
+            below[input].push(PushedCast {
                 index,
                 cast: cast.clone(),
                 name: name.clone(),
             });
             name
         };
-        let value = cast
-            .named(spelt)
-            .call(Step::Unpack, Expr::Column(Column::new_unqualified(name)));
+        let value = cast.named(source_name).call(
+            CastStep::Unpack,
+            Expr::Column(Column::new_unqualified(name)),
+        );
         let unless = |value: Expr, is_null: Expr| {
             let choice =
                 when(is_null, Expr::Literal(ScalarValue::Null, None)).otherwise(value.clone());
@@ -205,24 +217,28 @@ impl Follower {
     }
 
     /// A branch that is no text file casts its own values.
-    fn union(&mut self, union: Union, wants: &[Want]) -> Result<LogicalPlan> {
+    fn union(&mut self, union: Union, pushed_casts: &[PushedCast]) -> Result<LogicalPlan> {
         let mut branches = Vec::new();
         for branch in union.inputs {
             let schema = Arc::clone(branch.schema());
             let branch = Arc::unwrap_or_clone(branch);
-            let followed: Vec<_> = wants
+            let from_cells: Vec<_> = pushed_casts
                 .iter()
-                .filter(|want| cells_under(&branch, want.index).is_some())
+                .filter(|pushed| cells_under(&branch, pushed.index).is_some())
                 .cloned()
                 .collect();
-            let branch = self.rewrite(branch, &followed)?;
-            let extras = wants.iter().map(|want| {
-                if followed.iter().any(|other| other.name == want.name) {
-                    return extra(branch.schema(), &want.name);
+            let branch = self.rewrite(branch, &from_cells)?;
+            let extras = pushed_casts.iter().map(|pushed| {
+                if from_cells.iter().any(|other| other.name == pushed.name) {
+                    return extra(branch.schema(), &pushed.name);
                 }
-                want.cast
-                    .call(Step::Pack, Expr::from(schema.qualified_field(want.index)))
-                    .alias(&want.name)
+                pushed
+                    .cast
+                    .call(
+                        CastStep::Pack,
+                        Expr::from(schema.qualified_field(pushed.index)),
+                    )
+                    .alias(&pushed.name)
             });
             let columns = schema.iter().map(Expr::from).chain(extras).collect();
             branches.push(Arc::new(LogicalPlan::Projection(Projection::try_new(
@@ -309,19 +325,24 @@ fn extra(schema: &DFSchemaRef, name: &str) -> Expr {
 }
 
 /// Drops the extra columns that only `plan` itself needed, and puts the wanted ones last.
-fn arrange(plan: LogicalPlan, original: &DFSchemaRef, wants: &[Want]) -> Result<LogicalPlan> {
+fn arrange(
+    plan: LogicalPlan,
+    original: &DFSchemaRef,
+    pushed_casts: &[PushedCast],
+) -> Result<LogicalPlan> {
     let schema = Arc::clone(plan.schema());
     let names = original
         .fields()
         .iter()
         .map(|field| field.name())
-        .chain(wants.iter().map(|want| &want.name));
+        .chain(pushed_casts.iter().map(|pushed| &pushed.name));
     if schema.fields().iter().map(|field| field.name()).eq(names) {
         return Ok(plan);
     }
-    let columns = original
-        .iter()
-        .map(Expr::from)
-        .chain(wants.iter().map(|want| extra(&schema, &want.name)));
+    let columns = original.iter().map(Expr::from).chain(
+        pushed_casts
+            .iter()
+            .map(|pushed| extra(&schema, &pushed.name)),
+    );
     Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }

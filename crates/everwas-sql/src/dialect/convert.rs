@@ -11,13 +11,13 @@ use everwas_source::Outcome;
 
 use super::float_text::{double_text, float_text};
 use super::kernels::numbers::{power_of_ten, rescale, whole};
-use super::kernels::{Row, Value, map_rows};
-use super::types::Kind;
+use super::kernels::{KernelRow, KernelValue, map_rows};
+use super::types::TypeKind;
 use super::{parse, types};
 
 /// How a cast converts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Rules {
+pub struct CastRules {
     pub dialect: Dialect,
     /// Whether it ignores the offset in the text of a timestamp.
     pub is_local: bool,
@@ -25,10 +25,10 @@ pub struct Rules {
     pub is_implied: bool,
 }
 
-impl Rules {
+impl CastRules {
     /// Whether there are rules for this cast. Those of a number to a time may be a text file's.
     pub(super) fn converts(self, from: &DataType, to: &DataType) -> bool {
-        use Kind as K;
+        use TypeKind as K;
         let is_spark = self.dialect == Dialect::Spark;
         match (K::of(from), K::of(to)) {
             (K::Binary, K::Text) => is_spark,
@@ -41,7 +41,7 @@ impl Rules {
     }
 
     pub fn cast(self, array: &ArrayRef, to: &DataType) -> Result<Outcome> {
-        use Kind as K;
+        use TypeKind as K;
         let from = array.data_type();
         let values = match (K::of(from), K::of(to)) {
             (K::Null | K::Binary, _)
@@ -71,29 +71,31 @@ impl Rules {
         Outcome::of_converted(array, values, "")
     }
 
-    fn value(self, row: &Row<'_>, from: &DataType) -> Result<Value> {
-        let kind = Kind::of(from);
-        if kind == Kind::Text && row.to.is_temporal() {
+    fn value(self, row: &KernelRow<'_>, from: &DataType) -> Result<KernelValue> {
+        let kind = TypeKind::of(from);
+        if kind == TypeKind::Text && row.to.is_temporal() {
             parse::check_known(self.dialect, row.text(0), row.to)?;
         }
         let value = match row.to {
-            DataType::Boolean if kind == Kind::Text => {
-                parse::boolean(self.dialect, row.text(0)).map(Value::Bool)
+            DataType::Boolean if kind == TypeKind::Text => {
+                parse::boolean(self.dialect, row.text(0)).map(KernelValue::Bool)
             }
-            DataType::Boolean => Some(Value::Bool(self.float(row, kind) != 0.0)),
-            DataType::Float32 if kind == Kind::Text => {
-                parse::float::<f32>(self.dialect, row.text(0)).map(|x| Value::Float(x.into()))
+            DataType::Boolean => Some(KernelValue::Bool(self.float(row, kind) != 0.0)),
+            DataType::Float32 if kind == TypeKind::Text => {
+                parse::float::<f32>(self.dialect, row.text(0)).map(|x| KernelValue::Float(x.into()))
             }
-            DataType::Float64 if kind == Kind::Text => {
-                parse::float(self.dialect, row.text(0)).map(Value::Float)
+            DataType::Float64 if kind == TypeKind::Text => {
+                parse::float(self.dialect, row.text(0)).map(KernelValue::Float)
             }
             DataType::Float32 if self.dialect == Dialect::DuckDb => Some(self.float(row, kind))
                 .filter(|value| !value.is_finite() || value.abs() <= f32::MAX.into())
-                .map(Value::Float),
-            DataType::Float32 | DataType::Float64 => Some(Value::Float(self.float(row, kind))),
-            DataType::Date32 => parse::date(self.dialect, row.text(0)).map(Value::Time),
-            DataType::Timestamp(..) if kind == Kind::Text => {
-                parse::timestamp(self.dialect, row.text(0), self.is_local).map(Value::Time)
+                .map(KernelValue::Float),
+            DataType::Float32 | DataType::Float64 => {
+                Some(KernelValue::Float(self.float(row, kind)))
+            }
+            DataType::Date32 => parse::date(self.dialect, row.text(0)).map(KernelValue::Time),
+            DataType::Timestamp(..) if kind == TypeKind::Text => {
+                parse::timestamp(self.dialect, row.text(0), self.is_local).map(KernelValue::Time)
             }
             DataType::Timestamp(..) => {
                 let micros = self
@@ -101,42 +103,42 @@ impl Rules {
                     .and_then(|micros| micros.try_into().ok());
                 micros
                     .and_then(DateTime::from_timestamp_micros)
-                    .map(|time| Value::Time(time.naive_utc()))
+                    .map(|time| KernelValue::Time(time.naive_utc()))
             }
             DataType::Decimal128(digits, scale) => self
                 .scaled(row, kind, *scale)
                 .filter(|value| value.unsigned_abs() < 10_u128.pow((*digits).into()))
-                .map(Value::Exact),
+                .map(KernelValue::Exact),
             to if to.is_integer() => {
                 let limit = 1_i128 << (to.primitive_width().unwrap_or(8) * 8 - 1);
                 self.integer(row, kind)
                     .filter(|value| (-limit..limit).contains(value))
-                    .map(Value::Exact)
+                    .map(KernelValue::Exact)
             }
-            _ => Some(Value::Text(self.text(row, from))),
+            _ => Some(KernelValue::Text(self.text(row, from))),
         };
-        Ok(value.unwrap_or(Value::Null))
+        Ok(value.unwrap_or(KernelValue::Null))
     }
 
-    fn integer(self, row: &Row<'_>, kind: Kind) -> Option<i128> {
+    fn integer(self, row: &KernelRow<'_>, kind: TypeKind) -> Option<i128> {
         let (value, scale) = row.exact(0);
         match (kind, self.dialect) {
-            (Kind::Text, _) => parse::integer(self.dialect, row.text(0)),
-            (Kind::Timestamp, _) => Some(row.time(0).and_utc().timestamp().into()),
-            (Kind::Float, Dialect::Spark) => whole(row.float(0).trunc()),
-            (Kind::Float, _) => whole(row.float(0).round_ties_even()),
+            (TypeKind::Text, _) => parse::integer(self.dialect, row.text(0)),
+            (TypeKind::Timestamp, _) => Some(row.time(0).and_utc().timestamp().into()),
+            (TypeKind::Float, Dialect::Spark) => whole(row.float(0).trunc()),
+            (TypeKind::Float, _) => whole(row.float(0).round_ties_even()),
             (_, Dialect::Spark) => Some(value / 10_i128.pow(scale.unsigned_abs().into())),
             _ => rescale(value, scale.into(), 0),
         }
     }
 
-    fn scaled(self, row: &Row<'_>, kind: Kind, to: i8) -> Option<i128> {
+    fn scaled(self, row: &KernelRow<'_>, kind: TypeKind, to: i8) -> Option<i128> {
         let (value, scale) = row.exact(0);
         match (kind, self.dialect) {
-            (Kind::Text, _) => parse::scaled(&parse::bare(self.dialect, row.text(0)), to),
+            (TypeKind::Text, _) => parse::scaled(&parse::bare(self.dialect, row.text(0)), to),
             // Spark rounds the digits that it would print.
-            (Kind::Float, Dialect::Spark) => parse::scaled(&format!("{:e}", row.float(0)), to),
-            (Kind::Float, _) => whole((row.float(0) * power_of_ten(to.into())).round()),
+            (TypeKind::Float, Dialect::Spark) => parse::scaled(&format!("{:e}", row.float(0)), to),
+            (TypeKind::Float, _) => whole((row.float(0) * power_of_ten(to.into())).round()),
             _ => rescale(value, scale.into(), to.into()),
         }
     }
@@ -145,12 +147,12 @@ impl Rules {
         clippy::cast_precision_loss,
         reason = "it is the cast that was asked for"
     )]
-    fn float(self, row: &Row<'_>, kind: Kind) -> f64 {
+    fn float(self, row: &KernelRow<'_>, kind: TypeKind) -> f64 {
         let (value, scale) = row.exact(0);
         let unit = 10_i128.pow(scale.unsigned_abs().into());
         let float_unit = power_of_ten(scale.into());
         match self.dialect {
-            _ if kind == Kind::Float => row.float(0),
+            _ if kind == TypeKind::Float => row.float(0),
             _ if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS && scale <= 22 => {
                 value as f64 / float_unit
             }
@@ -159,7 +161,7 @@ impl Rules {
         }
     }
 
-    fn text(self, row: &Row<'_>, from: &DataType) -> String {
+    fn text(self, row: &KernelRow<'_>, from: &DataType) -> String {
         let (value, scale) = row.exact(0);
         match from {
             DataType::Boolean => (value != 0).to_string(),

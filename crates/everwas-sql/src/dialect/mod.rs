@@ -1,7 +1,7 @@
 //! Planning DuckDB's and Spark's SQL so that it gives their answers, or is refused.
 //!
 //! What `a / b` or `round(x)` means depends on the types, which only DataFusion's planner knows. So
-//! [`marks`] turns each call, operator, cast and number of the syntax tree into a custom operator,
+//! [`placeholders`] turns each call, operator, cast and number of the syntax tree into a custom operator,
 //! and refuses what it does not know. The planner hands those to [`lower`] with their operands
 //! planned and typed. Most of them are then looked up in the lists of [`overloads`], which spell
 //! each function in DataFusion's SQL and our [`kernels`].
@@ -29,26 +29,26 @@ use datafusion::sql::sqlparser::{ast, tokenizer};
 use everwas_core::error::Error;
 use everwas_rules::dialect::Dialect;
 
-pub(crate) use self::convert::Rules;
+pub(crate) use self::convert::CastRules;
 pub(crate) use self::kernels::Kernel;
-use self::lower::{Lowerer, Relations};
-use self::placeholders::{Marker, OuterKeys};
+use self::lower::{Lowerer, RelationSettler};
+use self::placeholders::{OuterKeys, PlaceholderInserter};
 use crate::errors::carry;
-use crate::planner::Context;
+use crate::planner::PlanningContext;
 
 /// Builds the expression that casts an operand to a type by a dialect's rules. The flag is true for
 /// `TRY_CAST`. It is passed in because our cast function is itself built on this module.
-pub(crate) type CastBuilder = fn(Expr, DataType, bool, Rules) -> Expr;
+pub(crate) type CastBuilder = fn(Expr, DataType, bool, CastRules) -> Expr;
 
 /// Plans the SQL of one dialect.
-pub(crate) struct Planner<'a> {
+pub(crate) struct DialectPlanner<'a> {
     pub state: &'a Arc<SessionState>,
-    pub context: Context<'a>,
+    pub context: PlanningContext<'a>,
     pub dialect: Dialect,
     pub cast: CastBuilder,
 }
 
-impl Planner<'_> {
+impl DialectPlanner<'_> {
     pub(crate) fn query(mut self, mut query: ast::Query) -> Result<LogicalPlan> {
         let lowerer = self.translate(&mut query)?;
         let plan = self
@@ -69,25 +69,25 @@ impl Planner<'_> {
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
             return syntax
-                .visit(&mut OuterKeys(Marker::new(self.dialect)))
+                .visit(&mut OuterKeys(PlaceholderInserter::new(self.dialect)))
                 .break_value()
                 .map_or(Ok(None), Err);
         }
-        let marks = Marker::mark(self.dialect, syntax)?;
+        let placeholders = PlaceholderInserter::insert_all(self.dialect, syntax)?;
         let lowerer = Arc::new(Lowerer {
             state: Arc::clone(self.state),
             dialect: self.dialect,
             cast: self.cast,
-            marks,
+            placeholders,
         });
         self.context.extend(
             lowerer.clone(),
-            Arc::new(Relations::new(Arc::clone(&lowerer))),
+            Arc::new(RelationSettler::new(Arc::clone(&lowerer))),
         );
         Ok(Some(lowerer))
     }
 
-    fn sql(&self) -> SqlToRel<'_, Context<'_>> {
+    fn sql(&self) -> SqlToRel<'_, PlanningContext<'_>> {
         let options = ParserOptions::from(&self.state.config_options().sql_parser);
         let options = match self.dialect {
             Dialect::Native => options,

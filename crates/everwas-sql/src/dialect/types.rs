@@ -11,7 +11,7 @@ use super::parse;
 pub(super) const MAX_DIGITS: u8 = 38;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum TypeKind {
     Null,
     Bool,
     Int,
@@ -27,7 +27,7 @@ pub(super) enum Kind {
     Other,
 }
 
-impl Kind {
+impl TypeKind {
     pub(super) fn of(data_type: &DataType) -> Self {
         use DataType as T;
         match data_type {
@@ -187,7 +187,7 @@ pub(super) fn decimal(whole: i32, scale: i32) -> DataType {
 
 /// The type that values of both types take in a comparison, a `CASE` or the like.
 pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Option<DataType> {
-    use Kind as K;
+    use TypeKind as K;
     let is_spark = dialect == Dialect::Spark;
     let one_way = |left: &DataType, right: &DataType| {
         Some(match (K::of(left), K::of(right)) {
@@ -235,10 +235,11 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
 /// Whether a cast between the two needs none of the dialect's rules, as that of a list's items must
 /// not.
 pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
-    match (Kind::of(from), Kind::of(to)) {
-        (Kind::Null, _) | (_, Kind::Null) | (Kind::Int, Kind::Int) | (Kind::Text, Kind::Text) => {
-            true
-        }
+    match (TypeKind::of(from), TypeKind::of(to)) {
+        (TypeKind::Null, _)
+        | (_, TypeKind::Null)
+        | (TypeKind::Int, TypeKind::Int)
+        | (TypeKind::Text, TypeKind::Text) => true,
         _ => stored_type(from) == stored_type(to),
     }
 }

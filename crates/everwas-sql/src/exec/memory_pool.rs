@@ -13,13 +13,13 @@ use datafusion::execution::memory_pool::{
 /// memory that is free, and the rest of the sort fails. Here each part of a sort can always have an
 /// even share, even if the total then passes the limit.
 #[derive(Debug)]
-pub(crate) struct Pool {
+pub(crate) struct SortAwarePool {
     fair: FairSpillPool,
     limit: usize,
     sort_parts: AtomicUsize,
 }
 
-impl Pool {
+impl SortAwarePool {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             fair: FairSpillPool::new(limit),
@@ -43,7 +43,7 @@ fn is_counted(consumer: &MemoryConsumer) -> bool {
         .any(|step| consumer.name().starts_with(step))
 }
 
-impl MemoryPool for Pool {
+impl MemoryPool for SortAwarePool {
     fn name(&self) -> &str {
         self.fair.name()
     }
@@ -95,7 +95,7 @@ impl MemoryPool for Pool {
     }
 }
 
-impl fmt::Display for Pool {
+impl fmt::Display for SortAwarePool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.fair.fmt(out)
     }
@@ -120,21 +120,18 @@ mod tests {
         let config = SessionConfig::new().with_target_partitions(2);
         let context = SessionContext::new_with_config_rt(config, setting.build_arc()?);
         tokio::runtime::Runtime::new()?.block_on(async {
-            let batches = context
+            let chunks = context
                 .sql("SELECT * FROM range(50000) WHERE value % 2 = 0")
                 .await?
                 .collect()
                 .await?;
-            Ok(batches
-                .iter()
-                .map(arrow::array::RecordBatch::num_rows)
-                .sum())
+            Ok(chunks.iter().map(arrow::array::RecordBatch::num_rows).sum())
         })
     }
 
     #[test]
     fn an_exchange_never_spills() {
         assert!(exchange(FairSpillPool::new(1)).is_err());
-        assert_eq!(exchange(Pool::new(1)).unwrap(), 25_000);
+        assert_eq!(exchange(SortAwarePool::new(1)).unwrap(), 25_000);
     }
 }

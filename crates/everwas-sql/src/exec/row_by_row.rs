@@ -23,10 +23,10 @@ use crate::planner::has_subquery;
 use crate::source_table::{SourceTable, condition};
 use crate::{errors, planner};
 
-pub(crate) struct RowWise {
+pub(crate) struct RowByRow {
     pub table: Arc<SourceTable>,
     /// From the scan up.
-    stages: Vec<Stage>,
+    stages: Vec<RowStage>,
     /// What the filters ask of the source's own columns.
     condition: Condition,
     /// Whether a row of the source gives the same result in every run.
@@ -34,20 +34,20 @@ pub(crate) struct RowWise {
 }
 
 #[derive(Clone)]
-enum Stage {
-    Filter(Compiled),
-    Project(Vec<Compiled>, SchemaRef),
+enum RowStage {
+    Filter(CompiledExpr),
+    Project(Vec<CompiledExpr>, SchemaRef),
 }
 
 /// An expression that is ready to run.
 #[derive(Clone, Debug)]
-pub(crate) struct Compiled {
+pub(crate) struct CompiledExpr {
     expr: Arc<dyn PhysicalExpr>,
     /// The columns that it reads.
     reads: Vec<usize>,
 }
 
-impl Compiled {
+impl CompiledExpr {
     /// `finish` has the last word on the expression, after it has been simplified.
     pub(crate) fn new(
         state: &SessionState,
@@ -74,12 +74,12 @@ impl Compiled {
         Ok(Self { expr, reads })
     }
 
-    pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        self.expr.evaluate(batch)?.into_array(batch.num_rows())
+    pub(crate) fn evaluate(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
+        self.expr.evaluate(chunk)?.into_array(chunk.num_rows())
     }
 }
 
-impl RowWise {
+impl RowByRow {
     /// Compiles an analyzed plan, unless it does more than this can run.
     pub(crate) fn new(state: &SessionState, plan: &LogicalPlan) -> Result<Option<Self>> {
         let mut nodes = Vec::new();
@@ -110,7 +110,7 @@ impl RowWise {
                     let simplified =
                         planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
                     conditions.push(condition::of(&simplified, &origin));
-                    stages.push(Stage::Filter(Compiled::new(
+                    stages.push(RowStage::Filter(CompiledExpr::new(
                         state,
                         &filter.predicate,
                         schema,
@@ -121,8 +121,8 @@ impl RowWise {
                     let columns = projection
                         .expr
                         .iter()
-                        .map(|expr| Compiled::new(state, expr, schema, |expr| expr));
-                    stages.push(Stage::Project(
+                        .map(|expr| CompiledExpr::new(state, expr, schema, |expr| expr));
+                    stages.push(RowStage::Project(
                         columns.collect::<Result<_>>()?,
                         Arc::clone(node.schema().inner()),
                     ));
@@ -157,8 +157,8 @@ impl RowWise {
         let mut stages = self.stages.clone();
         for stage in stages.iter_mut().rev() {
             match stage {
-                Stage::Filter(condition) => needed.extend(&condition.reads),
-                Stage::Project(exprs, schema) => {
+                RowStage::Filter(condition) => needed.extend(&condition.reads),
+                RowStage::Project(exprs, schema) => {
                     *schema = blank_out(schema, &needed);
                     needed = needed
                         .iter()
@@ -184,43 +184,43 @@ impl RowWise {
             self.condition.clone(),
         );
         let columns = columns.to_vec();
-        morsel::map(scan.morsels(files), move |(file, batch)| {
-            let batch = stages
+        morsel::map(scan.morsels(files), move |(file, chunk)| {
+            let chunk = stages
                 .iter()
-                .try_fold(batch, |batch, stage| stage.apply(&batch));
+                .try_fold(chunk, |chunk, stage| stage.apply(&chunk));
             Ok((
                 file,
-                batch
-                    .and_then(|batch| Ok(batch.project(&columns)?))
+                chunk
+                    .and_then(|chunk| Ok(chunk.project(&columns)?))
                     .map_err(|error| errors::running(&error))?,
             ))
         })
     }
 }
 
-impl Stage {
-    fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+impl RowStage {
+    fn apply(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
         match self {
             Self::Filter(condition) => {
                 let keeps =
-                    everwas_core::types::convert(&condition.evaluate(batch)?, &DataType::Boolean)?;
-                Ok(filter_record_batch(batch, as_boolean_array(&keeps)?)?)
+                    everwas_core::types::convert(&condition.evaluate(chunk)?, &DataType::Boolean)?;
+                Ok(filter_record_batch(chunk, as_boolean_array(&keeps)?)?)
             }
             Self::Project(exprs, schema) => {
                 let columns = exprs.iter().zip(schema.fields()).map(|(expr, field)| {
                     match field.data_type() {
                         DataType::Null => {
-                            Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef)
+                            Ok(Arc::new(NullArray::new(chunk.num_rows())) as ArrayRef)
                         }
                         // Simplifying can leave a NULL without its type, or rename the parts of a
                         // nested one.
                         data_type => Ok(everwas_core::types::convert(
-                            &expr.evaluate(batch)?,
+                            &expr.evaluate(chunk)?,
                             data_type,
                         )?),
                     }
                 });
-                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                let options = RecordBatchOptions::new().with_row_count(Some(chunk.num_rows()));
                 Ok(RecordBatch::try_new_with_options(
                     Arc::clone(schema),
                     columns.collect::<Result<_>>()?,

@@ -13,22 +13,22 @@ use parking_lot::Mutex;
 
 const READ_BYTES: usize = 128 << 10;
 
-pub(crate) struct Nameless;
+pub(crate) struct UnnamedFileFactory;
 
-impl TempFileFactory for Nameless {
+impl TempFileFactory for UnnamedFileFactory {
     fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Shared(Arc::new(
-            Mutex::new(tempfile::tempfile()?),
-        ))))
+        Ok(Arc::new(UnnamedFile(Arc::new(Mutex::new(
+            tempfile::tempfile()?,
+        )))))
     }
 }
 
 /// A file without a name cannot be opened again, so its writer and its readers take turns with one
 /// handle.
 #[derive(Clone)]
-struct Shared(Arc<Mutex<File>>);
+struct UnnamedFile(Arc<Mutex<File>>);
 
-impl Shared {
+impl UnnamedFile {
     fn read_from(&self, offset: u64) -> io::Result<Bytes> {
         let mut file = self.0.lock();
         let mut bytes = Vec::with_capacity(READ_BYTES);
@@ -38,7 +38,7 @@ impl Shared {
     }
 }
 
-impl SpillFile for Shared {
+impl SpillFile for UnnamedFile {
     fn size(&self) -> Option<u64> {
         self.0.lock().metadata().ok().map(|metadata| metadata.len())
     }
@@ -57,7 +57,7 @@ impl SpillFile for Shared {
     }
 }
 
-impl Write for Shared {
+impl Write for UnnamedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut file = self.0.lock();
         file.seek(SeekFrom::End(0))?;
@@ -69,7 +69,7 @@ impl Write for Shared {
     }
 }
 
-impl SpillWriter for Shared {
+impl SpillWriter for UnnamedFile {
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }

@@ -19,14 +19,14 @@ const TIME: &str = "_everwas_time";
 
 /// Replaces each call with a subquery on the history's table.
 pub(crate) fn expand(query: &mut Query, catalog: &dyn Catalog) -> Result<()> {
-    VisitMut::visit(query, &mut Expander(catalog))
+    VisitMut::visit(query, &mut AsOfExpander(catalog))
         .break_value()
         .map_or(Ok(()), Err)
 }
 
-struct Expander<'a>(&'a dyn Catalog);
+struct AsOfExpander<'a>(&'a dyn Catalog);
 
-impl VisitorMut for Expander<'_> {
+impl VisitorMut for AsOfExpander<'_> {
     type Break = Error;
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
@@ -111,7 +111,7 @@ fn constant(time: &Expr) -> Result<Expr> {
         return Err(Error::project("the time of `as_of` is NULL").with_hint(USAGE));
     }
     // It would be taken for a column of the history itself.
-    if let ControlFlow::Break(column) = Visit::visit(time, &mut Columns { depth: 0 }) {
+    if let ControlFlow::Break(column) = Visit::visit(time, &mut ColumnFinder { depth: 0 }) {
         return Err(Error::project(format!(
             "the time of `as_of` must be a constant, but it reads `{column}`"
         ))
@@ -124,11 +124,11 @@ fn constant(time: &Expr) -> Result<Expr> {
 }
 
 /// Finds a column outside any subquery.
-struct Columns {
+struct ColumnFinder {
     depth: usize,
 }
 
-impl Visitor for Columns {
+impl Visitor for ColumnFinder {
     type Break = String;
 
     fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<String> {

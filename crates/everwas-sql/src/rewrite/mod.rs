@@ -11,7 +11,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use crate::cast::pushdown::Follower;
+use crate::cast::pushdown::CastPushdown;
 
 /// Works out a plan's casts and types. `has_cells` says whether it reads a text file.
 pub(crate) fn prepare_plan(
@@ -19,10 +19,10 @@ pub(crate) fn prepare_plan(
     plan: LogicalPlan,
     has_cells: bool,
 ) -> Result<LogicalPlan> {
-    let mut follower = Follower::default();
-    let plan = timestamps::analyze(state, follower.written_casts(plan)?)?;
+    let mut pushdown = CastPushdown::default();
+    let plan = timestamps::analyze(state, pushdown.written_casts(plan)?)?;
     overflow::check_plan(if has_cells {
-        follower.implied_casts(plan)?
+        pushdown.implied_casts(plan)?
     } else {
         plan
     })

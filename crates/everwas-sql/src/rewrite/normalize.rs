@@ -17,7 +17,14 @@ use crate::syntax::{Spellings, as_name, first_select, join_constraint, table_ali
 pub(crate) fn query(query: &mut Query, is_model: bool) -> Result<Spellings> {
     let mut first = Vec::new();
     if let Some(select) = first_select(&mut query.body) {
-        name_columns(select, if is_model { Place::Model } else { Place::Shown });
+        name_columns(
+            select,
+            if is_model {
+                SelectRole::Model
+            } else {
+                SelectRole::Shown
+            },
+        );
         first.extend(
             select
                 .projection
@@ -26,22 +33,22 @@ pub(crate) fn query(query: &mut Query, is_model: bool) -> Result<Spellings> {
                 .map(|name| name.value.clone()),
         );
     }
-    let mut folder = Folder::default();
-    if let ControlFlow::Break(error) = query.visit(&mut folder) {
+    let mut normalizer = Normalizer::default();
+    if let ControlFlow::Break(error) = query.visit(&mut normalizer) {
         return Err(error);
     }
     // The outermost `SELECT` has the last word on how the columns of the result are spelled.
     for name in &first {
-        folder.0.set_column(name);
+        normalizer.0.set_column(name);
     }
-    Ok(folder.0)
+    Ok(normalizer.0)
 }
 
 pub(crate) fn expr(expr: &mut Expr) -> Result<Spellings> {
-    let mut folder = Folder::default();
-    expr.visit(&mut folder)
+    let mut normalizer = Normalizer::default();
+    expr.visit(&mut normalizer)
         .break_value()
-        .map_or(Ok(folder.0), Err)
+        .map_or(Ok(normalizer.0), Err)
 }
 
 fn under_casts(expr: &Expr) -> &Expr {
@@ -61,7 +68,7 @@ fn given_name(item: &SelectItem) -> Option<&Ident> {
 
 /// What a `SELECT` names the columns of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum SelectRole {
     Model,
     /// A result that is only shown.
     Shown,
@@ -72,7 +79,7 @@ enum Place {
 ///
 /// The result's other expressions are named by their SQL, since DataFusion's names for them change
 /// between releases.
-fn name_columns(select: &mut Select, place: Place) {
+fn name_columns(select: &mut Select, role: SelectRole) {
     let mut taken = HashSet::new();
     let names = select
         .projection
@@ -89,7 +96,7 @@ fn name_columns(select: &mut Select, place: Place) {
             (_, Expr::Identifier(_)) => continue,
             // `a.id` and `b.id` can stand side by side as long as they keep their tables.
             (Some(name), Expr::CompoundIdentifier(_)) if is_repeated(name) => continue,
-            (Some(name), _) if is_repeated(name) && place == Place::Shown => {
+            (Some(name), _) if is_repeated(name) && role == SelectRole::Shown => {
                 Ident::with_quote('"', expr.to_string())
             }
             (Some(name), _) => name.clone(),
@@ -98,7 +105,7 @@ fn name_columns(select: &mut Select, place: Place) {
             {
                 continue;
             }
-            (None, _) if place != Place::Inner => Ident::with_quote('"', expr.to_string()),
+            (None, _) if role != SelectRole::Inner => Ident::with_quote('"', expr.to_string()),
             (None, _) => continue,
         };
         *item = SelectItem::ExprWithAlias {
@@ -109,7 +116,7 @@ fn name_columns(select: &mut Select, place: Place) {
 }
 
 #[derive(Default)]
-struct Folder(Spellings);
+struct Normalizer(Spellings);
 
 fn fold(name: &mut Ident) {
     name.value = name.value.to_lowercase();
@@ -150,7 +157,7 @@ fn fold_joins(joins: &mut [datafusion::sql::sqlparser::ast::Join]) {
     }
 }
 
-impl Folder {
+impl Normalizer {
     fn fold_alias(&mut self, alias: &mut TableAlias) {
         fold(&mut alias.name);
         for column in &mut alias.columns {
@@ -191,7 +198,7 @@ fn only_queries() -> ControlFlow<Error> {
     )
 }
 
-impl VisitorMut for Folder {
+impl VisitorMut for Normalizer {
     type Break = Error;
 
     fn pre_visit_statement(&mut self, _: &mut Statement) -> ControlFlow<Error> {
@@ -220,7 +227,7 @@ impl VisitorMut for Folder {
                 spell_frame(window);
             }
         }
-        name_columns(select, Place::Inner);
+        name_columns(select, SelectRole::Inner);
         for item in &mut select.projection {
             if let Some(name) = given_name(item) {
                 self.0.set_column(&name.value);

@@ -41,7 +41,7 @@ pub(crate) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             (Ok(data_type), Ok(other)) if data_type.is_integer() && data_type == other => {
                 let label = expr.schema_name().to_string();
                 let signature = Signature::any(2, Volatility::Immutable);
-                let function = ScalarUDF::new_from_impl(Checked {
+                let function = ScalarUDF::new_from_impl(CheckedArithmetic {
                     operator: *op,
                     data_type,
                     label,
@@ -59,12 +59,12 @@ pub(crate) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
 /// The operator that a call stands for, if [`check`] made it.
 pub(crate) fn operator(call: &ScalarFunction) -> Option<Operator> {
     (call.func.inner().as_ref() as &dyn std::any::Any)
-        .downcast_ref::<Checked>()
+        .downcast_ref::<CheckedArithmetic>()
         .map(|checked| checked.operator)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
+struct CheckedArithmetic {
     operator: Operator,
     data_type: DataType,
     /// What DataFusion called the expression that this stands for.
@@ -72,7 +72,7 @@ struct Checked {
     signature: Signature,
 }
 
-impl ScalarUDFImpl for Checked {
+impl ScalarUDFImpl for CheckedArithmetic {
     fn name(&self) -> &'static str {
         "checked"
     }

@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, cast};
 use everwas_core::types::timestamp;
 
-use crate::cast::{Cast, Step};
+use crate::cast::{Cast, CastStep};
 
 /// Checks the plan's types, and adds the casts that its expressions imply.
 pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -55,7 +55,7 @@ pub(crate) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
         // Arrow's own parser would refuse '2024-03-01 06:00'.
         let parsed = Cast::of(&shorter)
             .filter(|_| is_written)
-            .map(|(text, cast)| cast.call(Step::Whole, text.clone()));
+            .map(|(text, cast)| cast.call(CastStep::Whole, text.clone()));
         Ok(Transformed::yes(parsed.unwrap_or(shorter)))
     })
 }

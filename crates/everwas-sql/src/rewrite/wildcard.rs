@@ -16,22 +16,22 @@ use crate::syntax::{join_constraint, table_alias};
 /// Adds an `EXCLUDE` to each `*` over a table with `hidden` columns, and spells `b.*` as `a.b.*`,
 /// as DataFusion needs.
 pub(crate) fn resolve(query: &mut Query, hidden: &HashMap<TableName, Vec<String>>) {
-    let _ = query.visit(&mut Excluder(hidden));
+    let _ = query.visit(&mut HiddenColumnExcluder(hidden));
 }
 
-struct Excluder<'a>(&'a HashMap<TableName, Vec<String>>);
+struct HiddenColumnExcluder<'a>(&'a HashMap<TableName, Vec<String>>);
 
 /// The tables of one `FROM`.
 #[derive(Default)]
-struct Tables<'a> {
+struct FromTables<'a> {
     /// What each is called there, and its hidden columns.
     list: Vec<(Option<ObjectName>, &'a [String])>,
     /// Whether `*` is other than all the columns of each in turn.
     merges_columns: bool,
 }
 
-impl<'a> Excluder<'a> {
-    fn collect(&self, from: &mut TableWithJoins, tables: &mut Tables<'a>) {
+impl<'a> HiddenColumnExcluder<'a> {
+    fn collect(&self, from: &mut TableWithJoins, tables: &mut FromTables<'a>) {
         self.add(&mut from.relation, tables);
         for join in &mut from.joins {
             use JoinOperator as J;
@@ -47,7 +47,7 @@ impl<'a> Excluder<'a> {
         }
     }
 
-    fn add(&self, factor: &mut TableFactor, tables: &mut Tables<'a>) {
+    fn add(&self, factor: &mut TableFactor, tables: &mut FromTables<'a>) {
         let alias = table_alias(factor).map(|alias| ObjectName::from(vec![alias.name.clone()]));
         match factor {
             TableFactor::NestedJoin {
@@ -101,11 +101,11 @@ fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<It
     options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
 }
 
-impl VisitorMut for Excluder<'_> {
+impl VisitorMut for HiddenColumnExcluder<'_> {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        let mut tables = Tables::default();
+        let mut tables = FromTables::default();
         select
             .from
             .iter_mut()

@@ -28,7 +28,7 @@ use everwas_table::storage::Storage;
 use tokio::runtime::Handle;
 
 pub use self::query::Query;
-use self::resolve::{Resolver, Text};
+use self::resolve::{ParsedSql, Resolver};
 pub use self::row_expr::RowExpr;
 use crate::catalog::{Catalog, ProjectModel};
 use crate::exec::{memory_pool, spill};
@@ -73,9 +73,10 @@ impl Session {
         let reserved = &mut options.execution.sort_spill_reservation_bytes;
         *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
         let resources = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(memory_pool::Pool::new(memory_limit)))
+            .with_memory_pool(Arc::new(memory_pool::SortAwarePool::new(memory_limit)))
             .with_disk_manager_builder(
-                DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Nameless)),
+                DiskManagerBuilder::default()
+                    .with_temp_file_factory(Arc::new(spill::UnnamedFileFactory)),
             );
         let mut state = SessionStateBuilder::new()
             .with_config(config)
@@ -124,7 +125,7 @@ impl Session {
     pub fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
         let query = Query::new(
             self,
-            Resolver::plan(self, Text::of_model(self, model)?, seen)?,
+            Resolver::plan(self, ParsedSql::of_model(self, model)?, seen)?,
         )?;
         query
             .check_storable()
@@ -141,7 +142,7 @@ impl Session {
     pub fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
         Query::new(
             self,
-            Resolver::plan(self, Text::new(self, sql, path, dialect, false)?, None)?,
+            Resolver::plan(self, ParsedSql::new(self, sql, path, dialect, false)?, None)?,
         )
     }
 }

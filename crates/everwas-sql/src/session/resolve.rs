@@ -21,16 +21,16 @@ use everwas_spark::Cluster;
 use super::{Session, fingerprint, usage};
 use crate::cast::Cast;
 use crate::catalog::ProjectModel;
-use crate::dialect::Planner;
-use crate::planner::Context;
+use crate::dialect::DialectPlanner;
+use crate::planner::PlanningContext;
 use crate::rewrite::{as_of, normalize, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
-use crate::to_spark::{Verbatim, Writer};
+use crate::to_spark::{SparkWriter, Verbatim};
 use crate::{errors, rewrite};
 
 /// The SQL of one model, or one typed query.
-pub(crate) struct Text {
+pub(crate) struct ParsedSql {
     path: Option<PathBuf>,
     dialect: Dialect,
     /// The tokens, without comments and layout.
@@ -44,11 +44,11 @@ pub(crate) struct Text {
     spellings: Spellings,
 }
 
-impl Text {
+impl ParsedSql {
     pub(crate) fn of_model(session: &Session, model: &ProjectModel) -> Result<Self> {
         let definition = &model.definition;
         let path = Some(model.path.as_path());
-        let text = Self::new(
+        let parsed = Self::new(
             session,
             &session.render(model)?,
             path,
@@ -62,7 +62,7 @@ impl Text {
             canonical,
             reads_clock: definition.uses.clock,
             is_external: definition.is_external(),
-            ..text
+            ..parsed
         })
     }
 
@@ -96,7 +96,7 @@ impl Text {
 }
 
 /// A query as DataFusion planned it, and what it reads.
-pub(crate) struct Planned {
+pub(crate) struct ResolvedPlan {
     pub plan: LogicalPlan,
     pub path: Option<PathBuf>,
     pub spellings: Spellings,
@@ -108,16 +108,16 @@ pub(crate) struct Planned {
 
 pub(crate) struct Resolver<'a> {
     session: &'a Session,
-    views: BTreeMap<TableName, Text>,
+    views: BTreeMap<TableName, ParsedSql>,
     sources: BTreeMap<TableName, Arc<Source>>,
 }
 
 impl<'a> Resolver<'a> {
     pub(crate) fn plan(
         session: &'a Session,
-        text: Text,
+        parsed: ParsedSql,
         seen: Option<&Seen<'_>>,
-    ) -> Result<Planned> {
+    ) -> Result<ResolvedPlan> {
         let mut resolver = Self {
             session,
             views: BTreeMap::new(),
@@ -126,27 +126,27 @@ impl<'a> Resolver<'a> {
         // Sources are opened last, when it is known which of their columns need a type.
         let mut usage = Usage::default();
         let mut tables = BTreeSet::new();
-        resolver.gather(&text, &mut usage, &mut tables)?;
+        resolver.gather(&parsed, &mut usage, &mut tables)?;
         let opener = session.opener(&usage, seen);
         for name in tables {
             let given = session.given.get(&name).cloned();
             let source = given.map_or_else(|| resolver.open(&opener, &name).map(Arc::new), Ok)?;
             resolver.sources.insert(name, source);
         }
-        let (plan, spellings) = resolver.plan_text(&text)?;
+        let (plan, spellings) = resolver.plan_parsed(&parsed)?;
         let views = resolver
             .views
             .iter()
             .map(|(name, view)| (name, view.canonical.as_str()));
-        let fingerprint = fingerprint::of(&text.canonical, views);
+        let fingerprint = fingerprint::of(&parsed.canonical, views);
         let reads_clock = resolver
             .views
             .values()
-            .chain([&text])
-            .any(|text| text.reads_clock);
-        Ok(Planned {
+            .chain([&parsed])
+            .any(|parsed| parsed.reads_clock);
+        Ok(ResolvedPlan {
             plan,
-            path: text.path,
+            path: parsed.path,
             spellings,
             sources: resolver.sources.into_values().collect(),
             fingerprint,
@@ -154,25 +154,25 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Parses the views under `text`. The project has already refused views that read each other in
+    /// Parses the views under `parsed`. The project has already refused views that read each other in
     /// a circle.
     fn gather(
         &mut self,
-        text: &Text,
+        parsed: &ParsedSql,
         usage: &mut Usage,
         tables: &mut BTreeSet<TableName>,
     ) -> Result<()> {
-        usage::gather(&text.query, usage);
-        for name in &text.reads {
+        usage::gather(&parsed.query, usage);
+        for name in &parsed.reads {
             match self
                 .session
                 .catalog
                 .model(name)
-                .filter(|model| !text.is_external && !model.definition.kind.has_table())
+                .filter(|model| !parsed.is_external && !model.definition.kind.has_table())
             {
                 Some(_) if self.views.contains_key(name) => {}
                 Some(model) => {
-                    let view = Text::of_model(self.session, model.sound()?)?;
+                    let view = ParsedSql::of_model(self.session, model.sound()?)?;
                     self.gather(&view, usage, tables)?;
                     self.views.insert(name.clone(), view);
                 }
@@ -214,13 +214,13 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn plan_text(&self, text: &Text) -> Result<(LogicalPlan, Spellings)> {
+    fn plan_parsed(&self, parsed: &ParsedSql) -> Result<(LogicalPlan, Spellings)> {
         let mut spellings = Spellings::default();
         let mut tables = HashMap::new();
         let mut hidden = HashMap::new();
-        for name in &text.reads {
-            if let Some(view) = self.views.get(name).filter(|_| !text.is_external) {
-                let (plan, inner) = self.plan_text(view)?;
+        for name in &parsed.reads {
+            if let Some(view) = self.views.get(name).filter(|_| !parsed.is_external) {
+                let (plan, inner) = self.plan_parsed(view)?;
                 spellings.overlay(&inner);
                 tables.insert(
                     name.clone(),
@@ -228,7 +228,7 @@ impl<'a> Resolver<'a> {
                 );
             } else if let Some(source) = self.sources.get(name) {
                 let mut extra = source.hidden_columns();
-                extra.retain(|column| text.spellings.mentions(&column.name));
+                extra.retain(|column| parsed.spellings.mentions(&column.name));
                 source
                     .columns
                     .iter()
@@ -243,22 +243,22 @@ impl<'a> Resolver<'a> {
                 );
             }
         }
-        let mut query = text.query.clone();
+        let mut query = parsed.query.clone();
         wildcard::resolve(&mut query, &hidden);
-        let context = Context::new(&self.session.state, tables.clone(), &text.spellings);
-        let plan = Planner {
+        let context = PlanningContext::new(&self.session.state, tables.clone(), &parsed.spellings);
+        let plan = DialectPlanner {
             state: &self.session.state,
             context,
-            dialect: text.dialect,
+            dialect: parsed.dialect,
             cast: Cast::in_dialect,
         }
         .query(query.clone());
         let mut plan =
-            plan.map_err(|error| errors::planning(&error, text.path.as_deref(), &spellings));
-        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, text.dialect) {
-            plan = self.verbatim(cluster, query, tables, plan, text);
+            plan.map_err(|error| errors::planning(&error, parsed.path.as_deref(), &spellings));
+        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, parsed.dialect) {
+            plan = self.verbatim(cluster, query, tables, plan, parsed);
         }
-        spellings.overlay(&text.spellings);
+        spellings.overlay(&parsed.spellings);
         Ok((plan?, spellings))
     }
 
@@ -270,11 +270,11 @@ impl<'a> Resolver<'a> {
         query: ast::Query,
         tables: HashMap<TableName, Arc<dyn TableSource>>,
         embedded: Result<LogicalPlan>,
-        text: &Text,
+        parsed: &ParsedSql,
     ) -> Result<LogicalPlan> {
         let state = &self.session.state;
-        let path = text.path.as_deref();
-        let failed = |error| errors::planning(&error, path, &text.spellings);
+        let path = parsed.path.as_deref();
+        let failed = |error| errors::planning(&error, path, &parsed.spellings);
         let has_cells = self.sources.values().any(|source| source.has_cells);
         let prepare = |(name, table)| {
             let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;
@@ -289,7 +289,7 @@ impl<'a> Resolver<'a> {
             embedded.and_then(|plan| rewrite::prepare_plan(state, plan, has_cells).map_err(failed));
         let now = self.session.now;
         let schema = Arc::new(Schema::empty());
-        let files = text
+        let files = parsed
             .reads
             .iter()
             .filter_map(|name| self.sources.get(name))
@@ -310,7 +310,7 @@ impl<'a> Resolver<'a> {
             Ok(plan) => Arc::clone(plan.schema().inner()),
             Err(error) if !cluster.is_connected() => return Err(error),
             Err(_) => {
-                let schema = cluster.schema(&verbatim.sql(&Writer::new(state, cluster))?);
+                let schema = cluster.schema(&verbatim.sql(&SparkWriter::new(state, cluster))?);
                 let schema = schema.map_err(|error| errors::in_file(error, path))?;
                 let fields = schema.fields().iter().map(|field| {
                     let data_type =

@@ -15,12 +15,12 @@ use everwas_rules::names;
 use everwas_spark::text;
 
 use super::Session;
-use crate::cast::{Cast, Step, filter_order};
-use crate::dialect::Planner;
-use crate::exec::row_by_row::Compiled;
-use crate::planner::{Context, has_subquery};
+use crate::cast::{Cast, CastStep, filter_order};
+use crate::dialect::DialectPlanner;
+use crate::exec::row_by_row::CompiledExpr;
+use crate::planner::{PlanningContext, has_subquery};
 use crate::rewrite::{normalize, overflow, timestamps};
-use crate::to_spark::{Scope, Writer};
+use crate::to_spark::{ColumnScope, SparkWriter};
 use crate::{errors, planner, to_spark};
 
 /// A compiled expression.
@@ -30,7 +30,7 @@ pub struct RowExpr {
     /// Those columns.
     input: SchemaRef,
     /// `None` for a plain column.
-    compiled: Option<Compiled>,
+    compiled: Option<CompiledExpr>,
     data_type: DataType,
     /// The same in Spark SQL, if the session has a cluster.
     on_spark: Option<String>,
@@ -49,9 +49,9 @@ impl Session {
             .iter()
             .for_each(|field| spellings.suggest(field.name()));
         let failed = |error: DataFusionError| errors::planning(&error, None, &spellings);
-        let context = Context::new(&self.state, HashMap::new(), &spellings);
-        let all = folded(schema).map_err(failed)?;
-        let expr = Planner {
+        let context = PlanningContext::new(&self.state, HashMap::new(), &spellings);
+        let all = in_lower_case(schema).map_err(failed)?;
+        let expr = DialectPlanner {
             state: &self.state,
             context,
             dialect,
@@ -82,13 +82,13 @@ impl Session {
         let mut columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;
         columns.sort_unstable();
         let input = Arc::new(schema.project(&columns).or_bug()?);
-        let schema = folded(&input).map_err(failed)?;
+        let schema = in_lower_case(&input).map_err(failed)?;
         let (compiled, expr) = if let Expr::Column(_) = expr {
             (None, expr)
         } else {
             let expr = self.prepare(expr, &schema).map_err(failed)?;
             (
-                Some(Compiled::new(&self.state, &expr, &schema, |expr| expr).map_err(failed)?),
+                Some(CompiledExpr::new(&self.state, &expr, &schema, |expr| expr).map_err(failed)?),
                 expr,
             )
         };
@@ -109,9 +109,9 @@ impl Session {
                 .iter()
                 .map(|field| text::name(field.name()))
                 .collect();
-            Writer::new(&self.state, cluster).expr(
+            SparkWriter::new(&self.state, cluster).expr(
                 &expr,
-                &Scope {
+                &ColumnScope {
                     schema: Arc::new(schema),
                     columns,
                     outer: None,
@@ -130,7 +130,7 @@ impl Session {
     fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
         let expr = expr.transform_up(|expr| {
             let cast =
-                Cast::of(&expr).map(|(operand, cast)| cast.call(Step::Whole, operand.clone()));
+                Cast::of(&expr).map(|(operand, cast)| cast.call(CastStep::Whole, operand.clone()));
             Ok(cast.map_or_else(|| filter_order::keep_case(expr), Transformed::yes))
         })?;
         let coercer = planner::simplifier(&self.state, schema);
@@ -142,7 +142,7 @@ impl Session {
     }
 }
 
-fn folded(schema: &Schema) -> Result<DFSchema, DataFusionError> {
+fn in_lower_case(schema: &Schema) -> Result<DFSchema, DataFusionError> {
     let fields = schema
         .fields()
         .iter()
@@ -171,8 +171,8 @@ impl RowExpr {
 
     /// Its value for each row. The batch may have any columns in any order, as long as it has those
     /// that are read.
-    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let given = batch.schema_ref().fields();
+    pub fn evaluate(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
+        let given = chunk.schema_ref().fields();
         let columns = self.input.fields().iter().map(|field| {
             let exact = given.iter().position(|other| other.name() == field.name());
             let at = exact.or_else(|| {
@@ -182,13 +182,13 @@ impl RowExpr {
             });
             let at = at
                 .ok_or_else(|| Error::internal(format_args!("a batch lacks `{}`", field.name())))?;
-            convert(batch.column(at), field.data_type()).or_bug()
+            convert(chunk.column(at), field.data_type()).or_bug()
         });
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         let values = match &self.compiled {
             None => Arc::clone(&columns[0]),
             Some(compiled) => {
-                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                let options = RecordBatchOptions::new().with_row_count(Some(chunk.num_rows()));
                 let input =
                     RecordBatch::try_new_with_options(Arc::clone(&self.input), columns, &options)
                         .or_bug()?;

@@ -23,19 +23,19 @@ const PARSERS: &str =
 /// Adds what `query`, whose names are in lower case, does.
 pub(crate) fn gather(query: &Query, usage: &mut Usage) {
     // The helpers that reach into joins and aliases are shared with code that changes them.
-    let _ = query.clone().visit(&mut Gatherer {
+    let _ = query.clone().visit(&mut UsageCollector {
         usage,
         is_under_cast: false,
     });
 }
 
-struct Gatherer<'a> {
+struct UsageCollector<'a> {
     usage: &'a mut Usage,
     /// Whether the next name is the whole operand of a cast.
     is_under_cast: bool,
 }
 
-impl Gatherer<'_> {
+impl UsageCollector<'_> {
     fn compared(&mut self, column: &Expr, other: &Expr) {
         if let (Some(name), Expr::Value(literal)) = (as_name(column), other)
             && let Value::SingleQuotedString(text) = &literal.value
@@ -97,7 +97,7 @@ impl Gatherer<'_> {
     }
 }
 
-impl VisitorMut for Gatherer<'_> {
+impl VisitorMut for UsageCollector<'_> {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {

@@ -220,10 +220,10 @@ impl ExecutionPlan for ScanExec {
             for item in morsels.flatten() {
                 // A sort or a join is charged, for each batch that it holds, all of the page that
                 // its text points into.
-                let batch = item
-                    .and_then(|(_, batch)| rows::compact(&batch))
+                let chunk = item
+                    .and_then(|(_, chunk)| rows::compact(&chunk))
                     .map_err(carry)?;
-                if sender.blocking_send(Ok(batch)).is_err() {
+                if sender.blocking_send(Ok(chunk)).is_err() {
                     break;
                 }
             }

@@ -13,13 +13,13 @@ use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text;
 use everwas_spark::text::{joined, list};
 
-use super::{Scope, Writer, functions, untranslated};
-use crate::cast::{Cast, Step};
+use super::{ColumnScope, SparkWriter, functions, untranslated};
+use crate::cast::{Cast, CastStep};
 use crate::planner::has_subquery;
 use crate::rewrite::overflow;
 use crate::{errors, planner};
 
-impl Scope<'_> {
+impl ColumnScope<'_> {
     fn find(&self, column: &Column) -> Option<String> {
         self.schema
             .maybe_index_of_column(column)
@@ -31,12 +31,12 @@ impl Scope<'_> {
     }
 }
 
-impl Writer<'_> {
-    pub(super) fn exprs(&self, exprs: &[Expr], scope: &Scope<'_>) -> Result<Vec<String>> {
+impl SparkWriter<'_> {
+    pub(super) fn exprs(&self, exprs: &[Expr], scope: &ColumnScope<'_>) -> Result<Vec<String>> {
         exprs.iter().map(|expr| self.expr(expr, scope)).collect()
     }
 
-    pub(super) fn simplified(&self, expr: &Expr, scope: &Scope<'_>) -> Result<Expr> {
+    pub(super) fn simplified(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<Expr> {
         planner::simplifier(self.state, &scope.schema)
             .simplify(expr.clone())
             .map_err(|error| errors::running(&error))
@@ -44,7 +44,7 @@ impl Writer<'_> {
 
     /// The value of an expression that reads no row. It is worked out here, so `now()` is the
     /// execution time.
-    fn constant(&self, expr: &Expr, scope: &Scope<'_>) -> Option<ScalarValue> {
+    fn constant(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Option<ScalarValue> {
         let reads = |expr: &Expr| {
             use Expr as E;
             Ok(matches!(
@@ -65,7 +65,7 @@ impl Writer<'_> {
         })?
     }
 
-    pub(crate) fn expr(&self, expr: &Expr, scope: &Scope<'_>) -> Result<String> {
+    pub(crate) fn expr(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<String> {
         use Expr as E;
         if let Some(literal) = self
             .constant(expr, scope)
@@ -195,7 +195,11 @@ impl Writer<'_> {
         }
     }
 
-    fn arguments(&self, exprs: &[Expr], scope: &Scope<'_>) -> Result<Vec<functions::Argument>> {
+    fn arguments(
+        &self,
+        exprs: &[Expr],
+        scope: &ColumnScope<'_>,
+    ) -> Result<Vec<functions::Argument>> {
         let argument = |expr: &Expr| {
             let constant = self
                 .constant(expr, scope)
@@ -209,14 +213,14 @@ impl Writer<'_> {
         exprs.iter().map(argument).collect()
     }
 
-    fn subquery(&self, subquery: &Subquery, scope: &Scope<'_>) -> Result<String> {
+    fn subquery(&self, subquery: &Subquery, scope: &ColumnScope<'_>) -> Result<String> {
         Ok(format!(
             "({})",
             self.relation(&subquery.subquery, Some(scope))?.sql
         ))
     }
 
-    fn cast(&self, operand: &Expr, cast: &Cast, scope: &Scope<'_>) -> Result<String> {
+    fn cast(&self, operand: &Expr, cast: &Cast, scope: &ColumnScope<'_>) -> Result<String> {
         let value = self.expr(operand, scope)?;
         let style = Style {
             dialect: cast.dialect(),
@@ -225,13 +229,13 @@ impl Writer<'_> {
         let attempt =
             |to: &DataType| Attempt::new(&value, &scope.type_of(operand)?, to, style, "''");
         Ok(match cast.step {
-            Step::Whole => attempt(&cast.to)?.check(&cast.column, &cast.to, cast.is_try),
-            Step::Pack => attempt(&cast.scanned_type())?.pack(),
-            Step::Unpack => Attempt::unpack(&value).check(&cast.column, &cast.to, cast.is_try),
+            CastStep::Whole => attempt(&cast.to)?.check(&cast.column, &cast.to, cast.is_try),
+            CastStep::Pack => attempt(&cast.scanned_type())?.pack(),
+            CastStep::Unpack => Attempt::unpack(&value).check(&cast.column, &cast.to, cast.is_try),
         })
     }
 
-    fn case(&self, case: &Case, scope: &Scope<'_>) -> Result<String> {
+    fn case(&self, case: &Case, scope: &ColumnScope<'_>) -> Result<String> {
         let after =
             |word: &str, expr: &Expr| Ok::<_, Error>(format!("{word} {}", self.expr(expr, scope)?));
         let mut parts = vec![
@@ -257,7 +261,7 @@ impl Writer<'_> {
         operator: Operator,
         right: &Expr,
         to: &DataType,
-        scope: &Scope<'_>,
+        scope: &ColumnScope<'_>,
     ) -> Result<String> {
         use Operator as O;
         let a = self.expr(left, scope)?;
@@ -304,7 +308,7 @@ impl Writer<'_> {
     }
 
     /// `ORDER BY` and these, or nothing.
-    pub(super) fn order(&self, sorts: &[Sort], scope: &Scope<'_>) -> Result<String> {
+    pub(super) fn order(&self, sorts: &[Sort], scope: &ColumnScope<'_>) -> Result<String> {
         let item = |sort: &Sort| {
             let direction = if sort.asc { "ASC" } else { "DESC" };
             let nulls = if sort.nulls_first { "FIRST" } else { "LAST" };
@@ -321,13 +325,13 @@ impl Writer<'_> {
         })
     }
 
-    fn filter(&self, condition: Option<&Expr>, scope: &Scope<'_>) -> Result<String> {
+    fn filter(&self, condition: Option<&Expr>, scope: &ColumnScope<'_>) -> Result<String> {
         condition.map_or(Ok(String::new()), |condition| {
             Ok(format!(" FILTER (WHERE {})", self.expr(condition, scope)?))
         })
     }
 
-    fn window(&self, call: &WindowFunction, scope: &Scope<'_>) -> Result<String> {
+    fn window(&self, call: &WindowFunction, scope: &ColumnScope<'_>) -> Result<String> {
         let name = call.fun.name();
         let it = &call.params;
         let arguments = self.arguments(&it.args, scope)?;

@@ -89,10 +89,10 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
         {
             format!("replace({text}, {old}, {new})")
         }
-        ("split_part", [text, mark, number])
-            if constant(1).is_some_and(|mark| !mark.is_empty()) =>
+        ("split_part", [text, separator, number])
+            if constant(1).is_some_and(|separator| !separator.is_empty()) =>
         {
-            format!("split_part({text}, {mark}, {})", int(number))
+            format!("split_part({text}, {separator}, {})", int(number))
         }
         // A negative count leaves out that many.
         ("left" | "right", [text, count]) => {

@@ -26,7 +26,7 @@ pub(crate) use self::verbatim::{Verbatim, expression as verbatim_expression};
 use crate::source_table::SourceTable;
 
 /// Writes one plan.
-pub(crate) struct Writer<'a> {
+pub(crate) struct SparkWriter<'a> {
     state: &'a SessionState,
     cluster: &'a Arc<Cluster>,
     /// For a query that works row by row: which of its source's files are read, and whether each
@@ -38,17 +38,17 @@ pub(crate) struct Writer<'a> {
 }
 
 /// A query, and its columns' names in SQL. No two columns of one statement have the same.
-pub(crate) struct Relation {
+pub(crate) struct SparkRelation {
     pub sql: String,
     pub columns: Vec<String>,
 }
 
 /// The columns that an expression can read.
-pub(crate) struct Scope<'a> {
+pub(crate) struct ColumnScope<'a> {
     pub schema: DFSchemaRef,
     pub columns: Vec<String>,
     /// That of the query around a subquery.
-    pub outer: Option<&'a Scope<'a>>,
+    pub outer: Option<&'a ColumnScope<'a>>,
 }
 
 /// The error for SQL that cannot be translated.
@@ -58,7 +58,7 @@ fn untranslated(what: impl std::fmt::Display) -> Error {
     )
 }
 
-impl<'a> Writer<'a> {
+impl<'a> SparkWriter<'a> {
     pub(crate) fn new(state: &'a SessionState, cluster: &'a Arc<Cluster>) -> Self {
         Self {
             state,
@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
     }
 
     /// `SELECT items rest`, with a new name for each of the columns of `schema`.
-    fn select(&self, schema: &DFSchemaRef, items: Vec<String>, rest: &str) -> Relation {
+    fn select(&self, schema: &DFSchemaRef, items: Vec<String>, rest: &str) -> SparkRelation {
         let columns: Vec<_> = schema
             .fields()
             .iter()
@@ -93,7 +93,7 @@ impl<'a> Writer<'a> {
             .collect();
         items.extend(self.with_part.then(|| PART.to_owned()));
         items.extend(items.is_empty().then(|| "0".to_owned()));
-        Relation {
+        SparkRelation {
             sql: format!("SELECT {}\n{rest}", list(items)),
             columns,
         }
@@ -103,12 +103,12 @@ impl<'a> Writer<'a> {
     fn input<'s>(
         &self,
         plan: &LogicalPlan,
-        outer: Option<&'s Scope<'s>>,
-    ) -> Result<(String, Scope<'s>)> {
-        let Relation { sql, columns } = self.relation(plan, outer)?;
+        outer: Option<&'s ColumnScope<'s>>,
+    ) -> Result<(String, ColumnScope<'s>)> {
+        let SparkRelation { sql, columns } = self.relation(plan, outer)?;
         Ok((
             format!("FROM ({sql})"),
-            Scope {
+            ColumnScope {
                 schema: plan.schema().clone(),
                 columns,
                 outer,
@@ -119,11 +119,11 @@ impl<'a> Writer<'a> {
     pub(crate) fn relation(
         &self,
         plan: &LogicalPlan,
-        outer: Option<&Scope<'_>>,
-    ) -> Result<Relation> {
+        outer: Option<&ColumnScope<'_>>,
+    ) -> Result<SparkRelation> {
         use LogicalPlan as P;
         let schema = plan.schema();
-        let same = |scope: Scope<'_>, rest: String| Relation {
+        let same = |scope: ColumnScope<'_>, rest: String| SparkRelation {
             sql: format!("SELECT * {rest}"),
             columns: scope.columns,
         };
@@ -186,8 +186,8 @@ impl<'a> Writer<'a> {
                 same(scope, format!("{from} LIMIT {fetch} OFFSET {skip}"))
             }
             P::Distinct(Distinct::All(input)) => {
-                let Relation { sql, columns } = self.relation(input, outer)?;
-                Relation {
+                let SparkRelation { sql, columns } = self.relation(input, outer)?;
+                SparkRelation {
                     sql: format!("SELECT DISTINCT * FROM ({sql})"),
                     columns,
                 }
@@ -204,7 +204,7 @@ impl<'a> Writer<'a> {
                     branches.iter().map(|branch| format!("({})", branch.sql)),
                     "\nUNION ALL\n",
                 );
-                Relation {
+                SparkRelation {
                     sql,
                     columns: branches
                         .into_iter()
@@ -230,7 +230,7 @@ impl<'a> Writer<'a> {
                 )
             }
             P::Values(values) => {
-                let scope = Scope {
+                let scope = ColumnScope {
                     schema: Arc::new(datafusion::common::DFSchema::empty()),
                     columns: Vec::new(),
                     outer,
@@ -254,7 +254,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn scan(&self, scan: &TableScan) -> Result<Relation> {
+    fn scan(&self, scan: &TableScan) -> Result<SparkRelation> {
         let columns: Vec<_> = scan
             .projected_schema
             .fields()
@@ -271,10 +271,14 @@ impl<'a> Writer<'a> {
                 .ok_or_else(|| untranslated(format_args!("`{}`", scan.table_name)))?;
             verbatim.select(self, &columns)?
         };
-        Ok(Relation { sql, columns })
+        Ok(SparkRelation { sql, columns })
     }
 
-    fn aggregate(&self, aggregate: &Aggregate, outer: Option<&Scope<'_>>) -> Result<Relation> {
+    fn aggregate(
+        &self,
+        aggregate: &Aggregate,
+        outer: Option<&ColumnScope<'_>>,
+    ) -> Result<SparkRelation> {
         let (from, scope) = self.input(&aggregate.input, outer)?;
         let items = [
             self.exprs(&aggregate.group_expr, &scope)?,
@@ -288,7 +292,11 @@ impl<'a> Writer<'a> {
         Ok(self.select(&aggregate.schema, items, &format!("{from}{groups}")))
     }
 
-    fn distinct_on(&self, distinct: &DistinctOn, outer: Option<&Scope<'_>>) -> Result<Relation> {
+    fn distinct_on(
+        &self,
+        distinct: &DistinctOn,
+        outer: Option<&ColumnScope<'_>>,
+    ) -> Result<SparkRelation> {
         let (from, scope) = self.input(&distinct.input, outer)?;
         let order = self.order(distinct.sort_expr.as_deref().unwrap_or_default(), &scope)?;
         let on = list(self.exprs(&distinct.on_expr, &scope)?);
@@ -308,13 +316,13 @@ impl<'a> Writer<'a> {
         ))
     }
 
-    fn join(&self, join: &Join, outer: Option<&Scope<'_>>) -> Result<Relation> {
+    fn join(&self, join: &Join, outer: Option<&ColumnScope<'_>>) -> Result<SparkRelation> {
         if matches!(*join.right, LogicalPlan::Subquery(_)) {
             return Err(untranslated("`LATERAL`"));
         }
         let left = self.relation(&join.left, outer)?;
         let right = self.relation(&join.right, outer)?;
-        let side = |plan: &LogicalPlan, relation: &Relation| Scope {
+        let side = |plan: &LogicalPlan, relation: &SparkRelation| ColumnScope {
             schema: plan.schema().clone(),
             columns: relation.columns.clone(),
             outer,
@@ -335,7 +343,7 @@ impl<'a> Writer<'a> {
             let schema = Arc::new(join.left.schema().join(join.right.schema()).or_bug()?);
             conditions.push(self.expr(
                 filter,
-                &Scope {
+                &ColumnScope {
                     schema,
                     columns: both.clone(),
                     outer,
@@ -358,7 +366,7 @@ impl<'a> Writer<'a> {
         } else {
             conditions.join(" AND ")
         };
-        Ok(Relation {
+        Ok(SparkRelation {
             sql: format!(
                 "SELECT * FROM ({})\n{kind} JOIN ({})\nON {on}",
                 first.sql, second.sql

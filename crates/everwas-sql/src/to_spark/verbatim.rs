@@ -27,7 +27,7 @@ use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, string};
 use everwas_spark::{text, unsupported};
 
-use super::Writer;
+use super::SparkWriter;
 use crate::syntax::as_name;
 
 /// Stands in a plan for such a query.
@@ -52,7 +52,7 @@ impl Verbatim {
     }
 
     /// The query, on a view of each of its tables.
-    pub(crate) fn sql(&self, writer: &Writer<'_>) -> Result<String> {
+    pub(crate) fn sql(&self, writer: &SparkWriter<'_>) -> Result<String> {
         let mut views = BTreeMap::new();
         for (name, plan) in &self.tables {
             let relation = writer.relation(plan, None)?;
@@ -71,7 +71,7 @@ impl Verbatim {
             );
         }
         let mut query = self.query.clone();
-        let _ = query.visit(&mut Rewriter {
+        let _ = query.visit(&mut VerbatimRewriter {
             views,
             now: self.now,
             with_part: writer.with_part,
@@ -128,7 +128,7 @@ impl Verbatim {
     }
 
     /// The same, with these names for its columns.
-    pub(super) fn select(&self, writer: &Writer<'_>, columns: &[String]) -> Result<String> {
+    pub(super) fn select(&self, writer: &SparkWriter<'_>, columns: &[String]) -> Result<String> {
         let part = || writer.with_part.then(|| PART.to_owned());
         let item = |(column, field): (&String, &arrow::datatypes::FieldRef)| {
             Ok(format!(
@@ -178,7 +178,7 @@ fn cell_type(written: &ast::DataType) -> Option<DataType> {
 
 /// An expression of a `MODEL` block.
 pub(crate) fn expression(mut expr: Expr, now: Time) -> String {
-    let _ = expr.visit(&mut Rewriter {
+    let _ = expr.visit(&mut VerbatimRewriter {
         views: BTreeMap::new(),
         now,
         with_part: false,
@@ -186,7 +186,7 @@ pub(crate) fn expression(mut expr: Expr, now: Time) -> String {
     format!("({})", with_backticks(&expr.to_string()))
 }
 
-struct Rewriter<'a> {
+struct VerbatimRewriter<'a> {
     /// Each table's view, as SQL.
     views: BTreeMap<&'a TableName, String>,
     now: Time,
@@ -198,7 +198,7 @@ fn raw(sql: String) -> Value {
     Value::Placeholder(sql)
 }
 
-impl VisitorMut for Rewriter<'_> {
+impl VisitorMut for VerbatimRewriter<'_> {
     type Break = Infallible;
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {

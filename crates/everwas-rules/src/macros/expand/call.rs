@@ -8,7 +8,7 @@ use crate::macros::nodes::Node;
 use crate::sql::{Position, SyntaxError};
 
 /// A call with its arguments, which are not yet expanded.
-pub(super) struct Call<'a> {
+pub(super) struct MacroCall<'a> {
     name: &'a str,
     pub at: Position,
     named: BTreeMap<&'a str, &'a [Node]>,
@@ -16,7 +16,7 @@ pub(super) struct Call<'a> {
     pub rest: Vec<&'a [Node]>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> MacroCall<'a> {
     pub(super) fn new(
         name: &'a str,
         at: Position,

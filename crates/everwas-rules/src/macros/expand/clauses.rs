@@ -1,7 +1,7 @@
 //! The macros that keep or drop a whole clause, such as `@WHERE(condition)`.
 
 use super::{Expanded, Expander};
-use crate::macros::nodes::{Class, Node};
+use crate::macros::nodes::{Node, NodeClass};
 
 const CLAUSES: [&str; 7] = [
     "with", "join", "where", "group_by", "having", "order_by", "limit",
@@ -28,7 +28,7 @@ impl Expander<'_> {
         if self.constant(&condition.inner, node.at)?.is_true() {
             out.extend(clause.split('_').map(|word| Node {
                 at: node.at,
-                ..Node::new(Class::Word, word)
+                ..Node::new(NodeClass::Word, word)
             }));
             return Ok(Some(2));
         }

@@ -1,6 +1,6 @@
 //! The macros that take arguments, except those on [relations](super::relations).
 
-use super::call::Call;
+use super::call::MacroCall;
 use super::{Expanded, Expander, Items, Lambda, relations};
 use crate::dialect::Dialect;
 use crate::macros::constant::Constant;
@@ -9,11 +9,11 @@ use crate::macros::nodes::Node;
 use crate::names;
 use crate::sql::{Position, SyntaxError};
 
-type Body = fn(&mut Expander<'_>, &Call<'_>) -> Expanded<Items>;
+type MacroBody = fn(&mut Expander<'_>, &MacroCall<'_>) -> Expanded<Items>;
 
 /// Each macro's name, its parameters and its body. `...` takes any number of arguments, and `?`
 /// marks an optional one.
-const MACROS: &[(&str, &str, Body)] = &[
+const MACROS: &[(&str, &str, MacroBody)] = &[
     ("and", "...", |expander, call| {
         connect(expander, call, " AND ")
     }),
@@ -102,10 +102,10 @@ pub(super) fn call(
         )
         .hint(hint));
     };
-    body(expander, &Call::new(name, at, parameters, inside)?)
+    body(expander, &MacroCall::new(name, at, parameters, inside)?)
 }
 
-fn define(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn define(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let name = nodes::flat(call.get("name")).to_lowercase();
     if let Some(function) = Lambda::read(call.get("value")) {
         expander.functions.insert(name, function);
@@ -116,7 +116,7 @@ fn define(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     Ok(Vec::new())
 }
 
-fn variable(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn variable(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let name = expander.expand(call.get("var_name"))?;
     let name = expander
         .text(&name)
@@ -128,7 +128,7 @@ fn variable(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     }
 }
 
-fn choose(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn choose(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let branch = expander
         .constant(call.get("condition"), call.at)?
         .is_true()
@@ -136,7 +136,7 @@ fn choose(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     Ok(vec![expander.expand(call.get(&branch))?])
 }
 
-fn evaluate(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn evaluate(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let value = expander.constant(call.get("condition"), call.at)?;
     call.gives(
         expander,
@@ -144,13 +144,13 @@ fn evaluate(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     )
 }
 
-fn raw_sql(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn raw_sql(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let text = call.bare(expander, "text", "")?;
     let filled = expander.fill(&text, call.at, false)?;
     call.gives(expander, &filled)
 }
 
-fn each(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn each(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let (items, function) = call.list_and_function(expander)?;
     items
         .into_iter()
@@ -158,7 +158,7 @@ fn each(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
         .collect()
 }
 
-fn filter(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn filter(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let (items, function) = call.list_and_function(expander)?;
     let mut kept = Vec::new();
     for item in items {
@@ -173,7 +173,7 @@ fn filter(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     Ok(kept)
 }
 
-fn reduce(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn reduce(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let (items, function) = call.list_and_function(expander)?;
     let mut items = items.into_iter();
     let first = items
@@ -184,7 +184,7 @@ fn reduce(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     })?])
 }
 
-fn connect(expander: &mut Expander<'_>, call: &Call<'_>, word: &str) -> Expanded<Items> {
+fn connect(expander: &mut Expander<'_>, call: &MacroCall<'_>, word: &str) -> Expanded<Items> {
     let all = call.all(expander)?;
     let parts: Vec<_> = all
         .iter()
@@ -204,7 +204,7 @@ fn connect(expander: &mut Expander<'_>, call: &Call<'_>, word: &str) -> Expanded
 /// The arguments, each put into `form`, and joined.
 fn joined(
     expander: &mut Expander<'_>,
-    call: &Call<'_>,
+    call: &MacroCall<'_>,
     form: fn(&str) -> String,
     sign: &str,
 ) -> Expanded<String> {
@@ -216,7 +216,7 @@ fn joined(
     }
 }
 
-fn safe_sum(expander: &mut Expander<'_>, call: &Call<'_>, sign: &str) -> Expanded<Items> {
+fn safe_sum(expander: &mut Expander<'_>, call: &MacroCall<'_>, sign: &str) -> Expanded<Items> {
     let none = joined(expander, call, |sql| format!("({sql}) IS NULL"), " AND ")?;
     let sum = joined(expander, call, |sql| format!("COALESCE({sql}, 0)"), sign)?;
     call.gives(
@@ -225,7 +225,7 @@ fn safe_sum(expander: &mut Expander<'_>, call: &Call<'_>, sign: &str) -> Expande
     )
 }
 
-fn safe_div(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn safe_div(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let numerator = call.sql(expander, "numerator")?;
     let denominator = call.sql(expander, "denominator")?;
     call.gives(
@@ -236,7 +236,7 @@ fn safe_div(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
 
 /// Other tables hold these keys, so the text that is hashed must be the very one that SQLMesh
 /// hashes.
-fn surrogate_key(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn surrogate_key(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let part =
         |sql: &str| format!("COALESCE(CAST({sql} AS STRING), '_sqlmesh_surrogate_key_null_')");
     let text = format!("CONCAT({})", joined(expander, call, part, ", '|', ")?);
@@ -255,7 +255,7 @@ fn surrogate_key(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items
     call.gives(expander, &hash)
 }
 
-fn haversine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn haversine(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let mut angle = |name| {
         Ok::<_, SyntaxError>(format!(
             "RADIANS(CAST({} AS DOUBLE))",
@@ -283,7 +283,7 @@ fn haversine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
     )
 }
 
-fn pivot(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+fn pivot(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let mut bare = |parameter, default| call.bare(expander, parameter, default);
     let aggregate = bare("agg", "SUM")?;
     let sign = bare("cmp", "=")?;

@@ -9,7 +9,7 @@ mod variables;
 use std::collections::BTreeMap;
 
 use super::constant::Constant;
-use super::nodes::{Class, Node};
+use super::nodes::{Node, NodeClass};
 use super::{Scope, Uses, constant, nodes};
 use crate::dialect::Dialect;
 use crate::sql;
@@ -161,50 +161,52 @@ impl<'a> Expander<'a> {
         let whole =
             nodes::variable_at(&node.text).filter(|(name, _)| name.len() + 1 == node.text.len());
         let value = match (node.class, whole, next) {
-            (Class::Word, Some((name, _)), _) => match (self.variable(name, node.at)?, brackets) {
-                (value, Some(brackets)) if value.is_none() || !brackets.spaced => {
-                    return Ok(Some((
-                        library::call(self, &name.to_lowercase(), node.at, &brackets.inner)?,
-                        2,
-                    )));
+            (NodeClass::Word, Some((name, _)), _) => {
+                match (self.variable(name, node.at)?, brackets) {
+                    (value, Some(brackets)) if value.is_none() || !brackets.spaced => {
+                        return Ok(Some((
+                            library::call(self, &name.to_lowercase(), node.at, &brackets.inner)?,
+                            2,
+                        )));
+                    }
+                    (value, _) => value.ok_or_else(|| self.undefined(name, node.at))?,
                 }
-                (value, _) => value.ok_or_else(|| self.undefined(name, node.at))?,
-            },
-            (Class::Word, ..) if node.text.contains('@') => {
+            }
+            (NodeClass::Word, ..) if node.text.contains('@') => {
                 let name = self.fill(&node.text, node.at, true)?;
                 let is_plain = name.chars().all(nodes::is_name_part)
                     && name.starts_with(|c: char| !c.is_numeric());
                 return if is_plain {
-                    one(Class::Word, name, 1)
+                    one(NodeClass::Word, name, 1)
                 } else {
-                    one(Class::Quoted, self.name(&name), 1)
+                    one(NodeClass::Quoted, self.name(&name), 1)
                 };
             }
-            (Class::Word, ..) if brackets.is_none_or(|brackets| brackets.spaced) => {
+            (NodeClass::Word, ..) if brackets.is_none_or(|brackets| brackets.spaced) => {
                 match self.argument(&node.text) {
                     Some(value) => value.to_vec(),
                     None => return Ok(None),
                 }
             }
-            (Class::Quoted, ..) if node.text.contains('@') => {
+            (NodeClass::Quoted, ..) if node.text.contains('@') => {
                 let name = self.fill(&node.unquoted(), node.at, false)?;
-                return one(Class::Quoted, self.name(&name), 1);
+                return one(NodeClass::Quoted, self.name(&name), 1);
             }
-            (Class::Sign, _, Some(next))
-                if node.is("@") && !next.spaced && next.class == Class::Text =>
+            (NodeClass::Sign, _, Some(next))
+                if node.is("@") && !next.spaced && next.class == NodeClass::Text =>
             {
                 let text = self.text(std::slice::from_ref(next)).unwrap_or_default();
                 return one(
-                    Class::Text,
+                    NodeClass::Text,
                     constant::string(&self.fill(&text, node.at, false)?, dialect),
                     2,
                 );
             }
-            (Class::Sign, _, Some(next))
-                if node.is("@") && !next.spaced && next.class == Class::Quoted =>
+            (NodeClass::Sign, _, Some(next))
+                if node.is("@") && !next.spaced && next.class == NodeClass::Quoted =>
             {
                 let name = self.fill(&next.unquoted(), node.at, false)?;
-                return one(Class::Quoted, self.name(&name), 2);
+                return one(NodeClass::Quoted, self.name(&name), 2);
             }
             _ => return Ok(None),
         };
@@ -214,12 +216,13 @@ impl<'a> Expander<'a> {
             (
                 [
                     Node {
-                        class: Class::Text, ..
+                        class: NodeClass::Text,
+                        ..
                     },
                 ],
                 Some(text),
             ) if follows(&[".", "as"]) || next.is_some_and(|next| next.is(".")) => {
-                one(Class::Quoted, self.name(&text), 1)
+                one(NodeClass::Quoted, self.name(&text), 1)
             }
             ([list], _) if list.is("[") && follows(&["in"]) => {
                 Ok(Some((vec![vec![Node::bracketed(list.inner.clone())]], 1)))
@@ -233,7 +236,7 @@ impl<'a> Expander<'a> {
         match value {
             [
                 name @ Node {
-                    class: Class::Quoted,
+                    class: NodeClass::Quoted,
                     ..
                 },
             ] => name.unquoted(),
@@ -245,7 +248,8 @@ impl<'a> Expander<'a> {
     fn text(&self, value: &[Node]) -> Option<String> {
         let [
             node @ Node {
-                class: Class::Text, ..
+                class: NodeClass::Text,
+                ..
             },
         ] = value
         else {
@@ -354,6 +358,6 @@ fn joined(mut items: Items) -> Vec<Node> {
     }
     items.join(&Node {
         spaced: false,
-        ..Node::new(Class::Sign, ",")
+        ..Node::new(NodeClass::Sign, ",")
     })
 }

@@ -2,7 +2,7 @@
 
 use chrono::{Days, Months, NaiveDate};
 
-use super::call::Call;
+use super::call::MacroCall;
 use super::{Expanded, Expander, Items};
 use crate::dialect::Dialect;
 use crate::macros::constant::Constant;
@@ -19,7 +19,7 @@ fn columns_of(
     )))
 }
 
-pub(super) fn star(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+pub(super) fn star(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let relation = expander.expand(call.get("relation"))?;
     let alias = call.sql(expander, "alias")?;
     let table = if alias.is_empty() {
@@ -50,7 +50,7 @@ pub(super) fn star(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Ite
     columns.iter().map(item).collect()
 }
 
-pub(super) fn union(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+pub(super) fn union(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let mut tables = call.all(expander)?;
     let mut option = |tables: &mut Vec<String>, is_it: fn(&Constant) -> bool| {
         let first = expander.read(tables.first()?, call.at).ok()?;
@@ -104,7 +104,7 @@ pub(super) fn union(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<It
     call.gives(expander, &selects.join(&format!(" UNION {word} ")))
 }
 
-pub(super) fn deduplicate(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+pub(super) fn deduplicate(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     let relation = call.sql(expander, "relation")?;
     let groups: Vec<_> = expander
         .list(call.get("partition_by"))?
@@ -133,7 +133,7 @@ pub(super) fn deduplicate(expander: &mut Expander<'_>, call: &Call<'_>) -> Expan
 }
 
 /// The dates are listed, since no one way of generating them reads the same in every dialect.
-pub(super) fn date_spine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expanded<Items> {
+pub(super) fn date_spine(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
     const MAX_DATES: usize = 100_000;
     let part = call.bare(expander, "datepart", "")?.to_lowercase();
     let (days, months) = match part.as_str() {
@@ -182,7 +182,7 @@ pub(super) fn date_spine(expander: &mut Expander<'_>, call: &Call<'_>) -> Expand
     )
 }
 
-fn date(expander: &mut Expander<'_>, call: &Call<'_>, parameter: &str) -> Expanded<NaiveDate> {
+fn date(expander: &mut Expander<'_>, call: &MacroCall<'_>, parameter: &str) -> Expanded<NaiveDate> {
     let is_today = call
         .get(parameter)
         .first()

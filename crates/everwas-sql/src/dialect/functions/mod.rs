@@ -10,7 +10,7 @@ use everwas_rules::names;
 use super::{REWRITE, refusal};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
+pub(super) enum FunctionClass {
     Scalar,
     Aggregate,
     Window,
@@ -19,7 +19,7 @@ pub(super) enum Class {
 }
 
 pub(super) struct Overload {
-    pub class: Class,
+    pub class: FunctionClass,
     pub parameters: Vec<&'static str>,
     pub body: &'static str,
 }
@@ -28,17 +28,17 @@ pub(super) type Functions = HashMap<&'static str, Vec<Overload>>;
 
 fn read(own: &'static str) -> Functions {
     let mut functions = Functions::new();
-    let mut class = Class::Scalar;
+    let mut class = FunctionClass::Scalar;
     for line in own
         .lines()
         .chain(include_str!("common.txt").lines())
         .filter(|line| !line.starts_with('#'))
     {
         class = match line {
-            "[scalar]" => Class::Scalar,
-            "[aggregate]" => Class::Aggregate,
-            "[window]" => Class::Window,
-            "[sliding]" => Class::Sliding,
+            "[scalar]" => FunctionClass::Scalar,
+            "[aggregate]" => FunctionClass::Aggregate,
+            "[window]" => FunctionClass::Window,
+            "[sliding]" => FunctionClass::Sliding,
             _ => class,
         };
         let Some((head, body)) = line.split_once(") = ") else {
@@ -72,7 +72,7 @@ pub(super) fn functions(dialect: Dialect) -> &'static Functions {
 pub(super) fn is_aggregate(dialect: Dialect, name: &str) -> bool {
     functions(dialect).get(name).is_some_and(|all| {
         all.iter()
-            .any(|overload| overload.class == Class::Aggregate)
+            .any(|overload| overload.class == FunctionClass::Aggregate)
     })
 }
 

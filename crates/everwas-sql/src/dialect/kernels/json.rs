@@ -5,21 +5,23 @@ use everwas_core::error::Result;
 use everwas_rules::dialect::Dialect;
 use serde_json::Value as Json;
 
-use super::{Body, Returns, Row, Value, bad};
+use super::{KernelBody, KernelRow, KernelValue, Returns, bad};
 use crate::dialect::float_text::double_text;
 
-pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
-    let body: Body = match name {
-        "duckdb_json" => {
-            |row| Ok(duckdb(row)?.map_or(Value::Null, |found| Value::Text(found.to_string())))
-        }
+pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
+    let body: KernelBody = match name {
+        "duckdb_json" => |row| {
+            Ok(duckdb(row)?.map_or(KernelValue::Null, |found| {
+                KernelValue::Text(found.to_string())
+            }))
+        },
         "duckdb_json_text" => |row| Ok(text(duckdb(row)?)),
         "spark_json_text" => |row| {
             let path = row.text(1).strip_prefix('$').map(steps).transpose()?;
             let found =
                 path.and_then(|path| descend(serde_json::from_str(row.text(0)).ok()?, &path));
             Ok(match exact(found)? {
-                Some(Json::Number(number)) if number.is_f64() => Value::Text(double_text(
+                Some(Json::Number(number)) if number.is_f64() => KernelValue::Text(double_text(
                     Dialect::Spark,
                     number.as_f64().unwrap_or_default(),
                 )),
@@ -31,13 +33,13 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
     Some((Returns::Always(DataType::Utf8View), body))
 }
 
-enum Step<'a> {
+enum PathStep<'a> {
     Key(&'a str),
     Index(usize),
 }
 
 /// The steps of a path after its `$`.
-fn steps(path: &str) -> Result<Vec<Step<'_>>> {
+fn steps(path: &str) -> Result<Vec<PathStep<'_>>> {
     let mut steps = Vec::new();
     let mut rest = path;
     while !rest.is_empty() {
@@ -45,14 +47,15 @@ fn steps(path: &str) -> Result<Vec<Step<'_>>> {
             if let Some(quoted) = rest.strip_prefix(".\"") {
                 return quoted
                     .split_once('"')
-                    .map(|(key, rest)| (Step::Key(key), rest));
+                    .map(|(key, rest)| (PathStep::Key(key), rest));
             }
             if let Some(named) = rest.strip_prefix('.') {
                 let (key, rest) = named.split_at(named.find(['.', '[']).unwrap_or(named.len()));
-                return (!key.is_empty() && !key.contains('*')).then_some((Step::Key(key), rest));
+                return (!key.is_empty() && !key.contains('*'))
+                    .then_some((PathStep::Key(key), rest));
             }
             let (index, rest) = rest.strip_prefix('[')?.split_once(']')?;
-            Some((Step::Index(index.parse().ok()?), rest))
+            Some((PathStep::Index(index.parse().ok()?), rest))
         };
         let step;
         (step, rest) = next().ok_or_else(|| unsupported(&format!("${path}")))?;
@@ -66,26 +69,26 @@ fn unsupported(path: &str) -> everwas_core::error::Error {
         .with_hint("name keys and places alone, as in `$.a[0].b`")
 }
 
-fn descend(json: Json, path: &[Step<'_>]) -> Option<Json> {
+fn descend(json: Json, path: &[PathStep<'_>]) -> Option<Json> {
     path.iter().try_fold(json, |mut json, step| match step {
-        Step::Key(key) => json.get_mut(key).map(Json::take),
-        Step::Index(index) => json.get_mut(index).map(Json::take),
+        PathStep::Key(key) => json.get_mut(key).map(Json::take),
+        PathStep::Index(index) => json.get_mut(index).map(Json::take),
     })
 }
 
 /// A third argument says that the second is a place in a list.
-fn duckdb(row: &Row<'_>) -> Result<Option<Json>> {
+fn duckdb(row: &KernelRow<'_>) -> Result<Option<Json>> {
     let json = serde_json::from_str(row.text(0))
         .map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
     let path = match row.text(1) {
-        _ if row.has(2) => vec![Step::Index(
+        _ if row.has(2) => vec![PathStep::Index(
             row.int(1)
                 .try_into()
                 .map_err(|_| unsupported(&row.int(1).to_string()))?,
         )],
         path if path.starts_with('$') => steps(&path[1..])?,
         path if path.starts_with('/') || path.is_empty() => return Err(unsupported(path)),
-        key => vec![Step::Key(key)],
+        key => vec![PathStep::Key(key)],
     };
     exact(descend(json, &path))
 }
@@ -113,10 +116,10 @@ fn exact(found: Option<Json>) -> Result<Option<Json>> {
     Ok(found)
 }
 
-fn text(json: Option<Json>) -> Value {
+fn text(json: Option<Json>) -> KernelValue {
     match json {
-        None | Some(Json::Null) => Value::Null,
-        Some(Json::String(text)) => Value::Text(text),
-        Some(other) => Value::Text(other.to_string()),
+        None | Some(Json::Null) => KernelValue::Null,
+        Some(Json::String(text)) => KernelValue::Text(text),
+        Some(other) => KernelValue::Text(other.to_string()),
     }
 }

@@ -18,10 +18,10 @@ use datafusion::logical_expr::{
 };
 use everwas_core::error::Error;
 
-pub(super) use self::rows::{Row, Value, map_rows};
+pub(super) use self::rows::{KernelRow, KernelValue, map_rows};
 use crate::errors::carry;
 
-pub(super) type Body = fn(&Row<'_>) -> everwas_core::error::Result<Value>;
+pub(super) type KernelBody = fn(&KernelRow<'_>) -> everwas_core::error::Result<KernelValue>;
 
 #[derive(Clone, Debug)]
 enum Returns {
@@ -35,7 +35,7 @@ pub struct Kernel {
     /// No two bodies have the same.
     name: String,
     returns: Returns,
-    body: Body,
+    body: KernelBody,
     signature: Signature,
 }
 
@@ -55,11 +55,11 @@ fn bad(message: impl std::fmt::Display) -> Error {
 }
 
 impl Kernel {
-    pub(super) fn new(name: &str, to: DataType, body: Body) -> Self {
+    pub(super) fn new(name: &str, to: DataType, body: KernelBody) -> Self {
         Self::with(name, Returns::Always(to), body)
     }
 
-    fn with(name: &str, returns: Returns, body: Body) -> Self {
+    fn with(name: &str, returns: Returns, body: KernelBody) -> Self {
         Self {
             name: name.into(),
             returns,

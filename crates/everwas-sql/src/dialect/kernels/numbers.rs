@@ -5,10 +5,10 @@ use everwas_core::error::Result;
 use everwas_core::types::sql_name;
 use everwas_rules::dialect::Dialect;
 
-use super::{Body, Returns, Row, Value, bad};
+use super::{KernelBody, KernelRow, KernelValue, Returns, bad};
 use crate::dialect::{parse, types};
 
-pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
+pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
     let same = Returns::From(|from, _| from.clone());
     let double = Returns::Always(DataType::Float64);
     Some(match name {
@@ -28,7 +28,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
             } else {
                 (value * unit).round() / unit
             };
-            Ok(Value::Float(if rounded.is_finite() {
+            Ok(KernelValue::Float(if rounded.is_finite() {
                 rounded
             } else {
                 value
@@ -41,16 +41,16 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                 .and_then(|kept| parse::scaled(&format!("{:e}", row.float(0)), kept));
             let rounded =
                 rounded.and_then(|digits| format!("{digits}e{}", -kept(row)).parse().ok());
-            Ok(Value::Float(rounded.unwrap_or(row.float(0))))
+            Ok(KernelValue::Float(rounded.unwrap_or(row.float(0))))
         }),
         // DataFusion's own fail for some arguments, and are rewritten into other functions for
         // some.
         "power" => (double, |row| {
-            Ok(Value::Float(row.float(0).powf(row.float(1))))
+            Ok(KernelValue::Float(row.float(0).powf(row.float(1))))
         }),
         "nearest" => (Returns::Always(DataType::Int64), |row| {
             whole(row.float(0).round_ties_even())
-                .map(Value::Exact)
+                .map(KernelValue::Exact)
                 .ok_or_else(|| bad("a number is out of range"))
         }),
         "sum" => (double, |row| {
@@ -58,16 +58,16 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                 .floats(0)
                 .into_iter()
                 .reduce(|sum, next| sum + next)
-                .map_or(Value::Null, Value::Float))
+                .map_or(KernelValue::Null, KernelValue::Float))
         }),
         "quantile" => (double, quantile),
-        "sqrt" => (double, |row| Ok(Value::Float(row.float(0).sqrt()))),
+        "sqrt" => (double, |row| Ok(KernelValue::Float(row.float(0).sqrt()))),
         "seconds" => (double, |row| {
-            Ok(Value::Float(ratio(row.exact(0).0, 1_000_000)))
+            Ok(KernelValue::Float(ratio(row.exact(0).0, 1_000_000)))
         }),
         "duckdb_average" => (double, |row| {
             let (sum, scale) = row.exact(0);
-            Ok(Value::Float(ratio(
+            Ok(KernelValue::Float(ratio(
                 sum,
                 row.exact(1)
                     .0
@@ -80,7 +80,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                 return Err(bad("an index is outside its array")
                     .with_hint("use `get` or `try_element_at` to get NULL"));
             }
-            Ok(Value::Exact(row.int(0).into()))
+            Ok(KernelValue::Exact(row.int(0).into()))
         }),
         "floor" => (Returns::From(integral), |row| {
             Ok(cut(row, i128::div_euclid))
@@ -129,7 +129,7 @@ fn ratio(dividend: i128, divisor: i128) -> f64 {
 
 /// DataFusion's own interpolates to six digits.
 #[expect(clippy::cast_precision_loss, reason = "it is a count of rows")]
-fn quantile(row: &Row<'_>) -> Result<Value> {
+fn quantile(row: &KernelRow<'_>) -> Result<KernelValue> {
     let mut values = row.floats(0);
     let share = row.float(1);
     if !(0.0..=1.0).contains(&share) {
@@ -144,7 +144,7 @@ fn quantile(row: &Row<'_>) -> Result<Value> {
     Ok(at(place.floor())
         .zip(at(place.ceil()))
         .map(between)
-        .map_or(Value::Null, Value::Float))
+        .map_or(KernelValue::Null, KernelValue::Float))
 }
 
 fn integral(from: &DataType, _: i32) -> DataType {
@@ -152,16 +152,16 @@ fn integral(from: &DataType, _: i32) -> DataType {
     types::decimal(whole + scale.min(1), 0)
 }
 
-fn cut(row: &Row<'_>, divide: fn(i128, i128) -> i128) -> Value {
+fn cut(row: &KernelRow<'_>, divide: fn(i128, i128) -> i128) -> KernelValue {
     let (value, scale) = row.exact(0);
-    Value::Exact(divide(value, 10_i128.pow(scale.unsigned_abs().into())))
+    KernelValue::Exact(divide(value, 10_i128.pow(scale.unsigned_abs().into())))
 }
 
-fn kept(row: &Row<'_>) -> i32 {
+fn kept(row: &KernelRow<'_>) -> i32 {
     row.int(1).clamp(-400, 400).try_into().unwrap_or_default()
 }
 
-fn round(row: &Row<'_>) -> Result<Value> {
+fn round(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (value, scale) = row.exact(0);
     let kept = kept(row).clamp(-38, scale.into());
     fitted(
@@ -216,13 +216,13 @@ pub fn rescale(value: i128, from: i32, to: i32) -> Option<i128> {
     rescale_wide(i256::from_i128(value), from, to)
 }
 
-fn scale_of(row: &Row<'_>) -> i32 {
+fn scale_of(row: &KernelRow<'_>) -> i32 {
     types::digits(Dialect::DuckDb, row.to).1
 }
 
-fn fitted(row: &Row<'_>, value: Option<i256>, scale: i32) -> Result<Value> {
+fn fitted(row: &KernelRow<'_>, value: Option<i256>, scale: i32) -> Result<KernelValue> {
     let value = value.and_then(|value| rescale_wide(value, scale, scale_of(row)));
-    value.map(Value::Exact).ok_or_else(|| {
+    value.map(KernelValue::Exact).ok_or_else(|| {
         bad(format_args!(
             "a result does not fit in {}",
             sql_name(row.to)
@@ -231,7 +231,7 @@ fn fitted(row: &Row<'_>, value: Option<i256>, scale: i32) -> Result<Value> {
 }
 
 /// The two operands in one scale, and that scale. Twice 38 digits fit.
-fn aligned(row: &Row<'_>) -> (i256, i256, i32) {
+fn aligned(row: &KernelRow<'_>) -> (i256, i256, i32) {
     let left = row.exact(0);
     let right = row.exact(1);
     let scale = left.1.max(right.1);
@@ -241,17 +241,17 @@ fn aligned(row: &Row<'_>) -> (i256, i256, i32) {
     (align(left), align(right), scale.into())
 }
 
-pub fn add(row: &Row<'_>) -> Result<Value> {
+pub fn add(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, right, scale) = aligned(row);
     fitted(row, left.checked_add(right), scale)
 }
 
-pub fn subtract(row: &Row<'_>) -> Result<Value> {
+pub fn subtract(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, right, scale) = aligned(row);
     fitted(row, left.checked_sub(right), scale)
 }
 
-pub fn multiply(row: &Row<'_>) -> Result<Value> {
+pub fn multiply(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, first) = row.exact(0);
     let (right, second) = row.exact(1);
     fitted(
@@ -261,7 +261,7 @@ pub fn multiply(row: &Row<'_>) -> Result<Value> {
     )
 }
 
-fn check_divisor(row: &Row<'_>) -> Result<()> {
+fn check_divisor(row: &KernelRow<'_>) -> Result<()> {
     if row.float(1) == 0.0 && row.exact(1).0 == 0 {
         return Err(bad("division by zero").with_hint("divide by `NULLIF(x, 0)` to get NULL"));
     }
@@ -269,10 +269,10 @@ fn check_divisor(row: &Row<'_>) -> Result<()> {
 }
 
 /// A result that is an integer is cut towards zero.
-pub fn divide(row: &Row<'_>) -> Result<Value> {
+pub fn divide(row: &KernelRow<'_>) -> Result<KernelValue> {
     check_divisor(row)?;
     if row.to.is_floating() {
-        return Ok(Value::Float(row.float(0) / row.float(1)));
+        return Ok(KernelValue::Float(row.float(0) / row.float(1)));
     }
     let (left, right, _) = aligned(row);
     let scale = scale_of(row);
@@ -284,10 +284,10 @@ pub fn divide(row: &Row<'_>) -> Result<Value> {
     fitted(row, exact, scale)
 }
 
-pub fn modulo(row: &Row<'_>) -> Result<Value> {
+pub fn modulo(row: &KernelRow<'_>) -> Result<KernelValue> {
     check_divisor(row)?;
     if row.to.is_floating() {
-        return Ok(Value::Float(row.float(0) % row.float(1)));
+        return Ok(KernelValue::Float(row.float(0) % row.float(1)));
     }
     let (left, right, scale) = aligned(row);
     fitted(row, left.checked_rem(right), scale)

@@ -14,9 +14,9 @@ use everwas_core::error::{OrBug, Result};
 use everwas_core::types::{convert, list_of, sql_name, timestamp};
 
 use super::bad;
-use crate::dialect::types::Kind;
+use crate::dialect::types::TypeKind;
 
-pub enum Value {
+pub enum KernelValue {
     Null,
     Bool(bool),
     /// An integer, or a decimal in the scale of the result.
@@ -29,7 +29,7 @@ pub enum Value {
     Interval(IntervalMonthDayNano),
 }
 
-enum Column {
+enum ArgumentColumn {
     Ints(Int64Array),
     Decimals(Decimal128Array),
     Floats(Float64Array),
@@ -40,39 +40,39 @@ enum Column {
     Intervals(IntervalMonthDayNanoArray),
 }
 
-impl Column {
+impl ArgumentColumn {
     fn new(array: &ArrayRef) -> Result<Self> {
         let as_type = |to: DataType| convert(array, &to).map_err(bad);
-        Ok(match Kind::of(array.data_type()) {
-            Kind::Null | Kind::Bool | Kind::Int => {
+        Ok(match TypeKind::of(array.data_type()) {
+            TypeKind::Null | TypeKind::Bool | TypeKind::Int => {
                 Self::Ints(as_type(DataType::Int64)?.as_primitive().clone())
             }
-            Kind::Decimal => Self::Decimals(array.as_primitive().clone()),
-            Kind::Float => Self::Floats(as_type(DataType::Float64)?.as_primitive().clone()),
-            Kind::Date | Kind::Timestamp => {
+            TypeKind::Decimal => Self::Decimals(array.as_primitive().clone()),
+            TypeKind::Float => Self::Floats(as_type(DataType::Float64)?.as_primitive().clone()),
+            TypeKind::Date | TypeKind::Timestamp => {
                 Self::Times(as_type(timestamp())?.as_primitive().clone())
             }
-            Kind::Interval => Self::Intervals(
+            TypeKind::Interval => Self::Intervals(
                 as_type(DataType::Interval(IntervalUnit::MonthDayNano))?
                     .as_primitive()
                     .clone(),
             ),
-            Kind::List => Self::Lists(as_type(list_of(DataType::Float64))?.as_list().clone()),
+            TypeKind::List => Self::Lists(as_type(list_of(DataType::Float64))?.as_list().clone()),
             _ => Self::Texts(as_type(DataType::Utf8View)?.as_string_view().clone()),
         })
     }
 }
 
 /// The arguments of one call, none of them NULL. The overload has seen to their types.
-pub struct Row<'a> {
+pub struct KernelRow<'a> {
     /// Each with whether it is a constant.
-    columns: &'a [(Column, bool)],
+    columns: &'a [(ArgumentColumn, bool)],
     index: usize,
     pub to: &'a DataType,
 }
 
-impl Row<'_> {
-    fn at(&self, argument: usize) -> Option<(&Column, usize)> {
+impl KernelRow<'_> {
+    fn at(&self, argument: usize) -> Option<(&ArgumentColumn, usize)> {
         self.columns
             .get(argument)
             .map(|(column, is_constant)| (column, if *is_constant { 0 } else { self.index }))
@@ -85,15 +85,17 @@ impl Row<'_> {
     /// The digits of an integer or a decimal, and its scale. That of a time is in seconds.
     pub fn exact(&self, argument: usize) -> (i128, i8) {
         match self.at(argument) {
-            Some((Column::Ints(values), index)) => (values.value(index).into(), 0),
-            Some((Column::Decimals(values), index)) => (values.value(index), values.scale()),
-            Some((Column::Times(values), index)) => (values.value(index).into(), 6),
+            Some((ArgumentColumn::Ints(values), index)) => (values.value(index).into(), 0),
+            Some((ArgumentColumn::Decimals(values), index)) => {
+                (values.value(index), values.scale())
+            }
+            Some((ArgumentColumn::Times(values), index)) => (values.value(index).into(), 6),
             _ => (0, 0),
         }
     }
 
     pub fn int(&self, argument: usize) -> i64 {
-        if let Some((Column::Ints(values), index)) = self.at(argument) {
+        if let Some((ArgumentColumn::Ints(values), index)) = self.at(argument) {
             values.value(index)
         } else {
             0
@@ -101,7 +103,7 @@ impl Row<'_> {
     }
 
     pub fn float(&self, argument: usize) -> f64 {
-        if let Some((Column::Floats(values), index)) = self.at(argument) {
+        if let Some((ArgumentColumn::Floats(values), index)) = self.at(argument) {
             values.value(index)
         } else {
             0.0
@@ -110,7 +112,7 @@ impl Row<'_> {
 
     /// The items of a list that are not NULL.
     pub fn floats(&self, argument: usize) -> Vec<f64> {
-        let Some((Column::Lists(lists), index)) = self.at(argument) else {
+        let Some((ArgumentColumn::Lists(lists), index)) = self.at(argument) else {
             return Vec::new();
         };
         lists
@@ -122,7 +124,7 @@ impl Row<'_> {
     }
 
     pub fn text(&self, argument: usize) -> &str {
-        if let Some((Column::Texts(values), index)) = self.at(argument) {
+        if let Some((ArgumentColumn::Texts(values), index)) = self.at(argument) {
             values.value(index)
         } else {
             ""
@@ -130,7 +132,7 @@ impl Row<'_> {
     }
 
     pub fn time(&self, argument: usize) -> NaiveDateTime {
-        let Some((Column::Times(values), index)) = self.at(argument) else {
+        let Some((ArgumentColumn::Times(values), index)) = self.at(argument) else {
             return NaiveDateTime::MIN;
         };
         let micros = values.value(index);
@@ -143,7 +145,7 @@ impl Row<'_> {
     }
 
     pub fn interval(&self, argument: usize) -> IntervalMonthDayNano {
-        let Some((Column::Intervals(values), index)) = self.at(argument) else {
+        let Some((ArgumentColumn::Intervals(values), index)) = self.at(argument) else {
             return IntervalMonthDayNano::ZERO;
         };
         values.value(index)
@@ -154,7 +156,7 @@ pub fn map_rows(
     arguments: &[ColumnarValue],
     rows: usize,
     to: &DataType,
-    body: impl Fn(&Row<'_>) -> Result<Value>,
+    body: impl Fn(&KernelRow<'_>) -> Result<KernelValue>,
 ) -> Result<ArrayRef> {
     let mut columns = Vec::new();
     let mut nulls = Vec::new();
@@ -164,7 +166,7 @@ pub fn map_rows(
             ColumnarValue::Scalar(value) => (value.to_array().or_bug()?, true),
         };
         nulls.extend(array.logical_nulls().map(|nulls| (nulls, is_constant)));
-        columns.push((Column::new(&array)?, is_constant));
+        columns.push((ArgumentColumn::new(&array)?, is_constant));
     }
     let mut values = Vec::with_capacity(rows);
     for index in 0..rows {
@@ -172,9 +174,9 @@ pub fn map_rows(
             .iter()
             .any(|(nulls, is_constant)| nulls.is_null(if *is_constant { 0 } else { index }));
         values.push(if is_null {
-            Value::Null
+            KernelValue::Null
         } else {
-            body(&Row {
+            body(&KernelRow {
                 columns: &columns,
                 index,
                 to,
@@ -190,13 +192,13 @@ pub fn map_rows(
         .map_err(overflow)
 }
 
-fn gather(values: Vec<Value>, to: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
+fn gather(values: Vec<KernelValue>, to: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
     macro_rules! all {
         ($array:ty, $variant:ident($value:ident) => $item:expr) => {
             values
                 .into_iter()
                 .map(|value| {
-                    if let Value::$variant($value) = value {
+                    if let KernelValue::$variant($value) = value {
                         Some($item)
                     } else {
                         None
@@ -205,26 +207,28 @@ fn gather(values: Vec<Value>, to: &DataType) -> Result<ArrayRef, arrow::error::A
                 .collect::<$array>()
         };
     }
-    Ok(match (Kind::of(to), to) {
-        (Kind::Bool, _) => Arc::new(all!(BooleanArray, Bool(value) => value)),
+    Ok(match (TypeKind::of(to), to) {
+        (TypeKind::Bool, _) => Arc::new(all!(BooleanArray, Bool(value) => value)),
         (_, DataType::Decimal128(digits, scale)) => {
             let array = all!(Decimal128Array, Exact(value) => value)
                 .with_precision_and_scale(*digits, *scale)?;
             array.validate_decimal_precision(*digits)?;
             Arc::new(array)
         }
-        (Kind::Int, _) => {
+        (TypeKind::Int, _) => {
             Arc::new(all!(Decimal128Array, Exact(value) => value).with_precision_and_scale(38, 0)?)
         }
-        (Kind::Float, _) => Arc::new(all!(Float64Array, Float(value) => value)),
-        (Kind::Date, _) => {
+        (TypeKind::Float, _) => Arc::new(all!(Float64Array, Float(value) => value)),
+        (TypeKind::Date, _) => {
             Arc::new(all!(Date32Array, Time(time) => Date32Type::from_naive_date(time.date())))
         }
-        (Kind::Timestamp, _) => Arc::new(
+        (TypeKind::Timestamp, _) => Arc::new(
             all!(TimestampMicrosecondArray, Time(time) => time.and_utc().timestamp_micros()),
         ),
-        (Kind::Interval, _) => Arc::new(all!(IntervalMonthDayNanoArray, Interval(value) => value)),
-        (Kind::List, _) => {
+        (TypeKind::Interval, _) => {
+            Arc::new(all!(IntervalMonthDayNanoArray, Interval(value) => value))
+        }
+        (TypeKind::List, _) => {
             let mut lists = ListBuilder::new(StringBuilder::new());
             lists.extend(all!(Vec<_>, Texts(texts) => texts.into_iter().map(Some)));
             Arc::new(lists.finish())

@@ -4,13 +4,13 @@ use arrow::datatypes::DataType;
 use everwas_core::error::Result;
 use everwas_core::types::list_of;
 
-use super::{Body, Returns, Row, Value, bad};
+use super::{KernelBody, KernelRow, KernelValue, Returns, bad};
 
 /// The characters that padding may make.
 const MAX_PADDED: i64 = 1 << 24;
 
-pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
-    let body: Body = match name {
+pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
+    let body: KernelBody = match name {
         "duckdb_substring" => |row| {
             let start = if row.int(1) < 0 {
                 length(row) + row.int(1)
@@ -57,8 +57,8 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
             (_, place) => Ok(part(&split(row), place)),
         },
         "split" => {
-            let body: Body = |row| {
-                Ok(Value::Texts(
+            let body: KernelBody = |row| {
+                Ok(KernelValue::Texts(
                     split(row).into_iter().map(Into::into).collect(),
                 ))
             };
@@ -74,10 +74,10 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                     only(c.to_uppercase()).unwrap_or(c)
                 }
             };
-            Ok(Value::Text(row.text(0).chars().map(upper).collect()))
+            Ok(KernelValue::Text(row.text(0).chars().map(upper).collect()))
         },
         "duckdb_lower" => |row| {
-            Ok(Value::Text(
+            Ok(KernelValue::Text(
                 row.text(0)
                     .chars()
                     .filter_map(|c| c.to_lowercase().next())
@@ -94,7 +94,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                     .chain(chars)
                     .collect::<String>()
             };
-            Ok(Value::Text(
+            Ok(KernelValue::Text(
                 row.text(0)
                     .to_lowercase()
                     .split(' ')
@@ -103,17 +103,17 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                     .join(" "),
             ))
         },
-        "lpad" => |row| pad(row).map(|(text, padding)| Value::Text(padding + &text)),
-        "rpad" => |row| pad(row).map(|(text, padding)| Value::Text(text + &padding)),
+        "lpad" => |row| pad(row).map(|(text, padding)| KernelValue::Text(padding + &text)),
+        "rpad" => |row| pad(row).map(|(text, padding)| KernelValue::Text(text + &padding)),
         "replace" => |row| {
-            Ok(Value::Text(if row.text(1).is_empty() {
+            Ok(KernelValue::Text(if row.text(1).is_empty() {
                 row.text(0).into()
             } else {
                 row.text(0).replace(row.text(1), row.text(2))
             }))
         },
         "concat" => |row| {
-            Ok(Value::Text(
+            Ok(KernelValue::Text(
                 (0..)
                     .take_while(|at| row.has(*at))
                     .map(|at| row.text(at))
@@ -125,11 +125,11 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
             let spaces = " \u{a0}\u{1680}\u{202f}\u{205f}\u{3000}"
                 .chars()
                 .chain('\u{2000}'..='\u{200a}');
-            Ok(Value::Text(spaces.collect()))
+            Ok(KernelValue::Text(spaces.collect()))
         },
         "sha_name" => |row| match row.int(0) {
-            0 => Ok(Value::Text("sha256".into())),
-            bits @ (224 | 256 | 384 | 512) => Ok(Value::Text(format!("sha{bits}"))),
+            0 => Ok(KernelValue::Text("sha256".into())),
+            bits @ (224 | 256 | 384 | 512) => Ok(KernelValue::Text(format!("sha{bits}"))),
             bits => Err(bad(format_args!("`sha2` has no form of {bits} bits"))
                 .with_hint("give 224, 256, 384 or 512")),
         },
@@ -137,18 +137,18 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         "uuid" => |row| {
             let parsed = uuid::Uuid::try_parse(row.text(0))
                 .map_err(|_| bad(format_args!("`{}` is not a UUID", row.text(0))));
-            Ok(Value::Text(parsed?.to_string()))
+            Ok(KernelValue::Text(parsed?.to_string()))
         },
         // A pattern that matches a whole text, and whose group 1 is the first match of the given
         // one, if there is any.
         "whole_pattern" => |row| {
-            Ok(Value::Text(format!(
+            Ok(KernelValue::Text(format!(
                 r"\A(?:(?s:.*?)({})(?s:.*)|(?s:.*))\z",
                 row.text(0)
             )))
         },
         "group" => |row| {
-            Ok(Value::Text(format!(
+            Ok(KernelValue::Text(format!(
                 "${{{}}}",
                 row.int(0).saturating_add(1)
             )))
@@ -162,7 +162,7 @@ fn only(mut chars: impl ExactSizeIterator<Item = char>) -> Option<char> {
     (chars.len() == 1).then(|| chars.next())?
 }
 
-fn length(row: &Row<'_>) -> i64 {
+fn length(row: &KernelRow<'_>) -> i64 {
     row.text(0).chars().count().try_into().unwrap_or(i64::MAX)
 }
 
@@ -171,8 +171,8 @@ fn size(number: i64) -> usize {
 }
 
 /// The characters from `start` up to `end`, counted from 0.
-fn between(row: &Row<'_>, start: i64, end: i64) -> Value {
-    Value::Text(
+fn between(row: &KernelRow<'_>, start: i64, end: i64) -> KernelValue {
+    KernelValue::Text(
         row.text(0)
             .chars()
             .take(size(end))
@@ -182,7 +182,7 @@ fn between(row: &Row<'_>, start: i64, end: i64) -> Value {
 }
 
 /// With no separator, each character is a part.
-fn split<'a>(row: &'a Row<'_>) -> Vec<&'a str> {
+fn split<'a>(row: &'a KernelRow<'_>) -> Vec<&'a str> {
     match (row.text(0), row.text(1)) {
         ("", _) => vec![""],
         (text, "") => text.split_inclusive(|_| true).collect(),
@@ -190,13 +190,13 @@ fn split<'a>(row: &'a Row<'_>) -> Vec<&'a str> {
     }
 }
 
-fn part(parts: &[&str], place: i64) -> Value {
+fn part(parts: &[&str], place: i64) -> KernelValue {
     let index = if place < 0 {
         parts.len().checked_sub(size(place.saturating_neg()))
     } else {
         size(place).checked_sub(1)
     };
-    Value::Text(
+    KernelValue::Text(
         index
             .and_then(|index| parts.get(index))
             .copied()
@@ -206,27 +206,27 @@ fn part(parts: &[&str], place: i64) -> Value {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "it is a body")]
-fn substring_index(row: &Row<'_>) -> Result<Value> {
+fn substring_index(row: &KernelRow<'_>) -> Result<KernelValue> {
     let text = row.text(0);
-    let mark = row.text(1);
+    let separator = row.text(1);
     let count = row.int(2);
     // Marks may overlap.
     let mut places = text
         .char_indices()
         .map(|(at, _)| at)
-        .filter(|at| text[*at..].starts_with(mark));
+        .filter(|at| text[*at..].starts_with(separator));
     let part = match count {
-        _ if mark.is_empty() || count == 0 => Some(""),
+        _ if separator.is_empty() || count == 0 => Some(""),
         1.. => places.nth(size(count - 1)).map(|at| &text[..at]),
         _ => places
             .nth_back(size(-(count + 1)))
-            .map(|at| &text[at + mark.len()..]),
+            .map(|at| &text[at + separator.len()..]),
     };
-    Ok(Value::Text(part.unwrap_or(text).into()))
+    Ok(KernelValue::Text(part.unwrap_or(text).into()))
 }
 
 /// The text, cut to the length, and what fills it up.
-fn pad(row: &Row<'_>) -> Result<(String, String)> {
+fn pad(row: &KernelRow<'_>) -> Result<(String, String)> {
     if row.int(1) > MAX_PADDED {
         return Err(bad(format_args!(
             "a text cannot be padded to {} characters",
@@ -245,7 +245,7 @@ fn pad(row: &Row<'_>) -> Result<(String, String)> {
 }
 
 /// A pattern of `LIKE` that has the given escape, or none, with the backslash as its escape.
-fn like_pattern(row: &Row<'_>) -> Result<Value> {
+fn like_pattern(row: &KernelRow<'_>) -> Result<KernelValue> {
     let mut out = String::new();
     let mut chars = row.text(0).chars();
     let escape = row.text(1).chars().next();
@@ -263,5 +263,5 @@ fn like_pattern(row: &Row<'_>) -> Result<Value> {
         }
         out.push(next);
     }
-    Ok(Value::Text(out))
+    Ok(KernelValue::Text(out))
 }

@@ -6,7 +6,7 @@ use everwas_core::error::Result;
 use everwas_core::types::timestamp;
 use everwas_rules::dialect::Dialect;
 
-use super::{Body, Returns, Row, Value, bad};
+use super::{KernelBody, KernelRow, KernelValue, Returns, bad};
 use crate::dialect::{formats, parse, types};
 
 const DAY: i64 = 86_400_000_000;
@@ -56,33 +56,35 @@ fn step(unit: &str) -> (i64, i64, i64) {
     }
 }
 
-pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
+pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
     use DataType::{Date32, Float64, Int64, Utf8View};
     let span = DataType::Interval(IntervalUnit::MonthDayNano);
-    let (to, body): (_, Body) = match name {
+    let (to, body): (_, KernelBody) = match name {
         "part" => (Int64, |row| {
-            Ok(Value::Exact(part(row.text(0), row.time(1)).into()))
+            Ok(KernelValue::Exact(part(row.text(0), row.time(1)).into()))
         }),
-        "micros" => (Int64, |row| Ok(Value::Exact(micros(row.time(0)).into()))),
+        "micros" => (Int64, |row| {
+            Ok(KernelValue::Exact(micros(row.time(0)).into()))
+        }),
         "floor_seconds" => (Int64, |row| {
-            Ok(Value::Exact(row.time(0).and_utc().timestamp().into()))
+            Ok(KernelValue::Exact(row.time(0).and_utc().timestamp().into()))
         }),
         "from_micros" => (timestamp(), |row| time(from_micros(row.int(0)))),
         "zoned" => (types::zoned(), |row| time(Some(row.time(0)))),
         "date" => (Date32, |row| time(Some(row.time(0)))),
         "truncate" => (timestamp(), |row| time(truncate(row.text(0), row.time(1)))),
         "boundaries" => (Int64, |row| {
-            Ok(Value::Exact(
+            Ok(KernelValue::Exact(
                 boundaries(row.text(0), row.time(1), row.time(2)).into(),
             ))
         }),
         "whole_units" => (Int64, |row| {
-            Ok(Value::Exact(
+            Ok(KernelValue::Exact(
                 whole_units(row.text(0), row.time(1), row.time(2)).into(),
             ))
         }),
         "months_between" => (Float64, |row| {
-            Ok(Value::Float(months_between(row.time(0), row.time(1))))
+            Ok(KernelValue::Float(months_between(row.time(0), row.time(1))))
         }),
         "add" => (timestamp(), |row| time(shift(row.time(0), row.interval(1)))),
         "subtract" => (timestamp(), |row| {
@@ -97,20 +99,20 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         }),
         "make" => (timestamp(), make),
         "format" => (Utf8View, |row| {
-            Ok(Value::Text(formats::write(row.time(0), row.text(1))))
+            Ok(KernelValue::Text(formats::write(row.time(0), row.text(1))))
         }),
         "duckdb_parse" => (timestamp(), |row| read(Dialect::DuckDb, row)),
         "spark_parse" => (timestamp(), |row| read(Dialect::Spark, row)),
         "duckdb_try_parse" => (timestamp(), |row| {
-            read(Dialect::DuckDb, row).or(Ok(Value::Null))
+            read(Dialect::DuckDb, row).or(Ok(KernelValue::Null))
         }),
         "spark_try_parse" => (timestamp(), |row| {
-            read(Dialect::Spark, row).or(Ok(Value::Null))
+            read(Dialect::Spark, row).or(Ok(KernelValue::Null))
         }),
         "spark_try_timestamp" => (timestamp(), |row| {
             parse::check_known(Dialect::Spark, row.text(0), row.to)?;
             Ok(parse::timestamp(Dialect::Spark, row.text(0), false)
-                .map_or(Value::Null, Value::Time))
+                .map_or(KernelValue::Null, KernelValue::Time))
         }),
         "interval" => (span, |row| interval(times(step(row.text(1)), row.int(0)))),
         "scale" => (span, |row| {
@@ -126,7 +128,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
                 .with_hint(hint)
             };
             read_interval(row.text(0))
-                .map(Value::Interval)
+                .map(KernelValue::Interval)
                 .ok_or_else(unread)
         }),
         "difference" => (span, |row| {
@@ -136,31 +138,33 @@ pub(super) fn find(name: &str) -> Option<(Returns, Body)> {
         // A month has 30 days.
         "interval_micros" => (Int64, |row| {
             let (months, days, micros) = parts(row.interval(0));
-            Ok(Value::Exact(
+            Ok(KernelValue::Exact(
                 i128::from(months * 30 + days) * i128::from(DAY) + i128::from(micros),
             ))
         }),
         "interval_epoch" => (Int64, |row| {
             let (months, days, micros) = parts(row.interval(0));
             let quarter_days = months / 12 * 1461 + (months % 12 * 30 + days) * 4;
-            Ok(Value::Exact(
+            Ok(KernelValue::Exact(
                 i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(micros),
             ))
         }),
-        "interval_days" => (Int64, |row| Ok(Value::Exact(row.interval(0).days.into()))),
+        "interval_days" => (Int64, |row| {
+            Ok(KernelValue::Exact(row.interval(0).days.into()))
+        }),
         _ => return None,
     };
     Some((Returns::Always(to), body))
 }
 
-fn time(time: Option<NaiveDateTime>) -> Result<Value> {
-    time.map(Value::Time)
+fn time(time: Option<NaiveDateTime>) -> Result<KernelValue> {
+    time.map(KernelValue::Time)
         .ok_or_else(|| bad("a date or a timestamp is out of range"))
 }
 
-fn interval(interval: Option<IntervalMonthDayNano>) -> Result<Value> {
+fn interval(interval: Option<IntervalMonthDayNano>) -> Result<KernelValue> {
     interval
-        .map(Value::Interval)
+        .map(KernelValue::Interval)
         .ok_or_else(|| bad("an interval is too long"))
 }
 
@@ -298,7 +302,7 @@ fn months_between(end: NaiveDateTime, start: NaiveDateTime) -> f64 {
 }
 
 /// From a year, a month and a day, and perhaps an hour, a minute and microseconds.
-fn make(row: &Row<'_>) -> Result<Value> {
+fn make(row: &KernelRow<'_>) -> Result<KernelValue> {
     let made = || {
         let number = |argument| u32::try_from(row.int(argument)).ok();
         let date = NaiveDate::from_ymd_opt(row.int(0).try_into().ok()?, number(1)?, number(2)?)?;
@@ -312,9 +316,9 @@ fn make(row: &Row<'_>) -> Result<Value> {
     time(made())
 }
 
-fn read(dialect: Dialect, row: &Row<'_>) -> Result<Value> {
+fn read(dialect: Dialect, row: &KernelRow<'_>) -> Result<KernelValue> {
     let time = formats::read(dialect, row.text(0), row.text(1));
-    time.map(Value::Time).ok_or_else(|| {
+    time.map(KernelValue::Time).ok_or_else(|| {
         bad(format_args!(
             "`{}` is not a time in the given format",
             row.text(0)

@@ -9,7 +9,7 @@ use everwas_rules::dialect::Dialect;
 use super::{Lowerer, Typed};
 use crate::dialect::kernels::{Kernel, numbers};
 use crate::dialect::types;
-use crate::dialect::types::{Kind, MAX_DIGITS};
+use crate::dialect::types::{MAX_DIGITS, TypeKind};
 
 /// The digits after the point that Spark keeps when a result has too many.
 const SPARK_MIN_SCALE: i32 = 6;
@@ -19,10 +19,10 @@ impl Lowerer {
     pub(super) fn arithmetic(&self, name: &str, arguments: &[Typed]) -> Result<Option<Expr>> {
         let is_spark = self.dialect == Dialect::Spark;
         let is_operand = |value: &Typed| {
-            value.kind().is_number() || matches!(value.kind(), Kind::Null | Kind::Text)
+            value.kind().is_number() || matches!(value.kind(), TypeKind::Null | TypeKind::Text)
         };
         if !arguments.iter().all(is_operand)
-            || arguments.iter().all(|value| value.kind() == Kind::Text)
+            || arguments.iter().all(|value| value.kind() == TypeKind::Text)
         {
             return Ok(None);
         }
@@ -36,7 +36,7 @@ impl Lowerer {
                 return Ok(Some(lit(value.arithmetic_negate()?)));
             }
             // Unlike a sign, a subtraction is checked for overflow.
-            [value] if name == "negative" && value.kind() == Kind::Int => {
+            [value] if name == "negative" && value.kind() == TypeKind::Int => {
                 return Ok(Some(
                     lit(ScalarValue::new_zero(&value.data_type)?) - value.expr.clone(),
                 ));
@@ -74,8 +74,8 @@ impl Lowerer {
     fn operate(&self, name: &str, left: Typed, right: Typed) -> Result<Expr> {
         let is_spark = self.dialect == Dialect::Spark;
         let common = self.common([&left.data_type, &right.data_type])?;
-        let to = match (name, Kind::of(&common)) {
-            ("div", Kind::Float) => {
+        let to = match (name, TypeKind::of(&common)) {
+            ("div", TypeKind::Float) => {
                 return Err(self.refusal("`div` of a FLOAT or DOUBLE", "cast it to DECIMAL"));
             }
             // It may be a HUGEINT, which is divided as an integer.
@@ -85,14 +85,14 @@ impl Lowerer {
                     "cast it to BIGINT or DOUBLE",
                 ));
             }
-            ("/", Kind::Decimal) if is_spark => {
+            ("/", TypeKind::Decimal) if is_spark => {
                 return self.on_decimals(name, left, right, &common);
             }
-            ("/" | "//", Kind::Float) if !is_spark => common,
-            ("/", _) | ("//", Kind::Decimal) => DataType::Float64,
-            (_, Kind::Decimal) => return self.on_decimals(name, left, right, &common),
+            ("/" | "//", TypeKind::Float) if !is_spark => common,
+            ("/", _) | ("//", TypeKind::Decimal) => DataType::Float64,
+            (_, TypeKind::Decimal) => return self.on_decimals(name, left, right, &common),
             ("div", _) => DataType::Int64,
-            (_, Kind::Null | Kind::Text) => DataType::Int32,
+            (_, TypeKind::Null | TypeKind::Text) => DataType::Int32,
             _ => common,
         };
         let left = self.coerce(left, &to)?;
@@ -127,12 +127,12 @@ impl Lowerer {
     ) -> Result<Expr> {
         let is_spark = self.dialect == Dialect::Spark;
         let operand = |value: Typed| match (&value.expr, value.kind()) {
-            (_, Kind::Null | Kind::Text) => Ok((
+            (_, TypeKind::Null | TypeKind::Text) => Ok((
                 types::digits(self.dialect, common),
                 self.coerce(value, common)?,
             )),
             // Spark takes an integer for no longer than it is written.
-            (Expr::Literal(number, _), Kind::Int) if is_spark => {
+            (Expr::Literal(number, _), TypeKind::Int) if is_spark => {
                 let length = number.to_string().trim_start_matches('-').len();
                 Ok(((length.try_into().unwrap_or_default(), 0), value.expr))
             }
@@ -140,47 +140,47 @@ impl Lowerer {
         };
         let ((whole1, scale1), left) = operand(left)?;
         let ((whole2, scale2), right) = operand(right)?;
-        let (label, body, whole, mut scale): (_, crate::dialect::kernels::Body, _, _) = match name {
-            "+" => (
-                "add",
-                numbers::add,
-                whole1.max(whole2) + 1,
-                scale1.max(scale2),
-            ),
-            "-" => (
-                "subtract",
-                numbers::subtract,
-                whole1.max(whole2) + 1,
-                scale1.max(scale2),
-            ),
-            "*" => (
-                "multiply",
-                numbers::multiply,
-                whole1 + whole2 + i32::from(is_spark),
-                scale1 + scale2,
-            ),
-            "%" => (
-                "modulo",
-                numbers::modulo,
-                if is_spark {
-                    whole1.min(whole2)
-                } else {
-                    whole1.max(whole2)
-                },
-                scale1.max(scale2),
-            ),
-            "/" => (
-                "divide",
-                numbers::divide,
-                whole1 + scale2,
-                SPARK_MIN_SCALE.max(scale1 + whole2 + scale2 + 1),
-            ),
-            _ => {
-                return Ok(
-                    Kernel::new("divide", DataType::Int64, numbers::divide).call(vec![left, right])
-                );
-            }
-        };
+        let (label, body, whole, mut scale): (_, crate::dialect::kernels::KernelBody, _, _) =
+            match name {
+                "+" => (
+                    "add",
+                    numbers::add,
+                    whole1.max(whole2) + 1,
+                    scale1.max(scale2),
+                ),
+                "-" => (
+                    "subtract",
+                    numbers::subtract,
+                    whole1.max(whole2) + 1,
+                    scale1.max(scale2),
+                ),
+                "*" => (
+                    "multiply",
+                    numbers::multiply,
+                    whole1 + whole2 + i32::from(is_spark),
+                    scale1 + scale2,
+                ),
+                "%" => (
+                    "modulo",
+                    numbers::modulo,
+                    if is_spark {
+                        whole1.min(whole2)
+                    } else {
+                        whole1.max(whole2)
+                    },
+                    scale1.max(scale2),
+                ),
+                "/" => (
+                    "divide",
+                    numbers::divide,
+                    whole1 + scale2,
+                    SPARK_MIN_SCALE.max(scale1 + whole2 + scale2 + 1),
+                ),
+                _ => {
+                    return Ok(Kernel::new("divide", DataType::Int64, numbers::divide)
+                        .call(vec![left, right]));
+                }
+            };
         if is_spark {
             scale = scale.min((i32::from(MAX_DIGITS) - whole).max(SPARK_MIN_SCALE));
         } else if scale > MAX_DIGITS.into() {

@@ -6,11 +6,11 @@ use datafusion::logical_expr::expr::{
 };
 use datafusion::logical_expr::{Expr, SortExpr};
 
-use crate::dialect::functions::Class;
+use crate::dialect::functions::FunctionClass;
 
 /// What a call has beside its arguments.
 #[derive(Default)]
-pub(super) struct Clauses {
+pub(super) struct CallClauses {
     distinct: bool,
     filter: Option<Box<Expr>>,
     order_by: Vec<SortExpr>,
@@ -18,7 +18,7 @@ pub(super) struct Clauses {
     window: Option<WindowFunctionParams>,
 }
 
-impl Clauses {
+impl CallClauses {
     /// The arguments of a planned call, and the rest.
     pub(super) fn split(call: Expr) -> Result<(Vec<Expr>, Self)> {
         match call {
@@ -72,15 +72,17 @@ impl Clauses {
             && self.window.is_none()
     }
 
-    pub(super) fn allow(&self, class: Class) -> bool {
+    pub(super) fn allow(&self, class: FunctionClass) -> bool {
         match class {
-            Class::Scalar => self.is_empty(),
-            Class::Aggregate => true,
-            Class::Sliding => self
+            FunctionClass::Scalar => self.is_empty(),
+            FunctionClass::Aggregate => true,
+            FunctionClass::Sliding => self
                 .window
                 .as_ref()
                 .is_some_and(|window| !window.window_frame.is_ever_expanding()),
-            Class::Window => self.window.is_some() && !self.distinct && self.filter.is_none(),
+            FunctionClass::Window => {
+                self.window.is_some() && !self.distinct && self.filter.is_none()
+            }
         }
     }
 

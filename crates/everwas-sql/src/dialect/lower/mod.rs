@@ -19,11 +19,11 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_core::types::sql_name;
 use everwas_rules::dialect::Dialect;
 
-use self::clauses::Clauses;
-pub(super) use self::relations::{Relations, settle};
-use super::placeholders::Mark;
-use super::types::Kind;
-use super::{CastBuilder, REWRITE, Rules, locate, refusal, types};
+use self::clauses::CallClauses;
+pub(super) use self::relations::{RelationSettler, settle};
+use super::placeholders::Placeholder;
+use super::types::TypeKind;
+use super::{CastBuilder, CastRules, REWRITE, locate, refusal, types};
 use crate::planner::{field_named, simplifier};
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub(super) struct Lowerer {
     pub state: Arc<SessionState>,
     pub dialect: Dialect,
     pub cast: CastBuilder,
-    pub marks: Vec<(Mark, Span)>,
+    pub placeholders: Vec<(Placeholder, Span)>,
 }
 
 /// An expression and its type.
@@ -58,8 +58,8 @@ impl Typed {
         Ok(Self { expr, data_type })
     }
 
-    fn kind(&self) -> Kind {
-        Kind::of(&self.data_type)
+    fn kind(&self) -> TypeKind {
+        TypeKind::of(&self.data_type)
     }
 }
 
@@ -72,14 +72,14 @@ impl ExprPlanner for Lowerer {
         let BinaryOperator::Custom(index) = &raw.op else {
             return Ok(PlannerResult::Original(raw));
         };
-        let Some((mark, at)) = index
+        let Some((placeholder, at)) = index
             .parse()
             .ok()
-            .and_then(|index: usize| self.marks.get(index))
+            .and_then(|index: usize| self.placeholders.get(index))
         else {
             return internal_err!("an operator has no mark");
         };
-        self.lower(mark, raw.left, raw.right, schema)
+        self.lower(placeholder, raw.left, raw.right, schema)
             .map(PlannerResult::Planned)
             .map_err(|error| locate(error, *at))
     }
@@ -90,44 +90,50 @@ impl Lowerer {
         refusal(self.dialect, what, hint)
     }
 
-    fn lower(&self, mark: &Mark, left: Expr, right: Expr, schema: &DFSchema) -> Result<Expr> {
+    fn lower(
+        &self,
+        placeholder: &Placeholder,
+        left: Expr,
+        right: Expr,
+        schema: &DFSchema,
+    ) -> Result<Expr> {
         let typed = |exprs: Vec<Expr>| {
             exprs
                 .into_iter()
                 .map(|expr| Typed::new(expr, schema))
                 .collect::<Result<Vec<_>>>()
         };
-        match mark {
-            Mark::Number(written) => {
-                types::number(self.dialect, written)
-                    .map(lit)
-                    .ok_or_else(|| {
-                        self.refusal(
-                            format_args!("the number `{written}`"),
-                            "write it as a string, and cast that",
-                        )
-                    })
+        match placeholder {
+            Placeholder::Number(written) => types::number(self.dialect, written)
+                .map(lit)
+                .ok_or_else(|| {
+                    self.refusal(
+                        format_args!("the number `{written}`"),
+                        "write it as a string, and cast that",
+                    )
+                }),
+            Placeholder::Operator(name) => {
+                self.call(name, typed(vec![left, right])?, &CallClauses::default())
             }
-            Mark::Operator(name) => self.call(name, typed(vec![left, right])?, &Clauses::default()),
-            Mark::Call(name) => {
-                let (arguments, clauses) = Clauses::split(left)?;
+            Placeholder::Call(name) => {
+                let (arguments, clauses) = CallClauses::split(left)?;
                 self.call(name, typed(arguments)?, &clauses)
             }
-            Mark::Cast {
+            Placeholder::Cast {
                 to,
                 is_try,
                 is_local,
             } => {
-                let rules = Rules {
+                let rules = CastRules {
                     dialect: self.dialect,
                     is_local: *is_local,
                     is_implied: false,
                 };
                 self.cast(Typed::new(left, schema)?, to, *is_try, rules)
             }
-            Mark::Unify => self.unify_parts(left, schema),
-            Mark::Alias => Ok(right),
-            Mark::Key { is_either } => {
+            Placeholder::Unify => self.unify_parts(left, schema),
+            Placeholder::Alias => Ok(right),
+            Placeholder::Key { is_either } => {
                 let Expr::Column(name) = &left else {
                     return Ok(left);
                 };
@@ -139,7 +145,7 @@ impl Lowerer {
                     .map(Expr::from)
                     .collect();
                 if *is_either && sides.len() > 1 {
-                    return self.call("coalesce", typed(sides)?, &Clauses::default());
+                    return self.call("coalesce", typed(sides)?, &CallClauses::default());
                 }
                 Ok(if sides.is_empty() {
                     left
@@ -147,12 +153,12 @@ impl Lowerer {
                     sides.swap_remove(0)
                 })
             }
-            Mark::ColumnOrAlias | Mark::ColumnFirst => {
+            Placeholder::ColumnOrAlias | Placeholder::ColumnFirst => {
                 let (Expr::Column(name) | Expr::OuterReferenceColumn(_, name)) = &left else {
                     return Ok(left);
                 };
                 let mut columns = schema.qualified_fields_with_unqualified_name(&name.name);
-                if matches!(mark, Mark::ColumnFirst) {
+                if matches!(placeholder, Placeholder::ColumnFirst) {
                     columns.retain(|(table, _)| table.is_some());
                     return Ok(columns
                         .first()
@@ -170,7 +176,7 @@ impl Lowerer {
         }
     }
 
-    fn call(&self, name: &str, arguments: Vec<Typed>, clauses: &Clauses) -> Result<Expr> {
+    fn call(&self, name: &str, arguments: Vec<Typed>, clauses: &CallClauses) -> Result<Expr> {
         if clauses.is_empty() {
             if let Some(expr) = self.arithmetic(name, &arguments)? {
                 return Ok(expr);
@@ -211,7 +217,7 @@ impl Lowerer {
     /// DataFusion's own `nullif`.
     fn null_if(&self, value: Typed, both: Vec<Typed>) -> Result<Expr> {
         let keeps_type = self.common(both.iter().map(|one| &one.data_type))? == value.data_type;
-        let is_text = both.iter().all(|one| one.kind() == Kind::Text);
+        let is_text = both.iter().all(|one| one.kind() == TypeKind::Text);
         let Ok([left, right]) = <[Expr; 2]>::try_from(self.unify(both)?) else {
             return internal_err!("nullif");
         };
@@ -222,9 +228,9 @@ impl Lowerer {
         datafusion::logical_expr::when(left.eq(right), null).otherwise(value.expr)
     }
 
-    fn cast(&self, value: Typed, to: &DataType, is_try: bool, rules: Rules) -> Result<Expr> {
+    fn cast(&self, value: Typed, to: &DataType, is_try: bool, rules: CastRules) -> Result<Expr> {
         let from = &value.data_type;
-        let kind = Kind::of(to);
+        let kind = TypeKind::of(to);
         if rules.converts(from, to) {
             return Ok((self.cast)(value.expr, to.clone(), is_try, rules));
         }
@@ -235,7 +241,7 @@ impl Lowerer {
             _ => {
                 types::widens(from, to)
                     || (self.dialect == Dialect::Spark
-                        && (value.kind(), kind) == (Kind::Text, Kind::Binary))
+                        && (value.kind(), kind) == (TypeKind::Text, TypeKind::Binary))
             }
         };
         if !is_alike || is_try {
@@ -249,7 +255,9 @@ impl Lowerer {
 
     /// The value as the dialect would convert it with no cast written.
     fn coerce(&self, value: Typed, to: &DataType) -> Result<Expr> {
-        if value.data_type == *to || (value.kind(), Kind::of(to)) == (Kind::Text, Kind::Text) {
+        if value.data_type == *to
+            || (value.kind(), TypeKind::of(to)) == (TypeKind::Text, TypeKind::Text)
+        {
             return Ok(value.expr);
         }
         if let Expr::Literal(ScalarValue::Null, _) = value.expr {
@@ -261,7 +269,7 @@ impl Lowerer {
             value,
             to,
             false,
-            Rules {
+            CastRules {
                 dialect: self.dialect,
                 is_local,
                 is_implied: true,

@@ -11,11 +11,11 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use everwas_core::types::{sql_name, timestamp};
 use everwas_rules::sql;
 
-use super::clauses::Clauses;
+use super::clauses::CallClauses;
 use super::{Lowerer, Typed};
 use crate::dialect::functions::{Overload, functions};
 use crate::dialect::{REWRITE, kernels, types};
-use crate::planner::Context;
+use crate::planner::PlanningContext;
 use crate::syntax::Spellings;
 
 impl Lowerer {
@@ -25,7 +25,7 @@ impl Lowerer {
         &self,
         name: &str,
         arguments: &[Typed],
-        clauses: &Clauses,
+        clauses: &CallClauses,
     ) -> Result<Expr> {
         let all = functions(self.dialect)
             .get(name)
@@ -75,7 +75,7 @@ impl Lowerer {
         name: &str,
         overload: &Overload,
         arguments: &[Typed],
-        clauses: &Clauses,
+        clauses: &CallClauses,
     ) -> Result<Expr> {
         let label = |index: usize| {
             ["a", "b", "c", "d", "e", "f"]
@@ -93,7 +93,7 @@ impl Lowerer {
             .enumerate()
             .map(|(index, value)| Field::new(label(index), value.data_type.clone(), true));
         let schema = DFSchema::from_unqualified_fields(fields.collect(), HashMap::new())?;
-        let context = Context::new(&self.state, HashMap::new(), &Spellings::default())
+        let context = PlanningContext::new(&self.state, HashMap::new(), &Spellings::default())
             .with_functions(kernels::find);
         let body =
             SqlToRel::new(&context).sql_to_expr(body, &schema, &mut PlannerContext::new())?;

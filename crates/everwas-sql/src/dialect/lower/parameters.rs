@@ -8,7 +8,7 @@ use everwas_rules::dialect::Dialect;
 
 use super::{Lowerer, Typed};
 use crate::dialect::kernels::times;
-use crate::dialect::types::{Kind, MAX_DIGITS};
+use crate::dialect::types::{MAX_DIGITS, TypeKind};
 use crate::dialect::{formats, regex, types};
 
 fn literal(value: impl Into<ScalarValue>) -> Typed {
@@ -53,9 +53,8 @@ impl Lowerer {
         for (index, value) in arguments.iter().enumerate() {
             let to = match parameter(index) {
                 "same" => Some(same.clone()),
-                "items" => {
-                    (value.kind() == Kind::List).then(|| everwas_core::types::list_of(same.clone()))
-                }
+                "items" => (value.kind() == TypeKind::List)
+                    .then(|| everwas_core::types::list_of(same.clone())),
                 parameter => self.target(parameter, value, converts),
             };
             let fitted = match to {
@@ -79,11 +78,11 @@ impl Lowerer {
 
     /// The type that a parameter gives the value, if it takes it.
     fn target(&self, parameter: &str, value: &Typed, converts: bool) -> Option<DataType> {
-        use Kind as K;
+        use TypeKind as K;
         let kind = value.kind();
         let own = value.data_type.clone();
         let is_spark = self.dialect == Dialect::Spark;
-        let (exact, converted, to): (&[Kind], &[Kind], _) = match parameter {
+        let (exact, converted, to): (&[TypeKind], &[TypeKind], _) = match parameter {
             "any" => return Some(own),
             "plain" if kind.is_plain() => return Some(own),
             "ordered" if kind.is_plain() || matches!(kind, K::Interval | K::Binary) => {
@@ -141,7 +140,7 @@ impl Lowerer {
         let refuse = |(what, hint): (String, &str)| self.refusal(what, hint);
         let Some(text) = constant.try_as_str().flatten() else {
             return Ok(match (parameter, &constant) {
-                ("digits", _) if value.kind() == Kind::Int => {
+                ("digits", _) if value.kind() == TypeKind::Int => {
                     Some(literal(constant.cast_to(&DataType::Int64)?))
                 }
                 ("true", ScalarValue::Boolean(Some(true))) => Some(literal(constant)),

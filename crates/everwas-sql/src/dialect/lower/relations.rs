@@ -19,16 +19,16 @@ use everwas_rules::dialect::Dialect;
 
 use super::{Lowerer, Typed};
 use crate::dialect::types;
-use crate::dialect::types::Kind;
+use crate::dialect::types::TypeKind;
 
 #[derive(Debug)]
-pub(crate) struct Relations {
+pub(crate) struct RelationSettler {
     lowerer: Arc<Lowerer>,
     /// Asking DataFusion to plan a table makes it ask us first, once more.
     is_asked_back: AtomicBool,
 }
 
-impl Relations {
+impl RelationSettler {
     pub(crate) fn new(lowerer: Arc<Lowerer>) -> Self {
         Self {
             lowerer,
@@ -37,7 +37,7 @@ impl Relations {
     }
 }
 
-impl RelationPlanner for Relations {
+impl RelationPlanner for RelationSettler {
     fn plan_relation(
         &self,
         table: TableFactor,
@@ -102,10 +102,11 @@ fn settle_union(lowerer: &Lowerer, union: &Union) -> Result<Option<LogicalPlan>>
                 .map(|branch| branch.schema().field(index).data_type())
         };
         is_settled &= all().all(|one| {
-            one == field.data_type() || [one, field.data_type()].map(Kind::of) == [Kind::Text; 2]
+            one == field.data_type()
+                || [one, field.data_type()].map(TypeKind::of) == [TypeKind::Text; 2]
         });
-        let is_text =
-            lowerer.dialect == Dialect::DuckDb && all().any(|one| Kind::of(one) == Kind::Text);
+        let is_text = lowerer.dialect == Dialect::DuckDb
+            && all().any(|one| TypeKind::of(one) == TypeKind::Text);
         types.push(if is_text {
             DataType::Utf8View
         } else {
@@ -152,7 +153,7 @@ fn settle_values(lowerer: &Lowerer, values: &Values) -> Result<Option<LogicalPla
         let column: Vec<_> = column.collect::<Result<_>>()?;
         let to = lowerer.common(column.iter().map(|value| &value.data_type))?;
         for (row, value) in rows.iter_mut().zip(column) {
-            let is_text = value.kind() == Kind::Text && Kind::of(&to) == Kind::Text;
+            let is_text = value.kind() == TypeKind::Text && TypeKind::of(&to) == TypeKind::Text;
             row.push(if is_text {
                 datafusion::logical_expr::cast(value.expr, to.clone())
             } else {
@@ -200,11 +201,11 @@ fn check_keys(lowerer: &Lowerer, join: &Join) -> Result<()> {
         ];
         let is_exact = kinds
             .iter()
-            .all(|kind| matches!(kind, Kind::Int | Kind::Decimal));
+            .all(|kind| matches!(kind, TypeKind::Int | TypeKind::Decimal));
         let is_time = kinds
             .iter()
-            .all(|kind| matches!(kind, Kind::Date | Kind::Timestamp));
-        if !(kinds[0] == kinds[1] || is_exact || is_time || kinds.contains(&Kind::Null)) {
+            .all(|kind| matches!(kind, TypeKind::Date | TypeKind::Timestamp));
+        if !(kinds[0] == kinds[1] || is_exact || is_time || kinds.contains(&TypeKind::Null)) {
             let what = format!(
                 "matching `{}` with a column of another type by name or place",
                 left.expr

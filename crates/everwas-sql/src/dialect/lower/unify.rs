@@ -7,10 +7,10 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use everwas_core::types::sql_name;
 
-use super::clauses::Clauses;
+use super::clauses::CallClauses;
 use super::{Lowerer, Typed, relations};
 use crate::dialect::types;
-use crate::dialect::types::Kind;
+use crate::dialect::types::TypeKind;
 
 impl Lowerer {
     /// The type that all these meet in. Text comes last, since it takes the type of the others.
@@ -18,8 +18,9 @@ impl Lowerer {
         &self,
         all: impl IntoIterator<Item = &'a DataType>,
     ) -> Result<DataType> {
-        let (texts, others): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|one| Kind::of(one) == Kind::Text);
+        let (texts, others): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .partition(|one| TypeKind::of(one) == TypeKind::Text);
         others
             .into_iter()
             .chain(texts)
@@ -41,18 +42,18 @@ impl Lowerer {
 
     /// The values in types that DataFusion compares as the dialect does.
     pub(super) fn comparable(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
-        let all_are = |kinds: &[Kind]| {
+        let all_are = |kinds: &[TypeKind]| {
             values
                 .iter()
-                .all(|value| value.kind() == Kind::Null || kinds.contains(&value.kind()))
+                .all(|value| value.kind() == TypeKind::Null || kinds.contains(&value.kind()))
         };
-        if all_are(&[Kind::Int, Kind::Decimal]) || all_are(&[Kind::Binary]) {
+        if all_are(&[TypeKind::Int, TypeKind::Decimal]) || all_are(&[TypeKind::Binary]) {
             return Ok(values.into_iter().map(|value| value.expr).collect());
         }
-        if all_are(&[Kind::Interval]) {
+        if all_are(&[TypeKind::Interval]) {
             return values
                 .into_iter()
-                .map(|value| self.call("::length", vec![value], &Clauses::default()))
+                .map(|value| self.call("::length", vec![value], &CallClauses::default()))
                 .collect();
         }
         if let Some(value) = values.iter().find(|value| !value.kind().is_plain()) {

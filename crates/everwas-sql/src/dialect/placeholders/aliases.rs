@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 use everwas_rules::dialect::Dialect;
 
 use super::clauses::item_expr;
-use super::{Mark, Marker};
+use super::{Placeholder, PlaceholderInserter};
 use crate::dialect::functions;
 use crate::syntax::as_name;
 
@@ -25,14 +25,16 @@ const MAX_PARTS: usize = 5000;
 
 /// Calls a function on each bare name outside subqueries, and tells it whether an aggregate
 /// encloses the name.
-struct Names<'a, F> {
-    marker: &'a mut Marker,
+struct NameVisitor<'a, F> {
+    inserter: &'a mut PlaceholderInserter,
     each: F,
     queries: usize,
     aggregates: usize,
 }
 
-impl<F: FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>> VisitorMut for Names<'_, F> {
+impl<F: FnMut(&str, bool) -> Option<(Placeholder, Option<Expr>)>> VisitorMut
+    for NameVisitor<'_, F>
+{
     type Break = Infallible;
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
@@ -46,16 +48,18 @@ impl<F: FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>> VisitorMut for Names<
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        self.aggregates += usize::from(self.marker.is_aggregate(expr));
+        self.aggregates += usize::from(self.inserter.is_aggregate(expr));
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        self.aggregates -= usize::from(self.marker.is_aggregate(expr));
+        self.aggregates -= usize::from(self.inserter.is_aggregate(expr));
         if let (Expr::Identifier(name), 0) = (&*expr, self.queries)
-            && let Some((mark, right)) = (self.each)(&name.value, self.aggregates > 0)
+            && let Some((placeholder, right)) = (self.each)(&name.value, self.aggregates > 0)
         {
-            *expr = self.marker.marked(mark, name.span, expr.clone(), right);
+            *expr = self
+                .inserter
+                .insert(placeholder, name.span, expr.clone(), right);
         }
         ControlFlow::Continue(())
     }
@@ -80,7 +84,7 @@ fn size(expr: &Expr) -> usize {
     parts
 }
 
-impl Marker {
+impl PlaceholderInserter {
     fn is_aggregate(&self, expr: &Expr) -> bool {
         let Expr::BinaryOp {
             left,
@@ -90,21 +94,21 @@ impl Marker {
         else {
             return false;
         };
-        let mark = index
+        let placeholder = index
             .parse()
             .ok()
-            .and_then(|index: usize| self.marks.get(index));
-        matches!((mark, &**left), (Some((Mark::Call(name), _)), Expr::Function(call))
+            .and_then(|index: usize| self.placeholders.get(index));
+        matches!((placeholder, &**left), (Some((Placeholder::Call(name), _)), Expr::Function(call))
             if call.over.is_none() && functions::is_aggregate(self.dialect, name))
     }
 
     pub(super) fn names(
         &mut self,
         syntax: &mut impl VisitMut,
-        each: impl FnMut(&str, bool) -> Option<(Mark, Option<Expr>)>,
+        each: impl FnMut(&str, bool) -> Option<(Placeholder, Option<Expr>)>,
     ) {
-        let _ = syntax.visit(&mut Names {
-            marker: self,
+        let _ = syntax.visit(&mut NameVisitor {
+            inserter: self,
             each,
             queries: 0,
             aggregates: 0,
@@ -117,7 +121,7 @@ impl Marker {
         self.names(syntax, |name, _| {
             let expr = aliases.get(name)?;
             parts += size(expr);
-            (parts <= MAX_PARTS).then(|| (Mark::ColumnOrAlias, Some(expr.clone())))
+            (parts <= MAX_PARTS).then(|| (Placeholder::ColumnOrAlias, Some(expr.clone())))
         });
         parts <= MAX_PARTS
     }
@@ -145,7 +149,7 @@ impl Marker {
             aliases
                 .get(name)
                 .filter(|_| !is_column(name, is_aggregated))
-                .map(|expr| (Mark::Alias, Some(expr.clone())))
+                .map(|expr| (Placeholder::Alias, Some(expr.clone())))
         };
         self.names(&mut select.having, alias);
         self.names(&mut select.qualify, alias);
@@ -182,7 +186,7 @@ impl Marker {
         for key in keys.iter_mut().filter(|key| as_name(&key.expr).is_none()) {
             self.names(key, |name, is_aggregated| {
                 ((is_duckdb || is_aggregated) && is_column(name, is_aggregated))
-                    .then_some((Mark::ColumnFirst, None))
+                    .then_some((Placeholder::ColumnFirst, None))
             });
         }
     }
@@ -209,7 +213,10 @@ fn has(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
 
 /// Whether a name that is an alias still means a column. After grouping, only a key or an
 /// aggregate's argument can.
-fn columns_first(marker: &Marker, select: &Select) -> impl Fn(&str, bool) -> bool + use<> {
+fn columns_first(
+    inserter: &PlaceholderInserter,
+    select: &Select,
+) -> impl Fn(&str, bool) -> bool + use<> {
     let aliases: HashSet<_> = select
         .projection
         .iter()
@@ -220,7 +227,7 @@ fn columns_first(marker: &Marker, select: &Select) -> impl Fn(&str, bool) -> boo
         GroupByExpr::Expressions(keys, _) => Some(keys),
         GroupByExpr::All(_) => None,
     };
-    let is_grouped = marker.aggregates_in(select) || keys.is_none_or(|keys| !keys.is_empty());
+    let is_grouped = inserter.aggregates_in(select) || keys.is_none_or(|keys| !keys.is_empty());
     let keys: HashSet<_> = keys
         .into_iter()
         .flatten()

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
-use super::{Mark, Marker};
+use super::{Placeholder, PlaceholderInserter};
 use crate::dialect::{REWRITE, types};
 
 /// DataFusion plans this function with any arguments, `DISTINCT`, `ORDER BY`, `FILTER`,
@@ -23,7 +23,7 @@ pub(super) fn name_of(function: &Function) -> String {
         .to_lowercase()
 }
 
-impl Marker {
+impl PlaceholderInserter {
     pub(super) fn call(
         &mut self,
         name: &str,
@@ -48,7 +48,12 @@ impl Marker {
             over: None,
             within_group: Vec::new(),
         };
-        self.marked(Mark::Call(name.into()), at, Expr::Function(function), None)
+        self.insert(
+            Placeholder::Call(name.into()),
+            at,
+            Expr::Function(function),
+            None,
+        )
     }
 
     pub(super) fn matching(
@@ -93,8 +98,8 @@ impl Marker {
         };
         let is_local =
             name == "timestamp_ntz" || (self.dialect == Dialect::DuckDb && to != types::zoned());
-        Ok(self.marked(
-            Mark::Cast {
+        Ok(self.insert(
+            Placeholder::Cast {
                 to,
                 is_try,
                 is_local,
@@ -166,7 +171,7 @@ impl Marker {
         }
         function.args = FunctionArguments::List(list);
         function.name = vec![Ident::with_span(at, CARRIER)].into();
-        Ok(self.marked(Mark::Call(name), at, Expr::Function(function), None))
+        Ok(self.insert(Placeholder::Call(name), at, Expr::Function(function), None))
     }
 
     pub(super) fn access(

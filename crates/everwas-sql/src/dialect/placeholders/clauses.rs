@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use everwas_rules::dialect::Dialect;
 
-use super::{Marker, start};
+use super::{PlaceholderInserter, start};
 use crate::dialect::REWRITE;
 use crate::syntax::first_select;
 
@@ -47,7 +47,7 @@ fn name_table(alias: &mut Option<TableAlias>, name: &str, columns: impl Iterator
     );
 }
 
-impl Marker {
+impl PlaceholderInserter {
     pub(super) fn query(&mut self, query: &mut Query) -> Result<()> {
         self.set_operations(&query.body)?;
         let Some(order) = &mut query.order_by else {

@@ -9,10 +9,10 @@ use datafusion::sql::sqlparser::ast::{
 use everwas_rules::dialect::Dialect;
 
 use super::calls::name_of;
-use super::{Mark, Marker, start};
+use super::{Placeholder, PlaceholderInserter, start};
 use crate::dialect::{REWRITE, functions, locate};
 
-impl Marker {
+impl PlaceholderInserter {
     /// Refuses an expression before its parts, so that `f(x -> 1)` is refused for `f`.
     pub(super) fn check(&mut self, expr: &Expr) -> Result<()> {
         let what = match expr {
@@ -74,7 +74,7 @@ impl Marker {
             E::Value(ref value) => match &value.value {
                 Value::Number(digits, _) => {
                     let stand_in = E::value(Value::Null.with_span(at));
-                    self.marked(Mark::Number(digits.clone()), at, stand_in, None)
+                    self.insert(Placeholder::Number(digits.clone()), at, stand_in, None)
                 }
                 Value::SingleQuotedString(_) | Value::Boolean(_) | Value::Null => expr,
                 _ => {
@@ -86,8 +86,8 @@ impl Marker {
                 }
             },
             _ if means_the_same(&expr) => expr,
-            E::BinaryOp { left, op, right } => self.marked(
-                Mark::Operator(op.to_string().to_lowercase()),
+            E::BinaryOp { left, op, right } => self.insert(
+                Placeholder::Operator(op.to_string().to_lowercase()),
                 start(&right),
                 *left,
                 Some(*right),
@@ -229,7 +229,7 @@ impl Marker {
                 self.access(*root, access_chain, at)?
             }
             E::Case { .. } | E::InList { .. } | E::InSubquery { .. } | E::Between { .. } => {
-                self.marked(Mark::Unify, at, expr, None)
+                self.insert(Placeholder::Unify, at, expr, None)
             }
             other => {
                 let shown = other.to_string();

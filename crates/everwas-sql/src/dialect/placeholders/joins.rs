@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use everwas_rules::dialect::Dialect;
 
-use super::{Mark, Marker, flow};
+use super::{Placeholder, PlaceholderInserter, flow};
 use crate::syntax::{join_constraint, table_alias};
 
 fn using(operator: &mut JoinOperator) -> Vec<Ident> {
@@ -53,7 +53,7 @@ fn table_name(factor: &mut TableFactor) -> Option<ObjectName> {
 
 /// For DataFusion's own SQL, which has no marks: spells `*` out, and refuses the keys that it would
 /// get wrong.
-pub(crate) struct OuterKeys(pub Marker);
+pub(crate) struct OuterKeys(pub PlaceholderInserter);
 
 impl VisitorMut for OuterKeys {
     type Break = DataFusionError;
@@ -123,7 +123,7 @@ impl OuterKeys {
     }
 }
 
-impl Marker {
+impl PlaceholderInserter {
     pub(super) fn check_joins(&self, from: &mut TableWithJoins, is_nested: bool) -> Result<()> {
         let mut merged = Vec::new();
         for join in &mut from.joins {
@@ -180,7 +180,7 @@ impl Marker {
                 .filter(|(key, _)| key == name)
                 .map(|(_, keeps_right)| *keeps_right)
                 .max()?;
-            Some((Mark::Key { is_either }, None))
+            Some((Placeholder::Key { is_either }, None))
         };
         self.names(select, merged);
         Ok(())

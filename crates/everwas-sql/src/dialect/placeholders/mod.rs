@@ -23,7 +23,7 @@ use super::{locate, refusal};
 
 /// What a custom operator stands for. Its text is its place in the list of marks.
 #[derive(Debug)]
-pub(super) enum Mark {
+pub(super) enum Placeholder {
     /// An operator on its two operands.
     Operator(String),
     /// A function. The left operand is a call of another, with its arguments and clauses.
@@ -49,9 +49,9 @@ pub(super) enum Mark {
     },
 }
 
-pub(crate) struct Marker {
+pub(crate) struct PlaceholderInserter {
     dialect: Dialect,
-    marks: Vec<(Mark, Span)>,
+    placeholders: Vec<(Placeholder, Span)>,
     /// Expressions that DataFusion reads as syntax, such as the `1` of `GROUP BY 1`.
     kept: HashSet<*const Expr>,
     /// How many of those enclose the current one.
@@ -61,11 +61,11 @@ pub(crate) struct Marker {
     subqueries: usize,
 }
 
-impl Marker {
+impl PlaceholderInserter {
     pub(super) fn new(dialect: Dialect) -> Self {
         Self {
             dialect,
-            marks: Vec::new(),
+            placeholders: Vec::new(),
             kept: HashSet::new(),
             kept_depth: 0,
             sound_tests: HashSet::new(),
@@ -73,12 +73,15 @@ impl Marker {
         }
     }
 
-    pub(super) fn mark(dialect: Dialect, syntax: &mut impl VisitMut) -> Result<Vec<(Mark, Span)>> {
-        let mut marker = Self::new(dialect);
+    pub(super) fn insert_all(
+        dialect: Dialect,
+        syntax: &mut impl VisitMut,
+    ) -> Result<Vec<(Placeholder, Span)>> {
+        let mut inserter = Self::new(dialect);
         syntax
-            .visit(&mut marker)
+            .visit(&mut inserter)
             .break_value()
-            .map_or(Ok(marker.marks), Err)
+            .map_or(Ok(inserter.placeholders), Err)
     }
 
     fn keep(&mut self, expr: &Expr) {
@@ -89,9 +92,15 @@ impl Marker {
         Err(locate(refusal(self.dialect, what, hint), at))
     }
 
-    fn marked(&mut self, mark: Mark, at: Span, left: Expr, right: Option<Expr>) -> Expr {
-        let op = BinaryOperator::Custom(self.marks.len().to_string());
-        self.marks.push((mark, at));
+    fn insert(
+        &mut self,
+        placeholder: Placeholder,
+        at: Span,
+        left: Expr,
+        right: Option<Expr>,
+    ) -> Expr {
+        let op = BinaryOperator::Custom(self.placeholders.len().to_string());
+        self.placeholders.push((placeholder, at));
         Expr::BinaryOp {
             left: Box::new(left),
             op,
@@ -118,7 +127,7 @@ fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-impl VisitorMut for Marker {
+impl VisitorMut for PlaceholderInserter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {

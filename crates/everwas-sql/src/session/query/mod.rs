@@ -19,9 +19,9 @@ use everwas_spark::Cluster;
 use tokio::runtime::Handle;
 
 use super::Session;
-use super::resolve::Planned;
+use super::resolve::ResolvedPlan;
 use crate::cast::pushdown::cells_under;
-use crate::exec::row_by_row::RowWise;
+use crate::exec::row_by_row::RowByRow;
 use crate::to_spark::Verbatim;
 use crate::{errors, rewrite};
 
@@ -31,25 +31,25 @@ pub struct Query {
     runtime: Handle,
     cluster: Option<Arc<Cluster>>,
     stop: Stop,
-    planned: Planned,
-    ready: Ready,
+    resolved: ResolvedPlan,
+    prepared: PreparedPlan,
     files: Option<Vec<SourceFile>>,
 }
 
 /// The plan with its casts and types worked out.
-struct Ready {
+struct PreparedPlan {
     plan: LogicalPlan,
-    rowwise: Option<RowWise>,
+    row_by_row: Option<RowByRow>,
     schema: SchemaRef,
 }
 
-impl Ready {
-    fn new(state: &SessionState, planned: &Planned) -> Result<Self> {
+impl PreparedPlan {
+    fn new(state: &SessionState, resolved: &ResolvedPlan) -> Result<Self> {
         let compile = || -> Result<_, DataFusionError> {
             let plan = rewrite::prepare_plan(
                 state,
-                planned.plan.clone(),
-                planned.sources.iter().any(|source| source.has_cells),
+                resolved.plan.clone(),
+                resolved.sources.iter().any(|source| source.has_cells),
             )?;
             let written = if let LogicalPlan::TableScan(scan) = &plan {
                 Verbatim::of(scan)
@@ -57,7 +57,7 @@ impl Ready {
                 None
             };
             Ok((
-                RowWise::new(
+                RowByRow::new(
                     state,
                     written
                         .as_ref()
@@ -67,31 +67,31 @@ impl Ready {
                 plan,
             ))
         };
-        let (rowwise, plan) = compile().map_err(|error| {
-            errors::planning(&error, planned.path.as_deref(), &planned.spellings)
+        let (row_by_row, plan) = compile().map_err(|error| {
+            errors::planning(&error, resolved.path.as_deref(), &resolved.spellings)
         })?;
         let fields = plan.schema().fields().iter().map(|field| {
             let data_type =
                 stored_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
-            Field::new(planned.spellings.column(field.name()), data_type, true)
+            Field::new(resolved.spellings.column(field.name()), data_type, true)
         });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Ok(Self {
             plan,
-            rowwise,
+            row_by_row,
             schema,
         })
     }
 }
 
 impl Query {
-    pub(crate) fn new(session: &Session, planned: Planned) -> Result<Self> {
-        let ready = Ready::new(&session.state, &planned)?;
-        let by_file = ready
-            .rowwise
+    pub(crate) fn new(session: &Session, resolved: ResolvedPlan) -> Result<Self> {
+        let prepared = PreparedPlan::new(&session.state, &resolved)?;
+        let by_file = prepared
+            .row_by_row
             .as_ref()
-            .filter(|rowwise| rowwise.is_repeatable && !planned.reads_clock);
-        let files = by_file.and_then(|rowwise| rowwise.table.source.files());
+            .filter(|row_by_row| row_by_row.is_repeatable && !resolved.reads_clock);
+        let files = by_file.and_then(|row_by_row| row_by_row.table.source.files());
         let runtime = session.runtime.clone();
         let cluster = session.cluster.clone();
         Ok(Self {
@@ -99,15 +99,15 @@ impl Query {
             runtime,
             cluster,
             stop: session.stop.clone(),
-            planned,
-            ready,
+            resolved,
+            prepared,
             files,
         })
     }
 
     pub(crate) fn check_storable(&self) -> Result<()> {
         let mut taken = HashSet::new();
-        for field in self.ready.schema.fields() {
+        for field in self.prepared.schema.fields() {
             if !taken.insert(field.name().to_lowercase()) {
                 return Err(errors::repeated_column(field.name()));
             }
@@ -130,16 +130,16 @@ impl Query {
     /// The result's columns, all nullable and in their stored types, named as the query or the
     /// source spells them.
     pub fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.ready.schema)
+        Arc::clone(&self.prepared.schema)
     }
 
     /// Makes those of these columns that come straight from a text file give its cells as they were
     /// written.
     pub fn keep_as_text(&mut self, columns: &[usize]) -> Result<()> {
-        let plan = &self.planned.plan;
+        let plan = &self.resolved.plan;
         let is_inferred = |index: usize| {
             columns.contains(&index)
-                && self.ready.schema.field(index).data_type() != &DataType::Utf8View
+                && self.prepared.schema.field(index).data_type() != &DataType::Utf8View
                 && cells_under(plan, index).is_some()
         };
         if !(0..plan.schema().fields().len()).any(is_inferred) {
@@ -157,17 +157,17 @@ impl Query {
                     column
                 }
             });
-        self.planned.plan = LogicalPlan::Projection(
+        self.resolved.plan = LogicalPlan::Projection(
             Projection::try_new(exprs.collect(), Arc::new(plan.clone())).or_bug()?,
         );
-        self.ready = Ready::new(&self.state, &self.planned)?;
+        self.prepared = PreparedPlan::new(&self.state, &self.resolved)?;
         Ok(())
     }
 
     /// A hash of the SQL and of the views under it, blind to comments, layout and the case of
     /// keywords.
     pub fn fingerprint(&self) -> String {
-        self.planned.fingerprint.clone()
+        self.resolved.fingerprint.clone()
     }
 
     /// The source's files, if each of them always gives the same rows of the result, whatever the
@@ -178,7 +178,7 @@ impl Query {
 
     /// The sources and the stored models that it reads, through views too.
     pub fn source_names(&self) -> Vec<String> {
-        self.planned
+        self.resolved
             .sources
             .iter()
             .map(|source| source.name.clone())
@@ -188,7 +188,7 @@ impl Query {
     /// The columns of each source, for a later [`Seen`](crate::Seen). `docs/sources.md` describes
     /// the format.
     pub fn source_columns(&self) -> serde_json::Value {
-        self.planned
+        self.resolved
             .sources
             .iter()
             .map(|source| (source.name.clone(), source.columns_json()))
@@ -197,7 +197,7 @@ impl Query {
 
     /// About how many rows its largest source has. Filters and joins are not taken into account.
     pub fn estimated_rows(&self) -> Option<u64> {
-        self.planned
+        self.resolved
             .sources
             .iter()
             .filter_map(|source| source.estimated_rows())
@@ -207,7 +207,7 @@ impl Query {
     /// What was skipped or guessed. A guess about an encoding may show only after the rows have
     /// been read.
     pub fn warnings(&self) -> Vec<Warning> {
-        self.planned
+        self.resolved
             .sources
             .iter()
             .flat_map(|source| source.warnings())

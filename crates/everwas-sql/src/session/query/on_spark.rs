@@ -8,8 +8,8 @@ use everwas_spark::{Cluster, text};
 
 use super::Query;
 use crate::errors;
-use crate::exec::row_by_row::RowWise;
-use crate::to_spark::Writer;
+use crate::exec::row_by_row::RowByRow;
+use crate::to_spark::SparkWriter;
 
 impl Query {
     /// What [`Self::on_spark`] calls one of the columns of [`Self::schema`].
@@ -25,14 +25,14 @@ impl Query {
         files: Option<&[usize]>,
         with_part: bool,
     ) -> Result<String> {
-        let mut writer = Writer::new(&self.state, cluster);
+        let mut writer = SparkWriter::new(&self.state, cluster);
         writer.files = files.filter(|_| self.files.is_some());
         writer.with_part = with_part && self.files.is_some();
-        let relation = writer.relation(&self.ready.plan, None);
+        let relation = writer.relation(&self.prepared.plan, None);
         let relation =
-            relation.map_err(|error| errors::in_file(error, self.planned.path.as_deref()))?;
+            relation.map_err(|error| errors::in_file(error, self.resolved.path.as_deref()))?;
         let item = |(index, column): (usize, &String)| {
-            let value = text::cast(column, self.ready.schema.field(index).data_type())?;
+            let value = text::cast(column, self.prepared.schema.field(index).data_type())?;
             Ok(format!("{value} AS {}", Self::column_on_spark(index)))
         };
         let mut items = relation
@@ -54,18 +54,18 @@ impl Query {
     /// Whether reading it again costs Spark no more than a scan of typed columns, and gives the
     /// same rows.
     pub fn is_cheap_to_repeat(&self) -> bool {
-        let is_cheap = |rowwise: &RowWise| {
-            rowwise.is_repeatable
-                && rowwise.table.source.is_fixed()
-                && !rowwise.table.source.has_cells
+        let is_cheap = |row_by_row: &RowByRow| {
+            row_by_row.is_repeatable
+                && row_by_row.table.source.is_fixed()
+                && !row_by_row.table.source.has_cells
         };
-        self.ready.rowwise.as_ref().is_some_and(is_cheap)
+        self.prepared.row_by_row.as_ref().is_some_and(is_cheap)
     }
 
     /// Fails if a file that Spark has read has changed since it was listed. `files` are as for
     /// [`Self::on_spark`].
     pub fn check_files(&self, files: &[usize]) -> Result<()> {
-        self.planned
+        self.resolved
             .sources
             .iter()
             .try_for_each(|source| match &self.files {

@@ -37,14 +37,14 @@ impl Query {
         each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
     ) -> Result<(), E> {
         let morsels = self.morsels(files, columns, false)?;
-        morsel::drive(morsels, morsel::cores(), &|(file, batch): (
+        morsel::drive(morsels, morsel::cores(), &|(file, chunk): (
             usize,
             RecordBatch,
         )| {
-            if batch.num_rows() == 0 {
+            if chunk.num_rows() == 0 {
                 Ok(())
             } else {
-                each(self.files.is_some().then_some(file), batch)
+                each(self.files.is_some().then_some(file), chunk)
             }
         })
     }
@@ -55,11 +55,11 @@ impl Query {
         self.morsels(None, None, true)?
             .flatten()
             .try_for_each(|item| {
-                let (_, batch) = item?;
-                if batch.num_rows() == 0 {
+                let (_, chunk) = item?;
+                if chunk.num_rows() == 0 {
                     Ok(())
                 } else {
-                    each(batch)
+                    each(chunk)
                 }
             })
     }
@@ -74,16 +74,16 @@ impl Query {
             if rows > 0 {
                 first.push(store(
                     &cluster.collect(&format!("SELECT * FROM {view} LIMIT {count}"))?,
-                    &self.ready.schema,
+                    &self.prepared.schema,
                 )?);
             }
             return Ok((rows, first));
         }
-        self.read_in_order(&mut |batch| {
+        self.read_in_order(&mut |chunk| {
             first.extend(
-                (rows < count).then(|| batch.slice(0, (count - rows).min(batch.num_rows()))),
+                (rows < count).then(|| chunk.slice(0, (count - rows).min(chunk.num_rows()))),
             );
-            rows += batch.num_rows();
+            rows += chunk.num_rows();
             self.stop.check()
         })?;
         Ok((rows as u64, first))
@@ -99,23 +99,23 @@ impl Query {
             return Err(Error::internal("this query cannot be read file by file"));
         }
         let columns = columns.map_or_else(
-            || (0..self.ready.schema.fields().len()).collect(),
+            || (0..self.prepared.schema.fields().len()).collect(),
             <[usize]>::to_vec,
         );
-        let schema = Arc::new(self.ready.schema.project(&columns).or_bug()?);
+        let schema = Arc::new(self.prepared.schema.project(&columns).or_bug()?);
         let morsels = if let Some(cluster) = &self.cluster {
             let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
-            let batches = cluster.stream(&format!(
+            let chunks = cluster.stream(&format!(
                 "SELECT {items} FROM ({})",
                 self.on_spark(cluster, files, false)?
             ))?;
-            Box::new(batches.map(|batch| morsel::once(move || Ok((0, batch?)))))
-        } else if let Some(rowwise) = &self.ready.rowwise {
+            Box::new(chunks.map(|chunk| morsel::once(move || Ok((0, chunk?)))))
+        } else if let Some(row_by_row) = &self.prepared.row_by_row {
             let files = files.map_or_else(
-                || (0..rowwise.table.source.file_count()).collect(),
+                || (0..row_by_row.table.source.file_count()).collect(),
                 <[usize]>::to_vec,
             );
-            rowwise.morsels(files, &columns)
+            row_by_row.morsels(files, &columns)
         } else {
             let mut stream = self.start(&columns, in_order)?;
             let runtime = self.runtime.clone();
@@ -123,23 +123,23 @@ impl Query {
             // The partitions run as tasks of their own. Waiting here only takes what they have
             // finished.
             Box::new(std::iter::from_fn(move || {
-                let batch = stop.wait(&runtime, stream.next()).transpose()?;
+                let chunk = stop.wait(&runtime, stream.next()).transpose()?;
                 Some(morsel::once(move || {
-                    Ok((0, batch?.map_err(|error| errors::running(&error))?))
+                    Ok((0, chunk?.map_err(|error| errors::running(&error))?))
                 }))
             }))
         };
         Ok(morsel::map(
             morsels,
-            move |(file, batch): (usize, RecordBatch)| Ok((file, store(&batch, &schema)?)),
+            move |(file, chunk): (usize, RecordBatch)| Ok((file, store(&chunk, &schema)?)),
         ))
     }
 
     fn start(&self, columns: &[usize], in_order: bool) -> Result<SendableRecordBatchStream> {
-        let mut plan = self.ready.plan.clone();
+        let mut plan = self.prepared.plan.clone();
         let mut state = SessionState::clone(&self.state);
         let is_small = self
-            .planned
+            .resolved
             .sources
             .iter()
             .map(|source| source.bytes())
@@ -171,8 +171,8 @@ impl Query {
         started.map_err(|error| {
             errors::planning(
                 &error,
-                self.planned.path.as_deref(),
-                &self.planned.spellings,
+                self.resolved.path.as_deref(),
+                &self.resolved.spellings,
             )
         })
     }
@@ -197,8 +197,8 @@ fn only_picks_rows(plan: &LogicalPlan) -> bool {
 }
 
 /// The batch with the names and types of `schema`.
-fn store(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch
+fn store(chunk: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = chunk
         .columns()
         .iter()
         .zip(schema.fields())
@@ -212,7 +212,7 @@ fn store(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
                 .with_hint("cast it to STRING")
             })
         });
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let options = RecordBatchOptions::new().with_row_count(Some(chunk.num_rows()));
     RecordBatch::try_new_with_options(
         Arc::clone(schema),
         columns.collect::<Result<_>>()?,
