@@ -48,96 +48,107 @@ pub(crate) fn in_file(error: Error, path: Option<&Path>) -> Error {
 
 /// A mistake in a query, at its place in the file if DataFusion knows it.
 pub(crate) fn planning(
-    error: &DataFusionError,
+    error: DataFusionError,
     path: Option<&Path>,
     spellings: &Spellings,
 ) -> Error {
-    let first = error.iter().next().unwrap_or(error);
+    let first = error.iter().next().unwrap_or(&error);
     let mut span = first.diagnostic().and_then(|diagnostic| diagnostic.span);
-    let ours = match (carried(first), first.find_root()) {
-        (Some(ours), _) => ours,
-        (None, DataFusionError::SchemaError(problem, _)) => match problem.as_ref() {
-            SchemaError::FieldNotFound {
-                field,
-                valid_fields,
-            } => {
-                span = span.or(field.spans().first());
-                let mut known: Vec<_> = valid_fields
-                    .iter()
-                    .map(|column| spellings.column(&column.name))
-                    .collect();
-                let mut listed = std::collections::HashSet::new();
-                known.retain(|name| listed.insert(*name));
-                let hint = if known.iter().any(|name| names::same(name, &field.name)) {
-                    "check the name of the table before it".into()
-                } else {
-                    names::suggestion(&field.name, "columns", known)
-                };
-                Error::project(format!("there is no column `{}`", field.flat_name()))
-                    .with_hint(hint)
+    let ours = if let Some(ours) = carried(first) {
+        ours
+    } else {
+        let ours = match first.find_root() {
+            DataFusionError::SchemaError(problem, _) => {
+                if let SchemaError::FieldNotFound { field, .. }
+                | SchemaError::AmbiguousReference { field } = problem.as_ref()
+                {
+                    span = span.or(field.spans().first());
+                }
+                column_mistake(problem, span.is_some(), spellings)
             }
-            // With no place in the text, it is no reference but a clash in a result.
-            SchemaError::AmbiguousReference { field }
-                if span.or(field.spans().first()).is_none() =>
-            {
-                let name = &field.name;
-                repeated_column(name).with_hint(format!(
-                    "rename one with `AS`; in `ORDER BY` write `{name}` without its table, and \
-                     beside `unnest` cast it in an outer SELECT"
-                ))
-            }
-            SchemaError::AmbiguousReference { field } => {
-                span = span.or(field.spans().first());
-                Error::project(format!("more than one column is named `{}`", field.name))
-                    .with_hint("put its table's name before it, or rename one with `AS`")
-            }
-            SchemaError::DuplicateQualifiedField { name, .. }
-            | SchemaError::DuplicateUnqualifiedField { name } => repeated_column(name),
-        },
-        (None, DataFusionError::NotImplemented(what))
-            if ["Subquery", "OuterReference", "Exists("]
-                .iter()
-                .any(|name| what.contains(name)) =>
-        {
-            Error::project(
-                "a subquery or `UNNEST` refers to the outer query in a way that is not supported",
-            )
-            .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list")
-        }
-        (None, DataFusionError::NotImplemented(what))
-            if !what.to_lowercase().contains("support") =>
-        {
-            Error::project(format!("not supported: {what}"))
-        }
-        (None, root) => {
-            let message = message(root);
-            let repeated = message
-                .strip_prefix("Projections require unique expression names")
-                .and_then(|rest| {
-                    let shown = rest
-                        .split_once("the expression \"")?
-                        .1
-                        .split_once("\" at position")?
-                        .0;
-                    shown
-                        .rsplit_once(" AS ")
-                        .map_or(shown, |(_, alias)| alias)
-                        .rsplit('.')
-                        .next()
-                });
-            repeated.map_or_else(|| Error::project(&message), repeated_column)
-        }
+            root => other_mistake(root),
+        };
+        ours.with_source(error)
     };
     match (path, span) {
-        (Some(path), Some(span)) => ours.at(
-            path,
-            Position {
+        (Some(path), Some(span)) => {
+            let position = Position {
                 line: span.start.line,
                 column: span.start.column,
-            },
-        ),
+            };
+            ours.at(path, position)
+        }
         _ => in_file(ours, path),
     }
+}
+
+/// The error for a column that is unknown, ambiguous or repeated.
+fn column_mistake(problem: &SchemaError, has_position: bool, spellings: &Spellings) -> Error {
+    match problem {
+        SchemaError::FieldNotFound {
+            field,
+            valid_fields,
+        } => {
+            let mut known: Vec<_> = valid_fields
+                .iter()
+                .map(|column| spellings.column(&column.name))
+                .collect();
+            let mut listed = std::collections::HashSet::new();
+            known.retain(|name| listed.insert(*name));
+            let hint = if known.iter().any(|name| names::same(name, &field.name)) {
+                "check the name of the table before it".into()
+            } else {
+                names::suggestion(&field.name, "columns", known)
+            };
+            Error::project(format!("there is no column `{}`", field.flat_name())).with_hint(hint)
+        }
+        // With no position, no reference is at fault: two columns of a result have one name.
+        SchemaError::AmbiguousReference { field } if !has_position => {
+            let name = &field.name;
+            repeated_column(name).with_hint(format!(
+                "rename one with `AS`; in `ORDER BY` write `{name}` without its table, and beside \
+                 `unnest` cast it in an outer SELECT"
+            ))
+        }
+        SchemaError::AmbiguousReference { field } => {
+            Error::project(format!("more than one column is named `{}`", field.name))
+                .with_hint("put its table's name before it, or rename one with `AS`")
+        }
+        SchemaError::DuplicateQualifiedField { name, .. }
+        | SchemaError::DuplicateUnqualifiedField { name } => repeated_column(name),
+    }
+}
+
+/// The error for a mistake that DataFusion describes only in text.
+fn other_mistake(root: &DataFusionError) -> Error {
+    if let DataFusionError::NotImplemented(what) = root {
+        let is_correlated = ["Subquery", "OuterReference", "Exists("]
+            .iter()
+            .any(|name| what.contains(name));
+        if is_correlated {
+            return Error::project(
+                "a subquery or `UNNEST` refers to the outer query in a way that is not supported",
+            )
+            .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list");
+        }
+        if !what.to_lowercase().contains("support") {
+            return Error::project(format!("not supported: {what}"));
+        }
+    }
+    let message = message(root);
+    match repeated_name_in(&message) {
+        Some(name) => repeated_column(name),
+        None => Error::project(&message),
+    }
+}
+
+/// The column's name, if `message` says that a `SELECT` gives two columns one name.
+fn repeated_name_in(message: &str) -> Option<&str> {
+    let rest = message.strip_prefix("Projections require unique expression names")?;
+    let (_, rest) = rest.split_once("the expression \"")?;
+    let (shown, _) = rest.split_once("\" at position")?;
+    let name = shown.rsplit_once(" AS ").map_or(shown, |(_, alias)| alias);
+    name.rsplit('.').next()
 }
 
 pub(crate) fn repeated_column(name: &str) -> Error {
@@ -146,8 +157,11 @@ pub(crate) fn repeated_column(name: &str) -> Error {
 }
 
 /// A failure while rows were being computed.
-pub(crate) fn running(error: &DataFusionError) -> Error {
-    carried(error).unwrap_or_else(|| match error.find_root() {
+pub(crate) fn running(error: DataFusionError) -> Error {
+    if let Some(ours) = carried(&error) {
+        return ours;
+    }
+    let ours = match error.find_root() {
         DataFusionError::ResourcesExhausted(cause) => Error::project(format!(
             "{} needs more memory than its limit",
             step_in(cause)
@@ -167,7 +181,8 @@ pub(crate) fn running(error: &DataFusionError) -> Error {
         root => Error::input(format!("the query failed: {}", message(root))).with_hint(
             "correct the source's values, or guard the expression with `CASE` or `WHERE`",
         ),
-    })
+    };
+    ours.with_source(error)
 }
 
 /// The step that DataFusion names in a refusal of memory, as a user knows it.

@@ -192,7 +192,7 @@ impl RowByRow {
                 file,
                 chunk
                     .and_then(|chunk| Ok(chunk.project(&columns)?))
-                    .map_err(|error| errors::running(&error))?,
+                    .map_err(errors::running)?,
             ))
         })
     }

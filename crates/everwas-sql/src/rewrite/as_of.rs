@@ -102,9 +102,11 @@ fn text_of(expr: &Expr) -> Option<String> {
 
 fn constant(time: &Expr) -> Result<Expr> {
     if let Some(text) = text_of(time) {
-        let time = text
-            .parse::<Time>()
-            .map_err(|error| Error::project(error.to_string()).within("in `as_of`"))?;
+        let time = text.parse::<Time>().map_err(|error| {
+            Error::project(error.to_string())
+                .with_source(error)
+                .within("in `as_of`")
+        })?;
         return Ok(Expr::value(Value::SingleQuotedString(time.to_string())));
     }
     if matches!(time, Expr::Value(literal) if literal.value == Value::Null) {

@@ -85,5 +85,6 @@ fn zone(name: &str) -> Result<Tz> {
         Error::project(format!("`{name}` is not a time zone"))
             .with_hint("name one such as `Europe/Berlin`")
     };
-    name.parse().map_err(|_| carry(unknown()))
+    name.parse()
+        .map_err(|error| carry(unknown().with_source(error)))
 }

@@ -254,7 +254,7 @@ impl<'a> Resolver<'a> {
         }
         .query(query.clone());
         let mut plan =
-            plan.map_err(|error| errors::planning(&error, parsed.path.as_deref(), &spellings));
+            plan.map_err(|error| errors::planning(error, parsed.path.as_deref(), &spellings));
         if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, parsed.dialect) {
             plan = self.verbatim(cluster, query, tables, plan, parsed);
         }
@@ -274,7 +274,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<LogicalPlan> {
         let state = &self.session.state;
         let path = parsed.path.as_deref();
-        let failed = |error| errors::planning(&error, path, &parsed.spellings);
+        let failed = |error| errors::planning(error, path, &parsed.spellings);
         let has_cells = self.sources.values().any(|source| source.has_cells);
         let prepare = |(name, table)| {
             let scan = LogicalPlanBuilder::scan("input", table, None)?.build()?;

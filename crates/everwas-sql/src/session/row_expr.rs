@@ -48,7 +48,7 @@ impl Session {
             .fields()
             .iter()
             .for_each(|field| spellings.suggest(field.name()));
-        let failed = |error: DataFusionError| errors::planning(&error, None, &spellings);
+        let failed = |error: DataFusionError| errors::planning(error, None, &spellings);
         let context = PlanningContext::new(&self.state, HashMap::new(), &spellings);
         let all = in_lower_case(schema).map_err(failed)?;
         let expr = DialectPlanner {
@@ -192,11 +192,10 @@ impl RowExpr {
                 let input =
                     RecordBatch::try_new_with_options(Arc::clone(&self.input), columns, &options)
                         .or_bug()?;
-                compiled
-                    .evaluate(&input)
-                    .map_err(|error| errors::running(&error))?
+                compiled.evaluate(&input).map_err(errors::running)?
             }
         };
-        convert(&values, &self.data_type).map_err(|error| Error::input(error.to_string()))
+        convert(&values, &self.data_type)
+            .map_err(|error| Error::input(error.to_string()).with_source(error))
     }
 }

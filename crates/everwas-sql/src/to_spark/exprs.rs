@@ -39,7 +39,7 @@ impl SparkWriter<'_> {
     pub(super) fn simplified(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<Expr> {
         planner::simplifier(self.state, &scope.schema)
             .simplify(expr.clone())
-            .map_err(|error| errors::running(&error))
+            .map_err(errors::running)
     }
 
     /// The value of an expression that reads no row. It is worked out here, so `now()` is the

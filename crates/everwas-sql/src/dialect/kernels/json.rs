@@ -79,7 +79,7 @@ fn descend(json: Json, path: &[PathStep<'_>]) -> Option<Json> {
 /// A third argument says that the second is a place in a list.
 fn duckdb(row: &KernelRow<'_>) -> Result<Option<Json>> {
     let json = serde_json::from_str(row.text(0))
-        .map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
+        .map_err(|error| bad(format!("a value is not JSON: {error}")).with_source(error))?;
     let path = match row.text(1) {
         _ if row.has(2) => vec![PathStep::Index(
             row.int(1)

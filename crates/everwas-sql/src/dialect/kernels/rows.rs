@@ -42,7 +42,8 @@ enum ArgumentColumn {
 
 impl ArgumentColumn {
     fn new(array: &ArrayRef) -> Result<Self> {
-        let as_type = |to: DataType| convert(array, &to).map_err(bad);
+        let as_type =
+            |to: DataType| convert(array, &to).map_err(|error| bad(&error).with_source(error));
         Ok(match TypeKind::of(array.data_type()) {
             TypeKind::Null | TypeKind::Bool | TypeKind::Int => {
                 Self::Ints(as_type(DataType::Int64)?.as_primitive().clone())
@@ -183,9 +184,10 @@ pub fn map_rows(
             })?
         });
     }
-    let overflow = |_| {
+    let overflow = |error| {
         bad(format_args!("a result does not fit in {}", sql_name(to)))
             .with_hint("cast an operand to a wider type")
+            .with_source(error)
     };
     gather(values, to)
         .and_then(|array| convert(&array, to))

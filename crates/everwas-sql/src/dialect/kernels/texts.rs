@@ -135,8 +135,9 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
         },
         "like_pattern" => like_pattern,
         "uuid" => |row| {
-            let parsed = uuid::Uuid::try_parse(row.text(0))
-                .map_err(|_| bad(format_args!("`{}` is not a UUID", row.text(0))));
+            let parsed = uuid::Uuid::try_parse(row.text(0)).map_err(|error| {
+                bad(format_args!("`{}` is not a UUID", row.text(0))).with_source(error)
+            });
             Ok(KernelValue::Text(parsed?.to_string()))
         },
         // A pattern that matches a whole text, and whose group 1 is the first match of the given

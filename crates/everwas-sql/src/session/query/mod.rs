@@ -68,7 +68,7 @@ impl PreparedPlan {
             ))
         };
         let (row_by_row, plan) = compile().map_err(|error| {
-            errors::planning(&error, resolved.path.as_deref(), &resolved.spellings)
+            errors::planning(error, resolved.path.as_deref(), &resolved.spellings)
         })?;
         let fields = plan.schema().fields().iter().map(|field| {
             let data_type =

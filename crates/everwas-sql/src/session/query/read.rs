@@ -125,7 +125,7 @@ impl Query {
             Box::new(std::iter::from_fn(move || {
                 let chunk = stop.wait(&runtime, stream.next()).transpose()?;
                 Some(morsel::once(move || {
-                    Ok((0, chunk?.map_err(|error| errors::running(&error))?))
+                    Ok((0, chunk?.map_err(errors::running)?))
                 }))
             }))
         };
@@ -170,7 +170,7 @@ impl Query {
             });
         started.map_err(|error| {
             errors::planning(
-                &error,
+                error,
                 self.resolved.path.as_deref(),
                 &self.resolved.spellings,
             )
@@ -210,6 +210,7 @@ fn store(chunk: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
                     sql_name(field.data_type())
                 ))
                 .with_hint("cast it to STRING")
+                .with_source(error)
             })
         });
     let options = RecordBatchOptions::new().with_row_count(Some(chunk.num_rows()));
