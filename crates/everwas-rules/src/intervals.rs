@@ -36,11 +36,9 @@ pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
     intervals.sort();
     intervals.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
-        kept.end = if touches {
-            kept.end.max(next.end)
-        } else {
-            kept.end
-        };
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
         touches
     });
     intervals

@@ -62,8 +62,9 @@ pub(crate) fn items_named(query: &Query, name: &str) -> Vec<String> {
                     .next()
                     .unwrap_or_default()
                     .trim_matches(['"', '`']);
-                self.1
-                    .extend(names::same(name, self.0).then(|| expr.to_string()));
+                if names::same(name, self.0) {
+                    self.1.push(expr.to_string());
+                }
             }
             ControlFlow::Continue(())
         }

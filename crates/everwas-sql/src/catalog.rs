@@ -48,6 +48,9 @@ pub struct ProjectModel {
 impl ProjectModel {
     /// The model, unless its file has a mistake.
     pub fn sound(&self) -> Result<&Self> {
-        self.mistake.clone().map_or(Ok(self), Err)
+        match &self.mistake {
+            Some(mistake) => Err(mistake.clone()),
+            None => Ok(self),
+        }
     }
 }

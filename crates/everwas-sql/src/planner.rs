@@ -266,9 +266,10 @@ pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplif
 /// Whether `expr` gives the same for the same row, whenever it is run.
 pub(crate) fn is_repeatable(expr: &Expr) -> bool {
     let varies = |expr: &Expr| {
-        Ok(
-            matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
-        )
+        let Expr::ScalarFunction(call) = expr else {
+            return Ok(false);
+        };
+        Ok(call.func.signature().volatility != Volatility::Immutable)
     };
     !expr.is_volatile() && !expr.exists(varies).unwrap_or(true)
 }

@@ -201,9 +201,10 @@ impl Audit {
             Statements::new(text, dialect).collect::<Result<_, _>>()?,
             dialect,
         )?;
-        others.first().map_or(Ok(audits), |other| {
-            Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(FORMAT_HINT))
-        })
+        if let Some(other) = others.first() {
+            return Err(SyntaxError::new(other[0].at, "expected `AUDIT (`").hint(FORMAT_HINT));
+        }
+        Ok(audits)
     }
 
     /// The audits among some statements, and the other statements.
@@ -224,9 +225,9 @@ impl Audit {
                     continue;
                 }
             };
-            audit.statements.extend(std::iter::from_fn(|| {
-                all.next_if(|next| next[0].is("@def"))
-            }));
+            while let Some(definition) = all.next_if(|next| next[0].is("@def")) {
+                audit.statements.push(definition);
+            }
             let query = all.next_if(|next| !next[0].is("audit"));
             audit.statements.push(query.ok_or_else(|| {
                 SyntaxError::new(audit.at, "the audit has no query").hint(FORMAT_HINT)
@@ -255,23 +256,16 @@ impl Audit {
             "stamp",
             "depends_on",
         ];
-        let name = String::new();
-        let defaults = Vec::new();
-        let statements = Vec::new();
-        let skip = false;
-        let standalone = false;
-        let is_built_in = false;
-        let blocking = true;
         let mut audit = Self {
-            name,
+            name: String::new(),
             at,
-            skip,
-            standalone,
-            is_built_in,
+            skip: false,
+            standalone: false,
+            is_built_in: false,
             dialect,
-            blocking,
-            defaults,
-            statements,
+            blocking: true,
+            defaults: Vec::new(),
+            statements: Vec::new(),
         };
         for item in nodes::items(block) {
             let option = item[0].text.to_lowercase();
@@ -320,9 +314,12 @@ impl Audit {
                 let is_call = nodes
                     .get(index + 1)
                     .is_some_and(|next| next.is("(") && !next.spaced);
-                let name =
-                    nodes::variable_at(&node.text).filter(|(name, _)| !is_call && *name != "rows");
-                found.extend(name.map(|(name, _)| name.to_owned()));
+                if let Some((name, _)) = nodes::variable_at(&node.text)
+                    && !is_call
+                    && name != "rows"
+                {
+                    found.insert(name.to_owned());
+                }
                 gather(&node.inner, found);
             }
         }

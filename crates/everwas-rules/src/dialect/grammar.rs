@@ -25,7 +25,10 @@ pub(super) struct Grammar {
 
 /// The parser would take it for an alias.
 fn is_isnull(token: &Token) -> bool {
-    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+    let Token::Word(word) = token else {
+        return false;
+    };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull")
 }
 
 /// Turns on the parser's features: each method is true for the values of `is_spark` before its

@@ -64,7 +64,10 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 }
 
 fn is_raw_prefix(token: &Token) -> bool {
-    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("r"))
+    let Token::Word(word) = token else {
+        return false;
+    };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case("r")
 }
 
 fn unescape(mut rest: &str, quote: char) -> String {

@@ -129,16 +129,22 @@ pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
         let start = grain.cut(from);
         let end = (to < Time::MAX).then(|| grain.cut(to));
         let is_kept = from < to && end.is_none_or(|end| start < end);
-        let fault = match () {
-            () if from < to && !is_kept => Some(Fault::WithinDay),
-            () if (from, to) != (claim.from, claim.to) => Some(Fault::Overlap),
-            () => rows[claim.row].from.is_none().then_some(Fault::NoStart),
+        let fault = if from < to && !is_kept {
+            Some(Fault::WithinDay)
+        } else if (from, to) != (claim.from, claim.to) {
+            Some(Fault::Overlap)
+        } else if rows[claim.row].from.is_none() {
+            Some(Fault::NoStart)
+        } else {
+            None
         };
-        mended.changes.extend(fault.map(|fault| Change {
-            row: claim.row,
-            fault,
-            span: is_kept.then_some((start, end)),
-        }));
+        if let Some(fault) = fault {
+            mended.changes.push(Change {
+                row: claim.row,
+                fault,
+                span: is_kept.then_some((start, end)),
+            });
+        }
         if is_kept {
             mended.push(Version {
                 event: claim.row,

@@ -399,9 +399,15 @@ fn comment_length(text: &str) -> Option<usize> {
     let mut at = 0;
     loop {
         match text.as_bytes().get(at..at + 2)? {
-            b"/*" => (depth, at) = (depth + 1, at + 2),
+            b"/*" => {
+                depth += 1;
+                at += 2;
+            }
             b"*/" if depth == 1 => return Some(at + 2),
-            b"*/" => (depth, at) = (depth - 1, at + 2),
+            b"*/" => {
+                depth -= 1;
+                at += 2;
+            }
             _ => at += 1,
         }
     }

@@ -201,10 +201,9 @@ impl Model {
             &columns.iter().map(cast).collect::<Vec<_>>().join(", "),
             dialect,
         )?;
-        casts.splice(
-            0..0,
-            (!columns.is_empty()).then(|| Node::new(NodeClass::Word, "SELECT")),
-        );
+        if !columns.is_empty() {
+            casts.insert(0, Node::new(NodeClass::Word, "SELECT"));
+        }
         let template = Template::of_table(&name, dialect, casts);
         let mut model = Self {
             kind_name: KindName::External,

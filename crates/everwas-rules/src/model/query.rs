@@ -20,17 +20,14 @@ pub(super) struct Template {
 impl Template {
     /// All of one table.
     pub(super) fn of_table(name: &TableName, dialect: Dialect, casts: Vec<Node>) -> Self {
-        let start = [
-            (NodeClass::Word, "SELECT"),
-            (NodeClass::Sign, "*"),
-            (NodeClass::Word, "FROM"),
+        let mut select = vec![
+            Node::new(NodeClass::Word, "SELECT"),
+            Node::new(NodeClass::Sign, "*"),
+            Node::new(NodeClass::Word, "FROM"),
         ];
-        let select = start
-            .map(|(class, text)| Node::new(class, text))
-            .into_iter()
-            .chain(table_nodes(name, dialect));
+        select.extend(table_nodes(name, dialect));
         Self {
-            statements: vec![select.collect()],
+            statements: vec![select],
             casts,
             at: nodes::NOWHERE,
         }

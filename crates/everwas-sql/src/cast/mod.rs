@@ -53,27 +53,26 @@ impl Cast {
             Expr::Cast(cast) => (cast.expr.as_ref(), &cast.field, false),
             Expr::TryCast(cast) => (cast.expr.as_ref(), &cast.field, true),
             _ => {
-                let (operand, cast) =
-                    Self::called(expr).filter(|(_, cast)| cast.label.is_empty())?;
-                return Some((
-                    operand,
-                    Self {
-                        label: expr.schema_name().to_string(),
-                        ..cast.clone()
-                    },
-                ));
+                let (operand, cast) = Self::called(expr)?;
+                // A cast with a label has been rewritten already.
+                if !cast.label.is_empty() {
+                    return None;
+                }
+                return Some((operand, cast.clone().labelled_as(expr)));
             }
         };
-        Outcome::supports(field.data_type()).then(|| {
-            let label = expr.schema_name().to_string();
-            (
-                operand,
-                Self {
-                    label,
-                    ..Self::new(operand, field.data_type().clone(), is_try, None)
-                },
-            )
-        })
+        if !Outcome::supports(field.data_type()) {
+            return None;
+        }
+        let cast = Self::new(operand, field.data_type().clone(), is_try, None);
+        Some((operand, cast.labelled_as(expr)))
+    }
+
+    fn labelled_as(self, expr: &Expr) -> Self {
+        Self {
+            label: expr.schema_name().to_string(),
+            ..self
+        }
     }
 
     fn new(operand: &Expr, to: DataType, is_try: bool, rules: Option<CastRules>) -> Self {
@@ -112,9 +111,10 @@ impl Cast {
 
     /// The operand of a cast that a dialect added, or else `expr` itself.
     pub(crate) fn under_implied(expr: &Expr) -> &Expr {
-        let implied = Self::called(expr)
-            .filter(|(_, cast)| cast.step == CastStep::Whole && cast.is_implied());
-        implied.map_or(expr, |(operand, _)| operand)
+        match Self::called(expr) {
+            Some((operand, cast)) if cast.step == CastStep::Whole && cast.is_implied() => operand,
+            _ => expr,
+        }
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
@@ -162,9 +162,9 @@ impl Cast {
     }
 
     fn apply(&self, array: &ArrayRef) -> everwas_core::error::Result<ArrayRef> {
-        let outcome = |to: &DataType| {
-            self.rules
-                .map_or_else(|| Outcome::of(array, to, ""), |rules| rules.cast(array, to))
+        let outcome = |to: &DataType| match self.rules {
+            Some(rules) => rules.cast(array, to),
+            None => Outcome::of(array, to, ""),
         };
         match self.step {
             CastStep::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
@@ -188,7 +188,9 @@ impl ScalarUDFImpl for Cast {
     }
 
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        if let ([operand], true) = (args, self.label.is_empty()) {
+        if let [operand] = args
+            && self.label.is_empty()
+        {
             return Ok(format!(
                 "{}({} AS {})",
                 self.name(),
@@ -222,10 +224,10 @@ impl ScalarUDFImpl for Cast {
                     .get_data_type(operand)
                     .is_ok_and(|from| from == self.to)
         };
-        Ok(args.pop_if(is_idle).map_or(
-            ExprSimplifyResult::Original(args),
-            ExprSimplifyResult::Simplified,
-        ))
+        Ok(match args.pop_if(is_idle) {
+            Some(operand) => ExprSimplifyResult::Simplified(operand),
+            None => ExprSimplifyResult::Original(args),
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -142,15 +142,12 @@ impl CastPushdown {
             let is_equality =
                 matches!(&expr, Expr::BinaryExpr(binary) if binary.op == Operator::Eq);
             let skips = is_aggregated && is_equality && expr.contains_outer();
-            Ok(Transformed::new(
-                expr,
-                false,
-                if skips {
-                    TreeNodeRecursion::Jump
-                } else {
-                    TreeNodeRecursion::Continue
-                },
-            ))
+            let recursion = if skips {
+                TreeNodeRecursion::Jump
+            } else {
+                TreeNodeRecursion::Continue
+            };
+            Ok(Transformed::new(expr, false, recursion))
         };
         expr.transform_down_up(skip_correlation, |expr| {
             Ok(self.replace(expr, inputs, below))
@@ -171,19 +168,12 @@ impl CastPushdown {
         } else {
             peel(operand)
         };
-        let found = operand.try_as_col().and_then(|column| {
-            let (input, index) = find(inputs.iter(), column)?;
-            let from_text = is_text(inputs[input].schema().field(index).data_type());
-            let is_idle = (self.are_implied && (from_text || !is_text(&cast.to)))
-                || (cast.is_implied() && from_text == is_text(&cast.to));
-            Some((input, index, cells_under(&inputs[input], index)?)).filter(|_| !is_idle)
-        });
-        let Some((input, index, source_name)) = found else {
-            return match Cast::of(&expr).filter(|_| !self.are_implied) {
-                Some((operand, cast)) => {
+        let Some((input, index, source_name)) = self.cells_to_cast(operand, &cast, inputs) else {
+            return match Cast::of(&expr) {
+                Some((operand, cast)) if !self.are_implied => {
                     Transformed::yes(cast.call(CastStep::Whole, operand.clone()))
                 }
-                None => Transformed::no(expr),
+                _ => Transformed::no(expr),
             };
         };
         // The same cast must stay the same expression, or `GROUP BY x::INT` could no longer be
@@ -216,7 +206,30 @@ impl CastPushdown {
         Transformed::yes(guards.into_iter().fold(value, unless))
     }
 
-    /// A branch that is no text file casts its own values.
+    /// The input and the column that `operand` is, and the source's name for that column, if it holds
+    /// text cells and the scan should cast them.
+    fn cells_to_cast(
+        &self,
+        operand: &Expr,
+        cast: &Cast,
+        inputs: &[LogicalPlan],
+    ) -> Option<(usize, usize, String)> {
+        let (input, index) = find(inputs.iter(), operand.try_as_col()?)?;
+        let from_text = is_text(inputs[input].schema().field(index).data_type());
+        let to_text = is_text(&cast.to);
+        // A cast that DataFusion added needs the cell only to turn a typed value back into its text.
+        if self.are_implied && (from_text || !to_text) {
+            return None;
+        }
+        // A cast that a dialect added needs the cell only between text and another type.
+        if cast.is_implied() && from_text == to_text {
+            return None;
+        }
+        Some((input, index, cells_under(&inputs[input], index)?))
+    }
+
+    /// Pushes the casts into each branch of a union. A branch that reads no text file casts its own
+    /// values.
     fn union(&mut self, union: Union, pushed_casts: &[PushedCast]) -> Result<LogicalPlan> {
         let mut branches = Vec::new();
         for branch in union.inputs {

@@ -95,9 +95,12 @@ impl RowByRow {
             node = node.inputs()[0];
         };
         let exprs: Vec<_> = nodes.iter().flat_map(|node| node.expressions()).collect();
-        let Some(table) = table.filter(|_| !exprs.iter().any(has_subquery)) else {
+        let Some(table) = table else {
             return Ok(None);
         };
+        if exprs.iter().any(has_subquery) {
+            return Ok(None);
+        }
         let mut stages = Vec::new();
         let mut conditions = Vec::new();
         // For each column so far, the source's column that it still is.

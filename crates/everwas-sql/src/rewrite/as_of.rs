@@ -37,7 +37,9 @@ impl VisitorMut for AsOfExpander<'_> {
             sample,
             ..
         } = factor
-            && matches!(name.0.as_slice(), [part] if part.as_ident().is_some_and(|part| part.value.eq_ignore_ascii_case("as_of")))
+            && let [part] = name.0.as_slice()
+            && let Some(function) = part.as_ident()
+            && function.value.eq_ignore_ascii_case("as_of")
         {
             let (subquery, table) = match subquery(self.0, &call.args) {
                 Ok(found) => found,

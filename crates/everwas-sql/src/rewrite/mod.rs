@@ -20,10 +20,11 @@ pub(crate) fn prepare_plan(
     has_cells: bool,
 ) -> Result<LogicalPlan> {
     let mut pushdown = CastPushdown::default();
-    let plan = timestamps::analyze(state, pushdown.written_casts(plan)?)?;
-    overflow::check_plan(if has_cells {
-        pushdown.implied_casts(plan)?
-    } else {
-        plan
-    })
+    let plan = pushdown.written_casts(plan)?;
+    let mut plan = timestamps::analyze(state, plan)?;
+    // The analyzer has added casts of its own.
+    if has_cells {
+        plan = pushdown.implied_casts(plan)?;
+    }
+    overflow::check_plan(plan)
 }

@@ -174,13 +174,13 @@ impl Normalizer {
 
 /// In a window's frame, DataFusion takes `INTERVAL '6 DAYS'` but not `INTERVAL 6 DAYS`.
 fn spell_frame(window: &mut WindowSpec) {
+    use WindowFrameBound::{Following, Preceding};
     for bound in window
         .window_frame
         .iter_mut()
         .flat_map(|frame| frame.end_bound.iter_mut().chain([&mut frame.start_bound]))
     {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) =
-            bound
+        if let Preceding(Some(offset)) | Following(Some(offset)) = bound
             && let Expr::Interval(interval) = &mut **offset
             && let Expr::Value(count) = &*interval.value
             && let Some(unit) = interval.leading_field.take()

@@ -53,9 +53,9 @@ pub(crate) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
         }
         let shorter = cast(Expr::clone(&implied.expr), timestamp());
         // Arrow's own parser would refuse '2024-03-01 06:00'.
-        let parsed = Cast::of(&shorter)
-            .filter(|_| is_written)
-            .map(|(text, cast)| cast.call(CastStep::Whole, text.clone()));
-        Ok(Transformed::yes(parsed.unwrap_or(shorter)))
+        if is_written && let Some((text, cast)) = Cast::of(&shorter) {
+            return Ok(Transformed::yes(cast.call(CastStep::Whole, text.clone())));
+        }
+        Ok(Transformed::yes(shorter))
     })
 }

@@ -101,6 +101,23 @@ fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<It
     options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
 }
 
+/// Replaces each `*` that has no options with `a.*, b.*` for these tables.
+fn qualify_wildcards(select: &mut Select, tables: &[ObjectName]) {
+    for item in std::mem::take(&mut select.projection) {
+        match item {
+            SelectItem::Wildcard(options) if options.to_string().is_empty() => {
+                for table in tables {
+                    let kind = SelectItemQualifiedWildcardKind::ObjectName(table.clone());
+                    select
+                        .projection
+                        .push(SelectItem::QualifiedWildcard(kind, options.clone()));
+                }
+            }
+            other => select.projection.push(other),
+        }
+    }
+}
+
 impl VisitorMut for HiddenColumnExcluder<'_> {
     type Break = Infallible;
 
@@ -114,22 +131,13 @@ impl VisitorMut for HiddenColumnExcluder<'_> {
         // One `EXCLUDE` cannot name a column of two tables, so `*` becomes `a.*, b.*` where that
         // means the same.
         let has_hidden = tables.list.iter().any(|(_, hidden)| !hidden.is_empty());
-        let names = names.filter(|names| has_hidden && names.len() > 1 && !tables.merges_columns);
-        select.projection = std::mem::take(&mut select.projection)
-            .into_iter()
-            .flat_map(|item| match (item, &names) {
-                (SelectItem::Wildcard(options), Some(names)) if options.to_string().is_empty() => {
-                    let kinds = names
-                        .iter()
-                        .cloned()
-                        .map(SelectItemQualifiedWildcardKind::ObjectName);
-                    kinds
-                        .map(|kind| SelectItem::QualifiedWildcard(kind, options.clone()))
-                        .collect()
-                }
-                (item, _) => vec![item],
-            })
-            .collect();
+        if has_hidden
+            && !tables.merges_columns
+            && let Some(names) = names
+            && names.len() > 1
+        {
+            qualify_wildcards(select, &names);
+        }
         for item in &mut select.projection {
             match item {
                 SelectItem::Wildcard(options) => {

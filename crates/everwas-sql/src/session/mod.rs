@@ -62,33 +62,7 @@ impl Session {
         now: Time,
         memory_limit: usize,
     ) -> Result<Self> {
-        let mut config = SessionConfig::new()
-            .with_target_partitions(morsel::cores())
-            .with_batch_size(morsel::CHUNK_ROWS)
-            .with_create_default_catalog_and_schema(false);
-        let options = config.options_mut();
-        options.execution.time_zone = Some("UTC".into());
-        options.sql_parser.collect_spans = true;
-        // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
-        let reserved = &mut options.execution.sort_spill_reservation_bytes;
-        *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
-        let resources = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(memory_pool::SortAwarePool::new(memory_limit)))
-            .with_disk_manager_builder(
-                DiskManagerBuilder::default()
-                    .with_temp_file_factory(Arc::new(spill::UnnamedFileFactory)),
-            );
-        let mut state = SessionStateBuilder::new()
-            .with_config(config)
-            .with_runtime_env(resources.build_arc().or_bug()?)
-            .with_default_features()
-            .build();
-        state.execution_props_mut().query_execution_start_time =
-            chrono::DateTime::from_timestamp_micros(now.micros());
-        for function in clock::functions(now) {
-            state.register_udf(Arc::new(function)).or_bug()?;
-        }
-
+        let state = datafusion_state(now, memory_limit)?;
         let storage = Arc::new(storage);
         let times = Times::at(now);
         Ok(Self {
@@ -123,10 +97,8 @@ impl Session {
     /// With `seen`, the files that it knows are not opened, and a source with no files left has no
     /// rows.
     pub fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
-        let query = Query::new(
-            self,
-            Resolver::plan(self, ParsedSql::of_model(self, model)?, seen)?,
-        )?;
+        let parsed = ParsedSql::of_model(self, model)?;
+        let query = Query::new(self, Resolver::plan(self, parsed, seen)?)?;
         query
             .check_storable()
             .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
@@ -140,9 +112,39 @@ impl Session {
 
     /// The same for SQL in any dialect, which may be from a file.
     pub fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
-        Query::new(
-            self,
-            Resolver::plan(self, ParsedSql::new(self, sql, path, dialect, false)?, None)?,
-        )
+        let parsed = ParsedSql::new(self, sql, path, dialect, false)?;
+        Query::new(self, Resolver::plan(self, parsed, None)?)
     }
+}
+
+/// DataFusion's settings, functions and resources for one run.
+fn datafusion_state(now: Time, memory_limit: usize) -> Result<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(morsel::cores())
+        .with_batch_size(morsel::CHUNK_ROWS)
+        .with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.execution.time_zone = Some("UTC".into());
+    options.sql_parser.collect_spans = true;
+    // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
+    let reserved = &mut options.execution.sort_spill_reservation_bytes;
+    *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
+    let resources = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(memory_pool::SortAwarePool::new(memory_limit)))
+        .with_disk_manager_builder(
+            DiskManagerBuilder::default()
+                .with_temp_file_factory(Arc::new(spill::UnnamedFileFactory)),
+        );
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(resources.build_arc().or_bug()?)
+        .with_default_features()
+        .build();
+    state.execution_props_mut().query_execution_start_time =
+        chrono::DateTime::from_timestamp_micros(now.micros());
+    for function in clock::functions(now) {
+        state.register_udf(Arc::new(function)).or_bug()?;
+    }
+
+    Ok(state)
 }

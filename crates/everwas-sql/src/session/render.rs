@@ -16,11 +16,10 @@ impl Session {
     /// The model's query.
     pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
         let definition = &model.definition;
-        Ok(self
-            .with_macros(&model.path, definition.dialect, |scope| {
-                definition.render(scope)
-            })?
-            .0)
+        let (sql, _) = self.with_macros(&model.path, definition.dialect, |scope| {
+            definition.render(scope)
+        })?;
+        Ok(sql)
     }
 
     /// Does `work` on the text of the file at `path`, with what its macros can see.

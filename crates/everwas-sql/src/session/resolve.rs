@@ -129,8 +129,10 @@ impl<'a> Resolver<'a> {
         resolver.gather(&parsed, &mut usage, &mut tables)?;
         let opener = session.opener(&usage, seen);
         for name in tables {
-            let given = session.given.get(&name).cloned();
-            let source = given.map_or_else(|| resolver.open(&opener, &name).map(Arc::new), Ok)?;
+            let source = match session.given.get(&name) {
+                Some(given) => Arc::clone(given),
+                None => Arc::new(resolver.open(&opener, &name)?),
+            };
             resolver.sources.insert(name, source);
         }
         let (plan, spellings) = resolver.plan_parsed(&parsed)?;
@@ -164,19 +166,18 @@ impl<'a> Resolver<'a> {
     ) -> Result<()> {
         usage::gather(&parsed.query, usage);
         for name in &parsed.reads {
-            match self
-                .session
-                .catalog
-                .model(name)
-                .filter(|model| !parsed.is_external && !model.definition.kind.has_table())
-            {
-                Some(_) if self.views.contains_key(name) => {}
-                Some(model) => {
+            match self.session.catalog.model(name) {
+                Some(model) if !parsed.is_external && !model.definition.kind.has_table() => {
+                    if self.views.contains_key(name) {
+                        continue;
+                    }
                     let view = ParsedSql::of_model(self.session, model.sound()?)?;
                     self.gather(&view, usage, tables)?;
                     self.views.insert(name.clone(), view);
                 }
-                None => drop(tables.insert(name.clone())),
+                _ => {
+                    tables.insert(name.clone());
+                }
             }
         }
         Ok(())
@@ -193,25 +194,31 @@ impl<'a> Resolver<'a> {
                 .ok_or_else(|| Error::no_table(name));
         }
         let settings = catalog.source_settings(name);
-        opener.source(name, settings)?.ok_or_else(|| {
-            let mut known = everwas_source::known_names(catalog.root());
-            let others = catalog.names().into_iter().filter(|other| other != name);
-            known.extend(others.map(|other| other.to_string()));
-            let expected = format!(
-                "put its file at `sources/{}.csv`, or set its `path`",
-                name.parts().join("/")
-            );
-            let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
-                Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
-                None => expected,
-            };
-            let (nor, hint) = match (&self.session.cluster, name.parts().len()) {
-                (Some(_), _) => (", nor such a table in Spark's catalogs", hint),
-                (None, 3..) => ("", format!("{hint}; a table of a catalog needs `--engine`")),
-                (None, _) => ("", hint),
-            };
-            Error::project(format!("there is no model or source `{name}`{nor}")).with_hint(hint)
-        })
+        opener
+            .source(name, settings)?
+            .ok_or_else(|| self.unknown_table(name))
+    }
+
+    /// The error for a name that is no model or source, with the nearest name that is.
+    fn unknown_table(&self, name: &TableName) -> Error {
+        let catalog = &self.session.catalog;
+        let mut known = everwas_source::known_names(catalog.root());
+        let others = catalog.names().into_iter().filter(|other| other != name);
+        known.extend(others.map(|other| other.to_string()));
+        let expected = format!(
+            "put its file at `sources/{}.csv`, or set its `path`",
+            name.parts().join("/")
+        );
+        let hint = match names::nearest(&name.to_string(), known.iter().map(String::as_str)) {
+            Some(nearest) => format!("did you mean `{nearest}`? If not, {expected}"),
+            None => expected,
+        };
+        let (nor, hint) = match (&self.session.cluster, name.parts().len()) {
+            (Some(_), _) => (", nor such a table in Spark's catalogs", hint),
+            (None, 3..) => ("", format!("{hint}; a table of a catalog needs `--engine`")),
+            (None, _) => ("", hint),
+        };
+        Error::project(format!("there is no model or source `{name}`{nor}")).with_hint(hint)
     }
 
     fn plan_parsed(&self, parsed: &ParsedSql) -> Result<(LogicalPlan, Spellings)> {
@@ -219,7 +226,9 @@ impl<'a> Resolver<'a> {
         let mut tables = HashMap::new();
         let mut hidden = HashMap::new();
         for name in &parsed.reads {
-            if let Some(view) = self.views.get(name).filter(|_| !parsed.is_external) {
+            if !parsed.is_external
+                && let Some(view) = self.views.get(name)
+            {
                 let (plan, inner) = self.plan_parsed(view)?;
                 spellings.overlay(&inner);
                 tables.insert(

@@ -59,16 +59,7 @@ impl Session {
         }
         .expr(syntax.clone(), &all)
         .map_err(failed)?;
-        let spans_rows = |expr: &Expr| {
-            Ok(matches!(
-                expr,
-                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
-            ))
-        };
-        if !planner::is_repeatable(&expr)
-            || has_subquery(&expr)
-            || expr.exists(spans_rows).map_err(failed)?
-        {
+        if !is_per_row(&expr).map_err(failed)? {
             return Err(Error::project(format!(
                 "`{sql}` depends on more than the values of one row"
             ))
@@ -87,10 +78,8 @@ impl Session {
             (None, expr)
         } else {
             let expr = self.prepare(expr, &schema).map_err(failed)?;
-            (
-                Some(CompiledExpr::new(&self.state, &expr, &schema, |expr| expr).map_err(failed)?),
-                expr,
-            )
+            let compiled = CompiledExpr::new(&self.state, &expr, &schema, |expr| expr);
+            (Some(compiled.map_err(failed)?), expr)
         };
         let data_type = expr.get_type(&schema).map_err(failed)?;
         let data_type = stored_type(&data_type).ok_or_else(|| {
@@ -129,19 +118,34 @@ impl Session {
 
     fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
         let expr = expr.transform_up(|expr| {
-            let cast =
-                Cast::of(&expr).map(|(operand, cast)| cast.call(CastStep::Whole, operand.clone()));
-            Ok(cast.map_or_else(|| filter_order::keep_case(expr), Transformed::yes))
+            Ok(match Cast::of(&expr) {
+                Some((operand, cast)) => {
+                    Transformed::yes(cast.call(CastStep::Whole, operand.clone()))
+                }
+                None => filter_order::keep_case(expr),
+            })
         })?;
         let coercer = planner::simplifier(&self.state, schema);
-        let expr = coercer.coerce(
-            timestamps::in_microseconds(coercer.coerce(expr.data, schema)?)?.data,
-            schema,
-        )?;
+        let expr = coercer.coerce(expr.data, schema)?;
+        let expr = timestamps::in_microseconds(expr)?.data;
+        // Changing a timestamp's unit can leave operands of two types again.
+        let expr = coercer.coerce(expr, schema)?;
         Ok(overflow::check(expr, schema)?.data)
     }
 }
 
+/// Whether the value of `expr` depends on nothing but the values of one row.
+fn is_per_row(expr: &Expr) -> Result<bool, DataFusionError> {
+    let spans_rows = |expr: &Expr| {
+        Ok(matches!(
+            expr,
+            Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
+        ))
+    };
+    Ok(planner::is_repeatable(expr) && !has_subquery(expr) && !expr.exists(spans_rows)?)
+}
+
+/// The schema with its names in lower case, as those of an expression are.
 fn in_lower_case(schema: &Schema) -> Result<DFSchema, DataFusionError> {
     let fields = schema
         .fields()

@@ -61,11 +61,11 @@ impl SourceTable {
 
     /// The name of this column, if it may be read from cells of text.
     pub(crate) fn cells_at(&self, index: usize) -> Option<String> {
-        self.source
-            .columns
-            .get(index)
-            .filter(|_| self.source.has_cells)
-            .map(|column| column.name.clone())
+        if !self.source.has_cells {
+            return None;
+        }
+        let column = self.source.columns.get(index)?;
+        Some(column.name.clone())
     }
 
     fn condition(&self, filter: &Expr) -> Condition {

@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::expr::{Case, Like, NullTreatment, Sort, WindowFunction};
+use datafusion::logical_expr::expr::{
+    AggregateFunction, Case, NullTreatment, ScalarFunction, Sort, WindowFunction,
+};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Operator, Subquery, WindowFrameBound, WindowFrameUnits,
 };
@@ -56,13 +58,11 @@ impl SparkWriter<'_> {
             ))
         };
         let is_constant = !expr.exists(reads).ok()? && !has_subquery(expr) && !expr.is_volatile();
-        is_constant.then(|| {
-            self.simplified(expr, scope)
-                .ok()?
-                .unalias()
-                .as_literal()
-                .cloned()
-        })?
+        if !is_constant {
+            return None;
+        }
+        let simplified = self.simplified(expr, scope).ok()?;
+        simplified.unalias().as_literal().cloned()
     }
 
     pub(crate) fn expr(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<String> {
@@ -110,89 +110,81 @@ impl SparkWriter<'_> {
             E::IsFalse(operand) => test(operand, "IS FALSE"),
             E::IsNotTrue(operand) => test(operand, "IS NOT TRUE"),
             E::IsNotFalse(operand) => test(operand, "IS NOT FALSE"),
-            E::Between(it) => test(
-                &it.expr,
-                &format!(
-                    "{}BETWEEN {} AND {}",
-                    not(it.negated),
-                    sql(&it.low)?,
-                    sql(&it.high)?
-                ),
-            ),
-            E::InList(it) => test(
-                &it.expr,
-                &format!(
-                    "{}IN ({})",
-                    not(it.negated),
-                    list(self.exprs(&it.list, scope)?)
-                ),
-            ),
-            E::Like(Like {
-                negated,
-                expr,
-                pattern,
-                escape_char: None | Some('\\'),
-                case_insensitive,
-            }) => test(
-                expr,
-                &format!(
-                    "{}{} {}",
-                    not(*negated),
-                    if *case_insensitive { "ILIKE" } else { "LIKE" },
-                    sql(pattern)?
-                ),
-            ),
+            E::Between(between) => {
+                let low = sql(&between.low)?;
+                let high = sql(&between.high)?;
+                let not = not(between.negated);
+                test(&between.expr, &format!("{not}BETWEEN {low} AND {high}"))
+            }
+            E::InList(in_list) => {
+                let items = list(self.exprs(&in_list.list, scope)?);
+                let not = not(in_list.negated);
+                test(&in_list.expr, &format!("{not}IN ({items})"))
+            }
+            E::Like(like) if matches!(like.escape_char, None | Some('\\')) => {
+                let word = if like.case_insensitive {
+                    "ILIKE"
+                } else {
+                    "LIKE"
+                };
+                let pattern = sql(&like.pattern)?;
+                let not = not(like.negated);
+                test(&like.expr, &format!("{not}{word} {pattern}"))
+            }
             E::Case(case) => self.case(case, scope),
             E::Cast(cast) => plain(&cast.expr, cast.field.data_type(), false),
             E::TryCast(cast) => plain(&cast.expr, cast.field.data_type(), true),
-            E::ScalarFunction(call) => {
-                let to = scope.type_of(expr)?;
-                match (
-                    overflow::operator(call).or_else(|| functions::operator(call.name())),
-                    &call.args[..],
-                ) {
-                    (Some(operator), [left, right]) => {
-                        self.binary(left, operator, right, &to, scope)
-                    }
-                    _ => text::cast(
-                        &functions::scalar(call.name(), &self.arguments(&call.args, scope)?)?,
-                        &to,
-                    ),
-                }
-            }
+            E::ScalarFunction(call) => self.scalar(call, &scope.type_of(expr)?, scope),
             E::AggregateFunction(call) => {
-                let name = call.func.name();
-                let it = &call.params;
-                if !it.order_by.is_empty() {
-                    return Err(untranslated(format_args!("`{name}` with `ORDER BY`")));
-                }
-                let call =
-                    functions::aggregate(name, it.distinct, &self.arguments(&it.args, scope)?)?;
-                text::cast(
-                    &(call + &self.filter(it.filter.as_deref(), scope)?),
-                    &scope.type_of(expr)?,
-                )
+                text::cast(&self.aggregate_call(call, scope)?, &scope.type_of(expr)?)
             }
             E::WindowFunction(call) => {
                 text::cast(&self.window(call, scope)?, &scope.type_of(expr)?)
             }
-            E::Exists(it) => Ok(format!(
-                "({}EXISTS {})",
-                not(it.negated),
-                self.subquery(&it.subquery, scope)?
-            )),
-            E::InSubquery(it) => test(
-                &it.expr,
-                &format!(
-                    "{}IN {}",
-                    not(it.negated),
-                    self.subquery(&it.subquery, scope)?
-                ),
-            ),
+            E::Exists(exists) => {
+                let query = self.subquery(&exists.subquery, scope)?;
+                Ok(format!("({}EXISTS {query})", not(exists.negated)))
+            }
+            E::InSubquery(in_query) => {
+                let query = self.subquery(&in_query.subquery, scope)?;
+                test(
+                    &in_query.expr,
+                    &format!("{}IN {query}", not(in_query.negated)),
+                )
+            }
             E::ScalarSubquery(subquery) => self.subquery(subquery, scope),
             E::GroupingSet(_) => Err(untranslated("`ROLLUP`, `CUBE` or `GROUPING SETS`")),
             other => Err(untranslated(format_args!("`{}`", other.human_display()))),
         }
+    }
+
+    /// A call of a scalar function whose result has the type `to`.
+    fn scalar(
+        &self,
+        call: &ScalarFunction,
+        to: &DataType,
+        scope: &ColumnScope<'_>,
+    ) -> Result<String> {
+        // Checked arithmetic and the dialects' kernels are operators to Spark.
+        let operator = overflow::operator(call).or_else(|| functions::operator(call.name()));
+        if let Some(operator) = operator
+            && let [left, right] = &call.args[..]
+        {
+            return self.binary(left, operator, right, to, scope);
+        }
+        let arguments = self.arguments(&call.args, scope)?;
+        text::cast(&functions::scalar(call.name(), &arguments)?, to)
+    }
+
+    fn aggregate_call(&self, call: &AggregateFunction, scope: &ColumnScope<'_>) -> Result<String> {
+        let name = call.func.name();
+        let params = &call.params;
+        if !params.order_by.is_empty() {
+            return Err(untranslated(format_args!("`{name}` with `ORDER BY`")));
+        }
+        let arguments = self.arguments(&params.args, scope)?;
+        let function = functions::aggregate(name, params.distinct, &arguments)?;
+        Ok(function + &self.filter(params.filter.as_deref(), scope)?)
     }
 
     fn arguments(
@@ -238,20 +230,16 @@ impl SparkWriter<'_> {
     fn case(&self, case: &Case, scope: &ColumnScope<'_>) -> Result<String> {
         let after =
             |word: &str, expr: &Expr| Ok::<_, Error>(format!("{word} {}", self.expr(expr, scope)?));
-        let mut parts = vec![
-            case.expr
-                .as_ref()
-                .map_or_else(|| Ok("CASE".into()), |operand| after("CASE", operand))?,
-        ];
+        let mut parts = vec![match &case.expr {
+            Some(operand) => after("CASE", operand)?,
+            None => "CASE".into(),
+        }];
         for (when, then) in &case.when_then_expr {
             parts.extend([after("WHEN", when)?, after("THEN", then)?]);
         }
-        parts.extend(
-            case.else_expr
-                .as_ref()
-                .map(|otherwise| after("ELSE", otherwise))
-                .transpose()?,
-        );
+        if let Some(otherwise) = &case.else_expr {
+            parts.push(after("ELSE", otherwise)?);
+        }
         Ok(format!("{} END", parts.join(" ")))
     }
 
@@ -333,28 +321,28 @@ impl SparkWriter<'_> {
 
     fn window(&self, call: &WindowFunction, scope: &ColumnScope<'_>) -> Result<String> {
         let name = call.fun.name();
-        let it = &call.params;
-        let arguments = self.arguments(&it.args, scope)?;
+        let params = &call.params;
+        let arguments = self.arguments(&params.args, scope)?;
         let has_frame = functions::has_frame(name);
-        let function = functions::window(name, it.distinct, &arguments)?;
-        let nulls = if it.null_treatment == Some(NullTreatment::IgnoreNulls) {
+        let function = functions::window(name, params.distinct, &arguments)?;
+        let nulls = if params.null_treatment == Some(NullTreatment::IgnoreNulls) {
             " IGNORE NULLS"
         } else {
             ""
         };
         let mut clauses = Vec::new();
-        if !it.partition_by.is_empty() {
+        if !params.partition_by.is_empty() {
             clauses.push(format!(
                 "PARTITION BY {}",
-                list(self.exprs(&it.partition_by, scope)?)
+                list(self.exprs(&params.partition_by, scope)?)
             ));
         }
-        clauses.push(if it.order_by.is_empty() {
+        clauses.push(if params.order_by.is_empty() {
             "ORDER BY true".into()
         } else {
-            self.order(&it.order_by, scope)?
+            self.order(&params.order_by, scope)?
         });
-        let frame = &it.window_frame;
+        let frame = &params.window_frame;
         let bound = |bound: &WindowFrameBound| match bound {
             WindowFrameBound::Preceding(rows) | WindowFrameBound::Following(rows)
                 if frame.units == WindowFrameUnits::Groups
@@ -374,7 +362,7 @@ impl SparkWriter<'_> {
         }
         Ok(format!(
             "{function}{}{nulls} OVER ({})",
-            self.filter(it.filter.as_deref(), scope)?,
+            self.filter(params.filter.as_deref(), scope)?,
             clauses.join(" ")
         ))
     }

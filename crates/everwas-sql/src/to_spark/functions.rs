@@ -60,21 +60,64 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
     let first = arguments
         .first()
         .map_or(&DataType::Null, |first| &first.data_type);
-    let constant = |index: usize| {
-        arguments
-            .get(index)
-            .and_then(|argument| argument.constant.as_deref())
-    };
+    let constant = |index| constant_at(arguments, index);
     let unit = |known: &str| {
         constant(0)
             .map(str::to_lowercase)
             .filter(|unit| is_among(known, unit))
     };
-    let int = |value: &str| format!("CAST({value} AS INT)");
+    if let Some(call) = text_function(name, arguments, &sql)? {
+        return Ok(call);
+    }
+    if let Some(call) = number_function(name, first, &sql) {
+        return Ok(call);
+    }
     Ok(match (name, &sql[..]) {
         _ if is_among(SAME_SCALARS, name) => format!("{name}({})", list(&sql)),
+        ("_date", [time]) => format!("CAST({time} AS DATE)"),
+        ("date_trunc" | "_truncate", [_, time]) => {
+            let unit = unit("year quarter month week day hour minute second")
+                .ok_or_else(|| refusal(name, arguments))?;
+            format!("date_trunc({}, {time})", string(&unit))
+        }
+        ("date_part", [_, time])
+            if constant(0).is_some_and(|unit| unit.eq_ignore_ascii_case("dow")) =>
+        {
+            format!("dayofweek({time}) - 1")
+        }
+        ("date_part", [_, time]) => {
+            let unit = unit("year quarter month week day doy hour minute")
+                .ok_or_else(|| refusal(name, arguments))?;
+            format!("date_part({}, {time})", string(&unit))
+        }
+
+        ("get_field", [record, _]) if matches!(first, DataType::Struct(_)) => {
+            format!(
+                "({record}).{}",
+                text::name(constant(1).ok_or_else(|| refusal(name, arguments))?)
+            )
+        }
+        ("named_struct", _) => format!("named_struct({})", list(&sql)),
+        ("make_array", _) => format!("array({})", list(&sql)),
+        _ => return Err(refusal(name, arguments)),
+    })
+}
+
+/// The value of an argument, if it is constant text.
+fn constant_at(arguments: &[Argument], index: usize) -> Option<&str> {
+    arguments.get(index)?.constant.as_deref()
+}
+
+fn int(value: &str) -> String {
+    format!("CAST({value} AS INT)")
+}
+
+/// The call in Spark SQL, if it is of a known function of text. `sql` is that of each argument.
+fn text_function(name: &str, arguments: &[Argument], sql: &[&str]) -> Result<Option<String>> {
+    let constant = |index| constant_at(arguments, index);
+    Ok(Some(match (name, sql) {
         ("concat", _) if arguments.iter().all(|it| is_text(&it.data_type)) => {
-            format!("concat_ws('', {})", list(&sql))
+            format!("concat_ws('', {})", list(sql))
         }
         ("character_length", [text]) => format!("char_length({text})"),
         ("btrim" | "ltrim" | "rtrim", [text]) => format!("{name}({text})"),
@@ -139,6 +182,14 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
             format!("IF(char_length({mapped}) <> char_length({text}), {failure}, {mapped})")
         }
 
+        _ => return Ok(None),
+    }))
+}
+
+/// The call in Spark SQL, if it is of a known function of numbers. `first` is the type of its first
+/// argument.
+fn number_function(name: &str, first: &DataType, sql: &[&str]) -> Option<String> {
+    Some(match (name, sql) {
         ("floor" | "ceil" | "_floor" | "_ceil", [number]) if !first.is_floating() => {
             format!("{}({number})", name.trim_start_matches('_'))
         }
@@ -170,32 +221,7 @@ pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
             )
         }
 
-        ("_date", [time]) => format!("CAST({time} AS DATE)"),
-        ("date_trunc" | "_truncate", [_, time]) => {
-            let unit = unit("year quarter month week day hour minute second")
-                .ok_or_else(|| refusal(name, arguments))?;
-            format!("date_trunc({}, {time})", string(&unit))
-        }
-        ("date_part", [_, time])
-            if constant(0).is_some_and(|unit| unit.eq_ignore_ascii_case("dow")) =>
-        {
-            format!("dayofweek({time}) - 1")
-        }
-        ("date_part", [_, time]) => {
-            let unit = unit("year quarter month week day doy hour minute")
-                .ok_or_else(|| refusal(name, arguments))?;
-            format!("date_part({}, {time})", string(&unit))
-        }
-
-        ("get_field", [record, _]) if matches!(first, DataType::Struct(_)) => {
-            format!(
-                "({record}).{}",
-                text::name(constant(1).ok_or_else(|| refusal(name, arguments))?)
-            )
-        }
-        ("named_struct", _) => format!("named_struct({})", list(&sql)),
-        ("make_array", _) => format!("array({})", list(&sql)),
-        _ => return Err(refusal(name, arguments)),
+        _ => return None,
     })
 }
 

@@ -12,10 +12,11 @@ mod verbatim;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use datafusion::common::{DFSchemaRef, JoinType, NullEquality};
+use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, DistinctOn, Expr, FetchType, Join, LogicalPlan, SkipType, TableScan,
+    Aggregate, Distinct, DistinctOn, FetchType, Join, Limit, LogicalPlan, SkipType, TableScan,
+    Union, Values,
 };
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_source::PART;
@@ -91,8 +92,13 @@ impl<'a> SparkWriter<'a> {
             .zip(&columns)
             .map(|(item, name)| format!("{item} AS {name}"))
             .collect();
-        items.extend(self.with_part.then(|| PART.to_owned()));
-        items.extend(items.is_empty().then(|| "0".to_owned()));
+        if self.with_part {
+            items.push(PART.to_owned());
+        }
+        // A `SELECT` needs at least one item.
+        if items.is_empty() {
+            items.push("0".to_owned());
+        }
         SparkRelation {
             sql: format!("SELECT {}\n{rest}", list(items)),
             columns,
@@ -164,26 +170,8 @@ impl<'a> SparkWriter<'a> {
             }
             P::Limit(limit) => {
                 let (from, scope) = self.input(&limit.input, outer)?;
-                let count = |expr: &Option<Box<Expr>>| {
-                    expr.as_deref()
-                        .map(|expr| Ok(Box::new(self.simplified(expr, &scope)?)))
-                        .transpose()
-                };
-                let counts: Result<_> =
-                    count(&limit.skip).and_then(|skip| Ok((skip, count(&limit.fetch)?)));
-                let (skip, fetch) = counts?;
-                let limit = datafusion::logical_expr::Limit {
-                    skip,
-                    fetch,
-                    input: limit.input.clone(),
-                };
-                let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
-                    (limit.get_skip_type(), limit.get_fetch_type())
-                else {
-                    return Err(untranslated("a `LIMIT` that is no constant"));
-                };
-                let fetch = fetch.map_or_else(|| "ALL".to_owned(), |rows| rows.to_string());
-                same(scope, format!("{from} LIMIT {fetch} OFFSET {skip}"))
+                let clause = self.limit(limit, &scope)?;
+                same(scope, format!("{from} {clause}"))
             }
             P::Distinct(Distinct::All(input)) => {
                 let SparkRelation { sql, columns } = self.relation(input, outer)?;
@@ -194,64 +182,72 @@ impl<'a> SparkWriter<'a> {
             }
             P::Distinct(Distinct::On(distinct)) => self.distinct_on(distinct, outer)?,
             P::Join(join) => self.join(join, outer)?,
-            P::Union(union) => {
-                let branches = union
-                    .inputs
-                    .iter()
-                    .map(|branch| self.relation(branch, outer))
-                    .collect::<Result<Vec<_>>>()?;
-                let sql = joined(
-                    branches.iter().map(|branch| format!("({})", branch.sql)),
-                    "\nUNION ALL\n",
-                );
-                SparkRelation {
-                    sql,
-                    columns: branches
-                        .into_iter()
-                        .next()
-                        .map(|first| first.columns)
-                        .unwrap_or_default(),
-                }
-            }
+            P::Union(union) => self.union(union, outer)?,
             P::EmptyRelation(empty) => {
                 let nulls = schema
                     .fields()
                     .iter()
                     .map(|field| text::null(field.data_type()))
                     .collect::<Result<_>>()?;
-                self.select(
-                    schema,
-                    nulls,
-                    if empty.produce_one_row {
-                        ""
-                    } else {
-                        "WHERE false"
-                    },
-                )
-            }
-            P::Values(values) => {
-                let scope = ColumnScope {
-                    schema: Arc::new(datafusion::common::DFSchema::empty()),
-                    columns: Vec::new(),
-                    outer,
+                let rest = if empty.produce_one_row {
+                    ""
+                } else {
+                    "WHERE false"
                 };
-                let rows = values
-                    .values
-                    .iter()
-                    .map(|row| Ok(format!("({})", list(self.exprs(row, &scope)?))));
-                let items = (1..=schema.fields().len())
-                    .map(|number| format!("col{number}"))
-                    .collect();
-                self.select(
-                    schema,
-                    items,
-                    &format!("FROM VALUES {}", list(rows.collect::<Result<Vec<_>>>()?)),
-                )
+                self.select(schema, nulls, rest)
             }
+            P::Values(values) => self.values(values, outer)?,
             P::Unnest(_) => return Err(untranslated("`unnest`")),
             P::RecursiveQuery(_) => return Err(untranslated("`WITH RECURSIVE`")),
             other => return Err(untranslated(format_args!("`{}`", other.display()))),
         })
+    }
+
+    /// The `LIMIT` and `OFFSET` clauses, which Spark takes only with constants.
+    fn limit(&self, limit: &Limit, scope: &ColumnScope<'_>) -> Result<String> {
+        let mut limit = limit.clone();
+        for count in [&mut limit.skip, &mut limit.fetch].into_iter().flatten() {
+            **count = self.simplified(count, scope)?;
+        }
+        let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
+            (limit.get_skip_type(), limit.get_fetch_type())
+        else {
+            return Err(untranslated("a `LIMIT` that is no constant"));
+        };
+        let fetch = fetch.map_or_else(|| "ALL".to_owned(), |rows| rows.to_string());
+        Ok(format!("LIMIT {fetch} OFFSET {skip}"))
+    }
+
+    fn union(&self, union: &Union, outer: Option<&ColumnScope<'_>>) -> Result<SparkRelation> {
+        let branches = union
+            .inputs
+            .iter()
+            .map(|branch| self.relation(branch, outer))
+            .collect::<Result<Vec<_>>>()?;
+        let sql = joined(
+            branches.iter().map(|branch| format!("({})", branch.sql)),
+            "\nUNION ALL\n",
+        );
+        let first = branches.into_iter().next();
+        let columns = first.map(|first| first.columns).unwrap_or_default();
+        Ok(SparkRelation { sql, columns })
+    }
+
+    fn values(&self, values: &Values, outer: Option<&ColumnScope<'_>>) -> Result<SparkRelation> {
+        let scope = ColumnScope {
+            schema: Arc::new(DFSchema::empty()),
+            columns: Vec::new(),
+            outer,
+        };
+        let mut rows = Vec::new();
+        for row in &values.values {
+            rows.push(format!("({})", list(self.exprs(row, &scope)?)));
+        }
+        let items = (1..=values.schema.fields().len())
+            .map(|number| format!("col{number}"))
+            .collect();
+        let from = format!("FROM VALUES {}", list(rows));
+        Ok(self.select(&values.schema, items, &from))
     }
 
     fn scan(&self, scan: &TableScan) -> Result<SparkRelation> {

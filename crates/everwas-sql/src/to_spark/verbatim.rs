@@ -260,10 +260,10 @@ impl VisitorMut for VerbatimRewriter<'_> {
                 additional_elements: names.collect(),
             });
         }
-        select.projection.extend(
-            self.with_part
-                .then(|| SelectItem::UnnamedExpr(Expr::Identifier(Ident::new(PART)))),
-        );
+        if self.with_part {
+            let part = Expr::Identifier(Ident::new(PART));
+            select.projection.push(SelectItem::UnnamedExpr(part));
+        }
         ControlFlow::Continue(())
     }
 

@@ -129,11 +129,9 @@ fn variable(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items
 }
 
 fn choose(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
-    let branch = expander
-        .constant(call.get("condition"), call.at)?
-        .is_true()
-        .to_string();
-    Ok(vec![expander.expand(call.get(&branch))?])
+    let condition = expander.constant(call.get("condition"), call.at)?;
+    let branch = if condition.is_true() { "true" } else { "false" };
+    Ok(vec![expander.expand(call.get(branch))?])
 }
 
 fn evaluate(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> {
@@ -163,12 +161,9 @@ fn filter(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expanded<Items> 
     let mut kept = Vec::new();
     for item in items {
         let condition = expander.apply(&function, vec![item.clone()], call.at)?;
-        kept.extend(
-            expander
-                .constant(&condition, call.at)?
-                .is_true()
-                .then_some(item),
-        );
+        if expander.constant(&condition, call.at)?.is_true() {
+            kept.push(item);
+        }
     }
     Ok(kept)
 }

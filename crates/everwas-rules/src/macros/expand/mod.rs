@@ -64,13 +64,11 @@ pub(crate) struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub(crate) fn new(scope: Scope<'a>) -> Self {
-        let locals = BTreeMap::new();
-        let functions = BTreeMap::new();
         Self {
             scope,
             uses: Uses::default(),
-            locals,
-            functions,
+            locals: BTreeMap::new(),
+            functions: BTreeMap::new(),
             arguments: Vec::new(),
             depth: 0,
             work: 0,
@@ -103,16 +101,13 @@ impl<'a> Expander<'a> {
         let mut out = Vec::<Node>::new();
         let mut follows_macro = false;
         while let [node, after @ ..] = rest {
-            let (items, used) = match self.clause(rest, &mut out)? {
-                Some(used) => {
-                    rest = &rest[used..];
-                    follows_macro = true;
-                    continue;
-                }
-                None => self.replace(rest, out.last())?.unzip(),
-            };
-            rest = used.map_or(after, |used| &rest[used..]);
-            let Some(items) = items else {
+            if let Some(used) = self.clause(rest, &mut out)? {
+                rest = &rest[used..];
+                follows_macro = true;
+                continue;
+            }
+            let Some((items, used)) = self.replace(rest, out.last())? else {
+                rest = after;
                 let inner = self.expand(&node.inner)?;
                 out.push(Node {
                     inner,
@@ -123,6 +118,7 @@ impl<'a> Expander<'a> {
                 follows_macro = false;
                 continue;
             };
+            rest = &rest[used..];
             self.work += 16 + items.iter().flatten().map(Node::size).sum::<usize>();
             if self.work > MAX_WORK || items.iter().flatten().any(|node| node.depth() > MAX_DEPTH) {
                 return Err(
@@ -136,7 +132,10 @@ impl<'a> Expander<'a> {
             }
             match (joined.first_mut(), rest) {
                 // Spaces keep `-@x` from becoming a comment when `x` is negative.
-                (Some(first), _) => (first.at, first.spaced) = (node.at, true),
+                (Some(first), _) => {
+                    first.at = node.at;
+                    first.spaced = true;
+                }
                 (None, [comma, more @ ..]) if comma.is(",") => rest = more,
                 (None, _) => drop(out.pop_if(|last| last.is(","))),
             }

@@ -54,11 +54,12 @@ pub(super) fn union(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> Expand
     let mut tables = call.all(expander)?;
     let mut option = |tables: &mut Vec<String>, is_it: fn(&Constant) -> bool| {
         let first = expander.read(tables.first()?, call.at).ok()?;
-        expander
-            .constant(&first, call.at)
-            .ok()
-            .filter(is_it)
-            .inspect(|_| drop(tables.remove(0)))
+        let value = expander.constant(&first, call.at).ok()?;
+        if !is_it(&value) {
+            return None;
+        }
+        tables.remove(0);
+        Some(value)
     };
     let condition = option(&mut tables, |value| matches!(value, Constant::Flag(_)));
     let word = match option(&mut tables, |value| matches!(value, Constant::Text(_))) {
@@ -174,7 +175,10 @@ pub(super) fn date_spine(expander: &mut Expander<'_>, call: &MacroCall<'_>) -> E
         return Err(call.wrong(format_args!("gives at most {MAX_DATES} dates")));
     }
     let filter = if rows.is_empty() { " WHERE FALSE" } else { "" };
-    rows.extend(rows.is_empty().then(|| format!("('{first}')")));
+    // `VALUES` needs a row, which the filter then takes away.
+    if rows.is_empty() {
+        rows.push(format!("('{first}')"));
+    }
     let values = format!("(VALUES {}) AS _spine(_date)", rows.join(", "));
     call.gives(
         expander,

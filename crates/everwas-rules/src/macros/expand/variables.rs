@@ -58,10 +58,9 @@ impl Expander<'_> {
             _ => return Ok(None),
         };
         self.uses.clock = true;
-        self.uses.interval = self
-            .uses
-            .interval
-            .or(matches!(prefix, "start" | "end").then_some(at));
+        if matches!(prefix, "start" | "end") {
+            self.uses.interval.get_or_insert(at);
+        }
         Ok(dates::sql(time, suffix))
     }
 

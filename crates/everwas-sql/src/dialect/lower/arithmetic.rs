@@ -51,20 +51,17 @@ impl Lowerer {
             ("mod", _) => self.operate("%", left, right),
             ("try_divide", true) if right.kind().is_number() => {
                 let zero = lit(ScalarValue::new_zero(&right.data_type)?);
-                let is_zero = matches!(&right.expr, Expr::Literal(..)) && right.expr == zero;
-                let keeps = matches!(&right.expr, Expr::Literal(..)) && !is_zero;
-                self.operate(
-                    "/",
-                    left,
-                    if keeps {
-                        right
-                    } else {
-                        Typed {
-                            expr: nullif(right.expr, zero),
-                            ..right
-                        }
-                    },
-                )
+                // A constant other than zero needs no guard.
+                let is_safe = matches!(&right.expr, Expr::Literal(..)) && right.expr != zero;
+                let divisor = if is_safe {
+                    right
+                } else {
+                    Typed {
+                        expr: nullif(right.expr, zero),
+                        ..right
+                    }
+                };
+                self.operate("/", left, divisor)
             }
             _ => return Ok(None),
         }

@@ -58,6 +58,13 @@ impl Typed {
         Ok(Self { expr, data_type })
     }
 
+    fn all(exprs: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Self>> {
+        exprs
+            .into_iter()
+            .map(|expr| Self::new(expr, schema))
+            .collect()
+    }
+
     fn kind(&self) -> TypeKind {
         TypeKind::of(&self.data_type)
     }
@@ -97,12 +104,7 @@ impl Lowerer {
         right: Expr,
         schema: &DFSchema,
     ) -> Result<Expr> {
-        let typed = |exprs: Vec<Expr>| {
-            exprs
-                .into_iter()
-                .map(|expr| Typed::new(expr, schema))
-                .collect::<Result<Vec<_>>>()
-        };
+        let typed = |exprs| Typed::all(exprs, schema);
         match placeholder {
             Placeholder::Number(written) => types::number(self.dialect, written)
                 .map(lit)
@@ -133,47 +135,55 @@ impl Lowerer {
             }
             Placeholder::Unify => self.unify_parts(left, schema),
             Placeholder::Alias => Ok(right),
-            Placeholder::Key { is_either } => {
-                let Expr::Column(name) = &left else {
-                    return Ok(left);
-                };
-                let sides = schema
-                    .qualified_fields_with_unqualified_name(&name.name)
-                    .into_iter();
-                let mut sides: Vec<_> = sides
-                    .filter(|(table, _)| table.is_some())
-                    .map(Expr::from)
-                    .collect();
-                if *is_either && sides.len() > 1 {
-                    return self.call("coalesce", typed(sides)?, &CallClauses::default());
-                }
-                Ok(if sides.is_empty() {
-                    left
-                } else {
-                    sides.swap_remove(0)
-                })
-            }
-            Placeholder::ColumnOrAlias | Placeholder::ColumnFirst => {
-                let (Expr::Column(name) | Expr::OuterReferenceColumn(_, name)) = &left else {
-                    return Ok(left);
-                };
-                let mut columns = schema.qualified_fields_with_unqualified_name(&name.name);
-                if matches!(placeholder, Placeholder::ColumnFirst) {
-                    columns.retain(|(table, _)| table.is_some());
-                    return Ok(columns
-                        .first()
-                        .map_or(left.clone(), |column| Expr::Column(Column::from(*column))));
-                }
-                if columns.is_empty() && right.is_volatile() {
-                    let what = format!(
-                        "using the random value `{}` again in its own `SELECT`",
-                        name.name
-                    );
-                    return Err(self.refusal(what, "work it out in a CTE"));
-                }
-                Ok(if columns.is_empty() { right } else { left })
-            }
+            Placeholder::Key { is_either } => self.join_key(left, *is_either, schema),
+            Placeholder::ColumnOrAlias => self.column_or_alias(left, right, schema),
+            Placeholder::ColumnFirst => Ok(column_first(left, schema)),
         }
+    }
+
+    /// The value of a key of `USING`: the left table's, or the first that is not NULL if `is_either`.
+    fn join_key(&self, key: Expr, is_either: bool, schema: &DFSchema) -> Result<Expr> {
+        let Expr::Column(name) = &key else {
+            return Ok(key);
+        };
+        let mut sides: Vec<_> = schema
+            .qualified_fields_with_unqualified_name(&name.name)
+            .into_iter()
+            .filter(|(table, _)| table.is_some())
+            .map(Expr::from)
+            .collect();
+        if is_either && sides.len() > 1 {
+            return self.call(
+                "coalesce",
+                Typed::all(sides, schema)?,
+                &CallClauses::default(),
+            );
+        }
+        Ok(if sides.is_empty() {
+            key
+        } else {
+            sides.swap_remove(0)
+        })
+    }
+
+    /// The column that `name` names, or else the expression that has it as an alias.
+    fn column_or_alias(&self, name: Expr, aliased: Expr, schema: &DFSchema) -> Result<Expr> {
+        let (Expr::Column(column) | Expr::OuterReferenceColumn(_, column)) = &name else {
+            return Ok(name);
+        };
+        let columns = schema.qualified_fields_with_unqualified_name(&column.name);
+        if !columns.is_empty() {
+            return Ok(name);
+        }
+        // A second copy of the expression would give another value.
+        if aliased.is_volatile() {
+            let what = format!(
+                "using the random value `{}` again in its own `SELECT`",
+                column.name
+            );
+            return Err(self.refusal(what, "work it out in a CTE"));
+        }
+        Ok(aliased)
     }
 
     fn call(&self, name: &str, arguments: Vec<Typed>, clauses: &CallClauses) -> Result<Expr> {
@@ -189,16 +199,9 @@ impl Lowerer {
             if let ("nullif", [value, _]) = (name, &arguments[..]) {
                 return self.null_if(value.clone(), arguments);
             }
-            if let (
-                "[]",
-                [
-                    value,
-                    Typed {
-                        expr: Expr::Literal(key, _),
-                        ..
-                    },
-                ],
-            ) = (name, &arguments[..])
+            if name == "[]"
+                && let [value, key] = &arguments[..]
+                && let Expr::Literal(key, _) = &key.expr
                 && let Some(field) = key
                     .try_as_str()
                     .flatten()
@@ -265,20 +268,16 @@ impl Lowerer {
         }
         let is_literal = matches!(value.expr, Expr::Literal(..));
         let is_local = self.dialect == Dialect::DuckDb && *to != types::zoned();
-        let expr = self.cast(
-            value,
-            to,
-            false,
-            CastRules {
-                dialect: self.dialect,
-                is_local,
-                is_implied: true,
-            },
-        )?;
-        Ok(self
-            .constant(&expr)
-            .filter(|_| is_literal)
-            .map_or(expr, lit))
+        let rules = CastRules {
+            dialect: self.dialect,
+            is_local,
+            is_implied: true,
+        };
+        let expr = self.cast(value, to, false, rules)?;
+        Ok(match self.constant(&expr) {
+            Some(constant) if is_literal => lit(constant),
+            _ => expr,
+        })
     }
 
     /// The value of an expression that reads no row.
@@ -309,4 +308,16 @@ fn comparison(name: &str) -> Option<Operator> {
         "is distinct from" => Operator::IsDistinctFrom,
         _ => return None,
     })
+}
+
+/// The first column of a table that `name` names, or else `name` itself.
+fn column_first(name: Expr, schema: &DFSchema) -> Expr {
+    let (Expr::Column(column) | Expr::OuterReferenceColumn(_, column)) = &name else {
+        return name;
+    };
+    let columns = schema.qualified_fields_with_unqualified_name(&column.name);
+    match columns.into_iter().find(|(table, _)| table.is_some()) {
+        Some(column) => Expr::Column(Column::from(column)),
+        None => name,
+    }
 }

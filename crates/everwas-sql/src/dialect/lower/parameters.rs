@@ -88,10 +88,7 @@ impl Lowerer {
             "ordered" if kind.is_plain() || matches!(kind, K::Interval | K::Binary) => {
                 return Some(own);
             }
-            "texts" if matches!(&own, DataType::List(item) if matches!(K::of(item.data_type()), K::Text | K::Int | K::Null)) =>
-            {
-                return Some(own);
-            }
+            "texts" if is_list_of_texts(&own) => return Some(own),
             "inexact" => (&[K::Int, K::Float], &[], DataType::Float64),
             "text" => (
                 &[K::Text],
@@ -174,4 +171,15 @@ impl Lowerer {
             }
         })
     }
+}
+
+/// Whether the items of a list are text, or become text without any of the dialect's rules.
+fn is_list_of_texts(data_type: &DataType) -> bool {
+    let DataType::List(item) = data_type else {
+        return false;
+    };
+    matches!(
+        TypeKind::of(item.data_type()),
+        TypeKind::Text | TypeKind::Int | TypeKind::Null
+    )
 }

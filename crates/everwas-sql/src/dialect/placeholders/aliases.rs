@@ -94,12 +94,15 @@ impl PlaceholderInserter {
         else {
             return false;
         };
-        let placeholder = index
-            .parse()
-            .ok()
-            .and_then(|index: usize| self.placeholders.get(index));
-        matches!((placeholder, &**left), (Some((Placeholder::Call(name), _)), Expr::Function(call))
-            if call.over.is_none() && functions::is_aggregate(self.dialect, name))
+        let Ok(index) = index.parse::<usize>() else {
+            return false;
+        };
+        match (self.placeholders.get(index), &**left) {
+            (Some((Placeholder::Call(name), _)), Expr::Function(call)) => {
+                call.over.is_none() && functions::is_aggregate(self.dialect, name)
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn names(
@@ -132,7 +135,11 @@ impl PlaceholderInserter {
         for item in &mut select.projection {
             let name = new_name(item).cloned();
             fits &= self.expand(item, &aliases);
-            aliases.extend(name.zip(item_expr(item).cloned()));
+            if let Some(name) = name
+                && let Some(expr) = item_expr(item)
+            {
+                aliases.insert(name, expr.clone());
+            }
         }
         fits &= self.expand(&mut select.selection, &aliases);
         fits &= self.expand(&mut select.named_window, &aliases);

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     SetOperator, SetQuantifier, Spanned, TableAlias, TableAliasColumnDef, TableFactor,
     UnaryOperator, Value, WindowFrameBound, WindowSpec,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
 use super::{PlaceholderInserter, start};
@@ -55,7 +56,12 @@ impl PlaceholderInserter {
         };
         if let OrderByKind::All(options) = order.kind {
             let is_plain = matches!(*query.body, SetExpr::Select(_));
-            let is_by_name = matches!(&*query.body, SetExpr::SetOperation { set_quantifier, .. } if set_quantifier.to_string().contains("NAME"));
+            let is_by_name = match &*query.body {
+                SetExpr::SetOperation { set_quantifier, .. } => {
+                    set_quantifier.to_string().contains("NAME")
+                }
+                _ => false,
+            };
             match first_select(&mut query.body).map(|select| &select.projection) {
                 Some(items)
                     if !is_by_name && items.iter().all(|item| item_expr(item).is_some()) =>
@@ -128,6 +134,18 @@ impl PlaceholderInserter {
             .into_iter()
             .flatten()
             .for_each(|filter| self.allow_tests(filter));
+        self.distinct_on(select, at)?;
+        self.group_by(select, at)?;
+        for window in &select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = &window.1 {
+                self.keep_frame(window)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces each number in `DISTINCT ON` with the item that it stands for.
+    fn distinct_on(&self, select: &mut Select, at: Span) -> Result<()> {
         if let Some(Distinct::On(keys)) = &mut select.distinct {
             for key in keys {
                 let Some(place) = position(key) else { continue };
@@ -149,6 +167,12 @@ impl PlaceholderInserter {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Keeps the numbers in `GROUP BY` as they are, and spells `WITH ROLLUP` and `WITH CUBE` as
+    /// DataFusion does.
+    fn group_by(&mut self, select: &mut Select, at: Span) -> Result<()> {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
             &mut select.group_by;
         match (&std::mem::take(modifiers)[..], &mut select.group_by) {
@@ -184,11 +208,6 @@ impl PlaceholderInserter {
                 );
             }
         }
-        for window in &select.named_window {
-            if let NamedWindowExpr::WindowSpec(window) = &window.1 {
-                self.keep_frame(window)?;
-            }
-        }
         Ok(())
     }
 
@@ -211,19 +230,18 @@ impl PlaceholderInserter {
                     } else {
                         expr
                     };
-                    waiting.extend(
-                        matches!(**inner, Expr::InSubquery { .. }).then_some((&**inner, true)),
-                    );
+                    if matches!(**inner, Expr::InSubquery { .. }) {
+                        waiting.push((inner, true));
+                    }
                 }
                 Expr::BinaryOp {
                     left,
                     op: op @ (BinaryOperator::And | BinaryOperator::Or),
                     right,
                 } => {
-                    waiting.extend(
-                        [left, right]
-                            .map(|side| (&**side, may_negate && *op == BinaryOperator::And)),
-                    );
+                    let may_negate = may_negate && *op == BinaryOperator::And;
+                    waiting.push((left, may_negate));
+                    waiting.push((right, may_negate));
                 }
                 _ => {}
             }

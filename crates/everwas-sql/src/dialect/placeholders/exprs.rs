@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Spanned, TrimWhereField,
     UnaryOperator, Value, WindowType,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
 use super::calls::name_of;
@@ -122,6 +123,28 @@ impl PlaceholderInserter {
                 self.cast(E::Value(typed.value), &typed.data_type, false, at)?
             }
             E::Function(function) => self.function(function, at)?,
+            E::Array(array) => self.call(
+                if is_spark { "array" } else { "list_value" },
+                at,
+                array.elem,
+            ),
+            E::CompoundFieldAccess { root, access_chain } => {
+                self.access(*root, access_chain, at)?
+            }
+            E::Case { .. } | E::InList { .. } | E::InSubquery { .. } | E::Between { .. } => {
+                self.insert(Placeholder::Unify, at, expr, None)
+            }
+            E::Like { .. } | E::ILike { .. } | E::RLike { .. } | E::SimilarTo { .. } => {
+                self.pattern_test(expr, at)?
+            }
+            other => self.keyword_call(other, at)?,
+        })
+    }
+
+    /// Turns a function with a syntax of its own, such as `TRIM(LEADING x FROM y)`, into a plain call.
+    fn keyword_call(&mut self, expr: Expr, at: Span) -> Result<Expr> {
+        use Expr as E;
+        Ok(match expr {
             E::Interval(ast::Interval {
                 value,
                 leading_field,
@@ -175,11 +198,19 @@ impl PlaceholderInserter {
                     Some(TrimWhereField::Trailing) => "rtrim",
                     _ => return Ok(self.call("btrim", at, arguments)),
                 };
-                if is_spark {
+                if self.dialect == Dialect::Spark {
                     arguments.reverse();
                 }
                 self.call(name, at, arguments)
             }
+            other => return self.refuse_form(&other, at),
+        })
+    }
+
+    /// Turns `LIKE` and its relatives into calls.
+    fn pattern_test(&mut self, expr: Expr, at: Span) -> Result<Expr> {
+        use Expr as E;
+        Ok(match expr {
             E::Like {
                 negated,
                 expr,
@@ -220,23 +251,15 @@ impl PlaceholderInserter {
                 pattern,
                 escape_char: None,
             } => self.matching("similar to", negated, at, [*expr, *pattern]),
-            E::Array(array) => self.call(
-                if is_spark { "array" } else { "list_value" },
-                at,
-                array.elem,
-            ),
-            E::CompoundFieldAccess { root, access_chain } => {
-                self.access(*root, access_chain, at)?
-            }
-            E::Case { .. } | E::InList { .. } | E::InSubquery { .. } | E::Between { .. } => {
-                self.insert(Placeholder::Unify, at, expr, None)
-            }
-            other => {
-                let shown = other.to_string();
-                let word = shown.split(['(', ' ']).next().unwrap_or_default();
-                return self.refuse(format_args!("this form of `{word}`"), REWRITE, at);
-            }
+            other => return self.refuse_form(&other, at),
         })
+    }
+
+    /// Refuses an expression by its first word.
+    fn refuse_form(&self, expr: &Expr, at: Span) -> Result<Expr> {
+        let shown = expr.to_string();
+        let word = shown.split(['(', ' ']).next().unwrap_or_default();
+        self.refuse(format_args!("this form of `{word}`"), REWRITE, at)
     }
 }
 
@@ -248,16 +271,22 @@ fn means_the_same(expr: &Expr) -> bool {
         E::BinaryOp {
             op: BinaryOperator::And | BinaryOperator::Or,
             ..
-        }
-    ) || matches!(
-        expr,
-        E::Identifier(_) | E::CompoundIdentifier(_) | E::Nested(_) | E::Dictionary(_)
-    ) || matches!(expr, E::IsNull(_) | E::IsTrue(_) | E::IsFalse(_))
-        || matches!(expr, E::IsNotNull(_) | E::IsNotTrue(_) | E::IsNotFalse(_))
-        || matches!(
-            expr,
-            E::Exists { .. } | E::Subquery(_) | E::GroupingSets(_) | E::Cube(_) | E::Rollup(_)
-        )
+        } | E::Identifier(_)
+            | E::CompoundIdentifier(_)
+            | E::Nested(_)
+            | E::Dictionary(_)
+            | E::IsNull(_)
+            | E::IsTrue(_)
+            | E::IsFalse(_)
+            | E::IsNotNull(_)
+            | E::IsNotTrue(_)
+            | E::IsNotFalse(_)
+            | E::Exists { .. }
+            | E::Subquery(_)
+            | E::GroupingSets(_)
+            | E::Cube(_)
+            | E::Rollup(_)
+    )
 }
 
 fn unit(field: &DateTimeField) -> Expr {

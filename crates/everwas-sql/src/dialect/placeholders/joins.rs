@@ -96,11 +96,9 @@ impl OuterKeys {
             is_outer |= !keys.is_empty()
                 && (keeps_right(join)
                     || matches!(join, JoinOperator::Left(_) | JoinOperator::LeftOuter(_)));
-            merged.extend(
-                keys.into_iter()
-                    .filter(|_| keeps_right(join))
-                    .map(|key| key.value),
-            );
+            if keeps_right(join) {
+                merged.extend(keys.into_iter().map(|key| key.value));
+            }
         }
         if !is_outer {
             return Ok(());

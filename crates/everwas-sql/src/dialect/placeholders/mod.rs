@@ -156,8 +156,9 @@ impl VisitorMut for PlaceholderInserter {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         let checked = self.check(expr);
-        self.kept_depth +=
-            usize::from(self.kept_depth > 0 || self.kept.remove(&std::ptr::from_ref(expr)));
+        if self.kept_depth > 0 || self.kept.remove(&std::ptr::from_ref(expr)) {
+            self.kept_depth += 1;
+        }
         flow(checked)
     }
 
@@ -166,9 +167,8 @@ impl VisitorMut for PlaceholderInserter {
             self.kept_depth -= 1;
             return ControlFlow::Continue(());
         }
-        flow(
-            self.translate(std::mem::replace(expr, Expr::value(Value::Null)))
-                .map(|translated| *expr = translated),
-        )
+        let original = std::mem::replace(expr, Expr::value(Value::Null));
+        let translated = self.translate(original);
+        flow(translated.map(|translated| *expr = translated))
     }
 }

@@ -46,26 +46,16 @@ struct PreparedPlan {
 impl PreparedPlan {
     fn new(state: &SessionState, resolved: &ResolvedPlan) -> Result<Self> {
         let compile = || -> Result<_, DataFusionError> {
-            let plan = rewrite::prepare_plan(
-                state,
-                resolved.plan.clone(),
-                resolved.sources.iter().any(|source| source.has_cells),
-            )?;
-            let written = if let LogicalPlan::TableScan(scan) = &plan {
-                Verbatim::of(scan)
-            } else {
-                None
+            let has_cells = resolved.sources.iter().any(|source| source.has_cells);
+            let plan = rewrite::prepare_plan(state, resolved.plan.clone(), has_cells)?;
+            // A query that goes to Spark verbatim is judged by its plan for this machine, if it has one.
+            let verbatim = match &plan {
+                LogicalPlan::TableScan(scan) => Verbatim::of(scan),
+                _ => None,
             };
-            Ok((
-                RowByRow::new(
-                    state,
-                    written
-                        .as_ref()
-                        .and_then(|it| it.embedded.as_ref())
-                        .unwrap_or(&plan),
-                )?,
-                plan,
-            ))
+            let embedded = verbatim.as_ref().and_then(|query| query.embedded.as_ref());
+            let row_by_row = RowByRow::new(state, embedded.unwrap_or(&plan))?;
+            Ok((row_by_row, plan))
         };
         let (row_by_row, plan) = compile().map_err(|error| {
             errors::planning(error, resolved.path.as_deref(), &resolved.spellings)
@@ -87,11 +77,10 @@ impl PreparedPlan {
 impl Query {
     pub(crate) fn new(session: &Session, resolved: ResolvedPlan) -> Result<Self> {
         let prepared = PreparedPlan::new(&session.state, &resolved)?;
-        let by_file = prepared
-            .row_by_row
-            .as_ref()
-            .filter(|row_by_row| row_by_row.is_repeatable && !resolved.reads_clock);
-        let files = by_file.and_then(|row_by_row| row_by_row.table.source.files());
+        let files = match &prepared.row_by_row {
+            Some(plan) if plan.is_repeatable && !resolved.reads_clock => plan.table.source.files(),
+            _ => None,
+        };
         let runtime = session.runtime.clone();
         let cluster = session.cluster.clone();
         Ok(Self {

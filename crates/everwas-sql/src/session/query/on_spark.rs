@@ -26,8 +26,10 @@ impl Query {
         with_part: bool,
     ) -> Result<String> {
         let mut writer = SparkWriter::new(&self.state, cluster);
-        writer.files = files.filter(|_| self.files.is_some());
-        writer.with_part = with_part && self.files.is_some();
+        if self.files.is_some() {
+            writer.files = files;
+            writer.with_part = with_part;
+        }
         let relation = writer.relation(&self.prepared.plan, None);
         let relation =
             relation.map_err(|error| errors::in_file(error, self.resolved.path.as_deref()))?;
@@ -41,9 +43,10 @@ impl Query {
             .enumerate()
             .map(item)
             .collect::<Result<Vec<_>>>()?;
-        items.extend(
-            with_part.then(|| format!("{} AS {PART}", if writer.with_part { PART } else { "0" })),
-        );
+        if with_part {
+            let part = if writer.with_part { PART } else { "0" };
+            items.push(format!("{part} AS {PART}"));
+        }
         Ok(format!(
             "SELECT {}\nFROM ({})",
             text::list(items),

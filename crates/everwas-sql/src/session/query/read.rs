@@ -37,16 +37,13 @@ impl Query {
         each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
     ) -> Result<(), E> {
         let morsels = self.morsels(files, columns, false)?;
-        morsel::drive(morsels, morsel::cores(), &|(file, chunk): (
-            usize,
-            RecordBatch,
-        )| {
+        let deliver = |(file, chunk): (usize, RecordBatch)| {
             if chunk.num_rows() == 0 {
-                Ok(())
-            } else {
-                each(self.files.is_some().then_some(file), chunk)
+                return Ok(());
             }
-        })
+            each(self.files.is_some().then_some(file), chunk)
+        };
+        morsel::drive(morsels, morsel::cores(), &deliver)
     }
 
     /// Calls `each` on every batch, in the order of the query's `ORDER BY`, or else of its source
@@ -80,9 +77,9 @@ impl Query {
             return Ok((rows, first));
         }
         self.read_in_order(&mut |chunk| {
-            first.extend(
-                (rows < count).then(|| chunk.slice(0, (count - rows).min(chunk.num_rows()))),
-            );
+            if rows < count {
+                first.push(chunk.slice(0, (count - rows).min(chunk.num_rows())));
+            }
             rows += chunk.num_rows();
             self.stop.check()
         })?;
@@ -98,10 +95,10 @@ impl Query {
         if files.is_some() && self.files.is_none() {
             return Err(Error::internal("this query cannot be read file by file"));
         }
-        let columns = columns.map_or_else(
-            || (0..self.prepared.schema.fields().len()).collect(),
-            <[usize]>::to_vec,
-        );
+        let columns = match columns {
+            Some(columns) => columns.to_vec(),
+            None => (0..self.prepared.schema.fields().len()).collect(),
+        };
         let schema = Arc::new(self.prepared.schema.project(&columns).or_bug()?);
         let morsels = if let Some(cluster) = &self.cluster {
             let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
@@ -111,10 +108,10 @@ impl Query {
             ))?;
             Box::new(chunks.map(|chunk| morsel::once(move || Ok((0, chunk?)))))
         } else if let Some(row_by_row) = &self.prepared.row_by_row {
-            let files = files.map_or_else(
-                || (0..row_by_row.table.source.file_count()).collect(),
-                <[usize]>::to_vec,
-            );
+            let files = match files {
+                Some(files) => files.to_vec(),
+                None => (0..row_by_row.table.source.file_count()).collect(),
+            };
             row_by_row.morsels(files, &columns)
         } else {
             let mut stream = self.start(&columns, in_order)?;
@@ -138,36 +135,31 @@ impl Query {
     fn start(&self, columns: &[usize], in_order: bool) -> Result<SendableRecordBatchStream> {
         let mut plan = self.prepared.plan.clone();
         let mut state = SessionState::clone(&self.state);
-        let is_small = self
+        let bytes: u64 = self
             .resolved
             .sources
             .iter()
             .map(|source| source.bytes())
-            .sum::<u64>()
-            < PARALLEL_BYTES;
-        if is_small || (in_order && only_picks_rows(&plan)) {
+            .sum();
+        if bytes < PARALLEL_BYTES || (in_order && only_picks_rows(&plan)) {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
-        let started =
-            self.runtime.block_on(async {
-                if !columns.iter().copied().eq(0..plan.schema().fields().len()) {
-                    let exprs = columns
-                        .iter()
-                        .map(|index| Expr::from(plan.schema().qualified_field(*index)))
-                        .collect();
-                    plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
-                }
-                let plan = sums::make_checked(filter_order::filters(
-                    state.optimizer().optimize(plan, &state, |_, _| {})?,
-                )?)?;
-                execute_stream(
-                    state
-                        .query_planner()
-                        .create_physical_plan(&plan, &state)
-                        .await?,
-                    state.task_ctx(),
-                )
-            });
+        let started = self.runtime.block_on(async {
+            if !columns.iter().copied().eq(0..plan.schema().fields().len()) {
+                let exprs = columns
+                    .iter()
+                    .map(|index| Expr::from(plan.schema().qualified_field(*index)))
+                    .collect();
+                plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
+            }
+            let plan = state.optimizer().optimize(plan, &state, |_, _| {})?;
+            // These two come after the optimizer, which would undo the first and trip over the second.
+            let plan = filter_order::filters(plan)?;
+            let plan = sums::make_checked(plan)?;
+            let planner = state.query_planner();
+            let physical = planner.create_physical_plan(&plan, &state).await?;
+            execute_stream(physical, state.task_ctx())
+        });
         started.map_err(|error| {
             errors::planning(
                 error,
