@@ -17,7 +17,7 @@ use super::{parse, types};
 
 /// How a cast converts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CastRules {
+pub(crate) struct CastRules {
     pub dialect: Dialect,
     /// Whether it ignores the offset in the text of a timestamp.
     pub is_local: bool,
@@ -40,7 +40,7 @@ impl CastRules {
         }
     }
 
-    pub fn cast(self, array: &ArrayRef, to: &DataType) -> Result<Outcome> {
+    pub(crate) fn cast(self, array: &ArrayRef, to: &DataType) -> Result<Outcome> {
         use TypeKind as K;
         let from = array.data_type();
         let values = match (K::of(from), K::of(to)) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use everwas_core::error::{Error, Result};
 use everwas_core::types;
 use everwas_rules::dialect::Dialect;
-use everwas_rules::macros::ColumnScope;
+use everwas_rules::macros::Scope;
 use everwas_rules::sql::SyntaxError;
 
 use super::Session;
@@ -27,7 +27,7 @@ impl Session {
         &self,
         path: &Path,
         dialect: Dialect,
-        work: impl FnOnce(ColumnScope<'_>) -> Result<T, SyntaxError>,
+        work: impl FnOnce(Scope<'_>) -> Result<T, SyntaxError>,
     ) -> Result<T> {
         let failure = RefCell::new(None);
         let columns_of = |relation: &str| {
@@ -46,7 +46,7 @@ impl Session {
         };
         let variables = &self.catalog.defaults().variables;
         let catalog = self.catalog.defaults().catalog.as_deref();
-        let done = work(ColumnScope {
+        let done = work(Scope {
             dialect,
             variables,
             catalog,

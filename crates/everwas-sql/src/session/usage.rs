@@ -47,9 +47,11 @@ impl UsageCollector<'_> {
     }
 
     fn used_as_text(&mut self, column: &Expr) {
-        self.usage
-            .literals
-            .extend(as_name(column).map(|name| (name.value.clone(), String::new())));
+        if let Some(name) = as_name(column) {
+            self.usage
+                .literals
+                .insert((name.value.clone(), String::new()));
+        }
     }
 
     fn call(&mut self, function: &str, arguments: &[FunctionArg]) {
@@ -62,12 +64,15 @@ impl UsageCollector<'_> {
         };
         match function {
             "nullif" | "coalesce" | "ifnull" | "nvl" => {
-                arguments.for_each(|other| self.compared(first, other))
+                for other in arguments {
+                    self.compared(first, other);
+                }
             }
-            "sum" | "avg" => self
-                .usage
-                .summed
-                .extend(as_name(first).map(|name| name.value.clone())),
+            "sum" | "avg" => {
+                if let Some(name) = as_name(first) {
+                    self.usage.summed.insert(name.value.clone());
+                }
+            }
             _ if PARSERS.split(' ').any(|known| known == function)
                 && arguments.next().is_some() =>
             {
@@ -174,7 +179,9 @@ impl VisitorMut for UsageCollector<'_> {
                 self.compared(right, left);
             }
             Expr::InList { expr, list, .. } => {
-                list.iter().for_each(|other| self.compared(expr, other))
+                for other in list {
+                    self.compared(expr, other);
+                }
             }
             Expr::Case {
                 operand: Some(operand),

@@ -31,7 +31,7 @@ enum Returns {
 }
 
 #[derive(Clone, Debug)]
-pub struct Kernel {
+pub(crate) struct Kernel {
     /// No two bodies have the same.
     name: String,
     returns: Returns,

@@ -172,7 +172,7 @@ fn round(row: &KernelRow<'_>) -> Result<KernelValue> {
 }
 
 /// The nearest float to it, which repeated multiplication would miss.
-pub fn power_of_ten(exponent: i32) -> f64 {
+pub(crate) fn power_of_ten(exponent: i32) -> f64 {
     #[expect(clippy::cast_precision_loss, reason = "this rounds to the nearest")]
     u32::try_from(exponent)
         .ok()
@@ -181,7 +181,7 @@ pub fn power_of_ten(exponent: i32) -> f64 {
 }
 
 /// A float that has no fraction, as an integer.
-pub fn whole(value: f64) -> Option<i128> {
+pub(crate) fn whole(value: f64) -> Option<i128> {
     #[expect(clippy::cast_possible_truncation, reason = "it is in range")]
     (value.abs() < 1e38).then_some(value as i128)
 }
@@ -212,7 +212,7 @@ fn rescale_wide(value: i256, from: i32, to: i32) -> Option<i128> {
 }
 
 /// The digits of a decimal in another scale.
-pub fn rescale(value: i128, from: i32, to: i32) -> Option<i128> {
+pub(crate) fn rescale(value: i128, from: i32, to: i32) -> Option<i128> {
     rescale_wide(i256::from_i128(value), from, to)
 }
 
@@ -241,17 +241,17 @@ fn aligned(row: &KernelRow<'_>) -> (i256, i256, i32) {
     (align(left), align(right), scale.into())
 }
 
-pub fn add(row: &KernelRow<'_>) -> Result<KernelValue> {
+pub(crate) fn add(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, right, scale) = aligned(row);
     fitted(row, left.checked_add(right), scale)
 }
 
-pub fn subtract(row: &KernelRow<'_>) -> Result<KernelValue> {
+pub(crate) fn subtract(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, right, scale) = aligned(row);
     fitted(row, left.checked_sub(right), scale)
 }
 
-pub fn multiply(row: &KernelRow<'_>) -> Result<KernelValue> {
+pub(crate) fn multiply(row: &KernelRow<'_>) -> Result<KernelValue> {
     let (left, first) = row.exact(0);
     let (right, second) = row.exact(1);
     fitted(
@@ -269,7 +269,7 @@ fn check_divisor(row: &KernelRow<'_>) -> Result<()> {
 }
 
 /// A result that is an integer is cut towards zero.
-pub fn divide(row: &KernelRow<'_>) -> Result<KernelValue> {
+pub(crate) fn divide(row: &KernelRow<'_>) -> Result<KernelValue> {
     check_divisor(row)?;
     if row.to.is_floating() {
         return Ok(KernelValue::Float(row.float(0) / row.float(1)));
@@ -284,7 +284,7 @@ pub fn divide(row: &KernelRow<'_>) -> Result<KernelValue> {
     fitted(row, exact, scale)
 }
 
-pub fn modulo(row: &KernelRow<'_>) -> Result<KernelValue> {
+pub(crate) fn modulo(row: &KernelRow<'_>) -> Result<KernelValue> {
     check_divisor(row)?;
     if row.to.is_floating() {
         return Ok(KernelValue::Float(row.float(0) % row.float(1)));

@@ -16,7 +16,7 @@ use everwas_core::types::{convert, list_of, sql_name, timestamp};
 use super::bad;
 use crate::dialect::types::TypeKind;
 
-pub enum KernelValue {
+pub(crate) enum KernelValue {
     Null,
     Bool(bool),
     /// An integer, or a decimal in the scale of the result.
@@ -65,7 +65,7 @@ impl ArgumentColumn {
 }
 
 /// The arguments of one call, none of them NULL. The overload has seen to their types.
-pub struct KernelRow<'a> {
+pub(crate) struct KernelRow<'a> {
     /// Each with whether it is a constant.
     columns: &'a [(ArgumentColumn, bool)],
     index: usize,
@@ -79,12 +79,12 @@ impl KernelRow<'_> {
             .map(|(column, is_constant)| (column, if *is_constant { 0 } else { self.index }))
     }
 
-    pub fn has(&self, argument: usize) -> bool {
+    pub(crate) fn has(&self, argument: usize) -> bool {
         argument < self.columns.len()
     }
 
     /// The digits of an integer or a decimal, and its scale. That of a time is in seconds.
-    pub fn exact(&self, argument: usize) -> (i128, i8) {
+    pub(crate) fn exact(&self, argument: usize) -> (i128, i8) {
         match self.at(argument) {
             Some((ArgumentColumn::Ints(values), index)) => (values.value(index).into(), 0),
             Some((ArgumentColumn::Decimals(values), index)) => {
@@ -95,7 +95,7 @@ impl KernelRow<'_> {
         }
     }
 
-    pub fn int(&self, argument: usize) -> i64 {
+    pub(crate) fn int(&self, argument: usize) -> i64 {
         if let Some((ArgumentColumn::Ints(values), index)) = self.at(argument) {
             values.value(index)
         } else {
@@ -103,7 +103,7 @@ impl KernelRow<'_> {
         }
     }
 
-    pub fn float(&self, argument: usize) -> f64 {
+    pub(crate) fn float(&self, argument: usize) -> f64 {
         if let Some((ArgumentColumn::Floats(values), index)) = self.at(argument) {
             values.value(index)
         } else {
@@ -112,7 +112,7 @@ impl KernelRow<'_> {
     }
 
     /// The items of a list that are not NULL.
-    pub fn floats(&self, argument: usize) -> Vec<f64> {
+    pub(crate) fn floats(&self, argument: usize) -> Vec<f64> {
         let Some((ArgumentColumn::Lists(lists), index)) = self.at(argument) else {
             return Vec::new();
         };
@@ -124,7 +124,7 @@ impl KernelRow<'_> {
             .collect()
     }
 
-    pub fn text(&self, argument: usize) -> &str {
+    pub(crate) fn text(&self, argument: usize) -> &str {
         if let Some((ArgumentColumn::Texts(values), index)) = self.at(argument) {
             values.value(index)
         } else {
@@ -132,7 +132,7 @@ impl KernelRow<'_> {
         }
     }
 
-    pub fn time(&self, argument: usize) -> NaiveDateTime {
+    pub(crate) fn time(&self, argument: usize) -> NaiveDateTime {
         let Some((ArgumentColumn::Times(values), index)) = self.at(argument) else {
             return NaiveDateTime::MIN;
         };
@@ -145,7 +145,7 @@ impl KernelRow<'_> {
         DateTime::from_timestamp_micros(micros).map_or(beyond, |time| time.naive_utc())
     }
 
-    pub fn interval(&self, argument: usize) -> IntervalMonthDayNano {
+    pub(crate) fn interval(&self, argument: usize) -> IntervalMonthDayNano {
         let Some((ArgumentColumn::Intervals(values), index)) = self.at(argument) else {
             return IntervalMonthDayNano::ZERO;
         };
@@ -153,7 +153,7 @@ impl KernelRow<'_> {
     }
 }
 
-pub fn map_rows(
+pub(crate) fn map_rows(
     arguments: &[ColumnarValue],
     rows: usize,
     to: &DataType,

@@ -11,45 +11,9 @@ const MAX_PADDED: i64 = 1 << 24;
 
 pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
     let body: KernelBody = match name {
-        "duckdb_substring" => |row| {
-            let start = if row.int(1) < 0 {
-                length(row) + row.int(1)
-            } else {
-                row.int(1) - 1
-            };
-            let end = if row.has(2) {
-                start.saturating_add(row.int(2))
-            } else {
-                i64::MAX
-            };
-            Ok(between(row, start.min(end), start.max(end)))
-        },
-        "spark_substring" => |row| {
-            let start = if row.int(1) < 0 {
-                length(row) + row.int(1)
-            } else {
-                (row.int(1) - 1).max(0)
-            };
-            Ok(between(
-                row,
-                start,
-                if row.has(2) {
-                    start.saturating_add(row.int(2))
-                } else {
-                    i64::MAX
-                },
-            ))
-        },
-        "slice" => |row| {
-            let from_end = |place: i64| {
-                if place < 0 {
-                    length(row) + place + 1
-                } else {
-                    place
-                }
-            };
-            Ok(between(row, from_end(row.int(1)) - 1, from_end(row.int(2))))
-        },
+        "duckdb_substring" => |row| Ok(duckdb_substring(row)),
+        "spark_substring" => |row| Ok(spark_substring(row)),
+        "slice" => |row| Ok(slice(row)),
         "duckdb_split_part" => |row| Ok(part(&split(row), row.int(2))),
         "spark_split_part" => |row| match (row.text(1), row.int(2)) {
             (_, 0) => Err(bad("`split_part` counts from 1")),
@@ -65,17 +29,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
             return Some((Returns::Always(list_of(DataType::Utf8)), body));
         }
         "substring_index" => substring_index,
-        // DuckDB maps each character to one other.
-        "duckdb_upper" => |row| {
-            let upper = |c: char| {
-                if c == 'ß' {
-                    'ẞ'
-                } else {
-                    only(c.to_uppercase()).unwrap_or(c)
-                }
-            };
-            Ok(KernelValue::Text(row.text(0).chars().map(upper).collect()))
-        },
+        "duckdb_upper" => |row| Ok(duckdb_upper(row)),
         "duckdb_lower" => |row| {
             Ok(KernelValue::Text(
                 row.text(0)
@@ -84,25 +38,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
                     .collect(),
             ))
         },
-        "initcap" => |row| {
-            let capital = |word: &str| {
-                let mut chars = word.chars();
-                chars
-                    .next()
-                    .into_iter()
-                    .flat_map(char::to_uppercase)
-                    .chain(chars)
-                    .collect::<String>()
-            };
-            Ok(KernelValue::Text(
-                row.text(0)
-                    .to_lowercase()
-                    .split(' ')
-                    .map(capital)
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            ))
-        },
+        "initcap" => |row| Ok(initcap(row)),
         "lpad" => |row| pad(row).map(|(text, padding)| KernelValue::Text(padding + &text)),
         "rpad" => |row| pad(row).map(|(text, padding)| KernelValue::Text(text + &padding)),
         "replace" => |row| {
@@ -159,8 +95,84 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
     Some((Returns::Always(DataType::Utf8View), body))
 }
 
+/// DuckDB's `substring`. A negative start counts from the end, and a negative length reaches back.
+fn duckdb_substring(row: &KernelRow<'_>) -> KernelValue {
+    let start = if row.int(1) < 0 {
+        length(row) + row.int(1)
+    } else {
+        row.int(1) - 1
+    };
+    let end = if row.has(2) {
+        start.saturating_add(row.int(2))
+    } else {
+        i64::MAX
+    };
+    between(row, start.min(end), start.max(end))
+}
+
+/// Spark's `substring`. A negative start counts from the end, and a start of 0 is taken for 1.
+fn spark_substring(row: &KernelRow<'_>) -> KernelValue {
+    let start = if row.int(1) < 0 {
+        length(row) + row.int(1)
+    } else {
+        (row.int(1) - 1).max(0)
+    };
+    let end = if row.has(2) {
+        start.saturating_add(row.int(2))
+    } else {
+        i64::MAX
+    };
+    between(row, start, end)
+}
+
+/// `text[from:to]`, with both ends included. A negative place counts from the end.
+fn slice(row: &KernelRow<'_>) -> KernelValue {
+    let from_end = |place: i64| {
+        if place < 0 {
+            length(row) + place + 1
+        } else {
+            place
+        }
+    };
+    between(row, from_end(row.int(1)) - 1, from_end(row.int(2)))
+}
+
+/// DuckDB maps each character to exactly one other.
+fn duckdb_upper(row: &KernelRow<'_>) -> KernelValue {
+    let upper = |c: char| {
+        if c == 'ß' {
+            'ẞ'
+        } else {
+            only(c.to_uppercase()).unwrap_or(c)
+        }
+    };
+    KernelValue::Text(row.text(0).chars().map(upper).collect())
+}
+
+/// Each word between spaces in lower case, with a capital first.
+fn initcap(row: &KernelRow<'_>) -> KernelValue {
+    let capital = |word: &str| {
+        let mut chars = word.chars();
+        chars
+            .next()
+            .into_iter()
+            .flat_map(char::to_uppercase)
+            .chain(chars)
+            .collect::<String>()
+    };
+    KernelValue::Text(
+        row.text(0)
+            .to_lowercase()
+            .split(' ')
+            .map(capital)
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
+}
+
+/// The character, if there is exactly one.
 fn only(mut chars: impl ExactSizeIterator<Item = char>) -> Option<char> {
-    (chars.len() == 1).then(|| chars.next())?
+    if chars.len() == 1 { chars.next() } else { None }
 }
 
 fn length(row: &KernelRow<'_>) -> i64 {

@@ -12,7 +12,7 @@ use crate::dialect::{formats, parse, types};
 const DAY: i64 = 86_400_000_000;
 
 /// The units that time can be counted in.
-pub const STEPS: [&str; 10] = [
+pub(crate) const STEPS: [&str; 10] = [
     "year",
     "quarter",
     "month",
@@ -26,7 +26,7 @@ pub const STEPS: [&str; 10] = [
 ];
 
 /// The usual name of a unit, or of a part of a time.
-pub fn unit(written: &str) -> Option<&'static str> {
+pub(crate) fn unit(written: &str) -> Option<&'static str> {
     let spellings = "year years y yr yrs yy yyyy,quarter quarters qtr,month months mon mons \
                      mm,week weeks w weekofyear,day days d dd dayofmonth,hour hours h hr \
                      hrs,minute minutes m min mins,second seconds s sec secs,millisecond \
