@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Time;
 
-/// A batch's rows, summed up.
+/// Batch statistics: enough to tell whether a batch has changed since it was applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchStats {
     /// How many rows it has.
@@ -40,7 +40,8 @@ pub enum Drift {
 }
 
 impl BatchStats {
-    /// How `now` differs from this tally.
+    /// How the batch has changed, if these are its statistics when it was applied and `now` its
+    /// present ones.
     pub fn drift(&self, now: &Self) -> Drift {
         match (&self.checksum, &now.checksum) {
             _ if now.rows == 0 => Drift::Left,

@@ -1,4 +1,4 @@
-//! What the events of one key amount to.
+//! Turns the events of one key into its versions.
 
 use crate::history::{ChangeToken, Ending};
 use crate::time::{Grain, Time};
@@ -8,10 +8,10 @@ use crate::time::{Grain, Time};
 pub struct Event {
     /// The event's own time.
     pub time: Time,
-    /// A hash of the tracked values, or `None` for a delete.
+    /// The change token, which is a hash of the tracked values, or `None` for a delete.
     pub token: Option<ChangeToken>,
-    /// The index of an earlier event that this one is known to differ from, whatever their marks
-    /// say now.
+    /// The index of an earlier event that this one is known to differ from, whatever their change
+    /// tokens say now.
     pub differs_from: Option<usize>,
 }
 
@@ -26,7 +26,15 @@ pub struct Version {
     pub end: Option<(Time, Ending)>,
 }
 
-/// Replaces the contents of `versions` with what one key's events give. Their times must rise.
+/// Replaces the contents of `versions` with the versions that one key's events give. The events
+/// must be in order of time.
+///
+/// An event that changes nothing is skipped. With the change tokens A and B:
+///
+/// ```text
+/// events     1: A   2: A   3: B   4: delete   5: B
+/// versions   A from 1 to 3 (changed), B from 3 to 4 (deleted), B from 5
+/// ```
 pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mut Vec<Version>) {
     versions.clear();
     let mut open: Option<(Version, ChangeToken)> = None;
@@ -37,7 +45,10 @@ pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mu
             continue;
         }
         let at = grain.cut(event.time);
-        if let Some((version, _)) = open.filter(|(version, _)| version.from < at) {
+        // A version that would end at its own start is left out.
+        if let Some((version, _)) = open
+            && version.from < at
+        {
             let ending = if event.token.is_some() {
                 Ending::Changed
             } else {

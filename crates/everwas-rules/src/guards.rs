@@ -1,6 +1,6 @@
 //! The limits that stop a cut-off delivery from emptying a table.
 
-/// Below this many rows, the default limits stay out of the way of small tables.
+/// The default limits apply only when at least this many rows go, so that they spare small tables.
 const FLOOR: u64 = 100;
 
 /// Whether a snapshot deletes too many of the keys that were open before it.

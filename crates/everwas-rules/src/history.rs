@@ -5,14 +5,15 @@ use crate::time::{Grain, Time};
 /// The options of `SCD_TYPE_2_BY_TIME` and `SCD_TYPE_2_BY_COLUMN` that decide versions.
 #[derive(Clone, Copy, Debug)]
 pub struct SnapshotRules {
-    /// A later `updated_at` is a change. Otherwise, other values in the tracked columns are.
+    /// Whether a later `updated_at` is what makes a change. Otherwise other values in the tracked
+    /// columns do.
     pub by_time: bool,
     /// How finely versions are dated.
     pub grain: Grain,
     /// `updated_at_as_valid_from` or `execution_time_as_valid_from`: no version starts at
     /// 1970-01-01.
     pub never_from_epoch: bool,
-    /// A key that a snapshot lacks is closed.
+    /// Whether a key that a snapshot lacks is closed.
     pub invalidate_hard_deletes: bool,
     /// When a key that returns opens.
     pub reinsert_at: ReinsertAt,
@@ -34,11 +35,12 @@ pub enum ReinsertAt {
 pub struct Snapshot {
     /// The execution time, or the batch's time.
     pub time: Time,
-    /// No snapshot came before it, not even an empty one.
+    /// Whether no snapshot came before it, not even an empty one.
     pub is_first: bool,
 }
 
-/// What a row is compared by: its `updated_at` in microseconds, or a hash of its tracked values.
+/// The value that shows whether a row has changed: its `updated_at` in microseconds, or a hash of
+/// its tracked values.
 pub type ChangeToken = i64;
 
 /// Where a key stands before a snapshot.
@@ -50,7 +52,7 @@ pub enum Standing {
     Open {
         /// That version's start.
         from: Time,
-        /// That version's mark.
+        /// That version's change token.
         token: ChangeToken,
     },
     /// All its versions are closed.
@@ -63,9 +65,9 @@ pub enum Standing {
 /// What a row does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Nothing.
+    /// The row equals the open version, so nothing happens.
     Unchanged,
-    /// Nothing, because its `updated_at` is before the open version's.
+    /// The row's `updated_at` is before the open version's, so it is ignored.
     Stale,
     /// It opens a version at this time.
     Open(Time),
@@ -93,7 +95,7 @@ impl Ending {
 }
 
 impl SnapshotRules {
-    /// What a row with this own time and mark does to a key.
+    /// What a row does to its key, given the row's own time and its change token.
     #[inline]
     pub fn step(
         &self,
@@ -107,6 +109,7 @@ impl SnapshotRules {
             Standing::Open { token, .. } if token == row_token => Step::Unchanged,
             Standing::Open { token, .. } if self.by_time && row_token < token => Step::Stale,
             Standing::Open { from, .. } if cut(row_time) > from => Step::Replace(cut(row_time)),
+            // The row's own time would make the history run backwards.
             Standing::Open { from, .. } => Step::Replace(cut(snapshot.time).max(from)),
             Standing::Closed { to } => Step::Open(to.max(cut(match self.reinsert_at {
                 ReinsertAt::ExecutionTime => snapshot.time,

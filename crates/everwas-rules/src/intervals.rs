@@ -27,7 +27,7 @@ impl Interval {
     }
 }
 
-/// The same times as the fewest intervals, in order.
+/// The fewest intervals that cover the same times, in order.
 pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
     let mut intervals: Vec<_> = intervals
         .into_iter()
@@ -44,7 +44,7 @@ pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
     intervals
 }
 
-/// The pieces that time is read in. Their bounds are in UTC.
+/// The length of the pieces that time is read in. Their bounds are in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum IntervalUnit {
     Months(u32),
@@ -159,7 +159,7 @@ impl ScheduleBound {
 pub struct Schedule {
     start: Option<ScheduleBound>,
     end: Option<ScheduleBound>,
-    /// Midnight each day, if it is not set.
+    /// When the model falls due. The default is midnight each day.
     cron: Option<Box<Cron>>,
     cron_tz: Option<Tz>,
     unit: Option<IntervalUnit>,
@@ -182,7 +182,7 @@ impl Schedule {
         "allow_partials",
     ];
 
-    /// Sets a property, or says what it takes.
+    /// Sets one of [`Self::PROPERTIES`]. The error says what values the property takes.
     pub fn set(&mut self, property: &str, text: &str) -> Result<(), &'static str> {
         let bound = || {
             ScheduleBound::parse(text)
@@ -283,7 +283,7 @@ impl Schedule {
             .unwrap_or(IntervalUnit::Micros(DAY))
     }
 
-    /// All that should have been read by `now`, given that `done` has been.
+    /// The range of time that should have been read by `now`, given that `done` has been.
     ///
     /// Without a `start`, it starts where the model's parents do, or else one cron period before
     /// the first run. Only a fixed `start` can leave out time after what was read, so no period is
@@ -316,6 +316,7 @@ impl Schedule {
         let unit = self.unit();
         let mut gaps = Vec::new();
         let mut next = span.start;
+        // An empty interval at the end closes the last gap.
         for done in done.iter().chain([&Interval {
             start: span.end,
             end: span.end,

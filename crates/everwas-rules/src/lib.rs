@@ -1,12 +1,20 @@
 //! The model language and the rules of everwas. Nothing here does I/O or knows which engine runs
 //! it.
 //!
-//! - [`model`] parses a model file, with its [`macros`] and [`audits`], and [`intervals`] says
-//!   which times it must read.
-//! - [`history`] says what one snapshot does to one key, and [`events`] what a key's change feed
-//!   amounts to.
+//! The model language:
+//!
+//! - [`model`] parses a model file, with its [`macros`] and [`audits`].
+//! - [`sql`] and [`dialect`] parse SQL within fixed limits, with errors that have a position.
+//! - [`names`] and [`time`] are the names and times that all the other modules use.
+//!
+//! The rules:
+//!
+//! - [`history`] says what one snapshot does to one key, and [`events`] what versions a key's
+//!   change feed gives.
 //! - [`batches`] says which batches are waiting, and [`windows`] which range of time each one owns.
+//! - [`intervals`] says which ranges of time are due.
 //! - [`guards`] says when a run removes too much.
+//! - [`import`] mends the history table of another tool.
 //!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 

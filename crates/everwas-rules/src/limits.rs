@@ -8,13 +8,13 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::syntax_error::{Position, SyntaxError};
 
-/// The length of a model file or a query.
+/// The greatest length of a model file or a query.
 pub const MAX_TEXT_BYTES: usize = 4 << 20;
-/// Brackets and `CASE` expressions inside each other.
+/// The most brackets and `CASE` expressions inside each other.
 pub(crate) const MAX_NESTING: usize = 64;
-/// Operators and keywords in one expression, with those of the deepest bracket in it.
+/// The most operators and keywords in one expression, with those of the deepest bracket in it.
 const MAX_OPERATORS: usize = 1000;
-/// `SELECT`s and joins in one query.
+/// The most `SELECT`s and joins in one query.
 const MAX_RELATIONS: usize = 1000;
 
 pub(crate) fn check_length(text: &str) -> Result<(), SyntaxError> {
@@ -31,11 +31,11 @@ pub(crate) fn check_length(text: &str) -> Result<(), SyntaxError> {
 #[derive(Default)]
 struct NestingLevel {
     is_case: bool,
-    /// In the item at hand.
+    /// The operators in the current item of a list.
     operators: usize,
-    /// The deepest bracket in that item.
+    /// The depth of the deepest bracket in that item.
     inner: usize,
-    /// The deepest of the items before it.
+    /// The depth of the deepest item before it.
     earlier: usize,
 }
 
@@ -53,6 +53,7 @@ impl NestingLevel {
     }
 }
 
+/// Refuses tokens that could give a syntax tree too deep for the stack.
 pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
     let mut level = NestingLevel::default();
     let mut outer = Vec::new();

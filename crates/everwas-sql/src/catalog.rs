@@ -38,10 +38,11 @@ pub trait Catalog: Send + Sync {
 /// A model and the file that it came from.
 #[derive(Clone, Debug)]
 pub struct ProjectModel {
-    /// Relative to the project.
+    /// The model's file, relative to the project.
     pub path: PathBuf,
+    /// What the file says.
     pub definition: Model,
-    /// The mistake in its file. The definition is then only a stand-in.
+    /// The mistake in the file, if it has one. The definition is then only a stand-in.
     pub mistake: Option<Error>,
 }
 

@@ -1,4 +1,4 @@
-//! DataFusion's errors as ours.
+//! Turns DataFusion's errors into ours, and carries ours through DataFusion.
 
 use std::path::Path;
 
@@ -9,11 +9,12 @@ use everwas_rules::sql::{Position, SyntaxError};
 
 use crate::syntax::Spellings;
 
-/// Carries our error through DataFusion. [`running`] takes it out again.
+/// Wraps our error so that it can pass through DataFusion. [`planning`] and [`running`] unwrap it.
 pub(crate) fn carry(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
+/// The error that [`carry`] wrapped, if it is among the causes.
 fn carried(error: &DataFusionError) -> Option<Error> {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| {
         cause.source()
@@ -23,6 +24,7 @@ fn carried(error: &DataFusionError) -> Option<Error> {
         .cloned()
 }
 
+/// The error for SQL that does not parse. `path` is `None` for a query that was typed.
 pub(crate) fn syntax(error: SyntaxError, path: Option<&Path>) -> Error {
     if let Some(path) = path {
         return Error::syntax(path, error);
@@ -46,7 +48,8 @@ pub(crate) fn in_file(error: Error, path: Option<&Path>) -> Error {
     }
 }
 
-/// A mistake in a query, at its place in the file if DataFusion knows it.
+/// The error for a query that cannot be planned, at its position in the file if DataFusion knows
+/// it.
 pub(crate) fn planning(
     error: DataFusionError,
     path: Option<&Path>,
@@ -156,7 +159,7 @@ pub(crate) fn repeated_column(name: &str) -> Error {
         .with_hint("rename one with `AS`; letter case does not tell columns apart")
 }
 
-/// A failure while rows were being computed.
+/// The error for a failure while rows were being computed.
 pub(crate) fn running(error: DataFusionError) -> Error {
     if let Some(ours) = carried(&error) {
         return ours;
@@ -185,7 +188,7 @@ pub(crate) fn running(error: DataFusionError) -> Error {
     ours.with_source(error)
 }
 
-/// The step that DataFusion names in a refusal of memory, as a user knows it.
+/// The step of the query that ran out of memory, in a user's words. DataFusion's message names it.
 fn step_in(refusal: &str) -> &'static str {
     let steps = [
         ("Join", "a join in the query"),
@@ -199,7 +202,8 @@ fn step_in(refusal: &str) -> &'static str {
         .map_or("the query", |(_, step)| step)
 }
 
-/// Without the appeals to report bugs to DataFusion, which it also makes for mistakes in types.
+/// DataFusion's message without its appeal to report a bug, which it also makes for a user's
+/// mistakes in types.
 fn message(error: &DataFusionError) -> String {
     let text = error.message();
     let lines = text

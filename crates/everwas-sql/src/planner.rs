@@ -1,4 +1,5 @@
-//! What DataFusion's planner is told about our tables, types and functions.
+//! What DataFusion's planner is told about our tables, types and functions, and some questions
+//! about planned expressions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,11 +31,13 @@ use everwas_rules::names::TableName;
 
 use crate::syntax::Spellings;
 
+/// The tables, functions and planner extensions for planning one SQL text.
 pub(crate) struct PlanningContext<'a> {
     state: &'a SessionState,
     tables: HashMap<TableName, Arc<dyn TableSource>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
     relations: Vec<Arc<dyn RelationPlanner>>,
+    /// Looks up the functions that the session lacks, such as a dialect's kernels.
     more_functions: fn(&str) -> Option<Arc<ScalarUDF>>,
 }
 
@@ -57,7 +60,7 @@ impl<'a> PlanningContext<'a> {
         }
     }
 
-    /// Has these plan before any other.
+    /// Adds planner extensions, which are asked before any other.
     pub(crate) fn extend(
         &mut self,
         exprs: Arc<dyn ExprPlanner>,
@@ -94,7 +97,7 @@ impl ContextProvider for PlanningContext<'_> {
         let schema = DFSchema::empty();
         let simplifier = simplifier(self.state, &schema);
         let args = args.into_iter().map(|arg| {
-            // A series takes no other integers.
+            // `range` and `generate_series` take no integer type but BIGINT.
             let arg = if arg.get_type(&schema)?.is_integer() {
                 arg.cast_to(&DataType::Int64, &schema)?
             } else {
@@ -201,6 +204,7 @@ struct FieldPlanner {
     written: HashMap<String, String>,
 }
 
+/// The field of a struct with this name: in the same letter case if there is one, or else in any.
 pub(crate) fn field_named<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
     let DataType::Struct(fields) = data_type else {
         return None;
@@ -255,6 +259,7 @@ impl ExprPlanner for FieldPlanner {
     }
 }
 
+/// A simplifier for expressions over `schema`, with the session's settings and execution time.
 pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplifier {
     let context = SimplifyContext::builder()
         .with_schema(Arc::new(schema.clone()))
@@ -263,7 +268,7 @@ pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplif
     ExprSimplifier::new(context.build())
 }
 
-/// Whether `expr` gives the same for the same row, whenever it is run.
+/// Whether `expr` gives the same value for the same row, whenever it is run.
 pub(crate) fn is_repeatable(expr: &Expr) -> bool {
     let varies = |expr: &Expr| {
         let Expr::ScalarFunction(call) = expr else {

@@ -1,7 +1,8 @@
-//! Changes to the syntax tree before DataFusion sees it.
+//! Helpers for syntax trees, and the spelling of names.
 //!
-//! DataFusion tells `"Price"` from `price`, and we do not. So every name is put in lower case here
-//! and in the tables' schemas, and [`Spellings`] gives the result's columns their case back.
+//! DataFusion tells `"Price"` from `price`, and we do not. So every name is put in lower case, in
+//! the syntax tree and in the tables' schemas, and [`Spellings`] gives the result's columns their
+//! case back.
 
 use std::collections::HashMap;
 
@@ -38,18 +39,22 @@ impl Spellings {
             .or_insert_with(|| name.to_owned());
     }
 
+    /// Takes over the column spellings of `outer`, which win over those that are here.
     pub(crate) fn overlay(&mut self, outer: &Self) {
         self.columns.extend(outer.columns.clone());
     }
 
+    /// How the column with this lower-case name is spelled.
     pub(crate) fn column<'a>(&'a self, folded: &'a str) -> &'a str {
         self.columns.get(folded).map_or(folded, String::as_str)
     }
 
+    /// Whether an expression uses this lower-case name.
     pub(crate) fn mentions(&self, folded: &str) -> bool {
         self.mentioned.contains_key(folded)
     }
 
+    /// The first spelling of each name in an expression, by its lower-case form.
     pub(crate) fn mentioned(&self) -> &HashMap<String, String> {
         &self.mentioned
     }
@@ -75,6 +80,7 @@ pub(crate) fn as_name(expr: &Expr) -> Option<&Ident> {
     }
 }
 
+/// The `ON`, `USING` or `NATURAL` of a join, if its type takes one.
 pub(crate) fn join_constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     use JoinOperator as J;
     match operator {
@@ -93,6 +99,7 @@ pub(crate) fn join_constraint(operator: &mut JoinOperator) -> Option<&mut JoinCo
     }
 }
 
+/// The alias of an item of `FROM`, if it has one.
 pub(crate) fn table_alias(factor: &mut TableFactor) -> Option<&mut TableAlias> {
     match factor {
         TableFactor::Table { alias, .. }

@@ -9,6 +9,7 @@ use everwas_rules::time::{Grain, Time};
 
 use crate::catalog::ProjectModel;
 
+/// A table's name as SQL, with each part in quotes.
 pub fn table_sql(name: &TableName) -> String {
     name.parts()
         .iter()
@@ -17,15 +18,17 @@ pub fn table_sql(name: &TableName) -> String {
         .join(".")
 }
 
+/// Text as a string literal in DataFusion's SQL.
 pub fn text_sql(text: &str) -> String {
     macros::quoted_string(text, Dialect::Native)
 }
 
+/// A time as a string literal, which [`in_grain`] can give a type.
 pub fn time_sql(time: Time) -> String {
     text_sql(&time.to_string())
 }
 
-/// Fails unless the model is a history.
+/// The columns that say when a model's versions hold. Fails unless the model is a history.
 pub fn validity_of(model: &ProjectModel) -> Result<&Validity> {
     let name = &model.definition.name;
     let kind = &model.definition.kind;
@@ -40,7 +43,7 @@ pub fn validity_of(model: &ProjectModel) -> Result<&Validity> {
         })
 }
 
-/// A time in the type of the validity columns, so that their statistics apply to it.
+/// The SQL `time`, cast to the type of the validity columns so that their statistics apply to it.
 pub fn in_grain(validity: &Validity, time: &str) -> String {
     match validity.time_data_type {
         Grain::Timestamp => format!("CAST({time} AS TIMESTAMP)"),
@@ -48,6 +51,7 @@ pub fn in_grain(validity: &Validity, time: &str) -> String {
     }
 }
 
+/// The condition that a version has not ended.
 pub fn is_open(validity: &Validity) -> String {
     let to = quoted(&validity.valid_to_name);
     match validity.valid_to_current {
@@ -59,7 +63,7 @@ pub fn is_open(validity: &Validity) -> String {
     }
 }
 
-/// The condition that a version held at the time that this SQL gives.
+/// The condition that a version held at the time that the SQL `time` gives.
 pub fn holds_at(validity: &Validity, time: &str) -> String {
     let from = quoted(&validity.valid_from_name);
     let to = quoted(&validity.valid_to_name);

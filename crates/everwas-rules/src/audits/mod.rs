@@ -49,9 +49,10 @@ pub struct Audit {
     pub skip: bool,
     /// Whether it belongs to no model.
     pub standalone: bool,
-    /// A built-in audit is in no file, and takes the dialect of the model that calls it.
+    /// Whether it is built in. Such an audit is in no file, and takes the dialect of the model that
+    /// calls it.
     pub is_built_in: bool,
-    /// The SQL of its query.
+    /// The dialect of its query.
     pub dialect: Dialect,
     blocking: bool,
     defaults: Arguments,
@@ -131,7 +132,8 @@ impl Call {
         }
     }
 
-    /// A misspelt optional argument would otherwise make an audit that cannot fail.
+    /// Refuses unknown, empty and missing arguments of a built-in audit. A misspelt optional
+    /// argument would otherwise make an audit that cannot fail.
     fn check_arguments(&self, audit: &Audit) -> Result<(), SyntaxError> {
         let parameters = audit.parameters();
         let is_in = |list: &Arguments, name: &str| list.iter().any(|(n, _)| n == name);

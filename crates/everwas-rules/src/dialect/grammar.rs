@@ -11,11 +11,11 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-/// Above comparisons and below `+`.
+/// The precedence of DuckDB's `||`, `->`, `->>`, `&` and `|`: above comparisons and below `+`.
 const OTHER_OPERATOR: u8 = 25;
-/// Above `*`.
+/// The precedence of DuckDB's `^`: above `*`.
 const POWER: u8 = 43;
-/// Above that, and below `::`.
+/// The precedence of a leading `-`: above `^` and below `::`.
 const SIGN: u8 = 45;
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub(super) struct Grammar {
     pub is_spark: bool,
 }
 
-/// The parser would take it for an alias.
+/// Whether the token is the operator `ISNULL`, which the parser would take for an alias.
 fn is_isnull(token: &Token) -> bool {
     let Token::Word(word) = token else {
         return false;

@@ -1,4 +1,4 @@
-//! The kinds of SQL that a model can be written in.
+//! The dialects of SQL that a model can be written in.
 
 mod grammar;
 mod parser;

@@ -20,6 +20,8 @@ pub(super) fn tokenize_as(
     tokens.map_err(|error| SyntaxError::new(error.location, error.message))
 }
 
+/// Runs `parse` on the tokens, and fails if it leaves any. `what` names the thing parsed, for that
+/// error.
 pub(crate) fn parse_all<T>(
     grammar: &'static dyn Grammar,
     tokens: Vec<TokenWithSpan>,
@@ -45,7 +47,8 @@ pub(crate) fn parse_all<T>(
     }
 }
 
-/// The parser puts the position at the end of its message, and gives none at the end of the text.
+/// Our error for one of the parser's. The parser puts the position at the end of its message, and
+/// gives none at the `end` of the text.
 fn locate(error: ParserError, end: Location) -> SyntaxError {
     let text = match error {
         ParserError::ParserError(text) | ParserError::TokenizerError(text) => text,

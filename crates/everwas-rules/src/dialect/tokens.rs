@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-/// Puts one token in the place of each two that touch and that `join` knows.
+/// Replaces each two adjacent tokens that `join` knows with the one that it gives.
 fn joined(
     tokens: Vec<TokenWithSpan>,
     join: fn(&Token, &Token) -> Option<Token>,
@@ -20,6 +20,7 @@ fn joined(
     result
 }
 
+/// Makes `E'...'` a plain string, and `**` the operator `^`.
 pub(super) fn duckdb(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     for TokenWithSpan { token, .. } in &mut tokens {
         if let Token::EscapedStringLiteral(text) = token {
@@ -31,7 +32,8 @@ pub(super) fn duckdb(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     })
 }
 
-/// `tokens` still have their escapes.
+/// Works out the escapes of strings and names, and joins a number with its type suffix. `tokens`
+/// must still have their escapes.
 pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut is_raw = false;
     for TokenWithSpan { token, .. } in &mut tokens {
@@ -63,6 +65,7 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     })
 }
 
+/// Whether the token is the `r` of a raw string, `r'...'`.
 fn is_raw_prefix(token: &Token) -> bool {
     let Token::Word(word) = token else {
         return false;

@@ -1,4 +1,4 @@
-//! What the rows of another tool's history table amount to.
+//! Turns the rows of another tool's history table into versions.
 //!
 //! [`mend`] turns one key's rows into versions that keep the rules, and says what it had to change
 //! for that.
@@ -26,7 +26,7 @@ pub struct Row<R> {
     pub from: Option<Time>,
     /// Its end as it is written, which may be [`FAR_FUTURE`] or later.
     pub to: Option<Time>,
-    /// It is no version, but says that the key was absent.
+    /// Whether it is a delete marker: no version, but a record that the key was absent.
     pub is_marker: bool,
     /// A hash of its values.
     pub values: u64,
@@ -55,7 +55,7 @@ pub enum Fault {
     WithinDay,
 }
 
-/// What follows "the row".
+/// The words that follow "the row" in a message.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -103,8 +103,13 @@ struct Claim {
 
 /// The history that one key's rows give, whatever their order.
 ///
-/// A version ends no later than the next one, or a marker, starts. Rows with one start follow each
-/// other, shortest first.
+/// A version ends no later than the next one, or a delete marker, starts. Rows with one start
+/// follow each other, shortest first:
+///
+/// ```text
+/// rows       A from 1 to 9   B from 4 to 6   C from 4, open
+/// versions   A from 1 to 4   B from 4 to 6   C from 6, open
+/// ```
 pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
     let mut mended = Mended::default();
     let claims = mended.distinct_claims(rows);
@@ -220,6 +225,7 @@ impl Mended {
         });
     }
 
+    /// Adds a version. If the one before it ends at its start, that one ended by a change.
     fn push(&mut self, version: Version) {
         if let Some(Version {
             end: Some((end, ending)),

@@ -1,7 +1,8 @@
 //! SQLMesh's macro language: variables, `@DEF`, `@IF`, `@EACH` and the rest.
 //!
-//! [`nodes`] reads the text, [`expand`] replaces variables and calls, and [`library`] holds the
-//! macros.
+//! `nodes` reads the text as a tree, and `expand` replaces the variables and calls in it.
+//! `constant` works out the values that are known before a query runs, and `dates` those of the
+//! date macros.
 
 mod constant;
 mod dates;
@@ -28,7 +29,7 @@ pub type ColumnsOf<'a> = &'a dyn Fn(&str) -> Option<Vec<(String, String)>>;
 /// What macros can see.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    /// The SQL that they write.
+    /// The dialect of the SQL that they write.
     pub dialect: Dialect,
     /// The project's variables.
     pub variables: &'a Variables,
@@ -36,7 +37,7 @@ pub struct Scope<'a> {
     pub catalog: Option<&'a str>,
     /// What the date macros give.
     pub times: Times,
-    /// What `@STAR` and `@UNION` ask.
+    /// Looks up a relation's columns, for `@STAR` and `@UNION`.
     pub columns_of: ColumnsOf<'a>,
 }
 

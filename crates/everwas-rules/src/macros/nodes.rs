@@ -18,11 +18,13 @@ pub(crate) enum NodeClass {
     Text,
     /// A name in quotes.
     Quoted,
+    /// An operator or a punctuation mark.
     Sign,
     /// A bracket. Its text is the opening one.
     Group,
 }
 
+/// A token, or a bracket with the nodes inside it.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub class: NodeClass,
@@ -83,7 +85,7 @@ impl Node {
     }
 }
 
-/// The same nodes, placed at `at`.
+/// A copy of the nodes with every position set to `at`.
 pub(crate) fn moved(nodes: &[Node], at: Position) -> Vec<Node> {
     let one = |node: &Node| Node {
         at,
@@ -280,6 +282,8 @@ impl<'a> Statements<'a> {
         }
     }
 
+    /// The class and the length in bytes of the next node. `prefix` is the node right before it,
+    /// such as the `r` of a raw string.
     fn atom(&self, prefix: Option<&Node>) -> Result<(NodeClass, usize), SyntaxError> {
         let rest = self.rest;
         let is_spark = self.dialect == Dialect::Spark;

@@ -18,7 +18,7 @@ pub struct Key {
 /// The options of the `SCD_TYPE_2` kinds.
 #[derive(Clone, Debug)]
 pub struct History {
-    /// What a version is a version of.
+    /// The key whose versions the history keeps.
     pub key: Key,
     /// What the query's rows mean.
     pub delivery: Delivery,

@@ -41,7 +41,7 @@ pub struct Model {
     pub kind: Kind,
     /// The kind as the file names it.
     pub kind_name: KindName,
-    /// The SQL of its query and of the expressions in its options.
+    /// The dialect of its query and of the expressions in its options.
     pub dialect: Dialect,
     /// The column whose values split the rows into batches.
     pub ingest_column: Option<Fragment>,
@@ -106,9 +106,10 @@ const UNSUPPORTED: &[&str] = &["blueprints", "signals"];
 /// What a project sets for all its models.
 #[derive(Clone, Debug, Default)]
 pub struct Defaults {
-    /// The project is SQLMesh's, so a key that returns opens at its `updated_at`, as it does there.
+    /// Whether the project is SQLMesh's. If so, a key that returns opens at its `updated_at`, as it
+    /// does there.
     pub sqlmesh: bool,
-    /// The SQL of the models that name no dialect.
+    /// The dialect of the models that name no dialect.
     pub dialect: Dialect,
     /// Whether models take part in runs, unless they say.
     pub enabled: Option<bool>,
@@ -123,8 +124,8 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// The scope for macros while a project loads. It shows what a text reads and whether it parses,
-    /// before any time or table is known.
+    /// The scope for macros while a project loads. It shows what a text reads and whether it
+    /// parses, before any time or table is known.
     fn loading_scope(&self, dialect: Dialect) -> Scope<'_> {
         Scope {
             dialect,

@@ -120,7 +120,8 @@ impl Model {
         Ok(model)
     }
 
-    /// Finds out what the query reads.
+    /// Renders the query with stand-in dates, and notes the date macros and the tables that it
+    /// reads.
     fn find_reads(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
         (self.query, self.uses) = self.render(defaults.loading_scope(self.dialect))?;
         let query = self.dialect.parse_query(&self.query)?;

@@ -8,6 +8,7 @@ use crate::macros::{self, Expander, Scope, Uses, table_nodes};
 use crate::names::TableName;
 use crate::sql::{Position, SyntaxError};
 
+/// A model's statements, with their macros not yet expanded.
 #[derive(Clone, Debug)]
 pub(super) struct Template {
     pub statements: Vec<Vec<Node>>,
@@ -18,7 +19,7 @@ pub(super) struct Template {
 }
 
 impl Template {
-    /// All of one table.
+    /// The query that reads all of one table.
     pub(super) fn of_table(name: &TableName, dialect: Dialect, casts: Vec<Node>) -> Self {
         let mut select = vec![
             Node::new(NodeClass::Word, "SELECT"),

@@ -1,4 +1,4 @@
-//! The window planner.
+//! The window planner: which range of time to load from each of several overlapping batches.
 
 use std::cmp::Reverse;
 use std::time::Duration;

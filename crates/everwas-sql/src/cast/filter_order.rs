@@ -1,4 +1,4 @@
-//! Keeping a condition ahead of the cast that it guards.
+//! Filter ordering: keeps a condition ahead of the cast that it guards.
 //!
 //! DataFusion merges filters into one `AND`, turns a boolean `CASE` into `AND` and `OR`, and may
 //! evaluate both sides of those for every row. Each step could bring `x::INT` the `n/a` that the
@@ -24,7 +24,7 @@ pub(crate) fn keep_case(expr: Expr) -> Transformed<Expr> {
     }
 }
 
-/// Orders the filters of an optimized plan.
+/// Applies [`condition`] to each filter of an optimized plan.
 pub(crate) fn filters(plan: LogicalPlan) -> Result<LogicalPlan> {
     let ordered = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Filter(Filter {
@@ -37,10 +37,16 @@ pub(crate) fn filters(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(ordered?.data)
 }
 
-/// A filter's condition, in which a cast sees only the rows that the parts without one leave
-/// undecided.
+/// A filter's condition, rewritten so that a cast sees only the rows that the parts without one
+/// leave undecided. `x::INT > 0 AND x <> 'n/a'` becomes:
 ///
-/// It may be false where `predicate` is NULL, which is the same to a filter.
+/// ```text
+/// CASE WHEN (x <> 'n/a') IS NOT TRUE THEN false
+///      WHEN (x::INT > 0) IS NOT TRUE THEN false
+///      ELSE true END
+/// ```
+///
+/// It may be false where `predicate` is NULL, which makes no difference to a filter.
 pub(crate) fn condition(predicate: Expr) -> Expr {
     let operator = match predicate {
         Expr::BinaryExpr(BinaryExpr {

@@ -1,4 +1,7 @@
 //! `CAST` and `TRY_CAST` as a function of ours, so that a failure names the column and the value.
+//!
+//! [`pushdown`] has the scan of a text file cast its own cells, and [`filter_order`] keeps a cast
+//! from seeing rows that a condition has ruled out.
 
 pub(crate) mod filter_order;
 pub(crate) mod pushdown;
@@ -21,6 +24,8 @@ use everwas_source::Outcome;
 use crate::dialect::{CastRules, Kernel};
 use crate::errors::carry;
 
+/// How much of a cast one call does. A pushed-down cast is done in two halves, so that a bad value
+/// fails only if its row gets as far as the place where the cast was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CastStep {
     /// Casts values, and fails at a bad one.
@@ -31,17 +36,19 @@ pub(crate) enum CastStep {
     Unpack,
 }
 
+/// The scalar function that stands for a cast in a plan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cast {
     pub to: DataType,
     pub is_try: bool,
-    /// What errors call the values. It is empty for a constant.
+    /// What errors call the values: the names of the columns that the operand reads. It is empty
+    /// for a constant.
     pub column: String,
     /// What DataFusion called the cast that this stands for. Nodes above may refer to it by that
     /// name. It is empty for a dialect's cast that stands for no other.
     label: String,
     pub step: CastStep,
-    /// `None` for DataFusion's own dialect.
+    /// The dialect's rules of conversion, or `None` for DataFusion's own dialect.
     rules: Option<CastRules>,
     signature: Signature,
 }
@@ -95,11 +102,12 @@ impl Cast {
         }
     }
 
-    /// A cast by the rules of a dialect.
+    /// The expression that casts `operand` by the rules of a dialect.
     pub(crate) fn in_dialect(operand: Expr, to: DataType, is_try: bool, rules: CastRules) -> Expr {
         Self::new(&operand, to, is_try, Some(rules)).call(CastStep::Whole, operand)
     }
 
+    /// The operand and the cast, if `expr` is a call of this function.
     pub(crate) fn called(expr: &Expr) -> Option<(&Expr, &Self)> {
         let Expr::ScalarFunction(call) = expr else {
             return None;
@@ -121,11 +129,12 @@ impl Cast {
         self.rules.map_or(Dialect::Native, |rules| rules.dialect)
     }
 
+    /// Whether a dialect added the cast, where the query has none.
     pub(crate) fn is_implied(&self) -> bool {
         self.rules.is_some_and(|rules| rules.is_implied)
     }
 
-    /// The type that a scan gives. It knows one kind of timestamp.
+    /// The type that a scan casts to. A scan knows only one type of timestamp.
     pub(crate) fn scanned_type(&self) -> DataType {
         if matches!(self.to, DataType::Timestamp(..)) {
             timestamp()
@@ -134,11 +143,12 @@ impl Cast {
         }
     }
 
-    /// Has errors name this column.
+    /// This cast, with errors that name `column`.
     pub(crate) fn named(self, column: String) -> Self {
         Self { column, ..self }
     }
 
+    /// The expression that does one step of this cast on `operand`.
     pub(crate) fn call(&self, step: CastStep, operand: Expr) -> Expr {
         ScalarUDF::new_from_impl(Self {
             step,

@@ -1,12 +1,21 @@
-//! Following the column of a cast down to the text file that it comes from.
+//! Cast pushdown: the scan of a text file does the casts of its own columns.
 //!
 //! `x::STRING` must give `1.10` where the file says so, even though `x` is a number to the rest of
 //! the query, and `x::DATE` must know the file's date order. So the scan does the cast, as an extra
 //! column that is carried up through projections, filters, joins, sorts and unions to where the
-//! cast was written. See [`Outcome`](everwas_source::Outcome).
+//! cast was written. That column is a packed [`Outcome`](everwas_source::Outcome), so a bad value
+//! fails only when it is unpacked.
 //!
-//! A column cannot be followed through `GROUP BY` or `DISTINCT`, where one row stands for many
-//! cells.
+//! For `SELECT x::INT FROM t WHERE y > 0`:
+//!
+//! ```text
+//! before                          after
+//! Projection: CAST(x AS INT)      Projection: unpack("Cast 1")
+//!   Filter: y > 0                   Filter: y > 0
+//!     Scan: x, y                      Scan: x, y, "Cast 1"
+//! ```
+//!
+//! A cast cannot be pushed through `GROUP BY` or `DISTINCT`, where one row stands for many cells.
 
 use std::sync::Arc;
 
@@ -22,12 +31,13 @@ use everwas_core::types::is_text;
 use super::{Cast, CastStep, filter_order};
 use crate::source_table::SourceTable;
 
-/// An extra column that a node must pass up: one of its columns, cast and packed.
+/// A cast on its way down. A node must pass it up as an extra column, cast and packed.
 #[derive(Clone)]
 struct PushedCast {
-    /// Among the node's columns.
+    /// The operand's index among the node's columns.
     index: usize,
     cast: Cast,
+    /// The name of the extra column.
     name: String,
 }
 
@@ -44,17 +54,20 @@ pub(crate) struct CastPushdown {
 }
 
 impl CastPushdown {
+    /// Rewrites the casts that the query spells out. It is called before the plan is analyzed.
     pub(crate) fn written_casts(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.are_implied = false;
         self.rewrite(plan, &[])
     }
 
+    /// Rewrites the casts that the analyzer has added.
     pub(crate) fn implied_casts(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.are_implied = true;
         self.rewrite(plan, &[])
     }
 
-    /// The result has the columns of `plan`, then the wanted ones.
+    /// Rewrites a node and all below it. The result has the columns of `plan`, and then one for
+    /// each of `pushed_casts`.
     fn rewrite(&mut self, plan: LogicalPlan, pushed_casts: &[PushedCast]) -> Result<LogicalPlan> {
         let schema = Arc::clone(plan.schema());
         match plan {
@@ -129,6 +142,8 @@ impl CastPushdown {
         arrange(plan, &schema, pushed_casts)
     }
 
+    /// Rewrites the casts in `expr`. `below` collects, for each input, the casts that are pushed
+    /// into it.
     fn replace_all(
         &mut self,
         expr: Expr,
@@ -176,7 +191,7 @@ impl CastPushdown {
                 _ => Transformed::no(expr),
             };
         };
-        // The same cast must stay the same expression, or `GROUP BY x::INT` could no longer be
+        // Equal casts must stay equal expressions, or `GROUP BY x::INT` could no longer be
         // matched up.
         let earlier = below[input]
             .iter()
@@ -206,8 +221,8 @@ impl CastPushdown {
         Transformed::yes(guards.into_iter().fold(value, unless))
     }
 
-    /// The input and the column that `operand` is, and the source's name for that column, if it holds
-    /// text cells and the scan should cast them.
+    /// The input and the column that `operand` is, and the source's name for that column, if it
+    /// holds text cells and the scan should cast them.
     fn cells_to_cast(
         &self,
         operand: &Expr,
@@ -217,7 +232,8 @@ impl CastPushdown {
         let (input, index) = find(inputs.iter(), operand.try_as_col()?)?;
         let from_text = is_text(inputs[input].schema().field(index).data_type());
         let to_text = is_text(&cast.to);
-        // A cast that DataFusion added needs the cell only to turn a typed value back into its text.
+        // A cast that DataFusion added needs the cell only to turn a typed value back into its
+        // text.
         if self.are_implied && (from_text || !to_text) {
             return None;
         }
@@ -263,8 +279,8 @@ impl CastPushdown {
     }
 }
 
-/// Looks through `TRIM(x)`, which a cast does anyway, and `NULLIF(x, y)`, whose condition it
-/// returns.
+/// The operand without any `TRIM(x)`, which a cast does anyway, or `NULLIF(x, y)` around it. For
+/// each `NULLIF` it also gives the condition `x = y`, under which the result must be NULL.
 fn peel(mut operand: &Expr) -> (&Expr, Vec<Expr>) {
     let mut guards = Vec::new();
     while let Expr::ScalarFunction(call) = operand {
@@ -281,7 +297,8 @@ fn peel(mut operand: &Expr) -> (&Expr, Vec<Expr>) {
     (operand, guards)
 }
 
-/// The source's name for the column of text cells that a column of `plan` is, if it is one.
+/// The source's name for the column at `index`, if that comes unchanged from the cells of a text
+/// file.
 pub(crate) fn cells_under(plan: &LogicalPlan, index: usize) -> Option<String> {
     match plan {
         LogicalPlan::TableScan(scan) => SourceTable::of(scan)?.cells_at(index),
@@ -323,6 +340,7 @@ fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
     }
 }
 
+/// The input that has `column`, and the column's index there.
 fn find<'a>(
     inputs: impl Iterator<Item = &'a LogicalPlan>,
     column: &Column,
@@ -332,12 +350,13 @@ fn find<'a>(
         .find_map(|(input, plan)| Some((input, plan.schema().maybe_index_of_column(column)?)))
 }
 
+/// A reference to the extra column with this name.
 fn extra(schema: &DFSchemaRef, name: &str) -> Expr {
     let found = schema.iter().find(|(_, field)| field.name() == name);
     found.map_or_else(|| Expr::Column(Column::new_unqualified(name)), Expr::from)
 }
 
-/// Drops the extra columns that only `plan` itself needed, and puts the wanted ones last.
+/// Drops the extra columns that only `plan` itself needed, and puts those of `pushed_casts` last.
 fn arrange(
     plan: LogicalPlan,
     original: &DFSchemaRef,

@@ -15,18 +15,19 @@ use super::kernels::{KernelRow, KernelValue, map_rows};
 use super::types::TypeKind;
 use super::{parse, types};
 
-/// How a cast converts.
+/// How one cast of a dialect converts its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CastRules {
     pub dialect: Dialect,
     /// Whether it ignores the offset in the text of a timestamp.
     pub is_local: bool,
-    /// Whether the query does not spell it out.
+    /// Whether the dialect added the cast, where the query has none.
     pub is_implied: bool,
 }
 
 impl CastRules {
-    /// Whether there are rules for this cast. Those of a number to a time may be a text file's.
+    /// Whether these rules cover a cast between the two types. A cast of a number to a time counts,
+    /// because the number may be the cell of a text file.
     pub(super) fn converts(self, from: &DataType, to: &DataType) -> bool {
         use TypeKind as K;
         let is_spark = self.dialect == Dialect::Spark;
@@ -132,6 +133,7 @@ impl CastRules {
         }
     }
 
+    /// The digits of the value as a decimal with the scale `to`.
     fn scaled(self, row: &KernelRow<'_>, kind: TypeKind, to: i8) -> Option<i128> {
         let (value, scale) = row.exact(0);
         match (kind, self.dialect) {

@@ -6,7 +6,8 @@ pub(super) fn double_text(dialect: Dialect, value: f64) -> String {
     float_text(dialect, value, &format!("{:e}", value.abs()))
 }
 
-/// `shortest` is the value's size in the fewest digits that give it back, as in `1.5e3`.
+/// The value as the dialect prints it. `shortest` is its magnitude in the fewest digits that give
+/// it back, as in `1.5e3`.
 pub(super) fn float_text(dialect: Dialect, value: f64, shortest: &str) -> String {
     let is_spark = dialect == Dialect::Spark;
     let sign = if value.is_sign_negative() && !(is_spark && value.is_nan()) {

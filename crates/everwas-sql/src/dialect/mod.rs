@@ -1,10 +1,30 @@
-//! Planning DuckDB's and Spark's SQL so that it gives their answers, or is refused.
+//! Plans DuckDB's and Spark's SQL so that it gives their answers, or is refused.
 //!
-//! What `a / b` or `round(x)` means depends on the types, which only DataFusion's planner knows. So
-//! [`placeholders`] turns each call, operator, cast and number of the syntax tree into a custom operator,
-//! and refuses what it does not know. The planner hands those to [`lower`] with their operands
-//! planned and typed. Most of them are then looked up in the lists of [`overloads`], which spell
-//! each function in DataFusion's SQL and our [`kernels`].
+//! # Placeholders
+//!
+//! What `a / b` or `round(x)` means depends on the types, and only DataFusion's planner knows
+//! those. So the work is done in two passes:
+//!
+//! 1. [`placeholders`] replaces each call, operator, cast and number of the syntax tree with a
+//!    *placeholder*, and refuses what it does not know. A placeholder is a custom binary operator,
+//!    whose text is an index into a list that says what stood there.
+//! 2. DataFusion plans the tree from its leaves up. It hands each custom operator to [`lower`] with
+//!    the operands planned and typed, and takes back the expression that the dialect means.
+//!
+//! For DuckDB's `price / 2`, where `price` is an integer:
+//!
+//! ```text
+//! syntax tree   price <1> (NULL <0> NULL)      0: Number("2"), 1: Operator("/")
+//! lowering <0>  2, an INT
+//! lowering <1>  cast(price AS DOUBLE) / 2.0    DuckDB's `/` gives no integer
+//! ```
+//!
+//! # The other modules
+//!
+//! Most placeholders are lowered by looking them up in the lists of [`functions`], which spell each
+//! function in DataFusion's SQL and our [`kernels`]. [`types`] has the dialects' types, and
+//! [`convert`] their casts, with [`parse`] and [`float_text`]. [`formats`] and [`regex`] translate
+//! time formats and regular expressions.
 
 mod convert;
 mod float_text;
@@ -66,6 +86,8 @@ impl DialectPlanner<'_> {
             .sql_to_expr(expr, schema, &mut PlannerContext::new())
     }
 
+    /// Inserts the placeholders, and has the planner lower them. DataFusion's own SQL needs none,
+    /// so it is only checked, and gets no [`Lowerer`].
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
             return syntax
@@ -106,9 +128,10 @@ fn title(dialect: Dialect) -> &'static str {
     }
 }
 
-/// The next step where there is no better one.
+/// The hint for a refusal that has no better one.
 const REWRITE: &str = "write it another way, or move it into a view with `dialect datafusion`";
 
+/// The error for something that the emulation does not support.
 fn refusal(
     dialect: Dialect,
     what: impl std::fmt::Display,
@@ -123,7 +146,7 @@ fn refusal(
     )
 }
 
-/// Gives the error a place in the text, unless it has one.
+/// Gives the error a position in the SQL, unless it has one.
 fn locate(error: DataFusionError, at: tokenizer::Span) -> DataFusionError {
     if error
         .diagnostic()

@@ -4,12 +4,13 @@ use arrow::array::StringArray;
 use arrow::compute::regexp_is_match_scalar;
 use everwas_rules::dialect::Dialect;
 
-/// What is refused, and the next step.
+/// What is refused, and a hint.
 pub(super) type Refusal = (String, &'static str);
 
-/// `purpose` is the kind of parameter. Every match of a `separator` is used, and the engines
-/// disagree on where the empty ones are. Of a pattern that is only `sought`, it does not matter
-/// what it takes in.
+/// Translates a pattern of the dialect. `purpose` is the kind of parameter that takes it:
+///
+/// - Every match of a `separator` is used, and the engines disagree on where the empty ones are.
+/// - A pattern that is `sought` is only tested, so it does not matter how much text it matches.
 pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Result<String, Refusal> {
     let is_java = dialect == Dialect::Spark;
     let refuse = |why: &str, hint| Err((format!("the pattern `{pattern}`, which {why},"), hint));
@@ -27,7 +28,7 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
             std::mem::replace(&mut is_repetition, classes == 0 && "*+?}".contains(next));
         match next {
             '\\' => match chars.next() {
-                // In both, these are of ASCII alone.
+                // In RE2 and in Java, these classes hold only ASCII.
                 Some(class @ ('d' | 'D' | 'w' | 'W' | 's' | 'S')) => {
                     let members = match class.to_ascii_lowercase() {
                         'd' => "0-9",
@@ -80,7 +81,7 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
                 classes -= 1;
                 out.push(']');
             }
-            // Java's also matches before the end of the last line.
+            // Java's `$` also matches before a last line break.
             '$' if is_java && classes == 0 && purpose == "sought" => out.push_str(r"(?:\r?\n?$)"),
             '+' if follows_repetition => {
                 return refuse("has a possessive `+`", "leave that `+` out");

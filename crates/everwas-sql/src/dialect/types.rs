@@ -10,6 +10,7 @@ use super::parse;
 
 pub(super) const MAX_DIGITS: u8 = 38;
 
+/// A family of types that the dialects' rules treat alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TypeKind {
     Null,
@@ -232,8 +233,8 @@ pub(super) fn common(dialect: Dialect, left: &DataType, right: &DataType) -> Opt
     }
 }
 
-/// Whether a cast between the two needs none of the dialect's rules, as that of a list's items must
-/// not.
+/// Whether a cast between the two types needs none of the dialect's rules. Only such a cast can be
+/// done on the items of a list.
 pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
     match (TypeKind::of(from), TypeKind::of(to)) {
         (TypeKind::Null, _)

@@ -29,14 +29,14 @@ impl SortAwarePool {
     }
 }
 
-/// One core's sort, or its merge.
+/// Whether the consumer is one core's sort, or its merge.
 fn is_sort_part(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorter")
 }
 
-/// Every step counts but the two that pass batches between cores. The merge of all cores holds only
-/// a few batches, yet asks for all the memory that their text points into. An exchange that is
-/// refused spills, and can then wait forever for its own files.
+/// Whether the consumer counts against the limit. All do but the two that pass rows between cores.
+/// The merge of all cores holds only a few chunks, yet asks for all the memory that their text
+/// points into. An exchange that is refused spills, and can then wait forever for its own files.
 fn is_counted(consumer: &MemoryConsumer) -> bool {
     !["SortPreservingMergeExec", "RepartitionExec"]
         .iter()
@@ -111,7 +111,7 @@ mod tests {
 
     use super::*;
 
-    /// Fails if a step spills.
+    /// Counts the rows of a query that passes them between cores. Fails if a step spills.
     fn exchange(pool: impl MemoryPool) -> Result<usize> {
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
         let setting = RuntimeEnvBuilder::new()

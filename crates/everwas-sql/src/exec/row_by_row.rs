@@ -1,7 +1,7 @@
-//! Running a query of projections and filters on one source.
+//! Runs a query of projections and filters on one source, without DataFusion's executor.
 //!
-//! The expressions are compiled once. A reading then needs no planning, and each batch goes from
-//! the file to the caller on one thread, while it is in the cache, with its file known.
+//! The expressions are compiled once, so reading the query needs no planning. Each chunk of rows
+//! goes from the file to the caller on one thread, while it is in the cache, and its file is known.
 
 use std::sync::Arc;
 
@@ -23,9 +23,10 @@ use crate::planner::has_subquery;
 use crate::source_table::{SourceTable, condition};
 use crate::{errors, planner};
 
+/// A compiled query in which each row of the result comes from one row of the source.
 pub(crate) struct RowByRow {
     pub table: Arc<SourceTable>,
-    /// From the scan up.
+    /// The filters and projections, from the scan up.
     stages: Vec<RowStage>,
     /// What the filters ask of the source's own columns.
     condition: Condition,
@@ -43,12 +44,13 @@ enum RowStage {
 #[derive(Clone, Debug)]
 pub(crate) struct CompiledExpr {
     expr: Arc<dyn PhysicalExpr>,
-    /// The columns that it reads.
+    /// The indexes of the columns that it reads.
     reads: Vec<usize>,
 }
 
 impl CompiledExpr {
-    /// `finish` has the last word on the expression, after it has been simplified.
+    /// Simplifies and compiles `expr`. `finish` rewrites it in between, where the simplifier cannot
+    /// undo it.
     pub(crate) fn new(
         state: &SessionState,
         expr: &Expr,
@@ -147,15 +149,17 @@ impl RowByRow {
         }))
     }
 
-    /// These columns of the result for these files, each batch with the index of its file.
+    /// The work of reading these columns of the result from these files. Each chunk comes with the
+    /// index of its file.
     ///
-    /// A column that nothing needs keeps its place in every batch, so that the compiled expressions
+    /// A column that nothing needs keeps its place in every chunk, so that the compiled expressions
     /// still fit, but it is of the null type and so costs nothing.
     pub(crate) fn morsels(
         &self,
         files: Vec<usize>,
         columns: &[usize],
     ) -> Morsels<(usize, RecordBatch)> {
+        // Work back from the result to the scan, to find the columns that each stage needs.
         let mut needed = columns.to_vec();
         let mut stages = self.stages.clone();
         for stage in stages.iter_mut().rev() {
@@ -234,6 +238,7 @@ impl RowStage {
     }
 }
 
+/// The schema with the null type for each column that is not `needed`.
 fn blank_out(schema: &Schema, needed: &[usize]) -> SchemaRef {
     let fields = schema.fields().iter().enumerate().map(|(index, field)| {
         Field::new(

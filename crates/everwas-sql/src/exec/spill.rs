@@ -1,5 +1,5 @@
-//! Files for a query's sorts and aggregates. They have no names, so the system removes them however
-//! the process ends.
+//! Spill files for a query's sorts and aggregates. They have no names, so the system removes them
+//! however the process ends.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 const READ_BYTES: usize = 128 << 10;
 
+/// Makes DataFusion's spill files.
 pub(crate) struct UnnamedFileFactory;
 
 impl TempFileFactory for UnnamedFileFactory {

@@ -14,7 +14,7 @@ use crate::catalog::Catalog;
 use crate::validity::{holds_at, table_sql, validity_of};
 
 const USAGE: &str = "write it as `as_of('shop.menu', '2024-03-01')`";
-/// Stands for the time while the subquery is parsed.
+/// The identifier that stands for the time while the subquery is parsed.
 const TIME: &str = "_everwas_time";
 
 /// Replaces each call with a subquery on the history's table.
@@ -102,6 +102,7 @@ fn text_of(expr: &Expr) -> Option<String> {
     literal.value.clone().into_string()
 }
 
+/// The time of a call, checked: it must not be NULL or read a column.
 fn constant(time: &Expr) -> Result<Expr> {
     if let Some(text) = text_of(time) {
         let time = text.parse::<Time>().map_err(|error| {
@@ -114,7 +115,7 @@ fn constant(time: &Expr) -> Result<Expr> {
     if matches!(time, Expr::Value(literal) if literal.value == Value::Null) {
         return Err(Error::project("the time of `as_of` is NULL").with_hint(USAGE));
     }
-    // It would be taken for a column of the history itself.
+    // Inside the subquery, a column would be taken for one of the history itself.
     if let ControlFlow::Break(column) = Visit::visit(time, &mut ColumnFinder { depth: 0 }) {
         return Err(Error::project(format!(
             "the time of `as_of` must be a constant, but it reads `{column}`"

@@ -1,4 +1,13 @@
-//! Rewrites.
+//! Changes that we make to a query's syntax tree and to its plan.
+//!
+//! | Module | Works on | Change |
+//! | --- | --- | --- |
+//! | [`as_of`] | syntax tree | Expands `as_of(...)` into a subquery |
+//! | [`normalize`] | syntax tree | Names the columns, and puts names in lower case |
+//! | [`wildcard`] | syntax tree | Keeps hidden columns out of `*` |
+//! | [`timestamps`] | plan | Coerces types, with timestamps in microseconds |
+//! | [`overflow`] | analyzed plan | Makes integer arithmetic fail on overflow |
+//! | [`sums`] | optimized plan | Makes sums fail on overflow |
 
 pub(crate) mod as_of;
 pub(crate) mod normalize;
@@ -13,7 +22,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::cast::pushdown::CastPushdown;
 
-/// Works out a plan's casts and types. `has_cells` says whether it reads a text file.
+/// Works out a plan's casts and types, and checks its arithmetic. `has_cells` says whether it reads
+/// a text file.
 pub(crate) fn prepare_plan(
     state: &SessionState,
     plan: LogicalPlan,

@@ -1,4 +1,7 @@
-//! Normalizes.
+//! Normalizes the syntax tree before DataFusion sees it.
+//!
+//! Columns get stable names, every name is put in lower case (see [`Spellings`]), a few forms are
+//! respelled as DataFusion needs, and what would write or be silently ignored is refused.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -13,7 +16,8 @@ use everwas_core::error::{Error, Result};
 
 use crate::syntax::{Spellings, as_name, first_select, join_constraint, table_alias};
 
-/// Names the query's columns, folds its names, and refuses anything that would write.
+/// Normalizes a query, and says how its names were spelled. `is_model` is false for a query whose
+/// rows are only shown.
 pub(crate) fn query(query: &mut Query, is_model: bool) -> Result<Spellings> {
     let mut first = Vec::new();
     if let Some(select) = first_select(&mut query.body) {
@@ -44,6 +48,7 @@ pub(crate) fn query(query: &mut Query, is_model: bool) -> Result<Spellings> {
     Ok(normalizer.0)
 }
 
+/// Normalizes an expression, and says how its names were spelled.
 pub(crate) fn expr(expr: &mut Expr) -> Result<Spellings> {
     let mut normalizer = Normalizer::default();
     expr.visit(&mut normalizer)
@@ -58,6 +63,7 @@ fn under_casts(expr: &Expr) -> &Expr {
     }
 }
 
+/// The name that the query gives an item: its alias, or the column under its casts.
 fn given_name(item: &SelectItem) -> Option<&Ident> {
     match item {
         SelectItem::UnnamedExpr(expr) => as_name(under_casts(expr)),
@@ -66,12 +72,14 @@ fn given_name(item: &SelectItem) -> Option<&Ident> {
     }
 }
 
-/// What a `SELECT` names the columns of.
+/// What the columns of a `SELECT` become.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SelectRole {
+    /// The columns of a model.
     Model,
     /// A result that is only shown.
     Shown,
+    /// The columns of a subquery, or of a later branch of a union.
     Inner,
 }
 
@@ -115,9 +123,11 @@ fn name_columns(select: &mut Select, role: SelectRole) {
     }
 }
 
+/// The visitor that normalizes, with the spellings that it has met.
 #[derive(Default)]
 struct Normalizer(Spellings);
 
+/// Puts a name in lower case.
 fn fold(name: &mut Ident) {
     name.value = name.value.to_lowercase();
 }
@@ -254,7 +264,7 @@ impl VisitorMut for Normalizer {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         match factor {
-            // DataFusion would ignore it and give every row.
+            // DataFusion would ignore the sample and give every row.
             TableFactor::Table {
                 sample: Some(_), ..
             }
@@ -280,8 +290,8 @@ impl VisitorMut for Normalizer {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
-            // It shifts one way for a timestamp with a zone and the other way for one without, and
-            // we have one type for both.
+            // `AT TIME ZONE` shifts one way for a timestamp with a zone and the other way for one
+            // without, and we have one type for both.
             Expr::AtTimeZone { .. } => {
                 let hint = "use `to_utc_timestamp(local, zone)` or `from_utc_timestamp(utc, zone)`";
                 return ControlFlow::Break(

@@ -27,6 +27,7 @@ pub(crate) fn check_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(checked?.data)
 }
 
+/// Replaces each `+`, `-` and `*` of integers in `expr` with a call that fails on overflow.
 pub(crate) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| {
         let Expr::BinaryExpr(BinaryExpr {
@@ -63,6 +64,7 @@ pub(crate) fn operator(call: &ScalarFunction) -> Option<Operator> {
         .map(|checked| checked.operator)
 }
 
+/// The scalar function that stands for an operator on integers.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CheckedArithmetic {
     operator: Operator,

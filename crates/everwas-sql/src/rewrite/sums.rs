@@ -38,7 +38,8 @@ pub(crate) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(checked?.data)
 }
 
-/// The calls under their old names, if any of them is a sum that could overflow.
+/// The calls with each sum taken in a wider type, under their old names. `None` if no sum could
+/// overflow.
 fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     let widen = |call: &Expr| {
         let mut wide = call.clone().unalias_nested().data;
@@ -56,6 +57,7 @@ fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     Ok((wide != calls).then_some(wide))
 }
 
+/// The argument of `call`, if that is a sum that can be widened.
 fn summand(call: &mut Expr) -> Option<&mut Expr> {
     match call {
         Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
@@ -93,6 +95,7 @@ fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
     Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
+/// A cast of a wide sum back to its own type, which fails if the value does not fit.
 fn narrow(sum: Expr, from: &DataType, to: &Field) -> Expr {
     let field = to.clone();
     let convert = move |arguments: &[ColumnarValue]| {

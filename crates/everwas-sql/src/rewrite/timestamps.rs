@@ -36,8 +36,8 @@ pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<Logical
     }
 }
 
-/// DataFusion compares a timestamp with a date or a string in nanoseconds, and those end in the
-/// year 2262.
+/// Changes the analyzer's casts to nanoseconds into casts to microseconds. DataFusion compares a
+/// timestamp with a date or a string in nanoseconds, and those end in the year 2262.
 pub(crate) fn in_microseconds(expr: Expr) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| {
         let Expr::Cast(implied) = &expr else {

@@ -24,9 +24,9 @@ struct HiddenColumnExcluder<'a>(&'a HashMap<TableName, Vec<String>>);
 /// The tables of one `FROM`.
 #[derive(Default)]
 struct FromTables<'a> {
-    /// What each is called there, and its hidden columns.
+    /// Each table's name or alias, and its hidden columns.
     list: Vec<(Option<ObjectName>, &'a [String])>,
-    /// Whether `*` is other than all the columns of each in turn.
+    /// Whether `*` differs from all the columns of each table in turn, as it does after `USING`.
     merges_columns: bool,
 }
 

@@ -14,6 +14,8 @@ use everwas_rules::time::Time;
 
 use crate::errors::carry;
 
+/// `now`, which gives the run's execution time, and the two functions that shift between time
+/// zones.
 pub(crate) fn functions(now: Time) -> [ScalarUDF; 3] {
     // In microseconds, so that it can be compared with the year 9999.
     let now = ScalarValue::TimestampMicrosecond(Some(now.micros()), Some("UTC".into()));
@@ -39,7 +41,7 @@ pub(crate) fn functions(now: Time) -> [ScalarUDF; 3] {
     ]
 }
 
-/// A function of a timestamp and the name of a zone.
+/// A function that shifts a timestamp by the offset of a named time zone.
 fn shifter(name: &str, shift: fn(NaiveDateTime, Tz) -> Option<NaiveDateTime>) -> ScalarUDF {
     let body = move |arguments: &[ColumnarValue]| {
         let arrays = ColumnarValue::values_to_arrays(arguments)?;

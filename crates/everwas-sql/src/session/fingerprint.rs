@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 /// The tokens of `sql`, each after its length, with no comments or layout and with unquoted words
 /// in lower case.
 ///
-/// The same tokens mean something else in another dialect, so its name comes first.
+/// The dialect's name comes first, because equal tokens mean something else in another dialect.
 pub(crate) fn canonical(sql: &str, dialect: Dialect) -> Result<String, SyntaxError> {
     let name = match dialect {
         Dialect::Native => "",

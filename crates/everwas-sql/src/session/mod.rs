@@ -1,4 +1,8 @@
-//! The session.
+//! The session, which plans the queries of one run.
+//!
+//! [`render`] expands a model's macros. [`resolve`] parses the SQL, opens what it reads and has it
+//! planned, with the help of [`usage`] and [`fingerprint`]. The result is a [`Query`]. [`row_expr`]
+//! compiles the expressions of a `MODEL` block, and [`clock`] adds the functions of time.
 
 mod clock;
 mod fingerprint;
@@ -37,14 +41,15 @@ use crate::exec::{memory_pool, spill};
 /// runtime.
 #[derive(Clone)]
 pub struct Session {
+    /// How the tables and sources are reached.
     pub storage: Arc<Storage>,
-    /// Tables that stand before any model or source of the same name.
+    /// Tables that take the place of any model or source of the same name.
     pub given: BTreeMap<TableName, Arc<Source>>,
     /// What the date macros give.
     pub times: Times,
-    /// If it is set, queries run there.
+    /// The Spark cluster that runs the queries, if this run uses one.
     pub cluster: Option<Arc<Cluster>>,
-    /// Breaks off a query that has yet to give its next rows.
+    /// Interrupts a query that is waiting for its next rows.
     pub stop: Stop,
     now: Time,
     catalog: Arc<dyn Catalog>,
@@ -53,8 +58,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// `now` is what `now()` and `current_date` give. Sorts and aggregates spill to disk beyond
-    /// `memory_limit` bytes.
+    /// Starts a session. `now` is what `now()` and `current_date` give. Sorts and aggregates spill
+    /// to disk beyond `memory_limit` bytes.
     pub fn new(
         catalog: Arc<dyn Catalog>,
         storage: Storage,
@@ -78,6 +83,8 @@ impl Session {
         })
     }
 
+    /// What opens sources and tables for this session. `usage` says how a query uses their columns,
+    /// and `seen` which files an earlier run has read.
     pub fn opener<'a>(&'a self, usage: &'a Usage, seen: Option<&'a Seen<'a>>) -> Opener<'a> {
         let spark = self
             .cluster
@@ -110,7 +117,8 @@ impl Session {
         self.plan_text(sql, None, Dialect::Native)
     }
 
-    /// The same for SQL in any dialect, which may be from a file.
+    /// Plans such a query as [`Self::plan_sql`] does, but in any dialect. Errors point into `path`,
+    /// if the SQL is from a file.
     pub fn plan_text(&self, sql: &str, path: Option<&Path>, dialect: Dialect) -> Result<Query> {
         let parsed = ParsedSql::new(self, sql, path, dialect, false)?;
         Query::new(self, Resolver::plan(self, parsed, None)?)

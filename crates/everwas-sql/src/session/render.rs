@@ -1,4 +1,4 @@
-//! SQL as one run sees it, with its macros worked out.
+//! Expands the macros of a model's SQL for one run.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -13,7 +13,7 @@ use super::Session;
 use crate::catalog::ProjectModel;
 
 impl Session {
-    /// The model's query.
+    /// The model's query, with its macros expanded.
     pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
         let definition = &model.definition;
         let (sql, _) = self.with_macros(&model.path, definition.dialect, |scope| {
@@ -22,13 +22,15 @@ impl Session {
         Ok(sql)
     }
 
-    /// Does `work` on the text of the file at `path`, with what its macros can see.
+    /// Calls `work` with the scope that macros see in this run. Its errors point into the file at
+    /// `path`.
     pub fn with_macros<T>(
         &self,
         path: &Path,
         dialect: Dialect,
         work: impl FnOnce(Scope<'_>) -> Result<T, SyntaxError>,
     ) -> Result<T> {
+        // `columns_of` cannot return an error, so it leaves it here.
         let failure = RefCell::new(None);
         let columns_of = |relation: &str| {
             let query = self.plan_text(&format!("SELECT * FROM {relation}"), None, dialect);

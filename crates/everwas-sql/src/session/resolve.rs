@@ -1,4 +1,5 @@
-//! The tables that a query names: views, models' tables and sources.
+//! Name resolution: finds the views, models' tables and sources that a query names, and plans the
+//! query on them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -29,11 +30,11 @@ use crate::syntax::Spellings;
 use crate::to_spark::{SparkWriter, Verbatim};
 use crate::{errors, rewrite};
 
-/// The SQL of one model, or one typed query.
+/// The parsed and normalized SQL of one model, or of one query that was typed.
 pub(crate) struct ParsedSql {
     path: Option<PathBuf>,
     dialect: Dialect,
-    /// The tokens, without comments and layout.
+    /// The tokens without comments and layout, for the fingerprint.
     canonical: String,
     /// Whether it had date macros.
     reads_clock: bool,
@@ -55,7 +56,8 @@ impl ParsedSql {
             definition.dialect,
             true,
         )?;
-        // Other dates in the date macros are no edit.
+        // The fingerprint is of the query without its dates, so that a run on another day does not
+        // look like an edit.
         let canonical = fingerprint::canonical(&definition.query, definition.dialect)
             .map_err(|error| errors::syntax(error, path))?;
         Ok(Self {
@@ -106,6 +108,7 @@ pub(crate) struct ResolvedPlan {
     pub reads_clock: bool,
 }
 
+/// Collects the views and sources under one query.
 pub(crate) struct Resolver<'a> {
     session: &'a Session,
     views: BTreeMap<TableName, ParsedSql>,
@@ -113,6 +116,7 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
+    /// Opens all that the query reads, through views too, and plans it.
     pub(crate) fn plan(
         session: &'a Session,
         parsed: ParsedSql,
@@ -156,8 +160,8 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Parses the views under `parsed`. The project has already refused views that read each other in
-    /// a circle.
+    /// Parses the views under `parsed`, and adds the other names that they read to `tables`. The
+    /// project has already refused views that read each other in a circle.
     fn gather(
         &mut self,
         parsed: &ParsedSql,
@@ -183,6 +187,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
+    /// Opens the table of a model, or else a source.
     fn open(&self, opener: &Opener<'_>, name: &TableName) -> Result<Source> {
         let catalog = &self.session.catalog;
         if catalog
@@ -221,6 +226,7 @@ impl<'a> Resolver<'a> {
         Error::project(format!("there is no model or source `{name}`{nor}")).with_hint(hint)
     }
 
+    /// Plans one SQL text, with the views that it reads planned inside it.
     fn plan_parsed(&self, parsed: &ParsedSql) -> Result<(LogicalPlan, Spellings)> {
         let mut spellings = Spellings::default();
         let mut tables = HashMap::new();
@@ -271,8 +277,9 @@ impl<'a> Resolver<'a> {
         Ok((plan?, spellings))
     }
 
-    /// A query that goes to Spark as it is. It has the columns of its `embedded` plan, if there is
-    /// one.
+    /// The plan of a query that goes to Spark as it is written: a scan of a [`Verbatim`]. Its
+    /// columns are those of the `embedded` plan. If this machine cannot plan the query, Spark is
+    /// asked for them.
     fn verbatim(
         &self,
         cluster: &Arc<Cluster>,

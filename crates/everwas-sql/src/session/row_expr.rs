@@ -23,22 +23,23 @@ use crate::rewrite::{normalize, overflow, timestamps};
 use crate::to_spark::{ColumnScope, SparkWriter};
 use crate::{errors, planner, to_spark};
 
-/// A compiled expression.
+/// A compiled scalar expression, such as a part of a `unique_key`.
 #[derive(Clone, Debug)]
 pub struct RowExpr {
+    /// The indexes of the columns that it reads.
     columns: Vec<usize>,
-    /// Those columns.
+    /// The schema of those columns.
     input: SchemaRef,
     /// `None` for a plain column.
     compiled: Option<CompiledExpr>,
     data_type: DataType,
-    /// The same in Spark SQL, if the session has a cluster.
+    /// The expression in Spark SQL, if the session has a cluster.
     on_spark: Option<String>,
 }
 
 impl Session {
-    /// Compiles a scalar expression over the columns of `schema`. It must give the same for the
-    /// same row in every run.
+    /// Compiles a scalar expression over the columns of `schema`. It must give the same value for
+    /// the same row in every run.
     pub fn compile(&self, sql: &str, dialect: Dialect, schema: &SchemaRef) -> Result<RowExpr> {
         let mut syntax = dialect
             .parse_expr(sql)
@@ -116,6 +117,7 @@ impl Session {
         })
     }
 
+    /// Gives an expression the casts, types and overflow checks that a query's plan gets.
     fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
         let expr = expr.transform_up(|expr| {
             Ok(match Cast::of(&expr) {
@@ -173,7 +175,7 @@ impl RowExpr {
             .or_bug()
     }
 
-    /// Its value for each row. The batch may have any columns in any order, as long as it has those
+    /// Its value for each row. `chunk` may have any columns in any order, as long as it has those
     /// that are read.
     pub fn evaluate(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
         let given = chunk.schema_ref().fields();

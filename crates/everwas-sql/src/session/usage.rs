@@ -20,9 +20,9 @@ const TEXT_FUNCTIONS: &str = "btrim char_length character_length ends_with initc
 const PARSERS: &str =
     "strptime to_date to_timestamp try_strptime try_to_date try_to_timestamp unix_timestamp";
 
-/// Adds what `query`, whose names are in lower case, does.
+/// Adds to `usage` how `query` uses its columns. The query's names must be in lower case.
 pub(crate) fn gather(query: &Query, usage: &mut Usage) {
-    // The helpers that reach into joins and aliases are shared with code that changes them.
+    // It visits a copy, because the helpers that reach into joins and aliases need a mutable tree.
     let _ = query.clone().visit(&mut UsageCollector {
         usage,
         is_under_cast: false,
@@ -36,6 +36,7 @@ struct UsageCollector<'a> {
 }
 
 impl UsageCollector<'_> {
+    /// Notes that a column is compared with a string literal, if it is.
     fn compared(&mut self, column: &Expr, other: &Expr) {
         if let (Some(name), Expr::Value(literal)) = (as_name(column), other)
             && let Value::SingleQuotedString(text) = &literal.value

@@ -1,11 +1,12 @@
-//! What a filter asks of a source's columns, as far as statistics can answer it.
+//! Turns a filter into a condition that a source can prune files and row groups by.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use everwas_source::{Condition, Test, Wanted};
 
-/// `wanted` says which column of the source a column of the simplified `filter` is, if any.
+/// The part of the simplified `filter` that statistics can answer. `wanted` says which column of
+/// the source a column of the filter is, if any.
 pub(crate) fn of(filter: &Expr, wanted: &dyn Fn(&Column) -> Option<Wanted>) -> Condition {
     let test = |operand: &Expr, test| Some(Condition::Test(column(operand, wanted)?, test));
     let compare = |operand: &Expr, operator, other: &Expr| {
@@ -45,7 +46,8 @@ fn column(operand: &Expr, wanted: &dyn Fn(&Column) -> Option<Wanted>) -> Option<
     wanted(operand.try_as_col()?).filter(|column| !column.is_cast)
 }
 
-/// Floats are left out: writers disagree on where NaN and the two zeros lie.
+/// The value, if it can be compared with the column's statistics. Floats cannot: writers disagree
+/// on where NaN and the two zeros lie.
 fn comparable(value: &ScalarValue, column: &DataType) -> Option<ScalarValue> {
     use DataType as T;
     let is_ordered = column.is_signed_integer()

@@ -26,6 +26,7 @@ use everwas_source::{Column, Condition, Outcome, Scan, Source, Wanted};
 
 use crate::errors::carry;
 
+/// The table provider of a source. Its columns have their names in lower case.
 #[derive(Clone, Debug)]
 pub(crate) struct SourceTable {
     pub source: Arc<Source>,
@@ -35,6 +36,7 @@ pub(crate) struct SourceTable {
 }
 
 impl SourceTable {
+    /// The table of a source's columns, followed by the `hidden` ones that the query asks for.
     pub(crate) fn new(source: &Arc<Source>, hidden: &[Column]) -> Self {
         let wanted = |column: &Column| Wanted {
             name: column.name.clone(),
@@ -53,13 +55,14 @@ impl SourceTable {
         }
     }
 
+    /// The source table that `scan` reads, if it reads one.
     pub(crate) fn of(scan: &TableScan) -> Option<Arc<Self>> {
         (source_as_provider(&scan.source).ok()? as Arc<dyn Any + Send + Sync>)
             .downcast()
             .ok()
     }
 
-    /// The name of this column, if it may be read from cells of text.
+    /// The source's name for the column at `index`, if that is read from the cells of a text file.
     pub(crate) fn cells_at(&self, index: usize) -> Option<String> {
         if !self.source.has_cells {
             return None;
@@ -74,7 +77,8 @@ impl SourceTable {
         })
     }
 
-    /// The table with an extra column for each cast: of which column, to what, and under what name.
+    /// This table with an extra column for each pushed-down cast. A cast is the index of its
+    /// column, its target type and the name of the extra column.
     pub(crate) fn with_casts<'a>(
         &self,
         casts: impl Iterator<Item = (usize, &'a DataType, &'a str)>,
@@ -163,6 +167,7 @@ impl TableProvider for SourceTable {
     }
 }
 
+/// The scan of a source, as a node of DataFusion's physical plan.
 #[derive(Debug)]
 struct ScanExec {
     source: Arc<Source>,
@@ -212,14 +217,16 @@ impl ExecutionPlan for ScanExec {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), 2);
         let sender = stream.tx();
         stream.spawn_blocking(move || {
+            // With plenty of files, each partition takes whole ones. Otherwise they share out the
+            // morsels.
             let morsels = if files.len() >= 4 * count {
                 scan.morsels(files.skip(partition).step_by(count).collect())
             } else {
                 Box::new(scan.morsels(files.collect()).skip(partition).step_by(count))
             };
             for item in morsels.flatten() {
-                // A sort or a join is charged, for each batch that it holds, all of the page that
-                // its text points into.
+                // A sort or a join is charged for all of the page that the text of a chunk points
+                // into, once for each chunk that it holds. So the text is copied out.
                 let chunk = item
                     .and_then(|(_, chunk)| rows::compact(&chunk))
                     .map_err(carry)?;

@@ -65,6 +65,7 @@ impl SparkWriter<'_> {
         simplified.unalias().as_literal().cloned()
     }
 
+    /// The expression in Spark SQL, or an error if Spark might give another result.
     pub(crate) fn expr(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<String> {
         use Expr as E;
         if let Some(literal) = self
@@ -295,7 +296,7 @@ impl SparkWriter<'_> {
         })
     }
 
-    /// `ORDER BY` and these, or nothing.
+    /// The `ORDER BY` clause for these keys. It is empty if there are none.
     pub(super) fn order(&self, sorts: &[Sort], scope: &ColumnScope<'_>) -> Result<String> {
         let item = |sort: &Sort| {
             let direction = if sort.asc { "ASC" } else { "DESC" };

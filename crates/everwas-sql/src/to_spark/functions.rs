@@ -10,6 +10,7 @@ use everwas_spark::{raise, text};
 
 use super::{patterns, untranslated};
 
+/// An argument of a call, already in Spark SQL.
 pub(super) struct Argument {
     pub sql: String,
     pub data_type: DataType,
@@ -17,11 +18,14 @@ pub(super) struct Argument {
     pub constant: Option<String>,
 }
 
+/// The scalar functions that have the same name and meaning in Spark.
 const SAME_SCALARS: &str = "abs coalesce concat_ws contains from_utc_timestamp greatest least \
                             lower md5 nullif nvl nvl2 octet_length repeat reverse sqrt \
                             to_utc_timestamp upper uuid random";
 const SAME_AGGREGATES: &str = "bool_and bool_or count max min stddev stddev_pop sum var_pop";
+/// The window functions that take no frame.
 const RANKS: &str = "cume_dist dense_rank lag lead ntile percent_rank rank row_number";
+/// The window functions that pick one row of their frame.
 const PICKS: &str = "first_value last_value nth_value";
 
 fn is_among(names: &str, name: &str) -> bool {
@@ -52,6 +56,7 @@ fn refusal(name: &str, arguments: &[Argument]) -> everwas_core::error::Error {
     ))
 }
 
+/// A call of one of DataFusion's scalar functions, or of a kernel, in Spark SQL.
 pub(super) fn scalar(name: &str, arguments: &[Argument]) -> Result<String> {
     let sql: Vec<_> = arguments
         .iter()

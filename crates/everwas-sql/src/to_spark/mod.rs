@@ -1,8 +1,8 @@
-//! A query as Spark SQL.
+//! Writes a query out as Spark SQL.
 //!
 //! SQL in DataFusion's or DuckDB's dialect means something else to Spark, so it is not sent as it
 //! is: its plan, whose types are all known, is written out node by node, and what is not known to
-//! give the same is refused. SQL in Spark's own dialect is sent [`verbatim`].
+//! give the same result is refused. SQL in Spark's own dialect is sent [`verbatim`].
 
 mod exprs;
 mod functions;
@@ -26,19 +26,20 @@ use everwas_spark::{Cluster, text, unsupported};
 pub(crate) use self::verbatim::{Verbatim, expression as verbatim_expression};
 use crate::source_table::SourceTable;
 
-/// Writes one plan.
+/// Writes one plan as Spark SQL.
 pub(crate) struct SparkWriter<'a> {
     state: &'a SessionState,
     cluster: &'a Arc<Cluster>,
-    /// For a query that works row by row: which of its source's files are read, and whether each
-    /// row names its file.
+    /// The indexes of the source's files to read, for a query that works row by row.
     pub files: Option<&'a [usize]>,
+    /// Whether each row carries the index of its file, in the column [`PART`].
     pub with_part: bool,
     /// How many columns have been named.
     named: Cell<usize>,
 }
 
-/// A query, and its columns' names in SQL. No two columns of one statement have the same.
+/// A query in Spark SQL, and the names of its columns. No two columns of one statement share a
+/// name.
 pub(crate) struct SparkRelation {
     pub sql: String,
     pub columns: Vec<String>,
@@ -48,7 +49,7 @@ pub(crate) struct SparkRelation {
 pub(crate) struct ColumnScope<'a> {
     pub schema: DFSchemaRef,
     pub columns: Vec<String>,
-    /// That of the query around a subquery.
+    /// The scope of the enclosing query, for a subquery.
     pub outer: Option<&'a ColumnScope<'a>>,
 }
 
@@ -70,6 +71,7 @@ impl<'a> SparkWriter<'a> {
         }
     }
 
+    /// A column name that starts like `name` and is not yet used in the statement.
     fn fresh(&self, name: &str) -> String {
         self.named.set(self.named.get() + 1);
         let stem: String = name
@@ -105,7 +107,7 @@ impl<'a> SparkWriter<'a> {
         }
     }
 
-    /// `FROM` and the query of `plan`, and its columns.
+    /// The `FROM` clause that reads `plan`, and the columns that it gives.
     fn input<'s>(
         &self,
         plan: &LogicalPlan,
@@ -122,6 +124,7 @@ impl<'a> SparkWriter<'a> {
         ))
     }
 
+    /// The query for a node of the plan and all below it.
     pub(crate) fn relation(
         &self,
         plan: &LogicalPlan,

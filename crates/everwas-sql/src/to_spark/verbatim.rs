@@ -30,7 +30,7 @@ use everwas_spark::{text, unsupported};
 use super::SparkWriter;
 use crate::syntax::as_name;
 
-/// Stands in a plan for such a query.
+/// A query in Spark's dialect. It stands in a plan as a table.
 #[derive(Debug)]
 pub(crate) struct Verbatim {
     pub query: Query,
@@ -51,7 +51,7 @@ impl Verbatim {
             .ok()
     }
 
-    /// The query, on a view of each of its tables.
+    /// The query's SQL, reading each of its tables through a view.
     pub(crate) fn sql(&self, writer: &SparkWriter<'_>) -> Result<String> {
         let mut views = BTreeMap::new();
         for (name, plan) in &self.tables {
@@ -84,8 +84,8 @@ impl Verbatim {
         Ok(with_backticks(&query.to_string()))
     }
 
-    /// Has the cast of a text file's cell follow our rules, as it does on one machine, rather than
-    /// Spark's.
+    /// Makes the cast of a text file's cell follow our rules, as it does on one machine, rather
+    /// than Spark's.
     fn cast_cell(&self, expr: &mut Expr) -> ControlFlow<Error> {
         let Expr::Cast {
             kind,
@@ -127,7 +127,7 @@ impl Verbatim {
         ControlFlow::Continue(())
     }
 
-    /// The same, with these names for its columns.
+    /// The query as [`Self::sql`] gives it, with these names for its columns.
     pub(super) fn select(&self, writer: &SparkWriter<'_>, columns: &[String]) -> Result<String> {
         let part = || writer.with_part.then(|| PART.to_owned());
         let item = |(column, field): (&String, &arrow::datatypes::FieldRef)| {
@@ -176,7 +176,7 @@ fn cell_type(written: &ast::DataType) -> Option<DataType> {
     })
 }
 
-/// An expression of a `MODEL` block.
+/// The SQL of an expression of a `MODEL` block, with its clock fixed at `now`.
 pub(crate) fn expression(mut expr: Expr, now: Time) -> String {
     let _ = expr.visit(&mut VerbatimRewriter {
         views: BTreeMap::new(),
@@ -186,6 +186,7 @@ pub(crate) fn expression(mut expr: Expr, now: Time) -> String {
     format!("({})", with_backticks(&expr.to_string()))
 }
 
+/// Replaces tables with their views, and the functions of the clock with constants.
 struct VerbatimRewriter<'a> {
     /// Each table's view, as SQL.
     views: BTreeMap<&'a TableName, String>,
@@ -193,7 +194,7 @@ struct VerbatimRewriter<'a> {
     with_part: bool,
 }
 
-/// The printer writes a placeholder as it is.
+/// SQL to put into a syntax tree as it is. The parser's `Placeholder` value is printed unchanged.
 fn raw(sql: String) -> Value {
     Value::Placeholder(sql)
 }
@@ -312,8 +313,8 @@ impl VisitorMut for VerbatimRewriter<'_> {
     }
 }
 
-/// Names that everwas itself has added are in double quotes, which make a string in Spark. No
-/// string has one by now.
+/// Changes double quotes into backticks. Names that everwas itself has added are in double quotes,
+/// which make a string in Spark. By now no string is in them.
 fn with_backticks(sql: &str) -> String {
     let mut result = String::new();
     let mut chars = sql.chars().peekable();

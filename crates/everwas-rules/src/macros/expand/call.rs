@@ -12,7 +12,7 @@ pub(super) struct MacroCall<'a> {
     name: &'a str,
     pub at: Position,
     named: BTreeMap<&'a str, &'a [Node]>,
-    /// Those that `...` took.
+    /// The arguments that `...` took.
     pub rest: Vec<&'a [Node]>,
 }
 
@@ -59,6 +59,7 @@ impl<'a> MacroCall<'a> {
         }
     }
 
+    /// The error for a misuse of the macro. `what` follows its name.
     pub(super) fn wrong(&self, what: impl std::fmt::Display) -> SyntaxError {
         SyntaxError::new(self.at, format!("`@{}` {what}", self.name.to_uppercase()))
     }
@@ -100,6 +101,7 @@ impl<'a> MacroCall<'a> {
         Ok(all)
     }
 
+    /// The result of a macro that writes this SQL.
     pub(super) fn gives(&self, expander: &Expander<'_>, sql: &str) -> Expanded<Items> {
         Ok(vec![expander.read(sql, self.at)?])
     }

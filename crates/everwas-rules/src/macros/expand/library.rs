@@ -12,7 +12,7 @@ use crate::sql::{Position, SyntaxError};
 type MacroBody = fn(&mut Expander<'_>, &MacroCall<'_>) -> Expanded<Items>;
 
 /// Each macro's name, its parameters and its body. `...` takes any number of arguments, and `?`
-/// marks an optional one.
+/// follows an optional one.
 const MACROS: &[(&str, &str, MacroBody)] = &[
     ("and", "...", |expander, call| {
         connect(expander, call, " AND ")
@@ -69,6 +69,7 @@ const MACROS: &[(&str, &str, MacroBody)] = &[
     ("var", "var_name, default?", variable),
 ];
 
+/// Calls the function that `@DEF` gave this name, or else the built-in macro.
 pub(super) fn call(
     expander: &mut Expander<'_>,
     name: &str,

@@ -1,4 +1,8 @@
 //! Replaces variables and macro calls.
+//!
+//! The expander walks the nodes and looks names up in [`variables`]. It hands each [`call`] to a
+//! macro of [`library`] or [`relations`], which calls it back to expand the arguments that it
+//! needs. [`clauses`] handles the macros that stand for a keyword.
 
 mod call;
 mod clauses;
@@ -15,7 +19,7 @@ use crate::dialect::Dialect;
 use crate::sql;
 use crate::sql::{MAX_TEXT_BYTES, Position, SyntaxError};
 
-/// Brackets and calls inside each other. A macro that calls itself meets this limit.
+/// The most brackets and calls inside each other. A macro that calls itself meets this limit.
 const MAX_DEPTH: usize = 128;
 /// The bytes that expansions may write, counting those that are copied from inner calls to outer
 /// ones.
@@ -50,6 +54,7 @@ impl Lambda {
     }
 }
 
+/// Expands the macros of one file, and remembers what they define.
 pub(crate) struct Expander<'a> {
     pub(super) scope: Scope<'a>,
     pub uses: Uses,
@@ -75,6 +80,7 @@ impl<'a> Expander<'a> {
         }
     }
 
+    /// Sets a local variable to a value that is already expanded.
     pub(crate) fn define(&mut self, name: &str, value: &[Node]) {
         self.locals
             .insert(name.to_lowercase(), nodes::moved(value, nodes::NOWHERE));
@@ -97,6 +103,7 @@ impl<'a> Expander<'a> {
         expanded
     }
 
+    /// Expands the nodes of one level, from left to right.
     fn sequence(&mut self, mut rest: &[Node]) -> Expanded {
         let mut out = Vec::<Node>::new();
         let mut follows_macro = false;
@@ -136,6 +143,7 @@ impl<'a> Expander<'a> {
                     first.at = node.at;
                     first.spaced = true;
                 }
+                // A macro that gives nothing takes a comma with it.
                 (None, [comma, more @ ..]) if comma.is(",") => rest = more,
                 (None, _) => drop(out.pop_if(|last| last.is(","))),
             }
@@ -274,6 +282,7 @@ impl<'a> Expander<'a> {
         nodes::read(sql, self.scope.dialect).map_err(|error| SyntaxError { at, ..error })
     }
 
+    /// Expands `nodes` and works out their value, which must be known before the query runs.
     fn constant(&mut self, nodes: &[Node], at: Position) -> Expanded<Constant> {
         let mut expanded = self.expand(nodes)?;
         self.respell_strings(&mut expanded);
@@ -294,6 +303,7 @@ impl<'a> Expander<'a> {
             })
     }
 
+    /// Writes each string in DataFusion's dialect, in which constants are parsed.
     fn respell_strings(&self, nodes: &mut [Node]) {
         for node in nodes {
             self.respell_strings(&mut node.inner);
@@ -318,6 +328,7 @@ impl<'a> Expander<'a> {
             .collect())
     }
 
+    /// Expands the body of a lambda with these values for its parameters.
     fn apply(&mut self, lambda: &Lambda, mut values: Items, at: Position) -> Expanded {
         if let ([tuple], 2..) = (values.as_slice(), lambda.parameters.len()) {
             values = nodes::list(tuple)

@@ -1,4 +1,5 @@
-//! The lists of known functions.
+//! The functions that we know, each spelled in DataFusion's SQL. `common.txt` describes the format
+//! of the lists.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -9,6 +10,7 @@ use everwas_rules::names;
 
 use super::{REWRITE, refusal};
 
+/// The section of a list that an overload stands in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FunctionClass {
     Scalar,
@@ -18,6 +20,7 @@ pub(super) enum FunctionClass {
     Sliding,
 }
 
+/// One line of a list.
 pub(super) struct Overload {
     pub class: FunctionClass,
     pub parameters: Vec<&'static str>,
@@ -26,6 +29,7 @@ pub(super) struct Overload {
 
 pub(super) type Functions = HashMap<&'static str, Vec<Overload>>;
 
+/// Parses a dialect's own list, and then the common one.
 fn read(own: &'static str) -> Functions {
     let mut functions = Functions::new();
     let mut class = FunctionClass::Scalar;
@@ -59,6 +63,7 @@ fn read(own: &'static str) -> Functions {
     functions
 }
 
+/// The overloads of each function of a dialect, in the order in which they are tried.
 pub(super) fn functions(dialect: Dialect) -> &'static Functions {
     static DUCKDB: LazyLock<Functions> = LazyLock::new(|| read(include_str!("duckdb.txt")));
     static SPARK: LazyLock<Functions> = LazyLock::new(|| read(include_str!("spark.txt")));
@@ -76,6 +81,7 @@ pub(super) fn is_aggregate(dialect: Dialect, name: &str) -> bool {
     })
 }
 
+/// Refuses a function that the dialect's lists lack, and suggests a similar name.
 pub(super) fn check_name(dialect: Dialect, name: &str) -> Result<()> {
     if functions(dialect).contains_key(name)
         || matches!(name, "mod" | "nullif")

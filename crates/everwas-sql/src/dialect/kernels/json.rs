@@ -76,7 +76,8 @@ fn descend(json: Json, path: &[PathStep<'_>]) -> Option<Json> {
     })
 }
 
-/// A third argument says that the second is a place in a list.
+/// The value at a path, as DuckDB finds it. A third argument says that the second is an index into
+/// a list.
 fn duckdb(row: &KernelRow<'_>) -> Result<Option<Json>> {
     let json = serde_json::from_str(row.text(0))
         .map_err(|error| bad(format!("a value is not JSON: {error}")).with_source(error))?;

@@ -1,5 +1,5 @@
-//! The functions that the lists of overloads need and DataFusion lacks. Each gives NULL if an
-//! argument is NULL.
+//! Kernels: the functions that the dialects need and DataFusion lacks. Each works a row at a time,
+//! and gives NULL if an argument is NULL.
 
 mod json;
 pub(super) mod numbers;
@@ -21,18 +21,22 @@ use everwas_core::error::Error;
 pub(super) use self::rows::{KernelRow, KernelValue, map_rows};
 use crate::errors::carry;
 
+/// What a kernel does with the arguments of one row.
 pub(super) type KernelBody = fn(&KernelRow<'_>) -> everwas_core::error::Result<KernelValue>;
 
+/// The type of a kernel's result.
 #[derive(Clone, Debug)]
 enum Returns {
     Always(DataType),
-    /// From the type of the first argument, and the second if that is a constant integer.
+    /// Derived from the type of the first argument, and from the value of the second if that is a
+    /// constant integer.
     From(fn(&DataType, i32) -> DataType),
 }
 
+/// A kernel as one of DataFusion's scalar functions.
 #[derive(Clone, Debug)]
 pub(crate) struct Kernel {
-    /// No two bodies have the same.
+    /// Kernels are compared by name and type, so no two bodies may share a name.
     name: String,
     returns: Returns,
     body: KernelBody,
@@ -48,7 +52,7 @@ pub(super) fn find(name: &str) -> Option<Arc<ScalarUDF>> {
     Some(Arc::new(Kernel::with(name, returns, body).into()))
 }
 
-/// A value that a function cannot work with.
+/// The error for a value that a function cannot work with.
 fn bad(message: impl std::fmt::Display) -> Error {
     Error::input(format!("the query failed: {message}"))
         .with_hint("correct the source's values, or guard the expression with `CASE` or `WHERE`")

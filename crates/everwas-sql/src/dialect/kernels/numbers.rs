@@ -43,8 +43,8 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
                 rounded.and_then(|digits| format!("{digits}e{}", -kept(row)).parse().ok());
             Ok(KernelValue::Float(rounded.unwrap_or(row.float(0))))
         }),
-        // DataFusion's own fail for some arguments, and are rewritten into other functions for
-        // some.
+        // DataFusion's own functions fail for some arguments, and are rewritten into other
+        // functions for some.
         "power" => (double, |row| {
             Ok(KernelValue::Float(row.float(0).powf(row.float(1))))
         }),
@@ -74,7 +74,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
                     .saturating_mul(10_i128.pow(scale.unsigned_abs().into())),
             )))
         }),
-        // A place in a list, from 1 or from the end, and the list's length.
+        // Checks a place in a list, counted from 1 or from the end, against the list's length.
         "place" => (Returns::Always(DataType::Int64), |row| {
             if row.int(0) == 0 || row.int(0).saturating_abs() > row.int(1) {
                 return Err(bad("an index is outside its array")
@@ -127,7 +127,7 @@ fn ratio(dividend: i128, divisor: i128) -> f64 {
     dividend as f64 / divisor as f64
 }
 
-/// DataFusion's own interpolates to six digits.
+/// The quantile of a list, interpolated. DataFusion's own function interpolates only to six digits.
 #[expect(clippy::cast_precision_loss, reason = "it is a count of rows")]
 fn quantile(row: &KernelRow<'_>) -> Result<KernelValue> {
     let mut values = row.floats(0);
@@ -171,7 +171,7 @@ fn round(row: &KernelRow<'_>) -> Result<KernelValue> {
     )
 }
 
-/// The nearest float to it, which repeated multiplication would miss.
+/// The float that is nearest to a power of ten, which repeated multiplication would miss.
 pub(crate) fn power_of_ten(exponent: i32) -> f64 {
     #[expect(clippy::cast_precision_loss, reason = "this rounds to the nearest")]
     u32::try_from(exponent)
@@ -190,7 +190,7 @@ fn shifted(value: i256, places: i32) -> Option<i256> {
     value.checked_mul(i256::from_i128(10).checked_pow(places.try_into().ok()?)?)
 }
 
-/// Rounds halves away from zero.
+/// The quotient, with halves rounded away from zero.
 fn quotient(dividend: i256, divisor: i256) -> Option<i256> {
     let quotient = dividend.checked_div(divisor)?;
     let rest = dividend.checked_rem(divisor)?.wrapping_abs();
@@ -220,6 +220,7 @@ fn scale_of(row: &KernelRow<'_>) -> i32 {
     types::digits(Dialect::DuckDb, row.to).1
 }
 
+/// A result of this `scale`, in the scale of the result's type. Fails if it has overflowed.
 fn fitted(row: &KernelRow<'_>, value: Option<i256>, scale: i32) -> Result<KernelValue> {
     let value = value.and_then(|value| rescale_wide(value, scale, scale_of(row)));
     value.map(KernelValue::Exact).ok_or_else(|| {
@@ -268,7 +269,7 @@ fn check_divisor(row: &KernelRow<'_>) -> Result<()> {
     Ok(())
 }
 
-/// A result that is an integer is cut towards zero.
+/// Divides. A result that is an integer is cut towards zero.
 pub(crate) fn divide(row: &KernelRow<'_>) -> Result<KernelValue> {
     check_divisor(row)?;
     if row.to.is_floating() {

@@ -16,6 +16,7 @@ use everwas_core::types::{convert, list_of, sql_name, timestamp};
 use super::bad;
 use crate::dialect::types::TypeKind;
 
+/// What a kernel gives for one row.
 pub(crate) enum KernelValue {
     Null,
     Bool(bool),
@@ -29,12 +30,13 @@ pub(crate) enum KernelValue {
     Interval(IntervalMonthDayNano),
 }
 
+/// The values of one argument, in the widest type of their kind.
 enum ArgumentColumn {
     Ints(Int64Array),
     Decimals(Decimal128Array),
     Floats(Float64Array),
     Texts(StringViewArray),
-    /// Of doubles.
+    /// Lists of doubles.
     Lists(ListArray),
     Times(TimestampMicrosecondArray),
     Intervals(IntervalMonthDayNanoArray),
@@ -66,9 +68,10 @@ impl ArgumentColumn {
 
 /// The arguments of one call, none of them NULL. The overload has seen to their types.
 pub(crate) struct KernelRow<'a> {
-    /// Each with whether it is a constant.
+    /// Each argument's values, and whether it is a constant.
     columns: &'a [(ArgumentColumn, bool)],
     index: usize,
+    /// The type of the result.
     pub to: &'a DataType,
 }
 
@@ -83,7 +86,8 @@ impl KernelRow<'_> {
         argument < self.columns.len()
     }
 
-    /// The digits of an integer or a decimal, and its scale. That of a time is in seconds.
+    /// The digits of an integer or a decimal, and its scale. A time counts as seconds with a scale
+    /// of 6.
     pub(crate) fn exact(&self, argument: usize) -> (i128, i8) {
         match self.at(argument) {
             Some((ArgumentColumn::Ints(values), index)) => (values.value(index).into(), 0),
@@ -153,6 +157,8 @@ impl KernelRow<'_> {
     }
 }
 
+/// Calls `body` on each row in which no argument is NULL, and gives the results as an array of the
+/// type `to`.
 pub(crate) fn map_rows(
     arguments: &[ColumnarValue],
     rows: usize,

@@ -56,7 +56,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
                     .collect(),
             ))
         },
-        // What DuckDB trims.
+        // The characters that DuckDB trims.
         "spaces" => |_| {
             let spaces = " \u{a0}\u{1680}\u{202f}\u{205f}\u{3000}"
                 .chars()
@@ -223,7 +223,7 @@ fn substring_index(row: &KernelRow<'_>) -> Result<KernelValue> {
     let text = row.text(0);
     let separator = row.text(1);
     let count = row.int(2);
-    // Marks may overlap.
+    // Occurrences of the separator may overlap.
     let mut places = text
         .char_indices()
         .map(|(at, _)| at)

@@ -301,7 +301,7 @@ fn months_between(end: NaiveDateTime, start: NaiveDateTime) -> f64 {
     ((whole + (seconds(end) - seconds(start)) / (31.0 * 86_400.0)) * 1e8 + 0.5).floor() / 1e8
 }
 
-/// From a year, a month and a day, and perhaps an hour, a minute and microseconds.
+/// A timestamp from a year, a month and a day, and perhaps an hour, a minute and microseconds.
 fn make(row: &KernelRow<'_>) -> Result<KernelValue> {
     let made = || {
         let number = |argument| u32::try_from(row.int(argument)).ok();

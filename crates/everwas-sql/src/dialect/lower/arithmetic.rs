@@ -15,7 +15,8 @@ use crate::dialect::types::{MAX_DIGITS, TypeKind};
 const SPARK_MIN_SCALE: i32 = 6;
 
 impl Lowerer {
-    /// `None` unless `name` is such an operator and the arguments are numbers.
+    /// Lowers an operator on numbers. `None` if `name` is no such operator, or the arguments are no
+    /// numbers.
     pub(super) fn arithmetic(&self, name: &str, arguments: &[Typed]) -> Result<Option<Expr>> {
         let is_spark = self.dialect == Dialect::Spark;
         let is_operand = |value: &Typed| {
@@ -68,6 +69,7 @@ impl Lowerer {
         .map(Some)
     }
 
+    /// Converts both operands to the type that the dialect computes in, and applies the operator.
     fn operate(&self, name: &str, left: Typed, right: Typed) -> Result<Expr> {
         let is_spark = self.dialect == Dialect::Spark;
         let common = self.common([&left.data_type, &right.data_type])?;
@@ -101,8 +103,8 @@ impl Lowerer {
             "%" => Operator::Modulo,
             _ => Operator::Divide,
         };
-        // Only DuckDB's `/` and `%` of floats go on after a zero. A kernel that fails is kept
-        // behind its guards.
+        // Only DuckDB's `/` and `%` of floats go on after a zero. The others are kernels, which
+        // filter ordering keeps behind the conditions that guard them.
         let fails = to.is_integer() || is_spark || name == "//";
         Ok(match operator {
             Operator::Divide if fails => {
@@ -115,6 +117,8 @@ impl Lowerer {
         })
     }
 
+    /// Applies an operator to decimals, with the precision and scale that the dialect gives the
+    /// result.
     fn on_decimals(
         &self,
         name: &str,
@@ -128,7 +132,7 @@ impl Lowerer {
                 types::digits(self.dialect, common),
                 self.coerce(value, common)?,
             )),
-            // Spark takes an integer for no longer than it is written.
+            // Spark gives an integer literal only as many digits as it is written with.
             (Expr::Literal(number, _), TypeKind::Int) if is_spark => {
                 let length = number.to_string().trim_start_matches('-').len();
                 Ok(((length.try_into().unwrap_or_default(), 0), value.expr))

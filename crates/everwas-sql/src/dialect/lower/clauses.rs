@@ -1,4 +1,5 @@
-//! The clauses of a call.
+//! `DISTINCT`, `FILTER`, `ORDER BY`, `IGNORE NULLS` and `OVER`: taken off the stand-in for a call,
+//! and put on the functions that it is lowered to.
 
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::expr::{
@@ -72,6 +73,7 @@ impl CallClauses {
             && self.window.is_none()
     }
 
+    /// Whether a function of this class can be called with these clauses.
     pub(super) fn allow(&self, class: FunctionClass) -> bool {
         match class {
             FunctionClass::Scalar => self.is_empty(),

@@ -1,4 +1,8 @@
-//! Turning each mark into DataFusion's expressions, now that its operands have types.
+//! The second pass: lowers each placeholder to DataFusion's expressions, now that its operands have
+//! types. The [parent module](super) explains placeholders.
+//!
+//! [`arithmetic`] lowers the operators on numbers. [`overloads`] looks any other call up, with
+//! [`parameters`] and [`clauses`]. [`unify`] and [`relations`] give one type to values that meet.
 
 mod arithmetic;
 mod clauses;
@@ -26,6 +30,7 @@ use super::types::TypeKind;
 use super::{CastBuilder, CastRules, REWRITE, locate, refusal, types};
 use crate::planner::{field_named, simplifier};
 
+/// The planner extension that lowers placeholders.
 #[derive(Debug)]
 pub(super) struct Lowerer {
     pub state: Arc<SessionState>,
@@ -141,7 +146,8 @@ impl Lowerer {
         }
     }
 
-    /// The value of a key of `USING`: the left table's, or the first that is not NULL if `is_either`.
+    /// The value of a key of `USING`: the left table's, or the first that is not NULL if
+    /// `is_either`.
     fn join_key(&self, key: Expr, is_either: bool, schema: &DFSchema) -> Result<Expr> {
         let Expr::Column(name) = &key else {
             return Ok(key);
@@ -186,6 +192,7 @@ impl Lowerer {
         Ok(aliased)
     }
 
+    /// Lowers a call of a function or an operator.
     fn call(&self, name: &str, arguments: Vec<Typed>, clauses: &CallClauses) -> Result<Expr> {
         if clauses.is_empty() {
             if let Some(expr) = self.arithmetic(name, &arguments)? {
@@ -216,8 +223,8 @@ impl Lowerer {
         self.overload(name, &arguments, clauses)
     }
 
-    /// It keeps the type of its first argument. Casts of a text file's cells see through
-    /// DataFusion's own `nullif`.
+    /// Lowers `nullif`, which keeps the type of its first argument. DataFusion's own `nullif` is
+    /// used where it can be, because cast pushdown sees through it.
     fn null_if(&self, value: Typed, both: Vec<Typed>) -> Result<Expr> {
         let keeps_type = self.common(both.iter().map(|one| &one.data_type))? == value.data_type;
         let is_text = both.iter().all(|one| one.kind() == TypeKind::Text);
@@ -231,6 +238,7 @@ impl Lowerer {
         datafusion::logical_expr::when(left.eq(right), null).otherwise(value.expr)
     }
 
+    /// Lowers a cast, or refuses one whose rules we do not know.
     fn cast(&self, value: Typed, to: &DataType, is_try: bool, rules: CastRules) -> Result<Expr> {
         let from = &value.data_type;
         let kind = TypeKind::of(to);

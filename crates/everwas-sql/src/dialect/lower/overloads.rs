@@ -1,5 +1,4 @@
-//! The known functions, each spelled in DataFusion's SQL. `functions/common.txt` describes the
-//! lists.
+//! Picks the overload of a function that fits a call, and fills in its body.
 
 use std::collections::HashMap;
 
@@ -19,8 +18,8 @@ use crate::planner::PlanningContext;
 use crate::syntax::Spellings;
 
 impl Lowerer {
-    /// The first overload that takes the arguments as they are, or else the first that they can be
-    /// converted for.
+    /// Lowers a call by the first overload that takes the arguments as they are, or else by the
+    /// first that they can be converted for.
     pub(super) fn overload(
         &self,
         name: &str,
@@ -70,6 +69,8 @@ impl Lowerer {
         )
     }
 
+    /// The overload's body for these arguments. The body is planned over columns named `a`, `b` and
+    /// so on, and then each of those is replaced with its argument.
     fn instantiate(
         &self,
         name: &str,

@@ -20,7 +20,8 @@ fn literal(value: impl Into<ScalarValue>) -> Typed {
 }
 
 impl Lowerer {
-    /// The arguments as the overload's body wants them, if they fit.
+    /// The arguments as the overload's body wants them, or `None` if they do not fit. Unless
+    /// `converts` is set, an argument must already be of the kind that its parameter takes.
     pub(super) fn bind(
         &self,
         parameters: &[&str],
@@ -62,7 +63,7 @@ impl Lowerer {
                     expr: self.coerce(value.clone(), &to)?,
                     data_type: to,
                 }),
-                // DataFusion would take one that is no constant for NULL.
+                // DataFusion would take a default that is no constant for NULL.
                 None if parameter(index) == "default" => self
                     .constant(&self.coerce(value.clone(), &arguments[0].data_type)?)
                     .map(literal),

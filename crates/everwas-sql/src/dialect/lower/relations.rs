@@ -21,10 +21,12 @@ use super::{Lowerer, Typed};
 use crate::dialect::types;
 use crate::dialect::types::TypeKind;
 
+/// The planner extension that calls [`settle`] on each table of a `FROM`.
 #[derive(Debug)]
 pub(crate) struct RelationSettler {
     lowerer: Arc<Lowerer>,
-    /// Asking DataFusion to plan a table makes it ask us first, once more.
+    /// Whether this is the second call for one table: when we ask DataFusion to plan a table, it
+    /// first asks us again.
     is_asked_back: AtomicBool,
 }
 
@@ -53,6 +55,8 @@ impl RelationPlanner for RelationSettler {
     }
 }
 
+/// Gives the unions and `VALUES` of a plan the dialect's types, and refuses the joins and recursive
+/// queries whose types DataFusion would convert by its own rules.
 pub(crate) fn settle(lowerer: &Lowerer, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut is_changed = false;
     let settled = plan.transform_up_with_subqueries(|node| {

@@ -13,7 +13,8 @@ use crate::dialect::types;
 use crate::dialect::types::TypeKind;
 
 impl Lowerer {
-    /// The type that all these meet in. Text comes last, since it takes the type of the others.
+    /// The common type of all these. Text is considered last, since it takes the type of the
+    /// others.
     pub(super) fn common<'a>(
         &self,
         all: impl IntoIterator<Item = &'a DataType>,
@@ -32,6 +33,7 @@ impl Lowerer {
             })
     }
 
+    /// The values, converted to their common type.
     pub(super) fn unify(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
         let to = self.common(values.iter().map(|value| &value.data_type))?;
         values
@@ -63,6 +65,7 @@ impl Lowerer {
         self.unify(values)
     }
 
+    /// Gives one type to the parts of a `CASE`, an `IN` or a `BETWEEN`.
     pub(super) fn unify_parts(&self, mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         let replace = |parts: Vec<&mut Expr>, by: fn(&Self, Vec<Typed>) -> Result<Vec<Expr>>| {
             let typed = parts

@@ -19,8 +19,8 @@ use super::{Placeholder, PlaceholderInserter};
 use crate::dialect::functions;
 use crate::syntax::as_name;
 
-/// The parts of an expression with its aliases written out. Each alias that is used twice doubles
-/// them.
+/// The most nodes that writing out aliases may add to one item or clause. Each alias that is used
+/// twice doubles their number.
 const MAX_PARTS: usize = 5000;
 
 /// Calls a function on each bare name outside subqueries, and tells it whether an aggregate
@@ -105,6 +105,7 @@ impl PlaceholderInserter {
         }
     }
 
+    /// Puts a placeholder on each bare name for which `each` gives one, with its right operand.
     pub(super) fn names(
         &mut self,
         syntax: &mut impl VisitMut,
@@ -118,7 +119,7 @@ impl PlaceholderInserter {
         });
     }
 
-    /// Writes out the aliases that `syntax` uses, and says whether they fit.
+    /// Writes out the aliases that `syntax` uses, and says whether they fit in [`MAX_PARTS`].
     fn expand(&mut self, syntax: &mut impl VisitMut, aliases: &HashMap<String, Expr>) -> bool {
         let mut parts = 0;
         self.names(syntax, |name, _| {
@@ -129,6 +130,7 @@ impl PlaceholderInserter {
         parts <= MAX_PARTS
     }
 
+    /// Lets the items and clauses of a `SELECT` use its aliases.
     pub(super) fn select_aliases(&mut self, select: &mut Select) -> Result<()> {
         let mut aliases = HashMap::new();
         let mut fits = true;
@@ -179,8 +181,8 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// A whole key of `ORDER BY` is an alias first. So is a name inside a key in Spark, but not in
-    /// DuckDB.
+    /// Settles the names in `ORDER BY`. A name that is a whole key means an alias before a column.
+    /// So does a name inside a key in Spark, but not in DuckDB.
     pub(super) fn order_aliases(&mut self, query: &mut Query) {
         let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) else {
             return;
@@ -218,7 +220,7 @@ fn has(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
     .is_break()
 }
 
-/// Whether a name that is an alias still means a column. After grouping, only a key or an
+/// A test of whether a name that is an alias still means a column. After grouping, only a key or an
 /// aggregate's argument can.
 fn columns_first(
     inserter: &PlaceholderInserter,

@@ -1,4 +1,4 @@
-//! Marking calls, casts and subscripts.
+//! The placeholders of calls, casts and subscripts.
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
@@ -11,8 +11,8 @@ use everwas_rules::dialect::Dialect;
 use super::{Placeholder, PlaceholderInserter};
 use crate::dialect::{REWRITE, types};
 
-/// DataFusion plans this function with any arguments, `DISTINCT`, `ORDER BY`, `FILTER`,
-/// `IGNORE NULLS` and `OVER`.
+/// The stand-in function that carries a call through the planner. DataFusion plans it with any
+/// arguments, `DISTINCT`, `ORDER BY`, `FILTER`, `IGNORE NULLS` and `OVER`.
 const CARRIER: &str = "first_value";
 
 pub(super) fn name_of(function: &Function) -> String {
@@ -24,6 +24,7 @@ pub(super) fn name_of(function: &Function) -> String {
 }
 
 impl PlaceholderInserter {
+    /// The placeholder for a call of `name` that has no clauses.
     pub(super) fn call(
         &mut self,
         name: &str,
@@ -56,6 +57,7 @@ impl PlaceholderInserter {
         )
     }
 
+    /// The placeholder for a test such as `LIKE`, under `NOT` if it is `negated`.
     pub(super) fn matching(
         &mut self,
         name: &str,
@@ -110,6 +112,7 @@ impl PlaceholderInserter {
         ))
     }
 
+    /// The placeholder for a call that the query spells out, with its clauses.
     pub(super) fn function(&mut self, mut function: Function, at: Span) -> Result<Expr> {
         let name = name_of(&function);
         let mut list = match std::mem::replace(&mut function.args, FunctionArguments::None) {
@@ -138,7 +141,7 @@ impl PlaceholderInserter {
                 at,
             );
         }
-        // The `DAY` of `dateadd(DAY, 1, t)`.
+        // The `DAY` of Spark's `dateadd(DAY, 1, t)` is a unit, and no column.
         if let [
             FunctionArg::Unnamed(FunctionArgExpr::Expr(first @ Expr::Identifier(_))),
             _,
@@ -174,6 +177,7 @@ impl PlaceholderInserter {
         Ok(self.insert(Placeholder::Call(name), at, Expr::Function(function), None))
     }
 
+    /// The placeholders for a chain of fields, subscripts and slices, such as `a.b[1][2:3]`.
     pub(super) fn access(
         &mut self,
         mut value: Expr,

@@ -49,6 +49,7 @@ fn name_table(alias: &mut Option<TableAlias>, name: &str, columns: impl Iterator
 }
 
 impl PlaceholderInserter {
+    /// Checks the set operations, and spells `ORDER BY ALL` out.
     pub(super) fn query(&mut self, query: &mut Query) -> Result<()> {
         self.set_operations(&query.body)?;
         let Some(order) = &mut query.order_by else {
@@ -93,7 +94,8 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// DataFusion does not count the copies of a row for `EXCEPT ALL` and `INTERSECT ALL`.
+    /// Refuses `EXCEPT ALL` and `INTERSECT ALL`, for which DataFusion does not count the copies of
+    /// a row.
     fn set_operations(&self, body: &SetExpr) -> Result<()> {
         let mut waiting = vec![body];
         while let Some(next) = waiting.pop() {
@@ -211,8 +213,8 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// Under `OR`, DataFusion gives false for NULL. That is the same to a filter, unless it is
-    /// negated.
+    /// Allows the `IN (SELECT ...)` tests of a filter that DataFusion gets right. Under `OR` it
+    /// gives false for NULL, which makes no difference to a filter unless the test is negated.
     fn allow_tests(&mut self, filter: &Expr) {
         let mut waiting = vec![(filter, true)];
         while let Some((expr, may_negate)) = waiting.pop() {
@@ -248,6 +250,7 @@ impl PlaceholderInserter {
         }
     }
 
+    /// Leaves the offsets of a window's frame as they are, since DataFusion reads them as syntax.
     pub(super) fn keep_frame(&mut self, window: &WindowSpec) -> Result<()> {
         // DataFusion would ignore the name.
         if let Some(name) = &window.window_name {
@@ -271,6 +274,7 @@ impl PlaceholderInserter {
         Ok(())
     }
 
+    /// Checks an item of `FROM`, and gives its columns the names that the dialect does.
     pub(super) fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let is_spark = self.dialect == Dialect::Spark;
         match factor {
@@ -326,7 +330,8 @@ impl PlaceholderInserter {
                 }
                 Ok(())
             }
-            // With a name, its columns can be told from the aliases of the `SELECT`.
+            // A subquery gets a name, so that its columns can be told from the aliases of the
+            // `SELECT`.
             TableFactor::Derived {
                 subquery, alias, ..
             } => {

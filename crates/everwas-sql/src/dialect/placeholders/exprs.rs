@@ -1,4 +1,4 @@
-//! Expressions.
+//! Checks each expression, and replaces it with a placeholder.
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast;
@@ -14,7 +14,8 @@ use super::{Placeholder, PlaceholderInserter, start};
 use crate::dialect::{REWRITE, functions, locate};
 
 impl PlaceholderInserter {
-    /// Refuses an expression before its parts, so that `f(x -> 1)` is refused for `f`.
+    /// Refuses an expression that is not supported. It is called before the parts are visited, so
+    /// that `f(x -> 1)` is refused for `f`.
     pub(super) fn check(&mut self, expr: &Expr) -> Result<()> {
         let what = match expr {
             Expr::Function(function) => {
@@ -40,7 +41,7 @@ impl PlaceholderInserter {
                 last_field: Some(_),
                 ..
             }) => "an interval with `TO`",
-            // Its result is JSON, which we do not tell from text.
+            // The result of `->` is JSON, which we do not tell from text.
             Expr::BinaryOp {
                 op: BinaryOperator::Arrow,
                 ..
@@ -66,7 +67,7 @@ impl PlaceholderInserter {
         self.refuse(what, REWRITE, start(expr))
     }
 
-    /// The expression, whose parts have been marked.
+    /// What takes the place of `expr`, whose parts already have their placeholders.
     pub(super) fn translate(&mut self, expr: Expr) -> Result<Expr> {
         use Expr as E;
         let at = start(&expr);
@@ -141,7 +142,8 @@ impl PlaceholderInserter {
         })
     }
 
-    /// Turns a function with a syntax of its own, such as `TRIM(LEADING x FROM y)`, into a plain call.
+    /// Turns a function with a syntax of its own, such as `TRIM(LEADING x FROM y)`, into a plain
+    /// call.
     fn keyword_call(&mut self, expr: Expr, at: Span) -> Result<Expr> {
         use Expr as E;
         Ok(match expr {

@@ -26,6 +26,7 @@ fn using(operator: &mut JoinOperator) -> Vec<Ident> {
         .collect()
 }
 
+/// Whether the join keeps the right side's rows that have no match.
 fn keeps_right(operator: &JoinOperator) -> bool {
     matches!(
         operator,
@@ -33,6 +34,7 @@ fn keeps_right(operator: &JoinOperator) -> bool {
     )
 }
 
+/// Whether the join only filters its left side, and adds no columns.
 fn is_filter(operator: &JoinOperator) -> bool {
     matches!(
         operator,
@@ -51,8 +53,8 @@ fn table_name(factor: &mut TableFactor) -> Option<ObjectName> {
     }
 }
 
-/// For DataFusion's own SQL, which has no marks: spells `*` out, and refuses the keys that it would
-/// get wrong.
+/// The visitor for DataFusion's own SQL, which gets no placeholders. It spells `*` out, and refuses
+/// the keys of outer joins that DataFusion would get wrong.
 pub(crate) struct OuterKeys(pub PlaceholderInserter);
 
 impl VisitorMut for OuterKeys {
@@ -122,6 +124,8 @@ impl OuterKeys {
 }
 
 impl PlaceholderInserter {
+    /// Refuses the joins that DataFusion would get wrong. `is_nested` says that they stand in
+    /// brackets.
     pub(super) fn check_joins(&self, from: &mut TableWithJoins, is_nested: bool) -> Result<()> {
         let mut merged = Vec::new();
         for join in &mut from.joins {
@@ -154,6 +158,7 @@ impl PlaceholderInserter {
         Ok(())
     }
 
+    /// Puts a placeholder on each bare name of a key of `USING`.
     pub(super) fn merge_keys(&mut self, select: &mut Select) -> Result<()> {
         let joins = select
             .from
@@ -209,8 +214,8 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// `*` table by table. Spark puts the keys first, and DuckDB leaves them where the left side
-    /// has them.
+    /// Spells `*` out table by table. Spark puts the keys first, and DuckDB leaves them where the
+    /// left side has them.
     fn spell_star(&self, from: &mut [TableWithJoins]) -> Option<Vec<SelectItem>> {
         let [from] = from else { return None };
         let mut leading = Vec::<Ident>::new();

@@ -1,5 +1,8 @@
-//! Marking the expressions whose meaning depends on the dialect, and refusing those that we do not
-//! know.
+//! The first pass: puts a placeholder wherever the meaning depends on the dialect, and refuses the
+//! syntax that we do not know. The [parent module](super) explains placeholders.
+//!
+//! One visitor does it all. [`exprs`] and [`calls`] handle expressions, [`clauses`] the clauses of
+//! a query, [`joins`] the keys of `USING`, and [`aliases`] the names that may be aliases.
 
 mod aliases;
 mod calls;
@@ -21,43 +24,49 @@ use everwas_rules::dialect::Dialect;
 pub(super) use self::joins::OuterKeys;
 use super::{locate, refusal};
 
-/// What a custom operator stands for. Its text is its place in the list of marks.
+/// What a placeholder stands for. "Left" and "right" are the operands of its custom operator.
 #[derive(Debug)]
 pub(super) enum Placeholder {
-    /// An operator on its two operands.
+    /// The operator with this name, on the two operands.
     Operator(String),
-    /// A function. The left operand is a call of another, with its arguments and clauses.
+    /// The function with this name. The left operand is a call of a stand-in function, which
+    /// carries the arguments and clauses.
     Call(String),
+    /// A number, as it was written.
     Number(String),
+    /// A cast of the left operand.
     Cast {
         to: DataType,
         is_try: bool,
         is_local: bool,
     },
-    /// The left operand's own operands must be given one type.
+    /// The left operand is a `CASE`, an `IN` or a `BETWEEN`, whose parts must be given one type.
     Unify,
-    /// The left operand is a name. If no column has it, it means the right one.
+    /// The left operand is a name. If no column has that name, it means the right operand.
     ColumnOrAlias,
     /// The left operand is a name, which means a column of `FROM` if there is one.
     ColumnFirst,
     /// The left operand is an alias, and the right one is what it stands for.
     Alias,
-    /// The left operand names a key of `USING`, whose value may be from either side or only from
-    /// the left.
-    Key {
-        is_either: bool,
-    },
+    /// The left operand names a key of `USING`. Its value is from either side of the join if
+    /// `is_either`, or else from the left side.
+    Key { is_either: bool },
 }
 
+/// The visitor that inserts placeholders.
 pub(crate) struct PlaceholderInserter {
     dialect: Dialect,
+    /// What each placeholder stands for, and its position in the SQL.
     placeholders: Vec<(Placeholder, Span)>,
-    /// Expressions that DataFusion reads as syntax, such as the `1` of `GROUP BY 1`.
+    /// Expressions that DataFusion reads as syntax, such as the `1` of `GROUP BY 1`, so that they
+    /// get no placeholder. They are known by their addresses.
     kept: HashSet<*const Expr>,
-    /// How many of those enclose the current one.
+    /// How deep the visitor is inside such an expression.
     kept_depth: usize,
-    /// Where DataFusion's `IN (SELECT ...)` treats NULL rightly.
+    /// The `IN (SELECT ...)` tests that stand where DataFusion treats NULL rightly. Any other is
+    /// refused.
     sound_tests: HashSet<*const Expr>,
+    /// How many subqueries in `FROM` have been met, for naming those without an alias.
     subqueries: usize,
 }
 
@@ -73,6 +82,7 @@ impl PlaceholderInserter {
         }
     }
 
+    /// Inserts the placeholders into `syntax`, and gives the list of what they stand for.
     pub(super) fn insert_all(
         dialect: Dialect,
         syntax: &mut impl VisitMut,
@@ -84,6 +94,7 @@ impl PlaceholderInserter {
             .map_or(Ok(inserter.placeholders), Err)
     }
 
+    /// Leaves `expr` and its parts as they are.
     fn keep(&mut self, expr: &Expr) {
         self.kept.insert(expr);
     }
@@ -92,6 +103,7 @@ impl PlaceholderInserter {
         Err(locate(refusal(self.dialect, what, hint), at))
     }
 
+    /// The custom operator for a new placeholder. A missing right operand is NULL.
     fn insert(
         &mut self,
         placeholder: Placeholder,
@@ -123,6 +135,7 @@ fn start(mut expr: &Expr) -> Span {
     }
 }
 
+/// Stops a visitor at an error.
 fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }

@@ -1,4 +1,4 @@
-//! A planned query, and reading its rows.
+//! A planned query. [`read`] runs it, and [`on_spark`] writes it out for the Spark back end.
 
 mod on_spark;
 mod read;
@@ -33,12 +33,14 @@ pub struct Query {
     stop: Stop,
     resolved: ResolvedPlan,
     prepared: PreparedPlan,
+    /// The source's files, if the query can be read file by file.
     files: Option<Vec<SourceFile>>,
 }
 
 /// The plan with its casts and types worked out.
 struct PreparedPlan {
     plan: LogicalPlan,
+    /// The compiled form of the plan, if it works row by row.
     row_by_row: Option<RowByRow>,
     schema: SchemaRef,
 }
@@ -48,7 +50,8 @@ impl PreparedPlan {
         let compile = || -> Result<_, DataFusionError> {
             let has_cells = resolved.sources.iter().any(|source| source.has_cells);
             let plan = rewrite::prepare_plan(state, resolved.plan.clone(), has_cells)?;
-            // A query that goes to Spark verbatim is judged by its plan for this machine, if it has one.
+            // A query that goes to Spark verbatim is judged by its plan for this machine, if it has
+            // one.
             let verbatim = match &plan {
                 LogicalPlan::TableScan(scan) => Verbatim::of(scan),
                 _ => None,
@@ -94,6 +97,7 @@ impl Query {
         })
     }
 
+    /// Fails unless a Delta table can hold the result's columns.
     pub(crate) fn check_storable(&self) -> Result<()> {
         let mut taken = HashSet::new();
         for field in self.prepared.schema.fields() {
@@ -122,7 +126,7 @@ impl Query {
         Arc::clone(&self.prepared.schema)
     }
 
-    /// Makes those of these columns that come straight from a text file give its cells as they were
+    /// Makes each of `columns` that comes straight from a text file give its cells as they were
     /// written.
     pub fn keep_as_text(&mut self, columns: &[usize]) -> Result<()> {
         let plan = &self.resolved.plan;
@@ -193,8 +197,8 @@ impl Query {
             .max()
     }
 
-    /// What was skipped or guessed. A guess about an encoding may show only after the rows have
-    /// been read.
+    /// Warnings about what the sources skipped or guessed. A guess about an encoding may show only
+    /// after the rows have been read.
     pub fn warnings(&self) -> Vec<Warning> {
         self.resolved
             .sources

@@ -17,8 +17,8 @@ impl Query {
         format!("column_{}", index + 1)
     }
 
-    /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds each
-    /// row's as a last column.
+    /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds the
+    /// index of each row's file as a last column.
     pub fn on_spark(
         &self,
         cluster: &Arc<Cluster>,

@@ -25,11 +25,11 @@ use crate::rewrite::sums;
 const PARALLEL_BYTES: u64 = 4 << 20;
 
 impl Query {
-    /// Calls `each` on every batch, in no order, from one thread a core, and stops at the first
-    /// error.
+    /// Calls `each` on every chunk of rows, in no order, from one thread a core, and stops at the
+    /// first error. No chunk is empty.
     ///
-    /// `files` are indexes into [`Self::files`], and `each` is given the batch's when there are
-    /// any. `columns` are indexes into [`Self::schema`]. No batch is empty.
+    /// `files` are indexes into [`Self::files`], and `columns` into [`Self::schema`]. `each` is
+    /// also given the index of the chunk's file, if the query can be read file by file.
     pub fn read<E: From<Error> + Send>(
         &self,
         files: Option<&[usize]>,
@@ -46,8 +46,8 @@ impl Query {
         morsel::drive(morsels, morsel::cores(), &deliver)
     }
 
-    /// Calls `each` on every batch, in the order of the query's `ORDER BY`, or else of its source
-    /// where that is cheap.
+    /// Calls `each` on every chunk of rows, in the order of the query's `ORDER BY`, or else of its
+    /// source where that is cheap.
     pub fn read_in_order(&self, each: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         self.morsels(None, None, true)?
             .flatten()
@@ -86,6 +86,7 @@ impl Query {
         Ok((rows as u64, first))
     }
 
+    /// The work of reading the query: on Spark, row by row, or by DataFusion's executor.
     fn morsels(
         &self,
         files: Option<&[usize]>,
@@ -132,6 +133,7 @@ impl Query {
         ))
     }
 
+    /// Optimizes the plan, and starts it on DataFusion's executor.
     fn start(&self, columns: &[usize], in_order: bool) -> Result<SendableRecordBatchStream> {
         let mut plan = self.prepared.plan.clone();
         let mut state = SessionState::clone(&self.state);
@@ -153,7 +155,8 @@ impl Query {
                 plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
             }
             let plan = state.optimizer().optimize(plan, &state, |_, _| {})?;
-            // These two come after the optimizer, which would undo the first and trip over the second.
+            // These two come after the optimizer, which would undo the first and trip over the
+            // second.
             let plan = filter_order::filters(plan)?;
             let plan = sums::make_checked(plan)?;
             let planner = state.query_planner();
@@ -188,7 +191,7 @@ fn only_picks_rows(plan: &LogicalPlan) -> bool {
         .is_ok_and(|end| end == TreeNodeRecursion::Continue)
 }
 
-/// The batch with the names and types of `schema`.
+/// The rows with the names and types of `schema`.
 fn store(chunk: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = chunk
         .columns()
