@@ -205,7 +205,7 @@ impl Schedule {
                 self.cron_tz = Some(
                     text.parse()
                         .map_err(|_| "a time zone such as 'Asia/Tokyo'")?,
-                )
+                );
             }
             "interval_unit" => {
                 let unit = UNITS
@@ -220,7 +220,7 @@ impl Schedule {
                 self.allow_partials = text
                     .to_lowercase()
                     .parse()
-                    .map_err(|_| "`true` or `false`")?
+                    .map_err(|_| "`true` or `false`")?;
             }
         }
         Ok(())

@@ -290,7 +290,7 @@ impl Audit {
                 }
                 "defaults" => {
                     audit.defaults =
-                        arguments(value.first().map_or(&[], |brackets| &brackets.inner))?
+                        arguments(value.first().map_or(&[], |brackets| &brackets.inner))?;
                 }
                 _ if WITHOUT_EFFECT.contains(&option.as_str()) => {}
                 _ => {

@@ -43,10 +43,10 @@ pub(super) fn spark(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             }
             Token::SingleQuotedString(text) => *text = unescape(text, '\''),
             Token::DoubleQuotedString(text) => {
-                *token = Token::SingleQuotedString(unescape(text, '"'))
+                *token = Token::SingleQuotedString(unescape(text, '"'));
             }
             Token::Word(word) if word.quote_style.is_some() => {
-                word.value = word.value.replace("``", "`")
+                word.value = word.value.replace("``", "`");
             }
             Token::Number(digits, true) => *token = Token::Number(format!("{digits}L"), false),
             _ => {}

@@ -207,7 +207,7 @@ impl Mended {
             match (&rows[claim.row], &rows[best.row]) {
                 _ if !is_rival => {}
                 (row, best) if row.values == best.values => {
-                    self.leave_out(claim.row, Fault::Doubled)
+                    self.leave_out(claim.row, Fault::Doubled);
                 }
                 (row, best) if row.rank < best.rank => self.leave_out(claim.row, Fault::Outranked),
                 _ => self.tie = Some(claim.row),

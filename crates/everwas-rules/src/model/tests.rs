@@ -80,119 +80,122 @@ fn defaults_follow_sqlmesh() {
     assert_eq!(model.reads, [TableName::from_dotted("a.b")].into());
 }
 
+/// A model file, the line and column of its mistake, and words of the message or the hint.
+const MISTAKES: &[(&str, u64, u64, &str)] = &[
+    ("SELECT 1", 1, 1, "expected `MODEL (`"),
+    ("MODEL (name db.m,\n kind FULL (;", 2, 12, "never closed"),
+    ("MODEL (name db.m)\nSELECT 1", 1, 18, "expected `;`"),
+    ("MODEL (name db.m);", 1, 19, "no query"),
+    (
+        "MODEL (name db.m, kind FUL); SELECT 1",
+        1,
+        24,
+        "did you mean `FULL`",
+    ),
+    ("MODEL (nmae db.m); SELECT 1", 1, 8, "did you mean `name`"),
+    (
+        "MODEL (name db.m kind FULL); SELECT 1",
+        1,
+        13,
+        "comma missing",
+    ),
+    ("MODEL (name db.m, name db.n); SELECT 1", 1, 19, "twice"),
+    (
+        "MODEL (name db.\"../x\"); SELECT 1",
+        1,
+        13,
+        "cannot be a model's name",
+    ),
+    (
+        "MODEL (name db.m, kind SCD_TYPE_2); SELECT 1",
+        1,
+        24,
+        "needs `unique_key`",
+    ),
+    (
+        "MODEL (name db.m, kind SCD_TYPE_2 (uniquekey id)); SELECT 1",
+        1,
+        36,
+        "did you mean `unique_key`",
+    ),
+    (
+        "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, b)); SELECT 1",
+        1,
+        50,
+        "in brackets",
+    ),
+    (
+        "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, max_delete_fraction 40)); SELECT 1",
+        1,
+        70,
+        "from 0 to 1",
+    ),
+    (
+        "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, valid_to_name VALID_FROM)); SELECT 1",
+        1,
+        24,
+        "rename one",
+    ),
+    (
+        "MODEL (name db.m); SELECT @strat_ds",
+        1,
+        27,
+        "did you mean `@start_ds`",
+    ),
+    (
+        "MODEL (name db.m, dialect snowflake); SELECT 1",
+        1,
+        27,
+        "the dialect `snowflake`",
+    ),
+    (
+        "MODEL (name db.m, cron 'often'); SELECT 1",
+        1,
+        24,
+        "such as '@daily'",
+    ),
+    (
+        "MODEL (name db.m, columns (a INT, b)); SELECT 1",
+        1,
+        35,
+        "has no type",
+    ),
+    (
+        "MODEL (name db.m, kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%d.%m.%Y'))); \
+             SELECT 1",
+        1,
+        63,
+        "do not sort",
+    ),
+    (
+        "MODEL (name db.m);\nJINJA_QUERY_BEGIN; SELECT 1; JINJA_END;",
+        2,
+        1,
+        "Jinja",
+    ),
+    (
+        "MODEL (name db.m); SELECT @EACH([1, 2, 3], x -> 'a\nb') +",
+        2,
+        5,
+        "found the end",
+    ),
+    (
+        "MODEL (name db.m, signals (ready())); SELECT 1",
+        1,
+        19,
+        "does not support `signals`",
+    ),
+    (
+        "-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t",
+        2,
+        31,
+        "expected an expression",
+    ),
+];
+
 #[test]
 fn mistakes_have_a_place_and_a_next_step() {
-    for (text, line, column, says) in [
-        ("SELECT 1", 1, 1, "expected `MODEL (`"),
-        ("MODEL (name db.m,\n kind FULL (;", 2, 12, "never closed"),
-        ("MODEL (name db.m)\nSELECT 1", 1, 18, "expected `;`"),
-        ("MODEL (name db.m);", 1, 19, "no query"),
-        (
-            "MODEL (name db.m, kind FUL); SELECT 1",
-            1,
-            24,
-            "did you mean `FULL`",
-        ),
-        ("MODEL (nmae db.m); SELECT 1", 1, 8, "did you mean `name`"),
-        (
-            "MODEL (name db.m kind FULL); SELECT 1",
-            1,
-            13,
-            "comma missing",
-        ),
-        ("MODEL (name db.m, name db.n); SELECT 1", 1, 19, "twice"),
-        (
-            "MODEL (name db.\"../x\"); SELECT 1",
-            1,
-            13,
-            "cannot be a model's name",
-        ),
-        (
-            "MODEL (name db.m, kind SCD_TYPE_2); SELECT 1",
-            1,
-            24,
-            "needs `unique_key`",
-        ),
-        (
-            "MODEL (name db.m, kind SCD_TYPE_2 (uniquekey id)); SELECT 1",
-            1,
-            36,
-            "did you mean `unique_key`",
-        ),
-        (
-            "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, b)); SELECT 1",
-            1,
-            50,
-            "in brackets",
-        ),
-        (
-            "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, max_delete_fraction 40)); SELECT 1",
-            1,
-            70,
-            "from 0 to 1",
-        ),
-        (
-            "MODEL (name db.m, kind SCD_TYPE_2 (unique_key a, valid_to_name VALID_FROM)); SELECT 1",
-            1,
-            24,
-            "rename one",
-        ),
-        (
-            "MODEL (name db.m); SELECT @strat_ds",
-            1,
-            27,
-            "did you mean `@start_ds`",
-        ),
-        (
-            "MODEL (name db.m, dialect snowflake); SELECT 1",
-            1,
-            27,
-            "the dialect `snowflake`",
-        ),
-        (
-            "MODEL (name db.m, cron 'often'); SELECT 1",
-            1,
-            24,
-            "such as '@daily'",
-        ),
-        (
-            "MODEL (name db.m, columns (a INT, b)); SELECT 1",
-            1,
-            35,
-            "has no type",
-        ),
-        (
-            "MODEL (name db.m, kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%d.%m.%Y'))); \
-             SELECT 1",
-            1,
-            63,
-            "do not sort",
-        ),
-        (
-            "MODEL (name db.m);\nJINJA_QUERY_BEGIN; SELECT 1; JINJA_END;",
-            2,
-            1,
-            "Jinja",
-        ),
-        (
-            "MODEL (name db.m); SELECT @EACH([1, 2, 3], x -> 'a\nb') +",
-            2,
-            5,
-            "found the end",
-        ),
-        (
-            "MODEL (name db.m, signals (ready())); SELECT 1",
-            1,
-            19,
-            "does not support `signals`",
-        ),
-        (
-            "-- 菜单\nMODEL (name db.菜单); SELECT a +* FROM t",
-            2,
-            31,
-            "expected an expression",
-        ),
-    ] {
+    for &(text, line, column, says) in MISTAKES {
         let error = parse(text).unwrap_err();
         let said = format!("{} {}", error.message, error.hint.unwrap_or_default());
         assert!(said.contains(says), "{text}: {said}");

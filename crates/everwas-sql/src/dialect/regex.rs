@@ -87,7 +87,7 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
                 return refuse("has a possessive `+`", "leave that `+` out");
             }
             '.' if is_java && classes == 0 && !dot_is_all => {
-                out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]")
+                out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]");
             }
             other => out.push(other),
         }

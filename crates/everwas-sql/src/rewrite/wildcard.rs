@@ -141,7 +141,7 @@ impl VisitorMut for HiddenColumnExcluder<'_> {
         for item in &mut select.projection {
             match item {
                 SelectItem::Wildcard(options) => {
-                    exclude(options, tables.list.iter().flat_map(|(_, hidden)| *hidden))
+                    exclude(options, tables.list.iter().flat_map(|(_, hidden)| *hidden));
                 }
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(table),

@@ -80,7 +80,7 @@ impl UsageCollector<'_> {
                 self.used_as_text(first);
             }
             _ if TEXT_FUNCTIONS.split(' ').any(|known| known == function) => {
-                self.used_as_text(first)
+                self.used_as_text(first);
             }
             _ => {}
         }

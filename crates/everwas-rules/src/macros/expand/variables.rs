@@ -3,8 +3,8 @@
 use super::{Expanded, Expander};
 use crate::macros::nodes::Node;
 use crate::macros::{dates, nodes};
+use crate::names;
 use crate::sql::{Position, SyntaxError};
-use crate::{names, sql};
 
 impl Expander<'_> {
     pub(super) fn argument(&self, name: &str) -> Option<&[Node]> {

@@ -76,7 +76,7 @@ impl Lowerer {
                 parts
                     .into_iter()
                     .zip(new)
-                    .for_each(|(part, new)| *part = new)
+                    .for_each(|(part, new)| *part = new);
             })
         };
         match &mut expr {

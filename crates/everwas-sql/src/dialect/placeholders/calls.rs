@@ -155,7 +155,7 @@ impl PlaceholderInserter {
         match std::mem::take(&mut function.within_group) {
             order if order.is_empty() => {}
             order if name != "percentile_cont" => {
-                list.clauses.push(FunctionArgumentClause::OrderBy(order))
+                list.clauses.push(FunctionArgumentClause::OrderBy(order));
             }
             order if order.iter().any(|key| key.options.asc == Some(false)) => {
                 return self.refuse(

@@ -195,7 +195,7 @@ impl PlaceholderInserter {
             match item {
                 SelectItem::Wildcard(options) => match self.spell_star(&mut select.from) {
                     Some(items) if options.to_string().is_empty() => {
-                        select.projection.extend(items)
+                        select.projection.extend(items);
                     }
                     _ => {
                         return self.refuse(
@@ -206,7 +206,7 @@ impl PlaceholderInserter {
                     }
                 },
                 SelectItem::UnnamedExpr(Expr::Identifier(alias)) => {
-                    select.projection.push(named(alias))
+                    select.projection.push(named(alias));
                 }
                 other => select.projection.push(other),
             }
