@@ -6,8 +6,9 @@ use everwas_core::types::{entry_types, is_text, sql_name};
 use everwas_rules::dialect::Dialect;
 use everwas_rules::names;
 
-use crate::text::{list, string};
-use crate::{raise, text, unsupported};
+use crate::errors::raise;
+use crate::text;
+use crate::text::{list, string, unsupported};
 
 const NUMBER: &str = r"[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?";
 const TIME: &str =

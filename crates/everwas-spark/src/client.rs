@@ -16,7 +16,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use crate::address::Server;
+use crate::server::Server;
 use crate::{errors, proto};
 
 const CLIENT: &str = concat!("everwas/", env!("CARGO_PKG_VERSION"));

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use everwas_core::error::{Error, ErrorKind};
 use tonic::{Code, Status};
 
-use crate::address::Server;
+use crate::server::Server;
 use crate::text::string;
 
 const START: &str = "<everwas>";
@@ -24,12 +24,6 @@ pub fn raise(message: &str, hint: &str) -> String {
         string(START),
         string(&format!("{HINT}{hint}{END}"))
     )
-}
-
-/// The error for what only the embedded engine can do.
-pub fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::project(format!("{what} does not run on Spark yet"))
-        .with_hint("run it with `--engine embedded`")
 }
 
 /// The deepest cause says the most, as in "Connection refused".

@@ -1,264 +1,31 @@
 //! A Spark cluster, reached through Spark Connect: sending it SQL, and handing files to and fro.
 //!
-//! Nothing here knows of models. Spark never commits: it writes files into a [`Scratch`] folder,
-//! and the run that asked for them commits as it does on one machine.
+//! An [`EngineSetting`] gives a [`Server`], and [`Cluster::connect`] opens a session on it. Nothing
+//! here knows of models. Spark never commits: it writes files into a scratch folder, and the run
+//! that asked for them commits as it does on one machine.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `cluster` | The session: queries, views of files, the scratch folder and the catalog |
+//! | [`text`] | Names, values and types as Spark SQL |
+//! | [`cast`] | Casts and hashes in Spark SQL, with the embedded engine's rules |
+//! | `server` | A server's URL and credentials |
+//! | `client`, `proto` | The gRPC calls and their messages |
+//! | `errors` | Spark's failures as errors of everwas, without secrets |
+//!
+//! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
-mod address;
 pub mod cast;
-mod catalog;
 mod client;
+mod cluster;
 mod errors;
-mod files;
 mod proto;
-mod scratch;
+mod server;
 pub mod text;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef};
-use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::stop::Stop;
-use everwas_core::types::convert;
 pub use everwas_table::listing::TableFile;
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
 
-pub use self::address::{EngineSetting, Server};
-use self::client::Client;
-pub use self::errors::{raise, unsupported};
-pub use self::files::{FILE, Files, ROW, with_file_values};
-pub use self::scratch::Lease;
-use self::scratch::Scratch;
-
-/// The session of one command.
-pub struct Cluster {
-    client: Option<Client>,
-    /// If it is set, statements are written here rather than run, and give no rows.
-    script: Option<Mutex<Vec<String>>>,
-    /// How many views and folders have been named.
-    named: AtomicU64,
-    scratch: Mutex<Option<Arc<Scratch>>>,
-}
-
-impl Cluster {
-    pub fn connect(server: Server, runtime: &Handle, stop: Stop) -> Result<Self> {
-        let client = Some(Client::connect(server, runtime, stop)?);
-        let cluster = Self {
-            client,
-            script: None,
-            named: 0.into(),
-            scratch: Mutex::default(),
-        };
-        // Quoting rests on a setting that a server may have refused to change.
-        let probe = format!(
-            r"SELECT assert_true(length('\\') = 1, {})",
-            text::string("backslashes do not escape")
-        );
-        let hint = "set `spark.sql.parser.escapedStringLiterals` to false on the cluster";
-        cluster.execute_query(&probe).map_err(|error| {
-            if error.message().contains("backslashes") {
-                error.with_hint(hint)
-            } else {
-                error
-            }
-        })?;
-        Ok(cluster)
-    }
-
-    /// A cluster that only notes its statements. It asks `connected` for the columns of what only
-    /// Spark knows.
-    pub fn scripted(connected: Option<Self>) -> Self {
-        let client = connected.and_then(|mut cluster| cluster.client.take());
-        Self {
-            client,
-            script: Some(Mutex::default()),
-            named: 0.into(),
-            scratch: Mutex::default(),
-        }
-    }
-
-    pub fn is_connected(&self) -> bool {
-        self.client.is_some()
-    }
-
-    pub fn is_scripted(&self) -> bool {
-        self.script.is_some()
-    }
-
-    /// The statements that have been noted since the last call.
-    pub fn take_script(&self) -> Vec<String> {
-        self.script
-            .as_ref()
-            .map(|script| std::mem::take(&mut *script.lock()))
-            .unwrap_or_default()
-    }
-
-    /// True if the statement was noted, and so must not be run.
-    fn notes(&self, statement: impl FnOnce() -> String) -> bool {
-        self.script
-            .as_ref()
-            .map(|script| script.lock().push(statement()))
-            .is_some()
-    }
-
-    fn client(&self) -> Result<&Client> {
-        self.client.as_ref().ok_or_else(|| {
-            Error::project("only Spark can tell the columns of this query")
-                .with_hint("name a server with `--engine`")
-        })
-    }
-
-    fn finish(&self, plan: proto::Plan) -> Result<()> {
-        let client = self.client()?;
-        let mut stream = client.start(plan)?;
-        while client.next(&mut stream)?.is_some() {}
-        Ok(())
-    }
-
-    fn execute_query(&self, sql: &str) -> Result<()> {
-        self.finish(proto::Plan {
-            root: Some(proto::Relation::sql(sql)),
-            command: None,
-        })
-    }
-
-    fn command(&self, command: proto::Command) -> Result<()> {
-        self.finish(proto::Plan {
-            root: None,
-            command: Some(command),
-        })
-    }
-
-    /// Runs a statement that gives no rows.
-    pub fn execute(&self, sql: &str) -> Result<()> {
-        if self.notes(|| sql.to_owned()) {
-            return Ok(());
-        }
-        self.command(proto::Command {
-            sql: Some(proto::Text {
-                text: sql.to_owned(),
-            }),
-            ..proto::Command::default()
-        })
-    }
-
-    fn next_name(&self, label: &str) -> String {
-        format!("{label}_{}", self.named.fetch_add(1, Ordering::Relaxed) + 1)
-    }
-
-    fn define(&self, name: String, input: proto::Relation) -> Result<String> {
-        let quoted = text::name(&name);
-        // A script needs its views on the server only to ask for columns, which it does before it
-        // would write anything.
-        let has_written = self
-            .scratch
-            .lock()
-            .as_ref()
-            .is_some_and(|scratch| scratch.is_used());
-        if !self.is_scripted() || (self.is_connected() && !has_written) {
-            let view = proto::CreateView {
-                input: Some(input),
-                name,
-            };
-            self.command(proto::Command {
-                create_dataframe_view: Some(view),
-                ..proto::Command::default()
-            })?;
-        }
-        Ok(quoted)
-    }
-
-    /// Makes a temporary view of a query, and returns its name as SQL.
-    pub fn view(&self, label: &str, sql: &str) -> Result<String> {
-        let name = self.next_name(&format!("everwas_{label}"));
-        self.notes(|| format!("CREATE TEMPORARY VIEW {} AS\n{sql}", text::name(&name)));
-        self.define(name, proto::Relation::sql(sql))
-    }
-
-    /// The rows of a query as they come. There is at least one batch.
-    pub fn stream(
-        self: &Arc<Self>,
-        sql: &str,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let plan = proto::Plan {
-            root: Some(proto::Relation::sql(sql)),
-            command: None,
-        };
-        let this = Arc::clone(self);
-        let mut stream = Some(self.client()?.start(plan)?);
-        Ok(std::iter::from_fn(move || {
-            let mut open = stream.take()?;
-            let next = this
-                .client()
-                .and_then(|client| client.next(&mut open))
-                .transpose()?;
-            stream = next.is_ok().then_some(open);
-            Some(next)
-        }))
-    }
-
-    /// All the rows of a query that has few, even if the cluster is scripted.
-    pub fn ask(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
-        let batches = self.stream(sql)?.collect::<Result<Vec<_>>>()?;
-        concat_batches(
-            batches
-                .first()
-                .ok_or("Spark sent no columns")
-                .or_bug()?
-                .schema_ref(),
-            &batches,
-        )
-        .or_bug()
-    }
-
-    pub fn schema(self: &Arc<Self>, sql: &str) -> Result<SchemaRef> {
-        Ok(self
-            .ask(&format!("SELECT * FROM ({sql}) LIMIT 0"))?
-            .schema())
-    }
-
-    /// All the rows of a query that has few.
-    pub fn collect(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
-        if self.notes(|| sql.to_owned()) {
-            Ok(RecordBatch::new_empty(Arc::new(Schema::empty())))
-        } else {
-            self.ask(sql)
-        }
-    }
-
-    /// The same for a query whose `N` columns are whole numbers or booleans. NULL comes as 0.
-    pub fn numbers<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[i64; N]>> {
-        let batch = self.collect(sql)?;
-        if batch.num_columns() != N && !self.is_scripted() {
-            return Err(Error::internal(format_args!(
-                "Spark gave {} columns for {N}",
-                batch.num_columns()
-            )));
-        }
-        let mut rows = vec![[0; N]; batch.num_rows()];
-        for (index, column) in batch.columns().iter().enumerate() {
-            let column = convert(column, &DataType::Int64).or_bug()?;
-            for (row, value) in rows.iter_mut().zip(column.as_primitive::<Int64Type>()) {
-                row[index] = value.unwrap_or(0);
-            }
-        }
-        Ok(rows)
-    }
-
-    /// The number that a query of one count gives.
-    pub fn count(self: &Arc<Self>, sql: &str) -> Result<u64> {
-        Ok(self
-            .numbers(sql)?
-            .first()
-            .map_or(0, |[count]| count.unsigned_abs()))
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        self.client.iter().for_each(Client::release);
-    }
-}
+pub use self::cluster::{CatalogTable, Cluster, FILE, Files, Lease, Output, ROW, with_file_values};
+pub use self::errors::raise;
+pub use self::server::{EngineSetting, Server};
+pub use self::text::unsupported;

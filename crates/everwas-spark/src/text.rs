@@ -5,11 +5,9 @@ use std::fmt::{Display, Write};
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{entry_types, sql_name, stored_type};
 use everwas_rules::time::{DAY, Grain, Time};
-
-use crate::unsupported;
 
 pub fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -191,6 +189,25 @@ pub fn literal(value: &ScalarValue) -> Result<String> {
             )));
         }
     })
+}
+
+/// Spark takes each path for a pattern.
+pub(crate) fn without_wildcards(url: &str) -> String {
+    url.chars()
+        .flat_map(|c| {
+            "\\{}[]*?"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        })
+        .collect()
+}
+
+/// The error for what only the embedded engine can do.
+pub fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::project(format!("{what} does not run on Spark yet"))
+        .with_hint("run it with `--engine embedded`")
 }
 
 #[cfg(test)]

@@ -1,46 +1,26 @@
-//! Makes a draft the table's next version, in one Delta commit or not at all.
+//! The actions of one Delta commit, and writing them to the log.
 
-use everwas_core::warning::{Warning, WarningCode};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
+use arrow::datatypes::Schema;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::transaction::{CommitData, PROTOCOL};
 use deltalake_core::kernel::{
-    Action, Add, CommitInfo, MetadataExt, Remove, StructType, Transaction, new_metadata,
+    Action, Add, CommitInfo, Metadata, MetadataExt, Remove, StructType, Transaction, new_metadata,
 };
 use deltalake_core::logstore::CommitOrBytes;
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
+use everwas_core::warning::{Warning, WarningCode};
 
-use crate::state::StateId;
-use crate::{DataFile, Draft, FORMAT, FORMAT_PROPERTY, deletion_vectors, log, protocol, stats};
+use super::head::{FORMAT, FORMAT_PROPERTY, Head};
+use super::{log, protocol};
+use crate::file_names::StateId;
+use crate::storage::Store;
 
-/// A run adds most open files again with new masks, so the log grows faster than Delta's default
-/// expects.
+/// A run adds most open files again with new deletion vectors, so the log grows faster than Delta's
+/// default expects.
 const CHECKPOINT_INTERVAL: u64 = 10;
-
-/// How to commit a draft.
-#[derive(Clone, Copy)]
-pub struct Commit<'a> {
-    /// What Delta's history calls it.
-    pub operation: &'a str,
-    /// Whether the table declares deletion vectors even before it has one, so that its protocol
-    /// never changes.
-    pub deletion_vectors: bool,
-    /// False when rows only moved between files.
-    pub changes_rows: bool,
-    /// Whether the draft answers for other programs' changes to the rows. If not, the next run
-    /// still finds them.
-    pub accepts_foreign: bool,
-}
-
-/// A commit that has landed.
-pub struct Committed {
-    /// The Delta version that it made.
-    pub version: u64,
-    /// A problem that came up after the commit had landed.
-    pub warning: Option<Warning>,
-}
 
 /// The ways in which a write to a table can end without a commit that is known to have landed.
 #[derive(Debug)]
@@ -68,259 +48,72 @@ impl From<CommitError> for Error {
     }
 }
 
-impl Draft<'_> {
-    /// Fails with [`CommitError::Conflict`] if the table has moved on: rows worked out from an older
-    /// version are never put on top of a newer one.
-    pub fn commit(mut self, commit: Commit<'_>) -> Result<Committed, CommitError> {
-        let version = self.base.next_version();
-        let id = StateId::new(version);
-        if commit.accepts_foreign || !self.base.has_foreign_changes()? {
-            self.state.version = version;
-        }
-        let vectors = self.write_deletion_vectors()?;
-        self.staging
-            .put(&id.path(), serde_json::to_vec(&self.state).or_bug()?)?;
-        self.staging.wait(0)?;
-        self.store().require_conditional_puts(&id.path())?;
-        self.store().stop.check()?;
+/// Whether a checkpoint follows the commit of `version`.
+pub(crate) fn is_checkpoint(version: u64) -> bool {
+    (version + 1).is_multiple_of(CHECKPOINT_INTERVAL)
+}
 
-        let now = chrono::Utc::now().timestamp_millis();
-        let mut actions = vec![Action::CommitInfo(CommitInfo {
-            timestamp: Some(now),
-            operation: Some(format!("EVERWAS {}", commit.operation.to_uppercase())),
-            operation_parameters: Some(HashMap::new()),
-            read_version: self.base.version(),
-            engine_info: Some(format!("everwas/{}", env!("CARGO_PKG_VERSION"))),
-            ..CommitInfo::default()
-        })];
-        actions.extend(self.definition(commit)?);
-        actions.extend(self.file_actions(commit.changes_rows, now));
-        let outcome = self.send(actions, id, version);
+/// The `commitInfo` action, which Delta's history shows. `now` is in milliseconds.
+pub(crate) fn info_action(operation: &str, read_version: Option<u64>, now: i64) -> Action {
+    Action::CommitInfo(CommitInfo {
+        timestamp: Some(now),
+        operation: Some(format!("EVERWAS {}", operation.to_uppercase())),
+        operation_parameters: Some(HashMap::new()),
+        read_version,
+        engine_info: Some(format!("everwas/{}", env!("CARGO_PKG_VERSION"))),
+        ..CommitInfo::default()
+    })
+}
 
-        let may_have_landed = match &outcome {
-            Ok(_) | Err(CommitError::InDoubt(_)) => true,
-            Err(CommitError::Conflict(_) | CommitError::Failed(_)) => false,
-        };
-        if may_have_landed {
-            let mut named: HashSet<_> = self
-                .files
-                .iter()
-                .map(|file| file.path().to_owned())
-                .collect();
-            named.extend(
-                self.state
-                    .contents
-                    .journal
-                    .iter()
-                    .map(|file| file.path.clone())
-                    .chain(vectors)
-                    .chain([id.path()]),
-            );
-            self.staging.keep(|path| named.contains(path));
-        }
-        match outcome {
-            Ok(None) if is_checkpoint(version) => {
-                let tidied =
-                    log::checkpoint(self.store(), version).and_then(|()| self.base.expire_states());
-                let warning = tidied.err().map(|error| {
-                    Warning::new(
-                        WarningCode::CleanupFailed,
-                        format!("the commit landed, but tidying up failed: {error}"),
-                    )
-                });
-                Ok(Committed { version, warning })
-            }
-            Ok(warning) => Ok(Committed { version, warning }),
-            Err(error) => Err(error),
-        }
-    }
+/// What the `protocol` and `metaData` actions must say after a commit.
+#[derive(Clone, Copy)]
+pub(crate) struct TableDefinition<'a> {
+    pub schema: &'a Schema,
+    pub is_new_schema: bool,
+    pub needs_deletion_vectors: bool,
+}
 
-    /// Writes the changed masks as deletion vectors, and returns the path of their file.
-    fn write_deletion_vectors(&mut self) -> Result<Option<String>> {
-        let store = self.store();
-        let mut changed: Vec<_> = self
-            .files
-            .iter_mut()
-            .filter(|file| file.has_new_deletions)
-            .collect();
-        if changed.is_empty() {
-            return Ok(None);
-        }
-        let encoded = deletion_vectors::encode(
-            &changed
-                .iter()
-                .map(|file| file.deletion_vector(store))
-                .collect::<Result<Vec<_>>>()?,
-        )?;
-        for (file, vector) in changed.iter_mut().zip(encoded.vectors) {
-            file.add.deletion_vector = Some(vector);
-            file.add.stats = Some(stats::loosened(file.add.stats.as_deref(), file.rows)?);
-        }
-        self.staging.put(&encoded.path, encoded.bytes)?;
-        Ok(Some(encoded.path))
-    }
-
-    /// The `protocol` and `metaData` actions, where they change.
-    fn definition(&self, commit: Commit<'_>) -> Result<Vec<Action>> {
-        let before = self.base.head.as_ref();
+impl TableDefinition<'_> {
+    /// The `protocol` and `metaData` actions, where they differ from those of `before`.
+    pub(crate) fn actions(self, before: Option<&Head>) -> Result<Vec<Action>> {
         let mut protocol = match before {
             Some(head) => serde_json::to_value(&head.protocol).or_bug()?,
             None => protocol::plain(),
         };
-        let needs_vectors = commit.deletion_vectors
-            || self
-                .files
-                .iter()
-                .any(|file| file.add.deletion_vector.is_some());
-        let adds_vectors = needs_vectors && !protocol::has_vectors(&protocol);
+        let adds_vectors = self.needs_deletion_vectors && !protocol::has_vectors(&protocol);
         if adds_vectors {
             protocol = protocol::with_vectors(&protocol);
         }
 
+        let is_new_protocol = before.is_none() || adds_vectors;
         let mut actions = Vec::new();
-        if before.is_none() || adds_vectors {
+        if is_new_protocol {
             actions.push(Action::Protocol(serde_json::from_value(protocol).or_bug()?));
         }
-        if before.is_none() || adds_vectors || self.schema != self.base.schema {
-            let schema: StructType = self.schema.as_ref().try_into_kernel().or_bug()?;
-            let properties = [
-                (FORMAT_PROPERTY, u64::from(FORMAT)),
-                ("delta.checkpointInterval", CHECKPOINT_INTERVAL),
-            ];
-            let mut metadata = match before {
-                Some(head) => head.metadata.clone().with_schema(&keep_annotations(
-                    &schema,
-                    &head.metadata.parse_schema().or_bug()?,
-                )?),
-                None => new_metadata(&schema, [""; 0], properties),
-            };
+        if is_new_protocol || self.is_new_schema {
+            let mut metadata = self.metadata(before)?;
             if adds_vectors {
-                metadata = metadata.and_then(|data| {
-                    data.add_config_key("delta.enableDeletionVectors".into(), "true".into())
-                });
+                metadata = metadata
+                    .add_config_key("delta.enableDeletionVectors".into(), "true".into())
+                    .or_bug()?;
             }
-            actions.push(Action::Metadata(metadata.or_bug()?));
+            actions.push(Action::Metadata(metadata));
         }
         Ok(actions)
     }
 
-    fn file_actions(&self, data_change: bool, now: i64) -> Vec<Action> {
-        let removed = only_in(&self.base.files, &self.files).map(|add| {
-            Action::Remove(Remove {
-                path: add.path.clone(),
-                data_change,
-                deletion_timestamp: Some(now),
-                extended_file_metadata: Some(true),
-                partition_values: Some(HashMap::new()),
-                size: Some(add.size),
-                deletion_vector: add.deletion_vector.clone(),
-                ..Remove::default()
-            })
-        });
-        let added = only_in(&self.files, &self.base.files).map(|add| {
-            Action::Add(Add {
-                data_change,
-                ..add.clone()
-            })
-        });
-        removed.chain(added).collect()
-    }
-
-    fn send(
-        &self,
-        actions: Vec<Action>,
-        id: StateId,
-        version: u64,
-    ) -> Result<Option<Warning>, CommitError> {
-        let store = self.store();
-        let operation = DeltaOperation::Write {
-            mode: SaveMode::Overwrite,
-            partition_by: None,
-            predicate: None,
+    fn metadata(self, before: Option<&Head>) -> Result<Metadata> {
+        let schema: StructType = self.schema.try_into_kernel().or_bug()?;
+        let Some(head) = before else {
+            let properties = [
+                (FORMAT_PROPERTY, u64::from(FORMAT)),
+                ("delta.checkpointInterval", CHECKPOINT_INTERVAL),
+            ];
+            return new_metadata(&schema, [""; 0], properties).or_bug();
         };
-        if let Some(snapshot) = self
-            .base
-            .head
-            .as_ref()
-            .and_then(|head| head.snapshot.as_ref())
-        {
-            PROTOCOL
-                .can_commit(snapshot, &actions, &operation)
-                .map_err(|error| {
-                    let message = format!("everwas cannot write to `{store}`: {error}");
-                    Error::table(message).with_hint("remove that feature or setting from the table")
-                })?;
-        }
-        let entry = CommitData::new(
-            actions,
-            operation,
-            HashMap::new(),
-            vec![Transaction::new(StateId::APP_ID, id.0)],
-        );
-        let entry = CommitOrBytes::LogBytes(entry.get_bytes().or_bug()?);
-        let lost = || {
-            let error = Error::new(
-                ErrorKind::Conflict,
-                format!("another writer committed to `{store}` first"),
-            )
-            .with_hint("nothing was changed; try again");
-            CommitError::Conflict(error)
-        };
-        // Once the log has been cleaned up, this version's entry could be written although it has
-        // long been passed.
-        if self.base.is_cleaned_up()? {
-            return Err(lost());
-        }
-        store.runtime().block_on(async {
-            let Err(cause) = store
-                .log()
-                .write_commit_entry(version, entry, uuid::Uuid::new_v4())
-                .await
-            else {
-                return Ok(None);
-            };
-            // An error can surface after the entry has landed, so the log has the last word.
-            let failed = store
-                .location
-                .failed(format_args!("commit to `{store}`"), &cause);
-            let entry = store
-                .log()
-                .read_commit_entry(version)
-                .await
-                .map_err(|error| log::unreadable(store, &error));
-            match entry.and_then(|entry| {
-                entry
-                    .map(|bytes| log::parse_entry(store, version, &bytes))
-                    .transpose()
-            }) {
-                Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => {
-                    Ok(Some(Warning::new(
-                        WarningCode::CommitLandedDespiteError,
-                        format!("the commit landed, despite an error: {cause}"),
-                    )))
-                }
-                Ok(Some(_)) => Err(lost()),
-                Ok(None) if store.location.folder.is_some() => Err(CommitError::Failed(failed)),
-                // A request that timed out may still arrive, so its files must stay.
-                Ok(None) | Err(_) => Err(CommitError::InDoubt(failed)),
-            }
-        })
+        let schema = keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?;
+        head.metadata.clone().with_schema(&schema).or_bug()
     }
-}
-
-fn is_checkpoint(version: u64) -> bool {
-    (version + 1).is_multiple_of(CHECKPOINT_INTERVAL)
-}
-
-/// The files of `ours` that `theirs` lacks, or has with another deletion vector.
-fn only_in<'a>(ours: &'a [DataFile], theirs: &'a [DataFile]) -> impl Iterator<Item = &'a Add> {
-    let theirs: HashMap<_, _> = theirs
-        .iter()
-        .map(|file| (file.path(), &file.add.deletion_vector))
-        .collect();
-    ours.iter()
-        .map(|file| &file.add)
-        .filter(move |add| theirs.get(add.path.as_str()) != Some(&&add.deletion_vector))
 }
 
 /// `schema`, with the comments and other annotations that its columns have in `before`.
@@ -333,4 +126,109 @@ fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructTy
         field
     });
     StructType::try_new(fields).or_bug()
+}
+
+/// The `remove` and `add` actions that turn the files of `before` into those of `after`. A file
+/// with a new deletion vector gets both.
+pub(crate) fn file_actions(
+    before: &[&Add],
+    after: &[&Add],
+    data_change: bool,
+    now: i64,
+) -> Vec<Action> {
+    let removed = only_in(before, after).map(|add| {
+        Action::Remove(Remove {
+            path: add.path.clone(),
+            data_change,
+            deletion_timestamp: Some(now),
+            extended_file_metadata: Some(true),
+            partition_values: Some(HashMap::new()),
+            size: Some(add.size),
+            deletion_vector: add.deletion_vector.clone(),
+            ..Remove::default()
+        })
+    });
+    let added = only_in(after, before).map(|add| {
+        Action::Add(Add {
+            data_change,
+            ..add.clone()
+        })
+    });
+    removed.chain(added).collect()
+}
+
+/// The files of `ours` that `theirs` lacks, or has with another deletion vector.
+fn only_in<'a>(ours: &'a [&'a Add], theirs: &'a [&'a Add]) -> impl Iterator<Item = &'a Add> {
+    let theirs: HashMap<_, _> = theirs
+        .iter()
+        .map(|add| (add.path.as_str(), &add.deletion_vector))
+        .collect();
+    ours.iter()
+        .copied()
+        .filter(move |add| theirs.get(add.path.as_str()) != Some(&&add.deletion_vector))
+}
+
+/// Writes the entry of `version`, which follows `before`, unless another writer has. There is a
+/// warning if the entry landed although the store reported an error.
+pub(crate) fn write_entry(
+    store: &Store,
+    before: Option<&Head>,
+    actions: Vec<Action>,
+    id: StateId,
+    version: u64,
+) -> Result<Option<Warning>, CommitError> {
+    let operation = DeltaOperation::Write {
+        mode: SaveMode::Overwrite,
+        partition_by: None,
+        predicate: None,
+    };
+    if let Some(snapshot) = before.and_then(|head| head.snapshot.as_ref()) {
+        PROTOCOL
+            .can_commit(snapshot, &actions, &operation)
+            .map_err(|error| {
+                Error::table(format!("everwas cannot write to `{store}`: {error}"))
+                    .with_hint("remove that feature or setting from the table")
+            })?;
+    }
+    let transactions = vec![Transaction::new(StateId::APP_ID, id.0)];
+    let entry = CommitData::new(actions, operation, HashMap::new(), transactions);
+    let entry = CommitOrBytes::LogBytes(entry.get_bytes().or_bug()?);
+    // Once the log has been cleaned up, this version's entry could be written although it has long
+    // been passed.
+    if log::is_cleaned_up(store, before.map(|head| head.version))? {
+        return Err(conflict(store));
+    }
+    let write = store
+        .log()
+        .write_commit_entry(version, entry, uuid::Uuid::new_v4());
+    let Err(cause) = store.runtime().block_on(write) else {
+        return Ok(None);
+    };
+
+    // An error can surface after the entry has landed, so the log has the last word.
+    let failed = |cause| {
+        store
+            .location
+            .failed(format_args!("commit to `{store}`"), cause)
+    };
+    match log::read_entry(store, version) {
+        Ok(Some(entry)) if entry.iter().any(|line| line.state_id() == Some(id)) => {
+            let message = format!("the commit landed, despite an error: {cause}");
+            Ok(Some(Warning::new(
+                WarningCode::CommitLandedDespiteError,
+                message,
+            )))
+        }
+        Ok(Some(_)) => Err(conflict(store)),
+        Ok(None) if store.location.folder.is_some() => Err(CommitError::Failed(failed(cause))),
+        // A request that timed out may still arrive, so its files must stay.
+        Ok(None) | Err(_) => Err(CommitError::InDoubt(failed(cause))),
+    }
+}
+
+fn conflict(store: &Store) -> CommitError {
+    let message = format!("another writer committed to `{store}` first");
+    let error =
+        Error::new(ErrorKind::Conflict, message).with_hint("nothing was changed; try again");
+    CommitError::Conflict(error)
 }

@@ -9,7 +9,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use crate::Store;
+use crate::storage::Store;
 
 fn to_kernel(
     vector: &DeletionVectorDescriptor,

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use roaring::RoaringTreemap;
 use serde_json::json;
 
-use crate::{deletion_vectors, log, protocol};
+use super::{deletion_vectors, log, protocol};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')

@@ -8,8 +8,9 @@ use everwas_core::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::state::StateId;
-use crate::{LOG_FOLDER, Store, Table};
+use crate::file_names::StateId;
+use crate::parquet_io::Reader;
+use crate::storage::{LOG_FOLDER, Store};
 
 /// One line of an entry, as far as it matters here.
 #[derive(Default, Deserialize)]
@@ -38,7 +39,14 @@ impl Line {
             .map(|txn| StateId(txn.version))
     }
 
-    fn changes_rows(&self) -> bool {
+    /// The `commitInfo` action, if this line is that of a `RESTORE`.
+    pub(crate) fn restore_info(&self) -> Option<&Value> {
+        self.commit_info
+            .as_ref()
+            .filter(|info| info["operation"] == "RESTORE")
+    }
+
+    pub(crate) fn changes_rows(&self) -> bool {
         self.add.as_ref().is_some_and(|add| add.data_change)
             || self.remove.as_ref().is_some_and(|gone| gone.data_change)
     }
@@ -116,7 +124,7 @@ pub(crate) fn diagnose(store: &Store) -> Result<()> {
         .iter()
         .rfind(|((_, rest), _)| rest.starts_with("checkpoint") && rest.ends_with(".parquet"));
     if let Some((_, file)) = checkpoint {
-        crate::Reader::open(store, file.location.as_ref(), file.size)?;
+        Reader::open(store, file.location.as_ref(), file.size)?;
     }
     let first = checkpoint.map_or(0, |((version, _), _)| *version);
     for version in first..=names.last().map_or(0, |((version, _), _)| *version) {
@@ -126,81 +134,6 @@ pub(crate) fn diagnose(store: &Store) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Table {
-    /// Whether the log has gone on past this version.
-    pub fn is_outdated(&self) -> Result<bool> {
-        Ok(self.store.size(&entry_path(self.next_version()))?.is_some())
-    }
-
-    /// Whether this version's entry is gone from a log that has a later one.
-    pub(crate) fn is_cleaned_up(&self) -> Result<bool> {
-        let store = &self.store;
-        let next = self.next_version();
-        if self
-            .version()
-            .map(|version| store.size(&entry_path(version)))
-            .transpose()?
-            .flatten()
-            .is_some()
-        {
-            return Ok(false);
-        }
-        Ok(store
-            .list(LOG_FOLDER)?
-            .iter()
-            .filter_map(parse_name)
-            .any(|(version, _)| version >= next))
-    }
-
-    /// The entries of other programs since everwas last took the rows as they were. `None` if some
-    /// are gone.
-    fn foreign_lines(&self) -> Result<Option<Vec<Line>>> {
-        let mut lines = Vec::new();
-        for version in self.state.version.saturating_add(1)..self.next_version() {
-            match read_entry(&self.store, version)? {
-                Some(entry) if entry.iter().any(|line| line.state_id().is_some()) => {}
-                Some(entry) => lines.extend(entry),
-                None => return Ok(None),
-            }
-        }
-        Ok(Some(lines))
-    }
-
-    /// Whether another program may have changed rows since the last run. `OPTIMIZE` and `VACUUM`
-    /// change none.
-    pub fn has_foreign_changes(&self) -> Result<bool> {
-        Ok(self
-            .foreign_lines()?
-            .is_none_or(|lines| lines.iter().any(Line::changes_rows)))
-    }
-
-    /// Whether another program's `RESTORE` has taken the rows back to before the last run. It
-    /// leaves the state as it is.
-    pub fn was_restored(&self) -> Result<bool> {
-        let lines = self.foreign_lines()?.unwrap_or_default();
-        let mut infos = lines.iter().filter_map(|line| line.commit_info.as_ref());
-        let Some(restore) = infos.rfind(|info| info["operation"] == "RESTORE") else {
-            return Ok(false);
-        };
-        let target = &restore["operationParameters"]["version"];
-        if let Some(version) = target.as_u64().or_else(|| target.as_str()?.parse().ok()) {
-            return Ok(version < self.state.version);
-        }
-        // It named a time, so the files must tell.
-        Ok(
-            Self::load_version(self.store.clone(), Some(self.state.version))?.needed_paths()
-                != self.needed_paths(),
-        )
-    }
-
-    /// Writes a checkpoint of this version, unless it has one, and deletes the entries that Delta's
-    /// retention lets go.
-    pub fn checkpoint(&self) -> Result<()> {
-        self.version()
-            .map_or(Ok(()), |version| checkpoint(&self.store, version))
-    }
 }
 
 pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
@@ -218,4 +151,20 @@ pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
             .location
             .failed(format_args!("write a checkpoint of `{store}`"), error)
     })
+}
+
+/// Whether the entry of `version` is gone from a log that has a later one. `None` stands for a
+/// table with no version yet.
+pub(super) fn is_cleaned_up(store: &Store, version: Option<u64>) -> Result<bool> {
+    if let Some(version) = version
+        && store.size(&entry_path(version))?.is_some()
+    {
+        return Ok(false);
+    }
+    let next = version.map_or(0, |version| version + 1);
+    let files = store.list(LOG_FOLDER)?;
+    Ok(files
+        .iter()
+        .filter_map(parse_name)
+        .any(|(version, _)| version >= next))
 }

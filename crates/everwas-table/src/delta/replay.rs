@@ -20,9 +20,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::log::Line;
-use crate::state::StateId;
-use crate::{LOG_FOLDER, Role, Store, log, protocol};
+use super::log::Line;
+use super::{log, protocol};
+use crate::file_names::{Role, StateId};
+use crate::storage::{LOG_FOLDER, Store};
 
 pub(crate) struct Replayed {
     pub version: u64,

@@ -20,9 +20,8 @@ use everwas_rules::time::DAY;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// Delta readers look no further than this many columns unless told to, and each costs room in
-/// every log entry.
-const LEADING_COLUMNS: usize = 32;
+use crate::parquet_io::is_bounded;
+
 const TEXT_PREFIX: usize = 64;
 
 #[derive(Default, Serialize)]
@@ -54,19 +53,6 @@ pub(crate) fn rows(stats: &str) -> Option<u64> {
     serde_json::from_str::<Counted>(stats)
         .ok()
         .map(|counted| counted.num_records)
-}
-
-/// Whether a column gets a minimum and a maximum. Comparing text costs too much to do for every
-/// column.
-pub(crate) fn is_bounded(
-    index: usize,
-    name: &str,
-    data_type: &DataType,
-    searched: &[String],
-) -> bool {
-    !data_type.is_nested()
-        && (searched.iter().any(|column| column == name)
-            || (index < LEADING_COLUMNS && data_type.is_primitive()))
 }
 
 /// Gathers a file's statistics while its rows are written.

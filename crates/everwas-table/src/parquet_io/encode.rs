@@ -17,8 +17,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
-use crate::dictionary::Dictionary;
-use crate::stats;
+use super::dictionary::Dictionary;
+use super::statistics;
 
 /// Row groups are the unit of parallel reading.
 const GROUP_ROWS: usize = 1 << 17;
@@ -73,7 +73,7 @@ impl Encoder {
         {
             let path = || ColumnPath::new(vec![field.name().clone()]);
             let is_bounded = !rows::is_reserved(field.name())
-                && stats::is_bounded(index, field.name(), field.data_type(), searched);
+                && statistics::is_bounded(index, field.name(), field.data_type(), searched);
             if is_bounded {
                 properties =
                     properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);

@@ -22,7 +22,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use crate::{DataFile, Store};
+use crate::storage::Store;
 
 /// Some rows of a file.
 pub struct Chunk {
@@ -45,17 +45,6 @@ pub struct Reader<'a> {
     store: &'a Store,
     path: &'a str,
     metadata: ArrowReaderMetadata,
-}
-
-impl DataFile {
-    pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
-        Reader::open(store, self.path(), self.size())
-    }
-
-    /// The rows that count.
-    pub fn live(&self, store: &Store) -> Result<Select<'_>> {
-        Ok(Select::Except(self.deletion_vector(store)?))
-    }
 }
 
 impl<'a> Reader<'a> {

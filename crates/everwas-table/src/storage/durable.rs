@@ -29,7 +29,7 @@ impl fmt::Display for DurableFileSystem {
 }
 
 /// A file that a write had not yet given its name. Listings leave it out.
-pub struct Unfinished {
+pub(crate) struct Unfinished {
     path: path::PathBuf,
     pub size: u64,
     pub modified: SystemTime,
@@ -37,7 +37,7 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// Those that lie directly in `folder`.
-    pub fn list(folder: &path::Path) -> io::Result<Vec<Self>> {
+    pub(crate) fn list(folder: &path::Path) -> io::Result<Vec<Self>> {
         let is_number = |(_, end): (&str, &str)| {
             !end.is_empty() && end.bytes().all(|byte| byte.is_ascii_digit())
         };
@@ -61,7 +61,7 @@ impl Unfinished {
         Ok(found)
     }
 
-    pub fn delete(&self) -> io::Result<()> {
+    pub(crate) fn delete(&self) -> io::Result<()> {
         unless_gone(fs::remove_file(&self.path)).map(drop)
     }
 }

@@ -13,7 +13,7 @@ use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPay
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::storage::TableLocation;
+use super::location::TableLocation;
 
 /// All paths are relative to the table's folder.
 #[derive(Clone)]

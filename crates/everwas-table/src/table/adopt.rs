@@ -1,13 +1,16 @@
 //! Takes Parquet files that another engine wrote into a draft. Only their footers are read.
 
 use everwas_core::error::Result;
-use everwas_core::types;
 use everwas_rules::time::Time;
 use object_store::ObjectMeta;
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use rayon::prelude::*;
 
-use crate::{DataFile, Draft, JournalFile, Reader, Role, Written, journal, stats};
+use super::draft::{Draft, Written};
+use super::files::DataFile;
+use super::state::JournalFile;
+use crate::delta::stats;
+use crate::file_names::{Role, new_journal_path};
+use crate::parquet_io::{Reader, column_summary};
 
 impl Draft<'_> {
     /// Gives each file that has rows a name of its role. Readers search by the `searched` columns.
@@ -18,7 +21,7 @@ impl Draft<'_> {
                 return Ok(None);
             };
             let mut stats = stats::Collector::new(&self.schema, searched);
-            stats.add_summary(reader.rows(), |field| summary(&reader, field));
+            stats.add_summary(reader.rows(), |field| column_summary(&reader, field));
             DataFile::written(path, file.size, reader.rows(), &stats).map(Some)
         });
         Ok(Written {
@@ -38,7 +41,7 @@ impl Draft<'_> {
     ) -> Result<Written> {
         let run = run.unwrap_or_else(|| self.journal_order());
         let journal = files.par_iter().map(|file| {
-            let path = journal::new_path();
+            let path = new_journal_path();
             let rows = self.take_in(file, &path)?.map(|reader| reader.rows());
             Ok(rows.map(|rows| JournalFile {
                 path,
@@ -66,38 +69,4 @@ impl Draft<'_> {
         self.staging.copy(file.location.as_ref(), path)?;
         Ok(Some(reader))
     }
-}
-
-/// A column's number of NULLs, and values that bound the others, if the footer tells them for every
-/// row group.
-fn summary(
-    reader: &Reader<'_>,
-    field: &arrow::datatypes::Field,
-) -> Option<(u64, Vec<arrow::array::ArrayRef>)> {
-    let footer = reader.footer();
-    let groups = footer.metadata().row_groups();
-    let column =
-        StatisticsConverter::try_new(field.name(), footer.schema(), footer.parquet_schema())
-            .ok()?;
-    let column = column.with_missing_null_counts_as_zero(false);
-    let nulls: Vec<_> = column
-        .row_group_null_counts(groups)
-        .ok()?
-        .iter()
-        .collect::<Option<_>>()?;
-    let bounds = [
-        column.row_group_mins(groups).ok()?,
-        column.row_group_maxes(groups).ok()?,
-    ];
-    let is_bounded = |at: usize| {
-        nulls[at] == groups[at].num_rows().unsigned_abs()
-            || bounds.iter().all(|bound| bound.is_valid(at))
-    };
-    // Writers differ in whether the bounds of floats take in NaN.
-    let is_usable = !field.data_type().is_floating() && (0..groups.len()).all(is_bounded);
-    let bounds = bounds
-        .iter()
-        .filter(|_| is_usable)
-        .map(|bound| types::convert(bound, field.data_type()).ok());
-    Some((nulls.iter().sum(), bounds.collect::<Option<_>>()?))
 }

@@ -4,16 +4,18 @@
 //! draft, and each sees what the steps before it did. The commit is the difference between the last
 //! draft and the table.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
-use object_store::PutPayload;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use crate::sink::Written;
-use crate::{DataFile, State, Store, Table};
+use super::Table;
+use super::files::DataFile;
+use super::staging::Staging;
+use super::state::{JournalFile, State};
+use crate::storage::Store;
 
 pub struct Draft<'a> {
     pub base: &'a Table,
@@ -47,17 +49,12 @@ impl Deletions {
 
 impl<'a> Draft<'a> {
     pub fn new(base: &'a Table) -> Self {
-        let staging = Staging {
-            store: base.store.clone(),
-            paths: Mutex::default(),
-            uploads: Mutex::default(),
-        };
         Self {
             base,
             schema: base.schema.clone(),
             files: base.files.clone(),
             state: base.state.clone(),
-            staging,
+            staging: Staging::new(base.store.clone()),
         }
     }
 
@@ -116,56 +113,23 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The files written for a draft. Those that no commit may name are deleted when it is dropped.
-pub(crate) struct Staging {
-    store: Store,
-    paths: Mutex<Vec<String>>,
-    uploads: Mutex<VecDeque<crate::store::Upload>>,
+/// The files that a [`Sink`] wrote, to be added to the draft.
+#[derive(Default)]
+pub struct Written {
+    pub(crate) data: Vec<DataFile>,
+    pub(crate) journal: Vec<JournalFile>,
 }
 
-impl Staging {
-    /// Starts to write a file. Syncing it leaves the processor idle, so the caller goes on
-    /// meanwhile.
-    pub(crate) fn put(&self, path: &str, bytes: impl Into<PutPayload>) -> Result<()> {
-        self.paths.lock().push(path.to_owned());
-        let upload = self.store.start_put(path, bytes.into())?;
-        self.uploads.lock().push_back(upload);
-        self.wait(rayon::current_num_threads() + 2)
-    }
-
-    /// Copies a file within the store, so that its bytes do not pass through this machine.
-    pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
-        self.paths.lock().push(to.to_owned());
-        self.store.copy(from, to)
-    }
-
-    /// Waits until no more than `allowed` writes are under way.
-    pub(crate) fn wait(&self, allowed: usize) -> Result<()> {
-        loop {
-            let mut uploads = self.uploads.lock();
-            let Some(oldest) = (uploads.len() > allowed)
-                .then(|| uploads.pop_front())
-                .flatten()
-            else {
-                return Ok(());
-            };
-            drop(uploads);
-            self.store.finish(oldest)?;
-        }
-    }
-
-    /// Spares the files that a commit names, or may name.
-    pub(crate) fn keep(&self, is_named: impl Fn(&str) -> bool) {
-        self.paths.lock().retain(|path| !is_named(path));
+impl Written {
+    /// The rows of its data files.
+    pub fn rows(&self) -> u64 {
+        self.data.iter().map(|file| file.rows).sum()
     }
 }
 
-impl Drop for Staging {
-    /// Best effort: a file that stays is an orphan, which no reader sees.
-    fn drop(&mut self) {
-        while self.wait(0).is_err() {}
-        for path in self.paths.get_mut().iter() {
-            let _ = self.store.delete(path);
-        }
+impl std::ops::AddAssign for Written {
+    fn add_assign(&mut self, more: Self) {
+        self.data.extend(more.data);
+        self.journal.extend(more.journal);
     }
 }

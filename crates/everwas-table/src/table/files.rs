@@ -9,43 +9,10 @@ use everwas_rules::time::Time;
 use roaring::RoaringTreemap;
 use serde_json::value::RawValue;
 
-use crate::{Store, deletion_vectors, stats};
-
-/// What a file that everwas wrote holds. Its name starts with the role.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
-    /// Open versions.
-    Open,
-    /// Versions that were closed by their successor.
-    Superseded,
-    /// Closed versions that may be the last of their key.
-    Ended,
-    /// Rows of a kind that is no history.
-    Rows,
-}
-
-impl Role {
-    /// The role that a name starts with.
-    pub fn of(name: &str) -> Option<Self> {
-        [Self::Open, Self::Superseded, Self::Ended, Self::Rows]
-            .into_iter()
-            .find(|role| name.starts_with(role.prefix()))
-    }
-
-    /// A name for a new file.
-    pub(crate) fn new_path(self) -> String {
-        format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
-    }
-
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Self::Open => "open-",
-            Self::Superseded => "superseded-",
-            Self::Ended => "ended-",
-            Self::Rows => "rows-",
-        }
-    }
-}
+use crate::delta::{deletion_vectors, stats};
+use crate::file_names::Role;
+use crate::parquet_io::{Reader, Select};
+use crate::storage::Store;
 
 #[derive(Clone, Debug)]
 pub struct DataFile {
@@ -171,5 +138,14 @@ impl DataFile {
         });
         bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)
             ..=max.unwrap_or(Time::MAX)
+    }
+
+    pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
+        Reader::open(store, self.path(), self.size())
+    }
+
+    /// The rows that count.
+    pub fn live(&self, store: &Store) -> Result<Select<'_>> {
+        Ok(Select::Except(self.deletion_vector(store)?))
     }
 }

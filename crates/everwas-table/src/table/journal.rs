@@ -10,7 +10,9 @@ use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::time::Grain;
 
-use crate::{JournalFile, Reader, Store};
+use super::state::JournalFile;
+use crate::parquet_io::Reader;
+use crate::storage::Store;
 
 const TIME: &str = "_everwas_time";
 const ACTION: &str = "_everwas_action";
@@ -81,13 +83,4 @@ impl JournalFile {
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
         Reader::open(store, &self.path, self.size)
     }
-}
-
-/// A name for a new file of entries.
-pub(crate) fn new_path() -> String {
-    format!(
-        "{}/journal-{}.parquet",
-        crate::state::FOLDER,
-        uuid::Uuid::new_v4()
-    )
 }

@@ -12,9 +12,14 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use crate::draft::{Draft, Staging};
-use crate::encode::Encoder;
-use crate::{DataFile, JournalFile, Role, journal, stats};
+use super::draft::{Draft, Written};
+use super::files::DataFile;
+use super::journal;
+use super::staging::Staging;
+use super::state::JournalFile;
+use crate::delta::stats;
+use crate::file_names::{Role, new_journal_path};
+use crate::parquet_io::Encoder;
 
 /// Small enough that rewriting one file is cheap beside a run, and large enough that a table has
 /// few.
@@ -60,27 +65,6 @@ struct File {
     stats: stats::Collector,
     /// The first and the last time of a journal's entries.
     span: (Time, Time),
-}
-
-/// The files that a [`Sink`] wrote, to be added to the draft.
-#[derive(Default)]
-pub struct Written {
-    pub(crate) data: Vec<DataFile>,
-    pub(crate) journal: Vec<JournalFile>,
-}
-
-impl Written {
-    /// The rows of its data files.
-    pub fn rows(&self) -> u64 {
-        self.data.iter().map(|file| file.rows).sum()
-    }
-}
-
-impl std::ops::AddAssign for Written {
-    fn add_assign(&mut self, more: Self) {
-        self.data.extend(more.data);
-        self.journal.extend(more.journal);
-    }
 }
 
 pub struct Sink<'a> {
@@ -280,7 +264,7 @@ impl<'a> Sink<'a> {
                 self.written.lock().data.push(file);
             }
             WritePartition::Journal { whole_rows } => {
-                let path = journal::new_path();
+                let path = new_journal_path();
                 self.staging.put(&path, bytes)?;
                 self.written.lock().journal.push(JournalFile {
                     path,

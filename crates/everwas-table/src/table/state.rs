@@ -8,11 +8,7 @@ use everwas_rules::model::Validity;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::log_entry::{Counts, LogEntry};
-
-/// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
-/// `_`.
-pub const FOLDER: &str = "_everwas";
+use super::log_entry::{Counts, LogEntry};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -161,32 +157,4 @@ pub struct ForgottenKey {
     pub hash_bits: u16,
     #[serde(rename = "sieve_types")]
     pub key_types: String,
-}
-
-/// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints
-/// keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StateId(pub i64);
-
-impl StateId {
-    pub(crate) const APP_ID: &str = "everwas";
-    const RANDOM: u64 = 1_000_000_000;
-
-    /// It rises with the table's version, as `txn` versions must. The random digits keep racing
-    /// writers apart.
-    pub(crate) fn new(version: u64) -> Self {
-        Self(
-            ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
-                .cast_signed(),
-        )
-    }
-
-    /// The Delta version that it was written for.
-    pub(crate) fn version(self) -> u64 {
-        (self.0.unsigned_abs() / Self::RANDOM).saturating_sub(1)
-    }
-
-    pub(crate) fn path(self) -> String {
-        format!("{FOLDER}/state-{}.json", self.0)
-    }
 }

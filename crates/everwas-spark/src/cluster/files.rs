@@ -7,8 +7,10 @@ use everwas_core::error::Result;
 use everwas_table::listing;
 use everwas_table::listing::TableFile;
 
-use crate::text::{list, string};
-use crate::{Cluster, proto, raise, text};
+use super::Cluster;
+use crate::errors::raise;
+use crate::text::{list, string, without_wildcards};
+use crate::{proto, text};
 
 /// The column of a view that holds the URL of each row's file, percent-encoded.
 pub const FILE: &str = "_everwas_file";
@@ -145,19 +147,6 @@ impl Cluster {
         }
         Ok(parts.join(" UNION ALL "))
     }
-}
-
-/// Spark takes each path for a pattern.
-pub(crate) fn without_wildcards(url: &str) -> String {
-    url.chars()
-        .flat_map(|c| {
-            "\\{}[]*?"
-                .contains(c)
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        })
-        .collect()
 }
 
 /// The rows of `query`, which has [`FILE`], with `columns` added. Each file is given by its URL and

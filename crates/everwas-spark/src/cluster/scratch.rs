@@ -11,8 +11,9 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use rayon::prelude::*;
 
-use crate::files::without_wildcards;
-use crate::{Cluster, proto, text};
+use super::Cluster;
+use crate::text::without_wildcards;
+use crate::{proto, text};
 
 pub(crate) struct Scratch {
     place: TableLocation,

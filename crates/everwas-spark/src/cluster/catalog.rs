@@ -9,7 +9,8 @@ use everwas_core::types::convert;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 
-use crate::{Cluster, text};
+use super::Cluster;
+use crate::text;
 
 /// The classes of Spark's errors that say that there is no such table.
 const ABSENT: [&str; 5] = [

@@ -1,0 +1,13 @@
+//! The Delta Lake format: the log, its actions, and the files that it names.
+//!
+//! Nothing here knows of drafts, or of what a state file holds.
+
+pub(crate) mod commit;
+pub(crate) mod deletion_vectors;
+pub(crate) mod head;
+pub mod listing;
+pub(crate) mod log;
+mod protocol;
+pub(crate) mod replay;
+pub(crate) mod stats;
+pub(crate) mod vacuum;

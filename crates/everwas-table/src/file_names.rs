@@ -1,0 +1,83 @@
+//! The names of the files that everwas writes into a table's folder, and what each name tells.
+
+use object_store::ObjectMeta;
+
+/// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
+/// `_`.
+pub const OWN_FOLDER: &str = "_everwas";
+
+/// What a file that everwas wrote holds. Its name starts with the role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Open versions.
+    Open,
+    /// Versions that were closed by their successor.
+    Superseded,
+    /// Closed versions that may be the last of their key.
+    Ended,
+    /// Rows of a kind that is no history.
+    Rows,
+}
+
+impl Role {
+    /// The role that a name starts with.
+    pub fn of(name: &str) -> Option<Self> {
+        [Self::Open, Self::Superseded, Self::Ended, Self::Rows]
+            .into_iter()
+            .find(|role| name.starts_with(role.prefix()))
+    }
+
+    /// A name for a new file.
+    pub(crate) fn new_path(self) -> String {
+        format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
+    }
+
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Open => "open-",
+            Self::Superseded => "superseded-",
+            Self::Ended => "ended-",
+            Self::Rows => "rows-",
+        }
+    }
+}
+
+/// Names a state file. The commit holds it as the version of a `txn` action, which checkpoints
+/// keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StateId(pub i64);
+
+impl StateId {
+    pub(crate) const APP_ID: &str = "everwas";
+    const RANDOM: u64 = 1_000_000_000;
+
+    /// It rises with the table's version, as `txn` versions must. The random digits keep racing
+    /// writers apart.
+    pub(crate) fn new(version: u64) -> Self {
+        Self(
+            ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
+                .cast_signed(),
+        )
+    }
+
+    /// The Delta version that it was written for.
+    pub(crate) fn version(self) -> u64 {
+        (self.0.unsigned_abs() / Self::RANDOM).saturating_sub(1)
+    }
+
+    pub(crate) fn path(self) -> String {
+        format!("{OWN_FOLDER}/state-{}.json", self.0)
+    }
+
+    /// The id in a state file's name. `None` for any other file.
+    pub(crate) fn of_file(file: &ObjectMeta) -> Option<Self> {
+        let name = file.location.filename()?;
+        let number = name.strip_prefix("state-")?.strip_suffix(".json")?;
+        number.parse().ok().map(Self)
+    }
+}
+
+/// A path for a new file of journal entries.
+pub(crate) fn new_journal_path() -> String {
+    format!("{OWN_FOLDER}/journal-{}.parquet", uuid::Uuid::new_v4())
+}

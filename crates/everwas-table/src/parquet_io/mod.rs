@@ -1,0 +1,10 @@
+//! Reading and writing a table's Parquet files.
+
+mod dictionary;
+mod encode;
+mod read;
+mod statistics;
+
+pub(crate) use self::encode::Encoder;
+pub use self::read::{Chunk, Reader, Select};
+pub(crate) use self::statistics::{column_summary, is_bounded};

@@ -1,0 +1,157 @@
+//! A table as everwas sees it: one version's files and state, and the draft of the next.
+
+mod adopt;
+pub(crate) mod commit;
+pub(crate) mod draft;
+pub(crate) mod files;
+pub mod journal;
+pub(crate) mod log_entry;
+mod other_writers;
+mod retention;
+pub(crate) mod sink;
+mod staging;
+pub(crate) mod state;
+mod verify;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use deltalake_core::kernel::{Add, Metadata};
+use everwas_core::error::{ErrorKind, Result};
+use everwas_core::types;
+
+use self::files::DataFile;
+use self::state::State;
+use crate::delta::head::{Head, check_format, read_by_kernel};
+use crate::delta::{log, replay, stats, vacuum};
+use crate::file_names::StateId;
+use crate::storage::{LOG_FOLDER, Store};
+
+/// One version of a table, or the nothing that comes before the first.
+pub struct Table {
+    pub store: Store,
+    pub schema: SchemaRef,
+    pub files: Vec<DataFile>,
+    pub state: State,
+    head: Option<Head>,
+}
+
+impl Table {
+    /// The newest version.
+    pub fn load(store: Store) -> Result<Self> {
+        if let Some(replayed) = replay::newest(&store)? {
+            let head = Head {
+                version: replayed.version,
+                protocol: replayed.protocol,
+                metadata: replayed.metadata,
+                state_id: replayed.state_id,
+                snapshot: None,
+            };
+            // A state that `forget` has deleted since is no damage, so a failure only leaves the
+            // log to the kernel.
+            if let Ok(table) = Self::new(store.clone(), head, replayed.adds) {
+                return Ok(table);
+            }
+        }
+        if !store.location.has_log()? {
+            vacuum::require_unused(&store)?;
+            return Ok(Self::empty(store));
+        }
+        log::require_whole(&store)?;
+        match Self::load_version(store.clone(), None) {
+            // Another writer's commit or `forget` can come between listing the log and reading what
+            // was listed.
+            Err(error) if error.kind() == ErrorKind::Table => {
+                Self::load_version(store.clone(), None)
+                    .map_err(|error| log::diagnose(&store).err().unwrap_or(error))
+            }
+            loaded => loaded,
+        }
+    }
+
+    pub fn empty(store: Store) -> Self {
+        let schema = Arc::new(Schema::empty());
+        Self {
+            store,
+            schema,
+            files: Vec::new(),
+            state: State::default(),
+            head: None,
+        }
+    }
+
+    /// Has Delta's kernel read one version. `None` is the newest.
+    pub fn load_version(store: Store, version: Option<u64>) -> Result<Self> {
+        let (head, adds) = read_by_kernel(&store, version)?;
+        Self::new(store, head, adds)
+    }
+
+    fn new(store: Store, head: Head, adds: Vec<Add>) -> Result<Self> {
+        check_format(&store, &head.metadata)?;
+        let files = adds.into_iter().map(|add| data_file(&store, add));
+        let (state, files) = rayon::join(
+            || read_state(&store, head.state_id),
+            || files.collect::<Result<_>>(),
+        );
+        Ok(Self {
+            schema: stored_schema(&store, &head.metadata)?,
+            state: state?,
+            files: files?,
+            head: Some(head),
+            store,
+        })
+    }
+
+    fn state_id(&self) -> Option<StateId> {
+        self.head.as_ref().map(|head| head.state_id)
+    }
+
+    /// Whether Delta's kernel read the log, as it does when the log holds more than everwas writes.
+    pub fn was_read_by_kernel(&self) -> bool {
+        self.head
+            .as_ref()
+            .is_some_and(|head| head.snapshot.is_some())
+    }
+
+    /// `None` before the first commit.
+    pub fn version(&self) -> Option<u64> {
+        self.head.as_ref().map(|head| head.version)
+    }
+
+    pub fn next_version(&self) -> u64 {
+        self.version().map_or(0, |version| version + 1)
+    }
+}
+
+fn read_state(store: &Store, id: StateId) -> Result<State> {
+    serde_json::from_slice(&store.get(&id.path())?)
+        .map_err(|error| store.damaged(&id.path(), error))
+}
+
+/// The data file that `add` names. If the log does not count its rows, its footer is read.
+fn data_file(store: &Store, add: Add) -> Result<DataFile> {
+    let logged_rows = add.stats.as_deref().and_then(stats::rows);
+    let mut file = DataFile::new(add, 0);
+    file.rows = match logged_rows {
+        Some(rows) => rows,
+        None => file.open(store)?.rows(),
+    };
+    Ok(file)
+}
+
+/// The table's columns in their stored types, all nullable.
+fn stored_schema(store: &Store, metadata: &Metadata) -> Result<SchemaRef> {
+    let columns = metadata
+        .parse_schema()
+        .map_err(|error| store.damaged(LOG_FOLDER, error))?;
+    let columns: Schema = (&columns)
+        .try_into_arrow()
+        .map_err(|error| store.damaged(LOG_FOLDER, error))?;
+    let fields = columns.fields().iter().map(|field| {
+        let given = field.data_type();
+        let data_type = types::stored_type(given).unwrap_or_else(|| given.clone());
+        Field::new(field.name(), data_type, true)
+    });
+    Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+}
