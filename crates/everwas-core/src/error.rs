@@ -57,10 +57,10 @@ impl fmt::Display for Location {
 /// What went wrong, where, and what to do next.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
-pub struct Error(Box<Details>);
+pub struct Error(Box<ErrorDetails>);
 
 #[derive(Clone, Debug, Serialize)]
-struct Details {
+struct ErrorDetails {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
@@ -106,7 +106,7 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(ErrorDetails {
             kind,
             message: message.into(),
             hint: None,

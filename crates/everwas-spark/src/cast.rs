@@ -37,13 +37,13 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// `place` is SQL for the start of a message, such as a file's name.
+    /// `origin` is SQL for the start of a message, such as a file's name.
     pub fn new(
         value: &str,
         from: &DataType,
         to: &DataType,
         style: Style,
-        place: &str,
+        origin: &str,
     ) -> Result<Self> {
         let parses =
             is_text(from) && !is_text(to) && !matches!(to, DataType::Binary | DataType::BinaryView);
@@ -68,7 +68,7 @@ impl Attempt {
             )
         };
         let shown =
-            format!("concat({place}, 'the value `', left(CAST({value} AS STRING), 80), '`')");
+            format!("concat({origin}, 'the value `', left(CAST({value} AS STRING), 80), '`')");
         let problem = if result == value || (is_text(to) && !is_text(from)) {
             "CAST(NULL AS STRING)".to_owned()
         } else {

@@ -180,15 +180,15 @@ impl Client {
             };
             let reader = StreamReader::try_new(&*rows.data, None).or_bug()?;
             let schema = reader.schema();
-            let batches = reader.collect::<Result<Vec<_>, _>>().or_bug()?;
-            let batch = arrow::compute::concat_batches(&schema, &batches).or_bug()?;
-            if i64::try_from(batch.num_rows()) != Ok(rows.row_count) {
+            let chunks = reader.collect::<Result<Vec<_>, _>>().or_bug()?;
+            let records = arrow::compute::concat_batches(&schema, &chunks).or_bug()?;
+            if i64::try_from(records.num_rows()) != Ok(rows.row_count) {
                 return Err(Error::storage(
                     "read Spark's answer",
                     "it has fewer rows than it says",
                 ));
             }
-            return Ok(Some(batch));
+            return Ok(Some(records));
         }
         Ok(None)
     }
@@ -202,7 +202,7 @@ impl Client {
     /// Spark's message may say no more than that a file could not be read. It keeps the reason
     /// until it is asked.
     fn root_cause(&self, status: &Status) -> Option<String> {
-        let failure = proto::Failure::decode(status.details()).ok()?;
+        let failure = proto::RpcStatus::decode(status.details()).ok()?;
         let error_id = failure
             .details
             .into_iter()

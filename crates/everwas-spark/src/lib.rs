@@ -25,7 +25,9 @@ pub mod text;
 
 pub use everwas_table::listing::TableFile;
 
-pub use self::cluster::{CatalogTable, Cluster, FILE, Files, Lease, Output, ROW, with_file_values};
+pub use self::cluster::{
+    CatalogTable, Cluster, FILE, Files, Lease, ROW, SparkOutput, with_file_values,
+};
 pub use self::errors::raise;
 pub use self::server::{EngineSetting, Server};
 pub use self::text::unsupported;

@@ -56,13 +56,13 @@ pub(crate) struct Relation {
     #[prost(message, boxed, tag = 3)]
     pub project: Option<Box<Project>>,
     #[prost(message, tag = 10)]
-    pub sql: Option<Text>,
+    pub sql: Option<SqlText>,
 }
 
 /// Stands for `SQL`, `SqlCommand` and `ExpressionString`, which all have their text in the first
 /// field.
 #[derive(Message)]
-pub(crate) struct Text {
+pub(crate) struct SqlText {
     #[prost(string, tag = 1)]
     pub text: String,
 }
@@ -96,7 +96,7 @@ pub(crate) struct Project {
 #[derive(Message)]
 pub(crate) struct Expression {
     #[prost(message, tag = 4)]
-    pub expression_string: Option<Text>,
+    pub expression_string: Option<SqlText>,
 }
 
 #[derive(Message)]
@@ -106,7 +106,7 @@ pub(crate) struct Command {
     #[prost(message, tag = 3)]
     pub create_dataframe_view: Option<CreateView>,
     #[prost(message, tag = 5)]
-    pub sql: Option<Text>,
+    pub sql: Option<SqlText>,
 }
 
 /// The `SaveMode` that fails if the folder exists.
@@ -186,14 +186,14 @@ pub(crate) struct ReleaseSessionRequest {
 
 /// `google.rpc.Status`, which comes with a failed call.
 #[derive(Message)]
-pub(crate) struct Failure {
+pub(crate) struct RpcStatus {
     #[prost(message, repeated, tag = 3)]
-    pub details: Vec<FailureDetail>,
+    pub details: Vec<RpcStatusDetail>,
 }
 
 /// An `Any` that holds a `google.rpc.ErrorInfo`.
 #[derive(Message)]
-pub(crate) struct FailureDetail {
+pub(crate) struct RpcStatusDetail {
     #[prost(message, tag = 2)]
     pub value: Option<ErrorInfo>,
 }
@@ -217,11 +217,11 @@ pub(crate) struct FetchErrorDetailsRequest {
 #[derive(Message)]
 pub(crate) struct FetchErrorDetailsResponse {
     #[prost(message, repeated, tag = 2)]
-    pub errors: Vec<Cause>,
+    pub errors: Vec<ServerError>,
 }
 
 #[derive(Message)]
-pub(crate) struct Cause {
+pub(crate) struct ServerError {
     #[prost(string, tag = 2)]
     pub message: String,
     #[prost(int32, optional, tag = 4)]
@@ -231,7 +231,7 @@ pub(crate) struct Cause {
 impl Relation {
     pub(crate) fn sql(text: &str) -> Self {
         Self {
-            sql: Some(Text {
+            sql: Some(SqlText {
                 text: text.to_owned(),
             }),
             ..Self::default()

@@ -50,9 +50,9 @@ pub fn float_bits(value: f64) -> u64 {
     }
 }
 
-/// Adds the hashes of all columns of `batch` to each row's.
-pub fn add_columns(batch: &RecordBatch, hashes: &mut [u64]) -> Result<()> {
-    let mut columns = batch.schema_ref().fields().iter().zip(batch.columns());
+/// Adds the hashes of all columns of `records` to each row's.
+pub fn add_columns(records: &RecordBatch, hashes: &mut [u64]) -> Result<()> {
+    let mut columns = records.schema_ref().fields().iter().zip(records.columns());
     columns.try_for_each(|(field, column)| add_column(column, salt(field.name()), hashes))
 }
 
@@ -66,7 +66,7 @@ pub fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()
     if array.logical_null_count() == array.len() {
         return Ok(());
     }
-    let mut sum = Sum {
+    let mut sum = ColumnHasher {
         nulls: array.nulls().filter(|nulls| nulls.null_count() > 0),
         salt,
         hashes,
@@ -110,13 +110,13 @@ pub fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()
 /// Any fixed odd number with no pattern would do.
 const ITEM: u64 = 0x9e37_79b9_7f4a_7c15;
 
-struct Sum<'a> {
+struct ColumnHasher<'a> {
     nulls: Option<&'a NullBuffer>,
     salt: u64,
     hashes: &'a mut [u64],
 }
 
-impl Sum<'_> {
+impl ColumnHasher<'_> {
     fn add(&mut self, words: &[u64]) {
         self.add_as(words, |word| word);
     }
@@ -144,7 +144,7 @@ fn add_mixed<T: Copy, W: Fn(T) -> u64>(hashes: &mut [u64], values: &[T], word: W
 fn flags(bits: &BooleanBuffer) -> Vec<u64> {
     let mut words = Vec::with_capacity(bits.len() + 64);
     for chunk in bits.bit_chunks().iter_padded() {
-        words.extend((0..64).map(|place| chunk >> place & 1));
+        words.extend((0..64).map(|bit| chunk >> bit & 1));
     }
     words.truncate(bits.len());
     words
@@ -227,9 +227,9 @@ fn length_classes(views: &[u128]) -> Vec<[u64; 3]> {
     let mut classes = Vec::with_capacity(views.len().div_ceil(64));
     for chunk in views.chunks(64) {
         let mut longer = [0; 3];
-        for (place, view) in chunk.iter().enumerate() {
+        for (bit, view) in chunk.iter().enumerate() {
             for (bits, limit) in longer.iter_mut().zip(LONGER_THAN) {
-                *bits |= u64::from(u64::from(*view as u32) > limit) << place;
+                *bits |= u64::from(u64::from(*view as u32) > limit) << bit;
             }
         }
         classes.push([longer[0] & !longer[1], longer[1] & !longer[2], longer[2]]);

@@ -29,20 +29,20 @@ pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).or_bug()
 }
 
-pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
-    batch
+pub fn column<'a>(records: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    records
         .column_by_name(name)
         .ok_or_else(|| format!("a batch lacks the column `{name}`"))
         .or_bug()
 }
 
-/// The columns of `batch` that `schema` names.
-pub fn select(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+/// The columns of `records` that `schema` names.
+pub fn select(records: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = schema
         .fields()
         .iter()
-        .map(|field| column(batch, field.name()).cloned());
-    self::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())
+        .map(|field| column(records, field.name()).cloned());
+    batch(schema, columns.collect::<Result<_>>()?, records.num_rows())
 }
 
 /// `schema` with one more column at its end.
@@ -58,33 +58,33 @@ pub fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
     ))
 }
 
-/// The given rows of `batch`. They must rise.
-pub fn take(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
-    if rows.len() == batch.num_rows() {
-        return Ok(batch.clone());
+/// The given rows of `records`. They must rise.
+pub fn take(records: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
+    if rows.len() == records.num_rows() {
+        return Ok(records.clone());
     }
-    take_record_batch(batch, &UInt32Array::from(rows.to_vec())).or_bug()
+    take_record_batch(records, &UInt32Array::from(rows.to_vec())).or_bug()
 }
 
-/// The rows of `batch` that pass `test`.
-pub fn filter(batch: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
+/// The rows of `records` that pass `test`.
+pub fn filter(records: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
     take(
-        batch,
-        &numbers(batch.num_rows())
+        records,
+        &numbers(records.num_rows())
             .filter(|row| test(*row as usize))
             .collect::<Vec<_>>(),
     )
 }
 
-/// Splits `batch` by the group of each row. Rows with no group are left out.
+/// Splits `records` by the group of each row. Rows with no group are left out.
 pub fn split<G: Ord + Copy>(
-    batch: &RecordBatch,
+    records: &RecordBatch,
     group: impl Fn(usize) -> Option<G>,
 ) -> Result<Vec<(G, RecordBatch)>> {
     let mut groups = std::collections::BTreeMap::<G, Vec<u32>>::new();
     // Neighbours are often in one group, so the last one is kept at hand.
     let mut last: Option<(G, &mut Vec<u32>)> = None;
-    for row in numbers(batch.num_rows()) {
+    for row in numbers(records.num_rows()) {
         match (group(row as usize), &mut last) {
             (None, _) => {}
             (Some(group), Some((last, rows))) if group == *last => rows.push(row),
@@ -97,7 +97,7 @@ pub fn split<G: Ord + Copy>(
     }
     groups
         .into_iter()
-        .map(|(group, rows)| Ok((group, take(batch, &rows)?)))
+        .map(|(group, rows)| Ok((group, take(records, &rows)?)))
         .collect()
 }
 
@@ -112,7 +112,7 @@ pub fn number(index: usize) -> u32 {
 }
 
 /// The same rows, safe to keep: a few views would otherwise hold on to whole decoded pages.
-pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn compact(records: &RecordBatch) -> Result<RecordBatch> {
     fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> ArrayRef {
         let held: usize = array.data_buffers().iter().map(Buffer::capacity).sum();
         Arc::new(if held > 0 && held > 2 * array.total_buffer_bytes_used() {
@@ -121,7 +121,7 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
             array.clone()
         })
     }
-    let columns = batch
+    let columns = records
         .columns()
         .iter()
         .map(|column| match column.data_type() {
@@ -129,12 +129,12 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
             DataType::BinaryView => views(column.as_binary_view()),
             _ => column.clone(),
         });
-    self::batch(batch.schema_ref(), columns.collect(), batch.num_rows())
+    batch(records.schema_ref(), columns.collect(), records.num_rows())
 }
 
 /// About how many bytes a compacted batch holds. Columns can share one block, so capacities would
 /// count it many times.
-pub fn size(batch: &RecordBatch) -> usize {
+pub fn size(records: &RecordBatch) -> usize {
     const OVERHEAD: usize = 200;
     let views = |rows: usize, buffers: &[Buffer]| {
         rows * 16 + buffers.iter().map(Buffer::len).sum::<usize>()
@@ -147,7 +147,7 @@ pub fn size(batch: &RecordBatch) -> usize {
             |width| width * column.len(),
         ),
     };
-    batch
+    records
         .columns()
         .iter()
         .map(|column| OVERHEAD + of(column))

@@ -126,8 +126,12 @@ fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn texts(batch: &RecordBatch, column: &str) -> Result<Vec<String>> {
-    let column = convert(everwas_core::rows::column(batch, column)?, &DataType::Utf8).or_bug()?;
+fn texts(records: &RecordBatch, column: &str) -> Result<Vec<String>> {
+    let column = convert(
+        everwas_core::rows::column(records, column)?,
+        &DataType::Utf8,
+    )
+    .or_bug()?;
     Ok(column
         .as_string::<i32>()
         .iter()

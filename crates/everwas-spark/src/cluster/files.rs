@@ -83,7 +83,7 @@ impl Cluster {
             ..proto::Relation::default()
         };
         let expressions = items.into_iter().map(|text| proto::Expression {
-            expression_string: Some(proto::Text { text }),
+            expression_string: Some(proto::SqlText { text }),
         });
         let project = proto::Project {
             input: Some(Box::new(read)),

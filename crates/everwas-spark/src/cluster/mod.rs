@@ -18,8 +18,8 @@ use tokio::runtime::Handle;
 
 pub use self::catalog::CatalogTable;
 pub use self::files::{FILE, Files, ROW, with_file_values};
-use self::scratch::Scratch;
-pub use self::scratch::{Lease, Output};
+use self::scratch::ScratchFolder;
+pub use self::scratch::{Lease, SparkOutput};
 use crate::client::Client;
 use crate::server::Server;
 use crate::{proto, text};
@@ -31,7 +31,7 @@ pub struct Cluster {
     script: Option<Mutex<Vec<String>>>,
     /// How many views and folders have been named.
     named: AtomicU64,
-    scratch: Mutex<Option<Arc<Scratch>>>,
+    scratch: Mutex<Option<Arc<ScratchFolder>>>,
 }
 
 impl Cluster {
@@ -129,7 +129,7 @@ impl Cluster {
             return Ok(());
         }
         self.command(proto::Command {
-            sql: Some(proto::Text {
+            sql: Some(proto::SqlText {
                 text: sql.to_owned(),
             }),
             ..proto::Command::default()
@@ -193,14 +193,14 @@ impl Cluster {
 
     /// All the rows of a query that has few, even if the cluster is scripted.
     pub fn ask(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
-        let batches = self.stream(sql)?.collect::<Result<Vec<_>>>()?;
+        let chunks = self.stream(sql)?.collect::<Result<Vec<_>>>()?;
         concat_batches(
-            batches
+            chunks
                 .first()
                 .ok_or("Spark sent no columns")
                 .or_bug()?
                 .schema_ref(),
-            &batches,
+            &chunks,
         )
         .or_bug()
     }
@@ -222,15 +222,15 @@ impl Cluster {
 
     /// The same for a query whose `N` columns are whole numbers or booleans. NULL comes as 0.
     pub fn numbers<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[i64; N]>> {
-        let batch = self.collect(sql)?;
-        if batch.num_columns() != N && !self.is_scripted() {
+        let records = self.collect(sql)?;
+        if records.num_columns() != N && !self.is_scripted() {
             return Err(Error::internal(format_args!(
                 "Spark gave {} columns for {N}",
-                batch.num_columns()
+                records.num_columns()
             )));
         }
-        let mut rows = vec![[0; N]; batch.num_rows()];
-        for (index, column) in batch.columns().iter().enumerate() {
+        let mut rows = vec![[0; N]; records.num_rows()];
+        for (index, column) in records.columns().iter().enumerate() {
             let column = convert(column, &DataType::Int64).or_bug()?;
             for (row, value) in rows.iter_mut().zip(column.as_primitive::<Int64Type>()) {
                 row[index] = value.unwrap_or(0);

@@ -15,8 +15,8 @@ use super::Cluster;
 use crate::text::without_wildcards;
 use crate::{proto, text};
 
-pub(crate) struct Scratch {
-    place: TableLocation,
+pub(crate) struct ScratchFolder {
+    location: TableLocation,
     /// Relative to the place.
     folder: String,
     is_used: AtomicBool,
@@ -26,23 +26,23 @@ pub(crate) struct Scratch {
 pub struct Lease<'a>(&'a Cluster);
 
 /// What Spark wrote.
-pub struct Output {
+pub struct SparkOutput {
     /// The Parquet files, by paths relative to the table's folder.
     pub files: Vec<ObjectMeta>,
     url: String,
 }
 
-impl Scratch {
+impl ScratchFolder {
     pub(crate) fn is_used(&self) -> bool {
         self.is_used.load(Ordering::Relaxed)
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchFolder {
     /// Best effort: what stays is no part of the table.
     fn drop(&mut self) {
         if self.is_used() {
-            let _ = self.place.delete_folder(&self.folder);
+            let _ = self.location.delete_folder(&self.folder);
         }
     }
 }
@@ -55,14 +55,14 @@ impl Drop for Lease<'_> {
 
 impl Cluster {
     /// Has Spark write inside this table's folder for now.
-    pub fn work_in(&self, place: &TableLocation) -> Lease<'_> {
+    pub fn work_in(&self, location: &TableLocation) -> Lease<'_> {
         let run = if self.is_scripted() {
             "RUN".to_owned()
         } else {
             uuid::Uuid::new_v4().to_string()
         };
-        let scratch = Scratch {
-            place: place.clone(),
+        let scratch = ScratchFolder {
+            location: location.clone(),
             folder: format!("{OWN_FOLDER}/scratch-{run}"),
             is_used: false.into(),
         };
@@ -80,18 +80,21 @@ impl Cluster {
             .or_bug()?;
         scratch.is_used.store(true, Ordering::Relaxed);
         let path = format!("{}/{}", scratch.folder, self.next_name(label));
-        let url = scratch.place.url_to_write(&path);
-        Ok((scratch.place.clone(), path, url))
+        let url = scratch.location.url_to_write(&path);
+        Ok((scratch.location.clone(), path, url))
     }
 
     /// Puts small files, each by its path, into a new folder, and returns the URL of that.
     pub(crate) fn stage(&self, label: &str, files: Vec<(String, Vec<u8>)>) -> Result<String> {
-        let (place, folder, url) = self.folder(label)?;
+        let (location, folder, url) = self.folder(label)?;
         for (path, bytes) in files.into_iter().filter(|_| !self.is_scripted()) {
-            let location = Path::from(format!("{folder}/{path}"));
-            let put = place.wait(place.objects.put(&location, bytes.into()));
+            let object_path = Path::from(format!("{folder}/{path}"));
+            let put = location.wait(location.objects.put(&object_path, bytes.into()));
             put.map_err(|error| {
-                place.failed(format_args!("write `{}/{location}`", place.name), error)
+                location.failed(
+                    format_args!("write `{}/{object_path}`", location.name),
+                    error,
+                )
             })?;
         }
         Ok(url)
@@ -99,8 +102,8 @@ impl Cluster {
 
     /// Has Spark write a query's rows as Parquet. Each value of the column `apart` gets a folder of
     /// its own.
-    pub fn write(&self, label: &str, sql: &str, apart: Option<&str>) -> Result<Output> {
-        let (place, folder, url) = self.folder(label)?;
+    pub fn write(&self, label: &str, sql: &str, apart: Option<&str>) -> Result<SparkOutput> {
+        let (location, folder, url) = self.folder(label)?;
         let note = apart
             .map(|column| format!("-- Sent as a DataFrame write, partitioned by {column}.\n"))
             .unwrap_or_default();
@@ -110,7 +113,7 @@ impl Cluster {
                 text::string(&url)
             )
         }) {
-            return Ok(Output {
+            return Ok(SparkOutput {
                 files: Vec::new(),
                 url,
             });
@@ -135,7 +138,7 @@ impl Cluster {
             ..proto::Command::default()
         })?;
 
-        let mut files = place.list(&folder)?;
+        let mut files = location.list(&folder)?;
         if files.is_empty() {
             return Err(Error::storage(
                 format_args!("find what Spark wrote to `{url}`"),
@@ -155,7 +158,7 @@ impl Cluster {
                 .strip_prefix(&folder)
                 .is_some_and(is_data)
         });
-        Ok(Output { files, url })
+        Ok(SparkOutput { files, url })
     }
 
     /// Works out a query's rows once and for all, and returns a view of them.
@@ -163,7 +166,7 @@ impl Cluster {
         self.view_of(label, &self.write(label, sql, None)?)
     }
 
-    fn view_of(&self, label: &str, output: &Output) -> Result<String> {
+    fn view_of(&self, label: &str, output: &SparkOutput) -> Result<String> {
         self.view(
             label,
             &format!(

@@ -15,10 +15,10 @@ fn to_kernel(
     vector: &DeletionVectorDescriptor,
 ) -> delta_kernel::DeltaResult<kernel::DeletionVectorDescriptor> {
     let storage = vector.storage_type.as_ref().parse()?;
-    let place = vector.path_or_inline_dv.clone();
+    let path_or_inline = vector.path_or_inline_dv.clone();
     kernel::DeletionVectorDescriptor::try_new(
         storage,
-        place,
+        path_or_inline,
         vector.offset,
         vector.size_in_bytes,
         vector.cardinality,
@@ -73,19 +73,19 @@ impl<'a> DeletionVector for Positions<'a> {
 }
 
 /// One file with the deletion vectors of one commit.
-pub(crate) struct Encoded {
+pub(crate) struct DeletionVectorFile {
     pub path: String,
     pub bytes: Vec<u8>,
     pub vectors: Vec<DeletionVectorDescriptor>,
 }
 
-pub(crate) fn encode(deletions: &[&RoaringTreemap]) -> Result<Encoded> {
+pub(crate) fn encode(deletions: &[&RoaringTreemap]) -> Result<DeletionVectorFile> {
     let id = Uuid::new_v4();
     let mut bytes = Vec::new();
     let mut vectors = Vec::new();
     let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
-    for mask in deletions {
-        let written = writer.write_deletion_vector(Positions(mask)).or_bug()?;
+    for deleted in deletions {
+        let written = writer.write_deletion_vector(Positions(deleted)).or_bug()?;
         vectors.push(DeletionVectorDescriptor {
             storage_type: StorageType::UuidRelativePath,
             path_or_inline_dv: z85::encode(id.as_bytes()),
@@ -95,7 +95,7 @@ pub(crate) fn encode(deletions: &[&RoaringTreemap]) -> Result<Encoded> {
         });
     }
     writer.finalize().or_bug()?;
-    Ok(Encoded {
+    Ok(DeletionVectorFile {
         path: format!("deletion_vector_{id}.bin"),
         bytes,
         vectors,

@@ -15,7 +15,7 @@ use crate::storage::{LOG_FOLDER, Store};
 /// One line of an entry, as far as it matters here.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Line {
+pub(crate) struct LogLine {
     pub add: Option<Add>,
     pub remove: Option<Remove>,
     pub protocol: Option<Protocol>,
@@ -24,7 +24,7 @@ pub(crate) struct Line {
     commit_info: Option<Value>,
 }
 
-impl Line {
+impl LogLine {
     pub(crate) fn adding(add: Add) -> Self {
         Self {
             add: Some(add),
@@ -62,7 +62,7 @@ pub(crate) fn parse_name(file: &object_store::ObjectMeta) -> Option<(u64, &str)>
     Some((number.parse().ok()?, rest))
 }
 
-pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<Vec<Line>> {
+pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<Vec<LogLine>> {
     let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes)
         .into_iter()
         .collect();
@@ -70,7 +70,7 @@ pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<V
 }
 
 /// `None` if the entry has been cleaned up, or is yet to be written.
-pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<Line>>> {
+pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<LogLine>>> {
     let entry = store
         .runtime()
         .block_on(store.log().read_commit_entry(version));

@@ -20,7 +20,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::log::Line;
+use super::log::LogLine;
 use super::{log, protocol};
 use crate::file_names::{Role, StateId};
 use crate::storage::{LOG_FOLDER, Store};
@@ -124,7 +124,7 @@ fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
     Ok(is_whole.then_some((checkpoint, files)))
 }
 
-fn lines_of(text: &[u8]) -> Option<Vec<Line>> {
+fn lines_of(text: &[u8]) -> Option<Vec<LogLine>> {
     serde_json::Deserializer::from_slice(text)
         .into_iter()
         .collect::<Result<_, _>>()
@@ -132,7 +132,7 @@ fn lines_of(text: &[u8]) -> Option<Vec<Line>> {
 }
 
 /// A checkpoint's actions, but for the files that have been removed.
-fn checkpoint_lines(bytes: Bytes) -> Option<Vec<Line>> {
+fn checkpoint_lines(bytes: Bytes) -> Option<Vec<LogLine>> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options).ok()?;
     let leaves = builder
@@ -184,7 +184,7 @@ fn checkpoint_lines(bytes: Bytes) -> Option<Vec<Line>> {
     Some(lines)
 }
 
-fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
+fn adds(columns: &RecordBatch) -> Option<Vec<LogLine>> {
     let text = |name: &str| columns.column_by_name(name)?.as_string_opt::<i32>();
     let number = |name: &str| {
         columns
@@ -206,7 +206,7 @@ fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
         .ok()?;
     let vectors = vectors.into_inner();
     let add = |(row, vector): (usize, serde_json::Result<BTreeMap<String, _>>)| {
-        Some(Line::adding(Add {
+        Some(LogLine::adding(Add {
             path: paths.value(row).to_owned(),
             size: sizes.value(row),
             modification_time: times.value(row),
@@ -223,7 +223,7 @@ fn adds(columns: &RecordBatch) -> Option<Vec<Line>> {
 }
 
 /// `entries` are those of the versions from `first` on.
-fn fold(first: u64, entries: Vec<Vec<Line>>) -> Option<Replayed> {
+fn fold(first: u64, entries: Vec<Vec<LogLine>>) -> Option<Replayed> {
     let version = first + (entries.len() as u64).checked_sub(1)?;
     let mut protocol = None;
     let mut metadata = None;

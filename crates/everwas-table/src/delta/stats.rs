@@ -26,7 +26,7 @@ const TEXT_PREFIX: usize = 64;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Stats<'a> {
+struct FileStats<'a> {
     num_records: usize,
     min_values: BTreeMap<&'a str, Box<RawValue>>,
     max_values: BTreeMap<&'a str, Box<RawValue>>,
@@ -36,7 +36,7 @@ struct Stats<'a> {
 /// Statistics as the log holds them. Nothing is parsed further until it is asked for.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Logged<'a> {
+pub(crate) struct LoggedStats<'a> {
     #[serde(borrow)]
     pub min_values: HashMap<Cow<'a, str>, &'a RawValue>,
     pub max_values: HashMap<Cow<'a, str>, &'a RawValue>,
@@ -56,12 +56,12 @@ pub(crate) fn rows(stats: &str) -> Option<u64> {
 }
 
 /// Gathers a file's statistics while its rows are written.
-pub(crate) struct Collector {
+pub(crate) struct StatsCollector {
     rows: usize,
-    columns: Vec<Column>,
+    columns: Vec<ColumnStats>,
 }
 
-struct Column {
+struct ColumnStats {
     index: usize,
     field: FieldRef,
     nulls: usize,
@@ -69,13 +69,13 @@ struct Column {
     extremes: Vec<ArrayRef>,
 }
 
-impl Collector {
+impl StatsCollector {
     /// For batches whose leading columns are those of `schema`.
     pub(crate) fn new(schema: &Schema, searched: &[String]) -> Self {
         let fields = schema.fields().iter().enumerate();
         let bounded = fields
             .filter(|(index, field)| is_bounded(*index, field.name(), field.data_type(), searched));
-        let column = |(index, field): (usize, &FieldRef)| Column {
+        let column = |(index, field): (usize, &FieldRef)| ColumnStats {
             index,
             field: field.clone(),
             nulls: 0,
@@ -87,11 +87,11 @@ impl Collector {
         }
     }
 
-    pub(crate) fn add(&mut self, batch: &RecordBatch) {
-        self.rows += batch.num_rows();
+    pub(crate) fn add(&mut self, chunk: &RecordBatch) {
+        self.rows += chunk.num_rows();
         for column in &mut self.columns {
-            column.nulls += batch.column(column.index).null_count();
-            column.extremes.extend(extremes(batch.column(column.index)));
+            column.nulls += chunk.column(column.index).null_count();
+            column.extremes.extend(extremes(chunk.column(column.index)));
         }
     }
 
@@ -118,11 +118,11 @@ impl Collector {
     }
 
     pub(crate) fn json(&self) -> Result<String> {
-        let mut stats = Stats {
+        let mut stats = FileStats {
             num_records: self.rows,
-            ..Stats::default()
+            ..FileStats::default()
         };
-        for Column {
+        for ColumnStats {
             field,
             nulls,
             extremes,

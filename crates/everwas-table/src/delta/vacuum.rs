@@ -13,10 +13,10 @@ use object_store::ObjectMeta;
 use serde_json::Value;
 
 use super::head::Head;
-use super::log::Line;
+use super::log::LogLine;
 use super::{deletion_vectors, log};
 use crate::file_names::{OWN_FOLDER, StateId};
-use crate::storage::{LOG_FOLDER, Store, Unfinished};
+use crate::storage::{HalfWrittenFile, LOG_FOLDER, Store};
 
 /// How long `undo` can count on old files, unless the table's `delta.deletedFileRetentionDuration`
 /// is longer.
@@ -26,7 +26,7 @@ const RETENTION: Duration = Duration::from_hours(7 * 24);
 #[derive(Default)]
 pub struct StoredFiles {
     whole: Vec<ObjectMeta>,
-    unfinished: Vec<Unfinished>,
+    unfinished: Vec<HalfWrittenFile>,
 }
 
 impl StoredFiles {
@@ -50,7 +50,7 @@ impl StoredFiles {
         if let Some(root) = &store.location.folder {
             let failed = |error| store.location.failed(format_args!("list `{store}`"), error);
             for folder in ["", LOG_FOLDER, OWN_FOLDER] {
-                unfinished.extend(Unfinished::list(&root.join(folder)).map_err(failed)?);
+                unfinished.extend(HalfWrittenFile::list(&root.join(folder)).map_err(failed)?);
             }
         }
         Ok(Self { whole, unfinished })
@@ -132,7 +132,7 @@ pub(crate) fn version_at(store: &Store, cutoff: SystemTime, next_version: u64) -
 }
 
 /// The data file that a line of the log adds or removes, and the file of its deletion vector.
-pub(crate) fn paths_named_by(store: &Store, line: &Line) -> Vec<String> {
+pub(crate) fn paths_named_by(store: &Store, line: &LogLine) -> Vec<String> {
     let added = line.add.iter().map(|add| (&add.path, &add.deletion_vector));
     let removed = line
         .remove

@@ -26,9 +26,9 @@ const SAMPLE_ROWS: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// A file's bytes. One growing vector would be copied, into fresh pages, each time that it doubled.
-struct Blocks(PutPayloadMut);
+struct BlockBuffer(PutPayloadMut);
 
-impl std::io::Write for Blocks {
+impl std::io::Write for BlockBuffer {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.0.extend_from_slice(bytes);
         Ok(bytes.len())
@@ -39,22 +39,22 @@ impl std::io::Write for Blocks {
     }
 }
 
-pub(crate) struct Encoder {
-    file: SerializedFileWriter<Blocks>,
+pub(crate) struct ParquetEncoder {
+    file: SerializedFileWriter<BlockBuffer>,
     factory: ArrowRowGroupWriterFactory,
     /// The columns of text that gets a [`Dictionary`], in the order of their leaves.
     repeating: Vec<usize>,
     /// The unfinished row group, by leaf column, and its number of rows.
-    leaves: Vec<Leaf>,
+    leaves: Vec<LeafEncoder>,
     rows: usize,
 }
 
-enum Leaf {
+enum LeafEncoder {
     Text(Dictionary),
     Other(Box<ArrowColumnWriter>),
 }
 
-impl Encoder {
+impl ParquetEncoder {
     /// For rows like those of `sample`. Readers search by the `searched` columns. Every run reads a
     /// file that `is_hot`.
     pub(crate) fn new(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<Self> {
@@ -97,7 +97,7 @@ impl Encoder {
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true);
-        let blocks = Blocks(PutPayloadMut::new().with_block_size(BLOCK_BYTES));
+        let blocks = BlockBuffer(PutPayloadMut::new().with_block_size(BLOCK_BYTES));
         let writer =
             ArrowWriter::try_new_with_options(blocks, sample.schema(), options).or_bug()?;
         let (file, factory) = writer.into_serialized_writer().or_bug()?;
@@ -110,10 +110,10 @@ impl Encoder {
         })
     }
 
-    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn write(&mut self, chunk: &RecordBatch) -> Result<()> {
         let mut done = 0;
-        while done < batch.num_rows() {
-            let part = batch.slice(done, (batch.num_rows() - done).min(GROUP_ROWS - self.rows));
+        while done < chunk.num_rows() {
+            let part = chunk.slice(done, (chunk.num_rows() - done).min(GROUP_ROWS - self.rows));
             if self.leaves.is_empty() {
                 self.begin_group()?;
             }
@@ -133,9 +133,9 @@ impl Encoder {
 
     /// The memory that the file takes so far.
     pub(crate) fn bytes(&self) -> usize {
-        let of = |leaf: &Leaf| match leaf {
-            Leaf::Text(dictionary) => dictionary.memory(),
-            Leaf::Other(writer) => writer.memory_size(),
+        let of = |leaf: &LeafEncoder| match leaf {
+            LeafEncoder::Text(dictionary) => dictionary.memory(),
+            LeafEncoder::Other(writer) => writer.memory_size(),
         };
         self.file.bytes_written() + self.leaves.iter().map(of).sum::<usize>()
     }
@@ -155,9 +155,9 @@ impl Encoder {
                 .repeating
                 .contains(&self.file.schema_descr().get_column_root_idx(leaf));
             if repeats {
-                Leaf::Text(Dictionary::new())
+                LeafEncoder::Text(Dictionary::new())
             } else {
-                Leaf::Other(Box::new(writer))
+                LeafEncoder::Other(Box::new(writer))
             }
         };
         self.leaves = writers.into_iter().enumerate().map(leaf).collect();
@@ -165,13 +165,13 @@ impl Encoder {
     }
 
     /// A column whose dictionary has no room for these rows.
-    fn outgrown(&self, batch: &RecordBatch) -> Option<usize> {
+    fn outgrown(&self, chunk: &RecordBatch) -> Option<usize> {
         let dictionaries = self.leaves.iter().filter_map(|leaf| match leaf {
-            Leaf::Text(dictionary) => Some(dictionary),
-            Leaf::Other(_) => None,
+            LeafEncoder::Text(dictionary) => Some(dictionary),
+            LeafEncoder::Other(_) => None,
         });
         let fits = |column: usize, dictionary: &Dictionary| {
-            batch
+            chunk
                 .column(column)
                 .as_string_view_opt()
                 .is_some_and(|text| dictionary.has_room_for(text))
@@ -183,21 +183,21 @@ impl Encoder {
             .map(|(column, _)| *column)
     }
 
-    fn add_to_group(&mut self, batch: &RecordBatch) -> Result<()> {
+    fn add_to_group(&mut self, chunk: &RecordBatch) -> Result<()> {
         let mut leaves = self.leaves.iter_mut();
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        for (field, column) in chunk.schema_ref().fields().iter().zip(chunk.columns()) {
             for values in compute_leaves(field, column).or_bug()? {
                 match leaves
                     .next()
                     .ok_or("a batch has more columns than its file")
                     .or_bug()?
                 {
-                    Leaf::Text(dictionary) => dictionary.write(column.as_string_view())?,
-                    Leaf::Other(writer) => writer.write(&values).or_bug()?,
+                    LeafEncoder::Text(dictionary) => dictionary.write(column.as_string_view())?,
+                    LeafEncoder::Other(writer) => writer.write(&values).or_bug()?,
                 }
             }
         }
-        self.rows += batch.num_rows();
+        self.rows += chunk.num_rows();
         Ok(())
     }
 
@@ -211,11 +211,11 @@ impl Encoder {
         let mut group = self.file.next_row_group().or_bug()?;
         for (leaf, column) in leaves.into_iter().zip(columns) {
             match leaf {
-                Leaf::Text(dictionary) => {
+                LeafEncoder::Text(dictionary) => {
                     let (bytes, description) = dictionary.close(column)?;
                     group.append_column(&bytes, description).or_bug()?;
                 }
-                Leaf::Other(writer) => writer
+                LeafEncoder::Other(writer) => writer
                     .close()
                     .and_then(|it| it.append_to_row_group(&mut group))
                     .or_bug()?,
@@ -268,19 +268,19 @@ mod tests {
             ("pair", Arc::new(pair) as ArrayRef, true),
             ("text", Arc::new(text), true),
         ];
-        let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
-        let mut encoder = Encoder::new(&batch, &[], true).unwrap();
+        let chunk = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+        let mut encoder = ParquetEncoder::new(&chunk, &[], true).unwrap();
         assert_eq!(encoder.repeating, [1]);
         for start in (0..rows).step_by(3001) {
             encoder
-                .write(&batch.slice(start, 3001.min(rows - start)))
+                .write(&chunk.slice(start, 3001.min(rows - start)))
                 .unwrap();
         }
         let bytes = Bytes::from(encoder.finish().unwrap());
         let options = ArrowReaderOptions::new();
         let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(
             bytes,
-            options.with_schema(batch.schema()),
+            options.with_schema(chunk.schema()),
         );
         let reader = reader.unwrap();
         let groups = reader
@@ -290,7 +290,7 @@ mod tests {
             .map(parquet::file::metadata::RowGroupMetaData::num_rows);
         let groups = groups.collect();
         let read: Vec<_> = reader.build().unwrap().map(Result::unwrap).collect();
-        assert!(concat_batches(batch.schema_ref(), &read).unwrap() == batch);
+        assert!(concat_batches(chunk.schema_ref(), &read).unwrap() == chunk);
         groups
     }
 
@@ -322,20 +322,20 @@ mod tests {
 
     #[test]
     fn a_column_that_starts_with_nulls_is_still_packed() {
-        let batch = |text: StringViewArray| {
+        let chunk = |text: StringViewArray| {
             RecordBatch::try_from_iter_with_nullable([("text", Arc::new(text) as ArrayRef, true)])
                 .unwrap()
         };
         for values in [0, 3] {
-            let first = batch(
+            let first = chunk(
                 (0..4096)
                     .map(|row| (row < values).then(|| row.to_string()))
                     .collect(),
             );
-            let mut encoder = Encoder::new(&first, &[], true).unwrap();
+            let mut encoder = ParquetEncoder::new(&first, &[], true).unwrap();
             encoder.write(&first).unwrap();
             encoder
-                .write(&batch(
+                .write(&chunk(
                     std::iter::repeat_n(Some("the same note again"), 50_000).collect(),
                 ))
                 .unwrap();

@@ -5,6 +5,6 @@ mod encode;
 mod read;
 mod statistics;
 
-pub(crate) use self::encode::Encoder;
+pub(crate) use self::encode::ParquetEncoder;
 pub use self::read::{Chunk, Reader, Select};
 pub(crate) use self::statistics::{column_summary, is_bounded};

@@ -153,10 +153,10 @@ impl<'a> Reader<'a> {
                     wanted.iter().map(offset).map(|row| row..row + 1),
                     length,
                 );
-                self.decode(group, schema, Some(selection), |done, batch| {
+                self.decode(group, schema, Some(selection), |done, records| {
                     each(Chunk {
-                        positions: wanted[done..done + batch.num_rows()].to_vec(),
-                        batch,
+                        positions: wanted[done..done + records.num_rows()].to_vec(),
+                        batch: records,
                     })
                 })
             }
@@ -165,21 +165,21 @@ impl<'a> Reader<'a> {
             Select::All | Select::Except(_) => {
                 let mut live = BooleanBufferBuilder::new(length);
                 live.append_n(length, true);
-                if let Select::Except(masked) = select {
-                    for position in &within(masked) {
+                if let Select::Except(deleted) = select {
+                    for position in &within(deleted) {
                         live.set_bit(offset(position), false);
                     }
                 }
                 let live = live.finish();
-                self.decode(group, schema, None, |done, batch| {
-                    let live = live.slice(done, batch.num_rows());
+                self.decode(group, schema, None, |done, records| {
+                    let live = live.slice(done, records.num_rows());
                     let first = rows.start + done as u64;
                     let mut positions = Vec::with_capacity(live.len());
                     for (start, end) in live.set_slices() {
                         positions.extend(first + start as u64..first + end as u64);
                     }
                     each(Chunk {
-                        batch: filter_record_batch(&batch, &BooleanArray::new(live, None))
+                        batch: filter_record_batch(&records, &BooleanArray::new(live, None))
                             .or_bug()?,
                         positions,
                     })
@@ -226,17 +226,17 @@ impl<'a> Reader<'a> {
         // Read a page at a time, a local file needs a few small buffers that stay in the cache.
         let local = self.store.open_local(self.path)?;
         let is_local = local.is_some();
-        let batches = if let Some(file) = local {
-            self.batches(file, group, projection, selection)
+        let decoder = if let Some(file) = local {
+            self.decoder(file, group, projection, selection)
         } else {
-            let fetched = Fetched(
+            let fetched = FetchedColumns(
                 ranges
                     .iter()
                     .map(|range| range.start)
                     .zip(fetch()?)
                     .collect(),
             );
-            self.batches(fetched, group, projection, selection)
+            self.decoder(fetched, group, projection, selection)
         };
         // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
         let failed = |error: &dyn Display| {
@@ -246,28 +246,28 @@ impl<'a> Reader<'a> {
                 .unwrap_or_else(|| self.store.damaged(self.path, error))
         };
         let mut done = 0;
-        for batch in batches.map_err(|error| failed(&error))? {
-            let batch = batch.map_err(|error| failed(&error))?;
+        for records in decoder.map_err(|error| failed(&error))? {
+            let records = records.map_err(|error| failed(&error))?;
             let columns =
                 schema.fields().iter().zip(&sources).map(|(field, source)| {
                     match source.and_then(|source| {
-                        batch.column_by_name(self.metadata.schema().field(source).name())
+                        records.column_by_name(self.metadata.schema().field(source).name())
                     }) {
                         Some(column) => types::convert(column, field.data_type())
                             .map_err(|error| self.store.damaged(self.path, error)),
-                        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+                        None => Ok(new_null_array(field.data_type(), records.num_rows())),
                     }
                 });
             each(
                 done,
-                rows::batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())?,
+                rows::batch(schema, columns.collect::<Result<_>>()?, records.num_rows())?,
             )?;
-            done += batch.num_rows();
+            done += records.num_rows();
         }
         Ok(())
     }
 
-    fn batches(
+    fn decoder(
         &self,
         bytes: impl ChunkReader + 'static,
         group: usize,
@@ -321,9 +321,9 @@ fn with_views(
 }
 
 /// The column chunks of one row group, each with its offset in the file.
-struct Fetched(Vec<(u64, Bytes)>);
+struct FetchedColumns(Vec<(u64, Bytes)>);
 
-impl Fetched {
+impl FetchedColumns {
     fn starting_at(&self, offset: u64) -> Result<Bytes, ParquetError> {
         let rest = |(start, bytes): &(u64, Bytes)| {
             let skip = usize::try_from(offset.checked_sub(*start)?).ok()?;
@@ -336,7 +336,7 @@ impl Fetched {
     }
 }
 
-impl Length for Fetched {
+impl Length for FetchedColumns {
     fn len(&self) -> u64 {
         self.0
             .iter()
@@ -346,7 +346,7 @@ impl Length for Fetched {
     }
 }
 
-impl ChunkReader for Fetched {
+impl ChunkReader for FetchedColumns {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {

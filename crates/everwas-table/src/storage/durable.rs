@@ -29,13 +29,13 @@ impl fmt::Display for DurableFileSystem {
 }
 
 /// A file that a write had not yet given its name. Listings leave it out.
-pub(crate) struct Unfinished {
+pub(crate) struct HalfWrittenFile {
     path: path::PathBuf,
     pub size: u64,
     pub modified: SystemTime,
 }
 
-impl Unfinished {
+impl HalfWrittenFile {
     /// Those that lie directly in `folder`.
     pub(crate) fn list(folder: &path::Path) -> io::Result<Vec<Self>> {
         let is_number = |(_, end): (&str, &str)| {
@@ -93,13 +93,13 @@ async fn put(target: path::PathBuf, payload: PutPayload, must_be_new: bool) -> R
 
 /// Only a large checkpoint comes in parts. It is gathered, and then written like any other file.
 #[derive(Debug)]
-struct Parts {
+struct GatheredUpload {
     target: path::PathBuf,
     bytes: Vec<Bytes>,
 }
 
 #[async_trait]
-impl MultipartUpload for Parts {
+impl MultipartUpload for GatheredUpload {
     fn put_part(&mut self, part: PutPayload) -> UploadPart {
         self.bytes.extend(part);
         Box::pin(async { Ok(()) })
@@ -185,7 +185,7 @@ impl ObjectStore for DurableFileSystem {
         location: &Path,
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(Parts {
+        Ok(Box::new(GatheredUpload {
             target: self.0.path_to_filesystem(location)?,
             bytes: Vec::new(),
         }))

@@ -31,7 +31,7 @@ pub struct TableLocation {
     pub(super) watched: Arc<Watched>,
     /// Under an overlay, the local folders that may hold its files, the uppermost first.
     pub(super) layers: Vec<PathBuf>,
-    pub(super) address: StorageUrl,
+    pub(super) storage_url: StorageUrl,
     /// Under an overlay, where its writes go, and the files there.
     pub(super) upper: Option<(StorageUrl, Arc<dyn ObjectStore>)>,
 }
@@ -70,7 +70,7 @@ impl TableLocation {
             .as_ref()
             .filter(|(_, objects)| !path.is_empty() && has(objects));
         let root = upper
-            .map_or(&self.address, |(address, _)| address)
+            .map_or(&self.storage_url, |(storage_url, _)| storage_url)
             .for_spark();
         if path.is_empty() {
             root
@@ -87,7 +87,7 @@ impl TableLocation {
     fn written(&self) -> &StorageUrl {
         self.upper
             .as_ref()
-            .map_or(&self.address, |(address, _)| address)
+            .map_or(&self.storage_url, |(storage_url, _)| storage_url)
     }
 
     pub fn delete_folder(&self, folder: &str) -> Result<()> {

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use self::durable::DurableFileSystem;
-pub(crate) use self::durable::Unfinished;
+pub(crate) use self::durable::HalfWrittenFile;
 pub use self::location::TableLocation;
 use self::overlay::Overlay;
 pub use self::store::Store;
@@ -53,13 +53,13 @@ impl Storage {
         }
     }
 
-    pub fn open(&self, address: &StorageUrl) -> Result<TableLocation> {
-        let name = address.label(&self.root);
+    pub fn open(&self, storage_url: &StorageUrl) -> Result<TableLocation> {
+        let name = storage_url.label(&self.root);
         let unusable = || {
             Error::project(format!("`{name}` cannot be a table's folder"))
                 .with_hint("use a path that is Unicode text with no control characters")
         };
-        let (base, changes) = match address {
+        let (base, changes) = match storage_url {
             StorageUrl::Overlaid(base, changes) => (&**base, Some(changes)),
             plain => (plain, None),
         };
@@ -125,7 +125,7 @@ impl Storage {
             runtime: self.runtime.clone(),
             watched,
             layers,
-            address: base.clone(),
+            storage_url: base.clone(),
             upper,
         })
     }

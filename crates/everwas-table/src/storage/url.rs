@@ -52,7 +52,7 @@ impl StorageUrl {
             Ok(url) if url.has_host() && url.fragment().is_none() && parts.iter().all(is_plain) => {
                 Ok(parts
                     .into_iter()
-                    .fold(Self::Remote(url), |address, part| address.join(part)))
+                    .fold(Self::Remote(url), |location, part| location.join(part)))
             }
             _ => Err(
                 Error::project(format!("{setting} is not a bucket and a key"))
@@ -140,8 +140,8 @@ mod tests {
 
     #[test]
     fn a_key_is_taken_as_it_is_written() {
-        let address = parse("s3://lake/50% off/#1/").unwrap().join("销售");
-        assert_eq!(address.label(Path::new("/")), "s3://lake/50% off/#1/销售");
+        let location = parse("s3://lake/50% off/#1/").unwrap().join("销售");
+        assert_eq!(location.label(Path::new("/")), "s3://lake/50% off/#1/销售");
         assert!(matches!(
             parse("abfss://box@account.dfs.core.windows.net/a"),
             Ok(StorageUrl::Remote(_))

@@ -20,7 +20,7 @@ impl Draft<'_> {
             let Some(reader) = self.take_in(file, &path)? else {
                 return Ok(None);
             };
-            let mut stats = stats::Collector::new(&self.schema, searched);
+            let mut stats = stats::StatsCollector::new(&self.schema, searched);
             stats.add_summary(reader.rows(), |field| column_summary(&reader, field));
             DataFile::written(path, file.size, reader.rows(), &stats).map(Some)
         });

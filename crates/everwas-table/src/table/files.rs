@@ -20,7 +20,7 @@ pub struct DataFile {
     /// Masked rows included.
     pub rows: u64,
     /// The positions of the masked rows, once they have been read or changed.
-    mask: OnceLock<Arc<RoaringTreemap>>,
+    deleted: OnceLock<Arc<RoaringTreemap>>,
     /// Whether the mask differs from the deletion vector that `add` names.
     pub(crate) has_new_deletions: bool,
 }
@@ -35,7 +35,7 @@ impl DataFile {
         Self {
             add,
             rows,
-            mask: OnceLock::new(),
+            deleted: OnceLock::new(),
             has_new_deletions: false,
         }
     }
@@ -45,7 +45,7 @@ impl DataFile {
         path: String,
         size: u64,
         rows: u64,
-        stats: &stats::Collector,
+        stats: &stats::StatsCollector,
     ) -> Result<Self> {
         let size = size.cast_signed();
         let modification_time = chrono::Utc::now().timestamp_millis();
@@ -81,7 +81,9 @@ impl DataFile {
                 .as_ref()
                 .map_or(0, |vector| vector.cardinality.unsigned_abs())
         };
-        self.mask.get().map_or_else(stored, |mask| mask.len())
+        self.deleted
+            .get()
+            .map_or_else(stored, |deleted| deleted.len())
     }
 
     pub fn live_rows(&self) -> u64 {
@@ -89,25 +91,27 @@ impl DataFile {
     }
 
     pub fn deletion_vector(&self, store: &Store) -> Result<&RoaringTreemap> {
-        if let Some(mask) = self.mask.get() {
-            return Ok(mask);
+        if let Some(deleted) = self.deleted.get() {
+            return Ok(deleted);
         }
-        let mask = self
+        let deleted = self
             .add
             .deletion_vector
             .as_ref()
             .map(|vector| deletion_vectors::read(store, self.path(), vector))
             .transpose()?;
-        Ok(self.mask.get_or_init(|| Arc::new(mask.unwrap_or_default())))
+        Ok(self
+            .deleted
+            .get_or_init(|| Arc::new(deleted.unwrap_or_default())))
     }
 
     pub(crate) fn delete_rows(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
-        self.mask = Arc::new(self.deletion_vector(store)? | positions).into();
+        self.deleted = Arc::new(self.deletion_vector(store)? | positions).into();
         self.has_new_deletions = true;
         Ok(())
     }
 
-    fn stats(&self) -> stats::Logged<'_> {
+    fn stats(&self) -> stats::LoggedStats<'_> {
         self.add
             .stats
             .as_deref()

@@ -3,7 +3,7 @@
 use everwas_core::error::Result;
 
 use super::Table;
-use crate::delta::log::{Line, entry_path, read_entry};
+use crate::delta::log::{LogLine, entry_path, read_entry};
 
 impl Table {
     /// Whether the log has gone on past this version.
@@ -13,7 +13,7 @@ impl Table {
 
     /// The entries of other programs since everwas last took the rows as they were. `None` if some
     /// are gone.
-    fn foreign_lines(&self) -> Result<Option<Vec<Line>>> {
+    fn foreign_lines(&self) -> Result<Option<Vec<LogLine>>> {
         let mut lines = Vec::new();
         for version in self.state.version.saturating_add(1)..self.next_version() {
             match read_entry(&self.store, version)? {
@@ -30,14 +30,14 @@ impl Table {
     pub fn has_foreign_changes(&self) -> Result<bool> {
         Ok(self
             .foreign_lines()?
-            .is_none_or(|lines| lines.iter().any(Line::changes_rows)))
+            .is_none_or(|lines| lines.iter().any(LogLine::changes_rows)))
     }
 
     /// Whether another program's `RESTORE` has taken the rows back to before the last run. It
     /// leaves the state as it is.
     pub fn was_restored(&self) -> Result<bool> {
         let lines = self.foreign_lines()?.unwrap_or_default();
-        let Some(restore) = lines.iter().rev().find_map(Line::restore_info) else {
+        let Some(restore) = lines.iter().rev().find_map(LogLine::restore_info) else {
             return Ok(false);
         };
         let target = &restore["operationParameters"]["version"];

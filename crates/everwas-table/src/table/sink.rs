@@ -19,7 +19,7 @@ use super::staging::Staging;
 use super::state::JournalFile;
 use crate::delta::stats;
 use crate::file_names::{Role, new_journal_path};
-use crate::parquet_io::Encoder;
+use crate::parquet_io::ParquetEncoder;
 
 /// Small enough that rewriting one file is cheap beside a run, and large enough that a table has
 /// few.
@@ -40,29 +40,29 @@ pub enum WritePartition {
 
 /// What a lane has not finished.
 #[derive(Default)]
-struct Unfinished {
+struct PartitionBuffer {
     /// Rows that are not encoded yet.
-    batches: Vec<RecordBatch>,
+    chunks: Vec<RecordBatch>,
     rows: usize,
     /// The files that no thread is writing to just now, and how many others there are.
-    idle: Vec<File>,
+    idle: Vec<OpenFile>,
     busy: usize,
-    /// The memory of `batches` and `idle`.
+    /// The memory of `chunks` and `idle`.
     bytes: usize,
 }
 
 #[derive(Default)]
-struct WritePartitions {
-    all: HashMap<WritePartition, Unfinished>,
+struct PartitionBuffers {
+    all: HashMap<WritePartition, PartitionBuffer>,
     bytes: usize,
 }
 
 /// A file being encoded in memory.
-struct File {
-    parquet: Encoder,
+struct OpenFile {
+    parquet: ParquetEncoder,
     rows: u64,
     bytes: usize,
-    stats: stats::Collector,
+    stats: stats::StatsCollector,
     /// The first and the last time of a journal's entries.
     span: (Time, Time),
 }
@@ -74,7 +74,7 @@ pub struct Sink<'a> {
     run: u64,
     /// How many bytes all lanes together may hold.
     room: usize,
-    partitions: Mutex<WritePartitions>,
+    partitions: Mutex<PartitionBuffers>,
     written: Mutex<Written>,
 }
 
@@ -103,41 +103,40 @@ impl<'a> Sink<'a> {
 
     /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's
     /// columns.
-    pub fn push(&self, partition: WritePartition, batch: &RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
+    pub fn push(&self, partition: WritePartition, chunk: &RecordBatch) -> Result<()> {
+        if chunk.num_rows() == 0 {
             return Ok(());
         }
         // Rows are encoded while they are still in the cache, which also leaves them a quarter of
         // their size.
-        let is_large = batch.num_rows() >= ENCODED_TOGETHER;
-        let mut batch = Some(if is_large {
-            batch.clone()
+        let is_large = chunk.num_rows() >= ENCODED_TOGETHER;
+        let mut chunk = Some(if is_large {
+            chunk.clone()
         } else {
-            rows::compact(batch)?
+            rows::compact(chunk)?
         });
-        let taken = self.change(partition, |unfinished| {
-            let rows = unfinished.rows + batch.as_ref().map_or(0, RecordBatch::num_rows);
+        let taken = self.change(partition, |buffer| {
+            let rows = buffer.rows + chunk.as_ref().map_or(0, RecordBatch::num_rows);
             // A lane gets a second file only when one thread cannot keep up with it.
-            let can_write =
-                !unfinished.idle.is_empty() || unfinished.busy == 0 || rows >= BACKLOG_ROWS;
-            (rows >= ENCODED_TOGETHER && can_write).then(|| unfinished.take(batch.take()))
+            let can_write = !buffer.idle.is_empty() || buffer.busy == 0 || rows >= BACKLOG_ROWS;
+            (rows >= ENCODED_TOGETHER && can_write).then(|| buffer.take(chunk.take()))
         });
-        if let Some((file, batches)) = taken {
-            let file = self.encode(partition, file, &batches)?;
+        if let Some((file, chunks)) = taken {
+            let file = self.encode(partition, file, &chunks)?;
             let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
             let kept = if is_full {
                 self.close(partition, file).map(|()| None)?
             } else {
                 Some(file)
             };
-            self.change(partition, |unfinished| unfinished.put_back(kept));
-        } else if let Some(batch) = batch {
-            let batch = if is_large {
-                rows::compact(&batch)?
+            self.change(partition, |buffer| buffer.put_back(kept));
+        } else if let Some(chunk) = chunk {
+            let chunk = if is_large {
+                rows::compact(&chunk)?
             } else {
-                batch
+                chunk
             };
-            self.change(partition, |unfinished| unfinished.wait(batch));
+            self.change(partition, |buffer| buffer.wait(chunk));
         }
         self.make_room()
     }
@@ -150,92 +149,92 @@ impl<'a> Sink<'a> {
         partitions
             .into_par_iter()
             .with_max_len(1)
-            .try_for_each(|(partition, unfinished)| self.flush(partition, unfinished))?;
+            .try_for_each(|(partition, buffer)| self.flush(partition, buffer))?;
         Ok(self.written.into_inner())
     }
 
-    fn change<T>(&self, partition: WritePartition, change: impl FnOnce(&mut Unfinished) -> T) -> T {
-        let WritePartitions { all, bytes } = &mut *self.partitions.lock();
-        let unfinished = all.entry(partition).or_default();
-        *bytes -= unfinished.bytes;
-        let outcome = change(unfinished);
-        *bytes += unfinished.bytes;
+    fn change<T>(
+        &self,
+        partition: WritePartition,
+        change: impl FnOnce(&mut PartitionBuffer) -> T,
+    ) -> T {
+        let PartitionBuffers { all, bytes } = &mut *self.partitions.lock();
+        let buffer = all.entry(partition).or_default();
+        *bytes -= buffer.bytes;
+        let outcome = change(buffer);
+        *bytes += buffer.bytes;
         outcome
     }
 
     /// Finishes the fullest lane's files early if all lanes together hold too much.
     fn make_room(&self) -> Result<()> {
         let partitions = self.partitions.lock();
-        let fullest = (partitions.bytes > self.room).then(|| {
-            partitions
-                .all
-                .iter()
-                .max_by_key(|(_, unfinished)| unfinished.bytes)
-        });
+        let fullest = (partitions.bytes > self.room)
+            .then(|| partitions.all.iter().max_by_key(|(_, buffer)| buffer.bytes));
         let Some((&partition, _)) = fullest.flatten() else {
             return Ok(());
         };
         drop(partitions);
         self.flush(
             partition,
-            self.change(partition, |unfinished| {
+            self.change(partition, |buffer| {
                 mem::replace(
-                    unfinished,
-                    Unfinished {
-                        busy: unfinished.busy,
-                        ..Unfinished::default()
+                    buffer,
+                    PartitionBuffer {
+                        busy: buffer.busy,
+                        ..PartitionBuffer::default()
                     },
                 )
             }),
         )
     }
 
-    fn flush(&self, partition: WritePartition, mut unfinished: Unfinished) -> Result<()> {
-        if !unfinished.batches.is_empty() {
-            let file = self.encode(partition, unfinished.idle.pop(), &unfinished.batches)?;
-            unfinished.idle.push(file);
+    fn flush(&self, partition: WritePartition, mut buffer: PartitionBuffer) -> Result<()> {
+        if !buffer.chunks.is_empty() {
+            let file = self.encode(partition, buffer.idle.pop(), &buffer.chunks)?;
+            buffer.idle.push(file);
         }
-        unfinished
+        buffer
             .idle
             .into_iter()
             .try_for_each(|file| self.close(partition, file))
     }
 
-    /// Adds `batches`, of which there is at least one, to a file or to a new one.
+    /// Adds `chunks`, of which there is at least one, to a file or to a new one.
     fn encode(
         &self,
         partition: WritePartition,
-        file: Option<File>,
-        batches: &[RecordBatch],
-    ) -> Result<File> {
-        let schema = batches
+        file: Option<OpenFile>,
+        chunks: &[RecordBatch],
+    ) -> Result<OpenFile> {
+        let schema = chunks
             .first()
             .ok_or("there are no rows to encode")
             .or_bug()?
             .schema_ref();
-        let batch = concat_batches(schema, batches).or_bug()?;
+        let chunk = concat_batches(schema, chunks).or_bug()?;
         let mut file = match file {
             Some(file) => file,
-            None => File {
-                parquet: Encoder::new(
-                    &batch,
+            None => OpenFile {
+                parquet: ParquetEncoder::new(
+                    &chunk,
                     self.searched,
                     matches!(partition, WritePartition::Data(Role::Open | Role::Rows, _)),
                 )?,
                 rows: 0,
                 bytes: 0,
-                stats: stats::Collector::new(&self.schema, self.searched),
+                stats: stats::StatsCollector::new(&self.schema, self.searched),
                 span: (Time::MAX, Time::MIN),
             },
         };
-        file.parquet.write(&batch)?;
-        file.rows += batch.num_rows() as u64;
+        file.parquet.write(&chunk)?;
+        file.rows += chunk.num_rows() as u64;
         file.bytes = file.parquet.bytes();
         if let WritePartition::Data(..) = partition {
-            file.stats.add(&batch);
+            file.stats.add(&chunk);
         } else {
             let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
-            file.span = journal::times(&batch)?
+            file.span = journal::times(&chunk)?
                 .iter()
                 .copied()
                 .map(Time::from_micros)
@@ -247,13 +246,13 @@ impl<'a> Sink<'a> {
     fn close(
         &self,
         partition: WritePartition,
-        File {
+        OpenFile {
             parquet,
             rows,
             stats,
             span: (first, last),
             ..
-        }: File,
+        }: OpenFile,
     ) -> Result<()> {
         let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
@@ -281,24 +280,24 @@ impl<'a> Sink<'a> {
     }
 }
 
-impl Unfinished {
-    fn wait(&mut self, batch: RecordBatch) {
-        self.rows += batch.num_rows();
-        self.bytes += rows::size(&batch);
-        self.batches.push(batch);
+impl PartitionBuffer {
+    fn wait(&mut self, chunk: RecordBatch) {
+        self.rows += chunk.num_rows();
+        self.bytes += rows::size(&chunk);
+        self.chunks.push(chunk);
     }
 
     /// Hands the waiting rows and `more` to the caller, with a file if there is an idle one.
-    fn take(&mut self, more: Option<RecordBatch>) -> (Option<File>, Vec<RecordBatch>) {
+    fn take(&mut self, more: Option<RecordBatch>) -> (Option<OpenFile>, Vec<RecordBatch>) {
         let file = self.idle.pop();
         self.rows = 0;
         self.busy = self.busy + 1;
         self.bytes = self.idle.iter().map(|file| file.bytes).sum();
-        (file, self.batches.drain(..).chain(more).collect())
+        (file, self.chunks.drain(..).chain(more).collect())
     }
 
     /// Ends what `take` began. The file is `None` if it was closed.
-    fn put_back(&mut self, file: Option<File>) {
+    fn put_back(&mut self, file: Option<OpenFile>) {
         self.busy -= 1;
         self.bytes += file.as_ref().map_or(0, |file| file.bytes);
         self.idle.extend(file);
