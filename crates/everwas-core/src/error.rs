@@ -8,7 +8,7 @@ use std::sync::Arc;
 use everwas_rules::sql::{Position, SyntaxError};
 use serde::Serialize;
 
-/// The result of everything in this crate that can fail.
+/// The result of everything in everwas that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the caller should do about an [`Error`].
@@ -29,14 +29,13 @@ pub enum ErrorKind {
     Storage,
     /// The stored table is damaged, foreign or too new.
     Table,
-    /// The caller asked to stop, through `RunOptions::stop_flag`.
-    /// Run it again.
+    /// The caller asked to stop, through `RunOptions::stop_flag`. Run it again.
     Interrupted,
     /// A bug in everwas. Report it.
     Internal,
 }
 
-/// A place in a project's file.
+/// A position in one of a project's files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Location {
@@ -55,6 +54,10 @@ impl fmt::Display for Location {
 }
 
 /// What went wrong, where, and what to do next.
+///
+/// `Display` gives the location and the message, and leaves out the [hint](Self::hint). Where a
+/// failure of the system or of a library lies behind it, [`source`](StdError::source) gives that,
+/// unless it could hold a secret. The message usually quotes the source already.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Error(Box<ErrorDetails>);
@@ -81,7 +84,7 @@ enum Tag {
 }
 
 impl Error {
-    /// The group that this error belongs to.
+    /// What the caller should do about this error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -91,7 +94,7 @@ impl Error {
         &self.0.message
     }
 
-    /// The next step.
+    /// The next step for the user, if one is known.
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
     }
@@ -105,6 +108,7 @@ impl Error {
 /// How the crates of everwas make errors. This is no part of the public API.
 #[doc(hidden)]
 impl Error {
+    /// An error with no hint, location or cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(ErrorDetails {
             kind,
@@ -116,33 +120,40 @@ impl Error {
         }))
     }
 
+    /// A mistake in a model, a query, a setting or an argument.
     pub fn project(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Project, message)
     }
 
+    /// A fault in the source data.
     pub fn input(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message)
     }
 
+    /// A guard's refusal.
     pub fn refused(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
 
+    /// A stored table that is damaged, foreign or too new.
     pub fn table(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Table, message)
     }
 
-    /// A failed read or write: `doing` completes "cannot ...".
+    /// A failed read or write: `doing` completes "cannot ...". `cause` is quoted and kept, so it
+    /// must hold no secret.
     pub fn storage(doing: impl fmt::Display, cause: impl Into<Cause>) -> Self {
         let cause = cause.into();
         Self::new(ErrorKind::Storage, format!("cannot {doing}: {cause}")).with_source(cause)
     }
 
+    /// A bug in everwas. To keep an error as its cause, use [`OrBug`].
     pub fn internal(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, cause.to_string())
             .with_hint("this is a bug in everwas; please report it")
     }
 
+    /// A parser's error in `file`, with its position and its hint.
     pub fn syntax(file: &Path, error: SyntaxError) -> Self {
         let mut this = Self::project(error.message).at(file, error.at);
         this.0.hint = error.hint;
@@ -156,11 +167,13 @@ impl Error {
         self
     }
 
+    /// Sets the next step, in place of any earlier one.
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self
     }
 
+    /// Sets the location.
     pub fn at(mut self, file: &Path, at: Position) -> Self {
         self.0.location = Some(Location {
             file: file.to_owned(),
@@ -178,16 +191,19 @@ impl Error {
         )
     }
 
+    /// Whether this error was marked by [`Self::in_doubt`].
     pub fn may_have_landed(&self) -> bool {
         self.0.tag == Some(Tag::CommitInDoubt)
     }
 
+    /// The error for a query that reads a model that has never run.
     pub fn no_table(model: impl fmt::Display) -> Self {
         let mut this = Self::project(format!("the model `{model}` has no table yet"));
         this.0.tag = Some(Tag::NoTable);
         this.with_hint(format!("make it with `everwas run {model}`"))
     }
 
+    /// Whether this error was made by [`Self::no_table`].
     pub fn is_no_table(&self) -> bool {
         self.0.tag == Some(Tag::NoTable)
     }
@@ -220,6 +236,7 @@ pub type Cause = Box<dyn StdError + Send + Sync>;
 /// For results whose failure can only be our own mistake, such as an Arrow kernel on arrays that we
 /// built.
 pub trait OrBug<T> {
+    /// Turns a failure into an [`ErrorKind::Internal`] error that keeps it as its cause.
     fn or_bug(self) -> Result<T>;
 }
 

@@ -1,5 +1,13 @@
 //! What every crate of everwas shares: the error type, stored types, and work on Arrow rows.
 //!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`error`] | The one error type, with its kind, hint, location and cause |
+//! | [`warning`] | Warnings and their stable codes |
+//! | [`stop`] | The flag by which a caller stops a run |
+//! | [`types`] | The Arrow types that a table stores, and conversions to them |
+//! | [`rows`] | Selecting, splitting, hashing and printing Arrow rows |
+//!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
 pub mod error;

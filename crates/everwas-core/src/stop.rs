@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// Whether the caller has asked to stop.
+/// A shared flag that says whether the caller has asked to stop. The default is never set.
 #[derive(Clone, Debug, Default)]
 pub struct Stop(Arc<AtomicBool>);
 

@@ -1,4 +1,4 @@
-//! What deserves a look, although it did not stop a command.
+//! Warnings: problems that deserve a look, although they did not stop a command.
 
 use std::fmt;
 

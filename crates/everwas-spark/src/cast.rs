@@ -20,12 +20,14 @@ const HINT: &str = "correct the value, or list it in the source's `null_values`;
 /// Whose rules a cast follows.
 #[derive(Clone, Copy, Default)]
 pub struct Style {
+    /// The dialect in which the cast was written.
     pub dialect: Dialect,
-    /// Whether `1.234` might mean a thousand and more.
+    /// Whether text such as `1.234` is refused, as its point might separate thousands.
     pub doubts_point: bool,
 }
 
-/// A cast that cannot fail, as SQL.
+/// A cast that cannot fail, as SQL. [`Self::check`] turns a bad value into an error later, so that
+/// a row that a filter drops fails nothing.
 pub struct Attempt {
     /// The result, or NULL if there is none.
     pub value: String,
@@ -37,7 +39,8 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// `origin` is SQL for the start of a message, such as a file's name.
+    /// Casts the SQL expression `value`. `origin` is SQL for the start of a message, such as a
+    /// file's name.
     pub fn new(
         value: &str,
         from: &DataType,
@@ -89,6 +92,7 @@ impl Attempt {
         )
     }
 
+    /// The attempt in a value that [`Self::pack`] made.
     pub fn unpack(packed: &str) -> Self {
         let [value, problem, is_hopeless] =
             ["value", "problem", "is_hopeless"].map(|part| format!("{packed}.{part}"));
@@ -130,7 +134,8 @@ impl Attempt {
     }
 }
 
-/// Reads only the spellings on which Spark and the embedded engine agree.
+/// SQL that parses text. It reads only the spellings on which Spark and the embedded engine agree,
+/// and gives NULL for others.
 fn parse(cell: &str, to: &DataType, style: Style) -> Result<String> {
     let try_cast = |value: &str, to: &DataType| {
         Ok::<_, everwas_core::error::Error>(format!(
@@ -267,6 +272,7 @@ fn convert(value: &str, from: &DataType, to: &DataType, style: Style) -> Result<
     })
 }
 
+/// The arguments of a `named_struct` with the fields of `to`. One that `from` lacks is NULL.
 fn fields(
     value: &str,
     from: &Fields,

@@ -26,12 +26,13 @@ const GREETING_TIMEOUT: Duration = Duration::from_mins(2);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_mins(1);
 
-/// Results would be wrong without these.
+/// Session settings without which results would be wrong.
 const REQUIRED: &[(&str, &str)] = &[
     ("spark.sql.session.timeZone", "UTC"),
     ("spark.sql.ansi.enabled", "true"),
 ];
-/// These undo what a cluster's own settings may have changed. Serverless compute refuses them.
+/// Session settings that undo what a cluster's own may have changed. Serverless compute refuses
+/// them.
 const PREFERRED: &[(&str, &str)] = &[
     ("spark.sql.caseSensitive", "false"),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
@@ -97,6 +98,7 @@ impl Client {
         }
     }
 
+    /// Changes session settings, and returns the server's name for the session.
     fn configure(&self, settings: &[(&str, &str)], silent: bool) -> Result<String> {
         let pair = |(key, value): &(&str, &str)| proto::KeyValue {
             key: (*key).into(),
@@ -136,7 +138,8 @@ impl Client {
         }
     }
 
-    /// A call with one answer is the same on the wire as a stream of one.
+    /// Calls a method of the service. A call with one answer looks on the wire like a stream of
+    /// one.
     async fn call<In, Out>(&self, method: &str, message: In) -> Result<Streaming<Out>, Status>
     where
         In: Message + 'static,
@@ -199,8 +202,8 @@ impl Client {
         })
     }
 
-    /// Spark's message may say no more than that a file could not be read. It keeps the reason
-    /// until it is asked.
+    /// Asks for the deepest cause of a failure. Spark's message may say no more than that a file
+    /// could not be read, and it keeps the reason until it is asked.
     fn root_cause(&self, status: &Status) -> Option<String> {
         let failure = proto::RpcStatus::decode(status.details()).ok()?;
         let error_id = failure
@@ -250,6 +253,7 @@ impl Client {
     }
 }
 
+/// The headers of every call, the token's included.
 fn metadata(server: &Server) -> Result<MetadataMap> {
     let bearer = server
         .token

@@ -1,4 +1,7 @@
 //! Spark's failures as our errors, and our errors on their way through Spark.
+//!
+//! No error of tonic's is kept as a cause: its message and metadata can echo the token or a header.
+//! Only text that has passed through `shown` goes on.
 
 use std::error::Error as _;
 
@@ -8,13 +11,15 @@ use tonic::{Code, Status};
 use crate::server::Server;
 use crate::text::string;
 
+/// `START`, `HINT` and `END` delimit an error of ours inside Spark's message.
 const START: &str = "<everwas>";
 const HINT: &str = "<hint>";
 const END: &str = "</everwas>";
-/// Spark follows its message with a plan or a stack trace.
+/// How much of a message is shown. Spark follows its message with a plan or a stack trace.
 const SHOWN_CHARS: usize = 600;
 
-/// Hiding a shorter value would garble the message wherever its letters occur.
+/// The shortest value that is hidden. Hiding a shorter one would garble the message wherever its
+/// letters occur.
 const SHORTEST_SECRET: usize = 6;
 
 /// SQL that fails the query with an error about its input. `message` is SQL for a string.
@@ -26,7 +31,7 @@ pub fn raise(message: &str, hint: &str) -> String {
     )
 }
 
-/// The deepest cause says the most, as in "Connection refused".
+/// The text of an error's deepest cause, which says the most, as in "Connection refused".
 fn cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| (*error).source())
         .last()
@@ -48,7 +53,7 @@ fn cannot_reach(server: &Server, cause: &str) -> Error {
     )
 }
 
-/// A failure of the first call.
+/// The error for a failure of the first call.
 pub(crate) fn refused(server: &Server, status: &Status) -> Error {
     match status.code() {
         Code::Unauthenticated | Code::PermissionDenied => failed(server, status, None),
@@ -61,6 +66,8 @@ pub(crate) fn refused(server: &Server, status: &Status) -> Error {
     }
 }
 
+/// The error for a failed call. Its kind follows from the gRPC code, Spark's error class and the
+/// SQLSTATE.
 pub(crate) fn failed(server: &Server, status: &Status, root_cause: Option<&str>) -> Error {
     let message = format!("{}\n{}", root_cause.unwrap_or_default(), status.message());
     let at = &server.authority;
@@ -132,13 +139,15 @@ pub(crate) fn failed(server: &Server, status: &Status, root_cause: Option<&str>)
     Error::new(kind, format!("{what}: {said}")).with_hint(hint)
 }
 
-/// What [`raise`] sent. A plan that Spark quotes holds the same marks, but before a quote.
+/// The error that [`raise`] sent, if `message` holds one. A plan that Spark quotes has the same
+/// delimiters, but after a quote rather than after the error's class.
 fn raised(message: &str) -> Option<Error> {
     let (_, rest) = message.split_once(&format!("] {START}"))?;
     let (message, hint) = rest.split_once(END)?.0.rsplit_once(HINT)?;
     Some(Error::input(message.replace(char::is_control, " ")).with_hint(hint))
 }
 
+/// The first line of a message, cut short, with `***` for each secret.
 fn shown(server: &Server, message: &str) -> String {
     let secrets = server
         .token

@@ -40,6 +40,8 @@ impl fmt::Debug for EngineSetting {
     }
 }
 
+/// Where a Spark Connect server is, and what to send with each call. It holds a token, so it has no
+/// `Debug`.
 pub struct Server {
     /// `host:port`.
     pub(crate) authority: String,
@@ -57,6 +59,7 @@ impl Server {
 }
 
 impl EngineSetting {
+    /// A setting with this text, which messages call `name`.
     pub fn new(text: String, name: &str) -> Self {
         Self {
             text,
@@ -64,7 +67,7 @@ impl EngineSetting {
         }
     }
 
-    /// One that a caller gave, as with `--engine`.
+    /// A setting that a caller gave, as with `--engine`.
     pub fn given(text: &str) -> Self {
         Self::new(text.to_owned(), "the engine that was given")
     }
@@ -73,7 +76,8 @@ impl EngineSetting {
         self.text.trim() == "embedded"
     }
 
-    /// `None` for the embedded engine.
+    /// The server that it names, with credentials from the environment. `None` for the embedded
+    /// engine.
     pub fn server(&self) -> Result<Option<Server>> {
         let variable = |name: &str| {
             std::env::var(name)
@@ -89,6 +93,7 @@ impl EngineSetting {
         Error::project(format!("{} {what}", self.name)).with_hint(hint)
     }
 
+    /// `variable` looks up an environment variable.
     fn parse(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Server> {
         let (start, parameters) = self
             .text

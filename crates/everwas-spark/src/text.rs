@@ -9,10 +9,12 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{entry_types, sql_name, stored_type};
 use everwas_rules::time::{DAY, Grain, Time};
 
+/// An identifier in backticks.
 pub fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// A name of several parts, each in backticks, with dots between them.
 pub fn path<S: AsRef<str>>(parts: &[S]) -> String {
     parts
         .iter()
@@ -21,8 +23,8 @@ pub fn path<S: AsRef<str>>(parts: &[S]) -> String {
         .join(".")
 }
 
-/// A literal with no double quote in it, and no `${`, for which Spark would put in a variable of
-/// its own.
+/// A string literal. It has no double quote in it, and no `${`, for which Spark would put in a
+/// variable of its own.
 pub fn string(text: &str) -> String {
     let mut literal = String::from("'");
     for c in text.chars() {
@@ -37,10 +39,12 @@ pub fn string(text: &str) -> String {
     literal + "'"
 }
 
+/// The items with commas between them.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     joined(items, ", ")
 }
 
+/// The items with `separator` between them.
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items
         .into_iter()
@@ -93,6 +97,7 @@ pub fn definition(schema: &Schema) -> Result<String> {
     ))
 }
 
+/// A plain `CAST`, by Spark's own rules. A cast to the NULL type is left out.
 pub fn cast(value: &str, to: &DataType) -> Result<String> {
     Ok(if to.is_null() {
         value.to_owned()
@@ -101,6 +106,7 @@ pub fn cast(value: &str, to: &DataType) -> Result<String> {
     })
 }
 
+/// A NULL of this type.
 pub fn null(data_type: &DataType) -> Result<String> {
     cast("NULL", data_type)
 }
@@ -141,6 +147,7 @@ pub fn values(
     format!("(VALUES {rows}) AS {alias}({})", list(columns))
 }
 
+/// A constant as SQL of the same type. It fails for a type that Spark lacks.
 pub fn literal(value: &ScalarValue) -> Result<String> {
     use ScalarValue as V;
     let given = value.data_type();
@@ -191,7 +198,7 @@ pub fn literal(value: &ScalarValue) -> Result<String> {
     })
 }
 
-/// Spark takes each path for a pattern.
+/// Escapes a URL, as Spark takes each path for a glob pattern.
 pub(crate) fn without_wildcards(url: &str) -> String {
     url.chars()
         .flat_map(|c| {

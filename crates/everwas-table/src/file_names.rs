@@ -32,6 +32,7 @@ impl Role {
         format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
     }
 
+    /// What the name of a file with this role starts with.
     pub fn prefix(self) -> &'static str {
         match self {
             Self::Open => "open-",
@@ -48,11 +49,14 @@ impl Role {
 pub(crate) struct StateId(pub i64);
 
 impl StateId {
+    /// The `appId` of the `txn` action.
     pub(crate) const APP_ID: &str = "everwas";
     const RANDOM: u64 = 1_000_000_000;
 
-    /// It rises with the table's version, as `txn` versions must. The random digits keep racing
-    /// writers apart.
+    /// An id for the state of a Delta version. It rises with the version, as `txn` versions must,
+    /// and its last nine digits are random, to keep racing writers apart.
+    ///
+    /// Version 2 might get 3077975850.
     pub(crate) fn new(version: u64) -> Self {
         Self(
             ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
@@ -65,6 +69,7 @@ impl StateId {
         (self.0.unsigned_abs() / Self::RANDOM).saturating_sub(1)
     }
 
+    /// The state file's path in the table's folder.
     pub(crate) fn path(self) -> String {
         format!("{OWN_FOLDER}/state-{}.json", self.0)
     }

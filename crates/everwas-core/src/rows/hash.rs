@@ -30,7 +30,7 @@ pub fn salt(name: &str) -> u64 {
     xxh3_64(name.to_lowercase().as_bytes())
 }
 
-/// A short name for a list of descriptions, in any order.
+/// A short hexadecimal hash of a list of descriptions. Their order and case do not matter.
 pub fn fingerprint(parts: impl IntoIterator<Item = String>) -> String {
     format!(
         "{:016x}",
@@ -40,7 +40,7 @@ pub fn fingerprint(parts: impl IntoIterator<Item = String>) -> String {
     )
 }
 
-/// The bits of a float, with one zero and one NaN.
+/// The bits of a float, with `-0.0` taken as `0.0` and all NaNs as one.
 #[inline]
 pub fn float_bits(value: f64) -> u64 {
     if value.is_nan() {
@@ -50,7 +50,7 @@ pub fn float_bits(value: f64) -> u64 {
     }
 }
 
-/// Adds the hashes of all columns of `records` to each row's.
+/// Adds the hashes of all columns of `records` to each row's hash in `hashes`.
 pub fn add_columns(records: &RecordBatch, hashes: &mut [u64]) -> Result<()> {
     let mut columns = records.schema_ref().fields().iter().zip(records.columns());
     columns.try_for_each(|(field, column)| add_column(column, salt(field.name()), hashes))
@@ -107,9 +107,10 @@ pub fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()
     Ok(())
 }
 
-/// Any fixed odd number with no pattern would do.
+/// The salt of a list's or a map's items. Any fixed odd number with no pattern would do.
 const ITEM: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// Adds one column to the rows' hashes. Each value is first turned into one 64-bit word.
 struct ColumnHasher<'a> {
     nulls: Option<&'a NullBuffer>,
     salt: u64,
@@ -140,6 +141,7 @@ fn add_mixed<T: Copy, W: Fn(T) -> u64>(hashes: &mut [u64], values: &[T], word: W
     }
 }
 
+/// A word of 0 or 1 for each boolean.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 fn flags(bits: &BooleanBuffer) -> Vec<u64> {
     let mut words = Vec::with_capacity(bits.len() + 64);
@@ -150,12 +152,14 @@ fn flags(bits: &BooleanBuffer) -> Vec<u64> {
     words
 }
 
+/// The XXH3 hash of each value.
 fn digests<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> Vec<u64> {
     values
         .map(|bytes| xxh3_64(bytes.unwrap_or_default()))
         .collect()
 }
 
+/// [`mix`] applied to each word.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 pub fn mixed(words: &[u64]) -> Vec<u64> {
     let mut hashes = words.to_vec();
@@ -174,14 +178,15 @@ pub fn checksum(hashes: &[u64]) -> u64 {
         .fold(0, |sum, hash| sum.wrapping_add(mix(*hash)))
 }
 
+/// Folds 128 bits into one word.
 #[inline]
 #[expect(clippy::cast_possible_truncation, reason = "takes the halves apart")]
 fn wide(value: u128) -> u64 {
     mix(value as u64 ^ ITEM).wrapping_add((value >> 64) as u64)
 }
 
-/// A value of up to 12 bytes lies in its view, with its length and zero padding, so the view stands
-/// for it.
+/// A word for each value of a view array. A value of up to 12 bytes lies in its view, with its
+/// length and zero padding, so the view stands for it. A longer one is hashed with XXH3.
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     let views = array.views();
@@ -191,7 +196,7 @@ fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
         return words;
     }
     // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong
-    // half of the time.
+    // half of the time. So the rows are hashed one class of lengths after another.
     let classes = length_classes(views);
     for class in 0..LONGER_THAN.len() {
         for (chunk, classes) in classes.iter().enumerate() {
@@ -220,7 +225,10 @@ fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
 /// The lengths after which a value leaves its view, and XXH3 takes another path.
 const LONGER_THAN: [u64; 3] = [12, 16, 32];
 
-/// For every 64 views, a bit for each whose length is between one of [`LONGER_THAN`] and the next.
+/// For every 64 views, three bitmaps of rows, by the ranges that [`LONGER_THAN`] sets: 13 to 16
+/// bytes, 17 to 32, and more.
+///
+/// For the lengths 5, 14, 40 and 20, the bitmaps hold row 1, row 3 and row 2.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 #[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
 fn length_classes(views: &[u128]) -> Vec<[u64; 3]> {

@@ -1,5 +1,5 @@
-//! Work on Arrow batches that knows nothing of models or tables: hashing, keys, indexes and
-//! spilling.
+//! Work on chunks of Arrow rows that knows nothing of models or tables: building, selecting and
+//! splitting them, and their hashes, texts and times.
 
 pub mod hash;
 pub mod text;
@@ -16,7 +16,8 @@ use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
 
 use crate::error::{OrBug, Result};
 
-/// Large enough to spread the cost of each call, and small enough to stay in the processor's cache.
+/// The usual number of rows in a chunk: large enough to spread the cost of each call, and small
+/// enough to stay in the processor's cache.
 pub const CHUNK_ROWS: usize = 4096;
 
 /// Whether a column name is one of those that everwas keeps for itself.
@@ -24,11 +25,13 @@ pub fn is_reserved(name: &str) -> bool {
     name.to_lowercase().starts_with("_everwas")
 }
 
+/// A `RecordBatch` of these columns. It has `rows` rows even if there is no column.
 pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).or_bug()
 }
 
+/// The column of exactly this name. It is a bug if there is none.
 pub fn column<'a>(records: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     records
         .column_by_name(name)
@@ -58,7 +61,7 @@ pub fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
     ))
 }
 
-/// The given rows of `records`. They must rise.
+/// The rows of `records` with these numbers, which must rise.
 pub fn take(records: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
     if rows.len() == records.num_rows() {
         return Ok(records.clone());
@@ -101,17 +104,18 @@ pub fn split<G: Ord + Copy>(
         .collect()
 }
 
-/// The row numbers of a batch, as Arrow's kernels take them.
+/// The row numbers of a chunk, as Arrow's kernels take them.
 pub fn numbers(rows: usize) -> std::ops::Range<u32> {
     0..number(rows)
 }
 
-/// A row's or a batch's number in four bytes. No list of either that fits in memory is longer.
+/// A row's or a chunk's number in four bytes. No list of either that fits in memory is longer.
 pub fn number(index: usize) -> u32 {
     u32::try_from(index).unwrap_or(u32::MAX)
 }
 
-/// The same rows, safe to keep: a few views would otherwise hold on to whole decoded pages.
+/// Makes rows safe to keep, by copying their text out of buffers that are mostly unused. A few
+/// string views would otherwise hold on to whole decoded pages.
 pub fn compact(records: &RecordBatch) -> Result<RecordBatch> {
     fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> ArrayRef {
         let held: usize = array.data_buffers().iter().map(Buffer::capacity).sum();
@@ -132,7 +136,7 @@ pub fn compact(records: &RecordBatch) -> Result<RecordBatch> {
     batch(records.schema_ref(), columns.collect(), records.num_rows())
 }
 
-/// About how many bytes a compacted batch holds. Columns can share one block, so capacities would
+/// About how many bytes a compacted chunk holds. Columns can share one block, so capacities would
 /// count it many times.
 pub fn size(records: &RecordBatch) -> usize {
     const OVERHEAD: usize = 200;

@@ -28,7 +28,7 @@ pub fn quoted(array: &dyn Array, row: usize) -> String {
     }
 }
 
-/// One key for a message.
+/// One key for a message, such as `'tea'`, or `('tea', 2)` if it has several parts.
 pub fn key(parts: &[ArrayRef], row: usize) -> String {
     let parts: Vec<_> = parts.iter().map(|part| quoted(part, row)).collect();
     if parts.len() == 1 {
@@ -38,6 +38,7 @@ pub fn key(parts: &[ArrayRef], row: usize) -> String {
     }
 }
 
+/// Appends the text of one row's value.
 type WriteValue<'a> = Box<dyn Fn(usize, &mut String) -> std::fmt::Result + 'a>;
 
 /// SHA-256 digests of rows, as `docs/format.md` defines them.
@@ -48,6 +49,7 @@ pub struct Digests<'a> {
 }
 
 impl<'a> Digests<'a> {
+    /// For rows whose parts are these columns, in this order.
     pub fn new(parts: &'a [ArrayRef]) -> Result<Self> {
         let parts = parts
             .iter()
@@ -60,7 +62,8 @@ impl<'a> Digests<'a> {
         })
     }
 
-    /// The digest of `prefix` and the row's parts, in hexadecimal.
+    /// The digest of `prefix` and the row's parts, in hexadecimal. For the parts `'tea'` and NULL,
+    /// the text that is hashed is `prefix` and then `3:tea;-;`.
     pub fn of(&mut self, prefix: &str, row: usize) -> Result<&str> {
         prefix.clone_into(&mut self.text);
         for (part, write_value) in &self.parts {

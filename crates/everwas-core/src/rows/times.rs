@@ -9,6 +9,7 @@ use everwas_rules::time::{DAY, Grain, Time};
 
 use crate::error::{Error, Result};
 
+/// The Arrow type in which times of this grain are stored.
 pub fn data_type(grain: Grain) -> DataType {
     match grain {
         Grain::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
@@ -16,7 +17,7 @@ pub fn data_type(grain: Grain) -> DataType {
     }
 }
 
-/// `None` for a type that holds no time.
+/// Whether a type holds dates or timestamps. `None` for a type that holds no time.
 pub fn grain(data_type: &DataType) -> Option<Grain> {
     match data_type {
         DataType::Timestamp(TimeUnit::Microsecond, _) => Some(Grain::Timestamp),
@@ -83,6 +84,7 @@ pub fn value(array: &dyn Array, row: usize) -> Option<Time> {
     Some(Time::from_micros(micros))
 }
 
+/// A column of this grain from microseconds. For dates, each time is cut to its day.
 #[expect(
     clippy::cast_possible_truncation,
     reason = "any i64 of microseconds is under 2^27 days"

@@ -21,9 +21,11 @@ const ABSENT: [&str; 5] = [
     "REQUIRES_SINGLE_PART_NAMESPACE",
 ];
 
+/// A table or a view that the cluster's catalog knows.
 pub struct CatalogTable {
     /// What stands for it after `FROM`.
     pub relation: String,
+    /// Its columns.
     pub schema: SchemaRef,
     /// Whether `relation` names one version, as it does of a Delta table, and so gives the same
     /// rows each time.
@@ -64,6 +66,7 @@ impl Cluster {
         }))
     }
 
+    /// Whether the cluster has a catalog of this name, in any case.
     pub fn has_catalog(self: &Arc<Self>, name: &str) -> Result<bool> {
         Ok(texts(&self.ask("SHOW CATALOGS")?, "catalog")?
             .iter()

@@ -17,16 +17,19 @@ pub const FILE: &str = "_everwas_file";
 /// The column that holds a row's position in its file.
 pub const ROW: &str = "_everwas_row";
 
-/// Files that Spark can read alike.
+/// How Spark reads some files: their format, columns and options.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Files {
+    /// Spark's name for the format, such as `csv`.
     pub format: &'static str,
     /// The columns, as [`text::definition`] writes them.
     pub schema: String,
+    /// The options of Spark's reader.
     pub options: BTreeMap<&'static str, String>,
 }
 
 impl Files {
+    /// Parquet files with these columns.
     pub fn parquet(schema: &Schema) -> Result<Self> {
         Ok(Self {
             format: "parquet",
@@ -98,10 +101,10 @@ impl Cluster {
         )
     }
 
-    /// A query for the rows of these files that are not masked, with the columns of `schema`,
+    /// A query for the rows of these files that are not deleted, with the columns of `schema`,
     /// [`FILE`] and [`ROW`].
     ///
-    /// Spark applies masks only as the deletion vectors of a Delta table. So the files that have
+    /// Spark applies deletion vectors only when it reads a Delta table. So the files that have
     /// one are listed in a Delta log in the scratch folder, which works for a draft as well as for
     /// a committed version.
     pub fn table_files(

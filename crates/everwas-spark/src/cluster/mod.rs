@@ -24,7 +24,7 @@ use crate::client::Client;
 use crate::server::Server;
 use crate::{proto, text};
 
-/// The session of one command.
+/// The Spark session of one command. Dropping it ends the session.
 pub struct Cluster {
     client: Option<Client>,
     /// If it is set, statements are written here rather than run, and give no rows.
@@ -35,6 +35,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Opens a session, and sets it up as everwas needs it.
     pub fn connect(server: Server, runtime: &Handle, stop: Stop) -> Result<Self> {
         let client = Some(Client::connect(server, runtime, stop)?);
         let cluster = Self {
@@ -71,10 +72,12 @@ impl Cluster {
         }
     }
 
+    /// Whether there is a server to ask. A scripted cluster may have none.
     pub fn is_connected(&self) -> bool {
         self.client.is_some()
     }
 
+    /// Whether statements are noted rather than run.
     pub fn is_scripted(&self) -> bool {
         self.script.is_some()
     }
@@ -87,7 +90,8 @@ impl Cluster {
             .unwrap_or_default()
     }
 
-    /// True if the statement was noted, and so must not be run.
+    /// Notes a statement if the cluster is scripted. True if it did, and so the statement must not
+    /// be run.
     fn notes(&self, statement: impl FnOnce() -> String) -> bool {
         self.script
             .as_ref()
@@ -102,6 +106,7 @@ impl Cluster {
         })
     }
 
+    /// Runs a plan to its end, and drops its rows.
     fn finish(&self, plan: proto::Plan) -> Result<()> {
         let client = self.client()?;
         let mut stream = client.start(plan)?;
@@ -140,6 +145,7 @@ impl Cluster {
         format!("{label}_{}", self.named.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
+    /// Makes a temporary view on the server if one is needed, and returns its name as SQL.
     fn define(&self, name: String, input: proto::Relation) -> Result<String> {
         let quoted = text::name(&name);
         // A script needs its views on the server only to ask for columns, which it does before it
@@ -169,7 +175,7 @@ impl Cluster {
         self.define(name, proto::Relation::sql(sql))
     }
 
-    /// The rows of a query as they come. There is at least one batch.
+    /// The rows of a query as they come. There is at least one chunk.
     pub fn stream(
         self: &Arc<Self>,
         sql: &str,
@@ -205,13 +211,14 @@ impl Cluster {
         .or_bug()
     }
 
+    /// The columns of a query, even if the cluster is scripted.
     pub fn schema(self: &Arc<Self>, sql: &str) -> Result<SchemaRef> {
         Ok(self
             .ask(&format!("SELECT * FROM ({sql}) LIMIT 0"))?
             .schema())
     }
 
-    /// All the rows of a query that has few.
+    /// All the rows of a query that has few. A scripted cluster notes the query, and gives no rows.
     pub fn collect(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
         if self.notes(|| sql.to_owned()) {
             Ok(RecordBatch::new_empty(Arc::new(Schema::empty())))
@@ -220,7 +227,7 @@ impl Cluster {
         }
     }
 
-    /// The same for a query whose `N` columns are whole numbers or booleans. NULL comes as 0.
+    /// The rows of a small query whose `N` columns are whole numbers or booleans. NULL comes as 0.
     pub fn numbers<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[i64; N]>> {
         let records = self.collect(sql)?;
         if records.num_columns() != N && !self.is_scripted() {

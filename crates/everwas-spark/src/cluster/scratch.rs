@@ -17,7 +17,7 @@ use crate::{proto, text};
 
 pub(crate) struct ScratchFolder {
     location: TableLocation,
-    /// Relative to the place.
+    /// Relative to `location`.
     folder: String,
     is_used: AtomicBool,
 }
@@ -54,7 +54,7 @@ impl Drop for Lease<'_> {
 }
 
 impl Cluster {
-    /// Has Spark write inside this table's folder for now.
+    /// Has Spark write inside this table's folder until the lease is dropped.
     pub fn work_in(&self, location: &TableLocation) -> Lease<'_> {
         let run = if self.is_scripted() {
             "RUN".to_owned()
@@ -70,7 +70,7 @@ impl Cluster {
         Lease(self)
     }
 
-    /// A new folder: its place, its path there, and its URL.
+    /// A new folder inside the scratch folder: the table's location, its path there, and its URL.
     fn folder(&self, label: &str) -> Result<(TableLocation, String, String)> {
         let scratch = self
             .scratch
@@ -176,7 +176,8 @@ impl Cluster {
         )
     }
 
-    /// The same, with the number of the rows and their size in bytes.
+    /// Does what [`Self::keep`] does, and returns the view, the number of its rows and their size
+    /// in bytes.
     pub fn keep_counted(
         &self,
         label: &str,

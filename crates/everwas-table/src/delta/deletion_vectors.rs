@@ -25,6 +25,7 @@ fn to_kernel(
     )
 }
 
+/// The positions of the rows of `file` that `vector` deletes.
 pub(crate) fn read(
     store: &Store,
     file: &str,
@@ -79,6 +80,7 @@ pub(crate) struct DeletionVectorFile {
     pub vectors: Vec<DeletionVectorDescriptor>,
 }
 
+/// Encodes each set of positions as a deletion vector, in this order.
 pub(crate) fn encode(deletions: &[&RoaringTreemap]) -> Result<DeletionVectorFile> {
     let id = Uuid::new_v4();
     let mut bytes = Vec::new();

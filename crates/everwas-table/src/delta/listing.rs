@@ -1,4 +1,5 @@
-//! A Delta log that lists some files of a table with their masks, for another engine to read.
+//! A Delta log that lists some files of a table with their deletion vectors, for another engine to
+//! read.
 
 use arrow::datatypes::Schema;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
@@ -57,10 +58,12 @@ pub fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Ve
 
 /// A Parquet file of a table.
 pub struct TableFile {
-    /// Not percent-encoded, as Hadoop spells it.
+    /// The file's URL as Hadoop spells it, with no percent-encoding.
     pub url: String,
+    /// Its size in bytes.
     pub size: u64,
-    /// Masked rows included.
+    /// Its number of rows, deleted ones included.
     pub rows: u64,
+    /// The positions of its deleted rows.
     pub deleted: RoaringTreemap,
 }

@@ -69,7 +69,7 @@ pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<V
     lines.map_err(|error| store.damaged(&entry_path(version), error))
 }
 
-/// `None` if the entry has been cleaned up, or is yet to be written.
+/// The lines of a version's entry. `None` if it has been cleaned up, or is yet to be written.
 pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<LogLine>>> {
     let entry = store
         .runtime()
@@ -80,6 +80,8 @@ pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<LogLi
         .transpose()
 }
 
+/// The error for a log that the Delta libraries could not read. It blames the storage if a call to
+/// that has failed, and otherwise the table.
 pub(crate) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error {
     store
         .location
@@ -136,6 +138,7 @@ pub(crate) fn diagnose(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// Writes a checkpoint of `version`, and deletes the entries that Delta's retention lets go.
 pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
     let written = store.runtime().block_on(async {
         let mut table = DeltaTable::new(store.log().clone());

@@ -230,7 +230,8 @@ fn fold(first: u64, entries: Vec<Vec<LogLine>>) -> Option<Replayed> {
     let mut state_id = None;
     let mut adds = BTreeMap::new();
     for entry in entries {
-        // A file that gets a new mask is removed and added in one entry, in either order.
+        // A file that gets a new deletion vector is removed and added in one entry, in either
+        // order.
         for gone in entry.iter().filter_map(|line| line.remove.as_ref()) {
             adds.remove(&gone.path);
         }

@@ -22,6 +22,7 @@ use serde_json::value::RawValue;
 
 use crate::parquet_io::is_bounded;
 
+/// About how many bytes of a text's minimum and maximum are kept.
 const TEXT_PREFIX: usize = 64;
 
 #[derive(Default, Serialize)]
@@ -65,12 +66,12 @@ struct ColumnStats {
     index: usize,
     field: FieldRef,
     nulls: usize,
-    /// The least and the greatest value of each batch.
+    /// The least and the greatest value of each chunk.
     extremes: Vec<ArrayRef>,
 }
 
 impl StatsCollector {
-    /// For batches whose leading columns are those of `schema`.
+    /// For chunks whose leading columns are those of `schema`.
     pub(crate) fn new(schema: &Schema, searched: &[String]) -> Self {
         let fields = schema.fields().iter().enumerate();
         let bounded = fields
@@ -117,6 +118,7 @@ impl StatsCollector {
         });
     }
 
+    /// The `stats` field of the file's `add` action.
     pub(crate) fn json(&self) -> Result<String> {
         let mut stats = FileStats {
             num_records: self.rows,
@@ -145,6 +147,7 @@ impl StatsCollector {
     }
 }
 
+/// An array's least and greatest value, as an array of two.
 fn extremes(array: &dyn Array) -> Option<ArrayRef> {
     fn of<T: ArrowNumericType>(array: &PrimitiveArray<T>) -> ArrayRef {
         Arc::new(
@@ -162,7 +165,8 @@ fn extremes(array: &dyn Array) -> Option<ArrayRef> {
     )
 }
 
-/// The same statistics for a file that has a deletion vector, where they are only bounds.
+/// A file's statistics once it has a deletion vector. The minimum or the maximum may have been
+/// deleted, so they are marked as mere bounds.
 pub(crate) fn loosened(stats: Option<&str>, rows: u64) -> Result<String> {
     let parsed = stats.and_then(|stats| serde_json::from_str(stats).ok());
     let mut fields: BTreeMap<String, Box<RawValue>> = parsed.unwrap_or_default();
@@ -220,6 +224,7 @@ fn bounds(data_type: &DataType, arrays: &[&ArrayRef]) -> Option<(String, String)
     }
 }
 
+/// Both ends of a range as JSON, or neither.
 fn both<T>(range: Option<(T, T)>, json: impl Fn(T) -> Option<String>) -> Option<(String, String)> {
     let (min, max) = range?;
     Some((json(min)?, json(max)?))

@@ -1,7 +1,7 @@
 //! Encodes one row group's part of a text column whose values repeat.
 //!
 //! Parquet's own encoder hashes and compares each value's bytes, which is a fifth of all that a
-//! first load does. This one hashes a batch at a time, and compares short values by their views.
+//! first load does. This one hashes a chunk at a time, and compares short values by their views.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};

@@ -39,6 +39,7 @@ impl std::io::Write for BlockBuffer {
     }
 }
 
+/// One Parquet file while it is being written.
 pub(crate) struct ParquetEncoder {
     file: SerializedFileWriter<BlockBuffer>,
     factory: ArrowRowGroupWriterFactory,
@@ -49,6 +50,7 @@ pub(crate) struct ParquetEncoder {
     rows: usize,
 }
 
+/// What encodes one leaf column of a row group.
 enum LeafEncoder {
     Text(Dictionary),
     Other(Box<ArrowColumnWriter>),
@@ -236,7 +238,8 @@ fn is_short(column: &ArrayRef) -> bool {
             .is_some_and(|text| bytes(text) <= SHORT_BYTES * values)
 }
 
-/// A few values among many NULLs say nothing of the rows to come.
+/// Whether over nine in ten of the column's first values differ. A few values among many NULLs say
+/// nothing of the rows to come, and do not count.
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
     const ENOUGH_VALUES: usize = 256;
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));

@@ -1,4 +1,4 @@
-//! Reads a table's Parquet files directly, because masking a row needs its position.
+//! Reads a table's Parquet files directly, because a deletion vector needs each row's position.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::storage::Store;
 
 /// Some rows of a file.
 pub struct Chunk {
+    /// The rows, in the schema that was asked for.
     pub batch: RecordBatch,
     /// Each row's position in the file, rising.
     pub positions: Vec<u64>,
@@ -34,9 +35,11 @@ pub struct Chunk {
 /// Which rows of a file to read.
 #[derive(Clone, Copy)]
 pub enum Select<'a> {
-    /// All of them, masked or not.
+    /// All rows, even those that a deletion vector deletes.
     All,
+    /// All but the rows at these positions.
     Except(&'a RoaringTreemap),
+    /// The rows at these positions.
     Only(&'a RoaringTreemap),
 }
 
@@ -48,6 +51,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// Reads the footer of the file at `path`, which has `size` bytes.
     pub fn open(store: &'a Store, path: &'a str, size: u64) -> Result<Self> {
         let mut footer = ParquetMetaDataReader::new();
         let mut tail = 1 << 14;
@@ -75,6 +79,7 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// The number of rows in the file, deleted ones included.
     pub fn rows(&self) -> u64 {
         self.metadata
             .metadata()
@@ -87,6 +92,7 @@ impl<'a> Reader<'a> {
         &self.metadata
     }
 
+    /// Whether the file has a column of this name, in any case.
     pub fn has_column(&self, name: &str) -> bool {
         self.column(name).is_some()
     }
@@ -160,8 +166,8 @@ impl<'a> Reader<'a> {
                     })
                 })
             }
-            // Masked rows are scattered and the fewer, so decoding all and filtering beats skipping
-            // them.
+            // Deleted rows are scattered and the fewer, so decoding all and filtering beats
+            // skipping them.
             Select::All | Select::Except(_) => {
                 let mut live = BooleanBufferBuilder::new(length);
                 live.append_n(length, true);
@@ -188,7 +194,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Calls `each` with the number of rows decoded so far and the next batch.
+    /// Decodes one row group. Calls `each` with the number of rows decoded so far and the next
+    /// chunk.
     fn decode<E: From<Error>>(
         &self,
         group: usize,

@@ -10,6 +10,7 @@ use url::{Position, Url};
 /// The client's default of 30 seconds covers a whole request, which is too little for a large file.
 const REQUEST_TIMEOUT: &str = "30m";
 
+/// The kind of object store, which a URL's scheme tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Provider {
     S3,
@@ -27,6 +28,7 @@ impl Provider {
         }
     }
 
+    /// What the names of its environment variables start with, in lower case.
     fn prefix(self) -> &'static str {
         match self {
             Self::S3 => "aws_",

@@ -17,8 +17,10 @@ use object_store::{
     UploadPart,
 };
 
+/// The local file system, where a put returns only once the file and its name are on the disk.
+///
 /// [`LocalFileSystem`] never syncs, so a log entry could reach the disk before the files that it
-/// names. Here a put returns only once the file and its name are on the disk.
+/// names.
 #[derive(Debug, Default)]
 pub struct DurableFileSystem(LocalFileSystem);
 
@@ -36,7 +38,7 @@ pub(crate) struct HalfWrittenFile {
 }
 
 impl HalfWrittenFile {
-    /// Those that lie directly in `folder`.
+    /// The half-written files that lie directly in `folder`.
     pub(crate) fn list(folder: &path::Path) -> io::Result<Vec<Self>> {
         let is_number = |(_, end): (&str, &str)| {
             !end.is_empty() && end.bytes().all(|byte| byte.is_ascii_digit())
@@ -119,6 +121,7 @@ impl MultipartUpload for GatheredUpload {
     }
 }
 
+/// Writes under a temporary name, syncs, renames, and syncs the folder.
 fn write(target: &path::Path, payload: &PutPayload, must_be_new: bool) -> io::Result<()> {
     // This only saves work. What settles a race is the rename below.
     if must_be_new && target.exists() {
@@ -143,6 +146,7 @@ fn write(target: &path::Path, payload: &PutPayload, must_be_new: bool) -> io::Re
     sync_folder(folder)
 }
 
+/// Creates a folder and its missing parents, and syncs the name of each.
 fn create_folder(folder: &path::Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
         return Ok(());

@@ -21,16 +21,18 @@ use super::watched::Watched;
 pub struct TableLocation {
     /// What messages call it.
     pub name: String,
-    /// `None` in an object store, and under an overlay.
+    /// Its path on this machine. `None` in an object store, and under an overlay.
     pub folder: Option<PathBuf>,
     /// Its files, by paths relative to it.
     pub objects: Arc<dyn ObjectStore>,
-    /// The same, for the Delta libraries.
+    /// Its files as the Delta libraries take them.
     pub log: LogStoreRef,
+    /// The runtime on which calls to the store run.
     pub runtime: Handle,
     pub(super) watched: Arc<Watched>,
     /// Under an overlay, the local folders that may hold its files, the uppermost first.
     pub(super) layers: Vec<PathBuf>,
+    /// Where it is. Under an overlay, this is the base, which is only read.
     pub(super) storage_url: StorageUrl,
     /// Under an overlay, where its writes go, and the files there.
     pub(super) upper: Option<(StorageUrl, Arc<dyn ObjectStore>)>,
@@ -47,8 +49,8 @@ impl TableLocation {
         deltalake_core::table::normalize_table_url(self.log.root_url())
     }
 
-    /// Where a file lies on the disk although there is no one `folder`, which spares a reader its
-    /// copy.
+    /// Under an overlay, where a file lies on the disk. That spares a reader its own copy, although
+    /// there is no one `folder`.
     pub fn overlaid_file(&self, name: &str) -> Option<PathBuf> {
         self.layers
             .iter()
@@ -56,11 +58,12 @@ impl TableLocation {
             .find(|path| path.is_file())
     }
 
+    /// Whether writes go to an overlay, and leave the location itself as it is.
     pub fn is_overlaid(&self) -> bool {
         self.upper.is_some()
     }
 
-    /// The URL at which Spark reads a file, or the place itself for the empty path.
+    /// The URL at which Spark reads a file, or the location itself for the empty path.
     pub fn url_to_read(&self, path: &str) -> String {
         let has = |objects: &Arc<dyn ObjectStore>| {
             Path::parse(path).is_ok_and(|it| self.wait(objects.head(&it)).is_ok())
@@ -79,17 +82,19 @@ impl TableLocation {
         }
     }
 
-    /// The URL at which Spark writes one.
+    /// The URL at which Spark writes a file.
     pub fn url_to_write(&self, path: &str) -> String {
         format!("{}/{path}", self.written().for_spark())
     }
 
+    /// Where writes go.
     fn written(&self) -> &StorageUrl {
         self.upper
             .as_ref()
             .map_or(&self.storage_url, |(storage_url, _)| storage_url)
     }
 
+    /// Deletes a folder inside this location, with all that it holds.
     pub fn delete_folder(&self, folder: &str) -> Result<()> {
         let failed = |cause: &dyn fmt::Display| {
             self.failed(format_args!("delete `{}/{folder}`", self.name), cause)
@@ -105,7 +110,7 @@ impl TableLocation {
             .map_err(|error| failed(&error))
     }
 
-    /// Every file under `folder`, at any depth. The empty name is the place itself.
+    /// Every file under `folder`, at any depth. The empty name is the location itself.
     pub fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
         let listed = self.wait(async {
             self.objects

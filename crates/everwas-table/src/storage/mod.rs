@@ -31,11 +31,12 @@ pub(crate) use self::store::Upload;
 pub use self::url::StorageUrl;
 use self::watched::Watched;
 
+/// The folder of a Delta table's log.
 pub const LOG_FOLDER: &str = "_delta_log";
 
-/// Opens the places of one command.
+/// Opens the locations of one command, which share their clients.
 pub struct Storage {
-    /// Messages name local places relative to this folder.
+    /// Messages name local paths relative to this folder.
     root: PathBuf,
     disk: Arc<dyn ObjectStore>,
     runtime: Handle,
@@ -44,6 +45,7 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// `disk` is the store for local paths, which is a [`DurableFileSystem`] outside tests.
     pub fn new(root: &std::path::Path, disk: Arc<dyn ObjectStore>, runtime: &Handle) -> Self {
         Self {
             root: root.to_owned(),
@@ -53,6 +55,7 @@ impl Storage {
         }
     }
 
+    /// The location at a path or URL. Nothing in it is read yet, and it need not exist.
     pub fn open(&self, storage_url: &StorageUrl) -> Result<TableLocation> {
         let name = storage_url.label(&self.root);
         let unusable = || {

@@ -15,9 +15,10 @@ use tokio::task::JoinHandle;
 
 use super::location::TableLocation;
 
-/// All paths are relative to the table's folder.
+/// The files of one table. All paths are relative to the table's folder.
 #[derive(Clone)]
 pub struct Store {
+    /// The table's folder.
     pub location: TableLocation,
     /// Once it is set, rows are no longer read or written. Deletes go on, so that a draft can clear
     /// up.
@@ -31,6 +32,7 @@ pub(crate) struct Upload {
 }
 
 impl Store {
+    /// The files at `location`. Work on rows is interrupted once `stop` is set.
     pub fn new(location: TableLocation, stop: Stop) -> Self {
         Self { location, stop }
     }
@@ -51,6 +53,7 @@ impl Store {
         read.map_err(|error| self.unreadable(path, error))
     }
 
+    /// Parts of a file. If the file ends before one of them does, it counts as damaged.
     pub(crate) fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.stop.check()?;
         let read = self.runtime().block_on(
@@ -94,7 +97,7 @@ impl Store {
         )
     }
 
-    /// `None` if there is no such file.
+    /// A file's size in bytes, or `None` if there is no such file.
     pub(crate) fn size(&self, path: &str) -> Result<Option<u64>> {
         match self
             .runtime()
@@ -111,6 +114,7 @@ impl Store {
         self.location.list(folder)
     }
 
+    /// Starts to write a file. [`Self::finish`] waits for the write, and tells how it went.
     pub(crate) fn start_put(&self, path: &str, bytes: PutPayload) -> Result<Upload> {
         self.stop.check()?;
         let objects = self.location.objects.clone();

@@ -8,18 +8,20 @@ use url::Url;
 
 use super::cloud::Provider;
 
+/// Where a table or a source is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StorageUrl {
     /// An absolute path.
     Local(PathBuf),
+    /// A bucket and a key in an object store.
     Remote(Url),
-    /// Another address, whose writes go to the second instead. Reads see both.
+    /// A base and an overlay. Writes go to the overlay, and reads see both.
     Overlaid(Box<Self>, Box<Self>),
 }
 
 impl StorageUrl {
-    /// A path is relative to `root`. In a URL, all that follows the bucket is a key, as it is
-    /// written.
+    /// Reads a setting's text. A path is relative to `root`. In a URL, all that follows the bucket
+    /// is a key, as it is written.
     ///
     /// Errors start with `setting`. They never quote the text, which may hold a secret.
     pub fn parse(root: &Path, text: &Path, setting: &str) -> Result<Self> {
@@ -61,6 +63,7 @@ impl StorageUrl {
         }
     }
 
+    /// The file or folder of this name inside it.
     pub fn join(&self, name: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(name)),

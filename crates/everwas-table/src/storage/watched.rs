@@ -33,6 +33,7 @@ impl Watched {
         self.failure.lock().clone()
     }
 
+    /// A function for `map_err` that scrubs a failure and remembers it.
     fn note(&self) -> impl Fn(Error) -> Error + use<> {
         let failure = self.failure.clone();
         move |error| match error {
@@ -54,8 +55,8 @@ impl Watched {
     }
 }
 
-/// What an error says, with a server's XML answer cut down to its code and its message. The rest
-/// can echo the request, session token and all.
+/// An error's text, with a server's XML answer cut down to its code and its message. The rest can
+/// echo the request, session token and all.
 fn plain(error: &Error) -> String {
     let text = match error {
         Error::Generic { source, .. }

@@ -13,7 +13,8 @@ use crate::file_names::{Role, new_journal_path};
 use crate::parquet_io::{Reader, column_summary};
 
 impl Draft<'_> {
-    /// Gives each file that has rows a name of its role. Readers search by the `searched` columns.
+    /// Copies each file that has rows to a name of its role. Readers search by the `searched`
+    /// columns.
     pub fn adopt(&self, files: &[(Role, &ObjectMeta)], searched: &[String]) -> Result<Written> {
         let data = files.par_iter().map(|(role, file)| {
             let path = role.new_path();
@@ -30,8 +31,8 @@ impl Draft<'_> {
         })
     }
 
-    /// The same for entries of the journal, from the first time to the last. They keep the number
-    /// of `run`, if it is given.
+    /// Copies each file that has journal entries to a name of the journal. The entries lie between
+    /// the times `first` and `last`. They keep the number of `run`, if it is given.
     pub fn adopt_journal(
         &self,
         files: &[ObjectMeta],
@@ -61,6 +62,7 @@ impl Draft<'_> {
         })
     }
 
+    /// Copies `file` to `path` and returns its footer, unless it has no rows.
     fn take_in<'a>(&'a self, file: &'a ObjectMeta, path: &str) -> Result<Option<Reader<'a>>> {
         let reader = Reader::open(self.store(), file.location.as_ref(), file.size)?;
         if reader.rows() == 0 {

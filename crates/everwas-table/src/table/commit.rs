@@ -22,7 +22,7 @@ pub struct Commit<'a> {
     /// Whether the table declares deletion vectors even before it has one, so that its protocol
     /// never changes.
     pub deletion_vectors: bool,
-    /// False when rows only moved between files.
+    /// Whether the rows change. False when they only moved between files.
     pub changes_rows: bool,
     /// Whether the draft answers for other programs' changes to the rows. If not, the next run
     /// still finds them.

@@ -17,10 +17,16 @@ use super::staging::Staging;
 use super::state::{JournalFile, State};
 use crate::storage::Store;
 
+/// The next version of a table. If it is dropped without a commit, the files written for it are
+/// deleted.
 pub struct Draft<'a> {
+    /// The version that it started from.
     pub base: &'a Table,
+    /// The columns that the table will have.
     pub schema: SchemaRef,
+    /// The data files that the table will have.
     pub files: Vec<DataFile>,
+    /// The state that will be committed with them.
     pub state: State,
     pub(crate) staging: Staging,
 }
@@ -30,6 +36,7 @@ pub struct Draft<'a> {
 pub struct Deletions(Mutex<HashMap<String, RoaringTreemap>>);
 
 impl Deletions {
+    /// Marks the rows of `file` at these positions.
     pub fn add(&self, file: &DataFile, positions: impl IntoIterator<Item = u64>) {
         let positions: RoaringTreemap = positions.into_iter().collect();
         if !positions.is_empty() {
@@ -42,12 +49,14 @@ impl Deletions {
         self.0.into_inner().remove(file.path()).unwrap_or_default()
     }
 
+    /// How many rows are marked, in all files.
     pub fn rows(&self) -> u64 {
         self.0.lock().values().map(RoaringTreemap::len).sum()
     }
 }
 
 impl<'a> Draft<'a> {
+    /// A draft that changes nothing yet.
     pub fn new(base: &'a Table) -> Self {
         Self {
             base,
@@ -58,17 +67,19 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Where the table's files are.
     pub fn store(&self) -> &'a Store {
         &self.base.store
     }
 
-    /// The number that this draft will have in the log.
+    /// The number that this draft will have in the log of runs.
     pub fn run_number(&self) -> u64 {
         self.state.log.last().map_or(1, |entry| entry.run + 1)
     }
 
-    /// What orders the journal entries that are written now after all others of their time. A run
-    /// has several steps.
+    /// The `run` number for journal files that are written now. It is above that of every journal
+    /// file so far, so that their entries sort last among those of their time, even if an earlier
+    /// step of this run wrote some.
     pub(crate) fn journal_order(&self) -> u64 {
         self.state
             .contents
@@ -83,11 +94,12 @@ impl<'a> Draft<'a> {
         self.files.extract_if(.., |file| is_chosen(file)).collect()
     }
 
+    /// The number of rows that are not deleted.
     pub fn live_rows(&self) -> u64 {
         self.files.iter().map(DataFile::live_rows).sum()
     }
 
-    /// Takes out the masked rows, and adds the files that a sink wrote. Later steps can read these
+    /// Takes out the deleted rows, and adds the files that a sink wrote. Later steps can read these
     /// at once.
     pub fn apply(&mut self, deletions: Deletions, written: Written) -> Result<()> {
         let deletions = deletions.0.into_inner();
@@ -113,7 +125,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The files that a [`Sink`] wrote, to be added to the draft.
+/// The files that were written or adopted for a draft, to be given to [`Draft::apply`].
 #[derive(Default)]
 pub struct Written {
     pub(crate) data: Vec<DataFile>,
@@ -121,7 +133,7 @@ pub struct Written {
 }
 
 impl Written {
-    /// The rows of its data files.
+    /// The number of rows in its data files.
     pub fn rows(&self) -> u64 {
         self.data.iter().map(|file| file.rows).sum()
     }

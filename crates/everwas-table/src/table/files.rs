@@ -14,14 +14,15 @@ use crate::file_names::Role;
 use crate::parquet_io::{Reader, Select};
 use crate::storage::Store;
 
+/// A Parquet file of a table, with its deletion vector.
 #[derive(Clone, Debug)]
 pub struct DataFile {
     pub(crate) add: Add,
-    /// Masked rows included.
+    /// Its number of rows, deleted ones included.
     pub rows: u64,
-    /// The positions of the masked rows, once they have been read or changed.
+    /// The positions of the deleted rows, once they have been read or changed.
     deleted: OnceLock<Arc<RoaringTreemap>>,
-    /// Whether the mask differs from the deletion vector that `add` names.
+    /// Whether `deleted` differs from the deletion vector that `add` names.
     pub(crate) has_new_deletions: bool,
 }
 
@@ -61,19 +62,22 @@ impl DataFile {
         ))
     }
 
+    /// Its path, relative to the table's folder.
     pub fn path(&self) -> &str {
         &self.add.path
     }
 
+    /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.add.size.unsigned_abs()
     }
 
-    /// `None` for a file that another engine wrote, which may hold anything.
+    /// What it holds. `None` for a file that another engine wrote, which may hold anything.
     pub fn role(&self) -> Option<Role> {
         Role::of(self.path())
     }
 
+    /// How many of its rows are deleted. This reads no file.
     pub fn deleted_rows(&self) -> u64 {
         let stored = || {
             self.add
@@ -86,10 +90,12 @@ impl DataFile {
             .map_or_else(stored, |deleted| deleted.len())
     }
 
+    /// How many of its rows are not deleted.
     pub fn live_rows(&self) -> u64 {
         self.rows.saturating_sub(self.deleted_rows())
     }
 
+    /// The positions of its deleted rows. They are read on the first call.
     pub fn deletion_vector(&self, store: &Store) -> Result<&RoaringTreemap> {
         if let Some(deleted) = self.deleted.get() {
             return Ok(deleted);
@@ -144,11 +150,12 @@ impl DataFile {
             ..=max.unwrap_or(Time::MAX)
     }
 
+    /// Reads its footer.
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
         Reader::open(store, self.path(), self.size())
     }
 
-    /// The rows that count.
+    /// Selects the rows that are not deleted.
     pub fn live(&self, store: &Store) -> Result<Select<'_>> {
         Ok(Select::Except(self.deletion_vector(store)?))
     }

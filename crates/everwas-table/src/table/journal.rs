@@ -21,8 +21,11 @@ const ACTION: &str = "_everwas_action";
 /// the order of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// A version was closed.
     Closed = 1,
+    /// A version was taken out of the table.
     Dropped = 2,
+    /// A version was opened.
     Opened = 3,
     /// An event that holds no version.
     Quiet = 4,
@@ -68,6 +71,7 @@ pub fn entries(
     rows::batch(&schema(rows.schema_ref()), columns, rows.num_rows())
 }
 
+/// The time of each entry, in microseconds.
 pub fn times(entries: &RecordBatch) -> Result<ScalarBuffer<i64>> {
     times::micros(rows::column(entries, TIME)?)
 }
@@ -80,6 +84,7 @@ pub fn actions(entries: &RecordBatch) -> Result<&[i8]> {
 }
 
 impl JournalFile {
+    /// Reads the file's footer.
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
         Reader::open(store, &self.path, self.size)
     }

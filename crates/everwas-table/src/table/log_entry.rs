@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
-/// One entry of a table's log.
+/// One entry of a table's log of runs, as `everwas log` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LogEntry {
@@ -81,8 +81,8 @@ impl fmt::Display for Operation {
     }
 }
 
-/// What happened to a table's rows. A history counts the first four, and other kinds the last
-/// three.
+/// What happened to a table's rows. A run of a history counts the first four, and a run of another
+/// kind the last three.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -96,7 +96,7 @@ pub struct Counts {
     pub unchanged: u64,
     /// Rows put into the table.
     pub added: u64,
-    /// Rows taken out of it. In a history, only a repair does that.
+    /// Rows taken out of it. In a history, only a repair, `undo` and `forget` do that.
     pub removed: u64,
 }
 

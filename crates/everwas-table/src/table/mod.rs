@@ -28,17 +28,21 @@ use crate::delta::{log, replay, stats, vacuum};
 use crate::file_names::StateId;
 use crate::storage::{LOG_FOLDER, Store};
 
-/// One version of a table, or the nothing that comes before the first.
+/// One version of a table. Before the first commit it is empty, and has no version.
 pub struct Table {
+    /// Where its files are.
     pub store: Store,
+    /// Its columns, in their stored types.
     pub schema: SchemaRef,
+    /// The data files of this version.
     pub files: Vec<DataFile>,
+    /// What everwas remembers besides the rows.
     pub state: State,
     head: Option<Head>,
 }
 
 impl Table {
-    /// The newest version.
+    /// Reads the newest version. A folder with no log gives an empty table.
     pub fn load(store: Store) -> Result<Self> {
         if let Some(replayed) = replay::newest(&store)? {
             let head = Head {
@@ -70,6 +74,7 @@ impl Table {
         }
     }
 
+    /// A table that has no commit yet.
     pub fn empty(store: Store) -> Self {
         let schema = Arc::new(Schema::empty());
         Self {
@@ -114,11 +119,12 @@ impl Table {
             .is_some_and(|head| head.snapshot.is_some())
     }
 
-    /// `None` before the first commit.
+    /// Its Delta version, or `None` before the first commit.
     pub fn version(&self) -> Option<u64> {
         self.head.as_ref().map(|head| head.version)
     }
 
+    /// The Delta version that the next commit makes.
     pub fn next_version(&self) -> u64 {
         self.version().map_or(0, |version| version + 1)
     }

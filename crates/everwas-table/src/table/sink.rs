@@ -21,24 +21,28 @@ use crate::delta::stats;
 use crate::file_names::{Role, new_journal_path};
 use crate::parquet_io::ParquetEncoder;
 
-/// Small enough that rewriting one file is cheap beside a run, and large enough that a table has
-/// few.
+/// The number of rows at which a file is closed: small enough that rewriting one file is cheap
+/// beside a run, and large enough that a table has few.
 pub const FILE_ROWS: u64 = 1 << 18;
 const FILE_BYTES: usize = 128 << 20;
 /// Fewer rows than this wait for more.
 const ENCODED_TOGETHER: usize = rows::CHUNK_ROWS * 3 / 4;
+/// When this many rows wait, a partition gets another file.
 const BACKLOG_ROWS: usize = 8 * rows::CHUNK_ROWS;
 
-/// Rows in different lanes never share a file.
+/// A group of rows to write. Rows of different partitions never share a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WritePartition {
     /// Rows of the table. The number keeps groups apart, such as days.
     Data(Role, i64),
     /// Entries of the journal.
-    Journal { whole_rows: bool },
+    Journal {
+        /// Whether they hold all columns, or only those that identify a version.
+        whole_rows: bool,
+    },
 }
 
-/// What a lane has not finished.
+/// The rows and files of one partition that are not finished.
 #[derive(Default)]
 struct PartitionBuffer {
     /// Rows that are not encoded yet.
@@ -51,6 +55,7 @@ struct PartitionBuffer {
     bytes: usize,
 }
 
+/// The buffer of every partition, and the sum of their `bytes`.
 #[derive(Default)]
 struct PartitionBuffers {
     all: HashMap<WritePartition, PartitionBuffer>,
@@ -67,12 +72,14 @@ struct OpenFile {
     span: (Time, Time),
 }
 
+/// Writes rows into new files for a draft. Many threads may push at once: each takes an idle file
+/// of its partition, encodes outside the lock, and puts the file back.
 pub struct Sink<'a> {
     staging: &'a Staging,
     schema: SchemaRef,
     searched: &'a [String],
     run: u64,
-    /// How many bytes all lanes together may hold.
+    /// How many bytes all partitions together may hold.
     room: usize,
     partitions: Mutex<PartitionBuffers>,
     written: Mutex<Written>,
@@ -101,8 +108,8 @@ impl<'a> Sink<'a> {
         Self { run, ..self }
     }
 
-    /// Adds rows. All batches of a lane have one schema; in a data lane it starts with the table's
-    /// columns.
+    /// Adds rows. All chunks of a partition have one schema; in a data partition it starts with the
+    /// table's columns.
     pub fn push(&self, partition: WritePartition, chunk: &RecordBatch) -> Result<()> {
         if chunk.num_rows() == 0 {
             return Ok(());
@@ -117,7 +124,7 @@ impl<'a> Sink<'a> {
         });
         let taken = self.change(partition, |buffer| {
             let rows = buffer.rows + chunk.as_ref().map_or(0, RecordBatch::num_rows);
-            // A lane gets a second file only when one thread cannot keep up with it.
+            // A partition gets a second file only when one thread cannot keep up with it.
             let can_write = !buffer.idle.is_empty() || buffer.busy == 0 || rows >= BACKLOG_ROWS;
             (rows >= ENCODED_TOGETHER && can_write).then(|| buffer.take(chunk.take()))
         });
@@ -141,7 +148,7 @@ impl<'a> Sink<'a> {
         self.make_room()
     }
 
-    /// Writes what is unfinished.
+    /// Writes what is unfinished, and returns all the files.
     pub fn finish(self) -> Result<Written> {
         let partitions: Vec<_> = mem::take(&mut self.partitions.lock().all)
             .into_iter()
@@ -153,6 +160,7 @@ impl<'a> Sink<'a> {
         Ok(self.written.into_inner())
     }
 
+    /// Changes a partition's buffer under the lock, and keeps the sum of bytes right.
     fn change<T>(
         &self,
         partition: WritePartition,
@@ -166,7 +174,7 @@ impl<'a> Sink<'a> {
         outcome
     }
 
-    /// Finishes the fullest lane's files early if all lanes together hold too much.
+    /// Finishes the fullest partition's files early if all partitions together hold too much.
     fn make_room(&self) -> Result<()> {
         let partitions = self.partitions.lock();
         let fullest = (partitions.bytes > self.room)

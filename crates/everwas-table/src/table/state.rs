@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::log_entry::{Counts, LogEntry};
 
+/// The contents of a state file. Each commit writes a whole one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// The Delta version up to which everwas answers for the rows. Other programs' commits after it
     /// are yet to be checked.
     pub version: u64,
+    /// The log of runs, oldest first.
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
@@ -22,14 +24,16 @@ pub struct State {
     /// before it.
     #[serde(default)]
     pub kept_from: u64,
+    /// The keys that `forget` has erased, if any.
     pub forgotten: Option<Forgotten>,
     /// Everything that `undo` puts back.
     pub contents: Contents,
 }
 
+/// The part of the state that describes the rows, and so goes back with them on `undo`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
-    /// `None` until a run has shaped the table.
+    /// The settings that can no longer change. `None` until a run has fixed them.
     #[serde(rename = "layout")]
     pub frozen: Option<FrozenSettings>,
     /// The stored columns that the query no longer gives.
@@ -44,7 +48,9 @@ pub struct Contents {
     /// The batches applied. Without an ingest column, a history has one for each run that changed
     /// it.
     pub batches: BTreeMap<Time, BatchRecord>,
+    /// What was last seen of the source.
     pub source: SourceRecord,
+    /// The files of the journal.
     pub journal: Vec<JournalFile>,
     /// Days on which a key's last version may end although it lies in a `superseded` file, as its
     /// successor was dropped.
@@ -64,13 +70,19 @@ pub struct Contents {
 /// The parts of a model that cannot change once the table holds rows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FrozenSettings {
+    /// The name of the model's kind, such as `SCD_TYPE_2_BY_COLUMN`.
     pub kind: String,
+    /// The parts of the key.
     pub unique_key: Vec<String>,
+    /// The column that tells each row's batch.
     pub ingest_column: Option<String>,
+    /// The column that dates each row.
     pub time_column: Option<String>,
+    /// How a history stores when each version is valid.
     pub validity: Option<Validity>,
 }
 
+/// What is remembered of one batch that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BatchRecord {
     /// Its rows when it was applied.
@@ -84,6 +96,7 @@ pub struct BatchRecord {
     /// Where its window starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Time>,
+    /// What it did to the table's rows.
     pub counts: Counts,
     /// The source files that it came from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -98,7 +111,9 @@ pub struct SourceRecord {
     /// The fingerprint of the SQL that gave the ingest column.
     #[serde(default)]
     pub ingest: String,
+    /// The sources' columns, by source. Their form is the source reader's business.
     pub columns: serde_json::Value,
+    /// Each source file that was seen, by its name.
     pub files: BTreeMap<String, FileRecord>,
 }
 
@@ -109,17 +124,23 @@ impl SourceRecord {
     }
 }
 
+/// What was last seen of one source file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
+    /// A text that changes when the file does, such as its size and modification time.
     pub signature: String,
     /// How many rows it has of each batch.
     pub rows: BTreeMap<Time, u64>,
 }
 
+/// A Parquet file of journal entries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JournalFile {
+    /// Its path, relative to the table's folder.
     pub path: String,
+    /// Its size in bytes.
     pub size: u64,
+    /// Its number of entries.
     pub rows: u64,
     /// Whether it holds all columns, or only those that identify a version.
     pub whole_rows: bool,
@@ -143,18 +164,22 @@ pub struct Restore {
 /// The keys that are kept out of the table, as salted hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Forgotten {
+    /// The random text that is hashed before each key.
     pub salt: String,
+    /// One record for each erased key.
     pub keys: Vec<ForgottenKey>,
 }
 
+/// What recognises an erased key without holding it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForgottenKey {
     /// SHA-256 of the salt and the key's text.
     pub digest: String,
-    /// Sixteen bits of the key's fast hash, which spare nearly all rows the digest, and the types
-    /// that it holds for.
+    /// Sixteen bits of the key's fast hash. Only a row that matches them needs its digest worked
+    /// out.
     #[serde(rename = "sieve")]
     pub hash_bits: u16,
+    /// The types of the key's parts for which `hash_bits` holds.
     #[serde(rename = "sieve_types")]
     pub key_types: String,
 }
