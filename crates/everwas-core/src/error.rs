@@ -162,18 +162,21 @@ impl Error {
 
     /// Keeps `cause` for [`source`](StdError::source). Callers may print it, so it must hold no
     /// secret.
+    #[must_use]
     pub fn with_source(mut self, cause: impl Into<Cause>) -> Self {
         self.0.source = Some(Arc::from(cause.into()));
         self
     }
 
     /// Sets the next step, in place of any earlier one.
+    #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self
     }
 
     /// Sets the location.
+    #[must_use]
     pub fn at(mut self, file: &Path, at: Position) -> Self {
         self.0.location = Some(Location {
             file: file.to_owned(),
@@ -184,6 +187,7 @@ impl Error {
     }
 
     /// Marks the error of a commit whose outcome is not known.
+    #[must_use]
     pub fn in_doubt(mut self) -> Self {
         self.0.tag = Some(Tag::CommitInDoubt);
         self.with_hint(
@@ -209,6 +213,7 @@ impl Error {
     }
 
     /// Puts `context` and a colon before the message.
+    #[must_use]
     pub fn within(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
         self

@@ -50,26 +50,24 @@ impl Attempt {
     ) -> Result<Self> {
         let parses =
             is_text(from) && !is_text(to) && !matches!(to, DataType::Binary | DataType::BinaryView);
-        let (result, is_given, is_hopeless) = if parses {
+        let result;
+        let is_given;
+        let is_hopeless;
+        if parses {
             let cell = format!("trim({value})");
-            let words = *to == DataType::Boolean;
-            let is_hopeless = if words {
+            result = parse(&cell, to, style)?;
+            is_given = format!("{cell} <> ''");
+            // No engine reads a number or a time from text with no digit. Booleans are words.
+            is_hopeless = if *to == DataType::Boolean {
                 "false".to_owned()
             } else {
                 format!("NOT {cell} RLIKE '(?i)[0-9]|nan|inf'")
             };
-            (
-                parse(&cell, to, style)?,
-                format!("{cell} <> ''"),
-                is_hopeless,
-            )
         } else {
-            (
-                convert(value, from, to, style)?,
-                format!("{value} IS NOT NULL"),
-                "true".to_owned(),
-            )
-        };
+            result = convert(value, from, to, style)?;
+            is_given = format!("{value} IS NOT NULL");
+            is_hopeless = "true".to_owned();
+        }
         let shown =
             format!("concat({origin}, 'the value `', left(CAST({value} AS STRING), 80), '`')");
         let problem = if result == value || (is_text(to) && !is_text(from)) {
@@ -94,12 +92,10 @@ impl Attempt {
 
     /// The attempt in a value that [`Self::pack`] made.
     pub fn unpack(packed: &str) -> Self {
-        let [value, problem, is_hopeless] =
-            ["value", "problem", "is_hopeless"].map(|part| format!("{packed}.{part}"));
         Self {
-            value,
-            problem,
-            is_hopeless,
+            value: format!("{packed}.value"),
+            problem: format!("{packed}.problem"),
+            is_hopeless: format!("{packed}.is_hopeless"),
         }
     }
 

@@ -91,7 +91,9 @@ impl Client {
             stop,
         };
         let session = client.configure(REQUIRED, false)?;
-        client.server_session = Some(session).filter(|session| !session.is_empty());
+        if !session.is_empty() {
+            client.server_session = Some(session);
+        }
         match client.configure(PREFERRED, true) {
             Err(error) if !client.server.is_databricks() => Err(error),
             _ => Ok(client),
@@ -219,14 +221,12 @@ impl Client {
         };
         let chain: proto::FetchErrorDetailsResponse =
             self.call_briefly("FetchErrorDetails", request)?;
-        let has_causes = chain.errors.len() > 1;
-        Some(
-            chain
-                .errors
-                .into_iter()
-                .find(|error| has_causes && error.cause_idx.is_none())?
-                .message,
-        )
+        // A chain of one is the error that the status holds already.
+        if chain.errors.len() <= 1 {
+            return None;
+        }
+        let mut errors = chain.errors.into_iter();
+        Some(errors.find(|error| error.cause_idx.is_none())?.message)
     }
 
     /// A call that nothing depends on, and so is not waited for long.

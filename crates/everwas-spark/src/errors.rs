@@ -77,15 +77,15 @@ pub(crate) fn failed(server: &Server, status: &Status, root_cause: Option<&str>)
     let outer = status
         .source()
         .map_or_else(|| status.message().to_owned(), cause);
-    let inner = root_cause
-        .map(|cause| shown(server, cause))
-        .filter(|cause| !outer.contains(cause));
-    let said = [shown(server, &outer)]
-        .into_iter()
-        .chain(inner)
-        .collect::<Vec<_>>()
-        .join(": ");
+    let mut said = shown(server, &outer);
+    if let Some(root_cause) = root_cause {
+        let inner = shown(server, root_cause);
+        if !outer.contains(&inner) {
+            said = format!("{said}: {inner}");
+        }
+    }
     let is_lost = status.source().is_some() || message.contains("INVALID_HANDLE.SESSION");
+    // The class of the SQLSTATE: 22 is bad data, 42 bad syntax or names, 0A an unsupported feature.
     let state = message
         .split_once("SQLSTATE: ")
         .and_then(|(_, rest)| rest.get(..2));
@@ -149,13 +149,17 @@ fn raised(message: &str) -> Option<Error> {
 
 /// The first line of a message, cut short, with `***` for each secret.
 fn shown(server: &Server, message: &str) -> String {
-    let secrets = server
-        .token
-        .iter()
-        .chain(server.headers.values().filter(|_| !server.is_databricks()));
-    let message = secrets
-        .filter(|it| it.len() >= SHORTEST_SECRET)
-        .fold(message.to_owned(), |text, it| text.replace(it, "***"));
+    let mut secrets: Vec<_> = server.token.iter().collect();
+    // Any header may hold a secret, but those of Databricks only name the compute.
+    if !server.is_databricks() {
+        secrets.extend(server.headers.values());
+    }
+    let mut message = message.to_owned();
+    for secret in secrets {
+        if secret.len() >= SHORTEST_SECRET {
+            message = message.replace(secret, "***");
+        }
+    }
     let line = message
         .lines()
         .find(|line| !line.trim().is_empty())

@@ -79,14 +79,14 @@ impl EngineSetting {
     /// The server that it names, with credentials from the environment. `None` for the embedded
     /// engine.
     pub fn server(&self) -> Result<Option<Server>> {
+        if self.is_embedded() {
+            return Ok(None);
+        }
         let variable = |name: &str| {
-            std::env::var(name)
-                .ok()
-                .map(|value| value.trim().to_owned())
+            let value = std::env::var(name).ok()?.trim().to_owned();
+            if value.is_empty() { None } else { Some(value) }
         };
-        (!self.is_embedded())
-            .then(|| self.parse(&|name| variable(name).filter(|value| !value.is_empty())))
-            .transpose()
+        self.parse(&variable).map(Some)
     }
 
     fn wrong(&self, what: impl fmt::Display, hint: &str) -> Error {
@@ -100,35 +100,8 @@ impl EngineSetting {
             .trim()
             .split_once(';')
             .unwrap_or((self.text.trim(), ""));
-        let is_bare = |url: &Url| {
-            url.username().is_empty()
-                && url.password().is_none()
-                && url.query().or(url.fragment()).is_none()
-        };
-        let url = Url::parse(start)
-            .ok()
-            .filter(|url| url.scheme() == "sc" && matches!(url.path(), "" | "/"));
-        let (host, port) = url
-            .filter(is_bare)
-            .and_then(|url| Some((Host::parse(url.host_str()?).ok()?, url.port())))
-            .ok_or_else(|| self.wrong("is not the URL of a Spark Connect server", EXAMPLE))?;
-
-        let mut headers = BTreeMap::new();
-        for parameter in parameters
-            .split(';')
-            .filter(|parameter| !parameter.is_empty())
-        {
-            let (name, value) = parameter.split_once('=').ok_or_else(|| {
-                self.wrong(
-                    "has a parameter with no value",
-                    "write each as `;name=value`",
-                )
-            })?;
-            headers.insert(
-                name.to_lowercase(),
-                percent_decode_str(value).decode_utf8_lossy().into_owned(),
-            );
-        }
+        let (host, port) = self.host_and_port(start)?;
+        let mut headers = self.parameters(parameters)?;
         let mut flag = |name: &str| {
             let value = headers
                 .remove(name)
@@ -171,9 +144,11 @@ impl EngineSetting {
                 variable,
             )?;
         }
-        let token = token
-            .or_else(|| variable("EVERWAS_ENGINE_TOKEN"))
-            .or_else(|| variable("DATABRICKS_TOKEN").filter(|_| is_databricks));
+        let mut token = token.or_else(|| variable("EVERWAS_ENGINE_TOKEN"));
+        // Databricks' token must go to no other server.
+        if is_databricks && token.is_none() {
+            token = variable("DATABRICKS_TOKEN");
+        }
         if is_databricks && token.is_none() {
             return Err(self.wrong(
                 "names Databricks, which needs a token",
@@ -195,6 +170,43 @@ impl EngineSetting {
             user_id: user_id.unwrap_or_else(|| "everwas".into()),
             session_id,
         })
+    }
+
+    /// Reads `sc://host:port`. The parser's error is not kept as a cause, as the text may hold a
+    /// token.
+    fn host_and_port(&self, start: &str) -> Result<(Host, Option<u16>)> {
+        let is_bare = |url: &Url| {
+            url.username().is_empty()
+                && url.password().is_none()
+                && url.query().or(url.fragment()).is_none()
+        };
+        let url = Url::parse(start)
+            .ok()
+            .filter(|url| url.scheme() == "sc" && matches!(url.path(), "" | "/"));
+        url.filter(is_bare)
+            .and_then(|url| Some((Host::parse(url.host_str()?).ok()?, url.port())))
+            .ok_or_else(|| self.wrong("is not the URL of a Spark Connect server", EXAMPLE))
+    }
+
+    /// Reads `name=value;name=value`. Names come in lower case, and values decoded.
+    fn parameters(&self, parameters: &str) -> Result<BTreeMap<String, String>> {
+        let mut headers = BTreeMap::new();
+        for parameter in parameters
+            .split(';')
+            .filter(|parameter| !parameter.is_empty())
+        {
+            let (name, value) = parameter.split_once('=').ok_or_else(|| {
+                self.wrong(
+                    "has a parameter with no value",
+                    "write each as `;name=value`",
+                )
+            })?;
+            headers.insert(
+                name.to_lowercase(),
+                percent_decode_str(value).decode_utf8_lossy().into_owned(),
+            );
+        }
+        Ok(headers)
     }
 
     /// Databricks routes a request by a cluster's id or, to serverless compute, by the session's.

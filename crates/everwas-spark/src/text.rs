@@ -61,22 +61,19 @@ pub fn columns(schema: &Schema) -> String {
 /// The Spark type in which values of this type are stored.
 pub fn data_type(given: &DataType) -> Result<String> {
     let refusal = || unsupported(format_args!("a value of type {}", sql_name(given)));
-    let is_clock = matches!(given, DataType::Time32(_) | DataType::Time64(_));
-    Ok(
-        match stored_type(given)
-            .filter(|_| !is_clock)
-            .ok_or_else(refusal)?
-        {
-            DataType::Null => "VOID".into(),
-            DataType::List(item) => format!("ARRAY<{}>", data_type(item.data_type())?),
-            DataType::Struct(fields) => format!("STRUCT<{}>", definition(&Schema::new(fields))?),
-            DataType::Map(entries, _) => {
-                let (key, value) = entry_types(&entries).ok_or_else(refusal)?;
-                format!("MAP<{}, {}>", data_type(key)?, data_type(value)?)
-            }
-            plain => sql_name(&plain),
-        },
-    )
+    if matches!(given, DataType::Time32(_) | DataType::Time64(_)) {
+        return Err(refusal());
+    }
+    Ok(match stored_type(given).ok_or_else(refusal)? {
+        DataType::Null => "VOID".into(),
+        DataType::List(item) => format!("ARRAY<{}>", data_type(item.data_type())?),
+        DataType::Struct(fields) => format!("STRUCT<{}>", definition(&Schema::new(fields))?),
+        DataType::Map(entries, _) => {
+            let (key, value) = entry_types(&entries).ok_or_else(refusal)?;
+            format!("MAP<{}, {}>", data_type(key)?, data_type(value)?)
+        }
+        plain => sql_name(&plain),
+    })
 }
 
 /// Each column's name and type.
@@ -200,15 +197,14 @@ pub fn literal(value: &ScalarValue) -> Result<String> {
 
 /// Escapes a URL, as Spark takes each path for a glob pattern.
 pub(crate) fn without_wildcards(url: &str) -> String {
-    url.chars()
-        .flat_map(|c| {
-            "\\{}[]*?"
-                .contains(c)
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        })
-        .collect()
+    let mut escaped = String::with_capacity(url.len());
+    for c in url.chars() {
+        if "\\{}[]*?".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
 }
 
 /// The error for what only the embedded engine can do.

@@ -58,10 +58,8 @@ impl StateId {
     ///
     /// Version 2 might get 3077975850.
     pub(crate) fn new(version: u64) -> Self {
-        Self(
-            ((version + 1) * Self::RANDOM + uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM)
-                .cast_signed(),
-        )
+        let random = uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM;
+        Self(((version + 1) * Self::RANDOM + random).cast_signed())
     }
 
     /// The Delta version that it was written for.

@@ -32,12 +32,11 @@ pub fn salt(name: &str) -> u64 {
 
 /// A short hexadecimal hash of a list of descriptions. Their order and case do not matter.
 pub fn fingerprint(parts: impl IntoIterator<Item = String>) -> String {
-    format!(
-        "{:016x}",
-        parts
-            .into_iter()
-            .fold(0_u64, |sum, part| sum.wrapping_add(salt(&part)))
-    )
+    let sum = parts
+        .into_iter()
+        .map(|part| salt(&part))
+        .fold(0, u64::wrapping_add);
+    format!("{sum:016x}")
 }
 
 /// The bits of a float, with `-0.0` taken as `0.0` and all NaNs as one.
@@ -74,16 +73,29 @@ pub fn add_column(array: &dyn Array, salt: u64, hashes: &mut [u64]) -> Result<()
     downcast_integer_array!(
         array => sum.add_as(array.values(), |value| i128::from(value) as u64),
         DataType::Boolean => sum.add(&flags(array.as_boolean().values())),
-        DataType::Float32 => sum.add_as(array.as_primitive::<Float32Type>().values(), |x| float_bits(x.into())),
-        DataType::Float64 => sum.add_as(array.as_primitive::<Float64Type>().values(), float_bits),
-        DataType::Date32 => sum.add_as(array.as_primitive::<Date32Type>().values(), |days| i64::from(days) as u64),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => {
-            sum.add_as(array.as_primitive::<TimestampMicrosecondType>().values(), |micros| micros as u64);
+        DataType::Float32 => {
+            let values = array.as_primitive::<Float32Type>().values();
+            sum.add_as(values, |x| float_bits(x.into()));
         }
-        DataType::Decimal128(..) => sum.add_as(array.as_primitive::<Decimal128Type>().values(), |x| wide(x as u128)),
+        DataType::Float64 => sum.add_as(array.as_primitive::<Float64Type>().values(), float_bits),
+        DataType::Date32 => {
+            let values = array.as_primitive::<Date32Type>().values();
+            sum.add_as(values, |days| i64::from(days) as u64);
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            let values = array.as_primitive::<TimestampMicrosecondType>().values();
+            sum.add_as(values, |micros| micros as u64);
+        }
+        DataType::Decimal128(..) => {
+            let values = array.as_primitive::<Decimal128Type>().values();
+            sum.add_as(values, |x| wide(x as u128));
+        }
         DataType::Utf8View => sum.add(&views(array.as_string_view())),
         DataType::BinaryView => sum.add(&views(array.as_binary_view())),
-        DataType::Utf8 => sum.add(&digests(array.as_string::<i32>().iter().map(|text| text.map(str::as_bytes)))),
+        DataType::Utf8 => {
+            let texts = array.as_string::<i32>().iter();
+            sum.add(&digests(texts.map(|text| text.map(str::as_bytes))));
+        }
         DataType::Binary => sum.add(&digests(array.as_binary::<i32>().iter())),
         DataType::Struct(fields) => {
             let mut inner = vec![0; array.len()];
@@ -357,6 +369,10 @@ mod tests {
             "tea",
             "a name that is not inline",
         ]));
-        insta::assert_snapshot!(format!("{:x?} {texts:x?}", hashes(&Int32Array::from(vec![-1]))), @"[b57a4b530e30deb6] [2b831d06483b1f89, e5c67bf150a3d6d6]");
+        let numbers = hashes(&Int32Array::from(vec![-1]));
+        insta::assert_snapshot!(
+            format!("{numbers:x?} {texts:x?}"),
+            @"[b57a4b530e30deb6] [2b831d06483b1f89, e5c67bf150a3d6d6]"
+        );
     }
 }

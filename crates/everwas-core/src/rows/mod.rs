@@ -50,15 +50,9 @@ pub fn select(records: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> 
 
 /// `schema` with one more column at its end.
 pub fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {
-    let field = Arc::new(Field::new(name, data_type, true));
-    Arc::new(Schema::new(
-        schema
-            .fields()
-            .iter()
-            .cloned()
-            .chain([field])
-            .collect::<Vec<_>>(),
-    ))
+    let mut fields = schema.fields().to_vec();
+    fields.push(Arc::new(Field::new(name, data_type, true)));
+    Arc::new(Schema::new(fields))
 }
 
 /// The rows of `records` with these numbers, which must rise.
@@ -71,12 +65,10 @@ pub fn take(records: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
 
 /// The rows of `records` that pass `test`.
 pub fn filter(records: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
-    take(
-        records,
-        &numbers(records.num_rows())
-            .filter(|row| test(*row as usize))
-            .collect::<Vec<_>>(),
-    )
+    let passed: Vec<_> = numbers(records.num_rows())
+        .filter(|row| test(*row as usize))
+        .collect();
+    take(records, &passed)
 }
 
 /// Splits `records` by the group of each row. Rows with no group are left out.

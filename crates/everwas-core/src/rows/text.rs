@@ -97,18 +97,13 @@ fn writer(array: &ArrayRef) -> Result<WriteValue<'_>> {
             Box::new(move |row, out| write!(out, "{}", micros[row]))
         }
         DataType::Float32 => Box::new(|row, out| {
-            write!(
-                out,
-                "{}",
-                array.as_primitive::<Float32Type>().value(row) + 0.0
-            )
+            // Adding zero turns `-0.0` into `0.0`.
+            let value = array.as_primitive::<Float32Type>().value(row) + 0.0;
+            write!(out, "{value}")
         }),
         DataType::Float64 => Box::new(|row, out| {
-            write!(
-                out,
-                "{}",
-                array.as_primitive::<Float64Type>().value(row) + 0.0
-            )
+            let value = array.as_primitive::<Float64Type>().value(row) + 0.0;
+            write!(out, "{value}")
         }),
         &DataType::Decimal128(precision, scale) => Box::new(move |row, out| {
             let text = Decimal128Type::format_decimal(

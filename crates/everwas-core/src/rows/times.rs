@@ -30,15 +30,17 @@ pub fn grain(data_type: &DataType) -> Option<Grain> {
 /// ingest column.
 pub fn sole(array: &dyn Array) -> Result<Option<Time>> {
     let data = array.to_data();
-    let (Some(width), [values], 0) = (
-        array.data_type().primitive_width(),
-        data.buffers(),
-        array.null_count(),
-    ) else {
+    let Some(width) = array.data_type().primitive_width() else {
         return Ok(None);
     };
+    let [values] = data.buffers() else {
+        return Ok(None);
+    };
+    if array.null_count() > 0 {
+        return Ok(None);
+    }
     let bytes = &values[data.offset() * width..][..array.len() * width];
-    // Each value equals the next.
+    // If the bytes equal themselves shifted by one value, each value equals the next.
     if bytes.is_empty() || bytes[width..] != bytes[..bytes.len() - width] {
         return Ok(None);
     }
@@ -77,7 +79,11 @@ pub fn micros(array: &dyn Array) -> Result<ScalarBuffer<i64>> {
 
 /// One value of a date or timestamp column, unless it is NULL.
 pub fn value(array: &dyn Array, row: usize) -> Option<Time> {
-    let micros = match grain(array.data_type()).filter(|_| array.is_valid(row))? {
+    let grain = grain(array.data_type())?;
+    if array.is_null(row) {
+        return None;
+    }
+    let micros = match grain {
         Grain::Timestamp => array.as_primitive::<TimestampMicrosecondType>().value(row),
         Grain::Date => i64::from(array.as_primitive::<Date32Type>().value(row)).saturating_mul(DAY),
     };

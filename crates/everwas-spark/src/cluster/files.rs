@@ -45,7 +45,9 @@ impl Cluster {
     pub fn read(&self, label: &str, files: &Files, urls: &[String]) -> Result<String> {
         let name = self.next_name(&format!("everwas_{label}"));
         let mut items = vec!["*".to_owned(), format!("_metadata.file_path AS {FILE}")];
-        items.extend((files.format == "parquet").then(|| format!("_metadata.row_index AS {ROW}")));
+        if files.format == "parquet" {
+            items.push(format!("_metadata.row_index AS {ROW}"));
+        }
         let mut options: BTreeMap<_, _> = files
             .options
             .iter()
@@ -172,39 +174,19 @@ pub fn with_file_values(query: &str, columns: &[&str], files: &[(String, Vec<Str
             list(columns.iter().map(|column| format!("NULL AS {column}")))
         );
     }
-    // Spark may spell the start of a URL otherwise, so files are known by as few of its last parts
-    // as tell them apart.
-    let tail = |url: &'_ str, depth| {
-        url.rmatch_indices('/')
-            .nth(depth - 1)
-            .map_or(url, |(at, _)| &url[at + 1..])
-            .to_owned()
-    };
-    let is_enough = |depth: &usize| {
-        files
-            .iter()
-            .map(|(url, _)| tail(url, *depth))
-            .collect::<BTreeSet<_>>()
-            .len()
-            == files.len()
-    };
-    let deepest = files
-        .iter()
-        .map(|(url, _)| url.split('/').count())
-        .max()
-        .unwrap_or(1);
-    let depth = (1..deepest).find(is_enough).unwrap_or(deepest);
+    let depth = distinguishing_depth(files);
     let mut found = format!("substring_index({FILE}, '/', -{depth})");
-    if !files.iter().all(|(url, _)| {
-        tail(url, depth)
-            .bytes()
-            .all(|c| c.is_ascii_alphanumeric() || b"._-=/".contains(&c))
-    }) {
+    let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"._-=/".contains(&c);
+    if !files
+        .iter()
+        .all(|(url, _)| tail(url, depth).bytes().all(is_plain))
+    {
+        // `url_decode` would take a plus for a space.
         found = format!("url_decode(replace({found}, '+', '%2B'))");
     }
     let rows = files
         .iter()
-        .map(|(url, values)| [vec![string(&tail(url, depth))], values.clone()].concat());
+        .map(|(url, values)| [vec![string(tail(url, depth))], values.clone()].concat());
     let table = text::values("files", &[&["tail"], columns].concat(), rows);
     let lost = raise(
         &format!("'Spark read a file that it was not given: ', {FILE}"),
@@ -218,4 +200,26 @@ pub fn with_file_values(query: &str, columns: &[&str], files: &[(String, Vec<Str
          {found} = files.tail",
         list(items)
     )
+}
+
+/// How many of their last parts tell the files' URLs apart. Spark may spell the start of a URL
+/// otherwise, so as few as possible are compared.
+///
+/// For `s3://lake/a/x.csv` and `s3://lake/b/x.csv` it is 2.
+fn distinguishing_depth(files: &[(String, Vec<String>)]) -> usize {
+    let urls = || files.iter().map(|(url, _)| url);
+    let is_enough = |depth: &usize| {
+        let tails: BTreeSet<_> = urls().map(|url| tail(url, *depth)).collect();
+        tails.len() == files.len()
+    };
+    let deepest = urls().map(|url| url.split('/').count()).max().unwrap_or(1);
+    (1..deepest).find(is_enough).unwrap_or(deepest)
+}
+
+/// The last `depth` parts of a URL.
+fn tail(url: &str, depth: usize) -> &str {
+    match url.rmatch_indices('/').nth(depth - 1) {
+        Some((at, _)) => &url[at + 1..],
+        None => url,
+    }
 }

@@ -93,10 +93,11 @@ impl Cluster {
     /// Notes a statement if the cluster is scripted. True if it did, and so the statement must not
     /// be run.
     fn notes(&self, statement: impl FnOnce() -> String) -> bool {
-        self.script
-            .as_ref()
-            .map(|script| script.lock().push(statement()))
-            .is_some()
+        let Some(script) = &self.script else {
+            return false;
+        };
+        script.lock().push(statement());
+        true
     }
 
     fn client(&self) -> Result<&Client> {
@@ -192,7 +193,10 @@ impl Cluster {
                 .client()
                 .and_then(|client| client.next(&mut open))
                 .transpose()?;
-            stream = next.is_ok().then_some(open);
+            // After an error the stream stays taken, which ends the iterator.
+            if next.is_ok() {
+                stream = Some(open);
+            }
             Some(next)
         }))
     }
@@ -200,15 +204,8 @@ impl Cluster {
     /// All the rows of a query that has few, even if the cluster is scripted.
     pub fn ask(self: &Arc<Self>, sql: &str) -> Result<RecordBatch> {
         let chunks = self.stream(sql)?.collect::<Result<Vec<_>>>()?;
-        concat_batches(
-            chunks
-                .first()
-                .ok_or("Spark sent no columns")
-                .or_bug()?
-                .schema_ref(),
-            &chunks,
-        )
-        .or_bug()
+        let first = chunks.first().ok_or("Spark sent no columns").or_bug()?;
+        concat_batches(first.schema_ref(), &chunks).or_bug()
     }
 
     /// The columns of a query, even if the cluster is scripted.
@@ -257,6 +254,8 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.client.iter().for_each(Client::release);
+        if let Some(client) = &self.client {
+            client.release();
+        }
     }
 }

@@ -87,7 +87,10 @@ impl Cluster {
     /// Puts small files, each by its path, into a new folder, and returns the URL of that.
     pub(crate) fn stage(&self, label: &str, files: Vec<(String, Vec<u8>)>) -> Result<String> {
         let (location, folder, url) = self.folder(label)?;
-        for (path, bytes) in files.into_iter().filter(|_| !self.is_scripted()) {
+        if self.is_scripted() {
+            return Ok(url);
+        }
+        for (path, bytes) in files {
             let object_path = Path::from(format!("{folder}/{path}"));
             let put = location.wait(location.objects.put(&object_path, bytes.into()));
             put.map_err(|error| {

@@ -96,21 +96,22 @@ pub(crate) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error 
 /// Fails on an entry with no bytes, which Delta readers take for a commit that did nothing.
 pub(crate) fn require_whole(store: &Store) -> Result<()> {
     let files = store.list(LOG_FOLDER)?;
-    let names = || {
-        files
-            .iter()
-            .filter_map(|file| Some((parse_name(file)?, file.size)))
-    };
-    let checkpoint = names()
-        .filter(|((_, rest), _)| rest.starts_with("checkpoint"))
-        .map(|((version, _), _)| version)
+    let checkpoint = files
+        .iter()
+        .filter_map(parse_name)
+        .filter(|(_, rest)| rest.starts_with("checkpoint"))
+        .map(|(version, _)| version)
         .max();
-    match names().find(|((version, rest), size)| {
-        *size == 0 && *rest == "json" && Some(*version) > checkpoint
-    }) {
-        Some(((version, _), _)) => Err(store.damaged(&entry_path(version), "it is empty")),
-        None => Ok(()),
+    for file in &files {
+        // Entries up to the last checkpoint are never read.
+        if let Some((version, "json")) = parse_name(file)
+            && file.size == 0
+            && Some(version) > checkpoint
+        {
+            return Err(store.damaged(&entry_path(version), "it is empty"));
+        }
     }
+    Ok(())
 }
 
 /// Names the file that keeps the log from being read, where one can be found. The Delta libraries

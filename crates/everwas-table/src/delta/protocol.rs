@@ -15,9 +15,13 @@ pub(crate) fn has_vectors(protocol: &Value) -> bool {
 
 /// `protocol` with deletion vectors, which it lacks.
 pub(crate) fn with_vectors(protocol: &Value) -> Value {
-    let [readers, writers] = ["readerFeatures", "writerFeatures"]
-        .map(|side| [features(protocol, side), vec![VECTORS.into()]].concat());
-    json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers})
+    let extended = |side: &str| [features(protocol, side), vec![VECTORS.into()]].concat();
+    json!({
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": extended("readerFeatures"),
+        "writerFeatures": extended("writerFeatures"),
+    })
 }
 
 fn features(protocol: &Value, side: &str) -> Vec<Value> {

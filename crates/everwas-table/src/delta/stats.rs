@@ -160,7 +160,8 @@ fn extremes(array: &dyn Array) -> Option<ArrayRef> {
         array => Some(of(array)),
         _ => {
             let text = array.as_string_view_opt()?;
-            Some(Arc::new(StringViewArray::from(vec![min_string_view(text), max_string_view(text)])))
+            let ends = vec![min_string_view(text), max_string_view(text)];
+            Some(Arc::new(StringViewArray::from(ends)))
         }
     )
 }

@@ -213,12 +213,12 @@ fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32)
     let mut word = 0_u64;
     let mut bits = 0;
     for code in codes {
-        word = word | u64::from(*code) << bits;
-        bits = bits + width;
+        word |= u64::from(*code) << bits;
+        bits += width;
         if bits >= 32 {
             packed.extend((word as u32).to_le_bytes());
-            word = word >> 32;
-            bits = bits - 32;
+            word >>= 32;
+            bits -= 32;
         }
     }
     packed.extend(word.to_le_bytes());

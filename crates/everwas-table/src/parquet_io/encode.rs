@@ -119,6 +119,7 @@ impl ParquetEncoder {
             if self.leaves.is_empty() {
                 self.begin_group()?;
             }
+            // A column cannot change its encoder within a row group, so the group ends early.
             if let Some(column) = self.outgrown(&part) {
                 self.repeating.retain(|other| *other != column);
                 self.end_group()?;

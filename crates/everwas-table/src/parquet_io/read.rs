@@ -1,6 +1,7 @@
 //! Reads a table's Parquet files directly, because a deletion vector needs each row's position.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
@@ -54,6 +55,7 @@ impl<'a> Reader<'a> {
     /// Reads the footer of the file at `path`, which has `size` bytes.
     pub fn open(store: &'a Store, path: &'a str, size: u64) -> Result<Self> {
         let mut footer = ParquetMetaDataReader::new();
+        // The footer's size is not known yet, so this is a guess that fits most.
         let mut tail = 1 << 14;
         loop {
             let bytes = store
@@ -64,7 +66,7 @@ impl<'a> Reader<'a> {
                 .concat();
             match footer.try_parse_sized(&Bytes::from(bytes), size) {
                 Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
-                    tail = needed as u64
+                    tail = needed as u64;
                 }
                 parsed => break parsed.map_err(|error| store.damaged(path, error))?,
             }
@@ -135,7 +137,7 @@ impl<'a> Reader<'a> {
     fn read_group<E: From<Error>>(
         &self,
         group: usize,
-        rows: std::ops::Range<u64>,
+        rows: Range<u64>,
         schema: &SchemaRef,
         select: Select<'_>,
         each: &impl Fn(Chunk) -> Result<(), E>,
@@ -212,23 +214,7 @@ impl<'a> Reader<'a> {
             self.metadata.parquet_schema(),
             sources.iter().flatten().copied(),
         );
-        let chunks = self
-            .metadata
-            .metadata()
-            .row_group(group)
-            .columns()
-            .iter()
-            .enumerate();
-        let ranges = chunks
-            .filter(|(leaf, _)| projection.leaf_included(*leaf))
-            .map(|(_, chunk)| {
-                let start = chunk
-                    .dictionary_page_offset()
-                    .unwrap_or(chunk.data_page_offset())
-                    .unsigned_abs();
-                start..start.saturating_add(chunk.compressed_size().unsigned_abs())
-            });
-        let ranges: Vec<_> = ranges.collect();
+        let ranges = self.byte_ranges(group, &projection);
         let fetch = || self.store.get_ranges(self.path, &ranges);
         // Read a page at a time, a local file needs a few small buffers that stay in the cache.
         let local = self.store.open_local(self.path)?;
@@ -247,31 +233,54 @@ impl<'a> Reader<'a> {
         };
         // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
         let failed = |error: &dyn Display| {
-            is_local
-                .then(fetch)
-                .and_then(Result::err)
-                .unwrap_or_else(|| self.store.damaged(self.path, error))
+            if is_local && let Err(outage) = fetch() {
+                return outage;
+            }
+            self.store.damaged(self.path, error)
         };
         let mut done = 0;
         for records in decoder.map_err(|error| failed(&error))? {
             let records = records.map_err(|error| failed(&error))?;
-            let columns =
-                schema.fields().iter().zip(&sources).map(|(field, source)| {
-                    match source.and_then(|source| {
-                        records.column_by_name(self.metadata.schema().field(source).name())
-                    }) {
-                        Some(column) => types::convert(column, field.data_type())
-                            .map_err(|error| self.store.damaged(self.path, error)),
-                        None => Ok(new_null_array(field.data_type(), records.num_rows())),
-                    }
-                });
-            each(
-                done,
-                rows::batch(schema, columns.collect::<Result<_>>()?, records.num_rows())?,
-            )?;
+            each(done, self.conform(&records, schema, &sources)?)?;
             done += records.num_rows();
         }
         Ok(())
+    }
+
+    /// Where the projected columns of a row group lie in the file.
+    fn byte_ranges(&self, group: usize, projection: &ProjectionMask) -> Vec<Range<u64>> {
+        let columns = self.metadata.metadata().row_group(group).columns();
+        let mut ranges = Vec::new();
+        for (leaf, column) in columns.iter().enumerate() {
+            if projection.leaf_included(leaf) {
+                let start = column
+                    .dictionary_page_offset()
+                    .unwrap_or(column.data_page_offset())
+                    .unsigned_abs();
+                ranges.push(start..start.saturating_add(column.compressed_size().unsigned_abs()));
+            }
+        }
+        ranges
+    }
+
+    /// Decoded rows as `schema` has them. `sources` has the file's column for each of its fields.
+    fn conform(
+        &self,
+        records: &RecordBatch,
+        schema: &SchemaRef,
+        sources: &[Option<usize>],
+    ) -> Result<RecordBatch> {
+        let mut columns = Vec::with_capacity(sources.len());
+        for (field, source) in schema.fields().iter().zip(sources) {
+            let stored_name = source.map(|source| self.metadata.schema().field(source).name());
+            let column = match stored_name.and_then(|name| records.column_by_name(name)) {
+                Some(column) => types::convert(column, field.data_type())
+                    .map_err(|error| self.store.damaged(self.path, error))?,
+                None => new_null_array(field.data_type(), records.num_rows()),
+            };
+            columns.push(column);
+        }
+        rows::batch(schema, columns, records.num_rows())
     }
 
     fn decoder(
@@ -281,15 +290,15 @@ impl<'a> Reader<'a> {
         columns: ProjectionMask,
         selection: Option<RowSelection>,
     ) -> Result<ParquetRecordBatchReader, ParquetError> {
-        let builder =
+        let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
                 .with_row_groups(vec![group])
                 .with_projection(columns)
                 .with_batch_size(CHUNK_ROWS);
-        selection
-            .into_iter()
-            .fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection)
-            .build()
+        if let Some(selection) = selection {
+            builder = builder.with_row_selection(selection);
+        }
+        builder.build()
     }
 }
 
@@ -307,19 +316,17 @@ fn with_views(
         .iter()
         .zip(roots)
         .map(|(field, root)| {
-            field
-                .as_ref()
-                .clone()
-                .with_data_type(match field.data_type() {
-                    DataType::Utf8 => DataType::Utf8View,
-                    DataType::Binary => DataType::BinaryView,
-                    DataType::Timestamp(_, zone)
-                        if root.get_physical_type() == parquet::basic::Type::INT96 =>
-                    {
-                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-                    }
-                    other => other.clone(),
-                })
+            let data_type = match field.data_type() {
+                DataType::Utf8 => DataType::Utf8View,
+                DataType::Binary => DataType::BinaryView,
+                DataType::Timestamp(_, zone)
+                    if root.get_physical_type() == parquet::basic::Type::INT96 =>
+                {
+                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                }
+                other => other.clone(),
+            };
+            field.as_ref().clone().with_data_type(data_type)
         });
     ArrowReaderMetadata::try_new(
         metadata,

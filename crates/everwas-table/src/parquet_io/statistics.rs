@@ -48,9 +48,11 @@ pub(crate) fn column_summary(reader: &Reader<'_>, field: &Field) -> Option<(u64,
     };
     // Writers differ in whether the bounds of floats take in NaN.
     let is_usable = !field.data_type().is_floating() && (0..groups.len()).all(is_bounded);
-    let bounds = bounds
-        .iter()
-        .filter(|_| is_usable)
-        .map(|bound| types::convert(bound, field.data_type()).ok());
-    Some((nulls.iter().sum(), bounds.collect::<Option<_>>()?))
+    let mut converted = Vec::new();
+    if is_usable {
+        for bound in &bounds {
+            converted.push(types::convert(bound, field.data_type()).ok()?);
+        }
+    }
+    Some((nulls.iter().sum(), converted))
 }

@@ -53,57 +53,62 @@ impl Provider {
         options
             .entry(format!("{}timeout", self.prefix()))
             .or_insert_with(|| REQUEST_TIMEOUT.to_owned());
-        if self != Self::S3 {
-            return Ok(options);
-        }
-        // The client panics on a value that cannot go into a request's header, such as one with a
-        // stray line break.
-        if let Some((name, _)) = options
-            .iter()
-            .find(|(_, value)| value.contains(char::is_control))
-        {
-            return Err(Error::project(format!(
-                "`{}` holds a line break or another control character",
-                name.to_uppercase()
-            ))
-            .with_hint("set it again, without that character"));
-        }
-        // The client would pass over the profile and act as the machine's own role.
-        if options.contains_key("aws_profile") && !options.contains_key("aws_access_key_id") {
-            return Err(Error::project(
-                "`AWS_PROFILE` is set, but everwas does not read AWS profiles",
-            )
-            .with_hint(
-                "put its keys in the environment: `eval \"$(aws configure export-credentials \
-                 --format env)\"`",
-            ));
-        }
-        let names = ["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"];
-        if let Some((name, endpoint)) = names
-            .iter()
-            .find_map(|name| Some((name, options.get(*name)?)))
-        {
-            let is_server =
-                |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-            let url = Url::parse(endpoint).ok().filter(is_server).ok_or_else(|| {
-                Error::project(format!(
-                    "`{}` is not the URL of a server",
-                    name.to_uppercase()
-                ))
-                .with_hint("write it as `https://host:port`, with no password in it")
-            })?;
-            options
-                .entry("aws_allow_http".into())
-                .or_insert_with(|| (url.scheme() == "http").to_string());
-            // The client takes the same text as a URL and as a header, so it gets the tidy
-            // spelling.
-            options.insert(
-                "aws_endpoint_url_s3".into(),
-                url.as_str().trim_end_matches('/').into(),
-            );
+        if self == Self::S3 {
+            check_s3_options(&mut options)?;
         }
         Ok(options)
     }
+}
+
+/// Refuses options that the S3 client would mishandle, and sets up a custom endpoint.
+fn check_s3_options(options: &mut BTreeMap<String, String>) -> Result<()> {
+    // The client panics on a value that cannot go into a request's header, such as one with a
+    // stray line break.
+    if let Some((name, _)) = options
+        .iter()
+        .find(|(_, value)| value.contains(char::is_control))
+    {
+        return Err(Error::project(format!(
+            "`{}` holds a line break or another control character",
+            name.to_uppercase()
+        ))
+        .with_hint("set it again, without that character"));
+    }
+    // The client would pass over the profile and act as the machine's own role.
+    if options.contains_key("aws_profile") && !options.contains_key("aws_access_key_id") {
+        return Err(
+            Error::project("`AWS_PROFILE` is set, but everwas does not read AWS profiles")
+                .with_hint(
+                    "put its keys in the environment: `eval \"$(aws configure export-credentials \
+                     --format env)\"`",
+                ),
+        );
+    }
+    let names = ["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"];
+    if let Some((name, endpoint)) = names
+        .iter()
+        .find_map(|name| Some((name, options.get(*name)?)))
+    {
+        let is_server =
+            |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+        let url = Url::parse(endpoint).ok().filter(is_server).ok_or_else(|| {
+            Error::project(format!(
+                "`{}` is not the URL of a server",
+                name.to_uppercase()
+            ))
+            .with_hint("write it as `https://host:port`, with no password in it")
+        })?;
+        options
+            .entry("aws_allow_http".into())
+            .or_insert_with(|| (url.scheme() == "http").to_string());
+        // The client takes the same text as a URL and as a header, so it gets the tidy
+        // spelling.
+        options.insert(
+            "aws_endpoint_url_s3".into(),
+            url.as_str().trim_end_matches('/').into(),
+        );
+    }
+    Ok(())
 }
 
 /// A client for the whole bucket of `url`. Nothing is sent yet.
@@ -112,6 +117,7 @@ pub(super) fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         Provider::of(url.scheme()).ok_or_else(|| Error::internal("a URL has an unknown scheme"))?;
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    // The error is not kept as a cause, as it can hold the value of an option, such as a key.
     let (client, _) =
         object_store::parse_url_opts(url, provider.options(environment)?).map_err(|error| {
             Error::project(format!(

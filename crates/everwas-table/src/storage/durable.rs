@@ -148,7 +148,10 @@ fn write(target: &path::Path, payload: &PutPayload, must_be_new: bool) -> io::Re
 
 /// Creates a folder and its missing parents, and syncs the name of each.
 fn create_folder(folder: &path::Path) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let Some(parent) = folder.parent() else {
         return Ok(());
     };
     create_folder(parent)?;

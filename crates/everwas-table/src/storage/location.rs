@@ -68,18 +68,14 @@ impl TableLocation {
         let has = |objects: &Arc<dyn ObjectStore>| {
             Path::parse(path).is_ok_and(|it| self.wait(objects.head(&it)).is_ok())
         };
-        let upper = self
-            .upper
-            .as_ref()
-            .filter(|(_, objects)| !path.is_empty() && has(objects));
-        let root = upper
-            .map_or(&self.storage_url, |(storage_url, _)| storage_url)
-            .for_spark();
         if path.is_empty() {
-            root
-        } else {
-            format!("{root}/{path}")
+            return self.storage_url.for_spark();
         }
+        let root = match &self.upper {
+            Some((upper, objects)) if has(objects) => upper,
+            _ => &self.storage_url,
+        };
+        format!("{}/{path}", root.for_spark())
     }
 
     /// The URL at which Spark writes a file.

@@ -66,39 +66,32 @@ impl Storage {
             StorageUrl::Overlaid(base, changes) => (&**base, Some(changes)),
             plain => (plain, None),
         };
-        let (mut url, mut folder, mut whole) = match base {
+        let mut folder = None;
+        let (mut url, mut whole) = match base {
             StorageUrl::Local(path) => {
-                let folder = url::resolve(path);
-                (
-                    Url::from_directory_path(&folder).map_err(|()| unusable())?,
-                    Some(folder),
-                    self.disk.clone(),
-                )
+                let resolved = folder.insert(url::resolve(path));
+                let url = Url::from_directory_path(resolved).map_err(|()| unusable())?;
+                (url, self.disk.clone())
             }
-            StorageUrl::Remote(url) => (url.clone(), None, self.bucket(url)?),
+            StorageUrl::Remote(url) => (url.clone(), self.bucket(url)?),
             StorageUrl::Overlaid(..) => return Err(Error::internal("an overlay lies on another")),
         };
         let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
         let mut layers = Vec::new();
         let mut upper = None;
         if let Some(changes) = changes {
-            let no_folder = |error| Error::storage("use the temporary folder", error);
-            let store: Arc<dyn ObjectStore> = match &**changes {
-                StorageUrl::Local(path) => {
-                    Arc::new(LocalFileSystem::new_with_prefix(path).map_err(no_folder)?)
-                }
-                other => self.open(other)?.objects,
-            };
-            let inside = prefix
-                .parts()
-                .fold(StorageUrl::clone(changes), |inside, part| {
-                    inside.join(part.as_ref())
-                });
+            let store = self.overlay_store(changes)?;
+            // The overlay repeats the base's whole path, so that one overlay serves many tables.
+            let mut inside = StorageUrl::clone(changes);
+            for part in prefix.parts() {
+                inside = inside.join(part.as_ref());
+            }
             // Delta's kernel looks on the disk for the folder of a `file:` URL.
             if folder.as_ref().is_some_and(|folder| !folder.exists()) {
                 url = Url::parse(&format!("memory://{}", url.path())).map_err(|_| unusable())?;
             }
-            layers.extend(inside.local().into_iter().chain(folder.take()));
+            layers.extend(inside.local());
+            layers.extend(folder.take());
             upper = Some((
                 inside,
                 Arc::new(PrefixStore::new(store.clone(), prefix.clone())) as _,
@@ -131,6 +124,16 @@ impl Storage {
             storage_url: base.clone(),
             upper,
         })
+    }
+
+    /// The store that takes an overlay's writes.
+    fn overlay_store(&self, changes: &StorageUrl) -> Result<Arc<dyn ObjectStore>> {
+        let StorageUrl::Local(path) = changes else {
+            return Ok(self.open(changes)?.objects);
+        };
+        let store = LocalFileSystem::new_with_prefix(path)
+            .map_err(|error| Error::storage("use the temporary folder", error))?;
+        Ok(Arc::new(store))
     }
 
     fn bucket(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {

@@ -65,16 +65,19 @@ impl Store {
             |(part, range): (&Bytes, &Range<u64>)| part.len() as u64 == range.end - range.start;
         let ends_before = |size: u64| ranges.iter().any(|range| range.end > size);
         match read {
-            Ok(parts) if parts.iter().zip(ranges).all(is_whole) => Ok(parts),
-            Err(error)
-                if !self
+            Ok(parts) if parts.iter().zip(ranges).all(is_whole) => return Ok(parts),
+            Ok(_) => {}
+            Err(error) => {
+                // A store may refuse a range past the end, which looks like any other failure.
+                let is_short = self
                     .size(path)
-                    .is_ok_and(|size| size.is_some_and(ends_before)) =>
-            {
-                Err(self.unreadable(path, error))
+                    .is_ok_and(|size| size.is_some_and(ends_before));
+                if !is_short {
+                    return Err(self.unreadable(path, error));
+                }
             }
-            _ => Err(self.damaged(path, "it is cut off")),
         }
+        Err(self.damaged(path, "it is cut off"))
     }
 
     /// The file, if it is on this machine.
@@ -86,15 +89,11 @@ impl Store {
         let opened = self
             .runtime()
             .block_on(self.location.objects.get(&self.object_path(path)?));
-        Ok(
-            match opened
-                .map_err(|error| self.unreadable(path, error))?
-                .payload
-            {
-                GetResultPayload::File(file, _) => Some(file),
-                GetResultPayload::Stream(_) => None,
-            },
-        )
+        let opened = opened.map_err(|error| self.unreadable(path, error))?;
+        match opened.payload {
+            GetResultPayload::File(file, _) => Ok(Some(file)),
+            GetResultPayload::Stream(_) => Ok(None),
+        }
     }
 
     /// A file's size in bytes, or `None` if there is no such file.

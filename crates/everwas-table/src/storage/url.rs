@@ -64,6 +64,7 @@ impl StorageUrl {
     }
 
     /// The file or folder of this name inside it.
+    #[must_use]
     pub fn join(&self, name: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(name)),

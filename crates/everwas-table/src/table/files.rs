@@ -100,15 +100,11 @@ impl DataFile {
         if let Some(deleted) = self.deleted.get() {
             return Ok(deleted);
         }
-        let deleted = self
-            .add
-            .deletion_vector
-            .as_ref()
-            .map(|vector| deletion_vectors::read(store, self.path(), vector))
-            .transpose()?;
-        Ok(self
-            .deleted
-            .get_or_init(|| Arc::new(deleted.unwrap_or_default())))
+        let deleted = match &self.add.deletion_vector {
+            Some(vector) => deletion_vectors::read(store, self.path(), vector)?,
+            None => RoaringTreemap::new(),
+        };
+        Ok(self.deleted.get_or_init(|| Arc::new(deleted)))
     }
 
     pub(crate) fn delete_rows(&mut self, store: &Store, positions: &RoaringTreemap) -> Result<()> {
@@ -146,8 +142,8 @@ impl DataFile {
             let may_be_cut = length > "2024-03-01".len() && self.role().is_none();
             max.plus_micros(if may_be_cut { 999 } else { 0 })
         });
-        bound(stats.min_values.get(column)).map_or(Time::MIN, |(min, _)| min)
-            ..=max.unwrap_or(Time::MAX)
+        let min = bound(stats.min_values.get(column)).map(|(min, _)| min);
+        min.unwrap_or(Time::MIN)..=max.unwrap_or(Time::MAX)
     }
 
     /// Reads its footer.

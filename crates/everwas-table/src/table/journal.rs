@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, Int8Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Field, Int8Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Int8Type, Schema, SchemaRef};
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::times;
@@ -37,18 +37,8 @@ pub enum Action {
 
 /// The schema of entries whose other columns are `columns`.
 pub fn schema(columns: &Schema) -> SchemaRef {
-    let own = [
-        Field::new(TIME, times::data_type(Grain::Timestamp), true),
-        Field::new(ACTION, DataType::Int8, true),
-    ];
-    Arc::new(Schema::new(
-        columns
-            .fields()
-            .iter()
-            .cloned()
-            .chain(own.map(Arc::new))
-            .collect::<Vec<_>>(),
-    ))
+    let timed = rows::extended(columns, TIME, times::data_type(Grain::Timestamp));
+    rows::extended(&timed, ACTION, DataType::Int8)
 }
 
 /// Entries for `rows`, at these times in microseconds.

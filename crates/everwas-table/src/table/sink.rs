@@ -104,6 +104,7 @@ impl<'a> Sink<'a> {
     }
 
     /// Has journal entries keep the number of the run that first wrote them.
+    #[must_use]
     pub fn for_run(self, run: u64) -> Self {
         Self { run, ..self }
     }
@@ -126,13 +127,18 @@ impl<'a> Sink<'a> {
             let rows = buffer.rows + chunk.as_ref().map_or(0, RecordBatch::num_rows);
             // A partition gets a second file only when one thread cannot keep up with it.
             let can_write = !buffer.idle.is_empty() || buffer.busy == 0 || rows >= BACKLOG_ROWS;
-            (rows >= ENCODED_TOGETHER && can_write).then(|| buffer.take(chunk.take()))
+            if rows >= ENCODED_TOGETHER && can_write {
+                Some(buffer.take(chunk.take()))
+            } else {
+                None
+            }
         });
         if let Some((file, chunks)) = taken {
             let file = self.encode(partition, file, &chunks)?;
             let is_full = file.rows >= FILE_ROWS || file.bytes >= FILE_BYTES.min(self.room);
             let kept = if is_full {
-                self.close(partition, file).map(|()| None)?
+                self.close(partition, file)?;
+                None
             } else {
                 Some(file)
             };
@@ -177,24 +183,23 @@ impl<'a> Sink<'a> {
     /// Finishes the fullest partition's files early if all partitions together hold too much.
     fn make_room(&self) -> Result<()> {
         let partitions = self.partitions.lock();
-        let fullest = (partitions.bytes > self.room)
-            .then(|| partitions.all.iter().max_by_key(|(_, buffer)| buffer.bytes));
-        let Some((&partition, _)) = fullest.flatten() else {
+        if partitions.bytes <= self.room {
+            return Ok(());
+        }
+        let fullest = partitions.all.iter().max_by_key(|(_, buffer)| buffer.bytes);
+        let Some((&partition, _)) = fullest else {
             return Ok(());
         };
         drop(partitions);
-        self.flush(
-            partition,
-            self.change(partition, |buffer| {
-                mem::replace(
-                    buffer,
-                    PartitionBuffer {
-                        busy: buffer.busy,
-                        ..PartitionBuffer::default()
-                    },
-                )
-            }),
-        )
+        let taken = self.change(partition, |buffer| {
+            // Files that other threads are writing to will still be put back.
+            let emptied = PartitionBuffer {
+                busy: buffer.busy,
+                ..PartitionBuffer::default()
+            };
+            mem::replace(buffer, emptied)
+        });
+        self.flush(partition, taken)
     }
 
     fn flush(&self, partition: WritePartition, mut buffer: PartitionBuffer) -> Result<()> {
@@ -251,17 +256,15 @@ impl<'a> Sink<'a> {
         Ok(file)
     }
 
-    fn close(
-        &self,
-        partition: WritePartition,
-        OpenFile {
+    /// Ends a file, and starts to store it.
+    fn close(&self, partition: WritePartition, file: OpenFile) -> Result<()> {
+        let OpenFile {
             parquet,
             rows,
             stats,
             span: (first, last),
             ..
-        }: OpenFile,
-    ) -> Result<()> {
+        } = file;
         let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
         match partition {
@@ -299,7 +302,7 @@ impl PartitionBuffer {
     fn take(&mut self, more: Option<RecordBatch>) -> (Option<OpenFile>, Vec<RecordBatch>) {
         let file = self.idle.pop();
         self.rows = 0;
-        self.busy = self.busy + 1;
+        self.busy += 1;
         self.bytes = self.idle.iter().map(|file| file.bytes).sum();
         (file, self.chunks.drain(..).chain(more).collect())
     }

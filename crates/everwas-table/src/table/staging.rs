@@ -43,12 +43,13 @@ impl Staging {
     pub(crate) fn wait(&self, allowed: usize) -> Result<()> {
         loop {
             let mut uploads = self.uploads.lock();
-            let Some(oldest) = (uploads.len() > allowed)
-                .then(|| uploads.pop_front())
-                .flatten()
-            else {
+            if uploads.len() <= allowed {
+                return Ok(());
+            }
+            let Some(oldest) = uploads.pop_front() else {
                 return Ok(());
             };
+            // Other threads go on starting writes while this one waits.
             drop(uploads);
             self.store.finish(oldest)?;
         }
