@@ -21,6 +21,7 @@ impl Stop {
     }
 
     /// Fails with [`ErrorKind::Interrupted`] if the caller has asked to stop.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Interrupted, "interrupted")

@@ -97,11 +97,13 @@ pub fn split<G: Ord + Copy>(
 }
 
 /// The row numbers of a chunk, as Arrow's kernels take them.
+#[inline]
 pub fn numbers(rows: usize) -> std::ops::Range<u32> {
     0..number(rows)
 }
 
 /// A row's or a chunk's number in four bytes. No list of either that fits in memory is longer.
+#[inline]
 pub fn number(index: usize) -> u32 {
     u32::try_from(index).unwrap_or(u32::MAX)
 }

@@ -18,6 +18,7 @@ pub fn data_type(grain: Grain) -> DataType {
 }
 
 /// Whether a type holds dates or timestamps. `None` for a type that holds no time.
+#[inline]
 pub fn grain(data_type: &DataType) -> Option<Grain> {
     match data_type {
         DataType::Timestamp(TimeUnit::Microsecond, _) => Some(Grain::Timestamp),
@@ -78,6 +79,7 @@ pub fn micros(array: &dyn Array) -> Result<ScalarBuffer<i64>> {
 }
 
 /// One value of a date or timestamp column, unless it is NULL.
+#[inline]
 pub fn value(array: &dyn Array, row: usize) -> Option<Time> {
     let grain = grain(array.data_type())?;
     if array.is_null(row) {
