@@ -253,3 +253,37 @@ impl<T, E: Into<Cause>> OrBug<T> for Result<T, E> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    fn full_disk() -> io::Error {
+        io::Error::new(io::ErrorKind::StorageFull, "the disk is full")
+    }
+
+    fn cause_of(error: &Error) -> io::ErrorKind {
+        error
+            .source()
+            .unwrap()
+            .downcast_ref::<io::Error>()
+            .unwrap()
+            .kind()
+    }
+
+    #[test]
+    fn a_storage_error_keeps_its_cause() {
+        let error = Error::storage("write `a`", full_disk());
+        assert_eq!(error.message(), "cannot write `a`: the disk is full");
+        assert_eq!(cause_of(&error), io::ErrorKind::StorageFull);
+    }
+
+    #[test]
+    fn a_bug_keeps_its_cause() {
+        let error = Err::<(), _>(full_disk()).or_bug().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Internal);
+        assert_eq!(cause_of(&error), io::ErrorKind::StorageFull);
+    }
+}

@@ -188,6 +188,7 @@ pub(crate) fn write_entry(
             .map_err(|error| {
                 Error::table(format!("everwas cannot write to `{store}`: {error}"))
                     .with_hint("remove that feature or setting from the table")
+                    .with_source(store.location.safe_cause(error))
             })?;
     }
     let transactions = vec![Transaction::new(StateId::APP_ID, id.0)];

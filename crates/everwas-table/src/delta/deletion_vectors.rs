@@ -43,6 +43,7 @@ pub(crate) fn read(
             store.location.outage(&doing).unwrap_or_else(|| {
                 Error::table(format!("cannot {doing}: {error}"))
                     .with_hint("if the file is missing or damaged, restore it from a backup")
+                    .with_source(store.location.safe_cause(error))
             })
         })
 }

@@ -33,13 +33,13 @@ pub(crate) fn read_by_kernel(store: &Store, version: Option<u64>) -> Result<(Hea
             .await?;
         Ok::<_, DeltaTableError>((snapshot, state_id.map(StateId)))
     });
-    let (snapshot, state_id) = loaded.map_err(|error| log::unreadable(store, &error))?;
+    let (snapshot, state_id) = loaded.map_err(|error| log::unreadable(store, error))?;
     check_format(store, snapshot.metadata())?;
     let state_id = state_id
         .ok_or_else(|| store.damaged(LOG_FOLDER, "it has lost the `txn` action of everwas"))?;
     let views = snapshot
         .try_log_data()
-        .map_err(|error| log::unreadable(store, &error))?;
+        .map_err(|error| log::unreadable(store, error))?;
     #[expect(
         deprecated,
         reason = "a file must be added again, as it was, to give it a deletion vector"

@@ -4,7 +4,7 @@
 use deltalake_core::DeltaTable;
 use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
 use deltalake_core::kernel::{Add, Metadata, Protocol, Remove, Transaction};
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{Cause, Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -66,7 +66,7 @@ pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<V
     let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes)
         .into_iter()
         .collect();
-    lines.map_err(|error| store.damaged(&entry_path(version), error))
+    lines.map_err(|error| store.unparsable(&entry_path(version), error))
 }
 
 /// The lines of a version's entry. `None` if it has been cleaned up, or is yet to be written.
@@ -75,22 +75,22 @@ pub(crate) fn read_entry(store: &Store, version: u64) -> Result<Option<Vec<LogLi
         .runtime()
         .block_on(store.log().read_commit_entry(version));
     entry
-        .map_err(|error| unreadable(store, &error))?
+        .map_err(|error| unreadable(store, error))?
         .map(|bytes| parse_entry(store, version, &bytes))
         .transpose()
 }
 
 /// The error for a log that the Delta libraries could not read. It blames the storage if a call to
 /// that has failed, and otherwise the table.
-pub(crate) fn unreadable(store: &Store, cause: &dyn std::fmt::Display) -> Error {
-    store
-        .location
-        .outage(format_args!("read the Delta log of `{store}`"))
-        .unwrap_or_else(|| {
-            Error::table(format!("cannot read the Delta log of `{store}`: {cause}")).with_hint(
-                "if a file under `_delta_log` is missing or damaged, restore it from a backup",
-            )
-        })
+pub(crate) fn unreadable(store: &Store, cause: impl Into<Cause>) -> Error {
+    let doing = format!("read the Delta log of `{store}`");
+    if let Some(outage) = store.location.outage(&doing) {
+        return outage;
+    }
+    let cause = store.location.safe_cause(cause);
+    Error::table(format!("cannot {doing}: {cause}"))
+        .with_hint("if a file under `_delta_log` is missing or damaged, restore it from a backup")
+        .with_source(cause)
 }
 
 /// Fails on an entry with no bytes, which Delta readers take for a commit that did nothing.

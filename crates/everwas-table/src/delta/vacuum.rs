@@ -175,7 +175,7 @@ fn scrub_entry(store: &Store, path: &str) -> Result<()> {
     let mut scrubbed = Vec::new();
     let mut found = false;
     for line in serde_json::Deserializer::from_slice(&store.get(path)?).into_iter() {
-        let mut line: Value = line.map_err(|error| store.damaged(path, error))?;
+        let mut line: Value = line.map_err(|error| store.unparsable(path, error))?;
         if let Value::Object(actions) = &mut line {
             for fields in actions.values_mut().filter_map(Value::as_object_mut) {
                 found |= fields.remove("stats").is_some();

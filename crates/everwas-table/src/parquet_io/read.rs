@@ -1,6 +1,5 @@
 //! Reads a table's Parquet files directly, because a deletion vector needs each row's position.
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_arr
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
-use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::error::{Cause, Error, OrBug, Result};
 use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::{rows, types};
 use everwas_rules::names;
@@ -68,7 +67,7 @@ impl<'a> Reader<'a> {
                 Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
                     tail = needed as u64;
                 }
-                parsed => break parsed.map_err(|error| store.damaged(path, error))?,
+                parsed => break parsed.map_err(|error| store.unparsable(path, error))?,
             }
         }
         let metadata = footer
@@ -77,7 +76,7 @@ impl<'a> Reader<'a> {
         Ok(Self {
             store,
             path,
-            metadata: metadata.map_err(|error| store.damaged(path, error))?,
+            metadata: metadata.map_err(|error| store.unparsable(path, error))?,
         })
     }
 
@@ -232,15 +231,15 @@ impl<'a> Reader<'a> {
             self.decoder(fetched, group, projection, selection)
         };
         // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
-        let failed = |error: &dyn Display| {
+        let failed = |error: Cause| {
             if is_local && let Err(outage) = fetch() {
                 return outage;
             }
-            self.store.damaged(self.path, error)
+            self.store.unparsable(self.path, error)
         };
         let mut done = 0;
-        for records in decoder.map_err(|error| failed(&error))? {
-            let records = records.map_err(|error| failed(&error))?;
+        for records in decoder.map_err(|error| failed(error.into()))? {
+            let records = records.map_err(|error| failed(error.into()))?;
             each(done, self.conform(&records, schema, &sources)?)?;
             done += records.num_rows();
         }
@@ -275,7 +274,7 @@ impl<'a> Reader<'a> {
             let stored_name = source.map(|source| self.metadata.schema().field(source).name());
             let column = match stored_name.and_then(|name| records.column_by_name(name)) {
                 Some(column) => types::convert(column, field.data_type())
-                    .map_err(|error| self.store.damaged(self.path, error))?,
+                    .map_err(|error| self.store.unparsable(self.path, error))?,
                 None => new_null_array(field.data_type(), records.num_rows()),
             };
             columns.push(column);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use deltalake_core::logstore::LogStoreRef;
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{Cause, Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -14,7 +14,7 @@ use url::Url;
 
 use super::LOG_FOLDER;
 use super::url::StorageUrl;
-use super::watched::Watched;
+use super::watched::{Watched, is_scrubbed};
 
 /// A folder, or what passes for one in an object store. It need not exist.
 #[derive(Clone)]
@@ -92,18 +92,18 @@ impl TableLocation {
 
     /// Deletes a folder inside this location, with all that it holds.
     pub fn delete_folder(&self, folder: &str) -> Result<()> {
-        let failed = |cause: &dyn fmt::Display| {
-            self.failed(format_args!("delete `{}/{folder}`", self.name), cause)
-        };
+        let failed =
+            |cause: Cause| self.failed(format_args!("delete `{}/{folder}`", self.name), cause);
         if let Some(root) = self.written().local() {
-            return std::fs::remove_dir_all(root.join(folder)).map_err(|error| failed(&error));
+            return std::fs::remove_dir_all(root.join(folder))
+                .map_err(|error| failed(error.into()));
         }
         let paths = futures::stream::iter(self.list(folder)?)
             .map(|file| Ok(file.location))
             .boxed();
         self.wait(self.objects.delete_stream(paths).try_collect::<Vec<_>>())
             .map(drop)
-            .map_err(|error| failed(&error))
+            .map_err(|error| failed(error.into()))
     }
 
     /// Every file under `folder`, at any depth. The empty name is the location itself.
@@ -127,12 +127,28 @@ impl TableLocation {
             .any(|file| file.location.filename().is_some_and(is_entry)))
     }
 
-    /// The error for a call that failed: `doing` completes "cannot ...".
-    pub fn failed(&self, doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
-        Error::storage(doing, cause.to_string()).with_hint(match self.log.root_url().scheme() {
+    /// The error for a call that failed: `doing` completes "cannot ...". It keeps `cause` where
+    /// that is safe, and otherwise only its text.
+    pub fn failed(&self, doing: impl fmt::Display, cause: impl Into<Cause>) -> Error {
+        let hint = match self.log.root_url().scheme() {
             "file" | "memory" => "check the free space and the permissions, and try again",
             _ => "check the bucket, the endpoint and the credentials, and try again",
-        })
+        };
+        Error::storage(doing, self.safe_cause(cause)).with_hint(hint)
+    }
+
+    /// `cause` if it can hold no secret, and otherwise its text alone.
+    ///
+    /// The fields and sources of a cloud client's error can hold a request's signed URL or a
+    /// server's echo of the token. Only [`Watched`] takes those out, and not every error passes
+    /// through it.
+    pub(crate) fn safe_cause(&self, cause: impl Into<Cause>) -> Cause {
+        let cause = cause.into();
+        if self.folder.is_some() || is_scrubbed(&*cause) {
+            cause
+        } else {
+            cause.to_string().into()
+        }
     }
 
     /// The error for a library call that failed while `doing` something here, if the storage is to

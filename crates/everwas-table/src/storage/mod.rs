@@ -102,7 +102,7 @@ impl Storage {
             });
         }
         let has_percent = prefix.as_ref().contains('%');
-        let watched = Arc::new(Watched::new(whole));
+        let watched = Arc::new(Watched::new(whole, folder.is_some()));
         let objects: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(watched.clone(), prefix));
         // Delta's kernel decodes the paths that it lists once too often, and would read `a%20b`
         // from the folder `a b`. So it gets such a table as a store of its own, at the price of not

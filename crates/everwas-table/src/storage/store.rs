@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use deltalake_core::logstore::LogStoreRef;
-use everwas_core::error::{Error, ErrorKind, OrBug, Result};
+use everwas_core::error::{Cause, Error, ErrorKind, OrBug, Result};
 use everwas_core::stop::Stop;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
@@ -197,8 +197,15 @@ impl Store {
             .with_hint("restore the file from a backup")
     }
 
+    /// [`Self::damaged`] for the error of a parser, which is kept as the cause. A parser sees only
+    /// the file, and no credentials.
+    pub(crate) fn unparsable(&self, path: &str, cause: impl Into<Cause>) -> Error {
+        let cause = cause.into();
+        self.damaged(path, &cause).with_source(cause)
+    }
+
     fn object_path(&self, path: &str) -> Result<Path> {
-        Path::parse(path).map_err(|error| self.damaged(path, error))
+        Path::parse(path).map_err(|error| self.unparsable(path, error))
     }
 
     fn unreadable(&self, path: &str, error: object_store::Error) -> Error {

@@ -1,5 +1,6 @@
 //! An object store that remembers its last failure, and keeps secrets out of its errors.
 
+use std::error::Error as StdError;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,13 +19,16 @@ use parking_lot::Mutex;
 #[derive(Debug)]
 pub(super) struct Watched {
     inner: Arc<dyn ObjectStore>,
+    /// Whether `inner` is the local disk, whose errors hold no secret.
+    is_local: bool,
     failure: Arc<Mutex<Option<String>>>,
 }
 
 impl Watched {
-    pub(super) fn new(inner: Arc<dyn ObjectStore>) -> Self {
+    pub(super) fn new(inner: Arc<dyn ObjectStore>, is_local: bool) -> Self {
         Self {
             inner,
+            is_local,
             failure: Arc::default(),
         }
     }
@@ -36,6 +40,7 @@ impl Watched {
     /// A function for `map_err` that scrubs a failure and remembers it.
     fn note(&self) -> impl Fn(Error) -> Error + use<> {
         let failure = self.failure.clone();
+        let is_local = self.is_local;
         move |error| match error {
             // These are answers, which callers act on.
             Error::NotFound { .. }
@@ -46,9 +51,10 @@ impl Watched {
             error => {
                 let text = plain(&error);
                 *failure.lock() = Some(text.clone());
+                let original = if is_local { Some(error) } else { None };
                 Error::Generic {
                     store: "storage",
-                    source: text.into(),
+                    source: Box::new(Scrubbed { text, original }),
                 }
             }
         }
@@ -73,6 +79,40 @@ fn plain(error: &Error) -> String {
         .filter_map(element)
         .collect();
     format!("{}{}", &text[..start], said.join(": "))
+}
+
+/// A failure that is safe to show, and to keep as a cause.
+struct Scrubbed {
+    text: String,
+    /// Kept only for the local disk.
+    original: Option<Error>,
+}
+
+impl fmt::Display for Scrubbed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Only the text, as a library may put an error's `Debug` form into its own message.
+impl fmt::Debug for Scrubbed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.text, f)
+    }
+}
+
+impl StdError for Scrubbed {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.original.as_ref()?)
+    }
+}
+
+/// Whether `error` is one that [`Watched`] has scrubbed.
+pub(super) fn is_scrubbed(error: &(dyn StdError + 'static)) -> bool {
+    match error.downcast_ref::<Error>() {
+        Some(Error::Generic { source, .. }) => source.is::<Scrubbed>(),
+        _ => false,
+    }
 }
 
 impl fmt::Display for Watched {
@@ -183,5 +223,22 @@ mod tests {
             plain(&error),
             "403 Forbidden: SignatureDoesNotMatch: Check your key."
         );
+    }
+
+    #[test]
+    fn only_a_local_failure_keeps_the_original() {
+        for is_local in [true, false] {
+            let watched = Watched::new(Arc::new(object_store::memory::InMemory::new()), is_local);
+            let original = Error::Generic {
+                store: "test",
+                source: std::io::Error::other("it broke").into(),
+            };
+            assert!(!is_scrubbed(&original));
+            let error = watched.note()(original);
+            assert!(is_scrubbed(&error));
+            assert_eq!(error.to_string(), "Generic storage error: it broke");
+            let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+            assert_eq!(causes.any(<dyn StdError>::is::<std::io::Error>), is_local);
+        }
     }
 }

@@ -132,7 +132,7 @@ impl Table {
 
 fn read_state(store: &Store, id: StateId) -> Result<State> {
     serde_json::from_slice(&store.get(&id.path())?)
-        .map_err(|error| store.damaged(&id.path(), error))
+        .map_err(|error| store.unparsable(&id.path(), error))
 }
 
 /// The data file that `add` names. If the log does not count its rows, its footer is read.
@@ -150,10 +150,10 @@ fn data_file(store: &Store, add: Add) -> Result<DataFile> {
 fn stored_schema(store: &Store, metadata: &Metadata) -> Result<SchemaRef> {
     let columns = metadata
         .parse_schema()
-        .map_err(|error| store.damaged(LOG_FOLDER, error))?;
+        .map_err(|error| store.unparsable(LOG_FOLDER, error))?;
     let columns: Schema = (&columns)
         .try_into_arrow()
-        .map_err(|error| store.damaged(LOG_FOLDER, error))?;
+        .map_err(|error| store.unparsable(LOG_FOLDER, error))?;
     let fields = columns.fields().iter().map(|field| {
         let given = field.data_type();
         let data_type = types::stored_type(given).unwrap_or_else(|| given.clone());
