@@ -22,7 +22,6 @@ pub struct State {
     pub undo: Option<Restore>,
     /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those
     /// before it.
-    #[serde(default)]
     pub kept_from: u64,
     /// The keys that `forget` has erased, if any.
     pub forgotten: Option<Forgotten>,
