@@ -7,11 +7,10 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../crates/everwas/src/error.rs"]
-mod error;
-#[path = "../../crates/everwas/src/report.rs"]
-mod report;
-#[path = "../../crates/everwas/src/table/state.rs"]
+// `state` imports `super::log_entry`. Neither may import anything else of its crate.
+#[path = "../../crates/everwas-table/src/table/log_entry.rs"]
+mod log_entry;
+#[path = "../../crates/everwas-table/src/table/state.rs"]
 mod state;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,5 +1,8 @@
 //! What a table remembers besides its rows. `docs/format.md` describes each field; they are a
 //! stored format.
+//!
+//! `fuzz/fuzz_targets/state.rs` compiles this file and `log_entry.rs` on their own, so they may
+//! import only each other, `everwas-rules` and serde.
 
 use std::collections::{BTreeMap, BTreeSet};
 
