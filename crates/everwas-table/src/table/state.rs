@@ -41,11 +41,9 @@ pub struct Contents {
     /// The stored columns that the query no longer gives.
     pub gone_columns: Vec<String>,
     /// The columns that are stored as text only because they have had no value yet.
-    #[serde(default)]
     pub untyped_columns: Vec<String>,
     /// The columns that were filled into open versions, each with the time of the batch that did
     /// it.
-    #[serde(default)]
     pub filled_columns: BTreeMap<String, Time>,
     /// The batches applied. Without an ingest column, a history has one for each run that changed
     /// it.
@@ -111,7 +109,6 @@ pub struct SourceRecord {
     /// The fingerprint of the query that counted the rows.
     pub query: String,
     /// The fingerprint of the SQL that gave the ingest column.
-    #[serde(default)]
     pub ingest: String,
     /// The sources' columns, by source. Their form is the source reader's business.
     pub columns: serde_json::Value,
