@@ -10,7 +10,7 @@ import unittest
 from pathlib import Path
 
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, TableFeatures, write_deltalake
 
 BINARY = Path(os.environ.get("EVERWAS", Path(__file__).parents[2] / "target/debug/everwas")).resolve()
 HISTORY = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, invalidate_hard_deletes true, ingest_column got)"
@@ -115,6 +115,22 @@ class OtherWriters(unittest.TestCase):
         project.table().delete("id = 50")
         self.assertIn("another program has changed rows", project.run_day(3))
         self.assertNotIn("another program", project.run_day(4))
+
+    def test_features_that_spark_declares_do_not_stop_runs(self):
+        project = Project(self, HISTORY, [2])
+        features = [TableFeatures.Invariants, TableFeatures.CheckConstraints, TableFeatures.ChangeDataFeed]
+        project.table().alter.add_feature(features, allow_protocol_versions_increase=True)
+        self.assertIn("invariants", project.table().protocol().writer_features)
+        project.run_day(3)
+        self.assertEqual(project.rows(), Project(self, HISTORY, [2, 3]).rows())
+
+    def test_an_append_only_table_loses_no_row(self):
+        project = Project(self, "FULL", [2])
+        before = project.rows()
+        project.table().alter.set_table_properties({"delta.appendOnly": "true"})
+        project.write("sources/raw/s/2024-03-03.csv", "id,value,day\n1,1,2024-03-03\n")
+        self.assertIn("append-only", project.everwas("run", code=1))
+        self.assertEqual(project.rows(), before)
 
     def test_restore_cannot_lose_a_batch_unseen(self):
         project = Project(self, "INCREMENTAL_UNMANAGED (ingest_column got)", [2, 3])

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::Schema;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake_core::kernel::transaction::{CommitData, PROTOCOL};
+use deltalake_core::kernel::transaction::CommitData;
 use deltalake_core::kernel::{
     Action, Add, CommitInfo, Metadata, MetadataExt, Remove, StructType, Transaction, new_metadata,
 };
@@ -182,14 +182,8 @@ pub(crate) fn write_entry(
         partition_by: None,
         predicate: None,
     };
-    if let Some(snapshot) = before.and_then(|head| head.snapshot.as_ref()) {
-        PROTOCOL
-            .can_commit(snapshot, &actions, &operation)
-            .map_err(|error| {
-                Error::table(format!("everwas cannot write to `{store}`: {error}"))
-                    .with_hint("remove that feature or setting from the table")
-                    .with_source(store.location.safe_cause(error))
-            })?;
+    if let Some(head) = before {
+        require_writable(store, head, &actions)?;
     }
     let transactions = vec![Transaction::new(StateId::APP_ID, id.0)];
     let entry = CommitData::new(actions, operation, HashMap::new(), transactions);
@@ -225,6 +219,27 @@ pub(crate) fn write_entry(
         // A request that timed out may still arrive, so its files must stay.
         Ok(None) | Err(_) => Err(CommitError::InDoubt(failed(cause))),
     }
+}
+
+/// Fails if another program has given the table a feature or a setting that forbids these actions.
+fn require_writable(store: &Store, head: &Head, actions: &[Action]) -> Result<()> {
+    let protocol = serde_json::to_value(&head.protocol).or_bug()?;
+    let unknown = protocol::unknown_features(&protocol);
+    let setting = head.metadata.configuration().get("delta.appendOnly");
+    let is_append_only =
+        protocol::has_append_only(&protocol) && setting.is_some_and(|value| value == "true");
+    let removes_rows = |action: &Action| matches!(action, Action::Remove(file) if file.data_change);
+    let reason = if !unknown.is_empty() {
+        format!("it has unsupported table features: {}", unknown.join(", "))
+    } else if is_append_only && actions.iter().any(removes_rows) {
+        "it is append-only, as `delta.appendOnly` is true".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(
+        Error::table(format!("everwas cannot write to `{store}`: {reason}"))
+            .with_hint("remove that feature or setting from the table"),
+    )
 }
 
 fn conflict(store: &Store) -> CommitError {

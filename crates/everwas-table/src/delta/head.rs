@@ -19,9 +19,8 @@ pub(crate) struct Head {
     pub protocol: Protocol,
     pub metadata: Metadata,
     pub state_id: StateId,
-    /// The kernel's snapshot, if the kernel read the log. Such a log may hold features that forbid
-    /// a commit.
-    pub snapshot: Option<EagerSnapshot>,
+    /// Whether Delta's kernel read the log, rather than [`replay`](super::replay).
+    pub was_read_by_kernel: bool,
 }
 
 /// Has the kernel read a version and the `add` actions of its files. `None` is the newest version.
@@ -50,7 +49,7 @@ pub(crate) fn read_by_kernel(store: &Store, version: Option<u64>) -> Result<(Hea
         protocol: snapshot.protocol().clone(),
         metadata: snapshot.metadata().clone(),
         state_id,
-        snapshot: Some(snapshot),
+        was_read_by_kernel: true,
     };
     Ok((head, adds))
 }

@@ -50,7 +50,7 @@ impl Table {
                 protocol: replayed.protocol,
                 metadata: replayed.metadata,
                 state_id: replayed.state_id,
-                snapshot: None,
+                was_read_by_kernel: false,
             };
             // A state that `forget` has deleted since is no damage, so a failure only leaves the
             // log to the kernel.
@@ -116,7 +116,7 @@ impl Table {
     pub fn was_read_by_kernel(&self) -> bool {
         self.head
             .as_ref()
-            .is_some_and(|head| head.snapshot.is_some())
+            .is_some_and(|head| head.was_read_by_kernel)
     }
 
     /// Its Delta version, or `None` before the first commit.

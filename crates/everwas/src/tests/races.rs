@@ -38,7 +38,7 @@ fn race(scene: &Scene, slow: Command, fast: Command, stride: usize) -> usize {
         let event = move || {
             outcome
                 .set(fast.on(&project, RunOptions::default()).map(drop))
-                .unwrap()
+                .unwrap();
         };
         let slow_outcome = scene.play_on(
             &Faulty::new(Fault::Event(Arc::new(event)), at),
@@ -59,10 +59,10 @@ fn race(scene: &Scene, slow: Command, fast: Command, stride: usize) -> usize {
         match (&slow_outcome, fast_outcome) {
             (Ok(_), Ok(())) => assert!(both.contains(&held), "{context}: {held:?}"),
             (Err(error), Ok(())) if gives_up(slow, error.kind()) => {
-                assert_eq!(Some(held), only_fast, "{context}")
+                assert_eq!(Some(held), only_fast, "{context}");
             }
             (Ok(_), Err(error)) if gives_up(fast, error.kind()) => {
-                assert_eq!(Some(held), only_slow, "{context}")
+                assert_eq!(Some(held), only_slow, "{context}");
             }
             outcomes => panic!("{context}: {outcomes:?}"),
         }

@@ -40,7 +40,7 @@ fn mistakes_have_a_place_and_a_suggestion() {
         "MODEL (name db.f, kind FULL); SELECT 1 AS a",
     );
     let fails = |sql: &str, phrases: &[&str]| {
-        assert_says(&project.model(sql, None).err().unwrap(), phrases)
+        assert_says(&project.model(sql, None).err().unwrap(), phrases);
     };
     fails(
         "SELECT id,\n  release_no::INT FROM s.t",

@@ -88,7 +88,7 @@ fn answers_match_the_exports() {
             let diff = lines(|out| {
                 project
                     .diff("db.m", day(number), day(other), Format::Csv, out)
-                    .unwrap()
+                    .unwrap();
             });
             assert!(
                 diff == expected_diff(export, &exports[other]),
@@ -101,7 +101,7 @@ fn answers_match_the_exports() {
             let versions = lines(|out| {
                 _ = project
                     .history("db.m", &[Some(&key.to_string())], Format::Csv, out)
-                    .unwrap()
+                    .unwrap();
             });
             let versions = versions.iter().map(|line| line.split(',').nth(1).unwrap());
             assert!(

@@ -307,7 +307,7 @@ impl Kind {
                 Self::Append => {}
                 Self::Upsert => table.retain(|old| rows.iter().all(|new| new.id != old.id)),
                 Self::Partition => {
-                    table.retain(|old| rows.iter().all(|new| new.value != old.value))
+                    table.retain(|old| rows.iter().all(|new| new.value != old.value));
                 }
                 Self::Window {
                     full_first: true, ..
