@@ -20,6 +20,8 @@
 
 pub mod audits;
 pub mod batches;
+pub mod booleans;
+pub mod decimal;
 pub mod dialect;
 pub mod events;
 pub mod guards;

@@ -1,4 +1,10 @@
 //! Instants in UTC, to the microsecond.
+//!
+//! [`scan`] has the pieces from which the other crates build their grammars of dates and times, and
+//! [`java`] has the letters of Java's date formats.
+
+pub mod java;
+pub mod scan;
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,6 +12,8 @@ use std::str::FromStr;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// Microseconds in a second.
+pub const SECOND: i64 = 1_000_000;
 /// Microseconds in a day.
 pub const DAY: i64 = 86_400_000_000;
 
@@ -59,7 +67,7 @@ impl Time {
     }
 }
 
-/// A leap second could lead past it.
+/// The first instant of the year 10000, which the leap second `9999-12-31T23:59:60Z` would reach.
 const END_OF_9999: i64 = 253_402_300_800_000_000;
 
 /// Text that is not a time.
@@ -80,13 +88,15 @@ impl FromStr for Time {
     }
 }
 
+/// Microseconds since 1970. This grammar is ISO 8601 as chrono reads it, leap seconds included, and
+/// stored tables depend on it. So it is left to chrono and not built on [`scan`].
 fn parse(text: &str) -> Option<i64> {
-    // A table's state and statistics hold thousands of these.
-    if let Some(Ok(time)) = text
-        .ends_with('Z')
-        .then(|| DateTime::parse_from_rfc3339(text))
+    // A fast path: a table's state and statistics hold thousands of times in RFC 3339.
+    if text.ends_with('Z')
+        && let Ok(time) = DateTime::parse_from_rfc3339(text)
     {
-        return Some(time.timestamp_micros()).filter(|micros| *micros < END_OF_9999);
+        let micros = time.timestamp_micros();
+        return (micros < END_OF_9999).then_some(micros);
     }
     // chrono reads `24-03-01` as the year 24, which nobody means.
     if !text.get(..4)?.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -108,7 +118,7 @@ fn parse(text: &str) -> Option<i64> {
             .local_minus_utc(),
     };
     let micros = NaiveDateTime::new(date, time).and_utc().timestamp_micros()
-        - i64::from(offset_seconds) * 1_000_000;
+        - i64::from(offset_seconds) * SECOND;
     // An offset can lead into a year that has no four digits, which could be printed but not read
     // again.
     (0..=9999)
