@@ -1,7 +1,7 @@
 //! What a file's path says: its format, its time and its `k=v` columns.
 
-use chrono::NaiveDate;
-use everwas_rules::time::{DAY, Time};
+use everwas_rules::time::scan::{Scanner, clock_micros, epoch_days};
+use everwas_rules::time::{DAY, SECOND, Time};
 use percent_encoding::percent_decode_str;
 
 use crate::settings::Format;
@@ -59,25 +59,31 @@ pub(crate) fn file_time(path: &str) -> Option<Time> {
     None
 }
 
+/// The time that starts at `at`: `YYYYMMDD`, with or without marks, then perhaps a time of day.
 fn time_at(name: &[u8], at: usize) -> Option<Time> {
-    let mut rest = &name[at..];
-    let year = digits(&mut rest, 4).filter(|year| (1900..2200).contains(year))?;
-    let mark = rest.first().copied().filter(|mark| b"-_.".contains(mark));
-    let mut part = || skip(&mut rest, mark).and_then(|()| digits(&mut rest, 2));
-    let month = part()?;
-    let day = part()?;
-    let day =
-        i64::from(NaiveDate::from_ymd_opt(i32::try_from(year).ok()?, month, day)?.to_epoch_days());
-    let clock = match rest {
-        [b'0'..=b'9', ..] => clock(rest)?,
-        [b'T' | b't' | b' ' | b'_' | b'-' | b'.', after @ ..] => clock(after).unwrap_or(0),
-        _ => 0,
-    };
+    let mut text = Scanner::new(&name[at..]);
+    let year = text
+        .number(4, 4)
+        .filter(|year| (1900..2200).contains(year))?;
+    let mark = text.mark(b"-_.");
+    let month = text.number(2, 2)?;
+    let day = next_field(&mut text, mark)?;
+    let day = i64::from(epoch_days(year, month, day)?);
     // Eight digits of a UUID or a hash can look like a date.
     let in_hex = at > 0
         && name[at - 1].is_ascii_hexdigit()
-        && rest.first().is_some_and(u8::is_ascii_hexdigit);
-    (!in_hex && !is_uuid_start(&name[at..])).then(|| Time::from_micros(day * DAY + clock))
+        && text.rest().first().is_some_and(u8::is_ascii_hexdigit);
+    if in_hex || is_uuid_start(&name[at..]) {
+        return None;
+    }
+    let clock = if text.is_at_digit() {
+        clock(text)?
+    } else if text.mark(b"Tt _-.").is_some() {
+        clock(text).unwrap_or(0)
+    } else {
+        0
+    };
+    Some(Time::from_micros(day * DAY + clock))
 }
 
 fn is_uuid_start(text: &[u8]) -> bool {
@@ -87,59 +93,39 @@ fn is_uuid_start(text: &[u8]) -> bool {
 
 /// `HHMM` or `HHMMSS`, with or without marks, then perhaps a fraction and an offset. In
 /// microseconds.
-fn clock(mut rest: &[u8]) -> Option<i64> {
-    let hour = digits(&mut rest, 2).filter(|hour| *hour < 24)?;
-    let mark = rest.first().copied().filter(|mark| b":-_.".contains(mark));
-    skip(&mut rest, mark)?;
-    let minute = digits(&mut rest, 2).filter(|minute| *minute < 60)?;
-    let mut micros = i64::from(hour * 60 + minute) * 60_000_000;
-    let mut after = rest;
-    if let Some(second) = skip(&mut after, mark)
-        .and_then(|()| digits(&mut after, 2))
-        .filter(|second| *second < 60)
+fn clock(mut text: Scanner<'_>) -> Option<i64> {
+    let hour = text.number(2, 2)?;
+    let mark = text.mark(b":-_.");
+    let minute = text.number(2, 2)?;
+    let mut micros = clock_micros(hour, minute, 0)?;
+    // What follows the minutes may be no seconds but the rest of the name.
+    let mut ahead = text;
+    if let Some(second) = next_field(&mut ahead, mark)
+        && second < 60
     {
-        micros += i64::from(second) * 1_000_000;
-        rest = after;
-        if let [b'.', fraction @ ..] = rest {
-            let (fraction, after) = fraction.split_at(
-                fraction
-                    .iter()
-                    .take_while(|byte| byte.is_ascii_digit())
-                    .count(),
-            );
-            let places = [100_000, 10_000, 1000, 100, 10, 1];
-            micros += fraction
-                .iter()
-                .zip(places)
-                .map(|(digit, place)| i64::from(digit - b'0') * place)
-                .sum::<i64>();
-            rest = after;
+        text = ahead;
+        micros += i64::from(second) * SECOND;
+        if text.literal(".") {
+            micros += i64::from(text.fraction(usize::MAX).unwrap_or_default().micros);
         }
     }
-    match rest {
-        [b'0'..=b'9', ..] => None,
-        // Only `+`: after a `-` come sequence numbers far more often than offsets.
-        [b'+', offset @ ..] => Some(micros - clock(offset).unwrap_or(0)),
-        _ => Some(micros),
+    if text.is_at_digit() {
+        return None;
     }
+    // Only `+`: after a `-` come sequence numbers far more often than offsets. An offset is read as
+    // a clock time, since its `:` too may have been replaced to suit a file system.
+    if text.literal("+") {
+        micros -= clock(text).unwrap_or(0);
+    }
+    Some(micros)
 }
 
-fn skip(rest: &mut &[u8], mark: Option<u8>) -> Option<()> {
+/// Two digits, after the same mark that came between the first two fields, if any did.
+fn next_field(text: &mut Scanner<'_>, mark: Option<u8>) -> Option<u32> {
     if let Some(mark) = mark {
-        *rest = rest.strip_prefix(&[mark])?;
+        text.mark(&[mark])?;
     }
-    Some(())
-}
-
-fn digits(rest: &mut &[u8], count: usize) -> Option<u32> {
-    let (head, tail) = rest
-        .split_at_checked(count)
-        .filter(|(head, _)| head.iter().all(u8::is_ascii_digit))?;
-    *rest = tail;
-    Some(
-        head.iter()
-            .fold(0, |number, digit| number * 10 + u32::from(digit - b'0')),
-    )
+    text.number(2, 2)
 }
 
 #[cfg(test)]

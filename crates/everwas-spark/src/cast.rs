@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, Fields};
 use everwas_core::error::Result;
 use everwas_core::types::{entry_types, is_text, sql_name};
+use everwas_rules::booleans::BooleanWords;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::names;
 
@@ -140,10 +141,7 @@ fn parse(cell: &str, to: &DataType, style: Style) -> Result<String> {
         ))
     };
     let (pattern, value) = match to {
-        DataType::Boolean => (
-            "(?i)true|false|t|f|yes|no|y|n|1|0".to_owned(),
-            try_cast(cell, to)?,
-        ),
+        DataType::Boolean => (BooleanWords::Sql.pattern(), try_cast(cell, to)?),
         DataType::Float32 | DataType::Float64 => (
             format!("{NUMBER}|(?i)nan|[+-]?inf(inity)?"),
             try_cast(cell, to)?,

@@ -185,19 +185,9 @@ fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind,
         }
     };
     // Spark's models write the format as Java does.
-    let java = [
-        ("yyyy", "%Y"),
-        ("MM", "%m"),
-        ("dd", "%d"),
-        ("HH", "%H"),
-        ("mm", "%M"),
-        ("ss", "%S"),
-    ];
     let written = format;
-    let format = java.iter().fold(
-        written.replace("YYYY", "%Y").replace("DD", "%d"),
-        |format, (from, to)| format.replace(from, to),
-    );
+    let with_year_and_day = written.replace("YYYY", "%Y").replace("DD", "%d");
+    let format = crate::time::java::sortable_fields_to_strftime(&with_year_and_day);
     // Rows are picked by comparing their text, which needs the largest unit first.
     let units: String = format
         .split('%')

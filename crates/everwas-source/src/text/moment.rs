@@ -1,7 +1,7 @@
 //! Dates and times as people write them.
 
-use chrono::NaiveDate;
 use everwas_rules::time::DAY;
+use everwas_rules::time::scan::{Fraction, OffsetSyntax, Scanner, clock_micros, epoch_days};
 
 use crate::settings::DateOrder;
 
@@ -70,11 +70,11 @@ impl Moment {
             [] => None,
             [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2]
             | [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2, b'Z'] => {
-                Some(seconds(pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?)? * 1_000_000)
+                Some(clock_micros(pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?)?)
             }
             _ => return None,
         };
-        let day = days(
+        let day = epoch_days(
             pair(y1, y2)? * 100 + pair(y3, y4)?,
             pair(m1, m2)?,
             pair(d1, d2)?,
@@ -88,22 +88,22 @@ impl Moment {
 
     #[inline(never)]
     fn scan_any(text: &str) -> Option<Self> {
-        let mut rest = Rest(text.as_bytes());
-        let day = rest.date()?;
-        if rest.0.is_empty() {
+        let mut text = Scanner::new(text.as_bytes());
+        let day = date(&mut text)?;
+        if text.is_done() {
             return Some(Self {
                 day,
                 clock: None,
                 is_cut: false,
             });
         }
-        rest.take(b",");
-        if rest.take(b"Tt").is_none() && !rest.spaces() {
+        text.mark(b",");
+        if text.mark(b"Tt").is_none() && !spaces(&mut text) {
             return None;
         }
-        let (clock, is_cut) = rest.clock()?;
-        let clock = clock - rest.offset()?;
-        rest.0.is_empty().then_some(Self {
+        let (clock, is_cut) = clock(&mut text)?;
+        let clock = clock - zone(&mut text)?;
+        text.is_done().then_some(Self {
             day,
             clock: Some(clock),
             is_cut,
@@ -112,11 +112,16 @@ impl Moment {
 
     /// `20240301`, which is a date only where a query says so.
     pub(super) fn scan_compact(text: &str) -> Option<Self> {
-        let mut rest = Rest(text.as_bytes());
-        let number = rest
-            .number(8, 8)
-            .filter(|number| rest.0.is_empty() && *number >= 10_000_000)?;
-        let day = Day::Sure(days(number / 10_000, number / 100 % 100, number % 100)?);
+        let mut text = Scanner::new(text.as_bytes());
+        let number = text.number(8, 8)?;
+        if !text.is_done() || number < 10_000_000 {
+            return None;
+        }
+        let day = Day::Sure(epoch_days(
+            number / 10_000,
+            number / 100 % 100,
+            number % 100,
+        )?);
         Some(Self {
             day,
             clock: None,
@@ -130,169 +135,118 @@ impl Moment {
     }
 }
 
-fn days(year: u32, month: u32, day: u32) -> Option<i32> {
-    NaiveDate::from_ymd_opt(year.cast_signed(), month, day).map(|date| date.to_epoch_days())
+fn date(text: &mut Scanner<'_>) -> Option<Day> {
+    // `2024-03-01` or `2024/Mar/1`.
+    if let Some(year) = text.whole_number(4, 4) {
+        let mark = text.mark(b"-/.")?;
+        let month = text.whole_number(1, 2).or_else(|| month_name(text))?;
+        text.mark(&[mark])?;
+        return epoch_days(year, month, text.whole_number(1, 2)?).map(Day::Sure);
+    }
+    // `Sept. 3, 2024`.
+    let Some(first) = text.whole_number(1, 2) else {
+        let month = month_name(text)?;
+        text.mark(b".");
+        text.mark(b" -")?;
+        let day = text.whole_number(1, 2)?;
+        text.mark(b",");
+        text.mark(b" -")?;
+        return epoch_days(text.whole_number(4, 4)?, month, day).map(Day::Sure);
+    };
+    let mark = text.mark(b"-/. ")?;
+    // `31-Jan-2024`.
+    if let Some(month) = month_name(text) {
+        text.mark(&[mark])?;
+        return epoch_days(text.whole_number(4, 4)?, month, first).map(Day::Sure);
+    }
+    // `31.01.2024` or `1/31/2024`. Spaces alone do not make a date of three numbers.
+    if mark == b' ' {
+        return None;
+    }
+    let second = text.whole_number(1, 2)?;
+    text.mark(&[mark])?;
+    let year = text.whole_number(4, 4)?;
+    match (
+        epoch_days(year, second, first),
+        epoch_days(year, first, second),
+    ) {
+        (Some(day), Some(_)) if first == second => Some(Day::Sure(day)),
+        (Some(day_first), Some(month_first)) => Some(Day::Either {
+            day_first,
+            month_first,
+            is_dotted: mark == b'.',
+        }),
+        (Some(day), None) => Some(Day::Shows(DateOrder::DayFirst, day)),
+        (None, day) => day.map(|day| Day::Shows(DateOrder::MonthFirst, day)),
+    }
 }
 
-fn seconds(hour: u32, minute: u32, second: u32) -> Option<i64> {
-    (hour < 24 && minute < 60 && second < 60).then(|| i64::from((hour * 60 + minute) * 60 + second))
+/// Takes the English name of a month, or three or more of its first letters, or else nothing.
+fn month_name(text: &mut Scanner<'_>) -> Option<u32> {
+    let mut ahead = *text;
+    // One letter more than `september` has, so that a longer word matches no month.
+    let word = ahead.run(10, u8::is_ascii_alphabetic);
+    let starts = |name: &str| {
+        name.as_bytes()
+            .get(..word.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(word))
+    };
+    let (month, _) = (1..)
+        .zip(MONTHS)
+        .find(|(_, name)| word.len() >= 3 && starts(name))?;
+    *text = ahead;
+    Some(month)
 }
 
-/// What is left to read.
-struct Rest<'a>(&'a [u8]);
-
-impl Rest<'_> {
-    fn date(&mut self) -> Option<Day> {
-        if let Some(year) = self.number(4, 4) {
-            let mark = self.take(b"-/.")?;
-            let month = self.number(1, 2).or_else(|| self.month())?;
-            self.take(&[mark])?;
-            return days(year, month, self.number(1, 2)?).map(Day::Sure);
-        }
-        let Some(first) = self.number(1, 2) else {
-            let month = self.month()?;
-            self.take(b".");
-            self.take(b" -")?;
-            let day = self.number(1, 2)?;
-            self.take(b",");
-            self.take(b" -")?;
-            return days(self.number(4, 4)?, month, day).map(Day::Sure);
-        };
-        let mark = self.take(b"-/. ")?;
-        if let Some(month) = self.month() {
-            self.take(&[mark])?;
-            return days(self.number(4, 4)?, month, first).map(Day::Sure);
-        }
-        let second = self.number(1, 2).filter(|_| mark != b' ')?;
-        self.take(&[mark])?;
-        let year = self.number(4, 4)?;
-        match (days(year, second, first), days(year, first, second)) {
-            (Some(day), Some(_)) if first == second => Some(Day::Sure(day)),
-            (Some(day_first), Some(month_first)) => Some(Day::Either {
-                day_first,
-                month_first,
-                is_dotted: mark == b'.',
-            }),
-            (Some(day), None) => Some(Day::Shows(DateOrder::DayFirst, day)),
-            (None, day) => day.map(|day| Day::Shows(DateOrder::MonthFirst, day)),
+/// `6:30`, `06:30:05.25` or `6:30 PM` in microseconds, and whether digits beyond those were cut.
+fn clock(text: &mut Scanner<'_>) -> Option<(i64, bool)> {
+    let mut hour = text.whole_number(1, 2)?;
+    text.mark(b":")?;
+    let minute = text.whole_number(2, 2)?;
+    let mut second = 0;
+    let mut fraction = Fraction::default();
+    if text.literal(":") {
+        second = text.whole_number(2, 2)?;
+        if text.mark(b".,").is_some() {
+            fraction = text.fraction(usize::MAX)?;
         }
     }
-
-    fn month(&mut self) -> Option<u32> {
-        let (word, rest) = self.0.split_at(
-            self.0
-                .iter()
-                .take(10)
-                .take_while(|byte| byte.is_ascii_alphabetic())
-                .count(),
-        );
-        let starts = |name: &str| {
-            name.as_bytes()
-                .get(..word.len())
-                .is_some_and(|start| start.eq_ignore_ascii_case(word))
-        };
-        let (month, _) = (1..)
-            .zip(MONTHS)
-            .find(|(_, name)| word.len() >= 3 && starts(name))?;
-        self.0 = rest;
-        Some(month)
-    }
-
-    fn clock(&mut self) -> Option<(i64, bool)> {
-        let mut hour = self.number(1, 2)?;
-        self.take(b":")?;
-        let minute = self.number(2, 2)?;
-        let mut second = 0;
-        let mut micros = 0;
-        let mut is_cut = false;
-        if self.take(b":").is_some() {
-            second = self.number(2, 2)?;
-            if self.take(b".,").is_some() {
-                let mut place = 100_000;
-                self.0.first().filter(|byte| byte.is_ascii_digit())?;
-                while let Some(digit) = self.take(b"0123456789") {
-                    micros += i64::from(digit - b'0') * place;
-                    is_cut |= place == 0 && digit != b'0';
-                    place /= 10;
-                }
-            }
+    spaces(text);
+    let is_pm = text.word("pm");
+    if is_pm || text.word("am") {
+        if !(1..=12).contains(&hour) {
+            return None;
         }
-        self.spaces();
-        if let [half @ (b'a' | b'A' | b'p' | b'P'), b'm' | b'M', rest @ ..] = self.0 {
-            (1..=12).contains(&hour).then_some(())?;
-            hour = hour % 12
-                + if half.eq_ignore_ascii_case(&b'p') {
-                    12
-                } else {
-                    0
-                };
-            self.0 = rest;
-            self.spaces();
-        }
-        Some((seconds(hour, minute, second)? * 1_000_000 + micros, is_cut))
+        hour = hour % 12 + if is_pm { 12 } else { 0 };
+        spaces(text);
     }
+    let micros = clock_micros(hour, minute, second)? + i64::from(fraction.micros);
+    Some((micros, fraction.is_cut))
+}
 
-    fn offset(&mut self) -> Option<i64> {
-        if self.take(b"Zz").is_some() {
-            return Some(0);
-        }
-        self.0 = self
-            .0
-            .strip_prefix(b"UTC")
-            .or_else(|| self.0.strip_prefix(b"GMT"))
-            .unwrap_or(self.0);
-        let Some(sign) = self.take(b"+-") else {
-            return Some(0);
-        };
-        let (hours, minutes) = match self.number(4, 4) {
-            Some(both) => (both / 100, both % 100),
-            None => (
-                self.number(1, 2)?,
-                if self.take(b":").is_some() {
-                    self.number(2, 2)?
-                } else {
-                    0
-                },
-            ),
-        };
-        let size =
-            (hours < 24 && minutes < 60).then(|| i64::from(hours * 60 + minutes) * 60_000_000)?;
-        Some(if sign == b'-' { -size } else { size })
+/// The offset of `Z`, `UTC`, `+01:00` or `GMT+1`, in microseconds. No zone at all means UTC.
+fn zone(text: &mut Scanner<'_>) -> Option<i64> {
+    if text.word("z") {
+        return Some(0);
     }
+    if !text.literal("UTC") {
+        text.literal("GMT");
+    }
+    if text.is_done() {
+        Some(0)
+    } else {
+        text.offset(OffsetSyntax::Strict)
+    }
+}
 
-    /// A whole run of digits, if its length is in this range.
-    fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let (digits, rest) = self.0.split_at(
-            self.0
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count(),
-        );
-        (least..=most).contains(&digits.len()).then(|| {
-            self.0 = rest;
-            digits
-                .iter()
-                .fold(0, |number, digit| number * 10 + u32::from(digit - b'0'))
-        })
+/// Skips spaces, and says whether there were any.
+fn spaces(text: &mut Scanner<'_>) -> bool {
+    let mut found = false;
+    // Newer systems put a narrow no-break space before AM and PM.
+    while text.literal(" ") || text.literal("\u{202f}") {
+        found = true;
     }
-
-    fn take(&mut self, any_of: &[u8]) -> Option<u8> {
-        let (first, rest) = self
-            .0
-            .split_first()
-            .filter(|(first, _)| any_of.iter().any(|one| one == *first))?;
-        self.0 = rest;
-        Some(*first)
-    }
-
-    fn spaces(&mut self) -> bool {
-        let before = self.0.len();
-        // Newer systems put a narrow no-break space before AM and PM.
-        while let [b' ', rest @ ..] | [0xe2, 0x80, 0xaf, rest @ ..] = self.0 {
-            self.0 = rest;
-        }
-        self.0.len() < before
-    }
+    found
 }
 
 #[cfg(test)]

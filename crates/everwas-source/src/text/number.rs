@@ -1,5 +1,7 @@
 //! Numbers as people write them.
 
+use everwas_rules::decimal::DecimalDigits;
+
 use crate::settings::DecimalMark;
 
 const DIGIT_LIMIT: u128 = 10_u128.pow(38);
@@ -135,12 +137,21 @@ impl<'a> Number<'a> {
         (!number.whole.is_empty() || !number.fraction.is_empty()).then_some(number)
     }
 
-    fn digits(&self) -> impl Iterator<Item = u8> {
-        self.whole
-            .iter()
-            .chain(self.fraction)
-            .filter(|byte| byte.is_ascii_digit())
-            .map(|digit| digit - b'0')
+    #[inline]
+    fn decimal(&self) -> DecimalDigits<'a> {
+        DecimalDigits {
+            is_negative: self.negative,
+            whole: self.whole,
+            is_grouped: self.grouped_by.is_some(),
+            fraction: self.fraction,
+            exponent: self.exponent.unwrap_or(0),
+        }
+    }
+
+    /// Its digits, without any sign, mark or exponent.
+    fn digit_text(&self) -> String {
+        let digits = self.decimal().digits();
+        digits.map(|digit| char::from(b'0' + digit)).collect()
     }
 
     /// Whether it is written with neither a fraction nor an exponent.
@@ -173,34 +184,8 @@ impl<'a> Number<'a> {
     /// The number times ten to the `scale`, rounded half away from zero, and whether that lost
     /// nothing. `None` if it has over 38 digits.
     pub(super) fn scaled(&self, scale: u8) -> Option<(i128, bool)> {
-        let places = isize::from(scale) + self.exponent.unwrap_or(0) as isize;
-        let shift = places - self.fraction.len().cast_signed();
-        let mut value = 0_u128;
-        let mut is_exact = true;
-        if self.grouped_by.is_none() && shift >= 0 && self.whole.len() + self.fraction.len() <= 19 {
-            let add = |value: u64, digit: &u8| value * 10 + u64::from(digit - b'0');
-            value = self
-                .fraction
-                .iter()
-                .fold(self.whole.iter().fold(0, add), add)
-                .into();
-        } else {
-            let kept = self.digits().count().cast_signed() + shift.min(0);
-            for (at, digit) in (0_isize..).zip(self.digits()) {
-                if at < kept {
-                    value = value.checked_mul(10).filter(|value| *value < DIGIT_LIMIT)?
-                        + u128::from(digit);
-                } else {
-                    is_exact &= digit == 0;
-                    value += u128::from(at == kept && digit >= 5);
-                }
-            }
-        }
-        if shift > 0 && value > 0 {
-            value = value.checked_mul(10_u128.checked_pow(u32::try_from(shift).ok()?)?)?;
-        }
-        let value = (value < DIGIT_LIMIT).then_some(value.cast_signed())?;
-        Some((if self.negative { -value } else { value }, is_exact))
+        let (value, is_exact) = self.decimal().scaled(scale.into())?;
+        (value.unsigned_abs() < DIGIT_LIMIT).then_some((value, is_exact))
     }
 
     /// The nearest double, or `None` if it is beyond them all.
@@ -238,10 +223,7 @@ impl<'a> Number<'a> {
     }
 
     fn standard(&self) -> String {
-        let digits: String = self
-            .digits()
-            .map(|digit| char::from(b'0' + digit))
-            .collect();
+        let digits = self.digit_text();
         let exponent = self.exponent.unwrap_or(0) as isize - self.fraction.len().cast_signed();
         format!(
             "{}{digits}e{exponent}",
@@ -258,10 +240,7 @@ impl<'a> Number<'a> {
         self.is_short()
             || self.to_f64().is_some_and(|value| {
                 let printed = format!("{:e}", value.abs()).replace('.', "");
-                let written: String = self
-                    .digits()
-                    .map(|digit| char::from(b'0' + digit))
-                    .collect();
+                let written = self.digit_text();
                 printed
                     .split('e')
                     .next()

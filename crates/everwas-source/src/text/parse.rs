@@ -14,6 +14,7 @@ use arrow::datatypes::{
 };
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name};
+use everwas_rules::booleans::BooleanWords;
 use everwas_rules::names;
 use everwas_rules::time::DAY;
 
@@ -244,27 +245,8 @@ impl Parser<'_> {
     }
 
     fn booleans(&self, cells: &[Option<Cell<'_>>]) -> Outcome {
-        const WORDS: [(&str, &str); 11] = [
-            ("true", "false"),
-            ("1", "0"),
-            ("t", "f"),
-            ("yes", "no"),
-            ("y", "n"),
-            ("on", "off"),
-            // What spreadsheets write in German, French, Spanish, Italian and Dutch.
-            ("wahr", "falsch"),
-            ("vrai", "faux"),
-            ("verdadero", "falso"),
-            ("vero", "falso"),
-            ("waar", "onwaar"),
-        ];
         let (values, nulls, problems) = self.each(cells, |cell| {
-            let is = |word: &str| cell.text.eq_ignore_ascii_case(word);
-            WORDS
-                .iter()
-                .find(|(yes, no)| is(yes) || is(no))
-                .map(|(yes, _)| is(yes))
-                .ok_or(Fault::Invalid)
+            BooleanWords::All.parse(cell.text).ok_or(Fault::Invalid)
         });
         problems.finish(Arc::new(BooleanArray::new(values.into(), nulls)))
     }

@@ -1,19 +1,22 @@
 //! The formats of times: those of `strftime` in DuckDB, and Java's in Spark.
 //!
 //! Both are compiled to pairs of characters: `'` and a character that stands for itself, or a
-//! field's letter as in `strftime` and its least number of digits.
+//! field's letter as in `strftime` and its least number of digits. So `%Y-%m` and `yyyy-MM`
+//! are both compiled to `Y4'-m2`.
 
 use std::fmt::Write;
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, TimeDelta, Timelike};
 use everwas_rules::dialect::Dialect;
+use everwas_rules::time::java;
+use everwas_rules::time::scan::{OffsetSyntax, Scanner};
 
-use super::parse::Cursor;
 use super::regex::Refusal;
 
 /// The fields that [`read`] knows.
 const READ: &str = "'YymdHIMSfpbBzX";
 
+/// Compiles a format. With `is_parsed` it is for [`read`], which knows fewer fields than [`write`].
 pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result<String, Refusal> {
     let mut out = String::new();
     let mut chars = format.chars().peekable();
@@ -22,7 +25,7 @@ pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result
         let mut written = next.to_string();
         let pairs = if dialect == Dialect::DuckDb && next == '%' {
             written.extend(chars.next_if_eq(&'-').into_iter().chain(chars.next()));
-            percent(&written[1..])
+            percent(&written[1..]).map(String::from)
         } else if dialect == Dialect::Spark && next == '\'' && chars.next_if_eq(&'\'').is_none() {
             is_quoted = !is_quoted;
             continue;
@@ -31,7 +34,7 @@ pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result
             && (next.is_ascii_alphabetic() || "[]{}#".contains(next))
         {
             written.extend(std::iter::from_fn(|| chars.next_if_eq(&next)));
-            java(&written)
+            java::field(&written).map(|field| format!("{}{}", field.letter, field.digits))
         } else {
             out.extend(['\'', next]);
             continue;
@@ -40,31 +43,23 @@ pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result
             !is_parsed || pairs.chars().step_by(2).all(|field| READ.contains(field))
         });
         let hint = "use numbers for the fields, or put the text together from its parts";
-        out.push_str(pairs.ok_or_else(|| (format!("`{written}` in the format `{format}`"), hint))?);
+        out.push_str(
+            &pairs.ok_or_else(|| (format!("`{written}` in the format `{format}`"), hint))?,
+        );
     }
     Ok(out)
 }
 
-/// The value of `key` in a list of keys and values with spaces between them.
-fn look_up(list: &'static str, key: &str) -> Option<&'static str> {
-    list.split(' ')
-        .filter_map(|entry| entry.split_once('='))
-        .find(|(known, _)| *known == key)
-        .map(|(_, pairs)| pairs)
-}
-
+/// The compiled form of what follows a `%` in DuckDB.
 fn percent(specifier: &str) -> Option<&'static str> {
     let known = "Y=Y4 y=y2 m=m2 -m=m1 d=d2 -d=d1 j=j3 -j=j1 H=H2 -H=H1 I=I2 -I=I1 M=M2 -M=M1 S=S2 \
                  -S=S1 f=f6 g=f3 p=p1 b=b1 h=b1 B=B1 a=a1 A=A1 u=u1 w=w1 U=U2 W=W2 V=V2 G=G4 z=z1 \
                  %='% x=Y4'-m2'-d2 X=H2':M2':S2 T=H2':M2':S2";
-    look_up(known, specifier)
-}
-
-fn java(letters: &str) -> Option<&'static str> {
-    let known = "yyyy=Y4 y=Y1 yy=y2 M=m1 MM=m2 MMM=b1 MMMM=B1 d=d1 dd=d2 D=j1 DDD=j3 H=H1 HH=H2 \
-                 h=I1 hh=I2 m=M1 mm=M2 s=S1 ss=S2 S=f1 SS=f2 SSS=f3 SSSS=f4 SSSSS=f5 SSSSSS=f6 \
-                 a=p1 E=a1 EE=a1 EEE=a1 EEEE=A1 Q=q1 q=q1 XXX=X1";
-    look_up(known, letters)
+    known
+        .split(' ')
+        .filter_map(|entry| entry.split_once('='))
+        .find(|(known, _)| *known == specifier)
+        .map(|(_, pairs)| pairs)
 }
 
 fn pairs(compiled: &str) -> impl Iterator<Item = (char, char)> {
@@ -72,6 +67,7 @@ fn pairs(compiled: &str) -> impl Iterator<Item = (char, char)> {
     std::iter::from_fn(move || chars.next().zip(chars.next()))
 }
 
+/// `time`, which is in UTC, as text in a compiled format.
 pub(super) fn write(time: NaiveDateTime, compiled: &str) -> String {
     let mut out = String::new();
     for (field, detail) in pairs(compiled) {
@@ -103,9 +99,11 @@ pub(super) fn write(time: NaiveDateTime, compiled: &str) -> String {
     out
 }
 
+/// The time in UTC that all of `text` spells in a compiled format.
 pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<NaiveDateTime> {
     let is_spark = dialect == Dialect::Spark;
-    let mut text = Cursor(if is_spark { text } else { text.trim_ascii() });
+    let text = if is_spark { text } else { text.trim_ascii() };
+    let mut text = Scanner::new(text.as_bytes());
     let mut year = if is_spark { 1970 } else { 1900 };
     let mut month = 1;
     let mut day = 1;
@@ -122,13 +120,17 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
         let least = if is_spark { digits } else { 1 };
         match field {
             '\'' if detail == ' ' && !is_spark => {
+                // In DuckDB, any run of spaces matches any run of white space.
                 while pairs.next_if_eq(&('\'', ' ')).is_some() {}
-                text.0 = text
-                    .0
-                    .strip_prefix(|c: char| c.is_ascii_whitespace())?
-                    .trim_ascii_start();
+                if !text.spaces() {
+                    return None;
+                }
             }
-            '\'' => text.0 = text.0.strip_prefix(detail)?,
+            '\'' => {
+                if !text.literal(detail.encode_utf8(&mut [0; 4])) {
+                    return None;
+                }
+            }
             'Y' => year = text.number(least, 4)?,
             'y' => {
                 year = text
@@ -146,39 +148,30 @@ pub(super) fn read(dialect: Dialect, text: &str, compiled: &str) -> Option<Naive
             }
             'M' => minute = text.number(least, 2)?,
             'S' => second = text.number(least, 2)?,
-            'f' => micros = text.fraction(digits)?,
-            'p' => {
-                is_pm = Some(
-                    [false, true]
-                        .into_iter()
-                        .find(|is_pm| text.word(if *is_pm { "pm" } else { "am" }))?,
-                )
-            }
-            'b' | 'B' => {
-                let name =
-                    |month: u8| chrono::Month::try_from(month).map_or("", |month| month.name());
-                month = (1..=12)
-                    .find(|month| {
-                        text.word(if field == 'b' {
-                            &name(*month)[..3]
-                        } else {
-                            name(*month)
-                        })
-                    })?
-                    .into();
-            }
-            _ => {
-                offset = if is_spark && text.word("z") {
-                    0
-                } else {
-                    text.offset()?
-                }
-            }
+            'f' => micros = text.fraction(digits)?.micros,
+            'p' if text.word("am") => is_pm = Some(false),
+            'p' if text.word("pm") => is_pm = Some(true),
+            'p' => return None,
+            'b' | 'B' => month = month_name(&mut text, field == 'b')?,
+            _ if is_spark && text.word("z") => offset = 0,
+            _ => offset = text.offset(OffsetSyntax::Lenient)?,
         }
     }
+    if !text.is_done() {
+        return None;
+    }
     let hour = is_pm.map_or(hour, |is_pm| hour % 12 + 12 * u32::from(is_pm));
-    let date =
-        NaiveDate::from_ymd_opt(year.try_into().ok()?, month, day).filter(|_| text.0.is_empty())?;
+    let date = NaiveDate::from_ymd_opt(year.try_into().ok()?, month, day)?;
     date.and_hms_micro_opt(hour, minute, second, micros)?
-        .checked_sub_signed(TimeDelta::seconds(offset))
+        .checked_sub_signed(TimeDelta::microseconds(offset))
+}
+
+/// Takes the English name of a month or, with `is_short`, its first three letters.
+fn month_name(text: &mut Scanner<'_>, is_short: bool) -> Option<u32> {
+    let mut months = (1..=12_u8).filter_map(|number| chrono::Month::try_from(number).ok());
+    let month = months.find(|month| {
+        let name = month.name();
+        text.word(if is_short { &name[..3] } else { name })
+    })?;
+    Some(month.number_from_month())
 }

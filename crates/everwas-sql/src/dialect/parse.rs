@@ -4,92 +4,28 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
 use everwas_core::error::{Error, Result};
+use everwas_rules::booleans::BooleanWords;
+use everwas_rules::decimal::DecimalDigits;
 use everwas_rules::dialect::Dialect;
-
-/// The text that is left to read.
-pub(super) struct Cursor<'a>(pub &'a str);
-
-impl<'a> Cursor<'a> {
-    fn digits(&mut self, most: usize) -> &'a str {
-        let digits;
-        (digits, self.0) = self.0.split_at(
-            self.0
-                .bytes()
-                .take(most)
-                .take_while(u8::is_ascii_digit)
-                .count(),
-        );
-        digits
-    }
-
-    pub(super) fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        Some(self.digits(most))
-            .filter(|digits| digits.len() >= least)?
-            .parse()
-            .ok()
-    }
-
-    /// The digits after a point, as microseconds.
-    pub(super) fn fraction(&mut self, most: usize) -> Option<u32> {
-        let digits = Some(self.digits(most)).filter(|digits| !digits.is_empty())?;
-        format!("{digits:0<6.6}").parse().ok()
-    }
-
-    /// Skips `word`, in any letter case, if it is next.
-    pub(super) fn word(&mut self, word: &str) -> bool {
-        let rest = self
-            .0
-            .split_at_checked(word.len())
-            .filter(|(next, _)| next.eq_ignore_ascii_case(word));
-        rest.map(|(_, rest)| self.0 = rest).is_some()
-    }
-
-    /// The seconds of `+02`, `-0530` or `+05:30`.
-    pub(super) fn offset(&mut self) -> Option<i64> {
-        let sign = if self.word("-") {
-            -1
-        } else {
-            self.word("+").then_some(1)?
-        };
-        let hours = self.number(1, 2)?;
-        let has_minutes = self.word(":") || self.0.starts_with(|c: char| c.is_ascii_digit());
-        Some(
-            sign * i64::from(
-                hours * 3600
-                    + if has_minutes {
-                        self.number(1, 2)? * 60
-                    } else {
-                        0
-                    },
-            ),
-        )
-    }
-}
+use everwas_rules::time::scan::{OffsetSyntax, Scanner};
 
 /// The number times ten to the power of `scale`, rounded with halves away from zero.
 pub(super) fn scaled(text: &str, scale: i8) -> Option<i128> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let mut digits = whole.bytes().chain(fraction.bytes());
-    if (whole.is_empty() && fraction.is_empty())
-        || !digits.clone().all(|digit| digit.is_ascii_digit())
-    {
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    if (whole.is_empty() && fraction.is_empty()) || !is_digits(whole) || !is_digits(fraction) {
         return None;
     }
-    let kept = i64::try_from(whole.len()).ok()?
-        + i64::from(exponent.parse::<i16>().ok()?)
-        + i64::from(scale);
-    let mut next = || digits.next().map_or(0, |digit| i128::from(digit - b'0'));
-    let value = (0..kept).try_fold(0_i128, |value, _| {
-        value.checked_mul(10)?.checked_add(next())
-    })?;
-    let value = value.checked_add((kept >= 0 && next() >= 5).into())?;
-    Some(if mantissa.starts_with('-') {
-        -value
-    } else {
-        value
-    })
+    let number = DecimalDigits {
+        is_negative: mantissa.starts_with('-'),
+        whole: whole.as_bytes(),
+        is_grouped: false,
+        fraction: fraction.as_bytes(),
+        exponent: exponent.parse::<i16>().ok()?.into(),
+    };
+    number.scaled(scale.into()).map(|(value, _)| value)
 }
 
 /// The text of a number, without the spaces around it and the `_` that DuckDB allows between
@@ -108,6 +44,7 @@ pub(super) fn bare(dialect: Dialect, text: &str) -> std::borrow::Cow<'_, str> {
     text.trim_ascii().into()
 }
 
+/// Spark takes only plain digits. DuckDB also takes `0x1f` and `0b101`, and rounds `1.5`.
 pub(super) fn integer(dialect: Dialect, text: &str) -> Option<i128> {
     let text = bare(dialect, text);
     match text.split_at_checked(2) {
@@ -118,6 +55,7 @@ pub(super) fn integer(dialect: Dialect, text: &str) -> Option<i128> {
     }
 }
 
+/// Spark also takes Java's suffixes, as in `1.5d`.
 pub(super) fn float<T: std::str::FromStr>(dialect: Dialect, text: &str) -> Option<T> {
     let text = bare(dialect, text);
     let suffixed = text
@@ -126,54 +64,47 @@ pub(super) fn float<T: std::str::FromStr>(dialect: Dialect, text: &str) -> Optio
     text.parse().ok().or_else(|| suffixed?.parse().ok())
 }
 
+/// Only Spark allows white space around the word.
 pub(super) fn boolean(dialect: Dialect, text: &str) -> Option<bool> {
-    match (if dialect == Dialect::Spark {
+    let word = if dialect == Dialect::Spark {
         text.trim_ascii()
     } else {
         text
-    })
-    .to_ascii_lowercase()
-    .as_str()
-    {
-        "true" | "t" | "yes" | "y" | "1" => Some(true),
-        "false" | "f" | "no" | "n" | "0" => Some(false),
-        _ => None,
-    }
+    };
+    BooleanWords::Sql.parse(word)
 }
 
 /// The date that starts the text. Spark takes a year or a month for its first day.
-fn day(dialect: Dialect, text: &mut Cursor<'_>) -> Option<NaiveDate> {
+fn day(dialect: Dialect, text: &mut Scanner<'_>) -> Option<NaiveDate> {
     let is_spark = dialect == Dialect::Spark;
     let year = text.number(if is_spark { 4 } else { 1 }, 6)?;
-    let marks: &[&str] = if is_spark {
-        &["-"]
-    } else {
-        &["-", "/", " ", "\\"]
-    };
-    let mark = marks
-        .iter()
-        .find(|mark| text.0.starts_with(**mark))
-        .unwrap_or(&"-");
-    let mut next = || {
-        if is_spark && text.0.is_empty() {
-            Some(1)
-        } else {
-            text.word(mark).then(|| text.number(1, 2))?
+    let marks: &[u8] = if is_spark { b"-" } else { b"-/ \\" };
+    // The mark after the year must also follow the month.
+    let mark = text.clone().mark(marks);
+    let mut next_field = || {
+        if is_spark && text.is_done() {
+            return Some(1);
         }
+        text.mark(&[mark?])?;
+        text.number(1, 2)
     };
-    NaiveDate::from_ymd_opt(year.try_into().ok()?, next()?, next()?)
+    let month = next_field()?;
+    let day = next_field()?;
+    NaiveDate::from_ymd_opt(year.try_into().ok()?, month, day)
 }
 
+/// Spark ignores whatever follows the date and a space or a `T`. DuckDB wants a valid time there.
 pub(super) fn date(dialect: Dialect, text: &str) -> Option<NaiveDateTime> {
     if dialect == Dialect::DuckDb {
         return timestamp(dialect, text, true);
     }
-    let mut rest = Cursor(text.trim_ascii());
-    let date = day(dialect, &mut rest)?;
-    (rest.0.is_empty() || rest.0.starts_with([' ', 'T'])).then_some(date.into())
+    let mut text = Scanner::new(text.trim_ascii().as_bytes());
+    let date = day(dialect, &mut text)?;
+    (text.is_done() || text.mark(b" T").is_some()).then_some(date.into())
 }
 
-/// Fails at a time that the engine may read and we do not, of which `TRY_CAST` must not make NULL.
+/// Fails at a time that DuckDB or Spark may read but everwas does not. `TRY_CAST` must not make
+/// NULL of it.
 pub(super) fn check_known(dialect: Dialect, text: &str, to: &DataType) -> Result<()> {
     let text = text.trim_ascii();
     let is_unknown = if dialect == Dialect::DuckDb {
@@ -194,55 +125,64 @@ pub(super) fn check_known(dialect: Dialect, text: &str, to: &DataType) -> Result
     Ok(())
 }
 
-/// With `is_local`, a zone or an offset in the text is ignored.
+/// A date, perhaps with a time of day and a zone, in UTC. With `is_local`, a zone or an offset in
+/// the text is checked but not applied.
 pub(super) fn timestamp(dialect: Dialect, text: &str, is_local: bool) -> Option<NaiveDateTime> {
-    let mut text = Cursor(text.trim_ascii());
-    let midnight = NaiveDateTime::from(day(dialect, &mut text)?);
-    if text.0.is_empty() {
-        return Some(midnight);
+    let mut text = Scanner::new(text.trim_ascii().as_bytes());
+    let date = day(dialect, &mut text)?;
+    if text.is_done() {
+        return Some(date.into());
     }
-    text.0 = text.0.strip_prefix([' ', 'T'])?.trim_ascii_start();
-    let hour = text.number(1, 2)?;
-    let minute = if text.word(":") {
-        text.number(1, 2)?
-    } else {
-        (dialect == Dialect::Spark).then_some(0)?
-    };
-    let second = if text.word(":") {
-        text.number(1, 2)?
-    } else {
-        0
-    };
-    let micros = if text.word(".") {
-        text.fraction(usize::MAX).unwrap_or_default()
-    } else {
-        0
-    };
-    let local = match (hour, minute + second + micros, dialect) {
-        (24, 0, Dialect::DuckDb) => midnight.checked_add_signed(TimeDelta::days(1))?,
-        _ => midnight
-            .date()
-            .and_hms_micro_opt(hour, minute, second, micros)?,
-    };
-    let mut zone = Cursor(text.0.trim_ascii_start());
-    let utc = match zone.0 {
+    text.mark(b" T")?;
+    text.spaces();
+    let local = time_on(date, dialect, &mut text)?;
+
+    let follows_space = text.literal(" ");
+    text.spaces();
+    let utc = match str::from_utf8(text.rest()).ok()? {
         "" | "Z" => local,
-        name if name.starts_with(['+', '-']) => local.checked_sub_signed(TimeDelta::seconds(
-            zone.offset().filter(|_| zone.0.is_empty())?,
-        ))?,
-        name if is_local
-            && dialect == Dialect::DuckDb
-            && !name.contains(' ')
-            && text.0.starts_with(' ') =>
-        {
+        zone if zone.starts_with(['+', '-']) => {
+            let offset = text.offset(OffsetSyntax::Lenient)?;
+            if !text.is_done() {
+                return None;
+            }
+            local.checked_sub_signed(TimeDelta::microseconds(offset))?
+        }
+        // DuckDB takes any one word for a zone that it need not apply.
+        zone if is_local && dialect == Dialect::DuckDb && !zone.contains(' ') && follows_space => {
             local
         }
-        name => name
-            .parse::<Tz>()
-            .ok()?
-            .from_local_datetime(&local)
-            .earliest()?
-            .naive_utc(),
+        zone => {
+            let zone: Tz = zone.parse().ok()?;
+            zone.from_local_datetime(&local).earliest()?.naive_utc()
+        }
     };
     Some(if is_local { local } else { utc })
+}
+
+/// The time of day that starts the text, on `date`. Spark takes an hour alone, and DuckDB takes
+/// `24:00` for the next midnight.
+fn time_on(date: NaiveDate, dialect: Dialect, text: &mut Scanner<'_>) -> Option<NaiveDateTime> {
+    let hour = text.number(1, 2)?;
+    let minute = if text.literal(":") {
+        text.number(1, 2)?
+    } else if dialect == Dialect::Spark {
+        0
+    } else {
+        return None;
+    };
+    let second = if text.literal(":") {
+        text.number(1, 2)?
+    } else {
+        0
+    };
+    let micros = if text.literal(".") {
+        text.fraction(usize::MAX).unwrap_or_default().micros
+    } else {
+        0
+    };
+    if dialect == Dialect::DuckDb && hour == 24 && minute + second + micros == 0 {
+        return date.succ_opt().map(NaiveDateTime::from);
+    }
+    date.and_hms_micro_opt(hour, minute, second, micros)
 }
