@@ -52,12 +52,12 @@ impl Usage {
 
 /// Columns in the order in which they were first seen.
 #[derive(Default)]
-pub(crate) struct Merged {
+pub(crate) struct MergedColumns {
     pub columns: Vec<Column>,
     places: HashMap<String, usize>,
 }
 
-impl Merged {
+impl MergedColumns {
     pub(crate) fn add(&mut self, column: Column) {
         if let Some(known) = self.get_mut(&column.name) {
             known.data_type = known

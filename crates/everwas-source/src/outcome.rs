@@ -2,7 +2,7 @@
 //!
 //! A scan parses a text cell straight into the type that the query casts it to, while it still
 //! knows the file's conventions and the line. But a filter or a `CASE` may yet set the row aside,
-//! so a bad cell cannot fail the scan. It travels with the batch as a [`Problem`], and the cast
+//! so a bad cell cannot fail the scan. It travels with the batch as a [`CastProblem`], and the cast
 //! raises it if the row gets there.
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::text;
 
 /// Why a value cannot be cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
+pub(crate) enum CastFault {
     Invalid,
     OutOfRange,
     /// It reads two ways, and nothing in its column says which is meant.
@@ -30,7 +30,7 @@ pub(crate) enum Fault {
     Mixed,
 }
 
-impl Fault {
+impl CastFault {
     const ALL: [Self; 4] = [
         Self::Invalid,
         Self::OutOfRange,
@@ -54,21 +54,21 @@ fn has_short_year(text: &str) -> bool {
 }
 
 /// A value that cannot be cast.
-pub(crate) struct Problem<'a> {
-    pub fault: Fault,
+pub(crate) struct CastProblem<'a> {
+    pub fault: CastFault,
     /// The file and line, or nothing for a value that the query computed.
     pub place: &'a str,
     pub value: &'a str,
 }
 
-impl<'a> Problem<'a> {
+impl<'a> CastProblem<'a> {
     fn encode(&self) -> String {
         format!("{}\0{}\0{}", self.fault as usize, self.place, self.value)
     }
 
     fn decode(text: &'a str) -> Option<Self> {
         let mut parts = text.splitn(3, '\0');
-        let fault = *Fault::ALL.get(parts.next()?.parse::<usize>().ok()?)?;
+        let fault = *CastFault::ALL.get(parts.next()?.parse::<usize>().ok()?)?;
         Some(Self {
             fault,
             place: parts.next()?,
@@ -97,17 +97,17 @@ impl<'a> Problem<'a> {
             r#"`decimal_mark` to "." or ",""#
         };
         let (what, hint) = match self.fault {
-            Fault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
+            CastFault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
                 format!("is a number, not a {name}"),
                 "say what it counts: `to_timestamp_seconds(x)`, or `DATE '1899-12-30' + x::INT` \
                  for a spreadsheet's day"
                     .into(),
             ),
-            Fault::Invalid if is_time && has_short_year(self.value) => (
+            CastFault::Invalid if is_time && has_short_year(self.value) => (
                 "has a year of two digits".into(),
                 "give its format, as in `to_date(x::STRING, '%m/%d/%y')`".into(),
             ),
-            Fault::Invalid
+            CastFault::Invalid
                 if to.is_integer()
                     && self.value.trim().parse::<f64>().is_ok_and(f64::is_finite) =>
             {
@@ -118,28 +118,28 @@ impl<'a> Problem<'a> {
                         .into(),
                 )
             }
-            Fault::Invalid => (
+            CastFault::Invalid => (
                 format!("is not a valid {name}"),
                 "correct the value, list it in the source's `null_values`, or use `TRY_CAST` to \
                  make it NULL"
                     .into(),
             ),
-            Fault::OutOfRange => (
+            CastFault::OutOfRange => (
                 format!("does not fit in {name}"),
                 "cast the column to a wider type".into(),
             ),
-            Fault::Ambiguous if self.place.is_empty() => (
+            CastFault::Ambiguous if self.place.is_empty() => (
                 "can be read in two ways".into(),
                 "give its format, as in `to_date(x, '%d/%m/%Y')`".into(),
             ),
-            Fault::Ambiguous => (
+            CastFault::Ambiguous => (
                 "can be read in two ways".into(),
                 format!(
                     "set {setting} under the source's `[sources]` table in `everwas.toml`, or \
                      cast it to STRING"
                 ),
             ),
-            Fault::Mixed => (
+            CastFault::Mixed => (
                 "is written another way than the values before it".into(),
                 format!(
                     "correct the file, or set {setting} under the source's `[sources]` table in \
@@ -169,11 +169,11 @@ pub struct Outcome {
 
 /// Collects the problems of an [`Outcome`], in row order.
 #[derive(Default)]
-pub(crate) struct Problems(Option<StringBuilder>);
+pub(crate) struct CastProblems(Option<StringBuilder>);
 
-impl Problems {
+impl CastProblems {
     #[cold]
-    pub(crate) fn add(&mut self, row: usize, problem: &Problem<'_>) {
+    pub(crate) fn add(&mut self, row: usize, problem: &CastProblem<'_>) {
         let builder = self.0.get_or_insert_default();
         builder.append_nulls(row - arrow::array::ArrayBuilder::len(builder));
         builder.append_value(problem.encode());
@@ -234,17 +234,17 @@ impl Outcome {
     /// The outcome of a cast of `array` that gave `values`, with NULL wherever it failed.
     pub fn of_converted(array: &ArrayRef, values: ArrayRef, place: &str) -> Result<Self> {
         let fault = if array.data_type().is_numeric() {
-            Fault::OutOfRange
+            CastFault::OutOfRange
         } else {
-            Fault::Invalid
+            CastFault::Invalid
         };
         let given = array.logical_nulls();
-        let mut problems = Problems::default();
+        let mut problems = CastProblems::default();
         for row in (0..array.len()).filter(|row| values.is_null(*row)) {
             if given.as_ref().is_none_or(|given| given.is_valid(row)) {
                 problems.add(
                     row,
-                    &Problem {
+                    &CastProblem {
                         fault,
                         place,
                         value: &array_value_to_string(array, row).or_bug()?,
@@ -319,10 +319,10 @@ impl Outcome {
             .iter()
             .flatten()
             .flatten()
-            .filter_map(Problem::decode);
-        let is_fraction = |problem: &Problem<'_>| {
+            .filter_map(CastProblem::decode);
+        let is_fraction = |problem: &CastProblem<'_>| {
             to.is_integer()
-                && problem.fault == Fault::Invalid
+                && problem.fault == CastFault::Invalid
                 && problem.value.trim().parse().is_ok_and(f64::is_finite)
         };
         problems
@@ -336,10 +336,10 @@ impl Outcome {
     /// type but reads two ways still fails, since a NULL would hide good data.
     pub fn check(self, column: &str, is_try: bool) -> Result<ArrayRef> {
         for text in self.problems.iter().flatten().flatten() {
-            let problem = Problem::decode(text)
+            let problem = CastProblem::decode(text)
                 .ok_or("a cast's problem is garbled")
                 .or_bug()?;
-            if !is_try || matches!(problem.fault, Fault::Ambiguous | Fault::Mixed) {
+            if !is_try || matches!(problem.fault, CastFault::Ambiguous | CastFault::Mixed) {
                 return Err(problem.into_error(column, self.values.data_type()));
             }
         }

@@ -10,7 +10,7 @@ use everwas_core::warning::Warning;
 use crate::columns::{Column, Usage};
 use crate::morsel::Morsels;
 use crate::skip::Condition;
-use crate::spark::OnSpark;
+use crate::spark::SparkInput;
 
 /// One column that a scan asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Wanted {
 }
 
 /// A batch of one file.
-pub(crate) struct Decoded {
+pub(crate) struct DecodedRows {
     pub rows: usize,
     /// One for each [`Wanted`], or `None` where the file lacks the column.
     pub columns: Vec<Option<ArrayRef>>,
@@ -36,14 +36,14 @@ pub(crate) trait Reader: Send + Sync {
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>>;
 
     /// Its rows, in order.
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>>;
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>>;
 
     /// The same, but it may leave out rows that do not meet the condition.
     fn read_where(
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
         _: &Condition,
-    ) -> Result<Morsels<Decoded>> {
+    ) -> Result<Morsels<DecodedRows>> {
         self.read(wanted)
     }
 
@@ -51,7 +51,7 @@ pub(crate) trait Reader: Send + Sync {
     fn estimated_rows(&self) -> Option<u64>;
 
     /// How Spark can read it.
-    fn on_spark(&self) -> Result<OnSpark> {
+    fn on_spark(&self) -> Result<SparkInput> {
         Err(everwas_spark::unsupported("reading this kind of source"))
     }
 

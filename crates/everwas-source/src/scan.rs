@@ -15,8 +15,8 @@ use everwas_rules::time::Time;
 
 use crate::cast::deliver;
 use crate::morsel::Morsels;
-use crate::reader::{Decoded, Wanted};
-use crate::{Condition, FILE_NAME, FILE_TIME, Kind, Part, Source, file_name, morsel, text};
+use crate::reader::{DecodedRows, Wanted};
+use crate::{Condition, FILE_NAME, FILE_TIME, SourceKind, SourcePart, Source, file_name, morsel, text};
 
 /// A reading of a source.
 #[derive(Debug)]
@@ -81,11 +81,11 @@ impl Scan {
             .iter()
             .map(|wanted| self.in_path(part, wanted))
             .collect::<Result<_>>()?;
-        let batches =
+        let chunks =
             Arc::clone(&part.reader).read_where(Arc::clone(&self.wanted), &self.condition)?;
         Ok(morsel::map(
-            batches,
-            move |Decoded { rows, mut columns }| {
+            chunks,
+            move |DecodedRows { rows, mut columns }| {
                 for (column, value) in columns.iter_mut().zip(&from_path) {
                     if let (None, Some(value)) = (&column, value) {
                         *column =
@@ -116,8 +116,8 @@ impl Scan {
 
     /// The value that a file's path gives a column, as one row. It is used if the file lacks the
     /// column.
-    fn in_path(&self, part: &Part, wanted: &Wanted) -> Result<Option<ArrayRef>> {
-        if !matches!(self.source.kind, Kind::Files) {
+    fn in_path(&self, part: &SourcePart, wanted: &Wanted) -> Result<Option<ArrayRef>> {
+        if !matches!(self.source.kind, SourceKind::Files) {
             return Ok(None);
         }
         let name = part.file.name.as_str();

@@ -71,7 +71,7 @@ pub struct Seen<'a> {
     pub is_known: &'a (dyn Fn(&SourceFile) -> bool + Sync),
 }
 
-struct Part {
+struct SourcePart {
     file: SourceFile,
     size: u64,
     reader: Arc<dyn Reader>,
@@ -84,13 +84,13 @@ pub struct Source {
     /// Whether some of its values are cells of text, which a cast should parse as they were
     /// written.
     pub has_cells: bool,
-    kind: Kind,
-    parts: Vec<Part>,
+    kind: SourceKind,
+    parts: Vec<SourcePart>,
     settings: Arc<SourceSettings>,
     warnings: Vec<Warning>,
 }
 
-enum Kind {
+enum SourceKind {
     Files,
     /// With its URL and version, if another engine would find just these rows there.
     Delta(Option<(String, u64)>),
@@ -109,7 +109,7 @@ impl Source {
     /// `None` for a database or a catalog, whose rows come in no parts that a later run could know
     /// again.
     pub fn files(&self) -> Option<Vec<SourceFile>> {
-        matches!(self.kind, Kind::Files | Kind::Delta(_))
+        matches!(self.kind, SourceKind::Files | SourceKind::Delta(_))
             .then(|| self.parts.iter().map(|part| part.file.clone()).collect())
     }
 
@@ -132,7 +132,7 @@ impl Source {
         };
         let hidden = hidden
             .into_iter()
-            .filter(|(name, _)| matches!(self.kind, Kind::Files) && is_free(name));
+            .filter(|(name, _)| matches!(self.kind, SourceKind::Files) && is_free(name));
         hidden
             .map(|(name, data_type)| Column {
                 name: name.into(),
@@ -159,7 +159,7 @@ impl Source {
     pub fn columns_json(&self) -> serde_json::Value {
         // Remembered columns stand for a source that has been purged, and a catalog's table is only
         // out of sight.
-        if matches!(self.kind, Kind::Catalog { .. }) {
+        if matches!(self.kind, SourceKind::Catalog { .. }) {
             serde_json::Value::Null
         } else {
             columns::to_json(&self.columns)

@@ -9,9 +9,9 @@ use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 
-use super::cells::{Cells, Kind, Span};
-use super::header::Row;
-use super::{Extent, Layout, header};
+use super::cells::{Cells, CellKind, CellSpan};
+use super::header::SampleRow;
+use super::{Extent, CellLayout, header};
 use crate::input::Input;
 use crate::morsel::{CHUNK_ROWS, Morsels};
 use crate::settings::SourceSettings;
@@ -20,14 +20,14 @@ use crate::{limits, morsel};
 /// A sheet is held in memory, since unpacking it is slow and it has a million rows at most.
 pub(super) struct Sheet {
     names: Vec<String>,
-    batches: Vec<Cells>,
+    chunks: Vec<Cells>,
     warnings: Vec<Warning>,
 }
 
 /// The cells of one row that are not empty, by column.
 struct SparseRow {
     line: u64,
-    cells: Vec<(usize, String, Kind)>,
+    cells: Vec<(usize, String, CellKind)>,
 }
 
 impl Sheet {
@@ -39,7 +39,7 @@ impl Sheet {
         let (name, has_others) =
             choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
         let mut reader = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
-        let mut table = Table {
+        let mut table = SheetBuilder {
             input,
             settings,
             start: Vec::new(),
@@ -107,7 +107,7 @@ impl Sheet {
     fn empty() -> Self {
         Self {
             names: Vec::new(),
-            batches: Vec::new(),
+            chunks: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -137,7 +137,7 @@ fn choose(input: &Input, sheets: &[calamine::Sheet], set: Option<&str>) -> Resul
 }
 
 /// Rows on their way into a sheet.
-struct Table<'a> {
+struct SheetBuilder<'a> {
     input: &'a Input,
     settings: &'a SourceSettings,
     /// The first rows, held back until the header is found among them.
@@ -147,7 +147,7 @@ struct Table<'a> {
     sheet: Sheet,
 }
 
-impl Table<'_> {
+impl SheetBuilder<'_> {
     fn add(&mut self, row: SparseRow) -> Result<()> {
         if row.cells.is_empty()
             || self
@@ -165,10 +165,10 @@ impl Table<'_> {
                 self.find_header()
             };
         };
-        let Sheet { names, batches, .. } = &mut self.sheet;
+        let Sheet { names, chunks, .. } = &mut self.sheet;
         let is_open =
             |cells: &mut Cells| cells.lines.len() < CHUNK_ROWS && cells.text.len() < 64 << 20;
-        let mut cells = batches.pop_if(is_open).unwrap_or_else(|| Cells {
+        let mut cells = chunks.pop_if(is_open).unwrap_or_else(|| Cells {
             columns: names
                 .iter()
                 .map(|name| (name.clone(), Vec::new()))
@@ -180,19 +180,19 @@ impl Table<'_> {
         cells
             .columns
             .iter_mut()
-            .for_each(|(_, spans)| spans.push(Span::default()));
+            .for_each(|(_, spans)| spans.push(CellSpan::default()));
         for (column, text, kind) in row.cells {
             match places.get(column).copied().flatten() {
                 Some(place) => {
                     cells.columns[place].1[at] =
-                        Span::new(cells.text.len(), cells.text.len() + text.len(), kind);
+                        CellSpan::new(cells.text.len(), cells.text.len() + text.len(), kind);
                 }
                 None if text.trim().is_empty() => {}
                 None => return Err(header::unnamed_value(self.input, row.line, column)),
             }
             cells.text.push_str(&text);
         }
-        batches.push(cells);
+        chunks.push(cells);
         Ok(())
     }
 
@@ -207,11 +207,11 @@ impl Table<'_> {
             .map(|(column, ..)| column + 1)
             .max()
             .unwrap_or(0);
-        let mut rows: Vec<Row> = Vec::new();
+        let mut rows: Vec<SampleRow> = Vec::new();
         let mut next_line = self.settings.header_line.map_or(1, u64::from);
         for row in &start {
             // A gap is a sign of a title, and one blank row shows it as well as many.
-            rows.extend((row.line > next_line).then(|| Row {
+            rows.extend((row.line > next_line).then(|| SampleRow {
                 line: next_line,
                 cells: vec![String::new(); width],
             }));
@@ -219,7 +219,7 @@ impl Table<'_> {
             for (column, text, _) in &row.cells {
                 cells[*column].clone_from(text);
             }
-            rows.push(Row {
+            rows.push(SampleRow {
                 line: row.line,
                 cells,
             });
@@ -245,18 +245,18 @@ impl Table<'_> {
 }
 
 /// A cell's value, whatever the format that it is shown in.
-fn text_of(value: DataRef<'_>) -> Option<(String, Kind)> {
+fn text_of(value: DataRef<'_>) -> Option<(String, CellKind)> {
     let (text, kind) = match value {
         DataRef::Empty => return None,
-        DataRef::Int(number) => (number.to_string(), Kind::Typed),
-        DataRef::Float(number) if number.abs() >= 1e18 => (format!("{number:e}"), Kind::Typed),
-        DataRef::Float(number) => (number.to_string(), Kind::Typed),
-        DataRef::Bool(value) => (value.to_string(), Kind::Typed),
-        DataRef::SharedString(text) => (text.into(), Kind::Plain),
-        DataRef::String(text) => (text, Kind::Plain),
-        DataRef::DateTime(time) => (time_text(&time), Kind::String),
-        DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (text, Kind::String),
-        DataRef::Error(error) => (error.to_string(), Kind::String),
+        DataRef::Int(number) => (number.to_string(), CellKind::Typed),
+        DataRef::Float(number) if number.abs() >= 1e18 => (format!("{number:e}"), CellKind::Typed),
+        DataRef::Float(number) => (number.to_string(), CellKind::Typed),
+        DataRef::Bool(value) => (value.to_string(), CellKind::Typed),
+        DataRef::SharedString(text) => (text.into(), CellKind::Plain),
+        DataRef::String(text) => (text, CellKind::Plain),
+        DataRef::DateTime(time) => (time_text(&time), CellKind::String),
+        DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (text, CellKind::String),
+        DataRef::Error(error) => (error.to_string(), CellKind::String),
     };
     (!text.is_empty()).then_some((text, kind))
 }
@@ -297,20 +297,20 @@ fn time_text(time: &ExcelDateTime) -> String {
     text
 }
 
-impl Layout for Sheet {
+impl CellLayout for Sheet {
     fn header(&self) -> Option<Vec<String>> {
         Some(self.names.clone())
     }
 
     fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, _: Extent) -> Result<Morsels<Cells>> {
-        Ok(Box::new((0..self.batches.len()).map(move |index| {
+        Ok(Box::new((0..self.chunks.len()).map(move |index| {
             let sheet = Arc::clone(&self);
-            morsel::once(move || Ok(sheet.batches[index].clone()))
+            morsel::once(move || Ok(sheet.chunks[index].clone()))
         })))
     }
 
     fn estimated_rows(&self) -> u64 {
-        self.batches
+        self.chunks
             .iter()
             .map(|cells| cells.lines.len() as u64)
             .sum()

@@ -11,10 +11,10 @@ use everwas_core::warning::Warning;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::cells::{Cells, Kind, Span};
-use super::chunks::{Chunk, Rows, SAMPLE_BYTES};
-use super::encoding::Text;
-use super::{Extent, Layout, chunks};
+use super::cells::{Cells, CellKind, CellSpan};
+use super::chunks::{TextChunk, RowSyntax, SAMPLE_BYTES};
+use super::encoding::TextInput;
+use super::{Extent, CellLayout, chunks};
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
 use crate::morsel::{CHUNK_ROWS, Morsels};
@@ -22,7 +22,7 @@ use crate::settings::SourceSettings;
 
 #[derive(Clone)]
 pub(super) struct Json {
-    text: Arc<Text>,
+    text: Arc<TextInput>,
     is_array: bool,
     /// Whether each line is one object, so that the file can be cut without following its brackets.
     is_by_line: bool,
@@ -32,7 +32,7 @@ pub(super) struct Json {
 
 impl Json {
     pub(super) fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
-        let (text, head) = Text::new(input, settings.encoding.map(|charset| charset.0))?;
+        let (text, head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
         let body = head.bytes.trim_ascii_start();
         let is_array = body.starts_with(b"[");
         let offset = head.bytes.len() - body.len() + usize::from(is_array);
@@ -92,7 +92,7 @@ fn object_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Layout for Json {
+impl CellLayout for Json {
     fn header(&self) -> Option<Vec<String>> {
         None
     }
@@ -117,7 +117,7 @@ impl Layout for Json {
     }
 }
 
-impl Rows for Json {
+impl RowSyntax for Json {
     fn whole_rows(&self, bytes: &[u8]) -> usize {
         if self.is_by_line {
             return memchr::memrchr(self.text.newline, bytes).map_or(0, |at| at + 1);
@@ -127,16 +127,16 @@ impl Rows for Json {
 
     fn parse(
         &self,
-        Chunk {
+        TextChunk {
             mut text,
             mut line,
             is_last,
-        }: Chunk,
+        }: TextChunk,
     ) -> Result<Cells> {
         let input = &self.text.input;
-        let mut table = Table {
+        let mut table = CellsBuilder {
             base: &text,
-            ..Table::default()
+            ..CellsBuilder::default()
         };
         let mut at = self.skip_gap(&text, 0);
         let mut counted = 0;
@@ -152,7 +152,7 @@ impl Rows for Json {
             {
                 break;
             }
-            let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Object<'_>>();
+            let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<JsonObject<'_>>();
             let invalid = |error: serde_json::Error| {
                 let within = if error.is_eof() {
                     0
@@ -168,7 +168,7 @@ impl Rows for Json {
                     .error_at(line + within, message(&error))
                     .with_hint(hint)
             };
-            let Some(Object(entries)) = objects.next().transpose().map_err(invalid)? else {
+            let Some(JsonObject(entries)) = objects.next().transpose().map_err(invalid)? else {
                 break;
             };
             table.add_row(line, &entries).map_err(|error| {
@@ -178,14 +178,14 @@ impl Rows for Json {
             })?;
             at = self.skip_gap(&text, at + objects.byte_offset());
         }
-        let Table {
+        let CellsBuilder {
             mut columns,
             lines,
             copies,
             ..
         } = table;
         for (_, spans) in &mut columns {
-            spans.resize(lines.len(), Span::default());
+            spans.resize(lines.len(), CellSpan::default());
         }
         text.push_str(&copies);
         Ok(Cells {
@@ -198,15 +198,15 @@ impl Rows for Json {
 
 /// The rows of a chunk so far.
 #[derive(Default)]
-struct Table<'a> {
+struct CellsBuilder<'a> {
     base: &'a str,
     copies: String,
-    columns: Vec<(String, Vec<Span>)>,
+    columns: Vec<(String, Vec<CellSpan>)>,
     places: HashMap<String, usize>,
     lines: Vec<u64>,
 }
 
-impl Table<'_> {
+impl CellsBuilder<'_> {
     fn add_row(&mut self, line: u64, entries: &[(Cow<'_, str>, &str)]) -> Result<()> {
         let row = self.lines.len();
         self.lines.push(line);
@@ -227,22 +227,22 @@ impl Table<'_> {
                     .with_hint("each object must be one row, with the column names as its keys"));
             }
             let span = match value(raw).map_err(|error| Error::input(message(&error)))? {
-                None => Span::default(),
+                None => CellSpan::default(),
                 Some((Cow::Borrowed(text), kind)) => {
                     let start = text.as_ptr().addr() - self.base.as_ptr().addr();
-                    Span::new(start, start + text.len(), kind)
+                    CellSpan::new(start, start + text.len(), kind)
                 }
                 Some((Cow::Owned(text), kind)) => {
                     let start = self.base.len() + self.copies.len();
                     self.copies.push_str(&text);
-                    Span::new(start, start + text.len(), kind)
+                    CellSpan::new(start, start + text.len(), kind)
                 }
             };
             let spans = &mut self.columns[place].1;
             if spans.len() > row {
                 return Err(repeated_key(key));
             }
-            spans.resize(row, Span::default());
+            spans.resize(row, CellSpan::default());
             spans.push(span);
         }
         Ok(())
@@ -265,31 +265,31 @@ pub(super) fn message(error: &serde_json::Error) -> String {
 }
 
 /// The text and kind of a value whose syntax has been checked, or `None` for `null`.
-pub(super) fn value(raw: &str) -> serde_json::Result<Option<(Cow<'_, str>, Kind)>> {
+pub(super) fn value(raw: &str) -> serde_json::Result<Option<(Cow<'_, str>, CellKind)>> {
     Ok(Some(match raw.as_bytes() {
         b"null" => return Ok(None),
         [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => {
-            (raw[1..raw.len() - 1].into(), Kind::String)
+            (raw[1..raw.len() - 1].into(), CellKind::String)
         }
-        [b'"', ..] => (serde_json::from_str::<String>(raw)?.into(), Kind::String),
-        [b'{' | b'[', ..] => (raw.into(), Kind::Nested),
-        _ => (raw.into(), Kind::Typed),
+        [b'"', ..] => (serde_json::from_str::<String>(raw)?.into(), CellKind::String),
+        [b'{' | b'[', ..] => (raw.into(), CellKind::Nested),
+        _ => (raw.into(), CellKind::Typed),
     }))
 }
 
 /// An object or an array, with its values as they were written.
-pub(super) enum Nested<'a> {
+pub(super) enum NestedJson<'a> {
     Object(Vec<(Cow<'a, str>, &'a str)>),
     Array(Vec<&'a str>),
 }
 
-pub(super) fn nested(raw: &str) -> Option<Nested<'_>> {
+pub(super) fn nested(raw: &str) -> Option<NestedJson<'_>> {
     if raw.starts_with('{') {
         return serde_json::from_str(raw)
             .ok()
-            .map(|Object(entries)| Nested::Object(entries));
+            .map(|JsonObject(entries)| NestedJson::Object(entries));
     }
-    Some(Nested::Array(
+    Some(NestedJson::Array(
         serde_json::from_str::<Vec<&RawValue>>(raw)
             .ok()?
             .into_iter()
@@ -299,19 +299,19 @@ pub(super) fn nested(raw: &str) -> Option<Nested<'_>> {
 }
 
 /// An object's entries, in order and with any repeats.
-struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
+struct JsonObject<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 /// A bare `Cow` would always be copied.
 #[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+struct JsonKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> Deserialize<'de> for Object<'de> {
+impl<'de> Deserialize<'de> for JsonObject<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Object(Vec::with_capacity(16)))
+        deserializer.deserialize_map(JsonObject(Vec::with_capacity(16)))
     }
 }
 
-impl<'de> Visitor<'de> for Object<'de> {
+impl<'de> Visitor<'de> for JsonObject<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -319,7 +319,7 @@ impl<'de> Visitor<'de> for Object<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Key(key), raw)) = map.next_entry::<Key<'de>, &RawValue>()? {
+        while let Some((JsonKey(key), raw)) = map.next_entry::<JsonKey<'de>, &RawValue>()? {
             self.0.push((key, raw.get()));
         }
         Ok(self)

@@ -14,7 +14,7 @@ use everwas_table::storage::StorageUrl;
 
 use crate::limits;
 use crate::limits::{Capped, TooLarge};
-use crate::remote::{Object, Ranges};
+use crate::remote::{RemoteObject, RangeReader};
 
 /// A file, or what came on standard input.
 #[derive(Clone, Debug)]
@@ -25,16 +25,16 @@ pub(crate) struct Input {
     /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks
     /// at.
     pub is_for_spark: bool,
-    place: Place,
+    location: InputLocation,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum InputLocation {
     Disk {
         path: PathBuf,
         modified: Option<SystemTime>,
     },
-    Object(Arc<Object>),
+    Object(Arc<RemoteObject>),
     Memory(Bytes),
 }
 
@@ -44,7 +44,7 @@ impl Input {
             label,
             size: metadata.len(),
             is_for_spark: false,
-            place: Place::Disk {
+            location: InputLocation::Disk {
                 path,
                 modified: metadata.modified().ok(),
             },
@@ -58,7 +58,7 @@ impl Input {
             label,
             size,
             is_for_spark: false,
-            place: Place::Disk {
+            location: InputLocation::Disk {
                 path,
                 modified: None,
             },
@@ -67,28 +67,28 @@ impl Input {
 
     /// A file of a table, by its path there.
     pub(crate) fn of_table(
-        place: &storage::TableLocation,
+        location: &storage::TableLocation,
         path: object_store::path::Path,
         size: u64,
     ) -> Self {
-        let label = format!("{}/{path}", place.name);
-        match place
+        let label = format!("{}/{path}", location.name);
+        match location
             .folder
             .as_ref()
             .map(|folder| folder.join(path.as_ref()))
-            .or_else(|| place.overlaid_file(path.as_ref()))
+            .or_else(|| location.overlaid_file(path.as_ref()))
         {
             Some(path) => Self::logged(label, path, size),
-            None => Self::object(label, size, Object::new(place, path, None)),
+            None => Self::object(label, size, RemoteObject::new(location, path, None)),
         }
     }
 
-    pub(crate) fn object(label: String, size: u64, object: Object) -> Self {
+    pub(crate) fn object(label: String, size: u64, object: RemoteObject) -> Self {
         Self {
             label,
             size,
             is_for_spark: false,
-            place: Place::Object(Arc::new(object)),
+            location: InputLocation::Object(Arc::new(object)),
         }
     }
 
@@ -97,7 +97,7 @@ impl Input {
             label: label.into(),
             size: bytes.len() as u64,
             is_for_spark: false,
-            place: Place::Memory(bytes),
+            location: InputLocation::Memory(bytes),
         }
     }
 
@@ -119,8 +119,8 @@ impl Input {
 
     /// Text that changes when the content may have.
     pub(crate) fn signature(&self) -> String {
-        match &self.place {
-            Place::Disk { modified, .. } => {
+        match &self.location {
+            InputLocation::Disk { modified, .. } => {
                 let since = modified
                     .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
                     .unwrap_or_default();
@@ -131,12 +131,12 @@ impl Input {
                     since.subsec_nanos()
                 )
             }
-            Place::Object(object) => format!(
+            InputLocation::Object(object) => format!(
                 "{} {}",
                 self.size,
                 object.e_tag.as_deref().unwrap_or_default()
             ),
-            Place::Memory(bytes) => {
+            InputLocation::Memory(bytes) => {
                 format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes))
             }
         }
@@ -144,16 +144,16 @@ impl Input {
 
     /// Fails if the file is no longer as it was listed. Readers call this after their last byte.
     pub(crate) fn check(&self) -> Result<()> {
-        match &self.place {
-            Place::Disk { path, .. } => self.compare(fs::metadata(path)),
-            Place::Object(_) | Place::Memory(_) => Ok(()),
+        match &self.location {
+            InputLocation::Disk { path, .. } => self.compare(fs::metadata(path)),
+            InputLocation::Object(_) | InputLocation::Memory(_) => Ok(()),
         }
     }
 
     /// The same for a file that another engine has read, which may have got a newer object than was
     /// listed.
     pub(crate) fn check_afresh(&self) -> Result<()> {
-        if let Place::Object(object) = &self.place {
+        if let InputLocation::Object(object) = &self.location {
             object.range(&self.label, 0..1).map(drop)
         } else {
             self.check()
@@ -161,30 +161,30 @@ impl Input {
     }
 
     pub(crate) fn url_for_spark(&self) -> Result<String> {
-        match &self.place {
-            Place::Disk { path, .. } => Ok(StorageUrl::Local(path.clone()).for_spark()),
-            Place::Object(object) => Ok(object.url_for_spark()),
-            Place::Memory(_) => Err(everwas_spark::unsupported("reading standard input")),
+        match &self.location {
+            InputLocation::Disk { path, .. } => Ok(StorageUrl::Local(path.clone()).for_spark()),
+            InputLocation::Object(object) => Ok(object.url_for_spark()),
+            InputLocation::Memory(_) => Err(everwas_spark::unsupported("reading standard input")),
         }
     }
 
     /// The object, if it should be read in ranges rather than copied.
-    pub(crate) fn ranges(&self) -> Option<Ranges> {
-        let Place::Object(object) = &self.place else {
+    pub(crate) fn ranges(&self) -> Option<RangeReader> {
+        let InputLocation::Object(object) = &self.location else {
             return None;
         };
         self.is_for_spark
-            .then(|| Ranges::new(Arc::clone(object), self.label.clone(), self.size))
+            .then(|| RangeReader::new(Arc::clone(object), self.label.clone(), self.size))
     }
 
     /// The file, for formats that seek.
     pub(crate) fn file(&self) -> Result<File> {
-        let file = match &self.place {
-            Place::Disk { path, .. } => {
+        let file = match &self.location {
+            InputLocation::Disk { path, .. } => {
                 File::open(path).map_err(|error| self.unreadable(&error))?
             }
-            Place::Object(object) => object.open(&self.label)?,
-            Place::Memory(_) => {
+            InputLocation::Object(object) => object.open(&self.label)?,
+            InputLocation::Memory(_) => {
                 return Err(Error::project("standard input can hold only CSV or JSON")
                     .with_hint("save it as a file"));
             }
@@ -198,10 +198,10 @@ impl Input {
 
     /// The content, unpacked if it is gzip or zstd, and whether it was.
     pub(crate) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
-        let mut raw: Box<dyn Read + Send> = match (&self.place, self.ranges()) {
+        let mut raw: Box<dyn Read + Send> = match (&self.location, self.ranges()) {
             (_, Some(ranges)) => Box::new(ranges.buffered()),
-            (Place::Disk { .. } | Place::Object(_), None) => Box::new(self.file()?),
-            (Place::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
+            (InputLocation::Disk { .. } | InputLocation::Object(_), None) => Box::new(self.file()?),
+            (InputLocation::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
         };
         let mut magic = Vec::new();
         raw.by_ref()
@@ -231,7 +231,7 @@ impl Input {
 
     fn compare(&self, now: io::Result<Metadata>) -> Result<()> {
         let now = now.map_err(|error| self.unreadable(&error))?;
-        let was_touched = matches!(self.place, Place::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
+        let was_touched = matches!(self.location, InputLocation::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
         if now.len() != self.size || was_touched {
             return Err(
                 Error::input(format!("`{}` changed while it was being read", self.label))

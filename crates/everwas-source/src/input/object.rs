@@ -20,29 +20,29 @@ use tempfile::TempPath;
 use crate::file_name::split_format;
 use crate::input::Input;
 use crate::listing;
-use crate::listing::Listed;
+use crate::listing::ListedFile;
 use crate::settings::Format;
 
-pub(crate) struct Object {
-    place: TableLocation,
-    location: Path,
+pub(crate) struct RemoteObject {
+    location: TableLocation,
+    path: Path,
     /// What the store called its content when it was listed. A Delta log gives none, and its files
     /// never change.
     pub e_tag: Option<String>,
     copy: OnceLock<Result<TempPath>>,
 }
 
-impl fmt::Debug for Object {
+impl fmt::Debug for RemoteObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.place.name, self.location)
+        write!(f, "{}/{}", self.location.name, self.path)
     }
 }
 
-impl Object {
-    pub(crate) fn new(place: &TableLocation, location: Path, e_tag: Option<String>) -> Self {
+impl RemoteObject {
+    pub(crate) fn new(location: &TableLocation, path: Path, e_tag: Option<String>) -> Self {
         Self {
-            place: place.clone(),
-            location,
+            location: location.clone(),
+            path,
             e_tag,
             copy: OnceLock::new(),
         }
@@ -52,14 +52,14 @@ impl Object {
     pub(crate) fn open(&self, label: &str) -> Result<File> {
         let copy = self
             .copy
-            .get_or_init(|| self.place.wait(self.download(label)))
+            .get_or_init(|| self.location.wait(self.download(label)))
             .as_ref()
             .map_err(Clone::clone)?;
         File::open(copy).map_err(|error| no_copy(label, &error))
     }
 
     pub(crate) fn url_for_spark(&self) -> String {
-        self.place.url_to_read(self.location.as_ref())
+        self.location.url_to_read(self.path.as_ref())
     }
 
     /// Some of its bytes, as they were when it was listed.
@@ -69,10 +69,10 @@ impl Object {
             range: Some(range.into()),
             ..GetOptions::default()
         };
-        let read = self.place.wait(async {
-            self.place
+        let read = self.location.wait(async {
+            self.location
                 .objects
-                .get_opts(&self.location, options)
+                .get_opts(&self.path, options)
                 .await?
                 .bytes()
                 .await
@@ -88,7 +88,7 @@ impl Object {
             }
             object_store::Error::NotFound { .. } => Error::input(format!("`{label}` is missing"))
                 .with_hint("if it was just removed, run again"),
-            error => self.place.failed(format_args!("read `{label}`"), error),
+            error => self.location.failed(format_args!("read `{label}`"), error),
         }
     }
 
@@ -101,9 +101,9 @@ impl Object {
             ..GetOptions::default()
         };
         let mut body = self
-            .place
+            .location
             .objects
-            .get_opts(&self.location, options)
+            .get_opts(&self.path, options)
             .await
             .map_err(failed)?
             .into_stream();
@@ -117,14 +117,14 @@ impl Object {
 
 /// Reads an object from some place on, fetching only what is asked for.
 #[derive(Clone)]
-pub(crate) struct Ranges {
-    object: Arc<Object>,
+pub(crate) struct RangeReader {
+    object: Arc<RemoteObject>,
     label: String,
     rest: Range<u64>,
 }
 
-impl Ranges {
-    pub(crate) fn new(object: Arc<Object>, label: String, size: u64) -> Self {
+impl RangeReader {
+    pub(crate) fn new(object: Arc<RemoteObject>, label: String, size: u64) -> Self {
         Self {
             object,
             label,
@@ -137,7 +137,7 @@ impl Ranges {
     }
 }
 
-impl Read for Ranges {
+impl Read for RangeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = self.rest.start..self.rest.end.min(self.rest.start + buffer.len() as u64);
         if wanted.is_empty() {
@@ -153,13 +153,13 @@ impl Read for Ranges {
     }
 }
 
-impl Length for Ranges {
+impl Length for RangeReader {
     fn len(&self) -> u64 {
         self.rest.end
     }
 }
 
-impl ChunkReader for Ranges {
+impl ChunkReader for RangeReader {
     type T = BufReader<Self>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
@@ -186,20 +186,20 @@ fn no_copy(label: &str, cause: &std::io::Error) -> Error {
     .with_hint("set `TMPDIR` to a folder with enough free space")
 }
 
-/// The data files under `place` by name, or else the one file at it, and whether it is a folder.
+/// The data files under `location` by name, or else the one file at it, and whether it is a folder.
 /// `None` if nothing is there.
 pub(crate) fn list(
-    place: &TableLocation,
+    location: &TableLocation,
     format: Option<Format>,
     warnings: &mut Vec<Warning>,
-) -> Result<Option<(Vec<Listed>, bool)>> {
+) -> Result<Option<(Vec<ListedFile>, bool)>> {
     let input = |label: String, file: ObjectMeta| {
         let e_tag = file.e_tag.clone();
-        Input::object(label, file.size, Object::new(place, file.location, e_tag))
+        Input::object(label, file.size, RemoteObject::new(location, file.location, e_tag))
     };
     // Some tools mark a folder with an empty object.
     let is_file = |name: &str, file: &ObjectMeta| file.size > 0 || split_format(name).is_some();
-    let mut found = place.list("")?;
+    let mut found = location.list("")?;
     found.retain(|file| {
         file.location
             .filename()
@@ -207,21 +207,21 @@ pub(crate) fn list(
     });
     found.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
     if found.is_empty() {
-        let shown = &place.name;
-        let name = place.name.rsplit('/').next().unwrap_or_default();
-        let file = match place.wait(place.objects.head(&Path::default())) {
+        let shown = &location.name;
+        let name = location.name.rsplit('/').next().unwrap_or_default();
+        let file = match location.wait(location.objects.head(&Path::default())) {
             Ok(file) if is_file(name, &file) => ObjectMeta {
                 location: Path::default(),
                 ..file
             },
             Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            Err(error) => return Err(place.failed(format_args!("read `{shown}`"), error)),
+            Err(error) => return Err(location.failed(format_args!("read `{shown}`"), error)),
         };
         let format = format
             .or(split_format(name).map(|(_, format)| format))
             .ok_or_else(|| listing::unknown_kind(shown))?;
         return Ok(Some((
-            vec![Listed {
+            vec![ListedFile {
                 name: name.to_owned(),
                 format,
                 input: input(shown.clone(), file),
@@ -234,7 +234,7 @@ pub(crate) fn list(
     let mut skipped = Vec::new();
     for file in found {
         let name = file.location.to_string();
-        let shown = format!("{}/{}", place.name, file.location);
+        let shown = format!("{}/{}", location.name, file.location);
         if name
             .split('/')
             .any(|part| listing::is_clutter(part.as_ref()))
@@ -245,13 +245,13 @@ pub(crate) fn list(
             return Err(listing::inner_log(&shown));
         }
         let named_format = file
-            .location
+            .path
             .filename()
             .and_then(split_format)
             .map(|(_, format)| format);
         match format.or(named_format) {
             Some(format) if !listing::is_marked(&name) => {
-                files.push(Listed {
+                files.push(ListedFile {
                     name,
                     format,
                     input: input(shown, file),

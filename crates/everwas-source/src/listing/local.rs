@@ -14,7 +14,7 @@ use crate::input::Input;
 use crate::settings::Format;
 
 /// A file of a source.
-pub(crate) struct Listed {
+pub(crate) struct ListedFile {
     /// Relative to the source, with `/` between folders.
     pub name: String,
     pub input: Input,
@@ -106,7 +106,7 @@ pub(crate) fn list(
     path: &Path,
     format: Option<Format>,
     warnings: &mut Vec<Warning>,
-) -> Result<Vec<Listed>> {
+) -> Result<Vec<ListedFile>> {
     let mut files = Vec::new();
     let mut skipped = Vec::new();
     let walk = WalkDir::new(path)
@@ -141,7 +141,7 @@ pub(crate) fn list(
                 let metadata = entry
                     .metadata()
                     .map_err(|error| Error::storage(format_args!("read `{shown}`"), error))?;
-                files.push(Listed {
+                files.push(ListedFile {
                     name,
                     format,
                     input: Input::listed(shown, entry.into_path(), &metadata),

@@ -13,16 +13,16 @@ use everwas_spark::Cluster;
 use everwas_table::storage::{Storage, StorageUrl, TableLocation};
 use parking_lot::Mutex;
 
-use crate::columns::{Column, Merged, Usage};
+use crate::columns::{Column, MergedColumns, Usage};
 use crate::delta::DeltaTable;
 use crate::input::Input;
-use crate::listing::Listed;
+use crate::listing::ListedFile;
 use crate::parquet::ParquetFile;
 use crate::reader::Reader;
 use crate::settings::{Format, SourceSettings};
 use crate::text::TextFile;
 use crate::{
-    FILE_TIME, Kind, Part, Seen, Source, SourceFile, change_feed, columns, delta, file_name,
+    FILE_TIME, SourceKind, SourcePart, Seen, Source, SourceFile, change_feed, columns, delta, file_name,
     limits, listing, morsel, postgres, remote, spark, text,
 };
 
@@ -40,18 +40,18 @@ pub struct Opener<'a> {
 enum Found {
     Delta(Box<TableLocation>),
     Files {
-        listed: Vec<Listed>,
+        listed: Vec<ListedFile>,
         is_folder: bool,
     },
 }
 
 impl Opener<'_> {
     /// A model's table, or `None` if it has no commit yet.
-    pub fn table(&self, name: &TableName, address: &StorageUrl) -> Result<Option<Source>> {
-        let place = self.storage.open(address)?;
-        place
+    pub fn table(&self, name: &TableName, url: &StorageUrl) -> Result<Option<Source>> {
+        let location = self.storage.open(url)?;
+        location
             .has_log()?
-            .then(|| self.delta(name, place, Arc::default()))
+            .then(|| self.delta(name, location, Arc::default()))
             .transpose()
     }
 
@@ -74,7 +74,7 @@ impl Opener<'_> {
             name: table.label.clone(),
             columns: table.columns(),
             has_cells: false,
-            kind: Kind::Delta(None),
+            kind: SourceKind::Delta(None),
             parts,
             settings: Arc::default(),
             warnings: Vec::new(),
@@ -135,7 +135,7 @@ impl Opener<'_> {
             .and_then(|seen| columns::from_json(seen.columns.get(name.to_string())?));
         if settings.path.as_deref() == Some(Path::new("-")) {
             let format = settings.format.unwrap_or(Format::Csv);
-            let stdin = Listed {
+            let stdin = ListedFile {
                 name: "stdin".into(),
                 input: Input::stdin()?,
                 format,
@@ -144,7 +144,7 @@ impl Opener<'_> {
                 .files(name, settings, vec![stdin], None, Vec::new())
                 .map(Some);
         }
-        let address = match &settings.path {
+        let url = match &settings.path {
             Some(path) => Some(StorageUrl::parse(
                 self.root,
                 path,
@@ -152,29 +152,29 @@ impl Opener<'_> {
             )?),
             None => listing::find(self.root, name)?.map(StorageUrl::Local),
         };
-        if address.is_none()
+        if url.is_none()
             && let Some(table) = self.in_catalog(name, name)?
         {
             return Ok(Some(table));
         }
         let mut warnings = Vec::new();
-        let found = address
+        let found = url
             .as_ref()
-            .map(|address| self.look(address, settings.format, &mut warnings))
+            .map(|url| self.look(url, settings.format, &mut warnings))
             .transpose()?;
-        let label = address
+        let label = url
             .as_ref()
-            .map(|address| address.label(self.root))
+            .map(|url| url.label(self.root))
             .unwrap_or_default();
         let (listed, is_folder) = match found.flatten() {
-            Some(Found::Delta(place)) => return self.delta(name, *place, settings).map(Some),
+            Some(Found::Delta(location)) => return self.delta(name, *location, settings).map(Some),
             Some(Found::Files { listed, is_folder }) => (listed, is_folder),
             None if remembered.is_some() => {
                 return self
                     .files(name, settings, Vec::new(), remembered, Vec::new())
                     .map(Some);
             }
-            None if address.is_none() => return Ok(None),
+            None if url.is_none() => return Ok(None),
             None => {
                 return Err(Error::input(format!(
                     "`{label}`, the `path` of `{name}`, does not exist"
@@ -201,33 +201,33 @@ impl Opener<'_> {
         }
         // A folder keeps the columns of the files that have left it. A single file that was
         // replaced does not.
-        let is_replaced = |file: &Listed| !self.is_known(&source_file(file, &settings));
+        let is_replaced = |file: &ListedFile| !self.is_known(&source_file(file, &settings));
         let remembered = remembered.filter(|_| is_folder || !listed.iter().any(is_replaced));
         self.files(name, settings, listed, remembered, warnings)
             .map(Some)
     }
 
-    /// What is at `address`, if anything is.
+    /// What is at `url`, if anything is.
     fn look(
         &self,
-        address: &StorageUrl,
+        url: &StorageUrl,
         format: Option<Format>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Option<Found>> {
-        let StorageUrl::Local(path) = address else {
-            let place = self.storage.open(address)?;
-            if place.has_log()? {
-                return Ok(Some(Found::Delta(place.into())));
+        let StorageUrl::Local(path) = url else {
+            let location = self.storage.open(url)?;
+            if location.has_log()? {
+                return Ok(Some(Found::Delta(location.into())));
             }
-            return Ok(remote::list(&place, format, warnings)?
+            return Ok(remote::list(&location, format, warnings)?
                 .map(|(listed, is_folder)| Found::Files { listed, is_folder }));
         };
         let unreadable =
-            |error| Error::storage(format_args!("read `{}`", address.label(self.root)), error);
+            |error| Error::storage(format_args!("read `{}`", url.label(self.root)), error);
         Ok(if !path.try_exists().map_err(unreadable)? {
             None
         } else if delta::is_table(path) {
-            Some(Found::Delta(self.storage.open(address)?.into()))
+            Some(Found::Delta(self.storage.open(url)?.into()))
         } else {
             Some(Found::Files {
                 listed: listing::list(self.root, path, format, warnings)?,
@@ -257,7 +257,7 @@ impl Opener<'_> {
                     })
                     .collect(),
                 has_cells: false,
-                kind: Kind::Catalog {
+                kind: SourceKind::Catalog {
                     relation: table.relation,
                     is_fixed: table.is_fixed,
                 },
@@ -285,7 +285,7 @@ impl Opener<'_> {
             .map_err(|error| Error::storage("read the temporary folder", error))?;
         let input = Input::listed(name.clone(), copy.to_path_buf(), &metadata);
         let part = part(
-            Listed {
+            ListedFile {
                 name: name.clone(),
                 input,
                 format: Format::Parquet,
@@ -293,7 +293,7 @@ impl Opener<'_> {
             &settings,
         );
         let columns = Arc::clone(&part.reader).columns(self.usage, 1)?;
-        let kind = Kind::Database { _copy: copy };
+        let kind = SourceKind::Database { _copy: copy };
         Ok(Source {
             name,
             columns,
@@ -308,10 +308,10 @@ impl Opener<'_> {
     fn delta(
         &self,
         name: &TableName,
-        place: TableLocation,
+        location: TableLocation,
         settings: Arc<SourceSettings>,
     ) -> Result<Source> {
-        let table = DeltaTable::load(place)?;
+        let table = DeltaTable::load(location)?;
         let mut warnings = Vec::new();
         let (columns, parts) =
             if settings.change_feed {
@@ -330,9 +330,9 @@ impl Opener<'_> {
             } else {
                 (table.columns(), table.parts()?)
             };
-        let kind = Kind::Delta(
-            (!table.place.is_overlaid())
-                .then(|| (table.place.url_to_read(""), table.snapshot.version())),
+        let kind = SourceKind::Delta(
+            (!table.location.is_overlaid())
+                .then(|| (table.location.url_to_read(""), table.snapshot.version())),
         );
         Ok(Source {
             name: name.to_string(),
@@ -349,7 +349,7 @@ impl Opener<'_> {
         &self,
         name: &TableName,
         settings: Arc<SourceSettings>,
-        mut listed: Vec<Listed>,
+        mut listed: Vec<ListedFile>,
         remembered: Option<Vec<Column>>,
         mut warnings: Vec<Warning>,
     ) -> Result<Source> {
@@ -358,7 +358,7 @@ impl Opener<'_> {
             file.input.is_for_spark = true;
         }
         let has_folder_columns =
-            |file: &Listed| file_name::folder_columns(&file.name).next().is_some();
+            |file: &ListedFile| file_name::folder_columns(&file.name).next().is_some();
         let has_cells = listed
             .iter()
             .any(|file| file.format != Format::Parquet || has_folder_columns(file));
@@ -378,7 +378,7 @@ impl Opener<'_> {
             .iter()
             .filter(|part| !(covers_known && self.is_known(&part.file)))
             .collect();
-        let mut merged = Merged::default();
+        let mut merged = MergedColumns::default();
         for mut column in remembered.into_iter().flatten() {
             if lacks_type(&column) {
                 column.data_type = Some(Null);
@@ -442,7 +442,7 @@ impl Opener<'_> {
             name,
             columns,
             has_cells,
-            kind: Kind::Files,
+            kind: SourceKind::Files,
             parts,
             settings,
             warnings,
@@ -451,7 +451,7 @@ impl Opener<'_> {
 
     /// The columns of each file. Many files are shared out among the cores, and a few are each read
     /// on all of them.
-    fn columns_of(&self, parts: &[&Part]) -> Result<Vec<Vec<Column>>> {
+    fn columns_of(&self, parts: &[&SourcePart]) -> Result<Vec<Vec<Column>>> {
         let (across, within) = if parts.len() >= 2 * morsel::cores() {
             (morsel::cores(), 1)
         } else {
@@ -472,16 +472,16 @@ impl Opener<'_> {
 /// may change for that.
 fn lost_columns(
     name: &TableName,
-    parts: &[Part],
-    new: &[&Part],
+    parts: &[SourcePart],
+    new: &[&SourcePart],
     found: &[Vec<Column>],
 ) -> Vec<Warning> {
     let found: HashMap<_, _> = new.iter().map(|part| &part.file.name).zip(found).collect();
     let warning =
-        |pair: &[Part]| {
+        |pair: &[SourcePart]| {
             let (file, columns) = found.get_key_value(&pair[1].file.name)?;
             // A column that is only ever NULL may be left out of JSON.
-            let is_json = |part: &Part| part.file.name.to_lowercase().contains(".json");
+            let is_json = |part: &SourcePart| part.file.name.to_lowercase().contains(".json");
             let read_again = || {
                 Arc::clone(&pair[0].reader)
                     .columns(&Usage::default(), 1)
@@ -515,19 +515,19 @@ fn lost_columns(
     parts.windows(2).filter_map(warning).collect()
 }
 
-fn source_file(listed: &Listed, settings: &SourceSettings) -> SourceFile {
+fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {
     SourceFile {
         name: listed.name.clone(),
         signature: listed.input.signature() + &settings.signature(),
     }
 }
 
-fn part(listed: Listed, settings: &Arc<SourceSettings>) -> Part {
+fn part(listed: ListedFile, settings: &Arc<SourceSettings>) -> SourcePart {
     let file = source_file(&listed, settings);
     let size = listed.input.size;
     let reader: Arc<dyn Reader> = match listed.format {
         Format::Parquet => Arc::new(ParquetFile::new(listed.input)),
         format => Arc::new(TextFile::new(listed.input, format, Arc::clone(settings))),
     };
-    Part { file, size, reader }
+    SourcePart { file, size, reader }
 }

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use everwas_rules::time::{DAY, Time};
 use serde_json::Value;
 
-use super::Bounds;
+use super::ColumnBounds;
 
 /// Writers mark a text that they cut with one of these, and not all of them sort after what was cut
 /// off.
@@ -14,9 +14,9 @@ const CUT_MARKS: [char; 3] = ['\u{7f}', '\u{fffd}', char::MAX];
 const EARLIEST: Time = Time::from_micros(-25_567 * DAY);
 
 /// `column` is the physical name.
-pub(crate) fn bounds(stats: &Value, column: &str, data_type: &DataType) -> Bounds {
+pub(crate) fn bounds(stats: &Value, column: &str, data_type: &DataType) -> ColumnBounds {
     let nulls = stats["nullCount"][column].as_u64();
-    Bounds {
+    ColumnBounds {
         min: bound(&stats["minValues"][column], data_type, -1),
         max: bound(&stats["maxValues"][column], data_type, 1),
         is_never_null: nulls == Some(0),

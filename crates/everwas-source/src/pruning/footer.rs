@@ -9,14 +9,14 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::statistics::Statistics;
 
-use super::Bounds;
+use super::ColumnBounds;
 use crate::Wanted;
 
 pub(crate) fn bounds(
     metadata: &ArrowReaderMetadata,
     group: usize,
     column: &Wanted,
-) -> Option<Bounds> {
+) -> Option<ColumnBounds> {
     let field = metadata
         .schema()
         .fields()
@@ -34,10 +34,10 @@ pub(crate) fn bounds(
         .get(converter.parquet_column_index()?)?
         .statistics()?;
     let nulls = stats.null_count_opt();
-    let mut bounds = Bounds {
+    let mut bounds = ColumnBounds {
         is_never_null: nulls == Some(0),
         is_always_null: nulls == Some(group.num_rows().unsigned_abs()),
-        ..Bounds::default()
+        ..ColumnBounds::default()
     };
     if is_ordered(stats, field.data_type(), &column.data_type) {
         let value = |array: ArrayRef| {

@@ -42,7 +42,7 @@ pub enum Test {
 
 /// What statistics say of one column. By default they say nothing.
 #[derive(Default)]
-pub(crate) struct Bounds {
+pub(crate) struct ColumnBounds {
     pub min: Option<ScalarValue>,
     /// For text it may be only the start of the greatest value.
     pub max: Option<ScalarValue>,
@@ -50,7 +50,7 @@ pub(crate) struct Bounds {
     pub is_always_null: bool,
 }
 
-impl Bounds {
+impl ColumnBounds {
     /// Those of a column with one value.
     pub(crate) fn exactly(value: ScalarValue) -> Self {
         let is_null = value.is_null();
@@ -101,7 +101,7 @@ impl Condition {
     }
 
     /// Whether rows within these bounds may meet it.
-    pub(crate) fn may_hold(&self, bounds: &dyn Fn(&Wanted) -> Option<Bounds>) -> bool {
+    pub(crate) fn may_hold(&self, bounds: &dyn Fn(&Wanted) -> Option<ColumnBounds>) -> bool {
         match self {
             Self::All(parts) => parts.iter().all(|part| part.may_hold(bounds)),
             Self::Any(parts) => parts.iter().any(|part| part.may_hold(bounds)),
@@ -154,16 +154,16 @@ impl Condition {
     }
 
     /// The rows of a file's batch that may meet a [`lookup`](Self::lookup).
-    pub(crate) fn candidates(&self, batch: &RecordBatch) -> BooleanBuffer {
-        let every = || BooleanBuffer::new_set(batch.num_rows());
+    pub(crate) fn candidates(&self, records: &RecordBatch) -> BooleanBuffer {
+        let every = || BooleanBuffer::new_set(records.num_rows());
         let equal = |column: &Wanted, value: &ScalarValue| {
-            let at = batch
+            let at = records
                 .schema_ref()
                 .fields()
                 .iter()
                 .position(|field| names::same(field.name(), &column.name))?;
             let equal = cmp::eq(
-                &convert(batch.column(at), &column.data_type).ok()?,
+                &convert(records.column(at), &column.data_type).ok()?,
                 &value.to_scalar().ok()?,
             )
             .ok()?;
@@ -175,11 +175,11 @@ impl Condition {
         match self {
             Self::All(parts) => parts
                 .iter()
-                .map(|part| part.candidates(batch))
+                .map(|part| part.candidates(records))
                 .reduce(|a, b| &a & &b),
             Self::Any(parts) => parts
                 .iter()
-                .map(|part| part.candidates(batch))
+                .map(|part| part.candidates(records))
                 .reduce(|a, b| &a | &b),
             Self::Test(column, Test::Equal(value)) => equal(column, value),
             Self::Test(..) => None,

@@ -2,7 +2,7 @@
 
 /// How a cell was written, which limits what it may be taken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum CellKind {
     /// In a format without types. It may be anything, in any convention.
     Plain,
     /// A string in a format with types, which has no other way to write a date.
@@ -16,23 +16,23 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cell<'a> {
     pub text: &'a str,
-    pub kind: Kind,
+    pub kind: CellKind,
 }
 
 /// Where a cell is in [`Cells::text`]. It has no kind if it is NULL.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Span {
+pub(super) struct CellSpan {
     start: u32,
     end: u32,
-    kind: Option<Kind>,
+    kind: Option<CellKind>,
 }
 
-impl Span {
+impl CellSpan {
     #[expect(
         clippy::cast_possible_truncation,
         reason = "a chunk and its copies stay under 4 GiB"
     )]
-    pub(super) fn new(start: usize, end: usize, kind: Kind) -> Self {
+    pub(super) fn new(start: usize, end: usize, kind: CellKind) -> Self {
         Self {
             start: start as u32,
             end: end as u32,
@@ -47,7 +47,7 @@ pub(super) struct Cells {
     /// The rows as they were read, then a copy of each cell that had to be unescaped.
     pub text: String,
     /// The name of each column, and a span for each row.
-    pub columns: Vec<(String, Vec<Span>)>,
+    pub columns: Vec<(String, Vec<CellSpan>)>,
     /// The line on which each row starts.
     pub lines: Vec<u64>,
 }
@@ -55,7 +55,7 @@ pub(super) struct Cells {
 impl Cells {
     /// The cell at `span`, unless it is NULL or one of the `null_values`.
     #[inline]
-    pub(super) fn cell(&self, span: Span, null_values: &[String]) -> Option<Cell<'_>> {
+    pub(super) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {
         let cell = Cell {
             kind: span.kind?,
             text: self.text.get(span.start as usize..span.end as usize)?,

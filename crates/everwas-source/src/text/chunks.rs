@@ -7,7 +7,7 @@ use std::sync::Arc;
 use everwas_core::error::Result;
 
 use super::cells::Cells;
-use super::encoding::Text;
+use super::encoding::TextInput;
 use crate::morsel;
 use crate::morsel::Morsels;
 
@@ -18,7 +18,7 @@ const MAX_ROW_BYTES: usize = 256 << 20;
 pub(super) const SAMPLE_BYTES: usize = 32 << 10;
 
 /// Whole rows, decoded.
-pub(super) struct Chunk {
+pub(super) struct TextChunk {
     pub text: String,
     /// The line on which it starts.
     pub line: u64,
@@ -27,19 +27,19 @@ pub(super) struct Chunk {
 }
 
 /// How a format is cut and parsed.
-pub(super) trait Rows: Send + Sync + 'static {
+pub(super) trait RowSyntax: Send + Sync + 'static {
     /// The length of the whole rows at the start of `bytes`, which starts with a row.
     fn whole_rows(&self, bytes: &[u8]) -> usize;
 
-    fn parse(&self, chunk: Chunk) -> Result<Cells>;
+    fn parse(&self, chunk: TextChunk) -> Result<Cells>;
 }
 
 /// The rows of `text` from `line` on, which is `offset` bytes in, in chunks of about `size` bytes.
 pub(super) fn cut(
-    text: Arc<Text>,
+    text: Arc<TextInput>,
     (offset, line): (usize, u64),
     size: usize,
-    rows: impl Rows,
+    rows: impl RowSyntax,
 ) -> Result<Morsels<Cells>> {
     let mut reader = text.open()?;
     std::io::copy(
@@ -48,7 +48,7 @@ pub(super) fn cut(
     )
     .map_err(|error| text.input.unreadable(&error))?;
     let rows = Arc::new(rows);
-    let mut cutter = Some(Cutter {
+    let mut cutter = Some(ChunkCutter {
         reader,
         rest: Vec::new(),
         line,
@@ -61,7 +61,7 @@ pub(super) fn cut(
         let rows = Arc::clone(&rows);
         Some(morsel::once(move || {
             let (bytes, is_last) = next?;
-            rows.parse(Chunk {
+            rows.parse(TextChunk {
                 text: text.decode(bytes, line)?,
                 line,
                 is_last,
@@ -70,15 +70,15 @@ pub(super) fn cut(
     })))
 }
 
-struct Cutter {
+struct ChunkCutter {
     reader: Box<dyn Read + Send>,
     /// The start of a row that the last read ended in.
     rest: Vec<u8>,
     line: u64,
 }
 
-impl Cutter {
-    fn next(&mut self, text: &Text, size: usize, rows: &impl Rows) -> Result<(Vec<u8>, bool)> {
+impl ChunkCutter {
+    fn next(&mut self, text: &TextInput, size: usize, rows: &impl RowSyntax) -> Result<(Vec<u8>, bool)> {
         let mut bytes = mem::take(&mut self.rest);
         let mut wanted = size;
         loop {

@@ -25,7 +25,7 @@ const HEAD_LINES: u64 = 30;
 const MAX_DETECTED_BYTES: usize = 256 << 10;
 
 /// A text file.
-pub(super) struct Text {
+pub(super) struct TextInput {
     pub input: Input,
     /// The byte that ends its lines. It is `\r` only if there is no `\n`.
     pub newline: u8,
@@ -39,13 +39,13 @@ pub(super) struct Text {
 }
 
 /// The start of a file, not yet decoded.
-pub(super) struct Head {
+pub(super) struct FileStart {
     pub bytes: Vec<u8>,
     pub is_whole: bool,
 }
 
-impl Text {
-    pub(super) fn new(input: Input, set: Option<&'static Encoding>) -> Result<(Arc<Self>, Head)> {
+impl TextInput {
+    pub(super) fn new(input: Input, set: Option<&'static Encoding>) -> Result<(Arc<Self>, FileStart)> {
         let (stream, is_compressed) = input.stream()?;
         let mut start = Vec::new();
         stream
@@ -69,7 +69,7 @@ impl Text {
             bom_length,
         };
         let mut reader = text.open()?;
-        let mut head = Head {
+        let mut head = FileStart {
             bytes: Vec::new(),
             is_whole: false,
         };

@@ -1,7 +1,7 @@
 //! Files whose values are text.
 //!
-//! A [`Layout`] cuts a file into [`Cells`]. What follows is the same for every format: a pass that
-//! profiles the cells finds their types, and a [`Parser`] makes arrays of them. Conventions such as
+//! A [`CellLayout`] cuts a file into [`Cells`]. What follows is the same for every format: a pass that
+//! profiles the cells finds their types, and a [`CellParser`] makes arrays of them. Conventions such as
 //! the decimal mark belong to one column of one file, so the files of a folder may differ in them.
 
 mod cells;
@@ -29,20 +29,20 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
-use self::cells::{Cell, Cells, Kind};
-use self::parse::{Parser, Settled};
-use self::profile::{Profile, Profiles, Style};
+use self::cells::{Cell, Cells, CellKind};
+use self::parse::{CellParser, SettledConventions};
+use self::profile::{ColumnProfile, ColumnProfiles, Conventions};
 use crate::cast::Outcome;
 use crate::columns::{Column, Usage};
 use crate::input::Input;
 use crate::morsel::Morsels;
-use crate::reader::{Decoded, Reader, Wanted};
+use crate::reader::{DecodedRows, Reader, Wanted};
 use crate::settings::{Format, SourceSettings};
-use crate::spark::{Delimited, OnSpark};
+use crate::spark::{DelimitedLayout, SparkInput};
 use crate::{morsel, spark};
 
 /// How one file holds its cells.
-trait Layout: Send + Sync {
+trait CellLayout: Send + Sync {
     /// The column names, unless only a pass over the file can tell them.
     fn header(&self) -> Option<Vec<String>>;
 
@@ -61,7 +61,7 @@ trait Layout: Send + Sync {
     fn estimated_rows(&self) -> u64;
 
     /// How Spark can read it, or else what about it Spark cannot read.
-    fn on_spark(&self) -> Result<Delimited, &'static str> {
+    fn on_spark(&self) -> Result<DelimitedLayout, &'static str> {
         Err("this format")
     }
 
@@ -80,12 +80,12 @@ pub(crate) struct TextFile {
     input: Input,
     format: Format,
     settings: Arc<SourceSettings>,
-    layout: OnceLock<Result<Arc<dyn Layout>>>,
+    layout: OnceLock<Result<Arc<dyn CellLayout>>>,
     /// Of the first rows. These nearly always show a column's conventions, and then the file is
     /// read just once.
-    start: OnceLock<Result<Profiles>>,
+    start: OnceLock<Result<ColumnProfiles>>,
     /// Of every cell.
-    whole: OnceLock<Result<Profiles>>,
+    whole: OnceLock<Result<ColumnProfiles>>,
     /// Whether the pass that found its types came on a column with decimal commas.
     has_commas: AtomicBool,
 }
@@ -104,8 +104,8 @@ impl TextFile {
         }
     }
 
-    fn layout(&self) -> Result<Arc<dyn Layout>> {
-        let open = || -> Result<Arc<dyn Layout>> {
+    fn layout(&self) -> Result<Arc<dyn CellLayout>> {
+        let open = || -> Result<Arc<dyn CellLayout>> {
             Ok(match self.format {
                 Format::Json => Arc::new(json::Json::open(self.input.clone(), &self.settings)?),
                 Format::Xlsx => Arc::new(excel::Sheet::open(&self.input, &self.settings)?),
@@ -117,7 +117,7 @@ impl TextFile {
 
     /// With `typed`, it looks only as far as it must to find the types of those columns. Without,
     /// at every cell.
-    fn profile(&self, typed: Option<&Usage>, extent: Extent, threads: usize) -> Result<Profiles> {
+    fn profile(&self, typed: Option<&Usage>, extent: Extent, threads: usize) -> Result<ColumnProfiles> {
         let keep = |name: &str| typed.is_none_or(|usage| usage.needs_type(name));
         let pieces = self
             .layout()?
@@ -135,7 +135,7 @@ impl TextFile {
             usize,
             Cells,
         )| {
-            let mut profiles = Profiles::default();
+            let mut profiles = ColumnProfiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
                 let spans = if keep(name) { &spans[..] } else { &[] };
@@ -154,35 +154,35 @@ impl TextFile {
         })?;
         let mut found = found.into_inner();
         found.sort_by_key(|(number, _)| *number);
-        let mut all = Profiles::default();
+        let mut all = ColumnProfiles::default();
         for (_, profiles) in found {
             all.merge(profiles);
         }
         Ok(all)
     }
 
-    fn shown(&self, column: &str) -> Result<Style> {
+    fn shown(&self, column: &str) -> Result<Conventions> {
         let start = self
             .start
             .get_or_init(|| self.profile(None, Extent::Start, 1));
         let profile = start.as_ref().map_err(Clone::clone)?.get(column);
-        Ok(profile.map_or_else(Style::default, |profile| Style {
+        Ok(profile.map_or_else(Conventions::default, |profile| Conventions {
             mark: profile.mark.first,
             order: profile.order.first,
         }))
     }
 
-    fn settle(&self, column: &str) -> Result<Settled> {
+    fn settle(&self, column: &str) -> Result<SettledConventions> {
         let whole = self
             .whole
             .get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
         let whole = whole.as_ref().map_err(Clone::clone)?;
-        let Some(Profile { mark, order, .. }) = whole.get(column) else {
-            return Ok(Settled::default());
+        let Some(ColumnProfile { mark, order, .. }) = whole.get(column) else {
+            return Ok(SettledConventions::default());
         };
         let has_commas = self.layout()?.leans_to_comma() || whole.has_decimal_commas();
-        Ok(Settled {
-            style: Style {
+        Ok(SettledConventions {
+            conventions: Conventions {
                 mark: mark.first.filter(|_| !mark.is_mixed),
                 order: order.first.filter(|_| !order.is_mixed),
             },
@@ -201,10 +201,10 @@ impl TextFile {
         }) else {
             return Ok(None);
         };
-        let parser = Parser {
+        let parser = CellParser {
             set: style_of(&self.settings),
             shown: if is_text(&wanted.data_type) {
-                Style::default()
+                Conventions::default()
             } else {
                 self.shown(name)?
             },
@@ -252,7 +252,7 @@ impl Reader for TextFile {
         Ok(names.into_iter().map(column).collect())
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
         let keep = |name: &str| wanted.iter().any(|wanted| names::same(&wanted.name, name));
         let pieces = self.layout()?.cells(&keep, Extent::Whole)?;
         Ok(morsel::map(pieces, move |cells: Cells| {
@@ -260,14 +260,14 @@ impl Reader for TextFile {
                 .iter()
                 .map(|wanted| self.decode(&cells, wanted))
                 .collect::<Result<_>>()?;
-            Ok(Decoded {
+            Ok(DecodedRows {
                 rows: cells.lines.len(),
                 columns,
             })
         }))
     }
 
-    fn on_spark(&self) -> Result<OnSpark> {
+    fn on_spark(&self) -> Result<SparkInput> {
         let refusal = |what| {
             unsupported(format_args!(
                 "reading a file with {what}, such as `{}`,",
@@ -283,7 +283,7 @@ impl Reader for TextFile {
         layout.doubts_point |=
             start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
         layout.doubts_point &= self.settings.decimal_mark.is_none();
-        Ok(OnSpark::Delimited {
+        Ok(SparkInput::Delimited {
             layout,
             url: self.input.url_for_spark()?,
         })
@@ -305,8 +305,8 @@ impl Reader for TextFile {
     }
 }
 
-fn style_of(settings: &SourceSettings) -> Style {
-    Style {
+fn style_of(settings: &SourceSettings) -> Conventions {
+    Conventions {
         mark: settings.decimal_mark,
         order: settings.date_order,
     }
@@ -324,18 +324,18 @@ fn finish(outcome: Outcome, wanted: &Wanted) -> Result<ArrayRef> {
 fn parse_alone(
     cells: &[Option<Cell<'_>>],
     to: &DataType,
-    set: Style,
+    set: Conventions,
     may_round: bool,
     place: &str,
 ) -> Result<Outcome> {
-    let settled = Settled {
-        style: Style::default(),
+    let settled = SettledConventions {
+        conventions: Conventions::default(),
         assumes_point: true,
         assumes_day_first: true,
     };
-    let parser = Parser {
+    let parser = CellParser {
         set,
-        shown: Style::default(),
+        shown: Conventions::default(),
         settle: &|| Ok(settled),
         may_round,
         place: &|_| place.into(),
@@ -345,11 +345,11 @@ fn parse_alone(
 
 /// The type of a value in a folder's name.
 pub(crate) fn type_of(text: Option<&str>, settings: &SourceSettings) -> DataType {
-    let mut profile = Profile::default();
+    let mut profile = ColumnProfile::default();
     if let Some(text) = text {
         profile.add(Cell {
             text,
-            kind: Kind::Plain,
+            kind: CellKind::Plain,
         });
     }
     profile.data_type(style_of(settings), false)
@@ -364,7 +364,7 @@ pub(crate) fn parse_one(
 ) -> Result<ArrayRef> {
     let cell = Some(Cell {
         text,
-        kind: Kind::Plain,
+        kind: CellKind::Plain,
     });
     finish(
         parse_alone(
@@ -389,9 +389,9 @@ pub(crate) fn parse_strings(
         .map(|text| {
             text.map(|text| Cell {
                 text,
-                kind: Kind::Typed,
+                kind: CellKind::Typed,
             })
         })
         .collect();
-    parse_alone(&cells, to, Style::default(), true, place)
+    parse_alone(&cells, to, Conventions::default(), true, place)
 }

@@ -6,7 +6,7 @@ use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
 use super::moment::Moment;
-use super::number::Reading;
+use super::number::NumberReading;
 use crate::input::Input;
 use crate::limits;
 
@@ -15,12 +15,12 @@ pub(super) const SAMPLE_ROWS: usize = 100;
 const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
 
 /// One of a file's first rows.
-pub(super) struct Row {
+pub(super) struct SampleRow {
     pub line: u64,
     pub cells: Vec<String>,
 }
 
-impl Row {
+impl SampleRow {
     fn filled(&self) -> usize {
         self.cells
             .iter()
@@ -37,7 +37,7 @@ impl Row {
 ///
 /// Taking the header for a title would lose a row of data unseen, so a row is skipped only on clear
 /// signs.
-pub(super) fn find(rows: &[Row]) -> Option<usize> {
+pub(super) fn find(rows: &[SampleRow]) -> Option<usize> {
     let mut counts = BTreeMap::<usize, usize>::new();
     for row in rows.iter().filter(|row| !row.is_blank()) {
         *counts.entry(row.cells.len()).or_default() += 1;
@@ -46,9 +46,9 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
     let fullest = rows
         .iter()
         .filter(|row| row.cells.len() == usual_length)
-        .map(Row::filled)
+        .map(SampleRow::filled)
         .max()?;
-    let is_preamble = |at: usize, row: &Row| {
+    let is_preamble = |at: usize, row: &SampleRow| {
         let filled = row.filled();
         let is_usual = row.cells.len() == usual_length;
         let first = row
@@ -60,7 +60,7 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
         let before_gap = rows[at..]
             .iter()
             .take_while(|row| row.filled() < fullest)
-            .any(Row::is_blank);
+            .any(SampleRow::is_blank);
         let is_comment = first.starts_with("# ") && (!is_usual || filled < fullest);
         let is_title = filled == 1
             && fullest > 1
@@ -72,7 +72,7 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
             .is_some_and(|cell| Moment::scan(cell.trim()).is_some());
         let is_label = filled == 2
             && (first.ends_with(':') || is_dated)
-            && rows.get(at + 1).is_some_and(Row::is_blank);
+            && rows.get(at + 1).is_some_and(SampleRow::is_blank);
         filled == 0 || is_comment || is_title || is_label || (before_gap && filled * 2 <= fullest)
     };
     rows.iter()
@@ -82,7 +82,7 @@ pub(super) fn find(rows: &[Row]) -> Option<usize> {
 
 /// The name of each column of `rows[0]`, or `None` for one with neither a name nor a value in
 /// `rows`.
-pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Option<String>>> {
+pub(super) fn names(input: &Input, rows: &[SampleRow], is_set: bool) -> Result<Vec<Option<String>>> {
     let Some((header, data)) = rows.split_first().filter(|(header, _)| !header.is_blank()) else {
         return Err(
             Error::input(format!("`{}` has no column names", input.label)).with_hint(HEADER_HINT),
@@ -90,7 +90,7 @@ pub(super) fn names(input: &Input, rows: &[Row], is_set: bool) -> Result<Vec<Opt
     };
     limits::check_width(&input.label, header.cells.len())?;
     let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
-    let is_value = |cell: &&str| Reading::of(cell).is_some() || Moment::scan(cell).is_some();
+    let is_value = |cell: &&str| NumberReading::of(cell).is_some() || Moment::scan(cell).is_some();
     // Years and dates do head columns, but seldom the first.
     let first = header
         .cells
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
 
     fn header_of(text: &str) -> Option<usize> {
-        let row = |(line, text): (u64, &str)| Row {
+        let row = |(line, text): (u64, &str)| SampleRow {
             line,
             cells: text.split(';').map(String::from).collect(),
         };

@@ -23,7 +23,7 @@ const MONTHS: [&str; 12] = [
 /// A date, perhaps with a time of day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Moment {
-    pub day: Day,
+    pub day: WrittenDay,
     /// Microseconds after the day's start in UTC, so an offset can take it below zero.
     pub clock: Option<i64>,
     /// Whether it has digits beyond the microsecond.
@@ -32,7 +32,7 @@ pub(super) struct Moment {
 
 /// Days since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Day {
+pub(super) enum WrittenDay {
     Sure(i32),
     /// A date in this order only.
     Shows(DateOrder, i32),
@@ -80,7 +80,7 @@ impl Moment {
             pair(d1, d2)?,
         )?;
         Some(Self {
-            day: Day::Sure(day),
+            day: WrittenDay::Sure(day),
             clock,
             is_cut: false,
         })
@@ -117,7 +117,7 @@ impl Moment {
         if !text.is_done() || number < 10_000_000 {
             return None;
         }
-        let day = Day::Sure(epoch_days(
+        let day = WrittenDay::Sure(epoch_days(
             number / 10_000,
             number / 100 % 100,
             number % 100,
@@ -135,13 +135,13 @@ impl Moment {
     }
 }
 
-fn date(text: &mut Scanner<'_>) -> Option<Day> {
+fn date(text: &mut Scanner<'_>) -> Option<WrittenDay> {
     // `2024-03-01` or `2024/Mar/1`.
     if let Some(year) = text.whole_number(4, 4) {
         let mark = text.mark(b"-/.")?;
         let month = text.whole_number(1, 2).or_else(|| month_name(text))?;
         text.mark(&[mark])?;
-        return epoch_days(year, month, text.whole_number(1, 2)?).map(Day::Sure);
+        return epoch_days(year, month, text.whole_number(1, 2)?).map(WrittenDay::Sure);
     }
     // `Sept. 3, 2024`.
     let Some(first) = text.whole_number(1, 2) else {
@@ -151,13 +151,13 @@ fn date(text: &mut Scanner<'_>) -> Option<Day> {
         let day = text.whole_number(1, 2)?;
         text.mark(b",");
         text.mark(b" -")?;
-        return epoch_days(text.whole_number(4, 4)?, month, day).map(Day::Sure);
+        return epoch_days(text.whole_number(4, 4)?, month, day).map(WrittenDay::Sure);
     };
     let mark = text.mark(b"-/. ")?;
     // `31-Jan-2024`.
     if let Some(month) = month_name(text) {
         text.mark(&[mark])?;
-        return epoch_days(text.whole_number(4, 4)?, month, first).map(Day::Sure);
+        return epoch_days(text.whole_number(4, 4)?, month, first).map(WrittenDay::Sure);
     }
     // `31.01.2024` or `1/31/2024`. Spaces alone do not make a date of three numbers.
     if mark == b' ' {
@@ -170,14 +170,14 @@ fn date(text: &mut Scanner<'_>) -> Option<Day> {
         epoch_days(year, second, first),
         epoch_days(year, first, second),
     ) {
-        (Some(day), Some(_)) if first == second => Some(Day::Sure(day)),
-        (Some(day_first), Some(month_first)) => Some(Day::Either {
+        (Some(day), Some(_)) if first == second => Some(WrittenDay::Sure(day)),
+        (Some(day_first), Some(month_first)) => Some(WrittenDay::Either {
             day_first,
             month_first,
             is_dotted: mark == b'.',
         }),
-        (Some(day), None) => Some(Day::Shows(DateOrder::DayFirst, day)),
-        (None, day) => day.map(|day| Day::Shows(DateOrder::MonthFirst, day)),
+        (Some(day), None) => Some(WrittenDay::Shows(DateOrder::DayFirst, day)),
+        (None, day) => day.map(|day| WrittenDay::Shows(DateOrder::MonthFirst, day)),
     }
 }
 
@@ -277,7 +277,7 @@ mod tests {
             ),
         ] {
             let moment = Moment::scan(text).unwrap_or_else(|| panic!("{text}"));
-            let (Day::Sure(day) | Day::Shows(_, day)) = moment.day else {
+            let (WrittenDay::Sure(day) | WrittenDay::Shows(_, day)) = moment.day else {
                 panic!("{text} is ambiguous")
             };
             assert_eq!(
@@ -303,7 +303,7 @@ mod tests {
         }
         assert!(matches!(
             Moment::scan("03/04/2024").unwrap().day,
-            Day::Either {
+            WrittenDay::Either {
                 is_dotted: false,
                 ..
             }

@@ -8,7 +8,7 @@ const DIGIT_LIMIT: u128 = 10_u128.pow(38);
 
 /// A number, taken apart but not yet rounded to any type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Number<'a> {
+pub(super) struct WrittenNumber<'a> {
     negative: bool,
     /// The digits before the mark, with any marks that group them.
     whole: &'a [u8],
@@ -23,24 +23,24 @@ pub(super) struct Number<'a> {
 
 /// What a cell says when the decimal mark is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reading<'a> {
+pub(super) enum NumberReading<'a> {
     /// The same number under either mark.
-    Sure(Number<'a>),
+    Sure(WrittenNumber<'a>),
     /// A number under this mark only.
-    Shows(DecimalMark, Number<'a>),
+    Shows(DecimalMark, WrittenNumber<'a>),
     /// `1.234` or `1,234`, with the mark that it holds.
     Either(DecimalMark),
 }
 
-impl<'a> Reading<'a> {
+impl<'a> NumberReading<'a> {
     #[inline]
     pub(super) fn of(text: &'a str) -> Option<Self> {
-        let (mark, other, number) = match Number::scan(text, DecimalMark::Point) {
+        let (mark, other, number) = match WrittenNumber::scan(text, DecimalMark::Point) {
             Some(number) => (DecimalMark::Point, DecimalMark::Comma, number),
             None => (
                 DecimalMark::Comma,
                 DecimalMark::Point,
-                Number::scan(text, DecimalMark::Comma)?,
+                WrittenNumber::scan(text, DecimalMark::Comma)?,
             ),
         };
         Some(match (number.whole, number.fraction, number.grouped_by) {
@@ -56,7 +56,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-impl<'a> Number<'a> {
+impl<'a> WrittenNumber<'a> {
     /// Reads `text`, which has no white space around it, with this decimal mark.
     #[inline]
     pub(super) fn scan(text: &'a str, mark: DecimalMark) -> Option<Self> {
@@ -301,8 +301,8 @@ mod tests {
     use super::*;
     use crate::settings::DecimalMark::{Comma, Point};
 
-    fn point(text: &str) -> Number<'_> {
-        Number::scan(text, Point).unwrap()
+    fn point(text: &str) -> WrittenNumber<'_> {
+        WrittenNumber::scan(text, Point).unwrap()
     }
 
     #[test]
@@ -321,10 +321,10 @@ mod tests {
             ("(1.5)", Some(Point), -150),
             ("\u{2212}1.5E+2", Some(Point), -15000),
         ] {
-            let (mark, number) = match Reading::of(text).unwrap() {
-                Reading::Sure(number) => (None, number),
-                Reading::Shows(mark, number) => (Some(mark), number),
-                Reading::Either(_) => panic!("{text} is not ambiguous"),
+            let (mark, number) = match NumberReading::of(text).unwrap() {
+                NumberReading::Sure(number) => (None, number),
+                NumberReading::Shows(mark, number) => (Some(mark), number),
+                NumberReading::Either(_) => panic!("{text} is not ambiguous"),
             };
             assert_eq!(
                 (mark, number.scaled(2).unwrap().0),
@@ -332,12 +332,12 @@ mod tests {
                 "{text}"
             );
         }
-        assert_eq!(Reading::of("1.234"), Some(Reading::Either(Point)));
-        assert_eq!(Reading::of("-123,456"), Some(Reading::Either(Comma)));
+        assert_eq!(NumberReading::of("1.234"), Some(NumberReading::Either(Point)));
+        assert_eq!(NumberReading::of("-123,456"), Some(NumberReading::Either(Comma)));
         for text in [
             "", "-", ".", "1.2.3", "1,23,4", "1 23", "1e", "12 kg", "1,234,56", "--1", "0x10",
         ] {
-            assert_eq!(Reading::of(text), None, "{text}");
+            assert_eq!(NumberReading::of(text), None, "{text}");
         }
     }
 

@@ -18,24 +18,24 @@ use everwas_rules::booleans::BooleanWords;
 use everwas_rules::names;
 use everwas_rules::time::DAY;
 
-use super::cells::{Cell, Kind, trimmed};
+use super::cells::{Cell, CellKind, trimmed};
 use super::json;
-use super::json::Nested;
-use super::moment::{Day, Moment};
-use super::number::{Number, Reading, special_float};
-use super::profile::Style;
-use crate::cast::{Fault, Outcome, Problem, Problems};
+use super::json::NestedJson;
+use super::moment::{WrittenDay, Moment};
+use super::number::{WrittenNumber, NumberReading, special_float};
+use super::profile::Conventions;
+use crate::cast::{CastFault, Outcome, CastProblem, CastProblems};
 use crate::settings::{DateOrder, DecimalMark};
 
 /// Parses the cells of one column of one batch.
-pub(super) struct Parser<'a> {
+pub(super) struct CellParser<'a> {
     /// The conventions that the settings give.
-    pub set: Style,
+    pub set: Conventions,
     /// Those that the start of the file shows.
-    pub shown: Style,
+    pub shown: Conventions,
     /// Finds those that the whole column shows. It reads the file, so it is called only for a cell
     /// that needs it.
-    pub settle: &'a dyn Fn() -> Result<Settled>,
+    pub settle: &'a dyn Fn() -> Result<SettledConventions>,
     /// Whether digits may be rounded away, as they may in a cast but not in an inferred type.
     pub may_round: bool,
     /// The file and line of a row.
@@ -44,15 +44,15 @@ pub(super) struct Parser<'a> {
 
 /// How to read the cells that read two ways, where the column allows it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Settled {
-    pub style: Style,
+pub(super) struct SettledConventions {
+    pub conventions: Conventions,
     /// For `1.234` in a column that shows no mark.
     pub assumes_point: bool,
     /// For `03.04.2024` in a column that shows no order.
     pub assumes_day_first: bool,
 }
 
-impl Parser<'_> {
+impl CellParser<'_> {
     pub(super) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<Outcome> {
         let settled = OnceCell::new();
         let settle = || {
@@ -81,7 +81,7 @@ impl Parser<'_> {
             }
             DataType::Float32 => {
                 self.primitives::<Float32Type>(cells, to, |cell| match number(cell) {
-                    Ok(number) => number.to_f32().ok_or(Fault::OutOfRange),
+                    Ok(number) => number.to_f32().ok_or(CastFault::OutOfRange),
                     Err(fault) => special_float(cell.text)
                         .and_then(|_| cell.text.parse().ok())
                         .ok_or(fault),
@@ -92,7 +92,7 @@ impl Parser<'_> {
                     Ok(number) => number
                         .to_f64()
                         .filter(|_| self.may_round || number.fits_double())
-                        .ok_or(Fault::OutOfRange),
+                        .ok_or(CastFault::OutOfRange),
                     Err(fault) => special_float(cell.text).ok_or(fault),
                 })
             }
@@ -105,19 +105,19 @@ impl Parser<'_> {
                     Ok(number(cell)?
                         .scaled(scale.unsigned_abs())
                         .filter(fits)
-                        .ok_or(Fault::OutOfRange)?
+                        .ok_or(CastFault::OutOfRange)?
                         .0)
                 })
             }
             DataType::Date32 => self.primitives::<Date32Type>(cells, to, |cell| {
-                i32::try_from(moment(cell)?.div_euclid(DAY)).map_err(|_| Fault::OutOfRange)
+                i32::try_from(moment(cell)?.div_euclid(DAY)).map_err(|_| CastFault::OutOfRange)
             }),
             DataType::Timestamp(..) => {
                 self.primitives::<TimestampMicrosecondType>(cells, to, moment)
             }
             DataType::Struct(fields) => self.structs(cells, fields)?,
             DataType::List(item) => self.lists(cells, item)?,
-            _ => Problems::default().finish(texts(cells, to)?),
+            _ => CastProblems::default().finish(texts(cells, to)?),
         };
         settled.into_inner().transpose()?;
         Ok(outcome)
@@ -127,56 +127,56 @@ impl Parser<'_> {
     fn number<'c>(
         &self,
         cell: Cell<'c>,
-        settle: &impl Fn() -> Settled,
-    ) -> Result<Number<'c>, Fault> {
+        settle: &impl Fn() -> SettledConventions,
+    ) -> Result<WrittenNumber<'c>, CastFault> {
         let text = cell.text;
-        if cell.kind == Kind::Typed {
-            let number = Number::scan(text, DecimalMark::Point);
+        if cell.kind == CellKind::Typed {
+            let number = WrittenNumber::scan(text, DecimalMark::Point);
             return number
                 .filter(|number| number.grouped_by.is_none())
-                .ok_or(Fault::Invalid);
+                .ok_or(CastFault::Invalid);
         }
         if let Some(mark) = self.set.mark.or(self.shown.mark) {
-            let is_mixed = || self.set.mark.is_none() && Reading::of(text).is_some();
-            return Number::scan(text, mark).ok_or_else(|| {
+            let is_mixed = || self.set.mark.is_none() && NumberReading::of(text).is_some();
+            return WrittenNumber::scan(text, mark).ok_or_else(|| {
                 if is_mixed() {
-                    Fault::Mixed
+                    CastFault::Mixed
                 } else {
-                    Fault::Invalid
+                    CastFault::Invalid
                 }
             });
         }
-        match Reading::of(text).ok_or(Fault::Invalid)? {
-            Reading::Sure(number) | Reading::Shows(_, number) => Ok(number),
-            Reading::Either(held) => {
+        match NumberReading::of(text).ok_or(CastFault::Invalid)? {
+            NumberReading::Sure(number) | NumberReading::Shows(_, number) => Ok(number),
+            NumberReading::Either(held) => {
                 let settled = settle();
                 let assumed =
                     Some(held).filter(|held| *held == DecimalMark::Point && settled.assumes_point);
-                Number::scan(
+                WrittenNumber::scan(
                     text,
-                    settled.style.mark.or(assumed).ok_or(Fault::Ambiguous)?,
+                    settled.conventions.mark.or(assumed).ok_or(CastFault::Ambiguous)?,
                 )
-                .ok_or(Fault::Invalid)
+                .ok_or(CastFault::Invalid)
             }
         }
     }
 
     /// Microseconds since 1970.
     #[inline]
-    fn moment(&self, cell: Cell<'_>, settle: &impl Fn() -> Settled) -> Result<i64, Fault> {
+    fn moment(&self, cell: Cell<'_>, settle: &impl Fn() -> SettledConventions) -> Result<i64, CastFault> {
         let moment = Moment::scan(cell.text)
             .or_else(|| Moment::scan_compact(cell.text))
-            .ok_or(Fault::Invalid)?;
+            .ok_or(CastFault::Invalid)?;
         let known = self.set.order.or(self.shown.order);
         let day = match moment.day {
-            Day::Shows(order, _) if self.set.order.is_some_and(|set| set != order) => {
-                return Err(Fault::Invalid);
+            WrittenDay::Shows(order, _) if self.set.order.is_some_and(|set| set != order) => {
+                return Err(CastFault::Invalid);
             }
-            Day::Shows(order, _) if known.is_some_and(|known| known != order) => {
-                return Err(Fault::Mixed);
+            WrittenDay::Shows(order, _) if known.is_some_and(|known| known != order) => {
+                return Err(CastFault::Mixed);
             }
-            Day::Sure(day) | Day::Shows(_, day) => day,
-            Day::Either {
+            WrittenDay::Sure(day) | WrittenDay::Shows(_, day) => day,
+            WrittenDay::Either {
                 day_first,
                 month_first,
                 is_dotted,
@@ -184,11 +184,11 @@ impl Parser<'_> {
                 let order = known.or_else(|| {
                     let settled = settle();
                     settled
-                        .style
+                        .conventions
                         .order
                         .or((is_dotted && settled.assumes_day_first).then_some(DateOrder::DayFirst))
                 });
-                if order.ok_or(Fault::Ambiguous)? == DateOrder::DayFirst {
+                if order.ok_or(CastFault::Ambiguous)? == DateOrder::DayFirst {
                     day_first
                 } else {
                     month_first
@@ -202,10 +202,10 @@ impl Parser<'_> {
     fn each<'c, T: Default>(
         &self,
         cells: &[Option<Cell<'c>>],
-        parse: impl Fn(Cell<'c>) -> Result<T, Fault>,
-    ) -> (Vec<T>, Option<NullBuffer>, Problems) {
+        parse: impl Fn(Cell<'c>) -> Result<T, CastFault>,
+    ) -> (Vec<T>, Option<NullBuffer>, CastProblems) {
         let mut nulls = NullBufferBuilder::new(cells.len());
-        let mut problems = Problems::default();
+        let mut problems = CastProblems::default();
         let values = cells.iter().enumerate().map(|(row, cell)| {
             let solid = cell
                 .map(|cell| Cell {
@@ -217,7 +217,7 @@ impl Parser<'_> {
                 let note = |fault| {
                     problems.add(
                         row,
-                        &Problem {
+                        &CastProblem {
                             fault,
                             place: &(self.place)(row),
                             value: cell.text,
@@ -236,7 +236,7 @@ impl Parser<'_> {
         &self,
         cells: &[Option<Cell<'c>>],
         to: &DataType,
-        parse: impl Fn(Cell<'c>) -> Result<T::Native, Fault>,
+        parse: impl Fn(Cell<'c>) -> Result<T::Native, CastFault>,
     ) -> Outcome {
         let (values, nulls, problems) = self.each(cells, parse);
         problems.finish(Arc::new(
@@ -246,15 +246,15 @@ impl Parser<'_> {
 
     fn booleans(&self, cells: &[Option<Cell<'_>>]) -> Outcome {
         let (values, nulls, problems) = self.each(cells, |cell| {
-            BooleanWords::All.parse(cell.text).ok_or(Fault::Invalid)
+            BooleanWords::All.parse(cell.text).ok_or(CastFault::Invalid)
         });
         problems.finish(Arc::new(BooleanArray::new(values.into(), nulls)))
     }
 
     fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<Outcome> {
         let (objects, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
-            Some(Nested::Object(entries)) => Ok(entries),
-            _ => Err(Fault::Invalid),
+            Some(NestedJson::Object(entries)) => Ok(entries),
+            _ => Err(CastFault::Invalid),
         });
         let mut raws = vec![vec![None; cells.len()]; fields.len()];
         for (row, entries) in objects.iter().enumerate() {
@@ -282,8 +282,8 @@ impl Parser<'_> {
 
     fn lists(&self, cells: &[Option<Cell<'_>>], item: &FieldRef) -> Result<Outcome> {
         let (arrays, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
-            Some(Nested::Array(items)) => Ok(items),
-            _ => Err(Fault::Invalid),
+            Some(NestedJson::Array(items)) => Ok(items),
+            _ => Err(CastFault::Invalid),
         });
         let offsets = OffsetBuffer::<i32>::from_lengths(arrays.iter().map(Vec::len));
         let row_of =
@@ -315,18 +315,18 @@ impl Parser<'_> {
                     .map(|(text, kind)| Cell { text, kind: *kind })
             })
             .collect();
-        Parser { place, ..*self }
+        CellParser { place, ..*self }
             .parse(&cells, field.data_type())?
             .check(field.name(), false)
     }
 }
 
-fn integer<T: TryFrom<i128>>(number: &Number<'_>) -> Result<T, Fault> {
+fn integer<T: TryFrom<i128>>(number: &WrittenNumber<'_>) -> Result<T, CastFault> {
     match number.scaled(0) {
-        Some((_, false)) => Err(Fault::Invalid),
+        Some((_, false)) => Err(CastFault::Invalid),
         scaled => scaled
             .and_then(|(value, _)| T::try_from(value).ok())
-            .ok_or(Fault::OutOfRange),
+            .ok_or(CastFault::OutOfRange),
     }
 }
 

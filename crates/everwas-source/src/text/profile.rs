@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use arrow::datatypes::{DataType, Field};
 use everwas_core::types::{list_of, timestamp};
 
-use super::cells::{Cell, Kind, trimmed};
+use super::cells::{Cell, CellKind, trimmed};
 use super::json;
-use super::json::Nested;
-use super::moment::{Day, Moment};
-use super::number::{Number, Reading, special_float};
+use super::json::NestedJson;
+use super::moment::{WrittenDay, Moment};
+use super::number::{WrittenNumber, NumberReading, special_float};
 use crate::settings::{DateOrder, DecimalMark};
 
 /// JSON that is nested deeper is kept as text, so that no file can overflow the stack.
@@ -17,7 +17,7 @@ const MAX_DEPTH: usize = 24;
 
 /// The conventions of a column, as far as they are known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Style {
+pub(super) struct Conventions {
     pub mark: Option<DecimalMark>,
     pub order: Option<DateOrder>,
 }
@@ -84,17 +84,17 @@ mod seen {
 /// A summary of a column's cells. It holds no value, and summaries of parts of a file can be
 /// merged.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Profile {
+pub(super) struct ColumnProfile {
     seen: u16,
     whole_digits: usize,
     scale: usize,
     pub mark: Evidence<DecimalMark>,
     pub order: Evidence<DateOrder>,
-    fields: Profiles,
-    item: Option<Box<Profile>>,
+    fields: ColumnProfiles,
+    item: Option<Box<ColumnProfile>>,
 }
 
-impl Profile {
+impl ColumnProfile {
     pub(super) fn add(&mut self, cell: Cell<'_>) {
         self.add_at(cell, 0);
     }
@@ -107,26 +107,26 @@ impl Profile {
     fn add_at(&mut self, cell: Cell<'_>, depth: usize) {
         let text = trimmed(cell.text);
         self.seen |= match cell.kind {
-            Kind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
-            Kind::Plain | Kind::String if depth == 0 && Moment::scan_plain(text).is_some() => {
+            CellKind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
+            CellKind::Plain | CellKind::String if depth == 0 && Moment::scan_plain(text).is_some() => {
                 if text.len() > "2024-03-01".len() {
                     seen::TIME
                 } else {
                     seen::DATE
                 }
             }
-            Kind::String if depth == 0 => {
+            CellKind::String if depth == 0 => {
                 // A string stays a string, but a cast may parse it, and then its conventions count.
                 self.add_number(text);
                 self.add_moment(text).unwrap_or(seen::TEXT)
             }
-            Kind::Nested | Kind::String => seen::TEXT,
+            CellKind::Nested | CellKind::String => seen::TEXT,
             _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
                 seen::BOOLEAN
             }
-            Kind::Typed => Number::scan(text, DecimalMark::Point)
+            CellKind::Typed => WrittenNumber::scan(text, DecimalMark::Point)
                 .map_or(seen::TEXT, |number| self.measure(&number)),
-            Kind::Plain => self
+            CellKind::Plain => self
                 .add_number(text)
                 .or_else(|| self.add_moment(text))
                 .unwrap_or(seen::TEXT),
@@ -135,13 +135,13 @@ impl Profile {
 
     #[inline]
     fn add_number(&mut self, text: &str) -> Option<u16> {
-        let number = match Reading::of(text) {
-            Some(Reading::Sure(number)) => number,
-            Some(Reading::Shows(mark, number)) => {
+        let number = match NumberReading::of(text) {
+            Some(NumberReading::Sure(number)) => number,
+            Some(NumberReading::Shows(mark, number)) => {
                 self.mark.add(mark);
                 number
             }
-            Some(Reading::Either(mark)) => {
+            Some(NumberReading::Either(mark)) => {
                 self.whole_digits = self.whole_digits.max(6);
                 self.scale = self.scale.max(3);
                 let is_code = text.starts_with(['+', '(']) || text.ends_with('-');
@@ -171,7 +171,7 @@ impl Profile {
     }
 
     #[inline]
-    fn measure(&mut self, number: &Number<'_>) -> u16 {
+    fn measure(&mut self, number: &WrittenNumber<'_>) -> u16 {
         let (whole, scale) = number.width();
         self.whole_digits = self.whole_digits.max(whole);
         self.scale = self.scale.max(scale);
@@ -201,7 +201,7 @@ impl Profile {
 
     fn add_moment(&mut self, text: &str) -> Option<u16> {
         let moment = Moment::scan(text)?;
-        if let Day::Shows(order, _) = moment.day {
+        if let WrittenDay::Shows(order, _) = moment.day {
             self.order.add(order);
         }
         (!moment.is_cut).then_some(if moment.clock.is_some() {
@@ -218,13 +218,13 @@ impl Profile {
             Err(_) => profile.seen |= seen::TEXT,
         };
         match json::nested(text) {
-            Some(Nested::Object(entries)) => {
+            Some(NestedJson::Object(entries)) => {
                 for (name, raw) in entries {
                     add(self.fields.entry(&name), raw);
                 }
                 seen::OBJECT
             }
-            Some(Nested::Array(items)) => {
+            Some(NestedJson::Array(items)) => {
                 let item = self.item.get_or_insert_default();
                 for raw in items {
                     add(item, raw);
@@ -258,7 +258,7 @@ impl Profile {
     /// point to that mark.
     ///
     /// A column that reads two ways gets the type that both readings have. Reading it then fails.
-    pub(super) fn data_type(&self, set: Style, leans_to_comma: bool) -> DataType {
+    pub(super) fn data_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
         match self.seen {
             0 => DataType::Null,
             seen::BOOLEAN => DataType::Boolean,
@@ -285,7 +285,7 @@ impl Profile {
         }
     }
 
-    fn number_type(&self, set: Style, leans_to_comma: bool) -> DataType {
+    fn number_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
         let has = |fact: u16| self.seen & fact != 0;
         let mark = set.mark.or(self.mark.first);
         let is_fraction = has(seen::FRACTION | seen::SPECIAL)
@@ -310,27 +310,27 @@ impl Profile {
 
 /// Profiles by name, in any letter case, in the order in which the names were first seen.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Profiles {
-    pub list: Vec<(String, Profile)>,
+pub(super) struct ColumnProfiles {
+    pub list: Vec<(String, ColumnProfile)>,
     places: HashMap<String, usize>,
 }
 
-impl Profiles {
+impl ColumnProfiles {
     pub(super) fn has_decimal_commas(&self) -> bool {
         self.list
             .iter()
             .any(|(_, profile)| profile.has_decimal_commas())
     }
 
-    pub(super) fn entry(&mut self, name: &str) -> &mut Profile {
+    pub(super) fn entry(&mut self, name: &str) -> &mut ColumnProfile {
         let place = *self.places.entry(name.to_lowercase()).or_insert_with(|| {
-            self.list.push((name.to_owned(), Profile::default()));
+            self.list.push((name.to_owned(), ColumnProfile::default()));
             self.list.len() - 1
         });
         &mut self.list[place].1
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Profile> {
+    pub(super) fn get(&self, name: &str) -> Option<&ColumnProfile> {
         Some(&self.list[*self.places.get(&name.to_lowercase())?].1)
     }
 
@@ -346,14 +346,14 @@ mod tests {
     use super::*;
 
     fn infer(cells: &[&str]) -> DataType {
-        let mut profile = Profile::default();
+        let mut profile = ColumnProfile::default();
         for text in cells {
             profile.add(Cell {
                 text,
-                kind: Kind::Plain,
+                kind: CellKind::Plain,
             });
         }
-        profile.data_type(Style::default(), false)
+        profile.data_type(Conventions::default(), false)
     }
 
     #[test]

@@ -9,7 +9,7 @@ use everwas_spark::text::{joined, list, string};
 use everwas_spark::{FILE, Files, raise};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Delimited {
+pub(crate) struct DelimitedLayout {
     pub names: Vec<String>,
     pub delimiter: u8,
     /// Whether `1.234` might mean a thousand and more.
@@ -19,7 +19,7 @@ pub(crate) struct Delimited {
     pub is_whole: bool,
 }
 
-impl Delimited {
+impl DelimitedLayout {
     pub(super) fn cell(index: usize) -> String {
         format!("cell_{index}")
     }

@@ -15,11 +15,11 @@ use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, string};
 use everwas_spark::{Cluster, FILE, Files, TableFile, text, unsupported, with_file_values};
 
-pub(crate) use self::delimited::Delimited;
-use crate::listing::Listed;
+pub(crate) use self::delimited::DelimitedLayout;
+use crate::listing::ListedFile;
 use crate::reader::Wanted;
 use crate::settings::{Format, SourceSettings};
-use crate::{FILE_NAME, FILE_TIME, Kind, Source, Usage, file_name};
+use crate::{FILE_NAME, FILE_TIME, SourceKind, Source, Usage, file_name};
 
 /// The column that holds the index of each row's file.
 pub const PART: &str = "_everwas_part";
@@ -28,17 +28,17 @@ pub const PART: &str = "_everwas_part";
 pub(crate) const SMALL_BYTES: u64 = 64 << 20;
 
 /// How Spark can read one file.
-pub(crate) enum OnSpark {
+pub(crate) enum SparkInput {
     Parquet { url: String, schema: SchemaRef },
-    Delimited { url: String, layout: Delimited },
+    Delimited { url: String, layout: DelimitedLayout },
     Table(TableFile),
 }
 
 /// Files that one view reads.
-struct Group {
+struct FileGroup {
     /// Each column's name in the source, its value in SQL, and its type.
     columns: Vec<(String, String, DataType)>,
-    layout: Option<Delimited>,
+    layout: Option<DelimitedLayout>,
     /// Each file's index and URL.
     files: Vec<(usize, String)>,
 }
@@ -68,7 +68,7 @@ pub(crate) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()
 }
 
 /// Fails for a file that Spark cannot read, before this machine has read all of it.
-pub(crate) fn check_file(file: &Listed) -> Result<()> {
+pub(crate) fn check_file(file: &ListedFile) -> Result<()> {
     let label = &file.input.label;
     let url = file.input.url_for_spark()?;
     let name = url.rsplit('/').next().unwrap_or_default();
@@ -118,7 +118,7 @@ impl Source {
     pub fn is_fixed(&self) -> bool {
         !matches!(
             self.kind,
-            Kind::Catalog {
+            SourceKind::Catalog {
                 is_fixed: false,
                 ..
             }
@@ -143,7 +143,7 @@ impl Source {
     ) -> Result<String> {
         let all: Vec<_> = (0..self.parts.len()).collect();
         let files = files.unwrap_or(&all);
-        let reading = Reading {
+        let projection = Projection {
             source: self,
             wanted,
             with_part,
@@ -163,16 +163,16 @@ impl Source {
                 })
                 .collect()
         };
-        let table = |files| Group {
+        let table = |files| FileGroup {
             columns: own(),
             layout: None,
             files,
         };
         match &self.kind {
-            Kind::Catalog { relation, .. } => {
-                return reading.select(&table(Vec::new()), &format!("SELECT * FROM {relation}"));
+            SourceKind::Catalog { relation, .. } => {
+                return projection.select(&table(Vec::new()), &format!("SELECT * FROM {relation}"));
             }
-            Kind::Delta(Some((url, version))) if !files.is_empty() => {
+            SourceKind::Delta(Some((url, version))) if !files.is_empty() => {
                 let rows = format!(
                     "SELECT *, _metadata.file_path AS {FILE} FROM delta.{} VERSION AS OF {version}",
                     text::name(url)
@@ -184,7 +184,7 @@ impl Source {
                     .enumerate()
                     .collect();
                 if files.len() == all.len() {
-                    return reading.select(&table(urls), &rows);
+                    return projection.select(&table(urls), &rows);
                 }
                 let flag = |(index, url): &(usize, String)| {
                     (url.clone(), vec![files.contains(index).to_string()])
@@ -194,7 +194,7 @@ impl Source {
                     &["_everwas_is_read"],
                     &urls.iter().map(flag).collect::<Vec<_>>(),
                 );
-                return reading.select(
+                return projection.select(
                     &table(urls),
                     &format!("SELECT * FROM ({flagged}) WHERE _everwas_is_read"),
                 );
@@ -202,14 +202,14 @@ impl Source {
             _ => {}
         }
 
-        let mut groups = BTreeMap::<_, Group>::new();
+        let mut groups = BTreeMap::<_, FileGroup>::new();
         let mut listed = Vec::new();
         let mut rest = table(Vec::new());
         for file in files {
             let (url, (files, group)) = match self.parts[*file].reader.on_spark()? {
-                OnSpark::Parquet { url, schema } => (url, Group::parquet(&schema)?),
-                OnSpark::Delimited { url, layout } => (url, Group::delimited(layout)),
-                OnSpark::Table(found) => {
+                SparkInput::Parquet { url, schema } => (url, FileGroup::parquet(&schema)?),
+                SparkInput::Delimited { url, layout } => (url, FileGroup::delimited(layout)),
+                SparkInput::Table(found) => {
                     rest.files.push((*file, found.url.clone()));
                     listed.push(found);
                     continue;
@@ -224,7 +224,7 @@ impl Source {
         let mut parts = Vec::new();
         for ((files, ..), group) in &groups {
             let urls: Vec<_> = group.files.iter().map(|(_, url)| url.clone()).collect();
-            parts.push(reading.select(
+            parts.push(projection.select(
                 group,
                 &format!("SELECT * FROM {}", cluster.read("source", files, &urls)?),
             )?);
@@ -235,13 +235,13 @@ impl Source {
                 .iter()
                 .map(|(name, _, data_type)| Field::new(name, data_type.clone(), true));
             let schema = Schema::new(fields.collect::<Vec<_>>());
-            parts.push(reading.select(&rest, &cluster.table_files("table", &schema, listed)?)?);
+            parts.push(projection.select(&rest, &cluster.table_files("table", &schema, listed)?)?);
         }
         Ok(parts.join("\nUNION ALL\n"))
     }
 }
 
-impl Group {
+impl FileGroup {
     /// Also gives the columns as Spark must be asked for them.
     fn parquet(schema: &Schema) -> Result<(Files, Self)> {
         let mut asked = Vec::new();
@@ -276,9 +276,9 @@ impl Group {
         ))
     }
 
-    fn delimited(layout: Delimited) -> (Files, Self) {
+    fn delimited(layout: DelimitedLayout) -> (Files, Self) {
         let column = |(index, name): (usize, &String)| {
-            (name.clone(), Delimited::cell(index), DataType::Utf8View)
+            (name.clone(), DelimitedLayout::cell(index), DataType::Utf8View)
         };
         let columns = layout.names.iter().enumerate().map(column).collect();
         (
@@ -292,15 +292,15 @@ impl Group {
     }
 }
 
-struct Reading<'a> {
+struct Projection<'a> {
     source: &'a Source,
     wanted: &'a [(&'a Wanted, String)],
     with_part: bool,
 }
 
-impl Reading<'_> {
+impl Projection<'_> {
     /// The wanted columns of `rows`, which is a query on the files of `group`.
-    fn select(&self, group: &Group, rows: &str) -> Result<String> {
+    fn select(&self, group: &FileGroup, rows: &str) -> Result<String> {
         let source = self.source;
         let settings = &self.source.settings;
         let doubts_point = group
@@ -308,7 +308,7 @@ impl Reading<'_> {
             .as_ref()
             .is_some_and(|layout| layout.doubts_point);
         let place = match source.kind {
-            Kind::Files => format!(
+            SourceKind::Files => format!(
                 "concat('`', substring_index({FILE}, '/', -1), {})",
                 string(&format!("` of `{}`: ", source.name))
             ),
@@ -396,7 +396,7 @@ impl Reading<'_> {
     }
 
     /// The value that each file's path gives a column, and its type, if any gives one.
-    fn in_paths(&self, group: &Group, column: &str) -> Result<Option<(Vec<String>, DataType)>> {
+    fn in_paths(&self, group: &FileGroup, column: &str) -> Result<Option<(Vec<String>, DataType)>> {
         let source = self.source;
         let is_hidden = source
             .hidden_columns()
@@ -422,7 +422,7 @@ impl Reading<'_> {
             .iter()
             .map(|(index, _)| value(&source.parts[*index].file.name))
             .collect();
-        if !matches!(source.kind, Kind::Files) || values.iter().all(Option::is_none) {
+        if !matches!(source.kind, SourceKind::Files) || values.iter().all(Option::is_none) {
             return Ok(None);
         }
         let data_type = if is_hidden && column == FILE_TIME {

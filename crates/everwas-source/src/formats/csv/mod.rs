@@ -6,23 +6,23 @@ use std::sync::{Arc, OnceLock};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
-use super::cells::{Cells, Kind, Span};
-use super::chunks::{Chunk, Rows, SAMPLE_BYTES};
-use super::delimited::{BadQuote, Dialect, Tokenizer};
-use super::encoding::Text;
-use super::header::{Row, SAMPLE_ROWS};
-use super::{Extent, Layout, chunks, header};
+use super::cells::{Cells, CellKind, CellSpan};
+use super::chunks::{TextChunk, RowSyntax, SAMPLE_BYTES};
+use super::delimited::{BadQuote, CsvDialect, CsvTokenizer};
+use super::encoding::TextInput;
+use super::header::{SampleRow, SAMPLE_ROWS};
+use super::{Extent, CellLayout, chunks, header};
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::settings::SourceSettings;
-use crate::spark::Delimited;
+use crate::spark::DelimitedLayout;
 
 /// A comma is likeliest to be part of a value, so it loses a tie.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
 pub(super) struct Csv {
-    text: Arc<Text>,
-    dialect: Dialect,
+    text: Arc<TextInput>,
+    dialect: CsvDialect,
     /// One for each cell of a row. A column without a name must be empty.
     names: Vec<Option<String>>,
     /// The fewest cells that a row may have. It is less than `names` where only some lines end in a
@@ -40,10 +40,10 @@ pub(super) struct Csv {
 }
 
 /// The start of a file as one delimiter cuts it.
-struct Sample {
-    dialect: Dialect,
+struct CsvSample {
+    dialect: CsvDialect,
     /// From the header on.
-    rows: Vec<Row>,
+    rows: Vec<SampleRow>,
     /// The line after the header.
     next_line: u64,
     problem: Option<(u64, BadQuote)>,
@@ -51,7 +51,7 @@ struct Sample {
 
 impl Csv {
     pub(super) fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
-        let (text, mut head) = Text::new(input, settings.encoding.map(|charset| charset.0))?;
+        let (text, mut head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
         if !head.is_whole {
             let end = memchr::memrchr(text.newline, &head.bytes);
             head.bytes.truncate(
@@ -85,9 +85,9 @@ impl Csv {
             .map_or(1 + u64::from(announced.is_some()), u64::from);
         let body = &decoded[line_start(decoded.as_bytes(), line)..];
         let take = |delimiter, is_spaced| {
-            Sample::take(
+            CsvSample::take(
                 body,
-                Dialect {
+                CsvDialect {
                     delimiter,
                     is_spaced,
                 },
@@ -114,7 +114,7 @@ impl Csv {
                 .into_iter()
                 .map(cut_at)
                 .filter(|sample| sample.width() > 1)
-                .max_by_key(Sample::score);
+                .max_by_key(CsvSample::score);
             best.unwrap_or_else(|| {
                 cut_at(if text.input.label.to_lowercase().contains(".tsv") {
                     b'\t'
@@ -144,7 +144,7 @@ impl Csv {
             .rposition(Option::is_some)
             .map_or(0, |last| last + 1);
         let is_trailing =
-            |row: &Row| row.cells.len() == width + 1 && row.cells[width].trim().is_empty();
+            |row: &SampleRow| row.cells.len() == width + 1 && row.cells[width].trim().is_empty();
         let mut least = data()
             .map(|row| row.cells.len())
             .max()
@@ -179,7 +179,7 @@ impl Csv {
     /// Looks at a row that spans lines, or that starts as the header does.
     fn check_odd_row(
         &self,
-        tokenizer: &Tokenizer<'_>,
+        tokenizer: &CsvTokenizer<'_>,
         cells: &[Range<usize>],
         line: u64,
     ) -> Result<()> {
@@ -212,7 +212,7 @@ impl Csv {
 
     fn check_row(
         &self,
-        tokenizer: &Tokenizer<'_>,
+        tokenizer: &CsvTokenizer<'_>,
         cells: &[Range<usize>],
         line: u64,
         is_ended: bool,
@@ -254,9 +254,9 @@ impl Csv {
     }
 }
 
-impl Sample {
-    fn take(text: &str, dialect: Dialect, line: u64, starts_at_header: bool) -> Self {
-        let mut tokenizer = Tokenizer::new(text, dialect, line);
+impl CsvSample {
+    fn take(text: &str, dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {
+        let mut tokenizer = CsvTokenizer::new(text, dialect, line);
         let mut rows = Vec::new();
         let mut next_lines = Vec::new();
         let mut cells = Vec::new();
@@ -265,7 +265,7 @@ impl Sample {
             let line = tokenizer.line;
             match tokenizer.row(&mut cells) {
                 Ok(is_ended) => {
-                    rows.push(Row {
+                    rows.push(SampleRow {
                         line,
                         cells: cells
                             .iter()
@@ -352,7 +352,7 @@ fn bad_quote(input: &Input, line: u64, problem: BadQuote) -> Error {
     input.error_at(line, message).with_hint(hint)
 }
 
-impl Layout for Csv {
+impl CellLayout for Csv {
     fn header(&self) -> Option<Vec<String>> {
         Some(self.names.iter().flatten().cloned().collect())
     }
@@ -385,7 +385,7 @@ impl Layout for Csv {
         self.dialect.delimiter == b';'
     }
 
-    fn on_spark(&self) -> Result<Delimited, &'static str> {
+    fn on_spark(&self) -> Result<DelimitedLayout, &'static str> {
         let is_whole = self.text.is_small_for_spark()?;
         let names = self
             .names
@@ -397,7 +397,7 @@ impl Layout for Csv {
             (3.., _) => Err("lines above its column names, or a line break in one"),
             (_, true) => Err("a space after each delimiter"),
             _ if names.len() == 1 && !is_whole => Err("only one column and a large size"),
-            _ => Ok(Delimited {
+            _ => Ok(DelimitedLayout {
                 names,
                 delimiter: self.dialect.delimiter,
                 doubts_point: self.leans_to_comma(),
@@ -426,18 +426,18 @@ struct CsvRows {
     kept: Vec<(usize, String)>,
 }
 
-impl Rows for CsvRows {
+impl RowSyntax for CsvRows {
     fn whole_rows(&self, bytes: &[u8]) -> usize {
         self.csv.dialect.whole_rows(bytes, self.csv.text.newline)
     }
 
     fn parse(
         &self,
-        Chunk {
+        TextChunk {
             mut text,
             line,
             is_last,
-        }: Chunk,
+        }: TextChunk,
     ) -> Result<Cells> {
         let csv = &self.csv;
         let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
@@ -449,7 +449,7 @@ impl Rows for CsvRows {
         let mut lines = Vec::with_capacity(capacity);
         let mut cells = Vec::new();
         let all_named = csv.names.iter().all(Option::is_some);
-        let mut tokenizer = Tokenizer::new(&text, csv.dialect, line);
+        let mut tokenizer = CsvTokenizer::new(&text, csv.dialect, line);
         let mut label = 0..0;
         let first_name = csv.names.first().and_then(Option::as_deref).unwrap_or("\0");
         while !tokenizer.is_done() {
@@ -475,8 +475,8 @@ impl Rows for CsvRows {
             }
             for ((at, _), (_, spans)) in self.kept.iter().zip(&mut columns) {
                 let cell = cells.get(*at).filter(|cell| !cell.is_empty());
-                spans.push(cell.map_or_else(Span::default, |cell| {
-                    Span::new(cell.start, cell.end, Kind::Plain)
+                spans.push(cell.map_or_else(CellSpan::default, |cell| {
+                    CellSpan::new(cell.start, cell.end, CellKind::Plain)
                 }));
             }
             lines.push(line);

@@ -9,15 +9,15 @@ use memchr::{memchr, memrchr};
 
 /// How cells are separated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Dialect {
+pub(super) struct CsvDialect {
     pub delimiter: u8,
     /// Whether a space follows each delimiter, and so is not part of the next cell.
     pub is_spaced: bool,
 }
 
-impl Dialect {
+impl CsvDialect {
     /// The length of the whole rows at the start of `bytes`. It must see quotes just as
-    /// [`Tokenizer`] does.
+    /// [`CsvTokenizer`] does.
     pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
         let mut end = 0;
         let mut at = 0;
@@ -67,10 +67,10 @@ pub(super) enum BadQuote {
 }
 
 /// Reads rows one at a time.
-pub(super) struct Tokenizer<'a> {
+pub(super) struct CsvTokenizer<'a> {
     text: &'a str,
-    dialect: Dialect,
-    ends: Ends<'a>,
+    dialect: CsvDialect,
+    ends: CellEnds<'a>,
     at: usize,
     /// The line that `at` is on.
     pub line: u64,
@@ -79,12 +79,12 @@ pub(super) struct Tokenizer<'a> {
     pub copies: String,
 }
 
-impl<'a> Tokenizer<'a> {
-    pub(super) fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
+impl<'a> CsvTokenizer<'a> {
+    pub(super) fn new(text: &'a str, dialect: CsvDialect, line: u64) -> Self {
         Self {
             text,
             dialect,
-            ends: Ends::new(text.as_bytes(), dialect.delimiter),
+            ends: CellEnds::new(text.as_bytes(), dialect.delimiter),
             at: 0,
             line,
             copies: String::new(),
@@ -170,7 +170,7 @@ impl<'a> Tokenizer<'a> {
 /// Finds delimiters and line ends. Cells are too short for `memchr` to earn back its set-up, so
 /// this marks those in 64 bytes at once, in a way that the compiler turns into vector instructions,
 /// and then hands them out one by one.
-struct Ends<'a> {
+struct CellEnds<'a> {
     bytes: &'a [u8],
     delimiter: u8,
     base: usize,
@@ -178,7 +178,7 @@ struct Ends<'a> {
     marks: u64,
 }
 
-impl<'a> Ends<'a> {
+impl<'a> CellEnds<'a> {
     fn new(bytes: &'a [u8], delimiter: u8) -> Self {
         let mut ends = Self {
             bytes,
@@ -237,13 +237,13 @@ mod tests {
 
     use super::*;
 
-    const COMMA: Dialect = Dialect {
+    const COMMA: CsvDialect = CsvDialect {
         delimiter: b',',
         is_spaced: false,
     };
 
-    fn rows(text: &str, dialect: Dialect) -> Result<Vec<Vec<String>>, BadQuote> {
-        let mut tokenizer = Tokenizer::new(text, dialect, 1);
+    fn rows(text: &str, dialect: CsvDialect) -> Result<Vec<Vec<String>>, BadQuote> {
+        let mut tokenizer = CsvTokenizer::new(text, dialect, 1);
         let mut cells = Vec::new();
         let mut rows = Vec::new();
         while !tokenizer.is_done() {
@@ -307,7 +307,7 @@ mod tests {
         let mut random = StdRng::seed_from_u64(3);
         for _ in 0..50_000 {
             let text = random_text(&mut random, 20);
-            let dialect = Dialect {
+            let dialect = CsvDialect {
                 is_spaced: random.random(),
                 ..COMMA
             };

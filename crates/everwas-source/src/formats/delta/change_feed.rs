@@ -18,8 +18,8 @@ use crate::cast::deliver;
 use crate::columns::{Column, Usage};
 use crate::delta::DeltaTable;
 use crate::morsel::{Morsel, Morsels};
-use crate::reader::{Decoded, Reader, Wanted};
-use crate::{Part, SourceFile};
+use crate::reader::{DecodedRows, Reader, Wanted};
+use crate::{SourcePart, SourceFile};
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
@@ -36,7 +36,7 @@ pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
 }
 
 /// The commits from the first that has a feed and is still in the log.
-pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
+pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<SourcePart>> {
     let newest = table.snapshot.version();
     if table.snapshot.table_properties().enable_change_data_feed != Some(true) {
         return Err(Error::project(format!(
@@ -47,7 +47,7 @@ pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
             "set its property `delta.enableChangeDataFeed` to `true`, or remove `change_feed`",
         ));
     }
-    let log = table.place.list(LOG_FOLDER)?;
+    let log = table.location.list(LOG_FOLDER)?;
     let commit = |file: &ObjectMeta| {
         Some((
             file.location
@@ -84,13 +84,13 @@ pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<Part>> {
     let commits = commits
         .into_iter()
         .skip_while(|(version, _)| *version < oldest || lacks_feed(*version));
-    let part = |(version, size): (Version, u64)| Part {
+    let part = |(version, size): (Version, u64)| SourcePart {
         file: SourceFile {
             name: format!("{version:020}"),
             signature: table.snapshot.metadata().id().to_owned(),
         },
         size,
-        reader: Arc::new(Commit {
+        reader: Arc::new(FeedCommit {
             table: Arc::clone(table),
             version,
         }),
@@ -119,18 +119,18 @@ fn changes(table: &DeltaTable, version: Version) -> DeltaResult<TableChanges> {
     )
 }
 
-struct Commit {
+struct FeedCommit {
     table: Arc<DeltaTable>,
     version: Version,
 }
 
-impl Commit {
+impl FeedCommit {
     /// The kernel's iterator cannot move between threads, so it gets one of its own.
-    fn batches(self: Arc<Self>, doing: String) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    fn chunks(self: Arc<Self>, doing: String) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let (sender, receiver) = mpsc::sync_channel(2);
         thread::spawn(move || {
             let ended = self
-                .each_batch(|batch| sender.send(Ok(Some(batch))).is_ok())
+                .each_chunk(|records| sender.send(Ok(Some(records))).is_ok())
                 .map(|()| None);
             let _ = sender.send(ended.map_err(|error| {
                 Error::storage(doing, error)
@@ -146,7 +146,7 @@ impl Commit {
         })
     }
 
-    fn each_batch(&self, mut each: impl FnMut(RecordBatch) -> bool) -> DeltaResult<()> {
+    fn each_chunk(&self, mut each: impl FnMut(RecordBatch) -> bool) -> DeltaResult<()> {
         let scan = changes(&self.table, self.version)?
             .into_scan_builder()
             .build()?;
@@ -159,33 +159,33 @@ impl Commit {
     }
 }
 
-impl Reader for Commit {
+impl Reader for FeedCommit {
     fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
         Ok(columns(&self.table))
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
         let place = format!("version {} of `{}`", self.version, self.table.label);
         let doing = format!("read the changes in {place}");
-        let batches = iter::once_with(move || self.batches(doing)).flatten();
-        let decode = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
+        let chunks = iter::once_with(move || self.chunks(doing)).flatten();
+        let decode = move |records: Result<RecordBatch>| {
+            let records = records?;
             let column = |wanted: &Wanted| {
-                let at = batch
+                let at = records
                     .schema_ref()
                     .fields()
                     .iter()
                     .position(|field| names::same(field.name(), &wanted.name));
-                at.map(|at| deliver(batch.column(at), wanted, &place))
+                at.map(|at| deliver(records.column(at), wanted, &place))
                     .transpose()
             };
-            Ok(Decoded {
-                rows: batch.num_rows(),
+            Ok(DecodedRows {
+                rows: records.num_rows(),
                 columns: wanted.iter().map(column).collect::<Result<_>>()?,
             })
         };
         Ok(Box::new(iter::once(
-            Box::new(batches.map(decode)) as Morsel<Decoded>
+            Box::new(chunks.map(decode)) as Morsel<DecodedRows>
         )))
     }
 

@@ -14,9 +14,9 @@ use crate::columns::{Column, Usage};
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::parquet::ParquetFile;
-use crate::reader::{Decoded, Reader, Wanted};
-use crate::spark::OnSpark;
-use crate::{Kind, Part, Source, SourceFile, morsel};
+use crate::reader::{DecodedRows, Reader, Wanted};
+use crate::spark::SparkInput;
+use crate::{SourceKind, SourcePart, Source, SourceFile, morsel};
 
 impl Source {
     /// The live rows of these files of a table.
@@ -43,7 +43,7 @@ impl Source {
                 name: file.path().to_owned(),
                 signature: String::new(),
             };
-            Ok(Part {
+            Ok(SourcePart {
                 file: listed,
                 size: file.size(),
                 reader: Arc::new(reader),
@@ -61,7 +61,7 @@ impl Source {
             name,
             columns,
             has_cells: false,
-            kind: Kind::Delta(None),
+            kind: SourceKind::Delta(None),
             parts,
             settings: Arc::default(),
             warnings: Vec::new(),
@@ -80,11 +80,11 @@ impl Reader for LiveRows {
         Arc::clone(&self.file).columns(usage, threads)
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
         let deleted = Some(self.deleted.clone()).filter(|deleted| !deleted.is_empty());
         let raw = Arc::clone(&self.file)
             .read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), deleted)?;
-        Ok(morsel::map(raw, move |mut decoded: Decoded| {
+        Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
             for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
                 *column = column
                     .as_ref()
@@ -95,10 +95,10 @@ impl Reader for LiveRows {
         }))
     }
 
-    fn on_spark(&self) -> Result<OnSpark> {
+    fn on_spark(&self) -> Result<SparkInput> {
         let input = &self.file.input;
         let deleted = self.deleted.clone();
-        Ok(OnSpark::Table(TableFile {
+        Ok(SparkInput::Table(TableFile {
             url: input.url_for_spark()?,
             size: input.size,
             rows: self.count + deleted.len(),

@@ -26,15 +26,15 @@ use crate::columns::{Column, Usage};
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::parquet::ParquetFile;
-use crate::reader::{Decoded, Reader, Wanted};
-use crate::skip::{Bounds, Condition};
-use crate::spark::OnSpark;
-use crate::{Part, SourceFile, morsel, skip};
+use crate::reader::{DecodedRows, Reader, Wanted};
+use crate::skip::{ColumnBounds, Condition};
+use crate::spark::SparkInput;
+use crate::{SourcePart, SourceFile, morsel, skip};
 
 /// One version of a Delta table.
 pub(crate) struct DeltaTable {
     pub label: String,
-    pub place: TableLocation,
+    pub location: TableLocation,
     pub url: Url,
     pub engine: Arc<dyn Engine>,
     pub snapshot: EagerSnapshot,
@@ -49,18 +49,18 @@ pub(crate) fn is_table(path: &Path) -> bool {
 
 impl DeltaTable {
     /// The newest version.
-    pub(crate) fn load(place: TableLocation) -> Result<Arc<Self>> {
-        let label = place.name.clone();
-        let url = place.url();
+    pub(crate) fn load(location: TableLocation) -> Result<Arc<Self>> {
+        let label = location.name.clone();
+        let url = location.url();
         let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
-        let loaded = place.wait(async {
+        let loaded = location.wait(async {
             Ok((
-                EagerSnapshot::try_new(&place.log, None).await?,
-                place.log.engine(None),
+                EagerSnapshot::try_new(&location.log, None).await?,
+                location.log.engine(None),
             ))
         });
         let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| {
-            place
+            location
                 .outage(format_args!("read the Delta log of `{label}`"))
                 .unwrap_or_else(|| failed(&error))
         })?;
@@ -85,7 +85,7 @@ impl DeltaTable {
             .map_err(|error| failed(&error))?;
         Ok(Arc::new(Self {
             label,
-            place,
+            location,
             url,
             engine,
             snapshot,
@@ -103,7 +103,7 @@ impl DeltaTable {
     }
 
     /// The data files, oldest first.
-    pub(crate) fn parts(self: &Arc<Self>) -> Result<Vec<Part>> {
+    pub(crate) fn parts(self: &Arc<Self>) -> Result<Vec<SourcePart>> {
         self.files()?
             .iter()
             .map(|file| self.part(file, None))
@@ -111,7 +111,7 @@ impl DeltaTable {
     }
 
     /// The rows that count in the files of `ours` but not of `theirs`, read as rows of this table.
-    pub(crate) fn parts_between(self: &Arc<Self>, ours: &Self, theirs: &Self) -> Result<Vec<Part>> {
+    pub(crate) fn parts_between(self: &Arc<Self>, ours: &Self, theirs: &Self) -> Result<Vec<SourcePart>> {
         let entry = |file: &LogicalFileView| Ok((file.path().into_owned(), self.vector(file)?));
         let theirs: HashMap<_, _> = theirs.files()?.iter().map(entry).collect::<Result<_>>()?;
         let mut parts = Vec::new();
@@ -158,7 +158,7 @@ impl DeltaTable {
             .read(self.engine.storage_handler(), &self.url)
             .map_err(|error| {
                 let outage = self
-                    .place
+                    .location
                     .outage(format_args!("read a deletion vector of `{}`", self.label));
                 outage.unwrap_or_else(|| unreadable(&self.label, &error))
             })
@@ -168,7 +168,7 @@ impl DeltaTable {
         self: &Arc<Self>,
         file: &LogicalFileView,
         only: Option<DeletionVectorDescriptor>,
-    ) -> Result<Part> {
+    ) -> Result<SourcePart> {
         let name = file.path().into_owned();
         let deleted = self.vector(file)?;
         let size = u64::try_from(file.size()).unwrap_or(0);
@@ -179,7 +179,7 @@ impl DeltaTable {
         let gone = deleted
             .as_ref()
             .map_or(0, |vector| vector.cardinality.unsigned_abs());
-        let reader = DataFile {
+        let reader = DeltaFile {
             table: Arc::clone(self),
             file: Arc::new(ParquetFile::new(self.input(&name, size)?)),
             rows: file
@@ -190,7 +190,7 @@ impl DeltaTable {
             deleted,
             only,
         };
-        Ok(Part {
+        Ok(SourcePart {
             file: SourceFile { name, signature },
             size,
             reader: Arc::new(reader),
@@ -199,7 +199,7 @@ impl DeltaTable {
 
     /// The file that the log calls `name`.
     fn input(&self, name: &str, size: u64) -> Result<Input> {
-        if let (Some(_), Some(absolute)) = (&self.place.folder, name.strip_prefix("file:")) {
+        if let (Some(_), Some(absolute)) = (&self.location.folder, name.strip_prefix("file:")) {
             let path = Path::new("/").join(absolute.trim_start_matches('/'));
             return Ok(Input::logged(format!("{}/{name}", self.label), path, size));
         }
@@ -214,7 +214,7 @@ impl DeltaTable {
             .filter(|_| name.contains("://"))
             .unwrap_or(name);
         Ok(Input::of_table(
-            &self.place,
+            &self.location,
             object_store::path::Path::parse(inside).map_err(outside)?,
             size,
         ))
@@ -299,7 +299,7 @@ pub(crate) fn unreadable(label: &str, cause: &dyn fmt::Display) -> Error {
     Error::table(format!("cannot read the Delta table `{label}`: {cause}"))
 }
 
-struct DataFile {
+struct DeltaFile {
     table: Arc<DeltaTable>,
     file: Arc<ParquetFile>,
     rows: Option<u64>,
@@ -311,7 +311,7 @@ struct DataFile {
     only: Option<DeletionVectorDescriptor>,
 }
 
-impl DataFile {
+impl DeltaFile {
     /// The file's value of a partition column, `rows` times.
     fn partition_value(
         &self,
@@ -347,7 +347,7 @@ impl DataFile {
                 .unwrap_or_else(|| new_null_array(&DataType::Null, 1));
             ScalarValue::try_from_array(&deliver(&value, column, "").ok()?, 0)
                 .ok()
-                .map(Bounds::exactly)
+                .map(ColumnBounds::exactly)
         })
     }
 
@@ -376,12 +376,12 @@ impl DataFile {
     }
 }
 
-impl Reader for DataFile {
+impl Reader for DeltaFile {
     fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
         Ok(self.table.columns())
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
         self.read_where(wanted, &Condition::ALWAYS)
     }
 
@@ -389,7 +389,7 @@ impl Reader for DataFile {
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
         condition: &Condition,
-    ) -> Result<Morsels<Decoded>> {
+    ) -> Result<Morsels<DecodedRows>> {
         if !self.may_hold(condition) {
             return Ok(Box::new(std::iter::empty()));
         }
@@ -411,8 +411,8 @@ impl Reader for DataFile {
             .ok_or_else(|| Error::internal("no field"))?;
         let names = fields.iter().map(|field| table.physical_name(field));
         let raw = Arc::clone(&self.file).read_raw_where(names, self.left_out()?, &condition)?;
-        let place = format!("`{}`", table.label);
-        Ok(morsel::map(raw, move |mut decoded: Decoded| {
+        let location = format!("`{}`", table.label);
+        Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
             let failed = |cause: &dyn fmt::Display| unreadable(&table.label, cause);
             for ((column, wanted), field) in
                 decoded.columns.iter_mut().zip(wanted.iter()).zip(&fields)
@@ -427,18 +427,18 @@ impl Reader for DataFile {
                     logical.transpose().map_err(|error| failed(&error))?
                 };
                 *column = array
-                    .map(|array| deliver(&array, wanted, &place))
+                    .map(|array| deliver(&array, wanted, &location))
                     .transpose()?;
             }
             Ok(decoded)
         }))
     }
 
-    fn on_spark(&self) -> Result<OnSpark> {
+    fn on_spark(&self) -> Result<SparkInput> {
         let input = &self.file.input;
         let rows = self.all_rows()?;
         let deleted = self.left_out()?.unwrap_or_default();
-        Ok(OnSpark::Table(TableFile {
+        Ok(SparkInput::Table(TableFile {
             url: input.url_for_spark()?,
             size: input.size,
             rows,

@@ -23,13 +23,13 @@ use crate::columns::{Column, Usage};
 use crate::input::Input;
 use crate::morsel;
 use crate::morsel::{CHUNK_ROWS, Morsel, Morsels};
-use crate::reader::{Decoded, Reader, Wanted};
+use crate::reader::{DecodedRows, Reader, Wanted};
 use crate::skip::{Condition, footer};
-use crate::spark::OnSpark;
+use crate::spark::SparkInput;
 
 /// A row group is shared between threads in pieces of at least this many rows, when there are too
 /// few groups.
-const PIECE_ROWS: usize = 32 * CHUNK_ROWS;
+const MIN_RANGE_ROWS: usize = 32 * CHUNK_ROWS;
 
 /// Skipping from row to row is faster than decoding them all only while at most one in this many is
 /// wanted.
@@ -41,7 +41,7 @@ pub(crate) struct ParquetFile {
 }
 
 /// Rows of one row group.
-struct Piece {
+struct RowRange {
     group: usize,
     skip: usize,
     rows: usize,
@@ -49,7 +49,7 @@ struct Piece {
     first: u64,
 }
 
-impl Piece {
+impl RowRange {
     fn lies_in(&self, positions: &RoaringTreemap) -> bool {
         let before = self
             .first
@@ -60,7 +60,7 @@ impl Piece {
 }
 
 /// What is read of each piece.
-struct Reading {
+struct ReadPlan {
     columns: ProjectionMask,
     deleted: Option<RoaringTreemap>,
     /// The values that are asked for, and the columns that they are in. Those are decoded first.
@@ -127,7 +127,7 @@ impl ParquetFile {
         self: Arc<Self>,
         columns: impl Iterator<Item = &'a str>,
         deleted: Option<RoaringTreemap>,
-    ) -> Result<Morsels<Decoded>> {
+    ) -> Result<Morsels<DecodedRows>> {
         self.read_raw_where(columns, deleted, &Condition::ALWAYS)
     }
 
@@ -137,7 +137,7 @@ impl ParquetFile {
         columns: impl Iterator<Item = &'a str>,
         deleted: Option<RoaringTreemap>,
         condition: &Condition,
-    ) -> Result<Morsels<Decoded>> {
+    ) -> Result<Morsels<DecodedRows>> {
         let metadata = self.metadata()?;
         let fields = metadata.schema().fields();
         let found: Vec<_> = columns
@@ -154,115 +154,115 @@ impl ParquetFile {
             .iter()
             .map(|root| roots.binary_search(root.as_ref()?).ok())
             .collect();
-        let mask = |roots| ProjectionMask::roots(metadata.parquet_schema(), roots);
+        let projection = |roots| ProjectionMask::roots(metadata.parquet_schema(), roots);
         let lookup = condition.lookup();
         let searched: Vec<_> = (0..fields.len())
             .filter(|root| lookup.reads(fields[*root].name()))
             .collect();
         let spares_work = !lookup.is_always() && (1..roots.len()).contains(&searched.len());
-        let lookup = spares_work.then(|| (lookup, mask(searched)));
-        let reading = Arc::new(Reading {
-            columns: mask(roots),
+        let lookup = spares_work.then(|| (lookup, projection(searched)));
+        let plan = Arc::new(ReadPlan {
+            columns: projection(roots),
             deleted,
             lookup,
         });
-        let mut pieces = pieces(metadata);
-        pieces.retain(|piece| {
-            reading
+        let mut row_ranges = row_ranges(metadata);
+        row_ranges.retain(|range| {
+            plan
                 .deleted
                 .as_ref()
-                .is_none_or(|deleted| !piece.lies_in(deleted))
-                && condition.may_hold(&|column| footer::bounds(metadata, piece.group, column))
+                .is_none_or(|deleted| !range.lies_in(deleted))
+                && condition.may_hold(&|column| footer::bounds(metadata, range.group, column))
         });
-        Ok(Box::new(pieces.into_iter().map(move |piece| {
+        Ok(Box::new(row_ranges.into_iter().map(move |range| {
             let file = Arc::clone(&self);
-            let reading = Arc::clone(&reading);
+            let plan = Arc::clone(&plan);
             let places = Arc::clone(&places);
-            let batches = iter::once_with(move || {
-                file.read_piece(&piece, reading)
+            let chunks = iter::once_with(move || {
+                file.read_range(&range, plan)
                     .unwrap_or_else(morsel::failed)
             });
-            Box::new(batches.flatten().map(move |batch| {
-                let batch = batch?;
+            Box::new(chunks.flatten().map(move |records| {
+                let records = records?;
                 let columns = places
                     .iter()
-                    .map(|place| place.map(|place| Arc::clone(batch.column(place))))
+                    .map(|place| place.map(|place| Arc::clone(records.column(place))))
                     .collect();
-                Ok(Decoded {
-                    rows: batch.num_rows(),
+                Ok(DecodedRows {
+                    rows: records.num_rows(),
                     columns,
                 })
-            })) as Morsel<Decoded>
+            })) as Morsel<DecodedRows>
         })))
     }
 
-    fn read_piece(
+    fn read_range(
         self: Arc<Self>,
-        piece: &Piece,
-        reading: Arc<Reading>,
+        range: &RowRange,
+        plan: Arc<ReadPlan>,
     ) -> Result<Morsel<RecordBatch>> {
-        let Some(rows) = self.look_up(piece, &reading)? else {
-            return self.decode(piece, reading);
+        let Some(rows) = self.look_up(range, &plan)? else {
+            return self.decode(range, plan);
         };
         if rows.is_empty() {
             return Ok(Box::new(iter::empty()));
         }
         let ranges = rows
             .iter()
-            .map(|row| piece.skip + row..piece.skip + row + 1);
-        let selection = RowSelection::from_consecutive_ranges(ranges, piece.skip + piece.rows);
+            .map(|row| range.skip + row..range.skip + row + 1);
+        let selection = RowSelection::from_consecutive_ranges(ranges, range.skip + range.rows);
         let reader = self
-            .builder(piece, &reading.columns)?
+            .builder(range, &plan.columns)?
             .with_row_selection(selection)
             .build();
-        let batches = reader
+        let chunks = reader
             .map_err(|error| self.damaged(&error))?
             .collect::<Result<Vec<_>, _>>();
-        let batches = batches.map_err(|error| self.damaged(&error))?;
-        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != rows.len() {
+        let chunks = chunks.map_err(|error| self.damaged(&error))?;
+        if chunks.iter().map(RecordBatch::num_rows).sum::<usize>() != rows.len() {
             return Err(self.damaged(&"it has fewer rows than its footer says"));
         }
         self.input.check()?;
-        Ok(Box::new(batches.into_iter().map(Ok)))
+        Ok(Box::new(chunks.into_iter().map(Ok)))
     }
 
     /// The rows of a piece that may have the values that are asked for, if they are few.
-    fn look_up(self: &Arc<Self>, piece: &Piece, reading: &Reading) -> Result<Option<Vec<usize>>> {
-        let Some((lookup, columns)) = &reading.lookup else {
+    fn look_up(self: &Arc<Self>, range: &RowRange, plan: &ReadPlan) -> Result<Option<Vec<usize>>> {
+        let Some((lookup, columns)) = &plan.lookup else {
             return Ok(None);
         };
         let mut found = Vec::new();
         let mut done = 0;
-        let searched = Reading {
+        let searched = ReadPlan {
             columns: columns.clone(),
             deleted: None,
             lookup: None,
         };
-        for batch in Arc::clone(self).decode(piece, Arc::new(searched))? {
-            let batch = batch?;
+        for records in Arc::clone(self).decode(range, Arc::new(searched))? {
+            let records = records?;
             found.extend(
                 lookup
-                    .candidates(&batch)
+                    .candidates(&records)
                     .set_indices()
                     .map(|row| done + row),
             );
-            done += batch.num_rows();
+            done += records.num_rows();
             if found.len() > done / SPARSE + 1 {
                 return Ok(None);
             }
         }
         found.retain(|row| {
-            reading
+            plan
                 .deleted
                 .as_ref()
-                .is_none_or(|deleted| !deleted.contains(piece.first + *row as u64))
+                .is_none_or(|deleted| !deleted.contains(range.first + *row as u64))
         });
         Ok(Some(found))
     }
 
     fn builder(
         &self,
-        piece: &Piece,
+        range: &RowRange,
         columns: &ProjectionMask,
     ) -> Result<ParquetRecordBatchReaderBuilder<File>> {
         // Clones of one handle share a position, so each thread opens its own.
@@ -270,48 +270,48 @@ impl ParquetFile {
             self.input.file()?,
             self.metadata()?.clone(),
         )
-        .with_row_groups(vec![piece.group])
+        .with_row_groups(vec![range.group])
         .with_projection(columns.clone())
         .with_batch_size(CHUNK_ROWS))
     }
 
     fn decode(
         self: Arc<Self>,
-        piece: &Piece,
-        reading: Arc<Reading>,
+        range: &RowRange,
+        plan: Arc<ReadPlan>,
     ) -> Result<Morsel<RecordBatch>> {
         let is_whole = usize::try_from(
             self.metadata()?
                 .metadata()
-                .row_group(piece.group)
+                .row_group(range.group)
                 .num_rows(),
-        ) == Ok(piece.rows);
-        let mut builder = self.builder(piece, &reading.columns)?;
+        ) == Ok(range.rows);
+        let mut builder = self.builder(range, &plan.columns)?;
         if !is_whole {
             let selection = vec![
-                RowSelector::skip(piece.skip),
-                RowSelector::select(piece.rows),
+                RowSelector::skip(range.skip),
+                RowSelector::select(range.rows),
             ];
             builder = builder.with_row_selection(RowSelection::from(selection));
         }
         let mut reader = builder
             .build()
             .map_err(|error: ParquetError| self.damaged(&error))?;
-        let mut position = piece.first;
-        let end = piece.first + piece.rows as u64;
+        let mut position = range.first;
+        let end = range.first + range.rows as u64;
         let mut next = move || {
-            let batch = reader
+            let records = reader
                 .next()
                 .ok_or_else(|| self.damaged(&"it has fewer rows than its footer says"))?;
-            let batch = batch.map_err(|error| self.damaged(&error))?;
+            let records = records.map_err(|error| self.damaged(&error))?;
             let first = position;
-            position += batch.num_rows() as u64;
+            position += records.num_rows() as u64;
             if position >= end {
                 self.input.check()?;
             }
-            let kept = match &reading.deleted {
-                Some(deleted) => without(&batch, first, deleted)?,
-                None => batch,
+            let kept = match &plan.deleted {
+                Some(deleted) => without(&records, first, deleted)?,
+                None => records,
             };
             Ok((kept, position < end))
         };
@@ -319,7 +319,7 @@ impl ParquetFile {
         Ok(Box::new(iter::from_fn(move || {
             let step: Result<_> = has_more.then(&mut next)?;
             has_more = matches!(step, Ok((_, true)));
-            Some(step.map(|(batch, _)| batch))
+            Some(step.map(|(records, _)| records))
         })))
     }
 }
@@ -347,7 +347,7 @@ impl Reader for ParquetFile {
         Ok(fields.iter().map(column).collect())
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<Decoded>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
         let place = format!("`{}`", self.input.label);
         Ok(delivered(
             self.read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), None)?,
@@ -360,7 +360,7 @@ impl Reader for ParquetFile {
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
         condition: &Condition,
-    ) -> Result<Morsels<Decoded>> {
+    ) -> Result<Morsels<DecodedRows>> {
         let place = format!("`{}`", self.input.label);
         let raw = self.read_raw_where(
             wanted.iter().map(|wanted| wanted.name.as_str()),
@@ -370,9 +370,9 @@ impl Reader for ParquetFile {
         Ok(delivered(raw, wanted, place))
     }
 
-    fn on_spark(&self) -> Result<OnSpark> {
+    fn on_spark(&self) -> Result<SparkInput> {
         let schema = Arc::clone(self.metadata()?.schema());
-        Ok(OnSpark::Parquet {
+        Ok(SparkInput::Parquet {
             url: self.input.url_for_spark()?,
             schema,
         })
@@ -396,8 +396,8 @@ impl Reader for ParquetFile {
     }
 }
 
-fn delivered(raw: Morsels<Decoded>, wanted: Arc<[Wanted]>, place: String) -> Morsels<Decoded> {
-    morsel::map(raw, move |mut decoded: Decoded| {
+fn delivered(raw: Morsels<DecodedRows>, wanted: Arc<[Wanted]>, place: String) -> Morsels<DecodedRows> {
+    morsel::map(raw, move |mut decoded: DecodedRows| {
         for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
             *column = column
                 .as_ref()
@@ -430,17 +430,17 @@ fn decoded_as(
     field.clone().with_data_type(data_type)
 }
 
-fn pieces(metadata: &ArrowReaderMetadata) -> Vec<Piece> {
+fn row_ranges(metadata: &ArrowReaderMetadata) -> Vec<RowRange> {
     let groups = metadata.metadata().row_groups();
     let share = morsel::cores().div_ceil(groups.len().max(1));
-    let mut pieces = Vec::new();
+    let mut row_ranges = Vec::new();
     let mut first = 0;
     for (group, description) in groups.iter().enumerate() {
         let total = usize::try_from(description.num_rows()).unwrap_or(0);
-        let step = total.div_ceil(share).max(PIECE_ROWS);
+        let step = total.div_ceil(share).max(MIN_RANGE_ROWS);
         for skip in (0..total).step_by(step) {
             let rows = step.min(total - skip);
-            pieces.push(Piece {
+            row_ranges.push(RowRange {
                 group,
                 skip,
                 rows,
@@ -449,20 +449,20 @@ fn pieces(metadata: &ArrowReaderMetadata) -> Vec<Piece> {
             first += rows as u64;
         }
     }
-    pieces
+    row_ranges
 }
 
-fn without(batch: &RecordBatch, first: u64, deleted: &RoaringTreemap) -> Result<RecordBatch> {
-    let mut kept = BooleanBufferBuilder::new(batch.num_rows());
-    kept.append_n(batch.num_rows(), true);
+fn without(records: &RecordBatch, first: u64, deleted: &RoaringTreemap) -> Result<RecordBatch> {
+    let mut kept = BooleanBufferBuilder::new(records.num_rows());
+    kept.append_n(records.num_rows(), true);
     let mut positions = deleted.iter();
     positions.advance_to(first);
     for row in positions.map_while(|at| {
         usize::try_from(at - first)
             .ok()
-            .filter(|row| *row < batch.num_rows())
+            .filter(|row| *row < records.num_rows())
     }) {
         kept.set_bit(row, false);
     }
-    filter_record_batch(batch, &BooleanArray::new(kept.finish(), None)).or_bug()
+    filter_record_batch(records, &BooleanArray::new(kept.finish(), None)).or_bug()
 }

@@ -22,21 +22,21 @@ use crate::Outcome;
 const EPOCH_DAYS: i32 = 10_957;
 
 /// One column of a result, and the bytes of its values in the current batch.
-pub(super) struct Column {
+pub(super) struct ResultColumn {
     name: String,
     /// Of the values, or of the elements of an array.
     scalar: DataType,
     /// What the server must cast it to before it sends it.
     pub sent_as: &'static str,
-    bytes: Bytes,
+    bytes: RawValues,
 }
 
-enum Bytes {
+enum RawValues {
     Scalars(BinaryBuilder),
     Arrays(ListBuilder<BinaryBuilder>),
 }
 
-impl Column {
+impl ResultColumn {
     /// A type that Delta lacks comes as the server's own text for it, which loses nothing.
     pub(super) fn new(column: &postgres::Column) -> Self {
         let (mut scalar, is_array) = match column.type_().kind() {
@@ -67,9 +67,9 @@ impl Column {
             _ => (DataType::Utf8, ["::text", "::text[]"]),
         };
         let bytes = if is_array {
-            Bytes::Arrays(ListBuilder::new(BinaryBuilder::new()))
+            RawValues::Arrays(ListBuilder::new(BinaryBuilder::new()))
         } else {
-            Bytes::Scalars(BinaryBuilder::new())
+            RawValues::Scalars(BinaryBuilder::new())
         };
         Self {
             name: column.name().into(),
@@ -80,7 +80,7 @@ impl Column {
     }
 
     pub(super) fn field(&self) -> Field {
-        let is_array = matches!(self.bytes, Bytes::Arrays(_));
+        let is_array = matches!(self.bytes, RawValues::Arrays(_));
         Field::new(
             &self.name,
             if is_array {
@@ -94,7 +94,7 @@ impl Column {
 
     /// A type under which the driver hands over the values' bytes as they are.
     pub(super) fn raw_type(&self) -> Type {
-        if matches!(self.bytes, Bytes::Arrays(_)) {
+        if matches!(self.bytes, RawValues::Arrays(_)) {
             Type::BYTEA_ARRAY
         } else {
             Type::BYTEA
@@ -104,12 +104,12 @@ impl Column {
     /// Takes its value from `row`, and returns the size of that.
     pub(super) fn push(&mut self, row: &BinaryCopyOutRow, index: usize) -> Result<usize> {
         match &mut self.bytes {
-            Bytes::Scalars(values) => {
+            RawValues::Scalars(values) => {
                 let value: Option<&[u8]> = row.try_get(index).or_bug()?;
                 values.append_option(value);
                 Ok(value.map_or(0, <[u8]>::len))
             }
-            Bytes::Arrays(arrays) => {
+            RawValues::Arrays(arrays) => {
                 let array: Option<Vec<Option<&[u8]>>> = row
                     .try_get(index)
                     .map_err(|_| misfit(&self.name, "an array of more than one dimension"))?;
@@ -128,8 +128,8 @@ impl Column {
     /// The values pushed since the last call.
     pub(super) fn finish(&mut self) -> Result<ArrayRef> {
         match &mut self.bytes {
-            Bytes::Scalars(values) => decode(&values.finish(), &self.scalar, &self.name),
-            Bytes::Arrays(arrays) => {
+            RawValues::Scalars(values) => decode(&values.finish(), &self.scalar, &self.name),
+            RawValues::Arrays(arrays) => {
                 let (_, offsets, values, nulls) = arrays.finish().into_parts();
                 let values = decode(values.as_binary(), &self.scalar, &self.name)?;
                 let element = Arc::new(Field::new("element", self.scalar.clone(), true));

@@ -21,7 +21,7 @@ use postgres::fallible_iterator::FallibleIterator;
 use postgres::{IsolationLevel, Transaction};
 use tempfile::{NamedTempFile, TempPath};
 
-use self::column::Column;
+use self::column::ResultColumn;
 use crate::morsel::CHUNK_ROWS;
 use crate::settings::SourceSettings;
 
@@ -87,20 +87,20 @@ pub(crate) fn copy(
             .map_err(failed)?
     };
     let statement = transaction.prepare(&query).map_err(failed)?;
-    let mut columns: Vec<_> = statement.columns().iter().map(Column::new).collect();
+    let mut columns: Vec<_> = statement.columns().iter().map(ResultColumn::new).collect();
     if columns.is_empty() {
         return Err(Error::project("the `query` gives no columns").with_hint("write a `SELECT`"));
     }
-    let file = spool(&mut transaction, &query, &mut columns)?;
+    let file = copy_to_parquet(&mut transaction, &query, &mut columns)?;
     // This also shows that the server saw the copy through.
     transaction.commit().map_err(failed)?;
     Ok(file)
 }
 
-fn spool(
+fn copy_to_parquet(
     transaction: &mut Transaction<'_>,
     query: &str,
-    columns: &mut [Column],
+    columns: &mut [ResultColumn],
 ) -> Result<TempPath> {
     let list = |item: &dyn Fn(usize) -> String| {
         (0..columns.len()).map(item).collect::<Vec<_>>().join(", ")
@@ -110,14 +110,14 @@ fn spool(
     let copy = format!(
         "COPY (SELECT {values} FROM (\n{query}\n) AS source ({names})) TO STDOUT (FORMAT binary)"
     );
-    let types: Vec<_> = columns.iter().map(Column::raw_type).collect();
+    let types: Vec<_> = columns.iter().map(ResultColumn::raw_type).collect();
     let mut rows = BinaryCopyOutIter::new(transaction.copy_out(&copy).map_err(failed)?, &types);
 
     let unwritable = |error: &dyn std::fmt::Display| {
         Error::storage("write to the temporary folder", error.to_string())
     };
     let schema = Arc::new(Schema::new(
-        columns.iter().map(Column::field).collect::<Vec<_>>(),
+        columns.iter().map(ResultColumn::field).collect::<Vec<_>>(),
     ));
     let properties = WriterProperties::builder()
         .set_compression(Compression::LZ4_RAW)
@@ -144,7 +144,7 @@ fn spool(
         }
         let arrays = columns
             .iter_mut()
-            .map(Column::finish)
+            .map(ResultColumn::finish)
             .collect::<Result<_>>()?;
         writer
             .write(&RecordBatch::try_new(Arc::clone(&schema), arrays).or_bug()?)
