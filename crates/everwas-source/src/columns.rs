@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::DataType as DeltaType;
 use everwas_core::types::{entry_types, list_of, map_of, stored_type, timestamp};
@@ -20,11 +20,32 @@ pub struct Column {
 }
 
 impl Column {
+    /// A column for each field of a schema.
+    pub(crate) fn all_of(fields: &Fields) -> Vec<Self> {
+        let column = |field: &FieldRef| Self {
+            name: field.name().clone(),
+            data_type: Some(field.data_type().clone()),
+        };
+        fields.iter().map(column).collect()
+    }
+
     /// The type in which queries see it.
     pub fn held_as(&self) -> DataType {
         let data_type = self.data_type.as_ref().unwrap_or(&DataType::Utf8View);
         stored_type(data_type).unwrap_or_else(|| data_type.clone())
     }
+}
+
+/// One column that a scan asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    /// The source's spelling of its name.
+    pub name: String,
+    /// The type to deliver it in.
+    pub data_type: DataType,
+    /// Whether the query casts it to that type, so that it is delivered as an
+    /// [`Outcome`](crate::Outcome).
+    pub is_cast: bool,
 }
 
 /// How a query uses the columns of its sources, by their lower-case names.
@@ -41,6 +62,7 @@ pub struct Usage {
     /// The columns that it adds up. One with no values is taken for a number, since NULL has no
     /// sum.
     pub summed: BTreeSet<String>,
+    /// Whether it names `_file_time`.
     pub mentions_file_time: bool,
 }
 
@@ -60,11 +82,11 @@ pub(crate) struct MergedColumns {
 impl MergedColumns {
     pub(crate) fn add(&mut self, column: Column) {
         if let Some(known) = self.get_mut(&column.name) {
-            known.data_type = known
-                .data_type
-                .as_ref()
-                .zip(column.data_type.as_ref())
-                .map(|(a, b)| common_type(a, b));
+            known.data_type = match (&known.data_type, &column.data_type) {
+                (Some(a), Some(b)) => Some(common_type(a, b)),
+                // The type is not known for all files unless it is known for each.
+                _ => None,
+            };
         } else {
             self.places
                 .insert(column.name.to_lowercase(), self.columns.len());
@@ -109,9 +131,10 @@ pub(crate) fn common_type(a: &DataType, b: &DataType) -> DataType {
         (T::Date32, T::Timestamp(..)) | (T::Timestamp(..), T::Date32) => timestamp(),
         (T::BinaryView, T::Utf8View) | (T::Utf8View, T::BinaryView) => T::BinaryView,
         (a, b) => match digits(&a).zip(digits(&b)) {
-            Some((a, b)) => {
-                let scale = a.1.max(b.1);
-                T::Decimal128((a.0.max(b.0) + scale.unsigned_abs()).min(38), scale)
+            Some(((whole_a, scale_a), (whole_b, scale_b))) => {
+                let whole = whole_a.max(whole_b);
+                let scale = scale_a.max(scale_b);
+                T::Decimal128((whole + scale.unsigned_abs()).min(38), scale)
             }
             None => T::Utf8View,
         },
@@ -142,7 +165,7 @@ fn common_fields(a: &Fields, b: &Fields) -> Fields {
                     known.name(),
                     common_type(known.data_type(), field.data_type()),
                     true,
-                )
+                );
             }
             None => fields.push(field.as_ref().clone()),
         }
@@ -173,10 +196,8 @@ pub(crate) fn from_json(value: &Value) -> Option<Vec<Column>> {
         if value == "void" {
             return Some(DataType::Null);
         }
-        stored_type(
-            &DataType::try_from_kernel(&serde_json::from_value::<DeltaType>(value.clone()).ok()?)
-                .ok()?,
-        )
+        let in_delta: DeltaType = serde_json::from_value(value.clone()).ok()?;
+        stored_type(&DataType::try_from_kernel(&in_delta).ok()?)
     };
     let column = |entry: &Value| {
         Some(Column {
@@ -226,7 +247,10 @@ mod tests {
         let stored = json!([
             { "name": "Id", "type": "long" },
             { "name": "at", "type": "timestamp" },
-            { "name": "tags", "type": { "type": "array", "elementType": "string", "containsNull": true } },
+            {
+                "name": "tags",
+                "type": { "type": "array", "elementType": "string", "containsNull": true }
+            },
             { "name": "blank", "type": "void" },
             { "name": "only_cast" },
         ]);

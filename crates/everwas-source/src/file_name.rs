@@ -1,25 +1,15 @@
-//! What a file's path says: its format, its time and its `k=v` columns.
+//! What a file's path says: its time and its `k=v` columns.
 
+use everwas_rules::names;
 use everwas_rules::time::scan::{Scanner, clock_micros, epoch_days};
 use everwas_rules::time::{DAY, SECOND, Time};
 use percent_encoding::percent_decode_str;
 
-use crate::settings::Format;
+/// The column that holds a file's path within its source.
+pub const FILE_NAME: &str = "_file_name";
 
-/// The name without its data and compression extensions, and the format that they stand for.
-pub(crate) fn split_format(name: &str) -> Option<(&str, Format)> {
-    let (stem, extension) = name.rsplit_once('.')?;
-    match extension.to_ascii_lowercase().as_str() {
-        "csv" | "tsv" | "tab" => Some((stem, Format::Csv)),
-        "json" | "jsonl" | "ndjson" => Some((stem, Format::Json)),
-        "parquet" => Some((stem, Format::Parquet)),
-        "xlsx" | "xlsm" => Some((stem, Format::Xlsx)),
-        "gz" | "zst" => {
-            split_format(stem).filter(|(_, format)| matches!(format, Format::Csv | Format::Json))
-        }
-        _ => None,
-    }
-}
+/// The column that holds the time in a file's name.
+pub const FILE_TIME: &str = "_file_time";
 
 /// The columns that the `k=v` folders of a relative path give.
 pub(crate) fn folder_columns(path: &str) -> impl Iterator<Item = (String, Option<String>)> {
@@ -33,12 +23,18 @@ pub(crate) fn folder_columns(path: &str) -> impl Iterator<Item = (String, Option
         .split('/')
         .filter_map(|folder| folder.split_once('='))
         .filter(|(key, _)| !key.is_empty())
-        .map(move |(key, value)| {
-            (
-                decode(key),
-                (!matches!(value, "" | "__HIVE_DEFAULT_PARTITION__")).then(|| decode(value)),
-            )
+        .map(move |(key, value)| match value {
+            "" | "__HIVE_DEFAULT_PARTITION__" => (decode(key), None),
+            value => (decode(key), Some(decode(value))),
         })
+}
+
+/// The value that the innermost `k=v` folder of this name gives a column, unless that is NULL.
+pub(crate) fn folder_value(path: &str, column: &str) -> Option<String> {
+    let (_, value) = folder_columns(path)
+        .filter(|(key, _)| names::same(key, column))
+        .last()?;
+    value
 }
 
 /// The time in a file's name, or else in the nearest of its folders that has one.
@@ -173,11 +169,5 @@ mod tests {
                 ("n".into(), None)
             ]
         );
-    }
-
-    #[test]
-    fn the_format_is_under_the_compression() {
-        assert_eq!(split_format("a.b.CSV.gz"), Some(("a.b", Format::Csv)));
-        assert_eq!(split_format("a.gz"), None);
     }
 }

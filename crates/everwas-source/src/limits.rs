@@ -1,7 +1,8 @@
 //! Limits on input, far above any real export, so that a broken one is refused before it fills the
 //! memory or the disk.
 
-use std::io::{self, Read, Seek};
+use std::io;
+use std::io::{Read, Seek};
 
 use everwas_core::error::{Error, Result};
 
@@ -9,7 +10,11 @@ pub(crate) const MAX_COLUMNS: usize = 10_000;
 /// Standard input is held in memory, as it is read several times.
 pub(crate) const MAX_STDIN_BYTES: u64 = 4 << 30;
 
-/// Real exports shrink by a factor of 3 to 50.
+/// A text file up to this size is small: this machine may pass over it to find a column's type, and
+/// Spark takes it whole.
+pub(crate) const SMALL_TEXT_BYTES: u64 = 64 << 20;
+
+/// The most that a compressed file may unpack to. Real exports shrink by a factor of 3 to 50.
 pub(crate) fn max_unpacked(packed: u64) -> u64 {
     packed.saturating_mul(1000).max(1 << 30)
 }
@@ -112,7 +117,7 @@ mod tests {
         let input = Input::in_memory("a.csv.zst", frame.repeat(1025).into());
         let error = io::copy(&mut input.stream().unwrap().0, &mut io::sink()).unwrap_err();
         assert_eq!(
-            input.unreadable(&error).message(),
+            input.unreadable(error).message(),
             "`a.csv.zst` holds over 1024 MiB, the limit for such an input"
         );
     }

@@ -1,4 +1,4 @@
-//! Work cut into pieces that threads take in turn.
+//! Morsel-driven parallelism: work cut into pieces that threads take in turn.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,11 +56,11 @@ pub fn drive<T, E: From<Error> + Send>(
     threads: usize,
     each: &(dyn Fn(T) -> Result<(), E> + Sync),
 ) -> Result<(), E> {
-    let queue = Mutex::new(morsels.fuse().enumerate());
+    let pending = Mutex::new(morsels.fuse().enumerate());
     let stopped = AtomicBool::new(false);
     let work = || {
         while !stopped.load(Ordering::Relaxed) {
-            let (number, morsel) = queue.lock().next()?;
+            let (number, morsel) = pending.lock().next()?;
             for item in morsel {
                 if let Err(error) = item.map_err(E::from).and_then(each) {
                     stopped.store(true, Ordering::Relaxed);
@@ -73,6 +73,7 @@ pub fn drive<T, E: From<Error> + Send>(
         }
         None
     };
+    // Readers block on async calls, which a thread inside a runtime must not do.
     let works_here = tokio::runtime::Handle::try_current().is_err();
     thread::scope(|scope| {
         let spawn = |_| {
@@ -87,7 +88,7 @@ pub fn drive<T, E: From<Error> + Send>(
             stopped.store(true, Ordering::Relaxed);
             Error::storage("start a thread", error)
         })?;
-        let own = works_here.then(work).flatten();
+        let own = if works_here { work() } else { None };
         let others = others.into_iter().filter_map(|other| {
             other
                 .join()

@@ -2,7 +2,7 @@
 //!
 //! A scan parses a text cell straight into the type that the query casts it to, while it still
 //! knows the file's conventions and the line. But a filter or a `CASE` may yet set the row aside,
-//! so a bad cell cannot fail the scan. It travels with the batch as a [`CastProblem`], and the cast
+//! so a bad cell cannot fail the scan. It travels with the rows as a [`CastProblem`], and the cast
 //! raises it if the row gets there.
 
 use std::sync::Arc;
@@ -11,13 +11,12 @@ use arrow::array::{
     Array, ArrayRef, AsArray, StringArray, StringBuilder, StructArray, make_array, new_null_array,
 };
 use arrow::buffer::NullBuffer;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields};
 use arrow::util::display::array_value_to_string;
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::types::{convert, is_text, sql_name};
+use everwas_core::types::{is_text, sql_name};
 
-use crate::text;
+use crate::columns::Wanted;
 
 /// Why a value cannot be cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +61,7 @@ pub(crate) struct CastProblem<'a> {
 }
 
 impl<'a> CastProblem<'a> {
+    /// The problem as one string, which an Arrow column can carry.
     fn encode(&self) -> String {
         format!("{}\0{}\0{}", self.fault as usize, self.place, self.value)
     }
@@ -89,6 +89,22 @@ impl<'a> CastProblem<'a> {
             .take(SHOWN)
             .map(|c| if c.is_control() { ' ' } else { c })
             .collect();
+        let (what, hint) = self.explain(to);
+        let of = if column.is_empty() {
+            String::new()
+        } else {
+            format!(" of `{column}`")
+        };
+        let error = Error::input(format!("the value `{value}{cut}`{of} {what}")).with_hint(hint);
+        if self.place.is_empty() {
+            error
+        } else {
+            error.within(self.place)
+        }
+    }
+
+    /// What is wrong with the value, to follow it in a sentence, and a hint.
+    fn explain(&self, to: &DataType) -> (String, String) {
         let name = sql_name(to);
         let is_time = to.is_temporal();
         let setting = if is_time {
@@ -96,7 +112,7 @@ impl<'a> CastProblem<'a> {
         } else {
             r#"`decimal_mark` to "." or ",""#
         };
-        let (what, hint) = match self.fault {
+        match self.fault {
             CastFault::Invalid if is_time && self.value.trim().parse::<f64>().is_ok() => (
                 format!("is a number, not a {name}"),
                 "say what it counts: `to_timestamp_seconds(x)`, or `DATE '1899-12-30' + x::INT` \
@@ -146,17 +162,6 @@ impl<'a> CastProblem<'a> {
                      `everwas.toml`"
                 ),
             ),
-        };
-        let of = if column.is_empty() {
-            String::new()
-        } else {
-            format!(" of `{column}`")
-        };
-        let error = Error::input(format!("the value `{value}{cut}`{of} {what}")).with_hint(hint);
-        if self.place.is_empty() {
-            error
-        } else {
-            error.within(self.place)
         }
     }
 }
@@ -199,36 +204,6 @@ impl Outcome {
                 T::Boolean | T::Float32 | T::Float64 | T::Date32 | T::Decimal128(_, 0..)
             )
             || *to == everwas_core::types::timestamp()
-    }
-
-    /// Casts values that did not come from a text file. `place` names their file, if they have one.
-    pub fn of(array: &ArrayRef, to: &DataType, place: &str) -> Result<Self> {
-        let from = array.data_type();
-        // Arrow would take 20240301 for a count of days or of microseconds.
-        if (is_text(from) && !is_text(to)) || (from.is_numeric() && to.is_temporal()) {
-            return text::parse_strings(
-                convert(array, &DataType::Utf8View)
-                    .or_bug()?
-                    .as_string_view(),
-                to,
-                place,
-            );
-        }
-        if let Ok(values) = convert(array, to) {
-            return Ok(Self {
-                values,
-                problems: None,
-            });
-        }
-        let values = cast_with_options(array, to, &CastOptions::default()).map_err(|_| {
-            Error::project(format!(
-                "{} cannot be cast to {}",
-                sql_name(from),
-                sql_name(to)
-            ))
-            .with_hint("leave the cast out, or cast the fields or elements that you need")
-        })?;
-        Self::of_converted(array, values, place)
     }
 
     /// The outcome of a cast of `array` that gave `values`, with NULL wherever it failed.
@@ -330,6 +305,15 @@ impl Outcome {
             .map_or(Ok(()), |problem| Err(problem.into_error(column, to)))
     }
 
+    /// The column that a scan delivers: packed if the query casts it, and else checked at once.
+    pub(crate) fn into_column(self, wanted: &Wanted) -> Result<ArrayRef> {
+        if wanted.is_cast {
+            self.pack()
+        } else {
+            self.check(&wanted.name, false)
+        }
+    }
+
     /// The values, or the first problem as an error.
     ///
     /// `is_try` lets through the values that are plainly not of the type. One that may be of the
@@ -345,31 +329,4 @@ impl Outcome {
         }
         Ok(self.values)
     }
-}
-
-/// A typed column of the file at `place`, as the scan wants it.
-pub(crate) fn deliver(array: &ArrayRef, wanted: &crate::Wanted, place: &str) -> Result<ArrayRef> {
-    let from = array.data_type();
-    let to = &wanted.data_type;
-    if wanted.is_cast {
-        return Outcome::of(array, to, place)?.pack();
-    }
-    let misfit = |cause: &dyn std::fmt::Display| {
-        Error::input(format!(
-            "{place}: `{}` cannot be read as {}: {cause}",
-            wanted.name,
-            sql_name(to)
-        ))
-        .with_hint("give the column one type in all the files of the source")
-    };
-    let converted = convert(array, to).map_err(|error| misfit(&error))?;
-    if from.is_integer()
-        && to.is_floating()
-        && convert(&converted, from)
-            .ok()
-            .is_none_or(|back| back.as_ref() != array.as_ref())
-    {
-        return Err(misfit(&"a value has too many digits"));
-    }
-    Ok(converted)
 }

@@ -3,27 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
 use everwas_core::warning::Warning;
+use everwas_spark::TableFile;
 
-use crate::columns::{Column, Usage};
+use crate::columns::{Column, Usage, Wanted};
 use crate::morsel::Morsels;
-use crate::skip::Condition;
-use crate::spark::SparkInput;
+use crate::pruning::Condition;
 
-/// One column that a scan asks for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Wanted {
-    /// The source's spelling of its name.
-    pub name: String,
-    pub data_type: DataType,
-    /// Whether the query casts it to that type, so that it is delivered as an
-    /// [`Outcome`](crate::cast::Outcome).
-    pub is_cast: bool,
-}
-
-/// A batch of one file.
+/// A chunk of the rows of one file.
 pub(crate) struct DecodedRows {
     pub rows: usize,
     /// One for each [`Wanted`], or `None` where the file lacks the column.
@@ -35,17 +24,12 @@ pub(crate) trait Reader: Send + Sync {
     /// Its columns. Finding their types may take a pass over the file, on `threads` threads.
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>>;
 
-    /// Its rows, in order.
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>>;
-
-    /// The same, but it may leave out rows that do not meet the condition.
-    fn read_where(
+    /// Its rows, in order. It may leave out rows that do not meet the condition, but need not.
+    fn read(
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
-        _: &Condition,
-    ) -> Result<Morsels<DecodedRows>> {
-        self.read(wanted)
-    }
+        condition: &Condition,
+    ) -> Result<Morsels<DecodedRows>>;
 
     /// About how many rows it has, if that is known without reading more of it.
     fn estimated_rows(&self) -> Option<u64>;
@@ -60,8 +44,34 @@ pub(crate) trait Reader: Send + Sync {
         Ok(())
     }
 
-    /// A guess that the user should know of.
+    /// The guesses that the user should know of.
     fn warnings(&self) -> Vec<Warning> {
         Vec::new()
     }
+}
+
+/// How Spark can read one file.
+pub(crate) enum SparkInput {
+    Parquet {
+        url: String,
+        schema: SchemaRef,
+    },
+    Delimited {
+        url: String,
+        layout: DelimitedLayout,
+    },
+    /// A data file of a Delta table, which may have deleted rows.
+    Table(TableFile),
+}
+
+/// What Spark must know to cut a delimited file into cells.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DelimitedLayout {
+    pub names: Vec<String>,
+    pub delimiter: u8,
+    /// Whether `1.234` might mean a thousand and more.
+    pub doubts_point: bool,
+    /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span
+    /// two of them.
+    pub is_whole: bool,
 }

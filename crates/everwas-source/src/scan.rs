@@ -1,4 +1,4 @@
-//! Some columns of some files of a source, as Arrow batches.
+//! Some columns of some files of a source, as Arrow records.
 
 use std::iter;
 use std::sync::Arc;
@@ -10,15 +10,19 @@ use arrow::array::{
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::{OrBug, Result};
-use everwas_rules::names;
 use everwas_rules::time::Time;
 
 use crate::cast::deliver;
+use crate::columns::Wanted;
+use crate::file_name::{FILE_NAME, FILE_TIME};
 use crate::morsel::Morsels;
-use crate::reader::{DecodedRows, Wanted};
-use crate::{Condition, FILE_NAME, FILE_TIME, SourceKind, SourcePart, Source, file_name, morsel, text};
+use crate::pruning::Condition;
+use crate::reader::DecodedRows;
+use crate::source::{Source, SourcePart};
+use crate::text::standalone;
+use crate::{file_name, morsel};
 
-/// A reading of a source.
+/// One pass of a query over a source.
 #[derive(Debug)]
 pub struct Scan {
     source: Arc<Source>,
@@ -60,7 +64,7 @@ impl Scan {
         })
     }
 
-    /// The batches of these files, in order, each with the index of its file.
+    /// The records of these files, in order, each with the index of its file.
     pub fn morsels(self: Arc<Self>, files: Vec<usize>) -> Morsels<(usize, RecordBatch)> {
         Box::new(files.into_iter().flat_map(move |index| {
             Arc::clone(&self)
@@ -81,53 +85,44 @@ impl Scan {
             .iter()
             .map(|wanted| self.in_path(part, wanted))
             .collect::<Result<_>>()?;
-        let chunks =
-            Arc::clone(&part.reader).read_where(Arc::clone(&self.wanted), &self.condition)?;
-        Ok(morsel::map(
-            chunks,
-            move |DecodedRows { rows, mut columns }| {
-                for (column, value) in columns.iter_mut().zip(&from_path) {
-                    if let (None, Some(value)) = (&column, value) {
-                        *column =
-                            Some(take(value, &UInt32Array::from_value(0, rows), None).or_bug()?);
-                    }
-                }
-                let columns = self
-                    .places
-                    .iter()
-                    .zip(self.schema.fields())
-                    .map(|(place, field)| {
-                        let found = place.and_then(|place| columns[place].clone());
-                        found.unwrap_or_else(|| new_null_array(field.data_type(), rows))
-                    });
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                Ok((
-                    index,
-                    RecordBatch::try_new_with_options(
-                        Arc::clone(&self.schema),
-                        columns.collect(),
-                        &options,
-                    )
-                    .or_bug()?,
-                ))
-            },
-        ))
+        let chunks = Arc::clone(&part.reader).read(Arc::clone(&self.wanted), &self.condition)?;
+        Ok(morsel::map(chunks, move |decoded| {
+            Ok((index, self.assemble(decoded, &from_path)?))
+        }))
+    }
+
+    /// Puts a chunk's columns in the order of the schema. One that the file lacks gets the value
+    /// from its path, or else NULL.
+    fn assemble(
+        &self,
+        decoded: DecodedRows,
+        from_path: &[Option<ArrayRef>],
+    ) -> Result<RecordBatch> {
+        let DecodedRows { rows, mut columns } = decoded;
+        for (column, value) in columns.iter_mut().zip(from_path) {
+            if let (None, Some(value)) = (&column, value) {
+                *column = Some(take(value, &UInt32Array::from_value(0, rows), None).or_bug()?);
+            }
+        }
+        let fields = self.places.iter().zip(self.schema.fields());
+        let columns = fields.map(|(place, field)| {
+            let found = place.and_then(|place| columns[place].clone());
+            found.unwrap_or_else(|| new_null_array(field.data_type(), rows))
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns.collect(), &options)
+            .or_bug()
     }
 
     /// The value that a file's path gives a column, as one row. It is used if the file lacks the
     /// column.
     fn in_path(&self, part: &SourcePart, wanted: &Wanted) -> Result<Option<ArrayRef>> {
-        if !matches!(self.source.kind, SourceKind::Files) {
+        if !self.source.kind.facts().has_path_columns {
             return Ok(None);
         }
         let name = part.file.name.as_str();
         let place = || format!("`{name}` of `{}`", self.source.name);
-        let is_hidden = || {
-            self.source
-                .hidden_columns()
-                .iter()
-                .any(|column| column.name == wanted.name)
-        };
+        let is_hidden = || self.source.is_hidden(&wanted.name);
         let value: ArrayRef = match wanted.name.as_str() {
             FILE_NAME if is_hidden() => Arc::new(StringViewArray::from(vec![name])),
             FILE_TIME if is_hidden() => {
@@ -135,13 +130,11 @@ impl Scan {
                 Arc::new(TimestampMicrosecondArray::from(vec![time]).with_timezone("UTC"))
             }
             column => {
-                let folder = file_name::folder_columns(name)
-                    .filter(|(key, _)| names::same(key, column))
-                    .last();
-                let value = folder.and_then(|(_, value)| value);
-                return value
-                    .map(|value| text::parse_one(&value, wanted, &self.source.settings, &place()))
-                    .transpose();
+                let Some(value) = file_name::folder_value(name, column) else {
+                    return Ok(None);
+                };
+                let settings = &self.source.settings;
+                return standalone::parse_one(&value, wanted, settings, &place()).map(Some);
             }
         };
         deliver(&value, wanted, &place()).map(Some)

@@ -1,7 +1,7 @@
 //! One `[sources."a.b"]` table of `everwas.toml`.
 
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
@@ -13,15 +13,21 @@ use serde_json::json;
 pub struct SourceSettings {
     /// A file, a folder or a Delta table, relative to the project, or `-` for standard input.
     pub path: Option<PathBuf>,
+    /// The format of its files, whatever their extensions.
     pub format: Option<Format>,
+    /// What separates the cells of delimited text.
     pub delimiter: Option<Delimiter>,
+    /// The encoding of text that has no byte order mark.
     pub encoding: Option<Charset>,
     /// The line of the column names, from 1.
     pub header_line: Option<NonZeroU64>,
+    /// Whether a row with too few cells is filled with NULL rather than refused.
     pub pad_short_rows: bool,
     /// Cells that mean NULL, besides the empty one.
     pub null_values: Vec<String>,
+    /// The mark before a number's fraction.
     pub decimal_mark: Option<DecimalMark>,
+    /// Whether `03/04/2024` starts with the day or the month.
     pub date_order: Option<DateOrder>,
     /// Whether to read a Delta table's change data feed rather than its rows.
     pub change_feed: bool,
@@ -48,6 +54,11 @@ impl SourceSettings {
             (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
             _ => None,
         }
+    }
+
+    /// Whether the source is standard input.
+    pub(crate) fn is_stdin(&self) -> bool {
+        self.path.as_deref() == Some(Path::new("-"))
     }
 
     /// The settings that change what a file's rows are, as a suffix for its signature.
@@ -84,17 +95,36 @@ impl SourceSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
+/// Declares [`Format`] together with the list of its variants, so that the list cannot miss one.
+macro_rules! formats {
+    ($($(#[$attribute:meta])* $name:ident,)*) => {
+        /// A format of files. What differs between them is in `formats::support`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+        #[serde(rename_all = "lowercase")]
+        pub enum Format {
+            $($(#[$attribute])* $name,)*
+        }
+
+        impl Format {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+formats! {
+    /// Delimited text.
     #[serde(alias = "tsv")]
     Csv,
+    /// JSON Lines, or one array of objects.
     #[serde(alias = "jsonl")]
     Json,
+    /// Apache Parquet.
     Parquet,
+    /// One sheet of an Excel workbook.
     Xlsx,
 }
 
+/// The mark before a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum DecimalMark {
     #[serde(rename = ".")]
@@ -103,6 +133,7 @@ pub enum DecimalMark {
     Comma,
 }
 
+/// The order of the day and the month in a date that ends with its year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum DateOrder {
     #[serde(rename = "dmy")]
@@ -111,6 +142,7 @@ pub enum DateOrder {
     MonthFirst,
 }
 
+/// The byte that separates cells.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Delimiter(pub u8);
@@ -126,6 +158,7 @@ impl TryFrom<String> for Delimiter {
     }
 }
 
+/// An encoding of text, set by its name.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Charset(pub &'static Encoding);

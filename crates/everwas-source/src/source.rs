@@ -1,29 +1,4 @@
-//! Sources: the files and tables that queries read.
-//!
-//! A [`Source`] is a list of files, fixed when the query is planned, and their merged columns. Each
-//! file has a [`Reader`] for its format. A [`Scan`] turns some of the files into Arrow batches, as
-//! pieces of work for many threads.
-
-mod cast;
-mod change_feed;
-mod columns;
-mod delta;
-mod draft;
-mod file_name;
-mod input;
-mod limits;
-mod listing;
-pub mod morsel;
-mod open;
-mod parquet;
-mod postgres;
-mod reader;
-mod remote;
-mod scan;
-mod settings;
-mod skip;
-mod spark;
-mod text;
+//! A source as it was when a query was planned: its columns, and its files with their readers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,21 +6,11 @@ use std::sync::Arc;
 use everwas_core::warning::Warning;
 use everwas_rules::time::Time;
 
-pub use self::cast::Outcome;
-pub use self::columns::{Column, Usage};
-pub use self::listing::known_names;
-pub use self::open::Opener;
-use self::reader::Reader;
-pub use self::reader::Wanted;
-pub use self::scan::Scan;
-pub use self::settings::SourceSettings;
-pub use self::skip::{Condition, Test};
-pub use self::spark::PART;
-
-/// The column that holds a file's path within its source.
-pub const FILE_NAME: &str = "_file_name";
-/// The column that holds the time in a file's name.
-pub const FILE_TIME: &str = "_file_time";
+use crate::columns::Column;
+use crate::file_name::{FILE_NAME, FILE_TIME};
+use crate::reader::Reader;
+use crate::settings::SourceSettings;
+use crate::{columns, file_name};
 
 /// One file of a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,56 +28,118 @@ impl SourceFile {
     }
 }
 
-/// What earlier runs learnt of a query's sources.
-pub struct Seen<'a> {
-    /// An earlier `Query::source_columns`.
-    pub columns: &'a serde_json::Value,
-    /// Whether those columns cover this file, so that it need not be opened.
-    pub is_known: &'a (dyn Fn(&SourceFile) -> bool + Sync),
-}
-
-struct SourcePart {
-    file: SourceFile,
-    size: u64,
-    reader: Arc<dyn Reader>,
+/// One file of a source, with its reader.
+pub(crate) struct SourcePart {
+    pub file: SourceFile,
+    pub size: u64,
+    pub reader: Arc<dyn Reader>,
 }
 
 /// A source, or a model's table, as it was when a query was planned.
 pub struct Source {
+    /// What queries and messages call it.
     pub name: String,
+    /// The columns of all its files, merged. The [hidden ones](Self::hidden_columns) are not here.
     pub columns: Vec<Column>,
     /// Whether some of its values are cells of text, which a cast should parse as they were
     /// written.
     pub has_cells: bool,
-    kind: SourceKind,
-    parts: Vec<SourcePart>,
-    settings: Arc<SourceSettings>,
-    warnings: Vec<Warning>,
+    pub(crate) kind: SourceKind,
+    pub(crate) parts: Vec<SourcePart>,
+    pub(crate) settings: Arc<SourceSettings>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
-enum SourceKind {
+/// Where a source's rows come from.
+pub(crate) enum SourceKind {
+    /// A file, a folder of files, or standard input.
     Files,
-    /// With its URL and version, if another engine would find just these rows there.
+    /// A Delta table, with its URL and version if another engine would find just these rows there.
     Delta(Option<(String, u64)>),
-    /// A table or view that only Spark can read, and what stands for it after `FROM`.
+    /// A table or view that only Spark can read.
     Catalog {
+        /// What stands for it after `FROM`.
         relation: String,
         is_fixed: bool,
     },
-    /// Its rows are in a temporary file, which is removed with the source.
-    Database {
-        _copy: tempfile::TempPath,
-    },
+    /// A database, whose rows were copied to a temporary file that is removed with the source.
+    Database { _copy: tempfile::TempPath },
+}
+
+/// What differs by [`SourceKind`], apart from the SQL in [`Source::on_spark`].
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub(crate) struct KindFacts {
+    /// Whether its rows come in files that a later run can recognise.
+    pub has_lasting_files: bool,
+    /// Whether its files' paths give columns: the hidden ones, and those of `k=v` folders.
+    pub has_path_columns: bool,
+    /// Whether its columns are stored, to stand in for it once its files have been purged.
+    pub remembers_columns: bool,
+    /// Whether Spark gets the same rows each time that it reads them.
+    pub is_fixed: bool,
+}
+
+impl SourceKind {
+    pub(crate) fn facts(&self) -> KindFacts {
+        match self {
+            Self::Files => KindFacts {
+                has_lasting_files: true,
+                has_path_columns: true,
+                remembers_columns: true,
+                is_fixed: true,
+            },
+            Self::Delta(_) => KindFacts {
+                has_lasting_files: true,
+                has_path_columns: false,
+                remembers_columns: true,
+                is_fixed: true,
+            },
+            Self::Catalog { is_fixed, .. } => KindFacts {
+                has_lasting_files: false,
+                has_path_columns: false,
+                // A catalog's table that cannot be found is only out of sight, not purged.
+                remembers_columns: false,
+                is_fixed: *is_fixed,
+            },
+            Self::Database { .. } => KindFacts {
+                has_lasting_files: false,
+                has_path_columns: false,
+                remembers_columns: true,
+                is_fixed: true,
+            },
+        }
+    }
 }
 
 impl Source {
-    /// `None` for a database or a catalog, whose rows come in no parts that a later run could know
-    /// again.
-    pub fn files(&self) -> Option<Vec<SourceFile>> {
-        matches!(self.kind, SourceKind::Files | SourceKind::Delta(_))
-            .then(|| self.parts.iter().map(|part| part.file.clone()).collect())
+    /// A source of typed values, with default settings and no warnings.
+    pub(crate) fn new(
+        name: String,
+        kind: SourceKind,
+        columns: Vec<Column>,
+        parts: Vec<SourcePart>,
+    ) -> Self {
+        Self {
+            name,
+            columns,
+            has_cells: false,
+            kind,
+            parts,
+            settings: Arc::default(),
+            warnings: Vec::new(),
+        }
     }
 
+    /// Its files, in order. `None` for a database or a catalog, whose rows come in no parts that a
+    /// later run could recognise.
+    pub fn files(&self) -> Option<Vec<SourceFile>> {
+        if !self.kind.facts().has_lasting_files {
+            return None;
+        }
+        Some(self.parts.iter().map(|part| part.file.clone()).collect())
+    }
+
+    /// How many files a [`Scan`](crate::Scan) can read, the copy of a database included.
     pub fn file_count(&self) -> usize {
         self.parts.len()
     }
@@ -120,6 +147,9 @@ impl Source {
     /// The columns that come from the files' names, which `*` leaves out. A real column of the same
     /// name wins.
     pub fn hidden_columns(&self) -> Vec<Column> {
+        if !self.kind.facts().has_path_columns {
+            return Vec::new();
+        }
         let hidden = [
             (FILE_NAME, arrow::datatypes::DataType::Utf8View),
             (FILE_TIME, everwas_core::types::timestamp()),
@@ -130,10 +160,9 @@ impl Source {
                 .iter()
                 .any(|column| column.name.eq_ignore_ascii_case(name))
         };
-        let hidden = hidden
-            .into_iter()
-            .filter(|(name, _)| matches!(self.kind, SourceKind::Files) && is_free(name));
         hidden
+            .into_iter()
+            .filter(|(name, _)| is_free(name))
             .map(|(name, data_type)| Column {
                 name: name.into(),
                 data_type: Some(data_type),
@@ -141,28 +170,32 @@ impl Source {
             .collect()
     }
 
-    /// Each file's name, and the time in it. `None` for a source that has no `_file_time`.
-    pub fn file_times(&self) -> Option<Vec<(&str, Option<Time>)>> {
-        let names = self.parts.iter().map(|part| part.file.name.as_str());
-        let has_times = self
-            .hidden_columns()
+    /// Whether `name` is one of the [hidden columns](Self::hidden_columns).
+    pub(crate) fn is_hidden(&self, name: &str) -> bool {
+        self.hidden_columns()
             .iter()
-            .any(|column| column.name == FILE_TIME);
-        has_times.then(|| {
-            names
-                .map(|name| (name, file_name::file_time(name)))
-                .collect()
-        })
+            .any(|column| column.name == name)
     }
 
-    /// The columns in their stored form.
+    /// Each file's name, and the time in it. `None` for a source that has no `_file_time`.
+    pub fn file_times(&self) -> Option<Vec<(&str, Option<Time>)>> {
+        if !self.is_hidden(FILE_TIME) {
+            return None;
+        }
+        let names = self.parts.iter().map(|part| part.file.name.as_str());
+        Some(
+            names
+                .map(|name| (name, file_name::file_time(name)))
+                .collect(),
+        )
+    }
+
+    /// The columns in their stored form, or null if they must not be remembered.
     pub fn columns_json(&self) -> serde_json::Value {
-        // Remembered columns stand for a source that has been purged, and a catalog's table is only
-        // out of sight.
-        if matches!(self.kind, SourceKind::Catalog { .. }) {
-            serde_json::Value::Null
-        } else {
+        if self.kind.facts().remembers_columns {
             columns::to_json(&self.columns)
+        } else {
+            serde_json::Value::Null
         }
     }
 
@@ -174,16 +207,19 @@ impl Source {
     /// About how many rows it has. Files that were not opened are taken to be as dense as the
     /// others.
     pub fn estimated_rows(&self) -> Option<u64> {
-        let known = self
-            .parts
-            .iter()
-            .filter_map(|part| Some((part.reader.estimated_rows()?, part.size)));
-        let (rows, bytes) = known.fold((0, 0), |sum, (rows, bytes)| (sum.0 + rows, sum.1 + bytes));
         if self.parts.is_empty() {
             return Some(0);
         }
-        u64::try_from((u128::from(rows) * u128::from(self.bytes())).checked_div(u128::from(bytes))?)
-            .ok()
+        let mut known_rows = 0;
+        let mut known_bytes = 0;
+        for part in &self.parts {
+            if let Some(rows) = part.reader.estimated_rows() {
+                known_rows += u128::from(rows);
+                known_bytes += u128::from(part.size);
+            }
+        }
+        let rows = (known_rows * u128::from(self.bytes())).checked_div(known_bytes)?;
+        u64::try_from(rows).ok()
     }
 
     /// What was skipped or guessed so far. Reading can add to it. Of the warnings about single

@@ -4,21 +4,30 @@ use std::fmt::Write as _;
 use std::io::BufReader;
 use std::sync::Arc;
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, ExcelDateTime, Reader as _, SheetType, SheetVisible, Xlsx, XlsxError};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 
-use super::cells::{Cells, CellKind, CellSpan};
-use super::header::SampleRow;
-use super::{Extent, CellLayout, header};
 use crate::input::Input;
 use crate::morsel::{CHUNK_ROWS, Morsels};
+use crate::reader::Reader;
 use crate::settings::SourceSettings;
+use crate::text::cells::{CellKind, CellSpan, Cells};
+use crate::text::file::{CellLayout, Extent, TextFile};
+use crate::text::header;
+use crate::text::header::SampleRow;
 use crate::{limits, morsel};
 
+pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Reader> {
+    Arc::new(TextFile::new(input, settings, |input, settings| {
+        Ok(Arc::new(Sheet::open(input, settings)?))
+    }))
+}
+
 /// A sheet is held in memory, since unpacking it is slow and it has a million rows at most.
-pub(super) struct Sheet {
+#[derive(Default)]
+struct Sheet {
     names: Vec<String>,
     chunks: Vec<Cells>,
     warnings: Vec<Warning>,
@@ -31,9 +40,8 @@ struct SparseRow {
 }
 
 impl Sheet {
-    pub(super) fn open(input: &Input, settings: &SourceSettings) -> Result<Self> {
-        let damaged =
-            |error: XlsxError| input.check().err().unwrap_or_else(|| input.damaged(error));
+    fn open(input: &Input, settings: &SourceSettings) -> Result<Self> {
+        let damaged = |error: XlsxError| input.changed_or_damaged(error);
         limits::check_archive(&input.label, input.file()?)?;
         let mut workbook = Xlsx::new(BufReader::new(input.file()?)).map_err(damaged)?;
         let (name, has_others) =
@@ -44,7 +52,7 @@ impl Sheet {
             settings,
             start: Vec::new(),
             places: None,
-            sheet: Self::empty(),
+            sheet: Self::default(),
         };
         let mut row = SparseRow {
             line: 0,
@@ -66,13 +74,11 @@ impl Sheet {
                 continue;
             };
             if line != row.line {
-                table.add(std::mem::replace(
-                    &mut row,
-                    SparseRow {
-                        line,
-                        cells: Vec::new(),
-                    },
-                ))?;
+                table.add(row)?;
+                row = SparseRow {
+                    line,
+                    cells: Vec::new(),
+                };
             }
             row.cells.push((column, text, kind));
         }
@@ -93,23 +99,17 @@ impl Sheet {
             .with_hint("set the source's `sheet` to the one to read"));
         }
         found?;
-        let chosen = || {
-            format!(
-                "`{}` has several sheets and `{name}` was read; set the source's `sheet`",
-                input.label
-            )
-        };
-        let chosen = has_others.then(|| Warning::new(WarningCode::SheetGuessed, chosen()));
-        sheet.warnings = chosen.into_iter().chain(total).collect();
-        Ok(sheet)
-    }
-
-    fn empty() -> Self {
-        Self {
-            names: Vec::new(),
-            chunks: Vec::new(),
-            warnings: Vec::new(),
+        if has_others {
+            let file = &input.label;
+            let message = format!(
+                "`{file}` has several sheets and `{name}` was read; set the source's `sheet`"
+            );
+            sheet
+                .warnings
+                .push(Warning::new(WarningCode::SheetGuessed, message));
         }
+        sheet.warnings.extend(total);
+        Ok(sheet)
     }
 }
 
@@ -120,10 +120,8 @@ fn choose(input: &Input, sheets: &[calamine::Sheet], set: Option<&str>) -> Resul
         .filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let Some(wanted) = set else {
         let mut visible = sheets.filter(|sheet| sheet.visible == SheetVisible::Visible);
-        return Ok((
-            visible.next().ok_or_else(|| input.empty())?.name.clone(),
-            visible.next().is_some(),
-        ));
+        let first = visible.next().ok_or_else(|| input.empty())?;
+        return Ok((first.name.clone(), visible.next().is_some()));
     };
     let known = sheets.map(|sheet| sheet.name.as_str());
     known
@@ -177,10 +175,9 @@ impl SheetBuilder<'_> {
         });
         let at = cells.lines.len();
         cells.lines.push(row.line);
-        cells
-            .columns
-            .iter_mut()
-            .for_each(|(_, spans)| spans.push(CellSpan::default()));
+        for (_, spans) in &mut cells.columns {
+            spans.push(CellSpan::default());
+        }
         for (column, text, kind) in row.cells {
             match places.get(column).copied().flatten() {
                 Some(place) => {
@@ -196,6 +193,7 @@ impl SheetBuilder<'_> {
         Ok(())
     }
 
+    /// Finds the column names among the rows held back, and adds the rows below them.
     fn find_header(&mut self) -> Result<()> {
         if self.places.is_some() {
             return Ok(());
@@ -211,10 +209,12 @@ impl SheetBuilder<'_> {
         let mut next_line = self.settings.header_line.map_or(1, u64::from);
         for row in &start {
             // A gap is a sign of a title, and one blank row shows it as well as many.
-            rows.extend((row.line > next_line).then(|| SampleRow {
-                line: next_line,
-                cells: vec![String::new(); width],
-            }));
+            if row.line > next_line {
+                rows.push(SampleRow {
+                    line: next_line,
+                    cells: vec![String::new(); width],
+                });
+            }
             let mut cells = vec![String::new(); width];
             for (column, text, _) in &row.cells {
                 cells[*column].clone_from(text);
@@ -226,15 +226,20 @@ impl SheetBuilder<'_> {
             next_line = row.line + 1;
         }
         let is_set = self.settings.header_line.is_some();
-        let rows = &rows[if is_set {
+        let header_at = if is_set {
             0
         } else {
             header::find(&rows).unwrap_or(rows.len())
-        }..];
+        };
+        let rows = &rows[header_at..];
         let mut places = Vec::new();
         for name in header::names(self.input, rows, is_set)? {
-            places.push(name.as_ref().map(|_| self.sheet.names.len()));
-            self.sheet.names.extend(name);
+            if let Some(name) = name {
+                places.push(Some(self.sheet.names.len()));
+                self.sheet.names.push(name);
+            } else {
+                places.push(None);
+            }
         }
         self.places = Some(places);
         start
@@ -266,14 +271,8 @@ fn time_text(time: &ExcelDateTime) -> String {
     let (mut text, millis) = if time.is_duration() || time.as_f64() < 1.0 {
         #[expect(clippy::cast_possible_truncation, reason = "saturates")]
         let millis = (time.as_f64().abs() * 86_400_000.0).round() as i64;
-        (
-            if time.as_f64() < 0.0 {
-                "-".into()
-            } else {
-                String::new()
-            },
-            millis,
-        )
+        let sign = if time.as_f64() < 0.0 { "-" } else { "" };
+        (sign.to_owned(), millis)
     } else {
         let (year, month, day, hour, minute, second, milli) = time.to_ymd_hms_milli();
         let millis = ((i64::from(hour) * 60 + i64::from(minute)) * 60 + i64::from(second)) * 1000

@@ -3,35 +3,42 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
-use super::cells::{Cells, CellKind, CellSpan};
-use super::chunks::{TextChunk, RowSyntax, SAMPLE_BYTES};
-use super::encoding::TextInput;
-use super::{Extent, CellLayout, chunks};
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
 use crate::morsel::{CHUNK_ROWS, Morsels};
+use crate::reader::Reader;
 use crate::settings::SourceSettings;
+use crate::text::cells::{CellSpan, Cells};
+use crate::text::chunks::{RowSyntax, TextChunk};
+use crate::text::encoding::{SAMPLE_BYTES, TextInput};
+use crate::text::file::{CellLayout, Extent, TextFile};
+use crate::text::json_value::JsonObject;
+use crate::text::{chunks, json_value};
+
+pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Reader> {
+    Arc::new(TextFile::new(input, settings, |input, settings| {
+        Ok(Arc::new(Json::open(input.clone(), settings)?))
+    }))
+}
 
 #[derive(Clone)]
-pub(super) struct Json {
+struct Json {
     text: Arc<TextInput>,
     is_array: bool,
     /// Whether each line is one object, so that the file can be cut without following its brackets.
     is_by_line: bool,
     bytes_per_row: usize,
+    /// The offset and line of the first object.
     start: (usize, u64),
 }
 
 impl Json {
-    pub(super) fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
+    fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
         let (text, head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
         let body = head.bytes.trim_ascii_start();
         let is_array = body.starts_with(b"[");
@@ -57,12 +64,8 @@ impl Json {
 
     /// Moves past what may stand between two objects. A `]` is left for the caller.
     fn skip_gap(&self, text: &str, at: usize) -> usize {
-        text.len()
-            - text[at..]
-                .trim_start_matches(|c: char| {
-                    c.is_ascii_whitespace() || (self.is_array && c == ',')
-                })
-                .len()
+        let is_gap = |c: char| c.is_ascii_whitespace() || (self.is_array && c == ',');
+        text.len() - text[at..].trim_start_matches(is_gap).len()
     }
 }
 
@@ -80,6 +83,7 @@ fn object_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
                     return Some(at);
                 }
                 b'}' => depth -= 1,
+                // A string, in which brackets do not count.
                 _ => loop {
                     at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)? + 1;
                     if bytes[at - 1] == b'"' {
@@ -125,14 +129,12 @@ impl RowSyntax for Json {
         object_ends(bytes).last().unwrap_or(0)
     }
 
-    fn parse(
-        &self,
-        TextChunk {
+    fn parse(&self, chunk: TextChunk) -> Result<Cells> {
+        let TextChunk {
             mut text,
             mut line,
             is_last,
-        }: TextChunk,
-    ) -> Result<Cells> {
+        } = chunk;
         let input = &self.text.input;
         let mut table = CellsBuilder {
             base: &text,
@@ -152,22 +154,9 @@ impl RowSyntax for Json {
             {
                 break;
             }
-            let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<JsonObject<'_>>();
-            let invalid = |error: serde_json::Error| {
-                let within = if error.is_eof() {
-                    0
-                } else {
-                    error.line().saturating_sub(1) as u64
-                };
-                let hint = if error.is_eof() {
-                    "the file may be cut off; export or copy it again"
-                } else {
-                    "the file must hold one object a line, or one array of objects"
-                };
-                input
-                    .error_at(line + within, message(&error))
-                    .with_hint(hint)
-            };
+            let mut objects =
+                serde_json::Deserializer::from_str(rest).into_iter::<JsonObject<'_>>();
+            let invalid = |error: serde_json::Error| invalid_json(input, line, error);
             let Some(JsonObject(entries)) = objects.next().transpose().map_err(invalid)? else {
                 break;
             };
@@ -175,6 +164,7 @@ impl RowSyntax for Json {
                 input
                     .error_at(line, error.message())
                     .with_hint(error.hint().unwrap_or("correct the line"))
+                    .with_source(error)
             })?;
             at = self.skip_gap(&text, at + objects.byte_offset());
         }
@@ -196,10 +186,28 @@ impl RowSyntax for Json {
     }
 }
 
+/// The error for an object that starts on `line` and does not parse.
+fn invalid_json(input: &Input, line: u64, error: serde_json::Error) -> Error {
+    let message = json_value::message(&error);
+    let ours = if error.is_eof() {
+        input
+            .error_at(line, message)
+            .with_hint("the file may be cut off; export or copy it again")
+    } else {
+        let line = line + error.line().saturating_sub(1) as u64;
+        input
+            .error_at(line, message)
+            .with_hint("the file must hold one object a line, or one array of objects")
+    };
+    ours.with_source(error)
+}
+
 /// The rows of a chunk so far.
 #[derive(Default)]
 struct CellsBuilder<'a> {
+    /// The chunk's text, which most cells point into.
     base: &'a str,
+    /// The strings that had escapes, unescaped. Their spans are as if this came after `base`.
     copies: String,
     columns: Vec<(String, Vec<CellSpan>)>,
     places: HashMap<String, usize>,
@@ -226,7 +234,9 @@ impl CellsBuilder<'_> {
                 return Err(Error::input("the objects have over 10,000 different keys")
                     .with_hint("each object must be one row, with the column names as its keys"));
             }
-            let span = match value(raw).map_err(|error| Error::input(message(&error)))? {
+            let span = match json_value::value(raw)
+                .map_err(|error| Error::input(json_value::message(&error)).with_source(error))?
+            {
                 None => CellSpan::default(),
                 Some((Cow::Borrowed(text), kind)) => {
                     let start = text.as_ptr().addr() - self.base.as_ptr().addr();
@@ -240,88 +250,11 @@ impl CellsBuilder<'_> {
             };
             let spans = &mut self.columns[place].1;
             if spans.len() > row {
-                return Err(repeated_key(key));
+                return Err(json_value::repeated_key(key));
             }
             spans.resize(row, CellSpan::default());
             spans.push(span);
         }
         Ok(())
-    }
-}
-
-pub(super) fn repeated_key(key: &str) -> Error {
-    Error::input(format!("an object has the key `{key}` twice"))
-        .with_hint("remove or rename one; letter case does not tell keys apart")
-}
-
-/// The parser's complaint, without its place, which counts from the start of the object.
-pub(super) fn message(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    format!(
-        "the JSON is not valid: {}",
-        text.rsplit_once(" at line ")
-            .map_or(&*text, |(complaint, _)| complaint)
-    )
-}
-
-/// The text and kind of a value whose syntax has been checked, or `None` for `null`.
-pub(super) fn value(raw: &str) -> serde_json::Result<Option<(Cow<'_, str>, CellKind)>> {
-    Ok(Some(match raw.as_bytes() {
-        b"null" => return Ok(None),
-        [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => {
-            (raw[1..raw.len() - 1].into(), CellKind::String)
-        }
-        [b'"', ..] => (serde_json::from_str::<String>(raw)?.into(), CellKind::String),
-        [b'{' | b'[', ..] => (raw.into(), CellKind::Nested),
-        _ => (raw.into(), CellKind::Typed),
-    }))
-}
-
-/// An object or an array, with its values as they were written.
-pub(super) enum NestedJson<'a> {
-    Object(Vec<(Cow<'a, str>, &'a str)>),
-    Array(Vec<&'a str>),
-}
-
-pub(super) fn nested(raw: &str) -> Option<NestedJson<'_>> {
-    if raw.starts_with('{') {
-        return serde_json::from_str(raw)
-            .ok()
-            .map(|JsonObject(entries)| NestedJson::Object(entries));
-    }
-    Some(NestedJson::Array(
-        serde_json::from_str::<Vec<&RawValue>>(raw)
-            .ok()?
-            .into_iter()
-            .map(RawValue::get)
-            .collect(),
-    ))
-}
-
-/// An object's entries, in order and with any repeats.
-struct JsonObject<'a>(Vec<(Cow<'a, str>, &'a str)>);
-
-/// A bare `Cow` would always be copied.
-#[derive(serde::Deserialize)]
-struct JsonKey<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Deserialize<'de> for JsonObject<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(JsonObject(Vec::with_capacity(16)))
-    }
-}
-
-impl<'de> Visitor<'de> for JsonObject<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((JsonKey(key), raw)) = map.next_entry::<JsonKey<'de>, &RawValue>()? {
-            self.0.push((key, raw.get()));
-        }
-        Ok(self)
     }
 }

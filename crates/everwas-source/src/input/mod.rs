@@ -1,20 +1,21 @@
 //! The bytes of one file, as it was when it was listed.
 
-use std::fmt;
-use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Cursor, Read};
+pub(crate) mod object;
+
+use std::fs::{File, Metadata};
+use std::io::{BufReader, Cursor, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, fs, io};
 
 use bytes::Bytes;
-use everwas_core::error::{Error, Result};
-use everwas_table::storage;
-use everwas_table::storage::StorageUrl;
+use everwas_core::error::{Cause, Error, Result};
+use everwas_table::storage::{StorageUrl, TableLocation};
 
+use self::object::{RangeReader, RemoteObject};
 use crate::limits;
 use crate::limits::{Capped, TooLarge};
-use crate::remote::{RemoteObject, RangeReader};
 
 /// A file, or what came on standard input.
 #[derive(Clone, Debug)]
@@ -39,6 +40,7 @@ enum InputLocation {
 }
 
 impl Input {
+    /// A file on disk, which counts as changed once its size or its time differs from `metadata`.
     pub(crate) fn listed(label: String, path: PathBuf, metadata: &Metadata) -> Self {
         Self {
             label,
@@ -67,17 +69,16 @@ impl Input {
 
     /// A file of a table, by its path there.
     pub(crate) fn of_table(
-        location: &storage::TableLocation,
+        location: &TableLocation,
         path: object_store::path::Path,
         size: u64,
     ) -> Self {
         let label = format!("{}/{path}", location.name);
-        match location
-            .folder
-            .as_ref()
-            .map(|folder| folder.join(path.as_ref()))
-            .or_else(|| location.overlaid_file(path.as_ref()))
-        {
+        let on_disk = match &location.folder {
+            Some(folder) => Some(folder.join(path.as_ref())),
+            None => location.overlaid_file(path.as_ref()),
+        };
+        match on_disk {
             Some(path) => Self::logged(label, path, size),
             None => Self::object(label, size, RemoteObject::new(location, path, None)),
         }
@@ -150,8 +151,8 @@ impl Input {
         }
     }
 
-    /// The same for a file that another engine has read, which may have got a newer object than was
-    /// listed.
+    /// Like [`Self::check`], but it also asks an object store. Another engine that has read the
+    /// file may have got a newer object than was listed.
     pub(crate) fn check_afresh(&self) -> Result<()> {
         if let InputLocation::Object(object) = &self.location {
             object.range(&self.label, 0..1).map(drop)
@@ -181,7 +182,7 @@ impl Input {
     pub(crate) fn file(&self) -> Result<File> {
         let file = match &self.location {
             InputLocation::Disk { path, .. } => {
-                File::open(path).map_err(|error| self.unreadable(&error))?
+                File::open(path).map_err(|error| self.unreadable(error))?
             }
             InputLocation::Object(object) => object.open(&self.label)?,
             InputLocation::Memory(_) => {
@@ -207,10 +208,11 @@ impl Input {
         raw.by_ref()
             .take(4)
             .read_to_end(&mut magic)
-            .map_err(|error| self.unreadable(&error))?;
+            .map_err(|error| self.unreadable(error))?;
         let whole = Cursor::new(magic.clone()).chain(raw);
         let cap = limits::max_unpacked(self.size);
         Ok(match magic[..] {
+            // gzip.
             [0x1f, 0x8b, ..] => (
                 Box::new(Capped::new(
                     flate2::bufread::MultiGzDecoder::new(BufReader::new(whole)),
@@ -218,9 +220,10 @@ impl Input {
                 )),
                 true,
             ),
+            // zstd, which may start with a frame to skip.
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => (
                 Box::new(Capped::new(
-                    zstd::Decoder::new(whole).map_err(|error| self.unreadable(&error))?,
+                    zstd::Decoder::new(whole).map_err(|error| self.unreadable(error))?,
                     cap,
                 )),
                 true,
@@ -230,8 +233,14 @@ impl Input {
     }
 
     fn compare(&self, now: io::Result<Metadata>) -> Result<()> {
-        let now = now.map_err(|error| self.unreadable(&error))?;
-        let was_touched = matches!(self.location, InputLocation::Disk { modified: Some(then), .. } if now.modified().ok() != Some(then));
+        let now = now.map_err(|error| self.unreadable(error))?;
+        let was_touched = match self.location {
+            InputLocation::Disk {
+                modified: Some(then),
+                ..
+            } => now.modified().ok() != Some(then),
+            _ => false,
+        };
         if now.len() != self.size || was_touched {
             return Err(
                 Error::input(format!("`{}` changed while it was being read", self.label))
@@ -241,8 +250,9 @@ impl Input {
         Ok(())
     }
 
-    /// Errors that the system did not raise come from a decoder, and so are the content's fault.
-    pub(crate) fn unreadable(&self, error: &io::Error) -> Error {
+    /// The error for a failed read. One that the system did not raise comes from a decoder, and so
+    /// is the content's fault.
+    pub(crate) fn unreadable(&self, error: io::Error) -> Error {
         if let Some(ours) = error
             .get_ref()
             .and_then(|cause| cause.downcast_ref::<Error>())
@@ -250,14 +260,22 @@ impl Input {
             return ours.clone();
         }
         match error.raw_os_error() {
-            Some(_) => Error::storage(format_args!("read `{}`", self.label), error.to_string()),
-            None => TooLarge::of(error, &self.label).unwrap_or_else(|| self.damaged(error)),
+            Some(_) => Error::storage(format_args!("read `{}`", self.label), error),
+            None => TooLarge::of(&error, &self.label).unwrap_or_else(|| self.damaged(error)),
         }
     }
 
-    pub(crate) fn damaged(&self, cause: impl fmt::Display) -> Error {
+    pub(crate) fn damaged(&self, cause: impl Into<Cause>) -> Error {
+        let cause = cause.into();
         Error::input(format!("`{}` is cut off or damaged: {cause}", self.label))
             .with_hint("export or copy the file again")
+            .with_source(cause)
+    }
+
+    /// Like [`Self::damaged`], unless the file has changed since it was listed, which then is the
+    /// likelier cause.
+    pub(crate) fn changed_or_damaged(&self, cause: impl Into<Cause>) -> Error {
+        self.check().err().unwrap_or_else(|| self.damaged(cause))
     }
 
     pub(crate) fn empty(&self) -> Error {

@@ -1,28 +1,22 @@
 //! Files in an object store. Each is copied to a temporary file when it is first read, as text
 //! takes several passes. Of one that Spark will read, only the start or the footer is fetched.
 
-use std::fmt;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use everwas_core::error::{Error, Result};
-use everwas_core::warning::Warning;
-use everwas_table::storage::{LOG_FOLDER, TableLocation};
+use everwas_table::storage::TableLocation;
 use futures::TryStreamExt;
+use object_store::GetOptions;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use parquet::file::reader::{ChunkReader, Length};
 use tempfile::TempPath;
 
-use crate::file_name::split_format;
-use crate::input::Input;
-use crate::listing;
-use crate::listing::ListedFile;
-use crate::settings::Format;
-
+/// One file in an object store.
 pub(crate) struct RemoteObject {
     location: TableLocation,
     path: Path,
@@ -48,14 +42,14 @@ impl RemoteObject {
         }
     }
 
-    /// A handle of its own on the copy.
+    /// Opens the temporary copy, which the first call downloads. Each handle has its own position.
     pub(crate) fn open(&self, label: &str) -> Result<File> {
         let copy = self
             .copy
             .get_or_init(|| self.location.wait(self.download(label)))
             .as_ref()
             .map_err(Clone::clone)?;
-        File::open(copy).map_err(|error| no_copy(label, &error))
+        File::open(copy).map_err(|error| no_copy(label, error))
     }
 
     pub(crate) fn url_for_spark(&self) -> String {
@@ -82,6 +76,7 @@ impl RemoteObject {
 
     fn failed(&self, label: &str, error: object_store::Error) -> Error {
         match error {
+            // The store's error is not kept as the cause, since it may hold a signed URL.
             object_store::Error::Precondition { .. } => {
                 Error::input(format!("`{label}` changed while it was being read"))
                     .with_hint("run again once the file is complete")
@@ -95,7 +90,7 @@ impl RemoteObject {
     async fn download(&self, label: &str) -> Result<TempPath> {
         let failed = |error| self.failed(label, error);
         let mut copy = tempfile::NamedTempFile::with_prefix("everwas-")
-            .map_err(|error| no_copy(label, &error))?;
+            .map_err(|error| no_copy(label, error))?;
         let options = GetOptions {
             if_match: self.e_tag.clone(),
             ..GetOptions::default()
@@ -109,7 +104,7 @@ impl RemoteObject {
             .into_stream();
         while let Some(bytes) = body.try_next().await.map_err(failed)? {
             copy.write_all(&bytes)
-                .map_err(|error| no_copy(label, &error))?;
+                .map_err(|error| no_copy(label, error))?;
         }
         Ok(copy.into_temp_path())
     }
@@ -143,11 +138,11 @@ impl Read for RangeReader {
         if wanted.is_empty() {
             return Ok(0);
         }
-        let count = (&*self
+        let fetched = self
             .object
             .range(&self.label, wanted)
-            .map_err(io::Error::other)?)
-            .read(buffer)?;
+            .map_err(io::Error::other)?;
+        let count = (&*fetched).read(buffer)?;
         self.rest.start += count as u64;
         Ok(count)
     }
@@ -178,89 +173,7 @@ impl ChunkReader for RangeReader {
     }
 }
 
-fn no_copy(label: &str, cause: &std::io::Error) -> Error {
-    Error::storage(
-        format_args!("keep a temporary copy of `{label}`"),
-        cause.to_string(),
-    )
-    .with_hint("set `TMPDIR` to a folder with enough free space")
-}
-
-/// The data files under `location` by name, or else the one file at it, and whether it is a folder.
-/// `None` if nothing is there.
-pub(crate) fn list(
-    location: &TableLocation,
-    format: Option<Format>,
-    warnings: &mut Vec<Warning>,
-) -> Result<Option<(Vec<ListedFile>, bool)>> {
-    let input = |label: String, file: ObjectMeta| {
-        let e_tag = file.e_tag.clone();
-        Input::object(label, file.size, RemoteObject::new(location, file.location, e_tag))
-    };
-    // Some tools mark a folder with an empty object.
-    let is_file = |name: &str, file: &ObjectMeta| file.size > 0 || split_format(name).is_some();
-    let mut found = location.list("")?;
-    found.retain(|file| {
-        file.location
-            .filename()
-            .is_some_and(|name| is_file(name, file))
-    });
-    found.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
-    if found.is_empty() {
-        let shown = &location.name;
-        let name = location.name.rsplit('/').next().unwrap_or_default();
-        let file = match location.wait(location.objects.head(&Path::default())) {
-            Ok(file) if is_file(name, &file) => ObjectMeta {
-                location: Path::default(),
-                ..file
-            },
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            Err(error) => return Err(location.failed(format_args!("read `{shown}`"), error)),
-        };
-        let format = format
-            .or(split_format(name).map(|(_, format)| format))
-            .ok_or_else(|| listing::unknown_kind(shown))?;
-        return Ok(Some((
-            vec![ListedFile {
-                name: name.to_owned(),
-                format,
-                input: input(shown.clone(), file),
-            }],
-            false,
-        )));
-    }
-
-    let mut files = Vec::new();
-    let mut skipped = Vec::new();
-    for file in found {
-        let name = file.location.to_string();
-        let shown = format!("{}/{}", location.name, file.location);
-        if name
-            .split('/')
-            .any(|part| listing::is_clutter(part.as_ref()))
-        {
-            continue;
-        }
-        if name.split('/').any(|part| part == LOG_FOLDER) {
-            return Err(listing::inner_log(&shown));
-        }
-        let named_format = file
-            .path
-            .filename()
-            .and_then(split_format)
-            .map(|(_, format)| format);
-        match format.or(named_format) {
-            Some(format) if !listing::is_marked(&name) => {
-                files.push(ListedFile {
-                    name,
-                    format,
-                    input: input(shown, file),
-                });
-            }
-            _ if listing::is_marked(&name) && named_format.is_none() => {}
-            _ => skipped.push(shown),
-        }
-    }
-    warnings.extend(listing::skipped_warning(&skipped));
-    Ok(Some((files, true)))
+fn no_copy(label: &str, cause: io::Error) -> Error {
+    Error::storage(format_args!("keep a temporary copy of `{label}`"), cause)
+        .with_hint("set `TMPDIR` to a folder with enough free space")
 }

@@ -13,7 +13,7 @@ const CUT_MARKS: [char; 3] = ['\u{7f}', '\u{fffd}', char::MAX];
 /// Spark's old calendar differs from Parquet's before 1900.
 const EARLIEST: Time = Time::from_micros(-25_567 * DAY);
 
-/// `column` is the physical name.
+/// What a file's `stats` say of a column, given by its physical name.
 pub(crate) fn bounds(stats: &Value, column: &str, data_type: &DataType) -> ColumnBounds {
     let nulls = stats["nullCount"][column].as_u64();
     ColumnBounds {

@@ -10,8 +10,9 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::statistics::Statistics;
 
 use super::ColumnBounds;
-use crate::Wanted;
+use crate::columns::Wanted;
 
+/// What the footer says of a column in one row group, if anything.
 pub(crate) fn bounds(
     metadata: &ArrowReaderMetadata,
     group: usize,

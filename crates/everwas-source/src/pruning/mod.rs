@@ -1,10 +1,10 @@
-//! Leaving out the files, row groups and rows that a filter cannot want.
+//! Pruning: leaving out the files, row groups and rows that a filter cannot want.
 //!
 //! The filter itself still runs on whatever is read, so every doubt is settled in favour of
 //! reading.
 
+pub(crate) mod delta_log;
 pub(crate) mod footer;
-pub(crate) mod log;
 
 use std::cmp::Ordering;
 
@@ -15,7 +15,7 @@ use datafusion::common::ScalarValue;
 use everwas_core::types::convert;
 use everwas_rules::names;
 
-use crate::Wanted;
+use crate::columns::Wanted;
 
 /// Each value of a list costs a pass over its column.
 const MAX_LOOKED_UP: usize = 32;
@@ -23,20 +23,30 @@ const MAX_LOOKED_UP: usize = 32;
 /// What is true of every row that a filter keeps.
 #[derive(Clone, Debug)]
 pub enum Condition {
+    /// Every one of these holds.
     All(Vec<Self>),
+    /// At least one of these holds.
     Any(Vec<Self>),
+    /// The column passes the test.
     Test(Wanted, Test),
 }
 
 /// A test of one column. The values have the column's type, and none is NULL.
 #[derive(Clone, Debug)]
 pub enum Test {
+    /// `IS NULL`.
     IsNull,
+    /// `IS NOT NULL`.
     IsNotNull,
+    /// `=` the value.
     Equal(ScalarValue),
+    /// `>=` the value.
     AtLeast(ScalarValue),
+    /// `>` the value.
     Above(ScalarValue),
+    /// `<=` the value.
     AtMost(ScalarValue),
+    /// `<` the value.
     Below(ScalarValue),
 }
 
@@ -51,10 +61,10 @@ pub(crate) struct ColumnBounds {
 }
 
 impl ColumnBounds {
-    /// Those of a column with one value.
+    /// The bounds of a column with one value.
     pub(crate) fn exactly(value: ScalarValue) -> Self {
         let is_null = value.is_null();
-        let value = Some(value).filter(|_| !is_null);
+        let value = if is_null { None } else { Some(value) };
         Self {
             min: value.clone(),
             max: value,
@@ -63,11 +73,13 @@ impl ColumnBounds {
         }
     }
 
+    /// Whether a value within these bounds may pass the test.
     fn allow(&self, test: &Test) -> bool {
         let min = |value| self.min.as_ref().and_then(|min| min.partial_cmp(value));
         let max = |value: &ScalarValue| {
             let max = self.max.as_ref()?;
             let texts = max.try_as_str().flatten().zip(value.try_as_str().flatten());
+            // A maximum that was cut short says nothing of a value that starts with it.
             if texts.is_some_and(|(max, value)| value.starts_with(max)) {
                 None
             } else {
@@ -90,8 +102,10 @@ impl ColumnBounds {
 }
 
 impl Condition {
+    /// The condition that every row meets, which prunes nothing.
     pub const ALWAYS: Self = Self::All(Vec::new());
 
+    /// Whether every row meets it, whatever its values.
     pub fn is_always(&self) -> bool {
         match self {
             Self::All(parts) => parts.iter().all(Self::is_always),
@@ -109,7 +123,7 @@ impl Condition {
         }
     }
 
-    /// The same for columns under other names. It no longer tests a column that gets none.
+    /// This condition with its columns renamed. The test of a column that gets no name is dropped.
     pub(crate) fn renamed(&self, rename: &dyn Fn(&str) -> Option<String>) -> Self {
         let all = |parts: &[Self]| parts.iter().map(|part| part.renamed(rename)).collect();
         match self {
@@ -146,6 +160,7 @@ impl Condition {
         }
     }
 
+    /// Whether it tests the column `name`.
     pub(crate) fn reads(&self, name: &str) -> bool {
         match self {
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.reads(name)),
@@ -153,7 +168,7 @@ impl Condition {
         }
     }
 
-    /// The rows of a file's batch that may meet a [`lookup`](Self::lookup).
+    /// The rows of a chunk that may meet a [`lookup`](Self::lookup).
     pub(crate) fn candidates(&self, records: &RecordBatch) -> BooleanBuffer {
         let every = || BooleanBuffer::new_set(records.num_rows());
         let equal = |column: &Wanted, value: &ScalarValue| {
@@ -162,11 +177,8 @@ impl Condition {
                 .fields()
                 .iter()
                 .position(|field| names::same(field.name(), &column.name))?;
-            let equal = cmp::eq(
-                &convert(records.column(at), &column.data_type).ok()?,
-                &value.to_scalar().ok()?,
-            )
-            .ok()?;
+            let values = convert(records.column(at), &column.data_type).ok()?;
+            let equal = cmp::eq(&values, &value.to_scalar().ok()?).ok()?;
             Some(equal.nulls().map_or_else(
                 || equal.values().clone(),
                 |nulls| equal.values() & nulls.inner(),

@@ -2,7 +2,7 @@
 
 /// How a cell was written, which limits what it may be taken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum CellKind {
+pub(crate) enum CellKind {
     /// In a format without types. It may be anything, in any convention.
     Plain,
     /// A string in a format with types, which has no other way to write a date.
@@ -14,14 +14,14 @@ pub(super) enum CellKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Cell<'a> {
+pub(crate) struct Cell<'a> {
     pub text: &'a str,
     pub kind: CellKind,
 }
 
 /// Where a cell is in [`Cells::text`]. It has no kind if it is NULL.
 #[derive(Clone, Copy, Default)]
-pub(super) struct CellSpan {
+pub(crate) struct CellSpan {
     start: u32,
     end: u32,
     kind: Option<CellKind>,
@@ -32,7 +32,7 @@ impl CellSpan {
         clippy::cast_possible_truncation,
         reason = "a chunk and its copies stay under 4 GiB"
     )]
-    pub(super) fn new(start: usize, end: usize, kind: CellKind) -> Self {
+    pub(crate) fn new(start: usize, end: usize, kind: CellKind) -> Self {
         Self {
             start: start as u32,
             end: end as u32,
@@ -43,7 +43,7 @@ impl CellSpan {
 
 /// Some rows of a file.
 #[derive(Clone, Default)]
-pub(super) struct Cells {
+pub(crate) struct Cells {
     /// The rows as they were read, then a copy of each cell that had to be unescaped.
     pub text: String,
     /// The name of each column, and a span for each row.
@@ -55,7 +55,7 @@ pub(super) struct Cells {
 impl Cells {
     /// The cell at `span`, unless it is NULL or one of the `null_values`.
     #[inline]
-    pub(super) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {
+    pub(crate) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {
         let cell = Cell {
             kind: span.kind?,
             text: self.text.get(span.start as usize..span.end as usize)?,
@@ -67,7 +67,7 @@ impl Cells {
 /// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are
 /// slow.
 #[inline]
-pub(super) fn trimmed(text: &str) -> &str {
+pub(crate) fn trimmed(text: &str) -> &str {
     let bytes = text.as_bytes();
     let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
     if is_solid(bytes.first()) && is_solid(bytes.last()) {

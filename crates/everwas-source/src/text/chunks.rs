@@ -14,11 +14,8 @@ use crate::morsel::Morsels;
 /// Far beyond any real row, and small enough that offsets into a decoded chunk fit in 32 bits.
 const MAX_ROW_BYTES: usize = 256 << 20;
 
-/// Enough of a file's start to show its conventions.
-pub(super) const SAMPLE_BYTES: usize = 32 << 10;
-
 /// Whole rows, decoded.
-pub(super) struct TextChunk {
+pub(crate) struct TextChunk {
     pub text: String,
     /// The line on which it starts.
     pub line: u64,
@@ -27,7 +24,7 @@ pub(super) struct TextChunk {
 }
 
 /// How a format is cut and parsed.
-pub(super) trait RowSyntax: Send + Sync + 'static {
+pub(crate) trait RowSyntax: Send + Sync + 'static {
     /// The length of the whole rows at the start of `bytes`, which starts with a row.
     fn whole_rows(&self, bytes: &[u8]) -> usize;
 
@@ -35,7 +32,7 @@ pub(super) trait RowSyntax: Send + Sync + 'static {
 }
 
 /// The rows of `text` from `line` on, which is `offset` bytes in, in chunks of about `size` bytes.
-pub(super) fn cut(
+pub(crate) fn cut(
     text: Arc<TextInput>,
     (offset, line): (usize, u64),
     size: usize,
@@ -46,7 +43,7 @@ pub(super) fn cut(
         &mut reader.by_ref().take(offset as u64),
         &mut std::io::sink(),
     )
-    .map_err(|error| text.input.unreadable(&error))?;
+    .map_err(|error| text.input.unreadable(error))?;
     let rows = Arc::new(rows);
     let mut cutter = Some(ChunkCutter {
         reader,
@@ -56,7 +53,10 @@ pub(super) fn cut(
     Ok(Box::new(std::iter::from_fn(move || {
         let line = cutter.as_ref()?.line;
         let next = cutter.as_mut()?.next(&text, size, rows.as_ref());
-        cutter.take_if(|_| !matches!(next, Ok((_, false))));
+        if !matches!(next, Ok((_, false))) {
+            // The file has ended or failed, so this morsel is the last.
+            cutter = None;
+        }
         let text = Arc::clone(&text);
         let rows = Arc::clone(&rows);
         Some(morsel::once(move || {
@@ -78,7 +78,13 @@ struct ChunkCutter {
 }
 
 impl ChunkCutter {
-    fn next(&mut self, text: &TextInput, size: usize, rows: &impl RowSyntax) -> Result<(Vec<u8>, bool)> {
+    /// About `size` bytes of whole rows, and whether the file ends with them.
+    fn next(
+        &mut self,
+        text: &TextInput,
+        size: usize,
+        rows: &impl RowSyntax,
+    ) -> Result<(Vec<u8>, bool)> {
         let mut bytes = mem::take(&mut self.rest);
         let mut wanted = size;
         loop {
@@ -88,7 +94,7 @@ impl ChunkCutter {
                 .by_ref()
                 .take(wanted as u64)
                 .read_to_end(&mut bytes);
-            if read.map_err(|error| text.input.unreadable(&error))? < wanted {
+            if read.map_err(|error| text.input.unreadable(error))? < wanted {
                 text.input.check()?;
                 return Ok((bytes, true));
             }
@@ -104,6 +110,7 @@ impl ChunkCutter {
                     .error_at(self.line, "the row that starts here is over 256 MiB long");
                 return Err(error.with_hint("look for a quote or a bracket that is never closed"));
             }
+            // No row has ended yet. Doubling keeps the work on a long row linear.
             wanted = bytes.len();
         }
     }

@@ -4,7 +4,8 @@
 //! are part of no other character. So a file is cut into rows before it is decoded, and it is
 //! decoded on all cores. Only UTF-16 must be decoded as it is read.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
+use std::io::{BufRead, BufReader, Read};
 use std::sync::{Arc, OnceLock};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
@@ -14,10 +15,12 @@ use encoding_rs::{
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
-use super::chunks::SAMPLE_BYTES;
 use crate::input::Input;
+use crate::limits;
 use crate::morsel::CHUNK_ROWS;
 
+/// Enough of a file's start to show its conventions.
+pub(crate) const SAMPLE_BYTES: usize = 32 << 10;
 /// The start of a file grows up to this size to take in [`HEAD_LINES`] lines.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const HEAD_LINES: u64 = 30;
@@ -25,7 +28,7 @@ const HEAD_LINES: u64 = 30;
 const MAX_DETECTED_BYTES: usize = 256 << 10;
 
 /// A text file.
-pub(super) struct TextInput {
+pub(crate) struct TextInput {
     pub input: Input,
     /// The byte that ends its lines. It is `\r` only if there is no `\n`.
     pub newline: u8,
@@ -39,19 +42,22 @@ pub(super) struct TextInput {
 }
 
 /// The start of a file, not yet decoded.
-pub(super) struct FileStart {
+pub(crate) struct FileStart {
     pub bytes: Vec<u8>,
     pub is_whole: bool,
 }
 
 impl TextInput {
-    pub(super) fn new(input: Input, set: Option<&'static Encoding>) -> Result<(Arc<Self>, FileStart)> {
+    pub(crate) fn new(
+        input: Input,
+        set: Option<&'static Encoding>,
+    ) -> Result<(Arc<Self>, FileStart)> {
         let (stream, is_compressed) = input.stream()?;
         let mut start = Vec::new();
         stream
             .take(4)
             .read_to_end(&mut start)
-            .map_err(|error| input.unreadable(&error))?;
+            .map_err(|error| input.unreadable(error))?;
         let (declared, bom_length) = match (Encoding::for_bom(&start), set, &start[..]) {
             (Some((encoding, length)), ..) => (Some(encoding), length),
             (None, None, [1..=255, 0, 1..=255, 0]) => (Some(UTF_16LE), 0),
@@ -81,7 +87,7 @@ impl TextInput {
                 .by_ref()
                 .take(SAMPLE_BYTES as u64)
                 .read_to_end(&mut head.bytes);
-            head.is_whole = read.map_err(|error| text.input.unreadable(&error))? < SAMPLE_BYTES;
+            head.is_whole = read.map_err(|error| text.input.unreadable(error))? < SAMPLE_BYTES;
         }
         if head.bytes.trim_ascii().is_empty() && head.is_whole {
             return Err(text.input.empty());
@@ -95,7 +101,7 @@ impl TextInput {
     }
 
     /// Whether it is small enough for Spark to take whole, or else what about it Spark cannot read.
-    pub(super) fn is_small_for_spark(&self) -> Result<bool, &'static str> {
+    pub(crate) fn is_small_for_spark(&self) -> Result<bool, &'static str> {
         if self.declared.is_some_and(|encoding| encoding != UTF_8) || self.guessed.get().is_some() {
             return Err("another encoding than UTF-8");
         }
@@ -107,15 +113,15 @@ impl TextInput {
         if self.is_compressed != is_gzip {
             return Err("a compression other than gzip with the extension `.gz` in lower case");
         }
-        Ok(self.input.size <= crate::spark::SMALL_BYTES / if is_gzip { 8 } else { 1 })
+        Ok(self.input.size <= limits::SMALL_TEXT_BYTES / if is_gzip { 8 } else { 1 })
     }
 
     /// The bytes after the byte order mark, in an encoding that has ASCII where ASCII has it.
-    pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
+    pub(crate) fn open(&self) -> Result<Box<dyn Read + Send>> {
         let (mut stream, _) = self.input.stream()?;
         stream
             .read_exact(&mut [0; 3][..self.bom_length])
-            .map_err(|error| self.input.unreadable(&error))?;
+            .map_err(|error| self.input.unreadable(error))?;
         Ok(
             match self
                 .declared
@@ -132,7 +138,7 @@ impl TextInput {
     }
 
     /// Decodes whole lines that [`Self::open`] gave. The first is `line`.
-    pub(super) fn decode(&self, bytes: Vec<u8>, line: u64) -> Result<String> {
+    pub(crate) fn decode(&self, bytes: Vec<u8>, line: u64) -> Result<String> {
         let (encoding, bytes) = match self.declared {
             Some(encoding) if encoding.is_ascii_compatible() && encoding != UTF_8 => {
                 (encoding, bytes)
@@ -171,7 +177,7 @@ impl TextInput {
         let mut others = 0_u64;
         let mut first_other = 0;
         for (number, line) in (1..).zip(BufReader::new(self.open()?).split(self.newline)) {
-            let line = line.map_err(|error| self.input.unreadable(&error))?;
+            let line = line.map_err(|error| self.input.unreadable(error))?;
             match str::from_utf8(&line) {
                 Ok(line) => in_utf8 += u64::from(!line.is_ascii()),
                 Err(_) if others == 0 => (others, first_other) = (1, number),
@@ -205,7 +211,7 @@ impl TextInput {
         )))
     }
 
-    pub(super) fn warning(&self) -> Option<Warning> {
+    pub(crate) fn warning(&self) -> Option<Warning> {
         let name = self.guessed.get()?.as_ref().ok()?.name();
         Some(Warning::new(
             WarningCode::EncodingGuessed,
@@ -216,23 +222,23 @@ impl TextInput {
         ))
     }
 
-    pub(super) fn count_lines(&self, bytes: &[u8]) -> u64 {
+    pub(crate) fn count_lines(&self, bytes: &[u8]) -> u64 {
         memchr::memchr_iter(self.newline, bytes).count() as u64
     }
 
-    /// The size of a chunk that makes about one batch.
-    pub(super) fn chunk_bytes(&self) -> usize {
+    /// The size of a chunk that makes about one Arrow record batch.
+    pub(crate) fn chunk_bytes(&self) -> usize {
         self.bytes_per_line
             .saturating_mul(CHUNK_ROWS)
             .clamp(SAMPLE_BYTES, 8 << 20)
     }
 
-    pub(super) fn estimated_bytes(&self) -> u64 {
+    pub(crate) fn estimated_bytes(&self) -> u64 {
         let typical_ratio = if self.is_compressed { 4 } else { 1 };
         self.input.size * typical_ratio
     }
 
-    pub(super) fn estimated_lines(&self) -> u64 {
+    pub(crate) fn estimated_lines(&self) -> u64 {
         self.estimated_bytes() / self.bytes_per_line.max(1) as u64
     }
 }

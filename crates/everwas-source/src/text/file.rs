@@ -1,27 +1,10 @@
-//! Files whose values are text.
-//!
-//! A [`CellLayout`] cuts a file into [`Cells`]. What follows is the same for every format: a pass that
-//! profiles the cells finds their types, and a [`CellParser`] makes arrays of them. Conventions such as
-//! the decimal mark belong to one column of one file, so the files of a folder may differ in them.
-
-mod cells;
-mod chunks;
-mod csv;
-mod delimited;
-mod encoding;
-mod excel;
-mod header;
-mod json;
-mod moment;
-mod number;
-mod parse;
-mod profile;
+//! The reader of every format whose values are text: it finds the types and conventions of the
+//! columns, and parses their cells.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, StringViewArray};
-use arrow::datatypes::DataType;
+use arrow::array::ArrayRef;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::is_text;
 use everwas_core::warning::Warning;
@@ -29,20 +12,19 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
-use self::cells::{Cell, Cells, CellKind};
-use self::parse::{CellParser, SettledConventions};
-use self::profile::{ColumnProfile, ColumnProfiles, Conventions};
-use crate::cast::Outcome;
-use crate::columns::{Column, Usage};
+use super::cells::Cells;
+use super::parse::{CellParser, SettledConventions};
+use super::profile::{ColumnProfile, ColumnProfiles, Conventions};
+use crate::columns::{Column, Usage, Wanted};
 use crate::input::Input;
 use crate::morsel::Morsels;
-use crate::reader::{DecodedRows, Reader, Wanted};
-use crate::settings::{Format, SourceSettings};
-use crate::spark::{DelimitedLayout, SparkInput};
-use crate::{morsel, spark};
+use crate::pruning::Condition;
+use crate::reader::{DecodedRows, DelimitedLayout, Reader, SparkInput};
+use crate::settings::SourceSettings;
+use crate::{limits, morsel};
 
 /// How one file holds its cells.
-trait CellLayout: Send + Sync {
+pub(crate) trait CellLayout: Send + Sync {
     /// The column names, unless only a pass over the file can tell them.
     fn header(&self) -> Option<Vec<String>>;
 
@@ -70,71 +52,67 @@ trait CellLayout: Send + Sync {
 
 /// How much of a file the caller will take.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Extent {
-    /// Only the first piece, which should be small.
+pub(crate) enum Extent {
+    /// Only the first chunk, which should be small.
     Start,
     Whole,
 }
 
+/// Looks at the start of a file to find its layout. Each format has its own.
+pub(crate) type OpenLayout = fn(&Input, &SourceSettings) -> Result<Arc<dyn CellLayout>>;
+
+/// A file of cells. What is learnt of it is worked out on first use, and kept.
 pub(crate) struct TextFile {
     input: Input,
-    format: Format,
+    open: OpenLayout,
     settings: Arc<SourceSettings>,
     layout: OnceLock<Result<Arc<dyn CellLayout>>>,
-    /// Of the first rows. These nearly always show a column's conventions, and then the file is
-    /// read just once.
+    /// The profiles of the first rows. These nearly always show a column's conventions, and then
+    /// the file is read just once.
     start: OnceLock<Result<ColumnProfiles>>,
-    /// Of every cell.
+    /// The profiles of every cell.
     whole: OnceLock<Result<ColumnProfiles>>,
     /// Whether the pass that found its types came on a column with decimal commas.
     has_commas: AtomicBool,
 }
 
 impl TextFile {
-    pub(crate) fn new(input: Input, format: Format, settings: Arc<SourceSettings>) -> Self {
-        let (layout, start, whole) = Default::default();
+    pub(crate) fn new(input: Input, settings: Arc<SourceSettings>, open: OpenLayout) -> Self {
         Self {
             input,
-            format,
+            open,
             settings,
-            layout,
-            start,
-            whole,
+            layout: OnceLock::new(),
+            start: OnceLock::new(),
+            whole: OnceLock::new(),
             has_commas: false.into(),
         }
     }
 
     fn layout(&self) -> Result<Arc<dyn CellLayout>> {
-        let open = || -> Result<Arc<dyn CellLayout>> {
-            Ok(match self.format {
-                Format::Json => Arc::new(json::Json::open(self.input.clone(), &self.settings)?),
-                Format::Xlsx => Arc::new(excel::Sheet::open(&self.input, &self.settings)?),
-                _ => Arc::new(csv::Csv::open(self.input.clone(), &self.settings)?),
-            })
-        };
+        let open = || (self.open)(&self.input, &self.settings);
         self.layout.get_or_init(open).clone()
     }
 
-    /// With `typed`, it looks only as far as it must to find the types of those columns. Without,
-    /// at every cell.
-    fn profile(&self, typed: Option<&Usage>, extent: Extent, threads: usize) -> Result<ColumnProfiles> {
+    /// Profiles the columns. With `typed`, it looks only as far as it must to find the types that
+    /// the query needs. Without, it looks at every cell.
+    fn profile(
+        &self,
+        typed: Option<&Usage>,
+        extent: Extent,
+        threads: usize,
+    ) -> Result<ColumnProfiles> {
         let keep = |name: &str| typed.is_none_or(|usage| usage.needs_type(name));
-        let pieces = self
-            .layout()?
-            .cells(&keep, extent)?
-            .take(if extent == Extent::Start {
-                1
-            } else {
-                usize::MAX
-            });
-        let numbered = pieces
+        let most = match extent {
+            Extent::Start => 1,
+            Extent::Whole => usize::MAX,
+        };
+        let chunks = self.layout()?.cells(&keep, extent)?.take(most);
+        let numbered = chunks
             .enumerate()
-            .map(|(number, piece)| Box::new(piece.map(move |cells| Ok((number, cells?)))) as _);
+            .map(|(number, chunk)| Box::new(chunk.map(move |cells| Ok((number, cells?)))) as _);
         let found = Mutex::new(Vec::new());
-        morsel::drive(Box::new(numbered), threads, &|(number, cells): (
-            usize,
-            Cells,
-        )| {
+        let profile_chunk = |(number, cells): (usize, Cells)| {
             let mut profiles = ColumnProfiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
@@ -151,7 +129,9 @@ impl TextFile {
             }
             found.lock().push((number, profiles));
             Ok::<_, Error>(())
-        })?;
+        };
+        morsel::drive(Box::new(numbered), threads, &profile_chunk)?;
+        // Merged in the order of the file, as the first convention and the first spelling count.
         let mut found = found.into_inner();
         found.sort_by_key(|(number, _)| *number);
         let mut all = ColumnProfiles::default();
@@ -161,17 +141,25 @@ impl TextFile {
         Ok(all)
     }
 
-    fn shown(&self, column: &str) -> Result<Conventions> {
+    fn start_profiles(&self) -> Result<&ColumnProfiles> {
         let start = self
             .start
             .get_or_init(|| self.profile(None, Extent::Start, 1));
-        let profile = start.as_ref().map_err(Clone::clone)?.get(column);
-        Ok(profile.map_or_else(Conventions::default, |profile| Conventions {
-            mark: profile.mark.first,
-            order: profile.order.first,
-        }))
+        start.as_ref().map_err(Clone::clone)
     }
 
+    /// The conventions that the first rows show for a column.
+    fn shown(&self, column: &str) -> Result<Conventions> {
+        let Some(profile) = self.start_profiles()?.get(column) else {
+            return Ok(Conventions::default());
+        };
+        Ok(Conventions {
+            mark: profile.mark.first,
+            order: profile.order.first,
+        })
+    }
+
+    /// The conventions that all of a column shows. The first call reads the whole file.
     fn settle(&self, column: &str) -> Result<SettledConventions> {
         let whole = self
             .whole
@@ -183,14 +171,15 @@ impl TextFile {
         let has_commas = self.layout()?.leans_to_comma() || whole.has_decimal_commas();
         Ok(SettledConventions {
             conventions: Conventions {
-                mark: mark.first.filter(|_| !mark.is_mixed),
-                order: order.first.filter(|_| !order.is_mixed),
+                mark: mark.unanimous(),
+                order: order.unanimous(),
             },
             assumes_point: !mark.is_mixed && !has_commas,
             assumes_day_first: !order.is_mixed,
         })
     }
 
+    /// One wanted column of a chunk, or `None` if the chunk lacks it.
     fn decode(&self, cells: &Cells, wanted: &Wanted) -> Result<Option<ArrayRef>> {
         let exact = cells.columns.iter().find(|(name, _)| *name == wanted.name);
         let Some((name, spans)) = exact.or_else(|| {
@@ -202,7 +191,7 @@ impl TextFile {
             return Ok(None);
         };
         let parser = CellParser {
-            set: style_of(&self.settings),
+            set: Conventions::of(&self.settings),
             shown: if is_text(&wanted.data_type) {
                 Conventions::default()
             } else {
@@ -216,7 +205,10 @@ impl TextFile {
             .iter()
             .map(|span| cells.cell(*span, &self.settings.null_values))
             .collect();
-        finish(parser.parse(&column, &wanted.data_type)?, wanted).map(Some)
+        parser
+            .parse(&column, &wanted.data_type)?
+            .into_column(wanted)
+            .map(Some)
     }
 }
 
@@ -226,7 +218,7 @@ impl Reader for TextFile {
         let header = layout.header();
         if self.input.is_for_spark {
             self.on_spark()?;
-            spark::check_inference(
+            check_inference(
                 &self.input.label,
                 self.input.size,
                 header.as_deref().unwrap_or_default(),
@@ -236,14 +228,17 @@ impl Reader for TextFile {
         let needs_pass = header
             .as_ref()
             .is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
-        let pass = needs_pass.then(|| self.profile(Some(usage), Extent::Whole, threads));
-        let profiles = pass.transpose()?.unwrap_or_default();
+        let profiles = if needs_pass {
+            self.profile(Some(usage), Extent::Whole, threads)?
+        } else {
+            ColumnProfiles::default()
+        };
         self.has_commas
             .fetch_or(profiles.has_decimal_commas(), Ordering::Relaxed);
         let column = |name: String| {
             let profile = profiles.get(&name).filter(|_| usage.needs_type(&name));
             let data_type = profile.map(|profile| {
-                profile.data_type(style_of(&self.settings), layout.leans_to_comma())
+                profile.data_type(Conventions::of(&self.settings), layout.leans_to_comma())
             });
             Column { name, data_type }
         };
@@ -252,10 +247,10 @@ impl Reader for TextFile {
         Ok(names.into_iter().map(column).collect())
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
         let keep = |name: &str| wanted.iter().any(|wanted| names::same(&wanted.name, name));
-        let pieces = self.layout()?.cells(&keep, Extent::Whole)?;
-        Ok(morsel::map(pieces, move |cells: Cells| {
+        let chunks = self.layout()?.cells(&keep, Extent::Whole)?;
+        Ok(morsel::map(chunks, move |cells: Cells| {
             let columns = wanted
                 .iter()
                 .map(|wanted| self.decode(&cells, wanted))
@@ -275,11 +270,7 @@ impl Reader for TextFile {
             ))
         };
         let mut layout = self.layout()?.on_spark().map_err(refusal)?;
-        let start = self
-            .start
-            .get_or_init(|| self.profile(None, Extent::Start, 1))
-            .as_ref()
-            .map_err(Clone::clone)?;
+        let start = self.start_profiles()?;
         layout.doubts_point |=
             start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
         layout.doubts_point &= self.settings.decimal_mark.is_none();
@@ -305,93 +296,16 @@ impl Reader for TextFile {
     }
 }
 
-fn style_of(settings: &SourceSettings) -> Conventions {
-    Conventions {
-        mark: settings.decimal_mark,
-        order: settings.date_order,
-    }
-}
-
-fn finish(outcome: Outcome, wanted: &Wanted) -> Result<ArrayRef> {
-    if wanted.is_cast {
-        outcome.pack()
-    } else {
-        outcome.check(&wanted.name, false)
-    }
-}
-
-/// Parses cells that have no file to settle their conventions.
-fn parse_alone(
-    cells: &[Option<Cell<'_>>],
-    to: &DataType,
-    set: Conventions,
-    may_round: bool,
-    place: &str,
-) -> Result<Outcome> {
-    let settled = SettledConventions {
-        conventions: Conventions::default(),
-        assumes_point: true,
-        assumes_day_first: true,
-    };
-    let parser = CellParser {
-        set,
-        shown: Conventions::default(),
-        settle: &|| Ok(settled),
-        may_round,
-        place: &|_| place.into(),
-    };
-    parser.parse(cells, to)
-}
-
-/// The type of a value in a folder's name.
-pub(crate) fn type_of(text: Option<&str>, settings: &SourceSettings) -> DataType {
-    let mut profile = ColumnProfile::default();
-    if let Some(text) = text {
-        profile.add(Cell {
-            text,
-            kind: CellKind::Plain,
-        });
-    }
-    profile.data_type(style_of(settings), false)
-}
-
-/// A value in a folder's name, as one row.
-pub(crate) fn parse_one(
-    text: &str,
-    wanted: &Wanted,
-    settings: &SourceSettings,
-    place: &str,
-) -> Result<ArrayRef> {
-    let cell = Some(Cell {
-        text,
-        kind: CellKind::Plain,
-    });
-    finish(
-        parse_alone(
-            &[cell],
-            &wanted.data_type,
-            style_of(settings),
-            wanted.is_cast,
-            place,
-        )?,
-        wanted,
-    )
-}
-
-/// Casts strings that are no cells of a text file. Their numbers must be written as in SQL.
-pub(crate) fn parse_strings(
-    strings: &StringViewArray,
-    to: &DataType,
-    place: &str,
-) -> Result<Outcome> {
-    let cells: Vec<_> = strings
+/// Fails if, for Spark, the types of a large text file's columns would have to be found.
+fn check_inference(label: &str, size: u64, names: &[String], usage: &Usage) -> Result<()> {
+    match names
         .iter()
-        .map(|text| {
-            text.map(|text| Cell {
-                text,
-                kind: CellKind::Typed,
-            })
-        })
-        .collect();
-    parse_alone(&cells, to, Conventions::default(), true, place)
+        .find(|name| size > limits::SMALL_TEXT_BYTES && usage.needs_type(name))
+    {
+        Some(name) => Err(Error::project(format!(
+            "on Spark, `{label}` is too large to find the type of `{name}` in"
+        ))
+        .with_hint("cast each column that the query reads, as in `id::INT`")),
+        None => Ok(()),
+    }
 }

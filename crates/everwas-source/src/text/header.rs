@@ -11,11 +11,11 @@ use crate::input::Input;
 use crate::limits;
 
 /// The header is looked for in this many rows.
-pub(super) const SAMPLE_ROWS: usize = 100;
+pub(crate) const SAMPLE_ROWS: usize = 100;
 const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
 
 /// One of a file's first rows.
-pub(super) struct SampleRow {
+pub(crate) struct SampleRow {
     pub line: u64,
     pub cells: Vec<String>,
 }
@@ -28,7 +28,14 @@ impl SampleRow {
             .count()
     }
 
-    pub(super) fn is_blank(&self) -> bool {
+    fn first_filled(&self) -> Option<&str> {
+        self.cells
+            .iter()
+            .map(|cell| cell.trim())
+            .find(|cell| !cell.is_empty())
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
         self.filled() == 0
     }
 }
@@ -37,7 +44,7 @@ impl SampleRow {
 ///
 /// Taking the header for a title would lose a row of data unseen, so a row is skipped only on clear
 /// signs.
-pub(super) fn find(rows: &[SampleRow]) -> Option<usize> {
+pub(crate) fn find(rows: &[SampleRow]) -> Option<usize> {
     let mut counts = BTreeMap::<usize, usize>::new();
     for row in rows.iter().filter(|row| !row.is_blank()) {
         *counts.entry(row.cells.len()).or_default() += 1;
@@ -51,12 +58,7 @@ pub(super) fn find(rows: &[SampleRow]) -> Option<usize> {
     let is_preamble = |at: usize, row: &SampleRow| {
         let filled = row.filled();
         let is_usual = row.cells.len() == usual_length;
-        let first = row
-            .cells
-            .iter()
-            .map(|cell| cell.trim())
-            .find(|cell| !cell.is_empty())
-            .unwrap_or_default();
+        let first = row.first_filled().unwrap_or_default();
         let before_gap = rows[at..]
             .iter()
             .take_while(|row| row.filled() < fullest)
@@ -81,8 +83,12 @@ pub(super) fn find(rows: &[SampleRow]) -> Option<usize> {
 }
 
 /// The name of each column of `rows[0]`, or `None` for one with neither a name nor a value in
-/// `rows`.
-pub(super) fn names(input: &Input, rows: &[SampleRow], is_set: bool) -> Result<Vec<Option<String>>> {
+/// `rows`. `is_set` says that the settings give the line of the header.
+pub(crate) fn names(
+    input: &Input,
+    rows: &[SampleRow],
+    is_set: bool,
+) -> Result<Vec<Option<String>>> {
     let Some((header, data)) = rows.split_first().filter(|(header, _)| !header.is_blank()) else {
         return Err(
             Error::input(format!("`{}` has no column names", input.label)).with_hint(HEADER_HINT),
@@ -90,14 +96,12 @@ pub(super) fn names(input: &Input, rows: &[SampleRow], is_set: bool) -> Result<V
     };
     limits::check_width(&input.label, header.cells.len())?;
     let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
-    let is_value = |cell: &&str| NumberReading::of(cell).is_some() || Moment::scan(cell).is_some();
+    let is_value = |cell: &str| NumberReading::of(cell).is_some() || Moment::scan(cell).is_some();
     // Years and dates do head columns, but seldom the first.
-    let first = header
-        .cells
-        .iter()
-        .map(|cell| cell.trim())
-        .find(|cell| !cell.is_empty());
-    if let Some(value) = first.filter(is_value).filter(|_| !is_set) {
+    if !is_set
+        && let Some(value) = header.first_filled()
+        && is_value(value)
+    {
         return refuse(format!(
             "`{value}` looks like a value, not the name of a column"
         ));
@@ -119,9 +123,8 @@ pub(super) fn names(input: &Input, rows: &[SampleRow], is_set: bool) -> Result<V
             "" => return refuse(format!("column {} has values but no name", at + 1)),
             name => Some(name.to_owned()),
         };
-        if let Some(name) = name
-            .as_ref()
-            .filter(|name| !taken.insert(name.to_lowercase()))
+        if let Some(name) = &name
+            && !taken.insert(name.to_lowercase())
         {
             let error = input.error_at(header.line, format_args!("two columns are named `{name}`"));
             return Err(error.with_hint(format!("rename one of them, or {HEADER_HINT}")));
@@ -132,7 +135,7 @@ pub(super) fn names(input: &Input, rows: &[SampleRow], is_set: bool) -> Result<V
 }
 
 /// A value in a column that [`names`] took to be empty.
-pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
+pub(crate) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
     let error = input.error_at(
         line,
         format_args!("column {} has a value but no name", column + 1),
@@ -142,24 +145,21 @@ pub(super) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
 
 /// A warning for a `title` right above the header, since a header with too few names looks just the
 /// same.
-pub(super) fn title_warning(input: &Input, line: u64, title: &str) -> Option<Warning> {
-    (title.contains(char::is_alphanumeric) && !title.trim_start_matches('"').starts_with('#')).then(
-        || {
-            Warning::new(
-                WarningCode::TitleSkipped,
-                format!(
-                    "`{}` line {line} was skipped as a title; set the source's `header_line` to be \
-                 sure",
-                    input.label
-                ),
-            )
-        },
-    )
+pub(crate) fn title_warning(input: &Input, line: u64, title: &str) -> Option<Warning> {
+    let is_comment = title.trim_start_matches('"').starts_with('#');
+    if is_comment || !title.contains(char::is_alphanumeric) {
+        return None;
+    }
+    let file = &input.label;
+    let message = format!(
+        "`{file}` line {line} was skipped as a title; set the source's `header_line` to be sure"
+    );
+    Some(Warning::new(WarningCode::TitleSkipped, message))
 }
 
 /// A warning for a table whose last row starts with this `label`, if that makes it look like a sum
 /// of the others.
-pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<Warning> {
+pub(crate) fn total_warning(input: &Input, line: u64, label: &str) -> Option<Warning> {
     let file = &input.label;
     let label = label.trim().trim_end_matches(':');
     let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
@@ -170,7 +170,7 @@ pub(super) fn total_warning(input: &Input, line: u64, label: &str) -> Option<War
             WarningCode::TotalRow,
             format!(
                 "`{file}` line {line} starts with `{label}`; if it is a total, leave it out with \
-             `WHERE`"
+                 `WHERE`"
             ),
         )
     })

@@ -22,7 +22,7 @@ const MONTHS: [&str; 12] = [
 
 /// A date, perhaps with a time of day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Moment {
+pub(crate) struct Moment {
     pub day: WrittenDay,
     /// Microseconds after the day's start in UTC, so an offset can take it below zero.
     pub clock: Option<i64>,
@@ -32,7 +32,7 @@ pub(super) struct Moment {
 
 /// Days since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum WrittenDay {
+pub(crate) enum WrittenDay {
     Sure(i32),
     /// A date in this order only.
     Shows(DateOrder, i32),
@@ -49,13 +49,13 @@ impl Moment {
     /// Reads `text`, which has no white space around it. A year has four digits, since two leave
     /// the century open.
     #[inline]
-    pub(super) fn scan(text: &str) -> Option<Self> {
+    pub(crate) fn scan(text: &str) -> Option<Self> {
         Self::scan_plain(text).or_else(|| Self::scan_any(text))
     }
 
     /// What nearly every moment looks like: `2024-03-01` or `2024-03-01 06:30:00`.
     #[inline]
-    pub(super) fn scan_plain(text: &str) -> Option<Self> {
+    pub(crate) fn scan_plain(text: &str) -> Option<Self> {
         let pair = |tens: u8, ones: u8| {
             let tens = tens.wrapping_sub(b'0');
             let ones = ones.wrapping_sub(b'0');
@@ -111,7 +111,7 @@ impl Moment {
     }
 
     /// `20240301`, which is a date only where a query says so.
-    pub(super) fn scan_compact(text: &str) -> Option<Self> {
+    pub(crate) fn scan_compact(text: &str) -> Option<Self> {
         let mut text = Scanner::new(text.as_bytes());
         let number = text.number(8, 8)?;
         if !text.is_done() || number < 10_000_000 {
@@ -130,7 +130,7 @@ impl Moment {
     }
 
     /// Microseconds since 1970, once the day is settled.
-    pub(super) fn micros(self, day: i32) -> i64 {
+    pub(crate) fn micros(self, day: i32) -> i64 {
         i64::from(day) * DAY + self.clock.unwrap_or(0)
     }
 }

@@ -8,7 +8,7 @@ const DIGIT_LIMIT: u128 = 10_u128.pow(38);
 
 /// A number, taken apart but not yet rounded to any type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct WrittenNumber<'a> {
+pub(crate) struct WrittenNumber<'a> {
     negative: bool,
     /// The digits before the mark, with any marks that group them.
     whole: &'a [u8],
@@ -23,8 +23,8 @@ pub(super) struct WrittenNumber<'a> {
 
 /// What a cell says when the decimal mark is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum NumberReading<'a> {
-    /// The same number under either mark.
+pub(crate) enum NumberReading<'a> {
+    /// One number, whichever the mark is.
     Sure(WrittenNumber<'a>),
     /// A number under this mark only.
     Shows(DecimalMark, WrittenNumber<'a>),
@@ -34,7 +34,7 @@ pub(super) enum NumberReading<'a> {
 
 impl<'a> NumberReading<'a> {
     #[inline]
-    pub(super) fn of(text: &'a str) -> Option<Self> {
+    pub(crate) fn of(text: &'a str) -> Option<Self> {
         let (mark, other, number) = match WrittenNumber::scan(text, DecimalMark::Point) {
             Some(number) => (DecimalMark::Point, DecimalMark::Comma, number),
             None => (
@@ -44,12 +44,15 @@ impl<'a> NumberReading<'a> {
             ),
         };
         Some(match (number.whole, number.fraction, number.grouped_by) {
+            // `1.234`: the mark may as well group thousands.
             ([b'1'..=b'9', more @ ..], [_, _, _], None)
                 if more.len() < 3 && number.exponent.is_none() =>
             {
                 Self::Either(mark)
             }
+            // `123,456`: the one group mark may as well be the decimal mark.
             (whole, [], Some(b',' | b'.')) if whole.len() <= 7 => Self::Either(other),
+            // An integer whose groups, if any, are set off by neither mark.
             (_, [], None | Some(b' ' | b'\'' | 0x80..)) => Self::Sure(number),
             _ => Self::Shows(mark, number),
         })
@@ -59,7 +62,7 @@ impl<'a> NumberReading<'a> {
 impl<'a> WrittenNumber<'a> {
     /// Reads `text`, which has no white space around it, with this decimal mark.
     #[inline]
-    pub(super) fn scan(text: &'a str, mark: DecimalMark) -> Option<Self> {
+    pub(crate) fn scan(text: &'a str, mark: DecimalMark) -> Option<Self> {
         Self::scan_plain(text.as_bytes(), mark).or_else(|| Self::scan_any(text, mark))
     }
 
@@ -101,6 +104,7 @@ impl<'a> WrittenNumber<'a> {
             (b',', b'.')
         };
         let (negative, is_odd, body) = match text.as_bytes() {
+            // The three bytes are Unicode's minus sign.
             [b'-', body @ ..] | [0xe2, 0x88, 0x92, body @ ..] => (true, false, body),
             [b'+', body @ ..] => (false, true, body),
             [b'(', body @ .., b')'] | [body @ .., b'-'] => (true, true, body),
@@ -155,17 +159,17 @@ impl<'a> WrittenNumber<'a> {
     }
 
     /// Whether it is written with neither a fraction nor an exponent.
-    pub(super) fn is_integer(&self) -> bool {
+    pub(crate) fn is_integer(&self) -> bool {
         self.fraction.is_empty() && self.exponent.is_none()
     }
 
     /// Whether its first group of digits is shorter than the others, as a code's seldom is.
-    pub(super) fn has_short_group(&self) -> bool {
+    pub(crate) fn has_short_group(&self) -> bool {
         self.grouped_by.is_some() && count_digits(self.whole) < 3
     }
 
     /// The digits that it needs before and after the point.
-    pub(super) fn width(&self) -> (usize, usize) {
+    pub(crate) fn width(&self) -> (usize, usize) {
         let whole = match self.grouped_by {
             Some(_) => self
                 .whole
@@ -183,14 +187,14 @@ impl<'a> WrittenNumber<'a> {
 
     /// The number times ten to the `scale`, rounded half away from zero, and whether that lost
     /// nothing. `None` if it has over 38 digits.
-    pub(super) fn scaled(&self, scale: u8) -> Option<(i128, bool)> {
+    pub(crate) fn scaled(&self, scale: u8) -> Option<(i128, bool)> {
         let (value, is_exact) = self.decimal().scaled(scale.into())?;
         (value.unsigned_abs() < DIGIT_LIMIT).then_some((value, is_exact))
     }
 
     /// The nearest double, or `None` if it is beyond them all.
     #[inline]
-    pub(super) fn to_f64(self) -> Option<f64> {
+    pub(crate) fn to_f64(self) -> Option<f64> {
         const TENS: [f64; 16] = [
             1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
         ];
@@ -215,13 +219,14 @@ impl<'a> WrittenNumber<'a> {
     }
 
     /// The nearest float. Going through a double would round twice.
-    pub(super) fn to_f32(self) -> Option<f32> {
+    pub(crate) fn to_f32(self) -> Option<f32> {
         self.standard()
             .parse()
             .ok()
             .filter(|value: &f32| value.is_finite())
     }
 
+    /// The number as Rust parses it, such as `-125e-1`.
     fn standard(&self) -> String {
         let digits = self.digit_text();
         let exponent = self.exponent.unwrap_or(0) as isize - self.fraction.len().cast_signed();
@@ -231,12 +236,13 @@ impl<'a> WrittenNumber<'a> {
         )
     }
 
+    /// Whether it has no exponent, and so few digits that a double holds them all.
     fn is_short(&self) -> bool {
         self.exponent.is_none() && self.whole.len() + self.fraction.len() <= 15
     }
 
     /// Whether the nearest double prints as this same number.
-    pub(super) fn fits_double(&self) -> bool {
+    pub(crate) fn fits_double(&self) -> bool {
         self.is_short()
             || self.to_f64().is_some_and(|value| {
                 let printed = format!("{:e}", value.abs()).replace('.', "");
@@ -288,7 +294,7 @@ fn count_groups(text: &[u8], group: u8) -> usize {
 }
 
 /// NaN and the infinities, in any letter case.
-pub(super) fn special_float(text: &str) -> Option<f64> {
+pub(crate) fn special_float(text: &str) -> Option<f64> {
     text.ends_with(['n', 'N', 'f', 'F', 'y', 'Y'])
         .then(|| text.parse().ok())?
 }
@@ -332,8 +338,14 @@ mod tests {
                 "{text}"
             );
         }
-        assert_eq!(NumberReading::of("1.234"), Some(NumberReading::Either(Point)));
-        assert_eq!(NumberReading::of("-123,456"), Some(NumberReading::Either(Comma)));
+        assert_eq!(
+            NumberReading::of("1.234"),
+            Some(NumberReading::Either(Point))
+        );
+        assert_eq!(
+            NumberReading::of("-123,456"),
+            Some(NumberReading::Either(Comma))
+        );
         for text in [
             "", "-", ".", "1.2.3", "1,23,4", "1 23", "1e", "12 kg", "1,234,56", "--1", "0x10",
         ] {

@@ -19,22 +19,22 @@ use everwas_rules::names;
 use everwas_rules::time::DAY;
 
 use super::cells::{Cell, CellKind, trimmed};
-use super::json;
-use super::json::NestedJson;
-use super::moment::{WrittenDay, Moment};
-use super::number::{WrittenNumber, NumberReading, special_float};
+use super::json_value;
+use super::json_value::NestedJson;
+use super::moment::{Moment, WrittenDay};
+use super::number::{NumberReading, WrittenNumber, special_float};
 use super::profile::Conventions;
-use crate::cast::{CastFault, Outcome, CastProblem, CastProblems};
+use crate::outcome::{CastFault, CastProblem, CastProblems, Outcome};
 use crate::settings::{DateOrder, DecimalMark};
 
-/// Parses the cells of one column of one batch.
-pub(super) struct CellParser<'a> {
+/// Parses the cells of one column of one chunk.
+pub(crate) struct CellParser<'a> {
     /// The conventions that the settings give.
     pub set: Conventions,
-    /// Those that the start of the file shows.
+    /// The conventions that the start of the file shows.
     pub shown: Conventions,
-    /// Finds those that the whole column shows. It reads the file, so it is called only for a cell
-    /// that needs it.
+    /// Finds the conventions that the whole column shows. It reads the file, so it is called only
+    /// for a cell that needs it.
     pub settle: &'a dyn Fn() -> Result<SettledConventions>,
     /// Whether digits may be rounded away, as they may in a cast but not in an inferred type.
     pub may_round: bool,
@@ -44,7 +44,7 @@ pub(super) struct CellParser<'a> {
 
 /// How to read the cells that read two ways, where the column allows it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct SettledConventions {
+pub(crate) struct SettledConventions {
     pub conventions: Conventions,
     /// For `1.234` in a column that shows no mark.
     pub assumes_point: bool,
@@ -53,7 +53,9 @@ pub(super) struct SettledConventions {
 }
 
 impl CellParser<'_> {
-    pub(super) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<Outcome> {
+    pub(crate) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<Outcome> {
+        // A failure to settle is raised after the loop, which keeps it out of the work on each
+        // cell.
         let settled = OnceCell::new();
         let settle = || {
             settled
@@ -102,11 +104,9 @@ impl CellParser<'_> {
                     value.unsigned_abs() < limit && (*is_exact || self.may_round)
                 };
                 self.primitives::<Decimal128Type>(cells, to, |cell| {
-                    Ok(number(cell)?
-                        .scaled(scale.unsigned_abs())
-                        .filter(fits)
-                        .ok_or(CastFault::OutOfRange)?
-                        .0)
+                    let scaled = number(cell)?.scaled(scale.unsigned_abs());
+                    let (value, _) = scaled.filter(fits).ok_or(CastFault::OutOfRange)?;
+                    Ok(value)
                 })
             }
             DataType::Date32 => self.primitives::<Date32Type>(cells, to, |cell| {
@@ -154,7 +154,11 @@ impl CellParser<'_> {
                     Some(held).filter(|held| *held == DecimalMark::Point && settled.assumes_point);
                 WrittenNumber::scan(
                     text,
-                    settled.conventions.mark.or(assumed).ok_or(CastFault::Ambiguous)?,
+                    settled
+                        .conventions
+                        .mark
+                        .or(assumed)
+                        .ok_or(CastFault::Ambiguous)?,
                 )
                 .ok_or(CastFault::Invalid)
             }
@@ -163,7 +167,11 @@ impl CellParser<'_> {
 
     /// Microseconds since 1970.
     #[inline]
-    fn moment(&self, cell: Cell<'_>, settle: &impl Fn() -> SettledConventions) -> Result<i64, CastFault> {
+    fn moment(
+        &self,
+        cell: Cell<'_>,
+        settle: &impl Fn() -> SettledConventions,
+    ) -> Result<i64, CastFault> {
         let moment = Moment::scan(cell.text)
             .or_else(|| Moment::scan_compact(cell.text))
             .ok_or(CastFault::Invalid)?;
@@ -222,7 +230,7 @@ impl CellParser<'_> {
                             place: &(self.place)(row),
                             value: cell.text,
                         },
-                    )
+                    );
                 };
                 parse(cell).map_err(note).ok()
             });
@@ -252,10 +260,11 @@ impl CellParser<'_> {
     }
 
     fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<Outcome> {
-        let (objects, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
-            Some(NestedJson::Object(entries)) => Ok(entries),
-            _ => Err(CastFault::Invalid),
-        });
+        let (objects, nulls, problems) =
+            self.each(cells, |cell| match json_value::nested(cell.text) {
+                Some(NestedJson::Object(entries)) => Ok(entries),
+                _ => Err(CastFault::Invalid),
+            });
         let mut raws = vec![vec![None; cells.len()]; fields.len()];
         for (row, entries) in objects.iter().enumerate() {
             for (name, raw) in entries {
@@ -266,7 +275,7 @@ impl CellParser<'_> {
                         .position(|field| names::same(field.name(), name))
                 });
                 if place.is_some_and(|place| raws[place][row].replace(*raw).is_some()) {
-                    return Err(json::repeated_key(name).within((self.place)(row)));
+                    return Err(json_value::repeated_key(name).within((self.place)(row)));
                 }
             }
         }
@@ -281,10 +290,11 @@ impl CellParser<'_> {
     }
 
     fn lists(&self, cells: &[Option<Cell<'_>>], item: &FieldRef) -> Result<Outcome> {
-        let (arrays, nulls, problems) = self.each(cells, |cell| match json::nested(cell.text) {
-            Some(NestedJson::Array(items)) => Ok(items),
-            _ => Err(CastFault::Invalid),
-        });
+        let (arrays, nulls, problems) =
+            self.each(cells, |cell| match json_value::nested(cell.text) {
+                Some(NestedJson::Array(items)) => Ok(items),
+                _ => Err(CastFault::Invalid),
+            });
         let offsets = OffsetBuffer::<i32>::from_lengths(arrays.iter().map(Vec::len));
         let row_of =
             |at: usize| offsets.partition_point(|start| start.unsigned_abs() as usize <= at) - 1;
@@ -303,8 +313,11 @@ impl CellParser<'_> {
         place: &dyn Fn(usize) -> String,
     ) -> Result<ArrayRef> {
         let value = |(at, raw): (usize, &Option<_>)| {
-            raw.map_or(Ok(None), json::value)
-                .map_err(|error| Error::input(json::message(&error)).within(place(at)))
+            raw.map_or(Ok(None), json_value::value).map_err(|error| {
+                Error::input(json_value::message(&error))
+                    .within(place(at))
+                    .with_source(error)
+            })
         };
         let values: Vec<_> = raws.iter().enumerate().map(value).collect::<Result<_>>()?;
         let cells: Vec<_> = values
@@ -321,6 +334,7 @@ impl CellParser<'_> {
     }
 }
 
+/// A number with a fraction is no valid integer: it is refused, not rounded.
 fn integer<T: TryFrom<i128>>(number: &WrittenNumber<'_>) -> Result<T, CastFault> {
     match number.scaled(0) {
         Some((_, false)) => Err(CastFault::Invalid),
@@ -343,6 +357,7 @@ fn texts(cells: &[Option<Cell<'_>>], to: &DataType) -> Result<ArrayRef> {
             convert(&(Arc::new(texts.collect::<StringArray>()) as ArrayRef), to).map_err(|error| {
                 Error::input(format!("text cannot be read as {}: {error}", sql_name(to)))
                     .with_hint("give the column one type in all the files of the source")
+                    .with_source(error)
             })
         }
     }

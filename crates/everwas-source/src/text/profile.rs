@@ -6,25 +6,35 @@ use arrow::datatypes::{DataType, Field};
 use everwas_core::types::{list_of, timestamp};
 
 use super::cells::{Cell, CellKind, trimmed};
-use super::json;
-use super::json::NestedJson;
-use super::moment::{WrittenDay, Moment};
-use super::number::{WrittenNumber, NumberReading, special_float};
-use crate::settings::{DateOrder, DecimalMark};
+use super::json_value;
+use super::json_value::NestedJson;
+use super::moment::{Moment, WrittenDay};
+use super::number::{NumberReading, WrittenNumber, special_float};
+use crate::settings::{DateOrder, DecimalMark, SourceSettings};
 
 /// JSON that is nested deeper is kept as text, so that no file can overflow the stack.
 const MAX_DEPTH: usize = 24;
 
 /// The conventions of a column, as far as they are known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Conventions {
+pub(crate) struct Conventions {
     pub mark: Option<DecimalMark>,
     pub order: Option<DateOrder>,
 }
 
+impl Conventions {
+    /// The conventions that a source's settings give.
+    pub(crate) fn of(settings: &SourceSettings) -> Self {
+        Self {
+            mark: settings.decimal_mark,
+            order: settings.date_order,
+        }
+    }
+}
+
 /// Which of two conventions the cells have shown.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Evidence<T> {
+pub(crate) struct Evidence<T> {
     pub first: Option<T>,
     pub is_mixed: bool,
 }
@@ -43,8 +53,15 @@ impl<T: Copy + PartialEq> Evidence<T> {
         self.is_mixed |= *self.first.get_or_insert(shown) != shown;
     }
 
+    /// The convention that was shown, unless both were.
+    pub(crate) fn unanimous(self) -> Option<T> {
+        if self.is_mixed { None } else { self.first }
+    }
+
     fn merge(&mut self, later: Self) {
-        later.first.into_iter().for_each(|shown| self.add(shown));
+        if let Some(shown) = later.first {
+            self.add(shown);
+        }
         self.is_mixed |= later.is_mixed;
     }
 
@@ -53,7 +70,7 @@ impl<T: Copy + PartialEq> Evidence<T> {
     }
 }
 
-/// What kinds of cell were seen.
+/// Flags for the kinds of cell that were seen, and for facts about the numbers among them.
 mod seen {
     pub(super) const TEXT: u16 = 1;
     pub(super) const BOOLEAN: u16 = 1 << 1;
@@ -84,7 +101,7 @@ mod seen {
 /// A summary of a column's cells. It holds no value, and summaries of parts of a file can be
 /// merged.
 #[derive(Clone, Debug, Default)]
-pub(super) struct ColumnProfile {
+pub(crate) struct ColumnProfile {
     seen: u16,
     whole_digits: usize,
     scale: usize,
@@ -95,12 +112,12 @@ pub(super) struct ColumnProfile {
 }
 
 impl ColumnProfile {
-    pub(super) fn add(&mut self, cell: Cell<'_>) {
+    pub(crate) fn add(&mut self, cell: Cell<'_>) {
         self.add_at(cell, 0);
     }
 
     /// Whether no further cell can change its type.
-    pub(super) fn is_text(&self) -> bool {
+    pub(crate) fn is_text(&self) -> bool {
         self.seen & seen::TEXT != 0
     }
 
@@ -108,7 +125,9 @@ impl ColumnProfile {
         let text = trimmed(cell.text);
         self.seen |= match cell.kind {
             CellKind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
-            CellKind::Plain | CellKind::String if depth == 0 && Moment::scan_plain(text).is_some() => {
+            CellKind::Plain | CellKind::String
+                if depth == 0 && Moment::scan_plain(text).is_some() =>
+            {
                 if text.len() > "2024-03-01".len() {
                     seen::TIME
                 } else {
@@ -133,6 +152,7 @@ impl ColumnProfile {
         };
     }
 
+    /// Notes a number, and returns its [`seen`] flags. `None` if the text is no number.
     #[inline]
     fn add_number(&mut self, text: &str) -> Option<u16> {
         let number = match NumberReading::of(text) {
@@ -142,6 +162,7 @@ impl ColumnProfile {
                 number
             }
             Some(NumberReading::Either(mark)) => {
+                // Room for both readings of `123.456`.
                 self.whole_digits = self.whole_digits.max(6);
                 self.scale = self.scale.max(3);
                 let is_code = text.starts_with(['+', '(']) || text.ends_with('-');
@@ -199,25 +220,27 @@ impl ColumnProfile {
         )
     }
 
+    /// Notes a date or a time, and returns its [`seen`] flag. `None` if it is neither, or if a
+    /// timestamp would lose digits of it.
     fn add_moment(&mut self, text: &str) -> Option<u16> {
         let moment = Moment::scan(text)?;
         if let WrittenDay::Shows(order, _) = moment.day {
             self.order.add(order);
         }
-        (!moment.is_cut).then_some(if moment.clock.is_some() {
-            seen::TIME
-        } else {
-            seen::DATE
-        })
+        match moment.clock {
+            _ if moment.is_cut => None,
+            Some(_) => Some(seen::TIME),
+            None => Some(seen::DATE),
+        }
     }
 
     fn add_nested(&mut self, text: &str, depth: usize) -> u16 {
-        let add = |profile: &mut Self, raw| match json::value(raw) {
+        let add = |profile: &mut Self, raw| match json_value::value(raw) {
             Ok(Some((text, kind))) => profile.add_at(Cell { text: &text, kind }, depth + 1),
             Ok(None) => {}
             Err(_) => profile.seen |= seen::TEXT,
         };
-        match json::nested(text) {
+        match json_value::nested(text) {
             Some(NestedJson::Object(entries)) => {
                 for (name, raw) in entries {
                     add(self.fields.entry(&name), raw);
@@ -248,7 +271,7 @@ impl ColumnProfile {
     }
 
     /// Whether it is a column of numbers with decimal commas.
-    pub(super) fn has_decimal_commas(&self) -> bool {
+    pub(crate) fn has_decimal_commas(&self) -> bool {
         self.seen & seen::OTHERS == 0
             && self.seen & seen::FRACTION != 0
             && self.mark.first == Some(DecimalMark::Comma)
@@ -258,7 +281,7 @@ impl ColumnProfile {
     /// point to that mark.
     ///
     /// A column that reads two ways gets the type that both readings have. Reading it then fails.
-    pub(super) fn data_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
+    pub(crate) fn data_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
         match self.seen {
             0 => DataType::Null,
             seen::BOOLEAN => DataType::Boolean,
@@ -310,19 +333,19 @@ impl ColumnProfile {
 
 /// Profiles by name, in any letter case, in the order in which the names were first seen.
 #[derive(Clone, Debug, Default)]
-pub(super) struct ColumnProfiles {
+pub(crate) struct ColumnProfiles {
     pub list: Vec<(String, ColumnProfile)>,
     places: HashMap<String, usize>,
 }
 
 impl ColumnProfiles {
-    pub(super) fn has_decimal_commas(&self) -> bool {
+    pub(crate) fn has_decimal_commas(&self) -> bool {
         self.list
             .iter()
             .any(|(_, profile)| profile.has_decimal_commas())
     }
 
-    pub(super) fn entry(&mut self, name: &str) -> &mut ColumnProfile {
+    pub(crate) fn entry(&mut self, name: &str) -> &mut ColumnProfile {
         let place = *self.places.entry(name.to_lowercase()).or_insert_with(|| {
             self.list.push((name.to_owned(), ColumnProfile::default()));
             self.list.len() - 1
@@ -330,11 +353,11 @@ impl ColumnProfiles {
         &mut self.list[place].1
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&ColumnProfile> {
+    pub(crate) fn get(&self, name: &str) -> Option<&ColumnProfile> {
         Some(&self.list[*self.places.get(&name.to_lowercase())?].1)
     }
 
-    pub(super) fn merge(&mut self, later: Self) {
+    pub(crate) fn merge(&mut self, later: Self) {
         for (name, profile) in later.list {
             self.entry(&name).merge(profile);
         }

@@ -3,21 +3,12 @@
 //! Spark's own CSV reader is not used. It lets a quote that is never closed swallow the rest of the
 //! file, changes the line ends inside quotes, and keeps a stray `\r` in a value, each of which
 //! would write false versions. The patterns here take only what
-//! [`text::delimited`](crate::text) reads the same way, and any other row fails the query.
+//! the tokenizer in `formats::csv` reads the same way, and any other row fails the query.
 
 use everwas_spark::text::{joined, list, string};
 use everwas_spark::{FILE, Files, raise};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct DelimitedLayout {
-    pub names: Vec<String>,
-    pub delimiter: u8,
-    /// Whether `1.234` might mean a thousand and more.
-    pub doubts_point: bool,
-    /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span
-    /// two of them.
-    pub is_whole: bool,
-}
+use crate::reader::DelimitedLayout;
 
 impl DelimitedLayout {
     pub(super) fn cell(index: usize) -> String {
@@ -37,6 +28,8 @@ impl DelimitedLayout {
     pub(super) fn rows(&self, view: &str, place: &str) -> String {
         let fail = |what: &str, hint: &str| raise(&format!("{place}, {what}"), hint);
         let delimiter = format!(r"\x{:02x}", self.delimiter);
+        // A cell is quoted, with `""` for a quote and perhaps spaces after it, or starts with no
+        // quote. The `+` after each repetition stops the backtracking that long rows would cause.
         let cell = format!(r#"(?:"(?:[^"]++|"")*+" *+|(?!")[^{delimiter}\r\n]*+)"#);
         let row = format!("{cell}(?:{delimiter}{cell})*+");
 
@@ -45,7 +38,7 @@ impl DelimitedLayout {
             fail("'the text is not valid UTF-8'", "save the file as UTF-8")
         );
         let lines = if self.is_whole {
-            // What is no row is taken with all the rest, and fails below.
+            // Text that is not a row is matched together with all that follows it, and fails below.
             let next = string(&format!(
                 r"\G(?!\z)({row}(?![^\r\n])|(?s:.++))(?:\r\n|\n|\r|\z)"
             ));
@@ -63,10 +56,18 @@ impl DelimitedLayout {
              to 64 MiB, or 8 MiB as `.gz`"
         };
         let cells = format!(
-            r"CASE WHEN NOT contains(line, '\u0022') THEN split(line, {})
-  WHEN line RLIKE {} THEN transform(regexp_extract_all(concat(line, {}), {}, 1), cell ->
-    IF(startswith(cell, '\u0022'), replace(substring(cell, 2, length(rtrim(cell)) - 2), '\u0022\u0022', '\u0022'), cell))
-  ELSE {} END",
+            concat!(
+                r"CASE WHEN NOT contains(line, '\u0022') THEN split(line, {})",
+                "\n",
+                r"  WHEN line RLIKE {} THEN ",
+                r"transform(regexp_extract_all(concat(line, {}), {}, 1), cell ->",
+                "\n",
+                r"    IF(startswith(cell, '\u0022'), ",
+                r"replace(substring(cell, 2, length(rtrim(cell)) - 2), ",
+                r"'\u0022\u0022', '\u0022'), cell))",
+                "\n",
+                r"  ELSE {} END"
+            ),
             string(&delimiter),
             string(&format!(r"^{row}\z")),
             string(&char::from(self.delimiter).to_string()),

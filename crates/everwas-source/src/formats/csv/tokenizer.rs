@@ -127,12 +127,14 @@ impl<'a> CsvTokenizer<'a> {
         }
     }
 
+    /// Reads a cell that starts with a quote.
     fn quoted(&mut self) -> Result<Range<usize>, BadQuote> {
         let bytes = self.text.as_bytes();
         let opening = self.at;
         let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadQuote::NeverClosed)?;
         let inside = &bytes[opening + 1..closing];
         let first_end = self.ends.next(opening);
+        // No delimiter or line end lies between the quotes.
         let is_simple = first_end > closing;
         self.at = if is_simple {
             first_end
@@ -190,7 +192,7 @@ impl<'a> CellEnds<'a> {
         ends
     }
 
-    /// The first from `at` on, or the end of the text. `at` never goes back.
+    /// The first delimiter or line end from `at` on, or the end of the text. `at` never goes back.
     #[inline]
     fn next(&mut self, mut at: usize) -> usize {
         loop {

@@ -14,12 +14,13 @@ use everwas_rules::names;
 use everwas_table::storage::LOG_FOLDER;
 use object_store::ObjectMeta;
 
+use super::DeltaTable;
 use crate::cast::deliver;
-use crate::columns::{Column, Usage};
-use crate::delta::DeltaTable;
+use crate::columns::{Column, Usage, Wanted};
 use crate::morsel::{Morsel, Morsels};
-use crate::reader::{DecodedRows, Reader, Wanted};
-use crate::{SourcePart, SourceFile};
+use crate::pruning::Condition;
+use crate::reader::{DecodedRows, Reader};
+use crate::source::{SourceFile, SourcePart};
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
@@ -49,14 +50,8 @@ pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<SourcePart>> {
     }
     let log = table.location.list(LOG_FOLDER)?;
     let commit = |file: &ObjectMeta| {
-        Some((
-            file.location
-                .filename()?
-                .strip_suffix(".json")?
-                .parse()
-                .ok()?,
-            file.size,
-        ))
+        let version = file.location.filename()?.strip_suffix(".json")?;
+        Some((version.parse().ok()?, file.size))
     };
     let mut commits: Vec<(Version, u64)> = log
         .iter()
@@ -100,12 +95,8 @@ pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<SourcePart>> {
 
 fn first_checkpoint(log: &[ObjectMeta]) -> Version {
     let version = |file: &ObjectMeta| {
-        file.location
-            .filename()?
-            .split_once(".checkpoint.")?
-            .0
-            .parse()
-            .ok()
+        let (version, _) = file.location.filename()?.split_once(".checkpoint.")?;
+        version.parse().ok()
     };
     log.iter().filter_map(version).min().unwrap_or(0)
 }
@@ -119,6 +110,7 @@ fn changes(table: &DeltaTable, version: Version) -> DeltaResult<TableChanges> {
     )
 }
 
+/// The changes of one commit.
 struct FeedCommit {
     table: Arc<DeltaTable>,
     version: Version,
@@ -133,7 +125,8 @@ impl FeedCommit {
                 .each_chunk(|records| sender.send(Ok(Some(records))).is_ok())
                 .map(|()| None);
             let _ = sender.send(ended.map_err(|error| {
-                Error::storage(doing, error)
+                // Only as text, since the errors beneath it may hold a signed URL.
+                Error::storage(doing, error.to_string())
                     .with_hint("the feed may have been off then, or its files vacuumed")
             }));
         });
@@ -141,7 +134,7 @@ impl FeedCommit {
         iter::from_fn(move || {
             receiver
                 .recv()
-                .unwrap_or_else(|error| Err(Error::internal(error)))
+                .unwrap_or_else(|error| Err(Error::internal(error).with_source(error)))
                 .transpose()
         })
     }
@@ -164,7 +157,7 @@ impl Reader for FeedCommit {
         Ok(columns(&self.table))
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
         let place = format!("version {} of `{}`", self.version, self.table.label);
         let doing = format!("read the changes in {place}");
         let chunks = iter::once_with(move || self.chunks(doing)).flatten();

@@ -9,14 +9,13 @@ use everwas_table::{DataFile, Store};
 use object_store::path::Path;
 use roaring::RoaringTreemap;
 
-use crate::cast::deliver;
-use crate::columns::{Column, Usage};
+use crate::columns::{Column, Usage, Wanted};
+use crate::formats::parquet::ParquetFile;
 use crate::input::Input;
 use crate::morsel::Morsels;
-use crate::parquet::ParquetFile;
-use crate::reader::{DecodedRows, Reader, Wanted};
-use crate::spark::SparkInput;
-use crate::{SourceKind, SourcePart, Source, SourceFile, morsel};
+use crate::pruning::Condition;
+use crate::reader::{DecodedRows, Reader, SparkInput};
+use crate::source::{Source, SourceFile, SourceKind, SourcePart};
 
 impl Source {
     /// The live rows of these files of a table.
@@ -50,25 +49,12 @@ impl Source {
             })
         };
         let parts = files.iter().map(part).collect::<Result<_>>()?;
-        let fields = schema.fields().iter();
-        let columns = fields
-            .map(|it| Column {
-                name: it.name().clone(),
-                data_type: Some(it.data_type().clone()),
-            })
-            .collect();
-        Ok(Self {
-            name,
-            columns,
-            has_cells: false,
-            kind: SourceKind::Delta(None),
-            parts,
-            settings: Arc::default(),
-            warnings: Vec::new(),
-        })
+        let columns = Column::all_of(schema.fields());
+        Ok(Self::new(name, SourceKind::Delta(None), columns, parts))
     }
 }
 
+/// A data file without its deleted rows.
 struct LiveRows {
     file: Arc<ParquetFile>,
     deleted: RoaringTreemap,
@@ -80,19 +66,15 @@ impl Reader for LiveRows {
         Arc::clone(&self.file).columns(usage, threads)
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
-        let deleted = Some(self.deleted.clone()).filter(|deleted| !deleted.is_empty());
-        let raw = Arc::clone(&self.file)
-            .read_raw(wanted.iter().map(|wanted| wanted.name.as_str()), deleted)?;
-        Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
-            for (column, wanted) in decoded.columns.iter_mut().zip(wanted.iter()) {
-                *column = column
-                    .as_ref()
-                    .map(|array| deliver(array, wanted, "the table"))
-                    .transpose()?;
-            }
-            Ok(decoded)
-        }))
+    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
+        let deleted = (!self.deleted.is_empty()).then(|| self.deleted.clone());
+        let names = wanted.iter().map(|wanted| wanted.name.as_str());
+        let raw = Arc::clone(&self.file).read_raw(names, deleted, &Condition::ALWAYS)?;
+        Ok(crate::formats::parquet::delivered(
+            raw,
+            wanted,
+            "the table".into(),
+        ))
     }
 
     fn on_spark(&self) -> Result<SparkInput> {

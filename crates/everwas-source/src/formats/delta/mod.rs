@@ -1,35 +1,30 @@
 //! Delta tables: the log says which files hold the rows, and the Parquet reader does the rest.
 
-use std::cell::LazyCell;
+pub(crate) mod change_feed;
+mod column_mapping;
+mod data_file;
+mod draft;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use arrow::error::ArrowError;
-use datafusion::common::ScalarValue;
+use arrow::datatypes::Fields;
 use delta_kernel::Engine;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
-use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryIntoArrow};
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
 use everwas_core::error::{Error, Result};
-use everwas_rules::names;
-use everwas_spark::TableFile;
 use everwas_table::storage::TableLocation;
 use roaring::RoaringTreemap;
 use url::Url;
 
-use crate::cast::deliver;
-use crate::columns::{Column, Usage};
+use self::data_file::DeltaFile;
+use super::parquet::ParquetFile;
+use crate::columns::Column;
 use crate::input::Input;
-use crate::morsel::Morsels;
-use crate::parquet::ParquetFile;
-use crate::reader::{DecodedRows, Reader, Wanted};
-use crate::skip::{ColumnBounds, Condition};
-use crate::spark::SparkInput;
-use crate::{SourcePart, SourceFile, morsel, skip};
+use crate::source::{SourceFile, SourcePart};
 
 /// One version of a Delta table.
 pub(crate) struct DeltaTable {
@@ -95,11 +90,7 @@ impl DeltaTable {
     }
 
     pub(crate) fn columns(&self) -> Vec<Column> {
-        let column = |field: &FieldRef| Column {
-            name: field.name().clone(),
-            data_type: Some(field.data_type().clone()),
-        };
-        self.fields.iter().map(column).collect()
+        Column::all_of(&self.fields)
     }
 
     /// The data files, oldest first.
@@ -110,15 +101,22 @@ impl DeltaTable {
             .collect()
     }
 
-    /// The rows that count in the files of `ours` but not of `theirs`, read as rows of this table.
-    pub(crate) fn parts_between(self: &Arc<Self>, ours: &Self, theirs: &Self) -> Result<Vec<SourcePart>> {
-        let entry = |file: &LogicalFileView| Ok((file.path().into_owned(), self.vector(file)?));
+    /// The rows that are live in the files of `ours` but not in those of `theirs`, read as rows of
+    /// this table.
+    pub(crate) fn parts_between(
+        self: &Arc<Self>,
+        ours: &Self,
+        theirs: &Self,
+    ) -> Result<Vec<SourcePart>> {
+        let entry =
+            |file: &LogicalFileView| Ok((file.path().into_owned(), self.deletion_vector(file)?));
         let theirs: HashMap<_, _> = theirs.files()?.iter().map(entry).collect::<Result<_>>()?;
         let mut parts = Vec::new();
         for file in &ours.files()? {
             match theirs.get(&*file.path()) {
                 None => parts.push(self.part(file, None)?),
-                Some(vector) if vector.is_none() || *vector == self.vector(file)? => {}
+                Some(vector) if vector.is_none() || *vector == self.deletion_vector(file)? => {}
+                // Both have the file, so the difference is the rows that only `theirs` has deleted.
                 Some(vector) => parts.push(self.part(file, vector.clone())?),
             }
         }
@@ -135,16 +133,14 @@ impl DeltaTable {
         Ok(files)
     }
 
-    fn vector(&self, file: &LogicalFileView) -> Result<Option<DeletionVectorDescriptor>> {
+    fn deletion_vector(&self, file: &LogicalFileView) -> Result<Option<DeletionVectorDescriptor>> {
         let deleted = file.deletion_vector_descriptor().map(|vector| {
             let storage = vector.storage_type.to_string().parse()?;
-            let offset = vector.offset;
-            let size = vector.size_in_bytes;
             DeletionVectorDescriptor::try_new(
                 storage,
                 vector.path_or_inline_dv,
-                offset,
-                size,
+                vector.offset,
+                vector.size_in_bytes,
                 vector.cardinality,
             )
         });
@@ -153,6 +149,7 @@ impl DeltaTable {
             .map_err(|error| unreadable(&self.label, &error))
     }
 
+    /// The positions of the rows that a deletion vector deletes.
     fn positions(&self, vector: &DeletionVectorDescriptor) -> Result<RoaringTreemap> {
         vector
             .read(self.engine.storage_handler(), &self.url)
@@ -170,7 +167,7 @@ impl DeltaTable {
         only: Option<DeletionVectorDescriptor>,
     ) -> Result<SourcePart> {
         let name = file.path().into_owned();
-        let deleted = self.vector(file)?;
+        let deleted = self.deletion_vector(file)?;
         let size = u64::try_from(file.size()).unwrap_or(0);
         let signature = match &deleted {
             Some(vector) => format!("{size} {}", vector.unique_id()),
@@ -209,244 +206,20 @@ impl DeltaTable {
                 &format_args!("`{name}` lies outside the table's folder"),
             )
         };
-        let inside = name
-            .strip_prefix(&format!("{}/", self.label))
-            .filter(|_| name.contains("://"))
-            .unwrap_or(name);
+        // The log may name a file of the table by its whole URL.
+        let inside = match name.strip_prefix(&format!("{}/", self.label)) {
+            Some(inside) if name.contains("://") => inside,
+            _ => name,
+        };
         Ok(Input::of_table(
             &self.location,
             object_store::path::Path::parse(inside).map_err(outside)?,
             size,
         ))
     }
-
-    fn physical_name<'a>(&self, field: &'a Field) -> &'a str {
-        let mapped = field
-            .metadata()
-            .get("delta.columnMapping.physicalName")
-            .filter(|_| self.is_mapped);
-        mapped.unwrap_or(field.name())
-    }
-
-    /// Gives nested fields the names of the schema, and leaves out those that it has dropped.
-    fn to_logical(&self, array: &ArrayRef, logical: &DataType) -> Result<ArrayRef, ArrowError> {
-        let field_of = |name: &str, array: &ArrayRef| {
-            Arc::new(Field::new(name, array.data_type().clone(), true))
-        };
-        Ok(match (array.data_type(), logical) {
-            (DataType::Struct(held), DataType::Struct(fields)) => {
-                let column = |field: &FieldRef| {
-                    let name = self.physical_name(field);
-                    match held.iter().position(|held| names::same(held.name(), name)) {
-                        Some(at) => {
-                            self.to_logical(array.as_struct().column(at), field.data_type())
-                        }
-                        None => Ok(new_null_array(&DataType::Null, array.len())),
-                    }
-                };
-                let columns: Vec<_> = fields.iter().map(column).collect::<Result<_, _>>()?;
-                let fields = fields
-                    .iter()
-                    .zip(&columns)
-                    .map(|(field, column)| field_of(field.name(), column))
-                    .collect();
-                Arc::new(StructArray::try_new(
-                    fields,
-                    columns,
-                    array.nulls().cloned(),
-                )?)
-            }
-            (DataType::List(_), DataType::List(item)) => {
-                let list = array.as_list::<i32>();
-                let values = self.to_logical(list.values(), item.data_type())?;
-                let item = field_of(item.name(), &values);
-                Arc::new(ListArray::try_new(
-                    item,
-                    list.offsets().clone(),
-                    values,
-                    list.nulls().cloned(),
-                )?)
-            }
-            (DataType::Map(..), DataType::Map(entries, _)) => {
-                let map = array.as_map();
-                let Some((key, value)) = everwas_core::types::entry_types(entries) else {
-                    return Ok(Arc::clone(array));
-                };
-                let keys = self.to_logical(map.keys(), key)?;
-                let values = self.to_logical(map.values(), value)?;
-                let key = Arc::new(Field::new("key", keys.data_type().clone(), false));
-                let pairs = StructArray::try_new(
-                    [key, field_of("value", &values)].into(),
-                    vec![keys, values],
-                    None,
-                )?;
-                let entries =
-                    Arc::new(Field::new(entries.name(), pairs.data_type().clone(), false));
-                Arc::new(MapArray::try_new(
-                    entries,
-                    map.offsets().clone(),
-                    pairs,
-                    map.nulls().cloned(),
-                    false,
-                )?)
-            }
-            _ => Arc::clone(array),
-        })
-    }
 }
 
-pub(crate) fn unreadable(label: &str, cause: &dyn fmt::Display) -> Error {
+/// The cause is kept only as text, since the errors beneath it may hold a signed URL.
+fn unreadable(label: &str, cause: &dyn fmt::Display) -> Error {
     Error::table(format!("cannot read the Delta table `{label}`: {cause}"))
-}
-
-struct DeltaFile {
-    table: Arc<DeltaTable>,
-    file: Arc<ParquetFile>,
-    rows: Option<u64>,
-    /// By physical name.
-    partition: HashMap<String, Option<String>>,
-    logged: LogicalFileView,
-    deleted: Option<DeletionVectorDescriptor>,
-    /// If it is set, no row outside it is read.
-    only: Option<DeletionVectorDescriptor>,
-}
-
-impl DeltaFile {
-    /// The file's value of a partition column, `rows` times.
-    fn partition_value(
-        &self,
-        field: &Field,
-        rows: usize,
-    ) -> Result<Option<ArrayRef>, delta_kernel::Error> {
-        let Some(Some(text)) = self.partition.get(self.table.physical_name(field)) else {
-            return Ok(None);
-        };
-        let data_type = delta_kernel::schema::DataType::try_from_arrow(field.data_type())?;
-        data_type
-            .as_primitive_opt()
-            .map(|primitive| primitive.parse_scalar(text)?.to_array(rows))
-            .transpose()
-    }
-
-    /// Whether the log leaves it open that a row meets the condition.
-    fn may_hold(&self, condition: &Condition) -> bool {
-        let stats = LazyCell::new(|| {
-            self.logged
-                .stats()
-                .and_then(|stats| serde_json::from_str(&stats).ok())
-        });
-        condition.may_hold(&|column| {
-            let (_, field) = self.table.fields.find(&column.name)?;
-            let name = self.table.physical_name(field);
-            if !self.partition.contains_key(name) {
-                return Some(skip::log::bounds(stats.as_ref()?, name, &column.data_type));
-            }
-            let value = self
-                .partition_value(field, 1)
-                .ok()?
-                .unwrap_or_else(|| new_null_array(&DataType::Null, 1));
-            ScalarValue::try_from_array(&deliver(&value, column, "").ok()?, 0)
-                .ok()
-                .map(ColumnBounds::exactly)
-        })
-    }
-
-    /// Deleted rows included.
-    fn all_rows(&self) -> Result<u64> {
-        self.logged
-            .num_records()
-            .map_or_else(|| self.file.rows(), |rows| Ok(rows as u64))
-    }
-
-    /// The positions of the rows to leave out.
-    fn left_out(&self) -> Result<Option<RoaringTreemap>> {
-        let deleted = self
-            .deleted
-            .as_ref()
-            .map(|vector| self.table.positions(vector))
-            .transpose()?;
-        let Some(only) = &self.only else {
-            return Ok(deleted);
-        };
-        let mut all = RoaringTreemap::new();
-        all.insert_range(0..self.all_rows()?);
-        Ok(Some(
-            (all - self.table.positions(only)?) | deleted.unwrap_or_default(),
-        ))
-    }
-}
-
-impl Reader for DeltaFile {
-    fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
-        Ok(self.table.columns())
-    }
-
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
-        self.read_where(wanted, &Condition::ALWAYS)
-    }
-
-    fn read_where(
-        self: Arc<Self>,
-        wanted: Arc<[Wanted]>,
-        condition: &Condition,
-    ) -> Result<Morsels<DecodedRows>> {
-        if !self.may_hold(condition) {
-            return Ok(Box::new(std::iter::empty()));
-        }
-        let table = Arc::clone(&self.table);
-        let condition = condition.renamed(&|name| {
-            let name = table.physical_name(table.fields.find(name)?.1);
-            (!self.partition.contains_key(name)).then(|| name.to_owned())
-        });
-        let field = |wanted: &Wanted| {
-            table
-                .fields
-                .find(&wanted.name)
-                .map(|(_, field)| Arc::clone(field))
-        };
-        let fields: Vec<_> = wanted
-            .iter()
-            .map(field)
-            .collect::<Option<_>>()
-            .ok_or_else(|| Error::internal("no field"))?;
-        let names = fields.iter().map(|field| table.physical_name(field));
-        let raw = Arc::clone(&self.file).read_raw_where(names, self.left_out()?, &condition)?;
-        let location = format!("`{}`", table.label);
-        Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
-            let failed = |cause: &dyn fmt::Display| unreadable(&table.label, cause);
-            for ((column, wanted), field) in
-                decoded.columns.iter_mut().zip(wanted.iter()).zip(&fields)
-            {
-                let array = if self.partition.contains_key(table.physical_name(field)) {
-                    self.partition_value(field, decoded.rows)
-                        .map_err(|error| failed(&error))?
-                } else {
-                    let logical = column
-                        .as_ref()
-                        .map(|array| table.to_logical(array, field.data_type()));
-                    logical.transpose().map_err(|error| failed(&error))?
-                };
-                *column = array
-                    .map(|array| deliver(&array, wanted, &location))
-                    .transpose()?;
-            }
-            Ok(decoded)
-        }))
-    }
-
-    fn on_spark(&self) -> Result<SparkInput> {
-        let input = &self.file.input;
-        let rows = self.all_rows()?;
-        let deleted = self.left_out()?.unwrap_or_default();
-        Ok(SparkInput::Table(TableFile {
-            url: input.url_for_spark()?,
-            size: input.size,
-            rows,
-            deleted,
-        }))
-    }
-
-    fn estimated_rows(&self) -> Option<u64> {
-        self.rows
-    }
 }

@@ -16,15 +16,15 @@ use everwas_rules::time::DAY;
 use postgres::binary_copy::BinaryCopyOutRow;
 use postgres::types::{Kind, Type};
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
-/// Postgres counts from 2000.
+/// The days from 1970 to 2000, where Postgres starts to count.
 const EPOCH_DAYS: i32 = 10_957;
 
-/// One column of a result, and the bytes of its values in the current batch.
+/// One column of a result, and the bytes of its values in the current chunk.
 pub(super) struct ResultColumn {
     name: String,
-    /// Of the values, or of the elements of an array.
+    /// The type of the values, or of the elements of an array.
     scalar: DataType,
     /// What the server must cast it to before it sends it.
     pub sent_as: &'static str,
@@ -110,9 +110,9 @@ impl ResultColumn {
                 Ok(value.map_or(0, <[u8]>::len))
             }
             RawValues::Arrays(arrays) => {
-                let array: Option<Vec<Option<&[u8]>>> = row
-                    .try_get(index)
-                    .map_err(|_| misfit(&self.name, "an array of more than one dimension"))?;
+                let array: Option<Vec<Option<&[u8]>>> = row.try_get(index).map_err(|error| {
+                    misfit(&self.name, "an array of more than one dimension").with_source(error)
+                })?;
                 let size = array
                     .iter()
                     .flatten()
@@ -150,6 +150,7 @@ fn decimal(modifier: i32) -> Option<DataType> {
 }
 
 fn decode(bytes: &BinaryArray, to: &DataType, name: &str) -> Result<ArrayRef> {
+    // The least value stands for `-infinity`, and the greatest, `infinity`, overflows.
     let day = |raw| {
         Some(i32::from_be_bytes(raw))
             .filter(|day| *day != i32::MIN)?
@@ -178,10 +179,11 @@ fn decode(bytes: &BinaryArray, to: &DataType, name: &str) -> Result<ArrayRef> {
         DataType::Binary => Some(Arc::new(bytes.clone()) as ArrayRef),
         _ => {
             let text = convert(&(Arc::new(bytes.clone()) as ArrayRef), &DataType::Utf8);
-            let text = text.map_err(|_| misfit(name, "text that is not UTF-8"))?;
+            let text =
+                text.map_err(|error| misfit(name, "text that is not UTF-8").with_source(error))?;
             return Outcome::of(&text, to, "")?
                 .check(name, false)
-                .map_err(|_| misfit(name, "NaN"));
+                .map_err(|error| misfit(name, "NaN").with_source(error));
         }
     };
     array.ok_or_else(|| misfit(name, "`infinity`"))

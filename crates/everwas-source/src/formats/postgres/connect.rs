@@ -14,8 +14,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::cause;
-
 /// `root` is the folder that a relative `sslrootcert` is under.
 pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
     let (config, authority) = configure(url)?;
@@ -24,7 +22,8 @@ pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
         _ => config.connect(tls(authority.map(|file| root.join(file)).as_deref())?),
     };
     client.map_err(|error| {
-        let cause = cause(&error);
+        // Only the text is kept, since the driver's error may hold parts of the URL.
+        let cause = super::cause(&error);
         let hint = if cause.contains("TLS") {
             "add `sslrootcert=FILE` to the URL for a private certificate, or `sslmode=disable` to \
              do without TLS"
@@ -59,14 +58,15 @@ fn configure(url: &str) -> Result<(Config, Option<String>)> {
             Some(("sslmode", "disable")) => mode = Some(SslMode::Disable),
             Some(("sslmode", "prefer")) => mode = Some(SslMode::Prefer),
             Some(("sslmode", "require" | "verify-ca" | "verify-full")) => {
-                mode = Some(SslMode::Require)
+                mode = Some(SslMode::Require);
             }
             Some(("sslrootcert", file)) => {
-                authority = Some(percent_decode_str(file).decode_utf8_lossy().into_owned())
+                authority = Some(percent_decode_str(file).decode_utf8_lossy().into_owned());
             }
             _ => others.push(parameter),
         }
     }
+    // The parser's error is dropped, since it quotes the URL.
     let mut config: Config = format!("{base}?{}", others.join("&"))
         .parse()
         .map_err(|_| invalid())?;

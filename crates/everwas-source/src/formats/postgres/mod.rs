@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::error::{Cause, Error, OrBug, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -25,7 +25,7 @@ use self::column::ResultColumn;
 use crate::morsel::CHUNK_ROWS;
 use crate::settings::SourceSettings;
 
-/// Wide rows end a batch or a row group early, so that memory stays bounded.
+/// Wide rows end a chunk or a row group early, so that memory stays bounded.
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 /// The text of a value must not depend on the settings of the server or the user, or a change there
@@ -48,6 +48,7 @@ pub(crate) fn url(variable: &str) -> Result<String> {
             ),
         );
     }
+    // The cause is dropped: for a value that is not Unicode, it holds the URL.
     std::env::var(variable).map_err(|_| {
         Error::project(format!("the environment variable `{variable}` is not set"))
             .with_hint("set it to a URL such as `postgres://user:password@host/database`")
@@ -97,6 +98,7 @@ pub(crate) fn copy(
     Ok(file)
 }
 
+/// Streams the rows of `query`, in the binary format of `COPY`, into a temporary Parquet file.
 fn copy_to_parquet(
     transaction: &mut Transaction<'_>,
     query: &str,
@@ -113,9 +115,6 @@ fn copy_to_parquet(
     let types: Vec<_> = columns.iter().map(ResultColumn::raw_type).collect();
     let mut rows = BinaryCopyOutIter::new(transaction.copy_out(&copy).map_err(failed)?, &types);
 
-    let unwritable = |error: &dyn std::fmt::Display| {
-        Error::storage("write to the temporary folder", error.to_string())
-    };
     let schema = Arc::new(Schema::new(
         columns.iter().map(ResultColumn::field).collect::<Vec<_>>(),
     ));
@@ -125,7 +124,7 @@ fn copy_to_parquet(
         .set_statistics_enabled(EnabledStatistics::None)
         .set_max_row_group_row_count(Some(16 * CHUNK_ROWS))
         .set_max_row_group_bytes(Some(MAX_BUFFERED_BYTES));
-    let file = NamedTempFile::with_prefix("everwas-").map_err(|error| unwritable(&error))?;
+    let file = NamedTempFile::with_prefix("everwas-").map_err(unwritable)?;
     let mut writer =
         ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties.build())).or_bug()?;
     let mut has_more = true;
@@ -148,14 +147,16 @@ fn copy_to_parquet(
             .collect::<Result<_>>()?;
         writer
             .write(&RecordBatch::try_new(Arc::clone(&schema), arrays).or_bug()?)
-            .map_err(|error| unwritable(&error))?;
+            .map_err(unwritable)?;
     }
-    Ok(writer
-        .into_inner()
-        .map_err(|error| unwritable(&error))?
-        .into_temp_path())
+    Ok(writer.into_inner().map_err(unwritable)?.into_temp_path())
 }
 
+fn unwritable(cause: impl Into<Cause>) -> Error {
+    Error::storage("write to the temporary folder", cause)
+}
+
+/// The driver's error is kept only as text, since its details may hold parts of the URL.
 #[expect(clippy::needless_pass_by_value, reason = "for `map_err`")]
 fn failed(error: postgres::Error) -> Error {
     // Class 42 is a mistake in the SQL, or a lack of rights.

@@ -1,0 +1,247 @@
+//! Working out a delimited file's layout from its start: the delimiter, the header and the width.
+
+use std::sync::OnceLock;
+
+use everwas_core::error::Result;
+
+use super::Csv;
+use super::tokenizer::{BadQuote, CsvDialect, CsvTokenizer};
+use crate::input::Input;
+use crate::settings::SourceSettings;
+use crate::text::encoding::TextInput;
+use crate::text::header;
+use crate::text::header::{SAMPLE_ROWS, SampleRow};
+
+/// A comma is likeliest to be part of a value, so it loses a tie.
+const DELIMITERS: [u8; 4] = *b",|;\t";
+
+impl Csv {
+    pub(super) fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
+        let (text, mut head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
+        let input = &text.input;
+        if !head.is_whole {
+            let last_line_end = memchr::memrchr(text.newline, &head.bytes)
+                .ok_or_else(|| input.error_at(1, "the line is over 1 MiB long"))?;
+            head.bytes.truncate(last_line_end + 1);
+        }
+        let decoded = text.decode(head.bytes.clone(), 1)?;
+        let first_line = line_text(&decoded, 1);
+        if first_line.starts_with(r#"{""#) || first_line.starts_with("[{") {
+            let error = input.error_at(1, "this looks like JSON, not delimited text");
+            return Err(error.with_hint("set the source's `format = \"json\"`"));
+        }
+
+        let announced = announced_delimiter(first_line);
+        let top_line = match (settings.header_line, announced) {
+            (Some(line), _) => line.get(),
+            (None, Some(_)) => 2,
+            (None, None) => 1,
+        };
+        let body = &decoded[line_start(decoded.as_bytes(), top_line)..];
+        let is_header_set = settings.header_line.is_some();
+        let cut_at = |delimiter| CsvSample::cut_at(body, delimiter, top_line, is_header_set);
+        let set = settings.delimiter.map(|delimiter| delimiter.0);
+        let sample = match set.or(announced) {
+            Some(delimiter) => cut_at(delimiter),
+            None => best_sample(&input.label, cut_at),
+        };
+        if sample.rows.is_empty()
+            && let Some((line, problem)) = sample.problem
+        {
+            return Err(super::bad_quote(input, line, problem));
+        }
+
+        let mut names = header::names(input, &sample.rows, is_header_set)?;
+        let offset = line_start(&head.bytes, sample.next_line);
+        let ends_its_line = matches!(head.bytes.last(), Some(b'\n' | b'\r'));
+        if head.is_whole && offset == head.bytes.len() && !ends_its_line {
+            return Err(input.damaged("it ends in the line of the column names"));
+        }
+        let least = sample.least_cells(&names);
+        names.resize(names.len().max(least), None);
+        let title = match sample.rows.first() {
+            Some(header) if header.line > top_line => {
+                let above = header.line - 1;
+                header::title_warning(input, above, line_text(&decoded, above))
+            }
+            _ => None,
+        };
+        Ok(Self {
+            text,
+            dialect: sample.dialect,
+            names,
+            least,
+            pads: settings.pad_short_rows,
+            start: (offset, sample.next_line),
+            total: OnceLock::new(),
+            title,
+            swallowed: OnceLock::new(),
+        })
+    }
+}
+
+/// The delimiter that a first line such as `sep=;` names, as Excel reads it.
+fn announced_delimiter(first_line: &str) -> Option<u8> {
+    let bare = first_line.trim_end_matches(['\r', '\n']).trim_matches('"');
+    match bare.as_bytes() {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter] if *delimiter != b'"' => {
+            Some(*delimiter)
+        }
+        _ => None,
+    }
+}
+
+/// The sample under the delimiter that fits best. If none gives two columns, the file's name picks.
+fn best_sample(label: &str, cut_at: impl Fn(u8) -> CsvSample) -> CsvSample {
+    let samples = DELIMITERS.into_iter().map(&cut_at);
+    match samples
+        .filter(|sample| sample.width() > 1)
+        .max_by_key(CsvSample::score)
+    {
+        Some(best) => best,
+        None if label.to_lowercase().contains(".tsv") => cut_at(b'\t'),
+        None => cut_at(b','),
+    }
+}
+
+/// The start of a file as one delimiter cuts it.
+struct CsvSample {
+    dialect: CsvDialect,
+    /// The rows from the header on.
+    rows: Vec<SampleRow>,
+    /// The line after the header.
+    next_line: u64,
+    /// The line and the mistake at which the sample ended early.
+    problem: Option<(u64, BadQuote)>,
+}
+
+impl CsvSample {
+    /// Cuts `text`, which starts at `line`, and cuts it again if a space follows each delimiter.
+    fn cut_at(text: &str, delimiter: u8, line: u64, starts_at_header: bool) -> Self {
+        let take = |is_spaced| {
+            Self::take(
+                text,
+                CsvDialect {
+                    delimiter,
+                    is_spaced,
+                },
+                line,
+                starts_at_header,
+            )
+        };
+        let sample = take(false);
+        if sample.is_spaced() {
+            take(true)
+        } else {
+            sample
+        }
+    }
+
+    fn take(text: &str, dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {
+        let mut tokenizer = CsvTokenizer::new(text, dialect, line);
+        let mut rows = Vec::new();
+        let mut next_lines = Vec::new();
+        let mut cells = Vec::new();
+        let mut problem = None;
+        while !tokenizer.is_done() && rows.len() < SAMPLE_ROWS && problem.is_none() {
+            let line = tokenizer.line;
+            match tokenizer.row(&mut cells) {
+                Ok(is_ended) => {
+                    rows.push(SampleRow {
+                        line,
+                        cells: cells
+                            .iter()
+                            .map(|cell| tokenizer.cell(cell.clone()).into())
+                            .collect(),
+                    });
+                    next_lines.push(tokenizer.line + u64::from(!is_ended));
+                }
+                Err(error) => problem = Some((line, error)),
+            }
+        }
+        let header = if starts_at_header {
+            0
+        } else {
+            header::find(&rows).unwrap_or(rows.len())
+        };
+        rows.drain(..header);
+        Self {
+            dialect,
+            rows,
+            next_line: next_lines.get(header).copied().unwrap_or(line),
+            problem,
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.rows.first().map_or(0, |header| header.cells.len())
+    }
+
+    /// The fewest cells that a row may have under a header with these `names`.
+    ///
+    /// Some writers end the header in a delimiter, and some the rows. One row alone that is longer
+    /// is a mistake.
+    fn least_cells(&self, names: &[Option<String>]) -> usize {
+        let data = || self.rows.iter().skip(1).filter(|row| !row.is_blank());
+        let named = names
+            .iter()
+            .rposition(Option::is_some)
+            .map_or(0, |last| last + 1);
+        let ends_in_delimiter =
+            |row: &SampleRow| row.cells.len() == named + 1 && row.cells[named].trim().is_empty();
+        if data().next().is_some() && data().all(ends_in_delimiter) {
+            return named + 1;
+        }
+        let longest = data().map(|row| row.cells.len()).max().unwrap_or(0);
+        longest.clamp(named, names.len())
+    }
+
+    /// Whether a space follows the delimiters, in the header and in the rows alike.
+    fn is_spaced(&self) -> bool {
+        let delimiter = char::from(self.dialect.delimiter);
+        // A quoted cell may have lost its space, or have been cut in two because the space hid the
+        // quote.
+        let is_telling = |cell: &&String| !cell.is_empty() && !cell.contains([delimiter, '\n']);
+        let is_padded = |cell: &String| cell.starts_with(' ') || cell.contains('"');
+        let Some(names) = self.rows.first().and_then(|header| header.cells.get(1..)) else {
+            return false;
+        };
+        let mut cells = self
+            .rows
+            .iter()
+            .flat_map(|row| row.cells.iter().skip(1))
+            .filter(is_telling);
+        delimiter != ' ' && names.iter().any(|name| name.starts_with(' ')) && cells.all(is_padded)
+    }
+
+    /// How well the delimiter fits: the share of rows that are as wide as the header, then how
+    /// early the header is, then its width.
+    fn score(&self) -> (usize, std::cmp::Reverse<u64>, usize) {
+        let rows = || self.rows.iter().filter(|row| !row.is_blank());
+        let fitting = rows().filter(|row| row.cells.len() == self.width()).count();
+        let broken = usize::from(matches!(self.problem, Some((_, BadQuote::TextAfter))));
+        (
+            100 * fitting / (rows().count() + broken).max(1),
+            std::cmp::Reverse(self.next_line),
+            self.width(),
+        )
+    }
+}
+
+/// The offset at which a line starts, or the length if there are fewer.
+fn line_start(bytes: &[u8], line: u64) -> usize {
+    let ends = memchr::memchr2_iter(b'\n', b'\r', bytes)
+        .filter(|at| bytes[*at..].first_chunk() != Some(b"\r\n"));
+    let mut starts = std::iter::once(0).chain(ends.map(|at| at + 1));
+    usize::try_from(line - 1)
+        .ok()
+        .and_then(|skipped| starts.nth(skipped))
+        .unwrap_or(bytes.len())
+}
+
+/// One line, with its line end.
+fn line_text(text: &str, line: u64) -> &str {
+    let start = line_start(text.as_bytes(), line);
+    let end = line_start(text.as_bytes(), line + 1);
+    &text[start..end]
+}

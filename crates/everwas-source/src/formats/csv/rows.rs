@@ -1,0 +1,177 @@
+//! Cutting the rows of a delimited file into cells, and checking each against the layout.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use everwas_core::error::Result;
+use everwas_core::warning::{Warning, WarningCode};
+
+use super::Csv;
+use super::tokenizer::CsvTokenizer;
+use crate::text::cells::{CellKind, CellSpan, Cells};
+use crate::text::chunks::{RowSyntax, TextChunk};
+use crate::text::header;
+
+/// The rows of one file, for one scan.
+pub(super) struct CsvRows {
+    pub csv: Arc<Csv>,
+    /// The position and name of each column to keep.
+    pub kept: Vec<(usize, String)>,
+}
+
+impl RowSyntax for CsvRows {
+    fn whole_rows(&self, bytes: &[u8]) -> usize {
+        self.csv.dialect.whole_rows(bytes, self.csv.text.newline)
+    }
+
+    fn parse(&self, chunk: TextChunk) -> Result<Cells> {
+        let TextChunk {
+            mut text,
+            line,
+            is_last,
+        } = chunk;
+        let csv = &self.csv;
+        let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
+        let mut columns: Vec<_> = self
+            .kept
+            .iter()
+            .map(|(_, name)| (name.clone(), Vec::with_capacity(capacity)))
+            .collect();
+        let mut lines = Vec::with_capacity(capacity);
+        let mut cells = Vec::new();
+        let all_named = csv.names.iter().all(Option::is_some);
+        let mut tokenizer = CsvTokenizer::new(&text, csv.dialect, line);
+        // The first filled cell of the latest row, which tells a total.
+        let mut label = 0..0;
+        let first_name = csv.names.first().and_then(Option::as_deref).unwrap_or("\0");
+        while !tokenizer.is_done() {
+            let line = tokenizer.line;
+            let is_ended = tokenizer
+                .row(&mut cells)
+                .map_err(|problem| super::bad_quote(&csv.text.input, line, problem))?;
+            let is_blank = match &cells[..] {
+                // DOS programs end a file with Ctrl-Z.
+                [only] if csv.names.len() > 1 => {
+                    matches!(tokenizer.cell(only.clone()).trim(), "" | "\u{1a}")
+                }
+                cells => cells.iter().all(Range::is_empty),
+            };
+            if is_blank {
+                continue;
+            }
+            if cells.len() != csv.names.len() || !all_named {
+                csv.check_row(&tokenizer, &cells, line, is_ended)?;
+            }
+            if tokenizer.line > line + 1 || tokenizer.cell(cells[0].clone()).ends_with(first_name) {
+                csv.check_odd_row(&tokenizer, &cells, line)?;
+            }
+            for ((at, _), (_, spans)) in self.kept.iter().zip(&mut columns) {
+                let cell = cells.get(*at).filter(|cell| !cell.is_empty());
+                spans.push(cell.map_or_else(CellSpan::default, |cell| {
+                    CellSpan::new(cell.start, cell.end, CellKind::Plain)
+                }));
+            }
+            lines.push(line);
+            label = cells
+                .iter()
+                .find(|cell| !cell.is_empty())
+                .cloned()
+                .unwrap_or_default();
+        }
+        if let Some(line) = lines.last()
+            && is_last
+            && let Some(warning) =
+                header::total_warning(&csv.text.input, *line, tokenizer.cell(label))
+        {
+            csv.total.get_or_init(|| warning);
+        }
+        let copies = tokenizer.copies;
+        text.push_str(&copies);
+        Ok(Cells {
+            text,
+            columns,
+            lines,
+        })
+    }
+}
+
+impl Csv {
+    /// Looks at a row that spans lines, or that starts as the header does.
+    fn check_odd_row(
+        &self,
+        tokenizer: &CsvTokenizer<'_>,
+        cells: &[Range<usize>],
+        line: u64,
+    ) -> Result<()> {
+        let input = &self.text.input;
+        let cells = || cells.iter().map(|cell| tokenizer.cell(cell.clone()));
+        let is_name = |(cell, name): (&str, &Option<String>)| {
+            cell.trim_start_matches('\u{feff}').trim() == name.as_deref().unwrap_or("")
+        };
+        if self.names.len() > 1 && cells().zip(&self.names).all(is_name) {
+            let hint = "if files were joined into this one, put them in a folder instead";
+            return Err(input
+                .error_at(line, "the column names come again")
+                .with_hint(hint));
+        }
+        // Many writers of tab-separated text never quote, so to them a quote is an inch mark.
+        if self.dialect.delimiter == b'\t'
+            && cells().any(|cell| cell.contains('\t') && cell.contains('\n'))
+        {
+            let warning = "starts a quoted cell that holds tabs and line ends; if its quote is \
+                           plain text, rows are lost";
+            self.swallowed.get_or_init(|| {
+                Warning::new(
+                    WarningCode::SuspectQuote,
+                    format!("`{}` line {line} {warning}", input.label),
+                )
+            });
+        }
+        Ok(())
+    }
+
+    /// Fails for a row of the wrong width, or with a value in a column that has no name.
+    /// `is_ended` says that a line end came after it.
+    fn check_row(
+        &self,
+        tokenizer: &CsvTokenizer<'_>,
+        cells: &[Range<usize>],
+        line: u64,
+        is_ended: bool,
+    ) -> Result<()> {
+        let input = &self.text.input;
+        let found = cells.len();
+        let width = self.least;
+        let counts = || {
+            format!(
+                "the row has {found} {}, not {width}",
+                if found == 1 { "cell" } else { "cells" }
+            )
+        };
+        if found < width && !is_ended {
+            let error = input.error_at(line, format_args!("the file ends too early: {}", counts()));
+            return Err(
+                error.with_hint("export or copy the file again; if it is whole, end its last line")
+            );
+        }
+        if found < width && !self.pads {
+            let hint =
+                "correct the row, or set the source's `pad_short_rows = true` to fill it with NULL";
+            return Err(input.error_at(line, counts()).with_hint(hint));
+        }
+        if found > self.names.len().max(width) {
+            let delimiter = char::from(self.dialect.delimiter).escape_debug();
+            let hint = format!(
+                "put quotes around values that hold `{delimiter}`, or set the source's `delimiter`"
+            );
+            return Err(input.error_at(line, counts()).with_hint(hint));
+        }
+        let is_stray = |(name, cell): (&Option<_>, &Range<_>)| {
+            name.is_none() && !tokenizer.cell(cell.clone()).trim().is_empty()
+        };
+        match self.names.iter().zip(cells).position(is_stray) {
+            Some(at) => Err(header::unnamed_value(input, line, at)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The formats that sources come in. Each makes a [`Reader`] for every file of a source.
+//!
+//! [`csv`], [`json`] and [`excel`] only cut a file into cells, and leave the rest to
+//! [`text`](crate::text). [`delta`] and [`postgres`] are whole sources, whose rows end up in
+//! [`parquet`] files.
+//!
+//! To add a format of files, add a variant to [`Format`], a module here, and the arm that the
+//! compiler then asks for in [`support`]. The module implements
+//! [`CellLayout`](crate::text::file::CellLayout) if its values are text, and else [`Reader`].
+
+mod csv;
+pub(crate) mod delta;
+mod excel;
+mod json;
+mod parquet;
+pub(crate) mod postgres;
+
+use std::sync::Arc;
+
+use self::parquet::ParquetFile;
+use crate::input::Input;
+use crate::reader::Reader;
+use crate::settings::{Format, SourceSettings};
+
+/// All that differs by [`Format`].
+pub(crate) struct FormatSupport {
+    /// The extensions of its files, in lower case.
+    extensions: &'static [&'static str],
+    /// Whether `.gz` or `.zst` may follow the extension. A format that seeks cannot allow that.
+    may_be_compressed: bool,
+    /// Whether its values are cells of text, which a cast should parse as they were written.
+    pub has_cells: bool,
+    /// If Spark cannot read it, its name for the message that says so.
+    pub refused_on_spark_as: Option<&'static str>,
+    /// Makes the reader of one file, without opening the file.
+    pub reader: fn(Input, Arc<SourceSettings>) -> Arc<dyn Reader>,
+}
+
+/// The only match on [`Format`].
+pub(crate) fn support(format: Format) -> FormatSupport {
+    match format {
+        Format::Csv => FormatSupport {
+            extensions: &["csv", "tsv", "tab"],
+            may_be_compressed: true,
+            has_cells: true,
+            refused_on_spark_as: None,
+            reader: csv::reader,
+        },
+        Format::Json => FormatSupport {
+            extensions: &["json", "jsonl", "ndjson"],
+            may_be_compressed: true,
+            has_cells: true,
+            refused_on_spark_as: Some("JSON"),
+            reader: json::reader,
+        },
+        Format::Parquet => FormatSupport {
+            extensions: &["parquet"],
+            may_be_compressed: false,
+            has_cells: false,
+            refused_on_spark_as: None,
+            reader: |input, _| Arc::new(ParquetFile::new(input)),
+        },
+        Format::Xlsx => FormatSupport {
+            extensions: &["xlsx", "xlsm"],
+            may_be_compressed: false,
+            has_cells: true,
+            refused_on_spark_as: Some("Excel"),
+            reader: excel::reader,
+        },
+    }
+}
+
+/// The name without its data and compression extensions, and the format that they stand for.
+pub(crate) fn split_format(name: &str) -> Option<(&str, Format)> {
+    let (stem, extension) = name.rsplit_once('.')?;
+    let extension = extension.to_ascii_lowercase();
+    if matches!(extension.as_str(), "gz" | "zst") {
+        let (stem, format) = split_format(stem)?;
+        return support(format).may_be_compressed.then_some((stem, format));
+    }
+    let has_extension = |format: &Format| support(*format).extensions.contains(&extension.as_str());
+    let format = Format::ALL.iter().copied().find(has_extension)?;
+    Some((stem, format))
+}
+
+/// The format that a file's extensions stand for.
+pub(crate) fn by_extension(name: &str) -> Option<Format> {
+    split_format(name).map(|(_, format)| format)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_format_is_under_the_compression() {
+        assert_eq!(split_format("a.b.CSV.gz"), Some(("a.b", Format::Csv)));
+        assert_eq!(split_format("a.gz"), None);
+    }
+}

@@ -1,0 +1,48 @@
+//! Sources: the files and tables that queries read.
+//!
+//! An [`Opener`] turns a name into a [`Source`]: a list of files, fixed when the query is planned,
+//! and their merged columns. Each file has a reader for its format. A [`Scan`] turns some of the
+//! files into Arrow records, as [morsels](morsel) of work for many threads.
+//!
+//! Each row of modules uses only those in its own row and below:
+//!
+//! | Modules | Job |
+//! | --- | --- |
+//! | `open`, `scan`, `to_spark` | Open a source by name; read it here; write SQL that reads it |
+//! | `listing` | Find a source's files, on disk or in an object store |
+//! | `formats` | CSV, JSON, Excel, Parquet, Delta, Postgres. It says how to add a format |
+//! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
+//! | `reader`, `pruning`, `outcome` | The trait of all formats; statistics; casts that fail late |
+//! | `input`, `file_name`, `columns` | A file's bytes; what its path says; merging columns |
+//! | `settings`, `limits`, [`morsel`] | `[sources]` in `everwas.toml`; caps on input; threads |
+//!
+//! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
+
+mod cast;
+mod columns;
+mod file_name;
+mod formats;
+mod input;
+mod limits;
+mod listing;
+pub mod morsel;
+mod open;
+mod outcome;
+mod pruning;
+mod reader;
+mod scan;
+mod settings;
+mod source;
+mod text;
+mod to_spark;
+
+pub use self::columns::{Column, Usage, Wanted};
+pub use self::file_name::{FILE_NAME, FILE_TIME};
+pub use self::listing::local::known_names;
+pub use self::open::{Opener, Seen};
+pub use self::outcome::Outcome;
+pub use self::pruning::{Condition, Test};
+pub use self::scan::Scan;
+pub use self::settings::SourceSettings;
+pub use self::source::{Source, SourceFile};
+pub use self::to_spark::select::PART;

@@ -1,0 +1,179 @@
+//! Opening the sources that are tables: Delta, Postgres, and those in Spark's catalog.
+
+use std::sync::Arc;
+
+use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::names::TableName;
+use everwas_table::storage::{StorageUrl, TableLocation};
+
+use super::Opener;
+use crate::columns::Column;
+use crate::formats;
+use crate::formats::delta::{DeltaTable, change_feed};
+use crate::input::Input;
+use crate::listing::ListedFile;
+use crate::settings::{Format, SourceSettings};
+use crate::source::{Source, SourceKind};
+
+impl Opener<'_> {
+    /// A model's table, or `None` if it has no commit yet.
+    pub fn table(&self, name: &TableName, url: &StorageUrl) -> Result<Option<Source>> {
+        let location = self.storage.open(url)?;
+        if !location.has_log()? {
+            return Ok(None);
+        }
+        self.delta(name, location, Arc::default()).map(Some)
+    }
+
+    /// The rows that left a table's files between two of its versions, and those that came. A row
+    /// that only moved is among both. With `as_after`, the first have the columns of the later
+    /// version too.
+    pub fn changes(
+        &self,
+        before: &StorageUrl,
+        after: &StorageUrl,
+        as_after: bool,
+    ) -> Result<[Source; 2]> {
+        let before = self.storage.open(before)?;
+        let after = DeltaTable::load(self.storage.open(after)?)?;
+
+        let source = |table: &DeltaTable, parts| {
+            Source::new(
+                table.label.clone(),
+                SourceKind::Delta(None),
+                table.columns(),
+                parts,
+            )
+        };
+        if !before.has_log()? {
+            return Ok([source(&after, Vec::new()), source(&after, after.parts()?)]);
+        }
+        let before = DeltaTable::load(before)?;
+        let reader = if as_after { &after } else { &before };
+        Ok([
+            source(reader, reader.parts_between(&before, &after)?),
+            source(&after, after.parts_between(&after, &before)?),
+        ])
+    }
+
+    /// A Delta table's rows or, if the settings say so, its change data feed.
+    pub(super) fn delta(
+        &self,
+        name: &TableName,
+        location: TableLocation,
+        settings: Arc<SourceSettings>,
+    ) -> Result<Source> {
+        let table = DeltaTable::load(location)?;
+        // Another engine cannot see the files of an overlay.
+        let version = if table.location.is_overlaid() {
+            None
+        } else {
+            Some((table.location.url_to_read(""), table.snapshot.version()))
+        };
+        let kind = SourceKind::Delta(version);
+        let mut source = if settings.change_feed {
+            let commits = change_feed::parts(&table)?;
+            let mut source = Source::new(
+                name.to_string(),
+                kind,
+                change_feed::columns(&table),
+                commits,
+            );
+            source.warnings.extend(self.late_start_warning(&source));
+            source
+        } else {
+            Source::new(name.to_string(), kind, table.columns(), table.parts()?)
+        };
+        source.settings = settings;
+        Ok(source)
+    }
+
+    /// A warning for a change feed that starts after version 0, unless an earlier run read its
+    /// start.
+    fn late_start_warning(&self, feed: &Source) -> Option<Warning> {
+        let commit = &feed.parts.first()?.file;
+        // A commit is named by its version, padded with zeros.
+        let first = commit.name.trim_start_matches('0');
+        if self.is_known(commit) || first.is_empty() {
+            return None;
+        }
+        let name = &feed.name;
+        let message = format!(
+            "the change feed of `{name}` starts at version {first}; it lacks earlier changes"
+        );
+        Some(Warning::new(WarningCode::ChangeFeedStartsLate, message))
+    }
+
+    /// A copy of a table or query of the Postgres whose URL is in the environment `variable`.
+    pub(super) fn database(
+        &self,
+        name: &TableName,
+        variable: &str,
+        settings: Arc<SourceSettings>,
+    ) -> Result<Source> {
+        let name = name.to_string();
+        let url = formats::postgres::url(variable)?;
+        let copy = formats::postgres::copy(&url, self.root, &name, &settings)?;
+        let metadata = copy
+            .metadata()
+            .map_err(|error| Error::storage("read the temporary folder", error))?;
+        let file = ListedFile {
+            name: name.clone(),
+            input: Input::listed(name.clone(), copy.to_path_buf(), &metadata),
+            format: Format::Parquet,
+        };
+        let part = super::files::part(file, &settings);
+        let columns = Arc::clone(&part.reader).columns(self.usage, 1)?;
+        let kind = SourceKind::Database { _copy: copy };
+        Ok(Source {
+            settings,
+            ..Source::new(name, kind, columns, vec![part])
+        })
+    }
+
+    /// The catalog table that the setting `table` names, which must exist.
+    pub(super) fn catalog_table(&self, name: &TableName, table: &str) -> Result<Source> {
+        if let Some(source) = self.in_catalog(name, &TableName::from_dotted(table))? {
+            return Ok(source);
+        }
+        let reason = if self.spark.is_some() {
+            "Spark has no such table"
+        } else {
+            "only Spark can read a catalog"
+        };
+        let hint =
+            "check `table` and `engine` in `everwas.toml`; a table of Postgres needs `url_env`";
+        let error = Error::project(format!(
+            "`{name}` is the catalog table `{table}`, but {reason}"
+        ));
+        Err(error.with_hint(hint))
+    }
+
+    /// `table` as the source `name`, if the query runs on Spark and its catalog has that table.
+    pub(super) fn in_catalog(&self, name: &TableName, table: &TableName) -> Result<Option<Source>> {
+        let Some((cluster, catalog)) = self.spark else {
+            return Ok(None);
+        };
+        let mut parts: Vec<_> = table.parts().iter().map(String::as_str).collect();
+        if parts.len() == 2
+            && let Some(catalog) = catalog
+        {
+            parts.insert(0, catalog);
+        }
+        let Some(table) = cluster.find_table(&TableName::new(parts))? else {
+            return Ok(None);
+        };
+        let columns = Column::all_of(table.schema.fields());
+        let kind = SourceKind::Catalog {
+            relation: table.relation,
+            is_fixed: table.is_fixed,
+        };
+        Ok(Some(Source::new(
+            name.to_string(),
+            kind,
+            columns,
+            Vec::new(),
+        )))
+    }
+}

@@ -1,0 +1,21 @@
+//! What the formats whose values are text share: CSV, JSON and Excel.
+//!
+//! A format's [`CellLayout`](file::CellLayout) cuts a file into [`cells`], with help from
+//! [`encoding`], [`chunks`] and [`header`]. From there [`file`](mod@file) treats all formats alike:
+//! a pass that makes a [`profile`] of the cells finds their types, and [`parse`] makes arrays of
+//! them. Both read a cell as a [`number`], a [`moment`] or a [`json_value`].
+//!
+//! Conventions such as the decimal mark belong to one column of one file, so the files of a folder
+//! may differ in them. Text that is in no such file is parsed by [`standalone`].
+
+pub(crate) mod cells;
+pub(crate) mod chunks;
+pub(crate) mod encoding;
+pub(crate) mod file;
+pub(crate) mod header;
+pub(crate) mod json_value;
+mod moment;
+mod number;
+mod parse;
+mod profile;
+pub(crate) mod standalone;
