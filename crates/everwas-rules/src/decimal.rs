@@ -58,6 +58,7 @@ impl DecimalDigits<'_> {
     }
 
     /// The digits as an integer, with the last `-shift` rounded off, and whether those were all 0.
+    #[inline]
     fn rounded(self, shift: isize) -> Option<(u128, bool)> {
         let kept = self.digits().count().cast_signed() + shift;
         let mut size = 0_u128;

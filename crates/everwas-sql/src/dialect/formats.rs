@@ -16,7 +16,8 @@ use super::regex::Refusal;
 /// The fields that [`read`] knows.
 const READ: &str = "'YymdHIMSfpbBzX";
 
-/// Compiles a format. With `is_parsed` it is for [`read`], which knows fewer fields than [`write`].
+/// Compiles a format. With `is_parsed` it is for [`read`], which knows fewer fields than
+/// [`write()`].
 pub(super) fn compile(dialect: Dialect, format: &str, is_parsed: bool) -> Result<String, Refusal> {
     let mut out = String::new();
     let mut chars = format.chars().peekable();
