@@ -20,7 +20,7 @@ pub(crate) struct DecodedRows {
 }
 
 /// A file that is opened when it is first needed.
-pub(crate) trait Reader: Send + Sync {
+pub(crate) trait SourceReader: Send + Sync {
     /// Its columns. Finding their types may take a pass over the file, on `threads` threads.
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>>;
 

@@ -8,7 +8,7 @@ use everwas_rules::time::Time;
 
 use crate::columns::Column;
 use crate::file_name::{FILE_NAME, FILE_TIME};
-use crate::reader::Reader;
+use crate::reader::SourceReader;
 use crate::settings::SourceSettings;
 use crate::{columns, file_name};
 
@@ -32,7 +32,7 @@ impl SourceFile {
 pub(crate) struct SourcePart {
     pub file: SourceFile,
     pub size: u64,
-    pub reader: Arc<dyn Reader>,
+    pub reader: Arc<dyn SourceReader>,
 }
 
 /// A source, or a model's table, as it was when a query was planned.

@@ -4,22 +4,22 @@ use std::fmt::Write as _;
 use std::io::BufReader;
 use std::sync::Arc;
 
-use calamine::{DataRef, ExcelDateTime, Reader as _, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 
 use crate::input::Input;
 use crate::morsel::{CHUNK_ROWS, Morsels};
-use crate::reader::Reader;
+use crate::reader::SourceReader;
 use crate::settings::SourceSettings;
-use crate::text::cells::{CellKind, CellSpan, Cells};
+use crate::text::cells::{CellKind, CellSpan, CellTable};
 use crate::text::file::{CellLayout, Extent, TextFile};
 use crate::text::header;
 use crate::text::header::SampleRow;
 use crate::{limits, morsel};
 
-pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Reader> {
+pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn SourceReader> {
     Arc::new(TextFile::new(input, settings, |input, settings| {
         Ok(Arc::new(Sheet::open(input, settings)?))
     }))
@@ -29,7 +29,7 @@ pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Rea
 #[derive(Default)]
 struct Sheet {
     names: Vec<String>,
-    chunks: Vec<Cells>,
+    chunks: Vec<CellTable>,
     warnings: Vec<Warning>,
 }
 
@@ -165,13 +165,13 @@ impl SheetBuilder<'_> {
         };
         let Sheet { names, chunks, .. } = &mut self.sheet;
         let is_open =
-            |cells: &mut Cells| cells.lines.len() < CHUNK_ROWS && cells.text.len() < 64 << 20;
-        let mut cells = chunks.pop_if(is_open).unwrap_or_else(|| Cells {
+            |cells: &mut CellTable| cells.lines.len() < CHUNK_ROWS && cells.text.len() < 64 << 20;
+        let mut cells = chunks.pop_if(is_open).unwrap_or_else(|| CellTable {
             columns: names
                 .iter()
                 .map(|name| (name.clone(), Vec::new()))
                 .collect(),
-            ..Cells::default()
+            ..CellTable::default()
         });
         let at = cells.lines.len();
         cells.lines.push(row.line);
@@ -301,7 +301,7 @@ impl CellLayout for Sheet {
         Some(self.names.clone())
     }
 
-    fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, _: Extent) -> Result<Morsels<Cells>> {
+    fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, _: Extent) -> Result<Morsels<CellTable>> {
         Ok(Box::new((0..self.chunks.len()).map(move |index| {
             let sheet = Arc::clone(&self);
             morsel::once(move || Ok(sheet.chunks[index].clone()))

@@ -11,16 +11,16 @@ use everwas_core::warning::Warning;
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
 use crate::morsel::{CHUNK_ROWS, Morsels};
-use crate::reader::Reader;
+use crate::reader::SourceReader;
 use crate::settings::SourceSettings;
-use crate::text::cells::{CellSpan, Cells};
+use crate::text::cells::{CellSpan, CellTable};
 use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::encoding::{SAMPLE_BYTES, TextInput};
 use crate::text::file::{CellLayout, Extent, TextFile};
 use crate::text::json_value::JsonObject;
 use crate::text::{chunks, json_value};
 
-pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Reader> {
+pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn SourceReader> {
     Arc::new(TextFile::new(input, settings, |input, settings| {
         Ok(Arc::new(Json::open(input.clone(), settings)?))
     }))
@@ -101,7 +101,11 @@ impl CellLayout for Json {
         None
     }
 
-    fn cells(self: Arc<Self>, _: &dyn Fn(&str) -> bool, extent: Extent) -> Result<Morsels<Cells>> {
+    fn cells(
+        self: Arc<Self>,
+        _: &dyn Fn(&str) -> bool,
+        extent: Extent,
+    ) -> Result<Morsels<CellTable>> {
         let size = match extent {
             Extent::Start => SAMPLE_BYTES,
             Extent::Whole => self
@@ -129,7 +133,7 @@ impl RowSyntax for Json {
         object_ends(bytes).last().unwrap_or(0)
     }
 
-    fn parse(&self, chunk: TextChunk) -> Result<Cells> {
+    fn parse(&self, chunk: TextChunk) -> Result<CellTable> {
         let TextChunk {
             mut text,
             mut line,
@@ -178,7 +182,7 @@ impl RowSyntax for Json {
             spans.resize(lines.len(), CellSpan::default());
         }
         text.push_str(&copies);
-        Ok(Cells {
+        Ok(CellTable {
             text,
             columns,
             lines,

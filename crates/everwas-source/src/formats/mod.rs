@@ -1,4 +1,4 @@
-//! The formats that sources come in. Each makes a [`Reader`] for every file of a source.
+//! The formats that sources come in. Each makes a [`SourceReader`] for every file of a source.
 //!
 //! [`csv`], [`json`] and [`excel`] only cut a file into cells, and leave the rest to
 //! [`text`](crate::text). [`delta`] and [`postgres`] are whole sources, whose rows end up in
@@ -6,7 +6,7 @@
 //!
 //! To add a format of files, add a variant to [`Format`], a module here, and the arm that the
 //! compiler then asks for in [`support`]. The module implements
-//! [`CellLayout`](crate::text::file::CellLayout) if its values are text, and else [`Reader`].
+//! [`CellLayout`](crate::text::file::CellLayout) if its values are text, and else [`SourceReader`].
 
 mod csv;
 pub(crate) mod delta;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use self::parquet::ParquetFile;
 use crate::input::Input;
-use crate::reader::Reader;
+use crate::reader::SourceReader;
 use crate::settings::{Format, SourceSettings};
 
 /// All that differs by [`Format`].
@@ -33,7 +33,7 @@ pub(crate) struct FormatSupport {
     /// If Spark cannot read it, its name for the message that says so.
     pub refused_on_spark_as: Option<&'static str>,
     /// Makes the reader of one file, without opening the file.
-    pub reader: fn(Input, Arc<SourceSettings>) -> Arc<dyn Reader>,
+    pub reader: fn(Input, Arc<SourceSettings>) -> Arc<dyn SourceReader>,
 }
 
 /// The only match on [`Format`].

@@ -19,7 +19,7 @@ pub(crate) struct Cell<'a> {
     pub kind: CellKind,
 }
 
-/// Where a cell is in [`Cells::text`]. It has no kind if it is NULL.
+/// Where a cell is in [`CellTable::text`]. It has no kind if it is NULL.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CellSpan {
     start: u32,
@@ -43,7 +43,7 @@ impl CellSpan {
 
 /// Some rows of a file.
 #[derive(Clone, Default)]
-pub(crate) struct Cells {
+pub(crate) struct CellTable {
     /// The rows as they were read, then a copy of each cell that had to be unescaped.
     pub text: String,
     /// The name of each column, and a span for each row.
@@ -52,7 +52,7 @@ pub(crate) struct Cells {
     pub lines: Vec<u64>,
 }
 
-impl Cells {
+impl CellTable {
     /// The cell at `span`, unless it is NULL or one of the `null_values`.
     #[inline]
     pub(crate) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {

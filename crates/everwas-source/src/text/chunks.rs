@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use everwas_core::error::Result;
 
-use super::cells::Cells;
+use super::cells::CellTable;
 use super::encoding::TextInput;
 use crate::morsel;
 use crate::morsel::Morsels;
@@ -28,7 +28,7 @@ pub(crate) trait RowSyntax: Send + Sync + 'static {
     /// The length of the whole rows at the start of `bytes`, which starts with a row.
     fn whole_rows(&self, bytes: &[u8]) -> usize;
 
-    fn parse(&self, chunk: TextChunk) -> Result<Cells>;
+    fn parse(&self, chunk: TextChunk) -> Result<CellTable>;
 }
 
 /// The rows of `text` from `line` on, which is `offset` bytes in, in chunks of about `size` bytes.
@@ -37,7 +37,7 @@ pub(crate) fn cut(
     (offset, line): (usize, u64),
     size: usize,
     rows: impl RowSyntax,
-) -> Result<Morsels<Cells>> {
+) -> Result<Morsels<CellTable>> {
     let mut reader = text.open()?;
     std::io::copy(
         &mut reader.by_ref().take(offset as u64),

@@ -12,14 +12,14 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
-use super::cells::Cells;
+use super::cells::CellTable;
 use super::parse::{CellParser, SettledConventions};
 use super::profile::{ColumnProfile, ColumnProfiles, Conventions};
 use crate::columns::{Column, Usage, Wanted};
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
-use crate::reader::{DecodedRows, DelimitedLayout, Reader, SparkInput};
+use crate::reader::{DecodedRows, DelimitedLayout, SourceReader, SparkInput};
 use crate::settings::SourceSettings;
 use crate::{limits, morsel};
 
@@ -33,7 +33,7 @@ pub(crate) trait CellLayout: Send + Sync {
         self: Arc<Self>,
         keep: &dyn Fn(&str) -> bool,
         extent: Extent,
-    ) -> Result<Morsels<Cells>>;
+    ) -> Result<Morsels<CellTable>>;
 
     /// Whether it is laid out as spreadsheets do where the comma is the decimal mark.
     fn leans_to_comma(&self) -> bool {
@@ -112,7 +112,7 @@ impl TextFile {
             .enumerate()
             .map(|(number, chunk)| Box::new(chunk.map(move |cells| Ok((number, cells?)))) as _);
         let found = Mutex::new(Vec::new());
-        let profile_chunk = |(number, cells): (usize, Cells)| {
+        let profile_chunk = |(number, cells): (usize, CellTable)| {
             let mut profiles = ColumnProfiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
@@ -180,7 +180,7 @@ impl TextFile {
     }
 
     /// One wanted column of a chunk, or `None` if the chunk lacks it.
-    fn decode(&self, cells: &Cells, wanted: &Wanted) -> Result<Option<ArrayRef>> {
+    fn decode(&self, cells: &CellTable, wanted: &Wanted) -> Result<Option<ArrayRef>> {
         let exact = cells.columns.iter().find(|(name, _)| *name == wanted.name);
         let Some((name, spans)) = exact.or_else(|| {
             cells
@@ -212,7 +212,7 @@ impl TextFile {
     }
 }
 
-impl Reader for TextFile {
+impl SourceReader for TextFile {
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
         let layout = self.layout()?;
         let header = layout.header();
@@ -250,7 +250,7 @@ impl Reader for TextFile {
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
         let keep = |name: &str| wanted.iter().any(|wanted| names::same(&wanted.name, name));
         let chunks = self.layout()?.cells(&keep, Extent::Whole)?;
-        Ok(morsel::map(chunks, move |cells: Cells| {
+        Ok(morsel::map(chunks, move |cells: CellTable| {
             let columns = wanted
                 .iter()
                 .map(|wanted| self.decode(&cells, wanted))

@@ -16,14 +16,14 @@ use self::rows::CsvRows;
 use self::tokenizer::{BadQuote, CsvDialect};
 use crate::input::Input;
 use crate::morsel::Morsels;
-use crate::reader::{DelimitedLayout, Reader};
+use crate::reader::{DelimitedLayout, SourceReader};
 use crate::settings::SourceSettings;
-use crate::text::cells::Cells;
+use crate::text::cells::CellTable;
 use crate::text::chunks;
 use crate::text::encoding::{SAMPLE_BYTES, TextInput};
 use crate::text::file::{CellLayout, Extent, TextFile};
 
-pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Reader> {
+pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn SourceReader> {
     Arc::new(TextFile::new(input, settings, |input, settings| {
         Ok(Arc::new(Csv::open(input.clone(), settings)?))
     }))
@@ -73,7 +73,7 @@ impl CellLayout for Csv {
         self: Arc<Self>,
         keep: &dyn Fn(&str) -> bool,
         extent: Extent,
-    ) -> Result<Morsels<Cells>> {
+    ) -> Result<Morsels<CellTable>> {
         let size = match extent {
             Extent::Start => SAMPLE_BYTES,
             Extent::Whole => self.text.chunk_bytes(),

@@ -8,7 +8,7 @@ use everwas_core::warning::{Warning, WarningCode};
 
 use super::Csv;
 use super::tokenizer::CsvTokenizer;
-use crate::text::cells::{CellKind, CellSpan, Cells};
+use crate::text::cells::{CellKind, CellSpan, CellTable};
 use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::header;
 
@@ -24,7 +24,7 @@ impl RowSyntax for CsvRows {
         self.csv.dialect.whole_rows(bytes, self.csv.text.newline)
     }
 
-    fn parse(&self, chunk: TextChunk) -> Result<Cells> {
+    fn parse(&self, chunk: TextChunk) -> Result<CellTable> {
         let TextChunk {
             mut text,
             line,
@@ -87,7 +87,7 @@ impl RowSyntax for CsvRows {
         }
         let copies = tokenizer.copies;
         text.push_str(&copies);
-        Ok(Cells {
+        Ok(CellTable {
             text,
             columns,
             lines,

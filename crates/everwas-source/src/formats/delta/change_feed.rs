@@ -19,7 +19,7 @@ use crate::cast::deliver;
 use crate::columns::{Column, Usage, Wanted};
 use crate::morsel::{Morsel, Morsels};
 use crate::pruning::Condition;
-use crate::reader::{DecodedRows, Reader};
+use crate::reader::{DecodedRows, SourceReader};
 use crate::source::{SourceFile, SourcePart};
 
 /// The table's columns, then those of the feed.
@@ -152,7 +152,7 @@ impl FeedCommit {
     }
 }
 
-impl Reader for FeedCommit {
+impl SourceReader for FeedCommit {
     fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
         Ok(columns(&self.table))
     }

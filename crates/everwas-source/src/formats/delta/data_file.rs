@@ -23,7 +23,7 @@ use crate::formats::parquet::ParquetFile;
 use crate::morsel;
 use crate::morsel::Morsels;
 use crate::pruning::{ColumnBounds, Condition, delta_log};
-use crate::reader::{DecodedRows, Reader, SparkInput};
+use crate::reader::{DecodedRows, SourceReader, SparkInput};
 
 pub(super) struct DeltaFile {
     pub table: Arc<DeltaTable>,
@@ -103,7 +103,7 @@ impl DeltaFile {
     }
 }
 
-impl Reader for DeltaFile {
+impl SourceReader for DeltaFile {
     fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
         Ok(self.table.columns())
     }

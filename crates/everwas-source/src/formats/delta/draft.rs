@@ -14,7 +14,7 @@ use crate::formats::parquet::ParquetFile;
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
-use crate::reader::{DecodedRows, Reader, SparkInput};
+use crate::reader::{DecodedRows, SourceReader, SparkInput};
 use crate::source::{Source, SourceFile, SourceKind, SourcePart};
 
 impl Source {
@@ -61,7 +61,7 @@ struct LiveRows {
     count: u64,
 }
 
-impl Reader for LiveRows {
+impl SourceReader for LiveRows {
     fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
         Arc::clone(&self.file).columns(usage, threads)
     }

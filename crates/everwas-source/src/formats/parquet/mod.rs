@@ -20,7 +20,7 @@ use crate::input::Input;
 use crate::morsel;
 use crate::morsel::{Morsel, Morsels};
 use crate::pruning::{Condition, footer};
-use crate::reader::{DecodedRows, Reader, SparkInput};
+use crate::reader::{DecodedRows, SourceReader, SparkInput};
 
 pub(crate) struct ParquetFile {
     pub input: Input,
@@ -144,7 +144,7 @@ impl ParquetFile {
     }
 }
 
-impl Reader for ParquetFile {
+impl SourceReader for ParquetFile {
     fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
         let fields = self.metadata()?.schema().fields();
         for (at, field) in fields.iter().enumerate() {
