@@ -163,7 +163,8 @@ fn convert_struct(array: &StructArray, to: &Fields) -> Result<ArrayRef, ArrowErr
                 .position(|target| names::same(target.name(), field.name()))
         }) {
             Some(at) if columns[at].is_none() => {
-                columns[at] = Some(convert(column, to[at].data_type())?); }
+                columns[at] = Some(convert(column, to[at].data_type())?);
+            }
             _ if column.logical_null_count() == column.len() => {}
             _ => {
                 return Err(ArrowError::CastError(format!(

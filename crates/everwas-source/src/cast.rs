@@ -9,10 +9,10 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, is_text, sql_name};
 
 use crate::columns::Wanted;
-use crate::outcome::{CastProblems, Outcome};
+use crate::outcome::{CastOutcome, CastProblems};
 use crate::text::standalone;
 
-impl Outcome {
+impl CastOutcome {
     /// Casts values that did not come from a text file. `place` names their file, if they have one.
     pub fn of(array: &ArrayRef, to: &DataType, place: &str) -> Result<Self> {
         let from = array.data_type();
@@ -42,7 +42,7 @@ pub(crate) fn deliver(array: &ArrayRef, wanted: &Wanted, place: &str) -> Result<
     let from = array.data_type();
     let to = &wanted.data_type;
     if wanted.is_cast {
-        return Outcome::of(array, to, place)?.pack();
+        return CastOutcome::of(array, to, place)?.pack();
     }
     let misfit = |cause: &dyn std::fmt::Display| {
         Error::input(format!(

@@ -44,7 +44,7 @@ pub struct Wanted {
     /// The type to deliver it in.
     pub data_type: DataType,
     /// Whether the query casts it to that type, so that it is delivered as an
-    /// [`Outcome`](crate::Outcome).
+    /// [`CastOutcome`](crate::CastOutcome).
     pub is_cast: bool,
 }
 

@@ -40,7 +40,7 @@ pub use self::columns::{Column, Usage, Wanted};
 pub use self::file_name::{FILE_NAME, FILE_TIME};
 pub use self::listing::local::known_names;
 pub use self::open::{Opener, Seen};
-pub use self::outcome::Outcome;
+pub use self::outcome::CastOutcome;
 pub use self::pruning::{Condition, Test};
 pub use self::scan::Scan;
 pub use self::settings::SourceSettings;

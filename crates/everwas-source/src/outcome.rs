@@ -167,12 +167,12 @@ impl<'a> CastProblem<'a> {
 }
 
 /// The result of a cast: the values, NULL where it failed, and why it did.
-pub struct Outcome {
+pub struct CastOutcome {
     values: ArrayRef,
     problems: Option<StringArray>,
 }
 
-/// Collects the problems of an [`Outcome`], in row order.
+/// Collects the problems of an [`CastOutcome`], in row order.
 #[derive(Default)]
 pub(crate) struct CastProblems(Option<StringBuilder>);
 
@@ -184,16 +184,16 @@ impl CastProblems {
         builder.append_value(problem.encode());
     }
 
-    pub(crate) fn finish(self, values: ArrayRef) -> Outcome {
+    pub(crate) fn finish(self, values: ArrayRef) -> CastOutcome {
         let problems = self.0.map(|mut builder| {
             builder.append_nulls(values.len() - arrow::array::ArrayBuilder::len(&builder));
             builder.finish()
         });
-        Outcome { values, problems }
+        CastOutcome { values, problems }
     }
 }
 
-impl Outcome {
+impl CastOutcome {
     /// Whether casts to this type go through an outcome. The rest are left to DataFusion.
     pub fn supports(to: &DataType) -> bool {
         use DataType as T;

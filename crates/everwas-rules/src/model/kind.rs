@@ -42,7 +42,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KindTraits {
     /// What the table keeps of the batches.
-    pub storage: Storage,
+    pub stores: Stores,
     /// How a row of the query is compared with the stored rows of its key or partition.
     pub comparison: Comparison,
     /// What the table remembers of a run if the model has no `ingest_column`.
@@ -55,7 +55,7 @@ pub struct KindTraits {
 
 /// What a table keeps of the batches that were applied to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
+pub enum Stores {
     /// There is no table.
     Nothing,
     /// One batch, whose rows and columns replace those of the batch before.
@@ -130,49 +130,49 @@ impl Kind {
     pub fn traits(&self) -> KindTraits {
         match self {
             Self::View => KindTraits {
-                storage: Storage::Nothing,
+                stores: Stores::Nothing,
                 comparison: Comparison::Nothing,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::Never,
                 restatement: Restatement::ByBatch,
             },
             Self::Full => KindTraits {
-                storage: Storage::NewestBatch,
+                stores: Stores::NewestBatch,
                 comparison: Comparison::Nothing,
                 run_record: RunRecord::LastRun,
                 ranges: Ranges::Never,
                 restatement: Restatement::ByBatch,
             },
             Self::Append => KindTraits {
-                storage: Storage::Rows,
+                stores: Stores::Rows,
                 comparison: Comparison::Nothing,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::OnceInOrder,
                 restatement: Restatement::ByIngestColumn,
             },
             Self::Upsert(_) => KindTraits {
-                storage: Storage::Rows,
+                stores: Stores::Rows,
                 comparison: Comparison::BatchTimeOrValues,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByIngestColumn,
             },
             Self::Partition(_) => KindTraits {
-                storage: Storage::Rows,
+                stores: Stores::Rows,
                 comparison: Comparison::BatchTime,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByIngestColumn,
             },
             Self::Window { .. } => KindTraits {
-                storage: Storage::RowsByDay,
+                stores: Stores::RowsByDay,
                 comparison: Comparison::Nothing,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByBatch,
             },
             Self::TimeRange { .. } => KindTraits {
-                storage: Storage::Rows,
+                stores: Stores::Rows,
                 comparison: Comparison::Nothing,
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::Always,
@@ -180,7 +180,7 @@ impl Kind {
             },
             Self::History(history) => match &history.delivery {
                 Delivery::Snapshots(rules) => KindTraits {
-                    storage: Storage::Versions,
+                    stores: Stores::Versions,
                     comparison: if rules.by_time {
                         Comparison::UpdatedAt
                     } else {
@@ -191,7 +191,7 @@ impl Kind {
                     restatement: Restatement::ByBatch,
                 },
                 Delivery::Events { .. } => KindTraits {
-                    storage: Storage::Versions,
+                    stores: Stores::Versions,
                     comparison: Comparison::TrackedColumns,
                     run_record: RunRecord::SourceFiles,
                     ranges: Ranges::AnyOrder,
@@ -221,7 +221,7 @@ impl Kind {
 
     /// Whether the model has a table. If not, it is a view.
     pub fn has_table(&self) -> bool {
-        self.traits().storage != Storage::Nothing
+        self.traits().stores != Stores::Nothing
     }
 
     /// What identifies a row, for the kinds that have a `unique_key`.

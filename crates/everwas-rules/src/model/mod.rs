@@ -20,7 +20,7 @@ use sqlparser::ast::{Query, TableFactor, Visit, Visitor};
 
 pub use self::fragment::Fragment;
 pub use self::history::{Delivery, History, Key, Tracked, Validity};
-pub use self::kind::{Comparison, Kind, KindTraits, Ranges, Restatement, RunRecord, Storage};
+pub use self::kind::{Comparison, Kind, KindTraits, Ranges, Restatement, RunRecord, Stores};
 pub use self::kind_name::KindName;
 use self::query::Template;
 pub use self::seed::Seed;

@@ -24,7 +24,7 @@ use super::json_value::NestedJson;
 use super::moment::{Moment, WrittenDay};
 use super::number::{NumberReading, WrittenNumber, special_float};
 use super::profile::Conventions;
-use crate::outcome::{CastFault, CastProblem, CastProblems, Outcome};
+use crate::outcome::{CastFault, CastOutcome, CastProblem, CastProblems};
 use crate::settings::{DateOrder, DecimalMark};
 
 /// Parses the cells of one column of one chunk.
@@ -53,7 +53,7 @@ pub(crate) struct SettledConventions {
 }
 
 impl CellParser<'_> {
-    pub(crate) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<Outcome> {
+    pub(crate) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<CastOutcome> {
         // A failure to settle is raised after the loop, which keeps it out of the work on each
         // cell.
         let settled = OnceCell::new();
@@ -245,21 +245,21 @@ impl CellParser<'_> {
         cells: &[Option<Cell<'c>>],
         to: &DataType,
         parse: impl Fn(Cell<'c>) -> Result<T::Native, CastFault>,
-    ) -> Outcome {
+    ) -> CastOutcome {
         let (values, nulls, problems) = self.each(cells, parse);
         problems.finish(Arc::new(
             PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(to.clone()),
         ))
     }
 
-    fn booleans(&self, cells: &[Option<Cell<'_>>]) -> Outcome {
+    fn booleans(&self, cells: &[Option<Cell<'_>>]) -> CastOutcome {
         let (values, nulls, problems) = self.each(cells, |cell| {
             BooleanWords::All.parse(cell.text).ok_or(CastFault::Invalid)
         });
         problems.finish(Arc::new(BooleanArray::new(values.into(), nulls)))
     }
 
-    fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<Outcome> {
+    fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<CastOutcome> {
         let (objects, nulls, problems) =
             self.each(cells, |cell| match json_value::nested(cell.text) {
                 Some(NestedJson::Object(entries)) => Ok(entries),
@@ -289,7 +289,7 @@ impl CellParser<'_> {
         )))
     }
 
-    fn lists(&self, cells: &[Option<Cell<'_>>], item: &FieldRef) -> Result<Outcome> {
+    fn lists(&self, cells: &[Option<Cell<'_>>], item: &FieldRef) -> Result<CastOutcome> {
         let (arrays, nulls, problems) =
             self.each(cells, |cell| match json_value::nested(cell.text) {
                 Some(NestedJson::Array(items)) => Ok(items),

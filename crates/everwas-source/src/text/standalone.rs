@@ -9,7 +9,7 @@ use super::cells::{Cell, CellKind};
 use super::parse::{CellParser, SettledConventions};
 use super::profile::{ColumnProfile, Conventions};
 use crate::columns::Wanted;
-use crate::outcome::Outcome;
+use crate::outcome::CastOutcome;
 use crate::settings::SourceSettings;
 
 /// Parses cells that have no file to settle their conventions.
@@ -19,7 +19,7 @@ fn parse_alone(
     set: Conventions,
     may_round: bool,
     place: &str,
-) -> Result<Outcome> {
+) -> Result<CastOutcome> {
     let settled = SettledConventions {
         conventions: Conventions::default(),
         assumes_point: true,
@@ -67,7 +67,7 @@ pub(crate) fn parse_strings(
     strings: &StringViewArray,
     to: &DataType,
     place: &str,
-) -> Result<Outcome> {
+) -> Result<CastOutcome> {
     let cells: Vec<_> = strings
         .iter()
         .map(|text| {

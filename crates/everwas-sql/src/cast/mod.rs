@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use everwas_core::error::OrBug;
 use everwas_core::types::{convert, timestamp};
 use everwas_rules::dialect::Dialect;
-use everwas_source::Outcome;
+use everwas_source::CastOutcome;
 
 use crate::dialect::{CastRules, Kernel};
 use crate::errors::carry;
@@ -30,9 +30,9 @@ use crate::errors::carry;
 pub(crate) enum CastStep {
     /// Casts values, and fails at a bad one.
     Whole,
-    /// Casts values into a packed [`Outcome`], as a scan does.
+    /// Casts values into a packed [`CastOutcome`], as a scan does.
     Pack,
-    /// Takes the values out of a packed [`Outcome`], and fails at a bad one.
+    /// Takes the values out of a packed [`CastOutcome`], and fails at a bad one.
     Unpack,
 }
 
@@ -68,7 +68,7 @@ impl Cast {
                 return Some((operand, cast.clone().labelled_as(expr)));
             }
         };
-        if !Outcome::supports(field.data_type()) {
+        if !CastOutcome::supports(field.data_type()) {
             return None;
         }
         let cast = Self::new(operand, field.data_type().clone(), is_try, None);
@@ -174,14 +174,14 @@ impl Cast {
     fn apply(&self, array: &ArrayRef) -> everwas_core::error::Result<ArrayRef> {
         let outcome = |to: &DataType| match self.rules {
             Some(rules) => rules.cast(array, to),
-            None => Outcome::of(array, to, ""),
+            None => CastOutcome::of(array, to, ""),
         };
         match self.step {
             CastStep::Whole if *array.data_type() == self.to => Ok(Arc::clone(array)),
             CastStep::Whole => outcome(&self.to)?.check(&self.column, self.is_try),
             CastStep::Pack => outcome(&self.scanned_type())?.pack(),
             CastStep::Unpack => {
-                let outcome = Outcome::unpack(array)?;
+                let outcome = CastOutcome::unpack(array)?;
                 // A dialect makes an integer of the number 12.5, so it must not become NULL.
                 if self.rules.is_some() {
                     outcome.refuse_fractions(&self.column)?;
@@ -217,7 +217,7 @@ impl ScalarUDFImpl for Cast {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(if self.step == CastStep::Pack {
-            Outcome::packed_type(&self.scanned_type())
+            CastOutcome::packed_type(&self.scanned_type())
         } else {
             self.to.clone()
         })

@@ -3,7 +3,7 @@
 //! `x::STRING` must give `1.10` where the file says so, even though `x` is a number to the rest of
 //! the query, and `x::DATE` must know the file's date order. So the scan does the cast, as an extra
 //! column that is carried up through projections, filters, joins, sorts and unions to where the
-//! cast was written. That column is a packed [`Outcome`](everwas_source::Outcome), so a bad value
+//! cast was written. That column is a packed [`CastOutcome`](everwas_source::CastOutcome), so a bad value
 //! fails only when it is unpacked.
 //!
 //! For `SELECT x::INT FROM t WHERE y > 0`:

@@ -7,7 +7,7 @@ use datafusion::logical_expr::ColumnarValue;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::sql_name;
 use everwas_rules::dialect::Dialect;
-use everwas_source::Outcome;
+use everwas_source::CastOutcome;
 
 use super::float_text::{double_text, float_text};
 use super::kernels::numbers::{power_of_ten, rescale, whole};
@@ -41,7 +41,7 @@ impl CastRules {
         }
     }
 
-    pub(crate) fn cast(self, array: &ArrayRef, to: &DataType) -> Result<Outcome> {
+    pub(crate) fn cast(self, array: &ArrayRef, to: &DataType) -> Result<CastOutcome> {
         use TypeKind as K;
         let from = array.data_type();
         let values = match (K::of(from), K::of(to)) {
@@ -49,7 +49,7 @@ impl CastRules {
             | (K::Text, K::Text)
             | (K::Int, K::Int | K::Float)
             | (K::Date | K::Timestamp, K::Date | K::Timestamp) => {
-                return Outcome::of(array, to, "");
+                return CastOutcome::of(array, to, "");
             }
             (kind, K::Date | K::Timestamp)
                 if kind.is_number()
@@ -69,7 +69,7 @@ impl CastRules {
                 |row| self.value(row, from),
             )?,
         };
-        Outcome::of_converted(array, values, "")
+        CastOutcome::of_converted(array, values, "")
     }
 
     fn value(self, row: &KernelRow<'_>, from: &DataType) -> Result<KernelValue> {

@@ -22,7 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use everwas_core::rows;
-use everwas_source::{Column, Condition, Outcome, Scan, Source, Wanted};
+use everwas_source::{CastOutcome, Column, Condition, Scan, Source, Wanted};
 
 use crate::errors::carry;
 
@@ -91,7 +91,11 @@ impl SourceTable {
                 data_type: to.clone(),
                 is_cast: true,
             });
-            fields.push(Arc::new(Field::new(name, Outcome::packed_type(to), true)));
+            fields.push(Arc::new(Field::new(
+                name,
+                CastOutcome::packed_type(to),
+                true,
+            )));
         }
         Self {
             source: Arc::clone(&self.source),

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::Storage;
+use everwas_rules::model::Stores;
 use everwas_table::{Commit, DataFile, Deletions, Draft, FILE_ROWS, Role, Table};
 use tracing::info_span;
 
@@ -76,7 +76,7 @@ fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Re
     let bound = BoundModel::of_table(&engine.session, model, table)?;
     // A window drops whole days, which costs nothing while each has files of its own.
     let days = match bound.row_time {
-        Some(column) if model.definition.kind.traits().storage == Storage::RowsByDay => {
+        Some(column) if model.definition.kind.traits().stores == Stores::RowsByDay => {
             Some(bound.data.field(column).name().as_str())
         }
         Some(_) | None => None,

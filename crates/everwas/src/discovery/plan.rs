@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{Backlog, Drift};
-use everwas_rules::model::{Model, Restatement, RunRecord, Storage};
+use everwas_rules::model::{Model, Restatement, RunRecord, Stores};
 use everwas_rules::time::Time;
 use everwas_table::Contents;
 
@@ -62,12 +62,12 @@ impl BatchPlan {
             has_news,
         } = discover(backend, context, contents, restated_from)?;
 
-        let out_of_order = match traits.storage {
-            Storage::Versions => backlog
+        let out_of_order = match traits.stores {
+            Stores::Versions => backlog
                 .first_out_of_order()
                 .filter(|late| *late < restated_from),
             // These can put a late batch in its place without the batches after it.
-            Storage::Nothing | Storage::NewestBatch | Storage::Rows | Storage::RowsByDay => None,
+            Stores::Nothing | Stores::NewestBatch | Stores::Rows | Stores::RowsByDay => None,
         };
         if let Some(from) = restate_from {
             check_not_lost(context, backlog.lost_from(from), from)?;

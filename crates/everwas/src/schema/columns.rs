@@ -8,7 +8,7 @@ use everwas_core::error::{Error, Result};
 use everwas_core::rows::times;
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_core::{rows, types};
-use everwas_rules::model::{Storage, Validity};
+use everwas_rules::model::{Stores, Validity};
 use everwas_rules::names;
 use everwas_rules::time::Grain;
 use everwas_table::Table;
@@ -53,7 +53,7 @@ impl From<Error> for Misfit {
 
 /// Whether the table takes the query's columns, rather than keeping its own.
 pub(crate) fn starts_afresh(model: &ProjectModel, table: &Table) -> bool {
-    model.definition.kind.traits().storage == Storage::NewestBatch
+    model.definition.kind.traits().stores == Stores::NewestBatch
         || table.state.contents.frozen.is_none()
 }
 

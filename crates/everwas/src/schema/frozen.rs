@@ -1,7 +1,7 @@
 //! The parts of a model that are fixed once its table holds rows.
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::{Fragment, Model, Storage};
+use everwas_rules::model::{Fragment, Model, Stores};
 use everwas_rules::names;
 use everwas_table::{FrozenSettings, Table};
 
@@ -9,11 +9,11 @@ use everwas_table::{FrozenSettings, Table};
 pub(crate) fn of(model: &Model) -> FrozenSettings {
     let name = |column: &Fragment| column.text.to_lowercase();
     let (_, key) = model.kind.matched_on();
-    let ingest_column = match model.kind.traits().storage {
-        Storage::Rows | Storage::RowsByDay => model.ingest_column.as_ref(),
+    let ingest_column = match model.kind.traits().stores {
+        Stores::Rows | Stores::RowsByDay => model.ingest_column.as_ref(),
         // A history dates its versions itself, and a full table has one batch, so these can take
         // another.
-        Storage::Nothing | Storage::NewestBatch | Storage::Versions => None,
+        Stores::Nothing | Stores::NewestBatch | Stores::Versions => None,
     };
     FrozenSettings {
         kind: model.kind.name().to_string(),

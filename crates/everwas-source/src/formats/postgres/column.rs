@@ -16,7 +16,7 @@ use everwas_rules::time::DAY;
 use postgres::binary_copy::BinaryCopyOutRow;
 use postgres::types::{Kind, Type};
 
-use crate::outcome::Outcome;
+use crate::outcome::CastOutcome;
 
 /// The days from 1970 to 2000, where Postgres starts to count.
 const EPOCH_DAYS: i32 = 10_957;
@@ -181,7 +181,7 @@ fn decode(bytes: &BinaryArray, to: &DataType, name: &str) -> Result<ArrayRef> {
             let text = convert(&(Arc::new(bytes.clone()) as ArrayRef), &DataType::Utf8);
             let text =
                 text.map_err(|error| misfit(name, "text that is not UTF-8").with_source(error))?;
-            return Outcome::of(&text, to, "")?
+            return CastOutcome::of(&text, to, "")?
                 .check(name, false)
                 .map_err(|error| misfit(name, "NaN").with_source(error));
         }
