@@ -143,7 +143,7 @@ fn read_shared(
     for option in shared {
         match option {
             Shared::IngestColumn => {
-                parsed.ingest_column = options.read("ingest_column", Value::column)?
+                parsed.ingest_column = options.read("ingest_column", Value::column)?;
             }
             Shared::OnNewColumn => {
                 let choices = [("new_version", false), ("backfill", true)];

@@ -50,6 +50,7 @@ impl Scratch {
     }
 
     /// A project whose commands run on Spark. The library's calls stay on the embedded engine.
+    #[allow(dead_code, reason = "the runner of the cases shares this file")]
     pub(crate) fn on_spark() -> Self {
         Self(TempDir::new().unwrap(), None, Some(spark_url()))
     }

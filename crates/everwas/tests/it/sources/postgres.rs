@@ -136,77 +136,79 @@ impl Drop for Server {
     }
 }
 
+/// A type of Postgres, a value of it, the Arrow type that it must arrive as, and its text then.
+const TYPES: &[(&str, &str, &str, &str)] = &[
+    (
+        "bigint",
+        "-9223372036854775808",
+        "Int64",
+        "-9223372036854775808",
+    ),
+    ("smallint", "-7", "Int16", "-7"),
+    ("boolean", "true", "Boolean", "true"),
+    ("real", "0.1", "Float32", "0.1"),
+    (
+        "float8",
+        "0.30000000000000004",
+        "Float64",
+        "0.30000000000000004",
+    ),
+    (
+        "numeric(38, 20)",
+        "-1.00000000000000000001",
+        "Decimal128(38, 20)",
+        "-1.00000000000000000001",
+    ),
+    (
+        "numeric",
+        "1.2345678901234567890123456789012345678900",
+        "Utf8View",
+        "1.2345678901234567890123456789012345678900",
+    ),
+    ("money", "1234.5", "Utf8View", "1234.50"),
+    ("text", "", "Utf8View", ""),
+    ("char(3)", "ä", "Utf8View", "ä"),
+    ("bytea", "\\x00ff", "BinaryView", "00ff"),
+    ("date", "1969-07-20", "Date32", "1969-07-20"),
+    (
+        "timestamp",
+        "9999-12-31 23:59:59.999999",
+        "Timestamp",
+        "9999-12-31 23:59:59.999999",
+    ),
+    (
+        "timestamptz",
+        "2024-03-01 00:30+01",
+        "Timestamp",
+        "2024-02-29 23:30:00",
+    ),
+    (
+        "tstzrange",
+        "[2024-03-01 00:30+01,)",
+        "Utf8View",
+        "[\"2024-02-29 23:30:00+00\",)",
+    ),
+    ("interval", "1 month 2 seconds", "Utf8View", "P1MT2S"),
+    (
+        "uuid",
+        "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11",
+        "Utf8View",
+        "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+    ),
+    ("jsonb", "{\"a\":1.10}", "Utf8View", "{\"a\": 1.10}"),
+    ("mood", "glad", "Utf8View", "glad"),
+    ("positive", "3", "Int32", "3"),
+    ("int[]", "{1,NULL}", "List(Int32", "[1, NULL]"),
+    ("positive[]", "{}", "List(Int32", "[]"),
+    ("numeric(4, 1)[]", "{1.5}", "List(Decimal128(4, 1)", "[1.5]"),
+    ("mood[]", "{glad}", "List(Utf8", "[glad]"),
+];
+
 #[test]
 #[ignore = "needs Postgres"]
 fn every_type_arrives_without_loss() {
-    let cases = [
-        (
-            "bigint",
-            "-9223372036854775808",
-            "Int64",
-            "-9223372036854775808",
-        ),
-        ("smallint", "-7", "Int16", "-7"),
-        ("boolean", "true", "Boolean", "true"),
-        ("real", "0.1", "Float32", "0.1"),
-        (
-            "float8",
-            "0.30000000000000004",
-            "Float64",
-            "0.30000000000000004",
-        ),
-        (
-            "numeric(38, 20)",
-            "-1.00000000000000000001",
-            "Decimal128(38, 20)",
-            "-1.00000000000000000001",
-        ),
-        (
-            "numeric",
-            "1.2345678901234567890123456789012345678900",
-            "Utf8View",
-            "1.2345678901234567890123456789012345678900",
-        ),
-        ("money", "1234.5", "Utf8View", "1234.50"),
-        ("text", "", "Utf8View", ""),
-        ("char(3)", "ä", "Utf8View", "ä"),
-        ("bytea", "\\x00ff", "BinaryView", "00ff"),
-        ("date", "1969-07-20", "Date32", "1969-07-20"),
-        (
-            "timestamp",
-            "9999-12-31 23:59:59.999999",
-            "Timestamp",
-            "9999-12-31 23:59:59.999999",
-        ),
-        (
-            "timestamptz",
-            "2024-03-01 00:30+01",
-            "Timestamp",
-            "2024-02-29 23:30:00",
-        ),
-        (
-            "tstzrange",
-            "[2024-03-01 00:30+01,)",
-            "Utf8View",
-            "[\"2024-02-29 23:30:00+00\",)",
-        ),
-        ("interval", "1 month 2 seconds", "Utf8View", "P1MT2S"),
-        (
-            "uuid",
-            "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11",
-            "Utf8View",
-            "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
-        ),
-        ("jsonb", "{\"a\":1.10}", "Utf8View", "{\"a\": 1.10}"),
-        ("mood", "glad", "Utf8View", "glad"),
-        ("positive", "3", "Int32", "3"),
-        ("int[]", "{1,NULL}", "List(Int32", "[1, NULL]"),
-        ("positive[]", "{}", "List(Int32", "[]"),
-        ("numeric(4, 1)[]", "{1.5}", "List(Decimal128(4, 1)", "[1.5]"),
-        ("mood[]", "{glad}", "List(Utf8", "[glad]"),
-    ];
     let server = Server::start();
-    let columns: Vec<_> = cases
+    let columns: Vec<_> = TYPES
         .iter()
         .enumerate()
         .map(|(at, (kind, value, ..))| format!("'{value}'::{kind} AS \"C {at}\""))
@@ -217,7 +219,7 @@ fn every_type_arrives_without_loss() {
         "CREATE TABLE t AS SELECT {}; INSERT INTO t DEFAULT VALUES",
         columns.join(", ")
     ));
-    let items: Vec<_> = (0..cases.len())
+    let items: Vec<_> = (0..TYPES.len())
         .map(|at| format!("arrow_typeof(\"C {at}\"), \"C {at}\", \"C {at}\" IS NULL"))
         .collect();
     let sql = format!("SELECT {} FROM public.t", items.join(", "));
@@ -232,7 +234,7 @@ fn every_type_arrives_without_loss() {
         .into_records()
         .map(Result::unwrap)
         .collect();
-    for (at, (kind, _, held_as, shown)) in cases.into_iter().enumerate() {
+    for (at, (kind, _, held_as, shown)) in TYPES.iter().copied().enumerate() {
         assert!(
             rows[0][3 * at].starts_with(held_as),
             "{kind} is {}",
