@@ -42,6 +42,12 @@ class Package(unittest.TestCase):
         self.assertEqual(command("--nonsense").returncode, 2)
         self.assertEqual(command("--version").stdout, f"everwas {everwas.__version__}\n")
 
+    def test_a_warning_comes_with_its_code(self):
+        rows = pyarrow.table({"id": [1, None], "name": ["Ann", "Bo"]})
+        with self.assertWarnsRegex(everwas.EverwasWarning, "with NULL in the `unique_key`"):
+            report = self.project().run(sources={"raw.people": rows}).models["crm.people"]
+        self.assertEqual((len(report.warnings), report.warning_codes), (1, ["null_key"]))
+
     def test_the_same_rows_from_any_library_make_no_new_version(self):
         project = self.project()
         rows = {"id": [1, 2], "name": ["Ann", None], "score": [0.5, None], "seen": [datetime(2024, 1, 1, 6), None]}
