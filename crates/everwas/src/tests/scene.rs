@@ -86,7 +86,7 @@ impl Scene {
     }
 
     /// A day's batch: one key comes, one goes, two change, and enough stay for their file to be
-    /// masked and kept.
+    /// deleted and kept.
     pub(super) fn deliver(&self, day: u32, correction: u32) {
         let date = format!("2024-03-{day:02}");
         let steady: String = (0..12)

@@ -95,8 +95,8 @@ fn run(project: &Scratch) {
     );
 }
 
-/// What the fixture has been through: it has masks, a journal, a checkpoint, a forgotten key and a
-/// run to undo.
+/// What the fixture has been through: it has deletion vectors, a journal, a checkpoint, a forgotten
+/// key and a run to undo.
 fn written_today() -> Scratch {
     let project = project(&[1]);
     run(&project);

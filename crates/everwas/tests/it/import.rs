@@ -103,8 +103,8 @@ fn a_table_larger_than_the_memory_limit_is_mended_whole() {
         "SELECT id, v FROM raw.s",
     );
     project.write("sources/raw/s.csv", "id,v\nx,x\n");
-    // The values are longer than is guessed from their type, so the first number of shards is too
-    // small.
+    // The values are longer than is guessed from their type, so the first number of hash partitions
+    // is too small.
     let mut text = "id,v,valid_from,valid_to\n".to_owned();
     for (day, id) in (1..=2).flat_map(|day| (0..KEYS).map(move |id| (day, id))) {
         writeln!(text, "key {id},{day:x>400},2024-01-0{day},").unwrap();

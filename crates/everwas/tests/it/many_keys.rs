@@ -39,7 +39,7 @@ fn name(id: usize) -> String {
 }
 
 /// Keys change, go, and return as they were, within one run and across runs, in files that have
-/// masked rows.
+/// deleted rows.
 #[test]
 fn every_key_keeps_its_own_versions() {
     for (kind, key) in [

@@ -13,7 +13,7 @@ pub(crate) fn encode(batch: &RecordBatch) -> Vec<u8> {
     writer.into_inner().unwrap()
 }
 
-/// Every row of a file as text, masked or not.
+/// Every row of a file as text, deleted or not.
 pub(crate) fn decode(path: &Path) -> String {
     let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap())
         .unwrap()

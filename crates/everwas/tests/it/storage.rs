@@ -68,15 +68,16 @@ fn a_run_masks_changed_rows_and_never_touches_closed_files() {
                 .collect();
         assert!(open.len() <= 10, "small files pile up: {open:?}");
     }
-    let masked = actions(&project, 1, "add")
+    let with_vector = actions(&project, 1, "add")
         .into_iter()
         .find(|add| add["deletionVector"]["cardinality"] == 1)
         .unwrap();
     assert_eq!(
         paths(&project, 0, "add"),
-        [masked["path"].as_str().unwrap().to_owned()].into()
+        [with_vector["path"].as_str().unwrap().to_owned()].into()
     );
-    let stats: serde_json::Value = serde_json::from_str(masked["stats"].as_str().unwrap()).unwrap();
+    let stats: serde_json::Value =
+        serde_json::from_str(with_vector["stats"].as_str().unwrap()).unwrap();
     assert_eq!(
         (&stats["maxValues"]["id"], &stats["nullCount"]["valid_to"]),
         (&100.into(), &100.into())

@@ -61,7 +61,7 @@ impl CallClauses {
                     },
                 ))
             }
-            _ => internal_err!("a mark is not on a call"),
+            _ => internal_err!("a placeholder is not on a call"),
         }
     }
 

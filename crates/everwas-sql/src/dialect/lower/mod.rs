@@ -89,7 +89,7 @@ impl ExprPlanner for Lowerer {
             .ok()
             .and_then(|index: usize| self.placeholders.get(index))
         else {
-            return internal_err!("an operator has no mark");
+            return internal_err!("an operator has no placeholder");
         };
         self.lower(placeholder, raw.left, raw.right, schema)
             .map(PlannerResult::Planned)

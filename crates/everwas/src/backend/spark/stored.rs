@@ -161,7 +161,7 @@ impl SparkSteps<'_> {
                 .map_or("", |(_, write_partition)| write_partition);
             Ok((
                 Role::of(write_partition)
-                    .ok_or("Spark wrote a file in no lane")
+                    .ok_or("Spark wrote a file in no write partition")
                     .or_bug()?,
                 file,
             ))

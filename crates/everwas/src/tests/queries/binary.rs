@@ -193,14 +193,14 @@ fn a_delta_table_has_partitions_deleted_rows_and_its_own_schema() {
         ]
         .concat(),
     );
-    let mut masked = partition.clone();
-    masked["deletionVector"] = json!({
+    let mut with_vector = partition.clone();
+    with_vector["deletionVector"] = json!({
         "storageType": "p", "pathOrInlineDv": url::Url::from_file_path(project.path("sources/s/t/v.bin")).unwrap(),
         "offset": 1, "sizeInBytes": size, "cardinality": 4,
     });
     let actions = [
         project.file("remove", "a%20b.parquet", &partition),
-        project.file("add", "a%20b.parquet", &masked),
+        project.file("add", "a%20b.parquet", &with_vector),
     ];
     let project = project.commit(1, &actions);
     let after = project

@@ -103,7 +103,7 @@ fn a_filter_gives_the_same_rows_with_statistics_as_without() {
     );
     project.write("sources/raw/s.parquet", awkward_file());
     project.run_at("2024-03-01");
-    // This masks some rows, which a lookup must not bring back.
+    // This deletes some rows, which a lookup must not bring back.
     let model =
         "MODEL (name db.m, kind INCREMENTAL_BY_UNIQUE_KEY (unique_key long, dedupe_by id));";
     project.write(

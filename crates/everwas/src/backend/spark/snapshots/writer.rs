@@ -94,7 +94,7 @@ impl SparkSteps<'_> {
             Deletions::default()
         };
         if deletions.rows() != summary.deleted {
-            return Err("Spark named other rows to mask than it had ended").or_bug();
+            return Err("Spark named other rows to delete than it had ended").or_bug();
         }
         Ok((deletions, written))
     }
