@@ -266,6 +266,23 @@ impl Kind {
         }
     }
 
+    /// The condition that marks a row as a delete, if the kind takes one and the model gives it.
+    pub fn delete_when(&self) -> Option<&Fragment> {
+        match self {
+            Self::History(history) => match &history.delivery {
+                Delivery::Events { delete_when } => delete_when.as_ref(),
+                Delivery::Snapshots(_) => None,
+            },
+            Self::View
+            | Self::Full
+            | Self::Append
+            | Self::Upsert(_)
+            | Self::Partition(_)
+            | Self::Window { .. }
+            | Self::TimeRange { .. } => None,
+        }
+    }
+
     /// The rules of the batches' windows, if batches have windows.
     pub fn window_rules(&self) -> Option<WindowRules> {
         match self {

@@ -68,7 +68,6 @@ pub(super) fn parse(
     let kind = match name {
         KindName::View | KindName::Embedded | KindName::External | KindName::Audit => {
             options.flag("materialized")?;
-            options.finish()?;
             Kind::View
         }
         KindName::Seed => {
@@ -77,12 +76,10 @@ pub(super) fn parse(
         }
         KindName::Full => {
             read_shared(&[Shared::IngestColumn])?;
-            options.finish()?;
             Kind::Full
         }
         KindName::Append => {
             read_shared(&[Shared::IngestColumn])?;
-            options.finish()?;
             Kind::Append
         }
         KindName::Upsert => {
@@ -122,6 +119,9 @@ pub(super) fn parse(
             by_event(value.at(), options)?
         }
     };
+    // This refuses any option that no one has read. An arm does so itself before it requires an
+    // option, so that a misspelt one is named as such rather than as missing.
+    options.finish()?;
     Ok(Options { kind, ..parsed })
 }
 

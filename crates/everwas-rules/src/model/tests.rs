@@ -161,8 +161,7 @@ const MISTAKES: &[(&str, u64, u64, &str)] = &[
         "has no type",
     ),
     (
-        "MODEL (name db.m, kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%d.%m.%Y'))); \
-             SELECT 1",
+        "MODEL (name db.m, kind INCREMENTAL_BY_TIME_RANGE (time_column (d, '%d.%m.%Y'))); SELECT 1",
         1,
         63,
         "do not sort",

@@ -13,7 +13,6 @@ use tracing::info_span;
 use super::budget::MAX_PARTITIONS;
 use crate::schema::columns::Misfit;
 use crate::schema::widen::Widening;
-use crate::words::counted;
 
 /// The result of a step that may restart the run.
 pub(crate) type AttemptResult<T> = Result<T, AttemptError>;
@@ -101,11 +100,10 @@ impl fmt::Display for RestartReason {
             Self::Outgrown(Widening { column, to, .. }) => {
                 write!(f, "the column `{column}` needs the type {}", sql_name(to))
             }
-            Self::Memory(partitions) => write!(
-                f,
-                "the keys do not fit in memory as {}",
-                counted(u64::from(*partitions), "hash partition")
-            ),
+            Self::Memory(1) => f.write_str("the keys do not fit in memory"),
+            Self::Memory(parts) => {
+                write!(f, "the keys do not fit in memory, even in {parts} parts")
+            }
         }
     }
 }

@@ -65,6 +65,8 @@ pub(crate) fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let _verbose = cli.verbose.then(verbose::enable);
     let signals = Signals::default();
     let code = execute(&cli, &signals);
+    // The Python package compiles this module under another crate's name.
+    tracing::info!(target: "everwas", code, "exit");
     // A command that was done before it could stop has succeeded.
     if code != DONE {
         signals.pass_on();

@@ -40,6 +40,7 @@ fn forget(engine: &Engine<'_>, model: &ProjectModel, key: &[Option<&str>]) -> Re
         let old_files = table.stored_files()?;
         Ok((commit_without(engine, model, table, key)?, old_files))
     })?;
+    let _span = info_span!("vacuum").entered();
     // A newer version may need fewer files, but `undo` can come back to this one.
     let committed = engine
         .store(model)

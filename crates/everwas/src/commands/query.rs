@@ -1,6 +1,7 @@
 //! `everwas query`.
 
 use everwas_core::error::Result;
+use tracing::info_span;
 
 use crate::engine;
 use crate::options::RunOptions;
@@ -17,7 +18,8 @@ impl Project {
         out: impl std::io::Write + Send,
     ) -> Result<Vec<String>> {
         engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
-            let query = engine.session.plan_sql(sql)?;
+            let query = info_span!("plan_query").in_scope(|| engine.session.plan_sql(sql))?;
+            let _span = info_span!("answer").entered();
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
             query.read_in_order(&mut |chunk| writer.write(&chunk))?;
             writer.finish()?;

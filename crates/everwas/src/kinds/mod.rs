@@ -1,4 +1,5 @@
-//! What each kind of model does with its batches. There is one file for each kind.
+//! What each kind of model does with its batches. Each has a file, but a partition is applied as an
+//! upsert, and events are all the back end's work.
 //!
 //! A kind decides what to take out and what to load, and gives its own guards and warnings. It
 //! touches no row itself: for that it calls the [`Backend`], so it runs alike on this machine and

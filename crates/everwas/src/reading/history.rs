@@ -5,6 +5,7 @@ use everwas_core::error::Result;
 use everwas_rules::model::Validity;
 use everwas_sql::Catalog;
 use everwas_sql::validity::validity_of;
+use tracing::info_span;
 
 use super::keyed::Keyed;
 use crate::engine;
@@ -30,6 +31,7 @@ pub(crate) fn with_history<T: Send>(
     let validity = validity_of(model)?;
     engine::with(project, &RunOptions::default(), &|_| {}, |engine| {
         let schema = &engine.described_table(model)?.schema;
+        let _span = info_span!("answer").entered();
         work(StoredHistory {
             engine,
             keyed: Keyed::new(model, schema),

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
-use everwas_rules::model::{Comparison, Delivery, Fragment, Tracked};
+use everwas_rules::model::{Comparison, Fragment, Tracked};
 use everwas_sql::{RowExpr, Session};
 use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
@@ -70,12 +70,10 @@ impl BoundModel {
             .and_then(|key| key.dedupe_by.as_ref())
             .map(|by| compiler.one("dedupe_by", by))
             .transpose()?;
-        let delete_when = match history.map(|history| &history.delivery) {
-            Some(Delivery::Events {
-                delete_when: Some(condition),
-            }) => Some(compiler.condition("delete_when", condition)?),
-            Some(Delivery::Events { delete_when: None } | Delivery::Snapshots(_)) | None => None,
-        };
+        let delete_when = kind
+            .delete_when()
+            .map(|condition| compiler.condition("delete_when", condition))
+            .transpose()?;
         let place = |column: &Fragment| position(&data, &column.text);
         let ingest = model.definition.ingest_column.as_ref().and_then(place);
         let row_time = kind.row_time().and_then(|(_, column)| place(column));

@@ -1,7 +1,7 @@
 //! The parts of a model that are fixed once its table holds rows.
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::{Fragment, Model, Stores};
+use everwas_rules::model::{Fragment, Model, Stores, Validity};
 use everwas_rules::names;
 use everwas_table::{FrozenSettings, Table};
 
@@ -43,52 +43,51 @@ pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
     .with_hint("put it back, or give the model another name to start a new table"))
 }
 
-/// Each frozen option's name and value, as a message shows them.
+/// Each setting's option and its value, as a message shows them. Every field is named here, so that
+/// a new one cannot go uncompared.
 fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String)> {
     let shown = |value: Option<&String>| {
         value.map_or_else(|| "not set".to_owned(), |value| format!("`{value}`"))
     };
-    let (key, _) = model.kind.matched_on();
-    let time = if frozen.validity.is_some() {
+    let FrozenSettings {
+        kind,
+        unique_key,
+        ingest_column,
+        time_column,
+        validity,
+    } = frozen;
+    let (key_option, _) = model.kind.matched_on();
+    let time_option = if validity.is_some() {
         "updated_at_name"
     } else {
         "time_column"
     };
     let mut settings = vec![
-        ("kind", shown(Some(&frozen.kind))),
-        (key, shown(Some(&frozen.unique_key.join(", ")))),
-        ("ingest_column", shown(frozen.ingest_column.as_ref())),
-        (time, shown(frozen.time_column.as_ref())),
+        ("kind", shown(Some(kind))),
+        (key_option, shown(Some(&unique_key.join(", ")))),
+        ("ingest_column", shown(ingest_column.as_ref())),
+        (time_option, shown(time_column.as_ref())),
     ];
-    if let Some(validity) = &frozen.validity {
+    if let Some(Validity {
+        valid_from_name,
+        valid_to_name,
+        time_data_type,
+        valid_to_current,
+        current_flag_name,
+        version_key_name,
+        close_reason_name,
+    }) = validity
+    {
+        let time_data_type = format!("{time_data_type:?}").to_uppercase();
+        let valid_to_current = valid_to_current.map(|end| end.to_string());
         settings.extend([
-            ("valid_from_name", shown(Some(&validity.valid_from_name))),
-            ("valid_to_name", shown(Some(&validity.valid_to_name))),
-            (
-                "time_data_type",
-                format!("`{:?}`", validity.time_data_type).to_uppercase(),
-            ),
-            (
-                "valid_to_current",
-                shown(
-                    validity
-                        .valid_to_current
-                        .map(|end| end.to_string())
-                        .as_ref(),
-                ),
-            ),
-            (
-                "current_flag_name",
-                shown(validity.current_flag_name.as_ref()),
-            ),
-            (
-                "version_key_name",
-                shown(validity.version_key_name.as_ref()),
-            ),
-            (
-                "close_reason_name",
-                shown(validity.close_reason_name.as_ref()),
-            ),
+            ("valid_from_name", shown(Some(valid_from_name))),
+            ("valid_to_name", shown(Some(valid_to_name))),
+            ("time_data_type", shown(Some(&time_data_type))),
+            ("valid_to_current", shown(valid_to_current.as_ref())),
+            ("current_flag_name", shown(current_flag_name.as_ref())),
+            ("version_key_name", shown(version_key_name.as_ref())),
+            ("close_reason_name", shown(close_reason_name.as_ref())),
         ]);
     }
     settings

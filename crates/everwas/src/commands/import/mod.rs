@@ -20,6 +20,7 @@ use everwas_rules::model::{Delivery, History};
 use everwas_rules::time::Time;
 use everwas_sql::Catalog;
 use everwas_table::{BatchRecord, Contents, Deletions, Draft, Restore, Sink, Table};
+use tracing::info_span;
 
 use self::adopting::Adopter;
 use self::bookkeeping::Bookkeeping;
@@ -86,7 +87,7 @@ fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Re
         reads_intervals: engine.project.reads_intervals(model)?,
     };
     import.require_unused(&engine.table(model)?)?;
-    let old = OldTable::open(engine, &options.source)?;
+    let old = info_span!("open_old_table").in_scope(|| OldTable::open(engine, &options.source))?;
     let bookkeeping = Bookkeeping::find(&import, &old)?;
     let matching = Matching::new(&import, &old, &bookkeeping)?;
     engine.on_newest(model, |table| {

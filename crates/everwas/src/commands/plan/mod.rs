@@ -11,8 +11,10 @@ use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_rules::time::Time;
 use everwas_sql::Catalog;
 use serde::Serialize;
+use tracing::info_span;
 
 use self::stage::Stage;
+use super::models::model_span;
 use crate::engine;
 use crate::options::RunOptions;
 use crate::output::Highlight;
@@ -172,6 +174,8 @@ impl Project {
             for plan in models.iter_mut().filter(|plan| is_changed(plan)) {
                 let model = self.find_model(&plan.report.model)?;
                 if engine.has_table(model)? {
+                    let _model = model_span(model).entered();
+                    let _span = info_span!("compare").entered();
                     let tables =
                         [self, &rehearsal].map(|project| project.table_url(&model.definition.name));
                     compare::describe(engine, model, &tables, &options.stop, plan).map_err(

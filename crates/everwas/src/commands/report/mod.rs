@@ -12,6 +12,7 @@ use everwas_sql::Catalog;
 use everwas_table::{DataFile, Table};
 use serde_json::{Value, json};
 
+use super::models::model_span;
 use crate::engine;
 use crate::engine::Engine;
 use crate::options::RunOptions;
@@ -68,6 +69,7 @@ impl Project {
                     "shown": is_shown,
                 });
                 if is_shown {
+                    let _model = model_span(model).entered();
                     match table(engine, model) {
                         Ok(table) => entry["table"] = table,
                         Err(error) if only.is_some() => return Err(error),
