@@ -7,9 +7,11 @@
 #![no_main]
 #![allow(dead_code)]
 
-// `state` imports `super::log_entry`. Neither may import anything else of its crate.
+// These import each other through `super`, and may import nothing else of their crate.
 #[path = "../../crates/everwas-table/src/table/log_entry.rs"]
 mod log_entry;
+#[path = "../../crates/everwas-table/src/table/records.rs"]
+mod records;
 #[path = "../../crates/everwas-table/src/table/state.rs"]
 mod state;
 

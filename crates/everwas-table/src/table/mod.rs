@@ -7,6 +7,7 @@ pub(crate) mod files;
 pub mod journal;
 pub(crate) mod log_entry;
 mod other_writers;
+pub(crate) mod records;
 mod retention;
 pub(crate) mod sink;
 mod staging;
