@@ -74,14 +74,12 @@ pub enum WarningCode {
     BatchShrunk,
     /// The source has other values for a batch than were applied.
     BatchAltered,
-    /// A batch has grown, and has lost some of the files that it had.
-    BatchLostFiles,
+    /// A file is a copy of another, and its rows count once.
+    FileCopied,
     /// A batch's values cannot be compared with those that the other engine saw.
     BatchNotComparable,
     /// Batches were left out, because the model had no `ingest_column` at their time.
     BatchBeforeLastRun,
-    /// An edited query gives more rows for batches that stay as they were applied.
-    EditGivesMoreRows,
     /// Overwritten rows cannot come back, because the source has lost their batch.
     RowsNotRestored,
     /// No batch's window covers some time.

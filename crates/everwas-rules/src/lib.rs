@@ -12,6 +12,7 @@
 //! - [`history`] says what one snapshot does to one key, and [`events`] what versions a key's
 //!   change feed gives.
 //! - [`batches`] says which batches are waiting, and [`windows`] which range of time each one owns.
+//! - [`digest`] recognises the rows that a source has delivered before.
 //! - [`intervals`] says which ranges of time are due.
 //! - [`guards`] says when a run removes too much.
 //! - [`import`] mends the history table of another tool.
@@ -23,6 +24,7 @@ pub mod batches;
 pub mod booleans;
 pub mod decimal;
 pub mod dialect;
+pub mod digest;
 pub mod events;
 pub mod guards;
 pub mod history;

@@ -21,7 +21,7 @@ pub struct Column {
 
 impl Column {
     /// A column for each field of a schema.
-    pub(crate) fn all_of(fields: &Fields) -> Vec<Self> {
+    pub fn all_of(fields: &Fields) -> Vec<Self> {
         let column = |field: &FieldRef| Self {
             name: field.name().clone(),
             data_type: Some(field.data_type().clone()),
@@ -177,7 +177,7 @@ fn common_fields(a: &Fields, b: &Fields) -> Fields {
 ///
 /// The type is written as in a Delta schema, or is `"void"` for a column with no values yet. It is
 /// left out where it was not worked out, or where Delta has no such type.
-pub(crate) fn to_json(columns: &[Column]) -> Value {
+pub fn to_json(columns: &[Column]) -> Value {
     let type_json = |data_type: &DataType| match stored_type(data_type)? {
         DataType::Null => Some(json!("void")),
         stored => serde_json::to_value(DeltaType::try_from_arrow(&stored).ok()?).ok(),
@@ -191,7 +191,7 @@ pub(crate) fn to_json(columns: &[Column]) -> Value {
 
 /// Reads what [`to_json`] wrote. This is only a cache of what the files say, so anything else
 /// counts as nothing.
-pub(crate) fn from_json(value: &Value) -> Option<Vec<Column>> {
+pub fn from_json(value: &Value) -> Option<Vec<Column>> {
     let data_type = |value: &Value| {
         if value == "void" {
             return Some(DataType::Null);

@@ -9,6 +9,7 @@
 //! | Modules | Job |
 //! | --- | --- |
 //! | `open`, `scan`, `to_spark` | Open a source by name; read it here; write SQL that reads it |
+//! | `content` | The rows as they were delivered, by which a table recognises them |
 //! | `listing` | Find a source's files, on disk or in an object store |
 //! | `formats` | CSV, JSON, Excel, Parquet, Delta, Postgres. It says how to add a format |
 //! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
@@ -20,6 +21,7 @@
 
 mod cast;
 mod columns;
+mod content;
 mod file_name;
 mod formats;
 mod input;
@@ -36,8 +38,12 @@ mod source;
 mod text;
 mod to_spark;
 
-pub use self::columns::{Column, Usage, Wanted};
+pub use self::columns::{
+    Column, Usage, Wanted, from_json as columns_from_json, to_json as columns_to_json,
+};
+pub use self::content::{Digester, LooseFile};
 pub use self::file_name::{FILE_NAME, FILE_TIME};
+pub use self::input::CHANGE_MARK;
 pub use self::listing::local::known_names;
 pub use self::open::{Opener, Seen};
 pub use self::outcome::CastOutcome;

@@ -34,6 +34,11 @@ pub(crate) trait SourceReader: Send + Sync {
     /// About how many rows it has, if that is known without reading more of it.
     fn estimated_rows(&self) -> Option<u64>;
 
+    /// Whether its values are cells of text.
+    fn is_text(&self) -> bool {
+        false
+    }
+
     /// How Spark can read it.
     fn on_spark(&self) -> Result<SparkInput> {
         Err(everwas_spark::unsupported("reading this kind of source"))

@@ -14,6 +14,7 @@ use everwas_rules::time::Time;
 
 use crate::cast::deliver;
 use crate::columns::Wanted;
+use crate::content::Digester;
 use crate::file_name::{FILE_NAME, FILE_TIME};
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
@@ -34,6 +35,8 @@ pub struct Scan {
     places: Vec<Option<usize>>,
     /// Rows that do not meet it may be left out.
     condition: Condition,
+    /// What digests the rows on their way, and the place of each of its columns in `wanted`.
+    digester: Option<(Arc<Digester>, Vec<usize>)>,
 }
 
 impl Scan {
@@ -43,6 +46,7 @@ impl Scan {
         schema: SchemaRef,
         columns: impl Iterator<Item = Option<&'a Wanted>>,
         condition: Condition,
+        digester: Option<Arc<Digester>>,
     ) -> Arc<Self> {
         let mut wanted = Vec::new();
         let mut place = |column: &Wanted| {
@@ -55,12 +59,23 @@ impl Scan {
                 })
         };
         let places = columns.map(|column| column.map(&mut place)).collect();
+        let digester = digester.map(|digester| {
+            let places = digester.columns.iter().map(&mut place).collect();
+            (digester, places)
+        });
+        // A digest is of all the rows.
+        let condition = if digester.is_some() {
+            Condition::ALWAYS
+        } else {
+            condition
+        };
         Arc::new(Self {
             source,
             schema,
             wanted: wanted.into(),
             places,
             condition,
+            digester,
         })
     }
 
@@ -87,7 +102,7 @@ impl Scan {
             .collect::<Result<_>>()?;
         let chunks = Arc::clone(&part.reader).read(Arc::clone(&self.wanted), &self.condition)?;
         Ok(morsel::map(chunks, move |decoded| {
-            Ok((index, self.assemble(decoded, &from_path)?))
+            Ok((index, self.assemble(index, decoded, &from_path)?))
         }))
     }
 
@@ -95,6 +110,7 @@ impl Scan {
     /// from its path, or else NULL.
     fn assemble(
         &self,
+        file: usize,
         decoded: DecodedRows,
         from_path: &[Option<ArrayRef>],
     ) -> Result<RecordBatch> {
@@ -103,6 +119,13 @@ impl Scan {
             if let (None, Some(value)) = (&column, value) {
                 *column = Some(take(value, &UInt32Array::from_value(0, rows), None).or_bug()?);
             }
+        }
+        if let Some((digester, places)) = &self.digester {
+            digester.add(
+                file,
+                rows,
+                places.iter().map(|place| columns[*place].clone()),
+            )?;
         }
         let fields = self.places.iter().zip(self.schema.fields());
         let columns = fields.map(|(place, field)| {

@@ -21,13 +21,6 @@ pub struct SourceFile {
     pub signature: String,
 }
 
-impl SourceFile {
-    /// Whether it stands for all of a query that does not work row by row.
-    pub fn is_whole_query(&self) -> bool {
-        self.name.is_empty()
-    }
-}
-
 /// One file of a source, with its reader.
 pub(crate) struct SourcePart {
     pub file: SourceFile,

@@ -15,6 +15,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `session` | The session, name resolution, the planned query and its fingerprint |
+//! | `driver` | The source that gives a query's ingest column or events, and its rows as delivered |
 //! | `to_spark` | A plan written out as Spark SQL |
 //! | `exec` | Row-by-row execution; the memory pool and spill files that DataFusion uses |
 //! | `rewrite` | Changes to the syntax tree and to the plan |
@@ -32,6 +33,7 @@
 mod cast;
 mod catalog;
 mod dialect;
+mod driver;
 mod errors;
 mod exec;
 mod planner;
@@ -45,4 +47,6 @@ pub mod validity;
 pub use everwas_source::Seen;
 
 pub use self::catalog::{Catalog, ProjectModel};
+pub use self::driver::plans::{MARK, Marker, ROW_FILE_TIME, ROW_TIME};
+pub use self::driver::{Driver, DriverFile, DrivingSource};
 pub use self::session::{Query, RowExpr, Session};

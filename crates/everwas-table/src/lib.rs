@@ -32,9 +32,9 @@ pub use self::table::commit::{Commit, Committed};
 pub use self::table::draft::{Deletions, Draft, Written};
 pub use self::table::files::DataFile;
 pub use self::table::log_entry::{Counts, LogEntry, Operation};
-pub use self::table::records::{BatchRecord, FileRecord, SourceRecord};
+pub use self::table::records::{Basis, BatchRecord, FileRecord, Part, SourceRecord};
 pub use self::table::sink::{FILE_ROWS, Sink, WritePartition};
 pub use self::table::state::{
-    Contents, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, State,
+    Contents, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, SeenFile, State,
 };
-pub use self::table::{Table, journal};
+pub use self::table::{Table, journal, seen};

@@ -5,7 +5,9 @@
 //! as they were, and the hash of some columns is a step towards the hash of all. Hashes are stored,
 //! so this file must always give the same results.
 
-use arrow::array::{Array, AsArray, GenericByteViewArray, RecordBatch, downcast_integer_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, downcast_integer_array,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
     ByteViewType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit,
@@ -53,6 +55,19 @@ pub fn float_bits(value: f64) -> u64 {
 pub fn add_columns(records: &RecordBatch, hashes: &mut [u64]) -> Result<()> {
     let mut columns = records.schema_ref().fields().iter().zip(records.columns());
     columns.try_for_each(|(field, column)| add_column(column, salt(field.name()), hashes))
+}
+
+/// The hash of each of `rows` rows that have these named columns. It is [mixed](mix), which ties a
+/// row's cells together.
+pub fn of_rows<'a>(
+    rows: usize,
+    columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    for (name, column) in columns {
+        add_column(&column, salt(name), &mut hashes)?;
+    }
+    Ok(mixed(&hashes))
 }
 
 /// Adds the hash of each value of `array`, which has a stored type, to its row's.

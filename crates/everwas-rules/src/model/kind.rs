@@ -51,6 +51,19 @@ pub struct KindTraits {
     pub ranges: Ranges,
     /// Whether `restate` can find the rows to take back.
     pub restatement: Restatement,
+    /// How a batch can take new rows once it has been applied.
+    pub growth: Growth,
+}
+
+/// How a batch can take new rows once it has been applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Growth {
+    /// Only by being applied again, so the source must still have all of it.
+    Replaced,
+    /// They can be appended.
+    Appended,
+    /// They can be inserted, or replace their keys.
+    Upserted,
 }
 
 /// What a table keeps of the batches that were applied to it.
@@ -93,7 +106,7 @@ pub enum RunRecord {
     LastRun,
     /// Each run that changed the table, as a batch of the execution time.
     EachRun,
-    /// The source's files, so that each is read once.
+    /// The source's files and rows, so that each event is applied once.
     SourceFiles,
 }
 
@@ -121,8 +134,8 @@ pub enum Restatement {
     ByBatch,
     /// By the rows' ingest column, so a model that has none cannot be restated.
     ByIngestColumn,
-    /// It cannot: the table depends on the events, not on the runs that brought them.
-    Never,
+    /// By the events' own times, whichever runs brought them.
+    ByEventTime,
 }
 
 impl Kind {
@@ -135,6 +148,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::Never,
                 restatement: Restatement::ByBatch,
+                growth: Growth::Replaced,
             },
             Self::Full => KindTraits {
                 stores: Stores::NewestBatch,
@@ -142,6 +156,7 @@ impl Kind {
                 run_record: RunRecord::LastRun,
                 ranges: Ranges::Never,
                 restatement: Restatement::ByBatch,
+                growth: Growth::Replaced,
             },
             Self::Append => KindTraits {
                 stores: Stores::Rows,
@@ -149,6 +164,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::OnceInOrder,
                 restatement: Restatement::ByIngestColumn,
+                growth: Growth::Appended,
             },
             Self::Upsert(_) => KindTraits {
                 stores: Stores::Rows,
@@ -156,6 +172,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByIngestColumn,
+                growth: Growth::Upserted,
             },
             Self::Partition(_) => KindTraits {
                 stores: Stores::Rows,
@@ -163,6 +180,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByIngestColumn,
+                growth: Growth::Replaced,
             },
             Self::Window { .. } => KindTraits {
                 stores: Stores::RowsByDay,
@@ -170,6 +188,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::InOrder,
                 restatement: Restatement::ByBatch,
+                growth: Growth::Replaced,
             },
             Self::TimeRange { .. } => KindTraits {
                 stores: Stores::Rows,
@@ -177,6 +196,7 @@ impl Kind {
                 run_record: RunRecord::Nothing,
                 ranges: Ranges::Always,
                 restatement: Restatement::ByTimeColumn,
+                growth: Growth::Replaced,
             },
             Self::History(history) => match &history.delivery {
                 Delivery::Snapshots(rules) => KindTraits {
@@ -189,13 +209,15 @@ impl Kind {
                     run_record: RunRecord::EachRun,
                     ranges: Ranges::InOrder,
                     restatement: Restatement::ByBatch,
+                    growth: Growth::Replaced,
                 },
                 Delivery::Events { .. } => KindTraits {
                     stores: Stores::Versions,
                     comparison: Comparison::TrackedColumns,
                     run_record: RunRecord::SourceFiles,
                     ranges: Ranges::AnyOrder,
-                    restatement: Restatement::Never,
+                    restatement: Restatement::ByEventTime,
+                    growth: Growth::Replaced,
                 },
             },
         }

@@ -20,7 +20,9 @@ use sqlparser::ast::{Query, TableFactor, Visit, Visitor};
 
 pub use self::fragment::Fragment;
 pub use self::history::{Delivery, History, Key, Tracked, Validity};
-pub use self::kind::{Comparison, Kind, KindTraits, Ranges, Restatement, RunRecord, Stores};
+pub use self::kind::{
+    Comparison, Growth, Kind, KindTraits, Ranges, Restatement, RunRecord, Stores,
+};
 pub use self::kind_name::KindName;
 use self::query::Template;
 pub use self::seed::Seed;
@@ -170,9 +172,17 @@ impl Model {
         )
     }
 
-    /// Whether a run reads only the source's files that no earlier run has read.
+    /// The column whose source is the driving source: the ingest column, or the time of an event.
+    pub fn driving_column(&self) -> Option<&Fragment> {
+        if self.kind.traits().run_record == RunRecord::SourceFiles {
+            return self.kind.row_time().map(|(_, column)| column);
+        }
+        self.ingest_column.as_ref()
+    }
+
+    /// Whether its table remembers which of the source's files it has read.
     pub fn remembers_files(&self) -> bool {
-        self.ingest_column.is_some() || self.kind.traits().run_record == RunRecord::SourceFiles
+        self.driving_column().is_some()
     }
 
     /// Whether it is a view of the source that has its own name.

@@ -17,6 +17,9 @@ use self::object::{RangeReader, RemoteObject};
 use crate::limits;
 use crate::limits::{Capped, TooLarge};
 
+/// Starts the part of a signature that format 1 did not have.
+pub const CHANGE_MARK: &str = " changed=";
+
 /// A file, or what came on standard input.
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
@@ -34,6 +37,8 @@ enum InputLocation {
     Disk {
         path: PathBuf,
         modified: Option<SystemTime>,
+        /// When the system last saw it change, which no program can set back.
+        changed: Option<String>,
     },
     Object(Arc<RemoteObject>),
     Memory(Bytes),
@@ -49,6 +54,7 @@ impl Input {
             location: InputLocation::Disk {
                 path,
                 modified: metadata.modified().ok(),
+                changed: change_time(metadata),
             },
         }
     }
@@ -63,6 +69,7 @@ impl Input {
             location: InputLocation::Disk {
                 path,
                 modified: None,
+                changed: None,
             },
         }
     }
@@ -139,6 +146,19 @@ impl Input {
             ),
             InputLocation::Memory(bytes) => {
                 format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes))
+            }
+        }
+    }
+
+    /// The end of a local file's signature, which tells it from another of the same size and time.
+    pub(crate) fn change_mark(&self) -> String {
+        match &self.location {
+            InputLocation::Disk {
+                changed: Some(changed),
+                ..
+            } => format!("{CHANGE_MARK}{changed}"),
+            InputLocation::Disk { .. } | InputLocation::Object(_) | InputLocation::Memory(_) => {
+                String::new()
             }
         }
     }
@@ -290,4 +310,17 @@ impl Input {
             .err()
             .unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
     }
+}
+
+#[cfg(unix)]
+#[expect(clippy::unnecessary_wraps, reason = "other systems may not have one")]
+fn change_time(metadata: &Metadata) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    Some(format!("{}.{:09}", metadata.ctime(), metadata.ctime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn change_time(metadata: &Metadata) -> Option<String> {
+    let since = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(since.as_nanos().to_string())
 }

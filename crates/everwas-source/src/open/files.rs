@@ -258,7 +258,7 @@ fn lost_columns(
 fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {
     SourceFile {
         name: listed.name.clone(),
-        signature: listed.input.signature() + &settings.signature(),
+        signature: listed.input.signature() + &settings.signature() + &listed.input.change_mark(),
     }
 }
 

@@ -280,6 +280,10 @@ impl SourceReader for TextFile {
         })
     }
 
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn check(&self) -> Result<()> {
         self.input.check_afresh()
     }

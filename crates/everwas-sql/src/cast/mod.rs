@@ -117,6 +117,21 @@ impl Cast {
             .zip((call.func.inner().as_ref() as &dyn std::any::Any).downcast_ref())
     }
 
+    /// `expr`, unless it is a cast that can fail. Then it is the cast that gives NULL instead.
+    pub(crate) fn tried(expr: Expr) -> Expr {
+        if let Expr::Cast(cast) = expr {
+            return datafusion::logical_expr::try_cast(*cast.expr, cast.field.data_type().clone());
+        }
+        match Self::called(&expr) {
+            Some((operand, cast)) => Self {
+                is_try: true,
+                ..cast.clone()
+            }
+            .call(cast.step, operand.clone()),
+            None => expr,
+        }
+    }
+
     /// The operand of a cast that a dialect added, or else `expr` itself.
     pub(crate) fn under_implied(expr: &Expr) -> &Expr {
         match Self::called(expr) {

@@ -15,7 +15,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use everwas_source::morsel::Morsels;
-use everwas_source::{Condition, Scan, morsel};
+use everwas_source::{Condition, Digester, Scan, morsel};
 
 use crate::cast::filter_order;
 use crate::planner::has_subquery;
@@ -157,6 +157,7 @@ impl RowByRow {
         &self,
         files: Vec<usize>,
         columns: &[usize],
+        digester: Option<Arc<Digester>>,
     ) -> Morsels<(usize, RecordBatch)> {
         // Work back from the result to the scan, to find the columns that each stage needs.
         let mut needed = columns.to_vec();
@@ -188,6 +189,7 @@ impl RowByRow {
             schema,
             wanted,
             self.condition.clone(),
+            digester,
         );
         let columns = columns.to_vec();
         morsel::map(scan.morsels(files), move |(file, chunk)| {

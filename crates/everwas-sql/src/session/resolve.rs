@@ -98,6 +98,7 @@ impl ParsedSql {
 }
 
 /// A query as DataFusion planned it, and what it reads.
+#[derive(Clone)]
 pub(crate) struct ResolvedPlan {
     pub plan: LogicalPlan,
     pub path: Option<PathBuf>,
@@ -301,6 +302,7 @@ impl<'a> Resolver<'a> {
             .map(prepare)
             .collect::<Result<_, _>>()
             .map_err(failed)?;
+        let written = embedded.as_ref().ok().cloned();
         let embedded =
             embedded.and_then(|plan| rewrite::prepare_plan(state, plan, has_cells).map_err(failed));
         let now = self.session.now;
@@ -320,6 +322,7 @@ impl<'a> Resolver<'a> {
             cells,
             now,
             schema,
+            written,
             embedded: embedded.as_ref().ok().cloned(),
         };
         verbatim.schema = match embedded {

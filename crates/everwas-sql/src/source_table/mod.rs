@@ -1,6 +1,7 @@
 //! A source as a DataFusion table.
 
 pub(crate) mod condition;
+mod selection;
 
 use std::any::Any;
 use std::fmt;
@@ -10,11 +11,11 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
-use datafusion::datasource::{TableType, source_as_provider};
+use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -24,6 +25,7 @@ use datafusion::physical_plan::{
 use everwas_core::rows;
 use everwas_source::{CastOutcome, Column, Condition, Scan, Source, Wanted};
 
+pub(crate) use self::selection::{ChosenFiles, Selection};
 use crate::errors::carry;
 
 /// The table provider of a source. Its columns have their names in lower case.
@@ -33,6 +35,8 @@ pub(crate) struct SourceTable {
     /// What each field of the schema asks of the source.
     pub columns: Vec<Wanted>,
     pub schema: SchemaRef,
+    /// The files to read, unless it is all of them.
+    pub chosen: Option<Arc<ChosenFiles>>,
 }
 
 impl SourceTable {
@@ -52,6 +56,7 @@ impl SourceTable {
             source: Arc::clone(source),
             columns,
             schema,
+            chosen: None,
         }
     }
 
@@ -98,10 +103,47 @@ impl SourceTable {
             )));
         }
         Self {
-            source: Arc::clone(&self.source),
             columns,
             schema: Arc::new(Schema::new(fields)),
+            ..self.clone()
         }
+    }
+
+    /// This table with `extra` columns. Their names have a capital letter, so no query's are the
+    /// same.
+    pub(crate) fn with_columns(&self, extra: Vec<Wanted>) -> Self {
+        let mut fields = self.schema.fields().to_vec();
+        for (number, column) in extra.iter().enumerate() {
+            fields.push(Arc::new(Field::new(
+                format!("Extra {number}"),
+                column.data_type.clone(),
+                true,
+            )));
+        }
+        Self {
+            columns: [self.columns.clone(), extra].concat(),
+            schema: Arc::new(Schema::new(fields)),
+            ..self.clone()
+        }
+    }
+
+    /// `plan`, with its scans reading only the files of `selection`.
+    pub(crate) fn restrict(plan: LogicalPlan, selection: &Selection) -> Result<LogicalPlan> {
+        let restrict = |mut node: LogicalPlan| {
+            if let LogicalPlan::TableScan(scan) = &mut node
+                && let Some(table) = Self::of(scan)
+                && let Some(chosen) = selection.of(&table.source)
+            {
+                let table = Self {
+                    chosen: Some(Arc::clone(chosen)),
+                    ..Self::clone(&table)
+                };
+                scan.source = provider_as_source(Arc::new(table));
+                return Ok(Transformed::yes(node));
+            }
+            Ok(Transformed::no(node))
+        };
+        Ok(plan.transform_up_with_subqueries(restrict)?.data)
     }
 }
 
@@ -155,7 +197,14 @@ impl TableProvider for SourceTable {
             Arc::clone(&schema),
             columns,
             condition,
+            self.chosen
+                .as_ref()
+                .and_then(|chosen| chosen.digester.clone()),
         );
+        let files = match &self.chosen {
+            Some(chosen) => chosen.files.clone(),
+            None => (0..self.source.file_count()).collect(),
+        };
         let partitions = Partitioning::UnknownPartitioning(state.config().target_partitions());
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
@@ -165,6 +214,7 @@ impl TableProvider for SourceTable {
         );
         Ok(Arc::new(ScanExec {
             source: Arc::clone(&self.source),
+            files,
             scan,
             properties: Arc::new(properties),
         }))
@@ -175,6 +225,7 @@ impl TableProvider for SourceTable {
 #[derive(Debug)]
 struct ScanExec {
     source: Arc<Source>,
+    files: Vec<usize>,
     scan: Arc<Scan>,
     properties: Arc<PlanProperties>,
 }
@@ -216,7 +267,7 @@ impl ExecutionPlan for ScanExec {
     /// more than once.
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let count = self.properties.partitioning.partition_count();
-        let files = 0..self.source.file_count();
+        let files = self.files.clone().into_iter();
         let scan = Arc::clone(&self.scan);
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), 2);
         let sender = stream.tx();
@@ -257,7 +308,8 @@ impl ExecutionPlan for ScanExec {
         let rows = self
             .source
             .estimated_rows()
-            .and_then(|rows| usize::try_from(rows).ok());
+            .and_then(|rows| usize::try_from(rows).ok())
+            .map(|rows| rows.saturating_mul(self.files.len()) / self.source.file_count().max(1));
         let rows = rows.map_or(Precision::Absent, |rows| Precision::Inexact(rows / share));
         Ok(Arc::new(
             Statistics::new_unknown(&self.schema()).with_num_rows(rows),

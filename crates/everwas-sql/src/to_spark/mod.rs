@@ -24,15 +24,16 @@ use everwas_spark::text::{joined, list};
 use everwas_spark::{Cluster, text, unsupported};
 
 pub(crate) use self::verbatim::{Verbatim, expression as verbatim_expression};
-use crate::source_table::SourceTable;
+use crate::source_table::{Selection, SourceTable};
 
 /// Writes one plan as Spark SQL.
 pub(crate) struct SparkWriter<'a> {
     state: &'a SessionState,
     cluster: &'a Arc<Cluster>,
-    /// The indexes of the source's files to read, for a query that works row by row.
-    pub files: Option<&'a [usize]>,
-    /// Whether each row carries the index of its file, in the column [`PART`].
+    /// The files to read of the driving sources.
+    pub selection: Selection,
+    /// Whether each row carries the index of its file, in the column [`PART`]. Only for a plan of
+    /// one scan.
     pub with_part: bool,
     /// How many columns have been named.
     named: Cell<usize>,
@@ -65,7 +66,7 @@ impl<'a> SparkWriter<'a> {
         Self {
             state,
             cluster,
-            files: None,
+            selection: Selection::default(),
             with_part: false,
             named: Cell::new(0),
         }
@@ -262,9 +263,13 @@ impl<'a> SparkWriter<'a> {
             .collect();
         let sql = if let Some(table) = SourceTable::of(scan) {
             let wanted: Vec<_> = table.columns.iter().zip(columns.iter().cloned()).collect();
+            let files = self
+                .selection
+                .of(&table.source)
+                .map(|chosen| chosen.files.as_slice());
             table
                 .source
-                .on_spark(self.cluster, &wanted, self.files, self.with_part)?
+                .on_spark(self.cluster, &wanted, files, self.with_part)?
         } else {
             let verbatim = Verbatim::of(scan)
                 .ok_or_else(|| untranslated(format_args!("`{}`", scan.table_name)))?;

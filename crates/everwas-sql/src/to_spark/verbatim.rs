@@ -22,7 +22,6 @@ use everwas_core::error::{Error, Result};
 use everwas_core::types::{is_text, timestamp};
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
-use everwas_source::PART;
 use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, string};
 use everwas_spark::{text, unsupported};
@@ -42,6 +41,8 @@ pub(crate) struct Verbatim {
     pub schema: SchemaRef,
     /// Its plan on the embedded engine, if that can run it.
     pub embedded: Option<LogicalPlan>,
+    /// That plan before its casts and types were worked out.
+    pub written: Option<LogicalPlan>,
 }
 
 impl Verbatim {
@@ -62,7 +63,7 @@ impl Verbatim {
                 .iter()
                 .zip(fields)
                 .map(|(it, field)| format!("{it} AS {}", text::name(field.name())));
-            let items = list(items.chain(writer.with_part.then(|| PART.to_owned())));
+            let items = list(items);
             views.insert(
                 name,
                 writer
@@ -74,7 +75,6 @@ impl Verbatim {
         let _ = query.visit(&mut VerbatimRewriter {
             views,
             now: self.now,
-            with_part: writer.with_part,
         });
         if let ControlFlow::Break(error) =
             visit_expressions_mut(&mut query, |expr| self.cast_cell(expr))
@@ -129,7 +129,6 @@ impl Verbatim {
 
     /// The query as [`Self::sql`] gives it, with these names for its columns.
     pub(super) fn select(&self, writer: &SparkWriter<'_>, columns: &[String]) -> Result<String> {
-        let part = || writer.with_part.then(|| PART.to_owned());
         let item = |(column, field): (&String, &arrow::datatypes::FieldRef)| {
             Ok(format!(
                 "{} AS {column}",
@@ -141,8 +140,8 @@ impl Verbatim {
             .zip(self.schema.fields())
             .map(item)
             .collect::<Result<Vec<_>>>()?;
-        let items = list(items.into_iter().chain(part()));
-        let names = list(columns.iter().cloned().chain(part()));
+        let items = list(items);
+        let names = list(columns);
         Ok(format!(
             "SELECT {items} FROM (\n{}\n) AS written({names})",
             self.sql(writer)?
@@ -181,7 +180,6 @@ pub(crate) fn expression(mut expr: Expr, now: Time) -> String {
     let _ = expr.visit(&mut VerbatimRewriter {
         views: BTreeMap::new(),
         now,
-        with_part: false,
     });
     format!("({})", with_backticks(&expr.to_string()))
 }
@@ -191,7 +189,6 @@ struct VerbatimRewriter<'a> {
     /// Each table's view, as SQL.
     views: BTreeMap<&'a TableName, String>,
     now: Time,
-    with_part: bool,
 }
 
 /// SQL to put into a syntax tree as it is. The parser's `Placeholder` value is printed unchanged.
@@ -254,17 +251,13 @@ impl VisitorMut for VerbatimRewriter<'_> {
                 .flat_map(|except| {
                     std::iter::once(except.first_element).chain(except.additional_elements)
                 })
-                .chain(excluded.iter().map(|name| Ident::new(name.to_string())))
-                .chain(self.with_part.then(|| Ident::new(PART)));
+                .chain(excluded.iter().map(|name| Ident::new(name.to_string())));
             options.opt_except = names.next().map(|first_element| ExceptSelectItem {
                 first_element,
                 additional_elements: names.collect(),
             });
         }
-        if self.with_part {
-            let part = Expr::Identifier(Ident::new(PART));
-            select.projection.push(SelectItem::UnnamedExpr(part));
-        }
+
         ControlFlow::Continue(())
     }
 

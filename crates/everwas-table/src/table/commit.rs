@@ -119,6 +119,13 @@ impl Draft<'_> {
         let journal = &self.state.contents.journal;
         let mut named: HashSet<_> = self.files.iter().map(DataFile::path).collect();
         named.extend(journal.iter().map(|file| file.path.as_str()));
+        named.extend(
+            self.state
+                .contents
+                .seen
+                .iter()
+                .map(|seen| seen.file.path.as_str()),
+        );
         named.extend(vectors_path);
         named.insert(&state_path);
         self.staging.keep(|path| named.contains(path));

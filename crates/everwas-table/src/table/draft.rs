@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
+use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
@@ -112,6 +113,15 @@ impl<'a> Draft<'a> {
         self.files.extend(written.data);
         self.state.contents.journal.extend(written.journal);
         self.staging.wait(0)
+    }
+
+    /// Takes back the journal's entries from `from` on.
+    pub fn cut_journal(&mut self, from: Time) {
+        let files = &mut self.state.contents.journal;
+        files.retain(|file| file.first < from);
+        for file in files {
+            file.last = file.last.min(from.plus_micros(-1));
+        }
     }
 
     /// Whether the rows or the columns differ from the table's.

@@ -33,6 +33,9 @@ pub enum Action {
     Delete = 5,
     /// An event that lost to another with the same key and time.
     Replaced = 6,
+    /// A row of a change feed's source was read. These entries have [files of their
+    /// own](super::seen).
+    Seen = 7,
 }
 
 /// The schema of entries whose other columns are `columns`.

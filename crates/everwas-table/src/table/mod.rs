@@ -9,6 +9,7 @@ pub(crate) mod log_entry;
 mod other_writers;
 pub(crate) mod records;
 mod retention;
+pub mod seen;
 pub(crate) mod sink;
 mod staging;
 pub(crate) mod state;

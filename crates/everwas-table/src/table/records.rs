@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use everwas_rules::batches::BatchStats;
+use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +12,20 @@ use super::log_entry::Counts;
 /// What is remembered of one batch that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BatchRecord {
-    /// Its rows when it was applied.
+    /// The rows that the query gave for it.
     pub applied: BatchStats,
-    /// Its rows when a run last warned that they differ.
+    /// The rows that the driving source had for it. Empty if the query has no driving source, and
+    /// in a record of format 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// What else the query's rows depended on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    /// The source's rows when a run last warned that they differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noticed: Option<BatchStats>,
-    /// The checksum of its values as they were applied, if an edited query now gives others.
+    /// For a batch with no `parts`, the checksum of its values as they were applied, if `applied`
+    /// has since been set to those of an edited query.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before_edit: Option<String>,
     /// Where its window starts.
@@ -24,21 +33,71 @@ pub struct BatchRecord {
     pub start: Option<Time>,
     /// What it did to the table's rows.
     pub counts: Counts,
-    /// The source files that it came from.
+    /// For a batch with no `parts`, the source files that it came from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
 }
 
-/// What was last seen of the source, so that a run reads only what is new.
+impl BatchRecord {
+    /// The source files that it came from.
+    pub fn file_names(&self) -> impl Iterator<Item = &String> {
+        self.parts.iter().map(|part| &part.file).chain(&self.files)
+    }
+}
+
+/// The rows of one batch in one file of the driving source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// The file's name when it was last seen with these rows.
+    pub file: String,
+    /// Its signature then.
+    pub signature: String,
+    /// The key in `column_sets` of the columns that were hashed. Empty if the rows were only
+    /// counted.
+    pub columns: String,
+    /// The rows.
+    #[serde(flatten)]
+    pub digest: Digest,
+    /// Whether they had left the source when later rows were added to the batch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub purged: bool,
+}
+
+/// What the query's rows for a batch depend on, besides the driving source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    /// The fingerprint of the query.
+    pub query: String,
+    /// The fingerprint of its lookups. `None` if one is a table that does not tell when it changes.
+    pub lookups: Option<String>,
+    /// The key in `column_sets` of the columns that the query gave.
+    pub columns: String,
+}
+
+impl Basis {
+    /// Whether the query is known to give the same for the same rows under both.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.query == other.query && self.lookups.is_some() && self.lookups == other.lookups
+    }
+}
+
+/// What was last seen of the driving source, so that a run reads only what is new.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceRecord {
-    /// The fingerprint of the query that counted the rows.
+    /// The fingerprint of the query.
     pub query: String,
+    /// The fingerprint of its lookups, as in a [`Basis`].
+    #[serde(default)]
+    pub lookups: Option<String>,
     /// The fingerprint of the SQL that gave the ingest column.
     pub ingest: String,
+    /// The fingerprint of the expression that gives each row of the driving source its time. Empty
+    /// if the query has no driving source, and in format 1. `files` then counts the query's rows.
+    #[serde(default)]
+    pub times: String,
     /// The sources' columns, by source. Their form is the source reader's business.
     pub columns: serde_json::Value,
-    /// Each source file that was seen, by its name.
+    /// Each file that was seen, by its name.
     pub files: BTreeMap<String, FileRecord>,
 }
 
@@ -56,4 +115,7 @@ pub struct FileRecord {
     pub signature: String,
     /// How many rows it has of each batch.
     pub rows: BTreeMap<Time, u64>,
+    /// The file that it is a copy of. Its own rows then do not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
 }

@@ -11,7 +11,7 @@ use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
 use super::log_entry::LogEntry;
-use super::records::{BatchRecord, SourceRecord};
+use super::records::{BatchRecord, Part, SourceRecord};
 
 /// The contents of a state file. Each commit writes a whole one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,19 @@ pub struct Contents {
     /// The batches applied. Without an ingest column, a history has one for each run that changed
     /// it.
     pub batches: BTreeMap<Time, BatchRecord>,
+    /// The batches that the source had, and that were not applied: the query gave no rows for them,
+    /// or they are from before the table's start.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<Time, Vec<Part>>,
+    /// The lists of columns that the records' hashes are of, by their fingerprints.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub column_sets: BTreeMap<String, serde_json::Value>,
+    /// For a change feed, the files that say which rows of the driving source have been applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen: Vec<SeenFile>,
+    /// Whether `seen` covers every event that the table holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_seen_all: bool,
     /// What was last seen of the source.
     pub source: SourceRecord,
     /// The files of the journal.
@@ -99,6 +112,19 @@ pub struct JournalFile {
     pub first: Time,
     /// Entries after this time do not count: there are none, or a repair has taken them back.
     pub last: Time,
+}
+
+/// A Parquet file with an entry for each row of a change feed's driving source that was applied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenFile {
+    /// Where it is, and the times of its entries.
+    pub file: JournalFile,
+    /// The name of the source.
+    pub source: String,
+    /// The key in `column_sets` of the columns that were hashed.
+    pub columns: String,
+    /// The fingerprint of the expression that gave the rows their times.
+    pub times: String,
 }
 
 /// The table as it was before a run.

@@ -1,13 +1,14 @@
 //! What every step of an attempt can see.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use arrow::datatypes::Schema;
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::Interval;
-use everwas_rules::model::{Model, RunRecord};
+use everwas_rules::model::{Model, RunRecord, Stores};
 use everwas_rules::time::Time;
-use everwas_source::SourceFile;
-use everwas_sql::Query;
+use everwas_sql::{Driver, DriverFile, Query};
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
 
@@ -18,7 +19,8 @@ use crate::options::RunOptions;
 use crate::report::{Progress, TimeRange};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
-use crate::words::counted;
+use crate::schema::lookup::{position, without};
+use crate::words::{counted, shell_word};
 
 /// One attempt at applying one query to a model's table.
 pub(crate) struct RunContext<'a> {
@@ -40,20 +42,57 @@ pub(crate) struct RunContext<'a> {
 }
 
 impl RunContext<'_> {
-    /// The query's files. A query that does not work row by row counts as one file with no name.
-    pub(crate) fn files(&self) -> Vec<SourceFile> {
-        match self.query.files() {
-            Some(files) => files.to_vec(),
-            None => vec![SourceFile {
-                name: String::new(),
-                signature: String::new(),
-            }],
-        }
+    /// The query's driving source. Without one, batches and events are known by the query's result.
+    pub(crate) fn driver(&self) -> Option<&Driver> {
+        self.query.driver().filter(|_| !self.strategy.by_result)
     }
 
-    /// Whether each batch gets a checksum, so that a later run can tell if its values have changed.
+    /// The files of the driving source. Without one, the whole query counts as one file with no
+    /// name.
+    pub(crate) fn files(&self) -> &[DriverFile] {
+        static WHOLE_QUERY: LazyLock<[DriverFile; 1]> = LazyLock::new(Default::default);
+        self.driver().map_or(&*WHOLE_QUERY, |driver| &driver.files)
+    }
+
+    /// Whether any of the [`files`](Self::files) can be read without the others.
+    pub(crate) fn is_row_wise(&self) -> bool {
+        self.driver().is_some_and(|driver| driver.is_row_wise)
+    }
+
+    /// The columns that the query gives alike whenever it reads the same rows.
+    pub(crate) fn steady_columns(&self) -> Schema {
+        let query = self.query.schema();
+        let varying = self.query.varying_columns().iter();
+        let stored =
+            varying.filter_map(|column| position(&self.bound.given, query.field(*column).name()));
+        let names: Vec<_> = stored
+            .map(|column| self.bound.given.field(column).name().clone())
+            .collect();
+        without(&self.bound.given, &names)
+    }
+
+    /// Whether equal rows in files of other names may be different rows to the model.
+    pub(crate) fn file_names_matter(&self) -> bool {
+        let steady = self.steady_columns();
+        let is_in_key = self
+            .bound
+            .key_columns
+            .iter()
+            .any(|field| position(&steady, field.name()).is_none());
+        is_in_key
+            || self
+                .driver()
+                .is_some_and(|driver| driver.interprets_file_names)
+    }
+
+    /// Whether the query's rows for each batch get a checksum. A history needs it to replay a
+    /// batch, and any table does that has no driving source to know its batches by.
     pub(crate) fn has_checksums(&self) -> bool {
-        self.bound.ingest.is_some() || self.model.kind.traits().run_record == RunRecord::LastRun
+        let traits = self.model.kind.traits();
+        match self.bound.ingest {
+            Some(_) => traits.stores == Stores::Versions || self.driver().is_none(),
+            None => traits.run_record == RunRecord::LastRun,
+        }
     }
 
     pub(crate) fn warn(&self, code: WarningCode, message: impl Into<String>) {
@@ -96,6 +135,19 @@ impl RunContext<'_> {
             return Err(RestartReason::Memory(partition.count).into());
         }
         Ok(())
+    }
+
+    /// The command that restates the model from this time, for a hint.
+    pub(crate) fn restate_command(&self, from: Time, allow_missing: bool) -> String {
+        let flag = if allow_missing {
+            " --allow-missing"
+        } else {
+            ""
+        };
+        format!(
+            "everwas restate {} --from '{from}'{flag}",
+            shell_word(&self.model.name)
+        )
     }
 
     /// What a message calls the rows of this time.

@@ -5,6 +5,7 @@
 
 pub(crate) mod batches;
 pub(crate) mod budget;
+pub(crate) mod column_sets;
 pub(crate) mod context;
 pub(crate) mod outcome;
 pub(crate) mod restart;

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::types::sql_name;
 use tracing::info_span;
 
@@ -34,6 +34,8 @@ pub(crate) enum RestartReason {
     Outgrown(Widening),
     /// The keys were split into this many hash partitions, and one did not fit in memory.
     Memory(u32),
+    /// Some rows of the driving source cannot be read, though the query may leave those out.
+    UnreadableSource,
 }
 
 /// What earlier attempts have taught a run.
@@ -45,6 +47,8 @@ pub(crate) struct Strategy {
     pub widenings: Vec<Widening>,
     /// The least number of hash partitions.
     pub partitions: u32,
+    /// Know batches and events by the query's result, rather than by its driving source.
+    pub by_result: bool,
 }
 
 /// Calls `attempt` until it ends without a restart.
@@ -69,6 +73,7 @@ impl Strategy {
     fn adapt(&mut self, reason: RestartReason) -> Result<()> {
         match reason {
             RestartReason::DuplicateKeys if !self.dedupe => self.dedupe = true,
+            RestartReason::UnreadableSource if !self.by_result => self.by_result = true,
             RestartReason::Outgrown(widening) if !self.widenings.contains(&widening) => {
                 self.widenings.push(widening);
             }
@@ -83,7 +88,9 @@ impl Strategy {
                     "raise `--memory-limit`, and check that the `unique_key` tells the rows apart",
                 ));
             }
-            RestartReason::DuplicateKeys | RestartReason::Outgrown(_) => {
+            RestartReason::DuplicateKeys
+            | RestartReason::Outgrown(_)
+            | RestartReason::UnreadableSource => {
                 return Err(Error::internal(format_args!(
                     "a run restarted twice because {reason}"
                 )));
@@ -100,10 +107,24 @@ impl fmt::Display for RestartReason {
             Self::Outgrown(Widening { column, to, .. }) => {
                 write!(f, "the column `{column}` needs the type {}", sql_name(to))
             }
+            Self::UnreadableSource => {
+                f.write_str("the driving source cannot be read apart from the query")
+            }
             Self::Memory(1) => f.write_str("the keys do not fit in memory"),
             Self::Memory(parts) => {
                 write!(f, "the keys do not fit in memory, even in {parts} parts")
             }
+        }
+    }
+}
+
+impl AttemptError {
+    /// What to do about an error in reading all the rows of the driving source. If the query reads
+    /// the row at fault, the next attempt gives the error again.
+    pub(crate) fn of_source_rows(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Input | ErrorKind::Project => RestartReason::UnreadableSource.into(),
+            _ => error.into(),
         }
     }
 }

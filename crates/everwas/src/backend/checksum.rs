@@ -1,18 +1,36 @@
-//! What a batch's checksum says of its columns, and of the back end that worked it out.
+//! Hashing rows by a list of columns, which may be that of an earlier run.
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use everwas_core::error::Result;
 use everwas_core::rows::hash;
-use everwas_core::types;
+use everwas_rules::batches::Checksum;
 
-use crate::schema::bound::BoundModel;
+use crate::attempt::column_sets::fingerprint;
+use crate::schema::lookup::position;
+use crate::schema::widen;
 
-/// Starts the `types` of a checksum that Spark worked out. Spark has another hash function, so the
-/// two engines' checksums never compare.
-pub(crate) const SPARK: &str = "spark";
+/// The checksum of a batch whose rows' hashes over `columns` have this sum. `tag` is the back
+/// end's.
+pub(super) fn of_sum(tag: &str, columns: &Schema, sum: u64) -> Checksum {
+    Checksum {
+        types: format!("{tag}{}", fingerprint(columns)),
+        values: format!("{sum:016x}"),
+    }
+}
 
-/// The fingerprint of the names and types of the query's columns.
-pub(crate) fn types(bound: &BoundModel) -> String {
-    let columns = bound.given.fields().iter();
-    hash::fingerprint(
-        columns.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))),
-    )
+/// Each row's hash over `columns`. A column that has since been widened counts as it was, and one
+/// that `chunk` lacks as NULL.
+pub(super) fn row_hashes(chunk: &RecordBatch, columns: &Schema) -> Result<Vec<u64>> {
+    let schema = chunk.schema_ref();
+    let cells = columns.fields().iter().filter_map(|field| {
+        let exact = schema.index_of(field.name()).ok();
+        let values = chunk.column(exact.or_else(|| position(schema, field.name()))?);
+        let as_before = widen::without_loss(values, field.data_type());
+        Some((
+            field.name().as_str(),
+            as_before.unwrap_or_else(|| values.clone()),
+        ))
+    });
+    hash::of_rows(chunk.num_rows(), cells)
 }

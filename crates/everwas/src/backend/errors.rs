@@ -2,19 +2,17 @@
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::time::Time;
-use everwas_source::SourceFile;
 use everwas_table::Store;
 
 use crate::attempt::batches::BatchFiles;
 use crate::attempt::context::RunContext;
 use crate::words::{counted, listed};
 
-/// The error for rows of `file` in which the ingest `column` is NULL.
-pub(super) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFile) -> Error {
-    let place = if file.is_whole_query() {
-        String::new()
-    } else {
-        format!(" of `{}`", file.name)
+/// The error for rows of `files` in which the ingest `column` is NULL.
+pub(super) fn no_batch(context: &RunContext<'_>, column: usize, files: Option<&[usize]>) -> Error {
+    let place = match files {
+        Some([file]) => format!(" of `{}`", context.files()[*file].name),
+        _ => String::new(),
     };
     Error::input(format!(
         "the ingest column `{}` is NULL in some rows{place}",
@@ -26,24 +24,33 @@ pub(super) fn no_batch(context: &RunContext<'_>, column: usize, file: &SourceFil
     )
 }
 
-/// Fails if a batch now has another number of `rows` than discovery counted.
+/// Fails if the query's number of `rows` for a batch does not fit what discovery counted.
 pub(super) fn check_rows(
     context: &RunContext<'_>,
     batch_files: &BatchFiles,
     time: Time,
     rows: u64,
 ) -> Result<()> {
-    if context.bound.ingest.is_none() || rows == batch_files.rows(time) {
+    let counted = batch_files.rows(time);
+    let fits = match context.driver() {
+        Some(driver) => !driver.keeps_rows || rows >= counted,
+        None => rows == counted,
+    };
+    if context.bound.ingest.is_none() || fits {
         return Ok(());
     }
-    Err(Error::input(format!(
-        "the batch of {time} had {} rows, and then {rows} when read again",
-        batch_files.rows(time)
+    Err(changed_while_read(time, counted, rows))
+}
+
+/// The error for a batch that had one number of rows, and then another.
+pub(crate) fn changed_while_read(time: Time, first: u64, then: u64) -> Error {
+    Error::input(format!(
+        "the batch of {time} had {first} rows, and then {then} when read again"
     ))
     .with_hint(
         "run again when the source is at rest, and keep the clock and random values out of the \
          query",
-    ))
+    )
 }
 
 /// The error for `count` cases of different rows that share `what`.
@@ -79,4 +86,12 @@ pub(super) fn lacks_versions(store: &Store) -> Error {
         "`{store}` does not have the closed versions that its journal lists"
     ))
     .with_hint("another program must have changed them; restate from the table's first batch")
+}
+
+/// The error for a source in which the ingest column has too many values to keep track of.
+pub(super) fn too_many_batches(limit: usize) -> Error {
+    Error::input(format!(
+        "the ingest column has over {limit} values in the source's files"
+    ))
+    .with_hint("it should hold the time of a whole delivery, not of each row")
 }

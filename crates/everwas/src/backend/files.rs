@@ -1,10 +1,11 @@
 //! Which rows share a file, and which files a step must read. Both back ends decide alike.
 
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{DataFile, Draft, Role};
 
 use crate::attempt::context::RunContext;
+use crate::schema::bound::BoundModel;
 use crate::schema::versions::VersionColumns;
 
 /// This many partitions of a run get files of their own, so that replacing one later drops whole
@@ -60,4 +61,22 @@ pub(super) fn is_affected(
 ) -> bool {
     let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
     (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
+}
+
+/// The files that may hold rows of the batch of `time`, and the position of the ingest column.
+pub(super) fn holding_batch<'a>(
+    bound: &BoundModel,
+    draft: &'a Draft<'_>,
+    time: Time,
+) -> Result<(Vec<&'a DataFile>, usize)> {
+    let column = bound
+        .ingest
+        .ok_or("batches need an ingest column")
+        .or_bug()?;
+    let name = bound.data.field(column).name();
+    let files = draft
+        .files
+        .iter()
+        .filter(|file| file.time_range(name).contains(&time));
+    Ok((files.collect(), column))
 }

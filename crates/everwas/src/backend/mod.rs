@@ -6,17 +6,19 @@
 //! sides must agree on.
 
 pub(crate) mod checksum;
-mod errors;
+pub(crate) mod errors;
 mod files;
 pub(crate) mod local;
 pub(crate) mod period;
 pub(crate) mod spark;
 pub(crate) mod steps;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
+use everwas_rules::batches::BatchStats;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
@@ -26,9 +28,10 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 
 use self::period::Period;
 use self::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchWindow, DigestRequest, Digests, PeriodLoad, RowsByFile, SnapshotPass,
+    StoredComparison, Upserted, WindowLoad,
 };
-use crate::attempt::batches::BatchSource;
+use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
@@ -41,19 +44,56 @@ use crate::schema::widen::Widening;
 /// side lacks does not compile: that side must do it, or refuse it by name. Lists of batch times
 /// always rise. No method commits.
 pub(crate) trait Backend: Sync {
-    /// Counts the rows of each batch in each of the `unread` files of the query.
+    /// Starts the names of the column sets that it has hashed. The back ends have different hash
+    /// functions, so what one hashed the other cannot compare.
+    fn hash_tag(&self) -> &'static str;
+
+    /// Counts the rows of each batch in these files of one driving source, whatever the query makes
+    /// of them.
+    fn count_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        source: usize,
+        files: &[usize],
+    ) -> Result<RowsByFile>;
+
+    /// Works out digests of a driving source's rows as they were delivered.
+    fn digest_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        request: &DigestRequest<'_>,
+    ) -> Result<Digests>;
+
+    /// Counts the query's rows of each batch. If some batches are `sought`, it may stop once it has
+    /// a row of each.
     fn count_batches(
         &self,
         context: &RunContext<'_>,
-        unread: &[usize],
-    ) -> AttemptResult<RowsByFile>;
+        files: Option<&[usize]>,
+        sought: &[Time],
+    ) -> AttemptResult<BTreeMap<Time, u64>>;
 
-    /// Reads these batches only to work out their statistics.
+    /// Reads these batches only to work out their checksums over `columns`.
     fn summarize_batches(
         &self,
         source: BatchSource<'_>,
         times: &[Time],
-    ) -> AttemptResult<Vec<BatchSummary>>;
+        columns: &Schema,
+    ) -> AttemptResult<Vec<(Time, BatchStats)>>;
+
+    /// Works out a digest of the keys that each file of a batch gives.
+    fn digest_keys(&self, source: BatchSource<'_>, time: Time) -> AttemptResult<Digests>;
+
+    /// Compares the table's rows of a batch with the query's, by `columns` of the table. With
+    /// `adds`, it writes those that the table lacks.
+    fn compare_stored(
+        &self,
+        source: BatchSource<'_>,
+        time: Time,
+        columns: &Schema,
+        adds: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<StoredComparison>;
 
     /// Reads the batches of `times`, and writes the rows of those that are also in `kept`.
     fn append(
@@ -135,6 +175,7 @@ pub(crate) trait Backend: Sync {
     fn apply_events(
         &self,
         source: BatchSource<'_>,
+        feed: &FeedPlan,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome>;
 

@@ -1,23 +1,52 @@
 //! What the steps of a back end take and give.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 
+use arrow::datatypes::Schema;
 use everwas_rules::batches::BatchStats;
+use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
 use everwas_table::{Deletions, Written};
 
 use crate::attempt::outcome::Outcome;
 
-/// For each file of the query, by its position, how many rows it has of each batch.
+/// For each file of the driving source, by its position, how many rows it has of each batch.
 pub(crate) type RowsByFile = BTreeMap<usize, BTreeMap<Time, u64>>;
 
-/// A batch that was read, but not applied.
-pub(crate) struct BatchSummary {
-    pub time: Time,
-    pub stats: BatchStats,
-    /// The checksum of its values without the columns that this run adds to the table.
-    pub old_checksum: String,
+/// The time under which the rows that have none are counted.
+pub(crate) const NO_TIME: Time = Time::MIN;
+
+/// Some rows of one driving source to work out digests of.
+pub(crate) struct DigestRequest<'a> {
+    /// The position of the source among the driver's.
+    pub source: usize,
+    /// Each batch of each of these files gets a digest.
+    pub parts: &'a RowsByFile,
+    /// The columns to hash.
+    pub columns: &'a Schema,
+    /// Short hashes to look for among the rows.
+    pub sought: &'a HashSet<u32>,
+}
+
+/// The digest of the rows of one batch in one file.
+#[derive(Clone, Default)]
+pub(crate) struct Digested {
+    pub digest: Digest,
+    /// Those of the sought hashes that they have.
+    pub found: BTreeSet<u32>,
+}
+
+/// Digests by file and batch.
+pub(crate) type Digests = BTreeMap<(usize, Time), Digested>;
+
+/// How the stored rows of a batch compare with the query's.
+pub(crate) struct StoredComparison {
+    /// How many stored rows the query does not give.
+    pub missing: u64,
+    /// The query's rows that are not stored, if they were to be written.
+    pub added: Written,
+    pub batch_stats: Vec<(Time, BatchStats)>,
 }
 
 /// What appending some batches read and wrote.

@@ -51,7 +51,7 @@ fn render(engine: &Engine<'_>, model: &ProjectModel) -> Result<String> {
         apply_one_batch(engine, model, interval)?;
     } else {
         let query = engine.session_for(interval).plan_model(model, None)?;
-        let sql = query.on_spark(cluster, None, false)?;
+        let sql = query.on_spark(cluster, None)?;
         let mut items = Vec::new();
         for (column, field) in query.schema().fields().iter().enumerate() {
             let name = text::name(field.name());

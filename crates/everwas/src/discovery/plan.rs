@@ -2,43 +2,62 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{Backlog, Drift};
 use everwas_rules::model::{Model, Restatement, RunRecord, Stores};
 use everwas_rules::time::Time;
-use everwas_table::Contents;
+use everwas_table::{Contents, Draft};
 
+use super::growth::{self, Way};
 use super::imported::check_rewind;
-use super::record::{is_known, source_record};
-use super::scan::{Discovery, discover};
-use crate::attempt::batches::BatchFiles;
+use super::search::{Finding, Search};
+use super::{drift, exports, feed, files, known, left_out, replay};
+use crate::attempt::batches::{BatchFiles, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::Backend;
 use crate::words::listed;
 
 /// Which batches a run applies, and which it takes back first.
+#[derive(Default)]
 pub(crate) struct BatchPlan {
     /// The batches to apply, oldest first.
     pub apply: Vec<Time>,
     /// The applied batches whose work is taken back. In a history, these are all the batches from
     /// some time on.
     pub redo: BTreeSet<Time>,
+    /// The rows to add to applied batches that are not taken back.
+    pub additions: Vec<Addition>,
     pub batch_files: BatchFiles,
     pub backlog: Backlog,
+    pub feed: FeedPlan,
+    /// The batches that stay as they are, and get a new record of their files.
+    pub recognised: BTreeSet<Time>,
+    /// The batches to record as left out.
+    pub left_out: BTreeSet<Time>,
     /// Whether what was seen of the source is worth a commit on its own.
     pub has_news: bool,
 }
 
+/// The rows that some files add to some applied batches.
+pub(crate) struct Addition {
+    pub times: Vec<Time>,
+    pub batch_files: BatchFiles,
+    /// If the files repeat rows that the table has, the columns by which to know those.
+    pub repeats_by: Option<Schema>,
+}
+
 impl BatchPlan {
-    /// Looks through the source, and records what it finds in `contents`.
+    /// Looks through the source, and records what it finds in the draft.
     pub(crate) fn new(
         backend: &dyn Backend,
         context: &RunContext<'_>,
-        contents: &mut Contents,
+        draft: &mut Draft<'_>,
         restate_from: Option<Time>,
     ) -> AttemptResult<Self> {
+        let contents = &mut draft.state.contents;
         if let Some(from) = restate_from {
             check_restatable(context.model, false)?;
             check_rewind(context, contents, from)?;
@@ -50,63 +69,179 @@ impl BatchPlan {
                 restate_from,
             )?);
         }
-        let traits = context.model.kind.traits();
-        if traits.run_record == RunRecord::LastRun && contents.source.is_blank() {
+        let before = std::mem::take(&mut contents.source);
+        if context.model.kind.traits().run_record == RunRecord::LastRun && before.is_blank() {
             // Any record is of a run without an ingest column, and such a run is no batch.
             contents.batches.clear();
         }
-        let restated_from = restate_from.unwrap_or(Time::MAX);
-        let Discovery {
-            batch_files,
-            backlog,
-            has_news,
-        } = discover(backend, context, contents, restated_from)?;
+        let mut search = Search {
+            backend,
+            context,
+            before: &before,
+            forgotten: draft.base.state.forgotten.as_ref(),
+            batch_files: BatchFiles::default(),
+            is_unread: Vec::new(),
+            restated_from: restate_from.unwrap_or(Time::MAX),
+        };
+        contents.source = files::list(&mut search)?;
+        if let Some(until) = contents.imported_until {
+            left_out::before_import(&mut search, until);
+        }
+        let findings = drift::find(&search, draft)?;
+        let mut plan = Self::default();
+        plan.take_in(&search, draft, &findings)?;
+        plan.go_back(&search, &draft.state.contents, &findings, restate_from)?;
+        exports::check_keys(
+            &search,
+            plan.apply
+                .iter()
+                .copied()
+                .filter(|time| !plan.is_intact(*time)),
+        )?;
 
-        let out_of_order = match traits.stores {
+        let now = &draft.state.contents;
+        let then = &draft.base.state.contents;
+        let awaits_lookups = !now.left_out.is_empty() && before.lookups != now.source.lookups;
+        plan.has_news = known::is_news(&before, &now.source)
+            || awaits_lookups
+            || now.batches != then.batches
+            || !plan.recognised.is_empty();
+        plan.batch_files = search.batch_files;
+        // A file's digest is that of a part only if the file has one batch.
+        let files = plan
+            .apply
+            .iter()
+            .flat_map(|time| plan.batch_files.files(*time));
+        let has_one_batch =
+            |file: &usize| now.source.files[&context.files()[*file].name].rows.len() == 1;
+        plan.batch_files.undigested = files.filter(has_one_batch).collect();
+        Ok(plan)
+    }
+
+    /// Adds the new batches, and those that have new rows.
+    fn take_in(
+        &mut self,
+        search: &Search<'_>,
+        draft: &mut Draft<'_>,
+        findings: &BTreeMap<Time, Finding>,
+    ) -> AttemptResult<()> {
+        let unapplied = left_out::unapplied(search, &mut draft.state.contents)?;
+        self.backlog
+            .0
+            .extend(unapplied.new.iter().map(|time| (*time, None)));
+        self.apply = unapplied.new;
+        self.left_out.extend(unapplied.left_out);
+
+        let mut added = BTreeMap::<_, Vec<Time>>::new();
+        for (time, finding) in findings {
+            let mut drift = finding.drift;
+            if finding.needs_record {
+                self.recognised.insert(*time);
+            }
+            if matches!(drift, Drift::Grown | Drift::Mixed) && *time < search.restated_from {
+                match growth::decide(search, draft, *time, finding)? {
+                    Way::Nothing => {
+                        self.recognised.insert(*time);
+                        drift = if drift == Drift::Grown {
+                            Drift::Same
+                        } else {
+                            Drift::Shrunk
+                        };
+                    }
+                    Way::Redo => {
+                        self.apply.push(*time);
+                        self.redo.insert(*time);
+                    }
+                    Way::Add => added.entry(&finding.new_files).or_default().push(*time),
+                    Way::AddMissing(columns) => {
+                        self.add(search, vec![*time], &finding.new_files, Some(columns));
+                    }
+                }
+            }
+            self.backlog.0.insert(*time, Some(drift));
+        }
+        for (files, times) in added {
+            self.add(search, times, files, None);
+        }
+        self.apply.sort_unstable();
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        search: &Search<'_>,
+        times: Vec<Time>,
+        files: &[usize],
+        repeats_by: Option<Schema>,
+    ) {
+        let mut batch_files = search.batch_files.narrowed(&times, files);
+        batch_files.is_addition = true;
+        self.additions.push(Addition {
+            times,
+            batch_files,
+            repeats_by,
+        });
+    }
+
+    /// Adds the batches that a restatement, or a history's late batch, takes back and applies
+    /// again.
+    fn go_back(
+        &mut self,
+        search: &Search<'_>,
+        contents: &Contents,
+        findings: &BTreeMap<Time, Finding>,
+        restate_from: Option<Time>,
+    ) -> AttemptResult<()> {
+        let context = search.context;
+        let backlog = &self.backlog;
+        let late = match context.model.kind.traits().stores {
             Stores::Versions => backlog
                 .first_out_of_order()
-                .filter(|late| *late < restated_from),
+                .filter(|late| *late < search.restated_from),
             // These can put a late batch in its place without the batches after it.
             Stores::Nothing | Stores::NewestBatch | Stores::Rows | Stores::RowsByDay => None,
         };
         if let Some(from) = restate_from {
-            check_not_lost(context, backlog.lost_from(from), from)?;
+            let lost = findings
+                .range(from..)
+                .filter(|(_, finding)| finding.has_lost_rows);
+            check_not_lost(context, lost.map(|(time, _)| *time), from)?;
+            if backlog.0.range(from..).next().is_none() {
+                context.warn(
+                    WarningCode::NothingToRestate,
+                    format!("there is no batch from {from} on, so nothing is restated"),
+                );
+            }
         }
-        if let Some(late) = out_of_order {
-            check_placeable(context, &backlog, contents, late, restated_from)?;
+        if let Some(late) = late {
+            replay::check(search, backlog, contents, late)?;
         }
-        if let Some(from) = restate_from
-            && backlog.0.range(from..).next().is_none()
-        {
-            context.warn(
-                WarningCode::NothingToRestate,
-                format!("there is no batch from {from} on, so nothing is restated"),
-            );
-        }
-
-        let mut apply: BTreeSet<_> = backlog.waiting().collect();
-        let mut redo: BTreeSet<_> = backlog.with(|drift| drift == Some(Drift::Grown)).collect();
-        if let Some(from) = out_of_order.or(restate_from) {
-            apply.extend(backlog.present().filter(|time| *time >= from));
-            redo.extend(backlog.applied().filter(|time| *time >= from));
-        }
-        Ok(Self {
-            apply: apply.into_iter().collect(),
-            redo,
-            batch_files,
-            backlog,
-            has_news,
-        })
+        let Some(from) = late.or(restate_from) else {
+            return Ok(());
+        };
+        self.redo
+            .extend(backlog.applied().filter(|time| *time >= from));
+        let present = |time: &Time| *time >= from && search.batch_files.has(*time);
+        let again: Vec<_> = backlog.applied().filter(present).collect();
+        let with_rows = left_out::with_rows(search, &search.batch_files, &again)?;
+        self.left_out.extend(
+            again
+                .into_iter()
+                .filter(|time| with_rows.binary_search(time).is_err()),
+        );
+        self.recognised.retain(|time| *time < from);
+        self.apply.extend(with_rows);
+        self.apply.sort_unstable();
+        self.apply.dedup();
+        Ok(())
     }
 
     /// A plan to apply one batch, of about `rows` rows in these files of the query.
     pub(crate) fn single(time: Time, files: impl IntoIterator<Item = usize>, rows: u64) -> Self {
         Self {
             apply: vec![time],
-            redo: BTreeSet::new(),
             batch_files: BatchFiles::single(time, files, rows),
-            backlog: Backlog::default(),
-            has_news: false,
+            ..Self::default()
         }
     }
 
@@ -116,35 +251,34 @@ impl BatchPlan {
         contents: &mut Contents,
         restate_from: Option<Time>,
     ) -> Result<Self> {
-        let files = context.files();
-        let mut unread: Vec<_> = (0..files.len()).collect();
-        let mut redo = BTreeSet::new();
-        let mut has_news = false;
+        let rows = context.query.estimated_rows().unwrap_or(0);
+        let mut plan = Self::single(context.time, [0], rows);
         let before = std::mem::take(&mut contents.source);
+        contents.left_out.clear();
         match context.model.kind.traits().run_record {
             RunRecord::SourceFiles => {
-                contents.source =
-                    source_record(context, &files, std::iter::repeat(BTreeMap::new()));
-                let is_edited = contents.source.query != before.query;
-                unread.retain(|file| is_edited || !is_known(&before, &files[*file]));
-                has_news = unread.iter().any(|file| !files[*file].is_whole_query());
+                let unread;
+                (unread, plan.feed) = feed::plan(context, &before, contents, restate_from);
+                plan.batch_files = BatchFiles::single(context.time, unread, rows);
+                let awaits_lookups =
+                    context.driver().is_none() && before.lookups != contents.source.lookups;
+                plan.has_news = known::is_news(&before, &contents.source) || awaits_lookups;
             }
             RunRecord::EachRun => {
                 if let Some(from) = restate_from {
-                    redo.extend(contents.batches.range(from..).map(|(time, _)| *time));
-                    check_not_lost(context, redo.iter().copied(), from)?;
+                    plan.redo
+                        .extend(contents.batches.range(from..).map(|(time, _)| *time));
+                    check_not_lost(context, plan.redo.iter().copied(), from)?;
                 }
-                let last_run = contents.batches.keys().rfind(|time| !redo.contains(time));
+                let last_run = contents
+                    .batches
+                    .keys()
+                    .rfind(|time| !plan.redo.contains(time));
                 check_not_before(context.time, last_run.copied())?;
             }
             RunRecord::Nothing | RunRecord::LastRun => {}
         }
-        let rows = context.query.estimated_rows().unwrap_or(0);
-        Ok(Self {
-            redo,
-            has_news,
-            ..Self::single(context.time, unread, rows)
-        })
+        Ok(plan)
     }
 
     /// Whether there is no batch to apply and none to take back.
@@ -155,6 +289,13 @@ impl BatchPlan {
     /// Whether the source still has an applied batch as it was.
     pub(crate) fn is_intact(&self, time: Time) -> bool {
         self.backlog.0.get(&time) == Some(&Some(Drift::Same))
+    }
+
+    /// Whether rows are added to this batch.
+    pub(super) fn is_added_to(&self, time: Time) -> bool {
+        self.additions
+            .iter()
+            .any(|addition| addition.times.binary_search(&time).is_ok())
     }
 }
 
@@ -186,15 +327,13 @@ pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<(
             "its rows do not say which range of time they were read for",
             "take runs back with `everwas undo`",
         ),
-        Restatement::Never => (
-            "its history depends on the events, not on the runs that brought them",
-            "send a new event with the same key and time, or take runs back with `everwas undo`",
-        ),
         Restatement::ByIngestColumn if model.ingest_column.is_none() => (
             "without an `ingest_column`, its rows do not say which run wrote them",
             "take runs back with `everwas undo`",
         ),
-        Restatement::ByBatch | Restatement::ByIngestColumn => return Ok(()),
+        Restatement::ByBatch | Restatement::ByIngestColumn | Restatement::ByEventTime => {
+            return Ok(());
+        }
     };
     Err(Error::project(format!("`{name}` cannot be restated: {reason}")).with_hint(hint))
 }
@@ -221,69 +360,4 @@ fn check_not_lost(
         "put them back, restate from a later time, or pass `--allow-missing` to go on with what \
          the source has now",
     ))
-}
-
-/// Fails unless the `late` batch can be put in its place. That means applying every later one
-/// again, which must give what it gave before.
-fn check_placeable(
-    context: &RunContext<'_>,
-    backlog: &Backlog,
-    contents: &Contents,
-    late: Time,
-    restated_from: Time,
-) -> Result<()> {
-    let how = if backlog.0[&late].is_some() {
-        "has grown"
-    } else {
-        "came late"
-    };
-    let drifted = |drifts: &[Drift]| {
-        backlog
-            .with(|drift| drift.is_some_and(|drift| drifts.contains(&drift)))
-            .collect()
-    };
-    let edited = contents
-        .batches
-        .iter()
-        .filter(|(_, record)| record.before_edit.is_some())
-        .map(|(time, _)| *time);
-    let obstacles: [(Vec<Time>, _, _); 3] = [
-        (
-            drifted(&[Drift::Left, Drift::Shrunk]),
-            "has shrunk or left the source",
-            " --allow-missing",
-        ),
-        (
-            drifted(&[Drift::Altered]),
-            "has other values than when it was applied",
-            "",
-        ),
-        (
-            edited.collect(),
-            "was applied before an edit that changed the query's values",
-            "",
-        ),
-    ];
-    for (found, what, flag) in obstacles {
-        let found = listed(
-            found
-                .into_iter()
-                .filter(|time| (late..restated_from).contains(time)),
-        );
-        if !found.is_empty() {
-            let restate = format!(
-                "everwas restate {} --from '{late}'{flag}",
-                context.model.name
-            );
-            return Err(Error::refused(format!(
-                "the batch of {late} {how}, and placing it needs every later batch, but that of \
-                 {found} {what}"
-            ))
-            .with_hint(format!(
-                "put that back as it was, take the batch of {late} out again, or go on with what \
-                 the query gives now: `{restate}`"
-            )));
-        }
-    }
-    Ok(())
 }

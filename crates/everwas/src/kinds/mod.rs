@@ -60,7 +60,7 @@ pub(crate) fn apply(
         Kind::History(history) => match &history.delivery {
             Delivery::Snapshots(rules) => snapshots::apply(work, *rules, draft)?,
             // Events need no plan: each is put in its place by its own time.
-            Delivery::Events { .. } => backend.apply_events(source, draft)?,
+            Delivery::Events { .. } => backend.apply_events(source, &plan.feed, draft)?,
         },
     };
     // A history guards its open keys instead.

@@ -83,11 +83,7 @@ fn rewind(work: Work<'_>, from: Time, draft: &mut Draft<'_>) -> AttemptResult<()
     let entries: Vec<_> = entries.filter(|file| file.last >= from).collect();
     let (deletions, written) = work.backend.rewind(work.context, from, &entries, draft)?;
 
-    let entries = &mut draft.state.contents.journal;
-    entries.retain(|file| file.first < from);
-    for file in entries {
-        file.last = file.last.min(from.plus_micros(-1));
-    }
+    draft.cut_journal(from);
     Ok(draft.apply(deletions, written)?)
 }
 

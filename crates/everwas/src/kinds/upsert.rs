@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use everwas_core::warning::WarningCode;
+use everwas_core::error::Error;
 use everwas_rules::time::Time;
 use everwas_table::Draft;
 
@@ -14,6 +14,20 @@ use crate::backend::steps::Upserted;
 use crate::words::counted;
 
 pub(super) fn apply(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
+    let mut outcome = apply_batches(work, draft)?;
+    for addition in &work.plan.additions {
+        let source = work.for_addition(addition).source;
+        let added = work
+            .backend
+            .upsert(source, &addition.times, &BTreeSet::new(), draft)?
+            .outcome;
+        outcome.counts += added.counts;
+        outcome.batches.extend(added.batches);
+    }
+    Ok(outcome)
+}
+
+fn apply_batches(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
     let Work {
         backend,
         context,
@@ -43,22 +57,29 @@ pub(super) fn apply(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outc
     let intact = &older[lost.map_or(0, |lost| lost + 1)..];
     let restored = backend.upsert(source, intact, &BTreeSet::new(), draft)?;
     outcome.counts += restored.outcome.total();
-    if let Some(lost) = lost {
-        let lost = older[lost];
+    if let Some(lost) = lost
+        && !context.options.allow_missing
+    {
         let noun = if context.bound.has_unique_key {
             "key"
         } else {
             "partition"
         };
-        let what = counted(keys_to_restore, noun);
-        context.warn(
-            WarningCode::RowsNotRestored,
-            format!(
-                "the batches that were done again no longer have {what}; rows that those had \
-                 overwritten cannot come back from the batch of {lost} or older ones, as the \
-                 source no longer has it as it was; `everwas undo` can go back to before them"
-            ),
-        );
+        let error = Error::refused(format!(
+            "the batches that are done again no longer have {}, and rows that those had \
+             overwritten cannot come back from the batch of {} or older ones, as the source no \
+             longer has it as it was",
+            counted(keys_to_restore, noun),
+            older[lost]
+        ));
+        let restate =
+            context.restate_command(plan.redo.first().copied().unwrap_or(*last_redone), true);
+        return Err(error
+            .with_hint(format!(
+                "put that batch back, take the bad runs back with `everwas undo`, or go on \
+                 without those rows: `{restate}`"
+            ))
+            .into());
     }
     Ok(outcome)
 }

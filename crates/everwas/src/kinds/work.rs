@@ -3,7 +3,7 @@
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
 use crate::backend::Backend;
-use crate::discovery::plan::BatchPlan;
+use crate::discovery::plan::{Addition, BatchPlan};
 
 /// The batches to apply, and where to apply them.
 #[derive(Clone, Copy)]
@@ -12,4 +12,17 @@ pub(super) struct Work<'a> {
     pub context: &'a RunContext<'a>,
     pub source: BatchSource<'a>,
     pub plan: &'a BatchPlan,
+}
+
+impl<'a> Work<'a> {
+    /// The same work, reading only the rows of an addition.
+    pub(super) fn for_addition(self, addition: &'a Addition) -> Self {
+        Self {
+            source: BatchSource {
+                batch_files: &addition.batch_files,
+                ..self.source
+            },
+            ..self
+        }
+    }
 }

@@ -3,23 +3,22 @@
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
 use everwas_rules::intervals::{Interval, merged};
-use everwas_rules::model::RunRecord;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
-use everwas_table::{BatchRecord, Draft, Restore, Table};
+use everwas_table::{Draft, Restore, Table};
 use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
 use super::{audits, auto_compaction, query};
 use crate::attempt::context::RunContext;
-use crate::attempt::outcome::{Applied, Outcome};
 use crate::attempt::restart::{AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
+use crate::discovery::record::record;
 use crate::engine::{Engine, LogNote};
 use crate::kinds;
 use crate::project::ProjectModel;
-use crate::report::{BatchReport, ModelReport, Operation, Progress, Status, TimeRange};
+use crate::report::{ModelReport, Operation, Progress, Status, TimeRange};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::{Columns, starts_afresh};
 use crate::schema::frozen;
@@ -92,7 +91,8 @@ impl<'a> Run<'a> {
             };
             let plan = self.apply(context, &mut drafted)?;
             has_redone |= !plan.redo.is_empty();
-            has_news |= plan.has_news;
+            has_news |=
+                plan.has_news || drafted.draft.state.contents.seen != table.state.contents.seen;
         }
         self.audit(&mut drafted)?;
 
@@ -200,9 +200,8 @@ impl<'a> Run<'a> {
         } else {
             self.restate_from
         };
-        let plan = info_span!("discover").in_scope(|| {
-            BatchPlan::new(backend, &context, &mut draft.state.contents, restate_from)
-        })?;
+        let plan = info_span!("discover")
+            .in_scope(|| BatchPlan::new(backend, &context, draft, restate_from))?;
 
         let rows: u64 = plan
             .apply
@@ -222,7 +221,7 @@ impl<'a> Run<'a> {
         let outcome = span.in_scope(|| kinds::apply(backend, &context, &plan, draft))?;
 
         report.counts += outcome.total();
-        report.batches = record_batches(&context, &plan, outcome, draft);
+        report.batches = record(backend, &context, &plan, outcome, is_changed(draft), draft)?;
         // The queries of several ranges tend to give the same warnings.
         for warning in context.warnings.into_inner() {
             if !warnings.contains(&warning) {
@@ -269,61 +268,4 @@ fn catch_up_time(interval: Interval, draft: &Draft<'_>, now: Time) -> Time {
 /// Whether the draft makes the table, or changes its rows or columns.
 fn is_changed(draft: &Draft<'_>) -> bool {
     draft.changes_table() || draft.base.state.contents.frozen.is_none()
-}
-
-/// Notes the applied batches in the draft, and returns those to report.
-fn record_batches(
-    context: &RunContext<'_>,
-    plan: &BatchPlan,
-    outcome: Outcome,
-    draft: &mut Draft<'_>,
-) -> Vec<BatchReport> {
-    let is_changed = is_changed(draft);
-    let records = &mut draft.state.contents.batches;
-    records.retain(|time, _| !plan.redo.contains(time));
-    let files = context.files();
-    let mut reports = Vec::new();
-    for (time, applied) in outcome.batches {
-        let Applied {
-            stats,
-            mut counts,
-            start,
-            supplied,
-        } = applied;
-        if context.model.ingest_column.is_some() {
-            reports.push(BatchReport {
-                time,
-                rows: stats.rows,
-                counts,
-                supplied,
-            });
-        } else {
-            match context.model.kind.traits().run_record {
-                _ if !is_changed => continue,
-                RunRecord::Nothing | RunRecord::SourceFiles => continue,
-                RunRecord::LastRun => records.clear(),
-                // Runs with one execution time count as one batch.
-                RunRecord::EachRun => {
-                    counts += records
-                        .get(&time)
-                        .map(|earlier| earlier.counts)
-                        .unwrap_or_default();
-                }
-            }
-        }
-        let own_files = plan.batch_files.files(time).map(|file| &files[file]);
-        let names = own_files
-            .filter(|file| !file.is_whole_query())
-            .map(|file| file.name.clone());
-        let record = BatchRecord {
-            applied: stats,
-            noticed: None,
-            before_edit: None,
-            start,
-            counts,
-            files: names.collect(),
-        };
-        records.insert(time, record);
-    }
-    reports
 }

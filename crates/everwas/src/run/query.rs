@@ -6,7 +6,7 @@ use everwas_sql::{Query, Seen};
 use everwas_table::Table;
 use tracing::info_span;
 
-use crate::discovery::record::is_known;
+use crate::discovery::known::is_known;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::schema::columns::starts_afresh;
@@ -24,7 +24,7 @@ pub(crate) fn plan(
     let record = &table.state.contents.source;
     let seen = Seen {
         columns: &record.columns,
-        is_known: &|file| is_known(record, file),
+        is_known: &|file| is_known(record, &file.name, &file.signature),
     };
     let has_seen = model.definition.remembers_files() && !record.columns.is_null();
     let mut query = engine
@@ -36,6 +36,9 @@ pub(crate) fn plan(
             .filter(|column| is_stored_as_text(table, schema.field(*column).name()))
             .collect();
         query.keep_as_text(&text_columns)?;
+    }
+    if let Some(column) = model.definition.driving_column() {
+        query.find_driver(&column.text);
     }
     Ok(query)
 }

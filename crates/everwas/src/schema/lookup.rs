@@ -40,3 +40,12 @@ pub(crate) fn without(schema: &Schema, names: &[String]) -> Schema {
             .collect::<Vec<_>>(),
     )
 }
+
+/// The names of the columns, in order.
+pub(crate) fn names_of(schema: &Schema) -> Vec<String> {
+    schema
+        .fields()
+        .iter()
+        .map(|field| field.name().clone())
+        .collect()
+}

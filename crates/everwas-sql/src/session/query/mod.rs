@@ -1,5 +1,7 @@
-//! A planned query. [`read`] runs it, and [`on_spark`] writes it out for the Spark back end.
+//! A planned query. [`read`] runs it, [`on_spark`] writes it out for the Spark back end, and
+//! [`driven`] tells of its driving source.
 
+mod driven;
 mod on_spark;
 mod read;
 
@@ -14,13 +16,13 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::stop::Stop;
 use everwas_core::types::{sql_name, stored_type};
 use everwas_core::warning::Warning;
-use everwas_source::SourceFile;
 use everwas_spark::Cluster;
 use tokio::runtime::Handle;
 
 use super::Session;
 use super::resolve::ResolvedPlan;
 use crate::cast::pushdown::cells_under;
+use crate::driver::Driver;
 use crate::exec::row_by_row::RowByRow;
 use crate::to_spark::Verbatim;
 use crate::{errors, rewrite};
@@ -33,8 +35,9 @@ pub struct Query {
     stop: Stop,
     resolved: ResolvedPlan,
     prepared: PreparedPlan,
-    /// The source's files, if the query can be read file by file.
-    files: Option<Vec<SourceFile>>,
+    driver: Option<Arc<Driver>>,
+    lookups: Option<String>,
+    varying_columns: Vec<usize>,
 }
 
 /// The plan with its casts and types worked out.
@@ -80,10 +83,7 @@ impl PreparedPlan {
 impl Query {
     pub(crate) fn new(session: &Session, resolved: ResolvedPlan) -> Result<Self> {
         let prepared = PreparedPlan::new(&session.state, &resolved)?;
-        let files = match &prepared.row_by_row {
-            Some(plan) if plan.is_repeatable && !resolved.reads_clock => plan.table.source.files(),
-            _ => None,
-        };
+        let lookups = (resolved.sources.len() < 2).then(String::new);
         let runtime = session.runtime.clone();
         let cluster = session.cluster.clone();
         Ok(Self {
@@ -93,7 +93,9 @@ impl Query {
             stop: session.stop.clone(),
             resolved,
             prepared,
-            files,
+            driver: None,
+            lookups,
+            varying_columns: Vec::new(),
         })
     }
 
@@ -161,12 +163,6 @@ impl Query {
     /// keywords.
     pub fn fingerprint(&self) -> String {
         self.resolved.fingerprint.clone()
-    }
-
-    /// The source's files, if each of them always gives the same rows of the result, whatever the
-    /// others hold.
-    pub fn files(&self) -> Option<&[SourceFile]> {
-        self.files.as_deref()
     }
 
     /// The sources and the stored models that it reads, through views too.

@@ -1,8 +1,9 @@
 //! A query as the Spark back end uses it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_source::PART;
 use everwas_spark::{Cluster, text};
 
@@ -17,19 +18,38 @@ impl Query {
         format!("column_{}", index + 1)
     }
 
-    /// The query as Spark SQL. `files` are indexes into [`Self::files`], and `with_part` adds the
-    /// index of each row's file as a last column.
-    pub fn on_spark(
-        &self,
-        cluster: &Arc<Cluster>,
-        files: Option<&[usize]>,
-        with_part: bool,
-    ) -> Result<String> {
+    /// The query as Spark SQL. `files` are those to read of the [driving source](Self::driver).
+    pub fn on_spark(&self, cluster: &Arc<Cluster>, files: Option<&[usize]>) -> Result<String> {
         let mut writer = SparkWriter::new(&self.state, cluster);
-        if self.files.is_some() {
-            writer.files = files;
-            writer.with_part = with_part;
-        }
+        writer.selection = self.select(files, &BTreeSet::new());
+        self.write(&writer, None)
+    }
+
+    /// Like [`Self::on_spark`] for a query of [`Self::source_rows`], with the place of each row's
+    /// file in a last column [`PART`].
+    pub fn on_spark_by_file(&self, cluster: &Arc<Cluster>, files: &[usize]) -> Result<String> {
+        let mut writer = SparkWriter::new(&self.state, cluster);
+        writer.selection = self.select(Some(files), &BTreeSet::new());
+        let plan = self.prepared.row_by_row.as_ref();
+        let chosen = plan
+            .and_then(|plan| writer.selection.of(&plan.table.source))
+            .ok_or("not a source's rows")
+            .or_bug()?;
+        let first = chosen.first;
+        writer.with_part = !chosen.files.is_empty();
+        let part = if writer.with_part {
+            format!("{PART} + {first}")
+        } else {
+            first.to_string()
+        };
+        self.write(&writer, Some(format!("{part} AS {PART}")))
+    }
+
+    pub(super) fn write(
+        &self,
+        writer: &SparkWriter<'_>,
+        last_item: Option<String>,
+    ) -> Result<String> {
         let relation = writer.relation(&self.prepared.plan, None);
         let relation =
             relation.map_err(|error| errors::in_file(error, self.resolved.path.as_deref()))?;
@@ -43,10 +63,7 @@ impl Query {
             .enumerate()
             .map(item)
             .collect::<Result<Vec<_>>>()?;
-        if with_part {
-            let part = if writer.with_part { PART } else { "0" };
-            items.push(format!("{part} AS {PART}"));
-        }
+        items.extend(last_item);
         Ok(format!(
             "SELECT {}\nFROM ({})",
             text::list(items),
@@ -67,12 +84,13 @@ impl Query {
 
     /// Fails if a file that Spark has read has changed since it was listed. `files` are as for
     /// [`Self::on_spark`].
-    pub fn check_files(&self, files: &[usize]) -> Result<()> {
+    pub fn check_files(&self, files: Option<&[usize]>) -> Result<()> {
+        let selection = self.select(files, &BTreeSet::new());
         self.resolved
             .sources
             .iter()
-            .try_for_each(|source| match &self.files {
-                Some(_) => source.check_files(files),
+            .try_for_each(|source| match selection.of(source) {
+                Some(chosen) => source.check_files(&chosen.files),
                 None => source.check_files(&(0..source.file_count()).collect::<Vec<_>>()),
             })
     }

@@ -1,5 +1,6 @@
 //! Reading a query's rows.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -10,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::physical_plan::execute_stream;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name};
+use everwas_rules::digest::Digest;
 use everwas_source::morsel;
 use everwas_source::morsel::Morsels;
 use everwas_spark::text;
@@ -19,6 +21,8 @@ use super::Query;
 use crate::cast::filter_order;
 use crate::errors;
 use crate::rewrite::sums;
+use crate::source_table::{Selection, SourceTable};
+use crate::to_spark::SparkWriter;
 
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their
 /// rows in order.
@@ -28,20 +32,49 @@ impl Query {
     /// Calls `each` on every chunk of rows, in no order, from one thread a core, and stops at the
     /// first error. No chunk is empty.
     ///
-    /// `files` are indexes into [`Self::files`], and `columns` into [`Self::schema`]. `each` is
-    /// also given the index of the chunk's file, if the query can be read file by file.
+    /// `files` are those to read of the [driving source](Self::driver), and `columns` are indexes
+    /// into [`Self::schema`]. `each` is also given the place of the chunk's file, if there are
+    /// `files` and the query only filters and projects them.
     pub fn read<E: From<Error> + Send>(
         &self,
         files: Option<&[usize]>,
         columns: Option<&[usize]>,
         each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
     ) -> Result<(), E> {
-        let morsels = self.morsels(files, columns, false)?;
+        self.read_selection(&self.select(files, &BTreeSet::new()), columns, each)
+    }
+
+    /// Reads all columns as [`Self::read`] does, and gives the digest of what it read of each of
+    /// the files that are `digested`.
+    pub fn read_digesting<E: From<Error> + Send>(
+        &self,
+        files: Option<&[usize]>,
+        digested: &BTreeSet<usize>,
+        each: &(dyn Fn(RecordBatch) -> Result<(), E> + Sync),
+    ) -> Result<BTreeMap<usize, Digest>, E> {
+        let selection = self.select(files, digested);
+        self.read_selection(&selection, None, &|_, chunk| each(chunk))?;
+        Ok(selection.digests())
+    }
+
+    fn read_selection<E: From<Error> + Send>(
+        &self,
+        selection: &Selection,
+        columns: Option<&[usize]>,
+        each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
+    ) -> Result<(), E> {
+        let morsels = self.morsels(selection, columns, false)?;
+        let plan = self
+            .prepared
+            .row_by_row
+            .as_ref()
+            .filter(|_| self.cluster.is_none());
+        let chosen = plan.and_then(|plan| selection.of(&plan.table.source));
         let deliver = |(file, chunk): (usize, RecordBatch)| {
             if chunk.num_rows() == 0 {
                 return Ok(());
             }
-            each(self.files.is_some().then_some(file), chunk)
+            each(chosen.map(|chosen| chosen.first + file), chunk)
         };
         morsel::drive(morsels, morsel::cores(), &deliver)
     }
@@ -49,7 +82,7 @@ impl Query {
     /// Calls `each` on every chunk of rows, in the order of the query's `ORDER BY`, or else of its
     /// source where that is cheap.
     pub fn read_in_order(&self, each: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        self.morsels(None, None, true)?
+        self.morsels(&Selection::default(), None, true)?
             .flatten()
             .try_for_each(|item| {
                 let (_, chunk) = item?;
@@ -66,7 +99,7 @@ impl Query {
         let mut rows = 0;
         let mut first = Vec::new();
         if let Some(cluster) = &self.cluster {
-            let view = cluster.view("query", &self.on_spark(cluster, None, false)?)?;
+            let view = cluster.view("query", &self.on_spark(cluster, None)?)?;
             let rows = cluster.count(&format!("SELECT count(*) FROM {view}"))?;
             if rows > 0 {
                 first.push(store(
@@ -89,13 +122,10 @@ impl Query {
     /// The work of reading the query: on Spark, row by row, or by DataFusion's executor.
     fn morsels(
         &self,
-        files: Option<&[usize]>,
+        selection: &Selection,
         columns: Option<&[usize]>,
         in_order: bool,
     ) -> Result<Morsels<(usize, RecordBatch)>> {
-        if files.is_some() && self.files.is_none() {
-            return Err(Error::internal("this query cannot be read file by file"));
-        }
         let columns = match columns {
             Some(columns) => columns.to_vec(),
             None => (0..self.prepared.schema.fields().len()).collect(),
@@ -103,19 +133,23 @@ impl Query {
         let schema = Arc::new(self.prepared.schema.project(&columns).or_bug()?);
         let morsels = if let Some(cluster) = &self.cluster {
             let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
+            let mut writer = SparkWriter::new(&self.state, cluster);
+            writer.selection = selection.clone();
             let chunks = cluster.stream(&format!(
                 "SELECT {items} FROM ({})",
-                self.on_spark(cluster, files, false)?
+                self.write(&writer, None)?
             ))?;
             Box::new(chunks.map(|chunk| morsel::once(move || Ok((0, chunk?)))))
         } else if let Some(row_by_row) = &self.prepared.row_by_row {
-            let files = match files {
-                Some(files) => files.to_vec(),
-                None => (0..row_by_row.table.source.file_count()).collect(),
-            };
-            row_by_row.morsels(files, &columns)
+            let source = &row_by_row.table.source;
+            match selection.of(source) {
+                Some(chosen) => {
+                    row_by_row.morsels(chosen.files.clone(), &columns, chosen.digester.clone())
+                }
+                None => row_by_row.morsels((0..source.file_count()).collect(), &columns, None),
+            }
         } else {
-            let mut stream = self.start(&columns, in_order)?;
+            let mut stream = self.start(selection, &columns, in_order)?;
             let runtime = self.runtime.clone();
             let stop = self.stop.clone();
             // The partitions run as tasks of their own. Waiting here only takes what they have
@@ -134,8 +168,13 @@ impl Query {
     }
 
     /// Optimizes the plan, and starts it on DataFusion's executor.
-    fn start(&self, columns: &[usize], in_order: bool) -> Result<SendableRecordBatchStream> {
-        let mut plan = self.prepared.plan.clone();
+    fn start(
+        &self,
+        selection: &Selection,
+        columns: &[usize],
+        in_order: bool,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut plan = SourceTable::restrict(self.prepared.plan.clone(), selection).or_bug()?;
         let mut state = SessionState::clone(&self.state);
         let bytes: u64 = self
             .resolved
@@ -192,7 +231,7 @@ fn only_picks_rows(plan: &LogicalPlan) -> bool {
 }
 
 /// The rows with the names and types of `schema`.
-fn store(chunk: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(super) fn store(chunk: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = chunk
         .columns()
         .iter()

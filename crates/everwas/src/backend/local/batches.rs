@@ -2,24 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow::array::RecordBatch;
-use everwas_core::error::{OrBug, Result};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Schema;
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::{hash, times};
-use everwas_rules::batches::{BatchStats, Checksum};
+use everwas_rules::batches::BatchStats;
+use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
+use everwas_sql::{MARK, Query};
 use parking_lot::Mutex;
 
 use crate::attempt::batches::{BatchFiles, BatchSource};
 use crate::attempt::context::RunContext;
-use crate::attempt::restart::AttemptResult;
+use crate::attempt::restart::{AttemptError, AttemptResult};
 use crate::backend::checksum;
 use crate::backend::errors::{check_rows, no_batch};
-use crate::backend::steps::{BatchSummary, RowsByFile};
+use crate::backend::steps::{Digested, Digests};
 use crate::report::Progress;
-use crate::schema::change::ChangeDetector;
 use crate::schema::erased::ErasedKeyFilter;
-use crate::schema::lookup::without;
 
 /// Reads some batches of the query, and adds up their statistics on the way. Without an ingest
 /// column there is one batch, and all rows belong to it.
@@ -27,35 +28,69 @@ pub(super) struct BatchReader<'a> {
     pub context: &'a RunContext<'a>,
     /// The batches' times, rising.
     pub times: Vec<Time>,
-    /// For each batch, the query's files that hold its rows.
+    batch_files: &'a BatchFiles,
+    /// The model's query, or the same with [marks](MARK).
+    query: &'a Query,
+    /// For each batch, the files that hold its rows. Those that must be read together count as one.
     files: Vec<Vec<usize>>,
+    reading: Reading,
+    /// The columns that checksums are of.
+    checksummed: Option<Schema>,
     erased_filter: Option<ErasedKeyFilter<'a>>,
     /// For each batch, the sums of the rows that have been read so far.
     sums: Mutex<Vec<BatchSums>>,
 }
 
-/// The row count and the checksums of a batch. They are sums, so the rows can come in any order.
+/// How a query takes the files of its driving source.
+enum Reading {
+    /// Any of them, at any time.
+    ByFile,
+    /// These at once, or whatever it reads.
+    Together(Option<Vec<usize>>),
+}
+
+/// The row count and the checksum of a batch. They are sums, so the rows can come in any order.
 #[derive(Clone, Copy, Default)]
 struct BatchSums {
     rows: u64,
     values: u64,
-    /// The checksum without the columns that this run adds to the table.
-    old_values: u64,
 }
 
 impl<'a> BatchReader<'a> {
     /// A reader of the batches of these `times`, which rise.
     pub(super) fn new(source: BatchSource<'a>, times: &[Time]) -> Self {
         let context = source.context;
-        let files_of = |time: &Time| source.batch_files.files(*time).collect();
+        // A query with lookups would read those again for each file.
+        let reading = if context.is_row_wise() && context.query.is_cheap_to_start() {
+            Reading::ByFile
+        } else {
+            Reading::Together(source.files_to_read(times))
+        };
+        let files_of = |time: &Time| match reading {
+            Reading::ByFile => source.batch_files.files(*time).collect(),
+            Reading::Together(_) => vec![0],
+        };
         Self {
             context,
             times: times.to_vec(),
+            batch_files: source.batch_files,
+            query: context.query,
             files: times.iter().map(files_of).collect(),
+            reading,
+            checksummed: context.has_checksums().then(|| context.steady_columns()),
             erased_filter: source
                 .forgotten
                 .map(|forgotten| ErasedKeyFilter::new(context.bound, forgotten)),
             sums: Mutex::new(vec![BatchSums::default(); times.len()]),
+        }
+    }
+
+    /// Reads `marked` in place of the model's query. Rows with no mark are left out, and the others
+    /// keep theirs.
+    pub(super) fn with_marks(self, marked: &'a Query) -> Self {
+        Self {
+            query: marked,
+            ..self
         }
     }
 
@@ -83,24 +118,27 @@ impl<'a> BatchReader<'a> {
         each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
     ) -> AttemptResult<()> {
         let RunContext {
-            query,
             columns,
             bound,
             options,
             progress,
             ..
         } = self.context;
-        if files.is_empty() {
-            return Ok(());
-        }
-        // A query that does not work row by row has no files to choose from.
-        let files = query.files().map(|_| files);
-        query.read(files, None, &|_, chunk| {
-            progress(Progress::Read(chunk.num_rows() as u64));
+        let files = match &self.reading {
+            _ if files.is_empty() => return Ok(()),
+            Reading::ByFile => Some(files),
+            Reading::Together(files) => files.as_deref(),
+        };
+        let read_chunk = |given: RecordBatch| -> AttemptResult<()> {
+            progress(Progress::Read(given.num_rows() as u64));
             options.stop.check()?;
-            for (number, chunk) in self.split(&columns.conform(&chunk)?)? {
+            for (number, chunk) in self.split(&columns.conform(&given)?)? {
                 let chunk = bound.detector.with_cache(&chunk, &bound.data)?;
                 self.add_to_sums(number, &chunk)?;
+                let chunk = match given.column_by_name(MARK) {
+                    Some(marks) => only_marked(&chunk, marks)?,
+                    None => chunk,
+                };
                 // The statistics are of the source, so they count the rows of erased keys too.
                 let chunk = match &self.erased_filter {
                     Some(filter) => filter.without_erased(&chunk)?,
@@ -109,7 +147,12 @@ impl<'a> BatchReader<'a> {
                 each(number, chunk)?;
             }
             Ok(())
-        })
+        };
+        let digests =
+            self.query
+                .read_digesting(files, &self.batch_files.undigested, &read_chunk)?;
+        self.batch_files.digests.lock().extend(digests);
+        Ok(())
     }
 
     /// Splits rows by their batch's number. Rows of batches that are not being read are dropped.
@@ -131,42 +174,30 @@ impl<'a> BatchReader<'a> {
     /// Adds rows to the sums of their batch.
     fn add_to_sums(&self, number: usize, chunk: &RecordBatch) -> Result<()> {
         let bound = self.context.bound;
-        let mut values = 0;
-        let mut old_values = 0;
-        if self.context.has_checksums() {
-            values = hash::checksum(&bound.detector.row_hashes(chunk, &bound.data)?);
-            old_values = match self.context.columns.new.as_slice() {
-                [] => values,
-                new => hash::checksum(
-                    &ChangeDetector::NOTHING.row_hashes(chunk, &without(&bound.data, new))?,
-                ),
-            };
-        }
+        let values = match &self.checksummed {
+            None => 0,
+            // The change tokens save hashing most columns again.
+            Some(columns) if columns == bound.given.as_ref() => {
+                hash::checksum(&bound.detector.row_hashes(chunk, columns)?)
+            }
+            Some(columns) => checksum::row_hashes(chunk, columns)?
+                .into_iter()
+                .fold(0, u64::wrapping_add),
+        };
         let sums = &mut self.sums.lock()[number];
         sums.rows += chunk.num_rows() as u64;
         sums.values = sums.values.wrapping_add(values);
-        sums.old_values = sums.old_values.wrapping_add(old_values);
         Ok(())
-    }
-
-    /// The checksum that a batch's values have without the columns that this run adds.
-    fn checksum_of_old_columns(&self, number: usize) -> String {
-        format!("{:016x}", self.sums.lock()[number].old_values)
     }
 
     /// The statistics of the rows of a batch that have been read so far.
     fn stats_of(&self, number: usize) -> BatchStats {
-        let BatchSums {
-            rows, values: sum, ..
-        } = self.sums.lock()[number];
-        let types = checksum::types(self.context.bound);
-        BatchStats {
-            rows,
-            checksum: self.context.has_checksums().then(|| Checksum {
-                types,
-                values: format!("{sum:016x}"),
-            }),
-        }
+        let BatchSums { rows, values } = self.sums.lock()[number];
+        let checksum = self
+            .checksummed
+            .as_ref()
+            .map(|columns| checksum::of_sum("", columns, values));
+        BatchStats { rows, checksum }
     }
 
     /// Each batch's statistics. Call it once all rows have been read: it fails if a batch has
@@ -185,28 +216,68 @@ impl<'a> BatchReader<'a> {
     }
 }
 
-/// Reads these batches only to work out their statistics.
+/// The rows of `chunk` that have one of `marks`, with those as a last column.
+fn only_marked(chunk: &RecordBatch, marks: &ArrayRef) -> Result<RecordBatch> {
+    let schema = rows::extended(chunk.schema_ref(), MARK, marks.data_type().clone());
+    let columns = [chunk.columns(), std::slice::from_ref(marks)].concat();
+    rows::filter(&rows::batch(&schema, columns, chunk.num_rows())?, |row| {
+        marks.is_valid(row)
+    })
+}
+
 pub(super) fn summarize(
     source: BatchSource<'_>,
     times: &[Time],
-) -> AttemptResult<Vec<BatchSummary>> {
-    let reader = BatchReader::new(source, times);
-    reader.read_all(|_, _| Ok(()))?;
-    let summary = |(number, (time, stats))| BatchSummary {
-        time,
-        stats,
-        old_checksum: reader.checksum_of_old_columns(number),
+    columns: &Schema,
+) -> AttemptResult<Vec<(Time, BatchStats)>> {
+    let reader = BatchReader {
+        checksummed: Some(columns.clone()),
+        ..BatchReader::new(source, times)
     };
-    Ok(reader
-        .finish(source.batch_files)?
-        .into_iter()
-        .enumerate()
-        .map(summary)
-        .collect())
+    reader.read_all(|_, _| Ok(()))?;
+    Ok(reader.finish(source.batch_files)?)
 }
 
-/// Counts the rows of each batch in each of the `unread` files. Only the ingest column is read.
-pub(super) fn count(context: &RunContext<'_>, unread: &[usize]) -> AttemptResult<RowsByFile> {
+pub(super) fn digest_keys(source: BatchSource<'_>, time: Time) -> AttemptResult<Digests> {
+    let mut digests = Digests::new();
+    for file in source.batch_files.files(time) {
+        let batch_files = &source.batch_files.narrowed(&[time], &[file]);
+        let digested = Mutex::new(Digested::default());
+        BatchReader::new(
+            BatchSource {
+                batch_files,
+                ..source
+            },
+            &[time],
+        )
+        .read_all(|_, chunk| {
+            let keys = source.context.bound.keys(&chunk)?;
+            let digest = Digest::of(&hash::mixed(&keys.hashes));
+            digested.lock().digest.add(&digest);
+            Ok(())
+        })?;
+        digests.insert((file, time), digested.into_inner());
+    }
+    Ok(digests)
+}
+
+/// Counts the query's rows of each batch. Only the ingest column is read.
+pub(super) fn count(
+    context: &RunContext<'_>,
+    files: Option<&[usize]>,
+    sought: &[Time],
+) -> AttemptResult<BTreeMap<Time, u64>> {
+    /// Why the reading ends early.
+    enum End {
+        FoundAll,
+        Failed(AttemptError),
+    }
+    impl From<Error> for End {
+        fn from(error: Error) -> Self {
+            Self::Failed(error.into())
+        }
+    }
+
     let column = context
         .bound
         .ingest
@@ -217,29 +288,38 @@ pub(super) fn count(context: &RunContext<'_>, unread: &[usize]) -> AttemptResult
         .source(column)
         .ok_or("the query lacks the ingest column")
         .or_bug()?;
-    let counts: RowsByFile = unread.iter().map(|file| (*file, BTreeMap::new())).collect();
-    let counts = Mutex::new(counts);
-    let count = |file: Option<usize>, chunk: RecordBatch| -> AttemptResult<()> {
-        let file = file.unwrap_or(0);
-        let values = context.columns.conform_column(column, chunk.column(0))?;
+    let counts = Mutex::new(BTreeMap::new());
+    let count = |_, chunk: RecordBatch| {
+        context.options.stop.check()?;
+        let values = context.columns.conform_column(column, chunk.column(0));
+        let values = values.map_err(|misfit| End::Failed(misfit.into()))?;
         if values.null_count() > 0 {
-            return Err(no_batch(context, column, &context.files()[file]).into());
+            return Err(no_batch(context, column, files).into());
         }
-        let mut here = BTreeMap::<Time, u64>::new();
-        if let Some(time) = times::sole(&values)? {
-            here.insert(time, values.len() as u64);
-        } else {
-            for same in times::micros(&values)?.chunk_by(|a, b| a == b) {
-                *here.entry(Time::from_micros(same[0])).or_default() += same.len() as u64;
-            }
-        }
+        let here = count_times(&values)?;
         let mut counts = counts.lock();
         for (time, rows) in here {
-            *counts.entry(file).or_default().entry(time).or_default() += rows;
+            *counts.entry(time).or_default() += rows;
+        }
+        if !sought.is_empty() && sought.iter().all(|time| counts.contains_key(time)) {
+            return Err(End::FoundAll);
         }
         Ok(())
     };
-    let files = context.query.files().map(|_| unread);
-    context.query.read(files, Some(&[in_query]), &count)?;
-    Ok(counts.into_inner())
+    match context.query.read(files, Some(&[in_query]), &count) {
+        Ok(()) | Err(End::FoundAll) => Ok(counts.into_inner()),
+        Err(End::Failed(error)) => Err(error),
+    }
+}
+
+/// How often each time occurs in a column.
+pub(super) fn count_times(values: &ArrayRef) -> Result<BTreeMap<Time, u64>> {
+    if let Some(time) = times::sole(values)? {
+        return Ok([(time, values.len() as u64)].into());
+    }
+    let mut counts = BTreeMap::new();
+    for same in times::micros(values)?.chunk_by(|a, b| a == b) {
+        *counts.entry(Time::from_micros(same[0])).or_default() += same.len() as u64;
+    }
+    Ok(counts)
 }

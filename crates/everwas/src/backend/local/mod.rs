@@ -10,14 +10,18 @@ mod periods;
 mod rewind;
 mod rewrite;
 mod snapshots;
+mod source_rows;
 pub(crate) mod spill;
+mod stored_batch;
 mod upsert;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
+use everwas_rules::batches::BatchStats;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
@@ -29,9 +33,10 @@ use self::rewrite::Rewriter;
 use super::Backend;
 use super::period::Period;
 use super::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchWindow, DigestRequest, Digests, PeriodLoad, RowsByFile, SnapshotPass,
+    StoredComparison, Upserted, WindowLoad,
 };
-use crate::attempt::batches::BatchSource;
+use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::budget::Budget;
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
@@ -54,20 +59,58 @@ impl LocalBackend {
 }
 
 impl Backend for LocalBackend {
+    fn hash_tag(&self) -> &'static str {
+        ""
+    }
+
+    fn count_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        source: usize,
+        files: &[usize],
+    ) -> Result<RowsByFile> {
+        source_rows::count(context, source, files)
+    }
+
+    fn digest_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        request: &DigestRequest<'_>,
+    ) -> Result<Digests> {
+        source_rows::digest(context, request)
+    }
+
     fn count_batches(
         &self,
         context: &RunContext<'_>,
-        unread: &[usize],
-    ) -> AttemptResult<RowsByFile> {
-        batches::count(context, unread)
+        files: Option<&[usize]>,
+        sought: &[Time],
+    ) -> AttemptResult<BTreeMap<Time, u64>> {
+        batches::count(context, files, sought)
     }
 
     fn summarize_batches(
         &self,
         source: BatchSource<'_>,
         times: &[Time],
-    ) -> AttemptResult<Vec<BatchSummary>> {
-        batches::summarize(source, times)
+        columns: &Schema,
+    ) -> AttemptResult<Vec<(Time, BatchStats)>> {
+        batches::summarize(source, times, columns)
+    }
+
+    fn digest_keys(&self, source: BatchSource<'_>, time: Time) -> AttemptResult<Digests> {
+        batches::digest_keys(source, time)
+    }
+
+    fn compare_stored(
+        &self,
+        source: BatchSource<'_>,
+        time: Time,
+        columns: &Schema,
+        adds: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<StoredComparison> {
+        stored_batch::compare(source, time, columns, adds, draft)
     }
 
     fn append(
@@ -153,9 +196,10 @@ impl Backend for LocalBackend {
     fn apply_events(
         &self,
         source: BatchSource<'_>,
+        feed: &FeedPlan,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome> {
-        events::apply(source, draft)
+        events::apply(source, feed, draft)
     }
 
     fn backfill(

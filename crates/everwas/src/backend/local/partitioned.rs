@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
+use everwas_core::error::Result;
 use everwas_core::rows;
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -22,6 +23,7 @@ pub(super) struct PartitionedInput<'a> {
     reader: &'a BatchReader<'a>,
     /// For each batch, the files that stream straight through.
     direct: Vec<Vec<usize>>,
+    partitions: u32,
     spill: SpillBuffer<(usize, u32)>,
 }
 
@@ -42,28 +44,32 @@ impl<'a> PartitionedInput<'a> {
                     .collect()
             })
             .collect();
-        let spill = SpillBuffer::new(reader.context.budget.spill);
+        let input = Self {
+            reader,
+            direct,
+            partitions,
+            spill: SpillBuffer::new(reader.context.budget.spill),
+        };
         let spilled: Vec<_> = batches_in
             .keys()
             .copied()
             .filter(|file| !streams(file))
             .collect();
-        reader.read(&spilled, |batch, chunk| {
-            if partitions == 1 {
-                return Ok(spill.push((batch, 0), &chunk)?);
-            }
-            let keys = reader.context.bound.keys(&chunk)?;
-            let partition_of = |row: usize| Some(HashPartition::of(keys.hashes[row], partitions));
-            for (partition, part) in rows::split(&chunk, partition_of)? {
-                spill.push((batch, partition), &part)?;
-            }
-            Ok(())
-        })?;
-        Ok(Self {
-            reader,
-            direct,
-            spill,
-        })
+        reader.read(&spilled, |batch, chunk| Ok(input.add(batch, &chunk)?))?;
+        Ok(input)
+    }
+
+    /// Keeps rows until the turn of the batch with this number.
+    pub(super) fn add(&self, batch: usize, chunk: &RecordBatch) -> Result<()> {
+        if self.partitions == 1 {
+            return self.spill.push((batch, 0), chunk);
+        }
+        let keys = self.reader.context.bound.keys(chunk)?;
+        let partition_of = |row: usize| Some(HashPartition::of(keys.hashes[row], self.partitions));
+        for (partition, part) in rows::split(chunk, partition_of)? {
+            self.spill.push((batch, partition), &part)?;
+        }
+        Ok(())
     }
 
     /// Calls `each` from many threads with the rows of one hash partition of one batch. Each such

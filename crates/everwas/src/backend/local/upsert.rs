@@ -17,6 +17,7 @@ use rayon::prelude::*;
 
 use super::batches::BatchReader;
 use super::partitioned::PartitionedInput;
+use super::stored_batch;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
@@ -64,12 +65,22 @@ pub(super) fn upsert(
     let partitions = context.partitions(keys.saturating_mul(per_key));
     let reader = BatchReader::new(source, times);
     let input = PartitionedInput::new(&reader, partitions)?;
+    let is_addition = source.batch_files.is_addition;
+    if is_addition && bound.dedupe_by.is_some() {
+        // A stored row of the same batch may rank higher.
+        for (number, time) in times.iter().enumerate() {
+            stored_batch::read(bound, draft, *time, |chunk| {
+                input.add(number, &bound.detector.with_cache(&chunk, &bound.data)?)
+            })?;
+        }
+    }
     let sink = context.sink(draft);
     let deletions = Deletions::default();
     let mut keys_to_restore = 0;
     let winners = Winners {
         context,
         sink: &sink,
+        is_addition,
         counts: vec![Counts::default(); times.len()].into(),
         groups: 0.into(),
         null_keys: 0.into(),
@@ -149,6 +160,8 @@ pub(super) fn upsert(
 struct Winners<'a> {
     context: &'a RunContext<'a>,
     sink: &'a Sink<'a>,
+    /// Whether a row wins over a stored one of the same batch.
+    is_addition: bool,
     /// The counts of each batch.
     counts: Mutex<Vec<Counts>>,
     groups: AtomicU64,
@@ -174,7 +187,7 @@ impl Winners<'_> {
             has_duplicates |= !is_first_row && bound.has_unique_key;
             let token = Some(tokens[row]);
             let wins = if bound.ingest.is_some() {
-                token > slot.token
+                token > slot.token || (self.is_addition && token == slot.token)
             } else {
                 token != slot.token || !bound.has_unique_key
             };

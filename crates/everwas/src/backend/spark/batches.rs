@@ -1,26 +1,27 @@
 //! The query's batches on the cluster: a view of their rows, and their statistics.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use everwas_core::error::{Error, OrBug, Result};
+use arrow::datatypes::Schema;
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::times;
-use everwas_rules::batches::{BatchStats, Checksum};
+use everwas_rules::batches::BatchStats;
 use everwas_rules::time::{DAY, Time};
-use everwas_source::PART;
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name, string};
 
 use super::fit::MISFIT;
-use super::steps::{BATCH, SparkSteps, row_hash};
+use super::steps::{BATCH, SparkSteps, hash_as};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::checksum;
-use crate::backend::errors::{check_rows, no_batch};
-use crate::backend::steps::{BatchSummary, RowsByFile};
+use crate::backend::errors::{check_rows, no_batch, too_many_batches};
 
-/// The most pairs of a file and a batch whose row counts are fetched.
-const MAX_COUNTS: usize = 1_000_000;
+/// The most batches, or pairs of a file and a batch, whose row counts are fetched.
+pub(super) const MAX_COUNTS: usize = 1_000_000;
+/// Starts the names of the column sets that Spark has hashed.
+pub(super) const HASH_TAG: &str = "spark ";
 /// Checksums are sums modulo this, the greatest prime that a `BIGINT` holds.
 const MODULUS: &str = "9223372036854775783";
 
@@ -33,16 +34,15 @@ pub(super) struct BatchView {
     pub null_keys: u64,
     /// The rows whose own time is over a day after their batch's.
     pub future_rows: u64,
-    /// The query's files that hold the batches.
-    files: Vec<usize>,
+    /// The files of the driving source that it reads.
+    files: Option<Vec<usize>>,
 }
 
 /// One batch of a [`BatchView`].
 pub(super) struct ViewBatch {
     pub time: Time,
     pub stats: BatchStats,
-    /// The checksum without the columns that this run adds.
-    pub old_checksum: String,
+
     /// Its rows in the view, which lacks forgotten keys and settled duplicates.
     pub rows: u64,
 }
@@ -54,7 +54,7 @@ struct BatchTotals {
     /// The rows whose key is not forgotten.
     kept: u64,
     values: u64,
-    old_values: u64,
+
     null_keys: u64,
     future_rows: u64,
     misfit: i64,
@@ -64,7 +64,7 @@ impl BatchView {
     /// Each batch's statistics. Call it once Spark has read all that it will: it fails if a file
     /// changed meanwhile.
     pub(super) fn finish(&self, source: BatchSource<'_>) -> Result<Vec<(Time, BatchStats)>> {
-        source.context.query.check_files(&self.files)?;
+        source.context.query.check_files(self.files.as_deref())?;
         Ok(self
             .batches
             .iter()
@@ -74,27 +74,25 @@ impl BatchView {
 }
 
 impl SparkSteps<'_> {
-    /// Counts the rows of each batch in each of the `unread` files.
+    /// Counts the query's rows of each batch.
     pub(super) fn count(
         self,
         context: &RunContext<'_>,
-
-        unread: &[usize],
-    ) -> AttemptResult<RowsByFile> {
-        let mut counts: BTreeMap<_, _> =
-            unread.iter().map(|file| (*file, BTreeMap::new())).collect();
-        let Some(column) = self.bound.ingest.filter(|_| !unread.is_empty()) else {
-            return Ok(counts);
-        };
-        let query = self.cluster.view(
-            "query",
-            &context.query.on_spark(self.cluster, Some(unread), true)?,
-        )?;
+        files: Option<&[usize]>,
+    ) -> AttemptResult<BTreeMap<Time, u64>> {
+        let column = self
+            .bound
+            .ingest
+            .ok_or("batches need an ingest column")
+            .or_bug()?;
+        let query = self
+            .cluster
+            .view("query", &context.query.on_spark(self.cluster, files)?)?;
         let items = self.fitted(context, [column].into_iter())?;
         let time = self.micros(column);
-        let found = self.cluster.numbers::<5>(&format!(
-            "SELECT {PART}, {time}, {time} IS NULL, count(*), max({MISFIT})\nFROM (SELECT \
-             {items}, {PART} FROM {query}) GROUP BY 1, 2, 3 LIMIT {}",
+        let found = self.cluster.numbers::<4>(&format!(
+            "SELECT {time}, {time} IS NULL, count(*), max({MISFIT})\nFROM (SELECT {items} FROM \
+             {query}) GROUP BY 1, 2 LIMIT {}",
             MAX_COUNTS + 1
         ))?;
         self.check_fit(
@@ -103,51 +101,29 @@ impl SparkSteps<'_> {
             found.iter().map(|[.., misfit]| *misfit).max().unwrap_or(0),
         )?;
         if found.len() > MAX_COUNTS {
-            return Err(Error::input(format!(
-                "the ingest column has over {MAX_COUNTS} values in the source's files"
-            ))
-            .with_hint("it should hold the time of a whole delivery, not of each row")
-            .into());
+            return Err(too_many_batches(MAX_COUNTS).into());
         }
-        for [file, time, is_null, rows, _] in found {
-            let file = usize::try_from(file).or_bug()?;
+        let mut counts = BTreeMap::new();
+        for [time, is_null, rows, _] in found {
             if is_null != 0 {
-                return Err(no_batch(
-                    context,
-                    column,
-                    context.files().get(file).ok_or("no such file").or_bug()?,
-                )
-                .into());
+                return Err(no_batch(context, column, files).into());
             }
-            counts
-                .entry(file)
-                .or_default()
-                .insert(Time::from_micros(time), rows.unsigned_abs());
+            counts.insert(Time::from_micros(time), rows.unsigned_abs());
         }
-        context.query.check_files(unread)?;
+        context.query.check_files(files)?;
         Ok(counts)
     }
 
-    /// Reads these batches only to work out their statistics.
+    /// Reads these batches only to work out their checksums over `columns`.
     pub(super) fn summarize_batches(
         self,
         source: BatchSource<'_>,
         times: &[Time],
-    ) -> AttemptResult<Vec<BatchSummary>> {
-        if times.is_empty() {
-            return Ok(Vec::new());
-        }
-        let view = self.define_view(source, times, false)?;
-        view.finish(source)?;
-        Ok(view
-            .batches
-            .into_iter()
-            .map(|batch| BatchSummary {
-                time: batch.time,
-                stats: batch.stats,
-                old_checksum: batch.old_checksum,
-            })
-            .collect())
+        columns: &Schema,
+    ) -> AttemptResult<Vec<(Time, BatchStats)>> {
+        Ok(self
+            .define_view(source, times, Some(columns), false)?
+            .finish(source)?)
     }
 
     /// A view of these batches, whose times rise. It can be read several times.
@@ -156,7 +132,14 @@ impl SparkSteps<'_> {
         source: BatchSource<'_>,
         times: &[Time],
     ) -> AttemptResult<BatchView> {
-        self.define_view(source, times, !source.context.query.is_cheap_to_repeat())
+        let context = source.context;
+        let checksummed = context.has_checksums().then(|| context.steady_columns());
+        self.define_view(
+            source,
+            times,
+            checksummed.as_ref(),
+            !context.query.is_cheap_to_repeat(),
+        )
     }
 
     /// Defines the view and sums up its batches. With `keeps`, Spark stores the rows rather than
@@ -165,18 +148,15 @@ impl SparkSteps<'_> {
         self,
         source: BatchSource<'_>,
         times: &[Time],
+        checksummed: Option<&Schema>,
         keeps: bool,
     ) -> AttemptResult<BatchView> {
         let context = source.context;
         let bound = self.bound;
-        let files: BTreeSet<_> = times
-            .iter()
-            .flat_map(|time| source.batch_files.files(*time))
-            .collect();
-        let files: Vec<_> = files.into_iter().collect();
+        let files = source.files_to_read(times);
         let query = self.cluster.view(
             "query",
-            &context.query.on_spark(self.cluster, Some(&files), false)?,
+            &context.query.on_spark(self.cluster, files.as_deref())?,
         )?;
         let fitted = format!(
             "SELECT {} FROM {query}",
@@ -195,7 +175,11 @@ impl SparkSteps<'_> {
             let digest = self.digest(&forgotten.salt, None)?;
             is_forgotten = Some(format!("{digest} IN ({digests})"));
         }
-        let found = self.sum_up(context, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
+        let found = self.sum_up(
+            checksummed,
+            &rows,
+            is_forgotten.as_deref().unwrap_or("false"),
+        )?;
         self.check_fit(
             context,
             &query,
@@ -210,19 +194,11 @@ impl SparkSteps<'_> {
 
         let batch = |time: &Time| {
             let BatchTotals {
-                all,
-                kept,
-                values,
-                old_values,
-                ..
+                all, kept, values, ..
             } = found.get(time).copied().unwrap_or_default();
-            let checksum = Checksum {
-                types: format!("{} {}", checksum::SPARK, checksum::types(bound)),
-                values: format!("{values:016x}"),
-            };
             let stats = BatchStats {
                 rows: all,
-                checksum: context.has_checksums().then_some(checksum),
+                checksum: checksummed.map(|columns| checksum::of_sum(HASH_TAG, columns, values)),
             };
             if !self.cluster.is_scripted() {
                 check_rows(context, source.batch_files, *time, stats.rows)?;
@@ -230,7 +206,7 @@ impl SparkSteps<'_> {
             Ok(ViewBatch {
                 time: *time,
                 stats,
-                old_checksum: format!("{old_values:016x}"),
+
                 rows: kept,
             })
         };
@@ -246,7 +222,12 @@ impl SparkSteps<'_> {
     }
 
     /// A query for the rows of `fitted` that are in the batches of `times`, with [`BATCH`].
-    fn with_batch(self, context: &RunContext<'_>, fitted: &str, times: &[Time]) -> String {
+    pub(super) fn with_batch(
+        self,
+        context: &RunContext<'_>,
+        fitted: &str,
+        times: &[Time],
+    ) -> String {
         match self.bound.ingest {
             None => format!(
                 "SELECT *, {} AS {BATCH} FROM ({fitted})",
@@ -275,22 +256,19 @@ impl SparkSteps<'_> {
     /// Works out the sums of each batch in one pass over the view `rows`.
     fn sum_up(
         self,
-        context: &RunContext<'_>,
+        checksummed: Option<&Schema>,
         rows: &str,
         is_forgotten: &str,
     ) -> Result<BTreeMap<Time, BatchTotals>> {
-        let checksum = |hash: String| {
-            let sum =
-                format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)");
-            if context.has_checksums() {
-                sum
-            } else {
-                "0".to_owned()
+        let checksum = match checksummed {
+            Some(columns) => {
+                let hash = hash_as(columns, &self.bound.data, |column| {
+                    name(self.bound.data.field(column).name())
+                })?;
+                format!("CAST(pmod(sum(CAST({hash} AS DECIMAL(19, 0))), {MODULUS}) AS BIGINT)")
             }
+            None => "0".to_owned(),
         };
-        let given = || self.bound.given.fields().iter();
-        let all = row_hash(given());
-        let old = row_hash(given().filter(|field| !context.columns.new.contains(field.name())));
         let nulls = self
             .key_parts()?
             .into_iter()
@@ -298,23 +276,19 @@ impl SparkSteps<'_> {
             .chain(["false".to_owned()]);
         let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
         let found = self.cluster.numbers(&format!(
-            "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {},\n  {},\n  \
+            "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {checksum},\n  \
              count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), \
              max({MISFIT})\nFROM {rows} GROUP BY 1",
-            checksum(all),
-            checksum(old),
             joined(nulls, " OR "),
         ))?;
-        let sums = |[time, counts @ .., misfit]: [i64; 8]| {
-            let [all, kept, values, old_values, null_keys, future_rows] =
-                counts.map(i64::unsigned_abs);
+        let sums = |[time, counts @ .., misfit]: [i64; 7]| {
+            let [all, kept, values, null_keys, future_rows] = counts.map(i64::unsigned_abs);
             (
                 Time::from_micros(time),
                 BatchTotals {
                     all,
                     kept,
                     values,
-                    old_values,
                     null_keys,
                     future_rows,
                     misfit,

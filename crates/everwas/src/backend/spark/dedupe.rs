@@ -37,8 +37,15 @@ impl SparkSteps<'_> {
         source: BatchSource<'_>,
         times: &[Time],
     ) -> AttemptResult<BatchView> {
-        let context = source.context;
-        let mut view = self.batch_view(source, times)?;
+        self.settled(source.context, self.batch_view(source, times)?)
+    }
+
+    /// `view`, with one row for each key of a batch if the run expects duplicates.
+    pub(super) fn settled(
+        self,
+        context: &RunContext<'_>,
+        mut view: BatchView,
+    ) -> AttemptResult<BatchView> {
         if !context.expects_duplicates() {
             return Ok(view);
         }

@@ -7,6 +7,7 @@ mod append;
 mod backfill;
 mod batches;
 mod dedupe;
+mod digests;
 mod fit;
 mod periods;
 mod rewind;
@@ -14,15 +15,18 @@ mod rewrite;
 mod snapshots;
 mod steps;
 mod stored;
+mod stored_batch;
 mod upsert;
 mod versions;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
+use everwas_rules::batches::BatchStats;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
@@ -34,9 +38,10 @@ use self::steps::SparkSteps;
 use super::Backend;
 use super::period::Period;
 use super::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchWindow, DigestRequest, Digests, PeriodLoad, RowsByFile, SnapshotPass,
+    StoredComparison, Upserted, WindowLoad,
 };
-use crate::attempt::batches::BatchSource;
+use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
@@ -63,21 +68,62 @@ impl SparkBackend {
 }
 
 impl Backend for SparkBackend {
+    fn hash_tag(&self) -> &'static str {
+        batches::HASH_TAG
+    }
+
+    fn count_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        source: usize,
+        files: &[usize],
+    ) -> Result<RowsByFile> {
+        self.steps(context.bound)
+            .count_source_rows(context, source, files)
+    }
+
+    fn digest_source_rows(
+        &self,
+        context: &RunContext<'_>,
+        request: &DigestRequest<'_>,
+    ) -> Result<Digests> {
+        self.steps(context.bound)
+            .digest_source_rows(context, request)
+    }
+
     fn count_batches(
         &self,
         context: &RunContext<'_>,
-        unread: &[usize],
-    ) -> AttemptResult<RowsByFile> {
-        self.steps(context.bound).count(context, unread)
+        files: Option<&[usize]>,
+        _: &[Time],
+    ) -> AttemptResult<BTreeMap<Time, u64>> {
+        self.steps(context.bound).count(context, files)
     }
 
     fn summarize_batches(
         &self,
         source: BatchSource<'_>,
         times: &[Time],
-    ) -> AttemptResult<Vec<BatchSummary>> {
+        columns: &Schema,
+    ) -> AttemptResult<Vec<(Time, BatchStats)>> {
         self.steps(source.context.bound)
-            .summarize_batches(source, times)
+            .summarize_batches(source, times, columns)
+    }
+
+    fn digest_keys(&self, source: BatchSource<'_>, time: Time) -> AttemptResult<Digests> {
+        self.steps(source.context.bound).digest_keys(source, time)
+    }
+
+    fn compare_stored(
+        &self,
+        source: BatchSource<'_>,
+        time: Time,
+        columns: &Schema,
+        adds: bool,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<StoredComparison> {
+        self.steps(source.context.bound)
+            .compare_stored(source, time, columns, adds, draft)
     }
 
     fn append(
@@ -166,7 +212,12 @@ impl Backend for SparkBackend {
             .snapshots(source, rules, times, is_first, draft)
     }
 
-    fn apply_events(&self, _: BatchSource<'_>, _: &mut Draft<'_>) -> AttemptResult<Outcome> {
+    fn apply_events(
+        &self,
+        _: BatchSource<'_>,
+        _: &FeedPlan,
+        _: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome> {
         Err(unsupported("`SCD_TYPE_2_BY_EVENT`").into())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{FieldRef, Schema};
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_spark::text::{joined, list, name};
@@ -10,6 +10,7 @@ use everwas_spark::{Cluster, cast, text};
 
 use crate::schema::bound::BoundModel;
 use crate::schema::change::ChangeDetector;
+use crate::schema::lookup::position;
 
 /// The column that holds the time of each row's batch, in microseconds.
 pub(super) const BATCH: &str = "_everwas_batch";
@@ -134,4 +135,34 @@ pub(super) fn row_hash<'a>(columns: impl IntoIterator<Item = &'a FieldRef>) -> S
             .iter()
             .map(|(value, data_type)| (value.as_str(), *data_type)),
     )
+}
+
+/// A hash of `columns` as an earlier run had them, for rows that have the columns of `now`. `sql`
+/// names each of those by its position. A column that has since been widened counts as it was, and
+/// one that has gone as NULL.
+pub(super) fn hash_as(
+    columns: &Schema,
+    now: &Schema,
+    sql: impl Fn(usize) -> String,
+) -> Result<String> {
+    let mut fields = columns.fields().to_vec();
+    fields.sort_by_key(|field| name(field.name()).to_lowercase());
+    let mut values = Vec::new();
+    for field in &fields {
+        let to = field.data_type();
+        values.push(match position(now, field.name()) {
+            None => text::null(to)?,
+            Some(column) if now.field(column).data_type() == to => sql(column),
+            Some(column) => {
+                let (value, is_whole) =
+                    cast::without_loss(&sql(column), now.field(column).data_type(), to)?;
+                format!("IF({is_whole}, {value}, NULL)")
+            }
+        });
+    }
+    if values.is_empty() {
+        return Ok("0L".to_owned());
+    }
+    let types = fields.iter().map(|field| field.data_type());
+    Ok(cast::hash(values.iter().map(String::as_str).zip(types)))
 }

@@ -30,11 +30,24 @@ impl SparkSteps<'_> {
         let context = source.context;
         let bound = self.bound;
         let is_keyed = self.bound.has_unique_key;
-        let view = if is_keyed {
-            self.unique_batch_view(source, times)?
-        } else {
-            self.batch_view(source, times)?
-        };
+        let is_addition = source.batch_files.is_addition;
+        let mut view = self.batch_view(source, times)?;
+        if is_addition && bound.dedupe_by.is_some() {
+            // A stored row of the same batch may rank higher.
+            let columns = text::columns(&bound.data);
+            let mut all = vec![format!("SELECT {columns}, {BATCH} FROM {}", view.rows)];
+            for time in times {
+                all.push(format!(
+                    "SELECT {columns}, {} FROM {}",
+                    text::time(*time),
+                    self.stored_batch(draft, *time)?
+                ));
+            }
+            view.rows = self.cluster.view("rows", &all.join("\nUNION ALL\n"))?;
+        }
+        if is_keyed {
+            view = self.settled(context, view)?;
+        }
         let files: Vec<_> = draft.files.iter().collect();
         let stored = self.cluster.view(
             "stored",
@@ -42,7 +55,7 @@ impl SparkSteps<'_> {
         )?;
         let keys = self.key_items()?;
         let rows = &view.rows;
-        let decided = self.pick_winners(rows, &stored, times.len(), redo)?;
+        let decided = self.pick_winners(rows, &stored, times.len(), redo, is_addition)?;
         let counts = format!(
             "SELECT count_if(is_repeated), count_if(is_hole), count(winner), count(*) FROM \
              {decided}"
@@ -118,6 +131,7 @@ impl SparkSteps<'_> {
         stored: &str,
         batch_count: usize,
         redo: &BTreeSet<Time>,
+        is_addition: bool,
     ) -> Result<String> {
         let is_keyed = self.bound.has_unique_key;
         let keys = self.key_items()?;
@@ -132,6 +146,7 @@ impl SparkSteps<'_> {
             )
         };
         let wins = match (self.bound.ingest, is_keyed) {
+            (Some(_), _) if is_addition => "kept IS NULL OR newest >= kept",
             (Some(_), _) => "kept IS NULL OR newest > kept",
             (None, true) => "NOT given <=> kept",
             (None, false) => "true",

@@ -147,7 +147,7 @@ fn batches(model: &ProjectModel, table: &Table) -> Vec<Value> {
             "time": time,
             "rows": record.applied.rows,
             "counts": record.counts,
-            "files": record.files,
+            "files": record.file_names().collect::<Vec<_>>(),
             "start": record.start,
             "owned": owned,
             "owns": owned.map(|range| range.to_string()),

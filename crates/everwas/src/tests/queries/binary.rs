@@ -13,7 +13,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
-use super::{Scratch, assert_says, columns, read};
+use super::{Scratch, assert_says, columns, read, signatures};
 
 impl Scratch {
     fn parquet(self, path: &str, columns: Vec<(&str, ArrayRef)>) -> Self {
@@ -218,10 +218,7 @@ fn a_delta_table_has_partitions_deleted_rows_and_its_own_schema() {
     );
     assert_eq!(project.rows("SELECT count(*) FROM s.t"), ["26"]);
     assert_eq!(read(&before, None, None).unwrap().len(), 6);
-    assert_ne!(
-        before.files().unwrap()[0].signature,
-        after.files().unwrap()[0].signature
-    );
+    assert_ne!(signatures(&before)[0], signatures(&after)[0]);
     fs::remove_file(project.path("sources/s/t/a b.parquet")).unwrap();
     assert_says(&read(&after, None, None).unwrap_err(), &["a b.parquet"]);
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use everwas_core::warning::WarningCode;
 
-use super::{Scratch, Seen, assert_says, columns, read};
+use super::{Scratch, Seen, assert_says, columns, read, signatures};
 
 fn menus() -> Scratch {
     Scratch::new()
@@ -69,30 +69,59 @@ fn the_star_leaves_out_the_file_columns() {
 }
 
 #[test]
-fn only_repeatable_queries_on_single_rows_list_their_files() {
-    let project = menus().with(
-        "models/v.sql",
-        "MODEL (name db.v); SELECT id, _file_time AS seen FROM s.t",
-    );
-    for (sql, is_by_file) in [
-        (
-            "WITH c AS (SELECT * FROM db.v WHERE id > 0) SELECT id + 1 AS n, seen FROM c",
-            true,
-        ),
-        ("SELECT id, now() AS t FROM s.t", false),
-        ("SELECT id FROM db.v WHERE seen <= current_date", false),
-        ("SELECT id FROM s.t WHERE random() < 2", false),
-        (
-            "SELECT id FROM s.t WHERE id IN (SELECT max(id) FROM s.t)",
-            false,
-        ),
-        ("SELECT DISTINCT id FROM s.t", false),
-        ("SELECT id FROM s.t LIMIT 1", false),
-    ] {
+fn a_query_that_works_row_by_row_on_its_driving_source_can_read_one_file() {
+    let project = menus()
+        .with(
+            "models/v.sql",
+            "MODEL (name db.v); SELECT id, _file_time AS seen FROM s.t",
+        )
+        .with("sources/s/names.csv", "id,name\n1,a\n2,b\n");
+    let row_wise = [
+        "WITH c AS (SELECT * FROM db.v WHERE id > 0) SELECT id + 1 AS n, seen FROM c",
+        "SELECT id, now() AS t FROM s.t",
+        "SELECT v.id, name FROM db.v JOIN s.names USING (id)",
+        "SELECT t.id, n.name FROM s.names AS n RIGHT JOIN s.t AS t ON t.id = n.id",
+        "SELECT id FROM s.t WHERE id IN (SELECT id FROM s.names)",
+        "SELECT id, unnest([7]) AS n FROM s.t ORDER BY id",
+    ];
+    for sql in row_wise {
         let query = project.model(sql, None).unwrap();
-        assert_eq!(query.files().is_some(), is_by_file, "{sql}");
-        assert_eq!(query.source_names(), ["s.t"]);
-        assert!(!read(&query, None, Some(&[0])).unwrap().is_empty(), "{sql}");
+        assert!(query.driver().unwrap().is_row_wise, "{sql}");
+        assert_eq!(
+            read(&query, Some(&[1]), Some(&[0])).unwrap().len(),
+            1,
+            "{sql}"
+        );
+    }
+    for sql in [
+        "SELECT id FROM s.t WHERE id IN (SELECT max(id) FROM s.t)",
+        "SELECT DISTINCT id FROM s.t",
+        "SELECT id, count(*) AS n FROM s.t GROUP BY id",
+        "SELECT id, row_number() OVER () AS n FROM s.t",
+        "SELECT id FROM s.t LIMIT 1",
+    ] {
+        assert!(
+            !project
+                .model(sql, None)
+                .unwrap()
+                .driver()
+                .unwrap()
+                .is_row_wise,
+            "{sql}"
+        );
+    }
+    for sql in [
+        "SELECT id FROM db.v WHERE seen <= current_date",
+        "SELECT id FROM s.t WHERE random() < 2",
+        "SELECT max(id) AS id FROM s.t",
+        "SELECT 1 AS one, id FROM s.t",
+        "SELECT t.id + n.id AS id FROM s.t AS t, s.names AS n",
+        "SELECT t.id FROM s.names AS n LEFT JOIN s.t AS t ON t.id = n.id",
+    ] {
+        assert!(
+            project.model(sql, None).unwrap().driver().is_none(),
+            "{sql}"
+        );
     }
 }
 
@@ -120,8 +149,8 @@ fn known_files_are_not_opened_and_may_leave() {
         read(&second, Some(&[1, 2]), None).unwrap(),
         ["1:2|10.5|new|12|NULL", "2:3|NULL|NULL|3|true"]
     );
-    assert_ne!(first.files().unwrap()[0], second.files().unwrap()[0]);
-    assert_eq!(first.files().unwrap()[1], second.files().unwrap()[1]);
+    assert_ne!(signatures(&first)[0], signatures(&second)[0]);
+    assert_eq!(signatures(&first)[1], signatures(&second)[1]);
 
     fs::remove_dir_all(project.path("sources")).unwrap();
     let purged = project
@@ -133,7 +162,7 @@ fn known_files_are_not_opened_and_may_leave() {
     );
     assert_eq!(
         (
-            purged.files().unwrap().len(),
+            signatures(&purged).len(),
             read(&purged, None, None).unwrap().len()
         ),
         (0, 0)

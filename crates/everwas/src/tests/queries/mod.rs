@@ -68,7 +68,8 @@ impl Scratch {
             .unwrap()
     }
 
-    /// Plans `sql` as the query of `models/m.sql`, where it starts on line 2.
+    /// Plans `sql` as the query of `models/m.sql`, where it starts on line 2. Its first column
+    /// drives it.
     fn model(&self, sql: &str, seen: Option<&Seen<'_>>) -> Result<Query> {
         fs::write(
             self.path("models/m.sql"),
@@ -76,12 +77,10 @@ impl Scratch {
         )
         .unwrap();
         let session = self.session();
-        session.plan_model(
-            Project::open(self.folder.path())?
-                .find_model("db.m")
-                .unwrap(),
-            seen,
-        )
+        let project = Project::open(self.folder.path())?;
+        let mut query = session.plan_model(project.find_model("db.m").unwrap(), seen)?;
+        query.find_driver(query.schema().field(0).name());
+        Ok(query)
     }
 
     fn try_rows(&self, sql: &str) -> Result<Vec<String>> {
@@ -137,10 +136,17 @@ fn lines(batch: &RecordBatch) -> Vec<String> {
     (0..batch.num_rows()).map(line).collect()
 }
 
+/// The signatures of the files of its driving source.
+fn signatures(query: &Query) -> Vec<&str> {
+    let files = &query.driver().unwrap().files;
+    files.iter().map(|file| file.signature.as_str()).collect()
+}
+
 /// What a parallel reading gives, sorted, each row after the index of its file.
 fn read(query: &Query, files: Option<&[usize]>, columns: Option<&[usize]>) -> Result<Vec<String>> {
     let rows = Mutex::new(Vec::new());
-    query.read(files, columns, &|file, batch| {
+    let all: Vec<_> = (0..query.driver().map_or(0, |driver| driver.files.len())).collect();
+    query.read(files.or(Some(&all)), columns, &|file, batch| {
         let file = file.map_or("-".into(), |file| file.to_string());
         rows.lock()
             .extend(lines(&batch).iter().map(|line| format!("{file}:{line}")));

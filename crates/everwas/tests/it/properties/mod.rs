@@ -1,5 +1,6 @@
 //! Seeded random histories, compared after every step with a naive model of the rules.
 
+mod deliveries;
 mod naive;
 
 use std::cell::Cell;
@@ -25,6 +26,7 @@ struct Trial {
 #[derive(Clone, Copy, PartialEq)]
 enum Engines {
     Embedded,
+    Spark,
     /// Spark, but for every third run.
     Both,
 }
@@ -48,24 +50,25 @@ impl Trial {
     /// The project on Spark, if it is Spark's turn.
     fn on_spark(&self) -> Option<Project> {
         let is_due = !(self.runs.replace(self.runs.get() + 1) + self.seed).is_multiple_of(3);
-        (self.engines == Engines::Both && is_due)
+        (self.engines == Engines::Spark || (self.engines == Engines::Both && is_due))
             .then(|| self.project.project().with_engine(&spark_url()).unwrap())
     }
 
-    /// Spark must also report what the embedded engine would have.
+    /// Where the engines take turns, Spark must also report what the embedded engine would have.
     #[track_caller]
     fn run(&self, options: &RunOptions) {
         let Some(project) = self.on_spark() else {
             return drop(self.project.run(options));
         };
-        let expected = self
-            .project
-            .project()
-            .plan(options)
-            .unwrap()
-            .models
-            .remove(0)
-            .report;
+        let expected = (self.engines == Engines::Both).then(|| {
+            self.project
+                .project()
+                .plan(options)
+                .unwrap()
+                .models
+                .remove(0)
+                .report
+        });
         let report = project.run(options).unwrap().models.remove(0);
         assert!(
             report.error.is_none(),
@@ -74,12 +77,14 @@ impl Trial {
             report.error
         );
         let told = |report: everwas::ModelReport| (report.status, report.counts, report.batches);
-        assert_eq!(
-            told(report),
-            told(expected),
-            "EVERWAS_TEST_SEED={}",
-            self.seed
-        );
+        if let Some(expected) = expected {
+            assert_eq!(
+                told(report),
+                told(expected),
+                "EVERWAS_TEST_SEED={}",
+                self.seed
+            );
+        }
     }
 
     fn model(&self, kind: &str) {
@@ -97,7 +102,7 @@ impl Trial {
             .collect()
     }
 
-    /// A snapshot that is not empty, since an empty batch is no batch.
+    /// A snapshot that is not empty, since a file with no rows would not say its time.
     fn batch(&mut self, got: Hour) -> Vec<Row> {
         std::iter::repeat_with(|| self.snapshot(got))
             .find(|rows| !rows.is_empty())

@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
+use arrow::datatypes::Int64Type;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::{CHUNK_ROWS, hash, times};
 use everwas_rules::history::ChangeToken;
 use everwas_rules::time::Time;
+use everwas_sql::MARK;
 use everwas_table::journal::Action;
 use everwas_table::{Chunk, Deletions, Draft, Select, journal};
 use parking_lot::Mutex;
@@ -41,8 +43,8 @@ pub(super) struct EventRecord {
     pub time: Time,
     pub origin: EventOrigin,
     pub is_delete: bool,
-    /// Whether it was taken for a delete when it was stored.
-    pub was_delete: bool,
+    /// For a new event, the number of the run that first read it, if a restatement needs that.
+    pub run: u32,
     pub token: ChangeToken,
     /// A hash of the columns that the query gives.
     pub identity: u64,
@@ -63,11 +65,11 @@ struct KeyEvents {
 /// The events of one hash partition, in memory.
 pub(super) struct EventBuffer {
     pub chunks: Vec<RecordBatch>,
-    /// Sorted by key, time, origin and identity.
+    /// Sorted by key, time, origin, identity and run.
     pub records: Vec<EventRecord>,
     pub null_keys: u64,
-    /// The columns of the query that the table has gained since it was made.
-    added: Vec<String>,
+    /// The time from which the stored events are taken back.
+    pub restated_from: Time,
     /// For each chunk of stored versions, the number of its file in the draft and its rows'
     /// positions.
     places: HashMap<u32, (usize, Vec<u64>)>,
@@ -88,6 +90,7 @@ impl EventBuffer {
         draft: &Draft<'_>,
         partition: HashPartition,
         new: Vec<RecordBatch>,
+        restate_from: Option<Time>,
     ) -> AttemptResult<Self> {
         let bound = context.bound;
         let versions = context.bound.history()?;
@@ -97,48 +100,44 @@ impl EventBuffer {
         let keys = GrowingKeyTable::<KeyEvents>::new(partition, expected);
         let numbered = AtomicU32::new(0);
         let null_keys = AtomicU64::new(0);
+        let note = |key: &mut KeyEvents, from: Time| {
+            if key.number == 0 {
+                *key = KeyEvents {
+                    number: numbered.fetch_add(1, Ordering::Relaxed) + 1,
+                    from,
+                };
+            }
+            key.from = key.from.min(from);
+        };
         let firsts = new.par_iter().map(|chunk| {
             bound.require_row_times(chunk)?;
             let times = event_times(bound, chunk)?;
             let chunk_keys = bound.keys(chunk)?;
             null_keys.fetch_add(chunk_keys.null_count() as u64, Ordering::Relaxed);
             keys.upsert(&chunk_keys, |row, key| {
-                let from = grain.cut(Time::from_micros(times[row]));
-                *key = match key.number {
-                    0 => KeyEvents {
-                        number: numbered.fetch_add(1, Ordering::Relaxed) + 1,
-                        from,
-                    },
-                    number => KeyEvents {
-                        number,
-                        from: key.from.min(from),
-                    },
-                };
+                note(key, grain.cut(Time::from_micros(times[row])));
             });
             Ok(times
                 .iter()
                 .min()
                 .map(|first| grain.cut(Time::from_micros(*first))))
         });
-        let first = firsts
+        let mut first = firsts
             .collect::<Result<Vec<_>>>()?
             .into_iter()
             .flatten()
             .min();
 
-        // Columns that the table gained later come after those that the history adds.
-        let added = bound
-            .table
-            .fields()
-            .iter()
-            .skip_while(|field| **field != versions.to)
-            .map(|field| field.name());
-        let added = added
-            .filter(|name| bound.given.index_of(name).is_ok())
-            .cloned()
-            .collect();
+        if let Some(from) = restate_from {
+            let from_cut = grain.cut(from);
+            first = Some(first.map_or(from_cut, |first| first.min(from_cut)));
+            read_stored_from(bound, draft, from, |chunk| {
+                keys.upsert(&bound.keys(&chunk)?, |_, key| note(key, from_cut));
+                Ok(())
+            })?;
+        }
         let buffer = Self {
-            added,
+            restated_from: restate_from.unwrap_or(Time::MAX),
             chunks: Vec::new(),
             records: Vec::new(),
             null_keys: null_keys.into_inner(),
@@ -161,7 +160,13 @@ impl EventBuffer {
         }
         let mut buffer = collector.buffer.into_inner();
         buffer.records.par_sort_unstable_by_key(|record| {
-            (record.key, record.time, record.origin, record.identity)
+            (
+                record.key,
+                record.time,
+                record.origin,
+                record.identity,
+                record.run,
+            )
         });
         Ok(buffer)
     }
@@ -180,28 +185,6 @@ impl EventBuffer {
 
     pub(super) fn chunk_of(&self, record: &EventRecord) -> &RecordBatch {
         &self.chunks[record.chunk as usize]
-    }
-
-    /// Whether `new` is `old` delivered again. A value in a column that the table lacked when it
-    /// got `old` does not make it another event.
-    pub(super) fn is_same_event(&self, old: &EventRecord, new: &EventRecord) -> bool {
-        if old.identity == new.identity {
-            return true;
-        }
-        // The identity is a sum over columns, so add to the old one the cells that it lacked.
-        let lacked_cell_hash = |name: &String| {
-            let stored = self.chunk_of(old).column_by_name(name)?;
-            let given = self.chunk_of(new).column_by_name(name)?;
-            if !stored.is_null(old.row as usize) {
-                return None;
-            }
-            let cell = given.slice(new.row as usize, 1);
-            let mut sum = [0];
-            hash::add_column(&cell, hash::salt(name), &mut sum).ok()?;
-            Some(sum[0])
-        };
-        let lacked = self.added.iter().filter_map(lacked_cell_hash);
-        lacked.fold(old.identity, u64::wrapping_add) == new.identity
     }
 
     /// A stored version's file and its position there. `None` for any other event.
@@ -225,6 +208,42 @@ impl EventBuffer {
         }
         interleave_record_batch(&chunks.iter().collect::<Vec<_>>(), &picks).or_bug()
     }
+}
+
+/// Calls `each` from many threads with the keys of the stored events from `from` on.
+fn read_stored_from(
+    bound: &BoundModel,
+    draft: &Draft<'_>,
+    from: Time,
+    each: impl Fn(RecordBatch) -> Result<()> + Sync,
+) -> Result<()> {
+    let store = draft.store();
+    let time = &bound.data.fields()[bound.row_time.ok_or("events need a time").or_bug()?];
+    let columns = bound.keyed([time.clone()]);
+    let until = |last: Time, chunk: Chunk| {
+        let times = event_times(bound, &chunk.batch)?;
+        each(rows::filter(&chunk.batch, |row| {
+            (from..=last).contains(&Time::from_micros(times[row]))
+        })?)
+    };
+    let files = draft
+        .files
+        .par_iter()
+        .filter(|file| *file.time_range(time.name()).end() >= from);
+    files.try_for_each(|file| {
+        file.open(store)?
+            .read(&columns, file.live(store)?, |chunk| until(Time::MAX, chunk))
+    })?;
+    let journal = draft
+        .state
+        .contents
+        .journal
+        .par_iter()
+        .filter(|file| file.last >= from);
+    journal.try_for_each(|file| {
+        file.open(store)?
+            .read(&columns, Select::All, |chunk| until(file.last, chunk))
+    })
 }
 
 fn event_times(
@@ -288,10 +307,10 @@ impl Collector<'_> {
                 file.open(draft.store())?
                     .read(&columns, Select::All, |chunk| {
                         let times = journal::times(&chunk.batch)?;
-                        let chunk = rows::take(
-                            &chunk.batch,
-                            &self.affected(&chunk.batch, |row| Time::from_micros(times[row]))?,
-                        )?;
+                        let mut affected =
+                            self.affected(&chunk.batch, |row| Time::from_micros(times[row]))?;
+                        affected.retain(|row| times[*row as usize] <= file.last.micros());
+                        let chunk = rows::take(&chunk.batch, &affected)?;
                         let actions = journal::actions(&chunk)?;
                         let origin_of = |row: usize| {
                             let origin = if actions[row] == Action::Replaced as i8 {
@@ -343,6 +362,9 @@ impl Collector<'_> {
                 .as_ref()
                 .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
         };
+        let runs = chunk
+            .column_by_name(MARK)
+            .and_then(|runs| runs.as_primitive_opt::<Int64Type>());
         let mut records = Vec::with_capacity(chunk.num_rows());
         self.keys.find(&bound.keys(&chunk)?, |row, key| {
             let (origin, was_delete) = origin_of(row);
@@ -351,8 +373,13 @@ impl Collector<'_> {
                 key: key.number,
                 time,
                 origin,
-                is_delete: origin != EventOrigin::Version && deletes(row),
-                was_delete,
+                // An edit to `delete_when` leaves the stored events as they were read.
+                is_delete: if origin == EventOrigin::New {
+                    deletes(row)
+                } else {
+                    was_delete
+                },
+                run: runs.map_or(0, |runs| u32::try_from(runs.value(row)).unwrap_or(u32::MAX)),
                 token: tokens[row],
                 identity: identities[row],
                 chunk: 0,

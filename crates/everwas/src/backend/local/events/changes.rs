@@ -26,6 +26,10 @@ pub(super) struct EventChanges<'a> {
     pub noted: Vec<(&'a EventRecord, Action)>,
     /// New events that tie with a different one.
     pub ties: Vec<&'a EventRecord>,
+    /// New events that replace a stored one.
+    pub corrections: Vec<&'a EventRecord>,
+    /// The times of the stored events that are taken back with no new one in their place.
+    pub unreplaced: Vec<Time>,
     /// How many new events were left out because they contradict an imported history.
     pub contradicting: u64,
     pub counts: Counts,
@@ -61,10 +65,11 @@ impl<'a> EventChanges<'a> {
                     .chunk_by(|a, b| a.time == b.time)
                     .filter_map(|rivals| this.choose(buffer, ranks, rivals)),
             );
-            if standing
-                .iter()
-                .any(|record| record.origin == EventOrigin::New)
-            {
+            let is_new = |record: &&EventRecord| record.origin == EventOrigin::New;
+            let is_restated = key
+                .last()
+                .is_some_and(|last| last.time >= buffer.restated_from);
+            if is_restated || standing.iter().any(is_new) {
                 events::fold(
                     events_of(columns, buffer, &standing),
                     columns.grain,
@@ -95,10 +100,10 @@ impl<'a> EventChanges<'a> {
         ranks: &Ranks,
         rivals: &'a [EventRecord],
     ) -> Option<&'a EventRecord> {
-        let (old, new) =
+        let (stored, new) =
             rivals.split_at(rivals.partition_point(|record| record.origin != EventOrigin::New));
         let is_replaced = |record: &EventRecord| {
-            old.iter().any(|other| {
+            stored.iter().any(|other| {
                 other.origin == EventOrigin::Replaced && other.identity == record.identity
             })
         };
@@ -107,22 +112,25 @@ impl<'a> EventChanges<'a> {
                 || (record.origin == EventOrigin::Journal && !is_replaced(record))
         };
         // Once a column has left the query, an event can look like the one that it replaced.
-        let incumbent = old.iter().find(holds).or_else(|| {
-            old.iter()
+        let holder = stored.iter().find(holds).or_else(|| {
+            stored
+                .iter()
                 .find(|record| record.origin == EventOrigin::Journal)
         });
+        let mut old = stored;
+        let mut incumbent = holder;
+        if rivals[0].time >= buffer.restated_from {
+            old = &[];
+            if let Some(holder) = incumbent.take() {
+                self.displace(holder);
+                if new.is_empty() {
+                    self.unreplaced.push(holder.time);
+                }
+            }
+        }
         let is_fresh = |(index, record): &(usize, &EventRecord)| {
-            // An edit to `delete_when` makes a new event of one that it reads differently.
-            let is_read_alike = |other: &EventRecord| {
-                other.origin == EventOrigin::Replaced || other.was_delete == record.is_delete
-            };
-            let is_repeat = new[..*index]
-                .last()
-                .is_some_and(|other| other.identity == record.identity);
-            !is_repeat
-                && !old
-                    .iter()
-                    .any(|other| buffer.is_same_event(other, record) && is_read_alike(other))
+            let is_same = |other: &EventRecord| other.identity == record.identity;
+            !new[..*index].last().is_some_and(is_same) && !old.iter().any(is_same)
         };
         let fresh = || {
             new.iter()
@@ -132,16 +140,29 @@ impl<'a> EventChanges<'a> {
         };
 
         let rank = |record: &EventRecord| ranks.of(record.chunk, record.row);
-        let Some(best) = fresh().max_by_key(|record| rank(record)) else {
+        // A restatement brings events and their corrections at once. The one that came later wins
+        // again or, if that is not known, the one that held.
+        let has_held =
+            |record: &EventRecord| holder.is_some_and(|holder| holder.identity == record.identity);
+        let order = |record: &EventRecord| (rank(record), record.run, has_held(record));
+        let Some(best) = fresh().max_by_key(|record| order(record)) else {
             return incumbent;
         };
         let winner = match incumbent {
             Some(incumbent) if rank(incumbent) > rank(best) => incumbent,
             Some(_) | None => best,
         };
-        if ptr::eq(winner, best) && fresh().filter(|record| rank(record) == rank(best)).count() > 1
-        {
-            self.ties.push(best);
+        if ptr::eq(winner, best) {
+            if fresh()
+                .filter(|record| order(record) == order(best))
+                .count()
+                > 1
+            {
+                self.ties.push(best);
+            }
+            if incumbent.is_some() {
+                self.corrections.push(best);
+            }
         }
         for loser in fresh()
             .chain(incumbent)

@@ -45,7 +45,7 @@ pub(super) fn split<'a>(
     };
     let is_cause = |record: &EventRecord| {
         record.origin == EventOrigin::Version
-            || (record.origin == EventOrigin::Journal && record.was_delete)
+            || (record.origin == EventOrigin::Journal && record.is_delete)
     };
     let deleted_at = end(last).filter(|end| {
         *end <= until

@@ -1,8 +1,8 @@
 //! Applies change events, for `SCD_TYPE_2_BY_EVENT`.
 //!
 //! Every event ever seen is either a version in the table or an entry in the journal. So a key's
-//! history can be worked out again at any time, and events may come in any order. For each hash
-//! partition of the keys:
+//! history can be worked out again at any time, and events may come in any order. [`seen`] says
+//! which rows of the source are new. Then, for each hash partition of the keys:
 //!
 //! 1. [`buffer`] gathers the new events and, for their keys, the stored ones from the same time on.
 //! 2. [`changes`] folds each key's events into versions, and compares those with the stored ones.
@@ -23,12 +23,14 @@
 
 mod buffer;
 mod changes;
+mod errors;
 mod imported;
+mod seen;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::warning::WarningCode;
@@ -40,25 +42,64 @@ use rayon::prelude::*;
 
 use self::buffer::{EventBuffer, EventOrigin, EventRecord};
 use self::changes::EventChanges;
+use self::errors::{check_corrections, check_not_purged, tie_error};
+use self::seen::Arrivals;
 use super::batches::BatchReader;
 use super::dedupe::Ranks;
 use super::partitioned::PartitionedInput;
-use crate::attempt::batches::BatchSource;
+use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
-use crate::backend::errors::conflict;
 use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
 
-pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
+pub(super) fn apply(
+    source: BatchSource<'_>,
+    feed: &FeedPlan,
+    draft: &mut Draft<'_>,
+) -> AttemptResult<Outcome> {
+    let context = source.context;
+    let reader = BatchReader::new(source, &[context.now]);
+    let Some(driver) = context.driver() else {
+        return apply_rows(source, &reader, feed, draft);
+    };
+    if !feed.unrecorded.is_empty() {
+        Arrivals::find(context, driver, &feed.unrecorded, None, draft)?;
+    }
+    let files: Vec<_> = source.batch_files.files(context.now).collect();
+    let arrivals = Arrivals::find(context, driver, &files, feed.restate_from, draft)?;
+    check_not_purged(context, &arrivals.lost)?;
+    if feed.restate_from.is_none() {
+        if arrivals.new_rows == 0 {
+            return Ok(Outcome::of_counts(
+                Counts::default().with_unchanged(arrivals.old_rows),
+            ));
+        }
+        if arrivals.old_rows == 0 && driver.is_row_wise {
+            return apply_rows(source, &reader, feed, draft);
+        }
+    }
+    let old_rows = arrivals.old_rows;
+    let marked = arrivals.into_query(context)?;
+    let mut outcome = apply_rows(source, &reader.with_marks(&marked), feed, draft)?;
+    outcome.counts.unchanged += old_rows;
+    Ok(outcome)
+}
+
+/// Applies the events that `reader` gives.
+fn apply_rows(
+    source: BatchSource<'_>,
+    reader: &BatchReader<'_>,
+    feed: &FeedPlan,
+    draft: &mut Draft<'_>,
+) -> AttemptResult<Outcome> {
     let context = source.context;
     let now = source.context.now;
     // Each new event tends to bring one stored version with it.
     let per_event = context.bound.row_length() + buffer::BYTES_PER_EVENT as u64;
     let partitions = context.partitions(source.largest(&[now]).saturating_mul(2 * per_event));
-    let reader = BatchReader::new(source, &[now]);
-    let input = PartitionedInput::new(&reader, partitions)?;
+    let input = PartitionedInput::new(reader, partitions)?;
     let sink = context.sink(draft);
     let deletions = Deletions::default();
     let counts = Mutex::new(Counts::default());
@@ -68,7 +109,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
     let imported_until = draft.state.contents.imported_until;
     for partition in HashPartition::all(partitions) {
         let new = input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?;
-        let buffer = EventBuffer::gather(context, draft, partition, new)?;
+        let buffer = EventBuffer::gather(context, draft, partition, new, feed.restate_from)?;
         null_keys.fetch_add(buffer.null_keys, Ordering::Relaxed);
         let is_future = |record: &&EventRecord| {
             record.origin == EventOrigin::New && record.time > now.plus_micros(DAY)
@@ -80,6 +121,7 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
 
         let ranks = Ranks::new(context.bound, &buffer.chunks)?;
         let ties = Mutex::new(Vec::new());
+        let corrections = Mutex::new(Vec::new());
         buffer.portions().into_par_iter().try_for_each(|records| {
             let changes = EventChanges::decide(
                 context.bound.history()?,
@@ -91,12 +133,21 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
             contradicting.fetch_add(changes.contradicting, Ordering::Relaxed);
             *counts.lock() += changes.counts;
             ties.lock().extend(&changes.ties);
+            if feed.doubts_corrections {
+                corrections.lock().extend(&changes.corrections);
+            }
+            // The record of rows tells a purge from a query that now leaves an event out, if it is
+            // complete.
+            if !draft.state.contents.has_seen_all {
+                check_not_purged(context, &changes.unreplaced.iter().copied().collect())?;
+            }
             write(context, draft, &buffer, &changes, &sink, &deletions)
         })?;
         let ties: Vec<&EventRecord> = ties.into_inner();
         if !ties.is_empty() {
             return Err(tie_error(context, &buffer, &ties)?.into());
         }
+        check_corrections(context, &buffer, &corrections.into_inner())?;
     }
 
     context.warn_of_null_keys(null_keys.into_inner());
@@ -111,6 +162,9 @@ pub(super) fn apply(source: BatchSource<'_>, draft: &mut Draft<'_>) -> AttemptRe
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
     let written = sink.finish()?;
+    if let Some(from) = feed.restate_from {
+        draft.cut_journal(from);
+    }
     draft.apply(deletions, written)?;
     Ok(Outcome::new(
         reader.finish(source.batch_files)?,
@@ -183,26 +237,4 @@ fn write(
         );
     }
     Ok(())
-}
-
-/// The error for different events that have one key, time and rank.
-fn tie_error(
-    context: &RunContext<'_>,
-    buffer: &EventBuffer,
-    ties: &[&EventRecord],
-) -> Result<Error> {
-    let mut examples = Vec::new();
-    for tie in ties.iter().take(1000) {
-        let key = context
-            .bound
-            .key_text(buffer.chunk_of(tie), tie.row as usize)?;
-        examples.push(format!("{key} at {}", tie.time));
-    }
-    Ok(conflict(
-        context,
-        "the query",
-        "key and time",
-        ties.len(),
-        examples,
-    ))
 }

@@ -1,0 +1,31 @@
+//! The lists of columns that a table's hashes are of. Rows are compared with a record by the
+//! columns that the record was made from, so a new or wider column changes nothing.
+
+use arrow::datatypes::{Field, Schema};
+use everwas_core::rows::hash;
+use everwas_core::types;
+use everwas_source::{Column, columns_from_json, columns_to_json};
+use everwas_table::Contents;
+
+/// The fingerprint of the names and types of some columns.
+pub(crate) fn fingerprint(columns: &Schema) -> String {
+    let fields = columns.fields().iter();
+    hash::fingerprint(
+        fields.map(|field| format!("{} {}", field.name(), types::sql_name(field.data_type()))),
+    )
+}
+
+/// Stores a list of columns, and returns its key.
+pub(crate) fn register(contents: &mut Contents, columns: &Schema) -> String {
+    let key = fingerprint(columns);
+    let stored = contents.column_sets.entry(key.clone());
+    stored.or_insert_with(|| columns_to_json(&Column::all_of(columns.fields())));
+    key
+}
+
+/// The list of columns with this key.
+pub(crate) fn find(contents: &Contents, key: &str) -> Option<Schema> {
+    let columns = columns_from_json(contents.column_sets.get(key)?)?;
+    let field = |column: &Column| Field::new(&column.name, column.held_as(), true);
+    Some(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+}

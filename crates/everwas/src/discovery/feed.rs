@@ -1,0 +1,44 @@
+//! Which files a run of a change feed reads. The back end then tells which of their rows are new.
+
+use everwas_rules::time::Time;
+use everwas_table::{Contents, SourceRecord};
+
+use super::known::{has_other_basis, is_known, source_record};
+use crate::attempt::batches::FeedPlan;
+use crate::attempt::context::RunContext;
+
+/// The files to read, and what else to do. It records the files in `contents`.
+pub(super) fn plan(
+    context: &RunContext<'_>,
+    before: &SourceRecord,
+    contents: &mut Contents,
+    restate_from: Option<Time>,
+) -> (Vec<usize>, FeedPlan) {
+    let files = context.files();
+    let (known, mut unread): (Vec<_>, Vec<_>) = (0..files.len())
+        .partition(|file| is_known(before, &files[*file].name, &files[*file].signature));
+    let has_driver = context.driver().is_some();
+    let is_first = before.is_blank() && contents.imported_until.is_none();
+    contents.has_seen_all = has_driver && (contents.has_seen_all || is_first);
+    contents.source = source_record(context);
+
+    // Without a record of their rows, events that are read again are known only by their values.
+    let is_unrecorded = before.times.is_empty();
+    let was_read = |file: &usize| before.files.contains_key(&files[*file].name);
+    let reads_again = before.files.contains_key("") || unread.iter().any(was_read);
+    let doubts_corrections = (!has_driver || (is_unrecorded && reads_again))
+        && !before.is_blank()
+        && has_other_basis(context, before);
+    if restate_from.is_some() {
+        unread = (0..files.len()).collect();
+    }
+    let unrecorded = if is_unrecorded { known } else { Vec::new() };
+    (
+        unread,
+        FeedPlan {
+            restate_from,
+            unrecorded,
+            doubts_corrections,
+        },
+    )
+}

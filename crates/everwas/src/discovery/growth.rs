@@ -1,0 +1,159 @@
+//! Decides what to do with an applied batch that has new rows. No stored row may be lost by it, or
+//! get other values.
+
+use arrow::datatypes::Schema;
+use everwas_core::error::Error;
+use everwas_rules::batches::Drift;
+use everwas_rules::model::{Growth, Stores};
+use everwas_rules::time::Time;
+use everwas_table::{BatchRecord, Draft};
+
+use super::left_out::with_rows;
+use super::search::{Finding, Search};
+use crate::attempt::column_sets;
+use crate::attempt::restart::AttemptResult;
+use crate::schema::lookup::{position, without};
+use crate::words::{counted, listed};
+
+/// How the new rows get into the table.
+pub(super) enum Way {
+    /// The query gives none of them.
+    Nothing,
+    /// The batch is taken back, and applied again.
+    Redo,
+    /// The rows of the new files are added to those that the table has.
+    Add,
+    /// Like `Add`, for the rows that equal no stored one in these columns.
+    AddMissing(Schema),
+}
+
+pub(super) fn decide(
+    search: &Search<'_>,
+    draft: &Draft<'_>,
+    time: Time,
+    finding: &Finding,
+) -> AttemptResult<Way> {
+    let context = search.context;
+    let record = &draft.state.contents.batches[&time];
+    let growth = context.model.kind.traits().growth;
+    let is_row_wise = context.is_row_wise();
+    let has_same_basis = search.has_same_basis(record);
+    let is_only_added_to = finding.old_files.is_empty() && !finding.may_overlap;
+
+    if is_row_wise && !finding.may_overlap && !finding.may_be_correction {
+        let new_rows = search.batch_files.narrowed(&[time], &finding.new_files);
+        if with_rows(search, &new_rows, &[time])?.is_empty() {
+            return Ok(Way::Nothing);
+        }
+    }
+    if finding.drift == Drift::Grown {
+        // The old rows of a query that sums them up are meant to change.
+        if has_same_basis && (is_only_added_to || (finding.keeps_all && !is_row_wise)) {
+            return Ok(Way::Redo);
+        }
+        if is_only_added_to && is_row_wise && growth != Growth::Replaced {
+            return Ok(Way::Add);
+        }
+        let missing = missing_rows(search, draft, time, record)?;
+        if missing == 0 {
+            return Ok(Way::Redo);
+        }
+        if !has_same_basis {
+            return Err(other_values(search, time, missing).into());
+        }
+    }
+
+    let is_sure = match growth {
+        Growth::Replaced => return Err(lost_rows(search, time, finding, false).into()),
+        Growth::Appended => !finding.may_be_correction && (has_same_basis || !finding.may_overlap),
+        Growth::Upserted => has_same_basis || !finding.may_overlap,
+    };
+    if !(context.options.force || (is_sure && is_row_wise)) {
+        return Err(lost_rows(search, time, finding, true).into());
+    }
+    Ok(
+        if growth == Growth::Appended && (finding.may_overlap || !is_row_wise) {
+            Way::AddMissing(columns_of(search, draft, record))
+        } else {
+            Way::Add
+        },
+    )
+}
+
+/// How many of the batch's stored rows the query no longer gives.
+fn missing_rows(
+    search: &Search<'_>,
+    draft: &Draft<'_>,
+    time: Time,
+    record: &BatchRecord,
+) -> AttemptResult<u64> {
+    // A table that takes the query's columns has no rows to compare once those change.
+    if search.context.model.kind.traits().stores == Stores::NewestBatch
+        && draft.schema != draft.base.schema
+    {
+        return Ok(0);
+    }
+    let columns = columns_of(search, draft, record);
+    Ok(search
+        .backend
+        .compare_stored(search.source(), time, &columns, false, draft)?
+        .missing)
+}
+
+/// The table's columns that the query gave when it made this record.
+fn columns_of(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> Schema {
+    let context = search.context;
+    let basis = record.basis.as_ref();
+    let Some(then) =
+        basis.and_then(|basis| column_sets::find(&draft.state.contents, &basis.columns))
+    else {
+        return without(&context.steady_columns(), &context.columns.new);
+    };
+    let fields = context
+        .bound
+        .data
+        .fields()
+        .iter()
+        .filter(|field| position(&then, field.name()).is_some());
+    Schema::new(fields.cloned().collect::<Vec<_>>())
+}
+
+fn other_values(search: &Search<'_>, time: Time, missing: u64) -> Error {
+    Error::refused(format!(
+        "the batch of {time} has grown, but the query no longer gives {} that the table has of \
+         it, as after an edit or a change in a lookup",
+        counted(missing, "row")
+    ))
+    .with_hint(format!(
+        "put the query and its lookups back for one run, take the new rows out again, or go on \
+         with what the query gives now: `{}`",
+        search.context.restate_command(time, false)
+    ))
+}
+
+fn lost_rows(search: &Search<'_>, time: Time, finding: &Finding, can_add: bool) -> Error {
+    let place = |names: String| {
+        if names.len() > "``".len() {
+            format!(" in {names}")
+        } else {
+            String::new()
+        }
+    };
+    let new = place(search.names(finding.new_files.iter().copied()));
+    let old = place(listed(
+        finding.old_files.iter().map(|name| format!("`{name}`")),
+    ));
+    let restate = search.context.restate_command(time, true);
+    let add = if can_add {
+        "pass `--force` to add the new rows and keep the earlier ones, "
+    } else {
+        ""
+    };
+    Error::refused(format!(
+        "the batch of {time} has new rows{new}, while earlier rows{old} have changed or left the \
+         source"
+    ))
+    .with_hint(format!(
+        "put those back, {add}or replace the batch with what the source has now: `{restate}`"
+    ))
+}

@@ -1,0 +1,78 @@
+//! Which files of the driving source a table has read.
+
+use everwas_core::rows::hash;
+use everwas_source::CHANGE_MARK;
+use everwas_table::{FileRecord, SourceRecord};
+
+use crate::attempt::context::RunContext;
+
+/// Whether an earlier run has read the file of this name as it is now.
+pub(crate) fn is_known(record: &SourceRecord, name: &str, signature: &str) -> bool {
+    // Format 1 did not note when a file last changed.
+    let compared = if record.times.is_empty() {
+        without_change_mark(signature)
+    } else {
+        signature
+    };
+    !signature.is_empty()
+        && record
+            .files
+            .get(name)
+            .is_some_and(|recorded| recorded.signature == compared)
+}
+
+/// Whether a file has the bytes that it had, though the settings for reading it may have changed.
+pub(super) fn has_same_bytes(recorded: &FileRecord, signature: &str) -> bool {
+    let size_and_time = |signature: &'_ str| {
+        signature
+            .split(' ')
+            .take(2)
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
+    let mark = &recorded.signature[without_change_mark(&recorded.signature).len()..];
+    !signature.is_empty()
+        && size_and_time(&recorded.signature) == size_and_time(signature)
+        && signature.ends_with(mark)
+}
+
+fn without_change_mark(signature: &str) -> &str {
+    signature
+        .rsplit_once(CHANGE_MARK)
+        .map_or(signature, |(start, _)| start)
+}
+
+/// A record of the query and of its driving source's files, with none of their rows counted.
+pub(super) fn source_record(context: &RunContext<'_>) -> SourceRecord {
+    let files = context.files().iter().map(|file| {
+        let record = FileRecord {
+            signature: file.signature.clone(),
+            ..FileRecord::default()
+        };
+        (file.name.clone(), record)
+    });
+    SourceRecord {
+        query: context.query.fingerprint(),
+        lookups: context.query.lookups().map(str::to_owned),
+        ingest: hash::fingerprint(context.model.ingest_sql()),
+        times: context
+            .driver()
+            .map(|driver| driver.times.clone())
+            .unwrap_or_default(),
+        columns: context.query.source_columns(),
+        files: files.collect(),
+    }
+}
+
+/// Whether the query has been edited since `before`, or a lookup may have changed.
+pub(super) fn has_other_basis(context: &RunContext<'_>, before: &SourceRecord) -> bool {
+    let lookups = context.query.lookups();
+    let has_lookups = context.query.source_names().len() > 1;
+    before.query != context.query.fingerprint()
+        || (has_lookups && (lookups.is_none() || lookups != before.lookups.as_deref()))
+}
+
+/// Whether `now` is worth a commit on its own. A change in the lookups alone is not.
+pub(super) fn is_news(before: &SourceRecord, now: &SourceRecord) -> bool {
+    before.query != now.query || before.times != now.times || before.files != now.files
+}
