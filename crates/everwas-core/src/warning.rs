@@ -88,13 +88,11 @@ pub enum WarningCode {
     WindowGap,
     /// A day had rows, and the batch that now owns it has none.
     DayEmptied,
-    /// The rows for a part of a day replaced all of that day's.
-    PartialDay,
     /// A range of time is not read, because the table holds later rows.
     RangeSkipped,
     /// An earlier run has read past the execution time.
     ReadPastExecutionTime,
-    /// A model that this one reads has yet to read a range of time.
+    /// The model waits for a range of time that a model which it reads has yet to read.
     ParentBehind,
     /// `restate` found nothing from its time on.
     NothingToRestate,

@@ -17,8 +17,6 @@ pub struct SnapshotRules {
     pub invalidate_hard_deletes: bool,
     /// When a key that returns opens.
     pub reinsert_at: ReinsertAt,
-    /// The greatest share of the open keys that one snapshot may delete.
-    pub max_delete_fraction: Option<f64>,
 }
 
 /// When a key that returns opens, unless its last version ended later.
@@ -139,7 +137,6 @@ mod tests {
         never_from_epoch: false,
         invalidate_hard_deletes: true,
         reinsert_at: ReinsertAt::ExecutionTime,
-        max_delete_fraction: None,
     };
 
     fn day(day: i64) -> Time {

@@ -46,8 +46,10 @@ pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
 
 /// The length of the pieces that time is read in. Their bounds are in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum IntervalUnit {
+pub enum IntervalUnit {
+    /// This many months of the calendar.
     Months(u32),
+    /// This many microseconds.
     Micros(i64),
 }
 
@@ -62,7 +64,26 @@ const UNITS: [(&str, IntervalUnit); 7] = [
 ];
 
 impl IntervalUnit {
-    fn floor(self, time: Time) -> Time {
+    /// The smallest unit that times written in this `strftime` format tell apart.
+    pub fn of_format(format: &str) -> Self {
+        let fields = [
+            ("%S", Self::Micros(1_000_000)),
+            ("%M", Self::Micros(MINUTE)),
+            ("%H", Self::Micros(60 * MINUTE)),
+            ("%d", Self::Micros(DAY)),
+            ("%m", Self::Months(1)),
+        ];
+        let smallest = fields.into_iter().find(|(field, _)| format.contains(field));
+        smallest.map_or(Self::Months(12), |(_, unit)| unit)
+    }
+
+    /// The first start of a unit at or after `time`.
+    pub fn ceil(self, time: Time) -> Time {
+        self.add(self.floor(time.plus_micros(-1)), 1)
+    }
+
+    /// The start of the unit that holds `time`.
+    pub fn floor(self, time: Time) -> Time {
         match self {
             Self::Micros(length) => time.plus_micros(-time.micros().rem_euclid(length)),
             Self::Months(months) => {
@@ -240,6 +261,23 @@ impl Schedule {
         }
     }
 
+    /// Where reading stops for good, or else the end of time.
+    pub fn last_end(&self, now: Time) -> Time {
+        match self.end {
+            None | Some(ScheduleBound::Ago(..)) => Time::MAX,
+            Some(_) => self.readable(self.end(now)),
+        }
+    }
+
+    /// How far a run may read if the rows are complete up to `end`.
+    pub fn readable(&self, end: Time) -> Time {
+        if self.allow_partials {
+            end
+        } else {
+            self.floor(end)
+        }
+    }
+
     /// The start of the unit that holds `time`.
     pub fn floor(&self, time: Time) -> Time {
         self.unit().floor(time)
@@ -259,7 +297,7 @@ impl Schedule {
     }
 
     /// The `interval_unit`, or else the largest that fits between two ticks.
-    fn unit(&self) -> IntervalUnit {
+    pub fn unit(&self) -> IntervalUnit {
         const TICKS: usize = 64;
         let inferred = |cron: &Cron| {
             let ticks: Vec<_> = cron
@@ -302,11 +340,7 @@ impl Schedule {
         let end = tick.min(self.end(now));
         Interval {
             start: unit.floor(start),
-            end: if self.allow_partials {
-                end
-            } else {
-                unit.floor(end)
-            },
+            end: self.readable(end),
         }
     }
 

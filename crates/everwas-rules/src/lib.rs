@@ -13,7 +13,7 @@
 //!   change feed gives.
 //! - [`batches`] says which batches are waiting, and [`windows`] which range of time each one owns.
 //! - [`intervals`] says which ranges of time are due.
-//! - [`guards`] says when a run removes too much.
+//! - [`guards`] says when a batch is too doubtful to apply.
 //! - [`import`] mends the history table of another tool.
 //!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.

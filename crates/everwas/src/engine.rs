@@ -34,6 +34,8 @@ pub(crate) struct Engine<'a> {
     pub backend: Box<dyn Backend>,
     /// The execution time. It is read once, so that all rows of a command share one instant.
     pub now: Time,
+    /// The real time when the command started.
+    pub clock: Time,
     pub budget: Budget,
 }
 
@@ -123,9 +125,8 @@ impl<'a> Engine<'a> {
         mode: Mode,
         runtime: &tokio::runtime::Handle,
     ) -> Result<Self> {
-        let now = options
-            .execution_time
-            .unwrap_or_else(|| Time::from_micros(chrono::Utc::now().timestamp_micros()));
+        let clock = Time::from_micros(chrono::Utc::now().timestamp_micros());
+        let now = options.execution_time.unwrap_or(clock);
         let limit = options.memory_limit.or(project.settings().memory_limit);
         let limit = limit.map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
@@ -153,6 +154,7 @@ impl<'a> Engine<'a> {
             session,
             backend,
             now,
+            clock,
             budget,
         })
     }

@@ -7,6 +7,7 @@ use super::{
     Defaults, Delivery, Fragment, History, Key, Kind, KindName, Seed, Tracked, Validity, block,
     seed,
 };
+use crate::guards::Limits;
 use crate::history::{ReinsertAt, SnapshotRules};
 use crate::intervals::Schedule;
 use crate::names;
@@ -38,6 +39,7 @@ pub(super) struct Options {
     pub ingest_column: Option<Fragment>,
     pub backfill: bool,
     pub disable_restatement: bool,
+    pub limits: Limits,
     pub seed: Option<Seed>,
 }
 
@@ -54,6 +56,7 @@ pub(super) fn parse(
         ingest_column: None,
         backfill: false,
         disable_restatement: false,
+        limits: Limits::default(),
         seed: None,
     };
     let Some(value) = value else {
@@ -63,6 +66,7 @@ pub(super) fn parse(
     let options = &mut Properties::new(name.as_str(), value.at(), tokens)?;
     options.refuse(UNSUPPORTED)?;
     parsed.kind_name = name;
+    parsed.limits = limits(name, options)?;
 
     let mut read_shared = |shared: &[Shared]| read_shared(shared, options, &mut parsed, schedule);
     let kind = match name {
@@ -166,6 +170,25 @@ fn read_shared(
     options.read("insert_overwrite", |value| value.choice(&[("false", ())]))?;
     options.ignore(WITHOUT_EFFECT);
     Ok(())
+}
+
+/// Reads the shares of the guards that this kind has.
+fn limits(kind: KindName, options: &mut Properties<'_>) -> Result<Limits, SyntaxError> {
+    let share = |value: &Value<'_>| {
+        value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share))
+    };
+    let mut limits = Limits::default();
+    let has_no_table = matches!(
+        kind,
+        KindName::View | KindName::Embedded | KindName::External | KindName::Audit
+    );
+    if !has_no_table {
+        limits.max_delete_fraction = options.read("max_delete_fraction", share)?;
+    }
+    if matches!(kind, KindName::ByTime | KindName::ByColumn) {
+        limits.max_change_fraction = options.read("max_change_fraction", share)?;
+    }
+    Ok(limits)
 }
 
 fn time_range(options: &mut Properties<'_>, defaults: &Defaults) -> Result<Kind, SyntaxError> {
@@ -378,9 +401,7 @@ fn snapshots(
     } else {
         ReinsertAt::ExecutionTime
     };
-    let share = |value: &Value<'_>| {
-        value.parsed("a number from 0 to 1", |share| (0.0..=1.0).contains(share))
-    };
+
     Ok(Delivery::Snapshots(SnapshotRules {
         by_time,
         grain: validity.time_data_type,
@@ -393,7 +414,6 @@ fn snapshots(
         reinsert_at: options
             .read("reinsert_at", |value| value.choice(&choices))?
             .unwrap_or(default),
-        max_delete_fraction: options.read("max_delete_fraction", share)?,
     }))
 }
 

@@ -27,6 +27,7 @@ pub use self::seed::Seed;
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 pub use crate::dialect::dialect_named;
+use crate::guards::Limits;
 use crate::intervals::Schedule;
 use crate::macros::{Scope, Times, Uses, Variables};
 use crate::names::TableName;
@@ -50,6 +51,8 @@ pub struct Model {
     pub backfill: bool,
     /// Whether `restate` is forbidden.
     pub disable_restatement: bool,
+    /// The shares that its guards allow, where it sets them.
+    pub limits: Limits,
     /// Whether the model takes part in runs.
     pub enabled: bool,
     /// The file of a `SEED`.

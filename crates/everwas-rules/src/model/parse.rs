@@ -10,6 +10,7 @@ use super::{
 };
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
+use crate::guards::Limits;
 use crate::intervals::Schedule;
 use crate::macros::nodes::{Node, NodeClass};
 use crate::macros::{Expander, Uses, nodes};
@@ -103,6 +104,7 @@ impl Model {
             ingest_column: options.ingest_column,
             backfill: options.backfill,
             disable_restatement: options.disable_restatement,
+            limits: options.limits,
             seed: options.seed,
             enabled: enabled.or(defaults.enabled).unwrap_or(true),
             schedule,
@@ -145,6 +147,7 @@ impl Model {
             ingest_column: None,
             backfill: false,
             disable_restatement: false,
+            limits: Limits::default(),
             enabled: true,
             seed: None,
             schedule: Schedule::default(),

@@ -22,6 +22,9 @@ pub struct BatchRecord {
     /// Where its window starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Time>,
+    /// How many rows stood in its window just before it. A batch that comes late is judged by them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<u64>,
     /// What it did to the table's rows.
     pub counts: Counts,
     /// The source files that it came from.

@@ -7,7 +7,7 @@ use everwas_rules::intervals::Interval;
 use everwas_rules::model::{Model, RunRecord};
 use everwas_rules::time::Time;
 use everwas_source::SourceFile;
-use everwas_sql::Query;
+use everwas_sql::{Query, Session};
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
 
@@ -27,6 +27,9 @@ pub(crate) struct RunContext<'a> {
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
     /// The execution time.
     pub now: Time,
+    /// The real time when the command started.
+    pub clock: Time,
+    pub session: &'a Session,
     pub query: &'a Query,
     /// The range of time that the query reads, if it reads one.
     pub interval: Option<Interval>,

@@ -21,6 +21,8 @@ pub(crate) struct Applied {
     pub counts: Counts,
     /// Where its window starts, if it has one.
     pub start: Option<Time>,
+    /// How many rows stood in its window just before it.
+    pub replaced: Option<u64>,
     /// The part of its window that no later batch covers.
     pub supplied: Option<TimeRange>,
 }

@@ -3,6 +3,7 @@
 use everwas_core::error::Result;
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{DataFile, Draft, Role};
+use std::collections::HashSet;
 
 use crate::attempt::context::RunContext;
 use crate::schema::versions::VersionColumns;
@@ -60,4 +61,11 @@ pub(super) fn is_affected(
 ) -> bool {
     let starts_late = *file.time_range(versions.from.name()).end() >= first_start;
     (versions.may_hold_open(file) && starts_late) || versions.may_end_from(file, first_end)
+}
+
+/// The draft's files that are not among `before`.
+pub(crate) fn files_since<'a>(before: &[DataFile], draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
+    let old: HashSet<_> = before.iter().map(DataFile::path).collect();
+    let is_new = |file: &&DataFile| !old.contains(file.path());
+    draft.files.iter().filter(is_new).collect()
 }

@@ -6,14 +6,15 @@
 //! sides must agree on.
 
 pub(crate) mod checksum;
+pub(crate) mod cuts;
 mod errors;
-mod files;
+pub(crate) mod files;
 pub(crate) mod local;
 pub(crate) mod period;
 pub(crate) mod spark;
 pub(crate) mod steps;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use everwas_core::error::{Error, Result};
@@ -24,9 +25,11 @@ use everwas_spark::Lease;
 use everwas_table::storage::TableLocation;
 use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
+use self::cuts::{Cuts, RowsByStretch};
 use self::period::Period;
 use self::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchSummary, BatchWindow, DayOfDeletes, PeriodLoad, Replacement, RowsByFile,
+    SnapshotPass, Upserted, WindowLoad,
 };
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
@@ -85,6 +88,35 @@ pub(crate) trait Backend: Sync {
         files: &[&DataFile],
     ) -> Result<(Deletions, BTreeSet<Time>)>;
 
+    /// Counts the live rows of `files` in each stretch of time.
+    fn count_by_stretch(
+        &self,
+        bound: &BoundModel,
+        cuts: &Cuts,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<RowsByStretch>;
+
+    /// Counts the rows of each of these batches, and those that its partitions had just before it:
+    /// in an earlier one of them, or in the draft without the batches of `redo`.
+    fn replaced_partitions(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Vec<Replacement>>;
+
+    /// Sums up the deletes of each day from `since` on. `files` hold only versions that were
+    /// deleted.
+    fn deletes_by_day(
+        &self,
+        bound: &BoundModel,
+        since: Time,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<BTreeMap<Time, DayOfDeletes>>;
+
     /// Finds the draft's rows inside a period.
     fn find_period(
         &self,
@@ -111,12 +143,14 @@ pub(crate) trait Backend: Sync {
         starts: &[(Time, Time)],
     ) -> AttemptResult<Vec<(Time, Option<Time>)>>;
 
-    /// Writes the rows whose time `column` their batch owns, each day to files of its own.
+    /// Writes the rows whose time `column` their batch owns, each day to files of its own. It also
+    /// counts each batch's rows between the `cuts`.
     fn load_windows(
         &self,
         source: BatchSource<'_>,
         column: usize,
         windows: &[BatchWindow],
+        cuts: &Cuts,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad>;
 

@@ -9,8 +9,8 @@ use arrow::datatypes::{DataType, Schema};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
 use everwas_core::types;
-use everwas_rules::intervals::Interval;
-use everwas_rules::time::{Grain, Time};
+use everwas_rules::intervals::{Interval, IntervalUnit};
+use everwas_rules::time::{DAY, Grain, Time};
 
 /// The first and the last value of a range, in the column's own type.
 pub(crate) struct Period {
@@ -21,8 +21,6 @@ pub(crate) struct Period {
     pub last: Scalar<ArrayRef>,
     /// How the first value is written, if the column holds text or numbers.
     example: Option<String>,
-    /// Whether the column has no time of day.
-    pub is_by_day: bool,
 }
 
 impl Period {
@@ -35,12 +33,7 @@ impl Period {
         let name = data.field(column).name();
         let data_type = data.field(column).data_type();
         let grain = times::grain(data_type);
-        let text = |time: Time| {
-            chrono::DateTime::from_timestamp_micros(time.micros())
-                .unwrap_or_default()
-                .format(format)
-                .to_string()
-        };
+        let text = |time: Time| written(time, format);
         let bound = |time: Time| match grain {
             Some(grain) => Some(times::array(vec![time.micros()], grain)),
             None if data_type.is_string() || data_type.is_integer() => types::convert(
@@ -69,10 +62,6 @@ impl Period {
             first: Scalar::new(first),
             last: Scalar::new(last),
             example: grain.is_none().then(|| text(interval.start)),
-            is_by_day: match grain {
-                Some(grain) => grain == Grain::Date,
-                None => !format.contains("%H"),
-            },
         })
     }
 
@@ -128,4 +117,19 @@ pub(crate) fn first_reaching(
     time: Time,
 ) -> Option<&RangeInclusive<Time>> {
     ranges.get(ranges.partition_point(|range| *range.end() < time))
+}
+
+/// A time as a column of text or numbers holds it.
+pub(super) fn written(time: Time, format: &str) -> String {
+    let time = chrono::DateTime::from_timestamp_micros(time.micros()).unwrap_or_default();
+    time.format(format).to_string()
+}
+
+/// The smallest unit that a time column of this type tells apart.
+pub(crate) fn resolution(data_type: &DataType, format: &str) -> IntervalUnit {
+    match times::grain(data_type) {
+        Some(Grain::Timestamp) => IntervalUnit::Micros(1),
+        Some(Grain::Date) => IntervalUnit::Micros(DAY),
+        None => IntervalUnit::of_format(format),
+    }
 }

@@ -7,6 +7,7 @@ use everwas_rules::batches::BatchStats;
 use everwas_rules::time::Time;
 use everwas_table::{Deletions, Written};
 
+use super::cuts::RowsByStretch;
 use crate::attempt::outcome::Outcome;
 
 /// For each file of the query, by its position, how many rows it has of each batch.
@@ -59,12 +60,30 @@ pub(crate) struct WindowLoad {
     pub batch_stats: Vec<(Time, BatchStats)>,
     /// How many rows each batch added.
     pub added: Vec<u64>,
+    /// Each batch's rows in its window, whether or not a later batch overwrites them.
+    pub delivered: BTreeMap<Time, RowsByStretch>,
     /// The days that have rows in a batch that a later one overwrites.
     pub overwritten: BTreeSet<Time>,
     pub filled: BTreeSet<Time>,
     pub early_rows: u64,
     pub null_rows: u64,
     pub written: Written,
+}
+
+/// The rows that one batch puts in the place of others.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Replacement {
+    pub added: u64,
+    pub removed: u64,
+}
+
+/// The deletes of one day in a history.
+#[derive(Clone, Copy)]
+pub(crate) struct DayOfDeletes {
+    /// The time of the first.
+    pub first: Time,
+    /// How many are of versions that were open just before that time.
+    pub keys: u64,
 }
 
 /// What a pass over snapshots found and wrote.

@@ -241,7 +241,7 @@ pub(super) struct RunFlags {
     /// The time to take for now, in UTC unless it has an offset [default: the clock]
     #[arg(long, value_name = "TIME")]
     execution_time: Option<Time>,
-    /// Go on even if that deletes more than the guards allow
+    /// Apply the batches that a guard would refuse
     #[arg(long)]
     force: bool,
     /// Spill to disk beyond about this much memory, such as 2GB [default: half of the machine's]

@@ -84,6 +84,8 @@ fn apply_one_batch(
             options: engine.options,
             progress: engine.progress,
             now: engine.now,
+            clock: engine.clock,
+            session: &engine.session,
             query: &query,
             interval,
             time: engine.now,

@@ -1,18 +1,25 @@
 //! `FULL` and `SEED`: a batch replaces the table.
 
-use everwas_core::error::Error;
+use std::collections::BTreeMap;
+
+use everwas_core::error::{Error, Result};
 use everwas_core::warning::WarningCode;
 use everwas_table::Draft;
 
 use super::append::add_batches;
+use super::guards;
 use super::work::Work;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::Replacement;
 use crate::report::Counts;
 
 pub(super) fn apply(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
     if work.context.bound.ingest.is_some() {
-        keep_newest(work, draft)
+        let held = draft.live_rows();
+        let outcome = keep_newest(work, draft)?;
+        judge_each(work, &outcome, held, draft)?;
+        Ok(outcome)
     } else {
         replace(work, draft)
     }
@@ -37,7 +44,19 @@ fn replace(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> {
         draft.files.clone_from(&base.files);
         return Ok(Outcome::of_counts(Counts::default().with_unchanged(before)));
     }
-    if before > 0 && draft.files.is_empty() {
+    // A query may well give far fewer rows than it did, so by default only none is doubted.
+    let added = draft.live_rows();
+    if added == 0 || work.context.model.limits.max_delete_fraction.is_some() {
+        guards::check_replacement(
+            work,
+            work.context.time,
+            Replacement {
+                added,
+                removed: before,
+            },
+        )?;
+    }
+    if before > 0 && added == 0 {
         work.context.warn(
             WarningCode::NoRows,
             "the query gave no rows, which leaves the table empty; once that is committed, \
@@ -81,4 +100,29 @@ fn keep_newest(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> 
     let mut outcome = add_batches(work, &times, newest.as_slice(), draft)?;
     outcome.counts.removed = removed;
     Ok(outcome)
+}
+
+/// Judges each batch against the one before it. The table `held` this many rows of its newest.
+fn judge_each(work: Work<'_>, outcome: &Outcome, held: u64, draft: &Draft<'_>) -> Result<()> {
+    let records = &draft.state.contents.batches;
+    let mut rows: BTreeMap<_, _> = records
+        .iter()
+        .map(|(time, record)| (*time, record.applied.rows))
+        .collect();
+    if let Some(mut newest) = rows.last_entry() {
+        newest.insert(held);
+    }
+    rows.retain(|time, _| !work.plan.redo.contains(time));
+    for (time, batch) in &outcome.batches {
+        // The first batch of a model that has gained an ingest column replaces its last run.
+        let first = if records.is_empty() { held } else { 0 };
+        let removed = rows
+            .range(..time)
+            .next_back()
+            .map_or(first, |(_, rows)| *rows);
+        let added = batch.stats.rows;
+        guards::check_replacement(work, *time, Replacement { added, removed })?;
+        rows.insert(*time, added);
+    }
+    Ok(())
 }

@@ -2,21 +2,21 @@
 //!
 //! A late batch and a `restate` are a rewind to before that batch, followed by an ordinary run.
 
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Error;
 use everwas_core::warning::WarningCode;
-use everwas_rules::guards;
+
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::time::Time;
 use everwas_table::{Contents, Draft};
 use tracing::info_span;
 
+use super::guards::snapshots::{Refused, first_refused};
 use super::work::Work;
-use crate::attempt::context::RunContext;
+
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
-use crate::backend::steps::MAX_SNAPSHOTS;
+use crate::backend::steps::{MAX_SNAPSHOTS, SnapshotPass};
 use crate::discovery::imported::check_rewind;
-use crate::words::counted;
 
 pub(super) fn apply(
     work: Work<'_>,
@@ -53,16 +53,12 @@ pub(super) fn apply(
             let filled = unfilled.drain(..).map(|name| (name, *time));
             draft.state.contents.filled_columns.extend(filled);
         } else {
-            outcome
-                .batches
-                .extend(pass(work, rules, &[*time], is_first, draft)?.batches);
+            pass(work, rules, &[*time], is_first, &mut outcome, draft)?;
             times = later;
             is_first = false;
         }
     }
-    outcome
-        .batches
-        .extend(pass(work, rules, times, is_first, draft)?.batches);
+    pass(work, rules, times, is_first, &mut outcome, draft)?;
     Ok(outcome)
 }
 
@@ -123,18 +119,19 @@ fn columns_to_fill(Work { context, plan, .. }: Work<'_>, contents: &mut Contents
     columns
 }
 
-/// Applies the snapshots of these times in one pass. `is_first` says that the table has had none
-/// before.
+/// Applies the snapshots of these times in one pass, and adds them to `outcome`. `is_first` says
+/// that the table has had none before.
 fn pass(
     work: Work<'_>,
     rules: SnapshotRules,
     times: &[Time],
     is_first: bool,
+    outcome: &mut Outcome,
     draft: &mut Draft<'_>,
-) -> AttemptResult<Outcome> {
+) -> AttemptResult<()> {
     let context = work.context;
     if times.is_empty() {
-        return Ok(Outcome::default());
+        return Ok(());
     }
     if times.len() > MAX_SNAPSHOTS {
         let error = Error::input(format!(
@@ -148,8 +145,10 @@ fn pass(
     let passed = work
         .backend
         .apply_snapshots(work.source, rules, times, is_first, draft)?;
-    for ((time, applied), open) in passed.outcome.batches.iter().zip(&passed.open_before) {
-        guard_deleted_keys(context, &rules, *time, *open, applied.counts.deleted)?;
+    if let Some(refused) = first_refused(work, &passed, outcome, draft) {
+        return Err(explain(work, rules, &refused, passed, is_first, draft)?.into());
+    }
+    for (time, applied) in &passed.outcome.batches {
         if applied.stats.rows == 0 {
             context.warn(
                 WarningCode::NoRows,
@@ -177,27 +176,36 @@ fn pass(
         .uncovered_days
         .extend(passed.uncovered_days);
     draft.apply(passed.deletions, passed.written)?;
-    Ok(passed.outcome)
+    outcome.batches.extend(passed.outcome.batches);
+    Ok(())
 }
 
-/// Refuses a snapshot that would close too many of the `open` keys.
-fn guard_deleted_keys(
-    context: &RunContext<'_>,
-    rules: &SnapshotRules,
-    time: Time,
-    open: u64,
-    deleted: u64,
-) -> Result<()> {
-    if context.options.force || !guards::deletes_too_many(open, deleted, rules.max_delete_fraction)
-    {
-        return Ok(());
+/// The error for a snapshot of `passed`. Its examples come from the files that it alone wrote, so
+/// if it shared that pass, it is applied again in one of its own.
+fn explain(
+    work: Work<'_>,
+    rules: SnapshotRules,
+    refused: &Refused,
+    mut passed: SnapshotPass,
+    is_first: bool,
+    draft: &mut Draft<'_>,
+) -> AttemptResult<Error> {
+    let times: Vec<_> = passed.outcome.batches.keys().copied().collect();
+    let (earlier, rest) = times.split_at(refused.number);
+    if !earlier.is_empty() {
+        passed = work
+            .backend
+            .apply_snapshots(work.source, rules, earlier, is_first, draft)?;
+        draft.apply(passed.deletions, passed.written)?;
+        passed = work
+            .backend
+            .apply_snapshots(work.source, rules, &rest[..1], false, draft)?;
+    } else if rest.len() > 1 {
+        passed = work
+            .backend
+            .apply_snapshots(work.source, rules, &rest[..1], is_first, draft)?;
     }
-    let batch = context.batch_name(time);
-    let open = counted(open, "open key");
-    Err(
-        Error::refused(format!("{batch} would delete {deleted} of {open}")).with_hint(
-            "if the export is complete, pass `--force`; `max_delete_fraction` sets the share that \
-             is allowed",
-        ),
-    )
+    let before = draft.files.clone();
+    draft.apply(passed.deletions, passed.written)?;
+    Ok(refused.error(work, &before, draft))
 }

@@ -8,6 +8,7 @@ use everwas_rules::names;
 use everwas_rules::time::DAY;
 use everwas_table::{Deletions, Draft, Written};
 
+use super::guards;
 use super::remove::remove_times;
 use super::work::Work;
 use crate::attempt::outcome::Outcome;
@@ -42,6 +43,7 @@ pub(super) fn apply(
     let column = find_column(bound, &time_column.text)?;
     let period = Period::new(interval, &bound.data, column, format)?;
 
+    let files = draft.files.clone();
     let before = draft.live_rows();
     if let Some(grain) = times::grain(bound.data.field(column).data_type()) {
         let range = grain.cut(interval.start)..=grain.last_instant(interval.last());
@@ -58,21 +60,16 @@ pub(super) fn apply(
     let added = written.rows();
     draft.apply(Deletions::default(), written)?;
 
-    let name = bound.data.field(column).name();
+    let field = &bound.data.fields()[column];
+    if removed > 0 && !context.options.force {
+        guards::ranges::check(work, interval, field, format, &files, draft)?;
+    }
+    let name = field.name();
     context.warn_of_rows(
         WarningCode::NullTime,
         null_rows,
         format_args!("ignored, because `{name}` is NULL"),
     );
-    if added < removed && interval.start != interval.start.start_of_day() && period.is_by_day {
-        context.warn(
-            WarningCode::PartialDay,
-            format!(
-                "`{name}` holds whole days, so the rows for a part of a day replaced all of that \
-                 day's; filter the query by `@start_ds` and `@end_ds`, or use a TIMESTAMP"
-            ),
-        );
-    }
     Ok(Outcome::of_counts(
         Counts::default().with_added(added).with_removed(removed),
     ))

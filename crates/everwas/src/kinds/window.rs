@@ -4,13 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use everwas_core::error::OrBug;
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
 use everwas_core::warning::WarningCode;
 use everwas_rules::time::{Grain, Time};
 use everwas_rules::windows::WindowRules;
 use everwas_table::{Deletions, Draft};
 
+use super::guards;
+use super::guards::windows::{Replay, Starts};
 use super::remove::remove_times;
 use super::work::Work;
 use crate::attempt::context::RunContext;
@@ -19,10 +21,13 @@ use crate::attempt::restart::AttemptResult;
 use crate::backend::steps::{BatchWindow, WindowLoad};
 use crate::discovery::plan::BatchPlan;
 use crate::report::{Counts, TimeRange};
-use crate::words::listed;
+use crate::words::{listed, shell_word};
 
 /// The times that each batch owns, by the time of the batch.
 type Owners = BTreeMap<Time, RangeInclusive<Time>>;
+
+/// The start that each batch was applied with, by the time of the batch.
+type Recorded = BTreeMap<Time, Option<Time>>;
 
 pub(super) fn apply(
     work: Work<'_>,
@@ -53,30 +58,25 @@ pub(super) fn apply(
     };
 
     let records = draft.state.contents.batches.iter();
-    let mut starts: BTreeMap<_, _> = records
+    let old_starts: Recorded = records
         .map(|(time, record)| (*time, record.start))
         .collect();
-    let before = rules.owners(&starts);
-    starts.retain(|time, _| !plan.redo.contains(time));
-    let new_starts: Vec<_> = plan
-        .apply
-        .iter()
-        .map(|time| (*time, rules.start(*time, grain)))
-        .collect();
-    if rules.start_at_first_row {
-        starts.extend(backend.first_rows(source, column, &new_starts)?);
-    } else {
-        starts.extend(
-            new_starts
-                .into_iter()
-                .map(|(time, start)| (time, Some(start))),
-        );
-    }
+    let starts = new_starts(work, rules, column, grain, old_starts.clone())?;
+    let before = rules.owners(&old_starts);
     let after = rules.owners(&starts);
+    let field = &context.bound.data.fields()[column];
+    let replay = Replay::new(
+        work,
+        field,
+        effective(rules, &old_starts),
+        effective(rules, &starts),
+    );
 
-    let times = batches_to_load(work, &before, &after);
+    let times = batches_to_load(work, &before, &after)?;
     let cleared = cleared(&before, &after, &times);
+    let files = draft.files.clone();
     let removed = remove_times(work, column, &cleared, draft)?;
+    let stored = replay.stored_rows(work, &files, removed.rows, draft)?;
 
     let full_batch = starts.keys().next().filter(|_| rules.first_batch_is_full);
     let window = |batch: &Time| {
@@ -94,7 +94,8 @@ pub(super) fn apply(
         }
     };
     let windows: Vec<_> = times.iter().map(window).collect();
-    let loaded = backend.load_windows(source, column, &windows, draft)?;
+    let loaded = backend.load_windows(source, column, &windows, &replay.cuts, draft)?;
+    let replaced = replay.judge(work, stored, &loaded.delivered, draft)?;
     warn_of_losses(context, column, &loaded, removed.days, &cleared);
     warn_of_gaps(context, rules, grain, &starts, plan);
     draft.apply(Deletions::default(), loaded.written)?;
@@ -105,16 +106,68 @@ pub(super) fn apply(
         .map(|added| Counts::default().with_added(added));
     let mut outcome = Outcome::new(loaded.batch_stats, counts);
     outcome.counts.removed = removed.rows;
+    // A late first batch takes the place of the full one, whose older rows all go.
+    if full_batch.is_some_and(|full| old_starts.keys().next().is_some_and(|old| full < old)) {
+        guards::check_repair(work, outcome.total())?;
+    }
+
+    let records = &mut draft.state.contents.batches;
+    for (time, rows) in &replaced {
+        if let Some(record) = records.get_mut(time) {
+            record.replaced = Some(*rows);
+        }
+    }
     for (time, applied) in &mut outcome.batches {
         applied.start = starts[time];
+        applied.replaced = replaced
+            .get(time)
+            .copied()
+            .or_else(|| records.get(time)?.replaced);
         applied.supplied = after.get(time).map(time_range);
     }
     Ok(outcome)
 }
 
+/// The `starts` as they will be after the run.
+fn new_starts(
+    work: Work<'_>,
+    rules: WindowRules,
+    column: usize,
+    grain: Grain,
+    mut starts: Recorded,
+) -> AttemptResult<Recorded> {
+    starts.retain(|time, _| !work.plan.redo.contains(time));
+    let planned = work
+        .plan
+        .apply
+        .iter()
+        .map(|time| (*time, rules.start(*time, grain)));
+    if rules.start_at_first_row {
+        let planned: Vec<_> = planned.collect();
+        starts.extend(work.backend.first_rows(work.source, column, &planned)?);
+    } else {
+        starts.extend(planned.map(|(time, start)| (time, Some(start))));
+    }
+    Ok(starts)
+}
+
+/// The time from which each batch replaces rows. One with no start replaces none.
+fn effective(rules: WindowRules, recorded: &Recorded) -> Starts {
+    let mut starts: Starts = recorded
+        .iter()
+        .filter_map(|(time, start)| Some((*time, (*start)?)))
+        .collect();
+    if let Some(first) = recorded.keys().next()
+        && rules.first_batch_is_full
+    {
+        starts.insert(*first, Time::MIN);
+    }
+    starts
+}
+
 /// The planned batches, and the older ones that now own more than they did. That happens when a
 /// later batch is taken back, and their rows for those times are in the source alone.
-fn batches_to_load(work: Work<'_>, before: &Owners, after: &Owners) -> Vec<Time> {
+fn batches_to_load(work: Work<'_>, before: &Owners, after: &Owners) -> Result<Vec<Time>> {
     let mut times = work.plan.apply.clone();
     let mut lost = Vec::new();
     for (time, owned) in after {
@@ -130,19 +183,25 @@ fn batches_to_load(work: Work<'_>, before: &Owners, after: &Owners) -> Vec<Time>
             lost.push(*time);
         }
     }
-    if !lost.is_empty() {
-        let lost = listed(lost);
-        work.context.warn(
-            WarningCode::RowsNotRestored,
-            format!(
-                "the batch of {lost} now owns days that it had lost to later batches, but the \
-                 source no longer has it as it was, so they are empty; `everwas undo` can go back \
-                 to before they were overwritten"
-            ),
+    if !lost.is_empty() && !work.context.options.allow_missing {
+        let from = work.plan.redo.first().or(work.plan.apply.first());
+        let restate = format!(
+            "everwas restate {} --from '{}' --allow-missing",
+            shell_word(&work.context.model.name),
+            from.ok_or("the plan is empty").or_bug()?
         );
+        return Err(Error::refused(format!(
+            "the batch of {} would get back days that later batches had overwritten, but the \
+             source no longer has it as it was",
+            listed(lost)
+        ))
+        .with_hint(format!(
+            "put that batch back, `everwas undo` to before the days were overwritten, or leave \
+             them empty with `{restate}`"
+        )));
     }
     times.sort_unstable();
-    times
+    Ok(times)
 }
 
 /// All of time, but for what a batch that is not `loaded` owned before and still owns.
@@ -180,7 +239,7 @@ fn warn_of_gaps(
     context: &RunContext<'_>,
     rules: WindowRules,
     grain: Grain,
-    starts: &BTreeMap<Time, Option<Time>>,
+    starts: &Recorded,
     plan: &BatchPlan,
 ) {
     let is_new = |time: &Time| plan.apply.binary_search(time).is_ok();

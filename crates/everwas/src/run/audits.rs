@@ -13,6 +13,7 @@ use everwas_sql::{Query, Session};
 use everwas_table::{DataFile, Draft};
 use tracing::info_span;
 
+use crate::backend::files::files_since;
 use crate::output::{Format, RowWriter};
 use crate::project::{Project, ProjectModel};
 use crate::words::counted;
@@ -28,18 +29,19 @@ struct AuditFinding {
 
 /// Fails if a blocking audit finds rows, and returns a warning for each other audit that does.
 ///
-/// `draft` is `None` for a view. Its files must not have been merged with older ones yet.
+/// `draft` is `None` for a view. It comes with the files that it had before the run loaded any
+/// rows, and the new files must not have been merged with those yet.
 pub(super) fn run(
     project: &Project,
     model: &ProjectModel,
     session: &Session,
-    draft: Option<&Draft<'_>>,
+    draft: Option<(&Draft<'_>, &[DataFile])>,
 ) -> Result<Vec<Warning>> {
     let _span = info_span!("audits").entered();
     let definition = &model.definition;
     let mut session = session.clone();
     let mut this_model = definition.name.clone();
-    if let Some(draft) = draft
+    if let Some((draft, stored)) = draft
         && !definition.audits.is_empty()
     {
         let mut give = |name: &TableName, files: Vec<&DataFile>| {
@@ -50,14 +52,12 @@ pub(super) fn run(
         // A kind that always reads ranges is audited only on the ranges just read, whose rows are
         // those in the new files.
         if definition.kind.traits().ranges == Ranges::Always {
-            let is_new =
-                |file: &&DataFile| draft.base.files.iter().all(|old| old.path() != file.path());
             this_model = TableName::new(
                 ["new/rows"]
                     .into_iter()
                     .chain(this_model.parts().last().map(String::as_str)),
             );
-            give(&this_model, draft.files.iter().filter(is_new).collect())?;
+            give(&this_model, files_since(stored, draft))?;
         }
     }
     let mut failures = Vec::new();

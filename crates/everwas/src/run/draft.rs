@@ -6,7 +6,7 @@ use everwas_rules::intervals::{Interval, merged};
 use everwas_rules::model::RunRecord;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
-use everwas_table::{BatchRecord, Draft, Restore, Table};
+use everwas_table::{BatchRecord, DataFile, Draft, Restore, Table};
 use parking_lot::Mutex;
 use tracing::info_span;
 
@@ -57,6 +57,7 @@ impl<'a> Run<'a> {
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?;
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?;
         let mut drafted = self.begin(&columns, &bound)?;
+        let stored = drafted.draft.files.clone();
 
         let intervals = match self.due {
             Some(due) => due.queries.iter().copied().map(Some).collect(),
@@ -76,6 +77,8 @@ impl<'a> Run<'a> {
                 options: engine.options,
                 progress: engine.progress,
                 now: engine.now,
+                clock: engine.clock,
+                session: &engine.session,
                 query: later_query.as_ref().unwrap_or(self.query),
                 interval,
                 time: match interval {
@@ -94,7 +97,7 @@ impl<'a> Run<'a> {
             has_redone |= !plan.redo.is_empty();
             has_news |= plan.has_news;
         }
-        self.audit(&mut drafted)?;
+        self.audit(&mut drafted, &stored)?;
 
         let Drafted {
             draft,
@@ -233,7 +236,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs the model's audits on the draft, and reports the ranges that they cover.
-    fn audit(&self, drafted: &mut Drafted<'_>) -> Result<()> {
+    fn audit(&self, drafted: &mut Drafted<'_>, stored: &[DataFile]) -> Result<()> {
         let mut interval = None;
         if let Some(due) = self.due {
             let read = merged(due.queries.iter().copied());
@@ -251,7 +254,7 @@ impl<'a> Run<'a> {
             self.engine.project,
             self.model,
             &session,
-            Some(&drafted.draft),
+            Some((&drafted.draft, stored)),
         )?;
         drafted.warnings.extend(warnings);
         Ok(())
@@ -288,6 +291,7 @@ fn record_batches(
             stats,
             mut counts,
             start,
+            replaced,
             supplied,
         } = applied;
         if context.model.ingest_column.is_some() {
@@ -320,6 +324,7 @@ fn record_batches(
             noticed: None,
             before_edit: None,
             start,
+            replaced,
             counts,
             files: names.collect(),
         };

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::{Interval, merged};
-use everwas_rules::model::Ranges;
+use everwas_rules::model::{Kind, Ranges};
 use everwas_rules::time::Time;
 use everwas_table::{Contents, Table};
 
+use super::query;
+use crate::backend::period::resolution;
 use crate::discovery::plan::check_restatable;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
+use crate::schema::lookup::position;
+use crate::words::shell_word;
 
 /// The ranges of time that a run must read.
 pub(super) struct Due {
@@ -80,11 +84,13 @@ pub(super) fn due(
         && restate_from.is_none()
         && last.end > engine.now
     {
+        if last.end > engine.clock {
+            return Err(read_ahead(model, last.end));
+        }
         warnings.push(Warning::new(
             WarningCode::ReadPastExecutionTime,
             format!(
-                "an earlier run has read up to {}, which is after the execution time; if that was \
-                 a mistake, `everwas undo` it",
+                "an earlier run has read up to {}, which is after the execution time",
                 last.end
             ),
         ));
@@ -103,7 +109,7 @@ pub(super) fn due(
             ..*read
         }));
     }
-    let queries = schedule.due(span, &kept);
+    let mut queries = schedule.due(span, &kept);
     if let Some(from) = restate_from
         && queries.is_empty()
     {
@@ -115,60 +121,140 @@ pub(super) fn due(
             ),
         ));
     }
-    if let Some(last) = queries.last() {
-        warn_of_parents(engine, model, last.end, &mut BTreeSet::new(), warnings)?;
+    if let Some(first) = queries.first()
+        && let Some((parent, unread)) =
+            first_unread(engine, model, first.start, &mut BTreeSet::new())?
+        && queries.iter().any(|query| query.end > unread)
+    {
+        let behind = TimeRange::from(Interval {
+            start: unread,
+            end: span.end,
+        });
+        warnings.push(Warning::new(
+            WarningCode::ParentBehind,
+            format!("`{parent}` has not read {behind} yet, so this model waits for it"),
+        ));
+        span.end = schedule.readable(unread);
+        queries = schedule.due(span, &kept);
     }
-    Ok(Due {
-        read: merged(read.into_iter().chain(queries.iter().copied())),
-        queries,
-    })
+    widen_to_column(engine, model, table, &mut queries)?;
+
+    let mut read = merged(kept.into_iter().chain(queries.iter().copied()));
+    if may_read_again(model) {
+        // Time that has not passed yet may still get rows, so it stays due.
+        read = merged(read.into_iter().map(|read| Interval {
+            end: read.end.min(engine.clock),
+            ..read
+        }));
+    }
+    Ok(Due { queries, read })
 }
 
-/// Warns if a model that this one reads has not yet read up to `end`. A range is read once, so the
-/// rows that the parent still lacks would be missing for good.
-fn warn_of_parents(
+/// The error for a table that counts time as read which has not passed yet.
+fn read_ahead(model: &ProjectModel, end: Time) -> Error {
+    let name = shell_word(&model.definition.name);
+    Error::refused(format!(
+        "an earlier run has read up to {end}, which lies in the future, so the rows until then \
+         would be missed"
+    ))
+    .with_hint(format!(
+        "take that run back with `everwas undo {name}`, or give an `--execution-time` that is no \
+         earlier"
+    ))
+}
+
+/// The earliest time from `from` on that a model above this one has yet to read, with that model's
+/// name. A range is read once, so rows that the parent still lacks would be missing for good.
+fn first_unread(
     engine: &Engine<'_>,
     model: &ProjectModel,
-    end: Time,
+    from: Time,
     seen: &mut BTreeSet<String>,
-    warnings: &mut Vec<Warning>,
-) -> Result<()> {
+) -> Result<Option<(String, Time)>> {
+    let mut behind = Vec::new();
     for parent in engine.project.parents(model) {
         let name = parent.definition.name.to_string();
         if !seen.insert(name.clone()) {
             continue;
         }
         if !engine.project.reads_intervals(parent).unwrap_or(false) {
-            warn_of_parents(engine, parent, end, seen, warnings)?;
+            behind.extend(first_unread(engine, parent, from, seen)?);
             continue;
         }
         let schedule = &parent.definition.schedule;
-        let read = read_by(&engine.table(parent)?);
+        let table = engine.table(parent)?;
+        let read = read_by(&table);
         let parents_start = engine.project.parents_start(parent, engine.now)?;
-        let first = schedule.span(engine.now, parents_start, &read).start;
-        let start = read.last().map_or(first, |last| last.end);
-        let end = end.min(schedule.end(engine.now));
-        if start < end {
-            let behind = TimeRange::from(Interval { start, end });
-            warnings.push(Warning::new(
-                WarningCode::ParentBehind,
-                format!(
-                    "`{name}` has not read {behind} yet, so its rows for that time are missed \
-                     here; give both one `cron`, use `lookback`, or restate this model later"
-                ),
-            ));
+        let start = schedule.span(engine.now, parents_start, &read).start;
+        let earliest = earliest_safe(parent, &table, &read).unwrap_or(Time::MIN);
+        let mut unread = from.max(start).max(earliest);
+        if let Some(done) = read
+            .iter()
+            .find(|done| (done.start..done.end).contains(&unread))
+        {
+            unread = done.end;
+        }
+        // What the parent has read ahead of the clock stays due, but it has those rows.
+        if unread < schedule.last_end(engine.now) && unread < engine.clock {
+            behind.push((name, unread));
         }
     }
+    Ok(behind.into_iter().min_by_key(|(_, unread)| *unread))
+}
+
+/// Moves each query's start back to a time that the time column can tell from earlier ones. In a
+/// column of dates, an hour's rows replace all of their day's, so the day is read from its start.
+fn widen_to_column(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    queries: &mut Vec<Interval>,
+) -> Result<()> {
+    let Kind::TimeRange {
+        time_column,
+        format,
+    } = &model.definition.kind
+    else {
+        return Ok(());
+    };
+    let schema = match queries.as_slice() {
+        [_, _, ..] if table.files.is_empty() => {
+            query::plan(engine, model, table, Some(queries[0]))?.schema()
+        }
+        _ => table.schema.clone(),
+    };
+    let Some(column) = position(&schema, &time_column.text) else {
+        return Ok(());
+    };
+    let resolution = resolution(schema.field(column).data_type(), format);
+    for query in queries.iter_mut() {
+        query.start = resolution.floor(query.start);
+    }
+    // Of the queries that now have one start, the last covers the others.
+    queries.dedup_by(|later, kept| {
+        let covers = later.start == kept.start;
+        if covers {
+            kept.end = later.end;
+        }
+        covers
+    });
     Ok(())
+}
+
+/// Whether any range can be read, in any order and any number of times.
+fn may_read_again(model: &ProjectModel) -> bool {
+    match model.definition.kind.traits().ranges {
+        Ranges::Always | Ranges::AnyOrder => true,
+        Ranges::Never | Ranges::InOrder | Ranges::OnceInOrder => false,
+    }
 }
 
 /// The earliest time that can be read without putting older rows over newer ones, or adding rows
 /// twice.
 fn earliest_safe(model: &ProjectModel, table: &Table, read: &[Interval]) -> Option<Time> {
     let contents = &table.state.contents;
-    match model.definition.kind.traits().ranges {
-        Ranges::Always | Ranges::AnyOrder => return None,
-        Ranges::Never | Ranges::InOrder | Ranges::OnceInOrder => {}
+    if may_read_again(model) {
+        return None;
     }
     if let Some(first) = read.first() {
         return Some(first.start);

@@ -3,6 +3,7 @@
 mod append;
 mod backfill;
 mod batches;
+mod counts;
 pub(crate) mod dedupe;
 mod events;
 mod partitioned;
@@ -14,7 +15,7 @@ pub(crate) mod spill;
 mod upsert;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use everwas_core::error::{Error, Result};
@@ -27,9 +28,11 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 
 use self::rewrite::Rewriter;
 use super::Backend;
+use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
 use super::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchSummary, BatchWindow, DayOfDeletes, PeriodLoad, Replacement, RowsByFile,
+    SnapshotPass, Upserted, WindowLoad,
 };
 use crate::attempt::batches::BatchSource;
 use crate::attempt::budget::Budget;
@@ -101,6 +104,36 @@ impl Backend for LocalBackend {
         periods::find_times(bound, column, ranges, draft, files)
     }
 
+    fn count_by_stretch(
+        &self,
+        _: &BoundModel,
+        cuts: &Cuts,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<RowsByStretch> {
+        counts::by_stretch(cuts, draft.store(), files)
+    }
+
+    fn replaced_partitions(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Vec<Replacement>> {
+        counts::replaced_partitions(source, times, redo, draft)
+    }
+
+    fn deletes_by_day(
+        &self,
+        bound: &BoundModel,
+        since: Time,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<BTreeMap<Time, DayOfDeletes>> {
+        counts::deletes_by_day(bound.history()?, since, draft.store(), files)
+    }
+
     fn find_period(
         &self,
         bound: &BoundModel,
@@ -134,9 +167,10 @@ impl Backend for LocalBackend {
         source: BatchSource<'_>,
         column: usize,
         windows: &[BatchWindow],
+        cuts: &Cuts,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
-        window::load_windows(source, column, windows, draft)
+        window::load_windows(source, column, windows, cuts, draft)
     }
 
     fn apply_snapshots(

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::batches::BatchReader;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::cuts::{Cuts, add_up};
 use crate::backend::files::file_group;
 use crate::backend::steps::{BatchWindow, WindowLoad};
 
@@ -39,6 +40,7 @@ pub(super) fn load_windows(
     source: BatchSource<'_>,
     column: usize,
     windows: &[BatchWindow],
+    cuts: &Cuts,
     draft: &Draft<'_>,
 ) -> AttemptResult<WindowLoad> {
     let batches: Vec<_> = windows.iter().map(|window| window.batch).collect();
@@ -95,11 +97,16 @@ pub(super) fn load_windows(
         })?;
 
         let [overwritten, filled] = days;
+        let delivered = cuts.count(chunk.column(column), earliest)?;
         let loaded = &mut *loaded.lock();
         loaded.added[number] += parts
             .iter()
             .map(|(_, part)| part.num_rows() as u64)
             .sum::<u64>();
+        add_up(
+            loaded.delivered.entry(batches[number]).or_default(),
+            delivered,
+        );
         loaded.overwritten.extend(overwritten);
         loaded.filled.extend(filled);
         loaded.null_rows += nulls as u64;

@@ -6,6 +6,7 @@
 mod append;
 mod backfill;
 mod batches;
+mod counts;
 mod dedupe;
 mod fit;
 mod periods;
@@ -18,7 +19,7 @@ mod upsert;
 mod versions;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -32,9 +33,11 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 
 use self::steps::SparkSteps;
 use super::Backend;
+use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
 use super::steps::{
-    Appended, BatchSummary, BatchWindow, PeriodLoad, RowsByFile, SnapshotPass, Upserted, WindowLoad,
+    Appended, BatchSummary, BatchWindow, DayOfDeletes, PeriodLoad, Replacement, RowsByFile,
+    SnapshotPass, Upserted, WindowLoad,
 };
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
@@ -113,6 +116,37 @@ impl Backend for SparkBackend {
         self.steps(bound).find_times(column, ranges, draft, files)
     }
 
+    fn count_by_stretch(
+        &self,
+        bound: &BoundModel,
+        cuts: &Cuts,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<RowsByStretch> {
+        self.steps(bound).count_by_stretch(cuts, draft, files)
+    }
+
+    fn replaced_partitions(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Vec<Replacement>> {
+        self.steps(source.context.bound)
+            .replaced_partitions(source, times, redo, draft)
+    }
+
+    fn deletes_by_day(
+        &self,
+        _: &BoundModel,
+        _: Time,
+        _: &Draft<'_>,
+        _: &[&DataFile],
+    ) -> Result<BTreeMap<Time, DayOfDeletes>> {
+        Err(unsupported("`SCD_TYPE_2_BY_EVENT`"))
+    }
+
     fn find_period(
         &self,
         bound: &BoundModel,
@@ -148,10 +182,11 @@ impl Backend for SparkBackend {
         source: BatchSource<'_>,
         column: usize,
         windows: &[BatchWindow],
+        cuts: &Cuts,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
         self.steps(source.context.bound)
-            .load_windows(source, column, windows, draft)
+            .load_windows(source, column, windows, cuts, draft)
     }
 
     fn apply_snapshots(

@@ -7,11 +7,13 @@ use everwas_rules::time::{DAY, Time};
 use everwas_spark::text;
 use everwas_table::Draft;
 
+use super::counts::stretch;
 use super::periods::{day, day_partition};
 use super::steps::{BATCH, SparkSteps};
 use super::stored::WRITE_PARTITION;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::cuts::{Cuts, add_up};
 use crate::backend::steps::{BatchWindow, WindowLoad};
 
 impl SparkSteps<'_> {
@@ -61,6 +63,7 @@ WHERE time >= start GROUP BY 1",
         source: BatchSource<'_>,
         column: usize,
         windows: &[BatchWindow],
+        cuts: &Cuts,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
         let mut loaded = WindowLoad {
@@ -103,15 +106,23 @@ WHERE time >= start GROUP BY 1",
             "{time} >= _everwas_earliest AND {time} BETWEEN _everwas_first AND _everwas_last"
         );
         let mut filled = BTreeSet::new();
-        for [batch, place, day, count] in self.cluster.numbers(&format!(
+        for [batch, place, day, start, count] in self.cluster.numbers(&format!(
             "SELECT {BATCH}, CASE WHEN {time} IS NULL THEN 0 WHEN {time} < _everwas_earliest THEN \
              1 WHEN {is_owned} THEN 2 ELSE 3 END,
-  IF({time} >= _everwas_earliest, {}, 0L), count(*) FROM {rows} GROUP BY 1, 2, 3",
-            day(&time)
+  IF({time} >= _everwas_earliest, {}, 0L), {}, count(*) FROM {rows} GROUP BY 1, 2, 3, 4",
+            day(&time),
+            stretch(cuts)
         ))? {
             let day = Time::from_micros(day * DAY);
             let count = count.unsigned_abs();
             // The numbers are those of the `CASE` above.
+            if place >= 2 {
+                let delivered = loaded
+                    .delivered
+                    .entry(Time::from_micros(batch))
+                    .or_default();
+                add_up(delivered, [(Time::from_micros(start), count)]);
+            }
             match place {
                 0 => loaded.null_rows += count,
                 1 => loaded.early_rows += count,
