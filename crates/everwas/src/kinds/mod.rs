@@ -74,7 +74,7 @@ pub(crate) fn apply(
         Some(Delivery::Snapshots(_)) => guards::future::check_rows(work, draft)?,
         Some(Delivery::Events { .. }) => {
             guards::future::check_rows(work, draft)?;
-            guards::future::check_deletes(work, draft)?;
+            guards::future::check_events(work, draft)?;
             guards::feed::check_deletes(work, draft)?;
         }
         None if plan.redo.is_empty() => {}

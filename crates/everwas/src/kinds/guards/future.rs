@@ -1,11 +1,12 @@
 //! The guard against times in the future. A batch with a mistyped year would be the newest for
 //! good, and a row with one would hide every later change of its key.
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
 use everwas_rules::guards::horizon;
 
-use everwas_table::{DataFile, Draft, Role};
+use everwas_rules::time::Time;
+use everwas_table::{Contents, DataFile, Draft};
 
 use super::samples::{Samples, is_from};
 use super::{count_rows, files_of, hint, judges, refusal};
@@ -15,6 +16,9 @@ use crate::kinds::work::Work;
 use crate::words::counted;
 
 const FAULT: &str = "lies in the future, over two days after both the clock and the execution time";
+
+const WAY_OUT: &str =
+    "correct that time, take the file out of the source, or filter those rows out in the query";
 
 /// Refuses a batch whose time lies in the future.
 pub(in crate::kinds) fn check_batches(work: Work<'_>) -> Result<()> {
@@ -26,41 +30,22 @@ pub(in crate::kinds) fn check_batches(work: Work<'_>) -> Result<()> {
     }
 }
 
-/// Refuses a draft of a history that has gained rows whose own time lies in the future.
+/// Refuses a draft of a history that has gained versions whose own time lies in the future.
 pub(in crate::kinds) fn check_rows(work: Work<'_>, draft: &Draft<'_>) -> Result<()> {
-    let bound = work.context.bound;
-    match bound.row_time {
-        Some(column) => check_column(work, &bound.data.fields()[column], |_| true, draft),
-        None => Ok(()),
-    }
-}
-
-/// Refuses a draft of a change feed that has gained deletes in the future. They store no row, so
-/// their time is only in the version that they close.
-pub(in crate::kinds) fn check_deletes(work: Work<'_>, draft: &Draft<'_>) -> Result<()> {
-    let is_ended = |file: &DataFile| file.role() == Some(Role::Ended);
-    check_column(work, &work.context.bound.history()?.to, is_ended, draft)
-}
-
-fn check_column(
-    work: Work<'_>,
-    column: &FieldRef,
-    is_chosen: impl Fn(&DataFile) -> bool,
-    draft: &Draft<'_>,
-) -> Result<()> {
     let context = work.context;
-    if context.options.force {
+    let field = |column: usize| &context.bound.data.fields()[column];
+    let Some(column) = context
+        .bound
+        .row_time
+        .map(field)
+        .filter(|_| !context.options.force)
+    else {
         return Ok(());
-    }
+    };
     // A batch that was forced through takes its rows with it.
-    let latest = work
-        .plan
-        .apply
-        .last()
-        .map_or(context.now, |last| context.now.max(*last));
+    let latest = work.plan.apply.iter().copied().fold(context.now, Time::max);
     let future = horizon(context.clock, latest).plus_micros(1);
-    let may_reach =
-        |file: &&DataFile| is_chosen(file) && *file.time_range(column.name()).end() >= future;
+    let may_reach = |file: &&DataFile| *file.time_range(column.name()).end() >= future;
     let mut files = files_since(&draft.base.files, draft);
     files.retain(may_reach);
     if files.is_empty() {
@@ -68,42 +53,51 @@ fn check_column(
     }
 
     // Rows that were forced through are written again when they close, so only a gain counts.
-    let cuts = Cuts::new(column, [future]);
-    let in_future = |files: &[DataFile]| -> Result<u64> {
+    let in_future = |schema: &Schema, files: &[DataFile]| -> Result<u64> {
+        // Before this run, the column may have been missing or of a narrower type.
+        let stored = schema.fields().find(column.name());
+        let Some((_, field)) = stored.filter(|(_, field)| field.data_type().is_temporal()) else {
+            return Ok(0);
+        };
+        let cuts = Cuts::new(field, [future]);
         let counts = count_rows(work, &cuts, draft, files.iter().filter(may_reach))?;
         Ok(counts.get(&future).copied().unwrap_or(0))
     };
-    let gained = in_future(&draft.files)?.saturating_sub(in_future(&draft.base.files)?);
+    let had = in_future(&draft.base.schema, &draft.base.files)?;
+    let gained = in_future(&draft.schema, &draft.files)?.saturating_sub(had);
     if gained == 0 {
         return Ok(());
     }
+
     let samples = Samples {
         context,
         draft,
         files,
     };
-    Err(future_rows(
-        work,
-        &samples,
-        &is_from(column, future),
-        gained,
-    ))
-}
-
-fn future_rows(work: Work<'_>, samples: &Samples<'_>, condition: &str, rows: u64) -> Error {
-    let bound = work.context.bound;
-    let field = |column: usize| &bound.data.fields()[column];
-    let batch = bound
-        .ingest
-        .and_then(|column| samples.earliest(field(column), condition));
-    let place = match batch {
-        Some(time) => work.context.batch_name(time) + &files_of(work, &[time]),
+    let is_future = is_from(column, future);
+    let ingest = context.bound.ingest.map(field);
+    let place = match ingest.and_then(|ingest| samples.earliest(ingest, &is_future)) {
+        Some(time) => context.batch_name(time) + &files_of(work, &[time]),
         None => format!("the query{}", files_of(work, &work.plan.apply)),
     };
-    let name = bound.row_time.map_or("", |column| field(column).name());
-    let keys = counted(rows, "key") + &samples.keys(condition);
-    Error::refused(format!("in {place}, `{name}` {FAULT}, for {keys}")).with_hint(hint(
-        "correct that time, take the file out of the source, or filter those rows out in the query",
-        None,
-    ))
+    let keys = counted(gained, "key") + &samples.keys(&is_future);
+    let message = format!("in {place}, `{}` {FAULT}, for {keys}", column.name());
+    Err(Error::refused(message).with_hint(hint(WAY_OUT, None)))
+}
+
+/// Refuses a feed's event in the future that holds no version, as a delete does. Such events are
+/// in the journal.
+pub(in crate::kinds) fn check_events(work: Work<'_>, draft: &Draft<'_>) -> Result<()> {
+    let context = work.context;
+    let last_event = |contents: &Contents| {
+        let lasts = contents.journal.iter().map(|file| file.last);
+        lasts.fold(horizon(context.clock, context.now), Time::max)
+    };
+    let last = last_event(&draft.state.contents);
+    if context.options.force || last <= last_event(&draft.base.state.contents) {
+        return Ok(());
+    }
+    let files = files_of(work, &work.plan.apply);
+    let message = format!("in the query{files}, an event of {last} {FAULT}");
+    Err(Error::refused(message).with_hint(hint(WAY_OUT, None)))
 }

@@ -3,6 +3,7 @@
 //! Each day is judged by itself, or each unit if that is longer. So neither the rows of a new day
 //! nor those of a whole one make up for a day that is lost.
 
+use std::collections::HashMap;
 use std::iter::successors;
 
 use arrow::datatypes::FieldRef;
@@ -50,7 +51,13 @@ pub(in crate::kinds) fn check(
     let bounds: Vec<_> = successors(Some(start), next).collect();
 
     let cuts = Cuts::new(column, bounds.iter().copied()).written_as(format);
-    let old = count_rows(work, &cuts, draft, before)?;
+    let left: HashMap<_, _> = draft
+        .files
+        .iter()
+        .map(|file| (file.path(), file.live_rows()))
+        .collect();
+    let has_lost_rows = |file: &&DataFile| left.get(file.path()) != Some(&file.live_rows());
+    let old = count_rows(work, &cuts, draft, before.iter().filter(has_lost_rows))?;
     let new = count_rows(work, &cuts, draft, files_since(before, draft))?;
     let days = bounds
         .iter()
