@@ -8,7 +8,7 @@ use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::{Model, RunRecord, Stores};
 use everwas_rules::time::Time;
-use everwas_sql::{Driver, DriverFile, Query};
+use everwas_sql::{Driver, DriverFile, Query, Session};
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
 
@@ -29,6 +29,9 @@ pub(crate) struct RunContext<'a> {
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
     /// The execution time.
     pub now: Time,
+    /// The real time when the command started.
+    pub clock: Time,
+    pub session: &'a Session,
     pub query: &'a Query,
     /// The range of time that the query reads, if it reads one.
     pub interval: Option<Interval>,

@@ -1,5 +1,7 @@
 //! Which rows share a file, and which files a step must read. Both back ends decide alike.
 
+use std::collections::HashSet;
+
 use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::{DAY, Time};
 use everwas_table::{DataFile, Draft, Role};
@@ -79,4 +81,11 @@ pub(super) fn holding_batch<'a>(
         .iter()
         .filter(|file| file.time_range(name).contains(&time));
     Ok((files.collect(), column))
+}
+
+/// The draft's files that are not among `before`.
+pub(crate) fn files_since<'a>(before: &[DataFile], draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
+    let old: HashSet<_> = before.iter().map(DataFile::path).collect();
+    let is_new = |file: &&DataFile| !old.contains(file.path());
+    draft.files.iter().filter(is_new).collect()
 }

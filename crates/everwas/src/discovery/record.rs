@@ -76,6 +76,7 @@ pub(crate) fn record(
             stats,
             counts,
             start,
+            replaced,
             supplied,
         } = applied;
         reports.push(BatchReport {
@@ -104,6 +105,7 @@ pub(crate) fn record(
                 parts: take_parts(&time),
                 basis: Some(basis.clone()),
                 start,
+                replaced,
                 counts,
                 ..BatchRecord::default()
             };
@@ -130,16 +132,8 @@ pub(crate) fn record(
 
 /// Records the run of a model with no ingest column as a batch, if its kind keeps such a record.
 fn record_run(context: &RunContext<'_>, outcome: Outcome, contents: &mut Contents) {
-    for (
-        time,
-        Applied {
-            stats,
-            mut counts,
-            start,
-            ..
-        },
-    ) in outcome.batches
-    {
+    for (time, applied) in outcome.batches {
+        let mut counts = applied.counts;
         match context.model.kind.traits().run_record {
             RunRecord::Nothing | RunRecord::SourceFiles => continue,
             RunRecord::LastRun => contents.batches.clear(),
@@ -152,15 +146,12 @@ fn record_run(context: &RunContext<'_>, outcome: Outcome, contents: &mut Content
                     .unwrap_or_default();
             }
         }
-        contents.batches.insert(
-            time,
-            BatchRecord {
-                applied: stats,
-                start,
-                counts,
-                ..BatchRecord::default()
-            },
-        );
+        let record = BatchRecord {
+            applied: applied.stats,
+            counts,
+            ..BatchRecord::default()
+        };
+        contents.batches.insert(time, record);
     }
 }
 

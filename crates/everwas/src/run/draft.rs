@@ -5,7 +5,7 @@ use everwas_core::warning::Warning;
 use everwas_rules::intervals::{Interval, merged};
 use everwas_rules::time::Time;
 use everwas_sql::Query;
-use everwas_table::{Draft, Restore, Table};
+use everwas_table::{DataFile, Draft, Restore, Table};
 use parking_lot::Mutex;
 use tracing::info_span;
 
@@ -56,6 +56,7 @@ impl<'a> Run<'a> {
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?;
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?;
         let mut drafted = self.begin(&columns, &bound)?;
+        let stored = drafted.draft.files.clone();
 
         let intervals = match self.due {
             Some(due) => due.queries.iter().copied().map(Some).collect(),
@@ -75,6 +76,8 @@ impl<'a> Run<'a> {
                 options: engine.options,
                 progress: engine.progress,
                 now: engine.now,
+                clock: engine.clock,
+                session: &engine.session,
                 query: later_query.as_ref().unwrap_or(self.query),
                 interval,
                 time: match interval {
@@ -94,7 +97,7 @@ impl<'a> Run<'a> {
             has_news |=
                 plan.has_news || drafted.draft.state.contents.seen != table.state.contents.seen;
         }
-        self.audit(&mut drafted)?;
+        self.audit(&mut drafted, &stored)?;
 
         let Drafted {
             draft,
@@ -232,7 +235,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs the model's audits on the draft, and reports the ranges that they cover.
-    fn audit(&self, drafted: &mut Drafted<'_>) -> Result<()> {
+    fn audit(&self, drafted: &mut Drafted<'_>, stored: &[DataFile]) -> Result<()> {
         let mut interval = None;
         if let Some(due) = self.due {
             let read = merged(due.queries.iter().copied());
@@ -250,7 +253,7 @@ impl<'a> Run<'a> {
             self.engine.project,
             self.model,
             &session,
-            Some(&drafted.draft),
+            Some((&drafted.draft, stored)),
         )?;
         drafted.warnings.extend(warnings);
         Ok(())

@@ -7,6 +7,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod applied;
 mod audits;
 
 mod auto_compaction;

@@ -6,6 +6,7 @@
 mod append;
 mod backfill;
 mod batches;
+mod counts;
 mod dedupe;
 mod digests;
 mod fit;
@@ -36,10 +37,11 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 
 use self::steps::SparkSteps;
 use super::Backend;
+use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
 use super::steps::{
-    Appended, BatchWindow, DigestRequest, Digests, PeriodLoad, RowsByFile, SnapshotPass,
-    StoredComparison, Upserted, WindowLoad,
+    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, PeriodLoad, Replacement,
+    RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
@@ -159,6 +161,37 @@ impl Backend for SparkBackend {
         self.steps(bound).find_times(column, ranges, draft, files)
     }
 
+    fn count_by_stretch(
+        &self,
+        bound: &BoundModel,
+        cuts: &Cuts,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<RowsByStretch> {
+        self.steps(bound).count_by_stretch(cuts, draft, files)
+    }
+
+    fn replaced_partitions(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &Draft<'_>,
+    ) -> AttemptResult<Vec<Replacement>> {
+        self.steps(source.context.bound)
+            .replaced_partitions(source, times, redo, draft)
+    }
+
+    fn deletes_by_day(
+        &self,
+        _: &BoundModel,
+        _: Time,
+        _: &Draft<'_>,
+        _: &[&DataFile],
+    ) -> Result<BTreeMap<Time, DayOfDeletes>> {
+        Err(unsupported("`SCD_TYPE_2_BY_EVENT`"))
+    }
+
     fn find_period(
         &self,
         bound: &BoundModel,
@@ -194,10 +227,11 @@ impl Backend for SparkBackend {
         source: BatchSource<'_>,
         column: usize,
         windows: &[BatchWindow],
+        cuts: &Cuts,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
         self.steps(source.context.bound)
-            .load_windows(source, column, windows, draft)
+            .load_windows(source, column, windows, cuts, draft)
     }
 
     fn apply_snapshots(

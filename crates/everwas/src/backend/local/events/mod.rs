@@ -72,9 +72,7 @@ pub(super) fn apply(
     check_not_purged(context, &arrivals.lost)?;
     if feed.restate_from.is_none() {
         if arrivals.new_rows == 0 {
-            return Ok(Outcome::of_counts(
-                Counts::default().with_unchanged(arrivals.old_rows),
-            ));
+            return Ok(Outcome::default());
         }
         if arrivals.old_rows == 0 && driver.is_row_wise {
             return apply_rows(source, &reader, feed, draft);
