@@ -72,7 +72,9 @@ pub(super) fn has_other_basis(context: &RunContext<'_>, before: &SourceRecord) -
         || (has_lookups && (lookups.is_none() || lookups != before.lookups.as_deref()))
 }
 
-/// Whether `now` is worth a commit on its own. A change in the lookups alone is not.
+/// Whether `now` is worth a commit on its own. A change in the lookups alone is not, and nor is a
+/// purge.
 pub(super) fn is_news(before: &SourceRecord, now: &SourceRecord) -> bool {
-    before.query != now.query || before.times != now.times || before.files != now.files
+    let is_new = |(name, file)| before.files.get::<String>(name) != Some(file);
+    before.query != now.query || before.times != now.times || now.files.iter().any(is_new)
 }
