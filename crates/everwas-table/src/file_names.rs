@@ -1,10 +1,11 @@
 //! The names of the files that everwas writes into a table's folder, and what each name tells.
 
-use object_store::ObjectMeta;
+use uuid::Uuid;
 
 /// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
 /// `_`.
 pub const OWN_FOLDER: &str = "_everwas";
+const PACKED: &str = ".gz";
 
 /// What a file that everwas wrote holds. Its name starts with the role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,7 +30,7 @@ impl Role {
 
     /// A name for a new file.
     pub(crate) fn new_path(self) -> String {
-        format!("{}{}.parquet", self.prefix(), uuid::Uuid::new_v4())
+        format!("{}{}.parquet", self.prefix(), Uuid::new_v4())
     }
 
     /// What the name of a file with this role starts with.
@@ -58,7 +59,7 @@ impl StateId {
     ///
     /// Version 2 might get 3077975850.
     pub(crate) fn new(version: u64) -> Self {
-        let random = uuid::Uuid::new_v4().as_u64_pair().1 % Self::RANDOM;
+        let random = Uuid::new_v4().as_u64_pair().1 % Self::RANDOM;
         Self(((version + 1) * Self::RANDOM + random).cast_signed())
     }
 
@@ -72,9 +73,19 @@ impl StateId {
         format!("{OWN_FOLDER}/state-{}.json", self.0)
     }
 
-    /// The id in a state file's name. `None` for any other file.
-    pub(crate) fn of_file(file: &ObjectMeta) -> Option<Self> {
-        let name = file.location.filename()?;
+    /// The path of its patch, if that is too long for the state file.
+    pub(crate) fn packed_path(self) -> String {
+        format!("{}{PACKED}", self.path())
+    }
+
+    /// Whether `path` is that of a packed patch.
+    pub(crate) fn is_packed(path: &str) -> bool {
+        path.ends_with(PACKED)
+    }
+
+    /// The id in the name of a state file or of its packed patch. `None` for any other file.
+    pub(crate) fn of_name(name: &str) -> Option<Self> {
+        let name = name.strip_suffix(PACKED).unwrap_or(name);
         let number = name.strip_prefix("state-")?.strip_suffix(".json")?;
         number.parse().ok().map(Self)
     }
@@ -82,5 +93,24 @@ impl StateId {
 
 /// A path for a new file of journal entries.
 pub(crate) fn new_journal_path() -> String {
-    format!("{OWN_FOLDER}/journal-{}.parquet", uuid::Uuid::new_v4())
+    format!("{OWN_FOLDER}/journal-{}.parquet", Uuid::new_v4())
+}
+
+/// Whether `path` is one that everwas gives to the files that it writes, outside the log. Each has
+/// a random part, so that no file of a user's is taken for one.
+pub(crate) fn is_own(path: &str) -> bool {
+    let is_uuid = |text: &str| Uuid::try_parse(text).is_ok();
+    let has_uuid = |name: &str, separator: &str, ending: &str| {
+        let parts = name
+            .strip_suffix(ending)
+            .and_then(|stem| stem.split_once(separator));
+        parts.is_some_and(|(_, id)| is_uuid(id))
+    };
+    match path.split('/').collect::<Vec<_>>()[..] {
+        [name] if Role::of(name).is_some() => has_uuid(name, "-", ".parquet"),
+        [name] => name.starts_with("deletion_vector_") && has_uuid(name, "vector_", ".bin"),
+        [OWN_FOLDER, name] => StateId::of_name(name).is_some() || has_uuid(name, "-", ".parquet"),
+        [OWN_FOLDER, folder, ..] => folder.strip_prefix("scratch-").is_some_and(is_uuid),
+        _ => false,
+    }
 }

@@ -8,6 +8,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
+//! | `checksum` | The checksums of files, and of JSON that carries its own |
 //! | [`storage`] | Local folders and object stores, behind blocking calls |
 //! | `file_names` | The names of a table's files, and what each name tells |
 //! | `parquet_io` | Reading and writing Parquet files |
@@ -16,6 +17,7 @@
 //!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
+mod checksum;
 mod delta;
 mod file_names;
 mod parquet_io;
@@ -28,6 +30,7 @@ pub use self::delta::vacuum::StoredFiles;
 pub use self::file_names::{OWN_FOLDER, Role};
 pub use self::parquet_io::{Chunk, Reader, Select};
 pub use self::storage::Store;
+pub use self::table::adopt::Adoptee;
 pub use self::table::commit::{Commit, Committed};
 pub use self::table::draft::{Deletions, Draft, Written};
 pub use self::table::files::DataFile;

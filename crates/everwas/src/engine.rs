@@ -102,17 +102,15 @@ fn start<T: Send>(
 fn default_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let limits = [
-        Some(system.total_memory()),
-        system.cgroup_limits().map(|limits| limits.total_memory),
-    ];
-    limits
-        .into_iter()
-        .flatten()
-        .filter(|bytes| *bytes > 0)
-        .min()
-        .unwrap_or(4 << 30)
-        / 2
+    let machine = system.total_memory();
+    // The system did not say, and asking for the container's limit would then panic.
+    if machine == 0 {
+        return 2 << 30;
+    }
+    match system.cgroup_limits() {
+        Some(container) if container.total_memory > 0 => machine.min(container.total_memory) / 2,
+        Some(_) | None => machine / 2,
+    }
 }
 
 impl<'a> Engine<'a> {
@@ -267,6 +265,8 @@ impl<'a> Engine<'a> {
             deletion_vectors: self.uses_deletion_vectors(model),
             changes_rows: true,
             accepts_foreign: note.operation != Some(Operation::Forget),
+            // A repair leaves the old files, as the next one may want them.
+            vacuums: matches!(note.operation, None | Some(Operation::Run)),
         })?;
         report.version = Some(committed.version);
         report.warn(committed.warning);

@@ -1,6 +1,6 @@
 //! The actions of one Delta commit, and writing them to the log.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::Schema;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
@@ -14,13 +14,9 @@ use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
 use super::head::{FORMAT, FORMAT_PROPERTY, Head};
-use super::{log, protocol};
+use super::{checkpoints, log, protocol};
 use crate::file_names::StateId;
 use crate::storage::Store;
-
-/// A run adds most open files again with new deletion vectors, so the log grows faster than Delta's
-/// default expects.
-const CHECKPOINT_INTERVAL: u64 = 10;
 
 /// The ways in which a write to a table can end without a commit that is known to have landed.
 #[derive(Debug)]
@@ -48,11 +44,6 @@ impl From<CommitError> for Error {
     }
 }
 
-/// Whether a checkpoint follows the commit of `version`.
-pub(crate) fn is_checkpoint(version: u64) -> bool {
-    (version + 1).is_multiple_of(CHECKPOINT_INTERVAL)
-}
-
 /// The `commitInfo` action, which Delta's history shows. `now` is in milliseconds.
 pub(crate) fn info_action(operation: &str, read_version: Option<u64>, now: i64) -> Action {
     Action::CommitInfo(CommitInfo {
@@ -61,6 +52,7 @@ pub(crate) fn info_action(operation: &str, read_version: Option<u64>, now: i64) 
         operation_parameters: Some(HashMap::new()),
         read_version,
         engine_info: Some(format!("everwas/{}", env!("CARGO_PKG_VERSION"))),
+        info: [(log::FORMAT_FIELD.to_owned(), FORMAT.into())].into(),
         ..CommitInfo::default()
     })
 }
@@ -90,8 +82,15 @@ impl TableDefinition<'_> {
         if is_new_protocol {
             actions.push(Action::Protocol(serde_json::from_value(protocol).or_bug()?));
         }
-        if is_new_protocol || self.is_new_schema {
-            let mut metadata = self.metadata(before)?;
+        let format = FORMAT.to_string();
+        let is_new_format = before.is_some_and(|head| {
+            head.metadata.configuration().get(FORMAT_PROPERTY) != Some(&format)
+        });
+        if is_new_protocol || is_new_format || self.is_new_schema {
+            let mut metadata = self
+                .metadata(before)?
+                .add_config_key(FORMAT_PROPERTY.into(), format)
+                .or_bug()?;
             if adds_vectors {
                 metadata = metadata
                     .add_config_key("delta.enableDeletionVectors".into(), "true".into())
@@ -105,10 +104,7 @@ impl TableDefinition<'_> {
     fn metadata(self, before: Option<&Head>) -> Result<Metadata> {
         let schema: StructType = self.schema.try_into_kernel().or_bug()?;
         let Some(head) = before else {
-            let properties = [
-                (FORMAT_PROPERTY, u64::from(FORMAT)),
-                ("delta.checkpointInterval", CHECKPOINT_INTERVAL),
-            ];
+            let properties = [("delta.checkpointInterval", checkpoints::INTERVAL)];
             return new_metadata(&schema, [""; 0], properties).or_bug();
         };
         let schema = keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?;
@@ -129,17 +125,19 @@ fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructTy
 }
 
 /// The `remove` and `add` actions that turn the files of `before` into those of `after`. A file
-/// with a new deletion vector gets both.
+/// with a new deletion vector gets both. The rows of the `moved` files have only changed files.
 pub(crate) fn file_actions(
     before: &[&Add],
     after: &[&Add],
-    data_change: bool,
+    changes_rows: bool,
+    moved: &HashSet<String>,
     now: i64,
 ) -> Vec<Action> {
+    let data_change = |add: &Add| changes_rows && !moved.contains(&add.path);
     let removed = only_in(before, after).map(|add| {
         Action::Remove(Remove {
             path: add.path.clone(),
-            data_change,
+            data_change: data_change(add),
             deletion_timestamp: Some(now),
             extended_file_metadata: Some(true),
             partition_values: Some(HashMap::new()),
@@ -150,11 +148,21 @@ pub(crate) fn file_actions(
     });
     let added = only_in(after, before).map(|add| {
         Action::Add(Add {
-            data_change,
+            data_change: data_change(add),
             ..add.clone()
         })
     });
     removed.chain(added).collect()
+}
+
+/// The `add` actions that the log will have in force after [`file_actions`].
+pub(crate) fn files_after<'a>(before: &'a [&'a Add], after: &'a [&'a Add]) -> Vec<&'a Add> {
+    let removed: HashSet<_> = only_in(before, after).map(|add| &add.path).collect();
+    let staying = before
+        .iter()
+        .copied()
+        .filter(|add| !removed.contains(&add.path));
+    staying.chain(only_in(after, before)).collect()
 }
 
 /// The files of `ours` that `theirs` lacks, or has with another deletion vector.
@@ -187,7 +195,11 @@ pub(crate) fn write_entry(
     }
     let transactions = vec![Transaction::new(StateId::APP_ID, id.0)];
     let entry = CommitData::new(actions, operation, HashMap::new(), transactions);
-    let entry = CommitOrBytes::LogBytes(entry.get_bytes().or_bug()?);
+    let entry = log::SEAL.apply(&entry.get_bytes().or_bug()?);
+    let entry = entry
+        .ok_or("an entry must start with its `commitInfo`")
+        .or_bug()?;
+    let entry = CommitOrBytes::LogBytes(entry.into());
     // Once the log has been cleaned up, this version's entry could be written although it has long
     // been passed.
     if log::is_cleaned_up(store, before.map(|head| head.version))? {

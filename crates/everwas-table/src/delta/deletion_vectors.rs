@@ -1,5 +1,6 @@
 //! Deletion vectors: the rows of a file that no longer count.
 
+use bytes::Buf;
 use delta_kernel::actions::deletion_vector as kernel;
 use delta_kernel::actions::deletion_vector_writer::{
     DeletionVector, StreamingDeletionVectorWriter,
@@ -9,6 +10,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
+use crate::checksum;
 use crate::storage::Store;
 
 fn to_kernel(
@@ -52,6 +54,23 @@ pub(crate) fn read(
 pub(crate) fn path(store: &Store, vector: &DeletionVectorDescriptor) -> Option<String> {
     let root = store.location.url();
     root.make_relative(&to_kernel(vector).ok()?.absolute_path(&root).ok()??)
+}
+
+/// Fails unless each vector in a file matches its checksum, whether it is still in use or not.
+pub(crate) fn verify_file(store: &Store, path: &str) -> Result<()> {
+    let is_intact = |mut rest: &[u8]| {
+        // After the format's version, each vector lies between its size and its checksum.
+        rest = rest.strip_prefix(&[1])?;
+        while !rest.is_empty() {
+            let size = rest.try_get_u32().ok()?;
+            let vector = rest.split_off(..size as usize)?;
+            if rest.try_get_u32().ok()? != checksum::of([vector]) {
+                return None;
+            }
+        }
+        Some(())
+    };
+    is_intact(&store.get(path)?).ok_or_else(|| store.wrong_checksum(path))
 }
 
 struct Positions<'a>(&'a RoaringTreemap);

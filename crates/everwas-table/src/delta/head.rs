@@ -11,7 +11,7 @@ use crate::storage::{LOG_FOLDER, Store};
 /// The table property that marks a table as made by everwas, and holds its format.
 pub(super) const FORMAT_PROPERTY: &str = "everwas.format";
 /// The format that this release writes, and the newest that it reads.
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 /// What the log says of a version, besides its files.
 pub(crate) struct Head {
@@ -52,6 +52,17 @@ pub(crate) fn read_by_kernel(store: &Store, version: Option<u64>) -> Result<(Hea
         was_read_by_kernel: true,
     };
     Ok((head, adds))
+}
+
+/// Does what [`check_format`] does for the newest version, if the kernel can read that.
+pub(crate) fn check_newest_format(store: &Store) -> Result<()> {
+    match store
+        .runtime()
+        .block_on(EagerSnapshot::try_new(store.log(), None))
+    {
+        Ok(snapshot) => check_format(store, snapshot.metadata()),
+        Err(_) => Ok(()),
+    }
 }
 
 /// Fails unless everwas made the table, knows its format, and can write to it.

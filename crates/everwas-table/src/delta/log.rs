@@ -1,16 +1,23 @@
 //! The entries of the Delta log, for what a snapshot does not tell: who changed the table, and
 //! when.
 
-use deltalake_core::DeltaTable;
-use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
 use deltalake_core::kernel::{Add, Metadata, Protocol, Remove, Transaction};
 use everwas_core::error::{Cause, Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::checksum::Seal;
 use crate::file_names::StateId;
 use crate::parquet_io::Reader;
 use crate::storage::{LOG_FOLDER, Store};
+
+/// The checksum of an entry of ours is the first field of its `commitInfo`.
+pub(super) const SEAL: Seal = Seal {
+    opening: r#"{"commitInfo":{"#,
+    field: "everwasCrc32",
+};
+/// Another field there. It says that the entry had a checksum, should damage have hidden that.
+pub(super) const FORMAT_FIELD: &str = "everwasFormat";
 
 /// One line of an entry, as far as it matters here.
 #[derive(Default, Deserialize)]
@@ -20,8 +27,15 @@ pub(crate) struct LogLine {
     pub remove: Option<Remove>,
     pub protocol: Option<Protocol>,
     pub meta_data: Option<Metadata>,
+    pub cdc: Option<ChangeFile>,
     txn: Option<Transaction>,
     commit_info: Option<Value>,
+}
+
+/// A file of another engine's change data feed.
+#[derive(Deserialize)]
+pub(crate) struct ChangeFile {
+    pub path: String,
 }
 
 impl LogLine {
@@ -46,6 +60,15 @@ impl LogLine {
             .filter(|info| info["operation"] == "RESTORE")
     }
 
+    /// Whether this is the `commitInfo` action of a commit by everwas.
+    fn is_our_info(&self) -> bool {
+        let engine = self
+            .commit_info
+            .as_ref()
+            .and_then(|info| info["engineInfo"].as_str());
+        engine.is_some_and(|engine| engine.starts_with("everwas/"))
+    }
+
     pub(crate) fn changes_rows(&self) -> bool {
         self.add.as_ref().is_some_and(|add| add.data_change)
             || self.remove.as_ref().is_some_and(|gone| gone.data_change)
@@ -62,11 +85,62 @@ pub(crate) fn parse_name(file: &object_store::ObjectMeta) -> Option<(u64, &str)>
     Some((number.parse().ok()?, rest))
 }
 
+/// The lines of an entry, unless it is damaged.
 pub(crate) fn parse_entry(store: &Store, version: u64, bytes: &[u8]) -> Result<Vec<LogLine>> {
-    let lines: Result<_, _> = serde_json::Deserializer::from_slice(bytes)
+    let path = entry_path(version);
+    let first_line = bytes
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    let has_format =
+        || String::from_utf8_lossy(first_line).contains(&format!("\"{FORMAT_FIELD}\":"));
+    if !SEAL.is_intact(bytes) && (SEAL.is_on(bytes) || has_format()) {
+        return Err(store.wrong_checksum(&path));
+    }
+    let lines = parse_lines(store, &path, bytes)?;
+    // Format 1 has no checksum, but its `txn` action is the last line.
+    let has_state = lines.iter().any(|line| line.state_id().is_some());
+    if !has_state && lines.iter().any(LogLine::is_our_info) {
+        return Err(store.damaged(&path, "it is cut off"));
+    }
+    Ok(lines)
+}
+
+fn parse_lines(store: &Store, path: &str, bytes: &[u8]) -> Result<Vec<LogLine>> {
+    let lines = serde_json::Deserializer::from_slice(bytes).into_iter();
+    let lines: Vec<_> = lines
+        .collect::<Result<_, _>>()
+        .map_err(|error| store.unparsable(path, error))?;
+    // Delta readers take this for a commit that did nothing.
+    if lines.is_empty() {
+        return Err(store.damaged(path, "it is empty"));
+    }
+    Ok(lines)
+}
+
+/// The lines of each of these entries. One that has been cleaned up has none.
+pub(crate) fn read_entries(
+    store: &Store,
+    versions: impl IntoIterator<Item = u64>,
+) -> impl Iterator<Item = Result<Vec<LogLine>>> {
+    let versions: Vec<_> = versions.into_iter().collect();
+    let entries = store.get_each(versions.clone().into_iter().map(entry_path));
+    versions
         .into_iter()
-        .collect();
-    lines.map_err(|error| store.unparsable(&entry_path(version), error))
+        .zip(entries)
+        .map(|(version, bytes)| match bytes? {
+            Some(bytes) => parse_entry(store, version, &bytes),
+            None => Ok(Vec::new()),
+        })
+}
+
+/// The versions that have an entry among `files`, rising.
+pub(crate) fn versions_of(files: &[object_store::ObjectMeta]) -> Vec<u64> {
+    let names = files.iter().filter_map(parse_name);
+    let entries = names.filter(|(_, rest)| *rest == "json");
+    let mut versions: Vec<_> = entries.map(|(version, _)| version).collect();
+    versions.sort_unstable();
+    versions
 }
 
 /// The lines of a version's entry. `None` if it has been cleaned up, or is yet to be written.
@@ -93,7 +167,7 @@ pub(crate) fn unreadable(store: &Store, cause: impl Into<Cause>) -> Error {
         .with_source(cause)
 }
 
-/// Fails on an entry with no bytes, which Delta readers take for a commit that did nothing.
+/// Fails if an entry that the newest version is read from is damaged. Delta readers may not notice.
 pub(crate) fn require_whole(store: &Store) -> Result<()> {
     let files = store.list(LOG_FOLDER)?;
     let checkpoint = files
@@ -102,16 +176,10 @@ pub(crate) fn require_whole(store: &Store) -> Result<()> {
         .filter(|(_, rest)| rest.starts_with("checkpoint"))
         .map(|(version, _)| version)
         .max();
-    for file in &files {
-        // Entries up to the last checkpoint are never read.
-        if let Some((version, "json")) = parse_name(file)
-            && file.size == 0
-            && Some(version) > checkpoint
-        {
-            return Err(store.damaged(&entry_path(version), "it is empty"));
-        }
-    }
-    Ok(())
+    // Entries up to the last checkpoint are never read.
+    let mut versions = versions_of(&files);
+    versions.retain(|version| Some(*version) > checkpoint);
+    read_entries(store, versions).try_for_each(|entry| entry.map(drop))
 }
 
 /// Names the file that keeps the log from being read, where one can be found. The Delta libraries
@@ -132,29 +200,9 @@ pub(crate) fn diagnose(store: &Store) -> Result<()> {
     let first = checkpoint.map_or(0, |((version, _), _)| *version);
     for version in first..=names.last().map_or(0, |((version, _), _)| *version) {
         let path = entry_path(version);
-        if parse_entry(store, version, &store.get(&path)?)?.is_empty() {
-            return Err(store.damaged(&path, "it is empty"));
-        }
+        parse_lines(store, &path, &store.get(&path)?)?;
     }
     Ok(())
-}
-
-/// Writes a checkpoint of `version`, and deletes the entries that Delta's retention lets go.
-pub(crate) fn checkpoint(store: &Store, version: u64) -> Result<()> {
-    let written = store.runtime().block_on(async {
-        let mut table = DeltaTable::new(store.log().clone());
-        table.load_version(version).await?;
-        create_checkpoint(&table, None).await?;
-        if table.snapshot()?.table_config().enable_expired_log_cleanup != Some(false) {
-            cleanup_metadata(&table, None).await?;
-        }
-        Ok::<_, deltalake_core::DeltaTableError>(())
-    });
-    written.map_err(|error| {
-        store
-            .location
-            .failed(format_args!("write a checkpoint of `{store}`"), error)
-    })
 }
 
 /// Whether the entry of `version` is gone from a log that has a later one. `None` stands for a

@@ -2,8 +2,10 @@
 //!
 //! Nothing here knows of drafts, or of what a state file holds.
 
+pub(crate) mod checkpoints;
 pub(crate) mod commit;
 pub(crate) mod deletion_vectors;
+pub(crate) mod file_list;
 pub(crate) mod head;
 pub mod listing;
 pub(crate) mod log;

@@ -5,9 +5,9 @@
 //! This reads each once, and leaves any log that has something else in it, or anything wrong with
 //! it, to the kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch, StructArray};
 use arrow::compute::{filter_record_batch, is_not_null};
 use bytes::Bytes;
 use deltalake_core::kernel::{Add, Metadata, Protocol};
@@ -42,11 +42,12 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
         .par_iter()
         .map(|file| fetch(store, &file.location))
         .collect::<Result<Option<Vec<_>>>>()?;
+    let first = checkpoint.unwrap_or(0);
     let parse = |(index, bytes): (usize, Bytes)| {
         let lines = if index == 0 && checkpoint.is_some() {
             checkpoint_lines(bytes)?
         } else {
-            lines_of(&bytes)?
+            log::parse_entry(store, first + index as u64, &bytes).ok()?
         };
         lines
             .iter()
@@ -60,7 +61,7 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
             .map(parse)
             .collect::<Option<Vec<_>>>()
     });
-    Ok(entries.and_then(|entries| fold(checkpoint.unwrap_or(0), entries)))
+    Ok(entries.and_then(|entries| fold(first, entries)))
 }
 
 /// `None` if the file is not there.
@@ -146,6 +147,7 @@ fn checkpoint_lines(bytes: Bytes) -> Option<Vec<LogLine>> {
                 "size",
                 "modificationTime",
                 "stats",
+                "tags",
                 "deletionVector",
             ]
             .contains(&field.as_str()),
@@ -195,6 +197,7 @@ fn adds(columns: &RecordBatch) -> Option<Vec<LogLine>> {
     let stats = text("stats")?;
     let sizes = number("size")?;
     let times = number("modificationTime")?;
+    let tags = columns.column_by_name("tags")?.as_map_opt()?;
     // Few files have a deletion vector, so these may take the slow way.
     let mut vectors = arrow::json::LineDelimitedWriter::new(Vec::new());
     vectors
@@ -211,6 +214,7 @@ fn adds(columns: &RecordBatch) -> Option<Vec<LogLine>> {
             size: sizes.value(row),
             modification_time: times.value(row),
             stats: Some(stats.value(row).to_owned()).filter(|stats| !stats.is_empty()),
+            tags: Some(tags_of(&tags.value(row))?).filter(|tags| !tags.is_empty()),
             deletion_vector: vector.ok()?.into_values().next(),
             ..Add::default()
         }))
@@ -219,6 +223,19 @@ fn adds(columns: &RecordBatch) -> Option<Vec<LogLine>> {
         .into_iter()
         .enumerate()
         .map(add)
+        .collect()
+}
+
+fn tags_of(entries: &StructArray) -> Option<HashMap<String, Option<String>>> {
+    let [names, values] = entries.columns() else {
+        return None;
+    };
+    let pairs = names
+        .as_string_opt::<i32>()?
+        .iter()
+        .zip(values.as_string_opt::<i32>()?);
+    pairs
+        .map(|(name, value)| Some((name?.to_owned(), value.map(str::to_owned))))
         .collect()
 }
 

@@ -1,6 +1,8 @@
 //! Deletes the files that the table no longer needs.
 //!
-//! A file is deleted only if it was listed before a commit that does not need it, and after that
+//! Only a file that everwas wrote, or that the log has named, is ever deleted.
+//!
+//! It is deleted only if it was listed before a commit that does not need it, and after that
 //! commit has landed. Every writer that could still name the file started from an older version,
 //! and so can no longer commit.
 
@@ -10,12 +12,13 @@ use std::time::{Duration, SystemTime};
 use delta_kernel::table_properties::TableProperties;
 use everwas_core::error::{Error, OrBug, Result};
 use object_store::ObjectMeta;
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::head::Head;
 use super::log::LogLine;
 use super::{deletion_vectors, log};
-use crate::file_names::{OWN_FOLDER, StateId};
+use crate::file_names::{OWN_FOLDER, StateId, is_own};
 use crate::storage::{HalfWrittenFile, LOG_FOLDER, Store};
 
 /// How long `undo` can count on old files, unless the table's `delta.deletedFileRetentionDuration`
@@ -30,27 +33,38 @@ pub struct StoredFiles {
 }
 
 impl StoredFiles {
-    /// Every file in the table's folder, but for the log, and for other tables that lie in it.
-    pub(crate) fn list(store: &Store) -> Result<Self> {
-        let mut whole = store.list("")?;
-        let inner_log = format!("/{LOG_FOLDER}/");
-        let inner_tables: HashSet<_> = whole
-            .iter()
-            .filter_map(|file| file.location.as_ref().split_once(&inner_log))
-            .map(|(folder, _)| format!("{folder}/"))
-            .collect();
-        whole.retain(|file| {
+    /// Every file in the table's folder that everwas wrote or the log has named, but for the log.
+    /// The newest version has the `current` files, whose entries may have been cleaned up.
+    pub(crate) fn list(store: &Store, current: &HashSet<String>) -> Result<Self> {
+        let listed = store.list("")?.into_iter();
+        let (mut whole, mut others): (Vec<_>, Vec<_>) = listed.partition(|file| {
             let path = file.location.as_ref();
-            let is_ours = !inner_tables.iter().any(|folder| path.starts_with(folder));
-            is_ours && !path.starts_with(LOG_FOLDER)
+            is_own(path) || current.contains(path)
         });
+        others.retain(|file| {
+            let has_rows = matches!(file.location.extension(), Some("parquet" | "bin"));
+            has_rows && !is_inside(file.location.as_ref(), LOG_FOLDER)
+        });
+        // Most tables have no such file, and are spared reading their whole log.
+        if !others.is_empty() {
+            let named = paths_ever_named(store)?;
+            others.retain(|file| named.contains(file.location.as_ref()));
+            whole.extend(others);
+        }
 
         // Only a local disk shows half-written files.
         let mut unfinished = Vec::new();
         if let Some(root) = &store.location.folder {
             let failed = |error| store.location.failed(format_args!("list `{store}`"), error);
             for folder in ["", LOG_FOLDER, OWN_FOLDER] {
-                unfinished.extend(HalfWrittenFile::list(&root.join(folder)).map_err(failed)?);
+                let is_ours = |name: &str| match folder {
+                    "" => is_own(name),
+                    LOG_FOLDER => true,
+                    _ => is_own(&format!("{folder}/{name}")),
+                };
+                let mut found = HalfWrittenFile::list(&root.join(folder)).map_err(failed)?;
+                found.retain(|file| file.intended_name().is_some_and(is_ours));
+                unfinished.extend(found);
             }
         }
         Ok(Self { whole, unfinished })
@@ -70,10 +84,12 @@ impl StoredFiles {
 
     /// Deletes them all. A file that is gone already is no error.
     pub fn delete(&self, store: &Store) -> Result<()> {
-        for file in &self.whole {
-            store.stop.check()?;
-            store.delete(file.location.as_ref())?;
-        }
+        store.delete_all(
+            self.whole
+                .iter()
+                .map(|file| file.location.clone())
+                .collect(),
+        )?;
         for file in &self.unfinished {
             file.delete().map_err(|error| {
                 let doing = format!("delete a half-written file of `{store}`");
@@ -83,20 +99,10 @@ impl StoredFiles {
         Ok(())
     }
 
-    /// Narrows the list to what everwas or a Delta writer wrote before `cutoff`.
+    /// Narrows the list to what was written before `cutoff`.
     pub(crate) fn only_older_than(&mut self, cutoff: SystemTime) {
         self.unfinished.retain(|file| file.modified < cutoff);
-        self.whole
-            .retain(|file| is_older(file, cutoff) && is_table_file(file.location.as_ref()));
-    }
-
-    /// Narrows the list to what may hold rows. That is more than what expires: other engines keep
-    /// rows in hidden folders too, such as a change data feed's.
-    pub(crate) fn only_with_rows(&mut self) {
-        self.whole.retain(|file| {
-            let path = file.location.as_ref();
-            is_table_file(path) || path.contains(".parquet") || path.starts_with('_')
-        });
+        self.whole.retain(|file| is_older(file, cutoff));
     }
 
     /// Takes the `needed` paths off the list.
@@ -108,10 +114,20 @@ impl StoredFiles {
 
 /// The time from which on every version stays readable.
 pub(crate) fn cutoff(head: Option<&Head>) -> SystemTime {
-    let asked = head.and_then(|head| {
-        TableProperties::from(head.metadata.configuration().iter()).deleted_file_retention_duration
-    });
-    let retention = asked.unwrap_or_default().max(RETENTION);
+    const PROPERTY: &str = "delta.deletedFileRetentionDuration";
+    let retention = match head.and_then(|head| head.metadata.configuration().get(PROPERTY)) {
+        None => RETENTION,
+        Some(text) => {
+            // Spark lets the first word be left out. A time that cannot be read keeps everything.
+            let text = text.trim().to_lowercase();
+            let text = format!(
+                "interval {}",
+                text.trim_start_matches("interval").trim_start()
+            );
+            let asked = TableProperties::from([(PROPERTY, text)]).deleted_file_retention_duration;
+            asked.unwrap_or(Duration::MAX).max(RETENTION)
+        }
+    };
     SystemTime::now()
         .checked_sub(retention)
         .unwrap_or(SystemTime::UNIX_EPOCH)
@@ -131,7 +147,15 @@ pub(crate) fn version_at(store: &Store, cutoff: SystemTime, next_version: u64) -
     Ok(first_young.saturating_sub(1))
 }
 
-/// The data file that a line of the log adds or removes, and the file of its deletion vector.
+fn paths_ever_named(store: &Store) -> Result<HashSet<String>> {
+    let mut paths = HashSet::new();
+    for entry in log::read_entries(store, log::versions_of(&store.list(LOG_FOLDER)?)) {
+        paths.extend(entry?.iter().flat_map(|line| paths_named_by(store, line)));
+    }
+    Ok(paths)
+}
+
+/// The file that a line of the log adds or removes, and the file of its deletion vector.
 pub(crate) fn paths_named_by(store: &Store, line: &LogLine) -> Vec<String> {
     let added = line.add.iter().map(|add| (&add.path, &add.deletion_vector));
     let removed = line
@@ -145,14 +169,14 @@ pub(crate) fn paths_named_by(store: &Store, line: &LogLine) -> Vec<String> {
         }
         paths.push(path.clone());
     }
+    if let Some(changes) = &line.cdc {
+        paths.push(
+            percent_decode_str(&changes.path)
+                .decode_utf8_lossy()
+                .into_owned(),
+        );
+    }
     paths
-}
-
-/// The state files that were written before `cutoff`.
-pub(crate) fn states_older_than(store: &Store, cutoff: SystemTime) -> Result<Vec<StateId>> {
-    let files = store.list(OWN_FOLDER)?;
-    let old = files.iter().filter(|file| is_older(file, cutoff));
-    Ok(old.filter_map(StateId::of_file).collect())
 }
 
 /// Takes every value of a row out of the log before `version`, which must have a checkpoint.
@@ -174,7 +198,8 @@ pub(crate) fn scrub_log_before(store: &Store, version: u64) -> Result<()> {
 fn scrub_entry(store: &Store, path: &str) -> Result<()> {
     let mut scrubbed = Vec::new();
     let mut found = false;
-    for line in serde_json::Deserializer::from_slice(&store.get(path)?).into_iter() {
+    let entry = store.get(path)?;
+    for line in serde_json::Deserializer::from_slice(&entry).into_iter() {
         let mut line: Value = line.map_err(|error| store.unparsable(path, error))?;
         if let Value::Object(actions) = &mut line {
             for fields in actions.values_mut().filter_map(Value::as_object_mut) {
@@ -189,39 +214,64 @@ fn scrub_entry(store: &Store, path: &str) -> Result<()> {
         scrubbed.push(b'\n');
     }
     if found {
+        // A damaged entry keeps its old checksum, so that `check` still finds it.
+        if log::SEAL.is_intact(&entry) {
+            scrubbed = log::SEAL.apply(&scrubbed).unwrap_or(scrubbed);
+        }
         store.finish(store.start_put(path, scrubbed.into())?)?;
     }
     Ok(())
 }
 
-fn is_older(file: &ObjectMeta, cutoff: SystemTime) -> bool {
+pub(crate) fn is_older(file: &ObjectMeta, cutoff: SystemTime) -> bool {
     SystemTime::from(file.last_modified) < cutoff
 }
 
-/// Whether everwas or a Delta writer made the file. Whatever else someone keeps in the folder
-/// stays.
-fn is_table_file(path: &str) -> bool {
-    let is_hidden = path.split('/').any(|part| part.starts_with(['_', '.']));
-    let has_rows = matches!(path.rsplit_once('.'), Some((_, "parquet" | "bin")));
-    path.split_once('/')
-        .is_some_and(|(folder, _)| folder == OWN_FOLDER)
-        || (has_rows && !is_hidden)
+fn is_inside(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder)
+        .is_some_and(|rest| rest.starts_with('/'))
 }
 
-/// Fails if a folder with no log has held a table. A new table there would hide the loss, and then
-/// vacuum its files away.
+/// Fails unless a table may be made in a folder that has no log.
 pub(crate) fn require_unused(store: &Store) -> Result<()> {
+    let files = store.list("")?;
+    let paths = || files.iter().map(|file| file.location.as_ref());
     // A first run that was killed leaves a state too, but only one for version 0.
-    let was_used = store
-        .list(OWN_FOLDER)?
-        .iter()
-        .filter_map(StateId::of_file)
+    let was_used = paths()
+        .filter_map(|path| StateId::of_name(path.strip_prefix(OWN_FOLDER)?.strip_prefix('/')?))
         .any(|id| id.version() > 0);
-    if was_used && !store.location.has_log()? {
-        return Err(Error::table(format!(
+    let own_folder = format!("/{OWN_FOLDER}/");
+    let inner_tables: HashSet<_> = paths()
+        .filter_map(|path| Some(path.split_once(&own_folder)?.0))
+        .collect();
+    let is_foreign = |path: &&str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        // Such as `.gitkeep`, or the marker of the folder itself in an object store.
+        let is_marker = name.is_empty() || name.starts_with('.');
+        let mut folders = inner_tables.iter().chain(&[LOG_FOLDER, OWN_FOLDER]);
+        !is_marker && !is_own(name) && !folders.any(|folder| is_inside(path, folder))
+    };
+    let error = if was_used {
+        // A new table would hide the loss, and then vacuum the files away.
+        Error::table(format!(
             "`{store}/{LOG_FOLDER}` is missing, but the table's other files are there"
         ))
-        .with_hint("restore it from a backup, or delete the table's whole folder to start again"));
+        .with_hint("restore it from a backup, or delete the table's whole folder to start again")
+    } else if let Some(path) = paths().filter(is_foreign).min() {
+        Error::table(format!(
+            "cannot make a table in `{store}`, as it holds other files, such as `{path}`"
+        ))
+        .with_hint(
+            "move them away, give the model another name, or set another `warehouse` in \
+             `everwas.toml`",
+        )
+    } else {
+        return Ok(());
+    };
+    // Another writer may have made the table meanwhile.
+    if store.location.has_log()? {
+        Ok(())
+    } else {
+        Err(error)
     }
-    Ok(())
 }

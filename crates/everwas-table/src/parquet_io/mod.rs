@@ -2,6 +2,8 @@
 
 mod dictionary;
 mod encode;
+mod fetched;
+mod local_file;
 mod read;
 mod statistics;
 

@@ -1,16 +1,18 @@
 //! Reads a table's Parquet files directly, because a deletion vector needs each row's position.
 
+use std::io::{self, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use everwas_core::error::{Cause, Error, OrBug, Result};
 use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::{rows, types};
 use everwas_rules::names;
+use flate2::CrcWriter;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -18,11 +20,17 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
+use super::fetched::FetchedColumns;
+use super::local_file::LocalFile;
+use crate::checksum;
 use crate::storage::Store;
+
+/// A remote file up to this size is fetched whole, and so verified, however little of it is read.
+const SMALL_BYTES: u64 = 8 << 20;
 
 /// Some rows of a file.
 pub struct Chunk {
@@ -43,10 +51,20 @@ pub enum Select<'a> {
     Only(&'a RoaringTreemap),
 }
 
+/// A row group to read.
+#[derive(Clone, Copy)]
+struct RowGroup<'a> {
+    number: usize,
+    /// The file's bytes, if they have been fetched already.
+    whole_file: Option<&'a Bytes>,
+}
+
 /// A Parquet file whose footer has been read.
 pub struct Reader<'a> {
     store: &'a Store,
     path: &'a str,
+    size: u64,
+    checksum: Option<u32>,
     metadata: ArrowReaderMetadata,
 }
 
@@ -76,8 +94,56 @@ impl<'a> Reader<'a> {
         Ok(Self {
             store,
             path,
+            size,
+            checksum: None,
             metadata: metadata.map_err(|error| store.unparsable(path, error))?,
         })
+    }
+
+    /// Has the file compared with its checksum before its rows are read.
+    pub(crate) fn expecting(self, checksum: Option<u32>) -> Self {
+        Self { checksum, ..self }
+    }
+
+    /// Fails if the file differs from its checksum. Returns its bytes if that took fetching them.
+    pub(crate) fn verify(&self) -> Result<Option<Bytes>> {
+        let Self { store, path, .. } = *self;
+        let Some(expected) = self.checksum.filter(|_| !store.is_verified(path)) else {
+            return Ok(None);
+        };
+        let Some(file) = store.open_local(path)? else {
+            let whole = store.get(path)?;
+            store.verify(path, expected, checksum::of([&whole]))?;
+            return Ok(Some(whole));
+        };
+        let mut found = CrcWriter::new(io::sink());
+        io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut found)
+            .map_err(|error| self.outage(error))?;
+        store.verify(path, expected, found.crc().sum())?;
+        Ok(None)
+    }
+
+    /// Whether to verify the file before these columns are read. Only a few columns of a large
+    /// remote file are not worth it, so rows are never copied from a file that is not verified.
+    fn is_worth_verifying(&self, schema: &Schema) -> bool {
+        if self.store.location.folder.is_some() || self.size <= SMALL_BYTES {
+            return true;
+        }
+        let projection = self.projection(schema);
+        let groups = 0..self.metadata.metadata().num_row_groups();
+        let ranges = groups.flat_map(|group| self.byte_ranges(group, &projection));
+        ranges.map(|range| range.end - range.start).sum::<u64>() >= self.size / 2
+    }
+
+    fn projection(&self, schema: &Schema) -> ProjectionMask {
+        let fields = schema.fields().iter();
+        let columns = fields.filter_map(|field| self.column(field.name()));
+        ProjectionMask::roots(self.metadata.parquet_schema(), columns)
+    }
+
+    fn outage(&self, error: io::Error) -> Error {
+        let doing = format!("read `{}/{}`", self.store, self.path);
+        self.store.location.failed(doing, error)
     }
 
     /// The number of rows in the file, deleted ones included.
@@ -116,6 +182,14 @@ impl<'a> Reader<'a> {
         select: Select<'_>,
         each: impl Fn(Chunk) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
+        if matches!(select, Select::Only(wanted) if wanted.is_empty()) {
+            return Ok(());
+        }
+        let whole = if self.is_worth_verifying(schema) {
+            self.verify()?
+        } else {
+            None
+        };
         let mut start = 0;
         let groups = self.metadata.metadata().row_groups().iter().map(|group| {
             let rows = start..start + group.num_rows().unsigned_abs();
@@ -126,7 +200,13 @@ impl<'a> Reader<'a> {
         groups
             .into_par_iter()
             .enumerate()
-            .try_for_each(|(group, rows)| self.read_group(group, rows, schema, select, &each))
+            .try_for_each(|(number, rows)| {
+                let group = RowGroup {
+                    number,
+                    whole_file: whole.as_ref(),
+                };
+                self.read_group(group, rows, schema, select, &each)
+            })
     }
 
     #[expect(
@@ -135,7 +215,7 @@ impl<'a> Reader<'a> {
     )]
     fn read_group<E: From<Error>>(
         &self,
-        group: usize,
+        group: RowGroup<'_>,
         rows: Range<u64>,
         schema: &SchemaRef,
         select: Select<'_>,
@@ -199,7 +279,7 @@ impl<'a> Reader<'a> {
     /// chunk.
     fn decode<E: From<Error>>(
         &self,
-        group: usize,
+        group: RowGroup<'_>,
         schema: &SchemaRef,
         selection: Option<RowSelection>,
         each: impl Fn(usize, RecordBatch) -> Result<(), E>,
@@ -209,33 +289,28 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|field| self.column(field.name()))
             .collect();
-        let projection = ProjectionMask::roots(
-            self.metadata.parquet_schema(),
-            sources.iter().flatten().copied(),
-        );
-        let ranges = self.byte_ranges(group, &projection);
-        let fetch = || self.store.get_ranges(self.path, &ranges);
+        let projection = self.projection(schema);
+        let RowGroup { number, whole_file } = group;
         // Read a page at a time, a local file needs a few small buffers that stay in the cache.
         let local = self.store.open_local(self.path)?;
-        let is_local = local.is_some();
-        let decoder = if let Some(file) = local {
-            self.decoder(file, group, projection, selection)
+        let local = local.map(|file| LocalFile::new(file, self.size));
+        let decoder = if let Some(file) = &local {
+            self.decoder(file.clone(), number, projection, selection)
         } else {
-            let fetched = FetchedColumns(
-                ranges
-                    .iter()
-                    .map(|range| range.start)
-                    .zip(fetch()?)
-                    .collect(),
-            );
-            self.decoder(fetched, group, projection, selection)
+            let fetched = if let Some(whole) = whole_file {
+                vec![(0, whole.clone())]
+            } else {
+                let ranges = self.byte_ranges(number, &projection);
+                let starts = ranges.iter().map(|range| range.start);
+                starts
+                    .zip(self.store.get_ranges(self.path, &ranges)?)
+                    .collect()
+            };
+            self.decoder(FetchedColumns(fetched), number, projection, selection)
         };
-        // Parquet's errors do not tell a failing disk from a damaged file, and the store's do.
-        let failed = |error: Cause| {
-            if is_local && let Err(outage) = fetch() {
-                return outage;
-            }
-            self.store.unparsable(self.path, error)
+        let failed = |error: Cause| match local.as_ref().and_then(LocalFile::take_failure) {
+            Some(failure) => self.outage(failure),
+            None => self.store.unparsable(self.path, error),
         };
         let mut done = 0;
         for records in decoder.map_err(|error| failed(error.into()))? {
@@ -331,52 +406,4 @@ fn with_views(
         metadata,
         options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))),
     )
-}
-
-/// The column chunks of one row group, each with its offset in the file.
-struct FetchedColumns(Vec<(u64, Bytes)>);
-
-impl FetchedColumns {
-    fn starting_at(&self, offset: u64) -> Result<Bytes, ParquetError> {
-        let rest = |(start, bytes): &(u64, Bytes)| {
-            let skip = usize::try_from(offset.checked_sub(*start)?).ok()?;
-            (skip < bytes.len()).then(|| bytes.slice(skip..))
-        };
-        self.0
-            .iter()
-            .find_map(rest)
-            .ok_or_else(|| ParquetError::EOF(format!("no column holds offset {offset}")))
-    }
-}
-
-impl Length for FetchedColumns {
-    fn len(&self) -> u64 {
-        self.0
-            .iter()
-            .map(|(start, bytes)| start + bytes.len() as u64)
-            .max()
-            .unwrap_or(0)
-    }
-}
-
-impl ChunkReader for FetchedColumns {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(self.starting_at(start)?.reader())
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let bytes = if length == 0 {
-            Bytes::new()
-        } else {
-            self.starting_at(start)?
-        };
-        if bytes.len() < length {
-            return Err(ParquetError::EOF(format!(
-                "a page at offset {start} is cut off"
-            )));
-        }
-        Ok(bytes.slice(..length))
-    }
 }

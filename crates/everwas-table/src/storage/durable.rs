@@ -63,6 +63,11 @@ impl HalfWrittenFile {
         Ok(found)
     }
 
+    /// The name that the file was to get.
+    pub(crate) fn intended_name(&self) -> Option<&str> {
+        Some(self.path.file_name()?.to_str()?.rsplit_once('#')?.0)
+    }
+
     pub(crate) fn delete(&self) -> io::Result<()> {
         unless_gone(fs::remove_file(&self.path)).map(drop)
     }

@@ -131,7 +131,9 @@ impl TableLocation {
     /// that is safe, and otherwise only its text.
     pub fn failed(&self, doing: impl fmt::Display, cause: impl Into<Cause>) -> Error {
         let hint = match self.log.root_url().scheme() {
-            "file" | "memory" => "check the free space and the permissions, and try again",
+            "file" | "memory" => {
+                "check the free space, the permissions and the limit on open files, and try again"
+            }
             _ => "check the bucket, the endpoint and the credentials, and try again",
         };
         Error::storage(doing, self.safe_cause(cause)).with_hint(hint)

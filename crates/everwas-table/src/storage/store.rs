@@ -1,15 +1,19 @@
 //! The files of one table, behind blocking calls.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use deltalake_core::logstore::LogStoreRef;
 use everwas_core::error::{Cause, Error, ErrorKind, OrBug, Result};
 use everwas_core::stop::Stop;
+use futures::StreamExt;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -23,6 +27,8 @@ pub struct Store {
     /// Once it is set, rows are no longer read or written. Deletes go on, so that a draft can clear
     /// up.
     pub(crate) stop: Stop,
+    /// The files that are known to match their checksums, so that each is read for that only once.
+    verified: Arc<Mutex<HashSet<String>>>,
 }
 
 /// A write that goes on in the background.
@@ -34,7 +40,11 @@ pub(crate) struct Upload {
 impl Store {
     /// The files at `location`. Work on rows is interrupted once `stop` is set.
     pub fn new(location: TableLocation, stop: Stop) -> Self {
-        Self { location, stop }
+        Self {
+            location,
+            stop,
+            verified: Arc::default(),
+        }
     }
 
     pub(crate) fn log(&self) -> &LogStoreRef {
@@ -51,6 +61,32 @@ impl Store {
             .runtime()
             .block_on(async { self.location.objects.get(&object_path).await?.bytes().await });
         read.map_err(|error| self.unreadable(path, error))
+    }
+
+    /// Each of these files in turn, or `None` for one that is not there. Several are fetched at
+    /// once.
+    pub(crate) fn get_each(
+        &self,
+        paths: impl IntoIterator<Item = String>,
+    ) -> impl Iterator<Item = Result<Option<Bytes>>> {
+        let get = move |path: String| async move {
+            self.stop.check()?;
+            let object_path = self.object_path(&path)?;
+            let read = async { self.location.objects.get(&object_path).await?.bytes().await };
+            match read.await {
+                Ok(bytes) => Ok(Some(bytes)),
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                Err(error) => Err(self.unreadable(&path, error)),
+            }
+        };
+        // A disk has little to wait for, and each open file takes a descriptor.
+        let at_once = if self.location.folder.is_some() {
+            2
+        } else {
+            32
+        };
+        let mut files = futures::stream::iter(paths).map(get).buffered(at_once);
+        std::iter::from_fn(move || self.runtime().block_on(files.next()))
     }
 
     /// Parts of a file. If the file ends before one of them does, it counts as damaged.
@@ -98,11 +134,16 @@ impl Store {
 
     /// A file's size in bytes, or `None` if there is no such file.
     pub(crate) fn size(&self, path: &str) -> Result<Option<u64>> {
+        Ok(self.describe(path)?.map(|file| file.size))
+    }
+
+    /// What a listing would say of a file, or `None` if there is no such file.
+    pub(crate) fn describe(&self, path: &str) -> Result<Option<ObjectMeta>> {
         match self
             .runtime()
             .block_on(self.location.objects.head(&self.object_path(path)?))
         {
-            Ok(file) => Ok(Some(file.size)),
+            Ok(file) => Ok(Some(file)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.unreadable(path, error)),
         }
@@ -191,6 +232,52 @@ impl Store {
         }
     }
 
+    /// Deletes these files, with few requests. One that is gone already is no error.
+    pub(crate) fn delete_all(&self, paths: Vec<Path>) -> Result<()> {
+        let paths = futures::stream::iter(paths).map(Ok).boxed();
+        self.runtime().block_on(async {
+            let mut deleted = self.location.objects.delete_stream(paths);
+            while let Some(outcome) = deleted.next().await {
+                match outcome {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => self.stop.check()?,
+                    Err(error) => {
+                        let doing = format!("delete a file of `{self}`");
+                        return Err(self.location.failed(doing, error));
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether a file is known to match its checksum.
+    pub fn is_verified(&self, path: &str) -> bool {
+        self.verified.lock().contains(path)
+    }
+
+    /// Fails unless the checksum that was `found` for a file is the one that is `expected` of it.
+    pub fn verify(&self, path: &str, expected: u32, found: u32) -> Result<()> {
+        if found != expected {
+            return Err(self.wrong_checksum(path));
+        }
+        self.trust(path);
+        Ok(())
+    }
+
+    /// Notes that a file matches its checksum.
+    pub(crate) fn trust(&self, path: &str) {
+        self.verified.lock().insert(path.to_owned());
+    }
+
+    pub(crate) fn wrong_checksum(&self, path: &str) -> Error {
+        self.damaged(path, "it does not match its checksum")
+    }
+
+    pub(crate) fn missing(&self, path: &str) -> Error {
+        Error::table(format!("`{self}/{path}` is missing"))
+            .with_hint("restore the file from a backup")
+    }
+
     /// The error for a file whose bytes make no sense.
     pub(crate) fn damaged(&self, path: &str, cause: impl fmt::Display) -> Error {
         Error::table(format!("`{self}/{path}` is damaged: {cause}"))
@@ -210,10 +297,7 @@ impl Store {
 
     fn unreadable(&self, path: &str, error: object_store::Error) -> Error {
         match error {
-            object_store::Error::NotFound { .. } => {
-                Error::table(format!("`{self}/{path}` is missing"))
-                    .with_hint("restore the file from a backup")
-            }
+            object_store::Error::NotFound { .. } => self.missing(path),
             error => self
                 .location
                 .failed(format_args!("read `{self}/{path}`"), error),

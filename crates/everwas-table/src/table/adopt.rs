@@ -12,18 +12,26 @@ use crate::delta::stats;
 use crate::file_names::{Role, new_journal_path};
 use crate::parquet_io::{Reader, column_summary};
 
+/// A Parquet file that another engine has written into the table's folder.
+pub struct Adoptee {
+    /// Its path and its size.
+    pub file: ObjectMeta,
+    /// The CRC-32 of its bytes, as that engine has worked it out.
+    pub checksum: u32,
+}
+
 impl Draft<'_> {
     /// Copies each file that has rows to a name of its role. Readers search by the `searched`
     /// columns.
-    pub fn adopt(&self, files: &[(Role, &ObjectMeta)], searched: &[String]) -> Result<Written> {
-        let data = files.par_iter().map(|(role, file)| {
+    pub fn adopt(&self, files: &[(Role, &Adoptee)], searched: &[String]) -> Result<Written> {
+        let data = files.par_iter().map(|(role, Adoptee { file, checksum })| {
             let path = role.new_path();
             let Some(reader) = self.take_in(file, &path)? else {
                 return Ok(None);
             };
             let mut stats = stats::StatsCollector::new(&self.schema, searched);
             stats.add_summary(reader.rows(), |field| column_summary(&reader, field));
-            DataFile::written(path, file.size, reader.rows(), &stats).map(Some)
+            DataFile::written(path, file.size, *checksum, reader.rows(), &stats).map(Some)
         });
         Ok(Written {
             data: data.filter_map(Result::transpose).collect::<Result<_>>()?,
@@ -35,18 +43,19 @@ impl Draft<'_> {
     /// the times `first` and `last`. They keep the number of `run`, if it is given.
     pub fn adopt_journal(
         &self,
-        files: &[ObjectMeta],
+        files: &[Adoptee],
         whole_rows: bool,
         (first, last): (Time, Time),
         run: Option<u64>,
     ) -> Result<Written> {
         let run = run.unwrap_or_else(|| self.journal_order());
-        let journal = files.par_iter().map(|file| {
+        let journal = files.par_iter().map(|Adoptee { file, checksum }| {
             let path = new_journal_path();
             let rows = self.take_in(file, &path)?.map(|reader| reader.rows());
             Ok(rows.map(|rows| JournalFile {
                 path,
                 size: file.size,
+                checksum: Some(*checksum),
                 rows,
                 whole_rows,
                 run,

@@ -8,14 +8,17 @@ use everwas_core::warning::{Warning, WarningCode};
 
 use super::draft::Draft;
 use super::files::DataFile;
+use super::{retention, state_files};
 use crate::delta::commit::{
-    CommitError, TableDefinition, file_actions, info_action, is_checkpoint, write_entry,
+    CommitError, TableDefinition, file_actions, files_after, info_action, write_entry,
 };
-use crate::delta::{deletion_vectors, log, stats};
+use crate::delta::vacuum::StoredFiles;
+use crate::delta::{checkpoints, deletion_vectors, file_list, stats};
 use crate::file_names::StateId;
 
 /// How to commit a draft.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
 pub struct Commit<'a> {
     /// What Delta's history calls it.
     pub operation: &'a str,
@@ -27,6 +30,8 @@ pub struct Commit<'a> {
     /// Whether the draft answers for other programs' changes to the rows. If not, the next run
     /// still finds them.
     pub accepts_foreign: bool,
+    /// Whether to delete the files that are past retention too, once there are enough of them.
+    pub vacuums: bool,
 }
 
 /// A commit that has landed.
@@ -50,33 +55,59 @@ impl Draft<'_> {
             self.state.version = version;
         }
 
+        // An overlay is thrown away, so it is never tidied.
+        let is_kept = !store.location.is_overlaid();
+        let expired = if commit.vacuums && is_kept {
+            self.expire()
+        } else {
+            Ok(StoredFiles::default())
+        };
+
         // Every file that the entry names must be stored before the entry is.
-        let vectors_path = self.write_deletion_vectors()?;
-        let state = serde_json::to_vec(&self.state).or_bug()?;
-        self.staging.put(&id.path(), state)?;
+        self.write_deletion_vectors()?;
+        let (actions, listing) = self.actions(commit, id)?;
+        let state_paths = state_files::write(&self, id, listing)?;
         self.staging.wait(0)?;
         store.require_conditional_puts(&id.path())?;
         store.stop.check()?;
 
-        let actions = self.actions(commit)?;
         let outcome = write_entry(store, self.base.head.as_ref(), actions, id, version);
         let may_have_landed = match &outcome {
             Ok(_) | Err(CommitError::InDoubt(_)) => true,
             Err(CommitError::Conflict(_) | CommitError::Failed(_)) => false,
         };
         if may_have_landed {
-            self.keep_named_files(id, vectors_path.as_deref());
+            // The staged files that the commit does not name go when the draft is dropped.
+            let mut named = self.named_paths();
+            named.extend(state_paths);
+            self.staging.keep(|path| named.contains(path));
         }
 
         let warning = match outcome? {
-            None if is_checkpoint(version) => self.tidy_up(version),
+            None if is_kept => self.tidy_up(version, expired),
             warning => warning,
         };
         Ok(Committed { version, warning })
     }
 
-    /// Writes the deletion vectors that have changed, and returns the path of their file.
-    fn write_deletion_vectors(&mut self) -> Result<Option<String>> {
+    fn named_paths(&self) -> HashSet<String> {
+        retention::paths_of(self.store(), &self.files, &self.state)
+    }
+
+    /// The files to delete once the commit has landed. The commit keeps `undo` from asking for
+    /// them.
+    fn expire(&mut self) -> Result<StoredFiles> {
+        if !self.base.is_due_for_vacuum()? {
+            return Ok(StoredFiles::default());
+        }
+        let (mut files, oldest) = self.base.expired()?;
+        files.spare(&self.named_paths());
+        self.state.kept_from = self.state.kept_from.max(oldest);
+        Ok(files)
+    }
+
+    /// Writes the deletion vectors that have changed.
+    fn write_deletion_vectors(&mut self) -> Result<()> {
         let store = self.store();
         let mut changed: Vec<_> = self
             .files
@@ -84,7 +115,7 @@ impl Draft<'_> {
             .filter(|file| file.has_new_deletions)
             .collect();
         if changed.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let deleted = changed.iter().map(|file| file.deletion_vector(store));
         let encoded = deletion_vectors::encode(&deleted.collect::<Result<Vec<_>>>()?)?;
@@ -92,12 +123,12 @@ impl Draft<'_> {
             file.add.deletion_vector = Some(vector);
             file.add.stats = Some(stats::loosened(file.add.stats.as_deref(), file.rows)?);
         }
-        self.staging.put(&encoded.path, encoded.bytes)?;
-        Ok(Some(encoded.path))
+        self.staging.put(&encoded.path, encoded.bytes)
     }
 
-    /// The difference between the table and this draft, as Delta actions.
-    fn actions(&self, commit: Commit<'_>) -> Result<Vec<Action>> {
+    /// The difference between the table and this draft, as Delta actions, and the checksum of the
+    /// list of files that they leave.
+    fn actions(&self, commit: Commit<'_>, id: StateId) -> Result<(Vec<Action>, u32)> {
         let now = chrono::Utc::now().timestamp_millis();
         let before: Vec<_> = self.base.files.iter().map(DataFile::add_action).collect();
         let after: Vec<_> = self.files.iter().map(DataFile::add_action).collect();
@@ -109,26 +140,33 @@ impl Draft<'_> {
         };
         let mut actions = vec![info_action(commit.operation, self.base.version(), now)];
         actions.extend(definition.actions(self.base.head.as_ref())?);
-        actions.extend(file_actions(&before, &after, commit.changes_rows, now));
-        Ok(actions)
+        actions.extend(file_actions(
+            &before,
+            &after,
+            commit.changes_rows,
+            &self.moved,
+            now,
+        ));
+
+        let new_metadata = actions.iter().find_map(|action| match action {
+            Action::Metadata(metadata) => Some(metadata),
+            _ => None,
+        });
+        let metadata = new_metadata.or(self.base.head.as_ref().map(|head| &head.metadata));
+        let metadata = metadata
+            .ok_or("the first commit has no metadata")
+            .or_bug()?;
+        let listing = file_list::checksum(id, metadata, files_after(&before, &after));
+        Ok((actions, listing))
     }
 
-    /// Spares the staged files that the commit names. The others go when the draft is dropped.
-    fn keep_named_files(&self, id: StateId, vectors_path: Option<&str>) {
-        let state_path = id.path();
-        let journal = &self.state.contents.journal;
-        let mut named: HashSet<_> = self.files.iter().map(DataFile::path).collect();
-        named.extend(journal.iter().map(|file| file.path.as_str()));
-        named.extend(vectors_path);
-        named.insert(&state_path);
-        self.staging.keep(|path| named.contains(path));
-    }
-
-    /// Writes a checkpoint and deletes old state files. The commit has landed, so a failure is only
-    /// a warning.
-    fn tidy_up(&self, version: u64) -> Option<Warning> {
-        let tidied =
-            log::checkpoint(self.store(), version).and_then(|()| self.base.expire_states());
+    /// Deletes the `expired` files, and writes a checkpoint if one is due. The commit has landed,
+    /// so a failure is only a warning.
+    fn tidy_up(&self, version: u64, expired: Result<StoredFiles>) -> Option<Warning> {
+        let mut tidied = expired.and_then(|files| files.delete(self.store()));
+        if checkpoints::follows(version) {
+            tidied = tidied.and(checkpoints::write(self.store(), version));
+        }
         let error = tidied.err()?;
         let message = format!("the commit landed, but tidying up failed: {error}");
         Some(Warning::new(WarningCode::CleanupFailed, message))

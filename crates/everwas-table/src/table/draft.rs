@@ -4,7 +4,7 @@
 //! draft, and each sees what the steps before it did. The commit is the difference between the last
 //! draft and the table.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
@@ -29,6 +29,8 @@ pub struct Draft<'a> {
     /// The state that will be committed with them.
     pub state: State,
     pub(crate) staging: Staging,
+    /// The files that were taken out or put in only to move rows, which changes no data.
+    pub(crate) moved: HashSet<String>,
 }
 
 /// Rows to take out of a draft, gathered from many threads: positions, by the file's path.
@@ -42,6 +44,11 @@ impl Deletions {
         if !positions.is_empty() {
             *self.0.lock().entry(file.path().to_owned()).or_default() |= positions;
         }
+    }
+
+    /// Whether any row of `file` is marked.
+    pub fn touches(&self, file: &DataFile) -> bool {
+        self.0.lock().contains_key(file.path())
     }
 
     /// The positions gathered for one file.
@@ -64,6 +71,7 @@ impl<'a> Draft<'a> {
             files: base.files.clone(),
             state: base.state.clone(),
             staging: Staging::new(base.store.clone()),
+            moved: HashSet::new(),
         }
     }
 
@@ -112,6 +120,18 @@ impl<'a> Draft<'a> {
         self.files.extend(written.data);
         self.state.contents.journal.extend(written.journal);
         self.staging.wait(0)
+    }
+
+    /// Adds the files into which the rows of `taken`, some of the table's files, were merged.
+    ///
+    /// If that is all that happens to them, the commit says so. Other engines can then go on
+    /// streaming from a table that is only appended to.
+    pub fn apply_merge(&mut self, taken: &[DataFile], written: Written) -> Result<()> {
+        if !taken.iter().any(|file| file.has_new_deletions) {
+            let files = taken.iter().chain(&written.data);
+            self.moved.extend(files.map(|file| file.path().to_owned()));
+        }
+        self.apply(Deletions::default(), written)
     }
 
     /// Whether the rows or the columns differ from the table's.

@@ -9,6 +9,7 @@ use everwas_rules::time::Time;
 use roaring::RoaringTreemap;
 use serde_json::value::RawValue;
 
+use crate::delta::file_list::{self, CHECKSUM_TAG};
 use crate::delta::{deletion_vectors, stats};
 use crate::file_names::Role;
 use crate::parquet_io::{Reader, Select};
@@ -45,6 +46,7 @@ impl DataFile {
     pub(crate) fn written(
         path: String,
         size: u64,
+        checksum: u32,
         rows: u64,
         stats: &stats::StatsCollector,
     ) -> Result<Self> {
@@ -56,6 +58,7 @@ impl DataFile {
                 size,
                 modification_time,
                 stats: Some(stats.json()?),
+                tags: Some([(CHECKSUM_TAG.into(), Some(checksum.to_string()))].into()),
                 ..Add::default()
             },
             rows,
@@ -70,6 +73,11 @@ impl DataFile {
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.add.size.unsigned_abs()
+    }
+
+    /// The CRC-32 of its bytes. A file of another engine or of format 1 has none.
+    pub fn checksum(&self) -> Option<u32> {
+        file_list::checksum_of_file(&self.add)
     }
 
     /// What it holds. `None` for a file that another engine wrote, which may hold anything.
@@ -148,7 +156,7 @@ impl DataFile {
 
     /// Reads its footer.
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
-        Reader::open(store, self.path(), self.size())
+        Ok(Reader::open(store, self.path(), self.size())?.expecting(self.checksum()))
     }
 
     /// Selects the rows that are not deleted.

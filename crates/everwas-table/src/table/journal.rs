@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int8Array, RecordBatch};
+use arrow::array::{AsArray, Int8Array, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Int8Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Int8Type, Int64Type, Schema, SchemaRef};
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::times;
@@ -16,6 +16,7 @@ use crate::storage::Store;
 
 const TIME: &str = "_everwas_time";
 const ACTION: &str = "_everwas_action";
+const RUN: &str = "_everwas_run";
 
 /// What happened to a version or an event. The numbers are stored. Within one batch they are also
 /// the order of events.
@@ -39,6 +40,12 @@ pub enum Action {
 pub fn schema(columns: &Schema) -> SchemaRef {
     let timed = rows::extended(columns, TIME, times::data_type(Grain::Timestamp));
     rows::extended(&timed, ACTION, DataType::Int8)
+}
+
+/// `entries`, a schema of entries, with the number of the run that wrote each. Only files that were
+/// written again have that column.
+pub fn with_run(entries: &Schema) -> SchemaRef {
+    rows::extended(entries, RUN, DataType::Int64)
 }
 
 /// Entries for `rows`, at these times in microseconds.
@@ -76,6 +83,27 @@ pub fn actions(entries: &RecordBatch) -> Result<&[i8]> {
 impl JournalFile {
     /// Reads the file's footer.
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<Reader<'a>> {
-        Reader::open(store, &self.path, self.size)
+        Ok(Reader::open(store, &self.path, self.size)?.expecting(self.checksum))
+    }
+
+    /// The number of the run that wrote each of its `entries`, which were read [`with_run`].
+    pub fn runs(&self, entries: &RecordBatch) -> Result<Vec<i64>> {
+        let stored = rows::column(entries, RUN)?
+            .as_primitive::<Int64Type>()
+            .iter();
+        Ok(stored
+            .map(|run| run.unwrap_or(self.run.cast_signed()))
+            .collect())
+    }
+
+    /// Those of its `entries` that no repair has taken back, fit to be written to another file.
+    /// They were read [`with_run`].
+    pub fn standing(&self, entries: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = entries.columns().to_vec();
+        columns.pop();
+        columns.push(Arc::new(Int64Array::from(self.runs(entries)?)));
+        let numbered = rows::batch(entries.schema_ref(), columns, entries.num_rows())?;
+        let times = times(entries)?;
+        rows::filter(&numbered, |row| times[row] <= self.last.micros())
     }
 }

@@ -1,17 +1,19 @@
 //! A table as everwas sees it: one version's files and state, and the draft of the next.
 
-mod adopt;
+pub(crate) mod adopt;
 pub(crate) mod commit;
 pub(crate) mod draft;
 pub(crate) mod files;
 pub mod journal;
 pub(crate) mod log_entry;
 mod other_writers;
+mod patch;
 pub(crate) mod records;
 mod retention;
 pub(crate) mod sink;
 mod staging;
 pub(crate) mod state;
+mod state_files;
 mod verify;
 
 use std::sync::Arc;
@@ -24,7 +26,8 @@ use everwas_core::types;
 
 use self::files::DataFile;
 use self::state::State;
-use crate::delta::head::{Head, check_format, read_by_kernel};
+use self::state_files::Chain;
+use crate::delta::head::{Head, check_format, check_newest_format, read_by_kernel};
 use crate::delta::{log, replay, stats, vacuum};
 use crate::file_names::StateId;
 use crate::storage::{LOG_FOLDER, Store};
@@ -40,6 +43,8 @@ pub struct Table {
     /// What everwas remembers besides the rows.
     pub state: State,
     head: Option<Head>,
+    /// How the state is stored. `None` in format 1.
+    chain: Option<Chain>,
 }
 
 impl Table {
@@ -63,7 +68,11 @@ impl Table {
             vacuum::require_unused(&store)?;
             return Ok(Self::empty(store));
         }
-        log::require_whole(&store)?;
+        if let Err(damage) = log::require_whole(&store) {
+            // What looks like damage may be a newer format.
+            check_newest_format(&store)?;
+            return Err(damage);
+        }
         match Self::load_version(store.clone(), None) {
             // Another writer's commit or `forget` can come between listing the log and reading what
             // was listed.
@@ -84,6 +93,7 @@ impl Table {
             files: Vec::new(),
             state: State::default(),
             head: None,
+            chain: None,
         }
     }
 
@@ -95,16 +105,17 @@ impl Table {
 
     fn new(store: Store, head: Head, adds: Vec<Add>) -> Result<Self> {
         check_format(&store, &head.metadata)?;
+        let (state, chain) = state_files::read(&store, head.state_id)?;
+        if let Some(chain) = &chain {
+            verify::require_listing(&store, &head, &adds, chain.listing)?;
+        }
         let files = adds.into_iter().map(|add| data_file(&store, add));
-        let (state, files) = rayon::join(
-            || read_state(&store, head.state_id),
-            || files.collect::<Result<_>>(),
-        );
         Ok(Self {
             schema: stored_schema(&store, &head.metadata)?,
-            state: state?,
-            files: files?,
+            state,
+            files: files.collect::<Result<_>>()?,
             head: Some(head),
+            chain,
             store,
         })
     }
@@ -129,11 +140,6 @@ impl Table {
     pub fn next_version(&self) -> u64 {
         self.version().map_or(0, |version| version + 1)
     }
-}
-
-fn read_state(store: &Store, id: StateId) -> Result<State> {
-    serde_json::from_slice(&store.get(&id.path())?)
-        .map_err(|error| store.unparsable(&id.path(), error))
 }
 
 /// The data file that `add` names. If the log does not count its rows, its footer is read.

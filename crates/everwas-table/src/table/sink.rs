@@ -17,6 +17,7 @@ use super::files::DataFile;
 use super::journal;
 use super::staging::Staging;
 use super::state::JournalFile;
+use crate::checksum;
 use crate::delta::stats;
 use crate::file_names::{Role, new_journal_path};
 use crate::parquet_io::ParquetEncoder;
@@ -267,9 +268,10 @@ impl<'a> Sink<'a> {
         } = file;
         let bytes = parquet.finish()?;
         let size = bytes.content_length() as u64;
+        let checksum = checksum::of(&bytes);
         match partition {
             WritePartition::Data(role, _) => {
-                let file = DataFile::written(role.new_path(), size, rows, &stats)?;
+                let file = DataFile::written(role.new_path(), size, checksum, rows, &stats)?;
                 self.staging.put(file.path(), bytes)?;
                 self.written.lock().data.push(file);
             }
@@ -279,6 +281,7 @@ impl<'a> Sink<'a> {
                 self.written.lock().journal.push(JournalFile {
                     path,
                     size,
+                    checksum: Some(checksum),
                     rows,
                     whole_rows,
                     run: self.run,

@@ -28,6 +28,7 @@ impl Staging {
     /// meanwhile.
     pub(crate) fn put(&self, path: &str, bytes: impl Into<PutPayload>) -> Result<()> {
         self.paths.lock().push(path.to_owned());
+        self.store.trust(path);
         let upload = self.store.start_put(path, bytes.into())?;
         self.uploads.lock().push_back(upload);
         self.wait(rayon::current_num_threads() + 2)
@@ -36,6 +37,7 @@ impl Staging {
     /// Copies a file within the store, so that its bytes do not pass through this machine.
     pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
         self.paths.lock().push(to.to_owned());
+        self.store.trust(to);
         self.store.copy(from, to)
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::log_entry::LogEntry;
 use super::records::{BatchRecord, SourceRecord};
 
-/// The contents of a state file. Each commit writes a whole one.
+/// The state of one version. `state_files` stores it as JSON, whatever fields it has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// The Delta version up to which everwas answers for the rows. Other programs' commits after it
@@ -23,8 +23,8 @@ pub struct State {
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
-    /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those
-    /// before it.
+    /// The oldest Delta version that `undo` may go back to, as the files of those before it
+    /// are deleted.
     pub kept_from: u64,
     /// The keys that `forget` has erased, if any.
     pub forgotten: Option<Forgotten>,
@@ -67,6 +67,14 @@ pub struct Contents {
     pub unimported_columns: Vec<String>,
 }
 
+impl Contents {
+    /// Every Parquet file that the state names. The commit, retention and `check` find them only
+    /// here.
+    pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
+        self.journal.iter()
+    }
+}
+
 /// The parts of a model that cannot change once the table holds rows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FrozenSettings {
@@ -89,11 +97,15 @@ pub struct JournalFile {
     pub path: String,
     /// Its size in bytes.
     pub size: u64,
+    /// The CRC-32 of its bytes. A file of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u32>,
     /// Its number of entries.
     pub rows: u64,
     /// Whether it holds all columns, or only those that identify a version.
     pub whole_rows: bool,
-    /// The number of the run that wrote it, which orders entries with one time.
+    /// The number of the run that wrote it, which orders entries with one time. In a file that was
+    /// written again, each entry has its own, and this is the highest.
     pub run: u64,
     /// The earliest time of its entries.
     pub first: Time,

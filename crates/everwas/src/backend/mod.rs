@@ -173,6 +173,15 @@ pub(crate) trait Backend: Sync {
         draft: &Draft<'_>,
     ) -> Result<Written>;
 
+    /// Merges journal `files` that have the same columns. Their entries keep their order, and those
+    /// that a rewind has taken back are left out.
+    fn merge_journal(
+        &self,
+        bound: &BoundModel,
+        files: &[JournalFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written>;
+
     /// Writes every data file and journal file again, with wider columns. Delta readers expect one
     /// type for a column in all files.
     fn widen(

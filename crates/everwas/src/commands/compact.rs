@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::Stores;
-use everwas_table::{Commit, DataFile, Deletions, Draft, FILE_ROWS, Role, Table};
+use everwas_table::{Commit, DataFile, Draft, FILE_ROWS, Role, Table};
 use tracing::info_span;
 
 use super::models::each_table;
@@ -13,6 +12,7 @@ use crate::engine::Engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
 use crate::report::{Compaction, ModelReport, RunReport, Status};
+use crate::run::auto_compaction::{day_column, merge_files};
 use crate::schema::bound::BoundModel;
 use crate::schema::frozen;
 
@@ -46,6 +46,7 @@ fn compact(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
                 deletion_vectors: engine.uses_deletion_vectors(model),
                 changes_rows: false,
                 accepts_foreign: false,
+                vacuums: false,
             })?;
             report.version = Some(committed.version);
             report.warn(committed.warning);
@@ -74,13 +75,7 @@ fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Re
         return Ok((0, 0));
     }
     let bound = BoundModel::of_table(&engine.session, model, table)?;
-    // A window drops whole days, which costs nothing while each has files of its own.
-    let days = match bound.row_time {
-        Some(column) if model.definition.kind.traits().stores == Stores::RowsByDay => {
-            Some(bound.data.field(column).name().as_str())
-        }
-        Some(_) | None => None,
-    };
+    let days = day_column(model, &bound);
     let chosen = choose(
         &table.files,
         days,
@@ -90,12 +85,7 @@ fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Re
 
     let rows = draft.live_rows();
     let files = draft.take_files(|file| chosen.contains(file.path()));
-    let written = if bound.has_unique_key {
-        engine.backend.rewrite(&bound, &files, draft)?
-    } else {
-        engine.backend.merge_days(&bound, &files, days, draft)?
-    };
-    draft.apply(Deletions::default(), written)?;
+    merge_files(engine.backend.as_ref(), &bound, &files, days, draft)?;
     if draft.live_rows() != rows {
         return Err(Error::table(format!(
             "the log of `{}` counts {rows} rows, but its files hold {}",

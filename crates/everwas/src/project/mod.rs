@@ -4,6 +4,7 @@ mod byte_size;
 mod files;
 mod load;
 mod order;
+mod overlap;
 mod ranges;
 mod settings;
 mod sqlmesh;

@@ -1,34 +1,85 @@
 //! Auto-compaction: merges small files and rewrites those with many deleted rows, as a part of a
 //! run.
 //!
-//! It keeps the files that every run must read few and mostly live, at a cost in proportion to the
-//! run's own.
+//! Small files fall into tiers by the number of digits in their count of rows, and the files of a
+//! tier are merged once there are ten. So a table has few small files, and a row is written again
+//! once for each tier that it rises through.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::Result;
+use everwas_rules::model::Stores;
 use everwas_table::{DataFile, Deletions, Draft, FILE_ROWS, Role};
 use tracing::info_span;
 
 use crate::backend::Backend;
+use crate::engine::Engine;
+use crate::project::ProjectModel;
 use crate::schema::bound::BoundModel;
 
 /// A file is rewritten once one row in this many is deleted.
 const DELETED_ONE_IN: u64 = 5;
-/// Small files are merged once there are more than this many.
-const SMALL_FILES: usize = 8;
+/// How many files fill a tier, and how many times larger those of the next are.
+const TIER_FILES: usize = 10;
 const SMALL_ROWS: u64 = FILE_ROWS / 4;
+const SMALL_BYTES: u64 = 8 << 20;
+/// One run merges about this much of one group at most, and leaves any backlog to the next.
+const MERGED_BYTES: u64 = 128 << 20;
 
-/// Compacts the draft. Without `uses_deletion_vectors`, it rewrites every file that has deleted
-/// rows.
+/// Compacts the files and the journal, if the run has changed them.
 pub(super) fn run(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    bound: &BoundModel,
+    draft: &mut Draft<'_>,
+) -> Result<()> {
+    let backend = engine.backend.as_ref();
+    let changes_table = draft.changes_table();
+    if !changes_table && draft.state.contents.journal == draft.base.state.contents.journal {
+        return Ok(());
+    }
+    let _span = info_span!("auto_compaction").entered();
+    if changes_table {
+        purge(backend, bound, draft, engine.uses_deletion_vectors(model))?;
+        merge_data(backend, bound, day_column(model, bound), draft)?;
+    }
+    merge_journal(backend, bound, draft)
+}
+
+/// The column whose days must stay in files of their own. A window drops whole days, which then
+/// costs nothing.
+pub(crate) fn day_column<'a>(model: &ProjectModel, bound: &'a BoundModel) -> Option<&'a str> {
+    if model.definition.kind.traits().stores != Stores::RowsByDay {
+        return None;
+    }
+    Some(bound.data.field(bound.row_time?).name())
+}
+
+/// Writes the rows of `files`, which were taken out of the draft, to as few files as their roles
+/// and `days` allow.
+pub(crate) fn merge_files(
+    backend: &dyn Backend,
+    bound: &BoundModel,
+    files: &[DataFile],
+    days: Option<&str>,
+    draft: &mut Draft<'_>,
+) -> Result<()> {
+    let written = if bound.has_unique_key {
+        backend.rewrite(bound, files, draft)?
+    } else {
+        backend.merge_days(bound, files, days, draft)?
+    };
+    draft.apply_merge(files, written)
+}
+
+/// Rewrites files with many deleted rows or, without `uses_deletion_vectors`, with any.
+fn purge(
     backend: &dyn Backend,
     bound: &BoundModel,
     draft: &mut Draft<'_>,
     uses_deletion_vectors: bool,
 ) -> Result<()> {
-    let _span = info_span!("auto_compaction").entered();
-    let to_purge = if uses_deletion_vectors {
+    let chosen = if uses_deletion_vectors {
         most_deleted(draft)
     } else {
         draft
@@ -37,32 +88,101 @@ pub(super) fn run(
             .filter(|file| file.deleted_rows() > 0)
             .collect()
     };
-    let mut chosen: HashSet<_> = to_purge.iter().map(|file| file.path().to_owned()).collect();
-
-    let is_small = |file: &&DataFile| {
-        is_read_by_runs(file) && file.live_rows() < SMALL_ROWS && file.size() < 8 << 20
-    };
-    let mut small: Vec<_> = draft.files.iter().filter(is_small).collect();
-    if bound.has_unique_key && small.len() > SMALL_FILES {
-        // Take the smallest files, and no more than make one file that is not small.
-        small.sort_by_key(|file| file.live_rows());
-        let mut rows = 0;
-        for file in small {
-            if rows >= SMALL_ROWS {
-                break;
-            }
-            rows += file.live_rows();
-            chosen.insert(file.path().to_owned());
-        }
-    }
-
+    let chosen: HashSet<_> = chosen.iter().map(|file| file.path().to_owned()).collect();
     let files = draft.take_files(|file| chosen.contains(file.path()));
     let written = backend.rewrite(bound, &files, draft)?;
     draft.apply(Deletions::default(), written)
 }
 
-/// Whether every run reads this file. Files of closed versions are left alone: no run reads them
-/// whole, and none may rewrite them.
+fn merge_data(
+    backend: &dyn Backend,
+    bound: &BoundModel,
+    days: Option<&str>,
+    draft: &mut Draft<'_>,
+) -> Result<()> {
+    // The files that this run wrote wait, as the next may well replace them.
+    let stored: HashSet<_> = draft.base.files.iter().map(DataFile::path).collect();
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for file in draft
+        .files
+        .iter()
+        .filter(|file| stored.contains(file.path()))
+    {
+        let span = days.map(|column| file.time_range(column).into_inner());
+        let span = span.map(|(first, last)| (first.start_of_day(), last.start_of_day()));
+        // Another engine's file may mix roles or days, and is left to `compact`.
+        if let Some(role) = file.role()
+            && span.is_none_or(|(first, last)| first == last)
+        {
+            groups.entry((role, span)).or_default().push(Candidate {
+                path: file.path(),
+                rows: file.live_rows(),
+                bytes: file.size(),
+            });
+        }
+    }
+    let chosen: HashSet<_> = groups.into_values().flat_map(due).collect();
+    let files = draft.take_files(|file| chosen.contains(file.path()));
+    merge_files(backend, bound, &files, days, draft)
+}
+
+fn merge_journal(backend: &dyn Backend, bound: &BoundModel, draft: &mut Draft<'_>) -> Result<()> {
+    for whole_rows in [false, true] {
+        let journal = &mut draft.state.contents.journal;
+        let alike = journal.iter().filter(|file| file.whole_rows == whole_rows);
+        let chosen = due(alike.map(|file| Candidate {
+            path: &file.path,
+            rows: file.rows,
+            bytes: file.size,
+        }));
+        let files: Vec<_> = journal
+            .extract_if(.., |file| chosen.contains(&file.path))
+            .collect();
+        let written = backend.merge_journal(bound, &files, draft)?;
+        draft.apply(Deletions::default(), written)?;
+    }
+    Ok(())
+}
+
+/// A file that may be merged with others of its group.
+struct Candidate<'a> {
+    path: &'a str,
+    rows: u64,
+    bytes: u64,
+}
+
+/// The paths of the files of one group to merge now: those of the lowest tier that is full, and
+/// of each higher one that the merged file would fill.
+fn due<'a>(group: impl IntoIterator<Item = Candidate<'a>>) -> HashSet<String> {
+    let tier_of = |rows: u64| rows.max(1).ilog(TIER_FILES as u64);
+    let mut tiers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for file in group {
+        if file.rows < SMALL_ROWS && file.bytes < SMALL_BYTES {
+            tiers.entry(tier_of(file.rows)).or_default().push(file);
+        }
+    }
+    let mut chosen = HashSet::new();
+    let mut rows = 0;
+    let mut bytes = 0;
+    for (tier, files) in tiers {
+        let gains_one = !chosen.is_empty() && tier_of(rows) == tier;
+        let is_next = chosen.is_empty() || gains_one;
+        if !is_next || files.len() + usize::from(gains_one) < TIER_FILES {
+            continue;
+        }
+        for file in files {
+            if bytes >= MERGED_BYTES {
+                return chosen;
+            }
+            rows += file.rows;
+            bytes += file.bytes;
+            chosen.insert(file.path.to_owned());
+        }
+    }
+    chosen
+}
+
+/// Whether every run reads this file. No run reads files of closed versions whole.
 fn is_read_by_runs(file: &DataFile) -> bool {
     matches!(file.role(), Some(Role::Open | Role::Rows))
 }
@@ -97,4 +217,31 @@ fn most_deleted<'a>(draft: &'a Draft<'_>) -> Vec<&'a DataFile> {
         chosen.push(file);
     }
     chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_stay_few_and_each_row_is_merged_once_a_tier() {
+        let mut files: Vec<(String, u64)> = Vec::new();
+        let mut merged_rows = 0;
+        for run in 0..10_000 {
+            let chosen = due(files.iter().map(|(path, rows)| Candidate {
+                path,
+                rows: *rows,
+                bytes: *rows,
+            }));
+            let taken = files.extract_if(.., |(path, _)| chosen.contains(path));
+            let rows: u64 = taken.map(|(_, rows)| rows).sum();
+            if rows > 0 {
+                files.push((format!("merged {run}"), rows));
+            }
+            merged_rows += rows;
+            files.push((format!("new {run}"), 1));
+            assert!(files.len() <= 37, "{} files after run {run}", files.len());
+        }
+        assert!(merged_rows <= 30_000, "{merged_rows}");
+    }
 }

@@ -108,14 +108,8 @@ impl<'a> Run<'a> {
         let is_changed = is_changed(draft);
         if is_changed {
             report.status = Status::Changed;
-            let uses_deletion_vectors = engine.uses_deletion_vectors(model);
-            auto_compaction::run(
-                engine.backend.as_ref(),
-                &bound,
-                draft,
-                uses_deletion_vectors,
-            )?;
         }
+        auto_compaction::run(engine, model, &bound, draft)?;
 
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
         let has_applied = !report.batches.is_empty() || has_redone || self.due.is_some();

@@ -4,7 +4,7 @@
 //! Then [`draft`] takes the steps that change the table, in order, and the result is committed.
 
 mod audits;
-mod auto_compaction;
+pub(crate) mod auto_compaction;
 mod draft;
 mod intervals;
 pub(crate) mod invariants;
@@ -30,6 +30,7 @@ pub(crate) fn run_model(
     restate_from: Option<Time>,
 ) -> Result<ModelReport> {
     let reads_intervals = engine.project.reads_intervals(model)?;
+    engine.project.require_sources_outside_tables(model)?;
     for call in &model.definition.audits {
         engine.project.find_audit(model, call)?;
     }

@@ -82,6 +82,12 @@ fn runs(stride: usize) -> usize {
     kinds
         + next_run("a new table", HISTORY, 0)
         + next_run("a table due for a checkpoint", KINDS[7], 9)
+        + try_faults(
+            "a table due for a merge and a vacuum",
+            &Scene::due_for_upkeep(),
+            Command::Run,
+            stride,
+        )
 }
 
 fn repairs(stride: usize) -> usize {

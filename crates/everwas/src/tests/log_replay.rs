@@ -15,7 +15,10 @@ fn files(table: &Table) -> BTreeMap<String, impl PartialEq + std::fmt::Debug> {
     for file in &table.files {
         let add = file.add_action().clone();
         let stats = add.stats.map(|stats| stats.parse::<Value>().unwrap());
-        files.insert(add.path, (add.size, stats, add.deletion_vector, file.rows));
+        files.insert(
+            add.path,
+            (add.size, add.tags, stats, add.deletion_vector, file.rows),
+        );
     }
     files
 }

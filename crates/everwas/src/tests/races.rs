@@ -92,7 +92,10 @@ fn races(stride: usize) -> usize {
         (Undo, Compact),
         (Compact, Undo),
     ];
+    let due = Scene::due_for_upkeep();
     race(&new, Run, Run, stride)
+        + race(&due, Run, Run, stride)
+        + race(&due, Forget, Run, stride)
         + pairs
             .iter()
             .map(|(slow, fast)| race(&old, *slow, *fast, stride))

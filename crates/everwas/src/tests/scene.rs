@@ -85,6 +85,14 @@ impl Scene {
         this
     }
 
+    /// A history whose next run merges its files and its journal, and deletes old files.
+    pub(super) fn due_for_upkeep() -> Self {
+        let this = Self::new(HISTORY, 11);
+        this.age();
+        this.deliver(12, 0);
+        this
+    }
+
     /// A day's batch: one key comes, one goes, two change, and enough stay for their file to be
     /// deleted and kept.
     pub(super) fn deliver(&self, day: u32, correction: u32) {

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
 
 use everwas::{Compaction, ErrorKind, ModelReport, RunOptions};
 
@@ -11,6 +10,7 @@ use crate::scratch::Scratch;
 const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns value, \
                        invalidate_hard_deletes true, ingest_column got, valid_to_current \
                        '9999-12-31')";
+const UUID: &str = "0b9f1c1e-6f0a-4c55-9d55-3f1f8a7c2e10";
 const ALL: &str = "SELECT * FROM db.m";
 
 fn with_days(kind: &str, days: u32) -> Scratch {
@@ -67,14 +67,6 @@ fn named(project: &Scratch, part: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-fn age(project: &Scratch) {
-    for path in project.files("warehouse") {
-        let file = fs::File::options().write(true).open(path).unwrap();
-        file.set_modified(SystemTime::now() - Duration::from_hours(8 * 24))
-            .unwrap();
-    }
-}
-
 #[test]
 fn compact_changes_no_row_and_no_later_run() {
     for (kind, written) in [
@@ -120,18 +112,25 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
     let project = with_days(HISTORY, 3);
     compact(&project);
     let orphans = [
-        "open-lost.parquet",
-        "open-half.parquet#123",
-        "_everwas/journal-lost.parquet",
+        "open-UUID.parquet",
+        "ended-UUID.parquet#123",
+        "_everwas/journal-UUID.parquet",
+        "_everwas/scratch-UUID/data/part-0.parquet",
         "_delta_log/5.json#9",
     ];
     let spared = [
         "NOTES.md",
+        "draft#1",
+        "model.bin",
+        "open-orders.parquet",
+        "year=2023/part-0.parquet",
+        "_everwas/notes.txt",
+        "_delta_log_old/0.json",
         "_checkpoints/a.parquet",
         "inner/_delta_log/0.json",
         "inner/part.parquet",
     ];
-    let in_table = |name: &str| format!("warehouse/db/m/{name}");
+    let in_table = |name: &str| format!("warehouse/db/m/{}", name.replace("UUID", UUID));
     orphans
         .iter()
         .chain(&spared)
@@ -139,10 +138,10 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
     assert_eq!(compact(&project).deleted_files, 0);
 
     // A week on, the next run replaces files that are old, but were in use until now.
-    age(&project);
+    project.age();
     let before = project.rows(ALL);
     run_day(&project, 4);
-    project.write(&in_table("open-being-written.parquet"), "x");
+    project.write(&in_table("superseded-UUID.parquet"), "x");
     assert!(compact(&project).deleted_files > orphans.len() as u64);
     assert!(
         orphans
@@ -152,7 +151,7 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
     assert!(
         spared
             .iter()
-            .chain(&["open-being-written.parquet"])
+            .chain(&["superseded-UUID.parquet"])
             .all(|name| project.path(&in_table(name)).exists())
     );
     project.project().undo("db.m").unwrap();
@@ -163,7 +162,7 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
     );
 
     // The journal is never past retention.
-    age(&project);
+    project.age();
     compact(&project);
     assert_eq!(project.everwas("restate db.m --from 2024-03-03").code, 0);
     assert_eq!(project.rows(ALL), with_days(HISTORY, 4).rows(ALL));
@@ -173,24 +172,29 @@ fn compact_deletes_only_what_has_been_unused_for_a_week() {
 fn a_killed_runs_state_does_not_cost_the_next_run_its_undo() {
     let project = with_days("FULL (ingest_column got)", 9);
     project.write("warehouse/db/m/_everwas/state-10000000001.json", "{}");
-    age(&project);
+    project.age();
     let before = project.rows(ALL);
     run_day(&project, 10);
+    assert_eq!(named(&project, "state-10000000001").len(), 0);
+    // The state before the run, with its packed patch, and the run's own.
     assert_eq!(named(&project, "state-").len(), 3);
     project.project().undo("db.m").unwrap();
     assert_eq!(project.rows(ALL), before);
 }
 
 #[test]
-fn forget_erases_half_written_files_but_no_other_table() {
+fn forget_erases_half_written_files_but_none_of_a_users() {
     let project = with_days(HISTORY, 1);
     for name in [
-        "open-a.parquet#1",
-        "_everwas/journal-a.parquet#2",
+        "open-UUID.parquet#1",
+        "_everwas/journal-UUID.parquet#2",
         "_delta_log/1.json#3",
         "b/_delta_log/0.json",
         "b/c",
+        "b/mine.parquet",
+        "_notes/a",
     ] {
+        let name = name.replace("UUID", UUID);
         project.write(&format!("warehouse/db/m/{name}"), "20");
     }
     project.project().forget("db.m", &[Some("20")]).unwrap();
@@ -199,8 +203,9 @@ fn forget_erases_half_written_files_but_no_other_table() {
             named(&project, "#").len(),
             project.files("warehouse/db/m/b").len()
         ),
-        (0, 2)
+        (0, 3)
     );
+    assert!(project.path("warehouse/db/m/_notes/a").exists());
 }
 
 #[test]
@@ -299,4 +304,43 @@ fn models_with_no_table_are_skipped_unless_named() {
         project.everwas("compact shop.menu").stdout,
         "shop.menu: nothing to merge or delete\n"
     );
+}
+
+#[test]
+fn another_engines_file_is_deleted_once_the_log_has_dropped_it() {
+    let project = with_days("FULL (ingest_column got)", 1);
+    let theirs = project.path("warehouse/db/m/part-0.parquet");
+    let size = fs::copy(&named(&project, "rows-")[0], &theirs).unwrap();
+    let add = serde_json::json!({"add": {
+        "path": "part-0.parquet",
+        "size": size,
+        "partitionValues": {},
+        "modificationTime": 0,
+        "dataChange": true,
+    }});
+    project.write(
+        "warehouse/db/m/_delta_log/00000000000000000001.json",
+        add.to_string(),
+    );
+    run_day(&project, 2);
+    compact(&project);
+    assert!(theirs.exists());
+    project.age();
+    compact(&project);
+    assert!(!theirs.exists());
+}
+
+#[test]
+fn a_vacuum_keeps_the_journal_of_every_version_of_the_last_week() {
+    let project = with_days(HISTORY, 9);
+    project.age();
+    let before = project.rows(ALL);
+    // These runs merge the old journal files, and start the state afresh.
+    (10..=18).for_each(|day| run_day(&project, day));
+    compact(&project);
+    for _ in 10..=18 {
+        project.project().undo("db.m").unwrap();
+    }
+    assert_eq!(project.rows(ALL), before);
+    assert!(check(&project).error.is_none());
 }

@@ -1,5 +1,5 @@
-//! Tables of format 1, kept as they were written. Every later release must be able to run on from
-//! them.
+//! Tables of each format, kept as they were written. Every later release must be able to run on
+//! from them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,8 +28,8 @@ const MODELS: [(&str, &str); 4] = [
     ),
 ];
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1")
+fn fixture(format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -117,9 +117,19 @@ fn tables(project: &Scratch) -> [Vec<String>; 4] {
 
 #[test]
 fn tables_of_format_1_run_on() {
+    run_on(1);
+}
+
+#[test]
+fn tables_of_format_2_run_on() {
+    run_on(2);
+}
+
+fn run_on(format: u32) {
     let kept = project(&[1, 2, 3]);
     let fresh = written_today();
-    copy(&fixture(), &kept.path("warehouse"));
+    copy(&fixture(format), &kept.path("warehouse"));
+    assert_eq!(kept.everwas("check").code, 0);
     assert_eq!(tables(&kept).map(|rows| rows.len()), [33, 34, 32, 60]);
     assert_eq!(tables(&kept), tables(&fresh));
     for project in [&kept, &fresh] {
@@ -135,29 +145,67 @@ fn tables_of_format_1_run_on() {
     assert_eq!(kept.everwas("check").code, 0);
 }
 
+/// Does each thing that reads a table's past, with the commit that moved it to format 2 in between.
+#[test]
+fn the_past_of_format_1_stays_within_reach() {
+    let kept = project(&[1, 2, 3]);
+    let fresh = written_today();
+    copy(&fixture(1), &kept.path("warehouse"));
+    let before = tables(&kept);
+    for project in [&kept, &fresh] {
+        deliver(project, 5);
+        run(project);
+        for (name, _) in MODELS {
+            project.project().undo(&format!("db.{name}")).unwrap();
+        }
+        assert_eq!(tables(project), before);
+        run(project);
+        deliver(project, 4);
+        project.age();
+        for command in ["run", "compact", "forget db.history 10 --yes", "check"] {
+            let output = project.everwas(command);
+            assert_eq!(output.code, 0, "{command}: {}", output.stderr);
+        }
+    }
+    assert_eq!(tables(&kept), tables(&fresh));
+    let entry = kept.path("warehouse/db/latest/_delta_log/00000000000000000003.json");
+    assert!(
+        fs::read_to_string(entry)
+            .unwrap()
+            .contains(r#""everwas.format":"2""#)
+    );
+}
+
 #[test]
 fn a_newer_format_is_refused() {
     let project = project(&[1]);
-    copy(&fixture(), &project.path("warehouse"));
+    run(&project);
     let entry = "warehouse/db/latest/_delta_log/00000000000000000000.json";
     let text = fs::read_to_string(project.path(entry)).unwrap();
     project.write(
         entry,
-        text.replace(r#""everwas.format":"1""#, r#""everwas.format":"2""#),
+        text.replace(r#""everwas.format":"2""#, r#""everwas.format":"3""#),
     );
     assert!(
         project
             .everwas("run db.latest")
             .stderr
-            .contains("has format 2")
+            .contains("has format 3")
     );
 }
 
-/// Once format 1 is released, the fixture must never be written again. So this does nothing while
+/// Once a format is released, its fixture must never be written again. So this does nothing while
 /// it exists.
 #[test]
 #[ignore = "writes the fixture"]
 fn write_the_fixture() {
-    assert!(!fixture().exists(), "delete {} first", fixture().display());
-    copy(&written_today().path("warehouse"), &fixture());
+    let fixture = fixture(2);
+    assert!(!fixture.exists(), "delete {} first", fixture.display());
+    let project = written_today();
+    // More commits, until the state has been merged and the log has a checkpoint.
+    for _ in 0..4 {
+        project.project().undo("db.latest").unwrap();
+        run(&project);
+    }
+    copy(&project.path("warehouse"), &fixture);
 }

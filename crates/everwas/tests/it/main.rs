@@ -11,9 +11,11 @@ mod audits;
 
 mod auto_compaction;
 mod cli;
+mod damage;
 mod dialects;
 mod forget;
 mod format;
+mod growth;
 mod import;
 mod inspect;
 mod limits;

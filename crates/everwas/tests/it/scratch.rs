@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use everwas::{Format, ModelReport, Project, RunOptions};
 use tempfile::TempDir;
@@ -105,6 +106,16 @@ impl Scratch {
             .filter(|entry| entry.file_type().is_file())
             .map(walkdir::DirEntry::into_path)
             .collect()
+    }
+
+    /// Puts every file of the warehouse past retention.
+    #[allow(dead_code, reason = "the runner of the cases shares this file")]
+    pub(crate) fn age(&self) {
+        let then = SystemTime::now() - Duration::from_hours(8 * 24);
+        for path in self.files("warehouse") {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            file.set_modified(then).unwrap();
+        }
     }
 
     pub(crate) fn project(&self) -> Project {

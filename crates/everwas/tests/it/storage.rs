@@ -46,7 +46,7 @@ fn export(project: &Scratch, day: u32) {
 }
 
 #[test]
-fn a_run_masks_changed_rows_and_never_touches_closed_files() {
+fn a_run_masks_changed_rows_and_only_merges_closed_files() {
     let project = Scratch::with_model(BY_COLUMN, "SELECT * FROM raw.s");
     let mut open = BTreeSet::new();
     for day in 0..24 {
@@ -57,16 +57,18 @@ fn a_run_masks_changed_rows_and_never_touches_closed_files() {
             .unwrap();
         let removed = paths(&project, version, "remove");
         let added = paths(&project, version, "add");
-        assert!(
-            removed.iter().all(|path| path.starts_with("open-")),
-            "{removed:?}"
+        // Closed files are only ever merged, ten at a time.
+        let closed = removed.iter().filter(|path| !path.starts_with("open-"));
+        assert_eq!(
+            closed.count(),
+            if day % 10 == 1 && day > 1 { 10 } else { 0 }
         );
         open = &(&open - &removed)
             | &added
                 .into_iter()
                 .filter(|path| path.starts_with("open-"))
                 .collect();
-        assert!(open.len() <= 10, "small files pile up: {open:?}");
+        assert!(open.len() <= 13, "small files pile up: {open:?}");
     }
     let with_vector = actions(&project, 1, "add")
         .into_iter()

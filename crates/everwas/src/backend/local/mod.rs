@@ -197,6 +197,15 @@ impl Backend for LocalBackend {
         self.rewriter(bound).merge_days(files, days, draft)
     }
 
+    fn merge_journal(
+        &self,
+        bound: &BoundModel,
+        files: &[JournalFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.rewriter(bound).merge_journal(files, draft)
+    }
+
     fn widen(
         &self,
         bound: &BoundModel,

@@ -148,17 +148,18 @@ impl Rewind<'_> {
         each: impl Fn(&RecordBatch, &[Moment]) -> AttemptResult<()> + Sync,
     ) -> AttemptResult<()> {
         let columns = journal::schema(&self.context.bound.journal_columns(whole_rows));
-        let run = u32::try_from(file.run).unwrap_or(u32::MAX);
+        let narrow = |run: i64| u32::try_from(run).unwrap_or(u32::MAX);
         file.open(self.draft.store())?
-            .read(&columns, Select::All, |chunk| {
+            .read(&journal::with_run(&columns), Select::All, |chunk| {
                 let times = journal::times(&chunk.batch)?;
                 let records = rows::filter(&chunk.batch, |row| {
                     (self.from..=file.last).contains(&Time::from_micros(times[row]))
                 })?;
                 let moments: Vec<_> = journal::times(&records)?
                     .iter()
+                    .zip(file.runs(&records)?)
                     .zip(journal::actions(&records)?)
-                    .map(|(time, action)| (*time, run, *action))
+                    .map(|((time, run), action)| (*time, narrow(run), *action))
                     .collect();
                 each(&records, &moments)
             })

@@ -57,6 +57,19 @@ impl Rewriter<'_> {
         sink.finish()
     }
 
+    pub(super) fn merge_journal(
+        &self,
+        files: &[JournalFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.entries(
+            files,
+            draft,
+            |file| self.journal_schema(file),
+            |_, records| Ok(records),
+        )
+    }
+
     pub(super) fn widen(&self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
         let stored = draft.base.schema.clone();
         let files = std::mem::take(&mut draft.files);
@@ -67,7 +80,7 @@ impl Rewriter<'_> {
         self.journal(
             draft,
             |_| true,
-            |_| journal::schema(&stored),
+            |_| journal::with_run(&journal::schema(&stored)),
             |file, records| widen::stored_rows(&records, &self.journal_schema(file), widenings),
         )
     }
@@ -106,7 +119,9 @@ impl Rewriter<'_> {
     }
 
     fn journal_schema(&self, file: &JournalFile) -> SchemaRef {
-        journal::schema(&self.bound.journal_columns(file.whole_rows))
+        journal::with_run(&journal::schema(
+            &self.bound.journal_columns(file.whole_rows),
+        ))
     }
 
     /// Writes the live rows of `files` again. They are read as `schema` and passed through
@@ -167,34 +182,43 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Rewrites the journal files that `choose` picks, with their entries passed through `change`.
-    /// Entries that a rewind has taken back are left out.
+    /// Rewrites each journal file that `choose` picks, as [`Self::entries`] does.
     fn journal(
         &self,
         draft: &mut Draft<'_>,
         choose: impl FnMut(&mut JournalFile) -> bool,
-        schema: impl Fn(&JournalFile) -> SchemaRef,
+        schema: impl Fn(&JournalFile) -> SchemaRef + Sync,
         change: impl Fn(&JournalFile, RecordBatch) -> Result<RecordBatch> + Sync,
     ) -> Result<()> {
         let journal_files = &mut draft.state.contents.journal;
         let chosen: Vec<_> = journal_files.extract_if(.., choose).collect();
         for file in chosen {
-            let sink = Sink::new(draft, &self.bound.searched, self.memory).for_run(file.run);
-            file.open(draft.store())?
-                .read(&schema(&file), Select::All, |chunk| {
-                    let times = journal::times(&chunk.batch)?;
-                    let counting =
-                        rows::filter(&chunk.batch, |row| times[row] <= file.last.micros())?;
-                    sink.push(
-                        WritePartition::Journal {
-                            whole_rows: file.whole_rows,
-                        },
-                        &change(&file, counting)?,
-                    )
-                })?;
-            let written = sink.finish()?;
+            let written = self.entries(&[file], draft, &schema, &change)?;
             draft.apply(Deletions::default(), written)?;
         }
         Ok(())
+    }
+
+    /// Writes the entries of `files` again, but for those that a rewind has taken back. They are
+    /// read as `schema` and passed through `change`.
+    fn entries(
+        &self,
+        files: &[JournalFile],
+        draft: &Draft<'_>,
+        schema: impl Fn(&JournalFile) -> SchemaRef + Sync,
+        change: impl Fn(&JournalFile, RecordBatch) -> Result<RecordBatch> + Sync,
+    ) -> Result<Written> {
+        let last_run = files.iter().map(|file| file.run).max().unwrap_or(0);
+        let sink = Sink::new(draft, &self.bound.searched, self.memory).for_run(last_run);
+        files.par_iter().try_for_each(|file| {
+            let partition = WritePartition::Journal {
+                whole_rows: file.whole_rows,
+            };
+            file.open(draft.store())?
+                .read(&schema(file), Select::All, |chunk| {
+                    sink.push(partition, &change(file, file.standing(&chunk.batch)?)?)
+                })
+        })?;
+        sink.finish()
     }
 }

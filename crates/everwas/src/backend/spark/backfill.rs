@@ -90,7 +90,8 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
                     None,
                 )?;
             }
-            deletions = self.deletions(&format!("SELECT * FROM {filled}"), &open)?;
+            deletions =
+                self.copied_rows(draft.store(), &format!("SELECT * FROM {filled}"), &open)?;
         }
         view.finish(source)?;
         draft.apply(deletions, written)?;

@@ -6,6 +6,7 @@
 mod append;
 mod backfill;
 mod batches;
+mod checksums;
 mod dedupe;
 mod fit;
 mod periods;
@@ -210,6 +211,16 @@ impl Backend for SparkBackend {
         self.steps(bound).merge_days(draft, files, days)
     }
 
+    fn merge_journal(
+        &self,
+        bound: &BoundModel,
+        files: &[JournalFile],
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        self.steps(bound)
+            .rewrite_entries(draft, files, &bound.table, &[])
+    }
+
     fn widen(
         &self,
         bound: &BoundModel,
@@ -224,8 +235,11 @@ impl Backend for SparkBackend {
     }
 
     fn damaged_files(&self, table: &Table) -> Result<Vec<Error>> {
-        // This machine reads only the footers, and Spark decodes the rows.
-        let damaged = table.damaged_files(false)?;
+        // This machine reads only the footers, and Spark the rest.
+        let mut damaged = table.damaged_files(false)?;
+        if damaged.is_empty() {
+            damaged = checksums::damaged_files(&self.cluster, table)?;
+        }
         if damaged.is_empty() {
             stored::read_all(&self.cluster, table)?;
         }

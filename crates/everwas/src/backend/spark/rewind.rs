@@ -101,7 +101,11 @@ UNION ALL SELECT {columns} FROM {firsts} WHERE _everwas_action = {dropped})",
             self.version(table, VersionSpan::reopened(&start))?
         );
         Ok((
-            self.deletions(&format!("SELECT {FILE}, {ROW} FROM {found}"), &affected)?,
+            self.copied_rows(
+                draft.store(),
+                &format!("SELECT {FILE}, {ROW} FROM {found}"),
+                &affected,
+            )?,
             self.store(draft, Role::Open, &reopened)?,
         ))
     }

@@ -23,6 +23,7 @@ impl SparkSteps<'_> {
         if files.is_empty() {
             return Ok(Written::default());
         }
+        self.verify(draft.store(), files)?;
         let rows = self.live_rows(
             draft.store(),
             &self.bound.table,
@@ -42,8 +43,8 @@ impl SparkSteps<'_> {
         let files = std::mem::take(&mut draft.files);
         let entries = std::mem::take(&mut draft.state.contents.journal);
         let mut written = self.rewrite(draft, &files, &draft.base.schema, widenings)?;
-        for file in &entries {
-            written += self.widen_entries(draft, file, widenings)?;
+        for file in entries {
+            written += self.rewrite_entries(draft, &[file], &draft.base.schema, widenings)?;
         }
         draft.apply(Deletions::default(), written)
     }
@@ -61,6 +62,7 @@ impl SparkSteps<'_> {
         }
         let bound = self.bound;
         let store = draft.store();
+        self.verify(store, files)?;
         let own_partition = |(number, file): (usize, &DataFile)| {
             let write_partition = match (&bound.versions, file.role()) {
                 (None, _) if bound.has_unique_key => write_partition(Role::Rows, None),
@@ -103,28 +105,38 @@ impl SparkSteps<'_> {
         )
     }
 
-    /// Rewrites one journal file with wider columns. Entries that a rewind has taken back are left
-    /// out.
-    fn widen_entries(
+    /// Merges journal files that have the same columns. They are read as `stored`, and then
+    /// widened. Entries that a rewind has taken back are left out.
+    pub(super) fn rewrite_entries(
         self,
         draft: &Draft<'_>,
-        file: &JournalFile,
+        files: &[JournalFile],
+        stored: &Schema,
         widenings: &[Widening],
     ) -> Result<Written> {
-        let stored = journal::schema(&draft.base.schema);
-        let wider = journal::schema(&self.bound.journal_columns(file.whole_rows));
-        let entries = self.entries(draft.store(), &stored, &[file])?;
+        let Some(&JournalFile {
+            whole_rows,
+            mut first,
+            mut last,
+            mut run,
+            ..
+        }) = files.first()
+        else {
+            return Ok(Written::default());
+        };
+        for file in files {
+            first = first.min(file.first);
+            last = last.max(file.last);
+            run = run.max(file.run);
+        }
+        let stored = journal::schema(stored);
+        let wider = journal::schema(&self.bound.journal_columns(whole_rows));
+        let entries = self.entries(draft.store(), &stored, &files.iter().collect::<Vec<_>>())?;
         let entries = format!(
-            "SELECT {} FROM ({entries})",
+            "SELECT {}, _everwas_run FROM ({entries})",
             widened(&stored, &wider, widenings)?
         );
-        self.store_entries(
-            draft,
-            &entries,
-            file.whole_rows,
-            (file.first, file.last),
-            Some(file.run),
-        )
+        self.store_entries(draft, &entries, whole_rows, (first, last), Some(run))
     }
 }
 

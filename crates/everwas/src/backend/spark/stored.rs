@@ -10,7 +10,9 @@ use everwas_core::types::convert;
 use everwas_rules::time::Time;
 use everwas_spark::text::string;
 use everwas_spark::{Cluster, FILE, ROW, TableFile, with_file_values};
-use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Store, Table, Written};
+use everwas_table::{
+    DataFile, Deletions, Draft, JournalFile, Role, Store, Table, Written, journal,
+};
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
@@ -51,6 +53,7 @@ impl SparkSteps<'_> {
         schema: &Schema,
         files: &[&JournalFile],
     ) -> Result<String> {
+        self.verify_entries(store, files)?;
         let url = |file: &JournalFile| store.location.url_to_read(&file.path);
         let listed = |file: &&JournalFile| TableFile {
             url: url(file),
@@ -58,9 +61,11 @@ impl SparkSteps<'_> {
             rows: file.rows,
             deleted: [].into(),
         };
-        let rows =
-            self.cluster
-                .table_files("journal", schema, files.iter().map(listed).collect())?;
+        let rows = self.cluster.table_files(
+            "journal",
+            &journal::with_run(schema),
+            files.iter().map(listed).collect(),
+        )?;
         let values = |file: &&JournalFile| {
             (
                 url(file),
@@ -72,11 +77,13 @@ impl SparkSteps<'_> {
         };
         let rows = with_file_values(
             &rows,
-            &["_everwas_run", "_everwas_last"],
+            &["_everwas_file_run", "_everwas_last"],
             &files.iter().map(values).collect::<Vec<_>>(),
         );
         Ok(format!(
-            "SELECT * FROM ({rows}) WHERE unix_micros(_everwas_time) <= _everwas_last"
+            "SELECT {}, coalesce(_everwas_run, _everwas_file_run) AS _everwas_run FROM ({rows}) \
+             WHERE unix_micros(_everwas_time) <= _everwas_last",
+            everwas_spark::text::columns(schema)
         ))
     }
 
@@ -135,12 +142,9 @@ impl SparkSteps<'_> {
     /// Writes `rows`, a query with the table's columns, to files of one role. There is no shuffle.
     pub(super) fn store(self, draft: &Draft<'_>, role: Role, rows: &str) -> Result<Written> {
         let output = self.cluster.write("data", rows, None)?;
+        let files = self.adoptees(draft.store(), output)?;
         draft.adopt(
-            &output
-                .files
-                .iter()
-                .map(|file| (role, file))
-                .collect::<Vec<_>>(),
+            &files.iter().map(|file| (role, file)).collect::<Vec<_>>(),
             &self.bound.searched,
         )
     }
@@ -153,8 +157,10 @@ impl SparkSteps<'_> {
             &format!("SELECT /*+ REBALANCE({WRITE_PARTITION}) */ * FROM ({rows})"),
             Some(WRITE_PARTITION),
         )?;
-        let files = output.files.iter().map(|file| {
+        let adoptees = self.adoptees(draft.store(), output)?;
+        let files = adoptees.iter().map(|file| {
             let write_partition = file
+                .file
                 .location
                 .as_ref()
                 .rsplit_once(&format!("/{WRITE_PARTITION}="))
@@ -183,7 +189,12 @@ impl SparkSteps<'_> {
             &format!("SELECT /*+ REBALANCE */ * FROM ({entries})"),
             None,
         )?;
-        draft.adopt_journal(&output.files, whole_rows, span, run)
+        draft.adopt_journal(
+            &self.adoptees(draft.store(), output)?,
+            whole_rows,
+            span,
+            run,
+        )
     }
 }
 

@@ -89,7 +89,7 @@ impl SparkSteps<'_> {
         }
         let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
         let deletions = if self.needs(summary.deleted) {
-            self.deletions(&ended, open)?
+            self.copied_rows(draft.store(), &ended, open)?
         } else {
             Deletions::default()
         };
