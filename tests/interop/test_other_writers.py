@@ -100,6 +100,23 @@ class OtherWriters(unittest.TestCase):
                 self.assertEqual(project.rows(), plain.rows())
                 self.assertEqual(project.everwas("check"), "db.m: ok\n")
 
+    def test_the_list_of_files_matches_its_checksum_in_another_engines_checkpoint(self):
+        project = Project(self, HISTORY, [2, 3])
+        changes = [
+            lambda table: None,
+            lambda table: table.optimize.compact(),
+            lambda table: table.alter.set_table_properties({"delta.checkpoint.writeStatsAsStruct": "true"}),
+            lambda table: table.alter.set_table_properties({"delta.checkpoint.writeStatsAsJson": "false"}),
+        ]
+        for day, change in enumerate(changes, 4):
+            change(project.table())
+            project.run_day(day)
+            project.table().create_checkpoint()
+            self.assertEqual(project.everwas("check"), "db.m: ok\n")
+        project.everwas("forget", "db.m", "50", "--yes")
+        self.assertEqual(list(project.path.glob("part-*")), [])
+        self.assertEqual(project.everwas("check"), "db.m: ok\n")
+
     def test_a_write_that_breaks_the_rules_stops_runs_until_it_is_taken_back(self):
         project = Project(self, HISTORY, [2, 3])
         good = project.table().version()
