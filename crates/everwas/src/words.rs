@@ -1,4 +1,6 @@
-//! Counts and lists, as messages write them.
+//! Counts, lists and commands, as messages write them.
+
+use std::fmt;
 
 /// "1 row" or "2 rows".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
@@ -19,4 +21,14 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// `text` as one word of a command that can be pasted into a shell.
+pub(crate) fn shell_word(text: impl fmt::Display) -> String {
+    let text = text.to_string();
+    let is_plain = |c: char| c.is_alphanumeric() || "_-./:".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
