@@ -14,7 +14,7 @@ from everwas._errors import (
 )
 from everwas._everwas import VERSION as __version__
 from everwas._project import Project
-from everwas._reports import ModelReport, RunReport
+from everwas._reports import LogEntry, ModelReport, RunReport
 from everwas._windows import Window, plan_windows
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "InputError",
     "InternalError",
     "Location",
+    "LogEntry",
     "ModelReport",
     "Project",
     "ProjectError",

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from everwas import _everwas
 from everwas._errors import EverwasWarning, typed_errors
-from everwas._reports import RunReport, report_from
+from everwas._reports import LogEntry, ModelReport, RunReport, entry_from, model_from, report_from
 from everwas._values import Table, Time, time_text, write_parquet
 
 if TYPE_CHECKING:
@@ -81,6 +81,37 @@ class Project:
             warnings.warn(note, EverwasWarning, stacklevel=2)
         return pyarrow.ipc.open_stream(stream).read_all()
 
+    def log(self, model: str) -> list[LogEntry]:
+        """The runs and repairs of a model's table, oldest first."""
+        with self._opened(None) as project:
+            return [entry_from(entry) for entry in json.loads(project.log(model))]
+
+    def undo(self, model: str, *, run: int | None = None) -> ModelReport:
+        """Puts a model's table back to before its last run.
+
+        With `run`, that must be the last run's number. If it is undone already, nothing changes.
+        """
+        with self._opened(None) as project:
+            return _repaired(project.undo(model, run))
+
+    def redo(self, model: str, *, run: int | None = None) -> ModelReport:
+        """Takes back the last `undo`, if no run has followed it.
+
+        With `run`, that must be the number of the run that comes back. If it is not undone, nothing changes.
+        """
+        with self._opened(None) as project:
+            return _repaired(project.redo(model, run))
+
+    def forget(self, model: str, key: object, *, force: bool = False) -> ModelReport:
+        """Erases a key and all older versions from a model's table, for good, and keeps the key out of later runs.
+
+        `key` is a value, or a tuple or a list with one for each part. It fails if no file holds it, unless `force`.
+        """
+        parts = key if isinstance(key, (tuple, list)) else [key]
+        texts = [None if part is None else str(part) for part in parts]
+        with self._opened(None) as project:
+            return _repaired(project.forget(model, texts, force))
+
     @contextmanager
     def _opened(self, sources: Mapping[str, Table] | None) -> Iterator[_everwas.Project]:
         with tempfile.TemporaryDirectory(prefix="everwas-") as folder, typed_errors():
@@ -89,3 +120,11 @@ class Project:
             for name, table in (sources or {}).items():
                 write_parquet(name, table, paths[name])
             yield _everwas.Project(self.folder, paths)
+
+
+def _repaired(text: str) -> ModelReport:
+    """The report of a repair. Its warnings are issued at the line that asked for it."""
+    report = model_from(json.loads(text))
+    for warning in report.warnings:
+        warnings.warn(f"{report.model}: {warning}", EverwasWarning, stacklevel=3)
+    return report

@@ -31,6 +31,21 @@ class Package(unittest.TestCase):
         (self.root / "models/m.sql").write_text(model)
         return everwas.Project(self.root)
 
+    def test_a_run_is_undone_and_redone_and_a_key_is_forgotten(self):
+        project = self.project()
+        for day, name in enumerate("ab", 1):
+            people = pyarrow.table({"id": [1], "name": [name]})
+            project.run(sources={"raw.people": people}, execution_time=date(2024, 3, day))
+        self.assertEqual(project.undo("crm.people", run=2).undone.run, 2)
+        self.assertEqual(project.undo("crm.people", run=2).status, "unchanged")
+        self.assertEqual(project.redo("crm.people").redone.closed, 1)
+        self.assertEqual([entry.operation for entry in project.log("crm.people")], ["run", "run", "undo", "redo"])
+        with self.assertRaises(everwas.RefusedError):
+            project.forget("crm.people", 2)
+        with self.assertWarns(everwas.EverwasWarning):
+            project.forget("crm.people", 2, force=True)
+        self.assertEqual(project.forget("crm.people", (1,)).removed, 2)
+
     def test_the_command_starts_and_runs_a_project(self):
         def command(*arguments):
             program = Path(sys.executable).with_name("everwas")

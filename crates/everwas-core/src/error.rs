@@ -191,7 +191,8 @@ impl Error {
     pub fn in_doubt(mut self) -> Self {
         self.0.tag = Some(Tag::CommitInDoubt);
         self.with_hint(
-            "it may have landed all the same; `everwas log` tells, so look before you repeat it",
+            "it may have landed all the same, as `everwas log` tells; `undo` and `redo` are safe \
+             to repeat with `--run`, and so is a run, unless it appends with no `ingest_column`",
         )
     }
 
@@ -204,6 +205,7 @@ impl Error {
     pub fn no_table(model: impl fmt::Display) -> Self {
         let mut this = Self::project(format!("the model `{model}` has no table yet"));
         this.0.tag = Some(Tag::NoTable);
+        let model = everwas_rules::names::shell_word(model);
         this.with_hint(format!("make it with `everwas run {model}`"))
     }
 

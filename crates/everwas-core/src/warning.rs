@@ -104,7 +104,7 @@ pub enum WarningCode {
     ForeignChanges,
     /// `undo` took back another program's changes too.
     ForeignChangesUndone,
-    /// `forget` found no row with the key.
+    /// A forced `forget` found the key in no file.
     KeyNotFound,
     /// The store reported an error, but the commit landed.
     CommitLandedDespiteError,
@@ -122,7 +122,7 @@ pub enum WarningCode {
     ImportColumnMissing,
     /// The first run after an import will open a version for columns that it lacked.
     ImportOpensVersions,
-    /// The history's own columns replace columns of the imported table.
+    /// The history's own flag of open versions replaces that of the imported table.
     ImportColumnReplaced,
     /// An imported column is stored in a wider type than the query's.
     ImportColumnWidened,
@@ -132,6 +132,4 @@ pub enum WarningCode {
     ImportRedatedRows,
     /// The imported table has deletes, and the model closes no missing keys.
     ImportDeletesIgnored,
-    /// The time up to which the imported history is complete may be wrong.
-    ImportEndUncertain,
 }

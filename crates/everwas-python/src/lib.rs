@@ -74,6 +74,42 @@ impl Project {
         json(&released(py, |stop| self.0.run(&options.stop_flag(stop)))?)
     }
 
+    fn log(&self, py: Python<'_>, model: &str) -> PyResult<String> {
+        json(&released(py, |_| self.0.log(model))?)
+    }
+
+    fn undo(&self, py: Python<'_>, model: &str, run: Option<u64>) -> PyResult<String> {
+        json(&released(py, |_| match run {
+            Some(run) => self.0.undo_run(model, run),
+            None => self.0.undo(model),
+        })?)
+    }
+
+    fn redo(&self, py: Python<'_>, model: &str, run: Option<u64>) -> PyResult<String> {
+        json(&released(py, |_| match run {
+            Some(run) => self.0.redo_run(model, run),
+            None => self.0.redo(model),
+        })?)
+    }
+
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "Python hands over a new list"
+    )]
+    fn forget(
+        &self,
+        py: Python<'_>,
+        model: &str,
+        key: Vec<Option<String>>,
+        force: bool,
+    ) -> PyResult<String> {
+        let key: Vec<_> = key.iter().map(Option::as_deref).collect();
+        let options = RunOptions::default().force(force);
+        json(&released(py, |_| {
+            self.0.forget_with(model, &key, &options)
+        })?)
+    }
+
     fn query<'py>(&self, py: Python<'py>, sql: &str) -> PyResult<Rows<'py>> {
         let mut stream = Vec::new();
         let warnings = released(py, |_| self.0.query(sql, Format::Arrow, &mut stream))?;

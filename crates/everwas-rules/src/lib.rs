@@ -32,6 +32,7 @@ mod limits;
 pub mod macros;
 pub mod model;
 pub mod names;
+pub mod session_settings;
 pub mod sql;
 mod syntax_error;
 pub mod time;

@@ -12,6 +12,20 @@ pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// `text` as one word of a command that can be pasted into a shell.
+pub fn shell_word(text: impl fmt::Display) -> String {
+    let mut text = text.to_string();
+    // A model named `-a.b` would be taken for a flag. Its name is found with a space before it too.
+    if text.starts_with('-') {
+        text.insert(0, ' ');
+    }
+    let is_plain = |c: char| c.is_alphanumeric() || "_-./:,=".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// The known name that `wrong` most likely stands for, if any is close.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();

@@ -13,7 +13,7 @@ pub trait Catalog: Send + Sync {
     /// The folder that relative paths start from.
     fn root(&self) -> &Path;
 
-    /// The variables and the default catalog that macros see.
+    /// What the project sets for all its models.
     fn defaults(&self) -> &Defaults;
 
     /// The Spark catalog that holds the tables whose names have two parts, if one is set.
@@ -24,6 +24,9 @@ pub trait Catalog: Send + Sync {
 
     /// The model that a user named. The error suggests a similar name.
     fn find_model(&self, name: &str) -> Result<&ProjectModel>;
+
+    /// The mistake in a model file that hides the model's name, if any file has one.
+    fn unnamed_mistake(&self) -> Option<&Error>;
 
     /// The settings of a source, if it has any.
     fn source_settings(&self, name: &TableName) -> Option<&SourceSettings>;

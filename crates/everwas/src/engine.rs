@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_rules::intervals::Interval;
+use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
+use everwas_source::Source;
 use everwas_source::morsel::STACK_BYTES;
 use everwas_spark::Cluster;
 use everwas_sql::{Catalog, Session};
@@ -18,7 +20,7 @@ use crate::backend::spark::SparkBackend;
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
-use crate::schema::frozen;
+use crate::schema::{earlier_keys, frozen};
 
 /// How often a writer that lost a race starts again from the winner's version.
 const RACE_RETRIES: usize = 4;
@@ -164,6 +166,15 @@ impl<'a> Engine<'a> {
         session
     }
 
+    /// A session in which `name` has the rows of a draft.
+    pub(crate) fn session_on(&self, name: &TableName, draft: &Draft<'_>) -> Result<Session> {
+        let files: Vec<_> = draft.files.iter().collect();
+        let source = Source::of_draft(name.to_string(), draft.store(), &draft.schema, &files)?;
+        let mut session = self.session.clone();
+        session.given.insert(name.clone(), Arc::new(source));
+        Ok(session)
+    }
+
     /// The files of a model's table.
     pub(crate) fn store(&self, model: &ProjectModel) -> Result<Store> {
         self.options.stop.check()?;
@@ -257,6 +268,13 @@ impl<'a> Engine<'a> {
             entry.last_batch = report.batches.last().map(|batch| batch.time);
             entry.sources = note.sources;
             draft.state.log.push(entry);
+            if !matches!(operation, Operation::Undo | Operation::Redo) {
+                draft.state.redo = None;
+            }
+        }
+        if let Some(forgotten) = &mut draft.state.forgotten {
+            forgotten.earlier_types =
+                earlier_keys::types_after(forgotten, &draft.base.schema, &draft.schema);
         }
         let operation = match note.operation {
             Some(operation) => operation.to_string(),
@@ -289,6 +307,7 @@ fn has_lost_race(error: &CommitError, table: &Table) -> bool {
 }
 
 /// What the table's log says of a commit, besides its counts.
+#[derive(Default)]
 pub(crate) struct LogNote {
     /// `None` for a commit that only notes what was seen of the source. It gets no entry.
     pub operation: Option<Operation>,

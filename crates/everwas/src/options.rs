@@ -33,7 +33,7 @@ impl RunOptions {
         self
     }
 
-    /// Lets a run through that deletes more than the guards allow.
+    /// Lets through a batch that a guard stops.
     pub fn force(mut self, force: bool) -> Self {
         self.force = force;
         self

@@ -48,6 +48,9 @@ pub struct ModelReport {
     pub intervals: Vec<TimeRange>,
     /// For `undo`, the run that was taken back.
     pub undone: Option<LogEntry>,
+    /// For `redo`, the run that was brought back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redone: Option<LogEntry>,
     /// For `compact`, what happened to the files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compaction: Option<Compaction>,
@@ -76,6 +79,7 @@ impl ModelReport {
             batches: Vec::new(),
             intervals: Vec::new(),
             undone: None,
+            redone: None,
             compaction: None,
             stale: Vec::new(),
             warnings: Vec::new(),

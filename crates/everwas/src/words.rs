@@ -1,6 +1,6 @@
 //! Counts, lists and commands, as messages write them.
 
-use std::fmt;
+pub(crate) use everwas_rules::names::shell_word;
 
 /// "1 row" or "2 rows".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
@@ -21,14 +21,4 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
-}
-
-/// `text` as one word of a command that can be pasted into a shell.
-pub(crate) fn shell_word(text: impl fmt::Display) -> String {
-    let text = text.to_string();
-    let is_plain = |c: char| c.is_alphanumeric() || "_-./:".contains(c);
-    if !text.is_empty() && text.chars().all(is_plain) {
-        return text;
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -105,13 +105,18 @@ pub(crate) fn items(nodes: &[Node]) -> Vec<&[Node]> {
         .collect()
 }
 
+/// The nodes between the brackets of `(a, b)`, `[a, b]` or `ARRAY(a, b)`.
+pub(crate) fn inside_list(nodes: &[Node]) -> Option<&[Node]> {
+    match nodes {
+        [group] if group.is("(") || group.is("[") => Some(&group.inner),
+        [word, group] if word.is("array") && group.class == NodeClass::Group => Some(&group.inner),
+        _ => None,
+    }
+}
+
 /// The items of a list in brackets, or else the parts between commas.
 pub(crate) fn list(nodes: &[Node]) -> Vec<&[Node]> {
-    match nodes {
-        [group] if group.is("(") || group.is("[") => items(&group.inner),
-        [word, group] if word.is("array") && group.class == NodeClass::Group => items(&group.inner),
-        _ => items(nodes),
-    }
+    items(inside_list(nodes).unwrap_or(nodes))
 }
 
 /// The text, with each node at its line and column where there is room, so that errors in it point

@@ -1,5 +1,6 @@
 //! Splits the tokens of a `MODEL` block into items.
 
+use sqlparser::ast::Value;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::sql::SyntaxError;
@@ -53,4 +54,42 @@ pub(super) fn items(mut tokens: &[TokenWithSpan]) -> Result<Vec<&[TokenWithSpan]
         tokens = tokens.get(end + 1..).unwrap_or_default();
     }
     Ok(items)
+}
+
+/// The tokens between the brackets, if the first token opens one and the last closes it.
+pub(super) fn inside(tokens: &[TokenWithSpan]) -> Result<Option<&[TokenWithSpan]>, SyntaxError> {
+    let [first, inside @ .., _] = tokens else {
+        return Ok(None);
+    };
+    let opens = matches!(first.token, Token::LParen | Token::LBracket);
+    Ok((opens && closing(tokens)? == tokens.len() - 1).then_some(inside))
+}
+
+/// Whether the token is the bare word `ARRAY`.
+pub(super) fn is_array(token: &TokenWithSpan) -> bool {
+    let Token::Word(word) = &token.token else {
+        return false;
+    };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case("array")
+}
+
+/// The SQL of the tokens, with one space wherever the file has any between them.
+pub(super) fn text(tokens: &[TokenWithSpan]) -> String {
+    let mut text = String::new();
+    let mut end = None;
+    for TokenWithSpan { token, span } in tokens {
+        if end.is_some_and(|end| end != span.start) {
+            text.push(' ');
+        }
+        // Unlike a token, a node of the syntax tree escapes its quotes.
+        text += &match token {
+            Token::SingleQuotedString(value) => {
+                Value::SingleQuotedString(value.clone()).to_string()
+            }
+            Token::Word(word) => word.clone().into_ident(*span).to_string(),
+            other => other.to_string(),
+        };
+        end = Some(span.end);
+    }
+    text
 }

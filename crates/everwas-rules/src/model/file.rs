@@ -2,12 +2,13 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{WITHOUT_EFFECT, dialect_named};
+use super::{History, WITHOUT_EFFECT, dialect_named};
 use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::macros::Expander;
 use crate::macros::nodes::{self, Node, NodeClass, Statements};
 use crate::sql::{self, Position, SyntaxError};
+use crate::{names, session_settings};
 
 pub(super) const FORMAT_HINT: &str =
     "a model file holds `MODEL (name db.table, kind ...);` and then one query";
@@ -66,7 +67,7 @@ impl<'a> ModelFile<'a> {
         self.dialect
     }
 
-    fn value(&self, property: &str) -> Option<&[Node]> {
+    pub(super) fn value(&self, property: &str) -> Option<&[Node]> {
         nodes::items(&self.block)
             .into_iter()
             .find(|item| item[0].is(property))
@@ -89,7 +90,11 @@ impl<'a> ModelFile<'a> {
             .flatten()
             .cloned()
             .collect();
-        let mut tokens = sql::tokenize(&nodes::placed(&expander.expand(&kept)?))?;
+        let mut expanded = expander.expand(&kept)?;
+        if self.dialect == Dialect::Spark {
+            double_escaped_quotes(&mut expanded);
+        }
+        let mut tokens = sql::tokenize(&nodes::placed(&expanded))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         Ok(tokens)
     }
@@ -105,8 +110,12 @@ impl<'a> ModelFile<'a> {
     }
 
     /// `SELECT` and a cast for each of the `columns`, if there are any. The casts stand where the
-    /// columns do.
-    pub(super) fn casts(&self, expander: &mut Expander<'_>) -> Result<Vec<Node>, SyntaxError> {
+    /// columns do. Those that a history adds may be listed, and are not the query's.
+    pub(super) fn casts(
+        &self,
+        expander: &mut Expander<'_>,
+        history: Option<&History>,
+    ) -> Result<Vec<Node>, SyntaxError> {
         let columns = expander.expand(self.value("columns").unwrap_or_default())?;
         let mut select = Vec::new();
         for column in nodes::list(&columns) {
@@ -120,6 +129,10 @@ impl<'a> ModelFile<'a> {
             // The commas of `MAP<STRING, INT>` do not end a column.
             let count = |sign| select.iter().filter(|node: &&Node| node.is(sign)).count();
             let is_inside_type = count("<") > count(">");
+            let mut added = history.iter().flat_map(|history| history.validity.names());
+            if !is_inside_type && added.any(|name| names::same(name, &column[0].unquoted())) {
+                continue;
+            }
             select.push(if select.is_empty() {
                 Node::new(NodeClass::Word, "SELECT")
             } else {
@@ -149,6 +162,26 @@ impl<'a> ModelFile<'a> {
         Ok(select)
     }
 
+    /// Fails on an entry of `session_properties` that would change the rows.
+    pub(super) fn check_session(&self, expander: &mut Expander<'_>) -> Result<(), SyntaxError> {
+        let written = self.value("session_properties").unwrap_or_default();
+        // The entries that only deploy a model may call macros that only SQLMesh has.
+        for written in nodes::list(written) {
+            let entry = expander
+                .expand(written)
+                .unwrap_or_else(|_| written.to_vec());
+            let mut sides = entry
+                .split(|node| node.is("="))
+                .map(|side| side.iter().map(Node::unquoted).collect::<String>());
+            let name = sides.next().unwrap_or_default();
+            if session_settings::changes_rows(&name, &sides.next().unwrap_or_default()) {
+                let message = format!("everwas does not support `{name}` in `session_properties`");
+                return Err(SyntaxError::new(written[0].at, message).hint(session_settings::HINT));
+            }
+        }
+        Ok(())
+    }
+
     /// The audits that the file defines, and its other statements.
     pub(super) fn body(self) -> Result<(Vec<Audit>, Vec<Vec<Node>>), SyntaxError> {
         if let Some(at) = self.runs_on {
@@ -157,5 +190,23 @@ impl<'a> ModelFile<'a> {
             );
         }
         Audit::extract(self.rest.collect::<Result<_, _>>()?, self.dialect)
+    }
+}
+
+/// Writes Spark's `'it\'s'` as `'it''s'`, which every dialect reads alike.
+fn double_escaped_quotes(nodes: &mut [Node]) {
+    for node in nodes {
+        double_escaped_quotes(&mut node.inner);
+        for quote in ['\'', '"'] {
+            let inside = node
+                .text
+                .strip_prefix(quote)
+                .and_then(|rest| rest.strip_suffix(quote));
+            let Some(inside) = inside else { continue };
+            let doubled =
+                |part: &str| part.replace(&format!(r"\{quote}"), &format!("{quote}{quote}"));
+            let parts: Vec<_> = inside.split(r"\\").map(doubled).collect();
+            node.text = format!("{quote}{}{quote}", parts.join(r"\\"));
+        }
     }
 }

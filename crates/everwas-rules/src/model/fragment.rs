@@ -1,8 +1,12 @@
 //! A piece of a `MODEL` block.
 
-use sqlparser::ast::Expr;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Expr, visit_expressions};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use crate::dialect::Dialect;
+use crate::names;
 use crate::sql::{self, Position};
 
 /// A piece of a `MODEL` block and its place: a column's unquoted name, or an expression's SQL.
@@ -21,6 +25,29 @@ impl Fragment {
             Ok(Expr::Identifier(name)) => Some(name.value),
             _ => None,
         }
+    }
+
+    /// Whether the expression reads no column but this one.
+    pub(super) fn reads_only(&self, column: &str, dialect: Dialect) -> bool {
+        let find_other = |expr: &Expr| match expr {
+            Expr::Identifier(name) if !names::same(&name.value, column) => ControlFlow::Break(()),
+            Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        };
+        let expr = dialect.parse_expr(&self.text);
+        expr.is_ok_and(|expr| visit_expressions(&expr, find_other).is_continue())
+    }
+
+    /// Whether the expression has a division that drops the remainder of integers, and keeps that
+    /// of other numbers.
+    pub fn divides_by_type(&self, dialect: Dialect) -> bool {
+        let sign = match dialect {
+            Dialect::Native => Token::Div,
+            Dialect::DuckDb => Token::DuckIntDiv,
+            Dialect::Spark => return false,
+        };
+        let tokens = sql::tokenize(&self.text).unwrap_or_default();
+        tokens.iter().any(|token| token.token == sign)
     }
 
     /// The expression without the letter case, quotes and spacing that do not change what it means.

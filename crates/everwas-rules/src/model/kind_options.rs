@@ -7,6 +7,7 @@ use super::{
     Defaults, Delivery, Fragment, History, Key, Kind, KindName, Seed, Tracked, Validity, block,
     seed,
 };
+use crate::dialect::Dialect;
 use crate::history::{ReinsertAt, SnapshotRules};
 use crate::intervals::Schedule;
 use crate::names;
@@ -60,7 +61,7 @@ pub(super) fn parse(
         return Ok(parsed);
     };
     let (name, tokens) = name_and_options(&value)?;
-    let options = &mut Properties::new(name.as_str(), value.at(), tokens)?;
+    let options = &mut Properties::new(name.as_str(), value.at(), tokens, value.dialect)?;
     options.refuse(UNSUPPORTED)?;
     parsed.kind_name = name;
 
@@ -95,6 +96,7 @@ pub(super) fn parse(
         KindName::Window => {
             read_shared(&[Shared::IngestColumn])?;
             let kind = window(options)?;
+            refuse_partitions(&kind, &partitioned_by.unwrap_or_default(), value.dialect)?;
             options.require(
                 "ingest_column",
                 parsed.ingest_column.as_ref(),
@@ -283,6 +285,33 @@ fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
             start_at_first_row,
         },
     })
+}
+
+/// A window replaces all rows of its times. Someone who partitions it by store expects each store's
+/// delivery to leave the others alone, and would lose their rows.
+fn refuse_partitions(
+    window: &Kind,
+    parts: &[Fragment],
+    dialect: Dialect,
+) -> Result<(), SyntaxError> {
+    let Some((_, time_column)) = window.row_time() else {
+        return Ok(());
+    };
+    let Some(part) = parts
+        .iter()
+        .find(|part| !part.reads_only(&time_column.text, dialect))
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "`partitioned_by` names `{}`, but each batch replaces all rows of its window, whatever \
+         their partition",
+        part.text
+    );
+    Err(SyntaxError::new(part.at, message).hint(
+        "remove it if each batch has every partition; otherwise give each its own model, or use \
+         INCREMENTAL_BY_PARTITION with the day among its `partitioned_by`",
+    ))
 }
 
 fn by_time(

@@ -12,9 +12,10 @@ mod properties;
 mod query;
 mod seed;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use sqlparser::ast::{Query, TableFactor, Visit, Visitor};
 
@@ -31,6 +32,7 @@ use crate::intervals::Schedule;
 use crate::macros::{Scope, Times, Uses, Variables};
 use crate::names::TableName;
 use crate::sql;
+use crate::sql::Position;
 
 /// A parsed model file.
 #[derive(Clone, Debug)]
@@ -56,6 +58,10 @@ pub struct Model {
     pub seed: Option<Seed>,
     /// When its intervals fall due, if it reads a range of time.
     pub schedule: Schedule,
+    /// Where its file gives a `start`, rather than taking the project's.
+    pub own_start: Option<Position>,
+    /// The project's variables, as its gateway has them.
+    pub variables: Arc<Variables>,
     /// The audits that it calls.
     pub audits: Vec<Call>,
     /// The audits that its file defines.
@@ -70,13 +76,13 @@ pub struct Model {
     template: Template,
 }
 
-/// SQLMesh's properties that describe or deploy a model, and leave its rows alone.
+/// SQLMesh's properties that describe or deploy a model, and leave its rows alone. The entries of
+/// `session_properties` that would not are refused apart.
 const WITHOUT_EFFECT: &[&str] = &[
     "clustered_by",
     "column_descriptions",
     "description",
     "formatting",
-    "gateway",
     "grain",
     "grains",
     "grants",
@@ -120,16 +126,21 @@ pub struct Defaults {
     /// The catalog that a name of two parts is in. Names leave it out.
     pub catalog: Option<String>,
     /// The project's variables.
-    pub variables: Variables,
+    pub variables: Arc<Variables>,
+    /// The variables of the models that run on each of SQLMesh's gateways, by its name in lower
+    /// case.
+    pub gateways: BTreeMap<String, Arc<Variables>>,
+    /// The gateway of the models that name none, if it is not the project's.
+    pub model_gateway: Option<String>,
 }
 
 impl Defaults {
     /// The scope for macros while a project loads. It shows what a text reads and whether it
     /// parses, before any time or table is known.
-    fn loading_scope(&self, dialect: Dialect) -> Scope<'_> {
+    fn loading_scope<'a>(&'a self, dialect: Dialect, variables: &'a Variables) -> Scope<'a> {
         Scope {
             dialect,
-            variables: &self.variables,
+            variables,
             catalog: self.catalog.as_deref(),
             times: Times::PLACEHOLDER,
             columns_of: &|_| None,

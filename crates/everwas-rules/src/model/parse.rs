@@ -1,6 +1,7 @@
 //! From a file's text to a [`Model`].
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::file::ModelFile;
 use super::properties::{Properties, Value};
@@ -12,7 +13,7 @@ use crate::audits::{Audit, Call};
 use crate::dialect::Dialect;
 use crate::intervals::Schedule;
 use crate::macros::nodes::{Node, NodeClass};
-use crate::macros::{Expander, Uses, nodes};
+use crate::macros::{Expander, Uses, Variables, nodes};
 use crate::names::TableName;
 use crate::sql::SyntaxError;
 use crate::{macros, sql};
@@ -41,12 +42,13 @@ impl Model {
         let file = ModelFile::read(text, defaults.dialect)?;
         let dialect = file.dialect();
         let end = file.end;
-        let mut expander = Expander::new(defaults.loading_scope(dialect));
+        let variables = variables(&file, defaults)?;
+        let mut expander = Expander::new(defaults.loading_scope(dialect, variables));
         let tokens = file.tokens(&mut expander, |name| !name.is("columns"))?;
-        let mut properties = Properties::new("MODEL", file.at, &tokens)?;
+        let mut properties = Properties::new("MODEL", file.at, &tokens, dialect)?;
         properties.refuse(UNSUPPORTED)?;
         properties.ignore(WITHOUT_EFFECT);
-        properties.ignore(&["audits", "columns"]);
+        properties.ignore(&["audits", "columns", "gateway"]);
         properties.read("dialect", named_dialect)?;
         let written_name = properties.take("name");
         let kind = properties.take("kind");
@@ -72,7 +74,7 @@ impl Model {
         )?;
         let name = defaults.shortened(name);
         let options = kind_options::parse(kind, partitioned_by, &mut schedule, defaults)?;
-        let casts = file.casts(&mut expander)?;
+        let casts = file.casts(&mut expander, options.kind.history())?;
         let calls = file.calls()?;
         if expander.uses.clock {
             return Err(
@@ -80,6 +82,11 @@ impl Model {
                     .hint("use it in the query"),
             );
         }
+        file.check_session(&mut expander)?;
+        let own_start = file
+            .value("start")
+            .and_then(<[Node]>::first)
+            .map(|node| node.at);
         let (own_audits, statements) = file.body()?;
         let template = match (options.kind_name, statements.first()) {
             (KindName::Seed | KindName::External, Some(statement)) => {
@@ -106,6 +113,8 @@ impl Model {
             seed: options.seed,
             enabled: enabled.or(defaults.enabled).unwrap_or(true),
             schedule,
+            own_start,
+            variables: Arc::clone(variables),
             audits: calls,
             own_audits,
             ..Self::view(name, dialect, template)
@@ -123,7 +132,8 @@ impl Model {
     /// Renders the query with stand-in dates, and notes the date macros and the tables that it
     /// reads.
     fn find_reads(&mut self, defaults: &Defaults) -> Result<(), SyntaxError> {
-        (self.query, self.uses) = self.render(defaults.loading_scope(self.dialect))?;
+        (self.query, self.uses) =
+            self.render(defaults.loading_scope(self.dialect, &self.variables))?;
         let query = self.dialect.parse_query(&self.query)?;
         if !self.is_external() {
             self.reads = sql::tables_read(&query);
@@ -148,6 +158,8 @@ impl Model {
             enabled: true,
             seed: None,
             schedule: Schedule::default(),
+            own_start: None,
+            variables: Arc::default(),
             audits: Vec::new(),
             own_audits: Vec::new(),
             query: String::new(),
@@ -167,18 +179,14 @@ impl Model {
     /// The `name` in a model file, even if the file has a mistake elsewhere.
     pub fn name_in(text: &str, defaults: &Defaults) -> Option<TableName> {
         let file = ModelFile::read(text, defaults.dialect).ok()?;
-        let mut expander = Expander::new(defaults.loading_scope(file.dialect()));
+        let dialect = file.dialect();
+        let variables = variables(&file, defaults).unwrap_or(&defaults.variables);
+        let mut expander = Expander::new(defaults.loading_scope(dialect, variables));
         let tokens = file.tokens(&mut expander, |name| name.is("name")).ok()?;
-        Properties::new(
-            "MODEL",
-            file.at,
-            super::block::items(&tokens).ok()?.first()?,
-        )
-        .ok()?
-        .take("name")?
-        .model_name()
-        .ok()
-        .map(|name| defaults.shortened(name))
+        let first = *super::block::items(&tokens).ok()?.first()?;
+        let mut properties = Properties::new("MODEL", file.at, first, dialect).ok()?;
+        let name = properties.take("name")?.model_name().ok()?;
+        Some(defaults.shortened(name))
     }
 
     /// An entry of `external_models.yaml`: the source `name`, seen through these columns and SQL
@@ -208,6 +216,7 @@ impl Model {
         let template = Template::of_table(&name, dialect, casts);
         let mut model = Self {
             kind_name: KindName::External,
+            variables: Arc::clone(&defaults.variables),
             audits,
             ..Self::view(name, dialect, template)
         };
@@ -223,6 +232,7 @@ impl Model {
         };
         let mut model = Self {
             kind_name: KindName::Audit,
+            variables: Arc::clone(&defaults.variables),
             audits: vec![Call::of_standalone(audit)],
             own_audits: vec![audit.clone()],
             ..Self::view(
@@ -238,6 +248,32 @@ impl Model {
     pub fn seed_source(&self) -> TableName {
         seed_source(&self.name)
     }
+}
+
+/// The variables of the gateway that the model runs on.
+fn variables<'a>(
+    file: &ModelFile<'_>,
+    defaults: &'a Defaults,
+) -> Result<&'a Arc<Variables>, SyntaxError> {
+    let dialect = file.dialect();
+    let mut expander = Expander::new(defaults.loading_scope(dialect, &defaults.variables));
+    let written = expander.expand(file.value("gateway").unwrap_or_default())?;
+    let own = written
+        .iter()
+        .map(Node::unquoted)
+        .reduce(|name, part| name + &part);
+    let Some(name) = own.or_else(|| defaults.model_gateway.clone()) else {
+        return Ok(&defaults.variables);
+    };
+    defaults.gateways.get(&name.to_lowercase()).ok_or_else(|| {
+        let at = written.first().map_or(file.at, |node| node.at);
+        let known = defaults.gateways.keys().map(String::as_str);
+        SyntaxError::new(
+            at,
+            format!("`gateway` is `{name}`, but `config.yaml` has no such gateway"),
+        )
+        .hint(crate::names::suggestion(&name, "gateways", known))
+    })
 }
 
 fn seed_source(model: &TableName) -> TableName {

@@ -2,10 +2,11 @@
 
 use std::str::FromStr;
 
-use sqlparser::ast::{Expr, Ident};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{Fragment, block};
+use crate::dialect::Dialect;
+use crate::macros::quoted_name;
 use crate::names::{self, TableName};
 use crate::sql::{self, Position, SyntaxError};
 
@@ -23,6 +24,7 @@ impl<'a> Properties<'a> {
         owner: &'static str,
         at: Position,
         tokens: &'a [TokenWithSpan],
+        dialect: Dialect,
     ) -> Result<Self, SyntaxError> {
         let mut given: Vec<Value<'a>> = Vec::new();
         for item in block::items(tokens)? {
@@ -52,6 +54,7 @@ impl<'a> Properties<'a> {
                 name,
                 name_at: at.into(),
                 tokens,
+                dialect,
             });
         }
         Ok(Self {
@@ -141,6 +144,8 @@ pub(super) struct Value<'a> {
     name: String,
     name_at: Position,
     pub tokens: &'a [TokenWithSpan],
+    /// The dialect of the model.
+    pub dialect: Dialect,
 }
 
 impl<'a> Value<'a> {
@@ -227,31 +232,51 @@ impl<'a> Value<'a> {
             .collect()
     }
 
+    /// An expression, as text that the model's dialect reads.
     pub(super) fn expression(&self) -> Result<Fragment, SyntaxError> {
-        Ok(Fragment {
-            text: sql::expr_from_tokens(self.tokens.to_vec())?.to_string(),
-            at: self.at(),
-        })
+        let at = self.at();
+        let mut tokens = self.tokens.to_vec();
+        // Only Spark has a function `ARRAY`.
+        if self.dialect != Dialect::Spark
+            && block::is_array(&tokens[0])
+            && block::inside(&tokens[1..])?.is_some()
+        {
+            let last = tokens.len() - 1;
+            tokens[1].token = Token::LBracket;
+            tokens[last].token = Token::RBracket;
+        }
+        // Tables store the text of their key as DataFusion's grammar prints it, so that comes
+        // first.
+        let text = match sql::expr_from_tokens(tokens.clone()) {
+            Ok(expr) => expr.to_string(),
+            Err(error) if self.dialect == Dialect::Native => return Err(error),
+            Err(_) => {
+                let text = block::text(&tokens);
+                let parsed = self.dialect.parse_expr(&text);
+                parsed.map_err(|error| SyntaxError { at, ..error })?;
+                text
+            }
+        };
+        Ok(Fragment { text, at })
     }
 
-    /// The items of a list in `( )` or `[ ]`, or else the whole value.
+    /// The items of a list in `( )`, `[ ]` or `ARRAY( )`, or else the whole value.
     pub(super) fn list(&self) -> Result<Vec<Value<'a>>, SyntaxError> {
-        let last = self.tokens.len() - 1;
-        let opens = matches!(self.tokens[0].token, Token::LParen | Token::LBracket);
-        let is_list = opens && block::closing(self.tokens)? == last;
-        let items = if is_list {
-            block::items(&self.tokens[1..last])?
-        } else {
-            vec![self.tokens]
+        let brackets = match self.tokens {
+            [first, rest @ ..] if block::is_array(first) => rest,
+            tokens => tokens,
         };
-        Ok(items
-            .into_iter()
-            .map(|tokens| Value {
-                name: self.name.clone(),
-                name_at: self.name_at,
-                tokens,
-            })
-            .collect())
+        let items = match block::inside(brackets)? {
+            Some(inside) => block::items(inside)?,
+            None => vec![self.tokens],
+        };
+        let item = |tokens| Value {
+            name: self.name.clone(),
+            name_at: self.name_at,
+            tokens,
+            dialect: self.dialect,
+        };
+        Ok(items.into_iter().map(item).collect())
     }
 
     /// Whether the value is `*`, in brackets or not.
@@ -276,7 +301,7 @@ impl<'a> Value<'a> {
                     ..
                 },
             ] => Ok(Fragment {
-                text: Expr::Identifier(Ident::with_quote('"', name)).to_string(),
+                text: quoted_name(name, self.dialect),
                 at: item.at(),
             }),
             _ => item.expression(),

@@ -4,6 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::properties::{Properties, Value};
 use super::{Fragment, block};
+use crate::dialect::Dialect;
 use crate::sql::SyntaxError;
 
 /// The cells that pandas, and so SQLMesh, reads as NULL.
@@ -43,7 +44,7 @@ pub(super) fn parse(options: &mut Properties<'_>) -> Result<Seed, SyntaxError> {
             return Err(value.expected("settings in brackets, such as `(delimiter = ';')`"));
         }
     };
-    let mut settings = Properties::new("csv_settings", path.at, inside)?;
+    let mut settings = Properties::new("csv_settings", path.at, inside, Dialect::Native)?;
     settings.refuse(&["escapechar", "lineterminator"])?;
     settings.read("quotechar", |value| value.choice(&[("\"", ())]))?;
     settings.read("doublequote", |value| value.choice(&[("true", ())]))?;

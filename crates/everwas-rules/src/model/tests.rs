@@ -233,7 +233,7 @@ fn a_model_with_any_part_cut_out_is_parsed_or_refused_at_one_of_its_lines() {
     )]
     .into();
     let defaults = Defaults {
-        variables,
+        variables: std::sync::Arc::new(variables),
         catalog: Some("a".into()),
         ..Defaults::default()
     };

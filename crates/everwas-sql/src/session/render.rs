@@ -16,16 +16,17 @@ impl Session {
     /// The model's query, with its macros expanded.
     pub(crate) fn render(&self, model: &ProjectModel) -> Result<String> {
         let definition = &model.definition;
-        let (sql, _) = self.with_macros(&model.path, definition.dialect, |scope| {
+        let (sql, _) = self.with_macros(model, &model.path, definition.dialect, |scope| {
             definition.render(scope)
         })?;
         Ok(sql)
     }
 
-    /// Calls `work` with the scope that macros see in this run. Its errors point into the file at
-    /// `path`.
+    /// Calls `work` with the scope that the model's macros see in this run. Its errors point into
+    /// the file at `path`.
     pub fn with_macros<T>(
         &self,
+        model: &ProjectModel,
         path: &Path,
         dialect: Dialect,
         work: impl FnOnce(Scope<'_>) -> Result<T, SyntaxError>,
@@ -46,7 +47,7 @@ impl Session {
                     .collect(),
             )
         };
-        let variables = &self.catalog.defaults().variables;
+        let variables = &model.definition.variables;
         let catalog = self.catalog.defaults().catalog.as_deref();
         let done = work(Scope {
             dialect,

@@ -198,6 +198,15 @@ impl<'a> Resolver<'a> {
                 .table(name, &catalog.table_url(name))?
                 .ok_or_else(|| Error::no_table(name));
         }
+        // A table of that name shows that it is a model, and so the one whose name is hidden.
+        if let Some(mistake) = catalog.unnamed_mistake()
+            && name.is_plain()
+            && opener.table(name, &catalog.table_url(name))?.is_some()
+        {
+            let context =
+                format!("`{name}` has a table, and its model may be in a file with a mistake");
+            return Err(mistake.clone().within(context));
+        }
         let settings = catalog.source_settings(name);
         opener
             .source(name, settings)?

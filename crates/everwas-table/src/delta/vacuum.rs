@@ -68,6 +68,20 @@ impl StoredFiles {
         whole + unfinished
     }
 
+    /// The path and the size of each whole Parquet file.
+    pub fn parquet_files(&self) -> impl Iterator<Item = (&str, u64)> {
+        let parquet = self
+            .whole
+            .iter()
+            .filter(|file| file.location.extension() == Some("parquet"));
+        parquet.map(|file| (file.location.as_ref(), file.size))
+    }
+
+    /// Whether a writer has left any of them unfinished.
+    pub fn has_half_written(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
     /// Deletes them all. A file that is gone already is no error.
     pub fn delete(&self, store: &Store) -> Result<()> {
         for file in &self.whole {

@@ -29,7 +29,7 @@ pub struct LogEntry {
     pub last_batch: Option<Time>,
     /// The sources and models that it read.
     pub sources: Vec<String>,
-    /// Whether `undo` has taken it back.
+    /// Whether `undo` has taken it back, and `redo` has not brought it back since.
     pub undone: bool,
 }
 
@@ -63,6 +63,8 @@ pub enum Operation {
     Restate,
     /// `everwas undo`.
     Undo,
+    /// `everwas redo`.
+    Redo,
     /// `everwas forget`.
     Forget,
     /// `everwas import`.
@@ -75,6 +77,7 @@ impl fmt::Display for Operation {
             Self::Run => "run",
             Self::Restate => "restate",
             Self::Undo => "undo",
+            Self::Redo => "redo",
             Self::Forget => "forget",
             Self::Import => "import",
         })

@@ -23,6 +23,10 @@ pub struct State {
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
+    /// Where `redo` goes back to: the table before the last `undo`, with the run that it took back.
+    /// That version's state has the next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redo: Option<Restore>,
     /// The oldest Delta version that `undo` may go back to, as `compact` deletes the files of those
     /// before it.
     pub kept_from: u64,
@@ -65,6 +69,9 @@ pub struct Contents {
     /// The query's columns that the imported table lacked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unimported_columns: Vec<String>,
+    /// The `end` of a model that reads no range of time, once it has had its last run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Time>,
 }
 
 /// The parts of a model that cannot change once the table holds rows.
@@ -101,7 +108,7 @@ pub struct JournalFile {
     pub last: Time,
 }
 
-/// The table as it was before a run.
+/// The table as it was before a run, or before the `undo` of one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     /// The number of that run in the log.
@@ -117,6 +124,10 @@ pub struct Forgotten {
     pub salt: String,
     /// One record for each erased key.
     pub keys: Vec<ForgottenKey>,
+    /// For each commit that has changed types since, the SQL type that each column had before it,
+    /// if that is not the one it has now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_types: Vec<BTreeMap<String, String>>,
 }
 
 /// What recognises an erased key without holding it.

@@ -182,20 +182,35 @@ pub(super) enum Command {
     Restate {
         /// The model's name
         model: String,
-        /// The time of the first batch, or run, to do again
+        /// The time of the first batch, event or run to do again
         #[arg(long, value_name = "TIME")]
         from: Time,
-        /// Go on even if the source has lost some of those batches
+        /// Go on even if the source has lost some of those batches or events
         #[arg(long)]
         allow_missing: bool,
         #[command(flatten)]
         flags: RunFlags,
     },
     /// Put a model's table back to before its last run
-    #[command(after_help = examples(&["undo shop.menu"]))]
+    #[command(after_help = examples(&["undo shop.menu", "undo shop.menu --run 12"]))]
     Undo {
         /// The model's name
         model: String,
+        /// That run's number in the log; if it is undone already, nothing changes
+        #[arg(long, value_name = "N")]
+        run: Option<u64>,
+        /// Print the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take back a model's last undo, if no run has followed it
+    #[command(after_help = examples(&["redo shop.menu", "redo shop.menu --run 12"]))]
+    Redo {
+        /// The model's name
+        model: String,
+        /// The number of the run to bring back; if it is not undone, nothing changes
+        #[arg(long, value_name = "N")]
+        run: Option<u64>,
         /// Print the report as JSON
         #[arg(long)]
         json: bool,
@@ -208,6 +223,9 @@ pub(super) enum Command {
         /// Confirm: this also erases the table's older Delta versions, and cannot be undone
         #[arg(long)]
         yes: bool,
+        /// Keep the key out even if no file of the table holds it
+        #[arg(long)]
+        force: bool,
         /// Print the report as JSON
         #[arg(long)]
         json: bool,
@@ -241,7 +259,7 @@ pub(super) struct RunFlags {
     /// The time to take for now, in UTC unless it has an offset [default: the clock]
     #[arg(long, value_name = "TIME")]
     execution_time: Option<Time>,
-    /// Go on even if that deletes more than the guards allow
+    /// Let through a batch that a guard stops
     #[arg(long)]
     force: bool,
     /// Spill to disk beyond about this much memory, such as 2GB [default: half of the machine's]

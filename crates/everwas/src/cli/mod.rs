@@ -111,7 +111,7 @@ impl Command {
                 flags.json
             }
             Self::Track(track) => track.flags.json,
-            Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
+            Self::Undo { json, .. } | Self::Redo { json, .. } | Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
             Self::Import(import) => import.json,
             _ => false,
@@ -206,14 +206,20 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
             repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
-        Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
+        Command::Undo { model, run, .. } => {
+            repaired(undo(&project()?, model, *run)?, summary::undo)
+        }
+        Command::Redo { model, run, .. } => {
+            repaired(redo(&project()?, model, *run)?, summary::redo)
+        }
         Command::Forget {
             key, yes: false, ..
         } => return Err(unconfirmed_forget(&key.model)),
-        Command::Forget { key, .. } => repaired(
-            project()?.forget(&key.model, &key.parts())?,
-            summary::forget,
-        ),
+        Command::Forget { key, force, .. } => {
+            let options = RunOptions::default().force(*force);
+            let report = project()?.forget_with(&key.model, &key.parts(), &options)?;
+            repaired(report, summary::forget);
+        }
         Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
         Command::Completions { shell } => completions(*shell, out),
@@ -242,6 +248,20 @@ fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Resu
         }
     })?;
     finish(cli, out, &report)
+}
+
+fn undo(project: &Project, model: &str, run: Option<u64>) -> everwas::Result<ModelReport> {
+    match run {
+        Some(run) => project.undo_run(model, run),
+        None => project.undo(model),
+    }
+}
+
+fn redo(project: &Project, model: &str, run: Option<u64>) -> everwas::Result<ModelReport> {
+    match run {
+        Some(run) => project.redo_run(model, run),
+        None => project.redo(model),
+    }
 }
 
 fn unconfirmed_forget(model: &str) -> Failure {
@@ -321,7 +341,7 @@ fn report(
         ));
     }
     let warnings = if file == Path::new("-") {
-        project.report(model, out)?
+        project.report(model, terminal::Rows::new(out))?
     } else {
         let warnings = output::to_file(file, |out| project.report(model, out))?;
         out.line(&format!(

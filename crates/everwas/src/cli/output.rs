@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use everwas::Format;
 
 use super::Failure;
-use super::terminal::Stdout;
+use super::terminal::{Rows, Stdout};
 
 #[derive(Args)]
 pub(super) struct Output {
@@ -95,7 +95,9 @@ impl Output {
                 "that format is not text".to_owned(),
                 "name a file with `--output`".to_owned(),
             )),
-            None => Ok(write(format, &mut out)?),
+            // A table escapes its own cells, and has colours.
+            None if matches!(name, FormatName::Table) => Ok(write(format, &mut out)?),
+            None => Ok(write(format, &mut Rows::new(out))?),
         }
     }
 }

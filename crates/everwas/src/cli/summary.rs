@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use everwas::{BatchReport, Counts, ModelReport, Status};
+use everwas::{BatchReport, Counts, LogEntry, ModelReport, Status};
 use indicatif::HumanBytes;
 
 /// Beyond this many, a line for each batch would bury the rest.
@@ -36,7 +36,12 @@ pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String
         .collect();
     let files = files.join(" and ");
     let flag = project_flag(folder);
-    let model = argument(model);
+    // A name that starts with a dash would be taken for a flag.
+    let model = if model.starts_with('-') {
+        format!("-- {}", argument(model))
+    } else {
+        argument(model)
+    };
     format!(
         "Wrote {files}. After each new export, `everwas run{flag}`. To see the history:\n  \
          everwas history{flag} {model} KEY\n  everwas report{flag} -o report.html"
@@ -151,29 +156,41 @@ fn batch(report: &ModelReport, batch: &BatchReport) -> String {
 }
 
 pub(super) fn undo(report: &ModelReport) -> String {
-    let undone = report.undone.iter().map(|entry| {
-        format!(
-            "{} {} of {} ({})",
-            entry.operation,
-            entry.run,
-            entry.execution_time,
-            counts(report, entry.counts)
-        )
-    });
+    match &report.undone {
+        Some(entry) => turned(report, "undid", entry),
+        None => format!("{}: that run is undone already", report.model),
+    }
+}
+
+pub(super) fn redo(report: &ModelReport) -> String {
+    match &report.redone {
+        Some(entry) => turned(report, "redid", entry),
+        None => format!("{}: that run is not undone", report.model),
+    }
+}
+
+/// Says which run was taken back or brought back.
+fn turned(report: &ModelReport, verb: &str, entry: &LogEntry) -> String {
     format!(
-        "{}: undid {}{}",
+        "{}: {verb} {} {} of {} ({}){}",
         report.model,
-        undone.collect::<String>(),
+        entry.operation,
+        entry.run,
+        entry.execution_time,
+        counts(report, entry.counts),
         stale(report)
     )
 }
 
 pub(super) fn forget(report: &ModelReport) -> String {
+    if report.status == Status::Unchanged {
+        return format!("{}: the key is forgotten already", report.model);
+    }
     let limits = "Older Delta versions are gone, and `undo` stops here. Sources, other models and \
                   backups may still hold the key.";
     let removed = report.counts.removed;
     let what = if removed == 0 {
-        "found no row of the key".to_owned()
+        "the newest version had no row of the key, and later runs skip it".to_owned()
     } else {
         format!("erased the key, {removed} removed")
     };

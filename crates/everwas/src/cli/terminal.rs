@@ -1,6 +1,7 @@
 //! Data goes to stdout, and everything else to stderr.
 
-use std::io::{self, BufWriter, Write};
+use std::fmt::Write as _;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use console::style;
@@ -15,8 +16,9 @@ impl Stdout {
         Self(Mutex::new((BufWriter::new(io::stdout()), None)))
     }
 
+    /// Prints text for people, JSON or SQL.
     pub(super) fn line(mut self: &Self, text: &str) {
-        let _ = writeln!(self, "{text}").and_then(|()| self.flush());
+        let _ = writeln!(self, "{}", escaped(text)).and_then(|()| self.flush());
     }
 
     pub(super) fn finish(self) -> io::Result<()> {
@@ -44,6 +46,51 @@ impl Write for &Stdout {
 
     fn flush(&mut self) -> io::Result<()> {
         self.attempt(Write::flush)
+    }
+}
+
+/// Text that cannot drive a terminal. A string of JSON or of Spark SQL means the same with these
+/// escapes.
+fn escaped(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' && c != '\t' {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// Stdout for rows as CSV, JSON or HTML. A file or a pipe gets them as they are, and a terminal
+/// gets them [`escaped`].
+pub(super) struct Rows<'a> {
+    out: &'a Stdout,
+    is_terminal: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(out: &'a Stdout) -> Self {
+        Self {
+            out,
+            is_terminal: io::stdout().is_terminal(),
+        }
+    }
+}
+
+impl Write for Rows<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !self.is_terminal {
+            return self.out.write(bytes);
+        }
+        self.out
+            .write_all(escaped(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

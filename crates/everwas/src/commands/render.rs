@@ -88,7 +88,8 @@ fn apply_one_batch(
             interval,
             time: engine.now,
             columns: &columns,
-            bound: &BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?,
+            bound: &BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
+                .with_earlier_keys(&engine.session, model, &table)?,
             strategy,
             budget: engine.budget,
             warnings: Mutex::default(),

@@ -1,4 +1,7 @@
-//! `everwas undo`: takes back a table's last run.
+//! `everwas undo` and `everwas redo`: take back a table's last run, and bring it back.
+//!
+//! Both commit an older version again. Neither retries a race, as the last run would then be
+//! another one than the user meant.
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::warning::{Warning, WarningCode};
@@ -8,75 +11,173 @@ use super::models::repair;
 use crate::engine::Engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
-use crate::report::{ModelReport, Operation, Status};
+use crate::report::{LogEntry, ModelReport, Operation, Status};
+use crate::run::invariants::check_foreign_changes;
+use crate::words::shell_word;
 
 impl Project {
-    /// Puts a model's table back to before its last run, in a new commit.
+    /// Puts a model's table back to before its last run, in a new commit. Each call goes one more
+    /// run back.
     pub fn undo(&self, model: &str) -> Result<ModelReport> {
-        repair(self, model, &RunOptions::default(), undo)
+        repair(self, model, &RunOptions::default(), |engine, model| {
+            undo(engine, model, None)
+        })
+    }
+
+    /// [`undo`](Self::undo), if the last run has this number in the [`log`](Self::log). If that run
+    /// is undone already it changes nothing, so it is safe to repeat.
+    pub fn undo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
+        repair(self, model, &RunOptions::default(), |engine, model| {
+            undo(engine, model, Some(run))
+        })
+    }
+
+    /// Takes back the last [`undo`](Self::undo), in a new commit, unless a run, a restate, an
+    /// import or a `forget` has followed it. Each call takes back one more.
+    pub fn redo(&self, model: &str) -> Result<ModelReport> {
+        repair(self, model, &RunOptions::default(), |engine, model| {
+            redo(engine, model, None)
+        })
+    }
+
+    /// [`redo`](Self::redo), if that brings back the run with this number. If that run is not
+    /// undone it changes nothing, so it is safe to repeat.
+    pub fn redo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
+        repair(self, model, &RunOptions::default(), |engine, model| {
+            redo(engine, model, Some(run))
+        })
     }
 }
 
-/// A race is not retried: the last run would then be another one than the user meant.
-fn undo(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
+fn undo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<ModelReport> {
+    let name = &model.definition.name;
     let table = engine.table(model)?;
+    if let Some(run) = run
+        && logged_run(model, &table, run)?.undone
+    {
+        return Ok(ModelReport::unchanged(model, None));
+    }
     let restore = table.state.undo.ok_or_else(|| {
-        let error = Error::refused(format!(
-            "`{}` has no run left to undo",
-            model.definition.name
-        ));
-        error.with_hint(
+        Error::refused(format!("`{name}` has no run left to undo")).with_hint(
             "`everwas log` shows the runs; those from before a `forget` cannot be undone",
         )
     })?;
-    let before = before(&table, restore).map_err(|error| {
-        if error.kind() != ErrorKind::Table {
-            return error;
-        }
-        Error::refused(format!(
-            "cannot undo run {}, as the table from before it is no longer kept: {}",
-            restore.run,
-            error.message()
-        ))
-        .with_hint("use `everwas restate` to redo it from the source")
-    })?;
+    require_turn(Operation::Undo, run, restore)?;
+    let before = load(
+        &table,
+        restore,
+        Operation::Undo,
+        "use `everwas restate` to do it again from the source",
+    )?;
 
-    let mut draft = Draft::new(&table);
-    if before.version().is_some() {
-        draft.schema = before.schema;
-    }
-    draft.files = before.files;
-    draft.state.contents = before.state.contents;
-    draft.state.undo = before.state.undo;
     let mut report = ModelReport::new(model, Status::Changed);
     if table.has_foreign_changes()? && !table.was_restored()? {
-        report.warn([Warning::new(
-            WarningCode::ForeignChangesUndone,
-            format!(
-                "another program had changed rows since that run, and that is taken back too; \
-                 Delta version {} still has them",
-                table.next_version() - 1
-            ),
-        )]);
+        let message = format!(
+            "another program had changed rows since that run, and that is taken back too; \
+             `everwas redo {}` brings both back",
+            shell_word(name)
+        );
+        report.warn([Warning::new(WarningCode::ForeignChangesUndone, message)]);
     }
-    for entry in draft
-        .state
-        .log
-        .iter_mut()
-        .filter(|entry| entry.run == restore.run)
-    {
-        entry.undone = true;
-        report.undone = Some(entry.clone());
-    }
-    let now = Draft::new(&table).live_rows();
-    let then = draft.live_rows();
-    report.counts.added = then.saturating_sub(now);
-    report.counts.removed = now.saturating_sub(then);
+    let mut draft = restored(&table, &before, &mut report);
+    draft.state.redo = Some(Restore {
+        run: restore.run,
+        version: table.version(),
+    });
+    report.undone = mark(&mut draft, restore.run, true);
     engine.commit(model, draft, Operation::Undo.into(), &mut report)?;
     Ok(report)
 }
 
-fn before(table: &Table, restore: Restore) -> Result<Table> {
+fn redo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<ModelReport> {
+    const FROM_THE_SOURCE: &str = "`everwas run` applies what the source still has";
+    let name = &model.definition.name;
+    let table = engine.table(model)?;
+    if let Some(run) = run
+        && !logged_run(model, &table, run)?.undone
+    {
+        return Ok(ModelReport::unchanged(model, None));
+    }
+    let restore = table.state.redo.ok_or_else(|| {
+        Error::refused(format!("`{name}` has no `undo` left to redo")).with_hint(format!(
+            "one that a run, a restate, an import or a `forget` has followed cannot be redone; \
+             {FROM_THE_SOURCE}"
+        ))
+    })?;
+    require_turn(Operation::Redo, run, restore)?;
+    if table.has_foreign_changes()? {
+        return Err(Error::refused(format!(
+            "another program has changed rows of `{name}` since the `undo`, and `redo` would lose \
+             that"
+        ))
+        .with_hint(FROM_THE_SOURCE));
+    }
+    let before = load(&table, restore, Operation::Redo, FROM_THE_SOURCE)?;
+
+    let mut report = ModelReport::new(model, Status::Changed);
+    let mut draft = restored(&table, &before, &mut report);
+    draft.state.redo = before.state.redo;
+    // The commit answers for all its rows, and no run has checked those of other programs.
+    let session = engine.session_on(name, &draft)?;
+    report.warn(check_foreign_changes(&session, model, &before, false)?);
+    report.redone = mark(&mut draft, restore.run, false);
+    engine.commit(model, draft, Operation::Redo.into(), &mut report)?;
+    Ok(report)
+}
+
+/// The log's entry with this number, which must be of a run, a restate or an import.
+fn logged_run<'a>(model: &ProjectModel, table: &'a Table, run: u64) -> Result<&'a LogEntry> {
+    let name = &model.definition.name;
+    let message = match table.state.log.iter().rfind(|entry| entry.run == run) {
+        Some(LogEntry {
+            operation: operation @ (Operation::Undo | Operation::Redo | Operation::Forget),
+            ..
+        }) => {
+            format!("entry {run} of `{name}` is no run, but its `{operation}`")
+        }
+        Some(entry) => return Ok(entry),
+        None => format!("`{name}` has no run {run}"),
+    };
+    Err(Error::refused(message)
+        .with_hint(format!("`everwas log {}` shows the runs", shell_word(name))))
+}
+
+/// Fails if the user named another run than the one whose turn it is.
+fn require_turn(operation: Operation, named: Option<u64>, next: Restore) -> Result<()> {
+    match named {
+        Some(run) if run != next.run => Err(Error::refused(format!(
+            "cannot {operation} run {run}, as the next to {operation} is run {}",
+            next.run
+        ))
+        .with_hint(format!(
+            "`{operation}` takes the runs in turn, and `everwas restate` does those from a time \
+             on again"
+        ))),
+        Some(_) | None => Ok(()),
+    }
+}
+
+/// The version to go back to. If it is no longer whole, the refusal has this hint.
+fn load(table: &Table, restore: Restore, operation: Operation, hint: &str) -> Result<Table> {
+    let side = if operation == Operation::Undo {
+        "before"
+    } else {
+        "after"
+    };
+    load_whole(table, restore).map_err(|error| {
+        if error.kind() != ErrorKind::Table {
+            return error;
+        }
+        Error::refused(format!(
+            "cannot {operation} run {}, as the table from {side} it is no longer kept: {}",
+            restore.run,
+            error.message()
+        ))
+        .with_hint(hint)
+    })
+}
+
+fn load_whole(table: &Table, restore: Restore) -> Result<Table> {
     let Some(version) = restore.version else {
         return Ok(Table::empty(table.store.clone()));
     };
@@ -90,4 +191,27 @@ fn before(table: &Table, restore: Restore) -> Result<Table> {
         Some(path) => Err(Error::table(format!("`{path}` has been deleted"))),
         None => Ok(before),
     }
+}
+
+/// A draft that makes `table` what `older` was. The report gets the change in the number of rows.
+fn restored<'a>(table: &'a Table, older: &Table, report: &mut ModelReport) -> Draft<'a> {
+    let mut draft = Draft::new(table);
+    let now = draft.live_rows();
+    if older.version().is_some() {
+        draft.schema = older.schema.clone();
+    }
+    draft.files.clone_from(&older.files);
+    draft.state.contents = older.state.contents.clone();
+    draft.state.undo = older.state.undo;
+    let then = draft.live_rows();
+    report.counts.added = then.saturating_sub(now);
+    report.counts.removed = now.saturating_sub(then);
+    draft
+}
+
+/// Notes in the log whether a run is undone, and returns its entry.
+fn mark(draft: &mut Draft<'_>, run: u64, is_undone: bool) -> Option<LogEntry> {
+    let entry = draft.state.log.iter_mut().rfind(|entry| entry.run == run)?;
+    entry.undone = is_undone;
+    Some(entry.clone())
 }

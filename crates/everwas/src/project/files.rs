@@ -34,6 +34,11 @@ pub(super) fn list(root: &Path, folder: &str, extensions: &[&str]) -> Result<Vec
             Ok(_) => {}
             // An editor marks an open file with a hidden link to nowhere.
             Err(error) if error.path().is_some_and(is_hidden) => {}
+            // Reading a link to nowhere fails, which is then a mistake of that one file.
+            Err(error) if error.path().is_some_and(is_wanted) => {
+                let path = error.path().and_then(|path| path.strip_prefix(root).ok());
+                found.extend(path.map(Path::to_owned));
+            }
             Err(error) => return Err(Error::storage(format_args!("list `{folder}`"), error)),
         }
     }
@@ -41,11 +46,23 @@ pub(super) fn list(root: &Path, folder: &str, extensions: &[&str]) -> Result<Vec
     Ok(found)
 }
 
-pub(super) fn read_text(root: &Path, path: &Path) -> Result<String> {
+/// The file's bytes, up to one more than a text may have.
+fn read_bytes(root: &Path, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     fs::File::open(root.join(path))
         .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::storage(format_args!("read `{}`", path.display()), error))?;
+    Ok(bytes)
+}
+
+/// What can be made out of a file that may be no text. Without its NULs, UTF-16 shows its ASCII.
+pub(super) fn read_loosely(root: &Path, path: &Path) -> String {
+    let bytes = read_bytes(root, path).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).replace('\0', "")
+}
+
+pub(super) fn read_text(root: &Path, path: &Path) -> Result<String> {
+    let bytes = read_bytes(root, path)?;
     if bytes.len() > MAX_TEXT_BYTES {
         return Err(Error::project(format!(
             "`{}` is over {} MiB long",

@@ -10,7 +10,8 @@ use everwas_rules::names::TableName;
 use everwas_source::SourceSettings;
 use serde_json::Value;
 
-use super::files::{self, place_of, read_text};
+use super::broken::{self, Mistakes};
+use super::files::{self, place_of, read_loosely, read_text};
 use super::sqlmesh::{self, SqlmeshConfig};
 use super::{ProjectModel, Settings};
 
@@ -19,6 +20,7 @@ pub(super) struct Loader<'a> {
     pub root: &'a Path,
     pub config: &'a SqlmeshConfig,
     pub models: BTreeMap<TableName, ProjectModel>,
+    pub mistakes: Mistakes,
 }
 
 impl Loader<'_> {
@@ -36,41 +38,79 @@ impl Loader<'_> {
 
     /// Reads `models/`. Each seed's file becomes a source in `settings`.
     pub(super) fn read_models(&mut self, settings: &mut Settings) -> Result<()> {
-        let defaults = &self.config.defaults;
+        let mut unnamed = Vec::new();
         for path in self.files("models", &["sql"])? {
-            let text = read_text(self.root, &path)?;
             let inferred = name_from_path(&path).filter(|_| self.config.infers_names);
-            let parsed = Model::parse(&text, inferred.as_ref(), defaults)
-                .map_err(|error| Error::syntax(&path, error));
-            let parsed = parsed.and_then(|model| {
-                if let Some(seed) = &model.seed {
-                    settings.sources.insert(
-                        model.seed_source().to_string(),
-                        self.seed_settings(&path, seed)?,
-                    );
-                }
-                Ok(model)
-            });
-            match parsed {
-                Ok(mut model) => {
-                    if !model.is_embedded() {
-                        model
-                            .audits
-                            .splice(0..0, self.config.audits.iter().cloned());
-                    }
-                    self.add(path, model, None)?;
-                }
+            match self.read_model(&path, inferred.as_ref(), settings) {
+                Ok(model) => self.add(path, model, None),
                 Err(error) => {
-                    let name = Model::name_in(&text, defaults)
-                        .or(inferred)
-                        .ok_or_else(|| error.clone())?;
-                    self.add(path, Model::stand_in(name), Some(error))?;
+                    let text = read_loosely(self.root, &path);
+                    match Model::name_in(&text, &self.config.defaults) {
+                        Some(name) => self.add(path, Model::stand_in(name), Some(error)),
+                        None => unnamed.push((path, inferred, error)),
+                    }
                 }
             }
         }
-        self.files("models", &["py"])?
-            .into_iter()
-            .try_for_each(|path| self.refuse_python(path))
+        for path in self.files("models", &["py"])? {
+            match self.refuse_python(&path) {
+                Some((Some(name), error)) => self.add(path, Model::stand_in(name), Some(error)),
+                Some((None, error)) => unnamed.push((path, None, error)),
+                None => {}
+            }
+        }
+        // These come last, when it is known which names are read and are no models.
+        for (path, inferred, error) in unnamed {
+            self.add_unnamed(&path, inferred, error);
+        }
+        Ok(())
+    }
+
+    fn read_model(
+        &self,
+        path: &Path,
+        inferred: Option<&TableName>,
+        settings: &mut Settings,
+    ) -> Result<Model> {
+        let text = read_text(self.root, path)?;
+        let parsed = Model::parse(&text, inferred, &self.config.defaults);
+        let mut model = parsed.map_err(|error| Error::syntax(path, error))?;
+        if let Some(seed) = &model.seed {
+            let source = self.seed_settings(path, seed)?;
+            settings
+                .sources
+                .insert(model.seed_source().to_string(), source);
+        }
+        if !model.is_embedded() {
+            model
+                .audits
+                .splice(0..0, self.config.audits.iter().cloned());
+        }
+        Ok(model)
+    }
+
+    /// Has a model whose mistake hides its name fail under each name that it may have, so that no
+    /// reader takes a source of that name for it.
+    fn add_unnamed(&mut self, path: &Path, inferred: Option<TableName>, mistake: Error) {
+        let text = read_loosely(self.root, path);
+        let read = self
+            .models
+            .values()
+            .flat_map(|model| &model.definition.reads);
+        let mut names = broken::model_names(path, &text, &self.config.defaults, read);
+        names.extend(inferred);
+        names.retain(|name| self.sharing_a_folder(name).is_none());
+        if names.is_empty() {
+            names.insert(broken::name_of_file(path));
+        }
+        for name in names {
+            self.add(
+                path.to_owned(),
+                Model::stand_in(name),
+                Some(mistake.clone()),
+            );
+        }
+        self.mistakes.unnamed.get_or_insert(mistake);
     }
 
     fn seed_settings(&self, model: &Path, seed: &Seed) -> Result<SourceSettings> {
@@ -107,27 +147,22 @@ impl Loader<'_> {
         })
     }
 
-    /// A Python model fails under its name, and so stops the models that read it and no others.
-    fn refuse_python(&mut self, path: PathBuf) -> Result<()> {
-        let text = read_text(self.root, &path)?;
-        let Some((_, arguments)) = text.split_once("@model(") else {
-            return Ok(());
-        };
+    /// The name of the model in a Python file and its refusal, unless the file has no model.
+    fn refuse_python(&self, path: &Path) -> Option<(Option<TableName>, Error)> {
+        let text = read_loosely(self.root, path);
+        let (_, arguments) = text.split_once("@model(")?;
         let error = Error::project("everwas does not support models in Python")
             .with_hint("write it in SQL, or have a script of yours write its rows to a source")
-            .at(&path, place_of(&text, "@model("));
+            .at(path, place_of(&text, "@model("));
         let named = arguments
             .split(['"', '\''])
             .nth(1)
             .map(TableName::from_dotted);
         let name = named
             .filter(|name| name.is_plain() && name.parts().len() > 1)
-            .or_else(|| name_from_path(&path));
-        self.add(
-            path,
-            Model::stand_in(name.ok_or_else(|| error.clone())?),
-            Some(error),
-        )
+            .map(|name| self.config.defaults.shortened(name))
+            .or_else(|| name_from_path(path));
+        Some((name, error))
     }
 
     /// Reads SQLMesh's lists of the tables that it does not make.
@@ -159,9 +194,10 @@ impl Loader<'_> {
         // The list outlives the queries that it was made for, so keep only the tables that are
         // still read and are no models.
         found.retain(|name, _| !self.models.contains_key(name) && self.reads(name));
-        found
-            .into_values()
-            .try_for_each(|(path, model)| self.add(path, model, None))
+        for (path, model) in found.into_values() {
+            self.add(path, model, None);
+        }
+        Ok(())
     }
 
     fn reads(&self, name: &TableName) -> bool {
@@ -202,61 +238,87 @@ impl Loader<'_> {
 
     /// Reads `audits/`. A standalone audit becomes a model.
     pub(super) fn read_audits(&mut self) -> Result<Vec<(PathBuf, Audit)>> {
-        let defaults = &self.config.defaults;
-        let mut audits = Vec::<(PathBuf, Audit)>::new();
+        let mut audits = Vec::new();
         for path in self.files("audits", &["sql"])? {
-            let in_file = |error| Error::syntax(&path, error);
-            for audit in Audit::parse_file(&read_text(self.root, &path)?, defaults.dialect)
-                .map_err(in_file)?
-            {
-                if let Some((other, _)) = audits.iter().find(|(_, other)| other.name == audit.name)
-                {
-                    return Err(Error::project(format!(
-                        "`{}` has an audit `{}` too",
-                        other.display(),
-                        audit.name
-                    ))
-                    .with_hint("give one of them another name")
-                    .at(&path, audit.at));
-                }
-                if audit.standalone && !audit.skip {
-                    self.add(
-                        path.clone(),
-                        Model::of_standalone(&audit, defaults).map_err(in_file)?,
-                        None,
-                    )?;
-                }
-                audits.push((path.clone(), audit));
+            let Err(mistake) = self.read_audit_file(&path, &mut audits) else {
+                continue;
+            };
+            for name in broken::audit_names(&read_loosely(self.root, &path)) {
+                self.mistakes.audits.insert(name, mistake.clone());
             }
+            // The file fails a run of all models, even if none calls its audits.
+            let stand_in = Model::stand_in(broken::name_of_file(&path));
+            self.add(path, stand_in, Some(mistake));
         }
         Ok(audits)
     }
 
-    fn add(&mut self, path: PathBuf, definition: Model, mistake: Option<Error>) -> Result<()> {
+    fn read_audit_file(&mut self, path: &Path, audits: &mut Vec<(PathBuf, Audit)>) -> Result<()> {
+        let defaults = &self.config.defaults;
+        let in_file = |error| Error::syntax(path, error);
+        let text = read_text(self.root, path)?;
+        for audit in Audit::parse_file(&text, defaults.dialect).map_err(in_file)? {
+            if let Some((other, _)) = audits.iter().find(|(_, other)| other.name == audit.name) {
+                return Err(Error::project(format!(
+                    "`{}` has an audit `{}` too",
+                    other.display(),
+                    audit.name
+                ))
+                .with_hint("give one of them another name")
+                .at(path, audit.at));
+            }
+            if audit.standalone && !audit.skip {
+                let model = Model::of_standalone(&audit, defaults).map_err(in_file)?;
+                self.add(path.to_owned(), model, None);
+            }
+            audits.push((path.to_owned(), audit));
+        }
+        Ok(())
+    }
+
+    /// A model whose table's folder is that of `name`, or lies above or below it.
+    fn sharing_a_folder(&self, name: &TableName) -> Option<&ProjectModel> {
+        self.models.values().find(|other| {
+            let other = other.definition.name.parts();
+            other.starts_with(name.parts()) || name.parts().starts_with(other)
+        })
+    }
+
+    /// Adds a model, unless it is disabled. If it would share a folder with another, both fail.
+    fn add(&mut self, path: PathBuf, definition: Model, mistake: Option<Error>) {
         let name = definition.name.clone();
         if !definition.enabled {
-            return Ok(());
+            return;
         }
-        let nested = |other: &TableName| {
-            other.parts().starts_with(name.parts()) || name.parts().starts_with(other.parts())
+        let Some(other) = self.sharing_a_folder(&name) else {
+            self.models.insert(
+                name,
+                ProjectModel {
+                    path,
+                    definition,
+                    mistake,
+                },
+            );
+            return;
         };
-        if let Some((other_name, other)) = self.models.iter().find(|(other, _)| nested(other)) {
-            return Err(Error::project(format!(
-                "`{other_name}` in `{}` and `{name}` in `{}` would share a table folder",
-                other.path.display(),
-                path.display()
-            ))
-            .with_hint("give one of the models another name"));
-        }
-        self.models.insert(
-            name,
-            ProjectModel {
+        let error = Error::project(format!(
+            "`{}` in `{}` and `{name}` in `{}` would share a table folder",
+            other.definition.name,
+            other.path.display(),
+            path.display()
+        ))
+        .with_hint("give one of the models another name");
+        for (name, path) in [
+            (other.definition.name.clone(), other.path.clone()),
+            (name, path),
+        ] {
+            let stand_in = ProjectModel {
                 path,
-                definition,
-                mistake,
-            },
-        );
-        Ok(())
+                definition: Model::stand_in(name.clone()),
+                mistake: Some(error.clone()),
+            };
+            self.models.insert(name, stand_in);
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! A project folder: its settings and its models.
 
+mod broken;
 mod byte_size;
+mod dotenv;
 mod files;
 mod load;
 mod order;
@@ -26,6 +28,7 @@ use everwas_table::storage::{DurableFileSystem, Storage, StorageUrl};
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
+use self::broken::Mistakes;
 pub use self::byte_size::ByteSize;
 use self::load::Loader;
 pub(crate) use self::settings::Settings;
@@ -40,6 +43,7 @@ pub struct Project {
     models: Arc<BTreeMap<TableName, ProjectModel>>,
     /// The audits in `audits/`, each with its file.
     audits: Arc<[(PathBuf, Audit)]>,
+    mistakes: Arc<Mistakes>,
     /// The names of the sources that [`Self::with_source`] has set.
     given: Vec<TableName>,
     warehouse: StorageUrl,
@@ -50,8 +54,8 @@ pub struct Project {
 impl Project {
     /// Reads the settings, the models and the audits. No source or table is opened.
     ///
-    /// A mistake in a model is an error here only if it hides the model's name. Otherwise that
-    /// model fails when it is used.
+    /// A mistake in the file of a model or an audit is no error here. It fails the models that
+    /// depend on that file, when they are used.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let root = fs::canonicalize(folder)
@@ -65,7 +69,7 @@ impl Project {
                     )
             })?;
         let mut settings = Settings::read(&root)?;
-        let mut config = SqlmeshConfig::read(&root)?;
+        let config = SqlmeshConfig::read(&root, &settings.variables)?;
         if let Some(engine) = std::env::var_os("EVERWAS_ENGINE").filter(|engine| !engine.is_empty())
         {
             settings.engine = Some(EngineSetting::new(
@@ -73,23 +77,22 @@ impl Project {
                 "`EVERWAS_ENGINE`",
             ));
         }
-        let own = settings
-            .variables
-            .iter()
-            .map(|(name, value)| (name.to_lowercase(), value.clone()));
-        config.defaults.variables.extend(own);
+
         let mut loader = Loader {
             root: &root,
             config: &config,
             models: BTreeMap::new(),
+            mistakes: Mistakes::default(),
         };
         loader.read_models(&mut settings)?;
         let audits = loader.read_audits()?.into();
         loader.read_externals(&settings)?;
-        let models = loader.models;
-
+        let Loader {
+            models, mistakes, ..
+        } = loader;
         let mut project = Self {
             audits,
+            mistakes: Arc::new(mistakes),
             defaults: config.defaults,
             ..Self::new(root, settings, models)?
         };
@@ -125,6 +128,7 @@ impl Project {
             models: Arc::new(models),
             defaults: Defaults::default(),
             audits: Arc::default(),
+            mistakes: Arc::default(),
             given: Vec::new(),
             warehouse,
             disk: Arc::new(DurableFileSystem::default()),
@@ -256,11 +260,13 @@ impl Project {
         model: &'a ProjectModel,
         call: &Call,
     ) -> Result<(&'a Path, &'a Audit)> {
-        let known = model
-            .definition
-            .own_audits
-            .iter()
-            .chain(self.audits.iter().map(|(_, audit)| audit));
+        let own = &model.definition.own_audits;
+        if let Some(mistake) = self.mistakes.audits.get(&call.name)
+            && own.iter().all(|audit| audit.name != call.name)
+        {
+            return Err(mistake.clone());
+        }
+        let known = own.iter().chain(self.audits.iter().map(|(_, audit)| audit));
         let audit = call
             .find(known)
             .map_err(|error| Error::syntax(&model.path, error))?;
@@ -329,8 +335,13 @@ impl Catalog for Project {
     }
 
     fn find_model(&self, name: &str) -> Result<&ProjectModel> {
-        self.model(&self.defaults.shortened(TableName::from_dotted(name)))
+        self.model(&self.defaults.shortened(TableName::from_dotted(name.trim())))
             .ok_or_else(|| {
+                if let Some(mistake) = self.unnamed_mistake() {
+                    return mistake.clone().within(format_args!(
+                        "there is no model `{name}`, unless it is in a file with a mistake"
+                    ));
+                }
                 let known: Vec<_> = self.models.keys().map(ToString::to_string).collect();
                 Error::project(format!("there is no model `{name}`")).with_hint(names::suggestion(
                     name,
@@ -338,6 +349,10 @@ impl Catalog for Project {
                     known.iter().map(String::as_str),
                 ))
             })
+    }
+
+    fn unnamed_mistake(&self) -> Option<&Error> {
+        self.mistakes.unnamed.as_ref()
     }
 
     fn table_url(&self, name: &TableName) -> StorageUrl {

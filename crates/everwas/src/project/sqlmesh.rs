@@ -1,6 +1,7 @@
 //! SQLMesh's `config.yaml`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::audits::Call;
@@ -8,18 +9,44 @@ use everwas_rules::intervals::Schedule;
 use everwas_rules::macros::{Constant, Variables};
 use everwas_rules::model::{Defaults, dialect_named};
 use everwas_rules::sql::Position;
+use everwas_rules::{names, session_settings};
 use serde_json::Value;
 
+use super::dotenv::{self, Environment};
 use super::files::{place_of, read_text};
 
 /// The settings that run SQL of their own, which everwas does not do.
 const STATEMENTS: [&str; 5] = [
-    "/before_all",
-    "/after_all",
-    "/model_defaults/pre_statements",
-    "/model_defaults/post_statements",
-    "/model_defaults/on_virtual_update",
+    "before_all",
+    "after_all",
+    "pre_statements",
+    "post_statements",
+    "on_virtual_update",
 ];
+
+/// The keys of `model_defaults`, but for those of a [`Schedule`] and the [`STATEMENTS`]. Those
+/// after `session_properties` leave the rows alone. Even in SQLMesh, `kind` does.
+const MODEL_DEFAULTS: [&str; 16] = [
+    "audits",
+    "dialect",
+    "enabled",
+    "gateway",
+    "on_additive_change",
+    "session_properties",
+    "batch_concurrency",
+    "formatting",
+    "kind",
+    "on_destructive_change",
+    "optimize_query",
+    "owner",
+    "physical_properties",
+    "storage_format",
+    "table_format",
+    "virtual_properties",
+];
+
+/// An error, and the key that it is about, so that the caller can point at its line.
+type Mistake = (String, Error);
 
 /// What `config.yaml` says of the models. No connection is ever opened.
 #[derive(Clone, Debug, Default)]
@@ -34,44 +61,57 @@ pub(super) struct SqlmeshConfig {
 }
 
 impl SqlmeshConfig {
-    pub(super) fn read(root: &Path) -> Result<Self> {
+    /// Reads the file, if there is one. `own` are the variables of `everwas.toml`, which win over
+    /// the file's.
+    pub(super) fn read(root: &Path, own: &Variables) -> Result<Self> {
         let Some(path) = ["config.yaml", "config.yml"]
             .map(Path::new)
             .into_iter()
             .find(|path| root.join(path).is_file())
         else {
-            return refuse_python(root).map(|()| Self::default());
+            refuse_python(root)?;
+            let mut config = Self::default();
+            config.defaults.variables = Arc::new(in_lower_case(own.clone()).collect());
+            return Ok(config);
         };
         let text = read_text(root, path)?;
-        let mut yaml = parse_yaml(path, &without_jinja(path, &text)?)?;
-        override_from_environment(&mut yaml);
-        Self::new(&yaml).map_err(|(key, error)| error.at(path, place_of(&text, &format!("{key}:"))))
+        let environment = dotenv::read(root)?;
+        let mut yaml = parse_yaml(path, &without_jinja(path, &text, &environment)?)?;
+        override_from(&environment, &mut yaml);
+        let gateway = environment.get("SQLMESH_GATEWAY").cloned();
+        Self::new(&yaml, gateway, own)
+            .map_err(|(key, error)| error.at(path, place_of(&text, &format!("{key}:"))))
     }
 
-    /// Reads the settings. An error comes with the key that it is about, so that the caller can
-    /// point at its line.
-    fn new(yaml: &Value) -> Result<Self, (&'static str, Error)> {
-        let wrong = |key, what: &str| (key, Error::project(format!("`{key}` takes {what}")));
-        if let Some(pointer) = STATEMENTS
-            .into_iter()
-            .find(|pointer| yaml.pointer(pointer).is_some_and(is_set))
-        {
-            let key = pointer.rsplit('/').next().unwrap_or(pointer);
-            let error = Error::project(format!("everwas does not support `{key}`"));
-            return Err((
-                key,
-                error.with_hint("remove it, and run its statements from your scheduler"),
-            ));
-        }
-        let models = &yaml["model_defaults"];
+    fn new(yaml: &Value, gateway: Option<String>, own: &Variables) -> Result<Self, Mistake> {
+        let gateways = gateways(yaml);
+        let wanted = gateway.or_else(|| scalar(&yaml["default_gateway"]));
+        let (gateway, settings) = choose(&gateways, wanted)?;
+
+        // Each key of the gateway's `model_defaults` replaces the project's.
+        let given = entries(&yaml["model_defaults"]).chain(entries(&settings["model_defaults"]));
+        let models: Value = given.map(|(key, value)| (key, value.clone())).collect();
+        let connection = [&settings["connection"], &yaml["default_connection"]];
+        refuse_unsupported(yaml, &models, connection)?;
+
         let mut defaults = Defaults {
             sqlmesh: true,
+            enabled: flag(&models, "enabled")?,
+            time_column_format: scalar(&yaml["time_column_format"]),
+            catalog: connection.into_iter().find_map(catalog),
+            variables: variables(yaml, &gateway, settings, own)?,
+            model_gateway: scalar(&models["gateway"]),
             ..Defaults::default()
         };
+        for (name, settings) in &gateways {
+            defaults
+                .gateways
+                .insert(name.clone(), variables(yaml, name, settings, own)?);
+        }
         if let Some(name) = scalar(&models["dialect"]) {
             let error = Error::project(format!("everwas does not support the dialect `{name}`"))
                 .with_hint("it has `duckdb`, `spark`, `databricks` and `datafusion`");
-            defaults.dialect = dialect_named(&name).ok_or(("dialect", error))?;
+            defaults.dialect = dialect_named(&name).ok_or(("dialect".to_owned(), error))?;
         }
         for key in Schedule::PROPERTIES {
             if let Some(text) = scalar(&models[key]) {
@@ -81,57 +121,10 @@ impl SqlmeshConfig {
                     .map_err(|what| wrong(key, what))?;
             }
         }
-        defaults.enabled = models["enabled"].as_bool();
-        defaults.time_column_format = scalar(&yaml["time_column_format"]);
 
-        let gateways = yaml["gateways"].as_object().into_iter().flatten();
-        let wanted = scalar(&yaml["default_gateway"]).filter(|name| !name.is_empty());
-        let mut chosen = gateways.filter(|(name, _)| {
-            wanted
-                .as_ref()
-                .is_none_or(|wanted| wanted.eq_ignore_ascii_case(name))
-        });
-        let (gateway, settings) = match chosen.next() {
-            Some((name, settings)) => (name.to_lowercase(), settings),
-            None => (String::new(), &Value::Null),
-        };
-        if let Some(wanted) = &wanted
-            && gateway.is_empty()
-            && yaml["gateways"].is_object()
-        {
-            let error = Error::project(format!("there is no gateway `{wanted}`"))
-                .with_hint("name one of those under `gateways`");
-            return Err(("default_gateway", error));
-        }
-        defaults.catalog = [&settings["connection"], &yaml["default_connection"]]
-            .into_iter()
-            .find_map(catalog);
-        defaults
-            .variables
-            .insert("gateway".into(), Constant::Text(gateway.clone()));
-        for variables in [&yaml["variables"], &settings["variables"]]
-            .into_iter()
-            .filter(|value| !value.is_null())
-        {
-            // The cause may quote a value, which may be a secret, so it is not kept.
-            let read: Variables = serde_json::from_value(variables.clone())
-                .map_err(|_| wrong("variables", "names and values"))?;
-            defaults.variables.extend(
-                read.into_iter()
-                    .map(|(name, value)| (name.to_lowercase(), value)),
-            );
-        }
-
-        let texts = |list: &Value| {
-            list.as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(scalar)
-                .collect::<Vec<_>>()
-        };
         let call = |text: String| {
             Call::parse(&text, defaults.dialect)
-                .map_err(|error| ("audits", Error::project(error.message)))
+                .map_err(|error| ("audits".to_owned(), Error::project(error.message)))
         };
         let pattern = |text: String| {
             glob::Pattern::new(&text)
@@ -139,18 +132,154 @@ impl SqlmeshConfig {
         };
         Ok(Self {
             audits: texts(&models["audits"])
-                .into_iter()
                 .map(call)
                 .collect::<Result<_, _>>()?,
             ignored: texts(&yaml["ignore_patterns"])
-                .into_iter()
                 .map(pattern)
                 .collect::<Result<_, _>>()?,
-            infers_names: yaml["model_naming"]["infer_names"] == true,
+            infers_names: flag(&yaml["model_naming"], "infer_names")?.unwrap_or(false),
             defaults,
             gateway,
         })
     }
+}
+
+/// Each gateway's name in lower case, and its settings.
+fn gateways(yaml: &Value) -> Vec<(String, &Value)> {
+    let gateways = &yaml["gateways"];
+    // A lone gateway needs no name.
+    if ["connection", "variables", "model_defaults"]
+        .iter()
+        .any(|key| gateways.get(key).is_some())
+    {
+        return vec![(String::new(), gateways)];
+    }
+    entries(gateways)
+        .map(|(name, settings)| (name.to_lowercase(), settings))
+        .collect()
+}
+
+/// The gateway that is `wanted`, or else the first.
+fn choose<'a>(
+    gateways: &[(String, &'a Value)],
+    wanted: Option<String>,
+) -> Result<(String, &'a Value), Mistake> {
+    let Some(first) = gateways.first() else {
+        return Ok((String::new(), &Value::Null));
+    };
+    let Some(wanted) = wanted.filter(|name| !name.is_empty()) else {
+        return Ok(first.clone());
+    };
+    let found = gateways.iter().find(|(name, _)| names::same(name, &wanted));
+    found.cloned().ok_or_else(|| {
+        let error = Error::project(format!("there is no gateway `{wanted}`"))
+            .with_hint("name one of those under `gateways`");
+        ("default_gateway".to_owned(), error)
+    })
+}
+
+/// The variables that the models of one gateway see.
+fn variables(
+    yaml: &Value,
+    gateway: &str,
+    settings: &Value,
+    own: &Variables,
+) -> Result<Arc<Variables>, Mistake> {
+    let mut variables = Variables::from([("gateway".into(), Constant::Text(gateway.into()))]);
+    for given in [&yaml["variables"], &settings["variables"]] {
+        // The cause may quote a value, which may be a secret, so it is not kept.
+        let read: Option<Variables> = serde_json::from_value(given.clone())
+            .map_err(|_| wrong("variables", "names and values"))?;
+        variables.extend(in_lower_case(read.unwrap_or_default()));
+    }
+    variables.extend(in_lower_case(own.clone()));
+    Ok(Arc::new(variables))
+}
+
+fn in_lower_case(variables: Variables) -> impl Iterator<Item = (String, Constant)> {
+    variables
+        .into_iter()
+        .map(|(name, value)| (name.to_lowercase(), value))
+}
+
+/// Fails on a setting that would change the rows, and that everwas does not follow.
+fn refuse_unsupported(
+    yaml: &Value,
+    models: &Value,
+    connections: [&Value; 2],
+) -> Result<(), Mistake> {
+    let refusal = |key: &str, hint: &str| {
+        let error = Error::project(format!("everwas does not support `{key}`"));
+        Err((key.to_owned(), error.with_hint(hint)))
+    };
+    if let Some(key) = STATEMENTS
+        .into_iter()
+        .find(|key| is_set(&yaml[key]) || is_set(&models[key]))
+    {
+        return refusal(key, "remove it, and run its statements from your scheduler");
+    }
+
+    let known = || {
+        MODEL_DEFAULTS
+            .into_iter()
+            .chain(Schedule::PROPERTIES)
+            .chain(STATEMENTS)
+    };
+    if let Some((key, _)) = entries(models).find(|(key, _)| !known().any(|known| known == *key)) {
+        let error = Error::project(format!("`{key}` is not a key of `model_defaults`"));
+        return Err((
+            key.clone(),
+            error.with_hint(names::suggestion(key, "keys", known())),
+        ));
+    }
+    if let Some(choice) = scalar(&models["on_additive_change"])
+        && !["allow", "warn"].contains(&choice.to_lowercase().as_str())
+    {
+        return Err(wrong("on_additive_change", "`allow` or `warn`"));
+    }
+
+    // These are the names that DuckDB, Spark and Databricks have for a session's settings.
+    let sessions = connections.into_iter().flat_map(|connection| {
+        ["connector_config", "config", "session_configuration"].map(|key| &connection[key])
+    });
+    for (name, value) in sessions
+        .chain([&models["session_properties"]])
+        .flat_map(entries)
+    {
+        if session_settings::changes_rows(name, &scalar(value).unwrap_or_default()) {
+            return refusal(name, session_settings::HINT);
+        }
+    }
+    Ok(())
+}
+
+fn wrong(key: &str, what: &str) -> Mistake {
+    (
+        key.to_owned(),
+        Error::project(format!("`{key}` takes {what}")),
+    )
+}
+
+fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten()
+}
+
+/// The items of a list, or a lone value.
+fn texts(list: &Value) -> impl Iterator<Item = String> {
+    let items = list
+        .as_array()
+        .map_or(std::slice::from_ref(list), Vec::as_slice);
+    items.iter().filter_map(scalar)
+}
+
+/// A flag, which is text if a template in quotes gave it.
+fn flag(map: &Value, key: &str) -> Result<Option<bool>, Mistake> {
+    let parse = |text: String| match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(wrong(key, "`true` or `false`")),
+    };
+    scalar(&map[key]).map(parse).transpose()
 }
 
 /// The catalog that a connection starts in. DuckDB names it after its file.
@@ -210,14 +339,15 @@ pub(super) fn parse_yaml(path: &Path, text: &str) -> Result<Value> {
         })
 }
 
-fn without_jinja(path: &Path, text: &str) -> Result<String> {
+fn without_jinja(path: &Path, text: &str, environment: &Environment) -> Result<String> {
     let mut jinja = minijinja::Environment::new();
+    let environment = environment.clone();
     jinja.add_function(
         "env_var",
-        |name: String, default: Option<minijinja::Value>| {
-            std::env::var(name)
+        move |name: String, default: Option<minijinja::Value>| {
+            environment
+                .get(&name)
                 .map(minijinja::Value::from)
-                .ok()
                 .or(default)
                 .unwrap_or_else(|| "None".into())
         },
@@ -238,13 +368,9 @@ fn without_jinja(path: &Path, text: &str) -> Result<String> {
 }
 
 /// Applies SQLMesh's environment variables: `SQLMESH__A__B` sets the key `a.b`.
-fn override_from_environment(yaml: &mut Value) {
-    for (name, text) in std::env::vars_os() {
-        let (Some(keys), Some(text)) = (
-            name.to_str()
-                .and_then(|name| name.strip_prefix("SQLMESH__")),
-            text.to_str(),
-        ) else {
+fn override_from(environment: &Environment, yaml: &mut Value) {
+    for (name, text) in environment {
+        let Some(keys) = name.strip_prefix("SQLMESH__") else {
             continue;
         };
         let keys = keys.to_lowercase();
@@ -261,7 +387,9 @@ fn override_from_environment(yaml: &mut Value) {
             Some(map.entry(spelling).or_insert(Value::Null))
         });
         if let Some(place) = place {
-            *place = text.parse().map_or_else(|_| text.into(), Value::Bool);
+            *place = text
+                .parse()
+                .map_or_else(|_| text.as_str().into(), Value::Bool);
         }
     }
 }

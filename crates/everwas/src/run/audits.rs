@@ -99,14 +99,16 @@ fn bad_rows(
     audit: &Audit,
 ) -> Result<Option<AuditFinding>> {
     let own = model.definition.dialect;
-    let bound = session.with_macros(&model.path, own, |scope| audit.bind(call, scope))?;
+    let bound = session.with_macros(model, &model.path, own, |scope| audit.bind(call, scope))?;
     let query = if audit.is_built_in {
         // A built-in audit has no file of its own, so its errors point at the call.
-        let sql = session.with_macros(path, own, |scope| audit.render(&bound, this_model, scope));
+        let sql = session.with_macros(model, path, own, |scope| {
+            audit.render(&bound, this_model, scope)
+        });
         sql.and_then(|sql| session.plan_text(&sql, None, own))
             .map_err(|error| error.at(&model.path, call.at))?
     } else {
-        let sql = session.with_macros(path, audit.dialect, |scope| {
+        let sql = session.with_macros(model, path, audit.dialect, |scope| {
             audit.render(&bound, this_model, scope)
         })?;
         let hinted = |error: Error| {

@@ -55,7 +55,8 @@ impl<'a> Run<'a> {
             ..
         } = *self;
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?;
-        let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?;
+        let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
+            .with_earlier_keys(&engine.session, model, table)?;
         let mut drafted = self.begin(&columns, &bound)?;
 
         let intervals = match self.due {
@@ -159,6 +160,7 @@ impl<'a> Run<'a> {
                 self.engine
                     .backend
                     .widen(bound, &columns.widenings, &mut draft)?;
+                super::key_widening::check(self.engine, self.model, bound, &draft)?;
             }
         }
         Ok(Drafted {

@@ -8,6 +8,8 @@ mod auto_compaction;
 mod draft;
 mod intervals;
 pub(crate) mod invariants;
+mod key_widening;
+mod lifetime;
 pub(crate) mod query;
 
 use everwas_core::error::Result;
@@ -97,6 +99,7 @@ fn run_on(
 
     let mut due = None;
     let mut first_interval = None;
+    let mut end = None;
     if reads_intervals {
         let found = intervals::due(engine, model, table, restate_from, &mut warnings)?;
         if found.queries.is_empty() && table.state.contents.frozen.is_some() {
@@ -109,6 +112,11 @@ fn run_on(
         };
         first_interval = Some(found.queries.first().copied().unwrap_or(nothing));
         due = Some(found);
+    } else {
+        end = lifetime::reached_end(model, engine.now)?;
+        if end.is_some() && end <= table.state.contents.ended && restate_from.is_none() {
+            return Ok(ModelReport::unchanged(model, warnings));
+        }
     }
     let query = query::plan(engine, model, table, first_interval)?;
 
@@ -121,10 +129,10 @@ fn run_on(
         restate_from,
     };
     let Drafted {
-        draft,
+        mut draft,
         mut report,
         warnings: own_warnings,
-        note,
+        mut note,
     } = retry(|strategy| run.attempt(strategy))?;
     // Only now has the query read its files, which may have added to its warnings.
     report.warn(
@@ -133,6 +141,10 @@ fn run_on(
             .chain(query.warnings())
             .chain(own_warnings),
     );
+    if end > draft.state.contents.ended {
+        draft.state.contents.ended = end;
+        note.get_or_insert_default();
+    }
     if let Some(note) = note {
         engine.commit(model, draft, note, &mut report)?;
     }

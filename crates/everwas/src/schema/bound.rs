@@ -12,6 +12,7 @@ use everwas_sql::{RowExpr, Session};
 use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
+use super::earlier_keys::EarlierKey;
 use super::lookup::{data_columns, position};
 use super::versions::VersionColumns;
 use crate::keys::encoded::Keys;
@@ -29,6 +30,8 @@ pub(crate) struct BoundModel {
     pub has_unique_key: bool,
     /// The columns that the key reads.
     pub key_columns: Vec<FieldRef>,
+    /// The earlier forms of the key, in which forgotten keys may be known.
+    pub earlier_keys: Vec<EarlierKey>,
     pub dedupe_by: Option<RowExpr>,
     pub delete_when: Option<RowExpr>,
     pub detector: ChangeDetector,
@@ -103,6 +106,7 @@ impl BoundModel {
             key,
             has_unique_key: kind.key().is_some(),
             key_columns,
+            earlier_keys: Vec::new(),
             dedupe_by,
             delete_when,
             detector,

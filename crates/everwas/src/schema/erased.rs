@@ -44,23 +44,29 @@ impl<'a> ErasedKeyFilter<'a> {
         }
     }
 
-    /// The rows whose keys are not forgotten.
+    /// The rows whose keys are not forgotten, as they are now or as they were before a widening.
     pub(crate) fn without_erased(&self, records: &RecordBatch) -> Result<RecordBatch> {
-        let parts = self.bound.key_parts(records)?;
-        let keys = Keys::new(&parts)?;
-        let mut digests = Digests::new(&parts)?;
-        let salt = hash::salt(self.salt);
-        let mut kept = Vec::with_capacity(records.num_rows());
-        for (row, key_hash) in rows::numbers(records.num_rows()).zip(&keys.hashes) {
-            let is_suspect = self
-                .suspects
-                .as_ref()
-                .is_none_or(|suspects| suspects[usize::from(hash_bits(*key_hash, salt))]);
-            if !is_suspect || !self.digests.contains(digests.of(self.salt, row as usize)?) {
-                kept.push(row);
+        let mut is_erased = self.find(&self.bound.key_parts(records)?, self.suspects.as_deref())?;
+        for earlier in &self.bound.earlier_keys {
+            let (rows, parts) = earlier.evaluate(records)?;
+            for (row, is_found) in rows.into_iter().zip(self.find(&parts, None)?) {
+                is_erased[row as usize] |= is_found;
             }
         }
-        rows::take(records, &kept)
+        rows::filter(records, |row| !is_erased[row])
+    }
+
+    /// Whether each of these keys has the digest of a forgotten one.
+    fn find(&self, parts: &[ArrayRef], suspects: Option<&[bool]>) -> Result<Vec<bool>> {
+        let keys = Keys::new(parts)?;
+        let mut digests = Digests::new(parts)?;
+        let salt = hash::salt(self.salt);
+        let is_erased = |(row, key_hash): (usize, &u64)| {
+            let is_suspect =
+                suspects.is_none_or(|suspects| suspects[usize::from(hash_bits(*key_hash, salt))]);
+            Ok(is_suspect && self.digests.contains(digests.of(self.salt, row)?))
+        };
+        keys.hashes.iter().enumerate().map(is_erased).collect()
     }
 
     /// Whether any row of the file has an erased key, even a deleted row.
@@ -91,8 +97,9 @@ fn hash_bits(key_hash: u64, salt: u64) -> u16 {
     hash::mix(key_hash ^ salt) as u16
 }
 
-/// The table's record of erased keys, with one more. `key` has an array of one value for each part.
-pub(crate) fn with_key(
+/// A record of this one key, with the salt and the earlier types of the table's record. `key` has
+/// an array of one value for each part.
+pub(crate) fn only_key(
     before: Option<&Forgotten>,
     bound: &BoundModel,
     key: &[ArrayRef],
@@ -100,13 +107,12 @@ pub(crate) fn with_key(
     let mut forgotten = before.cloned().unwrap_or_else(|| Forgotten {
         salt: uuid::Uuid::new_v4().simple().to_string(),
         keys: Vec::new(),
+        earlier_types: Vec::new(),
     });
-    let digest = Digests::new(key)?.of(&forgotten.salt, 0)?.to_owned();
-    forgotten.keys.retain(|key| key.digest != digest);
-    forgotten.keys.push(ForgottenKey {
-        digest,
+    forgotten.keys = vec![ForgottenKey {
+        digest: Digests::new(key)?.of(&forgotten.salt, 0)?.to_owned(),
         hash_bits: hash_bits(Keys::new(key)?.hashes[0], hash::salt(&forgotten.salt)),
         key_types: key_types(bound),
-    });
+    }];
     Ok(forgotten)
 }

@@ -29,9 +29,24 @@ pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
     let Some(stored) = &table.state.contents.frozen else {
         return Ok(());
     };
+    let mut current = of(model);
+    if is_same_list(&stored.unique_key, &current.unique_key) {
+        // The digests of forgotten keys are of the one value, and would match none of its items.
+        if table.state.forgotten.is_some() {
+            let array = stored.unique_key.concat();
+            return Err(Error::project(format!(
+                "`{}` has forgotten keys that it knows only as values of `{array}`",
+                table.store
+            ))
+            .with_hint(format!(
+                "write `unique_key ({array})` to keep that as its key"
+            )));
+        }
+        current.unique_key.clone_from(&stored.unique_key);
+    }
     let mut pairs = settings(stored, model)
         .into_iter()
-        .zip(settings(&of(model), model));
+        .zip(settings(&current, model));
     let Some(((option, old), (_, new))) = pairs.find(|((_, old), (_, new))| !names::same(old, new))
     else {
         return Ok(());
@@ -41,6 +56,13 @@ pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
         table.store
     ))
     .with_hint("put it back, or give the model another name to start a new table"))
+}
+
+/// Whether `stored` is these parts as the one expression `ARRAY(a, b)`, as a table of format 1 may
+/// have them. Rows that differ in that differ in the parts too.
+fn is_same_list(stored: &[String], parts: &[String]) -> bool {
+    let items = parts.join(", ");
+    stored == [format!("array({items})")] || stored == [format!("array[{items}]")]
 }
 
 /// Each setting's option and its value, as a message shows them. Every field is named here, so that

@@ -3,6 +3,7 @@
 pub(crate) mod bound;
 pub(crate) mod change;
 pub(crate) mod columns;
+pub(crate) mod earlier_keys;
 pub(crate) mod erased;
 pub(crate) mod frozen;
 pub(crate) mod lookup;

@@ -91,12 +91,15 @@ fn repairs(stride: usize) -> usize {
         assert!(scene.has_secret());
         try_faults("a history", &scene, command, stride)
     };
+    let undone = Scene::new(HISTORY, 2);
+    undone.play(Command::Undo);
     let scene = Scene::new(HISTORY, 3);
     scene.age();
     [Command::Restate, Command::Undo, Command::Forget]
         .map(repair)
         .iter()
         .sum::<usize>()
+        + try_faults("an undone run", &undone, Command::Redo, stride)
         + try_faults("an old history", &scene, Command::Compact, stride)
 }
 

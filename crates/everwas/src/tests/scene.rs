@@ -28,6 +28,7 @@ pub(super) enum Command {
     Run,
     Restate,
     Undo,
+    Redo,
     Forget,
     Compact,
 }
@@ -43,6 +44,7 @@ impl Command {
             Self::Run => only(project.run(&options)?),
             Self::Restate => project.restate("db.m", "2024-03-02".parse().unwrap(), &options),
             Self::Undo => project.undo("db.m"),
+            Self::Redo => project.redo_run("db.m", 2),
             Self::Forget => project.forget("db.m", &[Some(SECRET)]),
             Self::Compact => only(project.compact(&options)?),
         }

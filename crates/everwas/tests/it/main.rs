@@ -20,6 +20,7 @@ mod limits;
 mod many_keys;
 mod parquet_files;
 mod processes;
+mod project_files;
 mod properties;
 mod s3;
 mod scratch;

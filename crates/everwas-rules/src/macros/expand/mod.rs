@@ -231,8 +231,10 @@ impl<'a> Expander<'a> {
             ) if follows(&[".", "as"]) || next.is_some_and(|next| next.is(".")) => {
                 one(NodeClass::Quoted, self.name(&text), 1)
             }
-            ([list], _) if list.is("[") && follows(&["in"]) => {
-                Ok(Some((vec![vec![Node::bracketed(list.inner.clone())]], 1)))
+            _ if follows(&["in"])
+                && let Some(inside) = nodes::inside_list(&value) =>
+            {
+                Ok(Some((vec![vec![Node::bracketed(inside.to_vec())]], 1)))
             }
             _ => Ok(Some((vec![value], 1))),
         }
@@ -285,7 +287,7 @@ impl<'a> Expander<'a> {
     /// Expands `nodes` and works out their value, which must be known before the query runs.
     fn constant(&mut self, nodes: &[Node], at: Position) -> Expanded<Constant> {
         let mut expanded = self.expand(nodes)?;
-        self.respell_strings(&mut expanded);
+        self.respell(&mut expanded);
         let text = nodes::flat(&expanded);
         sql::parse_expr(&text)
             .ok()
@@ -303,13 +305,18 @@ impl<'a> Expander<'a> {
             })
     }
 
-    /// Writes each string in DataFusion's dialect, in which constants are parsed.
-    fn respell_strings(&self, nodes: &mut [Node]) {
+    /// Writes each string and each `ARRAY(a, b)` in DataFusion's dialect, in which constants are
+    /// parsed.
+    fn respell(&self, nodes: &mut [Node]) {
+        let mut follows_array = false;
         for node in nodes {
-            self.respell_strings(&mut node.inner);
+            self.respell(&mut node.inner);
             if let Some(text) = self.text(std::slice::from_ref(node)) {
                 node.text = constant::string(&text, Dialect::Native);
+            } else if follows_array && node.is("(") {
+                "[".clone_into(&mut node.text);
             }
+            follows_array = node.is("array");
         }
     }
 

@@ -8,7 +8,7 @@ use everwas_rules::batches::{BatchStats, Checksum};
 use everwas_rules::time::{DAY, Time};
 use everwas_source::PART;
 use everwas_spark::text;
-use everwas_spark::text::{joined, list, name, string};
+use everwas_spark::text::{joined, list, name};
 
 use super::fit::MISFIT;
 use super::steps::{BATCH, SparkSteps, row_hash};
@@ -189,12 +189,10 @@ impl SparkSteps<'_> {
             self.cluster.view("rows", &rows)?
         };
 
-        let mut is_forgotten = None;
-        if let Some(forgotten) = source.forgotten {
-            let digests = list(forgotten.keys.iter().map(|key| string(&key.digest)));
-            let digest = self.digest(&forgotten.salt, None)?;
-            is_forgotten = Some(format!("{digest} IN ({digests})"));
-        }
+        let is_forgotten = source
+            .forgotten
+            .map(|forgotten| self.is_forgotten(forgotten))
+            .transpose()?;
         let found = self.sum_up(context, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
         self.check_fit(
             context,

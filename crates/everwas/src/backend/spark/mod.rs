@@ -7,6 +7,7 @@ mod append;
 mod backfill;
 mod batches;
 mod dedupe;
+mod erased;
 mod fit;
 mod periods;
 mod rewind;

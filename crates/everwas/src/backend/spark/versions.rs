@@ -6,6 +6,7 @@ use everwas_core::types::sql_name;
 use everwas_rules::history::Ending;
 use everwas_spark::text::{list, name, string};
 use everwas_spark::{text, unsupported};
+use everwas_sql::RowExpr;
 use everwas_table::journal::Action;
 
 use super::steps::SparkSteps;
@@ -122,11 +123,18 @@ impl SparkSteps<'_> {
 
     /// The SHA-256 of `prefix`, the key and perhaps a start, as `docs/format.md` defines it.
     pub(super) fn digest(self, prefix: &str, start: Option<&str>) -> Result<String> {
-        let parts = self.key_parts()?;
-        let parts = parts
+        Self::digest_of(&self.bound.key, prefix, start)
+    }
+
+    /// [`Self::digest`], for these parts of a key.
+    pub(super) fn digest_of(key: &[RowExpr], prefix: &str, start: Option<&str>) -> Result<String> {
+        let parts = key
             .iter()
-            .map(String::as_str)
-            .zip(self.bound.key_types())
+            .map(RowExpr::on_spark)
+            .collect::<Result<Vec<_>>>()?;
+        let parts = parts
+            .into_iter()
+            .zip(key.iter().map(RowExpr::data_type))
             .chain(start.map(|it| (it, &DataType::Int64)));
         let piece = |(value, data_type): (&str, &DataType)| {
             let plain = format!("CAST({value} AS STRING)");

@@ -144,6 +144,21 @@ impl Findings {
                  lists each change",
             ));
         }
+        if let Some(column) = &import.history.updated_at
+            && self.redated_rows > 0
+            && !self.may_repair
+        {
+            let column = &column.text;
+            return Err(Error::input(format!(
+                "`{label}` has {} whose `{column}` is not the version's start, as it must be in a \
+                 change feed",
+                counted(self.redated_rows, "row")
+            ))
+            .with_hint(
+                "check `updated_at_name`; if it is right, `--rename` the old column to keep its \
+                 values apart, or pass `--repair` to replace them with the starts",
+            ));
+        }
         if self.counts.opened == 0 {
             return Err(
                 Error::input(format!("`{label}` has no version to import")).with_hint(

@@ -20,7 +20,7 @@ use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::lookup::position;
 use crate::schema::widen::Widening;
-use crate::words::listed;
+use crate::words::{listed, shell_word};
 
 /// Which old columns hold the values of each column of the new table.
 pub(super) struct Matching {
@@ -106,13 +106,10 @@ impl Matching {
             label: old.label.clone(),
         };
         for column in unmatched.into_iter().filter(|column| !column.is_tools) {
-            if import
-                .history
-                .validity
-                .names()
-                .skip(2)
-                .any(|name| names::same(name, &column.name))
-            {
+            // The flag follows from the ends. The old values of any other added column would be
+            // lost.
+            let flag = import.history.validity.current_flag_name.as_ref();
+            if flag.is_some_and(|name| names::same(name, &column.name)) {
                 this.replaced.push(column.name);
                 continue;
             }
@@ -203,7 +200,8 @@ impl Matching {
                 "`{label}` has no column `{name}`, which `{option}` needs"
             ))
             .with_hint(format!(
-                "name it with `--rename {old}={name}`, or compute it in a view and import that"
+                "name it with `--rename {}`, or compute it in a view and import that",
+                shell_word(format_args!("{old}={name}"))
             )));
         }
 

@@ -157,7 +157,8 @@ impl Import<'_> {
     ) -> AttemptResult<(Draft<'t>, ImportReport)> {
         let engine = self.engine;
         let budget = engine.budget;
-        let bound = BoundModel::new(&engine.session, self.model, &columns.table, &matching.gone)?;
+        let bound = BoundModel::new(&engine.session, self.model, &columns.table, &matching.gone)?
+            .with_earlier_keys(&engine.session, self.model, table)?;
         let mut report = ModelReport::new(self.model, Status::Changed);
         report.warn(matching.check(self, &bound, columns)?);
 
@@ -184,6 +185,7 @@ impl Import<'_> {
             .last_change
             .max(self.options.last_run)
             .unwrap_or(Time::EPOCH);
+        self.check_end(until)?;
         let batch = BatchRecord {
             counts: findings.counts,
             ..BatchRecord::default()
@@ -211,8 +213,7 @@ impl Import<'_> {
             old_rows
                 .warnings()
                 .into_iter()
-                .chain(self.warnings(&findings))
-                .chain(self.doubt_of_end(until)),
+                .chain(self.warnings(&findings)),
         );
         Ok((
             draft,
@@ -236,16 +237,15 @@ impl Import<'_> {
         self.snapshot_rules().is_none()
     }
 
-    /// A warning if the time from which runs carry on may be wrong.
-    fn doubt_of_end(&self, until: Time) -> Option<Warning> {
+    /// Fails if the time from which runs carry on may be wrong.
+    fn check_end(&self, until: Time) -> Result<()> {
         if until > self.engine.now && !self.is_events() {
-            return Some(Warning::new(
-                WarningCode::ImportEndUncertain,
-                format!(
-                    "the history reaches to {until}, and nothing can be applied before then; if \
-                     its times are local ones, `everwas undo` this and convert them with \
-                     `--to-time`"
-                ),
+            return Err(Error::input(format!(
+                "the history reaches to {until}, which is after the execution time"
+            ))
+            .with_hint(
+                "if its times are local ones, convert them with `--to-time`; if they are right, \
+                 import it later or pass an `--execution-time` after that",
             ));
         }
         // Starts that are the rows' own times, or 1970, say nothing of when the old tool saw them.
@@ -253,16 +253,17 @@ impl Import<'_> {
             && (self.history.updated_at.is_some() || until == Time::EPOCH);
         let reads_the_past = self.model.definition.ingest_column.is_some()
             || (self.reads_intervals && !self.is_events());
-        if !is_unknown || !reads_the_past {
-            return None;
+        if is_unknown && reads_the_past {
+            return Err(Error::input(format!(
+                "the history does not tell how much of the source after {until} the old tool has \
+                 seen, so the next run might apply that again"
+            ))
+            .with_hint(format!(
+                "pass `--last-run` with the time of the old tool's last run, or `--last-run \
+                 '{until}'` if it has seen none of that"
+            )));
         }
-        Some(Warning::new(
-            WarningCode::ImportEndUncertain,
-            format!(
-                "the next run applies all that the source has after {until}; if the old tool has \
-                 seen some of that, `everwas undo` this and pass `--last-run`"
-            ),
-        ))
+        Ok(())
     }
 
     fn warnings(&self, findings: &Findings) -> Vec<Warning> {

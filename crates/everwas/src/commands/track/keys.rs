@@ -12,6 +12,8 @@ use everwas_rules::names::{TableName, quoted};
 use everwas_source::{FILE_TIME, Source};
 use everwas_sql::Session;
 
+use crate::words::shell_word;
+
 const EXPORT: &str = "_everwas_export";
 /// Most candidates fail within this many rows, so only a few need a pass over all of them.
 const FIRST_ROWS: usize = 50_000;
@@ -84,14 +86,7 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
             names.join("`, `")
         ),
         Some(best) => {
-            let is_bare = best
-                .chars()
-                .all(|c| c.is_alphanumeric() || "_,-".contains(c));
-            let best = if is_bare {
-                best.clone()
-            } else {
-                format!("'{}'", best.replace('\'', r"'\''"))
-            };
+            let best = shell_word(best);
             format!(
                 "unique in the data: `{}`; choose one that never changes, as in `--key {best}`",
                 found.join("`, `")

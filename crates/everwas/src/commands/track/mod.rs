@@ -162,7 +162,8 @@ impl Project {
         Ok(Tracked { written, run })
     }
 
-    /// The export's path as `everwas.toml` has it: relative to the project if it lies in it.
+    /// The export's path as `everwas.toml` has it: relative to the project, so that both can move
+    /// together.
     fn locate(&self, path: &Path) -> Result<PathBuf> {
         let StorageUrl::Local(inside) = StorageUrl::parse(self.root(), path, "the export's path")?
         else {
@@ -192,9 +193,7 @@ impl Project {
             (Some(folder), Some(name)) => folder.canonicalize().map_err(unreadable)?.join(name),
             _ => found.canonicalize().map_err(unreadable)?,
         };
-        Ok(absolute
-            .strip_prefix(self.root())
-            .map_or_else(|_| absolute.clone(), Path::to_owned))
+        Ok(relative(&absolute, self.root()))
     }
 
     /// The source for the export at `path`. One that the project already has for it keeps its name
@@ -206,7 +205,8 @@ impl Project {
             Some(other) => {
                 is_free(name)
                     && !settings.change_feed
-                    && self.root().join(other) == self.root().join(path)
+                    && relative(&self.root().join(other), self.root())
+                        == relative(&self.root().join(path), self.root())
             }
             None => settings.url_env.is_none() && Some(name) == by_place.as_ref(),
         };
@@ -305,6 +305,19 @@ impl Project {
             .sql())
         })
     }
+}
+
+/// The way from `root`, which has no links, to `path`. Between two drives of Windows there is none,
+/// so the path stays whole.
+fn relative(path: &Path, root: &Path) -> PathBuf {
+    let mut way = PathBuf::new();
+    for above in root.ancestors() {
+        if let Ok(below) = path.strip_prefix(above) {
+            return way.join(below);
+        }
+        way.push("..");
+    }
+    path.to_owned()
 }
 
 /// Puts the warnings before an error's hint. One may name the real cause, as when the files of a

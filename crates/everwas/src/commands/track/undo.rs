@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use everwas_core::error::{Error, Result};
+use tempfile::NamedTempFile;
 
 /// The changes made so far. Dropping it takes them back, unless [`Self::keep`] was called.
 #[derive(Default)]
@@ -14,8 +15,8 @@ pub(super) struct FileChanges(Vec<FileChange>);
 enum FileChange {
     Folder(PathBuf),
     File(PathBuf),
-    /// A file that was added to, and the length that it had before.
-    Longer(PathBuf, u64),
+    /// A file that was added to, and what it held before.
+    Longer(PathBuf, Vec<u8>),
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -23,6 +24,30 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
         Error::storage(format_args!("write `{}`", path.display()), error)
             .with_hint("check the free space and the permissions")
     }
+}
+
+/// A hidden file beside `path` that holds `bytes`. It takes that name only once it is whole, so a
+/// kill leaves no part of a file for later commands to read.
+fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new()
+        .prefix(".everwas-")
+        .make_in(path.parent().unwrap_or(path), |path| File::create_new(path))?;
+    // Settings may hold secrets, so the permissions come before the bytes.
+    if let Ok(before) = fs::metadata(path) {
+        file.as_file().set_permissions(before.permissions())?;
+    }
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+/// Gives a file other contents in one step. A link stays a link.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize()?;
+    // A rename would not ask whether the file may be written.
+    OpenOptions::new().append(true).open(&path)?;
+    staged(&path, bytes)?.persist(&path)?;
+    Ok(())
 }
 
 impl FileChanges {
@@ -51,11 +76,11 @@ impl FileChanges {
         if let Some(folder) = path.parent() {
             self.make_folder(folder)?;
         }
-        let mut file = File::create_new(path).map_err(unwritable(path))?;
+        staged(path, text.as_bytes())
+            .and_then(|file| Ok(file.persist_noclobber(path)?))
+            .map_err(unwritable(path))?;
         self.0.push(FileChange::File(path.to_owned()));
-        file.write_all(text.as_bytes())
-            .and_then(|()| file.sync_all())
-            .map_err(unwritable(path))
+        Ok(())
     }
 
     /// Adds a paragraph to a file, or makes the file.
@@ -64,20 +89,16 @@ impl FileChanges {
             return self.create(path, text);
         }
         let before = fs::read(path).map_err(unwritable(path))?;
-        let mut file = OpenOptions::new()
-            .append(true)
-            .open(path)
-            .map_err(unwritable(path))?;
-        self.0
-            .push(FileChange::Longer(path.to_owned(), before.len() as u64));
+
         let gap = match before.last() {
             None => "",
             Some(b'\n') => "\n",
             Some(_) => "\n\n",
         };
-        file.write_all(format!("{gap}{text}").as_bytes())
-            .and_then(|()| file.sync_all())
-            .map_err(unwritable(path))
+        replace(path, &[&before, gap.as_bytes(), text.as_bytes()].concat())
+            .map_err(unwritable(path))?;
+        self.0.push(FileChange::Longer(path.to_owned(), before));
+        Ok(())
     }
 
     pub(super) fn keep(mut self) {
@@ -93,10 +114,7 @@ impl Drop for FileChanges {
             let _ = match made {
                 FileChange::Folder(path) => fs::remove_dir(path),
                 FileChange::File(path) => fs::remove_file(path),
-                FileChange::Longer(path, length) => OpenOptions::new()
-                    .write(true)
-                    .open(path)
-                    .and_then(|file| file.set_len(*length)),
+                FileChange::Longer(path, before) => replace(path, before),
             };
         }
     }
