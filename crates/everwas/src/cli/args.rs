@@ -7,6 +7,7 @@ use everwas::import::{ImportOptions, Tool};
 use everwas::{ByteSize, Project, RunOptions, Time};
 
 use super::output::Output;
+use super::turn::Turn;
 
 const START: &str = "Start with your own export:
   everwas track prices.csv --key sku
@@ -193,28 +194,10 @@ pub(super) enum Command {
     },
     /// Put a model's table back to before its last run
     #[command(after_help = examples(&["undo shop.menu", "undo shop.menu --run 12"]))]
-    Undo {
-        /// The model's name
-        model: String,
-        /// That run's number in the log; if it is undone already, nothing changes
-        #[arg(long, value_name = "N")]
-        run: Option<u64>,
-        /// Print the report as JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Take back a model's last undo, if no run has followed it
+    Undo(Turn),
+    /// Bring back the run that the last undo took back, if no run has followed
     #[command(after_help = examples(&["redo shop.menu", "redo shop.menu --run 12"]))]
-    Redo {
-        /// The model's name
-        model: String,
-        /// The number of the run to bring back; if it is not undone, nothing changes
-        #[arg(long, value_name = "N")]
-        run: Option<u64>,
-        /// Print the report as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Redo(Turn),
     /// Erase a key from every file of a model's table, and keep it out of later runs
     #[command(after_help = examples(&["forget crm.customers 1042 --yes"]))]
     Forget {

@@ -11,6 +11,7 @@ mod signals;
 mod summary;
 mod terminal;
 mod track;
+mod turn;
 mod verbose;
 mod windows;
 
@@ -111,7 +112,8 @@ impl Command {
                 flags.json
             }
             Self::Track(track) => track.flags.json,
-            Self::Undo { json, .. } | Self::Redo { json, .. } | Self::Forget { json, .. } => *json,
+            Self::Undo(turn) | Self::Redo(turn) => turn.json,
+            Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
             Self::Import(import) => import.json,
             _ => false,
@@ -206,12 +208,8 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
             repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
-        Command::Undo { model, run, .. } => {
-            repaired(undo(&project()?, model, *run)?, summary::undo)
-        }
-        Command::Redo { model, run, .. } => {
-            repaired(redo(&project()?, model, *run)?, summary::redo)
-        }
+        Command::Undo(turn) => repaired(turn.undo(&project()?)?, summary::undo),
+        Command::Redo(turn) => repaired(turn.redo(&project()?)?, summary::redo),
         Command::Forget {
             key, yes: false, ..
         } => return Err(unconfirmed_forget(&key.model)),
@@ -248,20 +246,6 @@ fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Resu
         }
     })?;
     finish(cli, out, &report)
-}
-
-fn undo(project: &Project, model: &str, run: Option<u64>) -> everwas::Result<ModelReport> {
-    match run {
-        Some(run) => project.undo_run(model, run),
-        None => project.undo(model),
-    }
-}
-
-fn redo(project: &Project, model: &str, run: Option<u64>) -> everwas::Result<ModelReport> {
-    match run {
-        Some(run) => project.redo_run(model, run),
-        None => project.redo(model),
-    }
 }
 
 fn unconfirmed_forget(model: &str) -> Failure {

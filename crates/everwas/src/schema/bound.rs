@@ -12,7 +12,7 @@ use everwas_sql::{RowExpr, Session};
 use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
-use super::earlier_keys::EarlierKey;
+use super::earlier_keys::{self, EarlierKey};
 use super::lookup::{data_columns, position};
 use super::versions::VersionColumns;
 use crate::keys::encoded::Keys;
@@ -127,6 +127,19 @@ impl BoundModel {
             &table.schema,
             &table.state.contents.gone_columns,
         )
+    }
+
+    /// Adds the earlier forms of the key, without which a key that `table` has forgotten could come
+    /// back.
+    pub(crate) fn with_earlier_keys(
+        mut self,
+        session: &Session,
+        model: &ProjectModel,
+        table: &Table,
+    ) -> Result<Self> {
+        self.earlier_keys =
+            earlier_keys::compile(session, model, table, &self.table, &self.key_columns)?;
+        Ok(self)
     }
 
     fn choose_detector(

@@ -17,7 +17,6 @@ use everwas_rules::dialect::Dialect;
 use everwas_sql::{RowExpr, Session};
 use everwas_table::{Forgotten, Table};
 
-use super::bound::BoundModel;
 use super::lookup::position;
 use crate::project::ProjectModel;
 
@@ -53,37 +52,36 @@ pub(crate) struct EarlierKey {
     pub parts: Vec<RowExpr>,
 }
 
-impl BoundModel {
-    /// Adds the earlier forms of the key in which `table` may know forgotten keys.
-    pub(crate) fn with_earlier_keys(
-        mut self,
-        session: &Session,
-        model: &ProjectModel,
-        table: &Table,
-    ) -> Result<Self> {
-        let Some(forgotten) = &table.state.forgotten else {
-            return Ok(self);
-        };
-        let definition = &model.definition;
-        for types in types_after(forgotten, &table.schema, &self.table) {
-            let fields = self
-                .key_columns
-                .iter()
-                .map(|field| earlier_field(session, field, &types));
-            let columns = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-            let is_known = self.earlier_keys.iter().any(|key| key.columns == columns);
-            if is_known || columns.fields()[..] == self.key_columns {
-                continue;
-            }
-            let (_, parts) = definition.kind.matched_on();
-            let parts = parts
-                .iter()
-                .map(|part| session.compile(&part.text, definition.dialect, &columns));
-            let parts = parts.collect::<Result<_>>()?;
-            self.earlier_keys.push(EarlierKey { columns, parts });
+/// The earlier forms of the key in which `table` may know forgotten keys, once it has the columns
+/// of `schema`.
+pub(super) fn compile(
+    session: &Session,
+    model: &ProjectModel,
+    table: &Table,
+    schema: &Schema,
+    key_columns: &[FieldRef],
+) -> Result<Vec<EarlierKey>> {
+    let mut keys = Vec::<EarlierKey>::new();
+    let Some(forgotten) = &table.state.forgotten else {
+        return Ok(keys);
+    };
+    let definition = &model.definition;
+    for types in types_after(forgotten, &table.schema, schema) {
+        let fields = key_columns
+            .iter()
+            .map(|field| earlier_field(session, field, &types));
+        let columns = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        if columns.fields()[..] == *key_columns || keys.iter().any(|key| key.columns == columns) {
+            continue;
         }
-        Ok(self)
+        let (_, parts) = definition.kind.matched_on();
+        let parts = parts
+            .iter()
+            .map(|part| session.compile(&part.text, definition.dialect, &columns));
+        let parts = parts.collect::<Result<_>>()?;
+        keys.push(EarlierKey { columns, parts });
     }
+    Ok(keys)
 }
 
 fn earlier_field(session: &Session, field: &FieldRef, types: &Types) -> Result<FieldRef> {

@@ -63,6 +63,8 @@ fn an_imported_copy_goes_on_as_the_original_does() {
         import(
             &project,
             &ImportOptions::new(Tool::Sqlmesh, "db.original")
+                .drop_column("vk")
+                .drop_column("why")
                 .last_run("2024-03-06".parse().unwrap()),
         );
         assert_same();
