@@ -23,6 +23,10 @@ pub struct State {
     pub log: Vec<LogEntry>,
     /// Where `undo` goes back to.
     pub undo: Option<Restore>,
+    /// Where `redo` goes back to: the table before the last `undo`, with the run that it took back.
+    /// That version's state has the next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redo: Option<Restore>,
     /// The oldest Delta version that `undo` may go back to, as the files of those before it
     /// are deleted.
     pub kept_from: u64,
@@ -78,13 +82,17 @@ pub struct Contents {
     /// The query's columns that the imported table lacked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unimported_columns: Vec<String>,
+    /// The `end` of a model that reads no range of time, once it has had its last run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Time>,
 }
 
 impl Contents {
     /// Every Parquet file that the state names. The commit, retention and `check` find them only
     /// here.
     pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
-        self.journal.iter()
+        let seen = self.seen.iter().map(|seen| &seen.file);
+self.journal.iter().chain(seen)
     }
 }
 
@@ -139,7 +147,7 @@ pub struct SeenFile {
     pub times: String,
 }
 
-/// The table as it was before a run.
+/// The table as it was before a run, or before the `undo` of one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     /// The number of that run in the log.
@@ -155,6 +163,10 @@ pub struct Forgotten {
     pub salt: String,
     /// One record for each erased key.
     pub keys: Vec<ForgottenKey>,
+    /// For each commit that has changed types since, the SQL type that each column had before it,
+    /// if that is not the one it has now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_types: Vec<BTreeMap<String, String>>,
 }
 
 /// What recognises an erased key without holding it.

@@ -7,6 +7,7 @@ use everwas::import::{ImportOptions, Tool};
 use everwas::{ByteSize, Project, RunOptions, Time};
 
 use super::output::Output;
+use super::turn::Turn;
 
 const START: &str = "Start with your own export:
   everwas track prices.csv --key sku
@@ -182,24 +183,21 @@ pub(super) enum Command {
     Restate {
         /// The model's name
         model: String,
-        /// The time of the first batch, or run, to do again
+        /// The time of the first batch, event or run to do again
         #[arg(long, value_name = "TIME")]
         from: Time,
-        /// Go on even if the source has lost some of those batches
+        /// Go on even if the source has lost some of those batches or events
         #[arg(long)]
         allow_missing: bool,
         #[command(flatten)]
         flags: RunFlags,
     },
     /// Put a model's table back to before its last run
-    #[command(after_help = examples(&["undo shop.menu"]))]
-    Undo {
-        /// The model's name
-        model: String,
-        /// Print the report as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(after_help = examples(&["undo shop.menu", "undo shop.menu --run 12"]))]
+    Undo(Turn),
+    /// Bring back the run that the last undo took back, if no run has followed
+    #[command(after_help = examples(&["redo shop.menu", "redo shop.menu --run 12"]))]
+    Redo(Turn),
     /// Erase a key from every file of a model's table, and keep it out of later runs
     #[command(after_help = examples(&["forget crm.customers 1042 --yes"]))]
     Forget {
@@ -208,6 +206,9 @@ pub(super) enum Command {
         /// Confirm: this also erases the table's older Delta versions, and cannot be undone
         #[arg(long)]
         yes: bool,
+        /// Keep the key out even if no file of the table holds it
+        #[arg(long)]
+        force: bool,
         /// Print the report as JSON
         #[arg(long)]
         json: bool,

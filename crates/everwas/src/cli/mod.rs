@@ -11,6 +11,7 @@ mod signals;
 mod summary;
 mod terminal;
 mod track;
+mod turn;
 mod verbose;
 mod windows;
 
@@ -111,7 +112,8 @@ impl Command {
                 flags.json
             }
             Self::Track(track) => track.flags.json,
-            Self::Undo { json, .. } | Self::Forget { json, .. } => *json,
+            Self::Undo(turn) | Self::Redo(turn) => turn.json,
+            Self::Forget { json, .. } => *json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
             Self::Import(import) => import.json,
             _ => false,
@@ -206,14 +208,16 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
             repaired(project()?.restate(model, *from, &options)?, summary::run);
         }
-        Command::Undo { model, .. } => repaired(project()?.undo(model)?, summary::undo),
+        Command::Undo(turn) => repaired(turn.undo(&project()?)?, summary::undo),
+        Command::Redo(turn) => repaired(turn.redo(&project()?)?, summary::redo),
         Command::Forget {
             key, yes: false, ..
         } => return Err(unconfirmed_forget(&key.model)),
-        Command::Forget { key, .. } => repaired(
-            project()?.forget(&key.model, &key.parts())?,
-            summary::forget,
-        ),
+        Command::Forget { key, force, .. } => {
+            let options = RunOptions::default().force(*force);
+            let report = project()?.forget_with(&key.model, &key.parts(), &options)?;
+            repaired(report, summary::forget);
+        }
         Command::Import(args) => import::run(args, cli, out, signals)?,
         Command::Windows(args) => windows::print(args, &cli.project, out)?,
         Command::Completions { shell } => completions(*shell, out),
@@ -321,7 +325,7 @@ fn report(
         ));
     }
     let warnings = if file == Path::new("-") {
-        project.report(model, out)?
+        project.report(model, terminal::Rows::new(out))?
     } else {
         let warnings = output::to_file(file, |out| project.report(model, out))?;
         out.line(&format!(

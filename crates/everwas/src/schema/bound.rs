@@ -12,6 +12,7 @@ use everwas_sql::{RowExpr, Session};
 use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
+use super::earlier_keys::{self, EarlierKey};
 use super::lookup::{data_columns, position};
 use super::versions::VersionColumns;
 use crate::keys::encoded::Keys;
@@ -29,6 +30,8 @@ pub(crate) struct BoundModel {
     pub has_unique_key: bool,
     /// The columns that the key reads.
     pub key_columns: Vec<FieldRef>,
+    /// The earlier forms of the key, in which forgotten keys may be known.
+    pub earlier_keys: Vec<EarlierKey>,
     pub dedupe_by: Option<RowExpr>,
     pub delete_when: Option<RowExpr>,
     pub detector: ChangeDetector,
@@ -103,6 +106,7 @@ impl BoundModel {
             key,
             has_unique_key: kind.key().is_some(),
             key_columns,
+            earlier_keys: Vec::new(),
             dedupe_by,
             delete_when,
             detector,
@@ -123,6 +127,19 @@ impl BoundModel {
             &table.schema,
             &table.state.contents.gone_columns,
         )
+    }
+
+    /// Adds the earlier forms of the key, without which a key that `table` has forgotten could come
+    /// back.
+    pub(crate) fn with_earlier_keys(
+        mut self,
+        session: &Session,
+        model: &ProjectModel,
+        table: &Table,
+    ) -> Result<Self> {
+        self.earlier_keys =
+            earlier_keys::compile(session, model, table, &self.table, &self.key_columns)?;
+        Ok(self)
     }
 
     fn choose_detector(

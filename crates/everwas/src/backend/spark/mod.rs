@@ -10,6 +10,7 @@ mod checksums;
 mod counts;
 mod dedupe;
 mod digests;
+mod erased;
 mod fit;
 mod periods;
 mod rewind;
