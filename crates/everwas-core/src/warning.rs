@@ -38,21 +38,15 @@ impl fmt::Display for Warning {
 pub enum WarningCode {
     /// A source's folder holds files that are of no known format.
     FilesSkipped,
-    /// A file is not UTF-8, and its encoding was guessed.
-    EncodingGuessed,
     /// A workbook has several sheets, and the first was read.
     SheetGuessed,
     /// A line above a file's header was skipped as a title.
     TitleSkipped,
-    /// A file's last row looks like a total.
-    TotalRow,
-    /// A quoted cell of a tab-separated file may have swallowed rows.
-    SuspectQuote,
-    /// A file lacks columns that the file before it had.
+    /// A column is NULL because a file lacks it, where that decides nothing or was forced.
     FileLacksColumns,
     /// A file's name holds no date, so its `_file_time` is NULL.
     NoFileTime,
-    /// A Delta change feed lacks the table's earliest changes.
+    /// A Delta change feed is read from a later version than its table's first, or than was due.
     ChangeFeedStartsLate,
     /// The query no longer gives a column that the table has.
     ColumnGone,

@@ -62,11 +62,19 @@ pub struct Usage {
     /// The columns that it adds up. One with no values is taken for a number, since NULL has no
     /// sum.
     pub summed: BTreeSet<String>,
-    /// Whether it names `_file_time`.
-    pub mentions_file_time: bool,
+    /// The columns that it names.
+    pub named: BTreeSet<String>,
+    /// The names that it gives with `AS`.
+    pub aliases: BTreeSet<String>,
 }
 
 impl Usage {
+    /// Whether the query would read a source's column of this name, if there were one.
+    pub(crate) fn would_read(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        self.named.contains(&name) || (self.all && !self.aliases.contains(&name))
+    }
+
     pub(crate) fn needs_type(&self, name: &str) -> bool {
         self.all || self.bare.contains(&name.to_lowercase())
     }

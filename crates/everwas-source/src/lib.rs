@@ -13,6 +13,7 @@
 //! | `formats` | CSV, JSON, Excel, Parquet, Delta, Postgres. It says how to add a format |
 //! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
 //! | `reader`, `pruning`, `outcome` | The trait of all formats; statistics; casts that fail late |
+//! | `memory` | What a table remembers of a source between runs |
 //! | `input`, `file_name`, `columns` | A file's bytes; what its path says; merging columns |
 //! | `settings`, `limits`, [`morsel`] | `[sources]` in `everwas.toml`; caps on input; threads |
 //!
@@ -25,6 +26,7 @@ mod formats;
 mod input;
 mod limits;
 mod listing;
+mod memory;
 pub mod morsel;
 mod open;
 mod outcome;
@@ -39,10 +41,11 @@ mod to_spark;
 pub use self::columns::{Column, Usage, Wanted};
 pub use self::file_name::{FILE_NAME, FILE_TIME};
 pub use self::listing::local::known_names;
-pub use self::open::{Opener, Seen};
+pub use self::memory::LackedColumn;
+pub use self::open::{Coverage, Opener, Reading, Seen};
 pub use self::outcome::CastOutcome;
 pub use self::pruning::{Condition, Test};
 pub use self::scan::Scan;
-pub use self::settings::SourceSettings;
+pub use self::settings::{Charset, SourceSettings};
 pub use self::source::{Source, SourceFile};
 pub use self::to_spark::select::PART;

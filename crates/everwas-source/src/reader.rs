@@ -71,6 +71,10 @@ pub(crate) struct DelimitedLayout {
     pub delimiter: u8,
     /// Whether `1.234` might mean a thousand and more.
     pub doubts_point: bool,
+    /// Whether a quoted cell that looks like several rows must fail.
+    pub doubts_quotes: bool,
+    /// How many rows at the end are no data. If that is not set, a total there must fail.
+    pub footer_rows: Option<usize>,
     /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span
     /// two of them.
     pub is_whole: bool,

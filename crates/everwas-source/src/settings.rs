@@ -21,6 +21,10 @@ pub struct SourceSettings {
     pub encoding: Option<Charset>,
     /// The line of the column names, from 1.
     pub header_line: Option<NonZeroU64>,
+    /// How many rows at the end of a file are no data. 0 says that a total there is data.
+    pub footer_rows: Option<usize>,
+    /// Whether `"` quotes the cells of delimited text, or is plain text.
+    pub quotes: Option<bool>,
     /// Whether a row with too few cells is filled with NULL rather than refused.
     pub pad_short_rows: bool,
     /// Cells that mean NULL, besides the empty one.
@@ -31,6 +35,8 @@ pub struct SourceSettings {
     pub date_order: Option<DateOrder>,
     /// Whether to read a Delta table's change data feed rather than its rows.
     pub change_feed: bool,
+    /// The first commit of that feed to read.
+    pub start_version: Option<u64>,
     /// The sheet of a workbook.
     pub sheet: Option<String>,
     /// The environment variable that holds the URL of a Postgres database.
@@ -52,6 +58,9 @@ impl SourceSettings {
                 Some("`table` is set along with settings for files")
             }
             (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
+            _ if self.start_version.is_some() && !self.change_feed => {
+                Some("`start_version` needs `change_feed = true`")
+            }
             _ => None,
         }
     }
@@ -85,6 +94,11 @@ impl SourceSettings {
             ("decimal_mark", json!(self.decimal_mark)),
             ("date_order", json!(self.date_order)),
             ("sheet", json!(self.sheet)),
+            (
+                "footer_rows",
+                json!(self.footer_rows.filter(|rows| *rows > 0)),
+            ),
+            ("quotes", json!(self.quotes.filter(|quotes| !quotes))),
         ];
         let set: Vec<_> = all
             .iter()
@@ -159,7 +173,7 @@ impl TryFrom<String> for Delimiter {
 }
 
 /// An encoding of text, set by its name.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Charset(pub &'static Encoding);
 

@@ -7,10 +7,11 @@ use everwas_core::warning::Warning;
 use everwas_rules::time::Time;
 
 use crate::columns::Column;
+use crate::file_name;
 use crate::file_name::{FILE_NAME, FILE_TIME};
+use crate::memory::{LackedColumn, Memory};
 use crate::reader::SourceReader;
 use crate::settings::SourceSettings;
-use crate::{columns, file_name};
 
 /// One file of a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +45,13 @@ pub struct Source {
     /// Whether some of its values are cells of text, which a cast should parse as they were
     /// written.
     pub has_cells: bool,
+    /// The columns that new files lack, although earlier ones had values for them.
+    pub lacked: Vec<LackedColumn>,
+    /// Whether it has no files left, and only what is remembered of it gives its columns.
+    pub is_purged: bool,
+    /// The warning to give if the query reads its `_file_time`.
+    pub undated: Option<Warning>,
+    pub(crate) memory: Memory,
     pub(crate) kind: SourceKind,
     pub(crate) parts: Vec<SourcePart>,
     pub(crate) settings: Arc<SourceSettings>,
@@ -67,14 +75,11 @@ pub(crate) enum SourceKind {
 }
 
 /// What differs by [`SourceKind`], apart from the SQL in [`Source::on_spark`].
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct KindFacts {
     /// Whether its rows come in files that a later run can recognise.
     pub has_lasting_files: bool,
     /// Whether its files' paths give columns: the hidden ones, and those of `k=v` folders.
     pub has_path_columns: bool,
-    /// Whether its columns are stored, to stand in for it once its files have been purged.
-    pub remembers_columns: bool,
     /// Whether Spark gets the same rows each time that it reads them.
     pub is_fixed: bool,
 }
@@ -85,26 +90,21 @@ impl SourceKind {
             Self::Files => KindFacts {
                 has_lasting_files: true,
                 has_path_columns: true,
-                remembers_columns: true,
                 is_fixed: true,
             },
             Self::Delta(_) => KindFacts {
                 has_lasting_files: true,
                 has_path_columns: false,
-                remembers_columns: true,
                 is_fixed: true,
             },
             Self::Catalog { is_fixed, .. } => KindFacts {
                 has_lasting_files: false,
                 has_path_columns: false,
-                // A catalog's table that cannot be found is only out of sight, not purged.
-                remembers_columns: false,
                 is_fixed: *is_fixed,
             },
             Self::Database { .. } => KindFacts {
                 has_lasting_files: false,
                 has_path_columns: false,
-                remembers_columns: true,
                 is_fixed: true,
             },
         }
@@ -123,6 +123,10 @@ impl Source {
             name,
             columns,
             has_cells: false,
+            lacked: Vec::new(),
+            is_purged: false,
+            undated: None,
+            memory: Memory::default(),
             kind,
             parts,
             settings: Arc::default(),
@@ -190,13 +194,9 @@ impl Source {
         )
     }
 
-    /// The columns in their stored form, or null if they must not be remembered.
+    /// Its columns, and all else that is remembered of it, in their stored form.
     pub fn columns_json(&self) -> serde_json::Value {
-        if self.kind.facts().remembers_columns {
-            columns::to_json(&self.columns)
-        } else {
-            serde_json::Value::Null
-        }
+        self.memory.to_json(&self.columns)
     }
 
     /// The size of the files on disk.

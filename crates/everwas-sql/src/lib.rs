@@ -42,7 +42,7 @@ mod syntax;
 mod to_spark;
 pub mod validity;
 
-pub use everwas_source::Seen;
+pub use everwas_source::{Coverage, Reading, Seen};
 
 pub use self::catalog::{Catalog, ProjectModel};
 pub use self::session::{Query, RowExpr, Session};

@@ -1,6 +1,8 @@
 //! One sheet of an Excel workbook.
 
+use std::collections::VecDeque;
 use std::fmt::Write as _;
+use std::fs::File;
 use std::io::BufReader;
 use std::sync::Arc;
 
@@ -44,13 +46,13 @@ impl Sheet {
         let damaged = |error: XlsxError| input.changed_or_damaged(error);
         limits::check_archive(&input.label, input.file()?)?;
         let mut workbook = Xlsx::new(BufReader::new(input.file()?)).map_err(damaged)?;
-        let (name, has_others) =
-            choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
+        let (name, others) = choose(input, workbook.sheets_metadata(), settings.sheet.as_deref())?;
         let mut reader = workbook.worksheet_cells_reader(&name).map_err(damaged)?;
         let mut table = SheetBuilder {
             input,
             settings,
             start: Vec::new(),
+            end: VecDeque::new(),
             places: None,
             sheet: Self::default(),
         };
@@ -74,7 +76,7 @@ impl Sheet {
                 continue;
             };
             if line != row.line {
-                table.add(row)?;
+                table.push(row)?;
                 row = SparseRow {
                     line,
                     cells: Vec::new(),
@@ -83,15 +85,18 @@ impl Sheet {
             row.cells.push((column, text, kind));
         }
         input.check()?;
-        let total = row
-            .cells
-            .first()
-            .and_then(|(_, label, _)| header::total_warning(input, row.line, label));
-        table.add(row)?;
+        if let Some((_, label, _)) = row.cells.first()
+            && settings.footer_rows.is_none()
+            && table.has_rows()
+        {
+            header::refuse_total(input, row.line, label)?;
+        }
+        table.push(row)?;
+        drop(reader);
         let found = table.find_header();
         let mut sheet = table.sheet;
         // A workbook often opens on a page of notes.
-        if has_others && sheet.names.len() < 2 {
+        if !others.is_empty() && sheet.names.len() < 2 {
             return Err(Error::input(format!(
                 "`{}` has several sheets, and `{name}` holds no clear table",
                 input.label
@@ -99,7 +104,19 @@ impl Sheet {
             .with_hint("set the source's `sheet` to the one to read"));
         }
         found?;
-        if has_others {
+
+        for other in &others {
+            if has_header(&mut workbook, other, &sheet.names).map_err(damaged)? {
+                return Err(Error::input(format!(
+                    "`{}` has like tables on the sheets `{name}` and `{other}`",
+                    input.label
+                ))
+                .with_hint(
+                    "set the source's `sheet` to the one to read; for both, make each a source",
+                ));
+            }
+        }
+        if !others.is_empty() {
             let file = &input.label;
             let message = format!(
                 "`{file}` has several sheets and `{name}` was read; set the source's `sheet`"
@@ -108,26 +125,52 @@ impl Sheet {
                 .warnings
                 .push(Warning::new(WarningCode::SheetGuessed, message));
         }
-        sheet.warnings.extend(total);
         Ok(sheet)
     }
 }
 
-/// The sheet to read, and whether that was a choice among several.
-fn choose(input: &Input, sheets: &[calamine::Sheet], set: Option<&str>) -> Result<(String, bool)> {
+/// Whether one of the first rows of a sheet has most of these column `names`. Its rows may then be
+/// the rest of the export, or a newer one.
+fn has_header(
+    workbook: &mut Xlsx<BufReader<File>>,
+    sheet: &str,
+    names: &[String],
+) -> Result<bool, XlsxError> {
+    let mut reader = workbook.worksheet_cells_reader(sheet)?;
+    let mut found = [0; header::SAMPLE_ROWS];
+    while let Some(cell) = reader.next_cell_with_formula()? {
+        let Some(count) = found.get_mut(cell.pos.0 as usize) else {
+            break;
+        };
+        if let Some((text, _)) = text_of(cell.value) {
+            *count += usize::from(names.iter().any(|name| names::same(name, text.trim())));
+        }
+    }
+    Ok(found.iter().any(|count| 2 * count > names.len()))
+}
+
+/// The sheet to read, and the others that it was chosen among.
+fn choose(
+    input: &Input,
+    sheets: &[calamine::Sheet],
+    set: Option<&str>,
+) -> Result<(String, Vec<String>)> {
     let sheets = sheets
         .iter()
         .filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let Some(wanted) = set else {
         let mut visible = sheets.filter(|sheet| sheet.visible == SheetVisible::Visible);
         let first = visible.next().ok_or_else(|| input.empty())?;
-        return Ok((first.name.clone(), visible.next().is_some()));
+        return Ok((
+            first.name.clone(),
+            visible.map(|sheet| sheet.name.clone()).collect(),
+        ));
     };
     let known = sheets.map(|sheet| sheet.name.as_str());
     known
         .clone()
         .find(|name| names::same(name, wanted))
-        .map(|name| (name.to_owned(), false))
+        .map(|name| (name.to_owned(), Vec::new()))
         .ok_or_else(|| {
             Error::input(format!("`{}` has no sheet `{wanted}`", input.label))
                 .with_hint(names::suggestion(wanted, "sheets", known))
@@ -140,12 +183,29 @@ struct SheetBuilder<'a> {
     settings: &'a SourceSettings,
     /// The first rows, held back until the header is found among them.
     start: Vec<SparseRow>,
+    /// The latest rows, held back as they may be the footer.
+    end: VecDeque<SparseRow>,
     /// For each column of the grid, its place among the named ones.
     places: Option<Vec<Option<usize>>>,
     sheet: Sheet,
 }
 
 impl SheetBuilder<'_> {
+    fn has_rows(&self) -> bool {
+        self.places.is_some() || !self.start.is_empty()
+    }
+
+    /// Takes the sheet's next row.
+    fn push(&mut self, row: SparseRow) -> Result<()> {
+        self.end.push_back(row);
+        if self.end.len() > self.settings.footer_rows.unwrap_or(0)
+            && let Some(row) = self.end.pop_front()
+        {
+            self.add(row)?;
+        }
+        Ok(())
+    }
+
     fn add(&mut self, row: SparseRow) -> Result<()> {
         if row.cells.is_empty()
             || self

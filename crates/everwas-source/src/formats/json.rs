@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
-use everwas_core::warning::Warning;
 
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
@@ -118,10 +117,6 @@ impl CellLayout for Json {
 
     fn estimated_rows(&self) -> u64 {
         self.text.estimated_bytes() / self.bytes_per_row as u64
-    }
-
-    fn warnings(&self) -> Vec<Warning> {
-        self.text.warning().into_iter().collect()
     }
 }
 

@@ -8,7 +8,7 @@
 //! compiler then asks for in [`support`]. The module implements
 //! [`CellLayout`](crate::text::file::CellLayout) if its values are text, and else [`SourceReader`].
 
-mod csv;
+pub(crate) mod csv;
 pub(crate) mod delta;
 mod excel;
 mod json;
@@ -30,6 +30,8 @@ pub(crate) struct FormatSupport {
     may_be_compressed: bool,
     /// Whether its values are cells of text, which a cast should parse as they were written.
     pub has_cells: bool,
+    /// Whether its writers leave out a column that has no values.
+    pub omits_nulls: bool,
     /// If Spark cannot read it, its name for the message that says so.
     pub refused_on_spark_as: Option<&'static str>,
     /// Makes the reader of one file, without opening the file.
@@ -43,6 +45,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             extensions: &["csv", "tsv", "tab"],
             may_be_compressed: true,
             has_cells: true,
+            omits_nulls: false,
             refused_on_spark_as: None,
             reader: csv::reader,
         },
@@ -50,6 +53,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             extensions: &["json", "jsonl", "ndjson"],
             may_be_compressed: true,
             has_cells: true,
+            omits_nulls: true,
             refused_on_spark_as: Some("JSON"),
             reader: json::reader,
         },
@@ -57,6 +61,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             extensions: &["parquet"],
             may_be_compressed: false,
             has_cells: false,
+            omits_nulls: false,
             refused_on_spark_as: None,
             reader: |input, _| Arc::new(ParquetFile::new(input)),
         },
@@ -64,6 +69,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             extensions: &["xlsx", "xlsm"],
             may_be_compressed: false,
             has_cells: true,
+            omits_nulls: false,
             refused_on_spark_as: Some("Excel"),
             reader: excel::reader,
         },

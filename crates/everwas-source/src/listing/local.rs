@@ -9,7 +9,7 @@ use everwas_rules::names;
 use everwas_rules::names::TableName;
 use walkdir::WalkDir;
 
-use super::ListedFile;
+use super::{ListedFile, SkippedFile};
 use crate::formats;
 use crate::formats::split_format;
 use crate::input::Input;
@@ -141,10 +141,10 @@ pub(crate) fn list(
             }
             _ if entry.depth() == 0 => return Err(super::unknown_kind(&shown)),
             _ if is_marker && named_format.is_none() => {}
-            _ => skipped.push(shown),
+            _ => skipped.push(SkippedFile { name, label: shown }),
         }
     }
-    warnings.extend(super::skipped_warning(&skipped));
+    warnings.extend(super::check_skipped(&skipped, &files)?);
     Ok(files)
 }
 

@@ -4,13 +4,15 @@
 pub(crate) mod local;
 pub(crate) mod remote;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use everwas_core::error::Error;
+use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
 use crate::input::Input;
 use crate::settings::Format;
+use crate::{file_name, formats};
 
 /// A file of a source.
 pub(crate) struct ListedFile {
@@ -27,19 +29,79 @@ pub(crate) struct FileListing {
     pub is_folder: bool,
 }
 
-fn skipped_warning(skipped: &[String]) -> Option<Warning> {
-    let first = skipped.first()?;
+/// The extensions of tables in formats that cannot be read.
+const OTHER_TABLES: [&str; 7] = ["xls", "xlsb", "ods", "avro", "orc", "arrow", "feather"];
+/// The extensions of files that may hold a table, or anything else.
+const CONTAINERS: [&str; 11] = [
+    "zip", "7z", "rar", "tar", "tgz", "gz", "zst", "bz2", "xz", "txt", "dat",
+];
+
+/// A file in a source's folder that is not read.
+struct SkippedFile {
+    /// Relative to the source.
+    name: String,
+    /// What messages call it.
+    label: String,
+}
+
+impl SkippedFile {
+    /// Whether its name says that it is an export, rather than a note or an unfinished copy.
+    fn is_export(&self) -> bool {
+        let Some((stem, extension)) = self.name.rsplit_once('.') else {
+            return false;
+        };
+        let extension = extension.to_ascii_lowercase();
+        let holds_export = formats::by_extension(stem).is_some()
+            || file_name::file_time(self.file_name()).is_some();
+        let is_table = OTHER_TABLES.contains(&extension.as_str())
+            || (CONTAINERS.contains(&extension.as_str()) && holds_export);
+        is_table && !is_marker(&self.name)
+    }
+
+    fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether one of the data files with these `stems` was unpacked or converted from it.
+    fn has_twin(&self, stems: &HashSet<&str>) -> bool {
+        self.name
+            .match_indices('.')
+            .any(|(at, _)| stems.contains(&self.name[..at]))
+    }
+}
+
+/// Fails if an export is among the `skipped` files, as its rows would be missed. Warns of others.
+fn check_skipped(skipped: &[SkippedFile], files: &[ListedFile]) -> Result<Option<Warning>> {
+    let Some(first) = skipped.first() else {
+        return Ok(None);
+    };
+    let stems = files
+        .iter()
+        .filter_map(|file| Some(formats::split_format(&file.name)?.0))
+        .collect();
+    if let Some(export) = skipped
+        .iter()
+        .find(|file| file.is_export() && !file.has_twin(&stems))
+    {
+        return Err(Error::input(format!(
+            "`{}` looks like an export, but is of no known format",
+            export.label
+        ))
+        .with_hint(
+            "unpack or convert it, or set the source's `format`; if it is no export, move it or \
+             start its name with `_`",
+        ));
+    }
     let more = if skipped.len() > 1 {
         format!(" and {} more", skipped.len() - 1)
     } else {
         String::new()
     };
-    Some(Warning::new(
-        WarningCode::FilesSkipped,
-        format!(
-            "skipped `{first}`{more}: a data file has a known extension and no `_` before its name"
-        ),
-    ))
+    let message = format!(
+        "skipped `{}`{more}: a data file has a known extension and no `_` before its name",
+        first.label
+    );
+    Ok(Some(Warning::new(WarningCode::FilesSkipped, message)))
 }
 
 fn inner_log(shown: &str) -> Error {

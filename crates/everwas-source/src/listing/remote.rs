@@ -6,7 +6,7 @@ use everwas_table::storage::{LOG_FOLDER, TableLocation};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::{FileListing, ListedFile};
+use super::{FileListing, ListedFile, SkippedFile};
 use crate::formats;
 use crate::input::Input;
 use crate::input::object::RemoteObject;
@@ -53,10 +53,10 @@ pub(crate) fn list(
                 input: input(location, shown, file),
             }),
             _ if is_marker && named_format.is_none() => {}
-            _ => skipped.push(shown),
+            _ => skipped.push(SkippedFile { name, label: shown }),
         }
     }
-    warnings.extend(super::skipped_warning(&skipped));
+    warnings.extend(super::check_skipped(&skipped, &files)?);
     Ok(Some(FileListing {
         files,
         is_folder: true,

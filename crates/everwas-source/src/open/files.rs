@@ -1,24 +1,23 @@
 //! Opening the sources that are files: which of them must be looked into, and the columns that they
 //! have together.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{Int64, Null, Utf8View};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
-use everwas_rules::names;
 use everwas_rules::names::TableName;
 use parking_lot::Mutex;
 
 use super::Opener;
-use crate::columns::{Column, MergedColumns, Usage};
+use crate::columns::{Column, MergedColumns};
 use crate::file_name::FILE_TIME;
 use crate::listing::{FileListing, ListedFile};
-use crate::settings::SourceSettings;
+use crate::memory::FileColumns;
+use crate::settings::{Format, SourceSettings};
 use crate::source::{Source, SourceFile, SourceKind, SourcePart};
 use crate::text::standalone;
-use crate::{columns, file_name, formats, limits, morsel, to_spark};
+use crate::{columns, file_name, formats, limits, memory, morsel, to_spark};
 
 impl Opener<'_> {
     /// The source for the files that were found at `label`.
@@ -36,7 +35,7 @@ impl Opener<'_> {
             ))
             .with_hint("remove the setting, or correct the source's `path`"));
         }
-        let mut remembered = self.remembered(name);
+        let mut remembered = self.stand_in(name);
         if found.files.is_empty() && remembered.is_none() {
             let skipped = warnings
                 .pop()
@@ -52,25 +51,7 @@ impl Opener<'_> {
         if !found.is_folder && found.files.iter().any(is_replaced) {
             remembered = None;
         }
-        self.files(name, settings, found.files, remembered, warnings)
-    }
-
-    /// A source with no files left but the columns that it had, if an earlier run saw it.
-    pub(super) fn purged(
-        &self,
-        name: &TableName,
-        settings: Arc<SourceSettings>,
-    ) -> Result<Option<Source>> {
-        let Some(columns) = self.remembered(name) else {
-            return Ok(None);
-        };
-        self.files(name, settings, Vec::new(), Some(columns), Vec::new())
-            .map(Some)
-    }
-
-    /// The columns that the source had in earlier runs.
-    fn remembered(&self, name: &TableName) -> Option<Vec<Column>> {
-        columns::from_json(self.seen?.columns.get(name.to_string())?)
+        self.files(name, settings, found, remembered, warnings)
     }
 
     /// A source of these files. Those that the `remembered` columns cover are not opened.
@@ -78,10 +59,14 @@ impl Opener<'_> {
         &self,
         name: &TableName,
         settings: Arc<SourceSettings>,
-        mut listed: Vec<ListedFile>,
+        found: FileListing,
         remembered: Option<Vec<Column>>,
-        mut warnings: Vec<Warning>,
+        warnings: Vec<Warning>,
     ) -> Result<Source> {
+        let FileListing {
+            files: mut listed,
+            is_folder,
+        } = found;
         if self.spark.is_some() {
             for file in &mut listed {
                 to_spark::checks::check_file(file)?;
@@ -89,6 +74,7 @@ impl Opener<'_> {
             }
         }
         let has_cells = listed.iter().any(has_cells);
+        let formats: Vec<_> = listed.iter().map(|file| file.format).collect();
         let parts: Vec<_> = listed
             .into_iter()
             .map(|file| part(file, &settings))
@@ -106,39 +92,53 @@ impl Opener<'_> {
             merged.add(column);
         }
         let is_covered = |part: &SourcePart| covers_known_files && self.is_known(&part.file);
-        let new: Vec<_> = parts.iter().filter(|part| !is_covered(part)).collect();
-        let found = self.columns_of(&new)?;
-        if self.usage.mentions_file_time || self.seen.is_some() {
-            warnings.extend(lost_columns(name, &parts, &new, &found));
+        let (covered, new): (Vec<_>, Vec<_>) = parts
+            .iter()
+            .zip(formats)
+            .partition(|(part, _)| is_covered(part));
+        let new_parts: Vec<_> = new.iter().map(|(part, _)| *part).collect();
+        let found = self.columns_of(&new_parts)?;
+        for column in found.iter().flatten() {
+            merged.add(column.clone());
         }
-        for column in found.into_iter().flatten() {
-            merged.add(column);
-        }
-        for part in &new {
-            for (name, value) in file_name::folder_columns(&part.file.name) {
-                let data_type = Some(standalone::type_of(value.as_deref(), &settings));
-                merged.add(Column { name, data_type });
+        let mut new_files = Vec::new();
+        for ((part, format), mut columns) in new.into_iter().zip(found) {
+            for column in path_columns(part, &settings) {
+                merged.add(column.clone());
+                columns.push(column);
             }
+            new_files.push(file_columns(part, format, columns, is_folder));
         }
+        self.add_absent(name, &mut merged);
         if has_cells {
             self.widen_for_literals(&mut merged, &settings);
         }
         self.type_empty_sums(&mut merged);
-        if self.usage.mentions_file_time && merged.get_mut(FILE_TIME).is_none() {
-            warnings.extend(no_file_time(name, &new));
-        }
+        limits::check_width(&name.to_string(), merged.columns.len())?;
 
-        let name = name.to_string();
-        let columns = merged.columns;
-        limits::check_width(&name, columns.len())?;
+        let mut source = Source::new(
+            name.to_string(),
+            SourceKind::Files,
+            merged.columns,
+            Vec::new(),
+        );
+        self.find_lacked(name, &mut source, new_files, || {
+            let (part, format) = covered
+                .into_iter()
+                .max_by_key(|(part, _)| memory::order(&part.file.name))?;
+            let columns = Arc::clone(&part.reader).columns(self.usage, 1).ok()?;
+            Some(file_columns(part, format, columns, is_folder))
+        });
+        if source.is_hidden(FILE_TIME) {
+            source.undated = no_file_time(name, &new_parts);
+        }
         Ok(Source {
-            name,
-            columns,
             has_cells,
-            kind: SourceKind::Files,
+            is_purged: parts.is_empty(),
             parts,
             settings,
             warnings,
+            ..source
         })
     }
 
@@ -196,6 +196,29 @@ fn has_cells(file: &ListedFile) -> bool {
         || file_name::folder_columns(&file.name).next().is_some()
 }
 
+/// The columns that the `k=v` folders on a file's path give it.
+fn path_columns(part: &SourcePart, settings: &SourceSettings) -> impl Iterator<Item = Column> {
+    file_name::folder_columns(&part.file.name).map(|(name, value)| Column {
+        name,
+        data_type: Some(standalone::type_of(value.as_deref(), settings)),
+    })
+}
+
+fn file_columns(
+    part: &SourcePart,
+    format: Format,
+    columns: Vec<Column>,
+    is_in_folder: bool,
+) -> FileColumns<'_> {
+    let name = part.file.name.as_str();
+    FileColumns {
+        place: if is_in_folder { name } else { "" },
+        file: Some(name),
+        columns,
+        omits_nulls: formats::support(format).omits_nulls,
+    }
+}
+
 /// A warning for the first of these files whose path holds no time.
 fn no_file_time(name: &TableName, parts: &[&SourcePart]) -> Option<Warning> {
     let mut files = parts.iter().map(|part| &part.file.name);
@@ -203,56 +226,6 @@ fn no_file_time(name: &TableName, parts: &[&SourcePart]) -> Option<Warning> {
     let message =
         format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date");
     Some(Warning::new(WarningCode::NoFileTime, message))
-}
-
-/// A warning for each `new` file that lacks columns of the file before it, since that may change
-/// every key of a history. `found` has the columns of each new file.
-fn lost_columns(
-    name: &TableName,
-    parts: &[SourcePart],
-    new: &[&SourcePart],
-    found: &[Vec<Column>],
-) -> Vec<Warning> {
-    let found: HashMap<_, _> = new.iter().map(|part| &part.file.name).zip(found).collect();
-    // A column that is only ever NULL may be left out of JSON.
-    let is_json = |part: &SourcePart| part.file.name.to_lowercase().contains(".json");
-    let warning = |(earlier, part): (&SourcePart, &SourcePart)| {
-        let file = &part.file.name;
-        let columns = found.get(file)?;
-        if is_json(earlier) || is_json(part) {
-            return None;
-        }
-        let before = match found.get(&earlier.file.name) {
-            Some(columns) => (*columns).clone(),
-            None => Arc::clone(&earlier.reader)
-                .columns(&Usage::default(), 1)
-                .ok()?,
-        };
-        let is_kept = |old: &Column| {
-            columns
-                .iter()
-                .any(|column| names::same(&column.name, &old.name))
-        };
-        let lost: Vec<_> = before
-            .iter()
-            .filter(|old| !is_kept(old))
-            .map(|column| format!("`{}`", column.name))
-            .collect();
-        if lost.is_empty() || columns.is_empty() {
-            return None;
-        }
-        let lost = lost.join(", ");
-        let message = format!(
-            "`{file}` of `{name}` lacks {lost}, unlike the file before it; that is NULL in its \
-             rows"
-        );
-        Some(Warning::new(WarningCode::FileLacksColumns, message))
-    };
-    parts
-        .iter()
-        .zip(parts.iter().skip(1))
-        .filter_map(warning)
-        .collect()
 }
 
 fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {

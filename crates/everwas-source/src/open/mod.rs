@@ -1,9 +1,12 @@
 //! From a source's name to its files and columns.
 //!
 //! This module finds out what kind of thing a name stands for. [`files`] opens files and folders,
-//! and [`tables`] opens Delta tables, databases and catalogs.
+//! [`tables`] opens Delta tables, databases and catalogs, and [`feed`] a Delta table's changes.
+//! [`recall`] holds a source against what earlier runs saw of it.
 
+mod feed;
 mod files;
+mod recall;
 mod tables;
 
 use std::path::Path;
@@ -11,12 +14,14 @@ use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
+use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_spark::Cluster;
 use everwas_table::storage::{Storage, StorageUrl, TableLocation};
 
+pub use self::recall::{Coverage, Reading};
 use crate::columns::Usage;
-use crate::formats::delta;
+use crate::formats::{delta, split_format};
 use crate::input::Input;
 use crate::listing::{FileListing, ListedFile};
 use crate::settings::{Format, SourceSettings};
@@ -29,6 +34,8 @@ pub struct Seen<'a> {
     pub columns: &'a serde_json::Value,
     /// Whether those columns cover this file, so that it need not be opened.
     pub is_known: &'a (dyn Fn(&SourceFile) -> bool + Sync),
+    /// How the model that remembers them reads its sources.
+    pub reading: Reading<'a>,
 }
 
 /// Opens the sources of one query.
@@ -39,7 +46,7 @@ pub struct Opener<'a> {
     pub storage: &'a Storage,
     /// How the query uses the columns, which decides whose types are worked out.
     pub usage: &'a Usage,
-    /// What earlier runs learnt, if the query has run before.
+    /// What earlier runs learnt, if the query is that of a model's table.
     pub seen: Option<&'a Seen<'a>>,
     /// The cluster that will read them, and the catalog in which it looks for a name of two parts.
     pub spark: Option<(&'a Arc<Cluster>, Option<&'a str>)>,
@@ -68,8 +75,10 @@ impl Opener<'_> {
             to_spark::checks::check_settings(&name.to_string(), &settings)?;
         }
         let source = if let Some(variable) = &settings.url_env {
-            self.database(name, variable, Arc::clone(&settings))
-                .map_err(|error| error.within(format_args!("`{name}`")))?
+            let copy = self
+                .database(name, variable, Arc::clone(&settings))
+                .map_err(|error| error.within(format_args!("`{name}`")))?;
+            self.recall_table(name, copy)
         } else if let Some(table) = &settings.table {
             self.catalog_table(name, table)?
         } else if settings.is_stdin() {
@@ -78,7 +87,11 @@ impl Opener<'_> {
                 input: Input::stdin()?,
                 format: settings.format.unwrap_or(Format::Csv),
             };
-            self.files(name, settings, vec![stdin], None, Vec::new())?
+            let found = FileListing {
+                files: vec![stdin],
+                is_folder: false,
+            };
+            self.files(name, settings, found, None, Vec::new())?
         } else {
             return self.by_path(name, settings);
         };
@@ -86,7 +99,7 @@ impl Opener<'_> {
     }
 
     /// The source at the `path` of the settings, or else under `sources/`, or else in Spark's
-    /// catalog, or else the columns that are remembered of it.
+    /// catalog.
     fn by_path(&self, name: &TableName, settings: Arc<SourceSettings>) -> Result<Option<Source>> {
         let url = match &settings.path {
             Some(path) => Some(StorageUrl::parse(
@@ -99,22 +112,72 @@ impl Opener<'_> {
         let Some(url) = url else {
             return match self.in_catalog(name, name)? {
                 Some(table) => Ok(Some(table)),
-                None => self.purged(name, settings),
+                None => self.gone_from_sources(name, settings),
             };
         };
         let label = url.label(self.root);
+        let is_remote = !matches!(url, StorageUrl::Local(_));
         let mut warnings = Vec::new();
         let source = match self.look(&url, settings.format, &mut warnings)? {
-            PathContent::Delta(location) => self.delta(name, *location, settings)?,
-            PathContent::Files(found) => {
-                self.listed_files(name, settings, &label, found, warnings)?
+            PathContent::Delta(location) if settings.change_feed => {
+                self.change_feed(name, *location, settings)?
             }
-            PathContent::Nothing => self.purged(name, settings)?.ok_or_else(|| {
-                Error::input(format!("`{label}`, the `path` of `{name}`, does not exist"))
-                    .with_hint("put the export there, or correct the path in `everwas.toml`")
-            })?,
+            PathContent::Delta(location) => self.recall_table(name, Self::delta(name, *location)?),
+            PathContent::Files(found) => {
+                // An object store has no empty folders, and a file that is dropped under `sources/`
+                // may be taken away once it is loaded.
+                let may_vanish_at = match (found.is_folder, is_remote) {
+                    (true, true) => Some(label.clone()),
+                    (false, false) if settings.path.is_none() => Some(default_place(name)),
+                    _ => None,
+                };
+                let mut source = self.listed_files(name, settings, &label, found, warnings)?;
+                source.memory.may_vanish_at = may_vanish_at;
+                source
+            }
+            PathContent::Nothing => self
+                .vanished(name, settings, &label, is_remote)?
+                .ok_or_else(|| {
+                    Error::input(format!("`{label}`, the `path` of `{name}`, does not exist"))
+                        .with_hint(
+                            "put the export there, or correct the path in `everwas.toml`; if \
+                             exports are taken away once they are loaded, name their folder, \
+                             which may be empty",
+                        )
+                })?,
         };
         Ok(Some(source))
+    }
+
+    /// The source for a name that has nothing under `sources/`, if it had once.
+    fn gone_from_sources(
+        &self,
+        name: &TableName,
+        settings: Arc<SourceSettings>,
+    ) -> Result<Option<Source>> {
+        let place = default_place(name);
+        if let Some((last, folders)) = name.parts().split_last()
+            && let Some(seen) = self.seen
+            && listing::local::find(self.root, &TableName::new(folders))?
+                .is_some_and(|folder| folder.is_dir())
+        {
+            let is_dropped =
+                |file: &&str| split_format(file).is_some_and(|(stem, _)| names::same(stem, last));
+            let was_one_file = seen.reading.files.iter().all(is_dropped);
+            if let Some(source) = self.vanished(name, settings, &place, was_one_file)? {
+                return Ok(Some(source));
+            }
+        }
+        if self.stand_in(name).is_none() {
+            return Ok(None);
+        }
+        Err(Error::input(format!(
+            "`{name}` was read before, but there is nothing at `{place}` now"
+        ))
+        .with_hint(
+            "put it back, or set the source's `path` in `everwas.toml` to where it has moved; if \
+             its files were purged, leave the empty folder",
+        ))
     }
 
     fn look(
@@ -144,9 +207,9 @@ impl Opener<'_> {
             })
         })
     }
+}
 
-    /// Whether an earlier run has seen this file as it is now.
-    fn is_known(&self, file: &SourceFile) -> bool {
-        self.seen.is_some_and(|seen| (seen.is_known)(file))
-    }
+/// Where a source with no `path` is, without any extension.
+fn default_place(name: &TableName) -> String {
+    format!("sources/{}", name.parts().join("/"))
 }

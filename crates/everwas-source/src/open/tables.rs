@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
-use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names::TableName;
 use everwas_table::storage::{StorageUrl, TableLocation};
 
 use super::Opener;
 use crate::columns::Column;
 use crate::formats;
-use crate::formats::delta::{DeltaTable, change_feed};
+use crate::formats::delta::DeltaTable;
 use crate::input::Input;
 use crate::listing::ListedFile;
 use crate::settings::{Format, SourceSettings};
@@ -23,7 +22,7 @@ impl Opener<'_> {
         if !location.has_log()? {
             return Ok(None);
         }
-        self.delta(name, location, Arc::default()).map(Some)
+        Self::delta(name, location).map(Some)
     }
 
     /// The rows that left a table's files between two of its versions, and those that came. A row
@@ -57,13 +56,8 @@ impl Opener<'_> {
         ])
     }
 
-    /// A Delta table's rows or, if the settings say so, its change data feed.
-    pub(super) fn delta(
-        &self,
-        name: &TableName,
-        location: TableLocation,
-        settings: Arc<SourceSettings>,
-    ) -> Result<Source> {
+    /// A Delta table's rows.
+    pub(super) fn delta(name: &TableName, location: TableLocation) -> Result<Source> {
         let table = DeltaTable::load(location)?;
         // Another engine cannot see the files of an overlay.
         let version = if table.location.is_overlaid() {
@@ -72,37 +66,12 @@ impl Opener<'_> {
             Some((table.location.url_to_read(""), table.snapshot.version()))
         };
         let kind = SourceKind::Delta(version);
-        let mut source = if settings.change_feed {
-            let commits = change_feed::parts(&table)?;
-            let mut source = Source::new(
-                name.to_string(),
-                kind,
-                change_feed::columns(&table),
-                commits,
-            );
-            source.warnings.extend(self.late_start_warning(&source));
-            source
-        } else {
-            Source::new(name.to_string(), kind, table.columns(), table.parts()?)
-        };
-        source.settings = settings;
-        Ok(source)
-    }
-
-    /// A warning for a change feed that starts after version 0, unless an earlier run read its
-    /// start.
-    fn late_start_warning(&self, feed: &Source) -> Option<Warning> {
-        let commit = &feed.parts.first()?.file;
-        // A commit is named by its version, padded with zeros.
-        let first = commit.name.trim_start_matches('0');
-        if self.is_known(commit) || first.is_empty() {
-            return None;
-        }
-        let name = &feed.name;
-        let message = format!(
-            "the change feed of `{name}` starts at version {first}; it lacks earlier changes"
-        );
-        Some(Warning::new(WarningCode::ChangeFeedStartsLate, message))
+        Ok(Source::new(
+            name.to_string(),
+            kind,
+            table.columns(),
+            table.parts()?,
+        ))
     }
 
     /// A copy of a table or query of the Postgres whose URL is in the environment `variable`.
@@ -169,11 +138,7 @@ impl Opener<'_> {
             relation: table.relation,
             is_fixed: table.is_fixed,
         };
-        Ok(Some(Source::new(
-            name.to_string(),
-            kind,
-            columns,
-            Vec::new(),
-        )))
+        let source = Source::new(name.to_string(), kind, columns, Vec::new());
+        Ok(Some(self.recall_table(name, source)))
     }
 }

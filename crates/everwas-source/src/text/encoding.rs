@@ -1,19 +1,15 @@
 //! From a text file's bytes to UTF-8.
 //!
-//! In every encoding that we guess, quotes, line ends and the usual delimiters are ASCII bytes that
-//! are part of no other character. So a file is cut into rows before it is decoded, and it is
-//! decoded on all cores. Only UTF-16 must be decoded as it is read.
+//! In most encodings, quotes, line ends and the usual delimiters are ASCII bytes that are part of
+//! no other character. So a file is cut into rows before it is decoded, and it is decoded on all
+//! cores. Only one such as UTF-16 must be decoded as it is read.
 
 use std::io;
 use std::io::{BufRead, BufReader, Read};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{
-    Decoder, DecoderResult, Encoding, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252,
-};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use everwas_core::error::{Error, Result};
-use everwas_core::warning::{Warning, WarningCode};
 
 use crate::input::Input;
 use crate::limits;
@@ -24,8 +20,10 @@ pub(crate) const SAMPLE_BYTES: usize = 32 << 10;
 /// The start of a file grows up to this size to take in [`HEAD_LINES`] lines.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const HEAD_LINES: u64 = 30;
-/// The detector is slow, and has made up its mind long before this.
-const MAX_DETECTED_BYTES: usize = 256 << 10;
+
+pub(crate) const ENCODING_HINT: &str = "save the file as UTF-8, or name its encoding, such as \
+                                        windows-1252, with the source's `encoding` or `track \
+                                        --encoding`";
 
 /// A text file.
 pub(crate) struct TextInput {
@@ -34,10 +32,8 @@ pub(crate) struct TextInput {
     pub newline: u8,
     bytes_per_line: usize,
     is_compressed: bool,
-    /// From the byte order mark or the settings.
-    declared: Option<&'static Encoding>,
-    /// For a file that turns out not to be UTF-8.
-    guessed: OnceLock<Result<&'static Encoding>>,
+    /// From the byte order mark, else from the settings, else UTF-8.
+    encoding: &'static Encoding,
     bom_length: usize,
 }
 
@@ -58,20 +54,13 @@ impl TextInput {
             .take(4)
             .read_to_end(&mut start)
             .map_err(|error| input.unreadable(error))?;
-        let (declared, bom_length) = match (Encoding::for_bom(&start), set, &start[..]) {
-            (Some((encoding, length)), ..) => (Some(encoding), length),
-            (None, None, [1..=255, 0, 1..=255, 0]) => (Some(UTF_16LE), 0),
-            (None, None, [0, 1..=255, 0, 1..=255]) => (Some(UTF_16BE), 0),
-            (None, set, _) => (set, 0),
-        };
-        let guessed = OnceLock::new();
+        let (encoding, bom_length) = Encoding::for_bom(&start).unwrap_or((set.unwrap_or(UTF_8), 0));
         let mut text = Self {
             input,
             newline: b'\n',
             bytes_per_line: 1,
             is_compressed,
-            declared,
-            guessed,
+            encoding,
             bom_length,
         };
         let mut reader = text.open()?;
@@ -92,6 +81,11 @@ impl TextInput {
         if head.bytes.trim_ascii().is_empty() && head.is_whole {
             return Err(text.input.empty());
         }
+        // UTF-16 with no byte order mark can be valid UTF-8, with a zero beside each letter.
+        let mut first_line = head.bytes.iter().take_while(|byte| !b"\r\n".contains(byte));
+        if first_line.any(|byte| *byte == 0) {
+            return Err(text.undecodable(1));
+        }
         let count = |byte| memchr::memchr_iter(byte, &head.bytes).count();
         if count(b'\r') > 2 * count(b'\n') {
             text.newline = b'\r';
@@ -102,7 +96,7 @@ impl TextInput {
 
     /// Whether it is small enough for Spark to take whole, or else what about it Spark cannot read.
     pub(crate) fn is_small_for_spark(&self) -> Result<bool, &'static str> {
-        if self.declared.is_some_and(|encoding| encoding != UTF_8) || self.guessed.get().is_some() {
+        if self.encoding != UTF_8 {
             return Err("another encoding than UTF-8");
         }
         let is_gzip = self
@@ -122,35 +116,31 @@ impl TextInput {
         stream
             .read_exact(&mut [0; 3][..self.bom_length])
             .map_err(|error| self.input.unreadable(error))?;
-        Ok(
-            match self
-                .declared
-                .filter(|encoding| !encoding.is_ascii_compatible())
-            {
-                Some(encoding) => Box::new(Transcoder {
-                    source: BufReader::with_capacity(SAMPLE_BYTES, stream),
-                    decoder: Some(encoding.new_decoder_without_bom_handling()),
-                    decoded: io::Cursor::default(),
-                }),
-                None => stream,
-            },
-        )
+        if self.encoding.is_ascii_compatible() {
+            return Ok(stream);
+        }
+        Ok(Box::new(Transcoder {
+            source: BufReader::with_capacity(SAMPLE_BYTES, stream),
+            decoder: Some(self.encoding.new_decoder_without_bom_handling()),
+            decoded: io::Cursor::default(),
+        }))
     }
 
     /// Decodes whole lines that [`Self::open`] gave. The first is `line`.
     pub(crate) fn decode(&self, bytes: Vec<u8>, line: u64) -> Result<String> {
-        let (encoding, bytes) = match self.declared {
-            Some(encoding) if encoding.is_ascii_compatible() && encoding != UTF_8 => {
-                (encoding, bytes)
-            }
-            declared => match String::from_utf8(bytes) {
+        let encoding = if self.encoding.is_ascii_compatible() {
+            self.encoding
+        } else {
+            UTF_8
+        };
+        let bytes = if encoding == UTF_8 {
+            // This takes the bytes as they are, where the decoder's result would need a copy.
+            match String::from_utf8(bytes) {
                 Ok(text) => return Ok(text),
-                Err(error) if declared.is_some() => (UTF_8, error.into_bytes()),
-                Err(error) => (
-                    self.guessed.get_or_init(|| self.guess()).clone()?,
-                    error.into_bytes(),
-                ),
-            },
+                Err(error) => error.into_bytes(),
+            }
+        } else {
+            bytes
         };
         let decode = |bytes| encoding.decode_without_bom_handling_and_without_replacement(bytes);
         decode(&bytes).map(String::from).ok_or_else(|| {
@@ -158,68 +148,16 @@ impl TextInput {
                 .split(|byte| *byte == self.newline)
                 .take_while(|line| decode(line).is_some())
                 .count();
-            self.undecodable(line + good as u64, encoding)
+            self.undecodable(line + good as u64)
         })
     }
 
-    fn undecodable(&self, line: u64, encoding: &'static Encoding) -> Error {
-        let error = self.input.error_at(
-            line,
-            format_args!("the text is not valid {}", encoding.name()),
-        );
-        error.with_hint("save the file as UTF-8, or set the source's `encoding`")
-    }
-
-    /// Looks at the whole file, so that every chunk of it is read the same way.
-    fn guess(&self) -> Result<&'static Encoding> {
-        let mut sample = Vec::new();
-        let mut in_utf8 = 0_u64;
-        let mut others = 0_u64;
-        let mut first_other = 0;
-        for (number, line) in (1..).zip(BufReader::new(self.open()?).split(self.newline)) {
-            let line = line.map_err(|error| self.input.unreadable(error))?;
-            match str::from_utf8(&line) {
-                Ok(line) => in_utf8 += u64::from(!line.is_ascii()),
-                Err(_) if others == 0 => (others, first_other) = (1, number),
-                Err(_) => others += 1,
-            }
-            if !line.is_ascii() && sample.len() < MAX_DETECTED_BYTES {
-                sample.extend(line.into_iter().chain(*b"\n"));
-            }
-        }
-        // A few lines in another encoding are UTF-8 by chance. Many mean a UTF-8 file that is
-        // damaged or cut off.
-        if in_utf8 * 10 >= others {
-            return Err(self.undecodable(first_other, UTF_8));
-        }
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(&sample, true);
-        let guess = detector.guess(None, Utf8Detection::Deny);
-        let decoded = |encoding: &'static Encoding| encoding.decode_without_bom_handling(&sample).0;
-        if [SHIFT_JIS, GBK].contains(&guess) {
-            return Ok(guess);
-        }
-        // The one-byte encodings are easily taken for each other, and a guess that flips would make
-        // false versions.
-        if decoded(guess) == decoded(WINDOWS_1252) {
-            return Ok(WINDOWS_1252);
-        }
-        let name = guess.name().to_lowercase();
-        Err(self.undecodable(first_other, UTF_8).with_hint(format!(
-            "it may be {name}; set the source's `encoding` to \"{name}\", or to the one that it \
-             was saved in"
-        )))
-    }
-
-    pub(crate) fn warning(&self) -> Option<Warning> {
-        let name = self.guessed.get()?.as_ref().ok()?.name();
-        Some(Warning::new(
-            WarningCode::EncodingGuessed,
-            format!(
-                "`{}` is not UTF-8 and was read as {name}; set the source's `encoding` to be sure",
-                self.input.label
-            ),
-        ))
+    fn undecodable(&self, line: u64) -> Error {
+        let name = self.encoding.name();
+        let error = self
+            .input
+            .error_at(line, format_args!("the text is not valid {name}"));
+        error.with_hint(ENCODING_HINT)
     }
 
     pub(crate) fn count_lines(&self, bytes: &[u8]) -> u64 {

@@ -47,7 +47,9 @@ pub(crate) trait CellLayout: Send + Sync {
         Err("this format")
     }
 
-    fn warnings(&self) -> Vec<Warning>;
+    fn warnings(&self) -> Vec<Warning> {
+        Vec::new()
+    }
 }
 
 /// How much of a file the caller will take.

@@ -14,6 +14,29 @@ use crate::limits;
 pub(crate) const SAMPLE_ROWS: usize = 100;
 const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
 
+/// What spreadsheets and reports call a row that sums up the others, in lower case.
+pub(crate) const TOTAL_LABELS: [&str; 15] = [
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "gesamtergebnis",
+    "total général",
+    "total general",
+    "totale",
+    "totaal",
+    "итого",
+    "合計",
+    "合计",
+];
+pub(crate) const TOTAL_HINT: &str =
+    "set the source's `footer_rows = 1` to leave it out, or `footer_rows = 0` if it is data";
+const TITLE_HINT: &str = "set the source's `header_line` to the line of the column names, and for \
+                          a file of one column a `delimiter` that it does not hold";
+
 /// One of a file's first rows.
 pub(crate) struct SampleRow {
     pub line: u64,
@@ -96,7 +119,7 @@ pub(crate) fn names(
     };
     limits::check_width(&input.label, header.cells.len())?;
     let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
-    let is_value = |cell: &str| NumberReading::of(cell).is_some() || Moment::scan(cell).is_some();
+
     // Years and dates do head columns, but seldom the first.
     if !is_set
         && let Some(value) = header.first_filled()
@@ -134,6 +157,27 @@ pub(crate) fn names(
     Ok(names)
 }
 
+fn is_value(cell: &str) -> bool {
+    NumberReading::of(cell).is_some() || Moment::scan(cell).is_some()
+}
+
+/// Whether the first of `rows` is surely their header: it has a name over a column of numbers or
+/// dates, or no row follows.
+fn is_sure(rows: &[SampleRow]) -> bool {
+    let Some((header, data)) = rows.split_first() else {
+        return true;
+    };
+    let heads_values = |(at, name): (usize, &String)| {
+        let cells = data.iter().filter_map(|row| row.cells.get(at));
+        let mut filled = cells
+            .map(|cell| cell.trim())
+            .filter(|cell| !cell.is_empty())
+            .peekable();
+        !is_value(name.trim()) && filled.peek().is_some() && filled.all(is_value)
+    };
+    data.is_empty() || header.cells.iter().enumerate().any(heads_values)
+}
+
 /// A value in a column that [`names`] took to be empty.
 pub(crate) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
     let error = input.error_at(
@@ -143,37 +187,50 @@ pub(crate) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
     error.with_hint("name the column, or correct the row")
 }
 
-/// A warning for a `title` right above the header, since a header with too few names looks just the
-/// same.
-pub(crate) fn title_warning(input: &Input, line: u64, title: &str) -> Option<Warning> {
+/// Judges the `title` on the `line` right above the header of `rows`.
+///
+/// A file of one column whose values hold the delimiter looks just the same, and would lose its
+/// first row: `Full name` over `Smith, John`. That fails, unless the rows show their header or the
+/// title is padded to their width.
+pub(crate) fn check_title(
+    input: &Input,
+    line: u64,
+    title: &str,
+    delimiter: u8,
+    rows: &[SampleRow],
+) -> Result<Option<Warning>> {
     let is_comment = title.trim_start_matches('"').starts_with('#');
     if is_comment || !title.contains(char::is_alphanumeric) {
-        return None;
+        return Ok(None);
+    }
+    if !title.contains(char::from(delimiter)) && !is_sure(rows) {
+        let error = input.error_at(line, "this may be a title, or the name of the only column");
+        return Err(error.with_hint(TITLE_HINT));
     }
     let file = &input.label;
     let message = format!(
         "`{file}` line {line} was skipped as a title; set the source's `header_line` to be sure"
     );
-    Some(Warning::new(WarningCode::TitleSkipped, message))
+    Ok(Some(Warning::new(WarningCode::TitleSkipped, message)))
 }
 
-/// A warning for a table whose last row starts with this `label`, if that makes it look like a sum
-/// of the others.
-pub(crate) fn total_warning(input: &Input, line: u64, label: &str) -> Option<Warning> {
-    let file = &input.label;
-    let label = label.trim().trim_end_matches(':');
-    let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
-        .iter()
-        .any(|word| label.eq_ignore_ascii_case(word));
-    is_total.then(|| {
-        Warning::new(
-            WarningCode::TotalRow,
-            format!(
-                "`{file}` line {line} starts with `{label}`; if it is a total, leave it out with \
-                 `WHERE`"
-            ),
-        )
-    })
+/// Fails if the last row of a table starts with a `label` that makes it a sum of the others.
+pub(crate) fn refuse_total(input: &Input, line: u64, label: &str) -> Result<()> {
+    let label = label.trim().trim_end_matches(':').trim_end();
+    if !TOTAL_LABELS.contains(&label.to_lowercase().as_str()) {
+        return Ok(());
+    }
+    let message = format!("the last row starts with `{label}`, so it may be a total");
+    Err(input.error_at(line, message).with_hint(TOTAL_HINT))
+}
+
+/// The error for a table with fewer rows than its footer should have.
+pub(crate) fn no_footer(input: &Input, rows: usize) -> Error {
+    Error::input(format!(
+        "`{}` ends without its footer, as `footer_rows` is {rows}",
+        input.label
+    ))
+    .with_hint("export or copy the file again, or correct the source's `footer_rows`")
 }
 
 #[cfg(test)]

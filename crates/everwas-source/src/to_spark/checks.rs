@@ -20,6 +20,7 @@ pub(crate) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()
         ),
         ("`change_feed`", settings.change_feed),
         ("`pad_short_rows`", settings.pad_short_rows),
+        ("`quotes = false`", settings.quotes == Some(false)),
         (
             "a decimal comma",
             settings.decimal_mark == Some(DecimalMark::Comma),

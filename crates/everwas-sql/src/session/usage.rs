@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Join,
     JoinConstraint, Query, Select, SelectItem, TableFactor, Value, VisitMut, VisitorMut,
 };
-use everwas_source::{FILE_TIME, Usage};
+use everwas_source::Usage;
 
 use crate::syntax::{as_name, join_constraint, table_alias};
 
@@ -114,6 +114,11 @@ impl VisitorMut for UsageCollector<'_> {
             )
         };
         self.usage.all |= select.projection.iter().any(is_star);
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                self.usage.aliases.insert(alias.value.to_lowercase());
+            }
+        }
         select
             .from
             .iter_mut()
@@ -148,8 +153,10 @@ impl VisitorMut for UsageCollector<'_> {
             Expr::CompoundIdentifier(parts) => parts,
             _ => &[],
         };
-        if let Some((last, outer)) = names.split_last() {
-            self.usage.mentions_file_time |= last.value == FILE_TIME;
+        if let Some((_, outer)) = names.split_last() {
+            self.usage
+                .named
+                .extend(names.iter().map(|name| name.value.clone()));
             let bare = if std::mem::take(&mut self.is_under_cast) {
                 outer
             } else {

@@ -294,6 +294,9 @@ pub(super) struct Track {
     /// The model's name [default: history. and the name of the export]
     #[arg(long, value_name = "SCHEMA.TABLE")]
     pub name: Option<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "LABEL")]
+    pub encoding: Option<String>,
     #[command(flatten)]
     pub flags: RunFlags,
 }

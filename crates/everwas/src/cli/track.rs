@@ -13,6 +13,9 @@ pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> R
     if let Some(name) = &args.name {
         export = export.name(name);
     }
+    if let Some(label) = &args.encoding {
+        export = export.encoding(label);
+    }
     if let Some(engine) = &cli.engine {
         export = export.engine(engine);
     }

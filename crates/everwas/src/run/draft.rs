@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, query};
+use super::{audits, auto_compaction, query, sources};
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::{Applied, Outcome};
 use crate::attempt::restart::{AttemptResult, Strategy};
@@ -200,9 +200,12 @@ impl<'a> Run<'a> {
         } else {
             self.restate_from
         };
-        let plan = info_span!("discover").in_scope(|| {
+        sources::check_lookups(&context)?;
+        let mut plan = info_span!("discover").in_scope(|| {
             BatchPlan::new(backend, &context, &mut draft.state.contents, restate_from)
         })?;
+        sources::check_columns(&context, &plan)?;
+        plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan
             .apply

@@ -9,6 +9,7 @@ mod draft;
 mod intervals;
 pub(crate) mod invariants;
 pub(crate) mod query;
+mod sources;
 
 use everwas_core::error::Result;
 use everwas_core::warning::{Warning, WarningCode};

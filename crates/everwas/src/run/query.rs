@@ -6,6 +6,7 @@ use everwas_sql::{Query, Seen};
 use everwas_table::Table;
 use tracing::info_span;
 
+use super::sources;
 use crate::discovery::record::is_known;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
@@ -25,11 +26,9 @@ pub(crate) fn plan(
     let seen = Seen {
         columns: &record.columns,
         is_known: &|file| is_known(record, file),
+        reading: sources::reading(engine, model, table, interval.is_some()),
     };
-    let has_seen = model.definition.remembers_files() && !record.columns.is_null();
-    let mut query = engine
-        .session_for(interval)
-        .plan_model(model, has_seen.then_some(&seen))?;
+    let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
     if !starts_afresh(model, table) {
         let schema = query.schema();
         let text_columns: Vec<_> = (0..schema.fields().len())

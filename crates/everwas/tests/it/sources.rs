@@ -1,6 +1,8 @@
 //! Sources that a case file cannot hold: standard input, Delta tables that a run wrote, and
 //! Postgres.
 
+mod change_feed;
+mod files;
 #[cfg(unix)]
 mod postgres;
 
@@ -72,4 +74,22 @@ fn another_projects_history_is_a_source() {
         project.rows("SELECT crew[1].name, valid_to IS NULL FROM up.m WHERE id = 1"),
         ["Ada,false", "Bo,true"]
     );
+}
+
+/// The command must fail, and say each phrase.
+#[track_caller]
+fn assert_stops(project: &Scratch, arguments: &str, phrases: &[&str]) {
+    let output = project.everwas(arguments);
+    assert_ne!(output.code, 0, "{}", output.stdout);
+    for phrase in phrases {
+        assert!(output.stderr.contains(phrase), "{}", output.stderr);
+    }
+}
+
+/// The command must succeed. Returns its warnings.
+#[track_caller]
+fn succeed(project: &Scratch, arguments: &str) -> String {
+    let output = project.everwas(arguments);
+    assert_eq!(output.code, 0, "{}", output.stderr);
+    output.stderr
 }

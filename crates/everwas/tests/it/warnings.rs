@@ -15,30 +15,16 @@ fn each_warning_has_its_code_beside_it() {
         "INCREMENTAL_BY_UNIQUE_KEY (unique_key id)",
         "SELECT * FROM raw.s",
     );
-    project.write(
-        "sources/raw/s.csv",
-        "Prices of March\nid,price\n,2\nTotal,2\n",
-    );
+    project.write("sources/raw/s.csv", "Prices of March\nid,price\n,2\n");
     let report = project.run_at("2024-03-01");
-    let codes = [
-        WarningCode::TitleSkipped,
-        WarningCode::TotalRow,
-        WarningCode::NullKey,
-    ];
+    let codes = [WarningCode::TitleSkipped, WarningCode::NullKey];
     assert_eq!(report.warning_codes, codes);
-    assert_eq!(report.warnings.len(), 3);
-    for (text, phrase) in report
-        .warnings
-        .iter()
-        .zip(["as a title", "is a total", "with NULL"])
-    {
+    assert_eq!(report.warnings.len(), 2);
+    for (text, phrase) in report.warnings.iter().zip(["as a title", "with NULL"]) {
         assert!(text.contains(phrase), "{text}");
     }
     let json = serde_json::to_value(&report).unwrap();
-    assert_eq!(
-        json["warning_codes"],
-        json!(["title_skipped", "total_row", "null_key"])
-    );
+    assert_eq!(json["warning_codes"], json!(["title_skipped", "null_key"]));
 }
 
 /// Programs match on the codes, so one that is renamed must not go unnoticed.

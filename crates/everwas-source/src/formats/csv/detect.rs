@@ -1,7 +1,5 @@
 //! Working out a delimited file's layout from its start: the delimiter, the header and the width.
 
-use std::sync::OnceLock;
-
 use everwas_core::error::Result;
 
 use super::Csv;
@@ -39,7 +37,14 @@ impl Csv {
         };
         let body = &decoded[line_start(decoded.as_bytes(), top_line)..];
         let is_header_set = settings.header_line.is_some();
-        let cut_at = |delimiter| CsvSample::cut_at(body, delimiter, top_line, is_header_set);
+        let cut_at = |delimiter| {
+            let dialect = CsvDialect {
+                delimiter,
+                is_spaced: false,
+                has_quotes: settings.quotes != Some(false),
+            };
+            CsvSample::cut_at(body, dialect, top_line, is_header_set)
+        };
         let set = settings.delimiter.map(|delimiter| delimiter.0);
         let sample = match set.or(announced) {
             Some(delimiter) => cut_at(delimiter),
@@ -62,7 +67,8 @@ impl Csv {
         let title = match sample.rows.first() {
             Some(header) if header.line > top_line => {
                 let above = header.line - 1;
-                header::title_warning(input, above, line_text(&decoded, above))
+                let title = line_text(&decoded, above);
+                header::check_title(input, above, title, sample.dialect.delimiter, &sample.rows)?
             }
             _ => None,
         };
@@ -73,9 +79,9 @@ impl Csv {
             least,
             pads: settings.pad_short_rows,
             start: (offset, sample.next_line),
-            total: OnceLock::new(),
+            footer_rows: settings.footer_rows,
+            doubts_quotes: settings.quotes.is_none() && sample.dialect.delimiter == b'\t',
             title,
-            swallowed: OnceLock::new(),
         })
     }
 }
@@ -117,24 +123,13 @@ struct CsvSample {
 
 impl CsvSample {
     /// Cuts `text`, which starts at `line`, and cuts it again if a space follows each delimiter.
-    fn cut_at(text: &str, delimiter: u8, line: u64, starts_at_header: bool) -> Self {
-        let take = |is_spaced| {
-            Self::take(
-                text,
-                CsvDialect {
-                    delimiter,
-                    is_spaced,
-                },
-                line,
-                starts_at_header,
-            )
-        };
-        let sample = take(false);
-        if sample.is_spaced() {
-            take(true)
-        } else {
-            sample
+    fn cut_at(text: &str, mut dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {
+        let sample = Self::take(text, dialect, line, starts_at_header);
+        if !sample.is_spaced() {
+            return sample;
         }
+        dialect.is_spaced = true;
+        Self::take(text, dialect, line, starts_at_header)
     }
 
     fn take(text: &str, dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {

@@ -7,7 +7,7 @@ mod detect;
 mod rows;
 mod tokenizer;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
@@ -42,13 +42,17 @@ struct Csv {
     pads: bool,
     /// The offset and line of the first row after the header.
     start: (usize, u64),
-    /// Set once the last row has been read, if it looks like a total.
-    total: OnceLock<Warning>,
-    /// A warning of a line that may have been the header.
+    /// How many rows at the end are no data, if the settings say.
+    footer_rows: Option<usize>,
+    /// Whether its quotes may be plain text. Many writers of tab-separated text never quote, so to
+    /// them a quote is an inch mark.
+    doubts_quotes: bool,
+    /// A warning of the title right above the header.
     title: Option<Warning>,
-    /// A warning of a quoted cell that may have swallowed rows.
-    swallowed: OnceLock<Warning>,
 }
+
+pub(crate) const QUOTES_HINT: &str =
+    "set the source's `quotes` to `false` if its quotes are plain text, or else to `true`";
 
 fn bad_quote(input: &Input, line: u64, problem: BadQuote) -> Error {
     let (message, hint) = match problem {
@@ -58,7 +62,8 @@ fn bad_quote(input: &Input, line: u64, problem: BadQuote) -> Error {
         ),
         BadQuote::TextAfter => (
             "text follows a closing quote",
-            "write a quote inside a value as two quotes",
+            "write a quote inside a value as two quotes, or set the source's `quotes = false` if \
+             quotes are plain text",
         ),
     };
     input.error_at(line, message).with_hint(hint)
@@ -111,10 +116,13 @@ impl CellLayout for Csv {
             (3.., _) => Err("lines above its column names, or a line break in one"),
             (_, true) => Err("a space after each delimiter"),
             _ if names.len() == 1 && !is_whole => Err("only one column and a large size"),
+            _ if self.footer_rows > Some(0) && !is_whole => Err("`footer_rows` and a large size"),
             _ => Ok(DelimitedLayout {
                 names,
                 delimiter: self.dialect.delimiter,
                 doubts_point: self.leans_to_comma(),
+                doubts_quotes: self.doubts_quotes,
+                footer_rows: self.footer_rows,
                 is_whole,
             }),
         }
@@ -125,12 +133,6 @@ impl CellLayout for Csv {
     }
 
     fn warnings(&self) -> Vec<Warning> {
-        let all = [
-            self.text.warning(),
-            self.title.clone(),
-            self.swallowed.get().cloned(),
-            self.total.get().cloned(),
-        ];
-        all.into_iter().flatten().collect()
+        self.title.iter().cloned().collect()
     }
 }

@@ -4,13 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use everwas_core::error::Result;
-use everwas_core::warning::{Warning, WarningCode};
 
 use super::Csv;
 use super::tokenizer::CsvTokenizer;
 use crate::text::cells::{CellKind, CellSpan, CellTable};
 use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::header;
+
+/// A row of the footer may have line ends in its cells.
+const LINES_PER_FOOTER_ROW: usize = 8;
 
 /// The rows of one file, for one scan.
 pub(super) struct CsvRows {
@@ -21,7 +23,8 @@ pub(super) struct CsvRows {
 
 impl RowSyntax for CsvRows {
     fn whole_rows(&self, bytes: &[u8]) -> usize {
-        self.csv.dialect.whole_rows(bytes, self.csv.text.newline)
+        let body = &bytes[..self.csv.tail_start(bytes)];
+        self.csv.dialect.whole_rows(body, self.csv.text.newline)
     }
 
     fn parse(&self, chunk: TextChunk) -> Result<CellTable> {
@@ -31,6 +34,9 @@ impl RowSyntax for CsvRows {
             is_last,
         } = chunk;
         let csv = &self.csv;
+        if is_last {
+            text.truncate(csv.footer_start(&text, line)?);
+        }
         let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
         let mut columns: Vec<_> = self
             .kept
@@ -49,14 +55,7 @@ impl RowSyntax for CsvRows {
             let is_ended = tokenizer
                 .row(&mut cells)
                 .map_err(|problem| super::bad_quote(&csv.text.input, line, problem))?;
-            let is_blank = match &cells[..] {
-                // DOS programs end a file with Ctrl-Z.
-                [only] if csv.names.len() > 1 => {
-                    matches!(tokenizer.cell(only.clone()).trim(), "" | "\u{1a}")
-                }
-                cells => cells.iter().all(Range::is_empty),
-            };
-            if is_blank {
+            if csv.is_blank(&tokenizer, &cells) {
                 continue;
             }
             if cells.len() != csv.names.len() || !all_named {
@@ -80,10 +79,9 @@ impl RowSyntax for CsvRows {
         }
         if let Some(line) = lines.last()
             && is_last
-            && let Some(warning) =
-                header::total_warning(&csv.text.input, *line, tokenizer.cell(label))
+            && csv.footer_rows.is_none()
         {
-            csv.total.get_or_init(|| warning);
+            header::refuse_total(&csv.text.input, *line, tokenizer.cell(label))?;
         }
         let copies = tokenizer.copies;
         text.push_str(&copies);
@@ -96,6 +94,63 @@ impl RowSyntax for CsvRows {
 }
 
 impl Csv {
+    #[inline]
+    fn is_blank(&self, tokenizer: &CsvTokenizer<'_>, cells: &[Range<usize>]) -> bool {
+        match cells {
+            // DOS programs end a file with Ctrl-Z.
+            [only] if self.names.len() > 1 => {
+                matches!(tokenizer.cell(only.clone()).trim(), "" | "\u{1a}")
+            }
+            cells => cells.iter().all(Range::is_empty),
+        }
+    }
+
+    /// Where the lines start that may turn out to be the file's last rows. They are held back, so
+    /// that the last chunk has the footer however many blank rows follow it.
+    fn tail_start(&self, bytes: &[u8]) -> usize {
+        let is_filler =
+            |byte: &u8| *byte == self.dialect.delimiter || b"\" \t\r\n\x1a".contains(byte);
+        let rows = self.footer_rows.unwrap_or(0);
+        let mut lines_left = rows.saturating_mul(LINES_PER_FOOTER_ROW).max(1);
+        let mut start = bytes.len();
+        for line in bytes
+            .split_inclusive(|byte| *byte == self.text.newline)
+            .rev()
+        {
+            if lines_left == 0 {
+                break;
+            }
+            start -= line.len();
+            lines_left -= usize::from(!line.iter().all(is_filler));
+        }
+        start
+    }
+
+    /// Where the footer starts in the file's last chunk, which starts on `line`.
+    fn footer_start(&self, text: &str, line: u64) -> Result<usize> {
+        let Some(rows @ 1..) = self.footer_rows else {
+            return Ok(text.len());
+        };
+        let input = &self.text.input;
+        let mut tokenizer = CsvTokenizer::new(text, self.dialect, line);
+        let mut cells = Vec::new();
+        let mut starts = Vec::new();
+        while !tokenizer.is_done() {
+            let start = tokenizer.offset();
+            let line = tokenizer.line;
+            tokenizer
+                .row(&mut cells)
+                .map_err(|problem| super::bad_quote(input, line, problem))?;
+            if !self.is_blank(&tokenizer, &cells) {
+                starts.push(start);
+            }
+        }
+        match starts.len().checked_sub(rows) {
+            Some(first) => Ok(starts[first]),
+            None => Err(header::no_footer(input, rows)),
+        }
+    }
+
     /// Looks at a row that spans lines, or that starts as the header does.
     fn check_odd_row(
         &self,
@@ -114,18 +169,18 @@ impl Csv {
                 .error_at(line, "the column names come again")
                 .with_hint(hint));
         }
-        // Many writers of tab-separated text never quote, so to them a quote is an inch mark.
-        if self.dialect.delimiter == b'\t'
-            && cells().any(|cell| cell.contains('\t') && cell.contains('\n'))
-        {
-            let warning = "starts a quoted cell that holds tabs and line ends; if its quote is \
-                           plain text, rows are lost";
-            self.swallowed.get_or_init(|| {
-                Warning::new(
-                    WarningCode::SuspectQuote,
-                    format!("`{}` line {line} {warning}", input.label),
-                )
-            });
+        if self.doubts_quotes && cells().any(|cell| cell.contains('\t') && cell.contains('\n')) {
+            let unquoted = cells().collect::<Vec<_>>().join("\t");
+            let is_row = |line: &str| {
+                let found = line.split('\t').count();
+                found == self.names.len()
+                    || (found < self.names.len() && self.pads)
+                    || line.is_empty()
+            };
+            if unquoted.lines().all(is_row) {
+                let message = "a quote starts either one cell of several lines, or several rows";
+                return Err(input.error_at(line, message).with_hint(super::QUOTES_HINT));
+            }
         }
         Ok(())
     }
@@ -150,13 +205,14 @@ impl Csv {
         };
         if found < width && !is_ended {
             let error = input.error_at(line, format_args!("the file ends too early: {}", counts()));
-            return Err(
-                error.with_hint("export or copy the file again; if it is whole, end its last line")
-            );
+            return Err(error.with_hint(
+                "export or copy the file again; if it is whole, end its last line, or leave that \
+                 out with the source's `footer_rows`",
+            ));
         }
         if found < width && !self.pads {
-            let hint =
-                "correct the row, or set the source's `pad_short_rows = true` to fill it with NULL";
+            let hint = "correct the row, or set the source's `pad_short_rows = true` to fill it \
+                        with NULL, or `footer_rows` to leave out rows at the end";
             return Err(input.error_at(line, counts()).with_hint(hint));
         }
         if found > self.names.len().max(width) {

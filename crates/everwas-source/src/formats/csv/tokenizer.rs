@@ -13,12 +13,17 @@ pub(super) struct CsvDialect {
     pub delimiter: u8,
     /// Whether a space follows each delimiter, and so is not part of the next cell.
     pub is_spaced: bool,
+    /// Whether a cell that starts with `"` is quoted.
+    pub has_quotes: bool,
 }
 
 impl CsvDialect {
     /// The length of the whole rows at the start of `bytes`. It must see quotes just as
     /// [`CsvTokenizer`] does.
     pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
+        if !self.has_quotes {
+            return memrchr(newline, bytes).map_or(0, |found| found + 1);
+        }
         let mut end = 0;
         let mut at = 0;
         loop {
@@ -95,6 +100,11 @@ impl<'a> CsvTokenizer<'a> {
         self.at >= self.text.len()
     }
 
+    /// Where the next row starts.
+    pub(super) fn offset(&self) -> usize {
+        self.at
+    }
+
     pub(super) fn cell(&self, range: Range<usize>) -> &str {
         match range.start.checked_sub(self.text.len()) {
             Some(start) => &self.copies[start..start + range.len()],
@@ -108,7 +118,7 @@ impl<'a> CsvTokenizer<'a> {
         cells.clear();
         loop {
             let start = self.at;
-            if bytes.get(start) == Some(&b'"') {
+            if bytes.get(start) == Some(&b'"') && self.dialect.has_quotes {
                 cells.push(self.quoted()?);
             } else {
                 self.at = self.ends.next(start);
@@ -242,6 +252,7 @@ mod tests {
     const COMMA: CsvDialect = CsvDialect {
         delimiter: b',',
         is_spaced: false,
+        has_quotes: true,
     };
 
     fn rows(text: &str, dialect: CsvDialect) -> Result<Vec<Vec<String>>, BadQuote> {
@@ -311,6 +322,7 @@ mod tests {
             let text = random_text(&mut random, 20);
             let dialect = CsvDialect {
                 is_spaced: random.random(),
+                has_quotes: random.random_ratio(9, 10),
                 ..COMMA
             };
             let end = dialect.whole_rows(

@@ -4,30 +4,34 @@
 use std::sync::{Arc, mpsc};
 use std::{iter, thread};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, Fields, Schema};
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::table_changes::TableChanges;
-use delta_kernel::{DeltaResult, Version};
+use delta_kernel::{DeltaResult, Snapshot, Version};
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
-use everwas_table::storage::LOG_FOLDER;
-use object_store::ObjectMeta;
 
 use super::DeltaTable;
+use super::feed_log::LoggedCommit;
 use crate::cast::deliver;
 use crate::columns::{Column, Usage, Wanted};
+use crate::morsel;
 use crate::morsel::{Morsel, Morsels};
 use crate::pruning::Condition;
 use crate::reader::{DecodedRows, SourceReader};
 use crate::source::{SourceFile, SourcePart};
 
+pub(crate) const CHANGE_TYPE: &str = "_change_type";
+const COMMIT_VERSION: &str = "_commit_version";
+const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
     let added = [
-        ("_change_type", DataType::Utf8View),
-        ("_commit_version", DataType::Int64),
-        ("_commit_timestamp", everwas_core::types::timestamp()),
+        (CHANGE_TYPE, DataType::Utf8View),
+        (COMMIT_VERSION, DataType::Int64),
+        (COMMIT_TIMESTAMP, everwas_core::types::timestamp()),
     ];
     let added = added.map(|(name, data_type)| Column {
         name: name.into(),
@@ -36,99 +40,141 @@ pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
     table.columns().into_iter().chain(added).collect()
 }
 
-/// The commits from the first that has a feed and is still in the log.
-pub(crate) fn parts(table: &Arc<DeltaTable>) -> Result<Vec<SourcePart>> {
-    let newest = table.snapshot.version();
-    if table.snapshot.table_properties().enable_change_data_feed != Some(true) {
-        return Err(Error::project(format!(
-            "the Delta table `{}` keeps no change data feed",
-            table.label
-        ))
-        .with_hint(
-            "set its property `delta.enableChangeDataFeed` to `true`, or remove `change_feed`",
-        ));
+/// The commit at `version` as a file of the source.
+pub(crate) fn commit_file(table: &DeltaTable, version: Version) -> SourceFile {
+    SourceFile {
+        name: format!("{version:020}"),
+        signature: table.snapshot.metadata().id().to_owned(),
     }
-    let log = table.location.list(LOG_FOLDER)?;
-    let commit = |file: &ObjectMeta| {
-        let version = file.location.filename()?.strip_suffix(".json")?;
-        Some((version.parse().ok()?, file.size))
-    };
-    let mut commits: Vec<(Version, u64)> = log
-        .iter()
-        .filter_map(commit)
-        .filter(|(version, _)| *version <= newest)
-        .collect();
-    commits.sort_unstable();
-    // Any other failure is left to surface when the commit is read, rather than have it skipped
-    // unseen.
-    let lacks_feed = |version| {
-        use delta_kernel::Error as E;
-        let is_off = |error: &E| matches!(error, E::ChangeDataFeedUnsupported(_));
-        changes(table, version).is_err_and(|error| match &error {
-            E::Backtraced { source, .. } => is_off(source),
-            other => is_off(other),
-        })
-    };
-    // A commit can be read only with the table's state at it, and that needs a checkpoint or the
-    // log from its start.
-    let oldest = if commits.first().is_some_and(|(version, _)| *version == 0) {
-        0
-    } else {
-        first_checkpoint(&log)
-    };
-    let commits = commits
-        .into_iter()
-        .skip_while(|(version, _)| *version < oldest || lacks_feed(*version));
-    let part = |(version, size): (Version, u64)| SourcePart {
-        file: SourceFile {
-            name: format!("{version:020}"),
-            signature: table.snapshot.metadata().id().to_owned(),
-        },
-        size,
-        reader: Arc::new(FeedCommit {
-            table: Arc::clone(table),
-            version,
-        }),
-    };
-    Ok(commits.map(part).collect())
-}
-
-fn first_checkpoint(log: &[ObjectMeta]) -> Version {
-    let version = |file: &ObjectMeta| {
-        let (version, _) = file.location.filename()?.split_once(".checkpoint.")?;
-        version.parse().ok()
-    };
-    log.iter().filter_map(version).min().unwrap_or(0)
-}
-
-fn changes(table: &DeltaTable, version: Version) -> DeltaResult<TableChanges> {
-    TableChanges::try_new(
-        table.url.clone(),
-        table.engine.as_ref(),
-        version,
-        Some(version),
-    )
 }
 
 /// The changes of one commit.
-struct FeedCommit {
-    table: Arc<DeltaTable>,
-    version: Version,
+pub(crate) struct FeedCommit {
+    /// The newest version, whose columns the changes are given in.
+    pub table: Arc<DeltaTable>,
+    pub logged: LoggedCommit,
+    /// Whether all rows of its version are given, as inserts, in place of its changes.
+    pub is_all_rows: bool,
+    /// Whether it has no rows once it is vacuumed, as a file that was applied and then purged.
+    pub may_be_purged: bool,
 }
 
 impl FeedCommit {
-    /// The kernel's iterator cannot move between threads, so it gets one of its own.
-    fn chunks(self: Arc<Self>, doing: String) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    pub(crate) fn into_part(self) -> SourcePart {
+        let mut file = commit_file(&self.table, self.logged.version);
+        if self.is_all_rows {
+            file.signature += " rows";
+        }
+        SourcePart {
+            file,
+            size: self.logged.size,
+            reader: Arc::new(self),
+        }
+    }
+
+    fn place(&self) -> String {
+        format!("version {} of `{}`", self.logged.version, self.table.label)
+    }
+
+    /// The position among a version's `fields` of the column that is now called `name`.
+    fn position(&self, fields: &Fields, name: &str) -> Option<usize> {
+        let table = &self.table;
+        let physical = match table.fields.find(name) {
+            Some((_, field)) => table.physical_name(field),
+            None if [CHANGE_TYPE, COMMIT_TIMESTAMP].contains(&name) => name,
+            None => return None,
+        };
+        fields
+            .iter()
+            .position(|field| names::same(table.physical_name(field), physical))
+    }
+
+    /// Fills in the columns that have one value for the whole commit.
+    fn add_own(
+        &self,
+        decoded: &mut DecodedRows,
+        wanted: &[Wanted],
+        millis: Option<i64>,
+    ) -> Result<()> {
+        let rows = decoded.rows;
+        for (column, wanted) in decoded.columns.iter_mut().zip(wanted) {
+            let values: ArrayRef = match (wanted.name.as_str(), millis) {
+                (CHANGE_TYPE, _) if self.is_all_rows => {
+                    Arc::new(StringViewArray::from(vec!["insert"; rows]))
+                }
+                (COMMIT_VERSION, _) => Arc::new(Int64Array::from_value(
+                    self.logged.version.cast_signed(),
+                    rows,
+                )),
+                (COMMIT_TIMESTAMP, Some(millis)) => Arc::new(
+                    TimestampMicrosecondArray::from_value(millis.saturating_mul(1000), rows)
+                        .with_timezone("UTC"),
+                ),
+                _ => continue,
+            };
+            *column = Some(deliver(&values, wanted, &self.place())?);
+        }
+        Ok(())
+    }
+
+    /// All rows of the commit's version.
+    fn read_rows(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Result<Morsels<DecodedRows>> {
+        let version = self.logged.version;
+        let table = self.table.as_of(version)?;
+        let parts = table.parts()?;
+        if version < self.table.snapshot.version()
+            && table.lacks_any(parts.iter().map(|part| &part.file.name))?
+        {
+            if self.may_be_purged {
+                return Ok(Box::new(iter::empty()));
+            }
+            return Err(table.gap(version, "its rows were vacuumed", version + 1));
+        }
+        let millis = match self.logged.millis {
+            Some(millis) => millis,
+            None => self
+                .own_millis()
+                .map_err(|error| super::unreadable(&table.label, &error))?,
+        };
+        let as_named_then = |wanted: &Wanted| {
+            let at = self.position(&table.fields, &wanted.name);
+            Wanted {
+                name: at
+                    .map(|at| table.fields[at].name().clone())
+                    .unwrap_or_default(),
+                ..wanted.clone()
+            }
+        };
+        let then: Arc<[_]> = wanted.iter().map(as_named_then).collect();
+        let rows = parts.into_iter().flat_map(move |part| {
+            part.reader
+                .read(Arc::clone(&then), &Condition::All(Vec::new()))
+                .unwrap_or_else(|error| Box::new(iter::once(morsel::failed(error))))
+        });
+        Ok(morsel::map(Box::new(rows), move |mut decoded| {
+            self.add_own(&mut decoded, &wanted, Some(millis))?;
+            Ok(decoded)
+        }))
+    }
+
+    /// The time that the commit itself holds.
+    fn own_millis(&self) -> DeltaResult<i64> {
+        let engine = self.table.engine.as_ref();
+        let snapshot =
+            Snapshot::builder_for(self.table.url.clone()).at_version(self.logged.version);
+        snapshot.build(engine)?.get_timestamp(engine)
+    }
+
+    /// The commit's changes. The kernel's iterator cannot move between threads, so it gets one of
+    /// its own.
+    fn read_changes(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+    ) -> impl Iterator<Item = Result<DecodedRows>> + Send {
         let (sender, receiver) = mpsc::sync_channel(2);
         thread::spawn(move || {
-            let ended = self
-                .each_chunk(|records| sender.send(Ok(Some(records))).is_ok())
-                .map(|()| None);
-            let _ = sender.send(ended.map_err(|error| {
-                // Only as text, since the errors beneath it may hold a signed URL.
-                Error::storage(doing, error.to_string())
-                    .with_hint("the feed may have been off then, or its files vacuumed")
-            }));
+            let ended = self.each_chunk(&wanted, |rows| sender.send(Ok(Some(rows))).is_ok());
+            let _ = sender.send(ended.map(|()| None));
         });
         // Only the explicit end counts, so that a thread that died cannot pass for a short commit.
         iter::from_fn(move || {
@@ -139,12 +185,56 @@ impl FeedCommit {
         })
     }
 
-    fn each_chunk(&self, mut each: impl FnMut(RecordBatch) -> bool) -> DeltaResult<()> {
-        let scan = changes(&self.table, self.version)?
-            .into_scan_builder()
-            .build()?;
-        for data in scan.execute(Arc::clone(&self.table.engine))? {
-            if !each(ArrowEngineData::try_from_engine_data(data?)?.into()) {
+    fn each_chunk(
+        &self,
+        wanted: &[Wanted],
+        mut each: impl FnMut(DecodedRows) -> bool,
+    ) -> Result<()> {
+        let table = &self.table;
+        let version = self.logged.version;
+        if self.may_be_purged && table.is_vacuumed(version)? {
+            return Ok(());
+        }
+        let place = self.place();
+        let failed = |error: delta_kernel::Error| {
+            // Only as text, since the errors beneath it may hold a signed URL.
+            let other = || {
+                Error::storage(
+                    format_args!("read the changes in {place}"),
+                    error.to_string(),
+                )
+            };
+            table.gap_at(version).unwrap_or_else(other)
+        };
+        let changes = table.changes(version).map_err(failed)?;
+        let schema: Schema = changes
+            .schema()
+            .try_into_arrow()
+            .map_err(|error| super::unreadable(&table.label, &error))?;
+        let positions: Vec<_> = wanted
+            .iter()
+            .map(|wanted| self.position(&schema.fields, &wanted.name))
+            .collect();
+        let scan = changes.into_scan_builder().build().map_err(failed)?;
+        for data in scan.execute(Arc::clone(&table.engine)).map_err(failed)? {
+            let data = data
+                .and_then(ArrowEngineData::try_from_engine_data)
+                .map_err(failed)?;
+            let records = RecordBatch::from(data);
+            let column = |(at, wanted): (&Option<usize>, &Wanted)| {
+                at.map(|at| deliver(records.column(at), wanted, &place))
+                    .transpose()
+            };
+            let mut decoded = DecodedRows {
+                rows: records.num_rows(),
+                columns: positions
+                    .iter()
+                    .zip(wanted)
+                    .map(column)
+                    .collect::<Result<_>>()?,
+            };
+            self.add_own(&mut decoded, wanted, self.logged.millis)?;
+            if !each(decoded) {
                 break;
             }
         }
@@ -158,28 +248,13 @@ impl SourceReader for FeedCommit {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
-        let place = format!("version {} of `{}`", self.version, self.table.label);
-        let doing = format!("read the changes in {place}");
-        let chunks = iter::once_with(move || self.chunks(doing)).flatten();
-        let decode = move |records: Result<RecordBatch>| {
-            let records = records?;
-            let column = |wanted: &Wanted| {
-                let at = records
-                    .schema_ref()
-                    .fields()
-                    .iter()
-                    .position(|field| names::same(field.name(), &wanted.name));
-                at.map(|at| deliver(records.column(at), wanted, &place))
-                    .transpose()
-            };
-            Ok(DecodedRows {
-                rows: records.num_rows(),
-                columns: wanted.iter().map(column).collect::<Result<_>>()?,
-            })
-        };
-        Ok(Box::new(iter::once(
-            Box::new(chunks.map(decode)) as Morsel<DecodedRows>
-        )))
+        if self.is_all_rows {
+            return self.read_rows(wanted);
+        }
+        let chunks = iter::once_with(move || self.read_changes(wanted)).flatten();
+        Ok(Box::new(
+            iter::once(Box::new(chunks) as Morsel<DecodedRows>),
+        ))
     }
 
     fn estimated_rows(&self) -> Option<u64> {

@@ -12,7 +12,7 @@ use datafusion::common::ScalarValue;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryFromArrow;
 use deltalake_core::kernel::LogicalFileView;
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Result;
 use everwas_spark::TableFile;
 use roaring::RoaringTreemap;
 
@@ -128,12 +128,13 @@ impl SourceReader for DeltaFile {
                 .find(&wanted.name)
                 .map(|(_, field)| Arc::clone(field))
         };
-        let fields: Vec<_> = wanted
-            .iter()
-            .map(field)
-            .collect::<Option<_>>()
-            .ok_or_else(|| Error::internal("no field"))?;
-        let names = fields.iter().map(|field| table.physical_name(field));
+        let fields: Vec<_> = wanted.iter().map(field).collect();
+        // A column that the table lacks is asked for by a name that no file has.
+        let names = fields.iter().map(|field| {
+            field
+                .as_ref()
+                .map_or("", |field| table.physical_name(field))
+        });
         let raw = Arc::clone(&self.file).read_raw(names, self.left_out()?, &condition)?;
         let place = format!("`{}`", table.label);
         Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
@@ -141,6 +142,9 @@ impl SourceReader for DeltaFile {
             for ((column, wanted), field) in
                 decoded.columns.iter_mut().zip(wanted.iter()).zip(&fields)
             {
+                let Some(field) = field else {
+                    continue;
+                };
                 let array = if self.partition.contains_key(table.physical_name(field)) {
                     self.partition_value(field, decoded.rows)
                         .map_err(|error| failed(&error))?

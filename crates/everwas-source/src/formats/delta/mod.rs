@@ -4,6 +4,7 @@ pub(crate) mod change_feed;
 mod column_mapping;
 mod data_file;
 mod draft;
+pub(crate) mod feed_log;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -45,12 +46,24 @@ pub(crate) fn is_table(path: &Path) -> bool {
 impl DeltaTable {
     /// The newest version.
     pub(crate) fn load(location: TableLocation) -> Result<Arc<Self>> {
+        Self::load_at(location, None)
+    }
+
+    /// This table as of `version`.
+    fn as_of(self: &Arc<Self>, version: u64) -> Result<Arc<Self>> {
+        if version == self.snapshot.version() {
+            return Ok(Arc::clone(self));
+        }
+        Self::load_at(self.location.clone(), Some(version))
+    }
+
+    fn load_at(location: TableLocation, version: Option<u64>) -> Result<Arc<Self>> {
         let label = location.name.clone();
         let url = location.url();
         let failed = |cause: &dyn fmt::Display| unreadable(&label, cause);
         let loaded = location.wait(async {
             Ok((
-                EagerSnapshot::try_new(&location.log, None).await?,
+                EagerSnapshot::try_new(&location.log, version).await?,
                 location.log.engine(None),
             ))
         });

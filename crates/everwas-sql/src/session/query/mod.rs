@@ -1,5 +1,6 @@
 //! A planned query. [`read`] runs it, and [`on_spark`] writes it out for the Spark back end.
 
+mod lineage;
 mod on_spark;
 mod read;
 
@@ -197,13 +198,10 @@ impl Query {
             .max()
     }
 
-    /// Warnings about what the sources skipped or guessed. A guess about an encoding may show only
-    /// after the rows have been read.
+    /// Warnings about what the sources skipped or left NULL.
     pub fn warnings(&self) -> Vec<Warning> {
-        self.resolved
-            .sources
-            .iter()
-            .flat_map(|source| source.warnings())
-            .collect()
+        let sources = self.resolved.sources.iter();
+        let warnings = sources.flat_map(|source| source.warnings());
+        warnings.chain(self.undated_files()).collect()
     }
 }

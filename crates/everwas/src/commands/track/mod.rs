@@ -1,5 +1,6 @@
 //! `everwas track`: from an export to a history in one call.
 
+mod encoding;
 mod keys;
 mod text;
 mod undo;
@@ -29,6 +30,7 @@ pub struct Export {
     path: PathBuf,
     key: Vec<String>,
     name: Option<String>,
+    encoding: Option<String>,
     engine: Option<EngineSetting>,
 }
 
@@ -41,6 +43,7 @@ impl Export {
             path: path.into(),
             key: Vec::new(),
             name: None,
+            encoding: None,
             engine: None,
         }
     }
@@ -55,6 +58,12 @@ impl Export {
     /// The model's name, rather than `history.` and the export's.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// The encoding of text that has no byte order mark, such as `windows-1252`, rather than UTF-8.
+    pub fn encoding(mut self, label: impl Into<String>) -> Self {
+        self.encoding = Some(label.into());
         self
     }
 
@@ -116,7 +125,8 @@ impl Project {
         let project = Self::open(folder)?.with_engine("embedded")?;
         let path = project.locate(&export.path)?;
         let name = text::model_name(export.name.as_deref(), &path)?;
-        let origin = project.origin(&path, &name);
+        let mut origin = project.origin(&path, &name);
+        let encoding = encoding::set(&project, &name, &mut origin, export)?;
         let mut written = Vec::new();
         let mut warnings = Vec::new();
         if let Some(model) = project.model(&name) {
@@ -128,7 +138,7 @@ impl Project {
             if origin.is_new {
                 undo.append(
                     &project.root().join("everwas.toml"),
-                    &text::source_entry(&origin.name, &path)?,
+                    &(text::source_entry(&origin.name, &path)? + &encoding),
                 )?;
                 written.push("everwas.toml".into());
             }

@@ -3,8 +3,6 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use everwas_core::warning::WarningCode;
-
 use super::{Scratch, assert_says, read};
 
 const ALL: &str = "SELECT * FROM s.t";
@@ -56,8 +54,7 @@ fn the_same_rows_saved_another_way_read_the_same() {
         PLAIN.replace("e\n", "e,\n").into(),
         PLAIN.replacen('\n', ",\n", 1).into(),
         utf16(&format!("\u{feff}{PLAIN}"), u16::to_be_bytes),
-        utf16(PLAIN, u16::to_le_bytes),
-        encoding_rs::WINDOWS_1252.encode(PLAIN).0.into(),
+        utf16(&format!("\u{feff}{PLAIN}"), u16::to_le_bytes),
         gzip(PLAIN.as_bytes()),
         zstd::encode_all(PLAIN.as_bytes(), 0).unwrap(),
         "id, name, price, since, sold\n1, Käse, 1234.5, 25 Jan 2024, TRUE\n2, \"Brot, hell\", \
@@ -94,38 +91,45 @@ fn the_same_rows_saved_another_way_read_the_same() {
 }
 
 #[test]
-fn east_asian_encodings_are_found_and_reported() {
+fn text_that_is_not_utf8_needs_its_encoding() {
     for (encoding, name) in [
+        (encoding_rs::WINDOWS_1252, "Käse"),
+        (encoding_rs::WINDOWS_1251, "Москва"),
         (encoding_rs::SHIFT_JIS, "東京都の表示ソフト"),
         (encoding_rs::GBK, "北京市的软件公司"),
     ] {
         let project = Scratch::csv(encoding.encode(&format!("id,name\n1,{name}\n")).0);
+        project.fails(
+            ALL,
+            &[
+                "line 2",
+                "not valid UTF-8",
+                "`encoding`",
+                "`track --encoding`",
+            ],
+        );
+        let project = project.set(&format!("encoding = '{}'", encoding.name()));
         assert_eq!(project.rows("SELECT name FROM s.t"), [name]);
-        let warning = &project.model(ALL, None).unwrap().warnings()[0];
-        assert!(warning.message.contains(encoding.name()));
-        assert_eq!(warning.code, WarningCode::EncodingGuessed);
     }
+    let utf16: Vec<_> = "id\n1\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let project = Scratch::csv(utf16);
+    project.fails(ALL, &["line 1", "`encoding`"]);
+    assert_eq!(project.set("encoding = 'utf-16le'").rows(ALL), ["1"]);
 }
 
 #[test]
-fn an_encoding_that_is_not_safe_to_guess_must_be_set() {
-    let project = Scratch::csv(
-        encoding_rs::WINDOWS_1251
-            .encode("id,name\n1,Москва и Санкт-Петербург\n")
-            .0,
-    );
-    project.fails(ALL, &["line 2", "encoding", "windows-1251"]);
-    assert_eq!(
-        project.set("encoding = 'windows-1251'").rows(ALL),
-        ["1|Москва и Санкт-Петербург"]
-    );
-    Scratch::csv(b"id,name\n1,K\xc3\xa4se\n2,K\xe4se\n").fails(ALL, &["line 3", "not valid UTF-8"]);
+fn a_byte_order_mark_overrides_the_setting() {
+    let project = Scratch::csv("\u{feff}name\nKäse\n").set("encoding = 'windows-1252'");
+    assert_eq!(project.rows(ALL), ["Käse"]);
 }
 
 #[test]
-fn a_byte_far_into_the_file_settles_its_encoding() {
+fn a_bad_byte_far_into_the_file_is_named_by_its_line() {
     let project = Scratch::csv([long_file(30_000).as_bytes(), b"-1,K\xe4se,1\n"].concat());
-    assert_eq!(project.rows("SELECT note FROM s.t WHERE id < 0"), ["Käse"]);
+    project.fails(ALL, &["line 33002", "not valid UTF-8"]);
 }
 
 #[test]
@@ -252,13 +256,49 @@ fn settings_change_how_rows_are_read() {
 }
 
 #[test]
-fn a_row_of_totals_is_reported() {
-    let query = Scratch::csv("item,n\na,1\nTotal,1\n,\n")
-        .model(ALL, None)
-        .unwrap();
-    let warning = &query.warnings()[0];
-    assert!(warning.message.contains("line 3 starts with `Total`"));
-    assert_eq!(warning.code, WarningCode::TotalRow);
+fn a_last_row_of_totals_needs_a_setting() {
+    let project = Scratch::csv("item,n\nTotal,7\na,1\nTotal:,8\n,\n");
+    project.fails(ALL, &["line 4", "`Total`", "footer_rows"]);
+    let project = project.set("footer_rows = 0");
+    assert_eq!(project.rows(ALL), ["Total|7", "a|1", "Total:|8"]);
+    let project = project.set("footer_rows = 1");
+    assert_eq!(project.rows(ALL), ["Total|7", "a|1"]);
+    project
+        .set("footer_rows = 4")
+        .fails(ALL, &["without its footer"]);
+}
+
+#[test]
+fn a_footer_is_found_however_many_chunks_of_blank_rows_follow() {
+    let blanks = ",,\n".repeat(200_000);
+    let text = format!("{}Total,,20000\n{blanks}", long_file(20_000));
+    Scratch::csv(&text).fails(ALL, &["line 22002", "footer_rows"]);
+    let project = Scratch::csv(format!("{text}\"Made\ntoday\"\n{blanks}")).set("footer_rows = 2");
+    assert_eq!(
+        project.rows("SELECT count(*), max(id) + 1 FROM s.t"),
+        ["20000|20000"]
+    );
+}
+
+#[test]
+fn a_quote_that_may_swallow_rows_needs_a_setting() {
+    let project = Scratch::csv("id\tname\n1\t\"Big\n2\tdisk 5\"\n");
+    project.fails(ALL, &["line 2", "`quotes`"]);
+    let project = project.set("quotes = false");
+    assert_eq!(project.rows(ALL), ["1|\"Big", "2|disk 5\""]);
+    assert_eq!(project.set("quotes = true").rows(ALL), ["1|Big\n2\tdisk 5"]);
+    assert_eq!(
+        Scratch::csv("id\tname\n1\t\"a\tb\nc\"\n").rows(ALL),
+        ["1|a\tb\nc"]
+    );
+}
+
+#[test]
+fn a_title_that_may_be_the_header_needs_a_setting() {
+    let project = Scratch::csv("Full name\nSmith, John\nDoe, Jane\n");
+    project.fails(ALL, &["line 1", "header_line", "delimiter"]);
+    let project = project.set("header_line = 1\ndelimiter = ';'");
+    assert_eq!(project.rows(ALL), ["Smith, John", "Doe, Jane"]);
 }
 
 #[test]
@@ -283,14 +323,9 @@ fn what_may_be_misread_is_refused_or_named() {
     };
     for (text, sql, phrase) in [
         (
-            "Full name\nSmith, John\nDoe, Jane\n",
+            "Price list\nid,name\n1,a\n",
             ALL,
             "line 1 was skipped as a title",
-        ),
-        (
-            "id\tname\n1\t\"Big\n2\tb\n3\tdisk 5\"\n4\td\n",
-            ALL,
-            "line 2 starts a quoted cell",
         ),
         (
             "id,name\n1,a\n\u{feff}id,name\n2,b\n",

@@ -102,6 +102,34 @@ fn a_sheet_is_chosen_by_name_when_the_first_is_no_table() {
 }
 
 #[test]
+fn a_like_table_on_another_sheet_needs_a_setting() {
+    let mut more = prices();
+    more.set_name("More").unwrap();
+    let project = project(vec![prices(), more]);
+    project.fails(ALL, &["`Prices` and `More`", "`sheet`"]);
+    assert_eq!(
+        project.set("sheet = 'More'").rows("SELECT id FROM s.t"),
+        ["1", "2"]
+    );
+}
+
+#[test]
+fn a_last_row_of_totals_needs_a_setting() {
+    let mut sheet = prices();
+    sheet
+        .write(7, 0, "Total")
+        .unwrap()
+        .write(7, 3, 3.734)
+        .unwrap();
+    let project = project(vec![sheet]);
+    project.fails(ALL, &["line 8", "footer_rows"]);
+    assert_eq!(
+        project.set("footer_rows = 1").rows("SELECT id FROM s.t"),
+        ["1", "2"]
+    );
+}
+
+#[test]
 fn a_long_sheet_is_read_whole_and_checked() {
     let sheet = || {
         let mut sheet = Worksheet::new();

@@ -3,6 +3,7 @@
 use std::fs;
 
 use everwas_core::warning::WarningCode;
+use everwas_sql::Reading;
 
 use super::{Scratch, Seen, assert_says, columns, read};
 
@@ -110,6 +111,7 @@ fn known_files_are_not_opened_and_may_leave() {
     let seen = Seen {
         columns: &stored,
         is_known: &|file| !file.name.contains("03-03"),
+        reading: Reading::default(),
     };
     let second = project.model("SELECT * FROM s.t", Some(&seen)).unwrap();
     assert_eq!(
@@ -123,7 +125,10 @@ fn known_files_are_not_opened_and_may_leave() {
     assert_ne!(first.files().unwrap()[0], second.files().unwrap()[0]);
     assert_eq!(first.files().unwrap()[1], second.files().unwrap()[1]);
 
-    fs::remove_dir_all(project.path("sources")).unwrap();
+    fs::remove_dir_all(project.path("sources/S/T")).unwrap();
+    let moved = project.model("SELECT * FROM s.t", Some(&seen));
+    assert_says(&moved.err().unwrap(), &["nothing at `sources/s/t`"]);
+    fs::create_dir(project.path("sources/S/T")).unwrap();
     let purged = project
         .model("SELECT *, _file_time FROM s.t", Some(&seen))
         .unwrap();
@@ -138,7 +143,7 @@ fn known_files_are_not_opened_and_may_leave() {
         ),
         (0, 0)
     );
-    project.fails("SELECT * FROM s.t", &["no model or source `s.t`"]);
+    project.fails("SELECT * FROM s.t", &["holds no data files"]);
 }
 
 #[test]
@@ -151,6 +156,7 @@ fn a_column_that_was_only_cast_gets_its_type_when_it_is_needed() {
     let seen = Seen {
         columns: &stored,
         is_known: &|_| true,
+        reading: Reading::default(),
     };
     assert_eq!(
         columns(&project.model("SELECT price FROM s.t", Some(&seen)).unwrap()),
