@@ -181,12 +181,13 @@ impl TextInput {
     }
 }
 
-/// Decodes while it reads, and fails where a lenient decoder would put U+FFFD.
+/// Decodes to UTF-8 while it reads. Where a lenient decoder would put U+FFFD, it ends with a byte
+/// that is no UTF-8, so that [`TextInput::decode`] names the line.
 struct Transcoder {
     source: BufReader<Box<dyn Read + Send>>,
     /// `None` after the end.
     decoder: Option<Decoder>,
-    decoded: io::Cursor<String>,
+    decoded: io::Cursor<Vec<u8>>,
 }
 
 impl Read for Transcoder {
@@ -205,15 +206,12 @@ impl Read for Transcoder {
             let mut text = String::with_capacity(3 * bytes.len() + 16);
             let (result, taken) =
                 decoder.decode_to_string_without_replacement(bytes, &mut text, is_last);
-            if let DecoderResult::Malformed(..) = result {
-                return Err(io::Error::other(format!(
-                    "the text is not valid {}",
-                    decoder.encoding().name()
-                )));
-            }
+            let is_malformed = matches!(result, DecoderResult::Malformed(..));
+            let mut text = text.into_bytes();
+            text.extend(is_malformed.then_some(0xff));
             self.source.consume(taken);
             self.decoded = io::Cursor::new(text);
-            self.decoder.take_if(|_| is_last);
+            self.decoder.take_if(|_| is_last || is_malformed);
         }
     }
 }

@@ -56,7 +56,7 @@ impl Query {
     }
 }
 
-/// Follows columns down a plan. Where it cannot tell, it finds too many rather than too few.
+/// Follows columns down a plan.
 struct Tracer {
     with_conditions: bool,
     found: SourceColumns,
@@ -165,6 +165,8 @@ impl Tracer {
         } else if let Some(verbatim) = Verbatim::of(scan) {
             match &verbatim.embedded {
                 Some(plan) => self.plan(plan, needed),
+                // Only Spark can plan it, so any column may have a say, and none is a sure origin.
+                None if !self.with_conditions => {}
                 None => {
                     for table in verbatim.tables.values() {
                         self.plan(table, (0..table.schema().fields().len()).collect());

@@ -111,6 +111,7 @@ fn text_that_is_not_utf8_needs_its_encoding() {
         let project = project.set(&format!("encoding = '{}'", encoding.name()));
         assert_eq!(project.rows("SELECT name FROM s.t"), [name]);
     }
+    Scratch::csv(b"\xff\xfea\0\n\0\0\xd8b\0").fails(ALL, &["line 2", "not valid UTF-16LE"]);
     let utf16: Vec<_> = "id\n1\n"
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
