@@ -167,22 +167,16 @@ impl FeedCommit {
 
     /// The commit's changes. The kernel's iterator cannot move between threads, so it gets one of
     /// its own.
-    fn read_changes(
-        self: Arc<Self>,
-        wanted: Arc<[Wanted]>,
-    ) -> impl Iterator<Item = Result<DecodedRows>> + Send {
+    fn read_changes(self: Arc<Self>, wanted: Arc<[Wanted]>) -> Changes {
         let (sender, receiver) = mpsc::sync_channel(2);
-        thread::spawn(move || {
+        let thread = thread::spawn(move || {
             let ended = self.each_chunk(&wanted, |rows| sender.send(Ok(Some(rows))).is_ok());
             let _ = sender.send(ended.map(|()| None));
         });
-        // Only the explicit end counts, so that a thread that died cannot pass for a short commit.
-        iter::from_fn(move || {
-            receiver
-                .recv()
-                .unwrap_or_else(|error| Err(Error::internal(error).with_source(error)))
-                .transpose()
-        })
+        Changes {
+            receiver,
+            _thread: JoinOnDrop(Some(thread)),
+        }
     }
 
     fn each_chunk(
@@ -259,5 +253,36 @@ impl SourceReader for FeedCommit {
 
     fn estimated_rows(&self) -> Option<u64> {
         None
+    }
+}
+
+/// The chunks that a commit's thread sends, and then `None`.
+struct Changes {
+    /// It is dropped first, which tells the thread to stop.
+    receiver: mpsc::Receiver<Result<Option<DecodedRows>>>,
+    _thread: JoinOnDrop,
+}
+
+impl Iterator for Changes {
+    type Item = Result<DecodedRows>;
+
+    /// Only the explicit end counts, so that a thread that died cannot pass for a short commit.
+    fn next(&mut self) -> Option<Self::Item> {
+        self.receiver
+            .recv()
+            .unwrap_or_else(|error| Err(Error::internal(error).with_source(error)))
+            .transpose()
+    }
+}
+
+/// Waits for a thread. The kernel panics if it outlives the runtime, as it would when another
+/// commit fails the run.
+struct JoinOnDrop(Option<thread::JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            let _ = thread.join();
+        }
     }
 }
