@@ -44,7 +44,7 @@ mod syntax;
 mod to_spark;
 pub mod validity;
 
-pub use everwas_source::Seen;
+pub use everwas_source::{Coverage, Reading, Seen};
 
 pub use self::catalog::{Catalog, ProjectModel};
 pub use self::driver::plans::{MARK, Marker, ROW_FILE_TIME, ROW_TIME};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, query};
+use super::{audits, auto_compaction, query, sources};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
@@ -199,8 +199,12 @@ impl<'a> Run<'a> {
         } else {
             self.restate_from
         };
-        let plan = info_span!("discover")
-            .in_scope(|| BatchPlan::new(backend, &context, draft, restate_from))?;
+        sources::check_lookups(&context)?;
+        let mut plan = info_span!("discover").in_scope(|| {
+            BatchPlan::new(backend, &context, draft, restate_from)
+        })?;
+        sources::check_columns(&context, &plan)?;
+        plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan
             .apply

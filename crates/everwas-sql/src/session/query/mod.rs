@@ -2,6 +2,7 @@
 //! [`driven`] tells of its driving source.
 
 mod driven;
+mod influence;
 mod on_spark;
 mod read;
 
@@ -193,13 +194,10 @@ impl Query {
             .max()
     }
 
-    /// Warnings about what the sources skipped or guessed. A guess about an encoding may show only
-    /// after the rows have been read.
+    /// Warnings about what the sources skipped or left NULL.
     pub fn warnings(&self) -> Vec<Warning> {
-        self.resolved
-            .sources
-            .iter()
-            .flat_map(|source| source.warnings())
-            .collect()
+        let sources = self.resolved.sources.iter();
+        let warnings = sources.flat_map(|source| source.warnings());
+        warnings.chain(self.undated_files()).collect()
     }
 }
