@@ -1,6 +1,6 @@
 //! What a kind did with its batches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_rules::batches::BatchStats;
 use everwas_rules::time::Time;
@@ -12,6 +12,8 @@ pub(crate) struct Outcome {
     pub batches: BTreeMap<Time, Applied>,
     /// What was done besides the batches' own counts.
     pub counts: Counts,
+    /// For a change feed, the files of the driving source that had new events.
+    pub fresh_files: BTreeSet<usize>,
 }
 
 /// One batch that was applied.

@@ -1,16 +1,15 @@
 //! Stops a run in which two files of one batch are two exports of the same thing, rather than two
 //! parts of one.
 
-use std::collections::BTreeMap;
-
 use everwas_core::error::Error;
-use everwas_rules::digest::{self, Digest};
+use everwas_rules::digest;
 use everwas_rules::model::Delivery;
 use everwas_rules::time::Time;
 use everwas_table::Part;
+use parking_lot::Mutex;
 
 use super::digests::{self, Rows};
-use super::search::Search;
+use crate::attempt::batches::{BatchFiles, BatchSource};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::Backend;
@@ -28,54 +27,87 @@ fn is_checked(context: &RunContext<'_>) -> bool {
     !context.options.force && (context.bound.dedupe_by.is_none() || deletes)
 }
 
-/// Compares the keys of each batch's files. Only a run that has found or expects duplicate keys
-/// needs to.
+/// Whether the keys of a batch's files must be compared. Only a run that has found or expects
+/// duplicates needs to.
+fn checks_keys(context: &RunContext<'_>) -> bool {
+    is_checked(context) && context.bound.has_unique_key && context.expects_duplicates()
+}
+
+/// Compares the keys of each batch's files.
 pub(super) fn check_keys(
-    search: &Search<'_>,
+    backend: &dyn Backend,
+    source: BatchSource<'_>,
     times: impl Iterator<Item = Time>,
 ) -> AttemptResult<()> {
-    let Search {
-        backend, context, ..
-    } = *search;
-    if !(is_checked(context)
-        && context.bound.has_unique_key
-        && context.expects_duplicates()
-        && context.is_row_wise())
-    {
+    let context = source.context;
+    if !(checks_keys(context) && context.is_row_wise()) {
         return Ok(());
     }
     for time in times {
-        let counts: BTreeMap<_, _> = search.batch_files.counts(time).collect();
-        if counts
-            .keys()
-            .filter(|file| context.files()[**file].loose.is_some())
+        let files = source.batch_files.files(time);
+        if files
+            .filter(|file| context.files()[*file].loose.is_some())
             .count()
             < 2
         {
             continue;
         }
-        let keys: Vec<_> = backend
-            .digest_keys(search.source(), time)?
-            .into_iter()
-            .collect();
+        let keys: Vec<_> = backend.digest_keys(source, time)?.into_iter().collect();
         let digests: Vec<_> = keys.iter().map(|(_, digested)| &digested.digest).collect();
-        for pair in digest::overlapping(&digests) {
-            let part = |place: usize| {
-                let ((file, time), _) = keys[place];
-                Rows {
-                    file,
-                    time,
-                    count: counts[&file],
-                }
-            };
-            let pair = [part(pair.0), part(pair.1)];
+        let rows_of = |file: usize| {
+            let batch_files = &source.batch_files.narrowed(&[time], &[file]);
+            backend.summarize_batches(
+                BatchSource {
+                    batch_files,
+                    ..source
+                },
+                &[time],
+                &context.steady_columns(),
+            )
+        };
+        for (first, second) in digest::overlapping(&digests) {
+            let pair = [first, second].map(|place| keys[place].0.0);
             // Files that each have several batches may repeat one, and equal rows count once.
-            check_pair(backend, context, pair, "keys", |first, second| {
-                !first.is_same(second)
-            })?;
+            if are_siblings(context, pair) && rows_of(pair[0])? != rows_of(pair[1])? {
+                return Err(refusal(context, time, pair, "keys").into());
+            }
         }
     }
     Ok(())
+}
+
+/// Like [`check_keys`], for a model with no ingest column. Its one batch is in all the files of the
+/// source that gives its key.
+pub(super) fn check_keys_of_run(
+    backend: &dyn Backend,
+    context: &RunContext<'_>,
+) -> AttemptResult<()> {
+    let Some(column) = context
+        .bound
+        .key_columns
+        .first()
+        .filter(|_| checks_keys(context))
+    else {
+        return Ok(());
+    };
+    let query = &context.query.driven_by(column.name())?;
+    let context = &RunContext {
+        query,
+        progress: &|_| {},
+        warnings: Mutex::default(),
+        ..*context
+    };
+    let mut batch_files = BatchFiles::default();
+    let rows = query.estimated_rows().unwrap_or(0) / context.files().len().max(1) as u64;
+    for file in 0..context.files().len() {
+        batch_files.add(context.time, file, rows);
+    }
+    let source = BatchSource {
+        context,
+        batch_files: &batch_files,
+        forgotten: None,
+    };
+    check_keys(backend, source, [context.time].into_iter())
 }
 
 /// Compares the rows of a batch's files, as its new record has them. That finds what [`check_keys`]
@@ -86,53 +118,57 @@ pub(super) fn check_rows(
     time: Time,
     parts: &[(usize, Part)],
 ) -> AttemptResult<()> {
-    let has_key = context.bound.has_unique_key;
     if parts.len() < 2 || !is_checked(context) || context.file_names_matter() {
         return Ok(());
     }
     let digests: Vec<_> = parts.iter().map(|(_, part)| &part.digest).collect();
     for (first, second) in digest::overlapping(&digests) {
-        let pair = [first, second].map(|place| Rows {
+        let pair = [first, second].map(|place| parts[place].0);
+        if !are_siblings(context, pair) {
+            continue;
+        }
+        // The columns that the query does not read may tell the rows apart.
+        let rows = [first, second].map(|place| Rows {
             file: parts[place].0,
             time,
             count: digests[place].rows,
         });
-        // The columns that the query does not read may tell the rows apart.
-        let are_exports = |first: &Digest, second: &Digest| {
-            !(digest::overlapping(&[first, second]).is_empty() || has_key && first.is_same(second))
-        };
-        check_pair(backend, context, pair, "rows", are_exports)?;
+        let whole = digests::of_whole_rows(backend, context, rows)?;
+        let whole = pair.map(|file| &whole[&(file, time)]);
+        let count_once = context.bound.has_unique_key && whole[0].is_same(whole[1]);
+        if !count_once && !digest::overlapping(&whole).is_empty() {
+            return Err(refusal(context, time, pair, "rows").into());
+        }
     }
     Ok(())
 }
 
-/// Fails if two files of one source pass `are_exports`, given the digests of their whole rows.
-fn check_pair(
-    backend: &dyn Backend,
-    context: &RunContext<'_>,
-    pair: [Rows; 2],
-    what: &str,
-    are_exports: impl Fn(&Digest, &Digest) -> bool,
-) -> AttemptResult<()> {
-    let [first, second] = pair.map(|part| &context.files()[part.file]);
-    if first.source != second.source || first.loose.is_none() {
-        return Ok(());
-    }
-    let whole = digests::of_whole_rows(backend, context, pair)?;
-    let [first_rows, second_rows] = pair.map(|part| &whole[&(part.file, part.time)]);
-    if !are_exports(first_rows, second_rows) {
-        return Ok(());
-    }
-    let time = pair[0].time;
-    Err(Error::refused(format!(
-        "`{}` and `{}` mostly hold the same {what}, so they are two exports of {time}, not two \
-         parts of one",
-        first.name, second.name
+/// Whether two files lie in the folder of one source.
+fn are_siblings(context: &RunContext<'_>, pair: [usize; 2]) -> bool {
+    let [first, second] = pair.map(|file| &context.files()[file]);
+    first.source == second.source && first.loose.is_some()
+}
+
+fn refusal(context: &RunContext<'_>, time: Time, pair: [usize; 2], what: &str) -> Error {
+    let [first, second] = pair.map(|file| &context.files()[file].name);
+    let (of_time, way) = match context.model.ingest_column {
+        Some(_) => (
+            format!(" of {time}"),
+            format!(
+                ", and if that was applied, run `{}`; or give them different times",
+                context.restate_command(time, true)
+            ),
+        ),
+        None => (
+            String::new(),
+            "; or give the model an `ingest_column` and each file its date".to_owned(),
+        ),
+    };
+    Error::refused(format!(
+        "`{first}` and `{second}` mostly hold the same {what}, so they are two exports{of_time}, \
+         not two parts of one"
     ))
     .with_hint(format!(
-        "take out the one that does not hold, and if that was applied, run `{}`; or give them \
-         different times; or pass `--force` to load both as one batch",
-        context.restate_command(time, true)
+        "take out the one that does not hold{way}; or pass `--force` to load both as one batch"
     ))
-    .into())
 }

@@ -63,6 +63,9 @@ impl BatchPlan {
             check_rewind(context, contents, from)?;
         }
         if context.model.ingest_column.is_none() {
+            if !context.model.remembers_files() {
+                exports::check_keys_of_run(backend, context)?;
+            }
             return Ok(Self::without_ingest_column(
                 context,
                 contents,
@@ -92,7 +95,8 @@ impl BatchPlan {
         plan.take_in(&search, draft, &findings)?;
         plan.go_back(&search, &draft.state.contents, &findings, restate_from)?;
         exports::check_keys(
-            &search,
+            backend,
+            search.source(),
             plan.apply
                 .iter()
                 .copied()
@@ -289,6 +293,19 @@ impl BatchPlan {
     /// Whether the source still has an applied batch as it was.
     pub(crate) fn is_intact(&self, time: Time) -> bool {
         self.backlog.0.get(&time) == Some(&Some(Drift::Same))
+    }
+
+    /// The files that have rows of a batch which is new or has changed, and is to be applied.
+    pub(crate) fn fresh_files(&self) -> BTreeSet<usize> {
+        let added = self.additions.iter().flat_map(|addition| &addition.times);
+        let times = self
+            .apply
+            .iter()
+            .chain(added)
+            .filter(|time| !self.is_intact(**time));
+        times
+            .flat_map(|time| self.batch_files.files(*time))
+            .collect()
     }
 
     /// Whether rows are added to this batch.

@@ -3,6 +3,7 @@
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
 use everwas_rules::intervals::{Interval, merged};
+use everwas_rules::model::RunRecord;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
 use everwas_table::{DataFile, Draft, Restore, Table};
@@ -200,10 +201,13 @@ impl<'a> Run<'a> {
             self.restate_from
         };
         sources::check_lookups(&context)?;
-        let mut plan = info_span!("discover").in_scope(|| {
-            BatchPlan::new(backend, &context, draft, restate_from)
-        })?;
-        sources::check_columns(&context, &plan)?;
+        let mut plan = info_span!("discover")
+            .in_scope(|| BatchPlan::new(backend, &context, draft, restate_from))?;
+        // Which of a feed's files have new events is known only once those are applied.
+        let is_feed = context.model.kind.traits().run_record == RunRecord::SourceFiles;
+        if !is_feed {
+            sources::check_columns(&context, &plan.fresh_files())?;
+        }
         plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan
@@ -223,6 +227,9 @@ impl<'a> Run<'a> {
         );
         let outcome = span.in_scope(|| kinds::apply(backend, &context, &plan, draft))?;
 
+        if is_feed {
+            sources::check_columns(&context, &outcome.fresh_files)?;
+        }
         report.counts += outcome.total();
         report.batches = record(backend, &context, &plan, outcome, is_changed(draft), draft)?;
         // The queries of several ranges tend to give the same warnings.

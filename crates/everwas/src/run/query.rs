@@ -2,12 +2,13 @@
 
 use everwas_core::error::Result;
 use everwas_rules::intervals::Interval;
-use everwas_sql::{Query, Seen};
+use everwas_source::SourceFile;
+use everwas_sql::{DriverFile, Query, Seen};
 use everwas_table::Table;
 use tracing::info_span;
 
 use super::sources;
-use crate::discovery::known::is_known;
+use crate::discovery::known;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::schema::columns::starts_afresh;
@@ -23,6 +24,19 @@ pub(crate) fn plan(
 ) -> Result<Query> {
     let _span = info_span!("plan_query").entered();
     let record = &table.state.contents.source;
+    let sources = record
+        .columns
+        .as_object()
+        .into_iter()
+        .flat_map(|sources| sources.keys());
+    let is_known = |file: &SourceFile| {
+        let names = sources
+            .clone()
+            .map(|source| DriverFile::name_among_several(source, &file.name));
+        names
+            .chain([file.name.clone()])
+            .any(|name| known::is_known(record, &name, &file.signature))
+    };
     let seen = Seen {
         columns: &record.columns,
         is_known: &is_known,

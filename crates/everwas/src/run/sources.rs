@@ -10,11 +10,10 @@ use everwas_core::warning::WarningCode;
 use everwas_rules::model::{Comparison, Fragment, Model, Tracked};
 use everwas_rules::names;
 use everwas_source::{LackedColumn, Source};
-use everwas_sql::{Coverage, Query, Reading, RowExpr, Seen, Session};
+use everwas_sql::{Coverage, DriverFile, Query, Reading, RowExpr, Seen, Session};
 use everwas_table::{Draft, Table};
 
 use crate::attempt::context::RunContext;
-use crate::discovery::plan::BatchPlan;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::schema::lookup::position;
@@ -137,7 +136,10 @@ fn is_driving(context: &RunContext<'_>, source: &Source) -> bool {
 
 /// Fails if a file lacks a column that decides which rows there are, or which have changed, unless
 /// the run is forced. Warns of the other columns that are NULL for want of values.
-pub(super) fn check_columns(context: &RunContext<'_>, plan: &BatchPlan) -> Result<()> {
+///
+/// Only the `fresh` files of a driving source count, which are those with rows to apply for the
+/// first time.
+pub(super) fn check_columns(context: &RunContext<'_>, fresh: &BTreeSet<usize>) -> Result<()> {
     let query = context.query;
     warn_of_awaited(context);
     if query
@@ -149,17 +151,21 @@ pub(super) fn check_columns(context: &RunContext<'_>, plan: &BatchPlan) -> Resul
     }
     let deciding = query.influences(deciding_columns(context));
     let read = query.influences(0..query.schema().fields().len());
-    let applied = applied_files(context, plan);
+    let files = context.files().iter().enumerate();
+    let applied: HashSet<_> = files
+        .filter(|(place, _)| !fresh.contains(place))
+        .map(|(_, file)| &file.name)
+        .collect();
     let mut warned = BTreeSet::new();
     for source in query.sources() {
         let has_batches = is_driving(context, source);
         for lacked in &source.lacked {
             let column = (source.name.clone(), lacked.column.clone());
             let was_applied = has_batches
-                && lacked
-                    .file
-                    .as_ref()
-                    .is_some_and(|file| applied.contains(file));
+                && lacked.file.as_ref().is_some_and(|file| {
+                    applied.contains(file)
+                        || applied.contains(&DriverFile::name_among_several(&source.name, file))
+                });
             if was_applied || !read.contains(&column) {
                 continue;
             }
@@ -195,28 +201,6 @@ fn deciding_columns(context: &RunContext<'_>) -> Vec<usize> {
     fields
         .iter()
         .filter_map(|field| position(&schema, field.name()))
-        .collect()
-}
-
-/// The names of the files whose rows were all applied by earlier runs.
-fn applied_files(context: &RunContext<'_>, plan: &BatchPlan) -> HashSet<String> {
-    let files = context.files();
-    let mut applied = BTreeSet::new();
-    let mut waiting = BTreeSet::new();
-    if context.model.ingest_column.is_none() {
-        applied.extend(0..files.len());
-    }
-    for time in plan.batch_files.times() {
-        let set = if plan.is_intact(time) {
-            &mut applied
-        } else {
-            &mut waiting
-        };
-        set.extend(plan.batch_files.files(time));
-    }
-    applied
-        .difference(&waiting)
-        .map(|file| files[*file].name.clone())
         .collect()
 }
 

@@ -88,7 +88,7 @@ fn a_feed_knows_the_events_of_many_runs_again() {
         project.write(
             &format!("sources/s/t/{name}{day}.csv"),
             format!("id,v,day\n1,{day},2024-03-{day:02}\n"),
-        )
+        );
     };
     for day in 1..=9 {
         deliver("", day);

@@ -37,6 +37,13 @@ impl Query {
         }
     }
 
+    /// This query, with the source that gives `column` for its driver.
+    pub fn driven_by(&self, column: &str) -> Result<Self> {
+        let mut query = self.with_plan(self.resolved.plan.clone())?;
+        query.find_driver(column);
+        Ok(query)
+    }
+
     /// Its driving source, if it has one.
     pub fn driver(&self) -> Option<&Driver> {
         self.driver.as_deref()
@@ -116,8 +123,12 @@ impl Query {
                 &self.resolved.spellings,
             )
         };
+        self.with_plan(plan(driver).map_err(failed)?)
+    }
+
+    fn with_plan(&self, plan: LogicalPlan) -> Result<Self> {
         let resolved = ResolvedPlan {
-            plan: plan(driver).map_err(failed)?,
+            plan,
             ..self.resolved.clone()
         };
         Ok(Self {

@@ -1,5 +1,5 @@
-//! A planned query. [`read`] runs it, [`on_spark`] writes it out for the Spark back end, and
-//! [`driven`] tells of its driving source.
+//! A planned query. [`read`] runs it, [`on_spark`] writes it out for the Spark back end, [`driven`]
+//! tells of its driving source, and [`influence`] of the columns that it reads.
 
 mod driven;
 mod influence;

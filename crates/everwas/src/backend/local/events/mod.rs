@@ -68,20 +68,22 @@ pub(super) fn apply(
         Arrivals::find(context, driver, &feed.unrecorded, None, draft)?;
     }
     let files: Vec<_> = source.batch_files.files(context.now).collect();
-    let arrivals = Arrivals::find(context, driver, &files, feed.restate_from, draft)?;
+    let mut arrivals = Arrivals::find(context, driver, &files, feed.restate_from, draft)?;
     check_not_purged(context, &arrivals.lost)?;
-    if feed.restate_from.is_none() {
-        if arrivals.new_rows == 0 {
-            return Ok(Outcome::default());
-        }
-        if arrivals.old_rows == 0 && driver.is_row_wise {
-            return apply_rows(source, &reader, feed, draft);
-        }
+    let is_restate = feed.restate_from.is_some();
+    if arrivals.new_rows == 0 && !is_restate {
+        return Ok(Outcome::default());
     }
+    let fresh_files = std::mem::take(&mut arrivals.fresh_files);
     let old_rows = arrivals.old_rows;
-    let marked = arrivals.into_query(context)?;
-    let mut outcome = apply_rows(source, &reader.with_marks(&marked), feed, draft)?;
+    let mut outcome = if old_rows == 0 && driver.is_row_wise && !is_restate {
+        apply_rows(source, &reader, feed, draft)?
+    } else {
+        let marked = arrivals.into_query(context)?;
+        apply_rows(source, &reader.with_marks(&marked), feed, draft)?
+    };
     outcome.counts.unchanged += old_rows;
+    outcome.fresh_files = fresh_files;
     Ok(outcome)
 }
 

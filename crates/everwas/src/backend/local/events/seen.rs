@@ -38,6 +38,8 @@ pub(super) struct Arrivals {
     /// How many rows are to be applied, and how many are not.
     pub new_rows: u64,
     pub old_rows: u64,
+    /// The files that have a row which was never seen.
+    pub fresh_files: BTreeSet<usize>,
     /// In a restatement, the times at which the source has fewer rows than were applied.
     pub lost: BTreeSet<Time>,
 }
@@ -160,7 +162,8 @@ struct Search<'a> {
 /// Rows that may have been seen before.
 #[derive(Default)]
 struct Candidates {
-    rows: Vec<SeenRow>,
+    /// Each row, with the position of its file.
+    rows: Vec<(usize, SeenRow)>,
     /// For each group of [`Search::recorded`], each row's identity there.
     identities: Vec<Vec<u64>>,
 }
@@ -298,14 +301,19 @@ impl<'a> Search<'a> {
             rows: Vec::new(),
             identities: vec![Vec::new(); self.recorded.len()],
         });
-        let new_rows = AtomicU64::new(0);
-        query.read(Some(&self.files), None, &|_, chunk| {
+        let arrivals = Mutex::new(arrivals);
+        query.read(Some(&self.files), None, &|file, chunk| {
+            let file = file.unwrap_or(0);
             self.context.options.stop.check()?;
             let entries = self.marks.identity.entries(&chunk, self.marks.run)?;
             let own = (0..entries.len()).filter(|row| holds(partition, entries[*row].time));
             let (new, unsure): (Vec<_>, Vec<_>) =
                 own.partition(|row| self.marks.is_plainly_new(&entries[*row]));
-            new_rows.fetch_add(new.len() as u64, Ordering::Relaxed);
+            if !new.is_empty() {
+                let mut arrivals = arrivals.lock();
+                arrivals.new_rows += new.len() as u64;
+                arrivals.fresh_files.insert(file);
+            }
             let timed = new
                 .iter()
                 .map(|row| entries[*row])
@@ -327,13 +335,13 @@ impl<'a> Search<'a> {
             let mut candidates = candidates.lock();
             candidates
                 .rows
-                .extend(unsure.iter().map(|row| entries[*row]));
+                .extend(unsure.iter().map(|row| (file, entries[*row])));
             for (all, here) in candidates.identities.iter_mut().zip(found) {
                 all.extend(here);
             }
             Ok::<_, Error>(())
         })?;
-        arrivals.new_rows += new_rows.into_inner();
+
         Ok(candidates.into_inner())
     }
 
@@ -347,7 +355,7 @@ impl<'a> Search<'a> {
         arrivals: &mut Arrivals,
     ) -> Result<()> {
         let restated_from = self.restate_from.unwrap_or(Time::MAX);
-        let times = || candidates.rows.iter().map(|row| row.time);
+        let times = || candidates.rows.iter().map(|(_, row)| row.time);
         let first = times().min().unwrap_or(Time::MAX).min(restated_from);
         let last = if self.restate_from.is_some() {
             Time::MAX
@@ -393,7 +401,7 @@ impl<'a> Search<'a> {
             *shortfall.entry(time).or_default() += 1;
         }
         let mut entries = Vec::new();
-        for (mut row, first_run) in candidates.rows.into_iter().zip(first_runs) {
+        for ((file, mut row), first_run) in candidates.rows.into_iter().zip(first_runs) {
             if first_run.is_some() && row.time < restated_from {
                 arrivals.old_rows += 1;
                 continue;
@@ -408,6 +416,7 @@ impl<'a> Search<'a> {
             {
                 entries.push(row);
                 if first_run.is_none() {
+                    arrivals.fresh_files.insert(file);
                     shortfall.entry(row.time).and_modify(|rows| *rows -= 1);
                 }
             }
