@@ -70,6 +70,9 @@ class Trial:
             source.hardlink_to(self.data / file_name(day))
             if day >= days.stop - max(work.new_days, 3):
                 subprocess.run(["cat", source], stdout=subprocess.DEVNULL, check=True)  # into the page cache
+        if work.lookup_rows:
+            regions = "".join(f"{code},Region {code}\n" for code in range(work.lookup_rows))
+            (self.project / "sources/raw/regions.csv").write_text(f"code,region\n{regions}")
         now = f"{day_text(days.stop)} 06:00:00"
         is_too_early = work.command[0] == "restate" and not (self.project / "warehouse").exists()
         arguments = {

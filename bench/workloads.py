@@ -26,6 +26,8 @@ class Workload:
     command: tuple[str, ...] = ("run",)
     files_of: str = ""
     """Another workload whose files it can use."""
+    lookup_rows: int = 0
+    """The size of a lookup that the query joins each row to, if it has one."""
 
     @property
     def runs(self) -> list[range]:
@@ -51,7 +53,11 @@ class Workload:
             "*" if self.shape != "plain" or self.style == "window" else TYPED + ", got::DATE" * (self.style == "replay")
         )
         where = " WHERE got BETWEEN @start_date AND @end_date" if (tool, self.style) == ("sqlmesh", "replay") else ""
-        return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select} FROM raw.accounts{where};\n"
+        source = "raw.accounts"
+        if self.lookup_rows:
+            select += ", region"
+            source += f" JOIN raw.regions ON code = id % {self.lookup_rows}"
+        return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select} FROM {source}{where};\n"
 
 
 TYPES = {"id": "BIGINT"} | dict.fromkeys(("company", "contact", "port", "tier", "standing"), "TEXT")
@@ -79,6 +85,7 @@ SECOND_DAY = Workload("column", (1000, 10), share=0.4, peers=("duckdb",))
 REPLAY = Workload("replay", (1000,) + (10,) * 29, share=0.1, turnover=False, new_days=30, peers=PEERS)
 HUNDRED = replace(REPLAY, changes=(1000,) + (10,) * 99, new_days=100, peers=())
 WINDOW = Workload("window", (0,) * 58, share=0.02, new_days=5, peers=("duckdb",))
+NEXT_BATCH = replace(REPLAY, changes=(1000,) + (10,) * 19, share=0.2, new_days=1, peers=())
 SMALL_DAILY = replace(DAILY, share=0.1, peers=())
 
 WORKLOADS = {
@@ -99,6 +106,8 @@ WORKLOADS = {
     "day-365": replace(SMALL_DAILY, changes=(1000,) + (10,) * 364),
     "old-batches-53": replace(WINDOW, share=0.002, peers=()),
     "old-batches-530": replace(WINDOW, share=0.002, peers=(), changes=(0,) * 535),
+    "next-batch": NEXT_BATCH,
+    "next-batch-joined": replace(NEXT_BATCH, files_of="next-batch", lookup_rows=50),
     "replay-100": HUNDRED,
     "restate-3": replace(
         HUNDRED, new_days=0, files_of="replay-100", command=("restate", "crm.accounts", "--from", day_text(97))

@@ -183,7 +183,7 @@ fn load_whole(table: &Table, restore: Restore) -> Result<Table> {
     };
     if version < table.state.kept_from {
         return Err(Error::table(
-            "`compact` has deleted the files that were past retention",
+            "the files that were past retention have been deleted",
         ));
     }
     let before = Table::load_version(table.store.clone(), Some(version))?;

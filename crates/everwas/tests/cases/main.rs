@@ -23,7 +23,7 @@ use self::play::play;
 use self::scratch::Scratch;
 
 /// The folders whose cases also run with their warehouse on S3.
-const ON_S3: [&str; 4] = ["history", "batches", "repair", "columns"];
+const ON_S3: [&str; 5] = ["history", "batches", "repair", "columns", "applied"];
 
 fn main() -> ExitCode {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
