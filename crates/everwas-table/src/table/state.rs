@@ -92,7 +92,7 @@ impl Contents {
     /// here.
     pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
         let seen = self.seen.iter().map(|seen| &seen.file);
-self.journal.iter().chain(seen)
+        self.journal.iter().chain(seen)
     }
 }
 

@@ -216,7 +216,9 @@ fn lack(source: &Source, lacked: &LackedColumn) -> String {
 fn ways_on(lacked: &LackedColumn) -> String {
     let column = &lacked.column;
     let first = match &lacked.new_name {
-        Some(new) => format!("if it was renamed, select `{new} AS {column}`; else put it back"),
+        Some(new) => {
+            format!("if it is now `{new}`, select `{new} AS {column}`; else put it back")
+        }
         None => "put it back".to_owned(),
     };
     format!(

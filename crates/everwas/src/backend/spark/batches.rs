@@ -173,7 +173,11 @@ impl SparkSteps<'_> {
             .forgotten
             .map(|forgotten| self.is_forgotten(forgotten))
             .transpose()?;
-        let found = self.sum_up(checksummed, &rows, is_forgotten.as_deref().unwrap_or("false"))?;
+        let found = self.sum_up(
+            checksummed,
+            &rows,
+            is_forgotten.as_deref().unwrap_or("false"),
+        )?;
         self.check_fit(
             context,
             &query,

@@ -76,7 +76,7 @@ fn a_query_that_works_row_by_row_on_its_driving_source_can_read_one_file() {
             "models/v.sql",
             "MODEL (name db.v); SELECT id, _file_time AS seen FROM s.t",
         )
-        .with("sources/s/names.csv", "id,name\n1,a\n2,b\n");
+        .with("sources/S/names.csv", "id,name\n1,a\n2,b\n");
     let row_wise = [
         "WITH c AS (SELECT * FROM db.v WHERE id > 0) SELECT id + 1 AS n, seen FROM c",
         "SELECT id, now() AS t FROM s.t",
