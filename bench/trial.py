@@ -67,7 +67,7 @@ class Trial:
             name = f"accounts/{file_name(day)}" if work.style in ("replay", "window") else "accounts.parquet"
             source = self.project / "sources/raw" / name
             source.parent.mkdir(parents=True, exist_ok=True)
-            source.hardlink_to(self.data / file_name(day))
+            source.symlink_to(self.data / file_name(day))  # a hard link would count as a change
             if day >= days.stop - max(work.new_days, 3):
                 subprocess.run(["cat", source], stdout=subprocess.DEVNULL, check=True)  # into the page cache
         if work.lookup_rows:

@@ -64,3 +64,32 @@ class DrivingSources(unittest.TestCase):
                 rows = rows_after(kind, optimize=True)
                 self.assertEqual({row["label"] for row in rows}, {"old", "new"})
                 self.assertEqual(rows, rows_after(kind, optimize=False))
+
+    def changing(self, kind):
+        """A project that reads a Delta table, and a function that overwrites the table with `{id: day}`."""
+        project = Project(self, kind, [])
+        project.write("models/m.sql", f"MODEL (name db.m, kind {kind}); SELECT id, got FROM raw.s")
+
+        def overwrite(days):
+            rows = {"id": list(days), "got": [date(2024, 3, day) for day in days.values()]}
+            write_deltalake(project.root / "sources/raw/s", pa.table(rows), mode="overwrite")
+
+        return project, overwrite
+
+    def test_an_upsert_gets_the_rows_that_come_as_others_move_to_a_later_batch(self):
+        project, overwrite = self.changing("INCREMENTAL_BY_UNIQUE_KEY (unique_key id, ingest_column got)")
+        days = {0: 1} | dict.fromkeys(range(1, 1000), 2)
+        for change in ({}, dict.fromkeys(range(1, 50), 3) | {1000: 2}):
+            days |= change
+            overwrite(days)
+            project.everwas("run")
+        self.assertEqual({row["id"]: row["got"].day for row in project.rows()}, days)
+
+    def test_a_late_row_of_a_purged_batch_is_not_taken_for_a_correction(self):
+        project, overwrite = self.changing("INCREMENTAL_UNMANAGED (ingest_column got)")
+        overwrite({1: 1, 2: 1, 3: 2})
+        project.everwas("run")
+        overwrite({4: 1, 3: 2})
+        self.assertIn("--force", project.everwas("run", code=1))
+        project.everwas("run", "--force")
+        self.assertEqual(sorted(row["id"] for row in project.rows()), [1, 2, 3, 4])

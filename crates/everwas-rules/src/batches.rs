@@ -16,6 +16,15 @@ pub struct BatchStats {
     pub checksum: Option<Checksum>,
 }
 
+impl BatchStats {
+    /// The hash of the rows' values, if they have one.
+    pub fn values(&self) -> Option<&str> {
+        self.checksum
+            .as_ref()
+            .map(|checksum| checksum.values.as_str())
+    }
+}
+
 /// A hash of a batch's values. Two compare only if their columns had the same types.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checksum {

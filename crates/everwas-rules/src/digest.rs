@@ -81,6 +81,11 @@ impl Digest {
             .unwrap_or(u32::MAX)
     }
 
+    /// Whether the sample has every row.
+    pub fn is_sampled_whole(&self) -> bool {
+        self.sample.len() < SAMPLE_SIZE
+    }
+
     /// Whether both are of the same rows.
     pub fn is_same(&self, other: &Self) -> bool {
         self.rows == other.rows && self.sum == other.sum

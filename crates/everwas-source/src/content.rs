@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use crate::columns::{Column, Usage, Wanted};
 use crate::file_name;
+use crate::memory::Presence;
 use crate::morsel::{self, Morsels};
 use crate::pruning::Condition;
 use crate::reader::{DecodedRows, SourceReader};
@@ -59,6 +60,16 @@ impl Source {
             size: part.size,
             time: file_name::file_time(&part.file.name),
         })
+    }
+
+    /// Whether a column seems to have been renamed in its files.
+    pub fn has_renames(&self) -> bool {
+        self.memory.held.values().any(Presence::has_successor)
+    }
+
+    /// The name that a column seems to have had in `file`, if that is from before a rename.
+    pub fn earlier_name(&self, column: &str, file: &str) -> Option<&str> {
+        self.memory.earlier_name(column, file)
     }
 
     /// Whether the files' paths give this column its values.

@@ -45,7 +45,8 @@ pub use self::columns::{
 };
 pub use self::content::{Digester, LooseFile};
 pub use self::file_name::{FILE_NAME, FILE_TIME};
-pub use self::input::CHANGE_MARK;
+pub use self::formats::file_stem;
+pub use self::input::signature;
 pub use self::listing::local::known_names;
 pub use self::memory::LackedColumn;
 pub use self::open::{Coverage, Opener, Reading, Seen};

@@ -34,6 +34,9 @@ pub(crate) struct FeedPosition {
     pub starts_with_rows: bool,
     /// The last version that was read.
     pub read_to: u64,
+    /// The hash of that commit, if the log had it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 /// Whether files must have a column, and from which file on.
@@ -43,6 +46,9 @@ pub(crate) struct Presence {
     /// The file's name, which is empty unless the source is a folder.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     since: String,
+    /// The column that came when it went, and may be the same under another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    successor: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +102,8 @@ pub struct LackedColumn {
     pub column: String,
     /// A new column of that file that may be the same under another name.
     pub new_name: Option<String>,
+    /// Whether the source is a folder, whose other files may still have the column.
+    pub is_in_folder: bool,
     /// Whether the file before it had the column.
     pub is_first: bool,
 }
@@ -155,12 +163,16 @@ impl Memory {
                 } else {
                     None
                 };
+                let nearest = names::nearest(name, new.iter().copied()).or(only_new);
+                if presence.successor.is_none() {
+                    presence.successor = nearest.map(str::to_owned);
+                }
+                let is_here = |name: &String| names.contains(&name.to_lowercase());
                 lacked.push(LackedColumn {
                     file: file.file.map(str::to_owned),
                     column: spellings[name].clone(),
-                    new_name: names::nearest(name, new.iter().copied())
-                        .or(only_new)
-                        .map(str::to_owned),
+                    new_name: presence.successor.clone().filter(is_here),
+                    is_in_folder: !file.place.is_empty(),
                     is_first: presence.state == PresenceState::Present,
                 });
                 presence.state = PresenceState::Missed;
@@ -174,11 +186,23 @@ impl Memory {
         lacked
     }
 
+    /// The column that `new` seems to have replaced, if `file` is from before that.
+    pub(crate) fn earlier_name(&self, new: &str, file: &str) -> Option<&str> {
+        let came = self.held.get(&new.to_lowercase())?;
+        let is_replaced = |(_, old): &(&String, &Presence)| {
+            let successor = old.successor.as_deref();
+            successor.is_some_and(|successor| names::same(successor, new))
+        };
+        let (old, _) = self.held.iter().find(is_replaced)?;
+        (order(file) < order(&came.since)).then_some(old)
+    }
+
     /// Notes that `file` has its columns.
     pub(crate) fn note(&mut self, file: &FileColumns<'_>) {
         let from_here = || Presence {
             state: PresenceState::Present,
             since: file.place.to_owned(),
+            successor: None,
         };
         for name in file.with_values() {
             let presence = self
@@ -197,6 +221,10 @@ impl Memory {
 }
 
 impl Presence {
+    pub(crate) fn has_successor(&self) -> bool {
+        self.successor.is_some()
+    }
+
     /// Whether the file at `place` must have the column. `comes_later` says that a file after it in
     /// this run has it.
     fn binds(&self, place: &str, comes_later: bool) -> bool {

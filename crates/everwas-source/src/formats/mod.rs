@@ -23,6 +23,7 @@ use crate::reader::SourceReader;
 use crate::settings::{Format, SourceSettings};
 
 /// All that differs by [`Format`].
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct FormatSupport {
     /// The extensions of its files, in lower case.
     extensions: &'static [&'static str],
@@ -32,6 +33,8 @@ pub(crate) struct FormatSupport {
     pub has_cells: bool,
     /// Whether its writers leave out a column that has no values.
     pub omits_nulls: bool,
+    /// Whether a file ends with the size and statistics of each of its blocks.
+    pub has_footer: bool,
     /// If Spark cannot read it, its name for the message that says so.
     pub refused_on_spark_as: Option<&'static str>,
     /// Makes the reader of one file, without opening the file.
@@ -46,6 +49,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             may_be_compressed: true,
             has_cells: true,
             omits_nulls: false,
+            has_footer: false,
             refused_on_spark_as: None,
             reader: csv::reader,
         },
@@ -54,6 +58,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             may_be_compressed: true,
             has_cells: true,
             omits_nulls: true,
+            has_footer: false,
             refused_on_spark_as: Some("JSON"),
             reader: json::reader,
         },
@@ -62,6 +67,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             may_be_compressed: false,
             has_cells: false,
             omits_nulls: false,
+            has_footer: true,
             refused_on_spark_as: None,
             reader: |input, _| Arc::new(ParquetFile::new(input)),
         },
@@ -70,6 +76,7 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             may_be_compressed: false,
             has_cells: true,
             omits_nulls: false,
+            has_footer: false,
             refused_on_spark_as: Some("Excel"),
             reader: excel::reader,
         },
@@ -87,6 +94,11 @@ pub(crate) fn split_format(name: &str) -> Option<(&str, Format)> {
     let has_extension = |format: &Format| support(*format).extensions.contains(&extension.as_str());
     let format = Format::ALL.iter().copied().find(has_extension)?;
     Some((stem, format))
+}
+
+/// What stays of a file's name when it is packed, or saved in another format.
+pub fn file_stem(name: &str) -> &str {
+    split_format(name).map_or(name, |(stem, _)| stem)
 }
 
 /// The format that a file's extensions stand for.

@@ -1,12 +1,13 @@
 //! The bytes of one file, as it was when it was listed.
 
 pub(crate) mod object;
+pub mod signature;
 
 use std::fs::{File, Metadata};
 use std::io::{BufReader, Cursor, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 use std::{fmt, fs, io};
 
 use bytes::Bytes;
@@ -16,9 +17,6 @@ use everwas_table::storage::{StorageUrl, TableLocation};
 use self::object::{RangeReader, RemoteObject};
 use crate::limits;
 use crate::limits::{Capped, TooLarge};
-
-/// Starts the part of a signature that format 1 did not have.
-pub const CHANGE_MARK: &str = " changed=";
 
 /// A file, or what came on standard input.
 #[derive(Clone, Debug)]
@@ -54,7 +52,7 @@ impl Input {
             location: InputLocation::Disk {
                 path,
                 modified: metadata.modified().ok(),
-                changed: change_time(metadata),
+                changed: Some(signature::change_time(metadata)),
             },
         }
     }
@@ -123,44 +121,6 @@ impl Input {
             Ok(bytes.into())
         });
         Ok(Self::in_memory("stdin", content.clone()?))
-    }
-
-    /// Text that changes when the content may have.
-    pub(crate) fn signature(&self) -> String {
-        match &self.location {
-            InputLocation::Disk { modified, .. } => {
-                let since = modified
-                    .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-                    .unwrap_or_default();
-                format!(
-                    "{} {}.{:09}",
-                    self.size,
-                    since.as_secs(),
-                    since.subsec_nanos()
-                )
-            }
-            InputLocation::Object(object) => format!(
-                "{} {}",
-                self.size,
-                object.e_tag.as_deref().unwrap_or_default()
-            ),
-            InputLocation::Memory(bytes) => {
-                format!("{} {:032x}", self.size, xxhash_rust::xxh3::xxh3_128(bytes))
-            }
-        }
-    }
-
-    /// The end of a local file's signature, which tells it from another of the same size and time.
-    pub(crate) fn change_mark(&self) -> String {
-        match &self.location {
-            InputLocation::Disk {
-                changed: Some(changed),
-                ..
-            } => format!("{CHANGE_MARK}{changed}"),
-            InputLocation::Disk { .. } | InputLocation::Object(_) | InputLocation::Memory(_) => {
-                String::new()
-            }
-        }
     }
 
     /// Fails if the file is no longer as it was listed. Readers call this after their last byte.
@@ -310,17 +270,4 @@ impl Input {
             .err()
             .unwrap_or_else(|| Error::input(format!("`{}` line {line}: {message}", self.label)))
     }
-}
-
-#[cfg(unix)]
-#[expect(clippy::unnecessary_wraps, reason = "other systems may not have one")]
-fn change_time(metadata: &Metadata) -> Option<String> {
-    use std::os::unix::fs::MetadataExt;
-    Some(format!("{}.{:09}", metadata.ctime(), metadata.ctime_nsec()))
-}
-
-#[cfg(not(unix))]
-fn change_time(metadata: &Metadata) -> Option<String> {
-    let since = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-    Some(since.as_nanos().to_string())
 }

@@ -53,8 +53,18 @@ impl Opener<'_> {
         let mut commits = table.commits()?;
         let mut past = self.feed_past(name, &table);
         let mut omitted = None;
+        let hash_of = |version| {
+            let is_logged = commits.iter().any(|commit| commit.version == version);
+            is_logged.then(|| table.commit_hash(version)).transpose()
+        };
+        let is_other = |read: &FeedPosition| -> Result<bool> {
+            let hashes = read.commit.clone().zip(hash_of(read.read_to)?);
+            Ok(read.table != table.snapshot.metadata().id()
+                || read.read_to > newest
+                || hashes.is_some_and(|(then, now)| then != now))
+        };
         if let FeedPast::Read(read) = &past
-            && (read.table != table.snapshot.metadata().id() || read.read_to > newest)
+            && is_other(read)?
         {
             if !self.is_forced() {
                 return Err(replaced(&table, read));
@@ -64,7 +74,8 @@ impl Opener<'_> {
             );
             past = FeedPast::Nothing;
         }
-        let position = starting_point(&table, &commits, &past, settings.start_version)?;
+        let mut position = starting_point(&table, &commits, &past, settings.start_version)?;
+        position.commit = hash_of(newest)?;
         let start = position.start;
         match &past {
             FeedPast::Read(read) if start > read.read_to + 1 => {
@@ -149,6 +160,7 @@ impl Opener<'_> {
             start,
             starts_with_rows: false,
             read_to,
+            commit: None,
         })
     }
 }
@@ -192,6 +204,7 @@ fn starting_point(
         start,
         starts_with_rows,
         read_to: newest,
+        commit: None,
     })
 }
 

@@ -229,9 +229,10 @@ fn no_file_time(name: &TableName, parts: &[&SourcePart]) -> Option<Warning> {
 }
 
 fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {
+    let has_footer = formats::support(listed.format).has_footer;
     SourceFile {
         name: listed.name.clone(),
-        signature: listed.input.signature() + &settings.signature() + &listed.input.change_mark(),
+        signature: listed.input.signature(&settings.signature(), has_footer),
     }
 }
 

@@ -109,6 +109,18 @@ impl SourceRecord {
     pub fn is_blank(&self) -> bool {
         self.query.is_empty()
     }
+
+    /// Whether `files` counts the rows of a driving source. It counts the query's if that has no
+    /// such source, and in format 1.
+    pub fn counts_source_rows(&self) -> bool {
+        !self.times.is_empty()
+    }
+
+    /// Whether `files` has one nameless entry for all that the query read, and so does not say
+    /// which files those were.
+    pub fn is_whole(&self) -> bool {
+        self.files.contains_key("")
+    }
 }
 
 /// What was last seen of one source file.

@@ -45,9 +45,19 @@ pub(crate) type Digests = BTreeMap<(usize, Time), Digested>;
 pub(crate) struct StoredComparison {
     /// How many stored rows the query does not give.
     pub missing: u64,
+    /// How many it does give.
+    pub matched: u64,
     /// The query's rows that are not stored, if they were to be written.
     pub added: Written,
     pub batch_stats: Vec<(Time, BatchStats)>,
+}
+
+impl StoredComparison {
+    /// Whether the table has every row that the query gave.
+    pub(crate) fn is_all_stored(&self) -> bool {
+        let given = self.batch_stats.iter().map(|(_, stats)| stats.rows);
+        given.sum::<u64>() == self.matched
+    }
 }
 
 /// What appending some batches read and wrote.

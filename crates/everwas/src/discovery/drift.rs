@@ -23,7 +23,7 @@ pub(super) fn find(
     let context = search.context;
     let contents = &mut draft.state.contents;
     column_sets::register(contents, &context.steady_columns());
-    if search.before.times.is_empty() {
+    if !search.before.counts_source_rows() {
         // Format 1 did not store the columns of its checksums. The newest are the table's.
         column_sets::register(
             contents,

@@ -1,6 +1,9 @@
 //! Which files a run of a change feed reads. The back end then tells which of their rows are new.
 
+use std::collections::HashSet;
+
 use everwas_rules::time::Time;
+use everwas_source::file_stem;
 use everwas_table::{Contents, SourceRecord};
 
 use super::known::{has_other_basis, is_known, source_record};
@@ -23,12 +26,16 @@ pub(super) fn plan(
     contents.source = source_record(context);
 
     // Without a record of their rows, events that are read again are known only by their values.
-    let is_unrecorded = before.times.is_empty();
+    let is_unrecorded = !before.counts_source_rows();
     let was_read = |file: &usize| before.files.contains_key(&files[*file].name);
-    let reads_again = before.files.contains_key("") || unread.iter().any(was_read);
-    let doubts_corrections = (!has_driver || (is_unrecorded && reads_again))
-        && !before.is_blank()
-        && has_other_basis(context, before);
+    let reads_again = before.is_whole() || unread.iter().any(was_read);
+    let is_known_by_values = !before.is_blank() && (!has_driver || (is_unrecorded && reads_again));
+    // A file that was saved in another format may spell its old rows in another way.
+    let stems: HashSet<_> = before.files.keys().map(|name| file_stem(name)).collect();
+    let is_converted =
+        |file: &usize| !was_read(file) && stems.contains(file_stem(&files[*file].name));
+    let doubts_corrections =
+        (is_known_by_values && has_other_basis(context, before)) || unread.iter().any(is_converted);
     if restate_from.is_some() {
         unread = (0..files.len()).collect();
     }

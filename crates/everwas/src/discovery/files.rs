@@ -1,16 +1,17 @@
 //! Finds out which batches each file of the driving source holds, reading only the files that are
 //! new or changed.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::WarningCode;
 use everwas_rules::time::Time;
+use everwas_source::signature::has_same_bytes;
 use everwas_sql::{Driver, DriverFile};
-use everwas_table::SourceRecord;
+use everwas_table::{FileRecord, SourceRecord};
 
 use super::copies;
-use super::known::{has_same_bytes, is_known, source_record};
+use super::known::{is_known, source_record};
 use super::search::Search;
 use crate::attempt::restart::{AttemptError, AttemptResult};
 use crate::backend::steps::{NO_TIME, RowsByFile};
@@ -105,7 +106,7 @@ fn count(search: &Search<'_>, driver: &Driver) -> AttemptResult<RowsByFile> {
     if !undated.is_empty() {
         context.warn(
             WarningCode::NoRows,
-            format!("there are no rows in {undated}, and nothing says which batch that would be"),
+            format!("there are no rows in {undated}, and the query gives no batch time for that"),
         );
     }
     rows.extend(
@@ -122,26 +123,38 @@ fn check_times(search: &Search<'_>, now: &SourceRecord) -> Result<()> {
     let Search {
         context, before, ..
     } = *search;
-    let is_edited = before.ingest != now.ingest;
-    let is_whole = |record: &SourceRecord| record.files.contains_key("");
-    // A file that has changed may well hold other batches, so it counts only if the ingest column's
-    // SQL changed too.
-    let is_comparable = |name: &String| match before.files.get(name).zip(now.files.get(name)) {
-        Some((then, now)) => is_edited || has_same_bytes(then, &now.signature),
-        None => is_edited && (is_whole(before) || is_whole(now)),
-    };
-    let times_in = |record: &SourceRecord| -> BTreeSet<Time> {
-        let files = record.files.iter().filter(|(name, _)| is_comparable(name));
-        files
-            .flat_map(|(_, file)| file.rows.keys().copied())
-            .collect()
-    };
-    if !search.is_unread.contains(&true) || context.options.allow_missing {
+    if !search.is_unread.contains(&true) {
         return Ok(());
     }
-    let old = times_in(before);
-    let new = times_in(now);
-    let Some((left, came)) = old.difference(&new).next().zip(new.difference(&old).next()) else {
+    let is_edited = before.ingest != now.ingest;
+    let moves: Vec<_> = if before.is_whole() || now.is_whole() {
+        let times_in = |record: &SourceRecord| {
+            let times = record.files.values().flat_map(|file| file.rows.keys());
+            times.map(|time| (*time, 1)).collect()
+        };
+        let moved = first_move(&times_in(before), &times_in(now));
+        moved.filter(|_| is_edited).into_iter().collect()
+    } else {
+        // A count of the query's rows and one of the source's have only their times in common.
+        let are_alike = before.counts_source_rows() && now.counts_source_rows();
+        let most = if are_alike { u64::MAX } else { 1 };
+        let counts = |file: &FileRecord| {
+            let rows = file.rows.iter();
+            rows.map(|(time, rows)| (*time, most.min(*rows))).collect()
+        };
+        // A file that has changed may well hold other batches, so it counts only if the ingest
+        // column's SQL changed too.
+        let moved = |(name, then): (&String, &FileRecord)| {
+            let now = now.files.get(name)?;
+            let is_comparable = is_edited || has_same_bytes(&then.signature, &now.signature);
+            (is_comparable && then.rows != now.rows)
+                .then(|| first_move(&counts(then), &counts(now)))?
+        };
+        before.files.iter().filter_map(moved).collect()
+    };
+    let earliest = moves.into_iter().min_by_key(|(left, came)| *left.min(came));
+    let is_restated = |time| context.options.allow_missing && time >= search.restated_from;
+    let Some((left, came)) = earliest.filter(|(left, came)| !is_restated(*left.min(came))) else {
         return Ok(());
     };
     Err(Error::project(format!(
@@ -149,6 +162,15 @@ fn check_times(search: &Search<'_>, now: &SourceRecord) -> Result<()> {
     ))
     .with_hint(format!(
         "put the ingest column and the source's settings back, or load them afresh with `{}`",
-        context.restate_command(*left.min(came), true)
+        context.restate_command(left.min(came), true)
     )))
+}
+
+/// The first time that has lost rows and the first that has gained some, if there are both.
+fn first_move(then: &BTreeMap<Time, u64>, now: &BTreeMap<Time, u64>) -> Option<(Time, Time)> {
+    let first_above = |more: &BTreeMap<Time, u64>, fewer: &BTreeMap<Time, u64>| {
+        let is_above = |time: &Time| more[time] > fewer.get(time).copied().unwrap_or(0);
+        more.keys().copied().find(is_above)
+    };
+    first_above(then, now).zip(first_above(now, then))
 }

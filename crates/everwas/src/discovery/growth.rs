@@ -3,21 +3,27 @@
 
 use arrow::datatypes::Schema;
 use everwas_core::error::Error;
-use everwas_rules::batches::Drift;
+use everwas_core::warning::WarningCode;
+use everwas_rules::batches::{BatchStats, Drift};
 use everwas_rules::model::{Growth, Stores};
 use everwas_rules::time::Time;
 use everwas_table::{BatchRecord, Draft};
 
 use super::left_out::with_rows;
+use super::results;
 use super::search::{Finding, Search};
+use crate::attempt::batches::{BatchFiles, BatchSource};
 use crate::attempt::column_sets;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::StoredComparison;
 use crate::schema::lookup::{position, without};
 use crate::words::{counted, listed};
 
 /// How the new rows get into the table.
 pub(super) enum Way {
-    /// The query gives none of them.
+    /// The query gives what it gave, so they are the old rows in another form.
+    Same,
+    /// The query gives none of them, or only such as the table has.
     Nothing,
     /// The batch is taken back, and applied again.
     Redo,
@@ -46,6 +52,9 @@ pub(super) fn decide(
             return Ok(Way::Nothing);
         }
     }
+    if !finding.keeps_all && gives_the_same(search, draft, time, record)? {
+        return Ok(Way::Same);
+    }
     if finding.drift == Drift::Grown {
         // The old rows of a query that sums them up are meant to change.
         if has_same_basis && (is_only_added_to || (finding.keeps_all && !is_row_wise)) {
@@ -63,21 +72,77 @@ pub(super) fn decide(
         }
     }
 
-    let is_sure = match growth {
+    let mut may_overlap = finding.may_overlap || !is_row_wise;
+    let mut is_sure = is_row_wise && (has_same_basis || !may_overlap);
+    match growth {
         Growth::Replaced => return Err(lost_rows(search, time, finding, false).into()),
-        Growth::Appended => !finding.may_be_correction && (has_same_basis || !finding.may_overlap),
-        Growth::Upserted => has_same_basis || !finding.may_overlap,
-    };
-    if !(context.options.force || (is_sure && is_row_wise)) {
+        Growth::Upserted => {}
+        Growth::Appended if !is_row_wise => {}
+        Growth::Appended => {
+            // Samples miss a few repeated rows, and rows that are only spelt in another way.
+            let new_rows = search.batch_files.narrowed(&[time], &finding.new_files);
+            let new = compare_stored(search, draft, time, record, &new_rows)?;
+            if new.is_all_stored() {
+                return Ok(Way::Nothing);
+            }
+            is_sure &= !finding.may_be_correction && (may_overlap || new.matched == 0);
+            may_overlap |= new.matched > 0;
+        }
+    }
+    if !(is_sure || context.options.force) {
         return Err(lost_rows(search, time, finding, true).into());
     }
-    Ok(
-        if growth == Growth::Appended && (finding.may_overlap || !is_row_wise) {
-            Way::AddMissing(columns_of(search, draft, record))
-        } else {
-            Way::Add
-        },
-    )
+    if growth != Growth::Appended || !may_overlap {
+        return Ok(Way::Add);
+    }
+    if !finding.keeps_all && !context.options.force {
+        let message = format!(
+            "{}; the table keeps both, and `{}` would replace the batch",
+            exchange_text(search, time, finding),
+            context.restate_command(time, true)
+        );
+        context.warn(WarningCode::BatchAltered, message);
+    }
+    Ok(Way::AddMissing(columns_of(search, draft, record)))
+}
+
+/// Whether the query is known to give for a batch just the rows that were applied.
+fn gives_the_same(
+    search: &Search<'_>,
+    draft: &Draft<'_>,
+    time: Time,
+    record: &BatchRecord,
+) -> AttemptResult<bool> {
+    if record.applied.checksum.is_some() {
+        let now = results::summarize(search, &draft.state.contents, [time])?;
+        let is_same = |now: &BatchStats| {
+            now.rows == record.applied.rows && now.values() == record.applied.values()
+        };
+        return Ok(now.get(&time).is_some_and(is_same));
+    }
+    if search.context.model.kind.traits().growth != Growth::Appended {
+        return Ok(false);
+    }
+    let all = compare_stored(search, draft, time, record, &search.batch_files)?;
+    Ok(all.missing == 0 && all.is_all_stored())
+}
+
+/// Compares the batch's stored rows with those that the query gives for `batch_files`.
+fn compare_stored(
+    search: &Search<'_>,
+    draft: &Draft<'_>,
+    time: Time,
+    record: &BatchRecord,
+    batch_files: &BatchFiles,
+) -> AttemptResult<StoredComparison> {
+    let source = BatchSource {
+        batch_files,
+        ..search.source()
+    };
+    let columns = columns_of(search, draft, record);
+    search
+        .backend
+        .compare_stored(source, time, &columns, false, draft)
 }
 
 /// How many of the batch's stored rows the query no longer gives.
@@ -93,11 +158,7 @@ fn missing_rows(
     {
         return Ok(0);
     }
-    let columns = columns_of(search, draft, record);
-    Ok(search
-        .backend
-        .compare_stored(search.source(), time, &columns, false, draft)?
-        .missing)
+    Ok(compare_stored(search, draft, time, record, &search.batch_files)?.missing)
 }
 
 /// The table's columns that the query gave when it made this record.
@@ -131,9 +192,15 @@ fn other_values(search: &Search<'_>, time: Time, missing: u64) -> Error {
     ))
 }
 
-fn lost_rows(search: &Search<'_>, time: Time, finding: &Finding, can_add: bool) -> Error {
+/// Says that a batch has gained and lost rows. The files of a table are not the user's business.
+fn exchange_text(search: &Search<'_>, time: Time, finding: &Finding) -> String {
+    let files = search.context.files();
+    let are_loose = finding
+        .new_files
+        .iter()
+        .all(|file| files[*file].loose.is_some());
     let place = |names: String| {
-        if names.len() > "``".len() {
+        if are_loose && !names.is_empty() {
             format!(" in {names}")
         } else {
             String::new()
@@ -143,17 +210,20 @@ fn lost_rows(search: &Search<'_>, time: Time, finding: &Finding, can_add: bool) 
     let old = place(listed(
         finding.old_files.iter().map(|name| format!("`{name}`")),
     ));
+    format!(
+        "the batch of {time} has new rows{new}, while earlier rows{old} have changed or left the \
+         source"
+    )
+}
+
+fn lost_rows(search: &Search<'_>, time: Time, finding: &Finding, can_add: bool) -> Error {
     let restate = search.context.restate_command(time, true);
     let add = if can_add {
         "pass `--force` to add the new rows and keep the earlier ones, "
     } else {
         ""
     };
-    Error::refused(format!(
-        "the batch of {time} has new rows{new}, while earlier rows{old} have changed or left the \
-         source"
-    ))
-    .with_hint(format!(
+    Error::refused(exchange_text(search, time, finding)).with_hint(format!(
         "put those back, {add}or replace the batch with what the source has now: `{restate}`"
     ))
 }

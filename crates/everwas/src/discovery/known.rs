@@ -1,7 +1,7 @@
 //! Which files of the driving source a table has read.
 
 use everwas_core::rows::hash;
-use everwas_source::CHANGE_MARK;
+use everwas_source::signature::without_mark;
 use everwas_table::{FileRecord, SourceRecord};
 
 use crate::attempt::context::RunContext;
@@ -9,37 +9,16 @@ use crate::attempt::context::RunContext;
 /// Whether an earlier run has read the file of this name as it is now.
 pub(crate) fn is_known(record: &SourceRecord, name: &str, signature: &str) -> bool {
     // Format 1 did not note when a file last changed.
-    let compared = if record.times.is_empty() {
-        without_change_mark(signature)
-    } else {
+    let compared = if record.counts_source_rows() {
         signature
+    } else {
+        without_mark(signature)
     };
     !signature.is_empty()
         && record
             .files
             .get(name)
             .is_some_and(|recorded| recorded.signature == compared)
-}
-
-/// Whether a file has the bytes that it had, though the settings for reading it may have changed.
-pub(super) fn has_same_bytes(recorded: &FileRecord, signature: &str) -> bool {
-    let size_and_time = |signature: &'_ str| {
-        signature
-            .split(' ')
-            .take(2)
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-    };
-    let mark = &recorded.signature[without_change_mark(&recorded.signature).len()..];
-    !signature.is_empty()
-        && size_and_time(&recorded.signature) == size_and_time(signature)
-        && signature.ends_with(mark)
-}
-
-fn without_change_mark(signature: &str) -> &str {
-    signature
-        .rsplit_once(CHANGE_MARK)
-        .map_or(signature, |(start, _)| start)
 }
 
 /// A record of the query and of its driving source's files, with none of their rows counted.

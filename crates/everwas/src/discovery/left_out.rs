@@ -94,7 +94,7 @@ pub(super) fn unapplied(search: &Search<'_>, contents: &mut Contents) -> Attempt
 /// record of that.
 fn was_passed_over_in_format_1(search: &Search<'_>, time: Time, newest: Option<Time>) -> bool {
     let before = search.before;
-    if !before.times.is_empty() || search.context.driver().is_none() {
+    if before.counts_source_rows() || search.context.driver().is_none() {
         return false;
     }
     let mut files = search
@@ -103,7 +103,7 @@ fn was_passed_over_in_format_1(search: &Search<'_>, time: Time, newest: Option<T
         .map(|file| &search.context.files()[file]);
     let is_old_and_empty = search.batch_files.rows(time) == 0 && Some(time) < newest;
     files.all(|file| is_known(before, &file.name, &file.signature))
-        || (before.files.contains_key("") && is_old_and_empty)
+        || (before.is_whole() && is_old_and_empty)
 }
 
 /// Those of `times` that are batches: the query gives a row for them, or their files have none.

@@ -13,9 +13,12 @@
 //! | `left_out` | Finds the batches that the query gives no rows for |
 //! | `growth` | Decides what to do with an applied batch that has new rows |
 //! | `replay` | Checks that a history can place a late batch |
+//! | `restatement`, `imported` | Check that the table can go back as far as it is asked to |
 //! | `exports` | Stops at two exports of one time |
 //! | [`plan`] | Takes those steps, and says what to apply and what to take back |
 //! | [`record`] | Notes what was applied |
+//!
+//! The steps share a `search`, and `known` says which files the table has read.
 //!
 //! A change feed has no batches. `feed` only says which files to read.
 
@@ -33,5 +36,6 @@ mod parts;
 pub(crate) mod plan;
 pub(crate) mod record;
 mod replay;
+pub(crate) mod restatement;
 mod results;
 mod search;

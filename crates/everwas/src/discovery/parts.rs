@@ -13,7 +13,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use arrow::datatypes::Schema;
 use everwas_rules::batches::{BatchStats, Checksum, Drift, Exchange};
 use everwas_rules::digest::Digest;
+use everwas_rules::model::Growth;
 use everwas_rules::time::Time;
+use everwas_source::file_stem;
+use everwas_sql::DriverFile;
 use everwas_table::{Contents, Part};
 
 use super::digests::{self, Rows};
@@ -126,10 +129,10 @@ impl Comparison {
         };
         for part in std::mem::take(&mut self.gone) {
             let digests = self.digests_like(&part, hashed).unwrap_or_default();
-            match digests
-                .iter()
-                .position(|digest| digest.is_same(&part.digest))
-            {
+            let is_it = |(rows, digest): (&Rows, &Digest)| {
+                digest.is_same(&part.digest) && may_have_moved(search, &part, rows.file)
+            };
+            match self.came.iter().zip(digests).position(is_it) {
                 Some(place) => self.kept.push(part_of(
                     &self.came.remove(place),
                     &part.columns,
@@ -145,8 +148,12 @@ impl Comparison {
             return;
         };
         let before = Digest::total(self.replaced().map(|part| &part.digest));
-        if self.replaced().all(|part| part.columns == first.columns)
-            && Digest::total(digests.iter().copied()).is_same(&before)
+        let is_alike = |part: &Part| {
+            let mut came = self.came.iter();
+            part.columns == first.columns
+                && came.any(|rows| may_have_moved(search, part, rows.file))
+        };
+        if self.replaced().all(is_alike) && Digest::total(digests.iter().copied()).is_same(&before)
         {
             let columns = first.columns.clone();
             let came = self.came.drain(..).zip(digests);
@@ -181,6 +188,8 @@ impl Comparison {
             values: format!("{:016x}", Digest::total(digests).sum),
         });
         let mut now = BatchStats { rows, checksum };
+        // A correction that a run has warned of stays one when its file is renamed or packed.
+        let is_as_noticed = now.checksum.is_some() && self.noticed.as_ref() == Some(&now);
         let mut is_unsure = false;
         let mut finding = if !search.batch_files.has(self.time) {
             Finding::of(Drift::Left)
@@ -193,7 +202,7 @@ impl Comparison {
         } else if self.came.is_empty() {
             now.checksum = None;
             Finding::of(Drift::Shrunk)
-        } else if self.is_open(search) {
+        } else if self.is_open(search) && !is_as_noticed {
             let finding = self.judge(search, hashed);
             let columns: BTreeSet<_> = self.replaced().map(|part| &part.columns).collect();
             is_unsure =
@@ -230,7 +239,7 @@ impl Comparison {
         let names: HashSet<_> = self
             .came
             .iter()
-            .map(|rows| &files[rows.file].name)
+            .map(|rows| file_stem(&files[rows.file].name))
             .collect();
         let is_table = self
             .came
@@ -238,7 +247,7 @@ impl Comparison {
             .all(|rows| files[rows.file].loose.is_none());
         let in_place = self
             .replaced()
-            .filter(|part| is_table || names.contains(&part.file));
+            .filter(|part| is_table || names.contains(file_stem(&part.file)));
         let is_in_place = in_place.clone().count() >= if is_table { 1 } else { names.len() };
         let earlier: Vec<_> = if is_in_place {
             in_place.clone().collect()
@@ -258,13 +267,28 @@ impl Comparison {
             .context
             .driver()
             .is_some_and(|driver| driver.is_dated);
+        let shares_rows = self
+            .gone
+            .iter()
+            .any(|part| self.rows_found(part, hashed) != Some(0));
+        let growth = search.context.model.kind.traits().growth;
+        let shows_new_rows = now.is_none_or(|now| now.has_rows_beyond(&before));
+        // Samples miss a few new rows, so fewer rows are no sign that all are old. Only a kind that
+        // would have to stop goes by them, and only in place.
+        let are_all_old = shares_rows
+            && !shows_new_rows
+            && (before.is_sampled_whole() || (is_in_place && growth == Growth::Replaced));
+        // The rows of a table that is kept current move on to later batches, as others come.
+        let is_kept_current =
+            is_table && growth == Growth::Upserted && search.was_newest(self.time);
+        let holds_only_latest = search.holds_only_latest(self.time);
         let exchange = Exchange {
             rows_before: before.rows,
             rows_now: self.came.iter().map(|rows| rows.count).sum(),
             keeps_all: kept.map(|kept| !kept.contains(&false)),
-            has_new_rows: now.is_none_or(|now| now.has_rows_beyond(&before)),
+            has_new_rows: !are_all_old,
             is_in_place,
-            is_overwritten_by_deliveries: !is_dated && search.holds_only_latest(self.time),
+            is_overwritten_by_deliveries: !is_dated && (holds_only_latest || is_kept_current),
             lacks_other_files: earlier.len() < self.gone.len(),
         };
         let mut drift = exchange.drift();
@@ -280,22 +304,45 @@ impl Comparison {
         {
             drift = Drift::Mixed;
         }
+        // A table may as well have lost the whole batch to a purge, and then got late rows.
+        let is_all_other = is_table
+            && !shares_rows
+            && drift == Drift::Shrunk
+            && (shows_new_rows || growth == Growth::Appended);
+        if is_all_other {
+            drift = Drift::Mixed;
+        }
 
-        let shares_rows = self
-            .gone
-            .iter()
-            .any(|part| self.rows_found(part, hashed) != Some(0));
         let is_rewritten = is_dated && in_place.clone().any(|part| is_kept(part) != Some(true));
         let has_fewer = exchange.rows_now < exchange.rows_before || exchange.lacks_other_files;
         Finding {
             may_overlap: shares_rows,
             keeps_all: exchange.keeps_all == Some(true),
             may_be_correction: is_rewritten
+                || is_all_other
                 || (shares_rows && exchange.rows_now <= exchange.rows_before),
             has_lost_rows: has_fewer || (drift == Drift::Mixed && !shares_rows && !is_rewritten),
             ..Finding::of(drift)
         }
     }
+}
+
+/// Whether equal rows in `file` can be those of `part`. They cannot in another driving source, and
+/// need not under another name if names have a say in the query's rows.
+fn may_have_moved(search: &Search<'_>, part: &Part, file: usize) -> bool {
+    let context = search.context;
+    let file = &context.files()[file];
+    let sources = context
+        .driver()
+        .into_iter()
+        .flat_map(|driver| &driver.sources);
+    let mut others = sources.enumerate().filter(|(at, _)| *at != file.source);
+    let was_in = |name| {
+        part.file
+            .starts_with(&DriverFile::name_among_several(name, ""))
+    };
+    !others.any(|(_, source)| was_in(source.name()))
+        && (file_stem(&part.file) == file_stem(&file.name) || !context.file_names_matter())
 }
 
 /// Finishes the comparisons, with one pass over the files for each list of columns, and one more if

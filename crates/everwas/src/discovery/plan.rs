@@ -6,19 +6,19 @@ use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{Backlog, Drift};
-use everwas_rules::model::{Model, Restatement, RunRecord, Stores};
+use everwas_rules::model::{RunRecord, Stores};
 use everwas_rules::time::Time;
 use everwas_table::{Contents, Draft};
 
 use super::growth::{self, Way};
 use super::imported::check_rewind;
+use super::restatement::{check_not_lost, check_restatable};
 use super::search::{Finding, Search};
 use super::{drift, exports, feed, files, known, left_out, replay};
 use crate::attempt::batches::{BatchFiles, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::Backend;
-use crate::words::listed;
 
 /// Which batches a run applies, and which it takes back first.
 #[derive(Default)]
@@ -144,6 +144,10 @@ impl BatchPlan {
             }
             if matches!(drift, Drift::Grown | Drift::Mixed) && *time < search.restated_from {
                 match growth::decide(search, draft, *time, finding)? {
+                    Way::Same => {
+                        self.recognised.insert(*time);
+                        drift = Drift::Same;
+                    }
                     Way::Nothing => {
                         self.recognised.insert(*time);
                         drift = if drift == Drift::Grown {
@@ -308,6 +312,14 @@ impl BatchPlan {
             .collect()
     }
 
+    /// The files that have rows to apply, for the first time or again.
+    pub(crate) fn applied_files(&self) -> BTreeSet<usize> {
+        let files = |time: &Time| self.batch_files.files(*time);
+        let mut applied = self.fresh_files();
+        applied.extend(self.apply.iter().flat_map(files));
+        applied
+    }
+
     /// Whether rows are added to this batch.
     pub(super) fn is_added_to(&self, time: Time) -> bool {
         self.additions
@@ -329,52 +341,4 @@ fn check_not_before(now: Time, last_run: Option<Time>) -> Result<()> {
         )),
         _ => Ok(()),
     }
-}
-
-/// Fails, with the reason, if this model cannot be restated.
-pub(crate) fn check_restatable(model: &Model, reads_intervals: bool) -> Result<()> {
-    let name = &model.name;
-    let (reason, hint) = match model.kind.traits().restatement {
-        _ if model.disable_restatement => (
-            "it has `disable_restatement true`",
-            "remove that option first",
-        ),
-        Restatement::ByTimeColumn => return Ok(()),
-        _ if reads_intervals => (
-            "its rows do not say which range of time they were read for",
-            "take runs back with `everwas undo`",
-        ),
-        Restatement::ByIngestColumn if model.ingest_column.is_none() => (
-            "without an `ingest_column`, its rows do not say which run wrote them",
-            "take runs back with `everwas undo`",
-        ),
-        Restatement::ByBatch | Restatement::ByIngestColumn | Restatement::ByEventTime => {
-            return Ok(());
-        }
-    };
-    Err(Error::project(format!("`{name}` cannot be restated: {reason}")).with_hint(hint))
-}
-
-/// Fails if a restatement needs batches that the source has `lost`, unless the user allows that.
-fn check_not_lost(
-    context: &RunContext<'_>,
-    lost: impl Iterator<Item = Time>,
-    from: Time,
-) -> Result<()> {
-    let lost = listed(lost);
-    if lost.is_empty() || context.options.allow_missing {
-        return Ok(());
-    }
-    let what = if context.model.ingest_column.is_some() {
-        "some or all rows of the batches"
-    } else {
-        "the snapshots of the runs"
-    };
-    Err(Error::refused(format!(
-        "cannot restate from {from}: the source has lost {what} of {lost}"
-    ))
-    .with_hint(
-        "put them back, restate from a later time, or pass `--allow-missing` to go on with what \
-         the source has now",
-    ))
 }

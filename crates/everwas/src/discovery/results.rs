@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use everwas_core::error::Error;
 use everwas_rules::batches::{BatchStats, Drift, Exchange};
 use everwas_rules::time::Time;
+use everwas_source::file_stem;
 use everwas_table::{BatchRecord, Contents};
 
 use super::known::is_known;
@@ -62,6 +63,10 @@ pub(super) fn compare(
 ) -> AttemptResult<Vec<(Time, Finding, BatchStats)>> {
     let context = search.context;
     let is_edited = search.before.query != context.query.fingerprint();
+    // Format 1 did not list the files of a query with a lookup.
+    let may_be_lookup = search.before.is_whole()
+        && context.driver().is_some()
+        && context.query.source_names().len() > 1;
     let mut findings = Vec::new();
     let mut unsure = Vec::new();
     for time in times {
@@ -80,8 +85,11 @@ pub(super) fn compare(
         let Some(record) = contents.batches.get_mut(&time) else {
             continue;
         };
-        let mut finding = judge(search, time, &record.applied, &now);
-        if is_edited && finding.drift != Drift::Same && time < search.restated_from {
+        let mut finding = judge(search, time, record, &now);
+        if (is_edited || may_be_lookup)
+            && finding.drift != Drift::Same
+            && time < search.restated_from
+        {
             if now.rows > record.applied.rows {
                 grown_by_edit.push(time);
             }
@@ -103,15 +111,20 @@ pub(super) fn compare(
     if let Some(first) = grown_by_edit.first()
         && !context.options.force
     {
+        let (query, cause) = if is_edited {
+            ("edited query", "the edit")
+        } else {
+            ("query", "a lookup")
+        };
         let error = Error::refused(format!(
-            "the edited query gives more rows for the batches of {}, and nothing tells whether \
-             the source has got them since they were applied",
+            "the {query} gives more rows for the batches of {}, and nothing tells whether the \
+             source has got them since they were applied",
             listed(&grown_by_edit)
         ));
         let restate = context.restate_command(*first, false);
         return Err(error
             .with_hint(format!(
-                "load them with `{restate}`, or pass `--force` if the edit is the only cause, and \
+                "load them with `{restate}`, or pass `--force` if {cause} is the only cause, and \
                  they stay as they are"
             ))
             .into());
@@ -131,14 +144,9 @@ fn has_same_files(search: &Search<'_>, time: Time, record: &BatchRecord) -> bool
         && own().all(|file| is_known(search.before, &file.name, &file.signature))
 }
 
-fn judge(search: &Search<'_>, time: Time, applied: &BatchStats, now: &BatchStats) -> Finding {
-    let values = |stats: &BatchStats| {
-        stats
-            .checksum
-            .as_ref()
-            .map(|checksum| checksum.values.clone())
-    };
-    if now.rows == applied.rows && (now.checksum.is_none() || values(now) == values(applied)) {
+fn judge(search: &Search<'_>, time: Time, record: &BatchRecord, now: &BatchStats) -> Finding {
+    let applied = &record.applied;
+    if now.rows == applied.rows && (now.checksum.is_none() || now.values() == applied.values()) {
         return Finding::of(Drift::Same);
     }
     if now.rows == 0 {
@@ -148,12 +156,17 @@ fn judge(search: &Search<'_>, time: Time, applied: &BatchStats, now: &BatchStats
         .context
         .driver()
         .is_some_and(|driver| driver.is_dated);
+    let is_read_again = |file: usize| {
+        let file = &search.context.files()[file];
+        let is_it = |name: &String| name.is_empty() || file_stem(name) == file_stem(&file.name);
+        file.loose.is_none() || record.files.is_empty() || record.files.iter().any(is_it)
+    };
     let exchange = Exchange {
         rows_before: applied.rows,
         rows_now: now.rows,
         keeps_all: None,
         has_new_rows: true,
-        is_in_place: true,
+        is_in_place: search.batch_files.files(time).all(is_read_again),
         is_overwritten_by_deliveries: !is_dated && search.holds_only_latest(time),
         lacks_other_files: false,
     };

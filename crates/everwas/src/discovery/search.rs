@@ -84,12 +84,16 @@ impl Search<'_> {
             .is_some_and(|then| then.is_same(&basis(self.context)))
     }
 
-    /// Whether the source has no batch before that of `time`, which was the newest when the last
-    /// run looked.
-    pub(super) fn holds_only_latest(&self, time: Time) -> bool {
+    /// Whether the source had no batch after that of `time` when the last run looked.
+    pub(super) fn was_newest(&self, time: Time) -> bool {
         let last_of = |file: &FileRecord| file.rows.keys().next_back().copied();
-        self.batch_files.times().next() == Some(time)
-            && self.before.files.values().filter_map(last_of).max() <= Some(time)
+        self.before.files.values().filter_map(last_of).max() <= Some(time)
+    }
+
+    /// Whether the batch of `time` [was the newest](Self::was_newest), and the source has none
+    /// before it.
+    pub(super) fn holds_only_latest(&self, time: Time) -> bool {
+        self.batch_files.times().next() == Some(time) && self.was_newest(time)
     }
 
     /// These files, for a message.

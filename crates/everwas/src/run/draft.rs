@@ -208,6 +208,7 @@ impl<'a> Run<'a> {
         if !is_feed {
             sources::check_columns(&context, &plan.fresh_files())?;
         }
+        sources::check_old_names(&context, &plan.applied_files())?;
         plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan

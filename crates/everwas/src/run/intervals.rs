@@ -11,7 +11,7 @@ use everwas_table::{Contents, Table};
 
 use super::query;
 use crate::backend::period::resolution;
-use crate::discovery::plan::check_restatable;
+use crate::discovery::restatement::check_restatable;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;

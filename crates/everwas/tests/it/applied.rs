@@ -106,3 +106,43 @@ fn a_feed_knows_the_events_of_many_runs_again() {
     project.run(&RunOptions::default());
     assert_eq!(project.rows("SELECT sum(v) FROM db.m"), ["45"]);
 }
+
+fn ids(range: std::ops::Range<u32>) -> String {
+    let lines: Vec<_> = range.map(|id| format!("{id}\n")).collect();
+    format!("id\n{}", lines.concat())
+}
+
+/// A project that has applied 1,000 ids from a file, and then lost that file.
+fn purged(kind: &str) -> Scratch {
+    let project = Scratch::with_model(kind, "SELECT id::INT, _file_time AS got FROM s.t");
+    project.write("sources/s/t/2024-03-01_a.csv", ids(0..1000));
+    project.run(&RunOptions::default());
+    project.remove("sources/s/t/2024-03-01_a.csv");
+    project
+}
+
+#[test]
+fn a_few_late_rows_of_a_large_purged_batch_are_not_taken_for_old_ones() {
+    for first in [5000, 6000, 7000] {
+        for (kind, code, rows) in [
+            ("INCREMENTAL_UNMANAGED (", 0, "1002"),
+            ("INCREMENTAL_BY_UNIQUE_KEY (unique_key id,", 0, "1002"),
+            ("SCD_TYPE_2_BY_COLUMN (unique_key id, columns *,", 1, "1000"),
+        ] {
+            let project = purged(&format!("{kind} ingest_column got)"));
+            project.write("sources/s/t/2024-03-01_b.csv", ids(first..first + 2));
+            assert_eq!(project.everwas("run").code, code, "{kind}");
+            assert_eq!(project.rows("SELECT count(*) FROM db.m"), [rows], "{kind}");
+        }
+    }
+}
+
+#[test]
+fn an_append_does_not_repeat_a_few_rows_of_a_large_purged_batch() {
+    let project = purged("INCREMENTAL_UNMANAGED (ingest_column got)");
+    project.write("sources/s/t/2024-03-01_b.csv", ids(999..2010));
+    let output = project.everwas("run");
+    assert!(output.stderr.contains("--force"), "{}", output.stderr);
+    assert_eq!(project.everwas("run --force").code, 0);
+    assert_eq!(project.rows("SELECT count(*) FROM db.m"), ["2010"]);
+}

@@ -177,6 +177,18 @@ fn the_past_of_format_1_stays_within_reach() {
 }
 
 #[test]
+fn a_purged_batch_of_format_1_gets_its_late_rows() {
+    let project = project(&[1, 2]);
+    copy(&fixture(1), &project.path("warehouse"));
+    let late = "id,value,day\n900,v0,2024-03-04\n";
+    project.write("sources/raw/s/2024-03-04_late.csv", late);
+    let output = project.everwas("run db.latest");
+    assert!(output.stderr.contains("--force"), "{}", output.stderr);
+    assert_eq!(project.everwas("run db.latest --force").code, 0);
+    assert_eq!(project.rows("SELECT count(*) FROM db.latest"), ["33"]);
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let project = project(&[1]);
     run(&project);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use delta_kernel::table_changes::TableChanges;
 use delta_kernel::{DeltaResult, Version};
 use everwas_core::error::{Error, Result};
@@ -104,15 +105,23 @@ impl DeltaTable {
         })
     }
 
-    /// Whether a file that holds changes of this commit has been deleted.
-    pub(super) fn is_vacuumed(&self, version: Version) -> Result<bool> {
+    /// A hash of a commit, which tells it from another of that version in a copy of the table.
+    pub(crate) fn commit_hash(&self, version: Version) -> Result<String> {
+        let hash = xxhash_rust::xxh3::xxh3_64(&self.commit_bytes(version)?);
+        Ok(format!("{hash:016x}"))
+    }
+
+    fn commit_bytes(&self, version: Version) -> Result<Bytes> {
         let location = &self.location;
         let path = Path::from(format!("{LOG_FOLDER}/{version:020}.json"));
-        let commit = location
+        location
             .wait(async { location.objects.get(&path).await?.bytes().await })
-            .map_err(|error| {
-                location.failed(format_args!("read `{}/{path}`", self.label), error)
-            })?;
+            .map_err(|error| location.failed(format_args!("read `{}/{path}`", self.label), error))
+    }
+
+    /// Whether a file that holds changes of this commit has been deleted.
+    pub(super) fn is_vacuumed(&self, version: Version) -> Result<bool> {
+        let commit = self.commit_bytes(version)?;
         let mut of_feed = Vec::new();
         let mut of_table = Vec::new();
         for action in serde_json::Deserializer::from_slice(&commit).into_iter() {
@@ -185,7 +194,8 @@ impl DeltaTable {
         ))
         .with_hint(format!(
             "restore what is missing, or give the model another name to start from the table's \
-             rows; to go on without those changes, set the source's `start_version = {resume}`"
+             rows; to go on without any change before version {resume} that no run has read, set \
+             the source's `start_version = {resume}`"
         ))
     }
 }

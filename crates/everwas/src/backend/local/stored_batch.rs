@@ -61,6 +61,7 @@ pub(super) fn compare(
         .chunk_by(|a, b| a == b)
         .map(|same| (same[0], AtomicU64::new(same.len() as u64)));
     let unmatched: Vec<_> = unmatched.collect();
+    let stored = hashes.len() as u64;
     drop(hashes);
     let take_match = |hash: u64| {
         let take_one = |left: u64| left.checked_sub(1);
@@ -83,11 +84,11 @@ pub(super) fn compare(
         }
         Ok(())
     })?;
+    let left = unmatched.into_iter().map(|(_, left)| left.into_inner());
+    let missing = left.sum();
     Ok(StoredComparison {
-        missing: unmatched
-            .iter()
-            .map(|(_, left)| left.load(Ordering::Relaxed))
-            .sum(),
+        missing,
+        matched: stored - missing,
         added: sink.finish()?,
         batch_stats: reader.finish(source.batch_files)?,
     })

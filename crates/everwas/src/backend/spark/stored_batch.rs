@@ -44,6 +44,10 @@ impl SparkSteps<'_> {
              FROM (\n  SELECT {hash} AS hash, 1 AS side FROM {stored} UNION ALL SELECT {hash}, -1 \
              FROM {given}\n) GROUP BY hash)"
         ))?;
+        let matched = self
+            .cluster
+            .count(&format!("SELECT count(*) FROM {stored}"))?
+            - missing;
         let mut added = Written::default();
         if adds {
             // Of equal rows, as many are left out as the table has.
@@ -59,6 +63,7 @@ impl SparkSteps<'_> {
         }
         Ok(StoredComparison {
             missing,
+            matched,
             added,
             batch_stats: view.finish(source)?,
         })

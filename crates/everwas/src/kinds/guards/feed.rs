@@ -12,7 +12,7 @@ use everwas_rules::time::{DAY, Time};
 use everwas_table::{DataFile, Draft, Role};
 
 use super::samples::{Samples, is_from};
-use super::{DELETE_OPTION, count_rows, files_of, hint};
+use super::{DELETE_OPTION, count_rows, files_of_events, hint};
 use crate::backend::cuts::Cuts;
 use crate::backend::files::files_since;
 use crate::backend::steps::DayOfDeletes;
@@ -182,7 +182,7 @@ fn refusal(
     Ok(Error::refused(format!(
         "the events of {}{} would delete {} of {}{}",
         day.day_text(),
-        files_of(work, &work.plan.apply),
+        files_of_events(work, day..day.plus_micros(DAY)),
         keys.deleted,
         counted(keys.open, "open key"),
         samples.keys(&is_that_day),

@@ -8,7 +8,7 @@ use everwas_rules::time::Time;
 use everwas_table::{Contents, DataFile, Draft};
 
 use super::samples::{Samples, is_from};
-use super::{count_rows, files_of, hint, judges, refusal};
+use super::{count_rows, files_of, files_of_events, hint, judges, refusal};
 use crate::backend::cuts::Cuts;
 use crate::backend::files::files_since;
 use crate::kinds::work::Work;
@@ -77,7 +77,7 @@ pub(in crate::kinds) fn check_rows(work: Work<'_>, draft: &Draft<'_>) -> Result<
     let ingest = context.bound.ingest.map(field);
     let place = match ingest.and_then(|ingest| samples.earliest(ingest, &is_future)) {
         Some(time) => context.batch_name(time) + &files_of(work, &[time]),
-        None => format!("the query{}", files_of(work, &work.plan.apply)),
+        None => format!("the query{}", files_of_events(work, future..)),
     };
     let keys = counted(gained, "key") + &samples.keys(&is_future);
     let message = format!("in {place}, `{}` {FAULT}, for {keys}", column.name());
@@ -96,7 +96,7 @@ pub(in crate::kinds) fn check_events(work: Work<'_>, draft: &Draft<'_>) -> Resul
     if context.options.force || last <= last_event(&draft.base.state.contents) {
         return Ok(());
     }
-    let files = files_of(work, &work.plan.apply);
+    let files = files_of_events(work, last..);
     let message = format!("in the query{files}, an event of {last} {FAULT}");
     Err(Error::refused(message).with_hint(hint(WAY_OUT, None)))
 }

@@ -12,6 +12,7 @@ pub(super) mod snapshots;
 pub(super) mod windows;
 
 use std::collections::BTreeSet;
+use std::ops::RangeBounds;
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::time::Time;
@@ -97,11 +98,28 @@ fn hint(way_out: &str, option: Option<&str>) -> String {
 
 /// The files of these batches in brackets, after a space. Nothing if they are not known.
 fn files_of(work: Work<'_>, times: &[Time]) -> String {
+    let files = |time: &Time| work.plan.batch_files.files(*time);
+    in_brackets(work, times.iter().flat_map(files))
+}
+
+/// Like [`files_of`], for the files that this run of a feed read and that have an event of `times`.
+fn files_of_events(work: Work<'_>, times: impl RangeBounds<Time> + Clone) -> String {
+    let context = work.context;
+    let read = work.plan.applied_files();
+    let has_events = |file: &usize| {
+        let source = context.files()[*file].source;
+        let rows = context.driver().and_then(|_| {
+            let rows = work.backend.count_source_rows(context, source, &[*file]);
+            rows.ok()?.remove(file)
+        });
+        rows.is_some_and(|rows| rows.range(times.clone()).next().is_some())
+    };
+    in_brackets(work, read.into_iter().filter(has_events))
+}
+
+fn in_brackets(work: Work<'_>, files: impl Iterator<Item = usize>) -> String {
     let all = work.context.files();
-    let own = times
-        .iter()
-        .flat_map(|time| work.plan.batch_files.files(*time));
-    let named = own
+    let named = files
         .map(|file| &all[file])
         .filter(|file| !file.name.is_empty());
     match listed(named.map(|file| format!("`{}`", file.name))) {

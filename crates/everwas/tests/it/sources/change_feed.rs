@@ -208,3 +208,12 @@ fn a_replaced_table_stops_the_run_until_it_is_forced() {
     assert_eq!(succeed(&feed.0, "run"), "");
     assert_eq!(feed.versions(), ["1,1,true", "2,1,true", "3,1,true"]);
 }
+
+#[test]
+fn an_older_copy_that_has_been_written_to_since_stops_the_run() {
+    let feed = Feed::new();
+    succeed(&feed.0, "run");
+    feed.commit(1, &[feed.file("add", 3)]);
+    feed.commit(2, &[feed.file("add", 4)]);
+    assert_stops(&feed.0, "run", &["has been replaced"]);
+}

@@ -153,11 +153,12 @@ impl<'a> EventChanges<'a> {
             Some(_) | None => best,
         };
         if ptr::eq(winner, best) {
-            if fresh()
-                .filter(|record| order(record) == order(best))
-                .count()
-                > 1
-            {
+            // Having held says nothing against an event that the table never had.
+            let is_level = |record: &&EventRecord| {
+                let has_lost = has_held(best) && is_replaced(record) && !has_held(record);
+                (rank(record), record.run) == (rank(best), best.run) && !has_lost
+            };
+            if fresh().filter(is_level).count() > 1 {
                 self.ties.push(best);
             }
             if incumbent.is_some() {
