@@ -114,7 +114,7 @@ impl Digest {
     }
 
     /// Whether the rows are so few kinds that sharing them says nothing.
-    fn is_repetitive(&self) -> bool {
+    pub fn is_repetitive(&self) -> bool {
         2 * (self.sample.len() as u64) <= self.rows.min(SAMPLE_SIZE as u64)
     }
 }

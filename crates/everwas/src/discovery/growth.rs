@@ -7,6 +7,7 @@ use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{BatchStats, Drift};
 use everwas_rules::model::{Growth, Stores};
 use everwas_rules::time::Time;
+use everwas_source::FILE_NAME;
 use everwas_table::{BatchRecord, Draft};
 
 use super::left_out::with_rows;
@@ -78,6 +79,7 @@ pub(super) fn decide(
         Growth::Replaced => return Err(lost_rows(search, time, finding, false).into()),
         Growth::Upserted => {}
         Growth::Appended if !is_row_wise => {}
+        Growth::Appended if finding.is_repetitive => (is_sure, may_overlap) = (false, false),
         Growth::Appended => {
             // Samples miss a few repeated rows, and rows that are only spelt in another way.
             let new_rows = search.batch_files.narrowed(&[time], &finding.new_files);
@@ -95,7 +97,7 @@ pub(super) fn decide(
     if growth != Growth::Appended || !may_overlap {
         return Ok(Way::Add);
     }
-    if !finding.keeps_all && !context.options.force {
+    if (!finding.keeps_all || finding.drift == Drift::Grown) && !context.options.force {
         let message = format!(
             "{}; the table keeps both, and `{}` would replace the batch",
             exchange_text(search, time, finding),
@@ -113,7 +115,8 @@ fn gives_the_same(
     time: Time,
     record: &BatchRecord,
 ) -> AttemptResult<bool> {
-    if record.applied.checksum.is_some() {
+    // A checksum leaves out what comes from the names of files.
+    if record.applied.checksum.is_some() && !search.context.file_names_matter() {
         let now = results::summarize(search, &draft.state.contents, [time])?;
         let is_same = |now: &BatchStats| {
             now.rows == record.applied.rows && now.values() == record.applied.values()
@@ -161,7 +164,8 @@ fn missing_rows(
     Ok(compare_stored(search, draft, time, record, &search.batch_files)?.missing)
 }
 
-/// The table's columns that the query gave when it made this record.
+/// The table's columns that the query gave when it made this record. Those that come from the
+/// names of files count only if the names matter.
 fn columns_of(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> Schema {
     let context = search.context;
     let basis = record.basis.as_ref();
@@ -170,12 +174,17 @@ fn columns_of(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> S
     else {
         return without(&context.steady_columns(), &context.columns.new);
     };
-    let fields = context
-        .bound
-        .data
-        .fields()
-        .iter()
-        .filter(|field| position(&then, field.name()).is_some());
+    let is_from_name = |name: &str| {
+        let origins = context
+            .query
+            .origins(position(&context.query.schema(), name));
+        let is_stored = position(&draft.base.schema, name).is_some();
+        is_stored && origins.iter().any(|(_, column)| column == FILE_NAME)
+    };
+    let names_matter = context.file_names_matter();
+    let fields = context.bound.data.fields().iter().filter(|field| {
+        position(&then, field.name()).is_some() || (names_matter && is_from_name(field.name()))
+    });
     Schema::new(fields.cloned().collect::<Vec<_>>())
 }
 

@@ -272,7 +272,9 @@ impl Comparison {
             .iter()
             .any(|part| self.rows_found(part, hashed) != Some(0));
         let growth = search.context.model.kind.traits().growth;
-        let shows_new_rows = now.is_none_or(|now| now.has_rows_beyond(&before));
+        let gone = Digest::total(self.gone.iter().map(|part| &part.digest));
+        let is_repetitive = shares_rows && !is_in_place && gone.is_repetitive();
+        let shows_new_rows = is_repetitive || now.is_none_or(|now| now.has_rows_beyond(&before));
         // Samples miss a few new rows, so fewer rows are no sign that all are old. Only a kind that
         // would have to stop goes by them, and only in place.
         let are_all_old = shares_rows
@@ -285,7 +287,7 @@ impl Comparison {
         let exchange = Exchange {
             rows_before: before.rows,
             rows_now: self.came.iter().map(|rows| rows.count).sum(),
-            keeps_all: kept.map(|kept| !kept.contains(&false)),
+            keeps_all: kept.map(|kept| !kept.contains(&false) && !is_repetitive),
             has_new_rows: !are_all_old,
             is_in_place,
             is_overwritten_by_deliveries: !is_dated && (holds_only_latest || is_kept_current),
@@ -317,6 +319,7 @@ impl Comparison {
         let has_fewer = exchange.rows_now < exchange.rows_before || exchange.lacks_other_files;
         Finding {
             may_overlap: shares_rows,
+            is_repetitive,
             keeps_all: exchange.keeps_all == Some(true),
             may_be_correction: is_rewritten
                 || is_all_other

@@ -34,6 +34,8 @@ pub(super) struct Finding {
     pub old_files: Vec<String>,
     /// Whether the new files may hold rows that were applied.
     pub may_overlap: bool,
+    /// Whether those are so few kinds of row that equal ones may as well be new.
+    pub is_repetitive: bool,
     /// Whether they are sure to hold all that the old files did, as far as a sample shows.
     pub keeps_all: bool,
     /// Whether they may as well be a correction of the old files as further rows.
@@ -51,6 +53,7 @@ impl Finding {
             new_files: Vec::new(),
             old_files: Vec::new(),
             may_overlap: false,
+            is_repetitive: false,
             keeps_all: true,
             may_be_correction: false,
             has_lost_rows: matches!(drift, Drift::Shrunk | Drift::Left),
