@@ -214,6 +214,11 @@ impl Memory {
                 PresenceState::Waived => *presence = from_here(),
                 PresenceState::Present | PresenceState::Missed => {
                     presence.state = PresenceState::Present;
+                    // Two columns of one file are not one under two names.
+                    presence.successor.take_if(|new| {
+                        let has_new = |name: &str| names::same(name, new);
+                        file.with_values().any(has_new)
+                    });
                 }
             }
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, query, sources};
+use super::{audits, auto_compaction, query, renames, sources};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
@@ -208,7 +208,8 @@ impl<'a> Run<'a> {
         if !is_feed {
             sources::check_columns(&context, &plan.fresh_files())?;
         }
-        sources::check_old_names(&context, &plan.applied_files())?;
+        let deciding = sources::deciding_columns(&context);
+        renames::check_old_names(&context, &deciding, &plan.applied_files())?;
         plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan

@@ -11,6 +11,7 @@ pub(crate) mod invariants;
 mod key_widening;
 mod lifetime;
 pub(crate) mod query;
+mod renames;
 mod sources;
 
 use everwas_core::error::Result;

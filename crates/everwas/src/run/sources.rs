@@ -13,6 +13,7 @@ use everwas_source::{LackedColumn, Source};
 use everwas_sql::{Coverage, DriverFile, Query, Reading, RowExpr, Seen, Session};
 use everwas_table::{Draft, Table};
 
+use super::renames::reads_both;
 use crate::attempt::context::RunContext;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
@@ -185,7 +186,7 @@ pub(super) fn check_columns(context: &RunContext<'_>, fresh: &BTreeSet<usize>) -
 }
 
 /// The query's columns that are keys, are compared, or say which row holds.
-fn deciding_columns(context: &RunContext<'_>) -> Vec<usize> {
+pub(super) fn deciding_columns(context: &RunContext<'_>) -> Vec<usize> {
     let bound = context.bound;
     let mut fields: Vec<FieldRef> = bound.key_columns.clone();
     fields.extend(bound.detector.inputs());
@@ -236,69 +237,6 @@ fn ways_on(lacked: &LackedColumn, is_key: bool) -> String {
         "{first}, take `{column}` out of the query, or pass `--force` to make it NULL in these \
          rows and let later ones lack it"
     )
-}
-
-/// Whether the query reads a lacked column's new name wherever it reads the old, as
-/// `coalesce(new, old)` does.
-fn reads_both(context: &RunContext<'_>, source: &Source, lacked: &LackedColumn) -> bool {
-    let query = context.query;
-    let Some(new) = &lacked.new_name else {
-        return false;
-    };
-    let [old, new] = [&lacked.column, new].map(|name| (source.name.clone(), name.clone()));
-    let uses = (0..query.schema().fields().len()).map(|column| query.origins([column]));
-    uses.chain([query.influences([])])
-        .all(|read| !read.contains(&old) || read.contains(&new))
-}
-
-/// Fails if one of the `files` to apply is from before a column was renamed, and the query takes
-/// the column of the old name from the new one alone. It would be NULL in that file's rows.
-pub(super) fn check_old_names(context: &RunContext<'_>, files: &BTreeSet<usize>) -> Result<()> {
-    let query = context.query;
-    if context.options.force || files.is_empty() {
-        return Ok(());
-    }
-    let schema = query.schema();
-    let deciding = deciding_columns(context);
-    for source in query.sources().iter().filter(|source| source.has_renames()) {
-        let prefix = DriverFile::name_among_several(&source.name, "");
-        let is_own = |file: &&DriverFile| {
-            let driver = context.driver();
-            driver.is_some_and(|driver| driver.sources[file.source].name() == source.name)
-        };
-        let own = files
-            .iter()
-            .map(|file| &context.files()[*file])
-            .filter(is_own);
-        for column in &deciding {
-            let name = schema.field(*column).name();
-            let origins = query.origins([*column]);
-            let reads = |old: &str| origins.iter().any(|(_, read)| names::same(read, old));
-            for (_, new) in origins.iter().filter(|(of, _)| *of == source.name) {
-                for file in own.clone() {
-                    let file = file.name.strip_prefix(&prefix).unwrap_or(&file.name);
-                    if let Some(old) = source.earlier_name(new, file)
-                        && !names::same(name, new)
-                        && !reads(old)
-                    {
-                        return Err(old_name(source, file, name, [old, new]));
-                    }
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-fn old_name(source: &Source, file: &str, column: &str, [old, new]: [&str; 2]) -> Error {
-    Error::refused(format!(
-        "`{file}` of `{}` is from before `{new}` took the place of `{old}`, so `{column}` would \
-         be NULL in its rows",
-        source.name
-    ))
-    .with_hint(format!(
-        "select `coalesce({new}, {old}) AS {column}`, or pass `--force` if NULL is right"
-    ))
 }
 
 /// Warns of each column that `delete_when` reads and that has no values, as it may be misspelt.
