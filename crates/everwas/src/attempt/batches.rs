@@ -130,7 +130,7 @@ pub(crate) struct FeedPlan {
     pub restate_from: Option<Time>,
     /// The files whose events a release of format 1 applied, without a record of their rows.
     pub unrecorded: Vec<usize>,
-    /// Whether an event that differs from a stored one may be that one, read by an edited query or
-    /// with changed lookups.
-    pub doubts_corrections: bool,
+    /// Before this time, an event that differs from a stored one may be that one, read by an edited
+    /// query or with changed lookups.
+    pub doubts_before: Option<Time>,
 }

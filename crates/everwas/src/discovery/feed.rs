@@ -34,8 +34,17 @@ pub(super) fn plan(
     let stems: HashSet<_> = before.files.keys().map(|name| file_stem(name)).collect();
     let is_converted =
         |file: &usize| !was_read(file) && stems.contains(file_stem(&files[*file].name));
-    let doubts_corrections =
-        (is_known_by_values && has_other_basis(context, before)) || unread.iter().any(is_converted);
+    let is_other = has_other_basis(context, before);
+    let has_lookups = context.query.source_names().len() > 1;
+    let doubts_before = if (is_known_by_values && is_other) || unread.iter().any(is_converted) {
+        Some(Time::MAX)
+    } else if has_driver && !contents.has_seen_all && (is_other || has_lookups) {
+        // The record lacks the events that were purged before it was made.
+        let firsts = contents.seen.iter().map(|seen| seen.file.first);
+        Some(firsts.min().unwrap_or(Time::MAX))
+    } else {
+        None
+    };
     if restate_from.is_some() {
         unread = (0..files.len()).collect();
     }
@@ -45,7 +54,7 @@ pub(super) fn plan(
         FeedPlan {
             restate_from,
             unrecorded,
-            doubts_corrections,
+            doubts_before,
         },
     )
 }

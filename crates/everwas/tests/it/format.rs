@@ -189,6 +189,23 @@ fn a_purged_batch_of_format_1_gets_its_late_rows() {
 }
 
 #[test]
+fn an_edit_does_not_rewrite_an_event_that_format_1_applied_and_lost() {
+    let project = project(&[2, 3]);
+    copy(&fixture(1), &project.path("warehouse"));
+    assert_eq!(project.everwas("run db.events").code, 0);
+    deliver(&project, 1);
+    let model = fs::read_to_string(project.path("models/events.sql")).unwrap();
+    let edited = model.replace("value::STRING", "upper(value::STRING) AS value");
+    project.write("models/events.sql", edited);
+    let output = project.everwas("run db.events");
+    assert!(
+        output.stderr.contains("may be an edit"),
+        "{}",
+        output.stderr
+    );
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let project = project(&[1]);
     run(&project);

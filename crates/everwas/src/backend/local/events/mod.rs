@@ -133,8 +133,9 @@ fn apply_rows(
             contradicting.fetch_add(changes.contradicting, Ordering::Relaxed);
             *counts.lock() += changes.counts;
             ties.lock().extend(&changes.ties);
-            if feed.doubts_corrections {
-                corrections.lock().extend(&changes.corrections);
+            if let Some(before) = feed.doubts_before {
+                let doubted = changes.corrections.iter().filter(|new| new.time < before);
+                corrections.lock().extend(doubted);
             }
             // The record of rows tells a purge from a query that now leaves an event out, if it is
             // complete.
