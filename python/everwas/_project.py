@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -115,8 +114,8 @@ class Project:
     @contextmanager
     def _opened(self, sources: Mapping[str, Table] | None) -> Iterator[_everwas.Project]:
         with tempfile.TemporaryDirectory(prefix="everwas-") as folder, typed_errors():
-            # A new name each time, so that no run takes the file for one that it has read.
-            paths = {name: Path(folder, f"{uuid.uuid4().hex}.parquet") for name in sources or {}}
+            # One name each time, so that other rows for an applied batch count as they do in a file that is replaced.
+            paths = {name: Path(tempfile.mkdtemp(dir=folder), "table.parquet") for name in sources or {}}
             for name, table in (sources or {}).items():
                 write_parquet(name, table, paths[name])
             yield _everwas.Project(self.folder, paths)

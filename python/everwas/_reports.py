@@ -30,7 +30,10 @@ class LogEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelReport:
-    """What a run or a repair did to one model. A history counts the first four numbers, other kinds the last three."""
+    """What a run or a repair did to one model.
+
+    A history counts the first four numbers, and `removed` in a repair. Other kinds count the last three.
+    """
 
     model: str
     kind: str

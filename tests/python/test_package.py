@@ -57,6 +57,14 @@ class Package(unittest.TestCase):
         self.assertEqual(command("--nonsense").returncode, 2)
         self.assertEqual(command("--version").stdout, f"everwas {everwas.__version__}\n")
 
+    def test_a_corrected_table_is_not_appended_beside_the_old_rows(self):
+        project = self.project("MODEL (name db.m, kind INCREMENTAL_UNMANAGED (ingest_column got)); SELECT * FROM raw.s")
+        days = [date(2024, 3, 1), date(2024, 3, 2)]
+        project.run(sources={"raw.s": pyarrow.table({"v": [1, 2], "got": days})})
+        with self.assertWarnsRegex(everwas.EverwasWarning, "other values"):
+            project.run(sources={"raw.s": pyarrow.table({"v": [7, 2], "got": days})})
+        self.assertEqual(project.query("SELECT v FROM db.m ORDER BY v")["v"].to_pylist(), [1, 2])
+
     def test_a_warning_comes_with_its_code(self):
         rows = pyarrow.table({"id": [1, None], "name": ["Ann", "Bo"]})
         with self.assertWarnsRegex(everwas.EverwasWarning, "with NULL in the `unique_key`"):
