@@ -88,7 +88,7 @@ class OnSpark(unittest.TestCase):
             versions = sql(f"SELECT v, string(valid_to) FROM {schema}.{table} ORDER BY v").collect()
             self.assertEqual(list(map(tuple, versions)), [("a", "2024-03-02 00:00:00"), ("b", None)])
             self.assertEqual(sql(f"DESCRIBE HISTORY {schema}.{table}").count(), 2)
-        self.assertIn("no model or source", self.everwas("run", "--engine", "embedded", code=1))
+        self.assertIn(".bronze` was read before, but", self.everwas("run", "--engine", "embedded", code=1))
 
         self.write("models/taken.sql", f"MODEL (name {schema}.bronze, kind FULL); SELECT 1 AS id")
         self.assertIn("give the model another name", self.everwas("run", f"{schema}.bronze", code=1))
