@@ -57,8 +57,14 @@ impl Opener<'_> {
             let is_logged = commits.iter().any(|commit| commit.version == version);
             is_logged.then(|| table.commit_hash(version)).transpose()
         };
+        let newest_hash = hash_of(newest)?;
         let is_other = |read: &FeedPosition| -> Result<bool> {
-            let hashes = read.commit.clone().zip(hash_of(read.read_to)?);
+            let now = if read.read_to == newest {
+                newest_hash.clone()
+            } else {
+                hash_of(read.read_to)?
+            };
+            let hashes = read.commit.clone().zip(now);
             Ok(read.table != table.snapshot.metadata().id()
                 || read.read_to > newest
                 || hashes.is_some_and(|(then, now)| then != now))
@@ -75,7 +81,7 @@ impl Opener<'_> {
             past = FeedPast::Nothing;
         }
         let mut position = starting_point(&table, &commits, &past, settings.start_version)?;
-        position.commit = hash_of(newest)?;
+        position.commit = newest_hash;
         let start = position.start;
         match &past {
             FeedPast::Read(read) if start > read.read_to + 1 => {

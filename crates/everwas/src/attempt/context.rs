@@ -62,6 +62,11 @@ impl RunContext<'_> {
         self.driver().is_some_and(|driver| driver.is_row_wise)
     }
 
+    /// Whether the query reads more than one table, so that a lookup may have a say in its rows.
+    pub(crate) fn may_have_lookups(&self) -> bool {
+        self.query.source_names().len() > 1
+    }
+
     /// The columns that the query gives alike whenever it reads the same rows.
     pub(crate) fn steady_columns(&self) -> Schema {
         let query = self.query.schema();

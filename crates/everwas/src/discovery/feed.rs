@@ -35,10 +35,9 @@ pub(super) fn plan(
     let is_converted =
         |file: &usize| !was_read(file) && stems.contains(file_stem(&files[*file].name));
     let is_other = has_other_basis(context, before);
-    let has_lookups = context.query.source_names().len() > 1;
     let doubts_before = if (is_known_by_values && is_other) || unread.iter().any(is_converted) {
         Some(Time::MAX)
-    } else if has_driver && !contents.has_seen_all && (is_other || has_lookups) {
+    } else if has_driver && !contents.has_seen_all && (is_other || context.may_have_lookups()) {
         // The record lacks the events that were purged before it was made.
         let firsts = contents.seen.iter().map(|seen| seen.file.first);
         Some(firsts.min().unwrap_or(Time::MAX))

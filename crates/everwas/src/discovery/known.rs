@@ -46,9 +46,9 @@ pub(super) fn source_record(context: &RunContext<'_>) -> SourceRecord {
 /// Whether the query has been edited since `before`, or a lookup may have changed.
 pub(super) fn has_other_basis(context: &RunContext<'_>, before: &SourceRecord) -> bool {
     let lookups = context.query.lookups();
-    let has_lookups = context.query.source_names().len() > 1;
     before.query != context.query.fingerprint()
-        || (has_lookups && (lookups.is_none() || lookups != before.lookups.as_deref()))
+        || (context.may_have_lookups()
+            && (lookups.is_none() || lookups != before.lookups.as_deref()))
 }
 
 /// Whether `now` is worth a commit on its own. A change in the lookups alone is not, and nor is a

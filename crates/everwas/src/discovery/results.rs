@@ -64,9 +64,8 @@ pub(super) fn compare(
     let context = search.context;
     let is_edited = search.before.query != context.query.fingerprint();
     // Format 1 did not list the files of a query with a lookup.
-    let may_be_lookup = search.before.is_whole()
-        && context.driver().is_some()
-        && context.query.source_names().len() > 1;
+    let may_be_lookup =
+        search.before.is_whole() && context.driver().is_some() && context.may_have_lookups();
     let mut findings = Vec::new();
     let mut unsure = Vec::new();
     for time in times {

@@ -208,8 +208,15 @@ impl<'a> Run<'a> {
         if !is_feed {
             sources::check_columns(&context, &plan.fresh_files())?;
         }
-        let deciding = sources::deciding_columns(&context);
-        renames::check_old_names(&context, &deciding, &plan.applied_files())?;
+        if context
+            .query
+            .sources()
+            .iter()
+            .any(|source| source.has_renames())
+        {
+            let deciding = sources::deciding_columns(&context);
+            renames::check_old_names(&context, &deciding, &plan.applied_files())?;
+        }
         plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan

@@ -35,7 +35,7 @@ pub(super) fn check_old_names(
         return Ok(());
     }
     let schema = query.schema();
-    for source in query.sources().iter().filter(|source| source.has_renames()) {
+    for source in query.sources() {
         let prefix = DriverFile::name_among_several(&source.name, "");
         let is_own = |file: &&DriverFile| {
             let driver = context.driver();

@@ -76,7 +76,7 @@ pub(in crate::kinds) fn check_rows(work: Work<'_>, draft: &Draft<'_>) -> Result<
     let is_future = is_from(column, future);
     let ingest = context.bound.ingest.map(field);
     let place = match ingest.and_then(|ingest| samples.earliest(ingest, &is_future)) {
-        Some(time) => context.batch_name(time) + &files_of(work, &[time]),
+        Some(time) => context.batch_name(time) + &files_of(work, time),
         None => format!("the query{}", files_of_events(work, future..)),
     };
     let keys = counted(gained, "key") + &samples.keys(&is_future);

@@ -81,7 +81,7 @@ fn refusal(work: Work<'_>, time: Time, fault: &str, option: Option<&str>) -> Err
         "leave it out: put a whole export in the place of this one, or mend the query"
     };
     let batch = context.batch_name(time);
-    let files = files_of(work, &[time]);
+    let files = files_of(work, time);
     Error::refused(format!("{batch}{files} {fault}")).with_hint(hint(way_out, option))
 }
 
@@ -96,10 +96,9 @@ fn hint(way_out: &str, option: Option<&str>) -> String {
     }
 }
 
-/// The files of these batches in brackets, after a space. Nothing if they are not known.
-fn files_of(work: Work<'_>, times: &[Time]) -> String {
-    let files = |time: &Time| work.plan.batch_files.files(*time);
-    in_brackets(work, times.iter().flat_map(files))
+/// The files of a batch in brackets, after a space. Nothing if they are not known.
+fn files_of(work: Work<'_>, time: Time) -> String {
+    in_brackets(work, work.plan.batch_files.files(time))
 }
 
 /// Like [`files_of`], for the files that this run of a feed read and that have an event of `times`.
