@@ -81,6 +81,8 @@ enum Tag {
     CommitInDoubt,
     /// A query reads a model that has never run.
     NoTable,
+    /// This line among its source's settings would most likely get past it.
+    Setting(&'static str),
 }
 
 impl Error {
@@ -212,6 +214,21 @@ impl Error {
     /// Whether this error was made by [`Self::no_table`].
     pub fn is_no_table(&self) -> bool {
         self.0.tag == Some(Tag::NoTable)
+    }
+
+    /// Notes the `line` of its source's settings that would most likely get past this error.
+    #[must_use]
+    pub fn mended_by(mut self, line: &'static str) -> Self {
+        self.0.tag = Some(Tag::Setting(line));
+        self
+    }
+
+    /// The line that [`Self::mended_by`] noted.
+    pub fn setting(&self) -> Option<&'static str> {
+        match self.0.tag {
+            Some(Tag::Setting(line)) => Some(line),
+            _ => None,
+        }
     }
 
     /// Puts `context` and a colon before the message.

@@ -15,6 +15,7 @@
 //! - [`digest`] recognises the rows that a source has delivered before.
 //! - [`intervals`] says which ranges of time are due.
 //! - [`guards`] says when a batch is too doubtful to apply.
+//! - [`renames`] says which of a file's columns is which of the table's.
 //! - [`import`] mends the history table of another tool.
 //!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
@@ -34,6 +35,7 @@ mod limits;
 pub mod macros;
 pub mod model;
 pub mod names;
+pub mod renames;
 pub mod session_settings;
 pub mod sql;
 mod syntax_error;

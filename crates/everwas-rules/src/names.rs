@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use sqlparser::keywords::ALL_KEYWORDS;
+
 /// Whether two names are the same, whatever their letter case.
 pub fn same(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()
@@ -10,6 +12,19 @@ pub fn same(a: &str, b: &str) -> bool {
 /// A name as SQL that can only be read as that name.
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A name as SQL, in quotes unless it is plainly a name.
+pub fn identifier(name: &str) -> String {
+    let is_bare = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && (matches!(name, "id" | "history")
+            || !ALL_KEYWORDS.contains(&name.to_uppercase().as_str()));
+    if is_bare {
+        name.to_owned()
+    } else {
+        quoted(name)
+    }
 }
 
 /// `text` as one word of a command that can be pasted into a shell.

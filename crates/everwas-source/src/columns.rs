@@ -7,6 +7,7 @@ use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::DataType as DeltaType;
 use everwas_core::types::{entry_types, list_of, map_of, stored_type, timestamp};
 use everwas_rules::names;
+use everwas_rules::renames::{Rename, Renames};
 use serde_json::{Value, json};
 
 /// A column of a file or of a whole source.
@@ -17,15 +18,36 @@ pub struct Column {
     /// `None` for a column of text whose type was not worked out, because the query only ever casts
     /// it.
     pub data_type: Option<DataType>,
+    /// How many more of its cells are numbers than are not, up to [`MAX_LEAD`] either way.
+    pub(crate) lead: i8,
+    /// The type of its cells, if it has another only because of how the query uses it.
+    pub(crate) cell_type: Option<DataType>,
 }
 
+/// So many cells settle whether a column of text is mostly numbers.
+pub(crate) const MAX_LEAD: i8 = 32;
+/// An object with more fields, counting those of the objects in it, is no struct.
+pub(crate) const MAX_FIELDS: usize = 1000;
+
 impl Column {
+    /// A column of this name and type.
+    pub fn new(name: impl Into<String>, data_type: Option<DataType>) -> Self {
+        Self {
+            name: name.into(),
+            data_type,
+            lead: 0,
+            cell_type: None,
+        }
+    }
+
+    /// Whether it is text from cells that are mostly numbers. As text, `9` comes after `10`.
+    pub fn is_mostly_numbers(&self) -> bool {
+        self.lead > 0 && self.data_type == Some(DataType::Utf8View)
+    }
+
     /// A column for each field of a schema.
     pub fn all_of(fields: &Fields) -> Vec<Self> {
-        let column = |field: &FieldRef| Self {
-            name: field.name().clone(),
-            data_type: Some(field.data_type().clone()),
-        };
+        let column = |field: &FieldRef| Self::new(field.name(), Some(field.data_type().clone()));
         fields.iter().map(column).collect()
     }
 
@@ -49,7 +71,7 @@ pub struct Wanted {
 }
 
 /// How a query uses the columns of its sources, by their lower-case names.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Usage {
     /// Whether it reads columns without naming them, as `*` does.
     pub all: bool,
@@ -72,7 +94,27 @@ impl Usage {
     /// Whether the query would read a source's column of this name, if there were one.
     pub(crate) fn would_read(&self, name: &str) -> bool {
         let name = name.to_lowercase();
-        self.named.contains(&name) || (self.all && !self.aliases.contains(&name))
+        self.names(&name) || (self.all && !self.aliases.contains(&name))
+    }
+
+    /// Whether the query spells this name out.
+    pub(crate) fn names(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        self.named.contains(&name) || self.bare.contains(&name)
+    }
+
+    /// This usage, in which what holds for one name of a renamed column holds for its others too.
+    pub(crate) fn across(&self, renames: &Renames) -> Self {
+        let mut usage = self.clone();
+        for Rename { old, new } in renames.0.iter().chain(renames.0.iter().rev()) {
+            let both = [old, new].map(|name| name.to_lowercase());
+            for set in [&mut usage.bare, &mut usage.named] {
+                if both.iter().any(|name| set.contains(name)) {
+                    set.extend(both.clone());
+                }
+            }
+        }
+        usage
     }
 
     pub(crate) fn needs_type(&self, name: &str) -> bool {
@@ -95,6 +137,8 @@ impl MergedColumns {
                 // The type is not known for all files unless it is known for each.
                 _ => None,
             };
+            // A sum would grow each time that the same files are read.
+            known.lead = std::cmp::max_by_key(known.lead, column.lead, |lead| (lead.abs(), *lead));
         } else {
             self.places
                 .insert(column.name.to_lowercase(), self.columns.len());
@@ -115,7 +159,21 @@ pub(crate) fn common_type(a: &DataType, b: &DataType) -> DataType {
     match (a, b) {
         _ if a == b => return a.clone(),
         (T::Null, other) | (other, T::Null) => return other.clone(),
-        (T::Struct(a), T::Struct(b)) => return T::Struct(common_fields(a, b)),
+        (T::Struct(a), T::Struct(b)) => {
+            let both = T::Struct(common_fields(a, b));
+            return if count_fields(&both) > MAX_FIELDS {
+                T::Utf8View
+            } else {
+                both
+            };
+        }
+        (T::Struct(fields), T::Map(entries, _)) | (T::Map(entries, _), T::Struct(fields)) => {
+            if let Some((T::Utf8 | T::Utf8View, value)) = entry_types(entries) {
+                let types = fields.iter().map(|field| field.data_type());
+                let value = types.fold(value.clone(), |all, one| common_type(&all, one));
+                return map_of(T::Utf8, value);
+            }
+        }
         (T::List(a), T::List(b)) => return list_of(common_type(a.data_type(), b.data_type())),
         (T::Map(a, _), T::Map(b, _)) => {
             if let Some((a, b)) = entry_types(a).zip(entry_types(b)) {
@@ -146,6 +204,43 @@ pub(crate) fn common_type(a: &DataType, b: &DataType) -> DataType {
             }
             None => T::Utf8View,
         },
+    }
+}
+
+fn count_fields(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|it| count_fields(it.data_type())).sum(),
+        _ => 1,
+    }
+}
+
+/// Whether values of the type `given` fit a column of the type `known`, if need be after that has
+/// widened. They do not if only text would hold both.
+pub(crate) fn fits(given: &DataType, known: &DataType) -> bool {
+    use DataType as T;
+    match (given, known) {
+        (T::Null, _) | (_, T::Null | T::Utf8 | T::Utf8View) => true,
+        (T::List(given), T::List(known)) => fits(given.data_type(), known.data_type()),
+        (T::Struct(fields), T::Struct(known_fields)) => {
+            let field_fits = |field: &FieldRef| {
+                let known = known_fields
+                    .iter()
+                    .find(|it| names::same(it.name(), field.name()));
+                known.is_none_or(|known| fits(field.data_type(), known.data_type()))
+            };
+            fields.iter().all(field_fits) && common_type(given, known).is_nested()
+        }
+        (T::Struct(_) | T::Map(..), T::Map(entries, _)) => {
+            let value = entry_types(entries).map_or(&T::Null, |(_, value)| value);
+            let values = match given {
+                T::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+                T::Map(entries, _) => Vec::from_iter(entry_types(entries).map(|(_, it)| it)),
+                _ => Vec::new(),
+            };
+            values.into_iter().all(|given| fits(given, value))
+        }
+        (T::Map(..), _) => false,
+        _ => common_type(given, known) != T::Utf8View,
     }
 }
 
@@ -190,15 +285,21 @@ pub fn to_json(columns: &[Column]) -> Value {
         DataType::Null => Some(json!("void")),
         stored => serde_json::to_value(DeltaType::try_from_arrow(&stored).ok()?).ok(),
     };
-    let entry = |column: &Column| match column.data_type.as_ref().and_then(type_json) {
-        Some(data_type) => json!({ "name": column.name, "type": data_type }),
-        None => json!({ "name": column.name }),
+    let entry = |column: &Column| {
+        let mut entry = json!({ "name": column.name });
+        let data_type = column.cell_type.as_ref().or(column.data_type.as_ref());
+        if let Some(data_type) = data_type.and_then(type_json) {
+            entry["type"] = data_type;
+        }
+        if column.lead != 0 {
+            entry["numbers"] = column.lead.into();
+        }
+        entry
     };
     columns.iter().map(entry).collect()
 }
 
-/// Reads what [`to_json`] wrote. This is only a cache of what the files say, so anything else
-/// counts as nothing.
+/// Reads what [`to_json`] wrote. Anything else counts as nothing.
 pub fn from_json(value: &Value) -> Option<Vec<Column>> {
     let data_type = |value: &Value| {
         if value == "void" {
@@ -208,9 +309,11 @@ pub fn from_json(value: &Value) -> Option<Vec<Column>> {
         stored_type(&DataType::try_from_kernel(&in_delta).ok()?)
     };
     let column = |entry: &Value| {
+        let name = entry.get("name")?.as_str()?;
+        let lead = entry.get("numbers").and_then(Value::as_i64).unwrap_or(0);
         Some(Column {
-            name: entry.get("name")?.as_str()?.into(),
-            data_type: entry.get("type").and_then(data_type),
+            lead: i8::try_from(lead).ok()?.clamp(-MAX_LEAD, MAX_LEAD),
+            ..Column::new(name, entry.get("type").and_then(data_type))
         })
     };
     value.as_array()?.iter().map(column).collect()
@@ -241,10 +344,7 @@ mod tests {
 
     #[test]
     fn the_stored_form_is_fixed_and_reads_back() {
-        let column = |name: &str, data_type| Column {
-            name: name.into(),
-            data_type,
-        };
+        let column = Column::new;
         let columns = [
             column("Id", Some(DataType::Int64)),
             column("at", Some(timestamp())),

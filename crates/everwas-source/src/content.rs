@@ -46,8 +46,8 @@ impl Source {
                 is_cast: false,
             })
         };
-        self.columns
-            .iter()
+        // A table knows the rows from before a rename by the name that the column had then.
+        (self.columns.iter().chain(&self.former_columns()))
             .filter(|column| is_wanted(&column.name))
             .filter_map(wanted)
             .collect()
@@ -58,7 +58,7 @@ impl Source {
         let part = self.parts.get(index)?;
         self.kind.facts().has_path_columns.then(|| LooseFile {
             size: part.size,
-            time: file_name::file_time(&part.file.name),
+            time: self.settings().file_time(&part.file.name),
         })
     }
 
@@ -69,7 +69,7 @@ impl Source {
 
     /// The name that a column seems to have had in `file`, if that is from before a rename.
     pub fn earlier_name(&self, column: &str, file: &str) -> Option<&str> {
-        self.memory.earlier_name(column, file)
+        self.memory.earlier_name(column, file, self.settings())
     }
 
     /// Whether the files' paths give this column its values.
@@ -96,7 +96,7 @@ impl Source {
             parts,
         );
         source.has_cells = self.has_cells;
-        source.settings = Arc::clone(&self.settings);
+        source.rules = Arc::clone(&self.rules);
         source
     }
 }

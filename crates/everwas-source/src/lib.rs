@@ -11,19 +11,23 @@
 //! | `open`, `scan`, `to_spark` | Open a source by name; read it here; write SQL that reads it |
 //! | `content` | The rows as they were delivered, by which a table recognises them |
 //! | `listing` | Find a source's files, on disk or in an object store |
-//! | `formats` | CSV, JSON, Excel, Parquet, Delta, Postgres. It says how to add a format |
+//! | `formats` | CSV, JSON, workbooks, Parquet, Delta, Postgres. It says how to add a format |
+//! | `adapted` | A reader whose columns have other names, or whose times have a zone |
 //! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
 //! | `reader`, `pruning`, `outcome` | The trait of all formats; statistics; casts that fail late |
-//! | `memory` | What a table remembers of a source between runs |
-//! | `input`, `file_name`, `columns` | A file's bytes; what its path says; merging columns |
+//! | `memory`, `conventions` | What a table remembers of a source; marks and date orders |
+//! | `input`, `file_name`, `file_time`, `columns` | A file's bytes and path; merging columns |
 //! | `settings`, `limits`, [`morsel`] | `[sources]` in `everwas.toml`; caps on input; threads |
 //!
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
+mod adapted;
 mod cast;
 mod columns;
 mod content;
+mod conventions;
 mod file_name;
+mod file_time;
 mod formats;
 mod input;
 mod limits;
@@ -40,6 +44,7 @@ mod source;
 mod text;
 mod to_spark;
 
+pub use self::cast::readings;
 pub use self::columns::{
     Column, Usage, Wanted, from_json as columns_from_json, to_json as columns_to_json,
 };
@@ -48,11 +53,11 @@ pub use self::file_name::{FILE_NAME, FILE_TIME};
 pub use self::formats::file_stem;
 pub use self::input::signature;
 pub use self::listing::local::known_names;
-pub use self::memory::LackedColumn;
+pub use self::memory::{LackedColumn, describe_columns};
 pub use self::open::{Coverage, Opener, Reading, Seen};
 pub use self::outcome::CastOutcome;
 pub use self::pruning::{Condition, Test};
 pub use self::scan::Scan;
-pub use self::settings::{Charset, SourceSettings};
-pub use self::source::{Source, SourceFile};
+pub use self::settings::{Charset, SourceSettings, Zone};
+pub use self::source::{Misfit, Source, SourceFile};
 pub use self::to_spark::select::PART;

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use everwas_core::types::{is_text, sql_name};
 use everwas_rules::names;
+use everwas_rules::renames::Renames;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::columns;
 use crate::columns::Column;
-use crate::{columns, file_name};
+use crate::conventions::Precedents;
+use crate::settings::{DateOrder, DecimalMark, SourceSettings};
 
 /// What is remembered of a source besides its columns.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,6 +24,14 @@ pub(crate) struct Memory {
     /// The columns that have had values, by their names in lower case.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub held: BTreeMap<String, Presence>,
+    #[serde(skip_serializing_if = "Precedents::is_empty")]
+    pub conventions: Precedents,
+    /// The settings under which the types of its cells were found.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub settings: String,
+    /// Whether the table has JSON text as it was written, as one of format 1 has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub json_as_written: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feed: Option<FeedPosition>,
 }
@@ -80,6 +92,53 @@ impl Remembered {
             memory,
         })
     }
+
+    /// Gives the columns the names that they have now.
+    pub(crate) fn rename(&mut self, renames: &Renames) {
+        let before: Vec<_> = self
+            .columns
+            .iter()
+            .map(|it| it.name.to_lowercase())
+            .collect();
+        renames.apply(self.columns.iter_mut().map(|column| &mut column.name));
+        let Some(memory) = &mut self.memory else {
+            return;
+        };
+        for (old, column) in before.iter().zip(&self.columns) {
+            let new = column.name.to_lowercase();
+            if let Some(presence) = memory.held.remove(old) {
+                memory.held.insert(new.clone(), presence);
+            }
+            if let Some(shown) = memory.conventions.columns.remove(old) {
+                memory.conventions.set(new, shown);
+            }
+        }
+    }
+}
+
+/// Each column of a source in its stored form that is not plain text, with its type and the
+/// conventions that its cells have shown.
+pub fn describe_columns(stored: &Value) -> Vec<String> {
+    let Some(Remembered { columns, memory }) = Remembered::from_json(stored) else {
+        return Vec::new();
+    };
+    let conventions = memory.unwrap_or_default().conventions;
+    let describe = |column: Column| {
+        let data_type = column
+            .data_type
+            .filter(|it| !is_text(it) && !it.is_null() && !it.is_nested())?;
+        let mut shown = conventions.of(&column.name.to_lowercase());
+        shown.date_order.merge(shown.dotted_date_order);
+        let convention = match (shown.decimal_mark.unanimous(), shown.date_order.unanimous()) {
+            (Some(DecimalMark::Comma), _) => ", with a decimal comma",
+            (_, Some(DateOrder::DayFirst)) => ", with the day first",
+            (_, Some(DateOrder::MonthFirst)) => ", with the month first",
+            _ => "",
+        };
+        let name = column.name.replace(char::is_control, " ");
+        Some(format!("{name}: {}{convention}", sql_name(&data_type)))
+    };
+    columns.into_iter().filter_map(describe).collect()
 }
 
 /// The columns of one file, or of a table.
@@ -102,15 +161,13 @@ pub struct LackedColumn {
     pub column: String,
     /// A new column of that file that may be the same under another name.
     pub new_name: Option<String>,
-    /// Whether the source is a folder, whose other files may still have the column.
-    pub is_in_folder: bool,
     /// Whether the file before it had the column.
     pub is_first: bool,
 }
 
 /// The order in which a folder's files are taken to have come.
-pub(crate) fn order(name: &str) -> (Option<Time>, &str) {
-    (file_name::file_time(name), name)
+pub(crate) fn order<'a>(name: &'a str, settings: &SourceSettings) -> (Option<Time>, &'a str) {
+    (settings.file_time(name), name)
 }
 
 impl Memory {
@@ -130,6 +187,7 @@ impl Memory {
         &mut self,
         source: &[Column],
         mut files: Vec<FileColumns<'_>>,
+        settings: &SourceSettings,
         force: bool,
     ) -> Vec<LackedColumn> {
         let lower = |column: &Column| column.name.to_lowercase();
@@ -138,7 +196,7 @@ impl Memory {
             .map(|column| (lower(column), &column.name))
             .collect();
         self.held.retain(|name, _| spellings.contains_key(name));
-        files.sort_by_cached_key(|file| order(file.place));
+        files.sort_by_cached_key(|file| order(file.place, settings));
         let mut last_with = HashMap::new();
         for (at, file) in files.iter().enumerate() {
             last_with.extend(file.columns.iter().map(|column| (lower(column), at)));
@@ -154,7 +212,7 @@ impl Memory {
             for (name, presence) in &mut self.held {
                 if file.omits_nulls
                     || names.contains(name)
-                    || !presence.binds(file.place, last_with.get(name) > Some(&at))
+                    || !presence.binds(file.place, last_with.get(name) > Some(&at), settings)
                 {
                     continue;
                 }
@@ -172,7 +230,6 @@ impl Memory {
                     file: file.file.map(str::to_owned),
                     column: spellings[name].clone(),
                     new_name: presence.successor.clone().filter(is_here),
-                    is_in_folder: !file.place.is_empty(),
                     is_first: presence.state == PresenceState::Present,
                 });
                 presence.state = PresenceState::Missed;
@@ -181,24 +238,29 @@ impl Memory {
                     file.place.clone_into(&mut presence.since);
                 }
             }
-            self.note(file);
+            self.note(file, settings);
         }
         lacked
     }
 
     /// The column that `new` seems to have replaced, if `file` is from before that.
-    pub(crate) fn earlier_name(&self, new: &str, file: &str) -> Option<&str> {
+    pub(crate) fn earlier_name(
+        &self,
+        new: &str,
+        file: &str,
+        settings: &SourceSettings,
+    ) -> Option<&str> {
         let came = self.held.get(&new.to_lowercase())?;
         let is_replaced = |(_, old): &(&String, &Presence)| {
             let successor = old.successor.as_deref();
             successor.is_some_and(|successor| names::same(successor, new))
         };
         let (old, _) = self.held.iter().find(is_replaced)?;
-        (order(file) < order(&came.since)).then_some(old)
+        (order(file, settings) < order(&came.since, settings)).then_some(old)
     }
 
     /// Notes that `file` has its columns.
-    pub(crate) fn note(&mut self, file: &FileColumns<'_>) {
+    pub(crate) fn note(&mut self, file: &FileColumns<'_>, settings: &SourceSettings) {
         let from_here = || Presence {
             state: PresenceState::Present,
             since: file.place.to_owned(),
@@ -210,7 +272,8 @@ impl Memory {
                 .entry(name.to_lowercase())
                 .or_insert_with(from_here);
             match presence.state {
-                PresenceState::Waived if order(file.place) < order(&presence.since) => {}
+                PresenceState::Waived
+                    if order(file.place, settings) < order(&presence.since, settings) => {}
                 PresenceState::Waived => *presence = from_here(),
                 PresenceState::Present | PresenceState::Missed => {
                     presence.state = PresenceState::Present;
@@ -232,9 +295,9 @@ impl Presence {
 
     /// Whether the file at `place` must have the column. `comes_later` says that a file after it in
     /// this run has it.
-    fn binds(&self, place: &str, comes_later: bool) -> bool {
-        let file = order(place);
-        let since = order(&self.since);
+    fn binds(&self, place: &str, comes_later: bool, settings: &SourceSettings) -> bool {
+        let file = order(place, settings);
+        let since = order(&self.since, settings);
         // Names without dates need not sort as their files came, so alone they excuse nothing.
         let is_earlier = file.0 < since.0 || (file < since && comes_later);
         self.state != PresenceState::Waived && !is_earlier

@@ -17,6 +17,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{is_text, sql_name};
 
 use crate::columns::Wanted;
+use crate::conventions::Doubt;
 
 /// Why a value cannot be cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,14 +28,26 @@ pub(crate) enum CastFault {
     Ambiguous,
     /// It is written in another convention than the rest of its column.
     Mixed,
+    /// It reads two ways, and its file has another convention than earlier files had.
+    Changed,
+}
+
+impl From<Doubt> for CastFault {
+    fn from(doubt: Doubt) -> Self {
+        match doubt {
+            Doubt::Open => Self::Ambiguous,
+            Doubt::Changed => Self::Changed,
+        }
+    }
 }
 
 impl CastFault {
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 5] = [
         Self::Invalid,
         Self::OutOfRange,
         Self::Ambiguous,
         Self::Mixed,
+        Self::Changed,
     ];
 }
 
@@ -50,6 +63,17 @@ fn has_short_year(text: &str) -> bool {
         && parts
             .iter()
             .all(|part| part.len() <= 2 && part.parse::<u8>().is_ok())
+}
+
+/// The start of a value, in backticks and on one line.
+pub(crate) fn shown(value: &str) -> String {
+    const SHOWN: usize = 80;
+    let start = value.chars().take(SHOWN);
+    let start: String = start
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect();
+    let cut = value.chars().nth(SHOWN).map_or("", |_| "...");
+    format!("`{start}{cut}`")
 }
 
 /// A value that cannot be cast.
@@ -77,25 +101,21 @@ impl<'a> CastProblem<'a> {
     }
 
     pub(crate) fn into_error(self, column: &str, to: &DataType) -> Error {
-        const SHOWN: usize = 80;
-        let cut = if self.value.chars().nth(SHOWN).is_some() {
-            "..."
-        } else {
-            ""
-        };
-        let value: String = self
-            .value
-            .chars()
-            .take(SHOWN)
-            .map(|c| if c.is_control() { ' ' } else { c })
-            .collect();
+        let value = shown(self.value);
         let (what, hint) = self.explain(to);
         let of = if column.is_empty() {
             String::new()
         } else {
             format!(" of `{column}`")
         };
-        let error = Error::input(format!("the value `{value}{cut}`{of} {what}")).with_hint(hint);
+        let mut error = Error::input(format!("the value {value}{of} {what}")).with_hint(hint);
+        if self.fault == CastFault::Ambiguous {
+            error = error.mended_by(if to.is_temporal() {
+                r#"date_order = "dmy"  # or "mdy""#
+            } else {
+                r#"decimal_mark = ","  # or ".""#
+            });
+        }
         if self.place.is_empty() {
             error
         } else {
@@ -153,6 +173,15 @@ impl<'a> CastProblem<'a> {
                 format!(
                     "set {setting} under the source's `[sources]` table in `everwas.toml`, or \
                      cast it to STRING"
+                ),
+            ),
+            CastFault::Changed => (
+                "can be read in two ways, and its file is written another way than earlier ones"
+                    .into(),
+                format!(
+                    "export it as before, or pass `--force` to read each file as its own cells \
+                     show from now on; if earlier files were misread, set the source's {setting} \
+                     and restate"
                 ),
             ),
             CastFault::Mixed => (
@@ -305,6 +334,11 @@ impl CastOutcome {
             .map_or(Ok(()), |problem| Err(problem.into_error(column, to)))
     }
 
+    /// The values, with NULL where the cast failed.
+    pub(crate) fn into_values(self) -> ArrayRef {
+        self.values
+    }
+
     /// The column that a scan delivers: packed if the query casts it, and else checked at once.
     pub(crate) fn into_column(self, wanted: &Wanted) -> Result<ArrayRef> {
         if wanted.is_cast {
@@ -323,7 +357,7 @@ impl CastOutcome {
             let problem = CastProblem::decode(text)
                 .ok_or("a cast's problem is garbled")
                 .or_bug()?;
-            if !is_try || matches!(problem.fault, CastFault::Ambiguous | CastFault::Mixed) {
+            if !is_try || !matches!(problem.fault, CastFault::Invalid | CastFault::OutOfRange) {
                 return Err(problem.into_error(column, self.values.data_type()));
             }
         }

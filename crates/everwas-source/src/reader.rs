@@ -1,16 +1,50 @@
 //! What every kind of file offers to a scan.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use everwas_core::error::Result;
 use everwas_core::warning::Warning;
+use everwas_rules::renames::Renames;
 use everwas_spark::TableFile;
+use parking_lot::Mutex;
 
 use crate::columns::{Column, Usage, Wanted};
+use crate::conventions::Precedents;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
+use crate::settings::SourceSettings;
+
+/// What the files of one source are read by.
+#[derive(Default)]
+pub(crate) struct ReadRules {
+    pub settings: Arc<SourceSettings>,
+    /// How the query uses the columns, under each of their names.
+    pub usage: Usage,
+    pub renames: Renames,
+    /// The types that the table remembers, by the columns' [keys](Self::key).
+    pub types: HashMap<String, DataType>,
+    /// Reading a file adds to them.
+    pub precedents: Mutex<Precedents>,
+    /// Whether a file's own conventions hold even where earlier files had others.
+    pub lets_files_differ: bool,
+    /// Whether JSON that stays text is given as it was written, rather than in one spelling.
+    pub keeps_json_as_written: bool,
+}
+
+impl ReadRules {
+    /// What a column is remembered under.
+    pub(crate) fn key(&self, name: &str) -> String {
+        self.renames.current(name).to_lowercase()
+    }
+
+    /// Whether the query may read a column of this name. A fault in any other does not matter.
+    pub(crate) fn may_read(&self, name: &str) -> bool {
+        self.usage.all || self.usage.names(name)
+    }
+}
 
 /// A chunk of the rows of one file.
 pub(crate) struct DecodedRows {
@@ -37,6 +71,15 @@ pub(crate) trait SourceReader: Send + Sync {
     /// Whether its values are cells of text.
     fn is_text(&self) -> bool {
         false
+    }
+
+    /// Adds the conventions that its cells have shown so far to the source's precedents.
+    fn note_conventions(&self) {}
+
+    /// The line and the text of the first cell that does not [fit](crate::columns::fits) the type
+    /// that is remembered for its column.
+    fn first_misfit(&self, _column: &str) -> Result<Option<(u64, String)>> {
+        Ok(None)
     }
 
     /// How Spark can read it.
@@ -78,6 +121,8 @@ pub(crate) struct DelimitedLayout {
     pub doubts_point: bool,
     /// Whether a quoted cell that looks like several rows must fail.
     pub doubts_quotes: bool,
+    /// How many rows at the start are no data, the header included.
+    pub top_rows: usize,
     /// How many rows at the end are no data. If that is not set, a total there must fail.
     pub footer_rows: Option<usize>,
     /// Whether one task takes the file whole. Otherwise many take its lines, and no cell can span

@@ -20,6 +20,7 @@ use crate::morsel::Morsels;
 use crate::pruning::Condition;
 use crate::reader::DecodedRows;
 use crate::source::{Source, SourcePart};
+use crate::text::cells::CellKind;
 use crate::text::standalone;
 use crate::{file_name, morsel};
 
@@ -149,15 +150,18 @@ impl Scan {
         let value: ArrayRef = match wanted.name.as_str() {
             FILE_NAME if is_hidden() => Arc::new(StringViewArray::from(vec![name])),
             FILE_TIME if is_hidden() => {
-                let time = file_name::file_time(name).map(Time::micros);
+                let time = self.source.settings().file_time(name).map(Time::micros);
                 Arc::new(TimestampMicrosecondArray::from(vec![time]).with_timezone("UTC"))
             }
             column => {
                 let Some(value) = file_name::folder_value(name, column) else {
                     return Ok(None);
                 };
-                let settings = &self.source.settings;
-                return standalone::parse_one(&value, wanted, settings, &place()).map(Some);
+                let value = StringViewArray::from(vec![value]);
+                let to = (&wanted.data_type, wanted.is_cast);
+                let settings = self.source.settings();
+                let parsed = standalone::parse(&value, CellKind::Plain, to, settings, &place())?;
+                return parsed.into_column(wanted).map(Some);
             }
         };
         deliver(&value, wanted, &place()).map(Some)

@@ -1,8 +1,10 @@
 //! One `[sources."a.b"]` table of `everwas.toml`.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
+use chrono::format::{Item, StrftimeItems};
+use chrono_tz::Tz;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,6 +15,8 @@ use serde_json::json;
 pub struct SourceSettings {
     /// A file, a folder or a Delta table, relative to the project, or `-` for standard input.
     pub path: Option<PathBuf>,
+    /// The files of a folder to leave out.
+    pub exclude: Vec<Pattern>,
     /// The format of its files, whatever their extensions.
     pub format: Option<Format>,
     /// What separates the cells of delimited text.
@@ -21,6 +25,10 @@ pub struct SourceSettings {
     pub encoding: Option<Charset>,
     /// The line of the column names, from 1.
     pub header_line: Option<NonZeroU64>,
+    /// The names of the columns, for a file that has none.
+    pub column_names: Vec<String>,
+    /// How many rows under the header are no data. 0 says that a row of units there is data.
+    pub skip_rows: Option<usize>,
     /// How many rows at the end of a file are no data. 0 says that a total there is data.
     pub footer_rows: Option<usize>,
     /// Whether `"` quotes the cells of delimited text, or is plain text.
@@ -38,7 +46,13 @@ pub struct SourceSettings {
     /// The first commit of that feed to read.
     pub start_version: Option<u64>,
     /// The sheet of a workbook.
-    pub sheet: Option<String>,
+    pub sheet: Option<SheetChoice>,
+    /// The keys that lead to the list of a JSON file's rows, with dots between them.
+    pub records_at: Option<String>,
+    /// How a file's path spells its `_file_time`.
+    pub file_time_format: Option<TimeFormat>,
+    /// The zone of the times that have no offset.
+    pub time_zone: Option<Zone>,
     /// The environment variable that holds the URL of a Postgres database.
     pub url_env: Option<String>,
     /// The table to read there or, without `url_env`, in a catalog of Spark's.
@@ -50,7 +64,14 @@ pub struct SourceSettings {
 impl SourceSettings {
     /// What is wrong with these settings taken together, if anything.
     pub(crate) fn conflict(&self) -> Option<&'static str> {
-        let is_for_files = self.path.is_some() || self.change_feed || !self.signature().is_empty();
+        let in_utc = Self {
+            time_zone: None,
+            ..self.clone()
+        };
+        let is_for_files = self.path.is_some()
+            || self.change_feed
+            || !self.exclude.is_empty()
+            || !in_utc.signature().is_empty();
         match (&self.url_env, &self.table, &self.query) {
             (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
             (None, _, Some(_)) => Some("`query` needs `url_env`"),
@@ -68,6 +89,35 @@ impl SourceSettings {
     /// Whether the source is standard input.
     pub(crate) fn is_stdin(&self) -> bool {
         self.path.as_deref() == Some(Path::new("-"))
+    }
+
+    /// The zone of the times that have no offset, unless that is UTC.
+    pub(crate) fn zone(&self) -> Option<Tz> {
+        self.time_zone.map(|zone| zone.0)
+    }
+
+    /// Takes the setting in a `line` that an error suggests. Returns false if it was set already.
+    pub fn fill_from(&mut self, line: &str) -> bool {
+        fn fill<T>(own: &mut Option<T>, given: Option<T>) -> bool {
+            given.is_some() && own.is_none() && std::mem::replace(own, given).is_none()
+        }
+        let given: Self = toml::from_str(line).unwrap_or_default();
+        (given.pad_short_rows && !std::mem::replace(&mut self.pad_short_rows, true))
+            || fill(&mut self.format, given.format)
+            || fill(&mut self.encoding, given.encoding)
+            || fill(&mut self.skip_rows, given.skip_rows)
+            || fill(&mut self.footer_rows, given.footer_rows)
+            || fill(&mut self.decimal_mark, given.decimal_mark)
+            || fill(&mut self.date_order, given.date_order)
+            || fill(&mut self.sheet, given.sheet)
+            || fill(&mut self.file_time_format, given.file_time_format)
+    }
+
+    /// Whether `exclude` has a pattern for this path within the source, or for one of its parts.
+    pub(crate) fn excludes(&self, name: &str) -> bool {
+        let folders = name.match_indices('/').map(|(at, _)| &name[..at]);
+        let mut candidates = name.split('/').chain(folders).chain([name]);
+        candidates.any(|text| self.exclude.iter().any(|pattern| pattern.matches(text)))
     }
 
     /// The settings that change what a file's rows are, as a suffix for its signature.
@@ -99,6 +149,14 @@ impl SourceSettings {
                 json!(self.footer_rows.filter(|rows| *rows > 0)),
             ),
             ("quotes", json!(self.quotes.filter(|quotes| !quotes))),
+            (
+                "column_names",
+                json!(Some(&self.column_names).filter(|names| !names.is_empty())),
+            ),
+            ("skip_rows", json!(self.skip_rows.filter(|rows| *rows > 0))),
+            ("records_at", json!(self.records_at)),
+            ("file_time_format", json!(self.file_time_format)),
+            ("time_zone", json!(self.zone().map(Tz::name))),
         ];
         let set: Vec<_> = all
             .iter()
@@ -134,7 +192,8 @@ formats! {
     Json,
     /// Apache Parquet.
     Parquet,
-    /// One sheet of an Excel workbook.
+    /// One sheet of a workbook.
+    #[serde(alias = "xls", alias = "ods")]
     Xlsx,
 }
 
@@ -188,6 +247,70 @@ impl TryFrom<String> for Charset {
     }
 }
 
+/// Which sheet of a workbook to read.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(
+    untagged,
+    expecting = "`sheet` must be a name, a pattern or a position from 1"
+)]
+pub enum SheetChoice {
+    /// Its place among the visible sheets.
+    Position(NonZeroUsize),
+    /// Its name, or a [`Pattern`] for that.
+    Name(String),
+}
+
+/// A name in any letter case, in which `*`, `?` and `[0-9]` stand for other text.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
+pub struct Pattern(String);
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        Self(text.trim_end_matches('/').to_lowercase())
+    }
+}
+
+impl Pattern {
+    /// A name matches itself too, whatever signs it has.
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        name == self.0 || glob::Pattern::new(&self.0).is_ok_and(|pattern| pattern.matches(&name))
+    }
+}
+
+/// A format as of `strftime`, in which `*` stands for any text.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct TimeFormat(pub String);
+
+impl TryFrom<String> for TimeFormat {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let has_year = ["%Y", "%y", "%F", "%s"].iter().any(|it| text.contains(it));
+        if has_year && StrftimeItems::new(&text).all(|item| item != Item::Error) {
+            return Ok(Self(text));
+        }
+        Err(r#"`file_time_format` must be a format with a year, such as "*_%d.%m.%Y_%H%M.csv""#)
+    }
+}
+
+/// A time zone, set by its name.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Zone(pub Tz);
+
+impl TryFrom<String> for Zone {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+            .map(Self)
+            .map_err(|_| r#"`time_zone` must be a name such as "Asia/Tokyo" or "Europe/Berlin""#)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -209,6 +332,10 @@ mod tests {
             "delimiter = '\"'",
             "encoding = 'klingon'",
             "header_line = 0",
+            "sheet = 0",
+            "time_zone = 'Mars'",
+            "file_time_format = '%d.%m'",
+            "file_time_format = '%Y%Q'",
         ] {
             assert!(toml::from_str::<SourceSettings>(text).is_err(), "{text}");
         }

@@ -3,14 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
+use everwas_core::error::Error;
+use everwas_core::types::sql_name;
 use everwas_core::warning::Warning;
+use everwas_rules::names;
 use everwas_rules::time::Time;
 
 use crate::columns::Column;
-use crate::file_name;
 use crate::file_name::{FILE_NAME, FILE_TIME};
 use crate::memory::{LackedColumn, Memory};
-use crate::reader::SourceReader;
+use crate::outcome::shown;
+use crate::reader::{ReadRules, SourceReader};
 use crate::settings::SourceSettings;
 
 /// One file of a source.
@@ -29,6 +33,15 @@ pub(crate) struct SourcePart {
     pub reader: Arc<dyn SourceReader>,
 }
 
+/// A column that has cells which do not fit the type that is remembered for it.
+pub struct Misfit {
+    /// The source's spelling of its name.
+    pub column: String,
+    pub(crate) known: DataType,
+    /// The first file that has such a cell.
+    pub(crate) file: usize,
+}
+
 /// A source, or a model's table, as it was when a query was planned.
 pub struct Source {
     /// What queries and messages call it.
@@ -40,6 +53,9 @@ pub struct Source {
     pub has_cells: bool,
     /// The columns that new files lack, although earlier ones had values for them.
     pub lacked: Vec<LackedColumn>,
+    /// The columns whose cells in new files do not fit the types that the table remembers. They
+    /// are text in this run.
+    pub misfits: Vec<Misfit>,
     /// Whether it has no files left, and only what is remembered of it gives its columns.
     pub is_purged: bool,
     /// The warning to give if the query reads its `_file_time`.
@@ -47,7 +63,9 @@ pub struct Source {
     pub(crate) memory: Memory,
     pub(crate) kind: SourceKind,
     pub(crate) parts: Vec<SourcePart>,
-    pub(crate) settings: Arc<SourceSettings>,
+    pub(crate) rules: Arc<ReadRules>,
+    /// If it is a table, its columns under its own names.
+    pub(crate) own_columns: Option<Arc<[Column]>>,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -117,12 +135,14 @@ impl Source {
             columns,
             has_cells: false,
             lacked: Vec::new(),
+            misfits: Vec::new(),
             is_purged: false,
             undated: None,
             memory: Memory::default(),
             kind,
             parts,
-            settings: Arc::default(),
+            rules: Arc::default(),
+            own_columns: None,
             warnings: Vec::new(),
         }
     }
@@ -148,7 +168,7 @@ impl Source {
             return Vec::new();
         }
         let hidden = [
-            (FILE_NAME, arrow::datatypes::DataType::Utf8View),
+            (FILE_NAME, DataType::Utf8View),
             (FILE_TIME, everwas_core::types::timestamp()),
         ];
         let is_free = |name: &str| {
@@ -160,10 +180,7 @@ impl Source {
         hidden
             .into_iter()
             .filter(|(name, _)| is_free(name))
-            .map(|(name, data_type)| Column {
-                name: name.into(),
-                data_type: Some(data_type),
-            })
+            .map(|(name, data_type)| Column::new(name, Some(data_type)))
             .collect()
     }
 
@@ -182,14 +199,76 @@ impl Source {
         let names = self.parts.iter().map(|part| part.file.name.as_str());
         Some(
             names
-                .map(|name| (name, file_name::file_time(name)))
+                .map(|name| (name, self.settings().file_time(name)))
                 .collect(),
         )
     }
 
     /// Its columns, and all else that is remembered of it, in their stored form.
     pub fn columns_json(&self) -> serde_json::Value {
-        self.memory.to_json(&self.columns)
+        let memory = Memory {
+            conventions: self.rules.precedents.lock().clone(),
+            ..self.memory.clone()
+        };
+        memory.to_json(&self.columns)
+    }
+
+    /// Its entry in `everwas.toml`.
+    pub fn settings(&self) -> &SourceSettings {
+        &self.rules.settings
+    }
+
+    /// The name under which a column is among its [`columns`](Self::columns).
+    pub fn current_name<'a>(&'a self, name: &'a str) -> &'a str {
+        let find = |name| {
+            self.columns
+                .iter()
+                .find(|column| names::same(&column.name, name))
+        };
+        let column = find(name).or_else(|| find(self.rules.renames.current(name)));
+        column.map_or(name, |column| &column.name)
+    }
+
+    /// Its renamed columns, under each of their earlier names. `*` leaves those out.
+    pub fn former_columns(&self) -> Vec<Column> {
+        let mut former = Vec::<Column>::new();
+        for column in &self.columns {
+            for name in self.rules.renames.former(&column.name) {
+                let mut taken = self.columns.iter().chain(&former);
+                if !taken.any(|other| names::same(&other.name, name)) {
+                    former.push(Column {
+                        name: name.to_owned(),
+                        ..column.clone()
+                    });
+                }
+            }
+        }
+        former
+    }
+
+    /// The error for one of its [`misfits`](Self::misfits), which names the first such cell.
+    pub fn misfit_error(&self, misfit: &Misfit) -> Error {
+        let part = &self.parts[misfit.file];
+        let column = &misfit.column;
+        let (line, cell) = match part.reader.first_misfit(column) {
+            Ok(Some((line, cell))) => (
+                format!(" line {line}"),
+                format!("the value {}", shown(&cell)),
+            ),
+            Ok(None) => (String::new(), "a value".to_owned()),
+            Err(error) => return error,
+        };
+        let file = &part.file.name;
+        let known = sql_name(&misfit.known);
+        let name = names::identifier(column);
+        Error::input(format!(
+            "`{file}` of `{}`{line}: {cell} of `{column}` does not fit the column's type, {known}",
+            self.name
+        ))
+        .with_hint(format!(
+            "correct it, or list it in the source's `null_values` if it means NULL; to make the \
+             column text, select `{name}::STRING AS {name}` or pass `--force`"
+        ))
     }
 
     /// The size of the files on disk.

@@ -25,6 +25,8 @@ pub struct Style {
     pub dialect: Dialect,
     /// Whether text such as `1.234` is refused, as its point might separate thousands.
     pub doubts_point: bool,
+    /// The zone of the times in text that have no offset, unless it is UTC.
+    pub zone: Option<&'static str>,
 }
 
 /// A cast that cannot fail, as SQL. [`Self::check`] turns a bad value into an error later, so that
@@ -154,10 +156,15 @@ fn parse(cell: &str, to: &DataType, style: Style) -> Result<String> {
             } else {
                 ""
             };
-            (
-                TIME.replace("ZONE", zone),
-                text::cast(&try_cast(cell, &everwas_core::types::timestamp())?, to)?,
-            )
+            let mut time = try_cast(cell, &everwas_core::types::timestamp())?;
+            if let (Some(zone), DataType::Timestamp(..)) = (style.zone, to) {
+                let is_local = string(&format!(r"^{}\z", TIME.replace("ZONE", "")));
+                let zone = string(zone);
+                time = format!(
+                    "IF({cell} RLIKE {is_local}, to_utc_timestamp({time}, {zone}), {time})"
+                );
+            }
+            (TIME.replace("ZONE", zone), text::cast(&time, to)?)
         }
         _ if to.is_integer() => (
             "[+-]?[0-9]+([.]00?)?".to_owned(),

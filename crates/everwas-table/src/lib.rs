@@ -39,5 +39,6 @@ pub use self::table::records::{Basis, BatchRecord, FileRecord, Part, SourceRecor
 pub use self::table::sink::{FILE_ROWS, Sink, WritePartition};
 pub use self::table::state::{
     Contents, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, SeenFile, State,
+    WidenedToText,
 };
 pub use self::table::{Table, journal, seen};

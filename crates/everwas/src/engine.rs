@@ -20,7 +20,7 @@ use crate::backend::spark::SparkBackend;
 use crate::options::RunOptions;
 use crate::project::{ByteSize, Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Progress};
-use crate::schema::{earlier_keys, frozen};
+use crate::schema::{earlier_keys, frozen, renamed};
 
 /// How often a writer that lost a race starts again from the winner's version.
 const RACE_RETRIES: usize = 4;
@@ -273,8 +273,9 @@ impl<'a> Engine<'a> {
             }
         }
         if let Some(forgotten) = &mut draft.state.forgotten {
-            forgotten.earlier_types =
-                earlier_keys::types_after(forgotten, &draft.base.schema, &draft.schema);
+            let renames = &draft.state.contents.renamed_columns;
+            let before = renamed::schema(&draft.base.schema, renames);
+            forgotten.earlier_types = earlier_keys::types_after(forgotten, &before, &draft.schema);
         }
         let operation = match note.operation {
             Some(operation) => operation.to_string(),

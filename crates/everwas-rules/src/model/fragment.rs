@@ -7,6 +7,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::dialect::Dialect;
 use crate::names;
+use crate::renames::Renames;
 use crate::sql::{self, Position};
 
 /// A piece of a `MODEL` block and its place: a column's unquoted name, or an expression's SQL.
@@ -52,8 +53,13 @@ impl Fragment {
 
     /// The expression without the letter case, quotes and spacing that do not change what it means.
     pub fn normalized(&self) -> String {
+        self.normalized_after(&Renames::default())
+    }
+
+    /// The [normalized](Self::normalized) expression, with its columns renamed.
+    pub fn normalized_after(&self, renames: &Renames) -> String {
         let plain = |token: TokenWithSpan| match token.token {
-            Token::Word(word) => word.value.to_lowercase(),
+            Token::Word(word) => renames.current(&word.value).to_lowercase(),
             other => other.to_string(),
         };
         sql::tokenize(&self.text).map_or_else(

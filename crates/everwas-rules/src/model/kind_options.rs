@@ -12,6 +12,7 @@ use crate::guards::Limits;
 use crate::history::{ReinsertAt, SnapshotRules};
 use crate::intervals::Schedule;
 use crate::names;
+use crate::renames::Renames;
 use crate::sql::{Position, SyntaxError};
 use crate::time::{Grain, Time};
 use crate::windows::WindowRules;
@@ -39,6 +40,7 @@ pub(super) struct Options {
     pub kind_name: KindName,
     pub ingest_column: Option<Fragment>,
     pub backfill: bool,
+    pub renamed_columns: Renames,
     pub disable_restatement: bool,
     pub limits: Limits,
     pub seed: Option<Seed>,
@@ -56,6 +58,7 @@ pub(super) fn parse(
         kind_name: KindName::View,
         ingest_column: None,
         backfill: false,
+        renamed_columns: Renames::default(),
         disable_restatement: false,
         limits: Limits::default(),
         seed: None,
@@ -76,6 +79,7 @@ pub(super) fn parse(
             Kind::View
         }
         KindName::Seed => {
+            parsed.renamed_columns = renamed_columns(options)?;
             parsed.seed = Some(seed::parse(options)?);
             Kind::Full
         }
@@ -131,6 +135,11 @@ pub(super) fn parse(
     Ok(Options { kind, ..parsed })
 }
 
+fn renamed_columns(options: &mut Properties<'_>) -> Result<Renames, SyntaxError> {
+    let renames = options.read("renamed_columns", Value::renames)?;
+    Ok(renames.unwrap_or_default())
+}
+
 /// An option that several kinds take, but not all.
 #[derive(Clone, Copy)]
 enum Shared {
@@ -166,6 +175,7 @@ fn read_shared(
         value.parsed("a whole number above 0", |_| true)
     })?;
     parsed.disable_restatement = options.flag("disable_restatement")?;
+    parsed.renamed_columns = renamed_columns(options)?;
     options.read("on_additive_change", |value| {
         value.choice(&[("allow", ()), ("warn", ())])
     })?;

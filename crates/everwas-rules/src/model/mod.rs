@@ -34,6 +34,7 @@ use crate::guards::Limits;
 use crate::intervals::Schedule;
 use crate::macros::{Scope, Times, Uses, Variables};
 use crate::names::TableName;
+use crate::renames::Renames;
 use crate::sql;
 use crate::sql::Position;
 
@@ -53,6 +54,8 @@ pub struct Model {
     /// Whether a column that is new to the query is filled into open versions, rather than opening
     /// new ones.
     pub backfill: bool,
+    /// The columns of its table and its sources that have other names now.
+    pub renamed_columns: Renames,
     /// Whether `restate` is forbidden.
     pub disable_restatement: bool,
     /// The shares that its guards allow, where it sets them.

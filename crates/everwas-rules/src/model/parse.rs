@@ -16,6 +16,7 @@ use crate::intervals::Schedule;
 use crate::macros::nodes::{Node, NodeClass};
 use crate::macros::{Expander, Uses, Variables, nodes};
 use crate::names::TableName;
+use crate::renames::Renames;
 use crate::sql::SyntaxError;
 use crate::{macros, sql};
 
@@ -110,6 +111,7 @@ impl Model {
             kind_name: options.kind_name,
             ingest_column: options.ingest_column,
             backfill: options.backfill,
+            renamed_columns: options.renamed_columns,
             disable_restatement: options.disable_restatement,
             limits: options.limits,
             seed: options.seed,
@@ -156,6 +158,7 @@ impl Model {
             dialect,
             ingest_column: None,
             backfill: false,
+            renamed_columns: Renames::default(),
             disable_restatement: false,
             limits: Limits::default(),
             enabled: true,

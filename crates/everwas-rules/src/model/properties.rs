@@ -8,6 +8,7 @@ use super::{Fragment, block};
 use crate::dialect::Dialect;
 use crate::macros::quoted_name;
 use crate::names::{self, TableName};
+use crate::renames::{Rename, Renames};
 use crate::sql::{self, Position, SyntaxError};
 
 /// The pairs not yet taken. Every name asked for counts as known, and is suggested for a misspelt
@@ -230,6 +231,34 @@ impl<'a> Value<'a> {
             .iter()
             .map(|item| Ok(item.text("a list of strings")?.to_owned()))
             .collect()
+    }
+
+    /// A list of `old AS new`.
+    pub(super) fn renames(&self) -> Result<Renames, SyntaxError> {
+        let rename = |item: &Value<'_>| {
+            let name = |tokens| {
+                let name = Value {
+                    name: item.name.clone(),
+                    tokens,
+                    ..*item
+                };
+                Ok(name.column()?.text)
+            };
+            match item.tokens {
+                [_, word, _] if word.token.to_string().eq_ignore_ascii_case("as") => Ok(Rename {
+                    old: name(&item.tokens[..1])?,
+                    new: name(&item.tokens[2..])?,
+                }),
+                _ => Err(item
+                    .expected("a list of `old AS new`")
+                    .hint("put a name with spaces or signs in double quotes")),
+            }
+        };
+        self.list()?
+            .iter()
+            .map(rename)
+            .collect::<Result<_, _>>()
+            .map(Renames)
     }
 
     /// An expression, as text that the model's dialect reads.

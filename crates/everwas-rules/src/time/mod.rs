@@ -9,7 +9,8 @@ pub mod scan;
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Utc};
+use chrono_tz::Tz;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Microseconds in a second.
@@ -52,6 +53,19 @@ impl Time {
     #[must_use]
     pub const fn plus_micros(self, micros: i64) -> Self {
         Self(self.0.saturating_add(micros))
+    }
+
+    /// The instant at which the clocks of `zone` show this time. A time that they show twice is the
+    /// earlier one, and one that they skip has the offset from before the change.
+    #[must_use]
+    pub fn from_clock_in(self, zone: Tz) -> Self {
+        let offset_at = |clock: Self| {
+            let clock = DateTime::from_timestamp_micros(clock.0)?.naive_utc();
+            let offset = zone.offset_from_local_datetime(&clock).earliest()?;
+            Some(i64::from(offset.fix().local_minus_utc()))
+        };
+        let seconds = offset_at(self).or_else(|| offset_at(self.plus_micros(-DAY)));
+        self.plus_micros(-seconds.unwrap_or(0) * SECOND)
     }
 
     /// The day alone, as `2024-03-01`.

@@ -1,6 +1,6 @@
 //! The formats that sources come in. Each makes a [`SourceReader`] for every file of a source.
 //!
-//! [`csv`], [`json`] and [`excel`] only cut a file into cells, and leave the rest to
+//! [`csv`], [`json`] and [`sheet`] only cut a file into cells, and leave the rest to
 //! [`text`](crate::text). [`delta`] and [`postgres`] are whole sources, whose rows end up in
 //! [`parquet`] files.
 //!
@@ -10,17 +10,17 @@
 
 pub(crate) mod csv;
 pub(crate) mod delta;
-mod excel;
 mod json;
 mod parquet;
 pub(crate) mod postgres;
+mod sheet;
 
 use std::sync::Arc;
 
 use self::parquet::ParquetFile;
 use crate::input::Input;
-use crate::reader::SourceReader;
-use crate::settings::{Format, SourceSettings};
+use crate::reader::{ReadRules, SourceReader};
+use crate::settings::Format;
 
 /// All that differs by [`Format`].
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
@@ -38,7 +38,7 @@ pub(crate) struct FormatSupport {
     /// If Spark cannot read it, its name for the message that says so.
     pub refused_on_spark_as: Option<&'static str>,
     /// Makes the reader of one file, without opening the file.
-    pub reader: fn(Input, Arc<SourceSettings>) -> Arc<dyn SourceReader>,
+    pub reader: fn(Input, Arc<ReadRules>) -> Arc<dyn SourceReader>,
 }
 
 /// The only match on [`Format`].
@@ -72,13 +72,13 @@ pub(crate) fn support(format: Format) -> FormatSupport {
             reader: |input, _| Arc::new(ParquetFile::new(input)),
         },
         Format::Xlsx => FormatSupport {
-            extensions: &["xlsx", "xlsm"],
+            extensions: &["xlsx", "xlsm", "xls", "ods"],
             may_be_compressed: false,
             has_cells: true,
             omits_nulls: false,
             has_footer: false,
             refused_on_spark_as: Some("Excel"),
-            reader: excel::reader,
+            reader: sheet::reader,
         },
     }
 }
@@ -99,6 +99,13 @@ pub(crate) fn split_format(name: &str) -> Option<(&str, Format)> {
 /// What stays of a file's name when it is packed, or saved in another format.
 pub fn file_stem(name: &str) -> &str {
     split_format(name).map_or(name, |(stem, _)| stem)
+}
+
+/// Whether the file is of a format that people convert before they use it, so that a data file of
+/// the same name beside it is its copy.
+pub(crate) fn is_often_converted(name: &str) -> bool {
+    let extension = name.rsplit('.').next().unwrap_or_default();
+    extension.eq_ignore_ascii_case("xls") || extension.eq_ignore_ascii_case("ods")
 }
 
 /// The format that a file's extensions stand for.

@@ -3,6 +3,7 @@
 pub(crate) mod object;
 pub mod signature;
 
+use std::error::Error as StdError;
 use std::fs::{File, Metadata};
 use std::io::{BufReader, Cursor, Read};
 use std::path::PathBuf;
@@ -252,10 +253,15 @@ impl Input {
             .with_source(cause)
     }
 
-    /// Like [`Self::damaged`], unless the file has changed since it was listed, which then is the
-    /// likelier cause.
+    /// Like [`Self::damaged`], unless the system has failed to read the file, or that has changed
+    /// since it was listed.
     pub(crate) fn changed_or_damaged(&self, cause: impl Into<Cause>) -> Error {
-        self.check().err().unwrap_or_else(|| self.damaged(cause))
+        let cause = cause.into();
+        let mut causes = std::iter::successors(Some(&*cause as &dyn StdError), |it| (*it).source());
+        match causes.find_map(|it| it.downcast_ref::<io::Error>()?.raw_os_error()) {
+            Some(code) => self.unreadable(io::Error::from_raw_os_error(code)),
+            None => self.check().err().unwrap_or_else(|| self.damaged(cause)),
+        }
     }
 
     pub(crate) fn empty(&self) -> Error {

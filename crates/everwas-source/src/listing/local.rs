@@ -13,7 +13,7 @@ use super::{ListedFile, SkippedFile};
 use crate::formats;
 use crate::formats::split_format;
 use crate::input::Input;
-use crate::settings::Format;
+use crate::settings::SourceSettings;
 
 /// The file or folder under `sources/` that has this name in any letter case.
 pub(crate) fn find(root: &Path, name: &TableName) -> Result<Option<PathBuf>> {
@@ -28,6 +28,10 @@ pub(crate) fn find(root: &Path, name: &TableName) -> Result<Option<PathBuf>> {
             if is_named_folder || is_named_file {
                 found.push(path.join(entry));
             }
+        }
+        let is_original = |path: &PathBuf| formats::is_often_converted(&path.to_string_lossy());
+        if !found.iter().all(is_original) {
+            found.retain(|path| !is_original(path));
         }
         if let [first, second, ..] = &found[..] {
             let first = label(root, first);
@@ -94,7 +98,7 @@ fn entries(root: &Path, folder: &Path) -> Result<Vec<(String, bool)>> {
 pub(crate) fn list(
     root: &Path,
     path: &Path,
-    format: Option<Format>,
+    settings: &SourceSettings,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<ListedFile>> {
     let mut files = Vec::new();
@@ -114,6 +118,9 @@ pub(crate) fn list(
             })?,
         };
         let shown = label(root, entry.path());
+        if entry.depth() > 0 && settings.excludes(&label(path, entry.path())) {
+            continue;
+        }
         if entry.depth() > 0 && entry.file_name() == "_delta_log" {
             return Err(super::inner_log(&shown));
         }
@@ -128,7 +135,7 @@ pub(crate) fn list(
         };
         let is_marker = entry.depth() > 0 && super::is_marker(&name);
         let named_format = formats::by_extension(&file_name);
-        match format.or(named_format) {
+        match settings.format.or(named_format) {
             Some(format) if !is_marker && entry.file_type().is_file() => {
                 let metadata = entry
                     .metadata()
@@ -144,7 +151,7 @@ pub(crate) fn list(
             _ => skipped.push(SkippedFile { name, label: shown }),
         }
     }
-    warnings.extend(super::check_skipped(&skipped, &files)?);
+    warnings.extend(super::check_skipped(&skipped, &mut files, settings)?);
     Ok(files)
 }
 

@@ -10,9 +10,9 @@ use std::path::Path;
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
+use crate::formats;
 use crate::input::Input;
-use crate::settings::Format;
-use crate::{file_name, formats};
+use crate::settings::{Format, SourceSettings};
 
 /// A file of a source.
 pub(crate) struct ListedFile {
@@ -30,7 +30,7 @@ pub(crate) struct FileListing {
 }
 
 /// The extensions of tables in formats that cannot be read.
-const OTHER_TABLES: [&str; 7] = ["xls", "xlsb", "ods", "avro", "orc", "arrow", "feather"];
+const OTHER_TABLES: [&str; 5] = ["xlsb", "avro", "orc", "arrow", "feather"];
 /// The extensions of files that may hold a table, or anything else.
 const CONTAINERS: [&str; 11] = [
     "zip", "7z", "rar", "tar", "tgz", "gz", "zst", "bz2", "xz", "txt", "dat",
@@ -46,13 +46,13 @@ struct SkippedFile {
 
 impl SkippedFile {
     /// Whether its name says that it is an export, rather than a note or an unfinished copy.
-    fn is_export(&self) -> bool {
+    fn is_export(&self, settings: &SourceSettings) -> bool {
         let Some((stem, extension)) = self.name.rsplit_once('.') else {
             return false;
         };
         let extension = extension.to_ascii_lowercase();
-        let holds_export = formats::by_extension(stem).is_some()
-            || file_name::file_time(self.file_name()).is_some();
+        let holds_export =
+            formats::by_extension(stem).is_some() || settings.file_time(self.file_name()).is_some();
         let is_table = OTHER_TABLES.contains(&extension.as_str())
             || (CONTAINERS.contains(&extension.as_str()) && holds_export);
         is_table && !is_marker(&self.name)
@@ -63,7 +63,7 @@ impl SkippedFile {
     }
 
     /// Whether one of the data files with these `stems` was unpacked or converted from it.
-    fn has_twin(&self, stems: &HashSet<&str>) -> bool {
+    fn has_twin(&self, stems: &HashSet<String>) -> bool {
         self.name
             .match_indices('.')
             .any(|(at, _)| stems.contains(&self.name[..at]))
@@ -71,25 +71,36 @@ impl SkippedFile {
 }
 
 /// Fails if an export is among the `skipped` files, as its rows would be missed. Warns of others.
-fn check_skipped(skipped: &[SkippedFile], files: &[ListedFile]) -> Result<Option<Warning>> {
+///
+/// First it drops the workbooks among the `files` that have been converted.
+fn check_skipped(
+    skipped: &[SkippedFile],
+    files: &mut Vec<ListedFile>,
+    settings: &SourceSettings,
+) -> Result<Option<Warning>> {
+    let others = files
+        .iter()
+        .filter(|file| !formats::is_often_converted(&file.name));
+    let stems: HashSet<_> = others
+        .filter_map(|file| Some(formats::split_format(&file.name)?.0.to_owned()))
+        .collect();
+    files.retain(|file| {
+        !formats::is_often_converted(&file.name) || !stems.contains(formats::file_stem(&file.name))
+    });
     let Some(first) = skipped.first() else {
         return Ok(None);
     };
-    let stems = files
-        .iter()
-        .filter_map(|file| Some(formats::split_format(&file.name)?.0))
-        .collect();
     if let Some(export) = skipped
         .iter()
-        .find(|file| file.is_export() && !file.has_twin(&stems))
+        .find(|file| file.is_export(settings) && !file.has_twin(&stems))
     {
         return Err(Error::input(format!(
             "`{}` looks like an export, but is of no known format",
             export.label
         ))
         .with_hint(
-            "unpack or convert it, or set the source's `format`; if it is no export, move it or \
-             start its name with `_`",
+            "unpack or convert it, or set the source's `format`; if it is no export, list it in \
+             the source's `exclude`",
         ));
     }
     let more = if skipped.len() > 1 {

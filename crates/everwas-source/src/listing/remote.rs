@@ -10,14 +10,15 @@ use super::{FileListing, ListedFile, SkippedFile};
 use crate::formats;
 use crate::input::Input;
 use crate::input::object::RemoteObject;
-use crate::settings::Format;
+use crate::settings::{Format, SourceSettings};
 
 /// The data files under `location` by name, or else the one file at it. `None` if nothing is there.
 pub(crate) fn list(
     location: &TableLocation,
-    format: Option<Format>,
+    settings: &SourceSettings,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<FileListing>> {
+    let format = settings.format;
     let mut found = location.list("")?;
     found.retain(|file| {
         file.location
@@ -38,7 +39,8 @@ pub(crate) fn list(
     for file in found {
         let name = file.location.to_string();
         let shown = format!("{}/{}", location.name, file.location);
-        if name.split('/').any(|part| super::is_clutter(part.as_ref())) {
+        if name.split('/').any(|part| super::is_clutter(part.as_ref())) || settings.excludes(&name)
+        {
             continue;
         }
         if name.split('/').any(|part| part == LOG_FOLDER) {
@@ -56,7 +58,7 @@ pub(crate) fn list(
             _ => skipped.push(SkippedFile { name, label: shown }),
         }
     }
-    warnings.extend(super::check_skipped(&skipped, &files)?);
+    warnings.extend(super::check_skipped(&skipped, &mut files, settings)?);
     Ok(Some(FileListing {
         files,
         is_folder: true,

@@ -120,7 +120,6 @@ impl Opener<'_> {
             change_feed::columns(&table),
             parts,
         );
-        source.settings = settings;
         source.memory.feed = Some(position);
         if let Some(omitted) = omitted {
             let message = format!("the change feed of `{name}` {omitted}");
@@ -128,7 +127,7 @@ impl Opener<'_> {
                 .warnings
                 .push(Warning::new(WarningCode::ChangeFeedStartsLate, message));
         }
-        Ok(self.recall_table(name, source))
+        self.recall_table(name, source, settings)
     }
 
     fn feed_past(&self, name: &TableName, table: &DeltaTable) -> FeedPast {

@@ -3,19 +3,23 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::{Int64, Null, Utf8View};
+use arrow::datatypes::DataType::{Int64, Map, Null, Struct, Utf8View};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::names;
 use everwas_rules::names::TableName;
 use parking_lot::Mutex;
 
 use super::Opener;
-use crate::columns::{Column, MergedColumns};
+use crate::adapted::adapt;
+use crate::columns::{Column, MergedColumns, Usage};
+use crate::conventions::Shown;
 use crate::file_name::FILE_TIME;
 use crate::listing::{FileListing, ListedFile};
 use crate::memory::FileColumns;
+use crate::reader::ReadRules;
 use crate::settings::{Format, SourceSettings};
-use crate::source::{Source, SourceFile, SourceKind, SourcePart};
+use crate::source::{Misfit, Source, SourceFile, SourceKind, SourcePart};
 use crate::text::standalone;
 use crate::{columns, file_name, formats, limits, memory, morsel, to_spark};
 
@@ -75,43 +79,57 @@ impl Opener<'_> {
         }
         let has_cells = listed.iter().any(has_cells);
         let formats: Vec<_> = listed.iter().map(|file| file.format).collect();
-        let parts: Vec<_> = listed
-            .into_iter()
-            .map(|file| part(file, &settings))
-            .collect();
+        let omits_nulls = formats.iter().any(|it| formats::support(*it).omits_nulls);
+        let rules = self.rules(name, Arc::clone(&settings));
+        let parts: Vec<_> = listed.into_iter().map(|file| part(file, &rules)).collect();
 
         let mut merged = MergedColumns::default();
         let mut covers_known_files = remembered.is_some();
         for mut column in remembered.into_iter().flatten() {
-            // An edited query may need a type that was not worked out before, and then every file
-            // has a say.
-            if column.data_type.is_none() && self.usage.needs_type(&column.name) {
-                column.data_type = Some(Null);
-                covers_known_files = false;
+            // An edited query may need a type that was not worked out before, and other settings
+            // may give another. Then every file has a say.
+            let is_typed = rules.types.contains_key(&column.name.to_lowercase());
+            if !is_typed && rules.usage.needs_type(&column.name) && !parts.is_empty() {
+                covers_known_files &= column.data_type.is_some();
+                if !covers_known_files || !parts.iter().any(|part| self.is_known(&part.file)) {
+                    column = Column::new(column.name, Some(Null));
+                }
             }
             merged.add(column);
         }
-        let is_covered = |part: &SourcePart| covers_known_files && self.is_known(&part.file);
-        let (covered, new): (Vec<_>, Vec<_>) = parts
-            .iter()
-            .zip(formats)
-            .partition(|(part, _)| is_covered(part));
-        let new_parts: Vec<_> = new.iter().map(|(part, _)| *part).collect();
-        let found = self.columns_of(&new_parts)?;
-        for column in found.iter().flatten() {
-            merged.add(column.clone());
+        let is_covered = |at: &usize| covers_known_files && self.is_known(&parts[*at].file);
+        let (covered, mut new): (Vec<_>, Vec<_>) = (0..parts.len()).partition(is_covered);
+        let new_parts: Vec<_> = new.iter().map(|at| &parts[*at]).collect();
+        let mut found = columns_of(&new_parts, &rules.usage)?;
+        for (part, columns) in new_parts.iter().zip(&mut found) {
+            self.rename(columns, &part.file.name)?;
+            columns.iter().for_each(|column| merged.add(column.clone()));
         }
+        let mut misfits = Vec::new();
         let mut new_files = Vec::new();
-        for ((part, format), mut columns) in new.into_iter().zip(found) {
-            for column in path_columns(part, &settings) {
+        for (at, mut columns) in new.iter().copied().zip(found) {
+            if parts[at].reader.is_text() {
+                note_misfits(at, &columns, &rules, &mut misfits);
+            }
+            for column in path_columns(&parts[at], &settings) {
                 merged.add(column.clone());
                 columns.push(column);
             }
-            new_files.push(file_columns(part, format, columns, is_folder));
+            new_files.push(file_columns(&parts[at], formats[at], columns, is_folder));
         }
-        self.add_absent(name, &mut merged);
+        new.sort_by_cached_key(|at| memory::order(&parts[*at].file.name, &settings));
+        self.settle_conventions(new.iter().map(|at| &parts[*at]), &rules);
+        self.add_absent(name, &mut merged, omits_nulls);
+        if formats.iter().any(|it| formats::support(*it).has_cells) {
+            self.keep_types(name, &mut merged, &misfits, &settings);
+        }
         if has_cells {
             self.widen_for_literals(&mut merged, &settings);
+            misfits.retain(|it| {
+                merged
+                    .get_mut(&it.column)
+                    .is_some_and(|it| it.cell_type.is_none())
+            });
         }
         self.type_empty_sums(&mut merged);
         limits::check_width(&name.to_string(), merged.columns.len())?;
@@ -122,40 +140,113 @@ impl Opener<'_> {
             merged.columns,
             Vec::new(),
         );
+        source.memory.settings = settings.signature();
+        source.memory.json_as_written = rules.keeps_json_as_written;
+        source.rules = Arc::clone(&rules);
         self.find_lacked(name, &mut source, new_files, || {
-            let (part, format) = covered
+            let at = covered
                 .into_iter()
-                .max_by_key(|(part, _)| memory::order(&part.file.name))?;
-            let columns = Arc::clone(&part.reader).columns(self.usage, 1).ok()?;
-            Some(file_columns(part, format, columns, is_folder))
+                .max_by_key(|at| memory::order(&parts[*at].file.name, &settings))?;
+            let mut columns = Arc::clone(&parts[at].reader)
+                .columns(&rules.usage, 1)
+                .ok()?;
+            self.rename(&mut columns, "").ok()?;
+            Some(file_columns(&parts[at], formats[at], columns, is_folder))
         });
         if source.is_hidden(FILE_TIME) {
-            source.undated = no_file_time(name, &new_parts);
+            source.undated = self.check_file_times(name, &new_parts, &parts, &settings)?;
         }
         Ok(Source {
             has_cells,
+            misfits,
             is_purged: parts.is_empty(),
             parts,
-            settings,
             warnings,
             ..source
         })
     }
 
+    /// Adds what the new files show of their conventions to the precedents, oldest first.
+    fn settle_conventions<'p>(&self, new: impl Iterator<Item = &'p SourcePart>, rules: &ReadRules) {
+        new.for_each(|part| part.reader.note_conventions());
+        if self.is_forced() {
+            let precedents = &mut *rules.precedents.lock();
+            precedents.columns.values_mut().for_each(Shown::let_differ);
+        }
+    }
+
+    /// Widens each column to its remembered type, so that no type narrows when the cells that
+    /// needed it have gone.
+    fn keep_types(
+        &self,
+        name: &TableName,
+        merged: &mut MergedColumns,
+        misfits: &[Misfit],
+        settings: &SourceSettings,
+    ) {
+        for known in self.typed_columns(name, settings) {
+            if let Some(column) = merged.get_mut(&known.name) {
+                // The fields of a struct keep their remembered order.
+                let name = column.name.clone();
+                let today = std::mem::replace(column, Column { name, ..known });
+                merged.add(today);
+            }
+        }
+        // A stored struct can become text, but no map.
+        for misfit in misfits.iter().filter(|it| matches!(it.known, Struct(_))) {
+            if let Some(Column {
+                data_type: data_type @ Some(Map(..)),
+                ..
+            }) = merged.get_mut(&misfit.column)
+            {
+                *data_type = Some(Utf8View);
+            }
+        }
+    }
+
+    /// Fails if the query reads `_file_time`, and that of a `new` file is in doubt. Returns a
+    /// warning for the first whose path holds no time.
+    fn check_file_times(
+        &self,
+        name: &TableName,
+        new: &[&SourcePart],
+        all: &[SourcePart],
+        settings: &SourceSettings,
+    ) -> Result<Option<Warning>> {
+        let new: Vec<_> = new.iter().map(|part| part.file.name.as_str()).collect();
+        if self.usage.names(FILE_TIME) && !new.is_empty() {
+            let all: Vec<_> = all.iter().map(|part| part.file.name.as_str()).collect();
+            let checked = settings.refuse_part_numbers(&new, &all);
+            checked.map_err(|error| error.within(format_args!("`{name}`")))?;
+        }
+        let reason = match settings.file_time_format {
+            Some(_) => "its path does not match the source's `file_time_format`",
+            None => "its name does not hold one date",
+        };
+        let undated = new.iter().find(|file| settings.file_time(file).is_none());
+        Ok(undated.map(|file| {
+            let message = format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: {reason}");
+            Warning::new(WarningCode::NoFileTime, message)
+        }))
+    }
+
     /// Makes text of each column that the query compares with a literal that its type cannot hold.
     fn widen_for_literals(&self, merged: &mut MergedColumns, settings: &SourceSettings) {
         for (name, literal) in &self.usage.literals {
-            let Some(data_type) = merged
-                .get_mut(name)
-                .and_then(|column| column.data_type.as_mut())
-            else {
+            let Some(column) = merged.get_mut(name) else {
+                continue;
+            };
+            let Some(data_type) = column.data_type.clone().filter(|it| !it.is_nested()) else {
                 continue;
             };
             let of_literal = standalone::type_of(Some(literal), settings);
-            let needs_text =
-                literal.is_empty() || columns::common_type(data_type, &of_literal) == Utf8View;
-            if needs_text && !data_type.is_nested() {
-                *data_type = Utf8View;
+            let needs_text = literal.is_empty()
+                || of_literal == Utf8View
+                || (data_type != Utf8View
+                    && columns::common_type(&data_type, &of_literal) == Utf8View);
+            if needs_text {
+                column.cell_type.get_or_insert(data_type);
+                column.data_type = Some(Utf8View);
             }
         }
     }
@@ -166,27 +257,46 @@ impl Opener<'_> {
             if let Some(column) = merged.get_mut(name)
                 && column.data_type == Some(Null)
             {
-                column.data_type = Some(Int64);
+                column.cell_type = column.data_type.replace(Int64);
             }
         }
     }
+}
 
-    /// The columns of each file. Many files are shared out among the cores, and a few are each read
-    /// on all of them.
-    fn columns_of(&self, parts: &[&SourcePart]) -> Result<Vec<Vec<Column>>> {
-        let (across, within) = if parts.len() >= 2 * morsel::cores() {
-            (morsel::cores(), 1)
-        } else {
-            (1, morsel::cores())
-        };
-        let found = Mutex::new(vec![Vec::new(); parts.len()]);
-        let indexes = (0..parts.len()).map(|index| morsel::once(move || Ok(index)));
-        morsel::drive(Box::new(indexes), across, &|index| {
-            let columns = Arc::clone(&parts[index].reader).columns(self.usage, within)?;
-            found.lock()[index] = columns;
-            Ok::<_, Error>(())
-        })?;
-        Ok(found.into_inner())
+/// The columns of each file. Many files are shared out among the cores, and a few are each read on
+/// all of them.
+fn columns_of(parts: &[&SourcePart], usage: &Usage) -> Result<Vec<Vec<Column>>> {
+    let (across, within) = if parts.len() >= 2 * morsel::cores() {
+        (morsel::cores(), 1)
+    } else {
+        (1, morsel::cores())
+    };
+    let found = Mutex::new(vec![Vec::new(); parts.len()]);
+    let indexes = (0..parts.len()).map(|index| morsel::once(move || Ok(index)));
+    morsel::drive(Box::new(indexes), across, &|index| {
+        let columns = Arc::clone(&parts[index].reader).columns(usage, within)?;
+        found.lock()[index] = columns;
+        Ok::<_, Error>(())
+    })?;
+    Ok(found.into_inner())
+}
+
+/// Adds those of the `columns` of a `file` that are the first not to fit their remembered types.
+fn note_misfits(file: usize, columns: &[Column], rules: &ReadRules, misfits: &mut Vec<Misfit>) {
+    for Column {
+        name, data_type, ..
+    } in columns
+    {
+        if let (Some(given), Some(known)) = (data_type, rules.types.get(&name.to_lowercase()))
+            && !columns::fits(given, known)
+            && !misfits.iter().any(|it| names::same(&it.column, name))
+        {
+            misfits.push(Misfit {
+                column: name.clone(),
+                known: known.clone(),
+                file,
+            });
+        }
     }
 }
 
@@ -198,9 +308,8 @@ fn has_cells(file: &ListedFile) -> bool {
 
 /// The columns that the `k=v` folders on a file's path give it.
 fn path_columns(part: &SourcePart, settings: &SourceSettings) -> impl Iterator<Item = Column> {
-    file_name::folder_columns(&part.file.name).map(|(name, value)| Column {
-        name,
-        data_type: Some(standalone::type_of(value.as_deref(), settings)),
+    file_name::folder_columns(&part.file.name).map(|(name, value)| {
+        Column::new(name, Some(standalone::type_of(value.as_deref(), settings)))
     })
 }
 
@@ -219,15 +328,6 @@ fn file_columns(
     }
 }
 
-/// A warning for the first of these files whose path holds no time.
-fn no_file_time(name: &TableName, parts: &[&SourcePart]) -> Option<Warning> {
-    let mut files = parts.iter().map(|part| &part.file.name);
-    let file = files.find(|file| file_name::file_time(file).is_none())?;
-    let message =
-        format!("`{FILE_TIME}` is NULL for `{file}` of `{name}`: its name does not hold one date");
-    Some(Warning::new(WarningCode::NoFileTime, message))
-}
-
 fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {
     let has_footer = formats::support(listed.format).has_footer;
     SourceFile {
@@ -237,9 +337,10 @@ fn source_file(listed: &ListedFile, settings: &SourceSettings) -> SourceFile {
 }
 
 /// A listed file, with the reader of its format.
-pub(super) fn part(listed: ListedFile, settings: &Arc<SourceSettings>) -> SourcePart {
-    let file = source_file(&listed, settings);
+pub(super) fn part(listed: ListedFile, rules: &Arc<ReadRules>) -> SourcePart {
+    let file = source_file(&listed, &rules.settings);
     let size = listed.input.size;
-    let reader = (formats::support(listed.format).reader)(listed.input, Arc::clone(settings));
+    let reader = (formats::support(listed.format).reader)(listed.input, Arc::clone(rules));
+    let reader = adapt(reader, rules, &file.name, None);
     SourcePart { file, size, reader }
 }

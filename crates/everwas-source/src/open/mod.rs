@@ -2,11 +2,12 @@
 //!
 //! This module finds out what kind of thing a name stands for. [`files`] opens files and folders,
 //! [`tables`] opens Delta tables, databases and catalogs, and [`feed`] a Delta table's changes.
-//! [`recall`] holds a source against what earlier runs saw of it.
+//! [`recall`] holds a source against what earlier runs saw of it, and [`survey`] lists its faults.
 
 mod feed;
 mod files;
 mod recall;
+mod survey;
 mod tables;
 
 use std::path::Path;
@@ -76,11 +77,11 @@ impl Opener<'_> {
         }
         let source = if let Some(variable) = &settings.url_env {
             let copy = self
-                .database(name, variable, Arc::clone(&settings))
+                .database(name, variable, &settings)
                 .map_err(|error| error.within(format_args!("`{name}`")))?;
-            self.recall_table(name, copy)
+            self.recall_table(name, copy, settings)?
         } else if let Some(table) = &settings.table {
-            self.catalog_table(name, table)?
+            self.catalog_table(name, table, &settings)?
         } else if settings.is_stdin() {
             let stdin = ListedFile {
                 name: "stdin".into(),
@@ -110,7 +111,7 @@ impl Opener<'_> {
             None => listing::local::find(self.root, name)?.map(StorageUrl::Local),
         };
         let Some(url) = url else {
-            return match self.in_catalog(name, name)? {
+            return match self.in_catalog(name, name, &settings)? {
                 Some(table) => Ok(Some(table)),
                 None => self.gone_from_sources(name, settings),
             };
@@ -118,11 +119,13 @@ impl Opener<'_> {
         let label = url.label(self.root);
         let is_remote = !matches!(url, StorageUrl::Local(_));
         let mut warnings = Vec::new();
-        let source = match self.look(&url, settings.format, &mut warnings)? {
+        let source = match self.look(&url, &settings, &mut warnings)? {
             PathContent::Delta(location) if settings.change_feed => {
                 self.change_feed(name, *location, settings)?
             }
-            PathContent::Delta(location) => self.recall_table(name, Self::delta(name, *location)?),
+            PathContent::Delta(location) => {
+                self.recall_table(name, Self::delta(name, *location)?, settings)?
+            }
             PathContent::Files(found) => {
                 // An object store has no empty folders, and a file that is dropped under `sources/`
                 // may be taken away once it is loaded.
@@ -183,7 +186,7 @@ impl Opener<'_> {
     fn look(
         &self,
         url: &StorageUrl,
-        format: Option<Format>,
+        settings: &SourceSettings,
         warnings: &mut Vec<Warning>,
     ) -> Result<PathContent> {
         let StorageUrl::Local(path) = url else {
@@ -191,7 +194,7 @@ impl Opener<'_> {
             if location.has_log()? {
                 return Ok(PathContent::Delta(location.into()));
             }
-            let found = listing::remote::list(&location, format, warnings)?;
+            let found = listing::remote::list(&location, settings, warnings)?;
             return Ok(found.map_or(PathContent::Nothing, PathContent::Files));
         };
         let unreadable =
@@ -202,7 +205,7 @@ impl Opener<'_> {
             PathContent::Delta(self.storage.open(url)?.into())
         } else {
             PathContent::Files(FileListing {
-                files: listing::local::list(self.root, path, format, warnings)?,
+                files: listing::local::list(self.root, path, settings, warnings)?,
                 is_folder: path.is_dir(),
             })
         })

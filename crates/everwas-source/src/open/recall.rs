@@ -4,13 +4,17 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use everwas_core::error::Result;
-use everwas_rules::names::TableName;
+use everwas_core::error::{Error, Result};
+use everwas_core::types::is_text;
+use everwas_rules::names::{TableName, identifier};
+use everwas_rules::renames::{Rename, Renames};
 
 use super::Opener;
+use crate::adapted::adapt;
 use crate::columns::{Column, MergedColumns};
 use crate::listing::FileListing;
 use crate::memory::{FileColumns, Memory, Remembered};
+use crate::reader::ReadRules;
 use crate::settings::SourceSettings;
 use crate::source::{Source, SourceFile};
 
@@ -27,7 +31,12 @@ pub struct Reading<'a> {
     pub keeps_columns: bool,
     /// Columns that are NULL until a file has them.
     pub awaited: Vec<String>,
-    /// Whether files may lack columns, and a change feed's table may have been replaced.
+    /// The model's `renamed_columns`.
+    pub renames: Renames,
+    /// The renames that the table has had before, whether the model still lists them or not.
+    pub earlier_renames: Renames,
+    /// Whether files may lack columns and differ in their conventions, and a change feed's table
+    /// may have been replaced.
     pub force: bool,
 }
 
@@ -63,7 +72,82 @@ impl Opener<'_> {
     }
 
     pub(super) fn remembered(&self, name: &TableName) -> Option<Remembered> {
-        Remembered::from_json(self.seen?.columns.get(name.to_string())?)
+        let mut remembered = Remembered::from_json(self.seen?.columns.get(name.to_string())?)?;
+        remembered.rename(&self.renames());
+        Some(remembered)
+    }
+
+    fn renames(&self) -> Renames {
+        let all = |reading: &Reading<'_>| reading.earlier_renames.followed_by(&reading.renames);
+        self.reading().map(all).unwrap_or_default()
+    }
+
+    /// The remembered columns whose types still hold. Text may have been text only for want of a
+    /// setting, so it is looked at afresh when the settings change.
+    pub(super) fn typed_columns(&self, name: &TableName, settings: &SourceSettings) -> Vec<Column> {
+        let Some(Remembered {
+            mut columns,
+            memory,
+        }) = self.remembered(name)
+        else {
+            return Vec::new();
+        };
+        let is_same = memory.is_some_and(|memory| memory.settings == settings.signature());
+        columns.retain(|it| {
+            it.data_type
+                .as_ref()
+                .is_some_and(|own| is_same || !is_text(own))
+        });
+        columns
+    }
+
+    /// What the files of a source are read by.
+    pub(super) fn rules(&self, name: &TableName, settings: Arc<SourceSettings>) -> Arc<ReadRules> {
+        let renames = self.renames();
+        let typed = |column: Column| Some((column.name.to_lowercase(), column.data_type?));
+        let types = self
+            .typed_columns(name, &settings)
+            .into_iter()
+            .filter_map(typed)
+            .collect();
+        let memory = self.remembered(name).map(|remembered| remembered.memory);
+        let keeps_json_as_written = match &memory {
+            Some(memory) => memory.as_ref().is_none_or(|memory| memory.json_as_written),
+            None => self.reading().is_some_and(|reading| reading.is_unrecorded),
+        };
+        Arc::new(ReadRules {
+            settings,
+            usage: self.usage.across(&renames),
+            renames,
+            types,
+            precedents: memory.flatten().unwrap_or_default().conventions.into(),
+            lets_files_differ: self.seen.is_none() || self.is_forced(),
+            keeps_json_as_written,
+        })
+    }
+
+    /// Gives the `columns` of the file or table `label` the names that they have now. It fails if
+    /// they have both names of a new rename, unless the query names the old one and so sees to it.
+    pub(super) fn rename(&self, columns: &mut [Column], label: &str) -> Result<()> {
+        let renames = self.renames();
+        let clashes = renames.apply(columns.iter_mut().map(|column| &mut column.name));
+        let is_listed =
+            |rename: &Rename| self.reading().is_some_and(|it| it.renames.contains(rename));
+        match clashes
+            .into_iter()
+            .find(|it| is_listed(it) && !self.usage.names(&it.old))
+        {
+            Some(Rename { old, new }) => Err(Error::input(format!(
+                "`{label}` has both `{old}` and `{new}`, which `renamed_columns` makes one column"
+            ))
+            .with_hint(format!(
+                "if they are two columns now, take that rename out of the model; if not, name \
+                 both in the query, as in `coalesce({1}, {0}) AS {1}`",
+                identifier(old),
+                identifier(new)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The remembered columns, if they stand in for the files that earlier runs have read.
@@ -105,9 +189,21 @@ impl Opener<'_> {
 
     /// Adds the columns that are NULL in every row: those that have left the source, and those that
     /// have yet to come.
-    pub(super) fn add_absent(&self, name: &TableName, merged: &mut MergedColumns) {
-        let Some(reading) = self.reading().filter(|reading| reading.keeps_columns) else {
+    ///
+    /// A model with no key takes the columns that its source has now. But a format that
+    /// `omits_nulls` still has those that the query names, and all of them if it has no rows.
+    pub(super) fn add_absent(
+        &self,
+        name: &TableName,
+        merged: &mut MergedColumns,
+        omits_nulls: bool,
+    ) {
+        let Some(reading) = self.reading() else {
             return;
+        };
+        let keeps_all = reading.keeps_columns || (omits_nulls && merged.columns.is_empty());
+        let is_kept = |name: &str| {
+            (keeps_all && self.usage.would_read(name)) || (omits_nulls && self.usage.names(name))
         };
         let earlier = self
             .remembered(name)
@@ -117,11 +213,8 @@ impl Opener<'_> {
             .map(|column| column.name)
             .chain(reading.awaited.iter().cloned());
         for name in absent {
-            if self.usage.would_read(&name) && merged.get_mut(&name).is_none() {
-                merged.add(Column {
-                    name,
-                    data_type: Some(DataType::Null),
-                });
+            if is_kept(&name) && merged.get_mut(&name).is_none() {
+                merged.add(Column::new(name, Some(DataType::Null)));
             }
         }
     }
@@ -146,26 +239,54 @@ impl Opener<'_> {
                 ..
             }) => memory.held = earlier.held,
             Some(Remembered { columns, .. }) => {
-                memory.note(&last_known().unwrap_or(of_table(columns)));
+                memory.note(
+                    &last_known().unwrap_or(of_table(columns)),
+                    source.settings(),
+                );
             }
             None => {}
         }
-        source.lacked = memory.follow(&source.columns, new, self.is_forced());
+        source.lacked = memory.follow(&source.columns, new, source.settings(), self.is_forced());
         source.memory.held = memory.held;
     }
 
-    /// Adds the absent columns of a source that is a table, and finds those that it has lost.
-    pub(super) fn recall_table(&self, name: &TableName, mut source: Source) -> Source {
+    /// Has a source that is a table follow the model's renames and its own `settings`.
+    pub(super) fn adapt_table(
+        &self,
+        name: &TableName,
+        mut source: Source,
+        settings: Arc<SourceSettings>,
+    ) -> Result<Source> {
+        let own: Arc<[_]> = source.columns.clone().into();
+        self.rename(&mut source.columns, &source.name)?;
+        source.rules = self.rules(name, settings);
+        for part in &mut source.parts {
+            let reader = Arc::clone(&part.reader);
+            part.reader = adapt(reader, &source.rules, &source.name, Some(Arc::clone(&own)));
+        }
+        source.own_columns = Some(own);
+        Ok(source)
+    }
+
+    /// [Adapts](Self::adapt_table) a table, adds its absent columns and finds those that it has
+    /// lost.
+    pub(super) fn recall_table(
+        &self,
+        name: &TableName,
+        source: Source,
+        settings: Arc<SourceSettings>,
+    ) -> Result<Source> {
+        let mut source = self.adapt_table(name, source, settings)?;
         let own = source.columns.clone();
         let mut merged = MergedColumns::default();
         for column in &own {
             merged.add(column.clone());
         }
         let count = merged.columns.len();
-        self.add_absent(name, &mut merged);
+        self.add_absent(name, &mut merged, false);
         source.columns.extend(merged.columns.drain(count..));
         self.find_lacked(name, &mut source, vec![of_table(own)], || None);
-        source
+        Ok(source)
     }
 }
 

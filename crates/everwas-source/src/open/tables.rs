@@ -22,7 +22,8 @@ impl Opener<'_> {
         if !location.has_log()? {
             return Ok(None);
         }
-        Self::delta(name, location).map(Some)
+        let source = Self::delta(name, location)?;
+        self.adapt_table(name, source, Arc::default()).map(Some)
     }
 
     /// The rows that left a table's files between two of its versions, and those that came. A row
@@ -79,11 +80,11 @@ impl Opener<'_> {
         &self,
         name: &TableName,
         variable: &str,
-        settings: Arc<SourceSettings>,
+        settings: &SourceSettings,
     ) -> Result<Source> {
         let name = name.to_string();
         let url = formats::postgres::url(variable)?;
-        let copy = formats::postgres::copy(&url, self.root, &name, &settings)?;
+        let copy = formats::postgres::copy(&url, self.root, &name, settings)?;
         let metadata = copy
             .metadata()
             .map_err(|error| Error::storage("read the temporary folder", error))?;
@@ -92,18 +93,20 @@ impl Opener<'_> {
             input: Input::listed(name.clone(), copy.to_path_buf(), &metadata),
             format: Format::Parquet,
         };
-        let part = super::files::part(file, &settings);
+        let part = super::files::part(file, &Arc::default());
         let columns = Arc::clone(&part.reader).columns(self.usage, 1)?;
         let kind = SourceKind::Database { _copy: copy };
-        Ok(Source {
-            settings,
-            ..Source::new(name, kind, columns, vec![part])
-        })
+        Ok(Source::new(name, kind, columns, vec![part]))
     }
 
     /// The catalog table that the setting `table` names, which must exist.
-    pub(super) fn catalog_table(&self, name: &TableName, table: &str) -> Result<Source> {
-        if let Some(source) = self.in_catalog(name, &TableName::from_dotted(table))? {
+    pub(super) fn catalog_table(
+        &self,
+        name: &TableName,
+        table: &str,
+        settings: &Arc<SourceSettings>,
+    ) -> Result<Source> {
+        if let Some(source) = self.in_catalog(name, &TableName::from_dotted(table), settings)? {
             return Ok(source);
         }
         let reason = if self.spark.is_some() {
@@ -120,7 +123,12 @@ impl Opener<'_> {
     }
 
     /// `table` as the source `name`, if the query runs on Spark and its catalog has that table.
-    pub(super) fn in_catalog(&self, name: &TableName, table: &TableName) -> Result<Option<Source>> {
+    pub(super) fn in_catalog(
+        &self,
+        name: &TableName,
+        table: &TableName,
+        settings: &Arc<SourceSettings>,
+    ) -> Result<Option<Source>> {
         let Some((cluster, catalog)) = self.spark else {
             return Ok(None);
         };
@@ -139,6 +147,7 @@ impl Opener<'_> {
             is_fixed: table.is_fixed,
         };
         let source = Source::new(name.to_string(), kind, columns, Vec::new());
-        Ok(Some(self.recall_table(name, source)))
+        self.recall_table(name, source, Arc::clone(settings))
+            .map(Some)
     }
 }

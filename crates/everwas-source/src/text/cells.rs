@@ -1,5 +1,7 @@
 //! Cells of text, as every text format hands them on.
 
+use everwas_rules::names;
+
 /// How a cell was written, which limits what it may be taken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CellKind {
@@ -53,6 +55,14 @@ pub(crate) struct CellTable {
 }
 
 impl CellTable {
+    /// The column of this name: in the same letter case if there is one, or else in any.
+    pub(crate) fn column(&self, name: &str) -> Option<(&str, &[CellSpan])> {
+        let mut columns = self.columns.iter();
+        let exact = columns.clone().find(|(own, _)| own == name);
+        let (own, spans) = exact.or_else(|| columns.find(|(own, _)| names::same(own, name)))?;
+        Some((own, spans))
+    }
+
     /// The cell at `span`, unless it is NULL or one of the `null_values`.
     #[inline]
     pub(crate) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {
@@ -62,6 +72,12 @@ impl CellTable {
         };
         (!null_values.iter().any(|null| null == cell.text)).then_some(cell)
     }
+}
+
+/// A column's name as a header or a key spells it. Files that were joined or saved twice have a
+/// byte order mark in it.
+pub(crate) fn column_name(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
 }
 
 /// `text` without the white space around it. Nearly all cells have none, and Unicode's rules are

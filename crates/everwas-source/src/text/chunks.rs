@@ -1,7 +1,8 @@
 //! A text file cut into runs of whole rows, so that many threads can parse it, compressed or not.
 
-use std::io::Read;
+use std::io::{Read, Take};
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use everwas_core::error::Result;
@@ -31,19 +32,16 @@ pub(crate) trait RowSyntax: Send + Sync + 'static {
     fn parse(&self, chunk: TextChunk) -> Result<CellTable>;
 }
 
-/// The rows of `text` from `line` on, which is `offset` bytes in, in chunks of about `size` bytes.
+/// The rows in these `bytes` of `text`, which start on `line`, in chunks of about `size` bytes.
 pub(crate) fn cut(
     text: Arc<TextInput>,
-    (offset, line): (usize, u64),
+    (bytes, line): (Range<u64>, u64),
     size: usize,
     rows: impl RowSyntax,
 ) -> Result<Morsels<CellTable>> {
-    let mut reader = text.open()?;
-    std::io::copy(
-        &mut reader.by_ref().take(offset as u64),
-        &mut std::io::sink(),
-    )
-    .map_err(|error| text.input.unreadable(error))?;
+    let mut reader = text.open()?.take(bytes.end);
+    std::io::copy(&mut reader.by_ref().take(bytes.start), &mut std::io::sink())
+        .map_err(|error| text.input.unreadable(error))?;
     let rows = Arc::new(rows);
     let mut cutter = Some(ChunkCutter {
         reader,
@@ -62,7 +60,7 @@ pub(crate) fn cut(
         Some(morsel::once(move || {
             let (bytes, is_last) = next?;
             rows.parse(TextChunk {
-                text: text.decode(bytes, line)?,
+                text: text.check(bytes, line)?,
                 line,
                 is_last,
             })
@@ -71,7 +69,7 @@ pub(crate) fn cut(
 }
 
 struct ChunkCutter {
-    reader: Box<dyn Read + Send>,
+    reader: Take<Box<dyn Read + Send>>,
     /// The start of a row that the last read ended in.
     rest: Vec<u8>,
     line: u64,
@@ -108,7 +106,7 @@ impl ChunkCutter {
                 let error = text
                     .input
                     .error_at(self.line, "the row that starts here is over 256 MiB long");
-                return Err(error.with_hint("look for a quote or a bracket that is never closed"));
+                return Err(error.with_hint("look for a quote or a bracket that is never closed; if the rows are a list inside one JSON object, set the source's `records_at`"));
             }
             // No row has ended yet. Doubling keeps the work on a long row linear.
             wanted = bytes.len();

@@ -1,10 +1,10 @@
 //! The reader of every format whose values are text: it finds the types and conventions of the
 //! columns, and parses their cells.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::is_text;
 use everwas_core::warning::Warning;
@@ -12,15 +12,17 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
+use super::arbiter::FileArbiter;
 use super::cells::CellTable;
-use super::parse::{CellParser, SettledConventions};
-use super::profile::{ColumnProfile, ColumnProfiles, Conventions};
-use crate::columns::{Column, Usage, Wanted};
+use super::parse::CellParser;
+use super::profile::{ColumnProfile, ColumnProfiles, TypeHints};
+use crate::columns::{Column, MAX_LEAD, Usage, Wanted, fits};
+use crate::conventions::{Evidence, Shown};
 use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
-use crate::reader::{DecodedRows, DelimitedLayout, SourceReader, SparkInput};
-use crate::settings::SourceSettings;
+use crate::reader::{DecodedRows, DelimitedLayout, ReadRules, SourceReader, SparkInput};
+use crate::settings::DecimalMark;
 use crate::{limits, morsel};
 
 /// How one file holds its cells.
@@ -35,9 +37,10 @@ pub(crate) trait CellLayout: Send + Sync {
         extent: Extent,
     ) -> Result<Morsels<CellTable>>;
 
-    /// Whether it is laid out as spreadsheets do where the comma is the decimal mark.
-    fn leans_to_comma(&self) -> bool {
-        false
+    /// Whether it has semicolons for delimiters, as spreadsheets write where the comma is the
+    /// decimal mark, or else commas.
+    fn semicolons(&self) -> Option<bool> {
+        None
     }
 
     fn estimated_rows(&self) -> u64;
@@ -61,38 +64,38 @@ pub(crate) enum Extent {
 }
 
 /// Looks at the start of a file to find its layout. Each format has its own.
-pub(crate) type OpenLayout = fn(&Input, &SourceSettings) -> Result<Arc<dyn CellLayout>>;
+pub(crate) type OpenLayout = fn(&Input, &Arc<ReadRules>) -> Result<Arc<dyn CellLayout>>;
 
 /// A file of cells. What is learnt of it is worked out on first use, and kept.
 pub(crate) struct TextFile {
     input: Input,
     open: OpenLayout,
-    settings: Arc<SourceSettings>,
+    rules: Arc<ReadRules>,
     layout: OnceLock<Result<Arc<dyn CellLayout>>>,
     /// The profiles of the first rows. These nearly always show a column's conventions, and then
     /// the file is read just once.
     start: OnceLock<Result<ColumnProfiles>>,
     /// The profiles of every cell.
     whole: OnceLock<Result<ColumnProfiles>>,
-    /// Whether the pass that found its types came on a column with decimal commas.
-    has_commas: AtomicBool,
+    /// The profiles of the columns whose types were worked out.
+    typed: OnceLock<ColumnProfiles>,
 }
 
 impl TextFile {
-    pub(crate) fn new(input: Input, settings: Arc<SourceSettings>, open: OpenLayout) -> Self {
+    pub(crate) fn new(input: Input, rules: Arc<ReadRules>, open: OpenLayout) -> Self {
         Self {
             input,
             open,
-            settings,
+            rules,
             layout: OnceLock::new(),
             start: OnceLock::new(),
             whole: OnceLock::new(),
-            has_commas: false.into(),
+            typed: OnceLock::new(),
         }
     }
 
     fn layout(&self) -> Result<Arc<dyn CellLayout>> {
-        let open = || (self.open)(&self.input, &self.settings);
+        let open = || (self.open)(&self.input, &self.rules);
         self.layout.get_or_init(open).clone()
     }
 
@@ -114,18 +117,27 @@ impl TextFile {
             .enumerate()
             .map(|(number, chunk)| Box::new(chunk.map(move |cells| Ok((number, cells?)))) as _);
         let found = Mutex::new(Vec::new());
+        let null_values = &self.rules.settings.null_values;
         let profile_chunk = |(number, cells): (usize, CellTable)| {
             let mut profiles = ColumnProfiles::default();
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
                 let spans = if keep(name) { &spans[..] } else { &[] };
+                let mut word = None;
                 for cell in spans
                     .iter()
-                    .filter_map(|span| cells.cell(*span, &self.settings.null_values))
+                    .filter_map(|span| cells.cell(*span, null_values))
                 {
+                    // A word that stands in for missing numbers counts once.
+                    if word == Some(cell) {
+                        continue;
+                    }
                     profile.add(cell);
-                    if typed.is_some() && profile.is_text() {
-                        break;
+                    if profile.has_text() {
+                        word.get_or_insert(cell);
+                        if typed.is_some() && profile.is_plainly_text() {
+                            break;
+                        }
                     }
                 }
             }
@@ -150,103 +162,189 @@ impl TextFile {
         start.as_ref().map_err(Clone::clone)
     }
 
-    /// The conventions that the first rows show for a column.
-    fn shown(&self, column: &str) -> Result<Conventions> {
-        let Some(profile) = self.start_profiles()?.get(column) else {
-            return Ok(Conventions::default());
-        };
-        Ok(Conventions {
-            mark: profile.mark.first,
-            order: profile.order.first,
-        })
-    }
-
-    /// The conventions that all of a column shows. The first call reads the whole file.
-    fn settle(&self, column: &str) -> Result<SettledConventions> {
+    /// The profiles of all cells. The first call reads the whole file.
+    fn whole_profiles(&self) -> Result<&ColumnProfiles> {
         let whole = self
             .whole
             .get_or_init(|| self.profile(None, Extent::Whole, morsel::cores()));
-        let whole = whole.as_ref().map_err(Clone::clone)?;
-        let Some(ColumnProfile { mark, order, .. }) = whole.get(column) else {
-            return Ok(SettledConventions::default());
-        };
-        let has_commas = self.layout()?.leans_to_comma() || whole.has_decimal_commas();
-        Ok(SettledConventions {
-            conventions: Conventions {
-                mark: mark.unanimous(),
-                order: order.unanimous(),
-            },
-            assumes_point: !mark.is_mixed && !has_commas,
-            assumes_day_first: !order.is_mixed,
+        whole.as_ref().map_err(Clone::clone)
+    }
+
+    /// What is known of a column without a further pass: all of it if its type was worked out from
+    /// every cell, and else its first rows.
+    fn profile_of(&self, column: &str) -> Result<Option<&ColumnProfile>> {
+        let typed = self.typed.get().and_then(|typed| typed.get(column));
+        match typed.filter(|typed| !typed.has_text() && self.rules.usage.needs_type(column)) {
+            Some(typed) => Ok(Some(typed)),
+            None => Ok(self.start_profiles()?.get(column)),
+        }
+    }
+
+    fn type_of(&self, name: &str, profile: &ColumnProfile) -> Result<DataType> {
+        let key = self.rules.key(name);
+        let known = self.rules.types.get(&key);
+        let data_type = profile.data_type(TypeHints {
+            settings: &self.rules.settings,
+            known,
+            mark: self
+                .rules
+                .precedents
+                .lock()
+                .of(&key)
+                .decimal_mark
+                .unanimous(),
+            leans_to_comma: self.layout()?.semicolons() == Some(true),
+        });
+        // Stored dates would widen to midnight in UTC, and the same cells to midnight in the zone.
+        let would_shift = self.rules.settings.zone().is_some()
+            && known == Some(&DataType::Date32)
+            && matches!(data_type, DataType::Timestamp(..));
+        Ok(if would_shift {
+            DataType::Utf8View
+        } else {
+            data_type
         })
     }
 
     /// One wanted column of a chunk, or `None` if the chunk lacks it.
     fn decode(&self, cells: &CellTable, wanted: &Wanted) -> Result<Option<ArrayRef>> {
-        let exact = cells.columns.iter().find(|(name, _)| *name == wanted.name);
-        let Some((name, spans)) = exact.or_else(|| {
-            cells
-                .columns
-                .iter()
-                .find(|(name, _)| names::same(name, &wanted.name))
-        }) else {
+        let Some((name, spans)) = cells.column(&wanted.name) else {
             return Ok(None);
         };
+        let rules = &self.rules;
+        let settings = &rules.settings;
+        let mut own = Shown::default();
+        let mut earlier = Shown::default();
+        if !is_text(&wanted.data_type) {
+            own = self
+                .profile_of(name)?
+                .map(|it| it.shown)
+                .unwrap_or_default();
+            if !rules.lets_files_differ {
+                earlier = rules.precedents.lock().of(&rules.key(name));
+            }
+        }
         let parser = CellParser {
-            set: Conventions::of(&self.settings),
-            shown: if is_text(&wanted.data_type) {
-                Conventions::default()
-            } else {
-                self.shown(name)?
+            settings,
+            mark: (settings.decimal_mark).or(undoubted(
+                own.decimal_mark,
+                earlier.decimal_mark,
+                wanted,
+            )),
+            orders: [false, true].map(|is_dotted| {
+                let shown = undoubted(*own.order(is_dotted), *earlier.order(is_dotted), wanted);
+                settings.date_order.or(shown)
+            }),
+            arbiter: &FileArbiter {
+                rules,
+                column: name,
+                whole: &|| self.whole_profiles().ok(),
+                semicolons: self.layout()?.semicolons(),
+                marks: Default::default(),
+                orders: Default::default(),
             },
-            settle: &|| self.settle(name),
-            may_round: wanted.is_cast,
+            is_cast: wanted.is_cast,
+            respells_json: !wanted.is_cast && !rules.keeps_json_as_written,
             place: &|row| format!("`{}` line {}", self.input.label, cells.lines[row]),
         };
         let column: Vec<_> = spans
             .iter()
-            .map(|span| cells.cell(*span, &self.settings.null_values))
+            .map(|span| cells.cell(*span, &settings.null_values))
             .collect();
-        parser
-            .parse(&column, &wanted.data_type)?
-            .into_column(wanted)
-            .map(Some)
+        let outcome = parser.parse(&column, &wanted.data_type)?;
+        if let Some(Err(error)) = self.whole.get() {
+            return Err(error.clone());
+        }
+        outcome.into_column(wanted).map(Some)
     }
 }
 
+/// The convention that a file's `own` cells show, unless `earlier` files had the other. A cast goes
+/// by the first that is shown, and fails at a cell in the other.
+fn undoubted<T: Copy + PartialEq>(
+    own: Evidence<T>,
+    earlier: Evidence<T>,
+    wanted: &Wanted,
+) -> Option<T> {
+    let is_doubted = own.differs_from(earlier.first) || (own.is_mixed && !wanted.is_cast);
+    own.first.filter(|_| !is_doubted)
+}
+
 impl SourceReader for TextFile {
-    fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
-        let layout = self.layout()?;
-        let header = layout.header();
+    fn columns(self: Arc<Self>, _: &Usage, threads: usize) -> Result<Vec<Column>> {
+        let usage = &self.rules.usage;
+        let header = self.layout()?.header();
         if self.input.is_for_spark {
             self.on_spark()?;
-            check_inference(
-                &self.input.label,
-                self.input.size,
-                header.as_deref().unwrap_or_default(),
-                usage,
-            )?;
+            let names = header.as_deref().unwrap_or_default();
+            check_inference(&self.input.label, self.input.size, names, usage)?;
         }
         let needs_pass = header
             .as_ref()
             .is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
-        let profiles = if needs_pass {
-            self.profile(Some(usage), Extent::Whole, threads)?
-        } else {
-            ColumnProfiles::default()
-        };
-        self.has_commas
-            .fetch_or(profiles.has_decimal_commas(), Ordering::Relaxed);
+        let mut profiles = ColumnProfiles::default();
+        if needs_pass && self.typed.get().is_none() {
+            profiles = self.profile(Some(usage), Extent::Whole, threads)?;
+        }
+        let profiles = self.typed.get_or_init(|| profiles);
         let column = |name: String| {
-            let profile = profiles.get(&name).filter(|_| usage.needs_type(&name));
-            let data_type = profile.map(|profile| {
-                profile.data_type(Conventions::of(&self.settings), layout.leans_to_comma())
-            });
-            Column { name, data_type }
+            let Some(profile) = profiles.get(&name).filter(|_| usage.needs_type(&name)) else {
+                return Ok(Column::new(name, None));
+            };
+            let data_type = self.type_of(&name, profile)?;
+            Ok(Column {
+                lead: if data_type.is_numeric() {
+                    MAX_LEAD
+                } else {
+                    profile.lead()
+                },
+                ..Column::new(name, Some(data_type))
+            })
         };
         let names =
             header.unwrap_or_else(|| profiles.list.iter().map(|(name, _)| name.clone()).collect());
-        Ok(names.into_iter().map(column).collect())
+        names.into_iter().map(column).collect()
+    }
+
+    fn note_conventions(&self) {
+        let (Ok(layout), Some(typed)) = (self.layout(), self.typed.get()) else {
+            return;
+        };
+        let names = layout.header();
+        let names = names.unwrap_or_else(|| typed.list.iter().map(|it| it.0.clone()).collect());
+        // A fault in the rows is raised when they are read.
+        for name in names.iter().filter(|name| self.rules.may_read(name)) {
+            if let Ok(Some(profile)) = self.profile_of(name) {
+                let precedents = &mut *self.rules.precedents.lock();
+                let key = self.rules.key(name);
+                let mut shown = precedents.of(&key);
+                shown.merge(profile.shown);
+                precedents.set(key, shown);
+            }
+        }
+        let precedents = &mut *self.rules.precedents.lock();
+        precedents.semicolons = precedents.semicolons.or(layout.semicolons());
+    }
+
+    fn first_misfit(&self, column: &str) -> Result<Option<(u64, String)>> {
+        let Some(known) = self.rules.types.get(&self.rules.key(column)) else {
+            return Ok(None);
+        };
+        let mut profile = ColumnProfile::default();
+        let keep = |name: &str| names::same(name, column);
+        for cells in self.layout()?.cells(&keep, Extent::Whole)?.flatten() {
+            let cells = cells?;
+            let spans = cells.column(column).map_or(&[][..], |(_, spans)| spans);
+            for (span, line) in spans.iter().zip(&cells.lines) {
+                if let Some(cell) = cells.cell(*span, &self.rules.settings.null_values) {
+                    profile.add(cell);
+                    if !fits(&self.type_of(column, &profile)?, known) {
+                        return Ok(Some((*line, cell.text.to_owned())));
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
@@ -273,9 +371,22 @@ impl SourceReader for TextFile {
         };
         let mut layout = self.layout()?.on_spark().map_err(refusal)?;
         let start = self.start_profiles()?;
-        layout.doubts_point |=
-            start.has_decimal_commas() || self.has_commas.load(Ordering::Relaxed);
-        layout.doubts_point &= self.settings.decimal_mark.is_none();
+        let had_commas = |shown: &Shown| {
+            shown.decimal_mark.is_mixed || shown.decimal_mark.first == Some(DecimalMark::Comma)
+        };
+        layout.doubts_point |= start.has_decimal_commas()
+            || self
+                .typed
+                .get()
+                .is_some_and(ColumnProfiles::has_decimal_commas)
+            || self
+                .rules
+                .precedents
+                .lock()
+                .columns
+                .values()
+                .any(had_commas);
+        layout.doubts_point &= self.rules.settings.decimal_mark.is_none();
         Ok(SparkInput::Delimited {
             layout,
             url: self.input.url_for_spark()?,

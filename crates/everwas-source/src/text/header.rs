@@ -4,15 +4,23 @@ use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::names;
 
+use super::cells::column_name;
 use super::moment::Moment;
 use super::number::NumberReading;
 use crate::input::Input;
 use crate::limits;
+use crate::reader::ReadRules;
+use crate::settings::SourceSettings;
 
 /// The header is looked for in this many rows.
 pub(crate) const SAMPLE_ROWS: usize = 100;
-const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names";
+const HEADER_HINT: &str = "set the source's `header_line` to the line of the column names, or its \
+                           `column_names` if the file has none";
+/// What people write for a value that is missing, and for a unit.
+const MISSING: &str = "|-|--|?|.|na|n/a|#n/a|n.a.|nan|null|none|unknown|missing|tbd|\\N";
+const UNITS: &str = "mg g kg t lb lbs oz mm cm m km ft mi m2 m3 ha ml l ms s sec min h hours days years w kw mw kwh mwh v hz pa hpa bar ppm degc pcs units count percent pct thousands millions usd eur gbp chf jpy cny yyyy-mm-dd utc";
 
 /// What spreadsheets and reports call a row that sums up the others, in lower case.
 pub(crate) const TOTAL_LABELS: [&str; 15] = [
@@ -58,6 +66,10 @@ impl SampleRow {
             .find(|cell| !cell.is_empty())
     }
 
+    fn cell(&self, at: usize) -> &str {
+        self.cells.get(at).map_or("", |cell| cell.trim())
+    }
+
     pub(crate) fn is_blank(&self) -> bool {
         self.filled() == 0
     }
@@ -67,7 +79,13 @@ impl SampleRow {
 ///
 /// Taking the header for a title would lose a row of data unseen, so a row is skipped only on clear
 /// signs.
-pub(crate) fn find(rows: &[SampleRow]) -> Option<usize> {
+pub(crate) fn find(rows: &[SampleRow], settings: &SourceSettings) -> Option<usize> {
+    if settings.header_line.is_some() {
+        return Some(0);
+    }
+    if !settings.column_names.is_empty() {
+        return rows.iter().position(|row| !row.is_blank());
+    }
     let mut counts = BTreeMap::<usize, usize>::new();
     for row in rows.iter().filter(|row| !row.is_blank()) {
         *counts.entry(row.cells.len()).or_default() += 1;
@@ -105,25 +123,62 @@ pub(crate) fn find(rows: &[SampleRow]) -> Option<usize> {
         .position(|(at, row)| !is_preamble(at, row))
 }
 
-/// The name of each column of `rows[0]`, or `None` for one with neither a name nor a value in
-/// `rows`. `is_set` says that the settings give the line of the header.
-pub(crate) fn names(
-    input: &Input,
-    rows: &[SampleRow],
-    is_set: bool,
-) -> Result<Vec<Option<String>>> {
-    let Some((header, data)) = rows.split_first().filter(|(header, _)| !header.is_blank()) else {
-        return Err(
-            Error::input(format!("`{}` has no column names", input.label)).with_hint(HEADER_HINT),
-        );
+/// The top of a table.
+pub(crate) struct Header {
+    /// The name of each column, or `None` for one that is not read.
+    pub names: Vec<Option<String>>,
+    /// How many of the rows that it was found in come before the data.
+    pub rows: usize,
+}
+
+/// The header that the settings give, or else that is the first of `rows`.
+pub(crate) fn read(input: &Input, rows: &[SampleRow], rules: &ReadRules) -> Result<Header> {
+    let settings = &rules.settings;
+    let given = SampleRow {
+        line: 1,
+        cells: settings.column_names.clone(),
     };
+    let is_given = |row: &SampleRow| {
+        let mut pairs = row.cells.iter().zip(&given.cells);
+        pairs.all(|(cell, name)| names::same(column_name(cell), name))
+    };
+    let (header, mut top) = match rows.first() {
+        Some(row) if given.cells.is_empty() && !row.is_blank() => (row, 1),
+        _ if given.cells.is_empty() => {
+            let error = Error::input(format!("`{}` has no column names", input.label));
+            return Err(error.with_hint(HEADER_HINT));
+        }
+        first => {
+            let has_own = first.is_some_and(|row| settings.header_line.is_some() || is_given(row));
+            (&given, usize::from(has_own))
+        }
+    };
+    let mut below = (top..rows.len()).filter(|at| !rows[*at].is_blank());
+    if let Some(last) = below.by_ref().take(settings.skip_rows.unwrap_or(0)).last() {
+        top = last + 1;
+    }
+    let data: Vec<_> = below.map(|at| &rows[at]).collect();
+    let names = column_names(input, header, &data, rules)?;
+    if settings.skip_rows.is_none() {
+        refuse_units(input, &data, &settings.null_values)?;
+    }
+    Ok(Header { names, rows: top })
+}
+
+fn column_names(
+    input: &Input,
+    header: &SampleRow,
+    data: &[&SampleRow],
+    rules: &ReadRules,
+) -> Result<Vec<Option<String>>> {
     limits::check_width(&input.label, header.cells.len())?;
+    let is_set = rules.settings.header_line.is_some() || !rules.settings.column_names.is_empty();
     let refuse = |message: String| Err(input.error_at(header.line, message).with_hint(HEADER_HINT));
 
     // Years and dates do head columns, but seldom the first.
-    if !is_set
-        && let Some(value) = header.first_filled()
-        && is_value(value)
+    if let Some(value) = header
+        .first_filled()
+        .filter(|cell| !is_set && is_value(cell))
     {
         return refuse(format!(
             "`{value}` looks like a value, not the name of a column"
@@ -132,29 +187,86 @@ pub(crate) fn names(
     let mut taken = HashSet::new();
     let mut names = Vec::new();
     for (at, cell) in header.cells.iter().enumerate() {
-        let has_values = || {
-            data.iter().any(|row| {
-                row.cells
-                    .get(at)
-                    .is_some_and(|cell| !cell.trim().is_empty())
-            })
-        };
-        let name = match cell.trim() {
-            "" if !has_values() => None,
+        let mut name = match column_name(cell) {
+            "" if data.iter().all(|row| row.cell(at).is_empty()) => None,
             // A data frame writes its index first, with no name.
             "" if is_set || at == 0 => Some(format!("column_{}", at + 1)),
-            "" => return refuse(format!("column {} has values but no name", at + 1)),
+            "" if rules.usage.all => {
+                return refuse(format!("column {} has values but no name", at + 1));
+            }
+            "" => None,
             name => Some(name.to_owned()),
         };
-        if let Some(name) = &name
-            && !taken.insert(name.to_lowercase())
+        if let Some(name) = name.take_if(|name| !taken.insert(name.to_lowercase()))
+            && rules.may_read(&name)
         {
             let error = input.error_at(header.line, format_args!("two columns are named `{name}`"));
-            return Err(error.with_hint(format!("rename one of them, or {HEADER_HINT}")));
+            return Err(error.with_hint(
+                "rename one of them, or set the source's `header_line` and give all columns other \
+                 names with `column_names`",
+            ));
         }
         names.push(name);
     }
     Ok(names)
+}
+
+/// Fails if the first row of `data` has words where the others have numbers or dates, and looks
+/// more like their units than like a row whose values are missing.
+fn refuse_units(input: &Input, data: &[&SampleRow], null_values: &[String]) -> Result<()> {
+    let [first, rest @ ..] = data else {
+        return Ok(());
+    };
+    let holds_values = |at: &usize| {
+        let filled = rest
+            .iter()
+            .map(|row| row.cell(*at))
+            .filter(|cell| !cell.is_empty());
+        2 * filled.clone().filter(|cell| is_value(cell)).count() > filled.count()
+    };
+    let (measured, others): (Vec<_>, Vec<_>) = (0..first.cells.len()).partition(holds_values);
+    let is_word = |cell: &&str| {
+        !MISSING
+            .split('|')
+            .any(|word| word.eq_ignore_ascii_case(cell))
+            && !null_values.iter().any(|null| null == cell)
+    };
+    let words: Vec<_> = measured
+        .iter()
+        .map(|at| first.cell(*at))
+        .filter(is_word)
+        .collect();
+    let is_unit = |word: &&str| {
+        word.starts_with(['(', '['])
+            || (word.contains(['%', '°', '/', '$', '€', '£', '¥', '²', '³', 'µ'])
+                && !word.contains(|c: char| c.is_ascii_digit()))
+            || UNITS.split(' ').any(|unit| unit.eq_ignore_ascii_case(word))
+    };
+    let stands_alone = first.cells.len() > 1
+        && first.filled() == 1
+        && (others.iter().chain(&measured)).any(|at| {
+            first.cell(*at).is_empty() && rest.iter().all(|row| !row.cell(*at).is_empty())
+        });
+    let are_names = words
+        .iter()
+        .filter(|word| {
+            word.starts_with(char::is_alphabetic) && !word.contains(|c: char| c.is_ascii_digit())
+        })
+        .count()
+        > 1;
+    match words.first() {
+        Some(word)
+            if !words.iter().any(|word| is_value(word))
+                && (are_names || stands_alone || words.iter().any(is_unit)) =>
+        {
+            let message = format!("the first row has `{word}` above values, so it may hold units");
+            let error = input.error_at(first.line, message).with_hint(
+                "set the source's `skip_rows = 1` to leave it out, or `skip_rows = 0` if it is data",
+            );
+            Err(error.mended_by("skip_rows = 1"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn is_value(cell: &str) -> bool {
@@ -168,17 +280,14 @@ fn is_sure(rows: &[SampleRow]) -> bool {
         return true;
     };
     let heads_values = |(at, name): (usize, &String)| {
-        let cells = data.iter().filter_map(|row| row.cells.get(at));
-        let mut filled = cells
-            .map(|cell| cell.trim())
-            .filter(|cell| !cell.is_empty())
-            .peekable();
+        let cells = data.iter().map(|row| row.cell(at));
+        let mut filled = cells.filter(|cell| !cell.is_empty()).peekable();
         !is_value(name.trim()) && filled.peek().is_some() && filled.all(is_value)
     };
     data.is_empty() || header.cells.iter().enumerate().any(heads_values)
 }
 
-/// A value in a column that [`names`] took to be empty.
+/// A value in a column that [`read`] took to be empty.
 pub(crate) fn unnamed_value(input: &Input, line: u64, column: usize) -> Error {
     let error = input.error_at(
         line,
@@ -221,7 +330,10 @@ pub(crate) fn refuse_total(input: &Input, line: u64, label: &str) -> Result<()> 
         return Ok(());
     }
     let message = format!("the last row starts with `{label}`, so it may be a total");
-    Err(input.error_at(line, message).with_hint(TOTAL_HINT))
+    Err(input
+        .error_at(line, message)
+        .with_hint(TOTAL_HINT)
+        .mended_by("footer_rows = 1"))
 }
 
 /// The error for a table with fewer rows than its footer should have.
@@ -242,7 +354,10 @@ mod tests {
             line,
             cells: text.split(';').map(String::from).collect(),
         };
-        find(&(1..).zip(text.lines()).map(row).collect::<Vec<_>>())
+        find(
+            &(1..).zip(text.lines()).map(row).collect::<Vec<_>>(),
+            &SourceSettings::default(),
+        )
     }
 
     #[test]

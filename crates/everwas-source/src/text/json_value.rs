@@ -10,6 +10,9 @@ use serde_json::value::RawValue;
 
 use super::cells::CellKind;
 
+/// JSON that is nested deeper is kept as it was written, so that no file can overflow the stack.
+pub(super) const MAX_DEPTH: usize = 24;
+
 pub(crate) fn repeated_key(key: &str) -> Error {
     Error::input(format!("an object has the key `{key}` twice"))
         .with_hint("remove or rename one; letter case does not tell keys apart")
@@ -61,6 +64,37 @@ pub(crate) fn nested(raw: &str) -> Option<NestedJson<'_>> {
             .map(RawValue::get)
             .collect(),
     ))
+}
+
+/// A value in one spelling, however a program has saved it: with no white space, with its keys in
+/// order, and with only the escapes that it needs.
+pub(crate) fn respelt(raw: &str) -> String {
+    fn at_depth(raw: &str, depth: usize) -> String {
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let inner = |raw: &str| at_depth(raw, depth + 1);
+        match value(raw) {
+            Ok(Some((text, CellKind::String))) => quoted(&text),
+            Ok(Some((_, CellKind::Nested))) if depth < MAX_DEPTH => match nested(raw) {
+                Some(NestedJson::Object(mut entries)) => {
+                    entries.sort_by(|a, b| a.0.cmp(&b.0));
+                    let entry = |(key, raw): &(Cow<'_, str>, &str)| quoted(key) + ":" + &inner(raw);
+                    format!(
+                        "{{{}}}",
+                        Vec::from_iter(entries.iter().map(entry)).join(",")
+                    )
+                }
+                Some(NestedJson::Array(items)) => {
+                    format!(
+                        "[{}]",
+                        Vec::from_iter(items.into_iter().map(inner)).join(",")
+                    )
+                }
+                None => raw.to_owned(),
+            },
+            _ => raw.to_owned(),
+        }
+    }
+    at_depth(raw, 0)
 }
 
 /// An object's entries, in order and with any repeats.

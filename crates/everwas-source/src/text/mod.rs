@@ -5,9 +5,10 @@
 //! a pass that makes a [`profile`] of the cells finds their types, and [`parse`] makes arrays of
 //! them. Both read a cell as a [`number`], a [`moment`] or a [`json_value`].
 //!
-//! Conventions such as the decimal mark belong to one column of one file, so the files of a folder
-//! may differ in them. Text that is in no such file is parsed by [`standalone`].
+//! The [`arbiter`] says how to read a cell such as `1.234`. Text that is in no such file is parsed
+//! by [`standalone`].
 
+mod arbiter;
 pub(crate) mod cells;
 pub(crate) mod chunks;
 pub(crate) mod encoding;

@@ -1,7 +1,8 @@
 //! Dates and times as people write them.
 
-use everwas_rules::time::DAY;
+use chrono_tz::Tz;
 use everwas_rules::time::scan::{Fraction, OffsetSyntax, Scanner, clock_micros, epoch_days};
+use everwas_rules::time::{DAY, Time};
 
 use crate::settings::DateOrder;
 
@@ -26,8 +27,8 @@ pub(crate) struct Moment {
     pub day: WrittenDay,
     /// Microseconds after the day's start in UTC, so an offset can take it below zero.
     pub clock: Option<i64>,
-    /// Whether it has digits beyond the microsecond.
-    pub is_cut: bool,
+    /// Whether it says its offset from UTC.
+    pub has_offset: bool,
 }
 
 /// Days since 1970.
@@ -36,13 +37,16 @@ pub(crate) enum WrittenDay {
     Sure(i32),
     /// A date in this order only.
     Shows(DateOrder, i32),
-    /// `03/04/2024`. Nobody puts the month first between dots, so `03.04.2024` needs no more
-    /// evidence.
+    /// `03/04/2024`.
     Either {
         day_first: i32,
         month_first: i32,
-        is_dotted: bool,
     },
+}
+
+/// Whether a date that ends with its year has dots between its numbers.
+pub(crate) fn is_dotted(text: &str) -> bool {
+    text.bytes().take(3).any(|byte| byte == b'.')
 }
 
 impl Moment {
@@ -82,7 +86,7 @@ impl Moment {
         Some(Self {
             day: WrittenDay::Sure(day),
             clock,
-            is_cut: false,
+            has_offset: rest.last() == Some(&b'Z'),
         })
     }
 
@@ -94,19 +98,20 @@ impl Moment {
             return Some(Self {
                 day,
                 clock: None,
-                is_cut: false,
+                has_offset: false,
             });
         }
         text.mark(b",");
         if text.mark(b"Tt").is_none() && !spaces(&mut text) {
             return None;
         }
-        let (clock, is_cut) = clock(&mut text)?;
+        let clock = clock(&mut text)?;
+        let has_offset = !text.is_done();
         let clock = clock - zone(&mut text)?;
         text.is_done().then_some(Self {
             day,
             clock: Some(clock),
-            is_cut,
+            has_offset,
         })
     }
 
@@ -125,13 +130,20 @@ impl Moment {
         Some(Self {
             day,
             clock: None,
-            is_cut: false,
+            has_offset: false,
         })
     }
 
-    /// Microseconds since 1970, once the day is settled.
-    pub(crate) fn micros(self, day: i32) -> i64 {
-        i64::from(day) * DAY + self.clock.unwrap_or(0)
+    /// Microseconds since 1970, once the day is settled. With no offset it is a time in `zone`.
+    #[inline]
+    pub(crate) fn micros(self, day: i32, zone: Option<Tz>) -> i64 {
+        let micros = i64::from(day) * DAY + self.clock.unwrap_or(0);
+        match zone {
+            Some(zone) if !self.has_offset => {
+                Time::from_micros(micros).from_clock_in(zone).micros()
+            }
+            _ => micros,
+        }
     }
 }
 
@@ -174,7 +186,6 @@ fn date(text: &mut Scanner<'_>) -> Option<WrittenDay> {
         (Some(day_first), Some(month_first)) => Some(WrittenDay::Either {
             day_first,
             month_first,
-            is_dotted: mark == b'.',
         }),
         (Some(day), None) => Some(WrittenDay::Shows(DateOrder::DayFirst, day)),
         (None, day) => day.map(|day| WrittenDay::Shows(DateOrder::MonthFirst, day)),
@@ -198,8 +209,8 @@ fn month_name(text: &mut Scanner<'_>) -> Option<u32> {
     Some(month)
 }
 
-/// `6:30`, `06:30:05.25` or `6:30 PM` in microseconds, and whether digits beyond those were cut.
-fn clock(text: &mut Scanner<'_>) -> Option<(i64, bool)> {
+/// `6:30`, `06:30:05.25` or `6:30 PM` in microseconds. Digits beyond those are cut off.
+fn clock(text: &mut Scanner<'_>) -> Option<i64> {
     let mut hour = text.whole_number(1, 2)?;
     text.mark(b":")?;
     let minute = text.whole_number(2, 2)?;
@@ -220,8 +231,7 @@ fn clock(text: &mut Scanner<'_>) -> Option<(i64, bool)> {
         hour = hour % 12 + if is_pm { 12 } else { 0 };
         spaces(text);
     }
-    let micros = clock_micros(hour, minute, second)? + i64::from(fraction.micros);
-    Some((micros, fraction.is_cut))
+    Some(clock_micros(hour, minute, second)? + i64::from(fraction.micros))
 }
 
 /// The offset of `Z`, `UTC`, `+01:00` or `GMT+1`, in microseconds. No zone at all means UTC.
@@ -251,8 +261,6 @@ fn spaces(text: &mut Scanner<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use everwas_rules::time::Time;
-
     use super::*;
 
     #[test]
@@ -261,6 +269,7 @@ mod tests {
             ("2024-01-31", "2024-01-31"),
             ("2024-01-31T23:59:58Z", "2024-01-31 23:59:58"),
             ("2024/1/31", "2024-01-31"),
+            ("2024-01-31 06:00:00.1234567", "2024-01-31 06:00:00.123456"),
             ("31.01.2024", "2024-01-31"),
             ("1/31/2024 12:05 AM", "2024-01-31 00:05:00"),
             ("1/31/2024, 1:05:09 pm", "2024-01-31 13:05:09"),
@@ -281,7 +290,7 @@ mod tests {
                 panic!("{text} is ambiguous")
             };
             assert_eq!(
-                Time::from_micros(moment.micros(day)),
+                Time::from_micros(moment.micros(day, None)),
                 utc.parse().unwrap(),
                 "{text}"
             );
@@ -303,16 +312,7 @@ mod tests {
         }
         assert!(matches!(
             Moment::scan("03/04/2024").unwrap().day,
-            WrittenDay::Either {
-                is_dotted: false,
-                ..
-            }
+            WrittenDay::Either { .. }
         ));
-        assert!(Moment::scan("2024-01-31 06:00:00.1234567").unwrap().is_cut);
-        assert!(
-            !Moment::scan("2024-01-31 06:00:00.123456000")
-                .unwrap()
-                .is_cut
-        );
     }
 }

@@ -163,6 +163,10 @@ impl<'a> WrittenNumber<'a> {
         self.fraction.is_empty() && self.exponent.is_none()
     }
 
+    pub(crate) fn has_exponent(&self) -> bool {
+        self.exponent.is_some()
+    }
+
     /// Whether its first group of digits is shorter than the others, as a code's seldom is.
     pub(crate) fn has_short_group(&self) -> bool {
         self.grouped_by.is_some() && count_digits(self.whole) < 3

@@ -1,17 +1,18 @@
 //! Cells into Arrow arrays.
 
-use std::cell::OnceCell;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray,
-    StringArray, StringViewBuilder, StructArray, new_null_array,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, MapArray, NullBufferBuilder,
+    PrimitiveArray, StringArray, StringViewBuilder, StructArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float32Type, Float64Type, Int8Type,
     Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
+use chrono_tz::Tz;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name};
 use everwas_rules::booleans::BooleanWords;
@@ -21,53 +22,43 @@ use everwas_rules::time::DAY;
 use super::cells::{Cell, CellKind, trimmed};
 use super::json_value;
 use super::json_value::NestedJson;
-use super::moment::{Moment, WrittenDay};
+use super::moment::{Moment, WrittenDay, is_dotted};
 use super::number::{NumberReading, WrittenNumber, special_float};
-use super::profile::Conventions;
+use crate::conventions::Doubt;
 use crate::outcome::{CastFault, CastOutcome, CastProblem, CastProblems};
-use crate::settings::{DateOrder, DecimalMark};
+use crate::settings::{DateOrder, DecimalMark, SourceSettings};
 
 /// Parses the cells of one column of one chunk.
+#[derive(Clone, Copy)]
 pub(crate) struct CellParser<'a> {
-    /// The conventions that the settings give.
-    pub set: Conventions,
-    /// The conventions that the start of the file shows.
-    pub shown: Conventions,
-    /// Finds the conventions that the whole column shows. It reads the file, so it is called only
-    /// for a cell that needs it.
-    pub settle: &'a dyn Fn() -> Result<SettledConventions>,
-    /// Whether digits may be rounded away, as they may in a cast but not in an inferred type.
-    pub may_round: bool,
+    pub settings: &'a SourceSettings,
+    /// The conventions that the settings give, or that the file shows and nothing casts doubt on.
+    pub mark: Option<DecimalMark>,
+    /// For dates without dots, and for those with.
+    pub orders: [Option<DateOrder>; 2],
+    /// Says how to read the cells that read two ways, if those are not known.
+    pub arbiter: &'a dyn Arbiter,
+    /// Whether it parses for a cast, which may round digits away.
+    pub is_cast: bool,
+    /// Whether JSON that stays text is given in one spelling.
+    pub respells_json: bool,
     /// The file and line of a row.
     pub place: &'a dyn Fn(usize) -> String,
 }
 
-/// How to read the cells that read two ways, where the column allows it.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct SettledConventions {
-    pub conventions: Conventions,
-    /// For `1.234` in a column that shows no mark.
-    pub assumes_point: bool,
-    /// For `03.04.2024` in a column that shows no order.
-    pub assumes_day_first: bool,
+/// Settles the conventions of a column, where a cell needs them. It may read the whole file.
+pub(crate) trait Arbiter {
+    /// The decimal mark, for a cell such as `1.234` that holds `held`.
+    fn mark(&self, held: DecimalMark) -> Result<DecimalMark, Doubt>;
+
+    /// The order, for a cell such as `03/04/2024`, or `03.04.2024` if it `is_dotted`.
+    fn order(&self, is_dotted: bool) -> Result<DateOrder, Doubt>;
 }
 
 impl CellParser<'_> {
     pub(crate) fn parse(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<CastOutcome> {
-        // A failure to settle is raised after the loop, which keeps it out of the work on each
-        // cell.
-        let settled = OnceCell::new();
-        let settle = || {
-            settled
-                .get_or_init(self.settle)
-                .as_ref()
-                .ok()
-                .copied()
-                .unwrap_or_default()
-        };
-        let number = |cell| self.number(cell, &settle);
-        let moment = |cell| self.moment(cell, &settle);
-        let outcome = match to {
+        let number = |cell| self.number(cell);
+        Ok(match to {
             DataType::Boolean => self.booleans(cells),
             DataType::Int8 => {
                 self.primitives::<Int8Type>(cells, to, |cell| integer(&number(cell)?))
@@ -93,7 +84,7 @@ impl CellParser<'_> {
                 self.primitives::<Float64Type>(cells, to, |cell| match number(cell) {
                     Ok(number) => number
                         .to_f64()
-                        .filter(|_| self.may_round || number.fits_double())
+                        .filter(|_| self.is_cast || number.fits_double())
                         .ok_or(CastFault::OutOfRange),
                     Err(fault) => special_float(cell.text).ok_or(fault),
                 })
@@ -101,7 +92,7 @@ impl CellParser<'_> {
             DataType::Decimal128(digits, scale @ 0..) => {
                 let limit = 10_u128.saturating_pow((*digits).into());
                 let fits = |(value, is_exact): &(i128, bool)| {
-                    value.unsigned_abs() < limit && (*is_exact || self.may_round)
+                    value.unsigned_abs() < limit && (*is_exact || self.is_cast)
                 };
                 self.primitives::<Decimal128Type>(cells, to, |cell| {
                     let scaled = number(cell)?.scaled(scale.unsigned_abs());
@@ -109,26 +100,26 @@ impl CellParser<'_> {
                     Ok(value)
                 })
             }
+            // A day is the same in every zone.
             DataType::Date32 => self.primitives::<Date32Type>(cells, to, |cell| {
-                i32::try_from(moment(cell)?.div_euclid(DAY)).map_err(|_| CastFault::OutOfRange)
+                let days = self.moment(cell, None)?.div_euclid(DAY);
+                i32::try_from(days).map_err(|_| CastFault::OutOfRange)
             }),
             DataType::Timestamp(..) => {
-                self.primitives::<TimestampMicrosecondType>(cells, to, moment)
+                let zone = self.settings.zone();
+                self.primitives::<TimestampMicrosecondType>(cells, to, |cell| {
+                    self.moment(cell, zone)
+                })
             }
             DataType::Struct(fields) => self.structs(cells, fields)?,
             DataType::List(item) => self.lists(cells, item)?,
-            _ => CastProblems::default().finish(texts(cells, to)?),
-        };
-        settled.into_inner().transpose()?;
-        Ok(outcome)
+            DataType::Map(entry, _) => self.maps(cells, entry)?,
+            _ => CastProblems::default().finish(self.texts(cells, to)?),
+        })
     }
 
     #[inline]
-    fn number<'c>(
-        &self,
-        cell: Cell<'c>,
-        settle: &impl Fn() -> SettledConventions,
-    ) -> Result<WrittenNumber<'c>, CastFault> {
+    fn number<'c>(&self, cell: Cell<'c>) -> Result<WrittenNumber<'c>, CastFault> {
         let text = cell.text;
         if cell.kind == CellKind::Typed {
             let number = WrittenNumber::scan(text, DecimalMark::Point);
@@ -136,74 +127,44 @@ impl CellParser<'_> {
                 .filter(|number| number.grouped_by.is_none())
                 .ok_or(CastFault::Invalid);
         }
-        if let Some(mark) = self.set.mark.or(self.shown.mark) {
-            let is_mixed = || self.set.mark.is_none() && NumberReading::of(text).is_some();
-            return WrittenNumber::scan(text, mark).ok_or_else(|| {
-                if is_mixed() {
-                    CastFault::Mixed
-                } else {
-                    CastFault::Invalid
-                }
-            });
+        if let Some(number) = self.mark.and_then(|mark| WrittenNumber::scan(text, mark)) {
+            return Ok(number);
         }
         match NumberReading::of(text).ok_or(CastFault::Invalid)? {
+            _ if self.settings.decimal_mark.is_some() => Err(CastFault::Invalid),
+            _ if self.mark.is_some() && self.is_cast => Err(CastFault::Mixed),
             NumberReading::Sure(number) | NumberReading::Shows(_, number) => Ok(number),
             NumberReading::Either(held) => {
-                let settled = settle();
-                let assumed =
-                    Some(held).filter(|held| *held == DecimalMark::Point && settled.assumes_point);
-                WrittenNumber::scan(
-                    text,
-                    settled
-                        .conventions
-                        .mark
-                        .or(assumed)
-                        .ok_or(CastFault::Ambiguous)?,
-                )
-                .ok_or(CastFault::Invalid)
+                WrittenNumber::scan(text, self.arbiter.mark(held)?).ok_or(CastFault::Invalid)
             }
         }
     }
 
     /// Microseconds since 1970.
     #[inline]
-    fn moment(
-        &self,
-        cell: Cell<'_>,
-        settle: &impl Fn() -> SettledConventions,
-    ) -> Result<i64, CastFault> {
+    fn moment(&self, cell: Cell<'_>, zone: Option<Tz>) -> Result<i64, CastFault> {
         let moment = Moment::scan(cell.text)
             .or_else(|| Moment::scan_compact(cell.text))
             .ok_or(CastFault::Invalid)?;
-        let known = self.set.order.or(self.shown.order);
+        let known = || self.orders[usize::from(is_dotted(cell.text))];
         let day = match moment.day {
-            WrittenDay::Shows(order, _) if self.set.order.is_some_and(|set| set != order) => {
-                return Err(CastFault::Invalid);
-            }
-            WrittenDay::Shows(order, _) if known.is_some_and(|known| known != order) => {
-                return Err(CastFault::Mixed);
+            WrittenDay::Shows(order, day) if known().is_some_and(|known| known != order) => {
+                match (self.settings.date_order, self.is_cast) {
+                    (Some(_), _) => return Err(CastFault::Invalid),
+                    (None, true) => return Err(CastFault::Mixed),
+                    (None, false) => day,
+                }
             }
             WrittenDay::Sure(day) | WrittenDay::Shows(_, day) => day,
             WrittenDay::Either {
                 day_first,
                 month_first,
-                is_dotted,
-            } => {
-                let order = known.or_else(|| {
-                    let settled = settle();
-                    settled
-                        .conventions
-                        .order
-                        .or((is_dotted && settled.assumes_day_first).then_some(DateOrder::DayFirst))
-                });
-                if order.ok_or(CastFault::Ambiguous)? == DateOrder::DayFirst {
-                    day_first
-                } else {
-                    month_first
-                }
-            }
+            } => match known().map_or_else(|| self.arbiter.order(is_dotted(cell.text)), Ok)? {
+                DateOrder::DayFirst => day_first,
+                DateOrder::MonthFirst => month_first,
+            },
         };
-        Ok(moment.micros(day))
+        Ok(moment.micros(day, zone))
     }
 
     /// Parses each cell that is not blank, and notes the ones that fail.
@@ -260,11 +221,7 @@ impl CellParser<'_> {
     }
 
     fn structs(&self, cells: &[Option<Cell<'_>>], fields: &Fields) -> Result<CastOutcome> {
-        let (objects, nulls, problems) =
-            self.each(cells, |cell| match json_value::nested(cell.text) {
-                Some(NestedJson::Object(entries)) => Ok(entries),
-                _ => Err(CastFault::Invalid),
-            });
+        let (objects, nulls, problems) = self.each(cells, entries);
         let mut raws = vec![vec![None; cells.len()]; fields.len()];
         for (row, entries) in objects.iter().enumerate() {
             for (name, raw) in entries {
@@ -295,14 +252,58 @@ impl CellParser<'_> {
                 Some(NestedJson::Array(items)) => Ok(items),
                 _ => Err(CastFault::Invalid),
             });
-        let offsets = OffsetBuffer::<i32>::from_lengths(arrays.iter().map(Vec::len));
+        let offsets = OffsetBuffer::from_lengths(arrays.iter().map(Vec::len));
+        let values = self.items(arrays.into_iter().flatten(), &offsets, item)?;
+        let lists = ListArray::try_new(Arc::clone(item), offsets, values, nulls);
+        Ok(problems.finish(Arc::new(lists.or_bug()?)))
+    }
+
+    fn maps(&self, cells: &[Option<Cell<'_>>], entry: &FieldRef) -> Result<CastOutcome> {
+        let DataType::Struct(fields) = entry.data_type() else {
+            return Err(Error::internal("a map's entry is no struct"));
+        };
+        let (objects, nulls, problems) = self.each(cells, entries);
+        let offsets = OffsetBuffer::from_lengths(objects.iter().map(Vec::len));
+        let all = || objects.iter().flatten();
+        let keys: ArrayRef = Arc::new(StringArray::from_iter_values(all().map(|(key, _)| key)));
+        let keys = convert(&keys, fields[0].data_type()).or_bug()?;
+        let values = self.items(all().map(|(_, raw)| *raw), &offsets, &fields[1])?;
+        let pairs = StructArray::try_new(fields.clone(), vec![keys, values], None).or_bug()?;
+        let maps = MapArray::try_new(Arc::clone(entry), offsets, pairs, nulls, false);
+        Ok(problems.finish(Arc::new(maps.or_bug()?)))
+    }
+
+    /// The items of arrays or maps, of which each row has those from its offset on.
+    fn items<'c>(
+        &self,
+        raws: impl Iterator<Item = &'c str>,
+        offsets: &OffsetBuffer<i32>,
+        field: &FieldRef,
+    ) -> Result<ArrayRef> {
         let row_of =
             |at: usize| offsets.partition_point(|start| start.unsigned_abs() as usize <= at) - 1;
-        let raws: Vec<_> = arrays.iter().flatten().copied().map(Some).collect();
-        let values = self.inner(&raws, item, &|at| (self.place)(row_of(at)))?;
-        Ok(problems.finish(Arc::new(
-            ListArray::try_new(Arc::clone(item), offsets, values, nulls).or_bug()?,
-        )))
+        let raws: Vec<_> = raws.map(Some).collect();
+        self.inner(&raws, field, &|at| (self.place)(row_of(at)))
+    }
+
+    fn texts(&self, cells: &[Option<Cell<'_>>], to: &DataType) -> Result<ArrayRef> {
+        if cells.iter().all(Option::is_none) {
+            return Ok(new_null_array(to, cells.len()));
+        }
+        let mut builder = StringViewBuilder::with_capacity(cells.len());
+        for cell in cells {
+            match cell {
+                Some(cell) if cell.kind == CellKind::Nested && self.respells_json => {
+                    builder.append_value(json_value::respelt(cell.text));
+                }
+                _ => builder.append_option(cell.map(|cell| cell.text)),
+            }
+        }
+        convert(&(Arc::new(builder.finish()) as ArrayRef), to).map_err(|error| {
+            Error::input(format!("text cannot be read as {}: {error}", sql_name(to)))
+                .with_hint("give the column one type in all the files of the source")
+                .with_source(error)
+        })
     }
 
     /// The values inside arrays or objects, from their JSON.
@@ -344,21 +345,9 @@ fn integer<T: TryFrom<i128>>(number: &WrittenNumber<'_>) -> Result<T, CastFault>
     }
 }
 
-fn texts(cells: &[Option<Cell<'_>>], to: &DataType) -> Result<ArrayRef> {
-    let texts = cells.iter().map(|cell| cell.map(|cell| cell.text));
-    match to {
-        _ if cells.iter().all(Option::is_none) => Ok(new_null_array(to, cells.len())),
-        DataType::Utf8View => {
-            let mut builder = StringViewBuilder::with_capacity(cells.len());
-            builder.extend(texts);
-            Ok(Arc::new(builder.finish()))
-        }
-        _ => {
-            convert(&(Arc::new(texts.collect::<StringArray>()) as ArrayRef), to).map_err(|error| {
-                Error::input(format!("text cannot be read as {}: {error}", sql_name(to)))
-                    .with_hint("give the column one type in all the files of the source")
-                    .with_source(error)
-            })
-        }
+fn entries(cell: Cell<'_>) -> Result<Vec<(Cow<'_, str>, &str)>, CastFault> {
+    match json_value::nested(cell.text) {
+        Some(NestedJson::Object(entries)) => Ok(entries),
+        _ => Err(CastFault::Invalid),
     }
 }

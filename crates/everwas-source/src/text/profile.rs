@@ -3,70 +3,40 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field};
-use everwas_core::types::{list_of, timestamp};
+use everwas_core::types::{list_of, map_of, timestamp};
 
 use super::cells::{Cell, CellKind, trimmed};
 use super::json_value;
-use super::json_value::NestedJson;
-use super::moment::{Moment, WrittenDay};
+use super::json_value::{MAX_DEPTH, NestedJson};
+use super::moment::{Moment, WrittenDay, is_dotted};
 use super::number::{NumberReading, WrittenNumber, special_float};
-use crate::settings::{DateOrder, DecimalMark, SourceSettings};
+use crate::columns::{MAX_FIELDS, MAX_LEAD};
+use crate::conventions::{Evidence, Shown};
+use crate::settings::{DecimalMark, SourceSettings};
 
-/// JSON that is nested deeper is kept as text, so that no file can overflow the stack.
-const MAX_DEPTH: usize = 24;
+/// An object with more fields than this is a map if its rows have few of them each.
+const SPARSE_FIELDS: usize = 200;
 
-/// The conventions of a column, as far as they are known.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Conventions {
+/// What decides a column's type besides its cells.
+#[derive(Clone, Copy)]
+pub(crate) struct TypeHints<'a> {
+    pub settings: &'a SourceSettings,
+    /// The type that is remembered for it.
+    pub known: Option<&'a DataType>,
+    /// The mark that earlier files have shown in it.
     pub mark: Option<DecimalMark>,
-    pub order: Option<DateOrder>,
+    /// Whether the file's other signs point to decimal commas.
+    pub leans_to_comma: bool,
 }
 
-impl Conventions {
-    /// The conventions that a source's settings give.
-    pub(crate) fn of(settings: &SourceSettings) -> Self {
+impl<'a> TypeHints<'a> {
+    pub(crate) fn of(settings: &'a SourceSettings) -> Self {
         Self {
-            mark: settings.decimal_mark,
-            order: settings.date_order,
+            settings,
+            known: None,
+            mark: None,
+            leans_to_comma: false,
         }
-    }
-}
-
-/// Which of two conventions the cells have shown.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Evidence<T> {
-    pub first: Option<T>,
-    pub is_mixed: bool,
-}
-
-impl<T> Default for Evidence<T> {
-    fn default() -> Self {
-        Self {
-            first: None,
-            is_mixed: false,
-        }
-    }
-}
-
-impl<T: Copy + PartialEq> Evidence<T> {
-    fn add(&mut self, shown: T) {
-        self.is_mixed |= *self.first.get_or_insert(shown) != shown;
-    }
-
-    /// The convention that was shown, unless both were.
-    pub(crate) fn unanimous(self) -> Option<T> {
-        if self.is_mixed { None } else { self.first }
-    }
-
-    fn merge(&mut self, later: Self) {
-        if let Some(shown) = later.first {
-            self.add(shown);
-        }
-        self.is_mixed |= later.is_mixed;
-    }
-
-    fn contradicts(self, set: Option<T>) -> bool {
-        self.is_mixed || self.first.zip(set).is_some_and(|(shown, set)| shown != set)
     }
 }
 
@@ -88,12 +58,10 @@ mod seen {
     pub(super) const EITHER_POINT: u16 = 1 << 11;
     /// `1,234`.
     pub(super) const EITHER_COMMA: u16 = 1 << 12;
-    /// `192.168.100.200`.
-    pub(super) const DOTTED: u16 = 1 << 13;
-    /// `555 123 456`.
-    pub(super) const SPACED: u16 = 1 << 14;
+    /// An object with too many keys to keep a profile for each.
+    pub(super) const MAP: u16 = 1 << 13;
     /// `1 500`.
-    pub(super) const SHORT_GROUP: u16 = 1 << 15;
+    pub(super) const SHORT_GROUP: u16 = 1 << 14;
     /// All that is not a number or a fact about one.
     pub(super) const OTHERS: u16 = NUMBER - 1;
 }
@@ -105,9 +73,14 @@ pub(crate) struct ColumnProfile {
     seen: u16,
     whole_digits: usize,
     scale: usize,
-    pub mark: Evidence<DecimalMark>,
-    pub order: Evidence<DateOrder>,
+    /// How many cells it has, and how many of those are numbers.
+    cells: usize,
+    numbers: usize,
+    pub shown: Shown,
+    /// What groups the digits of the numbers that are long enough to show it, or 0 for nothing.
+    grouping: Evidence<u8>,
     fields: ColumnProfiles,
+    /// The items of its arrays, or the values of its maps.
     item: Option<Box<ColumnProfile>>,
 }
 
@@ -116,13 +89,25 @@ impl ColumnProfile {
         self.add_at(cell, 0);
     }
 
-    /// Whether no further cell can change its type.
-    pub(crate) fn is_text(&self) -> bool {
+    /// Whether further cells are not worth a look: it is text, and not just a few of its cells are.
+    pub(crate) fn is_plainly_text(&self) -> bool {
+        self.has_text() && self.cells - self.numbers >= MAX_LEAD.unsigned_abs().into()
+    }
+
+    pub(crate) fn has_text(&self) -> bool {
         self.seen & seen::TEXT != 0
+    }
+
+    /// How many more of its cells are numbers than are not.
+    pub(crate) fn lead(&self) -> i8 {
+        let lead = (2 * self.numbers).cast_signed() - self.cells.cast_signed();
+        let lead = lead.clamp((-MAX_LEAD).into(), MAX_LEAD.into());
+        lead.try_into().unwrap_or_default()
     }
 
     fn add_at(&mut self, cell: Cell<'_>, depth: usize) {
         let text = trimmed(cell.text);
+        self.cells += 1;
         self.seen |= match cell.kind {
             CellKind::Nested if depth < MAX_DEPTH => self.add_nested(text, depth),
             CellKind::Plain | CellKind::String
@@ -158,13 +143,14 @@ impl ColumnProfile {
         let number = match NumberReading::of(text) {
             Some(NumberReading::Sure(number)) => number,
             Some(NumberReading::Shows(mark, number)) => {
-                self.mark.add(mark);
+                self.shown.decimal_mark.add(mark);
                 number
             }
             Some(NumberReading::Either(mark)) => {
                 // Room for both readings of `123.456`.
                 self.whole_digits = self.whole_digits.max(6);
                 self.scale = self.scale.max(3);
+                self.numbers += 1;
                 let is_code = text.starts_with(['+', '(']) || text.ends_with('-');
                 let either = if mark == DecimalMark::Point {
                     seen::EITHER_POINT
@@ -194,6 +180,12 @@ impl ColumnProfile {
     #[inline]
     fn measure(&mut self, number: &WrittenNumber<'_>) -> u16 {
         let (whole, scale) = number.width();
+        self.numbers += 1;
+        if whole > 3 && !number.has_exponent() {
+            // Spaces of all widths are alike.
+            let mark = number.grouped_by.unwrap_or(0);
+            self.grouping.add(if mark.is_ascii() { mark } else { b' ' });
+        }
         self.whole_digits = self.whole_digits.max(whole);
         self.scale = self.scale.max(scale);
         let is_huge = whole >= 19
@@ -208,11 +200,6 @@ impl ColumnProfile {
                 self.seen & seen::BEYOND_DOUBLE == 0 && !number.fits_double(),
             ),
             (seen::SHORT_GROUP, number.has_short_group()),
-            (seen::DOTTED, number.grouped_by == Some(b'.')),
-            (
-                seen::SPACED,
-                matches!(number.grouped_by, Some(b' ' | 0x80..)),
-            ),
         ];
         facts.into_iter().fold(
             seen::NUMBER,
@@ -220,18 +207,13 @@ impl ColumnProfile {
         )
     }
 
-    /// Notes a date or a time, and returns its [`seen`] flag. `None` if it is neither, or if a
-    /// timestamp would lose digits of it.
+    /// Notes a date or a time, and returns its [`seen`] flag. `None` if it is neither.
     fn add_moment(&mut self, text: &str) -> Option<u16> {
         let moment = Moment::scan(text)?;
         if let WrittenDay::Shows(order, _) = moment.day {
-            self.order.add(order);
+            self.shown.order(is_dotted(text)).add(order);
         }
-        match moment.clock {
-            _ if moment.is_cut => None,
-            Some(_) => Some(seen::TIME),
-            None => Some(seen::DATE),
-        }
+        Some(moment.clock.map_or(seen::DATE, |_| seen::TIME))
     }
 
     fn add_nested(&mut self, text: &str, depth: usize) -> u16 {
@@ -244,6 +226,7 @@ impl ColumnProfile {
             Some(NestedJson::Object(entries)) => {
                 for (name, raw) in entries {
                     add(self.fields.entry(&name), raw);
+                    self.limit_fields();
                 }
                 seen::OBJECT
             }
@@ -258,69 +241,145 @@ impl ColumnProfile {
         }
     }
 
+    /// Keeps one profile for all the values of an object that has too many keys.
+    fn limit_fields(&mut self) {
+        if self.fields.list.len() > MAX_FIELDS {
+            self.seen |= seen::MAP;
+            for (_, field) in std::mem::take(&mut self.fields).list {
+                self.item.get_or_insert_default().merge(field);
+            }
+        }
+    }
+
     fn merge(&mut self, later: Self) {
         self.seen |= later.seen;
         self.whole_digits = self.whole_digits.max(later.whole_digits);
         self.scale = self.scale.max(later.scale);
-        self.mark.merge(later.mark);
-        self.order.merge(later.order);
+        self.cells += later.cells;
+        self.numbers += later.numbers;
+        self.shown.merge(later.shown);
+        self.grouping.merge(later.grouping);
         self.fields.merge(later.fields);
         if let Some(item) = later.item {
             self.item.get_or_insert_default().merge(*item);
         }
+        self.limit_fields();
     }
 
     /// Whether it is a column of numbers with decimal commas.
     pub(crate) fn has_decimal_commas(&self) -> bool {
         self.seen & seen::OTHERS == 0
             && self.seen & seen::FRACTION != 0
-            && self.mark.first == Some(DecimalMark::Comma)
+            && self.shown.decimal_mark.first == Some(DecimalMark::Comma)
     }
 
-    /// The narrowest type that loses nothing. `leans_to_comma` says that the file's other signs
-    /// point to that mark.
+    /// The narrowest type that loses nothing.
     ///
     /// A column that reads two ways gets the type that both readings have. Reading it then fails.
-    pub(crate) fn data_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
+    pub(crate) fn data_type(&self, hints: TypeHints<'_>) -> DataType {
+        let mark = self.shown.decimal_mark;
+        let mut order = self.shown.date_order;
+        order.merge(self.shown.dotted_date_order);
+        let set = hints.settings;
+        // In a column that is known to hold numbers or dates, each cell is read as it says.
+        let is_numeric = hints.known.is_some_and(DataType::is_numeric);
+        let is_temporal = hints.known.is_some_and(DataType::is_temporal);
+        let is_mixed = (mark.is_mixed && !(is_numeric && set.decimal_mark.is_none()))
+            || (order.is_mixed && !(is_temporal && set.date_order.is_none()));
+        let inner = TypeHints::of(set);
         match self.seen {
             0 => DataType::Null,
             seen::BOOLEAN => DataType::Boolean,
-            seen::OBJECT if !self.fields.list.is_empty() => {
-                let field = |(name, field): &(String, Self)| {
-                    Field::new(name, field.data_type(set, false), true)
-                };
-                DataType::Struct(self.fields.list.iter().map(field).collect())
-            }
+            all if all & !seen::MAP == seen::OBJECT => self.object_type(hints),
             seen::ARRAY => list_of(
                 self.item
                     .as_ref()
-                    .map_or(DataType::Null, |item| item.data_type(set, false)),
+                    .map_or(DataType::Null, |it| it.data_type(inner)),
             ),
-            _ if self.order.contradicts(set.order) || self.mark.contradicts(set.mark) => {
+            _ if is_mixed
+                || order.differs_from(set.date_order)
+                || mark.differs_from(set.decimal_mark) =>
+            {
                 DataType::Utf8View
             }
             seen::DATE => DataType::Date32,
             all if all & !seen::DATE == seen::TIME => timestamp(),
-            all if all & seen::OTHERS == 0 && all & seen::NUMBER != 0 => {
-                self.number_type(set, leans_to_comma)
+            all if all & seen::OTHERS == 0 && (all & seen::NUMBER != 0 || is_numeric) => {
+                self.number_type(hints)
             }
             _ => DataType::Utf8View,
         }
     }
 
-    fn number_type(&self, set: Conventions, leans_to_comma: bool) -> DataType {
+    /// A struct, or a map if the keys are data. A struct takes memory for each field of each row,
+    /// whether the row has that field or not.
+    fn object_type(&self, hints: TypeHints<'_>) -> DataType {
+        let inner = TypeHints::of(hints.settings);
+        let (fields, values) = self.count_fields();
+        let is_sparse = fields > SPARSE_FIELDS && values * 8 < fields * self.cells;
+        if self.seen & seen::MAP != 0 || fields > MAX_FIELDS || is_sparse {
+            let mut all = self.item.as_deref().cloned().unwrap_or_default();
+            for (_, field) in &self.fields.list {
+                all.merge(field.clone());
+            }
+            return map_of(DataType::Utf8, all.data_type(inner));
+        }
+        match hints.known {
+            Some(known @ (DataType::Struct(_) | DataType::Map(..))) if fields == 0 => known.clone(),
+            _ if fields == 0 => DataType::Utf8View,
+            known => {
+                let field = |(name, field): &(String, Self)| {
+                    let known = match known {
+                        Some(DataType::Struct(fields)) => fields.find(name),
+                        _ => None,
+                    };
+                    let known = known.map(|(_, field)| field.data_type());
+                    Field::new(name, field.data_type(TypeHints { known, ..inner }), true)
+                };
+                DataType::Struct(self.fields.list.iter().map(field).collect())
+            }
+        }
+    }
+
+    /// How many fields its objects have, with those of the objects in them, and how many values.
+    fn count_fields(&self) -> (usize, usize) {
+        let counts = self
+            .fields
+            .list
+            .iter()
+            .map(|(_, field)| match field.count_fields() {
+                (0, _) => (1, field.cells),
+                inner => inner,
+            });
+        counts.fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1))
+    }
+
+    fn number_type(&self, hints: TypeHints<'_>) -> DataType {
         let has = |fact: u16| self.seen & fact != 0;
-        let mark = set.mark.or(self.mark.first);
-        let is_fraction = has(seen::FRACTION | seen::SPECIAL)
-            || (has(seen::EITHER_POINT) && mark != Some(DecimalMark::Comma))
-            || (has(seen::EITHER_COMMA) && mark != Some(DecimalMark::Point));
+        let set = hints.settings.decimal_mark;
+        let mark = set.or(self.shown.decimal_mark.first).or(hints.mark);
+        let mut is_fraction = has(seen::FRACTION | seen::SPECIAL);
+        let mut grouping = self.grouping;
+        for (either, groups, other) in [
+            (seen::EITHER_POINT, b'.', DecimalMark::Comma),
+            (seen::EITHER_COMMA, b',', DecimalMark::Point),
+        ] {
+            if has(either) && mark == Some(other) {
+                grouping.add(groups);
+            } else {
+                is_fraction |= has(either);
+            }
+        }
         // Addresses and phone numbers come in groups of three as well.
-        let is_spaced_evenly = has(seen::SPACED) && !has(seen::SHORT_GROUP);
-        let may_be_code =
-            set.mark.is_none() && (is_spaced_evenly || (has(seen::DOTTED) && !leans_to_comma));
+        let may_be_code = match self.grouping.first {
+            _ if is_fraction || hints.known.is_some_and(DataType::is_numeric) => false,
+            Some(b' ') => !has(seen::SHORT_GROUP),
+            Some(b'.') => !hints.leans_to_comma,
+            _ => false,
+        };
         let scale = if is_fraction { self.scale } else { 0 };
         match i8::try_from(scale) {
-            _ if !is_fraction && may_be_code => DataType::Utf8View,
+            _ if set.is_none() && (may_be_code || grouping.is_mixed) => DataType::Utf8View,
             _ if !is_fraction && !has(seen::BEYOND_BIGINT) => DataType::Int64,
             _ if is_fraction && !has(seen::BEYOND_DOUBLE) => DataType::Float64,
             Ok(places) if !has(seen::SPECIAL) && self.whole_digits + scale <= 38 => {
@@ -376,7 +435,7 @@ mod tests {
                 kind: CellKind::Plain,
             });
         }
-        profile.data_type(Conventions::default(), false)
+        profile.data_type(TypeHints::of(&SourceSettings::default()))
     }
 
     #[test]
@@ -392,6 +451,7 @@ mod tests {
             (&["9223372036854775808"], DataType::Decimal128(38, 0)),
             (&["9007199254740993", "0.5"], DataType::Decimal128(38, 1)),
             (&["TRUE", "false"], DataType::Boolean),
+            (&["2024-03-01 06:00:00.1234567"], timestamp()),
             (&["2024-03-01", "25.01.2024"], DataType::Date32),
             (&["2024-03-01", "2024-03-01T06:00:00Z"], timestamp()),
         ] {
@@ -409,7 +469,9 @@ mod tests {
             &["192.168.100.200"],
             &["1.5", "2,5"],
             &["13/01/2024", "01/13/2024"],
-            &["2024-03-01 06:00:00.1234567"],
+            &["1042", "58 312"],
+            &["1042.5", "1,234.5"],
+            &["1042", "1.234", "2,5"],
             &["1", "true"],
             &["1", " "],
             &["NaN"],

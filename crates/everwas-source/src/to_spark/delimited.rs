@@ -143,8 +143,9 @@ WHERE CASE WHEN {is_blank} THEN false WHEN size(cells) <> {width} THEN {misfit} 
             self.pattern()
         ));
         let rows = format!(
-            "filter(regexp_extract_all({text}, {next}, 1), (l, i) -> i > 0 AND NOT (l RLIKE \
-             {blank}))"
+            "filter(regexp_extract_all({text}, {next}, 1), (l, i) -> i >= {} AND NOT (l RLIKE \
+             {blank}))",
+            self.top_rows
         );
         // Asking for the array's size beside each of its rows would copy it for each.
         let counted = format!(

@@ -25,6 +25,12 @@ pub(super) struct GroupColumn {
     /// Its value, as SQL.
     pub value: String,
     pub data_type: DataType,
+    /// Whether it holds times that have no offset.
+    pub is_local: bool,
+}
+
+fn is_local(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, None))
 }
 
 impl FileGroup {
@@ -34,6 +40,7 @@ impl FileGroup {
             name: column.name.clone(),
             value: text::name(&column.name),
             data_type: column.held_as(),
+            is_local: column.data_type.as_ref().is_some_and(is_local),
         };
         let typed = columns
             .iter()
@@ -72,6 +79,7 @@ impl FileGroup {
                 name: field.name().clone(),
                 value,
                 data_type,
+                is_local: is_local(field.data_type()),
             });
         }
         Ok((
@@ -90,6 +98,7 @@ impl FileGroup {
             name: name.clone(),
             value: DelimitedLayout::cell(index),
             data_type: DataType::Utf8View,
+            is_local: false,
         };
         let columns = layout.names.iter().enumerate().map(column).collect();
         (

@@ -16,7 +16,7 @@ use everwas_spark::{Cluster, FILE, text, with_file_values};
 
 use self::group::{FileGroup, GroupColumn};
 use self::select::Projection;
-use crate::columns::Wanted;
+use crate::columns::{Column, Wanted};
 use crate::reader::SparkInput;
 use crate::source::{Source, SourceKind};
 
@@ -24,6 +24,11 @@ impl Source {
     /// Whether Spark gets the same rows each time that it reads them.
     pub fn is_fixed(&self) -> bool {
         self.kind.facts().is_fixed
+    }
+
+    /// The columns of a table, under the names that its files have for them.
+    fn stored_columns(&self) -> &[Column] {
+        self.own_columns.as_deref().unwrap_or(&self.columns)
     }
 
     /// Fails if one of these files is no longer as it was listed. Spark does not look.
@@ -51,7 +56,7 @@ impl Source {
         };
         match &self.kind {
             SourceKind::Catalog { relation, .. } => {
-                let group = FileGroup::table(&self.columns, Vec::new());
+                let group = FileGroup::table(self.stored_columns(), Vec::new());
                 projection.select(&group, &format!("SELECT * FROM {relation}"))
             }
             SourceKind::Delta(Some((url, version))) if !files.is_empty() => {
@@ -80,7 +85,7 @@ fn select_version(
         .parts
         .iter()
         .map(|part| format!("{url}/{}", part.file.name));
-    let group = FileGroup::table(&source.columns, urls.enumerate().collect());
+    let group = FileGroup::table(source.stored_columns(), urls.enumerate().collect());
     if files.len() != source.parts.len() {
         let flag =
             |(index, url): &(usize, String)| (url.clone(), vec![files.contains(index).to_string()]);
@@ -95,7 +100,7 @@ fn select_version(
 fn select_files(projection: &Projection<'_>, cluster: &Cluster, files: &[usize]) -> Result<String> {
     let source = projection.source;
     let mut groups = BTreeMap::<_, FileGroup>::new();
-    let mut table = FileGroup::table(&source.columns, Vec::new());
+    let mut table = FileGroup::table(source.stored_columns(), Vec::new());
     let mut table_files = Vec::new();
     for &index in files {
         let (url, (format, group)) = match source.parts[index].reader.on_spark()? {

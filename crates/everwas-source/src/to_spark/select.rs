@@ -1,9 +1,9 @@
 //! The `SELECT` that gives the wanted columns of one group of files, cast as a scan casts them.
 
 use arrow::datatypes::DataType;
+use chrono_tz::Tz;
 use everwas_core::error::Result;
 use everwas_core::types::timestamp;
-use everwas_rules::names;
 use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, string};
 use everwas_spark::{FILE, text, with_file_values};
@@ -43,6 +43,7 @@ impl Projection<'_> {
             .is_some_and(|layout| layout.doubts_point);
         let style = Style {
             doubts_point,
+            zone: self.source.settings().zone().map(Tz::name),
             ..Style::default()
         };
         let mut file_columns = Vec::new();
@@ -95,20 +96,23 @@ impl Projection<'_> {
         name: &str,
         file_columns: &mut Vec<FileColumn>,
     ) -> Result<(String, DataType)> {
-        let in_files = group
-            .columns
-            .iter()
-            .find(|column| names::same(&column.name, name));
+        let settings = self.source.settings();
+        let own: Vec<_> = group.columns.iter().map(|it| it.name.clone()).collect();
+        let in_files = self.source.rules.renames.find(&own, name);
+        let in_files = in_files.map(|at| &group.columns[at]);
         Ok(match (in_files, self.in_paths(group, name)?) {
             (Some(column), _) if group.layout.is_some() => {
-                let null_values = self.source.settings.null_values.iter().map(String::as_str);
+                let null_values = settings.null_values.iter().map(String::as_str);
                 let blanks = list([""].into_iter().chain(null_values).map(string));
                 let cell = &column.value;
                 let value = format!("IF({cell} IN ({blanks}), NULL, {cell})");
                 (value, column.data_type.clone())
             }
             (Some(column), _) => {
-                let value = text::cast(&column.value, &column.data_type)?;
+                let mut value = text::cast(&column.value, &column.data_type)?;
+                if let Some(zone) = settings.zone().filter(|_| column.is_local) {
+                    value = format!("to_utc_timestamp({value}, {})", string(zone.name()));
+                }
                 (value, column.data_type.clone())
             }
             (None, Some((values, data_type))) => {
@@ -133,12 +137,12 @@ impl Projection<'_> {
         let value = |name: &str| match column {
             FILE_NAME if is_hidden => Some(string(name)),
             FILE_TIME if is_hidden => {
-                let time = file_name::file_time(name)?;
+                let time = source.settings().file_time(name)?;
                 Some(format!("TIMESTAMP {}", string(&time.to_string())))
             }
             _ => {
                 let value = file_name::folder_value(name, column)?;
-                (!source.settings.null_values.contains(&value)).then(|| string(&value))
+                (!source.settings().null_values.contains(&value)).then(|| string(&value))
             }
         };
         let values: Vec<_> = group

@@ -253,7 +253,8 @@ impl<'a> Resolver<'a> {
                 );
             } else if let Some(source) = self.sources.get(name) {
                 let mut extra = source.hidden_columns();
-                extra.retain(|column| parsed.spellings.mentions(&column.name));
+                extra.extend(source.former_columns());
+                extra.retain(|column| parsed.spellings.mentions(&column.name.to_lowercase()));
                 source
                     .columns
                     .iter()
@@ -264,7 +265,7 @@ impl<'a> Resolver<'a> {
                 );
                 hidden.insert(
                     name.clone(),
-                    extra.into_iter().map(|column| column.name).collect(),
+                    extra.iter().map(|it| it.name.to_lowercase()).collect(),
                 );
             }
         }

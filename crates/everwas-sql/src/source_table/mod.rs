@@ -72,8 +72,15 @@ impl SourceTable {
         if !self.source.has_cells {
             return None;
         }
-        let column = self.source.columns.get(index)?;
-        Some(column.name.clone())
+        let Wanted { name, is_cast, .. } = self.columns.get(index)?;
+        let is_own = index < self.source.columns.len()
+            || (!is_cast
+                && self
+                    .source
+                    .former_columns()
+                    .iter()
+                    .any(|it| it.name == *name));
+        is_own.then(|| name.clone())
     }
 
     fn condition(&self, filter: &Expr) -> Condition {

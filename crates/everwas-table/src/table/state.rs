@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_rules::model::Validity;
+use everwas_rules::renames::Renames;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,12 @@ pub struct Contents {
     /// The columns that were filled into open versions, each with the time of the batch that did
     /// it.
     pub filled_columns: BTreeMap<String, Time>,
+    /// The renames that the columns have had.
+    #[serde(default, skip_serializing_if = "Renames::is_empty")]
+    pub renamed_columns: Renames,
+    /// The columns of a history of snapshots that have been widened to text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub widened_to_text: BTreeMap<String, WidenedToText>,
     /// The batches applied. Without an ingest column, a history has one for each run that changed
     /// it.
     pub batches: BTreeMap<Time, BatchRecord>,
@@ -94,6 +101,17 @@ impl Contents {
         let seen = self.seen.iter().map(|seen| &seen.file);
         self.journal.iter().chain(seen)
     }
+}
+
+/// A column whose stored values have become text, in a spelling that need not be the export's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WidenedToText {
+    /// The key in `column_sets` of the column as it was.
+    pub was: String,
+    /// The last batch before the widening.
+    pub after: Time,
+    /// The batch by which every open version had been given the export's spelling.
+    pub respelt_by: Option<Time>,
 }
 
 /// The parts of a model that cannot change once the table holds rows.

@@ -1,11 +1,13 @@
 //! The lists of columns that a table's hashes are of. Rows are compared with a record by the
-//! columns that the record was made from, so a new or wider column changes nothing.
+//! columns that the record was made from, so a new, wider or renamed column changes nothing.
 
 use arrow::datatypes::{Field, Schema};
 use everwas_core::rows::hash;
 use everwas_core::types;
 use everwas_source::{Column, columns_from_json, columns_to_json};
 use everwas_table::Contents;
+
+use crate::schema::lookup::NAME_NOW;
 
 /// The fingerprint of the names and types of some columns.
 pub(crate) fn fingerprint(columns: &Schema) -> String {
@@ -26,6 +28,12 @@ pub(crate) fn register(contents: &mut Contents, columns: &Schema) -> String {
 /// The list of columns with this key.
 pub(crate) fn find(contents: &Contents, key: &str) -> Option<Schema> {
     let columns = columns_from_json(contents.column_sets.get(key)?)?;
-    let field = |column: &Column| Field::new(&column.name, column.held_as(), true);
+    let field = |column: &Column| {
+        let field = Field::new(&column.name, column.held_as(), true);
+        match contents.renamed_columns.current(&column.name) {
+            now if now == column.name => field,
+            now => field.with_metadata([(NAME_NOW.to_owned(), now.to_owned())].into()),
+        }
+    };
     Some(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
 }

@@ -8,6 +8,7 @@ use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::{Model, RunRecord, Stores};
 use everwas_rules::time::Time;
+use everwas_source::SourceSettings;
 use everwas_sql::{Driver, DriverFile, Query, Session};
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
@@ -65,6 +66,12 @@ impl RunContext<'_> {
     /// Whether the query reads more than one table, so that a lookup may have a say in its rows.
     pub(crate) fn may_have_lookups(&self) -> bool {
         self.query.source_names().len() > 1
+    }
+
+    /// The settings of the query's sources.
+    pub(crate) fn source_settings(&self) -> Vec<&SourceSettings> {
+        let sources = self.query.sources().iter();
+        sources.map(|source| source.settings()).collect()
     }
 
     /// The columns that the query gives alike whenever it reads the same rows.

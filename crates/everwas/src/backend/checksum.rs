@@ -7,8 +7,8 @@ use everwas_core::rows::hash;
 use everwas_rules::batches::Checksum;
 
 use crate::attempt::column_sets::fingerprint;
-use crate::schema::lookup::position;
-use crate::schema::widen;
+use crate::schema::lookup::position_now;
+use crate::schema::{spelling, widen};
 
 /// The checksum of a batch whose rows' hashes over `columns` have this sum. `tag` is the back
 /// end's.
@@ -19,14 +19,14 @@ pub(super) fn of_sum(tag: &str, columns: &Schema, sum: u64) -> Checksum {
     }
 }
 
-/// Each row's hash over `columns`. A column that has since been widened counts as it was, and one
+/// Each row's hash over `columns`. A column that has since been widened or renamed counts as it was, and one
 /// that `chunk` lacks as NULL.
 pub(super) fn row_hashes(chunk: &RecordBatch, columns: &Schema) -> Result<Vec<u64>> {
     let schema = chunk.schema_ref();
     let cells = columns.fields().iter().filter_map(|field| {
-        let exact = schema.index_of(field.name()).ok();
-        let values = chunk.column(exact.or_else(|| position(schema, field.name()))?);
-        let as_before = widen::without_loss(values, field.data_type());
+        let values = chunk.column(position_now(schema, field)?);
+        let as_before = widen::without_loss(values, field.data_type())
+            .or_else(|| spelling::as_before(values, field.data_type()));
         Some((
             field.name().as_str(),
             as_before.unwrap_or_else(|| values.clone()),

@@ -30,7 +30,7 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 use self::cuts::{Cuts, RowsByStretch};
 use self::period::Period;
 use self::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, PeriodLoad, Replacement,
+    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
     RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
@@ -38,7 +38,7 @@ use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
-use crate::schema::widen::Widening;
+use crate::schema::widen::Conversion;
 
 /// Where rows are read, compared and written.
 ///
@@ -212,12 +212,12 @@ pub(crate) trait Backend: Sync {
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome>;
 
-    /// Fills the `new` columns of open versions from the snapshot of `time`. Returns false if that
-    /// has no value in any of them.
+    /// Gives some columns of the open versions the values of the snapshot of `time`. Returns false
+    /// if that has no value in any of them.
     fn backfill(
         &self,
         source: BatchSource<'_>,
-        new: &[String],
+        fill: Fill<'_>,
         time: Time,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<bool>;
@@ -256,12 +256,12 @@ pub(crate) trait Backend: Sync {
         draft: &Draft<'_>,
     ) -> Result<Written>;
 
-    /// Writes every data file and journal file again, with wider columns. Delta readers expect one
-    /// type for a column in all files.
+    /// Writes every data file and journal file again, with wider or renamed columns. Delta readers expect one
+    /// name and type for a column in all files.
     fn widen(
         &self,
         bound: &BoundModel,
-        widenings: &[Widening],
+        conversion: Conversion<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<()>;
 

@@ -11,12 +11,40 @@ use everwas_table::{Deletions, Written};
 
 use super::cuts::RowsByStretch;
 use crate::attempt::outcome::Outcome;
+use crate::schema::change::ChangeDetector;
+use crate::schema::spelling::Respelling;
 
 /// For each file of the driving source, by its position, how many rows it has of each batch.
 pub(crate) type RowsByFile = BTreeMap<usize, BTreeMap<Time, u64>>;
 
 /// The time under which the rows that have none are counted.
 pub(crate) const NO_TIME: Time = Time::MIN;
+
+/// What a backfill changes in open versions.
+#[derive(Clone, Copy)]
+pub(crate) enum Fill<'a> {
+    /// These new columns, in the versions that are otherwise unchanged.
+    New(&'a [String]),
+    /// The values of these columns that the snapshot only spells otherwise.
+    Spelling(&'a [Respelling]),
+}
+
+impl Fill<'_> {
+    pub(crate) fn columns(self) -> Vec<String> {
+        match self {
+            Self::New(columns) => columns.to_vec(),
+            Self::Spelling(columns) => columns.iter().map(|it| it.column.clone()).collect(),
+        }
+    }
+
+    /// What must be alike in a version and in its row of the snapshot, of all that `detector` compares.
+    pub(crate) fn alike(self, detector: &ChangeDetector) -> ChangeDetector {
+        match self {
+            Self::New(columns) => detector.without(columns),
+            Self::Spelling(_) => ChangeDetector::NOTHING,
+        }
+    }
+}
 
 /// Some rows of one driving source to work out digests of.
 pub(crate) struct DigestRequest<'a> {

@@ -290,7 +290,7 @@ pub(super) struct Track {
     #[arg(value_name = "FILE|FOLDER")]
     pub path: PathBuf,
     /// The columns that identify a row; leave it out to see which are unique
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    #[arg(long, value_name = "COL[,COL]")]
     pub key: Vec<String>,
     /// The model's name [default: history. and the name of the export]
     #[arg(long, value_name = "SCHEMA.TABLE")]
@@ -298,8 +298,21 @@ pub(super) struct Track {
     /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_name = "LABEL")]
     pub encoding: Option<String>,
+    /// A column that has another name in later exports; repeat it for each
+    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
+    pub rename: Vec<(String, String)>,
     #[command(flatten)]
     pub flags: RunFlags,
+}
+
+fn rename(text: &str) -> Result<(String, String), &'static str> {
+    match text
+        .split_once('=')
+        .map(|(old, new)| (old.trim(), new.trim()))
+    {
+        Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
+        _ => Err("write the old and the new name with `=` between them"),
+    }
 }
 
 #[derive(Args)]

@@ -16,6 +16,9 @@ pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> R
     if let Some(label) = &args.encoding {
         export = export.encoding(label);
     }
+    for (old, new) in &args.rename {
+        export = export.rename(old, new);
+    }
     if let Some(engine) = &cli.engine {
         export = export.engine(engine);
     }

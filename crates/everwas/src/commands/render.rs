@@ -74,7 +74,7 @@ fn apply_one_batch(
     interval: Option<Interval>,
 ) -> Result<()> {
     let table = engine.table(model)?;
-    frozen::check(&model.definition, &table)?;
+    frozen::check_for_run(&model.definition, &table)?;
     let _scratch = engine.backend.work_in(&table.store.location);
     let query = query::plan(engine, model, &table, interval)?;
     retry(|strategy| {

@@ -1,6 +1,8 @@
 //! Decides what to do with an applied batch that has new rows. No stored row may be lost by it, or
 //! get other values.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::Schema;
 use everwas_core::error::Error;
 use everwas_core::warning::WarningCode;
@@ -17,7 +19,7 @@ use crate::attempt::batches::{BatchFiles, BatchSource};
 use crate::attempt::column_sets;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::steps::StoredComparison;
-use crate::schema::lookup::{position, without};
+use crate::schema::lookup::{position, position_now, without};
 use crate::words::{counted, listed};
 
 /// How the new rows get into the table.
@@ -182,10 +184,16 @@ fn columns_of(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> S
         is_stored && origins.iter().any(|(_, column)| column == FILE_NAME)
     };
     let names_matter = context.file_names_matter();
-    let fields = context.bound.data.fields().iter().filter(|field| {
-        position(&then, field.name()).is_some() || (names_matter && is_from_name(field.name()))
-    });
-    Schema::new(fields.cloned().collect::<Vec<_>>())
+    let data = &context.bound.data;
+    let had: HashSet<_> = then
+        .fields()
+        .iter()
+        .filter_map(|it| position_now(data, it))
+        .collect();
+    let fields = data.fields().iter().enumerate();
+    let fields =
+        fields.filter(|(at, it)| had.contains(at) || (names_matter && is_from_name(it.name())));
+    Schema::new(fields.map(|(_, field)| field.clone()).collect::<Vec<_>>())
 }
 
 fn other_values(search: &Search<'_>, time: Time, missing: u64) -> Error {

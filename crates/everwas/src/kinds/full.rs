@@ -74,7 +74,10 @@ fn keep_newest(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outcome> 
     let staying = applied().filter(|time| !plan.redo.contains(time));
     let newest = staying.chain(plan.apply.iter().copied()).max();
     let is_waiting = newest.is_some_and(|newest| plan.apply.contains(&newest));
-    if !is_waiting && newest == applied().next_back() {
+    // A column gets its new name when the batch is loaded again.
+    let is_renamed =
+        !work.context.columns.renames.is_empty() && newest.is_some_and(|it| plan.is_intact(it));
+    if !is_waiting && !is_renamed && newest == applied().next_back() {
         // The rows stay, and so must their columns.
         if !draft.files.is_empty() {
             draft.schema = draft.base.schema.clone();

@@ -6,15 +6,18 @@ use everwas_core::error::Error;
 use everwas_core::warning::WarningCode;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::time::Time;
-use everwas_table::{Contents, Draft};
+use everwas_table::{Contents, DataFile, Draft, WidenedToText};
 use tracing::info_span;
 
 use super::guards::snapshots::{Refused, first_refused};
 use super::work::Work;
+use crate::attempt::column_sets;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
-use crate::backend::steps::{MAX_SNAPSHOTS, SnapshotPass};
+use crate::backend::steps::{Fill, MAX_SNAPSHOTS, SnapshotPass};
 use crate::discovery::imported::check_rewind;
+use crate::schema::lookup::without;
+use crate::schema::spelling::Respelling;
 
 pub(super) fn apply(
     work: Work<'_>,
@@ -33,31 +36,77 @@ pub(super) fn apply(
     let contents = &mut draft.state.contents;
     let mut is_first = contents.batches.keys().all(|time| plan.redo.contains(time));
     let mut unfilled = columns_to_fill(work, contents);
+    let mut unspelt = columns_to_respell(work, contents);
     if !unfilled.is_empty() && plan.is_empty() {
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
-        draft.schema = draft.base.schema.clone();
+        draft.schema = without(&draft.schema, &work.context.columns.new).into();
     }
 
-    // New columns are filled from the first snapshot that has values for them. The snapshots before
-    // that are applied one by one.
+    // New columns are filled from the first snapshot that has values for them, and text is respelt
+    // until a snapshot has had every open key. The snapshots before that are applied one by one.
     let mut times = plan.apply.as_slice();
-    while !unfilled.is_empty()
+    while !(unfilled.is_empty() && unspelt.is_empty())
         && let [time, later @ ..] = times
     {
-        let has_values = work
-            .backend
-            .backfill(work.source, &unfilled, *time, draft)?;
-        if has_values || later.is_empty() {
+        let mut fill = |fill| work.backend.backfill(work.source, fill, *time, draft);
+        if !unspelt.is_empty() {
+            fill(Fill::Spelling(&unspelt))?;
+        }
+        if !unfilled.is_empty() && (fill(Fill::New(&unfilled))? || later.is_empty()) {
             let filled = unfilled.drain(..).map(|name| (name, *time));
             draft.state.contents.filled_columns.extend(filled);
-        } else {
-            pass(work, rules, &[*time], is_first, &mut outcome, draft)?;
-            times = later;
-            is_first = false;
+        }
+        if unfilled.is_empty() && unspelt.is_empty() {
+            break;
+        }
+        pass(work, rules, &[*time], is_first, &mut outcome, draft)?;
+        times = later;
+        is_first = false;
+        let versions = work.context.bound.history()?;
+        let open = draft
+            .files
+            .iter()
+            .filter(|file| versions.may_hold_open(file));
+        let rows = outcome.batches.get(time).map_or(0, |it| it.stats.rows);
+        if rules.by_time || rows >= open.map(DataFile::live_rows).sum() {
+            let widened = &mut draft.state.contents.widened_to_text;
+            for Respelling { column, .. } in unspelt.drain(..) {
+                widened
+                    .entry(column)
+                    .and_modify(|it| it.respelt_by = Some(*time));
+            }
         }
     }
     pass(work, rules, times, is_first, &mut outcome, draft)?;
     Ok(outcome)
+}
+
+/// The columns that were widened to text, and in which an open version may not have the export's
+/// spelling yet.
+fn columns_to_respell(
+    Work { context, plan, .. }: Work<'_>,
+    contents: &mut Contents,
+) -> Vec<Respelling> {
+    // A rewind takes back the respelling too, so it is done again.
+    for widened in contents.widened_to_text.values_mut() {
+        widened
+            .respelt_by
+            .take_if(|time| plan.redo.first().is_some_and(|from| *time >= *from));
+    }
+    let respelling = |(column, widened): (&String, &WidenedToText)| {
+        let is_due = widened.respelt_by.is_none() && context.bound.given.index_of(column).is_ok();
+        let was = column_sets::find(contents, &widened.was).filter(|_| is_due)?;
+        Some(Respelling {
+            column: column.clone(),
+            was: was.fields().first()?.data_type().clone(),
+            after: widened.after,
+        })
+    };
+    contents
+        .widened_to_text
+        .iter()
+        .filter_map(respelling)
+        .collect()
 }
 
 /// Takes the history back to how it stood before the batch of `from`.

@@ -76,7 +76,10 @@ impl Loader<'_> {
         let parsed = Model::parse(&text, inferred, &self.config.defaults);
         let mut model = parsed.map_err(|error| Error::syntax(path, error))?;
         if let Some(seed) = &model.seed {
-            let source = self.seed_settings(path, seed)?;
+            let mut entries = settings.sources.iter();
+            let own = entries.find(|(name, _)| TableName::from_dotted(name) == model.name);
+            let own = own.map(|(_, own)| own.clone()).unwrap_or_default();
+            let source = self.seed_settings(path, seed, own)?;
             settings
                 .sources
                 .insert(model.seed_source().to_string(), source);
@@ -113,7 +116,13 @@ impl Loader<'_> {
         self.mistakes.unnamed.get_or_insert(mistake);
     }
 
-    fn seed_settings(&self, model: &Path, seed: &Seed) -> Result<SourceSettings> {
+    /// What the model file says of a seed, and for the rest the `own` entry under its model's name.
+    fn seed_settings(
+        &self,
+        model: &Path,
+        seed: &Seed,
+        own: SourceSettings,
+    ) -> Result<SourceSettings> {
         let written = Path::new(&seed.path.text);
         let path = written
             .strip_prefix("$root")
@@ -138,12 +147,14 @@ impl Loader<'_> {
             path: Some(path),
             delimiter: setting(&seed.delimiter)
                 .map(|(text, at)| text.try_into().map_err(wrong(at)))
-                .transpose()?,
+                .transpose()?
+                .or(own.delimiter),
             encoding: setting(&seed.encoding)
                 .map(|(text, at)| text.try_into().map_err(wrong(at)))
-                .transpose()?,
-            null_values: seed.null_values.clone(),
-            ..SourceSettings::default()
+                .transpose()?
+                .or(own.encoding),
+            null_values: [&seed.null_values[..], &own.null_values].concat(),
+            ..own
         })
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, query, renames, sources};
+use super::{audits, auto_compaction, query, renames, sources, to_text};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
@@ -22,7 +22,7 @@ use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Progress, Status, TimeRange};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::{Columns, starts_afresh};
-use crate::schema::frozen;
+use crate::schema::{frozen, renamed};
 
 /// What stays the same from one attempt to the next.
 pub(super) struct Run<'a> {
@@ -54,7 +54,11 @@ impl<'a> Run<'a> {
             table,
             ..
         } = *self;
-        let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?;
+        if !engine.options.force {
+            to_text::check_cells(model, table, self.query)?;
+        }
+        let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?
+            .with_text_allowed(self.query, engine.options.force);
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
             .with_earlier_keys(&engine.session, model, table)?;
         let mut drafted = self.begin(&columns, &bound)?;
@@ -96,9 +100,10 @@ impl<'a> Run<'a> {
             };
             let plan = self.apply(context, &mut drafted)?;
             has_redone |= !plan.redo.is_empty();
-            has_news |=
-                plan.has_news || drafted.draft.state.contents.seen != table.state.contents.seen;
+            has_news |= plan.has_news;
         }
+        let (now, before) = (&drafted.draft.state.contents, &table.state.contents);
+        has_news |= now.seen != before.seen || now.renamed_columns != before.renamed_columns;
         self.audit(&mut drafted, &stored)?;
 
         let Drafted {
@@ -141,7 +146,7 @@ impl<'a> Run<'a> {
         Ok(drafted)
     }
 
-    /// A draft that has this run's columns, with the stored rows widened to them if need be.
+    /// A draft that has this run's columns, with the stored rows converted to them if need be.
     fn begin(&self, columns: &Columns, bound: &BoundModel) -> Result<Drafted<'a>> {
         let mut draft = Draft::new(self.table);
         draft.schema = columns.table.clone();
@@ -149,16 +154,22 @@ impl<'a> Run<'a> {
         contents.frozen = Some(frozen::of(&self.model.definition));
         contents.gone_columns.clone_from(&columns.gone);
         contents.untyped_columns.clone_from(&columns.untyped);
+        contents.renamed_columns = renamed::all(&self.model.definition, self.table);
+        renamed::state(contents, &columns.renames);
 
         let mut warnings = Vec::new();
         if !starts_afresh(self.model, self.table) {
-            warnings = columns.warnings(&self.table.state.contents.gone_columns);
-            if !columns.widenings.is_empty() {
+            let mut gone_before = self.table.state.contents.gone_columns.clone();
+            columns.renames.apply(&mut gone_before);
+            warnings = columns.warnings(&gone_before);
+            if !columns.widenings.is_empty() || !columns.renames.is_empty() {
                 let _span = info_span!("widen").entered();
                 self.engine
                     .backend
-                    .widen(bound, &columns.widenings, &mut draft)?;
+                    .widen(bound, columns.conversion(), &mut draft)?;
                 super::key_widening::check(self.engine, self.model, bound, &draft)?;
+                let run = (self.model, self.query);
+                to_text::record(self.engine, run, columns, bound, &mut draft)?;
             }
         }
         Ok(Drafted {
@@ -217,7 +228,6 @@ impl<'a> Run<'a> {
             let deciding = sources::deciding_columns(&context);
             renames::check_old_names(&context, &deciding, &plan.applied_files())?;
         }
-        plan.has_news |= sources::record(&context, draft);
 
         let rows: u64 = plan
             .apply
@@ -239,6 +249,8 @@ impl<'a> Run<'a> {
         if is_feed {
             sources::check_columns(&context, &outcome.fresh_files)?;
         }
+        // Reading the files may have settled more of their conventions.
+        plan.has_news |= sources::record(&context, draft);
         report.counts += outcome.total();
         report.batches = record(backend, &context, &plan, outcome, is_changed(draft), draft)?;
         // The queries of several ranges tend to give the same warnings.

@@ -13,6 +13,7 @@ mod lifetime;
 pub(crate) mod query;
 mod renames;
 mod sources;
+mod to_text;
 
 use everwas_core::error::Result;
 use everwas_core::warning::{Warning, WarningCode};
@@ -91,7 +92,7 @@ fn run_on(
     reads_intervals: bool,
     restate_from: Option<Time>,
 ) -> Result<ModelReport, CommitError> {
-    frozen::check(&model.definition, table)?;
+    frozen::check_for_run(&model.definition, table)?;
     let mut warnings = Vec::new();
     warnings.extend(invariants::check_foreign_changes(
         &engine.session,

@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::schema::columns::starts_afresh;
 use crate::schema::lookup::position;
+use crate::schema::renamed;
 
 /// The files that the table has read are not opened, and a column that it stores as text stays
 /// text.
@@ -43,24 +44,25 @@ pub(crate) fn plan(
         reading: sources::reading(engine, model, table, interval.is_some()),
     };
     let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
-    if !starts_afresh(model, table) {
-        let schema = query.schema();
-        let text_columns: Vec<_> = (0..schema.fields().len())
-            .filter(|column| is_stored_as_text(table, schema.field(*column).name()))
-            .collect();
-        query.keep_as_text(&text_columns)?;
-    }
+    query.keep_as_text(&text_columns(model, table, &query))?;
     if let Some(column) = model.definition.driving_column() {
         query.find_driver(&column.text);
     }
     Ok(query)
 }
 
-/// A column that has had no value yet is text only for want of a type, and does not count.
-fn is_stored_as_text(table: &Table, name: &str) -> bool {
-    let Some(column) = position(&table.schema, name) else {
-        return false;
-    };
-    let field = table.schema.field(column);
-    field.data_type().is_string() && !table.state.contents.untyped_columns.contains(field.name())
+/// The query's columns that the table stores as text. A column that has had no value yet is text
+/// only for want of a type, and does not count.
+pub(super) fn text_columns(model: &ProjectModel, table: &Table, query: &Query) -> Vec<usize> {
+    if starts_afresh(model, table) {
+        return Vec::new();
+    }
+    let given = query.schema();
+    let renames = renamed::for_query(&model.definition, table, &given);
+    let untyped = &table.state.contents.untyped_columns;
+    let stored = table.schema.fields().iter();
+    stored
+        .filter(|field| field.data_type().is_string() && !untyped.contains(field.name()))
+        .filter_map(|field| position(&given, renames.current(field.name())))
+        .collect()
 }

@@ -73,6 +73,8 @@ fn old_name(source: &Source, file: &str, column: &str, [old, new]: [&str; 2]) ->
         source.name
     ))
     .with_hint(format!(
-        "select `coalesce({new}, {old}) AS {column}`, or pass `--force` if NULL is right"
+        "give the model's kind `renamed_columns [{} AS {}]`, or pass `--force` if NULL is right",
+        names::identifier(old),
+        names::identifier(new)
     ))
 }

@@ -44,6 +44,8 @@ pub(super) fn reading<'a>(
             && contents.source.columns.is_null(),
         keeps_columns: !key.is_empty(),
         awaited: Vec::new(),
+        renames: model.definition.renamed_columns.clone(),
+        earlier_renames: contents.renamed_columns.clone(),
         force: engine.options.force,
     }
 }
@@ -222,13 +224,17 @@ fn lack(source: &Source, lacked: &LackedColumn) -> String {
 
 fn ways_on(lacked: &LackedColumn, is_key: bool) -> String {
     let column = &lacked.column;
+    let old = names::identifier(column);
     let first = match &lacked.new_name {
-        Some(new) if lacked.is_in_folder => format!(
-            "if it is now `{new}`, select `coalesce({new}, {column}) AS {column}`; else put it \
-             back"
+        Some(new) => format!(
+            "if it is now `{new}`, give the model's kind `renamed_columns [{old} AS {}]`; else put \
+             it back",
+            names::identifier(new)
         ),
-        Some(new) => format!("if it is now `{new}`, select `{new} AS {column}`; else put it back"),
-        None => "put it back".to_owned(),
+        None => format!(
+            "if it has a new name, give the model's kind `renamed_columns [{old} AS new_name]`; \
+             else put it back"
+        ),
     };
     if is_key {
         return first;

@@ -10,12 +10,14 @@ use everwas_core::warning::{Warning, WarningCode};
 use everwas_core::{rows, types};
 use everwas_rules::model::{Stores, Validity};
 use everwas_rules::names;
+use everwas_rules::renames::Renames;
 use everwas_rules::time::Grain;
+use everwas_sql::Query;
 use everwas_table::Table;
 
 use super::lookup::{data_columns, position};
-use super::widen::Widening;
-use super::{versions, widen};
+use super::widen::{Conversion, Widening};
+use super::{renamed, versions, widen};
 use crate::project::ProjectModel;
 
 /// The table's columns after a run, and how they differ from those before it.
@@ -30,12 +32,16 @@ pub(crate) struct Columns {
     pub gone: Vec<String>,
     /// The columns that have had no value yet, and so no type.
     pub untyped: Vec<String>,
+    /// The stored columns that get other names.
+    pub renames: Renames,
     /// The changes of type that stored rows need.
     pub widenings: Vec<Widening>,
     /// For each column of `data`, its position in the query.
     sources: Vec<Option<usize>>,
     /// The columns whose text is read as a time.
     times: Vec<String>,
+    /// For each column of `data`, whether it may be widened to text.
+    may_be_text: Vec<bool>,
 }
 
 /// Why the query's values cannot go into a column as it is.
@@ -76,17 +82,21 @@ impl Columns {
         // With no row stored, a type was only a guess from an empty file.
         let may_retype =
             afresh || (table.files.is_empty() && table.state.contents.journal.is_empty());
+        let renames = renamed::for_query(&model.definition, table, query);
+        let before = renamed::schema(&table.schema, &renames);
         let mut fields: Vec<Field> = Vec::new();
         let mut untyped = Vec::new();
         if !afresh {
-            fields.extend(table.schema.fields().iter().map(|field| (**field).clone()));
+            renamed::check(&model.definition, table)?;
+            fields.extend(before.fields().iter().map(|field| (**field).clone()));
             untyped.clone_from(&table.state.contents.untyped_columns);
+            renames.apply(&mut untyped);
         }
         let mut new = Vec::new();
         let mut widenings = widenings.to_vec();
 
         for given in query.fields() {
-            let stored = position(&table.schema, given.name());
+            let stored = position(&before, given.name());
             let has_values = !given.data_type().is_null();
             let among_untyped = untyped
                 .iter()
@@ -100,7 +110,7 @@ impl Columns {
             } else if stored.is_none() && !has_values && first_type(model, given)?.is_string() {
                 untyped.push(given.name().clone());
             }
-            let data_type = match stored.map(|index| table.schema.field(index).data_type()) {
+            let data_type = match stored.map(|index| before.field(index).data_type()) {
                 Some(stored) if !may_retype || !has_values => stored.clone(),
                 _ => first_type(model, given)?,
             };
@@ -143,8 +153,10 @@ impl Columns {
             .map(|(_, column)| column.text.clone())
             .collect();
         Ok(Self {
+            may_be_text: vec![false; sources.len()],
             table,
             data,
+            renames,
             new,
             gone,
             untyped,
@@ -152,6 +164,21 @@ impl Columns {
             sources,
             times,
         })
+    }
+
+    /// Lets the columns that `query` casts be widened to text, or all of them if the run is forced.
+    pub(crate) fn with_text_allowed(mut self, query: &Query, force: bool) -> Self {
+        let may_be_text = |at: &Option<usize>| force || at.is_some_and(|at| query.is_cast(at));
+        self.may_be_text = self.sources.iter().map(may_be_text).collect();
+        self
+    }
+
+    /// What the stored rows need.
+    pub(crate) fn conversion(&self) -> Conversion<'_> {
+        Conversion {
+            renames: &self.renames,
+            widenings: &self.widenings,
+        }
     }
 
     /// The position in the query of a column of `data`. `None` if the query no longer gives it.
@@ -210,6 +237,10 @@ impl Columns {
         if let Some(widening) = Widening::for_values(field, values) {
             return Err(Misfit::Outgrown(widening));
         }
+        let to_text = Widening::to_text(field, given);
+        if let Some(widening) = to_text.clone().filter(|_| self.may_be_text[column]) {
+            return Err(Misfit::Outgrown(widening));
+        }
         let example = (0..values.len())
             .find(|row| widen::without_loss(&values.slice(*row, 1), stored).is_none());
         let example = rows::text::quoted(values, example.unwrap_or(0));
@@ -220,10 +251,15 @@ impl Columns {
                 "`{name}` is stored as {stored}, but the query now gives {given}, and {example} \
                  does not convert without loss"
             ))
-            .with_hint(format!(
-                "fix the value, or give the column another name to start a new one; to store it \
-                 as {given} from the start, cast it and give the model another name"
-            )),
+            .with_hint(if to_text.is_some() {
+                "fix the value; to make the column text, cast it to STRING or pass `--force`".into()
+            } else {
+                format!(
+                    "fix the value, cast the column to STRING to make it text, or give it another \
+                     name to start a new one; to store it as {given} from the start, cast it and \
+                     give the model another name"
+                )
+            }),
         ))
     }
 
@@ -247,11 +283,11 @@ impl Columns {
                 _ => None,
             };
             if let Some(new) = renamed.or(only_alike) {
-                let new = names::quoted(new);
-                let gone = names::quoted(gone);
+                let new = names::identifier(new);
+                let gone = names::identifier(gone);
                 warning = format!(
-                    "{warning}. If it was renamed, `everwas undo` this run and select `{new} AS \
-                     {gone}` to keep one column"
+                    "{warning}. If it was renamed, `everwas undo` this run and give the model's kind \
+                     `renamed_columns [{gone} AS {new}]`"
                 );
             }
             Warning::new(WarningCode::ColumnGone, warning)

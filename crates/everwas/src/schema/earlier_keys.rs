@@ -11,13 +11,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::rows::hash;
 use everwas_core::{rows, types};
 use everwas_rules::dialect::Dialect;
 use everwas_sql::{RowExpr, Session};
 use everwas_table::{Forgotten, Table};
 
 use super::lookup::position;
+use super::renamed;
+use super::spelling::hashes;
 use crate::project::ProjectModel;
 
 /// SQL types, by the names of their columns in lower case.
@@ -66,7 +67,12 @@ pub(super) fn compile(
         return Ok(keys);
     };
     let definition = &model.definition;
-    for types in types_after(forgotten, &table.schema, schema) {
+    let renames = renamed::all(definition, table);
+    let before = renamed::schema(&table.schema, &renames);
+    for mut types in types_after(forgotten, &before, schema) {
+        for (name, earlier) in types.clone() {
+            types.insert(renames.current(&name).to_lowercase(), earlier);
+        }
         let fields = key_columns
             .iter()
             .map(|field| earlier_field(session, field, &types));
@@ -142,10 +148,6 @@ fn narrowed(values: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec<bool>)> {
         // A `FLOAT` may have been widened through its text.
         ways_back.push(types::convert(&narrow, &DataType::Utf8View).or_bug()?);
     }
-    let hashes = |array: &ArrayRef| {
-        let mut hashes = vec![0; array.len()];
-        hash::add_column(array, 1, &mut hashes).map(|()| hashes)
-    };
     let wanted = hashes(values)?;
     let mut fits = vec![false; values.len()];
     for way in ways_back {

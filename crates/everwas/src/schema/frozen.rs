@@ -3,11 +3,18 @@
 use everwas_core::error::{Error, Result};
 use everwas_rules::model::{Fragment, Model, Stores, Validity};
 use everwas_rules::names;
+use everwas_rules::renames::Renames;
 use everwas_table::{FrozenSettings, Table};
+
+use super::renamed;
 
 /// The settings that a table made from `model` keeps for good.
 pub(crate) fn of(model: &Model) -> FrozenSettings {
-    let name = |column: &Fragment| column.text.to_lowercase();
+    of_renamed(model, &Renames::default())
+}
+
+fn of_renamed(model: &Model, renames: &Renames) -> FrozenSettings {
+    let name = |column: &Fragment| renames.current(&column.text).to_lowercase();
     let (_, key) = model.kind.matched_on();
     let ingest_column = match model.kind.traits().stores {
         Stores::Rows | Stores::RowsByDay => model.ingest_column.as_ref(),
@@ -17,7 +24,10 @@ pub(crate) fn of(model: &Model) -> FrozenSettings {
     };
     FrozenSettings {
         kind: model.kind.name().to_string(),
-        unique_key: key.iter().map(Fragment::normalized).collect(),
+        unique_key: key
+            .iter()
+            .map(|part| part.normalized_after(renames))
+            .collect(),
         ingest_column: ingest_column.map(name),
         time_column: model.kind.frozen_time_column().map(name),
         validity: model.kind.history().map(|history| history.validity.clone()),
@@ -26,10 +36,24 @@ pub(crate) fn of(model: &Model) -> FrozenSettings {
 
 /// Fails if the model no longer describes the table that it made.
 pub(crate) fn check(model: &Model, table: &Table) -> Result<()> {
+    compare(model, table, of(model)).map_err(|error| match check_for_run(model, table) {
+        Ok(()) => error.with_hint("run the model first, so that its table takes the new names"),
+        Err(_) => error,
+    })
+}
+
+/// Fails unless the model describes its table as that is, or as it is once a run has renamed its
+/// columns.
+pub(crate) fn check_for_run(model: &Model, table: &Table) -> Result<()> {
+    let back = renamed::due(model, table).reversed();
+    compare(model, table, of_renamed(model, &back))
+        .or_else(|error| compare(model, table, of(model)).map_err(|_| error))
+}
+
+fn compare(model: &Model, table: &Table, mut current: FrozenSettings) -> Result<()> {
     let Some(stored) = &table.state.contents.frozen else {
         return Ok(());
     };
-    let mut current = of(model);
     if is_same_list(&stored.unique_key, &current.unique_key) {
         // The digests of forgotten keys are of the one value, and would match none of its items.
         if table.state.forgotten.is_some() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use everwas_rules::model::Validity;
 use everwas_rules::names;
 
@@ -12,6 +12,17 @@ pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
         .fields()
         .iter()
         .position(|field| names::same(field.name(), name))
+}
+
+/// The key in the metadata of a column from an earlier run, under which it has its name of today.
+pub(crate) const NAME_NOW: &str = "name_now";
+
+/// The position of a column from an earlier run, under its name of then or else that of today.
+pub(crate) fn position_now(schema: &Schema, then: &Field) -> Option<usize> {
+    let exact = schema.fields().find(then.name()).map(|(at, _)| at);
+    exact
+        .or_else(|| position(schema, then.name()))
+        .or_else(|| position(schema, then.metadata().get(NAME_NOW)?))
 }
 
 /// `table` without the columns that a history adds.

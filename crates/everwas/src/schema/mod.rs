@@ -7,6 +7,8 @@ pub(crate) mod earlier_keys;
 pub(crate) mod erased;
 pub(crate) mod frozen;
 pub(crate) mod lookup;
+pub(crate) mod renamed;
+pub(crate) mod spelling;
 mod version_rows;
 pub(crate) mod versions;
 pub(crate) mod widen;

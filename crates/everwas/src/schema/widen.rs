@@ -5,9 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef};
 use everwas_core::error::{Error, Result};
-use everwas_core::rows::{hash, times};
+use everwas_core::rows::times;
 use everwas_core::{rows, types};
 use everwas_rules::names;
+use everwas_rules::renames::Renames;
+
+use super::{renamed, spelling};
 
 /// A stored column's change to a wider type.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,13 +26,24 @@ pub(crate) struct Widening {
 impl Widening {
     /// The widening that makes room for `values`, if there is one.
     pub(crate) fn for_values(stored: &Field, values: &ArrayRef) -> Option<Self> {
-        let to =
-            wider(stored.data_type(), values.data_type()).filter(|to| to != stored.data_type())?;
+        let to = wider(stored.data_type(), values.data_type(), false)
+            .filter(|to| to != stored.data_type())?;
         let through_text = *stored.data_type() == DataType::Float32 && !are_cast_floats(values);
         Some(Self {
             column: stored.name().clone(),
             to,
             through_text,
+        })
+    }
+
+    /// The widening to text, of all of a column or of some of its fields, that makes room for
+    /// values of the type `given`.
+    pub(super) fn to_text(stored: &Field, given: &DataType) -> Option<Self> {
+        let to = wider(stored.data_type(), given, true)?;
+        spelling::becomes_text(stored.data_type(), &to).then(|| Self {
+            column: stored.name().clone(),
+            to,
+            through_text: false,
         })
     }
 
@@ -44,6 +58,9 @@ impl Widening {
     }
 
     fn apply(&self, stored: &ArrayRef) -> Result<ArrayRef> {
+        if spelling::becomes_text(stored.data_type(), &self.to) {
+            return spelling::widened(stored, &self.to);
+        }
         let widened = if self.through_text && *stored.data_type() == DataType::Float32 {
             types::convert(stored, &DataType::Utf8View)
                 .and_then(|text| types::convert(&text, &self.to))
@@ -70,12 +87,29 @@ impl Widening {
     }
 }
 
-/// Stored rows with their columns widened, as `schema` has them.
+/// How the stored columns of a table change.
+#[derive(Clone, Copy)]
+pub(crate) struct Conversion<'a> {
+    pub renames: &'a Renames,
+    /// They name the columns as they are after the `renames`.
+    pub widenings: &'a [Widening],
+}
+
+impl Conversion<'_> {
+    pub(crate) const NONE: Conversion<'static> = Conversion {
+        renames: &Renames(Vec::new()),
+        widenings: &[],
+    };
+}
+
+/// Stored rows with their columns converted, as `schema` has them.
 pub(crate) fn stored_rows(
     stored: &RecordBatch,
     schema: &SchemaRef,
-    widenings: &[Widening],
+    Conversion { renames, widenings }: Conversion<'_>,
 ) -> Result<RecordBatch> {
+    let renamed = renamed::schema(stored.schema_ref(), renames);
+    let stored = rows::batch(&renamed, stored.columns().to_vec(), stored.num_rows())?;
     let columns = schema
         .fields()
         .iter()
@@ -122,31 +156,28 @@ pub(crate) fn without_loss(values: &ArrayRef, to: &DataType) -> Option<ArrayRef>
         return None;
     }
     let converted = types::convert(values, to).ok()?;
-    let hashes = |array: &ArrayRef| {
-        let mut hashes = vec![0; array.len()];
-        hash::add_column(array, 1, &mut hashes)
-            .ok()
-            .map(|()| hashes)
-    };
     let back = types::convert(&converted, from).ok()?;
-    if hashes(&back)? == hashes(values)? {
+    if spelling::hashes(&back).ok()? == spelling::hashes(values).ok()? {
         Some(converted)
     } else {
         None
     }
 }
 
-/// A type that holds the values of both, if the second is of the first one's family.
-fn wider(stored: &DataType, given: &DataType) -> Option<DataType> {
+/// A type that holds the values of both, if the second is of the first one's family, or if it
+/// is text and `may_be_text`.
+fn wider(stored: &DataType, given: &DataType, may_be_text: bool) -> Option<DataType> {
     use DataType::{Date32, Decimal128, Float32, Float64, List, Map, Struct, Timestamp};
     let field = |stored: &Field, given: &Field| {
         Some(Arc::new(stored.clone().with_data_type(wider(
             stored.data_type(),
             given.data_type(),
+            may_be_text,
         )?)))
     };
     Some(match (stored, given) {
         _ if stored == given => stored.clone(),
+        _ if may_be_text && given.is_string() => given.clone(),
         (a, b) if a.is_integer() && b.is_integer() => {
             if a.primitive_width() < b.primitive_width() {
                 b.clone()

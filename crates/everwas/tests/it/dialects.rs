@@ -216,20 +216,13 @@ fn a_query_that_works_row_by_row_opens_only_new_files() {
     let query = "SELECT id / 2 AS half, half + 0.5 AS more, strftime(_file_time, '%d') AS day, \
                  _file_time AS got FROM a.b WHERE more > 1";
     let scratch = model("duckdb", "INCREMENTAL_UNMANAGED (ingest_column got)", query);
-    scratch.write("sources/a/b/2024-03-01.csv", "id\n1\n3\n");
+    scratch.write("sources/a/b/2024-03-01.csv", "id,code\n1,x\n3,x\n");
     scratch.run_at("2024-03-01");
-    // With its size and time unchanged, a file that is not opened again cannot be seen to be
-    // broken.
-    let path = scratch.path("sources/a/b/2024-03-01.csv");
-    let modified = path.metadata().unwrap().modified().unwrap();
-    scratch.write("sources/a/b/2024-03-01.csv", "id\n1\nx\n");
-    std::fs::File::options()
-        .write(true)
-        .open(path)
-        .unwrap()
-        .set_modified(modified)
-        .unwrap();
-    scratch.write("sources/a/b/2024-03-02.csv", "id\n5\n");
+    // The edited query would fail on the first file, if it read that again.
+    let text = std::fs::read_to_string(scratch.path("models/m.sql")).unwrap();
+    let edited = text.replace("more > 1", "more > code::INT");
+    scratch.write("models/m.sql", edited);
+    scratch.write("sources/a/b/2024-03-02.csv", "id,code\n5,1\n");
     scratch.run_at("2024-03-02");
     assert_eq!(
         scratch.rows("SELECT half, more, day FROM db.m"),

@@ -3,30 +3,34 @@
 use everwas_core::error::Result;
 
 use super::Csv;
-use super::tokenizer::{BadQuote, CsvDialect, CsvTokenizer};
+use super::tokenizer::{BadRow, CsvDialect, CsvTokenizer};
 use crate::input::Input;
+use crate::reader::ReadRules;
 use crate::settings::SourceSettings;
 use crate::text::encoding::TextInput;
 use crate::text::header;
-use crate::text::header::{SAMPLE_ROWS, SampleRow};
+use crate::text::header::{Header, SAMPLE_ROWS, SampleRow};
 
 /// A comma is likeliest to be part of a value, so it loses a tie.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
 impl Csv {
-    pub(super) fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
-        let (text, mut head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
+    pub(super) fn open(input: Input, rules: &ReadRules) -> Result<Self> {
+        let settings = &*rules.settings;
+        let (text, mut head) = TextInput::new(input, settings)?;
         let input = &text.input;
         if !head.is_whole {
             let last_line_end = memchr::memrchr(text.newline, &head.bytes)
                 .ok_or_else(|| input.error_at(1, "the line is over 1 MiB long"))?;
             head.bytes.truncate(last_line_end + 1);
         }
-        let decoded = text.decode(head.bytes.clone(), 1)?;
+        let decoded = text.check(head.bytes, 1)?;
         let first_line = line_text(&decoded, 1);
         if first_line.starts_with(r#"{""#) || first_line.starts_with("[{") {
             let error = input.error_at(1, "this looks like JSON, not delimited text");
-            return Err(error.with_hint("set the source's `format = \"json\"`"));
+            return Err(error
+                .with_hint("set the source's `format = \"json\"`")
+                .mended_by("format = \"json\""));
         }
 
         let announced = announced_delimiter(first_line);
@@ -36,14 +40,13 @@ impl Csv {
             (None, None) => 1,
         };
         let body = &decoded[line_start(decoded.as_bytes(), top_line)..];
-        let is_header_set = settings.header_line.is_some();
         let cut_at = |delimiter| {
             let dialect = CsvDialect {
                 delimiter,
                 is_spaced: false,
                 has_quotes: settings.quotes != Some(false),
             };
-            CsvSample::cut_at(body, dialect, top_line, is_header_set)
+            CsvSample::cut_at(body, dialect, top_line, settings)
         };
         let set = settings.delimiter.map(|delimiter| delimiter.0);
         let sample = match set.or(announced) {
@@ -53,19 +56,23 @@ impl Csv {
         if sample.rows.is_empty()
             && let Some((line, problem)) = sample.problem
         {
-            return Err(super::bad_quote(input, line, problem));
+            return Err(super::bad_row(input, line, problem));
         }
 
-        let mut names = header::names(input, &sample.rows, is_header_set)?;
-        let offset = line_start(&head.bytes, sample.next_line);
-        let ends_its_line = matches!(head.bytes.last(), Some(b'\n' | b'\r'));
-        if head.is_whole && offset == head.bytes.len() && !ends_its_line {
+        let Header { mut names, rows } = header::read(input, &sample.rows, rules)?;
+        let line = sample
+            .rows
+            .get(rows)
+            .map_or(sample.end_line, |row| row.line);
+        let offset = line_start(decoded.as_bytes(), line);
+        if head.is_whole && rows > 0 && offset == decoded.len() && !decoded.ends_with(['\n', '\r'])
+        {
             return Err(input.damaged("it ends in the line of the column names"));
         }
-        let least = sample.least_cells(&names);
+        let least = least_cells(&sample.rows[rows..], &names);
         names.resize(names.len().max(least), None);
         let title = match sample.rows.first() {
-            Some(header) if header.line > top_line => {
+            Some(header) if header.line > top_line && rows > 0 => {
                 let above = header.line - 1;
                 let title = line_text(&decoded, above);
                 header::check_title(input, above, title, sample.dialect.delimiter, &sample.rows)?
@@ -78,7 +85,10 @@ impl Csv {
             names,
             least,
             pads: settings.pad_short_rows,
-            start: (offset, sample.next_line),
+            reads_all: rules.usage.all,
+            top_rows: (line <= rows as u64 + 1).then_some(rows),
+            has_odd_top: rows > usize::from(settings.column_names.is_empty()),
+            start: (offset as u64, line),
             footer_rows: settings.footer_rows,
             doubts_quotes: settings.quotes.is_none() && sample.dialect.delimiter == b'\t',
             title,
@@ -115,27 +125,27 @@ struct CsvSample {
     dialect: CsvDialect,
     /// The rows from the header on.
     rows: Vec<SampleRow>,
-    /// The line after the header.
-    next_line: u64,
+    /// The line after the last of them.
+    end_line: u64,
     /// The line and the mistake at which the sample ended early.
-    problem: Option<(u64, BadQuote)>,
+    problem: Option<(u64, BadRow)>,
 }
 
 impl CsvSample {
     /// Cuts `text`, which starts at `line`, and cuts it again if a space follows each delimiter.
-    fn cut_at(text: &str, mut dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {
-        let sample = Self::take(text, dialect, line, starts_at_header);
+    fn cut_at(text: &str, mut dialect: CsvDialect, line: u64, settings: &SourceSettings) -> Self {
+        let sample = Self::take(text, dialect, line, settings);
         if !sample.is_spaced() {
             return sample;
         }
         dialect.is_spaced = true;
-        Self::take(text, dialect, line, starts_at_header)
+        Self::take(text, dialect, line, settings)
     }
 
-    fn take(text: &str, dialect: CsvDialect, line: u64, starts_at_header: bool) -> Self {
+    fn take(text: &str, dialect: CsvDialect, line: u64, settings: &SourceSettings) -> Self {
         let mut tokenizer = CsvTokenizer::new(text, dialect, line);
         let mut rows = Vec::new();
-        let mut next_lines = Vec::new();
+        let mut end_line = line;
         let mut cells = Vec::new();
         let mut problem = None;
         while !tokenizer.is_done() && rows.len() < SAMPLE_ROWS && problem.is_none() {
@@ -149,46 +159,22 @@ impl CsvSample {
                             .map(|cell| tokenizer.cell(cell.clone()).into())
                             .collect(),
                     });
-                    next_lines.push(tokenizer.line + u64::from(!is_ended));
+                    end_line = tokenizer.line + u64::from(!is_ended);
                 }
                 Err(error) => problem = Some((line, error)),
             }
         }
-        let header = if starts_at_header {
-            0
-        } else {
-            header::find(&rows).unwrap_or(rows.len())
-        };
-        rows.drain(..header);
+        rows.drain(..header::find(&rows, settings).unwrap_or(rows.len()));
         Self {
             dialect,
             rows,
-            next_line: next_lines.get(header).copied().unwrap_or(line),
+            end_line,
             problem,
         }
     }
 
     fn width(&self) -> usize {
         self.rows.first().map_or(0, |header| header.cells.len())
-    }
-
-    /// The fewest cells that a row may have under a header with these `names`.
-    ///
-    /// Some writers end the header in a delimiter, and some the rows. One row alone that is longer
-    /// is a mistake.
-    fn least_cells(&self, names: &[Option<String>]) -> usize {
-        let data = || self.rows.iter().skip(1).filter(|row| !row.is_blank());
-        let named = names
-            .iter()
-            .rposition(Option::is_some)
-            .map_or(0, |last| last + 1);
-        let ends_in_delimiter =
-            |row: &SampleRow| row.cells.len() == named + 1 && row.cells[named].trim().is_empty();
-        if data().next().is_some() && data().all(ends_in_delimiter) {
-            return named + 1;
-        }
-        let longest = data().map(|row| row.cells.len()).max().unwrap_or(0);
-        longest.clamp(named, names.len())
     }
 
     /// Whether a space follows the delimiters, in the header and in the rows alike.
@@ -214,13 +200,32 @@ impl CsvSample {
     fn score(&self) -> (usize, std::cmp::Reverse<u64>, usize) {
         let rows = || self.rows.iter().filter(|row| !row.is_blank());
         let fitting = rows().filter(|row| row.cells.len() == self.width()).count();
-        let broken = usize::from(matches!(self.problem, Some((_, BadQuote::TextAfter))));
+        let broken = usize::from(matches!(self.problem, Some((_, BadRow::TextAfter))));
         (
             100 * fitting / (rows().count() + broken).max(1),
-            std::cmp::Reverse(self.next_line),
+            std::cmp::Reverse(self.rows.get(1).map_or(self.end_line, |row| row.line)),
             self.width(),
         )
     }
+}
+
+/// The fewest cells that a row may have under a header with these `names`, by the first `rows`.
+///
+/// Some writers end the header in a delimiter, and some the rows. One row alone that is longer is a
+/// mistake.
+fn least_cells(rows: &[SampleRow], names: &[Option<String>]) -> usize {
+    let data = || rows.iter().filter(|row| !row.is_blank());
+    let named = names
+        .iter()
+        .rposition(Option::is_some)
+        .map_or(0, |last| last + 1);
+    let ends_in_delimiter =
+        |row: &SampleRow| row.cells.len() == named + 1 && row.cells[named].trim().is_empty();
+    if data().next().is_some() && data().all(ends_in_delimiter) {
+        return named + 1;
+    }
+    let longest = data().map(|row| row.cells.len()).max().unwrap_or(0);
+    longest.clamp(named, names.len())
 }
 
 /// The offset at which a line starts, or the length if there are fewer.

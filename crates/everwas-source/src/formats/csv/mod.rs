@@ -13,19 +13,18 @@ use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
 
 use self::rows::CsvRows;
-use self::tokenizer::{BadQuote, CsvDialect};
+use self::tokenizer::{BadRow, CsvDialect};
 use crate::input::Input;
 use crate::morsel::Morsels;
-use crate::reader::{DelimitedLayout, SourceReader};
-use crate::settings::SourceSettings;
+use crate::reader::{DelimitedLayout, ReadRules, SourceReader};
 use crate::text::cells::CellTable;
 use crate::text::chunks;
 use crate::text::encoding::{SAMPLE_BYTES, TextInput};
 use crate::text::file::{CellLayout, Extent, TextFile};
 
-pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn SourceReader> {
-    Arc::new(TextFile::new(input, settings, |input, settings| {
-        Ok(Arc::new(Csv::open(input.clone(), settings)?))
+pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReader> {
+    Arc::new(TextFile::new(input, rules, |input, rules| {
+        Ok(Arc::new(Csv::open(input.clone(), rules)?))
     }))
 }
 
@@ -33,15 +32,21 @@ pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn Sou
 struct Csv {
     text: Arc<TextInput>,
     dialect: CsvDialect,
-    /// One for each cell of a row. A column without a name must be empty.
+    /// One for each cell of a row. A column without a name is not read.
     names: Vec<Option<String>>,
+    /// Whether the query reads all columns, so that one without a name must be empty.
+    reads_all: bool,
+    /// How many rows come before the data, if nothing else does.
+    top_rows: Option<usize>,
+    /// Whether any of those is other than its `names`, and so can be told only by its place.
+    has_odd_top: bool,
     /// The fewest cells that a row may have. It is less than `names` where only some lines end in a
     /// delimiter.
     least: usize,
     /// Whether a row with fewer cells is filled with NULL.
     pads: bool,
-    /// The offset and line of the first row after the header.
-    start: (usize, u64),
+    /// The offset and line of the first row of data.
+    start: (u64, u64),
     /// How many rows at the end are no data, if the settings say.
     footer_rows: Option<usize>,
     /// Whether its quotes may be plain text. Many writers of tab-separated text never quote, so to
@@ -54,16 +59,20 @@ struct Csv {
 pub(crate) const QUOTES_HINT: &str =
     "set the source's `quotes` to `false` if its quotes are plain text, or else to `true`";
 
-fn bad_quote(input: &Input, line: u64, problem: BadQuote) -> Error {
+fn bad_row(input: &Input, line: u64, problem: BadRow) -> Error {
     let (message, hint) = match problem {
-        BadQuote::NeverClosed => (
+        BadRow::NeverClosed => (
             "a quote is never closed",
             "the file may be cut off; export or copy it again",
         ),
-        BadQuote::TextAfter => (
+        BadRow::TextAfter => (
             "text follows a closing quote",
             "write a quote inside a value as two quotes, or set the source's `quotes = false` if \
              quotes are plain text",
+        ),
+        BadRow::TooWide => (
+            "the row has over 10,000 columns",
+            "check its delimiter and its line ends, or export fewer columns",
         ),
     };
     input.error_at(line, message).with_hint(hint)
@@ -93,34 +102,34 @@ impl CellLayout for Csv {
         }
         chunks::cut(
             Arc::clone(&self.text),
-            self.start,
+            (self.start.0..u64::MAX, self.start.1),
             size,
             CsvRows { csv: self, kept },
         )
     }
 
-    fn leans_to_comma(&self) -> bool {
-        self.dialect.delimiter == b';'
+    fn semicolons(&self) -> Option<bool> {
+        let delimiter = self.dialect.delimiter;
+        (self.names.len() > 1 && b",;".contains(&delimiter)).then_some(delimiter == b';')
     }
 
     fn on_spark(&self) -> Result<DelimitedLayout, &'static str> {
         let is_whole = self.text.is_small_for_spark()?;
-        let names = self
-            .names
-            .iter()
-            .cloned()
-            .collect::<Option<Vec<_>>>()
-            .ok_or("a column that has no name")?;
-        let (_, first_row_line) = self.start;
-        match (first_row_line, self.dialect.is_spaced) {
-            (3.., _) => Err("lines above its column names, or a line break in one"),
-            (_, true) => Err("a space after each delimiter"),
+        let names = self.names.iter().cloned().collect::<Option<Vec<_>>>();
+        let names = names.ok_or("a column that has no name, or that of another")?;
+        match self.top_rows {
+            None => Err("lines above its column names, or a line break in one"),
+            _ if self.dialect.is_spaced => Err("a space after each delimiter"),
+            Some(_) if self.has_odd_top && !is_whole => {
+                Err("`skip_rows` or other names, and a large size")
+            }
             _ if names.len() == 1 && !is_whole => Err("only one column and a large size"),
             _ if self.footer_rows > Some(0) && !is_whole => Err("`footer_rows` and a large size"),
-            _ => Ok(DelimitedLayout {
+            Some(top_rows) => Ok(DelimitedLayout {
+                top_rows,
                 names,
                 delimiter: self.dialect.delimiter,
-                doubts_point: self.leans_to_comma(),
+                doubts_point: self.dialect.delimiter == b';',
                 doubts_quotes: self.doubts_quotes,
                 footer_rows: self.footer_rows,
                 is_whole,

@@ -7,7 +7,7 @@ use everwas_core::error::Result;
 
 use super::Csv;
 use super::tokenizer::CsvTokenizer;
-use crate::text::cells::{CellKind, CellSpan, CellTable};
+use crate::text::cells::{CellKind, CellSpan, CellTable, column_name};
 use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::header;
 
@@ -45,7 +45,7 @@ impl RowSyntax for CsvRows {
             .collect();
         let mut lines = Vec::with_capacity(capacity);
         let mut cells = Vec::new();
-        let all_named = csv.names.iter().all(Option::is_some);
+        let may_stray = csv.reads_all && csv.names.iter().any(Option::is_none);
         let mut tokenizer = CsvTokenizer::new(&text, csv.dialect, line);
         // The first filled cell of the latest row, which tells a total.
         let mut label = 0..0;
@@ -54,11 +54,11 @@ impl RowSyntax for CsvRows {
             let line = tokenizer.line;
             let is_ended = tokenizer
                 .row(&mut cells)
-                .map_err(|problem| super::bad_quote(&csv.text.input, line, problem))?;
+                .map_err(|problem| super::bad_row(&csv.text.input, line, problem))?;
             if csv.is_blank(&tokenizer, &cells) {
                 continue;
             }
-            if cells.len() != csv.names.len() || !all_named {
+            if cells.len() != csv.names.len() || may_stray {
                 csv.check_row(&tokenizer, &cells, line, is_ended)?;
             }
             if tokenizer.line > line + 1 || tokenizer.cell(cells[0].clone()).ends_with(first_name) {
@@ -140,7 +140,7 @@ impl Csv {
             let line = tokenizer.line;
             tokenizer
                 .row(&mut cells)
-                .map_err(|problem| super::bad_quote(input, line, problem))?;
+                .map_err(|problem| super::bad_row(input, line, problem))?;
             if !self.is_blank(&tokenizer, &cells) {
                 starts.push(start);
             }
@@ -161,7 +161,7 @@ impl Csv {
         let input = &self.text.input;
         let cells = || cells.iter().map(|cell| tokenizer.cell(cell.clone()));
         let is_name = |(cell, name): (&str, &Option<String>)| {
-            cell.trim_start_matches('\u{feff}').trim() == name.as_deref().unwrap_or("")
+            column_name(cell) == name.as_deref().unwrap_or("")
         };
         if self.names.len() > 1 && cells().zip(&self.names).all(is_name) {
             let hint = "if files were joined into this one, put them in a folder instead";
@@ -213,7 +213,12 @@ impl Csv {
         if found < width && !self.pads {
             let hint = "correct the row, or set the source's `pad_short_rows = true` to fill it \
                         with NULL, or `footer_rows` to leave out rows at the end";
-            return Err(input.error_at(line, counts()).with_hint(hint));
+            let error = input.error_at(line, counts()).with_hint(hint);
+            return Err(if found == 1 {
+                error
+            } else {
+                error.mended_by("pad_short_rows = true")
+            });
         }
         if found > self.names.len().max(width) {
             let delimiter = char::from(self.dialect.delimiter).escape_debug();
@@ -223,7 +228,7 @@ impl Csv {
             return Err(input.error_at(line, counts()).with_hint(hint));
         }
         let is_stray = |(name, cell): (&Option<_>, &Range<_>)| {
-            name.is_none() && !tokenizer.cell(cell.clone()).trim().is_empty()
+            self.reads_all && name.is_none() && !tokenizer.cell(cell.clone()).trim().is_empty()
         };
         match self.names.iter().zip(cells).position(is_stray) {
             Some(at) => Err(header::unnamed_value(input, line, at)),

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use memchr::{memchr, memrchr};
 
+use crate::limits::MAX_COLUMNS;
+
 /// How cells are separated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct CsvDialect {
@@ -64,11 +66,12 @@ fn closing_quote(bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
     }
 }
 
-/// A mistake in a row's quotes.
+/// Why a row cannot be cut into cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum BadQuote {
+pub(super) enum BadRow {
     NeverClosed,
     TextAfter,
+    TooWide,
 }
 
 /// Reads rows one at a time.
@@ -113,7 +116,7 @@ impl<'a> CsvTokenizer<'a> {
     }
 
     /// Puts the next row's cells in `cells`, and says whether a line end came after it.
-    pub(super) fn row(&mut self, cells: &mut Vec<Range<usize>>) -> Result<bool, BadQuote> {
+    pub(super) fn row(&mut self, cells: &mut Vec<Range<usize>>) -> Result<bool, BadRow> {
         let bytes = self.text.as_bytes();
         cells.clear();
         loop {
@@ -133,15 +136,18 @@ impl<'a> CsvTokenizer<'a> {
                 self.line += 1;
                 return Ok(true);
             }
+            if cells.len() > MAX_COLUMNS {
+                return Err(BadRow::TooWide);
+            }
             self.at += usize::from(self.dialect.is_spaced && bytes.get(self.at) == Some(&b' '));
         }
     }
 
     /// Reads a cell that starts with a quote.
-    fn quoted(&mut self) -> Result<Range<usize>, BadQuote> {
+    fn quoted(&mut self) -> Result<Range<usize>, BadRow> {
         let bytes = self.text.as_bytes();
         let opening = self.at;
-        let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadQuote::NeverClosed)?;
+        let (closing, has_doubled) = closing_quote(bytes, opening).ok_or(BadRow::NeverClosed)?;
         let inside = &bytes[opening + 1..closing];
         let first_end = self.ends.next(opening);
         // No delimiter or line end lies between the quotes.
@@ -158,7 +164,7 @@ impl<'a> CsvTokenizer<'a> {
             return if is_literal {
                 Ok(opening..self.at)
             } else {
-                Err(BadQuote::TextAfter)
+                Err(BadRow::TextAfter)
             };
         }
         if !is_simple {
@@ -255,7 +261,7 @@ mod tests {
         has_quotes: true,
     };
 
-    fn rows(text: &str, dialect: CsvDialect) -> Result<Vec<Vec<String>>, BadQuote> {
+    fn rows(text: &str, dialect: CsvDialect) -> Result<Vec<Vec<String>>, BadRow> {
         let mut tokenizer = CsvTokenizer::new(text, dialect, 1);
         let mut cells = Vec::new();
         let mut rows = Vec::new();
@@ -277,9 +283,9 @@ mod tests {
             rows("5\" disk,\"Al\" Yank\n", COMMA).unwrap(),
             [["5\" disk", "\"Al\" Yank"]]
         );
-        assert_eq!(rows("1,\"open\n", COMMA), Err(BadQuote::NeverClosed));
-        assert_eq!(rows("1,\"a\n2,\"b\"\n", COMMA), Err(BadQuote::TextAfter));
-        assert_eq!(rows(r#"1,"a \"b\" c""#, COMMA), Err(BadQuote::TextAfter));
+        assert_eq!(rows("1,\"open\n", COMMA), Err(BadRow::NeverClosed));
+        assert_eq!(rows("1,\"a\n2,\"b\"\n", COMMA), Err(BadRow::TextAfter));
+        assert_eq!(rows(r#"1,"a \"b\" c""#, COMMA), Err(BadRow::TextAfter));
     }
 
     fn random_text(random: &mut StdRng, most: usize) -> String {

@@ -33,10 +33,7 @@ pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
         (COMMIT_VERSION, DataType::Int64),
         (COMMIT_TIMESTAMP, everwas_core::types::timestamp()),
     ];
-    let added = added.map(|(name, data_type)| Column {
-        name: name.into(),
-        data_type: Some(data_type),
-    });
+    let added = added.map(|(name, data_type)| Column::new(name, Some(data_type)));
     table.columns().into_iter().chain(added).collect()
 }
 

@@ -5,7 +5,7 @@ mod row_range;
 use std::iter;
 use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
 use parquet::arrow::ProjectionMask;
@@ -145,12 +145,13 @@ impl ParquetFile {
 }
 
 impl SourceReader for ParquetFile {
-    fn columns(self: Arc<Self>, _: &Usage, _: usize) -> Result<Vec<Column>> {
+    fn columns(self: Arc<Self>, usage: &Usage, _: usize) -> Result<Vec<Column>> {
         let fields = self.metadata()?.schema().fields();
         for (at, field) in fields.iter().enumerate() {
-            if fields[..at]
-                .iter()
-                .any(|earlier| names::same(earlier.name(), field.name()))
+            if (usage.all || usage.names(field.name()))
+                && fields[..at]
+                    .iter()
+                    .any(|earlier| names::same(earlier.name(), field.name()))
             {
                 return Err(Error::input(format!(
                     "`{}` has two columns named `{}`",
@@ -225,7 +226,7 @@ fn decoded_as(
         DataType::List(item) => DataType::List(inner(item)),
         DataType::Map(entries, sorted) => DataType::Map(inner(entries), *sorted),
         leaf => match (leaf, leaves.next()) {
-            (_, Some(PhysicalType::INT96)) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            (_, Some(PhysicalType::INT96)) => everwas_core::types::timestamp(),
             (DataType::Utf8, _) if is_top => DataType::Utf8View,
             (DataType::Binary, _) if is_top => DataType::BinaryView,
             _ => leaf.clone(),

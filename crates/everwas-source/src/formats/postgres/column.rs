@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{
     DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
-    TimestampMicrosecondType,
+    TimeUnit, TimestampMicrosecondType,
 };
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, list_of, timestamp};
@@ -54,7 +54,8 @@ impl ResultColumn {
             Type::FLOAT4 => (DataType::Float32, ["", ""]),
             Type::FLOAT8 => (DataType::Float64, ["", ""]),
             Type::DATE => (DataType::Date32, ["", ""]),
-            Type::TIMESTAMP | Type::TIMESTAMPTZ => (timestamp(), ["", ""]),
+            Type::TIMESTAMP => (DataType::Timestamp(TimeUnit::Microsecond, None), ["", ""]),
+            Type::TIMESTAMPTZ => (timestamp(), ["", ""]),
             Type::BYTEA => (DataType::Binary, ["", ""]),
             // `char(n)` is cast below, which drops the padding that Postgres itself ignores.
             Type::TEXT | Type::VARCHAR => (DataType::Utf8, ["", ""]),

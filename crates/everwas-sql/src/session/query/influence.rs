@@ -11,6 +11,8 @@ use everwas_core::warning::Warning;
 use everwas_source::{FILE_TIME, Source};
 
 use super::Query;
+use crate::cast::Cast;
+use crate::cast::pushdown::cells_under;
 use crate::source_table::SourceTable;
 use crate::to_spark::Verbatim;
 
@@ -34,6 +36,26 @@ impl Query {
         self.trace(columns.into_iter().collect(), true)
     }
 
+    /// The [influences](Self::influences) on the result whose inferred types matter: those that no
+    /// cast parses. Of the `text_columns` of the result, any that are a file's cells do not count.
+    pub fn uncast_influences(&self, text_columns: &[usize]) -> SourceColumns {
+        let plan = &self.resolved.plan;
+        let is_cells = |at: &usize| text_columns.contains(at) && cells_under(plan, *at).is_some();
+        let mut tracer = Tracer {
+            with_conditions: true,
+            stops_at_casts: true,
+            found: SourceColumns::new(),
+        };
+        let columns = 0..plan.schema().fields().len();
+        tracer.plan(plan, columns.filter(|at| !is_cells(at)).collect());
+        tracer.found
+    }
+
+    /// Whether the query itself casts this column of the result.
+    pub fn is_cast(&self, column: usize) -> bool {
+        is_cast(&self.resolved.plan, column)
+    }
+
     /// A warning for each source whose `_file_time` the query reads, and finds NULL.
     pub(super) fn undated_files(&self) -> Vec<Warning> {
         let read = self.influences(0..self.schema().fields().len());
@@ -49,6 +71,7 @@ impl Query {
     fn trace(&self, columns: BTreeSet<usize>, with_conditions: bool) -> SourceColumns {
         let mut tracer = Tracer {
             with_conditions,
+            stops_at_casts: false,
             found: SourceColumns::new(),
         };
         tracer.plan(&self.resolved.plan, columns);
@@ -56,9 +79,41 @@ impl Query {
     }
 }
 
+/// Whether the column at `index` of `plan` is the result of a cast that the query spells out.
+fn is_cast(plan: &LogicalPlan, index: usize) -> bool {
+    let inputs = plan.inputs();
+    let expr = match plan {
+        LogicalPlan::TableScan(scan) => {
+            let written = Verbatim::of(scan).and_then(|query| query.written.clone());
+            return written.is_some_and(|plan| is_cast(&plan, index));
+        }
+        LogicalPlan::Union(_) | LogicalPlan::SubqueryAlias(_) => {
+            return inputs.iter().any(|input| is_cast(input, index));
+        }
+        LogicalPlan::Projection(projection) => projection.expr[index].clone().unalias_nested().data,
+        _ => Expr::from(plan.schema().qualified_field(index)),
+    };
+    let below = |column: &Column| {
+        let is_cast_in = |input: &&LogicalPlan| {
+            let index = input.schema().maybe_index_of_column(column);
+            index.is_some_and(|index| is_cast(input, index))
+        };
+        inputs.iter().any(is_cast_in)
+    };
+    written_cast(&expr).is_some() || Cast::under_implied(&expr).try_as_col().is_some_and(below)
+}
+
+/// The operand, if `expr` is a cast that the query spells out.
+fn written_cast(expr: &Expr) -> Option<&Expr> {
+    let (operand, cast) = Cast::of(expr)?;
+    (!cast.is_implied()).then_some(operand)
+}
+
 /// Follows columns down a plan.
 struct Tracer {
     with_conditions: bool,
+    /// Whether a cast of a file's cells ends the trail.
+    stops_at_casts: bool,
     found: SourceColumns,
 }
 
@@ -127,7 +182,21 @@ impl Tracer {
 
     /// Marks the columns of the `inputs` that `expr` reads, and follows its subqueries.
     fn expr(&mut self, expr: &Expr, inputs: &[&LogicalPlan], below: &mut [BTreeSet<usize>]) {
+        let holds_cells = |column: &Column| {
+            let is_in = |input: &&LogicalPlan| {
+                let index = input.schema().maybe_index_of_column(column);
+                index.is_some_and(|index| cells_under(input, index).is_some())
+            };
+            inputs.iter().any(is_in)
+        };
         let _ = expr.apply(|expr| {
+            if self.stops_at_casts
+                && written_cast(expr)
+                    .and_then(Expr::try_as_col)
+                    .is_some_and(holds_cells)
+            {
+                return Ok(TreeNodeRecursion::Jump);
+            }
             match expr {
                 Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => {
                     mark(column, inputs, below);
@@ -159,8 +228,12 @@ impl Tracer {
                     .projection
                     .as_ref()
                     .map_or(at, |projection| projection[at]);
-                self.found
-                    .insert((table.source.name.clone(), table.columns[at].name.clone()));
+                let wanted = &table.columns[at];
+                if !(self.stops_at_casts && wanted.is_cast) {
+                    let name = table.source.current_name(&wanted.name);
+                    self.found
+                        .insert((table.source.name.clone(), name.to_owned()));
+                }
             }
         } else if let Some(verbatim) = Verbatim::of(scan) {
             match &verbatim.embedded {

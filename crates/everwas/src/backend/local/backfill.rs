@@ -1,4 +1,4 @@
-//! Fills new columns into the open versions that a snapshot leaves otherwise unchanged.
+//! Changes open versions in place, from a snapshot: fills in new columns, or respells text.
 
 use std::sync::Arc;
 
@@ -17,8 +17,10 @@ use super::partitioned::PartitionedInput;
 use super::snapshots::writer::VersionWriter;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::Fill;
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
+use crate::schema::spelling;
 
 /// Where a snapshot has the values of the new columns for one key.
 #[derive(Clone, Copy, Default)]
@@ -31,7 +33,7 @@ struct Filler {
 
 pub(super) fn backfill(
     source: BatchSource<'_>,
-    new: &[String],
+    fill: Fill<'_>,
     time: Time,
     draft: &mut Draft<'_>,
 ) -> AttemptResult<bool> {
@@ -39,8 +41,9 @@ pub(super) fn backfill(
     let bound = source.context.bound;
     let store = draft.store();
     let versions = bound.history()?;
-    let detector = bound.detector.without(new);
-    let new_columns: Vec<_> = new
+    let detector = fill.alike(&bound.detector);
+    let new_columns: Vec<_> = fill
+        .columns()
         .iter()
         .map(|name| bound.data.index_of(name).or_bug())
         .collect::<Result<_>>()?;
@@ -105,16 +108,30 @@ pub(super) fn backfill(
                                 fillers[row] = Some((filler.chunk, filler.row));
                             }
                         });
-                        let rows = chunk.positions.iter().zip(&fillers);
-                        let swapped = rows.filter(|(_, filler)| filler.is_some());
-                        deletions.add(file, swapped.map(|(position, _)| *position));
-                        let unfilled = rows::filter(&chunk.batch, |row| fillers[row].is_some())?;
-                        let fillers: Vec<_> = fillers.into_iter().flatten().collect();
-                        if fillers.is_empty() {
-                            Ok(())
-                        } else {
-                            writer.swap(&unfilled, &filled(&unfilled, &values, &fillers)?, 0)
+                        let positions = chunk.positions.iter().zip(&fillers);
+                        let positions = positions.filter(|(_, it)| it.is_some()).map(|(at, _)| *at);
+                        let positions: Vec<_> = positions.collect();
+                        if positions.is_empty() {
+                            return Ok(());
                         }
+                        let old = rows::filter(&chunk.batch, |row| fillers[row].is_some())?;
+                        let fillers: Vec<_> = fillers.into_iter().flatten().collect();
+                        let new = filled(&old, &values, &fillers)?;
+                        let (new, is_swapped) = match fill {
+                            Fill::New(_) => (new, vec![true; positions.len()]),
+                            Fill::Spelling(columns) => {
+                                let starts = versions.starts(&old)?;
+                                let sources = context.source_settings();
+                                spelling::respelt(&old, &new, &starts, columns, &sources)?
+                            }
+                        };
+                        let swapped = positions.into_iter().zip(&is_swapped);
+                        deletions.add(file, swapped.filter(|(_, it)| **it).map(|(at, _)| at));
+                        let old = rows::filter(&old, |row| is_swapped[row])?;
+                        if old.num_rows() == 0 {
+                            return Ok(());
+                        }
+                        writer.swap(&old, &rows::filter(&new, |row| is_swapped[row])?, 0)
                     })
             })?;
     }

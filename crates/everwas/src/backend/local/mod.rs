@@ -35,7 +35,7 @@ use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
 use super::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, PeriodLoad, Replacement,
+    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
     RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
@@ -44,7 +44,7 @@ use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
-use crate::schema::widen::Widening;
+use crate::schema::widen::Conversion;
 
 /// The back end of the embedded engine.
 pub(crate) struct LocalBackend {
@@ -238,11 +238,11 @@ impl Backend for LocalBackend {
     fn backfill(
         &self,
         source: BatchSource<'_>,
-        new: &[String],
+        fill: Fill<'_>,
         time: Time,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<bool> {
-        backfill::backfill(source, new, time, draft)
+        backfill::backfill(source, fill, time, draft)
     }
 
     fn rewind(
@@ -286,10 +286,10 @@ impl Backend for LocalBackend {
     fn widen(
         &self,
         bound: &BoundModel,
-        widenings: &[Widening],
+        conversion: Conversion<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<()> {
-        self.rewriter(bound).widen(widenings, draft)
+        self.rewriter(bound).widen(conversion, draft)
     }
 
     fn erase(

@@ -1,4 +1,4 @@
-//! Writes a draft's files again: to merge them, to widen columns, or to drop rows for good.
+//! Writes a draft's files again: to merge them, to convert columns, or to drop rows for good.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use crate::schema::bound::BoundModel;
 use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::widen;
-use crate::schema::widen::Widening;
+use crate::schema::widen::Conversion;
 
 /// The steps of the local back end that rewrite whole files.
 pub(super) struct Rewriter<'a> {
@@ -70,18 +70,18 @@ impl Rewriter<'_> {
         )
     }
 
-    pub(super) fn widen(&self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
+    pub(super) fn widen(&self, conversion: Conversion<'_>, draft: &mut Draft<'_>) -> Result<()> {
         let stored = draft.base.schema.clone();
         let files = std::mem::take(&mut draft.files);
         let written = self.data(&files, draft, &stored, |records| {
-            widen::stored_rows(&records, &self.bound.table, widenings)
+            widen::stored_rows(&records, &self.bound.table, conversion)
         })?;
         draft.apply(Deletions::default(), written)?;
         self.journal(
             draft,
             |_| true,
             |_| journal::with_run(&journal::schema(&stored)),
-            |file, records| widen::stored_rows(&records, &self.journal_schema(file), widenings),
+            |file, records| widen::stored_rows(&records, &self.journal_schema(file), conversion),
         )
     }
 

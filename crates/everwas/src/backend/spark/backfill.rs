@@ -1,26 +1,32 @@
-//! Fills new columns into open versions on the cluster.
+//! Changes open versions in place on the cluster: fills in new columns, or respells text.
 
+use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::Time;
+use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, Role, Written};
 
+use super::rewrite::as_text;
 use super::steps::{SparkSteps, TOKEN, token};
 use super::versions::VersionSpan;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::steps::Fill;
+use crate::schema::spelling::Respelling;
 
 impl SparkSteps<'_> {
-    /// Fills the `new` columns from the snapshot of this time. Returns false if that has no value
-    /// in any of them.
+    /// Fills columns from the snapshot of this time. Returns false if that has no value in any of
+    /// them.
     pub(super) fn backfill(
         self,
         source: BatchSource<'_>,
-        new: &[String],
+        fill: Fill<'_>,
         time: Time,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<bool> {
+        let new = &fill.columns();
         let view = self.unique_batch_view(source, &[time])?;
         let table = &self.bound.table;
         let has_value = joined(
@@ -43,18 +49,20 @@ impl SparkSteps<'_> {
             .filter(|file| versions.may_hold_open(file))
             .collect();
         let keys = self.key_items()?;
-        let token = token(&self.bound.detector.without(new))?;
+        let token = token(&fill.alike(&self.bound.detector))?;
+        let conditions = self.conditions(source, fill)?;
         let (filled, count, _) = self.cluster.keep_counted(
             "filled",
             &format!(
                 "SELECT stored.*, fillers._everwas_new FROM (SELECT *, {keys}, {token} AS {TOKEN} \
                  FROM ({}) WHERE {}) AS stored
 JOIN (SELECT {keys}, {token} AS {TOKEN}, struct({}) AS _everwas_new FROM {fillers}) AS fillers
-ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
+ON {} AND stored.{TOKEN} = fillers.{TOKEN} AND ({})",
                 self.live_rows(draft.store(), table, &open)?,
                 self.is_open()?,
                 list(new.iter().map(|column| name(column))),
-                self.same_key("stored", "fillers")
+                self.same_key("stored", "fillers"),
+                joined(conditions.iter().cloned(), " OR ")
             ),
             draft.store(),
         )?;
@@ -62,10 +70,12 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
         let mut written = Written::default();
         if self.needs(count) {
             let item = |column: &String| {
-                if new.contains(column) {
-                    format!("_everwas_new.{}", name(column))
-                } else {
-                    name(column)
+                let own = name(column);
+                match new.iter().position(|new| new == column) {
+                    Some(at) => {
+                        format!("IF({}, _everwas_new.{own}, {own}) AS {own}", conditions[at])
+                    }
+                    None => own,
                 }
             };
             let after = format!(
@@ -96,5 +106,43 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN}",
         view.finish(source)?;
         draft.apply(deletions, written)?;
         Ok(true)
+    }
+
+    /// For each column of `fill`, the condition under which a version takes the snapshot's value.
+    fn conditions(self, source: BatchSource<'_>, fill: Fill<'_>) -> Result<Vec<String>> {
+        let Fill::Spelling(columns) = fill else {
+            return Ok(vec!["true".to_owned(); fill.columns().len()]);
+        };
+        let sources = source.context.query.sources().iter();
+        let zone = sources.filter_map(|it| it.settings().time_zone).next();
+        let style = Style {
+            zone: zone.map(|zone| zone.0.name()),
+            ..Style::default()
+        };
+        let condition = |Respelling { column, was, after }: &Respelling| {
+            let own = name(column);
+            let cell = format!("_everwas_new.{own}");
+            let text = self
+                .bound
+                .data
+                .field_with_name(column)
+                .or_bug()?
+                .data_type();
+            let value = if was.is_nested() {
+                format!(
+                    "from_json({cell}, {})",
+                    text::string(&text::data_type(was)?)
+                )
+            } else {
+                Attempt::new(&cell, text, was, style, "''")?.value
+            };
+            Ok(format!(
+                "({} <= {} AND {own} <> {cell} AND {own} = {})",
+                self.start()?,
+                text::time(*after),
+                as_text(&value, was, text)?
+            ))
+        };
+        columns.iter().map(condition).collect()
     }
 }

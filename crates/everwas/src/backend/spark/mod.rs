@@ -42,7 +42,7 @@ use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
 use super::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, PeriodLoad, Replacement,
+    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
     RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
@@ -50,7 +50,7 @@ use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
-use crate::schema::widen::Widening;
+use crate::schema::widen::Conversion;
 
 /// No more rows than this are fetched from a cluster to be looked at.
 const FETCH_LIMIT: usize = 20_000;
@@ -260,12 +260,12 @@ impl Backend for SparkBackend {
     fn backfill(
         &self,
         source: BatchSource<'_>,
-        new: &[String],
+        fill: Fill<'_>,
         time: Time,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<bool> {
         self.steps(source.context.bound)
-            .backfill(source, new, time, draft)
+            .backfill(source, fill, time, draft)
     }
 
     fn rewind(
@@ -284,7 +284,8 @@ impl Backend for SparkBackend {
         files: &[DataFile],
         draft: &Draft<'_>,
     ) -> Result<Written> {
-        self.steps(bound).rewrite(draft, files, &bound.table, &[])
+        self.steps(bound)
+            .rewrite(draft, files, &bound.table, Conversion::NONE)
     }
 
     fn merge_days(
@@ -304,16 +305,16 @@ impl Backend for SparkBackend {
         draft: &Draft<'_>,
     ) -> Result<Written> {
         self.steps(bound)
-            .rewrite_entries(draft, files, &bound.table, &[])
+            .rewrite_entries(draft, files, &bound.table, Conversion::NONE)
     }
 
     fn widen(
         &self,
         bound: &BoundModel,
-        widenings: &[Widening],
+        conversion: Conversion<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<()> {
-        self.steps(bound).widen(widenings, draft)
+        self.steps(bound).widen(conversion, draft)
     }
 
     fn erase(&self, _: &BoundModel, _: &Forgotten, _: &mut Draft<'_>) -> Result<()> {

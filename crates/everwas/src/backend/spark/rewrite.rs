@@ -2,14 +2,16 @@
 
 use arrow::datatypes::{DataType, Schema};
 use everwas_core::error::Result;
+use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, name, string};
-use everwas_spark::{cast, raise, text, with_file_values};
+use everwas_spark::{cast, raise, text, unsupported, with_file_values};
 use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Written, journal};
 
 use super::periods::day;
 use super::steps::SparkSteps;
 use super::stored::{WRITE_PARTITION, write_partition};
-use crate::schema::widen::Widening;
+use crate::schema::widen::Conversion;
+use crate::schema::{renamed, spelling};
 
 impl SparkSteps<'_> {
     /// Writes the live rows of these files again, with those of each day of the column `days` by
@@ -39,12 +41,12 @@ impl SparkSteps<'_> {
         )
     }
 
-    pub(super) fn widen(self, widenings: &[Widening], draft: &mut Draft<'_>) -> Result<()> {
+    pub(super) fn widen(self, conversion: Conversion<'_>, draft: &mut Draft<'_>) -> Result<()> {
         let files = std::mem::take(&mut draft.files);
         let entries = std::mem::take(&mut draft.state.contents.journal);
-        let mut written = self.rewrite(draft, &files, &draft.base.schema, widenings)?;
+        let mut written = self.rewrite(draft, &files, &draft.base.schema, conversion)?;
         for file in entries {
-            written += self.rewrite_entries(draft, &[file], &draft.base.schema, widenings)?;
+            written += self.rewrite_entries(draft, &[file], &draft.base.schema, conversion)?;
         }
         draft.apply(Deletions::default(), written)
     }
@@ -55,7 +57,7 @@ impl SparkSteps<'_> {
         draft: &Draft<'_>,
         files: &[DataFile],
         stored: &Schema,
-        widenings: &[Widening],
+        conversion: Conversion<'_>,
     ) -> Result<Written> {
         if files.is_empty() {
             return Ok(Written::default());
@@ -100,7 +102,7 @@ impl SparkSteps<'_> {
             draft,
             &format!(
                 "SELECT {}, {partition_sql} AS {WRITE_PARTITION} FROM ({rows})",
-                widened(stored, &bound.table, widenings)?
+                widened(stored, &bound.table, conversion)?
             ),
         )
     }
@@ -112,7 +114,7 @@ impl SparkSteps<'_> {
         draft: &Draft<'_>,
         files: &[JournalFile],
         stored: &Schema,
-        widenings: &[Widening],
+        conversion: Conversion<'_>,
     ) -> Result<Written> {
         let Some(&JournalFile {
             whole_rows,
@@ -134,26 +136,45 @@ impl SparkSteps<'_> {
         let entries = self.entries(draft.store(), &stored, &files.iter().collect::<Vec<_>>())?;
         let entries = format!(
             "SELECT {}, _everwas_run FROM ({entries})",
-            widened(&stored, &wider, widenings)?
+            widened(&stored, &wider, conversion)?
         );
         self.store_entries(draft, &entries, whole_rows, (first, last), Some(run))
     }
 }
 
+/// A value of the type `from`, widened to the text of `to`.
+pub(super) fn as_text(value: &str, from: &DataType, to: &DataType) -> Result<String> {
+    if !to.is_string() {
+        Err(unsupported(
+            "widening a field of a struct, an array or a map to text",
+        ))
+    } else if from.is_nested() {
+        Ok(format!("to_json({value})"))
+    } else if from.is_floating() {
+        Ok(format!("CAST({value} AS STRING)"))
+    } else {
+        Ok(Attempt::new(value, from, to, Style::default(), "''")?.value)
+    }
+}
+
 /// A `SELECT` list of the columns of `wider`, from those of `stored`.
-fn widened(stored: &Schema, wider: &Schema, widenings: &[Widening]) -> Result<String> {
+fn widened(stored: &Schema, wider: &Schema, conversion: Conversion<'_>) -> Result<String> {
+    let renamed = renamed::schema(&stored.clone().into(), conversion.renames);
     let item = |field: &arrow::datatypes::FieldRef| {
         let column = name(field.name());
-        let Ok(old) = stored.field_with_name(field.name()) else {
+        let Ok(old) = renamed.index_of(field.name()).map(|at| stored.field(at)) else {
             return Ok(format!("{} AS {column}", text::null(field.data_type())?));
         };
-        let mut value = column.clone();
+        let mut value = name(old.name());
         let mut from = old.data_type();
-        for widening in widenings
+        for widening in conversion
+            .widenings
             .iter()
             .filter(|widening| widening.column == *field.name())
         {
-            value = if widening.through_text && *from == DataType::Float32 {
+            value = if spelling::becomes_text(from, &widening.to) {
+                as_text(&value, from, &widening.to)?
+            } else if widening.through_text && *from == DataType::Float32 {
                 text::cast(&format!("CAST({value} AS STRING)"), &widening.to)?
             } else {
                 let (converted, is_whole) = cast::without_loss(&value, from, &widening.to)?;

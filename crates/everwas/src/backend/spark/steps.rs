@@ -5,12 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::{FieldRef, Schema};
 use everwas_core::error::Result;
 use everwas_core::rows;
+use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{joined, list, name};
 use everwas_spark::{Cluster, cast, text};
 
 use crate::schema::bound::BoundModel;
 use crate::schema::change::ChangeDetector;
-use crate::schema::lookup::position;
+use crate::schema::lookup::position_now;
 
 /// The column that holds the time of each row's batch, in microseconds.
 pub(super) const BATCH: &str = "_everwas_batch";
@@ -150,9 +151,13 @@ pub(super) fn hash_as(
     let mut values = Vec::new();
     for field in &fields {
         let to = field.data_type();
-        values.push(match position(now, field.name()) {
+        values.push(match position_now(now, field) {
             None => text::null(to)?,
             Some(column) if now.field(column).data_type() == to => sql(column),
+            Some(column) if now.field(column).data_type().is_string() && !to.is_nested() => {
+                let from = now.field(column).data_type();
+                Attempt::new(&sql(column), from, to, Style::default(), "''")?.value
+            }
             Some(column) => {
                 let (value, is_whole) =
                     cast::without_loss(&sql(column), now.field(column).data_type(), to)?;

@@ -20,7 +20,7 @@ use super::matching::Matching;
 use super::old::OldTable;
 use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
 use crate::schema::widen;
-use crate::schema::widen::Widening;
+use crate::schema::widen::{Conversion, Widening};
 
 /// The columns that follow the table's in the rows that are read.
 pub(super) const FROM: &str = "_everwas_from";
@@ -173,7 +173,10 @@ impl<'a> OldRows<'a> {
             return Ok(widen::stored_rows(
                 &narrow,
                 &Arc::new(Schema::new(vec![field.clone()])),
-                &self.floats,
+                Conversion {
+                    widenings: &self.floats,
+                    ..Conversion::NONE
+                },
             )?
             .column(0)
             .clone());

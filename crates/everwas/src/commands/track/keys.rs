@@ -8,7 +8,7 @@ use arrow::compute::concat_batches;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::hash;
 use everwas_core::stop::Stop;
-use everwas_rules::names::{TableName, quoted};
+use everwas_rules::names::{self, TableName, quoted};
 use everwas_source::{FILE_TIME, Source};
 use everwas_sql::Session;
 
@@ -20,6 +20,24 @@ const FIRST_ROWS: usize = 50_000;
 const SUGGESTED: usize = 6;
 /// Pairs are tried among this many leading columns.
 const PAIRED: usize = 24;
+
+/// The parts of a key as it was given. Each item is the name of one of `columns`, or else several
+/// names with commas between them.
+pub(super) fn split(key: &[String], columns: &[String]) -> Vec<String> {
+    let find = |name: &str| {
+        columns
+            .iter()
+            .find(|it| names::same(it.trim(), name.trim()))
+    };
+    let parts = |item: &String| match find(item) {
+        Some(column) => vec![column.clone()],
+        None => {
+            let spelt = |name: &str| find(name).map_or(name.trim(), String::as_str).to_owned();
+            item.split(',').map(spelt).collect()
+        }
+    };
+    key.iter().flat_map(parts).collect()
+}
 
 /// The error for a missing key, which names the columns or else the pairs that are unique in every
 /// export.
@@ -78,17 +96,26 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
             .collect::<Vec<_>>()
             .join(",")
     };
+    let flags = |key: &Candidate| {
+        let parts: Vec<_> = key.columns.iter().map(|at| names[*at].clone()).collect();
+        let items = match split(&[listed(key)], &names) {
+            same if same == parts => vec![listed(key)],
+            _ => parts,
+        };
+        let flags = items.iter().map(|it| format!("--key {}", shell_word(it)));
+        flags.collect::<Vec<_>>().join(" ")
+    };
+    let best = found.first().map(flags);
     let found: Vec<_> = found.iter().map(listed).collect();
     let error = Error::project("`--key` must name the columns that identify a row");
-    Ok(error.with_hint(match found.first() {
+    Ok(error.with_hint(match best {
         _ if first.rows.is_empty() => format!(
             "the export has no rows yet; its columns are `{}`",
             names.join("`, `")
         ),
         Some(best) => {
-            let best = shell_word(best);
             format!(
-                "unique in the data: `{}`; choose one that never changes, as in `--key {best}`",
+                "unique in the data: `{}`; choose one that never changes, as in `{best}`",
                 found.join("`, `")
             )
         }

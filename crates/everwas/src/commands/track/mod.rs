@@ -1,22 +1,29 @@
 //! `everwas track`: from an export to a history in one call.
 
-mod encoding;
+mod entry;
 mod keys;
+mod problems;
+mod records;
+mod renames;
 mod text;
 mod undo;
 
 use std::path::{Path, PathBuf};
 
-use everwas_core::error::{Error, OrBug, Result};
+use arrow::datatypes::DataType;
+use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::model::Fragment;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
-use everwas_source::{Source, SourceSettings, Usage};
+use everwas_rules::renames::{Rename, Renames};
+use everwas_source::{Source, Usage, describe_columns};
 use everwas_spark::EngineSetting;
-use everwas_sql::Catalog;
+use everwas_sql::{Catalog, Reading, Seen, Session};
 use everwas_table::storage::StorageUrl;
 use serde::Serialize;
 
+use self::entry::ExportSource;
 use self::undo::FileChanges;
 use crate::engine;
 use crate::options::RunOptions;
@@ -31,6 +38,7 @@ pub struct Export {
     key: Vec<String>,
     name: Option<String>,
     encoding: Option<String>,
+    renames: Renames,
     engine: Option<EngineSetting>,
 }
 
@@ -44,6 +52,7 @@ impl Export {
             key: Vec::new(),
             name: None,
             encoding: None,
+            renames: Renames::default(),
             engine: None,
         }
     }
@@ -67,6 +76,16 @@ impl Export {
         self
     }
 
+    /// Says that the column `old` is called `new` in later exports. It goes into the model's
+    /// `renamed_columns`.
+    pub fn rename(mut self, old: impl Into<String>, new: impl Into<String>) -> Self {
+        self.renames.0.push(Rename {
+            old: old.into(),
+            new: new.into(),
+        });
+        self
+    }
+
     /// The engine that runs the model, as for [`Project::with_engine`].
     pub fn engine(mut self, engine: &str) -> Self {
         self.engine = Some(EngineSetting::given(engine));
@@ -86,19 +105,12 @@ pub struct Tracked {
     pub run: RunReport,
 }
 
-/// The export as a source of the project.
-struct ExportSource {
-    name: TableName,
-    settings: SourceSettings,
-    /// Whether `everwas.toml` needs an entry for it.
-    is_new: bool,
-}
-
 impl Project {
     /// Writes a model into `folder` that tracks all columns and deletes of an export, and runs it.
     ///
-    /// The folder need not exist, or hold a project. No file is overwritten, and after an error all
-    /// is as it was. If the model is there already, it is only run.
+    /// The folder need not exist, or hold a project. After an error all is as it was, and
+    /// the error lists every problem of the export. If the model is there already, it is only run,
+    /// with any new [renames](Export::rename).
     ///
     /// ```
     /// use everwas::inspect::Export;
@@ -125,51 +137,137 @@ impl Project {
         let project = Self::open(folder)?.with_engine("embedded")?;
         let path = project.locate(&export.path)?;
         let name = text::model_name(export.name.as_deref(), &path)?;
-        let mut origin = project.origin(&path, &name);
-        let encoding = encoding::set(&project, &name, &mut origin, export)?;
-        let mut written = Vec::new();
-        let mut warnings = Vec::new();
-        if let Some(model) = project.model(&name) {
-            check_same(model.sound()?, &origin, export)?;
-        } else {
-            let sql = project
-                .model_text(&name, &origin, export, options, &mut warnings)
-                .map_err(|error| noting(error, &warnings))?;
-            if origin.is_new {
-                undo.append(
-                    &project.root().join("everwas.toml"),
-                    &(text::source_entry(&origin.name, &path)? + &encoding),
-                )?;
-                written.push("everwas.toml".into());
-            }
-            let file = text::free_file(project.root(), &name);
-            undo.create(&project.root().join(&file), &sql)?;
-            written.insert(0, file);
+        let mut source = ExportSource::find(&project, &path, &name);
+        if let Some(label) = &export.encoding {
+            source.set_encoding(label)?;
         }
-        if let StorageUrl::Local(table) = project.table_url(&name) {
+        let is_new = project.model(&name).is_none();
+        let mut warnings = Vec::new();
+        let tracked = project
+            .write_model(
+                &name,
+                &mut source,
+                (export, options),
+                &mut undo,
+                &mut warnings,
+            )
+            .and_then(|written| {
+                let run = project.run_tracked(&name, export, options, &mut undo, progress)?;
+                Ok(Tracked { written, run })
+            });
+        let error = match tracked {
+            Ok(mut tracked) => {
+                undo.keep();
+                let report = tracked
+                    .run
+                    .models
+                    .last_mut()
+                    .ok_or("no model ran")
+                    .or_bug()?;
+                report.warn(warnings);
+                if let Some(file) = tracked.written.first().filter(|_| is_new) {
+                    // The history is there, whether or not its model gets the comment.
+                    let _ = project.note_findings(&name, &source, file, options);
+                }
+                return Ok(tracked);
+            }
+            Err(error) if error.may_have_landed() => {
+                undo.keep();
+                return Err(error);
+            }
+            Err(error) => error,
+        };
+        if !is_new || !matches!(error.kind(), ErrorKind::Input | ErrorKind::Refused) {
+            return Err(noting(error, &warnings));
+        }
+        // The model that its hint speaks of is taken back.
+        let error = match error.hint() {
+            Some(hint) if hint.contains("dedupe_by") => {
+                error.with_hint("leave out `--key` to see which columns are unique")
+            }
+            _ => error,
+        };
+        engine::with(&project, options, &|_| {}, |engine| {
+            let given = (&export.renames, options.force);
+            Err(noting(
+                problems::all(&engine.session, &source, given, error),
+                &warnings,
+            ))
+        })
+    }
+
+    /// Writes the model and the source's entry, or what they lack. Returns the files.
+    fn write_model(
+        &self,
+        name: &TableName,
+        source: &mut ExportSource,
+        (export, options): (&Export, &RunOptions),
+        undo: &mut FileChanges,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Vec<PathBuf>> {
+        let mut written = Vec::new();
+        if let Some(model) = self.model(name) {
+            check_same(model.sound()?, source, export)?;
+            if renames::write(self, model, &export.renames, undo)? {
+                written.push(model.path.clone());
+            }
+        } else {
+            let sql = engine::with(self, options, &|_| {}, |engine| {
+                records::find(&engine.session, source, &export.key)?;
+                self.model_text(&engine.session, name, source, export, warnings)
+            })?;
+            let file = text::free_file(self.root(), name);
+            undo.create(&self.root().join(&file), &sql)?;
+            written.push(file);
+        }
+        written.extend(source.write(self, undo)?);
+        Ok(written)
+    }
+
+    /// Runs the model that has just been written.
+    fn run_tracked(
+        &self,
+        name: &TableName,
+        export: &Export,
+        options: &RunOptions,
+        undo: &mut FileChanges,
+        progress: impl Fn(Progress<'_>) + Sync,
+    ) -> Result<RunReport> {
+        if let StorageUrl::Local(table) = self.table_url(name) {
             undo.expect_folder(&table.join("_everwas"));
         }
-
         // The project is opened again, so that it has the new model and its own engine.
-        let mut project = Self::open(project.root())?;
+        let mut project = Self::open(self.root())?;
         if let Some(engine) = &export.engine {
             project = project.on(engine.clone());
         }
         let options = options.clone().models([name.to_string()]);
         let mut run = project.run_with_progress(&options, progress)?;
-        let report = run.models.last_mut().ok_or("no model ran").or_bug()?;
-        if let Some(error) = report
-            .error
-            .take_if(|error| !written.is_empty() && !error.may_have_landed())
-        {
-            return Err(noting(explained(error, &origin, &path), &warnings));
+        match run.models.last_mut().and_then(|report| report.error.take()) {
+            Some(error) => Err(error),
+            None => Ok(run),
         }
-        undo.keep();
-        if let Some(error) = report.error.take() {
-            return Err(error);
+    }
+
+    /// Adds to the model's `file` the types and conventions that its first run has found.
+    fn note_findings(
+        &self,
+        name: &TableName,
+        source: &ExportSource,
+        file: &Path,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let project = Self::open(self.root())?.with_engine("embedded")?;
+        let model = project.model(name).ok_or("the model has gone").or_bug()?;
+        let table = engine::with(&project, options, &|_| {}, |engine| engine.table(model))?;
+        let sources = &table.state.contents.source.columns;
+        let columns = describe_columns(&sources[source.name.to_string()]);
+        if !columns.is_empty() {
+            let mut changes = FileChanges::default();
+            changes.append(&self.root().join(file), &text::findings(&columns))?;
+            changes.keep();
         }
-        report.warn(warnings);
-        Ok(Tracked { written, run })
+        Ok(())
     }
 
     /// The export's path as `everwas.toml` has it: relative to the project, so that both can move
@@ -206,115 +304,85 @@ impl Project {
         Ok(relative(&absolute, self.root()))
     }
 
-    /// The source for the export at `path`. One that the project already has for it keeps its name
-    /// and its settings.
-    fn origin(&self, path: &Path, model: &TableName) -> ExportSource {
-        let is_free = |name: &TableName| name != model && self.model(name).is_none();
-        let by_place = text::name_under_sources(path).filter(is_free);
-        let is_it = |name: &TableName, settings: &SourceSettings| match &settings.path {
-            Some(other) => {
-                is_free(name)
-                    && !settings.change_feed
-                    && relative(&self.root().join(other), self.root())
-                        == relative(&self.root().join(path), self.root())
-            }
-            None => settings.url_env.is_none() && Some(name) == by_place.as_ref(),
-        };
-        if let Some((name, settings)) = self
-            .sources()
-            .find(|(name, settings)| is_it(name, settings))
-        {
-            return ExportSource {
-                name,
-                settings: settings.clone(),
-                is_new: false,
-            };
-        }
-        let settings = SourceSettings {
-            path: Some(path.to_owned()),
-            ..SourceSettings::default()
-        };
-        let is_set = |name: &TableName| self.sources().any(|(other, _)| other == *name);
-        if let Some(name) = by_place.filter(|name| !is_set(name)) {
-            return ExportSource {
-                name,
-                settings,
-                is_new: false,
-            };
-        }
-        let known = everwas_source::known_names(self.root());
-        let table = text::free_name(model.parts().last().map_or("", String::as_str), |table| {
-            let name = TableName::new(["exports", table]);
-            is_free(&name)
-                && !is_set(&name)
-                && !known
-                    .iter()
-                    .any(|other| names::same(other, &name.to_string()))
-        });
-        ExportSource {
-            name: TableName::new(["exports", &table]),
-            settings,
-            is_new: true,
-        }
-    }
-
     fn model_text(
         &self,
+        session: &Session,
         name: &TableName,
         origin: &ExportSource,
         export: &Export,
-        options: &RunOptions,
         warnings: &mut Vec<Warning>,
     ) -> Result<String> {
-        engine::with(self, options, &|_| {}, |engine| {
-            let usage = Usage::default();
-            let opener = engine.session.opener(&usage, None);
-            let source = opener
-                .source(&origin.name, Some(&origin.settings))?
-                .ok_or("the export has gone")
-                .or_bug()?;
-            let is_dated = is_dated(&source, &export.path, warnings)?;
-            let columns: Vec<_> = source
-                .columns
-                .iter()
-                .map(|column| column.name.clone())
-                .collect();
-            if export.key.is_empty() {
-                return Err(keys::ask(&engine.session, source, is_dated, &options.stop)?);
+        let seen = Seen {
+            columns: &serde_json::Value::Null,
+            is_known: &|_| false,
+            reading: Reading {
+                renames: export.renames.clone(),
+                ..Reading::default()
+            },
+        };
+        let open = |usage: &Usage| {
+            let opener = session.opener(usage, Some(&seen));
+            let source = opener.source(&origin.name, Some(&origin.settings))?;
+            source.ok_or("the export has gone").or_bug()
+        };
+        let source = open(&Usage::default())?;
+        let is_dated = is_dated(&source, &export.path, warnings)?;
+        let columns: Vec<_> = source.columns.iter().map(|it| it.name.clone()).collect();
+        let require = |name: &str| {
+            if columns.iter().any(|column| names::same(column, name)) {
+                return Ok(());
             }
-            let spelt = |name: &String| {
-                let found = [name.as_str(), name.trim()]
-                    .map(|name| columns.iter().find(|column| names::same(column, name)));
-                found
-                    .into_iter()
-                    .flatten()
-                    .next()
-                    .map(String::as_str)
-                    .ok_or_else(|| {
-                        Error::project(format!(
-                            "`{}` has no column `{name}`",
-                            export.path.display()
-                        ))
-                        .with_hint(names::suggestion(
-                            name,
-                            "columns",
-                            columns.iter().map(String::as_str),
-                        ))
-                    })
+            let known = columns.iter().map(String::as_str);
+            Err(Error::project(format!(
+                "`{}` has no column `{name}`",
+                export.path.display()
+            ))
+            .with_hint(names::suggestion(name, "columns", known)))
+        };
+        for Rename { new, .. } in &export.renames.0 {
+            require(export.renames.current(new))?;
+        }
+        if export.key.is_empty() {
+            return Err(keys::ask(session, source, is_dated, &session.stop)?);
+        }
+        let key = current_key(export, &export.renames, &columns);
+        key.iter().try_for_each(|part| require(part))?;
+
+        // As numbers, the codes `1.1` and `1.10` would be one key.
+        let mut text_key = Vec::new();
+        if source.has_cells {
+            let typed = open(&Usage {
+                bare: key.iter().map(|part| part.to_lowercase()).collect(),
+                ..Usage::default()
+            })?;
+            let has_fraction = |data_type: &DataType| {
+                data_type.is_floating() || matches!(data_type, DataType::Decimal128(_, 1..))
             };
-            let key: Vec<_> = export.key.iter().map(spelt).collect::<Result<_>>()?;
-            let is_sqlmesh = self.defaults.sqlmesh;
-            Ok(text::ModelText {
-                name,
-                source: &origin.name,
-                key: &key,
-                columns: &columns,
-                is_dated,
-                is_sqlmesh,
-            }
-            .sql())
-        })
+            let columns = typed.columns.into_iter();
+            let columns = columns.filter(|it| it.data_type.as_ref().is_some_and(has_fraction));
+            text_key.extend(columns.map(|it| it.name).filter(|name| key.contains(name)));
+        }
+        let text = text::ModelText {
+            name,
+            source: &origin.name,
+            key: &key,
+            text_key: &text_key,
+            renames: &export.renames,
+            columns: &columns,
+            is_dated,
+            is_sqlmesh: self.defaults.sqlmesh,
+        };
+        Ok(text.sql())
     }
+}
+
+/// The parts of the export's key, under the names that `columns` have for them after `renames`.
+fn current_key(export: &Export, renames: &Renames, columns: &[String]) -> Vec<String> {
+    let olds = renames.0.iter().map(|rename| rename.old.clone());
+    let known: Vec<_> = columns.iter().cloned().chain(olds).collect();
+    let mut parts = keys::split(&export.key, &known);
+    renames.apply(&mut parts);
+    keys::split(&parts, columns)
 }
 
 /// The way from `root`, which has no links, to `path`. Between two drives of Windows there is none,
@@ -362,13 +430,7 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<Warning>) -> Result
         _ if is_one_file => Ok(false),
         None => Ok(!files.is_empty()),
         Some((name, _)) if files.iter().any(|(_, time)| time.is_some()) => {
-            Err(Error::input(format!(
-                "`{name}` has no date in its name, unlike other files of `{}`",
-                path.display()
-            ))
-            .with_hint(
-                "put the date of the export in its name, as in `2024-03-01.csv`, or move it away",
-            ))
+            Err(problems::undated_file(name))
         }
         Some(_) => {
             warnings.push(Warning::new(
@@ -400,17 +462,14 @@ fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> R
             "choose another name with `--name`, or put the new export where that model reads it",
         ));
     };
-    let key: Vec<_> = history
-        .key
-        .parts
-        .iter()
-        .map(|part| part.as_column().unwrap_or_else(|| part.text.clone()))
-        .collect();
-    let is_same = key.len() == export.key.len()
-        && key
-            .iter()
-            .zip(&export.key)
-            .all(|(a, b)| names::same(a, b.trim()));
+    let renames = model
+        .definition
+        .renamed_columns
+        .followed_by(&export.renames);
+    let part = |part: &Fragment| part.as_column().unwrap_or_else(|| part.text.clone());
+    let mut key: Vec<_> = history.key.parts.iter().map(part).collect();
+    renames.apply(&mut key);
+    let is_same = current_key(export, &renames, &key) == key;
     if !export.key.is_empty() && !is_same {
         return Err(Error::project(format!(
             "`{name}` in `{file}` tracks this export by `{}`",
@@ -419,22 +478,4 @@ fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> R
         .with_hint("give that key, or start another history with `--name`"));
     }
     Ok(())
-}
-
-/// Fits a run's hint to `track`. It may speak of the model and of its settings, and those have been
-/// taken back.
-fn explained(error: Error, origin: &ExportSource, path: &Path) -> Error {
-    let hint = error.hint().unwrap_or_default();
-    if hint.contains("dedupe_by") {
-        error.with_hint("leave out `--key` to see which columns are unique")
-    } else if hint.contains("the source's") && origin.is_new {
-        let entry = text::source_entry(&origin.name, path).unwrap_or_default();
-        let hint = format!(
-            "{hint}\nSettings go into `everwas.toml`, under these lines:\n{}",
-            entry.trim_end()
-        );
-        error.with_hint(hint)
-    } else {
-        error
-    }
 }

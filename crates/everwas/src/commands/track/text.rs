@@ -3,10 +3,10 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use datafusion::sql::sqlparser::keywords::ALL_KEYWORDS;
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
-use everwas_rules::names::{TableName, quoted};
+use everwas_rules::names::{TableName, identifier};
+use everwas_rules::renames::{Rename, Renames};
 
 /// A file's name without its extensions, such as `.csv.gz`.
 fn stem(path: &Path) -> String {
@@ -81,36 +81,37 @@ pub(super) fn free_file(root: &Path, name: &TableName) -> PathBuf {
     }))
 }
 
-pub(super) fn source_entry(name: &TableName, path: &Path) -> Result<String> {
-    let path = path.to_str().ok_or_else(|| {
-        Error::input(format!("the path `{}` is not Unicode text", path.display()))
-            .with_hint("rename the export")
-    })?;
-    Ok(format!(
-        "[sources.{}]\npath = {}\n",
-        toml::Value::from(name.to_string()),
-        toml::Value::from(path)
-    ))
+/// The option that holds these renames.
+pub(super) fn option(renames: &Renames) -> String {
+    let pair = |it: &Rename| format!("{} AS {}", identifier(&it.old), identifier(&it.new));
+    let pairs: Vec<_> = renames.0.iter().map(pair).collect();
+    format!("renamed_columns [{}]", pairs.join(", "))
 }
 
-/// A name as SQL, in quotes unless it is plainly a name.
-fn identifier(name: &str) -> String {
-    let is_bare = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && (matches!(name, "id" | "history")
-            || !ALL_KEYWORDS.contains(&name.to_uppercase().as_str()));
-    if is_bare {
-        name.to_owned()
-    } else {
-        quoted(name)
+/// The item of a `SELECT` that keeps a column as it is written.
+pub(super) fn as_text(column: &str) -> String {
+    format!("{0}::STRING AS {0}", identifier(column))
+}
+
+/// A comment on how the columns were read, to follow the query.
+pub(super) fn findings(columns: &[String]) -> String {
+    let mut text = "\n-- How the first export was read. Other columns are text or JSON. To correct one, cast it\n\
+                    -- with `* REPLACE (x::STRING AS x)`, or set `decimal_mark` or `date_order` in `everwas.toml`.\n"
+        .to_owned();
+    for column in columns {
+        let _ = writeln!(text, "--   {column}");
     }
+    text
 }
 
 /// What the text of a tracking model is written from.
 pub(super) struct ModelText<'a> {
     pub name: &'a TableName,
     pub source: &'a TableName,
-    pub key: &'a [&'a str],
+    pub key: &'a [String],
+    /// The parts of the key that are kept as they are written.
+    pub text_key: &'a [String],
+    pub renames: &'a Renames,
     /// All columns of the export.
     pub columns: &'a [String],
     pub is_dated: bool,
@@ -151,7 +152,14 @@ impl ModelText<'_> {
         {
             let _ = write!(options, ",\n    {name}_name {}", free(name));
         }
+        if !self.renames.is_empty() {
+            let _ = write!(options, ",\n    {}", option(self.renames));
+        }
         let mut select = "*".to_owned();
+        if !self.text_key.is_empty() {
+            let casts: Vec<_> = self.text_key.iter().map(|it| as_text(it)).collect();
+            let _ = write!(select, " REPLACE ({})", casts.join(", "));
+        }
         let mut usage = "Replace the export with a newer one";
         if self.is_dated {
             let _ = write!(options, ",\n    ingest_column {}", free("exported_at"));

@@ -15,8 +15,8 @@ pub(super) struct FileChanges(Vec<FileChange>);
 enum FileChange {
     Folder(PathBuf),
     File(PathBuf),
-    /// A file that was added to, and what it held before.
-    Longer(PathBuf, Vec<u8>),
+    /// A file that was changed, and what it held before.
+    Changed(PathBuf, Vec<u8>),
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -95,9 +95,14 @@ impl FileChanges {
             Some(b'\n') => "\n",
             Some(_) => "\n\n",
         };
-        replace(path, &[&before, gap.as_bytes(), text.as_bytes()].concat())
-            .map_err(unwritable(path))?;
-        self.0.push(FileChange::Longer(path.to_owned(), before));
+        self.rewrite(path, [&before, gap.as_bytes(), text.as_bytes()].concat())
+    }
+
+    /// Gives a file that is there other contents.
+    pub(super) fn rewrite(&mut self, path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+        let before = fs::read(path).map_err(unwritable(path))?;
+        replace(path, contents.as_ref()).map_err(unwritable(path))?;
+        self.0.push(FileChange::Changed(path.to_owned(), before));
         Ok(())
     }
 
@@ -114,7 +119,7 @@ impl Drop for FileChanges {
             let _ = match made {
                 FileChange::Folder(path) => fs::remove_dir(path),
                 FileChange::File(path) => fs::remove_file(path),
-                FileChange::Longer(path, before) => replace(path, before),
+                FileChange::Changed(path, before) => replace(path, before),
             };
         }
     }

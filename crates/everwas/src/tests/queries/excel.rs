@@ -158,3 +158,97 @@ fn a_cut_off_or_blank_workbook_is_an_error() {
         .with("sources/s/t.xlsx", &whole[..whole.len() / 2])
         .fails(ALL, &["t.xlsx` is cut off"]);
 }
+
+#[test]
+fn the_same_sheet_reads_alike_in_each_format() {
+    let mut sheet = Worksheet::new();
+    let plain = Format::new();
+    sheet
+        .merge_range(0, 0, 0, 4, "Stock by region", &plain)
+        .unwrap();
+    sheet
+        .write_row(2, 0, ["id", "region", "price", "since", "opens"])
+        .unwrap();
+    sheet.merge_range(3, 1, 4, 1, "North", &plain).unwrap();
+    sheet.write(5, 1, "South").unwrap();
+    sheet.write_column(3, 0, [1, 2, 3]).unwrap();
+    sheet.write_column(3, 2, [1.5, 2.0, 1.234]).unwrap();
+    for row in 3..6 {
+        for (column, time, format) in [
+            (3, format!("2024-04-0{row}"), "dd/mm/yyyy"),
+            (4, "06:30:00".into(), "hh:mm"),
+        ] {
+            let time = ExcelDateTime::parse_from_str(&time).unwrap();
+            let format = Format::new().set_num_format(format);
+            sheet
+                .write_with_format(row, column, &time, &format)
+                .unwrap();
+        }
+    }
+    for project in [
+        project(vec![sheet]),
+        Scratch::new().with("sources/s/t.xls", include_bytes!("workbooks/stock.xls")),
+        Scratch::new().with("sources/s/t.ods", include_bytes!("workbooks/stock.ods")),
+    ] {
+        assert_eq!(
+            project.columns(ALL),
+            "id BIGINT, region STRING, price DOUBLE, since DATE, opens STRING"
+        );
+        assert_eq!(
+            project.rows(ALL),
+            [
+                "1|North|1.5|2024-04-03|06:30:00",
+                "2|North|2.0|2024-04-04|06:30:00",
+                "3|South|1.234|2024-04-05|06:30:00"
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_workbook_that_has_been_converted_is_not_read_as_well() {
+    let project = Scratch::new()
+        .with("sources/s/t/a.xls", include_bytes!("workbooks/stock.xls"))
+        .with("sources/s/t/a.csv", "id\n7\n");
+    assert_eq!(project.rows(ALL), ["7"]);
+}
+
+#[test]
+fn a_cell_cannot_be_repeated_without_end() {
+    let project = Scratch::new().with("sources/s/t.ods", include_bytes!("workbooks/repeated.ods"));
+    project.fails(ALL, &["over 20 million cells"]);
+}
+
+#[test]
+fn a_number_past_the_last_date_is_a_number() {
+    let mut sheet = Worksheet::new();
+    let format = Format::new().set_num_format("dd/mm/yyyy");
+    sheet.write(0, 0, "due").unwrap();
+    sheet.write_with_format(1, 0, 20_240_301, &format).unwrap();
+    assert_eq!(project(vec![sheet]).rows(ALL), ["20240301"]);
+}
+
+#[test]
+fn a_sheet_is_chosen_by_pattern_or_position() {
+    let workbook = || {
+        let sheet = |(name, id): (&str, u8)| {
+            let mut sheet = Worksheet::new();
+            sheet.set_name(name).unwrap().write(0, 0, "id").unwrap();
+            sheet.write(1, 0, id).unwrap();
+            sheet
+        };
+        project(
+            [("Notes", 1), ("Stock 2024-03-01", 2), ("Stores", 3)]
+                .map(sheet)
+                .into(),
+        )
+    };
+    assert_eq!(workbook().set("sheet = 'stock *'").rows(ALL), ["2"]);
+    assert_eq!(workbook().set("sheet = 3").rows(ALL), ["3"]);
+    workbook()
+        .set("sheet = 'Sto*'")
+        .fails(ALL, &["`Stock 2024-03-01` and `Stores`"]);
+    workbook()
+        .set("sheet = 4")
+        .fails(ALL, &["has no sheet `4`", "`Notes`"]);
+}

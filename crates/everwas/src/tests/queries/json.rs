@@ -48,7 +48,7 @@ fn nested_values_get_types_and_mixed_ones_stay_json() {
     let sql = "SELECT WHO.name, t.who.AGE::INT, who['TAGS'], items[1].qty, mixed FROM s.t";
     assert_eq!(
         project.rows(sql),
-        [r#"Ada|NULL|[]|1.0|{"a": 1}"#, "NULL|36|[x, ]|2.5|7"]
+        [r#"Ada|NULL|[]|1.0|{"a":1}"#, "NULL|36|[x, ]|2.5|7"]
     );
     assert!(project.columns(sql).starts_with("name STRING, AGE INT"));
 }

@@ -5,6 +5,7 @@ mod csv;
 mod excel;
 mod folders;
 mod json;
+mod settings;
 mod sql;
 
 use std::fs;

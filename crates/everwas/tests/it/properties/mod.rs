@@ -1,6 +1,7 @@
 //! Seeded random histories, compared after every step with a naive model of the rules.
 
 mod deliveries;
+mod drift;
 mod naive;
 
 use std::cell::Cell;

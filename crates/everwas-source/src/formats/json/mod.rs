@@ -1,52 +1,64 @@
 //! JSON Lines and arrays of objects. Values are kept as they were written until a type is chosen
 //! for them.
 
+mod records;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
+use everwas_rules::names;
 
+use crate::columns::MAX_FIELDS;
 use crate::input::Input;
 use crate::limits::MAX_COLUMNS;
 use crate::morsel::{CHUNK_ROWS, Morsels};
-use crate::reader::SourceReader;
-use crate::settings::SourceSettings;
-use crate::text::cells::{CellSpan, CellTable};
+use crate::reader::{ReadRules, SourceReader};
+use crate::text::cells::{CellSpan, CellTable, column_name};
 use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::encoding::{SAMPLE_BYTES, TextInput};
 use crate::text::file::{CellLayout, Extent, TextFile};
 use crate::text::json_value::JsonObject;
 use crate::text::{chunks, json_value};
 
-pub(super) fn reader(input: Input, settings: Arc<SourceSettings>) -> Arc<dyn SourceReader> {
-    Arc::new(TextFile::new(input, settings, |input, settings| {
-        Ok(Arc::new(Json::open(input.clone(), settings)?))
+pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReader> {
+    Arc::new(TextFile::new(input, rules, |input, rules| {
+        Ok(Arc::new(Json::open(input.clone(), rules)?))
     }))
 }
 
 #[derive(Clone)]
 struct Json {
     text: Arc<TextInput>,
+    rules: Arc<ReadRules>,
     is_array: bool,
     /// Whether each line is one object, so that the file can be cut without following its brackets.
     is_by_line: bool,
     bytes_per_row: usize,
-    /// The offset and line of the first object.
-    start: (usize, u64),
+    /// The bytes from the first object on, and the line on which they start.
+    rows: (Range<u64>, u64),
 }
 
 impl Json {
-    fn open(input: Input, settings: &SourceSettings) -> Result<Self> {
-        let (text, head) = TextInput::new(input, settings.encoding.map(|charset| charset.0))?;
-        let body = head.bytes.trim_ascii_start();
-        let is_array = body.starts_with(b"[");
+    fn open(input: Input, rules: &Arc<ReadRules>) -> Result<Self> {
+        let (text, head) = TextInput::new(input, &rules.settings)?;
+        let mut body = head.bytes.trim_ascii_start();
+        let mut is_array = body.starts_with(b"[");
         let offset = head.bytes.len() - body.len() + usize::from(is_array);
-        let start = (offset, 1 + text.count_lines(&head.bytes[..offset]));
+        let line = 1 + text.count_lines(&head.bytes[..offset]);
+        let mut rows = (offset as u64..u64::MAX, line);
+        if let Some(path) = rules.settings.records_at.as_deref().filter(|_| !is_array) {
+            rows = records::find(&text, path)?;
+            is_array = true;
+            let start = usize::try_from(rows.0.start).unwrap_or(usize::MAX);
+            body = head.bytes.get(start..).unwrap_or(body);
+        }
         let mut lines = body
             .split(|byte| *byte == text.newline)
             .map(<[u8]>::trim_ascii)
-            .filter(|line| !line.is_empty());
+            .filter(|line| !line.is_empty() && *line != b"null");
         let is_by_line = !is_array
             && lines
                 .next()
@@ -54,10 +66,11 @@ impl Json {
         let bytes_per_row = body.len() / object_ends(body).count().max(1);
         Ok(Self {
             text,
+            rules: Arc::clone(rules),
             is_array,
             is_by_line,
             bytes_per_row: bytes_per_row.max(1),
-            start,
+            rows,
         })
     }
 
@@ -112,7 +125,12 @@ impl CellLayout for Json {
                 .saturating_mul(CHUNK_ROWS)
                 .clamp(SAMPLE_BYTES, 8 << 20),
         };
-        chunks::cut(Arc::clone(&self.text), self.start, size, Self::clone(&self))
+        chunks::cut(
+            Arc::clone(&self.text),
+            self.rows.clone(),
+            size,
+            Self::clone(&self),
+        )
     }
 
     fn estimated_rows(&self) -> u64 {
@@ -137,7 +155,12 @@ impl RowSyntax for Json {
         let input = &self.text.input;
         let mut table = CellsBuilder {
             base: &text,
-            ..CellsBuilder::default()
+            rules: &self.rules,
+            copies: String::new(),
+            columns: Vec::new(),
+            places: HashMap::new(),
+            lines: Vec::new(),
+            widest: 0,
         };
         let mut at = self.skip_gap(&text, 0);
         let mut counted = 0;
@@ -154,17 +177,17 @@ impl RowSyntax for Json {
                 break;
             }
             let mut objects =
-                serde_json::Deserializer::from_str(rest).into_iter::<JsonObject<'_>>();
+                serde_json::Deserializer::from_str(rest).into_iter::<Option<JsonObject<'_>>>();
             let invalid = |error: serde_json::Error| invalid_json(input, line, error);
-            let Some(JsonObject(entries)) = objects.next().transpose().map_err(invalid)? else {
-                break;
-            };
-            table.add_row(line, &entries).map_err(|error| {
-                input
-                    .error_at(line, error.message())
-                    .with_hint(error.hint().unwrap_or("correct the line"))
-                    .with_source(error)
-            })?;
+            // A `null` is no row. A dump of a Kafka topic has one for each tombstone.
+            if let Some(Some(JsonObject(entries))) = objects.next().transpose().map_err(invalid)? {
+                table.add_row(line, &entries).map_err(|error| {
+                    input
+                        .error_at(line, error.message())
+                        .with_hint(error.hint().unwrap_or("correct the line"))
+                        .with_source(error)
+                })?;
+            }
             at = self.skip_gap(&text, at + objects.byte_offset());
         }
         let CellsBuilder {
@@ -202,37 +225,30 @@ fn invalid_json(input: &Input, line: u64, error: serde_json::Error) -> Error {
 }
 
 /// The rows of a chunk so far.
-#[derive(Default)]
 struct CellsBuilder<'a> {
     /// The chunk's text, which most cells point into.
     base: &'a str,
+    rules: &'a ReadRules,
     /// The strings that had escapes, unescaped. Their spans are as if this came after `base`.
     copies: String,
     columns: Vec<(String, Vec<CellSpan>)>,
     places: HashMap<String, usize>,
     lines: Vec<u64>,
+    /// The most keys that one row has.
+    widest: usize,
 }
 
 impl CellsBuilder<'_> {
     fn add_row(&mut self, line: u64, entries: &[(Cow<'_, str>, &str)]) -> Result<()> {
         let row = self.lines.len();
         self.lines.push(line);
+        self.widest = self.widest.max(entries.len());
         for (index, (key, raw)) in entries.iter().enumerate() {
             // Most files give their keys in one order, which spares the lookup.
             let place = match self.columns.get(index) {
                 Some((name, _)) if name == key => index,
-                _ => *self
-                    .places
-                    .entry(key.trim().to_lowercase())
-                    .or_insert_with(|| {
-                        self.columns.push((key.trim().to_owned(), Vec::new()));
-                        self.columns.len() - 1
-                    }),
+                _ => self.place(key, entries)?,
             };
-            if place >= MAX_COLUMNS {
-                return Err(Error::input("the objects have over 10,000 different keys")
-                    .with_hint("each object must be one row, with the column names as its keys"));
-            }
             let span = match json_value::value(raw)
                 .map_err(|error| Error::input(json_value::message(&error)).with_source(error))?
             {
@@ -248,12 +264,41 @@ impl CellsBuilder<'_> {
                 }
             };
             let spans = &mut self.columns[place].1;
-            if spans.len() > row {
+            if spans.len() <= row {
+                spans.resize(row, CellSpan::default());
+                spans.push(span);
+            } else if self.rules.may_read(column_name(key)) {
                 return Err(json_value::repeated_key(key));
             }
-            spans.resize(row, CellSpan::default());
-            spans.push(span);
         }
         Ok(())
+    }
+
+    /// The place of the column for one `key` of a row's `entries`.
+    fn place(&mut self, key: &str, entries: &[(Cow<'_, str>, &str)]) -> Result<usize> {
+        // A key may be renamed in the middle of a file. A row that has both names has two columns.
+        let key = column_name(key);
+        let mut name = self.rules.renames.current(key);
+        if name != key && entries.iter().any(|(other, _)| names::same(other, name)) {
+            name = key;
+        }
+        let place = *self.places.entry(name.to_lowercase()).or_insert_with(|| {
+            self.columns.push((name.to_owned(), Vec::new()));
+            self.columns.len() - 1
+        });
+        // Each column takes memory for every row, whether the row has it or not.
+        let most = (8 * self.widest).clamp(MAX_FIELDS, MAX_COLUMNS);
+        if place >= most {
+            let keys = if most == MAX_COLUMNS {
+                "10,000"
+            } else {
+                "1,000"
+            };
+            return Err(
+                Error::input(format!("the objects have over {keys} different keys"))
+                    .with_hint("each object must be one row, with the column names as its keys"),
+            );
+        }
+        Ok(place)
     }
 }

@@ -1,0 +1,208 @@
+//! The decimal mark and the date order of each column: what cells have shown, and how the cells
+//! that read two ways are read in the light of that.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{DateOrder, DecimalMark};
+
+/// Which of two conventions some cells have shown.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Evidence<T> {
+    /// The first that was shown. With `is_mixed`, `None` says that each file stands by itself.
+    pub first: Option<T>,
+    pub is_mixed: bool,
+}
+
+impl<T> Default for Evidence<T> {
+    fn default() -> Self {
+        Self {
+            first: None,
+            is_mixed: false,
+        }
+    }
+}
+
+/// Why a cell that reads two ways is not read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// Nothing says which way.
+    Open,
+    /// Its file says one way, and earlier files said the other.
+    Changed,
+}
+
+impl<T: Copy + PartialEq> Evidence<T> {
+    #[inline]
+    pub(crate) fn add(&mut self, shown: T) {
+        if !self.is_mixed {
+            self.is_mixed = *self.first.get_or_insert(shown) != shown;
+        }
+    }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        if let Some(shown) = later.first {
+            self.add(shown);
+        }
+        self.is_mixed |= later.is_mixed;
+    }
+
+    /// The convention that was shown, unless both were.
+    pub(crate) fn unanimous(self) -> Option<T> {
+        if self.is_mixed { None } else { self.first }
+    }
+
+    /// Whether another convention than `expected` was shown first.
+    pub(crate) fn differs_from(self, expected: Option<T>) -> bool {
+        self.first.zip(expected).is_some_and(|(a, b)| a != b)
+    }
+
+    /// How to read a cell that reads two ways, in a file whose column shows `own`. `self` is what
+    /// all the source's files have shown, and takes note of the answer.
+    ///
+    /// Where the file shows nothing, earlier files decide, unless it `has_switched` from their ways
+    /// in other respects. Where they show nothing either, `assumed` does.
+    pub(crate) fn settle(
+        &mut self,
+        own: Self,
+        has_switched: bool,
+        assumed: Option<T>,
+    ) -> Result<T, Doubt> {
+        self.merge(own);
+        match (own.unanimous(), self.first) {
+            (Some(_), first) if own.differs_from(first) => Err(Doubt::Changed),
+            (Some(own), _) => Ok(own),
+            _ if self.is_mixed => Err(Doubt::Open),
+            (None, Some(_)) if has_switched => Err(Doubt::Open),
+            (None, Some(first)) => Ok(first),
+            (None, None) => {
+                self.first = assumed;
+                assumed.ok_or(Doubt::Open)
+            }
+        }
+    }
+
+    fn let_differ(&mut self) {
+        if self.is_mixed {
+            self.first = None;
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What the cells of one column have shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Shown {
+    #[serde(skip_serializing_if = "Evidence::is_empty")]
+    pub decimal_mark: Evidence<DecimalMark>,
+    #[serde(skip_serializing_if = "Evidence::is_empty")]
+    pub date_order: Evidence<DateOrder>,
+    /// The order in dates such as `25.04.2024`. Where they are written, slashes are not.
+    #[serde(skip_serializing_if = "Evidence::is_empty")]
+    pub dotted_date_order: Evidence<DateOrder>,
+}
+
+impl Shown {
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.decimal_mark.merge(later.decimal_mark);
+        self.date_order.merge(later.date_order);
+        self.dotted_date_order.merge(later.dotted_date_order);
+    }
+
+    pub(crate) fn order(&mut self, is_dotted: bool) -> &mut Evidence<DateOrder> {
+        if is_dotted {
+            &mut self.dotted_date_order
+        } else {
+            &mut self.date_order
+        }
+    }
+
+    /// Lets the files differ from now on, in those conventions in which they already do.
+    pub(crate) fn let_differ(&mut self) {
+        self.decimal_mark.let_differ();
+        self.date_order.let_differ();
+        self.dotted_date_order.let_differ();
+    }
+}
+
+/// What all the files of a source have shown, in this run and in earlier ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Precedents {
+    /// By the columns' names in lower case.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub columns: BTreeMap<String, Shown>,
+    /// Whether the first file had semicolons for delimiters, as those with decimal commas tend to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub semicolons: Option<bool>,
+}
+
+impl Precedents {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn of(&self, column: &str) -> Shown {
+        self.columns.get(column).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn set(&mut self, column: String, shown: Shown) {
+        if shown != Shown::default() {
+            self.columns.insert(column, shown);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::DecimalMark::{Comma, Point};
+
+    fn showing(marks: &[DecimalMark]) -> Evidence<DecimalMark> {
+        let mut evidence = Evidence::default();
+        for mark in marks {
+            evidence.add(*mark);
+        }
+        evidence
+    }
+
+    #[test]
+    fn a_cell_is_never_read_two_ways() {
+        for (earlier, own, has_switched, read) in [
+            (&[][..], &[][..], false, Ok(Point)),
+            (&[], &[Comma], false, Ok(Comma)),
+            (&[Comma], &[], false, Ok(Comma)),
+            (&[Comma], &[], true, Err(Doubt::Open)),
+            (&[Comma], &[Point], false, Err(Doubt::Changed)),
+            (&[Comma], &[Comma, Point], false, Err(Doubt::Open)),
+            (&[Comma, Point], &[], false, Err(Doubt::Open)),
+            (&[Comma, Point], &[Comma], false, Ok(Comma)),
+        ] {
+            let found = showing(earlier).settle(showing(own), has_switched, Some(Point));
+            assert_eq!(found, read, "{earlier:?} then {own:?}");
+        }
+    }
+
+    #[test]
+    fn an_assumption_binds_until_files_may_differ() {
+        let mut all = showing(&[]);
+        assert_eq!(all.settle(showing(&[]), false, Some(Point)), Ok(Point));
+        assert_eq!(
+            all.settle(showing(&[Comma]), false, None),
+            Err(Doubt::Changed)
+        );
+        all.let_differ();
+        for mark in [Comma, Point] {
+            assert_eq!(all.settle(showing(&[mark]), false, None), Ok(mark));
+        }
+        assert_eq!(
+            all.settle(showing(&[]), false, Some(Point)),
+            Err(Doubt::Open)
+        );
+    }
+}
