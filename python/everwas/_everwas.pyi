@@ -17,6 +17,11 @@ class Project:
 
 def init(folder: Path) -> None: ...
 def plan_windows(
-    batches: Sequence[Sequence[str]], period_days: int, step: timedelta, by_date: bool, oldest_first: bool
+    batches: Sequence[Sequence[str]],
+    period_days: int,
+    step: timedelta,
+    by_date: bool,
+    oldest_first: bool,
+    time_zone: str,
 ) -> list[list[int]]: ...
 def command(arguments: Sequence[str]) -> int: ...

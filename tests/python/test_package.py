@@ -131,3 +131,5 @@ class Package(unittest.TestCase):
         self.assertEqual(windows, [("2024-01-01", "2024-01-03"), ("2023-12-31", "2023-12-31")])
         with self.assertRaisesRegex(ValueError, "whole"):
             everwas.plan_windows(batches, 2, step=timedelta(hours=1))
+        early = [("2024-01-03T07:00:00+09:00", "2024-01-01", "2024-01-03")]
+        self.assertEqual(str(everwas.plan_windows(early, 2, time_zone="Asia/Tokyo")[0].min.date()), "2024-01-01")

@@ -132,11 +132,16 @@ fn plan_windows(
     step: Duration,
     by_date: bool,
     oldest_first: bool,
+    time_zone: &str,
 ) -> PyResult<Vec<[i64; 3]>> {
-    let batch =
-        |[at, min, max]: [String; 3]| Ok(Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?));
+    let batch = |[at, min, max]: [String; 3]| {
+        let mut batch = Batch::new(parsed(&at)?, parsed(&min)?, parsed(&max)?);
+        batch.is_dated = !at.contains(':');
+        Ok(batch)
+    };
     let mut options = PlanOptions::new(period_days);
     options.step = step;
+    options.time_zone = parsed(time_zone)?;
     options.oldest_first = oldest_first;
     options.watermark = if by_date {
         Watermark::Date

@@ -5,7 +5,7 @@
 //!
 //! 1. `session` expands its macros and parses it, and `rewrite` normalizes the syntax tree.
 //! 2. `session` opens the views, tables and sources that it names.
-//! 3. DataFusion plans it, by the rules of its `dialect`.
+//! 3. DataFusion plans it, by the rules of its `dialect` and those for `inferred` types.
 //! 4. `cast` pushes casts of text cells down to the scan, and `rewrite` adds checks for overflow.
 //! 5. `exec` runs it if it works row by row on one source, and DataFusion runs any other. With a
 //!    cluster, `to_spark` writes it out as Spark SQL instead.
@@ -16,6 +16,7 @@
 //! | --- | --- |
 //! | `session` | The session, name resolution, the planned query and its fingerprint |
 //! | `driver` | The source that gives a query's ingest column or events, and its rows as delivered |
+//! | `inferred` | Rules for values whose type is inferred from the cells of a text file |
 //! | `to_spark` | A plan written out as Spark SQL |
 //! | `exec` | Row-by-row execution; the memory pool and spill files that DataFusion uses |
 //! | `rewrite` | Changes to the syntax tree and to the plan |
@@ -36,6 +37,7 @@ mod dialect;
 mod driver;
 mod errors;
 mod exec;
+mod inferred;
 mod planner;
 mod rewrite;
 mod session;

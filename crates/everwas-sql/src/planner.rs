@@ -70,6 +70,12 @@ impl<'a> PlanningContext<'a> {
         self.relations.insert(0, relations);
     }
 
+    /// Adds an extension for expressions, which is asked before those that it has.
+    pub(crate) fn with_planner(mut self, exprs: Arc<dyn ExprPlanner>) -> Self {
+        self.planners.insert(0, exprs);
+        self
+    }
+
     pub(crate) fn with_functions(self, more_functions: fn(&str) -> Option<Arc<ScalarUDF>>) -> Self {
         Self {
             more_functions,

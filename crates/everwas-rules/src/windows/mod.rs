@@ -5,10 +5,11 @@ mod planner;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use chrono::DateTime;
 use chrono_tz::Tz;
 
-pub use self::planner::{Batch, PlanError, PlanOptions, Watermark, Window, plan};
+pub use self::planner::{
+    Batch, ParseTimeZoneError, PlanError, PlanOptions, TimeZone, Watermark, Window, plan,
+};
 use crate::time::{DAY, Grain, Time};
 
 /// The options of `INCREMENTAL_BY_INGEST_WINDOW` that place batches.
@@ -41,12 +42,10 @@ impl WindowRules {
 
     /// The batch's time as the time column would hold it.
     fn end(self, batch: Time, grain: Grain) -> Time {
-        match (grain, DateTime::from_timestamp_micros(batch.micros())) {
-            (Grain::Date, Some(time)) => {
-                let local = time.with_timezone(&self.time_zone).naive_local();
-                Time::from_micros(local.and_utc().timestamp_micros()).start_of_day()
-            }
-            _ => batch,
+        if grain == Grain::Date {
+            planner::day_in(batch, self.time_zone)
+        } else {
+            batch
         }
     }
 

@@ -1,7 +1,11 @@
 //! The window planner: which range of time to load from each of several overlapping batches.
 
 use std::cmp::Reverse;
+use std::str::FromStr;
 use std::time::Duration;
+
+use chrono::DateTime;
+use chrono_tz::Tz;
 
 use crate::time::{DAY, Time};
 
@@ -15,6 +19,8 @@ pub struct Batch {
     pub min: Time,
     /// The time of its latest row.
     pub max: Time,
+    /// Whether its ingest time stands for a date, which is the same day in every zone.
+    pub is_dated: bool,
 }
 
 impl Batch {
@@ -24,6 +30,7 @@ impl Batch {
             ingest_time,
             min,
             max,
+            is_dated: false,
         }
     }
 }
@@ -51,6 +58,29 @@ pub enum Watermark {
     Timestamp,
 }
 
+/// A time zone. It parses from its name, such as `Asia/Tokyo`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeZone(Tz);
+
+impl TimeZone {
+    /// Coordinated Universal Time.
+    pub const UTC: Self = Self(Tz::UTC);
+}
+
+/// Text that is not the name of a time zone.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a time zone; write one such as `Asia/Tokyo`")]
+pub struct ParseTimeZoneError(String);
+
+impl FromStr for TimeZone {
+    type Err = ParseTimeZoneError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let zone = name.parse().map(Self);
+        zone.map_err(|_| ParseTimeZoneError(name.to_owned()))
+    }
+}
+
 /// The settings of [`plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,6 +93,9 @@ pub struct PlanOptions {
     pub watermark: Watermark,
     /// Take the oldest batch first, rather than the newest.
     pub oldest_first: bool,
+    /// With [`Watermark::Date`], whose calendar says on which day a batch was ingested. UTC by
+    /// default.
+    pub time_zone: TimeZone,
 }
 
 impl PlanOptions {
@@ -73,6 +106,7 @@ impl PlanOptions {
             step: Duration::from_hours(24),
             watermark: Watermark::Date,
             oldest_first: false,
+            time_zone: TimeZone::UTC,
         }
     }
 }
@@ -104,17 +138,26 @@ pub fn plan(batches: &[Batch], options: PlanOptions) -> Result<Vec<Window>, Plan
         batches.sort_by_key(|batch| Reverse(batch.ingest_time));
     }
     let start = |batch: &Batch| {
-        let start = days_before(batch.ingest_time, options.period_days);
-        if options.watermark == Watermark::Date {
-            start.start_of_day()
-        } else {
-            start
-        }
+        let end = match options.watermark {
+            Watermark::Date if batch.is_dated => batch.ingest_time.start_of_day(),
+            Watermark::Date => day_in(batch.ingest_time, options.time_zone.0),
+            Watermark::Timestamp => batch.ingest_time,
+        };
+        days_before(end, options.period_days)
     };
     Ok(tile(
         batches.iter().map(|batch| (*batch, start(batch))),
         step,
     ))
+}
+
+/// The date that the calendars of `zone` show at `time`.
+pub(super) fn day_in(time: Time, zone: Tz) -> Time {
+    let local = DateTime::from_timestamp_micros(time.micros()).map_or(time, |time| {
+        let clock = time.with_timezone(&zone).naive_local();
+        Time::from_micros(clock.and_utc().timestamp_micros())
+    });
+    local.start_of_day()
 }
 
 pub(super) fn days_before(time: Time, days: u32) -> Time {

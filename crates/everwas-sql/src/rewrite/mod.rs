@@ -5,6 +5,7 @@
 //! | [`as_of`] | syntax tree | Expands `as_of(...)` into a subquery |
 //! | [`normalize`] | syntax tree | Names the columns, and puts names in lower case |
 //! | [`wildcard`] | syntax tree | Keeps hidden columns out of `*` |
+//! | [`struct_star`] | syntax tree | Expands the `s.*` of a struct |
 //! | [`timestamps`] | plan | Coerces types, with timestamps in microseconds |
 //! | [`overflow`] | analyzed plan | Makes integer arithmetic fail on overflow |
 //! | [`sums`] | optimized plan | Makes sums fail on overflow |
@@ -12,6 +13,7 @@
 pub(crate) mod as_of;
 pub(crate) mod normalize;
 pub(crate) mod overflow;
+pub(crate) mod struct_star;
 pub(crate) mod sums;
 pub(crate) mod timestamps;
 pub(crate) mod wildcard;

@@ -249,6 +249,10 @@ impl VisitorMut for Normalizer {
                     SelectItemQualifiedWildcardKind::ObjectName(table),
                     options,
                 ) => {
+                    // It may be a struct, under a name that its column once had.
+                    for name in table.0.iter().filter_map(ObjectNamePart::as_ident) {
+                        self.0.mention(&name.value);
+                    }
                     fold_path(table);
                     fold_wildcard(options);
                 }

@@ -72,7 +72,7 @@ impl<'a> HiddenColumnExcluder<'a> {
     }
 }
 
-fn parts(name: &ObjectName) -> Vec<&str> {
+pub(super) fn parts(name: &ObjectName) -> Vec<&str> {
     name.0
         .iter()
         .filter_map(|part| Some(part.as_ident()?.value.as_str()))

@@ -2,9 +2,11 @@
 //!
 //! [`render`] expands a model's macros. [`resolve`] parses the SQL, opens what it reads and has it
 //! planned, with the help of [`usage`] and [`fingerprint`]. The result is a [`Query`]. [`row_expr`]
-//! compiles the expressions of a `MODEL` block, and [`clock`] adds the functions of time.
+//! compiles the expressions of a `MODEL` block, [`dedupe_by`] checks one of them, and [`clock`]
+//! adds the functions of time.
 
 mod clock;
+mod dedupe_by;
 mod fingerprint;
 mod query;
 mod render;
@@ -36,6 +38,7 @@ use self::resolve::{ParsedSql, Resolver};
 pub use self::row_expr::RowExpr;
 use crate::catalog::{Catalog, ProjectModel};
 use crate::exec::{memory_pool, spill};
+use crate::inferred::conversion;
 
 /// Plans the queries of one run. Its methods block, so they must be called outside the async
 /// runtime.
@@ -105,7 +108,10 @@ impl Session {
     /// rows.
     pub fn plan_model(&self, model: &ProjectModel, seen: Option<&Seen<'_>>) -> Result<Query> {
         let parsed = ParsedSql::of_model(self, model)?;
-        let query = Query::new(self, Resolver::plan(self, parsed, seen)?)?;
+        let resolved = Resolver::plan(self, parsed, seen)?;
+        // Rows that are only shown are never compared with those of another day.
+        resolved.check(conversion::check)?;
+        let query = Query::new(self, resolved)?;
         query
             .check_storable()
             .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;

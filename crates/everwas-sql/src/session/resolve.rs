@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::catalog::view::ViewTable;
+use datafusion::common::DataFusionError;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast;
@@ -23,8 +24,9 @@ use super::{Session, fingerprint, usage};
 use crate::cast::Cast;
 use crate::catalog::ProjectModel;
 use crate::dialect::DialectPlanner;
+use crate::inferred::{division, order};
 use crate::planner::PlanningContext;
-use crate::rewrite::{as_of, normalize, wildcard};
+use crate::rewrite::{as_of, normalize, struct_star, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
 use crate::to_spark::{SparkWriter, Verbatim};
@@ -109,6 +111,20 @@ pub(crate) struct ResolvedPlan {
     pub reads_clock: bool,
 }
 
+impl ResolvedPlan {
+    /// Applies a rule for inferred types, if it reads a text file.
+    pub(crate) fn check(
+        &self,
+        rule: fn(&LogicalPlan) -> Result<(), DataFusionError>,
+    ) -> Result<()> {
+        if !self.sources.iter().any(|source| source.has_cells) {
+            return Ok(());
+        }
+        rule(&self.plan)
+            .map_err(|error| errors::planning(error, self.path.as_deref(), &self.spellings))
+    }
+}
+
 /// Collects the views and sources under one query.
 pub(crate) struct Resolver<'a> {
     session: &'a Session,
@@ -151,14 +167,16 @@ impl<'a> Resolver<'a> {
             .values()
             .chain([&parsed])
             .any(|parsed| parsed.reads_clock);
-        Ok(ResolvedPlan {
+        let resolved = ResolvedPlan {
             plan,
             path: parsed.path,
             spellings,
             sources: resolver.sources.into_values().collect(),
             fingerprint,
             reads_clock,
-        })
+        };
+        resolved.check(order::check)?;
+        Ok(resolved)
     }
 
     /// Parses the views under `parsed`, and adds the other names that they read to `tables`. The
@@ -271,14 +289,23 @@ impl<'a> Resolver<'a> {
         }
         let mut query = parsed.query.clone();
         wildcard::resolve(&mut query, &hidden);
-        let context = PlanningContext::new(&self.session.state, tables.clone(), &parsed.spellings);
-        let plan = DialectPlanner {
-            state: &self.session.state,
+        let state = &self.session.state;
+        let context = || PlanningContext::new(state, tables.clone(), &parsed.spellings);
+        let planner = |context| DialectPlanner {
+            state,
             context,
             dialect: parsed.dialect,
             cast: Cast::in_dialect,
+        };
+        struct_star::expand(&mut query, &mut spellings, |trial, probe| {
+            drop(planner(context().with_planner(probe)).query(trial));
+        })
+        .map_err(|error| errors::in_file(error, parsed.path.as_deref()))?;
+        let mut plan = planner(context()).query(query.clone());
+        // The other dialects' `/` keeps every remainder.
+        if parsed.dialect == Dialect::Native && self.sources.values().any(|it| it.has_cells) {
+            plan = plan.and_then(division::keep_remainders);
         }
-        .query(query.clone());
         let mut plan =
             plan.map_err(|error| errors::planning(error, parsed.path.as_deref(), &spellings));
         if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, parsed.dialect) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use everwas::import::{ImportOptions, Tool};
+use everwas::windows::TimeZone;
 use everwas::{ByteSize, Project, RunOptions, Time};
 
 use super::output::Output;
@@ -362,6 +363,9 @@ pub(super) struct Windows {
     /// Whether starts are cut to the day
     #[arg(long, value_enum, default_value = "date")]
     pub watermark: WatermarkName,
+    /// Whose day an ingest time is cut to, such as Asia/Tokyo
+    #[arg(long, value_name = "ZONE", default_value = "UTC")]
+    pub time_zone: TimeZone,
     #[command(flatten)]
     pub output: Output,
 }

@@ -14,6 +14,7 @@ use super::terminal::Stdout;
 pub(super) fn print(args: &Windows, project: &Path, out: &Stdout) -> Result<(), Failure> {
     let mut options = PlanOptions::new(args.period_days);
     options.oldest_first = args.oldest_first;
+    options.time_zone = args.time_zone;
     options.watermark = match args.watermark {
         WatermarkName::Date => Watermark::Date,
         WatermarkName::Timestamp => Watermark::Timestamp,

@@ -22,10 +22,13 @@
 
 use std::path::Path;
 
+use arrow::datatypes::DataType;
 use everwas_core::error::{Error, Result};
 use everwas_core::rows::times;
 use everwas_rules::names::quoted;
-pub use everwas_rules::windows::{Batch, PlanError, PlanOptions, Watermark, Window, plan};
+pub use everwas_rules::windows::{
+    Batch, ParseTimeZoneError, PlanError, PlanOptions, TimeZone, Watermark, Window, plan,
+};
 
 use crate::{Project, RunOptions, engine};
 
@@ -38,11 +41,18 @@ pub fn read_batches(file: impl AsRef<Path>, columns: [&str; 3]) -> Result<Vec<Ba
         .zip(1..)
         .map(|(column, number)| format!("{}::TIMESTAMP AS t{number}", quoted(column)))
         .collect();
-    let sql = format!("SELECT {} FROM windows.input", selected.join(", "));
+    // The type of the uncast ingest column says whether it holds dates.
+    let sql = format!(
+        "SELECT {}, {} AS uncast FROM windows.input",
+        selected.join(", "),
+        quoted(columns[0])
+    );
     let project = Project::around(file, "windows.input")?;
     engine::with(&project, &RunOptions::default(), &|_| {}, |engine| {
         let mut batches = Vec::new();
         engine.session.plan_sql(&sql)?.read_in_order(&mut |rows| {
+            let uncast = rows.column(columns.len()).data_type();
+            let is_dated = *uncast == DataType::Date32 || uncast.is_integer();
             for row in 0..rows.num_rows() {
                 let time = |column: usize| {
                     times::value(rows.column(column), row).ok_or_else(|| {
@@ -55,7 +65,9 @@ pub fn read_batches(file: impl AsRef<Path>, columns: [&str; 3]) -> Result<Vec<Ba
                         .with_hint("fill it in, or leave that batch out")
                     })
                 };
-                batches.push(Batch::new(time(0)?, time(1)?, time(2)?));
+                let mut batch = Batch::new(time(0)?, time(1)?, time(2)?);
+                batch.is_dated = is_dated;
+                batches.push(batch);
             }
             Ok(())
         })?;

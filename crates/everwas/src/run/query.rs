@@ -44,7 +44,10 @@ pub(crate) fn plan(
         reading: sources::reading(engine, model, table, interval.is_some()),
     };
     let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
-    query.keep_as_text(&text_columns(model, table, &query))?;
+    let text = text_columns(model, table, &query);
+    let is_text = |name: &str| position(&query.schema(), name).is_some_and(|at| text.contains(&at));
+    engine.session.check_dedupe_by(model, &query, is_text)?;
+    query.keep_as_text(&text)?;
     if let Some(column) = model.definition.driving_column() {
         query.find_driver(&column.text);
     }

@@ -18,6 +18,11 @@ use crate::session::resolve::ResolvedPlan;
 use crate::source_table::{ChosenFiles, Selection};
 
 impl Query {
+    /// Its plan before the casts and types are worked out.
+    pub(crate) fn resolved_plan(&self) -> &LogicalPlan {
+        &self.resolved.plan
+    }
+
     /// Looks for the source that gives `column`, so that [`Self::driver`] can tell of it.
     pub fn find_driver(&mut self, column: &str) {
         let plan = &self.resolved.plan;
