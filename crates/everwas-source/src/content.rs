@@ -80,6 +80,12 @@ impl Source {
             || (self.kind.facts().has_path_columns && self.parts.iter().any(is_in_path))
     }
 
+    /// Whether the type of this column is worked out from cells: those of text files, or the values
+    /// of `k=v` folders.
+    pub fn is_inferred(&self, name: &str) -> bool {
+        self.parts.iter().any(|part| part.reader.is_text()) || self.is_path_column(name)
+    }
+
     /// This source as if each file had one row, with no values but those of its path.
     #[must_use]
     pub fn with_blank_rows(&self) -> Self {

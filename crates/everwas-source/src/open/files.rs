@@ -80,7 +80,8 @@ impl Opener<'_> {
         let has_cells = listed.iter().any(has_cells);
         let formats: Vec<_> = listed.iter().map(|file| file.format).collect();
         let omits_nulls = formats.iter().any(|it| formats::support(*it).omits_nulls);
-        let rules = self.rules(name, Arc::clone(&settings));
+        let rules = self.rules(name, settings);
+        let settings = &*rules.settings;
         let parts: Vec<_> = listed.into_iter().map(|file| part(file, &rules)).collect();
 
         let mut merged = MergedColumns::default();
@@ -103,7 +104,9 @@ impl Opener<'_> {
         let mut found = columns_of(&new_parts, &rules.usage)?;
         for (part, columns) in new_parts.iter().zip(&mut found) {
             self.rename(columns, &part.file.name)?;
-            columns.iter().for_each(|column| merged.add(column.clone()));
+            for column in columns {
+                merged.add(column.clone());
+            }
         }
         let mut misfits = Vec::new();
         let mut new_files = Vec::new();
@@ -111,20 +114,20 @@ impl Opener<'_> {
             if parts[at].reader.is_text() {
                 note_misfits(at, &columns, &rules, &mut misfits);
             }
-            for column in path_columns(&parts[at], &settings) {
+            for column in path_columns(&parts[at], settings) {
                 merged.add(column.clone());
                 columns.push(column);
             }
             new_files.push(file_columns(&parts[at], formats[at], columns, is_folder));
         }
-        new.sort_by_cached_key(|at| memory::order(&parts[*at].file.name, &settings));
+        new.sort_by_cached_key(|at| memory::order(&parts[*at].file.name, settings));
         self.settle_conventions(new.iter().map(|at| &parts[*at]), &rules);
         self.add_absent(name, &mut merged, omits_nulls);
         if formats.iter().any(|it| formats::support(*it).has_cells) {
-            self.keep_types(name, &mut merged, &misfits, &settings);
+            self.keep_types(name, &mut merged, &misfits, settings);
         }
         if has_cells {
-            self.widen_for_literals(&mut merged, &settings);
+            self.widen_for_literals(&mut merged, settings);
             misfits.retain(|it| {
                 merged
                     .get_mut(&it.column)
@@ -146,7 +149,7 @@ impl Opener<'_> {
         self.find_lacked(name, &mut source, new_files, || {
             let at = covered
                 .into_iter()
-                .max_by_key(|at| memory::order(&parts[*at].file.name, &settings))?;
+                .max_by_key(|at| memory::order(&parts[*at].file.name, settings))?;
             let mut columns = Arc::clone(&parts[at].reader)
                 .columns(&rules.usage, 1)
                 .ok()?;
@@ -154,7 +157,7 @@ impl Opener<'_> {
             Some(file_columns(&parts[at], formats[at], columns, is_folder))
         });
         if source.is_hidden(FILE_TIME) {
-            source.undated = self.check_file_times(name, &new_parts, &parts, &settings)?;
+            source.undated = self.check_file_times(name, &new_parts, &parts, settings)?;
         }
         Ok(Source {
             has_cells,

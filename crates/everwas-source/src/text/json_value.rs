@@ -80,13 +80,13 @@ pub(crate) fn respelt(raw: &str) -> String {
                     let entry = |(key, raw): &(Cow<'_, str>, &str)| quoted(key) + ":" + &inner(raw);
                     format!(
                         "{{{}}}",
-                        Vec::from_iter(entries.iter().map(entry)).join(",")
+                        entries.iter().map(entry).collect::<Vec<_>>().join(",")
                     )
                 }
                 Some(NestedJson::Array(items)) => {
                     format!(
                         "[{}]",
-                        Vec::from_iter(items.into_iter().map(inner)).join(",")
+                        items.into_iter().map(inner).collect::<Vec<_>>().join(",")
                     )
                 }
                 None => raw.to_owned(),

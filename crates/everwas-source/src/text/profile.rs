@@ -378,10 +378,12 @@ impl ColumnProfile {
             _ => false,
         };
         let scale = if is_fraction { self.scale } else { 0 };
+        let needs_decimal =
+            has(seen::BEYOND_DOUBLE) || hints.known.is_some_and(DataType::is_decimal);
         match i8::try_from(scale) {
             _ if set.is_none() && (may_be_code || grouping.is_mixed) => DataType::Utf8View,
             _ if !is_fraction && !has(seen::BEYOND_BIGINT) => DataType::Int64,
-            _ if is_fraction && !has(seen::BEYOND_DOUBLE) => DataType::Float64,
+            _ if is_fraction && !needs_decimal => DataType::Float64,
             Ok(places) if !has(seen::SPECIAL) && self.whole_digits + scale <= 38 => {
                 DataType::Decimal128(38, places)
             }

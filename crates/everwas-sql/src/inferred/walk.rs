@@ -1,13 +1,9 @@
 //! Carries the origins of columns up a plan, and applies a rule to each node on the way.
 
-use std::path::Path;
-
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan};
-use everwas_rules::names;
-use everwas_source::SourceFile;
 
 use super::origins::{Dependence, Origin, Origins, Scope};
 use crate::source_table::SourceTable;
@@ -153,13 +149,10 @@ fn scanned(scan: &TableScan, rule: Rule<'_>) -> Result<Vec<Origins>> {
         return Ok(vec![Origins::new(); scan.projected_schema.fields().len()]);
     };
     let source = &table.source;
-    let files = source.files().unwrap_or_default();
-    let is_parquet = files.iter().all(is_parquet);
     let origin = |place| {
-        let name = table.cells_at(place)?;
-        if is_parquet && !files.first().is_some_and(|file| has_folder(file, &name)) {
-            return None;
-        }
+        let name = table
+            .cells_at(place)
+            .filter(|name| source.is_inferred(name))?;
         let current = source.current_name(&name);
         let column = source.columns.iter().find(|it| it.name == current)?;
         let dependence = if column.is_mostly_numbers() {
@@ -178,16 +171,4 @@ fn scanned(scan: &TableScan, rule: Rule<'_>) -> Result<Vec<Origins>> {
     };
     let places = 0..scan.projected_schema.fields().len();
     Ok(places.map(|it| origin(it).into_iter().collect()).collect())
-}
-
-/// Parquet has its own types. Its only cells are the values of its `k=v` folders.
-fn is_parquet(file: &SourceFile) -> bool {
-    let extension = Path::new(&file.name).extension();
-    extension.is_some_and(|it| it.eq_ignore_ascii_case("parquet"))
-}
-
-/// Whether a `k=v` folder on the path of `file` gives it `column`.
-fn has_folder(file: &SourceFile, column: &str) -> bool {
-    let mut folders = file.name.split('/').filter_map(|it| it.split_once('='));
-    folders.any(|(key, _)| names::same(key, column))
 }

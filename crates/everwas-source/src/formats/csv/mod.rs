@@ -29,6 +29,7 @@ pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReade
 }
 
 /// The layout of one delimited file.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct Csv {
     text: Arc<TextInput>,
     dialect: CsvDialect,

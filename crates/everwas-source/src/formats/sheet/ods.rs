@@ -1,4 +1,4 @@
-//! What calamine leaves to do for an OpenDocument workbook: its merged cells, its size, and the
+//! What calamine leaves to do for an `.ods` workbook: its merged cells, its size, and the
 //! spelling of its times.
 
 use std::collections::HashMap;

@@ -82,16 +82,14 @@ impl<'a> Workbook<'a> {
                 visible.skip(place.get() - 1).take(1).collect(),
             ),
             Some(SheetChoice::Name(wanted)) => {
-                match known.clone().find(|it| names::same(it, wanted)) {
-                    Some(name) => return Ok((name.to_owned(), Vec::new())),
-                    None => {
-                        let pattern = Pattern::from(wanted.clone());
-                        (
-                            wanted.clone(),
-                            visible.filter(|it| pattern.matches(it)).collect(),
-                        )
-                    }
+                if let Some(name) = known.clone().find(|it| names::same(it, wanted)) {
+                    return Ok((name.to_owned(), Vec::new()));
                 }
+                let pattern = Pattern::from(wanted.clone());
+                (
+                    wanted.clone(),
+                    visible.filter(|it| pattern.matches(it)).collect(),
+                )
             }
         };
         let label = &self.input.label;

@@ -113,8 +113,8 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN} AND ({})",
         let Fill::Spelling(columns) = fill else {
             return Ok(vec!["true".to_owned(); fill.columns().len()]);
         };
-        let sources = source.context.query.sources().iter();
-        let zone = sources.filter_map(|it| it.settings().time_zone).next();
+        let mut sources = source.context.query.sources().iter();
+        let zone = sources.find_map(|it| it.settings().time_zone);
         let style = Style {
             zone: zone.map(|zone| zone.0.name()),
             ..Style::default()

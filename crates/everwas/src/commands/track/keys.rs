@@ -29,12 +29,10 @@ pub(super) fn split(key: &[String], columns: &[String]) -> Vec<String> {
             .iter()
             .find(|it| names::same(it.trim(), name.trim()))
     };
+    let spelt = |name: &str| find(name).map_or(name.trim(), String::as_str).to_owned();
     let parts = |item: &String| match find(item) {
         Some(column) => vec![column.clone()],
-        None => {
-            let spelt = |name: &str| find(name).map_or(name.trim(), String::as_str).to_owned();
-            item.split(',').map(spelt).collect()
-        }
+        None => item.split(',').map(spelt).collect(),
     };
     key.iter().flat_map(parts).collect()
 }

@@ -115,7 +115,7 @@ fn an_object_whose_keys_are_data_is_a_map() {
         })
     };
     for rows in [300, 3000] {
-        let text = lines(rows, r##"{"id":#,"seen":{"u#":#}}"##);
+        let text = lines(rows, r#"{"id":#,"seen":{"u#":#}}"#);
         let project = Scratch::new().with("sources/s/t.jsonl", text);
         assert_eq!(project.columns(ALL), "id BIGINT, seen MAP<STRING, BIGINT>");
         assert_eq!(

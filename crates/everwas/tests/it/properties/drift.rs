@@ -78,7 +78,10 @@ impl Style {
                 let (due, label) = (self.date(row.due), label.unwrap_or_default());
                 format!("{{\"id\":{id},\"price\":{price},\"due\":\"{due}\"{label}}}")
             };
-            return format!("[{}]", Vec::from_iter(rows.iter().map(object)).join(","));
+            return format!(
+                "[{}]",
+                rows.iter().map(object).collect::<Vec<_>>().join(",")
+            );
         }
         let mut lines = vec![format!("id|price|due|{name}")];
         for (id, row) in rows {
@@ -132,9 +135,10 @@ fn series(random: &mut StdRng, may_be_json: bool) -> Vec<(BTreeMap<u8, Row>, Sty
 }
 
 fn write_model(project: &Scratch, is_folder: bool, options: &str) {
-    let (ingest, time) = match is_folder {
-        true => (", ingest_column got", ", _file_time AS got"),
-        false => ("", ""),
+    let (ingest, time) = if is_folder {
+        (", ingest_column got", ", _file_time AS got")
+    } else {
+        ("", "")
     };
     let kind = format!(
         "SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true{ingest}{options})"
@@ -203,7 +207,7 @@ fn check(project: &Scratch, days: &[(BTreeMap<u8, Row>, Style)], context: &str) 
             project.rows(&format!(
                 "SELECT concat_ws(' ', id, due, coalesce({label}, '-')) {from}"
             )),
-            Vec::from_iter(rows.iter().map(expected)),
+            rows.iter().map(expected).collect::<Vec<_>>(),
             "{context}, day {day}"
         );
         let prices = project.rows(&format!("SELECT replace(price::STRING, ',', ';') {from}"));
