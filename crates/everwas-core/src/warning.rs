@@ -40,6 +40,8 @@ pub enum WarningCode {
     FilesSkipped,
     /// A workbook has several sheets, and the first was read.
     SheetGuessed,
+    /// `track` took the rows from a list in a JSON object that has the key itself.
+    RecordsGuessed,
     /// A line above a file's header was skipped as a title.
     TitleSkipped,
     /// A column is NULL because a file lacks it, where that decides nothing or was forced.

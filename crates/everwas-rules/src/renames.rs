@@ -1,5 +1,7 @@
 //! Columns that have had other names.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::names;
@@ -31,11 +33,29 @@ impl Renames {
         self.0.iter().any(is_it)
     }
 
-    /// These renames, and then those of `later` that are not among them.
+    /// These renames, and then those of `later` that are not among them, or were taken back.
     #[must_use]
     pub fn followed_by(&self, later: &Self) -> Self {
         let added = later.0.iter().filter(|rename| !self.contains(rename));
-        Self(self.0.iter().chain(added).cloned().collect())
+        let mut all = Self(self.0.iter().chain(added).cloned().collect());
+        for rename in &later.0 {
+            let is_kept = |renames: &Self| names::same(renames.current(&rename.old), &rename.old);
+            if is_kept(&all) && !is_kept(later) {
+                all.0.push(rename.clone());
+            }
+        }
+        all
+    }
+
+    /// The first rename that gives a column the earlier name of another. In an old file, nothing
+    /// would say which of the two that name means.
+    pub fn reused_name(&self) -> Option<&Rename> {
+        let is_reuse = |(at, rename): &(usize, &Rename)| {
+            let before = Self(self.0[..*at].to_vec());
+            let holder = before.current(&rename.new);
+            !names::same(holder, &rename.new) && !names::same(holder, &rename.old)
+        };
+        Some(self.0.iter().enumerate().find(is_reuse)?.1)
     }
 
     /// The renames that take these back.
@@ -80,12 +100,16 @@ impl Renames {
         clashes
     }
 
-    /// Which of a file's `own` columns is read under the name `wanted`, current or not.
-    pub fn find(&self, own: &[String], wanted: &str) -> Option<usize> {
-        let mut renamed = own.to_vec();
+    /// The place of each of a file's `own` columns, by its current name in lower case.
+    pub fn places<'a>(&self, own: impl IntoIterator<Item = &'a String>) -> HashMap<String, usize> {
+        let mut renamed: Vec<_> = own.into_iter().cloned().collect();
         self.apply(&mut renamed);
-        let place = |name: &str| renamed.iter().position(|own| names::same(own, name));
-        place(wanted).or_else(|| place(self.current(wanted)))
+        let names = renamed.iter().map(|name| name.to_lowercase());
+        names
+            .enumerate()
+            .rev()
+            .map(|(at, name)| (name, at))
+            .collect()
     }
 }
 
@@ -105,9 +129,7 @@ mod tests {
     fn a_column_is_found_under_each_of_its_names() {
         let twice = renames(&[("a", "b"), ("b", "c")]);
         for own in ["A", "b", "c"] {
-            for wanted in ["a", "b", "C"] {
-                assert_eq!(twice.find(&["id".into(), own.into()], wanted), Some(1));
-            }
+            assert_eq!(twice.places(&["id".into(), own.into()])["c"], 1);
         }
         assert_eq!(twice.former("c").collect::<Vec<_>>(), ["a", "b"]);
     }
@@ -116,6 +138,8 @@ mod tests {
     fn a_rename_can_be_taken_back() {
         let back = renames(&[("a", "b")]).followed_by(&renames(&[("a", "b"), ("b", "a")]));
         assert_eq!((back.current("a"), back.current("b")), ("a", "a"));
+        let again = back.followed_by(&renames(&[("a", "b")]));
+        assert_eq!((again.current("a"), again.current("b")), ("b", "b"));
     }
 
     #[test]
@@ -123,9 +147,15 @@ mod tests {
         let once = renames(&[("a", "b")]);
         let mut own = ["a".to_owned(), "b".to_owned()];
         assert_eq!(once.apply(&mut own).len(), 1);
-        assert_eq!(
-            (once.find(&own, "a"), once.find(&own, "b")),
-            (Some(0), Some(1))
-        );
+        let places = once.places(&own);
+        assert_eq!((places["a"], places["b"]), (0, 1));
+    }
+
+    #[test]
+    fn a_name_is_not_passed_from_one_column_to_another() {
+        let shifted = renames(&[("b", "c"), ("a", "b")]);
+        assert_eq!(shifted.reused_name(), shifted.0.last());
+        let back = renames(&[("a", "b"), ("b", "a"), ("a", "b")]);
+        assert_eq!(back.reused_name(), None);
     }
 }

@@ -84,11 +84,6 @@ impl Adapted {
                 .into()),
         }
     }
-
-    fn own_column<'a>(&self, own: &'a [Column], name: &str) -> Option<&'a Column> {
-        let names: Vec<_> = own.iter().map(|column| column.name.clone()).collect();
-        Some(&own[self.rules.renames.find(&names, name)?])
-    }
 }
 
 impl SourceReader for Adapted {
@@ -103,10 +98,14 @@ impl SourceReader for Adapted {
         condition: &Condition,
     ) -> Result<Morsels<DecodedRows>> {
         let own = self.own_columns()?;
+        let places = self.rules.renames.places(own.iter().map(|it| &it.name));
+        let own_column = |name: &str| Some(&own[*places.get(&name.to_lowercase())?]);
         let mut asked = wanted.to_vec();
         let mut local = Vec::new();
         for (place, asked) in asked.iter_mut().enumerate() {
-            let Some(column) = self.own_column(&own, &asked.name) else {
+            let Some(column) = own_column(&asked.name) else {
+                // If the file has this name, it is the earlier one of another column.
+                asked.name.push('\0');
                 continue;
             };
             asked.name.clone_from(&column.name);
@@ -122,7 +121,7 @@ impl SourceReader for Adapted {
         }
         // Statistics are of the times as they are stored.
         let condition = condition.renamed(&|name| {
-            let own = &self.own_column(&own, name)?.name;
+            let own = &own_column(name)?.name;
             local
                 .iter()
                 .all(|place| asked[*place].name != *own)
@@ -153,8 +152,10 @@ impl SourceReader for Adapted {
 
     fn first_misfit(&self, column: &str) -> Result<Option<(u64, String)>> {
         let own = self.own_columns()?;
-        let own = self.own_column(&own, column);
-        self.inner.first_misfit(own.map_or(column, |own| &own.name))
+        let places = self.rules.renames.places(own.iter().map(|it| &it.name));
+        let place = places.get(&column.to_lowercase());
+        self.inner
+            .first_misfit(place.map_or(column, |at| &own[*at].name))
     }
 
     fn on_spark(&self) -> Result<SparkInput> {

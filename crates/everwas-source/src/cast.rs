@@ -2,15 +2,15 @@
 //!
 //! Text is parsed by the rules for cells, so that a cast gives one result wherever it runs.
 
-use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, is_text, sql_name};
 
 use crate::columns::Wanted;
 use crate::outcome::{CastOutcome, CastProblems};
-use crate::settings::{DateOrder, DecimalMark, SourceSettings};
+use crate::settings::SourceSettings;
 use crate::text::cells::CellKind;
 use crate::text::standalone;
 
@@ -40,41 +40,6 @@ impl CastOutcome {
         })?;
         Self::of_converted(array, values, place)
     }
-}
-
-/// The values of the type `to` that cells of text may stand for: one array for each convention in
-/// which they may be written, with NULL where a cell is no such value. `settings` are those of the
-/// cells' source.
-pub fn readings(
-    cells: &ArrayRef,
-    to: &DataType,
-    settings: &SourceSettings,
-) -> Result<Vec<ArrayRef>> {
-    let strings = convert(cells, &DataType::Utf8View).or_bug()?;
-    let read = |(mark, order)| {
-        let mut settings = settings.clone();
-        settings.decimal_mark = Some(mark);
-        settings.date_order = Some(order);
-        let read =
-            |strings: &_| standalone::parse(strings, CellKind::Plain, (to, true), &settings, "");
-        if let Ok(outcome) = read(strings.as_string_view()) {
-            return Ok(outcome.into_values());
-        }
-        // A value inside an object or an array fails all rows that are parsed with it.
-        let one = |row| match read(&strings.as_string_view().slice(row, 1)) {
-            Ok(outcome) => outcome.into_values(),
-            Err(_) => new_null_array(to, 1),
-        };
-        let rows: Vec<_> = (0..strings.len()).map(one).collect();
-        concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).or_bug()
-    };
-    [
-        (DecimalMark::Point, DateOrder::DayFirst),
-        (DecimalMark::Comma, DateOrder::MonthFirst),
-    ]
-    .into_iter()
-    .map(read)
-    .collect()
 }
 
 /// A typed column of the file at `place`, as the scan wants it.

@@ -194,6 +194,7 @@ pub(crate) fn common_type(a: &DataType, b: &DataType) -> DataType {
         {
             T::Float64
         }
+        (T::Float64, T::Decimal128(..=15, _)) | (T::Decimal128(..=15, _), T::Float64) => T::Float64,
         (T::Date32, T::Timestamp(..)) | (T::Timestamp(..), T::Date32) => timestamp(),
         (T::BinaryView, T::Utf8View) | (T::Utf8View, T::BinaryView) => T::BinaryView,
         (a, b) => match digits(&a).zip(digits(&b)) {

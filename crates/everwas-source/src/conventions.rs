@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{DateOrder, DecimalMark};
+use crate::settings::{DateOrder, DecimalMark, SourceSettings};
 
 /// Which of two conventions some cells have shown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,9 @@ pub(crate) struct Evidence<T> {
     /// The first that was shown. With `is_mixed`, `None` says that each file stands by itself.
     pub first: Option<T>,
     pub is_mixed: bool,
+    /// Whether cells were read by `first` although no cell had shown it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_assumed: bool,
 }
 
 impl<T> Default for Evidence<T> {
@@ -20,6 +23,7 @@ impl<T> Default for Evidence<T> {
         Self {
             first: None,
             is_mixed: false,
+            is_assumed: false,
         }
     }
 }
@@ -38,6 +42,7 @@ impl<T: Copy + PartialEq> Evidence<T> {
     pub(crate) fn add(&mut self, shown: T) {
         if !self.is_mixed {
             self.is_mixed = *self.first.get_or_insert(shown) != shown;
+            self.is_assumed &= self.is_mixed;
         }
     }
 
@@ -78,6 +83,7 @@ impl<T: Copy + PartialEq> Evidence<T> {
             (None, Some(first)) => Ok(first),
             (None, None) => {
                 self.first = assumed;
+                self.is_assumed = assumed.is_some();
                 assumed.ok_or(Doubt::Open)
             }
         }
@@ -86,7 +92,13 @@ impl<T: Copy + PartialEq> Evidence<T> {
     fn let_differ(&mut self) {
         if self.is_mixed {
             self.first = None;
+            self.is_assumed = false;
         }
+    }
+
+    /// Whether a cell has shown another convention than the one that was assumed.
+    fn is_refuted(self) -> bool {
+        self.is_assumed && self.is_mixed
     }
 
     fn is_empty(&self) -> bool {
@@ -140,11 +152,36 @@ pub(crate) struct Precedents {
     /// Whether the first file had semicolons for delimiters, as those with decimal commas tend to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub semicolons: Option<bool>,
+    /// What `skip_rows` has left out.
+    #[serde(skip_serializing_if = "LeftOut::is_unlabelled")]
+    pub top: LeftOut,
+    /// What `footer_rows` has left out.
+    #[serde(skip_serializing_if = "LeftOut::is_unlabelled")]
+    pub footer: LeftOut,
 }
 
 impl Precedents {
     pub(crate) fn is_empty(&self) -> bool {
-        *self == Self::default()
+        self.columns.is_empty()
+            && self.semicolons.is_none()
+            && self.top.is_unlabelled()
+            && self.footer.is_unlabelled()
+    }
+
+    pub(crate) fn has_decimal_commas(&self) -> bool {
+        let mut marks = self.columns.values().map(|shown| shown.decimal_mark);
+        marks.any(|mark| mark.is_mixed || mark.first == Some(DecimalMark::Comma))
+    }
+
+    /// A column whose cells were misread by an assumption, and the setting that would mend it.
+    pub(crate) fn misread(&self, settings: &SourceSettings) -> Option<(&str, &'static str)> {
+        self.columns.iter().find_map(|(name, shown)| {
+            if shown.decimal_mark.is_refuted() && settings.decimal_mark.is_none() {
+                return Some((name.as_str(), r#"decimal_mark = ",""#));
+            }
+            let is_misread = shown.dotted_date_order.is_refuted() && settings.date_order.is_none();
+            is_misread.then_some((name, r#"date_order = "mdy""#))
+        })
     }
 
     pub(crate) fn of(&self, column: &str) -> Shown {
@@ -155,6 +192,31 @@ impl Precedents {
         if shown != Shown::default() {
             self.columns.insert(column, shown);
         }
+    }
+}
+
+/// The rows that a setting leaves out of each file. Once they have been units or a total, a file
+/// that has none would lose a row of data in their place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    was_labelled: bool,
+    /// The first file of this run whose rows were not.
+    #[serde(skip)]
+    unlike: Option<String>,
+}
+
+impl LeftOut {
+    /// Takes note of one file's rows. Returns a file whose rows are unlike those of another.
+    pub(crate) fn note(&mut self, file: &str, is_labelled: bool) -> Option<&str> {
+        self.was_labelled |= is_labelled;
+        if !is_labelled {
+            self.unlike.get_or_insert_with(|| file.to_owned());
+        }
+        self.unlike.as_deref().filter(|_| self.was_labelled)
+    }
+
+    fn is_unlabelled(&self) -> bool {
+        !self.was_labelled
     }
 }
 

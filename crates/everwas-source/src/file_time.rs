@@ -9,7 +9,7 @@ use everwas_rules::time::scan::{Scanner, clock_micros, epoch_days};
 use everwas_rules::time::{DAY, SECOND, Time};
 use percent_encoding::percent_decode_str;
 
-use crate::file_name::folder_value;
+use crate::file_name::{folder_columns, folder_value};
 use crate::settings::SourceSettings;
 
 const YEARS: Range<u32> = 1900..2200;
@@ -155,6 +155,22 @@ fn find(path: &str) -> Option<Stamp> {
     Some(stamp)
 }
 
+/// The names of the `k=v` folders on a path that give its time.
+pub(crate) fn folder_fields(path: &str) -> Vec<String> {
+    let Some(stamp) = find(path) else {
+        return Vec::new();
+    };
+    let gives_time = |(name, value): &(String, Option<String>)| {
+        ["year", "month", "day", "hour", "minute"].contains(&name.to_lowercase().as_str())
+            || value
+                .as_deref()
+                .and_then(find)
+                .is_some_and(|own| own.day == stamp.day)
+    };
+    let folders = folder_columns(path).filter(gives_time);
+    folders.map(|(name, _)| name).collect()
+}
+
 /// The time that starts at `at`: `YYYYMMDD`, with or without marks, then perhaps a time of day.
 fn stamp_at(name: &[u8], at: usize) -> Option<Stamp> {
     let mut text = Scanner::new(&name[at..]);
@@ -190,7 +206,7 @@ fn clock(mut text: Scanner<'_>, stands_apart: bool) -> Option<Stamp> {
     // `630PM` has an hour of one digit.
     let mut hour = text.number(1, if digits == 3 { 1 } else { 2 })?;
     let mut ahead = text;
-    let mark = ahead.mark(b":-_.");
+    let mark = ahead.mark(b":-_.h");
     let minute = ahead.number(2, 2);
     let mut stamp = Stamp::default();
     let mut seconds = 0;
@@ -214,11 +230,16 @@ fn clock(mut text: Scanner<'_>, stands_apart: bool) -> Option<Stamp> {
     }
     match half_of_day(&mut text) {
         Some(is_pm) if (1..=12).contains(&hour) => hour = hour % 12 + u32::from(is_pm) * 12,
+        // `7h30`, and `T07`.
+        _ if mark == Some(b'h') && minute.is_some() => {}
+        _ if digits == 2 && minute.is_none() && !stands_apart => {}
         _ if minute.is_none() || matches!(digits, 1 | 3) || text.is_at_digit() => return None,
         _ => {}
     }
     stamp.clock = Some(clock_micros(hour, minute.unwrap_or(0), 0)? + seconds);
-    stamp.offset = offset(text, mark);
+    // `_0600-0700` is a span of time.
+    let is_span = stands_apart && digits == 4 && text.rest().starts_with(b"-");
+    stamp.offset = offset(text, mark).filter(|_| !is_span);
     Some(stamp)
 }
 
@@ -248,7 +269,10 @@ fn half_of_day(text: &mut Scanner<'_>) -> Option<bool> {
     if !ahead.literal("\u{202f}") {
         ahead.mark(b" _-.");
     }
-    let word = ahead.run(3, u8::is_ascii_alphabetic).to_ascii_lowercase();
+    let mut word = ahead.run(3, u8::is_ascii_alphabetic).to_ascii_lowercase();
+    if word.len() == 1 && ahead.literal(".") {
+        word.extend(ahead.run(2, u8::is_ascii_alphabetic).to_ascii_lowercase());
+    }
     let is_pm = word == b"pm";
     if !is_pm && word != b"am" {
         return None;
@@ -266,6 +290,11 @@ fn offset(mut text: Scanner<'_>, mark: Option<u8>) -> Option<i64> {
     if word == b"Z" || word == b"UTC" || word == b"GMT" {
         text.mark(b" _-");
         text.run(3, u8::is_ascii_alphabetic);
+        let mut short = text;
+        if let (Some(sign), Some(hours)) = (short.mark(b"+-"), short.whole_number(1, 1)) {
+            let size = clock_micros(hours, 0, 0)?;
+            return Some(if sign == b'-' { -size } else { size });
+        }
         return offset(text, mark).or(Some(0));
     }
     let is_behind = text.mark(b"+-")? == b'-';
@@ -274,7 +303,9 @@ fn offset(mut text: Scanner<'_>, mark: Option<u8>) -> Option<i64> {
     let minutes = text.whole_number(2, 2);
     // After a `-`, the number of a part is likelier than any but a real zone's offset.
     let is_real = match minutes {
-        Some(minutes) => hours <= 12 && (minutes == 0 || (hours > 0 && minutes == 30)),
+        Some(minutes) => {
+            hours <= 12 && (minutes == 0 || (matches!(hours, 2 | 3 | 9) && minutes == 30))
+        }
         None => hours <= 12 && mark == Some(b':') && !text.is_at_digit(),
     };
     let size = clock_micros(hours, minutes.unwrap_or(0), 0)?;
@@ -320,6 +351,11 @@ mod tests {
             ("2024-03-01 at 6.30.05 pm.csv", "2024-03-01 18:30:05"),
             ("2024-03-01_1205AM.csv", "2024-03-01 00:05:00"),
             ("2024-03-01_630PM.csv", "2024-03-01 18:30:00"),
+            ("2024-03-01 06.30.00 p.m..csv", "2024-03-01 18:30:00"),
+            ("2024-03-01T07.csv", "2024-03-01 07:00:00"),
+            ("2024-03-01_7h30.csv", "2024-03-01 07:30:00"),
+            ("2024-03-01_0600-0700.csv", "2024-03-01 06:00:00"),
+            ("2024-03-01T06:30:00 GMT+2.csv", "2024-03-01 04:30:00"),
             ("2024-03-01_6PM.csv", "2024-03-01 18:00:00"),
             ("2024-03-01_0630_americas.csv", "2024-03-01 06:30:00"),
             ("2024-03-01T063000-0500.csv", "2024-03-01 11:30:00"),

@@ -44,7 +44,6 @@ mod source;
 mod text;
 mod to_spark;
 
-pub use self::cast::readings;
 pub use self::columns::{
     Column, Usage, Wanted, from_json as columns_from_json, to_json as columns_to_json,
 };
@@ -54,10 +53,12 @@ pub use self::formats::file_stem;
 pub use self::input::signature;
 pub use self::listing::local::known_names;
 pub use self::memory::{LackedColumn, describe_columns};
+pub use self::open::survey::Surveyed;
 pub use self::open::{Coverage, Opener, Reading, Seen};
 pub use self::outcome::CastOutcome;
 pub use self::pruning::{Condition, Test};
 pub use self::scan::Scan;
 pub use self::settings::{Charset, SourceSettings, Zone};
-pub use self::source::{Misfit, Source, SourceFile};
+pub use self::source::{MisfitColumn, Source, SourceFile};
+pub use self::text::notation::Notation;
 pub use self::to_spark::select::PART;

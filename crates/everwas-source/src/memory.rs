@@ -161,6 +161,8 @@ pub struct LackedColumn {
     pub column: String,
     /// A new column of that file that may be the same under another name.
     pub new_name: Option<String>,
+    /// Whether that file has none of the columns that have had values.
+    pub is_foreign: bool,
     /// Whether the file before it had the column.
     pub is_first: bool,
 }
@@ -209,8 +211,10 @@ impl Memory {
                 .with_values()
                 .filter(|name| !self.held.contains_key(&name.to_lowercase()))
                 .collect();
+            // Such as the error that an API gave in place of the export.
+            let is_foreign = !names.is_empty() && !self.held.keys().any(|it| names.contains(it));
             for (name, presence) in &mut self.held {
-                if file.omits_nulls
+                if (file.omits_nulls && !is_foreign)
                     || names.contains(name)
                     || !presence.binds(file.place, last_with.get(name) > Some(&at), settings)
                 {
@@ -230,6 +234,7 @@ impl Memory {
                     file: file.file.map(str::to_owned),
                     column: spellings[name].clone(),
                     new_name: presence.successor.clone().filter(is_here),
+                    is_foreign,
                     is_first: presence.state == PresenceState::Present,
                 });
                 presence.state = PresenceState::Missed;

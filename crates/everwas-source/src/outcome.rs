@@ -113,7 +113,7 @@ impl<'a> CastProblem<'a> {
             error = error.mended_by(if to.is_temporal() {
                 r#"date_order = "dmy"  # or "mdy""#
             } else {
-                r#"decimal_mark = ","  # or ".""#
+                r#"decimal_mark = "."  # or ",""#
             });
         }
         if self.place.is_empty() {

@@ -30,6 +30,8 @@ pub(crate) struct ReadRules {
     pub precedents: Mutex<Precedents>,
     /// Whether a file's own conventions hold even where earlier files had others.
     pub lets_files_differ: bool,
+    /// Whether the run has `--force`.
+    pub is_forced: bool,
     /// Whether JSON that stays text is given as it was written, rather than in one spelling.
     pub keeps_json_as_written: bool,
 }

@@ -31,6 +31,8 @@ pub struct Scan {
     schema: SchemaRef,
     /// What is asked of the files. A query that casts a column twice has it parsed once.
     wanted: Arc<[Wanted]>,
+    /// The same, under the columns' current names.
+    asked: Arc<[Wanted]>,
     /// For each field of the schema, its place in `wanted`. One with none is not needed, and is
     /// left NULL.
     places: Vec<Option<usize>>,
@@ -70,9 +72,16 @@ impl Scan {
         } else {
             condition
         };
+        let mut asked = wanted.clone();
+        for Wanted { name, .. } in &mut asked {
+            if source.rules.renames.current(name) != name {
+                *name = source.current_name(name).to_owned();
+            }
+        }
         Arc::new(Self {
             source,
             schema,
+            asked: asked.into(),
             wanted: wanted.into(),
             places,
             condition,
@@ -101,7 +110,7 @@ impl Scan {
             .iter()
             .map(|wanted| self.in_path(part, wanted))
             .collect::<Result<_>>()?;
-        let chunks = Arc::clone(&part.reader).read(Arc::clone(&self.wanted), &self.condition)?;
+        let chunks = Arc::clone(&part.reader).read(Arc::clone(&self.asked), &self.condition)?;
         Ok(morsel::map(chunks, move |decoded| {
             Ok((index, self.assemble(index, decoded, &from_path)?))
         }))

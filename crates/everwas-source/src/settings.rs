@@ -91,7 +91,7 @@ impl SourceSettings {
         self.path.as_deref() == Some(Path::new("-"))
     }
 
-    /// The zone of the times that have no offset, unless that is UTC.
+    /// The zone of the times that have no offset, if one is set.
     pub(crate) fn zone(&self) -> Option<Tz> {
         self.time_zone.map(|zone| zone.0)
     }
@@ -263,11 +263,18 @@ pub enum SheetChoice {
 /// A name in any letter case, in which `*`, `?` and `[0-9]` stand for other text.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
-pub struct Pattern(String);
+pub struct Pattern {
+    /// As it was written.
+    pub text: String,
+    plain: String,
+    glob: Option<glob::Pattern>,
+}
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        Self(text.trim_end_matches('/').to_lowercase())
+        let plain = text.trim_end_matches('/').to_lowercase();
+        let glob = glob::Pattern::new(&plain).ok();
+        Self { text, plain, glob }
     }
 }
 
@@ -275,7 +282,7 @@ impl Pattern {
     /// A name matches itself too, whatever signs it has.
     pub(crate) fn matches(&self, name: &str) -> bool {
         let name = name.to_lowercase();
-        name == self.0 || glob::Pattern::new(&self.0).is_ok_and(|pattern| pattern.matches(&name))
+        name == self.plain || self.glob.as_ref().is_some_and(|glob| glob.matches(&name))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use everwas_core::error::Error;
+use everwas_core::error::{Error, Result};
 use everwas_core::types::sql_name;
 use everwas_core::warning::Warning;
 use everwas_rules::names;
@@ -12,10 +12,12 @@ use everwas_rules::time::Time;
 
 use crate::columns::Column;
 use crate::file_name::{FILE_NAME, FILE_TIME};
+use crate::file_time;
 use crate::memory::{LackedColumn, Memory};
 use crate::outcome::shown;
 use crate::reader::{ReadRules, SourceReader};
 use crate::settings::SourceSettings;
+use crate::text::notation::Notation;
 
 /// One file of a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,12 +36,14 @@ pub(crate) struct SourcePart {
 }
 
 /// A column that has cells which do not fit the type that is remembered for it.
-pub struct Misfit {
+pub struct MisfitColumn {
     /// The source's spelling of its name.
     pub column: String,
     pub(crate) known: DataType,
-    /// The first file that has such a cell.
-    pub(crate) file: usize,
+    /// The name of the first file that has such a cell.
+    pub file: String,
+    /// Its place among the source's files.
+    pub(crate) part: usize,
 }
 
 /// A source, or a model's table, as it was when a query was planned.
@@ -48,14 +52,14 @@ pub struct Source {
     pub name: String,
     /// The columns of all its files, merged. The [hidden ones](Self::hidden_columns) are not here.
     pub columns: Vec<Column>,
-    /// Whether some of its values are cells of text, which a cast should parse as they were
-    /// written.
+    /// Whether a cast of its text must be done as it is read: some of its values are cells, which
+    /// are parsed as they were written, or its times have a zone.
     pub has_cells: bool,
     /// The columns that new files lack, although earlier ones had values for them.
     pub lacked: Vec<LackedColumn>,
     /// The columns whose cells in new files do not fit the types that the table remembers. They
     /// are text in this run.
-    pub misfits: Vec<Misfit>,
+    pub misfits: Vec<MisfitColumn>,
     /// Whether it has no files left, and only what is remembered of it gives its columns.
     pub is_purged: bool,
     /// The warning to give if the query reads its `_file_time`.
@@ -204,6 +208,17 @@ impl Source {
         )
     }
 
+    /// The columns of the `k=v` folders that `_file_time` comes from, as `dt` or `hour` do.
+    pub fn time_columns(&self) -> Result<Vec<String>> {
+        let Some(last) = self.parts.last().filter(|_| self.is_hidden(FILE_TIME)) else {
+            return Ok(Vec::new());
+        };
+        let own = Arc::clone(&last.reader).columns(&self.rules.usage, 1)?;
+        let mut found = file_time::folder_fields(&last.file.name);
+        found.retain(|name| !own.iter().any(|column| names::same(&column.name, name)));
+        Ok(found)
+    }
+
     /// Its columns, and all else that is remembered of it, in their stored form.
     pub fn columns_json(&self) -> serde_json::Value {
         let memory = Memory {
@@ -218,13 +233,23 @@ impl Source {
         &self.rules.settings
     }
 
+    /// How one of its columns writes its values.
+    pub fn notation(&self, column: &str) -> Notation {
+        Notation {
+            settings: Arc::clone(&self.rules.settings),
+            shown: self.rules.precedents.lock().of(&self.rules.key(column)),
+        }
+    }
+
+    /// Whether its delimiters or any of its cells speak for a decimal comma.
+    pub fn leans_to_commas(&self) -> bool {
+        let precedents = self.rules.precedents.lock();
+        precedents.semicolons == Some(true) || precedents.has_decimal_commas()
+    }
+
     /// The name under which a column is among its [`columns`](Self::columns).
     pub fn current_name<'a>(&'a self, name: &'a str) -> &'a str {
-        let find = |name| {
-            self.columns
-                .iter()
-                .find(|column| names::same(&column.name, name))
-        };
+        let find = |name| self.columns.iter().find(|it| names::same(&it.name, name));
         let column = find(name).or_else(|| find(self.rules.renames.current(name)));
         column.map_or(name, |column| &column.name)
     }
@@ -247,8 +272,8 @@ impl Source {
     }
 
     /// The error for one of its [`misfits`](Self::misfits), which names the first such cell.
-    pub fn misfit_error(&self, misfit: &Misfit) -> Error {
-        let part = &self.parts[misfit.file];
+    pub fn misfit_error(&self, misfit: &MisfitColumn) -> Error {
+        let part = &self.parts[misfit.part];
         let column = &misfit.column;
         let (line, cell) = match part.reader.first_misfit(column) {
             Ok(Some((line, cell))) => (
@@ -258,7 +283,7 @@ impl Source {
             Ok(None) => (String::new(), "a value".to_owned()),
             Err(error) => return error,
         };
-        let file = &part.file.name;
+        let file = &misfit.file;
         let known = sql_name(&misfit.known);
         let name = names::identifier(column);
         Error::input(format!(

@@ -70,6 +70,13 @@ pub fn of_rows<'a>(
     Ok(mixed(&hashes))
 }
 
+/// The hash of each value of one column.
+pub fn of_values(values: &dyn Array) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; values.len()];
+    add_column(values, 1, &mut hashes)?;
+    Ok(hashes)
+}
+
 /// Adds the hash of each value of `array`, which has a stored type, to its row's.
 #[expect(
     clippy::cast_possible_truncation,

@@ -254,11 +254,17 @@ impl<'a> Value<'a> {
                     .hint("put a name with spaces or signs in double quotes")),
             }
         };
-        self.list()?
-            .iter()
-            .map(rename)
-            .collect::<Result<_, _>>()
-            .map(Renames)
+        let all: Result<_, _> = self.list()?.iter().map(rename).collect();
+        let all = Renames(all?);
+        match all.reused_name() {
+            Some(Rename { new, .. }) => Err(self
+                .expected("a list in which no column takes the earlier name of another")
+                .hint(format!(
+                    "an old file would not say which `{new}` it has; pick the columns by \
+                     `_file_time` in the query instead"
+                ))),
+            None => Ok(all),
+        }
     }
 
     /// An expression, as text that the model's dialect reads.

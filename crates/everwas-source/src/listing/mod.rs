@@ -70,26 +70,33 @@ impl SkippedFile {
     }
 }
 
+/// The names of these files without their extensions.
+fn stems<'a>(files: impl Iterator<Item = &'a ListedFile>) -> HashSet<String> {
+    let stem = |file: &ListedFile| Some(formats::split_format(&file.name)?.0.to_owned());
+    files.filter_map(stem).collect()
+}
+
+/// Takes out the old workbooks that have a converted copy beside them, and says so.
+fn drop_converted(files: &mut Vec<ListedFile>) -> Option<Warning> {
+    let is_old = |file: &ListedFile| formats::is_often_converted(&file.name);
+    let copies = stems(files.iter().filter(|file| !is_old(file)));
+    let has_copy =
+        |file: &mut ListedFile| is_old(file) && copies.contains(formats::file_stem(&file.name));
+    let last = files.extract_if(.., has_copy).last()?.input.label;
+    let message = format!("skipped `{last}`, as another data file has the same name");
+    Some(Warning::new(WarningCode::FilesSkipped, message))
+}
+
 /// Fails if an export is among the `skipped` files, as its rows would be missed. Warns of others.
-///
-/// First it drops the workbooks among the `files` that have been converted.
 fn check_skipped(
     skipped: &[SkippedFile],
-    files: &mut Vec<ListedFile>,
+    files: &[ListedFile],
     settings: &SourceSettings,
 ) -> Result<Option<Warning>> {
-    let others = files
-        .iter()
-        .filter(|file| !formats::is_often_converted(&file.name));
-    let stems: HashSet<_> = others
-        .filter_map(|file| Some(formats::split_format(&file.name)?.0.to_owned()))
-        .collect();
-    files.retain(|file| {
-        !formats::is_often_converted(&file.name) || !stems.contains(formats::file_stem(&file.name))
-    });
     let Some(first) = skipped.first() else {
         return Ok(None);
     };
+    let stems = stems(files.iter());
     if let Some(export) = skipped
         .iter()
         .find(|file| file.is_export(settings) && !file.has_twin(&stems))

@@ -58,7 +58,8 @@ pub(crate) fn list(
             _ => skipped.push(SkippedFile { name, label: shown }),
         }
     }
-    warnings.extend(super::check_skipped(&skipped, &mut files, settings)?);
+    warnings.extend(super::drop_converted(&mut files));
+    warnings.extend(super::check_skipped(&skipped, &files, settings)?);
     Ok(Some(FileListing {
         files,
         is_folder: true,

@@ -19,7 +19,7 @@ use crate::listing::{FileListing, ListedFile};
 use crate::memory::FileColumns;
 use crate::reader::ReadRules;
 use crate::settings::{Format, SourceSettings};
-use crate::source::{Misfit, Source, SourceFile, SourceKind, SourcePart};
+use crate::source::{MisfitColumn, Source, SourceFile, SourceKind, SourcePart};
 use crate::text::standalone;
 use crate::{columns, file_name, formats, limits, memory, morsel, to_spark};
 
@@ -84,22 +84,9 @@ impl Opener<'_> {
         let settings = &*rules.settings;
         let parts: Vec<_> = listed.into_iter().map(|file| part(file, &rules)).collect();
 
-        let mut merged = MergedColumns::default();
-        let mut covers_known_files = remembered.is_some();
-        for mut column in remembered.into_iter().flatten() {
-            // An edited query may need a type that was not worked out before, and other settings
-            // may give another. Then every file has a say.
-            let is_typed = rules.types.contains_key(&column.name.to_lowercase());
-            if !is_typed && rules.usage.needs_type(&column.name) && !parts.is_empty() {
-                covers_known_files &= column.data_type.is_some();
-                if !covers_known_files || !parts.iter().any(|part| self.is_known(&part.file)) {
-                    column = Column::new(column.name, Some(Null));
-                }
-            }
-            merged.add(column);
-        }
+        let (mut merged, covers_known_files) = self.recalled(remembered, &parts, &rules);
         let is_covered = |at: &usize| covers_known_files && self.is_known(&parts[*at].file);
-        let (covered, mut new): (Vec<_>, Vec<_>) = (0..parts.len()).partition(is_covered);
+        let (covered, new): (Vec<_>, Vec<_>) = (0..parts.len()).partition(is_covered);
         let new_parts: Vec<_> = new.iter().map(|at| &parts[*at]).collect();
         let mut found = columns_of(&new_parts, &rules.usage)?;
         for (part, columns) in new_parts.iter().zip(&mut found) {
@@ -112,7 +99,7 @@ impl Opener<'_> {
         let mut new_files = Vec::new();
         for (at, mut columns) in new.iter().copied().zip(found) {
             if parts[at].reader.is_text() {
-                note_misfits(at, &columns, &rules, &mut misfits);
+                note_misfits((at, &parts[at]), &columns, &rules, &mut misfits);
             }
             for column in path_columns(&parts[at], settings) {
                 merged.add(column.clone());
@@ -120,8 +107,20 @@ impl Opener<'_> {
             }
             new_files.push(file_columns(&parts[at], formats[at], columns, is_folder));
         }
-        new.sort_by_cached_key(|at| memory::order(&parts[*at].file.name, settings));
-        self.settle_conventions(new.iter().map(|at| &parts[*at]), &rules);
+        // A table of format 1 remembers only the columns, so its last file must tell the rest.
+        let lacks_memory = self.remembered(name).is_some_and(|it| it.memory.is_none());
+        let last_known = covered
+            .into_iter()
+            .filter(|_| lacks_memory)
+            .max_by_key(|at| memory::order(&parts[*at].file.name, settings))
+            .and_then(|at| {
+                let reader = &parts[at].reader;
+                let mut columns = Arc::clone(reader).columns(&rules.usage, 1).ok()?;
+                reader.note_conventions();
+                self.rename(&mut columns, "").ok()?;
+                Some(file_columns(&parts[at], formats[at], columns, is_folder))
+            });
+        self.settle_conventions(name, &new_parts, &rules)?;
         self.add_absent(name, &mut merged, omits_nulls);
         if formats.iter().any(|it| formats::support(*it).has_cells) {
             self.keep_types(name, &mut merged, &misfits, settings);
@@ -146,21 +145,12 @@ impl Opener<'_> {
         source.memory.settings = settings.signature();
         source.memory.json_as_written = rules.keeps_json_as_written;
         source.rules = Arc::clone(&rules);
-        self.find_lacked(name, &mut source, new_files, || {
-            let at = covered
-                .into_iter()
-                .max_by_key(|at| memory::order(&parts[*at].file.name, settings))?;
-            let mut columns = Arc::clone(&parts[at].reader)
-                .columns(&rules.usage, 1)
-                .ok()?;
-            self.rename(&mut columns, "").ok()?;
-            Some(file_columns(&parts[at], formats[at], columns, is_folder))
-        });
+        self.find_lacked(name, &mut source, new_files, last_known);
         if source.is_hidden(FILE_TIME) {
             source.undated = self.check_file_times(name, &new_parts, &parts, settings)?;
         }
         Ok(Source {
-            has_cells,
+            has_cells: has_cells || settings.zone().is_some(),
             misfits,
             is_purged: parts.is_empty(),
             parts,
@@ -169,13 +159,62 @@ impl Opener<'_> {
         })
     }
 
-    /// Adds what the new files show of their conventions to the precedents, oldest first.
-    fn settle_conventions<'p>(&self, new: impl Iterator<Item = &'p SourcePart>, rules: &ReadRules) {
-        new.for_each(|part| part.reader.note_conventions());
+    /// Adds what the `new` files show of their conventions to the precedents, oldest first. Fails
+    /// if one shows that the table has misread earlier cells.
+    fn settle_conventions(
+        &self,
+        name: &TableName,
+        new: &[&SourcePart],
+        rules: &ReadRules,
+    ) -> Result<()> {
+        let mut new = new.to_vec();
+        new.sort_by_cached_key(|part| memory::order(&part.file.name, &rules.settings));
+        for SourcePart { file, reader, .. } in new {
+            reader.note_conventions();
+            let precedents = rules.precedents.lock();
+            if let Some((column, line)) = precedents.misread(&rules.settings)
+                && !self.is_forced()
+            {
+                return Err(Error::input(format!(
+                    "`{}` of `{name}` writes `{column}` another way than earlier exports were \
+                     taken to, whose cells could be read in two ways",
+                    file.name
+                ))
+                .with_hint(format!(
+                    "if they were misread, set the source's `{line}` and restate; if not, pass \
+                     `--force` to read each file as its own cells show"
+                )));
+            }
+        }
         if self.is_forced() {
             let precedents = &mut *rules.precedents.lock();
             precedents.columns.values_mut().for_each(Shown::let_differ);
         }
+        Ok(())
+    }
+
+    /// The `remembered` columns, and whether they say all that is needed of the known files.
+    fn recalled(
+        &self,
+        remembered: Option<Vec<Column>>,
+        parts: &[SourcePart],
+        rules: &ReadRules,
+    ) -> (MergedColumns, bool) {
+        let mut merged = MergedColumns::default();
+        let mut covers_known_files = remembered.is_some();
+        for mut column in remembered.into_iter().flatten() {
+            // An edited query may need a type that was not worked out before, and other settings
+            // may give another. Then every file has a say.
+            let is_typed = rules.types.contains_key(&column.name.to_lowercase());
+            if !is_typed && rules.usage.needs_type(&column.name) && !parts.is_empty() {
+                covers_known_files &= column.data_type.is_some();
+                if !covers_known_files || !parts.iter().any(|part| self.is_known(&part.file)) {
+                    column = Column::new(column.name, Some(Null));
+                }
+            }
+            merged.add(column);
+        }
+        (merged, covers_known_files)
     }
 
     /// Widens each column to its remembered type, so that no type narrows when the cells that
@@ -184,7 +223,7 @@ impl Opener<'_> {
         &self,
         name: &TableName,
         merged: &mut MergedColumns,
-        misfits: &[Misfit],
+        misfits: &[MisfitColumn],
         settings: &SourceSettings,
     ) {
         for known in self.typed_columns(name, settings) {
@@ -284,8 +323,13 @@ fn columns_of(parts: &[&SourcePart], usage: &Usage) -> Result<Vec<Vec<Column>>> 
     Ok(found.into_inner())
 }
 
-/// Adds those of the `columns` of a `file` that are the first not to fit their remembered types.
-fn note_misfits(file: usize, columns: &[Column], rules: &ReadRules, misfits: &mut Vec<Misfit>) {
+/// Adds those of the `columns` of a file that are the first not to fit their remembered types.
+fn note_misfits(
+    (at, part): (usize, &SourcePart),
+    columns: &[Column],
+    rules: &ReadRules,
+    misfits: &mut Vec<MisfitColumn>,
+) {
     for Column {
         name, data_type, ..
     } in columns
@@ -294,10 +338,11 @@ fn note_misfits(file: usize, columns: &[Column], rules: &ReadRules, misfits: &mu
             && !columns::fits(given, known)
             && !misfits.iter().any(|it| names::same(&it.column, name))
         {
-            misfits.push(Misfit {
+            misfits.push(MisfitColumn {
                 column: name.clone(),
                 known: known.clone(),
-                file,
+                file: part.file.name.clone(),
+                part: at,
             });
         }
     }

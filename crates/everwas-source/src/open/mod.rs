@@ -7,7 +7,7 @@
 mod feed;
 mod files;
 mod recall;
-mod survey;
+pub(crate) mod survey;
 mod tables;
 
 use std::path::Path;

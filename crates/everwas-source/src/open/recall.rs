@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::is_text;
-use everwas_rules::names::{TableName, identifier};
+use everwas_rules::names::{TableName, identifier, same};
 use everwas_rules::renames::{Rename, Renames};
 
 use super::Opener;
@@ -74,6 +74,14 @@ impl Opener<'_> {
     pub(super) fn remembered(&self, name: &TableName) -> Option<Remembered> {
         let mut remembered = Remembered::from_json(self.seen?.columns.get(name.to_string())?)?;
         remembered.rename(&self.renames());
+        // Earlier files had one name, and later ones the other.
+        for Rename { old, new } in &self.reading()?.renames.0 {
+            let columns = &mut remembered.columns;
+            let is_former = !same(self.renames().current(old), old) && !self.usage.names(old);
+            if is_former && columns.iter().any(|it| same(&it.name, new)) {
+                columns.retain(|it| !same(&it.name, old));
+            }
+        }
         Some(remembered)
     }
 
@@ -122,6 +130,7 @@ impl Opener<'_> {
             types,
             precedents: memory.flatten().unwrap_or_default().conventions.into(),
             lets_files_differ: self.seen.is_none() || self.is_forced(),
+            is_forced: self.is_forced(),
             keeps_json_as_written,
         })
     }
@@ -222,12 +231,12 @@ impl Opener<'_> {
     /// Finds the columns that the `new` files of a source lack. A table of format 1 does not say
     /// which files had which columns, so it goes by the `last_known` file, or else by all it has
     /// seen.
-    pub(super) fn find_lacked<'f>(
+    pub(super) fn find_lacked(
         &self,
         name: &TableName,
         source: &mut Source,
         new: Vec<FileColumns<'_>>,
-        last_known: impl FnOnce() -> Option<FileColumns<'f>>,
+        last_known: Option<FileColumns<'_>>,
     ) {
         if self.seen.is_none() {
             return;
@@ -239,10 +248,7 @@ impl Opener<'_> {
                 ..
             }) => memory.held = earlier.held,
             Some(Remembered { columns, .. }) => {
-                memory.note(
-                    &last_known().unwrap_or(of_table(columns)),
-                    source.settings(),
-                );
+                memory.note(&last_known.unwrap_or(of_table(columns)), source.settings());
             }
             None => {}
         }
@@ -259,6 +265,7 @@ impl Opener<'_> {
     ) -> Result<Source> {
         let own: Arc<[_]> = source.columns.clone().into();
         self.rename(&mut source.columns, &source.name)?;
+        source.has_cells = settings.zone().is_some();
         source.rules = self.rules(name, settings);
         for part in &mut source.parts {
             let reader = Arc::clone(&part.reader);
@@ -285,7 +292,7 @@ impl Opener<'_> {
         let count = merged.columns.len();
         self.add_absent(name, &mut merged, false);
         source.columns.extend(merged.columns.drain(count..));
-        self.find_lacked(name, &mut source, vec![of_table(own)], || None);
+        self.find_lacked(name, &mut source, vec![of_table(own)], None);
         Ok(source)
     }
 }

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::names::TableName;
+use everwas_rules::renames::Renames;
 use everwas_table::storage::{StorageUrl, TableLocation};
 
 use super::Opener;
+use crate::adapted::adapt;
 use crate::columns::Column;
 use crate::formats;
 use crate::formats::delta::DeltaTable;
 use crate::input::Input;
 use crate::listing::ListedFile;
+use crate::reader::ReadRules;
 use crate::settings::{Format, SourceSettings};
-use crate::source::{Source, SourceKind};
+use crate::source::{Source, SourceKind, SourcePart};
 
 impl Opener<'_> {
     /// A model's table, or `None` if it has no commit yet.
@@ -28,12 +31,12 @@ impl Opener<'_> {
 
     /// The rows that left a table's files between two of its versions, and those that came. A row
     /// that only moved is among both. With `as_after`, the first have the columns of the later
-    /// version too.
+    /// version too, which they get by these renames.
     pub fn changes(
         &self,
         before: &StorageUrl,
         after: &StorageUrl,
-        as_after: bool,
+        as_after: Option<&Renames>,
     ) -> Result<[Source; 2]> {
         let before = self.storage.open(before)?;
         let after = DeltaTable::load(self.storage.open(after)?)?;
@@ -50,11 +53,29 @@ impl Opener<'_> {
             return Ok([source(&after, Vec::new()), source(&after, after.parts()?)]);
         }
         let before = DeltaTable::load(before)?;
-        let reader = if as_after { &after } else { &before };
-        Ok([
-            source(reader, reader.parts_between(&before, &after)?),
-            source(&after, after.parts_between(&after, &before)?),
-        ])
+        let came = source(&after, after.parts_between(&after, &before)?);
+        let Some(renames) = as_after else {
+            return Ok([
+                source(&before, before.parts_between(&before, &after)?),
+                came,
+            ]);
+        };
+        let rules = Arc::new(ReadRules {
+            renames: renames.clone(),
+            ..ReadRules::default()
+        });
+        let reader = if renames.is_empty() { &after } else { &before };
+        let own: Arc<[_]> = reader.columns().into();
+        let mut gone = reader.parts_between(&before, &after)?;
+        for SourcePart { reader, .. } in &mut gone {
+            *reader = adapt(
+                Arc::clone(reader),
+                &rules,
+                &before.label,
+                Some(Arc::clone(&own)),
+            );
+        }
+        Ok([source(&after, gone), came])
     }
 
     /// A Delta table's rows.

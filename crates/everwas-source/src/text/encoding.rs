@@ -72,7 +72,7 @@ impl TextInput {
         // UTF-16 with no byte order mark can be valid UTF-8, with a zero beside each letter.
         let mut first_line = head.bytes.iter().take_while(|byte| !b"\r\n".contains(byte));
         if first_line.any(|byte| *byte == 0) {
-            return Err(text.undecodable(1));
+            return Err(text.undecodable(1).mended_by(r#"encoding = "utf-16le""#));
         }
         let count = |byte| memchr::memchr_iter(byte, &head.bytes).count();
         if count(b'\r') > 2 * count(b'\n') {

@@ -22,7 +22,6 @@ use crate::input::Input;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
 use crate::reader::{DecodedRows, DelimitedLayout, ReadRules, SourceReader, SparkInput};
-use crate::settings::DecimalMark;
 use crate::{limits, morsel};
 
 /// How one file holds its cells.
@@ -371,21 +370,12 @@ impl SourceReader for TextFile {
         };
         let mut layout = self.layout()?.on_spark().map_err(refusal)?;
         let start = self.start_profiles()?;
-        let had_commas = |shown: &Shown| {
-            shown.decimal_mark.is_mixed || shown.decimal_mark.first == Some(DecimalMark::Comma)
-        };
         layout.doubts_point |= start.has_decimal_commas()
             || self
                 .typed
                 .get()
                 .is_some_and(ColumnProfiles::has_decimal_commas)
-            || self
-                .rules
-                .precedents
-                .lock()
-                .columns
-                .values()
-                .any(had_commas);
+            || self.rules.precedents.lock().has_decimal_commas();
         layout.doubts_point &= self.rules.settings.decimal_mark.is_none();
         Ok(SparkInput::Delimited {
             layout,

@@ -154,13 +154,32 @@ pub(crate) fn read(input: &Input, rows: &[SampleRow], rules: &ReadRules) -> Resu
         }
     };
     let mut below = (top..rows.len()).filter(|at| !rows[*at].is_blank());
-    if let Some(last) = below.by_ref().take(settings.skip_rows.unwrap_or(0)).last() {
-        top = last + 1;
-    }
+    let skipped: Vec<_> = below
+        .by_ref()
+        .take(settings.skip_rows.unwrap_or(0))
+        .collect();
+    top = skipped.last().map_or(top, |last| last + 1);
     let data: Vec<_> = below.map(|at| &rows[at]).collect();
     let names = column_names(input, header, &data, rules)?;
-    if settings.skip_rows.is_none() {
-        refuse_units(input, &data, &settings.null_values)?;
+    if settings.skip_rows.is_none()
+        && let [first, rest @ ..] = &data[..]
+        && let Some(word) = unit(first, rest, &settings.null_values)
+    {
+        let message = format!("the first row has `{word}` above values, so it may hold units");
+        let error = input.error_at(first.line, message).with_hint(
+            "set the source's `skip_rows = 1` to leave it out, or `skip_rows = 0` if it is data",
+        );
+        return Err(error.mended_by("skip_rows = 1  # or 0, if that row is data"));
+    }
+    let mut skipped = skipped.iter().map(|at| &rows[*at]);
+    let has_units = skipped
+        .clone()
+        .any(|row| unit(row, &data, &settings.null_values).is_some());
+    if (has_units || skipped.any(|row| row.cells.iter().any(|cell| is_value(cell.trim()))))
+        && let Some(file) = rules.precedents.lock().top.note(&input.label, has_units)
+        && !rules.is_forced
+    {
+        return Err(would_lose_rows(file, "row of units", "skip_rows"));
     }
     Ok(Header { names, rows: top })
 }
@@ -211,12 +230,9 @@ fn column_names(
     Ok(names)
 }
 
-/// Fails if the first row of `data` has words where the others have numbers or dates, and looks
-/// more like their units than like a row whose values are missing.
-fn refuse_units(input: &Input, data: &[&SampleRow], null_values: &[String]) -> Result<()> {
-    let [first, rest @ ..] = data else {
-        return Ok(());
-    };
+/// A word that the `first` row has where the `rest` have numbers or dates, if that row looks more
+/// like their units than like one whose values are missing.
+fn unit<'a>(first: &'a SampleRow, rest: &[&SampleRow], null_values: &[String]) -> Option<&'a str> {
     let holds_values = |at: &usize| {
         let filled = rest
             .iter()
@@ -242,7 +258,7 @@ fn refuse_units(input: &Input, data: &[&SampleRow], null_values: &[String]) -> R
                 && !word.contains(|c: char| c.is_ascii_digit()))
             || UNITS.split(' ').any(|unit| unit.eq_ignore_ascii_case(word))
     };
-    let stands_alone = first.cells.len() > 1
+    let stands_alone = first.cell(0).is_empty()
         && first.filled() == 1
         && (others.iter().chain(&measured)).any(|at| {
             first.cell(*at).is_empty() && rest.iter().all(|row| !row.cell(*at).is_empty())
@@ -254,19 +270,9 @@ fn refuse_units(input: &Input, data: &[&SampleRow], null_values: &[String]) -> R
         })
         .count()
         > 1;
-    match words.first() {
-        Some(word)
-            if !words.iter().any(|word| is_value(word))
-                && (are_names || stands_alone || words.iter().any(is_unit)) =>
-        {
-            let message = format!("the first row has `{word}` above values, so it may hold units");
-            let error = input.error_at(first.line, message).with_hint(
-                "set the source's `skip_rows = 1` to leave it out, or `skip_rows = 0` if it is data",
-            );
-            Err(error.mended_by("skip_rows = 1"))
-        }
-        _ => Ok(()),
-    }
+    let are_units = !words.iter().any(|word| is_value(word))
+        && (are_names || stands_alone || words.iter().any(is_unit));
+    words.first().copied().filter(|_| are_units)
 }
 
 fn is_value(cell: &str) -> bool {
@@ -323,17 +329,46 @@ pub(crate) fn check_title(
     Ok(Some(Warning::new(WarningCode::TitleSkipped, message)))
 }
 
+/// Whether a row that starts with this `label` sums up others, as `Total (3 rows):` does.
+fn is_total(label: &str) -> bool {
+    let label = label.split(['(', ':']).next().unwrap_or_default();
+    TOTAL_LABELS.contains(&label.trim().to_lowercase().as_str())
+}
+
 /// Fails if the last row of a table starts with a `label` that makes it a sum of the others.
 pub(crate) fn refuse_total(input: &Input, line: u64, label: &str) -> Result<()> {
-    let label = label.trim().trim_end_matches(':').trim_end();
-    if !TOTAL_LABELS.contains(&label.to_lowercase().as_str()) {
+    if !is_total(label) {
         return Ok(());
     }
+    let label = label.trim().trim_end_matches(':');
     let message = format!("the last row starts with `{label}`, so it may be a total");
     Err(input
         .error_at(line, message)
         .with_hint(TOTAL_HINT)
         .mended_by("footer_rows = 1"))
+}
+
+/// Takes note of the first cells of the rows that `footer_rows` leaves out. Fails if one file has a
+/// total there and another has none.
+pub(crate) fn check_footer<'a>(
+    input: &Input,
+    mut labels: impl Iterator<Item = &'a str>,
+    rules: &ReadRules,
+) -> Result<()> {
+    let precedents = &mut *rules.precedents.lock();
+    match precedents.footer.note(&input.label, labels.any(is_total)) {
+        Some(file) if !rules.is_forced => Err(would_lose_rows(file, "total", "footer_rows")),
+        _ => Ok(()),
+    }
+}
+
+fn would_lose_rows(file: &str, what: &str, setting: &str) -> Error {
+    Error::input(format!(
+        "`{file}` has no {what} where other exports have one, so `{setting}` may leave out data"
+    ))
+    .with_hint(format!(
+        "export it again, or add a {what}; if what is left out is no data, pass `--force`"
+    ))
 }
 
 /// The error for a table with fewer rows than its footer should have.

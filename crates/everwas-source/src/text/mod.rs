@@ -16,6 +16,7 @@ pub(crate) mod file;
 pub(crate) mod header;
 pub(crate) mod json_value;
 mod moment;
+pub(crate) mod notation;
 mod number;
 mod parse;
 mod profile;

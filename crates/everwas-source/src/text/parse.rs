@@ -102,8 +102,10 @@ impl CellParser<'_> {
             }
             // A day is the same in every zone.
             DataType::Date32 => self.primitives::<Date32Type>(cells, to, |cell| {
-                let days = self.moment(cell, None)?.div_euclid(DAY);
-                i32::try_from(days).map_err(|_| CastFault::OutOfRange)
+                let micros = self.moment(cell, None)?;
+                let days = i32::try_from(micros.div_euclid(DAY)).ok();
+                days.filter(|_| self.is_cast || micros % DAY == 0)
+                    .ok_or(CastFault::OutOfRange)
             }),
             DataType::Timestamp(..) => {
                 let zone = self.settings.zone();
@@ -265,7 +267,7 @@ impl CellParser<'_> {
         let (objects, nulls, problems) = self.each(cells, entries);
         let offsets = OffsetBuffer::from_lengths(objects.iter().map(Vec::len));
         let all = || objects.iter().flatten();
-        let keys: ArrayRef = Arc::new(StringArray::from_iter_values(all().map(|(key, _)| key)));
+        let keys: ArrayRef = Arc::new(all().map(|(key, _)| Some(key)).collect::<StringArray>());
         let keys = convert(&keys, fields[0].data_type()).or_bug()?;
         let values = self.items(all().map(|(_, raw)| *raw), &offsets, &fields[1])?;
         let pairs = StructArray::try_new(fields.clone(), vec![keys, values], None).or_bug()?;

@@ -1,5 +1,7 @@
 //! The `SELECT` that gives the wanted columns of one group of files, cast as a scan casts them.
 
+use std::collections::HashMap;
+
 use arrow::datatypes::DataType;
 use chrono_tz::Tz;
 use everwas_core::error::Result;
@@ -46,10 +48,12 @@ impl Projection<'_> {
             zone: self.source.settings().zone().map(Tz::name),
             ..Style::default()
         };
+        let own = group.columns.iter().map(|column| &column.name);
+        let places = self.source.rules.renames.places(own);
         let mut file_columns = Vec::new();
         let mut items = Vec::new();
         for (wanted, alias) in self.wanted {
-            let (value, from) = self.value(group, &wanted.name, &mut file_columns)?;
+            let (value, from) = self.value((group, &places), &wanted.name, &mut file_columns)?;
             let to = &wanted.data_type;
             let attempt = || Attempt::new(&value, &from, to, style, &place);
             let item = match to {
@@ -92,14 +96,13 @@ impl Projection<'_> {
     /// way of a new entry in `file_columns`, or else it is NULL.
     fn value(
         &self,
-        group: &FileGroup,
+        (group, places): (&FileGroup, &HashMap<String, usize>),
         name: &str,
         file_columns: &mut Vec<FileColumn>,
     ) -> Result<(String, DataType)> {
         let settings = self.source.settings();
-        let own: Vec<_> = group.columns.iter().map(|it| it.name.clone()).collect();
-        let in_files = self.source.rules.renames.find(&own, name);
-        let in_files = in_files.map(|at| &group.columns[at]);
+        let place = places.get(&self.source.current_name(name).to_lowercase());
+        let in_files = place.map(|at| &group.columns[*at]);
         Ok(match (in_files, self.in_paths(group, name)?) {
             (Some(column), _) if group.layout.is_some() => {
                 let null_values = settings.null_values.iter().map(String::as_str);

@@ -125,6 +125,22 @@ impl ResolvedPlan {
     }
 }
 
+/// Adds to an error in planning the cell that has made text of a column, as that may be its cause.
+pub(crate) fn with_misfit<'a>(
+    error: Error,
+    sources: impl IntoIterator<Item = &'a Arc<Source>>,
+) -> Error {
+    let mut sources = sources.into_iter();
+    let Some(misfit) = sources.find_map(|it| Some(it.misfit_error(it.misfits.first()?))) else {
+        return error;
+    };
+    let own = error
+        .hint()
+        .map_or(String::new(), |hint| format!("{hint}.\n"));
+    let hint = format!("{own}Also, {misfit}: {}", misfit.hint().unwrap_or_default());
+    error.with_hint(hint)
+}
+
 /// Collects the views and sources under one query.
 pub(crate) struct Resolver<'a> {
     session: &'a Session,
@@ -156,7 +172,9 @@ impl<'a> Resolver<'a> {
             };
             resolver.sources.insert(name, source);
         }
-        let (plan, spellings) = resolver.plan_parsed(&parsed)?;
+        let (plan, spellings) = resolver
+            .plan_parsed(&parsed)
+            .map_err(|error| with_misfit(error, resolver.sources.values()))?;
         let views = resolver
             .views
             .iter()

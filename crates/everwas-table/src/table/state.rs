@@ -108,10 +108,9 @@ impl Contents {
 pub struct WidenedToText {
     /// The key in `column_sets` of the column as it was.
     pub was: String,
-    /// The last batch before the widening.
-    pub after: Time,
-    /// The batch by which every open version had been given the export's spelling.
-    pub respelt_by: Option<Time>,
+    /// The last batch whose cells count by their values. It is `None` in a history that waits for
+    /// its next snapshot.
+    pub until: Option<Time>,
 }
 
 /// The parts of a model that cannot change once the table holds rows.

@@ -1,11 +1,11 @@
 //! The lists of columns that a table's hashes are of. Rows are compared with a record by the
 //! columns that the record was made from, so a new, wider or renamed column changes nothing.
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use everwas_core::rows::hash;
 use everwas_core::types;
 use everwas_source::{Column, columns_from_json, columns_to_json};
-use everwas_table::Contents;
+use everwas_table::{Contents, WidenedToText};
 
 use crate::schema::lookup::NAME_NOW;
 
@@ -36,4 +36,10 @@ pub(crate) fn find(contents: &Contents, key: &str) -> Option<Schema> {
         }
     };
     Some(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+}
+
+/// The type that a column had before it was `widened`.
+pub(crate) fn type_before_text(contents: &Contents, widened: &WidenedToText) -> Option<DataType> {
+    let was = find(contents, &widened.was)?;
+    Some(was.fields().first()?.data_type().clone())
 }

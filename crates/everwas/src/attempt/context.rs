@@ -8,7 +8,6 @@ use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::Interval;
 use everwas_rules::model::{Model, RunRecord, Stores};
 use everwas_rules::time::Time;
-use everwas_source::SourceSettings;
 use everwas_sql::{Driver, DriverFile, Query, Session};
 use everwas_table::{Draft, Sink};
 use parking_lot::Mutex;
@@ -68,10 +67,22 @@ impl RunContext<'_> {
         self.query.source_names().len() > 1
     }
 
-    /// The settings of the query's sources.
-    pub(crate) fn source_settings(&self) -> Vec<&SourceSettings> {
-        let sources = self.query.sources().iter();
-        sources.map(|source| source.settings()).collect()
+    /// The first of the driver's [files](Self::files) to have a cell that does not fit, for each
+    /// source of the query's `column`.
+    pub(crate) fn files_with_misfits(&self, column: &str) -> Vec<usize> {
+        let origins = self.query.origins(position(&self.query.schema(), column));
+        let mut found = Vec::new();
+        for source in self.query.sources() {
+            for misfit in &source.misfits {
+                let own = source.current_name(&misfit.column).to_owned();
+                if origins.contains(&(source.name.clone(), own)) {
+                    let long = DriverFile::name_among_several(&source.name, &misfit.file);
+                    let is_it = |file: &DriverFile| file.name == misfit.file || file.name == long;
+                    found.extend(self.files().iter().position(is_it));
+                }
+            }
+        }
+        found
     }
 
     /// The columns that the query gives alike whenever it reads the same rows.

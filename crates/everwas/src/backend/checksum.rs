@@ -19,18 +19,21 @@ pub(super) fn of_sum(tag: &str, columns: &Schema, sum: u64) -> Checksum {
     }
 }
 
-/// Each row's hash over `columns`. A column that has since been widened or renamed counts as it was, and one
-/// that `chunk` lacks as NULL.
+/// Each row's hash over `columns`. A column that has since been widened or renamed counts as it
+/// was, and one that `chunk` lacks as NULL.
 pub(super) fn row_hashes(chunk: &RecordBatch, columns: &Schema) -> Result<Vec<u64>> {
-    let schema = chunk.schema_ref();
-    let cells = columns.fields().iter().filter_map(|field| {
-        let values = chunk.column(position_now(schema, field)?);
-        let as_before = widen::without_loss(values, field.data_type())
-            .or_else(|| spelling::as_before(values, field.data_type()));
-        Some((
-            field.name().as_str(),
-            as_before.unwrap_or_else(|| values.clone()),
-        ))
-    });
+    let mut cells = Vec::new();
+    for field in columns.fields() {
+        let Some(at) = position_now(chunk.schema_ref(), field) else {
+            continue;
+        };
+        let (name, was, values) = (field.name().as_str(), field.data_type(), chunk.column(at));
+        if spelling::becomes_text(was, values.data_type()) {
+            cells.extend(spelling::as_before(values, was)?.map(|part| (name, part)));
+        } else {
+            let as_before = widen::without_loss(values, was);
+            cells.push((name, as_before.unwrap_or_else(|| values.clone())));
+        }
+    }
     hash::of_rows(chunk.num_rows(), cells)
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use everwas_core::error::Error;
 use everwas_core::warning::WarningCode;
 use everwas_rules::batches::{BatchStats, Drift};
@@ -70,7 +70,9 @@ pub(super) fn decide(
         if missing == 0 {
             return Ok(Way::Redo);
         }
-        if !has_same_basis {
+        let is_respelt =
+            columns_of(search, draft, time, record) != columns_given(search, draft, record);
+        if !has_same_basis || is_respelt {
             return Err(other_values(search, time, missing).into());
         }
     }
@@ -107,7 +109,7 @@ pub(super) fn decide(
         );
         context.warn(WarningCode::BatchAltered, message);
     }
-    Ok(Way::AddMissing(columns_of(search, draft, record)))
+    Ok(Way::AddMissing(columns_of(search, draft, time, record)))
 }
 
 /// Whether the query is known to give for a batch just the rows that were applied.
@@ -144,7 +146,7 @@ fn compare_stored(
         batch_files,
         ..search.source()
     };
-    let columns = columns_of(search, draft, record);
+    let columns = columns_of(search, draft, time, record);
     search
         .backend
         .compare_stored(source, time, &columns, false, draft)
@@ -166,9 +168,25 @@ fn missing_rows(
     Ok(compare_stored(search, draft, time, record, &search.batch_files)?.missing)
 }
 
+/// The columns in which the batch's rows are compared. One that has become text since counts by its
+/// values, as the stored rows need not have the export's spelling.
+fn columns_of(search: &Search<'_>, draft: &Draft<'_>, time: Time, record: &BatchRecord) -> Schema {
+    let contents = &draft.state.contents;
+    let as_before = |field: &FieldRef| {
+        let widened = contents.widened_to_text.get(field.name());
+        let was = widened
+            .filter(|it| it.until.is_none_or(|until| time <= until))
+            .and_then(|it| column_sets::type_before_text(contents, it));
+        let data_type = was.unwrap_or_else(|| field.data_type().clone());
+        field.as_ref().clone().with_data_type(data_type)
+    };
+    let given = columns_given(search, draft, record);
+    Schema::new(given.fields().iter().map(as_before).collect::<Vec<_>>())
+}
+
 /// The table's columns that the query gave when it made this record. Those that come from the
 /// names of files count only if the names matter.
-fn columns_of(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> Schema {
+fn columns_given(search: &Search<'_>, draft: &Draft<'_>, record: &BatchRecord) -> Schema {
     let context = search.context;
     let basis = record.basis.as_ref();
     let Some(then) =

@@ -6,7 +6,7 @@ use everwas_core::error::Error;
 use everwas_core::warning::WarningCode;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::time::Time;
-use everwas_table::{Contents, DataFile, Draft, WidenedToText};
+use everwas_table::{Contents, Draft, WidenedToText};
 use tracing::info_span;
 
 use super::guards::snapshots::{Refused, first_refused};
@@ -17,7 +17,7 @@ use crate::attempt::restart::AttemptResult;
 use crate::backend::steps::{Fill, MAX_SNAPSHOTS, SnapshotPass};
 use crate::discovery::imported::check_rewind;
 use crate::schema::lookup::without;
-use crate::schema::spelling::Respelling;
+use crate::schema::spelling::{self, Respelling};
 
 pub(super) fn apply(
     work: Work<'_>,
@@ -36,19 +36,19 @@ pub(super) fn apply(
     let contents = &mut draft.state.contents;
     let mut is_first = contents.batches.keys().all(|time| plan.redo.contains(time));
     let mut unfilled = columns_to_fill(work, contents);
-    let mut unspelt = columns_to_respell(work, contents);
+    let respellings = columns_to_respell(work, contents);
     if !unfilled.is_empty() && plan.is_empty() {
         // A column is filled in the run that adds it, so it waits for a batch to fill it from.
         draft.schema = without(&draft.schema, &work.context.columns.new).into();
     }
 
     // New columns are filled from the first snapshot that has values for them, and text is respelt
-    // until a snapshot has had every open key. The snapshots before that are applied one by one.
+    // up to the one that widened it. The snapshots before that are applied one by one.
     let mut times = plan.apply.as_slice();
-    while !(unfilled.is_empty() && unspelt.is_empty())
-        && let [time, later @ ..] = times
-    {
+    while let [time, later @ ..] = times {
         let mut fill = |fill| work.backend.backfill(work.source, fill, *time, draft);
+        let due = respellings.iter().filter(|(until, _)| time <= until);
+        let unspelt: Vec<_> = due.map(|(_, column)| column.clone()).collect();
         if !unspelt.is_empty() {
             fill(Fill::Spelling(&unspelt))?;
         }
@@ -56,57 +56,44 @@ pub(super) fn apply(
             let filled = unfilled.drain(..).map(|name| (name, *time));
             draft.state.contents.filled_columns.extend(filled);
         }
-        if unfilled.is_empty() && unspelt.is_empty() {
+        if unfilled.is_empty() && respellings.iter().all(|(until, _)| until <= time) {
             break;
         }
         pass(work, rules, &[*time], is_first, &mut outcome, draft)?;
         times = later;
         is_first = false;
-        let versions = work.context.bound.history()?;
-        let open = draft
-            .files
-            .iter()
-            .filter(|file| versions.may_hold_open(file));
-        let rows = outcome.batches.get(time).map_or(0, |it| it.stats.rows);
-        if rules.by_time || rows >= open.map(DataFile::live_rows).sum() {
-            let widened = &mut draft.state.contents.widened_to_text;
-            for Respelling { column, .. } in unspelt.drain(..) {
-                widened
-                    .entry(column)
-                    .and_modify(|it| it.respelt_by = Some(*time));
-            }
-        }
     }
     pass(work, rules, times, is_first, &mut outcome, draft)?;
     Ok(outcome)
 }
 
-/// The columns that were widened to text, and in which an open version may not have the export's
-/// spelling yet.
+/// The columns that were widened to text, each with the last snapshot that may only respell it.
 fn columns_to_respell(
     Work { context, plan, .. }: Work<'_>,
     contents: &mut Contents,
-) -> Vec<Respelling> {
-    // A rewind takes back the respelling too, so it is done again.
-    for widened in contents.widened_to_text.values_mut() {
-        widened
-            .respelt_by
-            .take_if(|time| plan.redo.first().is_some_and(|from| *time >= *from));
+) -> Vec<(Time, Respelling)> {
+    let Some(first) = plan.apply.first() else {
+        return Vec::new();
+    };
+    // One snapshot respells, or all up to that whose cells did not fit, however the runs fell.
+    let last_applied = contents.batches.keys().next_back().copied();
+    for (column, widened) in &mut contents.widened_to_text {
+        let files = context.files_with_misfits(column);
+        let has_misfit = |time: &Time| plan.batch_files.files(*time).any(|it| files.contains(&it));
+        let own = plan.apply.iter().copied().find(has_misfit);
+        widened.until = widened.until.or(own.max(Some(*first)).max(last_applied));
     }
     let respelling = |(column, widened): (&String, &WidenedToText)| {
-        let is_due = widened.respelt_by.is_none() && context.bound.given.index_of(column).is_ok();
-        let was = column_sets::find(contents, &widened.was).filter(|_| is_due)?;
-        Some(Respelling {
+        context.bound.given.index_of(column).ok()?;
+        let respelling = Respelling {
             column: column.clone(),
-            was: was.fields().first()?.data_type().clone(),
-            after: widened.after,
-        })
+            was: column_sets::type_before_text(contents, widened)?,
+            notation: spelling::notation(context.query, column),
+        };
+        Some((widened.until?, respelling))
     };
-    contents
-        .widened_to_text
-        .iter()
-        .filter_map(respelling)
-        .collect()
+    let all = contents.widened_to_text.iter();
+    all.filter_map(respelling).collect()
 }
 
 /// Takes the history back to how it stood before the batch of `from`.

@@ -1,6 +1,6 @@
 //! The steps that turn a table and a query into a draft of the table's next version.
 
-use everwas_core::error::{Error, Result};
+use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::warning::Warning;
 use everwas_rules::intervals::{Interval, merged};
 use everwas_rules::model::RunRecord;
@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, query, renames, sources, to_text};
+use super::{audits, auto_compaction, old_names, query, sources, to_text};
 use crate::attempt::context::RunContext;
-use crate::attempt::restart::{AttemptResult, Strategy};
+use crate::attempt::restart::{AttemptError, AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
 use crate::discovery::record::record;
 use crate::engine::{Engine, LogNote};
@@ -54,9 +54,6 @@ impl<'a> Run<'a> {
             table,
             ..
         } = *self;
-        if !engine.options.force {
-            to_text::check_cells(model, table, self.query)?;
-        }
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?
             .with_text_allowed(self.query, engine.options.force);
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
@@ -212,6 +209,7 @@ impl<'a> Run<'a> {
             self.restate_from
         };
         sources::check_lookups(&context)?;
+        to_text::check_cells(&context, self.model, self.table)?;
         let mut plan = info_span!("discover")
             .in_scope(|| BatchPlan::new(backend, &context, draft, restate_from))?;
         // Which of a feed's files have new events is known only once those are applied.
@@ -226,7 +224,7 @@ impl<'a> Run<'a> {
             .any(|source| source.has_renames())
         {
             let deciding = sources::deciding_columns(&context);
-            renames::check_old_names(&context, &deciding, &plan.applied_files())?;
+            old_names::check(&context, &deciding, &plan.applied_files())?;
         }
 
         let rows: u64 = plan
@@ -244,11 +242,16 @@ impl<'a> Run<'a> {
             taken_back = plan.redo.len(),
             expected_rows = rows
         );
-        let outcome = span.in_scope(|| kinds::apply(backend, &context, &plan, draft))?;
-
-        if is_feed {
-            sources::check_columns(&context, &outcome.fresh_files)?;
+        let outcome = span.in_scope(|| kinds::apply(backend, &context, &plan, draft));
+        match &outcome {
+            Ok(outcome) if is_feed => sources::check_columns(&context, &outcome.fresh_files)?,
+            // An event with no time is better explained by the column that its file lacks.
+            Err(AttemptError::Failed(error)) if is_feed && error.kind() == ErrorKind::Input => {
+                sources::check_columns(&context, &(0..context.files().len()).collect())?;
+            }
+            _ => {}
         }
+        let outcome = outcome?;
         // Reading the files may have settled more of their conventions.
         plan.has_news |= sources::record(&context, draft);
         report.counts += outcome.total();

@@ -10,8 +10,8 @@ mod intervals;
 pub(crate) mod invariants;
 mod key_widening;
 mod lifetime;
+mod old_names;
 pub(crate) mod query;
-mod renames;
 mod sources;
 mod to_text;
 

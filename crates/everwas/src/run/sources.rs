@@ -13,7 +13,7 @@ use everwas_source::{LackedColumn, Source};
 use everwas_sql::{Coverage, DriverFile, Query, Reading, RowExpr, Seen, Session};
 use everwas_table::{Draft, Table};
 
-use super::renames::reads_both;
+use super::old_names::reads_both;
 use crate::attempt::context::RunContext;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
@@ -179,7 +179,10 @@ pub(super) fn check_columns(context: &RunContext<'_>, fresh: &BTreeSet<usize>) -
                 return Err(Error::refused(lack(source, lacked)).with_hint(ways_on(lacked, is_key)));
             }
             if (is_deciding || lacked.is_first) && warned.insert(column) {
-                let message = format!("{}; it is NULL in those rows", lack(source, lacked));
+                let message = format!(
+                    "{}; it is NULL in those rows, unless `renamed_columns` gives its new name",
+                    lack(source, lacked)
+                );
                 context.warn(WarningCode::FileLacksColumns, message);
             }
         }
@@ -192,6 +195,8 @@ pub(super) fn deciding_columns(context: &RunContext<'_>) -> Vec<usize> {
     let bound = context.bound;
     let mut fields: Vec<FieldRef> = bound.key_columns.clone();
     fields.extend(bound.detector.inputs());
+    let times = bound.row_time.iter().chain(&bound.ingest);
+    fields.extend(times.map(|at| bound.data.fields()[*at].clone()));
     let options = bound.delete_when.iter().chain(&bound.dedupe_by);
     fields.extend(
         options
@@ -227,8 +232,8 @@ fn ways_on(lacked: &LackedColumn, is_key: bool) -> String {
     let old = names::identifier(column);
     let first = match &lacked.new_name {
         Some(new) => format!(
-            "if it is now `{new}`, give the model's kind `renamed_columns [{old} AS {}]`; else put \
-             it back",
+            "if it is now `{new}`, give the model's kind `renamed_columns [{old} AS {}]` and use \
+             that name in the model; else put it back",
             names::identifier(new)
         ),
         None => format!(
@@ -236,6 +241,9 @@ fn ways_on(lacked: &LackedColumn, is_key: bool) -> String {
              else put it back"
         ),
     };
+    if lacked.is_foreign && lacked.file.is_some() {
+        return format!("if the export has failed, list it in the source's `exclude`; {first}");
+    }
     if is_key {
         return first;
     }

@@ -2,29 +2,35 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, Schema};
 use everwas_core::error::{Error, Result};
-use everwas_core::rows;
+use everwas_core::rows::{self, hash};
 use everwas_rules::model::Delivery;
 use everwas_rules::names::{self, TableName};
 use everwas_sql::Query;
 use everwas_table::{Draft, Table, WidenedToText};
 
 use super::query::text_columns;
+use super::sources;
 use crate::attempt::column_sets;
+use crate::attempt::context::RunContext;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::lookup::position;
-use crate::schema::renamed;
-use crate::schema::spelling::{as_if_widened, becomes_text, hashes};
+use crate::schema::{renamed, spelling};
 
 /// Fails if a column that the query reads with no cast has a cell that does not fit its type.
-pub(super) fn check_cells(model: &ProjectModel, table: &Table, query: &Query) -> Result<()> {
+pub(super) fn check_cells(
+    context: &RunContext<'_>,
+    model: &ProjectModel,
+    table: &Table,
+) -> Result<()> {
+    let query = context.query;
     let sources = query.sources();
-    if sources.iter().all(|source| source.misfits.is_empty()) {
+    if context.options.force || sources.iter().all(|source| source.misfits.is_empty()) {
         return Ok(());
     }
     let uncast = query.uncast_influences(&text_columns(model, table, query));
@@ -32,14 +38,25 @@ pub(super) fn check_cells(model: &ProjectModel, table: &Table, query: &Query) ->
         for misfit in &source.misfits {
             let column = source.current_name(&misfit.column).to_owned();
             if uncast.contains(&(source.name.clone(), column)) {
-                return Err(source.misfit_error(misfit));
+                return Err(with_lacked_columns(context, source.misfit_error(misfit)));
             }
         }
     }
     Ok(())
 }
 
-/// Notes the columns that `draft` has widened to text, so that their open versions are respelt.
+/// One `--force` lets both a misfit and a lacked column through, so the error tells of both.
+fn with_lacked_columns(context: &RunContext<'_>, misfit: Error) -> Error {
+    let Err(lack) = sources::check_columns(context, &(0..context.files().len()).collect()) else {
+        return misfit;
+    };
+    let [first, second] = [&lack, &misfit].map(|error| error.hint().unwrap_or_default());
+    let hint = format!("{first}.\nAlso, {misfit}: {second}");
+    lack.with_hint(hint)
+}
+
+/// Notes the columns that `draft` has widened to text, whose stored values need not be spelt as the
+/// export spells them.
 pub(super) fn record(
     engine: &Engine<'_>,
     (model, query): (&ProjectModel, &Query),
@@ -50,22 +67,20 @@ pub(super) fn record(
     let before = renamed::schema(&draft.base.schema, &columns.renames);
     let delivery = model.definition.kind.history().map(|it| &it.delivery);
     for (was, now) in before.fields().iter().zip(columns.table.fields()) {
-        if !becomes_text(was.data_type(), now.data_type()) {
+        if !spelling::becomes_text(was.data_type(), now.data_type()) {
             continue;
         }
         if bound.key_columns.contains(now) {
             check_key(engine, query, was, draft)?;
-        } else if let Some(Delivery::Snapshots(rules)) = delivery {
-            let contents = &mut draft.state.contents;
-            let last_batch = contents.batches.keys().next_back().copied();
-            let widened = WidenedToText {
-                was: column_sets::register(contents, &Schema::new([was.clone()])),
-                // By time, a version may start after its batch.
-                after: last_batch.filter(|_| !rules.by_time).unwrap_or(engine.now),
-                respelt_by: None,
-            };
-            contents.widened_to_text.insert(now.name().clone(), widened);
+            continue;
         }
+        let contents = &mut draft.state.contents;
+        let last_batch = contents.batches.keys().next_back().copied();
+        let widened = WidenedToText {
+            was: column_sets::register(contents, &Schema::new([was.clone()])),
+            until: last_batch.filter(|_| !matches!(delivery, Some(Delivery::Snapshots(_)))),
+        };
+        contents.widened_to_text.insert(now.name().clone(), widened);
     }
     Ok(())
 }
@@ -77,18 +92,14 @@ fn check_key(engine: &Engine<'_>, query: &Query, was: &Field, draft: &Draft<'_>)
     let Some(column) = position(&query.schema(), was.name()) else {
         return Ok(());
     };
-    let sources: Vec<_> = query.sources().iter().map(|it| it.settings()).collect();
+    let notation = spelling::notation(query, was.name());
     let mut spelt = HashSet::new();
     let mut meant = HashSet::new();
     query.read_in_order(&mut |chunk| {
         let cells = chunk.column(column);
-        let own = hashes(cells)?;
-        for reading in as_if_widened(cells, was.data_type(), &sources)? {
-            let all = hashes(&reading)?.into_iter().enumerate();
-            let others = all.filter(|(row, hash)| reading.is_valid(*row) && *hash != own[*row]);
-            meant.extend(others.map(|(_, hash)| hash));
-        }
-        spelt.extend(own);
+        let widened = spelling::as_if_widened(cells, was.data_type(), &notation)?;
+        meant.extend(hash::of_values(&widened)?);
+        spelt.extend(hash::of_values(cells)?);
         Ok(())
     })?;
     meant.retain(|hash| !spelt.contains(hash));
@@ -99,7 +110,10 @@ fn check_key(engine: &Engine<'_>, query: &Query, was: &Field, draft: &Draft<'_>)
     let session = engine.session_on(&TableName::new([ROWS]), draft)?;
     session.plan_sql(&sql)?.read_in_order(&mut |chunk| {
         let stored = chunk.column(0);
-        match hashes(stored)?.iter().position(|hash| meant.contains(hash)) {
+        match hash::of_values(stored)?
+            .iter()
+            .position(|hash| meant.contains(hash))
+        {
             Some(row) => Err(split_key(was, stored, row)),
             None => Ok(()),
         }

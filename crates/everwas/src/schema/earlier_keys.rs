@@ -8,17 +8,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows::hash;
 use everwas_core::{rows, types};
 use everwas_rules::dialect::Dialect;
 use everwas_sql::{RowExpr, Session};
 use everwas_table::{Forgotten, Table};
 
 use super::lookup::position;
-use super::renamed;
-use super::spelling::hashes;
+use super::{renamed, spelling};
 use crate::project::ProjectModel;
 
 /// SQL types, by the names of their columns in lower case.
@@ -140,6 +140,14 @@ impl EarlierKey {
 
 /// `values` as an earlier type, and whether each would widen to what it is now.
 fn narrowed(values: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec<bool>)> {
+    if spelling::becomes_text(to, values.data_type()) {
+        // `007` was the key 7.
+        let [narrow, rest] = spelling::as_before(values, to)?;
+        return Ok((
+            narrow,
+            (0..rest.len()).map(|row| rest.is_null(row)).collect(),
+        ));
+    }
     // Arrow's own cast gives NULL for the values that are out of range.
     let narrow = types::convert(values, to).or_else(|_| arrow::compute::cast(values, to));
     let narrow = narrow.unwrap_or_else(|_| new_null_array(to, values.len()));
@@ -148,12 +156,12 @@ fn narrowed(values: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec<bool>)> {
         // A `FLOAT` may have been widened through its text.
         ways_back.push(types::convert(&narrow, &DataType::Utf8View).or_bug()?);
     }
-    let wanted = hashes(values)?;
+    let wanted = hash::of_values(values)?;
     let mut fits = vec![false; values.len()];
     for way in ways_back {
         let back = types::convert(&way, values.data_type());
         let back = back.unwrap_or_else(|_| new_null_array(values.data_type(), values.len()));
-        for (row, found) in hashes(&back)?.into_iter().enumerate() {
+        for (row, found) in hash::of_values(&back)?.into_iter().enumerate() {
             fits[row] |= found == wanted[row];
         }
     }

@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::kernels::zip::zip;
+use arrow::compute::{is_not_null, nullif};
 use arrow::datatypes::{DataType, Field};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::hash;
 use everwas_core::{rows, types};
-use everwas_rules::time::Time;
-use everwas_source::{SourceSettings, readings};
+use everwas_source::Notation;
+use everwas_sql::Query;
+
+use super::lookup::position;
 
 /// A column whose open versions may not have the export's spelling yet.
 #[derive(Clone, Debug)]
@@ -21,8 +24,8 @@ pub(crate) struct Respelling {
     pub column: String,
     /// Its type before the widening.
     pub was: DataType,
-    /// Versions that start later were never of that type.
-    pub after: Time,
+    /// How the export writes it.
+    pub notation: Notation,
 }
 
 /// Whether values of the type `from` become text in `to`, as a whole or in one of their fields.
@@ -46,7 +49,7 @@ pub(super) fn widened(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if to.is_string() {
         return types::convert(&text, to).or_bug();
     }
-    Ok(readings(&text, to, &SourceSettings::default())?.swap_remove(0))
+    Notation::default().rounded_values(&text, to)
 }
 
 /// Objects and arrays become JSON.
@@ -69,61 +72,62 @@ fn as_text(values: &ArrayRef) -> Result<ArrayRef> {
     ))
 }
 
-/// The text that each of these `cells` would have become, had it been stored as the type `was`:
-/// one array for each way in which it can be read, with NULL where it cannot.
+/// How the source writes the query's `column`.
+pub(crate) fn notation(query: &Query, column: &str) -> Notation {
+    let origins = query.origins(position(&query.schema(), column));
+    let of_source = |(name, column): &(String, String)| {
+        let source = query.sources().iter().find(|it| it.name == *name)?;
+        Some(source.notation(column))
+    };
+    origins.iter().find_map(of_source).unwrap_or_default()
+}
+
+/// The text that each of these `cells` would have become, had it been stored as the type `was`. One
+/// that is no such value stays as it is.
 pub(crate) fn as_if_widened(
     cells: &ArrayRef,
     was: &DataType,
-    sources: &[&SourceSettings],
-) -> Result<Vec<ArrayRef>> {
+    notation: &Notation,
+) -> Result<ArrayRef> {
+    let values = notation.values(&as_text(cells)?, was)?;
+    let text = widened(&values, cells.data_type())?;
+    zip(&is_not_null(&values).or_bug()?, &text, cells).or_bug()
+}
+
+/// `cells` as the type that they had before they became text, and the text of those that are no
+/// such values.
+pub(crate) fn as_before(cells: &ArrayRef, was: &DataType) -> Result<[ArrayRef; 2]> {
     let text = as_text(cells)?;
-    let mut all = Vec::new();
-    for settings in sources {
-        for values in readings(&text, was, settings)? {
-            all.push(widened(&values, cells.data_type())?);
-        }
-    }
-    Ok(all)
-}
-
-/// `cells` as the type that they had before they became text, if each is such a value.
-pub(crate) fn as_before(cells: &ArrayRef, was: &DataType) -> Option<ArrayRef> {
-    if !becomes_text(was, cells.data_type()) {
-        return None;
-    }
-    let all = readings(&as_text(cells).ok()?, was, &SourceSettings::default()).ok()?;
-    all.into_iter()
-        .find(|values| values.null_count() == cells.null_count())
-}
-
-pub(crate) fn hashes(values: &ArrayRef) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; values.len()];
-    hash::add_column(values, 1, &mut hashes)?;
-    Ok(hashes)
+    let values = Notation::default().rounded_values(&text, was)?;
+    let rest = nullif(&text, &is_not_null(&values).or_bug()?).or_bug()?;
+    Ok([values, rest])
 }
 
 /// The `stored` versions with each value that the same row of `given` spells otherwise taken from
-/// there, and which rows that has changed. `starts` are the versions' starts.
+/// there, and which rows that has changed.
 pub(crate) fn respelt(
     stored: &RecordBatch,
     given: &RecordBatch,
-    starts: &[i64],
     columns: &[Respelling],
-    sources: &[&SourceSettings],
 ) -> Result<(RecordBatch, Vec<bool>)> {
+    let plain = Notation::default();
     let mut all = stored.columns().to_vec();
     let mut is_changed = vec![false; stored.num_rows()];
-    for Respelling { column, was, after } in columns {
+    for Respelling {
+        column,
+        was,
+        notation,
+    } in columns
+    {
         let at = stored.schema_ref().index_of(column).or_bug()?;
         let cells = rows::column(given, column)?;
-        let (old, new) = (hashes(&all[at])?, hashes(cells)?);
-        let readings = as_if_widened(cells, was, sources)?;
-        let readings: Vec<_> = readings.iter().map(hashes).collect::<Result<_>>()?;
+        let meant = |text, notation| hash::of_values(&as_if_widened(text, was, notation)?);
+        let (old, new) = (hash::of_values(&all[at])?, hash::of_values(cells)?);
+        let new_meant = meant(cells, notation)?;
+        // When batches are applied again, a version may have an export's spelling already.
+        let old_meant = meant(&all[at], &plain)?;
         let is_same_value = |row: usize| {
-            starts[row] <= after.micros()
-                && all[at].is_valid(row)
-                && old[row] != new[row]
-                && readings.iter().any(|read| read[row] == old[row])
+            old[row] != new[row] && [old[row], old_meant[row]].contains(&new_meant[row])
         };
         let taken: Vec<_> = (0..old.len()).map(is_same_value).collect();
         for (is_changed, is_taken) in is_changed.iter_mut().zip(&taken) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef};
 use everwas_core::error::{Error, Result};
+use everwas_core::rows::hash;
 use everwas_core::rows::times;
 use everwas_core::{rows, types};
 use everwas_rules::names;
@@ -157,7 +158,7 @@ pub(crate) fn without_loss(values: &ArrayRef, to: &DataType) -> Option<ArrayRef>
     }
     let converted = types::convert(values, to).ok()?;
     let back = types::convert(&converted, from).ok()?;
-    if spelling::hashes(&back).ok()? == spelling::hashes(values).ok()? {
+    if hash::of_values(&back).ok()? == hash::of_values(values).ok()? {
         Some(converted)
     } else {
         None

@@ -1,5 +1,7 @@
 //! Working out a delimited file's layout from its start: the delimiter, the header and the width.
 
+use std::sync::Arc;
+
 use everwas_core::error::Result;
 
 use super::Csv;
@@ -15,7 +17,7 @@ use crate::text::header::{Header, SAMPLE_ROWS, SampleRow};
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
 impl Csv {
-    pub(super) fn open(input: Input, rules: &ReadRules) -> Result<Self> {
+    pub(super) fn open(input: Input, rules: &Arc<ReadRules>) -> Result<Self> {
         let settings = &*rules.settings;
         let (text, mut head) = TextInput::new(input, settings)?;
         let input = &text.input;
@@ -90,6 +92,7 @@ impl Csv {
             has_odd_top: rows > usize::from(settings.column_names.is_empty()),
             start: (offset as u64, line),
             footer_rows: settings.footer_rows,
+            rules: Arc::clone(rules),
             doubts_quotes: settings.quotes.is_none() && sample.dialect.delimiter == b'\t',
             title,
         })

@@ -32,6 +32,7 @@ pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReade
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct Csv {
     text: Arc<TextInput>,
+    rules: Arc<ReadRules>,
     dialect: CsvDialect,
     /// One for each cell of a row. A column without a name is not read.
     names: Vec<Option<String>>,

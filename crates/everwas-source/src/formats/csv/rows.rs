@@ -142,13 +142,17 @@ impl Csv {
                 .row(&mut cells)
                 .map_err(|problem| super::bad_row(input, line, problem))?;
             if !self.is_blank(&tokenizer, &cells) {
-                starts.push(start);
+                let label = cells.iter().find(|cell| !cell.is_empty());
+                starts.push((start, label.cloned().unwrap_or_default()));
             }
         }
-        match starts.len().checked_sub(rows) {
-            Some(first) => Ok(starts[first]),
-            None => Err(header::no_footer(input, rows)),
-        }
+        let first = starts.len().checked_sub(rows);
+        let footer = &starts[first.ok_or_else(|| header::no_footer(input, rows))?..];
+        let labels = footer
+            .iter()
+            .map(|(_, label)| tokenizer.cell(label.clone()));
+        header::check_footer(input, labels, &self.rules)?;
+        Ok(footer[0].0)
     }
 
     /// Looks at a row that spans lines, or that starts as the header does.

@@ -36,6 +36,8 @@ struct Json {
     is_array: bool,
     /// Whether each line is one object, so that the file can be cut without following its brackets.
     is_by_line: bool,
+    /// Whether its rows are at the top although `records_at` is set.
+    is_bare: bool,
     bytes_per_row: usize,
     /// The bytes from the first object on, and the line on which they start.
     rows: (Range<u64>, u64),
@@ -48,6 +50,7 @@ impl Json {
         let mut is_array = body.starts_with(b"[");
         let offset = head.bytes.len() - body.len() + usize::from(is_array);
         let line = 1 + text.count_lines(&head.bytes[..offset]);
+        let is_bare = is_array && rules.settings.records_at.is_some();
         let mut rows = (offset as u64..u64::MAX, line);
         if let Some(path) = rules.settings.records_at.as_deref().filter(|_| !is_array) {
             rows = records::find(&text, path)?;
@@ -69,6 +72,7 @@ impl Json {
             rules: Arc::clone(rules),
             is_array,
             is_by_line,
+            is_bare,
             bytes_per_row: bytes_per_row.max(1),
             rows,
         })
@@ -181,6 +185,9 @@ impl RowSyntax for Json {
             let invalid = |error: serde_json::Error| invalid_json(input, line, error);
             // A `null` is no row. A dump of a Kafka topic has one for each tombstone.
             if let Some(Some(JsonObject(entries))) = objects.next().transpose().map_err(invalid)? {
+                if self.is_bare {
+                    records::refuse_wrapped(input, &self.rules.settings, &entries)?;
+                }
                 table.add_row(line, &entries).map_err(|error| {
                     input
                         .error_at(line, error.message())

@@ -1,14 +1,18 @@
 //! Finding the list that `records_at` names, without holding the file in memory.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use everwas_core::error::{Error, Result};
+use everwas_rules::names;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::invalid_json;
+use crate::input::Input;
+use crate::settings::SourceSettings;
 use crate::text::encoding::TextInput;
 
 /// Bytes of a file, and the line on which they start.
@@ -42,6 +46,29 @@ pub(super) fn find(text: &TextInput, path: &str) -> Result<Extent> {
         Err(error) if !error.is_data() => Err(invalid_json(&text.input, 1, error)),
         Ok(_) | Err(_) => Err(missing()),
     }
+}
+
+/// Fails if an item of a file that is one array starts the path of `records_at`, as the pages of a
+/// response do. It is then no row itself.
+pub(super) fn refuse_wrapped(
+    input: &Input,
+    settings: &SourceSettings,
+    entries: &[(Cow<'_, str>, &str)],
+) -> Result<()> {
+    let path = settings.records_at.as_deref().unwrap_or_default();
+    let first = path.split('.').next().unwrap_or_default();
+    let is_start = |key: &str| names::same(key, first) || names::same(key, path);
+    if !entries
+        .iter()
+        .any(|(key, raw)| is_start(key) && raw.starts_with(['[', '{']))
+    {
+        return Ok(());
+    }
+    let label = &input.label;
+    Err(Error::input(format!(
+        "`{label}` is an array of objects that each have rows at `{path}`"
+    ))
+    .with_hint("save each object as a file, or take `records_at` out and `unnest` the lists"))
 }
 
 /// A reader that notes its offset and its line. The parser takes one byte at a time from it.

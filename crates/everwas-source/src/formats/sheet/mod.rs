@@ -60,13 +60,19 @@ impl Sheet {
         }
         // A workbook often opens on a page of notes.
         if sheet.names.len() < 2 && !read.as_ref().is_err_and(|error| error.setting().is_some()) {
+            let is_clear = others.len() == 1;
             let others = others.join("`, `");
-            return Err(Error::input(format!(
+            let error = Error::input(format!(
                 "`{label}` has several sheets, and `{name}` holds no clear table"
             ))
             .with_hint(format!(
                 "set the source's `sheet` to the one to read; the others are `{others}`"
-            )));
+            ));
+            return Err(if is_clear {
+                error.mended_by("sheet = 2")
+            } else {
+                error
+            });
         }
         read?;
         for other in &others {
@@ -76,8 +82,7 @@ impl Sheet {
                 ))
                 .with_hint(
                     "set the source's `sheet` to the one to read; for both, make each a source",
-                )
-                .mended_by("sheet = 1"));
+                ));
             }
         }
         let message =
@@ -149,6 +154,9 @@ impl SheetBuilder<'_> {
                 header::refuse_total(self.input, last.line, &last.cells[0].1)?;
             }
             self.add(last)?;
+        } else if !self.end.is_empty() {
+            let labels = self.end.iter().map(|row| row.cells[0].1.as_str());
+            header::check_footer(self.input, labels, self.rules)?;
         }
         self.find_header()
     }

@@ -65,7 +65,8 @@ impl PreparedPlan {
             Ok((row_by_row, plan))
         };
         let (row_by_row, plan) = compile().map_err(|error| {
-            errors::planning(error, resolved.path.as_deref(), &resolved.spellings)
+            let error = errors::planning(error, resolved.path.as_deref(), &resolved.spellings);
+            super::resolve::with_misfit(error, &resolved.sources)
         })?;
         let fields = plan.schema().fields().iter().map(|field| {
             let data_type =

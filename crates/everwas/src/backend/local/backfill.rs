@@ -119,11 +119,7 @@ pub(super) fn backfill(
                         let new = filled(&old, &values, &fillers)?;
                         let (new, is_swapped) = match fill {
                             Fill::New(_) => (new, vec![true; positions.len()]),
-                            Fill::Spelling(columns) => {
-                                let starts = versions.starts(&old)?;
-                                let sources = context.source_settings();
-                                spelling::respelt(&old, &new, &starts, columns, &sources)?
-                            }
+                            Fill::Spelling(columns) => spelling::respelt(&old, &new, columns)?,
                         };
                         let swapped = positions.into_iter().zip(&is_swapped);
                         deletions.add(file, swapped.filter(|(_, it)| **it).map(|(at, _)| at));

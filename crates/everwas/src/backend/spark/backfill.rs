@@ -2,13 +2,13 @@
 
 use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::Time;
-use everwas_spark::cast::{Attempt, Style};
+use everwas_spark::cast::Style;
 use everwas_spark::text;
 use everwas_spark::text::{joined, list, name};
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Draft, Role, Written};
 
-use super::rewrite::as_text;
+use super::rewrite::as_if_widened;
 use super::steps::{SparkSteps, TOKEN, token};
 use super::versions::VersionSpan;
 use crate::attempt::batches::BatchSource;
@@ -119,28 +119,15 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN} AND ({})",
             zone: zone.map(|zone| zone.0.name()),
             ..Style::default()
         };
-        let condition = |Respelling { column, was, after }: &Respelling| {
+        let condition = |Respelling { column, was, .. }: &Respelling| {
             let own = name(column);
             let cell = format!("_everwas_new.{own}");
-            let text = self
-                .bound
-                .data
-                .field_with_name(column)
-                .or_bug()?
-                .data_type();
-            let value = if was.is_nested() {
-                format!(
-                    "from_json({cell}, {})",
-                    text::string(&text::data_type(was)?)
-                )
-            } else {
-                Attempt::new(&cell, text, was, style, "''")?.value
-            };
+            let now = self.bound.data.field_with_name(column).or_bug()?;
+            let meant = |text, style| as_if_widened(text, now.data_type(), was, style);
             Ok(format!(
-                "({} <= {} AND {own} <> {cell} AND {own} = {})",
-                self.start()?,
-                text::time(*after),
-                as_text(&value, was, text)?
+                "({own} <> {cell} AND {} = {})",
+                meant(&own, Style::default())?,
+                meant(&cell, style)?
             ))
         };
         columns.iter().map(condition).collect()

@@ -1,11 +1,12 @@
 //! Recognises the keys that `forget` has erased, in Spark SQL.
 
 use everwas_core::error::Result;
-use everwas_spark::cast;
+use everwas_spark::cast::{self, Attempt, Style};
 use everwas_spark::text::{list, name, string};
 use everwas_table::Forgotten;
 
 use super::steps::SparkSteps;
+use crate::schema::spelling::becomes_text;
 
 impl SparkSteps<'_> {
     /// The condition that a row's key is forgotten, as it is now or as it was before a widening.
@@ -25,7 +26,14 @@ impl SparkSteps<'_> {
                 // The key's SQL names the column, so a lambda's parameter of that name stands in
                 // for it.
                 let column = name(new.name());
-                let (narrow, fits) = cast::without_loss(&column, new.data_type(), old.data_type())?;
+                let (now, was) = (new.data_type(), old.data_type());
+                let (narrow, fits) = if becomes_text(was, now) {
+                    let value = Attempt::new(&column, now, was, Style::default(), "''")?.value;
+                    let fits = format!("({value} IS NOT NULL OR {column} IS NULL)");
+                    (value, fits)
+                } else {
+                    cast::without_loss(&column, now, was)?
+                };
                 condition =
                     format!("IF({fits}, exists(array({narrow}), {column} -> {condition}), false)");
             }

@@ -1,7 +1,8 @@
 //! Writes a draft's files again on the cluster.
 
 use arrow::datatypes::{DataType, Schema};
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
+use everwas_core::types::timestamp;
 use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{list, name, string};
 use everwas_spark::{cast, raise, text, unsupported, with_file_values};
@@ -143,7 +144,7 @@ impl SparkSteps<'_> {
 }
 
 /// A value of the type `from`, widened to the text of `to`.
-pub(super) fn as_text(value: &str, from: &DataType, to: &DataType) -> Result<String> {
+fn as_text(value: &str, from: &DataType, to: &DataType) -> Result<String> {
     if !to.is_string() {
         Err(unsupported(
             "widening a field of a struct, an array or a map to text",
@@ -151,10 +152,41 @@ pub(super) fn as_text(value: &str, from: &DataType, to: &DataType) -> Result<Str
     } else if from.is_nested() {
         Ok(format!("to_json({value})"))
     } else if from.is_floating() {
-        Ok(format!("CAST({value} AS STRING)"))
+        // Spark writes `1.0E7` where the embedded engine writes `10000000.0`.
+        let own = format!("CAST({value} AS STRING)");
+        let digits = format!("CAST(CAST({own} AS DECIMAL(38, 22)) AS STRING)");
+        Ok(format!(
+            "IF(abs({value}) >= 1e-5 AND abs({value}) < 1e16, regexp_replace({digits}, \
+             '([.][0-9]+?)0*$', '$1'), replace(regexp_replace({own}, '([.]0)?E', 'e'), \
+             'Infinity', 'inf'))"
+        ))
     } else {
         Ok(Attempt::new(value, from, to, Style::default(), "''")?.value)
     }
+}
+
+/// The text that a `cell` of the type `now` would have become, had it been stored as the type
+/// `was`. One that is no such value stays as it is.
+pub(super) fn as_if_widened(
+    cell: &str,
+    now: &DataType,
+    was: &DataType,
+    style: Style,
+) -> Result<String> {
+    let read = |to| Ok::<_, Error>(Attempt::new(cell, now, to, style, "''")?.value);
+    let exact = |wider| {
+        let (value, whole) = (read(was)?, read(wider)?);
+        let widened = text::cast(&value, wider)?;
+        Ok::<_, Error>(format!("IF({widened} = {whole}, {value}, NULL)"))
+    };
+    let midnight = timestamp();
+    let value = match was {
+        DataType::Decimal128(..) => exact(&DataType::Float64)?,
+        DataType::Date32 if style.zone.is_none() => exact(&midnight)?,
+        _ if was.is_nested() => format!("from_json({cell}, {})", string(&text::data_type(was)?)),
+        _ => read(was)?,
+    };
+    Ok(format!("coalesce({}, {cell})", as_text(&value, was, now)?))
 }
 
 /// A `SELECT` list of the columns of `wider`, from those of `stored`.

@@ -1,18 +1,39 @@
 //! The rows that the table has of one batch, and how they compare with the query's, on the cluster.
 
 use arrow::datatypes::Schema;
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::Time;
+use everwas_spark::cast::{self, Style};
 use everwas_spark::text;
 use everwas_table::{Draft, Role, Written};
 
-use super::steps::{SparkSteps, row_hash};
+use super::rewrite::as_if_widened;
+use super::steps::SparkSteps;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::files::holding_batch;
 use crate::backend::steps::StoredComparison;
+use crate::schema::spelling::becomes_text;
 
 impl SparkSteps<'_> {
+    /// A hash of these columns of the table. One that is given in the type that it had before it
+    /// became text counts by its values.
+    fn value_hash(self, columns: &Schema) -> Result<String> {
+        let mut values = Vec::new();
+        for field in columns.fields() {
+            let now = self.bound.table.field_with_name(field.name()).or_bug()?;
+            let (was, now) = (field.data_type(), now.data_type());
+            let mut value = text::name(field.name());
+            if becomes_text(was, now) {
+                value = as_if_widened(&value, now, was, Style::default())?;
+            }
+            values.push((value, now));
+        }
+        Ok(cast::hash(
+            values.iter().map(|(value, now)| (value.as_str(), *now)),
+        ))
+    }
+
     /// A view of the stored rows of the batch of `time`.
     pub(super) fn stored_batch(self, draft: &Draft<'_>, time: Time) -> Result<String> {
         let (files, column) = holding_batch(self.bound, draft, time)?;
@@ -38,7 +59,7 @@ impl SparkSteps<'_> {
         let view = self.batch_view(source, &[time])?;
         let given = &view.rows;
         let stored = self.stored_batch(draft, time)?;
-        let hash = row_hash(columns.fields());
+        let hash = self.value_hash(columns)?;
         let missing = self.cluster.count(&format!(
             "SELECT coalesce(sum(greatest(surplus, 0)), 0L) FROM (SELECT sum(side) AS surplus \
              FROM (\n  SELECT {hash} AS hash, 1 AS side FROM {stored} UNION ALL SELECT {hash}, -1 \

@@ -26,6 +26,7 @@ use crate::output::CellTexts;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
 use crate::reading::versions::VersionRows;
+use crate::schema::renamed;
 
 /// How many sample rows a plan has for each kind of change.
 const SAMPLES: usize = 5;
@@ -48,9 +49,13 @@ pub(super) fn describe(
     let usage = Usage::default();
     let opener = engine.session.opener(&usage, None);
     let _scratch = engine.backend.work_in(&table.store.location);
+    let renames = renamed::all(&model.definition, &table);
     let had = opener
         .table(&model.definition.name, before)?
-        .map(|table| table.columns);
+        .map(|mut table| {
+            renames.apply(table.columns.iter_mut().map(|column| &mut column.name));
+            table.columns
+        });
     let column = |name: &String| ColumnPlan {
         name: name.clone(),
         is_key: keyed.is_key(name),
@@ -61,7 +66,8 @@ pub(super) fn describe(
     };
     plan.columns = keyed.data.iter().map(column).collect();
 
-    let [gone, came] = opener.changes(before, after, !keyed.key.is_empty())?;
+    let as_after = (!keyed.key.is_empty()).then_some(&renames);
+    let [gone, came] = opener.changes(before, after, as_after)?;
     let counts = plan.forced.as_ref().unwrap_or(&plan.report).counts;
     let only_adds = gone.file_count() == 0 && counts.closed + counts.deleted == 0;
     session.given.insert(TableName::new([GONE]), Arc::new(gone));

@@ -188,7 +188,7 @@ impl Project {
             _ => error,
         };
         engine::with(&project, options, &|_| {}, |engine| {
-            let given = (&export.renames, options.force);
+            let given = (export, options.force);
             Err(noting(
                 problems::all(&engine.session, &source, given, error),
                 &warnings,
@@ -213,7 +213,7 @@ impl Project {
             }
         } else {
             let sql = engine::with(self, options, &|_| {}, |engine| {
-                records::find(&engine.session, source, &export.key)?;
+                warnings.extend(records::find(&engine.session, source, &export.key)?);
                 self.model_text(&engine.session, name, source, export, warnings)
             })?;
             let file = text::free_file(self.root(), name);
@@ -350,7 +350,7 @@ impl Project {
 
         // As numbers, the codes `1.1` and `1.10` would be one key.
         let mut text_key = Vec::new();
-        if source.has_cells {
+        if key.iter().any(|part| source.is_inferred(part)) {
             let typed = open(&Usage {
                 bare: key.iter().map(|part| part.to_lowercase()).collect(),
                 ..Usage::default()
@@ -362,7 +362,11 @@ impl Project {
             let columns = columns.filter(|it| it.data_type.as_ref().is_some_and(has_fraction));
             text_key.extend(columns.map(|it| it.name).filter(|name| key.contains(name)));
         }
+        // They differ in each export, and would give every key a version.
+        let mut left_out = source.time_columns()?;
+        left_out.retain(|name| is_dated && !key.iter().any(|part| names::same(part, name)));
         let text = text::ModelText {
+            left_out: &left_out,
             name,
             source: &origin.name,
             key: &key,
@@ -436,7 +440,8 @@ fn is_dated(source: &Source, path: &Path, warnings: &mut Vec<Warning>) -> Result
             warnings.push(Warning::new(
                 WarningCode::TrackedAsOneExport,
                 format!(
-                    "no file of `{}` has a date in its name, so together they are one export",
+                    "no file of `{}` has a date in its name, so together they are one export; for \
+                     dates in another form, set the source's `file_time_format`",
                     path.display()
                 ),
             ));

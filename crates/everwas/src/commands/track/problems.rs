@@ -4,16 +4,18 @@
 //! One fault hides those behind it. So each way on is tried as soon as it is found, and the archive
 //! is looked at again.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::names::{TableName, quoted, shell_word};
+use everwas_rules::names::{TableName, quoted, same, shell_word};
 use everwas_rules::renames::Renames;
-use everwas_source::{FILE_TIME, Source, Usage};
+use everwas_source::{FILE_TIME, Source, Surveyed, Usage};
 use everwas_sql::{Reading, Seen, Session};
 
 use super::entry::ExportSource;
+use super::{Export, keys};
 use crate::words::counted;
 
 /// The most problems that one error lists.
@@ -24,7 +26,8 @@ struct Survey<'a> {
     session: &'a Session,
     source: ExportSource,
     problems: Vec<Error>,
-    excluded: Vec<String>,
+    /// Whether files have been added to its `exclude`.
+    excludes: bool,
     flags: Vec<String>,
 }
 
@@ -32,17 +35,20 @@ struct Survey<'a> {
 pub(super) fn all(
     session: &Session,
     source: &ExportSource,
-    (renames, force): (&Renames, bool),
+    (export, force): (&Export, bool),
     error: Error,
 ) -> Error {
     let mut survey = Survey {
         session,
         source: source.clone(),
         problems: Vec::new(),
-        excluded: Vec::new(),
+        excludes: false,
         flags: Vec::new(),
     };
-    if let Err(last) = survey.files().and_then(|()| survey.series(renames, force)) {
+    if let Err(last) = survey
+        .files(export)
+        .and_then(|()| survey.series(&export.renames, force))
+    {
         survey.problems.push(last);
     }
     let is_listed = |problem: &Error| {
@@ -61,58 +67,46 @@ pub(super) fn all(
 }
 
 impl Survey<'_> {
-    /// Finds the files that cannot be read by themselves.
-    fn files(&mut self) -> Result<()> {
+    /// Finds the files that cannot be read by themselves, or that are no exports.
+    fn files(&mut self, export: &Export) -> Result<()> {
         let usage = reading_all();
         loop {
             let opener = self.session.opener(&usage, None);
-            let files = opener.survey(&self.source.name, &self.source.settings)?;
-            let total = files.len();
-            let faults = files.into_iter().filter_map(|(file, it)| Some((file, it?)));
-            let mut faults: Vec<_> = faults.collect();
-            // A setting that leaves rows out would take data from a file that does not need it.
-            let mends = |error: &Error| {
-                let line = error.setting().filter(|line| self.is_untried(line))?;
-                let count = faults
-                    .iter()
-                    .filter(|it| it.1.setting() == Some(line))
-                    .count();
-                let drops_rows = line.starts_with("footer_rows") || line.starts_with("skip_rows");
-                Some((drops_rows, count, line))
-            };
-            let all = || faults.iter().map(|(_, error)| mends(error));
-            let chosen = match all()
-                .flatten()
-                .min_by_key(|(drops_rows, count, _)| (*drops_rows, *count))
-            {
-                Some((false, count, line)) => Some((count, line)),
-                _ if all().any(|it| it.is_none()) => {
-                    let is_hopeless: Vec<_> = all().map(|it| it.is_none()).collect();
-                    let mut is_hopeless = is_hopeless.into_iter();
-                    faults.retain(|_| is_hopeless.next() == Some(true));
-                    None
-                }
-                Some((true, count, line)) if count == total => Some((count, line)),
-                Some((true, _, line)) => {
-                    faults.retain(|(_, error)| error.setting() == Some(line));
-                    None
-                }
-                None => return Ok(()),
-            };
-            if let Some((count, line)) = chosen {
-                let first = faults.into_iter().find(|it| it.1.setting() == Some(line));
+            let mut files = opener.survey(&self.source.name, &self.source.settings)?;
+            for columns in files.iter_mut().flat_map(|file| &mut file.columns) {
+                export.renames.apply(columns);
+            }
+            let mut faults = strangers(&files, &export.key);
+            let fault = |file: &Surveyed| Some((file.name.clone(), file.columns.clone().err()?));
+            faults.extend(files.iter().filter_map(fault));
+            if faults.is_empty() {
+                return Ok(());
+            }
+            let needing = |line| faults.iter().filter(move |it| it.1.setting() == Some(line));
+            let lines = faults.iter().filter_map(|(_, error)| error.setting());
+            let lines: BTreeSet<_> = lines.filter(|line| self.is_untried(line)).collect();
+            let safe = lines
+                .into_iter()
+                .filter(|line| is_safe(line, needing(*line).count(), &files));
+            if let Some(line) = safe.min_by_key(|line| (drops_rows(line), needing(*line).count())) {
+                let first = needing(line).next().map(|(_, error)| error.clone());
+                let count = needing(line).count();
                 self.problems
-                    .extend(first.map(|(_, error)| among(error, count, total)));
+                    .extend(first.map(|error| among(error, count, files.len())));
                 self.set(line);
-            } else if faults.len() == total {
-                // With no file left there would be nothing to track.
+                continue;
+            }
+            // With the hopeless files gone, a setting may suit all that are left.
+            if faults.iter().any(|(_, error)| error.setting().is_none()) {
+                faults.retain(|(_, error)| error.setting().is_none());
+            }
+            if faults.len() == files.len() {
                 self.problems
                     .extend(faults.into_iter().map(|(_, error)| error));
                 return Ok(());
-            } else {
-                for (file, error) in faults {
-                    self.exclude(file, error);
-                }
+            }
+            for (file, error) in faults {
+                self.exclude(file, error);
             }
         }
     }
@@ -130,12 +124,14 @@ impl Survey<'_> {
             },
         };
         let mut has_looked = false;
+        let mut leans_to_commas = false;
         loop {
             let opener = self.session.opener(&usage, Some(&seen));
             let opened = opener.source(&self.source.name, Some(&self.source.settings));
             let result = opened.and_then(|source| match source {
                 Some(source) if self.exclude_undated(&source) => Ok(false),
                 Some(source) => {
+                    leans_to_commas = source.leans_to_commas();
                     if !std::mem::replace(&mut has_looked, true) && !force {
                         self.note_lacked(&source);
                     }
@@ -156,7 +152,12 @@ impl Survey<'_> {
                 }
                 Err(error) => {
                     let line = error.setting().filter(|line| self.is_untried(line));
-                    self.set(line.ok_or_else(|| error.clone())?);
+                    match line.ok_or_else(|| error.clone())? {
+                        line if line.starts_with("decimal_mark") && leans_to_commas => {
+                            self.set(r#"decimal_mark = ","  # or ".""#);
+                        }
+                        line => self.set(line),
+                    }
                     self.problems.push(error);
                 }
             }
@@ -230,8 +231,8 @@ impl Survey<'_> {
     }
 
     fn exclude(&mut self, file: String, error: Error) {
-        self.source.settings.exclude.push(file.clone().into());
-        self.excluded.push(file);
+        self.source.settings.exclude.push(file.into());
+        self.excludes = true;
         self.problems.push(error);
     }
 
@@ -259,8 +260,9 @@ impl Survey<'_> {
                 Error::new(all[0].kind(), message)
             }
         };
-        if !self.excluded.is_empty() {
-            let files = toml::Value::from(self.excluded);
+        if self.excludes {
+            let all = self.source.settings.exclude.iter();
+            let files = toml::Value::from(all.map(|it| it.text.as_str()).collect::<Vec<_>>());
             self.source.added.push(format!("exclude = {files}"));
         }
         if !self.flags.is_empty() {
@@ -270,10 +272,18 @@ impl Survey<'_> {
                 self.flags.join(" ")
             );
         }
+        if self.flags.iter().any(|flag| flag == "--force") {
+            hint.push_str("\n`--force` also lets an export through that has lost many rows.");
+        }
         if !self.source.added.is_empty() {
             let _ = write!(
                 hint,
-                "\nIf they are right, put these lines into `everwas.toml`:\n{}",
+                "\nIf they are right, put these lines into `everwas.toml`{}:\n{}",
+                if self.source.has_entry {
+                    ", in the entry that is there"
+                } else {
+                    ""
+                },
                 self.source.text().ok()?
             );
         } else if !self.source.has_entry && self.flags.is_empty() && hint.contains("the source's") {
@@ -289,6 +299,49 @@ impl Survey<'_> {
             error.with_hint(hint.trim_end())
         })
     }
+}
+
+fn drops_rows(line: &str) -> bool {
+    line.starts_with("footer_rows") || line.starts_with("skip_rows")
+}
+
+/// Whether the setting in `line`, which `count` of the `files` need, does the others no harm.
+fn is_safe(line: &str, count: usize, files: &[Surveyed]) -> bool {
+    let mut sound = files.iter().filter(|file| file.columns.is_ok());
+    if line.starts_with("encoding") {
+        return !sound.any(Surveyed::depends_on_encoding);
+    }
+    // A file that lacks the total or the units then fails, so they must be the usual thing.
+    !drops_rows(line) || count > sound.count()
+}
+
+/// The files that have no column in common with those that have the `key`, as the page of an error
+/// has none.
+fn strangers(files: &[Surveyed], key: &[String]) -> Vec<(String, Error)> {
+    let sound = || {
+        files
+            .iter()
+            .filter_map(|file| Some((&file.name, file.columns.as_ref().ok()?)))
+    };
+    let has_key = |columns: &&Vec<String>| {
+        let has = |part: &String| columns.iter().any(|column| same(column, part));
+        keys::split(key, columns).iter().all(has)
+    };
+    let keyed = sound().map(|(_, columns)| columns).filter(has_key);
+    let known: HashSet<_> = keyed.flatten().map(|name| name.to_lowercase()).collect();
+    let is_strange = |columns: &[String]| {
+        !columns.is_empty()
+            && !columns
+                .iter()
+                .any(|name| known.contains(&name.to_lowercase()))
+    };
+    let fault = |(file, _): (&String, _)| {
+        let error = Error::input(format!("`{file}` has none of the export's columns"));
+        let hint = "leave it out; if they all have new names, pass `--rename OLD=NEW` for each";
+        (file.clone(), error.with_hint(hint))
+    };
+    let strange = sound().filter(|(_, columns)| !known.is_empty() && is_strange(columns));
+    strange.map(fault).collect()
 }
 
 /// How the model that `track` writes uses the columns.
@@ -307,7 +360,7 @@ fn among(error: Error, count: usize, total: usize) -> Error {
     }
     let hint = error.hint().unwrap_or_default();
     let hint =
-        format!("{hint}. The setting holds for all {total} files, and {count} of them need it");
+        format!("{hint}. The setting holds for every file; this error is in {count} of {total}");
     error.with_hint(hint)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 use everwas_core::error::{Error, Result};
+use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_source::{Source, Usage};
@@ -13,7 +14,12 @@ use super::entry::ExportSource;
 use super::keys;
 
 /// Sets `records_at` if each file is one object, and only one of the lists in it has the `key`.
-pub(super) fn find(session: &Session, export: &mut ExportSource, key: &[String]) -> Result<()> {
+/// Warns if the object itself has that too.
+pub(super) fn find(
+    session: &Session,
+    export: &mut ExportSource,
+    key: &[String],
+) -> Result<Option<Warning>> {
     let open = |usage: &Usage| {
         let opener = session.opener(usage, None);
         opener.source(&export.name, Some(&export.settings))
@@ -25,32 +31,47 @@ pub(super) fn find(session: &Session, export: &mut ExportSource, key: &[String])
     if export.settings.records_at.is_some()
         || !open(&Usage::default())?.as_ref().is_some_and(is_json)
     {
-        return Ok(());
+        return Ok(None);
     }
     let all = Usage {
         all: true,
         ..Usage::default()
     };
     let Some(source) = open(&all)? else {
-        return Ok(());
+        return Ok(None);
     };
     let mut lists = Vec::new();
     for column in &source.columns {
         collect(column.name.clone(), &column.held_as(), &mut lists);
     }
-    lists.retain(|(_, fields)| {
-        let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-        let parts = keys::split(key, &names);
-        parts
-            .iter()
-            .all(|part| names.iter().any(|name| names::same(name, part)))
-    });
+    let has_key = |names: Vec<String>| {
+        let has = |part: &String| names.iter().any(|name| names::same(name, part));
+        keys::split(key, &names).iter().all(has)
+    };
+    lists.retain(|(_, fields)| has_key(fields.iter().map(|it| it.name().clone()).collect()));
+    let is_row =
+        !key.is_empty() && has_key(source.columns.iter().map(|it| it.name.clone()).collect());
     if lists.is_empty() || !has_one_row_each(session, source)? {
-        return Ok(());
+        return Ok(None);
     }
     if let [(only, _)] = &lists[..] {
-        export.set_records_at(only);
-        return Ok(());
+        let mut with_list = export.clone();
+        with_list.set_records_at(only);
+        let opener = session.opener(&all, None);
+        // Some file is then a row, or an array of rows.
+        if is_row
+            && opener
+                .source(&export.name, Some(&with_list.settings))
+                .is_err()
+        {
+            return Ok(None);
+        }
+        *export = with_list;
+        let message = format!(
+            "the rows were taken from the list `{only}`, though the object around it has the key \
+             too; to track that object, save it in an array"
+        );
+        return Ok(is_row.then(|| Warning::new(WarningCode::RecordsGuessed, message)));
     }
     let paths: Vec<_> = lists.iter().map(|(path, _)| path.as_str()).collect();
     Err(Error::input(format!(

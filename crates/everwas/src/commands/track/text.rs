@@ -111,6 +111,8 @@ pub(super) struct ModelText<'a> {
     pub key: &'a [String],
     /// The parts of the key that are kept as they are written.
     pub text_key: &'a [String],
+    /// The columns that the model does not take.
+    pub left_out: &'a [String],
     pub renames: &'a Renames,
     /// All columns of the export.
     pub columns: &'a [String],
@@ -156,6 +158,10 @@ impl ModelText<'_> {
             let _ = write!(options, ",\n    {}", option(self.renames));
         }
         let mut select = "*".to_owned();
+        if !self.left_out.is_empty() {
+            let names: Vec<_> = self.left_out.iter().map(|it| identifier(it)).collect();
+            let _ = write!(select, " EXCEPT ({})", names.join(", "));
+        }
         if !self.text_key.is_empty() {
             let casts: Vec<_> = self.text_key.iter().map(|it| as_text(it)).collect();
             let _ = write!(select, " REPLACE ({})", casts.join(", "));

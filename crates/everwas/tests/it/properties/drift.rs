@@ -210,9 +210,11 @@ fn check(project: &Scratch, days: &[(BTreeMap<u8, Row>, Style)], context: &str) 
             rows.iter().map(expected).collect::<Vec<_>>(),
             "{context}, day {day}"
         );
-        let prices = project.rows(&format!("SELECT replace(price::STRING, ',', ';') {from}"));
+        let prices = project.rows(&format!(
+            "SELECT id || replace(price::STRING, ',', ';') {from}"
+        ));
         for (stored, row) in prices.iter().zip(rows.values()) {
-            let is_same = is_price(&stored.replace(';', ","), row.price, is_text, &styles);
+            let is_same = is_price(&stored[1..].replace(';', ","), row.price, is_text, &styles);
             assert!(is_same, "{context}, day {day}: {stored} for {row:?}");
         }
     }

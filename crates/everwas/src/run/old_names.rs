@@ -25,7 +25,7 @@ pub(super) fn reads_both(context: &RunContext<'_>, source: &Source, lacked: &Lac
 /// Fails if one of the `files` to apply is from before a column was renamed, and the query gives
 /// the new name's values alone, as one of the `deciding` columns. They would be NULL in that file's
 /// rows.
-pub(super) fn check_old_names(
+pub(super) fn check(
     context: &RunContext<'_>,
     deciding: &[usize],
     files: &BTreeSet<usize>,
