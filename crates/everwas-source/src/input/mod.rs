@@ -3,7 +3,6 @@
 pub(crate) mod object;
 pub mod signature;
 
-use std::error::Error as StdError;
 use std::fs::{File, Metadata};
 use std::io::{BufReader, Cursor, Read};
 use std::path::PathBuf;
@@ -257,8 +256,12 @@ impl Input {
     /// since it was listed.
     pub(crate) fn changed_or_damaged(&self, cause: impl Into<Cause>) -> Error {
         let cause = cause.into();
-        let mut causes = std::iter::successors(Some(&*cause as &dyn StdError), |it| (*it).source());
-        match causes.find_map(|it| it.downcast_ref::<io::Error>()?.raw_os_error()) {
+        // Arrow keeps only the text of an error from the system.
+        let text = cause.to_string();
+        let code = text
+            .strip_suffix(')')
+            .and_then(|it| it.rsplit_once("(os error "));
+        match code.and_then(|(_, code)| code.parse().ok()) {
             Some(code) => self.unreadable(io::Error::from_raw_os_error(code)),
             None => self.check().err().unwrap_or_else(|| self.damaged(cause)),
         }

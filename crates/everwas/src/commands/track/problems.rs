@@ -56,7 +56,7 @@ pub(super) fn all(
         error.message().contains(own) || own.contains(error.message())
     };
     // The run words a lacked column otherwise.
-    let is_lack = survey.flags.iter().any(|it| !it.starts_with("--encoding"))
+    let is_lack = (survey.excludes || survey.flags.iter().any(|it| !it.starts_with("--encoding")))
         && error
             .hint()
             .is_some_and(|hint| hint.contains("renamed_columns"));

@@ -101,6 +101,7 @@ fn series(random: &mut StdRng, may_be_json: bool) -> Vec<(BTreeMap<u8, Row>, Sty
         is_month_first: random.random(),
         ..Style::default()
     };
+    let mut has_shown_order = false;
     let day = |day: usize| {
         for id in 1..=4 {
             if day == 0 || random.random_bool(0.3) {
@@ -125,9 +126,10 @@ fn series(random: &mut StdRng, may_be_json: bool) -> Vec<(BTreeMap<u8, Row>, Sty
             may_be_json && day > 0 && random.random_bool(0.2),
         );
         style.is_renamed |= day > 0 && !style.is_json && !was_json && random.random_bool(0.2);
-        // No program could tell that the order has changed, if no cell showed it.
+        // No program could tell that the order has changed, unless cells show it before and after.
         if !style.is_json && rows.values().any(|row| row.due.0 > 12) {
-            style.is_month_first ^= random.random_bool(0.1);
+            style.is_month_first ^= random.random_bool(0.1) && has_shown_order;
+            has_shown_order = true;
         }
         (rows.clone(), style)
     };
