@@ -106,7 +106,10 @@ impl ChunkCutter {
                 let error = text
                     .input
                     .error_at(self.line, "the row that starts here is over 256 MiB long");
-                return Err(error.with_hint("look for a quote or a bracket that is never closed; if the rows are a list inside one JSON object, set the source's `records_at`"));
+                return Err(error.with_hint(
+                    "look for a quote or a bracket that is never closed; if the rows are a list \
+                     inside one JSON object, set the source's `records_at`",
+                ));
             }
             // No row has ended yet. Doubling keeps the work on a long row linear.
             wanted = bytes.len();

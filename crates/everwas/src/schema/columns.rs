@@ -286,8 +286,8 @@ impl Columns {
                 let new = names::identifier(new);
                 let gone = names::identifier(gone);
                 warning = format!(
-                    "{warning}. If it was renamed, `everwas undo` this run and give the model's kind \
-                     `renamed_columns [{gone} AS {new}]`"
+                    "{warning}. If it was renamed, `everwas undo` this run and give the model's \
+                     kind `renamed_columns [{gone} AS {new}]`"
                 );
             }
             Warning::new(WarningCode::ColumnGone, warning)

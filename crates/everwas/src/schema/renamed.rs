@@ -49,7 +49,8 @@ pub(super) fn check(model: &Model, table: &Table) -> Result<()> {
             table.store
         ))
         .with_hint(format!(
-            "`everwas undo` the runs since `{new}` came, or take the rename out of `renamed_columns`"
+            "`everwas undo` the runs since `{new}` came, or take the rename out of \
+             `renamed_columns`"
         ))),
         None => Ok(()),
     }

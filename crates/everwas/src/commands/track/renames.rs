@@ -54,7 +54,10 @@ fn edited(before: &str, model: &ProjectModel, renames: &Renames) -> Option<Strin
         )
     };
     let find = |word: &str| {
-        let is_it = |token: &Token| matches!(token, Token::Word(it) if it.quote_style.is_none() && names::same(&it.value, word));
+        let is_it = |token: &Token| match token {
+            Token::Word(it) => it.quote_style.is_none() && names::same(&it.value, word),
+            _ => false,
+        };
         tokens.iter().position(|token| is_it(&token.token))
     };
     let span = |first: usize, last: usize| {
