@@ -224,9 +224,10 @@ fn invalid_json(input: &Input, line: u64, error: serde_json::Error) -> Error {
             .with_hint("the file may be cut off; export or copy it again")
     } else {
         let line = line + error.line().saturating_sub(1) as u64;
-        input
-            .error_at(line, message)
-            .with_hint("the file must hold one object a line, or one array of objects")
+        input.error_at(line, message).with_hint(
+            "the file must hold one object a line, or one array of objects, in JSON with no \
+                 comments, `NaN` or `Infinity`",
+        )
     };
     ours.with_source(error)
 }
