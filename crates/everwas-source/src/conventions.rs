@@ -206,12 +206,14 @@ pub(crate) struct LeftOut {
 }
 
 impl LeftOut {
-    /// Takes note of one file's rows. Returns a file whose rows are unlike those of another.
-    pub(crate) fn note(&mut self, file: &str, is_labelled: bool) -> Option<&str> {
-        self.was_labelled |= is_labelled;
+    /// Takes note of one file's rows. Returns a file whose rows are unlike those of another. If the
+    /// run `is_forced` past such a file, later ones may be like it.
+    pub(crate) fn note(&mut self, file: &str, is_labelled: bool, is_forced: bool) -> Option<&str> {
         if !is_labelled {
             self.unlike.get_or_insert_with(|| file.to_owned());
         }
+        let is_waived = is_forced && self.unlike.is_some();
+        self.was_labelled = (self.was_labelled || is_labelled) && !is_waived;
         self.unlike.as_deref().filter(|_| self.was_labelled)
     }
 

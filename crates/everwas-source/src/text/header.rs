@@ -176,8 +176,12 @@ pub(crate) fn read(input: &Input, rows: &[SampleRow], rules: &ReadRules) -> Resu
         .clone()
         .any(|row| unit(row, &data, &settings.null_values).is_some());
     if (has_units || skipped.any(|row| row.cells.iter().any(|cell| is_value(cell.trim()))))
-        && let Some(file) = rules.precedents.lock().top.note(&input.label, has_units)
-        && !rules.is_forced
+        && let Some(file) =
+            rules
+                .precedents
+                .lock()
+                .top
+                .note(&input.label, has_units, rules.is_forced)
     {
         return Err(would_lose_rows(file, "row of units", "skip_rows"));
     }
@@ -348,17 +352,21 @@ pub(crate) fn refuse_total(input: &Input, line: u64, label: &str) -> Result<()> 
         .mended_by("footer_rows = 1"))
 }
 
-/// Takes note of the first cells of the rows that `footer_rows` leaves out. Fails if one file has a
-/// total there and another has none.
-pub(crate) fn check_footer<'a>(
-    input: &Input,
-    mut labels: impl Iterator<Item = &'a str>,
-    rules: &ReadRules,
-) -> Result<()> {
-    let precedents = &mut *rules.precedents.lock();
-    match precedents.footer.note(&input.label, labels.any(is_total)) {
-        Some(file) if !rules.is_forced => Err(would_lose_rows(file, "total", "footer_rows")),
-        _ => Ok(()),
+/// Takes note of the rows that `footer_rows` leaves out, each given by its filled cells. Fails if
+/// one file has a total there, and another has what may be data.
+pub(crate) fn check_footer(input: &Input, rows: &[Vec<&str>], rules: &ReadRules) -> Result<()> {
+    let has_total = rows
+        .iter()
+        .filter_map(|row| row.first())
+        .any(|it| is_total(it));
+    let is_remark = |row: &Vec<&str>| matches!(row[..], [only] if only.trim().contains(' '));
+    if !has_total && rows.iter().all(is_remark) {
+        return Ok(());
+    }
+    let footer = &mut rules.precedents.lock().footer;
+    match footer.note(&input.label, has_total, rules.is_forced) {
+        Some(file) => Err(would_lose_rows(file, "total", "footer_rows")),
+        None => Ok(()),
     }
 }
 

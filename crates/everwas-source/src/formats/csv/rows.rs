@@ -1,5 +1,6 @@
 //! Cutting the rows of a delimited file into cells, and checking each against the layout.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -134,7 +135,7 @@ impl Csv {
         let input = &self.text.input;
         let mut tokenizer = CsvTokenizer::new(text, self.dialect, line);
         let mut cells = Vec::new();
-        let mut starts = Vec::new();
+        let mut last = VecDeque::new();
         while !tokenizer.is_done() {
             let start = tokenizer.offset();
             let line = tokenizer.line;
@@ -142,17 +143,22 @@ impl Csv {
                 .row(&mut cells)
                 .map_err(|problem| super::bad_row(input, line, problem))?;
             if !self.is_blank(&tokenizer, &cells) {
-                let label = cells.iter().find(|cell| !cell.is_empty());
-                starts.push((start, label.cloned().unwrap_or_default()));
+                if last.len() == rows {
+                    last.pop_front();
+                }
+                last.push_back((start, cells.clone()));
             }
         }
-        let first = starts.len().checked_sub(rows);
-        let footer = &starts[first.ok_or_else(|| header::no_footer(input, rows))?..];
-        let labels = footer
-            .iter()
-            .map(|(_, label)| tokenizer.cell(label.clone()));
-        header::check_footer(input, labels, &self.rules)?;
-        Ok(footer[0].0)
+        if last.len() < rows {
+            return Err(header::no_footer(input, rows));
+        }
+        let filled = |(_, cells): &(usize, Vec<Range<usize>>)| {
+            let filled = cells.iter().filter(|cell| !cell.is_empty());
+            filled.map(|cell| tokenizer.cell(cell.clone())).collect()
+        };
+        let footer: Vec<_> = last.iter().map(filled).collect();
+        header::check_footer(input, &footer, &self.rules)?;
+        Ok(last[0].0)
     }
 
     /// Looks at a row that spans lines, or that starts as the header does.

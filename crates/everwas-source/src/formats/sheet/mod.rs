@@ -155,8 +155,11 @@ impl SheetBuilder<'_> {
             }
             self.add(last)?;
         } else if !self.end.is_empty() {
-            let labels = self.end.iter().map(|row| row.cells[0].1.as_str());
-            header::check_footer(self.input, labels, self.rules)?;
+            let rows = self
+                .end
+                .iter()
+                .map(|row| row.cells.iter().map(|it| it.1.as_str()).collect());
+            header::check_footer(self.input, &rows.collect::<Vec<_>>(), self.rules)?;
         }
         self.find_header()
     }
