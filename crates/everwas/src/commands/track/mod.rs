@@ -211,16 +211,18 @@ impl Project {
             if renames::write(self, model, &export.renames, undo)? {
                 written.push(model.path.clone());
             }
+            written.extend(source.write(self, undo)?);
         } else {
             let sql = engine::with(self, options, &|_| {}, |engine| {
                 warnings.extend(records::find(&engine.session, source, &export.key)?);
                 self.model_text(&engine.session, name, source, export, warnings)
             })?;
+            // The entry comes first, so that a kill leaves no model without its source.
+            written.extend(source.write(self, undo)?);
             let file = text::free_file(self.root(), name);
             undo.create(&self.root().join(&file), &sql)?;
-            written.push(file);
+            written.insert(0, file);
         }
-        written.extend(source.write(self, undo)?);
         Ok(written)
     }
 
