@@ -73,11 +73,12 @@ impl Opener<'_> {
 
     pub(super) fn remembered(&self, name: &TableName) -> Option<Remembered> {
         let mut remembered = Remembered::from_json(self.seen?.columns.get(name.to_string())?)?;
-        remembered.rename(&self.renames());
+        let renames = self.renames();
+        remembered.rename(&renames);
         // Earlier files had one name, and later ones the other.
         for Rename { old, new } in &self.reading()?.renames.0 {
             let columns = &mut remembered.columns;
-            let is_former = !same(self.renames().current(old), old) && !self.usage.names(old);
+            let is_former = !same(renames.current(old), old) && !self.usage.names(old);
             if is_former && columns.iter().any(|it| same(&it.name, new)) {
                 columns.retain(|it| !same(&it.name, old));
             }

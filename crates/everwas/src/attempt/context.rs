@@ -71,18 +71,14 @@ impl RunContext<'_> {
     /// source of the query's `column`.
     pub(crate) fn files_with_misfits(&self, column: &str) -> Vec<usize> {
         let origins = self.query.origins(position(&self.query.schema(), column));
-        let mut found = Vec::new();
-        for source in self.query.sources() {
-            for misfit in &source.misfits {
-                let own = source.current_name(&misfit.column).to_owned();
-                if origins.contains(&(source.name.clone(), own)) {
-                    let long = DriverFile::name_among_several(&source.name, &misfit.file);
-                    let is_it = |file: &DriverFile| file.name == misfit.file || file.name == long;
-                    found.extend(self.files().iter().position(is_it));
-                }
-            }
-        }
-        found
+        let misfits = self.query.misfits_among(&origins).into_iter();
+        misfits
+            .filter_map(|(source, misfit)| {
+                let long = DriverFile::name_among_several(&source.name, &misfit.file);
+                let is_it = |file: &DriverFile| file.name == misfit.file || file.name == long;
+                self.files().iter().position(is_it)
+            })
+            .collect()
     }
 
     /// The columns that the query gives alike whenever it reads the same rows.

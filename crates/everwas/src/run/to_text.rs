@@ -34,15 +34,10 @@ pub(super) fn check_cells(
         return Ok(());
     }
     let uncast = query.uncast_influences(&text_columns(model, table, query));
-    for source in sources {
-        for misfit in &source.misfits {
-            let column = source.current_name(&misfit.column).to_owned();
-            if uncast.contains(&(source.name.clone(), column)) {
-                return Err(with_lacked_columns(context, source.misfit_error(misfit)));
-            }
-        }
+    match query.misfits_among(&uncast).first() {
+        Some((source, misfit)) => Err(with_lacked_columns(context, source.misfit_error(misfit))),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// One `--force` lets both a misfit and a lacked column through, so the error tells of both.

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan};
 use everwas_core::warning::Warning;
-use everwas_source::{FILE_TIME, Source};
+use everwas_source::{FILE_TIME, MisfitColumn, Source};
 
 use super::Query;
 use crate::cast::Cast;
@@ -23,6 +23,20 @@ impl Query {
     /// The sources and the stored models that it reads.
     pub fn sources(&self) -> &[Arc<Source>] {
         &self.resolved.sources
+    }
+
+    /// Those of the sources' `columns` that have a cell which does not fit its remembered type.
+    pub fn misfits_among(&self, columns: &SourceColumns) -> Vec<(&Source, &MisfitColumn)> {
+        let mut found = Vec::new();
+        for source in self.sources() {
+            for misfit in &source.misfits {
+                let name = source.current_name(&misfit.column).to_owned();
+                if columns.contains(&(source.name.clone(), name)) {
+                    found.push((&**source, misfit));
+                }
+            }
+        }
+        found
     }
 
     /// The sources' columns whose values go into these `columns` of the result.

@@ -1,25 +1,30 @@
 //! Which columns of an export could be its key.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::hash;
 use everwas_core::stop::Stop;
-use everwas_rules::names::{self, TableName, quoted};
+use everwas_rules::names::{self, quoted};
 use everwas_source::{FILE_TIME, Source};
 use everwas_sql::Session;
 
+use super::{EXPORT, with_export};
 use crate::words::shell_word;
 
-const EXPORT: &str = "_everwas_export";
 /// Most candidates fail within this many rows, so only a few need a pass over all of them.
 const FIRST_ROWS: usize = 50_000;
 const SUGGESTED: usize = 6;
 /// Pairs are tried among this many leading columns.
 const PAIRED: usize = 24;
+
+/// Whether each part of a `key`, as it was given, is one of `columns`.
+pub(super) fn is_among(key: &[String], columns: &[String]) -> bool {
+    let has = |part: &String| columns.iter().any(|column| names::same(column, part));
+    split(key, columns).iter().all(has)
+}
 
 /// The parts of a key as it was given. Each item is the name of one of `columns`, or else several
 /// names with commas between them.
@@ -45,10 +50,7 @@ pub(super) fn ask(session: &Session, source: Source, is_dated: bool, stop: &Stop
         .iter()
         .map(|column| column.name.clone())
         .collect();
-    let mut session = session.clone();
-    session
-        .given
-        .insert(TableName::new([EXPORT]), Arc::new(source));
+    let session = with_export(session, source);
     let columns: Vec<_> = names.iter().map(|name| quoted(name)).collect();
     let time = if is_dated { FILE_TIME } else { "0" };
     let sql = format!(

@@ -9,6 +9,7 @@ mod text;
 mod undo;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
@@ -29,6 +30,9 @@ use crate::engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
 use crate::report::{Progress, RunReport};
+
+/// What the queries that look at an export call it.
+const EXPORT: &str = "_everwas_export";
 
 /// An export to [`track`](Project::track).
 #[derive(Clone, Debug)]
@@ -380,6 +384,15 @@ impl Project {
         };
         Ok(text.sql())
     }
+}
+
+/// A session in which [`EXPORT`] names `source`.
+fn with_export(session: &Session, source: Source) -> Session {
+    let mut session = session.clone();
+    session
+        .given
+        .insert(TableName::new([EXPORT]), Arc::new(source));
+    session
 }
 
 /// The parts of the export's key, under the names that `columns` have for them after `renames`.

@@ -6,16 +6,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
-use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::names::{TableName, quoted, same, shell_word};
+use everwas_rules::names::{quoted, shell_word};
 use everwas_rules::renames::Renames;
 use everwas_source::{FILE_TIME, Source, Surveyed, Usage};
 use everwas_sql::{Reading, Seen, Session};
 
 use super::entry::ExportSource;
-use super::{Export, keys};
+use super::{EXPORT, Export, keys, with_export};
 use crate::words::counted;
 
 /// The most problems that one error lists.
@@ -202,15 +201,11 @@ impl Survey<'_> {
 
     /// Parses every cell.
     fn read(&self, source: Source) -> Result<()> {
-        const EXPORT: &str = "_everwas_export";
         if source.columns.is_empty() {
             return Ok(());
         }
         let columns: Vec<_> = source.columns.iter().map(|it| quoted(&it.name)).collect();
-        let mut session = self.session.clone();
-        session
-            .given
-            .insert(TableName::new([EXPORT]), Arc::new(source));
+        let session = with_export(self.session, source);
         let query = session.plan_sql(&format!("SELECT {} FROM {EXPORT}", columns.join(", ")))?;
         query.read_in_order(&mut |_| session.stop.check())
     }
@@ -323,10 +318,7 @@ fn strangers(files: &[Surveyed], key: &[String]) -> Vec<(String, Error)> {
             .iter()
             .filter_map(|file| Some((&file.name, file.columns.as_ref().ok()?)))
     };
-    let has_key = |columns: &&Vec<String>| {
-        let has = |part: &String| columns.iter().any(|column| same(column, part));
-        keys::split(key, columns).iter().all(has)
-    };
+    let has_key = |columns: &&Vec<String>| keys::is_among(key, columns);
     let keyed = sound().map(|(_, columns)| columns).filter(has_key);
     let known: HashSet<_> = keyed.flatten().map(|name| name.to_lowercase()).collect();
     let is_strange = |columns: &[String]| {

@@ -1,17 +1,13 @@
 //! Finding the list that holds the rows, in JSON that is one object.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, Fields};
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
-use everwas_rules::names;
-use everwas_rules::names::TableName;
 use everwas_source::{Source, Usage};
 use everwas_sql::Session;
 
 use super::entry::ExportSource;
-use super::keys;
+use super::{EXPORT, keys, with_export};
 
 /// Sets `records_at` if each file is one object, and only one of the lists in it has the `key`.
 /// Warns if the object itself has that too.
@@ -44,10 +40,7 @@ pub(super) fn find(
     for column in &source.columns {
         collect(column.name.clone(), &column.held_as(), &mut lists);
     }
-    let has_key = |names: Vec<String>| {
-        let has = |part: &String| names.iter().any(|name| names::same(name, part));
-        keys::split(key, &names).iter().all(has)
-    };
+    let has_key = |names: Vec<String>| keys::is_among(key, &names);
     lists.retain(|(_, fields)| has_key(fields.iter().map(|it| it.name().clone()).collect()));
     let is_row =
         !key.is_empty() && has_key(source.columns.iter().map(|it| it.name.clone()).collect());
@@ -102,11 +95,7 @@ fn collect(path: String, data_type: &DataType, lists: &mut Vec<(String, Fields)>
 }
 
 fn has_one_row_each(session: &Session, source: Source) -> Result<bool> {
-    const EXPORT: &str = "_everwas_export";
-    let mut session = session.clone();
-    session
-        .given
-        .insert(TableName::new([EXPORT]), Arc::new(source));
+    let session = with_export(session, source);
     let sql = format!("SELECT _file_name FROM {EXPORT} GROUP BY 1 HAVING count(*) > 1");
     let (files, _) = session.plan_sql(&sql)?.count_and_first(1)?;
     Ok(files == 0)
