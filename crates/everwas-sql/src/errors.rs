@@ -124,19 +124,10 @@ fn column_mistake(problem: &SchemaError, has_position: bool, spellings: &Spellin
 
 /// The error for a mistake that DataFusion describes only in text.
 fn other_mistake(root: &DataFusionError) -> Error {
-    if let DataFusionError::NotImplemented(what) = root {
-        let is_correlated = ["Subquery", "OuterReference", "Exists("]
-            .iter()
-            .any(|name| what.contains(name));
-        if is_correlated {
-            return Error::project(
-                "a subquery or `UNNEST` refers to the outer query in a way that is not supported",
-            )
-            .with_hint("write the subquery as a join, and call `unnest` in the `SELECT` list");
-        }
-        if !what.to_lowercase().contains("support") {
-            return Error::project(format!("not supported: {what}"));
-        }
+    if let DataFusionError::NotImplemented(what) = root
+        && !what.to_lowercase().contains("support")
+    {
+        return Error::project(format!("not supported: {what}"));
     }
     let message = message(root);
     match repeated_name_in(&message) {

@@ -7,8 +7,8 @@
 //! 2. `session` opens the views, tables and sources that it names.
 //! 3. DataFusion plans it, by the rules of its `dialect` and those for `inferred` types.
 //! 4. `cast` pushes casts of text cells down to the scan, and `rewrite` adds checks for overflow.
-//! 5. `exec` runs it if it works row by row on one source, and DataFusion runs any other. With a
-//!    cluster, `to_spark` writes it out as Spark SQL instead.
+//! 5. `exec` runs it if it works row by row on one source, and DataFusion runs any other, after
+//!    `optimize`. With a cluster, `to_spark` writes it out as Spark SQL instead.
 //!
 //! Each module imports only from those below it:
 //!
@@ -19,11 +19,14 @@
 //! | `inferred` | Rules for values whose type is inferred from the cells of a text file |
 //! | `to_spark` | A plan written out as Spark SQL |
 //! | `exec` | Row-by-row execution; the memory pool and spill files that DataFusion uses |
+//! | `optimize` | Subqueries as joins, and the optimizer rules that keep a query's answer |
 //! | `rewrite` | Changes to the syntax tree and to the plan |
+//! | `functions` | The functions that we add to DataFusion's, or mend |
 //! | `cast` | Our cast function, cast pushdown and filter ordering |
 //! | `dialect` | The emulation of DuckDB's and Spark's SQL |
 //! | `source_table` | A source as a DataFusion table provider |
 //! | `planner` | What DataFusion's planner is told of our tables, types and functions |
+//! | `simplify` | Constants worked out, and comparisons that a source can prune by |
 //! | `errors` | DataFusion's errors as ours |
 //! | `syntax` | Helpers for syntax trees, and the spelling of names |
 //! | [`validity`] | Pieces of SQL about the versions of a history |
@@ -37,10 +40,13 @@ mod dialect;
 mod driver;
 mod errors;
 mod exec;
+mod functions;
 mod inferred;
+mod optimize;
 mod planner;
 mod rewrite;
 mod session;
+mod simplify;
 mod source_table;
 mod syntax;
 mod to_spark;

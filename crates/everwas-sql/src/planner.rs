@@ -7,28 +7,30 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{
-    Column, DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err,
+    Column, DFSchema, FunctionalDependencies, Result, ScalarValue, TableReference,
+    plan_datafusion_err,
 };
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, RelationPlanner, TypePlanner,
 };
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, ScalarUDF, TableSource,
-    Volatility, WindowUDF,
+    AggregateUDF, Distinct, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan,
+    ScalarUDF, SortExpr, TableSource, Volatility, WindowUDF,
 };
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast;
 use everwas_core::types::timestamp;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 
+use crate::simplify::Simplifier;
 use crate::syntax::Spellings;
 
 /// The tables, functions and planner extensions for planning one SQL text.
@@ -60,20 +62,14 @@ impl<'a> PlanningContext<'a> {
         }
     }
 
-    /// Adds planner extensions, which are asked before any other.
-    pub(crate) fn extend(
-        &mut self,
-        exprs: Arc<dyn ExprPlanner>,
-        relations: Arc<dyn RelationPlanner>,
-    ) {
+    /// Adds an extension for expressions, which is asked before those that it has.
+    pub(crate) fn add_exprs(&mut self, exprs: Arc<dyn ExprPlanner>) {
         self.planners.insert(0, exprs);
-        self.relations.insert(0, relations);
     }
 
-    /// Adds an extension for expressions, which is asked before those that it has.
-    pub(crate) fn with_planner(mut self, exprs: Arc<dyn ExprPlanner>) -> Self {
-        self.planners.insert(0, exprs);
-        self
+    /// Adds an extension for the tables of `FROM`, which is asked before those that it has.
+    pub(crate) fn add_relations(&mut self, relations: Arc<dyn RelationPlanner>) {
+        self.relations.insert(0, relations);
     }
 
     pub(crate) fn with_functions(self, more_functions: fn(&str) -> Option<Arc<ScalarUDF>>) -> Self {
@@ -100,8 +96,8 @@ impl ContextProvider for PlanningContext<'_> {
         let function = self.state.table_functions().get(name);
         let function =
             function.ok_or_else(|| plan_datafusion_err!("there is no table function `{name}`"))?;
-        let schema = DFSchema::empty();
-        let simplifier = simplifier(self.state, &schema);
+        let schema = Arc::new(DFSchema::empty());
+        let simplifier = Simplifier::new(self.state, &schema);
         let args = args.into_iter().map(|arg| {
             // `range` and `generate_series` take no integer type but BIGINT.
             let arg = if arg.get_type(&schema)?.is_integer() {
@@ -109,7 +105,7 @@ impl ContextProvider for PlanningContext<'_> {
             } else {
                 arg
             };
-            simplifier.simplify(simplifier.coerce(arg, &schema)?)
+            simplifier.simplify(simplifier.coerce(arg)?)
         });
         let args = args.collect::<Result<Vec<_>>>()?;
         function
@@ -265,13 +261,41 @@ impl ExprPlanner for FieldPlanner {
     }
 }
 
-/// A simplifier for expressions over `schema`, with the session's settings and execution time.
-pub(crate) fn simplifier(state: &SessionState, schema: &DFSchema) -> ExprSimplifier {
-    let context = SimplifyContext::builder()
-        .with_schema(Arc::new(schema.clone()))
-        .with_config_options(Arc::clone(state.config_options()))
-        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-    ExprSimplifier::new(context.build())
+/// `row_number()` over a window.
+pub(crate) fn row_number(partition_by: Vec<Expr>, mut order_by: Vec<SortExpr>) -> Expr {
+    if order_by.is_empty() {
+        // Spark insists on an order.
+        order_by.extend(partition_by.first().map(|key| key.clone().sort(true, true)));
+    }
+    let mut call = WindowFunction::new(row_number_udwf(), Vec::new());
+    call.params.partition_by = partition_by;
+    call.params.order_by = order_by;
+    call.into()
+}
+
+/// `node` without DataFusion's notes of which columns are unique. They outlive `unnest` and outer
+/// joins, after which a `GROUP BY`, `DISTINCT` or `ORDER BY` would lose keys.
+pub(crate) fn forget_uniqueness(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
+    use LogicalPlan as P;
+    let schema = match &mut node {
+        P::Projection(it) => &mut it.schema,
+        P::Aggregate(it) => &mut it.schema,
+        P::Window(it) => &mut it.schema,
+        P::Join(it) => &mut it.schema,
+        P::SubqueryAlias(it) => &mut it.schema,
+        P::Unnest(it) => &mut it.schema,
+        P::Union(it) => &mut it.schema,
+        P::Distinct(Distinct::On(it)) => &mut it.schema,
+        P::RecursiveQuery(it) => &mut it.schema,
+        _ => return Transformed::no(node),
+    };
+    if !schema.functional_dependencies().is_empty()
+        && let Ok(plain) =
+            DFSchema::clone(schema).with_functional_dependencies(FunctionalDependencies::empty())
+    {
+        *schema = Arc::new(plain);
+    }
+    Transformed::yes(node)
 }
 
 /// Whether `expr` gives the same value for the same row, whenever it is run.

@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, Select, SetExpr, TableAlias, TableFactor,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
+    JoinConstraint, JoinOperator, Select, SetExpr, TableAlias, TableFactor,
 };
 
 /// How names were written, by their lower-case form.
@@ -101,12 +102,36 @@ pub(crate) fn join_constraint(operator: &mut JoinOperator) -> Option<&mut JoinCo
 
 /// The alias of an item of `FROM`, if it has one.
 pub(crate) fn table_alias(factor: &mut TableFactor) -> Option<&mut TableAlias> {
+    table_alias_slot(factor)?.as_mut()
+}
+
+/// Where an item of `FROM` keeps its alias, if it can have one.
+pub(crate) fn table_alias_slot(factor: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
     match factor {
         TableFactor::Table { alias, .. }
         | TableFactor::Derived { alias, .. }
         | TableFactor::Function { alias, .. }
         | TableFactor::UNNEST { alias, .. }
-        | TableFactor::NestedJoin { alias, .. } => alias.as_mut(),
+        | TableFactor::NestedJoin { alias, .. } => Some(alias),
         _ => None,
     }
+}
+
+/// A plain call of a function.
+pub(crate) fn call(name: Ident, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let arguments = arguments.into_iter().map(FunctionArgExpr::Expr);
+    Expr::Function(Function {
+        name: vec![name].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args: arguments.map(FunctionArg::Unnamed).collect(),
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }

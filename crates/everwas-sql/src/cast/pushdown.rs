@@ -19,13 +19,11 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union, when,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, when};
 use everwas_core::types::is_text;
 
 use super::{Cast, CastStep, filter_order};
@@ -49,8 +47,6 @@ pub(crate) struct CastPushdown {
     /// Whether the casts are those that DataFusion added, as in `id || '-'`. Of these only the ones
     /// to text matter.
     are_implied: bool,
-    /// Whether the node being rewritten is below an aggregate.
-    is_aggregated: bool,
 }
 
 impl CastPushdown {
@@ -118,13 +114,10 @@ impl CastPushdown {
         drop(inputs);
         let is_changed = plan.transformed || !pushed_casts.is_empty();
         let mut below = below.into_iter();
-        let was_aggregated = self.is_aggregated;
-        self.is_aggregated |= matches!(plan.data, LogicalPlan::Aggregate(_));
         let plan = plan.data.map_children(|input| {
             self.rewrite(input, &below.next().unwrap_or_default())
                 .map(Transformed::yes)
         })?;
-        self.is_aggregated = was_aggregated;
         let plan = match plan.data {
             plan if !is_changed => return Ok(plan),
             LogicalPlan::Projection(Projection {
@@ -150,23 +143,7 @@ impl CastPushdown {
         inputs: &[LogicalPlan],
         below: &mut [Vec<PushedCast>],
     ) -> Result<Transformed<Expr>> {
-        // DataFusion can turn an aggregating subquery into a join only if it knows the casts that
-        // correlate it.
-        let is_aggregated = self.is_aggregated;
-        let skip_correlation = |expr: Expr| {
-            let is_equality =
-                matches!(&expr, Expr::BinaryExpr(binary) if binary.op == Operator::Eq);
-            let skips = is_aggregated && is_equality && expr.contains_outer();
-            let recursion = if skips {
-                TreeNodeRecursion::Jump
-            } else {
-                TreeNodeRecursion::Continue
-            };
-            Ok(Transformed::new(expr, false, recursion))
-        };
-        expr.transform_down_up(skip_correlation, |expr| {
-            Ok(self.replace(expr, inputs, below))
-        })
+        expr.transform_up(|expr| Ok(self.replace(expr, inputs, below)))
     }
 
     fn replace(

@@ -24,7 +24,7 @@
 //! Most placeholders are lowered by looking them up in the lists of [`functions`], which spell each
 //! function in DataFusion's SQL and our [`kernels`]. [`types`] has the dialects' types, and
 //! [`convert`] their casts, with [`parse`] and [`float_text`]. [`formats`] and [`regex`] translate
-//! time formats and regular expressions.
+//! time formats and regular expressions, and [`similar_to`] those of DataFusion's own SQL.
 
 mod convert;
 mod float_text;
@@ -35,6 +35,7 @@ mod lower;
 mod parse;
 mod placeholders;
 mod regex;
+mod similar_to;
 mod types;
 
 use std::sync::Arc;
@@ -50,9 +51,10 @@ use everwas_core::error::Error;
 use everwas_rules::dialect::Dialect;
 
 pub(crate) use self::convert::CastRules;
-pub(crate) use self::kernels::Kernel;
+pub(crate) use self::kernels::times::{shift_micros, time_step};
+pub(crate) use self::kernels::{Kernel, kernel};
 use self::lower::{Lowerer, RelationSettler};
-use self::placeholders::{OuterKeys, PlaceholderInserter};
+use self::placeholders::PlaceholderInserter;
 use crate::errors::carry;
 use crate::planner::PlanningContext;
 
@@ -87,13 +89,13 @@ impl DialectPlanner<'_> {
     }
 
     /// Inserts the placeholders, and has the planner lower them. DataFusion's own SQL needs none,
-    /// so it is only checked, and gets no [`Lowerer`].
+    /// and gets no [`Lowerer`].
     fn translate(&mut self, syntax: &mut impl VisitMut) -> Result<Option<Arc<Lowerer>>> {
         if self.dialect == Dialect::Native {
-            return syntax
-                .visit(&mut OuterKeys(PlaceholderInserter::new(self.dialect)))
-                .break_value()
-                .map_or(Ok(None), Err);
+            self.context
+                .add_relations(Arc::new(RelationSettler::new(None)));
+            let spelled = ast::visit_expressions_mut(syntax, similar_to::spell);
+            return spelled.break_value().map_or(Ok(None), Err);
         }
         let placeholders = PlaceholderInserter::insert_all(self.dialect, syntax)?;
         let lowerer = Arc::new(Lowerer {
@@ -102,10 +104,9 @@ impl DialectPlanner<'_> {
             cast: self.cast,
             placeholders,
         });
-        self.context.extend(
-            lowerer.clone(),
-            Arc::new(RelationSettler::new(Arc::clone(&lowerer))),
-        );
+        self.context.add_exprs(lowerer.clone());
+        let settler = RelationSettler::new(Some(Arc::clone(&lowerer)));
+        self.context.add_relations(Arc::new(settler));
         Ok(Some(lowerer))
     }
 

@@ -7,6 +7,10 @@ use everwas_rules::dialect::Dialect;
 /// What is refused, and a hint.
 pub(super) type Refusal = (String, &'static str);
 
+/// Java's `$` in a pattern whose matches are used. No pattern here can stop before a last line break
+/// as that does, so the kernel `_spark_ended` looks for this, and refuses such text.
+pub(super) const JAVA_END: &str = "(?:$)";
+
 /// Translates a pattern of the dialect. `purpose` is the kind of parameter that takes it:
 ///
 /// - Every match of a `separator` is used, and the engines disagree on where the empty ones are.
@@ -83,6 +87,7 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
             }
             // Java's `$` also matches before a last line break.
             '$' if is_java && classes == 0 && purpose == "sought" => out.push_str(r"(?:\r?\n?$)"),
+            '$' if is_java && classes == 0 => out.push_str(JAVA_END),
             '+' if follows_repetition => {
                 return refuse("has a possessive `+`", "leave that `+` out");
             }
@@ -100,8 +105,7 @@ pub(super) fn translate(dialect: Dialect, pattern: &str, purpose: &str) -> Resul
         Ok(found) if purpose == "separator" && found.value(0) => {
             refuse("can match nothing at all", "use `+` in the place of `*`")
         }
-        // DataFusion rewrites a bare `.*` into a test that is false for NULL.
-        Ok(_) => Ok(format!("(?:{out})")),
+        Ok(_) => Ok(out),
     }
 }
 

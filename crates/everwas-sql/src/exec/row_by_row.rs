@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -19,6 +19,7 @@ use everwas_source::{Condition, Digester, Scan, morsel};
 
 use crate::cast::filter_order;
 use crate::planner::has_subquery;
+use crate::simplify::Simplifier;
 use crate::source_table::{SourceTable, condition};
 use crate::{errors, planner};
 
@@ -53,13 +54,13 @@ impl CompiledExpr {
     pub(crate) fn new(
         state: &SessionState,
         expr: &Expr,
-        schema: &DFSchema,
+        schema: &DFSchemaRef,
         finish: fn(Expr) -> Expr,
     ) -> Result<Self> {
         let mut expr = expr.clone().unalias();
         if !matches!(expr, Expr::Column(_)) {
             // Not only for speed: `coalesce` and others exist only to be rewritten by this.
-            expr = finish(planner::simplifier(state, schema).simplify(expr)?);
+            expr = finish(Simplifier::new(state, schema).simplify(expr)?);
         }
         let reads = expr
             .column_refs()
@@ -112,7 +113,7 @@ impl RowByRow {
             match node {
                 LogicalPlan::Filter(filter) => {
                     let simplified =
-                        planner::simplifier(state, schema).simplify(filter.predicate.clone())?;
+                        Simplifier::new(state, schema).simplify(filter.predicate.clone())?;
                     conditions.push(condition::of(&simplified, &origin));
                     stages.push(RowStage::Filter(CompiledExpr::new(
                         state,

@@ -6,16 +6,20 @@
 //! | [`normalize`] | syntax tree | Names the columns, and puts names in lower case |
 //! | [`wildcard`] | syntax tree | Keeps hidden columns out of `*` |
 //! | [`struct_star`] | syntax tree | Expands the `s.*` of a struct |
+//! | [`using`] | syntax tree | Spells `USING` and `NATURAL` as `ON` |
 //! | [`timestamps`] | plan | Coerces types, with timestamps in microseconds |
+//! | [`inner_order`] | analyzed plan | Passes a subquery's order to aggregates, or drops it |
+//! | [`copies`] | analyzed plan | Counts the copies of a row in `EXCEPT ALL` and `INTERSECT ALL` |
 //! | [`overflow`] | analyzed plan | Makes integer arithmetic fail on overflow |
-//! | [`sums`] | optimized plan | Makes sums fail on overflow |
 
 pub(crate) mod as_of;
+mod copies;
+mod inner_order;
 pub(crate) mod normalize;
 pub(crate) mod overflow;
 pub(crate) mod struct_star;
-pub(crate) mod sums;
 pub(crate) mod timestamps;
+pub(crate) mod using;
 pub(crate) mod wildcard;
 
 use datafusion::common::Result;
@@ -38,5 +42,5 @@ pub(crate) fn prepare_plan(
     if has_cells {
         plan = pushdown.implied_casts(plan)?;
     }
-    overflow::check_plan(plan)
+    overflow::check_plan(copies::count(inner_order::settle(plan)?)?)
 }

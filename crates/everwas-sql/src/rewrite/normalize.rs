@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, NamedWindowExpr,
-    ObjectName, ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    Statement, Subscript, TableAlias, TableFactor, Value, VisitMut, VisitorMut,
-    WildcardAdditionalOptions, WindowFrameBound, WindowSpec, WindowType,
+    AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, JoinOperator,
+    NamedWindowExpr, ObjectName, ObjectNamePart, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, Statement, Subscript, TableAlias, TableFactor, Value,
+    VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound, WindowSpec, WindowType,
 };
 use everwas_core::error::{Error, Result};
 
@@ -161,6 +161,11 @@ fn fold_wildcard(options: &mut WildcardAdditionalOptions) {
 
 fn fold_joins(joins: &mut [datafusion::sql::sqlparser::ast::Join]) {
     for join in joins {
+        match &join.join_operator {
+            JoinOperator::Semi(on) => join.join_operator = JoinOperator::LeftSemi(on.clone()),
+            JoinOperator::Anti(on) => join.join_operator = JoinOperator::LeftAnti(on.clone()),
+            _ => {}
+        }
         if let Some(JoinConstraint::Using(names)) = join_constraint(&mut join.join_operator) {
             names.iter_mut().for_each(fold_path);
         }

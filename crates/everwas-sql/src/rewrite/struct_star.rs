@@ -12,15 +12,13 @@ use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut,
-    WildcardAdditionalOptions,
+    Expr, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 use everwas_core::error::{Error, Result};
 use everwas_core::types::sql_name;
-use everwas_rules::names;
 
-use super::wildcard::parts;
+use super::wildcard::{self, parts};
 use crate::planner::field_named;
 use crate::syntax::{Spellings, table_alias};
 
@@ -82,53 +80,14 @@ fn items(
     options: &WildcardAdditionalOptions,
     spellings: &mut Spellings,
 ) -> Result<Vec<SelectItem>> {
-    if options.opt_ilike.is_some() || options.opt_rename.is_some() || options.opt_alias.is_some() {
-        return Err(
-            Error::project(format!("`{path}.*{options}` is not supported"))
-                .with_hint("list the fields"),
-        );
-    }
-    let excluded = match &options.opt_exclude {
-        Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
-        Some(ExcludeSelectItem::Multiple(names)) => names,
-        None => &[],
-    };
-    let mut left_out: Vec<_> = excluded
-        .iter()
-        .filter_map(|it| it.0.last()?.as_ident())
-        .collect();
-    if let Some(except) = &options.opt_except {
-        left_out.push(&except.first_element);
-        left_out.extend(&except.additional_elements);
-    }
-    let replaced = || options.opt_replace.iter().flat_map(|it| &it.items);
-    let known = || fields.iter().map(|field| field.name().as_str());
-    let mut named = left_out
-        .iter()
-        .copied()
-        .chain(replaced().map(|it| &it.column_name));
-    if let Some(name) = named.find(|name| !known().any(|it| names::same(it, &name.value))) {
-        let name = &name.value;
-        return Err(
-            Error::project(format!("`{path}` has no field `{name}`")).with_hint(names::suggestion(
-                name,
-                "fields",
-                known().collect::<Vec<_>>(),
-            )),
-        );
-    }
-    let mut items = Vec::new();
-    for name in known() {
-        let is_meant = |other: &Ident| names::same(name, &other.value);
-        if left_out.iter().copied().any(is_meant) {
-            continue;
-        }
-        let replacement = replaced().find(|it| is_meant(&it.column_name));
-        let value = replacement.map_or_else(|| field_of(path, name), |it| it.expr.clone());
-        spellings.set_column(name);
-        items.push(item(value, &name.to_lowercase()));
-    }
-    Ok(items)
+    let names = fields.iter().map(|field| field.name());
+    let all = names.map(|name| (name.clone(), field_of(path, name)));
+    let all = wildcard::spell(&format!("`{path}`"), "field", all.collect(), options)?;
+    let items = all.into_iter().map(|(name, value)| {
+        spellings.set_column(&name);
+        item(value, &name.to_lowercase())
+    });
+    Ok(items.collect())
 }
 
 fn field_of(path: &ObjectName, name: &str) -> Expr {

@@ -1,32 +1,39 @@
 //! Keeps timestamps in microseconds while DataFusion coerces types.
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Result;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, cast};
+use datafusion::logical_expr::{Expr, InvariantLevel, LogicalPlan, Union, cast};
 use everwas_core::types::timestamp;
 
 use crate::cast::{Cast, CastStep};
 
 /// Checks the plan's types, and adds the casts that its expressions imply.
 pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let analyze = |plan| {
-        state
-            .analyzer()
-            .execute_and_check(plan, state.config_options(), |_, _| {})
+    // The analyzer's own last check would refuse the subqueries that DataFusion cannot decorrelate.
+    let analyze = |plan: LogicalPlan| {
+        plan.check_invariants(InvariantLevel::Always)?;
+        let mut rules = state.analyzer().rules.iter();
+        rules.try_fold(plan, |plan, rule| {
+            rule.analyze(plan, state.config_options())
+        })
     };
+    let mut is_changed = false;
     let rewritten = analyze(plan)?.transform_up_with_subqueries(|node| {
         let names = NamePreserver::new(&node);
         let node = node.map_expressions(|expr| {
             let name = names.save(&expr);
             Ok(in_microseconds(expr)?.update_data(|expr| name.restore(expr)))
         })?;
-        if node.transformed {
-            node.map_data(LogicalPlan::recompute_schema)
-        } else {
-            Ok(node)
+        is_changed |= node.transformed;
+        match node.data {
+            node if !is_changed => Ok(Transformed::no(node)),
+            LogicalPlan::Union(union) => union_in_microseconds(union).map(Transformed::yes),
+            node => node.recompute_schema().map(Transformed::yes),
         }
     })?;
     if rewritten.transformed {
@@ -34,6 +41,23 @@ pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<Logical
     } else {
         Ok(rewritten.data)
     }
+}
+
+/// A union keeps the types that it was given when its branches change.
+fn union_in_microseconds(mut union: Union) -> Result<LogicalPlan> {
+    let fields = union.schema.iter().map(|(table, field)| {
+        let mut field = Field::clone(field);
+        if matches!(
+            field.data_type(),
+            DataType::Timestamp(TimeUnit::Nanosecond, _)
+        ) {
+            field.set_data_type(timestamp());
+        }
+        (table.cloned(), Arc::new(field))
+    });
+    let metadata = union.schema.metadata().clone();
+    union.schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), metadata)?);
+    Ok(LogicalPlan::Union(union))
 }
 
 /// Changes the analyzer's casts to nanoseconds into casts to microseconds. DataFusion compares a

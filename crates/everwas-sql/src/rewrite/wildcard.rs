@@ -1,15 +1,16 @@
-//! Keeping `_file_name` and `_file_time` out of `*`.
+//! What `*` stands for: not `_file_name` and `_file_time`, and not what its options leave out.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitMut, VisitorMut,
     WildcardAdditionalOptions,
 };
-use everwas_rules::names::TableName;
+use everwas_core::error::{Error, Result};
+use everwas_rules::names::{self, TableName};
 
 use crate::syntax::{join_constraint, table_alias};
 
@@ -77,6 +78,56 @@ pub(super) fn parts(name: &ObjectName) -> Vec<&str> {
         .iter()
         .filter_map(|part| Some(part.as_ident()?.value.as_str()))
         .collect()
+}
+
+/// The names and values that a star with these options makes of `all`. `owner` and `noun` are for
+/// messages: what has them, and what they are.
+pub(super) fn spell(
+    owner: &str,
+    noun: &str,
+    mut all: Vec<(String, Expr)>,
+    options: &WildcardAdditionalOptions,
+) -> Result<Vec<(String, Expr)>> {
+    if options.opt_ilike.is_some() || options.opt_rename.is_some() || options.opt_alias.is_some() {
+        let error = Error::project(format!("`*{options}` is not supported"));
+        return Err(error.with_hint(format!("list the {noun}s")));
+    }
+    let mut left_out: Vec<_> = match &options.opt_exclude {
+        Some(ExcludeSelectItem::Single(name)) => vec![parts(name)],
+        Some(ExcludeSelectItem::Multiple(names)) => names.iter().map(parts).collect(),
+        None => Vec::new(),
+    };
+    if let Some(except) = &options.opt_except {
+        let names = except
+            .additional_elements
+            .iter()
+            .chain([&except.first_element]);
+        left_out.extend(names.map(|name| vec![name.value.as_str()]));
+    }
+    let is_meant = |path: &[&str], (name, value): &(String, Expr)| match (path, value) {
+        ([only], _) => names::same(name, only),
+        (_, Expr::CompoundIdentifier(whole)) => {
+            let whole: Vec<_> = whole.iter().map(|part| part.value.as_str()).collect();
+            whole.ends_with(path)
+        }
+        _ => false,
+    };
+    let replaced = || options.opt_replace.iter().flat_map(|it| &it.items);
+    let replaced_names = replaced().map(|it| vec![it.column_name.value.as_str()]);
+    let mut named = left_out.iter().cloned().chain(replaced_names);
+    if let Some(path) = named.find(|path| !all.iter().any(|it| is_meant(path, it))) {
+        let name = path.join(".");
+        let known: Vec<_> = all.iter().map(|(name, _)| name.as_str()).collect();
+        let hint = names::suggestion(&name, &format!("{noun}s"), known);
+        return Err(Error::project(format!("{owner} has no {noun} `{name}`")).with_hint(hint));
+    }
+    all.retain(|it| !left_out.iter().any(|path| is_meant(path, it)));
+    for (name, value) in &mut all {
+        if let Some(item) = replaced().find(|it| names::same(name, &it.column_name.value)) {
+            value.clone_from(&item.expr);
+        }
+    }
+    Ok(all)
 }
 
 fn exclude<'a>(options: &mut WildcardAdditionalOptions, hidden: impl Iterator<Item = &'a String>) {

@@ -2,10 +2,8 @@
 //!
 //! [`render`] expands a model's macros. [`resolve`] parses the SQL, opens what it reads and has it
 //! planned, with the help of [`usage`] and [`fingerprint`]. The result is a [`Query`]. [`row_expr`]
-//! compiles the expressions of a `MODEL` block, [`dedupe_by`] checks one of them, and [`clock`]
-//! adds the functions of time.
+//! compiles the expressions of a `MODEL` block, and [`dedupe_by`] checks one of them.
 
-mod clock;
 mod dedupe_by;
 mod fingerprint;
 mod query;
@@ -140,6 +138,8 @@ fn datafusion_state(now: Time, memory_limit: usize) -> Result<SessionState> {
     let options = config.options_mut();
     options.execution.time_zone = Some("UTC".into());
     options.sql_parser.collect_spans = true;
+    // `rewrite::inner_order` does this.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     // The default sets 10 MB aside for each core's sort, which alone would break a small limit.
     let reserved = &mut options.execution.sort_spill_reservation_bytes;
     *reserved = (*reserved).min(memory_limit / morsel::cores() / 8);
@@ -153,10 +153,11 @@ fn datafusion_state(now: Time, memory_limit: usize) -> Result<SessionState> {
         .with_config(config)
         .with_runtime_env(resources.build_arc().or_bug()?)
         .with_default_features()
+        .with_physical_optimizer_rules(crate::optimize::physical_rules())
         .build();
     state.execution_props_mut().query_execution_start_time =
         chrono::DateTime::from_timestamp_micros(now.micros());
-    for function in clock::functions(now) {
+    for function in crate::functions::all(now) {
         state.register_udf(Arc::new(function)).or_bug()?;
     }
 

@@ -9,6 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::catalog::view::ViewTable;
 use datafusion::common::DataFusionError;
 use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast;
 use everwas_core::error::{Error, Result};
@@ -26,7 +27,7 @@ use crate::catalog::ProjectModel;
 use crate::dialect::DialectPlanner;
 use crate::inferred::{division, order};
 use crate::planner::PlanningContext;
-use crate::rewrite::{as_of, normalize, struct_star, wildcard};
+use crate::rewrite::{as_of, normalize, struct_star, using, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
 use crate::to_spark::{SparkWriter, Verbatim};
@@ -308,18 +309,30 @@ impl<'a> Resolver<'a> {
         let mut query = parsed.query.clone();
         wildcard::resolve(&mut query, &hidden);
         let state = &self.session.state;
-        let context = || PlanningContext::new(state, tables.clone(), &parsed.spellings);
-        let planner = |context| DialectPlanner {
-            state,
-            context,
-            dialect: parsed.dialect,
-            cast: Cast::in_dialect,
+        let all_hidden = hidden.values().flatten().map(String::as_str).collect();
+        let plan_with = |query, exprs: Option<Arc<dyn ExprPlanner>>| {
+            using::plan(query, parsed.dialect, &all_hidden, |query, relations| {
+                let mut context = PlanningContext::new(state, tables.clone(), &parsed.spellings);
+                exprs
+                    .iter()
+                    .for_each(|it| context.add_exprs(Arc::clone(it)));
+                relations
+                    .into_iter()
+                    .for_each(|it| context.add_relations(it));
+                let planner = DialectPlanner {
+                    state,
+                    context,
+                    dialect: parsed.dialect,
+                    cast: Cast::in_dialect,
+                };
+                planner.query(query)
+            })
         };
         struct_star::expand(&mut query, &mut spellings, |trial, probe| {
-            drop(planner(context().with_planner(probe)).query(trial));
+            drop(plan_with(trial, Some(probe)));
         })
         .map_err(|error| errors::in_file(error, parsed.path.as_deref()))?;
-        let mut plan = planner(context()).query(query.clone());
+        let mut plan = plan_with(query.clone(), None);
         // The other dialects' `/` keeps every remainder.
         if parsed.dialect == Dialect::Native && self.sources.values().any(|it| it.has_cells) {
             plan = plan.and_then(division::keep_remainders);

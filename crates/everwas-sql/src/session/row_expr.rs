@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, DataFusionError};
+use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name, stored_type};
@@ -20,6 +20,7 @@ use crate::dialect::DialectPlanner;
 use crate::exec::row_by_row::CompiledExpr;
 use crate::planner::{PlanningContext, has_subquery};
 use crate::rewrite::{normalize, overflow, timestamps};
+use crate::simplify::Simplifier;
 use crate::to_spark::{ColumnScope, SparkWriter};
 use crate::{errors, planner, to_spark};
 
@@ -74,7 +75,7 @@ impl Session {
         let mut columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;
         columns.sort_unstable();
         let input = Arc::new(schema.project(&columns).or_bug()?);
-        let schema = in_lower_case(&input).map_err(failed)?;
+        let schema = Arc::new(in_lower_case(&input).map_err(failed)?);
         let (compiled, expr) = if let Expr::Column(_) = expr {
             (None, expr)
         } else {
@@ -102,7 +103,7 @@ impl Session {
             SparkWriter::new(&self.state, cluster).expr(
                 &expr,
                 &ColumnScope {
-                    schema: Arc::new(schema),
+                    schema,
                     columns,
                     outer: None,
                 },
@@ -118,7 +119,7 @@ impl Session {
     }
 
     /// Gives an expression the casts, types and overflow checks that a query's plan gets.
-    fn prepare(&self, expr: Expr, schema: &DFSchema) -> Result<Expr, DataFusionError> {
+    fn prepare(&self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr, DataFusionError> {
         let expr = expr.transform_up(|expr| {
             Ok(match Cast::of(&expr) {
                 Some((operand, cast)) => {
@@ -127,11 +128,11 @@ impl Session {
                 None => filter_order::keep_case(expr),
             })
         })?;
-        let coercer = planner::simplifier(&self.state, schema);
-        let expr = coercer.coerce(expr.data, schema)?;
+        let coercer = Simplifier::new(&*self.state, schema);
+        let expr = coercer.coerce(expr.data)?;
         let expr = timestamps::in_microseconds(expr)?.data;
         // Changing a timestamp's unit can leave operands of two types again.
-        let expr = coercer.coerce(expr, schema)?;
+        let expr = coercer.coerce(expr)?;
         Ok(overflow::check(expr, schema)?.data)
     }
 }

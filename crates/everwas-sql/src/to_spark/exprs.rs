@@ -17,9 +17,10 @@ use everwas_spark::text::{joined, list};
 
 use super::{ColumnScope, SparkWriter, functions, untranslated};
 use crate::cast::{Cast, CastStep};
+use crate::errors;
 use crate::planner::has_subquery;
 use crate::rewrite::overflow;
-use crate::{errors, planner};
+use crate::simplify::Simplifier;
 
 impl ColumnScope<'_> {
     fn find(&self, column: &Column) -> Option<String> {
@@ -39,7 +40,7 @@ impl SparkWriter<'_> {
     }
 
     pub(super) fn simplified(&self, expr: &Expr, scope: &ColumnScope<'_>) -> Result<Expr> {
-        planner::simplifier(self.state, &scope.schema)
+        Simplifier::new(self.state, &scope.schema)
             .simplify(expr.clone())
             .map_err(errors::running)
     }

@@ -16,8 +16,6 @@ pub(super) enum FunctionClass {
     Scalar,
     Aggregate,
     Window,
-    /// An aggregate over a frame whose start moves.
-    Sliding,
 }
 
 /// One line of a list.
@@ -42,7 +40,6 @@ fn read(own: &'static str) -> Functions {
             "[scalar]" => FunctionClass::Scalar,
             "[aggregate]" => FunctionClass::Aggregate,
             "[window]" => FunctionClass::Window,
-            "[sliding]" => FunctionClass::Sliding,
             _ => class,
         };
         let Some((head, body)) = line.split_once(") = ") else {

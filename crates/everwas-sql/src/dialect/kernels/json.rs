@@ -1,9 +1,13 @@
 //! Taking a value out of JSON text.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::DataType;
 use everwas_core::error::Result;
 use everwas_rules::dialect::Dialect;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::{KernelBody, KernelRow, KernelValue, Returns, bad};
 use crate::dialect::float_text::double_text;
@@ -69,11 +73,53 @@ fn unsupported(path: &str) -> everwas_core::error::Error {
         .with_hint("name keys and places alone, as in `$.a[0].b`")
 }
 
-fn descend(json: Json, path: &[PathStep<'_>]) -> Option<Json> {
-    path.iter().try_fold(json, |mut json, step| match step {
-        PathStep::Key(key) => json.get_mut(key).map(Json::take),
-        PathStep::Index(index) => json.get_mut(index).map(Json::take),
+/// The members of an object as they are written, of which two may have one key.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Members<'a> {
+    fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut object: M) -> Result<Self, M::Error> {
+        while let Some(member) = object.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+fn members(json: &RawValue) -> Vec<(String, &RawValue)> {
+    serde_json::from_str(json.get()).map_or(Vec::new(), |Members(all)| all)
+}
+
+fn items(json: &RawValue) -> Vec<&RawValue> {
+    serde_json::from_str(json.get()).unwrap_or_default()
+}
+
+/// Of a key that is twice in an object, both engines take the first.
+fn descend<'a>(json: &'a RawValue, path: &[PathStep<'_>]) -> Option<&'a RawValue> {
+    path.iter().try_fold(json, |json, step| match step {
+        PathStep::Key(key) => Some(members(json).into_iter().find(|(name, _)| name == key)?.1),
+        PathStep::Index(index) => items(json).get(*index).copied(),
     })
+}
+
+fn has_key_twice(json: &RawValue) -> bool {
+    if !json.get().starts_with(['{', '[']) {
+        return false;
+    }
+    let mut keys = HashSet::new();
+    let is_bad = |(key, value)| !keys.insert(key) || has_key_twice(value);
+    members(json).into_iter().any(is_bad) || items(json).into_iter().any(has_key_twice)
 }
 
 /// The value at a path, as DuckDB finds it. A third argument says that the second is an index into
@@ -95,7 +141,7 @@ fn duckdb(row: &KernelRow<'_>) -> Result<Option<Json>> {
 }
 
 /// Fails if a number has been read with a loss, or would be printed otherwise than the engine does.
-fn exact(found: Option<Json>) -> Result<Option<Json>> {
+fn exact(found: Option<&RawValue>) -> Result<Option<Json>> {
     fn is_extreme(json: &Json) -> bool {
         match json {
             Json::Array(items) => items.iter().any(is_extreme),
@@ -108,13 +154,21 @@ fn exact(found: Option<Json>) -> Result<Option<Json>> {
             }
         }
     }
-    if found.as_ref().is_some_and(is_extreme) {
+    let parsed = found
+        .map(|json| serde_json::from_str(json.get()))
+        .transpose();
+    let parsed = parsed.map_err(|error| bad(format_args!("a value is not JSON: {error}")))?;
+    if found.is_some_and(has_key_twice) {
+        let hint = "take the values out one by one";
+        return Err(bad("a JSON object with a key twice cannot be given whole").with_hint(hint));
+    }
+    if parsed.as_ref().is_some_and(is_extreme) {
         return Err(
             bad("a number in JSON is too large or too small to be given as it is written")
                 .with_hint("take it out with `regexp_extract`"),
         );
     }
-    Ok(found)
+    Ok(parsed)
 }
 
 fn text(json: Option<Json>) -> KernelValue {

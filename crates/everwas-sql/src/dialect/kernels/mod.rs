@@ -52,6 +52,12 @@ pub(super) fn find(name: &str) -> Option<Arc<ScalarUDF>> {
     Some(Arc::new(Kernel::with(name, returns, body).into()))
 }
 
+/// A call of the kernel with this name.
+pub(crate) fn kernel(name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+    let lost = || datafusion::common::internal_datafusion_err!("there is no kernel `{name}`");
+    Ok(find(name).ok_or_else(lost)?.call(arguments))
+}
+
 /// The error for a value that a function cannot work with.
 fn bad(message: impl std::fmt::Display) -> Error {
     Error::input(format!("the query failed: {message}"))

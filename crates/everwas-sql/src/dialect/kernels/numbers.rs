@@ -53,13 +53,6 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
                 .map(KernelValue::Exact)
                 .ok_or_else(|| bad("a number is out of range"))
         }),
-        "sum" => (double, |row| {
-            Ok(row
-                .floats(0)
-                .into_iter()
-                .reduce(|sum, next| sum + next)
-                .map_or(KernelValue::Null, KernelValue::Float))
-        }),
         "quantile" => (double, quantile),
         "sqrt" => (double, |row| Ok(KernelValue::Float(row.float(0).sqrt()))),
         "seconds" => (double, |row| {

@@ -69,6 +69,19 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
             bits => Err(bad(format_args!("`sha2` has no form of {bits} bits"))
                 .with_hint("give 224, 256, 384 or 512")),
         },
+        "spark_ended" => |row| {
+            let breaks = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+            if row.text(0).ends_with(breaks)
+                && row.text(1).contains(crate::dialect::regex::JAVA_END)
+            {
+                let hint = "trim the line break first, or write `\\\\z` for the very end";
+                return Err(bad(
+                    "`$` in a pattern is not supported on text that ends in a line break",
+                )
+                .with_hint(hint));
+            }
+            Ok(KernelValue::Text(row.text(0).into()))
+        },
         "like_pattern" => like_pattern,
         "uuid" => |row| {
             let parsed = uuid::Uuid::try_parse(row.text(0)).map_err(|error| {

@@ -40,6 +40,11 @@ pub(crate) fn unit(written: &str) -> Option<&'static str> {
     found?.split(' ').next()
 }
 
+/// The usual name of a unit that time can be counted in.
+pub(crate) fn time_step(written: &str) -> Option<&'static str> {
+    unit(written).filter(|unit| STEPS.contains(unit))
+}
+
 /// A unit in months, days and microseconds.
 fn step(unit: &str) -> (i64, i64, i64) {
     match unit {
@@ -73,6 +78,7 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
         "zoned" => (types::zoned(), |row| time(Some(row.time(0)))),
         "date" => (Date32, |row| time(Some(row.time(0)))),
         "truncate" => (timestamp(), |row| time(truncate(row.text(0), row.time(1)))),
+        "bin" => (timestamp(), bin),
         "boundaries" => (Int64, |row| {
             Ok(KernelValue::Exact(
                 boundaries(row.text(0), row.time(1), row.time(2)).into(),
@@ -210,7 +216,7 @@ fn read_interval(text: &str) -> Option<IntervalMonthDayNano> {
     words
         .chunks(2)
         .try_fold(IntervalMonthDayNano::ZERO, |sum, pair| {
-            let unit = unit(pair.get(1)?).filter(|unit| STEPS.contains(unit))?;
+            let unit = time_step(pair.get(1)?)?;
             sum.checked_add(times(step(unit), pair[0].parse().ok()?)?)
         })
 }
@@ -225,6 +231,38 @@ fn shift(time: NaiveDateTime, by: IntervalMonthDayNano) -> Option<NaiveDateTime>
     time.checked_add_signed(
         TimeDelta::days(by.days.into()) + TimeDelta::nanoseconds(by.nanoseconds),
     )
+}
+
+pub(crate) fn shift_micros(time: i64, by: IntervalMonthDayNano) -> Option<i64> {
+    shift(from_micros(time)?, by).map(micros)
+}
+
+/// The start of the stride that a time is in. Strides are counted from a third argument, or 1970.
+fn bin(row: &KernelRow<'_>) -> Result<KernelValue> {
+    let origin = if row.has(2) {
+        row.time(2)
+    } else {
+        NaiveDateTime::default()
+    };
+    let at = row.time(1);
+    match parts(row.interval(0)) {
+        (0, days @ 0..100_000_000, rest @ 0..) if days + rest > 0 => {
+            let into = (micros(at) - micros(origin)).rem_euclid(days * DAY + rest);
+            time(from_micros(micros(at) - into))
+        }
+        (length @ 1.., 0, 0) => {
+            let start = |count: i64| shift(origin, pack((count * length, 0, 0))?);
+            let count = (months(at) - months(origin)).div_euclid(length);
+            time(
+                start(count)
+                    .filter(|start| *start <= at)
+                    .or_else(|| start(count - 1)),
+            )
+        }
+        _ => Err(bad(
+            "the stride of `date_bin` must be positive, and either months or shorter units",
+        )),
+    }
 }
 
 fn part(unit: &str, time: NaiveDateTime) -> i64 {

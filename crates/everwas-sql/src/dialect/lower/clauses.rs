@@ -78,10 +78,6 @@ impl CallClauses {
         match class {
             FunctionClass::Scalar => self.is_empty(),
             FunctionClass::Aggregate => true,
-            FunctionClass::Sliding => self
-                .window
-                .as_ref()
-                .is_some_and(|window| !window.window_frame.is_ever_expanding()),
             FunctionClass::Window => {
                 self.window.is_some() && !self.distinct && self.filter.is_none()
             }

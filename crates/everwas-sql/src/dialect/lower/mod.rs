@@ -28,7 +28,8 @@ pub(super) use self::relations::{RelationSettler, settle};
 use super::placeholders::Placeholder;
 use super::types::TypeKind;
 use super::{CastBuilder, CastRules, REWRITE, locate, refusal, types};
-use crate::planner::{field_named, simplifier};
+use crate::planner::field_named;
+use crate::simplify::Simplifier;
 
 /// The planner extension that lowers placeholders.
 #[derive(Debug)]
@@ -140,36 +141,9 @@ impl Lowerer {
             }
             Placeholder::Unify => self.unify_parts(left, schema),
             Placeholder::Alias => Ok(right),
-            Placeholder::Key { is_either } => self.join_key(left, *is_either, schema),
             Placeholder::ColumnOrAlias => self.column_or_alias(left, right, schema),
             Placeholder::ColumnFirst => Ok(column_first(left, schema)),
         }
-    }
-
-    /// The value of a key of `USING`: the left table's, or the first that is not NULL if
-    /// `is_either`.
-    fn join_key(&self, key: Expr, is_either: bool, schema: &DFSchema) -> Result<Expr> {
-        let Expr::Column(name) = &key else {
-            return Ok(key);
-        };
-        let mut sides: Vec<_> = schema
-            .qualified_fields_with_unqualified_name(&name.name)
-            .into_iter()
-            .filter(|(table, _)| table.is_some())
-            .map(Expr::from)
-            .collect();
-        if is_either && sides.len() > 1 {
-            return self.call(
-                "coalesce",
-                Typed::all(sides, schema)?,
-                &CallClauses::default(),
-            );
-        }
-        Ok(if sides.is_empty() {
-            key
-        } else {
-            sides.swap_remove(0)
-        })
     }
 
     /// The column that `name` names, or else the expression that has it as an alias.
@@ -290,13 +264,12 @@ impl Lowerer {
 
     /// The value of an expression that reads no row.
     fn constant(&self, expr: &Expr) -> Option<ScalarValue> {
-        let schema = DFSchema::empty();
-        let simplifier = simplifier(&self.state, &schema);
+        let simplifier = Simplifier::new(&*self.state, &Arc::new(DFSchema::empty()));
         match expr {
             Expr::Literal(value, _) => Some(value.clone()),
             _ if expr.any_column_refs() || !crate::planner::is_repeatable(expr) => None,
             _ => simplifier
-                .simplify(simplifier.coerce(expr.clone(), &schema).ok()?)
+                .simplify(simplifier.coerce(expr.clone()).ok()?)
                 .ok()?
                 .as_literal()
                 .cloned(),

@@ -1,4 +1,4 @@
-//! The types of the columns that unions, `VALUES` and `USING` bring together.
+//! The types of the columns that set operations and `VALUES` bring together.
 //!
 //! DataFusion gives a union the types of its first branch until the whole query is planned. That is
 //! too late for an expression over it, so each table of a `FROM` is settled as soon as it has been
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -20,18 +20,20 @@ use everwas_rules::dialect::Dialect;
 use super::{Lowerer, Typed};
 use crate::dialect::types;
 use crate::dialect::types::TypeKind;
+use crate::planner::forget_uniqueness;
 
-/// The planner extension that calls [`settle`] on each table of a `FROM`.
+/// The planner extension that calls [`settle`] on each table of a `FROM`. In every dialect it also
+/// forgets which columns DataFusion holds to be unique, as `GROUP BY` would rely on that.
 #[derive(Debug)]
 pub(crate) struct RelationSettler {
-    lowerer: Arc<Lowerer>,
+    lowerer: Option<Arc<Lowerer>>,
     /// Whether this is the second call for one table: when we ask DataFusion to plan a table, it
     /// first asks us again.
     is_asked_back: AtomicBool,
 }
 
 impl RelationSettler {
-    pub(crate) fn new(lowerer: Arc<Lowerer>) -> Self {
+    pub(crate) fn new(lowerer: Option<Arc<Lowerer>>) -> Self {
         Self {
             lowerer,
             is_asked_back: AtomicBool::new(false),
@@ -48,7 +50,13 @@ impl RelationPlanner for RelationSettler {
         if self.is_asked_back.fetch_not(Ordering::Relaxed) {
             return Ok(RelationPlanning::Original(Box::new(table)));
         }
-        let plan = settle(&self.lowerer, context.plan(table)?)?;
+        let mut plan = context.plan(table)?;
+        if let Some(lowerer) = &self.lowerer {
+            plan = settle(lowerer, plan)?;
+        }
+        if !plan.schema().functional_dependencies().is_empty() {
+            plan = plan.transform_up(|node| Ok(forget_uniqueness(node)))?.data;
+        }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
             plan, None,
         ))))
@@ -194,7 +202,7 @@ fn check_step(lowerer: &Lowerer, step: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
-/// The keys of `USING`, `INTERSECT` and `EXCEPT` are compared by DataFusion's rules, so they must
+/// The keys of `INTERSECT` and `EXCEPT` are compared by DataFusion's rules, so they must
 /// need none.
 fn check_keys(lowerer: &Lowerer, join: &Join) -> Result<()> {
     for (left, right) in &join.on {
@@ -211,10 +219,10 @@ fn check_keys(lowerer: &Lowerer, join: &Join) -> Result<()> {
             .all(|kind| matches!(kind, TypeKind::Date | TypeKind::Timestamp));
         if !(kinds[0] == kinds[1] || is_exact || is_time || kinds.contains(&TypeKind::Null)) {
             let what = format!(
-                "matching `{}` with a column of another type by name or place",
+                "matching `{}` with a column of another type by place",
                 left.expr
             );
-            return Err(lowerer.refusal(what, "cast one of them, or join with `ON`"));
+            return Err(lowerer.refusal(what, "cast one of them"));
         }
     }
     Ok(())

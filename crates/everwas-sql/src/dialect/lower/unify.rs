@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use everwas_core::types::sql_name;
 
 use super::clauses::CallClauses;
@@ -108,20 +109,21 @@ impl Lowerer {
                 vec![&mut test.expr, &mut test.low, &mut test.high],
                 Self::comparable,
             )?,
-            Expr::InSubquery(test) => {
-                let plan = relations::settle(self, (*test.subquery.subquery).clone())?;
+            Expr::InSubquery(InSubquery { expr, subquery, .. })
+            | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+                let plan = relations::settle(self, (*subquery.subquery).clone())?;
                 let inner = plan
                     .schema()
                     .columns()
                     .into_iter()
                     .map(|column| Typed::new(column.into(), plan.schema()));
-                let both = [Typed::new((*test.expr).clone(), schema)]
+                let both = [Typed::new((**expr).clone(), schema)]
                     .into_iter()
                     .chain(inner)
                     .collect::<Result<_>>()?;
                 let mut both = self.comparable(both)?;
-                *test.expr = both.remove(0);
-                test.subquery.subquery = Arc::new(relations::project(plan, both)?);
+                **expr = both.remove(0);
+                subquery.subquery = Arc::new(relations::project(plan, both)?);
             }
             _ => {}
         }

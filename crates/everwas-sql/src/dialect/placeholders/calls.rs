@@ -3,13 +3,14 @@
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, Ident, Subscript, UnaryOperator, Value,
+    FunctionArguments, Ident, Subscript, UnaryOperator, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
 use super::{Placeholder, PlaceholderInserter};
 use crate::dialect::{REWRITE, types};
+use crate::syntax;
 
 /// The stand-in function that carries a call through the planner. DataFusion plans it with any
 /// arguments, `DISTINCT`, `ORDER BY`, `FILTER`, `IGNORE NULLS` and `OVER`.
@@ -31,30 +32,8 @@ impl PlaceholderInserter {
         at: Span,
         arguments: impl IntoIterator<Item = Expr>,
     ) -> Expr {
-        let args = arguments
-            .into_iter()
-            .map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)))
-            .collect();
-        let function = Function {
-            name: vec![Ident::with_span(at, CARRIER)].into(),
-            uses_odbc_syntax: false,
-            parameters: FunctionArguments::None,
-            args: FunctionArguments::List(FunctionArgumentList {
-                duplicate_treatment: None,
-                args,
-                clauses: vec![],
-            }),
-            filter: None,
-            null_treatment: None,
-            over: None,
-            within_group: Vec::new(),
-        };
-        self.insert(
-            Placeholder::Call(name.into()),
-            at,
-            Expr::Function(function),
-            None,
-        )
+        let carrier = syntax::call(Ident::with_span(at, CARRIER), arguments);
+        self.insert(Placeholder::Call(name.into()), at, carrier, None)
     }
 
     /// The placeholder for a test such as `LIKE`, under `NOT` if it is `negated`.

@@ -2,17 +2,17 @@
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, GroupByWithModifier,
-    Ident, NamedWindowExpr, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr,
-    SetOperator, SetQuantifier, Spanned, TableAlias, TableAliasColumnDef, TableFactor,
-    UnaryOperator, Value, WindowFrameBound, WindowSpec,
+    Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, GroupByWithModifier, Ident,
+    JoinConstraint, NamedWindowExpr, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr,
+    Spanned, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, WindowFrameBound,
+    WindowSpec,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
 use super::{PlaceholderInserter, start};
 use crate::dialect::REWRITE;
-use crate::syntax::first_select;
+use crate::syntax::{first_select, join_constraint};
 
 /// The column that a number stands for in `ORDER BY` and the like, from 1.
 fn position(expr: &Expr) -> Option<usize> {
@@ -49,9 +49,8 @@ fn name_table(alias: &mut Option<TableAlias>, name: &str, columns: impl Iterator
 }
 
 impl PlaceholderInserter {
-    /// Checks the set operations, and spells `ORDER BY ALL` out.
+    /// Spells `ORDER BY ALL` out.
     pub(super) fn query(&mut self, query: &mut Query) -> Result<()> {
-        self.set_operations(&query.body)?;
         let Some(order) = &mut query.order_by else {
             return Ok(());
         };
@@ -94,30 +93,14 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// Refuses `EXCEPT ALL` and `INTERSECT ALL`, for which DataFusion does not count the copies of
-    /// a row.
-    fn set_operations(&self, body: &SetExpr) -> Result<()> {
-        let mut waiting = vec![body];
-        while let Some(next) = waiting.pop() {
-            let SetExpr::SetOperation {
-                op,
-                set_quantifier,
-                left,
-                right,
-            } = next
-            else {
-                continue;
-            };
-            if *op != SetOperator::Union
-                && !matches!(
-                    set_quantifier,
-                    SetQuantifier::None | SetQuantifier::Distinct
-                )
-            {
-                let hint = "number the copies of each row with `row_number()`, and leave out `ALL`";
-                return self.refuse(format_args!("`{op} {set_quantifier}`"), hint, right.span());
+    /// Refuses a join with no condition, as the word `POSITIONAL` has then been read as an alias.
+    fn check_joins(&self, from: &mut TableWithJoins) -> Result<()> {
+        for join in &mut from.joins {
+            let constraint = join_constraint(&mut join.join_operator);
+            if self.dialect == Dialect::DuckDb && matches!(constraint, Some(JoinConstraint::None)) {
+                let at = join.relation.span();
+                return self.refuse("a join with no condition", "join with `ON`", at);
             }
-            waiting.extend([&**left, &**right]);
         }
         Ok(())
     }
@@ -131,11 +114,7 @@ impl PlaceholderInserter {
         select
             .from
             .iter_mut()
-            .try_for_each(|from| self.check_joins(from, false))?;
-        [&select.selection, &select.having, &select.qualify]
-            .into_iter()
-            .flatten()
-            .for_each(|filter| self.allow_tests(filter));
+            .try_for_each(|from| self.check_joins(from))?;
         self.distinct_on(select, at)?;
         self.group_by(select, at)?;
         for window in &select.named_window {
@@ -213,43 +192,6 @@ impl PlaceholderInserter {
         Ok(())
     }
 
-    /// Allows the `IN (SELECT ...)` tests of a filter that DataFusion gets right. Under `OR` it
-    /// gives false for NULL, which makes no difference to a filter unless the test is negated.
-    fn allow_tests(&mut self, filter: &Expr) {
-        let mut waiting = vec![(filter, true)];
-        while let Some((expr, may_negate)) = waiting.pop() {
-            match expr {
-                Expr::InSubquery { negated, .. } if may_negate || !negated => {
-                    self.sound_tests.insert(expr);
-                }
-                Expr::Nested(inner) => waiting.push((inner, may_negate)),
-                Expr::UnaryOp {
-                    op: UnaryOperator::Not,
-                    expr,
-                } if may_negate => {
-                    let inner = if let Expr::Nested(inner) = &**expr {
-                        inner
-                    } else {
-                        expr
-                    };
-                    if matches!(**inner, Expr::InSubquery { .. }) {
-                        waiting.push((inner, true));
-                    }
-                }
-                Expr::BinaryOp {
-                    left,
-                    op: op @ (BinaryOperator::And | BinaryOperator::Or),
-                    right,
-                } => {
-                    let may_negate = may_negate && *op == BinaryOperator::And;
-                    waiting.push((left, may_negate));
-                    waiting.push((right, may_negate));
-                }
-                _ => {}
-            }
-        }
-    }
-
     /// Leaves the offsets of a window's frame as they are, since DataFusion reads them as syntax.
     pub(super) fn keep_frame(&mut self, window: &WindowSpec) -> Result<()> {
         // DataFusion would ignore the name.
@@ -295,7 +237,7 @@ impl PlaceholderInserter {
             TableFactor::Table { args: None, .. } => Ok(()),
             TableFactor::NestedJoin {
                 table_with_joins, ..
-            } => self.check_joins(table_with_joins, true),
+            } => self.check_joins(table_with_joins),
             TableFactor::Table {
                 name,
                 args: Some(args),
@@ -345,6 +287,12 @@ impl PlaceholderInserter {
                 let columns =
                     (0..width).map(|index| format!("col{}", index + usize::from(is_spark)));
                 name_table(alias, &format!("subquery {}", self.subqueries), columns);
+                Ok(())
+            }
+            TableFactor::UNNEST {
+                alias, array_exprs, ..
+            } if !is_spark && array_exprs.len() == 1 => {
+                name_table(alias, "unnest", ["unnest".to_owned()].into_iter());
                 Ok(())
             }
             TableFactor::Pivot { .. } => {

@@ -26,13 +26,11 @@ impl PlaceholderInserter {
                 return known.map_err(|error| locate(error, function.name.span()));
             }
             Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => "`LIKE ANY`",
-            Expr::AnyOp { .. } | Expr::AllOp { .. } => "a comparison with `ANY` or `ALL`",
-            Expr::InSubquery { .. } if !self.sound_tests.remove(&std::ptr::from_ref(expr)) => {
-                return self.refuse(
-                    "`IN (SELECT ...)` in this place",
-                    "use `EXISTS` in `WHERE`, or a join",
-                    start(expr),
-                );
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => {
+                if self.dialect == Dialect::DuckDb && matches!(**right, Expr::Subquery(_)) {
+                    return Ok(());
+                }
+                "this comparison with `ANY` or `ALL`"
             }
             Expr::Tuple(_) => "a row of values in brackets",
             Expr::Collate { .. } => "`COLLATE`",
@@ -132,9 +130,12 @@ impl PlaceholderInserter {
             E::CompoundFieldAccess { root, access_chain } => {
                 self.access(*root, access_chain, at)?
             }
-            E::Case { .. } | E::InList { .. } | E::InSubquery { .. } | E::Between { .. } => {
-                self.insert(Placeholder::Unify, at, expr, None)
-            }
+            E::Case { .. }
+            | E::InList { .. }
+            | E::InSubquery { .. }
+            | E::AnyOp { .. }
+            | E::AllOp { .. }
+            | E::Between { .. } => self.insert(Placeholder::Unify, at, expr, None),
             E::Like { .. } | E::ILike { .. } | E::RLike { .. } | E::SimilarTo { .. } => {
                 self.pattern_test(expr, at)?
             }

@@ -2,13 +2,12 @@
 //! syntax that we do not know. The [parent module](super) explains placeholders.
 //!
 //! One visitor does it all. [`exprs`] and [`calls`] handle expressions, [`clauses`] the clauses of
-//! a query, [`joins`] the keys of `USING`, and [`aliases`] the names that may be aliases.
+//! a query, and [`aliases`] the names that may be aliases.
 
 mod aliases;
 mod calls;
 mod clauses;
 mod exprs;
-mod joins;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -21,7 +20,6 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 use everwas_rules::dialect::Dialect;
 
-pub(super) use self::joins::OuterKeys;
 use super::{locate, refusal};
 
 /// What a placeholder stands for. "Left" and "right" are the operands of its custom operator.
@@ -48,13 +46,10 @@ pub(super) enum Placeholder {
     ColumnFirst,
     /// The left operand is an alias, and the right one is what it stands for.
     Alias,
-    /// The left operand names a key of `USING`. Its value is from either side of the join if
-    /// `is_either`, or else from the left side.
-    Key { is_either: bool },
 }
 
 /// The visitor that inserts placeholders.
-pub(crate) struct PlaceholderInserter {
+pub(super) struct PlaceholderInserter {
     dialect: Dialect,
     /// What each placeholder stands for, and its position in the SQL.
     placeholders: Vec<(Placeholder, Span)>,
@@ -63,21 +58,17 @@ pub(crate) struct PlaceholderInserter {
     kept: HashSet<*const Expr>,
     /// How deep the visitor is inside such an expression.
     kept_depth: usize,
-    /// The `IN (SELECT ...)` tests that stand where DataFusion treats NULL rightly. Any other is
-    /// refused.
-    sound_tests: HashSet<*const Expr>,
     /// How many subqueries in `FROM` have been met, for naming those without an alias.
     subqueries: usize,
 }
 
 impl PlaceholderInserter {
-    pub(super) fn new(dialect: Dialect) -> Self {
+    fn new(dialect: Dialect) -> Self {
         Self {
             dialect,
             placeholders: Vec::new(),
             kept: HashSet::new(),
             kept_depth: 0,
-            sound_tests: HashSet::new(),
             subqueries: 0,
         }
     }
@@ -157,10 +148,7 @@ impl VisitorMut for PlaceholderInserter {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
-        flow(
-            self.merge_keys(select)
-                .and_then(|()| self.select_aliases(select)),
-        )
+        flow(self.select_aliases(select))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {

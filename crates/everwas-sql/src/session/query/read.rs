@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
+use datafusion::catalog::MemTable;
+use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use datafusion::physical_plan::execute_stream;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::types::{convert, sql_name};
 use everwas_rules::digest::Digest;
@@ -18,11 +21,9 @@ use everwas_spark::text;
 use futures::StreamExt;
 
 use super::Query;
-use crate::cast::filter_order;
-use crate::errors;
-use crate::rewrite::sums;
 use crate::source_table::{Selection, SourceTable};
 use crate::to_spark::SparkWriter;
+use crate::{errors, optimize};
 
 /// Sources smaller than this are read in one partition, which is faster for them and keeps their
 /// rows in order.
@@ -185,7 +186,9 @@ impl Query {
         if bytes < PARALLEL_BYTES || (in_order && only_picks_rows(&plan)) {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
-        let started = self.runtime.block_on(async {
+        let start = |plan| self.runtime.block_on(optimize::start(&state, plan));
+        let keep = |plan| self.keep(start(plan)?, &state);
+        let started = (|| {
             if !columns.iter().copied().eq(0..plan.schema().fields().len()) {
                 let exprs = columns
                     .iter()
@@ -193,15 +196,8 @@ impl Query {
                     .collect();
                 plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?);
             }
-            let plan = state.optimizer().optimize(plan, &state, |_, _| {})?;
-            // These two come after the optimizer, which would undo the first and trip over the
-            // second.
-            let plan = filter_order::filters(plan)?;
-            let plan = sums::make_checked(plan)?;
-            let planner = state.query_planner();
-            let physical = planner.create_physical_plan(&plan, &state).await?;
-            execute_stream(physical, state.task_ctx())
-        });
+            start(optimize::to_joins(&state, plan, &keep)?)
+        })();
         started.map_err(|error| {
             errors::planning(
                 error,
@@ -209,6 +205,27 @@ impl Query {
                 &self.resolved.spellings,
             )
         })
+    }
+
+    /// A scan of the rows of `stream`, which are held in memory.
+    fn keep(
+        &self,
+        mut stream: SendableRecordBatchStream,
+        state: &SessionState,
+    ) -> Result<LogicalPlan, DataFusionError> {
+        let failed = |error| errors::carry(errors::running(error));
+        let held = MemoryConsumer::new("Join").register(&state.runtime_env().memory_pool);
+        let mut chunks = Vec::new();
+        while let Some(chunk) =
+            (self.stop.wait(&self.runtime, stream.next())).map_err(errors::carry)?
+        {
+            let chunk = chunk.map_err(failed)?;
+            held.try_grow(chunk.get_array_memory_size())
+                .map_err(failed)?;
+            chunks.push(chunk);
+        }
+        let table = MemTable::try_new(stream.schema(), vec![chunks])?;
+        LogicalPlanBuilder::scan("Kept", provider_as_source(Arc::new(table)), None)?.build()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::errors::carry;
 
 /// `now`, which gives the run's execution time, and the two functions that shift between time
 /// zones.
-pub(crate) fn functions(now: Time) -> [ScalarUDF; 3] {
+pub(super) fn functions(now: Time) -> [ScalarUDF; 3] {
     // In microseconds, so that it can be compared with the year 9999.
     let now = ScalarValue::TimestampMicrosecond(Some(now.micros()), Some("UTC".into()));
     let now = Arc::new(move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(now.clone())));

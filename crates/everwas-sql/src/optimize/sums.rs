@@ -1,10 +1,14 @@
-//! Sums that fail on overflow. DataFusion's wrap around, so they are taken in a wider type and then
-//! narrowed.
+//! Aggregates that DataFusion gets wrong in their own type, and that are taken in another.
+//!
+//! Its sums wrap around, so they are widened and then narrowed. Its `min` and `max` of a group's
+//! floats depend on where a NaN comes and miss infinities, so they are taken of integers that are in
+//! the same order.
 
 use std::sync::Arc;
 
+use arrow::array::{ArrowPrimitiveType, AsArray};
 use arrow::compute::CastOptions;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, internal_err};
@@ -13,9 +17,9 @@ use datafusion::logical_expr::{
     cast, create_udf,
 };
 
-/// Rewrites the sums of a plan. It must be optimized already, as the optimizer looks for aggregates
+/// Rewrites the aggregates of a plan. It must be optimized already, as the optimizer looks for aggregates
 /// where the query put them.
-pub(crate) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
     let checked = plan.transform_up_with_subqueries(|node| {
         let wide = match &node {
             LogicalPlan::Aggregate(it) => widened(&it.aggr_expr, it.input.schema())?
@@ -38,18 +42,24 @@ pub(crate) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(checked?.data)
 }
 
-/// The calls with each sum taken in a wider type, under their old names. `None` if no sum could
-/// overflow.
+/// The calls in their other types, under their old names. `None` if none needs that.
 fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     let widen = |call: &Expr| {
         let mut wide = call.clone().unalias_nested().data;
-        let Some(value) = summand(&mut wide) else {
+        let (name, arguments) = match &mut wide {
+            Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
+            Expr::WindowFunction(call) => (call.fun.name(), &mut call.params.args),
+            _ => return Ok(call.clone()),
+        };
+        let ("sum" | "min" | "max", [value]) = (name, &mut arguments[..]) else {
             return Ok(call.clone());
         };
-        let Some(data_type) = wider(&value.get_type(input)?) else {
-            return Ok(call.clone());
+        let data_type = value.get_type(input)?;
+        *value = match (name, wider(&data_type)) {
+            ("sum", Some(wider)) => cast(value.clone(), wider),
+            ("min" | "max", _) if data_type.is_floating() => rank_of(value.clone()),
+            _ => return Ok(call.clone()),
         };
-        *value = cast(value.clone(), data_type);
         let (table, name) = call.qualified_name();
         Ok(wide.alias_qualified(table, name))
     };
@@ -57,17 +67,48 @@ fn widened(calls: &[Expr], input: &DFSchema) -> Result<Option<Vec<Expr>>> {
     Ok((wide != calls).then_some(wide))
 }
 
-/// The argument of `call`, if that is a sum that can be widened.
-fn summand(call: &mut Expr) -> Option<&mut Expr> {
-    match call {
-        Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
-        // DataFusion may make any frame slide, and can slide a sum of distinct values only over
-        // BIGINT.
-        Expr::WindowFunction(call) if call.fun.name() == "sum" && !call.params.distinct => {
-            call.params.args.first_mut()
-        }
-        _ => None,
-    }
+/// Turns the bits of a float into an integer of the same order, and back.
+fn flip(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// An integer in the order of the floats, among which NaN is the greatest.
+fn rank_of(float: Expr) -> Expr {
+    let rank = |value: f64| {
+        let value = if value.is_nan() { f64::NAN } else { value };
+        flip(value.to_bits().cast_signed())
+    };
+    let operand = cast(float, DataType::Float64);
+    unary::<Float64Type, Int64Type>("rank_of", operand, rank)
+}
+
+fn float_of(rank: Expr, to: &DataType) -> Expr {
+    let float = |rank| f64::from_bits(flip(rank).cast_unsigned());
+    cast(
+        unary::<Int64Type, Float64Type>("float_of", rank, float),
+        to.clone(),
+    )
+}
+
+fn unary<From: ArrowPrimitiveType, To: ArrowPrimitiveType>(
+    name: &str,
+    operand: Expr,
+    each: fn(From::Native) -> To::Native,
+) -> Expr {
+    let body = move |arguments: &[ColumnarValue]| {
+        let values = &ColumnarValue::values_to_arrays(arguments)?[0];
+        let values = values.as_primitive::<From>().unary::<_, To>(each);
+        Ok(ColumnarValue::Array(Arc::new(values)))
+    };
+    let takes = vec![From::DATA_TYPE];
+    create_udf(
+        name,
+        takes,
+        To::DATA_TYPE,
+        Volatility::Immutable,
+        Arc::new(body),
+    )
+    .call(vec![operand])
 }
 
 /// A type with room for the sum. That of a decimal already has ten more digits than its values, up
@@ -90,7 +131,11 @@ fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
             if wide.data_type() == field.data_type() {
                 return column;
             }
-            narrow(column, wide.data_type(), field).alias_qualified(table.cloned(), field.name())
+            let value = match field.data_type() {
+                float if float.is_floating() => float_of(column, float),
+                _ => narrow(column, wide.data_type(), field),
+            };
+            value.alias_qualified(table.cloned(), field.name())
         });
     Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }

@@ -1,0 +1,119 @@
+//! Turns a prepared plan into the one that DataFusion's executor runs.
+//!
+//! Some of DataFusion's optimizer rules change a query's answer. So the rules are listed here, and
+//! a release of DataFusion adds none. `tests/interop/test_random_queries.py` compares
+//! the outcome with DuckDB.
+//!
+//! | DataFusion's rules | Fault | In their place |
+//! | --- | --- | --- |
+//! | Those for subqueries | Move a correlated filter past counts, windows and outer joins | [`subqueries`] |
+//! | `simplify_expressions` | Has laws that do not hold for NULL | [`simplify`] |
+//! | `extract_equijoin_predicate` | Other rules then take `=` for null-safe | [`guards`] |
+//! | `push_down_filter` | Copies expressions until they are exponential in size | [`guards`] |
+//! | Those that trust a unique column | It is not unique after `unnest` or an outer join | [`guards`] |
+//! | Physical filter pushdown | Mistakes a column for another of its name | Nothing |
+
+mod guards;
+mod sliding;
+mod subqueries;
+mod sums;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{self as rules, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::execute_stream;
+
+pub(crate) use self::subqueries::to_joins;
+use crate::cast::filter_order;
+use crate::simplify;
+
+/// Optimizes a plan whose subqueries have been turned [`to_joins`], and starts it.
+pub(crate) async fn start(
+    state: &SessionState,
+    plan: LogicalPlan,
+) -> Result<SendableRecordBatchStream> {
+    let plan = Optimizer::with_rules(logical_rules()).optimize(plan, state, |_, _| {})?;
+    // The optimizer would undo these, or trip over them.
+    let plan = guards::hash_null_safe_joins(plan, state)?;
+    let plan = filter_order::filters(plan)?;
+    let plan = sliding::make_exact(sums::make_checked(plan)?)?;
+    let planner = state.query_planner();
+    let physical = planner.create_physical_plan(&plan, state).await?;
+    execute_stream(physical, state.task_ctx())
+}
+
+/// A rule of ours.
+#[derive(Debug)]
+struct Rule(
+    &'static str,
+    ApplyOrder,
+    fn(LogicalPlan, &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>>,
+);
+
+impl OptimizerRule for Rule {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(self.1)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        self.2(plan, config)
+    }
+}
+
+fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    use ApplyOrder::{BottomUp, TopDown};
+    let forget = || {
+        Arc::new(Rule("forget_uniqueness", BottomUp, |node, _| {
+            Ok(crate::planner::forget_uniqueness(node))
+        }))
+    };
+    vec![
+        Arc::new(rules::optimize_unions::OptimizeUnions::new()),
+        Arc::new(Rule("simplify", BottomUp, simplify::node)),
+        forget(),
+        Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
+        Arc::new(Rule(
+            "extract_equalities",
+            BottomUp,
+            guards::extract_equalities,
+        )),
+        forget(),
+        Arc::new(rules::eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
+        Arc::new(rules::eliminate_filter::EliminateFilter::new()),
+        Arc::new(rules::eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(rules::eliminate_limit::EliminateLimit::new()),
+        Arc::new(rules::eliminate_outer_join::EliminateOuterJoin::new()),
+        Arc::new(rules::push_down_limit::PushDownLimit::new()),
+        Arc::new(Rule("push_down_filter", TopDown, guards::push_down_filter)),
+        Arc::new(rules::single_distinct_to_groupby::SingleDistinctToGroupBy::new()),
+        Arc::new(rules::common_subexpr_eliminate::CommonSubexprEliminate::new()),
+        forget(),
+        Arc::new(rules::optimize_projections::OptimizeProjections::new()),
+    ]
+}
+
+/// DataFusion's rules for the physical plan, but for those that give wrong rows.
+pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.retain(|rule| {
+        !matches!(
+            rule.name(),
+            "FilterPushdown" | "FilterPushdown(Post)" | "LimitAggregation" | "LimitPushPastWindows"
+        )
+    });
+    rules
+}
