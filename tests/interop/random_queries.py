@@ -199,7 +199,7 @@ class Generator:
             kind = self.pick([*JOINS, *JOINS, "CROSS JOIN", "LEFT SEMI JOIN", "LEFT ANTI JOIN"])
             tests = [self.link(added, columns) for _ in range(self.pick([1, 1, 2]))]
             if self.chance(0.3):
-                tests.append(self.condition(Scope(self.pick([added, columns]), outer), 1))
+                tests.append(self.condition(Scope(self.pick([added, columns, added + columns]), outer), 1))
             on = " ON " + self.pick([" AND ", " AND ", " OR "]).join(tests)
             sql += f" {kind} {right}{on * (kind != 'CROSS JOIN')}"
             columns = columns + added * ("SEMI" not in kind and "ANTI" not in kind)
@@ -267,6 +267,13 @@ class Generator:
             quantified = f"{value} {self.pick(COMPARISONS)} {self.pick(['ANY', 'ALL'])}"
             test = self.pick([f"{negated}EXISTS", f"{value} {negated}IN", f"{value} {negated}IN", quantified])
             return f"({test} (SELECT * FROM ({query}) AS {self.alias()}))" if query[0] == "(" else f"({test} ({query}))"
+        if depth and self.spend(0.03):
+            kinds = [kind, self.pick(KINDS)]
+            row = ", ".join(self.value(kind, scope, 0) for kind in kinds)
+            return f"(({row}) {negated}IN ({self.select(kinds, [])}))"
+        if scope.own and self.chance(0.15):
+            column = self.pick(scope.own)
+            return f"({column.sql} = {self.literal(column.kind)})"
         if depth and self.chance(0.35):
             a, b = (self.condition(scope, depth - 1) for _ in range(2))
             return self.pick([f"({a} AND {b})", f"({a} OR {b})", f"({a} OR {b})", f"(NOT {a})", f"({a} IS NOT TRUE)"])

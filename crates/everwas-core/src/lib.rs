@@ -11,6 +11,7 @@
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
 pub mod error;
+pub mod floats;
 pub mod rows;
 pub mod stop;
 pub mod types;

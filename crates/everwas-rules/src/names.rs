@@ -6,7 +6,30 @@ use sqlparser::keywords::ALL_KEYWORDS;
 
 /// Whether two names are the same, whatever their letter case.
 pub fn same(a: &str, b: &str) -> bool {
-    a == b || a.to_lowercase() == b.to_lowercase()
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    a.to_lowercase() == b.to_lowercase()
+}
+
+/// Finds many names in one list, whatever their letter case.
+#[derive(Debug, Default)]
+pub struct Index(std::collections::HashMap<String, usize>);
+
+impl Index {
+    /// The index of these names.
+    pub fn of(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut index = Self::default();
+        for (place, name) in names.into_iter().enumerate() {
+            index.0.entry(name.as_ref().to_lowercase()).or_insert(place);
+        }
+        index
+    }
+
+    /// The place of the first name that is the [`same`].
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.0.get(&name.to_lowercase()).copied()
+    }
 }
 
 /// A name as SQL that can only be read as that name.

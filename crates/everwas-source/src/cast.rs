@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::floats::with_one_nan;
 use everwas_core::types::{convert, is_text, sql_name};
 
 use crate::columns::Wanted;
@@ -67,5 +68,5 @@ pub(crate) fn deliver(array: &ArrayRef, wanted: &Wanted, place: &str) -> Result<
     {
         return Err(misfit(&"a value has too many digits"));
     }
-    Ok(converted)
+    Ok(with_one_nan(converted))
 }

@@ -1,7 +1,7 @@
 //! A source as it was when a query was planned: its columns, and its files with their readers.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, Result};
@@ -13,6 +13,7 @@ use everwas_rules::time::Time;
 use crate::columns::Column;
 use crate::file_name::{FILE_NAME, FILE_TIME};
 use crate::file_time;
+use crate::formats::delta::change_feed::COMMIT_TIMESTAMP;
 use crate::memory::{LackedColumn, Memory};
 use crate::outcome::shown;
 use crate::reader::{ReadRules, SourceReader};
@@ -71,6 +72,8 @@ pub struct Source {
     /// If it is a table, its columns under its own names.
     pub(crate) own_columns: Option<Arc<[Column]>>,
     pub(crate) warnings: Vec<Warning>,
+    /// Of its `columns`. It is made at the first search, when the source has been opened.
+    pub(crate) index: OnceLock<names::Index>,
 }
 
 /// Where a source's rows come from.
@@ -148,6 +151,7 @@ impl Source {
             rules: Arc::default(),
             own_columns: None,
             warnings: Vec::new(),
+            index: OnceLock::new(),
         }
     }
 
@@ -249,9 +253,22 @@ impl Source {
 
     /// The name under which a column is among its [`columns`](Self::columns).
     pub fn current_name<'a>(&'a self, name: &'a str) -> &'a str {
-        let find = |name| self.columns.iter().find(|it| names::same(&it.name, name));
-        let column = find(name).or_else(|| find(self.rules.renames.current(name)));
-        column.map_or(name, |column| &column.name)
+        self.column(name).map_or(name, |column| &column.name)
+    }
+
+    /// Whether it is a change feed, and this column has the times of its commits.
+    pub fn is_commit_time(&self, column: &str) -> bool {
+        self.memory.feed.is_some() && column == COMMIT_TIMESTAMP
+    }
+
+    /// The column that has this name, or once had.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        let names = self.columns.iter().map(|it| &it.name);
+        let index = self.index.get_or_init(|| names::Index::of(names));
+        let place = index
+            .find(name)
+            .or_else(|| index.find(self.rules.renames.current(name)));
+        self.columns.get(place?)
     }
 
     /// Its renamed columns, under each of their earlier names. `*` leaves those out.

@@ -1,6 +1,6 @@
 //! One session on a Spark Connect server, behind blocking calls.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
@@ -13,7 +13,7 @@ use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::{MetadataKey, MetadataMap, MetadataValue};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tonic::{Request, Status, Streaming};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::server::Server;
@@ -25,6 +25,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const GREETING_TIMEOUT: Duration = Duration::from_mins(2);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_mins(1);
+/// How often in a row a stream is taken up again. The pauses between come to 25 seconds.
+const REATTACHES: u32 = 8;
 
 /// Session settings without which results would be wrong.
 const REQUIRED: &[(&str, &str)] = &[
@@ -60,6 +62,26 @@ pub(crate) struct Client {
     server_session: Option<String>,
     runtime: Handle,
     stop: Stop,
+}
+
+/// A plan that the server is running.
+pub(crate) struct Execution {
+    id: String,
+    stream: Option<Streaming<proto::ExecutePlanResponse>>,
+    last_response: Option<String>,
+    is_complete: bool,
+}
+
+/// Whether a call failed on its way, rather than in Spark, whose own failures have details.
+fn is_dropped(status: &Status) -> bool {
+    use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
+    let is_on_the_way = matches!(
+        status.code(),
+        Unavailable | Cancelled | DeadlineExceeded | Internal
+    ) || (status.code() == Unknown
+        && std::error::Error::source(status).is_some());
+    status.message().contains("INVALID_CURSOR.DISCONNECTED")
+        || (is_on_the_way && status.details().is_empty())
 }
 
 impl Client {
@@ -161,25 +183,91 @@ impl Client {
             .into_inner())
     }
 
-    /// Starts a plan. It is never sent twice: after a lost connection, the run fails and commits
-    /// nothing.
-    pub(crate) fn start(&self, plan: proto::Plan) -> Result<Streaming<proto::ExecutePlanResponse>> {
+    /// Starts a plan. It is never sent twice.
+    pub(crate) fn start(&self, plan: proto::Plan) -> Result<Execution> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let reattach_options = Some(proto::ReattachOptions { reattachable: true });
         let request = proto::ExecutePlanRequest {
             session_id: self.server.session_id.clone(),
             user_context: Some(self.user()),
             plan: Some(plan),
             client_type: CLIENT.into(),
+            request_options: vec![proto::RequestOption { reattach_options }],
+            operation_id: id.clone(),
             client_observed_server_side_session_id: self.server_session.clone(),
         };
-        self.wait(self.call("ExecutePlan", request))
+        let stream = match self
+            .stop
+            .wait(&self.runtime, self.call("ExecutePlan", request))?
+        {
+            Err(status) if !is_dropped(&status) => return Err(self.failed(&status)),
+            stream => stream.ok(),
+        };
+        Ok(Execution {
+            id,
+            stream,
+            last_response: None,
+            is_complete: false,
+        })
+    }
+
+    /// The next answer to a plan. A stream that ends early or is dropped, as Spark's own do after two
+    /// minutes and a proxy's may at any time, is taken up again after its last answer.
+    async fn receive(
+        &self,
+        execution: &mut Execution,
+    ) -> Result<proto::ExecutePlanResponse, Status> {
+        let pause = |count: u32| Duration::from_millis(100 << count);
+        let mut pauses = (0..REATTACHES).map(pause);
+        loop {
+            let attempt = async {
+                let mut stream = match execution.stream.take() {
+                    Some(stream) => stream,
+                    None => {
+                        self.call("ReattachExecute", self.reattach(execution))
+                            .await?
+                    }
+                };
+                // A stream that was open for a while shows that the server is there.
+                let opened = Instant::now();
+                let received = stream.message().await;
+                if opened.elapsed() > BRIEF_TIMEOUT {
+                    pauses = (0..REATTACHES).map(pause);
+                }
+                received.map(|response| response.map(|response| (stream, response)))
+            };
+            let failure = match attempt.await {
+                Ok(Some((stream, response))) => {
+                    execution.stream = Some(stream);
+                    execution.last_response = Some(response.response_id.clone());
+                    return Ok(response);
+                }
+                Ok(None) => Status::unavailable("its answer ends early"),
+                Err(status) => status,
+            };
+            match pauses.next().filter(|_| is_dropped(&failure)) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => return Err(failure),
+            }
+        }
+    }
+
+    fn reattach(&self, execution: &Execution) -> proto::ReattachExecuteRequest {
+        proto::ReattachExecuteRequest {
+            session_id: self.server.session_id.clone(),
+            user_context: Some(self.user()),
+            operation_id: execution.id.clone(),
+            last_response_id: execution.last_response.clone(),
+            client_observed_server_side_session_id: self.server_session.clone(),
+        }
     }
 
     /// The next rows of a plan, or `None` once it has ended well.
-    pub(crate) fn next(
-        &self,
-        stream: &mut Streaming<proto::ExecutePlanResponse>,
-    ) -> Result<Option<RecordBatch>> {
-        while let Some(response) = self.wait(stream.message())? {
+    pub(crate) fn next(&self, execution: &mut Execution) -> Result<Option<RecordBatch>> {
+        while !execution.is_complete {
+            let response = self.stop.wait(&self.runtime, self.receive(execution))?;
+            let response = response.map_err(|status| self.failed(&status))?;
+            execution.is_complete = response.result_complete.is_some();
             let Some(rows) = response.arrow_batch else {
                 continue;
             };
@@ -195,13 +283,18 @@ impl Client {
             }
             return Ok(Some(records));
         }
+        let request = proto::ReleaseExecuteRequest {
+            session_id: self.server.session_id.clone(),
+            user_context: Some(self.user()),
+            operation_id: execution.id.clone(),
+            release_all: Some(()),
+        };
+        self.call_briefly::<()>("ReleaseExecute", request);
         Ok(None)
     }
 
-    fn wait<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T> {
-        self.stop.wait(&self.runtime, work)?.map_err(|status| {
-            errors::failed(&self.server, &status, self.root_cause(&status).as_deref())
-        })
+    fn failed(&self, status: &Status) -> Error {
+        errors::failed(&self.server, status, self.root_cause(status).as_deref())
     }
 
     /// Asks for the deepest cause of a failure. Spark's message may say no more than that a file

@@ -22,14 +22,60 @@ pub(crate) struct ExecutePlanRequest {
     pub plan: Option<Plan>,
     #[prost(string, tag = 4)]
     pub client_type: String,
+    #[prost(message, repeated, tag = 5)]
+    pub request_options: Vec<RequestOption>,
+    #[prost(string, tag = 6)]
+    pub operation_id: String,
     #[prost(string, optional, tag = 8)]
     pub client_observed_server_side_session_id: Option<String>,
+}
+
+#[derive(Message)]
+pub(crate) struct RequestOption {
+    #[prost(message, tag = 1)]
+    pub reattach_options: Option<ReattachOptions>,
+}
+
+#[derive(Message)]
+pub(crate) struct ReattachOptions {
+    #[prost(bool, tag = 1)]
+    pub reattachable: bool,
+}
+
+#[derive(Message)]
+pub(crate) struct ReattachExecuteRequest {
+    #[prost(string, tag = 1)]
+    pub session_id: String,
+    #[prost(message, tag = 2)]
+    pub user_context: Option<UserContext>,
+    #[prost(string, tag = 3)]
+    pub operation_id: String,
+    #[prost(string, optional, tag = 5)]
+    pub last_response_id: Option<String>,
+    #[prost(string, optional, tag = 6)]
+    pub client_observed_server_side_session_id: Option<String>,
+}
+
+#[derive(Message)]
+pub(crate) struct ReleaseExecuteRequest {
+    #[prost(string, tag = 1)]
+    pub session_id: String,
+    #[prost(message, tag = 2)]
+    pub user_context: Option<UserContext>,
+    #[prost(string, tag = 3)]
+    pub operation_id: String,
+    #[prost(message, tag = 5)]
+    pub release_all: Option<()>,
 }
 
 #[derive(Message)]
 pub(crate) struct ExecutePlanResponse {
     #[prost(message, tag = 2)]
     pub arrow_batch: Option<ArrowBatch>,
+    #[prost(string, tag = 13)]
+    pub response_id: String,
+    #[prost(message, tag = 14)]
+    pub result_complete: Option<()>,
 }
 
 #[derive(Message)]

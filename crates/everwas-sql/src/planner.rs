@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
+use datafusion::catalog::view::ViewTable;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{
@@ -23,7 +24,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{
     AggregateUDF, Distinct, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan,
-    ScalarUDF, SortExpr, TableSource, Volatility, WindowUDF,
+    LogicalPlanBuilder, ScalarUDF, SortExpr, TableSource, Volatility, WindowUDF, cast,
 };
 use datafusion::sql::sqlparser::ast;
 use everwas_core::types::timestamp;
@@ -108,6 +109,16 @@ impl ContextProvider for PlanningContext<'_> {
             simplifier.simplify(simplifier.coerce(arg)?)
         });
         let args = args.collect::<Result<Vec<_>>>()?;
+        // DataFusion's own series of times ends in the year 2262.
+        if let ([start, end, step], Some(list)) = (&args[..], self.get_function_meta(name))
+            && start.get_type(&schema)?.is_temporal()
+        {
+            let [start, end] = [start, end].map(|time| cast(time.clone(), timestamp()));
+            let list = list.call(vec![start, end, step.clone()]).alias("value");
+            let rows = LogicalPlanBuilder::empty(true).project([list])?;
+            let rows = rows.unnest_column("value")?.build()?;
+            return Ok(provider_as_source(Arc::new(ViewTable::new(rows, None))));
+        }
         function
             .create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))
             .map(provider_as_source)
@@ -258,6 +269,25 @@ impl ExprPlanner for FieldPlanner {
             *name = ScalarValue::from(field.name().as_str());
         }
         Ok(PlannerResult::Original(raw))
+    }
+}
+
+/// The places of a schema's columns. DataFusion searches the schema for each, which for all the
+/// columns of a wide table takes time by their square.
+pub(crate) struct Places<'a> {
+    schema: &'a DFSchema,
+    exact: HashMap<Column, usize>,
+}
+
+impl<'a> Places<'a> {
+    pub(crate) fn new(schema: &'a DFSchema) -> Self {
+        let exact = schema.columns().into_iter().zip(0..).collect();
+        Self { schema, exact }
+    }
+
+    pub(crate) fn of(&self, column: &Column) -> Option<usize> {
+        let exact = self.exact.get(column).copied();
+        exact.or_else(|| self.schema.maybe_index_of_column(column))
     }
 }
 

@@ -242,8 +242,10 @@ impl<'a> Engine<'a> {
 
     /// Whether this model's table deletes rows with deletion vectors, rather than by rewriting
     /// their files.
-    pub(crate) fn uses_deletion_vectors(&self, model: &ProjectModel) -> bool {
-        self.project.settings().deletion_vectors && model.definition.kind.key().is_some()
+    pub(crate) fn uses_deletion_vectors(&self, model: &ProjectModel, table: &Table) -> bool {
+        self.project.settings().deletion_vectors
+            && model.definition.kind.key().is_some()
+            && table.allows_deletion_vectors()
     }
 
     /// Commits a draft, with an entry in the table's log that says what `report` says.
@@ -281,9 +283,13 @@ impl<'a> Engine<'a> {
             Some(operation) => operation.to_string(),
             None => "note".to_owned(),
         };
+        // They are declared before the first is written, so that the protocol never changes.
+        let deletion_vectors = self
+            .uses_deletion_vectors(model, draft.base)
+            .then_some(true);
         let committed = draft.commit(Commit {
             operation: &operation,
-            deletion_vectors: self.uses_deletion_vectors(model),
+            deletion_vectors,
             changes_rows: true,
             accepts_foreign: note.operation != Some(Operation::Forget),
             // A repair leaves the old files, as the next one may want them.

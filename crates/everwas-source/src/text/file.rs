@@ -347,7 +347,8 @@ impl SourceReader for TextFile {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
-        let keep = |name: &str| wanted.iter().any(|wanted| names::same(&wanted.name, name));
+        let index = names::Index::of(wanted.iter().map(|wanted| &wanted.name));
+        let keep = |name: &str| index.find(name).is_some();
         let chunks = self.layout()?.cells(&keep, Extent::Whole)?;
         Ok(morsel::map(chunks, move |cells: CellTable| {
             let columns = wanted

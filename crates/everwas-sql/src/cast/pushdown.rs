@@ -290,7 +290,7 @@ pub(crate) fn cells_under(plan: &LogicalPlan, index: usize) -> Option<String> {
 }
 
 /// The input, and the column of it, that a column of `plan` passes on unchanged.
-fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
+pub(crate) fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
     match plan {
         LogicalPlan::Projection(projection) => {
             let mut expr = &projection.expr[index];

@@ -24,7 +24,7 @@
 //! Most placeholders are lowered by looking them up in the lists of [`functions`], which spell each
 //! function in DataFusion's SQL and our [`kernels`]. [`types`] has the dialects' types, and
 //! [`convert`] their casts, with [`parse`] and [`float_text`]. [`formats`] and [`regex`] translate
-//! time formats and regular expressions, and [`similar_to`] those of DataFusion's own SQL.
+//! time formats and regular expressions. [`native`] checks DataFusion's own SQL.
 
 mod convert;
 mod float_text;
@@ -32,10 +32,11 @@ mod formats;
 mod functions;
 mod kernels;
 mod lower;
+mod native;
 mod parse;
 mod placeholders;
 mod regex;
-mod similar_to;
+mod star;
 mod types;
 
 use std::sync::Arc;
@@ -73,9 +74,10 @@ pub(crate) struct DialectPlanner<'a> {
 impl DialectPlanner<'_> {
     pub(crate) fn query(mut self, mut query: ast::Query) -> Result<LogicalPlan> {
         let lowerer = self.translate(&mut query)?;
-        let plan = self
-            .sql()
-            .sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
+        let plan = star::plan(query, |query| {
+            self.sql()
+                .sql_statement_to_plan(ast::Statement::Query(Box::new(query)))
+        })?;
         match lowerer {
             Some(lowerer) => lower::settle(&lowerer, plan),
             None => Ok(plan),
@@ -94,7 +96,7 @@ impl DialectPlanner<'_> {
         if self.dialect == Dialect::Native {
             self.context
                 .add_relations(Arc::new(RelationSettler::new(None)));
-            let spelled = ast::visit_expressions_mut(syntax, similar_to::spell);
+            let spelled = syntax.visit(&mut native::NativeChecker);
             return spelled.break_value().map_or(Ok(None), Err);
         }
         let placeholders = PlaceholderInserter::insert_all(self.dialect, syntax)?;

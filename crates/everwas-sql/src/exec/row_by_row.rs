@@ -13,12 +13,12 @@ use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
 use everwas_source::morsel::Morsels;
 use everwas_source::{Condition, Digester, Scan, morsel};
 
 use crate::cast::filter_order;
-use crate::planner::has_subquery;
+use crate::planner::{Places, has_subquery};
 use crate::simplify::Simplifier;
 use crate::source_table::{SourceTable, condition};
 use crate::{errors, planner};
@@ -76,6 +76,13 @@ impl CompiledExpr {
         Ok(Self { expr, reads })
     }
 
+    fn column(schema: &DFSchemaRef, at: usize) -> Self {
+        Self {
+            expr: Arc::new(expressions::Column::new(schema.field(at).name(), at)),
+            reads: vec![at],
+        }
+    }
+
     pub(crate) fn evaluate(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
         self.expr.evaluate(chunk)?.into_array(chunk.num_rows())
     }
@@ -109,7 +116,8 @@ impl RowByRow {
         let mut origins: Vec<_> = table.columns.iter().cloned().map(Some).collect();
         for node in nodes.into_iter().rev() {
             let schema = node.inputs()[0].schema();
-            let origin = |column: &Column| origins[schema.maybe_index_of_column(column)?].clone();
+            let places = Places::new(schema);
+            let origin = |column: &Column| origins[places.of(column)?].clone();
             match node {
                 LogicalPlan::Filter(filter) => {
                     let simplified =
@@ -123,10 +131,12 @@ impl RowByRow {
                     )?));
                 }
                 LogicalPlan::Projection(projection) => {
-                    let columns = projection
-                        .expr
-                        .iter()
-                        .map(|expr| CompiledExpr::new(state, expr, schema, |expr| expr));
+                    let columns = projection.expr.iter().map(|expr| {
+                        match expr.try_as_col().and_then(|it| places.of(it)) {
+                            Some(at) => Ok(CompiledExpr::column(schema, at)),
+                            None => CompiledExpr::new(state, expr, schema, |expr| expr),
+                        }
+                    });
                     stages.push(RowStage::Project(
                         columns.collect::<Result<_>>()?,
                         Arc::clone(node.schema().inner()),
@@ -162,6 +172,7 @@ impl RowByRow {
     ) -> Morsels<(usize, RecordBatch)> {
         // Work back from the result to the scan, to find the columns that each stage needs.
         let mut needed = columns.to_vec();
+        needed.sort_unstable();
         let mut stages = self.stages.clone();
         for stage in stages.iter_mut().rev() {
             match stage {
@@ -183,7 +194,7 @@ impl RowByRow {
             .columns
             .iter()
             .enumerate()
-            .map(|(index, column)| needed.contains(&index).then_some(column));
+            .map(|(index, column)| needed.binary_search(&index).is_ok().then_some(column));
         let schema = blank_out(&self.table.schema, &needed);
         let scan = Scan::new(
             Arc::clone(&self.table.source),
@@ -240,12 +251,12 @@ impl RowStage {
     }
 }
 
-/// The schema with the null type for each column that is not `needed`.
+/// The schema with the null type for each column that is not `needed`, which is sorted.
 fn blank_out(schema: &Schema, needed: &[usize]) -> SchemaRef {
     let fields = schema.fields().iter().enumerate().map(|(index, field)| {
         Field::new(
             field.name(),
-            if needed.contains(&index) {
+            if needed.binary_search(&index).is_ok() {
                 field.data_type().clone()
             } else {
                 DataType::Null

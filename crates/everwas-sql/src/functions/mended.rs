@@ -33,7 +33,7 @@ pub(crate) struct Mended {
     signature: Signature,
 }
 
-pub(super) fn functions() -> [ScalarUDF; 7] {
+pub(super) fn functions() -> [ScalarUDF; 12] {
     let mend = |inner, types, body| {
         ScalarUDF::new_from_impl(Mended {
             inner,
@@ -42,17 +42,38 @@ pub(super) fn functions() -> [ScalarUDF; 7] {
             signature: Signature::user_defined(Volatility::Immutable),
         })
     };
+    let config = &ConfigOptions::new();
     let first = |values, _: &[DataType]| Ok(core::coalesce().call(values));
     [
-        mend(core::coalesce(), as_timestamps, first),
-        mend(core::nvl(), as_timestamps, first),
+        mend(core::coalesce(), as_times, first),
+        mend(core::nvl(), as_times, first),
         mend(datetime::date_trunc(), unit_and_time, truncate),
         mend(datetime::date_bin(), stride_and_times, bin),
+        mend(datetime::to_timestamp(config), text_or_number, to_timestamp),
+        mend(datetime::to_timestamp_micros(config), texts, to_timestamp),
         mend(
-            datetime::to_timestamp(&ConfigOptions::new()),
-            text_or_number,
-            to_timestamp,
+            datetime::to_timestamp_millis(config),
+            texts,
+            |arguments, _| parsed_to("millisecond", arguments),
         ),
+        mend(
+            datetime::to_timestamp_seconds(config),
+            texts,
+            |arguments, _| parsed_to("second", arguments),
+        ),
+        mend(
+            datetime::to_unixtime(),
+            to_seconds,
+            |mut arguments, types| {
+                if is_text(&types[0]) {
+                    arguments = vec![kernel("_parse", arguments)?];
+                }
+                kernel("_floor_seconds", arguments)
+            },
+        ),
+        mend(datetime::to_char(), time_and_format, |arguments, _| {
+            kernel("_strftime", arguments)
+        }),
         mend(range::gen_series_udf(), series_types, |arguments, _| {
             Ok(series::function(true).call(arguments))
         }),
@@ -75,6 +96,30 @@ fn is_time(data_type: &DataType) -> bool {
 fn as_timestamps(types: &[DataType]) -> Option<Types> {
     (types.iter().any(is_timestamp) && types.iter().all(is_time))
         .then(|| (vec![timestamp(); types.len()], timestamp()))
+}
+
+fn as_times(types: &[DataType]) -> Option<Types> {
+    let has_dates = types.contains(&DataType::Date32) && types.iter().all(is_time);
+    let dates = || (vec![DataType::Date32; types.len()], DataType::Date32);
+    as_timestamps(types).or_else(|| has_dates.then(dates))
+}
+
+fn texts(types: &[DataType]) -> Option<Types> {
+    (!types.is_empty() && types.iter().all(is_text)).then(|| (types.to_vec(), timestamp()))
+}
+
+fn parsed_to(unit: &str, arguments: Vec<Expr>) -> Result<Expr> {
+    kernel("_truncate", vec![lit(unit), kernel("_parse", arguments)?])
+}
+
+fn to_seconds(types: &[DataType]) -> Option<Types> {
+    let (takes, _) = texts(types).or_else(|| as_timestamps(types).filter(|_| types.len() == 1))?;
+    Some((takes, DataType::Int64))
+}
+
+fn time_and_format(types: &[DataType]) -> Option<Types> {
+    matches!(types, [time, format] if is_timestamp(time) && is_text(format))
+        .then(|| (vec![timestamp(), types[1].clone()], DataType::Utf8View))
 }
 
 fn unit_and_time(types: &[DataType]) -> Option<Types> {
@@ -109,8 +154,7 @@ fn text_or_number(types: &[DataType]) -> Option<Types> {
         [DataType::Date32] | [DataType::Timestamp(..)] => vec![timestamp()],
         [number] if number.is_integer() => vec![DataType::Int64],
         [number] if number.is_numeric() => vec![DataType::Float64],
-        [_, ..] if types.iter().all(is_text) => types.to_vec(),
-        _ => return None,
+        _ => return texts(types),
     };
     Some((takes, timestamp()))
 }
@@ -124,7 +168,7 @@ fn to_timestamp(mut arguments: Vec<Expr>, types: &[DataType]) -> Result<Expr> {
                 datafusion::functions::math::round().call(vec![arguments.remove(0) * lit(1e6)]);
             cast(micros, DataType::Int64)
         }
-        _ => datetime::to_timestamp_micros(&ConfigOptions::new()).call(arguments),
+        _ => kernel("_parse", arguments)?,
     };
     Ok(cast(time, timestamp()))
 }

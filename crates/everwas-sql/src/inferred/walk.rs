@@ -6,6 +6,7 @@ use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan};
 
 use super::origins::{Dependence, Origin, Origins, Scope};
+use crate::planner::Places;
 use crate::source_table::SourceTable;
 use crate::to_spark::Verbatim;
 
@@ -105,7 +106,12 @@ fn scope_of<'a>(
 /// The origins of the columns that `node` gives. `inputs` has those of each of its inputs.
 fn given(node: &LogicalPlan, inputs: &[Vec<Origins>], scope: &Scope<'_>) -> Result<Vec<Origins>> {
     let of_all = |exprs: &[Expr]| -> Result<Vec<_>> {
-        exprs.iter().map(|expr| scope.origins(expr)).collect()
+        let places = Places::new(&scope.schema);
+        let origins = |expr: &Expr| match expr.try_as_col().and_then(|it| places.of(it)) {
+            Some(at) => Ok(scope.columns.get(at).cloned().unwrap_or_default()),
+            None => scope.origins(expr),
+        };
+        exprs.iter().map(origins).collect()
     };
     let places = 0..node.schema().fields().len();
     let at = |place: usize| scope.columns.get(place).cloned().unwrap_or_default();
@@ -153,8 +159,7 @@ fn scanned(scan: &TableScan, rule: Rule<'_>) -> Result<Vec<Origins>> {
         let name = table
             .cells_at(place)
             .filter(|name| source.is_inferred(name))?;
-        let current = source.current_name(&name);
-        let column = source.columns.iter().find(|it| it.name == current)?;
+        let column = source.column(&name)?;
         let dependence = if column.is_mostly_numbers() {
             Dependence::MostlyNumbers
         } else if column.held_as().is_string() {

@@ -57,8 +57,13 @@ pub(super) fn push_down_filter(
         conditions.splice(..0, split_conjunction_owned(filter.predicate.clone()));
         input = &filter.input;
     }
-    let LogicalPlan::Projection(projection) = input else {
-        return push(node);
+    let projection = match input {
+        LogicalPlan::Projection(projection) => projection,
+        // These give a row for no rows, so even `false` must stay above them.
+        LogicalPlan::Aggregate(it) if matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]) => {
+            return Ok(Transformed::no(node));
+        }
+        _ => return push(node),
     };
     let (held, free): (Vec<_>, Vec<_>) = conditions
         .into_iter()

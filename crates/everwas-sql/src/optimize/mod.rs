@@ -9,11 +9,15 @@
 //! | Those for subqueries | Move a correlated filter past counts, windows and outer joins | [`subqueries`] |
 //! | `simplify_expressions` | Has laws that do not hold for NULL | [`simplify`] |
 //! | `extract_equijoin_predicate` | Other rules then take `=` for null-safe | [`guards`] |
-//! | `push_down_filter` | Copies expressions until they are exponential in size | [`guards`] |
+//! | `push_down_filter` | Passes `ROLLUP`, and copies expressions without end | [`guards`] |
 //! | Those that trust a unique column | It is not unique after `unnest` or an outer join | [`guards`] |
 //! | Physical filter pushdown | Mistakes a column for another of its name | Nothing |
+//! | Those that trust a constant column | It is not constant after an outer join | [`opaque`] |
+//!
+//! Rules that only save a little time are left out as well. [`sums`] and [`sliding`] mend aggregates.
 
 mod guards;
+mod opaque;
 mod sliding;
 mod subqueries;
 mod sums;
@@ -115,5 +119,11 @@ pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
             "FilterPushdown" | "FilterPushdown(Post)" | "LimitAggregation" | "LimitPushPastWindows"
         )
     });
+    // It follows the choice of each join's sides, which needs the inputs' sizes.
+    let chosen = rules.iter().position(|it| it.name() == "join_selection");
+    rules.insert(
+        chosen.map_or(0, |at| at + 1),
+        Arc::new(opaque::HideConstants),
+    );
     rules
 }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, Window,
     cast, create_udf,
 };
+use everwas_core::floats::one_nan;
 
 /// Rewrites the aggregates of a plan. It must be optimized already, as the optimizer looks for aggregates
 /// where the query put them.
@@ -32,12 +33,10 @@ pub(super) fn make_checked(plan: LogicalPlan) -> Result<LogicalPlan> {
                 .map(|calls| Window::try_new(calls, Arc::clone(&it.input)))
                 .transpose()?
                 .map(LogicalPlan::Window),
-            _ => None,
+            _ => return Ok(Transformed::no(node)),
         };
-        match wide {
-            Some(wide) => narrowed(wide, node.schema()).map(Transformed::yes),
-            None => Ok(Transformed::no(node)),
-        }
+        let schema = Arc::clone(node.schema());
+        narrowed(wide.unwrap_or(node), &schema).map(Transformed::yes)
     });
     Ok(checked?.data)
 }
@@ -74,10 +73,7 @@ fn flip(bits: i64) -> i64 {
 
 /// An integer in the order of the floats, among which NaN is the greatest.
 fn rank_of(float: Expr) -> Expr {
-    let rank = |value: f64| {
-        let value = if value.is_nan() { f64::NAN } else { value };
-        flip(value.to_bits().cast_signed())
-    };
+    let rank = |value| flip(one_nan(value).to_bits().cast_signed());
     let operand = cast(float, DataType::Float64);
     unary::<Float64Type, Int64Type>("rank_of", operand, rank)
 }
@@ -120,24 +116,31 @@ fn wider(data_type: &DataType) -> Option<DataType> {
     }
 }
 
-/// The plan's columns in the types of `schema`.
+/// The plan's columns in the types of `schema`, and with one NaN.
 fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
-    let columns = plan
-        .schema()
-        .iter()
-        .zip(schema.fields())
-        .map(|((table, wide), field)| {
-            let column = Expr::from((table, wide));
-            if wide.data_type() == field.data_type() {
-                return column;
-            }
-            let value = match field.data_type() {
-                float if float.is_floating() => float_of(column, float),
-                _ => narrow(column, wide.data_type(), field),
-            };
-            value.alias_qualified(table.cloned(), field.name())
-        });
-    Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+    let passed = match &plan {
+        LogicalPlan::Window(it) => it.window_expr.len(),
+        LogicalPlan::Aggregate(it) => it.aggr_expr.len(),
+        _ => 0,
+    };
+    let passed = schema.fields().len() - passed;
+    let pairs = plan.schema().iter().zip(schema.fields()).enumerate();
+    let columns = pairs.map(|(at, ((table, wide), field))| {
+        let column = Expr::from((table, wide));
+        let (from, to) = (wide.data_type(), field.data_type());
+        let value = match (from == to, to.is_floating()) {
+            (true, true) if at >= passed => float_of(rank_of(column), to),
+            (true, _) => return column,
+            (false, true) => float_of(column, to),
+            (false, false) => narrow(column, from, field),
+        };
+        value.alias_qualified(table.cloned(), field.name())
+    });
+    let columns: Vec<_> = columns.collect();
+    if columns.iter().all(|it| matches!(it, Expr::Column(_))) {
+        return Ok(plan);
+    }
+    Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
 /// A cast of a wide sum back to its own type, which fails if the value does not fit.

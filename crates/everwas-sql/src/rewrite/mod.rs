@@ -6,6 +6,7 @@
 //! | [`normalize`] | syntax tree | Names the columns, and puts names in lower case |
 //! | [`wildcard`] | syntax tree | Keeps hidden columns out of `*` |
 //! | [`struct_star`] | syntax tree | Expands the `s.*` of a struct |
+//! | [`row_in`] | syntax tree | Spells `(a, b) IN (SELECT ...)` with `EXISTS` |
 //! | [`using`] | syntax tree | Spells `USING` and `NATURAL` as `ON` |
 //! | [`timestamps`] | plan | Coerces types, with timestamps in microseconds |
 //! | [`inner_order`] | analyzed plan | Passes a subquery's order to aggregates, or drops it |
@@ -17,6 +18,7 @@ mod copies;
 mod inner_order;
 pub(crate) mod normalize;
 pub(crate) mod overflow;
+pub(crate) mod row_in;
 pub(crate) mod struct_star;
 pub(crate) mod timestamps;
 pub(crate) mod using;

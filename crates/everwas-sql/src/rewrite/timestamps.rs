@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, InvariantLevel, LogicalPlan, Union, cast};
+use datafusion::logical_expr::{Expr, InvariantLevel, LogicalPlan, Union, Values, cast};
 use everwas_core::types::timestamp;
 
 use crate::cast::{Cast, CastStep};
@@ -32,8 +32,15 @@ pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<Logical
         is_changed |= node.transformed;
         match node.data {
             node if !is_changed => Ok(Transformed::no(node)),
-            LogicalPlan::Union(union) => union_in_microseconds(union).map(Transformed::yes),
-            node => node.recompute_schema().map(Transformed::yes),
+            mut node => {
+                // These keep the types that they were given.
+                if let LogicalPlan::Union(Union { schema, .. })
+                | LogicalPlan::Values(Values { schema, .. }) = &mut node
+                {
+                    *schema = Arc::new(schema_in_microseconds(schema)?);
+                }
+                node.recompute_schema().map(Transformed::yes)
+            }
         }
     })?;
     if rewritten.transformed {
@@ -43,9 +50,8 @@ pub(crate) fn analyze(state: &SessionState, plan: LogicalPlan) -> Result<Logical
     }
 }
 
-/// A union keeps the types that it was given when its branches change.
-fn union_in_microseconds(mut union: Union) -> Result<LogicalPlan> {
-    let fields = union.schema.iter().map(|(table, field)| {
+fn schema_in_microseconds(schema: &DFSchema) -> Result<DFSchema> {
+    let fields = schema.iter().map(|(table, field)| {
         let mut field = Field::clone(field);
         if matches!(
             field.data_type(),
@@ -55,9 +61,7 @@ fn union_in_microseconds(mut union: Union) -> Result<LogicalPlan> {
         }
         (table.cloned(), Arc::new(field))
     });
-    let metadata = union.schema.metadata().clone();
-    union.schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), metadata)?);
-    Ok(LogicalPlan::Union(union))
+    DFSchema::new_with_metadata(fields.collect(), schema.metadata().clone())
 }
 
 /// Changes the analyzer's casts to nanoseconds into casts to microseconds. DataFusion compares a

@@ -137,6 +137,8 @@ fn datafusion_state(now: Time, memory_limit: usize) -> Result<SessionState> {
         .with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.execution.time_zone = Some("UTC".into());
+    // It fails a query over whether an expression may be NULL, which its two planners judge unalike.
+    options.execution.skip_physical_aggregate_schema_check = true;
     options.sql_parser.collect_spans = true;
     // `rewrite::inner_order` does this.
     options.sql_parser.enable_subquery_sort_elimination = false;

@@ -27,7 +27,7 @@ use crate::catalog::ProjectModel;
 use crate::dialect::DialectPlanner;
 use crate::inferred::{division, order};
 use crate::planner::PlanningContext;
-use crate::rewrite::{as_of, normalize, struct_star, using, wildcard};
+use crate::rewrite::{as_of, normalize, row_in, struct_star, using, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
 use crate::to_spark::{SparkWriter, Verbatim};
@@ -310,7 +310,8 @@ impl<'a> Resolver<'a> {
         wildcard::resolve(&mut query, &hidden);
         let state = &self.session.state;
         let all_hidden = hidden.values().flatten().map(String::as_str).collect();
-        let plan_with = |query, exprs: Option<Arc<dyn ExprPlanner>>| {
+        let plan_with = |mut query, exprs: Option<Arc<dyn ExprPlanner>>| {
+            row_in::spell(&mut query);
             using::plan(query, parsed.dialect, &all_hidden, |query, relations| {
                 let mut context = PlanningContext::new(state, tables.clone(), &parsed.spellings);
                 exprs

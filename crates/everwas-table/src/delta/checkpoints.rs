@@ -3,16 +3,22 @@
 //! A checkpoint lists each file that was removed in the last week, for other engines' `VACUUM`. If
 //! all were kept, a week of frequent runs would take room by the square of their number.
 
-use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use deltalake_core::checkpoints::{cleanup_expired_logs_for, create_checkpoint};
 use deltalake_core::{DeltaTable, DeltaTableError};
 use everwas_core::error::Result;
 
-use super::log;
+use super::{log, properties};
 use crate::storage::{LOG_FOLDER, Store};
 
 /// A run adds most open files again with new deletion vectors, so the log grows faster than Delta's
 /// default expects.
 pub(super) const INTERVAL: u64 = 10;
+
+/// Delta's default for `delta.logRetentionDuration`.
+const RETENTION: Duration = Duration::from_hours(30 * 24);
 
 /// Whether a checkpoint follows the commit of `version`.
 pub(crate) fn follows(version: u64) -> bool {
@@ -21,13 +27,22 @@ pub(crate) fn follows(version: u64) -> bool {
 
 /// Writes a checkpoint of `version`, and deletes what the log no longer needs.
 pub(crate) fn write(store: &Store, version: u64) -> Result<()> {
+    log::drop_hadoop_checksum(store, &format!("{LOG_FOLDER}/_last_checkpoint"))?;
     let written = store.runtime().block_on(async {
         let mut table = DeltaTable::new(store.log().clone());
         table.load_version(version).await?;
         create_checkpoint(&table, None).await?;
-        let may_clean = table.snapshot()?.table_config().enable_expired_log_cleanup != Some(false);
+        let snapshot = table.snapshot()?;
+        let metadata = snapshot.metadata();
+        // A protected checkpoint may go only together with all that is before it.
+        let may_clean = properties::flag(metadata, "delta.enableExpiredLogCleanup") != Some(false)
+            && !metadata
+                .configuration()
+                .contains_key("delta.requireCheckpointProtectionBeforeVersion");
         if may_clean {
-            cleanup_metadata(&table, None).await?;
+            let retention = properties::retention(metadata, "delta.logRetentionDuration");
+            let cutoff = DateTime::<Utc>::from(properties::cutoff(retention.unwrap_or(RETENTION)));
+            cleanup_expired_logs_for(version, store.log(), cutoff.timestamp_millis(), None).await?;
         }
         Ok::<_, DeltaTableError>(may_clean)
     });

@@ -1,10 +1,12 @@
 //! The actions of one Delta commit, and writing them to the log.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use arrow::datatypes::Schema;
+use bytes::Bytes;
 use delta_kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake_core::kernel::transaction::CommitData;
+use deltalake_core::kernel::transaction::{CommitData, TransactionError};
 use deltalake_core::kernel::{
     Action, Add, CommitInfo, Metadata, MetadataExt, Remove, StructType, Transaction, new_metadata,
 };
@@ -14,9 +16,15 @@ use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
 use super::head::{FORMAT, FORMAT_PROPERTY, Head};
-use super::{checkpoints, log, protocol};
+use super::{checkpoints, columns, log, properties, protocol};
 use crate::file_names::StateId;
 use crate::storage::Store;
+
+/// How often an entry is put again after S3 has asked for that.
+const RETRIES: u32 = 6;
+/// The `lastUpdated` of our `txn` action: the end of the year 9999, in milliseconds. Under
+/// `delta.setTransactionRetentionDuration`, Spark's checkpoints drop one that is older or has none.
+const NEVER_EXPIRES: i64 = 253_402_300_799_000;
 
 /// The ways in which a write to a table can end without a commit that is known to have landed.
 #[derive(Debug)]
@@ -62,7 +70,8 @@ pub(crate) fn info_action(operation: &str, read_version: Option<u64>, now: i64) 
 pub(crate) struct TableDefinition<'a> {
     pub schema: &'a Schema,
     pub is_new_schema: bool,
-    pub needs_deletion_vectors: bool,
+    /// Whether the protocol has deletion vectors. `None` leaves it as it is.
+    pub deletion_vectors: Option<bool>,
 }
 
 impl TableDefinition<'_> {
@@ -72,12 +81,16 @@ impl TableDefinition<'_> {
             Some(head) => serde_json::to_value(&head.protocol).or_bug()?,
             None => protocol::plain(),
         };
-        let adds_vectors = self.needs_deletion_vectors && !protocol::has_vectors(&protocol);
-        if adds_vectors {
-            protocol = protocol::with_vectors(&protocol);
+        let had_vectors = protocol::has_vectors(&protocol);
+        let has_vectors = self.deletion_vectors.unwrap_or(had_vectors);
+        if has_vectors && !had_vectors {
+            // A table that is new has used no feature yet.
+            protocol = protocol::with_vectors(before.map(|_| &protocol));
+        } else if had_vectors && !has_vectors {
+            protocol = protocol::without_vectors(&protocol);
         }
 
-        let is_new_protocol = before.is_none() || adds_vectors;
+        let is_new_protocol = before.is_none() || has_vectors != had_vectors;
         let mut actions = Vec::new();
         if is_new_protocol {
             actions.push(Action::Protocol(serde_json::from_value(protocol).or_bug()?));
@@ -91,10 +104,15 @@ impl TableDefinition<'_> {
                 .metadata(before)?
                 .add_config_key(FORMAT_PROPERTY.into(), format)
                 .or_bug()?;
-            if adds_vectors {
+            if has_vectors && !had_vectors {
                 metadata = metadata
-                    .add_config_key("delta.enableDeletionVectors".into(), "true".into())
+                    .add_config_key(properties::VECTORS.into(), "true".into())
                     .or_bug()?;
+            } else if had_vectors
+                && !has_vectors
+                && properties::flag(&metadata, properties::VECTORS) == Some(true)
+            {
+                metadata = metadata.remove_config_key(properties::VECTORS).or_bug()?;
             }
             actions.push(Action::Metadata(metadata));
         }
@@ -107,21 +125,9 @@ impl TableDefinition<'_> {
             let properties = [("delta.checkpointInterval", checkpoints::INTERVAL)];
             return new_metadata(&schema, [""; 0], properties).or_bug();
         };
-        let schema = keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?;
+        let schema = columns::keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?;
         head.metadata.clone().with_schema(&schema).or_bug()
     }
-}
-
-/// `schema`, with the comments and other annotations that its columns have in `before`.
-fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructType> {
-    let fields = schema.fields().cloned().map(|mut field| {
-        field.metadata = before
-            .field(field.name())
-            .map(|old| old.metadata.clone())
-            .unwrap_or_default();
-        field
-    });
-    StructType::try_new(fields).or_bug()
 }
 
 /// The `remove` and `add` actions that turn the files of `before` into those of `after`. A file
@@ -193,23 +199,38 @@ pub(crate) fn write_entry(
     if let Some(head) = before {
         require_writable(store, head, &actions)?;
     }
-    let transactions = vec![Transaction::new(StateId::APP_ID, id.0)];
+    let transactions = vec![Transaction::new_with_last_update(
+        StateId::APP_ID,
+        id.0,
+        Some(NEVER_EXPIRES),
+    )];
     let entry = CommitData::new(actions, operation, HashMap::new(), transactions);
     let entry = log::SEAL.apply(&entry.get_bytes().or_bug()?);
     let entry = entry
         .ok_or("an entry must start with its `commitInfo`")
         .or_bug()?;
-    let entry = CommitOrBytes::LogBytes(entry.into());
+    let entry = Bytes::from(entry);
     // Once the log has been cleaned up, this version's entry could be written although it has long
     // been passed.
     if log::is_cleaned_up(store, before.map(|head| head.version))? {
         return Err(conflict(store));
     }
-    let write = store
-        .log()
-        .write_commit_entry(version, entry, uuid::Uuid::new_v4());
-    let Err(cause) = store.runtime().block_on(write) else {
-        return Ok(None);
+    let mut pauses = (0..RETRIES).map(|retry| Duration::from_millis(50 << retry));
+    let cause = loop {
+        let entry = CommitOrBytes::LogBytes(entry.clone());
+        let write = store
+            .log()
+            .write_commit_entry(version, entry, uuid::Uuid::new_v4());
+        let Err(cause) = store.runtime().block_on(write) else {
+            return Ok(None);
+        };
+        // S3 also says this while another put of the entry is under way, which may yet fail.
+        let is_open = matches!(cause, TransactionError::VersionAlreadyExists(_))
+            && matches!(log::read_entry(store, version), Ok(None));
+        match pauses.next().filter(|_| is_open) {
+            Some(pause) => std::thread::sleep(pause),
+            None => break cause,
+        }
     };
 
     // An error can surface after the entry has landed, so the log has the last word.
@@ -237,9 +258,8 @@ pub(crate) fn write_entry(
 fn require_writable(store: &Store, head: &Head, actions: &[Action]) -> Result<()> {
     let protocol = serde_json::to_value(&head.protocol).or_bug()?;
     let unknown = protocol::unknown_features(&protocol);
-    let setting = head.metadata.configuration().get("delta.appendOnly");
-    let is_append_only =
-        protocol::has_append_only(&protocol) && setting.is_some_and(|value| value == "true");
+    let setting = properties::flag(&head.metadata, "delta.appendOnly");
+    let is_append_only = protocol::has_append_only(&protocol) && setting == Some(true);
     let removes_rows = |action: &Action| matches!(action, Action::Remove(file) if file.data_change);
     let reason = if !unknown.is_empty() {
         format!("it has unsupported table features: {}", unknown.join(", "))

@@ -4,7 +4,7 @@ use deltalake_core::DeltaTableError;
 use deltalake_core::kernel::{Add, EagerSnapshot, Metadata, Protocol};
 use everwas_core::error::{Error, Result};
 
-use super::log;
+use super::{columns, log, properties, protocol};
 use crate::file_names::StateId;
 use crate::storage::{LOG_FOLDER, Store};
 
@@ -21,6 +21,18 @@ pub(crate) struct Head {
     pub state_id: StateId,
     /// Whether Delta's kernel read the log, rather than [`replay`](super::replay).
     pub was_read_by_kernel: bool,
+}
+
+impl Head {
+    /// Whether new deletion vectors may be written. Another program may have turned them off.
+    pub(crate) fn allows_vectors(&self) -> bool {
+        properties::flag(&self.metadata, properties::VECTORS)
+            .unwrap_or_else(|| !self.declares_vectors())
+    }
+
+    pub(crate) fn declares_vectors(&self) -> bool {
+        serde_json::to_value(&self.protocol).is_ok_and(|it| protocol::has_vectors(&it))
+    }
 }
 
 /// Has the kernel read a version and the `add` actions of its files. `None` is the newest version.
@@ -81,17 +93,21 @@ pub(crate) fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
         .with_hint("upgrade everwas"));
     }
     let feature = if !metadata.partition_columns().is_empty() {
-        "partition columns"
+        "partition columns".into()
     } else if properties
         .get("delta.columnMapping.mode")
         .is_some_and(|mode| mode != "none")
     {
-        "column mapping"
+        "column mapping".into()
     } else if properties
         .keys()
         .any(|key| key.starts_with("delta.constraints."))
     {
-        "a check constraint"
+        "a check constraint".into()
+    } else if let Some(rule) =
+        (metadata.parse_schema().ok()).and_then(|it| columns::unsupported_rule(&it))
+    {
+        rule
     } else {
         return Ok(());
     };

@@ -22,7 +22,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// The log's files, each by its path. It has no statistics, and so none of the table's values.
 pub fn delta_log(schema: &Schema, files: &[TableFile]) -> Result<Vec<(String, Vec<u8>)>> {
     let schema: StructType = schema.try_into_kernel().or_bug()?;
-    let protocol = protocol::with_vectors(&protocol::plain());
+    let protocol = protocol::with_vectors(None);
     let metadata = json!({
         "id": uuid::Uuid::new_v4().to_string(),
         "format": {"provider": "parquet", "options": {}},

@@ -79,6 +79,14 @@ pub(crate) fn entry_path(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")
 }
 
+/// Deletes the checksum that Spark keeps beside a file on a local disk, before that is written anew.
+pub(super) fn drop_hadoop_checksum(store: &Store, path: &str) -> Result<()> {
+    match (path.rsplit_once('/'), &store.location.folder) {
+        (Some((folder, name)), Some(_)) => store.delete(&format!("{folder}/.{name}.crc")),
+        _ => Ok(()),
+    }
+}
+
 /// The version that a file of the log belongs to, and the rest of its name, such as `json`.
 pub(crate) fn parse_name(file: &object_store::ObjectMeta) -> Option<(u64, &str)> {
     let (number, rest) = file.location.filename()?.split_once('.')?;

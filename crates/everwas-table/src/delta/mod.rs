@@ -3,12 +3,14 @@
 //! Nothing here knows of drafts, or of what a state file holds.
 
 pub(crate) mod checkpoints;
+mod columns;
 pub(crate) mod commit;
 pub(crate) mod deletion_vectors;
 pub(crate) mod file_list;
 pub(crate) mod head;
 pub mod listing;
 pub(crate) mod log;
+mod properties;
 mod protocol;
 pub(crate) mod replay;
 pub(crate) mod stats;

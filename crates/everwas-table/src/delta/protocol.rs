@@ -32,15 +32,64 @@ pub(crate) fn has_vectors(protocol: &Value) -> bool {
     features(protocol, "readerFeatures").contains(&VECTORS.into())
 }
 
-/// `protocol` with deletion vectors, which it lacks.
-pub(crate) fn with_vectors(protocol: &Value) -> Value {
-    let extended = |side: &str| [features(protocol, side), vec![VECTORS.into()]].concat();
+/// The features that each version of a writer implies, and the later ones up to 6.
+const IMPLIED: [(u64, &str); 6] = [
+    (2, "appendOnly"),
+    (2, "invariants"),
+    (3, "checkConstraints"),
+    (4, "changeDataFeed"),
+    (4, "generatedColumns"),
+    (5, "columnMapping"),
+];
+
+fn implied(writer: u64) -> Vec<Value> {
+    let features = IMPLIED
+        .iter()
+        .filter(|(since, _)| (*since..7).contains(&writer));
+    features.map(|(_, name)| Value::from(*name)).collect()
+}
+
+/// The protocol with deletion vectors that follows `before`, which lacks them, or that of a new
+/// table. It lists the features that the versions of `before` implied.
+pub(crate) fn with_vectors(before: Option<&Value>) -> Value {
+    let before = before.unwrap_or(&Value::Null);
+    let mut reader = features(before, "readerFeatures");
+    let mut writer = features(before, "writerFeatures");
+    writer.extend(implied(before["minWriterVersion"].as_u64().unwrap_or(0)));
+    if before["minReaderVersion"] == 2 {
+        reader.push("columnMapping".into());
+        writer.retain(|name| name != "columnMapping");
+        writer.push("columnMapping".into());
+    }
+    reader.push(VECTORS.into());
+    writer.push(VECTORS.into());
     json!({
         "minReaderVersion": 3,
         "minWriterVersion": 7,
-        "readerFeatures": extended("readerFeatures"),
-        "writerFeatures": extended("writerFeatures"),
+        "readerFeatures": reader,
+        "writerFeatures": writer,
     })
+}
+
+/// The lowest protocol that has the other features of this one.
+pub(crate) fn without_vectors(protocol: &Value) -> Value {
+    let [reader, writer] = ["readerFeatures", "writerFeatures"].map(|side| {
+        let mut names = features(protocol, side);
+        names.retain(|name| name != VECTORS);
+        names
+    });
+    if !reader.is_empty() {
+        return json!({
+            "minReaderVersion": 3,
+            "minWriterVersion": 7,
+            "readerFeatures": reader,
+            "writerFeatures": writer,
+        });
+    }
+    match (2..=4).find(|version| writer.iter().all(|name| implied(*version).contains(name))) {
+        Some(version) => json!({"minReaderVersion": 1, "minWriterVersion": version}),
+        None => json!({"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": writer}),
+    }
 }
 
 /// The features that a writer of this protocol must know, and everwas does not.
@@ -73,11 +122,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_other_feature_is_lost_when_deletion_vectors_come_and_go() {
+        let with_feed = json!({"minReaderVersion": 1, "minWriterVersion": 4});
+        for before in [plain(), with_feed] {
+            let upgraded = with_vectors(Some(&before));
+            assert!(has_vectors(&upgraded) && has_append_only(&upgraded));
+            assert_eq!(without_vectors(&upgraded), before);
+        }
+        assert_eq!(without_vectors(&with_vectors(None)), plain());
+    }
+
+    #[test]
     fn only_features_that_are_not_known_are_named() {
         let version = |writer: u8| json!({"minReaderVersion": 1, "minWriterVersion": writer});
         assert!(unknown_features(&version(5)).is_empty());
         assert_eq!(unknown_features(&version(6)), ["identityColumns"]);
-        let mut protocol = with_vectors(&plain());
+        let mut protocol = with_vectors(None);
         protocol["writerFeatures"] = json!(["invariants", "rowTracking", "deletionVectors"]);
         assert_eq!(unknown_features(&protocol), ["rowTracking"]);
     }

@@ -277,7 +277,8 @@ fn fold(first: u64, entries: Vec<Vec<LogLine>>) -> Option<Replayed> {
 fn is_plain(protocol: &Protocol, metadata: &Metadata) -> bool {
     let ours = [
         protocol::plain(),
-        protocol::with_vectors(&protocol::plain()),
+        protocol::with_vectors(None),
+        protocol::with_vectors(Some(&protocol::plain())),
     ];
     ours.into_iter()
         .any(|ours| serde_json::from_value::<Protocol>(ours).is_ok_and(|ours| ours == *protocol))

@@ -9,7 +9,6 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
-use delta_kernel::table_properties::TableProperties;
 use everwas_core::error::{Error, OrBug, Result};
 use object_store::ObjectMeta;
 use percent_encoding::percent_decode_str;
@@ -17,7 +16,7 @@ use serde_json::Value;
 
 use super::head::Head;
 use super::log::LogLine;
-use super::{deletion_vectors, log};
+use super::{deletion_vectors, log, properties};
 use crate::file_names::{OWN_FOLDER, StateId, is_own};
 use crate::storage::{HalfWrittenFile, LOG_FOLDER, Store};
 
@@ -128,23 +127,9 @@ impl StoredFiles {
 
 /// The time from which on every version stays readable.
 pub(crate) fn cutoff(head: Option<&Head>) -> SystemTime {
-    const PROPERTY: &str = "delta.deletedFileRetentionDuration";
-    let retention = match head.and_then(|head| head.metadata.configuration().get(PROPERTY)) {
-        None => RETENTION,
-        Some(text) => {
-            // Spark lets the first word be left out. A time that cannot be read keeps everything.
-            let text = text.trim().to_lowercase();
-            let text = format!(
-                "interval {}",
-                text.trim_start_matches("interval").trim_start()
-            );
-            let asked = TableProperties::from([(PROPERTY, text)]).deleted_file_retention_duration;
-            asked.unwrap_or(Duration::MAX).max(RETENTION)
-        }
-    };
-    SystemTime::now()
-        .checked_sub(retention)
-        .unwrap_or(SystemTime::UNIX_EPOCH)
+    let property = "delta.deletedFileRetentionDuration";
+    let asked = head.and_then(|head| properties::retention(&head.metadata, property));
+    properties::cutoff(asked.unwrap_or_default().max(RETENTION))
 }
 
 /// The version before `next_version` that was the newest at `cutoff`, or else the first.
@@ -232,6 +217,7 @@ fn scrub_entry(store: &Store, path: &str) -> Result<()> {
         if log::SEAL.is_intact(&entry) {
             scrubbed = log::SEAL.apply(&scrubbed).unwrap_or(scrubbed);
         }
+        log::drop_hadoop_checksum(store, path)?;
         store.finish(store.start_put(path, scrubbed.into())?)?;
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use everwas_core::error::{Cause, Error, OrBug, Result};
 use everwas_core::rows::CHUNK_ROWS;
@@ -15,8 +15,7 @@ use everwas_rules::names;
 use flate2::CrcWriter;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -24,6 +23,7 @@ use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
+use super::decoding::Decoding;
 use super::fetched::FetchedColumns;
 use super::local_file::LocalFile;
 use crate::checksum;
@@ -65,7 +65,7 @@ pub struct Reader<'a> {
     path: &'a str,
     size: u64,
     checksum: Option<u32>,
-    metadata: ArrowReaderMetadata,
+    decoding: Decoding,
 }
 
 impl<'a> Reader<'a> {
@@ -88,15 +88,15 @@ impl<'a> Reader<'a> {
                 parsed => break parsed.map_err(|error| store.unparsable(path, error))?,
             }
         }
-        let metadata = footer
+        let decoding = footer
             .finish()
-            .and_then(|metadata| with_views(Arc::new(metadata)));
+            .and_then(|metadata| Decoding::new(Arc::new(metadata)));
         Ok(Self {
             store,
             path,
             size,
             checksum: None,
-            metadata: metadata.map_err(|error| store.unparsable(path, error))?,
+            decoding: decoding.map_err(|error| store.unparsable(path, error))?,
         })
     }
 
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
             return true;
         }
         let projection = self.projection(schema);
-        let groups = 0..self.metadata.metadata().num_row_groups();
+        let groups = 0..self.footer().metadata().num_row_groups();
         let ranges = groups.flat_map(|group| self.byte_ranges(group, &projection));
         ranges.map(|range| range.end - range.start).sum::<u64>() >= self.size / 2
     }
@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
     fn projection(&self, schema: &Schema) -> ProjectionMask {
         let fields = schema.fields().iter();
         let columns = fields.filter_map(|field| self.column(field.name()));
-        ProjectionMask::roots(self.metadata.parquet_schema(), columns)
+        ProjectionMask::roots(self.footer().parquet_schema(), columns)
     }
 
     fn outage(&self, error: io::Error) -> Error {
@@ -148,7 +148,7 @@ impl<'a> Reader<'a> {
 
     /// The number of rows in the file, deleted ones included.
     pub fn rows(&self) -> u64 {
-        self.metadata
+        self.footer()
             .metadata()
             .file_metadata()
             .num_rows()
@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn footer(&self) -> &ArrowReaderMetadata {
-        &self.metadata
+        &self.decoding.footer
     }
 
     /// Whether the file has a column of this name, in any case.
@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
     }
 
     fn column(&self, name: &str) -> Option<usize> {
-        let fields = self.metadata.schema().fields();
+        let fields = self.footer().schema().fields();
         let exact = fields.iter().position(|field| field.name() == name);
         exact.or_else(|| {
             fields
@@ -191,7 +191,7 @@ impl<'a> Reader<'a> {
             None
         };
         let mut start = 0;
-        let groups = self.metadata.metadata().row_groups().iter().map(|group| {
+        let groups = self.footer().metadata().row_groups().iter().map(|group| {
             let rows = start..start + group.num_rows().unsigned_abs();
             start = rows.end;
             rows
@@ -323,7 +323,7 @@ impl<'a> Reader<'a> {
 
     /// Where the projected columns of a row group lie in the file.
     fn byte_ranges(&self, group: usize, projection: &ProjectionMask) -> Vec<Range<u64>> {
-        let columns = self.metadata.metadata().row_group(group).columns();
+        let columns = self.footer().metadata().row_group(group).columns();
         let mut ranges = Vec::new();
         for (leaf, column) in columns.iter().enumerate() {
             if projection.leaf_included(leaf) {
@@ -346,9 +346,15 @@ impl<'a> Reader<'a> {
     ) -> Result<RecordBatch> {
         let mut columns = Vec::with_capacity(sources.len());
         for (field, source) in schema.fields().iter().zip(sources) {
-            let stored_name = source.map(|source| self.metadata.schema().field(source).name());
-            let column = match stored_name.and_then(|name| records.column_by_name(name)) {
-                Some(column) => types::convert(column, field.data_type())
+            let decoded = source.and_then(|at| {
+                Some((
+                    at,
+                    records.column_by_name(self.decoding.schema.field(at).name())?,
+                ))
+            });
+            let column = match decoded {
+                Some((at, column)) => (self.decoding.mend(at, column))
+                    .and_then(|column| types::convert(&column, field.data_type()))
                     .map_err(|error| self.store.unparsable(self.path, error))?,
                 None => new_null_array(field.data_type(), records.num_rows()),
             };
@@ -365,7 +371,7 @@ impl<'a> Reader<'a> {
         selection: Option<RowSelection>,
     ) -> Result<ParquetRecordBatchReader, ParquetError> {
         let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer().clone())
                 .with_row_groups(vec![group])
                 .with_projection(columns)
                 .with_batch_size(CHUNK_ROWS);
@@ -374,36 +380,4 @@ impl<'a> Reader<'a> {
         }
         builder.build()
     }
-}
-
-/// Has text decoded as views, and Spark's INT96 timestamps as microseconds, which reach the year
-/// 9999.
-fn with_views(
-    metadata: Arc<parquet::file::metadata::ParquetMetaData>,
-) -> Result<ArrowReaderMetadata, ParquetError> {
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
-    let roots = plain.parquet_schema().root_schema().get_fields();
-    let fields = plain
-        .schema()
-        .fields()
-        .iter()
-        .zip(roots)
-        .map(|(field, root)| {
-            let data_type = match field.data_type() {
-                DataType::Utf8 => DataType::Utf8View,
-                DataType::Binary => DataType::BinaryView,
-                DataType::Timestamp(_, zone)
-                    if root.get_physical_type() == parquet::basic::Type::INT96 =>
-                {
-                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-                }
-                other => other.clone(),
-            };
-            field.as_ref().clone().with_data_type(data_type)
-        });
-    ArrowReaderMetadata::try_new(
-        metadata,
-        options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))),
-    )
 }

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use object_store::ObjectStore;
+use object_store::aws::AmazonS3Builder;
+use tokio::runtime::Handle;
 use url::{Position, Url};
+
+use super::aws_profile::Profile;
 
 /// The client's default of 30 seconds covers a whole request, which is too little for a large file.
 const REQUEST_TIMEOUT: &str = "30m";
@@ -74,16 +78,6 @@ fn check_s3_options(options: &mut BTreeMap<String, String>) -> Result<()> {
         ))
         .with_hint("set it again, without that character"));
     }
-    // The client would pass over the profile and act as the machine's own role.
-    if options.contains_key("aws_profile") && !options.contains_key("aws_access_key_id") {
-        return Err(
-            Error::project("`AWS_PROFILE` is set, but everwas does not read AWS profiles")
-                .with_hint(
-                    "put its keys in the environment: `eval \"$(aws configure export-credentials \
-                     --format env)\"`",
-                ),
-        );
-    }
     let names = ["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"];
     if let Some((name, endpoint)) = names
         .iter()
@@ -111,24 +105,49 @@ fn check_s3_options(options: &mut BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
-/// A client for the whole bucket of `url`. Nothing is sent yet.
-pub(super) fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
+/// A client for the whole bucket of `url`. Nothing is sent to it yet.
+pub(super) fn connect(url: &Url, runtime: &Handle) -> Result<Arc<dyn ObjectStore>> {
     let provider =
         Provider::of(url.scheme()).ok_or_else(|| Error::internal("a URL has an unknown scheme"))?;
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let mut options = provider.options(environment)?;
+    let profile = options
+        .get("aws_profile")
+        .filter(|_| !options.contains_key("aws_access_key_id"));
+    let client = if let Some(name) = profile {
+        let profile = runtime.block_on(Profile::load(name))?;
+        // The environment comes before the profile.
+        let endpoints = ["aws_endpoint_url", "aws_endpoint"];
+        let regions = ["aws_default_region", "aws_region"];
+        for (names, value) in [(endpoints, &profile.endpoint), (regions, &profile.region)] {
+            if !names.iter().any(|name| options.contains_key(*name)) {
+                options.extend(value.clone().map(|value| (names[0].to_owned(), value)));
+            }
+        }
+        check_s3_options(&mut options)?;
+        let mut builder = AmazonS3Builder::new().with_url(url.as_str());
+        for (name, value) in options {
+            if let Ok(key) = name.parse() {
+                builder = builder.with_config(key, value);
+            }
+        }
+        let client = builder.with_credentials(Arc::new(profile)).build();
+        client.map(|client| Box::new(client) as Box<dyn ObjectStore>)
+    } else {
+        object_store::parse_url_opts(url, options).map(|(client, _)| client)
+    };
     // The error is not kept as a cause, as it can hold the value of an option, such as a key.
-    let (client, _) =
-        object_store::parse_url_opts(url, provider.options(environment)?).map_err(|error| {
-            Error::project(format!(
-                "cannot set up a client for `{}`: {error}",
-                &url[..Position::BeforePath]
-            ))
-            .with_hint(format!(
-                "check the `{}` environment variables",
-                provider.prefix().to_uppercase()
-            ))
-        })?;
+    let client = client.map_err(|error| {
+        Error::project(format!(
+            "cannot set up a client for `{}`: {error}",
+            &url[..Position::BeforePath]
+        ))
+        .with_hint(format!(
+            "check the `{}` environment variables",
+            provider.prefix().to_uppercase()
+        ))
+    })?;
     Ok(client.into())
 }
 
@@ -166,7 +185,6 @@ mod tests {
     #[test]
     fn a_bad_variable_is_named_but_not_quoted() {
         let variables = [
-            ("AWS_PROFILE", "hunter2"),
             ("AWS_SESSION_TOKEN", "hunter2\n"),
             ("AWS_ENDPOINT_URL", "hunter2:9000"),
             ("AWS_ENDPOINT", "https://me:hunter2@127.0.0.1"),

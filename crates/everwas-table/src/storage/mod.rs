@@ -1,5 +1,6 @@
 //! Where tables and sources are kept: a local folder, or a prefix in an object store.
 
+mod aws_profile;
 mod cloud;
 mod durable;
 mod location;
@@ -142,7 +143,7 @@ impl Storage {
         if let Some(client) = buckets.get(bucket) {
             return Ok(client.clone());
         }
-        let client = cloud::connect(url)?;
+        let client = cloud::connect(url, &self.runtime)?;
         buckets.insert(bucket.to_owned(), client.clone());
         Ok(client)
     }

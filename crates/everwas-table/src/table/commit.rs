@@ -18,13 +18,11 @@ use crate::file_names::StateId;
 
 /// How to commit a draft.
 #[derive(Clone, Copy)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
 pub struct Commit<'a> {
     /// What Delta's history calls it.
     pub operation: &'a str,
-    /// Whether the table declares deletion vectors even before it has one, so that its protocol
-    /// never changes.
-    pub deletion_vectors: bool,
+    /// Whether the table declares deletion vectors while it has none. `None` leaves that as it is.
+    pub deletion_vectors: Option<bool>,
     /// Whether the rows change. False when they only moved between files.
     pub changes_rows: bool,
     /// Whether the draft answers for other programs' changes to the rows. If not, the next run
@@ -68,6 +66,7 @@ impl Draft<'_> {
         let (actions, listing) = self.actions(commit, id)?;
         let state_paths = state_files::write(&self, id, listing)?;
         self.staging.wait(0)?;
+        self.require_not_null()?;
         store.require_conditional_puts(&id.path())?;
         store.stop.check()?;
 
@@ -136,7 +135,7 @@ impl Draft<'_> {
         let definition = TableDefinition {
             schema: &self.schema,
             is_new_schema: self.schema != self.base.schema,
-            needs_deletion_vectors: commit.deletion_vectors || has_vectors,
+            deletion_vectors: has_vectors.then_some(true).or(commit.deletion_vectors),
         };
         let mut actions = vec![info_action(commit.operation, self.base.version(), now)];
         actions.extend(definition.actions(self.base.head.as_ref())?);

@@ -6,6 +6,7 @@ pub(crate) mod draft;
 pub(crate) mod files;
 pub mod journal;
 pub(crate) mod log_entry;
+mod not_null;
 mod other_writers;
 mod patch;
 pub(crate) mod records;
@@ -130,6 +131,16 @@ impl Table {
         self.head
             .as_ref()
             .is_some_and(|head| head.was_read_by_kernel)
+    }
+
+    /// Whether the table's properties let new deletion vectors be written.
+    pub fn allows_deletion_vectors(&self) -> bool {
+        self.head.as_ref().is_none_or(Head::allows_vectors)
+    }
+
+    /// Whether a reader of the table must know deletion vectors.
+    pub fn declares_deletion_vectors(&self) -> bool {
+        self.head.as_ref().is_some_and(Head::declares_vectors)
     }
 
     /// Its Delta version, or `None` before the first commit.

@@ -68,7 +68,8 @@ pub(super) fn conflict(
     let error = Error::input(format!(
         "{place} has different rows with the same {what} ({count}), such as {examples}"
     ));
-    error.with_hint(if context.bound.dedupe_by.is_some() {
+    let key = context.model.kind.key();
+    error.with_hint(if key.is_some_and(|key| key.dedupe_by.is_some()) {
         "they tie on `dedupe_by`; make it an expression that tells them apart"
     } else {
         "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \

@@ -37,13 +37,15 @@ fn compact(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
         let (merged_files, written_files) =
             info_span!("merge").in_scope(|| merge(engine, model, &mut draft))?;
         let mut report = ModelReport::new(model, Status::Unchanged);
+        let drops_vectors =
+            !engine.project.settings().deletion_vectors && table.declares_deletion_vectors();
         // Deleting takes a commit too: it stops an `undo` that is under way from bringing those
         // files back.
-        if merged_files > 0 || expired.count() > 0 {
+        if merged_files > 0 || expired.count() > 0 || drops_vectors {
             draft.state.kept_from = draft.state.kept_from.max(oldest);
             let committed = draft.commit(Commit {
                 operation: "compact",
-                deletion_vectors: engine.uses_deletion_vectors(model),
+                deletion_vectors: drops_vectors.then_some(false),
                 changes_rows: false,
                 accepts_foreign: false,
                 vacuums: false,
@@ -80,7 +82,7 @@ fn merge(engine: &Engine<'_>, model: &ProjectModel, draft: &mut Draft<'_>) -> Re
         &table.files,
         days,
         bound.versions.is_some(),
-        engine.uses_deletion_vectors(model),
+        engine.uses_deletion_vectors(model, table),
     );
 
     let rows = draft.live_rows();

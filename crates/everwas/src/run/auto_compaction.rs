@@ -40,7 +40,12 @@ pub(super) fn run(
     }
     let _span = info_span!("auto_compaction").entered();
     if changes_table {
-        purge(backend, bound, draft, engine.uses_deletion_vectors(model))?;
+        purge(
+            backend,
+            bound,
+            draft,
+            engine.uses_deletion_vectors(model, draft.base),
+        )?;
         merge_data(backend, bound, day_column(model, bound), draft)?;
     }
     merge_journal(backend, bound, draft)

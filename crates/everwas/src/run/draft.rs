@@ -57,6 +57,7 @@ impl<'a> Run<'a> {
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?
             .with_text_allowed(self.query, engine.options.force);
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
+            .in_commit_order(&engine.session, model, self.query)?
             .with_earlier_keys(&engine.session, model, table)?;
         let mut drafted = self.begin(&columns, &bound)?;
         let stored = drafted.draft.files.clone();

@@ -8,7 +8,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
 use everwas_rules::model::{Comparison, Fragment, Tracked};
-use everwas_sql::{RowExpr, Session};
+use everwas_sql::{Query, RowExpr, Session};
 use everwas_table::{Reader, Role, Sink, Table, WritePartition};
 
 use super::change::{ChangeDetector, TrackedExpression};
@@ -127,6 +127,25 @@ impl BoundModel {
             &table.schema,
             &table.state.contents.gone_columns,
         )
+    }
+
+    /// Where events are timed by a change feed's commits, and the model has no `dedupe_by`, lets a
+    /// row win over a delete of its key. Within one commit, that is the row which it replaces.
+    pub(crate) fn in_commit_order(
+        mut self,
+        session: &Session,
+        model: &ProjectModel,
+        query: &Query,
+    ) -> Result<Self> {
+        let time = self.row_time.map(|at| self.data.field(at).name());
+        let time = time.and_then(|name| position(&query.schema(), name));
+        if let (None, Some(delete)) = (&self.dedupe_by, model.definition.kind.delete_when())
+            && time.is_some_and(|column| query.is_commit_time(column))
+        {
+            let rank = format!("(\n{}\n) IS NOT TRUE", delete.text);
+            self.dedupe_by = Some(session.compile(&rank, model.definition.dialect, &self.given)?);
+        }
+        Ok(self)
     }
 
     /// Adds the earlier forms of the key, without which a key that `table` has forgotten could come

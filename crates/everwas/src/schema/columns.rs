@@ -95,8 +95,9 @@ impl Columns {
         let mut new = Vec::new();
         let mut widenings = widenings.to_vec();
 
+        let index = names::Index::of(before.fields().iter().map(|field| field.name()));
         for given in query.fields() {
-            let stored = position(&before, given.name());
+            let stored = index.find(given.name());
             let has_values = !given.data_type().is_null();
             let among_untyped = untyped
                 .iter()

@@ -29,6 +29,7 @@ mod s3;
 mod scratch;
 mod sources;
 mod spark;
+mod sql;
 mod storage;
 mod verbose;
 mod warnings;

@@ -176,3 +176,50 @@ fn spark_works_in_an_object_store() {
         assert_eq!(stdout(&project, &sql), "value\n10\n11\n12\n20\n");
     }
 }
+
+#[test]
+#[ignore = "needs scripts/with-s3"]
+fn a_profile_gives_the_keys_for_a_table_on_s3() {
+    let project = Scratch::on_s3();
+    project.write(
+        "models/m.sql",
+        "MODEL (name db.m, kind FULL); SELECT 1 AS id",
+    );
+    let printed = format!(
+        r#"{{"Version": 1, "AccessKeyId": "everwas-test", "SecretAccessKey": "{S3_SECRET}"}}"#
+    );
+    project.write("keys.json", printed);
+    project.write(
+        "home/.aws/credentials",
+        format!("[held]\naws_access_key_id = everwas-test\naws_secret_access_key = {S3_SECRET}\n"),
+    );
+    project.write(
+        "home/.aws/config",
+        "[profile printed]\ncredential_process = /bin/cat keys.json\n[profile empty]\nregion = eu-west-1\n",
+    );
+    for (profile, phrase) in [
+        ("held", "1 added"),
+        ("printed", "db.m"),
+        ("empty", "the AWS profile `empty` gives no keys"),
+        ("other", "no such profile"),
+    ] {
+        let mut command = project.command();
+        command
+            .env_remove("AWS_ACCESS_KEY_ID")
+            .env_remove("AWS_SECRET_ACCESS_KEY");
+        command
+            .env("HOME", project.path("home"))
+            .env("AWS_PROFILE", profile);
+        let output = command
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .arg("run")
+            .output()
+            .unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let has_keys = matches!(profile, "held" | "printed");
+        assert!(
+            output.status.success() == has_keys && said.contains(phrase),
+            "{profile}: {said}"
+        );
+    }
+}

@@ -24,7 +24,7 @@ use crate::source::{SourceFile, SourcePart};
 
 pub(crate) const CHANGE_TYPE: &str = "_change_type";
 const COMMIT_VERSION: &str = "_commit_version";
-const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {

@@ -13,7 +13,7 @@ use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryFromArrow;
 use deltalake_core::kernel::LogicalFileView;
 use everwas_core::error::Result;
-use everwas_spark::TableFile;
+use everwas_spark::{TableFile, unsupported};
 use roaring::RoaringTreemap;
 
 use super::DeltaTable;
@@ -117,11 +117,18 @@ impl SourceReader for DeltaFile {
             return Ok(Box::new(std::iter::empty()));
         }
         let table = Arc::clone(&self.table);
-        // The file has physical names, and no partition columns.
-        let condition = condition.renamed(&|name| {
-            let name = table.physical_name(table.fields.find(name)?.1);
-            (!self.partition.contains_key(name)).then(|| name.to_owned())
-        });
+        let file = Arc::clone(&self.file);
+        let held = file.fields()?;
+        let name_in_file = |field: &Field| {
+            if self.partition.contains_key(table.physical_name(field)) {
+                return Ok(None);
+            }
+            let place = table.place_in(held, field);
+            let place = place.map_err(|error| super::unreadable(&table.label, &error))?;
+            Ok(place.map(|at| held[at].name().as_str()))
+        };
+        let condition = condition
+            .renamed(&|name| Some(name_in_file(table.fields.find(name)?.1).ok()??.to_owned()));
         let field = |wanted: &Wanted| {
             table
                 .fields
@@ -129,13 +136,15 @@ impl SourceReader for DeltaFile {
                 .map(|(_, field)| Arc::clone(field))
         };
         let fields: Vec<_> = wanted.iter().map(field).collect();
-        // A column that the table lacks is asked for by a name that no file has.
-        let names = fields.iter().map(|field| {
-            field
-                .as_ref()
-                .map_or("", |field| table.physical_name(field))
-        });
-        let raw = Arc::clone(&self.file).read_raw(names, self.left_out()?, &condition)?;
+        // A column that the file lacks is asked for by a name that no file has.
+        let names = fields
+            .iter()
+            .map(|field| field.as_deref().map_or(Ok(None), name_in_file));
+        let names = names
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .map(Option::unwrap_or_default);
+        let raw = Arc::clone(&file).read_raw(names, self.left_out()?, &condition)?;
         let place = format!("`{}`", table.label);
         Ok(morsel::map(raw, move |mut decoded: DecodedRows| {
             let failed = |cause: &dyn fmt::Display| super::unreadable(&table.label, cause);
@@ -163,6 +172,14 @@ impl SourceReader for DeltaFile {
     }
 
     fn on_spark(&self) -> Result<SparkInput> {
+        if !self.table.is_read_by_name() {
+            let label = &self.table.label;
+            let what = format!(
+                "reading a table with column mapping or shredding by its path, as `{label}`,"
+            );
+            return Err(unsupported(what)
+                .with_hint("read it by its name in a catalog, or use `--engine embedded`"));
+        }
         let input = &self.file.input;
         let rows = self.all_rows()?;
         let deleted = self.left_out()?.unwrap_or_default();

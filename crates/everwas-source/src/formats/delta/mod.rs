@@ -21,6 +21,7 @@ use everwas_table::storage::TableLocation;
 use roaring::RoaringTreemap;
 use url::Url;
 
+use self::column_mapping::Mapping;
 use self::data_file::DeltaFile;
 use super::parquet::ParquetFile;
 use crate::columns::Column;
@@ -35,8 +36,7 @@ pub(crate) struct DeltaTable {
     pub engine: Arc<dyn Engine>,
     pub snapshot: EagerSnapshot,
     pub fields: Fields,
-    /// Whether files know columns by other names than the schema does.
-    is_mapped: bool,
+    mapping: Mapping,
 }
 
 pub(crate) fn is_table(path: &Path) -> bool {
@@ -72,20 +72,11 @@ impl DeltaTable {
                 .outage(format_args!("read the Delta log of `{label}`"))
                 .unwrap_or_else(|| failed(&error))
         })?;
-        let is_mapped = match snapshot
-            .metadata()
-            .configuration()
-            .get("delta.columnMapping.mode")
-            .map(String::as_str)
-        {
-            None | Some("none") => false,
-            Some("name") => true,
-            Some(_) => {
-                return Err(failed(
-                    &"its columns are mapped by id, and only mapping by name is supported",
-                ));
-            }
-        };
+        let mapping = Mapping::of(snapshot.metadata()).map_err(|mode| {
+            failed(&format_args!(
+                "`{mode}` is no mode of column mapping that everwas knows"
+            ))
+        })?;
         let schema: arrow::datatypes::Schema = snapshot
             .schema()
             .as_ref()
@@ -98,7 +89,7 @@ impl DeltaTable {
             engine,
             snapshot,
             fields: schema.fields,
-            is_mapped,
+            mapping,
         }))
     }
 

@@ -5,12 +5,19 @@ mod row_range;
 use std::iter;
 use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::array::ArrayRef;
+use arrow::datatypes::Fields;
+use arrow::error::ArrowError;
+use bytes::Bytes;
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
+use everwas_spark::unsupported;
+use everwas_table::Decoding;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type as PhysicalType;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::ChunkReader;
 use roaring::RoaringTreemap;
 
 use self::row_range::ReadPlan;
@@ -24,46 +31,56 @@ use crate::reader::{DecodedRows, SourceReader, SparkInput};
 
 pub(crate) struct ParquetFile {
     pub input: Input,
-    metadata: OnceLock<Result<ArrowReaderMetadata>>,
+    decoding: OnceLock<Result<Decoding>>,
 }
 
 impl ParquetFile {
     pub(crate) fn new(input: Input) -> Self {
         Self {
             input,
-            metadata: OnceLock::new(),
+            decoding: OnceLock::new(),
         }
     }
 
-    fn metadata(&self) -> Result<&ArrowReaderMetadata> {
+    fn decoding(&self) -> Result<&Decoding> {
         let load = || {
-            // The writer's own Arrow schema would ask for dictionaries and large types, which would
-            // be unpacked again.
-            let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let plain = match self.input.ranges() {
-                Some(ranges) => ArrowReaderMetadata::load(&ranges, options),
-                None => ArrowReaderMetadata::load(&self.input.file()?, options),
+            let footer = match self.input.ranges() {
+                Some(ranges) => read_footer(&ranges),
+                None => read_footer(&self.input.file()?),
             };
-            let plain = plain.map_err(|error| self.input.changed_or_damaged(error))?;
-            let mut leaves = plain
-                .parquet_schema()
-                .columns()
-                .iter()
-                .map(|leaf| leaf.physical_type());
-            let fields: Vec<_> = plain
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| decoded_as(field, &mut leaves, true))
-                .collect();
-            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-            ArrowReaderMetadata::try_new(Arc::clone(plain.metadata()), options)
-                .map_err(|error| self.input.changed_or_damaged(error))
+            let decoding = footer.and_then(|footer| Decoding::new(Arc::new(footer)));
+            decoding.map_err(|error| self.input.changed_or_damaged(error))
         };
-        self.metadata
+        self.decoding
             .get_or_init(load)
             .as_ref()
             .map_err(Clone::clone)
+    }
+
+    fn metadata(&self) -> Result<&ArrowReaderMetadata> {
+        Ok(&self.decoding()?.footer)
+    }
+
+    /// The file's columns.
+    pub(crate) fn fields(&self) -> Result<&Fields> {
+        Ok(self.decoding()?.schema.fields())
+    }
+
+    /// The values of the column at `root`, from those that the Parquet library has decoded.
+    fn mend(&self, root: usize, values: &ArrayRef) -> Result<ArrayRef> {
+        let decoding = self.decoding()?;
+        decoding.mend(root, values).map_err(|error| {
+            let name = decoding.schema.field(root).name();
+            let cause = match error {
+                ArrowError::NotYetImplemented(why) => why,
+                other => other.to_string(),
+            };
+            Error::input(format!(
+                "`{}`: cannot read `{name}`: {cause}",
+                self.input.label
+            ))
+            .with_hint("or leave the column out of the query")
+        })
     }
 
     pub(crate) fn rows(&self) -> Result<u64> {
@@ -85,20 +102,20 @@ impl ParquetFile {
     ) -> Result<Morsels<DecodedRows>> {
         let metadata = self.metadata()?;
         let fields = metadata.schema().fields();
-        let found: Vec<_> = columns
-            .map(|name| {
-                fields
-                    .iter()
-                    .position(|field| names::same(field.name(), name))
-            })
-            .collect();
+        let index = names::Index::of(fields.iter().map(|field| field.name()));
+        let found: Vec<_> = columns.map(|name| index.find(name)).collect();
+        let decoding = self.decoding()?;
+        let condition = &condition.renamed(&|name| {
+            let is_plain = index.find(name).is_none_or(|root| decoding.is_plain(root));
+            is_plain.then(|| name.to_owned())
+        });
         let mut roots: Vec<_> = found.iter().flatten().copied().collect();
         roots.sort_unstable();
         roots.dedup();
         // The reader gives each column once, in the order of the file.
         let places: Arc<[_]> = found
             .iter()
-            .map(|root| roots.binary_search(root.as_ref()?).ok())
+            .map(|root| root.zip(roots.binary_search(root.as_ref()?).ok()))
             .collect();
         let projection = |roots| ProjectionMask::roots(metadata.parquet_schema(), roots);
         let lookup = condition.lookup();
@@ -126,15 +143,15 @@ impl ParquetFile {
             let file = Arc::clone(&self);
             let plan = Arc::clone(&plan);
             let places = Arc::clone(&places);
+            let mender = Arc::clone(&self);
             let chunks = iter::once_with(move || {
                 file.read_range(&range, plan).unwrap_or_else(morsel::failed)
             });
             Box::new(chunks.flatten().map(move |records| {
                 let records = records?;
-                let columns = places
-                    .iter()
-                    .map(|place| place.map(|place| Arc::clone(records.column(place))))
-                    .collect();
+                let column = |(root, place)| mender.mend(root, records.column(place));
+                let columns = places.iter().map(|it| it.map(column).transpose());
+                let columns = columns.collect::<Result<_>>()?;
                 Ok(DecodedRows {
                     rows: records.num_rows(),
                     columns,
@@ -146,13 +163,10 @@ impl ParquetFile {
 
 impl SourceReader for ParquetFile {
     fn columns(self: Arc<Self>, usage: &Usage, _: usize) -> Result<Vec<Column>> {
-        let fields = self.metadata()?.schema().fields();
+        let fields = self.fields()?;
+        let index = names::Index::of(fields.iter().map(|field| field.name()));
         for (at, field) in fields.iter().enumerate() {
-            if (usage.all || usage.names(field.name()))
-                && fields[..at]
-                    .iter()
-                    .any(|earlier| names::same(earlier.name(), field.name()))
-            {
+            if index.find(field.name()) != Some(at) && (usage.all || usage.names(field.name())) {
                 return Err(Error::input(format!(
                     "`{}` has two columns named `{}`",
                     self.input.label,
@@ -179,7 +193,14 @@ impl SourceReader for ParquetFile {
     }
 
     fn on_spark(&self) -> Result<SparkInput> {
-        let schema = Arc::clone(self.metadata()?.schema());
+        let decoding = self.decoding()?;
+        if decoding.has_rare_types() {
+            let label = &self.input.label;
+            return Err(unsupported(format_args!(
+                "reading a file with a UUID or an INTERVAL, such as `{label}`,"
+            )));
+        }
+        let schema = Arc::clone(&decoding.schema);
         Ok(SparkInput::Parquet {
             url: self.input.url_for_spark()?,
             schema,
@@ -191,7 +212,7 @@ impl SourceReader for ParquetFile {
     }
 
     fn estimated_rows(&self) -> Option<u64> {
-        let metadata = self.metadata.get()?.as_ref().ok()?;
+        let metadata = &self.decoding.get()?.as_ref().ok()?.footer;
         u64::try_from(metadata.metadata().file_metadata().num_rows()).ok()
     }
 }
@@ -213,24 +234,22 @@ pub(super) fn delivered(
     })
 }
 
-/// Asks for string views, which point into the page, and for Spark's old timestamps in a unit that
-/// reaches 9999.
-fn decoded_as(
-    field: &Field,
-    leaves: &mut dyn Iterator<Item = PhysicalType>,
-    is_top: bool,
-) -> Field {
-    let mut inner = |field: &FieldRef| Arc::new(decoded_as(field, leaves, false));
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
-        DataType::List(item) => DataType::List(inner(item)),
-        DataType::Map(entries, sorted) => DataType::Map(inner(entries), *sorted),
-        leaf => match (leaf, leaves.next()) {
-            (_, Some(PhysicalType::INT96)) => everwas_core::types::timestamp(),
-            (DataType::Utf8, _) if is_top => DataType::Utf8View,
-            (DataType::Binary, _) if is_top => DataType::BinaryView,
-            _ => leaf.clone(),
-        },
+/// Reads a file's footer.
+fn read_footer(file: &impl ChunkReader) -> Result<ParquetMetaData, ParquetError> {
+    let error = match ParquetMetaDataReader::new().parse_and_finish(file) {
+        Ok(footer) => return Ok(footer),
+        Err(error) => error,
     };
-    field.clone().with_data_type(data_type)
+    // For no rows, fastparquet writes a list of row groups whose items have no type.
+    let length = usize::try_from(file.len()).unwrap_or(usize::MAX);
+    let mut bytes = file.get_bytes(0, length.min(1 << 20))?.to_vec();
+    let Some(at) = memchr::memmem::find(&bytes, b"\x16\x00\x19\x00") else {
+        return Err(error);
+    };
+    bytes[at + 3] = 0x0c;
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(bytes));
+    footer
+        .ok()
+        .filter(|it| it.file_metadata().num_rows() == 0)
+        .ok_or(error)
 }

@@ -27,7 +27,9 @@ pub(super) struct ResultColumn {
     /// The type of the values, or of the elements of an array.
     scalar: DataType,
     /// What the server must cast it to before it sends it.
-    pub sent_as: &'static str,
+    sent_as: &'static str,
+    /// Whether its text depends on the time zone, as that of a `tstzrange` does.
+    pub has_zone: bool,
     bytes: RawValues,
 }
 
@@ -46,6 +48,7 @@ impl ResultColumn {
         while let Kind::Domain(base) = scalar.kind() {
             scalar = base;
         }
+        let has_zone = *scalar != Type::TIMESTAMPTZ && holds_zoned_time(scalar);
         let (scalar, [one, many]) = match *scalar {
             Type::BOOL => (DataType::Boolean, ["", ""]),
             Type::INT2 => (DataType::Int16, ["", ""]),
@@ -76,8 +79,22 @@ impl ResultColumn {
             name: column.name().into(),
             scalar,
             sent_as: if is_array { many } else { one },
+            has_zone,
             bytes,
         }
+    }
+
+    /// The SQL for what the server sends of the column, which has this `name` there.
+    pub(super) fn sent(&self, name: &str) -> String {
+        let cast = self.sent_as;
+        if !self.has_zone {
+            return format!("{name}{cast}");
+        }
+        // The items of an array are worked out in order, so only the cast is done in UTC.
+        format!(
+            "(ARRAY[set_config('TimeZone', 'UTC', true), {name}{cast}::text, \
+             set_config('TimeZone', current_setting('everwas.zone'), true)])[2]{cast}"
+        )
     }
 
     pub(super) fn field(&self) -> Field {
@@ -139,6 +156,16 @@ impl ResultColumn {
                 ))
             }
         }
+    }
+}
+
+fn holds_zoned_time(data_type: &Type) -> bool {
+    match data_type.kind() {
+        Kind::Array(inner) | Kind::Range(inner) | Kind::Multirange(inner) | Kind::Domain(inner) => {
+            holds_zoned_time(inner)
+        }
+        Kind::Composite(fields) => fields.iter().any(|it| holds_zoned_time(it.type_())),
+        _ => [Type::TIMESTAMPTZ, Type::RECORD].contains(data_type),
     }
 }
 

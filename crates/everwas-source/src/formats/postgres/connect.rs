@@ -9,6 +9,7 @@ use everwas_core::error::{Error, OrBug, Result};
 use percent_encoding::percent_decode_str;
 use postgres::config::{Host, SslMode};
 use postgres::{Client, Config, NoTls};
+use postgres_secrets::PgPass;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -16,7 +17,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// `root` is the folder that a relative `sslrootcert` is under.
 pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
-    let (config, authority) = configure(url)?;
+    let (mut config, authority) = configure(url)?;
+    if config.get_password().is_none()
+        && let Some(password) = stored_password(&config)?
+    {
+        config.password(password);
+    }
     let client = match config.get_ssl_mode() {
         SslMode::Disable => config.connect(NoTls),
         _ => config.connect(tls(authority.map(|file| root.join(file)).as_deref())?),
@@ -27,11 +33,64 @@ pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
         let hint = if cause.contains("TLS") {
             "add `sslrootcert=FILE` to the URL for a private certificate, or `sslmode=disable` to \
              do without TLS"
+        } else if cause.contains("password") {
+            "give the password in the URL, in `PGPASSWORD`, or in the file `PGPASSFILE` or `~/.pgpass`"
         } else {
             "check the URL, and that the server is running"
         };
         Error::storage("connect to Postgres", cause).with_hint(hint)
     })
+}
+
+/// The password that `psql` would use: that in `PGPASSWORD`, or else in the password file.
+fn stored_password(config: &Config) -> Result<Option<String>> {
+    if let Some(password) = std::env::var("PGPASSWORD").ok().filter(|it| !it.is_empty()) {
+        return Ok(Some(password));
+    }
+    let (Some(path), Some(user)) = (PgPass::locate().filter(|it| it.exists()), config.get_user())
+    else {
+        return Ok(None);
+    };
+    // The cause is dropped, since it may quote a line.
+    let file = PgPass::open(&path).map_err(|_| {
+        Error::project(format!(
+            "cannot read the password file `{}`",
+            path.display()
+        ))
+        .with_hint("write each line as `host:port:database:user:password`")
+    })?;
+    let host = match config.get_hosts().first() {
+        Some(Host::Tcp(name)) => name,
+        _ => "localhost",
+    };
+    let query = file.query().hostname(host);
+    let query = query
+        .and_then(|it| it.port(config.get_ports().first().copied().unwrap_or(5432)))
+        .and_then(|it| it.database(config.get_dbname().unwrap_or(user)))
+        .and_then(|it| it.username(user));
+    let found = query.ok().and_then(|it| it.find().ok()?);
+    Ok(found.map(|it| it.password))
+}
+
+/// Fails for a parameter that the driver does not take, and names it unless it may be the end of
+/// a password whose `?` or `&` was not encoded.
+fn check_parameters(parameters: &[&str]) -> Result<()> {
+    let mut before_password = parameters
+        .iter()
+        .take_while(|it| !it.starts_with("password="));
+    let refused =
+        before_password.find(|it| format!("postgres://h/?{it}").parse::<Config>().is_err());
+    let is_word = |name: &&str| name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    match refused
+        .and_then(|it| Some(it.split_once('=')?.0))
+        .filter(is_word)
+    {
+        Some(name) if !parameters.iter().any(|it| it.contains('@')) => Err(Error::project(
+            format!("the parameter `{name}` of the Postgres URL, or its value, is not supported"),
+        )
+        .with_hint("take it out of the URL")),
+        _ => Ok(()),
+    }
 }
 
 /// The settings in `url`, and the file of the certificate authority that it names.
@@ -66,6 +125,7 @@ fn configure(url: &str) -> Result<(Config, Option<String>)> {
             _ => others.push(parameter),
         }
     }
+    check_parameters(&others)?;
     // The parser's error is dropped, since it quotes the URL.
     let mut config: Config = format!("{base}?{}", others.join("&"))
         .parse()
@@ -154,6 +214,21 @@ mod tests {
             ),
         ] {
             assert_eq!(configure(url).unwrap().0.get_ssl_mode(), mode, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_parameter_that_is_not_supported_is_named() {
+        let error = configure("postgres://u@h/d?connect_timeout=5&sslcert=hunter2").unwrap_err();
+        assert!(error.message().contains("`sslcert`") && !format!("{error:?}").contains("hunter2"));
+        for url in [
+            "postgres://u:a?hunter=b@h/d",
+            "postgres://u@h/d?password=a&hunter=b",
+        ] {
+            assert!(
+                !format!("{:?}", configure(url).err()).contains("hunter"),
+                "{url}"
+            );
         }
     }
 

@@ -29,10 +29,10 @@ use crate::settings::SourceSettings;
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 /// The text of a value must not depend on the settings of the server or the user, or a change there
-/// would make false versions.
-const FIXED_OUTPUT: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL \
-                            IntervalStyle = 'iso_8601'; SET LOCAL extra_float_digits = 3; SET \
-                            LOCAL bytea_output = 'hex'";
+/// would make false versions. The time zone stays, as it decides what a view or a query means.
+const FIXED_OUTPUT: &str = "SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601'; \
+                            SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; \
+                            SELECT set_config('everwas.zone', current_setting('TimeZone'), true)";
 
 /// The URL in the environment variable that `url_env` names.
 pub(crate) fn url(variable: &str) -> Result<String> {
@@ -65,7 +65,7 @@ pub(crate) fn copy(
     let mut client = connect::connect(url, root)?;
     let builder = client
         .build_transaction()
-        .isolation_level(IsolationLevel::RepeatableRead)
+        .isolation_level(IsolationLevel::ReadCommitted)
         .read_only(true);
     let mut transaction = builder.start().map_err(failed)?;
     transaction.batch_execute(FIXED_OUTPUT).map_err(failed)?;
@@ -92,6 +92,10 @@ pub(crate) fn copy(
     if columns.is_empty() {
         return Err(Error::project("the `query` gives no columns").with_hint("write a `SELECT`"));
     }
+    // A snapshot from before a `TRUNCATE` sees no rows. Planning takes every lock, those of
+    // partitions too, and only after that does the copy take its snapshot.
+    let explain = format!("EXPLAIN SELECT * FROM (\n{query}\n) AS source");
+    transaction.execute(&explain, &[]).map_err(failed)?;
     let file = copy_to_parquet(&mut transaction, &query, &mut columns)?;
     // This also shows that the server saw the copy through.
     transaction.commit().map_err(failed)?;
@@ -107,10 +111,17 @@ fn copy_to_parquet(
     let list = |item: &dyn Fn(usize) -> String| {
         (0..columns.len()).map(item).collect::<Vec<_>>().join(", ")
     };
-    let values = list(&|at| format!("c{at}{}", columns[at].sent_as));
+    let values = list(&|at| columns[at].sent(&format!("c{at}")));
     let names = list(&|at| format!("c{at}"));
+    // With `OFFSET`, the query's own expressions are worked out before any of these.
+    let fence = if columns.iter().any(|it| it.has_zone) {
+        " OFFSET 0"
+    } else {
+        ""
+    };
     let copy = format!(
-        "COPY (SELECT {values} FROM (\n{query}\n) AS source ({names})) TO STDOUT (FORMAT binary)"
+        "COPY (SELECT {values} FROM (SELECT * FROM (\n{query}\n) AS query{fence}) AS source ({names})) \
+         TO STDOUT (FORMAT binary)"
     );
     let types: Vec<_> = columns.iter().map(ResultColumn::raw_type).collect();
     let mut rows = BinaryCopyOutIter::new(transaction.copy_out(&copy).map_err(failed)?, &types);

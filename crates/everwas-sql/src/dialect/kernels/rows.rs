@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Date32Type, Float64Type, IntervalMonthDayNano, 
 use chrono::{DateTime, NaiveDateTime};
 use datafusion::logical_expr::ColumnarValue;
 use everwas_core::error::{OrBug, Result};
+use everwas_core::floats::one_nan;
 use everwas_core::types::{convert, list_of, sql_name, timestamp};
 
 use super::bad;
@@ -226,7 +227,7 @@ fn gather(values: Vec<KernelValue>, to: &DataType) -> Result<ArrayRef, arrow::er
         (TypeKind::Int, _) => {
             Arc::new(all!(Decimal128Array, Exact(value) => value).with_precision_and_scale(38, 0)?)
         }
-        (TypeKind::Float, _) => Arc::new(all!(Float64Array, Float(value) => value)),
+        (TypeKind::Float, _) => Arc::new(all!(Float64Array, Float(value) => one_nan(value))),
         (TypeKind::Date, _) => {
             Arc::new(all!(Date32Array, Time(time) => Date32Type::from_naive_date(time.date())))
         }

@@ -1,6 +1,8 @@
 //! Functions of dates, timestamps and intervals. An argument that is a date is its midnight.
 
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
+use chrono::format::{Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, TimeDelta, Timelike};
 use everwas_core::error::Result;
 use everwas_core::types::timestamp;
@@ -78,6 +80,17 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
         "zoned" => (types::zoned(), |row| time(Some(row.time(0)))),
         "date" => (Date32, |row| time(Some(row.time(0)))),
         "truncate" => (timestamp(), |row| time(truncate(row.text(0), row.time(1)))),
+        "parse" => (timestamp(), parse_chrono),
+        "strftime" => (Utf8View, |row| {
+            let mut text = String::new();
+            let written = row
+                .time(0)
+                .and_utc()
+                .format(row.text(1))
+                .write_to(&mut text);
+            written.map_err(|_| bad(format_args!("`{}` is not a format of times", row.text(1))))?;
+            Ok(KernelValue::Text(text))
+        }),
         "bin" => (timestamp(), bin),
         "boundaries" => (Int64, |row| {
             Ok(KernelValue::Exact(
@@ -235,6 +248,34 @@ fn shift(time: NaiveDateTime, by: IntervalMonthDayNano) -> Option<NaiveDateTime>
 
 pub(crate) fn shift_micros(time: i64, by: IntervalMonthDayNano) -> Option<i64> {
     shift(from_micros(time)?, by).map(micros)
+}
+
+/// Text as a time, in the first of the `chrono` formats after it that fits, or else as SQL has it.
+fn parse_chrono(row: &KernelRow<'_>) -> Result<KernelValue> {
+    let text = row.text(0);
+    let in_format = |at: usize| {
+        let mut parsed = Parsed::new();
+        chrono::format::parse(&mut parsed, text, StrftimeItems::new(row.text(at))).ok()?;
+        // A part that has been read keeps its value.
+        if parsed.timestamp().is_none() {
+            if parsed.hour_mod_12().is_none() {
+                parsed.set_hour(0).ok()?;
+            }
+            let _ = parsed.set_minute(0);
+        }
+        let offset = parsed.offset().unwrap_or(0);
+        let local = parsed.to_naive_datetime_with_offset(offset).ok()?;
+        local.checked_sub_signed(TimeDelta::seconds(offset.into()))
+    };
+    let time = if row.has(1) {
+        (1..).take_while(|at| row.has(*at)).find_map(in_format)
+    } else {
+        string_to_datetime(&chrono::Utc, text)
+            .ok()
+            .map(|time| time.naive_utc())
+    };
+    time.map(KernelValue::Time)
+        .ok_or_else(|| bad(format_args!("`{text}` cannot be read as a time")))
 }
 
 /// The start of the stride that a time is in. Strides are counted from a third argument, or 1970.

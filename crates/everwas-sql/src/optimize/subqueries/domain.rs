@@ -18,7 +18,6 @@ use datafusion::logical_expr::{
     lit,
 };
 
-use super::rows::check_aggregate;
 use super::{
     Names, columns_of, conditions_of, filter, join_on, named_as, outer_columns, project, refusal,
     same, substitute,
@@ -118,10 +117,8 @@ impl<'a> Domain<'a> {
     }
 
     fn bind_node(&self, node: &LogicalPlan, keys: &[Expr]) -> Result<LogicalPlan> {
-        match node {
-            LogicalPlan::Unnest(_) => return Ok(node.clone()),
-            LogicalPlan::Aggregate(it) => it.aggr_expr.iter().try_for_each(check_aggregate)?,
-            _ => {}
+        if matches!(node, LogicalPlan::Unnest(_)) {
+            return Ok(node.clone());
         }
         let names = NamePreserver::new(node);
         let bound = node.clone().map_expressions(|expr| {

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DataFusionError, JoinType, Result};
+use datafusion::common::{Column, DFSchema, DataFusionError, JoinType, NullEquality, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
@@ -40,14 +40,21 @@ pub(crate) fn to_joins(
     keep: Keep<'_>,
 ) -> Result<LogicalPlan> {
     let names = Names::default();
-    let rewriter = Rewriter {
-        state,
-        names: &names,
-        keep,
+    let rewrite = |plan: LogicalPlan, finds_laterals| {
+        let rewriter = Rewriter {
+            state,
+            names: &names,
+            keep,
+            finds_laterals,
+        };
+        plan.transform_up_with_subqueries(|node| rewriter.node(node))
     };
-    let plan = plan.transform_up_with_subqueries(|node| rewriter.node(node))?;
+    let mut plan = rewrite(plan, false)?;
     if !plan.transformed {
         return Ok(plan.data);
+    }
+    if !outer_columns(&plan.data)?.is_empty() {
+        plan = rewrite(plan.data, true)?;
     }
     if let Some(column) = outer_columns(&plan.data)?.first() {
         return Err(refusal(format_args!("reads `{column}` in this place")));
@@ -90,13 +97,36 @@ struct Rewriter<'a> {
     state: &'a SessionState,
     names: &'a Names,
     keep: Keep<'a>,
+    /// DataFusion does not mark a `LATERAL` table that reads its left side only in subqueries. This
+    /// is set for a second pass, in which the outer columns that are left must be of that kind.
+    finds_laterals: bool,
 }
 
 impl Rewriter<'_> {
     fn node(&self, node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let is_lateral = matches!(&node, LogicalPlan::Join(join) if is_lateral(&join.right));
-        if !is_lateral && !has_in(&node, &needs_join) {
+        // In SQL, such an aggregate belongs to the outer query.
+        let is_outer = |expr: &Expr| {
+            matches!(expr, Expr::AggregateFunction(_))
+                && expr.contains_outer()
+                && !expr.any_column_refs()
+        };
+        if !self.finds_laterals && has_in(&node, &is_outer) {
+            return Err(refusal("aggregates only columns of the outer query"));
+        }
+        let is_lateral = match &node {
+            LogicalPlan::Join(join) if self.finds_laterals => {
+                let read = outer_columns(&join.right)?;
+                read.iter().any(|it| join.left.schema().has_column(it))
+            }
+            LogicalPlan::Join(join) => is_lateral(&join.right),
+            _ => false,
+        };
+        if !is_lateral && !has_in(&node, &|expr| subquery_of(expr).is_some()) {
             return Ok(Transformed::no(node));
+        }
+        let node = self.settle_scalars(node)?;
+        if !is_lateral && !has_in(&node, &needs_join) && !node.inputs().is_empty() {
+            return Ok(Transformed::yes(node));
         }
         let schema = Arc::clone(node.schema());
         let rewritten = match node {
@@ -105,6 +135,27 @@ impl Rewriter<'_> {
             node => self.single(&node)?,
         };
         project(rewritten, columns_of(&schema)).map(Transformed::yes)
+    }
+
+    /// Readies the subqueries that are left to DataFusion.
+    fn settle_scalars(&self, node: LogicalPlan) -> Result<LogicalPlan> {
+        let names = NamePreserver::new(&node);
+        let settle = |mut part: Expr| {
+            if !needs_join(&part)
+                && let Expr::ScalarSubquery(it) = &mut part
+            {
+                it.subquery = Arc::new(outer::one_row(self.names, (*it.subquery).clone())?);
+                it.outer_ref_columns.clear();
+            }
+            Ok(Transformed::yes(part))
+        };
+        let settled = node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr
+                .transform_up(settle)?
+                .update_data(|expr| name.restore(expr)))
+        });
+        Ok(settled?.data)
     }
 
     /// Has `work` join things to `input`. If that takes a second reading of rows that may then be
@@ -155,26 +206,52 @@ impl Rewriter<'_> {
 
     fn join(&self, join: Join, is_lateral: bool) -> Result<LogicalPlan> {
         let mut conditions = conditions_of(&join);
+        let mut kind = join.join_type;
         let mut after = Vec::new();
-        if join.join_type == JoinType::Inner {
+        if kind == JoinType::Inner {
             after.extend(conditions.extract_if(.., |it| has_subquery(it)));
         }
         let mut sides = [join.left, join.right].map(Arc::unwrap_or_clone);
-        let joined = if is_lateral {
-            if conditions.iter().any(has_subquery) {
-                return Err(refusal("stands in the `ON` of an outer `LATERAL` join"));
-            }
-            let work = |outer: &mut Outer<'_>| {
-                outer.join_lateral(&sides[1], join.join_type, conditions.clone())
-            };
-            self.on(&sides[0], work)?.0
+        if is_lateral {
+            sides[1] = unmarked(sides[1].clone())?;
         } else {
-            let conditions = conditions
-                .into_iter()
-                .map(|it| it.transform_up(|part| self.on_one_side(part, &mut sides)));
-            let conditions = conditions.map(|it| Ok(it?.data)).collect::<Result<_>>()?;
-            let [left, right] = sides;
-            join_on(left, right, join.join_type, conditions)?
+            for condition in &mut conditions {
+                let joined = std::mem::take(condition);
+                *condition = joined
+                    .transform_up(|it| self.on_one_side(it, &mut sides))?
+                    .data;
+            }
+        }
+        // A subquery that reads both sides filters the side that is joined, for each row of the other.
+        let reads_both = conditions.iter().any(has_subquery);
+        if reads_both {
+            if kind == JoinType::Full {
+                return Err(refusal("reads both sides in the `ON` of a `FULL` join"));
+            }
+            if matches!(
+                kind,
+                JoinType::Right | JoinType::RightSemi | JoinType::RightAnti
+            ) {
+                sides.reverse();
+                kind = kind.swap();
+            }
+            let from_outside = |part: &Expr| {
+                let column = part.try_as_col()?;
+                let (_, field) = sides[0].schema().qualified_field_from_column(column).ok()?;
+                Some(Expr::OuterReferenceColumn(
+                    Arc::clone(field),
+                    column.clone(),
+                ))
+            };
+            let predicate = conjunction(conditions.drain(..)).unwrap_or_default();
+            sides[1] = self.filter(&sides[1], substitute(predicate, from_outside)?)?;
+        }
+        let [left, right] = sides;
+        let joined = if is_lateral || reads_both {
+            let work = |outer: &mut Outer<'_>| outer.join_lateral(&right, kind, conditions.clone());
+            self.on(&left, work)?.0
+        } else {
+            join_on(left, right, kind, conditions)?
         };
         match conjunction(after) {
             Some(predicate) => self.filter(&joined, predicate),
@@ -182,7 +259,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Joins a subquery in the condition of an outer join to the side that it reads.
+    /// Joins a subquery in the condition of an outer join to one side, if it reads only that.
     fn on_one_side(&self, expr: Expr, sides: &mut [LogicalPlan; 2]) -> Result<Transformed<Expr>> {
         let Some(subquery) = subquery_of(&expr).filter(|_| needs_join(&expr)) else {
             return Ok(Transformed::no(expr));
@@ -191,7 +268,7 @@ impl Rewriter<'_> {
         read.extend(expr.column_refs().into_iter().cloned());
         let reads = |side: &LogicalPlan| read.iter().any(|it| side.schema().has_column(it));
         let side = match sides.each_ref().map(reads) {
-            [true, true] => return Err(refusal("reads both sides in the `ON` of an outer join")),
+            [true, true] => return Ok(Transformed::no(expr)),
             [_, is_right] => &mut sides[usize::from(is_right)],
         };
         let value;
@@ -244,6 +321,18 @@ fn is_lateral(plan: &LogicalPlan) -> bool {
     }
 }
 
+/// A `LATERAL` table without the node that marks it.
+fn unmarked(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(match plan {
+        LogicalPlan::Subquery(it) => Arc::unwrap_or_clone(it.subquery),
+        LogicalPlan::SubqueryAlias(_) => {
+            plan.map_children(|it| unmarked(it).map(Transformed::yes))?
+                .data
+        }
+        other => other,
+    })
+}
+
 /// Whether a second run of `plan` may give other rows, as ties and the sums of floats can.
 fn may_vary(plan: &LogicalPlan) -> Result<bool> {
     use LogicalPlan as P;
@@ -284,8 +373,8 @@ fn substitute(expr: Expr, by: impl Fn(&Expr) -> Option<Expr>) -> Result<Expr> {
 
 fn conditions_of(join: &Join) -> Vec<Expr> {
     let operator = match join.null_equality {
-        datafusion::common::NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
-        datafusion::common::NullEquality::NullEqualsNothing => Operator::Eq,
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+        NullEquality::NullEqualsNothing => Operator::Eq,
     };
     let keys = join.on.iter().cloned();
     let keys = keys.map(|(left, right)| binary_expr(left, operator, right));

@@ -168,9 +168,7 @@ impl<'a> Outer<'a> {
                 None => Ok(value),
             };
         }
-        let calls = [count(lit(1)), first_value(value, Vec::new())];
-        let [found, value] = self.aggregates(rows, calls)?;
-        when(at_most_one(found), value).end()
+        only_value(self.aggregates(rows, count_and_first(value))?)
     }
 
     /// Whether `value` compares so with any row of the subquery. It is NULL if only a NULL leaves
@@ -229,6 +227,8 @@ impl<'a> Outer<'a> {
             conditions.extend(outer.into_iter().zip(named).map(|(a, b)| a.clone().eq(b)));
             keys
         } else {
+            // The conditions on the outer row alone make the domain smaller.
+            own.append(&mut conditions);
             let read = own.iter().chain(&calls).flat_map(Expr::column_refs);
             columns.extend(read.filter(|it| !schema.has_column(it)).cloned());
             let columns = Vec::from_iter(columns);
@@ -248,7 +248,8 @@ impl<'a> Outer<'a> {
         let (calls, values) = self.names.give(calls);
         let grouped = domain::group(filter(plan, own)?, keys, calls.clone())?;
         if conditions.is_empty() {
-            self.join(grouped, JoinType::Inner, conditions)?;
+            // A cross join holds its left side in memory.
+            self.plan = join_on(grouped, self.plan.clone(), JoinType::Inner, conditions)?;
             return Ok(values);
         }
         self.join(grouped, JoinType::Left, conditions)?;
@@ -307,6 +308,23 @@ impl<'a> Outer<'a> {
 
 fn as_exprs(columns: &[Column]) -> Vec<Expr> {
     columns.iter().cloned().map(Expr::Column).collect()
+}
+
+/// A scalar subquery that reads nothing from outside, as one row. DataFusion would take the value
+/// of a subquery with no rows for one that cannot be NULL.
+pub(super) fn one_row(names: &Names, subquery: LogicalPlan) -> Result<LogicalPlan> {
+    let value = Expr::from(subquery.schema().qualified_field(0));
+    let (calls, values) = names.give(count_and_first(value));
+    let (value, _) = names.give([only_value([values[0].clone(), values[1].clone()])?]);
+    project(domain::group(subquery, Vec::new(), calls)?, value)
+}
+
+fn count_and_first(value: Expr) -> [Expr; 2] {
+    [count(lit(1)), first_value(value, Vec::new())]
+}
+
+fn only_value([count, first]: [Expr; 2]) -> Result<Expr> {
+    when(at_most_one(count), first).end()
 }
 
 /// True, unless the count of a scalar subquery's rows is over one. Then it fails.

@@ -1,11 +1,11 @@
 //! A subquery, taken apart.
 
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator};
 
 use super::outer::Outer;
-use super::{outer_columns, refusal, substitute};
+use super::{outer_columns, substitute};
 
 /// The rows of a subquery, as `SELECT columns FROM plan WHERE conditions`. The expressions read
 /// the columns of the outer query as they do those of the plan, whose names are new.
@@ -60,7 +60,6 @@ impl Outer<'_> {
                 return Ok(rows);
             }
             P::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
-                aggregate.aggr_expr.iter().try_for_each(check_aggregate)?;
                 let rows = self.plain_rows(&aggregate.input)?;
                 let calls = self.inline(&aggregate.aggr_expr, aggregate.input.schema(), &rows)?;
                 return Ok(Rows {
@@ -110,20 +109,12 @@ impl Outer<'_> {
     }
 
     /// The columns of this query that a plan reads.
-    pub(super) fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<datafusion::common::Column>> {
+    pub(super) fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<Column>> {
         let columns = outer_columns(plan)?.into_iter();
         Ok(columns
             .filter(|it| self.plan.schema().has_column(it))
             .collect())
     }
-}
-
-/// In SQL, an aggregate of nothing but outer columns belongs to the outer query.
-pub(super) fn check_aggregate(call: &Expr) -> Result<()> {
-    if call.contains_outer() && !call.any_column_refs() {
-        return Err(refusal("aggregates only columns of the outer query"));
-    }
-    Ok(())
 }
 
 fn is_positive(count: &Expr) -> bool {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan};
 use everwas_core::warning::Warning;
 use everwas_source::{FILE_TIME, MisfitColumn, Source};
 
 use super::Query;
 use crate::cast::Cast;
-use crate::cast::pushdown::cells_under;
+use crate::cast::pushdown::{cells_under, origin};
+use crate::planner::Places;
 use crate::source_table::SourceTable;
 use crate::to_spark::Verbatim;
 
@@ -68,6 +69,18 @@ impl Query {
     /// Whether the query itself casts this column of the result.
     pub fn is_cast(&self, column: usize) -> bool {
         is_cast(&self.resolved.plan, column)
+    }
+
+    /// Whether this column of the result is the `_commit_timestamp` of a change feed, unchanged.
+    pub fn is_commit_time(&self, mut column: usize) -> bool {
+        let mut plan = &self.resolved.plan;
+        while let Some((input, index)) = origin(plan, column) {
+            (plan, column) = (plan.inputs()[input], index);
+        }
+        let LogicalPlan::TableScan(scan) = plan else {
+            return false;
+        };
+        SourceTable::of(scan).is_some_and(|it| it.source.is_commit_time(&it.columns[column].name))
     }
 
     /// A warning for each source whose `_file_time` the query reads, and finds NULL.
@@ -186,8 +199,15 @@ impl Tracer {
                 _ => {}
             }
         }
+        let places = matches!(inputs[..], [_]).then(|| Places::new(inputs[0].schema()));
         for expr in &exprs {
-            self.expr(expr, &inputs, &mut below);
+            match expr
+                .try_as_col()
+                .and_then(|column| places.as_ref()?.of(column))
+            {
+                Some(at) => below[0].extend([at]),
+                None => self.expr(expr, &inputs, &mut below),
+            }
         }
         for (input, needed) in inputs.into_iter().zip(below) {
             self.plan(input, needed);
@@ -217,6 +237,7 @@ impl Tracer {
                 }
                 Expr::ScalarSubquery(subquery)
                 | Expr::InSubquery(InSubquery { subquery, .. })
+                | Expr::SetComparison(SetComparison { subquery, .. })
                 | Expr::Exists(Exists { subquery, .. }) => {
                     let gives_value = !matches!(expr, Expr::Exists(_));
                     self.plan(

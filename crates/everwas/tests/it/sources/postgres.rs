@@ -373,3 +373,79 @@ fn rows_that_a_policy_hides_never_look_deleted() {
     fails(&url, "", "row-level security");
     assert_eq!(read(&url, "query = 'SELECT id FROM t'").unwrap(), "id\n1\n");
 }
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_view_has_the_servers_time_zone_but_the_text_of_a_range_has_not() {
+    let server = Server::start();
+    server.run(
+        "CREATE VIEW t AS SELECT tstzrange(at, NULL) AS span, at::date AS day, \
+         ARRAY[tstzrange(at::date, NULL)] AS spans FROM generate_series(TIMESTAMPTZ '2024-03-01 20:00+00', '2024-03-02 20:00+00', '1 day') AS at",
+    );
+    let rows = read(&server.url(), "").unwrap();
+    let last = rows.lines().last().unwrap();
+    for part in [
+        "2024-03-02 20:00:00+00",
+        ",2024-03-03,",
+        "2024-03-02 15:00:00+00",
+    ] {
+        assert!(last.contains(part), "{rows}");
+    }
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_table_that_is_being_reloaded_is_never_seen_empty() {
+    let server = Server::start();
+    server.run(
+        "CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT; \
+         INSERT INTO t VALUES (1)",
+    );
+    let connect = || postgres::Client::connect(&server.url(), postgres::NoTls).unwrap();
+    let (mut loader, mut watcher) = (connect(), connect());
+    for (table, id) in [("t", 2), ("part", 3)] {
+        let reload = format!("BEGIN; TRUNCATE {table}; INSERT INTO t VALUES ({id})");
+        loader.batch_execute(&reload).unwrap();
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| read(&server.url(), ""));
+            let waiting = "SELECT 1 FROM pg_locks WHERE NOT granted";
+            while watcher.query(waiting, &[]).unwrap().is_empty() && !reader.is_finished() {
+                std::thread::yield_now();
+            }
+            loader.batch_execute("COMMIT").unwrap();
+            assert_eq!(reader.join().unwrap().unwrap(), format!("id\n{id}\n"));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn the_password_may_be_where_psql_finds_it() {
+    let server = Server::start();
+    let project = Scratch::new();
+    project.write(
+        "everwas.toml",
+        "[sources.'public.t']\nurl_env = 'DB'\nquery = 'SELECT 7'",
+    );
+    let port = server.port;
+    let lines = format!("# a comment\nother:*:*:*:wrong\nlocalhost:{port}:*:owner:hunter2\n");
+    project.write("passwords", &lines);
+    project.write("home/.pgpass", &lines);
+    for (name, value, code) in [
+        ("PGPASSWORD", "hunter2".into(), 0),
+        ("PGPASSFILE", project.path("passwords"), 0),
+        ("HOME", project.path("home"), 0),
+        ("PGPASSWORD", "hunter3".into(), 1),
+    ] {
+        let mut command = project.command();
+        command
+            .env("DB", server.url().replace(":hunter2", ""))
+            .env(name, value);
+        let output = command.args(["query", "FROM public.t"]).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.code() == Some(code) && !said.contains("hunter"),
+            "{name}: {said}"
+        );
+    }
+}

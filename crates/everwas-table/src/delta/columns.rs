@@ -1,0 +1,61 @@
+//! What other programs may have declared of a table's columns: comments, and rules for their values.
+
+use deltalake_core::kernel::{DataType, StructField, StructType};
+use everwas_core::error::{OrBug, Result};
+
+/// The annotations that ask something of a writer, and what messages call them.
+const RULES: [(&str, &str); 3] = [
+    ("delta.invariants", "an invariant"),
+    ("delta.generationExpression", "a generated value"),
+    ("delta.identity.start", "an identity"),
+];
+
+/// A rule for the values of a column that everwas cannot keep, as a phrase.
+pub(super) fn unsupported_rule(schema: &StructType) -> Option<String> {
+    schema.fields().find_map(|column| {
+        let rule = rule_of(column)?;
+        Some(format!("{rule} in the column `{}`", column.name()))
+    })
+}
+
+fn rule_of(field: &StructField) -> Option<&'static str> {
+    let own = RULES
+        .iter()
+        .find(|(key, _)| field.metadata.contains_key(*key));
+    own.map(|(_, rule)| *rule)
+        .or_else(|| rule_inside(field.data_type()))
+}
+
+fn rule_inside(data_type: &DataType) -> Option<&'static str> {
+    let not_null = |is_nullable: bool| (!is_nullable).then_some("a nested `NOT NULL`");
+    match data_type {
+        DataType::Struct(fields) => {
+            let mut fields = fields.fields();
+            fields.find_map(|field| not_null(field.nullable).or_else(|| rule_of(field)))
+        }
+        DataType::Array(list) => {
+            not_null(list.contains_null).or_else(|| rule_inside(&list.element_type))
+        }
+        DataType::Map(map) => {
+            not_null(map.value_contains_null).or_else(|| rule_inside(&map.value_type))
+        }
+        _ => None,
+    }
+}
+
+/// `schema`, with the `NOT NULL`, the comments and the other annotations that it has in `before`.
+pub(super) fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructType> {
+    let keep = |mut field: StructField| {
+        let Some(old) = before.field(field.name()) else {
+            return Ok(field);
+        };
+        field.metadata.clone_from(&old.metadata);
+        field.nullable = old.nullable;
+        if let (DataType::Struct(new), DataType::Struct(old)) = (&field.data_type, &old.data_type) {
+            field.data_type = keep_annotations(new, old)?.into();
+        }
+        Ok(field)
+    };
+    let fields = schema.fields().cloned().map(keep);
+    StructType::try_new(fields.collect::<Result<Vec<_>>>()?).or_bug()
+}
