@@ -128,15 +128,31 @@ class OnSpark(unittest.TestCase):
         # Their new values alone are 320,000 bytes.
         self.assertLess(gateway.answered_bytes, 150_000)
 
-        calls = len(gateway.requests)
+        plans = gateway.plans
         self.everwas("undo", "db.m", "--engine", "embedded")
         files = sorted((self.root / "warehouse").rglob("*"))
-        for lost in (calls // 2, calls - 2, calls - 1):
-            gateway.cut_at = len(gateway.requests) + lost
+        for lost in (plans // 2, plans - 1, plans):
+            gateway.cut_at = gateway.plans + lost
             self.assertIn("lost the connection", self.everwas("run", code=1))
             self.assertEqual(sorted((self.root / "warehouse").rglob("*")), files)
+        gateway.cut_at = None
         self.everwas("run")
         self.assertEqual(self.rows("SELECT count(*), count(valid_to) FROM db.m"), ["110000,10000"])
+
+    def test_a_dropped_stream_is_taken_up_where_it_ended(self):
+        gateway = self.gateway()
+        query = ["query", "SELECT value FROM range(25000)", "--format", "csv"]
+        self.everwas(*query)
+        plans = gateway.plans
+        gateway.drops_streams = True
+        self.assertEqual(sorted(map(int, self.everwas(*query).split()[1:])), list(range(25000)))
+        self.assertEqual(gateway.plans, 2 * plans)
+
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
+        self.write("sources/raw/s.csv", "id,v\n1,a\n2,b\n")
+        self.everwas("run")
+        self.assertEqual(self.rows("SELECT id, v FROM db.m"), ["1,a", "2,b"])
+        self.assertIn("zero", self.everwas("query", "SELECT 1 / (id - 1)::INT FROM db.m", code=1).lower())
 
     def test_racing_runs_apply_a_batch_once(self):
         query = "SELECT id::INT, v::INT, _file_time AS got FROM raw.s"

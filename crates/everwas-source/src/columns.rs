@@ -10,6 +10,9 @@ use everwas_rules::names;
 use everwas_rules::renames::{Rename, Renames};
 use serde_json::{Value, json};
 
+/// The column of a change feed that has the time of each commit.
+pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+
 /// A column of a file or of a whole source.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {

@@ -10,10 +10,9 @@ use everwas_core::warning::Warning;
 use everwas_rules::names;
 use everwas_rules::time::Time;
 
-use crate::columns::Column;
+use crate::columns::{COMMIT_TIMESTAMP, Column};
 use crate::file_name::{FILE_NAME, FILE_TIME};
 use crate::file_time;
-use crate::formats::delta::change_feed::COMMIT_TIMESTAMP;
 use crate::memory::{LackedColumn, Memory};
 use crate::outcome::shown;
 use crate::reader::{ReadRules, SourceReader};

@@ -27,6 +27,7 @@
 //! | `source_table` | A source as a DataFusion table provider |
 //! | `planner` | What DataFusion's planner is told of our tables, types and functions |
 //! | `simplify` | Constants worked out, and comparisons that a source can prune by |
+//! | `stand_in` | A function that is spelled another way for some types of arguments |
 //! | `errors` | DataFusion's errors as ours |
 //! | `syntax` | Helpers for syntax trees, and the spelling of names |
 //! | [`validity`] | Pieces of SQL about the versions of a history |
@@ -48,6 +49,7 @@ mod rewrite;
 mod session;
 mod simplify;
 mod source_table;
+mod stand_in;
 mod syntax;
 mod to_spark;
 pub mod validity;

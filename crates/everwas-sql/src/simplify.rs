@@ -15,16 +15,20 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-/// DataFusion's functions that cannot run, and exist only to be rewritten.
-const STAND_INS: [&str; 9] = [
+use crate::stand_in::StandIn;
+
+/// The functions that may rewrite themselves: our casts, and those of DataFusion's that cannot run.
+const REWRITTEN: [&str; 11] = [
     "arrow_cast",
     "arrow_try_cast",
+    "cast",
     "cast_to_type",
     "coalesce",
     "current_date",
     "current_time",
     "nvl",
     "nvl2",
+    "try_cast",
     "try_cast_to_type",
 ];
 
@@ -94,9 +98,7 @@ impl Simplifier {
 
 fn is_rewritten(call: &ScalarFunction) -> bool {
     let function = call.func.inner().as_ref() as &dyn std::any::Any;
-    STAND_INS.contains(&call.name())
-        || function.is::<crate::cast::Cast>()
-        || function.is::<crate::functions::Mended>()
+    REWRITTEN.contains(&call.name()) || function.is::<StandIn>()
 }
 
 /// Whether `expr` is an operation on literals alone.

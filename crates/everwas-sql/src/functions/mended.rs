@@ -1,47 +1,20 @@
 //! DataFusion's functions that work in nanoseconds, which end in the year 2262, or that find no
 //! common type for a timestamp and text. For those arguments they are spelled another way.
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::functions::{core, datetime};
 use datafusion::functions_nested::range;
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, cast, lit,
-};
+use datafusion::logical_expr::{Expr, ScalarUDF, cast, lit};
 use everwas_core::types::{is_text, timestamp};
 
 use super::series;
 use crate::dialect::{kernel, time_step};
-
-/// The types that a mended call takes, and the one that it gives.
-type Types = (Vec<DataType>, DataType);
-
-/// One of DataFusion's functions, with another body for some types of arguments.
-#[derive(Debug)]
-pub(crate) struct Mended {
-    inner: Arc<ScalarUDF>,
-    /// `None` for the arguments that are left to `inner`.
-    types: fn(&[DataType]) -> Option<Types>,
-    body: fn(Vec<Expr>, &[DataType]) -> Result<Expr>,
-    signature: Signature,
-}
+use crate::stand_in::{StandIn, Types};
 
 pub(super) fn functions() -> [ScalarUDF; 12] {
-    let mend = |inner, types, body| {
-        ScalarUDF::new_from_impl(Mended {
-            inner,
-            types,
-            body,
-            signature: Signature::user_defined(Volatility::Immutable),
-        })
-    };
+    let mend = StandIn::function;
     let config = &ConfigOptions::new();
     let first = |values, _: &[DataType]| Ok(core::coalesce().call(values));
     [
@@ -151,7 +124,7 @@ fn bin(arguments: Vec<Expr>, _: &[DataType]) -> Result<Expr> {
 
 fn text_or_number(types: &[DataType]) -> Option<Types> {
     let takes = match types {
-        [DataType::Date32] | [DataType::Timestamp(..)] => vec![timestamp()],
+        [DataType::Date32 | DataType::Timestamp(..)] => vec![timestamp()],
         [number] if number.is_integer() => vec![DataType::Int64],
         [number] if number.is_numeric() => vec![DataType::Float64],
         _ => return texts(types),
@@ -178,69 +151,4 @@ fn series_types(types: &[DataType]) -> Option<Types> {
         return None;
     };
     as_timestamps(&[start.clone(), end.clone()]).map(|_| (series::takes(), series::gives()))
-}
-
-impl PartialEq for Mended {
-    fn eq(&self, other: &Self) -> bool {
-        self.inner == other.inner
-    }
-}
-
-impl Eq for Mended {}
-
-impl Hash for Mended {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.inner.hash(state);
-    }
-}
-
-impl ScalarUDFImpl for Mended {
-    fn name(&self) -> &str {
-        self.inner.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        self.inner.aliases()
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        if let Some((takes, _)) = (self.types)(types) {
-            return Ok(takes);
-        }
-        let field = |data_type: &DataType| Arc::new(Field::new("", data_type.clone(), true));
-        let fields: Vec<_> = types.iter().map(field).collect();
-        Ok(types_of(&fields_with_udf(&fields, &*self.inner)?))
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        internal_err!("the type may depend on constants")
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs<'_>) -> Result<FieldRef> {
-        match (self.types)(&types_of(args.arg_fields)) {
-            Some((_, gives)) => Ok(Arc::new(Field::new(self.name(), gives, true))),
-            None => self.inner.return_field_from_args(args),
-        }
-    }
-
-    fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        let types = args.iter().map(|it| context.get_data_type(it));
-        let types = types.collect::<Result<Vec<_>>>()?;
-        Ok(ExprSimplifyResult::Simplified(match (self.types)(&types) {
-            Some(_) => (self.body)(args, &types)?,
-            None => self.inner.call(args),
-        }))
-    }
-
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        internal_err!("`{}` was not simplified", self.name())
-    }
-}
-
-fn types_of(fields: &[FieldRef]) -> Vec<DataType> {
-    fields.iter().map(|it| it.data_type().clone()).collect()
 }

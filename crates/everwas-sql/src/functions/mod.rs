@@ -7,8 +7,6 @@ mod series;
 use datafusion::logical_expr::ScalarUDF;
 use everwas_rules::time::Time;
 
-pub(crate) use self::mended::Mended;
-
 /// All of them. `now` is the run's execution time.
 pub(crate) fn all(now: Time) -> impl Iterator<Item = ScalarUDF> {
     clock::functions(now).into_iter().chain(mended::functions())

@@ -45,7 +45,7 @@ pub(crate) fn plan(
         let mut trial = query.clone();
         let mut counts = Vec::new();
         each_select(&mut trial, |number, select, _| {
-            counts.push(mark(number, select))
+            counts.push(mark(number, select));
         });
         if counts.is_empty() {
             return plan(query, None);
@@ -79,7 +79,12 @@ fn is_shorthand(operator: &mut JoinOperator) -> bool {
 }
 
 fn has_shorthand(from: &mut TableWithJoins) -> bool {
-    let is_inside = |factor: &mut TableFactor| matches!(factor, TableFactor::NestedJoin { table_with_joins, .. } if has_shorthand(&mut table_with_joins.clone()));
+    let is_inside = |factor: &mut TableFactor| match factor {
+        TableFactor::NestedJoin {
+            table_with_joins, ..
+        } => has_shorthand(table_with_joins),
+        _ => false,
+    };
     is_inside(&mut from.relation)
         || (from.joins.iter_mut())
             .any(|join| is_shorthand(&mut join.join_operator) || is_inside(&mut join.relation))
@@ -126,10 +131,11 @@ fn each_select(query: &mut Query, each: impl FnMut(usize, &mut Select, Option<&m
                         waiting.extend([(&mut **left, None), (&mut **right, None)]);
                     }
                     SetExpr::Select(select) => {
-                        if select.from.iter_mut().any(has_shorthand) {
-                            self.1(self.0, select, order);
-                            self.0 += 1;
+                        if !select.from.iter_mut().any(has_shorthand) {
+                            continue;
                         }
+                        self.1(self.0, select, order);
+                        self.0 += 1;
                     }
                     _ => {}
                 }

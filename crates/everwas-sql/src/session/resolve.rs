@@ -314,12 +314,12 @@ impl<'a> Resolver<'a> {
             row_in::spell(&mut query);
             using::plan(query, parsed.dialect, &all_hidden, |query, relations| {
                 let mut context = PlanningContext::new(state, tables.clone(), &parsed.spellings);
-                exprs
-                    .iter()
-                    .for_each(|it| context.add_exprs(Arc::clone(it)));
-                relations
-                    .into_iter()
-                    .for_each(|it| context.add_relations(it));
+                if let Some(exprs) = &exprs {
+                    context.add_exprs(Arc::clone(exprs));
+                }
+                if let Some(relations) = relations {
+                    context.add_relations(relations);
+                }
                 let planner = DialectPlanner {
                     state,
                     context,

@@ -15,7 +15,7 @@ use everwas_rules::names;
 use super::DeltaTable;
 use super::feed_log::LoggedCommit;
 use crate::cast::deliver;
-use crate::columns::{Column, Usage, Wanted};
+use crate::columns::{COMMIT_TIMESTAMP, Column, Usage, Wanted};
 use crate::morsel;
 use crate::morsel::{Morsel, Morsels};
 use crate::pruning::Condition;
@@ -24,7 +24,6 @@ use crate::source::{SourceFile, SourcePart};
 
 pub(crate) const CHANGE_TYPE: &str = "_change_type";
 const COMMIT_VERSION: &str = "_commit_version";
-pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {

@@ -65,7 +65,6 @@ fn step(unit: &str) -> (i64, i64, i64) {
 
 pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
     use DataType::{Date32, Float64, Int64, Utf8View};
-    let span = DataType::Interval(IntervalUnit::MonthDayNano);
     let (to, body): (_, KernelBody) = match name {
         "part" => (Int64, |row| {
             Ok(KernelValue::Exact(part(row.text(0), row.time(1)).into()))
@@ -133,6 +132,15 @@ pub(super) fn find(name: &str) -> Option<(Returns, KernelBody)> {
             Ok(parse::timestamp(Dialect::Spark, row.text(0), false)
                 .map_or(KernelValue::Null, KernelValue::Time))
         }),
+        _ => return find_for_intervals(name),
+    };
+    Some((Returns::Always(to), body))
+}
+
+fn find_for_intervals(name: &str) -> Option<(Returns, KernelBody)> {
+    use DataType::Int64;
+    let span = DataType::Interval(IntervalUnit::MonthDayNano);
+    let (to, body): (_, KernelBody) = match name {
         "interval" => (span, |row| interval(times(step(row.text(1)), row.int(0)))),
         "scale" => (span, |row| {
             interval(times(parts(row.interval(0)), row.int(1)))

@@ -10,6 +10,7 @@
 mod domain;
 mod outer;
 mod rows;
+mod take_apart;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
