@@ -15,7 +15,9 @@ from test_other_writers import HISTORY, Project
 
 
 def actions(path):
-    return [json.loads(line) for entry in sorted(path.glob("_delta_log/*.json")) for line in entry.read_text().splitlines()]
+    return [
+        json.loads(line) for entry in sorted(path.glob("_delta_log/*.json")) for line in entry.read_text().splitlines()
+    ]
 
 
 def commit(path, *lines):
@@ -41,7 +43,12 @@ def rows(project, sql, code=0):
 
 class Writing(unittest.TestCase):
     def test_a_retention_holds_in_any_spelling(self):
-        for spelling, is_kept in [("365 days", True), ("interval 1 week 50 days", True), ("1 year", True), ("1 day", False)]:
+        for spelling, is_kept in [
+            ("365 days", True),
+            ("interval 1 week 50 days", True),
+            ("1 year", True),
+            ("1 day", False),
+        ]:
             project = Project(self, "FULL", [2])
             alter(project, {"delta.deletedFileRetentionDuration": spelling, "delta.logRetentionDuration": spelling})
             project.run_day(3)
@@ -71,7 +78,10 @@ class Writing(unittest.TestCase):
 
     def test_invariants_and_generated_columns_are_refused(self):
         invariant = json.dumps({"expression": {"expression": "value > 5"}})
-        for rule, phrase in [({"delta.invariants": invariant}, "an invariant"), ({"delta.generationExpression": "id"}, "generated")]:
+        for rule, phrase in [
+            ({"delta.invariants": invariant}, "an invariant"),
+            ({"delta.generationExpression": "id"}, "generated"),
+        ]:
             project = Project(self, "FULL", [2])
             alter(project, column="value", metadata=rule)
             self.assertIn(phrase, project.everwas("run", code=1))
@@ -94,7 +104,9 @@ class Writing(unittest.TestCase):
         self.assertEqual(sorted(project.table().to_pyarrow_table().to_pylist(), key=repr), before)
         project.write("everwas.toml", "")
         project.run_day(4)
-        self.assertEqual(sorted(project.table().protocol().writer_features), ["appendOnly", "deletionVectors", "invariants"])
+        self.assertEqual(
+            sorted(project.table().protocol().writer_features), ["appendOnly", "deletionVectors", "invariants"]
+        )
         self.assertEqual(project.everwas("check"), "db.m: ok\n")
 
     def test_a_second_restore_does_not_hide_the_first(self):
@@ -146,13 +158,20 @@ class Reading(unittest.TestCase):
             {"minReaderVersion": 2, "minWriterVersion": 5},
             {"delta.columnMapping.mode": "id", "delta.columnMapping.maxColumnId": "5"},
         )
-        self.assertEqual(rows(self.project, "SELECT id, price, place.city, added FROM raw.t WHERE id = 2"), ["2,20,Rome,"])
+        self.assertEqual(
+            rows(self.project, "SELECT id, price, place.city, added FROM raw.t WHERE id = 2"), ["2,20,Rome,"]
+        )
 
     def test_a_shredded_variant_is_refused_only_when_it_is_read(self):
-        parts = pa.struct([pa.field("metadata", pa.binary(), False), ("value", pa.binary()), ("typed_value", pa.string())])
+        parts = pa.struct(
+            [pa.field("metadata", pa.binary(), False), ("value", pa.binary()), ("typed_value", pa.string())]
+        )
         features = ["variantType", "variantShredding-preview"]
         self.delta_table(
-            [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, kind in [("id", "long"), ("v", "variant")]],
+            [
+                {"name": name, "type": kind, "nullable": True, "metadata": {}}
+                for name, kind in [("id", "long"), ("v", "variant")]
+            ],
             pa.table({"id": [1], "v": pa.array([{"metadata": b"\x01\x00\x00", "typed_value": "gold"}], parts)}),
             {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features},
             {},
@@ -169,7 +188,9 @@ class Reading(unittest.TestCase):
             feed = {"delta.enableChangeDataFeed": "true"}
             write_deltalake(self.folder / "t", pa.table(table), mode="overwrite", configuration=feed)
             self.project.everwas("run")
-        self.assertEqual(rows(self.project, "SELECT id, city FROM db.m WHERE valid_to IS NULL ORDER BY id"), ["1,x", "2,w"])
+        self.assertEqual(
+            rows(self.project, "SELECT id, city FROM db.m WHERE valid_to IS NULL ORDER BY id"), ["1,x", "2,w"]
+        )
 
     def test_sparks_old_calendar_is_read_as_spark_reads_it(self):
         def write(zone):
@@ -196,7 +217,9 @@ class Reading(unittest.TestCase):
         text = str(uuid.UUID(int=7 << 100))
         values = f"'{text}'::UUID AS u, [u, NULL] AS many, INTERVAL 1 MONTH AS span"
         duckdb.sql(f"COPY (SELECT {values}) TO '{self.folder}/t.parquet'")
-        self.assertEqual(rows(self.project, f"SELECT u, many[1], many[2] FROM raw.t WHERE u = '{text}'"), [f"{text},{text},"])
+        self.assertEqual(
+            rows(self.project, f"SELECT u, many[1], many[2] FROM raw.t WHERE u = '{text}'"), [f"{text},{text},"]
+        )
         self.assertIn("`span`", "".join(rows(self.project, "SELECT span::STRING FROM raw.t", code=1)))
 
     def test_an_empty_list_of_row_groups_needs_no_type(self):

@@ -158,8 +158,10 @@ fn narrow(sum: Expr, from: &DataType, to: &Field) -> Expr {
             }),
         )
         .map_err(|_| {
-            ArrowError::ArithmeticOverflow(format!("`{}` does not fit in its type", field.name()))
-                .into()
+            // A sum in a subquery has a name of ours.
+            let name = field.name().as_str();
+            let name = if name.contains('(') { name } else { "sum(...)" };
+            ArrowError::ArithmeticOverflow(format!("`{name}` does not fit in its type")).into()
         })
     };
     create_udf(
