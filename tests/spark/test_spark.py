@@ -140,8 +140,9 @@ class OnSpark(unittest.TestCase):
         self.assertEqual(self.rows("SELECT count(*), count(valid_to) FROM db.m"), ["110000,10000"])
 
     def test_a_dropped_stream_is_taken_up_where_it_ended(self):
+        self.export("SELECT value FROM range(25000)")
         gateway = self.gateway()
-        query = ["query", "SELECT value FROM range(25000)", "--format", "csv"]
+        query = ["query", "SELECT * FROM raw.s", "--format", "csv"]
         self.everwas(*query)
         plans = gateway.plans
         gateway.drops_streams = True
@@ -149,9 +150,9 @@ class OnSpark(unittest.TestCase):
         self.assertEqual(gateway.plans, 2 * plans)
 
         self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
-        self.write("sources/raw/s.csv", "id,v\n1,a\n2,b\n")
+        self.export("SELECT value AS id, 'a' AS v FROM range(1, 3)")
         self.everwas("run")
-        self.assertEqual(self.rows("SELECT id, v FROM db.m"), ["1,a", "2,b"])
+        self.assertEqual(self.rows("SELECT id, v FROM db.m"), ["1,a", "2,a"])
         self.assertIn("zero", self.everwas("query", "SELECT 1 / (id - 1)::INT FROM db.m", code=1).lower())
 
     def test_racing_runs_apply_a_batch_once(self):
