@@ -229,6 +229,10 @@ class Generator:
         if not pairs:
             return f"({self.pick(ours).sql} IS NULL) = ({self.pick(theirs).sql} IS NULL)"
         a, b = self.pick(pairs)
+        if a.kind in ("int", "time") and self.chance(0.15):
+            a = Column(f"CAST({a.sql} AS {'INT' if a.kind == 'int' else 'DATE'})", a.kind)
+        elif a.kind == b.kind == "time" and self.chance(0.15):
+            return f"({a.sql} - {b.sql} {self.pick(COMPARISONS)} INTERVAL '{self.pick(['1 day', '18 hours'])}')"
         return f"({a.sql} {self.pick(['='] * 6 + ['IS NOT DISTINCT FROM'] * 2 + COMPARISONS)} {b.sql})"
 
     def literal(self, kind):

@@ -76,6 +76,15 @@ class Writing(unittest.TestCase):
         self.assertIn("`value` is `NOT NULL`", project.everwas("run", code=1))
         self.assertEqual(project.rows(), before)
 
+    def test_not_null_follows_a_renamed_column(self):
+        project = Project(self, HISTORY, [2])
+        alter(project, column="value", nullable=False)
+        kind = f"{HISTORY.replace('value', 'amount')[:-1]}, renamed_columns [value AS amount])"
+        query = "SELECT id::INT, amount::INT, day::DATE, _file_time AS got FROM raw.s"
+        project.write("models/m.sql", f"MODEL (name db.m, kind {kind}); {query}")
+        project.run_day(3)
+        self.assertEqual([field.name for field in project.table().schema().fields if not field.nullable], ["amount"])
+
     def test_invariants_and_generated_columns_are_refused(self):
         invariant = json.dumps({"expression": {"expression": "value > 5"}})
         for rule, phrase in [
@@ -84,6 +93,8 @@ class Writing(unittest.TestCase):
         ]:
             project = Project(self, "FULL", [2])
             alter(project, column="value", metadata=rule)
+            project.everwas("log", "db.m")
+            project.write("sources/raw/s/2024-03-03.csv", (project.root / "sources/raw/s/2024-03-02.csv").read_text())
             self.assertIn(phrase, project.everwas("run", code=1))
 
     def test_no_deletion_vector_is_written_once_they_are_turned_off(self):
@@ -221,6 +232,15 @@ class Reading(unittest.TestCase):
             rows(self.project, f"SELECT u, many[1], many[2] FROM raw.t WHERE u = '{text}'"), [f"{text},{text},"]
         )
         self.assertIn("`span`", "".join(rows(self.project, "SELECT span::STRING FROM raw.t", code=1)))
+
+    def test_a_table_of_uuid_bytes_is_not_given_their_text(self):
+        model = "MODEL (name db.u, kind INCREMENTAL_BY_UNIQUE_KEY (unique_key u)); SELECT {} FROM raw.t"
+        self.project.write("models/m.sql", model.format("u"))
+        for kind, code in [(pa.binary(16), 0), (pa.uuid(), 1)]:
+            pq.write_table(pa.table({"u": pa.array([uuid.UUID(int=7).bytes], kind)}), self.folder / "t.parquet")
+            said = self.project.everwas("run", code=code)
+        self.project.write("models/m.sql", model.format(said.split("select `")[1].split("`")[0]))
+        self.assertIn("1 unchanged", self.project.everwas("run"))
 
     def test_an_empty_list_of_row_groups_needs_no_type(self):
         path = self.folder / "t.parquet"

@@ -122,14 +122,41 @@ fn column_mistake(problem: &SchemaError, has_position: bool, spellings: &Spellin
     }
 }
 
+/// Messages of DataFusion's that show its insides, each with ours and a hint.
+const REWORDED: [(&str, &str, &str); 4] = [
+    (
+        "does not support logical expression WindowFunction",
+        "a window function cannot stand in this place",
+        "to filter by one, use `QUALIFY`",
+    ),
+    (
+        "Unsupported LIMIT expression",
+        "`LIMIT` takes a constant",
+        "filter by `row_number()` in `QUALIFY` instead",
+    ),
+    (
+        "Unsupported OFFSET expression",
+        "`OFFSET` takes a constant",
+        "filter by `row_number()` in `QUALIFY` instead",
+    ),
+    (
+        "only support Literal types for field",
+        "a window function's offset and default must be constants",
+        "put the function inside `coalesce` or `CASE`",
+    ),
+];
+
 /// The error for a mistake that DataFusion describes only in text.
 fn other_mistake(root: &DataFusionError) -> Error {
+    let message = message(root);
+    if let Some((_, ours, hint)) = REWORDED.iter().find(|it| message.contains(it.0)) {
+        return Error::project(*ours).with_hint(*hint);
+    }
     if let DataFusionError::NotImplemented(what) = root
         && !what.to_lowercase().contains("support")
     {
         return Error::project(format!("not supported: {what}"));
     }
-    let message = message(root);
     match repeated_name_in(&message) {
         Some(name) => repeated_column(name),
         None => Error::project(&message),

@@ -44,6 +44,25 @@ pub(super) fn hash_null_safe_joins(
     Ok(hashed?.data)
 }
 
+/// Names each key of a join that is no plain column. DataFusion makes a column of it, and a cast
+/// would otherwise have the name of the column that it reads.
+pub(super) fn name_join_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut count = 0;
+    let named = plan.transform_up_with_subqueries(|mut node| {
+        let LogicalPlan::Join(join) = &mut node else {
+            return Ok(Transformed::no(node));
+        };
+        for key in join.on.iter_mut().flat_map(|(left, right)| [left, right]) {
+            if key.try_as_col().is_none() {
+                count += 1;
+                *key = std::mem::take(key).alias(format!("Key {count}"));
+            }
+        }
+        Ok(Transformed::yes(node))
+    });
+    Ok(named?.data)
+}
+
 /// Pushes a filter down, but for the conditions that would get two copies of one expression. Each
 /// CTE of a chain would multiply their size.
 pub(super) fn push_down_filter(

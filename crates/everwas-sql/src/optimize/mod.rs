@@ -12,6 +12,7 @@
 //! | `push_down_filter` | Passes `ROLLUP`, and copies expressions without end | [`guards`] |
 //! | Those that trust a unique column | It is not unique after `unnest` or an outer join | [`guards`] |
 //! | Physical filter pushdown | Mistakes a column for another of its name | Nothing |
+//! | Physical limits on aggregates and windows | Leave out rows that the answer needs | Nothing |
 //! | Those that trust a constant column | It is not constant after an outer join | [`opaque`] |
 //!
 //! Rules that only save a little time are left out as well. [`sums`] and [`sliding`] mend aggregates.
@@ -47,6 +48,7 @@ pub(crate) async fn start(
     let plan = guards::hash_null_safe_joins(plan, state)?;
     let plan = filter_order::filters(plan)?;
     let plan = sliding::make_exact(sums::make_checked(plan)?)?;
+    let plan = guards::name_join_keys(plan)?;
     let planner = state.query_planner();
     let physical = planner.create_physical_plan(&plan, state).await?;
     execute_stream(physical, state.task_ctx())
@@ -80,7 +82,7 @@ impl OptimizerRule for Rule {
 
 fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     use ApplyOrder::{BottomUp, TopDown};
-    let forget = || {
+    let distrust_keys = || {
         Arc::new(Rule("forget_uniqueness", BottomUp, |node, _| {
             Ok(crate::planner::forget_uniqueness(node))
         }))
@@ -88,14 +90,14 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(rules::optimize_unions::OptimizeUnions::new()),
         Arc::new(Rule("simplify", BottomUp, simplify::node)),
-        forget(),
+        distrust_keys(),
         Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
         Arc::new(Rule(
             "extract_equalities",
             BottomUp,
             guards::extract_equalities,
         )),
-        forget(),
+        distrust_keys(),
         Arc::new(rules::eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
         Arc::new(rules::eliminate_filter::EliminateFilter::new()),
         Arc::new(rules::eliminate_cross_join::EliminateCrossJoin::new()),
@@ -105,7 +107,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(Rule("push_down_filter", TopDown, guards::push_down_filter)),
         Arc::new(rules::single_distinct_to_groupby::SingleDistinctToGroupBy::new()),
         Arc::new(rules::common_subexpr_eliminate::CommonSubexprEliminate::new()),
-        forget(),
+        distrust_keys(),
         Arc::new(rules::optimize_projections::OptimizeProjections::new()),
     ]
 }

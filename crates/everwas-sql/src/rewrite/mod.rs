@@ -16,6 +16,7 @@
 pub(crate) mod as_of;
 mod copies;
 mod inner_order;
+mod intervals;
 pub(crate) mod normalize;
 pub(crate) mod overflow;
 pub(crate) mod row_in;

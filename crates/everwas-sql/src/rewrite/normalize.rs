@@ -9,8 +9,9 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, ExcludeSelectItem, Expr, Function, Ident, JoinConstraint, JoinOperator,
     NamedWindowExpr, ObjectName, ObjectNamePart, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Statement, Subscript, TableAlias, TableFactor, Value,
-    VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound, WindowSpec, WindowType,
+    SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, Statement, Subscript, TableAlias,
+    TableFactor, Value, VisitMut, VisitorMut, WildcardAdditionalOptions, WindowFrameBound,
+    WindowSpec, WindowType,
 };
 use everwas_core::error::{Error, Result};
 
@@ -123,6 +124,42 @@ fn name_columns(select: &mut Select, role: SelectRole) {
     }
 }
 
+/// Gives other names to the repeats among the columns of a `SELECT` whose names nobody sees.
+fn number_repeats(select: &mut Select) {
+    let mut taken = HashSet::new();
+    for (place, item) in select.projection.iter_mut().enumerate() {
+        let Some(name) = given_name(item).map(|name| name.value.to_lowercase()) else {
+            continue;
+        };
+        if !taken.insert(name.clone())
+            && let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
+        {
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('"', format!("{name} {place}")),
+            };
+        }
+    }
+}
+
+/// Numbers the repeats in each branch of a set operation but the first, which names the columns.
+fn number_later_branches(body: &mut SetExpr) {
+    use SetQuantifier::{All, Distinct, None};
+    if let SetExpr::SetOperation {
+        left,
+        right,
+        set_quantifier,
+        ..
+    } = body
+    {
+        number_later_branches(left);
+        number_later_branches(right);
+        if let (All | Distinct | None, Some(select)) = (set_quantifier, first_select(right)) {
+            number_repeats(select);
+        }
+    }
+}
+
 /// The visitor that normalizes, with the spellings that it has met.
 #[derive(Default)]
 struct Normalizer(Spellings);
@@ -224,6 +261,7 @@ impl VisitorMut for Normalizer {
         for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             self.fold_alias(&mut cte.alias);
         }
+        number_later_branches(&mut query.body);
         ControlFlow::Continue(())
     }
 
@@ -308,6 +346,11 @@ impl VisitorMut for Normalizer {
                 );
             }
             Expr::Identifier(name) => self.mention(name),
+            Expr::InSubquery { subquery, .. } | Expr::Exists { subquery, .. } => {
+                if let Some(select) = first_select(&mut subquery.body) {
+                    number_repeats(select);
+                }
+            }
             Expr::Function(Function {
                 over: Some(WindowType::WindowSpec(window)),
                 ..

@@ -15,6 +15,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr_common::datum::apply;
 use everwas_core::floats::with_one_nan;
 
+use super::intervals;
+
 /// Checks the arithmetic of an analyzed plan, in which both operands of an operator have one type.
 pub(crate) fn check_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let checked = plan.transform_up_with_subqueries(|node| {
@@ -36,6 +38,10 @@ const PARTIAL: [&str; 14] = [
 
 /// Replaces the arithmetic in `expr` with calls that fail on overflow, and give one NaN.
 pub(crate) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    intervals::mend(expr, schema)?.transform_data(|expr| check_numbers(expr, schema))
+}
+
+fn check_numbers(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::{Divide, Minus, Modulo, Multiply, Plus};
     expr.transform_up(|expr| {
         let type_of = |it: &Expr| it.get_type(schema).ok().filter(DataType::is_numeric);

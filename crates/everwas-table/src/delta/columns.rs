@@ -2,6 +2,7 @@
 
 use deltalake_core::kernel::{DataType, StructField, StructType};
 use everwas_core::error::{OrBug, Result};
+use everwas_rules::renames::Renames;
 
 /// The annotations that ask something of a writer, and what messages call them.
 const RULES: [(&str, &str); 3] = [
@@ -43,16 +44,32 @@ fn rule_inside(data_type: &DataType) -> Option<&'static str> {
     }
 }
 
+/// The column of `before` that is now called `name`.
+pub(crate) fn earlier<'a>(
+    before: &'a StructType,
+    name: &str,
+    renames: &Renames,
+) -> Option<&'a StructField> {
+    let is_renamed = |old: &&StructField| renames.current(old.name()) == name;
+    before
+        .field(name)
+        .or_else(|| before.fields().find(is_renamed))
+}
+
 /// `schema`, with the `NOT NULL`, the comments and the other annotations that it has in `before`.
-pub(super) fn keep_annotations(schema: &StructType, before: &StructType) -> Result<StructType> {
+pub(super) fn keep_annotations(
+    schema: &StructType,
+    before: &StructType,
+    renames: &Renames,
+) -> Result<StructType> {
     let keep = |mut field: StructField| {
-        let Some(old) = before.field(field.name()) else {
+        let Some(old) = earlier(before, field.name(), renames) else {
             return Ok(field);
         };
         field.metadata.clone_from(&old.metadata);
         field.nullable = old.nullable;
         if let (DataType::Struct(new), DataType::Struct(old)) = (&field.data_type, &old.data_type) {
-            field.data_type = keep_annotations(new, old)?.into();
+            field.data_type = keep_annotations(new, old, &Renames::default())?.into();
         }
         Ok(field)
     };

@@ -14,6 +14,7 @@ use deltalake_core::logstore::CommitOrBytes;
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::renames::Renames;
 
 use super::head::{FORMAT, FORMAT_PROPERTY, Head};
 use super::{checkpoints, columns, log, properties, protocol};
@@ -70,6 +71,7 @@ pub(crate) fn info_action(operation: &str, read_version: Option<u64>, now: i64) 
 pub(crate) struct TableDefinition<'a> {
     pub schema: &'a Schema,
     pub is_new_schema: bool,
+    pub renames: &'a Renames,
     /// Whether the protocol has deletion vectors. `None` leaves it as it is.
     pub deletion_vectors: Option<bool>,
 }
@@ -125,7 +127,8 @@ impl TableDefinition<'_> {
             let properties = [("delta.checkpointInterval", checkpoints::INTERVAL)];
             return new_metadata(&schema, [""; 0], properties).or_bug();
         };
-        let schema = columns::keep_annotations(&schema, &head.metadata.parse_schema().or_bug()?)?;
+        let before = head.metadata.parse_schema().or_bug()?;
+        let schema = columns::keep_annotations(&schema, &before, self.renames)?;
         head.metadata.clone().with_schema(&schema).or_bug()
     }
 }
@@ -261,8 +264,15 @@ fn require_writable(store: &Store, head: &Head, actions: &[Action]) -> Result<()
     let setting = properties::flag(&head.metadata, "delta.appendOnly");
     let is_append_only = protocol::has_append_only(&protocol) && setting == Some(true);
     let removes_rows = |action: &Action| matches!(action, Action::Remove(file) if file.data_change);
+    let mut keys = head.metadata.configuration().keys();
+    let constraint = keys.find_map(|key| key.strip_prefix("delta.constraints."));
+    let schema = head.metadata.parse_schema().or_bug()?;
     let reason = if !unknown.is_empty() {
         format!("it has unsupported table features: {}", unknown.join(", "))
+    } else if let Some(name) = constraint {
+        format!("it has a check constraint, `{name}`")
+    } else if let Some(rule) = columns::unsupported_rule(&schema) {
+        format!("it has {rule}")
     } else if is_append_only && actions.iter().any(removes_rows) {
         "it is append-only, as `delta.appendOnly` is true".to_owned()
     } else {

@@ -4,7 +4,7 @@ use deltalake_core::DeltaTableError;
 use deltalake_core::kernel::{Add, EagerSnapshot, Metadata, Protocol};
 use everwas_core::error::{Error, Result};
 
-use super::{columns, log, properties, protocol};
+use super::{log, properties, protocol};
 use crate::file_names::StateId;
 use crate::storage::{LOG_FOLDER, Store};
 
@@ -24,7 +24,8 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    /// Whether new deletion vectors may be written. Another program may have turned them off.
+    /// Whether new deletion vectors may be written. Another program may have turned them off: by
+    /// setting the property to false, or by taking it away from a table that has the feature.
     pub(crate) fn allows_vectors(&self) -> bool {
         properties::flag(&self.metadata, properties::VECTORS)
             .unwrap_or_else(|| !self.declares_vectors())
@@ -93,21 +94,12 @@ pub(crate) fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
         .with_hint("upgrade everwas"));
     }
     let feature = if !metadata.partition_columns().is_empty() {
-        "partition columns".into()
+        "partition columns"
     } else if properties
         .get("delta.columnMapping.mode")
         .is_some_and(|mode| mode != "none")
     {
-        "column mapping".into()
-    } else if properties
-        .keys()
-        .any(|key| key.starts_with("delta.constraints."))
-    {
-        "a check constraint".into()
-    } else if let Some(rule) =
-        (metadata.parse_schema().ok()).and_then(|it| columns::unsupported_rule(&it))
-    {
-        rule
+        "column mapping"
     } else {
         return Ok(());
     };

@@ -3,7 +3,7 @@
 //! Nothing here knows of drafts, or of what a state file holds.
 
 pub(crate) mod checkpoints;
-mod columns;
+pub(crate) mod columns;
 pub(crate) mod commit;
 pub(crate) mod deletion_vectors;
 pub(crate) mod file_list;

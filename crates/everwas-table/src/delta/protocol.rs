@@ -32,7 +32,7 @@ pub(crate) fn has_vectors(protocol: &Value) -> bool {
     features(protocol, "readerFeatures").contains(&VECTORS.into())
 }
 
-/// The features that each version of a writer implies, and the later ones up to 6.
+/// Each feature, with the first writer version that implies it. From version 7 on, none is implied.
 const IMPLIED: [(u64, &str); 6] = [
     (2, "appendOnly"),
     (2, "invariants"),

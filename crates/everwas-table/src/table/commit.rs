@@ -135,6 +135,7 @@ impl Draft<'_> {
         let definition = TableDefinition {
             schema: &self.schema,
             is_new_schema: self.schema != self.base.schema,
+            renames: &self.state.contents.renamed_columns,
             deletion_vectors: has_vectors.then_some(true).or(commit.deletion_vectors),
         };
         let mut actions = vec![info_action(commit.operation, self.base.version(), now)];

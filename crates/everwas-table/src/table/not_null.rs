@@ -7,6 +7,7 @@ use arrow::datatypes::Schema;
 use everwas_core::error::{Error, OrBug, Result};
 
 use super::draft::Draft;
+use crate::delta::columns;
 
 impl Draft<'_> {
     /// Fails if a row that the draft adds or brings back has a NULL in such a column.
@@ -23,7 +24,8 @@ impl Draft<'_> {
             .collect();
         for column in self.schema.fields() {
             let name = column.name();
-            if declared.field(name).is_none_or(|it| it.nullable) {
+            let renames = &self.state.contents.renamed_columns;
+            if columns::earlier(&declared, name, renames).is_none_or(|it| it.nullable) {
                 continue;
             }
             let schema = Arc::new(Schema::new([Arc::clone(column)]));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use everwas_core::error::{Error, Result};
 use everwas_core::rows::times;
@@ -232,6 +232,15 @@ impl Columns {
                 })?;
             return self.conform_column(column, &read);
         }
+        if *stored == DataType::BinaryView && has_uuid(values) {
+            let message = format!("`{name}` is stored as bytes, but the query now gives UUIDs");
+            let name = names::identifier(name);
+            let error = Error::input(message).with_hint(format!(
+                "for their 16 bytes, select `decode(replace({name}, '-', ''), 'hex') AS {name}` in \
+                 DataFusion's SQL; for the bytes of their text, cast them to BINARY"
+            ));
+            return Err(error.into());
+        }
         if let Some(fitted) = widen::without_loss(values, stored) {
             return Ok(fitted);
         }
@@ -299,6 +308,12 @@ impl Columns {
             .map(warning)
             .collect()
     }
+}
+
+/// Whether the first of `values` is the text of a UUID, which can stand for two different bytes.
+fn has_uuid(values: &ArrayRef) -> bool {
+    let first = (values.as_string_view_opt()).and_then(|texts| texts.iter().flatten().next());
+    first.is_some_and(|text| text.contains('-') && uuid::Uuid::try_parse(text).is_ok())
 }
 
 /// Fails if the query has a column whose name is taken, or lacks a time column that the model

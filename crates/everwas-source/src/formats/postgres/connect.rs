@@ -18,6 +18,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 /// `root` is the folder that a relative `sslrootcert` is under.
 pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
     let (mut config, authority) = configure(url)?;
+    if let (None, Ok(user)) = (config.get_user(), std::env::var("PGUSER")) {
+        config.user(&user);
+    }
     if config.get_password().is_none()
         && let Some(password) = stored_password(&config)?
     {
@@ -34,7 +37,8 @@ pub(super) fn connect(url: &str, root: &Path) -> Result<Client> {
             "add `sslrootcert=FILE` to the URL for a private certificate, or `sslmode=disable` to \
              do without TLS"
         } else if cause.contains("password") {
-            "give the password in the URL, in `PGPASSWORD`, or in the file `PGPASSFILE` or `~/.pgpass`"
+            "give the password in the URL or in `PGPASSWORD`, or check that `PGPASSFILE` or \
+             `~/.pgpass` exists and has a line for this host, port, database and user"
         } else {
             "check the URL, and that the server is running"
         };

@@ -162,6 +162,9 @@ fn find_for_intervals(name: &str) -> Option<(Returns, KernelBody)> {
             let length = micros(row.time(0)) - micros(row.time(1));
             interval(pack((0, length / DAY, length % DAY)))
         }),
+        "span" => (span, |row| {
+            interval(pack((0, row.int(0) / DAY, row.int(0) % DAY)))
+        }),
         // A month has 30 days.
         "interval_micros" => (Int64, |row| {
             let (months, days, micros) = parts(row.interval(0));

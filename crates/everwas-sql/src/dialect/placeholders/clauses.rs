@@ -233,7 +233,7 @@ impl PlaceholderInserter {
                 name,
                 with_ordinality: true,
                 ..
-            } => self.refuse("`WITH ORDINALITY`", REWRITE, name.span()),
+            } => self.refuse("`WITH ORDINALITY`", "use `row_number()`", name.span()),
             TableFactor::Table { args: None, .. } => Ok(()),
             TableFactor::NestedJoin {
                 table_with_joins, ..

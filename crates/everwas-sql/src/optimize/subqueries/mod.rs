@@ -32,13 +32,13 @@ use crate::errors::carry;
 use crate::rewrite::timestamps;
 
 /// Runs a plan, and gives a scan of its rows.
-type Keep<'a> = &'a dyn Fn(LogicalPlan) -> Result<LogicalPlan>;
+type Materialize<'a> = &'a dyn Fn(LogicalPlan) -> Result<LogicalPlan>;
 
 /// Rewrites every subquery of an analyzed plan, from the innermost out.
 pub(crate) fn to_joins(
     state: &SessionState,
     plan: LogicalPlan,
-    keep: Keep<'_>,
+    keep: Materialize<'_>,
 ) -> Result<LogicalPlan> {
     let names = Names::default();
     let rewrite = |plan: LogicalPlan, finds_laterals| {
@@ -97,7 +97,7 @@ impl Names {
 struct Rewriter<'a> {
     state: &'a SessionState,
     names: &'a Names,
-    keep: Keep<'a>,
+    keep: Materialize<'a>,
     /// DataFusion does not mark a `LATERAL` table that reads its left side only in subqueries. This
     /// is set for a second pass, in which the outer columns that are left must be of that kind.
     finds_laterals: bool,
@@ -125,7 +125,7 @@ impl Rewriter<'_> {
         if !is_lateral && !has_in(&node, &|expr| subquery_of(expr).is_some()) {
             return Ok(Transformed::no(node));
         }
-        let node = self.settle_scalars(node)?;
+        let node = self.check_uncorrelated(node)?;
         if !is_lateral && !has_in(&node, &needs_join) && !node.inputs().is_empty() {
             return Ok(Transformed::yes(node));
         }
@@ -133,13 +133,13 @@ impl Rewriter<'_> {
         let rewritten = match node {
             LogicalPlan::Join(join) => self.join(join, is_lateral)?,
             LogicalPlan::Filter(filter) => self.filter(&filter.input, filter.predicate)?,
-            node => self.single(&node)?,
+            node => self.one_input(&node)?,
         };
         project(rewritten, columns_of(&schema)).map(Transformed::yes)
     }
 
     /// Readies the subqueries that are left to DataFusion.
-    fn settle_scalars(&self, node: LogicalPlan) -> Result<LogicalPlan> {
+    fn check_uncorrelated(&self, node: LogicalPlan) -> Result<LogicalPlan> {
         let names = NamePreserver::new(&node);
         let settle = |mut part: Expr| {
             if !needs_join(&part)
@@ -161,7 +161,7 @@ impl Rewriter<'_> {
 
     /// Has `work` join things to `input`. If that takes a second reading of rows that may then be
     /// others, they are read once and kept.
-    fn on<T>(
+    fn with_outer<T>(
         &self,
         input: &LogicalPlan,
         work: impl Fn(&mut Outer<'_>) -> Result<T>,
@@ -184,16 +184,16 @@ impl Rewriter<'_> {
         // The plain conditions come first, as they may guard a cast in a subquery.
         let input = filter(input.clone(), plain)?;
         let work = |outer: &mut Outer<'_>| joined.iter().try_for_each(|it| outer.require(it));
-        Ok(self.on(&input, work)?.0)
+        Ok(self.with_outer(&input, work)?.0)
     }
 
     /// Rewrites a node of one input, such as a projection.
-    fn single(&self, node: &LogicalPlan) -> Result<LogicalPlan> {
+    fn one_input(&self, node: &LogicalPlan) -> Result<LogicalPlan> {
         let ([input], false) = (&node.inputs()[..], matches!(node, LogicalPlan::Limit(_))) else {
             return Err(refusal("stands in `VALUES` or `LIMIT`"));
         };
         let names = NamePreserver::new(node);
-        let (input, node) = self.on(input, |outer| {
+        let (input, node) = self.with_outer(input, |outer| {
             node.clone().map_expressions(|expr| {
                 let name = names.save(&expr);
                 Ok(Transformed::yes(name.restore(outer.replace(expr)?)))
@@ -250,7 +250,7 @@ impl Rewriter<'_> {
         let [left, right] = sides;
         let joined = if is_lateral || reads_both {
             let work = |outer: &mut Outer<'_>| outer.join_lateral(&right, kind, conditions.clone());
-            self.on(&left, work)?.0
+            self.with_outer(&left, work)?.0
         } else {
             join_on(left, right, kind, conditions)?
         };
@@ -273,7 +273,7 @@ impl Rewriter<'_> {
             [_, is_right] => &mut sides[usize::from(is_right)],
         };
         let value;
-        (*side, value) = self.on(side, |outer| outer.replace(expr.clone()))?;
+        (*side, value) = self.with_outer(side, |outer| outer.replace(expr.clone()))?;
         Ok(Transformed::yes(value))
     }
 }
