@@ -26,6 +26,7 @@ class LogEntry:
     added: int
     removed: int
     undone: bool
+    updated: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,8 @@ class ModelReport:
     """For `undo`, the run that was taken back."""
     redone: LogEntry | None = None
     """For `redo`, the run that was brought back."""
+    updated: int = 0
+    """The keys of a history whose open version only had columns overwritten."""
 
 
 @dataclass(frozen=True, kw_only=True)

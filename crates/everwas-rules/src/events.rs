@@ -6,13 +6,12 @@ use crate::time::{Grain, Time};
 /// One key's whole state from a time on.
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
-    /// The event's own time.
+    /// When it [takes effect](take_effect).
     pub time: Time,
     /// The change token, which is a hash of the tracked values, or `None` for a delete.
     pub token: Option<ChangeToken>,
-    /// The index of an earlier event that this one is known to differ from, whatever their change
-    /// tokens say now.
-    pub differs_from: Option<usize>,
+    /// Whether it is known to be a change, whatever its change token says now.
+    pub is_known_change: bool,
 }
 
 /// A version that the events give.
@@ -20,28 +19,49 @@ pub struct Event {
 pub struct Version {
     /// The index of the event that holds its values.
     pub event: usize,
+    /// The index of the last event before its end, which has the values of overwritten columns.
+    pub last: usize,
     /// Its start.
     pub from: Time,
     /// Its end, unless it is open.
     pub end: Option<(Time, Ending)>,
 }
 
-/// Replaces the contents of `versions` with the versions that one key's events give. The events
-/// must be in order of time.
+/// Turns the own times of a key's events, in their order, into those at which they take effect. No
+/// event does so before one that comes earlier in the order.
+pub fn take_effect<'a>(times: impl IntoIterator<Item = &'a mut Time>) {
+    let mut latest = Time::MIN;
+    for time in times {
+        latest = latest.max(*time);
+        *time = latest;
+    }
+}
+
+/// Replaces the contents of `versions` with the versions that one key's events give. Their times
+/// must not fall.
 ///
-/// An event that changes nothing is skipped. With the change tokens A and B:
+/// An event that changes nothing is skipped, and so is one that the next hides, as it has the same
+/// time. With the change tokens A and B:
 ///
 /// ```text
-/// events     1: A   2: A   3: B   4: delete   5: B
+/// events     1: A   2: B   2: A   3: B   4: delete   5: B
 /// versions   A from 1 to 3 (changed), B from 3 to 4 (deleted), B from 5
 /// ```
 pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mut Vec<Version>) {
     versions.clear();
     let mut open: Option<(Version, ChangeToken)> = None;
-    for (index, event) in events.into_iter().enumerate() {
-        let is_known_change =
-            open.is_some_and(|(version, _)| Some(version.event) == event.differs_from);
-        if open.map(|(_, token)| token) == event.token && !is_known_change {
+    let mut events = events.into_iter().enumerate().peekable();
+    while let Some((index, event)) = events.next() {
+        if events
+            .peek()
+            .is_some_and(|(_, next)| next.time == event.time)
+        {
+            continue;
+        }
+        if open.map(|(_, token)| token) == event.token && !event.is_known_change {
+            if let Some((version, _)) = &mut open {
+                version.last = index;
+            }
             continue;
         }
         let at = grain.cut(event.time);
@@ -59,16 +79,13 @@ pub fn fold(events: impl IntoIterator<Item = Event>, grain: Grain, versions: &mu
                 ..version
             });
         }
-        open = event.token.map(|token| {
-            (
-                Version {
-                    event: index,
-                    from: at,
-                    end: None,
-                },
-                token,
-            )
-        });
+        let opened = Version {
+            event: index,
+            last: index,
+            from: at,
+            end: None,
+        };
+        open = event.token.map(|token| (opened, token));
     }
     versions.extend(open.map(|(version, _)| version));
 }
@@ -86,7 +103,7 @@ mod tests {
             events.iter().map(|&(time, token)| Event {
                 time: Time::from_micros(time),
                 token,
-                differs_from: None,
+                is_known_change: false,
             }),
             grain,
             &mut versions,
@@ -121,6 +138,18 @@ mod tests {
                 (3, 4, Some((5, Ending::Deleted))),
                 (6, 7, None)
             ]
+        );
+    }
+
+    #[test]
+    fn an_event_that_the_next_one_hides_leaves_no_trace() {
+        let mut times = [1, 5, 4, 6].map(Time::from_micros);
+        take_effect(&mut times);
+        assert_eq!(times.map(Time::micros), [1, 5, 5, 6]);
+        let events = [(1, Some(7)), (5, None), (5, Some(7)), (6, Some(8))];
+        assert_eq!(
+            folded(Grain::Timestamp, &events),
+            [(0, 1, Some((6, Ending::Changed))), (3, 6, None)]
         );
     }
 

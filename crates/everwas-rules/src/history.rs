@@ -106,9 +106,7 @@ impl SnapshotRules {
         match standing {
             Standing::Open { token, .. } if token == row_token => Step::Unchanged,
             Standing::Open { token, .. } if self.by_time && row_token < token => Step::Stale,
-            Standing::Open { from, .. } if cut(row_time) > from => Step::Replace(cut(row_time)),
-            // The row's own time would make the history run backwards.
-            Standing::Open { from, .. } => Step::Replace(cut(snapshot.time).max(from)),
+            Standing::Open { from, .. } => Step::Replace(self.changed_at(snapshot, from, row_time)),
             Standing::Closed { to } => Step::Open(to.max(cut(match self.reinsert_at {
                 ReinsertAt::ExecutionTime => snapshot.time,
                 ReinsertAt::UpdatedAt => row_time,
@@ -117,6 +115,18 @@ impl SnapshotRules {
                 Step::Open(Time::EPOCH)
             }
             Standing::Unseen => Step::Open(cut(row_time)),
+        }
+    }
+
+    /// When an open version that started at `from` ends, given a row that changes or deletes its key.
+    #[inline]
+    pub fn changed_at(&self, snapshot: Snapshot, from: Time, row_time: Time) -> Time {
+        let own = self.grain.cut(row_time);
+        if own > from {
+            own
+        } else {
+            // The row's own time would make the history run backwards.
+            self.deleted_at(snapshot, from)
         }
     }
 

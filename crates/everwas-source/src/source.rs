@@ -87,8 +87,8 @@ pub(crate) enum SourceKind {
         relation: String,
         is_fixed: bool,
     },
-    /// A database, whose rows were copied to a temporary file that is removed with the source.
-    Database { _copy: tempfile::TempPath },
+    /// Rows, such as a database's, that were copied to a temporary file. It is removed with the source.
+    Copied { _copy: tempfile::TempPath },
 }
 
 /// What differs by [`SourceKind`], apart from the SQL in [`Source::on_spark`].
@@ -119,7 +119,7 @@ impl SourceKind {
                 has_path_columns: false,
                 is_fixed: *is_fixed,
             },
-            Self::Database { .. } => KindFacts {
+            Self::Copied { .. } => KindFacts {
                 has_lasting_files: false,
                 has_path_columns: false,
                 is_fixed: true,

@@ -35,10 +35,10 @@ pub use self::table::commit::{Commit, Committed};
 pub use self::table::draft::{Deletions, Draft, Written};
 pub use self::table::files::DataFile;
 pub use self::table::log_entry::{Counts, LogEntry, Operation};
-pub use self::table::records::{Basis, BatchRecord, FileRecord, Part, SourceRecord};
+pub use self::table::records::{Basis, BatchRecord, FileRecord, Part, SourceRecord, WindowRecord};
 pub use self::table::sink::{FILE_ROWS, Sink, WritePartition};
 pub use self::table::state::{
-    Contents, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, SeenFile, State,
-    WidenedToText,
+    Contents, Feature, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, SeenFile,
+    State, WidenedToText,
 };
 pub use self::table::{Table, journal, seen};

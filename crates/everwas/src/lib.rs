@@ -78,6 +78,6 @@ pub use self::options::RunOptions;
 pub use self::output::Format;
 pub use self::project::{ByteSize, Project};
 pub use self::report::{
-    BatchReport, Compaction, Counts, LogEntry, ModelReport, Operation, Progress, RunReport, Status,
-    TimeRange,
+    BatchReport, Compaction, Counts, LogEntry, ModelReport, Operation, Progress, RunReport,
+    ScopeReport, Status, TimeRange,
 };

@@ -164,6 +164,21 @@ pub struct BatchReport {
     /// The times that it supplied, for `INCREMENTAL_BY_INGEST_WINDOW`, unless later batches cover
     /// all of its window.
     pub supplied: Option<TimeRange>,
+    /// With `scope_by`, what it supplied to each scope, in place of `supplied`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<ScopeReport>,
+}
+
+/// What a batch of a period overwrite did in one scope.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ScopeReport {
+    /// The scope's values, such as `'east'` or `('east', 2)`.
+    pub scope: String,
+    /// How many rows the batch added to it.
+    pub added: u64,
+    /// The times that the batch supplied, unless later batches cover all of its window.
+    pub supplied: Option<TimeRange>,
 }
 
 /// The times with `from <= t < to`.

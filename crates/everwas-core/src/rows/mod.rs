@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
+    new_null_array,
 };
 use arrow::buffer::Buffer;
-use arrow::compute::take_record_batch;
+use arrow::compute::{interleave_record_batch, take_record_batch};
 use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
 
 use crate::error::{OrBug, Result};
@@ -69,6 +70,50 @@ pub fn filter(records: &RecordBatch, mut test: impl FnMut(usize) -> bool) -> Res
         .filter(|row| test(*row as usize))
         .collect();
     take(records, &passed)
+}
+
+/// The columns of `schema` for each of `picks`, which are the number of a chunk and a row in it. It
+/// takes no longer for the chunks that are not picked from.
+pub fn pick(
+    chunks: &[RecordBatch],
+    schema: &SchemaRef,
+    picks: impl IntoIterator<Item = (u32, u32)>,
+) -> Result<RecordBatch> {
+    let mut numbers = std::collections::HashMap::new();
+    let mut used = Vec::new();
+    let mut indices = Vec::new();
+    for (chunk, row) in picks {
+        let number = *numbers.entry(chunk).or_insert(used.len());
+        if number == used.len() {
+            used.push(select(&chunks[chunk as usize], schema)?);
+        }
+        indices.push((number, row as usize));
+    }
+    if used.is_empty() {
+        return Ok(RecordBatch::new_empty(schema.clone()));
+    }
+    interleave_record_batch(&used.iter().collect::<Vec<_>>(), &indices).or_bug()
+}
+
+/// `records` with the columns of `values` in the place of those of the same names.
+pub fn overlay(records: &RecordBatch, values: &RecordBatch) -> Result<RecordBatch> {
+    let fields = records.schema_ref().fields().iter();
+    let columns = fields
+        .zip(records.columns())
+        .map(|(field, own)| Arc::clone(values.column_by_name(field.name()).unwrap_or(own)));
+    batch(records.schema_ref(), columns.collect(), records.num_rows())
+}
+
+/// Rows of `schema` that have the `kept` columns of `records`, and NULL in the others.
+pub fn only(records: &RecordBatch, kept: &Schema, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| {
+        if kept.fields().iter().any(|it| it == field) {
+            column(records, field.name()).cloned()
+        } else {
+            Ok(new_null_array(field.data_type(), records.num_rows()))
+        }
+    });
+    batch(schema, columns.collect::<Result<_>>()?, records.num_rows())
 }
 
 /// Splits `records` by the group of each row. Rows with no group are left out.

@@ -153,6 +153,7 @@ pub fn mend<R: Ord>(rows: &[Row<R>], grain: Grain) -> Mended {
         if is_kept {
             mended.push(Version {
                 event: claim.row,
+                last: claim.row,
                 from: start,
                 end: end.map(|end| (end, Ending::Deleted)),
             });

@@ -13,6 +13,10 @@ pub struct Key {
     pub parts: Vec<Fragment>,
     /// The expression whose greatest value wins.
     pub dedupe_by: Option<Fragment>,
+    /// The condition that marks a row as a delete of its key.
+    pub delete_when: Option<Fragment>,
+    /// The expressions that put a key's rows in order, whichever batch brought them.
+    pub sequence_by: Vec<Fragment>,
 }
 
 /// The options of the `SCD_TYPE_2` kinds.
@@ -26,6 +30,8 @@ pub struct History {
     pub updated_at: Option<Fragment>,
     /// What is compared to find a change. `SCD_TYPE_2_BY_TIME` compares `updated_at` instead.
     pub tracked: Tracked,
+    /// The columns whose new values the open version takes in place.
+    pub overwritten: Vec<Fragment>,
     /// The columns that the history adds.
     pub validity: Validity,
 }
@@ -35,6 +41,14 @@ impl History {
     pub fn compares_times(&self) -> bool {
         !matches!(&self.delivery, Delivery::Snapshots(rules) if !rules.by_time)
     }
+
+    /// The options of a change feed, if this is one.
+    pub fn feed(&self) -> Option<&Feed> {
+        match &self.delivery {
+            Delivery::Snapshots(_) => None,
+            Delivery::Events(feed) => Some(feed),
+        }
+    }
 }
 
 /// What the rows of a history's query mean.
@@ -43,19 +57,28 @@ pub enum Delivery {
     /// All keys as they are at one time.
     Snapshots(SnapshotRules),
     /// One key's state from its own time on.
-    Events {
-        /// The condition that marks a delete.
-        delete_when: Option<Fragment>,
-    },
+    Events(Feed),
 }
 
-/// What a history compares to find a change.
+/// The options that only a change feed has.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    /// The condition that marks a delete of every key.
+    pub truncate_when: Option<Fragment>,
+    /// The columns in which NULL means "as before".
+    pub ignore_null_updates: Option<Tracked>,
+    /// The text that means "as before" in any column.
+    pub unchanged_value: Option<String>,
+}
+
+/// A choice of columns, such as those that a history compares to find a change.
 #[derive(Clone, Debug)]
 pub enum Tracked {
     /// Every column of the query but the ingest column.
     All,
-    /// Every column but `updated_at` and those that `delete_when` reads.
-    State,
+    /// Like `All`, without these columns. In a change feed, it also leaves out the columns that say
+    /// what an event is and when.
+    Except(Vec<Fragment>),
     /// These expressions.
     Listed(Vec<Fragment>),
 }

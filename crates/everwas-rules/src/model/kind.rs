@@ -4,7 +4,7 @@
 //! No match in this file has a catch-all arm, so a new kind does not compile until it has answered
 //! every question.
 
-use super::{Delivery, Fragment, History, Key, KindName};
+use super::{Delivery, Feed, Fragment, History, Key, KindName};
 use crate::windows::WindowRules;
 
 /// What a run does with the query's rows.
@@ -211,7 +211,7 @@ impl Kind {
                     restatement: Restatement::ByBatch,
                     growth: Growth::Replaced,
                 },
-                Delivery::Events { .. } => KindTraits {
+                Delivery::Events(_) => KindTraits {
                     stores: Stores::Versions,
                     comparison: Comparison::TrackedColumns,
                     run_record: RunRecord::SourceFiles,
@@ -236,7 +236,7 @@ impl Kind {
             Self::History(history) => match &history.delivery {
                 Delivery::Snapshots(rules) if rules.by_time => KindName::ByTime,
                 Delivery::Snapshots(_) => KindName::ByColumn,
-                Delivery::Events { .. } => KindName::ByEvent,
+                Delivery::Events(_) => KindName::ByEvent,
             },
         }
     }
@@ -290,19 +290,17 @@ impl Kind {
 
     /// The condition that marks a row as a delete, if the kind takes one and the model gives it.
     pub fn delete_when(&self) -> Option<&Fragment> {
-        match self {
-            Self::History(history) => match &history.delivery {
-                Delivery::Events { delete_when } => delete_when.as_ref(),
-                Delivery::Snapshots(_) => None,
-            },
-            Self::View
-            | Self::Full
-            | Self::Append
-            | Self::Upsert(_)
-            | Self::Partition(_)
-            | Self::Window { .. }
-            | Self::TimeRange { .. } => None,
-        }
+        self.key()?.delete_when.as_ref()
+    }
+
+    /// The expressions that put a key's rows in order, if the model gives any.
+    pub fn sequence_by(&self) -> &[Fragment] {
+        self.key().map_or(&[], |key| &key.sequence_by)
+    }
+
+    /// The options of a change feed, if this is one.
+    pub fn feed(&self) -> Option<&Feed> {
+        self.history()?.feed()
     }
 
     /// The rules of the batches' windows, if batches have windows.

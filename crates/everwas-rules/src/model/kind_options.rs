@@ -2,19 +2,15 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::history_options::{by_column, by_event, by_time, upsert};
 use super::properties::{Properties, Value};
-use super::{
-    Defaults, Delivery, Fragment, History, Key, Kind, KindName, Seed, Tracked, Validity, block,
-    seed,
-};
+use super::{Defaults, Fragment, Kind, KindName, Seed, block, seed};
 use crate::dialect::Dialect;
 use crate::guards::Limits;
-use crate::history::{ReinsertAt, SnapshotRules};
 use crate::intervals::Schedule;
 use crate::names;
 use crate::renames::Renames;
-use crate::sql::{Position, SyntaxError};
-use crate::time::{Grain, Time};
+use crate::sql::SyntaxError;
 use crate::windows::WindowRules;
 
 const UNSUPPORTED_KINDS: [&str; 3] = ["CUSTOM", "DBT_CUSTOM", "MANAGED"];
@@ -39,6 +35,7 @@ pub(super) struct Options {
     pub kind: Kind,
     pub kind_name: KindName,
     pub ingest_column: Option<Fragment>,
+    pub scope_by: Vec<Fragment>,
     pub backfill: bool,
     pub renamed_columns: Renames,
     pub disable_restatement: bool,
@@ -57,6 +54,7 @@ pub(super) fn parse(
         kind: Kind::View,
         kind_name: KindName::View,
         ingest_column: None,
+        scope_by: Vec::new(),
         backfill: false,
         renamed_columns: Renames::default(),
         disable_restatement: false,
@@ -93,7 +91,7 @@ pub(super) fn parse(
         }
         KindName::Upsert => {
             read_shared(&[Shared::IngestColumn, Shared::Lookback])?;
-            Kind::Upsert(finish_with_key(options)?)
+            upsert(options)?
         }
         KindName::Partition => {
             read_shared(&[Shared::IngestColumn, Shared::Lookback])?;
@@ -102,9 +100,12 @@ pub(super) fn parse(
             Kind::Partition(options.require("partitioned_by", partitioned_by, example)?)
         }
         KindName::Window => {
-            read_shared(&[Shared::IngestColumn])?;
+            read_shared(&[Shared::IngestColumn, Shared::ScopeBy])?;
             let kind = window(options)?;
-            refuse_partitions(&kind, &partitioned_by.unwrap_or_default(), value.dialect)?;
+            let mut parts = partitioned_by.unwrap_or_default();
+            let scope: Vec<_> = parsed.scope_by.iter().map(Fragment::normalized).collect();
+            parts.retain(|part| !scope.contains(&part.normalized()));
+            refuse_partitions(&kind, &parts, value.dialect)?;
             options.require(
                 "ingest_column",
                 parsed.ingest_column.as_ref(),
@@ -117,11 +118,11 @@ pub(super) fn parse(
             time_range(options, defaults)?
         }
         KindName::ByTime => {
-            read_shared(&[Shared::IngestColumn, Shared::OnNewColumn])?;
+            read_shared(&[Shared::IngestColumn, Shared::ScopeBy, Shared::OnNewColumn])?;
             by_time(value.at(), options, defaults)?
         }
         KindName::ByColumn => {
-            read_shared(&[Shared::IngestColumn, Shared::OnNewColumn])?;
+            read_shared(&[Shared::IngestColumn, Shared::ScopeBy, Shared::OnNewColumn])?;
             by_column(value.at(), options, defaults)?
         }
         KindName::ByEvent => {
@@ -144,6 +145,7 @@ fn renamed_columns(options: &mut Properties<'_>) -> Result<Renames, SyntaxError>
 #[derive(Clone, Copy)]
 enum Shared {
     IngestColumn,
+    ScopeBy,
     OnNewColumn,
     Lookback,
 }
@@ -159,6 +161,10 @@ fn read_shared(
         match option {
             Shared::IngestColumn => {
                 parsed.ingest_column = options.read("ingest_column", Value::column)?;
+            }
+            Shared::ScopeBy => {
+                let parts = options.read("scope_by", Value::expressions)?;
+                parsed.scope_by = parts.unwrap_or_default();
             }
             Shared::OnNewColumn => {
                 let choices = [("new_version", false), ("backfill", true)];
@@ -287,17 +293,6 @@ fn name_and_options<'a>(value: &Value<'a>) -> Result<(KindName, &'a [TokenWithSp
     }
 }
 
-/// Takes the key, which must be the last of a kind's options to be read.
-fn finish_with_key(options: &mut Properties<'_>) -> Result<Key, SyntaxError> {
-    let parts = options.read("unique_key", Value::expressions)?;
-    let dedupe_by = options.read("dedupe_by", Value::expression)?;
-    options.finish()?;
-    Ok(Key {
-        parts: options.require("unique_key", parts, "unique_key id")?,
-        dedupe_by,
-    })
-}
-
 fn window(options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
     let time_column = options.read("time_column", Value::column)?;
     let period_days = options.read("period_days", |value| {
@@ -342,180 +337,6 @@ fn refuse_partitions(
         part.text
     );
     Err(SyntaxError::new(part.at, message).hint(
-        "remove it if each batch has every partition; otherwise give each its own model, or use \
-         INCREMENTAL_BY_PARTITION with the day among its `partitioned_by`",
+        "remove it if each batch has every partition; otherwise name it in the kind's `scope_by`",
     ))
-}
-
-fn by_time(
-    at: Position,
-    options: &mut Properties<'_>,
-    defaults: &Defaults,
-) -> Result<Kind, SyntaxError> {
-    let validity = validity(at, options)?;
-    let updated_at = Some(required_updated_at(at, options)?);
-    let delivery = snapshots(true, options, &validity, defaults)?;
-    let key = finish_with_key(options)?;
-    let tracked = Tracked::Listed(Vec::new());
-    Ok(Kind::History(Box::new(History {
-        key,
-        delivery,
-        updated_at,
-        tracked,
-        validity,
-    })))
-}
-
-fn by_column(
-    at: Position,
-    options: &mut Properties<'_>,
-    defaults: &Defaults,
-) -> Result<Kind, SyntaxError> {
-    let validity = validity(at, options)?;
-    let updated_at = options.read("updated_at_name", Value::column)?;
-    let delivery = snapshots(false, options, &validity, defaults)?;
-    let tracked = options.read("columns", tracked_columns)?;
-    let key = finish_with_key(options)?;
-    let tracked = options.require("columns", tracked, "columns [name, price]` or `columns *")?;
-    Ok(Kind::History(Box::new(History {
-        key,
-        delivery,
-        updated_at,
-        tracked,
-        validity,
-    })))
-}
-
-fn by_event(at: Position, options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
-    let validity = validity(at, options)?;
-    let updated_at = Some(required_updated_at(at, options)?);
-    let delivery = Delivery::Events {
-        delete_when: options.read("delete_when", Value::expression)?,
-    };
-    let tracked = options
-        .read("columns", tracked_columns)?
-        .unwrap_or(Tracked::State);
-    let key = finish_with_key(options)?;
-    Ok(Kind::History(Box::new(History {
-        key,
-        delivery,
-        updated_at,
-        tracked,
-        validity,
-    })))
-}
-
-/// The `updated_at_name` of a kind that cannot do without one.
-fn required_updated_at(
-    at: Position,
-    options: &mut Properties<'_>,
-) -> Result<Fragment, SyntaxError> {
-    let named = options.read("updated_at_name", Value::column)?;
-    Ok(named.unwrap_or(Fragment {
-        text: "updated_at".into(),
-        at,
-    }))
-}
-
-fn tracked_columns(value: &Value<'_>) -> Result<Tracked, SyntaxError> {
-    if value.is_star() {
-        Ok(Tracked::All)
-    } else {
-        value.expressions().map(Tracked::Listed)
-    }
-}
-
-fn snapshots(
-    by_time: bool,
-    options: &mut Properties<'_>,
-    validity: &Validity,
-    defaults: &Defaults,
-) -> Result<Delivery, SyntaxError> {
-    let choices = [
-        ("execution_time", ReinsertAt::ExecutionTime),
-        ("updated_at", ReinsertAt::UpdatedAt),
-    ];
-    let default = if defaults.sqlmesh {
-        ReinsertAt::UpdatedAt
-    } else {
-        ReinsertAt::ExecutionTime
-    };
-
-    Ok(Delivery::Snapshots(SnapshotRules {
-        by_time,
-        grain: validity.time_data_type,
-        never_from_epoch: options.flag(if by_time {
-            "updated_at_as_valid_from"
-        } else {
-            "execution_time_as_valid_from"
-        })?,
-        invalidate_hard_deletes: options.flag("invalidate_hard_deletes")?,
-        reinsert_at: options
-            .read("reinsert_at", |value| value.choice(&choices))?
-            .unwrap_or(default),
-    }))
-}
-
-fn validity(at: Position, options: &mut Properties<'_>) -> Result<Validity, SyntaxError> {
-    let time_data_type = options.read("time_data_type", grain)?.unwrap_or_default();
-    let valid_to_current = options
-        .read("valid_to_current", far_end)?
-        .flatten()
-        .map(|end| time_data_type.cut(end));
-    let mut column = |option| {
-        Ok::<_, SyntaxError>(
-            options
-                .read(option, Value::column)?
-                .map(|column| column.text),
-        )
-    };
-    let validity = Validity {
-        valid_from_name: column("valid_from_name")?.unwrap_or_else(|| "valid_from".into()),
-        valid_to_name: column("valid_to_name")?.unwrap_or_else(|| "valid_to".into()),
-        time_data_type,
-        valid_to_current,
-        current_flag_name: column("current_flag_name")?,
-        version_key_name: column("version_key_name")?,
-        close_reason_name: column("close_reason_name")?,
-    };
-    let repeated = validity.names().find(|name| {
-        validity
-            .names()
-            .filter(|other| names::same(name, other))
-            .count()
-            > 1
-    });
-    match repeated {
-        Some(name) => Err(SyntaxError::new(
-            at,
-            format!("two of the added columns are named `{name}`"),
-        )
-        .hint("rename one")),
-        None => Ok(validity),
-    }
-}
-
-fn grain(value: &Value<'_>) -> Result<Grain, SyntaxError> {
-    let written: String = value
-        .tokens
-        .iter()
-        .map(|token| token.token.to_string().to_uppercase())
-        .collect();
-    match written.trim_matches('\'').replace("(6)", "").as_str() {
-        "DATE" => Ok(Grain::Date),
-        "TIMESTAMP"
-        | "TIMESTAMPTZ"
-        | "DATETIME"
-        | "TIMESTAMPWITHTIMEZONE"
-        | "TIMESTAMPWITHOUTTIMEZONE" => Ok(Grain::Timestamp),
-        _ => Err(value.expected("`TIMESTAMP`, `TIMESTAMPTZ` or `DATE`")),
-    }
-}
-
-fn far_end(value: &Value<'_>) -> Result<Option<Time>, SyntaxError> {
-    let what = "a time such as '9999-12-31'";
-    if value.text(what)?.eq_ignore_ascii_case("null") {
-        return Ok(None);
-    }
-    value.parsed(what, |end| *end > Time::EPOCH).map(Some)
 }

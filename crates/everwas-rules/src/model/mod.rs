@@ -4,6 +4,7 @@ mod block;
 mod file;
 mod fragment;
 mod history;
+mod history_options;
 mod kind;
 mod kind_name;
 mod kind_options;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use sqlparser::ast::{Query, TableFactor, Visit, Visitor};
 
 pub use self::fragment::Fragment;
-pub use self::history::{Delivery, History, Key, Tracked, Validity};
+pub use self::history::{Delivery, Feed, History, Key, Tracked, Validity};
 pub use self::kind::{
     Comparison, Growth, Kind, KindTraits, Ranges, Restatement, RunRecord, Stores,
 };
@@ -51,6 +52,9 @@ pub struct Model {
     pub dialect: Dialect,
     /// The column whose values split the rows into batches.
     pub ingest_column: Option<Fragment>,
+    /// The expressions whose values are a row's scope. A batch speaks only for the scopes that it
+    /// has rows for.
+    pub scope_by: Vec<Fragment>,
     /// Whether a column that is new to the query is filled into open versions, rather than opening
     /// new ones.
     pub backfill: bool,

@@ -226,6 +226,33 @@ impl<'a> Value<'a> {
         self.fragment("a column name")
     }
 
+    /// One or more columns.
+    pub(super) fn columns(&self) -> Result<Vec<Fragment>, SyntaxError> {
+        let items = self.list()?;
+        if items.is_empty() {
+            return Err(self.expected("at least one column"));
+        }
+        items.iter().map(Value::column).collect()
+    }
+
+    /// What follows `* EXCEPT`, or DuckDB's `* EXCLUDE`, if the value starts with that.
+    pub(super) fn after_star_except(&self) -> Result<Option<Self>, SyntaxError> {
+        let items = self.list()?;
+        let [only] = &items[..] else {
+            return Ok(None);
+        };
+        let [star, word, tokens @ ..] = only.tokens else {
+            return Ok(None);
+        };
+        let word = word.token.to_string().to_lowercase();
+        let is_except = star.token == Token::Mul && ["except", "exclude"].contains(&word.as_str());
+        Ok((is_except && !tokens.is_empty()).then(|| Value {
+            name: self.name.clone(),
+            tokens,
+            ..*self
+        }))
+    }
+
     pub(super) fn texts(&self) -> Result<Vec<String>, SyntaxError> {
         self.list()?
             .iter()

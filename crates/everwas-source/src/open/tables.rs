@@ -106,6 +106,11 @@ impl Opener<'_> {
         let name = name.to_string();
         let url = formats::postgres::url(variable)?;
         let copy = formats::postgres::copy(&url, self.root, &name, settings)?;
+        self.copied(name, copy)
+    }
+
+    /// The rows of a temporary Parquet file, which is removed with the source.
+    pub fn copied(&self, name: String, copy: tempfile::TempPath) -> Result<Source> {
         let metadata = copy
             .metadata()
             .map_err(|error| Error::storage("read the temporary folder", error))?;
@@ -116,7 +121,7 @@ impl Opener<'_> {
         };
         let part = super::files::part(file, &Arc::default());
         let columns = Arc::clone(&part.reader).columns(self.usage, 1)?;
-        let kind = SourceKind::Database { _copy: copy };
+        let kind = SourceKind::Copied { _copy: copy };
         Ok(Source::new(name, kind, columns, vec![part]))
     }
 

@@ -62,7 +62,7 @@ impl Source {
             SourceKind::Delta(Some((url, version))) if !files.is_empty() => {
                 select_version(&projection, url, *version, files)
             }
-            SourceKind::Files | SourceKind::Delta(_) | SourceKind::Database { .. } => {
+            SourceKind::Files | SourceKind::Delta(_) | SourceKind::Copied { .. } => {
                 select_files(&projection, cluster, files)
             }
         }

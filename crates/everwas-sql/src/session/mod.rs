@@ -2,11 +2,11 @@
 //!
 //! [`render`] expands a model's macros. [`resolve`] parses the SQL, opens what it reads and has it
 //! planned, with the help of [`usage`] and [`fingerprint`]. The result is a [`Query`]. [`row_expr`]
-//! compiles the expressions of a `MODEL` block, and [`dedupe_by`] checks one of them.
+//! compiles the expressions of a `MODEL` block, and [`ranking`] checks some of them.
 
-mod dedupe_by;
 mod fingerprint;
 mod query;
+mod ranking;
 mod render;
 mod resolve;
 mod row_expr;

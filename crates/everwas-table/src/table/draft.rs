@@ -130,6 +130,7 @@ impl<'a> Draft<'a> {
         for file in files {
             file.last = file.last.min(from.plus_micros(-1));
         }
+        self.state.contents.feed.truncates.split_off(&from);
     }
 
     /// Adds the files into which the rows of `taken`, some of the table's files, were merged.

@@ -14,9 +14,13 @@ use super::state::JournalFile;
 use crate::parquet_io::Reader;
 use crate::storage::Store;
 
-const TIME: &str = "_everwas_time";
+/// The column that holds an entry's time.
+pub const TIME: &str = "_everwas_time";
 const ACTION: &str = "_everwas_action";
 const RUN: &str = "_everwas_run";
+/// The column that says which values an event leaves as they were: text with a `1` at the place of
+/// each such column, not counting those that a history adds, or NULL if there is none.
+pub const UNCHANGED: &str = "_everwas_unchanged";
 
 /// What happened to a version or an event. The numbers are stored. Within one batch they are also
 /// the order of events.
@@ -30,13 +34,17 @@ pub enum Action {
     Opened = 3,
     /// An event that holds no version.
     Quiet = 4,
-    /// An event that deletes its key.
+    /// An event, or a row of an upsert, that deletes its key.
     Delete = 5,
     /// An event that lost to another with the same key and time.
     Replaced = 6,
     /// A row of a change feed's source was read. These entries have [files of their
     /// own](super::seen).
     Seen = 7,
+    /// An event that deletes every key.
+    Truncate = 8,
+    /// A feed's version, as it was before it was overwritten. The first of them is its event.
+    Overwritten = 9,
 }
 
 /// The schema of entries whose other columns are `columns`.

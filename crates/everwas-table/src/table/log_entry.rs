@@ -84,8 +84,8 @@ impl fmt::Display for Operation {
     }
 }
 
-/// What happened to a table's rows. A run of a history counts the first four, and a run of another
-/// kind the last three.
+/// What happened to a table's rows. A run of a history counts the first five. A run of another
+/// kind counts the last three, and an upsert `deleted` too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -95,6 +95,9 @@ pub struct Counts {
     pub closed: u64,
     /// Versions closed because their key went away.
     pub deleted: u64,
+    /// Versions that got other values in place, as those of `overwrite_columns` do.
+    #[serde(default)]
+    pub updated: u64,
     /// Rows of the query that changed nothing.
     pub unchanged: u64,
     /// Rows put into the table.
@@ -137,6 +140,7 @@ impl AddAssign for Counts {
         self.opened += other.opened;
         self.closed += other.closed;
         self.deleted += other.deleted;
+        self.updated += other.updated;
         self.unchanged += other.unchanged;
         self.added += other.added;
         self.removed += other.removed;

@@ -31,14 +31,28 @@ pub struct BatchRecord {
     /// Where its window starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Time>,
-    /// How many rows stood in its window just before it. A batch that comes late is judged by them.
+    /// How many rows stood in its window, or keys in its scopes, just before it. Other batches are
+    /// judged by that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<u64>,
+    /// With `scope_by`, its window in each scope that it has rows for, by the scope's digest.
+    /// Without, it speaks for every scope.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<BTreeMap<String, WindowRecord>>,
     /// What it did to the table's rows.
     pub counts: Counts,
     /// For a batch with no `parts`, the source files that it came from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+}
+
+/// A batch's window in one scope.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WindowRecord {
+    /// Where it starts. `None` if it has no row inside.
+    pub start: Option<Time>,
+    /// How many rows stood in it just before the batch.
+    pub replaced: Option<u64>,
 }
 
 impl BatchRecord {

@@ -92,6 +92,48 @@ pub struct Contents {
     /// The `end` of a model that reads no range of time, once it has had its last run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Time>,
+    /// What a release must know to use the table.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub features: BTreeSet<Feature>,
+    /// What a change feed remembers of the order of its events.
+    #[serde(default, skip_serializing_if = "FeedRecord::is_empty")]
+    pub feed: FeedRecord,
+}
+
+/// Something that a table holds, and that an older release would drop or misread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    /// A feed's versions may differ from the events that opened them, in values or in time.
+    DerivedVersions,
+    /// An upsert's journal has the keys that were deleted.
+    RememberedDeletes,
+    /// The batches of a period overwrite have a window for each scope.
+    ScopedWindows,
+}
+
+/// What a change feed remembers of the order of its events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FeedRecord {
+    /// The times of the truncates in the journal.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub truncates: BTreeSet<Time>,
+    /// The events before this time were applied without `sequence_by`, and stay in order of time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequenced_from: Option<Time>,
+    /// Events up to this time may have been applied with another query, or other lookups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edited_after: Option<Time>,
+    /// Events up to this time may have been applied on Spark, which keeps no record of source rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unseen_until: Option<Time>,
+}
+
+impl FeedRecord {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Contents {
@@ -126,6 +168,12 @@ pub struct FrozenSettings {
     pub time_column: Option<String>,
     /// How a history stores when each version is valid.
     pub validity: Option<Validity>,
+    /// The `scope_by` of a period overwrite. A table may gain one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scope_by: Vec<String>,
+    /// The `sequence_by` of a change feed. A restatement may change it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sequence_by: Vec<String>,
 }
 
 /// A Parquet file of journal entries.

@@ -25,7 +25,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::draft::Draft;
 use super::patch::{self, Patch};
-use super::state::State;
+use super::state::{Feature, State};
 use crate::checksum::{self, Seal};
 use crate::file_names::StateId;
 use crate::storage::Store;
@@ -42,6 +42,9 @@ const PLAIN_BYTES: usize = 4 << 10;
 /// The file that a commit names.
 #[derive(Serialize, Deserialize)]
 struct StateFile<'a> {
+    /// The features that a release must know to use the table.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    requires: BTreeSet<Feature>,
     /// How many commits the chain had before this one.
     number: u64,
     /// The checksum of the version's columns and list of data files.
@@ -172,6 +175,7 @@ pub(super) fn write(draft: &Draft<'_>, id: StateId, listing: u32) -> Result<Vec<
     }
     let dropped = &side_paths(&base.state) - &side_paths(&draft.state);
     let file = StateFile {
+        requires: draft.state.contents.features.clone(),
         number,
         listing,
         dropped: dropped.into_iter().collect(),
@@ -191,7 +195,6 @@ fn side_paths(state: &State) -> BTreeSet<String> {
 
 /// Parses a state file, unless it is damaged or asks for more than this release knows.
 fn open<'a>(store: &Store, path: &str, bytes: &'a [u8]) -> Result<StateFile<'a>> {
-    /// The features that a release must know to use the table. There are none so far.
     #[derive(Deserialize)]
     struct Features {
         #[serde(default)]
@@ -201,7 +204,8 @@ fn open<'a>(store: &Store, path: &str, bytes: &'a [u8]) -> Result<StateFile<'a>>
     if !SEAL.is_intact(bytes) {
         return Err(store.wrong_checksum(path));
     }
-    let Features { requires } = parse(store, path, bytes)?;
+    let Features { mut requires } = parse(store, path, bytes)?;
+    requires.retain(|name| serde_json::from_value::<Feature>(name.as_str().into()).is_err());
     if !requires.is_empty() {
         return Err(Error::table(format!(
             "`{store}` uses features that this everwas does not know: {}",

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_rules::batches::BatchStats;
 use everwas_rules::time::Time;
+use everwas_table::WindowRecord;
 
-use crate::report::{Counts, TimeRange};
+use crate::report::{Counts, ScopeReport, TimeRange};
 
 #[derive(Default)]
 pub(crate) struct Outcome {
@@ -23,8 +24,12 @@ pub(crate) struct Applied {
     pub counts: Counts,
     /// Where its window starts, if it has one.
     pub start: Option<Time>,
-    /// How many rows stood in its window just before it.
+    /// How many rows stood in its window, or keys in its scopes, just before it.
     pub replaced: Option<u64>,
+    /// With `scope_by`, its window in each scope, by the scope's digest.
+    pub windows: Option<BTreeMap<String, WindowRecord>>,
+    /// What it supplied to each of those.
+    pub scopes: Vec<ScopeReport>,
     /// The part of its window that no later batch covers.
     pub supplied: Option<TimeRange>,
 }

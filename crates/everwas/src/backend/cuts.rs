@@ -57,25 +57,25 @@ impl Cuts {
         (place == self.place(last)).then_some(self.starts[place])
     }
 
-    /// Counts `values` by their stretch, leaving out NULL and any time before `earliest`.
-    pub(super) fn count(&self, values: &ArrayRef, earliest: Time) -> Result<RowsByStretch> {
-        let mut counts = vec![0; self.starts.len()];
+    /// The start of the stretch of each of `values`, unless it is NULL.
+    pub(super) fn stretches(&self, values: &ArrayRef) -> Result<Vec<Option<Time>>> {
         if let Some(texts) = &self.texts {
             let values = types::convert(values, &DataType::Utf8View).or_bug()?;
-            for value in values.as_string_view().iter().flatten() {
-                counts[texts.partition_point(|start| start.as_str() <= value) - 1] += 1;
-            }
-        } else {
-            // NULL comes as the least time.
-            let earliest = earliest.max(Time::MIN.plus_micros(1)).micros();
-            for same in times::micros(values)?.chunk_by(|a, b| a == b) {
-                if same[0] >= earliest {
-                    counts[self.place(Time::from_micros(same[0]))] += same.len() as u64;
-                }
-            }
+            let place = |value| texts.partition_point(|start| start.as_str() <= value) - 1;
+            let values = values.as_string_view().iter();
+            return Ok(values.map(|it| Some(self.starts[place(it?)])).collect());
         }
-        let stretches = self.starts.iter().copied().zip(counts);
-        Ok(stretches.filter(|(_, rows)| *rows > 0).collect())
+        // NULL comes as the least time.
+        let times = times::micros(values)?;
+        let times = times.iter().copied().map(Time::from_micros);
+        Ok(times
+            .map(|it| (it != Time::MIN).then(|| self.stretch_of(it)))
+            .collect())
+    }
+
+    /// The start of the stretch that holds `time`.
+    pub(super) fn stretch_of(&self, time: Time) -> Time {
+        self.starts[self.place(time)]
     }
 
     /// The number of the stretch that holds `time`.

@@ -1,11 +1,15 @@
 //! The errors that both back ends give, in the same words.
 
+use std::collections::BTreeSet;
+
 use everwas_core::error::{Error, Result};
 use everwas_rules::time::Time;
 use everwas_table::Store;
 
+use super::scopes::MAX_SCOPES;
 use crate::attempt::batches::BatchFiles;
 use crate::attempt::context::RunContext;
+use crate::schema::bound::BoundModel;
 use crate::words::{counted, listed};
 
 /// The error for rows of `files` in which the ingest `column` is NULL.
@@ -75,6 +79,65 @@ pub(super) fn conflict(
         "fix the source or the `unique_key`, or add `dedupe_by EXPR` so that the row with the \
          greatest value wins"
     })
+}
+
+/// What the rows of a [`conflict`] in an upsert share.
+pub(super) fn same_rank(bound: &BoundModel) -> &'static str {
+    if bound.sequence.is_empty() {
+        "key"
+    } else {
+        "key and sequence"
+    }
+}
+
+/// The error for `count` cases of different events that have one key, place in the order, and rank.
+pub(super) fn tied_events(context: &RunContext<'_>, count: usize, examples: Vec<String>) -> Error {
+    let what = if context.bound.sequence.is_empty() {
+        "key and time"
+    } else {
+        "key and sequence"
+    };
+    conflict(context, "the query", what, count, examples)
+}
+
+/// Fails if a restatement would drop the events of these times, unless the user allows that.
+pub(super) fn check_not_purged(context: &RunContext<'_>, times: &BTreeSet<Time>) -> Result<()> {
+    if times.is_empty() || context.options.allow_missing {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "cannot restate: the source has lost events of {}",
+        listed(times)
+    ))
+    .with_hint(
+        "put them back, restate from a later time, or pass `--allow-missing` to go on without them",
+    ))
+}
+
+/// The error for `count` events that may be corrections or not. The first has this key and time.
+pub(super) fn doubted_corrections(
+    context: &RunContext<'_>,
+    count: u64,
+    key: &str,
+    time: Time,
+) -> Error {
+    Error::refused(format!(
+        "the query gives other values for {} that the table has, such as that of {key} at {time}, \
+         and the cause may be an edit or a lookup rather than a correction",
+        counted(count, "event"),
+    ))
+    .with_hint(format!(
+        "put the query back, pass `--force` to take them for corrections, or run `{}`",
+        context.restate_command(time, false)
+    ))
+}
+
+/// The error for a batch that has more scopes than a table keeps windows for.
+pub(super) fn too_many_scopes() -> Error {
+    Error::input(format!(
+        "`scope_by` has over {MAX_SCOPES} values in one batch"
+    ))
+    .with_hint("it should name who delivers, such as a store, and not what a row is about")
 }
 
 pub(super) fn two_open_versions(key: &str) -> Error {

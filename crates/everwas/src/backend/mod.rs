@@ -8,14 +8,15 @@
 pub(crate) mod checksum;
 pub(crate) mod cuts;
 pub(crate) mod errors;
+pub(crate) mod feeds;
 pub(crate) mod files;
 pub(crate) mod local;
 pub(crate) mod period;
+pub(crate) mod scopes;
 pub(crate) mod spark;
 pub(crate) mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
@@ -29,9 +30,11 @@ use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, W
 
 use self::cuts::{Cuts, RowsByStretch};
 use self::period::Period;
+use self::scopes::Scopes;
 use self::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
-    RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
+    Appended, Clearing, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Removed,
+    Replacement, RowsByFile, SnapshotPass, StoredComparison, Survey, Upserted, WindowLoad,
+    WindowRequest,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
@@ -116,25 +119,34 @@ pub(crate) trait Backend: Sync {
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Upserted>;
 
-    /// Finds the rows of `files` whose time `column` is in one of `ranges`, and the days that they
-    /// are of.
+    /// Takes back the batches of `redo`, and gives each key its greatest row by sequence and batch. If
+    /// that is a delete, the key leaves the table and the journal remembers it.
+    fn ranked_upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted>;
+
+    /// Finds the rows of `files` that are to be cleared, and counts them for each scope.
     fn find_times(
         &self,
         bound: &BoundModel,
-        column: usize,
-        ranges: &[RangeInclusive<Time>],
+        clearing: Clearing<'_>,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<(Deletions, BTreeSet<Time>)>;
+    ) -> Result<(Deletions, Vec<Removed>)>;
 
-    /// Counts the live rows of `files` in each stretch of time.
+    /// Counts the live rows of `files` in each scope and stretch of time.
     fn count_by_stretch(
         &self,
         bound: &BoundModel,
         cuts: &Cuts,
+        scopes: &Scopes,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<RowsByStretch>;
+    ) -> Result<Vec<RowsByStretch>>;
 
     /// Counts the rows of each of these batches, and those that its partitions had just before it:
     /// in an earlier one of them, or in the draft without the batches of `redo`.
@@ -173,23 +185,20 @@ pub(crate) trait Backend: Sync {
         draft: &Draft<'_>,
     ) -> AttemptResult<PeriodLoad>;
 
-    /// Takes each batch with the start of its window, and gives it with its first time in `column`
-    /// from then on.
-    fn first_rows(
+    /// Takes each batch with the start of its window, and finds the scopes in which it has a time in
+    /// `column`.
+    fn survey(
         &self,
         source: BatchSource<'_>,
         column: usize,
         starts: &[(Time, Time)],
-    ) -> AttemptResult<Vec<(Time, Option<Time>)>>;
+    ) -> AttemptResult<Survey>;
 
-    /// Writes the rows whose time `column` their batch owns, each day to files of its own. It also
-    /// counts each batch's rows between the `cuts`.
+    /// Writes the rows whose time their batch owns, each day to files of its own.
     fn load_windows(
         &self,
         source: BatchSource<'_>,
-        column: usize,
-        windows: &[BatchWindow],
-        cuts: &Cuts,
+        request: &WindowRequest<'_>,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad>;
 

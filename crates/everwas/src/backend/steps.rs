@@ -9,7 +9,8 @@ use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
 use everwas_table::{Deletions, Written};
 
-use super::cuts::RowsByStretch;
+use super::cuts::{Cuts, RowsByStretch, add_up};
+use super::scopes::Scopes;
 use crate::attempt::outcome::Outcome;
 use crate::schema::change::ChangeDetector;
 use crate::schema::spelling::Respelling;
@@ -110,9 +111,39 @@ pub(crate) struct PeriodLoad {
     pub null_rows: u64,
 }
 
-/// Which rows of a batch count.
+/// The rows that a step takes out of one scope.
+#[derive(Clone, Default)]
+pub(crate) struct Removed {
+    pub rows: u64,
+    /// The days that lose rows.
+    pub days: BTreeSet<Time>,
+}
+
+/// The times to take out of each scope.
+#[derive(Clone, Copy)]
+pub(crate) struct Clearing<'a> {
+    pub scopes: &'a Scopes,
+    /// The position of the time column.
+    pub column: usize,
+    /// For each scope, ranges that rise and do not overlap.
+    pub ranges: &'a [Vec<RangeInclusive<Time>>],
+}
+
+/// What a batch has for one scope, in rows that have a time.
+#[derive(Clone, Default)]
+pub(crate) struct ScopeRows {
+    /// The scope's values, as messages show them.
+    pub label: String,
+    /// The earliest time inside the batch's window.
+    pub first: Option<Time>,
+}
+
+/// What batches have, by their time and a scope's digest.
+pub(crate) type Survey = BTreeMap<(Time, String), ScopeRows>;
+
+/// Which rows of a batch count in one scope.
+#[derive(Clone)]
 pub(crate) struct BatchWindow {
-    pub batch: Time,
     /// Where its window starts.
     pub start: Time,
     /// The time before which its rows are ignored: `start`, unless it is a full first batch.
@@ -121,17 +152,48 @@ pub(crate) struct BatchWindow {
     pub owned: Option<RangeInclusive<Time>>,
 }
 
-/// What loading some batches found and wrote.
-#[derive(Default)]
-pub(crate) struct WindowLoad {
-    pub batch_stats: Vec<(Time, BatchStats)>,
+/// What to load of some batches.
+pub(crate) struct WindowRequest<'a> {
+    pub scopes: &'a Scopes,
+    /// The position of the time column.
+    pub column: usize,
+    /// By a batch's time and a scope's number. A row that has none is left out.
+    pub windows: BTreeMap<(Time, usize), BatchWindow>,
+    pub times: Vec<Time>,
+    /// The times between which each batch's rows are counted.
+    pub cuts: Cuts,
+}
+
+/// What loading some batches found in one scope.
+#[derive(Clone, Default)]
+pub(crate) struct ScopeLoad {
     /// How many rows each batch added.
-    pub added: Vec<u64>,
+    pub added: BTreeMap<Time, u64>,
     /// Each batch's rows in its window, whether or not a later batch overwrites them.
     pub delivered: BTreeMap<Time, RowsByStretch>,
     /// The days that have rows in a batch that a later one overwrites.
     pub overwritten: BTreeSet<Time>,
     pub filled: BTreeSet<Time>,
+}
+
+impl ScopeLoad {
+    /// Counts some rows of a batch that are in its window, and of one day and stretch.
+    pub(super) fn add(&mut self, batch: Time, day: Time, stretch: Time, is_owned: bool, rows: u64) {
+        add_up(self.delivered.entry(batch).or_default(), [(stretch, rows)]);
+        if is_owned {
+            *self.added.entry(batch).or_default() += rows;
+            self.filled.insert(day);
+        } else {
+            self.overwritten.insert(day);
+        }
+    }
+}
+
+/// What loading some batches found and wrote.
+#[derive(Default)]
+pub(crate) struct WindowLoad {
+    pub batch_stats: Vec<(Time, BatchStats)>,
+    pub scopes: Vec<ScopeLoad>,
     pub early_rows: u64,
     pub null_rows: u64,
     pub written: Written,
@@ -156,7 +218,7 @@ pub(crate) struct DayOfDeletes {
 /// What a pass over snapshots found and wrote.
 pub(crate) struct SnapshotPass {
     pub outcome: Outcome,
-    /// How many keys were open before each snapshot.
+    /// How many of the keys that it speaks for were open before each snapshot.
     pub open_before: Vec<u64>,
     /// The days on which a deleted key's version was dropped.
     pub uncovered_days: BTreeSet<Time>,

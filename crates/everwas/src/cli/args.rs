@@ -293,6 +293,15 @@ pub(super) struct Track {
     /// The columns that identify a row; leave it out to see which are unique
     #[arg(long, value_name = "COL[,COL]")]
     pub key: Vec<String>,
+    /// Columns that are stored, but open no version when they change
+    #[arg(long, value_name = "COL[,COL]")]
+    pub except: Vec<String>,
+    /// Columns whose new values replace the old in the open version (Type 1)
+    #[arg(long, value_name = "COL[,COL]")]
+    pub overwrite: Vec<String>,
+    /// Columns that say which part of the table an export is of, such as its store
+    #[arg(long, value_name = "COL[,COL]")]
+    pub scope: Vec<String>,
     /// The model's name [default: history. and the name of the export]
     #[arg(long, value_name = "SCHEMA.TABLE")]
     pub name: Option<String>,

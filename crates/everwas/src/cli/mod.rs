@@ -364,6 +364,7 @@ fn log(
         "last_batch",
         "sources",
         "undone",
+        "updated",
     ];
     if is_for_people {
         // Each kind uses only some of the columns.

@@ -1,13 +1,15 @@
 //! Reports in words.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use everwas::{BatchReport, Counts, LogEntry, ModelReport, Status};
+use everwas::{BatchReport, Counts, LogEntry, ModelReport, ScopeReport, Status};
 use indicatif::HumanBytes;
 
 /// Beyond this many, a line for each batch would bury the rest.
 const LISTED_BATCHES: usize = 12;
+const LISTED_SCOPES: usize = 8;
 
 /// One argument, as a shell must be given it.
 fn argument(text: &str) -> String {
@@ -78,7 +80,10 @@ pub(super) fn run(report: &ModelReport) -> String {
     match report.batches.as_slice() {
         [first, .., last]
             if report.batches.len() > LISTED_BATCHES
-                && report.batches.iter().all(|batch| batch.supplied.is_none()) =>
+                && report
+                    .batches
+                    .iter()
+                    .all(|batch| batch.supplied.is_none() && batch.scopes.is_empty()) =>
         {
             let _ = write!(
                 text,
@@ -118,6 +123,7 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
         opened,
         closed,
         deleted,
+        updated,
         unchanged,
         added,
         removed,
@@ -132,12 +138,14 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
     };
     if is_history(report) {
         format!(
-            "{opened} opened, {closed} closed, {deleted} deleted, {unchanged} unchanged{}",
+            "{opened} opened, {closed} closed, {deleted} deleted{}, {unchanged} unchanged{}",
+            unless_zero(updated, "updated"),
             unless_zero(removed, "taken back")
         )
     } else {
         format!(
-            "{added} added, {removed} removed{}",
+            "{added} added, {removed} removed{}{}",
+            unless_zero(deleted, "deleted"),
             unless_zero(unchanged, "unchanged")
         )
     }
@@ -150,9 +158,38 @@ fn batch(report: &ModelReport, batch: &BatchReport) -> String {
             "supplied {range}; rows kept: {} of {}",
             batch.counts.added, batch.rows
         ),
+        None if !batch.scopes.is_empty() => format!(
+            "rows kept: {} of {}{}",
+            batch.counts.added,
+            batch.rows,
+            scopes(&batch.scopes)
+        ),
+        None if batch.counts.deleted > 0 => format!(
+            "rows kept: {} of {}; keys deleted: {}",
+            batch.counts.added, batch.rows, batch.counts.deleted
+        ),
         None if batch.counts.added == 0 => "superseded by later batches".to_owned(),
         None => format!("rows kept: {} of {}", batch.counts.added, batch.rows),
     }
+}
+
+/// A line for each range of time that a batch supplied, with the scopes that it did so for.
+fn scopes(scopes: &[ScopeReport]) -> String {
+    let mut by_range = BTreeMap::<_, Vec<_>>::new();
+    for scope in scopes {
+        let range = scope.supplied.map(|range| format!("supplied {range}"));
+        let range = range.unwrap_or_else(|| "supplied nothing".to_owned());
+        by_range.entry(range).or_default().push(&*scope.scope);
+    }
+    let mut text = String::new();
+    for (range, mut names) in by_range {
+        let more = names.split_off(names.len().min(LISTED_SCOPES)).len();
+        let _ = write!(text, "\n    {range} for {}", names.join(", "));
+        if more > 0 {
+            let _ = write!(text, " and {more} more");
+        }
+    }
+    text
 }
 
 pub(super) fn undo(report: &ModelReport) -> String {

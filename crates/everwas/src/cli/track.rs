@@ -9,7 +9,11 @@ use super::terminal::Stdout;
 use super::{Cli, Failure, print_json, progress, show, summary};
 
 pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
-    let mut export = Export::new(&args.path).key(&args.key);
+    let mut export = Export::new(&args.path)
+        .key(&args.key)
+        .except(&args.except)
+        .overwrite(&args.overwrite)
+        .scope(&args.scope);
     if let Some(name) = &args.name {
         export = export.name(name);
     }

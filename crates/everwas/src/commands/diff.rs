@@ -13,11 +13,14 @@ use everwas_rules::names;
 use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
 use everwas_sql::validity::{holds_at, in_grain, is_open, time_sql};
+use everwas_table::journal::TIME;
 
 use super::plan::Change;
 use crate::output::{Format, Highlight, RowWriter};
 use crate::project::Project;
 use crate::reading::history::{StoredHistory, with_history};
+use crate::reading::keyed::{Keyed, alias};
+use crate::reading::overwritten::{self, OVERWRITTEN, is_overwritten};
 use crate::reading::versions::VersionRows;
 
 const OWN_COLUMNS: [&str; 4] = ["change", "column", "before", "after"];
@@ -36,7 +39,8 @@ impl Project {
     ///
     /// The columns are `change`, those of the key, `column`, `before` and `after`. A key that was
     /// `added` or `removed` takes one row, and one that `changed` takes one for each column that
-    /// differs.
+    /// differs. The ingest column is left out. In a history of snapshots, an overwritten column
+    /// has the value that it had at each time.
     ///
     /// ```
     /// # use everwas::{Format, Project, RunOptions};
@@ -70,9 +74,13 @@ impl Project {
     ) -> Result<()> {
         with_history(self, model, |history| {
             let keyed = &history.keyed;
-            let query = history
-                .keyed
-                .plan(&history.engine.session, &sql(&history, from, to))?;
+            let engine = history.engine;
+            let _scratch = engine.backend.work_in(&history.table.store.location);
+            let query =
+                match overwritten::session(engine, history.model, history.table, from.min(to))? {
+                    Some(session) => keyed.plan(&session, &with_overwritten(&history, from, to))?,
+                    None => keyed.plan(&engine.session, &sql(&history, from, to))?,
+                };
             let text = |name: &str| Field::new(name, DataType::Utf8View, true);
             let mut fields = OWN_COLUMNS.map(text).to_vec();
             for (index, part) in keyed.key.iter().enumerate() {
@@ -89,7 +97,7 @@ impl Project {
             VersionRows::read(keyed, &query, |versions, keys| {
                 let lines: Vec<_> = keys
                     .iter()
-                    .flat_map(|key| lines(versions, &keyed.data, key))
+                    .flat_map(|key| lines(versions, keyed, key))
                     .collect();
                 let rows: UInt32Array = lines.iter().map(|line| rows::number(line.row)).collect();
                 let changes =
@@ -152,7 +160,64 @@ fn sql(
     )
 }
 
-fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> Vec<DiffLine> {
+/// Like [`sql`], with the values that overwritten columns had at each time. Those are in the first
+/// row of the version that was overwritten later.
+fn with_overwritten(history: &StoredHistory<'_>, from: Time, to: Time) -> String {
+    let StoredHistory {
+        keyed, validity, ..
+    } = history;
+    let parts = keyed.key.len();
+    let start = parts + keyed.data.len();
+    let same = |other: &str| {
+        let is_same = |name| format!("(held.{name} IS NOT DISTINCT FROM {other}.{name})");
+        let all: Vec<_> = keyed.order().map(alias).map(is_same).collect();
+        all.join(" AND ")
+    };
+    let first_after = |time: Time| {
+        format!(
+            "(SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY {} ORDER BY {TIME}) AS place \
+             FROM (SELECT {}, {TIME} FROM {OVERWRITTEN} WHERE {} > {}) AS later) AS numbered WHERE \
+             place = 1)",
+            keyed.order_list(),
+            keyed.select("true"),
+            quoted(&validity.valid_to_name),
+            in_grain(validity, &time_sql(time))
+        )
+    };
+    let item = |index: usize| {
+        let name = alias(index);
+        let column = index.checked_sub(parts).and_then(|at| keyed.data.get(at));
+        if column.is_some_and(|column| is_overwritten(history.model, column)) {
+            format!("CASE WHEN old.place = 1 THEN old.{name} ELSE held.{name} END AS {name}")
+        } else {
+            format!("held.{name}")
+        }
+    };
+    let items = (0..start + 2).map(item).collect::<Vec<_>>().join(", ");
+    let flag = alias(start + 2);
+    let side = |time: Time, other: Time, is_after: bool| {
+        format!(
+            "SELECT {items}, {is_after} AS {flag} FROM (SELECT {} FROM {} WHERE {}) AS held LEFT JOIN \
+             {} AS old ON {} LEFT JOIN {} AS touched ON {} WHERE NOT held.{flag} OR touched.place = 1",
+            keyed.select(&holds_at(validity, &time_sql(other))),
+            keyed.table,
+            holds_at(validity, &time_sql(time)),
+            first_after(time),
+            same("old"),
+            first_after(from.min(to)),
+            same("touched")
+        )
+    };
+    format!(
+        "{} UNION ALL {} ORDER BY {}",
+        side(from, to, false),
+        side(to, from, true),
+        keyed.order_list()
+    )
+}
+
+fn lines(versions: &VersionRows<'_>, keyed: &Keyed<'_>, key: &Range<usize>) -> Vec<DiffLine> {
+    let columns = &keyed.data;
     let side = |is_after: bool| key.clone().find(|row| versions.flag(*row) == is_after);
     let whole = |change| {
         vec![DiffLine {
@@ -172,7 +237,11 @@ fn lines(versions: &VersionRows<'_>, columns: &[String], key: &Range<usize>) -> 
                     versions.text(after, column),
                 ],
             };
-            versions.differences(before, after).map(line).collect()
+            let differing = versions.differences(before, after);
+            differing
+                .filter(|column| !keyed.is_ingest(&columns[*column]))
+                .map(line)
+                .collect()
         }
         (None, _) => whole(Change::Added),
         (_, None) => whole(Change::Removed),

@@ -14,8 +14,8 @@ use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::Backend;
 
-/// Whether the run looks. It does not if `dedupe_by` says which row holds, and a row that one file
-/// lacks means nothing.
+/// Whether the run looks. It does not if `dedupe_by` or `sequence_by` says which row holds, and a
+/// row that one file lacks means nothing.
 fn is_checked(context: &RunContext<'_>) -> bool {
     let delivery = context
         .model
@@ -24,7 +24,8 @@ fn is_checked(context: &RunContext<'_>) -> bool {
         .map(|history| &history.delivery);
     let deletes =
         matches!(delivery, Some(Delivery::Snapshots(rules)) if rules.invalidate_hard_deletes);
-    !context.options.force && (context.bound.dedupe_by.is_none() || deletes)
+    let is_ranked = context.bound.dedupe_by.is_some() || !context.bound.sequence.is_empty();
+    !context.options.force && (!is_ranked || deletes)
 }
 
 /// Whether the keys of a batch's files must be compared. Only a run that has found or expects

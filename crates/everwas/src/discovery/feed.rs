@@ -10,11 +10,13 @@ use super::known::{has_other_basis, is_known, source_record};
 use crate::attempt::batches::FeedPlan;
 use crate::attempt::context::RunContext;
 
-/// The files to read, and what else to do. It records the files in `contents`.
+/// The files to read, and what else to do. It records the files in `contents`. `last_event` is a
+/// time that no stored event is after.
 pub(super) fn plan(
     context: &RunContext<'_>,
     before: &SourceRecord,
     contents: &mut Contents,
+    last_event: Option<Time>,
     restate_from: Option<Time>,
 ) -> (Vec<usize>, FeedPlan) {
     let files = context.files();
@@ -35,6 +37,14 @@ pub(super) fn plan(
     let is_converted =
         |file: &usize| !was_read(file) && stems.contains(file_stem(&files[*file].name));
     let is_other = has_other_basis(context, before);
+    let record = &mut contents.feed;
+    if is_other && !before.is_blank() {
+        record.edited_after = last_event;
+    }
+    if let (Some(edited), Some(from)) = (&mut record.edited_after, restate_from) {
+        *edited = from.plus_micros(-1).min(*edited);
+    }
+    let unseen = record.edited_after.min(record.unseen_until);
     let doubts_before = if (is_known_by_values && is_other) || unread.iter().any(is_converted) {
         Some(Time::MAX)
     } else if has_driver && !contents.has_seen_all && (is_other || context.may_have_lookups()) {
@@ -53,7 +63,7 @@ pub(super) fn plan(
         FeedPlan {
             restate_from,
             unrecorded,
-            doubts_before,
+            doubts_before: doubts_before.max(unseen.map(|until| until.plus_micros(1))),
         },
     )
 }

@@ -18,7 +18,7 @@ use super::{drift, exports, feed, files, known, left_out, replay};
 use crate::attempt::batches::{BatchFiles, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
-use crate::backend::Backend;
+use crate::backend::{Backend, feeds};
 
 /// Which batches a run applies, and which it takes back first.
 #[derive(Default)]
@@ -57,6 +57,9 @@ impl BatchPlan {
         draft: &mut Draft<'_>,
         restate_from: Option<Time>,
     ) -> AttemptResult<Self> {
+        let is_feed = context.model.kind.feed().is_some();
+        let events = is_feed.then(|| feeds::event_times(context.bound, draft));
+        let last_event = events.flatten().map(|times| *times.end());
         let contents = &mut draft.state.contents;
         if let Some(from) = restate_from {
             check_restatable(context.model, false)?;
@@ -69,6 +72,7 @@ impl BatchPlan {
             return Ok(Self::without_ingest_column(
                 context,
                 contents,
+                last_event,
                 restate_from,
             )?);
         }
@@ -257,6 +261,7 @@ impl BatchPlan {
     fn without_ingest_column(
         context: &RunContext<'_>,
         contents: &mut Contents,
+        last_event: Option<Time>,
         restate_from: Option<Time>,
     ) -> Result<Self> {
         let rows = context.query.estimated_rows().unwrap_or(0);
@@ -266,7 +271,8 @@ impl BatchPlan {
         match context.model.kind.traits().run_record {
             RunRecord::SourceFiles => {
                 let unread;
-                (unread, plan.feed) = feed::plan(context, &before, contents, restate_from);
+                (unread, plan.feed) =
+                    feed::plan(context, &before, contents, last_event, restate_from);
                 plan.batch_files = BatchFiles::single(context.time, unread, rows);
                 let awaits_lookups =
                     context.driver().is_none() && before.lookups != contents.source.lookups;

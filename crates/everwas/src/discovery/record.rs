@@ -77,6 +77,8 @@ pub(crate) fn record(
             counts,
             start,
             replaced,
+            windows,
+            scopes,
             supplied,
         } = applied;
         reports.push(BatchReport {
@@ -84,6 +86,7 @@ pub(crate) fn record(
             rows: stats.rows,
             counts,
             supplied,
+            scopes,
         });
         contents.left_out.remove(&time);
         let record = contents.batches.entry(time).or_default();
@@ -106,6 +109,7 @@ pub(crate) fn record(
                 basis: Some(basis.clone()),
                 start,
                 replaced,
+                scopes: windows,
                 counts,
                 ..BatchRecord::default()
             };
@@ -148,6 +152,7 @@ fn record_run(context: &RunContext<'_>, outcome: Outcome, contents: &mut Content
         }
         let record = BatchRecord {
             applied: applied.stats,
+            replaced: applied.replaced,
             counts,
             ..BatchRecord::default()
         };

@@ -18,7 +18,7 @@ pub(super) fn apply(work: Work<'_>, draft: &mut Draft<'_>) -> AttemptResult<Outc
         let mut removed = 0;
         if let Some(column) = context.bound.ingest {
             let redone: Vec<_> = plan.redo.iter().map(|time| *time..=*time).collect();
-            removed = remove_times(work, column, &redone, draft)?.rows;
+            removed = remove_times(work, column, redone, draft)?;
         }
         outcome = add_batches(work, &plan.apply, &plan.apply, draft)?;
         outcome.counts.removed = removed;

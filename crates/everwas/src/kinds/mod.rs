@@ -13,7 +13,7 @@ mod remove;
 mod snapshots;
 mod time_range;
 mod upsert;
-mod window;
+pub(crate) mod window;
 mod work;
 
 use everwas_core::error::Error;
@@ -61,7 +61,7 @@ pub(crate) fn apply(
         Kind::History(history) => match &history.delivery {
             Delivery::Snapshots(rules) => snapshots::apply(work, *rules, draft)?,
             // Events need no plan: each is put in its place by its own time.
-            Delivery::Events { .. } => backend.apply_events(source, &plan.feed, draft)?,
+            Delivery::Events(_) => backend.apply_events(source, &plan.feed, draft)?,
         },
     };
     match context
@@ -70,8 +70,11 @@ pub(crate) fn apply(
         .history()
         .map(|history| &history.delivery)
     {
-        Some(Delivery::Snapshots(_)) => guards::future::check_rows(work, draft)?,
-        Some(Delivery::Events { .. }) => {
+        Some(Delivery::Snapshots(_)) => {
+            guards::future::check_rows(work, draft)?;
+            guards::future::check_deletes(work, draft)?;
+        }
+        Some(Delivery::Events(_)) => {
             guards::future::check_rows(work, draft)?;
             guards::future::check_events(work, draft)?;
             guards::feed::check_deletes(work, draft)?;

@@ -172,9 +172,12 @@ fn pass(
             .with_hint("it should hold the time of a whole delivery, not of each row")
             .into());
     }
-    let passed = work
+    let mut passed = work
         .backend
         .apply_snapshots(work.source, rules, times, is_first, draft)?;
+    for (batch, open) in passed.outcome.batches.values_mut().zip(&passed.open_before) {
+        batch.replaced = (!context.bound.scope.is_empty()).then_some(*open);
+    }
     if let Some(refused) = first_refused(work, &passed, outcome, draft) {
         return Err(explain(work, rules, &refused, passed, is_first, draft)?.into());
     }

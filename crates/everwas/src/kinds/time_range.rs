@@ -47,7 +47,7 @@ pub(super) fn apply(
     let before = draft.live_rows();
     if let Some(grain) = times::grain(bound.data.field(column).data_type()) {
         let range = grain.cut(interval.start)..=grain.last_instant(interval.last());
-        remove_times(work, column, &[range], draft)?;
+        remove_times(work, column, vec![range], draft)?;
     } else {
         // The statistics of text or numbers do not say which times a file holds.
         let deletions = backend.find_period(bound, &period, draft)?;

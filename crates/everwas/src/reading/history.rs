@@ -11,11 +11,14 @@ use super::keyed::Keyed;
 use crate::engine;
 use crate::engine::Engine;
 use crate::options::RunOptions;
-use crate::project::Project;
+use crate::project::{Project, ProjectModel};
+use everwas_table::Table;
 
 /// A history that has a table.
 pub(crate) struct StoredHistory<'a> {
     pub engine: &'a Engine<'a>,
+    pub model: &'a ProjectModel,
+    pub table: &'a Table,
     pub keyed: Keyed<'a>,
     pub validity: &'a Validity,
     pub schema: &'a Schema,
@@ -30,10 +33,13 @@ pub(crate) fn with_history<T: Send>(
     let model = project.find_model(model)?.sound()?;
     let validity = validity_of(model)?;
     engine::with(project, &RunOptions::default(), &|_| {}, |engine| {
-        let schema = &engine.described_table(model)?.schema;
+        let table = &engine.described_table(model)?;
+        let schema = &table.schema;
         let _span = info_span!("answer").entered();
         work(StoredHistory {
             engine,
+            model,
+            table,
             keyed: Keyed::new(model, schema),
             validity,
             schema,

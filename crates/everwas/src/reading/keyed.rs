@@ -36,6 +36,12 @@ pub(crate) struct Keyed<'a> {
 
 impl<'a> Keyed<'a> {
     pub(crate) fn new(model: &'a ProjectModel, schema: &Schema) -> Self {
+        let key = model.definition.kind.key();
+        Self::by(model, schema, key.map_or(&[], |key| &key.parts))
+    }
+
+    /// Like [`Self::new`], with other `parts` in the place of the key's.
+    pub(crate) fn by(model: &'a ProjectModel, schema: &Schema, parts: &[Fragment]) -> Self {
         let model = &model.definition;
         let columns = || schema.fields().iter().map(|field| field.name());
         let part = |(index, part): (usize, &Fragment)| match part
@@ -60,14 +66,7 @@ impl<'a> Keyed<'a> {
         };
         Self {
             table: table_sql(&model.name),
-            key: model
-                .kind
-                .key()
-                .iter()
-                .flat_map(|key| &key.parts)
-                .enumerate()
-                .map(part)
-                .collect(),
+            key: parts.iter().enumerate().map(part).collect(),
             data: columns().filter(|name| !is_added(name)).cloned().collect(),
             validity,
             ingest_column: model.ingest_column.as_ref(),
@@ -147,7 +146,7 @@ impl<'a> Keyed<'a> {
     }
 }
 
-/// No table has a column of this name.
-fn alias(index: usize) -> String {
+/// The name of an item of [`Keyed::select`]. No table has such a column.
+pub(crate) fn alias(index: usize) -> String {
     format!("_everwas_{index}")
 }

@@ -2,4 +2,5 @@
 
 pub(crate) mod history;
 pub(crate) mod keyed;
+pub(crate) mod overwritten;
 pub(crate) mod versions;

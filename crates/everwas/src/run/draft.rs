@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
-use super::{audits, auto_compaction, old_names, query, sources, to_text};
+use super::{audits, auto_compaction, features, old_names, query, sources, to_text};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptError, AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
@@ -102,6 +102,7 @@ impl<'a> Run<'a> {
         }
         let (now, before) = (&drafted.draft.state.contents, &table.state.contents);
         has_news |= now.seen != before.seen || now.renamed_columns != before.renamed_columns;
+        has_news |= frozen::has_other_sequence(&model.definition, table);
         self.audit(&mut drafted, &stored)?;
 
         let Drafted {
@@ -150,6 +151,9 @@ impl<'a> Run<'a> {
         draft.schema = columns.table.clone();
         let contents = &mut draft.state.contents;
         contents.frozen = Some(frozen::of(&self.model.definition));
+        contents
+            .features
+            .extend(features::of(&self.model.definition));
         contents.gone_columns.clone_from(&columns.gone);
         contents.untyped_columns.clone_from(&columns.untyped);
         contents.renamed_columns = renamed::all(&self.model.definition, self.table);
@@ -170,12 +174,24 @@ impl<'a> Run<'a> {
                 to_text::record(self.engine, run, columns, bound, &mut draft)?;
             }
         }
+        features::settle_sequence(
+            &self.model.definition,
+            bound,
+            self.takes_back_from(),
+            &mut draft,
+        )?;
         Ok(Drafted {
             draft,
             report: ModelReport::new(self.model, Status::Unchanged),
             warnings,
             note: None,
         })
+    }
+
+    /// The time from which batches or events are taken back. A model that reads ranges is restated by
+    /// reading those again instead.
+    fn takes_back_from(&self) -> Option<Time> {
+        self.restate_from.filter(|_| self.due.is_none())
     }
 
     /// The query for a range of time after the first.
@@ -203,12 +219,7 @@ impl<'a> Run<'a> {
             ..
         } = drafted;
         let backend = self.engine.backend.as_ref();
-        // A model that reads ranges is restated by reading those again, not by taking back batches.
-        let restate_from = if self.due.is_some() {
-            None
-        } else {
-            self.restate_from
-        };
+        let restate_from = self.takes_back_from();
         sources::check_lookups(&context)?;
         to_text::check_cells(&context, self.model, self.table)?;
         let mut plan = info_span!("discover")

@@ -6,6 +6,7 @@
 mod audits;
 pub(crate) mod auto_compaction;
 mod draft;
+mod features;
 mod intervals;
 pub(crate) mod invariants;
 mod key_widening;

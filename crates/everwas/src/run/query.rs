@@ -46,7 +46,7 @@ pub(crate) fn plan(
     let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
     let text = text_columns(model, table, &query);
     let is_text = |name: &str| position(&query.schema(), name).is_some_and(|at| text.contains(&at));
-    engine.session.check_dedupe_by(model, &query, is_text)?;
+    engine.session.check_ranking(model, &query, is_text)?;
     query.keep_as_text(&text)?;
     if let Some(column) = model.definition.driving_column() {
         query.find_driver(&column.text);

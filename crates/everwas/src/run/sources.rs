@@ -10,7 +10,7 @@ use everwas_core::warning::WarningCode;
 use everwas_rules::model::{Comparison, Fragment, Model, Tracked};
 use everwas_rules::names;
 use everwas_source::{LackedColumn, Source};
-use everwas_sql::{Coverage, DriverFile, Query, Reading, RowExpr, Seen, Session};
+use everwas_sql::{Coverage, DriverFile, Query, Reading, Seen, Session};
 use everwas_table::{Draft, Table};
 
 use super::old_names::reads_both;
@@ -69,13 +69,17 @@ pub(super) fn plan_model(
     session.plan_model(model, Some(&seen)).or(planned)
 }
 
-/// The columns that `delete_when` reads, and no option that needs their values.
+/// The columns that `delete_when` or `truncate_when` reads, and no option that needs their values.
+/// Snapshots have no full load before them, so they have none.
 fn only_for_deletes(model: &Model) -> Vec<String> {
     let kind = &model.kind;
-    let Some(condition) = kind.delete_when() else {
+    if kind.history().is_some_and(|it| it.feed().is_none()) {
         return Vec::new();
-    };
+    }
+    let truncate_when = kind.feed().and_then(|feed| feed.truncate_when.as_ref());
+    let conditions = kind.delete_when().into_iter().chain(truncate_when);
     let mut others: Vec<_> = kind.matched_on().1.iter().collect();
+    others.extend(kind.sequence_by());
     others.extend(kind.key().and_then(|key| key.dedupe_by.as_ref()));
     others.extend(model.time_columns().map(|(_, column)| column));
     if let Some(Tracked::Listed(listed)) = kind.history().map(|history| &history.tracked) {
@@ -85,7 +89,9 @@ fn only_for_deletes(model: &Model) -> Vec<String> {
         .into_iter()
         .flat_map(|other| names_in(model, other))
         .collect();
-    let mut names = names_in(model, condition);
+    let mut names: Vec<_> = conditions.flat_map(|it| names_in(model, it)).collect();
+    names.sort();
+    names.dedup();
     names.retain(|name| !needed.iter().any(|other| names::same(name, other)));
     names
 }
@@ -195,14 +201,10 @@ pub(super) fn deciding_columns(context: &RunContext<'_>) -> Vec<usize> {
     let bound = context.bound;
     let mut fields: Vec<FieldRef> = bound.key_columns.clone();
     fields.extend(bound.detector.inputs());
-    let times = bound.row_time.iter().chain(&bound.ingest);
-    fields.extend(times.map(|at| bound.data.fields()[*at].clone()));
-    let options = bound.delete_when.iter().chain(&bound.dedupe_by);
-    fields.extend(
-        options
-            .flat_map(RowExpr::columns)
-            .map(|at| bound.given.fields()[*at].clone()),
-    );
+    fields.extend(bound.overwritten.detector.inputs());
+    fields.extend(bound.order_columns());
+    let conditions = bound.delete_when.iter().chain(&bound.truncate_when);
+    fields.extend(bound.read_by(conditions.chain(&bound.dedupe_by).chain(&bound.scope)));
     // An upsert overwrites every value, and keeps no version to look the old one up in.
     if context.model.kind.traits().comparison == Comparison::BatchTimeOrValues {
         fields.extend(bound.given.fields().iter().cloned());
@@ -253,13 +255,22 @@ fn ways_on(lacked: &LackedColumn, is_key: bool) -> String {
     )
 }
 
-/// Warns of each column that `delete_when` reads and that has no values, as it may be misspelt.
+/// Warns of each column that only tells deletes and that has no values, as it may be misspelt.
 fn warn_of_awaited(context: &RunContext<'_>) {
     let schema = context.query.schema();
     for name in only_for_deletes(context.model) {
         if position(&schema, &name).is_some_and(|at| schema.field(at).data_type().is_null()) {
+            let deletes = context.model.kind.delete_when().into_iter();
+            let option = if deletes
+                .flat_map(|it| names_in(context.model, it))
+                .any(|it| it == name)
+            {
+                "delete_when"
+            } else {
+                "truncate_when"
+            };
             let message = format!(
-                "`delete_when` reads `{name}`, which is NULL as the source has no value for it"
+                "`{option}` reads `{name}`, which is NULL as the source has no value for it"
             );
             context.warn(WarningCode::FileLacksColumns, message);
         }

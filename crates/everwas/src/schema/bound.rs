@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use everwas_core::error::{Error, OrBug, Result};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use everwas_core::error::{Error, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
-use everwas_rules::model::{Comparison, Fragment, Tracked};
-use everwas_sql::{Query, RowExpr, Session};
-use everwas_table::{Reader, Role, Sink, Table, WritePartition};
+use everwas_sql::RowExpr;
+use everwas_table::{Reader, Role, Sink, WritePartition, journal};
 
-use super::change::{ChangeDetector, TrackedExpression};
-use super::earlier_keys::{self, EarlierKey};
-use super::lookup::{data_columns, position};
+use super::change::ChangeDetector;
+use super::earlier_keys::EarlierKey;
+use super::lookup::schema_of;
+use super::overwritten::Overwritten;
+use super::unchanged::Unchanged;
 use super::versions::VersionColumns;
 use crate::keys::encoded::Keys;
-use crate::project::ProjectModel;
+
+/// The hash of a row's values of `scope_by`. It holds within one run.
+pub(crate) type ScopeHash = u64;
 
 /// A model whose key, change detector and time columns have been found in its table's columns.
 pub(crate) struct BoundModel {
@@ -34,7 +38,15 @@ pub(crate) struct BoundModel {
     pub earlier_keys: Vec<EarlierKey>,
     pub dedupe_by: Option<RowExpr>,
     pub delete_when: Option<RowExpr>,
+    pub truncate_when: Option<RowExpr>,
+    /// The parts of `sequence_by`.
+    pub sequence: Vec<RowExpr>,
+    /// The parts of `scope_by`.
+    pub scope: Vec<RowExpr>,
     pub detector: ChangeDetector,
+    pub overwritten: Overwritten,
+    /// For a change feed, which values mean "as before".
+    pub unchanged: Option<Unchanged>,
     /// The position of the ingest column in `data`.
     pub ingest: Option<usize>,
     /// The position of `updated_at` or the `time_column` in `data`.
@@ -45,184 +57,82 @@ pub(crate) struct BoundModel {
 }
 
 impl BoundModel {
-    /// Binds a model to the columns of `table`. `gone` names those that the query no longer gives.
-    pub(crate) fn new(
-        session: &Session,
-        model: &ProjectModel,
-        table: &SchemaRef,
-        gone: &[String],
-    ) -> Result<Self> {
-        let kind = &model.definition.kind;
-        let history = model.definition.kind.history();
-        let data = data_columns(table, history.map(|history| &history.validity));
-        let given = schema_of(
-            data.fields()
-                .iter()
-                .filter(|field| !gone.contains(field.name()))
-                .cloned(),
-        );
-        let compiler = OptionCompiler {
-            session,
-            model,
-            schema: &given,
-        };
-        let (option, parts) = kind.matched_on();
-        let key = compiler.all(option, parts)?;
-        let dedupe_by = kind
-            .key()
-            .and_then(|key| key.dedupe_by.as_ref())
-            .map(|by| compiler.one("dedupe_by", by))
-            .transpose()?;
-        let delete_when = kind
-            .delete_when()
-            .map(|condition| compiler.condition("delete_when", condition))
-            .transpose()?;
-        let place = |column: &Fragment| position(&data, &column.text);
-        let ingest = model.definition.ingest_column.as_ref().and_then(place);
-        let row_time = kind.row_time().and_then(|(_, column)| place(column));
-
-        let key_columns = schema_of(key.iter().flat_map(|part| compiler.reads(part)))
-            .fields()
-            .to_vec();
-        let versions = history
-            .map(|history| VersionColumns::new(&history.validity, table))
-            .transpose()?;
-        let times = [ingest, row_time]
-            .into_iter()
-            .flatten()
-            .map(|index| data.fields()[index].clone());
-        let searched = key_columns
-            .iter()
-            .cloned()
-            .chain(times)
-            .chain(versions.iter().flat_map(VersionColumns::span));
-        let searched = searched.map(|field| field.name().clone()).collect();
-        let table = table.clone();
-        let detector = ChangeDetector::NOTHING;
-        let mut bound = Self {
-            table,
-            data,
-            given: given.clone(),
-            key,
-            has_unique_key: kind.key().is_some(),
-            key_columns,
-            earlier_keys: Vec::new(),
-            dedupe_by,
-            delete_when,
-            detector,
-            ingest,
-            row_time,
-            versions,
-            searched,
-        };
-        bound.detector = bound.choose_detector(session, model, gone)?;
-        Ok(bound)
-    }
-
-    /// Binds a model to its table as that is stored, for a command that reads no query.
-    pub(crate) fn of_table(session: &Session, model: &ProjectModel, table: &Table) -> Result<Self> {
-        Self::new(
-            session,
-            model,
-            &table.schema,
-            &table.state.contents.gone_columns,
-        )
-    }
-
-    /// Where events are timed by a change feed's commits, and the model has no `dedupe_by`, lets a
-    /// row win over a delete of its key. Within one commit, that is the row which it replaces.
-    pub(crate) fn in_commit_order(
-        mut self,
-        session: &Session,
-        model: &ProjectModel,
-        query: &Query,
-    ) -> Result<Self> {
-        let time = self.row_time.map(|at| self.data.field(at).name());
-        let time = time.and_then(|name| position(&query.schema(), name));
-        if let (None, Some(delete)) = (&self.dedupe_by, model.definition.kind.delete_when())
-            && time.is_some_and(|column| query.is_commit_time(column))
-        {
-            let rank = format!("(\n{}\n) IS NOT TRUE", delete.text);
-            self.dedupe_by = Some(session.compile(&rank, model.definition.dialect, &self.given)?);
-        }
-        Ok(self)
-    }
-
-    /// Adds the earlier forms of the key, without which a key that `table` has forgotten could come
-    /// back.
-    pub(crate) fn with_earlier_keys(
-        mut self,
-        session: &Session,
-        model: &ProjectModel,
-        table: &Table,
-    ) -> Result<Self> {
-        self.earlier_keys =
-            earlier_keys::compile(session, model, table, &self.table, &self.key_columns)?;
-        Ok(self)
-    }
-
-    fn choose_detector(
+    /// The columns that these expressions of the model's options read.
+    pub(crate) fn read_by<'a>(
         &self,
-        session: &Session,
-        model: &ProjectModel,
-        gone: &[String],
-    ) -> Result<ChangeDetector> {
-        let by_time = |column: Option<usize>| {
-            column.map(|column| ChangeDetector::Time(self.data.fields()[column].clone()))
-        };
-        let kind = &model.definition.kind;
-        Ok(match kind.traits().comparison {
-            Comparison::Nothing => ChangeDetector::NOTHING,
-            Comparison::BatchTime => by_time(self.ingest).unwrap_or(ChangeDetector::NOTHING),
-            Comparison::BatchTimeOrValues => {
-                by_time(self.ingest).unwrap_or_else(|| self.by_all_columns())
-            }
-            Comparison::UpdatedAt => by_time(self.row_time).unwrap_or(ChangeDetector::NOTHING),
-            Comparison::TrackedColumns => {
-                let history = kind
-                    .history()
-                    .ok_or("only a history tracks columns")
-                    .or_bug()?;
-                let compiler = OptionCompiler {
-                    session,
-                    model,
-                    schema: &self.data,
-                };
-                self.by_tracked_columns(&history.tracked, &compiler, gone)?
-            }
-        })
+        exprs: impl IntoIterator<Item = &'a RowExpr>,
+    ) -> Vec<FieldRef> {
+        let read = exprs.into_iter().flat_map(RowExpr::columns);
+        let read = schema_of(read.map(|at| self.given.fields()[*at].clone()));
+        read.fields().to_vec()
     }
 
-    fn by_all_columns(&self) -> ChangeDetector {
-        ChangeDetector::Values {
-            columns: self.data.fields().to_vec(),
-            expressions: Vec::new(),
+    pub(super) fn time_columns(&self) -> impl Iterator<Item = FieldRef> {
+        let places = self.ingest.into_iter().chain(self.row_time);
+        places.map(|at| self.data.fields()[at].clone())
+    }
+
+    /// The columns that put a key's rows in order: their times, and those of `sequence_by`.
+    pub(crate) fn order_columns(&self) -> Vec<FieldRef> {
+        let sequence = self.read_by(&self.sequence);
+        self.time_columns().chain(sequence).collect()
+    }
+
+    /// The columns that say what an event is and when.
+    pub(super) fn event_columns(&self) -> Vec<FieldRef> {
+        let conditions = self.delete_when.iter().chain(&self.truncate_when);
+        [self.order_columns(), self.read_by(conditions)].concat()
+    }
+
+    /// Whether an open version always has its key's latest value of this column.
+    pub(crate) fn is_current(&self, column: &FieldRef) -> bool {
+        let is_compared = match &self.detector {
+            ChangeDetector::Values { columns, .. } => columns.contains(column),
+            ChangeDetector::Time(_) => false,
+        };
+        is_compared || self.overwritten.columns.fields()[..].contains(column)
+    }
+
+    /// Whether overwriting a version gives it the scope of the row that does so.
+    pub(crate) fn is_scope_overwritten(&self) -> bool {
+        let overwritten = &self.overwritten.columns.fields()[..];
+        (self.read_by(&self.scope).iter()).any(|column| overwritten.contains(column))
+    }
+
+    /// Each row's scope.
+    pub(crate) fn scopes(&self, chunk: &RecordBatch) -> Result<Vec<ScopeHash>> {
+        let mut hashes = vec![0; chunk.num_rows()];
+        for (part, place) in self.scope.iter().zip(1..) {
+            hash::add_column(&part.evaluate(chunk)?, hash::mix(place), &mut hashes)?;
         }
+        Ok(hashes)
     }
 
-    /// The detector of a history that compares columns. The ingest column and the `gone` columns
-    /// are never compared.
-    fn by_tracked_columns(
-        &self,
-        tracked: &Tracked,
-        compiler: &OptionCompiler<'_>,
-        gone: &[String],
-    ) -> Result<ChangeDetector> {
-        let name = |column: usize| self.data.field(column).name().clone();
-        let mut untracked = gone.to_vec();
-        untracked.extend(self.ingest.map(name));
-        let detector = match tracked {
-            Tracked::All => self.by_all_columns(),
-            Tracked::State => {
-                untracked.extend(self.row_time.map(name));
-                for column in self.delete_when.iter().flat_map(RowExpr::columns) {
-                    untracked.push(self.given.field(*column).name().clone());
-                }
-                self.by_all_columns()
+    /// The rows for which `delete_when` is true.
+    pub(crate) fn deletes(&self, chunk: &RecordBatch) -> Result<BooleanBuffer> {
+        meeting(self.delete_when.as_ref(), chunk)
+    }
+
+    /// The rows for which `truncate_when` is true.
+    pub(crate) fn truncates(&self, chunk: &RecordBatch) -> Result<BooleanBuffer> {
+        meeting(self.truncate_when.as_ref(), chunk)
+    }
+
+    /// Fails on a row that has NULL in its sequence.
+    pub(crate) fn require_sequence(&self, chunk: &RecordBatch) -> Result<()> {
+        for part in &self.sequence {
+            let nulls = part.evaluate(chunk)?.logical_nulls();
+            if let Some(row) = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
+                return Err(Self::no_sequence(&self.key_text(chunk, row)?));
             }
-            Tracked::Listed(listed) => compiler.detector(listed, gone)?,
-        };
-        Ok(detector.without(&untracked))
+        }
+        Ok(())
+    }
+
+    /// The error for a row with this key and NULL in its sequence.
+    pub(crate) fn no_sequence(key: &str) -> Error {
+        Error::input(format!("`sequence_by` is NULL for key {key}"))
+            .with_hint("every row needs its place in the order; fix the source, or use `coalesce`")
     }
 
     pub(crate) fn key_types(&self) -> impl Iterator<Item = &DataType> {
@@ -306,9 +216,17 @@ impl BoundModel {
     /// The columns of a journal file, without the journal's own.
     pub(crate) fn journal_columns(&self, whole_rows: bool) -> SchemaRef {
         if whole_rows {
-            self.table.clone()
+            self.with_masks(&self.table)
         } else {
             self.keyed(self.versions.iter().flat_map(VersionColumns::span))
+        }
+    }
+
+    /// `columns`, and in a change feed the journal's column that says which of them are as before.
+    pub(crate) fn with_masks(&self, columns: &SchemaRef) -> SchemaRef {
+        match self.unchanged {
+            Some(_) => rows::extended(columns, journal::UNCHANGED, DataType::Utf8View),
+            None => columns.clone(),
         }
     }
 
@@ -322,118 +240,25 @@ impl BoundModel {
     ) -> Result<()> {
         // Closed versions are never compared again, so their files cache no change tokens.
         let stored = match role {
-            Role::Open | Role::Rows => self.detector.with_cache(chunk, &self.table)?,
+            Role::Open | Role::Rows => {
+                let cached = self.detector.with_cache(chunk, &self.table)?;
+                self.overwritten.with_cache(cached)?
+            }
             Role::Superseded | Role::Ended => rows::select(chunk, &self.table)?,
         };
         sink.push(WritePartition::Data(role, group), &stored)
     }
 }
 
-/// A schema of these columns, each once.
-fn schema_of(fields: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
-    let mut seen = std::collections::HashSet::new();
-    Arc::new(Schema::new(
-        fields
-            .into_iter()
-            .filter(|field| seen.insert(field.name().clone()))
-            .collect::<Vec<_>>(),
-    ))
-}
-
-/// Compiles the expressions in a model's options. Its errors point at the option.
-struct OptionCompiler<'a> {
-    session: &'a Session,
-    model: &'a ProjectModel,
-    schema: &'a SchemaRef,
-}
-
-impl OptionCompiler<'_> {
-    fn one(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
-        let compiled = self
-            .session
-            .compile(&fragment.text, self.model.definition.dialect, self.schema)
-            .and_then(|compiled| {
-                if compiled.columns().is_empty() {
-                    return Err(
-                        Error::project(format!("`{}` reads no column", fragment.text))
-                            .with_hint("name a column of the query"),
-                    );
-                }
-                Ok(compiled)
-            });
-        compiled.map_err(|error| {
-            error
-                .within(format_args!("in `{option}`"))
-                .at(&self.model.path, fragment.at)
-        })
-    }
-
-    fn all(&self, option: &str, fragments: &[Fragment]) -> Result<Vec<RowExpr>> {
-        fragments
-            .iter()
-            .map(|fragment| self.one(option, fragment))
-            .collect()
-    }
-
-    fn condition(&self, option: &str, fragment: &Fragment) -> Result<RowExpr> {
-        let compiled = self.one(option, fragment)?;
-        if *compiled.data_type() != DataType::Boolean {
-            return Err(Error::project(format!(
-                "`{option}` must be true or false, and `{}` is not",
-                fragment.text
-            ))
-            .with_hint("write a condition, such as `op = 'D'`")
-            .at(&self.model.path, fragment.at));
-        }
-        Ok(compiled)
-    }
-
-    fn reads(&self, expression: &RowExpr) -> Vec<FieldRef> {
-        expression
-            .columns()
-            .iter()
-            .map(|index| self.schema.fields()[*index].clone())
-            .collect()
-    }
-
-    fn detector(&self, listed: &[Fragment], gone: &[String]) -> Result<ChangeDetector> {
-        let mut columns = Vec::new();
-        let mut expressions = Vec::new();
-        for fragment in listed {
-            if let Some(index) = fragment
-                .as_column()
-                .and_then(|name| position(self.schema, &name))
-            {
-                columns.push(self.schema.fields()[index].clone());
-            } else {
-                let expression = self.one("columns", fragment)?;
-                let (lost, kept): (Vec<_>, Vec<_>) = self
-                    .reads(&expression)
-                    .into_iter()
-                    .partition(|field| gone.contains(field.name()));
-                // A column that is gone is no longer compared. Leaving out the expression likewise
-                // would hide changes in its other columns.
-                if let Some(lost) = lost.first()
-                    && !kept.is_empty()
-                {
-                    return Err(Error::project(format!(
-                        "`{}` in `columns` reads `{}`, which the query no longer gives",
-                        fragment.text,
-                        lost.name()
-                    ))
-                    .with_hint("take that column out of the expression")
-                    .at(&self.model.path, fragment.at));
-                }
-                expressions.push(TrackedExpression {
-                    salt: hash::salt(&fragment.text),
-                    reads: self.reads(&expression),
-                    expression,
-                });
-            }
-        }
-        Ok(ChangeDetector::Values {
-            columns: schema_of(columns).fields().to_vec(),
-            expressions,
-        })
-    }
+/// The rows for which a condition is true. Without one, there are none.
+fn meeting(condition: Option<&RowExpr>, chunk: &RecordBatch) -> Result<BooleanBuffer> {
+    let Some(condition) = condition else {
+        return Ok(BooleanBuffer::new_unset(chunk.num_rows()));
+    };
+    let values = condition.evaluate(chunk)?;
+    let values = values.as_boolean();
+    Ok(match values.nulls() {
+        Some(nulls) => values.values() & nulls.inner(),
+        None => values.values().clone(),
+    })
 }

@@ -1,7 +1,7 @@
 //! The parts of a model that are fixed once its table holds rows.
 
 use everwas_core::error::{Error, Result};
-use everwas_rules::model::{Fragment, Model, Stores, Validity};
+use everwas_rules::model::{Fragment, KindName, Model, Stores, Validity};
 use everwas_rules::names;
 use everwas_rules::renames::Renames;
 use everwas_table::{FrozenSettings, Table};
@@ -22,12 +22,15 @@ fn of_renamed(model: &Model, renames: &Renames) -> FrozenSettings {
         // another.
         Stores::Nothing | Stores::NewestBatch | Stores::Versions => None,
     };
+    let texts = |parts: &[Fragment], is_kept: bool| {
+        let kept = parts.iter().filter(|_| is_kept);
+        kept.map(|part| part.normalized_after(renames)).collect()
+    };
     FrozenSettings {
         kind: model.kind.name().to_string(),
-        unique_key: key
-            .iter()
-            .map(|part| part.normalized_after(renames))
-            .collect(),
+        unique_key: texts(key, true),
+        scope_by: texts(&model.scope_by, model.kind.window_rules().is_some()),
+        sequence_by: texts(model.kind.sequence_by(), model.kind.feed().is_some()),
         ingest_column: ingest_column.map(name),
         time_column: model.kind.frozen_time_column().map(name),
         validity: model.kind.history().map(|history| history.validity.clone()),
@@ -50,6 +53,15 @@ pub(crate) fn check_for_run(model: &Model, table: &Table) -> Result<()> {
         .or_else(|error| compare(model, table, of(model)).map_err(|_| error))
 }
 
+/// Whether a change feed's `sequence_by` is not the one that its table has.
+pub(crate) fn has_other_sequence(model: &Model, table: &Table) -> bool {
+    let back = renamed::due(model, table).reversed();
+    table.state.contents.frozen.as_ref().is_some_and(|stored| {
+        let is_other = |now: FrozenSettings| now.sequence_by != stored.sequence_by;
+        is_other(of(model)) && is_other(of_renamed(model, &back))
+    })
+}
+
 fn compare(model: &Model, table: &Table, mut current: FrozenSettings) -> Result<()> {
     let Some(stored) = &table.state.contents.frozen else {
         return Ok(());
@@ -67,6 +79,18 @@ fn compare(model: &Model, table: &Table, mut current: FrozenSettings) -> Result<
             )));
         }
         current.unique_key.clone_from(&stored.unique_key);
+    }
+    // A history of snapshots may change how it finds changes, and windows may gain scopes.
+    let of_snapshots = [KindName::ByTime, KindName::ByColumn].map(|kind| kind.to_string());
+    if stored.kind != current.kind
+        && of_snapshots.contains(&stored.kind)
+        && of_snapshots.contains(&current.kind)
+    {
+        current.kind.clone_from(&stored.kind);
+        current.time_column.clone_from(&stored.time_column);
+    }
+    if stored.scope_by.is_empty() {
+        current.scope_by.clear();
     }
     let mut pairs = settings(stored, model)
         .into_iter()
@@ -101,7 +125,11 @@ fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String
         ingest_column,
         time_column,
         validity,
+        scope_by,
+        // Only a run minds it: see `has_other_sequence`.
+        sequence_by: _,
     } = frozen;
+    let scope_by = (!scope_by.is_empty()).then(|| scope_by.join(", "));
     let (key_option, _) = model.kind.matched_on();
     let time_option = if validity.is_some() {
         "updated_at_name"
@@ -113,6 +141,7 @@ fn settings(frozen: &FrozenSettings, model: &Model) -> Vec<(&'static str, String
         (key_option, shown(Some(&unique_key.join(", ")))),
         ("ingest_column", shown(ingest_column.as_ref())),
         (time_option, shown(time_column.as_ref())),
+        ("scope_by", shown(scope_by.as_ref())),
     ];
     if let Some(Validity {
         valid_from_name,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use everwas_rules::model::Validity;
 use everwas_rules::names;
 
@@ -59,4 +59,15 @@ pub(crate) fn names_of(schema: &Schema) -> Vec<String> {
         .iter()
         .map(|field| field.name().clone())
         .collect()
+}
+
+/// A schema of these columns, each once.
+pub(super) fn schema_of(fields: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
+    let mut seen = std::collections::HashSet::new();
+    Arc::new(Schema::new(
+        fields
+            .into_iter()
+            .filter(|field| seen.insert(field.name().clone()))
+            .collect::<Vec<_>>(),
+    ))
 }

@@ -88,6 +88,11 @@ impl VersionColumns {
         })
     }
 
+    /// One stored version's start.
+    pub(crate) fn start_of(&self, chunk: &RecordBatch, row: usize) -> Option<Time> {
+        times::value(chunk.column_by_name(self.from.name())?, row)
+    }
+
     /// One stored version's end, or `None` while it is open.
     pub(crate) fn end_of(&self, chunk: &RecordBatch, row: usize) -> Option<Time> {
         times::value(chunk.column_by_name(self.to.name())?, row)

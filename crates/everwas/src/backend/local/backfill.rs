@@ -1,9 +1,6 @@
 //! Changes open versions in place, from a snapshot: fills in new columns, or respells text.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, RecordBatch};
-use arrow::compute::interleave;
+use arrow::array::Array;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_rules::history::ChangeToken;
@@ -27,8 +24,8 @@ use crate::schema::spelling;
 struct Filler {
     /// The row's change token, computed without the new columns.
     token: ChangeToken,
-    chunk: usize,
-    row: usize,
+    chunk: u32,
+    row: u32,
 }
 
 pub(super) fn backfill(
@@ -64,10 +61,10 @@ pub(super) fn backfill(
         let values = Mutex::new((Vec::new(), 0));
         // Index the snapshot's rows that have a value in a new column.
         input.read_unique(0, partition, 0, |chunk| {
+            let deletes = bound.deletes(&chunk)?;
             let chunk = rows::filter(&chunk, |row| {
-                new_columns
-                    .iter()
-                    .any(|column| chunk.column(*column).is_valid(row))
+                let has_value = |column: &usize| chunk.column(*column).is_valid(row);
+                new_columns.iter().any(has_value) && !deletes.value(row)
             })?;
             let tokens = detector.compute(&chunk)?;
             let filling = rows::compact(&chunk.project(&new_columns).or_bug()?)?;
@@ -80,8 +77,8 @@ pub(super) fn backfill(
             key_table.upsert(&bound.keys(&chunk)?, |row, filler| {
                 *filler = Filler {
                     token: tokens[row],
-                    chunk: number,
-                    row,
+                    chunk: rows::number(number),
+                    row: rows::number(row),
                 }
             });
             context.check_memory(partition, key_table.bytes() + bytes)
@@ -115,8 +112,9 @@ pub(super) fn backfill(
                             return Ok(());
                         }
                         let old = rows::filter(&chunk.batch, |row| fillers[row].is_some())?;
-                        let fillers: Vec<_> = fillers.into_iter().flatten().collect();
-                        let new = filled(&old, &values, &fillers)?;
+                        let fillers = fillers.into_iter().flatten();
+                        let filling = rows::pick(&values, values[0].schema_ref(), fillers)?;
+                        let new = rows::overlay(&old, &filling)?;
                         let (new, is_swapped) = match fill {
                             Fill::New(_) => (new, vec![true; positions.len()]),
                             Fill::Spelling(columns) => spelling::respelt(&old, &new, columns)?,
@@ -134,35 +132,4 @@ pub(super) fn backfill(
     let written = sink.finish()?;
     draft.apply(deletions, written)?;
     Ok(has_values)
-}
-
-/// `versions`, with the columns that `values` has taken from there. `fillers` gives, for each
-/// version, the number of a chunk of `values` and a row in it.
-fn filled(
-    versions: &RecordBatch,
-    values: &[RecordBatch],
-    fillers: &[(usize, usize)],
-) -> Result<RecordBatch> {
-    let columns = versions
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(versions.columns())
-        .map(|(field, stored)| {
-            let sources: Vec<_> = values
-                .iter()
-                .filter_map(|chunk| chunk.column_by_name(field.name()))
-                .map(AsRef::as_ref)
-                .collect();
-            if sources.is_empty() {
-                Ok(Arc::clone(stored))
-            } else {
-                interleave(&sources, fillers).or_bug()
-            }
-        });
-    rows::batch(
-        versions.schema_ref(),
-        columns.collect::<Result<_>>()?,
-        versions.num_rows(),
-    )
 }

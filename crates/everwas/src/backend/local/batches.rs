@@ -1,6 +1,6 @@
 //! Reads the query's rows, batch by batch or all at once, ready to be applied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
@@ -20,6 +20,7 @@ use crate::backend::checksum;
 use crate::backend::errors::{check_rows, no_batch};
 use crate::backend::steps::{Digested, Digests};
 use crate::report::Progress;
+use crate::schema::bound::ScopeHash;
 use crate::schema::erased::ErasedKeyFilter;
 
 /// Reads some batches of the query, and adds up their statistics on the way. Without an ingest
@@ -39,6 +40,10 @@ pub(super) struct BatchReader<'a> {
     erased_filter: Option<ErasedKeyFilter<'a>>,
     /// For each batch, the sums of the rows that have been read so far.
     sums: Mutex<Vec<BatchSums>>,
+    /// For each batch of a history, the scopes of those rows.
+    scopes: Mutex<Vec<HashSet<ScopeHash>>>,
+    /// The rows for which `truncate_when` is true. They have no key, and so are kept apart.
+    pub truncates: Mutex<Vec<RecordBatch>>,
 }
 
 /// How a query takes the files of its driving source.
@@ -82,6 +87,8 @@ impl<'a> BatchReader<'a> {
                 .forgotten
                 .map(|forgotten| ErasedKeyFilter::new(context.bound, forgotten)),
             sums: Mutex::new(vec![BatchSums::default(); times.len()]),
+            scopes: Mutex::new(vec![HashSet::new(); times.len()]),
+            truncates: Mutex::default(),
         }
     }
 
@@ -135,10 +142,12 @@ impl<'a> BatchReader<'a> {
             for (number, chunk) in self.split(&columns.conform(&given)?)? {
                 let chunk = bound.detector.with_cache(&chunk, &bound.data)?;
                 self.add_to_sums(number, &chunk)?;
+                self.add_to_scopes(number, &chunk)?;
                 let chunk = match given.column_by_name(MARK) {
                     Some(marks) => only_marked(&chunk, marks)?,
                     None => chunk,
                 };
+                let chunk = self.without_truncates(chunk)?;
                 // The statistics are of the source, so they count the rows of erased keys too.
                 let chunk = match &self.erased_filter {
                     Some(filter) => filter.without_erased(&chunk)?,
@@ -188,6 +197,32 @@ impl<'a> BatchReader<'a> {
         sums.rows += chunk.num_rows() as u64;
         sums.values = sums.values.wrapping_add(values);
         Ok(())
+    }
+
+    fn add_to_scopes(&self, number: usize, chunk: &RecordBatch) -> Result<()> {
+        let bound = self.context.bound;
+        if !bound.scope.is_empty() && bound.versions.is_some() {
+            let mut scopes = bound.scopes(chunk)?;
+            scopes.dedup();
+            let scopes: HashSet<_> = scopes.into_iter().collect();
+            self.scopes.lock()[number].extend(scopes);
+        }
+        Ok(())
+    }
+
+    /// The scopes of the rows of a history's batch that have been read so far.
+    pub(super) fn scopes(&self, number: usize) -> HashSet<ScopeHash> {
+        self.scopes.lock()[number].clone()
+    }
+
+    fn without_truncates(&self, chunk: RecordBatch) -> Result<RecordBatch> {
+        let truncates = self.context.bound.truncates(&chunk)?;
+        if truncates.count_set_bits() == 0 {
+            return Ok(chunk);
+        }
+        let kept = rows::compact(&rows::filter(&chunk, |row| truncates.value(row))?)?;
+        self.truncates.lock().push(kept);
+        rows::filter(&chunk, |row| !truncates.value(row))
     }
 
     /// The statistics of the rows of a batch that have been read so far.

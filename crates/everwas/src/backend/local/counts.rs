@@ -15,22 +15,37 @@ use super::partitioned::PartitionedInput;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::cuts::{Cuts, RowsByStretch, add_up};
+use crate::backend::scopes::Scopes;
 use crate::backend::steps::{DayOfDeletes, Replacement};
 use crate::keys::encoded::HashPartition;
 use crate::keys::growing::GrowingKeyTable;
+use crate::schema::bound::BoundModel;
 use crate::schema::versions::VersionColumns;
 
-pub(super) fn by_stretch(cuts: &Cuts, store: &Store, files: &[&DataFile]) -> Result<RowsByStretch> {
-    let schema = Arc::new(Schema::new([cuts.field.clone()]));
-    let total = Mutex::default();
+pub(super) fn by_stretch(
+    bound: &BoundModel,
+    cuts: &Cuts,
+    scopes: &Scopes,
+    store: &Store,
+    files: &[&DataFile],
+) -> Result<Vec<RowsByStretch>> {
+    let schema = scopes.columns(bound, &cuts.field);
+    let totals = Mutex::new(vec![RowsByStretch::new(); scopes.len()]);
     files.par_iter().try_for_each(|file| -> Result<()> {
         file.open(store)?.read(&schema, file.live(store)?, |chunk| {
-            let counts = cuts.count(chunk.batch.column(0), Time::MIN)?;
-            add_up(&mut total.lock(), counts);
+            let stretches = cuts.stretches(chunk.batch.column(0))?;
+            let numbers = scopes.of_rows(bound, &chunk.batch)?;
+            let places: Vec<_> = numbers.into_iter().zip(stretches).collect();
+            let mut totals = totals.lock();
+            for same in places.chunk_by(|a, b| a == b) {
+                if let (Some(scope), Some(start)) = same[0] {
+                    add_up(&mut totals[scope], [(start, same.len() as u64)]);
+                }
+            }
             Ok(())
         })
     })?;
-    Ok(total.into_inner())
+    Ok(totals.into_inner())
 }
 
 /// The rows that one batch has for one partition of the table.

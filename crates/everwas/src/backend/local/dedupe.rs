@@ -7,6 +7,7 @@ use arrow::row::{Row, RowConverter, Rows, SortField};
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_rules::time::Time;
+use everwas_sql::RowExpr;
 use rayon::prelude::*;
 
 use crate::attempt::context::RunContext;
@@ -18,29 +19,41 @@ use crate::schema::bound::BoundModel;
 /// The memory that [`settle`] needs for each row, besides the row and its key.
 pub(crate) const BYTES_PER_ROW: usize = 64;
 
-/// The values of `dedupe_by` for some chunks, in a form that compares across them. NULL is least.
+/// The values of `dedupe_by` or `sequence_by` for some chunks, in a form that compares across them,
+/// and with other ranks by the same option. NULL is least.
 pub(crate) struct Ranks(Vec<Rows>);
 
 impl Ranks {
+    /// The ranks by `dedupe_by`.
     pub(crate) fn new(bound: &BoundModel, chunks: &[RecordBatch]) -> Result<Self> {
-        let Some(by) = &bound.dedupe_by else {
+        Self::by("dedupe_by", bound.dedupe_by.as_slice(), chunks)
+    }
+
+    pub(super) fn by_sequence(bound: &BoundModel, chunks: &[RecordBatch]) -> Result<Self> {
+        Self::by("sequence_by", &bound.sequence, chunks)
+    }
+
+    fn by(option: &str, parts: &[RowExpr], chunks: &[RecordBatch]) -> Result<Self> {
+        if parts.is_empty() {
             return Ok(Self(Vec::new()));
-        };
-        let converter =
-            RowConverter::new(vec![SortField::new(by.data_type().clone())]).map_err(|error| {
-                Error::project(format!("`dedupe_by` has no order: {error}"))
-                    .with_hint("use a number, a time or text")
-                    .with_source(error)
-            })?;
+        }
+        let fields = parts
+            .iter()
+            .map(|it| SortField::new(it.data_type().clone()));
+        let converter = RowConverter::new(fields.collect()).map_err(|error| {
+            Error::project(format!("`{option}` has no order: {error}"))
+                .with_hint("use a number, a time or text")
+                .with_source(error)
+        })?;
         let rank = |chunk| {
-            converter
-                .convert_columns(&[normalize_zeros(by.evaluate(chunk)?)?])
-                .or_bug()
+            let values = parts.iter().map(|it| normalize_zeros(it.evaluate(chunk)?));
+            let values: Vec<_> = values.collect::<Result<_>>()?;
+            converter.convert_columns(&values).or_bug()
         };
         Ok(Self(chunks.par_iter().map(rank).collect::<Result<_>>()?))
     }
 
-    /// A row's rank. It is `None` without `dedupe_by`, so that all rows tie.
+    /// A row's rank. It is `None` without the option, so that all rows tie.
     pub(crate) fn of(&self, chunk: u32, row: u32) -> Option<Row<'_>> {
         self.0
             .get(chunk as usize)

@@ -8,6 +8,7 @@ pub(crate) mod dedupe;
 mod events;
 mod partitioned;
 mod periods;
+mod ranked_upsert;
 mod rewind;
 mod rewrite;
 mod snapshots;
@@ -18,7 +19,6 @@ mod upsert;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use arrow::datatypes::Schema;
 use everwas_core::error::{Error, Result};
@@ -34,9 +34,11 @@ use self::rewrite::Rewriter;
 use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
+use super::scopes::Scopes;
 use super::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
-    RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
+    Appended, Clearing, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Removed,
+    Replacement, RowsByFile, SnapshotPass, StoredComparison, Survey, Upserted, WindowLoad,
+    WindowRequest,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::budget::Budget;
@@ -135,25 +137,35 @@ impl Backend for LocalBackend {
         upsert::upsert(source, times, redo, draft)
     }
 
+    fn ranked_upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted> {
+        ranked_upsert::upsert(source, times, redo, draft)
+    }
+
     fn find_times(
         &self,
         bound: &BoundModel,
-        column: usize,
-        ranges: &[RangeInclusive<Time>],
+        clearing: Clearing<'_>,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<(Deletions, BTreeSet<Time>)> {
-        periods::find_times(bound, column, ranges, draft, files)
+    ) -> Result<(Deletions, Vec<Removed>)> {
+        periods::find_times(bound, clearing, draft, files)
     }
 
     fn count_by_stretch(
         &self,
-        _: &BoundModel,
+        bound: &BoundModel,
         cuts: &Cuts,
+        scopes: &Scopes,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<RowsByStretch> {
-        counts::by_stretch(cuts, draft.store(), files)
+    ) -> Result<Vec<RowsByStretch>> {
+        counts::by_stretch(bound, cuts, scopes, draft.store(), files)
     }
 
     fn replaced_partitions(
@@ -195,24 +207,22 @@ impl Backend for LocalBackend {
         periods::load_period(source, period, recent, draft)
     }
 
-    fn first_rows(
+    fn survey(
         &self,
         source: BatchSource<'_>,
         column: usize,
         starts: &[(Time, Time)],
-    ) -> AttemptResult<Vec<(Time, Option<Time>)>> {
-        window::first_rows(source, column, starts)
+    ) -> AttemptResult<Survey> {
+        window::survey(source, column, starts)
     }
 
     fn load_windows(
         &self,
         source: BatchSource<'_>,
-        column: usize,
-        windows: &[BatchWindow],
-        cuts: &Cuts,
+        request: &WindowRequest<'_>,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
-        window::load_windows(source, column, windows, cuts, draft)
+        window::load_windows(source, request, draft)
     }
 
     fn apply_snapshots(

@@ -20,7 +20,7 @@ use crate::keys::encoded::HashPartition;
 /// With one partition, a file that holds one batch streams straight through when that batch's turn
 /// comes. All other files are read once, at the start, into a [`SpillBuffer`].
 pub(super) struct PartitionedInput<'a> {
-    reader: &'a BatchReader<'a>,
+    pub reader: &'a BatchReader<'a>,
     /// For each batch, the files that stream straight through.
     direct: Vec<Vec<usize>>,
     partitions: u32,
@@ -29,11 +29,28 @@ pub(super) struct PartitionedInput<'a> {
 
 impl<'a> PartitionedInput<'a> {
     pub(super) fn new(reader: &'a BatchReader<'a>, partitions: u32) -> AttemptResult<Self> {
+        Self::read_ahead(reader, partitions, partitions > 1, |_| Ok(()))
+    }
+
+    /// An input of one partition that is all read at the start, and shown to `look`.
+    pub(super) fn looked_at(
+        reader: &'a BatchReader<'a>,
+        look: impl Fn(&RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<Self> {
+        Self::read_ahead(reader, 1, true, look)
+    }
+
+    fn read_ahead(
+        reader: &'a BatchReader<'a>,
+        partitions: u32,
+        reads_all: bool,
+        look: impl Fn(&RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<Self> {
         let mut batches_in = BTreeMap::<usize, usize>::new();
         for file in (0..reader.times.len()).flat_map(|batch| reader.files(batch)) {
             *batches_in.entry(*file).or_default() += 1;
         }
-        let streams = |file: &usize| partitions == 1 && batches_in[file] == 1;
+        let streams = |file: &usize| !reads_all && batches_in[file] == 1;
         let direct = (0..reader.times.len())
             .map(|batch| {
                 reader
@@ -55,7 +72,10 @@ impl<'a> PartitionedInput<'a> {
             .copied()
             .filter(|file| !streams(file))
             .collect();
-        reader.read(&spilled, |batch, chunk| Ok(input.add(batch, &chunk)?))?;
+        reader.read(&spilled, |batch, chunk| {
+            look(&chunk)?;
+            Ok(input.add(batch, &chunk)?)
+        })?;
         Ok(input)
     }
 

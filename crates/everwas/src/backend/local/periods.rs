@@ -1,9 +1,8 @@
 //! Finds the stored rows of a range of time, and loads the query's.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arrow::datatypes::SchemaRef;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::times;
@@ -17,35 +16,43 @@ use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::files::file_group;
 use crate::backend::period::{Period, first_reaching};
-use crate::backend::steps::PeriodLoad;
+use crate::backend::steps::{Clearing, PeriodLoad, Removed};
 use crate::schema::bound::BoundModel;
 
 pub(super) fn find_times(
     bound: &BoundModel,
-    column: usize,
-    ranges: &[RangeInclusive<Time>],
+    clearing: Clearing<'_>,
     draft: &Draft<'_>,
     files: &[&DataFile],
-) -> Result<(Deletions, BTreeSet<Time>)> {
+) -> Result<(Deletions, Vec<Removed>)> {
+    let Clearing { scopes, ranges, .. } = clearing;
     let deletions = Deletions::default();
-    let days = Mutex::new(BTreeSet::new());
-    scan_column(bound, column, draft, files, |file, chunk| {
+    let removed = Mutex::new(vec![Removed::default(); scopes.len()]);
+    let columns = scopes.columns(bound, &bound.data.fields()[clearing.column]);
+    scan(&columns, draft, files, |file, chunk| {
         let mut positions = Vec::new();
-        let mut days_here = Vec::new();
+        let mut found = Vec::new();
         let micros = times::micros(chunk.batch.column(0))?;
-        for (micros, position) in micros.iter().zip(&chunk.positions) {
+        let numbers = scopes.of_rows(bound, &chunk.batch)?;
+        for ((micros, scope), position) in micros.iter().zip(numbers).zip(&chunk.positions) {
             let time = Time::from_micros(*micros);
-            if first_reaching(ranges, time).is_some_and(|range| range.contains(&time)) {
+            if let Some(scope) = scope
+                && first_reaching(&ranges[scope], time).is_some_and(|range| range.contains(&time))
+            {
                 positions.push(*position);
-                days_here.push(time.start_of_day());
+                found.push((scope, time.start_of_day()));
             }
         }
-        days_here.dedup();
-        days.lock().extend(days_here);
         deletions.add(file, positions);
+        let mut removed = removed.lock();
+        for same in found.chunk_by(|a, b| a == b) {
+            let (scope, day) = same[0];
+            removed[scope].rows += same.len() as u64;
+            removed[scope].days.insert(day);
+        }
         Ok(())
     })?;
-    Ok((deletions, days.into_inner()))
+    Ok((deletions, removed.into_inner()))
 }
 
 pub(super) fn find_period(
@@ -55,7 +62,8 @@ pub(super) fn find_period(
 ) -> Result<Deletions> {
     let deletions = Deletions::default();
     let files: Vec<_> = draft.files.iter().collect();
-    scan_column(bound, period.column, draft, &files, |file, chunk| {
+    let columns = bound.data.project(&[period.column]).or_bug()?.into();
+    scan(&columns, draft, &files, |file, chunk| {
         let inside = period.contains(chunk.batch.column(0))?;
         deletions.add(
             file,
@@ -69,19 +77,17 @@ pub(super) fn find_period(
     Ok(deletions)
 }
 
-/// Calls `each` from many threads with one column of the live rows of `files`.
-fn scan_column(
-    bound: &BoundModel,
-    column: usize,
+/// Calls `each` from many threads with these `columns` of the live rows of `files`.
+fn scan(
+    columns: &SchemaRef,
     draft: &Draft<'_>,
     files: &[&DataFile],
     each: impl Fn(&DataFile, Chunk) -> Result<()> + Sync,
 ) -> Result<()> {
     let store = draft.store();
-    let schema = bound.data.project(&[column]).or_bug()?.into();
     files.par_iter().try_for_each(|file| {
         file.open(store)?
-            .read(&schema, file.live(store)?, |chunk| each(file, chunk))
+            .read(columns, file.live(store)?, |chunk| each(file, chunk))
     })
 }
 

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::time::DAY;
+use everwas_table::journal::Action;
 use everwas_table::{
     Chunk, DataFile, Deletions, Draft, Forgotten, JournalFile, Role, Select, Sink, WritePartition,
     Written, journal,
@@ -80,7 +82,7 @@ impl Rewriter<'_> {
         self.journal(
             draft,
             |_| true,
-            |_| journal::with_run(&journal::schema(&stored)),
+            |_| journal::with_run(&journal::schema(&self.bound.with_masks(&stored))),
             |file, records| widen::stored_rows(&records, &self.journal_schema(file), conversion),
         )
     }
@@ -114,7 +116,20 @@ impl Rewriter<'_> {
             draft,
             |file| holders.contains(file.path.as_str()),
             |file| self.journal_schema(file),
-            |_, records| erased_filter.without_erased(&records),
+            |_, records| {
+                // A truncate is no row of the key NULL.
+                let actions = journal::actions(&records)?;
+                let parts =
+                    rows::split(&records, |row| Some(actions[row] == Action::Truncate as i8))?;
+                let kept = parts.into_iter().map(|(is_truncate, part)| {
+                    if is_truncate {
+                        Ok(part)
+                    } else {
+                        erased_filter.without_erased(&part)
+                    }
+                });
+                concat_batches(records.schema_ref(), &kept.collect::<Result<Vec<_>>>()?).or_bug()
+            },
         )
     }
 

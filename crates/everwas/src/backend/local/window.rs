@@ -1,6 +1,6 @@
 //! Loads the rows of batches' windows.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use everwas_core::rows;
 use everwas_core::rows::times;
@@ -11,106 +11,129 @@ use parking_lot::Mutex;
 use super::batches::BatchReader;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
-use crate::backend::cuts::{Cuts, add_up};
+use crate::backend::errors::too_many_scopes;
 use crate::backend::files::file_group;
-use crate::backend::steps::{BatchWindow, WindowLoad};
+use crate::backend::scopes::{ChunkScopes, MAX_SCOPES};
+use crate::backend::steps::{ScopeLoad, ScopeRows, Survey, WindowLoad, WindowRequest};
 
-pub(super) fn first_rows(
+pub(super) fn survey(
     source: BatchSource<'_>,
     column: usize,
     starts: &[(Time, Time)],
-) -> AttemptResult<Vec<(Time, Option<Time>)>> {
+) -> AttemptResult<Survey> {
     let batches: Vec<_> = starts.iter().map(|(batch, _)| *batch).collect();
-    let firsts: Vec<_> = batches.iter().map(|batch| (*batch, None)).collect();
-    let firsts = Mutex::new(firsts);
+    let found = Mutex::new((Survey::new(), vec![0; batches.len()]));
     BatchReader::new(source, &batches).read_all(|number, chunk| {
-        let (_, start) = starts[number];
-        let micros = times::micros(chunk.column(column))?;
-        let row_times = micros.iter().copied().map(Time::from_micros);
-        let first = row_times.filter(|time| *time >= start).min();
-        let (_, known) = &mut firsts.lock()[number];
-        *known = first.into_iter().chain(*known).min();
+        let (batch, start) = starts[number];
+        let scopes = ChunkScopes::of(source.context.bound, &chunk)?;
+        let mut firsts = vec![None; scopes.distinct.len()];
+        for (micros, scope) in times::micros(chunk.column(column))?.iter().zip(scopes.rows) {
+            let time = Time::from_micros(*micros);
+            // NULL comes as the least time.
+            if time != Time::MIN {
+                let first = firsts[scope].get_or_insert(Time::MAX);
+                *first = if time >= start {
+                    time.min(*first)
+                } else {
+                    *first
+                };
+            }
+        }
+
+        let (survey, counts) = &mut *found.lock();
+        for ((digest, row), first) in scopes.distinct.into_iter().zip(firsts) {
+            let Some(first) = first else { continue };
+            let known = survey.entry((batch, digest)).or_insert_with(|| {
+                counts[number] += 1;
+                let label = rows::text::key(&scopes.parts, row);
+                ScopeRows { label, first: None }
+            });
+            let first = (first != Time::MAX).then_some(first);
+            known.first = first.into_iter().chain(known.first).min();
+        }
+        if counts[number] > MAX_SCOPES {
+            return Err(too_many_scopes().into());
+        }
         Ok(())
     })?;
-    Ok(firsts.into_inner())
+    Ok(found.into_inner().0)
+}
+
+/// What rows of one batch are counted by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    scope: usize,
+    day: i64,
+    stretch: Time,
+    is_owned: bool,
 }
 
 /// Writes the rows that their batch owns, each day to its own files.
 pub(super) fn load_windows(
     source: BatchSource<'_>,
-    column: usize,
-    windows: &[BatchWindow],
-    cuts: &Cuts,
+    request: &WindowRequest<'_>,
     draft: &Draft<'_>,
 ) -> AttemptResult<WindowLoad> {
-    let batches: Vec<_> = windows.iter().map(|window| window.batch).collect();
-    let reader = BatchReader::new(source, &batches);
+    let bound = source.context.bound;
+    let reader = BatchReader::new(source, &request.times);
     let sink = source.context.sink(draft);
     let loaded = Mutex::new(WindowLoad {
-        added: vec![0; windows.len()],
+        scopes: vec![ScopeLoad::default(); request.scopes.len()],
         ..WindowLoad::default()
     });
     reader.read_all(|number, chunk| {
-        let BatchWindow {
-            start,
-            earliest,
-            ref owned,
-            ..
-        } = windows[number];
-        let micros = times::micros(chunk.column(column))?;
-        let nulls = chunk.column(column).null_count();
-        let is_owned = |time: Time| {
-            time >= earliest && owned.as_ref().is_some_and(|owned| owned.contains(&time))
-        };
-        let early = micros
-            .iter()
-            .filter(|time| **time < earliest.micros())
-            .count()
-            - nulls;
-
-        // The days of the rows that the batch does not own, and of those that it does.
-        let mut days = [BTreeSet::new(), BTreeSet::new()];
-        let mut last = [None; 16];
-        for time in micros
-            .iter()
-            .map(|time| Time::from_micros(*time))
-            .filter(|time| *time >= earliest)
+        let batch = request.times[number];
+        let micros = times::micros(chunk.column(request.column))?;
+        let mut groups = Vec::with_capacity(chunk.num_rows());
+        let mut early = 0;
+        let mut counts = HashMap::<Place, u64>::new();
+        // A chunk has few days, so this small cache saves nearly all the work of counting.
+        let mut recent: [Option<(Place, u64)>; 16] = [None; 16];
+        let mut count = |(place, rows)| *counts.entry(place).or_default() += rows;
+        for same in request
+            .scopes
+            .of_rows(bound, &chunk)?
+            .chunk_by(|a, b| a == b)
         {
-            // A chunk has few days, so this small cache saves nearly all insertions of days that
-            // the sets have already.
-            let seen = (time.micros().div_euclid(DAY), is_owned(time));
-            if last[usize::from(seen.0.to_le_bytes()[0] % 16)].replace(seen) != Some(seen) {
-                days[usize::from(seen.1)].insert(time.start_of_day());
+            let first = groups.len();
+            groups.resize(first + same.len(), None);
+            let Some(scope) = same[0] else { continue };
+            let Some(window) = request.windows.get(&(batch, scope)) else {
+                continue;
+            };
+            for (micros, group) in micros[first..].iter().zip(&mut groups[first..]) {
+                let time = Time::from_micros(*micros);
+                if time < window.earliest {
+                    early += u64::from(time != Time::MIN);
+                    continue;
+                }
+                let place = Place {
+                    scope,
+                    day: micros.div_euclid(DAY),
+                    stretch: request.cuts.stretch_of(time),
+                    is_owned: window.owned.as_ref().is_some_and(|it| it.contains(&time)),
+                };
+                match &mut recent[usize::from(place.day.to_le_bytes()[0] % 16)] {
+                    Some((known, rows)) if *known == place => *rows += 1,
+                    other => other.replace((place, 1)).into_iter().for_each(&mut count),
+                }
+                // A full first batch reaches back years that no later batch overwrites, so those days
+                // share files.
+                *group = (place.is_owned).then(|| file_group(place.day, time < window.start));
             }
         }
+        recent.into_iter().flatten().for_each(count);
+        for (group, part) in rows::split(&chunk, |row| groups[row])? {
+            bound.store(&sink, Role::Rows, group, &part)?;
+        }
 
-        // A full first batch reaches back years that no later batch overwrites, so those days share
-        // files.
-        let group = |time: Time| file_group(time.micros().div_euclid(DAY), time < start);
-        let parts = rows::split(&chunk, |row| {
-            Some(Time::from_micros(micros[row]))
-                .filter(|time| is_owned(*time))
-                .map(group)
-        })?;
-        parts.iter().try_for_each(|(group, part)| {
-            source.context.bound.store(&sink, Role::Rows, *group, part)
-        })?;
-
-        let [overwritten, filled] = days;
-        let delivered = cuts.count(chunk.column(column), earliest)?;
         let loaded = &mut *loaded.lock();
-        loaded.added[number] += parts
-            .iter()
-            .map(|(_, part)| part.num_rows() as u64)
-            .sum::<u64>();
-        add_up(
-            loaded.delivered.entry(batches[number]).or_default(),
-            delivered,
-        );
-        loaded.overwritten.extend(overwritten);
-        loaded.filled.extend(filled);
-        loaded.null_rows += nulls as u64;
-        loaded.early_rows += early as u64;
+        for (place, rows) in counts {
+            let day = Time::from_micros(place.day * DAY);
+            loaded.scopes[place.scope].add(batch, day, place.stretch, place.is_owned, rows);
+        }
+        loaded.null_rows += chunk.column(request.column).null_count() as u64;
+        loaded.early_rows += early;
         Ok(())
     })?;
     Ok(WindowLoad {

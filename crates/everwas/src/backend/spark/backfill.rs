@@ -34,7 +34,11 @@ impl SparkSteps<'_> {
                 .map(|column| format!("{} IS NOT NULL", name(column))),
             " OR ",
         );
-        let fillers = format!("(SELECT * FROM {} WHERE {has_value})", view.rows);
+        let fillers = format!(
+            "(SELECT * FROM {} WHERE ({has_value}) AND NOT {})",
+            view.rows,
+            self.is_delete()?
+        );
         let any = self
             .cluster
             .collect(&format!("SELECT 1 FROM {fillers} LIMIT 1"))?;

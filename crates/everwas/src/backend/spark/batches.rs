@@ -29,6 +29,8 @@ const MODULUS: &str = "9223372036854775783";
 pub(super) struct BatchView {
     /// The name of the view. It has the data's columns and [`BATCH`].
     pub rows: String,
+    /// The same, with the rows of forgotten keys and with all duplicates.
+    pub all_rows: String,
     /// Oldest first.
     pub batches: Vec<ViewBatch>,
     pub null_keys: u64,
@@ -183,6 +185,7 @@ impl SparkSteps<'_> {
             &query,
             found.values().map(|sums| sums.misfit).max().unwrap_or(0),
         )?;
+        let all_rows = rows.clone();
         if let Some(is_forgotten) = is_forgotten {
             rows = self.cluster.view(
                 "rows",
@@ -212,6 +215,7 @@ impl SparkSteps<'_> {
         let batches = times.iter().map(batch).collect::<Result<_>>()?;
         Ok(BatchView {
             rows,
+            all_rows,
             batches,
             null_keys: total(|sums| sums.null_keys),
             future_rows: total(|sums| sums.future_rows),
@@ -229,7 +233,7 @@ impl SparkSteps<'_> {
         match self.bound.ingest {
             None => format!(
                 "SELECT *, {} AS {BATCH} FROM ({fitted})",
-                text::time(context.time)
+                text::time(times.first().copied().unwrap_or(context.time))
             ),
             Some(column) => {
                 let field = self.bound.data.field(column);

@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::Schema;
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::Time;
 use everwas_spark::text;
 use everwas_spark::text::{list, name, string};
 use everwas_table::{DataFile, Draft};
 
+use super::periods::day;
+use super::scopes::SCOPE;
 use super::steps::{BATCH, SparkSteps, token};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::cuts::{Cuts, RowsByStretch};
-use crate::backend::steps::Replacement;
+use crate::backend::scopes::Scopes;
+use crate::backend::steps::{DayOfDeletes, Replacement};
 
 /// SQL for the start of the stretch that a row lies in, in microseconds.
 pub(super) fn stretch(cuts: &Cuts) -> String {
@@ -42,20 +45,57 @@ impl SparkSteps<'_> {
     pub(super) fn count_by_stretch(
         self,
         cuts: &Cuts,
+        scopes: &Scopes,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<RowsByStretch> {
+    ) -> Result<Vec<RowsByStretch>> {
+        let mut totals = vec![RowsByStretch::new(); scopes.len()];
         if files.is_empty() {
-            return Ok(RowsByStretch::new());
+            return Ok(totals);
         }
-        let rows = self.live_rows(draft.store(), &Schema::new([cuts.field.clone()]), files)?;
-        let counts = self.cluster.numbers(&format!(
-            "SELECT {}, count(*) FROM ({rows}) WHERE {} IS NOT NULL GROUP BY 1",
+        let columns = scopes.columns(self.bound, &cuts.field);
+        let rows = self.live_rows(draft.store(), &columns, files)?;
+        for [scope, start, rows] in self.cluster.numbers(&format!(
+            "SELECT {SCOPE}, {}, count(*) FROM ({}) WHERE {SCOPE} IS NOT NULL AND {} IS NOT NULL GROUP BY 1, 2",
             stretch(cuts),
+            self.numbered(&rows, scopes)?,
             name(cuts.field.name())
+        ))? {
+            let total = &mut totals[usize::try_from(scope).or_bug()?];
+            total.insert(Time::from_micros(start), rows.unsigned_abs());
+        }
+        Ok(totals)
+    }
+
+    pub(super) fn deletes_by_day(
+        self,
+        since: Time,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
+    ) -> Result<BTreeMap<Time, DayOfDeletes>> {
+        if files.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let versions = self.bound.history()?;
+        let end = text::micros(&name(versions.to.name()));
+        let deletes = format!(
+            "SELECT {} AS start, {end} AS finish, {} AS day FROM ({}) WHERE NOT {} AND {end} >= {}",
+            self.start()?,
+            day(&end),
+            self.live_rows(draft.store(), &Schema::new(versions.span()), files)?,
+            self.is_open()?,
+            text::time(since)
+        );
+        let deletes = self.cluster.view("deletes", &deletes)?;
+        let days = self.cluster.numbers(&format!(
+            "SELECT earliest, count_if(start < earliest) FROM {deletes}
+JOIN (SELECT day, min(finish) AS earliest FROM {deletes} GROUP BY 1) USING (day) GROUP BY 1"
         ))?;
-        let count = |[start, rows]: [i64; 2]| (Time::from_micros(start), rows.unsigned_abs());
-        Ok(counts.into_iter().map(count).collect())
+        let of_day = |[first, keys]: [i64; 2]| {
+            let (first, keys) = (Time::from_micros(first), keys.unsigned_abs());
+            (first.start_of_day(), DayOfDeletes { first, keys })
+        };
+        Ok(days.into_iter().map(of_day).collect())
     }
 
     pub(super) fn replaced_partitions(

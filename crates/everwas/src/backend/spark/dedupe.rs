@@ -5,7 +5,7 @@ use everwas_rules::time::Time;
 use everwas_spark::text;
 
 use super::batches::BatchView;
-use super::steps::{BATCH, SparkSteps, row_hash};
+use super::steps::{BATCH, SparkSteps, WHOLE, row_hash};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptError, AttemptResult, RestartReason};
@@ -62,12 +62,11 @@ impl SparkSteps<'_> {
             "PARTITION BY {}, {BATCH} ORDER BY _everwas_rank DESC NULLS LAST, _everwas_hash",
             self.key_list()
         );
-        let whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
         let settled = format!(
             "SELECT {columns}, {BATCH}, _everwas_best._everwas_hash <> _everwas_hash AS \
              _everwas_is_tied FROM (\n  SELECT *, row_number() OVER ({window}) AS \
              _everwas_place,\n    max(struct(_everwas_rank, _everwas_hash)) OVER ({window} \
-             {whole}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
+             {WHOLE}) AS _everwas_best\n  FROM (SELECT *, {keys}, {rank} AS _everwas_rank, {hash} \
              AS _everwas_hash FROM {})\n) WHERE _everwas_place = 1",
             view.rows
         );

@@ -10,10 +10,14 @@ mod checksums;
 mod counts;
 mod dedupe;
 mod erased;
+mod events;
 mod fit;
+mod options;
 mod periods;
+mod ranked_upsert;
 mod rewind;
 mod rewrite;
+mod scopes;
 mod snapshots;
 mod source_rows;
 mod steps;
@@ -24,7 +28,6 @@ mod versions;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -41,9 +44,11 @@ use self::steps::SparkSteps;
 use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
 use super::period::Period;
+use super::scopes::Scopes;
 use super::steps::{
-    Appended, BatchWindow, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Replacement,
-    RowsByFile, SnapshotPass, StoredComparison, Upserted, WindowLoad,
+    Appended, Clearing, DayOfDeletes, DigestRequest, Digests, Fill, PeriodLoad, Removed,
+    Replacement, RowsByFile, SnapshotPass, StoredComparison, Survey, Upserted, WindowLoad,
+    WindowRequest,
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
@@ -152,25 +157,37 @@ impl Backend for SparkBackend {
             .upsert(source, times, redo, draft)
     }
 
+    fn ranked_upsert(
+        &self,
+        source: BatchSource<'_>,
+        times: &[Time],
+        redo: &BTreeSet<Time>,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Upserted> {
+        self.steps(source.context.bound)
+            .ranked_upsert(source, times, redo, draft)
+    }
+
     fn find_times(
         &self,
         bound: &BoundModel,
-        column: usize,
-        ranges: &[RangeInclusive<Time>],
+        clearing: Clearing<'_>,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<(Deletions, BTreeSet<Time>)> {
-        self.steps(bound).find_times(column, ranges, draft, files)
+    ) -> Result<(Deletions, Vec<Removed>)> {
+        self.steps(bound).find_times(clearing, draft, files)
     }
 
     fn count_by_stretch(
         &self,
         bound: &BoundModel,
         cuts: &Cuts,
+        scopes: &Scopes,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<RowsByStretch> {
-        self.steps(bound).count_by_stretch(cuts, draft, files)
+    ) -> Result<Vec<RowsByStretch>> {
+        self.steps(bound)
+            .count_by_stretch(cuts, scopes, draft, files)
     }
 
     fn replaced_partitions(
@@ -186,12 +203,12 @@ impl Backend for SparkBackend {
 
     fn deletes_by_day(
         &self,
-        _: &BoundModel,
-        _: Time,
-        _: &Draft<'_>,
-        _: &[&DataFile],
+        bound: &BoundModel,
+        since: Time,
+        draft: &Draft<'_>,
+        files: &[&DataFile],
     ) -> Result<BTreeMap<Time, DayOfDeletes>> {
-        Err(unsupported("`SCD_TYPE_2_BY_EVENT`"))
+        self.steps(bound).deletes_by_day(since, draft, files)
     }
 
     fn find_period(
@@ -214,26 +231,24 @@ impl Backend for SparkBackend {
             .load_period(source, period, recent, draft)
     }
 
-    fn first_rows(
+    fn survey(
         &self,
         source: BatchSource<'_>,
         column: usize,
         starts: &[(Time, Time)],
-    ) -> AttemptResult<Vec<(Time, Option<Time>)>> {
+    ) -> AttemptResult<Survey> {
         self.steps(source.context.bound)
-            .first_rows(source, column, starts)
+            .survey(source, column, starts)
     }
 
     fn load_windows(
         &self,
         source: BatchSource<'_>,
-        column: usize,
-        windows: &[BatchWindow],
-        cuts: &Cuts,
+        request: &WindowRequest<'_>,
         draft: &Draft<'_>,
     ) -> AttemptResult<WindowLoad> {
         self.steps(source.context.bound)
-            .load_windows(source, column, windows, cuts, draft)
+            .load_windows(source, request, draft)
     }
 
     fn apply_snapshots(
@@ -250,11 +265,11 @@ impl Backend for SparkBackend {
 
     fn apply_events(
         &self,
-        _: BatchSource<'_>,
-        _: &FeedPlan,
-        _: &mut Draft<'_>,
+        source: BatchSource<'_>,
+        feed: &FeedPlan,
+        draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome> {
-        Err(unsupported("`SCD_TYPE_2_BY_EVENT`").into())
+        self.steps(source.context.bound).events(source, feed, draft)
     }
 
     fn backfill(

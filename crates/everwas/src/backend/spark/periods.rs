@@ -1,24 +1,22 @@
 //! Finds the stored rows of a range of time on the cluster, and loads the query's.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
-
 use arrow::array::{ArrayRef, Datum as _, Scalar};
 use datafusion::common::ScalarValue;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::times;
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_spark::text;
-use everwas_spark::text::{joined, name};
+use everwas_spark::text::name;
 use everwas_table::{DataFile, Deletions, Draft, Role};
 
+use super::scopes::SCOPE;
 use super::steps::SparkSteps;
 use super::stored::{WRITE_PARTITION, write_partition};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::files::OLD_DAYS_PER_FILE;
 use crate::backend::period::Period;
-use crate::backend::steps::PeriodLoad;
+use crate::backend::steps::{Clearing, PeriodLoad, Removed};
 
 /// SQL for the number of the day, from 1970, that these microseconds are in.
 pub(super) fn day(micros: &str) -> String {
@@ -38,46 +36,52 @@ pub(super) fn day_partition(micros: &str, is_old: &str) -> String {
 }
 
 impl SparkSteps<'_> {
-    /// The rows of these files whose time `column` is in one of `ranges`, and the days that they
-    /// are of.
+    /// The rows of these files that are to be cleared, and what each scope loses.
     pub(super) fn find_times(
         self,
-        column: usize,
-        ranges: &[RangeInclusive<Time>],
+        Clearing {
+            scopes,
+            column,
+            ranges,
+        }: Clearing<'_>,
         draft: &Draft<'_>,
         files: &[&DataFile],
-    ) -> Result<(Deletions, BTreeSet<Time>)> {
-        if ranges.is_empty() || !self.needs(files.len() as u64) {
-            return Ok(Default::default());
+    ) -> Result<(Deletions, Vec<Removed>)> {
+        let mut removed = vec![Removed::default(); scopes.len()];
+        let mut cleared = Vec::new();
+        for (scope, ranges) in ranges.iter().enumerate() {
+            for range in ranges {
+                let [first, last] = [*range.start(), *range.end()].map(text::time);
+                cleared.push(vec![scope.to_string(), first, last]);
+            }
+        }
+        if cleared.is_empty() || !self.needs(files.len() as u64) {
+            return Ok((Deletions::default(), removed));
         }
         let time = self.micros(column);
-        let schema = self.bound.data.project(&[column]).or_bug()?;
-        let inside = ranges.iter().map(|range| {
-            format!(
-                "{time} BETWEEN {} AND {}",
-                text::time(*range.start()),
-                text::time(*range.end())
-            )
-        });
+        let columns = scopes.columns(self.bound, &self.bound.data.fields()[column]);
+        let names = ["_everwas_cleared", "_everwas_first", "_everwas_last"];
         let rows = format!(
-            "SELECT * FROM ({}) WHERE {}",
-            self.live_rows(draft.store(), &schema, files)?,
-            joined(inside, " OR ")
+            "SELECT * FROM ({}) LEFT SEMI JOIN {}
+ON {SCOPE} = _everwas_cleared AND {time} BETWEEN _everwas_first AND _everwas_last",
+            self.numbered(&self.live_rows(draft.store(), &columns, files)?, scopes)?,
+            text::values("cleared", &names, cleared)
         );
-        let days = self
-            .cluster
-            .numbers(&format!("SELECT DISTINCT {} FROM ({rows})", day(&time)))?;
+        let days = self.cluster.numbers(&format!(
+            "SELECT {SCOPE}, {}, count(*) FROM ({rows}) GROUP BY 1, 2",
+            day(&time)
+        ))?;
         let deletions = if self.needs(days.len() as u64) {
             self.deletions(&rows, files)?
         } else {
             Deletions::default()
         };
-        Ok((
-            deletions,
-            days.iter()
-                .map(|[day]| Time::from_micros(day * DAY))
-                .collect(),
-        ))
+        for [scope, day, rows] in days {
+            let removed = &mut removed[usize::try_from(scope).or_bug()?];
+            removed.rows += rows.unsigned_abs();
+            removed.days.insert(Time::from_micros(day * DAY));
+        }
+        Ok((deletions, removed))
     }
 
     fn is_inside(self, period: &Period) -> Result<String> {

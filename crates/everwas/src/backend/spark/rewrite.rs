@@ -132,7 +132,7 @@ impl SparkSteps<'_> {
             last = last.max(file.last);
             run = run.max(file.run);
         }
-        let stored = journal::schema(stored);
+        let stored = journal::schema(&self.bound.with_masks(&stored.clone().into()));
         let wider = journal::schema(&self.bound.journal_columns(whole_rows));
         let entries = self.entries(draft.store(), &stored, &files.iter().collect::<Vec<_>>())?;
         let entries = format!(

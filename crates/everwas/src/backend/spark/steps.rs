@@ -18,6 +18,13 @@ pub(super) const BATCH: &str = "_everwas_batch";
 /// The column that holds a row's [change token](ChangeDetector).
 pub(super) const TOKEN: &str = "_everwas_mark";
 
+/// The frame of a window that has all its rows.
+pub(super) const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
+/// The frame that ends with the current row.
+pub(super) const SO_FAR: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+/// The frame that ends before the current row.
+pub(super) const BEFORE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING";
+
 /// A cluster and a model. Each step is a method of it, in a file of its own.
 #[derive(Clone, Copy)]
 pub(super) struct SparkSteps<'a> {

@@ -85,6 +85,8 @@ impl SparkSteps<'_> {
                     "CASE WHEN {end} IS NULL THEN NULL WHEN {is_deleted} THEN {deleted} ELSE \
                      {changed} END"
                 )
+            } else if is(&versions.version_key, column) && is_stored == "false" {
+                self.digest("", Some(start))?
             } else if is(&versions.version_key, column) && is_stored != "true" {
                 format!(
                     "IF({is_stored}, {}, {})",

@@ -229,7 +229,7 @@ impl Import<'_> {
     fn snapshot_rules(&self) -> Option<SnapshotRules> {
         match self.history.delivery {
             Delivery::Snapshots(rules) => Some(rules),
-            Delivery::Events { .. } => None,
+            Delivery::Events(_) => None,
         }
     }
 

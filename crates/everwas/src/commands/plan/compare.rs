@@ -25,6 +25,7 @@ use crate::engine::Engine;
 use crate::output::CellTexts;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
+use crate::reading::overwritten::is_overwritten;
 use crate::reading::versions::VersionRows;
 use crate::schema::renamed;
 
@@ -128,26 +129,25 @@ fn drivers(
     keyed: &Keyed<'_>,
     table: &Table,
 ) -> Result<Vec<bool>> {
+    let tracked = model.definition.kind.history().map(|it| &it.tracked);
     let mut listed = Vec::new();
-    if let Some(Tracked::Listed(fragments)) = model
-        .definition
-        .kind
-        .history()
-        .map(|history| &history.tracked)
-    {
+    if let Some(Tracked::Listed(fragments)) = tracked {
         for fragment in fragments {
-            listed.extend_from_slice(
-                session
-                    .compile(&fragment.text, model.definition.dialect, &table.schema)?
-                    .columns(),
+            let compiled =
+                session.compile(&fragment.text, model.definition.dialect, &table.schema)?;
+            listed.extend(
+                compiled
+                    .columns()
+                    .iter()
+                    .map(|at| table.schema.field(*at).name()),
             );
         }
     }
-    let is_tracked = |name: &str| {
-        listed.is_empty()
-            || listed
-                .iter()
-                .any(|at| table.schema.field(*at).name() == name)
+    let is_tracked = |name: &String| match tracked {
+        _ if is_overwritten(model, name) => true,
+        Some(Tracked::Listed(_)) => listed.is_empty() || listed.contains(&name),
+        Some(Tracked::Except(left)) => !left.iter().any(|it| names::same(&it.text, name)),
+        Some(Tracked::All) | None => true,
     };
     let is_gone = |name| table.state.contents.gone_columns.contains(name);
     Ok(keyed

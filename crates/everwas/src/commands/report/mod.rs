@@ -2,8 +2,8 @@
 //! script sets as text.
 
 mod timelines;
+mod windows;
 
-use std::collections::BTreeMap;
 use std::io::Write;
 
 use everwas_core::error::{Error, Result};
@@ -17,7 +17,6 @@ use crate::engine;
 use crate::engine::Engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
-use crate::report::TimeRange;
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -118,40 +117,27 @@ fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
         .history()
         .map(|_| timelines::of(engine, model, &table))
         .transpose()?;
+    let rules = model.definition.kind.window_rules();
+    let windows = rules
+        .map(|rules| windows::of(engine, model, &table, rules))
+        .transpose()?;
     Ok(json!({
         "rows": table.files.iter().map(DataFile::live_rows).sum::<u64>(),
         "runs": table.state.log,
-        "batches": model.definition.ingest_column.as_ref().map(|_| batches(model, &table)),
-        "windows": model.definition.kind.window_rules().is_some(),
+        "batches": model.definition.ingest_column.as_ref().map(|_| batches(&table)),
+        "windows": windows,
         "history": history,
     }))
 }
 
-fn batches(model: &ProjectModel, table: &Table) -> Vec<Value> {
-    let records = &table.state.contents.batches;
-    let owners = match model.definition.kind.window_rules() {
-        Some(rules) => rules.owners(
-            &records
-                .iter()
-                .map(|(time, record)| (*time, record.start))
-                .collect(),
-        ),
-        None => BTreeMap::new(),
-    };
+fn batches(table: &Table) -> Vec<Value> {
     let entry = |(time, record): (&Time, &everwas_table::BatchRecord)| {
-        let owned = owners.get(time).map(|range| TimeRange {
-            from: Some(*range.start()).filter(|from| *from != Time::MIN),
-            to: Some(range.end().plus_micros(1)).filter(|to| *to != Time::MAX),
-        });
         json!({
             "time": time,
             "rows": record.applied.rows,
             "counts": record.counts,
             "files": record.file_names().collect::<Vec<_>>(),
-            "start": record.start,
-            "owned": owned,
-            "owns": owned.map(|range| range.to_string()),
         })
     };
-    records.iter().map(entry).collect()
+    table.state.contents.batches.iter().map(entry).collect()
 }

@@ -80,13 +80,14 @@ function graph(current) {
 }
 
 /** What a chart stacks: a colour, a name, and how to count it. */
-const series = (isHistory) =>
+const series = (isHistory, steps) =>
   isHistory
     ? [
         ["added", "new", (counts) => Math.max(0, counts.opened - counts.closed)],
         ["changed", "changed", (counts) => counts.closed],
         ["removed", "deleted", (counts) => counts.deleted],
-      ]
+        steps.some((step) => step.counts.updated) && ["updated", "updated", (counts) => counts.updated ?? 0],
+      ].filter(Boolean)
     : [
         ["added", "added", (counts) => counts.added],
         ["removed", "removed", (counts) => counts.removed],
@@ -94,7 +95,7 @@ const series = (isHistory) =>
 
 /** Each step has a time, counts, and the cells that describe it under `head`. */
 function changes(id, title, isHistory, head, all) {
-  const stack = series(isHistory);
+  const stack = series(isHistory, all);
   const steps = all.slice(-CHARTED);
   const totals = steps.map((step) => stack.reduce((sum, [, , count]) => sum + count(step.counts), 0));
   // The first load would flatten all that came after it.
@@ -142,7 +143,7 @@ function batches(stored) {
   return changes("batches", "Changes per batch", !!stored.history, ["batch", "files", "rows"], stored.batches.map(step));
 }
 
-function ownership(all) {
+function owners(all) {
   const starts = all.flatMap((batch) => [batch.start, batch.time]).filter(Boolean).map(instant);
   const axis = [least(starts) - (all.some((batch) => batch.owned && !batch.owned.from) ? DAY : 0), greatest(starts) + DAY];
   const row = ({ time, start, owned, owns }) => {
@@ -153,7 +154,16 @@ function ownership(all) {
     return [when(time), owns ?? "nothing", html("td", { class: "wide" }, track(axis, spans.filter(Boolean)))];
   };
   const head = ["batch", "owns", ends(day(axis[0]), day(axis[1] - 1))];
-  return card("owners", "Which batch owns which days", soft("Pale days were replaced by a later batch."), table(head, all.map(row).reverse()));
+  return table(head, all.map(row).reverse());
+}
+
+function ownership({ scopes, count }) {
+  const body = html("div", {}, owners(scopes[0].batches));
+  const choice = html("select", { "aria-label": "Scope" }, scopes.map(({ name }) => html("option", {}, name)));
+  choice.addEventListener("change", () => body.replaceChildren(owners(scopes[choice.selectedIndex].batches)));
+  const cut = count > scopes.length ? `the first ${number(scopes.length)} of ` : "";
+  const scoped = scopes[0].name && html("p", {}, choice, " ", soft(`Choose among ${cut}${counted(count, "scope")}.`));
+  return card("owners", "Which batch owns which days", soft("Pale days were replaced by a later batch."), scoped, body);
 }
 
 function columns(history) {
@@ -173,7 +183,7 @@ function timelines(model) {
   const keys = history.keys.map(({ key, count, versions }) => ({
     label: key.map((part) => part ?? "NULL").join(" · "),
     count,
-    versions: versions.map(([from, to, values, changed]) => ({ from, to, values, changed })),
+    versions: versions.map(([from, to, values, changed, earlier]) => ({ from, to, values, changed, earlier })),
     text: [key, versions.map((version) => version[2])].flat(2).join("\n").toLowerCase(),
   }));
   const events = (key) => key.count + (key.versions.at(-1).to ? 0.5 : 0);
@@ -203,7 +213,7 @@ function timelines(model) {
     // In a wide table the columns that changed would be out of sight.
     const hasChanged = (column) => key.versions.some((version) => version.changed.includes(column));
     const others = [...valued].sort((a, b) => hasChanged(b) - hasChanged(a));
-    const lines = key.versions.flatMap(({ from, to, values, changed }, index) => {
+    const lines = key.versions.flatMap(({ from, to, values, changed, earlier }, index) => {
       const cell = (column) => {
         const marks = [changed.includes(column) && "differs", values[column] === null && "null"];
         return html("td", { class: marks.filter(Boolean).join(" ") }, values[column] ?? "NULL");
@@ -211,7 +221,12 @@ function timelines(model) {
       const next = key.versions[index + 1]?.from;
       const gap = to && to !== next && (next ? `absent until ${when(next)}` : "deleted");
       const note = gap && html("tr", { class: "gap" }, html("td", {}, when(to)), html("td", { colspan: others.length + 1 }, gap));
-      return [[when(from), to ? when(to) : "open", ...others.map(cell)], note].filter(Boolean);
+      const overwrite = ([until, old]) => {
+        const was = (column) => old[history.overwritten.indexOf(history.columns[column])];
+        const cells = others.map((column) => html("td", {}, was(column) === null ? "NULL" : was(column)));
+        return html("tr", { class: "gap overwritten" }, html("td", { colspan: 2 }, `overwritten ${when(until)}`), cells);
+      };
+      return [[when(from), to ? when(to) : "open", ...others.map(cell)], ...(earlier ?? []).map(overwrite), note].filter(Boolean);
     });
     const cut = key.count > key.versions.length ? `, of which the last ${number(key.versions.length)} are shown` : "";
     detail.replaceChildren(
@@ -269,7 +284,7 @@ function page(model) {
     "main",
     {},
     heading,
-    hasBatches && stored.windows && ownership(stored.batches),
+    hasBatches && stored.windows?.count > 0 && ownership(stored.windows),
     html("div", { class: "pair" }, hasBatches ? batches(stored) : runs(stored), history && columns(history)),
     history && timelines(model),
     hasBatches && runs(stored),

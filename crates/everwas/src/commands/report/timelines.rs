@@ -1,6 +1,6 @@
 //! The versions of a history's keys: all of them, or those of a sample that fits in a page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -10,6 +10,7 @@ use arrow::compute::{
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
+use everwas_rules::time::Time;
 use everwas_sql::Query;
 use everwas_sql::validity::{is_open, validity_of};
 use everwas_table::Table;
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
+use crate::reading::overwritten::{self, OVERWRITTEN, is_overwritten};
 use crate::reading::versions::VersionRows;
 
 /// The most cells that a page holds of one history: a few megabytes.
@@ -26,6 +28,8 @@ const CELLS: usize = 250_000;
 const VERSIONS: usize = 20_000;
 /// The most versions that are shown of one key. They are its newest.
 const KEY_VERSIONS: usize = 500;
+/// The most overwrites that are shown of one version. They are its newest.
+const VERSION_OVERWRITES: usize = 5;
 const CELL_CHARS: usize = 200;
 
 pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
@@ -42,6 +46,11 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
     )?;
     let chunk = sample.read(&query, &keyed)?;
     let versions = VersionRows::new(&keyed, &chunk)?;
+
+    let overwritten = |name: &&String| is_overwritten(model, name);
+    let overwritten: Vec<_> = keyed.data.iter().filter(overwritten).collect();
+    let earlier = earlier_values(engine, model, table, &sample)?;
+    let hashes = key_hashes(&chunk, keyed.key.len())?;
 
     // A row's own time differs in every version, like its batch's.
     let is_time = |name: &str| {
@@ -71,7 +80,8 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
                     versions.start(row),
                     versions.end(row),
                     values,
-                    changed
+                    changed,
+                    earlier.get(&(hashes[row], versions.start(row)))
                 ]));
             }
         }
@@ -83,11 +93,43 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
     Ok(json!({
         "key": keyed.key.iter().map(|part| &part.label).collect::<Vec<_>>(),
         "columns": keyed.data,
+        "overwritten": overwritten,
         "changes": changes,
         "open": sample.open,
         "sampled": sample.last != u64::MAX,
         "keys": keys,
     }))
+}
+
+/// By a key's hash and a version's start, the time of each of its last overwrites, and the values that
+/// this replaced.
+type EarlierValues = HashMap<(u64, Option<Time>), Vec<(Option<Time>, Vec<Option<String>>)>>;
+
+fn earlier_values(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    sample: &KeySample,
+) -> Result<EarlierValues> {
+    let mut found = EarlierValues::new();
+    let Some(session) = overwritten::session(engine, model, table, Time::MIN)? else {
+        return Ok(found);
+    };
+    let keyed = Keyed::new(model, &table.schema);
+    let sql = format!("SELECT {} FROM {OVERWRITTEN}", keyed.select("true"));
+    let chunk = sample.read(&keyed.plan(&session, &sql)?, &keyed)?;
+    let rows = VersionRows::new(&keyed, &chunk)?;
+    let columns = (0..keyed.data.len()).filter(|at| is_overwritten(model, &keyed.data[*at]));
+    for (row, hash) in key_hashes(&chunk, keyed.key.len())?.into_iter().enumerate() {
+        let values = columns.clone().map(|at| rows.text(row, at).map(cut));
+        let own = found.entry((hash, rows.start(row))).or_default();
+        own.push((rows.end(row), values.collect()));
+    }
+    for own in found.values_mut() {
+        own.sort();
+        own.drain(..own.len().saturating_sub(VERSION_OVERWRITES));
+    }
+    Ok(found)
 }
 
 fn cut(text: String) -> String {

@@ -5,6 +5,7 @@ mod keys;
 mod problems;
 mod records;
 mod renames;
+mod roles;
 mod text;
 mod undo;
 
@@ -25,6 +26,7 @@ use everwas_table::storage::StorageUrl;
 use serde::Serialize;
 
 use self::entry::ExportSource;
+use self::roles::Roles;
 use self::undo::FileChanges;
 use crate::engine;
 use crate::options::RunOptions;
@@ -43,6 +45,7 @@ pub struct Export {
     name: Option<String>,
     encoding: Option<String>,
     renames: Renames,
+    roles: Roles,
     engine: Option<EngineSetting>,
 }
 
@@ -57,6 +60,7 @@ impl Export {
             name: None,
             encoding: None,
             renames: Renames::default(),
+            roles: Roles::default(),
             engine: None,
         }
     }
@@ -87,6 +91,24 @@ impl Export {
             old: old.into(),
             new: new.into(),
         });
+        self
+    }
+
+    /// Columns that are stored, but open no version when they change.
+    pub fn except(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.roles.except = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Columns whose new values the open version takes in place, as with `overwrite_columns`.
+    pub fn overwrite(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.roles.overwrite = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Columns that say which part of the table an export is of, as with `scope_by`.
+    pub fn scope(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.roles.scope = columns.into_iter().map(Into::into).collect();
         self
     }
 
@@ -351,8 +373,11 @@ impl Project {
         if export.key.is_empty() {
             return Err(keys::ask(session, source, is_dated, &session.stop)?);
         }
-        let key = current_key(export, &export.renames, &columns);
-        key.iter().try_for_each(|part| require(part))?;
+        let key = current(&export.key, &export.renames, &columns);
+        let roles = export.roles.spelt(&export.renames, &columns);
+        key.iter()
+            .chain(roles.columns())
+            .try_for_each(|part| require(part))?;
 
         // As numbers, the codes `1.1` and `1.10` would be one key.
         let mut text_key = Vec::new();
@@ -370,12 +395,14 @@ impl Project {
         }
         // They differ in each export, and would give every key a version.
         let mut left_out = source.time_columns()?;
-        left_out.retain(|name| is_dated && !key.iter().any(|part| names::same(part, name)));
+        let named = || key.iter().chain(roles.columns());
+        left_out.retain(|name| is_dated && !named().any(|it| names::same(it, name)));
         let text = text::ModelText {
             left_out: &left_out,
             name,
             source: &origin.name,
             key: &key,
+            roles: &roles,
             text_key: &text_key,
             renames: &export.renames,
             columns: &columns,
@@ -395,11 +422,11 @@ fn with_export(session: &Session, source: Source) -> Session {
     session
 }
 
-/// The parts of the export's key, under the names that `columns` have for them after `renames`.
-fn current_key(export: &Export, renames: &Renames, columns: &[String]) -> Vec<String> {
+/// The columns of a list, under the names that `columns` have for them after `renames`.
+fn current(listed: &[String], renames: &Renames, columns: &[String]) -> Vec<String> {
     let olds = renames.0.iter().map(|rename| rename.old.clone());
     let known: Vec<_> = columns.iter().cloned().chain(olds).collect();
-    let mut parts = keys::split(&export.key, &known);
+    let mut parts = keys::split(listed, &known);
     renames.apply(&mut parts);
     keys::split(&parts, columns)
 }
@@ -489,7 +516,7 @@ fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> R
     let part = |part: &Fragment| part.as_column().unwrap_or_else(|| part.text.clone());
     let mut key: Vec<_> = history.key.parts.iter().map(part).collect();
     renames.apply(&mut key);
-    let is_same = current_key(export, &renames, &key) == key;
+    let is_same = current(&export.key, &renames, &key) == key;
     if !export.key.is_empty() && !is_same {
         return Err(Error::project(format!(
             "`{name}` in `{file}` tracks this export by `{}`",
@@ -497,5 +524,5 @@ fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> R
         ))
         .with_hint("give that key, or start another history with `--name`"));
     }
-    Ok(())
+    export.roles.check_same(model, history)
 }

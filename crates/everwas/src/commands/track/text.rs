@@ -8,6 +8,8 @@ use everwas_rules::names;
 use everwas_rules::names::{TableName, identifier};
 use everwas_rules::renames::{Rename, Renames};
 
+use super::roles::Roles;
+
 /// A file's name without its extensions, such as `.csv.gz`.
 fn stem(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -109,6 +111,7 @@ pub(super) struct ModelText<'a> {
     pub name: &'a TableName,
     pub source: &'a TableName,
     pub key: &'a [String],
+    pub roles: &'a Roles,
     /// The parts of the key that are kept as they are written.
     pub text_key: &'a [String],
     /// The columns that the model does not take.
@@ -146,8 +149,10 @@ impl ModelText<'_> {
         } else {
             key
         };
-        let mut options =
-            format!("unique_key {key},\n    columns *,\n    invalidate_hard_deletes true");
+        let mut options = format!(
+            "unique_key {key},\n    {},\n    invalidate_hard_deletes true",
+            self.roles.options().join(",\n    ")
+        );
         for name in ["valid_from", "valid_to"]
             .into_iter()
             .filter(|name| free(name) != *name)

@@ -1,11 +1,11 @@
 //! The guard against times in the future. A batch with a mistyped year would be the newest for
 //! good, and a row with one would hide every later change of its key.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use everwas_core::error::{Error, Result};
 use everwas_rules::guards::horizon;
 use everwas_rules::time::Time;
-use everwas_table::{Contents, DataFile, Draft};
+use everwas_table::{Contents, DataFile, Draft, Role};
 
 use super::samples::{Samples, is_from};
 use super::{count_rows, files_of, files_of_events, hint, judges, refusal};
@@ -31,20 +31,39 @@ pub(in crate::kinds) fn check_batches(work: Work<'_>) -> Result<()> {
 
 /// Refuses a draft of a history that has gained versions whose own time lies in the future.
 pub(in crate::kinds) fn check_rows(work: Work<'_>, draft: &Draft<'_>) -> Result<()> {
-    let context = work.context;
-    let field = |column: usize| &context.bound.data.fields()[column];
-    let Some(column) = context
-        .bound
-        .row_time
-        .map(field)
-        .filter(|_| !context.options.force)
-    else {
+    let bound = work.context.bound;
+    match bound.row_time {
+        Some(column) => check_column(work, &bound.data.fields()[column], |_| true, draft),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a draft in which rows of `delete_when` have closed versions in the future.
+pub(in crate::kinds) fn check_deletes(work: Work<'_>, draft: &Draft<'_>) -> Result<()> {
+    let bound = work.context.bound;
+    if bound.delete_when.is_none() || bound.row_time.is_none() {
         return Ok(());
-    };
+    }
+    let is_ended = |file: &DataFile| file.role() == Some(Role::Ended);
+    check_column(work, &bound.history()?.to, is_ended, draft)
+}
+
+/// Refuses a draft whose chosen files have gained rows with a `column` in the future.
+fn check_column(
+    work: Work<'_>,
+    column: &FieldRef,
+    is_chosen: fn(&DataFile) -> bool,
+    draft: &Draft<'_>,
+) -> Result<()> {
+    let context = work.context;
+    if context.options.force {
+        return Ok(());
+    }
     // A batch that was forced through takes its rows with it.
     let latest = work.plan.apply.iter().copied().fold(context.now, Time::max);
     let future = horizon(context.clock, latest).plus_micros(1);
-    let may_reach = |file: &&DataFile| *file.time_range(column.name()).end() >= future;
+    let may_reach =
+        |file: &&DataFile| is_chosen(file) && *file.time_range(column.name()).end() >= future;
     let mut files = files_since(&draft.base.files, draft);
     files.retain(may_reach);
     if files.is_empty() {
@@ -74,7 +93,10 @@ pub(in crate::kinds) fn check_rows(work: Work<'_>, draft: &Draft<'_>) -> Result<
         files,
     };
     let is_future = is_from(column, future);
-    let ingest = context.bound.ingest.map(field);
+    // A closed version has the time of the batch that opened it.
+    let is_own_time = context.bound.data.fields()[..].contains(column);
+    let ingest = context.bound.ingest.filter(|_| is_own_time);
+    let ingest = ingest.map(|at| &context.bound.data.fields()[at]);
     let place = match ingest.and_then(|ingest| samples.earliest(ingest, &is_future)) {
         Some(time) => context.batch_name(time) + &files_of(work, time),
         None => format!("the query{}", files_of_events(work, future..)),

@@ -9,6 +9,7 @@ pub(super) mod future;
 pub(super) mod ranges;
 mod samples;
 pub(super) mod snapshots;
+pub(super) mod upserts;
 pub(super) mod windows;
 
 use std::collections::BTreeSet;
@@ -20,6 +21,7 @@ use everwas_table::{DataFile, Draft};
 
 use super::work::Work;
 use crate::backend::cuts::{Cuts, RowsByStretch, add_up};
+use crate::backend::scopes::Scopes;
 use crate::backend::steps::Replacement;
 use crate::report::Counts;
 use crate::words::{counted, listed};
@@ -142,9 +144,8 @@ fn count_rows<'a>(
             None => straddling.push(file),
         }
     }
-    let read = work
-        .backend
-        .count_by_stretch(work.context.bound, cuts, draft, &straddling)?;
-    add_up(&mut counts, read);
+    let bound = work.context.bound;
+    let read = (work.backend).count_by_stretch(bound, cuts, &Scopes::WHOLE, draft, &straddling)?;
+    add_up(&mut counts, read.into_iter().flatten());
     Ok(counts)
 }

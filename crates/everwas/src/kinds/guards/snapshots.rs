@@ -40,8 +40,8 @@ pub(in crate::kinds) fn first_refused(
     let records = draft.state.contents.batches.iter();
     let recorded = records.filter(|(time, _)| !work.plan.redo.contains(time));
     let before: Vec<_> = recorded
-        .map(|(_, record)| record.counts)
-        .chain(done.batches.values().map(|batch| batch.counts))
+        .map(|(_, record)| (record.counts, record.replaced))
+        .chain(done.batches.values().map(|it| (it.counts, it.replaced)))
         .collect();
     let mut earlier = with_open_keys(
         before.get(1..).unwrap_or_default(),
@@ -81,13 +81,13 @@ pub(in crate::kinds) fn first_refused(
     None
 }
 
-/// The last of these batches, each with the keys that were open before it. That number is not
-/// recorded, so it is worked back from the `open` keys after the last.
-fn with_open_keys(batches: &[Counts], mut open: u64) -> Vec<KeyCounts> {
+/// The last of these batches, each with the keys that were open before it. That number is recorded
+/// only with scopes, and is otherwise worked back from the `open` keys after the last.
+fn with_open_keys(batches: &[(Counts, Option<u64>)], mut open: u64) -> Vec<KeyCounts> {
     let mut recent = Vec::new();
-    for counts in batches.iter().rev().take(USUAL_BATCHES) {
+    for (counts, in_scopes) in batches.iter().rev().take(USUAL_BATCHES) {
         open = (open + counts.closed + counts.deleted).saturating_sub(counts.opened);
-        recent.push(key_counts(*counts, open));
+        recent.push(key_counts(*counts, in_scopes.unwrap_or(open)));
     }
     recent.reverse();
     recent
@@ -124,7 +124,10 @@ impl Refused {
             deleted,
             changed,
         } = self.keys;
-        let open = counted(open, "open key");
+        let mut open = counted(open, "open key");
+        if !work.context.bound.scope.is_empty() {
+            open.push_str(" in its scopes");
+        }
         let deletes = || {
             let keys = samples(Role::Ended).keys("true");
             format!("would delete {deleted} of {open}{keys}")

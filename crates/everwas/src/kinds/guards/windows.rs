@@ -7,6 +7,8 @@
 //! The rows that a late batch would have met are partly gone, as the next batch has overwritten
 //! them. That batch's record says how many they were.
 //!
+//! With scopes, each is played by itself, and a batch is judged by its sums.
+//!
 //! # Example
 //!
 //! Batches start on the 1st and the 3rd, and one that starts on the 2nd comes late. The table has
@@ -16,75 +18,81 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use arrow::datatypes::FieldRef;
 use everwas_core::error::Result;
 use everwas_rules::time::Time;
 use everwas_table::{DataFile, Draft};
 
-use super::{check_replacement, count_rows};
+use super::count_rows;
 use crate::backend::cuts::{Cuts, RowsByStretch, add_up};
-use crate::backend::steps::Replacement;
+use crate::backend::scopes::Scopes;
+use crate::backend::steps::{Removed, Replacement};
 use crate::kinds::work::Work;
 
 /// Where each batch's window starts, by the time of the batch.
 pub(in crate::kinds) type Starts = BTreeMap<Time, Time>;
 
-/// The batches from the first that a run applies or takes back, before and after that run.
+/// One scope's batches from the first that a run applies or takes back, before and after that run.
 pub(in crate::kinds) struct Replay {
     before: Starts,
     after: Starts,
-    pub cuts: Cuts,
+}
+
+/// Counts, for each scope, the rows of the `files` that the table had. The run has `removed` some.
+pub(in crate::kinds) fn stored_rows(
+    work: Work<'_>,
+    replays: &[Replay],
+    (scopes, cuts): (&Scopes, &Cuts),
+    files: &[DataFile],
+    removed: &[Removed],
+    draft: &Draft<'_>,
+) -> Result<Vec<RowsByStretch>> {
+    // The usual run has one new batch, and all that it removes is in that one's window.
+    let usual = replays.iter().zip(removed).map(|(replay, removed)| {
+        let rows = replay.after.values().map(|start| (*start, removed.rows));
+        (replay.before.is_empty() && replay.after.len() <= 1).then(|| rows.collect())
+    });
+    match usual.collect() {
+        Some(rows) => Ok(rows),
+        None if scopes.is_whole() => Ok(vec![count_rows(work, cuts, draft, files)?]),
+        None => {
+            let first = cuts.starts.get(1).copied().unwrap_or(Time::MIN);
+            let is_full = replays
+                .iter()
+                .flat_map(Replay::starts)
+                .any(|it| it == Time::MIN);
+            let is_reached =
+                |it: &&DataFile| is_full || *it.time_range(cuts.field.name()).end() >= first;
+            let files: Vec<_> = files.iter().filter(is_reached).collect();
+            (work.backend).count_by_stretch(work.context.bound, cuts, scopes, draft, &files)
+        }
+    }
 }
 
 impl Replay {
-    pub(in crate::kinds) fn new(
-        work: Work<'_>,
-        column: &FieldRef,
-        mut before: Starts,
-        mut after: Starts,
-    ) -> Self {
-        let firsts = work
-            .plan
-            .apply
-            .first()
-            .into_iter()
-            .chain(work.plan.redo.first());
-        let first = firsts.min().copied().unwrap_or(Time::MAX);
-        let before = before.split_off(&first);
-        let after = after.split_off(&first);
-        let cuts = Cuts::new(column, before.values().chain(after.values()).copied());
+    pub(in crate::kinds) fn new(work: Work<'_>, mut before: Starts, mut after: Starts) -> Self {
+        let firsts = work.plan.apply.first().into_iter();
+        let first = firsts.chain(work.plan.redo.first()).min();
+        let first = first.copied().unwrap_or(Time::MAX);
         Self {
-            before,
-            after,
-            cuts,
+            before: before.split_off(&first),
+            after: after.split_off(&first),
         }
     }
 
-    /// Counts the rows of the `files` that the table had, of which the run has `removed` some.
-    pub(in crate::kinds) fn stored_rows(
-        &self,
-        work: Work<'_>,
-        files: &[DataFile],
-        removed: u64,
-        draft: &Draft<'_>,
-    ) -> Result<RowsByStretch> {
-        match self.after.first_key_value() {
-            // The usual run has one new batch, and all that it removes is in that one's window.
-            Some((_, start)) if self.after.len() == 1 && self.before.is_empty() => {
-                Ok([(*start, removed)].into())
-            }
-            Some(_) | None => count_rows(work, &self.cuts, draft, files),
-        }
+    /// The times at which its rows must be counted apart.
+    pub(in crate::kinds) fn starts(&self) -> impl Iterator<Item = Time> {
+        self.before.values().chain(self.after.values()).copied()
     }
 
-    /// Judges the planned batches. Gives, for each batch, how many rows stood in its window.
-    pub(in crate::kinds) fn judge(
+    /// Gives, for each batch, how many rows stood in its window, and how many it brings if it is
+    /// planned. `recorded` says how many had stood in a batch's window before the run.
+    pub(in crate::kinds) fn play(
         &self,
         work: Work<'_>,
         mut stored: RowsByStretch,
         delivered: &BTreeMap<Time, RowsByStretch>,
-        draft: &Draft<'_>,
-    ) -> Result<BTreeMap<Time, u64>> {
+        recorded: impl Fn(Time) -> Option<u64>,
+    ) -> BTreeMap<Time, Replacement> {
         // A stored row belongs to the newest batch that starts before it.
         let mut owned = BTreeMap::new();
         for (time, start) in self.before.iter().rev() {
@@ -92,25 +100,25 @@ impl Replay {
         }
         let overwritten_after = |time: Time| {
             let (next, start) = self.before.range((Excluded(time), Unbounded)).next()?;
-            Some((*start, draft.state.contents.batches.get(next)?.replaced?))
+            Some((*start, recorded(*next)?))
         };
 
         let mut standing = stored;
         add_up(&mut standing, overwritten_after(Time::MIN));
-        let mut replaced = BTreeMap::new();
+        let mut replacements = BTreeMap::new();
         for (time, start) in &self.after {
             let removed = standing.split_off(start).values().sum();
-            replaced.insert(*time, removed);
+            let mut added = 0;
             if work.plan.apply.binary_search(time).is_ok() {
                 let rows = delivered.get(time).cloned().unwrap_or_default();
-                let added = rows.values().sum();
-                check_replacement(work, *time, Replacement { added, removed })?;
+                added = rows.values().sum();
                 add_up(&mut standing, rows);
             } else {
                 add_up(&mut standing, owned.remove(time).unwrap_or_default());
                 add_up(&mut standing, overwritten_after(*time));
             }
+            replacements.insert(*time, Replacement { added, removed });
         }
-        Ok(replaced)
+        replacements
     }
 }

@@ -1,25 +1,31 @@
 //! Decides, key by key, what becomes of each new and old event.
 
-use std::ptr;
+use std::ops::Range;
 
+use arrow::array::RecordBatch;
+use everwas_core::error::Result;
+use everwas_core::rows;
 use everwas_rules::events;
 use everwas_rules::events::{Event, Version};
-use everwas_rules::history::Ending;
-use everwas_rules::time::Time;
+use everwas_rules::history::{ChangeToken, Ending};
+use everwas_rules::time::{Grain, Time};
 use everwas_table::journal::Action;
 
-use super::buffer::{EventBuffer, EventOrigin, EventRecord};
-use super::imported;
+use super::buffer::{EventBuffer, EventOrigin, EventRecord, Place};
+use super::gather::identities;
 use super::imported::ImportSplit;
+use super::rivals::{Rivals, Standing};
+use super::truncates::Truncates;
+use super::{fill, imported};
+use crate::backend::feeds::FeedRules;
 use crate::backend::local::dedupe::Ranks;
 use crate::report::Counts;
+use crate::schema::bound::BoundModel;
 use crate::schema::versions::VersionColumns;
 
 /// What must be written and deleted so that some keys' versions agree with their events.
 #[derive(Default)]
 pub(super) struct EventChanges<'a> {
-    /// The versions to write, each with its end.
-    pub versions: Vec<(&'a EventRecord, Option<(Time, Ending)>)>,
     /// The stored versions to take out.
     pub displaced: Vec<&'a EventRecord>,
     /// The events to put into the journal.
@@ -35,223 +41,269 @@ pub(super) struct EventChanges<'a> {
     pub counts: Counts,
 }
 
-impl<'a> EventChanges<'a> {
+/// The versions to write, and a row for each.
+pub(super) struct NewVersions {
+    pub spans: Vec<Version>,
+    pub rows: RecordBatch,
+}
+
+/// All that deciding needs, for any keys of one hash partition.
+pub(super) struct Decider<'a> {
+    pub bound: &'a BoundModel,
+    pub columns: &'a VersionColumns,
+    pub rules: FeedRules,
+    pub buffer: &'a EventBuffer,
+    pub ranks: &'a Ranks,
+    pub truncates: &'a Truncates<'a>,
+}
+
+impl<'a> Decider<'a> {
     /// Works out the changes for some keys. `records` must hold all the records of each.
     pub(super) fn decide(
-        columns: &VersionColumns,
-        buffer: &EventBuffer,
-        ranks: &Ranks,
+        &self,
         records: &'a [EventRecord],
-        imported_until: Option<Time>,
-    ) -> Self {
-        let mut this = Self::default();
-        let mut standing = Vec::<&EventRecord>::new();
-        let mut versions = Vec::new();
-        for key in records.chunk_by(|a, b| a.key == b.key) {
-            let split = match imported_until {
-                Some(until) => imported::split(columns, buffer, key, until),
-                None => ImportSplit {
-                    standing: None,
-                    later: key,
-                    contradicting: 0,
-                },
-            };
-            this.contradicting += split.contradicting;
-            standing.clear();
-            standing.extend(split.standing);
-            standing.extend(
-                split
-                    .later
-                    .chunk_by(|a, b| a.time == b.time)
-                    .filter_map(|rivals| this.choose(buffer, ranks, rivals)),
-            );
-            let is_new = |record: &&EventRecord| record.origin == EventOrigin::New;
-            let is_restated = key
-                .last()
-                .is_some_and(|last| last.time >= buffer.restated_from);
-            if is_restated || standing.iter().any(is_new) {
-                events::fold(
-                    events_of(columns, buffer, &standing),
-                    columns.grain,
-                    &mut versions,
-                );
-                this.compare(columns, buffer, &standing, &versions);
-            }
-        }
-        let arrived = records
-            .iter()
-            .filter(|record| record.origin == EventOrigin::New)
-            .count();
-        let stored = this
-            .versions
-            .iter()
-            .filter(|(record, _)| record.origin == EventOrigin::New)
-            .count();
-        this.counts.unchanged += (arrived - stored) as u64;
-        this.counts.unchanged -= this.counts.unchanged.min(this.counts.deleted);
-        this
-    }
+    ) -> Result<(EventChanges<'a>, NewVersions)> {
+        let mut changes = EventChanges::default();
+        let mut standing = Vec::new();
+        let keys = records.chunk_by(|a, b| a.key == b.key);
+        let changed = keys.filter_map(|key| self.line_up(key, &mut standing, &mut changes));
+        let changed: Vec<_> = changed.collect();
 
-    /// Picks the event that counts among `rivals`, which have one key and time. The others go into
-    /// the journal as replaced, unless they were seen before.
-    fn choose(
-        &mut self,
-        buffer: &EventBuffer,
-        ranks: &Ranks,
-        rivals: &'a [EventRecord],
-    ) -> Option<&'a EventRecord> {
-        let (stored, new) =
-            rivals.split_at(rivals.partition_point(|record| record.origin != EventOrigin::New));
-        let is_replaced = |record: &EventRecord| {
-            stored.iter().any(|other| {
-                other.origin == EventOrigin::Replaced && other.identity == record.identity
-            })
+        let filled = fill::rows(self.bound, self.buffer, &standing)?;
+        let tokens = if self.rules.is_derived {
+            self.bound.detector.compute(&filled)?
+        } else {
+            standing.iter().map(|it| it.event.token).collect()
         };
-        let holds = |record: &&EventRecord| {
-            record.origin == EventOrigin::Version
-                || (record.origin == EventOrigin::Journal && !is_replaced(record))
-        };
-        // Once a column has left the query, an event can look like the one that it replaced.
-        let holder = stored.iter().find(holds).or_else(|| {
-            stored
-                .iter()
-                .find(|record| record.origin == EventOrigin::Journal)
-        });
-        let mut old = stored;
-        let mut incumbent = holder;
-        if rivals[0].time >= buffer.restated_from {
-            old = &[];
-            if let Some(holder) = incumbent.take() {
-                self.displace(holder);
-                if new.is_empty() {
-                    self.unreplaced.push(holder.time);
+        let mut spans = Vec::new();
+        let mut of_key = Vec::new();
+        for range in changed {
+            let events = self.events(&standing[range.clone()], &tokens[range.clone()]);
+            events::fold(events, self.columns.grain, &mut of_key);
+            let mut of_key = of_key.iter().peekable();
+            for (index, event) in standing[range.clone()].iter().enumerate() {
+                match of_key.next_if(|version| version.event == index) {
+                    Some(version) => spans.push(Version {
+                        event: range.start + version.event,
+                        last: range.start + version.last,
+                        ..*version
+                    }),
+                    None => changes.hold_no_version(event),
                 }
             }
         }
-        let is_fresh = |(index, record): &(usize, &EventRecord)| {
-            let is_same = |other: &EventRecord| other.identity == record.identity;
-            !new[..*index].last().is_some_and(is_same) && !old.iter().any(is_same)
-        };
-        let fresh = || {
-            new.iter()
-                .enumerate()
-                .filter(is_fresh)
-                .map(|(_, record)| record)
-        };
 
-        let rank = |record: &EventRecord| ranks.of(record.chunk, record.row);
-        // A restatement brings events and their corrections at once. The one that came later wins
-        // again or, if that is not known, the one that held.
-        let has_held =
-            |record: &EventRecord| holder.is_some_and(|holder| holder.identity == record.identity);
-        let order = |record: &EventRecord| (rank(record), record.run, has_held(record));
-        let Some(best) = fresh().max_by_key(|record| order(record)) else {
-            return incumbent;
+        let take = |place: fn(&Version) -> usize| {
+            let places: Vec<_> = spans.iter().map(|it| rows::number(place(it))).collect();
+            rows::take(&filled, &places)
         };
-        let winner = match incumbent {
-            Some(incumbent) if rank(incumbent) > rank(best) => incumbent,
-            Some(_) | None => best,
-        };
-        if ptr::eq(winner, best) {
-            // Having held says nothing against an event that the table never had.
-            let is_level = |record: &&EventRecord| {
-                let has_lost = has_held(best) && is_replaced(record) && !has_held(record);
-                (rank(record), record.run) == (rank(best), best.run) && !has_lost
-            };
-            if fresh().filter(is_level).count() > 1 {
-                self.ties.push(best);
-            }
-            if incumbent.is_some() {
-                self.corrections.push(best);
-            }
+        let mut wanted = take(|version| version.event)?;
+        if !self.bound.overwritten.is_empty() {
+            let latest = rows::select(&take(|it| it.last)?, &self.bound.overwritten.columns)?;
+            wanted = rows::overlay(&wanted, &latest)?;
         }
-        for loser in fresh()
-            .chain(incumbent)
-            .filter(|record| !ptr::eq(*record, winner))
-        {
-            if loser.identity != winner.identity {
-                self.noted.push((loser, Action::Replaced));
-            }
-            self.displace(loser);
-        }
-        Some(winner)
+        let identities = (self.rules.is_derived).then(|| identities(self.bound, &wanted));
+        let identities = identities.transpose()?;
+        let mut written = Vec::new();
+        let rows = rows::filter(&wanted, |row| {
+            let event = &standing[spans[row].event];
+            let identity = identities.as_ref().map(|all| all[row]);
+            let is_written = self.compare(event, spans[row], identity, &mut changes);
+            written.extend(is_written.then_some(spans[row]));
+            is_written
+        })?;
+
+        let is_new = |record: &&EventRecord| record.origin == EventOrigin::New;
+        let arrived = records.iter().filter(is_new).count();
+        let stored = written
+            .iter()
+            .map(|it| standing[it.event].event)
+            .filter(is_new);
+        let counts = &mut changes.counts;
+        let idle = (arrived - stored.count()) as u64;
+        counts.unchanged = idle.saturating_sub(counts.deleted + counts.updated);
+        let spans = written;
+        Ok((changes, NewVersions { spans, rows }))
     }
 
-    /// Takes a record out of the table, if it is a stored version.
-    fn displace(&mut self, record: &'a EventRecord) {
-        if record.origin == EventOrigin::Version {
-            self.displaced.push(record);
-            self.counts.removed += 1;
+    /// Adds the events of one key that count to `standing`, with the truncates among them. Returns
+    /// those whose versions must be worked out again, or adds nothing if there are none.
+    fn line_up(
+        &self,
+        key: &'a [EventRecord],
+        standing: &mut Vec<Standing<'a>>,
+        changes: &mut EventChanges<'a>,
+    ) -> Option<Range<usize>> {
+        let split = match self.rules.imported_until {
+            Some(until) => imported::split(self.columns, self.buffer, key, until),
+            None => ImportSplit {
+                standing: &[],
+                later: key,
+                contradicting: 0,
+            },
+        };
+        changes.contradicting += split.contradicting;
+        let start = standing.len();
+        let mut last: Option<Place> = None;
+        let mut push = |mut event: Standing<'a>| {
+            // Earlier events that are not at hand may have put off its start.
+            if let Some(version) = event.version.filter(|it| !it.has_past) {
+                event.time = event.time.max(self.start_of(version));
+            }
+            let place = Some(event.event.place);
+            standing.extend(self.truncates.between(last, place));
+            standing.push(event);
+            last = place;
+        };
+        let imported = Rivals::new(split.standing, self.rules).holder();
+        imported.into_iter().for_each(&mut push);
+        let mut first_changed = None;
+        for rivals in split.later.chunk_by(|a, b| a.place == b.place) {
+            let choice = Rivals::new(rivals, self.rules).choose(self.ranks);
+            if choice.is_changed {
+                first_changed.get_or_insert(rivals[0].place);
+            }
+            if let Some(winner) = choice.winner {
+                changes.ties.extend(choice.is_tied.then_some(winner.event));
+                let corrected = winner.is_correction.then_some(winner.event);
+                changes.corrections.extend(corrected);
+                push(winner);
+            }
+            changes.displace(choice.displaced);
+            changes.unreplaced.extend(choice.unreplaced);
+            let losers = choice.losers.into_iter();
+            changes
+                .noted
+                .extend(losers.map(|it| (it, Action::Replaced)));
         }
+        let truncates = self.truncates.first_changed;
+        let Some(first_changed) = first_changed.into_iter().chain(truncates).min() else {
+            standing.truncate(start);
+            return None;
+        };
+        standing.extend(self.truncates.between(last, None));
+        let events = &mut standing[start..];
+        events::take_effect(events.iter_mut().map(|it| &mut it.time));
+
+        // The versions before the last that no change can hide or drop stay as they are, whatever the
+        // model's options are now.
+        let cut = |event: &Standing<'_>| self.columns.grain.cut(event.time);
+        let before = &events[..events.partition_point(|it| it.event.place < first_changed)];
+        let edge = before.last().map(cut);
+        let is_safe = |it: &Standing<'_>| it.version.is_some() && Some(cut(it)) < edge;
+        Some(start + before.iter().rposition(is_safe).unwrap_or(0)..standing.len())
     }
 
-    /// Notes where the versions that a key should have differ from those that it has.
+    fn start_of(&self, version: &EventRecord) -> Time {
+        let start = self
+            .columns
+            .start_of(self.buffer.chunk_of(version), version.row as usize);
+        start.unwrap_or(version.time)
+    }
+
+    /// One key's `standing` events, with their change tokens, as the rules fold them into versions.
+    ///
+    /// Two stored versions that touch were once found to differ. They stay apart even if the column
+    /// that differed is no longer compared, or a late event would erase what the table knew.
+    fn events(
+        &self,
+        standing: &[Standing<'_>],
+        tokens: &[ChangeToken],
+    ) -> impl Iterator<Item = Event> {
+        let grain = self.columns.grain;
+        let mut last_version = None;
+        standing.iter().enumerate().map(move |(index, event)| {
+            let is_known_change = event.version.is_some_and(|version| {
+                last_version.replace(version).is_some_and(|earlier| {
+                    let chunk = self.buffer.chunk_of(earlier);
+                    let end = self.columns.end_of(chunk, earlier.row as usize);
+                    // By date, an event that was dropped on the same day may be what came between.
+                    let is_first = grain == Grain::Timestamp
+                        || grain.cut(standing[index - 1].time) < grain.cut(event.time);
+                    earlier.token == version.token
+                        && end == Some(self.start_of(version))
+                        && is_first
+                })
+            });
+            Event {
+                time: event.time,
+                token: (!event.event.is_delete).then_some(tokens[index]),
+                is_known_change,
+            }
+        })
+    }
+
+    /// Compares the version that an event should have with the one that it has, and says whether it
+    /// must be written. `identity` is that of its row, if that may differ from the event's.
     fn compare(
-        &mut self,
-        columns: &VersionColumns,
-        buffer: &EventBuffer,
-        standing: &[&'a EventRecord],
-        versions: &[Version],
-    ) {
-        let mut versions = versions.iter().peekable();
-        for (index, record) in standing.iter().copied().enumerate() {
-            let Some(version) = versions.next_if(|version| version.event == index) else {
-                if record.origin != EventOrigin::Journal {
-                    let action = if record.is_delete {
-                        Action::Delete
-                    } else {
-                        Action::Quiet
-                    };
-                    self.noted.push((record, action));
-                }
-                self.displace(record);
-                continue;
-            };
-            if record.origin != EventOrigin::Version {
-                self.counts.opened += 1;
-            } else if columns.ends_so(buffer.chunk_of(record), record.row as usize, version.end) {
-                continue;
-            } else {
-                self.displaced.push(record);
+        &self,
+        standing: &Standing<'a>,
+        version: Version,
+        identity: Option<u64>,
+        changes: &mut EventChanges<'a>,
+    ) -> bool {
+        let event = standing.event;
+        let differs = |from: &EventRecord| identity.is_some_and(|it| it != from.identity);
+        // The journal keeps an event that its version does not tell. It also keeps a correction, to
+        // tell that from the overwritten rows of the event before it.
+        let is_needed = || self.buffer.mask(event).is_some() || standing.is_correction;
+        match event.origin {
+            EventOrigin::New if differs(event) || (identity.is_some() && is_needed()) => {
+                changes.noted.push((event, Action::Quiet));
             }
-            match version.end {
-                Some((_, Ending::Changed)) => self.counts.closed += 1,
-                Some(_) => self.counts.deleted += 1,
-                None => {}
+            EventOrigin::Version if differs(event) => {
+                changes.noted.push((event, Action::Overwritten));
             }
-            self.versions.push((record, version.end));
+            _ => {}
         }
+
+        match standing.version {
+            Some(stored) if self.start_of(stored) == version.from => {
+                let chunk = self.buffer.chunk_of(stored);
+                let is_same_span = self
+                    .columns
+                    .ends_so(chunk, stored.row as usize, version.end);
+                if is_same_span && !differs(stored) {
+                    return false;
+                }
+                changes.displaced.push(stored);
+                if is_same_span {
+                    changes.counts.updated += 1;
+                    return true;
+                }
+            }
+            moved => {
+                changes.displace(moved);
+                changes.counts.opened += 1;
+            }
+        }
+        match version.end {
+            Some((_, Ending::Changed)) => changes.counts.closed += 1,
+            Some(_) => changes.counts.deleted += 1,
+            None => {}
+        }
+        true
     }
 }
 
-/// The `standing` records of one key, as the events that the rules fold into versions.
-///
-/// Two stored versions that touch were once found to differ. They stay apart even if the column
-/// that differed is no longer compared, or a late event would erase what the table knew.
-fn events_of<'a>(
-    columns: &'a VersionColumns,
-    buffer: &'a EventBuffer,
-    standing: &'a [&EventRecord],
-) -> impl Iterator<Item = Event> + 'a {
-    let mut last_version = None;
-    standing.iter().enumerate().map(move |(index, record)| {
-        let start = columns.grain.cut(record.time);
-        let touches = |earlier: &usize| {
-            let stored = standing[*earlier];
-            let before = standing[index - 1];
-            // By date, an event that was dropped on the same day may be what came between them.
-            columns.end_of(buffer.chunk_of(stored), stored.row as usize) == Some(start)
-                && columns.grain.cut(before.time) < start
-        };
-        let differs_from = if record.origin == EventOrigin::Version {
-            last_version.replace(index).filter(touches)
-        } else {
-            None
-        };
-        Event {
-            time: record.time,
-            token: (!record.is_delete).then_some(record.token),
-            differs_from,
+impl<'a> EventChanges<'a> {
+    /// Takes a stored version out of the table.
+    fn displace(&mut self, version: Option<&'a EventRecord>) {
+        self.displaced.extend(version);
+        self.counts.removed += u64::from(version.is_some());
+    }
+
+    /// Moves an event to the journal, unless it is there. A truncate is put there once for all keys.
+    fn hold_no_version(&mut self, standing: &Standing<'a>) {
+        let event = standing.event;
+        if matches!(event.origin, EventOrigin::New | EventOrigin::Version) && event.key != 0 {
+            let action = if event.is_delete {
+                Action::Delete
+            } else {
+                Action::Quiet
+            };
+            self.noted.push((event, action));
         }
-    })
+        self.displace(standing.version);
+    }
 }

@@ -11,8 +11,9 @@ use crate::schema::versions::VersionColumns;
 
 /// One key's records, split at its last imported change.
 pub(super) struct ImportSplit<'a> {
-    /// The version that later events start from, unless the key was deleted.
-    pub standing: Option<&'a EventRecord>,
+    /// The records in the place of the version that later events start from, unless the key was
+    /// deleted.
+    pub standing: &'a [EventRecord],
     pub later: &'a [EventRecord],
     /// How many new events are not later, and contradict the imported history.
     pub contradicting: u64,
@@ -38,7 +39,7 @@ pub(super) fn split<'a>(
         .rfind(|version| version.time <= until)
     else {
         return ImportSplit {
-            standing: None,
+            standing: &[],
             later: key,
             contradicting: 0,
         };
@@ -64,7 +65,10 @@ pub(super) fn split<'a>(
             && holding.map(|version| version.token) != (!event.is_delete).then_some(event.token)
     };
     ImportSplit {
-        standing: deleted_at.is_none().then_some(last),
+        standing: match deleted_at {
+            None => &earlier[earlier.partition_point(|record| record.time < last.time)..],
+            Some(_) => &[],
+        },
         later,
         contradicting: earlier.iter().filter(contradicts_import).count() as u64,
     }

@@ -4,10 +4,14 @@
 //! history can be worked out again at any time, and events may come in any order. [`seen`] says
 //! which rows of the source are new. Then, for each hash partition of the keys:
 //!
-//! 1. [`buffer`] gathers the new events and, for their keys, the stored ones from the same time on.
-//! 2. [`changes`] folds each key's events into versions, and compares those with the stored ones.
-//!    [`imported`] keeps it from reaching into an imported history.
-//! 3. [`write()`] writes what differs.
+//! 1. [`gather`] buffers the new events and, for their keys, the stored ones that they can affect.
+//! 2. [`rivals`] picks one event for each key and place in the order, [`truncates`] puts those among
+//!    them, and [`fill`] gives them the values that are "as before". [`imported`] keeps all that from
+//!    reaching into an imported history.
+//! 3. [`changes`] folds each key's events into versions, and compares those with the stored ones.
+//! 4. [`writer`] writes what differs.
+//!
+//! Where a version has other values than its event had, the event is in the journal as well.
 //!
 //! # Example
 //!
@@ -24,26 +28,33 @@
 mod buffer;
 mod changes;
 mod errors;
+mod fill;
+mod gather;
 mod imported;
+mod rivals;
 mod seen;
+mod truncates;
+mod writer;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
-use everwas_core::error::Result;
+use arrow::datatypes::Schema;
+use everwas_core::error::{Error, Result};
 use everwas_core::rows;
-use everwas_core::rows::CHUNK_ROWS;
 use everwas_core::warning::WarningCode;
-use everwas_rules::history::Ending;
 use everwas_rules::time::{DAY, Time};
-use everwas_table::{Deletions, Draft, Role, Sink, WritePartition, journal};
+use everwas_table::journal::Action;
+use everwas_table::{Deletions, Draft, Sink};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use self::buffer::{EventBuffer, EventOrigin, EventRecord};
-use self::changes::EventChanges;
-use self::errors::{check_corrections, check_not_purged, tie_error};
+use self::changes::Decider;
+use self::errors::{check_corrections, tie_error};
 use self::seen::Arrivals;
+use self::truncates::Truncates;
+use self::writer::EventWriter;
 use super::batches::BatchReader;
 use super::dedupe::Ranks;
 use super::partitioned::PartitionedInput;
@@ -51,6 +62,8 @@ use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
+use crate::backend::errors::check_not_purged;
+use crate::backend::feeds::{self, FeedRules};
 use crate::keys::encoded::HashPartition;
 use crate::report::Counts;
 
@@ -87,6 +100,17 @@ pub(super) fn apply(
     Ok(outcome)
 }
 
+/// What the hash partitions so far have done.
+#[derive(Default)]
+struct Tally {
+    counts: Counts,
+    null_keys: u64,
+    future_rows: u64,
+    contradicting: u64,
+    /// The times of the new truncates.
+    truncates: BTreeSet<Time>,
+}
+
 /// Applies the events that `reader` gives.
 fn apply_rows(
     source: BatchSource<'_>,
@@ -95,147 +119,140 @@ fn apply_rows(
     draft: &mut Draft<'_>,
 ) -> AttemptResult<Outcome> {
     let context = source.context;
-    let now = source.context.now;
+    let rules = FeedRules::new(feed, &draft.state.contents);
     // Each new event tends to bring one stored version with it.
     let per_event = context.bound.row_length() + buffer::BYTES_PER_EVENT as u64;
-    let partitions = context.partitions(source.largest(&[now]).saturating_mul(2 * per_event));
+    let partitions =
+        context.partitions(source.largest(&[context.now]).saturating_mul(2 * per_event));
     let input = PartitionedInput::new(reader, partitions)?;
     let sink = context.sink(draft);
-    let deletions = Deletions::default();
-    let counts = Mutex::new(Counts::default());
-    let null_keys = AtomicU64::new(0);
-    let future_rows = AtomicU64::new(0);
-    let contradicting = AtomicU64::new(0);
-    let imported_until = draft.state.contents.imported_until;
+    let pass = Pass {
+        context,
+        feed,
+        rules,
+        draft,
+        sink: &sink,
+        deletions: Deletions::default(),
+        tally: Mutex::default(),
+    };
     for partition in HashPartition::all(partitions) {
         let new = input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?;
-        let buffer = EventBuffer::gather(context, draft, partition, new, feed.restate_from)?;
-        null_keys.fetch_add(buffer.null_keys, Ordering::Relaxed);
-        let is_future = |record: &&EventRecord| {
-            record.origin == EventOrigin::New && record.time > now.plus_micros(DAY)
-        };
-        future_rows.fetch_add(
-            buffer.records.iter().filter(is_future).count() as u64,
-            Ordering::Relaxed,
-        );
-
-        let ranks = Ranks::new(context.bound, &buffer.chunks)?;
-        let ties = Mutex::new(Vec::new());
-        let corrections = Mutex::new(Vec::new());
-        buffer.portions().into_par_iter().try_for_each(|records| {
-            let changes = EventChanges::decide(
-                context.bound.history()?,
-                &buffer,
-                &ranks,
-                records,
-                imported_until,
-            );
-            contradicting.fetch_add(changes.contradicting, Ordering::Relaxed);
-            *counts.lock() += changes.counts;
-            ties.lock().extend(&changes.ties);
-            if let Some(before) = feed.doubts_before {
-                let doubted = changes.corrections.iter().filter(|new| new.time < before);
-                corrections.lock().extend(doubted);
-            }
-            // The record of rows tells a purge from a query that now leaves an event out, if it is
-            // complete.
-            if !draft.state.contents.has_seen_all {
-                check_not_purged(context, &changes.unreplaced.iter().copied().collect())?;
-            }
-            write(context, draft, &buffer, &changes, &sink, &deletions)
-        })?;
-        let ties: Vec<&EventRecord> = ties.into_inner();
-        if !ties.is_empty() {
-            return Err(tie_error(context, &buffer, &ties)?.into());
-        }
-        check_corrections(context, &buffer, &corrections.into_inner())?;
+        let truncates = new_truncates(reader)?;
+        let buffer = gather::gather(context, draft, rules, partition, &new, &truncates)?;
+        pass.apply(&buffer, partition)?;
     }
 
-    context.warn_of_null_keys(null_keys.into_inner());
-    context.warn_of_rows(
-        WarningCode::FutureTime,
-        future_rows.into_inner(),
-        "dated in the future, over a day after the execution time",
-    );
+    let Pass {
+        deletions, tally, ..
+    } = pass;
+    let tally = tally.into_inner();
+    context.warn_of_null_keys(tally.null_keys);
+    feeds::warn_of_future(context, tally.future_rows);
     context.warn_of_rows(
         WarningCode::BeforeImport,
-        contradicting.into_inner(),
+        tally.contradicting,
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
     let written = sink.finish()?;
     if let Some(from) = feed.restate_from {
         draft.cut_journal(from);
     }
+    draft.state.contents.feed.truncates.extend(tally.truncates);
     draft.apply(deletions, written)?;
-    Ok(Outcome::new(
-        reader.finish(source.batch_files)?,
-        [counts.into_inner()],
-    ))
+    let batches = reader.finish(source.batch_files)?;
+    Ok(Outcome::new(batches, [tally.counts]))
 }
 
-/// Writes the new versions and journal entries, and deletes the displaced versions.
-fn write(
-    context: &RunContext<'_>,
-    draft: &Draft<'_>,
-    buffer: &EventBuffer,
-    changes: &EventChanges<'_>,
-    sink: &Sink<'_>,
-    deletions: &Deletions,
-) -> Result<()> {
-    let bound = context.bound;
-    let grain = context.bound.history()?.grain;
-    let as_versions = |records: Vec<&EventRecord>| -> Result<RecordBatch> {
-        bound.opened(
-            &buffer.rows(bound, &records)?,
-            records
-                .iter()
-                .map(|record| grain.cut(record.time).micros())
-                .collect(),
-        )
+/// The truncates that `reader` has met, with no values but those that put them in order.
+fn new_truncates(reader: &BatchReader<'_>) -> Result<Vec<RecordBatch>> {
+    let bound = reader.context.bound;
+    let kept = Schema::new(bound.order_columns());
+    let bare = |chunk: &RecordBatch| {
+        bound.require_row_times(chunk)?;
+        bound.require_sequence(chunk)?;
+        rows::only(chunk, &kept, &bound.data)
     };
-    for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
-        let chosen: Vec<_> = changes
-            .versions
-            .iter()
-            .filter(|(_, end)| end.map(|(_, ending)| ending) == ending)
-            .collect();
-        for chosen in chosen.chunks(CHUNK_ROWS) {
-            let versions = as_versions(chosen.iter().map(|(record, _)| *record).collect())?;
-            let ends = chosen
-                .iter()
-                .filter_map(|(_, end)| end.map(|(at, _)| at.micros()));
-            match ending {
-                None => bound.store(sink, Role::Open, 0, &versions)?,
-                Some(ending) => drop(bound.close(sink, &versions, ends.collect(), ending)?),
+    reader.truncates.lock().iter().map(bare).collect()
+}
+
+/// One pass over the new events.
+struct Pass<'a> {
+    context: &'a RunContext<'a>,
+    feed: &'a FeedPlan,
+    rules: FeedRules,
+    draft: &'a Draft<'a>,
+    sink: &'a Sink<'a>,
+    deletions: Deletions,
+    tally: Mutex<Tally>,
+}
+
+impl Pass<'_> {
+    /// Applies the events of one hash partition.
+    fn apply(&self, buffer: &EventBuffer, partition: HashPartition) -> Result<()> {
+        let context = self.context;
+        let bound = context.bound;
+        let truncates = Truncates::settle(&buffer.truncates, self.rules.restated_from);
+        let decider = Decider {
+            bound,
+            columns: bound.history()?,
+            rules: self.rules,
+            buffer,
+            ranks: &Ranks::new(bound, &buffer.chunks)?,
+            truncates: &truncates,
+        };
+        let writer = EventWriter {
+            bound,
+            buffer,
+            sink: self.sink,
+        };
+        // The record of rows tells a purge from a query that now leaves an event out, if it is
+        // complete.
+        let check_kept = |times: &[Time]| {
+            if self.draft.state.contents.has_seen_all {
+                return Ok(());
             }
+            check_not_purged(context, &times.iter().copied().collect())
+        };
+        if partition.number == 0 {
+            check_kept(&truncates.unreplaced)?;
+            let fresh = truncates.fresh.iter();
+            writer.note(
+                &fresh
+                    .clone()
+                    .map(|it| (*it, Action::Truncate))
+                    .collect::<Vec<_>>(),
+            )?;
+            self.tally.lock().truncates.extend(fresh.map(|it| it.time));
         }
+
+        let ties = Mutex::new(Vec::new());
+        let corrections = Mutex::new(Vec::new());
+        buffer.portions().into_par_iter().try_for_each(|records| {
+            let (changes, versions) = decider.decide(records)?;
+            let is_future = |it: &&EventRecord| {
+                it.origin == EventOrigin::New && it.time > context.now.plus_micros(DAY)
+            };
+            let mut tally = self.tally.lock();
+            tally.future_rows += records.iter().filter(is_future).count() as u64;
+            tally.contradicting += changes.contradicting;
+            tally.counts += changes.counts;
+            drop(tally);
+            ties.lock().extend(&changes.ties);
+            if let Some(before) = self.feed.doubts_before {
+                let doubted = changes.corrections.iter().filter(|new| new.time < before);
+                corrections.lock().extend(doubted);
+            }
+            check_kept(&changes.unreplaced)?;
+            writer.store(&versions)?;
+            writer.note(&changes.noted)?;
+            writer.delete(&changes.displaced, self.draft, &self.deletions);
+            Ok::<_, Error>(())
+        })?;
+        self.tally.lock().null_keys += buffer.null_keys;
+        let ties: Vec<&EventRecord> = ties.into_inner();
+        if !ties.is_empty() {
+            return Err(tie_error(context, buffer, &ties)?);
+        }
+        check_corrections(context, buffer, &corrections.into_inner())
     }
-    for noted in changes.noted.chunks(CHUNK_ROWS) {
-        let events = rows::select(
-            &as_versions(noted.iter().map(|(record, _)| *record).collect())?,
-            &bound.table,
-        )?;
-        let times = noted
-            .iter()
-            .map(|(record, _)| record.time)
-            .map(Time::micros)
-            .collect();
-        sink.push(
-            WritePartition::Journal { whole_rows: true },
-            &journal::entries(&events, times, noted.iter().map(|(_, action)| *action))?,
-        )?;
-    }
-    let mut displaced: Vec<_> = changes
-        .displaced
-        .iter()
-        .filter_map(|record| buffer.place(record))
-        .collect();
-    displaced.sort_unstable();
-    for same in displaced.chunk_by(|a, b| a.0 == b.0) {
-        deletions.add(
-            &draft.files[same[0].0],
-            same.iter().map(|(_, position)| *position),
-        );
-    }
-    Ok(())
 }

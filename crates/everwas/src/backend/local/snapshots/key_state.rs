@@ -1,16 +1,17 @@
 //! The key state: whether each key of a history is open, since when and with which change token.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::Time;
-use everwas_table::{Chunk, Draft, Select, Store};
+use everwas_table::{Chunk, DataFile, Deletions, Draft, Reader, Select, Store};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
+use super::facts::VersionFacts;
 use super::open_versions::{Matches, OpenVersions, OpenVersionsBuilder};
 use super::slot::{KeySlot, OpenFiles, Origin};
 use crate::attempt::context::RunContext;
@@ -21,11 +22,50 @@ use crate::keys::encoded::{HashPartition, Keys};
 use crate::keys::fixed::BuildError;
 use crate::keys::growing::GrowingKeyTable;
 use crate::keys::matched::MatchedTwice;
+use crate::schema::bound::{BoundModel, ScopeHash};
+
+/// The keys and the scopes that a run's snapshots have. They leave any other version alone.
+pub(super) struct Reach {
+    pub keys: GrowingKeyTable<()>,
+    pub scopes: HashSet<ScopeHash>,
+}
+
+impl Reach {
+    /// The positions of the versions of `file` that it reaches.
+    fn positions(
+        &self,
+        bound: &BoundModel,
+        store: &Store,
+        file: &DataFile,
+        reader: &Reader<'_>,
+    ) -> Result<RoaringTreemap> {
+        let reached = Deletions::default();
+        let columns = bound.keyed(bound.read_by(&bound.scope));
+        reader.read(&columns, file.live(store)?, |chunk| {
+            let mut is_reached = Vec::with_capacity(chunk.positions.len());
+            for same in bound.scopes(&chunk.batch)?.chunk_by(|a, b| a == b) {
+                is_reached.resize(
+                    is_reached.len() + same.len(),
+                    self.scopes.contains(&same[0]),
+                );
+            }
+            self.keys
+                .find(&bound.keys(&chunk.batch)?, |row, ()| is_reached[row] = true);
+            let positions = chunk.positions.into_iter().zip(is_reached);
+            reached.add(file, positions.filter_map(|(at, is)| is.then_some(at)));
+            Ok::<_, Error>(())
+        })?;
+        Ok(reached.of(file))
+    }
+}
 
 /// The state of the keys of one hash partition.
 pub(super) struct KeyState {
     pub partition: HashPartition,
     open_versions: OpenVersions,
+    pub facts: VersionFacts,
+    /// Whether every row of a key that is not open opens a version.
+    has_no_deletes: bool,
     /// The keys that `open_versions` lacks: those that were closed at the start, or came later.
     other_keys: GrowingKeyTable<KeySlot>,
     /// Builds `open_versions` from the current snapshot, if there were no keys before it.
@@ -48,7 +88,8 @@ impl KeyState {
     /// changes. A partition that outgrows its share restarts the run.
     pub(super) fn partitions(context: &RunContext<'_>, keys: u64, extra_per_key: u64) -> u32 {
         let per_key = GrowingKeyTable::<KeySlot>::bytes_per_key(context.bound.key_length()) as u64;
-        context.partitions(keys.saturating_mul(per_key + extra_per_key))
+        let facts = VersionFacts::bytes_per_version(context.bound);
+        context.partitions(keys.saturating_mul(per_key + facts + extra_per_key))
     }
 
     /// Loads the table's open versions, and the ends of the closed ones that may matter.
@@ -59,13 +100,15 @@ impl KeyState {
         context: &RunContext<'_>,
         draft: &Draft<'_>,
         open: &OpenFiles<'_>,
+        reach: Option<&Reach>,
         first: Time,
         partition: HashPartition,
         keys: u64,
     ) -> AttemptResult<Self> {
         let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
-        let open_versions = load_open_versions(context, store, open, partition)?;
+        let facts = VersionFacts::new(context.bound);
+        let open_versions = load_open_versions(context, store, open, reach, &facts, partition)?;
         // With no stored keys, the first snapshot builds `open_versions`, and few others are
         // expected.
         let expected = if open_versions.is_empty() {
@@ -78,6 +121,8 @@ impl KeyState {
             partition,
             open: open_versions.len() as u64,
             open_versions,
+            facts,
+            has_no_deletes: context.bound.delete_when.is_none(),
             other_keys,
             builder: None,
             snapshot: 0,
@@ -129,6 +174,7 @@ impl KeyState {
 
     pub(super) fn bytes(&self) -> usize {
         self.open_versions.bytes()
+            + self.facts.bytes()
             + self.other_keys.bytes()
             + self.builder.as_ref().map_or(0, OpenVersionsBuilder::bytes)
     }
@@ -137,11 +183,8 @@ impl KeyState {
         self.snapshot = number;
         self.is_last = is_last;
         let has_keys = !self.open_versions.is_empty() || !self.other_keys.is_empty();
-        self.builder = if has_keys {
-            None
-        } else {
-            Some(OpenVersionsBuilder::default())
-        };
+        self.builder = (!has_keys && self.has_no_deletes).then(OpenVersionsBuilder::default);
+        self.facts.begin_snapshot();
         self.open_versions.begin_snapshot();
     }
 
@@ -166,8 +209,8 @@ impl KeyState {
     /// Notes that the snapshot has these keys, and calls `change` with each row whose key has no
     /// open version with the same change token.
     ///
-    /// `change` must open a version for a key that never had one. A key that the snapshot has twice
-    /// restarts the run, here or in [`Self::end_snapshot`].
+    /// Without `delete_when`, `change` must open a version for a key that never had one. A key that
+    /// the snapshot has twice restarts the run, here or in [`Self::end_snapshot`].
     pub(super) fn match_keys(
         &self,
         keys: &Keys,
@@ -238,11 +281,13 @@ impl KeyState {
     }
 }
 
-/// Loads the stored open versions of one hash partition.
+/// Loads the stored open versions of one hash partition, or those of them in `reach`.
 fn load_open_versions(
     context: &RunContext<'_>,
     store: &Store,
     open: &OpenFiles<'_>,
+    reach: Option<&Reach>,
+    facts: &VersionFacts,
     partition: HashPartition,
 ) -> AttemptResult<OpenVersions> {
     let bound = context.bound;
@@ -251,21 +296,26 @@ fn load_open_versions(
     open.files.par_iter().try_for_each(|(origin, file)| {
         let reader = file.open(store)?;
         let mut columns = bound.token_columns(&reader);
+        columns.extend(bound.overwritten.hash_columns(&reader));
+        columns.extend(bound.read_by(&bound.scope));
         columns.push(versions.from.clone());
         // A file that another program wrote has no role, and may hold closed versions too.
         if file.role().is_none() {
             columns.push(versions.to.clone());
         }
         let columns = bound.keyed(columns);
+        let reached = reach.map(|reach| reach.positions(bound, store, file, &reader));
+        let reached = reached.transpose()?;
         reader.read(
             &columns,
-            file.live(store)?,
+            reached.as_ref().map_or(file.live(store)?, Select::Only),
             |Chunk {
                  batch: chunk,
                  positions,
              }| {
                 let keys = bound.keys(&chunk)?;
-                let tokens = bound.detector.tokens(&chunk)?;
+                let tracked = bound.detector.tokens(&chunk)?;
+                let tokens = bound.overwritten.add_to(&tracked, &chunk)?;
                 let starts = versions.starts(&chunk)?;
                 let mut rows: Vec<_> = rows::numbers(chunk.num_rows()).collect();
                 if partition != HashPartition::WHOLE {
@@ -282,7 +332,14 @@ fn load_open_versions(
                         tokens[row],
                     )
                 })?;
-                context.check_memory(partition, builder.bytes())
+                facts.add(
+                    bound,
+                    &chunk,
+                    &rows,
+                    |row| origin + positions[row],
+                    &tracked,
+                )?;
+                context.check_memory(partition, builder.bytes() + facts.bytes())
             },
         )
     })?;

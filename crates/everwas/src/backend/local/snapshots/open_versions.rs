@@ -16,6 +16,7 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::run_lengths::RunLengths;
 use super::slot::{KeySlot, Origin};
 use crate::keys::encoded::Keys;
 use crate::keys::fixed;
@@ -274,41 +275,6 @@ impl ChunkDetails {
             token,
         );
         slot
-    }
-}
-
-/// A run-length encoded list.
-struct RunLengths<T> {
-    firsts: Vec<u32>,
-    values: Vec<T>,
-}
-
-impl<T: Copy + PartialEq> RunLengths<T> {
-    fn new(items: impl Iterator<Item = T>) -> Self {
-        let mut firsts = Vec::new();
-        let mut values = Vec::new();
-        let mut last = None;
-        for (item, place) in items.zip(0..) {
-            if last != Some(item) {
-                firsts.push(place);
-                values.push(item);
-                last = Some(item);
-            }
-        }
-        firsts.shrink_to_fit();
-        values.shrink_to_fit();
-        Self { firsts, values }
-    }
-
-    fn get(&self, place: usize) -> T {
-        self.values[self
-            .firsts
-            .partition_point(|first| *first as usize <= place)
-            - 1]
-    }
-
-    fn bytes(&self) -> usize {
-        self.firsts.len() * (size_of::<u32>() + size_of::<T>())
     }
 }
 

@@ -1,9 +1,10 @@
 //! Writes what a pass over snapshots decided: versions to their files, and entries to the journal.
 
 use std::iter::repeat;
+use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
@@ -36,6 +37,41 @@ impl VersionEnd {
             ending,
             snapshot: snapshot as u32,
         }
+    }
+}
+
+/// New values for the overwritten columns of an open version, which are yet to be written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Overwrite {
+    origin: Origin,
+    snapshot: u32,
+    /// The chunk and the row that have the values.
+    place: (u32, u32),
+}
+
+/// The overwrites of one hash partition. The list is sorted before they are written.
+#[derive(Default)]
+pub(super) struct Overwrites {
+    pub list: Vec<Overwrite>,
+    values: Vec<RecordBatch>,
+}
+
+impl Overwrites {
+    /// Adds those of one snapshot. `values` has a row for each of `origins`.
+    pub(super) fn add(&mut self, snapshot: usize, origins: &[Origin], values: RecordBatch) {
+        let chunk = rows::number(self.values.len());
+        let overwrite = |(origin, row): (&Origin, u32)| Overwrite {
+            origin: *origin,
+            snapshot: rows::number(snapshot),
+            place: (chunk, row),
+        };
+        self.list.extend(origins.iter().zip(0..).map(overwrite));
+        self.values.push(values);
+    }
+
+    fn within(&self, origins: Range<Origin>) -> &[Overwrite] {
+        let place = |origin| self.list.partition_point(|it| it.origin < origin);
+        &self.list[place(origins.start)..place(origins.end)]
     }
 }
 
@@ -105,8 +141,49 @@ impl VersionWriter<'_> {
         )
     }
 
-    /// Writes versions that were open, each as its end says, or still open if it has none.
-    fn settle(&self, versions: &RecordBatch, ends: &[Option<&VersionEnd>]) -> Result<()> {
+    /// `versions` after all their overwrites. To the journal, each of those drops the version and
+    /// opens it again.
+    fn overwrite(
+        &self,
+        mut versions: RecordBatch,
+        origins: &[Origin],
+        all: &Overwrites,
+    ) -> Result<RecordBatch> {
+        let own = origins.iter().map(|origin| all.within(*origin..origin + 1));
+        let mut waiting: Vec<_> = own.zip(0..).filter(|(own, _)| !own.is_empty()).collect();
+        while !waiting.is_empty() {
+            let due: Vec<u32> = waiting.iter().map(|(_, row)| *row).collect();
+            let next = || waiting.iter().map(|(own, _)| own[0]);
+            let times = || next().map(|it| self.times[it.snapshot as usize].micros());
+            let columns = &self.bound.overwritten.columns;
+            let values = rows::pick(&all.values, columns, next().map(|it| it.place))?;
+            let old = rows::take(&versions, &due)?;
+            let new = rows::overlay(&old, &values)?;
+            self.note(&old, times().collect(), Action::Dropped)?;
+            self.note(&new, times().collect(), Action::Opened)?;
+
+            let mut picks: Vec<_> = rows::numbers(origins.len()).map(|row| (0, row)).collect();
+            for (row, place) in due.into_iter().zip(0..) {
+                picks[row as usize] = (1, place);
+            }
+            let values = rows::pick(&[versions.clone(), new], columns, picks)?;
+            versions = rows::overlay(&versions, &values)?;
+            waiting.retain_mut(|(own, _)| own.split_off_first().is_some() && !own.is_empty());
+        }
+        Ok(versions)
+    }
+
+    /// Writes versions that were open, each after its overwrites and as its end says, or still open
+    /// if it has none. All three lists are by rising origin.
+    fn settle(
+        &self,
+        versions: RecordBatch,
+        origins: &[Origin],
+        ends: &[VersionEnd],
+        overwrites: &Overwrites,
+    ) -> Result<()> {
+        let versions = &self.overwrite(versions, origins, overwrites)?;
+        let ends = match_up(origins.iter().copied(), ends);
         for ending in [
             None,
             Some(Ending::Changed),
@@ -140,22 +217,27 @@ impl VersionWriter<'_> {
     }
 
     /// Writes the held versions, closed if they are among `ends`, which are by rising origin.
-    pub(super) fn settle_held(&self, held: Vec<HeldVersions>, ends: Vec<VersionEnd>) -> Result<()> {
-        held.into_par_iter().try_for_each(move |held| {
-            let origins = held
-                .rows
-                .iter()
-                .map(|row| held.first_origin + u64::from(*row));
-            self.settle(&held.versions, &match_up(origins, &ends))
+    pub(super) fn settle_held(
+        &self,
+        held: Vec<HeldVersions>,
+        ends: &[VersionEnd],
+        overwrites: &Overwrites,
+    ) -> Result<()> {
+        held.into_par_iter().try_for_each(|held| {
+            let origin = |row: &u32| held.first_origin + u64::from(*row);
+            let origins: Vec<_> = held.rows.iter().map(origin).collect();
+            self.settle(held.versions, &origins, ends, overwrites)
         })
     }
 
-    /// Fetches the stored versions that end, deletes their rows, and writes them again as closed.
+    /// Fetches the stored versions that end or are overwritten, deletes their rows, and writes them
+    /// again.
     pub(super) fn settle_stored(
         &self,
         store: &Store,
         open: &OpenFiles<'_>,
         mut ends: Vec<VersionEnd>,
+        overwrites: &Overwrites,
         deletions: &Deletions,
     ) -> Result<()> {
         ends.par_sort_unstable_by_key(|end| end.origin);
@@ -163,16 +245,16 @@ impl VersionWriter<'_> {
             let from = ends.partition_point(|end| end.origin < *first);
             let to = ends.partition_point(|end| end.origin < first + file.rows);
             let ends = &ends[from..to];
-            if ends.is_empty() {
+            let overwritten = overwrites.within(*first..first + file.rows);
+            let mut positions: RoaringTreemap = ends.iter().map(|end| end.origin - first).collect();
+            positions.extend(overwritten.iter().map(|it| it.origin - first));
+            if positions.is_empty() {
                 return Ok(());
             }
-            let positions =
-                RoaringTreemap::from_sorted_iter(ends.iter().map(|end| end.origin - first))
-                    .or_bug()?;
             file.open(store)?
                 .read(&self.bound.table, Select::Only(&positions), |chunk| {
-                    let origins = chunk.positions.iter().map(|position| first + position);
-                    self.settle(&chunk.batch, &match_up(origins, ends))
+                    let origins: Vec<_> = chunk.positions.iter().map(|at| first + at).collect();
+                    self.settle(chunk.batch, &origins, ends, overwrites)
                 })?;
             deletions.add(file, positions);
             Ok(())

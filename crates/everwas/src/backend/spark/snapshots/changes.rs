@@ -5,11 +5,11 @@ use everwas_spark::text::{list, name};
 use everwas_spark::{FILE, ROW, cast, text};
 use everwas_table::{DataFile, Draft};
 
-use super::fold::{Fold, STORED};
+use super::fold::{Fold, SPEAKERS, STORED};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::spark::batches::BatchView;
-use crate::backend::spark::steps::{BATCH, SparkSteps, TOKEN, token};
+use crate::backend::spark::steps::{BATCH, SparkSteps, TOKEN, row_hash, token};
 
 /// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
 /// shuffle to be picked out.
@@ -40,6 +40,39 @@ impl SparkSteps<'_> {
         ))
     }
 
+    /// A `SELECT` list of a version's [payload](Self::payload), from its own `row` and from the
+    /// `latest` that overwrote it.
+    fn overwritten_row(self, fold: &Fold<'_>) -> Result<String> {
+        let overwritten = &self.bound.overwritten.columns.fields()[..];
+        if overwritten.is_empty() {
+            return Ok("row.*".to_owned());
+        }
+        let version_key = &self.bound.history()?.version_key;
+        let fields = self.bound.data.fields().iter().chain(version_key);
+        let item = |field| {
+            let from = if overwritten.contains(field) {
+                "latest"
+            } else {
+                "row"
+            };
+            format!("{from}.{}", name(field.name()))
+        };
+        let speakers = fold.scope_from.map(|place| match place {
+            "latest" => format!("latest.{SPEAKERS}"),
+            _ => format!("row.{SPEAKERS}"),
+        });
+        let position = [FILE, ROW].map(|column| format!("row.{column}"));
+        Ok(list(fields.map(item).chain(position).chain(speakers)))
+    }
+
+    /// A hash of a row's overwritten values.
+    fn overwritten_values(self) -> String {
+        if self.bound.overwritten.is_empty() {
+            return "0L".to_owned();
+        }
+        row_hash(self.bound.overwritten.columns.fields())
+    }
+
     /// One snapshot into an empty table: each row opens a version, so nothing needs gathering.
     pub(super) fn first_load(
         self,
@@ -54,9 +87,11 @@ impl SparkSteps<'_> {
             "SELECT {}, IF({time} IS NULL, 'timeless', 'open') AS _everwas_fate, {} AS \
              _everwas_start, {BATCH} AS _everwas_opened,
   CAST(NULL AS BIGINT) AS _everwas_end, CAST(NULL AS BIGINT) AS _everwas_ended, false AS \
-             _everwas_is_deleted FROM {rows}",
+             _everwas_is_deleted,
+  false AS _everwas_is_flagged, false AS _everwas_is_updated FROM {rows} WHERE {time} IS NULL OR NOT {}",
             self.payload(false)?,
-            fold.first_start(&time, BATCH)
+            fold.first_start(&time, BATCH),
+            self.is_delete()?
         );
         Ok(self.cluster.view("changes", &changes)?)
     }
@@ -71,7 +106,10 @@ impl SparkSteps<'_> {
         key_hash: &str,
     ) -> Result<String> {
         let keys = self.key_items()?;
-        let token = token(&self.bound.detector)?;
+        let mut token = token(&self.bound.detector)?;
+        if !self.bound.overwritten.is_empty() {
+            token = format!("xxhash64({token}, {})", self.overwritten_values());
+        }
         let time = self.row_time();
         let count = fold.times.len();
         let times = list(fold.times.iter().map(|time| text::time(*time)));
@@ -82,19 +120,21 @@ impl SparkSteps<'_> {
                  aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
             ),
         };
-        let is_kept = if fold.rules.invalidate_hard_deletes {
-            ""
-        } else {
-            " OR count(batch) = 0"
+        let may_lack = match fold.scope_from {
+            _ if !fold.rules.invalidate_hard_deletes => "true".to_owned(),
+            Some(_) => format!("{SPEAKERS} IS NULL"),
+            None => "false".to_owned(),
         };
-        // A row with no time gets no change token, so its key is not left out.
+        // A row that has no time or deletes gets no change token, so its key is not left out.
         Ok(format!(
             "SELECT {key_hash} AS key_hash FROM (
-  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL, NULL, {token}) AS {TOKEN} FROM {rows}
-  UNION ALL SELECT {keys}, NULL, {token} FROM {stored})
+  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL OR {is_delete}, NULL, {token}) AS {TOKEN},
+    false AS may_lack FROM {rows}
+  UNION ALL SELECT {keys}, NULL, {token}, {may_lack} FROM {stored})
 GROUP BY {key_list}
 HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = \
-             max({TOKEN}) AND ({is_in_all}{is_kept}))",
+             max({TOKEN}) AND ({is_in_all} OR count(batch) = 0 AND bool_or(may_lack)))",
+            is_delete = self.is_delete()?,
             rows = view.rows,
             key_list = self.key_list(),
         ))
@@ -115,9 +155,19 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         let token = token(&self.bound.detector)?;
         let names = self.key_names();
         let event = |batch: &str, time: &str, is_stored| {
-            let row = self.payload(is_stored)?;
+            let mut row = self.payload(is_stored)?;
+            if fold.scope_from.is_some() {
+                row = format!("{row}, {SPEAKERS}");
+            }
+            let is_delete = if is_stored {
+                "false".to_owned()
+            } else {
+                self.is_delete()?
+            };
+            let values = self.overwritten_values();
             Ok::<_, Error>(format!(
-                "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'row', \
+                "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'values', {values}, \
+                 'is_delete', {is_delete}, 'row', \
                  struct({row})) AS event"
             ))
         };
@@ -158,9 +208,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
                  {key_hash} = changed.key_hash"
             );
         }
-        Ok(Some(
-            self.cluster
-                .keep("changes", &fold.changes(&rows, &self.key_list()))?,
-        ))
+        let changes = fold.changes(&rows, &self.key_list(), &self.overwritten_row(fold)?);
+        Ok(Some(self.cluster.keep("changes", &changes)?))
     }
 }

@@ -19,11 +19,13 @@ pub(super) enum Fate {
     Ended,
     /// It ended as it started, so only the journal keeps it.
     Dropped,
+    /// Its overwritten columns took new values. To the journal it is dropped, and opened again.
+    Overwritten,
 }
 
 impl Fate {
     /// Every fate. The faults come first, in the order in which they are reported.
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Doubled,
         Self::Duplicate,
         Self::Timeless,
@@ -32,6 +34,7 @@ impl Fate {
         Self::Superseded,
         Self::Ended,
         Self::Dropped,
+        Self::Overwritten,
     ];
 
     /// The fate at this position of [`Self::ALL`], counted from 1 as Spark's `array_position` does.
@@ -51,6 +54,7 @@ impl Fate {
             Self::Superseded => "superseded",
             Self::Ended => "ended",
             Self::Dropped => "dropped",
+            Self::Overwritten => "overwritten",
         }
     }
 }

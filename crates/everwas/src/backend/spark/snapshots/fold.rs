@@ -7,7 +7,8 @@
 //! | In `state` | Holds |
 //! | --- | --- |
 //! | `event` | The place among the key's rows of its open version, or NULL if it has none |
-//! | `start`, `opened`, `mark` | That version's start, the batch that opened it, its change token |
+//! | `latest` | The place of the row that gave that version its overwritten values |
+//! | `start`, `opened`, `mark` | Its start, the batch that opened or overwrote it, its change token |
 //! | `last_end` | The end of the key's last closed version |
 //! | `done` | The versions that have ended so far |
 
@@ -19,8 +20,12 @@ use everwas_spark::text::list;
 /// The batch time that a stored version is given, so that it sorts before all snapshots.
 pub(super) const STORED: Time = Time::MIN;
 
-const VERSION: &str = "STRUCT<event: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, ended: \
-                       BIGINT, is_deleted: BOOLEAN>";
+/// The column that lists the times of the snapshots that speak for a row's scope, rising.
+pub(super) const SPEAKERS: &str = "_everwas_speakers";
+
+/// The `cause` of its end is `changed`, `missing`, `flagged` or `overwritten`.
+const VERSION: &str = "STRUCT<event: INT, latest: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, \
+                       ended: BIGINT, cause: STRING>";
 
 /// The rules and the snapshots of a run, from which the fold's SQL is written.
 pub(super) struct Fold<'a> {
@@ -29,6 +34,8 @@ pub(super) struct Fold<'a> {
     pub times: &'a [Time],
     /// Whether the first of `times` is the table's first snapshot.
     pub is_first: bool,
+    /// With `scope_by`, which of a version's rows gives its scope: `event` or `latest`.
+    pub scope_from: Option<&'static str>,
 }
 
 impl Fold<'_> {
@@ -58,7 +65,7 @@ impl Fold<'_> {
 
     fn is_stale(&self) -> &'static str {
         if self.rules.by_time {
-            "step.mark < state.mark"
+            "(step.cause = 'changed' AND step.mark < state.mark)"
         } else {
             "false"
         }
@@ -76,10 +83,12 @@ impl Fold<'_> {
         format!(
             "CASE
         WHEN step.batch = {stored} THEN step.time
-        WHEN step.is_missing THEN greatest({batch}, state.start)
+        WHEN step.batch IS NULL OR (state.event IS NULL AND step.cause <> 'changed') THEN NULL
+        WHEN step.cause = 'missing' THEN greatest({batch}, state.start)
         WHEN state.event IS NULL THEN IF(state.last_end IS NULL, {first}, greatest(state.last_end, \
              {returned}))
-        WHEN step.mark = state.mark OR {is_stale} THEN NULL
+        WHEN step.cause = 'overwritten' THEN state.start
+        WHEN step.cause = 'changed' AND step.mark = state.mark OR {is_stale} THEN NULL
         WHEN {own} > state.start THEN {own}
         ELSE greatest({batch}, state.start) END",
             stored = text::time(STORED),
@@ -88,112 +97,122 @@ impl Fold<'_> {
         )
     }
 
-    /// One step for each row, and another if the next snapshot lacks the key and that deletes it.
-    fn steps(&self) -> String {
-        let step = |batch: &str, is_missing| {
-            format!(
-                "named_struct('event', at, 'batch', {batch}, 'time', seen.time, 'mark', \
-                 seen.mark, 'is_missing', {is_missing})"
-            )
-        };
-        if !self.rules.invalidate_hard_deletes {
-            return format!(
-                "transform(events, (seen, at) -> {})",
-                step("seen.batch", false)
-            );
+    /// The places of a key's rows, each followed by its negative less one if a later snapshot may lack
+    /// the key and so delete it.
+    fn turns(&self) -> &'static str {
+        if self.rules.invalidate_hard_deletes {
+            "flatten(transform(events, (seen, at) -> array(at, -1 - at)))"
+        } else {
+            "transform(events, (seen, at) -> at)"
         }
-        let times = format!(
-            "array({})",
-            list(self.times.iter().map(|time| text::time(*time)))
+    }
+
+    /// The step of a `turn`. One for a missing key has the first snapshot that speaks for the open
+    /// version and lacks the key, if there is one before the key's next row.
+    fn step(&self) -> String {
+        let speakers = match self.scope_from {
+            Some(place) => format!("get(events, state.{place}).row.{SPEAKERS}"),
+            None => format!(
+                "array({})",
+                list(self.times.iter().copied().map(text::time))
+            ),
+        };
+        let lacking = format!(
+            "get(filter({speakers}, batch -> batch > events[-1 - turn].batch
+          AND NOT coalesce(batch >= get(events, -turn).batch, false)), 0)"
         );
-        // `array_position` counts from 1, and gives 0 for a stored version. `get` counts from 0.
-        let next = format!("get({times}, CAST(array_position({times}, seen.batch) AS INT))");
+        let seen = "get(events, turn)";
         format!(
-            "flatten(transform(events, (seen, at) -> filter(
-      array({}, {}),
-      step -> NOT step.is_missing OR (step.batch IS NOT NULL AND NOT step.batch <=> get(events, at \
-             + 1).batch))))",
-            step("seen.batch", false),
-            step(&next, true)
+            "named_struct('event', turn, 'time', {seen}.time, 'mark', {seen}.mark,
+      'batch', IF(turn >= 0, {seen}.batch, {lacking}),
+      'cause', CASE WHEN turn < 0 THEN 'missing' WHEN {seen}.is_delete THEN 'flagged'
+        WHEN {seen}.mark = state.mark AND {seen}.values <> get(events, state.latest).values THEN \
+             'overwritten' ELSE 'changed' END)"
         )
     }
 
     /// The versions of the key whose rows are `events` and whose last closed version ends at
     /// `last_end`. A row that is ignored as stale gives one with no start.
     fn versions(&self) -> String {
-        let state = |event, start, opened, token, last_end, done| {
+        let state = |[event, latest, start, opened, mark, last_end, done]: [&str; 7]| {
             format!(
-                "named_struct('event', {event}, 'start', {start}, 'opened', {opened}, 'mark', \
-                 {token}, 'last_end', {last_end}, 'done', {done})"
+                "named_struct('event', {event}, 'latest', {latest}, 'start', {start}, 'opened', \
+                 {opened}, 'mark', {mark}, 'last_end', {last_end}, 'done', {done})"
             )
         };
         let add =
             |fields: &str| format!("array_append(state.done, CAST(struct({fields}) AS {VERSION}))");
-        let none = "CAST(NULL AS BIGINT)";
+        let (nowhere, none) = ("CAST(NULL AS INT)", "CAST(NULL AS BIGINT)");
         let nothing = format!("CAST(array() AS ARRAY<{VERSION}>)");
         let stale = format!(
             "IF({}, {}, state.done)",
             self.is_stale(),
-            add("step.event, NULL, step.batch, NULL, NULL, false")
+            add("step.event, step.event, NULL, step.batch, NULL, NULL, NULL")
         );
-        let ended =
-            add("state.event, state.start, state.opened, moment, step.batch, step.is_missing");
-        let ended = format!("IF(state.event IS NULL, state.done, {ended})");
-        let last_end =
-            "IF(state.event IS NOT NULL AND moment > state.start, moment, state.last_end)";
+        let open = "state.event, state.latest, state.start, state.opened";
+        let ended = add(&format!("{open}, moment, step.batch, step.cause"));
+        let is_gone = "step.cause IN ('missing', 'flagged')";
         format!(
             "aggregate(
-    {steps},
+    {turns},
     {unseen},
-    (state, step) -> transform(array({moment}), moment -> IF(moment IS NULL,
+    (state, turn) -> transform(array({step}), step -> transform(array({moment}), moment -> IF(moment \
+             IS NULL,
       {unchanged},
-      {changed}))[0],
+      {changed}))[0])[0],
     state -> IF(state.event IS NULL, state.done, {still_open}))",
-            steps = self.steps(),
-            unseen = state("CAST(NULL AS INT)", none, none, none, "last_end", &nothing),
+            turns = self.turns(),
+            unseen = state([nowhere, nowhere, none, none, none, "last_end", &nothing]),
+            step = self.step(),
             moment = self.moment(),
-            unchanged = state(
+            unchanged = state([
                 "state.event",
+                "state.latest",
                 "state.start",
                 "state.opened",
                 "state.mark",
                 "state.last_end",
                 &stale
-            ),
-            changed = state(
-                "IF(step.is_missing, NULL, step.event)",
+            ]),
+            changed = state([
+                &format!("CASE WHEN {is_gone} THEN NULL WHEN step.cause = 'overwritten' THEN state.event ELSE step.event END"),
+                &format!("IF({is_gone}, NULL, step.event)"),
                 "moment",
                 "step.batch",
                 "step.mark",
-                last_end,
-                &ended
-            ),
-            still_open = add("state.event, state.start, state.opened, NULL, NULL, false"),
+                "IF(state.event IS NOT NULL AND moment > state.start, moment, state.last_end)",
+                &format!("IF(state.event IS NULL, state.done, {ended})")
+            ]),
+            still_open = add(&format!("{open}, NULL, NULL, NULL")),
         )
     }
 
     /// A query for the changes that `rows` make, each with its [fate](super::fate::Fate).
     ///
     /// `rows` has the columns `keys`, then `event`, and then `last_end`. `event` is a struct of
-    /// `batch`, `time`, the change token as `mark`, and `row`.
-    pub(super) fn changes(&self, rows: &str, keys: &str) -> String {
+    /// `batch`, `time`, the change token as `mark`, a hash of the overwritten `values`, `is_delete`,
+    /// and `row`. `columns` picks the fields of a version's own `row` and of its `latest`.
+    pub(super) fn changes(&self, rows: &str, keys: &str, columns: &str) -> String {
         let stored = text::time(STORED);
         format!(
-            "SELECT row.*, _everwas_fate, version.start AS _everwas_start, version.opened AS \
+            "SELECT {columns}, _everwas_fate, version.start AS _everwas_start, version.opened AS \
              _everwas_opened,
-  version.finish AS _everwas_end, version.ended AS _everwas_ended, version.is_deleted AS \
-             _everwas_is_deleted
-FROM (SELECT version, events[version.event].row AS row, CASE
+  version.finish AS _everwas_end, version.ended AS _everwas_ended,
+  coalesce(version.cause IN ('missing', 'flagged'), false) AS _everwas_is_deleted,
+  version.cause <=> 'flagged' AS _everwas_is_flagged, version.latest <> version.event AS \
+             _everwas_is_updated
+FROM (SELECT version, events[version.event].row AS row, events[version.latest].row AS latest, CASE
     WHEN get(events, 1).batch = {stored} THEN 'doubled'
     WHEN size(array_distinct(events.batch)) < size(events) THEN 'duplicate'
     WHEN events[version.event].time IS NULL THEN 'timeless'
     WHEN version.start IS NULL THEN 'stale'
     WHEN version.finish IS NULL THEN 'open'
+    WHEN version.cause = 'overwritten' THEN 'overwritten'
     WHEN version.finish <= version.start THEN 'dropped'
-    ELSE IF(version.is_deleted, 'ended', 'superseded') END AS _everwas_fate
+    ELSE IF(version.cause = 'changed', 'superseded', 'ended') END AS _everwas_fate
   FROM (SELECT events, explode(IF(size(array_distinct(events.batch)) < size(events) OR \
              exists(events, seen -> seen.time IS NULL),
-    transform(events, (seen, at) -> CAST(struct(at, NULL, seen.batch, NULL, NULL, false) AS \
+    transform(events, (seen, at) -> CAST(struct(at, at, NULL, seen.batch, NULL, NULL, NULL) AS \
              {VERSION})),
     {versions})) AS version
   FROM (SELECT array_sort(collect_list(event), (a, b) -> CASE WHEN a.batch < b.batch THEN -1 WHEN \

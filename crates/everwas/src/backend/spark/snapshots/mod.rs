@@ -23,6 +23,7 @@
 mod changes;
 mod fate;
 mod fold;
+mod scopes;
 mod summary;
 mod writer;
 
@@ -55,8 +56,13 @@ impl SparkSteps<'_> {
             rules,
             times,
             is_first,
+            scope_from: match self.bound.scope.as_slice() {
+                [] => None,
+                _ if self.bound.is_scope_overwritten() => Some("latest"),
+                _ => Some("event"),
+            },
         };
-        let view = self.unique_batch_view(source, times)?;
+        let mut view = self.unique_batch_view(source, times)?;
         let open: Vec<_> = draft
             .files
             .iter()
@@ -78,16 +84,23 @@ impl SparkSteps<'_> {
             open.is_empty() && closed.is_empty() && times.len() == 1 && !self.cluster.is_scripted();
         let changes;
         let mut open_keys;
+        let mut in_scopes = None;
         if is_load {
             changes = Some(self.first_load(context, &fold, &view)?);
             open_keys = 0;
         } else {
             let stored = self.live_rows(draft.store(), &self.bound.table, &open)?;
-            let stored = self.cluster.view(
+            let mut stored = self.cluster.view(
                 "open",
                 &format!("SELECT * FROM ({stored}) WHERE {}", self.is_open()?),
             )?;
+            if fold.scope_from.is_some() {
+                stored = self.with_speakers(&mut view, &stored)?;
+            }
             changes = self.changes(&fold, &view, &stored, !open.is_empty(), draft, &closed)?;
+            if fold.scope_from.is_some() {
+                in_scopes = Some(self.open_in_scopes(&stored, changes.as_deref())?);
+            }
             open_keys = self.count_open(&stored, &open)?;
         }
 
@@ -103,9 +116,14 @@ impl SparkSteps<'_> {
         let mut open_before = Vec::new();
         for batch in &view.batches {
             let own = summary.counts.get(&batch.time).copied().unwrap_or_default();
-            open_before.push(open_keys);
+            open_before.push(match &in_scopes {
+                Some(open) => open.get(&batch.time).copied().unwrap_or(0),
+                None => open_keys,
+            });
             open_keys = (open_keys + own.opened).saturating_sub(own.closed + own.deleted);
-            counts.push(own.with_unchanged(batch.rows.saturating_sub(own.opened)));
+            let flagged = summary.flagged.get(&batch.time).copied().unwrap_or(0);
+            let changing = own.opened + own.updated + flagged;
+            counts.push(own.with_unchanged(batch.rows.saturating_sub(changing)));
         }
         Ok(SnapshotPass {
             outcome: Outcome::new(view.finish(source)?, counts),

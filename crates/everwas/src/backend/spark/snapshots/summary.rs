@@ -18,6 +18,8 @@ use crate::report::Counts;
 #[derive(Default)]
 pub(super) struct ChangeSummary {
     pub counts: BTreeMap<Time, Counts>,
+    /// How many rows of each snapshot have deleted their key.
+    pub flagged: BTreeMap<Time, u64>,
     pub stale_rows: u64,
     pub uncovered_days: BTreeSet<Time>,
     /// How many rows go to data files.
@@ -36,9 +38,10 @@ impl SparkSteps<'_> {
         let mut groups = self.cluster.numbers(&format!(
             "SELECT array_position(array({}), _everwas_fate), _everwas_opened, _everwas_ended, \
              _everwas_is_deleted,
+  _everwas_is_flagged, _everwas_is_updated,
   IF(_everwas_fate = 'dropped', {} div {DAY}L, 0L), count(*),
   max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored}))
-FROM {changes} GROUP BY 1, 2, 3, 4, 5",
+FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
             list(Fate::ALL.map(|fate| string(fate.name()))),
             text::cut("_everwas_end", Grain::Date),
             stored = text::time(STORED),
@@ -46,7 +49,18 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
         // This puts the faults first.
         groups.sort_unstable();
         let mut summary = ChangeSummary::default();
-        for [fate, opened, ended, is_deleted, day, count, latest] in groups {
+        for [
+            fate,
+            opened,
+            ended,
+            is_deleted,
+            is_flagged,
+            is_updated,
+            day,
+            count,
+            latest,
+        ] in groups
+        {
             let fate = Fate::at_position(fate).ok_or("no such fate").or_bug()?;
             let opened = Time::from_micros(opened);
             let ended = Time::from_micros(ended);
@@ -61,7 +75,7 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
                     summary.stale_rows += count;
                     continue;
                 }
-                Fate::Open | Fate::Superseded | Fate::Ended | Fate::Dropped => {
+                Fate::Open | Fate::Superseded | Fate::Ended | Fate::Dropped | Fate::Overwritten => {
                     self.bound
                         .history()?
                         .check_time(Time::from_micros(latest))?;
@@ -71,7 +85,12 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             if opened == STORED {
                 summary.deleted += count;
             } else {
-                summary.counts.entry(opened).or_default().opened += count;
+                let counts = summary.counts.entry(opened).or_default();
+                if is_updated == 0 {
+                    counts.opened += count;
+                } else {
+                    counts.updated += count;
+                }
                 // A version of the table's first snapshot has no entry for its opening.
                 let is_first_snapshot = fold.is_first && Some(&opened) == fold.times.first();
                 if !is_first_snapshot {
@@ -82,6 +101,13 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5",
             if fate == Fate::Open {
                 summary.written += count;
                 continue;
+            }
+            if fate == Fate::Overwritten {
+                summary.whole_entry_times.insert(ended);
+                continue;
+            }
+            if is_flagged != 0 {
+                *summary.flagged.entry(ended).or_default() += count;
             }
             let counts = summary.counts.entry(ended).or_default();
             if is_deleted {

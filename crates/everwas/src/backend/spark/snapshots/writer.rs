@@ -1,8 +1,8 @@
 //! Writes the changes: versions to their files, and entries to the journal.
 
 use everwas_core::error::{OrBug, Result};
-use everwas_spark::text;
 use everwas_spark::text::list;
+use everwas_spark::{FILE, text};
 use everwas_table::journal::Action;
 use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
@@ -12,7 +12,8 @@ use crate::backend::spark::steps::SparkSteps;
 use crate::backend::spark::stored::{WRITE_PARTITION, write_partition};
 use crate::backend::spark::versions::VersionSpan;
 
-const IS_VERSION: &str = "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped')";
+pub(super) const IS_VERSION: &str =
+    "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped', 'overwritten')";
 
 impl SparkSteps<'_> {
     /// Writes the changes to the data files and the journal. Also gives the rows to delete, which
@@ -31,7 +32,7 @@ impl SparkSteps<'_> {
             start: "_everwas_start",
             end: "_everwas_end",
             is_deleted: "_everwas_is_deleted",
-            is_stored: &is_stored,
+            is_stored: &format!("{FILE} IS NOT NULL"),
         };
         let as_opened = VersionSpan {
             end: "NULL",
@@ -76,7 +77,9 @@ impl SparkSteps<'_> {
             self.entry(false, span, "_everwas_ended", Action::Closed)?,
         );
         let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
-        let whole = format!("SELECT {dropped} FROM {changes} WHERE _everwas_fate = 'dropped'");
+        let whole = format!(
+            "SELECT {dropped} FROM {changes} WHERE _everwas_fate IN ('dropped', 'overwritten')"
+        );
         for (whole_rows, entries, times) in [
             (false, short, &summary.short_entry_times),
             (true, whole, &summary.whole_entry_times),

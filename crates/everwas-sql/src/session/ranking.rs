@@ -1,4 +1,4 @@
-//! Refuses a `dedupe_by` that would rank numbers as text.
+//! Refuses a `dedupe_by` or `sequence_by` that would rank numbers as text.
 
 use std::collections::HashMap;
 
@@ -7,6 +7,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use everwas_core::error::{OrBug, Result};
 use everwas_rules::dialect::Dialect;
+use everwas_rules::model::Fragment;
 use everwas_rules::names;
 
 use super::{Query, Session};
@@ -20,19 +21,33 @@ use crate::planner::PlanningContext;
 use crate::rewrite::normalize;
 
 impl Session {
-    /// Fails if the model's `dedupe_by` goes by the order of uncast text that is mostly numbers.
+    /// Fails if an option that ranks rows goes by the order of uncast text that is mostly numbers.
     /// That includes the query's numbers in a column that the table stores as text, so this must
     /// come before [`Query::keep_as_text`].
-    pub fn check_dedupe_by(
+    pub fn check_ranking(
         &self,
         model: &ProjectModel,
         query: &Query,
         is_stored_as_text: impl Fn(&str) -> bool,
     ) -> Result<()> {
+        let kind = &model.definition.kind;
+        let dedupe_by = kind.key().and_then(|key| key.dedupe_by.as_ref());
+        let sequence_by = kind.sequence_by().iter().map(|by| ("sequence_by", by));
+        let mut all = sequence_by.chain(dedupe_by.map(|by| ("dedupe_by", by)));
+        all.try_for_each(|(option, by)| {
+            self.check_rank(model, query, option, by, &is_stored_as_text)
+        })
+    }
+
+    fn check_rank(
+        &self,
+        model: &ProjectModel,
+        query: &Query,
+        option: &str,
+        by: &Fragment,
+        is_stored_as_text: &dyn Fn(&str) -> bool,
+    ) -> Result<()> {
         let definition = &model.definition;
-        let Some(by) = definition.kind.key().and_then(|key| key.dedupe_by.as_ref()) else {
-            return Ok(());
-        };
         let given = query.schema();
         let mut columns = walk::origins(query.resolved_plan(), None).or_bug()?;
         let mut fields = Vec::new();
@@ -74,8 +89,8 @@ impl Session {
             ", or list its other cells in the source's `null_values`"
         };
         let name = names::identifier(name);
-        let error = order::refusal("`dedupe_by`", &origin).with_hint(format!(
-            "write `TRY_CAST({name} AS DOUBLE)` in `dedupe_by`{or_nulls}; for the order of text, \
+        let error = order::refusal(&format!("`{option}`"), &origin).with_hint(format!(
+            "write `TRY_CAST({name} AS DOUBLE)` in `{option}`{or_nulls}; for the order of text, \
              write `{name}::STRING`"
         ));
         Err(errors::in_file(error, Some(&model.path)))

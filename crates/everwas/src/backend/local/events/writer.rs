@@ -1,0 +1,72 @@
+//! Writes what was decided of some keys' events: versions, journal entries and deletions.
+
+use std::sync::Arc;
+
+use arrow::array::StringViewArray;
+use everwas_core::error::Result;
+use everwas_core::rows;
+use everwas_core::rows::CHUNK_ROWS;
+use everwas_rules::history::Ending;
+use everwas_table::journal::{self, Action};
+use everwas_table::{Deletions, Draft, Role, Sink, WritePartition};
+
+use super::buffer::{EventBuffer, EventRecord};
+use super::changes::NewVersions;
+use crate::schema::bound::BoundModel;
+
+pub(super) struct EventWriter<'a> {
+    pub bound: &'a BoundModel,
+    pub buffer: &'a EventBuffer,
+    pub sink: &'a Sink<'a>,
+}
+
+impl EventWriter<'_> {
+    pub(super) fn store(&self, NewVersions { spans, rows }: &NewVersions) -> Result<()> {
+        let bound = self.bound;
+        for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
+            let is_chosen = |row: &u32| spans[*row as usize].end.map(|(_, how)| how) == ending;
+            let chosen: Vec<_> = rows::numbers(spans.len()).filter(is_chosen).collect();
+            for chosen in chosen.chunks(CHUNK_ROWS) {
+                let spans = chosen.iter().map(|row| spans[*row as usize]);
+                let starts = spans.clone().map(|it| it.from.micros()).collect();
+                let ends = spans.filter_map(|it| Some(it.end?.0.micros())).collect();
+                let versions = bound.opened(&rows::take(rows, chosen)?, starts)?;
+                match ending {
+                    None => bound.store(self.sink, Role::Open, 0, &versions)?,
+                    Some(ending) => drop(bound.close(self.sink, &versions, ends, ending)?),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts events into the journal, each at its own time.
+    pub(super) fn note(&self, noted: &[(&EventRecord, Action)]) -> Result<()> {
+        let bound = self.bound;
+        let grain = bound.history()?.grain;
+        for noted in noted.chunks(CHUNK_ROWS) {
+            let records = || noted.iter().map(|(record, _)| *record);
+            let starts = records().map(|it| grain.cut(it.time).micros()).collect();
+            let events = bound.opened(&self.buffer.rows(bound, records())?, starts)?;
+            let mut columns = rows::select(&events, &bound.table)?.columns().to_vec();
+            let masks: StringViewArray = records().map(|it| self.buffer.mask(it)).collect();
+            columns.push(Arc::new(masks));
+            let events = rows::batch(&bound.journal_columns(true), columns, noted.len())?;
+            let times = records().map(|it| it.time.micros()).collect();
+            self.sink.push(
+                WritePartition::Journal { whole_rows: true },
+                &journal::entries(&events, times, noted.iter().map(|(_, action)| *action))?,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete(&self, versions: &[&EventRecord], draft: &Draft<'_>, into: &Deletions) {
+        let positions = versions.iter().filter_map(|it| self.buffer.position(it));
+        let mut positions: Vec<_> = positions.collect();
+        positions.sort_unstable();
+        for same in positions.chunk_by(|a, b| a.0 == b.0) {
+            into.add(&draft.files[same[0].0], same.iter().map(|(_, at)| *at));
+        }
+    }
+}
