@@ -15,9 +15,44 @@ from delta_rows import read
 
 EXAMPLE_ROWS = {
     "menu": {"shop/menu": 5},
-    "debezium": {"crm/accounts": 4},
+    "debezium": {"crm/accounts": 6},
+    "aws-dms": {"history/customers": 6},
+    "stores": {"retail/prices": 5, "retail/sales": 5},
     "delta-change-feed": {"crm/accounts": 3},
     "bronze-to-silver": {"silver/by_period": 5, "silver/latest": 3, "silver/by_key": 6, "silver/appended": 9},
+}
+# Some columns of some of those tables, and their rows as text. A timestamp is shown by its day of the month.
+EXAMPLE_VALUES = {
+    ("debezium", "crm/accounts", "id balance valid_from valid_to"): [
+        "1 1250.00 1 2",
+        "1 -310.75 2 6",
+        "1 0.00 7 None",
+        "2 80.50 1 4",
+        "3 0.00 3 5",
+        "20 80.50 4 6",
+    ],
+    ("aws-dms", "history/customers", "id city valid_from valid_to"): [
+        "1 Leeds 1 2",
+        "1 York 2 None",
+        "2 None 1 1",
+        "2 Ghent 1 None",
+        "3 Porto 1 2",
+        "4 Turku 1 None",
+    ],
+    ("stores", "retail/prices", "store label price valid_to"): [
+        "harbour Rye loaf 4.20 None",
+        "harbour Oat bun 1.50 2",
+        "harbour Oat bun 1.60 None",
+        "market Rye loaf 4.00 None",
+        "market Oat bun 1.40 3",
+    ],
+    ("stores", "retail/sales", "store sold_on quantity"): [
+        "harbour 2024-03-01 12",
+        "harbour 2024-03-02 8",
+        "harbour 2024-03-03 14",
+        "market 2024-03-01 30",
+        "market 2024-03-02 26",
+    ],
 }
 VALUES = {
     "flag": True,
@@ -49,6 +84,10 @@ def check_examples(binary: Path, folder: Path) -> None:
             subprocess.run([sys.executable, script], check=True)
         run(binary, project)
         expect({table: len(read(project / "warehouse" / table)) for table in tables}, tables, name)
+    for (name, table, columns), expected in EXAMPLE_VALUES.items():
+        rows = [[row[column] for column in columns.split()] for row in read(folder / name / "warehouse" / table)]
+        found = [" ".join(str(cell.day if isinstance(cell, datetime) else cell) for cell in row) for row in rows]
+        expect(sorted(found), sorted(expected), f"{table} of {name}")
 
 
 def check_types(binary: Path, project: Path) -> None:
