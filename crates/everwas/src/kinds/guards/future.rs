@@ -102,7 +102,11 @@ fn check_column(
         None => format!("the query{}", files_of_events(work, future..)),
     };
     let keys = counted(gained, "key") + &samples.keys(&is_future);
-    let message = format!("in {place}, `{}` {FAULT}, for {keys}", column.name());
+    let own_time = context
+        .bound
+        .data
+        .field(context.bound.row_time.unwrap_or_default());
+    let message = format!("in {place}, `{}` {FAULT}, for {keys}", own_time.name());
     Err(Error::refused(message).with_hint(hint(WAY_OUT, None)))
 }
 

@@ -1,6 +1,7 @@
 //! Seeded random histories, compared after every step with a naive model of the rules.
 
 mod deliveries;
+mod dimensions;
 mod drift;
 mod naive;
 
@@ -305,8 +306,18 @@ fn arrivals(usual: u64, engines: Engines) {
 
 #[test]
 fn events_give_one_history_however_they_are_shuffled_repeated_and_corrected() {
-    for seed in seeds(12) {
-        let mut trial = Trial::new(seed, Engines::Embedded);
+    events(12, Engines::Embedded);
+}
+
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn events_on_spark() {
+    events(1, Engines::Both);
+}
+
+fn events(usual: u64, engines: Engines) {
+    for seed in seeds(usual) {
+        let mut trial = Trial::new(seed, engines);
         let history = History::random(&mut trial.random);
         let dedupe_by = if seed % 2 == 0 { "dedupe_by got" } else { "" };
         let options = history.columns_options();

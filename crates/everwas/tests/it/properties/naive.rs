@@ -18,7 +18,7 @@ pub(super) fn text(hour: Hour) -> String {
         .to_string()
 }
 
-fn cell(value: Option<impl ToString>) -> String {
+pub(super) fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
@@ -92,10 +92,10 @@ pub(super) enum Kind {
     History(History),
 }
 
-struct Version {
-    row: Row,
-    from: Hour,
-    end: Option<(Hour, &'static str)>,
+pub(super) struct Version<R = Row> {
+    pub row: R,
+    pub from: Hour,
+    pub end: Option<(Hour, &'static str)>,
 }
 
 impl History {
@@ -148,11 +148,11 @@ impl History {
         )
     }
 
-    fn cut(self, hour: Hour) -> Hour {
+    pub(super) fn cut(self, hour: Hour) -> Hour {
         if self.by_day { hour - hour % 24 } else { hour }
     }
 
-    fn lines(self, versions: &[Version]) -> Vec<String> {
+    pub(super) fn lines<R>(self, versions: &[Version<R>], row: fn(&R) -> String) -> Vec<String> {
         let time = |hour| {
             if self.by_day {
                 text(hour)[..10].to_owned()
@@ -160,14 +160,14 @@ impl History {
                 text(hour)
             }
         };
-        let line = |version: &Version| {
+        let line = |version: &Version<R>| {
             let to = version
                 .end
                 .map(|(to, _)| to)
                 .or(self.far_end.then_some(2_932_896 * 24));
             format!(
                 "{},{},{},{}",
-                version.row.line(),
+                row(&version.row),
                 time(version.from),
                 cell(to.map(time)),
                 cell(version.end.map(|(_, why)| why))
@@ -231,7 +231,7 @@ impl History {
             }
             versions.retain(|version| version.end.is_none_or(|(to, _)| to > version.from));
         }
-        self.lines(&versions)
+        self.lines(&versions, Row::line)
     }
 
     /// The table that these events give. They are in time order, with one for each key and time.
@@ -254,7 +254,7 @@ impl History {
                 end: None,
             }));
         }
-        self.lines(&versions)
+        self.lines(&versions, Row::line)
     }
 }
 

@@ -151,7 +151,7 @@ impl<'a> Decider<'a> {
                 event.time = event.time.max(self.start_of(version));
             }
             let place = Some(event.event.place);
-            standing.extend(self.truncates.between(last, place));
+            standing.extend(self.truncates.between(last, place, key[0].has_past));
             standing.push(event);
             last = place;
         };
@@ -181,7 +181,7 @@ impl<'a> Decider<'a> {
             standing.truncate(start);
             return None;
         };
-        standing.extend(self.truncates.between(last, None));
+        standing.extend(self.truncates.between(last, None, key[0].has_past));
         let events = &mut standing[start..];
         events::take_effect(events.iter_mut().map(|it| &mut it.time));
 

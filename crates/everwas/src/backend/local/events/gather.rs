@@ -116,7 +116,7 @@ pub(super) fn gather(
     Ok(buffer)
 }
 
-fn event_times(bound: &BoundModel, chunk: &RecordBatch) -> Result<ScalarBuffer<i64>> {
+pub(super) fn event_times(bound: &BoundModel, chunk: &RecordBatch) -> Result<ScalarBuffer<i64>> {
     let column = bound.row_time.ok_or("events need a time").or_bug()?;
     times::micros(rows::column(chunk, bound.data.field(column).name())?)
 }

@@ -137,7 +137,7 @@ fn apply_rows(
     };
     for partition in HashPartition::all(partitions) {
         let new = input.gather(0, partition, 0, buffer::BYTES_PER_EVENT)?;
-        let truncates = new_truncates(reader)?;
+        let truncates = new_truncates(reader, rules)?;
         let buffer = gather::gather(context, draft, rules, partition, &new, &truncates)?;
         pass.apply(&buffer, partition)?;
     }
@@ -163,14 +163,17 @@ fn apply_rows(
     Ok(Outcome::new(batches, [tally.counts]))
 }
 
-/// The truncates that `reader` has met, with no values but those that put them in order.
-fn new_truncates(reader: &BatchReader<'_>) -> Result<Vec<RecordBatch>> {
+/// The truncates that `reader` has met, with no values but those that put them in order. An
+/// imported history has already been through those of its time.
+fn new_truncates(reader: &BatchReader<'_>, rules: FeedRules) -> Result<Vec<RecordBatch>> {
     let bound = reader.context.bound;
     let kept = Schema::new(bound.order_columns());
     let bare = |chunk: &RecordBatch| {
         bound.require_row_times(chunk)?;
         bound.require_sequence(chunk)?;
-        rows::only(chunk, &kept, &bound.data)
+        let times = gather::event_times(bound, chunk)?;
+        let is_later = |row: usize| Some(Time::from_micros(times[row])) > rules.imported_until;
+        rows::only(&rows::filter(chunk, is_later)?, &kept, &bound.data)
     };
     reader.truncates.lock().iter().map(bare).collect()
 }

@@ -43,14 +43,23 @@ impl<'a> Truncates<'a> {
 
     /// Those that come between two events of a key, and can matter: the first, which ends a version,
     /// and the last, before which no later event takes effect. `None` stands for either end.
+    ///
+    /// A key whose past is not at hand meets only the new ones. Its open version has outlived the
+    /// others, which later events of their time may have hidden.
     pub(super) fn between(
         &self,
         after: Option<Place>,
         until: Option<Place>,
+        has_past: bool,
     ) -> impl Iterator<Item = Standing<'a>> {
         let end_of = |place| self.standing.partition_point(|it| it.event.place <= place);
-        let start = after.map_or(0, end_of);
-        let mut all = self.standing[start..until.map_or(self.standing.len(), end_of)].iter();
+        let least = if has_past {
+            0
+        } else {
+            self.standing.len() - self.fresh.len()
+        };
+        let end = until.map_or(self.standing.len(), end_of);
+        let mut all = self.standing[after.map_or(0, end_of).max(least).min(end)..end].iter();
         [all.next(), all.next_back()].into_iter().flatten().copied()
     }
 }

@@ -257,11 +257,14 @@ FROM ({touched}) AS touched{more}\nLEFT JOIN ({stored}) AS stored ON {} GROUP BY
         let records = steps.cluster.view("new", &records)?;
         let reach = self.reach((&records, new.first), &needs_past, truncates, draft)?;
         // The imported versions that have ended stay as they are.
-        let floor = self.rules.imported_until.map(|it| it.plus_micros(1));
+        let floor = self
+            .rules
+            .imported_until
+            .map_or(Time::MIN, |it| it.plus_micros(1));
         let reach = format!(
             "SELECT {}, greatest(since, {}) AS since FROM ({reach})",
             steps.key_list(),
-            text::time(floor.unwrap_or(Time::MIN))
+            text::time(floor)
         );
         let reach = steps.cluster.keep("reach", &reach)?;
         let never = text::time(Time::MAX);
@@ -273,9 +276,9 @@ FROM ({touched}) AS touched{more}\nLEFT JOIN ({stored}) AS stored ON {} GROUP BY
             |file: &DataFile| versions.may_hold_open(file) || versions.may_end_from(file, first);
         Ok(format!(
             "SELECT *, true AS has_past FROM {records}
-UNION ALL SELECT found.*, since = {} FROM ({}) AS found JOIN {reach} AS reach
+UNION ALL SELECT found.*, since <= {} FROM ({}) AS found JOIN {reach} AS reach
 ON {} AND IF(origin = 'version', coalesce(stored.finish, {never}), time) >= since",
-            text::time(Time::MIN),
+            text::time(floor),
             self.stored(draft, may_change, first)?,
             steps.same_key("found", "reach")
         ))

@@ -8,7 +8,7 @@ use everwas_table::{Draft, JournalFile};
 
 use super::Feed;
 use super::records::Origin;
-use crate::backend::spark::steps::SO_FAR;
+use crate::backend::spark::steps::{SO_FAR, WHOLE};
 
 /// The truncates that count after a run.
 pub(super) struct Truncates {
@@ -82,7 +82,7 @@ FROM (SELECT *, max(IF(is_kept OR is_new, time, NULL)) OVER (ORDER BY place, tim
 
     /// A query for `events`, with a copy of some of them as a delete for each truncate that can matter
     /// to their key. Between two events those are the first, which ends a version, and the last, before
-    /// which no later event takes effect.
+    /// which no later event takes effect. A key whose past is not at hand has outlived them all.
     pub(super) fn among_truncates(self, events: &str, truncates: &Truncates) -> String {
         let keys = self.steps.key_list();
         let order = format!("PARTITION BY {keys} ORDER BY place");
@@ -96,11 +96,12 @@ FROM (SELECT *, max(IF(is_kept OR is_new, time, NULL)) OVER (ORDER BY place, tim
   IF(item IS NULL, origin, 'truncate') AS origin, IF(item IS NULL, version, NULL) AS version,
   item IS NULL AND is_correction AS is_correction, IF(item IS NULL, own_time, NULL) AS own_time
 FROM (SELECT *, explode(concat({}, array(NULL), {})) AS item
-FROM (SELECT *, filter(truncates, it -> it.place <= place AND NOT coalesce(it.place <= earlier, false)) \
-             AS before,
-    filter(truncates, it -> later IS NULL AND it.place > place) AS after
+FROM (SELECT *, filter(truncates, it -> has_past AND it.place <= place AND NOT coalesce(it.place <= \
+             earlier, false)) AS before,
+    filter(truncates, it -> has_past AND later IS NULL AND it.place > place) AS after
 FROM (SELECT * EXCEPT (first_changed), least(first_changed, first_truncate) AS first_changed,
-    lag(place) OVER ({order}) AS earlier, lead(place) OVER ({order}) AS later
+    lag(place) OVER ({order}) AS earlier, lead(place) OVER ({order}) AS later,
+    bool_and(coalesce(version.has_past, true)) OVER ({order} {WHOLE}) AS has_past
 FROM ({events}) CROSS JOIN {})))",
             ends("before"),
             ends("after"),
