@@ -8,6 +8,9 @@ import duckdb
 from shapes import SHAPES, draw
 from workloads import PERIOD_DAYS, WORKLOADS, Workload, file_name
 
+# The columns that a partial event leaves NULL.
+LEFT_OUT = ("company", "contact", "port", "rating")
+
 
 def write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
     if not path.exists():
@@ -28,19 +31,41 @@ def advance(db: duckdb.DuckDBPyConnection, select: str, day: int, per_mille: int
     return int(db.sql("SELECT count(*) FROM opened").fetchall()[0][0])
 
 
+def twisted(work: Workload, day: int) -> str:
+    """The columns that a workload's twist adds to the export of a day."""
+    if work.twist == "overwritten":
+        is_new = f"{day == len(work.changes) - 1} AND {draw(1000, 23, 'n', '0')} < 10"
+        number = f"hash(n, ({is_new})::INT)"
+        return f", '+47 ' || ({number} % 100000000) AS phone, ({number} % 5000)::INT AS points"
+    return ", (n % 100)::INT AS store" if work.twist.endswith(("scope", "scopes")) else ""
+
+
 def histories(db: duckdb.DuckDBPyConnection, work: Workload, keys: int, folder: Path) -> list[int]:
     select = SHAPES[work.shape].select()
     db.execute(f"""CREATE SEQUENCE fresh START {keys + 1};
         CREATE TABLE export AS SELECT n, day, {select} FROM (SELECT range AS n, 0 AS day FROM range({keys}))""")
     versions = keys
     for day, per_mille in enumerate(work.changes):
-        versions += advance(db, select, day, per_mille, keys // 1000 if work.turnover else 0) if day else 0
+        last_twist = work.twist if day == len(work.changes) - 1 else ""
+        if last_twist in ("one-scope", "partial"):
+            db.execute("CREATE TABLE earlier AS FROM export")
+        opened = advance(db, select, day, per_mille, keys // 1000 if work.turnover else 0) if day else 0
+        columns = "* EXCLUDE (n, day)"
+        where = f"day = {day}" if work.style == "events" else "true"
+        if last_twist == "one-scope":
+            where = "n % 100 = 7"
+            ((opened,),) = db.sql(f"SELECT count(*) FROM opened WHERE {where}").fetchall()
+            db.execute(f"DELETE FROM export WHERE NOT {where}; INSERT INTO export FROM earlier WHERE NOT {where}")
+        if last_twist == "partial":
+            columns += " REPLACE (" + ", ".join(f"nullif({name}, {name}) AS {name}" for name in LEFT_OUT) + ")"
+            db.execute("UPDATE export SET port = earlier.port FROM earlier WHERE earlier.n = export.n")
+        versions += opened
         got = f", DATE '2024-01-01' + {day} AS got" if work.style == "replay" else ""
-        where = f"WHERE day = {day}" if work.style == "events" else ""
-        shuffled = f"SELECT * EXCLUDE (n, day){got} FROM export {where} ORDER BY hash(hash(n, {day}, 22))"
-        write(db, shuffled, folder / file_name(day))
-    ((open_rows, credit),) = db.sql("SELECT count(*), sum(credit) * 100 FROM export").fetchall()
-    return [versions, open_rows, int(credit or 0)]
+        rows = f"SELECT {columns}{got}{twisted(work, day)} FROM export WHERE {where}"
+        write(db, f"{rows} ORDER BY hash(hash(n, {day}, 22))", folder / file_name(day))
+    table = f"SELECT *{twisted(work, len(work.changes) - 1)} FROM export"
+    ((open_rows, total),) = db.sql(f"SELECT count(*), sum({work.summed}) * 100 FROM ({table})").fetchall()
+    return [versions, open_rows, int(total or 0)]
 
 
 def windows(db: duckdb.DuckDBPyConnection, work: Workload, rows: int, folder: Path) -> list[int]:

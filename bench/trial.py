@@ -113,7 +113,7 @@ class Trial:
         """Whether the table has the generator's number of versions and of open ones, and its sum of their credit."""
         is_open = "true" if WORKLOADS[self.name].style == "window" else "valid_to IS NULL"
         sql = f"""SELECT count(*) AS a, count(*) FILTER (WHERE {is_open}) AS b,
-            (sum(credit) FILTER (WHERE {is_open}) * 100)::BIGINT AS c FROM crm.accounts"""
+            (sum({WORKLOADS[self.name].summed}) FILTER (WHERE {is_open}) * 100)::BIGINT AS c FROM crm.accounts"""
         arguments = ["query", sql, "--format", "csv"] if self.tool == "everwas" else ["-c", DUCKDB_QUERY, sql]
         printed = subprocess.run(
             [self.program, *arguments], cwd=self.project, check=True, capture_output=True, text=True

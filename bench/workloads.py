@@ -28,6 +28,14 @@ class Workload:
     """Another workload whose files it can use."""
     lookup_rows: int = 0
     """The size of a lookup that the query joins each row to, if it has one."""
+    twist: str = ""
+    """On the last day: `overwritten` changes two more columns in 1% of the keys, `all-scopes` and `one-scope` have
+    those of 100 stores, and `partial` leaves four columns of each event NULL."""
+
+    @property
+    def summed(self) -> str:
+        """What the check of the table adds up over its open rows."""
+        return {"overwritten": "credit + points", "partial": "credit + length(port)"}.get(self.twist, "credit")
 
     @property
     def runs(self) -> list[range]:
@@ -41,6 +49,8 @@ class Workload:
         shape = SHAPES[self.shape]
         key, columns = f"unique_key ({', '.join(shape.key)})", f"columns [{', '.join(shape.values)}]"
         batches = "ingest_column got" if tool == "everwas" else "updated_at_name got, batch_size 1"
+        more, option = TWISTS[self.twist]
+        key += option
         kind = {
             "column": f"SCD_TYPE_2_BY_COLUMN ({key}, {columns}, invalidate_hard_deletes true)",
             "time": f"SCD_TYPE_2_BY_TIME ({key}, invalidate_hard_deletes true)",
@@ -57,7 +67,7 @@ class Workload:
         if self.lookup_rows:
             select += ", region"
             source += f" JOIN raw.regions ON code = id % {self.lookup_rows}"
-        return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select} FROM {source}{where};\n"
+        return f"MODEL (name crm.accounts, kind {kind});\nSELECT {select}{more} FROM {source}{where};\n"
 
 
 TYPES = {"id": "BIGINT"} | dict.fromkeys(("company", "contact", "port", "tier", "standing"), "TEXT")
@@ -69,6 +79,15 @@ TYPES |= {
     "updated_at": "TIMESTAMP",
 }
 TYPED = ", ".join(map("::".join, TYPES.items()))
+
+# What each twist adds to a model's columns, and to its options.
+TWISTS = {
+    "": ("", ""),
+    "overwritten": (", phone::TEXT, points::INT", ", overwrite_columns [phone, points]"),
+    "all-scopes": (", store::INT", ", scope_by [store]"),
+    "one-scope": (", store::INT", ", scope_by [store]"),
+    "partial": ("", ", ignore_null_updates *"),
+}
 
 
 def day_text(day: int) -> str:
@@ -113,5 +132,9 @@ WORKLOADS = {
         HUNDRED, new_days=0, files_of="replay-100", command=("restate", "crm.accounts", "--from", day_text(97))
     ),
     "events": replace(DAILY, style="events", turnover=False, peers=()),
+    "partial-events": replace(DAILY, style="events", turnover=False, peers=(), twist="partial"),
+    "daily-overwritten": replace(DAILY, peers=(), twist="overwritten"),
+    "all-scopes": replace(DAILY, changes=(1000, 10), peers=(), twist="all-scopes"),
+    "one-scope": replace(DAILY, changes=(1000, 10), peers=(), twist="one-scope"),
     "30m-keys": replace(SECOND_DAY, shape="uuid", share=6, peers=(), command=("run", "--memory-limit", "1GB")),
 }

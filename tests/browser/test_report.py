@@ -90,6 +90,24 @@ class Report(unittest.TestCase):
         page.click("a[href='#silver.by_period']")
         self.assertEqual(page.texts("#owners td:nth-child(2)"), ["2024-03-03 onwards", "2024-03-02", "2024-03-01"])
 
+    def test_overwritten_values_and_scopes(self):
+        for day, phone in [(1, "111"), (2, "112"), (3, "113")]:
+            self.export(f"2024-03-0{day}.csv", [("id", "tier", "phone"), (1, "gold", phone)])
+        self.everwas("track", "in", "--key", "id", "--overwrite", "phone")
+        page = self.report()
+        bars = page.evaluate("[...document.querySelectorAll('#batches .chart > div')].map((bar) => bar.title)")
+        self.assertEqual(bars[1], "2024-03-02: 0 new, 0 changed, 0 deleted, 1 updated")
+        earlier = [text for text in page.texts("tr.overwritten td") if text]
+        self.assertEqual(earlier, ["overwritten 2024-03-02", "111", "overwritten 2024-03-03", "112"])
+
+        self.example("stores")
+        self.everwas("run")
+        page = self.report("retail.sales")
+        self.assertEqual(page.texts("#owners option"), ["'harbour'", "'market'"])
+        self.assertEqual(page.texts("#owners td")[1::3], ["2024-03-02 onwards", "2024-03-01"])
+        page.type("select", "'m")
+        self.assertEqual(page.texts("#owners td")[1::3], ["2024-03-01 onwards"])
+
     def test_markup_stays_text(self):
         header = ["<i>key", "<img src=x>"]
         self.export("<u>2024-03-01.csv", [header, *([text, "plain"] for text in MARKUP)])
