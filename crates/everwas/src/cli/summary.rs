@@ -145,7 +145,7 @@ fn counts(report: &ModelReport, counts: Counts) -> String {
     } else {
         format!(
             "{added} added, {removed} removed{}{}",
-            unless_zero(deleted, "deleted"),
+            unless_zero(deleted, "of them deleted"),
             unless_zero(unchanged, "unchanged")
         )
     }
@@ -168,7 +168,7 @@ fn batch(report: &ModelReport, batch: &BatchReport) -> String {
             "rows kept: {} of {}; keys deleted: {}",
             batch.counts.added, batch.rows, batch.counts.deleted
         ),
-        None if batch.counts.added == 0 => "superseded by later batches".to_owned(),
+        None if batch.counts.added == 0 => "superseded, with no rows kept".to_owned(),
         None => format!("rows kept: {} of {}", batch.counts.added, batch.rows),
     }
 }

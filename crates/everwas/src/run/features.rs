@@ -69,11 +69,11 @@ pub(super) fn settle_sequence(
                 ""
             };
             let hint = if model.uses.interval.is_some() {
-                "put it back, or give the model another name to start a new table".to_owned()
+                "undo that edit, or give the model another name to start a new table".to_owned()
             } else {
-                format!("put it back, or run `everwas restate {name} --from '{first}'`{later}")
+                format!("undo that edit, or run `everwas restate {name} --from '{first}'`{later}")
             };
-            let message = "`sequence_by` has changed, and the stored events are in another order";
+            let message = "the stored events are in another order than `sequence_by` now gives";
             return Err(Error::refused(message).with_hint(hint));
         }
     };

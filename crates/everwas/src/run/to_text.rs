@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, Schema};
 use everwas_core::error::{Error, Result};
 use everwas_core::rows::{self, hash};
-use everwas_rules::model::Delivery;
+use everwas_rules::model::{Delivery, Fragment, Model};
 use everwas_rules::names::{self, TableName};
 use everwas_sql::Query;
 use everwas_table::{Draft, Table, WidenedToText};
@@ -65,9 +65,14 @@ pub(super) fn record(
         if !spelling::becomes_text(was.data_type(), now.data_type()) {
             continue;
         }
+        let is_scope = bound.read_by(&bound.scope).contains(now);
+        check_meaning(&model.definition, was, is_scope)?;
         if bound.key_columns.contains(now) {
-            check_key(engine, query, was, draft)?;
+            check_spelling(engine, query, (was, "key"), draft)?;
             continue;
+        }
+        if is_scope {
+            check_spelling(engine, query, (was, "scope"), draft)?;
         }
         let contents = &mut draft.state.contents;
         let last_batch = contents.batches.keys().next_back().copied();
@@ -80,9 +85,37 @@ pub(super) fn record(
     Ok(())
 }
 
-/// Fails if the query spells a stored value of the key column that `was` of another type otherwise
-/// than `draft` now does. Its history would be cut in two.
-fn check_key(engine: &Engine<'_>, query: &Query, was: &Field, draft: &Draft<'_>) -> Result<()> {
+/// Fails if the table relies on the type that a column `was`: for the order of its rows, or for the
+/// digests of its scopes, which only an integer shares with its text.
+fn check_meaning(model: &Model, was: &Field, is_scope: bool) -> Result<()> {
+    let mut sequence = model
+        .kind
+        .sequence_by()
+        .iter()
+        .filter_map(Fragment::as_column);
+    let reason = if sequence.any(|part| names::same(&part, was.name())) {
+        "`sequence_by` would put the stored rows in another order, with `10` before `9`"
+    } else if is_scope && model.kind.window_rules().is_some() && !was.data_type().is_integer() {
+        "the stored windows of `scope_by` would belong to other scopes"
+    } else {
+        return Ok(());
+    };
+    let name = names::identifier(was.name());
+    let old = everwas_core::types::sql_name(was.data_type());
+    let message = format!("`{}` cannot become text: {reason}", was.name());
+    Err(Error::input(message).with_hint(format!(
+        "select `{name}::{old}`, or give the model another name to start a new table"
+    )))
+}
+
+/// Fails if the query spells a stored value of a column that `was` of another type otherwise than
+/// `draft` now does. The key or scope, as `role` says, would be cut in two.
+fn check_spelling(
+    engine: &Engine<'_>,
+    query: &Query,
+    (was, role): (&Field, &str),
+    draft: &Draft<'_>,
+) -> Result<()> {
     const ROWS: &str = "_everwas_rows";
     let Some(column) = position(&query.schema(), was.name()) else {
         return Ok(());
@@ -109,18 +142,18 @@ fn check_key(engine: &Engine<'_>, query: &Query, was: &Field, draft: &Draft<'_>)
             .iter()
             .position(|hash| meant.contains(hash))
         {
-            Some(row) => Err(split_key(was, stored, row)),
+            Some(row) => Err(cut_in_two(was, role, stored, row)),
             None => Ok(()),
         }
     })
 }
 
-fn split_key(was: &Field, stored: &ArrayRef, row: usize) -> Error {
+fn cut_in_two(was: &Field, role: &str, stored: &ArrayRef, row: usize) -> Error {
     let name = names::identifier(was.name());
     let old = everwas_core::types::sql_name(was.data_type());
     Error::input(format!(
-        "`{}` cannot become text: the export spells the stored key {} otherwise, which would make \
-         it another key",
+        "`{}` cannot become text: the export spells the stored {role} {} otherwise, which would make \
+         it another {role}",
         was.name(),
         rows::text::quoted(stored, row)
     ))

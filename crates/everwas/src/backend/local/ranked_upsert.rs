@@ -297,15 +297,14 @@ impl<'a> Contest<'a> {
             winners[chunk as usize].push(row);
         }
 
-        let kept = [bound.order_columns(), bound.read_by(&bound.dedupe_by)].concat();
-        let kept = bound.keyed(kept);
         let write = |(number, mut winners): (usize, Vec<u32>)| {
             winners.sort_unstable();
             let chunk = &self.chunks[number];
             let is_delete = |row: &u32| self.deletes[number].value(*row as usize);
             let (deletes, rows): (Vec<_>, Vec<_>) = winners.into_iter().partition(is_delete);
             bound.store(sink, Role::Rows, 0, &rows::take(chunk, &rows)?)?;
-            let deleted = rows::only(&rows::take(chunk, &deletes)?, &kept, &bound.table)?;
+            // The whole row is kept, as a later `sequence_by` may read any of it.
+            let deleted = rows::select(&rows::take(chunk, &deletes)?, &bound.table)?;
             let times = vec![self.batches[number].1.micros(); deletes.len()];
             sink.push(
                 WritePartition::Journal { whole_rows: true },

@@ -70,7 +70,11 @@ FROM {decided} GROUP BY 1"
             let rows = format!("SELECT /*+ REBALANCE */ row.* FROM {decided} {rows}");
             written += self.store(draft, Role::Rows, &rows)?;
         }
-        let mut deletes = self.new_deletes(&decided)?;
+        let mut deletes = format!(
+            "SELECT row.*, timestamp_micros(batch) AS _everwas_time, {}Y AS _everwas_action FROM \
+             {decided} WHERE wins AND is_delete",
+            Action::Delete as i8
+        );
         if outdated > 0 {
             delete_times.extend(remembered.iter().flat_map(|file| [file.first, file.last]));
             deletes = format!(
@@ -175,18 +179,6 @@ WHERE wins OR goes OR is_tied",
             same_rank(self.bound),
             usize::try_from(count).or_bug()?,
             self.sample_keys(&tied, "true")?,
-        ))
-    }
-
-    /// A query for the journal's entries of the deletes that have won.
-    fn new_deletes(self, decided: &str) -> Result<String> {
-        let bound = self.bound;
-        let kept = [bound.order_columns(), bound.read_by(&bound.dedupe_by)].concat();
-        Ok(format!(
-            "SELECT {}, timestamp_micros({BATCH}) AS _everwas_time, {}Y AS _everwas_action
-FROM (SELECT row.*, batch AS {BATCH} FROM {decided} WHERE wins AND is_delete)",
-            self.only(bound.keyed(kept).fields())?,
-            Action::Delete as i8
         ))
     }
 }

@@ -1,6 +1,6 @@
 //! Applies change events on the cluster, as `backend/local/events` does on this machine.
 //!
-//! 1. [`records`] finds the keys that a run touches, and gathers their new and stored events.
+//! 1. [`gather`] finds the keys that a run touches, and the [`records`] of their events.
 //! 2. [`rivals`] picks one event for each key and place in the order.
 //! 3. [`fold`] puts the [`truncates`] among those, gives them the values that are "as before", and
 //!    compares the versions that they give with the stored ones.
@@ -14,6 +14,7 @@
 //! knows an event that it reads again by its values.
 
 mod fold;
+mod gather;
 mod records;
 mod rivals;
 mod truncates;
@@ -92,7 +93,7 @@ impl SparkSteps<'_> {
         let new_truncates = format!("SELECT * FROM {checked} WHERE {is_truncate}");
         let truncates = feed.truncates(&new_truncates, draft)?;
 
-        let records = feed.records(&new, truncates.as_ref(), draft)?;
+        let records = feed.gather(&new, truncates.as_ref(), draft)?;
         let settled = self.cluster.keep("settled", &feed.settle(&records))?;
         // An event that was read with another query or other lookups is not known by its values.
         let edited = draft.state.contents.feed.edited_after;

@@ -175,7 +175,8 @@ impl Fold<'_> {
                 &stale
             ]),
             changed = state([
-                &format!("CASE WHEN {is_gone} THEN NULL WHEN step.cause = 'overwritten' THEN state.event ELSE step.event END"),
+                &format!("CASE WHEN {is_gone} THEN NULL WHEN step.cause = 'overwritten' THEN state.event \
+                     ELSE step.event END"),
                 &format!("IF({is_gone}, NULL, step.event)"),
                 "moment",
                 "step.batch",

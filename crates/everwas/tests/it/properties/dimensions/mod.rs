@@ -105,7 +105,6 @@ impl Play {
         };
         let lines: String = rows.iter().map(|row| row.line() + "\n").collect();
         let path = format!("sources/raw/s/{got}.csv");
-        println!("{path}:\n{lines}");
         self.trial
             .project
             .write(&path, format!("{}{lines}", Record::HEADER));
@@ -115,11 +114,6 @@ impl Play {
     #[track_caller]
     fn apply(&self, restate_from: Option<Hour>) {
         let trial = &self.trial;
-        println!(
-            "apply {:?}, restating from {:?}",
-            self.batches.keys(),
-            restate_from.map(text)
-        );
         if let Some(from) = restate_from {
             let project = trial.on_spark().unwrap_or_else(|| trial.project.project());
             let options = RunOptions::default().allow_missing(true);
