@@ -154,7 +154,7 @@ impl Play {
             waiting.shuffle(&mut self.trial.random);
         }
         while !waiting.is_empty() {
-            let before = self.batches.clone();
+            let before = self.model.table(&self.batches, self.forgotten);
             let repairs = !purges && self.trial.random.random_bool(0.3);
             let restate_from = repairs.then(|| self.repair()).flatten();
             if restate_from.is_none() {
@@ -165,10 +165,9 @@ impl Play {
             }
             self.apply(restate_from);
             match self.trial.random.random_range(0..8) {
-                0 | 1 if before != self.batches => {
+                0 | 1 if before != self.model.table(&self.batches, self.forgotten) => {
                     self.trial.project.project().undo("db.m").unwrap();
-                    self.trial
-                        .expect(&self.model.table(&before, self.forgotten));
+                    self.trial.expect(&before);
                     self.apply(restate_from);
                 }
                 2 if shape != Shape::Window && self.forgotten.is_none() => {
