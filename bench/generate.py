@@ -62,7 +62,7 @@ def histories(db: duckdb.DuckDBPyConnection, work: Workload, keys: int, folder: 
         versions += opened
         got = f", DATE '2024-01-01' + {day} AS got" if work.style == "replay" else ""
         rows = f"SELECT {columns}{got}{twisted(work, day)} FROM export WHERE {where}"
-        write(db, f"{rows} ORDER BY hash(hash(n, {day}, 22))", folder / file_name(day))
+        write(db, f"{rows} ORDER BY {'store, ' * work.by_store}hash(hash(n, {day}, 22))", folder / file_name(day))
     table = f"SELECT *{twisted(work, len(work.changes) - 1)} FROM export"
     ((open_rows, total),) = db.sql(f"SELECT count(*), sum({work.summed}) * 100 FROM ({table})").fetchall()
     return [versions, open_rows, int(total or 0)]

@@ -31,6 +31,8 @@ class Workload:
     twist: str = ""
     """On the last day: `overwritten` changes two more columns in 1% of the keys, `all-scopes` and `one-scope` have
     those of 100 stores, and `partial` leaves four columns of each event NULL."""
+    by_store: bool = False
+    """Whether an export has one store's rows after another's, as a table loaded from each store's files would."""
 
     @property
     def summed(self) -> str:
@@ -136,5 +138,7 @@ WORKLOADS = {
     "daily-overwritten": replace(DAILY, peers=(), twist="overwritten"),
     "all-scopes": replace(DAILY, changes=(1000, 10), peers=(), twist="all-scopes"),
     "one-scope": replace(DAILY, changes=(1000, 10), peers=(), twist="one-scope"),
+    "all-scopes-by-store": replace(DAILY, changes=(1000, 10), peers=(), twist="all-scopes", by_store=True),
+    "one-scope-by-store": replace(DAILY, changes=(1000, 10), peers=(), twist="one-scope", by_store=True),
     "30m-keys": replace(SECOND_DAY, shape="uuid", share=6, peers=(), command=("run", "--memory-limit", "1GB")),
 }

@@ -72,10 +72,17 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<()> {
-        with_history(self, model, |history| {
+        // The journal's rows reach the query through a file that only this machine has.
+        let history = self.find_model(model)?.definition.kind.history();
+        let project = match history {
+            Some(history) if !history.overwritten.is_empty() => {
+                &self.clone().with_engine("embedded")?
+            }
+            Some(_) | None => self,
+        };
+        with_history(project, model, |history| {
             let keyed = &history.keyed;
             let engine = history.engine;
-            let _scratch = engine.backend.work_in(&history.table.store.location);
             let query =
                 match overwritten::session(engine, history.model, history.table, from.min(to))? {
                     Some(session) => keyed.plan(&session, &with_overwritten(&history, from, to))?,
