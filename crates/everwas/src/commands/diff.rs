@@ -12,6 +12,7 @@ use everwas_core::rows;
 use everwas_rules::names;
 use everwas_rules::names::quoted;
 use everwas_rules::time::Time;
+use everwas_sql::Catalog;
 use everwas_sql::validity::{holds_at, in_grain, is_open, time_sql};
 use everwas_table::journal::TIME;
 
@@ -73,7 +74,7 @@ impl Project {
         out: impl Write + Send,
     ) -> Result<()> {
         // The journal's rows reach the query through a file that only this machine has.
-        let history = self.find_model(model)?.definition.kind.history();
+        let history = self.find_model(model)?.sound()?.definition.kind.history();
         let project = match history {
             Some(history) if !history.overwritten.is_empty() => {
                 &self.clone().with_engine("embedded")?
