@@ -85,12 +85,13 @@ pub(crate) struct Reads {
 impl Reads {
     pub(crate) fn of(plan: &LogicalPlan) -> Self {
         let mut reads = Self::default();
-        reads.add(plan, true);
+        reads.add(plan, true, true);
         reads
     }
 
-    /// `is_top` says that nothing above `plan` picks rows.
-    fn add(&mut self, plan: &LogicalPlan, is_top: bool) {
+    /// `is_top` says that nothing above `plan` picks rows, and `is_whole` that all its columns are
+    /// used. No expression need name them: a `SELECT` of a table's columns as they are has no projection.
+    fn add(&mut self, plan: &LogicalPlan, is_top: bool, is_whole: bool) {
         let is_top = is_top
             && matches!(
                 plan,
@@ -112,10 +113,15 @@ impl Reads {
         }
         match plan {
             LogicalPlan::TableScan(scan) => {
+                if is_whole {
+                    let columns = scan.projected_schema.fields().iter();
+                    self.names
+                        .extend(columns.map(|it| it.name().to_lowercase()));
+                }
                 self.scans
                     .extend(SourceTable::of(scan).map(|table| Arc::clone(&table.source)));
                 if let Some(written) = Verbatim::of(scan).and_then(|query| query.written.clone()) {
-                    self.add(&written, is_top);
+                    self.add(&written, is_top, true);
                 }
             }
             LogicalPlan::Subquery(subquery) => {
@@ -128,11 +134,18 @@ impl Reads {
             _ => {}
         }
         let _ = plan.apply_subqueries(|subquery| {
-            self.add(subquery, false);
+            self.add(subquery, false, true);
             Ok(TreeNodeRecursion::Continue)
         });
+        let is_whole = match plan {
+            LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) => false,
+            LogicalPlan::Union(_) | LogicalPlan::Distinct(_) | LogicalPlan::RecursiveQuery(_) => {
+                true
+            }
+            _ => is_whole,
+        };
         for input in plan.inputs() {
-            self.add(input, is_top);
+            self.add(input, is_top, is_whole);
         }
     }
 
