@@ -14,6 +14,8 @@ mod log_entry;
 mod patch;
 #[path = "../../crates/everwas-table/src/table/records.rs"]
 mod records;
+#[path = "../../crates/everwas-table/src/table/revisions.rs"]
+mod revisions;
 #[path = "../../crates/everwas-table/src/table/state.rs"]
 mod state;
 

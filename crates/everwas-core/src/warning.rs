@@ -86,6 +86,10 @@ pub enum WarningCode {
     ReadPastExecutionTime,
     /// The model waits for a range of time that a model which it reads has yet to read.
     ParentBehind,
+    /// The past of a model that this one reads has changed, and this one has not followed.
+    Stale,
+    /// An entry of `physical_properties` asks for a Delta feature that everwas cannot write.
+    PropertyNotSet,
     /// `restate` found nothing from its time on.
     NothingToRestate,
     /// An audit that does not block found rows.

@@ -20,7 +20,38 @@ pub struct Interval {
     pub end: Time,
 }
 
+impl From<(Time, Time)> for Interval {
+    fn from((start, end): (Time, Time)) -> Self {
+        Self { start, end }
+    }
+}
+
+impl From<Interval> for (Time, Time) {
+    fn from(interval: Interval) -> Self {
+        (interval.start, interval.end)
+    }
+}
+
 impl Interval {
+    /// All of time.
+    pub const ALL: Self = Self::since(Time::MIN);
+
+    /// The times from `start` on.
+    pub const fn since(start: Time) -> Self {
+        Self {
+            start,
+            end: Time::MAX,
+        }
+    }
+
+    /// The times from `first` up to and including `last`.
+    pub const fn through(first: Time, last: Time) -> Self {
+        Self {
+            start: first,
+            end: last.plus_micros(1),
+        }
+    }
+
     /// Its last instant, which is what the `@end_*` macros give.
     pub fn last(self) -> Time {
         self.end.plus_micros(-1)
@@ -42,6 +73,25 @@ pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
         touches
     });
     intervals
+}
+
+/// The times of `all` that `taken` lacks. Both must be [`merged`], and so is the result.
+pub fn without(all: &[Interval], taken: &[Interval]) -> Vec<Interval> {
+    let mut left = Vec::new();
+    for Interval { mut start, end } in all.iter().copied() {
+        let reaching = &taken[taken.partition_point(|gap| gap.end <= start)..];
+        for gap in reaching.iter().take_while(|gap| gap.start < end) {
+            left.push(Interval::from((start, gap.start)));
+            start = gap.end;
+        }
+        left.push(Interval { start, end });
+    }
+    merged(left)
+}
+
+/// The times that both have. They must be [`merged`], and so is the result.
+pub fn shared(ours: &[Interval], theirs: &[Interval]) -> Vec<Interval> {
+    without(ours, &without(ours, theirs))
 }
 
 /// The length of the pieces that time is read in. Their bounds are in UTC.
@@ -367,6 +417,12 @@ impl Schedule {
             }
             next = next.max(done.end);
         }
+        self.queries(gaps)
+    }
+
+    /// The interval of each query that reads these times, oldest first.
+    pub fn queries(&self, times: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
+        let unit = self.unit();
         let batches = |whole: Interval| {
             let from = move |start: Time| {
                 let end = self
@@ -379,7 +435,7 @@ impl Schedule {
             };
             std::iter::successors(from(whole.start), move |batch| from(batch.end))
         };
-        merged(gaps).into_iter().flat_map(batches).collect()
+        merged(times).into_iter().flat_map(batches).collect()
     }
 }
 

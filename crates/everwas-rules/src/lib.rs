@@ -5,6 +5,7 @@
 //!
 //! - [`model`] parses a model file, with its [`macros`] and [`audits`].
 //! - [`sql`] and [`dialect`] parse SQL within fixed limits, with errors that have a position.
+//! - [`table_properties`] says which of Delta's properties a model can set.
 //! - [`names`] and [`time`] are the names and times that all the other modules use.
 //!
 //! The rules:
@@ -39,5 +40,6 @@ pub mod renames;
 pub mod session_settings;
 pub mod sql;
 mod syntax_error;
+pub mod table_properties;
 pub mod time;
 pub mod windows;

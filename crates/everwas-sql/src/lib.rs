@@ -18,8 +18,10 @@
 //! | `driver` | The source that gives a query's ingest column or events, and its rows as delivered |
 //! | `inferred` | Rules for values whose type is inferred from the cells of a text file |
 //! | `to_spark` | A plan written out as Spark SQL |
+//! | `timeline` | The plan that gives a query's rows for all times, each with its span |
 //! | `exec` | Row-by-row execution; the memory pool and spill files that DataFusion uses |
 //! | `optimize` | Subqueries as joins, and the optimizer rules that keep a query's answer |
+//! | `range_join` | Joins on a range of time, as a search |
 //! | `rewrite` | Changes to the syntax tree and to the plan |
 //! | `functions` | The functions that we add to DataFusion's, or mend |
 //! | `cast` | Our cast function, cast pushdown and filter ordering |
@@ -45,12 +47,14 @@ mod functions;
 mod inferred;
 mod optimize;
 mod planner;
+mod range_join;
 mod rewrite;
 mod session;
 mod simplify;
 mod source_table;
 mod stand_in;
 mod syntax;
+mod timeline;
 mod to_spark;
 pub mod validity;
 
@@ -59,4 +63,4 @@ pub use everwas_source::{Coverage, Reading, Seen};
 pub use self::catalog::{Catalog, ProjectModel};
 pub use self::driver::plans::{MARK, Marker, ROW_FILE_TIME, ROW_TIME};
 pub use self::driver::{Driver, DriverFile, DrivingSource};
-pub use self::session::{Query, RowExpr, Session};
+pub use self::session::{Query, RowExpr, Session, TimelineInputs, known};

@@ -73,3 +73,17 @@ pub fn holds_at(validity: &Validity, time: &str) -> String {
         is_open(validity)
     )
 }
+
+const KNOWN: &str = " known at ";
+
+/// What SQL calls a history as it stood at `time`. No model or source can have such a name.
+pub fn known_name(history: &TableName, time: Time) -> TableName {
+    TableName::new([format!("{history}{KNOWN}{time}")])
+}
+
+/// The history and the time of a [`known_name`].
+pub(crate) fn as_known(name: &TableName) -> Option<(TableName, Time)> {
+    let [name] = name.parts() else { return None };
+    let (history, time) = name.rsplit_once(KNOWN)?;
+    Some((TableName::from_dotted(history), time.parse().ok()?))
+}

@@ -5,6 +5,9 @@ use uuid::Uuid;
 /// The folder of everything that is not Delta's. `VACUUM` spares folders whose names start with
 /// `_`.
 pub const OWN_FOLDER: &str = "_everwas";
+/// The folder of the change data feed's files.
+pub(crate) const CHANGES_FOLDER: &str = "_change_data";
+
 const PACKED: &str = ".gz";
 
 /// What a file that everwas wrote holds. Its name starts with the role.
@@ -96,6 +99,11 @@ pub(crate) fn new_journal_path() -> String {
     format!("{OWN_FOLDER}/journal-{}.parquet", Uuid::new_v4())
 }
 
+/// A path for a new file of the change data feed.
+pub(crate) fn new_changes_path() -> String {
+    format!("{CHANGES_FOLDER}/changes-{}.parquet", Uuid::new_v4())
+}
+
 /// Whether `path` is one that everwas gives to the files that it writes, outside the log. Each has
 /// a random part, so that no file of a user's is taken for one.
 pub(crate) fn is_own(path: &str) -> bool {
@@ -110,6 +118,7 @@ pub(crate) fn is_own(path: &str) -> bool {
         [name] if Role::of(name).is_some() => has_uuid(name, "-", ".parquet"),
         [name] => name.starts_with("deletion_vector_") && has_uuid(name, "vector_", ".bin"),
         [OWN_FOLDER, name] => StateId::of_name(name).is_some() || has_uuid(name, "-", ".parquet"),
+        [CHANGES_FOLDER, name] => name.starts_with("changes-") && has_uuid(name, "-", ".parquet"),
         [OWN_FOLDER, folder, ..] => folder.strip_prefix("scratch-").is_some_and(is_uuid),
         _ => false,
     }

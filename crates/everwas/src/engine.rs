@@ -5,16 +5,18 @@ use std::sync::Arc;
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_rules::intervals::Interval;
 use everwas_rules::names::TableName;
+use everwas_rules::table_properties::DELETION_VECTORS;
 use everwas_rules::time::Time;
 use everwas_source::Source;
 use everwas_source::morsel::STACK_BYTES;
 use everwas_spark::Cluster;
 use everwas_sql::{Catalog, Session};
-use everwas_table::{Commit, CommitError, Draft, Store, Table};
+use everwas_table::{Commit, CommitError, Deletions, Draft, Store, Table, extends};
 use tracing::info_span;
 
 use crate::attempt::budget::Budget;
 use crate::backend::Backend;
+use crate::backend::differences::{Output, RowDiff};
 use crate::backend::local::LocalBackend;
 use crate::backend::spark::SparkBackend;
 use crate::options::RunOptions;
@@ -243,9 +245,30 @@ impl<'a> Engine<'a> {
     /// Whether this model's table deletes rows with deletion vectors, rather than by rewriting
     /// their files.
     pub(crate) fn uses_deletion_vectors(&self, model: &ProjectModel, table: &Table) -> bool {
-        self.project.settings().deletion_vectors
-            && model.definition.kind.key().is_some()
-            && table.allows_deletion_vectors()
+        let own = model.definition.properties.flag(DELETION_VECTORS);
+        let is_allowed =
+            || self.project.settings().deletion_vectors && table.allows_deletion_vectors();
+        model.definition.kind.key().is_some() && own.unwrap_or_else(is_allowed)
+    }
+
+    /// Lists the rows that a draft changes, if its table has a change data feed.
+    ///
+    /// A reader needs no list where rows are only added. Across a change of types or names, all rows
+    /// count as deleted and inserted.
+    fn list_changes(&self, model: &ProjectModel, draft: &mut Draft<'_>) -> Result<()> {
+        if !draft.has_change_feed() || !extends(&draft.schema, &draft.base.schema) {
+            return Ok(());
+        }
+        let sides = draft.changed_rows()?;
+        if sides[0].is_empty() {
+            return Ok(());
+        }
+        let _span = info_span!("change_feed").entered();
+        let known = &draft.state.known;
+        let diff = RowDiff::new(&model.definition, known, &draft.schema, Output::ChangeFeed)?;
+        let (_, written) = self.backend.differences(&diff, &sides, draft)?;
+        draft.list_changes();
+        draft.apply(Deletions::default(), written)
     }
 
     /// Commits a draft, with an entry in the table's log that says what `report` says.
@@ -257,6 +280,12 @@ impl<'a> Engine<'a> {
         report: &mut ModelReport,
     ) -> Result<(), CommitError> {
         let _span = info_span!("commit").entered();
+        if note.operation == Some(Operation::Forget) {
+            // A list of the deleted rows would hold the key.
+            draft.list_changes();
+        } else {
+            self.list_changes(model, &mut draft)?;
+        }
         if let Some(operation) = note.operation {
             let mut entry = LogEntry::new(
                 draft.run_number(),
@@ -291,7 +320,11 @@ impl<'a> Engine<'a> {
             operation: &operation,
             deletion_vectors,
             changes_rows: true,
-            accepts_foreign: note.operation != Some(Operation::Forget),
+            // A history's revision must tell its readers of them.
+            accepts_foreign: match note.operation {
+                Some(operation) => operation != Operation::Forget,
+                None => model.definition.kind.history().is_none(),
+            },
             // A repair leaves the old files, as the next one may want them.
             vacuums: matches!(note.operation, None | Some(Operation::Run)),
         })?;

@@ -5,5 +5,5 @@
 //! [`history`](crate::Project::history), [`diff`](crate::Project::diff) and
 //! [`report`](crate::Project::report). This module has their types.
 
-pub use crate::commands::plan::{Change, ColumnPlan, ModelPlan, Plan, Sample};
+pub use crate::commands::plan::{Change, ColumnPlan, Edit, ModelPlan, Plan, Sample};
 pub use crate::commands::track::{Export, Tracked};

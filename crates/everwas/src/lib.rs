@@ -35,6 +35,7 @@
 //! | `engine` | What every command works with: a session, a back end and the tables |
 //! | `run` | One model's run, from its query to its commit |
 //! | `discovery` | Works out which batches to apply, and which to take back |
+//! | `past` | Records how a table's past changes, and finds what its parents have changed |
 //! | `kinds` | What each kind of model does with its batches |
 //! | `backend` | The steps that touch rows, on this machine or on Spark |
 //! | `attempt` | What the steps of a run share, and why a run starts again |
@@ -55,6 +56,7 @@ mod keys;
 mod kinds;
 mod options;
 mod output;
+mod past;
 mod project;
 mod reading;
 mod report;

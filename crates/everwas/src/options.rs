@@ -17,6 +17,7 @@ pub struct RunOptions {
     pub(crate) force: bool,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) allow_missing: bool,
+    pub(crate) accept_stale: bool,
     pub(crate) stop: Stop,
 }
 
@@ -49,6 +50,12 @@ impl RunOptions {
     /// has lost.
     pub fn allow_missing(mut self, allow_missing: bool) -> Self {
         self.allow_missing = allow_missing;
+        self
+    }
+
+    /// Has the models that are stale keep their rows as they are, and stop saying so.
+    pub fn accept_stale(mut self, accept_stale: bool) -> Self {
+        self.accept_stale = accept_stale;
         self
     }
 

@@ -56,6 +56,9 @@ pub struct ModelReport {
     pub compaction: Option<Compaction>,
     /// After a repair, the models that read this one and now need a repair or a run themselves.
     pub stale: Vec<String>,
+    /// The time from which this model's rows lack a repair of a model that it reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_from: Option<Time>,
     /// What deserves a look, although it did not stop the run.
     pub warnings: Vec<String>,
     /// The code of each of the `warnings`, in the same order.
@@ -82,6 +85,7 @@ impl ModelReport {
             redone: None,
             compaction: None,
             stale: Vec::new(),
+            stale_from: None,
             warnings: Vec::new(),
             warning_codes: Vec::new(),
             error: None,

@@ -45,7 +45,7 @@ impl History {
     /// The options of a change feed, if this is one.
     pub fn feed(&self) -> Option<&Feed> {
         match &self.delivery {
-            Delivery::Snapshots(_) => None,
+            Delivery::Snapshots(_) | Delivery::Timeline => None,
             Delivery::Events(feed) => Some(feed),
         }
     }
@@ -58,6 +58,8 @@ pub enum Delivery {
     Snapshots(SnapshotRules),
     /// One key's state from its own time on.
     Events(Feed),
+    /// What holds at each time, given what the histories that the query reads held then.
+    Timeline,
 }
 
 /// The options that only a change feed has.

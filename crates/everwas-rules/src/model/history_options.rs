@@ -74,6 +74,25 @@ pub(super) fn by_event(at: Position, options: &mut Properties<'_>) -> Result<Kin
     })))
 }
 
+pub(super) fn by_query(at: Position, options: &mut Properties<'_>) -> Result<Kind, SyntaxError> {
+    let validity = validity(at, options)?;
+    let parts = options.read("unique_key", Value::expressions)?;
+    options.finish()?;
+    Ok(Kind::History(Box::new(History {
+        key: Key {
+            parts: options.require("unique_key", parts, "unique_key id")?,
+            dedupe_by: None,
+            delete_when: None,
+            sequence_by: Vec::new(),
+        },
+        delivery: Delivery::Timeline,
+        updated_at: None,
+        tracked: Tracked::All,
+        overwritten: Vec::new(),
+        validity,
+    })))
+}
+
 fn sequence_by(options: &mut Properties<'_>) -> Result<Vec<Fragment>, SyntaxError> {
     let parts = options.read("sequence_by", Value::expressions)?;
     Ok(parts.unwrap_or_default())

@@ -95,6 +95,8 @@ pub enum Comparison {
     UpdatedAt,
     /// By the model's `columns`.
     TrackedColumns,
+    /// By all of the table's columns.
+    AllColumns,
 }
 
 /// What a table remembers of a run of a model that has no `ingest_column`.
@@ -219,6 +221,14 @@ impl Kind {
                     restatement: Restatement::ByEventTime,
                     growth: Growth::Replaced,
                 },
+                Delivery::Timeline => KindTraits {
+                    stores: Stores::Versions,
+                    comparison: Comparison::AllColumns,
+                    run_record: RunRecord::Nothing,
+                    ranges: Ranges::Never,
+                    restatement: Restatement::ByBatch,
+                    growth: Growth::Replaced,
+                },
             },
         }
     }
@@ -237,6 +247,7 @@ impl Kind {
                 Delivery::Snapshots(rules) if rules.by_time => KindName::ByTime,
                 Delivery::Snapshots(_) => KindName::ByColumn,
                 Delivery::Events(_) => KindName::ByEvent,
+                Delivery::Timeline => KindName::ByQuery,
             },
         }
     }
@@ -301,6 +312,17 @@ impl Kind {
     /// The options of a change feed, if this is one.
     pub fn feed(&self) -> Option<&Feed> {
         self.history()?.feed()
+    }
+
+    /// Whether it is the history of a query.
+    pub fn is_timeline(&self) -> bool {
+        (self.history()).is_some_and(|history| matches!(history.delivery, Delivery::Timeline))
+    }
+
+    /// The column by whose times later rows replace earlier ones, if the kind works so.
+    pub fn period_column(&self) -> Option<&Fragment> {
+        self.frozen_time_column()
+            .filter(|_| self.history().is_none())
     }
 
     /// The rules of the batches' windows, if batches have windows.

@@ -40,6 +40,7 @@ kind_names! {
     ByTime = "SCD_TYPE_2_BY_TIME",
     ByColumn = "SCD_TYPE_2_BY_COLUMN",
     ByEvent = "SCD_TYPE_2_BY_EVENT",
+    ByQuery = "SCD_TYPE_2_BY_QUERY",
     Seed = "SEED",
     Embedded = "EMBEDDED",
     External = "EXTERNAL",

@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::history_options::{by_column, by_event, by_time, upsert};
+use super::history_options::{by_column, by_event, by_query, by_time, upsert};
 use super::properties::{Properties, Value};
 use super::{Defaults, Fragment, Kind, KindName, Seed, block, seed};
 use crate::dialect::Dialect;
@@ -129,6 +129,10 @@ pub(super) fn parse(
             read_shared(&[Shared::Lookback])?;
             by_event(value.at(), options)?
         }
+        KindName::ByQuery => {
+            read_shared(&[])?;
+            by_query(value.at(), options)?
+        }
     };
     // This refuses any option that no one has read. An arm does so itself before it requires an
     // option, so that a misspelt one is named as such rather than as missing.
@@ -200,7 +204,8 @@ fn limits(kind: KindName, options: &mut Properties<'_>) -> Result<Limits, Syntax
         kind,
         KindName::View | KindName::Embedded | KindName::External | KindName::Audit
     );
-    if !has_no_table {
+    // The history of a query has no deliveries of its own to doubt.
+    if !has_no_table && kind != KindName::ByQuery {
         limits.max_delete_fraction = options.read("max_delete_fraction", share)?;
     }
     if matches!(kind, KindName::ByTime | KindName::ByColumn) {

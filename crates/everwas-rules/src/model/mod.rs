@@ -38,6 +38,7 @@ use crate::names::TableName;
 use crate::renames::Renames;
 use crate::sql;
 use crate::sql::Position;
+use crate::table_properties::TableProperties;
 
 /// A parsed model file.
 #[derive(Clone, Debug)]
@@ -64,6 +65,8 @@ pub struct Model {
     pub disable_restatement: bool,
     /// The shares that its guards allow, where it sets them.
     pub limits: Limits,
+    /// The Delta properties of its table.
+    pub properties: TableProperties,
     /// Whether the model takes part in runs.
     pub enabled: bool,
     /// The file of a `SEED`.
@@ -102,7 +105,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "ignored_rules",
     "optimize_query",
     "owner",
-    "physical_properties",
     "physical_schema_override",
     "physical_version",
     "project",
@@ -112,7 +114,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "stamp",
     "storage_format",
     "table_format",
-    "table_properties",
     "tags",
     "virtual_environment_mode",
     "virtual_properties",
@@ -133,6 +134,8 @@ pub struct Defaults {
     pub enabled: Option<bool>,
     /// The `start`, `cron` and so on of the models that give none.
     pub schedule: Schedule,
+    /// The Delta properties of all tables. A model's own replace them one by one.
+    pub properties: TableProperties,
     /// How times are written in a `time_column` of text.
     pub time_column_format: Option<String>,
     /// The catalog that a name of two parts is in. Names leave it out.

@@ -18,6 +18,7 @@ use crate::macros::{Expander, Uses, Variables, nodes};
 use crate::names::TableName;
 use crate::renames::Renames;
 use crate::sql::SyntaxError;
+use crate::table_properties::TableProperties;
 use crate::{macros, sql};
 
 impl Model {
@@ -57,6 +58,10 @@ impl Model {
         let partitioned_by = properties.read("partitioned_by", Value::expressions)?;
         let depends_on = properties.read("depends_on", Value::table_names)?;
         let enabled = properties.read("enabled", Value::flag)?;
+        let mut of_table = defaults.properties.clone();
+        for list in ["table_properties", "physical_properties"] {
+            properties.read(list, |value| value.add_table_properties(&mut of_table))?;
+        }
         let mut schedule = defaults.schedule.clone();
         for property in Schedule::PROPERTIES {
             let set = |value: &Value<'_>| {
@@ -116,6 +121,7 @@ impl Model {
             disable_restatement: options.disable_restatement,
             limits: options.limits,
             seed: options.seed,
+            properties: of_table,
             enabled: enabled.or(defaults.enabled).unwrap_or(true),
             schedule,
             own_start,
@@ -163,6 +169,7 @@ impl Model {
             renamed_columns: Renames::default(),
             disable_restatement: false,
             limits: Limits::default(),
+            properties: TableProperties::default(),
             enabled: true,
             seed: None,
             schedule: Schedule::default(),

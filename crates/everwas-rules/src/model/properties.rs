@@ -10,6 +10,7 @@ use crate::macros::quoted_name;
 use crate::names::{self, TableName};
 use crate::renames::{Rename, Renames};
 use crate::sql::{self, Position, SyntaxError};
+use crate::table_properties::TableProperties;
 
 /// The pairs not yet taken. Every name asked for counts as known, and is suggested for a misspelt
 /// one.
@@ -258,6 +259,40 @@ impl<'a> Value<'a> {
             .iter()
             .map(|item| Ok(item.text("a list of strings")?.to_owned()))
             .collect()
+    }
+
+    /// Takes the `delta.*` entries from a list of `name = value`. The others are for other engines.
+    pub(super) fn add_table_properties(&self, to: &mut TableProperties) -> Result<(), SyntaxError> {
+        let spelt = |tokens: &[TokenWithSpan]| -> String {
+            let pieces = tokens.iter().map(|token| match &token.token {
+                Token::Word(word) => word.value.clone(),
+                Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => text.clone(),
+                other => other.to_string(),
+            });
+            pieces.collect()
+        };
+        for item in self.list()? {
+            let mut sides = item.tokens.splitn(2, |token| token.token == Token::Eq);
+            let name = spelt(sides.next().unwrap_or_default());
+            if !TableProperties::is_delta(&name) {
+                continue;
+            }
+            let Some(tokens) = sides.next().filter(|tokens| !tokens.is_empty()) else {
+                return Err(item
+                    .expected("a list of `name = value`")
+                    .hint("write it as `('delta.enableChangeDataFeed' = true)`"));
+            };
+            let added = to.add(&name, &spelt(tokens));
+            added.map_err(|what| {
+                Value {
+                    name,
+                    tokens,
+                    ..item
+                }
+                .expected(what)
+            })?;
+        }
+        Ok(())
     }
 
     /// A list of `old AS new`.

@@ -33,9 +33,11 @@ use datafusion::optimizer::{self as rules, ApplyOrder, Optimizer, OptimizerConfi
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 pub(crate) use self::subqueries::to_joins;
 use crate::cast::filter_order;
+use crate::range_join::{self, RangeJoinPlanner};
 use crate::simplify;
 
 /// Optimizes a plan whose subqueries have been turned [`to_joins`], and starts it.
@@ -45,11 +47,11 @@ pub(crate) async fn start(
 ) -> Result<SendableRecordBatchStream> {
     let plan = Optimizer::with_rules(logical_rules()).optimize(plan, state, |_, _| {})?;
     // The optimizer would undo these, or trip over them.
-    let plan = guards::hash_null_safe_joins(plan, state)?;
+    let plan = guards::hash_null_safe_joins(range_join::find(plan)?, state)?;
     let plan = filter_order::filters(plan)?;
     let plan = sliding::make_exact(sums::make_checked(plan)?)?;
     let plan = guards::name_join_keys(plan)?;
-    let planner = state.query_planner();
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(RangeJoinPlanner)]);
     let physical = planner.create_physical_plan(&plan, state).await?;
     execute_stream(physical, state.task_ctx())
 }

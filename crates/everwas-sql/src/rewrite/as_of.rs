@@ -1,4 +1,5 @@
-//! `as_of('a.b', TIME)`: a history at one time.
+//! `as_of('a.b', TIME)`: a history at one time. With a third argument, it is the history as it was
+//! known at that time.
 
 use std::ops::ControlFlow;
 
@@ -11,20 +12,30 @@ use everwas_rules::sql::parse_query;
 use everwas_rules::time::Time;
 
 use crate::catalog::Catalog;
-use crate::validity::{holds_at, table_sql, validity_of};
+use crate::validity::{holds_at, known_name, table_sql, validity_of};
 
 const USAGE: &str = "write it as `as_of('shop.menu', '2024-03-01')`";
 /// The identifier that stands for the time while the subquery is parsed.
 const TIME: &str = "_everwas_time";
 
+/// The alias of the table inside the subquery.
+pub(crate) const ALIAS: &str = "_everwas_as_of";
+
+/// Works out a constant time. It is `None` for NULL.
+type Evaluate<'a> = &'a dyn Fn(&Expr) -> Result<Option<Time>>;
+
 /// Replaces each call with a subquery on the history's table.
-pub(crate) fn expand(query: &mut Query, catalog: &dyn Catalog) -> Result<()> {
-    VisitMut::visit(query, &mut AsOfExpander(catalog))
+pub(crate) fn expand(
+    query: &mut Query,
+    catalog: &dyn Catalog,
+    evaluate: Evaluate<'_>,
+) -> Result<()> {
+    VisitMut::visit(query, &mut AsOfExpander(catalog, evaluate))
         .break_value()
         .map_or(Ok(()), Err)
 }
 
-struct AsOfExpander<'a>(&'a dyn Catalog);
+struct AsOfExpander<'a>(&'a dyn Catalog, Evaluate<'a>);
 
 impl VisitorMut for AsOfExpander<'_> {
     type Break = Error;
@@ -41,7 +52,7 @@ impl VisitorMut for AsOfExpander<'_> {
             && let Some(function) = part.as_ident()
             && function.value.eq_ignore_ascii_case("as_of")
         {
-            let (subquery, table) = match subquery(self.0, &call.args) {
+            let (subquery, table) = match subquery(self.0, self.1, &call.args) {
                 Ok(found) => found,
                 Err(error) => return ControlFlow::Break(error),
             };
@@ -65,24 +76,39 @@ impl VisitorMut for AsOfExpander<'_> {
 }
 
 /// The rows that a call stands for, and the last part of the model's name.
-fn subquery(catalog: &dyn Catalog, arguments: &[FunctionArg]) -> Result<(Query, String)> {
-    let misuse =
-        || Error::project("`as_of` takes a model's name in quotes, and a time").with_hint(USAGE);
-    let [
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(name)),
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(time)),
-    ] = arguments
-    else {
-        return Err(misuse());
+fn subquery(
+    catalog: &dyn Catalog,
+    evaluate: Evaluate<'_>,
+    arguments: &[FunctionArg],
+) -> Result<(Query, String)> {
+    let misuse = || {
+        Error::project(
+            "`as_of` takes a model's name in quotes, and a time, and perhaps the time at which that \
+             was known",
+        )
+        .with_hint(USAGE)
+    };
+    let plain = arguments.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+        _ => Err(misuse()),
+    });
+    let (name, time, known_at) = match plain.collect::<Result<Vec<_>>>()?[..] {
+        [name, time] => (name, time, None),
+        [name, time, known_at] => (name, time, Some(known_at)),
+        _ => return Err(misuse()),
     };
     let model = catalog
         .find_model(&text_of(name).ok_or_else(misuse)?)?
         .sound()?;
     let name = &model.definition.name;
     let time = constant(time)?;
+    let table = match known_at {
+        Some(known_at) => known_name(name, evaluate(&constant(known_at)?)?.ok_or_else(no_time)?),
+        None => name.clone(),
+    };
     let sql = format!(
-        "SELECT * FROM {} WHERE {}",
-        table_sql(name),
+        "SELECT * FROM {} AS {ALIAS} WHERE {}",
+        table_sql(&table),
         holds_at(validity_of(model)?, TIME)
     );
     let mut query = parse_query(&sql).or_bug()?;
@@ -93,6 +119,10 @@ fn subquery(catalog: &dyn Catalog, arguments: &[FunctionArg]) -> Result<(Query, 
         ControlFlow::<()>::Continue(())
     });
     Ok((query, name.parts().last().cloned().unwrap_or_default()))
+}
+
+fn no_time() -> Error {
+    Error::project("the time of `as_of` is NULL").with_hint(USAGE)
 }
 
 fn text_of(expr: &Expr) -> Option<String> {
@@ -113,7 +143,7 @@ fn constant(time: &Expr) -> Result<Expr> {
         return Ok(Expr::value(Value::SingleQuotedString(time.to_string())));
     }
     if matches!(time, Expr::Value(literal) if literal.value == Value::Null) {
-        return Err(Error::project("the time of `as_of` is NULL").with_hint(USAGE));
+        return Err(no_time());
     }
     // Inside the subquery, a column would be taken for one of the history itself.
     if let ControlFlow::Break(column) = Visit::visit(time, &mut ColumnFinder { depth: 0 }) {

@@ -2,9 +2,11 @@
 //!
 //! [`render`] expands a model's macros. [`resolve`] parses the SQL, opens what it reads and has it
 //! planned, with the help of [`usage`] and [`fingerprint`]. The result is a [`Query`]. [`row_expr`]
-//! compiles the expressions of a `MODEL` block, and [`ranking`] checks some of them.
+//! compiles the expressions of a `MODEL` block, and [`ranking`] checks some of them. [`known`] writes
+//! the query for a history as it once stood.
 
 mod fingerprint;
+pub mod known;
 mod query;
 mod ranking;
 mod render;
@@ -20,7 +22,9 @@ use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::Expr;
 use everwas_core::error::{OrBug, Result};
+use everwas_core::rows::times;
 use everwas_core::stop::Stop;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::macros::Times;
@@ -31,7 +35,7 @@ use everwas_spark::Cluster;
 use everwas_table::storage::Storage;
 use tokio::runtime::Handle;
 
-pub use self::query::Query;
+pub use self::query::{Query, TimelineInputs};
 use self::resolve::{ParsedSql, Resolver};
 pub use self::row_expr::RowExpr;
 use crate::catalog::{Catalog, ProjectModel};
@@ -114,6 +118,20 @@ impl Session {
             .check_storable()
             .map_err(|error| error.within(format_args!("`{}`", model.path.display())))?;
         Ok(query)
+    }
+
+    /// The [fingerprint](Query::fingerprint) of a model's query. It opens no source.
+    pub fn fingerprint(&self, model: &ProjectModel) -> Result<String> {
+        Resolver::fingerprint(self, &ParsedSql::of_model(self, model)?)
+    }
+
+    /// The value of a constant date or timestamp.
+    fn time_of(&self, expr: &Expr, dialect: Dialect) -> Result<Option<Time>> {
+        let mut local = self.clone();
+        local.cluster = None;
+        let query = local.plan_text(&format!("SELECT CAST({expr} AS TIMESTAMP)"), None, dialect)?;
+        let (_, rows) = query.count_and_first(1)?;
+        Ok(rows.first().and_then(|row| times::value(row.column(0), 0)))
     }
 
     /// Plans a query whose rows are only shown, so that its columns may have any names and types.

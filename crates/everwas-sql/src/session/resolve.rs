@@ -15,13 +15,16 @@ use datafusion::sql::sqlparser::ast;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::stored_type;
 use everwas_rules::dialect::Dialect;
+use everwas_rules::model::Validity;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_rules::sql::tables_read;
+use everwas_rules::time::Time;
 use everwas_source::{Opener, Seen, Source, Usage};
 use everwas_spark::Cluster;
+use everwas_table::{Store, Table};
 
-use super::{Session, fingerprint, usage};
+use super::{Session, fingerprint, known, usage};
 use crate::cast::Cast;
 use crate::catalog::ProjectModel;
 use crate::dialect::DialectPlanner;
@@ -31,6 +34,7 @@ use crate::rewrite::{as_of, normalize, row_in, struct_star, using, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
 use crate::to_spark::{SparkWriter, Verbatim};
+use crate::validity::as_known;
 use crate::{errors, rewrite};
 
 /// The parsed and normalized SQL of one model, or of one query that was typed.
@@ -43,6 +47,8 @@ pub(crate) struct ParsedSql {
     reads_clock: bool,
     /// Whether it is a view of the source with its own name.
     is_external: bool,
+    /// Whether it is read for all times at once, as in the history of a query.
+    is_timeline: bool,
     query: ast::Query,
     reads: BTreeSet<TableName>,
     spellings: Spellings,
@@ -67,6 +73,7 @@ impl ParsedSql {
             canonical,
             reads_clock: definition.uses.clock,
             is_external: definition.is_external(),
+            is_timeline: definition.kind.is_timeline(),
             ..parsed
         })
     }
@@ -80,7 +87,8 @@ impl ParsedSql {
     ) -> Result<Self> {
         let syntax_error = |error| errors::syntax(error, path);
         let mut query = dialect.parse_query(sql).map_err(syntax_error)?;
-        as_of::expand(&mut query, session.catalog.as_ref())
+        let evaluate = |time: &ast::Expr| session.time_of(time, dialect);
+        as_of::expand(&mut query, session.catalog.as_ref(), &evaluate)
             .map_err(|error| errors::in_file(error, path))?;
         let spellings =
             normalize::query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
@@ -93,6 +101,7 @@ impl ParsedSql {
             canonical,
             reads_clock: false,
             is_external: false,
+            is_timeline: false,
             query,
             reads,
             spellings,
@@ -110,6 +119,8 @@ pub(crate) struct ResolvedPlan {
     pub fingerprint: String,
     /// Whether date macros make it another query in the next run.
     pub reads_clock: bool,
+    /// In the history of a query, those of the sources that are histories, by their names.
+    pub histories: BTreeMap<String, Validity>,
 }
 
 impl ResolvedPlan {
@@ -146,27 +157,51 @@ pub(crate) fn with_misfit<'a>(
 pub(crate) struct Resolver<'a> {
     session: &'a Session,
     views: BTreeMap<TableName, ParsedSql>,
+    /// The queries that stand for histories as they once stood.
+    known: BTreeMap<TableName, ParsedSql>,
     sources: BTreeMap<TableName, Arc<Source>>,
+    is_timeline: bool,
 }
 
 impl<'a> Resolver<'a> {
+    /// Parses the views under a query. Returns the other names that it reads, and how it uses columns.
+    fn new(session: &'a Session, parsed: &ParsedSql) -> Result<(Self, BTreeSet<TableName>, Usage)> {
+        let mut resolver = Self {
+            session,
+            views: BTreeMap::new(),
+            known: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            is_timeline: parsed.is_timeline,
+        };
+        let mut usage = Usage::default();
+        let mut tables = BTreeSet::new();
+        resolver.gather(parsed, &mut usage, &mut tables)?;
+        Ok((resolver, tables, usage))
+    }
+
+    pub(crate) fn fingerprint(session: &'a Session, parsed: &ParsedSql) -> Result<String> {
+        Ok(Self::new(session, parsed)?.0.fingerprint_of(parsed))
+    }
+
+    fn fingerprint_of(&self, parsed: &ParsedSql) -> String {
+        let views = (self.views.iter()).map(|(name, view)| (name, view.canonical.as_str()));
+        fingerprint::of(&parsed.canonical, views)
+    }
+
     /// Opens all that the query reads, through views too, and plans it.
     pub(crate) fn plan(
         session: &'a Session,
         parsed: ParsedSql,
         seen: Option<&Seen<'_>>,
     ) -> Result<ResolvedPlan> {
-        let mut resolver = Self {
-            session,
-            views: BTreeMap::new(),
-            sources: BTreeMap::new(),
-        };
         // Sources are opened last, when it is known which of their columns need a type.
-        let mut usage = Usage::default();
-        let mut tables = BTreeSet::new();
-        resolver.gather(&parsed, &mut usage, &mut tables)?;
+        let (mut resolver, tables, usage) = Self::new(session, &parsed)?;
         let opener = session.opener(&usage, seen);
         for name in tables {
+            if let Some((history, time)) = as_known(&name) {
+                resolver.open_known(name, &history, time)?;
+                continue;
+            }
             let source = match session.given.get(&name) {
                 Some(given) => Arc::clone(given),
                 None => Arc::new(resolver.open(&opener, &name)?),
@@ -176,11 +211,9 @@ impl<'a> Resolver<'a> {
         let (plan, spellings) = resolver
             .plan_parsed(&parsed)
             .map_err(|error| with_misfit(error, resolver.sources.values()))?;
-        let views = resolver
-            .views
-            .iter()
-            .map(|(name, view)| (name, view.canonical.as_str()));
-        let fingerprint = fingerprint::of(&parsed.canonical, views);
+        let fingerprint = resolver.fingerprint_of(&parsed);
+        let history = |name: &TableName| Some((name.to_string(), resolver.validity(name)?.clone()));
+        let histories = resolver.sources.keys().filter_map(history).collect();
         let reads_clock = resolver
             .views
             .values()
@@ -193,6 +226,7 @@ impl<'a> Resolver<'a> {
             sources: resolver.sources.into_values().collect(),
             fingerprint,
             reads_clock,
+            histories,
         };
         resolved.check(order::check)?;
         Ok(resolved)
@@ -223,6 +257,33 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Gives `name` the versions that a history had at `time`.
+    fn open_known(&mut self, name: TableName, history: &TableName, time: Time) -> Result<()> {
+        let session = self.session;
+        let model = session.catalog.find_model(&history.to_string())?.sound()?;
+        let location = session.storage.open(&session.catalog.table_url(history))?;
+        let table = Table::load(Store::new(location, session.stop.clone()))?;
+        if table.version().is_none() {
+            return Err(Error::no_table(history));
+        }
+        let (sql, sources) =
+            known::versions(session, (&name, model), &table, &table.recall(time)?)?;
+        self.sources.extend(sources);
+        let parsed = ParsedSql::new(session, &sql, None, Dialect::Native, false)?;
+        self.known.insert(name, parsed);
+        Ok(())
+    }
+
+    /// In the history of a query, the columns that a history which it reads has added to its rows.
+    fn validity(&self, name: &TableName) -> Option<&'a Validity> {
+        let model = self
+            .session
+            .catalog
+            .model(name)
+            .filter(|_| self.is_timeline)?;
+        Some(&model.definition.kind.history()?.validity)
     }
 
     /// Opens the table of a model, or else a source.
@@ -280,7 +341,7 @@ impl<'a> Resolver<'a> {
         let mut hidden = HashMap::new();
         for name in &parsed.reads {
             if !parsed.is_external
-                && let Some(view) = self.views.get(name)
+                && let Some(view) = self.views.get(name).or(self.known.get(name))
             {
                 let (plan, inner) = self.plan_parsed(view)?;
                 spellings.overlay(&inner);
@@ -300,10 +361,9 @@ impl<'a> Resolver<'a> {
                     name.clone(),
                     provider_as_source(Arc::new(SourceTable::new(source, &extra))),
                 );
-                hidden.insert(
-                    name.clone(),
-                    extra.iter().map(|it| it.name.to_lowercase()).collect(),
-                );
+                let added = self.validity(name).into_iter().flat_map(Validity::names);
+                let names = extra.iter().map(|it| &it.name).chain(added);
+                hidden.insert(name.clone(), names.map(|it| it.to_lowercase()).collect());
             }
         }
         let mut query = parsed.query.clone();
@@ -340,7 +400,9 @@ impl<'a> Resolver<'a> {
         }
         let mut plan =
             plan.map_err(|error| errors::planning(error, parsed.path.as_deref(), &spellings));
-        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, parsed.dialect) {
+        if let (Some(cluster), Dialect::Spark) = (&self.session.cluster, parsed.dialect)
+            && !self.is_timeline
+        {
             plan = self.verbatim(cluster, query, tables, plan, parsed);
         }
         spellings.overlay(&parsed.spellings);

@@ -19,6 +19,7 @@ use super::{ColumnScope, SparkWriter, functions, untranslated};
 use crate::cast::{Cast, CastStep};
 use crate::errors;
 use crate::planner::has_subquery;
+use crate::range_join::overlap;
 use crate::rewrite::overflow;
 use crate::simplify::Simplifier;
 
@@ -79,6 +80,13 @@ impl SparkWriter<'_> {
             return self.cast(operand, cast, scope);
         }
         let sql = |expr: &Expr| self.expr(expr, scope);
+        if let Some([[start, end], [other_start, other_end]]) = overlap::spans(expr) {
+            let is_before = |start, end| -> Result<_> {
+                Ok(format!("({} < {}) IS NOT FALSE", sql(start)?, sql(end)?))
+            };
+            let parts = [is_before(start, other_end)?, is_before(other_start, end)?];
+            return Ok(format!("({})", parts.join(" AND ")));
+        }
         let test = |operand: &Expr, what: &str| Ok(format!("({} {what})", sql(operand)?));
         let not = |is_negated: bool| if is_negated { "NOT " } else { "" };
         let plain = |operand: &Expr, to: &DataType, is_try| {

@@ -6,6 +6,7 @@
 
 mod exprs;
 mod functions;
+mod gaps;
 mod patterns;
 mod verbatim;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, FetchType, Join, Limit, LogicalPlan, SkipType, TableScan,
     Union, Values,
@@ -24,6 +26,7 @@ use everwas_spark::text::{joined, list};
 use everwas_spark::{Cluster, text, unsupported};
 
 pub(crate) use self::verbatim::{Verbatim, expression as verbatim_expression};
+use crate::range_join::overlap;
 use crate::source_table::{Selection, SourceTable};
 
 /// Writes one plan as Spark SQL.
@@ -370,6 +373,10 @@ impl<'a> SparkWriter<'a> {
         } else {
             conditions.join(" AND ")
         };
+        let mut parts = join.filter.iter().flat_map(split_conjunction);
+        if join.join_type == JoinType::Left && parts.any(|it| overlap::spans(it).is_some()) {
+            return Ok(self.with_gaps(&left, &right, &on));
+        }
         Ok(SparkRelation {
             sql: format!(
                 "SELECT * FROM ({})\n{kind} JOIN ({})\nON {on}",

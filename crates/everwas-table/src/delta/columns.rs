@@ -1,7 +1,11 @@
-//! What other programs may have declared of a table's columns: comments, and rules for their values.
+//! A table's columns as Delta declares them, with the comments and rules that other programs may add.
 
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{DataType, StructField, StructType};
 use everwas_core::error::{OrBug, Result};
+use everwas_core::types;
 use everwas_rules::renames::Renames;
 
 /// The annotations that ask something of a writer, and what messages call them.
@@ -10,6 +14,17 @@ const RULES: [(&str, &str); 3] = [
     ("delta.generationExpression", "a generated value"),
     ("delta.identity.start", "an identity"),
 ];
+
+/// The columns in their stored types, all nullable.
+pub(crate) fn stored(declared: &StructType) -> Result<SchemaRef, ArrowError> {
+    let columns: Schema = declared.try_into_arrow()?;
+    let fields = columns.fields().iter().map(|field| {
+        let given = field.data_type();
+        let data_type = types::stored_type(given).unwrap_or_else(|| given.clone());
+        Field::new(field.name(), data_type, true)
+    });
+    Ok(Schema::new(fields.collect::<Vec<_>>()).into())
+}
 
 /// A rule for the values of a column that everwas cannot keep, as a phrase.
 pub(super) fn unsupported_rule(schema: &StructType) -> Option<String> {

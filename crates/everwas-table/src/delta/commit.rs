@@ -1,6 +1,6 @@
 //! The actions of one Delta commit, and writing them to the log.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use arrow::datatypes::Schema;
@@ -15,6 +15,7 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::renames::Renames;
+use everwas_rules::table_properties::{APPEND_ONLY, CHANGE_FEED, DELETION_VECTORS};
 
 use super::head::{FORMAT, FORMAT_PROPERTY, Head};
 use super::{checkpoints, columns, log, properties, protocol};
@@ -74,47 +75,59 @@ pub(crate) struct TableDefinition<'a> {
     pub renames: &'a Renames,
     /// Whether the protocol has deletion vectors. `None` leaves it as it is.
     pub deletion_vectors: Option<bool>,
+    /// The properties that the model asks for.
+    pub properties: &'a BTreeMap<String, String>,
+    /// Those that it asked for at the last commit.
+    pub earlier_properties: &'a BTreeMap<String, String>,
 }
 
 impl TableDefinition<'_> {
     /// The `protocol` and `metaData` actions, where they differ from those of `before`.
     pub(crate) fn actions(self, before: Option<&Head>) -> Result<Vec<Action>> {
-        let mut protocol = match before {
-            Some(head) => serde_json::to_value(&head.protocol).or_bug()?,
-            None => protocol::plain(),
-        };
+        let earlier = before.map(|head| serde_json::to_value(&head.protocol).or_bug());
+        let earlier = earlier.transpose()?;
+        let mut protocol = earlier.clone().unwrap_or_else(protocol::plain);
+        let is_on = |name: &str| self.properties.get(name).is_some_and(|it| it == "true");
         let had_vectors = protocol::has_vectors(&protocol);
-        let has_vectors = self.deletion_vectors.unwrap_or(had_vectors);
+        let has_vectors = is_on(DELETION_VECTORS) || self.deletion_vectors.unwrap_or(had_vectors);
         if has_vectors && !had_vectors {
             // A table that is new has used no feature yet.
-            protocol = protocol::with_vectors(before.map(|_| &protocol));
+            protocol = protocol::with_vectors(earlier.as_ref());
         } else if had_vectors && !has_vectors {
             protocol = protocol::without_vectors(&protocol);
         }
+        for (property, feature) in [(APPEND_ONLY, "appendOnly"), (CHANGE_FEED, "changeDataFeed")] {
+            if is_on(property) {
+                protocol = protocol::with_feature(protocol, feature);
+            }
+        }
 
-        let is_new_protocol = before.is_none() || has_vectors != had_vectors;
+        let stored = before.map(|head| head.metadata.configuration());
+        let mut wanted = stored.cloned().unwrap_or_default();
+        wanted.retain(|name, _| !self.earlier_properties.contains_key(name));
+        wanted.insert(FORMAT_PROPERTY.into(), FORMAT.to_string());
+        if has_vectors && (!had_vectors || self.earlier_properties.contains_key(DELETION_VECTORS)) {
+            wanted.insert(DELETION_VECTORS.into(), "true".into());
+        } else if had_vectors
+            && !has_vectors
+            && before
+                .is_some_and(|it| properties::flag(&it.metadata, DELETION_VECTORS) == Some(true))
+        {
+            wanted.remove(DELETION_VECTORS);
+        }
+        wanted.extend(self.properties.clone());
+
         let mut actions = Vec::new();
-        if is_new_protocol {
+        if earlier.as_ref() != Some(&protocol) {
             actions.push(Action::Protocol(serde_json::from_value(protocol).or_bug()?));
         }
-        let format = FORMAT.to_string();
-        let is_new_format = before.is_some_and(|head| {
-            head.metadata.configuration().get(FORMAT_PROPERTY) != Some(&format)
-        });
-        if is_new_protocol || is_new_format || self.is_new_schema {
-            let mut metadata = self
-                .metadata(before)?
-                .add_config_key(FORMAT_PROPERTY.into(), format)
-                .or_bug()?;
-            if has_vectors && !had_vectors {
-                metadata = metadata
-                    .add_config_key(properties::VECTORS.into(), "true".into())
-                    .or_bug()?;
-            } else if had_vectors
-                && !has_vectors
-                && properties::flag(&metadata, properties::VECTORS) == Some(true)
-            {
-                metadata = metadata.remove_config_key(properties::VECTORS).or_bug()?;
+        if !actions.is_empty() || stored != Some(&wanted) || self.is_new_schema {
+            let mut metadata = self.metadata(before)?;
+            for name in stored.into_iter().flat_map(HashMap::keys) {
+                metadata = metadata.remove_config_key(name).or_bug()?;
+            }
+            for (name, value) in wanted {
+                metadata = metadata.add_config_key(name, value).or_bug()?;
             }
             actions.push(Action::Metadata(metadata));
         }
@@ -261,7 +274,11 @@ pub(crate) fn write_entry(
 fn require_writable(store: &Store, head: &Head, actions: &[Action]) -> Result<()> {
     let protocol = serde_json::to_value(&head.protocol).or_bug()?;
     let unknown = protocol::unknown_features(&protocol);
-    let setting = properties::flag(&head.metadata, "delta.appendOnly");
+    let new_metadata = actions.iter().find_map(|action| match action {
+        Action::Metadata(metadata) => Some(metadata),
+        _ => None,
+    });
+    let setting = properties::flag(new_metadata.unwrap_or(&head.metadata), APPEND_ONLY);
     let is_append_only = protocol::has_append_only(&protocol) && setting == Some(true);
     let removes_rows = |action: &Action| matches!(action, Action::Remove(file) if file.data_change);
     let mut keys = head.metadata.configuration().keys();

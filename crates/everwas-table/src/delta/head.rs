@@ -3,6 +3,7 @@
 use deltalake_core::DeltaTableError;
 use deltalake_core::kernel::{Add, EagerSnapshot, Metadata, Protocol};
 use everwas_core::error::{Error, Result};
+use everwas_rules::table_properties::DELETION_VECTORS;
 
 use super::{log, properties, protocol};
 use crate::file_names::StateId;
@@ -27,7 +28,7 @@ impl Head {
     /// Whether new deletion vectors may be written. Another program may have turned them off: by
     /// setting the property to false, or by taking it away from a table that has the feature.
     pub(crate) fn allows_vectors(&self) -> bool {
-        properties::flag(&self.metadata, properties::VECTORS)
+        properties::flag(&self.metadata, DELETION_VECTORS)
             .unwrap_or_else(|| !self.declares_vectors())
     }
 

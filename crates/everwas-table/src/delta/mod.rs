@@ -10,7 +10,7 @@ pub(crate) mod file_list;
 pub(crate) mod head;
 pub mod listing;
 pub(crate) mod log;
-mod properties;
+pub(crate) mod properties;
 mod protocol;
 pub(crate) mod replay;
 pub(crate) mod stats;

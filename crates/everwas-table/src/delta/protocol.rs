@@ -71,6 +71,20 @@ pub(crate) fn with_vectors(before: Option<&Value>) -> Value {
     })
 }
 
+/// `protocol` with a writer feature that one of the versions below 7 implies.
+pub(crate) fn with_feature(mut protocol: Value, name: &str) -> Value {
+    let version = protocol["minWriterVersion"].as_u64().unwrap_or(0);
+    let mut listed = features(&protocol, "writerFeatures");
+    if version < 7 {
+        let since = IMPLIED.iter().find(|it| it.1 == name).map(|it| it.0);
+        protocol["minWriterVersion"] = version.max(since.unwrap_or(0)).into();
+    } else if !listed.contains(&name.into()) {
+        listed.push(name.into());
+        protocol["writerFeatures"] = listed.into();
+    }
+    protocol
+}
+
 /// The lowest protocol that has the other features of this one.
 pub(crate) fn without_vectors(protocol: &Value) -> Value {
     let [reader, writer] = ["readerFeatures", "writerFeatures"].map(|side| {

@@ -280,7 +280,9 @@ fn is_plain(protocol: &Protocol, metadata: &Metadata) -> bool {
         protocol::with_vectors(None),
         protocol::with_vectors(Some(&protocol::plain())),
     ];
+    let with_feed = (ours.clone()).map(|ours| protocol::with_feature(ours, "changeDataFeed"));
     ours.into_iter()
+        .chain(with_feed)
         .any(|ours| serde_json::from_value::<Protocol>(ours).is_ok_and(|ours| ours == *protocol))
         && !metadata.configuration().contains_key("delta.appendOnly")
         && !metadata.schema_string().contains("\"delta.")

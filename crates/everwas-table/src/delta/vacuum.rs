@@ -10,6 +10,7 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use everwas_core::error::{Error, OrBug, Result};
+use everwas_rules::table_properties::FILE_RETENTION;
 use object_store::ObjectMeta;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -17,7 +18,7 @@ use serde_json::Value;
 use super::head::Head;
 use super::log::LogLine;
 use super::{deletion_vectors, log, properties};
-use crate::file_names::{OWN_FOLDER, StateId, is_own};
+use crate::file_names::{CHANGES_FOLDER, OWN_FOLDER, StateId, is_own};
 use crate::storage::{HalfWrittenFile, LOG_FOLDER, Store};
 
 /// How long `undo` can count on old files, unless the table's `delta.deletedFileRetentionDuration`
@@ -55,7 +56,7 @@ impl StoredFiles {
         let mut unfinished = Vec::new();
         if let Some(root) = &store.location.folder {
             let failed = |error| store.location.failed(format_args!("list `{store}`"), error);
-            for folder in ["", LOG_FOLDER, OWN_FOLDER] {
+            for folder in ["", LOG_FOLDER, OWN_FOLDER, CHANGES_FOLDER] {
                 let is_ours = |name: &str| match folder {
                     "" => is_own(name),
                     LOG_FOLDER => true,
@@ -127,8 +128,7 @@ impl StoredFiles {
 
 /// The time from which on every version stays readable.
 pub(crate) fn cutoff(head: Option<&Head>) -> SystemTime {
-    let property = "delta.deletedFileRetentionDuration";
-    let asked = head.and_then(|head| properties::retention(&head.metadata, property));
+    let asked = head.and_then(|head| properties::retention(&head.metadata, FILE_RETENTION));
     properties::cutoff(asked.unwrap_or_default().max(RETENTION))
 }
 
@@ -248,7 +248,9 @@ pub(crate) fn require_unused(store: &Store) -> Result<()> {
         let name = path.rsplit('/').next().unwrap_or_default();
         // Such as `.gitkeep`, or the marker of the folder itself in an object store.
         let is_marker = name.is_empty() || name.starts_with('.');
-        let mut folders = inner_tables.iter().chain(&[LOG_FOLDER, OWN_FOLDER]);
+        let mut folders = inner_tables
+            .iter()
+            .chain(&[LOG_FOLDER, OWN_FOLDER, CHANGES_FOLDER]);
         !is_marker && !is_own(name) && !folders.any(|folder| is_inside(path, folder))
     };
     let error = if was_used {

@@ -5,11 +5,12 @@ use everwas_rules::time::Time;
 use object_store::ObjectMeta;
 use rayon::prelude::*;
 
+use super::change_feed::ChangeFile;
 use super::draft::{Draft, Written};
 use super::files::DataFile;
 use super::state::JournalFile;
 use crate::delta::stats;
-use crate::file_names::{Role, new_journal_path};
+use crate::file_names::{Role, new_changes_path, new_journal_path};
 use crate::parquet_io::{Reader, column_summary};
 
 /// A Parquet file that another engine has written into the table's folder.
@@ -35,7 +36,7 @@ impl Draft<'_> {
         });
         Ok(Written {
             data: data.filter_map(Result::transpose).collect::<Result<_>>()?,
-            journal: Vec::new(),
+            ..Written::default()
         })
     }
 
@@ -64,10 +65,26 @@ impl Draft<'_> {
             }))
         });
         Ok(Written {
-            data: Vec::new(),
             journal: journal
                 .filter_map(Result::transpose)
                 .collect::<Result<_>>()?,
+            ..Written::default()
+        })
+    }
+
+    /// Copies each file that has rows to a name of the change data feed.
+    pub fn adopt_changes(&self, files: &[ObjectMeta]) -> Result<Written> {
+        let changes = files.par_iter().map(|file| {
+            let (path, size) = (new_changes_path(), file.size);
+            Ok(self
+                .take_in(file, &path)?
+                .map(|_| ChangeFile { path, size }))
+        });
+        Ok(Written {
+            changes: changes
+                .filter_map(Result::transpose)
+                .collect::<Result<_>>()?,
+            ..Written::default()
         })
     }
 

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use arrow::array::RecordBatch;
 use deltalake_core::kernel::Action;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
 
+use super::change_feed::{self, ChangeFile};
 use super::draft::Draft;
 use super::files::DataFile;
 use super::{retention, state_files};
@@ -14,7 +16,8 @@ use crate::delta::commit::{
 };
 use crate::delta::vacuum::StoredFiles;
 use crate::delta::{checkpoints, deletion_vectors, file_list, stats};
-use crate::file_names::StateId;
+use crate::file_names::{StateId, new_changes_path};
+use crate::parquet_io::ParquetEncoder;
 
 /// How to commit a draft.
 #[derive(Clone, Copy)]
@@ -62,6 +65,7 @@ impl Draft<'_> {
         };
 
         // Every file that the entry names must be stored before the entry is.
+        self.finish_change_feed()?;
         self.write_deletion_vectors()?;
         let (actions, listing) = self.actions(commit, id)?;
         let state_paths = state_files::write(&self, id, listing)?;
@@ -90,7 +94,26 @@ impl Draft<'_> {
     }
 
     fn named_paths(&self) -> HashSet<String> {
-        retention::paths_of(self.store(), &self.files, &self.state)
+        let mut paths = retention::paths_of(self.store(), &self.files, &self.state);
+        paths.extend(self.changes.iter().flatten().map(|it| it.path.clone()));
+        paths
+    }
+
+    /// Gives the feed an empty file if files change and no row does. With no file of the feed, a
+    /// reader would take their rows for changes.
+    fn finish_change_feed(&mut self) -> Result<()> {
+        if !self.has_change_feed() {
+            return Ok(());
+        }
+        change_feed::require_free_names(&self.schema)?;
+        if self.changes.as_ref().is_some_and(Vec::is_empty) && self.changes_table() {
+            let empty = RecordBatch::new_empty(change_feed::schema(&self.schema));
+            let bytes = ParquetEncoder::new(&empty, &[], false)?.finish()?;
+            let (path, size) = (new_changes_path(), bytes.content_length() as u64);
+            self.staging.put(&path, bytes)?;
+            self.changes = Some(vec![ChangeFile { path, size }]);
+        }
+        Ok(())
     }
 
     /// The files to delete once the commit has landed. The commit keeps `undo` from asking for
@@ -137,6 +160,8 @@ impl Draft<'_> {
             is_new_schema: self.schema != self.base.schema,
             renames: &self.state.contents.renamed_columns,
             deletion_vectors: has_vectors.then_some(true).or(commit.deletion_vectors),
+            properties: &self.state.properties,
+            earlier_properties: &self.base.state.properties,
         };
         let mut actions = vec![info_action(commit.operation, self.base.version(), now)];
         actions.extend(definition.actions(self.base.head.as_ref())?);
@@ -148,6 +173,7 @@ impl Draft<'_> {
             now,
         ));
 
+        actions.extend(self.changes.iter().flatten().map(ChangeFile::action));
         let new_metadata = actions.iter().find_map(|action| match action {
             Action::Metadata(metadata) => Some(metadata),
             _ => None,

@@ -8,12 +8,15 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
+use everwas_rules::table_properties::CHANGE_FEED;
 use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::Table;
+use super::change_feed::ChangeFile;
 use super::files::DataFile;
+use super::revisions::KnownFile;
 use super::staging::Staging;
 use super::state::{JournalFile, State};
 use crate::storage::Store;
@@ -32,6 +35,8 @@ pub struct Draft<'a> {
     pub(crate) staging: Staging,
     /// The files that were taken out or put in only to move rows, which changes no data.
     pub(crate) moved: HashSet<String>,
+    /// The files of its change data feed. With `None`, readers take all added and removed rows.
+    pub(crate) changes: Option<Vec<ChangeFile>>,
 }
 
 /// Rows to take out of a draft, gathered from many threads: positions, by the file's path.
@@ -73,6 +78,7 @@ impl<'a> Draft<'a> {
             state: base.state.clone(),
             staging: Staging::new(base.store.clone()),
             moved: HashSet::new(),
+            changes: None,
         }
     }
 
@@ -83,19 +89,14 @@ impl<'a> Draft<'a> {
 
     /// The number that this draft will have in the log of runs.
     pub fn run_number(&self) -> u64 {
-        self.state.log.last().map_or(1, |entry| entry.run + 1)
+        self.state.last_run() + 1
     }
 
     /// The `run` number for journal files that are written now. It is above that of every journal
     /// file so far, so that their entries sort last among those of their time, even if an earlier
     /// step of this run wrote some.
-    pub(crate) fn journal_order(&self) -> u64 {
-        self.state
-            .contents
-            .journal
-            .iter()
-            .map(|file| file.run + 1)
-            .fold(self.run_number(), u64::max)
+    pub fn journal_order(&self) -> u64 {
+        self.run_number().max(self.state.last_order() + 1)
     }
 
     /// Takes the chosen files out of the draft, so that their rows can be written again.
@@ -120,7 +121,27 @@ impl<'a> Draft<'a> {
         self.files.retain(|file| file.live_rows() > 0);
         self.files.extend(written.data);
         self.state.contents.journal.extend(written.journal);
+        let known = written.known.into_iter();
+        let known = known.map(|file| KnownFile { file, layout: None });
+        self.state.known.files.extend(known);
+        if !written.changes.is_empty() {
+            self.changes.get_or_insert_default().extend(written.changes);
+        }
         self.staging.wait(0)
+    }
+
+    /// The rows that `before` had and the draft lacks, and those that only the draft has. A row that
+    /// has only moved to another file is among both.
+    pub fn rows_since(&self, before: &[DataFile]) -> Result<[Vec<DataFile>; 2]> {
+        let only_in = |ours: &[DataFile], theirs: &[DataFile]| {
+            let theirs: HashMap<_, _> = theirs.iter().map(|file| (file.path(), file)).collect();
+            let rest = ours.iter().map(|file| match theirs.get(file.path()) {
+                Some(other) => file.deleted_in(other, self.store()),
+                None => Ok(Some(file.clone())),
+            });
+            rest.filter_map(Result::transpose).collect::<Result<_>>()
+        };
+        Ok([only_in(before, &self.files)?, only_in(&self.files, before)?])
     }
 
     /// Takes back the journal's entries from `from` on.
@@ -145,6 +166,29 @@ impl<'a> Draft<'a> {
         self.apply(Deletions::default(), written)
     }
 
+    /// Whether the table will have a change data feed.
+    pub fn has_change_feed(&self) -> bool {
+        match self.state.properties.get(CHANGE_FEED) {
+            Some(value) => value == "true",
+            None if self.base.state.properties.contains_key(CHANGE_FEED) => false,
+            None => self.base.flag(CHANGE_FEED),
+        }
+    }
+
+    /// Like [`Self::rows_since`] the table's files, without those that were only merged.
+    pub fn changed_rows(&self) -> Result<[Vec<DataFile>; 2]> {
+        let mut sides = self.rows_since(&self.base.files)?;
+        for files in &mut sides {
+            files.retain(|file| !self.moved.contains(file.path()));
+        }
+        Ok(sides)
+    }
+
+    /// Has the feed give just the changes that are [applied](Self::apply), even if there are none.
+    pub fn list_changes(&mut self) {
+        self.changes.get_or_insert_default();
+    }
+
     /// Whether the rows or the columns differ from the table's.
     pub fn changes_table(&self) -> bool {
         let same = |(ours, theirs): (&DataFile, &DataFile)| {
@@ -161,6 +205,8 @@ impl<'a> Draft<'a> {
 pub struct Written {
     pub(crate) data: Vec<DataFile>,
     pub(crate) journal: Vec<JournalFile>,
+    pub(crate) known: Vec<JournalFile>,
+    pub(crate) changes: Vec<ChangeFile>,
 }
 
 impl Written {
@@ -168,11 +214,21 @@ impl Written {
     pub fn rows(&self) -> u64 {
         self.data.iter().map(|file| file.rows).sum()
     }
+
+    /// The same files, with those of entries kept apart from the journal, as
+    /// [`Known`](super::revisions::Known) ones.
+    #[must_use]
+    pub fn into_known(mut self) -> Self {
+        self.known.append(&mut self.journal);
+        self
+    }
 }
 
 impl std::ops::AddAssign for Written {
     fn add_assign(&mut self, more: Self) {
         self.data.extend(more.data);
         self.journal.extend(more.journal);
+        self.known.extend(more.known);
+        self.changes.extend(more.changes);
     }
 }

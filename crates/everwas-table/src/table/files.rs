@@ -121,6 +121,21 @@ impl DataFile {
         Ok(())
     }
 
+    /// Just those of its rows that `other`, another version of this file, has deleted, if any.
+    pub(crate) fn deleted_in(&self, other: &Self, store: &Store) -> Result<Option<Self>> {
+        let is_alike = self.add.deletion_vector == other.add.deletion_vector;
+        if is_alike && !self.has_new_deletions && !other.has_new_deletions {
+            return Ok(None);
+        }
+        let kept = other.deletion_vector(store)? - self.deletion_vector(store)?;
+        let mut all = RoaringTreemap::new();
+        all.insert_range(0..self.rows);
+        Ok((!kept.is_empty()).then(|| Self {
+            deleted: Arc::new(all - kept).into(),
+            ..self.clone()
+        }))
+    }
+
     fn stats(&self) -> stats::LoggedStats<'_> {
         self.add
             .stats

@@ -1,16 +1,19 @@
 //! A table as everwas sees it: one version's files and state, and the draft of the next.
 
 pub(crate) mod adopt;
+pub mod change_feed;
 pub(crate) mod commit;
 pub(crate) mod draft;
 pub(crate) mod files;
 pub mod journal;
+pub(crate) mod known;
 pub(crate) mod log_entry;
 mod not_null;
 mod other_writers;
 mod patch;
 pub(crate) mod records;
 mod retention;
+pub(crate) mod revisions;
 pub mod seen;
 pub(crate) mod sink;
 mod staging;
@@ -18,19 +21,17 @@ pub(crate) mod state;
 mod state_files;
 mod verify;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use arrow::datatypes::{Schema, SchemaRef};
 use deltalake_core::kernel::{Add, Metadata};
-use everwas_core::error::{ErrorKind, Result};
-use everwas_core::types;
+use everwas_core::error::{Cause, ErrorKind, Result};
 
 use self::files::DataFile;
 use self::state::State;
 use self::state_files::Chain;
 use crate::delta::head::{Head, check_format, check_newest_format, read_by_kernel};
-use crate::delta::{log, replay, stats, vacuum};
+use crate::delta::{columns, log, properties, replay, stats, vacuum};
 use crate::file_names::StateId;
 use crate::storage::{LOG_FOLDER, Store};
 
@@ -88,7 +89,7 @@ impl Table {
 
     /// A table that has no commit yet.
     pub fn empty(store: Store) -> Self {
-        let schema = Arc::new(Schema::empty());
+        let schema = Schema::empty().into();
         Self {
             store,
             schema,
@@ -143,6 +144,25 @@ impl Table {
         self.head.as_ref().is_some_and(Head::declares_vectors)
     }
 
+    fn flag(&self, name: &str) -> bool {
+        (self.head.as_ref())
+            .is_some_and(|head| properties::flag(&head.metadata, name) == Some(true))
+    }
+
+    /// Whether it has these properties, and none that its model has set besides.
+    pub fn has_properties(&self, wanted: &BTreeMap<String, String>) -> bool {
+        let has = |(name, value): (&String, &String)| {
+            let head = self.head.as_ref();
+            head.and_then(|head| head.metadata.configuration().get(name)) == Some(value)
+        };
+        self.state.properties == *wanted && wanted.iter().all(has)
+    }
+
+    /// What tells it from an earlier table in the same folder. Empty before the first commit.
+    pub fn id(&self) -> &str {
+        self.head.as_ref().map_or("", |head| head.metadata.id())
+    }
+
     /// Its Delta version, or `None` before the first commit.
     pub fn version(&self) -> Option<u64> {
         self.head.as_ref().map(|head| head.version)
@@ -167,16 +187,9 @@ fn data_file(store: &Store, add: Add) -> Result<DataFile> {
 
 /// The table's columns in their stored types, all nullable.
 fn stored_schema(store: &Store, metadata: &Metadata) -> Result<SchemaRef> {
-    let columns = metadata
+    let unparsable = |error: Cause| store.unparsable(LOG_FOLDER, error);
+    let declared = metadata
         .parse_schema()
-        .map_err(|error| store.unparsable(LOG_FOLDER, error))?;
-    let columns: Schema = (&columns)
-        .try_into_arrow()
-        .map_err(|error| store.unparsable(LOG_FOLDER, error))?;
-    let fields = columns.fields().iter().map(|field| {
-        let given = field.data_type();
-        let data_type = types::stored_type(given).unwrap_or_else(|| given.clone());
-        Field::new(field.name(), data_type, true)
-    });
-    Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+        .map_err(|it| unparsable(it.into()))?;
+    columns::stored(&declared).map_err(|error| unparsable(error.into()))
 }

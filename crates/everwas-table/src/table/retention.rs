@@ -30,7 +30,7 @@ pub(super) fn paths_of(store: &Store, files: &[DataFile], state: &State) -> Hash
             paths.extend(deletion_vectors::path(store, vector));
         }
     }
-    paths.extend(state.contents.side_files().map(|file| file.path.clone()));
+    paths.extend(state.side_files().map(|file| file.path.clone()));
     paths
 }
 

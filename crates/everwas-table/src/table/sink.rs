@@ -12,6 +12,7 @@ use everwas_rules::time::Time;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::change_feed::ChangeFile;
 use super::draft::{Draft, Written};
 use super::files::DataFile;
 use super::journal;
@@ -19,7 +20,7 @@ use super::staging::Staging;
 use super::state::JournalFile;
 use crate::checksum;
 use crate::delta::stats;
-use crate::file_names::{Role, new_journal_path};
+use crate::file_names::{Role, new_changes_path, new_journal_path};
 use crate::parquet_io::ParquetEncoder;
 
 /// The number of rows at which a file is closed: small enough that rewriting one file is cheap
@@ -41,6 +42,8 @@ pub enum WritePartition {
         /// Whether they hold all columns, or only those that identify a version.
         whole_rows: bool,
     },
+    /// Rows of the change data feed.
+    Changes,
 }
 
 /// The rows and files of one partition that are not finished.
@@ -246,7 +249,7 @@ impl<'a> Sink<'a> {
         file.bytes = file.parquet.bytes();
         if let WritePartition::Data(..) = partition {
             file.stats.add(&chunk);
-        } else {
+        } else if partition != WritePartition::Changes {
             let widen = |(first, last): (Time, Time), time| (first.min(time), last.max(time));
             file.span = journal::times(&chunk)?
                 .iter()
@@ -274,6 +277,11 @@ impl<'a> Sink<'a> {
                 let file = DataFile::written(role.new_path(), size, checksum, rows, &stats)?;
                 self.staging.put(file.path(), bytes)?;
                 self.written.lock().data.push(file);
+            }
+            WritePartition::Changes => {
+                let path = new_changes_path();
+                self.staging.put(&path, bytes)?;
+                self.written.lock().changes.push(ChangeFile { path, size });
             }
             WritePartition::Journal { whole_rows } => {
                 let path = new_journal_path();

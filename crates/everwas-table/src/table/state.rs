@@ -1,8 +1,8 @@
 //! What a table remembers besides its rows. `docs/format.md` describes each field; they are a
 //! stored format.
 //!
-//! `fuzz/fuzz_targets/state.rs` compiles this file, `records.rs` and `log_entry.rs` on their own,
-//! so they may import only each other, `everwas-rules` and serde.
+//! `fuzz/fuzz_targets/state.rs` compiles this file and those that it imports on their own, so they
+//! may import only each other, `everwas-rules` and serde.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log_entry::LogEntry;
 use super::records::{BatchRecord, Part, SourceRecord};
+use super::revisions::{Known, ParentMark, Revision, Spans, is_default};
 
 /// The state of one version. `state_files` stores it as JSON, whatever fields it has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,8 +34,46 @@ pub struct State {
     pub kept_from: u64,
     /// The keys that `forget` has erased, if any.
     pub forgotten: Option<Forgotten>,
+    /// What the entries of the log changed, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revisions: Vec<Revision>,
+    /// What a history needs to tell what it held earlier.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known: Known,
+    /// The Delta properties that the model has set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub properties: BTreeMap<String, String>,
     /// Everything that `undo` puts back.
     pub contents: Contents,
+}
+
+impl State {
+    /// Every Parquet file that the state names. The commit, retention and `check` find them only
+    /// here.
+    pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
+        let seen = self.contents.seen.iter().map(|seen| &seen.file);
+        let known = self.known.files.iter().map(|known| &known.file);
+        self.contents.journal.iter().chain(seen).chain(known)
+    }
+
+    /// The number of the log's last entry, or zero.
+    pub fn last_run(&self) -> u64 {
+        self.log.last().map_or(0, |entry| entry.run)
+    }
+
+    /// The highest run number that an entry of the journal has had.
+    pub fn last_order(&self) -> u64 {
+        let known = self.known.files.iter().map(|known| &known.file);
+        let files = self.contents.journal.iter().chain(known);
+        let recorded = self.revisions.last().map_or(0, |revision| revision.order);
+        files.map(|file| file.run).fold(recorded, u64::max)
+    }
+
+    /// What a release must know to use the table.
+    pub fn features(&self) -> BTreeSet<Feature> {
+        let own = (!self.known.files.is_empty()).then_some(Feature::KnownVersions);
+        self.contents.features.iter().copied().chain(own).collect()
+    }
 }
 
 /// The part of the state that describes the rows, and so goes back with them on `undo`.
@@ -81,7 +120,7 @@ pub struct Contents {
     pub uncovered_days: BTreeSet<Time>,
     /// The ranges of time that have been read, each with its start and the first instant after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub intervals: Vec<(Time, Time)>,
+    pub intervals: Spans,
     /// The time up to which the history is another tool's. The import is recorded as the batch of
     /// this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -98,6 +137,16 @@ pub struct Contents {
     /// What a change feed remembers of the order of its events.
     #[serde(default, skip_serializing_if = "FeedRecord::is_empty")]
     pub feed: FeedRecord,
+    /// For each model that the query reads, how far its changes have been taken in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parents: BTreeMap<String, ParentMark>,
+    /// By a query's fingerprint, the times of the ranges, batches, events or runs that it gave.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queries: BTreeMap<String, Spans>,
+    /// In the history of a query, the fingerprint of all that its rows depend on, besides the versions
+    /// of its histories.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeline_basis: Option<String>,
 }
 
 /// Something that a table holds, and that an older release would drop or misread.
@@ -110,6 +159,8 @@ pub enum Feature {
     RememberedDeletes,
     /// The batches of a period overwrite have a window for each scope.
     ScopedWindows,
+    /// A history has files that tell what it held earlier.
+    KnownVersions,
 }
 
 /// What a change feed remembers of the order of its events.
@@ -133,15 +184,6 @@ pub struct FeedRecord {
 impl FeedRecord {
     fn is_empty(&self) -> bool {
         *self == Self::default()
-    }
-}
-
-impl Contents {
-    /// Every Parquet file that the state names. The commit, retention and `check` find them only
-    /// here.
-    pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
-        let seen = self.seen.iter().map(|seen| &seen.file);
-        self.journal.iter().chain(seen)
     }
 }
 

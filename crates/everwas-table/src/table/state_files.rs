@@ -175,7 +175,7 @@ pub(super) fn write(draft: &Draft<'_>, id: StateId, listing: u32) -> Result<Vec<
     }
     let dropped = &side_paths(&base.state) - &side_paths(&draft.state);
     let file = StateFile {
-        requires: draft.state.contents.features.clone(),
+        requires: draft.state.features(),
         number,
         listing,
         dropped: dropped.into_iter().collect(),
@@ -189,7 +189,7 @@ pub(super) fn write(draft: &Draft<'_>, id: StateId, listing: u32) -> Result<Vec<
 }
 
 fn side_paths(state: &State) -> BTreeSet<String> {
-    let files = state.contents.side_files();
+    let files = state.side_files();
     files.map(|file| file.path.clone()).collect()
 }
 

@@ -69,7 +69,9 @@ impl Table {
         });
 
         let entries = journal::schema(&self.schema);
-        let side_files: Vec<_> = self.state.contents.side_files().collect();
+        let mut side_files: Vec<_> = self.state.side_files().collect();
+        side_files.sort_by_key(|file| &file.path);
+        side_files.dedup_by_key(|file| &file.path);
         let side_files = side_files.into_par_iter().map(|file| {
             let reader = file.open(store)?;
             require_rows(&file.path, &reader, file.rows)?;

@@ -22,6 +22,26 @@ use crate::schema::columns::Columns;
 use crate::schema::lookup::{position, without};
 use crate::words::{counted, shell_word};
 
+/// What a run does again because the models that it reads have changed.
+pub(crate) struct Upstream {
+    /// The names of those of them that have a table.
+    pub models: Vec<String>,
+    /// The ranges that it reads again.
+    pub ranges: Vec<Interval>,
+    /// In the history of a query, the time from which the versions are worked out.
+    pub since: Time,
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        Self {
+            models: Vec::new(),
+            ranges: Vec::new(),
+            since: Time::MIN,
+        }
+    }
+}
+
 /// One attempt at applying one query to a model's table.
 pub(crate) struct RunContext<'a> {
     pub model: &'a Model,
@@ -40,6 +60,7 @@ pub(crate) struct RunContext<'a> {
     pub columns: &'a Columns,
     pub bound: &'a BoundModel,
     pub strategy: &'a Strategy,
+    pub upstream: &'a Upstream,
     pub budget: Budget,
     pub warnings: Mutex<Vec<Warning>>,
 }

@@ -15,6 +15,40 @@ pub(crate) struct Outcome {
     pub counts: Counts,
     /// For a change feed, the files of the driving source that had new events.
     pub fresh_files: BTreeSet<usize>,
+    pub effect: Effect,
+    /// The columns that were filled into a history's open versions, or respelt there.
+    pub filled: Vec<String>,
+    /// Whether a history has changed in ways that neither `effect` nor its entries tell.
+    pub is_unnoted: bool,
+}
+
+/// What some changes of versions mean for a history's past. [`Time::MAX`] stands for never.
+#[derive(Clone, Copy)]
+pub(crate) struct Effect {
+    /// The earliest time at which it now says something else.
+    pub from: Time,
+    /// The earliest start of a version that was overwritten.
+    pub overwritten: Time,
+    /// Whether any change does more than to open, close or overwrite a version.
+    pub takes_back: bool,
+}
+
+impl Default for Effect {
+    fn default() -> Self {
+        Self {
+            from: Time::MAX,
+            overwritten: Time::MAX,
+            takes_back: false,
+        }
+    }
+}
+
+impl std::ops::AddAssign for Effect {
+    fn add_assign(&mut self, other: Self) {
+        self.from = self.from.min(other.from);
+        self.overwritten = self.overwritten.min(other.overwritten);
+        self.takes_back |= other.takes_back;
+    }
 }
 
 /// One batch that was applied.

@@ -140,6 +140,13 @@ pub(super) fn too_many_scopes() -> Error {
     .with_hint("it should name who delivers, such as a store, and not what a row is about")
 }
 
+/// The error for a key that the query of a history gives twice at `time`.
+pub(super) fn two_rows_at_once(key: &str, time: Time) -> Error {
+    Error::input(format!("the query gives two rows for key {key} at {time}")).with_hint(
+        "make the `unique_key` tell them apart, or look for a join that matches several rows",
+    )
+}
+
 pub(super) fn two_open_versions(key: &str) -> Error {
     Error::table(format!("the table has two open versions of key {key}"))
         .with_hint("another program must have written one; remove it with that program")

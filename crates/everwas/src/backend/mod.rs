@@ -7,6 +7,7 @@
 
 pub(crate) mod checksum;
 pub(crate) mod cuts;
+pub(crate) mod differences;
 pub(crate) mod errors;
 pub(crate) mod feeds;
 pub(crate) mod files;
@@ -25,10 +26,12 @@ use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use everwas_spark::Lease;
+use everwas_sql::Query;
 use everwas_table::storage::TableLocation;
 use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
 use self::cuts::{Cuts, RowsByStretch};
+use self::differences::RowDiff;
 use self::period::Period;
 use self::scopes::Scopes;
 use self::steps::{
@@ -38,7 +41,7 @@ use self::steps::{
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
-use crate::attempt::outcome::Outcome;
+use crate::attempt::outcome::{Effect, Outcome};
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
 use crate::schema::widen::Conversion;
@@ -220,6 +223,24 @@ pub(crate) trait Backend: Sync {
         feed: &FeedPlan,
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome>;
+
+    /// Makes the versions from `since` on those of `timeline`, which has the query's columns, a start
+    /// and an end.
+    fn apply_timeline(
+        &self,
+        source: BatchSource<'_>,
+        timeline: &Query,
+        since: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome>;
+
+    /// Compares the rows that went with those that came, and writes what differs.
+    fn differences(
+        &self,
+        diff: &RowDiff,
+        sides: &[Vec<DataFile>; 2],
+        draft: &Draft<'_>,
+    ) -> Result<(Effect, Written)>;
 
     /// Gives some columns of the open versions the values of the snapshot of `time`. Returns false
     /// if that has no value in any of them.

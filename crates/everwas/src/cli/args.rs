@@ -94,6 +94,9 @@ pub(super) enum Command {
         /// The models to run [default: all]
         #[arg(value_name = "MODEL")]
         models: Vec<String>,
+        /// Keep the rows of a stale model as they are, and stop saying that it is stale
+        #[arg(long)]
+        accept_stale: bool,
         #[command(flatten)]
         flags: RunFlags,
     },
@@ -130,12 +133,16 @@ pub(super) enum Command {
     #[command(after_help = examples(&[
         "as-of shop.menu 2024-03-01",
         "as-of shop.menu '2024-03-01 06:30' -o menu.csv",
+        "as-of shop.menu 2024-03-01 --known-at 2024-03-05",
     ]))]
     AsOf {
         /// The name of a history
         model: String,
         /// A date, or a date and a time, in UTC unless it has an offset
         time: Time,
+        /// Answer from the history as it stood at this time, before later runs and repairs
+        #[arg(long, value_name = "TIME")]
+        known_at: Option<Time>,
         #[command(flatten)]
         output: Output,
     },
@@ -147,6 +154,9 @@ pub(super) enum Command {
     History {
         #[command(flatten)]
         key: Key,
+        /// Answer from the history as it stood at this time, before later runs and repairs
+        #[arg(long, value_name = "TIME")]
+        known_at: Option<Time>,
         #[command(flatten)]
         output: Output,
     },
@@ -180,7 +190,10 @@ pub(super) enum Command {
         output: Output,
     },
     /// Keep what came before a time, and do the rest again from the source
-    #[command(after_help = examples(&["restate shop.menu --from 2024-03-02"]))]
+    #[command(after_help = examples(&[
+        "restate shop.menu --from 2024-03-02",
+        "restate shop.menu --from 2024-03-02 --downstream --dry-run",
+    ]))]
     Restate {
         /// The model's name
         model: String,
@@ -190,6 +203,12 @@ pub(super) enum Command {
         /// Go on even if the source has lost some of those batches or events
         #[arg(long)]
         allow_missing: bool,
+        /// Then restate the models that this leaves stale, and run the others that read it
+        #[arg(long)]
+        downstream: bool,
+        /// Only say what would change, and write nothing
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         flags: RunFlags,
     },
@@ -210,6 +229,9 @@ pub(super) enum Command {
         /// Keep the key out even if no file of the table holds it
         #[arg(long)]
         force: bool,
+        /// The time to take for now, in UTC unless it has an offset [default: the clock]
+        #[arg(long, value_name = "TIME")]
+        execution_time: Option<Time>,
         /// Print the report as JSON
         #[arg(long)]
         json: bool,

@@ -132,13 +132,13 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     };
     match &cli.command {
         Command::Init { dir } => init(cli, dir.as_deref(), out)?,
-        Command::Run { models, flags } => {
-            run(
-                &project()?,
-                &signals.stop(flags.options().models(models)),
-                cli,
-                out,
-            )?;
+        Command::Run {
+            models,
+            accept_stale,
+            flags,
+        } => {
+            let options = flags.options().models(models).accept_stale(*accept_stale);
+            run(&project()?, &signals.stop(options), cli, out)?;
         }
         Command::Track(args) => track::run(args, cli, out, signals)?,
         Command::Plan { models, flags } => {
@@ -168,18 +168,32 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         Command::AsOf {
             model,
             time,
+            known_at,
             output,
         } => {
-            output.write(out, |format, out| {
-                project()?.as_of(model, *time, format, out)
+            output.write(out, |format, out| match known_at {
+                Some(known) => project()?.as_of_known_at(model, *time, *known, format, out),
+                None => project()?.as_of(model, *time, format, out),
             })?;
         }
-        Command::History { key, output } => {
-            let versions = output.write(out, |format, out| {
-                project()?.history(&key.model, &key.parts(), format, out)
+        Command::History {
+            key,
+            known_at,
+            output,
+        } => {
+            let versions = output.write(out, |format, out| match known_at {
+                Some(known) => {
+                    project()?.history_known_at(&key.model, &key.parts(), *known, format, out)
+                }
+                None => project()?.history(&key.model, &key.parts(), format, out),
             })?;
             if versions == 0 {
-                terminal::warning(&format!("`{}` has no version of that key", key.model));
+                let has = if known_at.is_some() {
+                    "then had"
+                } else {
+                    "has"
+                };
+                terminal::warning(&format!("`{}` {has} no version of that key", key.model));
             }
         }
         Command::Diff {
@@ -203,18 +217,36 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
             model,
             from,
             allow_missing,
+            downstream,
+            dry_run,
             flags,
         } => {
             let options = signals.stop(flags.options().allow_missing(*allow_missing));
-            repaired(project()?.restate(model, *from, &options)?, summary::run);
+            if *dry_run {
+                plan::show(
+                    cli,
+                    &project()?.plan_restate(model, *from, *downstream, &options)?,
+                    out,
+                )?;
+            } else if *downstream {
+                let report = project()?.restate_downstream(model, *from, &options)?;
+                show_all(cli, out, &report, summary::run)?;
+            } else {
+                repaired(project()?.restate(model, *from, &options)?, summary::run);
+            }
         }
         Command::Undo(turn) => repaired(turn.undo(&project()?)?, summary::undo),
         Command::Redo(turn) => repaired(turn.redo(&project()?)?, summary::redo),
         Command::Forget {
             key, yes: false, ..
         } => return Err(unconfirmed_forget(&key.model)),
-        Command::Forget { key, force, .. } => {
-            let options = RunOptions::default().force(*force);
+        Command::Forget {
+            key,
+            force,
+            execution_time,
+            ..
+        } => {
+            let options = run_options(*execution_time, None).force(*force);
             let report = project()?.forget_with(&key.model, &key.parts(), &options)?;
             repaired(report, summary::forget);
         }

@@ -1,7 +1,7 @@
 //! `everwas plan`.
 
-use everwas::inspect::ModelPlan;
-use everwas::{RunOptions, Status};
+use everwas::inspect::{Edit, ModelPlan, Plan};
+use everwas::{RunOptions, Status, Time};
 
 use super::terminal::{self, Stdout, printable};
 use super::{Cli, Failure, output, print_json, progress, summary};
@@ -9,13 +9,17 @@ use super::{Cli, Failure, output, print_json, progress, summary};
 /// Beyond this many, the rarer columns would bury the rest.
 const LISTED_COLUMNS: usize = 10;
 
-/// Prints the plan. A guard that would trip is a finding. Any other error is a failure, since it
-/// leaves the plan unknown.
 pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
     let plan = cli
         .open_project()?
         .plan_with_progress(options, |progress| bar.update(progress))?;
+    show(cli, &plan, out)
+}
+
+/// Prints a plan. A guard that would trip is a finding. Any other error is a failure, since it
+/// leaves the plan unknown.
+pub(super) fn show(cli: &Cli, plan: &Plan, out: &Stdout) -> Result<(), Failure> {
     let is_json = cli.command.prints_json();
     let mut has_failed = false;
     for model in &plan.models {
@@ -30,7 +34,7 @@ pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), F
         }
     }
     if is_json {
-        print_json(out, &plan);
+        print_json(out, plan);
     } else {
         out.line("This is a plan. Nothing was written.");
     }
@@ -64,6 +68,9 @@ fn describe(plan: &ModelPlan, out: &Stdout) -> everwas::Result<()> {
         }
         (None, _) => out.line(&summary::run(&plan.report)),
     }
+    if let Some(edit) = &plan.edit {
+        out.line(&edited(name, edit));
+    }
     let new: Vec<_> = plan
         .columns
         .iter()
@@ -95,4 +102,26 @@ fn describe(plan: &ModelPlan, out: &Stdout) -> everwas::Result<()> {
         plan.write_samples(output::table(), out)?;
     }
     Ok(())
+}
+
+fn edited(model: &str, edit: &Edit) -> String {
+    let times = |noun: &str, plural: &str, times: &[Time]| match times {
+        [] => None,
+        [only] => Some(format!("the {noun} of {only}")),
+        [first, .., last] => Some(format!("{} {plural}, from {first} to {last}", times.len())),
+    };
+    let mut old: Vec<_> = edit.ranges.iter().map(ToString::to_string).collect();
+    old.extend(times("batch", "batches", &edit.batches));
+    old.extend(times("run", "runs", &edit.runs));
+    let mut text = "  the query has been edited".to_owned();
+    if !old.is_empty() {
+        text = format!("{text}\n  still from an earlier query: {}", old.join(", "));
+    }
+    match edit.restate_from {
+        Some(from) => {
+            let model = summary::argument(model);
+            format!("{text}\n  to do those again: everwas restate {model} --from '{from}'")
+        }
+        None => text,
+    }
 }

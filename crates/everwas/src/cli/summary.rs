@@ -12,7 +12,7 @@ const LISTED_BATCHES: usize = 12;
 const LISTED_SCOPES: usize = 8;
 
 /// One argument, as a shell must be given it.
-fn argument(text: &str) -> String {
+pub(super) fn argument(text: &str) -> String {
     let is_plain = text
         .chars()
         .all(|c| c.is_alphanumeric() || "/._-".contains(c));

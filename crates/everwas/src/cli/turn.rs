@@ -1,7 +1,7 @@
 //! `everwas undo` and `everwas redo`.
 
 use clap::Args;
-use everwas::{ModelReport, Project, Result};
+use everwas::{ModelReport, Project, Result, RunOptions, Time};
 
 #[derive(Args)]
 pub(super) struct Turn {
@@ -10,6 +10,9 @@ pub(super) struct Turn {
     /// The number of that run in the log, so that a repeat changes nothing
     #[arg(long, value_name = "N")]
     run: Option<u64>,
+    /// The time to take for now, in UTC unless it has an offset [default: the clock]
+    #[arg(long, value_name = "TIME")]
+    execution_time: Option<Time>,
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
@@ -17,16 +20,18 @@ pub(super) struct Turn {
 
 impl Turn {
     pub(super) fn undo(&self, project: &Project) -> Result<ModelReport> {
-        match self.run {
-            Some(run) => project.undo_run(&self.model, run),
-            None => project.undo(&self.model),
-        }
+        project.undo_with(&self.model, self.run, &self.options())
     }
 
     pub(super) fn redo(&self, project: &Project) -> Result<ModelReport> {
-        match self.run {
-            Some(run) => project.redo_run(&self.model, run),
-            None => project.redo(&self.model),
+        project.redo_with(&self.model, self.run, &self.options())
+    }
+
+    fn options(&self) -> RunOptions {
+        let options = RunOptions::default();
+        match self.execution_time {
+            Some(time) => options.execution_time(time),
+            None => options,
         }
     }
 }

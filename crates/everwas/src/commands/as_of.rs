@@ -32,7 +32,31 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<()> {
-        with_history(self, model, |history| {
+        self.write_as_of(model, time, None, format, out)
+    }
+
+    /// [`as_of`](Self::as_of), from the history as it stood at `known_at`: before the later runs and
+    /// repairs.
+    pub fn as_of_known_at(
+        &self,
+        model: &str,
+        time: Time,
+        known_at: Time,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<()> {
+        self.write_as_of(model, time, Some(known_at), format, out)
+    }
+
+    fn write_as_of(
+        &self,
+        model: &str,
+        time: Time,
+        known_at: Option<Time>,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<()> {
+        with_history(self, model, known_at, |history| {
             let StoredHistory {
                 engine,
                 keyed,

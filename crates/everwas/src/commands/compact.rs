@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::{Error, Result};
+use everwas_rules::table_properties::DELETION_VECTORS;
 use everwas_table::{Commit, DataFile, Draft, FILE_ROWS, Role, Table};
 use tracing::info_span;
 
@@ -37,8 +38,9 @@ fn compact(engine: &Engine<'_>, model: &ProjectModel) -> Result<ModelReport> {
         let (merged_files, written_files) =
             info_span!("merge").in_scope(|| merge(engine, model, &mut draft))?;
         let mut report = ModelReport::new(model, Status::Unchanged);
-        let drops_vectors =
-            !engine.project.settings().deletion_vectors && table.declares_deletion_vectors();
+        let own = model.definition.properties.flag(DELETION_VECTORS);
+        let wants_vectors = own.unwrap_or(engine.project.settings().deletion_vectors);
+        let drops_vectors = !wants_vectors && table.declares_deletion_vectors();
         // Deleting takes a commit too: it stops an `undo` that is under way from bringing those
         // files back.
         if merged_files > 0 || expired.count() > 0 || drops_vectors {

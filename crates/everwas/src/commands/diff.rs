@@ -81,7 +81,7 @@ impl Project {
             }
             Some(_) | None => self,
         };
-        with_history(project, model, |history| {
+        with_history(project, model, None, |history| {
             let keyed = &history.keyed;
             let engine = history.engine;
             let query =

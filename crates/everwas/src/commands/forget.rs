@@ -13,6 +13,7 @@ use tracing::info_span;
 use super::models::repair;
 use crate::engine::Engine;
 use crate::options::RunOptions;
+use crate::past::revision;
 use crate::project::{Project, ProjectModel};
 use crate::report::{ModelReport, Operation, Status};
 use crate::schema::bound::BoundModel;
@@ -130,7 +131,7 @@ fn commit_without(
     let mut report = ModelReport::new(model, Status::Changed);
     report.counts.removed = rows_before - draft.live_rows();
 
-    if !draft.changes_table() && draft.state.contents.journal == table.state.contents.journal {
+    if !draft.changes_table() && draft.state.side_files().eq(table.state.side_files()) {
         match search(table, stored, &ErasedKeyFilter::new(&bound, &this_key))? {
             Search::Found => {}
             Search::Unsure if is_barred => {}
@@ -153,6 +154,7 @@ fn commit_without(
     }
     draft.state.forgotten = Some(forgotten);
     draft.state.undo = None;
+    revision::of_forget(&mut draft)?;
     engine.commit(model, draft, Operation::Forget.into(), &mut report)?;
     Ok(Some(report))
 }

@@ -43,7 +43,30 @@ impl Project {
         format: Format,
         out: impl Write + Send,
     ) -> Result<u64> {
-        with_history(self, model, |history| {
+        self.write_history(model, key, None, format, out)
+    }
+
+    /// [`history`](Self::history), as it stood at `known_at`: before the later runs and repairs.
+    pub fn history_known_at(
+        &self,
+        model: &str,
+        key: &[Option<&str>],
+        known_at: Time,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<u64> {
+        self.write_history(model, key, Some(known_at), format, out)
+    }
+
+    fn write_history(
+        &self,
+        model: &str,
+        key: &[Option<&str>],
+        known_at: Option<Time>,
+        format: Format,
+        out: impl Write + Send,
+    ) -> Result<u64> {
+        with_history(self, model, known_at, |history| {
             let StoredHistory {
                 engine,
                 keyed,

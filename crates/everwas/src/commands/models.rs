@@ -1,5 +1,7 @@
 //! How commands go about one model, or about each in turn.
 
+use std::collections::BTreeSet;
+
 use everwas_core::error::Result;
 use everwas_sql::Catalog;
 use tracing::info_span;
@@ -8,13 +10,10 @@ use crate::engine;
 use crate::engine::Engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
-use crate::report::{ModelReport, RunReport, Status};
+use crate::report::{ModelReport, Progress, RunReport, Status};
 
 /// Does `work` on one of several models. A failure goes into the report, so that others can go on.
-pub(super) fn report_on(
-    model: &ProjectModel,
-    work: impl FnOnce() -> Result<ModelReport>,
-) -> ModelReport {
+fn report_on(model: &ProjectModel, work: impl FnOnce() -> Result<ModelReport>) -> ModelReport {
     let _span = model_span(model).entered();
     model
         .sound()
@@ -24,6 +23,46 @@ pub(super) fn report_on(
 
 pub(super) fn model_span(model: &ProjectModel) -> tracing::Span {
     info_span!("model", name = ?model.definition.name.to_string())
+}
+
+/// Does `work` on each of `models` in turn. One that fails stops only those that read it.
+pub(super) fn run_each(
+    project: &Project,
+    models: &[&ProjectModel],
+    options: &RunOptions,
+    progress: &(dyn Fn(Progress<'_>) + Sync),
+    work: impl Fn(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Sync,
+) -> Result<RunReport> {
+    engine::with(project, options, progress, |engine| {
+        let mut blocked = BTreeSet::new();
+        let mut reports = Vec::new();
+        for model in models {
+            let name = &model.definition.name;
+            let report = if blocked.contains(name) {
+                ModelReport::new(model, Status::Skipped)
+            } else {
+                report_on(model, || work(engine, model))
+            };
+            if report.status == Status::Failed {
+                blocked.extend(
+                    project
+                        .downstream(name)?
+                        .iter()
+                        .map(|it| &it.definition.name),
+                );
+            }
+            progress(Progress::Finished(&report));
+            let was_interrupted = report.was_interrupted();
+            reports.push(report);
+            if was_interrupted {
+                break;
+            }
+        }
+        Ok(RunReport {
+            execution_time: engine.now,
+            models: reports,
+        })
+    })
 }
 
 /// Does `work` on each of the chosen models that has a table.
@@ -72,12 +111,20 @@ pub(super) fn repair(
         engine.stored_table(model)?;
         work(engine, model)
     })?;
-    if report.status == Status::Changed {
-        for reader in project.downstream(&model.definition.name)? {
-            if reader.definition.kind.has_table() {
-                report.stale.push(reader.definition.name.to_string());
-            }
-        }
-    }
+    list_readers(project, model, &mut report)?;
     Ok(report)
+}
+
+/// If a repair has changed a model, lists the stored models that read it in its report.
+pub(super) fn list_readers(
+    project: &Project,
+    model: &ProjectModel,
+    report: &mut ModelReport,
+) -> Result<()> {
+    if report.status == Status::Changed {
+        let readers = project.downstream(&model.definition.name)?.into_iter();
+        let stored = readers.filter(|reader| reader.definition.kind.has_table());
+        report.stale = stored.map(|it| it.definition.name.to_string()).collect();
+    }
+    Ok(())
 }

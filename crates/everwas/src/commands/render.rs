@@ -8,7 +8,7 @@ use everwas_sql::{Catalog, Query};
 use everwas_table::Draft;
 use parking_lot::Mutex;
 
-use crate::attempt::context::RunContext;
+use crate::attempt::context::{RunContext, Upstream};
 use crate::attempt::restart::retry;
 use crate::discovery::plan::BatchPlan;
 use crate::engine::Engine;
@@ -93,6 +93,7 @@ fn apply_one_batch(
             bound: &BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
                 .with_earlier_keys(&engine.session, model, &table)?,
             strategy,
+            upstream: &Upstream::default(),
             budget: engine.budget,
             warnings: Mutex::default(),
         };

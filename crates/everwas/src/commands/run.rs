@@ -1,14 +1,11 @@
 //! `everwas run`.
 
-use std::collections::BTreeSet;
-
 use everwas_core::error::Result;
 
-use super::models::report_on;
-use crate::engine;
+use super::models::run_each;
 use crate::options::RunOptions;
 use crate::project::Project;
-use crate::report::{ModelReport, Progress, RunReport, Status};
+use crate::report::{Progress, RunReport};
 use crate::run::run_model;
 
 impl Project {
@@ -29,35 +26,8 @@ impl Project {
         let models = self.in_order(&options.models)?;
         self.require_models()?;
         self.require_given_read()?;
-        engine::with(self, options, &progress, |engine| {
-            // The models that read one that has failed.
-            let mut blocked = BTreeSet::new();
-            let mut reports = Vec::new();
-            for model in models {
-                let name = &model.definition.name;
-                let report = if blocked.contains(name) {
-                    ModelReport::new(model, Status::Skipped)
-                } else {
-                    report_on(model, || run_model(engine, model, None))
-                };
-                if report.status == Status::Failed {
-                    blocked.extend(
-                        self.downstream(name)?
-                            .iter()
-                            .map(|model| &model.definition.name),
-                    );
-                }
-                progress(Progress::Finished(&report));
-                let was_interrupted = report.was_interrupted();
-                reports.push(report);
-                if was_interrupted {
-                    break;
-                }
-            }
-            Ok(RunReport {
-                execution_time: engine.now,
-                models: reports,
-            })
+        run_each(self, &models, options, &progress, |engine, model| {
+            run_model(engine, model, None)
         })
     }
 }

@@ -10,6 +10,7 @@ use everwas_table::{Draft, Restore, Table};
 use super::models::repair;
 use crate::engine::Engine;
 use crate::options::RunOptions;
+use crate::past::revision;
 use crate::project::{Project, ProjectModel};
 use crate::report::{LogEntry, ModelReport, Operation, Status};
 use crate::run::invariants::check_foreign_changes;
@@ -19,32 +20,49 @@ impl Project {
     /// Puts a model's table back to before its last run, in a new commit. Each call goes one more
     /// run back.
     pub fn undo(&self, model: &str) -> Result<ModelReport> {
-        repair(self, model, &RunOptions::default(), |engine, model| {
-            undo(engine, model, None)
-        })
+        self.undo_with(model, None, &RunOptions::default())
     }
 
     /// [`undo`](Self::undo), if the last run has this number in the [`log`](Self::log). If that run
     /// is undone already it changes nothing, so it is safe to repeat.
     pub fn undo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
-        repair(self, model, &RunOptions::default(), |engine, model| {
-            undo(engine, model, Some(run))
+        self.undo_with(model, Some(run), &RunOptions::default())
+    }
+
+    /// [`undo`](Self::undo) or, with a `run`, [`undo_run`](Self::undo_run). Of `options`, the
+    /// execution time, the memory limit and the stop flag apply.
+    pub fn undo_with(
+        &self,
+        model: &str,
+        run: Option<u64>,
+        options: &RunOptions,
+    ) -> Result<ModelReport> {
+        repair(self, model, options, |engine, model| {
+            undo(engine, model, run)
         })
     }
 
     /// Takes back the last [`undo`](Self::undo), in a new commit, unless a run, a restate, an
     /// import or a `forget` has followed it. Each call takes back one more.
     pub fn redo(&self, model: &str) -> Result<ModelReport> {
-        repair(self, model, &RunOptions::default(), |engine, model| {
-            redo(engine, model, None)
-        })
+        self.redo_with(model, None, &RunOptions::default())
     }
 
     /// [`redo`](Self::redo), if that brings back the run with this number. If that run is not
     /// undone it changes nothing, so it is safe to repeat.
     pub fn redo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
-        repair(self, model, &RunOptions::default(), |engine, model| {
-            redo(engine, model, Some(run))
+        self.redo_with(model, Some(run), &RunOptions::default())
+    }
+
+    /// What [`undo_with`](Self::undo_with) is to `undo`.
+    pub fn redo_with(
+        &self,
+        model: &str,
+        run: Option<u64>,
+        options: &RunOptions,
+    ) -> Result<ModelReport> {
+        repair(self, model, options, |engine, model| {
+            redo(engine, model, run)
         })
     }
 }
@@ -52,6 +70,7 @@ impl Project {
 fn undo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<ModelReport> {
     let name = &model.definition.name;
     let table = engine.table(model)?;
+    let _scratch = engine.backend.work_in(&table.store.location);
     if let Some(run) = run
         && logged_run(model, &table, run)?.undone
     {
@@ -84,6 +103,7 @@ fn undo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<M
         run: restore.run,
         version: table.version(),
     });
+    revision::of_restore(engine, model, restore.run, &mut draft)?;
     report.undone = mark(&mut draft, restore.run, true);
     engine.commit(model, draft, Operation::Undo.into(), &mut report)?;
     Ok(report)
@@ -93,6 +113,7 @@ fn redo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<M
     const FROM_THE_SOURCE: &str = "`everwas run` applies what the source still has";
     let name = &model.definition.name;
     let table = engine.table(model)?;
+    let _scratch = engine.backend.work_in(&table.store.location);
     if let Some(run) = run
         && !logged_run(model, &table, run)?.undone
     {
@@ -120,6 +141,7 @@ fn redo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<M
     // The commit answers for all its rows, and no run has checked those of other programs.
     let session = engine.session_on(name, &draft)?;
     report.warn(check_foreign_changes(&session, model, &before, false)?);
+    revision::of_restore(engine, model, restore.run, &mut draft)?;
     report.redone = mark(&mut draft, restore.run, false);
     engine.commit(model, draft, Operation::Redo.into(), &mut report)?;
     Ok(report)

@@ -300,6 +300,19 @@ impl BatchPlan {
         self.apply.is_empty() && self.redo.is_empty()
     }
 
+    /// The batches that it applies, takes back or adds to, in no order.
+    pub(crate) fn times(&self) -> impl Iterator<Item = Time> {
+        let added = self.additions.iter().flat_map(|addition| &addition.times);
+        self.apply.iter().chain(&self.redo).chain(added).copied()
+    }
+
+    /// The applied batches of which the source has lost or changed rows.
+    pub(crate) fn drifted(&self) -> impl Iterator<Item = Time> {
+        let has_drifted = |drift: Drift| !matches!(drift, Drift::Same | Drift::Grown);
+        let batches = self.backlog.0.iter();
+        batches.filter_map(move |(time, drift)| has_drifted((*drift)?).then_some(*time))
+    }
+
     /// Whether the source still has an applied batch as it was.
     pub(crate) fn is_intact(&self, time: Time) -> bool {
         self.backlog.0.get(&time) == Some(&Some(Drift::Same))

@@ -12,6 +12,7 @@ mod partition;
 mod remove;
 mod snapshots;
 mod time_range;
+mod timeline;
 mod upsert;
 pub(crate) mod window;
 mod work;
@@ -62,6 +63,7 @@ pub(crate) fn apply(
             Delivery::Snapshots(rules) => snapshots::apply(work, *rules, draft)?,
             // Events need no plan: each is put in its place by its own time.
             Delivery::Events(_) => backend.apply_events(source, &plan.feed, draft)?,
+            Delivery::Timeline => timeline::apply(work, draft)?,
         },
     };
     match context
@@ -79,6 +81,8 @@ pub(crate) fn apply(
             guards::future::check_events(work, draft)?;
             guards::feed::check_deletes(work, draft)?;
         }
+        // Its rows have passed the guards of the histories that it reads.
+        Some(Delivery::Timeline) => {}
         None if plan.redo.is_empty() => {}
         None => guards::check_repair(work, outcome.total())?,
     }

@@ -30,7 +30,10 @@ pub(super) fn apply(
         check_rewind(work.context, &draft.state.contents, *from)?;
         info_span!("rewind", %from).in_scope(|| rewind(work, *from, draft))?;
     }
-    let mut outcome = Outcome::default();
+    let mut outcome = Outcome {
+        is_unnoted: !plan.redo.is_empty(),
+        ..Outcome::default()
+    };
     outcome.counts.removed = before.saturating_sub(draft.live_rows());
 
     let contents = &mut draft.state.contents;
@@ -46,7 +49,10 @@ pub(super) fn apply(
     // up to the one that widened it. The snapshots before that are applied one by one.
     let mut times = plan.apply.as_slice();
     while let [time, later @ ..] = times {
-        let mut fill = |fill| work.backend.backfill(work.source, fill, *time, draft);
+        let mut fill = |fill: Fill<'_>| {
+            outcome.filled.extend(fill.columns());
+            work.backend.backfill(work.source, fill, *time, draft)
+        };
         let due = respellings.iter().filter(|(until, _)| time <= until);
         let unspelt: Vec<_> = due.map(|(_, column)| column.clone()).collect();
         if !unspelt.is_empty() {
@@ -209,6 +215,7 @@ fn pass(
         .uncovered_days
         .extend(passed.uncovered_days);
     draft.apply(passed.deletions, passed.written)?;
+    outcome.effect += passed.outcome.effect;
     outcome.batches.extend(passed.outcome.batches);
     Ok(())
 }

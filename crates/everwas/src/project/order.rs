@@ -47,6 +47,26 @@ impl Project {
             .filter_map(|name| self.model(name))
     }
 
+    /// The models with a table that a model reads, through views too.
+    pub(crate) fn stored_parents<'a>(&'a self, model: &'a ProjectModel) -> Vec<&'a ProjectModel> {
+        let mut seen = BTreeSet::new();
+        let mut stored = Vec::new();
+        let mut waiting = vec![model];
+        while let Some(reader) = waiting.pop() {
+            for parent in self
+                .parents(reader)
+                .filter(|it| seen.insert(&it.definition.name))
+            {
+                if parent.definition.kind.has_table() {
+                    stored.push(parent);
+                } else {
+                    waiting.push(parent);
+                }
+            }
+        }
+        stored
+    }
+
     /// The models that can be put after all that they read, in that order, and the others.
     fn sorted(&self) -> (Vec<&ProjectModel>, Vec<&ProjectModel>) {
         let mut ordered = Vec::new();

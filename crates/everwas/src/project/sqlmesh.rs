@@ -9,6 +9,7 @@ use everwas_rules::intervals::Schedule;
 use everwas_rules::macros::{Constant, Variables};
 use everwas_rules::model::{Defaults, dialect_named};
 use everwas_rules::sql::Position;
+use everwas_rules::table_properties::TableProperties;
 use everwas_rules::{names, session_settings};
 use serde_json::Value;
 
@@ -32,6 +33,7 @@ const MODEL_DEFAULTS: [&str; 16] = [
     "enabled",
     "gateway",
     "on_additive_change",
+    "physical_properties",
     "session_properties",
     "batch_concurrency",
     "formatting",
@@ -39,7 +41,6 @@ const MODEL_DEFAULTS: [&str; 16] = [
     "on_destructive_change",
     "optimize_query",
     "owner",
-    "physical_properties",
     "storage_format",
     "table_format",
     "virtual_properties",
@@ -112,6 +113,13 @@ impl SqlmeshConfig {
             let error = Error::project(format!("everwas does not support the dialect `{name}`"))
                 .with_hint("it has `duckdb`, `spark`, `databricks` and `datafusion`");
             defaults.dialect = dialect_named(&name).ok_or(("dialect".to_owned(), error))?;
+        }
+        for (name, value) in entries(&models["physical_properties"]) {
+            if TableProperties::is_delta(name) {
+                let value = scalar(value).unwrap_or_default();
+                let added = defaults.properties.add(name, value.trim_matches('\''));
+                added.map_err(|what| wrong(name, what))?;
+            }
         }
         for key in Schedule::PROPERTIES {
             if let Some(text) = scalar(&models[key]) {

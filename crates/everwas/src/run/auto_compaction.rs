@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use everwas_core::error::Result;
 use everwas_rules::model::Stores;
-use everwas_table::{DataFile, Deletions, Draft, FILE_ROWS, Role};
+use everwas_table::{DataFile, Deletions, Draft, FILE_ROWS, JournalFile, Role};
 use tracing::info_span;
 
 use crate::backend::Backend;
@@ -48,7 +48,8 @@ pub(super) fn run(
         )?;
         merge_data(backend, bound, day_column(model, bound), draft)?;
     }
-    merge_journal(backend, bound, draft)
+    merge_journal(backend, bound, draft)?;
+    merge_known(backend, bound, draft)
 }
 
 /// The column whose days must stay in files of their own. A window drops whole days, which then
@@ -134,12 +135,7 @@ fn merge_data(
 fn merge_journal(backend: &dyn Backend, bound: &BoundModel, draft: &mut Draft<'_>) -> Result<()> {
     for whole_rows in [false, true] {
         let journal = &mut draft.state.contents.journal;
-        let alike = journal.iter().filter(|file| file.whole_rows == whole_rows);
-        let chosen = due(alike.map(|file| Candidate {
-            path: &file.path,
-            rows: file.rows,
-            bytes: file.size,
-        }));
+        let chosen = due_entries(journal.iter(), whole_rows);
         let files: Vec<_> = journal
             .extract_if(.., |file| chosen.contains(&file.path))
             .collect();
@@ -147,6 +143,32 @@ fn merge_journal(backend: &dyn Backend, bound: &BoundModel, draft: &mut Draft<'_
         draft.apply(Deletions::default(), written)?;
     }
     Ok(())
+}
+
+/// Merges the files that tell what a history held earlier. Those of earlier columns get no more company.
+fn merge_known(backend: &dyn Backend, bound: &BoundModel, draft: &mut Draft<'_>) -> Result<()> {
+    for whole_rows in [false, true] {
+        let known = &mut draft.state.known.files;
+        let current = known.iter().filter(|it| it.layout.is_none());
+        let chosen = due_entries(current.map(|it| &it.file), whole_rows);
+        let files = known.extract_if(.., |it| chosen.contains(&it.file.path));
+        let files: Vec<_> = files.map(|it| it.file).collect();
+        let written = backend.merge_journal(bound, &files, draft)?;
+        draft.apply(Deletions::default(), written.into_known())?;
+    }
+    Ok(())
+}
+
+fn due_entries<'a>(
+    files: impl Iterator<Item = &'a JournalFile>,
+    whole_rows: bool,
+) -> HashSet<String> {
+    let alike = files.filter(|file| file.whole_rows == whole_rows);
+    due(alike.map(|file| Candidate {
+        path: &file.path,
+        rows: file.rows,
+        bytes: file.size,
+    }))
 }
 
 /// A file that may be merged with others of its group.

@@ -6,34 +6,39 @@ use everwas_rules::intervals::{Interval, merged};
 use everwas_rules::model::RunRecord;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
-use everwas_table::{DataFile, Draft, Restore, Table};
+use everwas_table::{Cause, DataFile, Draft, Restore, Table};
 use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::intervals::Due;
 use super::{audits, auto_compaction, features, old_names, query, sources, to_text};
-use crate::attempt::context::RunContext;
+use crate::attempt::context::{RunContext, Upstream};
 use crate::attempt::restart::{AttemptError, AttemptResult, Strategy};
 use crate::discovery::plan::BatchPlan;
 use crate::discovery::record::record;
 use crate::engine::{Engine, LogNote};
 use crate::kinds;
+use crate::past::revision::Revising;
 use crate::project::ProjectModel;
 use crate::report::{ModelReport, Operation, Progress, Status, TimeRange};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::{Columns, starts_afresh};
+use crate::schema::lookup::names_of;
 use crate::schema::{frozen, renamed};
 
 /// What stays the same from one attempt to the next.
-pub(super) struct Run<'a> {
+pub(super) struct Run<'a, 't> {
     pub engine: &'a Engine<'a>,
     pub model: &'a ProjectModel,
-    pub table: &'a Table,
+    pub table: &'t Table,
     /// The query or, for a model that reads ranges of time, that of the first range.
     pub query: &'a Query,
     /// The ranges to read, if the model reads ranges.
     pub due: Option<&'a Due>,
     pub restate_from: Option<Time>,
+    pub upstream: &'a Upstream,
+    /// Why the parents have changed what is done again, and from which of their batches or runs on.
+    pub inherited: (Cause, Time),
 }
 
 /// A draft, and what is known of it so far.
@@ -43,11 +48,29 @@ pub(super) struct Drafted<'a> {
     pub warnings: Vec<Warning>,
     /// What to log with the commit, or `None` if nothing is worth a commit.
     pub note: Option<LogNote>,
+    /// The batches that were applied or taken back.
+    pub batches: Vec<Time>,
+    /// The applied batches that differ from those of the source.
+    pub drifted: Vec<Time>,
 }
 
-impl<'a> Run<'a> {
+impl<'t> Drafted<'t> {
+    /// A draft that changes nothing yet.
+    pub(super) fn new(model: &ProjectModel, table: &'t Table) -> Self {
+        Self {
+            draft: Draft::new(table),
+            report: ModelReport::new(model, Status::Unchanged),
+            warnings: Vec::new(),
+            note: None,
+            batches: Vec::new(),
+            drifted: Vec::new(),
+        }
+    }
+}
+
+impl<'t> Run<'_, 't> {
     /// Takes each step once. Every step sees what the steps before it did to the draft.
-    pub(super) fn attempt(&self, strategy: &Strategy) -> AttemptResult<Drafted<'a>> {
+    pub(super) fn attempt(&self, strategy: &Strategy) -> AttemptResult<Drafted<'t>> {
         let Self {
             engine,
             model,
@@ -61,6 +84,9 @@ impl<'a> Run<'a> {
             .with_earlier_keys(&engine.session, model, table)?;
         let mut drafted = self.begin(&columns, &bound)?;
         let stored = drafted.draft.files.clone();
+        let key_columns = names_of(&bound.keyed([]));
+        let mut revising = Revising::begin(&model.definition, key_columns, &mut drafted.draft)?;
+        (revising.cause, revising.from) = self.inherited;
 
         let intervals = match self.due {
             Some(due) => due.queries.iter().copied().map(Some).collect(),
@@ -93,10 +119,13 @@ impl<'a> Run<'a> {
                 columns: &columns,
                 bound: &bound,
                 strategy,
+                upstream: self.upstream,
                 budget: engine.budget,
                 warnings: Mutex::default(),
             };
-            let plan = self.apply(context, &mut drafted)?;
+            let plan = self.apply(context, &mut revising, &mut drafted)?;
+            drafted.batches.extend(plan.apply.iter().chain(&plan.redo));
+            drafted.drifted.extend(plan.drifted());
             has_redone |= !plan.redo.is_empty();
             has_news |= plan.has_news;
         }
@@ -118,12 +147,16 @@ impl<'a> Run<'a> {
         if is_changed {
             report.status = Status::Changed;
         }
-        auto_compaction::run(engine, model, &bound, draft)?;
-
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
         let has_applied = !report.batches.is_empty() || has_redone || self.due.is_some();
         let sources = self.query.source_names();
         if is_changed || journal_grew || has_applied {
+            if self.restate_from.is_some() {
+                revising.cause = Cause::Repair;
+            }
+            let ranges = merged(intervals.into_iter().flatten());
+            revising.finish(engine, &model.definition, &ranges, draft)?;
+            auto_compaction::run(engine, model, &bound, draft)?;
             draft.state.undo = Some(Restore {
                 run: draft.run_number(),
                 version: table.version(),
@@ -146,8 +179,11 @@ impl<'a> Run<'a> {
     }
 
     /// A draft that has this run's columns, with the stored rows converted to them if need be.
-    fn begin(&self, columns: &Columns, bound: &BoundModel) -> Result<Drafted<'a>> {
-        let mut draft = Draft::new(self.table);
+    fn begin(&self, columns: &Columns, bound: &BoundModel) -> Result<Drafted<'t>> {
+        let mut drafted = Drafted::new(self.model, self.table);
+        let Drafted {
+            draft, warnings, ..
+        } = &mut drafted;
         draft.schema = columns.table.clone();
         let contents = &mut draft.state.contents;
         contents.frozen = Some(frozen::of(&self.model.definition));
@@ -159,33 +195,22 @@ impl<'a> Run<'a> {
         contents.renamed_columns = renamed::all(&self.model.definition, self.table);
         renamed::state(contents, &columns.renames);
 
-        let mut warnings = Vec::new();
         if !starts_afresh(self.model, self.table) {
             let mut gone_before = self.table.state.contents.gone_columns.clone();
             columns.renames.apply(&mut gone_before);
-            warnings = columns.warnings(&gone_before);
+            *warnings = columns.warnings(&gone_before);
             if !columns.widenings.is_empty() || !columns.renames.is_empty() {
                 let _span = info_span!("widen").entered();
                 self.engine
                     .backend
-                    .widen(bound, columns.conversion(), &mut draft)?;
-                super::key_widening::check(self.engine, self.model, bound, &draft)?;
+                    .widen(bound, columns.conversion(), draft)?;
+                super::key_widening::check(self.engine, self.model, bound, draft)?;
                 let run = (self.model, self.query);
-                to_text::record(self.engine, run, columns, bound, &mut draft)?;
+                to_text::record(self.engine, run, columns, bound, draft)?;
             }
         }
-        features::settle_sequence(
-            &self.model.definition,
-            bound,
-            self.takes_back_from(),
-            &mut draft,
-        )?;
-        Ok(Drafted {
-            draft,
-            report: ModelReport::new(self.model, Status::Unchanged),
-            warnings,
-            note: None,
-        })
+        features::settle_sequence(&self.model.definition, bound, self.takes_back_from(), draft)?;
+        Ok(drafted)
     }
 
     /// The time from which batches or events are taken back. A model that reads ranges is restated by
@@ -210,6 +235,7 @@ impl<'a> Run<'a> {
     fn apply(
         &self,
         context: RunContext<'_>,
+        revising: &mut Revising,
         drafted: &mut Drafted<'_>,
     ) -> AttemptResult<BatchPlan> {
         let Drafted {
@@ -263,7 +289,13 @@ impl<'a> Run<'a> {
             }
             _ => {}
         }
-        let outcome = outcome?;
+        let mut outcome = outcome?;
+        let batches = draft.state.contents.batches.keys();
+        let newest = batches
+            .copied()
+            .next_back()
+            .filter(|_| context.bound.ingest.is_some());
+        revising.add(&plan, &mut outcome, newest);
         // Reading the files may have settled more of their conventions.
         plan.has_news |= sources::record(&context, draft);
         report.counts += outcome.total();

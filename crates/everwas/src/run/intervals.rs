@@ -24,6 +24,8 @@ pub(super) struct Due {
     pub queries: Vec<Interval>,
     /// All the ranges that the table will have read once the queries have run.
     read: Vec<Interval>,
+    /// Whether the times that parents have changed must wait, as one of those is behind.
+    pub postpones: bool,
 }
 
 impl Due {
@@ -51,12 +53,14 @@ fn read_by(table: &Table) -> Vec<Interval> {
         .collect()
 }
 
-/// The ranges that the model has yet to read or, with `restate_from`, must read again.
+/// The ranges that the model has yet to read or, with `restate_from`, must read again. So it
+/// must those that its parents have `changed`.
 pub(super) fn due(
     engine: &Engine<'_>,
     model: &ProjectModel,
     table: &Table,
     restate_from: Option<Time>,
+    changed: &[Interval],
     warnings: &mut Vec<Warning>,
 ) -> Result<Due> {
     let definition = &model.definition;
@@ -121,6 +125,10 @@ pub(super) fn due(
             ),
         ));
     }
+    let with_changed =
+        |due: Vec<Interval>| schedule.queries(due.into_iter().chain(changed.iter().copied()));
+    queries = with_changed(queries);
+    let mut postpones = false;
     if let Some(first) = queries.first()
         && let Some((parent, unread)) =
             first_unread(engine, model, first.start, &mut BTreeSet::new())?
@@ -128,14 +136,18 @@ pub(super) fn due(
     {
         let behind = TimeRange::from(Interval {
             start: unread,
-            end: span.end,
+            end: queries.iter().map(|it| it.end).fold(span.end, Time::max),
         });
         warnings.push(Warning::new(
             WarningCode::ParentBehind,
             format!("`{parent}` has not read {behind} yet, so this model waits for it"),
         ));
-        span.end = schedule.readable(unread);
+        span.end = span.end.min(schedule.readable(unread));
+        postpones = changed.last().is_some_and(|it| it.end > unread);
         queries = schedule.due(span, &kept);
+        if !postpones {
+            queries = with_changed(queries);
+        }
     }
     widen_to_column(engine, model, table, &mut queries)?;
 
@@ -147,7 +159,11 @@ pub(super) fn due(
             ..read
         }));
     }
-    Ok(Due { queries, read })
+    Ok(Due {
+        queries,
+        read,
+        postpones,
+    })
 }
 
 /// The error for a table that counts time as read which has not passed yet.

@@ -237,6 +237,7 @@ impl BoundModel {
                 by_time(self.ingest).unwrap_or_else(|| self.by_all_columns())
             }
             Comparison::UpdatedAt => by_time(self.row_time).unwrap_or(ChangeDetector::NOTHING),
+            Comparison::AllColumns => self.by_all_columns(),
             Comparison::TrackedColumns => {
                 let history = kind
                     .history()

@@ -8,6 +8,7 @@ use everwas_core::error::{Error, Result};
 use everwas_core::rows::hash;
 use everwas_core::rows::text::Digests;
 use everwas_core::{rows, types};
+use everwas_rules::names;
 use everwas_table::{Forgotten, ForgottenKey, Reader, Select};
 
 use super::bound::BoundModel;
@@ -46,6 +47,41 @@ impl<'a> ErasedKeyFilter<'a> {
 
     /// The rows whose keys are not forgotten, as they are now or as they were before a widening.
     pub(crate) fn without_erased(&self, records: &RecordBatch) -> Result<RecordBatch> {
+        let is_erased = self.are_erased(records)?;
+        rows::filter(records, |row| !is_erased[row])
+    }
+
+    /// Like [`Self::without_erased`], for rows whose columns may have other types, and now have
+    /// these `names`. A value that the key's type cannot hold is no erased key.
+    pub(crate) fn without_erased_as(
+        &self,
+        records: &RecordBatch,
+        names: &[String],
+    ) -> Result<RecordBatch> {
+        let keyed = self.bound.keyed([]);
+        let mut fits = vec![true; records.num_rows()];
+        let mut columns = Vec::new();
+        for field in keyed.fields() {
+            let Some(at) = names
+                .iter()
+                .position(|name| names::same(name, field.name()))
+            else {
+                return Ok(records.clone());
+            };
+            let stored = records.column(at);
+            let Ok(column) = arrow::compute::cast(stored, field.data_type()) else {
+                return Ok(records.clone());
+            };
+            for (row, fits) in fits.iter_mut().enumerate() {
+                *fits &= column.is_null(row) == stored.is_null(row);
+            }
+            columns.push(column);
+        }
+        let is_erased = self.are_erased(&rows::batch(&keyed, columns, records.num_rows())?)?;
+        rows::filter(records, |row| !(fits[row] && is_erased[row]))
+    }
+
+    fn are_erased(&self, records: &RecordBatch) -> Result<Vec<bool>> {
         let mut is_erased = self.find(&self.bound.key_parts(records)?, self.suspects.as_deref())?;
         for earlier in &self.bound.earlier_keys {
             let (rows, parts) = earlier.evaluate(records)?;
@@ -53,7 +89,7 @@ impl<'a> ErasedKeyFilter<'a> {
                 is_erased[row as usize] |= is_found;
             }
         }
-        rows::filter(records, |row| !is_erased[row])
+        Ok(is_erased)
     }
 
     /// Whether each of these keys has the digest of a forgotten one.

@@ -13,6 +13,6 @@ pub(crate) mod overwritten;
 pub(crate) mod renamed;
 pub(crate) mod spelling;
 pub(crate) mod unchanged;
-mod version_rows;
+pub(crate) mod version_rows;
 pub(crate) mod versions;
 pub(crate) mod widen;

@@ -15,6 +15,9 @@ use everwas_table::{Role, Sink};
 use super::bound::BoundModel;
 use super::versions::VersionColumns;
 
+/// A version's start and, unless it is open, its end.
+pub(crate) type Span = (Time, Option<(Time, Ending)>);
+
 impl BoundModel {
     /// The columns that the history adds. Asking a model that is no history is a bug.
     pub(crate) fn history(&self) -> Result<&VersionColumns> {
@@ -55,6 +58,35 @@ impl BoundModel {
             versions,
             self.history()?.end_columns(versions.num_rows(), end)?,
         )
+    }
+
+    /// Writes each row of `data` that has a span as a version. Returns them as they were stored.
+    pub(crate) fn store_versions(
+        &self,
+        sink: &Sink<'_>,
+        data: &RecordBatch,
+        span: impl Fn(usize) -> Option<Span>,
+    ) -> Result<Vec<RecordBatch>> {
+        let mut stored = Vec::new();
+        for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
+            let is_chosen = |row: &u32| {
+                span(*row as usize).is_some_and(|(_, end)| end.map(|(_, how)| how) == ending)
+            };
+            let chosen: Vec<_> = rows::numbers(data.num_rows()).filter(is_chosen).collect();
+            for chosen in chosen.chunks(rows::CHUNK_ROWS) {
+                let spans = chosen.iter().filter_map(|row| span(*row as usize));
+                let starts = spans.clone().map(|(start, _)| start.micros()).collect();
+                let ends = spans.filter_map(|(_, end)| Some(end?.0.micros())).collect();
+                let versions = self.opened(&rows::take(data, chosen)?, starts)?;
+                stored.push(match ending {
+                    None => self
+                        .store(sink, Role::Open, 0, &versions)
+                        .map(|()| versions)?,
+                    Some(ending) => self.close(sink, &versions, ends, ending)?,
+                });
+            }
+        }
+        Ok(stored)
     }
 
     /// Closes versions and puts them into the files for their ending. Returns them as they were

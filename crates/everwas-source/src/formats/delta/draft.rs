@@ -1,11 +1,12 @@
-//! The next version of a table, as a source that audits can query before it is committed.
+//! Some files of a model's table as a source: those of a draft, for its audits, or those that tell
+//! what it held earlier.
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use everwas_core::error::{OrBug, Result};
 use everwas_spark::TableFile;
-use everwas_table::{DataFile, Store};
+use everwas_table::{DataFile, JournalFile, Store};
 use object_store::path::Path;
 use roaring::RoaringTreemap;
 
@@ -27,31 +28,46 @@ impl Source {
     ) -> Result<Self> {
         let part = |file: &&DataFile| {
             let deleted = file.deletion_vector(store)?.clone();
-            let rows = file.live_rows();
-            let input = Input::of_table(
-                &store.location,
-                Path::from_url_path(file.path()).or_bug()?,
-                file.size(),
-            );
-            let reader = LiveRows {
-                file: Arc::new(ParquetFile::new(input)),
-                deleted,
-                count: rows,
-            };
-            let listed = SourceFile {
-                name: file.path().to_owned(),
-                signature: String::new(),
-            };
-            Ok(SourcePart {
-                file: listed,
-                size: file.size(),
-                reader: Arc::new(reader),
-            })
+            part(store, (file.path(), file.size()), file.live_rows(), deleted)
         };
         let parts = files.iter().map(part).collect::<Result<_>>()?;
         let columns = Column::all_of(schema.fields());
         Ok(Self::new(name, SourceKind::Delta(None), columns, parts))
     }
+
+    /// The entries in these side files of a table. Their `_file_name` is the file's path.
+    pub fn of_entries(
+        name: String,
+        store: &Store,
+        schema: &Schema,
+        files: &[&JournalFile],
+    ) -> Result<Self> {
+        let part = |file: &&JournalFile| part(store, (&file.path, file.size), file.rows, [].into());
+        let parts = files.iter().map(part).collect::<Result<_>>()?;
+        let columns = Column::all_of(schema.fields());
+        Ok(Self::new(name, SourceKind::Files, columns, parts))
+    }
+}
+
+fn part(
+    store: &Store,
+    (path, size): (&str, u64),
+    count: u64,
+    deleted: RoaringTreemap,
+) -> Result<SourcePart> {
+    let input = Input::of_table(&store.location, Path::from_url_path(path).or_bug()?, size);
+    Ok(SourcePart {
+        file: SourceFile {
+            name: path.to_owned(),
+            signature: String::new(),
+        },
+        size,
+        reader: Arc::new(LiveRows {
+            file: Arc::new(ParquetFile::new(input)),
+            deleted,
+            count,
+        }),
+    })
 }
 
 /// A data file without its deleted rows.
@@ -66,10 +82,14 @@ impl SourceReader for LiveRows {
         Arc::clone(&self.file).columns(usage, threads)
     }
 
-    fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
+    fn read(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        condition: &Condition,
+    ) -> Result<Morsels<DecodedRows>> {
         let deleted = (!self.deleted.is_empty()).then(|| self.deleted.clone());
         let names = wanted.iter().map(|wanted| wanted.name.as_str());
-        let raw = Arc::clone(&self.file).read_raw(names, deleted, &Condition::ALWAYS)?;
+        let raw = Arc::clone(&self.file).read_raw(names, deleted, condition)?;
         Ok(crate::formats::parquet::delivered(
             raw,
             wanted,

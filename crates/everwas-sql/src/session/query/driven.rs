@@ -136,17 +136,22 @@ impl Query {
             plan,
             ..self.resolved.clone()
         };
-        Ok(Self {
+        let prepared = PreparedPlan::new(&self.state, &resolved)?;
+        Ok(self.with_plans(resolved, prepared))
+    }
+
+    pub(super) fn with_plans(&self, resolved: ResolvedPlan, prepared: PreparedPlan) -> Self {
+        Self {
             state: Arc::clone(&self.state),
             runtime: self.runtime.clone(),
             cluster: self.cluster.clone(),
             stop: self.stop.clone(),
-            prepared: PreparedPlan::new(&self.state, &resolved)?,
+            prepared,
             resolved,
             driver: self.driver.clone(),
             lookups: self.lookups.clone(),
             varying_columns: Vec::new(),
-        })
+        }
     }
 
     /// What to read of each driving source: only `files`, if any are given. Those that are also in

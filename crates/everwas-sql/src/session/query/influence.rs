@@ -71,6 +71,11 @@ impl Query {
         is_cast(&self.resolved.plan, column)
     }
 
+    /// Whether this column of the result has the times of its origins, at most cast or truncated.
+    pub fn keeps_times(&self, column: usize) -> bool {
+        keeps_times(&self.resolved.plan, column)
+    }
+
     /// Whether this column of the result is the `_commit_timestamp` of a change feed, unchanged.
     pub fn is_commit_time(&self, mut column: usize) -> bool {
         let mut plan = &self.resolved.plan;
@@ -128,6 +133,39 @@ fn is_cast(plan: &LogicalPlan, index: usize) -> bool {
         inputs.iter().any(is_cast_in)
     };
     written_cast(&expr).is_some() || Cast::under_implied(&expr).try_as_col().is_some_and(below)
+}
+
+fn keeps_times(plan: &LogicalPlan, index: usize) -> bool {
+    let inputs = plan.inputs();
+    let expr = match plan {
+        LogicalPlan::TableScan(scan) => {
+            let written = Verbatim::of(scan).map(|query| query.written.clone());
+            return written.is_none_or(|plan| plan.is_some_and(|it| keeps_times(&it, index)));
+        }
+        LogicalPlan::Union(_) | LogicalPlan::SubqueryAlias(_) => {
+            return inputs.iter().all(|input| keeps_times(input, index));
+        }
+        LogicalPlan::Projection(projection) => projection.expr.get(index).cloned(),
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.get(index).cloned(),
+        _ => Some(Expr::from(plan.schema().qualified_field(index))),
+    };
+    let mut expr = expr.as_ref();
+    loop {
+        expr = match expr {
+            Some(Expr::Alias(alias)) => Some(&alias.expr),
+            Some(Expr::Column(column)) => {
+                let place = |input: &LogicalPlan| input.schema().maybe_index_of_column(column);
+                return (inputs.iter()).any(|it| place(it).is_some_and(|at| keeps_times(it, at)));
+            }
+            Some(Expr::ScalarFunction(call))
+                if ["date_trunc", "_truncate"].contains(&call.name()) =>
+            {
+                call.args.last()
+            }
+            Some(other) => Cast::of(other).map(|(operand, _)| operand),
+            None => return false,
+        };
+    }
 }
 
 /// The operand, if `expr` is a cast that the query spells out.

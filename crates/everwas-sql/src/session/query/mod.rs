@@ -1,10 +1,12 @@
 //! A planned query. [`read`] runs it, [`on_spark`] writes it out for the Spark back end, [`driven`]
-//! tells of its driving source, and [`influence`] of the columns that it reads.
+//! tells of its driving source, [`influence`] of the columns that it reads, and [`timeline`] of its
+//! rows for all times.
 
 mod driven;
 mod influence;
 mod on_spark;
 mod read;
+mod timeline;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use everwas_core::warning::Warning;
 use everwas_spark::Cluster;
 use tokio::runtime::Handle;
 
+pub use self::timeline::TimelineInputs;
 use super::Session;
 use super::resolve::ResolvedPlan;
 use crate::cast::pushdown::cells_under;
@@ -51,9 +54,22 @@ struct PreparedPlan {
 
 impl PreparedPlan {
     fn new(state: &SessionState, resolved: &ResolvedPlan) -> Result<Self> {
+        Self::rewritten(state, resolved, Ok)
+    }
+
+    /// Prepares the plan, and then has it changed by `rewrite`.
+    fn rewritten(
+        state: &SessionState,
+        resolved: &ResolvedPlan,
+        rewrite: impl FnOnce(LogicalPlan) -> Result<LogicalPlan, DataFusionError>,
+    ) -> Result<Self> {
         let compile = || -> Result<_, DataFusionError> {
             let has_cells = resolved.sources.iter().any(|source| source.has_cells);
-            let plan = rewrite::prepare_plan(state, resolved.plan.clone(), has_cells)?;
+            let plan = rewrite(rewrite::prepare_plan(
+                state,
+                resolved.plan.clone(),
+                has_cells,
+            )?)?;
             // A query that goes to Spark verbatim is judged by its plan for this machine, if it has
             // one.
             let verbatim = match &plan {

@@ -54,6 +54,7 @@ pub(super) fn backfill(
         sink: &sink,
         times: &[time],
         is_first: false,
+        effect: Mutex::default(),
     };
     let mut has_values = false;
     for partition in HashPartition::all(partitions) {

@@ -5,6 +5,7 @@ mod backfill;
 mod batches;
 mod counts;
 pub(crate) mod dedupe;
+mod differences;
 mod events;
 mod partitioned;
 mod periods;
@@ -13,8 +14,8 @@ mod rewind;
 mod rewrite;
 mod snapshots;
 mod source_rows;
-pub(crate) mod spill;
 mod stored_batch;
+mod timeline;
 mod upsert;
 mod window;
 
@@ -27,12 +28,14 @@ use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use everwas_spark::Lease;
+use everwas_sql::Query;
 use everwas_table::storage::TableLocation;
 use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
 use self::rewrite::Rewriter;
 use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
+use super::differences::RowDiff;
 use super::period::Period;
 use super::scopes::Scopes;
 use super::steps::{
@@ -43,7 +46,7 @@ use super::steps::{
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::budget::Budget;
 use crate::attempt::context::RunContext;
-use crate::attempt::outcome::Outcome;
+use crate::attempt::outcome::{Effect, Outcome};
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
 use crate::schema::widen::Conversion;
@@ -243,6 +246,25 @@ impl Backend for LocalBackend {
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome> {
         events::apply(source, feed, draft)
+    }
+
+    fn apply_timeline(
+        &self,
+        source: BatchSource<'_>,
+        timeline: &Query,
+        since: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome> {
+        timeline::apply(source, timeline, since, draft)
+    }
+
+    fn differences(
+        &self,
+        diff: &RowDiff,
+        sides: &[Vec<DataFile>; 2],
+        draft: &Draft<'_>,
+    ) -> Result<(Effect, Written)> {
+        differences::of_files(self.budget, diff, sides, draft)
     }
 
     fn backfill(

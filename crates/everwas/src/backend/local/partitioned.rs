@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::RecordBatch;
 use everwas_core::error::Result;
 use everwas_core::rows;
+use everwas_core::spill::SpillBuffer;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::batches::BatchReader;
 use super::dedupe;
-use super::spill::SpillBuffer;
 use crate::attempt::restart::AttemptResult;
 use crate::keys::encoded::HashPartition;
 

@@ -1,11 +1,12 @@
 //! Writes a draft's files again: to merge them, to convert columns, or to drop rows for good.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use everwas_core::error::{OrBug, Result};
+use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::time::DAY;
@@ -18,6 +19,7 @@ use rayon::prelude::*;
 
 use crate::schema::bound::BoundModel;
 use crate::schema::erased::ErasedKeyFilter;
+use crate::schema::lookup::names_of;
 use crate::schema::widen;
 use crate::schema::widen::Conversion;
 
@@ -112,6 +114,7 @@ impl Rewriter<'_> {
             erased_filter.without_erased(&records)
         })?;
         draft.apply(Deletions::default(), written)?;
+        self.erase_known(&erased_filter, draft)?;
         self.journal(
             draft,
             |file| holders.contains(file.path.as_str()),
@@ -131,6 +134,48 @@ impl Rewriter<'_> {
                 concat_batches(records.schema_ref(), &kept.collect::<Result<Vec<_>>>()?).or_bug()
             },
         )
+    }
+
+    /// Erases keys from what the history held earlier. Those files keep the columns of their time.
+    fn erase_known(&self, filter: &ErasedKeyFilter<'_>, draft: &mut Draft<'_>) -> Result<()> {
+        for known in std::mem::take(&mut draft.state.known.files) {
+            let layout = known
+                .layout
+                .and_then(|at| draft.state.known.layouts.get(at));
+            let (columns, names) = match layout {
+                Some(layout) => (layout.columns()?, layout.names.clone()),
+                None => (self.bound.table.clone(), names_of(&self.bound.table)),
+            };
+            let schema = journal::with_run(&journal::schema(&columns));
+            let found = AtomicBool::new(false);
+            let without_erased = |entries: &RecordBatch| {
+                let kept = filter.without_erased_as(entries, &names)?;
+                found.fetch_or(kept.num_rows() < entries.num_rows(), Ordering::Relaxed);
+                Ok::<_, Error>(kept)
+            };
+            let file = known.file.open(draft.store())?;
+            file.read(&schema, Select::All, |chunk| {
+                without_erased(&chunk.batch).map(drop)
+            })?;
+            drop(file);
+            if !found.load(Ordering::Relaxed) {
+                draft.state.known.files.push(known);
+                continue;
+            }
+            let files = [known.file];
+            let written = self.entries(
+                &files,
+                draft,
+                |_| schema.clone(),
+                |_, it| without_erased(&it),
+            )?;
+            let earlier = draft.state.known.files.len();
+            draft.apply(Deletions::default(), written.into_known())?;
+            for file in &mut draft.state.known.files[earlier..] {
+                file.layout = known.layout;
+            }
+        }
+        Ok(())
     }
 
     fn journal_schema(&self, file: &JournalFile) -> SchemaRef {

@@ -19,17 +19,21 @@ fn of_side_file(file: &JournalFile) -> Expected<'_> {
     (&file.path, file.checksum)
 }
 
-impl SparkSteps<'_> {
-    /// The files that Spark has written, each with its checksum.
-    pub(super) fn adoptees(self, store: &Store, output: SparkOutput) -> Result<Vec<Adoptee>> {
-        let paths = output.files.iter().map(|file| file.location.as_ref());
-        let checksums = work_out(self.cluster, store, paths)?;
-        let files = output.files.into_iter().zip(checksums);
-        Ok(files
-            .map(|(file, checksum)| Adoptee { file, checksum })
-            .collect())
-    }
+/// The files that Spark has written, each with its checksum.
+pub(super) fn adoptees(
+    cluster: &Arc<Cluster>,
+    store: &Store,
+    output: SparkOutput,
+) -> Result<Vec<Adoptee>> {
+    let paths = output.files.iter().map(|file| file.location.as_ref());
+    let checksums = work_out(cluster, store, paths)?;
+    let files = output.files.into_iter().zip(checksums);
+    Ok(files
+        .map(|(file, checksum)| Adoptee { file, checksum })
+        .collect())
+}
 
+impl SparkSteps<'_> {
     /// Fails if one of these files is damaged. Rows that are copied from it would get a new
     /// checksum.
     pub(super) fn verify<'f>(
@@ -67,7 +71,7 @@ impl SparkSteps<'_> {
 /// An error for each Parquet file of a table that does not match its checksum.
 pub(super) fn damaged_files(cluster: &Arc<Cluster>, table: &Table) -> Result<Vec<Error>> {
     let data = table.files.iter().map(of_data);
-    let side_files = table.state.contents.side_files().map(of_side_file);
+    let side_files = table.state.side_files().map(of_side_file);
     mismatches(cluster, &table.store, data.chain(side_files))
 }
 

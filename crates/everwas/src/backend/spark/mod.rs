@@ -9,6 +9,7 @@ mod batches;
 mod checksums;
 mod counts;
 mod dedupe;
+mod differences;
 mod erased;
 mod events;
 mod fit;
@@ -23,6 +24,7 @@ mod source_rows;
 mod steps;
 mod stored;
 mod stored_batch;
+mod timeline;
 mod upsert;
 mod versions;
 mod window;
@@ -37,12 +39,14 @@ use everwas_rules::history::SnapshotRules;
 use everwas_rules::names::TableName;
 use everwas_rules::time::Time;
 use everwas_spark::{Cluster, Lease, unsupported};
+use everwas_sql::Query;
 use everwas_table::storage::TableLocation;
 use everwas_table::{DataFile, Deletions, Draft, Forgotten, JournalFile, Table, Written};
 
 use self::steps::SparkSteps;
 use super::Backend;
 use super::cuts::{Cuts, RowsByStretch};
+use super::differences::RowDiff;
 use super::period::Period;
 use super::scopes::Scopes;
 use super::steps::{
@@ -52,7 +56,7 @@ use super::steps::{
 };
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
-use crate::attempt::outcome::Outcome;
+use crate::attempt::outcome::{Effect, Outcome};
 use crate::attempt::restart::AttemptResult;
 use crate::schema::bound::BoundModel;
 use crate::schema::widen::Conversion;
@@ -270,6 +274,26 @@ impl Backend for SparkBackend {
         draft: &mut Draft<'_>,
     ) -> AttemptResult<Outcome> {
         self.steps(source.context.bound).events(source, feed, draft)
+    }
+
+    fn apply_timeline(
+        &self,
+        source: BatchSource<'_>,
+        timeline: &Query,
+        since: Time,
+        draft: &mut Draft<'_>,
+    ) -> AttemptResult<Outcome> {
+        self.steps(source.context.bound)
+            .timeline(source, timeline, since, draft)
+    }
+
+    fn differences(
+        &self,
+        diff: &RowDiff,
+        sides: &[Vec<DataFile>; 2],
+        draft: &Draft<'_>,
+    ) -> Result<(Effect, Written)> {
+        differences::of_files(&self.cluster, diff, sides, draft)
     }
 
     fn backfill(

@@ -16,6 +16,7 @@ use everwas_table::{
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
+use super::checksums::adoptees;
 use super::steps::{SparkSteps, row_hash};
 
 /// The column that says which files a row goes to: the start of their names, and then anything that
@@ -142,7 +143,7 @@ impl SparkSteps<'_> {
     /// Writes `rows`, a query with the table's columns, to files of one role. There is no shuffle.
     pub(super) fn store(self, draft: &Draft<'_>, role: Role, rows: &str) -> Result<Written> {
         let output = self.cluster.write("data", rows, None)?;
-        let files = self.adoptees(draft.store(), output)?;
+        let files = adoptees(self.cluster, draft.store(), output)?;
         draft.adopt(
             &files.iter().map(|file| (role, file)).collect::<Vec<_>>(),
             &self.bound.searched,
@@ -157,7 +158,7 @@ impl SparkSteps<'_> {
             &format!("SELECT /*+ REBALANCE({WRITE_PARTITION}) */ * FROM ({rows})"),
             Some(WRITE_PARTITION),
         )?;
-        let adoptees = self.adoptees(draft.store(), output)?;
+        let adoptees = adoptees(self.cluster, draft.store(), output)?;
         let files = adoptees.iter().map(|file| {
             let write_partition = file
                 .file
@@ -190,7 +191,7 @@ impl SparkSteps<'_> {
             None,
         )?;
         draft.adopt_journal(
-            &self.adoptees(draft.store(), output)?,
+            &adoptees(self.cluster, draft.store(), output)?,
             whole_rows,
             span,
             run,
@@ -198,7 +199,7 @@ impl SparkSteps<'_> {
     }
 }
 
-fn live_rows(
+pub(super) fn live_rows(
     cluster: &Cluster,
     store: &Store,
     schema: &Schema,

@@ -8,8 +8,10 @@ use everwas_spark::text::{list, name, string};
 use everwas_spark::{text, unsupported};
 use everwas_sql::RowExpr;
 use everwas_table::journal::Action;
+use everwas_table::{Draft, Role, Written};
 
 use super::steps::SparkSteps;
+use super::stored::{WRITE_PARTITION, write_partition};
 use crate::schema::versions::reason;
 
 /// What a version's added columns are made from, each as SQL. Times are microseconds.
@@ -105,6 +107,26 @@ impl SparkSteps<'_> {
                 .map(|field| item(field.name()))
                 .collect::<Result<Vec<_>>>()?,
         ))
+    }
+
+    /// Writes new versions. `rows` has the data's columns, `_everwas_start`, `_everwas_end` and
+    /// `_everwas_is_deleted`.
+    pub(super) fn store_versions(self, rows: &str, draft: &Draft<'_>) -> Result<Written> {
+        let span = VersionSpan {
+            start: "_everwas_start",
+            end: "_everwas_end",
+            is_deleted: "_everwas_is_deleted",
+            is_stored: "false",
+        };
+        let [open, superseded, ended] =
+            [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
+        let rows = format!(
+            "SELECT {}, CASE WHEN _everwas_end IS NULL THEN {open} WHEN _everwas_is_deleted THEN \
+             {ended} ELSE {superseded} END AS {WRITE_PARTITION}
+FROM ({rows})",
+            self.version(&self.bound.table, span)?
+        );
+        self.store_partitioned(draft, &rows)
     }
 
     /// A `SELECT` list for journal entries: the columns of [`Self::version`], and then the

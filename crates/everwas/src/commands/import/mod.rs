@@ -34,12 +34,14 @@ use crate::attempt::restart::{AttemptResult, Strategy, retry};
 use crate::engine;
 use crate::engine::{Engine, LogNote};
 use crate::options::RunOptions;
+use crate::past::revision::Revising;
 use crate::project::{Project, ProjectModel};
 use crate::report::{ModelReport, Operation, Status};
 use crate::schema::bound::BoundModel;
 use crate::schema::columns::Columns;
 use crate::schema::erased::ErasedKeyFilter;
 use crate::schema::frozen;
+use crate::schema::lookup::names_of;
 use crate::schema::widen::Widening;
 use crate::words::counted;
 
@@ -79,6 +81,12 @@ fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Re
         ))
         .with_hint("import into a model of an SCD_TYPE_2 kind")
     })?;
+    if kind.is_timeline() {
+        return Err(Error::project(format!(
+            "`{name}` is worked out from the histories that it reads"
+        ))
+        .with_hint("import into those"));
+    }
     let import = Import {
         engine,
         model,
@@ -206,7 +214,10 @@ impl Import<'_> {
             run: draft.run_number(),
             version: table.version(),
         });
+        let definition = &self.model.definition;
+        let revising = Revising::begin(definition, names_of(&bound.keyed([])), &mut draft)?;
         draft.apply(Deletions::default(), written)?;
+        revising.finish(engine, definition, &[], &mut draft)?;
 
         report.counts = findings.counts;
         report.warn(
@@ -229,7 +240,7 @@ impl Import<'_> {
     fn snapshot_rules(&self) -> Option<SnapshotRules> {
         match self.history.delivery {
             Delivery::Snapshots(rules) => Some(rules),
-            Delivery::Events(_) => None,
+            Delivery::Events(_) | Delivery::Timeline => None,
         }
     }
 

@@ -2,6 +2,7 @@
 //! a temporary folder.
 
 mod compare;
+mod edit;
 mod stage;
 mod table;
 
@@ -13,13 +14,14 @@ use everwas_sql::Catalog;
 use serde::Serialize;
 use tracing::info_span;
 
+pub use self::edit::Edit;
 use self::stage::Stage;
 use super::models::model_span;
 use crate::engine;
 use crate::options::RunOptions;
 use crate::output::Highlight;
 use crate::project::Project;
-use crate::report::{ModelReport, Progress, Status};
+use crate::report::{ModelReport, Progress, RunReport, Status};
 
 /// What a run would do to each of its models. It serializes to the JSON that `plan --json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +49,9 @@ pub struct ModelPlan {
     pub columns: Vec<ColumnPlan>,
     /// A few rows for each kind of change.
     pub samples: Vec<Sample>,
+    /// If the query has been edited since its last run, or rows of an earlier one would stay, which.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
 }
 
 /// What a run would do to one column.
@@ -146,9 +151,22 @@ impl Project {
         options: &RunOptions,
         progress: impl Fn(Progress<'_>) + Sync,
     ) -> Result<Plan> {
+        self.rehearse(options, |rehearsal, options, only| match only {
+            Some(model) => rehearsal.run_with_progress(&options.clone().models([model]), &progress),
+            None => rehearsal.run_with_progress(options, &progress),
+        })
+    }
+
+    /// Does `work` on an overlay of the project, and describes what it changed. `work` may be given
+    /// the name of the one model to do again.
+    pub(super) fn rehearse(
+        &self,
+        options: &RunOptions,
+        work: impl Fn(&Self, &RunOptions, Option<&str>) -> Result<RunReport>,
+    ) -> Result<Plan> {
         let stage = Stage::new(self)?;
         let rehearsal = self.overlaid(stage.url());
-        let run = rehearsal.run_with_progress(options, &progress)?;
+        let run = work(&rehearsal, options, None)?;
         let options = options.clone().execution_time(run.execution_time);
         let mut models = Vec::new();
         for report in run.models {
@@ -157,17 +175,21 @@ impl Project {
                 forced: None,
                 columns: Vec::new(),
                 samples: Vec::new(),
+                edit: None,
             };
             // Try it with `force`. The models that read it were skipped, so no other model's plan
             // depends on this.
             if plan.guard().is_some() && !options.force {
-                let forced = options.clone().models([&plan.report.model]).force(true);
-                let mut reports = rehearsal.run_with_progress(&forced, &progress)?.models;
+                let forced = options.clone().force(true);
+                let mut reports = work(&rehearsal, &forced, Some(&plan.report.model))?.models;
                 plan.forced = reports.pop().filter(|report| report.error.is_none());
             }
             models.push(plan);
         }
         engine::with(&rehearsal, &options, &|_| {}, |engine| {
+            for plan in models.iter_mut().filter(|plan| plan.report.error.is_none()) {
+                plan.edit = edit::find(engine, self, self.find_model(&plan.report.model)?)?;
+            }
             let is_changed = |plan: &ModelPlan| {
                 plan.forced.as_ref().unwrap_or(&plan.report).status == Status::Changed
             };

@@ -57,6 +57,7 @@ use self::truncates::Truncates;
 use self::writer::EventWriter;
 use super::batches::BatchReader;
 use super::dedupe::Ranks;
+use super::differences::{self, Differ};
 use super::partitioned::PartitionedInput;
 use crate::attempt::batches::{BatchSource, FeedPlan};
 use crate::attempt::context::RunContext;
@@ -126,7 +127,9 @@ fn apply_rows(
         context.partitions(source.largest(&[context.now]).saturating_mul(2 * per_event));
     let input = PartitionedInput::new(reader, partitions)?;
     let sink = context.sink(draft);
+    let diff = differences::of_run(context, draft)?;
     let pass = Pass {
+        differ: (diff.as_ref()).map(|diff| Differ::new(diff, draft, context.budget)),
         context,
         feed,
         rules,
@@ -143,8 +146,12 @@ fn apply_rows(
     }
 
     let Pass {
-        deletions, tally, ..
+        deletions,
+        tally,
+        differ,
+        ..
     } = pass;
+    let (effect, known) = differ.map(Differ::finish).transpose()?.unwrap_or_default();
     let tally = tally.into_inner();
     context.warn_of_null_keys(tally.null_keys);
     feeds::warn_of_future(context, tally.future_rows);
@@ -153,14 +160,18 @@ fn apply_rows(
         tally.contradicting,
         "left out, as the imported history says otherwise and has a change of that key no earlier",
     );
-    let written = sink.finish()?;
+    let mut written = sink.finish()?;
+    written += known;
     if let Some(from) = feed.restate_from {
         draft.cut_journal(from);
     }
     draft.state.contents.feed.truncates.extend(tally.truncates);
     draft.apply(deletions, written)?;
     let batches = reader.finish(source.batch_files)?;
-    Ok(Outcome::new(batches, [tally.counts]))
+    Ok(Outcome {
+        effect,
+        ..Outcome::new(batches, [tally.counts])
+    })
 }
 
 /// The truncates that `reader` has met, with no values but those that put them in order. An
@@ -185,6 +196,7 @@ struct Pass<'a> {
     rules: FeedRules,
     draft: &'a Draft<'a>,
     sink: &'a Sink<'a>,
+    differ: Option<Differ<'a>>,
     deletions: Deletions,
     tally: Mutex<Tally>,
 }
@@ -246,7 +258,11 @@ impl Pass<'_> {
                 corrections.lock().extend(doubted);
             }
             check_kept(&changes.unreplaced)?;
-            writer.store(&versions)?;
+            let came = writer.store(&versions)?;
+            if let Some(differ) = &self.differ {
+                let places = changes.displaced.iter().map(|it| (it.chunk, it.row));
+                differ.compare([&[rows::pick(&buffer.chunks, &bound.table, places)?], &came])?;
+            }
             writer.note(&changes.noted)?;
             writer.delete(&changes.displaced, self.draft, &self.deletions);
             Ok::<_, Error>(())

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::StringViewArray;
+use arrow::array::{RecordBatch, StringViewArray};
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_core::rows::CHUNK_ROWS;
-use everwas_rules::history::Ending;
 use everwas_table::journal::{self, Action};
-use everwas_table::{Deletions, Draft, Role, Sink, WritePartition};
+use everwas_table::{Deletions, Draft, Sink, WritePartition};
 
 use super::buffer::{EventBuffer, EventRecord};
 use super::changes::NewVersions;
@@ -21,23 +20,13 @@ pub(super) struct EventWriter<'a> {
 }
 
 impl EventWriter<'_> {
-    pub(super) fn store(&self, NewVersions { spans, rows }: &NewVersions) -> Result<()> {
-        let bound = self.bound;
-        for ending in [None, Some(Ending::Changed), Some(Ending::Deleted)] {
-            let is_chosen = |row: &u32| spans[*row as usize].end.map(|(_, how)| how) == ending;
-            let chosen: Vec<_> = rows::numbers(spans.len()).filter(is_chosen).collect();
-            for chosen in chosen.chunks(CHUNK_ROWS) {
-                let spans = chosen.iter().map(|row| spans[*row as usize]);
-                let starts = spans.clone().map(|it| it.from.micros()).collect();
-                let ends = spans.filter_map(|it| Some(it.end?.0.micros())).collect();
-                let versions = bound.opened(&rows::take(rows, chosen)?, starts)?;
-                match ending {
-                    None => bound.store(self.sink, Role::Open, 0, &versions)?,
-                    Some(ending) => drop(bound.close(self.sink, &versions, ends, ending)?),
-                }
-            }
-        }
-        Ok(())
+    /// Writes versions, and returns them as they were stored.
+    pub(super) fn store(
+        &self,
+        NewVersions { spans, rows }: &NewVersions,
+    ) -> Result<Vec<RecordBatch>> {
+        let span = |row: usize| Some((spans[row].from, spans[row].end));
+        self.bound.store_versions(self.sink, rows, span)
     }
 
     /// Puts events into the journal, each at its own time.

@@ -38,6 +38,7 @@ pub(super) mod writer;
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::time::Time;
 use everwas_table::{Deletions, Draft};
+use parking_lot::Mutex;
 
 use self::applier::SnapshotApplier;
 use self::key_state::{KeyState, Reach};
@@ -91,6 +92,7 @@ pub(super) fn apply(
         sink: &sink,
         times,
         is_first,
+        effect: Mutex::default(),
     };
     let mut applier = SnapshotApplier::new(context, rules, &writer, open.end);
     let mut open_before = vec![0; times.len()];
@@ -121,7 +123,10 @@ pub(super) fn apply(
 
     let tally = applier.tally.into_inner();
     Ok(SnapshotPass {
-        outcome: Outcome::new(reader.finish(source.batch_files)?, tally.counts),
+        outcome: Outcome {
+            effect: writer.effect.into_inner(),
+            ..Outcome::new(reader.finish(source.batch_files)?, tally.counts)
+        },
         open_before,
         uncovered_days: tally.uncovered_days,
         null_keys: tally.null_keys,

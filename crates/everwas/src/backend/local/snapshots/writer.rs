@@ -10,10 +10,12 @@ use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
 use everwas_table::journal::Action;
 use everwas_table::{Deletions, Role, Select, Sink, Store, WritePartition, journal};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use super::slot::{OpenFiles, Origin};
+use crate::attempt::outcome::Effect;
 use crate::schema::bound::BoundModel;
 
 /// The end of an open version, which is yet to be written.
@@ -92,9 +94,23 @@ pub(in crate::backend::local) struct VersionWriter<'a> {
     pub times: &'a [Time],
     /// Whether the first of `times` is the table's first snapshot.
     pub is_first: bool,
+    pub effect: Mutex<Effect>,
 }
 
 impl VersionWriter<'_> {
+    fn first_start(&self, versions: &RecordBatch) -> Result<Time> {
+        let starts = self.bound.history()?.starts(versions)?;
+        Ok(starts
+            .iter()
+            .min()
+            .map_or(Time::MAX, |it| Time::from_micros(*it)))
+    }
+
+    fn changes_from(&self, time: Time) {
+        let from = &mut self.effect.lock().from;
+        *from = time.min(*from);
+    }
+
     pub(super) fn keep_open(&self, versions: &RecordBatch) -> Result<()> {
         self.bound.store(self.sink, Role::Open, 0, versions)
     }
@@ -105,6 +121,7 @@ impl VersionWriter<'_> {
         if self.is_first && snapshot == 0 {
             return Ok(());
         }
+        self.changes_from(self.first_start(versions)?);
         self.note(
             versions,
             vec![self.times[snapshot].micros(); versions.num_rows()],
@@ -159,6 +176,11 @@ impl VersionWriter<'_> {
             let values = rows::pick(&all.values, columns, next().map(|it| it.place))?;
             let old = rows::take(&versions, &due)?;
             let new = rows::overlay(&old, &values)?;
+            let overwritten = self.first_start(&old)?;
+            *self.effect.lock() += Effect {
+                overwritten,
+                ..Effect::default()
+            };
             self.note(&old, times().collect(), Action::Dropped)?;
             self.note(&new, times().collect(), Action::Opened)?;
 
@@ -201,8 +223,12 @@ impl VersionWriter<'_> {
                 .collect();
             match ending {
                 None => self.keep_open(&chosen)?,
-                Some(Ending::Dropped) => self.note(&chosen, noted_at, Action::Dropped)?,
+                Some(Ending::Dropped) => {
+                    self.changes_from(self.first_start(&chosen)?);
+                    self.note(&chosen, noted_at, Action::Dropped)?;
+                }
                 Some(ending) => {
+                    self.changes_from(ends().map(|end| end.at).fold(Time::MAX, Time::min));
                     let closed = self.bound.close(
                         self.sink,
                         &chosen,

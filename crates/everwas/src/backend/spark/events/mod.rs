@@ -126,6 +126,7 @@ impl SparkSteps<'_> {
         draft.apply(changes.deletions, changes.written)?;
         Ok(Outcome {
             fresh_files: source.batch_files.files(context.now).collect(),
+            is_unnoted: true,
             ..Outcome::new(view.finish(source)?, [counts])
         })
     }

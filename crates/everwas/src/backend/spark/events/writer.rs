@@ -4,11 +4,10 @@ use everwas_core::error::{OrBug, Result};
 use everwas_rules::time::Time;
 use everwas_spark::{FILE, ROW};
 use everwas_table::journal::{Action, UNCHANGED};
-use everwas_table::{Deletions, Draft, Role, Written};
+use everwas_table::{Deletions, Draft, Written};
 
 use super::Feed;
 use super::truncates::Truncates;
-use crate::backend::spark::stored::{WRITE_PARTITION, write_partition};
 use crate::backend::spark::versions::VersionSpan;
 use crate::report::Counts;
 
@@ -85,22 +84,11 @@ UNION ALL SELECT stored.file, stored.position FROM {settled} WHERE is_displaced"
     }
 
     fn store(self, decided: &str, draft: &Draft<'_>) -> Result<Written> {
-        let span = VersionSpan {
-            start: "_everwas_start",
-            end: "_everwas_end",
-            is_deleted: "_everwas_is_deleted",
-            is_stored: "false",
-        };
-        let [open, superseded, ended] =
-            [Role::Open, Role::Superseded, Role::Ended].map(|role| write_partition(role, None));
         let rows = format!(
-            "SELECT {}, CASE WHEN _everwas_end IS NULL THEN {open} WHEN _everwas_is_deleted THEN \
-             {ended} ELSE {superseded} END AS {WRITE_PARTITION}
-FROM (SELECT wanted.*, start AS _everwas_start, finish AS _everwas_end, is_ended AS \
-             _everwas_is_deleted FROM {decided} WHERE is_written)",
-            self.steps.version(&self.steps.bound.table, span)?
+            "SELECT wanted.*, start AS _everwas_start, finish AS _everwas_end, is_ended AS \
+             _everwas_is_deleted FROM {decided} WHERE is_written"
         );
-        self.steps.store_partitioned(draft, &rows)
+        self.steps.store_versions(&rows, draft)
     }
 
     /// Puts events into the journal, each at its own time.

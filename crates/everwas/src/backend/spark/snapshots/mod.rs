@@ -126,7 +126,10 @@ impl SparkSteps<'_> {
             counts.push(own.with_unchanged(batch.rows.saturating_sub(changing)));
         }
         Ok(SnapshotPass {
-            outcome: Outcome::new(view.finish(source)?, counts),
+            outcome: Outcome {
+                effect: summary.effect,
+                ..Outcome::new(view.finish(source)?, counts)
+            },
             open_before,
             uncovered_days: summary.uncovered_days,
             null_keys: view.null_keys,

@@ -9,6 +9,7 @@ use everwas_spark::text::{list, string};
 
 use super::fate::Fate;
 use super::fold::{Fold, STORED};
+use crate::attempt::outcome::Effect;
 use crate::attempt::restart::{AttemptResult, RestartReason};
 use crate::backend::errors::two_open_versions;
 use crate::backend::spark::steps::SparkSteps;
@@ -20,6 +21,7 @@ pub(super) struct ChangeSummary {
     pub counts: BTreeMap<Time, Counts>,
     /// How many rows of each snapshot have deleted their key.
     pub flagged: BTreeMap<Time, u64>,
+    pub effect: Effect,
     pub stale_rows: u64,
     pub uncovered_days: BTreeSet<Time>,
     /// How many rows go to data files.
@@ -40,7 +42,8 @@ impl SparkSteps<'_> {
              _everwas_is_deleted,
   _everwas_is_flagged, _everwas_is_updated,
   IF(_everwas_fate = 'dropped', {} div {DAY}L, 0L), count(*),
-  max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored}))
+  max(greatest(IF(_everwas_opened = {stored}, NULL, _everwas_start), _everwas_end, {stored})),
+  min(_everwas_start), min(_everwas_end)
 FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
             list(Fate::ALL.map(|fate| string(fate.name()))),
             text::cut("_everwas_end", Grain::Date),
@@ -59,6 +62,8 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
             day,
             count,
             latest,
+            first_start,
+            first_end,
         ] in groups
         {
             let fate = Fate::at_position(fate).ok_or("no such fate").or_bug()?;
@@ -82,6 +87,16 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
                 }
             }
 
+            let effect = &mut summary.effect;
+            let first_start = Time::from_micros(first_start);
+            if fate == Fate::Dropped || (opened != STORED && is_updated == 0) {
+                effect.from = effect.from.min(first_start);
+            }
+            if fate == Fate::Overwritten {
+                effect.overwritten = effect.overwritten.min(first_start);
+            } else if matches!(fate, Fate::Superseded | Fate::Ended) {
+                effect.from = effect.from.min(Time::from_micros(first_end));
+            }
             if opened == STORED {
                 summary.deleted += count;
             } else {

@@ -10,13 +10,14 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::rows::CHUNK_ROWS;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::error::{Error, OrBug, Result};
+use crate::rows::{self, CHUNK_ROWS};
+
 /// Rows of one schema, in slots named by `S`. Each slot is read once.
-pub(crate) struct SpillBuffer<S> {
+pub struct SpillBuffer<S> {
     /// How many bytes may stay in memory.
     room: usize,
     held: Mutex<SpillSlots<S>>,
@@ -44,7 +45,8 @@ enum SpillPiece {
 }
 
 impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
-    pub(crate) fn new(room: usize) -> Self {
+    /// A buffer that keeps up to `room` bytes in memory.
+    pub fn new(room: usize) -> Self {
         Self {
             room,
             held: Mutex::new(SpillSlots {
@@ -56,9 +58,9 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     }
 
     /// Adds rows to a slot. If memory is then over its limit, the fullest slot spills to disk.
-    pub(crate) fn push(&self, name: S, chunk: &RecordBatch) -> Result<()> {
-        let chunk = everwas_core::rows::compact(chunk)?;
-        let bytes = everwas_core::rows::size(&chunk);
+    pub fn push(&self, name: S, chunk: &RecordBatch) -> Result<()> {
+        let chunk = rows::compact(chunk)?;
+        let bytes = rows::size(&chunk);
         let mut held = self.held.lock();
         held.bytes += bytes;
         let is_over = held.bytes > self.room;
@@ -101,30 +103,39 @@ impl<S: Copy + Eq + Hash + Send> SpillBuffer<S> {
     }
 
     /// Calls `each` from many threads with the rows of a slot, and forgets them.
-    pub(crate) fn drain<E: From<Error> + Send>(
+    pub fn drain<E: From<Error> + Send>(
         &self,
         name: S,
         each: impl Fn(RecordBatch) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
+        let pieces = self.remove(name)?.into_par_iter();
+        pieces.try_for_each(|piece| each(self.fetch(piece)?))
+    }
+
+    /// The rows of a slot, one chunk after another. It forgets them.
+    pub fn take(&self, name: S) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        Ok(self
+            .remove(name)?
+            .into_iter()
+            .map(|piece| self.fetch(piece)))
+    }
+
+    fn remove(&self, name: S) -> Result<Vec<SpillPiece>> {
         let mut held = self.held.lock();
         let mut slot = held.slots.remove(&name).unwrap_or_default();
         held.bytes -= slot.bytes;
         drop(held);
         slot.gather()?;
-        slot.pieces
-            .into_par_iter()
-            .try_for_each(|piece| each(self.fetch(piece)?))
+        Ok(slot.pieces)
     }
 
     fn spill(&self, piece: SpillPiece) -> Result<SpillPiece> {
         let SpillPiece::InMemory(chunk) = piece else {
             return Ok(piece);
         };
-        let mut writer = StreamWriter::try_new(
-            Vec::with_capacity(everwas_core::rows::size(&chunk)),
-            chunk.schema_ref(),
-        )
-        .or_bug()?;
+        let mut writer =
+            StreamWriter::try_new(Vec::with_capacity(rows::size(&chunk)), chunk.schema_ref())
+                .or_bug()?;
         writer.write(&chunk).or_bug()?;
         let bytes = writer.into_inner().or_bug()?;
         self.with_file(|file| {

@@ -1,0 +1,398 @@
+//! What the models that a query reads have changed since its table last took that in.
+//!
+//! A table keeps a [`ParentMark`] for each, and their later revisions are pending. A run works out which
+//! of its own times those reach. It does them again if it can, and is stale from the first that it has
+//! left.
+
+use std::collections::BTreeMap;
+
+use everwas_core::error::Result;
+use everwas_core::warning::{Warning, WarningCode};
+use everwas_rules::intervals::{Interval, merged, shared, without};
+use everwas_rules::model::{Model, Stores};
+use everwas_rules::names;
+use everwas_rules::time::{DAY, Time};
+use everwas_sql::{Query, TimelineInputs};
+use everwas_table::{Cause, ParentMark, Revision, Table};
+
+use super::stored::{Axis, intervals};
+use crate::discovery::restatement::check_restatable;
+use crate::engine::Engine;
+use crate::project::ProjectModel;
+use crate::schema::lookup::position;
+use crate::words::shell_word;
+
+/// The stored models that a model reads.
+pub(crate) struct Parents<'a> {
+    model: &'a Model,
+    table: &'a Table,
+    pub axis: Axis,
+    /// The times that the table has.
+    pub stored: Vec<Interval>,
+    all: Vec<Parent<'a>>,
+}
+
+struct Parent<'a> {
+    name: String,
+    model: &'a Model,
+    /// The mark of its newest version, with the stale time that the table has for it.
+    mark: ParentMark,
+    pending: Vec<Revision>,
+    /// Whether it has changed in ways that no revision tells of.
+    is_untold: bool,
+}
+
+/// The times of a table that one parent's changes reach.
+pub(crate) struct Reach {
+    parent: usize,
+    pub times: Vec<Interval>,
+    pub cause: Cause,
+    /// Whether the table's batches or events are that parent's rows.
+    is_driver: bool,
+}
+
+impl<'a> Parents<'a> {
+    /// Loads them. Call it before the query is planned, so that no change can come between unseen.
+    pub(crate) fn load(
+        engine: &Engine<'a>,
+        model: &'a ProjectModel,
+        table: &'a Table,
+    ) -> Result<Self> {
+        let mut all = Vec::new();
+        for parent in engine.project.stored_parents(model) {
+            all.push(Parent::new(
+                &parent.definition,
+                &engine.table(parent)?,
+                table,
+            )?);
+        }
+        let axis = Axis::of(&model.definition, engine.project.reads_intervals(model)?);
+        Ok(Self {
+            model: &model.definition,
+            table,
+            axis,
+            stored: axis.stored(&model.definition, table),
+            all,
+        })
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.all.iter().map(|parent| parent.name.clone())
+    }
+
+    /// Whether the model reads the times that its parents have changed again.
+    pub(crate) fn follows(&self) -> bool {
+        self.axis == Axis::Ranges && check_restatable(self.model, true).is_ok()
+    }
+
+    /// The pending revisions of `parent` that may reach the table's times.
+    fn relevant(&self, parent: &'a Parent<'_>) -> impl Iterator<Item = &'a Revision> {
+        let end = self.stored.last().map_or(Time::MIN, |it| it.end);
+        let has_periods = self.model.kind.period_column().is_some();
+        let is_history = parent.model.kind.history().is_some();
+        let overwrites_periods = parent.model.kind.traits().stores == Stores::RowsByDay;
+        parent.pending.iter().filter(move |revision| {
+            let starts = revision.times.values().flatten().map(|(start, _)| start);
+            let earliest = starts
+                .chain(revision.overwritten.values())
+                .chain(revision.from.iter().filter(|_| is_history));
+            let is_early = earliest.min().is_some_and(|it| *it < end);
+            match revision.cause {
+                Cause::News => {
+                    self.axis == Axis::Ranges && (has_periods || overwrites_periods) && is_early
+                }
+                // A run that took its parent as it then was has done what it is meant to.
+                Cause::Late if self.axis == Axis::Runs => false,
+                Cause::Late | Cause::Repair => !self.stored.is_empty() && (is_early || !is_history),
+            }
+        })
+    }
+
+    /// Whether [`Self::reaches`] can find anything.
+    pub(crate) fn may_reach(&self) -> bool {
+        self.all
+            .iter()
+            .any(|parent| self.relevant(parent).next().is_some())
+    }
+
+    /// The table's times that the pending revisions reach through `query`.
+    pub(crate) fn reaches(&self, query: &Query) -> Vec<Reach> {
+        let mut reaches = Vec::new();
+        if !self.may_reach() {
+            return reaches;
+        }
+        let schema = query.schema();
+        let column = self
+            .model
+            .driving_column()
+            .or(self.model.kind.period_column());
+        let column = column.and_then(|it| position(&schema, &it.text));
+        let origins = query.origins(column);
+        let keeps_times = column.is_some_and(|at| query.keeps_times(at));
+        let read = query.influences(0..schema.fields().len());
+        for (number, parent) in self.all.iter().enumerate() {
+            let own = |columns: &'_ std::collections::BTreeSet<(String, String)>| -> Vec<String> {
+                let own = columns.iter().filter(|(source, _)| *source == parent.name);
+                own.map(|(_, column)| column.clone()).collect()
+            };
+            let (origins, read) = (own(&origins), own(&read));
+            let is_driver = !origins.is_empty() && self.axis != Axis::Ranges;
+            for revision in self.relevant(parent) {
+                // A late row of the driver is one more to apply, and one that left it was purged.
+                if is_driver && revision.cause != Cause::Repair {
+                    continue;
+                }
+                let times = if parent.model.kind.history().is_some() {
+                    first_change(revision, &read)
+                        .map(Interval::since)
+                        .into_iter()
+                        .collect()
+                } else {
+                    self.changed_times(parent, revision, &origins, keeps_times)
+                };
+                reaches.push(Reach {
+                    parent: number,
+                    times: shared(&self.in_units(times), &self.stored),
+                    cause: revision.cause,
+                    is_driver,
+                });
+            }
+        }
+        reaches.retain(|reach| !reach.times.is_empty());
+        reaches
+    }
+
+    /// The times that a revision of a parent that is no history changes. The table's own come from the
+    /// columns `origins` of it.
+    fn changed_times(
+        &self,
+        parent: &Parent<'_>,
+        revision: &Revision,
+        origins: &[String],
+        keeps_times: bool,
+    ) -> Vec<Interval> {
+        let times_of = |column: &str| {
+            let found = revision
+                .times
+                .iter()
+                .find(|(name, _)| names::same(name, column));
+            found.map(|(_, times)| intervals(times))
+        };
+        let own: Option<Vec<_>> = origins.iter().map(|column| times_of(column)).collect();
+        if let Some(own) = own.filter(|it| !it.is_empty()) {
+            let own = merged(own.concat());
+            // A time zone moves a time by less than a day, and anything else may move it on.
+            let later = own
+                .first()
+                .map(|it| Interval::since(it.start.plus_micros(-DAY)));
+            return if keeps_times {
+                own
+            } else {
+                later.into_iter().collect()
+            };
+        }
+        let periods = parent
+            .model
+            .kind
+            .period_column()
+            .and_then(|it| times_of(&it.text));
+        match (periods, revision.from.unwrap_or(Time::MIN)) {
+            (Some(periods), _) if self.axis == Axis::Ranges => periods,
+            (Some(periods), _) if self.axis != Axis::Runs => periods
+                .first()
+                .map(|it| Interval::since(it.start))
+                .into_iter()
+                .collect(),
+            _ if revision.cause == Cause::News => Vec::new(),
+            (_, from) => self.written_since(from),
+        }
+    }
+
+    /// The times whose rows were worked out at `from` or later.
+    fn written_since(&self, from: Time) -> Vec<Interval> {
+        let state = &self.table.state;
+        let mut times = vec![Interval::since(from)];
+        let first = state.log.iter().find(|entry| entry.execution_time >= from);
+        let later = state
+            .revisions
+            .iter()
+            .filter(|it| first.is_some_and(|first| it.run >= first.run));
+        if self.axis == Axis::Ranges {
+            let column = self.model.kind.period_column().map_or("", |it| &it.text);
+            for revision in later {
+                match revision
+                    .times
+                    .iter()
+                    .find(|(name, _)| names::same(name, column))
+                {
+                    Some((_, read)) => times.extend(intervals(read)),
+                    None => times.extend(revision.from.map(Interval::since)),
+                }
+            }
+        }
+        times
+    }
+
+    /// `times`, widened to the whole units in which the model reads.
+    fn in_units(&self, times: Vec<Interval>) -> Vec<Interval> {
+        let (Axis::Ranges, Some(first), Some(last)) =
+            (self.axis, self.stored.first(), self.stored.last())
+        else {
+            return merged(times);
+        };
+        let unit = self.model.schedule.unit();
+        let inside = shared(&merged(times), &[(first.start, last.end).into()]);
+        merged(
+            inside
+                .iter()
+                .map(|it| (unit.floor(it.start), unit.ceil(it.end)).into()),
+        )
+    }
+
+    /// For a model whose runs give all its rows anew, why they may differ, and from which batch or run on.
+    pub(crate) fn inherited(&self) -> (Cause, Time) {
+        let pending = self.all.iter().flat_map(|parent| &parent.pending);
+        let repairs = pending.filter(|it| it.cause != Cause::News);
+        repairs.fold((Cause::News, Time::MAX), |(cause, from), it| {
+            (cause.max(it.cause), from.min(it.from.unwrap_or(Time::MAX)))
+        })
+    }
+
+    /// The earliest time at which the history of a query may differ from its table.
+    pub(crate) fn timeline_change(&self, query: &Query, inputs: &TimelineInputs) -> Result<Time> {
+        let basis = &self.table.state.contents.timeline_basis;
+        if inputs.basis.is_none() || inputs.basis != *basis || self.table.has_foreign_changes()? {
+            return Ok(Time::MIN);
+        }
+        let read = query.influences(0..query.schema().fields().len());
+        let mut since = Time::MAX;
+        for parent in self
+            .all
+            .iter()
+            .filter(|it| inputs.histories.contains(&it.name))
+        {
+            if parent.is_untold {
+                return Ok(Time::MIN);
+            }
+            let own = read.iter().filter(|(source, _)| *source == parent.name);
+            let own: Vec<_> = own.map(|(_, column)| column.clone()).collect();
+            let changes = parent
+                .pending
+                .iter()
+                .filter_map(|it| first_change(it, &own));
+            since = changes.fold(since, Time::min);
+        }
+        Ok(since)
+    }
+
+    /// The marks after a run that has `done` some times again, or for the first time. Of a driver's
+    /// repairs, only those count that have left `drifted` batches, if those are known.
+    pub(crate) fn marks(
+        &self,
+        reaches: &[Reach],
+        done: &[Interval],
+        drifted: Option<&[Interval]>,
+    ) -> BTreeMap<String, ParentMark> {
+        let mark = |(number, parent): (usize, &Parent<'_>)| {
+            let own = reaches.iter().filter(|reach| reach.parent == number);
+            let reached = own.flat_map(|reach| match drifted {
+                Some(drifted) if reach.is_driver => shared(&reach.times, drifted),
+                Some(_) | None => reach.times.clone(),
+            });
+            let reached = merged(reached.chain(parent.mark.stale_from.map(Interval::since)));
+            let left = without(&shared(&reached, &self.stored), done);
+            let mark = ParentMark {
+                stale_from: left.first().map(|it| it.start),
+                ..parent.mark.clone()
+            };
+            (parent.name.clone(), mark)
+        };
+        self.all.iter().enumerate().map(mark).collect()
+    }
+
+    /// A warning for each of `marks` that is stale.
+    pub(crate) fn warnings(&self, marks: &BTreeMap<String, ParentMark>) -> Vec<Warning> {
+        let name = shell_word(&self.model.name);
+        let warning = |(parent, mark): (&String, &ParentMark)| {
+            let from = mark.stale_from?;
+            let mend = if self.is_restatable() {
+                format!("do it again with `everwas restate {name} --from '{from}'`")
+            } else {
+                format!("take its runs since then back with `everwas undo {name}`")
+            };
+            let message = format!(
+                "stale from {from} on, as the past of `{parent}` has changed; {mend}, or keep it as it \
+                 is with `everwas run {name} --accept-stale`"
+            );
+            Some(Warning::new(WarningCode::Stale, message))
+        };
+        marks.iter().filter_map(warning).collect()
+    }
+
+    pub(crate) fn is_restatable(&self) -> bool {
+        check_restatable(self.model, self.axis == Axis::Ranges).is_ok()
+    }
+}
+
+impl<'a> Parent<'a> {
+    fn new(model: &'a Model, parent: &Table, child: &Table) -> Result<Self> {
+        let name = model.name.to_string();
+        let state = &parent.state;
+        let contents = &child.state.contents;
+        let earlier = contents.parents.get(&name);
+        let mark = ParentMark {
+            table: parent.id().to_owned(),
+            run: state.last_run(),
+            rows_of: state.undo.map_or(state.last_run(), |it| it.run),
+            stale_from: earlier.and_then(|it| it.stale_from),
+        };
+        let taken_in = match earlier {
+            Some(earlier) if earlier.table != mark.table || earlier.run > mark.run => None,
+            Some(earlier) if earlier.rows_of != mark.rows_of => Some(earlier.run),
+            // An earlier release kept no marks, so the times of the runs must tell.
+            None if contents.frozen.is_some() && contents.queries.is_empty() => {
+                let last = child.state.log.last().map(|it| it.execution_time);
+                let before = state
+                    .log
+                    .iter()
+                    .take_while(|it| Some(it.execution_time) <= last);
+                Some(before.last().map_or(0, |it| it.run))
+            }
+            Some(_) | None => Some(mark.run),
+        };
+        let pending = match taken_in {
+            Some(run) => {
+                state.revisions[state.revisions.partition_point(|it| it.run <= run)..].to_vec()
+            }
+            // The table was made anew.
+            None => vec![Revision {
+                cause: Cause::Repair,
+                from: Some(Time::MIN),
+                ..Revision::default()
+            }],
+        };
+        let is_untold = taken_in.is_none_or(|run| mark.run - run != pending.len() as u64)
+            || pending.iter().any(|it| it.is_partial)
+            || (model.kind.history().is_some() && parent.has_foreign_changes()?);
+        Ok(Self {
+            name,
+            model,
+            mark,
+            pending,
+            is_untold,
+        })
+    }
+}
+
+/// The earliest time at which a revision has a history say something else in the columns that are `read`.
+fn first_change(revision: &Revision, read: &[String]) -> Option<Time> {
+    let is_read = |column: &String| read.iter().any(|it| names::same(it, column));
+    let overwritten = revision
+        .overwritten
+        .iter()
+        .filter(|(column, _)| is_read(column));
+    overwritten
+        .map(|(_, from)| *from)
+        .chain(revision.from)
+        .min()
+}
