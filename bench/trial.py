@@ -3,6 +3,7 @@
 It imports only the standard library: Linux reports a child's peak memory as at least that of its parent.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -36,6 +37,12 @@ def measure(command: list[str], folder: Path) -> Usage:
     if status:
         sys.exit(f"{' '.join(command)} failed:\n{errors.decode()}")
     return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, usage.ru_oublock * 512 / 1e6)
+
+
+@functools.cache
+def build_of(program: str) -> str:
+    with Path(program).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -89,9 +96,7 @@ class Trial:
         """The project before the timed run. The tool builds it itself, once for each build of everwas."""
         if not (self.data / f"{self.name}.json").exists():
             subprocess.run([sys.executable, HERE / "generate.py", self.name, str(self.size), self.data], check=True)
-        with Path(self.program).open("rb") as program:
-            build = hashlib.file_digest(program, "sha256").hexdigest()[:12]
-        start = self.cache / "starts" / f"{self.name}-{self.size}-{self.tool}" / build
+        start = self.cache / "starts" / f"{self.name}-{self.size}-{self.tool}" / build_of(self.program)
         if not start.exists():
             for folder in (start.parent, self.project):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import unittest
 import uuid
+from collections import Counter
 from pathlib import Path
 
 from gateway import Gateway
@@ -92,6 +93,31 @@ class OnSpark(unittest.TestCase):
 
         self.write("models/taken.sql", f"MODEL (name {schema}.bronze, kind FULL); SELECT 1 AS id")
         self.assertIn("give the model another name", self.everwas("run", f"{schema}.bronze", code=1))
+
+    def test_the_change_feed_has_exactly_the_rows_that_changed(self):
+        feed = "physical_properties ('delta.enableChangeDataFeed' = true)"
+        query = "SELECT id::INT, v::INT, _file_time AS got FROM raw.s"
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY}, ingest_column got), {feed}); {query}")
+        self.write("models/n.sql", f"MODEL (name db.n, kind FULL, {feed}); SELECT id::INT, v::INT FROM raw.s")
+        cells = {"m": "id, v, got, valid_from, valid_to", "n": "id, v"}
+        held, expected = {name: Counter() for name in cells}, {name: Counter() for name in cells}
+        # The last batch is late. The keyless table gets equal rows, and loses one of them with the first file.
+        for version, (day, rows) in enumerate({1: "1,0 2,0 3,0", 3: "1,3 2,0 4,0", 2: "1,2 2,0 3,0"}.items()):
+            self.write(f"sources/raw/s/2024-03-0{day}.csv", "\n".join(["id,v", *rows.split()]))
+            if day == 2:
+                (self.root / "sources/raw/s/2024-03-01.csv").unlink()
+            self.everwas("run")
+            for name, columns in cells.items():
+                before, held[name] = held[name], Counter(self.rows(f"SELECT {columns} FROM db.{name}"))
+                for came, changed in ((False, before - held[name]), (True, held[name] - before)):
+                    expected[name].update((version, came, row) for row in changed.elements())
+        for name, columns in cells.items():
+            row = ", ".join(f"nvl(string({column}), '')" for column in columns.split(", "))
+            changes = self.spark.sql(
+                f"""SELECT _commit_version, _change_type IN ('insert', 'update_postimage'), concat_ws(',', {row})
+                FROM table_changes('delta.`{self.root}/warehouse/db/{name}`', 0)"""
+            )
+            self.assertEqual(Counter(map(tuple, changes.collect())), expected[name])
 
     def test_databricks_headers_and_tls(self):
         gateway = self.gateway()
