@@ -108,6 +108,19 @@ class Report(unittest.TestCase):
         page.type("select", "'m")
         self.assertEqual(page.texts("#owners td")[1::3], ["2024-03-01 onwards"])
 
+    def test_what_a_late_export_changed_is_marked(self):
+        for day, tier in [(1, "bronze"), (3, "gold")]:
+            self.export(f"2024-03-0{day}.csv", [("id", "tier"), (1, tier)])
+        self.everwas("track", "in", "--key", "id")
+        self.assertEqual(self.report().texts("td.repaired, #repairs"), [])
+
+        self.export("2024-03-02.csv", [("id", "tier"), (1, "silver")])
+        self.everwas("run")
+        page = self.report()
+        self.assertEqual(page.texts("td.repaired"), ["changed by run 2"] * 2 + ["taken back by run 2"])
+        self.assertEqual(page.texts("tr.taken-back td")[1:3], ["2024-03-03", "bronze"])
+        self.assertEqual(page.texts("#repairs td")[2:], ["late delivery", "2024-03-02"])
+
     def test_markup_stays_text(self):
         header = ["<i>key", "<img src=x>"]
         self.export("<u>2024-03-01.csv", [header, *([text, "plain"] for text in MARKUP)])

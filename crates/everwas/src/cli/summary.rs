@@ -282,6 +282,9 @@ fn stale(report: &ModelReport) -> String {
     if report.stale.is_empty() {
         String::new()
     } else {
-        format!("\nNow stale, as they read it: {}", report.stale.join(", "))
+        format!(
+            "\nNow stale, as they read it: {}\n`everwas run` updates those that can follow, and names the rest.",
+            report.stale.join(", ")
+        )
     }
 }

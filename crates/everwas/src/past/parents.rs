@@ -148,7 +148,14 @@ impl<'a> Parents<'a> {
                         .into_iter()
                         .collect()
                 } else {
-                    self.changed_times(parent, revision, &origins, keeps_times)
+                    let times = merged(self.changed_times(parent, revision, &origins, keeps_times));
+                    match times.first() {
+                        // A running total carries a change on to all later times.
+                        Some(first) if query.relates_rows_of(&parent.name) => {
+                            vec![Interval::since(first.start)]
+                        }
+                        Some(_) | None => times,
+                    }
                 };
                 reaches.push(Reach {
                     parent: number,
@@ -317,6 +324,8 @@ impl<'a> Parents<'a> {
             let from = mark.stale_from?;
             let mend = if self.is_restatable() {
                 format!("do it again with `everwas restate {name} --from '{from}'`")
+            } else if self.model.disable_restatement {
+                "take `disable_restatement` out of the model".to_owned()
             } else {
                 format!("take its runs since then back with `everwas undo {name}`")
             };

@@ -99,6 +99,15 @@ pub(crate) fn stale_from(engine: &Engine<'_>, model: &ProjectModel) -> Result<Op
     Ok(stale.min().filter(|_| job.parents.is_restatable()))
 }
 
+/// Whether a run of the whole query has given each row of the table just as that now has it.
+fn gave_all_rows(model: &ProjectModel, drafted: &Drafted<'_>) -> bool {
+    let kind = &model.definition.kind;
+    let is_plain =
+        kind.history().is_none() && kind.sequence_by().is_empty() && kind.delete_when().is_none();
+    let counts = drafted.report.counts;
+    is_plain && counts.added + counts.unchanged == drafted.draft.live_rows()
+}
+
 struct Job<'a> {
     engine: &'a Engine<'a>,
     model: &'a ProjectModel,
@@ -234,6 +243,9 @@ impl<'a> Job<'a> {
         let done = match &due {
             Some(due) => merged(due.queries.iter().copied()),
             None if parents.axis == Axis::Batches => instants(drafted.batches.iter().copied()),
+            None if parents.axis == Axis::Runs && gave_all_rows(model, &drafted) => {
+                vec![Interval::ALL]
+            }
             None => restate_from.map(Interval::since).into_iter().collect(),
         };
         let fingerprint = query.fingerprint();

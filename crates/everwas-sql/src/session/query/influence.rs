@@ -76,6 +76,12 @@ impl Query {
         keeps_times(&self.resolved.plan, column)
     }
 
+    /// Whether a row of `source` may have a say in the results of its other rows: through a window
+    /// function, or as it is read twice.
+    pub fn relates_rows_of(&self, source: &str) -> bool {
+        reads(&self.resolved.plan, source) > 1
+    }
+
     /// Whether this column of the result is the `_commit_timestamp` of a change feed, unchanged.
     pub fn is_commit_time(&self, mut column: usize) -> bool {
         let mut plan = &self.resolved.plan;
@@ -166,6 +172,23 @@ fn keeps_times(plan: &LogicalPlan, index: usize) -> bool {
             None => return false,
         };
     }
+}
+
+/// How often `plan` reads a source. Under a window function, once counts as twice.
+fn reads(plan: &LogicalPlan, source: &str) -> usize {
+    let mut count = 0;
+    let _ = plan.apply_with_subqueries(|node| {
+        count += match node {
+            LogicalPlan::Window(window) => reads(&window.input, source).min(1),
+            LogicalPlan::TableScan(scan) => match Verbatim::of(scan) {
+                Some(query) => query.written.as_ref().map_or(2, |it| reads(it, source)),
+                None => SourceTable::of(scan).map_or(0, |it| usize::from(it.source.name == source)),
+            },
+            _ => 0,
+        };
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
 }
 
 /// The operand, if `expr` is a cast that the query spells out.

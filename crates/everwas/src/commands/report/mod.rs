@@ -9,7 +9,7 @@ use std::io::Write;
 use everwas_core::error::{Error, Result};
 use everwas_rules::time::Time;
 use everwas_sql::Catalog;
-use everwas_table::{DataFile, Table};
+use everwas_table::{Cause, DataFile, Revision, Table};
 use serde_json::{Value, json};
 
 use super::models::model_span;
@@ -124,6 +124,7 @@ fn table(engine: &Engine<'_>, model: &ProjectModel) -> Result<Value> {
     Ok(json!({
         "rows": table.files.iter().map(DataFile::live_rows).sum::<u64>(),
         "runs": table.state.log,
+        "repairs": repairs(&table),
         "batches": model.definition.ingest_column.as_ref().map(|_| batches(&table)),
         "windows": windows,
         "history": history,
@@ -140,4 +141,17 @@ fn batches(table: &Table) -> Vec<Value> {
         })
     };
     table.state.contents.batches.iter().map(entry).collect()
+}
+
+/// The entries of the log that have changed the table's past.
+fn repairs(table: &Table) -> Vec<Value> {
+    let repairs = table.state.revisions.iter();
+    let entry = |it: &Revision| {
+        let from = it.from.filter(|from| *from > Time::EPOCH);
+        json!({"run": it.run, "cause": it.cause, "from": from, "changed": it.from.is_some() || !it.overwritten.is_empty()})
+    };
+    repairs
+        .filter(|it| it.cause != Cause::News)
+        .map(entry)
+        .collect()
 }

@@ -180,10 +180,11 @@ function columns(history) {
 
 function timelines(model) {
   const { history, rows, runs, batches } = model.table;
-  const keys = history.keys.map(({ key, count, versions }) => ({
+  const keys = history.keys.map(({ key, count, versions, taken_back }) => ({
     label: key.map((part) => part ?? "NULL").join(" · "),
     count,
-    versions: versions.map(([from, to, values, changed, earlier]) => ({ from, to, values, changed, earlier })),
+    versions: versions.map(([from, to, values, changed, earlier, repair]) => ({ from, to, values, changed, earlier, repair })),
+    takenBack: taken_back ?? [],
     text: [key, versions.map((version) => version[2])].flat(2).join("\n").toLowerCase(),
   }));
   const events = (key) => key.count + (key.versions.at(-1).to ? 0.5 : 0);
@@ -208,12 +209,15 @@ function timelines(model) {
   const search = html("input", { type: "search", placeholder: "Search keys and values", "aria-label": "Search keys and values" });
   const valued = history.columns.map((_, index) => index).filter((index) => !history.key.includes(history.columns[index]));
 
+  const operations = new Map(runs.map((run) => [run.run, run.operation]));
+  const named = (run) => `${operations.get(run)} ${run}`;
+
   function open(key, button) {
     for (const other of list.children) other.setAttribute("aria-pressed", other === button);
     // In a wide table the columns that changed would be out of sight.
     const hasChanged = (column) => key.versions.some((version) => version.changed.includes(column));
     const others = [...valued].sort((a, b) => hasChanged(b) - hasChanged(a));
-    const lines = key.versions.flatMap(({ from, to, values, changed, earlier }, index) => {
+    const lines = key.versions.flatMap(({ from, to, values, changed, earlier, repair }, index) => {
       const cell = (column) => {
         const marks = [changed.includes(column) && "differs", values[column] === null && "null"];
         return html("td", { class: marks.filter(Boolean).join(" ") }, values[column] ?? "NULL");
@@ -226,8 +230,14 @@ function timelines(model) {
         const cells = others.map((column) => html("td", {}, was(column) === null ? "NULL" : was(column)));
         return html("tr", { class: "gap overwritten" }, html("td", { colspan: 2 }, `overwritten ${when(until)}`), cells);
       };
-      return [[when(from), to ? when(to) : "open", ...others.map(cell)], ...(earlier ?? []).map(overwrite), note].filter(Boolean);
+      const mark = repair && html("td", { class: "repaired" }, `changed by ${named(repair)}`);
+      return [[when(from), to ? when(to) : "open", ...others.map(cell), mark].filter(Boolean), ...(earlier ?? []).map(overwrite), note].filter(Boolean);
     });
+    for (const [run, from, to, values] of key.takenBack) {
+      const cells = [when(from), to ? when(to) : "open", ...others.map((column) => values[column] ?? "NULL")];
+      const why = html("td", { class: "repaired" }, `taken back by ${named(run)}`);
+      lines.push(html("tr", { class: "gap taken-back" }, cells.map((text) => html("td", {}, text)), why));
+    }
     const cut = key.count > key.versions.length ? `, of which the last ${number(key.versions.length)} are shown` : "";
     detail.replaceChildren(
       html("div", { class: "heading" }, html("h2", {}, key.label), soft(counted(key.count, "version") + cut)),
@@ -263,6 +273,17 @@ function timelines(model) {
   return card("timelines", `Timelines by ${history.key.join(", ")}`, soft(scope), body);
 }
 
+function repairs(stored) {
+  const entries = new Map(stored.runs.map((run) => [run.run, run]));
+  const line = ({ run, cause, from, changed }) => {
+    const { operation, execution_time } = entries.get(run);
+    const why = operation !== "run" ? operation : cause === "late" ? "late delivery" : "repair of a model that it reads";
+    return [String(run), toSecond(execution_time), why, from ? when(from) : changed ? "the start" : "nothing changed"];
+  };
+  const lines = stored.repairs.toReversed().map(line);
+  return card("repairs", "Changes of the past", soft("newest first"), table(["run", "time", "cause", "changed from"], lines));
+}
+
 function page(model) {
   const stored = model.table;
   const history = stored?.history;
@@ -287,6 +308,7 @@ function page(model) {
     hasBatches && stored.windows?.count > 0 && ownership(stored.windows),
     html("div", { class: "pair" }, hasBatches ? batches(stored) : runs(stored), history && columns(history)),
     history && timelines(model),
+    stored.repairs.length > 0 && repairs(stored),
     hasBatches && runs(stored),
   );
 }

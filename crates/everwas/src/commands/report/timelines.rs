@@ -7,13 +7,16 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{
     SortColumn, SortOptions, concat_batches, lexsort_to_indices, take_record_batch,
 };
+use arrow::datatypes::Int64Type;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
+use everwas_sql::known::{ACTION, Entries, RUN};
 use everwas_sql::validity::{is_open, validity_of};
 use everwas_table::Table;
+use everwas_table::journal::Action;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -30,6 +33,8 @@ const VERSIONS: usize = 20_000;
 const KEY_VERSIONS: usize = 500;
 /// The most overwrites that are shown of one version. They are its newest.
 const VERSION_OVERWRITES: usize = 5;
+/// The most versions that are shown as taken back from one key. They are those of the last repairs.
+const KEY_TAKEN_BACK: usize = 10;
 const CELL_CHARS: usize = 200;
 
 pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
@@ -50,6 +55,7 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
     let overwritten = |name: &&String| is_overwritten(model, name);
     let overwritten: Vec<_> = keyed.data.iter().filter(overwritten).collect();
     let earlier = earlier_values(engine, model, table, &sample)?;
+    let repaired = Repaired::find(engine, model, table, &sample)?;
     let hashes = key_hashes(&chunk, keyed.key.len())?;
 
     // A row's own time differs in every version, like its batch's.
@@ -81,14 +87,18 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
                     versions.end(row),
                     values,
                     changed,
-                    earlier.get(&(hashes[row], versions.start(row)))
+                    earlier.get(&(hashes[row], versions.start(row))),
+                    repaired.versions.get(&(hashes[row], versions.start(row)))
                 ]));
             }
         }
         let parts: Vec<_> = (0..keyed.key.len())
             .map(|part| versions.cells.texts.get(key.start, part).map(cut))
             .collect();
-        keys.push(json!({"key": parts, "count": key.len(), "versions": shown}));
+        let taken_back = repaired.taken_back.get(&hashes[key.start]);
+        keys.push(
+            json!({"key": parts, "count": key.len(), "versions": shown, "taken_back": taken_back}),
+        );
     }
     Ok(json!({
         "key": keyed.key.iter().map(|part| &part.label).collect::<Vec<_>>(),
@@ -130,6 +140,65 @@ fn earlier_values(
         own.drain(..own.len().saturating_sub(VERSION_OVERWRITES));
     }
     Ok(found)
+}
+
+/// What late deliveries and repairs have done to the sampled keys.
+#[derive(Default)]
+struct Repaired {
+    /// By a key's hash and a version's start, the last entry of the log that put it in or ended it.
+    versions: HashMap<(u64, Option<Time>), i64>,
+    /// By a key's hash, its newest versions that were taken back.
+    taken_back: HashMap<u64, Vec<TakenBack>>,
+}
+
+/// The entry of the log that took a version back, and that version's start, end and values.
+type TakenBack = (i64, Option<Time>, Option<Time>, Vec<Option<String>>);
+
+impl Repaired {
+    fn find(
+        engine: &Engine<'_>,
+        model: &ProjectModel,
+        table: &Table,
+        sample: &KeySample,
+    ) -> Result<Self> {
+        let mut found = Self::default();
+        let repairs = table.repairs();
+        if repairs.files.is_empty() {
+            return Ok(found);
+        }
+        let entries = Entries::new(&model.definition.name, table, &repairs)?;
+        let mut session = engine.session.clone();
+        session.given.extend(entries.sources);
+        let keyed = Keyed::new(model, &table.schema);
+        // The flag is the entry of the log, and is negative where that dropped the version.
+        let run = format!(
+            "CASE WHEN {ACTION} = {} THEN -{RUN} ELSE {RUN} END",
+            Action::Dropped as i8
+        );
+        let select = keyed.select(&format!("CAST({run} AS BIGINT)"));
+        let sql = format!("SELECT {select} FROM ({}) AS repaired", entries.sql);
+        let chunk = sample.read(&keyed.plan(&session, &sql)?, &keyed)?;
+        let rows = VersionRows::new(&keyed, &chunk)?;
+        let runs = chunk
+            .column(chunk.num_columns() - 1)
+            .as_primitive::<Int64Type>();
+        for (row, hash) in key_hashes(&chunk, keyed.key.len())?.into_iter().enumerate() {
+            let run = runs.value(row);
+            if run > 0 {
+                let last = found.versions.entry((hash, rows.start(row))).or_default();
+                *last = run.max(*last);
+            } else {
+                let values = (0..keyed.data.len()).map(|at| rows.text(row, at).map(cut));
+                let own = found.taken_back.entry(hash).or_default();
+                own.push((-run, rows.start(row), rows.end(row), values.collect()));
+            }
+        }
+        for own in found.taken_back.values_mut() {
+            own.sort();
+            own.drain(..own.len().saturating_sub(KEY_TAKEN_BACK));
+        }
+        Ok(found)
+    }
 }
 
 fn cut(text: String) -> String {

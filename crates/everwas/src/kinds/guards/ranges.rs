@@ -129,13 +129,8 @@ fn unexplained(
         .range(range.start.start_of_day()..range.end)
         .map(|(_, rows)| rows)
         .sum();
-    (left < rows.removed).then(|| {
-        let removed = counted(rows.removed, "row");
-        format!(
-            "would remove {removed} and add only {}, and its source may have lost the rest",
-            rows.added
-        )
-    })
+    let lost = counted(rows.removed - rows.added, "row");
+    (left < rows.removed).then(|| format!("would lose {lost}, perhaps as its source was purged"))
 }
 
 /// Adds how many rows `source` has of each day in `column`.

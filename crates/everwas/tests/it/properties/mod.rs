@@ -1,14 +1,17 @@
 //! Seeded random histories, compared after every step with a naive model of the rules.
 
+mod chain;
 mod deliveries;
 mod dimensions;
 mod drift;
+mod joins;
 mod naive;
+mod timelines;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use everwas::{Project, RunOptions};
+use everwas::{Operation, Project, RunOptions};
 use rand::prelude::*;
 
 use self::naive::{History, Hour, Kind, Row, START, text};
@@ -23,6 +26,49 @@ struct Trial {
     engines: Engines,
     /// How many runs and repairs there have been.
     runs: Cell<u64>,
+    /// The rows of a history after some entries of its log, by their numbers.
+    seen: RefCell<BTreeMap<u64, Vec<String>>>,
+}
+
+/// At its end, a history must still tell all that it was seen to hold.
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let seen = self.seen.take();
+        if seen.is_empty() || std::thread::panicking() {
+            return;
+        }
+        self.project.age();
+        let project = self.project.project();
+        assert_eq!(
+            project
+                .compact(&RunOptions::default())
+                .unwrap()
+                .errors()
+                .count(),
+            0
+        );
+        let log = project.log("db.m").unwrap();
+        let has_forgotten = log.iter().any(|it| it.operation == Operation::Forget);
+        for entry in &log {
+            let done = log
+                .iter()
+                .take_while(|it| it.execution_time <= entry.execution_time);
+            let Some(rows) = done.last().and_then(|last| seen.get(&last.run)) else {
+                continue;
+            };
+            // The tests forget no key but 1.
+            let mut rows = rows.clone();
+            rows.retain(|row| !(has_forgotten && row.starts_with("1,")));
+            // This name stands for all the versions that `--known-at` picks from.
+            let known = format!("SELECT * FROM \"db.m known at {}\"", entry.execution_time);
+            let (seed, run) = (self.seed, entry.run);
+            assert_eq!(
+                self.project.rows(&known),
+                rows,
+                "EVERWAS_TEST_SEED={seed} run {run}"
+            );
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +92,7 @@ impl Trial {
             project,
             engines,
             runs: Cell::new(0),
+            seen: RefCell::default(),
         }
     }
 
@@ -139,6 +186,10 @@ impl Trial {
             "EVERWAS_TEST_SEED={} {model}",
             self.seed
         );
+        if model.contains("SCD_TYPE_2") {
+            let last = self.project.project().log("db.m").unwrap().pop().unwrap();
+            self.seen.borrow_mut().insert(last.run, expected.to_vec());
+        }
     }
 
     #[track_caller]
