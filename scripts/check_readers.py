@@ -19,6 +19,7 @@ EXAMPLE_ROWS = {
     "aws-dms": {"history/customers": 6},
     "stores": {"retail/prices": 5, "retail/sales": 5},
     "delta-change-feed": {"crm/accounts": 3},
+    "mart": {"dim/customers": 3, "dim/regions": 3, "dim/accounts": 4, "fact/sales": 6, "gold/totals": 3},
     "bronze-to-silver": {"silver/by_period": 5, "silver/latest": 3, "silver/by_key": 6, "silver/appended": 9},
 }
 # Some columns of some of those tables, and their rows as text. A timestamp is shown by its day of the month.

@@ -52,6 +52,28 @@ impl Interval {
         }
     }
 
+    /// The interval, widened to the whole calendar units of this name, such as `month`. Weeks start on
+    /// Monday, and units of less than an hour change nothing.
+    #[must_use]
+    pub fn in_whole(self, name: &str) -> Self {
+        // 1970 began on a Thursday.
+        let (unit, offset) = match name {
+            "year" => (IntervalUnit::Months(12), 0),
+            "quarter" => (IntervalUnit::Months(3), 0),
+            "month" => (IntervalUnit::Months(1), 0),
+            "week" => (IntervalUnit::Micros(7 * DAY), 3 * DAY),
+            "day" => (IntervalUnit::Micros(DAY), 0),
+            "hour" => (IntervalUnit::Micros(60 * MINUTE), 0),
+            _ => return self,
+        };
+        Self {
+            start: unit
+                .floor(self.start.plus_micros(offset))
+                .plus_micros(-offset),
+            end: unit.ceil(self.end.plus_micros(offset)).plus_micros(-offset),
+        }
+    }
+
     /// Its last instant, which is what the `@end_*` macros give.
     pub fn last(self) -> Time {
         self.end.plus_micros(-1)

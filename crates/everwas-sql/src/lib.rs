@@ -63,4 +63,4 @@ pub use everwas_source::{Coverage, Reading, Seen};
 pub use self::catalog::{Catalog, ProjectModel};
 pub use self::driver::plans::{MARK, Marker, ROW_FILE_TIME, ROW_TIME};
 pub use self::driver::{Driver, DriverFile, DrivingSource};
-pub use self::session::{Query, RowExpr, Session, TimelineInputs, known};
+pub use self::session::{Query, RowExpr, Session, TimeShape, TimelineInputs, known};

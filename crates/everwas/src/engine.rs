@@ -335,12 +335,12 @@ impl<'a> Engine<'a> {
 }
 
 /// Whether work on `table` failed only because another writer has committed since it was loaded.
-fn has_lost_race(error: &CommitError, table: &Table) -> bool {
+pub(crate) fn has_lost_race(error: &CommitError, table: &Table) -> bool {
     match error {
         CommitError::Conflict(_) => true,
         CommitError::InDoubt(_) => false,
-        // The winner may have been `forget`, which deletes files that the loser is reading or
-        // writing.
+        // The winner may have been `forget` or `compact`, which delete files that the loser is
+        // reading or writing.
         CommitError::Failed(error) => {
             matches!(error.kind(), ErrorKind::Table | ErrorKind::Storage)
                 && table.is_outdated().unwrap_or(false)

@@ -35,7 +35,7 @@ use everwas_spark::Cluster;
 use everwas_table::storage::Storage;
 use tokio::runtime::Handle;
 
-pub use self::query::{Query, TimelineInputs};
+pub use self::query::{Query, TimeShape, TimelineInputs};
 use self::resolve::{ParsedSql, Resolver};
 pub use self::row_expr::RowExpr;
 use crate::catalog::{Catalog, ProjectModel};

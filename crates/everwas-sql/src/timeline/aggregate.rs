@@ -9,7 +9,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
-use datafusion::functions::math::round;
+use datafusion::functions::math::{abs, round};
 use datafusion::functions_aggregate::sum::{sum, sum_udaf};
 use datafusion::functions_window::lead_lag::lead_udwf;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
@@ -82,12 +82,7 @@ impl Terms<'_> {
             DataType::Decimal128(..) => self.add(value.clone(), condition)?,
             exact if exact.is_integer() => self.add(cast(value.clone(), WHOLE), condition)?,
             float if float.is_floating() => {
-                let value = cast(value.clone(), DataType::Float64);
-                let whole = round().call(vec![value.clone()]);
-                let rest = (value - whole.clone()) * lit(UNITS_IN_ONE);
-                let whole = self.add(cast(whole, WHOLE), condition)?;
-                let rest = self.add(cast(rest, WHOLE), condition)?;
-                cast(whole, DataType::Float64) + cast(rest, DataType::Float64) / lit(UNITS_IN_ONE)
+                self.add_floats(cast(value.clone(), DataType::Float64), condition)?
             }
             other => {
                 return Err(refusal(
@@ -97,6 +92,31 @@ impl Terms<'_> {
             }
         };
         when(count.gt(lit(0_i64)), total).end()
+    }
+
+    /// Adds the terms of a sum of floats. Infinities are counted, and NaN counts as one of each sign.
+    fn add_floats(&mut self, value: Expr, condition: Option<&Expr>) -> Result<Expr> {
+        let is_finite = abs().call(vec![value.clone()]).lt(lit(f64::INFINITY));
+        let mut has_other_than = |infinity: f64| -> Result<Expr> {
+            let counts = (!is_finite.clone()).and(value.clone().not_eq(lit(infinity)));
+            let one = when(counts, lit(1_i64)).otherwise(lit(0_i64))?;
+            Ok(self.add(one, condition)?.gt(lit(0_i64)))
+        };
+        let (rises, falls) = (
+            has_other_than(f64::NEG_INFINITY)?,
+            has_other_than(f64::INFINITY)?,
+        );
+        let value = when(is_finite, value).otherwise(lit(0.0))?;
+        let whole = round().call(vec![value.clone()]);
+        let rest = (value - whole.clone()) * lit(UNITS_IN_ONE);
+        let whole = self.add(cast(whole, WHOLE), condition)?;
+        let rest = self.add(cast(rest, WHOLE), condition)?;
+        when(rises.clone().and(falls.clone()), lit(f64::NAN))
+            .when(rises, lit(f64::INFINITY))
+            .when(falls, lit(f64::NEG_INFINITY))
+            .otherwise(
+                cast(whole, DataType::Float64) + cast(rest, DataType::Float64) / lit(UNITS_IN_ONE),
+            )
     }
 }
 

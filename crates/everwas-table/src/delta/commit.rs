@@ -39,6 +39,15 @@ pub enum CommitError {
     Failed(Error),
 }
 
+impl CommitError {
+    /// The error for a writer that has lost the race for a table's next version.
+    pub fn conflict(store: &Store) -> Self {
+        let message = format!("another writer committed to `{store}` first");
+        let error = Error::new(ErrorKind::Conflict, message);
+        Self::Conflict(error.with_hint("nothing was changed; try again"))
+    }
+}
+
 impl From<Error> for CommitError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
@@ -229,7 +238,7 @@ pub(crate) fn write_entry(
     // Once the log has been cleaned up, this version's entry could be written although it has long
     // been passed.
     if log::is_cleaned_up(store, before.map(|head| head.version))? {
-        return Err(conflict(store));
+        return Err(CommitError::conflict(store));
     }
     let mut pauses = (0..RETRIES).map(|retry| Duration::from_millis(50 << retry));
     let cause = loop {
@@ -263,7 +272,7 @@ pub(crate) fn write_entry(
                 message,
             )))
         }
-        Ok(Some(_)) => Err(conflict(store)),
+        Ok(Some(_)) => Err(CommitError::conflict(store)),
         Ok(None) if store.location.folder.is_some() => Err(CommitError::Failed(failed(cause))),
         // A request that timed out may still arrive, so its files must stay.
         Ok(None) | Err(_) => Err(CommitError::InDoubt(failed(cause))),
@@ -296,14 +305,8 @@ fn require_writable(store: &Store, head: &Head, actions: &[Action]) -> Result<()
         return Ok(());
     };
     Err(
-        Error::table(format!("everwas cannot write to `{store}`: {reason}"))
-            .with_hint("remove that feature or setting from the table"),
+        Error::table(format!("everwas cannot write to `{store}`: {reason}")).with_hint(
+            "remove that feature or setting from the table, and from the model if that sets it",
+        ),
     )
-}
-
-fn conflict(store: &Store) -> CommitError {
-    let message = format!("another writer committed to `{store}` first");
-    let error =
-        Error::new(ErrorKind::Conflict, message).with_hint("nothing was changed; try again");
-    CommitError::Conflict(error)
 }

@@ -143,6 +143,13 @@ pub struct Contents {
     /// By a query's fingerprint, the times of the ranges, batches, events or runs that it gave.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queries: BTreeMap<String, Spans>,
+    /// In a model that reads the changed ranges of its parents again, its other sources' files. Each has
+    /// a time after all of its rows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub range_files: BTreeMap<String, Time>,
+    /// The time before which such a model's sources may have lost rows that it has read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purged_until: Option<Time>,
     /// In the history of a query, the fingerprint of all that its rows depend on, besides the versions
     /// of its histories.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,6 +1,6 @@
 //! What it means to compare the rows that a draft has lost with those that it has gained.
 //!
-//! Rows of the two sides are paired by their names: a key, and in a history a start too. A pair of
+//! Rows of the two sides are paired by their identity: a key, and in a history a start too. A pair of
 //! equal rows has only moved. The rest gives the entries from which a history tells what it held
 //! earlier, or the rows of Delta's change data feed.
 
@@ -29,8 +29,8 @@ pub(crate) enum Output {
 pub(crate) struct RowDiff {
     pub schema: SchemaRef,
     pub output: Output,
-    /// The columns that name a row. Without a key there are none, and only equal rows are paired.
-    pub names: Vec<FieldRef>,
+    /// The columns that identify a row. Without a key there are none, and only equal rows are paired.
+    pub identity: Vec<FieldRef>,
     /// The columns that say how a version ends.
     pub ends: Vec<FieldRef>,
     pub overwritten: Vec<FieldRef>,
@@ -52,7 +52,7 @@ impl RowDiff {
             .map(|it| VersionColumns::new(it, schema))
             .transpose()?;
         let find = |name: &str| Some(schema.fields()[position(schema, name)?].clone());
-        let (names, ends): (Option<Vec<_>>, Vec<_>) = match &versions {
+        let (identity, ends): (Option<Vec<_>>, Vec<_>) = match &versions {
             Some(it) => (
                 (known.key_columns.iter().map(|name| find(name)))
                     .chain([Some(it.from.clone())])
@@ -78,7 +78,7 @@ impl RowDiff {
         Ok(Self {
             schema: schema.clone(),
             output,
-            names: names.unwrap_or_default(),
+            identity: identity.unwrap_or_default(),
             ends,
             overwritten,
             values,
@@ -92,6 +92,6 @@ impl RowDiff {
             return self.schema.clone();
         }
         let end = self.versions.iter().map(|it| &it.to);
-        Schema::new(self.names.iter().chain(end).cloned().collect::<Vec<_>>()).into()
+        Schema::new(self.identity.iter().chain(end).cloned().collect::<Vec<_>>()).into()
     }
 }

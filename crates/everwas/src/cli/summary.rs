@@ -231,7 +231,7 @@ pub(super) fn forget(report: &ModelReport) -> String {
     } else {
         format!("erased the key, {removed} removed")
     };
-    format!("{}: {what}\n{limits}{}", report.model, stale(report))
+    format!("{}: {what}\n{limits}{}", report.model, readers(report))
 }
 
 pub(super) fn check(report: &ModelReport) -> String {
@@ -278,13 +278,17 @@ fn of_table(report: &ModelReport, done: &str) -> String {
     format!("{}: {text}", report.model)
 }
 
-fn stale(report: &ModelReport) -> String {
+fn readers(report: &ModelReport) -> String {
     if report.stale.is_empty() {
         String::new()
     } else {
-        format!(
-            "\nNow stale, as they read it: {}\n`everwas run` updates those that can follow, and names the rest.",
-            report.stale.join(", ")
-        )
+        format!("\nNow stale, as they read it: {}", report.stale.join(", "))
+    }
+}
+
+fn stale(report: &ModelReport) -> String {
+    match readers(report) {
+        none if none.is_empty() => none,
+        readers => readers + "\n`everwas run` updates those that can follow, and names the rest.",
     }
 }

@@ -5,10 +5,10 @@
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::warning::{Warning, WarningCode};
-use everwas_table::{Draft, Restore, Table};
+use everwas_table::{CommitError, Draft, Restore, Table};
 
 use super::models::repair;
-use crate::engine::Engine;
+use crate::engine::{Engine, has_lost_race};
 use crate::options::RunOptions;
 use crate::past::revision;
 use crate::project::{Project, ProjectModel};
@@ -103,9 +103,14 @@ fn undo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<M
         run: restore.run,
         version: table.version(),
     });
-    revision::of_restore(engine, model, restore.run, &mut draft)?;
     report.undone = mark(&mut draft, restore.run, true);
-    engine.commit(model, draft, Operation::Undo.into(), &mut report)?;
+    commit(
+        engine,
+        model,
+        draft,
+        (Operation::Undo, restore),
+        &mut report,
+    )?;
     Ok(report)
 }
 
@@ -141,10 +146,35 @@ fn redo(engine: &Engine<'_>, model: &ProjectModel, run: Option<u64>) -> Result<M
     // The commit answers for all its rows, and no run has checked those of other programs.
     let session = engine.session_on(name, &draft)?;
     report.warn(check_foreign_changes(&session, model, &before, false)?);
-    revision::of_restore(engine, model, restore.run, &mut draft)?;
     report.redone = mark(&mut draft, restore.run, false);
-    engine.commit(model, draft, Operation::Redo.into(), &mut report)?;
+    commit(
+        engine,
+        model,
+        draft,
+        (Operation::Redo, restore),
+        &mut report,
+    )?;
     Ok(report)
+}
+
+/// Commits a draft that is the version of `restore` again.
+fn commit(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    mut draft: Draft<'_>,
+    (operation, restore): (Operation, Restore),
+    report: &mut ModelReport,
+) -> Result<()> {
+    let table = draft.base;
+    let committed = revision::of_restore(engine, model, restore.run, &mut draft)
+        .map_err(CommitError::from)
+        .and_then(|()| engine.commit(model, draft, operation.into(), report));
+    match committed {
+        Err(error) if has_lost_race(&error, table) => {
+            Err(CommitError::conflict(&table.store).into())
+        }
+        committed => Ok(committed?),
+    }
 }
 
 /// The log's entry with this number, which must be of a run, a restate or an import.

@@ -4,7 +4,7 @@
 //! of its own times those reach. It does them again if it can, and is stale from the first that it has
 //! left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::Result;
 use everwas_core::warning::{Warning, WarningCode};
@@ -12,8 +12,8 @@ use everwas_rules::intervals::{Interval, merged, shared, without};
 use everwas_rules::model::{Model, Stores};
 use everwas_rules::names;
 use everwas_rules::time::{DAY, Time};
-use everwas_sql::{Query, TimelineInputs};
-use everwas_table::{Cause, ParentMark, Revision, Table};
+use everwas_sql::{Query, TimeShape, TimelineInputs};
+use everwas_table::{Cause, Contents, ParentMark, Revision, Table};
 
 use super::stored::{Axis, intervals};
 use crate::discovery::restatement::check_restatable;
@@ -87,23 +87,31 @@ impl<'a> Parents<'a> {
 
     /// The pending revisions of `parent` that may reach the table's times.
     fn relevant(&self, parent: &'a Parent<'_>) -> impl Iterator<Item = &'a Revision> {
-        let end = self.stored.last().map_or(Time::MIN, |it| it.end);
-        let has_periods = self.model.kind.period_column().is_some();
+        let end = self.stored.last().map(|it| it.end);
         let is_history = parent.model.kind.history().is_some();
-        let overwrites_periods = parent.model.kind.traits().stores == Stores::RowsByDay;
+        let replaces_days = parent.model.kind.traits().stores == Stores::RowsByDay;
         parent.pending.iter().filter(move |revision| {
-            let starts = revision.times.values().flatten().map(|(start, _)| start);
-            let earliest = starts
-                .chain(revision.overwritten.values())
-                .chain(revision.from.iter().filter(|_| is_history));
-            let is_early = earliest.min().is_some_and(|it| *it < end);
-            match revision.cause {
-                Cause::News => {
-                    self.axis == Axis::Ranges && (has_periods || overwrites_periods) && is_early
-                }
+            // A day's margin is for a time that the query moves to another zone.
+            let is_early = |time: &Time| end.is_some_and(|end| time.plus_micros(-DAY) < end);
+            let changes_early = is_history && revision.from.iter().any(is_early);
+            let overwrites_early = revision.overwritten.values().any(is_early);
+            let has_early_rows = revision
+                .times
+                .values()
+                .flatten()
+                .any(|(start, _)| is_early(start));
+            match (revision.cause, self.axis) {
+                (_, Axis::Whole) => false,
                 // A run that took its parent as it then was has done what it is meant to.
-                Cause::Late if self.axis == Axis::Runs => false,
-                Cause::Late | Cause::Repair => !self.stored.is_empty() && (is_early || !is_history),
+                (Cause::News | Cause::Late, Axis::Runs) => false,
+                (Cause::Late | Cause::Repair, _) if is_history => changes_early || overwrites_early,
+                (Cause::Late | Cause::Repair, _) => end.is_some(),
+                // What came in its turn for the parent may still be late for this table.
+                (Cause::News, Axis::Ranges) if self.model.kind.period_column().is_some() => {
+                    changes_early || overwrites_early || has_early_rows
+                }
+                (Cause::News, Axis::Ranges) => changes_early || (replaces_days && has_early_rows),
+                (Cause::News, Axis::Batches | Axis::Events) => changes_early,
             }
         })
     }
@@ -127,39 +135,34 @@ impl<'a> Parents<'a> {
             .driving_column()
             .or(self.model.kind.period_column());
         let column = column.and_then(|it| position(&schema, &it.text));
-        let origins = query.origins(column);
-        let keeps_times = column.is_some_and(|at| query.keeps_times(at));
-        let read = query.influences(0..schema.fields().len());
+        let shape = column.map(|at| query.time_shape(at)).unwrap_or_default();
+        let all_origins = query.origins(column);
+        let all_read = query.influences(0..schema.fields().len());
         for (number, parent) in self.all.iter().enumerate() {
-            let own = |columns: &'_ std::collections::BTreeSet<(String, String)>| -> Vec<String> {
-                let own = columns.iter().filter(|(source, _)| *source == parent.name);
-                own.map(|(_, column)| column.clone()).collect()
-            };
-            let (origins, read) = (own(&origins), own(&read));
+            let origins = parent.among(&all_origins);
             let is_driver = !origins.is_empty() && self.axis != Axis::Ranges;
+            // A computed time may be later than its origin, and a running total carries a change on.
+            let carries_on =
+                (shape.is_computed && !origins.is_empty()) || query.relates_rows_of(&parent.name);
             for revision in self.relevant(parent) {
                 // A late row of the driver is one more to apply, and one that left it was purged.
                 if is_driver && revision.cause != Cause::Repair {
                     continue;
                 }
-                let times = if parent.model.kind.history().is_some() {
-                    first_change(revision, &read)
-                        .map(Interval::since)
-                        .into_iter()
-                        .collect()
+                let mut times = if parent.model.kind.history().is_none() {
+                    merged(self.changed_times(parent, revision, &origins))
+                } else if revision.cause == Cause::News && !self.follows() {
+                    revision.from.map(Interval::since).into_iter().collect()
                 } else {
-                    let times = merged(self.changed_times(parent, revision, &origins, keeps_times));
-                    match times.first() {
-                        // A running total carries a change on to all later times.
-                        Some(first) if query.relates_rows_of(&parent.name) => {
-                            vec![Interval::since(first.start)]
-                        }
-                        Some(_) | None => times,
-                    }
+                    let first = first_change(revision, &parent.among(&all_read));
+                    first.map(Interval::since).into_iter().collect()
                 };
+                if let Some(first) = times.first().filter(|_| carries_on) {
+                    times = vec![Interval::since(first.start)];
+                }
                 reaches.push(Reach {
                     parent: number,
-                    times: shared(&self.in_units(times), &self.stored),
+                    times: self.own_times(times, &shape),
                     cause: revision.cause,
                     is_driver,
                 });
@@ -176,7 +179,6 @@ impl<'a> Parents<'a> {
         parent: &Parent<'_>,
         revision: &Revision,
         origins: &[String],
-        keeps_times: bool,
     ) -> Vec<Interval> {
         let times_of = |column: &str| {
             let found = revision
@@ -187,16 +189,7 @@ impl<'a> Parents<'a> {
         };
         let own: Option<Vec<_>> = origins.iter().map(|column| times_of(column)).collect();
         if let Some(own) = own.filter(|it| !it.is_empty()) {
-            let own = merged(own.concat());
-            // A time zone moves a time by less than a day, and anything else may move it on.
-            let later = own
-                .first()
-                .map(|it| Interval::since(it.start.plus_micros(-DAY)));
-            return if keeps_times {
-                own
-            } else {
-                later.into_iter().collect()
-            };
+            return own.concat();
         }
         let periods = parent
             .model
@@ -240,20 +233,23 @@ impl<'a> Parents<'a> {
         times
     }
 
-    /// `times`, widened to the whole units in which the model reads.
-    fn in_units(&self, times: Vec<Interval>) -> Vec<Interval> {
+    /// Those of the table's times that come from these `times` of a parent, which are [merged].
+    fn own_times(&self, times: Vec<Interval>, shape: &TimeShape) -> Vec<Interval> {
         let (Axis::Ranges, Some(first), Some(last)) =
             (self.axis, self.stored.first(), self.stored.last())
         else {
-            return merged(times);
+            return shared(&times, &self.stored);
         };
+        // Another time zone moves a time by less than a day.
+        let margin = if shape.is_computed { DAY } else { 0 };
+        let reach = (first.start.plus_micros(-DAY), last.end.plus_micros(DAY));
         let unit = self.model.schedule.unit();
-        let inside = shared(&merged(times), &[(first.start, last.end).into()]);
-        merged(
-            inside
-                .iter()
-                .map(|it| (unit.floor(it.start), unit.ceil(it.end)).into()),
-        )
+        let widened = shared(&times, &[reach.into()]).into_iter().map(|near| {
+            let moved = Interval::from((near.start.plus_micros(-margin), near.end));
+            let whole = (shape.truncations.iter()).fold(moved, |it, unit| it.in_whole(unit));
+            (unit.floor(whole.start), unit.ceil(whole.end)).into()
+        });
+        shared(&merged(widened), &self.stored)
     }
 
     /// For a model whose runs give all its rows anew, why they may differ, and from which batch or run on.
@@ -281,8 +277,7 @@ impl<'a> Parents<'a> {
             if parent.is_untold {
                 return Ok(Time::MIN);
             }
-            let own = read.iter().filter(|(source, _)| *source == parent.name);
-            let own: Vec<_> = own.map(|(_, column)| column.clone()).collect();
+            let own = parent.among(&read);
             let changes = parent
                 .pending
                 .iter()
@@ -317,12 +312,16 @@ impl<'a> Parents<'a> {
         self.all.iter().enumerate().map(mark).collect()
     }
 
-    /// A warning for each of `marks` that is stale.
-    pub(crate) fn warnings(&self, marks: &BTreeMap<String, ParentMark>) -> Vec<Warning> {
+    /// A warning for each mark of `contents` that is stale.
+    pub(crate) fn warnings(&self, contents: &Contents) -> Vec<Warning> {
         let name = shell_word(&self.model.name);
         let warning = |(parent, mark): (&String, &ParentMark)| {
             let from = mark.stale_from?;
-            let mend = if self.is_restatable() {
+            let mend = if self.is_restatable() && contents.purged_until > Some(from) {
+                format!(
+                    "its source may have lost rows of that time, so put those back before `everwas restate {name} --from '{from}'`"
+                )
+            } else if self.is_restatable() {
                 format!("do it again with `everwas restate {name} --from '{from}'`")
             } else if self.model.disable_restatement {
                 "take `disable_restatement` out of the model".to_owned()
@@ -335,7 +334,7 @@ impl<'a> Parents<'a> {
             );
             Some(Warning::new(WarningCode::Stale, message))
         };
-        marks.iter().filter_map(warning).collect()
+        contents.parents.iter().filter_map(warning).collect()
     }
 
     pub(crate) fn is_restatable(&self) -> bool {
@@ -344,6 +343,12 @@ impl<'a> Parents<'a> {
 }
 
 impl<'a> Parent<'a> {
+    /// Its own columns among these columns of sources.
+    fn among(&self, columns: &BTreeSet<(String, String)>) -> Vec<String> {
+        let own = columns.iter().filter(|(source, _)| *source == self.name);
+        own.map(|(_, column)| column.clone()).collect()
+    }
+
     fn new(model: &'a Model, parent: &Table, child: &Table) -> Result<Self> {
         let name = model.name.to_string();
         let state = &parent.state;
@@ -355,6 +360,8 @@ impl<'a> Parent<'a> {
             rows_of: state.undo.map_or(state.last_run(), |it| it.run),
             stale_from: earlier.and_then(|it| it.stale_from),
         };
+        // The last entry of its log that the child has taken in. If run 6 and its `undo` have come since
+        // run 5, the rows are those of run 5 again, and nothing is pending.
         let taken_in = match earlier {
             Some(earlier) if earlier.table != mark.table || earlier.run > mark.run => None,
             Some(earlier) if earlier.rows_of != mark.rows_of => Some(earlier.run),

@@ -5,13 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use arrow::datatypes::SchemaRef;
 use everwas_core::error::Result;
 use everwas_core::rows::times;
 use everwas_rules::intervals::{Interval, merged};
 use everwas_rules::model::{KindName, Model, Stores};
 use everwas_rules::time::{DAY, Grain, Time};
 use everwas_table::{
-    Cause, DataFile, Deletions, Draft, JournalFile, Known, KnownFile, Revision, Spans, extends,
+    Cause, DataFile, Deletions, Draft, FrozenSettings, JournalFile, Known, KnownFile, Revision,
+    Spans, extends,
 };
 use tracing::info_span;
 
@@ -150,7 +152,7 @@ impl Revising {
     /// Keeps the files of a journal of snapshots that have lost entries since the beginning.
     fn keep_journal(&self, draft: &mut Draft<'_>) {
         let state = &mut draft.state;
-        let is_feed = |it: &everwas_table::FrozenSettings| it.kind == KindName::ByEvent.as_str();
+        let is_feed = |it: &FrozenSettings| it.kind == KindName::ByEvent.as_str();
         if draft
             .base
             .state
@@ -266,7 +268,7 @@ fn blank(draft: &mut Draft<'_>) -> Result<Revision> {
 fn note(
     engine: &Engine<'_>,
     model: &Model,
-    schema: &arrow::datatypes::SchemaRef,
+    schema: &SchemaRef,
     sides: &[Vec<DataFile>; 2],
     order: u64,
     draft: &mut Draft<'_>,
@@ -304,77 +306,79 @@ pub(crate) fn of_restore(
     draft: &mut Draft<'_>,
 ) -> Result<()> {
     let base = draft.base;
-    let definition = &model.definition;
     let frozen = [&base.state, &draft.state].map(|state| state.contents.frozen.as_ref());
     let validity = frozen
         .into_iter()
         .flatten()
         .find_map(|it| it.validity.clone());
-    let mut revising = Revising::of(&base.files, &base.state.contents.journal);
-    revising.cause = Cause::Repair;
-    if validity.is_none() {
-        let turned = base
-            .state
-            .revisions
-            .iter()
-            .rfind(|it| it.run == run)
-            .cloned();
-        let turned = turned.unwrap_or_default();
-        let entry = base.state.log.iter().rfind(|it| it.run == run);
-        let revision = Revision {
-            cause: Cause::Repair,
-            from: turned
-                .from
-                .or(entry.map(|it| it.first_batch.unwrap_or(it.execution_time))),
-            times: if turned.times.is_empty() {
-                revising.times(draft)?
-            } else {
-                turned.times
-            },
-            ..blank(draft)?
-        };
-        draft.state.revisions.push(revision);
-        return Ok(());
-    }
-
     // A table of an earlier release has not noted its key's columns, and only its model can tell them.
-    let is_named = base.state.known.validity.is_some() || frozen::check(definition, base).is_ok();
-    let key_columns = is_named.then(|| engine.session.key_columns(model, base).ok());
-    let Some(key_columns) = key_columns.flatten() else {
+    let is_named =
+        base.state.known.validity.is_some() || frozen::check(&model.definition, base).is_ok();
+    let revision = if validity.is_none() {
+        restored_rows(run, draft)?
+    } else if is_named && let Ok(key_columns) = engine.session.key_columns(model, base) {
+        (draft.state.known.validity, draft.state.known.key_columns) = (validity, key_columns);
+        restored_versions(engine, &model.definition, draft)?
+    } else {
         draft.state.known.since = draft.run_number();
-        let revision = Revision {
-            cause: Cause::Repair,
+        Revision {
             from: Some(Time::MIN),
             order: base.state.last_order(),
             ..blank(draft)?
-        };
-        draft.state.revisions.push(revision);
-        return Ok(());
+        }
     };
-    (draft.state.known.validity, draft.state.known.key_columns) = (validity, key_columns);
+    draft.state.revisions.push(Revision {
+        cause: Cause::Repair,
+        ..revision
+    });
+    Ok(())
+}
+
+/// In a table that is no history, taking the entry `run` back changes the times that it changed.
+fn restored_rows(run: u64, draft: &mut Draft<'_>) -> Result<Revision> {
+    let base = draft.base;
+    let turned = base.state.revisions.iter().rfind(|it| it.run == run);
+    let Revision {
+        from, mut times, ..
+    } = turned.cloned().unwrap_or_default();
+    if times.is_empty() {
+        times = Revising::of(&base.files, &[]).times(draft)?;
+    }
+    let entry = base.state.log.iter().rfind(|it| it.run == run);
+    Ok(Revision {
+        from: from.or(entry.map(|it| it.first_batch.unwrap_or(it.execution_time))),
+        times,
+        ..blank(draft)?
+    })
+}
+
+fn restored_versions(
+    engine: &Engine<'_>,
+    model: &Model,
+    draft: &mut Draft<'_>,
+) -> Result<Revision> {
+    let base = draft.base;
+    let mut revising = Revising::of(&base.files, &base.state.contents.journal);
     let mut revision = blank(draft)?;
     revising.keep_journal(draft);
     revision.order = draft.journal_order();
     revision.is_net = true;
 
     // Rows are compared in the wider columns. If neither has all of the other's, no two are alike.
-    let [gone, came] = if revision.was_empty {
-        Default::default()
-    } else {
-        draft.rows_since(&base.files)?
-    };
+    let [gone, came] = draft.rows_since(&base.files)?;
     let (before, after) = (&base.schema, draft.schema.clone());
-    let [old, new] = if extends(&after, before) {
+    let [old, new] = if revision.was_empty {
+        Default::default()
+    } else if extends(&after, before) {
         [Default::default(), [gone, came]]
     } else if extends(before, &after) {
         [[gone, came], Default::default()]
     } else {
         [[gone, Vec::new()], [Vec::new(), came]]
     };
-    revising.effect = note(engine, definition, before, &old, revision.order, draft)?;
+    revising.effect = note(engine, model, before, &old, revision.order, draft)?;
     draft.close_layout()?;
-    revising.effect += note(engine, definition, &after, &new, revision.order, draft)?;
-    revising.describe_history(definition, &mut revision, draft);
-    draft.state.revisions.push(revision);
-    Ok(())
+    revising.effect += note(engine, model, &after, &new, revision.order, draft)?;
+    revising.describe_history(model, &mut revision, draft);
+    Ok(revision)
 }

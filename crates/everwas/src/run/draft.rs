@@ -66,6 +66,11 @@ impl<'t> Drafted<'t> {
             drifted: Vec::new(),
         }
     }
+
+    /// Has the draft committed for the sake of its state, even if the log gets no entry.
+    pub(super) fn keep_state(&mut self) {
+        self.note.get_or_insert_default();
+    }
 }
 
 impl<'t> Run<'_, 't> {
@@ -78,7 +83,10 @@ impl<'t> Run<'_, 't> {
             ..
         } = *self;
         let columns = Columns::fit(model, table, &self.query.schema(), &strategy.widenings)?
-            .with_text_allowed(self.query, engine.options.force);
+            .with_text_allowed(
+                self.query,
+                engine.options.force || model.definition.kind.is_timeline(),
+            );
         let bound = BoundModel::new(&engine.session, model, &columns.table, &columns.gone)?
             .in_commit_order(&engine.session, model, self.query)?
             .with_earlier_keys(&engine.session, model, table)?;

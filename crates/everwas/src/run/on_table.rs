@@ -1,19 +1,23 @@
 //! Runs a model on one version of its table: decides what to read, has that drafted, and commits.
 
+use std::collections::BTreeMap;
+
 use everwas_core::error::{ErrorKind, Result};
 use everwas_core::warning::{Warning, WarningCode};
-use everwas_rules::intervals::{Interval, merged};
+use everwas_rules::intervals::{Interval, merged, shared};
 use everwas_rules::time::Time;
-use everwas_table::{Cause, CommitError, Table};
+use everwas_sql::Query;
+use everwas_table::{Cause, CommitError, ParentMark, Table};
 
 use super::draft::{Drafted, Run};
+use super::intervals::Due;
 use super::{intervals, invariants, lifetime, query};
 use crate::attempt::context::Upstream;
 use crate::attempt::restart::retry;
 use crate::engine::Engine;
-use crate::past::edits;
 use crate::past::parents::{Parents, Reach};
 use crate::past::stored::{Axis, instants};
+use crate::past::{edits, purges};
 use crate::project::ProjectModel;
 use crate::report::ModelReport;
 use crate::schema::frozen;
@@ -28,75 +32,90 @@ pub(super) fn run(
     let is_restate = restate_from.is_some();
     let foreign = invariants::check_foreign_changes(&engine.session, model, table, is_restate)?;
     let job = Job::new(engine, model, table, restate_from)?;
-    // A range's query can be planned only once the ranges are known, so these take one of their own.
-    let reaches = (job.parents.axis == Axis::Ranges)
-        .then(|| job.reaches())
-        .transpose()?;
-    let follows = job.parents.follows() && reaches.as_ref().is_some_and(|it| !it.is_empty());
+    let mut pending = Pending::default();
+    if job.parents.axis == Axis::Ranges {
+        pending = job.pending()?;
+    }
     let mut refusal = None;
-    let drafted = match job.draft(reaches.as_deref(), follows) {
+    let mut drafted = match job.draft(&pending) {
         // New rows do not wait for old ranges that cannot be read again.
-        Err(error) if follows && error.kind() == ErrorKind::Refused => {
-            let message = format!(
-                "the changes of the models that it reads are not followed: {}",
-                error.message()
-            );
-            refusal = Some(Warning::new(WarningCode::Stale, message));
-            job.draft(reaches.as_deref(), false)?
+        Err(error) if !pending.followed.is_empty() && error.kind() == ErrorKind::Refused => {
+            refusal = Some(Warning::new(WarningCode::Stale, error.message()));
+            pending.purged_until = pending.followed.pop().map(|it| it.end);
+            pending.followed.clear();
+            job.draft(&pending)?
         }
         drafted => drafted?,
     };
-    let Drafted {
-        mut draft,
-        mut report,
-        warnings,
-        mut note,
-        ..
-    } = drafted;
 
-    let marks = &mut draft.state.contents.parents;
-    if engine.options.accept_stale && marks.values().any(|it| it.stale_from.is_some()) {
-        marks.values_mut().for_each(|mark| mark.stale_from = None);
-        note.get_or_insert_default();
-    } else if refusal.is_some() {
-        // So that the next run does not try again.
-        note.get_or_insert_default();
+    let contents = &mut drafted.draft.state.contents;
+    if restate_from.is_none() {
+        contents.purged_until = contents.purged_until.max(pending.purged_until);
     }
-    report.stale_from = marks.values().filter_map(|it| it.stale_from).min();
-    let stale = refusal.into_iter().chain(job.parents.warnings(marks));
-    report.warn(foreign.into_iter().chain(warnings).chain(stale));
+    let is_accepted = engine.options.accept_stale && first_stale(&contents.parents).is_some();
+    for mark in contents.parents.values_mut().filter(|_| is_accepted) {
+        mark.stale_from = None;
+    }
+    let stale = job.parents.warnings(contents);
+    drafted.report.stale_from = first_stale(&contents.parents);
 
     let properties = &model.definition.properties;
-    report.warn(properties.unsupported.keys().map(|name| {
+    drafted.draft.state.properties.clone_from(&properties.set);
+    if is_accepted || refusal.is_some() || !table.has_properties(&properties.set) {
+        drafted.keep_state();
+    }
+    let unset = properties.unsupported.keys().map(|name| {
         let message = format!("`{name}` is not set, as everwas cannot write a table that has it");
         Warning::new(WarningCode::PropertyNotSet, message)
-    }));
-    draft.state.properties.clone_from(&properties.set);
-    if !table.has_properties(&properties.set) {
-        note.get_or_insert_default();
-    }
+    });
+    let Drafted {
+        draft,
+        mut report,
+        warnings,
+        note,
+        ..
+    } = drafted;
+    report.warn(
+        foreign
+            .into_iter()
+            .chain(warnings)
+            .chain(refusal)
+            .chain(stale)
+            .chain(unset),
+    );
     if let Some(note) = note {
         engine.commit(model, draft, note, &mut report)?;
     }
     Ok(report)
 }
 
-/// The time from which a model must be restated to agree with its parents, if a run will not do and
-/// it can be restated.
+/// The time from which a model must be restated to agree with its parents. `None` if a run will do, if
+/// it cannot be restated, or if that may lose rows and `allow_missing` is not set.
 pub(crate) fn stale_from(engine: &Engine<'_>, model: &ProjectModel) -> Result<Option<Time>> {
     if !model.definition.kind.has_table() {
         return Ok(None);
     }
     let table = engine.table(model)?;
     let job = Job::new(engine, model, &table, None)?;
-    let reaches = if job.parents.follows() {
-        Vec::new()
-    } else {
-        job.reaches()?
-    };
-    let marks = job.parents.marks(&reaches, &[], None);
-    let stale = marks.values().filter_map(|mark| mark.stale_from);
-    Ok(stale.min().filter(|_| job.parents.is_restatable()))
+    let pending = job.pending()?;
+    let purged_until = pending.purged_until.max(table.state.contents.purged_until);
+    let is_whole = |from: &Time| engine.options.allow_missing || purged_until <= Some(*from);
+    let stale = first_stale(&job.parents.marks(&pending.reaches, &pending.followed, None));
+    Ok(stale.filter(|from| job.parents.is_restatable() && is_whole(from)))
+}
+
+fn first_stale(marks: &BTreeMap<String, ParentMark>) -> Option<Time> {
+    marks.values().filter_map(|mark| mark.stale_from).min()
+}
+
+/// What the parents' changes mean for a table.
+#[derive(Default)]
+struct Pending {
+    reaches: Vec<Reach>,
+    /// The ranges among those that the run reads again.
+    followed: Vec<Interval>,
+    /// The time before which it cannot, as its sources may have lost rows.
+    purged_until: Option<Time>,
 }
 
 /// Whether a run of the whole query has given each row of the table just as that now has it.
@@ -133,27 +152,32 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// What the parents' changes reach, by a query that is planned just for this.
-    fn reaches(&self) -> Result<Vec<Reach>> {
-        if !self.parents.may_reach() {
-            return Ok(Vec::new());
+    /// Works that out with a query that is planned just for this. A run's own can be planned only once
+    /// its ranges are known.
+    fn pending(&self) -> Result<Pending> {
+        let parents = &self.parents;
+        if !parents.may_reach() {
+            return Ok(Pending::default());
         }
-        let last = self
-            .parents
+        let last = parents
             .stored
             .last()
-            .filter(|_| self.parents.axis == Axis::Ranges);
-        Ok(self.parents.reaches(&query::plan(
-            self.engine,
-            self.model,
-            self.table,
-            last.copied(),
-        )?))
+            .filter(|_| parents.axis == Axis::Ranges);
+        let query = query::plan(self.engine, self.model, self.table, last.copied())?;
+        let reaches = parents.reaches(&query);
+        let purged_until = purges::purged_until(&self.table.state.contents, &query);
+        let unit = self.model.definition.schedule.unit();
+        let whole = Interval::since(purged_until.map_or(Time::MIN, |until| unit.ceil(until)));
+        let reached = reaches.iter().filter(|_| parents.follows());
+        Ok(Pending {
+            followed: shared(&merged(reached.flat_map(|it| it.times.clone())), &[whole]),
+            purged_until,
+            reaches,
+        })
     }
 
-    /// Drafts the table's next version. A model that reads ranges has its `reaches` already, and reads
-    /// them again if it `follows`.
-    fn draft(&self, reaches: Option<&[Reach]>, follows: bool) -> Result<Drafted<'a>> {
+    /// Drafts the table's next version. Only a model that reads ranges has anything `pending` yet.
+    fn draft(&self, pending: &Pending) -> Result<Drafted<'a>> {
         let Self {
             engine,
             model,
@@ -161,12 +185,6 @@ impl<'a> Job<'a> {
             restate_from,
             ref parents,
         } = *self;
-        let followed = reaches.into_iter().flatten().filter(|_| follows);
-        let mut upstream = Upstream {
-            models: parents.names().collect(),
-            ranges: merged(followed.clone().flat_map(|it| it.times.clone())),
-            since: Time::MIN,
-        };
         let mut warnings = Vec::new();
         let due = (parents.axis == Axis::Ranges)
             .then(|| {
@@ -175,26 +193,25 @@ impl<'a> Job<'a> {
                     model,
                     table,
                     restate_from,
-                    &upstream.ranges,
+                    &pending.followed,
                     &mut warnings,
                 )
             })
             .transpose()?;
-        let end = if due.is_some() {
-            None
-        } else {
-            lifetime::reached_end(model, engine.now)?
+        let end = match due {
+            Some(_) => None,
+            None => lifetime::reached_end(model, engine.now)?,
         };
-        let postpones = due.as_ref().is_some_and(|due| due.postpones);
         let is_idle = match &due {
             Some(due) => due.queries.is_empty() && table.state.contents.frozen.is_some(),
             None => end.is_some() && end <= table.state.contents.ended && restate_from.is_none(),
         };
+        let postpones = due.as_ref().is_some_and(|due| due.postpones);
         if is_idle {
             let mut drafted = Drafted::new(model, table);
             drafted.warnings = warnings;
-            if let Some(reaches) = reaches.filter(|_| !postpones) {
-                drafted.draft.state.contents.parents = parents.marks(reaches, &[], None);
+            if due.is_some() && !postpones {
+                drafted.draft.state.contents.parents = parents.marks(&pending.reaches, &[], None);
             }
             return Ok(drafted);
         }
@@ -210,15 +227,21 @@ impl<'a> Job<'a> {
             .kind
             .is_timeline()
             .then(|| query.timeline_inputs());
-        if let Some(inputs) = &inputs {
-            upstream.since = parents
-                .timeline_change(&query, inputs)?
-                .min(restate_from.unwrap_or(Time::MAX));
-        }
+        let since = inputs
+            .as_ref()
+            .map(|it| parents.timeline_change(&query, it));
         // A restatement is judged by the usual guard, as the user has asked for it.
-        if postpones || restate_from.is_some() {
-            upstream.ranges.clear();
-        }
+        let is_followed = |_: &Interval| !postpones && restate_from.is_none();
+        let upstream = Upstream {
+            models: parents.names().collect(),
+            ranges: pending
+                .followed
+                .iter()
+                .copied()
+                .filter(is_followed)
+                .collect(),
+            since: (since.transpose()?.into_iter().chain(restate_from)).fold(Time::MAX, Time::min),
+        };
         let run = Run {
             engine,
             model,
@@ -227,51 +250,80 @@ impl<'a> Job<'a> {
             due: due.as_ref(),
             restate_from,
             upstream: &upstream,
-            inherited: match parents.axis {
-                Axis::Whole => parents.inherited(),
-                _ => (
-                    followed.map(|it| it.cause).max().unwrap_or(Cause::News),
-                    Time::MAX,
-                ),
-            },
+            inherited: self.inherited(pending),
         };
         let mut drafted = retry(|strategy| run.attempt(strategy))?;
         // Only now has the query read its files, which may have added to its warnings.
         warnings.extend(query.warnings());
         drafted.warnings.splice(0..0, warnings);
+        self.record(&query, due.as_ref(), pending, &mut drafted);
 
-        let done = match &due {
-            Some(due) => merged(due.queries.iter().copied()),
-            None if parents.axis == Axis::Batches => instants(drafted.batches.iter().copied()),
-            None if parents.axis == Axis::Runs && gave_all_rows(model, &drafted) => {
-                vec![Interval::ALL]
-            }
-            None => restate_from.map(Interval::since).into_iter().collect(),
-        };
-        let fingerprint = query.fingerprint();
-        edits::record(&mut drafted.draft, &fingerprint, &parents.stored, &done);
-        let contents = &mut drafted.draft.state.contents;
-        if !postpones {
-            let own = reaches.is_none().then(|| parents.reaches(&query));
-            let drifted =
-                (parents.axis == Axis::Batches).then(|| instants(drafted.drifted.iter().copied()));
-            let reaches = reaches.or(own.as_deref()).unwrap_or_default();
-            contents.parents = parents.marks(reaches, &done, drifted.as_deref());
-        }
-        contents.timeline_basis = inputs.and_then(|inputs| inputs.basis);
+        let (contents, before) = (&mut drafted.draft.state.contents, &table.state.contents);
         contents.ended = contents.ended.max(end);
-
-        // What only saves the next run from doing the same work is worth a commit too.
-        let before = &table.state.contents;
+        contents.timeline_basis = inputs.and_then(|inputs| inputs.basis);
+        // The history of a query need not work the same times out again.
         let has_worked = contents.timeline_basis.is_some() && upstream.since != Time::MAX;
         let is_new_work =
             contents.timeline_basis != before.timeline_basis || contents.parents != before.parents;
-        if contents.ended != before.ended
-            || (has_worked && is_new_work)
-            || (parents.axis == Axis::Whole && edits::is_edited(table, &fingerprint))
-        {
-            drafted.note.get_or_insert_default();
+        if contents.ended != before.ended || (has_worked && is_new_work) {
+            drafted.keep_state();
         }
         Ok(drafted)
+    }
+
+    /// Why the parents have changed what this run does again, and from which of their batches or runs on.
+    fn inherited(&self, pending: &Pending) -> (Cause, Time) {
+        match self.parents.axis {
+            Axis::Whole => self.parents.inherited(),
+            Axis::Runs if self.model.definition.kind.history().is_none() => {
+                self.parents.inherited()
+            }
+            Axis::Ranges if !pending.followed.is_empty() => {
+                let causes = pending.reaches.iter().map(|it| it.cause);
+                (causes.fold(Cause::News, Cause::max), Time::MAX)
+            }
+            Axis::Ranges | Axis::Runs | Axis::Batches | Axis::Events => (Cause::News, Time::MAX),
+        }
+    }
+
+    /// Notes in the draft which query, files and versions of the parents its times are from.
+    fn record(
+        &self,
+        query: &Query,
+        due: Option<&Due>,
+        pending: &Pending,
+        drafted: &mut Drafted<'_>,
+    ) {
+        let parents = &self.parents;
+        let done = match (due, parents.axis) {
+            (Some(due), _) => merged(due.queries.iter().copied()),
+            (None, Axis::Batches) => instants(drafted.batches.iter().copied()),
+            (None, Axis::Runs) if gave_all_rows(self.model, drafted) => vec![Interval::ALL],
+            (None, _) => self.restate_from.map(Interval::since).into_iter().collect(),
+        };
+        let fingerprint = query.fingerprint();
+        edits::record(&mut drafted.draft, &fingerprint, &parents.stored, &done);
+        // A run that changes no row may still show that none is outdated or stale.
+        let is_settled = parents.axis == Axis::Whole || done == [Interval::ALL];
+        if is_settled && (edits::is_edited(self.table, &fingerprint) || parents.may_reach()) {
+            drafted.keep_state();
+        }
+        let contents = &mut drafted.draft.state.contents;
+        if parents.follows() && parents.names().next().is_some() {
+            let restated = self
+                .restate_from
+                .map(|it| self.model.definition.schedule.floor(it));
+            purges::record(contents, query, self.engine.now, restated);
+        }
+        match due {
+            Some(due) if due.postpones => {}
+            Some(_) => contents.parents = parents.marks(&pending.reaches, &done, None),
+            None => {
+                let drifted = (parents.axis == Axis::Batches)
+                    .then(|| instants(drafted.drifted.iter().copied()));
+                contents.parents =
+                    parents.marks(&parents.reaches(query), &done, drifted.as_deref());
+            }
+        }
     }
 }

@@ -145,6 +145,35 @@ fn run_on(format: u32) {
     assert_eq!(kept.everwas("check").code, 0);
 }
 
+/// The fixtures' runs all have one execution time, and their `forget` has a later one.
+#[test]
+fn an_older_table_tells_what_it_knew() {
+    for format in [1, 2] {
+        let kept = project(&[1, 2, 3, 4]);
+        copy(&fixture(format), &kept.path("warehouse"));
+        let known = |model: &str, time: &str| {
+            format!("SELECT * FROM as_of('db.{model}', '2024-04-01', '{time}')")
+        };
+        let before = kept.rows("SELECT * FROM as_of('db.events', '2024-04-01')");
+        assert_eq!(kept.everwas("run --execution-time 2024-05-01").code, 0);
+        assert_eq!(kept.rows(&known("events", "2024-04-15")), before);
+        assert_ne!(kept.rows(&known("events", "2024-05-01")), before);
+        assert_eq!(kept.rows(&known("events", "2024-03-31")), [""; 0]);
+
+        let first = kept.rows(&known("history", "2024-04-15"));
+        let first: Vec<_> = first
+            .iter()
+            .map(|row| row.split(',').take(2).collect::<Vec<_>>().join(","))
+            .collect();
+        let mut expected: Vec<_> = (1..31)
+            .filter(|id| *id != 20)
+            .map(|id| format!("{id},v{}", u8::from(id == 10)))
+            .collect();
+        expected.sort();
+        assert_eq!(first, expected);
+    }
+}
+
 /// Does each thing that reads a table's past, with the commit that moved it to format 2 in between.
 #[test]
 fn the_past_of_format_1_stays_within_reach() {

@@ -71,17 +71,6 @@ impl Query {
         is_cast(&self.resolved.plan, column)
     }
 
-    /// Whether this column of the result has the times of its origins, at most cast or truncated.
-    pub fn keeps_times(&self, column: usize) -> bool {
-        keeps_times(&self.resolved.plan, column)
-    }
-
-    /// Whether a row of `source` may have a say in the results of its other rows: through a window
-    /// function, or as it is read twice.
-    pub fn relates_rows_of(&self, source: &str) -> bool {
-        reads(&self.resolved.plan, source) > 1
-    }
-
     /// Whether this column of the result is the `_commit_timestamp` of a change feed, unchanged.
     pub fn is_commit_time(&self, mut column: usize) -> bool {
         let mut plan = &self.resolved.plan;
@@ -139,56 +128,6 @@ fn is_cast(plan: &LogicalPlan, index: usize) -> bool {
         inputs.iter().any(is_cast_in)
     };
     written_cast(&expr).is_some() || Cast::under_implied(&expr).try_as_col().is_some_and(below)
-}
-
-fn keeps_times(plan: &LogicalPlan, index: usize) -> bool {
-    let inputs = plan.inputs();
-    let expr = match plan {
-        LogicalPlan::TableScan(scan) => {
-            let written = Verbatim::of(scan).map(|query| query.written.clone());
-            return written.is_none_or(|plan| plan.is_some_and(|it| keeps_times(&it, index)));
-        }
-        LogicalPlan::Union(_) | LogicalPlan::SubqueryAlias(_) => {
-            return inputs.iter().all(|input| keeps_times(input, index));
-        }
-        LogicalPlan::Projection(projection) => projection.expr.get(index).cloned(),
-        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.get(index).cloned(),
-        _ => Some(Expr::from(plan.schema().qualified_field(index))),
-    };
-    let mut expr = expr.as_ref();
-    loop {
-        expr = match expr {
-            Some(Expr::Alias(alias)) => Some(&alias.expr),
-            Some(Expr::Column(column)) => {
-                let place = |input: &LogicalPlan| input.schema().maybe_index_of_column(column);
-                return (inputs.iter()).any(|it| place(it).is_some_and(|at| keeps_times(it, at)));
-            }
-            Some(Expr::ScalarFunction(call))
-                if ["date_trunc", "_truncate"].contains(&call.name()) =>
-            {
-                call.args.last()
-            }
-            Some(other) => Cast::of(other).map(|(operand, _)| operand),
-            None => return false,
-        };
-    }
-}
-
-/// How often `plan` reads a source. Under a window function, once counts as twice.
-fn reads(plan: &LogicalPlan, source: &str) -> usize {
-    let mut count = 0;
-    let _ = plan.apply_with_subqueries(|node| {
-        count += match node {
-            LogicalPlan::Window(window) => reads(&window.input, source).min(1),
-            LogicalPlan::TableScan(scan) => match Verbatim::of(scan) {
-                Some(query) => query.written.as_ref().map_or(2, |it| reads(it, source)),
-                None => SourceTable::of(scan).map_or(0, |it| usize::from(it.source.name == source)),
-            },
-            _ => 0,
-        };
-        Ok(TreeNodeRecursion::Continue)
-    });
-    count
 }
 
 /// The operand, if `expr` is a cast that the query spells out.

@@ -1,12 +1,13 @@
 //! A planned query. [`read`] runs it, [`on_spark`] writes it out for the Spark back end, [`driven`]
-//! tells of its driving source, [`influence`] of the columns that it reads, and [`timeline`] of its
-//! rows for all times.
+//! tells of its driving source, [`influence`] of the columns that it reads, [`times`] of what it
+//! does to their times, and [`timeline`] of its rows for all times.
 
 mod driven;
 mod influence;
 mod on_spark;
 mod read;
 mod timeline;
+mod times;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use everwas_spark::Cluster;
 use tokio::runtime::Handle;
 
 pub use self::timeline::TimelineInputs;
+pub use self::times::TimeShape;
 use super::Session;
 use super::resolve::ResolvedPlan;
 use crate::cast::pushdown::cells_under;

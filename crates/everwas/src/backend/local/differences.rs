@@ -43,8 +43,8 @@ pub(super) fn of_files(
         files.par_iter().try_for_each(|file| {
             file.open(store)?
                 .read(&diff.schema, file.live(store)?, |chunk| {
-                    let names = names(diff, &chunk.batch)?;
-                    let part_of = |row: usize| Some(HashPartition::of(names[row], parts));
+                    let identities = identities(diff, &chunk.batch)?;
+                    let part_of = |row: usize| Some(HashPartition::of(identities[row], parts));
                     for (part, rows) in rows::split(&chunk.batch, part_of)? {
                         waiting.push((part, side), &rows)?;
                     }
@@ -86,13 +86,13 @@ fn hashes(columns: &[FieldRef], chunk: &RecordBatch) -> Result<Vec<u64>> {
     Ok(hash::mixed(&hashes))
 }
 
-fn names(diff: &RowDiff, chunk: &RecordBatch) -> Result<Vec<u64>> {
-    let is_keyless = diff.names.is_empty();
+fn identities(diff: &RowDiff, chunk: &RecordBatch) -> Result<Vec<u64>> {
+    let is_keyless = diff.identity.is_empty();
     hashes(
         if is_keyless {
             diff.schema.fields()
         } else {
-            &diff.names
+            &diff.identity
         },
         chunk,
     )
@@ -100,7 +100,7 @@ fn names(diff: &RowDiff, chunk: &RecordBatch) -> Result<Vec<u64>> {
 
 /// A row, by the hashes of its groups of columns.
 struct Row {
-    name: u64,
+    identity: u64,
     side: usize,
     place: (u32, u32),
     values: u64,
@@ -141,7 +141,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    /// Compares the rows that went with those that came. They must be all the rows of their names.
+    /// Compares the rows that went with those that came. They must be all the rows of their identities.
     pub(super) fn compare(&self, sides: [&[RecordBatch]; 2]) -> Result<()> {
         let mut all = Vec::new();
         for (side, chunks) in sides.iter().enumerate() {
@@ -149,12 +149,12 @@ impl<'a> Differ<'a> {
                 self.add_rows(side, number, chunk, &mut all)?;
             }
         }
-        all.sort_unstable_by_key(|row| (row.name, row.side));
+        all.sort_unstable_by_key(|row| (row.identity, row.side));
 
         let unpaired = |chunk: &RecordBatch| vec![Fate::Unpaired; chunk.num_rows()];
         let mut fates = sides.map(|chunks| chunks.iter().map(unpaired).collect::<Vec<_>>());
         let mut effect = Effect::default();
-        for named in all.chunk_by(|a, b| a.name == b.name) {
+        for named in all.chunk_by(|a, b| a.identity == b.identity) {
             let (gone, came) = named.split_at(named.partition_point(|row| row.side == GONE));
             for (old, new) in gone.iter().zip(came) {
                 let fate = judge(old, new, &mut effect);
@@ -194,7 +194,7 @@ impl<'a> Differ<'a> {
         all: &mut Vec<Row>,
     ) -> Result<()> {
         let diff = self.diff;
-        let names = names(diff, chunk)?;
+        let identities = identities(diff, chunk)?;
         let values = hashes(&diff.values, chunk)?;
         let overwritten = hashes(&diff.overwritten, chunk)?;
         let ends = hashes(&diff.ends, chunk)?;
@@ -202,7 +202,7 @@ impl<'a> Differ<'a> {
             .map(|it| Ok::<_, Error>((it.starts(chunk)?, it.ends(chunk)?)))
             .transpose()?;
         all.extend((0..chunk.num_rows()).map(|row| Row {
-            name: names[row],
+            identity: identities[row],
             side,
             place: (number, rows::number(row)),
             values: values[row],
@@ -244,7 +244,7 @@ impl<'a> Differ<'a> {
     }
 }
 
-/// Compares two rows of one name, and adds what that means to `effect`.
+/// Compares two rows of one identity, and adds what that means to `effect`.
 fn judge(old: &Row, new: &Row, effect: &mut Effect) -> Fate {
     if old.values != new.values {
         effect.from = effect.from.min(old.start);

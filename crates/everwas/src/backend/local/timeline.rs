@@ -265,6 +265,7 @@ impl Pass<'_> {
                 }
             }
         }
+        // A counting sort by key: each count becomes the place of that key's next piece.
         let mut next = 0;
         for count in &mut counts {
             next += std::mem::replace(count, next);

@@ -115,7 +115,7 @@ fn pairs(
             row_hash(columns)
         }
     };
-    let mut names: Vec<_> = diff.names.iter().map(|it| name(it.name())).collect();
+    let mut names: Vec<_> = diff.identity.iter().map(|it| name(it.name())).collect();
     if names.is_empty() {
         let all = hash(diff.schema.fields());
         names = vec![

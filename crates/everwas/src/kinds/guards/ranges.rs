@@ -119,7 +119,10 @@ fn unexplained(
     }
     let days = source_days.get_or_init(|| {
         let mut days = RowsByStretch::new();
-        for (source, name) in origins.iter().filter(|_| context.query.keeps_times(column)) {
+        for (source, name) in origins
+            .iter()
+            .filter(|_| !context.query.time_shape(column).is_computed)
+        {
             // A source that cannot be counted explains nothing.
             let _ = count_days(context.session, source, name, &mut days);
         }
