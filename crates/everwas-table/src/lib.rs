@@ -36,11 +36,13 @@ pub use self::table::draft::{Deletions, Draft, Written};
 pub use self::table::files::DataFile;
 pub use self::table::known::{Recall, extends};
 pub use self::table::log_entry::{Counts, LogEntry, Operation};
-pub use self::table::records::{Basis, BatchRecord, FileRecord, Part, SourceRecord, WindowRecord};
+pub use self::table::records::{
+    Basis, BatchRecord, FileRecord, JournalFile, Part, SourceRecord, WindowRecord,
+};
 pub use self::table::revisions::{Cause, Known, KnownFile, Layout, ParentMark, Revision, Spans};
 pub use self::table::sink::{FILE_ROWS, Sink, WritePartition};
 pub use self::table::state::{
-    Contents, Feature, Forgotten, ForgottenKey, FrozenSettings, JournalFile, Restore, SeenFile,
-    State, WidenedToText,
+    Contents, Feature, Forgotten, ForgottenKey, FrozenSettings, Restore, SeenFile, State,
+    WidenedToText,
 };
 pub use self::table::{Table, change_feed, journal, seen};

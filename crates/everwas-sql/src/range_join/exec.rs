@@ -171,10 +171,10 @@ impl ExecutionPlan for RangeJoinExec {
         self: Arc<Self>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match inputs.try_into() {
-            Ok(inputs) => Ok(Arc::new(Self::new(Arc::clone(&self.search), inputs))),
-            Err(_) => internal_err!("a join has two inputs"),
-        }
+        let Ok(inputs) = inputs.try_into() else {
+            return internal_err!("a join has two inputs");
+        };
+        Ok(Arc::new(Self::new(Arc::clone(&self.search), inputs)))
     }
 
     fn execute(&self, number: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

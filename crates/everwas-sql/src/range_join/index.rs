@@ -59,7 +59,6 @@ pub(super) struct Shard {
 
 /// The number below `count` for the low 32 bits of `bits`.
 #[inline]
-#[expect(clippy::cast_possible_truncation, reason = "it is less than count")]
 pub(super) fn share(bits: u64, count: usize) -> usize {
     (((bits & u64::from(u32::MAX)) * count as u64) >> 32) as usize
 }
@@ -152,8 +151,9 @@ impl Shard {
         // Each bucket is filled from its end, so that its number ends up as its start.
         let mut starts = vec![0_u32; buckets + 1];
         each(&mut |own| {
-            own.iter()
-                .for_each(|it| starts[share(it.hash, buckets)] += 1)
+            for entry in own {
+                starts[share(entry.hash, buckets)] += 1;
+            }
         });
         (1..=buckets).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
         let mut entries = vec![Entry::default(); starts[buckets] as usize];

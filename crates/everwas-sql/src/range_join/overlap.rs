@@ -30,9 +30,9 @@ pub(crate) fn of(left: [Expr; 2], right: [Expr; 2]) -> Expr {
             is_before(bounds[0][row], bounds[3][row]) && is_before(bounds[2][row], bounds[1][row])
         };
         let rows = (0..arrays[0].len()).map(overlaps);
-        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_iter(
-            rows,
-        ))))
+        Ok(ColumnarValue::Array(Arc::new(
+            rows.collect::<BooleanArray>(),
+        )))
     };
     let takes = vec![timestamp(); 4];
     let volatility = Volatility::Immutable;

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::change_feed::ChangeFile;
 use super::draft::{Draft, Written};
 use super::files::DataFile;
-use super::state::JournalFile;
+use super::records::JournalFile;
 use crate::delta::stats;
 use crate::file_names::{Role, new_changes_path, new_journal_path};
 use crate::parquet_io::{Reader, column_summary};

@@ -16,9 +16,10 @@ use roaring::RoaringTreemap;
 use super::Table;
 use super::change_feed::ChangeFile;
 use super::files::DataFile;
+use super::records::JournalFile;
 use super::revisions::KnownFile;
 use super::staging::Staging;
-use super::state::{JournalFile, State};
+use super::state::State;
 use crate::storage::Store;
 
 /// The next version of a table. If it is dropped without a commit, the files written for it are

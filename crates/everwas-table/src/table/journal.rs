@@ -10,7 +10,7 @@ use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::time::Grain;
 
-use super::state::JournalFile;
+use super::records::JournalFile;
 use crate::parquet_io::Reader;
 use crate::storage::Store;
 

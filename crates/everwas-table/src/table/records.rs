@@ -148,3 +148,26 @@ pub struct FileRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<String>,
 }
+
+/// A Parquet file of journal entries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalFile {
+    /// Its path, relative to the table's folder.
+    pub path: String,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The CRC-32 of its bytes. A file of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u32>,
+    /// Its number of entries.
+    pub rows: u64,
+    /// Whether it holds all columns, or only those that identify a version.
+    pub whole_rows: bool,
+    /// The number of the run that wrote it, which orders entries with one time. In a file that was
+    /// written again, each entry has its own, and this is the highest.
+    pub run: u64,
+    /// The earliest time of its entries.
+    pub first: Time,
+    /// Entries after this time do not count: there are none, or a repair has taken them back.
+    pub last: Time,
+}

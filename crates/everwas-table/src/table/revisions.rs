@@ -7,7 +7,7 @@ use everwas_rules::model::Validity;
 use everwas_rules::time::Time;
 use serde::{Deserialize, Serialize};
 
-use super::state::JournalFile;
+use super::records::JournalFile;
 
 /// Ranges of time, each with its start and the first instant after it.
 pub type Spans = Vec<(Time, Time)>;

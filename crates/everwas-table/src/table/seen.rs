@@ -11,8 +11,9 @@ use everwas_rules::time::Time;
 
 use super::draft::{Deletions, Draft, Written};
 use super::journal::{self, Action};
+use super::records::JournalFile;
 use super::sink::{Sink, WritePartition};
-use super::state::{JournalFile, SeenFile};
+use super::state::SeenFile;
 use crate::parquet_io::Select;
 use crate::storage::Store;
 

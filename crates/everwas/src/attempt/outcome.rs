@@ -47,7 +47,7 @@ impl std::ops::AddAssign for Effect {
     fn add_assign(&mut self, other: Self) {
         self.from = self.from.min(other.from);
         self.overwritten = self.overwritten.min(other.overwritten);
-        self.takes_back |= other.takes_back;
+        self.takes_back = self.takes_back.max(other.takes_back);
     }
 }
 

@@ -6,7 +6,7 @@
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use everwas_core::error::Result;
-use everwas_rules::model::{Fragment, Model};
+use everwas_rules::model::Model;
 use everwas_rules::names;
 use everwas_rules::time::Time;
 use everwas_table::Known;
@@ -52,24 +52,17 @@ impl RowDiff {
             .map(|it| VersionColumns::new(it, schema))
             .transpose()?;
         let find = |name: &str| Some(schema.fields()[position(schema, name)?].clone());
-        let (identity, ends): (Option<Vec<_>>, Vec<_>) = match &versions {
-            Some(it) => (
-                (known.key_columns.iter().map(|name| find(name)))
-                    .chain([Some(it.from.clone())])
-                    .collect(),
-                it.flag
-                    .iter()
-                    .chain(&it.reason)
-                    .chain([&it.to])
-                    .cloned()
-                    .collect(),
-            ),
-            None => {
-                let parts = model.kind.key().into_iter().flat_map(|key| &key.parts);
-                let column = |part: &Fragment| find(&part.as_column()?);
-                (parts.map(column).collect(), Vec::new())
-            }
+        let identity: Option<Vec<_>> = if let Some(versions) = &versions {
+            let key = known.key_columns.iter().map(|name| find(name));
+            key.chain([Some(versions.from.clone())]).collect()
+        } else {
+            let parts = model.kind.key().into_iter().flat_map(|key| &key.parts);
+            parts.map(|part| find(&part.as_column()?)).collect()
         };
+        let ends = versions
+            .iter()
+            .flat_map(|it| it.flag.iter().chain(&it.reason).chain([&it.to]));
+        let ends: Vec<_> = ends.cloned().collect();
         let listed = model.kind.history().map_or(&[][..], |it| &it.overwritten);
         let others = schema.fields().iter().filter(|it| !ends.contains(it));
         let (overwritten, values) = others

@@ -135,31 +135,13 @@ pub(super) enum Command {
         "as-of shop.menu '2024-03-01 06:30' -o menu.csv",
         "as-of shop.menu 2024-03-01 --known-at 2024-03-05",
     ]))]
-    AsOf {
-        /// The name of a history
-        model: String,
-        /// A date, or a date and a time, in UTC unless it has an offset
-        time: Time,
-        /// Answer from the history as it stood at this time, before later runs and repairs
-        #[arg(long, value_name = "TIME")]
-        known_at: Option<Time>,
-        #[command(flatten)]
-        output: Output,
-    },
+    AsOf(AsOf),
     /// Show one key's versions, oldest first
     #[command(after_help = examples(&[
         "history shop.menu 1",
         "history shop.stock Lisbon 1042 --format json",
     ]))]
-    History {
-        #[command(flatten)]
-        key: Key,
-        /// Answer from the history as it stood at this time, before later runs and repairs
-        #[arg(long, value_name = "TIME")]
-        known_at: Option<Time>,
-        #[command(flatten)]
-        output: Output,
-    },
+    History(History),
     /// Show which keys were added, changed and removed between two times
     #[command(after_help = examples(&["diff shop.menu 2024-03-01 2024-04-01"]))]
     Diff {
@@ -194,24 +176,7 @@ pub(super) enum Command {
         "restate shop.menu --from 2024-03-02",
         "restate shop.menu --from 2024-03-02 --downstream --dry-run",
     ]))]
-    Restate {
-        /// The model's name
-        model: String,
-        /// The time of the first batch, event or run to do again
-        #[arg(long, value_name = "TIME")]
-        from: Time,
-        /// Go on even if the source has lost some of those batches or events
-        #[arg(long)]
-        allow_missing: bool,
-        /// Then restate the models that this leaves stale, and run the others that read it
-        #[arg(long)]
-        downstream: bool,
-        /// Only say what would change, and write nothing
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        flags: RunFlags,
-    },
+    Restate(Restate),
     /// Put a model's table back to before its last run
     #[command(after_help = examples(&["undo shop.menu", "undo shop.menu --run 12"]))]
     Undo(Turn),
@@ -258,6 +223,50 @@ pub(super) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub(super) struct AsOf {
+    /// The name of a history
+    pub model: String,
+    /// A date, or a date and a time, in UTC unless it has an offset
+    pub time: Time,
+    /// Answer from the history as it stood at this time, before later runs and repairs
+    #[arg(long, value_name = "TIME")]
+    pub known_at: Option<Time>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub(super) struct History {
+    #[command(flatten)]
+    pub key: Key,
+    /// Answer from the history as it stood at this time, before later runs and repairs
+    #[arg(long, value_name = "TIME")]
+    pub known_at: Option<Time>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub(super) struct Restate {
+    /// The model's name
+    pub model: String,
+    /// The time of the first batch, event or run to do again
+    #[arg(long, value_name = "TIME")]
+    pub from: Time,
+    /// Go on even if the source has lost some of those batches or events
+    #[arg(long)]
+    pub allow_missing: bool,
+    /// Then restate the models that this leaves stale, and run the others that read it
+    #[arg(long)]
+    pub downstream: bool,
+    /// Only say what would change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub flags: RunFlags,
 }
 
 #[derive(Args)]

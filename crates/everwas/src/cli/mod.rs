@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser};
 use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
 use serde::Serialize;
 
-use self::args::{Cli, Command, run_options};
+use self::args::{AsOf, Cli, Command, History, Restate, run_options};
 use self::signals::Signals;
 use self::terminal::Stdout;
 
@@ -108,9 +108,8 @@ fn execute(cli: &Cli, signals: &Signals) -> u8 {
 impl Command {
     fn prints_json(&self) -> bool {
         match self {
-            Self::Run { flags, .. } | Self::Plan { flags, .. } | Self::Restate { flags, .. } => {
-                flags.json
-            }
+            Self::Run { flags, .. } | Self::Plan { flags, .. } => flags.json,
+            Self::Restate(restate) => restate.flags.json,
             Self::Track(track) => track.flags.json,
             Self::Undo(turn) | Self::Redo(turn) => turn.json,
             Self::Forget { json, .. } => *json,
@@ -165,37 +164,8 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
                 terminal::warning(&warning);
             }
         }
-        Command::AsOf {
-            model,
-            time,
-            known_at,
-            output,
-        } => {
-            output.write(out, |format, out| match known_at {
-                Some(known) => project()?.as_of_known_at(model, *time, *known, format, out),
-                None => project()?.as_of(model, *time, format, out),
-            })?;
-        }
-        Command::History {
-            key,
-            known_at,
-            output,
-        } => {
-            let versions = output.write(out, |format, out| match known_at {
-                Some(known) => {
-                    project()?.history_known_at(&key.model, &key.parts(), *known, format, out)
-                }
-                None => project()?.history(&key.model, &key.parts(), format, out),
-            })?;
-            if versions == 0 {
-                let has = if known_at.is_some() {
-                    "then had"
-                } else {
-                    "has"
-                };
-                terminal::warning(&format!("`{}` {has} no version of that key", key.model));
-            }
-        }
+        Command::AsOf(args) => as_of(args, cli, out)?,
+        Command::History(args) => history(args, cli, out)?,
         Command::Diff {
             model,
             from,
@@ -213,22 +183,13 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
                 log(&project()?, model, format, is_for_people, out)
             })?;
         }
-        Command::Restate {
-            model,
-            from,
-            allow_missing,
-            downstream,
-            dry_run,
-            flags,
-        } => {
-            let options = signals.stop(flags.options().allow_missing(*allow_missing));
-            if *dry_run {
-                plan::show(
-                    cli,
-                    &project()?.plan_restate(model, *from, *downstream, &options)?,
-                    out,
-                )?;
-            } else if *downstream {
+        Command::Restate(args) => {
+            let Restate { model, from, .. } = args;
+            let options = signals.stop(args.flags.options().allow_missing(args.allow_missing));
+            if args.dry_run {
+                let plan = project()?.plan_restate(model, *from, args.downstream, &options)?;
+                plan::show(cli, &plan, out)?;
+            } else if args.downstream {
                 let report = project()?.restate_downstream(model, *from, &options)?;
                 show_all(cli, out, &report, summary::run)?;
             } else {
@@ -278,6 +239,32 @@ fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Resu
         }
     })?;
     finish(cli, out, &report)
+}
+
+fn as_of(args: &AsOf, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
+    args.output.write(out, |format, out| {
+        let project = cli.open_project()?;
+        match args.known_at {
+            Some(known) => project.as_of_known_at(&args.model, args.time, known, format, out),
+            None => project.as_of(&args.model, args.time, format, out),
+        }
+    })
+}
+
+fn history(args: &History, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
+    let (model, key) = (&args.key.model, args.key.parts());
+    let versions = args.output.write(out, |format, out| {
+        let project = cli.open_project()?;
+        match args.known_at {
+            Some(known) => project.history_known_at(model, &key, known, format, out),
+            None => project.history(model, &key, format, out),
+        }
+    })?;
+    if versions == 0 {
+        let has = args.known_at.map_or("has", |_| "then had");
+        terminal::warning(&format!("`{model}` {has} no version of that key"));
+    }
+    Ok(())
 }
 
 fn unconfirmed_forget(model: &str) -> Failure {

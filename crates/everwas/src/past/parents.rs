@@ -101,9 +101,8 @@ impl<'a> Parents<'a> {
                 .flatten()
                 .any(|(start, _)| is_early(start));
             match (revision.cause, self.axis) {
-                (_, Axis::Whole) => false,
                 // A run that took its parent as it then was has done what it is meant to.
-                (Cause::News | Cause::Late, Axis::Runs) => false,
+                (_, Axis::Whole) | (Cause::News | Cause::Late, Axis::Runs) => false,
                 (Cause::Late | Cause::Repair, _) if is_history => changes_early || overwrites_early,
                 (Cause::Late | Cause::Repair, _) => end.is_some(),
                 // What came in its turn for the parent may still be late for this table.
@@ -162,7 +161,7 @@ impl<'a> Parents<'a> {
                 }
                 reaches.push(Reach {
                     parent: number,
-                    times: self.own_times(times, &shape),
+                    times: self.own_times(&times, &shape),
                     cause: revision.cause,
                     is_driver,
                 });
@@ -234,17 +233,17 @@ impl<'a> Parents<'a> {
     }
 
     /// Those of the table's times that come from these `times` of a parent, which are [merged].
-    fn own_times(&self, times: Vec<Interval>, shape: &TimeShape) -> Vec<Interval> {
+    fn own_times(&self, times: &[Interval], shape: &TimeShape) -> Vec<Interval> {
         let (Axis::Ranges, Some(first), Some(last)) =
             (self.axis, self.stored.first(), self.stored.last())
         else {
-            return shared(&times, &self.stored);
+            return shared(times, &self.stored);
         };
         // Another time zone moves a time by less than a day.
         let margin = if shape.is_computed { DAY } else { 0 };
         let reach = (first.start.plus_micros(-DAY), last.end.plus_micros(DAY));
         let unit = self.model.schedule.unit();
-        let widened = shared(&times, &[reach.into()]).into_iter().map(|near| {
+        let widened = shared(times, &[reach.into()]).into_iter().map(|near| {
             let moved = Interval::from((near.start.plus_micros(-margin), near.end));
             let whole = (shape.truncations.iter()).fold(moved, |it, unit| it.in_whole(unit));
             (unit.floor(whole.start), unit.ceil(whole.end)).into()

@@ -142,48 +142,46 @@ impl<'t> Run<'_, 't> {
         has_news |= frozen::has_other_sequence(&model.definition, table);
         self.audit(&mut drafted, &stored)?;
 
-        let Drafted {
-            draft,
-            report,
-            note,
-            ..
-        } = &mut drafted;
+        let draft = &mut drafted.draft;
         if let Some(due) = self.due {
             due.record(&mut draft.state.contents);
         }
         let is_changed = is_changed(draft);
         if is_changed {
-            report.status = Status::Changed;
+            drafted.report.status = Status::Changed;
         }
         let journal_grew = draft.state.contents.journal != table.state.contents.journal;
-        let has_applied = !report.batches.is_empty() || has_redone || self.due.is_some();
-        let sources = self.query.source_names();
-        if is_changed || journal_grew || has_applied {
-            if self.restate_from.is_some() {
-                revising.cause = Cause::Repair;
-            }
-            let ranges = merged(intervals.into_iter().flatten());
-            revising.finish(engine, &model.definition, &ranges, draft)?;
-            auto_compaction::run(engine, model, &bound, draft)?;
-            draft.state.undo = Some(Restore {
-                run: draft.run_number(),
-                version: table.version(),
-            });
-            let operation = match self.restate_from {
-                Some(_) => Operation::Restate,
-                None => Operation::Run,
-            };
-            *note = Some(LogNote {
-                operation: Some(operation),
-                sources,
-            });
-        } else if has_news {
-            *note = Some(LogNote {
-                operation: None,
-                sources,
-            });
-        }
+        let has_applied = !drafted.report.batches.is_empty() || has_redone || self.due.is_some();
+        let is_logged = is_changed || journal_grew || has_applied;
+        let operation = is_logged
+            .then(|| self.finish(revising, &bound, draft))
+            .transpose()?;
+        drafted.note = (is_logged || has_news).then(|| LogNote {
+            operation,
+            sources: self.query.source_names(),
+        });
         Ok(drafted)
+    }
+
+    /// Makes a draft ready for an entry in the log, and says what that is.
+    fn finish(
+        &self,
+        mut revising: Revising,
+        bound: &BoundModel,
+        draft: &mut Draft<'_>,
+    ) -> Result<Operation> {
+        let mut operation = Operation::Run;
+        if self.restate_from.is_some() {
+            (operation, revising.cause) = (Operation::Restate, Cause::Repair);
+        }
+        let ranges = merged(self.due.iter().flat_map(|due| due.queries.iter().copied()));
+        revising.finish(self.engine, &self.model.definition, &ranges, draft)?;
+        auto_compaction::run(self.engine, self.model, bound, draft)?;
+        draft.state.undo = Some(Restore {
+            run: draft.run_number(),
+            version: self.table.version(),
+        });
+        Ok(operation)
     }
 
     /// A draft that has this run's columns, with the stored rows converted to them if need be.

@@ -306,7 +306,7 @@ impl Pass<'_> {
                     return Err(two_rows_at_once(&key, piece.start));
                 }
                 Some(last) if last.end == piece.start && last.token == piece.token => {
-                    last.end = end
+                    last.end = end;
                 }
                 Some(_) | None => wanted.push(Piece { end, ..*piece }),
             }
