@@ -83,7 +83,7 @@ fn the_history_of_a_query_is_that_query_at_every_time() {
 #[test]
 #[ignore = "needs scripts/with-spark"]
 fn timelines_on_spark() {
-    timelines(seeds(2).map(|seed| 4 + 3 * seed), 2, Engines::Spark);
+    timelines(seeds(2).map(|seed| 7 + 7 * seed), 2, Engines::Spark);
 }
 
 fn timelines(seeds: impl Iterator<Item = u64>, runs: u32, engines: Engines) {
