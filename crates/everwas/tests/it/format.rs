@@ -174,6 +174,48 @@ fn an_older_table_tells_what_it_knew() {
     }
 }
 
+/// This table was written before entries had revisions. Its run of 4 March had the batches of 1 and 3
+/// March, that of 5 March a late one of 2 March, and that of 7 March one of 6 March.
+#[test]
+fn a_table_without_revisions_tells_as_far_back_as_its_last_late_batch() {
+    let project = Scratch::with_model(
+        "SCD_TYPE_2_BY_COLUMN (unique_key id, columns [price], ingest_column got)",
+        "SELECT id::INT, price::INT, _file_time AS got FROM s.t",
+    );
+    copy(
+        &fixture(2).with_file_name("no-revisions"),
+        &project.path("warehouse"),
+    );
+    for day in [1, 2, 3, 4, 6] {
+        project.write(
+            &format!("sources/s/t/2024-03-0{day}.csv"),
+            format!("id,price\n1,{day}0\n"),
+        );
+    }
+    let price = |time: &str, known: &str| {
+        project.rows(&format!(
+            "SELECT price FROM as_of('db.m', '2024-03-{time}', '2024-03-{known}')"
+        ))
+    };
+    for has_run in [false, true] {
+        if has_run {
+            project.run_at("2024-03-08");
+        }
+        assert_eq!(
+            [price("06", "05"), price("06", "07"), price("04", "07")],
+            [["30"], ["60"], ["30"]]
+        );
+        let refused = project.everwas("as-of db.m 2024-03-02 --known-at 2024-03-04");
+        assert_eq!(refused.code, 1);
+        assert!(
+            refused
+                .stderr
+                .contains("earliest time that it can tell of is 2024-03-05")
+        );
+    }
+    assert_eq!(price("04", "08"), ["40"]);
+}
+
 /// Does each thing that reads a table's past, with the commit that moved it to format 2 in between.
 #[test]
 fn the_past_of_format_1_stays_within_reach() {
