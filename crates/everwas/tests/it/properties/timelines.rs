@@ -103,8 +103,9 @@ fn timelines(seeds: impl Iterator<Item = u64>, runs: u32, engines: Engines) {
         trial.project.write(
             "models/a.sql",
             format!(
-                "MODEL (name db.a, kind SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name at, delete_when gone, {a}));
-                 {select}, gone::BOOLEAN FROM raw.a"
+                "MODEL (name db.a, kind SCD_TYPE_2_BY_EVENT (unique_key id, updated_at_name at, delete_when gone,
+                 dedupe_by file, {a}));
+                 {select}, gone::BOOLEAN, _file_name AS file FROM raw.a"
             ),
         );
         trial.project.write(
