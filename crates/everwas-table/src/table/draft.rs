@@ -53,6 +53,15 @@ impl Deletions {
         }
     }
 
+    /// Marks rows that are each given as the number of their file among `files`, and their position.
+    pub fn add_among(&self, files: &[DataFile], places: impl IntoIterator<Item = (usize, u64)>) {
+        let mut places: Vec<_> = places.into_iter().collect();
+        places.sort_unstable();
+        for same in places.chunk_by(|a, b| a.0 == b.0) {
+            self.add(&files[same[0].0], same.iter().map(|(_, at)| *at));
+        }
+    }
+
     /// Whether any row of `file` is marked.
     pub fn touches(&self, file: &DataFile) -> bool {
         self.0.lock().contains_key(file.path())

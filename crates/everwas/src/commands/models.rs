@@ -33,35 +33,18 @@ pub(super) fn run_each(
     progress: &(dyn Fn(Progress<'_>) + Sync),
     work: impl Fn(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Sync,
 ) -> Result<RunReport> {
-    engine::with(project, options, progress, |engine| {
-        let mut blocked = BTreeSet::new();
-        let mut reports = Vec::new();
-        for model in models {
-            let name = &model.definition.name;
-            let report = if blocked.contains(name) {
-                ModelReport::new(model, Status::Skipped)
-            } else {
-                report_on(model, || work(engine, model))
-            };
-            if report.status == Status::Failed {
-                blocked.extend(
-                    project
-                        .downstream(name)?
-                        .iter()
-                        .map(|it| &it.definition.name),
-                );
-            }
-            progress(Progress::Finished(&report));
-            let was_interrupted = report.was_interrupted();
-            reports.push(report);
-            if was_interrupted {
-                break;
-            }
+    let mut blocked = BTreeSet::new();
+    in_turn(project, models, options, progress, |engine, model| {
+        let name = &model.definition.name;
+        if blocked.contains(name) {
+            return Ok(ModelReport::new(model, Status::Skipped));
         }
-        Ok(RunReport {
-            execution_time: engine.now,
-            models: reports,
-        })
+        let report = report_on(model, || work(engine, model));
+        if report.status == Status::Failed {
+            let readers = project.downstream(name)?.into_iter();
+            blocked.extend(readers.map(|it| it.definition.name.clone()));
+        }
+        Ok(report)
     })
 }
 
@@ -73,18 +56,32 @@ pub(super) fn each_table(
 ) -> Result<RunReport> {
     let models = project.in_order(&options.models)?;
     project.require_models()?;
-    engine::with(project, options, &|_| {}, |engine| {
+    in_turn(project, &models, options, &|_| {}, |engine, model| {
+        Ok(report_on(model, || {
+            if !options.models.is_empty() {
+                // A model that was asked for by name must have a table.
+                engine.stored_table(model)?;
+            } else if !engine.has_table(model)? {
+                return Ok(ModelReport::new(model, Status::Skipped));
+            }
+            work(engine, model)
+        }))
+    })
+}
+
+/// Gathers the report of each of `models`, until one is interrupted.
+fn in_turn(
+    project: &Project,
+    models: &[&ProjectModel],
+    options: &RunOptions,
+    progress: &(dyn Fn(Progress<'_>) + Sync),
+    mut report_of: impl FnMut(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Send,
+) -> Result<RunReport> {
+    engine::with(project, options, progress, |engine| {
         let mut reports = Vec::new();
         for model in models {
-            let report = report_on(model, || {
-                if !options.models.is_empty() {
-                    // A model that was asked for by name must have a table.
-                    engine.stored_table(model)?;
-                } else if !engine.has_table(model)? {
-                    return Ok(ModelReport::new(model, Status::Skipped));
-                }
-                work(engine, model)
-            });
+            let report = report_of(engine, model)?;
+            progress(Progress::Finished(&report));
             let was_interrupted = report.was_interrupted();
             reports.push(report);
             if was_interrupted {

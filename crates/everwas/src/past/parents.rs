@@ -179,14 +179,7 @@ impl<'a> Parents<'a> {
         revision: &Revision,
         origins: &[String],
     ) -> Vec<Interval> {
-        let times_of = |column: &str| {
-            let found = revision
-                .times
-                .iter()
-                .find(|(name, _)| names::same(name, column));
-            found.map(|(_, times)| intervals(times))
-        };
-        let own: Option<Vec<_>> = origins.iter().map(|column| times_of(column)).collect();
+        let own: Option<Vec<_>> = origins.iter().map(|it| times_of(revision, it)).collect();
         if let Some(own) = own.filter(|it| !it.is_empty()) {
             return own.concat();
         }
@@ -194,7 +187,7 @@ impl<'a> Parents<'a> {
             .model
             .kind
             .period_column()
-            .and_then(|it| times_of(&it.text));
+            .and_then(|it| times_of(revision, &it.text));
         match (periods, revision.from.unwrap_or(Time::MIN)) {
             (Some(periods), _) if self.axis == Axis::Ranges => periods,
             (Some(periods), _) if self.axis != Axis::Runs => periods
@@ -219,12 +212,8 @@ impl<'a> Parents<'a> {
         if self.axis == Axis::Ranges {
             let column = self.model.kind.period_column().map_or("", |it| &it.text);
             for revision in later {
-                match revision
-                    .times
-                    .iter()
-                    .find(|(name, _)| names::same(name, column))
-                {
-                    Some((_, read)) => times.extend(intervals(read)),
+                match times_of(revision, column) {
+                    Some(read) => times.extend(read),
                     None => times.extend(revision.from.map(Interval::since)),
                 }
             }
@@ -410,4 +399,11 @@ fn first_change(revision: &Revision, read: &[String]) -> Option<Time> {
         .map(|(_, from)| *from)
         .chain(revision.from)
         .min()
+}
+
+/// The times that a revision has recorded for a column, if any.
+fn times_of(revision: &Revision, column: &str) -> Option<Vec<Interval>> {
+    let mut all = revision.times.iter();
+    let (_, times) = all.find(|(name, _)| names::same(name, column))?;
+    Some(intervals(times))
 }

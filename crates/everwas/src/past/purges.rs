@@ -11,7 +11,11 @@ use everwas_table::Contents;
 
 /// The time before which `query` may lack rows that the table has read.
 pub(crate) fn purged_until(contents: &Contents, query: &Query) -> Option<Time> {
-    let present = files(query);
+    until_without(contents, &files(query))
+}
+
+/// [`purged_until`], where only the `present` files are left.
+fn until_without(contents: &Contents, present: &BTreeMap<String, Option<Time>>) -> Option<Time> {
     let gone = contents
         .range_files
         .iter()
@@ -29,14 +33,15 @@ pub(crate) fn record(
     now: Time,
     restated_from: Option<Time>,
 ) {
-    let purged = purged_until(contents, query);
+    let present = files(query);
+    let purged = until_without(contents, &present);
     contents.purged_until = purged.map(|until| until.min(restated_from.unwrap_or(Time::MAX)));
     let until = |(name, day): (String, Option<Time>)| {
         let by_name = day.map_or(Time::MAX, |it| it.start_of_day().plus_micros(DAY));
         let seen = contents.range_files.get(&name).copied();
         (name, seen.unwrap_or(now.min(by_name)))
     };
-    contents.range_files = files(query).into_iter().map(until).collect();
+    contents.range_files = present.into_iter().map(until).collect();
 }
 
 /// The files that someone has put into the sources' folders, each with the time in its name.

@@ -71,7 +71,7 @@ pub(crate) fn instants(times: impl IntoIterator<Item = Time>) -> Vec<Interval> {
     merged(times.into_iter().map(|time| Interval::through(time, time)))
 }
 
-pub(super) fn intervals(spans: &Spans) -> Vec<Interval> {
+pub(crate) fn intervals(spans: &Spans) -> Vec<Interval> {
     spans.iter().copied().map(Interval::from).collect()
 }
 

@@ -13,6 +13,7 @@ use super::query;
 use crate::backend::period::resolution;
 use crate::discovery::restatement::check_restatable;
 use crate::engine::Engine;
+use crate::past::stored;
 use crate::project::ProjectModel;
 use crate::report::TimeRange;
 use crate::schema::lookup::position;
@@ -31,26 +32,13 @@ pub(super) struct Due {
 impl Due {
     /// Notes in the table's state that the ranges have been read.
     pub(super) fn record(&self, contents: &mut Contents) {
-        contents.intervals = self
-            .read
-            .iter()
-            .map(|interval| (interval.start, interval.end))
-            .collect();
+        contents.intervals = stored::spans(&self.read);
     }
 }
 
 /// The ranges that earlier runs have read, oldest first.
 fn read_by(table: &Table) -> Vec<Interval> {
-    table
-        .state
-        .contents
-        .intervals
-        .iter()
-        .map(|(start, end)| Interval {
-            start: *start,
-            end: *end,
-        })
-        .collect()
+    stored::intervals(&table.state.contents.intervals)
 }
 
 /// The ranges that the model has yet to read or, with `restate_from`, must read again. So it

@@ -33,6 +33,7 @@ pub(crate) fn run_model(
     model: &ProjectModel,
     restate_from: Option<Time>,
 ) -> Result<ModelReport> {
+    // This refuses `@start_` and `@end_` macros where they have no value, in a view too.
     engine.project.reads_intervals(model)?;
     engine.project.require_sources_outside_tables(model)?;
     for call in &model.definition.audits {

@@ -78,12 +78,11 @@ pub(super) fn of_run(context: &RunContext<'_>, draft: &Draft<'_>) -> Result<Opti
 }
 
 fn hashes(columns: &[FieldRef], chunk: &RecordBatch) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; chunk.num_rows()];
-    for field in columns {
-        let salt = hash::salt(field.name());
-        hash::add_column(rows::column(chunk, field.name())?, salt, &mut hashes)?;
-    }
-    Ok(hash::mixed(&hashes))
+    let named = columns.iter().map(|field| {
+        let name = field.name().as_str();
+        Ok((name, Arc::clone(rows::column(chunk, name)?)))
+    });
+    hash::of_rows(chunk.num_rows(), named.collect::<Result<Vec<_>>>()?)
 }
 
 fn identities(diff: &RowDiff, chunk: &RecordBatch) -> Result<Vec<u64>> {

@@ -373,13 +373,11 @@ impl Pass<'_> {
                     .values(),
             )
         };
-        let mut places: Vec<_> = numbers(FILE)?.iter().zip(numbers(POSITION)?).collect();
-        places.sort_unstable();
-        for same in places.chunk_by(|a, b| a.0 == b.0) {
-            let file = &self.draft.files[usize::try_from(*same[0].0).unwrap_or(usize::MAX)];
-            self.deletions
-                .add(file, same.iter().map(|(_, position)| **position));
-        }
+        let files = numbers(FILE)?
+            .iter()
+            .map(|it| usize::try_from(*it).unwrap_or(usize::MAX));
+        let places = files.zip(numbers(POSITION)?.iter().copied());
+        self.deletions.add_among(&self.draft.files, places);
         Ok(())
     }
 }

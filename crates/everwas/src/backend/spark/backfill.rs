@@ -10,6 +10,7 @@ use everwas_table::{Deletions, Draft, Role, Written};
 
 use super::rewrite::as_if_widened;
 use super::steps::{SparkSteps, TOKEN, token};
+use super::stored::store_entries;
 use super::versions::VersionSpan;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
@@ -96,7 +97,8 @@ ON {} AND stored.{TOKEN} = fillers.{TOKEN} AND ({})",
                     &text::time(time),
                     action,
                 )?;
-                written += self.store_entries(
+                written += store_entries(
+                    self.cluster,
                     draft,
                     &format!("SELECT {entry} FROM {filled}"),
                     whole_rows,

@@ -14,9 +14,8 @@ use everwas_table::change_feed::{CHANGE_TYPE, PAIRED, UNPAIRED};
 use everwas_table::journal::Action;
 use everwas_table::{DataFile, Draft, Written};
 
-use super::checksums::adoptees;
 use super::steps::row_hash;
-use super::stored::live_rows;
+use super::stored::{live_rows, store_entries};
 use crate::attempt::outcome::Effect;
 use crate::backend::differences::{Output, RowDiff};
 
@@ -80,17 +79,19 @@ pub(super) fn of_files(
             .iter()
             .map(|it| format!("{row}.{}", name(it.name())));
         let entries = format!(
-            "SELECT /*+ REBALANCE */ {}, timestamp_micros({}) AS _everwas_time, {action} AS \
+            "SELECT {}, timestamp_micros({}) AS _everwas_time, {action} AS \
              _everwas_action\nFROM {pairs} WHERE {row} IS NOT NULL AND {condition}",
             list(columns),
             text::time(time)
         );
-        let files = adoptees(
+        written += store_entries(
             cluster,
-            draft.store(),
-            cluster.write("known", &entries, None)?,
+            draft,
+            &entries,
+            whole_rows,
+            (time, time),
+            Some(order),
         )?;
-        written += draft.adopt_journal(&files, whole_rows, (time, time), Some(order))?;
     }
     let effect = Effect {
         from: Time::from_micros(from),

@@ -11,6 +11,7 @@ use everwas_table::journal::{self, Action};
 use everwas_table::{Deletions, Draft, Role, Written};
 
 use super::steps::{BATCH, SparkSteps, WHOLE, row_hash, token};
+use super::stored::store_entries;
 use crate::attempt::batches::BatchSource;
 use crate::attempt::outcome::Outcome;
 use crate::attempt::restart::AttemptResult;
@@ -91,7 +92,7 @@ LEFT ANTI JOIN {decided} AS decided ON {} AND decided.goes",
                 span.0.copied().unwrap_or_default(),
                 span.1.copied().unwrap_or_default(),
             );
-            written += self.store_entries(draft, &deletes, true, span, None)?;
+            written += store_entries(self.cluster, draft, &deletes, true, span, None)?;
         }
         let deletions = if self.needs(replaced) {
             let rows = format!("SELECT * FROM {decided} WHERE goes AND NOT was_delete");

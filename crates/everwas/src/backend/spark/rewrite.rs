@@ -10,7 +10,7 @@ use everwas_table::{DataFile, Deletions, Draft, JournalFile, Role, Written, jour
 
 use super::periods::day;
 use super::steps::SparkSteps;
-use super::stored::{WRITE_PARTITION, write_partition};
+use super::stored::{WRITE_PARTITION, store_entries, write_partition};
 use crate::schema::widen::Conversion;
 use crate::schema::{renamed, spelling};
 
@@ -139,7 +139,14 @@ impl SparkSteps<'_> {
             "SELECT {}, _everwas_run FROM ({entries})",
             widened(&stored, &wider, conversion)?
         );
-        self.store_entries(draft, &entries, whole_rows, (first, last), Some(run))
+        store_entries(
+            self.cluster,
+            draft,
+            &entries,
+            whole_rows,
+            (first, last),
+            Some(run),
+        )
     }
 }
 

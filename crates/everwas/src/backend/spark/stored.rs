@@ -175,28 +175,28 @@ impl SparkSteps<'_> {
         });
         draft.adopt(&files.collect::<Result<Vec<_>>>()?, &self.bound.searched)
     }
+}
 
-    /// Writes entries to the journal. `span` is their first and last time.
-    pub(super) fn store_entries(
-        self,
-        draft: &Draft<'_>,
-        entries: &str,
-        whole_rows: bool,
-        span: (Time, Time),
-        run: Option<u64>,
-    ) -> Result<Written> {
-        let output = self.cluster.write(
-            "journal",
-            &format!("SELECT /*+ REBALANCE */ * FROM ({entries})"),
-            None,
-        )?;
-        draft.adopt_journal(
-            &adoptees(self.cluster, draft.store(), output)?,
-            whole_rows,
-            span,
-            run,
-        )
-    }
+/// Writes entries to the journal. `span` is their first and last time.
+pub(super) fn store_entries(
+    cluster: &Arc<Cluster>,
+    draft: &Draft<'_>,
+    entries: &str,
+    whole_rows: bool,
+    span: (Time, Time),
+    run: Option<u64>,
+) -> Result<Written> {
+    let output = cluster.write(
+        "journal",
+        &format!("SELECT /*+ REBALANCE */ * FROM ({entries})"),
+        None,
+    )?;
+    draft.adopt_journal(
+        &adoptees(cluster, draft.store(), output)?,
+        whole_rows,
+        span,
+        run,
+    )
 }
 
 pub(super) fn live_rows(

@@ -52,10 +52,6 @@ impl EventWriter<'_> {
 
     pub(super) fn delete(&self, versions: &[&EventRecord], draft: &Draft<'_>, into: &Deletions) {
         let positions = versions.iter().filter_map(|it| self.buffer.position(it));
-        let mut positions: Vec<_> = positions.collect();
-        positions.sort_unstable();
-        for same in positions.chunk_by(|a, b| a.0 == b.0) {
-            into.add(&draft.files[same[0].0], same.iter().map(|(_, at)| *at));
-        }
+        into.add_among(&draft.files, positions);
     }
 }

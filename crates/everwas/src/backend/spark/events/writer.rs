@@ -8,6 +8,7 @@ use everwas_table::{Deletions, Draft, Written};
 
 use super::Feed;
 use super::truncates::Truncates;
+use crate::backend::spark::stored::store_entries;
 use crate::backend::spark::versions::VersionSpan;
 use crate::report::Counts;
 
@@ -133,6 +134,6 @@ FROM (SELECT row.*, mask AS {UNCHANGED}, time AS _everwas_own_time, action AS _e
             steps.version(&steps.bound.journal_columns(true), span)?
         );
         let span = (Time::from_micros(first), Time::from_micros(last));
-        steps.store_entries(draft, &entries, true, span, None)
+        store_entries(steps.cluster, draft, &entries, true, span, None)
     }
 }

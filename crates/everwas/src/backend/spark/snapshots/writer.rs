@@ -9,7 +9,7 @@ use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 use super::fold::{Fold, STORED};
 use super::summary::ChangeSummary;
 use crate::backend::spark::steps::SparkSteps;
-use crate::backend::spark::stored::{WRITE_PARTITION, write_partition};
+use crate::backend::spark::stored::{WRITE_PARTITION, store_entries, write_partition};
 use crate::backend::spark::versions::VersionSpan;
 
 pub(super) const IS_VERSION: &str =
@@ -87,7 +87,14 @@ impl SparkSteps<'_> {
             if self.needs(times.len() as u64) {
                 let first = times.first().copied().unwrap_or_default();
                 let last = times.last().copied().unwrap_or_default();
-                written += self.store_entries(draft, &entries, whole_rows, (first, last), None)?;
+                written += store_entries(
+                    self.cluster,
+                    draft,
+                    &entries,
+                    whole_rows,
+                    (first, last),
+                    None,
+                )?;
             }
         }
         let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
