@@ -17,10 +17,13 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
-    "--window-size=1100,1100",
     # Chromium does not start as root with its sandbox.
     *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
 ]
+DESKTOP = (1100, 1000)
+PHONE = (375, 667)
+# WebDriver's codes for keys that are no letters.
+TAB, ENTER, END, HOME, LEFT, UP, DOWN = "\ue004", "\ue007", "\ue010", "\ue011", "\ue012", "\ue013", "\ue015"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -43,10 +46,30 @@ class Browser:
         with DIRECT.open(urllib.request.Request(self.url + path, data, method=method), timeout=120) as response:
             return json.load(response)["value"]
 
-    def open(self, file, scheme="light"):
-        features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self.call("/goog/cdp/execute", {"cmd": "Emulation.setEmulatedMedia", "params": {"features": features}})
-        self.call("/url", {"url": file.as_uri()})
+    def emulate(self, command, **parameters):
+        self.call("/goog/cdp/execute", {"cmd": f"Emulation.{command}", "params": parameters})
+
+    def open(self, file, fragment="", scheme="light", size=DESKTOP):
+        self.emulate("setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self.emulate("setDeviceMetricsOverride", width=size[0], height=size[1], deviceScaleFactor=1, mobile=False)
+        # An address that differs only in its fragment would not load the file again.
+        self.call("/url", {"url": "about:blank"})
+        self.call("/url", {"url": file.as_uri() + fragment})
+
+    def settle(self):
+        """The page follows a link in an event of its own."""
+        self.call("/execute/async", {"script": "requestAnimationFrame(() => setTimeout(arguments[0]))", "args": []})
+
+    def go(self, fragment):
+        self.evaluate("location.hash = arguments[0]", fragment)
+        self.settle()
+
+    def back(self):
+        self.call("/back", {})
+        self.settle()
+
+    def reload(self):
+        self.call("/refresh", {})
 
     def evaluate(self, expression, *arguments):
         return self.call("/execute/sync", {"script": f"return {expression}", "args": arguments})
@@ -54,17 +77,42 @@ class Browser:
     def texts(self, selector):
         return self.evaluate("[...document.querySelectorAll(arguments[0])].map((node) => node.textContent)", selector)
 
+    def text(self, selector):
+        return " ".join(self.texts(selector))
+
+    def attributes(self, selector, name):
+        script = "[...document.querySelectorAll(arguments[0])].map((node) => node.getAttribute(arguments[1]))"
+        return self.evaluate(script, selector, name)
+
     def element(self, selector):
         (name,) = self.call("/element", {"using": "css selector", "value": selector}).values()
         return f"/element/{name}"
 
     def click(self, selector):
         self.call(self.element(selector) + "/click", {})
-        # The page follows a link in an event of its own.
-        self.call("/execute/async", {"script": "requestAnimationFrame(() => setTimeout(arguments[0]))", "args": []})
+        self.settle()
 
     def type(self, selector, text):
+        """Replaces what the field holds."""
+        self.evaluate("document.querySelector(arguments[0]).select?.()", selector)
         self.call(self.element(selector) + "/value", {"text": text})
+
+    def press(self, *keys):
+        strokes = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        self.call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
+        self.settle()
+
+    def has_focus(self, selector):
+        return self.evaluate("document.activeElement.matches(arguments[0])", selector)
+
+    def is_in_sight(self, selector):
+        """Whether the element's middle is on the screen, and nothing clips or covers it."""
+        script = """
+            const node = document.querySelector(arguments[0]);
+            const { x, y, width, height } = node.getBoundingClientRect();
+            return node.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        """
+        return self.call("/execute/sync", {"script": script, "args": [selector]})
 
     def complaints(self):
         """Errors of scripts, and anything that the page's policy blocked, since the last call."""
