@@ -7,12 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from everwas import _everwas
-
-if TYPE_CHECKING:
-    from everwas._reports import RunReport
 
 
 @dataclass(frozen=True)
@@ -37,8 +34,8 @@ class EverwasError(Exception):
     location: Location | None = None
     model: str | None = None
     """The model that failed, if the error is from a run."""
-    report: RunReport | None = None
-    """That run's report, with what the other models did."""
+    report: Any = None
+    """What the call would have returned, such as a `RunReport`, with what the other models did."""
 
 
 class ProjectError(EverwasError):

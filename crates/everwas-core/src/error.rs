@@ -81,6 +81,8 @@ enum Tag {
     CommitInDoubt,
     /// A query reads a model that has never run.
     NoTable,
+    /// The work may succeed with more memory.
+    OutOfMemory,
     /// This line among its source's settings would most likely get past it.
     Setting(&'static str),
 }
@@ -214,6 +216,18 @@ impl Error {
     /// Whether this error was made by [`Self::no_table`].
     pub fn is_no_table(&self) -> bool {
         self.0.tag == Some(Tag::NoTable)
+    }
+
+    /// Marks the error of work that may succeed with more memory.
+    #[must_use]
+    pub fn out_of_memory(mut self) -> Self {
+        self.0.tag = Some(Tag::OutOfMemory);
+        self
+    }
+
+    /// Whether this error was marked by [`Self::out_of_memory`].
+    pub fn is_out_of_memory(&self) -> bool {
+        self.0.tag == Some(Tag::OutOfMemory)
     }
 
     /// Notes the `line` of its source's settings that would most likely get past this error.

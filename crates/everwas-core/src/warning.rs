@@ -94,6 +94,8 @@ pub enum WarningCode {
     NothingToRestate,
     /// An audit that does not block found rows.
     AuditFailed,
+    /// The model has SQLMesh unit tests, which everwas does not run.
+    UnitTestsSkipped,
     /// Another program has changed rows of the table.
     ForeignChanges,
     /// `undo` took back another program's changes too.

@@ -11,7 +11,7 @@
 //! | `open`, `scan`, `to_spark` | Open a source by name; read it here; write SQL that reads it |
 //! | `content` | The rows as they were delivered, by which a table recognises them |
 //! | `listing` | Find a source's files, on disk or in an object store |
-//! | `formats` | CSV, JSON, workbooks, Parquet, Delta, Postgres. It says how to add a format |
+//! | `formats` | CSV, JSON, workbooks, Parquet, Delta. It says how to add a format |
 //! | `adapted` | A reader whose columns have other names, or whose times have a zone |
 //! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
 //! | `reader`, `pruning`, `outcome` | The trait of all formats; statistics; casts that fail late |
@@ -58,7 +58,7 @@ pub use self::open::{Coverage, Opener, Reading, Seen};
 pub use self::outcome::CastOutcome;
 pub use self::pruning::{Condition, Test};
 pub use self::scan::Scan;
-pub use self::settings::{Charset, SourceSettings, Zone};
+pub use self::settings::{Charset, Format, SourceSettings, Zone};
 pub use self::source::{MisfitColumn, Source, SourceFile};
 pub use self::text::notation::Notation;
 pub use self::to_spark::select::PART;

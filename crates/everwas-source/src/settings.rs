@@ -55,7 +55,11 @@ pub struct SourceSettings {
     pub time_zone: Option<Zone>,
     /// The environment variable that holds the URL of a Postgres database.
     pub url_env: Option<String>,
-    /// The table to read there or, without `url_env`, in a catalog of Spark's.
+    /// The name of one of the project's `[databases]`.
+    pub database: Option<String>,
+    /// The schema of that database which has the table.
+    pub schema: Option<String>,
+    /// The table to read there or, with no database, in a catalog of Spark's.
     pub table: Option<String>,
     /// The query to run there.
     pub query: Option<String>,
@@ -72,18 +76,35 @@ impl SourceSettings {
             || self.change_feed
             || !self.exclude.is_empty()
             || !in_utc.signature().is_empty();
-        match (&self.url_env, &self.table, &self.query) {
+        match (self.is_in_database(), &self.table, &self.query) {
             (_, Some(_), Some(_)) => Some("`table` and `query` are both set"),
-            (None, _, Some(_)) => Some("`query` needs `url_env`"),
-            (None, Some(_), _) if is_for_files => {
+            _ if self.url_env.is_some() && self.database.is_some() => {
+                Some("`database` and `url_env` are both set")
+            }
+            _ if self.schema.is_some() && self.database.is_none() => {
+                Some("`schema` needs `database`")
+            }
+            (_, _, Some(_)) if self.schema.is_some() => {
+                Some("`schema` and `query` are both set; name the schema in the query")
+            }
+            (false, _, Some(_)) => Some("`query` needs `database` or `url_env`"),
+            (false, Some(_), _) if is_for_files => {
                 Some("`table` is set along with settings for files")
             }
-            (Some(_), ..) if is_for_files => Some("`url_env` is set along with settings for files"),
+            (true, ..) if is_for_files && self.url_env.is_some() => {
+                Some("`url_env` is set along with settings for files")
+            }
+            (true, ..) if is_for_files => Some("`database` is set along with settings for files"),
             _ if self.start_version.is_some() && !self.change_feed => {
                 Some("`start_version` needs `change_feed = true`")
             }
             _ => None,
         }
+    }
+
+    /// Whether the source is a table or a query of a database.
+    pub fn is_in_database(&self) -> bool {
+        self.database.is_some() || self.url_env.is_some()
     }
 
     /// Whether the source is standard input.

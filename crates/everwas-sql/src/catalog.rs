@@ -19,6 +19,9 @@ pub trait Catalog: Send + Sync {
     /// The Spark catalog that holds the tables whose names have two parts, if one is set.
     fn spark_catalog(&self) -> Option<&str>;
 
+    /// The database that has the tables which are no models and have no files, if there is one.
+    fn default_database(&self) -> Option<&str>;
+
     /// The model with exactly this name.
     fn model(&self, name: &TableName) -> Option<&ProjectModel>;
 
@@ -30,6 +33,9 @@ pub trait Catalog: Send + Sync {
 
     /// The settings of a source, if it has any.
     fn source_settings(&self, name: &TableName) -> Option<&SourceSettings>;
+
+    /// Fails if the `path` of a source lies inside the folder of a model's table.
+    fn require_outside_tables(&self, source: &TableName, path: &Path) -> Result<()>;
 
     /// The names of the models, and then of the sources that have settings.
     fn names(&self) -> Vec<TableName>;
@@ -50,6 +56,12 @@ pub struct ProjectModel {
 }
 
 impl ProjectModel {
+    /// The name of its kind. It is empty if its file has a mistake.
+    pub fn kind_name(&self) -> &str {
+        self.sound()
+            .map_or("", |it| it.definition.kind_name.as_str())
+    }
+
     /// The model, unless its file has a mistake.
     pub fn sound(&self) -> Result<&Self> {
         match &self.mistake {

@@ -187,7 +187,8 @@ pub(crate) fn running(error: DataFusionError) -> Error {
             "{} needs more memory than its limit",
             step_in(cause)
         ))
-        .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it"),
+        .with_hint("raise `memory_limit` in `everwas.toml`, or `--memory-limit` if you gave it")
+        .out_of_memory(),
         DataFusionError::IoError(cause) => Error::storage(
             "spill the query's rows to the temporary folder",
             cause.to_string(),

@@ -1,6 +1,7 @@
 //! What every command works with: a session, a back end, and the models' tables.
 
 use std::sync::Arc;
+use std::thread::{Scope, ScopedJoinHandle};
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_rules::intervals::Interval;
@@ -12,6 +13,7 @@ use everwas_source::morsel::STACK_BYTES;
 use everwas_spark::Cluster;
 use everwas_sql::{Catalog, Session};
 use everwas_table::{Commit, CommitError, Deletions, Draft, Store, Table, extends};
+use tokio::runtime::Handle;
 use tracing::info_span;
 
 use crate::attempt::budget::Budget;
@@ -40,7 +42,10 @@ pub(crate) struct Engine<'a> {
     pub now: Time,
     /// The real time when the command started.
     pub clock: Time,
+    /// The memory limit, in bytes.
+    pub memory: usize,
     pub budget: Budget,
+    runtime: Handle,
 }
 
 /// Whether statements for Spark are run or only noted.
@@ -77,13 +82,7 @@ fn start<T: Send>(
     mode: Mode,
     work: impl FnOnce(&Engine<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    let no_thread = |error| Error::storage("start a thread", error);
-    // A new thread would not see the caller's subscriber, nor the span that it is in.
-    let subscriber = tracing::dispatcher::get_default(Clone::clone);
-    let caller = tracing::Span::current();
     let on_thread = || {
-        let _subscriber = tracing::dispatcher::set_default(&subscriber);
-        let _caller = caller.enter();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_stack_size(STACK_BYTES)
@@ -94,14 +93,47 @@ fn start<T: Send>(
         work(&engine)
     };
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, on_thread)
-            .map_err(no_thread)?;
-        thread
+        spawn(scope, on_thread)?
             .join()
-            .unwrap_or_else(|_| Err(Error::internal("the engine stopped unexpectedly")))
+            .unwrap_or_else(|_| Err(panicked()))
     })
+}
+
+/// Starts a thread that can plan queries, and that traces as this one does.
+pub(crate) fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>> {
+    let subscriber = tracing::dispatcher::get_default(Clone::clone);
+    let caller = tracing::Span::current();
+    let traced =
+        move || tracing::dispatcher::with_default(&subscriber, move || caller.in_scope(work));
+    let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+    builder.spawn_scoped(scope, traced).map_err(no_thread)
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::storage("start a thread", error)
+}
+
+pub(crate) fn panicked() -> Error {
+    Error::internal("the engine stopped unexpectedly")
+}
+
+/// A new session on the project's Spark server. `None` on the embedded engine.
+fn connect(project: &Project, options: &RunOptions, runtime: &Handle) -> Result<Option<Cluster>> {
+    let connect = |server| Cluster::connect(server, runtime, options.stop.clone());
+    project.server()?.map(connect).transpose()
+}
+
+fn backend(project: &Project, session: &Session, budget: Budget) -> Box<dyn Backend> {
+    match session.cluster.clone() {
+        Some(cluster) => Box::new(SparkBackend {
+            cluster,
+            catalog: project.settings().catalog.clone(),
+        }),
+        None => Box::new(LocalBackend { budget }),
+    }
 }
 
 /// Half of the machine's memory, or of the container's if that is less.
@@ -125,7 +157,7 @@ impl<'a> Engine<'a> {
         options: &'a RunOptions,
         progress: &'a (dyn Fn(Progress<'_>) + Sync),
         mode: Mode,
-        runtime: &tokio::runtime::Handle,
+        runtime: &Handle,
     ) -> Result<Self> {
         let clock = Time::from_micros(chrono::Utc::now().timestamp_micros());
         let now = options.execution_time.unwrap_or(clock);
@@ -133,31 +165,45 @@ impl<'a> Engine<'a> {
         let limit = limit.map_or_else(default_memory, ByteSize::bytes);
         let memory = usize::try_from(limit).unwrap_or(usize::MAX);
         let budget = Budget::new(memory);
-        let mut session = project.session(runtime, now, memory / 2)?;
-        session.stop = options.stop.clone();
-
-        let connect = |server| Cluster::connect(server, runtime, options.stop.clone());
-        let connected = project.server()?.map(connect).transpose()?;
+        let mut session = project.session(runtime, now, memory / 2, &options.stop)?;
+        let connected = connect(project, options, runtime)?;
         session.cluster = match mode {
             Mode::Run => connected.map(Arc::new),
             Mode::Script => Some(Arc::new(Cluster::scripted(connected))),
-        };
-        let backend: Box<dyn Backend> = match session.cluster.clone() {
-            Some(cluster) => Box::new(SparkBackend {
-                cluster,
-                catalog: project.settings().catalog.clone(),
-            }),
-            None => Box::new(LocalBackend { budget }),
         };
         Ok(Self {
             project,
             options,
             progress,
+            backend: backend(project, &session, budget),
             session,
-            backend,
             now,
             clock,
+            memory,
             budget,
+            runtime: runtime.clone(),
+        })
+    }
+
+    /// An engine for one of the models that run side by side, with so much of the memory. It takes the Spark
+    /// session of a model that is done, if there is one that is `idle`.
+    pub(crate) fn share(&self, memory: usize, idle: Option<Arc<Cluster>>) -> Result<Self> {
+        let mut session = self.session.clone();
+        if memory != self.memory {
+            session.set_memory_limit(memory / 2)?;
+        }
+        session.cluster = match idle {
+            Some(cluster) => Some(cluster),
+            None => connect(self.project, self.options, &self.runtime)?.map(Arc::new),
+        };
+        let budget = Budget::new(memory);
+        Ok(Self {
+            backend: backend(self.project, &session, budget),
+            session,
+            memory,
+            budget,
+            runtime: self.runtime.clone(),
+            ..*self
         })
     }
 

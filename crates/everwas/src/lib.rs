@@ -42,7 +42,7 @@
 //! | `schema` | A table's columns, how they change, and a model bound to them |
 //! | `keys` | Exact keys, and the hash tables that hold them |
 //! | `reading` | What the commands that read a stored table share |
-//! | `output` | Rows as a table, CSV, JSON, Parquet or Arrow |
+//! | `output` | Rows as a table, CSV, JSON, Parquet, Arrow or a workbook |
 //!
 //! `cli` belongs to the binary and to the Python package. It is the only code that prints.
 
@@ -73,8 +73,10 @@ pub mod import {
 
 pub use everwas_core::error::{Error, ErrorKind, Location, Result};
 pub use everwas_core::warning::WarningCode;
+pub use everwas_database::add_driver_folders;
 pub use everwas_rules::time::{ParseTimeError, Time};
 
+pub use self::commands::publish::{PublishReport, Published};
 pub use self::commands::windows;
 pub use self::options::RunOptions;
 pub use self::output::Format;

@@ -1,16 +1,18 @@
 //! What a caller can ask of a run.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use everwas_core::stop::Stop;
 use everwas_rules::time::Time;
 
-use crate::project::ByteSize;
+use crate::project::{ByteSize, Project};
 
 /// The options of a run. Start from [`RunOptions::default`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct RunOptions {
     pub(crate) models: Vec<String>,
     pub(crate) execution_time: Option<Time>,
@@ -18,11 +20,14 @@ pub struct RunOptions {
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) allow_missing: bool,
     pub(crate) accept_stale: bool,
+    pub(crate) verify: bool,
+    jobs: Option<NonZeroUsize>,
     pub(crate) stop: Stop,
 }
 
 impl RunOptions {
-    /// Runs only these models, rather than all.
+    /// Runs only these models, rather than all. `a.*` is all of a schema, `+a.b` a model with what it reads,
+    /// and `a.b+` one with what reads it.
     pub fn models(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.models = names.into_iter().map(Into::into).collect();
         self
@@ -46,7 +51,7 @@ impl RunOptions {
         self
     }
 
-    /// Lets [`Project::restate`](crate::Project::restate) go on without the batches that the source
+    /// Lets [`Project::restate`] go on without the batches that the source
     /// has lost.
     pub fn allow_missing(mut self, allow_missing: bool) -> Self {
         self.allow_missing = allow_missing;
@@ -59,9 +64,35 @@ impl RunOptions {
         self
     }
 
+    /// Runs up to so many models side by side, rather than one for each core. They share the memory limit.
+    pub fn jobs(mut self, jobs: NonZeroUsize) -> Self {
+        self.jobs = Some(jobs);
+        self
+    }
+
+    pub(crate) fn job_count(&self) -> usize {
+        self.jobs
+            .map_or_else(everwas_source::morsel::cores, NonZeroUsize::get)
+    }
+
+    /// Has [`Project::publish`] read the database's rows and compare them, which mends what other programs
+    /// have changed there.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.verify = verify;
+        self
+    }
+
+    /// The options of a call that takes none.
+    pub(crate) fn of(project: &Project) -> Self {
+        Self {
+            stop: project.stop.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Stops soon after another thread, or a signal handler, sets `flag`.
     ///
-    /// The model at work then fails with [`Interrupted`](crate::ErrorKind::Interrupted) and deletes
+    /// Each model at work then fails with [`Interrupted`](crate::ErrorKind::Interrupted) and deletes
     /// what it wrote, unless its commit is already under way. No further model starts.
     pub fn stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
         self.stop = Stop::new(flag);

@@ -1,6 +1,7 @@
 //! What a run did. These types serialize to the JSON that `--json` prints.
 
 use std::fmt;
+use std::time::Duration;
 
 use everwas_core::error::{Error, ErrorKind};
 use everwas_core::warning::{Warning, WarningCode};
@@ -10,7 +11,7 @@ use everwas_sql::ProjectModel;
 pub use everwas_table::{Counts, LogEntry, Operation};
 use serde::Serialize;
 
-/// What a run did to each of its models, in the order they ran.
+/// What a run did to each of its models, each after those that it reads.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RunReport {
@@ -18,6 +19,14 @@ pub struct RunReport {
     pub execution_time: Time,
     /// One report for each model. After an interruption, the models that never started have none.
     pub models: Vec<ModelReport>,
+    /// How long it took in all.
+    #[serde(rename = "duration_seconds", serialize_with = "seconds")]
+    pub duration: Duration,
+}
+
+/// Writes a duration in seconds, to the millisecond.
+pub(crate) fn seconds<S: serde::Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_f64((time.as_secs_f64() * 1000.0).round() / 1000.0)
 }
 
 impl RunReport {
@@ -63,6 +72,9 @@ pub struct ModelReport {
     pub warnings: Vec<String>,
     /// The code of each of the `warnings`, in the same order.
     pub warning_codes: Vec<WarningCode>,
+    /// How long it took, without the wait for its turn.
+    #[serde(rename = "duration_seconds", serialize_with = "seconds")]
+    pub duration: Duration,
     /// Why it failed.
     pub error: Option<Error>,
 }
@@ -72,10 +84,7 @@ impl ModelReport {
     pub(crate) fn new(model: &ProjectModel, status: Status) -> Self {
         Self {
             model: model.definition.name.to_string(),
-            kind: model
-                .sound()
-                .map_or("", |model| model.definition.kind_name.as_str())
-                .to_owned(),
+            kind: model.kind_name().to_owned(),
             status,
             version: None,
             counts: Counts::default(),
@@ -88,6 +97,7 @@ impl ModelReport {
             stale_from: None,
             warnings: Vec::new(),
             warning_codes: Vec::new(),
+            duration: Duration::ZERO,
             error: None,
         }
     }
@@ -226,7 +236,7 @@ impl fmt::Display for TimeRange {
     }
 }
 
-/// What a run tells its caller while it works.
+/// What a run tells its caller while it works. The steps of models that run side by side are mixed.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Progress<'a> {
@@ -238,9 +248,9 @@ pub enum Progress<'a> {
         /// About how many rows it will read, if that is known.
         expected_rows: Option<u64>,
     },
-    /// It has read this many more rows.
+    /// A model has read this many more rows.
     Read(u64),
-    /// It is done, however that went.
+    /// A model is done, however that went.
     Finished(&'a ModelReport),
 }
 

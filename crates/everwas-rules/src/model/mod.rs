@@ -221,7 +221,7 @@ impl Model {
 }
 
 /// The models that a query's calls of `as_of` name.
-fn histories_read(query: &Query) -> Vec<TableName> {
+pub fn histories_read(query: &Query) -> Vec<TableName> {
     struct Calls(Vec<TableName>);
 
     impl Visitor for Calls {

@@ -1,8 +1,7 @@
 //! The formats that sources come in. Each makes a [`SourceReader`] for every file of a source.
 //!
 //! [`csv`], [`json`] and [`sheet`] only cut a file into cells, and leave the rest to
-//! [`text`](crate::text). [`delta`] and [`postgres`] are whole sources, whose rows end up in
-//! [`parquet`] files.
+//! [`text`](crate::text). [`delta`] is a whole source, whose rows are in [`parquet`] files.
 //!
 //! To add a format of files, add a variant to [`Format`], a module here, and the arm that the
 //! compiler then asks for in [`support`]. The module implements
@@ -12,7 +11,6 @@ pub(crate) mod csv;
 pub(crate) mod delta;
 mod json;
 mod parquet;
-pub(crate) mod postgres;
 mod sheet;
 
 use std::sync::Arc;

@@ -1,9 +1,11 @@
 //! From a source's name to its files and columns.
 //!
 //! This module finds out what kind of thing a name stands for. [`files`] opens files and folders,
-//! [`tables`] opens Delta tables, databases and catalogs, and [`feed`] a Delta table's changes.
+//! [`tables`] opens Delta tables and catalogs, [`database`] the tables of databases, and [`feed`] a
+//! Delta table's changes.
 //! [`recall`] holds a source against what earlier runs saw of it, and [`survey`] lists its faults.
 
+mod database;
 mod feed;
 mod files;
 mod recall;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::Warning;
+use everwas_database::Databases;
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_spark::Cluster;
@@ -45,6 +48,10 @@ pub struct Opener<'a> {
     pub root: &'a Path,
     /// Gives access to Delta tables and object stores.
     pub storage: &'a Storage,
+    /// The project's databases.
+    pub databases: &'a Databases,
+    /// The one of them that has the tables which are nowhere else.
+    pub default_database: Option<&'a str>,
     /// How the query uses the columns, which decides whose types are worked out.
     pub usage: &'a Usage,
     /// What earlier runs learnt, if the query is that of a model's table.
@@ -75,11 +82,10 @@ impl Opener<'_> {
         if self.spark.is_some() {
             to_spark::checks::check_settings(&name.to_string(), &settings)?;
         }
-        let source = if let Some(variable) = &settings.url_env {
-            let copy = self
-                .database(name, variable, &settings)
-                .map_err(|error| error.within(format_args!("`{name}`")))?;
-            self.recall_table(name, copy, settings)?
+        let source = if settings.is_in_database() {
+            let copy = self.in_database(name, &settings);
+            let copy = copy.map_err(|error| error.within(format_args!("`{name}`")))?;
+            self.of_snapshot(name, copy, settings)?
         } else if let Some(table) = &settings.table {
             self.catalog_table(name, table, &settings)?
         } else if settings.is_stdin() {
@@ -152,7 +158,8 @@ impl Opener<'_> {
         Ok(Some(source))
     }
 
-    /// The source for a name that has nothing under `sources/`, if it had once.
+    /// The source for a name that has nothing under `sources/`, if it had once or is in the default
+    /// database.
     fn gone_from_sources(
         &self,
         name: &TableName,
@@ -167,9 +174,14 @@ impl Opener<'_> {
             let is_dropped =
                 |file: &&str| split_format(file).is_some_and(|(stem, _)| names::same(stem, last));
             let was_one_file = seen.reading.files.iter().all(is_dropped);
-            if let Some(source) = self.vanished(name, settings, &place, was_one_file)? {
+            if let Some(source) =
+                self.vanished(name, Arc::clone(&settings), &place, was_one_file)?
+            {
                 return Ok(Some(source));
             }
+        }
+        if let Some(copy) = self.in_default_database(name)? {
+            return self.of_snapshot(name, copy, settings).map(Some);
         }
         if self.stand_in(name).is_none() {
             return Ok(None);

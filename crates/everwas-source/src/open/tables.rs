@@ -1,4 +1,4 @@
-//! Opening the sources that are tables: Delta, Postgres, and those in Spark's catalog.
+//! Opening the sources that are tables: Delta tables, and those in Spark's catalog.
 
 use std::sync::Arc;
 
@@ -10,7 +10,6 @@ use everwas_table::storage::{StorageUrl, TableLocation};
 use super::Opener;
 use crate::adapted::adapt;
 use crate::columns::Column;
-use crate::formats;
 use crate::formats::delta::DeltaTable;
 use crate::input::Input;
 use crate::listing::ListedFile;
@@ -96,19 +95,6 @@ impl Opener<'_> {
         ))
     }
 
-    /// A copy of a table or query of the Postgres whose URL is in the environment `variable`.
-    pub(super) fn database(
-        &self,
-        name: &TableName,
-        variable: &str,
-        settings: &SourceSettings,
-    ) -> Result<Source> {
-        let name = name.to_string();
-        let url = formats::postgres::url(variable)?;
-        let copy = formats::postgres::copy(&url, self.root, &name, settings)?;
-        self.copied(name, copy)
-    }
-
     /// The rows of a temporary Parquet file, which is removed with the source.
     pub fn copied(&self, name: String, copy: tempfile::TempPath) -> Result<Source> {
         let metadata = copy
@@ -141,7 +127,7 @@ impl Opener<'_> {
             "only Spark can read a catalog"
         };
         let hint =
-            "check `table` and `engine` in `everwas.toml`; a table of Postgres needs `url_env`";
+            "check `table` and `engine` in `everwas.toml`; a table of a database needs `database`";
         let error = Error::project(format!(
             "`{name}` is the catalog table `{table}`, but {reason}"
         ));

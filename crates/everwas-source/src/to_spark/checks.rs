@@ -11,6 +11,7 @@ use crate::settings::{DecimalMark, SourceSettings};
 pub(crate) fn check_settings(name: &str, settings: &SourceSettings) -> Result<()> {
     let refused = [
         ("Postgres", settings.url_env.is_some()),
+        ("`database`", settings.database.is_some()),
         (
             "standard input",
             settings

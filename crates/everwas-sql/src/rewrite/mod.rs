@@ -3,6 +3,7 @@
 //! | Module | Works on | Change |
 //! | --- | --- | --- |
 //! | [`as_of`] | syntax tree | Expands `as_of(...)` into a subquery |
+//! | [`file_reads`] | syntax tree | Makes sources of `read_parquet(...)` and `read_csv(...)` |
 //! | [`normalize`] | syntax tree | Names the columns, and puts names in lower case |
 //! | [`wildcard`] | syntax tree | Keeps hidden columns out of `*` |
 //! | [`struct_star`] | syntax tree | Expands the `s.*` of a struct |
@@ -15,6 +16,7 @@
 
 pub(crate) mod as_of;
 mod copies;
+pub(crate) mod file_reads;
 mod inner_order;
 mod intervals;
 pub(crate) mod normalize;

@@ -26,6 +26,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::times;
 use everwas_core::stop::Stop;
+use everwas_database::Databases;
 use everwas_rules::dialect::Dialect;
 use everwas_rules::macros::Times;
 use everwas_rules::names::TableName;
@@ -48,6 +49,8 @@ use crate::inferred::conversion;
 pub struct Session {
     /// How the tables and sources are reached.
     pub storage: Arc<Storage>,
+    /// How the project's databases are reached.
+    pub databases: Arc<Databases>,
     /// Tables that take the place of any model or source of the same name.
     pub given: BTreeMap<TableName, Arc<Source>>,
     /// What the date macros give.
@@ -68,6 +71,7 @@ impl Session {
     pub fn new(
         catalog: Arc<dyn Catalog>,
         storage: Storage,
+        databases: Databases,
         runtime: &Handle,
         now: Time,
         memory_limit: usize,
@@ -77,6 +81,7 @@ impl Session {
         let times = Times::at(now);
         Ok(Self {
             storage,
+            databases: Arc::new(databases),
             given: BTreeMap::new(),
             times,
             cluster: None,
@@ -86,6 +91,12 @@ impl Session {
             runtime: runtime.clone(),
             state: Arc::new(state),
         })
+    }
+
+    /// Gives it a pool of memory that no clone of it shares so far.
+    pub fn set_memory_limit(&mut self, bytes: usize) -> Result<()> {
+        self.state = Arc::new(datafusion_state(self.now, bytes)?);
+        Ok(())
     }
 
     /// What opens sources and tables for this session. `usage` says how a query uses their columns,
@@ -98,6 +109,8 @@ impl Session {
         Opener {
             root: self.catalog.root(),
             storage: &self.storage,
+            databases: &self.databases,
+            default_database: self.catalog.default_database(),
             usage,
             seen,
             spark,

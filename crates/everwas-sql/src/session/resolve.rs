@@ -30,6 +30,7 @@ use crate::catalog::ProjectModel;
 use crate::dialect::DialectPlanner;
 use crate::inferred::{division, order};
 use crate::planner::PlanningContext;
+use crate::rewrite::file_reads::{self, FileReads};
 use crate::rewrite::{as_of, normalize, row_in, struct_star, using, wildcard};
 use crate::source_table::SourceTable;
 use crate::syntax::Spellings;
@@ -51,6 +52,8 @@ pub(crate) struct ParsedSql {
     is_timeline: bool,
     query: ast::Query,
     reads: BTreeSet<TableName>,
+    /// Those of the `reads` that it names by their paths.
+    files: FileReads,
     spellings: Spellings,
 }
 
@@ -90,6 +93,7 @@ impl ParsedSql {
         let evaluate = |time: &ast::Expr| session.time_of(time, dialect);
         as_of::expand(&mut query, session.catalog.as_ref(), &evaluate)
             .map_err(|error| errors::in_file(error, path))?;
+        let files = file_reads::expand(&mut query).map_err(|error| errors::in_file(error, path))?;
         let spellings =
             normalize::query(&mut query, is_model).map_err(|error| errors::in_file(error, path))?;
         let canonical = fingerprint::canonical(sql, dialect).map_err(syntax_error)?;
@@ -104,6 +108,7 @@ impl ParsedSql {
             is_timeline: false,
             query,
             reads,
+            files,
             spellings,
         })
     }
@@ -160,6 +165,7 @@ pub(crate) struct Resolver<'a> {
     /// The queries that stand for histories as they once stood.
     known: BTreeMap<TableName, ParsedSql>,
     sources: BTreeMap<TableName, Arc<Source>>,
+    files: FileReads,
     is_timeline: bool,
 }
 
@@ -171,6 +177,7 @@ impl<'a> Resolver<'a> {
             views: BTreeMap::new(),
             known: BTreeMap::new(),
             sources: BTreeMap::new(),
+            files: FileReads::new(),
             is_timeline: parsed.is_timeline,
         };
         let mut usage = Usage::default();
@@ -241,6 +248,9 @@ impl<'a> Resolver<'a> {
         tables: &mut BTreeSet<TableName>,
     ) -> Result<()> {
         usage::gather(&parsed.query, usage);
+        for (name, settings) in &parsed.files {
+            file_reads::add(&mut self.files, name, settings)?;
+        }
         for name in &parsed.reads {
             match self.session.catalog.model(name) {
                 Some(model) if !parsed.is_external && !model.definition.kind.has_table() => {
@@ -306,7 +316,11 @@ impl<'a> Resolver<'a> {
                 format!("`{name}` has a table, and its model may be in a file with a mistake");
             return Err(mistake.clone().within(context));
         }
-        let settings = catalog.source_settings(name);
+        let by_path = self.files.get(name);
+        if let Some(path) = by_path.and_then(|it| it.path.as_ref()) {
+            catalog.require_outside_tables(name, path)?;
+        }
+        let settings = by_path.or_else(|| catalog.source_settings(name));
         opener
             .source(name, settings)?
             .ok_or_else(|| self.unknown_table(name))

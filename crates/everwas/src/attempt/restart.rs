@@ -86,7 +86,8 @@ impl Strategy {
                 )
                 .with_hint(
                     "raise `--memory-limit`, and check that the `unique_key` tells the rows apart",
-                ));
+                )
+                .out_of_memory());
             }
             RestartReason::DuplicateKeys
             | RestartReason::Outgrown(_)

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use everwas::import::{ImportOptions, Tool};
 use everwas::windows::TimeZone;
-use everwas::{ByteSize, Project, RunOptions, Time};
+use everwas::{ByteSize, Project, Time};
 
+use super::flags::RunFlags;
 use super::output::Output;
+use super::publish::Publish;
+use super::track::Track;
 use super::turn::Turn;
 
 const START: &str = "Start with your own export:
@@ -53,16 +56,31 @@ pub(super) struct Cli {
     #[arg(long, global = true, value_name = "URL", display_order = 101)]
     #[allow(clippy::doc_markdown, reason = "this is help text")]
     pub engine: Option<String>,
+    /// The folder or URL of the tables [default: everwas.toml, else warehouse in the project]
+    #[arg(long, global = true, value_name = "DIR|URL", display_order = 102)]
+    warehouse: Option<PathBuf>,
     /// Print each step's time, and why a run starts again
-    #[arg(short, long, global = true, display_order = 102)]
+    #[arg(short, long, global = true, display_order = 103)]
     pub verbose: bool,
     #[command(subcommand)]
     pub command: Command,
 }
 
 impl Cli {
+    /// A path on the command line is from the working folder, and the library's are from the project's.
+    pub(super) fn warehouse(&self) -> Option<PathBuf> {
+        let place = self.warehouse.clone()?;
+        if place.to_string_lossy().contains("://") {
+            return Some(place);
+        }
+        Some(std::path::absolute(&place).unwrap_or(place))
+    }
+
     pub(super) fn open_project(&self) -> everwas::Result<Project> {
-        let project = Project::open(&self.project)?;
+        let mut project = Project::open(&self.project)?;
+        if let Some(place) = self.warehouse() {
+            project = project.with_warehouse(place)?;
+        }
         match &self.engine {
             Some(engine) => project.with_engine(engine),
             None => Ok(project),
@@ -78,20 +96,22 @@ pub(super) enum Command {
         /// The folder to write it into [default: the project's folder]
         dir: Option<PathBuf>,
     },
-    /// Write a model that keeps the history of an export, and run it
+    /// Write a model that keeps the history of an export, or one for each table of a database, and run it
     #[command(after_help = examples(&[
         "track prices.csv --key sku",
         "track exports/ --key region,id --name shop.prices",
         "track prices.csv",
+        "track --database crm --schema sales",
     ]))]
     Track(Track),
     /// Bring the models' tables up to date, and say what changed
     #[command(after_help = examples(&[
         "run",
+        "run 'shop.*' +mart.sales -j 4",
         "run shop.menu --execution-time '2024-03-01 06:00' --json",
     ]))]
     Run {
-        /// The models to run [default: all]
+        /// The models to run; a.* is a schema, +a.b adds what a.b reads, and a.b+ what reads it [default: all]
         #[arg(value_name = "MODEL")]
         models: Vec<String>,
         /// Keep the rows of a stale model as they are, and stop saying that it is stale
@@ -109,6 +129,19 @@ pub(super) enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// List the models, with their kinds, parents and last runs, and whether they are stale
+    #[command(after_help = examples(&["ls", "ls shop.menu+ --json"]))]
+    Ls {
+        /// The models to list [default: all]
+        #[arg(value_name = "MODEL")]
+        models: Vec<String>,
+        /// Print the list as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make tables of a database equal to the models, sending only what has changed
+    #[command(after_help = examples(&["publish --to bi", "publish 'history.*' --to bi --json"]))]
+    Publish(Publish),
     /// Print the Spark SQL with which a run would apply a batch of a model
     #[command(after_help = examples(&["render shop.menu"]))]
     Render {
@@ -126,6 +159,9 @@ pub(super) enum Command {
     Query {
         /// One SELECT statement
         sql: String,
+        /// Its dialect: datafusion, duckdb, spark or databricks
+        #[arg(long, value_name = "NAME", default_value = "datafusion")]
+        dialect: String,
         #[command(flatten)]
         output: Output,
     },
@@ -157,8 +193,9 @@ pub(super) enum Command {
     /// Write one HTML page with the models, their changes and each key's timeline
     #[command(after_help = examples(&["report -o report.html", "report shop.menu -o menu.html"]))]
     Report {
-        /// The model to report on [default: all]
-        model: Option<String>,
+        /// The models to report on [default: all]
+        #[arg(value_name = "MODEL")]
+        models: Vec<String>,
         /// The file to write, or - for stdout
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
@@ -270,43 +307,6 @@ pub(super) struct Restate {
 }
 
 #[derive(Args)]
-pub(super) struct RunFlags {
-    /// The time to take for now, in UTC unless it has an offset [default: the clock]
-    #[arg(long, value_name = "TIME")]
-    execution_time: Option<Time>,
-    /// Apply the batches that a guard would refuse
-    #[arg(long)]
-    force: bool,
-    /// Spill to disk beyond about this much memory, such as 2GB [default: half of the machine's]
-    #[arg(long, value_name = "SIZE")]
-    memory_limit: Option<ByteSize>,
-    /// Print the report as JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-/// The options of a run, with those of these two flags that were given.
-pub(super) fn run_options(
-    execution_time: Option<Time>,
-    memory_limit: Option<ByteSize>,
-) -> RunOptions {
-    let mut options = RunOptions::default();
-    if let Some(time) = execution_time {
-        options = options.execution_time(time);
-    }
-    if let Some(limit) = memory_limit {
-        options = options.memory_limit(limit);
-    }
-    options
-}
-
-impl RunFlags {
-    pub(super) fn options(&self) -> RunOptions {
-        run_options(self.execution_time, self.memory_limit).force(self.force)
-    }
-}
-
-#[derive(Args)]
 pub(super) struct Tables {
     /// The models [default: all that have a table]
     #[arg(value_name = "MODEL")]
@@ -314,46 +314,6 @@ pub(super) struct Tables {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub(super) struct Track {
-    /// A file that each export replaces, or a folder of exports with dates in their names
-    #[arg(value_name = "FILE|FOLDER")]
-    pub path: PathBuf,
-    /// The columns that identify a row; leave it out to see which are unique
-    #[arg(long, value_name = "COL[,COL]")]
-    pub key: Vec<String>,
-    /// Columns that are stored, but open no version when they change
-    #[arg(long, value_name = "COL[,COL]")]
-    pub except: Vec<String>,
-    /// Columns whose new values replace the old in the open version (Type 1)
-    #[arg(long, value_name = "COL[,COL]")]
-    pub overwrite: Vec<String>,
-    /// Columns that say which part of the table an export is of, such as its store
-    #[arg(long, value_name = "COL[,COL]")]
-    pub scope: Vec<String>,
-    /// The model's name [default: history. and the name of the export]
-    #[arg(long, value_name = "SCHEMA.TABLE")]
-    pub name: Option<String>,
-    /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "LABEL")]
-    pub encoding: Option<String>,
-    /// A column that has another name in later exports; repeat it for each
-    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
-    pub rename: Vec<(String, String)>,
-    #[command(flatten)]
-    pub flags: RunFlags,
-}
-
-fn rename(text: &str) -> Result<(String, String), &'static str> {
-    match text
-        .split_once('=')
-        .map(|(old, new)| (old.trim(), new.trim()))
-    {
-        Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
-        _ => Err("write the old and the new name with `=` between them"),
-    }
 }
 
 #[derive(Args)]

@@ -3,7 +3,8 @@
 use everwas::Counts;
 use everwas::import::ImportReport;
 
-use super::args::{Import, run_options};
+use super::args::Import;
+use super::flags::run_options;
 use super::signals::Signals;
 use super::{Cli, Failure, Stdout, print_json, terminal};
 

@@ -3,10 +3,13 @@
 //! The binary and the Python package both compile this module, so it uses only the public API.
 
 mod args;
+mod flags;
 mod import;
+mod ls;
 mod output;
 mod plan;
 mod progress;
+mod publish;
 mod signals;
 mod summary;
 mod terminal;
@@ -20,10 +23,11 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser};
-use everwas::{Format, ModelReport, Progress, Project, RunOptions, RunReport};
+use everwas::{Format, ModelReport, Project, RunOptions, RunReport};
 use serde::Serialize;
 
-use self::args::{AsOf, Cli, Command, History, Restate, run_options};
+use self::args::{AsOf, Cli, Command, History, Restate};
+use self::flags::run_options;
 use self::signals::Signals;
 use self::terminal::Stdout;
 
@@ -112,7 +116,8 @@ impl Command {
             Self::Restate(restate) => restate.flags.json,
             Self::Track(track) => track.flags.json,
             Self::Undo(turn) | Self::Redo(turn) => turn.json,
-            Self::Forget { json, .. } => *json,
+            Self::Forget { json, .. } | Self::Ls { json, .. } => *json,
+            Self::Publish(publish) => publish.json,
             Self::Check(tables) | Self::Compact(tables) => tables.json,
             Self::Import(import) => import.json,
             _ => false,
@@ -123,12 +128,7 @@ impl Command {
 fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     let project = || cli.open_project();
 
-    let repaired = |report: ModelReport, describe: fn(&ModelReport) -> String| {
-        show(cli, out, &report, describe);
-        if cli.command.prints_json() {
-            print_json(out, &report);
-        }
-    };
+    let repaired = |report, describe| show_repair(cli, out, &report, describe);
     match &cli.command {
         Command::Init { dir } => init(cli, dir.as_deref(), out)?,
         Command::Run {
@@ -143,6 +143,8 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
         Command::Plan { models, flags } => {
             plan::run(cli, &signals.stop(flags.options().models(models)), out)?;
         }
+        Command::Ls { models, json } => ls::run(models, *json, cli, out)?,
+        Command::Publish(args) => publish::run(args, cli, out, signals)?,
         Command::Render {
             model,
             execution_time,
@@ -159,11 +161,11 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
                 project()?.compact(&signals.stop(RunOptions::default().models(&tables.models)))?;
             show_all(cli, out, &report, summary::compact)?;
         }
-        Command::Query { sql, output } => {
-            for warning in output.write(out, |format, out| project()?.query(sql, format, out))? {
-                terminal::warning(&warning);
-            }
-        }
+        Command::Query {
+            sql,
+            dialect,
+            output,
+        } => query(sql, dialect, output, cli, out)?,
         Command::AsOf(args) => as_of(args, cli, out)?,
         Command::History(args) => history(args, cli, out)?,
         Command::Diff {
@@ -176,26 +178,14 @@ fn dispatch(cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
                 project()?.diff(model, *from, *to, format, out)
             })?;
         }
-        Command::Report { model, output } => report(&project()?, model.as_deref(), output, out)?,
+        Command::Report { models, output } => report(&project()?, models, output, out)?,
         Command::Log { model, output } => {
             let is_for_people = output.is_for_people()?;
             output.write(out, |format, out| {
                 log(&project()?, model, format, is_for_people, out)
             })?;
         }
-        Command::Restate(args) => {
-            let Restate { model, from, .. } = args;
-            let options = signals.stop(args.flags.options().allow_missing(args.allow_missing));
-            if args.dry_run {
-                let plan = project()?.plan_restate(model, *from, args.downstream, &options)?;
-                plan::show(cli, &plan, out)?;
-            } else if args.downstream {
-                let report = project()?.restate_downstream(model, *from, &options)?;
-                show_all(cli, out, &report, summary::run)?;
-            } else {
-                repaired(project()?.restate(model, *from, &options)?, summary::run);
-            }
-        }
+        Command::Restate(args) => restate(args, cli, out, signals)?,
         Command::Undo(turn) => repaired(turn.undo(&project()?)?, summary::undo),
         Command::Redo(turn) => repaired(turn.redo(&project()?)?, summary::redo),
         Command::Forget {
@@ -233,12 +223,61 @@ fn init(cli: &Cli, dir: Option<&Path>, out: &Stdout) -> Result<(), Failure> {
 fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
     let report = project.run_with_progress(options, |progress| {
-        bar.update(progress);
-        if let Progress::Finished(report) = progress {
-            show(cli, out, report, summary::run);
-        }
+        bar.update(progress, |report| show(cli, out, report, summary::run));
     })?;
+    if !cli.command.prints_json() {
+        out.line(&summary::total(&report));
+    }
     finish(cli, out, &report)
+}
+
+fn query(
+    sql: &str,
+    dialect: &str,
+    output: &output::Output,
+    cli: &Cli,
+    out: &Stdout,
+) -> Result<(), Failure> {
+    let warnings = output.write(out, |format, out| {
+        cli.open_project()?.query_in(dialect, sql, format, out)
+    })?;
+    for warning in warnings {
+        terminal::warning(&warning);
+    }
+    Ok(())
+}
+
+fn restate(args: &Restate, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
+    let Restate { model, from, .. } = args;
+    let options = signals.stop(args.flags.options().allow_missing(args.allow_missing));
+    let project = cli.open_project()?;
+    if args.dry_run {
+        let plan = project.plan_restate(model, *from, args.downstream, &options)?;
+        return plan::show(cli, &plan, out);
+    }
+    if args.downstream {
+        let report = project.restate_downstream(model, *from, &options)?;
+        return show_all(cli, out, &report, summary::run);
+    }
+    show_repair(
+        cli,
+        out,
+        &project.restate(model, *from, &options)?,
+        summary::run,
+    );
+    Ok(())
+}
+
+fn show_repair(
+    cli: &Cli,
+    out: &Stdout,
+    report: &ModelReport,
+    describe: fn(&ModelReport) -> String,
+) {
+    show(cli, out, report, describe);
+    if cli.command.prints_json() {
+        print_json(out, report);
+    }
 }
 
 fn as_of(args: &AsOf, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
@@ -321,12 +360,7 @@ fn print_json(out: &Stdout, value: &impl Serialize) {
     out.line(&serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-fn report(
-    project: &Project,
-    model: Option<&str>,
-    file: &Path,
-    out: &Stdout,
-) -> Result<(), Failure> {
+fn report(project: &Project, models: &[String], file: &Path, out: &Stdout) -> Result<(), Failure> {
     let is_page = file.extension().is_some_and(|extension| {
         extension
             .to_string_lossy()
@@ -343,10 +377,11 @@ fn report(
             "name a file that ends in `.html`".to_owned(),
         ));
     }
+    let options = RunOptions::default().models(models);
     let warnings = if file == Path::new("-") {
-        project.report(model, terminal::Rows::new(out))?
+        project.report_with(&options, terminal::Rows::new(out))?
     } else {
-        let warnings = output::to_file(file, |out| project.report(model, out))?;
+        let warnings = output::to_file(file, |out| project.report_with(&options, out))?;
         out.line(&format!(
             "Wrote `{}`. Open it in a browser.",
             file.display()

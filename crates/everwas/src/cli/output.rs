@@ -27,6 +27,7 @@ enum FormatName {
     Json,
     Parquet,
     Arrow,
+    Xlsx,
 }
 
 /// The table for stdout, which has colours only on a terminal.
@@ -44,7 +45,7 @@ impl FormatName {
     fn is_text(self) -> bool {
         match self {
             Self::Table | Self::Csv | Self::Json => true,
-            Self::Parquet | Self::Arrow => false,
+            Self::Parquet | Self::Arrow | Self::Xlsx => false,
         }
     }
 }
@@ -67,10 +68,7 @@ impl Output {
 
     /// Whether the rows are for people to read, rather than for a program.
     pub(super) fn is_for_people(&self) -> Result<bool, Failure> {
-        Ok(match self.format_name()? {
-            FormatName::Table => true,
-            FormatName::Csv | FormatName::Json | FormatName::Parquet | FormatName::Arrow => false,
-        })
+        Ok(matches!(self.format_name()?, FormatName::Table))
     }
 
     /// Calls `write` with the format and the place that were asked for.
@@ -88,6 +86,7 @@ impl Output {
             FormatName::Json => Format::Json,
             FormatName::Parquet => Format::Parquet,
             FormatName::Arrow => Format::Arrow,
+            FormatName::Xlsx => Format::Xlsx,
         };
         match file {
             Some(file) => to_file(file, |out| write(format, out)),
@@ -114,9 +113,11 @@ fn by_extension(file: &Path) -> Result<FormatName, Failure> {
         "json" => Ok(FormatName::Json),
         "parquet" => Ok(FormatName::Parquet),
         "arrows" => Ok(FormatName::Arrow),
+        "xlsx" => Ok(FormatName::Xlsx),
         _ => Err(Failure::Usage(
             format!("cannot tell a format from the name `{}`", file.display()),
-            "end it in `.parquet`, `.csv`, `.json` or `.arrows`, or pass `--format`".to_owned(),
+            "end it in `.parquet`, `.csv`, `.json`, `.xlsx` or `.arrows`, or pass `--format`"
+                .to_owned(),
         )),
     }
 }

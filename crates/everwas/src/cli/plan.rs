@@ -13,7 +13,7 @@ pub(super) fn run(cli: &Cli, options: &RunOptions, out: &Stdout) -> Result<(), F
     let bar = progress::Bar::default();
     let plan = cli
         .open_project()?
-        .plan_with_progress(options, |progress| bar.update(progress))?;
+        .plan_with_progress(options, |progress| bar.update(progress, |_| {}))?;
     show(cli, &plan, out)
 }
 

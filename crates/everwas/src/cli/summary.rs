@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use everwas::{BatchReport, Counts, LogEntry, ModelReport, ScopeReport, Status};
+use everwas::{BatchReport, Counts, LogEntry, ModelReport, RunReport, ScopeReport, Status};
 use indicatif::HumanBytes;
 
 /// Beyond this many, a line for each batch would bury the rest.
 const LISTED_BATCHES: usize = 12;
 const LISTED_SCOPES: usize = 8;
+const LISTED_FAILURES: usize = 10;
 
 /// One argument, as a shell must be given it.
 pub(super) fn argument(text: &str) -> String {
@@ -48,6 +49,66 @@ pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String
         "Wrote {files}. After each new export, `everwas run{flag}`. To see the history:\n  \
          everwas history{flag} {model} KEY\n  everwas report{flag} -o report.html"
     )
+}
+
+pub(super) fn tracked_tables(folder: &Path, written: &[PathBuf]) -> String {
+    let models = written
+        .iter()
+        .filter(|file| file.starts_with("models"))
+        .count();
+    let noun = if models == 1 { "model" } else { "models" };
+    let sources = if written.len() > models {
+        ", and their source to `everwas.toml`"
+    } else {
+        ""
+    };
+    let flag = project_flag(folder);
+    format!(
+        "Wrote {models} {noun} to `models/`{sources}. To take in later changes, `everwas run{flag}`."
+    )
+}
+
+/// The line that ends a run.
+pub(super) fn total(run: &RunReport) -> String {
+    let having = |status| run.models.iter().filter(move |it| it.status == status);
+    let mut parts = Vec::new();
+    for (status, word) in [
+        (Status::Changed, "changed"),
+        (Status::Unchanged, "unchanged"),
+        (Status::Skipped, "skipped"),
+        (Status::Failed, "failed"),
+    ] {
+        match having(status).count() {
+            0 => {}
+            count => parts.push(format!("{count} {word}")),
+        }
+    }
+    let count = run.models.len();
+    let noun = if count == 1 { "model" } else { "models" };
+    let mut text = format!("Ran {count} {noun}: {}", parts.join(", "));
+
+    let mut failed: Vec<_> = having(Status::Failed).map(|it| it.model.as_str()).collect();
+    if failed.len() > LISTED_FAILURES {
+        failed.splice(LISTED_FAILURES.., ["..."]);
+    }
+    if !failed.is_empty() {
+        let _ = write!(text, " ({})", failed.join(", "));
+    }
+    let _ = write!(text, ". It took {:.2} s", run.duration.as_secs_f64());
+    if let Some(slowest) = run
+        .models
+        .iter()
+        .max_by_key(|it| it.duration)
+        .filter(|_| count > 1)
+    {
+        let _ = write!(
+            text,
+            "; the slowest was {}, at {:.2} s",
+            slowest.model,
+            slowest.duration.as_secs_f64()
+        );
+    }
+    text + "."
 }
 
 pub(super) fn started(folder: &Path) -> String {

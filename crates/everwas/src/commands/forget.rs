@@ -31,7 +31,7 @@ impl Project {
     /// If no file holds the key, this changes nothing. It then fails, unless the key was forgotten
     /// before.
     pub fn forget(&self, model: &str, key: &[Option<&str>]) -> Result<ModelReport> {
-        self.forget_with(model, key, &RunOptions::default())
+        self.forget_with(model, key, &RunOptions::of(self))
     }
 
     /// [`forget`](Self::forget) with options. With [`force`](RunOptions::force), a key that no file

@@ -12,7 +12,7 @@ impl Project {
     /// The runs and repairs of a model's table, oldest first.
     pub fn log(&self, model: &str) -> Result<Vec<LogEntry>> {
         let model = self.find_model(model)?.sound()?;
-        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
+        engine::with(self, &RunOptions::of(self), &|_| {}, |engine| {
             Ok(engine.stored_table(model)?.state.log)
         })
     }

@@ -1,31 +1,18 @@
-//! How commands go about one model, or about each in turn.
+//! How commands go about one model, or about many.
 
-use std::collections::BTreeSet;
+use std::time::Instant;
 
 use everwas_core::error::Result;
 use everwas_sql::Catalog;
-use tracing::info_span;
 
+use super::schedule::{Needs, Work, model_span, side_by_side};
 use crate::engine;
 use crate::engine::Engine;
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
 use crate::report::{ModelReport, Progress, RunReport, Status};
 
-/// Does `work` on one of several models. A failure goes into the report, so that others can go on.
-fn report_on(model: &ProjectModel, work: impl FnOnce() -> Result<ModelReport>) -> ModelReport {
-    let _span = model_span(model).entered();
-    model
-        .sound()
-        .and_then(|_| work())
-        .unwrap_or_else(|error| ModelReport::failed(model, error))
-}
-
-pub(super) fn model_span(model: &ProjectModel) -> tracing::Span {
-    info_span!("model", name = ?model.definition.name.to_string())
-}
-
-/// Does `work` on each of `models` in turn. One that fails stops only those that read it.
+/// Does `work` on each of `models`, after those that it reads. One that fails stops only its readers.
 pub(super) fn run_each(
     project: &Project,
     models: &[&ProjectModel],
@@ -33,18 +20,9 @@ pub(super) fn run_each(
     progress: &(dyn Fn(Progress<'_>) + Sync),
     work: impl Fn(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Sync,
 ) -> Result<RunReport> {
-    let mut blocked = BTreeSet::new();
-    in_turn(project, models, options, progress, |engine, model| {
-        let name = &model.definition.name;
-        if blocked.contains(name) {
-            return Ok(ModelReport::new(model, Status::Skipped));
-        }
-        let report = report_on(model, || work(engine, model));
-        if report.status == Status::Failed {
-            let readers = project.downstream(name)?.into_iter();
-            blocked.extend(readers.map(|it| it.definition.name.clone()));
-        }
-        Ok(report)
+    let started = Instant::now();
+    engine::with(project, options, progress, |engine| {
+        gather(engine, models, &Needs::of(engine, models), &work, started)
     })
 }
 
@@ -54,44 +32,35 @@ pub(super) fn each_table(
     options: &RunOptions,
     work: fn(&Engine<'_>, &ProjectModel) -> Result<ModelReport>,
 ) -> Result<RunReport> {
-    let models = project.in_order(&options.models)?;
+    let started = Instant::now();
+    let models = project.select(&options.models)?;
     project.require_models()?;
-    in_turn(project, &models, options, &|_| {}, |engine, model| {
-        Ok(report_on(model, || {
-            if !options.models.is_empty() {
-                // A model that was asked for by name must have a table.
-                engine.stored_table(model)?;
-            } else if !engine.has_table(model)? {
-                return Ok(ModelReport::new(model, Status::Skipped));
-            }
-            work(engine, model)
-        }))
+    let on_table = |engine: &Engine<'_>, model: &ProjectModel| {
+        if project.is_named(&options.models, model) {
+            // A model that was asked for by name must have a table.
+            engine.stored_table(model)?;
+        } else if !engine.has_table(model)? {
+            return Ok(ModelReport::new(model, Status::Skipped));
+        }
+        work(engine, model)
+    };
+    let needs = vec![Needs::default(); models.len()];
+    engine::with(project, options, &|_| {}, |engine| {
+        gather(engine, &models, &needs, &on_table, started)
     })
 }
 
-/// Gathers the report of each of `models`, until one is interrupted.
-fn in_turn(
-    project: &Project,
+fn gather(
+    engine: &Engine<'_>,
     models: &[&ProjectModel],
-    options: &RunOptions,
-    progress: &(dyn Fn(Progress<'_>) + Sync),
-    mut report_of: impl FnMut(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Send,
+    needs: &[Needs],
+    work: Work<'_>,
+    started: Instant,
 ) -> Result<RunReport> {
-    engine::with(project, options, progress, |engine| {
-        let mut reports = Vec::new();
-        for model in models {
-            let report = report_of(engine, model)?;
-            progress(Progress::Finished(&report));
-            let was_interrupted = report.was_interrupted();
-            reports.push(report);
-            if was_interrupted {
-                break;
-            }
-        }
-        Ok(RunReport {
-            execution_time: engine.now,
-            models: reports,
-        })
+    Ok(RunReport {
+        execution_time: engine.now,
+        models: side_by_side(engine, models, needs, work)?,
+        duration: started.elapsed(),
     })
 }
 
@@ -102,26 +71,23 @@ pub(super) fn repair(
     options: &RunOptions,
     work: impl FnOnce(&Engine<'_>, &ProjectModel) -> Result<ModelReport> + Send,
 ) -> Result<ModelReport> {
+    let started = Instant::now();
     let model = project.find_model(model)?.sound()?;
     let mut report = engine::with(project, options, &|_| {}, |engine| {
         let _span = model_span(model).entered();
         engine.stored_table(model)?;
         work(engine, model)
     })?;
-    list_readers(project, model, &mut report)?;
+    list_readers(project, model, &mut report);
+    report.duration = started.elapsed();
     Ok(report)
 }
 
 /// If a repair has changed a model, lists the stored models that read it in its report.
-pub(super) fn list_readers(
-    project: &Project,
-    model: &ProjectModel,
-    report: &mut ModelReport,
-) -> Result<()> {
+pub(super) fn list_readers(project: &Project, model: &ProjectModel, report: &mut ModelReport) {
     if report.status == Status::Changed {
-        let readers = project.downstream(&model.definition.name)?.into_iter();
+        let readers = project.downstream(&model.definition.name).into_iter();
         let stored = readers.filter(|reader| reader.definition.kind.has_table());
         report.stale = stored.map(|it| it.definition.name.to_string()).collect();
     }
-    Ok(())
 }

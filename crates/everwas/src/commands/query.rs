@@ -1,6 +1,8 @@
 //! `everwas query`.
 
-use everwas_core::error::Result;
+use everwas_core::error::{Error, Result};
+use everwas_rules::dialect::{Dialect, dialect_named};
+use everwas_rules::names;
 use tracing::info_span;
 
 use crate::engine;
@@ -17,8 +19,25 @@ impl Project {
         format: Format,
         out: impl std::io::Write + Send,
     ) -> Result<Vec<String>> {
-        engine::with(self, &RunOptions::default(), &|_| {}, |engine| {
-            let query = info_span!("plan_query").in_scope(|| engine.session.plan_sql(sql))?;
+        self.query_in("datafusion", sql, format, out)
+    }
+
+    /// [`query`](Self::query) in a dialect: `datafusion`, `duckdb`, `spark` or `databricks`.
+    pub fn query_in(
+        &self,
+        dialect: &str,
+        sql: &str,
+        format: Format,
+        out: impl std::io::Write + Send,
+    ) -> Result<Vec<String>> {
+        let dialect = dialect_named(dialect).ok_or_else(|| {
+            let known = Dialect::NAMES.iter().map(|(name, _)| *name);
+            Error::project(format!("everwas does not support the dialect `{dialect}`"))
+                .with_hint(names::suggestion(dialect, "dialects", known))
+        })?;
+        engine::with(self, &RunOptions::of(self), &|_| {}, |engine| {
+            let query = info_span!("plan_query")
+                .in_scope(|| engine.session.plan_text(sql, None, dialect))?;
             let _span = info_span!("answer").entered();
             let mut writer = RowWriter::new(format, &query.schema(), out)?;
             query.read_in_order(&mut |chunk| writer.write(&chunk))?;

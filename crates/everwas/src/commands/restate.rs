@@ -32,7 +32,7 @@ impl Project {
         options: &RunOptions,
     ) -> Result<RunReport> {
         let restated = self.find_model(model)?.sound()?;
-        let mut models = self.downstream(&restated.definition.name)?;
+        let mut models = self.downstream(&restated.definition.name);
         models.insert(0, restated);
         self.restate_each(restated, from, &models, options)
     }
@@ -55,7 +55,7 @@ impl Project {
                     let chosen = rehearsal.find_model(only.unwrap_or(model))?;
                     let mut run = rehearsal.restate_each(restated, from, &[chosen], options)?;
                     for report in run.models.iter_mut().filter(|_| !downstream) {
-                        list_readers(rehearsal, restated, report)?;
+                        list_readers(rehearsal, restated, report);
                     }
                     Ok(run)
                 }

@@ -1,6 +1,7 @@
 //! `everwas run`.
 
 use everwas_core::error::Result;
+use everwas_core::warning::{Warning, WarningCode};
 
 use super::models::run_each;
 use crate::options::RunOptions;
@@ -9,7 +10,8 @@ use crate::report::{Progress, RunReport};
 use crate::run::run_model;
 
 impl Project {
-    /// Brings the models' tables up to date, each in one commit or none.
+    /// Brings the models' tables up to date, each in one commit or none. Models that do not read each
+    /// other run side by side.
     ///
     /// A model that fails stops only the models that read it, so its error is in the report: see
     /// [`RunReport::errors`]. This returns an error only if no model could be started.
@@ -23,11 +25,19 @@ impl Project {
         options: &RunOptions,
         progress: impl Fn(Progress<'_>) + Sync,
     ) -> Result<RunReport> {
-        let models = self.in_order(&options.models)?;
+        let models = self.select(&options.models)?;
         self.require_models()?;
         self.require_given_read()?;
         run_each(self, &models, options, &progress, |engine, model| {
-            run_model(engine, model, None)
+            let mut report = run_model(engine, model, None)?;
+            report.warn(self.unit_tests.get(&model.definition.name).map(|file| {
+                let message = format!(
+                    "its unit tests in `{}` were passed over; run them with `sqlmesh test`",
+                    file.display()
+                );
+                Warning::new(WarningCode::UnitTestsSkipped, message)
+            }));
+            Ok(report)
         })
     }
 }

@@ -20,13 +20,13 @@ impl Project {
     /// Puts a model's table back to before its last run, in a new commit. Each call goes one more
     /// run back.
     pub fn undo(&self, model: &str) -> Result<ModelReport> {
-        self.undo_with(model, None, &RunOptions::default())
+        self.undo_with(model, None, &RunOptions::of(self))
     }
 
     /// [`undo`](Self::undo), if the last run has this number in the [`log`](Self::log). If that run
     /// is undone already it changes nothing, so it is safe to repeat.
     pub fn undo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
-        self.undo_with(model, Some(run), &RunOptions::default())
+        self.undo_with(model, Some(run), &RunOptions::of(self))
     }
 
     /// [`undo`](Self::undo) or, with a `run`, [`undo_run`](Self::undo_run). Of `options`, the
@@ -45,13 +45,13 @@ impl Project {
     /// Takes back the last [`undo`](Self::undo), in a new commit, unless a run, a restate, an
     /// import or a `forget` has followed it. Each call takes back one more.
     pub fn redo(&self, model: &str) -> Result<ModelReport> {
-        self.redo_with(model, None, &RunOptions::default())
+        self.redo_with(model, None, &RunOptions::of(self))
     }
 
     /// [`redo`](Self::redo), if that brings back the run with this number. If that run is not
     /// undone it changes nothing, so it is safe to repeat.
     pub fn redo_run(&self, model: &str, run: u64) -> Result<ModelReport> {
-        self.redo_with(model, Some(run), &RunOptions::default())
+        self.redo_with(model, Some(run), &RunOptions::of(self))
     }
 
     /// What [`undo_with`](Self::undo_with) is to `undo`.

@@ -1,4 +1,4 @@
-//! Rows as a Parquet file or an Arrow stream.
+//! Rows as a Parquet file, an Arrow stream or a workbook.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -15,6 +15,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
+use super::workbook::WorkbookWriter;
 use super::{cell_text, unwritable};
 
 /// A row group is held in memory until it is full.
@@ -24,6 +25,7 @@ const GROUP_ROWS: usize = 1 << 17;
 pub(super) enum BinaryFormat {
     Parquet,
     Arrow,
+    Xlsx,
 }
 
 pub(super) struct BinaryWriter<W: Write + Send> {
@@ -34,6 +36,7 @@ pub(super) struct BinaryWriter<W: Write + Send> {
 enum Encoder<W: Write + Send> {
     Parquet(ArrowWriter<W>),
     Arrow(StreamWriter<W>),
+    Xlsx(Box<WorkbookWriter<W>>),
 }
 
 impl<W: Write + Send> BinaryWriter<W> {
@@ -58,6 +61,7 @@ impl<W: Write + Send> BinaryWriter<W> {
                         .map_err(unwritable)?,
                 )
             }
+            BinaryFormat::Xlsx => Encoder::Xlsx(WorkbookWriter::new(&schema, out)?.into()),
             BinaryFormat::Arrow => {
                 Encoder::Arrow(StreamWriter::try_new(out, &schema).map_err(unwritable)?)
             }
@@ -76,6 +80,7 @@ impl<W: Write + Send> BinaryWriter<W> {
         )?;
         match &mut self.writer {
             Encoder::Parquet(writer) => writer.write(&chunk).map_err(unwritable),
+            Encoder::Xlsx(writer) => writer.write(&chunk),
             Encoder::Arrow(writer) => writer.write(&chunk).map_err(unwritable),
         }
     }
@@ -83,6 +88,7 @@ impl<W: Write + Send> BinaryWriter<W> {
     pub(super) fn finish(self) -> Result<()> {
         match self.writer {
             Encoder::Parquet(writer) => writer.close().map(drop).map_err(unwritable),
+            Encoder::Xlsx(writer) => writer.finish(),
             Encoder::Arrow(mut writer) => writer.finish().map_err(unwritable),
         }
     }

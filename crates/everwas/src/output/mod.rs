@@ -1,26 +1,31 @@
-//! Rows on their way out: a table for people, and CSV, JSON, Parquet or Arrow for programs.
+//! Rows on their way out: a table for people, and CSV, JSON, Parquet, Arrow or a workbook for programs.
 
 mod binary;
+mod cells;
+mod workbook;
 
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
-use arrow::buffer::NullBuffer;
 use arrow::datatypes::SchemaRef;
 use arrow::json::writer::{JsonArray, Writer, WriterBuilder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{Attribute, Cell, CellAlignment, Color, Table};
 use everwas_core::error::{Error, OrBug, Result};
 use serde::Serialize;
 use serde_json::Value;
 
 use self::binary::{BinaryFormat, BinaryWriter};
+pub(crate) use self::cells::CellTexts;
+
+/// The most rows of a query that a table shows. All of them are held until their widths are known.
+const TABLE_ROWS: usize = 1000;
 
 /// How rows are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
-    /// Aligned columns, for people. The layout may change between releases.
+    /// Aligned columns, for people: the first 1,000 rows of a query, and how many more there are. The layout
+    /// may change between releases.
     #[default]
     Table,
     /// Aligned columns like [`Self::Table`], with terminal codes that highlight what changed.
@@ -33,6 +38,8 @@ pub enum Format {
     Parquet,
     /// Arrow's IPC stream format.
     Arrow,
+    /// An Excel workbook with one sheet.
+    Xlsx,
 }
 
 /// How a cell stands out in a [`Format::ColorTable`].
@@ -94,6 +101,7 @@ impl Format {
             Self::Json => Family::Json,
             Self::Parquet => Family::Binary(BinaryFormat::Parquet),
             Self::Arrow => Family::Binary(BinaryFormat::Arrow),
+            Self::Xlsx => Family::Binary(BinaryFormat::Xlsx),
         }
     }
 }
@@ -129,35 +137,6 @@ fn cell_text(value: &Value) -> Option<String> {
 
 fn unwritable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::storage("write the rows", error)
-}
-
-/// The cells of some rows, as CSV and tables show them.
-pub(crate) struct CellTexts<'a>(Vec<(Option<NullBuffer>, ArrayFormatter<'a>)>);
-
-impl<'a> CellTexts<'a> {
-    pub(crate) fn new(chunk: &'a RecordBatch) -> Result<Self> {
-        const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
-        const OPTIONS: FormatOptions<'_> = FormatOptions::new()
-            .with_null("NULL")
-            .with_timestamp_format(TIME)
-            .with_timestamp_tz_format(TIME);
-        let columns = chunk.columns().iter().map(|column| {
-            Ok((
-                column.logical_nulls(),
-                ArrayFormatter::try_new(column, &OPTIONS).map_err(unwritable)?,
-            ))
-        });
-        columns.collect::<Result<_>>().map(Self)
-    }
-
-    /// One cell's text. `None` for NULL.
-    pub(crate) fn get(&self, row: usize, column: usize) -> Option<String> {
-        let (nulls, values) = &self.0[column];
-        nulls
-            .as_ref()
-            .is_none_or(|nulls| nulls.is_valid(row))
-            .then(|| values.value(row).to_string())
-    }
 }
 
 /// Writes a query's rows in any [`Format`].
@@ -202,8 +181,14 @@ impl<W: Write + Send> RowWriter<W> {
             FormatWriter::Json(writer) => return writer.write(chunk).map_err(unwritable),
             FormatWriter::Text(cells) => cells,
         };
+        let room = cells
+            .table
+            .as_ref()
+            .map_or(usize::MAX, |it| TABLE_ROWS - it.row_count());
+        let shown = chunk.num_rows().min(room);
+        cells.left_out += chunk.num_rows() - shown;
         let texts = CellTexts::new(chunk)?;
-        (0..chunk.num_rows()).try_for_each(|row| {
+        (0..shown).try_for_each(|row| {
             cells.row(
                 (0..chunk.num_columns()).map(|column| texts.get(row, column)),
                 |column| highlight(row, column),
@@ -245,6 +230,8 @@ fn json_writer<W: Write>(schema: &SchemaRef, out: W) -> Result<Writer<W, JsonArr
 /// Writes rows as text. CSV goes out row by row. A table waits until the widths are known.
 struct TextWriter<W> {
     table: Option<Box<Table>>,
+    /// The rows that the table has had no room for.
+    left_out: usize,
     out: W,
 }
 
@@ -262,7 +249,11 @@ impl<W: Write> TextWriter<W> {
             TextLayout::Csv => {
                 write_csv(&mut out, names.iter().map(|name| Some((*name).to_owned())))
                     .map_err(unwritable)?;
-                return Ok(Self { table: None, out });
+                return Ok(Self {
+                    table: None,
+                    left_out: 0,
+                    out,
+                });
             }
         };
         let mut table = Table::new();
@@ -282,6 +273,7 @@ impl<W: Write> TextWriter<W> {
         }
         Ok(Self {
             table: Some(table.into()),
+            left_out: 0,
             out,
         })
     }
@@ -309,10 +301,19 @@ impl<W: Write> TextWriter<W> {
     }
 
     fn finish(mut self) -> Result<()> {
-        match self.table {
-            Some(table) => writeln!(self.out, "{table}").map_err(unwritable),
-            None => Ok(()),
+        if let Some(table) = self.table {
+            writeln!(self.out, "{table}").map_err(unwritable)?;
         }
+        if self.left_out > 0 {
+            writeln!(
+                self.out,
+                "These are the first {TABLE_ROWS} rows, and there are {} more. `--format csv` or \
+                 `--output` gives all.",
+                self.left_out
+            )
+            .map_err(unwritable)?;
+        }
+        Ok(())
     }
 }
 

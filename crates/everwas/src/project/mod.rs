@@ -8,15 +8,20 @@ mod load;
 mod order;
 mod overlap;
 mod ranges;
+mod select;
 mod settings;
 mod sqlmesh;
+mod unit_tests;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use everwas_core::error::{Error, Result};
+use everwas_core::stop::Stop;
+use everwas_database::Databases;
 use everwas_rules::audits::{Audit, Call};
 use everwas_rules::model::Defaults;
 use everwas_rules::names::{self, TableName};
@@ -47,7 +52,13 @@ pub struct Project {
     mistakes: Arc<Mistakes>,
     /// The names of the sources that [`Self::with_source`] has set.
     given: Vec<TableName>,
+    /// A file of SQLMesh's unit tests for each model that has any.
+    pub(crate) unit_tests: Arc<BTreeMap<TableName, PathBuf>>,
+    /// The name of the database that SQLMesh's gateway has, if that is a DuckDB file.
+    gateway_database: Option<String>,
     warehouse: StorageUrl,
+    /// What stops the calls that take no options.
+    pub(crate) stop: Stop,
     /// What local tables are read and written through. Tests put one here that fails.
     pub(crate) disk: Arc<dyn ObjectStore>,
 }
@@ -94,10 +105,21 @@ impl Project {
         let mut project = Self {
             audits,
             mistakes: Arc::new(mistakes),
+            unit_tests: unit_tests::find(&root, &config.defaults)?.into(),
+            gateway_database: add_gateway(&root, &config, &mut settings),
             defaults: config.defaults,
             ..Self::new(root, settings, models)?
         };
         project.break_circles();
+        Ok(project)
+    }
+
+    /// This project with the files that it has now.
+    pub(crate) fn reopen(&self) -> Result<Self> {
+        let mut project = Self::open(&self.root)?;
+        project.settings.engine.clone_from(&self.settings.engine);
+        project.warehouse = self.warehouse.clone();
+        project.stop = self.stop.clone();
         Ok(project)
     }
 
@@ -131,6 +153,9 @@ impl Project {
             audits: Arc::default(),
             mistakes: Arc::default(),
             given: Vec::new(),
+            unit_tests: Arc::default(),
+            gateway_database: None,
+            stop: Stop::default(),
             warehouse,
             disk: Arc::new(DurableFileSystem::default()),
         })
@@ -178,6 +203,21 @@ impl Project {
         let project = self.on(EngineSetting::given(engine));
         project.server()?;
         Ok(project)
+    }
+
+    /// Keeps the tables in this folder or under this URL, whatever `everwas.toml` says. A relative path
+    /// starts at the project's folder.
+    pub fn with_warehouse(mut self, place: impl AsRef<Path>) -> Result<Self> {
+        self.warehouse = StorageUrl::parse(&self.root, place.as_ref(), "the warehouse")?;
+        Ok(self)
+    }
+
+    /// Has the calls that take no [`RunOptions`](crate::RunOptions), such as [`query`](Self::query), stop
+    /// soon after another thread sets `flag`.
+    #[must_use]
+    pub fn with_stop_flag(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.stop = Stop::new(flag);
+        self
     }
 
     pub(crate) fn on(mut self, engine: EngineSetting) -> Self {
@@ -246,9 +286,14 @@ impl Project {
         runtime: &Handle,
         now: Time,
         memory_limit: usize,
+        stop: &Stop,
     ) -> Result<Session> {
         let storage = Storage::new(&self.root, self.disk.clone(), runtime);
-        Session::new(Arc::new(self.clone()), storage, runtime, now, memory_limit)
+        let databases = Databases::new(&self.root, &self.settings.databases, stop.clone());
+        let catalog = Arc::new(self.clone());
+        let mut session = Session::new(catalog, storage, databases, runtime, now, memory_limit)?;
+        session.stop = stop.clone();
+        Ok(session)
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -299,10 +344,22 @@ impl Project {
 
     /// The `[sources."a.b"]` tables of `everwas.toml`.
     pub(crate) fn sources(&self) -> impl Iterator<Item = (TableName, &SourceSettings)> {
-        self.settings
+        let named = self
+            .settings
             .sources
             .iter()
-            .map(|(name, settings)| (TableName::from_dotted(name), settings))
+            .filter(|(name, _)| !name.contains('*'));
+        named.map(|(name, settings)| (TableName::from_dotted(name), settings))
+    }
+
+    /// The `[sources."a.*"]` tables of `everwas.toml`.
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = (&str, &SourceSettings)> {
+        let all = self
+            .settings
+            .sources
+            .iter()
+            .map(|(name, it)| (name.as_str(), it));
+        all.filter(|(name, _)| name.contains('*'))
     }
 
     /// A copy of this project whose writes to its tables go into the folder `changes`.
@@ -318,6 +375,26 @@ impl Project {
     }
 }
 
+/// Makes the DuckDB file of SQLMesh's gateway a database under the gateway's name, unless `everwas.toml` has
+/// one of that name, which then takes its place. Returns the name if there is a file to read.
+fn add_gateway(root: &Path, config: &SqlmeshConfig, settings: &mut Settings) -> Option<String> {
+    let file = config
+        .duckdb
+        .as_ref()
+        .filter(|file| root.join(file).is_file())?;
+    let name = if config.gateway.is_empty() {
+        "default"
+    } else {
+        &config.gateway
+    };
+    let database = settings.databases.entry(name.to_owned()).or_default();
+    if database.url_env.is_none() {
+        database.path.get_or_insert_with(|| file.clone());
+        database.driver.get_or_insert_with(|| "duckdb".to_owned());
+    }
+    Some(name.to_owned())
+}
+
 impl Catalog for Project {
     fn root(&self) -> &Path {
         &self.root
@@ -329,6 +406,14 @@ impl Catalog for Project {
 
     fn spark_catalog(&self) -> Option<&str> {
         self.settings.catalog.as_deref()
+    }
+
+    fn default_database(&self) -> Option<&str> {
+        self.gateway_database.as_deref()
+    }
+
+    fn require_outside_tables(&self, source: &TableName, path: &Path) -> Result<()> {
+        self.require_outside(source, path)
     }
 
     fn model(&self, name: &TableName) -> Option<&ProjectModel> {
@@ -363,9 +448,14 @@ impl Catalog for Project {
     }
 
     fn source_settings(&self, name: &TableName) -> Option<&SourceSettings> {
-        self.sources()
-            .find(|(known, _)| known == name)
-            .map(|(_, settings)| settings)
+        if let Some((_, own)) = self.sources().find(|(known, _)| known == name) {
+            return Some(own);
+        }
+        let fitting = self
+            .patterns()
+            .filter(|(pattern, _)| select::fits(pattern, name));
+        let closest = fitting.max_by_key(|(pattern, _)| pattern.len());
+        closest.map(|(_, settings)| settings)
     }
 
     fn names(&self) -> Vec<TableName> {

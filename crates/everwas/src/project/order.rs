@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Error;
 use everwas_rules::model::Kind;
 use everwas_rules::names::TableName;
 use everwas_sql::Catalog;
@@ -10,30 +10,9 @@ use everwas_sql::Catalog;
 use super::{Project, ProjectModel};
 
 impl Project {
-    /// The named models, or all if none is named, each after those that it reads.
-    pub(crate) fn in_order(&self, names: &[String]) -> Result<Vec<&ProjectModel>> {
-        let named: Vec<_> = names
-            .iter()
-            .map(|name| Ok(&self.find_model(name)?.definition.name))
-            .collect::<Result<_>>()?;
-        let (mut ordered, _) = self.sorted();
-        ordered.retain(|model| named.is_empty() || named.contains(&&model.definition.name));
-        Ok(ordered)
-    }
-
-    /// The models that read `name`, directly or through others, in run order.
-    pub(crate) fn downstream(&self, name: &TableName) -> Result<Vec<&ProjectModel>> {
-        let mut reached = BTreeSet::from([name]);
-        let mut models = self.in_order(&[])?;
-        models.retain(|model| {
-            model
-                .definition
-                .reads
-                .iter()
-                .any(|read| reached.contains(read))
-                && reached.insert(&model.definition.name)
-        });
-        Ok(models)
+    /// All models, each after those that it reads.
+    pub(crate) fn in_order(&self) -> Vec<&ProjectModel> {
+        self.sorted().0
     }
 
     pub(crate) fn parents<'a>(

@@ -51,14 +51,14 @@ impl Project {
     }
 
     /// The earliest `start` among the nearest models above this one that have any.
-    pub(crate) fn parents_start(&self, model: &ProjectModel, now: Time) -> Result<Option<Time>> {
+    pub(crate) fn parents_start(&self, model: &ProjectModel, now: Time) -> Option<Time> {
         let mut starts = std::collections::BTreeMap::new();
         let inherited = |model, starts: &std::collections::BTreeMap<_, Option<Time>>| {
             self.parents(model)
                 .filter_map(|parent| *starts.get(&parent.definition.name)?)
                 .min()
         };
-        for earlier in self.in_order(&[])? {
+        for earlier in self.in_order() {
             let start = earlier
                 .definition
                 .schedule
@@ -66,6 +66,6 @@ impl Project {
                 .or(inherited(earlier, &starts));
             starts.insert(&earlier.definition.name, start);
         }
-        Ok(inherited(model, &starts))
+        inherited(model, &starts)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use everwas_core::error::{Error, Result};
+use everwas_database::DatabaseSettings;
 use everwas_rules::macros::Variables;
 use everwas_source::SourceSettings;
 use everwas_spark::EngineSetting;
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     pub catalog: Option<String>,
     pub deletion_vectors: bool,
     pub memory_limit: Option<ByteSize>,
+    pub databases: BTreeMap<String, DatabaseSettings>,
+    /// By a name, or by a pattern such as `crm.*`.
     pub sources: BTreeMap<String, SourceSettings>,
     pub variables: Variables,
 }
@@ -34,6 +37,7 @@ impl Default for Settings {
             catalog: None,
             deletion_vectors: true,
             memory_limit: None,
+            databases: BTreeMap::new(),
             sources: BTreeMap::new(),
             variables: Variables::new(),
         }
@@ -49,11 +53,36 @@ impl Settings {
         let text = files::read_text(root, path)?;
         // The parser's error quotes the line, which may hold a secret. So only its message is used,
         // and it is not kept as the cause.
-        toml::from_str(&text).map_err(|error| {
+        let settings: Self = toml::from_str(&text).map_err(|error| {
             Error::project(error.message()).at(
                 path,
                 files::position(&text, error.span().map_or(0, |span| span.start)),
             )
-        })
+        })?;
+        for (name, source) in &settings.sources {
+            if let Some(error) = mistake_in_pattern(name, source) {
+                return Err(error.at(path, files::place_of(&text, name)));
+            }
+        }
+        Ok(settings)
     }
+}
+
+fn mistake_in_pattern(name: &str, source: &SourceSettings) -> Option<Error> {
+    let (before, after) = name.split_once('*')?;
+    let (message, hint) = if !before.contains('.') || after.contains('.') {
+        (
+            "has a `*` before its last part",
+            "write it as `crm.*` or `crm.order_*`",
+        )
+    } else if source.path.is_some() || source.table.is_some() || source.query.is_some() {
+        (
+            "would have one `path`, `table` or `query` for all its names",
+            "give each of those a source of its own; a pattern takes `database`, `schema` and the \
+             settings that say how to read files",
+        )
+    } else {
+        return None;
+    };
+    Some(Error::project(format!("the source `{name}` {message}")).with_hint(hint))
 }

@@ -1,6 +1,6 @@
 //! SQLMesh's `config.yaml`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
@@ -49,7 +49,7 @@ const MODEL_DEFAULTS: [&str; 16] = [
 /// An error, and the key that it is about, so that the caller can point at its line.
 type Mistake = (String, Error);
 
-/// What `config.yaml` says of the models. No connection is ever opened.
+/// What `config.yaml` says of the models.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SqlmeshConfig {
     pub defaults: Defaults,
@@ -59,6 +59,8 @@ pub(super) struct SqlmeshConfig {
     pub infers_names: bool,
     pub ignored: Vec<glob::Pattern>,
     pub gateway: String,
+    /// The file of the gateway's DuckDB, if it has one.
+    pub duckdb: Option<PathBuf>,
 }
 
 impl SqlmeshConfig {
@@ -146,6 +148,10 @@ impl SqlmeshConfig {
                 .map(pattern)
                 .collect::<Result<_, _>>()?,
             infers_names: flag(&yaml["model_naming"], "infer_names")?.unwrap_or(false),
+            duckdb: connection
+                .into_iter()
+                .find(|it| !it.is_null())
+                .and_then(duckdb_file),
             defaults,
             gateway,
         })
@@ -306,6 +312,15 @@ fn catalog(connection: &Value) -> Option<String> {
     first
         .or_else(|| scalar(&connection["catalog"]))
         .or_else(file)
+}
+
+/// The file of the catalog that a connection to DuckDB starts in.
+fn duckdb_file(connection: &Value) -> Option<PathBuf> {
+    let is_duckdb = |it: &Value| it["type"].is_null() || it["type"] == "duckdb";
+    let place = entries(&connection["catalogs"]).next().map(|(_, it)| it);
+    let place = place.unwrap_or(&connection["database"]);
+    let file = place.as_str().or(place["path"].as_str())?;
+    (connection["type"] == "duckdb" && is_duckdb(place)).then(|| file.into())
 }
 
 fn is_set(value: &Value) -> bool {

@@ -35,7 +35,7 @@ pub(crate) fn with_history<T: Send>(
 ) -> Result<T> {
     let model = project.find_model(model)?.sound()?;
     let validity = validity_of(model)?;
-    engine::with(project, &RunOptions::default(), &|_| {}, |engine| {
+    engine::with(project, &RunOptions::of(project), &|_| {}, |engine| {
         let table = &engine.described_table(model)?;
         let name = known_at.map(|time| table_sql(&known_name(&model.definition.name, time)));
         let schema = &match &name {

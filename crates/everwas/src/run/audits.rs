@@ -1,13 +1,15 @@
 //! Runs a model's audits on the table as it would be, before the commit.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::audits::{Audit, Call};
-use everwas_rules::model::Ranges;
+use everwas_rules::model::{Ranges, histories_read};
 use everwas_rules::names::TableName;
+use everwas_rules::sql;
 use everwas_source::Source;
 use everwas_sql::{Query, Session};
 use everwas_table::{DataFile, Draft};
@@ -87,6 +89,38 @@ pub(super) fn run(
              warning instead",
         )
         .at(&model.path, first.at))
+}
+
+/// The tables that a model's own audits name. An audit that has a mistake names none, and fails when it runs.
+pub(crate) fn tables_read(
+    project: &Project,
+    model: &ProjectModel,
+    session: &Session,
+) -> BTreeSet<TableName> {
+    let definition = &model.definition;
+    let read = |call| {
+        let found = project.find_audit(model, call).ok();
+        let (path, audit) = found.filter(|(_, audit)| !audit.is_built_in && !audit.skip)?;
+        let own = definition.dialect;
+        let bound = session
+            .with_macros(model, path, own, |scope| audit.bind(call, scope))
+            .ok()?;
+        let sql = session.with_macros(model, path, audit.dialect, |scope| {
+            audit.render(&bound, &definition.name, scope)
+        });
+        let query = audit.dialect.parse_query(&sql.ok()?).ok()?;
+        Some(
+            sql::tables_read(&query)
+                .into_iter()
+                .chain(histories_read(&query)),
+        )
+    };
+    definition
+        .audits
+        .iter()
+        .filter_map(read)
+        .flatten()
+        .collect()
 }
 
 /// Runs one audit. Returns `None` if it finds no rows.

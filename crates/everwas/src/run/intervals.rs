@@ -55,7 +55,7 @@ pub(super) fn due(
     let schedule = &model.definition.schedule;
     let read = read_by(table);
 
-    let parents_start = engine.project.parents_start(model, engine.now)?;
+    let parents_start = engine.project.parents_start(model, engine.now);
     let mut span = schedule.span(engine.now, parents_start, &read);
     if let Some(earliest) = earliest_safe(model, table, &read)
         && span.start < earliest
@@ -188,7 +188,7 @@ fn first_unread(
         let schedule = &parent.definition.schedule;
         let table = engine.table(parent)?;
         let read = read_by(&table);
-        let parents_start = engine.project.parents_start(parent, engine.now)?;
+        let parents_start = engine.project.parents_start(parent, engine.now);
         let start = schedule.span(engine.now, parents_start, &read).start;
         let earliest = earliest_safe(parent, &table, &read).unwrap_or(Time::MIN);
         let mut unread = from.max(start).max(earliest);

@@ -4,7 +4,7 @@
 //! [`query`]. Then [`draft`] takes the steps that change the table, in order, and the result is
 //! committed.
 
-mod audits;
+pub(crate) mod audits;
 pub(crate) mod auto_compaction;
 mod draft;
 mod features;

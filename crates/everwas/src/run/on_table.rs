@@ -100,8 +100,18 @@ pub(crate) fn stale_from(engine: &Engine<'_>, model: &ProjectModel) -> Result<Op
     let pending = job.pending()?;
     let purged_until = pending.purged_until.max(table.state.contents.purged_until);
     let is_whole = |from: &Time| engine.options.allow_missing || purged_until <= Some(*from);
-    let stale = first_stale(&job.parents.marks(&pending.reaches, &pending.followed, None));
+    let stale = job.stale_from(&pending);
     Ok(stale.filter(|from| job.parents.is_restatable() && is_whole(from)))
+}
+
+/// The time from which a run would say that a model is stale.
+pub(crate) fn staleness(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+) -> Result<Option<Time>> {
+    let job = Job::new(engine, model, table, None)?;
+    Ok(job.stale_from(&job.pending()?))
 }
 
 fn first_stale(marks: &BTreeMap<String, ParentMark>) -> Option<Time> {
@@ -150,6 +160,14 @@ impl<'a> Job<'a> {
             restate_from,
             parents,
         })
+    }
+
+    fn stale_from(&self, pending: &Pending) -> Option<Time> {
+        first_stale(
+            &self
+                .parents
+                .marks(&pending.reaches, &pending.followed, None),
+        )
     }
 
     /// Works that out with a query that is planned just for this. A run's own can be planned only once

@@ -6,6 +6,17 @@ use insta::assert_snapshot;
 
 use crate::scratch::Scratch;
 
+fn without_durations(text: &str) -> String {
+    let masked = |line: &str| {
+        let mut marks = ["It took ", "\"duration_seconds\": "].into_iter();
+        match marks.find_map(|mark| Some(line.find(mark)? + mark.len())) {
+            Some(end) => format!("{}[time]\n", &line[..end]),
+            None => format!("{line}\n"),
+        }
+    };
+    text.lines().map(masked).collect()
+}
+
 fn transcript(project: &Scratch, commands: &[&str]) -> String {
     let entry = |command: &&str| {
         let output = project.everwas(command);
@@ -16,7 +27,8 @@ fn transcript(project: &Scratch, commands: &[&str]) -> String {
             .collect();
         format!(
             "$ everwas {command}\n{stderr}{}[exit {}]\n\n",
-            output.stdout, output.code
+            without_durations(&output.stdout),
+            output.code
         )
     };
     commands.iter().map(entry).collect::<String>().replace(

@@ -86,6 +86,7 @@ impl Query {
         self.morsels(&Selection::default(), None, true)?
             .flatten()
             .try_for_each(|item| {
+                self.stop.check()?;
                 let (_, chunk) = item?;
                 if chunk.num_rows() == 0 {
                     Ok(())
@@ -115,7 +116,7 @@ impl Query {
                 first.push(chunk.slice(0, (count - rows).min(chunk.num_rows())));
             }
             rows += chunk.num_rows();
-            self.stop.check()
+            Ok(())
         })?;
         Ok((rows as u64, first))
     }

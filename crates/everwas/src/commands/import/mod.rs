@@ -29,7 +29,7 @@ use self::matching::Matching;
 use self::old::OldTable;
 use self::old_rows::OldRows;
 use self::options::{ImportOptions, ImportReport};
-use super::models::model_span;
+use super::schedule::model_span;
 use crate::attempt::restart::{AttemptResult, Strategy, retry};
 use crate::engine;
 use crate::engine::{Engine, LogNote};
@@ -128,7 +128,7 @@ impl Import<'_> {
         let Some(last_run) = self.options.last_run.filter(|_| self.reads_intervals) else {
             return Ok(Vec::new());
         };
-        let parents_start = self.engine.project.parents_start(self.model, last_run)?;
+        let parents_start = self.engine.project.parents_start(self.model, last_run);
         let span = self
             .model
             .definition

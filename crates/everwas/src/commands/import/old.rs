@@ -34,10 +34,7 @@ impl OldTable {
         let mut name = TableName::from_dotted(source);
         let mut label = source.to_owned();
         if project.model(&name).is_none() {
-            let settings = project
-                .sources()
-                .find(|(known, _)| *known == name)
-                .map(|(_, settings)| settings);
+            let settings = project.source_settings(&name);
             let is_name = settings.is_some() || name.is_plain();
             let mut opened = if is_name {
                 opener.source(&name, settings)?

@@ -16,7 +16,7 @@ use tracing::info_span;
 
 pub use self::edit::Edit;
 use self::stage::Stage;
-use super::models::model_span;
+use super::schedule::model_span;
 use crate::engine;
 use crate::options::RunOptions;
 use crate::output::Highlight;

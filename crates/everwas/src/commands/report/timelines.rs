@@ -11,6 +11,8 @@ use arrow::datatypes::Int64Type;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
+use everwas_rules::model::Fragment;
+use everwas_rules::names;
 use everwas_rules::time::Time;
 use everwas_sql::Query;
 use everwas_sql::known::{ACTION, Entries, RUN};
@@ -20,6 +22,7 @@ use everwas_table::journal::Action;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::room::Room;
 use crate::engine::Engine;
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
@@ -37,17 +40,26 @@ const VERSION_OVERWRITES: usize = 5;
 const KEY_TAKEN_BACK: usize = 10;
 const CELL_CHARS: usize = 200;
 
-pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Result<Value> {
+pub(super) fn of(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    mut room: Room,
+) -> Result<Value> {
     let keyed = Keyed::new(model, &table.schema);
     let select = keyed.select(&is_open(validity_of(model)?));
     let query = keyed.plan(
         &engine.session,
         &format!("SELECT {select} FROM {}", keyed.table),
     )?;
+    // No version takes fewer, with its times, its brackets, and the quotes of each value.
+    let version_bytes = 40 + 4 * keyed.data.len();
     let sample = KeySample::draw(
         &query,
         keyed.key.len(),
-        (CELLS / keyed.data.len().max(1)).min(VERSIONS),
+        (CELLS / keyed.data.len().max(1))
+            .min(VERSIONS)
+            .min(room.0 / version_bytes),
     )?;
     let chunk = sample.read(&query, &keyed)?;
     let versions = VersionRows::new(&keyed, &chunk)?;
@@ -63,11 +75,11 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
         model
             .definition
             .time_columns()
-            .any(|(_, time)| everwas_rules::names::same(&time.text, name))
+            .any(|(_, time)| names::same(&time.text, name))
     };
-    let mut changes = vec![0_u64; keyed.data.len()];
     let mut keys = Vec::new();
     for key in versions.keys() {
+        let mut changes = Vec::new();
         let mut shown = Vec::new();
         for row in key.clone() {
             let mut changed = Vec::new();
@@ -75,9 +87,7 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
                 let differences = versions.differences(row - 1, row);
                 changed.extend(differences.filter(|column| !is_time(&keyed.data[*column])));
             }
-            for column in &changed {
-                changes[*column] += 1;
-            }
+            changes.extend_from_slice(&changed);
             if key.end - row <= KEY_VERSIONS {
                 let values: Vec<_> = (0..keyed.data.len())
                     .map(|column| versions.text(row, column).map(cut))
@@ -96,18 +106,32 @@ pub(super) fn of(engine: &Engine<'_>, model: &ProjectModel, table: &Table) -> Re
             .map(|part| versions.cells.texts.get(key.start, part).map(cut))
             .collect();
         let taken_back = repaired.taken_back.get(&hashes[key.start]);
-        keys.push(
-            json!({"key": parts, "count": key.len(), "versions": shown, "taken_back": taken_back}),
-        );
+        let json =
+            json!({"key": parts, "count": key.len(), "versions": shown, "taken_back": taken_back});
+        keys.push((hashes[key.start], key.start, json, changes));
     }
+
+    // The keys with the greatest hashes are left out, so the rest are still as good as random ones.
+    let drawn = keys.len();
+    keys.sort_by_key(|(hash, ..)| *hash);
+    let mut keys = room.fill(keys.into_iter(), |(_, _, json, _)| json);
+    keys.sort_by_key(|(_, place, ..)| *place);
+    let mut changes = vec![0_u64; keyed.data.len()];
+    for column in keys.iter().flat_map(|(.., changed)| changed) {
+        changes[*column] += 1;
+    }
+    let column = |name: &Fragment| keyed.data.iter().find(|it| names::same(it, &name.text));
+    let history = model.definition.kind.history();
     Ok(json!({
         "key": keyed.key.iter().map(|part| &part.label).collect::<Vec<_>>(),
         "columns": keyed.data,
         "overwritten": overwritten,
         "changes": changes,
         "open": sample.open,
-        "sampled": sample.last != u64::MAX,
-        "keys": keys,
+        "ingest": model.definition.ingest_column.as_ref().and_then(column),
+        "updated_at": history.and_then(|it| column(it.updated_at.as_ref()?)),
+        "sampled": sample.last != u64::MAX || keys.len() < drawn,
+        "keys": keys.into_iter().map(|(_, _, json, _)| json).collect::<Vec<_>>(),
     }))
 }
 

@@ -4,31 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everwas_core::error::Result;
 use everwas_core::rows::text::{self, Digests};
+use everwas_rules::time::Time;
 use everwas_rules::windows::WindowRules;
 use everwas_table::Table;
 use serde_json::{Value, json};
 
+use super::room::Room;
 use crate::backend::scopes::DIGEST_DIGITS;
 use crate::engine::Engine;
 use crate::kinds::window::{time_range, window_of};
 use crate::project::ProjectModel;
 use crate::reading::keyed::Keyed;
 
-/// The most windows that a page holds of one table. Scopes past that are only counted.
-const WINDOWS: usize = 20_000;
-
 /// The batches of each scope that has rows. Without `scope_by` there is one, with no name.
+///
+/// Those before `first` are left out, and the scopes that do not fit are only counted.
 pub(super) fn of(
     engine: &Engine<'_>,
     model: &ProjectModel,
     table: &Table,
     rules: WindowRules,
+    first: Time,
+    mut room: Room,
 ) -> Result<Value> {
     let records = &table.state.contents.batches;
     let scopes = scopes(engine, model, table)?;
-    let mut shown = Vec::new();
-    let mut room = WINDOWS;
-    for (name, digest) in &scopes {
+    let scope = |(name, digest): &(String, Option<String>)| {
         let start =
             |(time, record): (&_, _)| Some((*time, window_of(record, digest.as_ref())?.start));
         let starts: BTreeMap<_, _> = records.iter().filter_map(start).collect();
@@ -38,12 +39,9 @@ pub(super) fn of(
             let owns = owned.map(|range| range.to_string());
             json!({"time": time, "start": start, "owned": owned, "owns": owns})
         };
-        shown.push(json!({"name": name, "batches": starts.iter().map(batch).collect::<Vec<_>>()}));
-        room = room.saturating_sub(starts.len());
-        if room == 0 {
-            break;
-        }
-    }
+        json!({"name": name, "batches": starts.range(first..).map(batch).collect::<Vec<_>>()})
+    };
+    let shown = room.fill(scopes.iter().map(scope), |scope| scope);
     Ok(json!({"scopes": shown, "count": scopes.len()}))
 }
 

@@ -46,7 +46,7 @@ impl ExportSource {
             Some(other) => {
                 is_free(name) && !settings.change_feed && resolved(other) == resolved(path)
             }
-            None => settings.url_env.is_none() && Some(name) == by_place.as_ref(),
+            None => !settings.is_in_database() && Some(name) == by_place.as_ref(),
         };
         let source = |name, settings: Option<&SourceSettings>, is_new| Self {
             name,

@@ -1,5 +1,6 @@
 //! `everwas track`: from an export to a history in one call.
 
+pub(crate) mod database;
 mod entry;
 mod keys;
 mod problems;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use everwas_core::error::{Error, ErrorKind, OrBug, Result};
 use everwas_core::warning::{Warning, WarningCode};
-use everwas_rules::model::Fragment;
+use everwas_rules::model::{Fragment, History};
 use everwas_rules::names;
 use everwas_rules::names::TableName;
 use everwas_rules::renames::{Rename, Renames};
@@ -47,6 +48,7 @@ pub struct Export {
     renames: Renames,
     roles: Roles,
     engine: Option<EngineSetting>,
+    warehouse: Option<PathBuf>,
 }
 
 impl Export {
@@ -62,6 +64,7 @@ impl Export {
             renames: Renames::default(),
             roles: Roles::default(),
             engine: None,
+            warehouse: None,
         }
     }
 
@@ -112,6 +115,12 @@ impl Export {
         self
     }
 
+    /// Where the model's table is kept, as for [`Project::with_warehouse`].
+    pub fn warehouse(mut self, place: impl Into<PathBuf>) -> Self {
+        self.warehouse = Some(place.into());
+        self
+    }
+
     /// The engine that runs the model, as for [`Project::with_engine`].
     pub fn engine(mut self, engine: &str) -> Self {
         self.engine = Some(EngineSetting::given(engine));
@@ -119,14 +128,17 @@ impl Export {
     }
 }
 
-/// What [`Project::track`] did.
+/// What [`Project::track`] or [`Project::track_database`] did.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Tracked {
     /// The files that were written or added to, relative to the project. None if the export was
     /// tracked already.
     pub written: Vec<PathBuf>,
-    /// The run of the one model.
+    /// The tables of a database that were left out, as they have no primary key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub without_key: Vec<String>,
+    /// The run of the models.
     #[serde(flatten)]
     pub run: RunReport,
 }
@@ -160,7 +172,10 @@ impl Project {
         let mut undo = FileChanges::default();
         undo.make_folder(folder.as_ref())?;
         // The export's columns are looked at on this machine, wherever its model runs.
-        let project = Self::open(folder)?.with_engine("embedded")?;
+        let mut project = Self::open(folder)?.with_engine("embedded")?;
+        if let Some(place) = &export.warehouse {
+            project = project.with_warehouse(place)?;
+        }
         let path = project.locate(&export.path)?;
         let name = text::model_name(export.name.as_deref(), &path)?;
         let mut source = ExportSource::find(&project, &path, &name);
@@ -179,7 +194,11 @@ impl Project {
             )
             .and_then(|written| {
                 let run = project.run_tracked(&name, export, options, &mut undo, progress)?;
-                Ok(Tracked { written, run })
+                Ok(Tracked {
+                    written,
+                    without_key: Vec::new(),
+                    run,
+                })
             });
         let error = match tracked {
             Ok(mut tracked) => {
@@ -269,6 +288,9 @@ impl Project {
         if let Some(engine) = &export.engine {
             project = project.on(engine.clone());
         }
+        if let Some(place) = &export.warehouse {
+            project = project.with_warehouse(place)?;
+        }
         let options = options.clone().models([name.to_string()]);
         let mut run = project.run_with_progress(&options, progress)?;
         match run.models.last_mut().and_then(|report| report.error.take()) {
@@ -285,7 +307,7 @@ impl Project {
         file: &Path,
         options: &RunOptions,
     ) -> Result<()> {
-        let project = Self::open(self.root())?.with_engine("embedded")?;
+        let project = self.reopen()?;
         let model = project.model(name).ok_or("the model has gone").or_bug()?;
         let table = engine::with(&project, options, &|_| {}, |engine| engine.table(model))?;
         let sources = &table.state.contents.source.columns;
@@ -406,7 +428,11 @@ impl Project {
             text_key: &text_key,
             renames: &export.renames,
             columns: &columns,
-            is_dated,
+            delivery: if is_dated {
+                text::Delivery::DatedFiles
+            } else {
+                text::Delivery::OneFile
+            },
             is_sqlmesh: self.defaults.sqlmesh,
         };
         Ok(text.sql())
@@ -509,20 +535,30 @@ fn check_same(model: &ProjectModel, origin: &ExportSource, export: &Export) -> R
             "choose another name with `--name`, or put the new export where that model reads it",
         ));
     };
-    let renames = model
-        .definition
-        .renamed_columns
-        .followed_by(&export.renames);
+    check_key(model, history, &export.key, &export.renames)?;
+    export.roles.check_same(model, history)
+}
+
+/// Fails if a key was `given`, and a model that is there already has another.
+fn check_key(
+    model: &ProjectModel,
+    history: &History,
+    given: &[String],
+    renames: &Renames,
+) -> Result<()> {
+    let name = &model.definition.name;
+    let file = model.path.display();
+    let renames = model.definition.renamed_columns.followed_by(renames);
     let part = |part: &Fragment| part.as_column().unwrap_or_else(|| part.text.clone());
     let mut key: Vec<_> = history.key.parts.iter().map(part).collect();
     renames.apply(&mut key);
-    let is_same = current(&export.key, &renames, &key) == key;
-    if !export.key.is_empty() && !is_same {
+    let is_same = current(given, &renames, &key) == key;
+    if !given.is_empty() && !is_same {
         return Err(Error::project(format!(
             "`{name}` in `{file}` tracks this export by `{}`",
             key.join(",")
         ))
         .with_hint("give that key, or start another history with `--name`"));
     }
-    export.roles.check_same(model, history)
+    Ok(())
 }

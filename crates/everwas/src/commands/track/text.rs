@@ -23,24 +23,33 @@ fn stem(path: &Path) -> String {
 }
 
 pub(super) fn model_name(given: Option<&str>, path: &Path) -> Result<TableName> {
-    let Some(given) = given else {
-        let stem = stem(path);
-        let words: Vec<_> = stem
-            .split(|c: char| !c.is_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .collect();
-        let table: String = words.join("_").chars().take(48).collect();
-        // A name that starts with a digit would need quotes in every query.
-        let prefix = if table.starts_with(char::is_alphabetic) {
-            ""
-        } else {
-            "export_"
-        };
-        return Ok(TableName::new([
+    match given {
+        Some(given) => given_name(given),
+        None => Ok(TableName::new([
             "history",
-            format!("{prefix}{table}").trim_end_matches('_'),
-        ]));
+            &plain_name(&stem(path), "export_"),
+        ])),
+    }
+}
+
+/// The letters and digits of any text as a name, which is safe in SQL and in a path. It gets `prefix` unless
+/// it starts with a letter, as it would need quotes in every query.
+pub(super) fn plain_name(text: &str, prefix: &str) -> String {
+    let text = text.to_lowercase();
+    let words: Vec<_> = text
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let name: String = words.join("_").chars().take(48).collect();
+    let prefix = if name.starts_with(char::is_alphabetic) {
+        ""
+    } else {
+        prefix
     };
+    format!("{prefix}{name}").trim_end_matches('_').to_owned()
+}
+
+pub(super) fn given_name(given: &str) -> Result<TableName> {
     let name = TableName::from_dotted(given);
     if !name.is_plain() || !(2..=3).contains(&name.parts().len()) {
         return Err(
@@ -106,6 +115,14 @@ pub(super) fn findings(columns: &[String]) -> String {
     text
 }
 
+/// How a source's new rows arrive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Delivery {
+    OneFile,
+    DatedFiles,
+    Table,
+}
+
 /// What the text of a tracking model is written from.
 pub(super) struct ModelText<'a> {
     pub name: &'a TableName,
@@ -119,7 +136,7 @@ pub(super) struct ModelText<'a> {
     pub renames: &'a Renames,
     /// All columns of the export.
     pub columns: &'a [String],
-    pub is_dated: bool,
+    pub delivery: Delivery,
     /// Whether it is for a SQLMesh project, which may give its models another dialect by default.
     pub is_sqlmesh: bool,
 }
@@ -171,11 +188,16 @@ impl ModelText<'_> {
             let casts: Vec<_> = self.text_key.iter().map(|it| as_text(it)).collect();
             let _ = write!(select, " REPLACE ({})", casts.join(", "));
         }
-        let mut usage = "Replace the export with a newer one";
-        if self.is_dated {
+        let usage = match self.delivery {
+            Delivery::OneFile => "Replace the export with a newer one, then `everwas run`",
+            Delivery::DatedFiles => {
+                "Each dated file is one full export. Add a file, then `everwas run`"
+            }
+            Delivery::Table => "Each `everwas run` reads the table as it is then",
+        };
+        if self.delivery == Delivery::DatedFiles {
             let _ = write!(options, ",\n    ingest_column {}", free("exported_at"));
             let _ = write!(select, ", _file_time AS {}", free("exported_at"));
-            usage = "Each dated file is one full export. Add a file";
         }
         let name = dotted(self.name);
         let source = dotted(self.source);
@@ -185,7 +207,7 @@ impl ModelText<'_> {
             ""
         };
         format!(
-            "-- {usage}, then `everwas run`.\nMODEL (\n  name {name},{dialect}\n  kind \
+            "-- {usage}.\nMODEL (\n  name {name},{dialect}\n  kind \
              SCD_TYPE_2_BY_COLUMN (\n    {options}\n  )\n);\n\nSELECT {select}\nFROM {source};\n"
         )
     }

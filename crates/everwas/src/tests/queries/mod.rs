@@ -65,6 +65,7 @@ impl Scratch {
                 self.runtime.handle(),
                 "2024-03-01 06:00:00".parse().unwrap(),
                 self.memory_limit,
+                &project.stop,
             )
             .unwrap()
     }

@@ -105,7 +105,7 @@ fn configure(url: &str) -> Result<(Config, Option<String>)> {
              %-encoded",
         )
     };
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+    if !super::Postgres::takes(url) {
         return Err(invalid());
     }
     // The driver leaves certificates to its caller, and refuses the parameters for them.

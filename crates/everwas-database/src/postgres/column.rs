@@ -10,16 +10,16 @@ use arrow::datatypes::{
     DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
     TimeUnit, TimestampMicrosecondType,
 };
-use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::error::{OrBug, Result};
 use everwas_core::types::{convert, list_of, timestamp};
 use everwas_rules::time::DAY;
 use postgres::binary_copy::BinaryCopyOutRow;
 use postgres::types::{Kind, Type};
 
-use crate::outcome::CastOutcome;
+use crate::snapshot::misfit;
 
 /// The days from 1970 to 2000, where Postgres starts to count.
-const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
 
 /// One column of a result, and the bytes of its values in the current chunk.
 pub(super) struct ResultColumn {
@@ -209,9 +209,7 @@ fn decode(bytes: &BinaryArray, to: &DataType, name: &str) -> Result<ArrayRef> {
             let text = convert(&(Arc::new(bytes.clone()) as ArrayRef), &DataType::Utf8);
             let text =
                 text.map_err(|error| misfit(name, "text that is not UTF-8").with_source(error))?;
-            return CastOutcome::of(&text, to, "")?
-                .check(name, false)
-                .map_err(|error| misfit(name, "NaN").with_source(error));
+            return convert(&text, to).map_err(|error| misfit(name, "NaN").with_source(error));
         }
     };
     array.ok_or_else(|| misfit(name, "`infinity`"))
@@ -231,11 +229,4 @@ fn fixed<T: ArrowPrimitiveType, const SIZE: usize>(
     Some(Arc::new(
         PrimitiveArray::<T>::new(values.into(), bytes.nulls().cloned()).with_data_type(to.clone()),
     ))
-}
-
-fn misfit(column: &str, what: &str) -> Error {
-    Error::input(format!(
-        "the column `{column}` holds {what}, which a Delta table cannot"
-    ))
-    .with_hint("give the source a `query` that casts the column to text or replaces such values")
 }
