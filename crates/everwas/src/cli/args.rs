@@ -9,8 +9,6 @@ use everwas::{ByteSize, Project, Time};
 
 use super::flags::RunFlags;
 use super::output::Output;
-use super::publish::Publish;
-use super::track::Track;
 use super::turn::Turn;
 
 const START: &str = "Start with your own export:
@@ -314,6 +312,69 @@ pub(super) struct Tables {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Publish {
+    /// The models to publish [default: all that have a table]
+    #[arg(value_name = "MODEL")]
+    pub models: Vec<String>,
+    /// One of the databases of everwas.toml
+    #[arg(long, value_name = "NAME")]
+    pub to: String,
+    /// Read the database's rows and compare them, to mend what other programs have changed there
+    #[arg(long)]
+    pub verify: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Track {
+    /// A file that each export replaces, or a folder of exports with dates in their names; with
+    /// --database, the tables [default: all]
+    #[arg(value_name = "FILE|FOLDER|TABLE", required_unless_present = "database")]
+    pub what: Vec<PathBuf>,
+    /// Track the tables of this one of the databases of everwas.toml, by their primary keys
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["scope", "encoding", "rename"])]
+    pub database: Option<String>,
+    /// The schema of those tables [default: the one that the project reads, else the database's]
+    #[arg(long, value_name = "NAME", requires = "database")]
+    pub schema: Option<String>,
+    /// The columns that identify a row; leave it out to see which are unique
+    #[arg(long, value_name = "COL[,COL]")]
+    pub key: Vec<String>,
+    /// Columns that are stored, but open no version when they change
+    #[arg(long, value_name = "COL[,COL]")]
+    pub except: Vec<String>,
+    /// Columns whose new values replace the old in the open version (Type 1)
+    #[arg(long, value_name = "COL[,COL]")]
+    pub overwrite: Vec<String>,
+    /// Columns that say which part of the table an export is of, such as its store
+    #[arg(long, value_name = "COL[,COL]")]
+    pub scope: Vec<String>,
+    /// The model's name [default: history. and the name of the export]
+    #[arg(long, value_name = "SCHEMA.TABLE")]
+    pub name: Option<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "LABEL")]
+    pub encoding: Option<String>,
+    /// A column that has another name in later exports; repeat it for each
+    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
+    pub rename: Vec<(String, String)>,
+    #[command(flatten)]
+    pub flags: RunFlags,
+}
+
+fn rename(text: &str) -> Result<(String, String), &'static str> {
+    match text
+        .split_once('=')
+        .map(|(old, new)| (old.trim(), new.trim()))
+    {
+        Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
+        _ => Err("write the old and the new name with `=` between them"),
+    }
 }
 
 #[derive(Args)]

@@ -1,27 +1,11 @@
 //! `everwas publish`.
 
-use clap::Args;
 use everwas::{Published, RunOptions, Status};
 
+use super::args::Publish;
 use super::signals::Signals;
 use super::terminal::{self, Stdout};
 use super::{Cli, Failure, print_json};
-
-#[derive(Args)]
-pub(super) struct Publish {
-    /// The models to publish [default: all that have a table]
-    #[arg(value_name = "MODEL")]
-    models: Vec<String>,
-    /// One of the databases of everwas.toml
-    #[arg(long, value_name = "NAME")]
-    to: String,
-    /// Read the database's rows and compare them, to mend what other programs have changed there
-    #[arg(long)]
-    verify: bool,
-    /// Print the report as JSON
-    #[arg(long)]
-    pub json: bool,
-}
 
 pub(super) fn run(
     args: &Publish,

@@ -1,62 +1,14 @@
 //! `everwas track`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::Args;
 use everwas::inspect::{DatabaseTables, Export};
 use everwas::{Project, RunOptions};
 
-use super::flags::RunFlags;
+use super::args::Track;
 use super::signals::Signals;
 use super::terminal::{self, Stdout};
 use super::{Cli, Failure, print_json, progress, show, summary};
-
-#[derive(Args)]
-pub(super) struct Track {
-    /// A file that each export replaces, or a folder of exports with dates in their names; with
-    /// --database, the tables [default: all]
-    #[arg(value_name = "FILE|FOLDER|TABLE", required_unless_present = "database")]
-    what: Vec<PathBuf>,
-    /// Track the tables of this one of the databases of everwas.toml, by their primary keys
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["scope", "encoding", "rename"])]
-    database: Option<String>,
-    /// The schema of those tables [default: the one that the project reads, else the database's]
-    #[arg(long, value_name = "NAME", requires = "database")]
-    schema: Option<String>,
-    /// The columns that identify a row; leave it out to see which are unique
-    #[arg(long, value_name = "COL[,COL]")]
-    key: Vec<String>,
-    /// Columns that are stored, but open no version when they change
-    #[arg(long, value_name = "COL[,COL]")]
-    except: Vec<String>,
-    /// Columns whose new values replace the old in the open version (Type 1)
-    #[arg(long, value_name = "COL[,COL]")]
-    overwrite: Vec<String>,
-    /// Columns that say which part of the table an export is of, such as its store
-    #[arg(long, value_name = "COL[,COL]")]
-    scope: Vec<String>,
-    /// The model's name [default: history. and the name of the export]
-    #[arg(long, value_name = "SCHEMA.TABLE")]
-    name: Option<String>,
-    /// The encoding of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_name = "LABEL")]
-    encoding: Option<String>,
-    /// A column that has another name in later exports; repeat it for each
-    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
-    rename: Vec<(String, String)>,
-    #[command(flatten)]
-    pub flags: RunFlags,
-}
-
-fn rename(text: &str) -> Result<(String, String), &'static str> {
-    match text
-        .split_once('=')
-        .map(|(old, new)| (old.trim(), new.trim()))
-    {
-        Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
-        _ => Err("write the old and the new name with `=` between them"),
-    }
-}
 
 pub(super) fn run(args: &Track, cli: &Cli, out: &Stdout, signals: &Signals) -> Result<(), Failure> {
     let options = signals.stop(args.flags.options());
