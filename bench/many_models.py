@@ -13,7 +13,8 @@ from pathlib import Path
 
 from trial import Usage, measure
 
-MODEL = """MODEL (name history.t{0}, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true));
+MODEL = """MODEL (name history.t{0},
+    kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true));
 SELECT * FROM raw.t{0}"""
 WAITING_MODELS = 8
 

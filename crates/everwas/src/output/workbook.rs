@@ -12,6 +12,9 @@ use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use super::cells::CellTexts;
 use super::unwritable;
 
+/// The rows of a sheet, with its header.
+const ROWS: usize = 1 << 20;
+
 /// The significant digits that Excel keeps.
 const DIGITS: usize = 15;
 
@@ -60,6 +63,10 @@ impl<W: Write + Send> WorkbookWriter<W> {
     }
 
     pub(super) fn write(&mut self, chunk: &RecordBatch) -> Result<()> {
+        // The library notices only a cell that has a value.
+        if self.next_row as usize + chunk.num_rows() > ROWS {
+            return Err(too_large(XlsxError::RowColumnLimitError, ""));
+        }
         let texts = CellTexts::new(chunk)?;
         let sheet = self.workbook.worksheet_from_index(0).map_err(unwritable)?;
         for row in 0..chunk.num_rows() {
