@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -30,8 +31,9 @@ Names = str | Iterable[str]
 """One name, or several."""
 File = str | os.PathLike[str]
 Report = TypeVar("Report", bound=ModelReport | RunReport | Plan | PublishReport)
+Format = Literal["arrow", "csv", "json", "parquet", "xlsx"]
 
-FORMATS = ("arrows", "csv", "json", "parquet", "xlsx")
+EXTENSIONS = {"arrow": "arrows", "csv": "csv", "json": "json", "parquet": "parquet", "xlsx": "xlsx"}
 
 
 class Project:
@@ -143,6 +145,39 @@ class Project:
         """Makes tables of the database `to` equal to the models, sending only what has changed."""
         return _checked(PublishReport, self._call("publish", {"to": to}, _options(models, verify=verify)))
 
+    @overload
+    def query(
+        self,
+        sql: str,
+        *,
+        sources: Mapping[str, Table] | None = None,
+        dialect: str = "datafusion",
+        stream: Literal[False] = False,
+        output: None = None,
+    ) -> pyarrow.Table: ...
+
+    @overload
+    def query(
+        self,
+        sql: str,
+        *,
+        sources: Mapping[str, Table] | None = None,
+        dialect: str = "datafusion",
+        stream: Literal[True],
+        output: None = None,
+    ) -> pyarrow.RecordBatchReader: ...
+
+    @overload
+    def query(
+        self,
+        sql: str,
+        *,
+        sources: Mapping[str, Table] | None = None,
+        dialect: str = "datafusion",
+        output: File,
+        format: Format | None = None,
+    ) -> None: ...
+
     def query(
         self,
         sql: str,
@@ -151,33 +186,113 @@ class Project:
         dialect: str = "datafusion",
         stream: bool = False,
         output: File | None = None,
-    ) -> pyarrow.Table | pyarrow.RecordBatchReader:
+        format: Format | None = None,
+    ) -> pyarrow.Table | pyarrow.RecordBatchReader | None:
         """Runs a query over the models and sources. `as_of('a.b', TIME)` is a history at one time.
 
         It returns a `pyarrow.Table`. With `stream`, it returns a `pyarrow.RecordBatchReader`, which works the rows
-        out as they are read. With `output`, it writes a file in the format of its extension, and returns None.
+        out as they are read, and stops when it is closed or dropped. With `output`, it writes a file and returns
+        None. The file's extension gives the `format` by default.
         """
-        return self._rows({"query": {"sql": sql, "dialect": dialect}}, stream, output, sources)
+        question = {"sql": sql, "dialect": dialect}
+        return self._rows({"query": question}, stream, output, format, sources)
+
+    @overload
+    def as_of(
+        self,
+        model: str,
+        time: Time,
+        *,
+        known_at: Time | None = None,
+        stream: Literal[False] = False,
+        output: None = None,
+    ) -> pyarrow.Table: ...
+
+    @overload
+    def as_of(
+        self, model: str, time: Time, *, known_at: Time | None = None, stream: Literal[True], output: None = None
+    ) -> pyarrow.RecordBatchReader: ...
+
+    @overload
+    def as_of(
+        self, model: str, time: Time, *, known_at: Time | None = None, output: File, format: Format | None = None
+    ) -> None: ...
 
     def as_of(
-        self, model: str, time: Time, *, known_at: Time | None = None, stream: bool = False, output: File | None = None
-    ) -> pyarrow.Table | pyarrow.RecordBatchReader:
+        self,
+        model: str,
+        time: Time,
+        *,
+        known_at: Time | None = None,
+        stream: bool = False,
+        output: File | None = None,
+        format: Format | None = None,
+    ) -> pyarrow.Table | pyarrow.RecordBatchReader | None:
         """The versions that held at a time, given as by `query`. With `known_at`, as the history stood then."""
         question = {"model": model, "time": time_text(time), "known_at": _time(known_at)}
-        return self._rows({"as_of": question}, stream, output)
+        return self._rows({"as_of": question}, stream, output, format)
+
+    @overload
+    def history(
+        self,
+        model: str,
+        key: object,
+        *,
+        known_at: Time | None = None,
+        stream: Literal[False] = False,
+        output: None = None,
+    ) -> pyarrow.Table: ...
+
+    @overload
+    def history(
+        self, model: str, key: object, *, known_at: Time | None = None, stream: Literal[True], output: None = None
+    ) -> pyarrow.RecordBatchReader: ...
+
+    @overload
+    def history(
+        self, model: str, key: object, *, known_at: Time | None = None, output: File, format: Format | None = None
+    ) -> None: ...
 
     def history(
-        self, model: str, key: object, *, known_at: Time | None = None, stream: bool = False, output: File | None = None
-    ) -> pyarrow.Table | pyarrow.RecordBatchReader:
+        self,
+        model: str,
+        key: object,
+        *,
+        known_at: Time | None = None,
+        stream: bool = False,
+        output: File | None = None,
+        format: Format | None = None,
+    ) -> pyarrow.Table | pyarrow.RecordBatchReader | None:
         """One key's versions, oldest first, given as by `query`. `key` is a value, or a tuple of its parts."""
         question = {"model": model, "key": _key(key), "known_at": _time(known_at)}
-        return self._rows({"history": question}, stream, output)
+        return self._rows({"history": question}, stream, output, format)
+
+    @overload
+    def diff(
+        self, model: str, start: Time, end: Time, *, stream: Literal[False] = False, output: None = None
+    ) -> pyarrow.Table: ...
+
+    @overload
+    def diff(
+        self, model: str, start: Time, end: Time, *, stream: Literal[True], output: None = None
+    ) -> pyarrow.RecordBatchReader: ...
+
+    @overload
+    def diff(self, model: str, start: Time, end: Time, *, output: File, format: Format | None = None) -> None: ...
 
     def diff(
-        self, model: str, start: Time, end: Time, *, stream: bool = False, output: File | None = None
-    ) -> pyarrow.Table | pyarrow.RecordBatchReader:
+        self,
+        model: str,
+        start: Time,
+        end: Time,
+        *,
+        stream: bool = False,
+        output: File | None = None,
+        format: Format | None = None,
+    ) -> pyarrow.Table | pyarrow.RecordBatchReader | None:
         """The keys that were added, changed and removed between two times, given as by `query`."""
-        return self._rows({"diff": {"model": model, "from": time_text(start), "to": time_text(end)}}, stream, output)
+        question = {"model": model, "from": time_text(start), "to": time_text(end)}
+        return self._rows({"diff": question}, stream, output, format)
 
     def report(self, models: Names | None = None, *, output: File) -> None:
         """Writes one HTML page with the models, their changes and each key's timeline."""
@@ -223,6 +338,21 @@ class Project:
         memory_limit: int | str | None = None,
         jobs: int | None = None,
     ) -> RunReport: ...
+
+    @overload
+    def restate(
+        self,
+        model: str,
+        start: Time,
+        *,
+        downstream: bool,
+        sources: Mapping[str, Table] | None = None,
+        allow_missing: bool = False,
+        execution_time: Time | None = None,
+        force: bool = False,
+        memory_limit: int | str | None = None,
+        jobs: int | None = None,
+    ) -> ModelReport | RunReport: ...
 
     def restate(
         self,
@@ -335,15 +465,40 @@ class Project:
         return Call(Place(self.folder, self._engine, self._warehouse), {command: arguments or {}}, options, sources)
 
     def _rows(
-        self, question: object, stream: bool, output: File | None, sources: Mapping[str, Table] | None = None
+        self,
+        question: object,
+        stream: bool,
+        output: File | None,
+        format: Format | None,
+        sources: Mapping[str, Table] | None = None,
     ) -> Any:
-        if output is None:
-            reader = self._call("rows", {"format": "arrows", "of": question}, sources=sources).reader()
-            return reader if stream else reader.read_all()
-        extension = Path(output).suffix.lower().removeprefix(".")
-        if stream or extension not in FORMATS:
-            raise ValueError(f"`output` is a file that ends in one of {', '.join(FORMATS)}, and takes no `stream`")
-        return self._call("rows", {"format": extension, "of": question}, sources=sources).save(Path(output))
+        if output is not None:
+            if stream:
+                raise ValueError("pass `output` or `stream`, not both")
+            path = Path(output)
+            return self._call("rows", {"format": _extension(path, format), "of": question}, sources=sources).save(path)
+        if format is not None:
+            raise ValueError("`format` is that of a file, so it needs `output`")
+
+        from everwas._streams import Stream
+
+        reader = Stream(self._call("rows", {"format": "arrows", "of": question}, sources=sources))
+        if stream:
+            return reader
+        with reader:
+            return reader.read_all()
+
+
+def _extension(path: Path, format: Format | None) -> str:
+    """The usual extension of the format to write, which is how the native module names it."""
+    if format is not None:
+        if format not in EXTENSIONS:
+            raise ValueError(f"`format` is one of {', '.join(EXTENSIONS)}, not {format!r}")
+        return EXTENSIONS[format]
+    extension = path.suffix.lower().removeprefix(".")
+    if extension not in EXTENSIONS.values():
+        raise ValueError(f"`{path}` ends in none of .{', .'.join(EXTENSIONS.values())}; rename it, or pass `format`")
+    return extension
 
 
 def _list(names: Names) -> list[str]:
@@ -364,7 +519,13 @@ def _time(time: Time | None) -> str | None:
 
 def _key(key: object) -> list[str | None]:
     parts = key if isinstance(key, (tuple, list)) else [key]
-    return [None if part is None else str(part) for part in parts]
+    return [None if part is None else _key_text(part) for part in parts]
+
+
+def _key_text(part: object) -> str:
+    if isinstance(part, bytes):
+        return part.decode()
+    return f"{part:f}" if isinstance(part, Decimal) else str(part)
 
 
 def _absolute(place: File) -> str:
@@ -372,10 +533,22 @@ def _absolute(place: File) -> str:
 
 
 def _options(
-    models: Names | None, time: Time | None = None, limit: int | str | None = None, **flags: object
+    models: Names | None,
+    time: Time | None = None,
+    limit: int | str | None = None,
+    jobs: int | None = None,
+    **flags: bool,
 ) -> dict[str, object]:
-    size = f"{limit / 1000}kB" if isinstance(limit, int) else limit
-    return {"models": _some("models", models), "execution_time": _time(time), "memory_limit": size, **flags}
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"`jobs` is at least 1, not {jobs}")
+    size = limit if limit is None or isinstance(limit, str) else f"{limit / 1000}kB"
+    return {
+        "models": _some("models", models),
+        "execution_time": _time(time),
+        "memory_limit": size,
+        "jobs": jobs,
+        **flags,
+    }
 
 
 def _checked(kind: type[Report], call: Call) -> Report:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from dataclasses import dataclass, field, fields, is_dataclass
-from datetime import datetime
+from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
@@ -249,6 +249,15 @@ def load(kind: type[T], json: Any) -> T:
 _hints = cache(get_type_hints)
 
 
+def _datetime(text: str) -> datetime:
+    """A time outside the years 1 to 9999, such as the end of 9999-12-31, becomes the nearest that Python has."""
+    if text.startswith(("@-", "0000")):
+        return datetime.min.replace(tzinfo=timezone.utc)
+    if text.startswith("@"):
+        return datetime.max.replace(tzinfo=timezone.utc)
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
 def _load(kind: Any, json: Any, model: str | None) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if json is None:
@@ -260,7 +269,7 @@ def _load(kind: Any, json: Any, model: str | None) -> Any:
     if origin is dict and isinstance(json, list):
         return {item["model"]: _load(arguments[1], item, model) for item in json}
     if kind is datetime:
-        return datetime.fromisoformat(json.replace("Z", "+00:00"))
+        return _datetime(json)
     if kind is Path:
         return Path(json)
     if kind is EverwasError:

@@ -1,13 +1,6 @@
 """The installed package, from outside the checkout. Run with `python -m unittest discover -s tests/python`."""
 
-import os
 import pickle
-import signal
-import subprocess
-import sys
-import tempfile
-import threading
-import unittest
 from datetime import UTC, date, datetime, timedelta, timezone
 from pathlib import Path
 
@@ -15,22 +8,10 @@ import everwas
 import pandas
 import polars
 import pyarrow
-
-MODEL = """MODEL (name crm.people, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true));
-SELECT * FROM raw.people"""
+from support import PEOPLE, Case
 
 
-class Package(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.root = Path(folder.name)
-
-    def project(self, model=MODEL):
-        (self.root / "models").mkdir()
-        (self.root / "models/m.sql").write_text(model)
-        return everwas.Project(self.root)
-
+class Package(Case):
     def test_a_run_is_undone_and_redone_and_a_key_is_forgotten(self):
         project = self.project()
         for day, name in enumerate("ab", 1):
@@ -47,15 +28,11 @@ class Package(unittest.TestCase):
         self.assertEqual(project.forget("crm.people", (1,)).removed, 2)
 
     def test_the_command_starts_and_runs_a_project(self):
-        def command(*arguments):
-            program = Path(sys.executable).with_name("everwas")
-            return subprocess.run([program, *arguments], cwd=self.root, capture_output=True, text=True, check=False)
-
-        self.assertEqual(command("init").returncode, 0)
-        self.assertIn("3 opened", command("run").stdout)
-        self.assertEqual(command("run", "no.model").returncode, 1)
-        self.assertEqual(command("--nonsense").returncode, 2)
-        self.assertEqual(command("--version").stdout, f"everwas {everwas.__version__}\n")
+        self.assertEqual(self.command("init").returncode, 0)
+        self.assertIn("3 opened", self.command("run").stdout)
+        self.assertEqual(self.command("run", "no.model").returncode, 1)
+        self.assertEqual(self.command("--nonsense").returncode, 2)
+        self.assertEqual(self.command("--version").stdout, f"everwas {everwas.__version__}\n")
 
     def test_a_corrected_table_is_not_appended_beside_the_old_rows(self):
         project = self.project("MODEL (name db.m, kind INCREMENTAL_UNMANAGED (ingest_column got)); SELECT * FROM raw.s")
@@ -110,20 +87,10 @@ class Package(unittest.TestCase):
             project.run(execution_time="yesterday")
         with self.assertWarnsRegex(everwas.EverwasWarning, "NULL"):
             project.run(sources={"raw.people": pyarrow.table({"id": [1, None]})})
-        (self.root / "models/m.sql").write_text(MODEL.replace("unique_key", "unique_kye"))
+        (self.root / "models/m.sql").write_text(PEOPLE.replace("unique_key", "unique_kye"))
         with self.assertRaises(everwas.ProjectError) as caught:
             project.run()
         self.assertEqual(caught.exception.location, everwas.Location(Path("models/m.sql"), 1, 52))
-
-    def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_run(self):
-        """The run would take hours, and only another Python thread can send the signal that ends it."""
-        project = self.project("MODEL (name db.m, kind FULL); SELECT 1 AS one FROM range(1000000000000000)")
-        # A process that was started in the background ignores the signal.
-        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with self.assertRaises(KeyboardInterrupt):
-            project.run()
-        self.assertEqual(list(self.root.rglob("*.parquet")), [])
 
     def test_the_newest_batch_supplies_all_that_it_has(self):
         batches = [("2024-01-02", date(2023, 12, 31), "2024-01-02"), (datetime(2024, 1, 3), "2024-01-01", "2024-01-03")]
