@@ -141,9 +141,11 @@ class Project:
         """Lists the models, each after those that it reads."""
         return load(list[ModelInfo], self._call("ls", options=_options(models)).result())
 
-    def publish(self, models: Names | None = None, *, to: str, verify: bool = False) -> PublishReport:
+    def publish(
+        self, models: Names | None = None, *, to: str, verify: bool = False, force: bool = False
+    ) -> PublishReport:
         """Makes tables of the database `to` equal to the models, sending only what has changed."""
-        return _checked(PublishReport, self._call("publish", {"to": to}, _options(models, verify=verify)))
+        return _checked(PublishReport, self._call("publish", {"to": to}, _options(models, verify=verify, force=force)))
 
     @overload
     def query(

@@ -129,6 +129,8 @@ class PostgresAdbc(Postgres):
 POSTGRES = (Postgres, PostgresAdbc)
 FILES = (Sqlite, Duckdb)
 ALL = (*FILES, *POSTGRES)
+# Postgres is published to by the built-in client, whatever its driver.
+TARGETS = (*FILES, Postgres)
 
 
 def tuples(table):

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
-from databases import ALL, POSTGRES, Duckdb, Postgres, Sqlite
+from databases import TARGETS, Duckdb, Postgres, Sqlite
 from harness import UPSERT, Case, on
 
 INFINITY = float("inf")
@@ -54,7 +54,7 @@ def expected(db, name, value):
 
 
 class Values(Case):
-    @on(*ALL)
+    @on(*TARGETS)
     def test_each_type_arrives_and_is_found_again(self, project, db):
         table = pa.table({"id": range(4)} | COLUMNS)
         # With no key, a row to delete is found by all its values.
@@ -68,7 +68,7 @@ class Values(Case):
                 self.assertEqual(list(values), [expected(db, name, it) for it in rows[name].to_pylist()], name)
             self.assert_has(project.publish("--verify"), status="unchanged", compared=True)
 
-    @on(Duckdb, *POSTGRES)
+    @on(Duckdb, Postgres)
     def test_decimals_of_every_scale_and_sign(self, project, db):
         chance = random.Random(0)
         numbers = [0, 10**38 - 1, *(10**n for n in range(38)), *(chance.randrange(10**n) for n in range(1, 39))]
@@ -84,14 +84,14 @@ class Values(Case):
             self.assertEqual(wrong[:3], [], f"scale {scale}")
         self.assert_has(project.publish("--verify"), status="unchanged")
 
-    @on(Duckdb, *POSTGRES)
+    @on(Duckdb, Postgres)
     def test_a_row_with_nan_can_be_deleted(self, project, db):
         for values in ([float("nan"), 1.0, None], [1.0]):
             project.load({"v": values})
             project.publish()
             self.assert_rows(map(repr, db.published("m.t")), [repr((value,)) for value in values])
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_rows_that_differ_only_in_a_nested_value(self, project, db):
         for values in ([1, 2, 2], [2, 3]):
             project.load({"id": [0] * len(values), "v": [[value] for value in values]})
@@ -130,6 +130,6 @@ class RefusedValues(Case):
     def test_a_decimal_that_an_integer_cannot_hold(self, project, db):
         self.refused(project, db, Decimal(1), Decimal(2**63), "a number", pa.decimal128(38, 0))
 
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_nul(self, project, db):
         self.refused(project, db, "a", "a\0b", "the character NUL")

@@ -2,8 +2,8 @@
 
 import shutil
 
-from databases import ALL, POSTGRES, Duckdb, Postgres, Sqlite
-from harness import UPSERT, Case, names, on
+from databases import POSTGRES, TARGETS, Duckdb, Postgres, Sqlite
+from harness import UPSERT, Case, Project, names, on
 
 PUBLISH = ("publish", "--to", "db")
 FIRST = {"id": [1, 2, 3], "v": ["a", "b", "c"]}
@@ -11,7 +11,7 @@ ROWS = [(1, "a"), (2, "b"), (3, "c")]
 
 
 class Sending(Case):
-    @on(*ALL)
+    @on(*TARGETS)
     def test_only_changes_are_sent_and_a_dropped_table_is_sent_anew(self, project, db):
         project.load(FIRST, UPSERT)
         self.assert_has(project.publish(), table=db.table("m.t"), status="changed", version=0, created=True, inserted=3)
@@ -22,7 +22,7 @@ class Sending(Case):
         self.assert_has(project.publish(), created=True, inserted=4)
         self.assert_rows(db.published("m.t"), [*ROWS[:2], (3, "x"), (4, "d")])
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_a_model_that_is_made_again_is_not_taken_for_its_old_version(self, project, db):
         project.load(FIRST)
         project.publish()
@@ -31,7 +31,7 @@ class Sending(Case):
         self.assert_has(project.publish(), version=0, compared=True, inserted=1, deleted=1)
         self.assert_rows(db.published("m.t"), [*ROWS[:2], (3, "x")])
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_verify_mends_edits_and_a_wrong_count_needs_no_asking(self, project, db):
         project.load(FIRST, UPSERT)
         project.publish()
@@ -43,7 +43,7 @@ class Sending(Case):
         self.assert_has(project.publish(), compared=True)
         self.assert_rows(db.published("m.t"), ROWS)
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_a_column_is_added_in_place_and_another_type_makes_the_table_again(self, project, db):
         project.load(FIRST)
         project.publish()
@@ -92,7 +92,7 @@ class OtherTables(Case):
         self.assertIn(phrase, project.fail(*PUBLISH))
         self.assert_rows(db.published("m.t"), before)
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_a_table_that_it_did_not_make_is_refused_and_the_others_go_on(self, project, db):
         project.load(FIRST)
         project.load(FIRST, name="u")
@@ -102,7 +102,7 @@ class OtherTables(Case):
         self.refused(project, db, "was not made by everwas")
         self.assert_rows(db.published("m.u"), ROWS)
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_a_table_that_has_changed_columns_or_replaced_its_own_is_refused(self, project, db):
         project.load(FIRST)
         project.publish()
@@ -114,13 +114,67 @@ class OtherTables(Case):
         db.execute(f"INSERT INTO {table} VALUES {str(ROWS)[1:-1]}")
         self.refused(project, db, "was not made by everwas")
 
-    @on(Duckdb, *POSTGRES)
+    @on(Duckdb, Postgres)
     def test_a_column_whose_type_someone_has_changed_is_refused(self, project, db):
         project.load({"id": [1], "v": [0.5]}, UPSERT)
         project.publish()
         db.execute("ALTER TABLE m.t ALTER v TYPE BIGINT")
         project.load({"id": [2], "v": [1.5]}, UPSERT)
         self.refused(project, db, "columns changed")
+
+    @on(Postgres)
+    def test_a_copy_of_its_table_and_a_table_that_it_has_replaced_are_refused(self, project, db):
+        project.load(FIRST)
+        project.publish()
+        db.execute("ALTER TABLE m.t RENAME TO kept", "CREATE TABLE m.t (LIKE m.kept INCLUDING ALL)")
+        self.refused(project, db, "was not made by everwas")
+        db.execute("DROP TABLE m.t")
+        project.load(FIRST | {"v": ["x", "y", "z"]})
+        project.publish()
+        db.execute("DROP TABLE m.t", "ALTER TABLE m.kept RENAME TO t")
+        self.refused(project, db, "was not made by everwas")
+
+    @on(Postgres)
+    def test_no_delete_reaches_another_table(self, project, db):
+        project.load(FIRST, UPSERT)
+        project.publish()
+        project.load({"id": [1], "v": ["x"]}, UPSERT)
+        db.execute("CREATE UNIQUE INDEX ON m.t (id)")
+        for columns in ("(id BIGINT REFERENCES m.t (id) ON DELETE CASCADE)", "() INHERITS (m.t)"):
+            db.execute(f"CREATE TABLE theirs {columns}", "INSERT INTO theirs VALUES (1)")
+            self.refused(project, db, "would take rows of `theirs` along")
+            self.assertEqual(db.rows("SELECT id FROM theirs"), [(1,)])
+            db.execute("DROP TABLE theirs")
+
+    @on(Sqlite)
+    def test_another_warehouse_needs_force_and_a_moved_one_does_not(self, project, db):
+        project.load(FIRST)
+        project.publish()
+        project.export("t", {"id": [9], "v": ["dev"]})
+        project.run("run", "--warehouse", "dev")
+        self.assertIn("another project or warehouse", project.fail(*PUBLISH, "--warehouse", "dev"))
+        (project.root / "warehouse").rename(project.root / "moved")
+        self.assert_has(project.publish("--warehouse", "moved"), status="unchanged")
+        project.publish("--warehouse", "dev", "--force")
+        self.assertEqual(db.published("m.t"), [(9, "dev")])
+
+    @on(Postgres)
+    def test_a_server_that_replicates_all_tables_takes_changes(self, project, db):
+        db.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+        for value in "ab":
+            project.load({"id": [1], "v": [value]}, UPSERT)
+            project.publish()
+        self.assertEqual(db.published("m.t"), [(1, "b")])
+
+    def test_a_duckdb_file_may_have_the_name_of_a_schema(self):
+        with Project() as project:
+            db = project.database(Duckdb, "m")
+            for value in "ab":
+                project.load({"id": [1], "v": [value]}, UPSERT)
+                project.run("publish", "--to", "m")
+            self.assertEqual(db.published("m.m.t"), [(1, "b")])
+            project.configure('[sources."back.t"]\ndatabase = "m"\nschema = "m"')
+            self.assertEqual(project.rows("SELECT * FROM back.t"), [(1, "b")])
 
     @on(Sqlite)
     def test_two_models_cannot_share_a_table(self, project, db):
@@ -133,7 +187,7 @@ class OtherTables(Case):
 
 
 class GrantsAndViews(Case):
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_they_outlast_new_rows_and_columns_and_grants_outlast_a_new_table(self, project, db):
         grants = "SELECT unnest(relacl)::text FROM pg_class WHERE oid = 'm.t'::regclass"
         project.load(FIRST)
@@ -173,7 +227,7 @@ class GrantsAndViews(Case):
     def test_rights_to_the_schema_are_enough(self, project, db):
         project.variables[db.variable] = db.url(user="guest")
         project.load(FIRST)
-        self.assertIn("permission denied", project.fail(*PUBLISH))
+        self.assertRegex(project.fail(*PUBLISH), "permission denied.*\nhint: .*may make schemas")
         db.execute("CREATE SCHEMA m AUTHORIZATION guest")
         project.publish()
         self.assert_rows(db.published("m.t"), ROWS)

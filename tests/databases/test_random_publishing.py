@@ -9,7 +9,7 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
-from databases import ALL, Sqlite
+from databases import TARGETS, Sqlite
 from deltalake import DeltaTable, QueryBuilder
 from harness import Case, Project
 
@@ -139,7 +139,7 @@ class RandomPublishing(Case):
         chance = random.Random(seed)
         with Project() as project:
             project.configure(f"deletion_vectors = {'false' if seed % 2 else 'true'}")
-            databases = [project.database(kind, kind.__name__.lower()) for kind in ALL]
+            databases = [project.database(kind, kind.__name__.lower()) for kind in TARGETS]
             held, missed, told = {}, {db: set() for db in databases}, []
             for moment in Story(project, chance).moments():
                 tables = {model: self.stored(project, model) for model in MODELS}

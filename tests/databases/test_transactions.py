@@ -5,7 +5,7 @@ import re
 import signal
 from collections import Counter
 
-from databases import ALL, FILES, POSTGRES, Duckdb, Postgres
+from databases import FILES, TARGETS, Duckdb, Postgres
 from harness import UPSERT, Case, on
 
 PUBLISH = ("publish", "--to", "db")
@@ -69,17 +69,17 @@ class Kills(Case):
         self.assert_has(project.publish(), status="changed", compared=False)
         self.assert_rows(db.published("m.t"), wanted)
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_while_rows_are_changed(self, project, db):
         self.survives_kills(project, db, SOME_CHANGED)
 
-    @on(*ALL)
+    @on(*TARGETS)
     def test_while_the_table_is_made_again(self, project, db):
         self.survives_kills(project, db, OTHER_TYPE)
 
 
 class Failures(Case):
-    @on(*ALL)
+    @on(*TARGETS)
     def test_an_insert_that_fails_takes_back_the_deletes(self, project, db):
         project.load(OLD, UPSERT)
         project.publish()
@@ -95,7 +95,7 @@ class Failures(Case):
         self.assert_rows(db.published("m.t"), [(key, -v if key in (1, 2) else v) for key, v in rows(OLD)])
         self.assertRegex(said, "(?i)unique|duplicate")
 
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_a_refused_value_takes_back_the_drop_of_the_table(self, project, db):
         project.load(OLD)
         project.publish()
@@ -103,7 +103,7 @@ class Failures(Case):
         self.assertIn("NUL", project.fail(*PUBLISH))
         self.assert_rows(db.published("m.t"), rows(OLD))
 
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_a_commit_that_fails_is_reported(self, project, db):
         project.load(OLD, UPSERT)
         project.publish()
@@ -114,7 +114,7 @@ class Failures(Case):
 
 
 class Readers(Case):
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_a_reader_with_an_older_snapshot_never_finds_the_table_empty(self, project, db):
         project.load(OLD)
         project.publish()
@@ -130,7 +130,7 @@ class Readers(Case):
 
 
 class TwoPublishers(Case):
-    @on(*POSTGRES)
+    @on(Postgres)
     def test_they_take_turns_in_postgres(self, project, db):
         blocker = db.session()
         for new, obstacle in [(OLD, "CREATE SCHEMA m"), (SOME_CHANGED, "LOCK m.t")]:

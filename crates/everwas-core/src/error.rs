@@ -179,6 +179,13 @@ impl Error {
         self
     }
 
+    /// Sets the next step, unless it has one.
+    #[must_use]
+    pub fn or_hint(mut self, hint: &str) -> Self {
+        self.0.hint.get_or_insert_with(|| hint.to_owned());
+        self
+    }
+
     /// Sets the location.
     #[must_use]
     pub fn at(mut self, file: &Path, at: Position) -> Self {

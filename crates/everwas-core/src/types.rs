@@ -226,6 +226,15 @@ fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> 
     )
 }
 
+/// Whether `test` holds of an array, or of one of those inside it.
+pub fn any_within(array: &ArrayRef, test: &dyn Fn(&ArrayRef) -> bool) -> bool {
+    let inner = array.to_data().child_data().to_vec();
+    test(array)
+        || inner
+            .into_iter()
+            .any(|it| any_within(&make_array(it), test))
+}
+
 /// Whether this is one of Arrow's types of text.
 pub fn is_text(data_type: &DataType) -> bool {
     matches!(

@@ -1,7 +1,7 @@
 //! What every client of a database offers.
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use everwas_core::error::{OrBug, Result};
 use everwas_core::types::convert;
 
@@ -52,6 +52,15 @@ pub(crate) type Reader<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 /// A connection with a transaction under way. Dropping it rolls that back, as is due after any error.
 pub(crate) trait Connection: Send {
     fn vendor(&self) -> Vendor;
+
+    /// A schema's name in SQL. An empty one stays empty.
+    fn schema_sql(&self, schema: &str) -> String {
+        self.vendor()
+            .names(Some(schema).filter(|it| !it.is_empty()))
+    }
+
+    /// Gives the types that earlier reads found, for a database whose columns have none of their own.
+    fn recall(&mut self, _columns: &[Field]) {}
 
     /// The schema that a name with none is looked for in.
     fn default_schema(&mut self) -> Result<String>;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use everwas_core::error::{Error, Result};
 use everwas_core::stop::Stop;
 use everwas_rules::names;
@@ -14,7 +15,11 @@ use crate::connection::{Access, Connection, TableInfo};
 use crate::postgres::Postgres;
 use crate::settings::DatabaseSettings;
 use crate::snapshot::Snapshot;
-use crate::target::Publisher;
+use crate::target::{Publisher, RECORDS};
+use crate::vendor::Vendor;
+
+const READING: &str = "check the source's `table` or `query`, and that the user may read it; if the \
+                       database was busy or gone, try again";
 
 /// The rows of a database to copy.
 #[derive(Clone, Copy)]
@@ -95,7 +100,9 @@ impl Databases {
         let settings = &database.settings;
         settings.check()?;
         let url = settings.url()?;
-        let Some(driver) = settings.driver() else {
+        // Postgres's driver cannot fill a new table so that a reader with an older snapshot sees its rows.
+        let is_built_in = access == Access::Write && url.as_deref().is_some_and(Postgres::takes);
+        let Some(driver) = settings.driver().filter(|_| !is_built_in) else {
             let url = url.unwrap_or_default();
             if !Postgres::takes(&url) {
                 return Err(Error::project("its URL is not one of Postgres").with_hint(
@@ -143,18 +150,26 @@ impl Databases {
         }
     }
 
-    /// Copies rows as they are at one moment.
-    pub fn copy(&self, name: &str, selection: Selection<'_>) -> Result<Snapshot> {
-        self.with(name, Access::Read, |mut connection| {
+    /// Copies rows as they are at one moment. `recalled` are the columns that the last copy had.
+    pub fn copy(
+        &self,
+        name: &str,
+        selection: Selection<'_>,
+        recalled: &[Field],
+    ) -> Result<Snapshot> {
+        let copy = self.with(name, Access::Read, |mut connection| {
             let connection = &mut *connection;
+            connection.recall(recalled);
             match selection {
                 Selection::Table(table) => {
-                    let table = connection.vendor().table(&table.schema, &table.name);
+                    let schema = connection.schema_sql(&table.schema);
+                    let table = connection.vendor().table(&schema, &table.name);
                     Snapshot::of_table(connection, &table, &self.stop)
                 }
                 Selection::Query(query) => Snapshot::of_query(connection, query, &self.stop),
             }
-        })
+        });
+        copy.map_err(|error| error.or_hint(READING))
     }
 
     /// Copies the `query`, or else the `table`, of the Postgres whose URL is in the variable `url_env`.
@@ -170,11 +185,12 @@ impl Databases {
         };
         let url = settings.url()?.unwrap_or_default();
         let mut connection = Postgres::connect(&url, &self.root, Access::Read)?;
-        if let Some(query) = query {
-            return Snapshot::of_query(&mut connection, query, &self.stop);
-        }
-        let table = connection.parse_name(table)?;
-        Snapshot::of_table(&mut connection, &table, &self.stop)
+        let copy = match query {
+            Some(query) => Snapshot::of_query(&mut connection, query, &self.stop),
+            None => (connection.parse_name(table))
+                .and_then(|table| Snapshot::of_table(&mut connection, &table, &self.stop)),
+        };
+        copy.map_err(|error| error.or_hint(READING))
     }
 
     /// Connects in order to publish.
@@ -194,7 +210,9 @@ fn list(
         None => connection.default_schema()?,
     };
     let mut tables = connection.tables(&schema, with_columns)?;
-    tables.retain(|it| !it.name.starts_with("_everwas") && !it.name.starts_with("sqlite_"));
+    let is_sqlite = connection.vendor() == Vendor::Sqlite;
+    let is_internal = |name: &str| name == RECORDS || (is_sqlite && name.starts_with("sqlite_"));
+    tables.retain(|it| !is_internal(&it.name));
     tables.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(tables)
 }

@@ -28,4 +28,4 @@ pub use self::connection::TableInfo;
 pub use self::databases::{Databases, Selection};
 pub use self::settings::DatabaseSettings;
 pub use self::snapshot::Snapshot;
-pub use self::target::{Layout, Publisher, Stamp, Target};
+pub use self::target::{Layout, Publisher, Shaped, Stamp, Target};

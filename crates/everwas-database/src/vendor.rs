@@ -40,11 +40,11 @@ impl Vendor {
         names.join(", ")
     }
 
-    /// A table's name. The schema is empty where the database has none.
+    /// A table's name, after a schema that is SQL already. That is empty where the database has none.
     pub(crate) fn table(self, schema: &str, table: &str) -> String {
         if schema.is_empty() {
             return self.name(table);
         }
-        format!("{}.{}", self.name(schema), self.name(table))
+        format!("{schema}.{}", self.name(table))
     }
 }

@@ -13,10 +13,14 @@ use adbc_core::options::{
 use adbc_core::{Connection as _, Database, Driver, Optionable, Statement};
 use adbc_driver_manager::{ManagedConnection, ManagedDatabase, ManagedStatement};
 use arrow::array::{AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::datatypes::Field;
 use everwas_core::error::{Error, OrBug, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 
-use crate::connection::{Access, Connection, Destination, Reader, TableInfo, TableState};
+use crate::connection::{
+    Access, Connection, Destination, Reader, TableInfo, TableState, add_texts,
+};
+use crate::postgres;
 use crate::secrets::Secrets;
 use crate::settings::DatabaseSettings;
 use crate::vendor::Vendor;
@@ -82,12 +86,27 @@ impl AdbcDatabase {
         let mut this = Adbc {
             connection,
             vendor,
+            catalog: None,
+            recalled: Vec::new(),
             secrets: self.secrets,
         };
+        if vendor == Vendor::Duckdb {
+            this.catalog = Some(this.text("SELECT current_database()")?);
+        }
         if vendor == Vendor::Sqlite {
             // It then waits for other programs' locks, and overwrites what `forget` takes out.
             this.execute("PRAGMA busy_timeout = 30000")?;
             this.execute("PRAGMA secure_delete = on")?;
+        }
+        if vendor == Vendor::Postgres && access == Access::Write {
+            return Err(
+                Error::project("only the built-in client publishes to Postgres")
+                    .with_hint("write the URL as `postgres://user:password@host:5432/database`"),
+            );
+        }
+        if vendor == Vendor::Postgres {
+            // With an older snapshot, a table that is being loaded again would look empty.
+            this.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
         }
         Ok(this)
     }
@@ -122,6 +141,9 @@ fn unreachable(secrets: &Secrets, error: &adbc_core::error::Error) -> Error {
 pub(crate) struct Adbc {
     connection: ManagedConnection,
     vendor: Vendor,
+    /// In DuckDB, the name of the file's catalog. A schema of the same name cannot be named without it.
+    catalog: Option<String>,
+    recalled: Vec<Field>,
     secrets: Secrets,
 }
 
@@ -133,10 +155,7 @@ impl Adbc {
         // Some drivers add the statement, which is ours and long.
         let message = message.split("\nQuery was:").next().unwrap_or(message);
         let message = message.split("\nquery: ").next().unwrap_or(message);
-        Error::storage("finish a statement", self.secrets.hide(message)).with_hint(
-            "check the source's `table` or `query` and the user's rights, or try again if the \
-             database was busy or gone",
-        )
+        Error::storage("finish a statement", self.secrets.hide(message))
     }
 
     fn checked<T>(&self, result: adbc_core::error::Result<T>) -> Result<T> {
@@ -160,6 +179,34 @@ impl Adbc {
         chunks.try_for_each(|chunk| each(chunk.map_err(|error| self.failed(&error.to_string()))?))
     }
 
+    /// Like [`Connection::texts`], without the steps that [`Connection::read`] takes first.
+    fn plain_texts(&mut self, query: &str) -> Result<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        self.stream(query, &mut |chunk| add_texts(&chunk, &mut rows))?;
+        Ok(rows)
+    }
+
+    /// Has DuckDB turn into text the types that it cannot give as Arrow without loss.
+    fn read_duckdb(&mut self, query: &str, each: Reader<'_>) -> Result<()> {
+        const LOSSY: [&str; 4] = ["BIGNUM", "BIT", "TIME WITH TIME ZONE", "UHUGEINT"];
+        let mut casts = Vec::new();
+        for column in self.plain_texts(&format!("DESCRIBE SELECT * FROM (\n{query}\n)"))? {
+            if let [name, kind, ..] = column.as_slice()
+                && LOSSY.contains(&kind.as_str())
+            {
+                casts.push(format!("{0}::VARCHAR AS {0}", self.vendor.name(name)));
+            }
+        }
+        if casts.is_empty() {
+            return self.stream(query, each);
+        }
+        let casts = casts.join(", ");
+        self.stream(
+            &format!("SELECT * REPLACE ({casts}) FROM (\n{query}\n)"),
+            each,
+        )
+    }
+
     fn read_sqlite(&mut self, query: &str, each: Reader<'_>) -> Result<()> {
         let mut names = Vec::new();
         self.stream(&format!("SELECT * FROM (\n{query}\n) LIMIT 0"), &mut |it| {
@@ -172,11 +219,8 @@ impl Adbc {
             Ok(())
         })?;
         let typing = sqlite::Typing { query, names };
-        let mut survey = Vec::new();
-        self.stream(&typing.survey(), &mut |chunk| {
-            crate::connection::add_texts(&chunk, &mut survey)
-        })?;
-        let bits = sqlite::bits(&survey.concat())?;
+        let survey = self.plain_texts(&typing.survey())?;
+        let bits = typing.bits(&survey.concat(), &self.recalled)?;
 
         let mut made_up = 1;
         self.stream(&typing.typed(&bits), &mut |chunk| {
@@ -192,6 +236,18 @@ impl Connection for Adbc {
         self.vendor
     }
 
+    fn schema_sql(&self, schema: &str) -> String {
+        let parts = self.catalog.as_deref().into_iter().chain([schema]);
+        let parts = parts
+            .filter(|it| !it.is_empty())
+            .map(|it| self.vendor.name(it));
+        parts.collect::<Vec<_>>().join(".")
+    }
+
+    fn recall(&mut self, columns: &[Field]) {
+        self.recalled = columns.to_vec();
+    }
+
     fn default_schema(&mut self) -> Result<String> {
         match self.vendor {
             Vendor::Postgres | Vendor::Duckdb => self.text("SELECT current_schema()"),
@@ -205,6 +261,10 @@ impl Connection for Adbc {
     }
 
     fn tables(&mut self, schema: &str, with_columns: bool) -> Result<Vec<TableInfo>> {
+        // The driver cannot tell a partition from a table, and garbles some names.
+        if self.vendor == Vendor::Postgres {
+            return postgres::catalog::tables(self, schema, with_columns);
+        }
         let depth = if with_columns {
             ObjectDepth::All
         } else {
@@ -212,13 +272,12 @@ impl Connection for Adbc {
         };
         let is_main = self.vendor == Vendor::Sqlite && schema.eq_ignore_ascii_case("main");
         let schema = if is_main { "" } else { schema };
-        let catalog = match self.vendor {
-            Vendor::Duckdb => Some(self.text("SELECT current_database()")?),
-            _ => self
-                .connection
+        let current = || {
+            self.connection
                 .get_option_string(OptionConnection::CurrentCatalog)
-                .ok(),
+                .ok()
         };
+        let catalog = self.catalog.clone().or_else(current);
         let catalog = catalog.as_deref().filter(|it| !it.is_empty());
         // The driver's own filters are patterns, and mind the letter case.
         let answer = self
@@ -239,10 +298,12 @@ impl Connection for Adbc {
         match self.vendor {
             Vendor::Sqlite => self.read_sqlite(query, each)?,
             Vendor::Postgres => {
-                self.execute(&crate::postgres::lock_tables(query))?;
-                self.stream(query, each)?;
+                self.execute(&postgres::lock_tables(query))?;
+                // The driver puts a bracket after it, which a comment at its end would hide.
+                self.stream(&format!("{query}\n"), each)?;
             }
-            Vendor::Duckdb | Vendor::Other(_) => self.stream(query, each)?,
+            Vendor::Duckdb => self.read_duckdb(query, each)?,
+            Vendor::Other(_) => self.stream(query, each)?,
         }
         // A driver might take a lost connection for the end of the rows. Then this fails.
         self.stream("SELECT 1", &mut |_| Ok(()))
@@ -261,6 +322,11 @@ impl Connection for Adbc {
             options.push((OptionStatement::Temporary, "true".to_owned()));
         } else if !to.schema.is_empty() {
             options.push((OptionStatement::TargetDbSchema, to.schema.to_owned()));
+            options.extend(
+                self.catalog
+                    .clone()
+                    .map(|it| (OptionStatement::TargetCatalog, it)),
+            );
         }
         let mut statement = self.statement(None)?;
         for (option, value) in options {
@@ -272,7 +338,16 @@ impl Connection for Adbc {
         let schema = sent.first().ok_or("there is no chunk").or_bug()?.schema();
         let chunks = RecordBatchIterator::new(sent.into_iter().map(Ok), schema);
         self.checked(statement.bind_stream(Box::new(chunks)))?;
-        self.checked(statement.execute_update()).map(drop)
+        self.checked(statement.execute_update())?;
+        // DuckDB reports success for rows that it has refused, and only ends the transaction.
+        if self.vendor == Vendor::Duckdb && self.execute("SELECT 1").is_err() {
+            return Err(
+                Error::storage("add the rows", "DuckDB has refused them").with_hint(
+                    "drop any unique index or other constraint that was added to the table",
+                ),
+            );
+        }
+        Ok(())
     }
 
     fn commit(&mut self) -> Result<()> {

@@ -8,6 +8,8 @@ use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema};
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
+use everwas_core::types::is_text;
+use everwas_rules::names;
 
 /// The bits that say what a column holds. `LARGE` is for integers that a float would round.
 const INTEGER: u8 = 1;
@@ -44,6 +46,23 @@ impl Typing<'_> {
             )
         });
         format!("{} SELECT {bits} FROM _everwas_source", self.source())
+    }
+
+    /// The bits in the row of [`Self::survey`].
+    ///
+    /// A column that has been floats or text stays so. Otherwise 7 would turn into 7.0, or back, when a value
+    /// in another row goes.
+    pub(super) fn bits(&self, row: &[String], recalled: &[Field]) -> Result<Vec<u8>> {
+        let bits = |(text, name): (&String, &String)| {
+            let known = recalled.iter().find(|it| names::same(it.name(), name));
+            let earlier = match known.map(Field::data_type) {
+                Some(DataType::Float64) => REAL,
+                Some(other) if is_text(other) => TEXT,
+                _ => 0,
+            };
+            Ok(text.parse::<u8>().or_bug()? | earlier)
+        };
+        row.iter().zip(&self.names).map(bits).collect()
     }
 
     /// The query that starts with the made-up row.
@@ -83,11 +102,6 @@ impl Typing<'_> {
         }
         rows::batch(&Schema::new(fields).into(), columns, chunk.num_rows())
     }
-}
-
-/// The bits in the row of [`Typing::survey`].
-pub(super) fn bits(row: &[String]) -> Result<Vec<u8>> {
-    row.iter().map(|text| text.parse().or_bug()).collect()
 }
 
 fn data_type(bits: u8) -> DataType {

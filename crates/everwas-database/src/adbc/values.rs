@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Date32Type, Field, Int64Type, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type, Schema, TimeUnit};
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
-use everwas_core::types::{convert, sql_name, stored_type};
+use everwas_core::types::{any_within, convert, sql_name, stored_type};
+use everwas_rules::time::DAY;
 
 use crate::snapshot::misfit;
 use crate::vendor::Vendor;
@@ -32,10 +33,17 @@ pub(super) fn received(chunk: &RecordBatch) -> Result<RecordBatch> {
         if column.to_data().validate_full().is_err() {
             return Err(misfit(name, "text that is not UTF-8"));
         }
-        if has_infinity(column)? {
+        if any_within(column, &is_infinite) {
             return Err(misfit(name, "`infinity`"));
         }
+        if any_within(column, &has_too_many_digits) {
+            return Err(misfit(name, "a number of over 38 digits"));
+        }
         let held = match (column.data_type(), stored_type(column.data_type())) {
+            // Parquet has no times in seconds.
+            (DataType::Timestamp(TimeUnit::Second, None), _) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
             // The source's `time_zone` is for times that have none.
             (DataType::Timestamp(_, None), _) => return Ok(Arc::clone(column)),
             (_, Some(stored)) => stored,
@@ -47,20 +55,25 @@ pub(super) fn received(chunk: &RecordBatch) -> Result<RecordBatch> {
     })
 }
 
-/// Whether it has DuckDB's `infinity` or `-infinity`, which come as the greatest number.
-fn has_infinity(column: &ArrayRef) -> Result<bool> {
-    Ok(match column.data_type() {
-        DataType::Date32 => {
-            let mut days = column.as_primitive::<Date32Type>().iter().flatten();
-            days.any(|day| day.saturating_abs() == i32::MAX)
-        }
-        DataType::Timestamp(..) => {
-            let numbers = convert(column, &DataType::Int64).or_bug()?;
-            let mut times = numbers.as_primitive::<Int64Type>().iter().flatten();
-            times.any(|time| time.saturating_abs() == i64::MAX)
-        }
-        _ => false,
+/// Whether it has `infinity` or `-infinity`. They come as the greatest number and the least, which the driver
+/// for Postgres moves by the 30 years between two epochs.
+fn is_infinite(column: &ArrayRef) -> bool {
+    const DAYS: i64 = 11_000;
+    let limit = match column.data_type() {
+        DataType::Date32 => i64::from(i32::MAX) - DAYS,
+        DataType::Timestamp(..) => i64::MAX - DAYS * DAY,
+        _ => return false,
+    };
+    convert(column, &DataType::Int64).is_ok_and(|numbers| {
+        let mut numbers = numbers.as_primitive::<Int64Type>().iter().flatten();
+        numbers.any(|number| number.saturating_abs() > limit)
     })
+}
+
+/// DuckDB's largest integers have more digits than their Arrow type.
+fn has_too_many_digits(column: &ArrayRef) -> bool {
+    let numbers = column.as_primitive_opt::<Decimal128Type>();
+    numbers.is_some_and(|it| it.validate_decimal_precision(it.precision()).is_err())
 }
 
 /// Rows in the types that every driver takes.

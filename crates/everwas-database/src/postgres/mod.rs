@@ -1,5 +1,6 @@
 //! The built-in client for Postgres, which needs no driver.
 
+pub(crate) mod catalog;
 mod column;
 mod connect;
 mod encode;
@@ -27,18 +28,10 @@ const FIXED_OUTPUT: &str = "SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle
                             SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; \
                             SELECT set_config('everwas.zone', current_setting('TimeZone'), true)";
 
-/// The tables of the schema `$1`, or else of one that has that name in another letter case. With `$2`
-/// they have their columns and keys.
-const TABLES: &str = "
-    SELECT n.nspname::text, c.relname::text, c.relkind IN ('r', 'p') AND NOT c.relispartition,
-      ARRAY(SELECT attname::text FROM pg_attribute
-            WHERE $2 AND attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
-      ARRAY(SELECT attname::text FROM pg_constraint, unnest(conkey) WITH ORDINALITY AS k (number, place), pg_attribute
-            WHERE $2 AND conrelid = c.oid AND contype = 'p' AND attrelid = c.oid AND attnum = number ORDER BY place)
-    FROM pg_class AS c
-    JOIN (SELECT oid, nspname FROM pg_namespace WHERE lower(nspname) = lower($1)
-          ORDER BY nspname::text = $1 DESC LIMIT 1) AS n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')";
+/// Has a server that can do so give up a statement, and its locks, once everwas has been stopped.
+const WATCH_CLIENT: &str = "SELECT set_config('client_connection_check_interval', '1s', true) \
+                            WHERE current_setting('server_version_num')::int >= 140000 \
+                            AND version() LIKE '%linux%'";
 
 pub(crate) struct Postgres {
     client: Client,
@@ -63,7 +56,7 @@ impl Postgres {
             Access::Write => "",
         };
         self.execute(&format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED{mode}; {FIXED_OUTPUT}"
+            "BEGIN ISOLATION LEVEL READ COMMITTED{mode}; {FIXED_OUTPUT}; {WATCH_CLIENT}"
         ))
     }
 
@@ -109,18 +102,7 @@ impl Connection for Postgres {
     }
 
     fn tables(&mut self, schema: &str, with_columns: bool) -> Result<Vec<TableInfo>> {
-        let rows = self.client.query(TABLES, &[&schema, &with_columns]);
-        let table = |row: postgres::Row| {
-            Ok(TableInfo {
-                schema: row.try_get(0)?,
-                name: row.try_get(1)?,
-                is_table: row.try_get(2)?,
-                columns: row.try_get(3)?,
-                key: row.try_get(4)?,
-            })
-        };
-        rows.and_then(|rows| rows.into_iter().map(table).collect())
-            .map_err(failed)
+        catalog::tables(self, schema, with_columns)
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
@@ -168,7 +150,7 @@ impl Connection for Postgres {
     }
 
     fn append(&mut self, to: Destination<'_>, chunks: &[RecordBatch]) -> Result<()> {
-        let table = Vendor::Postgres.table(to.schema, to.table);
+        let table = Vendor::Postgres.table(&self.schema_sql(to.schema), to.table);
         // A reader whose snapshot is older than a new table then sees its rows, rather than none.
         let freeze = to.state == TableState::New;
         let sql = format!("COPY {table} FROM STDIN (FORMAT binary, FREEZE {freeze})");
@@ -199,8 +181,7 @@ fn failed(error: postgres::Error) -> Error {
         .code()
         .is_some_and(|code| code.code().starts_with("42"))
     {
-        return Error::project(format!("Postgres says: {}", cause(&error)))
-            .with_hint("check the source's `table` or `query`, and that the user may read it");
+        return Error::project(format!("Postgres says: {}", cause(&error)));
     }
     Error::storage("finish a statement on Postgres", cause(&error))
 }

@@ -2,15 +2,56 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringViewArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, SchemaRef};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::FormatOptions;
 use everwas_core::error::{Error, OrBug, Result};
-use everwas_core::types::{convert, entry_types, sql_name};
+use everwas_core::rows;
+use everwas_core::types::{any_within, convert, entry_types, sql_name};
 
 use crate::vendor::Vendor;
+
+/// The columns of a target in their order there, with the types that their values are sent in.
+#[derive(Clone)]
+pub struct Layout {
+    pub(super) vendor: Vendor,
+    /// Those columns.
+    pub schema: SchemaRef,
+}
+
+impl Layout {
+    /// Stored rows as they are sent. Fails for a value that the database would change.
+    pub fn of_stored(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.schema.fields().iter();
+        let columns = columns.map(|it| values(self.vendor, rows::column(chunk, it.name())?, it));
+        rows::batch(
+            &self.schema,
+            columns.collect::<Result<_>>()?,
+            chunk.num_rows(),
+        )
+    }
+
+    /// Rows of [`Target::copy`](super::Target::copy) as they were sent.
+    pub fn of_copied(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
+        let pairs = self.schema.fields().iter().zip(chunk.columns());
+        let columns = pairs.map(|(field, column)| {
+            convert(column, field.data_type()).map_err(|_| {
+                Error::table(format!(
+                    "another program has put a value of another type into `{}`",
+                    field.name()
+                ))
+                .with_hint("drop the published table, and publish it again")
+            })
+        });
+        rows::batch(
+            &self.schema,
+            columns.collect::<Result<_>>()?,
+            chunk.num_rows(),
+        )
+    }
+}
 
 /// The type in a `CREATE TABLE`, and that of the values that are sent.
 pub(super) fn types(vendor: Vendor, stored: &DataType) -> (String, DataType) {
@@ -69,7 +110,7 @@ fn duckdb_type(data_type: &DataType) -> String {
 }
 
 /// A stored column's values as they are sent for `field`. Fails if the database would change one.
-pub(super) fn values(vendor: Vendor, column: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+fn values(vendor: Vendor, column: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     let refused = |what: &str| {
         Error::input(format!(
             "the column `{}` holds {what}, which this database cannot",
@@ -79,6 +120,11 @@ pub(super) fn values(vendor: Vendor, column: &ArrayRef, field: &Field) -> Result
     };
     let values = match (column.data_type(), field.data_type()) {
         (from, DataType::Utf8View) if from.is_nested() => {
+            if any_within(column, &has_no_json) {
+                return Err(refused(
+                    "NaN or an infinity inside a list, a struct or a map",
+                ));
+            }
             json(column).map_err(|_| refused("a map whose keys are not text"))?
         }
         (DataType::Timestamp(..) | DataType::Date32, DataType::Utf8View) => {
@@ -127,6 +173,15 @@ fn floats(column: &ArrayRef, scale: i8) -> Option<ArrayRef> {
     let values = column.as_primitive::<Decimal128Type>().iter();
     let floats = values.map(|value| value.map_or(Some(None), |it| float(it).map(Some)));
     Some(Arc::new(floats.collect::<Option<Float64Array>>()?))
+}
+
+/// Whether it has a float that JSON would write as `null`.
+fn has_no_json(column: &ArrayRef) -> bool {
+    column.data_type().is_floating()
+        && convert(column, &DataType::Float64).is_ok_and(|floats| {
+            let mut floats = floats.as_primitive::<Float64Type>().iter().flatten();
+            floats.any(|float| !float.is_finite())
+        })
 }
 
 fn json(column: &ArrayRef) -> Result<ArrayRef> {

@@ -1,20 +1,24 @@
 //! A model's table in a database. All changes to it are made in one transaction.
 
 mod columns;
+mod grants;
+mod ownership;
 mod place;
 mod record;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use everwas_core::error::{Error, OrBug, Result};
+use arrow::datatypes::{Field, Schema};
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_core::stop::Stop;
-use everwas_core::types::convert;
 use everwas_rules::names::{self, TableName};
 
+pub use self::columns::Layout;
+use self::grants::Grants;
 use self::place::Place;
+pub(crate) use self::record::RECORDS;
 use self::record::Record;
 pub use self::record::Stamp;
 use crate::connection::{Connection, Destination, TableState};
@@ -44,7 +48,7 @@ impl Publisher {
     pub fn target(&mut self, model: &TableName) -> Result<Target<'_>> {
         let connection = &mut *self.connection;
         let vendor = connection.vendor();
-        let place = Place::of(model, vendor)?;
+        let place = Place::of(model, connection)?;
         place.prepare_schema(connection)?;
         let mut record = record::take(connection, &place)?;
 
@@ -55,7 +59,7 @@ impl Publisher {
             _ => names::same(name, &place.table),
         };
         if tables.iter().any(|it| is_it(&it.name)) {
-            require_ours(connection, &place, record.as_ref(), model)?;
+            ownership::require(connection, &place, record.as_ref(), model)?;
         } else {
             record = None;
         }
@@ -71,90 +75,23 @@ impl Publisher {
                 vendor,
                 schema: Schema::empty().into(),
             },
-            grants: Vec::new(),
+            mark: String::new(),
+            grants: None,
             waiting: Group::default(),
             gone: None,
         })
     }
 }
 
-fn require_ours(
-    connection: &mut dyn Connection,
-    place: &Place,
-    record: Option<&Record>,
-    model: &TableName,
-) -> Result<()> {
-    let label = place.label();
-    let refusal = |what: String| {
-        Error::refused(format!("the database's `{label}` {what}"))
-            .with_hint("rename or drop it there, or give the model another name")
-    };
-    let record = match record {
-        Some(record) if place.is_marked(connection)? => record,
-        _ => return Err(refusal("was not made by everwas".to_owned())),
-    };
-    if record.model != model.to_string() {
-        return Err(refusal(format!("holds the model `{}`", record.model)));
-    }
-
-    let mut names = Vec::new();
-    let query = format!("SELECT * FROM {} WHERE 1 = 0", place.sql());
-    connection.read(&query, &mut |chunk| {
-        names = chunk
-            .schema()
-            .fields()
-            .iter()
-            .map(|it| it.name().clone())
-            .collect();
-        Ok(())
-    })?;
-    if !names.iter().eq(record.columns.iter().map(|(name, _)| name)) {
-        return Err(refusal(
-            "has had its columns changed by another program".to_owned(),
-        ));
-    }
-    Ok(())
-}
-
-/// The columns of a target in their order there, with the types that their values are sent in.
-#[derive(Clone)]
-pub struct Layout {
-    vendor: Vendor,
-    /// Those columns.
-    pub schema: SchemaRef,
-}
-
-impl Layout {
-    /// Stored rows as they are sent. Fails for a value that the database would change.
-    pub fn of_stored(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.schema.fields().iter();
-        let columns =
-            columns.map(|it| columns::values(self.vendor, rows::column(chunk, it.name())?, it));
-        rows::batch(
-            &self.schema,
-            columns.collect::<Result<_>>()?,
-            chunk.num_rows(),
-        )
-    }
-
-    /// Rows of [`Target::copy`] as they were sent.
-    pub fn of_copied(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
-        let pairs = self.schema.fields().iter().zip(chunk.columns());
-        let columns = pairs.map(|(field, column)| {
-            convert(column, field.data_type()).map_err(|_| {
-                Error::table(format!(
-                    "another program has put a value of another type into `{}`",
-                    field.name()
-                ))
-                .with_hint("drop the published table, and publish it again")
-            })
-        });
-        rows::batch(
-            &self.schema,
-            columns.collect::<Result<_>>()?,
-            chunk.num_rows(),
-        )
-    }
+/// What [`Target::shape`] did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shaped {
+    /// The table had those columns.
+    Kept,
+    /// It has gained columns, which are NULL.
+    Extended,
+    /// It was made, or made again, and has no rows.
+    Created,
 }
 
 /// Rows that wait to be sent.
@@ -176,8 +113,9 @@ pub struct Target<'a> {
     /// The name and the type of each column.
     columns: Vec<(String, String)>,
     layout: Layout,
-    /// The statements that give a table which was made again its grants.
-    grants: Vec<String>,
+    mark: String,
+    /// Those of the table that this one replaces.
+    grants: Option<Grants>,
     waiting: Group,
     /// While rows to delete are gathered, the columns of theirs, and whether each has had a NULL.
     gone: Option<Vec<(String, bool)>>,
@@ -189,9 +127,13 @@ impl Target<'_> {
         self.place.label()
     }
 
-    /// Gives the table the columns of `stored`. Returns the stamp of the rows that it has, or `None` if it
-    /// has been made anew, and whether its columns have changed.
-    pub fn shape(&mut self, stored: &Schema) -> Result<(Option<Stamp>, bool)> {
+    /// Which rows the database has. `None` if it has no such table.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.record.as_ref().map(|record| record.stamp.clone())
+    }
+
+    /// Gives the table the columns of `stored`.
+    pub fn shape(&mut self, stored: &Schema) -> Result<Shaped> {
         let vendor = self.layout.vendor;
         let mut wanted = Vec::new();
         let mut fields = Vec::new();
@@ -208,24 +150,28 @@ impl Target<'_> {
             record.columns.iter().all(|it| wanted.contains(it))
                 && (!is_other || record.columns.len() == wanted.len())
         });
-        let stamp = kept.map(|record| record.stamp.clone());
+        let mut shaped = Shaped::Kept;
         if let Some(record) = kept {
             self.columns.clone_from(&record.columns);
+            self.mark.clone_from(&record.mark);
             for (name, kind) in wanted.into_iter().filter(|it| !record.columns.contains(it)) {
                 let table = self.place.sql();
                 let sql = format!(
                     "ALTER TABLE {table} ADD COLUMN {} {kind}",
                     vendor.name(&name)
                 );
-                self.connection.execute(&sql)?;
+                self.place.alter(self.connection, &sql)?;
                 self.columns.push((name, kind));
+                shaped = Shaped::Extended;
             }
         } else {
             if self.record.is_some() {
                 self.grants = self.place.drop(self.connection)?;
             }
             self.columns = wanted;
+            self.mark = format!("published by everwas {}", uuid::Uuid::new_v4());
             self.state = TableState::New;
+            shaped = Shaped::Created;
         }
         fields.sort_by_key(|field| {
             self.columns
@@ -234,18 +180,18 @@ impl Target<'_> {
         });
         self.layout.schema = Arc::new(Schema::new(fields));
 
-        if stamp.is_none() && is_other {
+        if shaped == Shaped::Created && is_other {
             let to = Destination {
                 schema: &self.place.schema,
                 table: &self.place.table,
                 state: TableState::Missing,
             };
             (self.connection).append(to, &[RecordBatch::new_empty(self.layout.schema.clone())])?;
-        } else if stamp.is_none() {
-            self.place.create(self.connection, &self.columns)?;
+        } else if shaped == Shaped::Created {
+            self.place
+                .create(self.connection, &self.columns, &self.mark)?;
         }
-        let before = self.record.as_ref().map(|record| &record.columns);
-        Ok((stamp, before != Some(&self.columns)))
+        Ok(shaped)
     }
 
     /// Its columns.
@@ -330,7 +276,7 @@ impl Target<'_> {
             self.connection.execute(&format!("ANALYZE {gone}"))?;
         }
         self.connection
-            .execute(&delete(vendor, &self.place.sql(), &columns))?;
+            .execute(&delete(&self.layout, &self.place.sql(), &columns))?;
         self.connection.execute(&format!("DROP TABLE {gone}"))
     }
 
@@ -347,13 +293,15 @@ impl Target<'_> {
         if self.state == TableState::New {
             self.place.index(self.connection, key)?;
         }
-        for grant in &self.grants {
-            self.connection.execute(grant)?;
+        if let Some(grants) = &self.grants {
+            grants.restore(self.connection, &self.place.sql(), &self.columns)?;
         }
         let record = Record {
             model: self.model,
             stamp,
             columns: self.columns,
+            described: ownership::describe(self.connection, &self.place)?,
+            mark: self.mark,
         };
         if self.record.as_ref() != Some(&record) {
             record::write(self.connection, &self.place, &record)?;
@@ -365,7 +313,8 @@ impl Target<'_> {
 
 /// The statement that deletes the rows which equal one of [`GONE`] in its `columns`, where NULL equals
 /// NULL. Each form is one that its database joins by an index or a hash.
-fn delete(vendor: Vendor, table: &str, columns: &[(String, bool)]) -> String {
+fn delete(layout: &Layout, table: &str, columns: &[(String, bool)]) -> String {
+    let vendor = layout.vendor;
     let same = |(name, has_null): &(String, bool)| {
         let name = vendor.name(name);
         let ours = format!("{table}.{name}");
@@ -381,10 +330,17 @@ fn delete(vendor: Vendor, table: &str, columns: &[(String, bool)]) -> String {
     };
     let same = columns.iter().map(same).collect::<Vec<_>>().join(" AND ");
     let gone = vendor.name(GONE);
-    match vendor {
-        Vendor::Sqlite => format!(
-            "DELETE FROM {table} WHERE _rowid_ IN (SELECT {table}._rowid_ FROM {gone} AS g JOIN \
-             {table} ON {same})"
+    // A column hides SQLite's row number under that name.
+    let is_free = |name: &&str| {
+        !layout
+            .schema
+            .fields()
+            .iter()
+            .any(|it| names::same(it.name(), name))
+    };
+    match ["_rowid_", "rowid", "oid"].into_iter().find(is_free) {
+        Some(id) if vendor == Vendor::Sqlite => format!(
+            "DELETE FROM {table} WHERE {id} IN (SELECT {table}.{id} FROM {gone} AS g JOIN {table} ON {same})"
         ),
         _ => format!("DELETE FROM {table} WHERE EXISTS (SELECT 1 FROM {gone} AS g WHERE {same})"),
     }

@@ -3,26 +3,26 @@
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_rules::names::TableName;
 
+use super::grants::Grants;
 use crate::connection::Connection;
 use crate::vendor::Vendor;
-
-/// A constraint that always holds. It goes when the table is dropped, so that another table which then
-/// takes the name is not taken for ours.
-const MARK: &str = "published by everwas";
 
 /// Postgres cuts a longer name short without an error.
 const POSTGRES_NAME_BYTES: usize = 63;
 
+/// Its names have no quote or backslash, so they can stand in a literal of any database.
 pub(super) struct Place {
     vendor: Vendor,
+    /// The schema in SQL.
+    above: String,
     /// Empty where the database has no schemas.
     pub schema: String,
     pub table: String,
 }
 
 impl Place {
-    pub(super) fn of(model: &TableName, vendor: Vendor) -> Result<Self> {
-        // Such a name has no quote or backslash, so it can stand in a literal of any database.
+    pub(super) fn of(model: &TableName, connection: &dyn Connection) -> Result<Self> {
+        let vendor = connection.vendor();
         let parts = Some(model.parts()).filter(|_| model.is_plain());
         let parts = parts.and_then(<[_]>::split_last);
         let (table, above) = parts.ok_or("a model's name is not plain").or_bug()?;
@@ -32,6 +32,7 @@ impl Place {
         };
         let place = Self {
             vendor,
+            above: connection.schema_sql(&schema),
             schema,
             table,
         };
@@ -57,7 +58,12 @@ impl Place {
     }
 
     pub(super) fn sql(&self) -> String {
-        self.vendor.table(&self.schema, &self.table)
+        self.beside(&self.table)
+    }
+
+    /// A table of its schema, in SQL.
+    pub(super) fn beside(&self, table: &str) -> String {
+        self.vendor.table(&self.above, table)
     }
 
     /// The table's own name as a literal.
@@ -81,52 +87,50 @@ impl Place {
             }
             Vendor::Duckdb | Vendor::Other(_) => {}
         }
-        let schema = self.vendor.name(schema);
-        connection.execute(&format!("CREATE SCHEMA IF NOT EXISTS {schema}"))
+        connection.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", self.above))
     }
 
-    /// Whether the table has the mark that [`Self::create`] gives it.
-    pub(super) fn is_marked(&self, connection: &mut dyn Connection) -> Result<bool> {
-        let table = self.literal();
-        let definitions = match self.vendor {
-            Vendor::Postgres => format!(
-                "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = '{}'::regclass",
-                self.sql()
-            ),
-            Vendor::Sqlite => format!("SELECT sql FROM sqlite_master WHERE name = {table}"),
-            Vendor::Duckdb => format!(
-                "SELECT sql FROM duckdb_tables() WHERE database_name = current_database() AND \
-                 lower(schema_name) = '{}' AND table_name = {table}",
-                self.schema
-            ),
-            // Its driver makes the table, so only the record and the columns can tell.
-            Vendor::Other(_) => return Ok(true),
-        };
-        Ok(connection
-            .texts(&definitions)?
-            .concat()
-            .concat()
-            .contains(MARK))
-    }
-
+    /// Makes the table, with a constraint that always holds and has the text `mark`.
     pub(super) fn create(
         &self,
         connection: &mut dyn Connection,
         columns: &[(String, String)],
+        mark: &str,
     ) -> Result<()> {
         let column = |(name, kind): &(String, String)| format!("{} {kind}", self.vendor.name(name));
         let columns: Vec<_> = columns.iter().map(column).collect();
         connection.execute(&format!(
-            "CREATE TABLE {} ({}, CHECK ('{MARK}' <> ''))",
+            "CREATE TABLE {} ({}, CHECK ('{mark}' <> ''))",
             self.sql(),
             columns.join(", ")
-        ))
+        ))?;
+        allow_replication(connection, &self.sql())
     }
 
-    /// Drops the table. Returns the statements that give the next one its grants.
-    pub(super) fn drop(&self, connection: &mut dyn Connection) -> Result<Vec<String>> {
+    /// Runs a statement that waits for the table's readers, and so holds up those that come after it.
+    pub(super) fn alter(&self, connection: &mut dyn Connection, sql: &str) -> Result<()> {
+        let done = match self.vendor {
+            Vendor::Postgres => connection
+                .execute("SET LOCAL lock_timeout = '30s'")
+                .and_then(|()| connection.execute(sql)),
+            _ => connection.execute(sql),
+        };
+        done.map_err(|error| {
+            let error = error.within("its columns have changed");
+            if error.message().contains("lock timeout") {
+                error.with_hint("publish again once the queries that read it have ended")
+            } else if error.message().contains("depend") {
+                error.with_hint("drop the views that read it, publish it, and make them again")
+            } else {
+                error
+            }
+        })
+    }
+
+    /// Drops the table, and returns its grants.
+    pub(super) fn drop(&self, connection: &mut dyn Connection) -> Result<Option<Grants>> {
         let table = self.sql();
-        let mut grants = Vec::new();
+        let mut grants = None;
         if self.vendor == Vendor::Postgres {
             let guarded = format!(
                 "SELECT relname FROM pg_class WHERE oid = '{table}'::regclass AND relrowsecurity"
@@ -137,19 +141,9 @@ impl Place {
                 )
                 .with_hint("drop the table, publish it, and then set its policies again"));
             }
-            let query = format!(
-                "SELECT format('GRANT %s ON %s TO %s%s', privilege_type, '{table}', CASE grantee \
-                 WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN \
-                 ' WITH GRANT OPTION' END) FROM pg_class, aclexplode(relacl) WHERE oid = \
-                 '{table}'::regclass"
-            );
-            grants = connection.texts(&query)?.concat();
+            grants = Some(Grants::of(connection, &table)?);
         }
-        let dropped = connection.execute(&format!("DROP TABLE {table}"));
-        dropped.map_err(|error| {
-            let error = error.within("its columns have changed, so it must be made again");
-            error.with_hint("drop the views that read it, publish it, and make them again")
-        })?;
+        self.alter(connection, &format!("DROP TABLE {table}"))?;
         Ok(grants)
     }
 
@@ -171,4 +165,13 @@ impl Place {
             Vendor::Duckdb | Vendor::Other(_) => Ok(()),
         }
     }
+}
+
+/// A Postgres that replicates all its tables refuses to delete from one that has no primary key, unless it may
+/// log whole rows.
+pub(super) fn allow_replication(connection: &mut dyn Connection, table: &str) -> Result<()> {
+    if connection.vendor() != Vendor::Postgres {
+        return Ok(());
+    }
+    connection.execute(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL"))
 }

@@ -9,16 +9,20 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use everwas_core::error::{OrBug, Result};
 use serde::{Deserialize, Serialize};
 
-use super::place::Place;
+use super::place::{Place, allow_replication};
 use crate::connection::{Connection, Destination, TableState};
 use crate::vendor::Vendor;
 
-const TABLE: &str = "_everwas_published";
+pub(crate) const RECORDS: &str = "_everwas_published";
 const COLUMNS: [&str; 2] = ["name", "record"];
 
 /// Says which rows a published table has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
+    /// The id of the model's Delta table.
+    pub table: String,
+    /// A hash of that table's folder.
+    pub folder: String,
     /// The version of the model's Delta table.
     pub version: u64,
     /// A hash of that version's files. A table that was made again, or restored, has others.
@@ -33,17 +37,21 @@ pub(super) struct Record {
     pub stamp: Stamp,
     /// The name and the type of each column, in the table's order.
     pub columns: Vec<(String, String)>,
+    /// Those columns, in the database's own words.
+    pub described: Vec<Vec<String>>,
+    /// The text of the constraint that tells this table from any other.
+    pub mark: String,
 }
 
 /// The record of a table, if it has one. Other publishers of that table then wait for this transaction.
 pub(super) fn take(connection: &mut dyn Connection, place: &Place) -> Result<Option<Record>> {
     let tables = connection.tables(&place.schema, false)?;
-    if !tables.iter().any(|it| it.name == TABLE) {
+    if !tables.iter().any(|it| it.name == RECORDS) {
         create(connection, place)?;
         return Ok(None);
     }
     let vendor = connection.vendor();
-    let table = vendor.table(&place.schema, TABLE);
+    let table = place.beside(RECORDS);
     let [name, record] = COLUMNS.map(|column| vendor.name(column));
     let own = format!("WHERE {name} = {}", place.literal());
     connection.execute(&format!("UPDATE {table} SET {record} = {record} {own}"))?;
@@ -56,18 +64,19 @@ fn create(connection: &mut dyn Connection, place: &Place) -> Result<()> {
     if let Vendor::Other(_) = vendor {
         return append(connection, place, TableState::Missing, [vec![], vec![]]);
     }
-    let table = vendor.table(&place.schema, TABLE);
+    let table = place.beside(RECORDS);
     let [name, record] = COLUMNS;
     connection.execute(&format!(
         "CREATE TABLE {table} ({name} TEXT, {record} TEXT)"
-    ))
+    ))?;
+    allow_replication(connection, &table)
 }
 
 pub(super) fn write(connection: &mut dyn Connection, place: &Place, record: &Record) -> Result<()> {
     let vendor = connection.vendor();
     connection.execute(&format!(
         "DELETE FROM {} WHERE {} = {}",
-        vendor.table(&place.schema, TABLE),
+        place.beside(RECORDS),
         vendor.name(COLUMNS[0]),
         place.literal()
     ))?;
@@ -90,7 +99,7 @@ fn append(
     let row = RecordBatch::try_from_iter(COLUMNS.into_iter().zip(columns)).or_bug()?;
     let to = Destination {
         schema: &place.schema,
-        table: TABLE,
+        table: RECORDS,
         state,
     };
     connection.append(to, &[row])

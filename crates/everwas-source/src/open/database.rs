@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use everwas_core::error::{Error, Result};
 use everwas_database::{Selection, Snapshot, TableInfo};
 use everwas_rules::names::{self, TableName};
 
 use super::Opener;
+use crate::columns::Column;
 use crate::settings::SourceSettings;
 use crate::source::Source;
 
@@ -18,6 +20,16 @@ impl Opener<'_> {
         settings: Arc<SourceSettings>,
     ) -> Result<Source> {
         self.recall_table(name, self.copied(name.to_string(), file)?, settings)
+    }
+
+    fn copy(&self, name: &TableName, database: &str, selection: Selection<'_>) -> Result<Snapshot> {
+        let columns = self.remembered(name).into_iter().flat_map(|it| it.columns);
+        let field = |it: Column| Some(Field::new(it.name, it.data_type?, true));
+        self.databases.copy(
+            database,
+            selection,
+            &columns.filter_map(field).collect::<Vec<_>>(),
+        )
     }
 
     /// Copies the source's `query`, its `table`, or else the table that has its name. With no `schema`,
@@ -34,7 +46,7 @@ impl Opener<'_> {
             return self.databases.copy_from_url(variable, &table, query);
         };
         if let Some(query) = query {
-            return self.databases.copy(database, Selection::Query(query));
+            return self.copy(name, database, Selection::Query(query));
         }
 
         let schema = settings.schema.as_deref();
@@ -58,7 +70,7 @@ impl Opener<'_> {
             if settings.table.is_none() {
                 TableInfo::only(&self.databases.tables(database, schema)?, table)?;
             }
-            return self.databases.copy(database, Selection::Table(&found));
+            return self.copy(name, database, Selection::Table(&found));
         }
         let tables = self.databases.tables(database, schema)?;
         let place = match schema {
@@ -70,7 +82,7 @@ impl Opener<'_> {
             "there is no table `{table}` in {place} of the database `{database}`"
         ))
         .with_hint(format!(
-            "set the source's `schema` or `table` in `everwas.toml`; {known}"
+            "set the source's `schema` or `table` in `everwas.toml`, or remove its model if it was dropped; {known}"
         )))
     }
 
@@ -86,8 +98,7 @@ impl Opener<'_> {
         };
         let copy = || match self.databases.find(database, schema, table)? {
             Some(found) => self
-                .databases
-                .copy(database, Selection::Table(&found))
+                .copy(name, database, Selection::Table(&found))
                 .map(Some),
             None => Ok(None),
         };

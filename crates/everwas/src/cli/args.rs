@@ -325,6 +325,9 @@ pub(super) struct Publish {
     /// Read the database's rows and compare them, to mend what other programs have changed there
     #[arg(long)]
     pub verify: bool,
+    /// Replace the rows of a table that was published from another project or warehouse
+    #[arg(long)]
+    pub force: bool,
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,

@@ -15,7 +15,8 @@ pub(super) fn run(
 ) -> Result<(), Failure> {
     let options = RunOptions::default()
         .models(&args.models)
-        .verify(args.verify);
+        .verify(args.verify)
+        .force(args.force);
     let show = |report: &Published| {
         if let Some(error) = &report.error {
             terminal::error(Some(&report.model), error, &cli.project);

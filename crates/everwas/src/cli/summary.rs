@@ -52,19 +52,23 @@ pub(super) fn tracked(folder: &Path, model: &str, written: &[PathBuf]) -> String
 }
 
 pub(super) fn tracked_tables(folder: &Path, written: &[PathBuf]) -> String {
-    let models = written
-        .iter()
-        .filter(|file| file.starts_with("models"))
-        .count();
+    let folder_of = |name: &str| folder.strip_prefix(".").unwrap_or(folder).join(name);
+    let models = written.iter().filter(|it| it.starts_with("models")).count();
     let noun = if models == 1 { "model" } else { "models" };
-    let sources = if written.len() > models {
-        ", and their source to `everwas.toml`"
-    } else {
-        ""
-    };
-    let flag = project_flag(folder);
+    let mut text = format!(
+        "Wrote {models} {noun} to `{}`",
+        folder_of("models").display()
+    );
+    if written.len() > models {
+        let _ = write!(
+            text,
+            ", and added to `{}`",
+            folder_of("everwas.toml").display()
+        );
+    }
     format!(
-        "Wrote {models} {noun} to `models/`{sources}. To take in later changes, `everwas run{flag}`."
+        "{text}. To take in later changes, `everwas run{}`.",
+        project_flag(folder)
     )
 }
 

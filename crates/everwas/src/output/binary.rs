@@ -81,7 +81,11 @@ impl<W: Write + Send> BinaryWriter<W> {
         match &mut self.writer {
             Encoder::Parquet(writer) => writer.write(&chunk).map_err(unwritable),
             Encoder::Xlsx(writer) => writer.write(&chunk),
-            Encoder::Arrow(writer) => writer.write(&chunk).map_err(unwritable),
+            // The reader of a stream may be waiting for these rows.
+            Encoder::Arrow(writer) => writer
+                .write(&chunk)
+                .and_then(|()| writer.flush())
+                .map_err(unwritable),
         }
     }
 

@@ -37,6 +37,7 @@ use tokio::runtime::Handle;
 use self::broken::Mistakes;
 pub use self::byte_size::ByteSize;
 use self::load::Loader;
+pub(crate) use self::select::fits;
 pub(crate) use self::settings::Settings;
 use self::sqlmesh::SqlmeshConfig;
 
@@ -451,9 +452,7 @@ impl Catalog for Project {
         if let Some((_, own)) = self.sources().find(|(known, _)| known == name) {
             return Some(own);
         }
-        let fitting = self
-            .patterns()
-            .filter(|(pattern, _)| select::fits(pattern, name));
+        let fitting = self.patterns().filter(|(pattern, _)| fits(pattern, name));
         let closest = fitting.max_by_key(|(pattern, _)| pattern.len());
         closest.map(|(_, settings)| settings)
     }

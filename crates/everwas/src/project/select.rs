@@ -9,7 +9,7 @@ use everwas_sql::Catalog;
 use super::{Project, ProjectModel};
 
 /// Whether a name fits a pattern, in which `*` stands for any text.
-pub(super) fn fits(pattern: &str, name: &TableName) -> bool {
+pub(crate) fn fits(pattern: &str, name: &TableName) -> bool {
     let pieces: Vec<_> = pattern.split('*').map(glob::Pattern::escape).collect();
     let mut text = pieces.join("*").to_lowercase();
     while text.contains("**") {
@@ -48,6 +48,11 @@ impl Project {
     }
 
     fn matching(&self, pattern: &str) -> Result<BTreeSet<&TableName>> {
+        // It may hold a password, so it is not shown.
+        if pattern.contains("://") {
+            return Err(Error::project("a URL stands where a model is expected")
+                .with_hint("a database's URL goes into the variable that its `url_env` names"));
+        }
         if !pattern.contains('*') {
             return Ok([&self.find_model(pattern)?.definition.name].into());
         }

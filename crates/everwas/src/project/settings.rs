@@ -54,7 +54,7 @@ impl Settings {
         // The parser's error quotes the line, which may hold a secret. So only its message is used,
         // and it is not kept as the cause.
         let settings: Self = toml::from_str(&text).map_err(|error| {
-            Error::project(error.message()).at(
+            Error::project(without_value(error.message())).at(
                 path,
                 files::position(&text, error.span().map_or(0, |span| span.start)),
             )
@@ -65,6 +65,18 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+}
+
+/// A parser's message, without the text that it found in place of a table. That may be a URL.
+fn without_value(message: &str) -> String {
+    let found = message.strip_prefix("invalid type: string ");
+    match found.and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, "struct DatabaseSettings")) => {
+            "a database is a table with a `url_env` or a `path`, not text".to_owned()
+        }
+        Some((_, expected)) => format!("invalid type: text, expected {expected}"),
+        None => message.to_owned(),
     }
 }
 

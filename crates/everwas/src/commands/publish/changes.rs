@@ -139,14 +139,15 @@ impl<'a> Changes<'a> {
             target.delete_marked()?;
         }
 
+        if deleted.is_empty() && self.gained.is_empty() {
+            return Ok(0);
+        }
         // With a key, no row that has stayed in its file is like a deleted one.
-        let wanted = match (
-            key.is_empty() && !deleted.is_empty(),
-            self.gained.is_empty(),
-        ) {
-            (true, _) => all,
-            (false, true) if deleted.is_empty() => return Ok(0),
-            (false, _) => self.came,
+        let may_have_deleted_more = key.is_empty() && !deleted.is_empty();
+        let wanted = if may_have_deleted_more {
+            all
+        } else {
+            self.came
         };
         let gained = Mutex::new(self.gained);
         insert(target, wanted, |chunk| {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use everwas_core::error::{Error, ErrorKind, Result};
 use everwas_core::rows::hash;
-use everwas_database::{Publisher, Stamp, Target};
+use everwas_database::{Publisher, Shaped, Stamp, Target};
 use everwas_rules::names;
 use everwas_table::{DataFile, Draft, Table};
 use serde::Serialize;
@@ -21,6 +21,10 @@ use crate::engine::{self, Engine};
 use crate::options::RunOptions;
 use crate::project::{Project, ProjectModel};
 use crate::report::{Status, seconds};
+
+/// The hint for what the database itself refuses.
+const RIGHTS: &str = "check that the user owns the table, and may make schemas, tables and temporary \
+                      tables; if the database was busy or gone, try again";
 
 /// What [`Project::publish`] did.
 #[derive(Clone, Debug, Serialize)]
@@ -114,7 +118,7 @@ impl Project {
                 });
                 let mut report = done.unwrap_or_else(|error| Published {
                     status: Status::Failed,
-                    error: Some(error),
+                    error: model.mistake.clone().or(Some(error.or_hint(RIGHTS))),
                     ..Published::new(model)
                 });
                 report.duration = started.elapsed();
@@ -160,8 +164,21 @@ fn publish(
 
     let key = identity(model, &table);
     let rows: u64 = table.files.iter().map(DataFile::live_rows).sum();
-    let all = Rows::Stored(&table, &table.files);
-    let (known, is_reshaped) = target.shape(&table.schema)?;
+    let known = target.stamp();
+    let own = stamp(&table);
+    // A table may have been moved, or made again in its folder. If both differ, it is another one.
+    if known
+        .as_ref()
+        .is_some_and(|it| it.table != own.table && it.folder != own.folder)
+        && !engine.options.force
+    {
+        return Err(Error::refused(format!(
+            "the database's `{}` was published from another project or warehouse",
+            target.name()
+        ))
+        .with_hint("publish to another database, or pass `--force` to replace its rows"));
+    }
+    let shaped = target.shape(&table.schema)?;
     let mut job = Job {
         target,
         table: &table,
@@ -169,12 +186,8 @@ fn publish(
         rows,
         report,
     };
-    match known {
-        None => {
-            let _span = info_span!("send").entered();
-            job.report.created = true;
-            job.report.inserted = insert(&mut job.target, all, |_| Ok(None))?;
-        }
+    match known.filter(|_| shaped != Shaped::Created) {
+        None => job.fill()?,
         Some(known) if !engine.options.verify && job.send_since(&known)? => {}
         Some(_) => job.compare()?,
     }
@@ -182,8 +195,8 @@ fn publish(
     let Job {
         target, mut report, ..
     } = job;
-    info_span!("commit").in_scope(|| target.commit(stamp(&table), &key))?;
-    report.status = if is_reshaped || report.inserted + report.deleted > 0 {
+    info_span!("commit").in_scope(|| target.commit(own, &key))?;
+    report.status = if shaped != Shaped::Kept || report.inserted + report.deleted > 0 {
         Status::Changed
     } else {
         Status::Unchanged
@@ -201,11 +214,24 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Sends all rows to a new table.
+    fn fill(&mut self) -> Result<()> {
+        let _span = info_span!("send").entered();
+        self.report.created = true;
+        let all = Rows::Stored(self.table, &self.table.files);
+        self.report.inserted = insert(&mut self.target, all, |_| Ok(None))?;
+        if self.target.count()? == self.rows {
+            return Ok(());
+        }
+        Err(self.miscounted())
+    }
+
     /// Sends what has changed since the version that the database has. Returns false if that cannot be told,
     /// or the database turns out to have had other rows.
     fn send_since(&mut self, known: &Stamp) -> Result<bool> {
         let table = self.table;
-        if *known == stamp(table) {
+        let has_same_files = |table: &Table| stamp(table).files == known.files;
+        if has_same_files(table) && table.version() == Some(known.version) {
             return Ok(self.target.count()? == self.rows);
         }
         let _span = info_span!("changes").entered();
@@ -213,7 +239,7 @@ impl Job<'_> {
             table.store.clone(),
             Some(known.version),
         ))?;
-        let base = base.filter(|base| stamp(base) == *known && base.schema == table.schema);
+        let base = base.filter(|base| has_same_files(base) && base.schema == table.schema);
         let Some(base) = base else {
             return Ok(false);
         };
@@ -238,13 +264,18 @@ impl Job<'_> {
         if self.send(changes, had)? {
             return Ok(());
         }
-        Err(Error::table(format!(
-            "`{}` would not have the model's {} rows; the database may compare keys in its own way, or \
-             another program may be writing to it",
+        Err(self
+            .miscounted()
+            .with_hint("drop the published table, and publish it again"))
+    }
+
+    fn miscounted(&self) -> Error {
+        Error::table(format!(
+            "`{}` would not have the model's {} rows; a trigger, another writer or the database's way of \
+             comparing keys may be the cause",
             self.target.name(),
             self.rows
         ))
-        .with_hint("drop the published table, and publish it again"))
     }
 
     /// Sends changes to a table that `had` so many rows. Returns whether it then has the right number.
@@ -273,6 +304,8 @@ fn stamp(table: &Table) -> Stamp {
         format!("{}{}", file.path(), vector.unwrap_or_default())
     };
     Stamp {
+        table: table.id().to_owned(),
+        folder: hash::fingerprint([table.store.location.url().to_string()]),
         version: table.version().unwrap_or_default(),
         files: hash::fingerprint(table.files.iter().map(file)),
     }

@@ -1,4 +1,4 @@
-//! `everwas track --database`: a history for each table of a schema.
+//! The models and the sources for the tables of a schema, under names that are free.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,193 +9,22 @@ use everwas_rules::names::{self, TableName};
 use everwas_rules::renames::Renames;
 use everwas_source::SourceSettings;
 use everwas_sql::Catalog;
+use everwas_table::{Store, Table};
 
-use super::roles::Roles;
-use super::undo::FileChanges;
-use super::{Tracked, current, text};
-use crate::engine;
-use crate::options::RunOptions;
-use crate::project::Project;
-use crate::report::Progress;
-use crate::words::listed;
+use super::tables::DatabaseTables;
+use crate::commands::track::undo::FileChanges;
+use crate::commands::track::{check_key, current, text};
+use crate::engine::Engine;
+use crate::project::{Project, fits};
 
 const SETTINGS: &str = "everwas.toml";
 
-/// The tables of a database to [track](Project::track_database).
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct DatabaseTables {
-    database: String,
-    schema: Option<String>,
-    tables: Vec<String>,
-    key: Vec<String>,
-    name: Option<String>,
-    roles: Roles,
-}
-
-fn texts(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    items.into_iter().map(Into::into).collect()
-}
-
-impl DatabaseTables {
-    /// Every table of one of the `[databases]` of `everwas.toml`.
-    pub fn new(database: impl Into<String>) -> Self {
-        Self {
-            database: database.into(),
-            schema: None,
-            tables: Vec::new(),
-            key: Vec::new(),
-            name: None,
-            roles: Roles::default(),
-        }
-    }
-
-    /// Their schema, rather than the one that the project reads already, or else the database's default.
-    pub fn schema(mut self, schema: impl Into<String>) -> Self {
-        self.schema = Some(schema.into());
-        self
-    }
-
-    /// Only these tables or views.
-    pub fn tables(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.tables = texts(names);
-        self
-    }
-
-    /// The columns that identify a row of the named [`tables`](Self::tables), rather than a primary key.
-    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.key = texts(columns);
-        self
-    }
-
-    /// The model's name for a single table, rather than `history.` and the table's.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// Columns that are stored, but open no version when they change, in the tables that have them.
-    pub fn except(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.roles.except = texts(columns);
-        self
-    }
-
-    /// Columns whose new values the open version takes in place, in the tables that have them.
-    pub fn overwrite(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.roles.overwrite = texts(columns);
-        self
-    }
-}
-
-impl Project {
-    /// Writes a model that tracks all columns and deletes of each table that has a primary key, and runs
-    /// them. A table that has a model already is only run.
-    ///
-    /// A model whose run fails stays, and its error is in the report. Call [`Project::open`] again to see the
-    /// new models.
-    pub fn track_database(
-        &self,
-        tables: &DatabaseTables,
-        options: &RunOptions,
-        progress: impl Fn(Progress<'_>) + Sync,
-    ) -> Result<Tracked> {
-        self.require_embedded("track --database")?;
-        let (database, all) = engine::with(self, options, &|_| {}, |engine| {
-            let databases = &engine.session.databases;
-            let database = databases.name(&tables.database)?;
-            let mut patterns = self.patterns().filter(|(_, it)| reads(it, database));
-            let read = patterns.next().and_then(|(_, it)| it.schema.as_deref());
-            let all = databases.describe(database, tables.schema.as_deref().or(read))?;
-            Ok((database.to_owned(), all))
-        })?;
-
-        let mut writer = Writer {
-            project: self,
-            database: &database,
-            asked: tables,
-            all: &all,
-            pattern: None,
-            taken: BTreeSet::new(),
-            entries: Vec::new(),
-            files: Vec::new(),
-        };
-        let mut models = Vec::new();
-        let mut without_key = Vec::new();
-        let chosen = choose(tables, &all, &database)?;
-        for table in &chosen {
-            match writer.model_of(table)? {
-                Some(model) => models.push(model.to_string()),
-                None => without_key.push(table.name.clone()),
-            }
-        }
-        if models.is_empty() || (!without_key.is_empty() && !tables.tables.is_empty()) {
-            let quoted = without_key.iter().map(|name| format!("`{name}`"));
-            return Err(
-                Error::input(format!("there is no primary key in {}", listed(quoted))).with_hint(
-                    "name one table, and the columns that identify its rows with `--key`",
-                ),
-            );
-        }
-
-        let written = writer.write()?;
-        let options = options.clone().models(models);
-        Ok(Tracked {
-            written,
-            without_key,
-            run: self.reopen()?.run_with_progress(&options, progress)?,
-        })
-    }
-}
-
-fn reads(settings: &SourceSettings, database: &str) -> bool {
+pub(super) fn reads(settings: &SourceSettings, database: &str) -> bool {
     let own = settings.database.as_deref();
     own.is_some_and(|it| names::same(it, database))
 }
 
-/// The tables that were asked for.
-fn choose<'a>(
-    asked: &DatabaseTables,
-    all: &'a [TableInfo],
-    database: &str,
-) -> Result<Vec<&'a TableInfo>> {
-    let place = match &asked.schema {
-        Some(schema) => format!("the schema `{schema}` of the database `{database}`"),
-        None => format!("the database `{database}`"),
-    };
-    if asked.tables.is_empty() && !asked.key.is_empty() {
-        return Err(Error::project("a key was given, but no table").with_hint("name the table"));
-    }
-    if asked.name.is_some() && asked.tables.len() != 1 {
-        return Err(Error::project("a model's name is for one table").with_hint("name just that"));
-    }
-    let find = |name: &String| {
-        TableInfo::among(all, name)?.ok_or_else(|| {
-            let known = names::suggestion(name, "tables", all.iter().map(|it| it.name.as_str()));
-            Error::input(format!("{place} has no table `{name}`"))
-                .with_hint(format!("name any other schema with `--schema`; {known}"))
-        })
-    };
-    let mut chosen = asked.tables.iter().map(find).collect::<Result<Vec<_>>>()?;
-    if chosen.is_empty() {
-        chosen.extend(all.iter().filter(|it| it.is_table));
-    }
-    // A table whose name is plain as it is has the first claim to that name.
-    chosen.sort_by_key(|it| (text::plain_name(&it.name, "") != it.name, &it.name));
-    chosen.dedup_by_key(|it| &it.name);
-    if chosen.is_empty() {
-        return Err(Error::input(format!("{place} has no tables"))
-            .with_hint("name their schema with `--schema`"));
-    }
-
-    let columns: Vec<_> = chosen.iter().flat_map(|it| it.columns.clone()).collect();
-    let roles = asked.roles.spelt(&Renames::default(), &columns);
-    roles
-        .columns()
-        .try_for_each(|name| require(name, &columns, "the tables have"))?;
-    Ok(chosen)
-}
-
-fn require(name: &str, columns: &[String], owner: &str) -> Result<()> {
+pub(super) fn require(name: &str, columns: &[String], owner: &str) -> Result<()> {
     if columns.iter().any(|it| names::same(it, name)) {
         return Ok(());
     }
@@ -204,12 +33,15 @@ fn require(name: &str, columns: &[String], owner: &str) -> Result<()> {
 }
 
 /// Gathers the new models, and the sources that they need.
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
+    engine: &'a Engine<'a>,
     project: &'a Project,
     database: &'a str,
     asked: &'a DatabaseTables,
     /// All tables of the schema.
     all: &'a [TableInfo],
+    /// The tables of the database's default schema.
+    in_default: &'a [TableInfo],
     /// What comes before the `.*` of the source for them all, once a model needs that.
     pattern: Option<String>,
     /// The names of the new models and sources.
@@ -219,9 +51,30 @@ struct Writer<'a> {
     files: Vec<(TableName, String)>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub(super) fn new(
+        engine: &'a Engine<'a>,
+        database: &'a str,
+        asked: &'a DatabaseTables,
+        all: &'a [TableInfo],
+        in_default: &'a [TableInfo],
+    ) -> Self {
+        Self {
+            engine,
+            project: engine.project,
+            database,
+            asked,
+            all,
+            in_default,
+            pattern: None,
+            taken: BTreeSet::new(),
+            entries: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+
     /// The model that tracks a table, old or new. `None` if the table has no key.
-    fn model_of(&mut self, table: &TableInfo) -> Result<Option<TableName>> {
+    pub(super) fn model_of(&mut self, table: &TableInfo) -> Result<Option<TableName>> {
         let asked = self.asked;
         let given = asked.name.as_deref().map(text::given_name).transpose()?;
         let key = if asked.key.is_empty() {
@@ -234,16 +87,21 @@ impl Writer<'_> {
             columns.retain(|name| table.columns.iter().any(|it| names::same(it, name)));
         }
 
+        let plain = text::plain_name(&table.name, "table_");
         for model in self.project.models() {
             let definition = &model.definition;
-            let is_it = given.as_ref().is_none_or(|name| *name == definition.name)
-                && definition.reads.len() == 1
+            // A model with a join tracks this table only if it is named after it.
+            let is_its_own =
+                definition.reads.len() == 1 || definition.name.parts().last() == Some(&plain);
+            let is_it = given
+                .as_ref()
+                .map_or(is_its_own, |name| *name == definition.name)
                 && definition
                     .reads
                     .iter()
-                    .all(|it| self.is_source_of(it, table));
+                    .any(|it| self.is_source_of(it, table));
             if let Some(history) = definition.kind.history().filter(|_| is_it) {
-                super::check_key(model, history, &asked.key, &Renames::default())?;
+                check_key(model, history, &asked.key, &Renames::default())?;
                 roles.check_same(model, history)?;
                 return Ok(Some(definition.name.clone()));
             }
@@ -255,6 +113,7 @@ impl Writer<'_> {
         key.iter()
             .try_for_each(|part| require(part, &table.columns, &owner))?;
 
+        let source = self.source_of(table);
         let name = match given {
             Some(name) if self.is_free(&name) => name,
             Some(name) => {
@@ -263,10 +122,9 @@ impl Writer<'_> {
                         .with_hint("choose another name with `--name`"),
                 );
             }
-            None => self.free_name("history", table)?,
+            None => self.model_name(table, &source)?,
         };
         self.taken.insert(name.clone());
-        let source = self.source_of(table);
         let text = text::ModelText {
             name: &name,
             source: &source,
@@ -286,21 +144,27 @@ impl Writer<'_> {
     fn is_in_schema(&self, settings: &SourceSettings, table: &TableInfo) -> bool {
         let is_same = match &settings.schema {
             Some(schema) => names::same(schema, &table.schema) || table.schema.is_empty(),
-            None => self.asked.schema.is_none(),
+            None => self.in_default.iter().any(|it| it.schema == table.schema),
         };
         reads(settings, self.database) && is_same
     }
 
     /// Whether the project reads `table` under this name. A source that was given a `query` to mend some
-    /// values still counts.
+    /// values still counts, and is taken to be of the schema of its pattern.
     fn is_source_of(&self, name: &TableName, table: &TableInfo) -> bool {
         let Some(settings) = self.project.source_settings(name) else {
             return false;
         };
         let own = settings.table.as_ref().or(name.parts().last());
         let found = own.and_then(|own| TableInfo::among(self.all, own).ok()?);
-        let is_query = settings.query.is_some() && reads(settings, self.database);
-        (is_query || self.is_in_schema(settings, table))
+        let mut placed = settings;
+        if settings.query.is_some()
+            && let Some((_, pattern)) = self.project.patterns().find(|(it, _)| fits(it, name))
+        {
+            placed = pattern;
+        }
+        reads(settings, self.database)
+            && self.is_in_schema(placed, table)
             && self.project.model(name).is_none()
             && found.is_some_and(|it| it.name == table.name)
     }
@@ -311,15 +175,18 @@ impl Writer<'_> {
             && self.project.sources().all(|(known, _)| known != *name)
     }
 
-    /// A name in `schema` for what is made of a table. It is plain, whatever the table's has in it.
-    fn free_name(&self, schema: &str, table: &TableInfo) -> Result<TableName> {
+    /// A name for the history of a table. It is plain, whatever the table's has in it.
+    fn model_name(&self, table: &TableInfo, source: &TableName) -> Result<TableName> {
+        let named = |last: &str| TableName::new(["history", last]);
         let plain = text::plain_name(&table.name, "table_");
-        let name = TableName::new([schema, &plain]);
+        let first = named(&plain);
         // Its file may be a history of this table that has a mistake.
-        if let Some(mistake) = self.project.model(&name).and_then(|it| it.mistake.clone()) {
+        if let Some(mistake) = self.project.model(&first).and_then(|it| it.mistake.clone()) {
             return Err(mistake);
         }
-        let stem = if self.is_free(&name) || self.project.model(&name).is_none() {
+        let is_free =
+            |last: &str| self.is_free(&named(last)) && !self.holds_another(&named(last), source);
+        let stem = if is_free(&plain) || self.taken.contains(&first) {
             plain
         } else {
             let above = if self.asked.schema.is_some() {
@@ -329,10 +196,22 @@ impl Writer<'_> {
             };
             text::plain_name(&format!("{above} {}", table.name), "table_")
         };
-        let name = |last: &str| TableName::new([schema, last]);
-        Ok(name(&text::free_name(&stem, |last| {
-            self.is_free(&name(last))
-        })))
+        Ok(named(&text::free_name(&stem, is_free)))
+    }
+
+    /// Whether the warehouse has a table of this name, whose model has gone, from another source. One that cannot
+    /// be read is left for the run to refuse.
+    fn holds_another(&self, name: &TableName, source: &TableName) -> bool {
+        let location = self
+            .engine
+            .session
+            .storage
+            .open(&self.project.table_url(name));
+        let table =
+            location.and_then(|it| Table::load(Store::new(it, self.engine.options.stop.clone())));
+        let log = table.map(|it| it.state.log).unwrap_or_default();
+        let last = log.iter().rfind(|entry| !entry.sources.is_empty());
+        last.is_some_and(|entry| !entry.sources.contains(&source.to_string()))
     }
 
     fn source_of(&mut self, table: &TableInfo) -> TableName {
@@ -416,7 +295,7 @@ impl Writer<'_> {
     }
 
     /// Writes all files or none, and returns them.
-    fn write(self) -> Result<Vec<PathBuf>> {
+    pub(super) fn write(self) -> Result<Vec<PathBuf>> {
         let root = self.project.root();
         let mut changes = FileChanges::default();
         // The entries come first, so that a kill leaves no model without its source.
