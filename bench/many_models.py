@@ -9,6 +9,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from trial import Usage, measure
@@ -20,7 +21,6 @@ WAITING_MODELS = 8
 
 
 def write_models(project: Path, models: int) -> None:
-    shutil.rmtree(project, ignore_errors=True)
     (project / "models").mkdir(parents=True)
     for number in range(models):
         (project / f"models/t{number}.sql").write_text(MODEL.format(number))
@@ -70,12 +70,16 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=5)
     parser.add_argument("--cache", type=Path, default=Path("target/bench"), help="for the project")
     arguments = parser.parse_args()
-    everwas, project = str(arguments.everwas.absolute()), arguments.cache.resolve() / "many"
+    everwas = str(arguments.everwas.absolute())
+    # Each turn has new folders, as a file system is slower to make files just after it has deleted many.
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=arguments.cache.resolve()))
 
     turns = []
-    for _ in range(arguments.repeat):
-        turn = waiting(everwas, project)
+    for number in range(arguments.repeat):
+        turn = waiting(everwas, folder / f"{number}-waiting")
         for cores in (1, 2):
+            project = folder / f"{number}-{cores}"
             turn |= two_days(everwas, project, arguments.models, arguments.rows, cores)
         turns.append(turn | {"The report": measure([everwas, "report", "--output", "report.html"], project)})
 
@@ -84,6 +88,7 @@ def main() -> None:
         seconds = statistics.median(turn[name].seconds for turn in turns)
         print(f"| {name} | {seconds:.2f} | {statistics.median(turn[name].peak_mb for turn in turns):.0f} |")
     print(f"\nThe report has {(project / 'report.html').stat().st_size / 1e6:.1f} MB.")
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

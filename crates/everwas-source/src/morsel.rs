@@ -56,7 +56,21 @@ pub fn drive<T, E: From<Error> + Send>(
     threads: usize,
     each: &(dyn Fn(T) -> Result<(), E> + Sync),
 ) -> Result<(), E> {
-    let pending = Mutex::new(morsels.fuse().enumerate());
+    // Readers block on async calls, which a thread inside a runtime must not do.
+    let works_here = tokio::runtime::Handle::try_current().is_err();
+    // A small file is one piece, which is done before another thread would have started.
+    let mut morsels = morsels.fuse();
+    let first: Vec<_> = morsels
+        .by_ref()
+        .take(if works_here { 2 } else { 0 })
+        .collect();
+    let threads = if works_here && first.len() < 2 {
+        1
+    } else {
+        threads
+    };
+
+    let pending = Mutex::new(first.into_iter().chain(morsels).enumerate());
     let stopped = AtomicBool::new(false);
     let work = || {
         while !stopped.load(Ordering::Relaxed) {
@@ -73,8 +87,6 @@ pub fn drive<T, E: From<Error> + Send>(
         }
         None
     };
-    // Readers block on async calls, which a thread inside a runtime must not do.
-    let works_here = tokio::runtime::Handle::try_current().is_err();
     thread::scope(|scope| {
         let spawn = |_| {
             thread::Builder::new()

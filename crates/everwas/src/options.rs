@@ -64,15 +64,17 @@ impl RunOptions {
         self
     }
 
-    /// Runs up to so many models side by side, rather than one for each core. They share the memory limit.
+    /// Runs up to so many models side by side, rather than two for each core and at most 32. They share the memory limit.
     pub fn jobs(mut self, jobs: NonZeroUsize) -> Self {
         self.jobs = Some(jobs);
         self
     }
 
     pub(crate) fn job_count(&self) -> usize {
-        self.jobs
-            .map_or_else(everwas_source::morsel::cores, NonZeroUsize::get)
+        // A small model spends a third of its time waiting for the disk. The cap leaves most of the 100
+        // connections that a Postgres has by default.
+        let by_default = (2 * everwas_source::morsel::cores()).min(32);
+        self.jobs.map_or(by_default, NonZeroUsize::get)
     }
 
     /// Has [`Project::publish`] read the database's rows and compare them, which mends what other programs

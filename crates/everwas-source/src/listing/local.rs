@@ -84,10 +84,10 @@ fn entries(root: &Path, folder: &Path) -> Result<Vec<(String, bool)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
-        found.push((
-            entry.file_name().to_string_lossy().into_owned(),
-            entry.path().is_dir(),
-        ));
+        // The listing has the type of all but a link, which spares a call for each of hundreds of sources.
+        let kind = entry.file_type().map_err(unreadable)?;
+        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        found.push((entry.file_name().to_string_lossy().into_owned(), is_folder));
     }
     found.retain(|(name, _)| !name.starts_with('.'));
     found.sort();

@@ -122,6 +122,9 @@ impl StorageUrl {
 /// `path` without links and without `..`, which an object store's paths cannot hold. Its end need
 /// not exist.
 pub(super) fn resolve(path: &Path) -> PathBuf {
+    if let Ok(whole) = path.canonicalize() {
+        return whole;
+    }
     let mut resolved = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {

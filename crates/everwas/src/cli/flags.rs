@@ -16,7 +16,7 @@ pub(super) struct RunFlags {
     /// Spill to disk beyond about this much memory, such as 2GB [default: half of the machine's]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
-    /// How many models may run side by side, within the one memory limit [default: one for each core]
+    /// How many models may run side by side, within the one memory limit [default: two for each core, up to 32]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the report as JSON

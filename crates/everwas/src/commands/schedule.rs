@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use everwas_core::error::{Error, Result};
 use everwas_rules::names::TableName;
+use everwas_spark::Cluster;
 use everwas_sql::Catalog;
+use parking_lot::Mutex;
 use tracing::info_span;
 
 use crate::engine::{self, Engine};
@@ -131,8 +133,23 @@ pub(super) fn side_by_side(
         queue.reports[place] = Some(report);
     };
 
-    let (sender, receiver) = mpsc::channel();
+    let (to_workers, jobs) = mpsc::channel::<(usize, usize, Option<Arc<Cluster>>)>();
+    let jobs = Mutex::new(jobs);
+    let (from_workers, results) = mpsc::channel();
+    let worker = || {
+        let next = || jobs.lock().recv();
+        while let Ok((place, share, cluster)) = next() {
+            let own = engine.share(share, cluster);
+            let report = attempt(own.as_ref(), models[place], work);
+            let cluster = own.ok().and_then(|own| own.session.cluster);
+            let _ = from_workers.send((place, share, cluster, report));
+        }
+    };
+
     std::thread::scope(|scope| {
+        // The workers end when this is dropped.
+        let to_workers = to_workers;
+        let mut workers = 0;
         // A Spark session has one scratch folder, so each job has a session of its own.
         let mut idle = Vec::from_iter(engine.session.cluster.clone());
         let mut free = engine.memory;
@@ -153,17 +170,14 @@ pub(super) fn side_by_side(
                 queue.waiting.remove(&place);
                 free -= share;
                 running += 1;
-                let cluster = idle.pop();
-                let sender = sender.clone();
-                engine::spawn(scope, move || {
-                    let own = engine.share(share, cluster);
-                    let report = attempt(own.as_ref(), models[place], work);
-                    let cluster = own.ok().and_then(|own| own.session.cluster);
-                    let _ = sender.send((place, share, cluster, report));
-                })?;
+                if workers < running {
+                    engine::spawn(scope, worker)?;
+                    workers += 1;
+                }
+                let _ = to_workers.send((place, share, idle.pop()));
             }
 
-            let Some(Ok((place, share, cluster, report))) = (running > 0).then(|| receiver.recv())
+            let Some(Ok((place, share, cluster, report))) = (running > 0).then(|| results.recv())
             else {
                 return Ok(());
             };

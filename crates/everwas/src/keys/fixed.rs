@@ -102,8 +102,13 @@ impl StaticKeyTableBuilder {
         let block = match &mut *open_block {
             Some(block) if block.numbers.len() + rows.len() <= BLOCK_ENTRIES => block,
             open_block => {
-                let entries = Pages::huge(HUGE_BYTES)?;
                 let first = self.begun.fetch_add(1, Relaxed) * BLOCK_ENTRIES;
+                // A huge page is cleared whole, which a table of a few keys should not wait for.
+                let entries = if first == 0 && rows.len() < CHUNK_ROWS / 2 {
+                    Pages::ordinary(HUGE_BYTES)?
+                } else {
+                    Pages::huge(HUGE_BYTES)?
+                };
                 self.full.lock().extend(open_block.take());
                 open_block.insert(Block {
                     numbers: first..first,

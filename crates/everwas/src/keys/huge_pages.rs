@@ -19,7 +19,7 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    fn ordinary(bytes: usize) -> Result<Self> {
+    pub(super) fn ordinary(bytes: usize) -> Result<Self> {
         let map = MmapMut::map_anon(bytes).map_err(|error| {
             Error::storage("get memory for the keys", error).with_hint(
                 "pass a lower `--memory-limit`, so that the run works on fewer keys at a time",

@@ -289,10 +289,14 @@ impl Loader<'_> {
 
     /// A model whose table's folder is that of `name`, or lies above or below it.
     fn sharing_a_folder(&self, name: &TableName) -> Option<&ProjectModel> {
-        self.models.values().find(|other| {
-            let other = other.definition.name.parts();
-            other.starts_with(name.parts()) || name.parts().starts_with(other)
-        })
+        let parts = name.parts();
+        let mut above = (1..parts.len()).map(|length| TableName::new(&parts[..length]));
+        // The names below it follow it in the map's order.
+        let next = self.models.range(name..).next();
+        let below = next.filter(|(other, _)| other.parts().starts_with(parts));
+        above
+            .find_map(|it| self.models.get(&it))
+            .or(below.map(|(_, model)| model))
     }
 
     /// Adds a model, unless it is disabled. If it would share a folder with another, both fail.

@@ -124,9 +124,9 @@ fn run(engine: &Engine<'_>, model: &ProjectModel, options: &ImportOptions) -> Re
 
 impl Import<'_> {
     /// The range of time that was due at the old tool's last run.
-    fn read_by_the_old_tool(&self) -> Result<Vec<(Time, Time)>> {
+    fn read_by_the_old_tool(&self) -> Vec<(Time, Time)> {
         let Some(last_run) = self.options.last_run.filter(|_| self.reads_intervals) else {
-            return Ok(Vec::new());
+            return Vec::new();
         };
         let parents_start = self.engine.project.parents_start(self.model, last_run);
         let span = self
@@ -135,9 +135,9 @@ impl Import<'_> {
             .schedule
             .span(last_run, parents_start, &[]);
         if span.start < span.end {
-            Ok(vec![(span.start, span.end)])
+            vec![(span.start, span.end)]
         } else {
-            Ok(Vec::new())
+            Vec::new()
         }
     }
 
@@ -206,7 +206,7 @@ impl Import<'_> {
             // the table's first.
             batches: [(until, batch)].into(),
             imported_until: Some(until),
-            intervals: self.read_by_the_old_tool()?,
+            intervals: self.read_by_the_old_tool(),
             unimported_columns: matching.lacking(&bound),
             ..Contents::default()
         };

@@ -35,7 +35,9 @@ impl OldTable {
         let mut label = source.to_owned();
         if project.model(&name).is_none() {
             let settings = project.source_settings(&name);
-            let is_name = settings.is_some() || name.is_plain();
+            // `old.parquet` looks like a name too, and no database should be asked for that.
+            let is_path = project.root().join(source).exists();
+            let is_name = settings.is_some() || (name.is_plain() && !is_path);
             let mut opened = if is_name {
                 opener.source(&name, settings)?
             } else {

@@ -5,15 +5,21 @@
 //! that should stay are sent again.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::mpsc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows::{self, hash};
 use everwas_database::{Layout, Snapshot, Target};
 use everwas_table::{DataFile, Table};
 use parking_lot::Mutex;
 use rayon::prelude::*;
+
+use crate::engine;
+
+/// About as many as a database is sent at once.
+const CHUNKS_AHEAD: usize = 24;
 
 /// Rows that can be read any number of times.
 #[derive(Clone, Copy)]
@@ -181,15 +187,25 @@ fn matched_columns(layout: &Layout, table: &Table, key: &[String]) -> SchemaRef 
 pub(super) fn insert(
     target: &mut Target<'_>,
     from: Rows<'_>,
-    pick: impl Fn(&RecordBatch) -> Result<Option<RecordBatch>> + Sync,
+    pick: impl Fn(&RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync,
 ) -> Result<u64> {
     let layout = target.layout();
-    let shared = Mutex::new((target, 0));
-    from.read(&layout, |chunk| {
-        let picked = rows::compact(&pick(&chunk)?.unwrap_or(chunk))?;
-        let (target, count) = &mut *shared.lock();
-        *count += picked.num_rows() as u64;
-        target.insert(picked)
-    })?;
-    Ok(shared.into_inner().1)
+    // The next rows are read while the database takes these.
+    let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
+    std::thread::scope(|scope| {
+        let reader = engine::spawn(scope, move || {
+            from.read(&layout, |chunk| {
+                let picked = rows::compact(&pick(&chunk)?.unwrap_or(chunk))?;
+                // This fails only after the error that is returned below.
+                sender.send(picked).or_bug()
+            })
+        })?;
+        let mut count = 0;
+        for chunk in chunks {
+            count += chunk.num_rows() as u64;
+            target.insert(chunk)?;
+        }
+        reader.join().unwrap_or_else(|_| Err(engine::panicked()))?;
+        Ok(count)
+    })
 }
