@@ -251,6 +251,12 @@ pub enum Progress<'a> {
     /// A model has read this many more rows.
     Read(u64),
     /// A model is done, however that went.
+    #[non_exhaustive]
+    Ended {
+        /// The model's name.
+        model: &'a str,
+    },
+    /// A model's report. These come in the order of [`RunReport::models`].
     Finished(&'a ModelReport),
 }
 

@@ -219,7 +219,7 @@ fn init(cli: &Cli, dir: Option<&Path>, out: &Stdout) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Runs the models, and shows each one's report as soon as it is done.
+/// Runs the models, and shows each one's report as soon as it and those before it are done.
 fn run(project: &Project, options: &RunOptions, cli: &Cli, out: &Stdout) -> Result<(), Failure> {
     let bar = progress::Bar::default();
     let report = project.run_with_progress(options, |progress| {

@@ -45,10 +45,10 @@ impl Bar {
                     expected = expected_rows;
                 }
             }
-            Progress::Finished(report) => {
-                running.remove(&report.model);
-                print(report);
+            Progress::Ended { model, .. } => {
+                running.remove(model);
             }
+            Progress::Finished(report) => print(report),
             _ => {}
         }
         let name = running.first().map(|first| match running.len() {

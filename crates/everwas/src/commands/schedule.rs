@@ -85,6 +85,9 @@ struct Queue<'a> {
     stopped: BTreeSet<usize>,
     /// Those that ran out of their share of memory. They run again, alone.
     hungry: BTreeSet<usize>,
+    progress: &'a (dyn Fn(Progress<'_>) + Sync),
+    /// How many of the reports `progress` has been given.
+    told: usize,
 }
 
 impl Queue<'_> {
@@ -92,6 +95,22 @@ impl Queue<'_> {
         let is_done = |place: &usize| self.reports[*place].is_some();
         let waiting = self.waiting.iter().copied();
         waiting.filter(move |place| self.needs[*place].earlier.iter().all(is_done))
+    }
+
+    /// Takes a model's report. The reports are passed on in run order, so that what a run prints does not depend
+    /// on timing.
+    fn finish(&mut self, place: usize, report: ModelReport) {
+        (self.progress)(Progress::Ended {
+            model: &report.model,
+        });
+        if report.was_interrupted() {
+            self.waiting.clear();
+        }
+        self.reports[place] = Some(report);
+        while let Some(Some(next)) = self.reports.get(self.told) {
+            (self.progress)(Progress::Finished(next));
+            self.told += 1;
+        }
     }
 
     /// A model that will not run, as one that it reads has failed.
@@ -124,15 +143,9 @@ pub(super) fn side_by_side(
         reports: vec![None; models.len()],
         stopped: BTreeSet::new(),
         hungry: BTreeSet::new(),
+        progress: engine.progress,
+        told: 0,
     };
-    let finish = |queue: &mut Queue<'_>, place: usize, report: ModelReport| {
-        (engine.progress)(Progress::Finished(&report));
-        if report.was_interrupted() {
-            queue.waiting.clear();
-        }
-        queue.reports[place] = Some(report);
-    };
-
     let (to_workers, jobs) = mpsc::channel::<(usize, usize, Option<Arc<Cluster>>)>();
     let jobs = Mutex::new(jobs);
     let (from_workers, results) = mpsc::channel();
@@ -158,11 +171,7 @@ pub(super) fn side_by_side(
             while let Some(place) = queue.blocked() {
                 queue.waiting.remove(&place);
                 queue.stopped.insert(place);
-                finish(
-                    &mut queue,
-                    place,
-                    ModelReport::new(models[place], Status::Skipped),
-                );
+                queue.finish(place, ModelReport::new(models[place], Status::Skipped));
             }
             let starting = queue.next(engine.options.job_count() - running, free, running == 0);
             let share = free / starting.len().max(1);
@@ -179,7 +188,7 @@ pub(super) fn side_by_side(
 
             let Some(Ok((place, share, cluster, report))) = (running > 0).then(|| results.recv())
             else {
-                return Ok(());
+                return Ok::<_, Error>(());
             };
             running -= 1;
             free += share;
@@ -194,10 +203,14 @@ pub(super) fn side_by_side(
             if report.status == Status::Failed {
                 queue.stopped.insert(place);
             }
-            finish(&mut queue, place, report);
+            queue.finish(place, report);
         }
-    })
-    .map(|()| queue.reports.into_iter().flatten().collect())
+    })?;
+    // After an interruption, some follow a model that never started.
+    for report in queue.reports[queue.told..].iter().flatten() {
+        (engine.progress)(Progress::Finished(report));
+    }
+    Ok(queue.reports.into_iter().flatten().collect())
 }
 
 /// Does `work` on one model. A failure goes into the report, so that others can go on.

@@ -4,18 +4,7 @@ use std::fmt::Write;
 
 use insta::assert_snapshot;
 
-use crate::scratch::Scratch;
-
-fn without_durations(text: &str) -> String {
-    let masked = |line: &str| {
-        let mut marks = ["It took ", "\"duration_seconds\": "].into_iter();
-        match marks.find_map(|mark| Some(line.find(mark)? + mark.len())) {
-            Some(end) => format!("{}[time]\n", &line[..end]),
-            None => format!("{line}\n"),
-        }
-    };
-    text.lines().map(masked).collect()
-}
+use crate::scratch::{Scratch, without_durations};
 
 fn transcript(project: &Scratch, commands: &[&str]) -> String {
     let entry = |command: &&str| {

@@ -28,7 +28,7 @@ fn steps(project: &Scratch, jobs: usize, together: &[&str]) -> Vec<String> {
     let report = project.project().run_with_progress(&options, |progress| {
         let step = match progress {
             Progress::Started { model, .. } => model.replace("s.", "+"),
-            Progress::Finished(report) => report.model.replace("s.", "-"),
+            Progress::Ended { model, .. } => model.replace("s.", "-"),
             _ => return,
         };
         let mut seen = seen.lock().unwrap();

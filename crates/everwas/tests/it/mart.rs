@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, without_durations};
 
 #[test]
 fn the_mart_prints_what_its_page_says() {
@@ -34,8 +34,11 @@ fn the_mart_prints_what_its_page_says() {
         if let Some(arguments) = command.strip_prefix("everwas ") {
             let output = project.everwas(arguments);
             assert_eq!(
-                (output.stdout.trim(), output.stderr.as_str()),
-                (expected.trim(), ""),
+                (
+                    without_durations(output.stdout.trim()),
+                    output.stderr.as_str()
+                ),
+                (without_durations(expected.trim()), ""),
                 "{command}"
             );
             played += 1;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, without_durations};
 
 #[test]
 fn a_model_that_is_no_text_stops_only_its_readers() {
@@ -20,9 +20,9 @@ fn a_model_that_is_no_text_stops_only_its_readers() {
         let output = project.everwas("run");
         assert_eq!(output.code, 1);
         assert_eq!(
-            output.stdout,
+            without_durations(&output.stdout),
             "db.m: 1 added, 0 removed\ns.bad: failed\ns.reader: skipped, because a model that it \
-             reads failed\n"
+             reads failed\nRan 3 models: 1 changed, 1 skipped, 1 failed (s.bad). It took [time]\n"
         );
     }
 }

@@ -197,3 +197,16 @@ pub(crate) fn seeds(usual: u64) -> std::ops::Range<u64> {
         seed..seed + 1
     })
 }
+
+/// What a command has printed, with `[time]` for the rest of each line that tells how long it took.
+#[allow(dead_code, reason = "the runner of the cases shares this file")]
+pub(crate) fn without_durations(text: &str) -> String {
+    let masked = |line: &str| {
+        let mut marks = ["It took ", "\"duration_seconds\": "].into_iter();
+        match marks.find_map(|mark| Some(line.find(mark)? + mark.len())) {
+            Some(end) => format!("{}[time]\n", &line[..end]),
+            None => format!("{line}\n"),
+        }
+    };
+    text.lines().map(masked).collect()
+}

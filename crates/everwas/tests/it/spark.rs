@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, TimestampNanosecondArray};
 
 use crate::parquet_files::encode;
-use crate::scratch::{Scratch, spark_url};
+use crate::scratch::{Scratch, spark_url, without_durations};
 
 const VALUES: &str = "id,n,x,d,t,s,b,day\n1,7,2.5,12.35,2024-03-01 06:30:00.25,\"  Ab,\"\"c\"\" \
                       \",true,2024-02-29\n2,-7,-0.125,-0.05,1969-12-31T23:59:59+01:00,é€𝄞 it's \\ \
@@ -249,7 +249,7 @@ fn ten_runs_by_turns_on_spark_and_here_give_one_engines_history() {
                 "run --json --execution-time 2024-03-{day:02} --engine {engine}"
             ));
             assert_eq!(output.code, 0, "{}", output.stderr);
-            output.stdout
+            without_durations(&output.stdout)
         });
         assert_eq!(said, expected);
         assert_eq!(

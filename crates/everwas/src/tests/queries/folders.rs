@@ -236,7 +236,7 @@ fn a_source_that_is_missing_or_doubtful_is_named() {
         &["`s.t`", "`EVERWAS_TEST_UNSET` is not set"],
     );
     let project = project.set("table = 'a'");
-    project.fails("SELECT * FROM s.t", &["needs `url_env`"]);
+    project.fails("SELECT * FROM s.t", &["needs `database`"]);
     let project = project
         .with("export.txt", "id\n7\n")
         .set("path = 'export.txt'\nformat = 'csv'");

@@ -51,8 +51,14 @@ fn every_kind_is_planned_as_it_then_runs() {
             );
             plan
         });
-        let run = json_of(&project, &format!("run {flags}"));
+        let mut run = json_of(&project, &format!("run {flags}"));
         let Some(mut plan) = plan else { continue };
+        run.as_object_mut().unwrap().remove("duration_seconds");
+        for report in [&mut plan, &mut run] {
+            for model in report["models"].as_array_mut().unwrap() {
+                model["duration_seconds"].take();
+            }
+        }
         for model in plan["models"].as_array_mut().unwrap() {
             let fields = model.as_object_mut().unwrap();
             let [_, _, samples] =
