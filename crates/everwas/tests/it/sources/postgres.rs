@@ -313,7 +313,7 @@ fn a_history_follows_a_table_and_a_broken_copy_deletes_nothing() {
     for (ending, phrase) in [
         (
             "pg_terminate_backend(pg_backend_pid())",
-            "cannot read from Postgres",
+            "cannot finish a statement on Postgres",
         ),
         ("1 / (id - id) = 0", "division by zero"),
     ] {
