@@ -76,7 +76,8 @@ fn values() -> Scratch {
 fn on_both(project: &Scratch, arguments: &str) -> Result<String, String> {
     let [here, there] = ["embedded".to_owned(), spark_url()]
         .map(|url| project.everwas(&format!("{arguments} --engine {url}")));
-    if (here.code, there.code) == (0, 0) && here.stdout == there.stdout {
+    let is_alike = without_durations(&here.stdout) == without_durations(&there.stdout);
+    if (here.code, there.code) == (0, 0) && is_alike {
         return Ok(here.stdout);
     }
     Err(format!(
