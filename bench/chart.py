@@ -5,7 +5,12 @@ import sys
 from pathlib import Path
 
 WORKLOADS = ("daily", "daily-time", "replay", "first", "window")
-TOOLS = {"everwas": ("everwas", "#0b7285"), "duckdb": ("DuckDB, tuned", "#868e96"), "sqlmesh": ("SQLMesh", "#ced4da")}
+TOOLS = {
+    "everwas": ("everwas", "#0b7285"),
+    "duckdb": ("DuckDB, tuned", "#868e96"),
+    "delta-rs": ("delta-rs", "#adb5bd"),
+    "sqlmesh": ("SQLMesh", "#ced4da"),
+}
 LEFT, WIDTH, ROW = 210, 440, 22
 
 

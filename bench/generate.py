@@ -1,22 +1,34 @@
-"""usage: generate.py WORKLOAD KEYS FOLDER. Writes a workload's daily files, and what its table must hold at the end."""
+"""Writes a workload's daily files, and what its table must hold at the end.
+
+usage: generate.py WORKLOAD KEYS FOLDER [CHANGES]    CHANGES keys in a thousand change on the last day
+       generate.py --text FORMAT DAY FOLDER          writes the Parquet file of a day as text
+"""
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 from shapes import SHAPES, draw
-from workloads import PERIOD_DAYS, WORKLOADS, Workload, file_name
+from workloads import FORMATS, PERIOD_DAYS, WORKLOADS, Workload, day_text, file_name
 
 # The columns that a partial event leaves NULL.
 LEFT_OUT = ("company", "contact", "port", "rating")
 
 
-def write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
+def write(db: duckdb.DuckDBPyConnection, query: str, path: Path, options: str = "FORMAT parquet") -> None:
     if not path.exists():
         partial = path.with_name("partial" + path.suffix)
-        db.execute(f"COPY ({query}) TO $path", {"path": str(partial)})
+        db.execute(f"COPY ({query}) TO $path ({options})", {"path": str(partial)})
         partial.rename(path)
+
+
+def write_text(format: str, day: int, folder: Path) -> None:
+    db = duckdb.connect()
+    db.read_parquet(str(folder / file_name(day))).create_view("export")
+    select = FORMATS[format].select.format(day=day_text(day))
+    write(db, f"SELECT {select} FROM export", folder / file_name(day, format), FORMATS[format].options)
 
 
 def advance(db: duckdb.DuckDBPyConnection, select: str, day: int, per_mille: int, turnover: int) -> int:
@@ -63,7 +75,8 @@ def histories(db: duckdb.DuckDBPyConnection, work: Workload, keys: int, folder: 
         got = f", DATE '2024-01-01' + {day} AS got" if work.style == "replay" else ""
         rows = f"SELECT {columns}{got}{twisted(work, day)} FROM export WHERE {where}"
         write(db, f"{rows} ORDER BY {'store, ' * work.by_store}hash(hash(n, {day}, 22))", folder / file_name(day))
-    table = f"SELECT *{twisted(work, len(work.changes) - 1)} FROM export"
+    last = len(work.changes) - 1
+    table = f"SELECT {FORMATS[work.format].select.format(day=day_text(last))}{twisted(work, last)} FROM export"
     ((open_rows, total),) = db.sql(f"SELECT count(*), sum({work.summed}) * 100 FROM ({table})").fetchall()
     return [versions, open_rows, int(total or 0)]
 
@@ -86,12 +99,17 @@ def windows(db: duckdb.DuckDBPyConnection, work: Workload, rows: int, folder: Pa
     return [count, count, int(credit or 0)]
 
 
-def main(name: str, keys: int, folder: Path) -> None:
+def main(name: str, keys: int, folder: Path, changes: int | None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     work = WORKLOADS[name]
+    if changes is not None:
+        work = replace(work, changes=(*work.changes[:-1], changes))
     expected = (windows if work.style == "window" else histories)(duckdb.connect(), work, keys, folder)
     (folder / f"{name}.json").write_text(json.dumps(expected))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    if sys.argv[1] == "--text":
+        write_text(sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+    else:
+        main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]) if len(sys.argv) > 4 else None)

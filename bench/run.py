@@ -46,7 +46,8 @@ def race(trials: list[Trial], repeat: int) -> dict[str, Usage]:
 
 def main() -> None:
     arguments = parse_arguments()
-    programs = {"everwas": arguments.everwas, "duckdb": Path(sys.executable), "sqlmesh": arguments.sqlmesh_python}
+    python = Path(sys.executable)
+    programs = {"everwas": arguments.everwas, "duckdb": python, "delta-rs": python, "sqlmesh": arguments.sqlmesh_python}
     print("| Workload | Tool | Seconds | Peak MB | Written MB |\n| --- | --- | ---: | ---: | ---: |")
     for name in arguments.workloads or WORKLOADS:
         tools = [tool for tool in ("everwas", *WORKLOADS[name].peers) if programs[tool]]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 from shapes import SHAPES
-from trial import Trial
+from trial import Trial, generate
 from workloads import WORKLOADS, day_text, file_name
 
 DAY = len(WORKLOADS["daily"].changes) - 1
@@ -51,18 +51,43 @@ def work_between(events: Path, start: float, end: float) -> list[float]:
     return [sum(size > 1e6 for size in shuffled.values()), sum(shuffled.values()) / 1e6, written / 1e6]
 
 
+def last_day(trial: Trial, per_mille: int) -> Path:
+    """The folder with the export of a last day on which so many keys in a thousand change, and what that must give."""
+    if per_mille == WORKLOADS["daily"].changes[DAY]:
+        return trial.data
+    folder = trial.data / f"changed-{per_mille}"
+    if not (folder / "daily.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for day in range(DAY):  # These are the same, and the generator keeps a file that it finds.
+            (folder / file_name(day)).hardlink_to(trial.export(day))
+        generate("daily", trial.size, folder, per_mille)
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--everwas", type=Path, default=Path("target/release/everwas"))
     parser.add_argument("--keys", type=int, default=5_000_000)
+    parser.add_argument(
+        "--changed",
+        type=float,
+        default=1,
+        metavar="PERCENT",
+        help="of the keys, to a tenth; above 4 million changed keys, as with 90, everwas shuffles whole rows",
+    )
     parser.add_argument("--repeat", type=int, default=3, help="after one run of each that warms the cluster up")
     parser.add_argument("--cache", type=Path, default=Path("target/bench"))
     arguments = parser.parse_args()
+    if not 0 <= arguments.changed <= 100:
+        parser.error("--changed must be from 0 to 100")
     url, cache, everwas = os.environ["EVERWAS_TEST_SPARK"], arguments.cache.resolve(), arguments.everwas.resolve()
     spark = SparkSession.builder.remote(url).config("spark.sql.session.timeZone", "UTC").getOrCreate()
 
     trial = Trial("daily", "everwas", str(everwas), arguments.keys, cache)
-    ours, export, work = trial.start(), trial.data / file_name(DAY), cache / "spark"
+    ours = trial.start()
+    data = last_day(trial, round(arguments.changed * 10))
+    export, work = data / file_name(DAY), cache / "spark"
     shutil.rmtree(work, ignore_errors=True)
     # The same rows, written by Spark, with open and closed versions in files of their own.
     theirs, stored = work / "start", f"SELECT * FROM delta.`{ours / TABLE}` WHERE valid_to"
@@ -89,7 +114,7 @@ def main() -> None:
             spans[tool].append((began, time.time()))
             totals = "count(*), count_if(valid_to IS NULL), CAST(sum(IF(valid_to IS NULL, credit, 0)) * 100 AS BIGINT)"
             found = spark.sql(f"SELECT {totals} FROM delta.`{project / TABLE}`").collect()[0]
-            if list(found) != json.loads((trial.data / "daily.json").read_text()):
+            if list(found) != json.loads((data / "daily.json").read_text()):
                 sys.exit(f"the table of {tool} is WRONG")
     shutil.rmtree(work)
 
