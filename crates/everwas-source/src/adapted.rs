@@ -12,6 +12,7 @@ use everwas_rules::time::Time;
 
 use crate::cast::deliver;
 use crate::columns::{Column, Usage, Wanted};
+use crate::lines::Sieve;
 use crate::morsel::{self, Morsels};
 use crate::pruning::Condition;
 use crate::reader::{DecodedRows, ReadRules, SourceReader, SparkInput};
@@ -76,26 +77,12 @@ impl Adapted {
         )
     }
 
-    fn own_columns(&self) -> Result<Arc<[Column]>> {
-        match &self.of_table {
-            Some(columns) => Ok(Arc::clone(columns)),
-            None => Ok(Arc::clone(&self.inner)
-                .columns(&self.rules.usage, 1)?
-                .into()),
-        }
-    }
-}
-
-impl SourceReader for Adapted {
-    /// The columns under the file's own names.
-    fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
-        Arc::clone(&self.inner).columns(usage, threads)
-    }
-
-    fn read(
+    /// Has `read` ask the inner reader in its own terms.
+    fn read_by(
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
         condition: &Condition,
+        read: impl FnOnce(Arc<dyn SourceReader>, Arc<[Wanted]>, &Condition) -> Result<Morsels<DecodedRows>>,
     ) -> Result<Morsels<DecodedRows>> {
         let own = self.own_columns()?;
         let places = self.rules.renames.places(own.iter().map(|it| &it.name));
@@ -127,7 +114,7 @@ impl SourceReader for Adapted {
                 .all(|place| asked[*place].name != *own)
                 .then(|| own.clone())
         });
-        let chunks = Arc::clone(&self.inner).read(asked.into(), &condition)?;
+        let chunks = read(Arc::clone(&self.inner), asked.into(), &condition)?;
         Ok(morsel::map(chunks, move |mut rows: DecodedRows| {
             for place in &local {
                 if let Some(values) = &mut rows.columns[*place] {
@@ -136,6 +123,38 @@ impl SourceReader for Adapted {
             }
             Ok(rows)
         }))
+    }
+
+    fn own_columns(&self) -> Result<Arc<[Column]>> {
+        match &self.of_table {
+            Some(columns) => Ok(Arc::clone(columns)),
+            None => Ok(Arc::clone(&self.inner)
+                .columns(&self.rules.usage, 1)?
+                .into()),
+        }
+    }
+}
+
+impl SourceReader for Adapted {
+    /// The columns under the file's own names.
+    fn columns(self: Arc<Self>, usage: &Usage, threads: usize) -> Result<Vec<Column>> {
+        Arc::clone(&self.inner).columns(usage, threads)
+    }
+
+    fn read(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        condition: &Condition,
+    ) -> Result<Morsels<DecodedRows>> {
+        self.read_by(wanted, condition, SourceReader::read)
+    }
+
+    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, sieve: Sieve) -> Result<Morsels<DecodedRows>> {
+        self.read_by(wanted, &Condition::ALWAYS, |inner, asked, _| inner.read_lines(asked, sieve))
+    }
+
+    fn confirm(&self) -> Result<()> {
+        self.inner.confirm()
     }
 
     fn estimated_rows(&self) -> Option<u64> {

@@ -33,7 +33,7 @@ impl Source {
     /// The columns that pass `is_wanted`, in a form that no cast or inferred type changes: the
     /// cells of text files as they were written.
     pub fn content_columns(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Wanted> {
-        let has_text = self.parts.iter().any(|part| part.reader.is_text());
+        let has_text = self.has_text();
         let wanted = |column: &Column| {
             let held = stored_type(&column.held_as())?;
             Some(Wanted {
@@ -83,7 +83,7 @@ impl Source {
     /// Whether the type of this column is worked out from cells: those of text files, or the values
     /// of `k=v` folders.
     pub fn is_inferred(&self, name: &str) -> bool {
-        self.parts.iter().any(|part| part.reader.is_text()) || self.is_path_column(name)
+        self.has_text() || self.is_path_column(name)
     }
 
     /// This source as if each file had one row, with no values but those of its path.
@@ -117,10 +117,7 @@ impl SourceReader for BlankRow {
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
         let row = morsel::once(move || {
-            Ok(DecodedRows {
-                rows: 1,
-                columns: vec![None; wanted.len()],
-            })
+            Ok(DecodedRows::new(1, vec![None; wanted.len()]))
         });
         Ok(Box::new(std::iter::once(row)))
     }
@@ -149,23 +146,32 @@ impl Digester {
         }
     }
 
-    /// Adds some rows of a file. A column that the file lacks is `None`.
-    pub(crate) fn add(
+    /// For each of some rows of a file, the sum of the hashes of these `columns`, which are `None`
+    /// where they do not count. `None` if the file gets no digest.
+    pub(crate) fn sums(
         &self,
         file: usize,
         rows: usize,
         columns: impl Iterator<Item = Option<ArrayRef>>,
-    ) -> Result<()> {
-        if self.files.contains(&file) {
-            let named = self
-                .columns
-                .iter()
-                .zip(columns)
-                .filter_map(|(wanted, column)| Some((wanted.name.as_str(), column?)));
-            let digest = Digest::of(&hash::of_rows(rows, named)?);
-            self.digests.lock().entry(file).or_default().add(&digest);
+    ) -> Result<Option<Vec<u64>>> {
+        if !self.files.contains(&file) {
+            return Ok(None);
         }
-        Ok(())
+        let mut sums = vec![0; rows];
+        for (wanted, column) in self.columns.iter().zip(columns) {
+            if let Some(column) = column {
+                hash::add_column(&column, hash::salt(&wanted.name), &mut sums)?;
+            }
+        }
+        Ok(Some(sums))
+    }
+
+    /// Adds some rows of a file, by the [`sums`](Self::sums) of their own cells and that of the
+    /// values in its path.
+    pub(crate) fn add(&self, file: usize, own: &[u64], of_path: u64) {
+        let sums: Vec<_> = own.iter().map(|sum| sum.wrapping_add(of_path)).collect();
+        let digest = Digest::of(&hash::mixed(&sums));
+        self.digests.lock().entry(file).or_default().add(&digest);
     }
 
     /// The digests of the rows that were read, by file. A query need not read all of a file, or

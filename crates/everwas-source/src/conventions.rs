@@ -134,6 +134,13 @@ impl Shown {
         }
     }
 
+    /// In how many of the conventions both ways were shown.
+    pub(crate) fn mixed(&self) -> usize {
+        usize::from(self.decimal_mark.is_mixed)
+            + usize::from(self.date_order.is_mixed)
+            + usize::from(self.dotted_date_order.is_mixed)
+    }
+
     /// Lets the files differ from now on, in those conventions in which they already do.
     pub(crate) fn let_differ(&mut self) {
         self.decimal_mark.let_differ();

@@ -16,6 +16,7 @@
 //! | `source`, `cast`, `text` | The `Source`; casts of typed columns; cells of text to arrays |
 //! | `reader`, `pruning`, `outcome` | The trait of all formats; statistics; casts that fail late |
 //! | `memory`, `conventions` | What a table remembers of a source; marks and date orders |
+//! | `trust`, `lines` | Shortcuts that rest on that; the hashes of raw lines |
 //! | `input`, `file_name`, `file_time`, `columns` | A file's bytes and path; merging columns |
 //! | `settings`, `limits`, [`morsel`] | `[sources]` in `everwas.toml`; caps on input; threads |
 //!
@@ -31,6 +32,7 @@ mod file_time;
 mod formats;
 mod input;
 mod limits;
+mod lines;
 mod listing;
 mod memory;
 pub mod morsel;
@@ -43,6 +45,7 @@ mod settings;
 mod source;
 mod text;
 mod to_spark;
+mod trust;
 
 pub use self::columns::{
     Column, Usage, Wanted, from_json as columns_from_json, to_json as columns_to_json,
@@ -51,6 +54,7 @@ pub use self::content::{Digester, LooseFile};
 pub use self::file_name::{FILE_NAME, FILE_TIME};
 pub use self::formats::file_stem;
 pub use self::input::signature;
+pub use self::lines::{KnownLines, LINE, Line, Lines, Sifted};
 pub use self::listing::local::known_names;
 pub use self::memory::{LackedColumn, describe_columns};
 pub use self::open::survey::Surveyed;
@@ -62,3 +66,4 @@ pub use self::settings::{Charset, Format, SourceSettings, Zone};
 pub use self::source::{MisfitColumn, Source, SourceFile};
 pub use self::text::notation::Notation;
 pub use self::to_spark::select::PART;
+pub use self::trust::Trust;

@@ -248,6 +248,12 @@ impl Memory {
         lacked
     }
 
+    /// Whether the column of this name, in lower case, has had values and was in the last file.
+    pub(crate) fn is_present(&self, name: &str) -> bool {
+        let presence = self.held.get(name);
+        presence.is_some_and(|it| it.state == PresenceState::Present)
+    }
+
     /// The column that `new` seems to have replaced, if `file` is from before that.
     pub(crate) fn earlier_name(
         &self,

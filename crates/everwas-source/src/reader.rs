@@ -13,9 +13,11 @@ use parking_lot::Mutex;
 
 use crate::columns::{Column, Usage, Wanted};
 use crate::conventions::Precedents;
+use crate::lines::Sieve;
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
 use crate::settings::SourceSettings;
+use crate::trust::Trust;
 
 /// What the files of one source are read by.
 #[derive(Default)]
@@ -26,6 +28,10 @@ pub(crate) struct ReadRules {
     pub renames: Renames,
     /// The types that the table remembers, by the columns' [keys](Self::key).
     pub types: HashMap<String, DataType>,
+    /// The run's trust, if it has any.
+    pub trust: Option<Trust>,
+    /// The remembered columns that a file may be trusted to have alike, by their keys.
+    pub trusted: HashMap<String, Column>,
     /// Reading a file adds to them.
     pub precedents: Mutex<Precedents>,
     /// Whether a file's own conventions hold even where earlier files had others.
@@ -53,6 +59,19 @@ pub(crate) struct DecodedRows {
     pub rows: usize,
     /// One for each [`Wanted`], or `None` where the file lacks the column.
     pub columns: Vec<Option<ArrayRef>>,
+    /// The hash of each row's line, or nothing if the rows have none.
+    pub lines: Vec<u128>,
+}
+
+impl DecodedRows {
+    /// Rows that came from no lines.
+    pub(crate) fn new(rows: usize, columns: Vec<Option<ArrayRef>>) -> Self {
+        Self {
+            rows,
+            columns,
+            lines: Vec::new(),
+        }
+    }
 }
 
 /// A file that is opened when it is first needed.
@@ -66,6 +85,16 @@ pub(crate) trait SourceReader: Send + Sync {
         wanted: Arc<[Wanted]>,
         condition: &Condition,
     ) -> Result<Morsels<DecodedRows>>;
+
+    /// Like `read`. If its rows are lines, they come with their hashes and without the known ones.
+    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, _: Sieve) -> Result<Morsels<DecodedRows>> {
+        self.read(wanted, &Condition::ALWAYS)
+    }
+
+    /// Fails unless all its cells bear out the columns that it was trusted to have.
+    fn confirm(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// About how many rows it has, if that is known without reading more of it.
     fn estimated_rows(&self) -> Option<u64>;

@@ -4,24 +4,27 @@ use std::iter;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, TimestampMicrosecondArray,
+    ArrayRef, RecordBatch, StringViewArray, TimestampMicrosecondArray,
     UInt32Array, new_null_array,
 };
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use everwas_core::error::{OrBug, Result};
+use everwas_core::rows;
 use everwas_rules::time::Time;
 
 use crate::cast::deliver;
 use crate::columns::Wanted;
 use crate::content::Digester;
 use crate::file_name::{FILE_NAME, FILE_TIME};
+use crate::lines::{KnownLines, LINE, Line, Lines, Sieve, Sift, Sifted};
 use crate::morsel::Morsels;
 use crate::pruning::Condition;
 use crate::reader::DecodedRows;
 use crate::source::{Source, SourcePart};
 use crate::text::cells::CellKind;
 use crate::text::standalone;
+use crate::trust::Trust;
 use crate::{file_name, morsel};
 
 /// One pass of a query over a source.
@@ -40,16 +43,19 @@ pub struct Scan {
     condition: Condition,
     /// What digests the rows on their way, and the place of each of its columns in `wanted`.
     digester: Option<(Arc<Digester>, Vec<usize>)>,
+    lines: Option<Lines>,
 }
 
 impl Scan {
-    /// `columns` has an entry for each field of `schema`.
+    /// `columns` has an entry for each field of `schema`. With `lines`, the records have [`LINE`]
+    /// after those.
     pub fn new<'a>(
         source: Arc<Source>,
         schema: SchemaRef,
         columns: impl Iterator<Item = Option<&'a Wanted>>,
         condition: Condition,
         digester: Option<Arc<Digester>>,
+        lines: Option<Lines>,
     ) -> Arc<Self> {
         let mut wanted = Vec::new();
         let mut place = |column: &Wanted| {
@@ -80,7 +86,11 @@ impl Scan {
         }
         Arc::new(Self {
             source,
-            schema,
+            schema: match lines {
+                Some(_) => rows::extended(&schema, LINE, Line::TYPE),
+                None => schema,
+            },
+            lines,
             asked: asked.into(),
             wanted: wanted.into(),
             places,
@@ -110,10 +120,49 @@ impl Scan {
             .iter()
             .map(|wanted| self.in_path(part, wanted))
             .collect::<Result<_>>()?;
-        let chunks = Arc::clone(&part.reader).read(Arc::clone(&self.asked), &self.condition)?;
+        let (reader, asked) = (Arc::clone(&part.reader), Arc::clone(&self.asked));
+        let chunks = match &self.lines {
+            Some(lines) => reader.read_lines(asked, self.sieve(index, lines, &from_path)?)?,
+            None => reader.read(asked, &self.condition)?,
+        };
         Ok(morsel::map(chunks, move |decoded| {
             Ok((index, self.assemble(index, decoded, &from_path)?))
         }))
+    }
+
+    /// The sieve of one file. The lines that it holds back still count in the file's digest.
+    fn sieve(&self, file: usize, lines: &Lines, from_path: &[Option<ArrayRef>]) -> Result<Sieve> {
+        let trust = self.source.rules.trust.clone();
+        let digester = self.digester.as_ref().map(|(it, _)| Arc::clone(it));
+        let of_path = self.sum_of_path(file, from_path)?;
+        let sift = |(known, trust): (Arc<dyn KnownLines>, Trust)| -> Sift {
+            Arc::new(move |hashes| {
+                let Sifted { unknown, contents } = known.sift(hashes)?;
+                if unknown.len() < hashes.len() {
+                    trust.note_use();
+                }
+                if let Some((digester, of_path)) = digester.as_ref().zip(of_path) {
+                    digester.add(file, &contents, of_path);
+                }
+                Ok(unknown)
+            })
+        };
+        let types = self.source.columns.iter().map(|it| &it.data_type);
+        let types: Vec<_> = types.collect();
+        let sieve = Sieve::new(lines.known.clone().zip(trust).map(sift));
+        Ok(sieve.tied_to(format_args!("{} {types:?}", lines.basis)))
+    }
+
+    /// What the digester adds up of some rows of a file, given a column for each of `wanted`.
+    fn sums(&self, file: usize, rows: usize, all: &[Option<ArrayRef>]) -> Result<Option<Vec<u64>>> {
+        let Some((digester, places)) = &self.digester else {
+            return Ok(None);
+        };
+        digester.sums(file, rows, places.iter().map(|place| all[*place].clone()))
+    }
+
+    fn sum_of_path(&self, file: usize, from_path: &[Option<ArrayRef>]) -> Result<Option<u64>> {
+        Ok(self.sums(file, 1, from_path)?.map(|sums| sums[0]))
     }
 
     /// Puts a chunk's columns in the order of the schema. One that the file lacks gets the value
@@ -124,27 +173,34 @@ impl Scan {
         decoded: DecodedRows,
         from_path: &[Option<ArrayRef>],
     ) -> Result<RecordBatch> {
-        let DecodedRows { rows, mut columns } = decoded;
+        let DecodedRows {
+            rows,
+            mut columns,
+            lines,
+        } = decoded;
         for (column, value) in columns.iter_mut().zip(from_path) {
             if let (None, Some(value)) = (&column, value) {
                 *column = Some(take(value, &UInt32Array::from_value(0, rows), None).or_bug()?);
             }
         }
-        if let Some((digester, places)) = &self.digester {
-            digester.add(
-                file,
-                rows,
-                places.iter().map(|place| columns[*place].clone()),
-            )?;
+        let sums = self.sums(file, rows, &columns)?.unwrap_or_default();
+        if let Some((digester, _)) = self.digester.as_ref().filter(|_| !sums.is_empty()) {
+            digester.add(file, &sums, 0);
         }
         let fields = self.places.iter().zip(self.schema.fields());
         let columns = fields.map(|(place, field)| {
             let found = place.and_then(|place| columns[place].clone());
             found.unwrap_or_else(|| new_null_array(field.data_type(), rows))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns.collect(), &options)
-            .or_bug()
+        let mut columns: Vec<_> = columns.collect();
+        if self.lines.is_some() {
+            let of_path = self.sum_of_path(file, from_path)?.unwrap_or(0);
+            columns.push(Line::column((0..rows).map(|row| Line {
+                hash: lines.get(row).copied().unwrap_or(0),
+                content: sums.get(row).map_or(0, |sum| sum.wrapping_sub(of_path)),
+            }))?);
+        }
+        rows::batch(&self.schema, columns, rows)
     }
 
     /// The value that a file's path gives a column, as one row. It is used if the file lacks the

@@ -312,6 +312,21 @@ impl Source {
         ))
     }
 
+    /// Fails unless the files bear out the types that they were [trusted](crate::Trust) to have.
+    /// Those that no query has read whole are read now.
+    pub fn confirm(&self) -> Result<()> {
+        self.parts.iter().try_for_each(|part| part.reader.confirm())
+    }
+
+    /// Whether a scan of it may skip [lines](crate::Lines).
+    pub fn has_lines(&self) -> bool {
+        self.rules.trust.is_some() && self.has_text()
+    }
+
+    pub(crate) fn has_text(&self) -> bool {
+        self.parts.iter().any(|part| part.reader.is_text())
+    }
+
     /// The size of the files on disk.
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.size).sum()

@@ -99,6 +99,11 @@ pub(crate) fn new_journal_path() -> String {
     format!("{OWN_FOLDER}/journal-{}.parquet", Uuid::new_v4())
 }
 
+/// A path for a new file of the line cache.
+pub(crate) fn new_lines_path() -> String {
+    format!("{OWN_FOLDER}/lines-{}.parquet", Uuid::new_v4())
+}
+
 /// A path for a new file of the change data feed.
 pub(crate) fn new_changes_path() -> String {
     format!("{CHANGES_FOLDER}/changes-{}.parquet", Uuid::new_v4())

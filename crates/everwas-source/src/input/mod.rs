@@ -5,6 +5,7 @@ pub mod signature;
 
 use std::fs::{File, Metadata};
 use std::io::{BufReader, Cursor, Read};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -24,8 +25,7 @@ pub(crate) struct Input {
     /// What messages call it.
     pub label: String,
     pub size: u64,
-    /// Whether Spark reads its rows, so that this machine should fetch no more of it than it looks
-    /// at.
+    /// Whether Spark reads its rows, so that this machine should make no pass over it.
     pub is_for_spark: bool,
     location: InputLocation,
 }
@@ -85,11 +85,13 @@ impl Input {
         };
         match on_disk {
             Some(path) => Self::logged(label, path, size),
-            None => Self::object(label, size, RemoteObject::new(location, path, None)),
+            None => Self::object(label, size, (location, path), None),
         }
     }
 
-    pub(crate) fn object(label: String, size: u64, object: RemoteObject) -> Self {
+    /// An object at a path of a location, which the listing may have given an `e_tag`.
+    pub(crate) fn object(label: String, size: u64, (location, path): (&TableLocation, object_store::path::Path), e_tag: Option<String>) -> Self {
+        let object = RemoteObject::new(location, path, &label, size, e_tag);
         Self {
             label,
             size,
@@ -135,7 +137,7 @@ impl Input {
     /// file may have got a newer object than was listed.
     pub(crate) fn check_afresh(&self) -> Result<()> {
         if let InputLocation::Object(object) = &self.location {
-            object.range(&self.label, 0..1).map(drop)
+            object.check()
         } else {
             self.check()
         }
@@ -149,22 +151,33 @@ impl Input {
         }
     }
 
-    /// The object, if it should be read in ranges rather than copied.
+    /// A reader that fetches just what it is asked for, if this is an object.
     pub(crate) fn ranges(&self) -> Option<RangeReader> {
-        let InputLocation::Object(object) = &self.location else {
-            return None;
-        };
-        self.is_for_spark
-            .then(|| RangeReader::new(Arc::clone(object), self.label.clone(), self.size))
+        match &self.location {
+            InputLocation::Object(object) => Some(RangeReader::new(object, 0)),
+            InputLocation::Disk { .. } | InputLocation::Memory(_) => None,
+        }
+    }
+
+    /// If this is an object, starts to fetch some ranges that will soon be read.
+    pub(crate) fn fetch_ahead(&self, ranges: impl Iterator<Item = Range<u64>>) {
+        if let InputLocation::Object(object) = &self.location {
+            object.start(&ranges.collect::<Vec<_>>());
+        }
     }
 
     /// The file, for formats that seek.
     pub(crate) fn file(&self) -> Result<File> {
+        self.file_with(std::slice::from_ref(&(0..self.size)))
+    }
+
+    /// The file, of which only these ranges may be read.
+    pub(crate) fn file_with(&self, ranges: &[Range<u64>]) -> Result<File> {
         let file = match &self.location {
             InputLocation::Disk { path, .. } => {
                 File::open(path).map_err(|error| self.unreadable(error))?
             }
-            InputLocation::Object(object) => object.open(&self.label)?,
+            InputLocation::Object(object) => object.open(ranges)?,
             InputLocation::Memory(_) => {
                 return Err(Error::project("standard input can hold only CSV or JSON")
                     .with_hint("save it as a file"));
@@ -179,10 +192,10 @@ impl Input {
 
     /// The content, unpacked if it is gzip or zstd, and whether it was.
     pub(crate) fn stream(&self) -> Result<(Box<dyn Read + Send>, bool)> {
-        let mut raw: Box<dyn Read + Send> = match (&self.location, self.ranges()) {
-            (_, Some(ranges)) => Box::new(ranges.buffered()),
-            (InputLocation::Disk { .. } | InputLocation::Object(_), None) => Box::new(self.file()?),
-            (InputLocation::Memory(bytes), None) => Box::new(Cursor::new(bytes.clone())),
+        let mut raw: Box<dyn Read + Send> = match &self.location {
+            InputLocation::Disk { .. } => Box::new(self.file()?),
+            InputLocation::Object(object) => Box::new(RangeReader::new(object, 0).buffered()),
+            InputLocation::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
         };
         let mut magic = Vec::new();
         raw.by_ref()

@@ -1,25 +1,49 @@
 //! Listing the files of a source in an object store.
 
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use everwas_core::warning::Warning;
 use everwas_table::storage::{LOG_FOLDER, TableLocation};
+use futures::future::join;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{FileListing, ListedFile, SkippedFile};
 use crate::formats;
 use crate::input::Input;
-use crate::input::object::RemoteObject;
 use crate::settings::{Format, SourceSettings};
+
+/// What a store has at a location and under it.
+pub(crate) struct Objects {
+    under: Result<Vec<ObjectMeta>>,
+    itself: object_store::Result<ObjectMeta>,
+}
+
+/// `None` if `location` is a Delta table. It asks all at once, as each answer takes a round trip.
+pub(crate) fn look(location: &TableLocation) -> Result<Option<Objects>> {
+    let own = location.clone();
+    let asking = location.runtime.spawn(async move {
+        let root = Path::default();
+        let (under, itself) = join(own.listing(""), own.objects.head(&root)).await;
+        Objects { under, itself }
+    });
+    match location.has_log() {
+        Ok(false) => location.wait(asking).or_bug().map(Some),
+        has_log => {
+            asking.abort();
+            has_log.map(|_| None)
+        }
+    }
+}
 
 /// The data files under `location` by name, or else the one file at it. `None` if nothing is there.
 pub(crate) fn list(
     location: &TableLocation,
+    objects: Objects,
     settings: &SourceSettings,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<FileListing>> {
     let format = settings.format;
-    let mut found = location.list("")?;
+    let mut found = objects.under?;
     found.retain(|file| {
         file.location
             .filename()
@@ -27,7 +51,7 @@ pub(crate) fn list(
     });
     found.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
     if found.is_empty() {
-        let file = single_file(location, format)?;
+        let file = single_file(location, objects.itself, format)?;
         return Ok(file.map(|file| FileListing {
             files: vec![file],
             is_folder: false,
@@ -67,10 +91,10 @@ pub(crate) fn list(
 }
 
 /// The file that `location` itself names, if there is one.
-fn single_file(location: &TableLocation, format: Option<Format>) -> Result<Option<ListedFile>> {
+fn single_file(location: &TableLocation, found: object_store::Result<ObjectMeta>, format: Option<Format>) -> Result<Option<ListedFile>> {
     let shown = &location.name;
     let name = shown.rsplit('/').next().unwrap_or_default();
-    let file = match location.wait(location.objects.head(&Path::default())) {
+    let file = match found {
         Ok(file) if is_file(name, &file) => ObjectMeta {
             location: Path::default(),
             ..file
@@ -94,9 +118,5 @@ fn is_file(name: &str, object: &ObjectMeta) -> bool {
 }
 
 fn input(location: &TableLocation, label: String, file: ObjectMeta) -> Input {
-    Input::object(
-        label,
-        file.size,
-        RemoteObject::new(location, file.location, file.e_tag),
-    )
+    Input::object(label, file.size, (location, file.location), file.e_tag)
 }

@@ -203,10 +203,10 @@ impl Opener<'_> {
     ) -> Result<PathContent> {
         let StorageUrl::Local(path) = url else {
             let location = self.storage.open(url)?;
-            if location.has_log()? {
+            let Some(objects) = listing::remote::look(&location)? else {
                 return Ok(PathContent::Delta(location.into()));
-            }
-            let found = listing::remote::list(&location, settings, warnings)?;
+            };
+            let found = listing::remote::list(&location, objects, settings, warnings)?;
             return Ok(found.map_or(PathContent::Nothing, PathContent::Files));
         };
         let unreadable =

@@ -1,6 +1,7 @@
 //! Holds a source against what earlier runs saw of it: whether it may have gone, and which of its
 //! columns have.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -17,6 +18,7 @@ use crate::memory::{FileColumns, Memory, Remembered};
 use crate::reader::ReadRules;
 use crate::settings::SourceSettings;
 use crate::source::{Source, SourceFile};
+use crate::trust::Trust;
 
 /// How a model reads its sources.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +40,8 @@ pub struct Reading<'a> {
     /// Whether files may lack columns and differ in their conventions, and a change feed's table
     /// may have been replaced.
     pub force: bool,
+    /// Lets it take shortcuts.
+    pub trust: Option<Trust>,
 }
 
 /// How much of a source one run needs.
@@ -110,6 +114,23 @@ impl Opener<'_> {
         columns
     }
 
+    /// The remembered columns of which it makes no difference whether the next file has values.
+    fn trusted_columns(&self, name: &TableName, settings: &SourceSettings) -> HashMap<String, Column> {
+        let Some(Remembered {
+            columns,
+            memory: Some(memory),
+        }) = self.remembered(name)
+        else {
+            return HashMap::new();
+        };
+        let is_same = memory.settings == settings.signature();
+        let keyed = columns.into_iter().map(|it| (it.name.to_lowercase(), it));
+        let is_steady = |(key, column): &(String, Column)| {
+            is_same && (column.data_type == Some(DataType::Null) || memory.is_present(key))
+        };
+        keyed.filter(is_steady).collect()
+    }
+
     /// What the files of a source are read by.
     pub(super) fn rules(&self, name: &TableName, settings: Arc<SourceSettings>) -> Arc<ReadRules> {
         let renames = self.renames();
@@ -124,7 +145,10 @@ impl Opener<'_> {
             Some(memory) => memory.as_ref().is_none_or(|memory| memory.json_as_written),
             None => self.reading().is_some_and(|reading| reading.is_unrecorded),
         };
+        let trust = self.reading().and_then(|reading| reading.trust.clone());
         Arc::new(ReadRules {
+            trust: trust.filter(|_| !self.is_forced()),
+            trusted: self.trusted_columns(name, &settings),
             settings,
             usage: self.usage.across(&renames),
             renames,

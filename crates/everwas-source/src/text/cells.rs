@@ -1,5 +1,7 @@
 //! Cells of text, as every text format hands them on.
 
+use std::ops::Range;
+
 use everwas_rules::names;
 
 /// How a cell was written, which limits what it may be taken for.
@@ -41,6 +43,11 @@ impl CellSpan {
             kind: Some(kind),
         }
     }
+
+    #[inline]
+    pub(crate) fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
 }
 
 /// Some rows of a file.
@@ -52,6 +59,8 @@ pub(crate) struct CellTable {
     pub columns: Vec<(String, Vec<CellSpan>)>,
     /// The line on which each row starts.
     pub lines: Vec<u64>,
+    /// Where each row is in the text, if the format has lines.
+    pub extents: Vec<Range<usize>>,
 }
 
 impl CellTable {
@@ -68,7 +77,7 @@ impl CellTable {
     pub(crate) fn cell(&self, span: CellSpan, null_values: &[String]) -> Option<Cell<'_>> {
         let cell = Cell {
             kind: span.kind?,
-            text: self.text.get(span.start as usize..span.end as usize)?,
+            text: self.text.get(span.range())?,
         };
         (!null_values.iter().any(|null| null == cell.text)).then_some(cell)
     }

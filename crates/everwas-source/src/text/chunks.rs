@@ -9,6 +9,7 @@ use everwas_core::error::Result;
 
 use super::cells::CellTable;
 use super::encoding::TextInput;
+use crate::lines::Sieve;
 use crate::morsel;
 use crate::morsel::Morsels;
 
@@ -29,14 +30,22 @@ pub(crate) trait RowSyntax: Send + Sync + 'static {
     /// The length of the whole rows at the start of `bytes`, which starts with a row.
     fn whole_rows(&self, bytes: &[u8]) -> usize;
 
+    /// The offset after each row of `bytes`, which are whole rows. It may run rows together, but
+    /// never cuts one.
+    fn row_ends(&self, bytes: &[u8]) -> Vec<usize>;
+
     fn parse(&self, chunk: TextChunk) -> Result<CellTable>;
 }
 
 /// The rows in these `bytes` of `text`, which start on `line`, in chunks of about `size` bytes.
+///
+/// The lines that a `sieve` knows are left out, and the others then have wrong numbers. The last
+/// chunk stays whole, for the checks of how the file ends.
 pub(crate) fn cut(
     text: Arc<TextInput>,
     (bytes, line): (Range<u64>, u64),
     size: usize,
+    sieve: Option<Sieve>,
     rows: impl RowSyntax,
 ) -> Result<Morsels<CellTable>> {
     let mut reader = text.open()?.take(bytes.end);
@@ -57,8 +66,13 @@ pub(crate) fn cut(
         }
         let text = Arc::clone(&text);
         let rows = Arc::clone(&rows);
+        let sieve = sieve.clone();
         Some(morsel::once(move || {
-            let (bytes, is_last) = next?;
+            let (mut bytes, is_last) = next?;
+            if let Some(sieve) = sieve.filter(|sieve| sieve.skips() && !is_last) {
+                let ends = rows.row_ends(&bytes);
+                bytes = sieve.without_known(bytes, &ends)?;
+            }
             rows.parse(TextChunk {
                 text: text.check(bytes, line)?,
                 line,

@@ -3,7 +3,8 @@
 //! A format's [`CellLayout`](file::CellLayout) cuts a file into [`cells`], with help from
 //! [`encoding`], [`chunks`] and [`header`]. From there [`file`](mod@file) treats all formats alike:
 //! a pass that makes a [`profile`] of the cells finds their types, and [`parse`] makes arrays of
-//! them. Both read a cell as a [`number`], a [`moment`] or a [`json_value`].
+//! them. Both read a cell as a [`number`], a [`moment`] or a [`json_value`]. Most cells are
+//! [`plain`], and take a shorter way.
 //!
 //! The [`arbiter`] says how to read a cell such as `1.234`. Text that is in no such file is parsed
 //! by [`standalone`].
@@ -19,5 +20,6 @@ mod moment;
 pub(crate) mod notation;
 mod number;
 mod parse;
+mod plain;
 mod profile;
 pub(crate) mod standalone;

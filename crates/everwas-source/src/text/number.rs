@@ -5,6 +5,10 @@ use everwas_rules::decimal::DecimalDigits;
 use crate::settings::DecimalMark;
 
 const DIGIT_LIMIT: u128 = 10_u128.pow(38);
+/// Up to the most digits that a double is sure to hold.
+const TENS: [f64; 16] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+];
 
 /// A number, taken apart but not yet rounded to any type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -199,21 +203,11 @@ impl<'a> WrittenNumber<'a> {
     /// The nearest double, or `None` if it is beyond them all.
     #[inline]
     pub(crate) fn to_f64(self) -> Option<f64> {
-        const TENS: [f64; 16] = [
-            1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-        ];
         if self.grouped_by.is_none() && self.is_short() {
-            // Both operands are exact, so the one rounding of the division is the right one.
             let add = |value: u64, digit: &u8| value * 10 + u64::from(digit - b'0');
-            #[expect(
-                clippy::cast_precision_loss,
-                reason = "15 digits are exact in a double"
-            )]
-            let digits = self
-                .fraction
-                .iter()
-                .fold(self.whole.iter().fold(0, add), add) as f64;
-            let size = digits / TENS[self.fraction.len()];
+            let digits = self.whole.iter().chain(self.fraction).fold(0, add);
+            let places = self.fraction.len();
+            let size = exact_double(digits, self.whole.len() + places, places)?;
             return Some(if self.negative { -size } else { size });
         }
         self.standard()
@@ -242,7 +236,7 @@ impl<'a> WrittenNumber<'a> {
 
     /// Whether it has no exponent, and so few digits that a double holds them all.
     fn is_short(&self) -> bool {
-        self.exponent.is_none() && self.whole.len() + self.fraction.len() <= 15
+        self.exponent.is_none() && self.whole.len() + self.fraction.len() < TENS.len()
     }
 
     /// Whether the nearest double prints as this same number.
@@ -259,6 +253,14 @@ impl<'a> WrittenNumber<'a> {
                     == written.trim_matches('0')
             })
     }
+}
+
+/// The double nearest to `count` digits, of which some are decimal `places`, if they are few enough.
+/// Both operands are then exact, so the one rounding of the division is the right one.
+#[inline]
+#[expect(clippy::cast_precision_loss, reason = "15 digits are exact in a double")]
+pub(crate) fn exact_double(digits: u64, count: usize, places: usize) -> Option<f64> {
+    (count < TENS.len()).then(|| digits as f64 / TENS[places])
 }
 
 /// How many digits `text` starts with.

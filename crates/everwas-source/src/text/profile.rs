@@ -98,6 +98,11 @@ impl ColumnProfile {
         self.seen & seen::TEXT != 0
     }
 
+    /// Whether any of its numbers has its digits in groups.
+    pub(crate) fn has_groups(&self) -> bool {
+        self.grouping.is_mixed || self.grouping.first.is_some_and(|mark| mark != 0)
+    }
+
     /// How many more of its cells are numbers than are not.
     pub(crate) fn lead(&self) -> i8 {
         let lead = (2 * self.numbers).cast_signed() - self.cells.cast_signed();
@@ -251,7 +256,7 @@ impl ColumnProfile {
         }
     }
 
-    fn merge(&mut self, later: Self) {
+    pub(crate) fn merge(&mut self, later: Self) {
         self.seen |= later.seen;
         self.whole_digits = self.whole_digits.max(later.whole_digits);
         self.scale = self.scale.max(later.scale);

@@ -14,8 +14,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
+use everwas_core::rows;
 use everwas_source::morsel::Morsels;
-use everwas_source::{Condition, Digester, Scan, morsel};
+use everwas_source::{Condition, Digester, LINE, Line, Lines, Scan, morsel};
 
 use crate::cast::filter_order;
 use crate::planner::{Places, has_subquery};
@@ -46,6 +47,8 @@ pub(crate) struct CompiledExpr {
     expr: Arc<dyn PhysicalExpr>,
     /// The indexes of the columns that it reads.
     reads: Vec<usize>,
+    /// Whether the same values of those give the same result in every run.
+    is_repeatable: bool,
 }
 
 impl CompiledExpr {
@@ -57,6 +60,7 @@ impl CompiledExpr {
         schema: &DFSchemaRef,
         finish: fn(Expr) -> Expr,
     ) -> Result<Self> {
+        let is_repeatable = planner::is_repeatable(expr);
         let mut expr = expr.clone().unalias();
         if !matches!(expr, Expr::Column(_)) {
             // Not only for speed: `coalesce` and others exist only to be rewritten by this.
@@ -73,13 +77,14 @@ impl CompiledExpr {
             state.execution_props(),
             &PhysicalPlanningContext::default(),
         )?;
-        Ok(Self { expr, reads })
+        Ok(Self { expr, reads, is_repeatable })
     }
 
-    fn column(schema: &DFSchemaRef, at: usize) -> Self {
+    fn column(name: &str, at: usize) -> Self {
         Self {
-            expr: Arc::new(expressions::Column::new(schema.field(at).name(), at)),
+            expr: Arc::new(expressions::Column::new(name, at)),
             reads: vec![at],
+            is_repeatable: true,
         }
     }
 
@@ -133,7 +138,7 @@ impl RowByRow {
                 LogicalPlan::Projection(projection) => {
                     let columns = projection.expr.iter().map(|expr| {
                         match expr.try_as_col().and_then(|it| places.of(it)) {
-                            Some(at) => Ok(CompiledExpr::column(schema, at)),
+                            Some(at) => Ok(CompiledExpr::column(schema.field(at).name(), at)),
                             None => CompiledExpr::new(state, expr, schema, |expr| expr),
                         }
                     });
@@ -159,8 +164,25 @@ impl RowByRow {
         }))
     }
 
+    /// For each column of the result, whether it follows from the row's own cells alone, and not from
+    /// its file's path, the clock or chance. `None` if those have a say in which rows there are.
+    pub(crate) fn columns_of_cells(&self) -> Option<Vec<bool>> {
+        let columns = self.table.columns.iter();
+        let is_cell = columns.map(|it| !self.table.source.is_path_column(&it.name));
+        let mut are_own: Vec<_> = is_cell.collect();
+        for stage in &self.stages {
+            let is_own =
+                |expr: &CompiledExpr| expr.is_repeatable && expr.reads.iter().all(|at| are_own[*at]);
+            match stage {
+                RowStage::Filter(condition) => is_own(condition).then_some(())?,
+                RowStage::Project(exprs, _) => are_own = exprs.iter().map(is_own).collect(),
+            }
+        }
+        Some(are_own)
+    }
+
     /// The work of reading these columns of the result from these files. Each chunk comes with the
-    /// index of its file.
+    /// index of its file. With `lines`, it has [`LINE`] as its last column.
     ///
     /// A column that nothing needs keeps its place in every chunk, so that the compiled expressions
     /// still fit, but it is of the null type and so costs nothing.
@@ -169,6 +191,7 @@ impl RowByRow {
         files: Vec<usize>,
         columns: &[usize],
         digester: Option<Arc<Digester>>,
+        lines: Option<Lines>,
     ) -> Morsels<(usize, RecordBatch)> {
         // Work back from the result to the scan, to find the columns that each stage needs.
         let mut needed = columns.to_vec();
@@ -196,14 +219,18 @@ impl RowByRow {
             .enumerate()
             .map(|(index, column)| needed.binary_search(&index).is_ok().then_some(column));
         let schema = blank_out(&self.table.schema, &needed);
+        let mut columns = columns.to_vec();
+        if lines.is_some() {
+            columns.push(self.pass_lines_on(&mut stages));
+        }
         let scan = Scan::new(
             Arc::clone(&self.table.source),
             schema,
             wanted,
             self.condition.clone(),
             digester,
+            lines,
         );
-        let columns = columns.to_vec();
         morsel::map(scan.morsels(files), move |(file, chunk)| {
             let chunk = stages
                 .iter()
@@ -215,6 +242,19 @@ impl RowByRow {
                     .map_err(errors::running)?,
             ))
         })
+    }
+
+    /// Has the `stages` keep [`LINE`] after their own columns, and returns its place after the last.
+    fn pass_lines_on(&self, stages: &mut [RowStage]) -> usize {
+        let mut at = self.table.columns.len();
+        for stage in stages {
+            if let RowStage::Project(exprs, schema) = stage {
+                exprs.push(CompiledExpr::column(LINE, at));
+                *schema = rows::extended(schema, LINE, Line::TYPE);
+                at = exprs.len() - 1;
+            }
+        }
+        at
     }
 }
 

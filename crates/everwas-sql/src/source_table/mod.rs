@@ -207,6 +207,7 @@ impl TableProvider for SourceTable {
             self.chosen
                 .as_ref()
                 .and_then(|chosen| chosen.digester.clone()),
+            None,
         );
         let files = match &self.chosen {
             Some(chosen) => chosen.files.clone(),

@@ -11,15 +11,16 @@ use arrow::array::{AsArray, RecordBatch, StructArray};
 use arrow::compute::{filter_record_batch, is_not_null};
 use bytes::Bytes;
 use deltalake_core::kernel::{Add, Metadata, Protocol};
-use everwas_core::error::Result;
+use everwas_core::error::{OrBug, Result};
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::ObjectMeta;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
 use serde_json::Value;
 
+use super::checkpoints::INTERVAL;
 use super::log::LogLine;
 use super::{log, protocol};
 use crate::file_names::{Role, StateId};
@@ -35,14 +36,33 @@ pub(crate) struct Replayed {
 
 /// `None` leaves the log to the kernel, which also says what is wrong with it.
 pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
-    let Some((checkpoint, files)) = list(store)? else {
+    let hint = store.get_each([format!("{LOG_FOLDER}/_last_checkpoint")]).next();
+    let hint = hint.transpose()?.flatten();
+    let checkpoint =
+        hint.and_then(|hint| serde_json::from_slice::<Value>(&hint).ok()?["version"].as_u64());
+    let first = checkpoint.unwrap_or(0);
+    let path = |version: u64| match checkpoint {
+        Some(at) if at == version => format!("{LOG_FOLDER}/{version:020}.checkpoint.parquet"),
+        _ => log::entry_path(version),
+    };
+
+    // An object store is asked for the files up to the next checkpoint while it lists them.
+    let is_remote = store.location.folder.is_none();
+    let likely = first..first.saturating_add(if is_remote { INTERVAL } else { 0 });
+    let listing = store.runtime().spawn(list(store.clone(), first));
+    let early: Vec<_> = store.get_each(likely.map(path)).collect();
+    let files = store.runtime().block_on(listing).or_bug()??;
+    let Some(last) = last_version(&files, checkpoint) else {
         return Ok(None);
     };
-    let texts = files
-        .par_iter()
-        .map(|file| fetch(store, &file.location))
-        .collect::<Result<Option<Vec<_>>>>()?;
-    let first = checkpoint.unwrap_or(0);
+    let early = early.into_iter().map_while(|text| text.ok().flatten());
+    let mut texts: Vec<_> = (first..=last).zip(early).map(|(_, text)| text).collect();
+    for text in store.get_each((first + texts.len() as u64..=last).map(path)) {
+        match text? {
+            Some(text) => texts.push(text),
+            None => return Ok(None),
+        }
+    }
     let parse = |(index, bytes): (usize, Bytes)| {
         let lines = if index == 0 && checkpoint.is_some() {
             checkpoint_lines(bytes)?
@@ -54,75 +74,33 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
             .any(|line| line.state_id().is_some())
             .then_some(lines)
     };
-    let entries = texts.and_then(|texts| {
-        texts
-            .into_par_iter()
-            .enumerate()
-            .map(parse)
-            .collect::<Option<Vec<_>>>()
-    });
+    let entries = texts.into_par_iter().enumerate().map(parse);
+    let entries: Option<Vec<_>> = entries.collect();
     Ok(entries.and_then(|entries| fold(first, entries)))
 }
 
-/// `None` if the file is not there.
-fn fetch(store: &Store, path: &Path) -> Result<Option<Bytes>> {
-    match store
-        .runtime()
-        .block_on(async { store.location.objects.get(path).await?.bytes().await })
-    {
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        read => read.map(Some).map_err(|error| {
-            store
-                .location
-                .failed(format_args!("read `{store}/{path}`"), error)
-        }),
-    }
-}
-
-/// The version of the last checkpoint, if any, and one file for each version from that on.
-fn list(store: &Store) -> Result<Option<(Option<u64>, Vec<ObjectMeta>)>> {
-    let hint = fetch(store, &Path::from(format!("{LOG_FOLDER}/_last_checkpoint")))?;
-    let checkpoint =
-        hint.and_then(|hint| serde_json::from_slice::<Value>(&hint).ok()?["version"].as_u64());
-    let first = checkpoint.unwrap_or(0);
+/// The files of the log from the version `first` on.
+async fn list(store: Store, first: u64) -> Result<Vec<ObjectMeta>> {
     let folder = Path::from(LOG_FOLDER);
     let start = Path::from(format!("{LOG_FOLDER}/{first:020}"));
-    let listed = store.runtime().block_on(async {
-        store
-            .location
-            .objects
-            .list_with_offset(Some(&folder), &start)
-            .try_collect()
-            .await
-    });
-    let mut files: Vec<ObjectMeta> = listed.map_err(|error| {
+    let listed = store.location.objects.list_with_offset(Some(&folder), &start);
+    listed.try_collect().await.map_err(|error| {
         store
             .location
             .failed(format_args!("list `{store}/{folder}`"), error)
-    })?;
-    let last = files
-        .iter()
-        .filter_map(log::parse_name)
-        .map(|(version, _)| version)
-        .max();
-    files.retain(|file| {
-        log::parse_name(file).is_some_and(|(version, rest)| {
-            rest == if Some(version) == checkpoint {
-                "checkpoint.parquet"
-            } else {
-                "json"
-            }
-        })
-    });
-    files.sort_by(|a, b| a.location.cmp(&b.location));
-    let is_whole = last.is_some_and(|last| {
-        files
-            .iter()
-            .filter_map(log::parse_name)
-            .map(|(version, _)| version)
-            .eq(first..=last)
-    });
-    Ok(is_whole.then_some((checkpoint, files)))
+    })
+}
+
+/// The newest version among `files`, if they have the `checkpoint` and an entry for each version after it.
+fn last_version(files: &[ObjectMeta], checkpoint: Option<u64>) -> Option<u64> {
+    let names = || files.iter().filter_map(log::parse_name);
+    let last = names().map(|(version, _)| version).max()?;
+    let is_read = |(version, rest): &(u64, &str)| {
+        *rest == if Some(*version) == checkpoint { "checkpoint.parquet" } else { "json" }
+    };
+    let mut versions: Vec<_> = names().filter(is_read).map(|(version, _)| version).collect();
+    versions.sort_unstable();
+    versions.into_iter().eq(checkpoint.unwrap_or(0)..=last).then_some(last)
 }
 
 fn lines_of(text: &[u8]) -> Option<Vec<LogLine>> {

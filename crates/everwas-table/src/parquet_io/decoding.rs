@@ -1,12 +1,14 @@
 //! How the columns of any Parquet file are decoded, where the Parquet library alone would give other
 //! values than their writer meant.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray, make_array};
 use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use everwas_core::types::timestamp;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
@@ -88,6 +90,22 @@ impl Decoding {
     /// Whether the file's statistics and the library's values of this column are what it holds.
     pub fn is_plain(&self, column: usize) -> bool {
         self.mends[column].is_empty()
+    }
+
+    /// Where the projected columns of a row group lie in the file.
+    pub fn byte_ranges(&self, group: usize, projection: &ProjectionMask) -> Vec<Range<u64>> {
+        let columns = self.footer.metadata().row_group(group).columns();
+        let mut ranges = Vec::new();
+        for (leaf, column) in columns.iter().enumerate() {
+            if projection.leaf_included(leaf) {
+                let start = column
+                    .dictionary_page_offset()
+                    .unwrap_or(column.data_page_offset())
+                    .unsigned_abs();
+                ranges.push(start..start.saturating_add(column.compressed_size().unsigned_abs()));
+            }
+        }
+        ranges
     }
 
     /// Whether the file has a UUID or an interval, which Spark does not read as everwas does.

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::mem;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{filter, is_not_null};
+use arrow::datatypes::{DataType, Decimal128Type};
 use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_core::rows::hash;
@@ -83,10 +85,9 @@ impl ParquetEncoder {
             // Building a dictionary only to give it up is the largest avoidable cost of a write.
             if !field.data_type().is_nested() && is_mostly_distinct(column)? {
                 properties = properties.set_column_dictionary_enabled(path(), false);
-                // Snappy saves a few bytes of each short value, and takes longer to undo than all
-                // the rest of reading it. A key is read from every file whenever one is looked up.
+                // A key is read from every file whenever one is looked up.
                 let is_key = field.data_type().is_integer() && searched.contains(field.name());
-                if is_key || (is_hot && is_short(column)) {
+                if is_key || (is_hot && !packs_well(column)?) {
                     properties =
                         properties.set_column_compression(path(), Compression::UNCOMPRESSED);
                 }
@@ -228,15 +229,30 @@ impl ParquetEncoder {
     }
 }
 
-/// Whether the column holds numbers, times, or text such as names and addresses.
-fn is_short(column: &ArrayRef) -> bool {
-    const SHORT_BYTES: u64 = 32;
-    let bytes = |text: &StringViewArray| text.lengths().map(u64::from).sum::<u64>();
-    let values = (column.len() - column.null_count()) as u64;
-    column.data_type().is_primitive()
-        || column
-            .as_string_view_opt()
-            .is_some_and(|text| bytes(text) <= SHORT_BYTES * values)
+/// Whether Snappy saves a third of the column's first values. Undoing it takes longer than all the rest
+/// of reading them, which less is not worth in a file that every run reads.
+fn packs_well(column: &ArrayRef) -> Result<bool> {
+    let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
+    let sample = filter(&sample, &is_not_null(&sample).or_bug()?).or_bug()?;
+    let plain: Vec<u8> = match sample.data_type() {
+        DataType::Utf8View => {
+            let texts = sample.as_string_view().bytes_iter();
+            let with_length = |text: &'_ [u8]| [&rows::number(text.len()).to_le_bytes(), text].concat();
+            texts.flat_map(with_length).collect()
+        }
+        // Parquet holds so few digits in eight bytes, or in four.
+        DataType::Decimal128(digits @ ..=18, _) => {
+            let width = if *digits <= 9 { 4 } else { 8 };
+            let values = sample.as_primitive::<Decimal128Type>().values().iter();
+            values.flat_map(|it| it.to_le_bytes().into_iter().take(width)).collect()
+        }
+        other => match other.primitive_width() {
+            Some(width) => sample.to_data().buffers()[0][..width * sample.len()].to_vec(),
+            None => return Ok(true),
+        },
+    };
+    let packed = snap::raw::Encoder::new().compress_vec(&plain).or_bug()?;
+    Ok(packed.len() * 3 <= plain.len() * 2)
 }
 
 /// Whether over nine in ten of the column's first values differ. A few values among many NULLs say
@@ -255,7 +271,7 @@ fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{Int32Array, StructArray};
+    use arrow::array::{Int32Array, StringViewArray, StructArray};
     use arrow::compute::concat_batches;
     use bytes::Bytes;
     use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};

@@ -66,6 +66,8 @@ pub struct Reader<'a> {
     size: u64,
     checksum: Option<u32>,
     decoding: Decoding,
+    /// All its bytes, if they came with the footer.
+    whole: Option<Bytes>,
 }
 
 impl<'a> Reader<'a> {
@@ -73,21 +75,18 @@ impl<'a> Reader<'a> {
     pub fn open(store: &'a Store, path: &'a str, size: u64) -> Result<Self> {
         let mut footer = ParquetMetaDataReader::new();
         // The footer's size is not known yet, so this is a guess that fits most.
-        let mut tail = 1 << 14;
-        loop {
-            let bytes = store
-                .get_ranges(
-                    path,
-                    std::slice::from_ref(&(size.saturating_sub(tail)..size)),
-                )?
-                .concat();
-            match footer.try_parse_sized(&Bytes::from(bytes), size) {
-                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
-                    tail = needed as u64;
+        let is_small = store.location.folder.is_none() && size <= SMALL_BYTES;
+        let mut count = if is_small { size } else { 1 << 14 };
+        let tail = loop {
+            let tail = store.get_tail(path, size, count)?;
+            match footer.try_parse_sized(&tail, size) {
+                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > count => {
+                    count = needed as u64;
                 }
-                parsed => break parsed.map_err(|error| store.unparsable(path, error))?,
+                Err(error) => return Err(store.unparsable(path, error)),
+                Ok(()) => break tail,
             }
-        }
+        };
         let decoding = footer
             .finish()
             .and_then(|metadata| Decoding::new(Arc::new(metadata)));
@@ -96,6 +95,7 @@ impl<'a> Reader<'a> {
             path,
             size,
             checksum: None,
+            whole: is_small.then_some(tail),
             decoding: decoding.map_err(|error| store.unparsable(path, error))?,
         })
     }
@@ -105,14 +105,14 @@ impl<'a> Reader<'a> {
         Self { checksum, ..self }
     }
 
-    /// Fails if the file differs from its checksum. Returns its bytes if that took fetching them.
+    /// Fails if the file differs from its checksum. Returns its bytes if they have been fetched.
     pub(crate) fn verify(&self) -> Result<Option<Bytes>> {
         let Self { store, path, .. } = *self;
         let Some(expected) = self.checksum.filter(|_| !store.is_verified(path)) else {
-            return Ok(None);
+            return Ok(self.whole.clone());
         };
         let Some(file) = store.open_local(path)? else {
-            let whole = store.get(path)?;
+            let whole = self.whole.clone().map_or_else(|| store.get(path), Ok)?;
             store.verify(path, expected, checksum::of([&whole]))?;
             return Ok(Some(whole));
         };
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
         }
         let projection = self.projection(schema);
         let groups = 0..self.footer().metadata().num_row_groups();
-        let ranges = groups.flat_map(|group| self.byte_ranges(group, &projection));
+        let ranges = groups.flat_map(|group| self.decoding.byte_ranges(group, &projection));
         ranges.map(|range| range.end - range.start).sum::<u64>() >= self.size / 2
     }
 
@@ -300,7 +300,7 @@ impl<'a> Reader<'a> {
             let fetched = if let Some(whole) = whole_file {
                 vec![(0, whole.clone())]
             } else {
-                let ranges = self.byte_ranges(number, &projection);
+                let ranges = self.decoding.byte_ranges(number, &projection);
                 let starts = ranges.iter().map(|range| range.start);
                 starts
                     .zip(self.store.get_ranges(self.path, &ranges)?)
@@ -319,22 +319,6 @@ impl<'a> Reader<'a> {
             done += records.num_rows();
         }
         Ok(())
-    }
-
-    /// Where the projected columns of a row group lie in the file.
-    fn byte_ranges(&self, group: usize, projection: &ProjectionMask) -> Vec<Range<u64>> {
-        let columns = self.footer().metadata().row_group(group).columns();
-        let mut ranges = Vec::new();
-        for (leaf, column) in columns.iter().enumerate() {
-            if projection.leaf_included(leaf) {
-                let start = column
-                    .dictionary_page_offset()
-                    .unwrap_or(column.data_page_offset())
-                    .unsigned_abs();
-                ranges.push(start..start.saturating_add(column.compressed_size().unsigned_abs()));
-            }
-        }
-        ranges
     }
 
     /// Decoded rows as `schema` has them. `sources` has the file's column for each of its fields.

@@ -108,12 +108,12 @@ impl TableLocation {
 
     /// Every file under `folder`, at any depth. The empty name is the location itself.
     pub fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        let listed = self.wait(async {
-            self.objects
-                .list(Some(&Path::from(folder)))
-                .try_collect()
-                .await
-        });
+        self.wait(self.listing(folder))
+    }
+
+    /// Like [`Self::list`], without waiting.
+    pub async fn listing(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        let listed = self.objects.list(Some(&Path::from(folder))).try_collect().await;
         listed.map_err(|error| self.failed(format_args!("list `{}/{folder}`", self.name), error))
     }
 

@@ -1,10 +1,10 @@
 //! The files of one table, behind blocking calls.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use deltalake_core::logstore::LogStoreRef;
@@ -14,10 +14,16 @@ use futures::StreamExt;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::location::TableLocation;
+
+/// No more is kept of the ends of files.
+const TAILS_BYTES: usize = 32 << 20;
+/// How many remote files are worked on at once, at the least.
+const REMOTE_THREADS: usize = 8;
 
 /// The files of one table. All paths are relative to the table's folder.
 #[derive(Clone)]
@@ -29,7 +35,12 @@ pub struct Store {
     pub(crate) stop: Stop,
     /// The files that are known to match their checksums, so that each is read for that only once.
     verified: Arc<Mutex<HashSet<String>>>,
+    tails: Arc<Mutex<Tails>>,
 }
+
+/// The ends of the remote files that have been opened, by their paths, and their bytes in all.
+#[derive(Default)]
+struct Tails(HashMap<String, Bytes>, usize);
 
 /// A write that goes on in the background.
 pub(crate) struct Upload {
@@ -44,6 +55,7 @@ impl Store {
             location,
             stop,
             verified: Arc::default(),
+            tails: Arc::default(),
         }
     }
 
@@ -114,6 +126,38 @@ impl Store {
             }
         }
         Err(self.damaged(path, "it is cut off"))
+    }
+
+    /// At least the last `count` bytes of a file that has `size` and never changes. A run opens a file
+    /// several times, so those of a remote one are kept.
+    pub(crate) fn get_tail(&self, path: &str, size: u64, count: u64) -> Result<Bytes> {
+        let range = size.saturating_sub(count)..size;
+        if let Some(kept) = self.tails.lock().0.get(path)
+            && kept.len() as u64 >= range.end - range.start
+        {
+            return Ok(kept.clone());
+        }
+        let tail = self.get_ranges(path, &[range])?.pop().unwrap_or_default();
+        let Tails(all, bytes) = &mut *self.tails.lock();
+        if self.location.folder.is_none() && *bytes + tail.len() <= TAILS_BYTES {
+            *bytes += tail.len();
+            all.insert(path.to_owned(), tail.clone());
+        }
+        Ok(tail)
+    }
+
+    /// Does `work`, which reads files of up to `size` bytes from many threads. In an object store it
+    /// gets more threads than cores, as they often wait, if a file for each fits in `memory`.
+    pub fn side_by_side<T: Send>(&self, size: u64, memory: usize, work: impl FnOnce() -> T + Send) -> T {
+        static POOL: LazyLock<Option<ThreadPool>> =
+            LazyLock::new(|| ThreadPoolBuilder::new().num_threads(REMOTE_THREADS).build().ok());
+        let gains = self.location.folder.is_none()
+            && rayon::current_num_threads() < REMOTE_THREADS
+            && size <= (memory / REMOTE_THREADS) as u64;
+        match gains.then(|| POOL.as_ref()).flatten() {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
     }
 
     /// The file, if it is on this machine.

@@ -56,6 +56,8 @@ impl Draft<'_> {
             self.state.version = version;
         }
 
+        self.prune_lines();
+
         // An overlay is thrown away, so it is never tidied.
         let is_kept = !store.location.is_overlaid();
         let expired = if commit.vacuums && is_kept {

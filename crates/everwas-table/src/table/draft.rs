@@ -67,9 +67,9 @@ impl Deletions {
         self.0.lock().contains_key(file.path())
     }
 
-    /// The positions gathered for one file.
-    pub fn of(self, file: &DataFile) -> RoaringTreemap {
-        self.0.into_inner().remove(file.path()).unwrap_or_default()
+    /// Takes the positions gathered for one file.
+    pub fn of(&self, file: &DataFile) -> RoaringTreemap {
+        self.0.lock().remove(file.path()).unwrap_or_default()
     }
 
     /// How many rows are marked, in all files.

@@ -7,6 +7,7 @@ pub(crate) mod draft;
 pub(crate) mod files;
 pub mod journal;
 pub(crate) mod known;
+pub mod lines;
 pub(crate) mod log_entry;
 mod not_null;
 mod other_writers;

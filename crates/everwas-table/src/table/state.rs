@@ -53,7 +53,8 @@ impl State {
     pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
         let seen = self.contents.seen.iter().map(|seen| &seen.file);
         let known = self.known.files.iter().map(|known| &known.file);
-        self.contents.journal.iter().chain(seen).chain(known)
+        let lines = self.contents.lines.files.values();
+        self.contents.journal.iter().chain(seen).chain(known).chain(lines)
     }
 
     /// The number of the log's last entry, or zero.
@@ -154,6 +155,23 @@ pub struct Contents {
     /// of its histories.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeline_basis: Option<String>,
+    /// In a history of snapshots, the lines of text that its open versions stand for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lines: LineCache,
+}
+
+/// Hashes of the lines that would leave a history's open versions as they are. It only saves time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LineCache {
+    /// The fingerprint of the model and the query that made rows of those lines.
+    pub basis: String,
+    /// By the path of a data file, a file with an entry for each of its rows.
+    pub files: BTreeMap<String, JournalFile>,
+    /// How many times in a row the cache has been dropped before it was of use.
+    pub misses: u32,
+    /// The number of the first run that may build it again.
+    pub rests_until: u64,
 }
 
 /// Something that a table holds, and that an older release would drop or misread.

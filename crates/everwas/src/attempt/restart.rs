@@ -36,6 +36,8 @@ pub(crate) enum RestartReason {
     Memory(u32),
     /// Some rows of the driving source cannot be read, though the query may leave those out.
     UnreadableSource,
+    /// The line cache has few of the source's lines, or cannot be read.
+    UselessLines,
 }
 
 /// What earlier attempts have taught a run.
@@ -49,6 +51,8 @@ pub(crate) struct Strategy {
     pub partitions: u32,
     /// Know batches and events by the query's result, rather than by its driving source.
     pub by_result: bool,
+    /// Drop the line cache, and parse every line.
+    pub drops_lines: bool,
 }
 
 /// Calls `attempt` until it ends without a restart.
@@ -74,6 +78,7 @@ impl Strategy {
         match reason {
             RestartReason::DuplicateKeys if !self.dedupe => self.dedupe = true,
             RestartReason::UnreadableSource if !self.by_result => self.by_result = true,
+            RestartReason::UselessLines if !self.drops_lines => self.drops_lines = true,
             RestartReason::Outgrown(widening) if !self.widenings.contains(&widening) => {
                 self.widenings.push(widening);
             }
@@ -91,7 +96,8 @@ impl Strategy {
             }
             RestartReason::DuplicateKeys
             | RestartReason::Outgrown(_)
-            | RestartReason::UnreadableSource => {
+            | RestartReason::UnreadableSource
+            | RestartReason::UselessLines => {
                 return Err(Error::internal(format_args!(
                     "a run restarted twice because {reason}"
                 )));
@@ -111,6 +117,7 @@ impl fmt::Display for RestartReason {
             Self::UnreadableSource => {
                 f.write_str("the driving source cannot be read apart from the query")
             }
+            Self::UselessLines => f.write_str("the line cache is of no use"),
             Self::Memory(1) => f.write_str("the keys do not fit in memory"),
             Self::Memory(parts) => {
                 write!(f, "the keys do not fit in memory, even in {parts} parts")

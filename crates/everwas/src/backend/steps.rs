@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use everwas_rules::batches::BatchStats;
 use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
-use everwas_table::{Deletions, Written};
+use everwas_table::{Deletions, LineCache, Written};
 
 use super::cuts::{Cuts, RowsByStretch, add_up};
 use super::scopes::Scopes;
@@ -227,6 +227,8 @@ pub(crate) struct SnapshotPass {
     pub future_rows: u64,
     pub deletions: Deletions,
     pub written: Written,
+    /// The line cache, if the pass has looked at it.
+    pub lines: Option<LineCache>,
 }
 
 /// The most snapshots that one run can tell apart.

@@ -154,6 +154,7 @@ fn commit_without(
     }
     draft.state.forgotten = Some(forgotten);
     draft.state.undo = None;
+    draft.state.contents.lines.files.clear();
     revision::of_forget(&mut draft)?;
     engine.commit(model, draft, Operation::Forget.into(), &mut report)?;
     Ok(Some(report))

@@ -269,6 +269,12 @@ impl StaticKeyTable {
     }
 }
 
+/// A number above that of any entry in a table of so many `keys`, which come a chunk at a time.
+pub(crate) fn end_for(keys: u64) -> usize {
+    let keys = usize::try_from(keys).unwrap_or(usize::MAX);
+    (keys / (BLOCK_ENTRIES - CHUNK_ROWS) + OPEN_BLOCKS + 1) * BLOCK_ENTRIES
+}
+
 /// What stands for an entry's key in its block's arena.
 #[inline]
 fn key([key, _]: &Packed) -> u64 {

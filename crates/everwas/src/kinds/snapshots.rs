@@ -209,11 +209,11 @@ fn pass(
             format_args!("dated in the future: `{column}` is over a day after the snapshot's time"),
         );
     }
-    draft
-        .state
-        .contents
-        .uncovered_days
-        .extend(passed.uncovered_days);
+    let contents = &mut draft.state.contents;
+    contents.uncovered_days.extend(passed.uncovered_days);
+    if let Some(lines) = passed.lines {
+        contents.lines = lines;
+    }
     draft.apply(passed.deletions, passed.written)?;
     outcome.effect += passed.outcome.effect;
     outcome.batches.extend(passed.outcome.batches);

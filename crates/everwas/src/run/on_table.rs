@@ -6,6 +6,7 @@ use everwas_core::error::{ErrorKind, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::intervals::{Interval, merged, shared};
 use everwas_rules::time::Time;
+use everwas_source::Trust;
 use everwas_sql::Query;
 use everwas_table::{Cause, CommitError, ParentMark, Table};
 
@@ -195,7 +196,23 @@ impl<'a> Job<'a> {
     }
 
     /// Drafts the table's next version. Only a model that reads ranges has anything `pending` yet.
+    ///
+    /// It first trusts the sources to be as they were. If they may be at fault for an error, it
+    /// starts again without that.
     fn draft(&self, pending: &Pending) -> Result<Drafted<'a>> {
+        let trust = Trust::default();
+        let may_be_surprise =
+            |kind| matches!(kind, ErrorKind::Input | ErrorKind::Project) && trust.is_used();
+        match self.draft_with(pending, Some(&trust)) {
+            Err(error) if may_be_surprise(error.kind()) => {
+                tracing::info!(reason = "a file may be unlike the earlier ones", "restart");
+                self.draft_with(pending, None)
+            }
+            drafted => drafted,
+        }
+    }
+
+    fn draft_with(&self, pending: &Pending, trust: Option<&Trust>) -> Result<Drafted<'a>> {
         let Self {
             engine,
             model,
@@ -239,7 +256,7 @@ impl<'a> Job<'a> {
         let first_interval = due
             .as_ref()
             .map(|due| due.queries.first().copied().unwrap_or(nothing));
-        let query = query::plan(engine, model, table, first_interval)?;
+        let query = query::plan_with(engine, model, table, first_interval, trust.filter(|_| due.is_none()))?;
         let inputs = model
             .definition
             .kind
@@ -271,6 +288,7 @@ impl<'a> Job<'a> {
             inherited: self.inherited(pending),
         };
         let mut drafted = retry(|strategy| run.attempt(strategy))?;
+        query.sources().iter().try_for_each(|it| it.confirm())?;
         // Only now has the query read its files, which may have added to its warnings.
         warnings.extend(query.warnings());
         drafted.warnings.splice(0..0, warnings);

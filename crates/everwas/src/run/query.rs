@@ -2,8 +2,8 @@
 
 use everwas_core::error::Result;
 use everwas_rules::intervals::Interval;
-use everwas_source::SourceFile;
-use everwas_sql::{DriverFile, Query, Seen};
+use everwas_source::{SourceFile, Trust};
+use everwas_sql::{DriverFile, Query, Reading, Seen};
 use everwas_table::Table;
 use tracing::info_span;
 
@@ -23,6 +23,17 @@ pub(crate) fn plan(
     table: &Table,
     interval: Option<Interval>,
 ) -> Result<Query> {
+    plan_with(engine, model, table, interval, None)
+}
+
+/// Like [`plan`]. With `trust`, the query takes shortcuts that the caller must see through.
+pub(super) fn plan_with(
+    engine: &Engine<'_>,
+    model: &ProjectModel,
+    table: &Table,
+    interval: Option<Interval>,
+    trust: Option<&Trust>,
+) -> Result<Query> {
     let _span = info_span!("plan_query").entered();
     let record = &table.state.contents.source;
     let sources = record
@@ -41,7 +52,9 @@ pub(crate) fn plan(
     let seen = Seen {
         columns: &record.columns,
         is_known: &is_known,
-        reading: sources::reading(engine, model, table, interval.is_some()),
+        reading: Reading {
+ trust: trust.cloned(),
+ ..sources::reading(engine, model, table, interval.is_some()) },
     };
     let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
     let text = text_columns(model, table, &query);

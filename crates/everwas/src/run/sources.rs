@@ -47,6 +47,7 @@ pub(super) fn reading<'a>(
         renames: model.definition.renamed_columns.clone(),
         earlier_renames: contents.renamed_columns.clone(),
         force: engine.options.force,
+        trust: None,
     }
 }
 

@@ -20,6 +20,7 @@ mod growth;
 mod import;
 mod inspect;
 mod limits;
+mod lines;
 mod many_keys;
 mod many_models;
 mod mart;

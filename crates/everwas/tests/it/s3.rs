@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use object_store::ObjectStoreExt;
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
 
 use crate::parquet_files::encode;
 use crate::scratch::{S3_SECRET, Scratch, s3_environment, spark_url};
@@ -96,6 +98,30 @@ fn files_folders_and_tables_on_s3_are_sources() {
     assert!(stdout(&project, "forget db.m 1 --yes").contains("2 removed"));
     assert_eq!(stdout(&project, "check"), "db.m: ok\n");
     assert!(!project.path("warehouse").exists());
+}
+
+#[test]
+#[ignore = "needs scripts/with-s3"]
+fn files_of_many_ranges_on_s3_are_read_whole() {
+    const ROWS: i64 = 1_200_000;
+    let project = Scratch::on_s3();
+    let lake = format!("{}-lake", project.s3_url());
+    let source = |name| format!("[sources.\"raw.{name}\"]\npath = '{lake}/a.{name}'\n");
+    project.write("everwas.toml", ["csv", "parquet"].map(source).concat());
+    let numbers = |step: i64| Arc::new(Int64Array::from_iter_values((0..ROWS).map(|it| it * step))) as ArrayRef;
+    let rows = RecordBatch::try_from_iter([("a", numbers(1)), ("b", numbers(2)), ("c", numbers(3))]).unwrap();
+    let groups = WriterProperties::builder().set_max_row_group_row_count(Some(100_000));
+    let mut parquet = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(groups.build())).unwrap();
+    parquet.write(&rows).unwrap();
+    put(&format!("{lake}/a.parquet"), Some(parquet.into_inner().unwrap()));
+    let lines = (0..ROWS).map(|it| (it * 2).to_string());
+    let csv: Vec<_> = ["b".to_owned()].into_iter().chain(lines).collect();
+    put(&format!("{lake}/a.csv"), Some(csv.join("\n").into()));
+
+    for source in ["csv", "parquet"] {
+        let query = format!("query --format csv 'SELECT sum(b::BIGINT) AS b FROM raw.{source}'");
+        assert_eq!(stdout(&project, &query), format!("b\n{}\n", ROWS * (ROWS - 1)));
+    }
 }
 
 #[test]

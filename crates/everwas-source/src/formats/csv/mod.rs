@@ -1,9 +1,12 @@
 //! CSV and other delimited text.
 //!
 //! [`detect`] works out a file's layout from its start, [`tokenizer`] finds the cells of a row, and
-//! [`rows`] checks each row against the layout.
+//! [`rows`] checks each row against the layout. [`blocks`] finds the quotes and line ends of much
+//! text at once, which lets [`regular`] rows do without the tokenizer.
 
+mod blocks;
 mod detect;
+mod regular;
 mod rows;
 mod tokenizer;
 
@@ -19,7 +22,7 @@ use crate::morsel::Morsels;
 use crate::reader::{DelimitedLayout, ReadRules, SourceReader};
 use crate::text::cells::CellTable;
 use crate::text::chunks;
-use crate::text::encoding::{SAMPLE_BYTES, TextInput};
+use crate::text::encoding::TextInput;
 use crate::text::file::{CellLayout, Extent, TextFile};
 
 pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReader> {
@@ -90,10 +93,7 @@ impl CellLayout for Csv {
         keep: &dyn Fn(&str) -> bool,
         extent: Extent,
     ) -> Result<Morsels<CellTable>> {
-        let size = match extent {
-            Extent::Start => SAMPLE_BYTES,
-            Extent::Whole => self.text.chunk_bytes(),
-        };
+        let (size, sieve) = extent.into_parts(self.text.chunk_bytes());
         let mut kept = Vec::new();
         for (at, name) in self.names.iter().enumerate() {
             if let Some(name) = name
@@ -106,8 +106,14 @@ impl CellLayout for Csv {
             Arc::clone(&self.text),
             (self.start.0..u64::MAX, self.start.1),
             size,
+            sieve,
             CsvRows { csv: self, kept },
         )
+    }
+
+    fn line_basis(&self) -> Option<String> {
+        let rules = (self.least, self.pads, self.reads_all, self.doubts_quotes);
+        Some(format!("{:?} {:?} {rules:?}", self.dialect, self.names))
     }
 
     fn semicolons(&self) -> Option<bool> {

@@ -28,16 +28,30 @@ impl RowSyntax for CsvRows {
         self.csv.dialect.whole_rows(body, self.csv.text.newline)
     }
 
+    fn row_ends(&self, bytes: &[u8]) -> Vec<usize> {
+        self.csv.dialect.row_ends(bytes, self.csv.text.newline)
+    }
+
     fn parse(&self, chunk: TextChunk) -> Result<CellTable> {
         let TextChunk {
             mut text,
             line,
             is_last,
         } = chunk;
-        let csv = &self.csv;
         if is_last {
-            text.truncate(csv.footer_start(&text, line)?);
+            text.truncate(self.csv.footer_start(&text, line)?);
         }
+        let regular = (!is_last).then(|| self.parse_regular(&text, line));
+        let cells = regular.flatten().map_or_else(|| self.tokenize(&text, line, is_last), Ok)?;
+        text.push_str(&cells.text);
+        Ok(CellTable { text, ..cells })
+    }
+}
+
+impl CsvRows {
+    /// Like [`Self::parse_regular`], for any rows.
+    pub(super) fn tokenize(&self, text: &str, line: u64, is_last: bool) -> Result<CellTable> {
+        let csv = &self.csv;
         let capacity = memchr::memchr_iter(csv.text.newline, text.as_bytes()).count() + 1;
         let mut columns: Vec<_> = self
             .kept
@@ -46,13 +60,14 @@ impl RowSyntax for CsvRows {
             .collect();
         let mut lines = Vec::with_capacity(capacity);
         let mut cells = Vec::new();
-        let may_stray = csv.reads_all && csv.names.iter().any(Option::is_none);
-        let mut tokenizer = CsvTokenizer::new(&text, csv.dialect, line);
+        let mut extents = Vec::with_capacity(capacity);
+        let may_stray = csv.may_stray();
+        let mut tokenizer = CsvTokenizer::new(text, csv.dialect, line);
         // The first filled cell of the latest row, which tells a total.
         let mut label = 0..0;
-        let first_name = csv.names.first().and_then(Option::as_deref).unwrap_or("\0");
+        let first_name = csv.first_name();
         while !tokenizer.is_done() {
-            let line = tokenizer.line;
+            let (start, line) = (tokenizer.offset(), tokenizer.line);
             let is_ended = tokenizer
                 .row(&mut cells)
                 .map_err(|problem| super::bad_row(&csv.text.input, line, problem))?;
@@ -72,6 +87,7 @@ impl RowSyntax for CsvRows {
                 }));
             }
             lines.push(line);
+            extents.push(start..tokenizer.offset());
             label = cells
                 .iter()
                 .find(|cell| !cell.is_empty())
@@ -84,17 +100,26 @@ impl RowSyntax for CsvRows {
         {
             header::refuse_total(&csv.text.input, *line, tokenizer.cell(label))?;
         }
-        let copies = tokenizer.copies;
-        text.push_str(&copies);
         Ok(CellTable {
-            text,
+            text: tokenizer.copies,
             columns,
             lines,
+            extents,
         })
     }
 }
 
 impl Csv {
+    /// Whether a row may have a value where it must have none.
+    pub(super) fn may_stray(&self) -> bool {
+        self.reads_all && self.names.iter().any(Option::is_none)
+    }
+
+    /// What a row starts with if it repeats the header.
+    pub(super) fn first_name(&self) -> &str {
+        self.names.first().and_then(Option::as_deref).unwrap_or("\0")
+    }
+
     #[inline]
     fn is_blank(&self, tokenizer: &CsvTokenizer<'_>, cells: &[Range<usize>]) -> bool {
         match cells {

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memrchr};
+use memchr::memchr;
 
 use crate::limits::MAX_COLUMNS;
 
@@ -20,32 +20,8 @@ pub(super) struct CsvDialect {
 }
 
 impl CsvDialect {
-    /// The length of the whole rows at the start of `bytes`. It must see quotes just as
-    /// [`CsvTokenizer`] does.
-    pub(super) fn whole_rows(self, bytes: &[u8], newline: u8) -> usize {
-        if !self.has_quotes {
-            return memrchr(newline, bytes).map_or(0, |found| found + 1);
-        }
-        let mut end = 0;
-        let mut at = 0;
-        loop {
-            let mut quote = at;
-            let opening = loop {
-                match memchr(b'"', &bytes[quote..]).map(|found| quote + found) {
-                    Some(found) if !self.starts_cell(&bytes[..found]) => quote = found + 1,
-                    opening => break opening,
-                }
-            };
-            let outside = &bytes[at..opening.unwrap_or(bytes.len())];
-            end = memrchr(newline, outside).map_or(end, |found| at + found + 1);
-            match opening.and_then(|opening| closing_quote(bytes, opening)) {
-                Some((closing, _)) => at = closing + 1,
-                None => return end,
-            }
-        }
-    }
-
-    fn starts_cell(self, before: &[u8]) -> bool {
+    /// Whether a cell starts after these bytes, unless they end inside quotes.
+    pub(super) fn starts_cell(self, before: &[u8]) -> bool {
         match before {
             [] | [.., b'\n' | b'\r'] => true,
             [.., delimiter, b' '] if self.is_spaced => *delimiter == self.delimiter,
@@ -342,6 +318,8 @@ mod tests {
                 rows(&text, dialect).ok(),
                 "{text:?} cut at {end}"
             );
+            let ends = dialect.row_ends(&text.as_bytes()[..end], b'\n');
+            assert_eq!(ends.last().copied().unwrap_or(0), end, "{text:?}");
         }
     }
 }

@@ -217,6 +217,7 @@ impl FeedCommit {
             };
             let mut decoded = DecodedRows {
                 rows: records.num_rows(),
+                lines: Vec::new(),
                 columns: positions
                     .iter()
                     .zip(wanted)

@@ -122,19 +122,20 @@ impl CellLayout for Json {
         _: &dyn Fn(&str) -> bool,
         extent: Extent,
     ) -> Result<Morsels<CellTable>> {
-        let size = match extent {
-            Extent::Start => SAMPLE_BYTES,
-            Extent::Whole => self
-                .bytes_per_row
-                .saturating_mul(CHUNK_ROWS)
-                .clamp(SAMPLE_BYTES, 8 << 20),
-        };
+        let usual = self.bytes_per_row.saturating_mul(CHUNK_ROWS);
+        let (size, sieve) = extent.into_parts(usual.clamp(SAMPLE_BYTES, 8 << 20));
         chunks::cut(
             Arc::clone(&self.text),
             self.rows.clone(),
             size,
+            sieve,
             Self::clone(&self),
         )
+    }
+
+    fn line_basis(&self) -> Option<String> {
+        let as_written = self.rules.keeps_json_as_written;
+        self.is_by_line.then(|| format!("JSON {as_written}"))
     }
 
     fn estimated_rows(&self) -> u64 {
@@ -148,6 +149,17 @@ impl RowSyntax for Json {
             return memchr::memrchr(self.text.newline, bytes).map_or(0, |at| at + 1);
         }
         object_ends(bytes).last().unwrap_or(0)
+    }
+
+    fn row_ends(&self, bytes: &[u8]) -> Vec<usize> {
+        let ends = memchr::memchr_iter(self.text.newline, bytes).map(|at| at + 1);
+        let ends: Vec<_> = ends.collect();
+        // Inside an object, no `{` follows a `}`. So none of these lines is a part of another's.
+        let is_alone = |(start, end): (&usize, &usize)| {
+            matches!(bytes[*start..*end].trim_ascii(), [] | [b'{', .., b'}'] | b"null")
+        };
+        let are_alone = [0].iter().chain(&ends).zip(&ends).all(is_alone);
+        if are_alone { ends } else { Vec::new() }
     }
 
     fn parse(&self, chunk: TextChunk) -> Result<CellTable> {
@@ -168,6 +180,7 @@ impl RowSyntax for Json {
         };
         let mut at = self.skip_gap(&text, 0);
         let mut counted = 0;
+        let mut extents = Vec::new();
         loop {
             line += self.text.count_lines(&text.as_bytes()[counted..at]);
             counted = at;
@@ -194,6 +207,7 @@ impl RowSyntax for Json {
                         .with_hint(error.hint().unwrap_or("correct the line"))
                         .with_source(error)
                 })?;
+                extents.push(at..at + objects.byte_offset());
             }
             at = self.skip_gap(&text, at + objects.byte_offset());
         }
@@ -211,6 +225,7 @@ impl RowSyntax for Json {
             text,
             columns,
             lines,
+            extents,
         })
     }
 }

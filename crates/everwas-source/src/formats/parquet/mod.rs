@@ -29,6 +29,11 @@ use crate::morsel::{Morsel, Morsels};
 use crate::pruning::{Condition, footer};
 use crate::reader::{DecodedRows, SourceReader, SparkInput};
 
+/// The end of a file that is fetched for its footer, before the size of that is known.
+const TAIL_BYTES: u64 = 256 << 10;
+/// How many row groups of an object are fetched ahead, besides one for each core.
+const GROUPS_AHEAD: usize = 6;
+
 pub(crate) struct ParquetFile {
     pub input: Input,
     decoding: OnceLock<Result<Decoding>>,
@@ -44,9 +49,12 @@ impl ParquetFile {
 
     fn decoding(&self) -> Result<&Decoding> {
         let load = || {
+            // An object that cannot be fetched says so better than the Parquet library would.
+            let tail = self.input.size.saturating_sub(TAIL_BYTES)..self.input.size;
+            let file = self.input.file_with(&[tail])?;
             let footer = match self.input.ranges() {
                 Some(ranges) => read_footer(&ranges),
-                None => read_footer(&self.input.file()?),
+                None => read_footer(&file),
             };
             let decoding = footer.and_then(|footer| Decoding::new(Arc::new(footer)));
             decoding.map_err(|error| self.input.changed_or_damaged(error))
@@ -90,6 +98,16 @@ impl ParquetFile {
             .file_metadata()
             .num_rows()
             .unsigned_abs())
+    }
+
+    /// Starts to fetch what `plan` is sure to read of the first few of these row groups.
+    fn fetch_ahead(&self, groups: &[usize], plan: &ReadPlan) {
+        let columns = plan.lookup.as_ref().map_or(&plan.columns, |(_, searched)| searched);
+        let groups = groups.iter().take(morsel::cores() + GROUPS_AHEAD);
+        if let Ok(decoding) = self.decoding() {
+            let ranges = groups.flat_map(|group| decoding.byte_ranges(*group, columns));
+            self.input.fetch_ahead(ranges);
+        }
     }
 
     /// The named columns as the file holds them, without the rows at the `deleted` positions. It
@@ -139,12 +157,15 @@ impl ParquetFile {
             !is_deleted
                 && condition.may_hold(&|column| footer::bounds(metadata, range.group, column))
         });
-        Ok(Box::new(row_ranges.into_iter().map(move |range| {
+        let groups: Arc<[_]> = row_ranges.iter().map(|range| range.group).collect();
+        Ok(Box::new(row_ranges.into_iter().enumerate().map(move |(number, range)| {
+            let groups = Arc::clone(&groups);
             let file = Arc::clone(&self);
             let plan = Arc::clone(&plan);
             let places = Arc::clone(&places);
             let mender = Arc::clone(&self);
             let chunks = iter::once_with(move || {
+                file.fetch_ahead(&groups[number..], &plan);
                 file.read_range(&range, plan).unwrap_or_else(morsel::failed)
             });
             Box::new(chunks.flatten().map(move |records| {
@@ -152,10 +173,7 @@ impl ParquetFile {
                 let column = |(root, place)| mender.mend(root, records.column(place));
                 let columns = places.iter().map(|it| it.map(column).transpose());
                 let columns = columns.collect::<Result<_>>()?;
-                Ok(DecodedRows {
-                    rows: records.num_rows(),
-                    columns,
-                })
+                Ok(DecodedRows::new(records.num_rows(), columns))
             })) as Morsel<DecodedRows>
         })))
     }

@@ -100,7 +100,7 @@ impl Query {
                 .as_ref()
                 .ok_or("not row by row")
                 .or_bug()?;
-            for item in plan.morsels(own, &[0], None).flatten() {
+            for item in plan.morsels(own, &[0], None, None).flatten() {
                 let (file, row) = item?;
                 let time = super::read::store(
                     &row,
@@ -174,14 +174,10 @@ impl Query {
                 digester,
             }
         };
-        Selection(
-            driver
-                .sources
-                .iter()
-                .zip(driver.split(files))
-                .map(choose)
-                .map(Arc::new)
-                .collect(),
-        )
+        let chosen = driver.sources.iter().zip(driver.split(files)).map(choose);
+        Selection {
+            chosen: chosen.map(Arc::new).collect(),
+            lines: None,
+        }
     }
 }

@@ -13,9 +13,10 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use everwas_core::error::{Error, OrBug, Result};
+use everwas_core::rows;
 use everwas_core::types::{convert, sql_name};
 use everwas_rules::digest::Digest;
-use everwas_source::morsel;
+use everwas_source::{LINE, Line, Lines, morsel};
 use everwas_source::morsel::Morsels;
 use everwas_spark::text;
 use futures::StreamExt;
@@ -47,15 +48,35 @@ impl Query {
 
     /// Reads all columns as [`Self::read`] does, and gives the digest of what it read of each of
     /// the files that are `digested`.
+    ///
+    /// `lines` are only for a query that has a [`line_basis`](Self::line_basis). Each chunk then has
+    /// [`LINE`] as its last column.
     pub fn read_digesting<E: From<Error> + Send>(
         &self,
         files: Option<&[usize]>,
         digested: &BTreeSet<usize>,
+        lines: Option<Lines>,
         each: &(dyn Fn(RecordBatch) -> Result<(), E> + Sync),
     ) -> Result<BTreeMap<usize, Digest>, E> {
-        let selection = self.select(files, digested);
+        let selection = Selection {
+            lines,
+            ..self.select(files, digested)
+        };
         self.read_selection(&selection, None, &|_, chunk| each(chunk))?;
         Ok(selection.digests())
+    }
+
+    /// If one line of a text file always gives the same values of these `columns`, or always no row:
+    /// a text that changes when the query would make something else of it.
+    pub fn line_basis(&self, columns: &[usize]) -> Option<String> {
+        let plan = self.prepared.row_by_row.as_ref()?;
+        if self.cluster.is_some() || !plan.table.source.has_lines() {
+            return None;
+        }
+        let are_own = plan.columns_of_cells()?;
+        // The plan has the values of variables and macros.
+        let basis = || format!("{} {}", self.fingerprint(), self.prepared.plan.display_indent());
+        columns.iter().all(|at| are_own[*at]).then(basis)
     }
 
     fn read_selection<E: From<Error> + Send>(
@@ -132,7 +153,10 @@ impl Query {
             Some(columns) => columns.to_vec(),
             None => (0..self.prepared.schema.fields().len()).collect(),
         };
-        let schema = Arc::new(self.prepared.schema.project(&columns).or_bug()?);
+        let mut schema = Arc::new(self.prepared.schema.project(&columns).or_bug()?);
+        if selection.lines.is_some() {
+            schema = rows::extended(&schema, LINE, Line::TYPE);
+        }
         let morsels = if let Some(cluster) = &self.cluster {
             let items = text::list(columns.iter().map(|column| Self::column_on_spark(*column)));
             let mut writer = SparkWriter::new(&self.state, cluster);
@@ -144,12 +168,11 @@ impl Query {
             Box::new(chunks.map(|chunk| morsel::once(move || Ok((0, chunk?)))))
         } else if let Some(row_by_row) = &self.prepared.row_by_row {
             let source = &row_by_row.table.source;
-            match selection.of(source) {
-                Some(chosen) => {
-                    row_by_row.morsels(chosen.files.clone(), &columns, chosen.digester.clone())
-                }
-                None => row_by_row.morsels((0..source.file_count()).collect(), &columns, None),
-            }
+            let (files, digester) = match selection.of(source) {
+                Some(chosen) => (chosen.files.clone(), chosen.digester.clone()),
+                None => ((0..source.file_count()).collect(), None),
+            };
+            row_by_row.morsels(files, &columns, digester, selection.lines.clone())
         } else {
             let mut stream = self.start(selection, &columns, in_order)?;
             let runtime = self.runtime.clone();

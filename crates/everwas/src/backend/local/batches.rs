@@ -10,6 +10,7 @@ use everwas_core::rows::{hash, times};
 use everwas_rules::batches::BatchStats;
 use everwas_rules::digest::Digest;
 use everwas_rules::time::Time;
+use everwas_source::{LINE, Lines};
 use everwas_sql::{MARK, Query};
 use parking_lot::Mutex;
 
@@ -32,6 +33,7 @@ pub(super) struct BatchReader<'a> {
     batch_files: &'a BatchFiles,
     /// The model's query, or the same with [marks](MARK).
     query: &'a Query,
+    lines: Option<Lines>,
     /// For each batch, the files that hold its rows. Those that must be read together count as one.
     files: Vec<Vec<usize>>,
     reading: Reading,
@@ -80,6 +82,7 @@ impl<'a> BatchReader<'a> {
             times: times.to_vec(),
             batch_files: source.batch_files,
             query: context.query,
+            lines: None,
             files: times.iter().map(files_of).collect(),
             reading,
             checksummed: context.has_checksums().then(|| context.steady_columns()),
@@ -99,6 +102,11 @@ impl<'a> BatchReader<'a> {
             query: marked,
             ..self
         }
+    }
+
+    /// Gives each chunk [`LINE`] as its last column, and leaves out the lines that are known.
+    pub(super) fn with_lines(self, lines: Option<Lines>) -> Self {
+        Self { lines, ..self }
     }
 
     /// The query's files that hold the rows of the batch with this number.
@@ -139,8 +147,8 @@ impl<'a> BatchReader<'a> {
         let read_chunk = |given: RecordBatch| -> AttemptResult<()> {
             progress(Progress::Read(given.num_rows() as u64));
             options.stop.check()?;
-            for (number, chunk) in self.split(&columns.conform(&given)?)? {
-                let chunk = bound.detector.with_cache(&chunk, &bound.data)?;
+            for (number, chunk) in self.split(&self.with_line(columns.conform(&given)?, &given)?)? {
+                let chunk = self.with_line(bound.detector.with_cache(&chunk, &bound.data)?, &chunk)?;
                 self.add_to_sums(number, &chunk)?;
                 self.add_to_scopes(number, &chunk)?;
                 let chunk = match given.column_by_name(MARK) {
@@ -159,9 +167,17 @@ impl<'a> BatchReader<'a> {
         };
         let digests =
             self.query
-                .read_digesting(files, &self.batch_files.undigested, &read_chunk)?;
+                .read_digesting(files, &self.batch_files.undigested, self.lines.clone(), &read_chunk)?;
         self.batch_files.digests.lock().extend(digests);
         Ok(())
+    }
+
+    /// `chunk`, and after it the [`LINE`] that the same rows had `before`, if they have one.
+    fn with_line(&self, chunk: RecordBatch, before: &RecordBatch) -> Result<RecordBatch> {
+        match before.columns().last().filter(|_| self.lines.is_some()) {
+            Some(lines) => with_column(&chunk, LINE, lines),
+            None => Ok(chunk),
+        }
     }
 
     /// Splits rows by their batch's number. Rows of batches that are not being read are dropped.
@@ -193,10 +209,15 @@ impl<'a> BatchReader<'a> {
                 .into_iter()
                 .fold(0, u64::wrapping_add),
         };
-        let sums = &mut self.sums.lock()[number];
-        sums.rows += chunk.num_rows() as u64;
-        sums.values = sums.values.wrapping_add(values);
+        self.add_up(number, chunk.num_rows() as u64, values);
         Ok(())
+    }
+
+    /// Counts so many `rows` of a batch, whose hashes have the checksum `values`.
+    pub(super) fn add_up(&self, number: usize, rows: u64, values: u64) {
+        let sums = &mut self.sums.lock()[number];
+        sums.rows += rows;
+        sums.values = sums.values.wrapping_add(values);
     }
 
     fn add_to_scopes(&self, number: usize, chunk: &RecordBatch) -> Result<()> {
@@ -253,11 +274,13 @@ impl<'a> BatchReader<'a> {
 
 /// The rows of `chunk` that have one of `marks`, with those as a last column.
 fn only_marked(chunk: &RecordBatch, marks: &ArrayRef) -> Result<RecordBatch> {
-    let schema = rows::extended(chunk.schema_ref(), MARK, marks.data_type().clone());
-    let columns = [chunk.columns(), std::slice::from_ref(marks)].concat();
-    rows::filter(&rows::batch(&schema, columns, chunk.num_rows())?, |row| {
-        marks.is_valid(row)
-    })
+    rows::filter(&with_column(chunk, MARK, marks)?, |row| marks.is_valid(row))
+}
+
+fn with_column(chunk: &RecordBatch, name: &str, column: &ArrayRef) -> Result<RecordBatch> {
+    let schema = rows::extended(chunk.schema_ref(), name, column.data_type().clone());
+    let columns = [chunk.columns(), std::slice::from_ref(column)].concat();
+    rows::batch(&schema, columns, chunk.num_rows())
 }
 
 pub(super) fn summarize(

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::key_state::KeyState;
+use super::lines::LineLearner;
 use super::slot::{KeySlot, Origin};
 use super::writer::{HeldVersions, Overwrite, Overwrites, VersionEnd, VersionWriter};
 use crate::attempt::context::RunContext;
@@ -30,6 +31,7 @@ pub(super) struct SnapshotApplier<'a> {
     context: &'a RunContext<'a>,
     rules: SnapshotRules,
     writer: &'a VersionWriter<'a>,
+    learner: Option<&'a LineLearner<'a>>,
     next_origin: AtomicU64,
     /// The versions that a later snapshot of this run may still end.
     held: Mutex<Vec<HeldVersions>>,
@@ -70,12 +72,14 @@ impl<'a> SnapshotApplier<'a> {
         context: &'a RunContext<'a>,
         rules: SnapshotRules,
         writer: &'a VersionWriter<'a>,
+        learner: Option<&'a LineLearner<'a>>,
         first_origin: Origin,
     ) -> Self {
         Self {
             context,
             rules,
             writer,
+            learner,
             next_origin: first_origin.into(),
             held: Mutex::default(),
             ends: Mutex::default(),
@@ -210,7 +214,9 @@ impl<'a> SnapshotApplier<'a> {
         let mut overwriting = Vec::new();
         let mut stale = 0;
         let mut not_open = 0;
-        state.match_keys(&keys, &tokens, |row, slot| {
+        let mut same = Vec::new();
+        let note_same = |row, entry| same.extend(self.learner.map(|_| (row, entry)));
+        state.match_keys(&keys, &tokens, note_same, |row, slot| {
             let standing = slot.standing();
             let row_time = row_times
                 .as_ref()
@@ -251,6 +257,16 @@ impl<'a> SnapshotApplier<'a> {
             opens.set_bit(row, true);
         })?;
 
+        if let Some(learner) = self.learner {
+            // A row that calls for a warning must be read each time.
+            let future = future_limit(snapshot);
+            same.retain(|(row, _)| {
+                keys.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row))
+                    && row_times.as_ref().is_none_or(|times| times[*row] <= future)
+            });
+            learner.learn(&state.open_versions, chunk, &same)?;
+        }
+
         let opening: Vec<_> = opens.finish().set_indices_u32().collect();
         overwriting.sort_unstable();
         let tally = &mut *self.tally.lock();
@@ -283,7 +299,7 @@ impl<'a> SnapshotApplier<'a> {
         };
         self.context.bound.require_row_times(chunk)?;
         let micros = times::micros(chunk.column(column))?;
-        let limit = snapshot.time.plus_micros(DAY).micros();
+        let limit = future_limit(snapshot);
         let future = micros.iter().filter(|time| **time > limit).count();
         self.tally.lock().future_rows += future as u64;
         Ok(Some(micros))
@@ -332,6 +348,11 @@ impl Tally {
         self.uncovered_days
             .extend(dropped.map(|end| end.at.start_of_day()));
     }
+}
+
+/// The microseconds after which a row's time counts as in the future.
+fn future_limit(snapshot: Snapshot) -> i64 {
+    snapshot.time.plus_micros(DAY).micros()
 }
 
 /// Ends the open version of a key that goes away at `at`. It started at `from`.

@@ -30,9 +30,14 @@ pub(super) struct Reach {
     pub scopes: HashSet<ScopeHash>,
 }
 
+/// Gives the positions of the versions to load of one open file, by its place among those. With
+/// `None`, all are loaded.
+pub(super) type Chooser<'a> =
+    &'a (dyn Fn(usize, &Reader<'_>) -> Result<Option<RoaringTreemap>> + Sync);
+
 impl Reach {
     /// The positions of the versions of `file` that it reaches.
-    fn positions(
+    pub(super) fn positions(
         &self,
         bound: &BoundModel,
         store: &Store,
@@ -62,7 +67,7 @@ impl Reach {
 /// The state of the keys of one hash partition.
 pub(super) struct KeyState {
     pub partition: HashPartition,
-    open_versions: OpenVersions,
+    pub open_versions: OpenVersions,
     pub facts: VersionFacts,
     /// Whether every row of a key that is not open opens a version.
     has_no_deletes: bool,
@@ -100,7 +105,7 @@ impl KeyState {
         context: &RunContext<'_>,
         draft: &Draft<'_>,
         open: &OpenFiles<'_>,
-        reach: Option<&Reach>,
+        choose: Chooser<'_>,
         first: Time,
         partition: HashPartition,
         keys: u64,
@@ -108,7 +113,7 @@ impl KeyState {
         let columns = context.bound.keyed([context.bound.history()?.to.clone()]);
         let store = draft.store();
         let facts = VersionFacts::new(context.bound);
-        let open_versions = load_open_versions(context, store, open, reach, &facts, partition)?;
+        let open_versions = load_open_versions(context, store, open, choose, &facts, partition)?;
         // With no stored keys, the first snapshot builds `open_versions`, and few others are
         // expected.
         let expected = if open_versions.is_empty() {
@@ -196,18 +201,12 @@ impl KeyState {
                 .end_snapshot()
                 .map_err(|MatchedTwice| AttemptError::Restart(RestartReason::DuplicateKeys));
         };
-        self.open_versions = builder.finish().map_err(|error| match error {
-            BuildError::DuplicateKey(_) => AttemptError::Restart(RestartReason::DuplicateKeys),
-            BuildError::TooMany => {
-                AttemptError::Restart(RestartReason::Memory(self.partition.count))
-            }
-            BuildError::Failed(error) => error.into(),
-        })?;
+        self.open_versions = builder.finish().map_err(|error| in_snapshot(error, self.partition))?;
         Ok(())
     }
 
     /// Notes that the snapshot has these keys, and calls `change` with each row whose key has no
-    /// open version with the same change token.
+    /// open version with the same change token. `same` is as for [`OpenVersions::match_keys`].
     ///
     /// Without `delete_when`, `change` must open a version for a key that never had one. A key that
     /// the snapshot has twice restarts the run, here or in [`Self::end_snapshot`].
@@ -215,6 +214,7 @@ impl KeyState {
         &self,
         keys: &Keys,
         tokens: &[ChangeToken],
+        same: impl FnMut(usize, usize),
         mut change: impl FnMut(usize, &mut KeySlot),
     ) -> AttemptResult<()> {
         if let Some(builder) = &self.builder {
@@ -223,17 +223,15 @@ impl KeyState {
                 .iter_mut()
                 .enumerate()
                 .for_each(|(row, slot)| change(row, slot));
-            return Ok(builder.add(
-                keys,
-                &rows::numbers(tokens.len()).collect::<Vec<_>>(),
-                |row| slots[row].version(),
-            )?);
+            let all: Vec<_> = rows::numbers(tokens.len()).collect();
+            builder.add(keys, &all, |row| slots[row].version())?;
+            return Ok(());
         }
         let Matches {
             absent,
             different,
             mut has_duplicates,
-        } = self.open_versions.match_keys(keys, tokens);
+        } = self.open_versions.match_keys(keys, tokens, same);
         for (row, entry) in different {
             self.change_open_version(entry, |slot| change(row, slot));
         }
@@ -281,19 +279,28 @@ impl KeyState {
     }
 }
 
-/// Loads the stored open versions of one hash partition, or those of them in `reach`.
+/// What to do if the keys of a snapshot's rows make no table.
+pub(super) fn in_snapshot<At>(error: BuildError<At>, partition: HashPartition) -> AttemptError {
+    match error {
+        BuildError::DuplicateKey(_) => RestartReason::DuplicateKeys.into(),
+        BuildError::TooMany => RestartReason::Memory(partition.count).into(),
+        BuildError::Failed(error) => error.into(),
+    }
+}
+
+/// Loads the stored open versions of one hash partition, or those of them that are chosen.
 fn load_open_versions(
     context: &RunContext<'_>,
     store: &Store,
     open: &OpenFiles<'_>,
-    reach: Option<&Reach>,
+    choose: Chooser<'_>,
     facts: &VersionFacts,
     partition: HashPartition,
 ) -> AttemptResult<OpenVersions> {
     let bound = context.bound;
     let versions = context.bound.history()?;
     let builder = OpenVersionsBuilder::default();
-    open.files.par_iter().try_for_each(|(origin, file)| {
+    open.try_for_each(|place, origin, file| {
         let reader = file.open(store)?;
         let mut columns = bound.token_columns(&reader);
         columns.extend(bound.overwritten.hash_columns(&reader));
@@ -304,11 +311,10 @@ fn load_open_versions(
             columns.push(versions.to.clone());
         }
         let columns = bound.keyed(columns);
-        let reached = reach.map(|reach| reach.positions(bound, store, file, &reader));
-        let reached = reached.transpose()?;
+        let chosen = choose(place, &reader)?;
         reader.read(
             &columns,
-            reached.as_ref().map_or(file.live(store)?, Select::Only),
+            chosen.as_ref().map_or(file.live(store)?, Select::Only),
             |Chunk {
                  batch: chunk,
                  positions,

@@ -10,7 +10,8 @@
 //!    write them as closed. So any number of snapshots costs one load and one fetch.
 //!
 //! A model with `overwrite_columns` has a token that covers those too, and [`facts`] tells which
-//! part differs. With `scope_by`, a small delivery loads only the versions that it can touch.
+//! part differs. With `scope_by`, a small delivery loads only the versions that it can touch. So
+//! does a text export, once its unchanged [`lines`] are known.
 //!
 //! If the keys do not fit in memory, this is done for one hash partition of them at a time.
 //!
@@ -30,6 +31,7 @@
 mod applier;
 mod facts;
 mod key_state;
+mod lines;
 mod open_versions;
 mod run_lengths;
 mod slot;
@@ -37,11 +39,12 @@ pub(super) mod writer;
 
 use everwas_rules::history::SnapshotRules;
 use everwas_rules::time::Time;
-use everwas_table::{Deletions, Draft};
+use everwas_table::{Deletions, Draft, Reader};
 use parking_lot::Mutex;
 
 use self::applier::SnapshotApplier;
 use self::key_state::{KeyState, Reach};
+use self::lines::{LineLearner, LineUse, Unknown};
 use self::slot::OpenFiles;
 use self::writer::VersionWriter;
 use super::batches::BatchReader;
@@ -55,6 +58,13 @@ use crate::keys::growing::GrowingKeyTable;
 
 /// A delivery with scopes is small if the table has this many open versions for each of its rows.
 const SMALL_ONE_IN: u64 = 4;
+
+/// Which of the open versions a pass loads. It leaves the others as they are.
+enum Loaded {
+    All,
+    Reached(Reach),
+    Unknown(Unknown),
+}
 
 pub(super) fn apply(
     source: BatchSource<'_>,
@@ -75,15 +85,35 @@ pub(super) fn apply(
     };
     let partitions = KeyState::partitions(context, keys, extra_per_key);
 
-    let reader = BatchReader::new(source, times);
+    let store = draft.store();
+    let mut line_use = LineUse::new(source, times, &open, draft)?;
+    let mut line_cache = line_use.take_if(|it| it.rests(draft)).map(LineUse::into_cache);
+    let known = line_use.as_ref().map(|it| it.load(context, store, &open));
+    let known = known.transpose()?.flatten();
+    let lines = line_use.as_ref().map(|it| it.lines(known.clone()));
+    let reader = BatchReader::new(source, times).with_lines(lines);
+
     let rows: u64 = times.iter().map(|it| source.batch_files.rows(*it)).sum();
     let is_small = rows.saturating_mul(SMALL_ONE_IN) < open.live_rows();
-    let (input, reach) = if is_small && partitions == 1 && !context.bound.scope.is_empty() {
+    let (input, loaded) = if let Some((line_use, known)) = line_use.as_mut().zip(known) {
+        let (input, unknown) = line_use.read(&reader, &known, store, &open)?;
+        (input, Loaded::Unknown(unknown))
+    } else if is_small && partitions == 1 && !context.bound.scope.is_empty() {
         let (input, reach) = read_with_reach(&reader, rows)?;
-        (input, Some(reach))
+        (input, Loaded::Reached(reach))
     } else {
-        (PartitionedInput::new(&reader, partitions)?, None)
+        (PartitionedInput::new(&reader, partitions)?, Loaded::All)
     };
+    let choose = |place: usize, file: &Reader<'_>| match &loaded {
+        Loaded::All => Ok(None),
+        Loaded::Unknown(unknown) => Ok(unknown.positions[place].clone()),
+        Loaded::Reached(reach) => reach.positions(context.bound, store, open.files[place].1, file).map(Some),
+    };
+    let known_rows = match &loaded {
+        Loaded::Unknown(unknown) => unknown.known_rows,
+        Loaded::All | Loaded::Reached(_) => 0,
+    };
+    let learner = line_use.map(|it| LineLearner::new(it, context.bound, known_rows > 0));
 
     let sink = context.sink(draft);
     let deletions = Deletions::default();
@@ -94,14 +124,18 @@ pub(super) fn apply(
         is_first,
         effect: Mutex::default(),
     };
-    let mut applier = SnapshotApplier::new(context, rules, &writer, open.end);
-    let mut open_before = vec![0; times.len()];
+    let mut applier = SnapshotApplier::new(context, rules, &writer, learner.as_ref(), open.end);
+    let mut open_before = vec![known_rows; times.len()];
     let mut stored_ends = Vec::new();
     for partition in HashPartition::all(partitions) {
-        let reach = reach.as_ref();
-        let mut state = KeyState::load(context, draft, &open, reach, first, partition, keys)?;
+        let mut state = KeyState::load(context, draft, &open, &choose, first, partition, keys)?;
         for (number, open_before) in open_before.iter_mut().enumerate() {
             *open_before += applier.apply_snapshot(&input, &mut state, number)?;
+        }
+        if let Some(learner) = &learner {
+            let counts = &mut applier.tally.get_mut().counts[0];
+            counts.unchanged += known_rows;
+            line_cache = Some(learner.finish(&state.open_versions, &open, draft, *counts)?);
         }
         drop(state);
         let (held, mut ends, overwrites) = applier.take();
@@ -117,7 +151,7 @@ pub(super) fn apply(
             || size_of_val(stored_ends.as_slice()) > context.budget.spill
         {
             let ends = std::mem::take(&mut stored_ends);
-            writer.settle_stored(draft.store(), &open, ends, &overwrites, &deletions)?;
+            writer.settle_stored(store, &open, ends, &overwrites, &deletions)?;
         }
     }
 
@@ -134,6 +168,7 @@ pub(super) fn apply(
         future_rows: tally.future_rows,
         deletions,
         written: sink.finish()?,
+        lines: line_cache,
     })
 }
 

@@ -6,6 +6,7 @@
 //! it. An *entry* here is a version's number in that table.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -46,6 +47,7 @@ pub(super) struct OpenVersions {
 /// What is known of one chunk's versions, besides their keys and change tokens.
 struct ChunkDetails {
     first: Origin,
+    count: usize,
     /// For each version, how many rows since `first` were not added, because they are deleted or in
     /// another hash partition.
     skipped: RunLengths<u32>,
@@ -83,7 +85,7 @@ pub(super) struct OpenVersionsBuilder {
 
 impl OpenVersionsBuilder {
     /// Adds some rows of a chunk. `version` gives each one's origin, start and change token. Both
-    /// the rows and their origins rise.
+    /// the rows and their origins rise. It returns the rows' entries.
     #[expect(
         clippy::cast_possible_truncation,
         reason = "the origins are of one batch"
@@ -93,7 +95,8 @@ impl OpenVersionsBuilder {
         keys: &Keys,
         rows: &[u32],
         version: impl Fn(usize) -> (Origin, Time, ChangeToken),
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<Range<usize>>, Error> {
+        let mut entries = Vec::new();
         for rows in rows.chunks(fixed::BLOCK_ENTRIES) {
             let versions = rows.iter().map(|row| version(*row as usize));
             let first = version(rows[0] as usize).0;
@@ -107,6 +110,7 @@ impl OpenVersionsBuilder {
                 versions.map(|(_, start, token)| (start.micros() != token).then_some(start)),
             );
             let entry = self.tokens.add(keys, rows, |row| version(row).2)?;
+            entries.push(entry..entry + rows.len());
             // Besides its bits in `matched`, each entry has one in `present` and one in `closed`.
             let bits = MatchedBitmap::bytes(rows.len()) + 2 * rows.len() / 8;
             self.bytes
@@ -115,13 +119,14 @@ impl OpenVersionsBuilder {
                 entry,
                 ChunkDetails {
                     first,
+                    count: rows.len(),
                     skipped,
                     starts,
                     changes: Mutex::default(),
                 },
             );
         }
-        Ok(())
+        Ok(entries)
     }
 
     /// The memory that the finished [`OpenVersions`] will take.
@@ -167,6 +172,20 @@ impl OpenVersions {
         self.bytes.load(Relaxed)
     }
 
+    /// A number above that of any entry.
+    pub(super) fn end(&self) -> usize {
+        self.tokens.end()
+    }
+
+    /// The entries of one stored file, which has these `origins`, each with its own.
+    pub(super) fn entries_of(&self, origins: Range<Origin>) -> impl Iterator<Item = (usize, Origin)> {
+        let chunks = self.firsts.iter().zip(&self.details);
+        let own = chunks.filter(move |(_, details)| origins.contains(&details.first));
+        own.flat_map(|(first, details)| {
+            (0..details.count).map(move |place| (first + place, details.origin(place)))
+        })
+    }
+
     /// Calls `visit` with each row whose key is here, and its slot. Returns the other rows.
     pub(super) fn find(&self, keys: &Keys, mut visit: impl FnMut(usize, &KeySlot)) -> Vec<u32> {
         let mut absent = Vec::new();
@@ -197,8 +216,9 @@ impl OpenVersions {
         }
     }
 
-    /// Notes that the snapshot has these keys, and compares their change tokens.
-    pub(super) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken]) -> Matches {
+    /// Notes that the snapshot has these keys, and compares their change tokens. It calls `same` with
+    /// each row that equals an open version, and that one's entry.
+    pub(super) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken], mut same: impl FnMut(usize, usize)) -> Matches {
         let mut matches = Matches::default();
         let own_bits = self.matched.for_this_thread();
         let ahead = |entry| own_bits.prefetch(entry);
@@ -209,6 +229,8 @@ impl OpenVersions {
             matches.has_duplicates |= own_bits.insert(entry);
             if token != tokens[row] || self.was_closed(entry) {
                 matches.different.push((row, entry));
+            } else {
+                same(row, entry);
             }
         });
         matches
@@ -298,7 +320,7 @@ mod tests {
     ) -> Result<Vec<usize>, MatchedTwice> {
         open_versions.begin_snapshot();
         let match_keys = |part: &[i64]| {
-            let matches = open_versions.match_keys(&keys(part), &vec![0; part.len()]);
+            let matches = open_versions.match_keys(&keys(part), &vec![0; part.len()], |_, _| {});
             assert!(!matches.has_duplicates);
         };
         match_keys(here);

@@ -3,7 +3,8 @@
 use everwas_core::error::Result;
 use everwas_rules::history::{ChangeToken, Standing};
 use everwas_rules::time::Time;
-use everwas_table::{DataFile, Draft};
+use everwas_table::{DataFile, Draft, Store};
+use rayon::prelude::*;
 
 use crate::attempt::context::RunContext;
 use crate::backend::steps::MAX_SNAPSHOTS;
@@ -90,6 +91,9 @@ pub(super) struct OpenFiles<'a> {
     pub files: Vec<(Origin, &'a DataFile)>,
     /// The first origin after those of the stored files.
     pub end: Origin,
+    store: &'a Store,
+    /// The memory for the files that are being read.
+    room: usize,
 }
 
 impl<'a> OpenFiles<'a> {
@@ -98,6 +102,8 @@ impl<'a> OpenFiles<'a> {
         let mut this = Self {
             files: Vec::new(),
             end: CLOSED + 1,
+            store: draft.store(),
+            room: context.budget.spill,
         };
         for file in draft
             .files
@@ -108,6 +114,18 @@ impl<'a> OpenFiles<'a> {
             this.end += file.rows;
         }
         Ok(this)
+    }
+
+    /// Calls `each` from many threads with each file's place, its first origin and itself.
+    pub(super) fn try_for_each<E: Send>(
+        &self,
+        each: impl Fn(usize, Origin, &'a DataFile) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let largest = self.files.iter().map(|(_, file)| file.size()).max();
+        self.store.side_by_side(largest.unwrap_or(0), self.room, || {
+            let files = self.files.par_iter().enumerate().with_max_len(1);
+            files.try_for_each(|(place, (first, file))| each(place, *first, file))
+        })
     }
 
     pub(super) fn live_rows(&self) -> u64 {

@@ -267,11 +267,11 @@ impl VersionWriter<'_> {
         deletions: &Deletions,
     ) -> Result<()> {
         ends.par_sort_unstable_by_key(|end| end.origin);
-        open.files.par_iter().try_for_each(|(first, file)| {
-            let from = ends.partition_point(|end| end.origin < *first);
+        open.try_for_each(|_, first, file| {
+            let from = ends.partition_point(|end| end.origin < first);
             let to = ends.partition_point(|end| end.origin < first + file.rows);
             let ends = &ends[from..to];
-            let overwritten = overwrites.within(*first..first + file.rows);
+            let overwritten = overwrites.within(first..first + file.rows);
             let mut positions: RoaringTreemap = ends.iter().map(|end| end.origin - first).collect();
             positions.extend(overwritten.iter().map(|it| it.origin - first));
             if positions.is_empty() {

@@ -126,6 +126,7 @@ impl SparkSteps<'_> {
             counts.push(own.with_unchanged(batch.rows.saturating_sub(changing)));
         }
         Ok(SnapshotPass {
+            lines: None,
             outcome: Outcome {
                 effect: summary.effect,
                 ..Outcome::new(view.finish(source)?, counts)

@@ -1,6 +1,8 @@
 //! The reader of every format whose values are text: it finds the types and conventions of the
 //! columns, and parses their cells.
 
+mod trusted;
+
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
@@ -12,16 +14,22 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
+use self::trusted::Trusted;
 use super::arbiter::FileArbiter;
 use super::cells::CellTable;
+use super::encoding::SAMPLE_BYTES;
 use super::parse::CellParser;
+use super::plain::PlainColumn;
 use super::profile::{ColumnProfile, ColumnProfiles, TypeHints};
 use crate::columns::{Column, MAX_LEAD, Usage, Wanted, fits};
 use crate::conventions::{Evidence, Shown};
 use crate::input::Input;
+use crate::lines::Sieve;
 use crate::morsel::Morsels;
+use crate::outcome::CastProblems;
 use crate::pruning::Condition;
 use crate::reader::{DecodedRows, DelimitedLayout, ReadRules, SourceReader, SparkInput};
+use crate::settings::{DateOrder, DecimalMark};
 use crate::{limits, morsel};
 
 /// How one file holds its cells.
@@ -35,6 +43,11 @@ pub(crate) trait CellLayout: Send + Sync {
         keep: &dyn Fn(&str) -> bool,
         extent: Extent,
     ) -> Result<Morsels<CellTable>>;
+
+    /// All about the file that decides which cells a line has. `None` if its rows are no lines.
+    fn line_basis(&self) -> Option<String> {
+        None
+    }
 
     /// Whether it has semicolons for delimiters, as spreadsheets write where the comma is the
     /// decimal mark, or else commas.
@@ -55,15 +68,30 @@ pub(crate) trait CellLayout: Send + Sync {
 }
 
 /// How much of a file the caller will take.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Extent {
     /// Only the first chunk, which should be small.
     Start,
     Whole,
+    /// The lines that pass a sieve.
+    Sifted(Sieve),
+}
+
+impl Extent {
+    /// The size of its chunks, given the `usual` one, and its sieve.
+    pub(crate) fn into_parts(self, usual: usize) -> (usize, Option<Sieve>) {
+        match self {
+            Self::Start => (SAMPLE_BYTES, None),
+            Self::Whole => (usual, None),
+            Self::Sifted(sieve) => (usual, Some(sieve)),
+        }
+    }
 }
 
 /// Looks at the start of a file to find its layout. Each format has its own.
 pub(crate) type OpenLayout = fn(&Input, &Arc<ReadRules>) -> Result<Arc<dyn CellLayout>>;
+
+/// A column's decimal mark, and its orders of dates without dots and with them.
+type Conventions = (Option<DecimalMark>, [Option<DateOrder>; 2]);
 
 /// A file of cells. What is learnt of it is worked out on first use, and kept.
 pub(crate) struct TextFile {
@@ -78,6 +106,8 @@ pub(crate) struct TextFile {
     whole: OnceLock<Result<ColumnProfiles>>,
     /// The profiles of the columns whose types were worked out.
     typed: OnceLock<ColumnProfiles>,
+    /// Set if those are only of the first rows, and the table's memory gave the types.
+    trusted: OnceLock<Trusted>,
 }
 
 impl TextFile {
@@ -90,6 +120,7 @@ impl TextFile {
             start: OnceLock::new(),
             whole: OnceLock::new(),
             typed: OnceLock::new(),
+            trusted: OnceLock::new(),
         }
     }
 
@@ -109,7 +140,7 @@ impl TextFile {
         let keep = |name: &str| typed.is_none_or(|usage| usage.needs_type(name));
         let most = match extent {
             Extent::Start => 1,
-            Extent::Whole => usize::MAX,
+            Extent::Whole | Extent::Sifted(_) => usize::MAX,
         };
         let chunks = self.layout()?.cells(&keep, extent)?.take(most);
         let numbered = chunks
@@ -205,13 +236,9 @@ impl TextFile {
         })
     }
 
-    /// One wanted column of a chunk, or `None` if the chunk lacks it.
-    fn decode(&self, cells: &CellTable, wanted: &Wanted) -> Result<Option<ArrayRef>> {
-        let Some((name, spans)) = cells.column(&wanted.name) else {
-            return Ok(None);
-        };
+    /// The decimal mark and the date orders of a column, as far as nothing casts doubt on them.
+    fn conventions(&self, name: &str, wanted: &Wanted) -> Result<Conventions> {
         let rules = &self.rules;
-        let settings = &rules.settings;
         let mut own = Shown::default();
         let mut earlier = Shown::default();
         if !is_text(&wanted.data_type) {
@@ -223,17 +250,77 @@ impl TextFile {
                 earlier = rules.precedents.lock().of(&rules.key(name));
             }
         }
+        let mark = undoubted(own.decimal_mark, earlier.decimal_mark, wanted);
+        let orders = [false, true].map(|is_dotted| {
+            let shown = undoubted(*own.order(is_dotted), *earlier.order(is_dotted), wanted);
+            rules.settings.date_order.or(shown)
+        });
+        Ok((rules.settings.decimal_mark.or(mark), orders))
+    }
+
+    /// The rows of the file, or with a `sieve` those that pass it.
+    fn decode_all(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        sieve: Option<Sieve>,
+    ) -> Result<Morsels<DecodedRows>> {
+        let watch = self.watch(&wanted, sieve.as_ref().is_some_and(Sieve::skips));
+        let names = wanted.iter().map(|wanted| &wanted.name);
+        let index = names::Index::of(names.chain(watch.iter().flat_map(|it| it.names())));
+        let keep = |name: &str| index.find(name).is_some();
+        let extent = sieve.clone().map_or(Extent::Whole, Extent::Sifted);
+        let mut chunks = self.layout()?.cells(&keep, extent)?;
+        if let Some(watch) = &watch {
+            chunks = watch.count(chunks);
+        }
+        Ok(morsel::map(chunks, move |cells: CellTable| {
+            let plain = wanted.iter().map(|wanted| self.decode_plain(&cells, wanted));
+            let plain: Vec<_> = plain.collect::<Result<_>>()?;
+            if let Some(watch) = &watch {
+                watch.check(&self, &cells, &plain)?;
+            }
+            let column = |(plain, wanted): (Option<ArrayRef>, &Wanted)| match plain {
+                Some(values) => CastProblems::default().finish(values).into_column(wanted).map(Some),
+                None => self.decode(&cells, wanted),
+            };
+            let hashes = |sieve: &Sieve| {
+                let rows = cells.extents.iter().cloned();
+                rows.map(|row| sieve.hash(&cells.text.as_bytes()[row])).collect()
+            };
+            Ok(DecodedRows {
+                rows: cells.lines.len(),
+                columns: plain.into_iter().zip(&*wanted).map(column).collect::<Result<_>>()?,
+                lines: sieve.as_ref().map(hashes).unwrap_or_default(),
+            })
+        }))
+    }
+
+    /// One wanted column of a chunk, if all its cells are plain.
+    fn decode_plain(&self, cells: &CellTable, wanted: &Wanted) -> Result<Option<ArrayRef>> {
+        let Some((name, spans)) = cells.column(&wanted.name) else {
+            return Ok(None);
+        };
+        let column = PlainColumn {
+            cells,
+            spans,
+            settings: &self.rules.settings,
+            mark: self.conventions(name, wanted)?.0,
+        };
+        Ok(column.parse(&wanted.data_type))
+    }
+
+    /// One wanted column of a chunk, or `None` if the chunk lacks it.
+    fn decode(&self, cells: &CellTable, wanted: &Wanted) -> Result<Option<ArrayRef>> {
+        let Some((name, spans)) = cells.column(&wanted.name) else {
+            return Ok(None);
+        };
+        let rules = &self.rules;
+        let settings = &rules.settings;
+        let (mark, orders) = self.conventions(name, wanted)?;
         let parser = CellParser {
             settings,
-            mark: (settings.decimal_mark).or(undoubted(
-                own.decimal_mark,
-                earlier.decimal_mark,
-                wanted,
-            )),
-            orders: [false, true].map(|is_dotted| {
-                let shown = undoubted(*own.order(is_dotted), *earlier.order(is_dotted), wanted);
-                settings.date_order.or(shown)
-            }),
+            mark,
+            orders,
             arbiter: &FileArbiter {
                 rules,
                 column: name,
@@ -283,14 +370,20 @@ impl SourceReader for TextFile {
             .is_none_or(|names| names.iter().any(|name| usage.needs_type(name)));
         let mut profiles = ColumnProfiles::default();
         if needs_pass && self.typed.get().is_none() {
-            profiles = self.profile(Some(usage), Extent::Whole, threads)?;
+            profiles = match self.trust(header.as_deref())? {
+                Some(start) => start,
+                None => self.profile(Some(usage), Extent::Whole, threads)?,
+            };
         }
         let profiles = self.typed.get_or_init(|| profiles);
         let column = |name: String| {
             let Some(profile) = profiles.get(&name).filter(|_| usage.needs_type(&name)) else {
                 return Ok(Column::new(name, None));
             };
-            let data_type = self.type_of(&name, profile)?;
+            let data_type = match self.trusted_type(&name) {
+                Some(trusted) => trusted.clone(),
+                None => self.type_of(&name, profile)?,
+            };
             Ok(Column {
                 lead: if data_type.is_numeric() {
                     MAX_LEAD
@@ -347,19 +440,24 @@ impl SourceReader for TextFile {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
-        let index = names::Index::of(wanted.iter().map(|wanted| &wanted.name));
-        let keep = |name: &str| index.find(name).is_some();
-        let chunks = self.layout()?.cells(&keep, Extent::Whole)?;
-        Ok(morsel::map(chunks, move |cells: CellTable| {
-            let columns = wanted
-                .iter()
-                .map(|wanted| self.decode(&cells, wanted))
-                .collect::<Result<_>>()?;
-            Ok(DecodedRows {
-                rows: cells.lines.len(),
-                columns,
-            })
-        }))
+        self.decode_all(wanted, None)
+    }
+
+    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, sieve: Sieve) -> Result<Morsels<DecodedRows>> {
+        let rules = &self.rules;
+        let shown = rules.precedents.lock().columns.clone();
+        // Where files differ in their conventions, one line can mean two things.
+        let is_steady = shown.values().all(|it| it.mixed() == 0);
+        let layout = self.layout()?.line_basis().filter(|_| is_steady);
+        let sieve = layout.map(|layout| {
+            let (settings, renames) = (rules.settings.signature(), &rules.renames);
+            sieve.tied_to(format_args!("{layout} {wanted:?} {shown:?} {settings} {renames:?}"))
+        });
+        self.decode_all(wanted, sieve)
+    }
+
+    fn confirm(&self) -> Result<()> {
+        self.trusted.get().map_or(Ok(()), |trusted| trusted.confirm(self))
     }
 
     fn on_spark(&self) -> Result<SparkInput> {
