@@ -82,7 +82,11 @@ impl Adapted {
         self: Arc<Self>,
         wanted: Arc<[Wanted]>,
         condition: &Condition,
-        read: impl FnOnce(Arc<dyn SourceReader>, Arc<[Wanted]>, &Condition) -> Result<Morsels<DecodedRows>>,
+        read: impl FnOnce(
+            Arc<dyn SourceReader>,
+            Arc<[Wanted]>,
+            &Condition,
+        ) -> Result<Morsels<DecodedRows>>,
     ) -> Result<Morsels<DecodedRows>> {
         let own = self.own_columns()?;
         let places = self.rules.renames.places(own.iter().map(|it| &it.name));
@@ -149,8 +153,14 @@ impl SourceReader for Adapted {
         self.read_by(wanted, condition, SourceReader::read)
     }
 
-    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, sieve: Sieve) -> Result<Morsels<DecodedRows>> {
-        self.read_by(wanted, &Condition::ALWAYS, |inner, asked, _| inner.read_lines(asked, sieve))
+    fn read_lines(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        sieve: Sieve,
+    ) -> Result<Morsels<DecodedRows>> {
+        self.read_by(wanted, &Condition::ALWAYS, |inner, asked, _| {
+            inner.read_lines(asked, sieve)
+        })
     }
 
     fn confirm(&self) -> Result<()> {

@@ -116,9 +116,7 @@ impl SourceReader for BlankRow {
     }
 
     fn read(self: Arc<Self>, wanted: Arc<[Wanted]>, _: &Condition) -> Result<Morsels<DecodedRows>> {
-        let row = morsel::once(move || {
-            Ok(DecodedRows::new(1, vec![None; wanted.len()]))
-        });
+        let row = morsel::once(move || Ok(DecodedRows::new(1, vec![None; wanted.len()])));
         Ok(Box::new(std::iter::once(row)))
     }
 

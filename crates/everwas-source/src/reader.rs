@@ -87,7 +87,11 @@ pub(crate) trait SourceReader: Send + Sync {
     ) -> Result<Morsels<DecodedRows>>;
 
     /// Like `read`. If its rows are lines, they come with their hashes and without the known ones.
-    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, _: Sieve) -> Result<Morsels<DecodedRows>> {
+    fn read_lines(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        _: Sieve,
+    ) -> Result<Morsels<DecodedRows>> {
         self.read(wanted, &Condition::ALWAYS)
     }
 

@@ -4,8 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, RecordBatch, StringViewArray, TimestampMicrosecondArray,
-    UInt32Array, new_null_array,
+    ArrayRef, RecordBatch, StringViewArray, TimestampMicrosecondArray, UInt32Array, new_null_array,
 };
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;

@@ -42,7 +42,7 @@ pub use self::table::records::{
 pub use self::table::revisions::{Cause, Known, KnownFile, Layout, ParentMark, Revision, Spans};
 pub use self::table::sink::{FILE_ROWS, Sink, WritePartition};
 pub use self::table::state::{
-    Contents, Feature, Forgotten, ForgottenKey, FrozenSettings, LineCache, Restore, SeenFile, State,
-    WidenedToText,
+    Contents, Feature, Forgotten, ForgottenKey, FrozenSettings, LineCache, Restore, SeenFile,
+    State, WidenedToText,
 };
 pub use self::table::{Table, change_feed, journal, lines, seen};

@@ -90,7 +90,12 @@ impl Input {
     }
 
     /// An object at a path of a location, which the listing may have given an `e_tag`.
-    pub(crate) fn object(label: String, size: u64, (location, path): (&TableLocation, object_store::path::Path), e_tag: Option<String>) -> Self {
+    pub(crate) fn object(
+        label: String,
+        size: u64,
+        (location, path): (&TableLocation, object_store::path::Path),
+        e_tag: Option<String>,
+    ) -> Self {
         let object = RemoteObject::new(location, path, &label, size, e_tag);
         Self {
             label,

@@ -52,7 +52,13 @@ impl fmt::Debug for RemoteObject {
 }
 
 impl RemoteObject {
-    pub(crate) fn new(location: &TableLocation, path: Path, label: &str, size: u64, e_tag: Option<String>) -> Self {
+    pub(crate) fn new(
+        location: &TableLocation,
+        path: Path,
+        label: &str,
+        size: u64,
+        e_tag: Option<String>,
+    ) -> Self {
         Self {
             location: location.clone(),
             path,
@@ -84,7 +90,8 @@ impl RemoteObject {
     #[expect(clippy::cast_possible_truncation, reason = "blocks are few")]
     pub(crate) fn start(self: &Arc<Self>, ranges: &[Range<u64>]) -> Vec<Fetch> {
         let blocks_of = |range: &Range<u64>| {
-            (range.start / BLOCK_BYTES) as usize..range.end.min(self.size).div_ceil(BLOCK_BYTES) as usize
+            (range.start / BLOCK_BYTES) as usize
+                ..range.end.min(self.size).div_ceil(BLOCK_BYTES) as usize
         };
         let mut wanted: Vec<_> = ranges.iter().flat_map(blocks_of).collect();
         wanted.sort_unstable();
@@ -97,7 +104,10 @@ impl RemoteObject {
         for run in adjacent.flat_map(|run| run.chunks(REQUEST_BLOCKS)) {
             let (first, end) = (run[0], run[0] + run.len());
             let bytes = first as u64 * BLOCK_BYTES..self.size.min(end as u64 * BLOCK_BYTES);
-            let task = self.location.runtime.spawn(Arc::clone(self).download(bytes));
+            let task = self
+                .location
+                .runtime
+                .spawn(Arc::clone(self).download(bytes));
             blocks[first..end].fill(Some(task.map(|done| done.or_bug()?).boxed().shared()));
         }
         wanted.iter().filter_map(|it| blocks[*it].clone()).collect()
@@ -109,7 +119,9 @@ impl RemoteObject {
             copy.as_file().set_len(self.size)?;
             Ok(copy.into_temp_path())
         };
-        let copy = self.copy.get_or_init(|| create().map_err(|error| self.no_copy(error)));
+        let copy = self
+            .copy
+            .get_or_init(|| create().map_err(|error| self.no_copy(error)));
         copy.as_ref().map_err(Clone::clone)
     }
 
@@ -117,7 +129,10 @@ impl RemoteObject {
         let _turn = self.turns.acquire().await.or_bug()?;
         let mut body = self.get(range.clone()).await?.into_stream();
         let no_copy = |error| self.no_copy(error);
-        let mut copy = File::options().write(true).open(self.copy()?).map_err(no_copy)?;
+        let mut copy = File::options()
+            .write(true)
+            .open(self.copy()?)
+            .map_err(no_copy)?;
         copy.seek(SeekFrom::Start(range.start)).map_err(no_copy)?;
         while let Some(bytes) = body.try_next().await.map_err(|error| self.failed(error))? {
             copy.write_all(&bytes).map_err(no_copy)?;
@@ -163,8 +178,11 @@ impl RemoteObject {
     }
 
     fn no_copy(&self, cause: io::Error) -> Error {
-        Error::storage(format_args!("keep a temporary copy of `{}`", self.label), cause)
-            .with_hint("set `TMPDIR` to a folder with enough free space")
+        Error::storage(
+            format_args!("keep a temporary copy of `{}`", self.label),
+            cause,
+        )
+        .with_hint("set `TMPDIR` to a folder with enough free space")
     }
 }
 

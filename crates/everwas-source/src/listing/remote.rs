@@ -91,7 +91,11 @@ pub(crate) fn list(
 }
 
 /// The file that `location` itself names, if there is one.
-fn single_file(location: &TableLocation, found: object_store::Result<ObjectMeta>, format: Option<Format>) -> Result<Option<ListedFile>> {
+fn single_file(
+    location: &TableLocation,
+    found: object_store::Result<ObjectMeta>,
+    format: Option<Format>,
+) -> Result<Option<ListedFile>> {
     let shown = &location.name;
     let name = shown.rsplit('/').next().unwrap_or_default();
     let file = match found {

@@ -115,7 +115,11 @@ impl Opener<'_> {
     }
 
     /// The remembered columns of which it makes no difference whether the next file has values.
-    fn trusted_columns(&self, name: &TableName, settings: &SourceSettings) -> HashMap<String, Column> {
+    fn trusted_columns(
+        &self,
+        name: &TableName,
+        settings: &SourceSettings,
+    ) -> HashMap<String, Column> {
         let Some(Remembered {
             columns,
             memory: Some(memory),

@@ -31,6 +31,7 @@ pub(crate) struct TextInput {
     is_compressed: bool,
     /// From the byte order mark, else from the settings, else UTF-8.
     encoding: &'static Encoding,
+    has_mark: bool,
 }
 
 /// The start of a file, not yet checked.
@@ -53,6 +54,7 @@ impl TextInput {
             bytes_per_line: 1,
             is_compressed,
             encoding: Encoding::for_bom(&start).map_or(set, |(marked, _)| marked),
+            has_mark: Encoding::for_bom(&start).is_some(),
         };
         let mut reader = text.open()?;
         let mut head = FileStart::default();
@@ -97,11 +99,16 @@ impl TextInput {
     /// The text in UTF-8, without its byte order mark. What is UTF-8 already passes through, and
     /// [`Self::check`] looks at it on all cores.
     pub(crate) fn open(&self) -> Result<Box<dyn Read + Send>> {
+        let (stream, _) = self.input.stream()?;
+        // The decoder would have each buffer cleared before it is filled.
+        if self.encoding == UTF_8 && !self.has_mark {
+            return Ok(stream);
+        }
         let decoded = DecodeReaderBytesBuilder::new()
             .encoding((self.encoding != UTF_8).then_some(self.encoding))
             .utf8_passthru(true)
             .strip_bom(true)
-            .build(self.input.stream()?.0);
+            .build(stream);
         Ok(Box::new(decoded))
     }
 

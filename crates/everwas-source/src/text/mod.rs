@@ -16,6 +16,7 @@ pub(crate) mod encoding;
 pub(crate) mod file;
 pub(crate) mod header;
 pub(crate) mod json_value;
+pub(crate) mod line_ends;
 mod moment;
 pub(crate) mod notation;
 mod number;

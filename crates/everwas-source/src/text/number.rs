@@ -258,7 +258,10 @@ impl<'a> WrittenNumber<'a> {
 /// The double nearest to `count` digits, of which some are decimal `places`, if they are few enough.
 /// Both operands are then exact, so the one rounding of the division is the right one.
 #[inline]
-#[expect(clippy::cast_precision_loss, reason = "15 digits are exact in a double")]
+#[expect(
+    clippy::cast_precision_loss,
+    reason = "15 digits are exact in a double"
+)]
 pub(crate) fn exact_double(digits: u64, count: usize, places: usize) -> Option<f64> {
     (count < TENS.len()).then(|| digits as f64 / TENS[places])
 }

@@ -214,7 +214,12 @@ mod tests {
             let spans = &[CellSpan::new(0, cells.text.len(), kind)];
             let marks = [None, Some(DecimalMark::Point), Some(DecimalMark::Comma)];
             let mark = marks[random.random_range(0..3)];
-            let column = PlainColumn { cells, spans, settings, mark };
+            let column = PlainColumn {
+                cells,
+                spans,
+                settings,
+                mark,
+            };
             let cell = cells.cell(spans[0], &[]);
             for (to, plain) in types.iter().zip(&mut plain) {
                 let Some(values) = column.parse(to) else {
@@ -234,7 +239,11 @@ mod tests {
                 assert_eq!(&values, &expected, "{cell:?}");
                 let mut profile = ColumnProfile::default();
                 profile.add(cell.unwrap());
-                let hints = TypeHints { known: Some(to), mark, ..TypeHints::of(settings) };
+                let hints = TypeHints {
+                    known: Some(to),
+                    mark,
+                    ..TypeHints::of(settings)
+                };
                 assert_eq!(&common_type(&profile.data_type(hints), to), to, "{cell:?}");
             }
         }

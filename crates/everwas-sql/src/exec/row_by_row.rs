@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
 use everwas_core::rows;
 use everwas_source::morsel::Morsels;
-use everwas_source::{Condition, Digester, LINE, Line, Lines, Scan, morsel};
+use everwas_source::{Condition, Digester, LINE, Line, Lines, Scan, Wanted, morsel};
 
 use crate::cast::filter_order;
 use crate::planner::{Places, has_subquery};
@@ -77,7 +77,11 @@ impl CompiledExpr {
             state.execution_props(),
             &PhysicalPlanningContext::default(),
         )?;
-        Ok(Self { expr, reads, is_repeatable })
+        Ok(Self {
+            expr,
+            reads,
+            is_repeatable,
+        })
     }
 
     fn column(name: &str, at: usize) -> Self {
@@ -171,14 +175,30 @@ impl RowByRow {
         let is_cell = columns.map(|it| !self.table.source.is_path_column(&it.name));
         let mut are_own: Vec<_> = is_cell.collect();
         for stage in &self.stages {
-            let is_own =
-                |expr: &CompiledExpr| expr.is_repeatable && expr.reads.iter().all(|at| are_own[*at]);
+            let is_own = |expr: &CompiledExpr| {
+                expr.is_repeatable && expr.reads.iter().all(|at| are_own[*at])
+            };
             match stage {
                 RowStage::Filter(condition) => is_own(condition).then_some(())?,
                 RowStage::Project(exprs, _) => are_own = exprs.iter().map(is_own).collect(),
             }
         }
         Some(are_own)
+    }
+
+    /// For each column of the result, the source's column that it is, if it is one unchanged and every
+    /// row is kept.
+    pub(crate) fn passed_on(&self) -> Vec<Option<&Wanted>> {
+        let mut origins: Vec<_> = self.table.columns.iter().map(Some).collect();
+        for stage in &self.stages {
+            let origin =
+                |it: &CompiledExpr| origins[it.expr.downcast_ref::<expressions::Column>()?.index()];
+            match stage {
+                RowStage::Filter(_) => origins.fill(None),
+                RowStage::Project(exprs, _) => origins = exprs.iter().map(origin).collect(),
+            }
+        }
+        origins
     }
 
     /// The work of reading these columns of the result from these files. Each chunk comes with the

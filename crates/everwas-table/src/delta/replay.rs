@@ -13,8 +13,8 @@ use bytes::Bytes;
 use deltalake_core::kernel::{Add, Metadata, Protocol};
 use everwas_core::error::{OrBug, Result};
 use futures::TryStreamExt;
-use object_store::path::Path;
 use object_store::ObjectMeta;
+use object_store::path::Path;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
@@ -36,7 +36,9 @@ pub(crate) struct Replayed {
 
 /// `None` leaves the log to the kernel, which also says what is wrong with it.
 pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
-    let hint = store.get_each([format!("{LOG_FOLDER}/_last_checkpoint")]).next();
+    let hint = store
+        .get_each([format!("{LOG_FOLDER}/_last_checkpoint")])
+        .next();
     let hint = hint.transpose()?.flatten();
     let checkpoint =
         hint.and_then(|hint| serde_json::from_slice::<Value>(&hint).ok()?["version"].as_u64());
@@ -83,7 +85,10 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
 async fn list(store: Store, first: u64) -> Result<Vec<ObjectMeta>> {
     let folder = Path::from(LOG_FOLDER);
     let start = Path::from(format!("{LOG_FOLDER}/{first:020}"));
-    let listed = store.location.objects.list_with_offset(Some(&folder), &start);
+    let listed = store
+        .location
+        .objects
+        .list_with_offset(Some(&folder), &start);
     listed.try_collect().await.map_err(|error| {
         store
             .location
@@ -96,11 +101,22 @@ fn last_version(files: &[ObjectMeta], checkpoint: Option<u64>) -> Option<u64> {
     let names = || files.iter().filter_map(log::parse_name);
     let last = names().map(|(version, _)| version).max()?;
     let is_read = |(version, rest): &(u64, &str)| {
-        *rest == if Some(*version) == checkpoint { "checkpoint.parquet" } else { "json" }
+        *rest
+            == if Some(*version) == checkpoint {
+                "checkpoint.parquet"
+            } else {
+                "json"
+            }
     };
-    let mut versions: Vec<_> = names().filter(is_read).map(|(version, _)| version).collect();
+    let mut versions: Vec<_> = names()
+        .filter(is_read)
+        .map(|(version, _)| version)
+        .collect();
     versions.sort_unstable();
-    versions.into_iter().eq(checkpoint.unwrap_or(0)..=last).then_some(last)
+    versions
+        .into_iter()
+        .eq(checkpoint.unwrap_or(0)..=last)
+        .then_some(last)
 }
 
 fn lines_of(text: &[u8]) -> Option<Vec<LogLine>> {

@@ -24,6 +24,8 @@ use super::statistics;
 
 /// Row groups are the unit of parallel reading.
 const GROUP_ROWS: usize = 1 << 17;
+/// A page is copied several times as it is written or read, which is quick while it stays in the cache.
+const PAGE_BYTES: usize = 96 << 10;
 const SAMPLE_ROWS: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -64,6 +66,7 @@ impl ParquetEncoder {
     pub(crate) fn new(sample: &RecordBatch, searched: &[String], is_hot: bool) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
+            .set_data_page_size_limit(PAGE_BYTES)
             .set_write_batch_size(rows::CHUNK_ROWS)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true);
@@ -237,14 +240,17 @@ fn packs_well(column: &ArrayRef) -> Result<bool> {
     let plain: Vec<u8> = match sample.data_type() {
         DataType::Utf8View => {
             let texts = sample.as_string_view().bytes_iter();
-            let with_length = |text: &'_ [u8]| [&rows::number(text.len()).to_le_bytes(), text].concat();
+            let with_length =
+                |text: &'_ [u8]| [&rows::number(text.len()).to_le_bytes(), text].concat();
             texts.flat_map(with_length).collect()
         }
         // Parquet holds so few digits in eight bytes, or in four.
         DataType::Decimal128(digits @ ..=18, _) => {
             let width = if *digits <= 9 { 4 } else { 8 };
             let values = sample.as_primitive::<Decimal128Type>().values().iter();
-            values.flat_map(|it| it.to_le_bytes().into_iter().take(width)).collect()
+            values
+                .flat_map(|it| it.to_le_bytes().into_iter().take(width))
+                .collect()
         }
         other => match other.primitive_width() {
             Some(width) => sample.to_data().buffers()[0][..width * sample.len()].to_vec(),

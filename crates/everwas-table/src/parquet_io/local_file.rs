@@ -42,13 +42,15 @@ impl LocalFile {
             ..self.clone()
         }
     }
-}
 
-impl Read for LocalFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    /// Has `read` take some bytes from its position on.
+    fn with_file(
+        &mut self,
+        read: impl FnOnce(&mut File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         let mut file = self.file.lock();
         let sought = file.seek(SeekFrom::Start(self.position));
-        match sought.and_then(|_| file.read(buffer)) {
+        match sought.and_then(|_| read(&mut file)) {
             Ok(count) => {
                 self.position += count as u64;
                 Ok(count)
@@ -59,6 +61,12 @@ impl Read for LocalFile {
                 Err(kind.into())
             }
         }
+    }
+}
+
+impl Read for LocalFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with_file(|file| file.read(buffer))
     }
 }
 
@@ -81,8 +89,11 @@ impl ChunkReader for LocalFile {
                 "a page at offset {start} is cut off"
             )));
         }
-        let mut page = vec![0; length];
-        self.at(start).read_exact(&mut page)?;
+        let mut page = Vec::with_capacity(length);
+        let read = |file: &mut File| file.take(length as u64).read_to_end(&mut page);
+        if self.at(start).with_file(read)? < length {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
         Ok(page.into())
     }
 }

@@ -66,8 +66,6 @@ pub struct Reader<'a> {
     size: u64,
     checksum: Option<u32>,
     decoding: Decoding,
-    /// All its bytes, if they came with the footer.
-    whole: Option<Bytes>,
 }
 
 impl<'a> Reader<'a> {
@@ -75,18 +73,15 @@ impl<'a> Reader<'a> {
     pub fn open(store: &'a Store, path: &'a str, size: u64) -> Result<Self> {
         let mut footer = ParquetMetaDataReader::new();
         // The footer's size is not known yet, so this is a guess that fits most.
-        let is_small = store.location.folder.is_none() && size <= SMALL_BYTES;
-        let mut count = if is_small { size } else { 1 << 14 };
-        let tail = loop {
-            let tail = store.get_tail(path, size, count)?;
-            match footer.try_parse_sized(&tail, size) {
-                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > count => {
-                    count = needed as u64;
+        let mut tail = 1 << 14;
+        loop {
+            match footer.try_parse_sized(&store.get_tail(path, size, tail)?, size) {
+                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
+                    tail = needed as u64;
                 }
-                Err(error) => return Err(store.unparsable(path, error)),
-                Ok(()) => break tail,
+                parsed => break parsed.map_err(|error| store.unparsable(path, error))?,
             }
-        };
+        }
         let decoding = footer
             .finish()
             .and_then(|metadata| Decoding::new(Arc::new(metadata)));
@@ -95,7 +90,6 @@ impl<'a> Reader<'a> {
             path,
             size,
             checksum: None,
-            whole: is_small.then_some(tail),
             decoding: decoding.map_err(|error| store.unparsable(path, error))?,
         })
     }
@@ -109,10 +103,14 @@ impl<'a> Reader<'a> {
     pub(crate) fn verify(&self) -> Result<Option<Bytes>> {
         let Self { store, path, .. } = *self;
         let Some(expected) = self.checksum.filter(|_| !store.is_verified(path)) else {
-            return Ok(self.whole.clone());
+            return Ok(store.kept_tail(path, self.size));
         };
         let Some(file) = store.open_local(path)? else {
-            let whole = self.whole.clone().map_or_else(|| store.get(path), Ok)?;
+            let whole = if self.size <= SMALL_BYTES {
+                store.get_tail(path, self.size, self.size)?
+            } else {
+                store.get(path)?
+            };
             store.verify(path, expected, checksum::of([&whole]))?;
             return Ok(Some(whole));
         };

@@ -113,7 +113,11 @@ impl TableLocation {
 
     /// Like [`Self::list`], without waiting.
     pub async fn listing(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        let listed = self.objects.list(Some(&Path::from(folder))).try_collect().await;
+        let listed = self
+            .objects
+            .list(Some(&Path::from(folder)))
+            .try_collect()
+            .await;
         listed.map_err(|error| self.failed(format_args!("list `{}/{folder}`", self.name), error))
     }
 

@@ -132,10 +132,8 @@ impl Store {
     /// several times, so those of a remote one are kept.
     pub(crate) fn get_tail(&self, path: &str, size: u64, count: u64) -> Result<Bytes> {
         let range = size.saturating_sub(count)..size;
-        if let Some(kept) = self.tails.lock().0.get(path)
-            && kept.len() as u64 >= range.end - range.start
-        {
-            return Ok(kept.clone());
+        if let Some(kept) = self.kept_tail(path, range.end - range.start) {
+            return Ok(kept);
         }
         let tail = self.get_ranges(path, &[range])?.pop().unwrap_or_default();
         let Tails(all, bytes) = &mut *self.tails.lock();
@@ -146,11 +144,26 @@ impl Store {
         Ok(tail)
     }
 
+    /// What has been kept of a file's end, if that is at least `count` bytes.
+    pub(crate) fn kept_tail(&self, path: &str, count: u64) -> Option<Bytes> {
+        let kept = self.tails.lock().0.get(path).cloned();
+        kept.filter(|kept| kept.len() as u64 >= count)
+    }
+
     /// Does `work`, which reads files of up to `size` bytes from many threads. In an object store it
     /// gets more threads than cores, as they often wait, if a file for each fits in `memory`.
-    pub fn side_by_side<T: Send>(&self, size: u64, memory: usize, work: impl FnOnce() -> T + Send) -> T {
-        static POOL: LazyLock<Option<ThreadPool>> =
-            LazyLock::new(|| ThreadPoolBuilder::new().num_threads(REMOTE_THREADS).build().ok());
+    pub fn side_by_side<T: Send>(
+        &self,
+        size: u64,
+        memory: usize,
+        work: impl FnOnce() -> T + Send,
+    ) -> T {
+        static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+            ThreadPoolBuilder::new()
+                .num_threads(REMOTE_THREADS)
+                .build()
+                .ok()
+        });
         let gains = self.location.folder.is_none()
             && rayon::current_num_threads() < REMOTE_THREADS
             && size <= (memory / REMOTE_THREADS) as u64;

@@ -27,7 +27,9 @@ const WORDS: [&str; 4] = [
 /// The schema of entries that have only the first so many words.
 pub fn schema(words: usize) -> SchemaRef {
     let field = |name: &&str| Field::new(*name, DataType::Int64, false);
-    Arc::new(Schema::new(WORDS[..words].iter().map(field).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        WORDS[..words].iter().map(field).collect::<Vec<_>>(),
+    ))
 }
 
 impl Draft<'_> {
@@ -62,7 +64,10 @@ impl Draft<'_> {
     /// Drops the entries of the data files that have gone.
     pub(super) fn prune_lines(&mut self) {
         let kept = &mut self.state.contents.lines.files;
-        let entries = self.files.iter().filter_map(|it| kept.remove_entry(it.path()));
+        let entries = self
+            .files
+            .iter()
+            .filter_map(|it| kept.remove_entry(it.path()));
         *kept = entries.collect();
     }
 }

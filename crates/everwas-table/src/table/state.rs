@@ -54,7 +54,12 @@ impl State {
         let seen = self.contents.seen.iter().map(|seen| &seen.file);
         let known = self.known.files.iter().map(|known| &known.file);
         let lines = self.contents.lines.files.values();
-        self.contents.journal.iter().chain(seen).chain(known).chain(lines)
+        self.contents
+            .journal
+            .iter()
+            .chain(seen)
+            .chain(known)
+            .chain(lines)
     }
 
     /// The number of the log's last entry, or zero.

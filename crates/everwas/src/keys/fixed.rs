@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use everwas_core::error::{Error, OrBug};
 use everwas_core::rows::CHUNK_ROWS;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u32x8};
 use parking_lot::Mutex;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
@@ -27,8 +29,8 @@ pub(crate) const BLOCK_ENTRIES: usize = HUGE_BYTES / size_of::<Packed>();
 /// How many blocks can be filled at once. Each leaves memory and numbers unused at the end, so the
 /// count does not grow with the cores.
 const OPEN_BLOCKS: usize = 8;
-/// How many keys' slots are fetched before the first is read.
-const TOGETHER: usize = 256;
+/// How many slots are looked at together. Few searches go further.
+const WINDOW: usize = 8;
 /// With fewer slots for each key, many more searches go past their first slot.
 const SLOTS_PER_KEY: usize = 2;
 
@@ -233,13 +235,11 @@ impl StaticKeyTable {
         let Self { blocks, layout, .. } = self;
         let slots: &[[u8; 4]] = self.slots.as_chunks().0;
         let held = |slot: usize| u32::from_ne_bytes(slots[slot]);
-        let mut guesses = Vec::with_capacity(keys.hashes.len());
-        for hashes in keys.hashes.chunks(TOGETHER) {
-            let numbers = layout.guess(hashes, slots);
-            guesses
-                .extend(numbers.map(|number| number.map(|number| (number, blocks.entry(number)))));
-        }
-        let guess = |row: usize| *guesses.get(row)?;
+        let guesses = layout.guess(&keys.hashes, slots);
+        let guess = |row: usize| {
+            let number = (*guesses.get(row)? as usize).checked_sub(1)?;
+            Some((number, blocks.entry(number)))
+        };
         for (row, hash) in keys.hashes.iter().enumerate() {
             if let Some((number, entry)) = guess(row + 2 * LEAD) {
                 prefetch_index(entry, 0);
@@ -394,36 +394,31 @@ impl SlotLayout {
         }
     }
 
-    /// For each of at most [`TOGETHER`] hashes, the first entry that has its tag.
+    /// For each hash, the number plus one of the first entry that has its tag, or zero.
     ///
-    /// All searches take a step in turn. Those that go on are noted without a branch, as the
-    /// processor would often mispredict it.
-    #[inline]
-    fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> impl Iterator<Item = Option<usize>> {
-        let mut at = [0; TOGETHER];
-        let mut found = [0; TOGETHER];
-        let mut going = [0; TOGETHER];
-        for (row, hash) in hashes.iter().enumerate().take(TOGETHER) {
-            at[row] = self.home(*hash);
-            going[row] = row;
-            prefetch_index(slots, at[row]);
-        }
-        let mut count = hashes.len();
-        while count > 0 {
-            for turn in 0..std::mem::take(&mut count) {
-                let row = going[turn];
-                let held = u32::from_ne_bytes(slots[at[row]]);
-                found[row] = held & self.number_mask;
-                at[row] = self.after(at[row]);
-                going[count] = row;
-                count +=
-                    usize::from((held != 0) & (held & !self.number_mask != self.tag(hashes[row])));
+    /// It looks at a window of slots at once, as the processor would often mispredict a branch for each.
+    fn guess(self, hashes: &[u64], slots: &[[u8; 4]]) -> Vec<u32> {
+        let mut guesses = vec![0; hashes.len()];
+        dispatch!(Level::new(), simd => {
+            for (row, (hash, guess)) in hashes.iter().zip(&mut guesses).enumerate() {
+                if let Some(later) = hashes.get(row + 2 * LEAD) {
+                    prefetch_index(slots, self.home(*later));
+                    prefetch_index(slots, self.home(*later) + WINDOW - 1);
+                }
+                if let Some(window) = slots[self.home(*hash)..].first_chunk::<WINDOW>() {
+                    let held = u32x8::from_slice(simd, &window.map(u32::from_ne_bytes));
+                    let has_tag = (held & !self.number_mask).simd_eq(self.tag(*hash));
+                    let end = (has_tag | held.simd_eq(0)).to_bitmask().trailing_zeros();
+                    if let Some(held) = window.get(end as usize) {
+                        *guess = u32::from_ne_bytes(*held) & self.number_mask;
+                        continue;
+                    }
+                }
+                let found = self.search(*hash, |slot| u32::from_ne_bytes(slots[slot]), |_| true);
+                *guess = found.map_or(0, |number| number as u32 + 1);
             }
-        }
-        found
-            .into_iter()
-            .take(hashes.len())
-            .map(|found| (found as usize).checked_sub(1))
+        });
+        guesses
     }
 
     #[inline]

@@ -256,7 +256,13 @@ impl<'a> Job<'a> {
         let first_interval = due
             .as_ref()
             .map(|due| due.queries.first().copied().unwrap_or(nothing));
-        let query = query::plan_with(engine, model, table, first_interval, trust.filter(|_| due.is_none()))?;
+        let query = query::plan_with(
+            engine,
+            model,
+            table,
+            first_interval,
+            trust.filter(|_| due.is_none()),
+        )?;
         let inputs = model
             .definition
             .kind

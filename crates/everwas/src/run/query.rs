@@ -53,8 +53,9 @@ pub(super) fn plan_with(
         columns: &record.columns,
         is_known: &is_known,
         reading: Reading {
- trust: trust.cloned(),
- ..sources::reading(engine, model, table, interval.is_some()) },
+            trust: trust.cloned(),
+            ..sources::reading(engine, model, table, interval.is_some())
+        },
     };
     let mut query = sources::plan_model(&engine.session_for(interval), model, seen)?;
     let text = text_columns(model, table, &query);

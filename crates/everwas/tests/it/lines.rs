@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::fs;
 use std::sync::Arc;
 
+use everwas_core::stop::Stop;
 use everwas_table::storage::{Storage, StorageUrl};
 use everwas_table::{Store, Table};
 use object_store::local::LocalFileSystem;
@@ -17,7 +18,8 @@ use crate::scratch::{Output, Scratch, seeds};
 
 /// Just enough for a table to get a line cache.
 const KEYS: u32 = 34_000;
-const HISTORY: &str = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true";
+const HISTORY: &str =
+    "SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, invalidate_hard_deletes true";
 const TOTALS: &str = "SELECT count(*), count(valid_to), sum(qty) FROM db.m";
 
 fn single(query: &str) -> Scratch {
@@ -47,7 +49,9 @@ fn skipped(output: &Output) -> u32 {
     assert_eq!(output.code, 0, "{}", output.stderr);
     let last_attempt = output.stderr.rsplit("restart").next().unwrap();
     let number = last_attempt.split_once("lines known=");
-    number.map_or(0, |(_, rest)| rest.split(' ').next().unwrap().parse().unwrap())
+    number.map_or(0, |(_, rest)| {
+        rest.split(' ').next().unwrap().parse().unwrap()
+    })
 }
 
 /// A project that has applied two exports, and so has a cache.
@@ -59,24 +63,38 @@ fn cached(query: &str) -> Scratch {
 
 fn table(project: &Scratch) -> Table {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let storage = Storage::new(project.root(), Arc::new(LocalFileSystem::new()), runtime.handle());
+    let storage = Storage::new(
+        project.root(),
+        Arc::new(LocalFileSystem::new()),
+        runtime.handle(),
+    );
     let location = storage.open(&StorageUrl::Local(project.path("warehouse/db/m")));
-    Table::load(Store::new(location.unwrap(), Default::default())).unwrap()
+    Table::load(Store::new(location.unwrap(), Stop::default())).unwrap()
 }
 
 #[test]
 fn a_key_that_comes_twice_is_found_among_the_known_lines() {
     let project = cached("SELECT * FROM raw.s");
-    project.write("sources/raw/s.csv", export(2).replace("\n9000,1,\n", "\n9000,1,\n77,5,\n"));
+    project.write(
+        "sources/raw/s.csv",
+        export(2).replace("\n9000,1,\n", "\n9000,1,\n77,5,\n"),
+    );
     let stopped = run(&project, 3);
-    assert!(stopped.code != 0 && stopped.stderr.contains("key `77`"), "{}", stopped.stderr);
+    assert!(
+        stopped.code != 0 && stopped.stderr.contains("key `77`"),
+        "{}",
+        stopped.stderr
+    );
 
     // Equal rows count once, and the second does not stand in for a row that has gone.
     apply(&project, 3, &export(2).replace("\n9000,1,\n", "\n77,1,\n"));
     let closed = "SELECT id FROM db.m WHERE valid_to = '2024-03-03'";
     assert_eq!(project.rows(closed), ["9000"]);
     assert!(apply(&project, 4, &export(2)) > KEYS / 2);
-    assert_eq!(project.rows(TOTALS), [format!("{},3,{}", KEYS + 3, KEYS + 5)]);
+    assert_eq!(
+        project.rows(TOTALS),
+        [format!("{},3,{}", KEYS + 3, KEYS + 5)]
+    );
 }
 
 #[test]
@@ -85,7 +103,10 @@ fn a_cell_deep_in_a_trusted_file_has_its_say_in_the_type() {
     let with = |line: &str| export(2).replace("\n20000,1,\n", &format!("\n20000,{line}\n"));
     project.write("sources/raw/s.csv", with("007,"));
     let said = run(&project, 3).stderr;
-    assert!(said.contains("line 20002: the value `007` of `qty` does not fit"), "{said}");
+    assert!(
+        said.contains("line 20002: the value `007` of `qty` does not fit"),
+        "{said}"
+    );
 
     apply(&project, 3, &with("1.5,2024-05-01"));
     let changed = "SELECT id, qty, due + 1 FROM db.m WHERE valid_from = '2024-03-03'";
@@ -101,7 +122,10 @@ fn the_same_line_is_read_again_when_it_may_mean_something_else() {
     assert!(run(&project, 4).stderr.contains("key `1`"));
 
     let edited = "SELECT id::INT, qty::INT + (id::INT = 9000)::INT AS qty FROM raw.s";
-    project.write("models/m.sql", format!("MODEL (name db.m, kind {HISTORY})); {edited}"));
+    project.write(
+        "models/m.sql",
+        format!("MODEL (name db.m, kind {HISTORY})); {edited}"),
+    );
     assert_eq!(apply(&project, 4, &export(3)), 0);
     let changed = "SELECT id, qty FROM db.m WHERE valid_from = '2024-03-04'";
     assert_eq!(project.rows(changed), ["5000,1", "9000,2"]);
@@ -131,7 +155,9 @@ fn forget_leaves_no_hash_of_a_line() {
     let project = cached("SELECT * FROM raw.s");
     let has_lines = || {
         let files = project.files("warehouse");
-        files.iter().any(|path| path.to_string_lossy().contains("/lines-"))
+        files
+            .iter()
+            .any(|path| path.to_string_lossy().contains("/lines-"))
     };
     assert!(has_lines());
     assert_eq!(project.everwas("forget db.m 9000").code, 0);
@@ -160,7 +186,10 @@ fn written(rows: &BTreeMap<u32, (u32, &str)>, is_json: bool, random: &mut StdRng
             (true, false) => format!(r#"{{"id":{id},"price":{price},"note":{note:?}}}{end}"#),
             (true, true) => format!(r#"{{"note": {note:?}, "price": {price}, "id": {id}}}{end}"#),
             (false, false) => format!("{id},{price},\"{}\"{end}", note.replace('"', "\"\"")),
-            (false, true) => format!("\"{id}\",{price}0000,\"{}\"{end}{end}", note.replace('"', "\"\"")),
+            (false, true) => format!(
+                "\"{id}\",{price}0000,\"{}\"{end}{end}",
+                note.replace('"', "\"\"")
+            ),
         }
     };
     let mut lines: Vec<_> = rows.iter().map(line).collect();
@@ -179,7 +208,12 @@ fn day_by_day_gives_the_table_that_one_run_of_all_days_gives() {
         let is_json = seed % 2 == 1;
         let kind = format!("{HISTORY}, ingest_column day)");
         let [daily, once] = [(); 2].map(|()| Scratch::with_model(&kind, "SELECT * FROM raw.s"));
-        let row = |random: &mut StdRng| (random.random_range(0..10_000), NOTES[random.random_range(0..4)]);
+        let row = |random: &mut StdRng| {
+            (
+                random.random_range(0..10_000),
+                NOTES[random.random_range(0..4)],
+            )
+        };
         let mut rows: BTreeMap<_, _> = (0..KEYS).map(|id| (id, row(random))).collect();
         for day in 1..6 {
             for _ in 0..200 {

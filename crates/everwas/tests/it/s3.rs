@@ -108,19 +108,30 @@ fn files_of_many_ranges_on_s3_are_read_whole() {
     let lake = format!("{}-lake", project.s3_url());
     let source = |name| format!("[sources.\"raw.{name}\"]\npath = '{lake}/a.{name}'\n");
     project.write("everwas.toml", ["csv", "parquet"].map(source).concat());
-    let numbers = |step: i64| Arc::new(Int64Array::from_iter_values((0..ROWS).map(|it| it * step))) as ArrayRef;
-    let rows = RecordBatch::try_from_iter([("a", numbers(1)), ("b", numbers(2)), ("c", numbers(3))]).unwrap();
+    let numbers = |step: i64| {
+        Arc::new(Int64Array::from_iter_values((0..ROWS).map(|it| it * step))) as ArrayRef
+    };
+    let rows =
+        RecordBatch::try_from_iter([("a", numbers(1)), ("b", numbers(2)), ("c", numbers(3))])
+            .unwrap();
     let groups = WriterProperties::builder().set_max_row_group_row_count(Some(100_000));
-    let mut parquet = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(groups.build())).unwrap();
+    let mut parquet =
+        ArrowWriter::try_new(Vec::new(), rows.schema(), Some(groups.build())).unwrap();
     parquet.write(&rows).unwrap();
-    put(&format!("{lake}/a.parquet"), Some(parquet.into_inner().unwrap()));
+    put(
+        &format!("{lake}/a.parquet"),
+        Some(parquet.into_inner().unwrap()),
+    );
     let lines = (0..ROWS).map(|it| (it * 2).to_string());
     let csv: Vec<_> = ["b".to_owned()].into_iter().chain(lines).collect();
     put(&format!("{lake}/a.csv"), Some(csv.join("\n").into()));
 
     for source in ["csv", "parquet"] {
         let query = format!("query --format csv 'SELECT sum(b::BIGINT) AS b FROM raw.{source}'");
-        assert_eq!(stdout(&project, &query), format!("b\n{}\n", ROWS * (ROWS - 1)));
+        assert_eq!(
+            stdout(&project, &query),
+            format!("b\n{}\n", ROWS * (ROWS - 1))
+        );
     }
 }
 

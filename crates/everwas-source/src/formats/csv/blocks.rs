@@ -5,6 +5,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
 use super::tokenizer::CsvDialect;
+use crate::text::line_ends::{line_ends, offsets_after};
+
+/// So many blocks are compared before their masks are used. Given both steps at once, the compiler works
+/// on the masks bit by bit.
+const TOGETHER: usize = 64;
 
 /// What 64 bytes hold. Each mask has a bit for each byte.
 pub(super) struct Block {
@@ -25,7 +30,12 @@ impl Block {
     /// Each `newline` that is outside quotes.
     #[inline]
     fn row_ends(&self, newline: u8) -> u64 {
-        !self.quoted & if newline == b'\r' { self.returns } else { self.feeds }
+        !self.quoted
+            & if newline == b'\r' {
+                self.returns
+            } else {
+                self.feeds
+            }
     }
 }
 
@@ -57,13 +67,11 @@ impl CsvDialect {
     /// The offset after each row that ends with `newline`.
     pub(super) fn row_ends(self, bytes: &[u8], newline: u8) -> Vec<usize> {
         if !self.has_quotes || memchr::memchr(b'"', bytes).is_none() {
-            return memchr::memchr_iter(newline, bytes).map(|at| at + 1).collect();
+            return line_ends(bytes, newline);
         }
-        let mut ends = Vec::new();
-        self.scan(bytes, |block| {
-            ends.extend(bits(block.row_ends(newline)).map(|bit| block.start + bit + 1));
-        });
-        ends
+        let mut masks = Vec::with_capacity(bytes.len().div_ceil(64));
+        self.scan(bytes, |block| masks.push(block.row_ends(newline)));
+        offsets_after(&masks)
     }
 
     /// Calls `each` with one block after another. `bytes` starts with a row.
@@ -72,21 +80,20 @@ impl CsvDialect {
         dispatch!(Level::new(), simd => self.scan_with(simd, bytes, &mut each));
     }
 
-    #[expect(clippy::inline_always, reason = "only so does it get the caller's instructions")]
+    #[expect(
+        clippy::inline_always,
+        reason = "only so does it get the caller's instructions"
+    )]
     #[inline(always)]
     fn scan_with<S: Simd>(self, simd: S, bytes: &[u8], each: &mut impl FnMut(&Block)) {
-        let (whole, rest) = bytes.as_chunks::<64>();
-        let mut last = [0; 64];
-        last[..rest.len()].copy_from_slice(rest);
         // Of the byte before the block: whether it is inside quotes, closes them, or ends a cell.
         let (mut was_quoted, mut has_closed, mut has_ended) = (0, 0, 1);
-        for number in 0..bytes.len().div_ceil(64) {
-            let start = number * 64;
-            let vector = u8x64::from_slice(simd, whole.get(number).unwrap_or(&last));
-            let delimiters = vector.simd_eq(self.delimiter).to_bitmask();
-            let feeds = vector.simd_eq(b'\n').to_bitmask();
-            let returns = vector.simd_eq(b'\r').to_bitmask();
-            let all_quotes = vector.simd_eq(b'"').to_bitmask() * u64::from(self.has_quotes);
+        let mut masks = [[0; 4]; TOGETHER];
+        for (number, start) in (0..bytes.len()).step_by(64).enumerate() {
+            if number % TOGETHER == 0 {
+                self.mark(simd, &bytes[start..], &mut masks);
+            }
+            let [delimiters, feeds, returns, all_quotes] = masks[number % TOGETHER];
             let ends = delimiters | feeds | returns;
 
             let mut quotes = all_quotes;
@@ -111,13 +118,40 @@ impl CsvDialect {
         }
     }
 
+    /// Finds the delimiters, line feeds, carriage returns and quotes of the first blocks of `bytes`.
+    #[expect(
+        clippy::inline_always,
+        reason = "only so does it get the caller's instructions"
+    )]
+    #[inline(always)]
+    fn mark<S: Simd>(self, simd: S, bytes: &[u8], masks: &mut [[u64; 4]; TOGETHER]) {
+        let (whole, rest) = bytes.as_chunks::<64>();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        for (masks, block) in masks.iter_mut().zip(whole.iter().chain([&last])) {
+            let vector = u8x64::from_slice(simd, block);
+            *masks = [
+                vector.simd_eq(self.delimiter).to_bitmask(),
+                vector.simd_eq(b'\n').to_bitmask(),
+                vector.simd_eq(b'\r').to_bitmask(),
+                vector.simd_eq(b'"').to_bitmask(),
+            ];
+        }
+        if !self.has_quotes {
+            for [.., quotes] in masks {
+                *quotes = 0;
+            }
+        }
+    }
+
     /// Those of a block's `quotes` that open or close a cell. The others are inch marks and the like.
     #[cold]
     fn real_quotes(self, bytes: &[u8], start: usize, quotes: u64, before: (u64, u64)) -> u64 {
         let (mut is_quoted, mut after_closing) = (before.0 == 1, before.1);
         let mut real = 0;
         for bit in bits(quotes) {
-            if is_quoted || after_closing >> bit & 1 == 1 || self.starts_cell(&bytes[..start + bit]) {
+            if is_quoted || after_closing >> bit & 1 == 1 || self.starts_cell(&bytes[..start + bit])
+            {
                 real |= 1 << bit;
                 after_closing |= u64::from(is_quoted) << bit << 1;
                 is_quoted = !is_quoted;
@@ -130,8 +164,10 @@ impl CsvDialect {
 /// For each bit, whether an odd number of bits is set up to and including it, counting one `before`.
 #[inline]
 fn parity(mut mask: u64, before: u64) -> u64 {
-    for shift in [1, 2, 4, 8, 16, 32] {
-        mask ^= mask << shift;
+    if mask != 0 {
+        for shift in [1, 2, 4, 8, 16, 32] {
+            mask ^= mask << shift;
+        }
     }
     mask ^ before.wrapping_neg()
 }

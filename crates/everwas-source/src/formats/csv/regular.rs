@@ -62,7 +62,9 @@ impl CsvRows {
         for (at, name) in &self.kept {
             let rows = ends.cells.chunks_exact(width).zip(&table.extents);
             let spans = rows.map(|(cells, row)| {
-                let start = at.checked_sub(1).map_or(row.start, |it| cells[it] as usize + 1);
+                let start = at
+                    .checked_sub(1)
+                    .map_or(row.start, |it| cells[it] as usize + 1);
                 let quotes = usize::from(has_quotes && bytes[start] == b'"');
                 let (start, end) = (start + quotes, cells[*at] as usize - quotes);
                 if start == end {
@@ -94,8 +96,10 @@ impl CsvRows {
                     lines: lines + u64::from((breaks & so_far).count_ones()),
                 });
             }
-            ends.cells.extend(bits(cells).map(|bit| (block.start + bit) as u32));
-            ends.doubled.extend(bits(block.doubled).map(|bit| block.start + bit));
+            ends.cells
+                .extend(bits(cells).map(|bit| (block.start + bit) as u32));
+            ends.doubled
+                .extend(bits(block.doubled).map(|bit| block.start + bit));
             ends.is_odd |= block.is_odd;
             lines += u64::from(breaks.count_ones());
             was_return = block.returns >> 63;
@@ -115,7 +119,9 @@ impl CsvRows {
             };
             let span = &mut table.columns[kept].1[cell / width];
             let start = text.len() + table.text.len();
-            table.text.push_str(&text[span.range()].replace("\"\"", "\""));
+            table
+                .text
+                .push_str(&text[span.range()].replace("\"\"", "\""));
             *span = CellSpan::new(start, text.len() + table.text.len(), CellKind::Plain);
         }
     }
@@ -146,8 +152,18 @@ mod tests {
             csv: Arc::new(Csv::open(input, &Arc::default()).unwrap()),
             kept: vec![(0, "id".into()), (2, "c".into())],
         };
-        let usual = ["", "7", "é and a text of some length", "\"\"", "\"a,b\"", "\"a\r\n\nb\"", "\"\"\"a\"\"\""];
-        let odd = ["id", "b", "c", "5\" disk", "\"a\" b", "\"open", "a,b", "\r", "\n"];
+        let usual = [
+            "",
+            "7",
+            "é and a text of some length",
+            "\"\"",
+            "\"a,b\"",
+            "\"a\r\n\nb\"",
+            "\"\"\"a\"\"\"",
+        ];
+        let odd = [
+            "id", "b", "c", "5\" disk", "\"a\" b", "\"open", "a,b", "\r", "\n",
+        ];
         let told = |text: &str, mut table: CellTable| {
             table.text.insert_str(0, text);
             let spans = table.columns.iter().flat_map(|(_, spans)| spans);
@@ -159,9 +175,17 @@ mod tests {
         for _ in 0..10_000 {
             let mut text = String::new();
             for number in 0..3 * random.random_range(1..8) {
-                let cells = if random.random_ratio(1, 20) { &odd[..] } else { &usual };
+                let cells = if random.random_ratio(1, 20) {
+                    &odd[..]
+                } else {
+                    &usual
+                };
                 text += cells[random.random_range(0..cells.len())];
-                text += if number % 3 < 2 { "," } else { ["\n", "\r\n", "\r"][random.random_range(0..3)] };
+                text += if number % 3 < 2 {
+                    ","
+                } else {
+                    ["\n", "\r\n", "\r"][random.random_range(0..3)]
+                };
             }
             if let Some(table) = rows.parse_regular(&text, 2) {
                 regular += 1;

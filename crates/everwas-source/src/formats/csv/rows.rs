@@ -42,7 +42,9 @@ impl RowSyntax for CsvRows {
             text.truncate(self.csv.footer_start(&text, line)?);
         }
         let regular = (!is_last).then(|| self.parse_regular(&text, line));
-        let cells = regular.flatten().map_or_else(|| self.tokenize(&text, line, is_last), Ok)?;
+        let cells = regular
+            .flatten()
+            .map_or_else(|| self.tokenize(&text, line, is_last), Ok)?;
         text.push_str(&cells.text);
         Ok(CellTable { text, ..cells })
     }
@@ -117,7 +119,10 @@ impl Csv {
 
     /// What a row starts with if it repeats the header.
     pub(super) fn first_name(&self) -> &str {
-        self.names.first().and_then(Option::as_deref).unwrap_or("\0")
+        self.names
+            .first()
+            .and_then(Option::as_deref)
+            .unwrap_or("\0")
     }
 
     #[inline]

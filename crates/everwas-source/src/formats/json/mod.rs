@@ -21,6 +21,7 @@ use crate::text::chunks::{RowSyntax, TextChunk};
 use crate::text::encoding::{SAMPLE_BYTES, TextInput};
 use crate::text::file::{CellLayout, Extent, TextFile};
 use crate::text::json_value::JsonObject;
+use crate::text::line_ends::line_ends;
 use crate::text::{chunks, json_value};
 
 pub(super) fn reader(input: Input, rules: Arc<ReadRules>) -> Arc<dyn SourceReader> {
@@ -152,11 +153,13 @@ impl RowSyntax for Json {
     }
 
     fn row_ends(&self, bytes: &[u8]) -> Vec<usize> {
-        let ends = memchr::memchr_iter(self.text.newline, bytes).map(|at| at + 1);
-        let ends: Vec<_> = ends.collect();
+        let ends = line_ends(bytes, self.text.newline);
         // Inside an object, no `{` follows a `}`. So none of these lines is a part of another's.
         let is_alone = |(start, end): (&usize, &usize)| {
-            matches!(bytes[*start..*end].trim_ascii(), [] | [b'{', .., b'}'] | b"null")
+            matches!(
+                bytes[*start..*end].trim_ascii(),
+                [] | [b'{', .., b'}'] | b"null"
+            )
         };
         let are_alone = [0].iter().chain(&ends).zip(&ends).all(is_alone);
         if are_alone { ends } else { Vec::new() }

@@ -102,7 +102,10 @@ impl ParquetFile {
 
     /// Starts to fetch what `plan` is sure to read of the first few of these row groups.
     fn fetch_ahead(&self, groups: &[usize], plan: &ReadPlan) {
-        let columns = plan.lookup.as_ref().map_or(&plan.columns, |(_, searched)| searched);
+        let columns = plan
+            .lookup
+            .as_ref()
+            .map_or(&plan.columns, |(_, searched)| searched);
         let groups = groups.iter().take(morsel::cores() + GROUPS_AHEAD);
         if let Ok(decoding) = self.decoding() {
             let ranges = groups.flat_map(|group| decoding.byte_ranges(*group, columns));
@@ -158,24 +161,26 @@ impl ParquetFile {
                 && condition.may_hold(&|column| footer::bounds(metadata, range.group, column))
         });
         let groups: Arc<[_]> = row_ranges.iter().map(|range| range.group).collect();
-        Ok(Box::new(row_ranges.into_iter().enumerate().map(move |(number, range)| {
-            let groups = Arc::clone(&groups);
-            let file = Arc::clone(&self);
-            let plan = Arc::clone(&plan);
-            let places = Arc::clone(&places);
-            let mender = Arc::clone(&self);
-            let chunks = iter::once_with(move || {
-                file.fetch_ahead(&groups[number..], &plan);
-                file.read_range(&range, plan).unwrap_or_else(morsel::failed)
-            });
-            Box::new(chunks.flatten().map(move |records| {
-                let records = records?;
-                let column = |(root, place)| mender.mend(root, records.column(place));
-                let columns = places.iter().map(|it| it.map(column).transpose());
-                let columns = columns.collect::<Result<_>>()?;
-                Ok(DecodedRows::new(records.num_rows(), columns))
-            })) as Morsel<DecodedRows>
-        })))
+        Ok(Box::new(row_ranges.into_iter().enumerate().map(
+            move |(number, range)| {
+                let groups = Arc::clone(&groups);
+                let file = Arc::clone(&self);
+                let plan = Arc::clone(&plan);
+                let places = Arc::clone(&places);
+                let mender = Arc::clone(&self);
+                let chunks = iter::once_with(move || {
+                    file.fetch_ahead(&groups[number..], &plan);
+                    file.read_range(&range, plan).unwrap_or_else(morsel::failed)
+                });
+                Box::new(chunks.flatten().map(move |records| {
+                    let records = records?;
+                    let column = |(root, place)| mender.mend(root, records.column(place));
+                    let columns = places.iter().map(|it| it.map(column).transpose());
+                    let columns = columns.collect::<Result<_>>()?;
+                    Ok(DecodedRows::new(records.num_rows(), columns))
+                })) as Morsel<DecodedRows>
+            },
+        )))
     }
 }
 

@@ -130,7 +130,8 @@ impl ParquetFile {
     ) -> Result<ParquetRecordBatchReaderBuilder<File>> {
         // Clones of one handle share a position, so each thread opens its own.
         Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.input.file_with(&self.decoding()?.byte_ranges(range.group, columns))?,
+            self.input
+                .file_with(&self.decoding()?.byte_ranges(range.group, columns))?,
             self.metadata()?.clone(),
         )
         .with_row_groups(vec![range.group])

@@ -14,7 +14,7 @@ use everwas_rules::names;
 use everwas_spark::unsupported;
 use parking_lot::Mutex;
 
-use self::trusted::Trusted;
+use self::trusted::{Trusted, Watch};
 use super::arbiter::FileArbiter;
 use super::cells::CellTable;
 use super::encoding::SAMPLE_BYTES;
@@ -266,7 +266,7 @@ impl TextFile {
     ) -> Result<Morsels<DecodedRows>> {
         let watch = self.watch(&wanted, sieve.as_ref().is_some_and(Sieve::skips));
         let names = wanted.iter().map(|wanted| &wanted.name);
-        let index = names::Index::of(names.chain(watch.iter().flat_map(|it| it.names())));
+        let index = names::Index::of(names.chain(watch.iter().flat_map(Watch::names)));
         let keep = |name: &str| index.find(name).is_some();
         let extent = sieve.clone().map_or(Extent::Whole, Extent::Sifted);
         let mut chunks = self.layout()?.cells(&keep, extent)?;
@@ -274,22 +274,32 @@ impl TextFile {
             chunks = watch.count(chunks);
         }
         Ok(morsel::map(chunks, move |cells: CellTable| {
-            let plain = wanted.iter().map(|wanted| self.decode_plain(&cells, wanted));
+            let plain = wanted
+                .iter()
+                .map(|wanted| self.decode_plain(&cells, wanted));
             let plain: Vec<_> = plain.collect::<Result<_>>()?;
             if let Some(watch) = &watch {
                 watch.check(&self, &cells, &plain)?;
             }
             let column = |(plain, wanted): (Option<ArrayRef>, &Wanted)| match plain {
-                Some(values) => CastProblems::default().finish(values).into_column(wanted).map(Some),
+                Some(values) => CastProblems::default()
+                    .finish(values)
+                    .into_column(wanted)
+                    .map(Some),
                 None => self.decode(&cells, wanted),
             };
             let hashes = |sieve: &Sieve| {
                 let rows = cells.extents.iter().cloned();
-                rows.map(|row| sieve.hash(&cells.text.as_bytes()[row])).collect()
+                rows.map(|row| sieve.hash(&cells.text.as_bytes()[row]))
+                    .collect()
             };
             Ok(DecodedRows {
                 rows: cells.lines.len(),
-                columns: plain.into_iter().zip(&*wanted).map(column).collect::<Result<_>>()?,
+                columns: plain
+                    .into_iter()
+                    .zip(&*wanted)
+                    .map(column)
+                    .collect::<Result<_>>()?,
                 lines: sieve.as_ref().map(hashes).unwrap_or_default(),
             })
         }))
@@ -443,7 +453,11 @@ impl SourceReader for TextFile {
         self.decode_all(wanted, None)
     }
 
-    fn read_lines(self: Arc<Self>, wanted: Arc<[Wanted]>, sieve: Sieve) -> Result<Morsels<DecodedRows>> {
+    fn read_lines(
+        self: Arc<Self>,
+        wanted: Arc<[Wanted]>,
+        sieve: Sieve,
+    ) -> Result<Morsels<DecodedRows>> {
         let rules = &self.rules;
         let shown = rules.precedents.lock().columns.clone();
         // Where files differ in their conventions, one line can mean two things.
@@ -451,13 +465,17 @@ impl SourceReader for TextFile {
         let layout = self.layout()?.line_basis().filter(|_| is_steady);
         let sieve = layout.map(|layout| {
             let (settings, renames) = (rules.settings.signature(), &rules.renames);
-            sieve.tied_to(format_args!("{layout} {wanted:?} {shown:?} {settings} {renames:?}"))
+            sieve.tied_to(format_args!(
+                "{layout} {wanted:?} {shown:?} {settings} {renames:?}"
+            ))
         });
         self.decode_all(wanted, sieve)
     }
 
     fn confirm(&self) -> Result<()> {
-        self.trusted.get().map_or(Ok(()), |trusted| trusted.confirm(self))
+        self.trusted
+            .get()
+            .map_or(Ok(()), |trusted| trusted.confirm(self))
     }
 
     fn on_spark(&self) -> Result<SparkInput> {

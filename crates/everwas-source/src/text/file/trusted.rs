@@ -139,7 +139,11 @@ impl TextFile {
         if column.is_cast {
             return Ok(after.mixed() == before.mixed());
         }
-        let mut all = self.start_profiles()?.get(name).cloned().unwrap_or_default();
+        let mut all = self
+            .start_profiles()?
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
         all.merge(profile);
         Ok(after == before && self.keeps_type(name, &all, &column.data_type)?)
     }
@@ -150,7 +154,12 @@ impl TextFile {
     }
 
     fn require(&self, holds: bool) -> Result<()> {
-        let surprise = || Error::input(format!("`{}` is unlike the earlier files", self.input.label));
+        let surprise = || {
+            Error::input(format!(
+                "`{}` is unlike the earlier files",
+                self.input.label
+            ))
+        };
         holds.then_some(()).ok_or_else(surprise)
     }
 }
@@ -195,7 +204,12 @@ impl Watch {
     }
 
     /// Fails on a surprise in a chunk. `plain` has those of the wanted columns that are plain.
-    pub(super) fn check(&self, file: &TextFile, cells: &CellTable, plain: &[Option<ArrayRef>]) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        file: &TextFile,
+        cells: &CellTable,
+        plain: &[Option<ArrayRef>],
+    ) -> Result<()> {
         let mut holds = true;
         for (name, _) in &cells.columns {
             holds &= file.expects(name)?;

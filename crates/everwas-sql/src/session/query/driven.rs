@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows::times;
 use everwas_rules::names;
 use everwas_rules::time::Time;
-use everwas_source::Digester;
+use everwas_source::{Digester, Wanted};
 
 use super::{PreparedPlan, Query};
 use crate::driver::plans::Marker;
@@ -69,6 +70,25 @@ impl Query {
     /// Whether reading one file after another costs no more than reading them all at once.
     pub fn is_cheap_to_start(&self) -> bool {
         self.prepared.row_by_row.is_some()
+    }
+
+    /// The columns that a file's digest is of, if the result has each under its name, just as it was
+    /// delivered and for every row.
+    pub fn digested_columns(&self) -> Option<Schema> {
+        let [source] = &self.driver()?.sources[..] else {
+            return None;
+        };
+        let origins = self.prepared.row_by_row.as_ref()?.passed_on();
+        let fields = self.prepared.schema.fields();
+        let index = names::Index::of(fields.iter().map(|field| field.name()));
+        let field = |column: &Wanted| {
+            let at = index.find(&column.name)?;
+            let is_same =
+                origins[at] == Some(column) && *fields[at].data_type() == column.data_type;
+            is_same.then(|| Arc::clone(&fields[at]))
+        };
+        let fields: Option<Vec<_>> = source.columns.iter().map(field).collect();
+        Some(Schema::new(fields?))
     }
 
     /// A query for all the rows of one driving source, whatever this one makes of them. It has

@@ -16,8 +16,8 @@ use everwas_core::error::{Error, OrBug, Result};
 use everwas_core::rows;
 use everwas_core::types::{convert, sql_name};
 use everwas_rules::digest::Digest;
-use everwas_source::{LINE, Line, Lines, morsel};
 use everwas_source::morsel::Morsels;
+use everwas_source::{LINE, Line, Lines, morsel};
 use everwas_spark::text;
 use futures::StreamExt;
 
@@ -56,13 +56,13 @@ impl Query {
         files: Option<&[usize]>,
         digested: &BTreeSet<usize>,
         lines: Option<Lines>,
-        each: &(dyn Fn(RecordBatch) -> Result<(), E> + Sync),
+        each: &(dyn Fn(Option<usize>, RecordBatch) -> Result<(), E> + Sync),
     ) -> Result<BTreeMap<usize, Digest>, E> {
         let selection = Selection {
             lines,
             ..self.select(files, digested)
         };
-        self.read_selection(&selection, None, &|_, chunk| each(chunk))?;
+        self.read_selection(&selection, None, each)?;
         Ok(selection.digests())
     }
 
@@ -75,7 +75,13 @@ impl Query {
         }
         let are_own = plan.columns_of_cells()?;
         // The plan has the values of variables and macros.
-        let basis = || format!("{} {}", self.fingerprint(), self.prepared.plan.display_indent());
+        let basis = || {
+            format!(
+                "{} {}",
+                self.fingerprint(),
+                self.prepared.plan.display_indent()
+            )
+        };
         columns.iter().all(|at| are_own[*at]).then(basis)
     }
 

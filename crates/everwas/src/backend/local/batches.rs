@@ -15,6 +15,7 @@ use everwas_sql::{MARK, Query};
 use parking_lot::Mutex;
 
 use crate::attempt::batches::{BatchFiles, BatchSource};
+use crate::attempt::column_sets::fingerprint;
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::{AttemptError, AttemptResult};
 use crate::backend::checksum;
@@ -39,6 +40,8 @@ pub(super) struct BatchReader<'a> {
     reading: Reading,
     /// The columns that checksums are of.
     checksummed: Option<Schema>,
+    /// Whether the files' digests are of just those columns, so that the rows are hashed once for both.
+    shares_hashes: bool,
     erased_filter: Option<ErasedKeyFilter<'a>>,
     /// For each batch, the sums of the rows that have been read so far.
     sums: Mutex<Vec<BatchSums>>,
@@ -77,15 +80,22 @@ impl<'a> BatchReader<'a> {
             Reading::ByFile => source.batch_files.files(*time).collect(),
             Reading::Together(_) => vec![0],
         };
+        let checksummed = context.has_checksums().then(|| context.steady_columns());
+        let shares_hashes = matches!(reading, Reading::ByFile)
+            && checksummed
+                .as_ref()
+                .zip(context.query.digested_columns())
+                .is_some_and(|(ours, theirs)| fingerprint(ours) == fingerprint(&theirs));
         Self {
             context,
+            shares_hashes,
             times: times.to_vec(),
             batch_files: source.batch_files,
             query: context.query,
             lines: None,
             files: times.iter().map(files_of).collect(),
             reading,
-            checksummed: context.has_checksums().then(|| context.steady_columns()),
+            checksummed,
             erased_filter: source
                 .forgotten
                 .map(|forgotten| ErasedKeyFilter::new(context.bound, forgotten)),
@@ -106,7 +116,11 @@ impl<'a> BatchReader<'a> {
 
     /// Gives each chunk [`LINE`] as its last column, and leaves out the lines that are known.
     pub(super) fn with_lines(self, lines: Option<Lines>) -> Self {
-        Self { lines, ..self }
+        Self {
+            shares_hashes: self.shares_hashes && lines.is_none(),
+            lines,
+            ..self
+        }
     }
 
     /// The query's files that hold the rows of the batch with this number.
@@ -144,12 +158,20 @@ impl<'a> BatchReader<'a> {
             Reading::ByFile => Some(files),
             Reading::Together(files) => files.as_deref(),
         };
-        let read_chunk = |given: RecordBatch| -> AttemptResult<()> {
+        let undigested = &self.batch_files.undigested;
+        let digests = Mutex::new(BTreeMap::<usize, Digest>::new());
+        let read_chunk = |file: Option<usize>, given: RecordBatch| -> AttemptResult<()> {
             progress(Progress::Read(given.num_rows() as u64));
             options.stop.check()?;
             for (number, chunk) in self.split(&self.with_line(columns.conform(&given)?, &given)?)? {
-                let chunk = self.with_line(bound.detector.with_cache(&chunk, &bound.data)?, &chunk)?;
-                self.add_to_sums(number, &chunk)?;
+                let chunk =
+                    self.with_line(bound.detector.with_cache(&chunk, &bound.data)?, &chunk)?;
+                let hashes = self.add_to_sums(number, &chunk)?;
+                if let Some(file) = file.filter(|it| self.shares_hashes && undigested.contains(it))
+                {
+                    let digest = Digest::of(&hashes);
+                    digests.lock().entry(file).or_default().add(&digest);
+                }
                 self.add_to_scopes(number, &chunk)?;
                 let chunk = match given.column_by_name(MARK) {
                     Some(marks) => only_marked(&chunk, marks)?,
@@ -165,10 +187,19 @@ impl<'a> BatchReader<'a> {
             }
             Ok(())
         };
-        let digests =
-            self.query
-                .read_digesting(files, &self.batch_files.undigested, self.lines.clone(), &read_chunk)?;
-        self.batch_files.digests.lock().extend(digests);
+        let none = BTreeSet::new();
+        let by_scan = if self.shares_hashes {
+            &none
+        } else {
+            undigested
+        };
+        let scanned = self
+            .query
+            .read_digesting(files, by_scan, self.lines.clone(), &read_chunk)?;
+        self.batch_files
+            .digests
+            .lock()
+            .extend(digests.into_inner().into_iter().chain(scanned));
         Ok(())
     }
 
@@ -196,21 +227,20 @@ impl<'a> BatchReader<'a> {
         rows::split(chunk, |row| number(Time::from_micros(micros[row])))
     }
 
-    /// Adds rows to the sums of their batch.
-    fn add_to_sums(&self, number: usize, chunk: &RecordBatch) -> Result<()> {
+    /// Adds rows to the sums of their batch, and returns their hashes if that has a checksum.
+    fn add_to_sums(&self, number: usize, chunk: &RecordBatch) -> Result<Vec<u64>> {
         let bound = self.context.bound;
-        let values = match &self.checksummed {
-            None => 0,
+        let hashes = match &self.checksummed {
+            None => Vec::new(),
             // The change tokens save hashing most columns again.
             Some(columns) if columns == bound.given.as_ref() => {
-                hash::checksum(&bound.detector.row_hashes(chunk, columns)?)
+                hash::mixed(&bound.detector.row_hashes(chunk, columns)?)
             }
-            Some(columns) => checksum::row_hashes(chunk, columns)?
-                .into_iter()
-                .fold(0, u64::wrapping_add),
+            Some(columns) => checksum::row_hashes(chunk, columns)?,
         };
+        let values = hashes.iter().copied().fold(0, u64::wrapping_add);
         self.add_up(number, chunk.num_rows() as u64, values);
-        Ok(())
+        Ok(hashes)
     }
 
     /// Counts so many `rows` of a batch, whose hashes have the checksum `values`.
@@ -290,6 +320,7 @@ pub(super) fn summarize(
 ) -> AttemptResult<Vec<(Time, BatchStats)>> {
     let reader = BatchReader {
         checksummed: Some(columns.clone()),
+        shares_hashes: false,
         ..BatchReader::new(source, times)
     };
     reader.read_all(|_, _| Ok(()))?;

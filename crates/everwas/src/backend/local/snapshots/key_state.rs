@@ -201,7 +201,9 @@ impl KeyState {
                 .end_snapshot()
                 .map_err(|MatchedTwice| AttemptError::Restart(RestartReason::DuplicateKeys));
         };
-        self.open_versions = builder.finish().map_err(|error| in_snapshot(error, self.partition))?;
+        self.open_versions = builder
+            .finish()
+            .map_err(|error| in_snapshot(error, self.partition))?;
         Ok(())
     }
 

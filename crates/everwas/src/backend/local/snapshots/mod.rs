@@ -87,7 +87,9 @@ pub(super) fn apply(
 
     let store = draft.store();
     let mut line_use = LineUse::new(source, times, &open, draft)?;
-    let mut line_cache = line_use.take_if(|it| it.rests(draft)).map(LineUse::into_cache);
+    let mut line_cache = line_use
+        .take_if(|it| it.rests(draft))
+        .map(LineUse::into_cache);
     let known = line_use.as_ref().map(|it| it.load(context, store, &open));
     let known = known.transpose()?.flatten();
     let lines = line_use.as_ref().map(|it| it.lines(known.clone()));
@@ -107,7 +109,9 @@ pub(super) fn apply(
     let choose = |place: usize, file: &Reader<'_>| match &loaded {
         Loaded::All => Ok(None),
         Loaded::Unknown(unknown) => Ok(unknown.positions[place].clone()),
-        Loaded::Reached(reach) => reach.positions(context.bound, store, open.files[place].1, file).map(Some),
+        Loaded::Reached(reach) => reach
+            .positions(context.bound, store, open.files[place].1, file)
+            .map(Some),
     };
     let known_rows = match &loaded {
         Loaded::Unknown(unknown) => unknown.known_rows,

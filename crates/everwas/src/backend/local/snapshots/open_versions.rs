@@ -178,7 +178,10 @@ impl OpenVersions {
     }
 
     /// The entries of one stored file, which has these `origins`, each with its own.
-    pub(super) fn entries_of(&self, origins: Range<Origin>) -> impl Iterator<Item = (usize, Origin)> {
+    pub(super) fn entries_of(
+        &self,
+        origins: Range<Origin>,
+    ) -> impl Iterator<Item = (usize, Origin)> {
         let chunks = self.firsts.iter().zip(&self.details);
         let own = chunks.filter(move |(_, details)| origins.contains(&details.first));
         own.flat_map(|(first, details)| {
@@ -218,7 +221,12 @@ impl OpenVersions {
 
     /// Notes that the snapshot has these keys, and compares their change tokens. It calls `same` with
     /// each row that equals an open version, and that one's entry.
-    pub(super) fn match_keys(&self, keys: &Keys, tokens: &[ChangeToken], mut same: impl FnMut(usize, usize)) -> Matches {
+    pub(super) fn match_keys(
+        &self,
+        keys: &Keys,
+        tokens: &[ChangeToken],
+        mut same: impl FnMut(usize, usize),
+    ) -> Matches {
         let mut matches = Matches::default();
         let own_bits = self.matched.for_this_thread();
         let ahead = |entry| own_bits.prefetch(entry);

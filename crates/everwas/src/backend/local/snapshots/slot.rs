@@ -122,10 +122,11 @@ impl<'a> OpenFiles<'a> {
         each: impl Fn(usize, Origin, &'a DataFile) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let largest = self.files.iter().map(|(_, file)| file.size()).max();
-        self.store.side_by_side(largest.unwrap_or(0), self.room, || {
-            let files = self.files.par_iter().enumerate().with_max_len(1);
-            files.try_for_each(|(place, (first, file))| each(place, *first, file))
-        })
+        self.store
+            .side_by_side(largest.unwrap_or(0), self.room, || {
+                let files = self.files.par_iter().enumerate().with_max_len(1);
+                files.try_for_each(|(place, (first, file))| each(place, *first, file))
+            })
     }
 
     pub(super) fn live_rows(&self) -> u64 {

@@ -67,13 +67,19 @@ impl LineUse {
         open: &OpenFiles<'_>,
     ) -> AttemptResult<Option<Arc<LineTable>>> {
         let entries_of = |file: &DataFile| self.cache.files.get(file.path());
-        let files = open.files.iter().filter(|(_, file)| entries_of(file).is_some());
+        let files = open
+            .files
+            .iter()
+            .filter(|(_, file)| entries_of(file).is_some());
         let versions: u64 = files.map(|(_, file)| file.live_rows()).sum();
         if versions * 2 < open.live_rows() {
             return Ok(None);
         }
         let sums = self.sums.as_ref().map(|(_, of_time)| {
-            (EntryWords::new(fixed::end_for(versions), self.words() - HASH_WORDS), *of_time)
+            (
+                EntryWords::new(fixed::end_for(versions), self.words() - HASH_WORDS),
+                *of_time,
+            )
         });
         let builder = OpenVersionsBuilder::default();
         let lineless = Deletions::default();
@@ -90,7 +96,11 @@ impl LineUse {
                     rows::numbers(positions.len()).partition(has_line);
                 lineless.add(file, others.iter().map(|row| positions[*row as usize]));
                 let version = |row: usize| {
-                    (origin + positions[row], Time::from_micros(high[row]), high[row])
+                    (
+                        origin + positions[row],
+                        Time::from_micros(high[row]),
+                        high[row],
+                    )
                 };
                 let added = builder.add(&Keys::new(&batch.columns()[..1])?, &kept, version)?;
                 if let Some((sums, _)) = &sums {
@@ -104,7 +114,10 @@ impl LineUse {
             };
             entries.open(store)?.read(&schema, file.live(store)?, add)
         });
-        let entries = match loaded.map_err(BuildError::Failed).and_then(|()| builder.finish()) {
+        let entries = match loaded
+            .map_err(BuildError::Failed)
+            .and_then(|()| builder.finish())
+        {
             Ok(entries) => entries,
             // The next attempt finds any damage that matters.
             Err(BuildError::Failed(error)) if error.kind() != ErrorKind::Table => {
@@ -146,7 +159,9 @@ impl LineUse {
         let input = PartitionedInput::looked_at(reader, |chunk| {
             let count = chunk.num_rows() as u64;
             let so_far = parsed.fetch_add(count, Relaxed) + count;
-            if so_far * JUDGED_AT > open.live_rows() && table.rows.load(Relaxed) * USELESS_AT < so_far {
+            if so_far * JUDGED_AT > open.live_rows()
+                && table.rows.load(Relaxed) * USELESS_AT < so_far
+            {
                 return Err(RestartReason::UselessLines.into());
             }
             let own = context.bound.keys(chunk)?;
@@ -160,8 +175,14 @@ impl LineUse {
             positions: self.unmatched(table, open)?,
             known_rows: table.rows.load(Relaxed),
         };
-        tracing::info!(known = unknown.known_rows, parsed = parsed.into_inner(), "lines");
-        let keys = keys.finish().map_err(|error| in_snapshot(error, HashPartition::WHOLE))?;
+        tracing::info!(
+            known = unknown.known_rows,
+            parsed = parsed.into_inner(),
+            "lines"
+        );
+        let keys = keys
+            .finish()
+            .map_err(|error| in_snapshot(error, HashPartition::WHOLE))?;
         unknown.refuse_duplicates(context, store, open, &keys)?;
         reader.add_up(0, unknown.known_rows, table.checksum.load(Relaxed));
         (context.progress)(Progress::Read(unknown.known_rows));
@@ -182,7 +203,10 @@ impl LineUse {
         if entries.end_snapshot().is_err() || table.has_duplicates.load(Relaxed) {
             return Err(RestartReason::DuplicateKeys.into());
         }
-        let mut origins: Vec<_> = entries.missing().map(|it| entries.slot(it).origin()).collect();
+        let mut origins: Vec<_> = entries
+            .missing()
+            .map(|it| entries.slot(it).origin())
+            .collect();
         origins.par_sort_unstable();
         let of_file = |(first, file): &(Origin, &DataFile)| {
             self.cache.files.get(file.path())?;
@@ -207,9 +231,12 @@ impl KnownLines for LineTable {
         let entries = self.entries.read();
         let entries = entries.as_ref().ok_or("a line came late").or_bug()?;
         let matches = entries.match_keys(&keys, &half(64).collect::<Vec<_>>(), note_same);
-        self.has_duplicates.fetch_or(matches.has_duplicates, Relaxed);
-        self.is_confused.fetch_or(!matches.different.is_empty(), Relaxed);
-        self.rows.fetch_add((hashes.len() - matches.absent.len()) as u64, Relaxed);
+        self.has_duplicates
+            .fetch_or(matches.has_duplicates, Relaxed);
+        self.is_confused
+            .fetch_or(!matches.different.is_empty(), Relaxed);
+        self.rows
+            .fetch_add((hashes.len() - matches.absent.len()) as u64, Relaxed);
 
         let mut contents = Vec::new();
         if let Some((sums, of_time)) = &self.sums {
@@ -218,7 +245,8 @@ impl KnownLines for LineTable {
                 contents.push(words[0].load(Relaxed).cast_unsigned());
                 row_hashes.push(of_time.wrapping_add_signed(words[1].load(Relaxed)));
             }
-            self.checksum.fetch_add(hash::checksum(&row_hashes), Relaxed);
+            self.checksum
+                .fetch_add(hash::checksum(&row_hashes), Relaxed);
         }
         Ok(Sifted {
             unknown: matches.absent,

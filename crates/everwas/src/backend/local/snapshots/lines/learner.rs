@@ -67,7 +67,9 @@ impl<'a> LineLearner<'a> {
             Some((columns, _)) => self.bound.detector.row_hashes(chunk, columns)?,
             None => Vec::new(),
         };
-        let learnt = self.learnt.get_or_init(|| EntryWords::new(versions.end(), self.usage.words()));
+        let learnt = self
+            .learnt
+            .get_or_init(|| EntryWords::new(versions.end(), self.usage.words()));
         for (row, held) in learnt.of_each(same) {
             let Line { hash, content } = lines[row];
             let sum = sums.get(row).copied().unwrap_or(0);
@@ -89,12 +91,14 @@ impl<'a> LineLearner<'a> {
     ) -> Result<LineCache> {
         let changes = counts.opened + counts.updated + counts.deleted;
         // Without a batch or a change, there will be no commit.
-        let is_worth_storing =
-            (changes > 0 || self.bound.ingest.is_some()) && changes * UNCHANGED_FOR_EACH <= counts.unchanged;
+        let is_worth_storing = (changes > 0 || self.bound.ingest.is_some())
+            && changes * UNCHANGED_FOR_EACH <= counts.unchanged;
         let mut cache = self.usage.cache.clone();
         if let Some(learnt) = self.learnt.get().filter(|_| is_worth_storing) {
             let write = |(first, file): &(Origin, &DataFile)| {
-                let written = self.write(learnt, versions, (*first, file), draft).transpose()?;
+                let written = self
+                    .write(learnt, versions, (*first, file), draft)
+                    .transpose()?;
                 Some(written.map(|entries| (file.path().to_owned(), entries)))
             };
             let written: Result<Vec<_>> = open.files.par_iter().filter_map(write).collect();
@@ -104,7 +108,10 @@ impl<'a> LineLearner<'a> {
     }
 
     /// Writes the entries of a data file, whose first row has this origin, if enough of them are new.
-    #[expect(clippy::cast_possible_truncation, reason = "a file's rows fit in memory")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a file's rows fit in memory"
+    )]
     fn write(
         &self,
         learnt: &EntryWords,
@@ -119,7 +126,13 @@ impl<'a> LineLearner<'a> {
             return Ok(None);
         }
         let words = Mutex::new(vec![vec![0; file.rows as usize]; self.usage.words()]);
-        if let Some(stored) = self.usage.cache.files.get(file.path()).filter(|_| self.adds) {
+        if let Some(stored) = self
+            .usage
+            .cache
+            .files
+            .get(file.path())
+            .filter(|_| self.adds)
+        {
             let keep = |Chunk { batch, positions }| {
                 for (word, column) in words.lock().iter_mut().zip(batch.columns()) {
                     let values = column.as_primitive::<Int64Type>().values();
@@ -128,7 +141,9 @@ impl<'a> LineLearner<'a> {
                 Ok::<_, Error>(())
             };
             let schema = lines::schema(self.usage.words());
-            stored.open(draft.store())?.read(&schema, Select::All, keep)?;
+            stored
+                .open(draft.store())?
+                .read(&schema, Select::All, keep)?;
         }
         let mut words = words.into_inner();
         let mut new = 0;
@@ -140,6 +155,8 @@ impl<'a> LineLearner<'a> {
             }
         }
         // The last rows of an export are parsed each time.
-        (new * WORTH_ONE_IN >= file.live_rows()).then(|| draft.write_lines(words)).transpose()
+        (new * WORTH_ONE_IN >= file.live_rows())
+            .then(|| draft.write_lines(words))
+            .transpose()
     }
 }

@@ -57,7 +57,11 @@ impl LineUse {
         open: &OpenFiles<'_>,
         draft: &Draft<'_>,
     ) -> Result<Option<Self>> {
-        let BatchSource { context, batch_files, .. } = source;
+        let BatchSource {
+            context,
+            batch_files,
+            ..
+        } = source;
         let bound = context.bound;
         let [time] = *times else {
             return Ok(None);
@@ -66,7 +70,9 @@ impl LineUse {
         // A line counts for the batch of its file, so that may have no other.
         let has_own_files = bound.ingest.is_none()
             || (context.is_row_wise()
-                && batch_files.files(time).all(|it| batch_files.undigested.contains(&it)));
+                && batch_files
+                    .files(time)
+                    .all(|it| batch_files.undigested.contains(&it)));
         if open.live_rows() < MIN_VERSIONS
             || !has_own_files
             || !bound.scope.is_empty()
@@ -75,7 +81,10 @@ impl LineUse {
         {
             return Ok(None);
         }
-        let sums = context.has_checksums().then(|| sums(context, time)).transpose()?;
+        let sums = context
+            .has_checksums()
+            .then(|| sums(context, time))
+            .transpose()?;
         let Some(basis) = basis(context, sums.as_ref().map(|(columns, _)| columns)) else {
             return Ok(None);
         };
@@ -112,17 +121,27 @@ fn sums(context: &RunContext<'_>, time: Time) -> Result<(Schema, u64)> {
     let Some(ingest) = ingest.filter(|it| position(&columns, it.name()).is_some()) else {
         return Ok((columns, 0));
     };
-    let grain = times::grain(ingest.data_type()).ok_or("a batch has no time").or_bug()?;
+    let grain = times::grain(ingest.data_type())
+        .ok_or("a batch has no time")
+        .or_bug()?;
     let mut of_time = [0];
     let value = times::array(vec![time.micros()], grain);
     hash::add_column(&value, hash::salt(ingest.name()), &mut of_time)?;
-    Ok((without(&columns, std::slice::from_ref(ingest.name())), of_time[0]))
+    Ok((
+        without(&columns, std::slice::from_ref(ingest.name())),
+        of_time[0],
+    ))
 }
 
 /// The fingerprint of all that decides what a line does to a version, if nothing else has a say in that
 /// or in the columns that are `summed`.
 fn basis(context: &RunContext<'_>, summed: Option<&Schema>) -> Option<String> {
-    let RunContext { bound, model, query, .. } = context;
+    let RunContext {
+        bound,
+        model,
+        query,
+        ..
+    } = context;
     let mut fields: Vec<FieldRef> = bound.key_columns.clone();
     fields.extend(bound.detector.inputs());
     fields.extend(bound.overwritten.detector.inputs());
@@ -130,7 +149,10 @@ fn basis(context: &RunContext<'_>, summed: Option<&Schema>) -> Option<String> {
     fields.extend(bound.row_time.map(|at| bound.data.fields()[at].clone()));
     fields.extend(summed.into_iter().flat_map(Schema::fields).cloned());
     let given = query.schema();
-    let columns: Vec<_> = fields.iter().filter_map(|it| position(&given, it.name())).collect();
+    let columns: Vec<_> = fields
+        .iter()
+        .filter_map(|it| position(&given, it.name()))
+        .collect();
     let basis = format!(
         "{} {:?} {:?} {} {:?}",
         query.line_basis(&columns)?,
@@ -152,7 +174,10 @@ impl EntryWords {
     /// Room for the entries below `end`.
     fn new(end: usize, width: usize) -> Self {
         let words = (0..end * width).map(|_| AtomicI64::new(0));
-        Self { words: words.collect(), width }
+        Self {
+            words: words.collect(),
+            width,
+        }
     }
 
     #[inline]
