@@ -81,7 +81,7 @@ fn a_key_that_comes_twice_is_found_among_the_known_lines() {
     );
     let stopped = run(&project, 3);
     assert!(
-        stopped.code != 0 && stopped.stderr.contains("key `77`"),
+        stopped.code != 0 && stopped.stderr.contains("same key (1 case), such as 77"),
         "{}",
         stopped.stderr
     );
@@ -119,7 +119,8 @@ fn the_same_line_is_read_again_when_it_may_mean_something_else() {
     assert!(apply(&project, 3, &export(3)) > KEYS / 2);
     let swapped = export(3).replacen("id,qty", "qty,id", 1);
     project.write("sources/raw/s.csv", swapped);
-    assert!(run(&project, 4).stderr.contains("key `1`"));
+    let said = run(&project, 4).stderr;
+    assert!(said.contains("different rows with the same key"), "{said}");
 
     let edited = "SELECT id::INT, qty::INT + (id::INT = 9000)::INT AS qty FROM raw.s";
     project.write(
@@ -160,7 +161,7 @@ fn forget_leaves_no_hash_of_a_line() {
             .any(|path| path.to_string_lossy().contains("/lines-"))
     };
     assert!(has_lines());
-    assert_eq!(project.everwas("forget db.m 9000").code, 0);
+    assert_eq!(project.everwas("forget db.m 9000 --yes").code, 0);
     assert!(!has_lines());
 }
 
