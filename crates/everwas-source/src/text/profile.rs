@@ -89,9 +89,26 @@ impl ColumnProfile {
         self.add_at(cell, 0);
     }
 
-    /// Whether further cells are not worth a look: it is text, and not just a few of its cells are.
-    pub(crate) fn is_plainly_text(&self) -> bool {
-        self.has_text() && self.cells - self.numbers >= MAX_LEAD.unsigned_abs().into()
+    /// Adds a chunk's cells. If it `stops_at_text`, it does so once not just a few of them are text.
+    pub(crate) fn add_column<'a>(
+        &mut self,
+        cells: impl Iterator<Item = Cell<'a>>,
+        stops_at_text: bool,
+    ) {
+        let mut word = None;
+        for cell in cells {
+            // A word that stands in for missing numbers counts once.
+            if word == Some(cell) {
+                continue;
+            }
+            self.add(cell);
+            if self.has_text() {
+                word.get_or_insert(cell);
+                if stops_at_text && self.cells - self.numbers >= MAX_LEAD.unsigned_abs().into() {
+                    break;
+                }
+            }
+        }
     }
 
     pub(crate) fn has_text(&self) -> bool {

@@ -48,18 +48,17 @@ pub struct State {
 }
 
 impl State {
-    /// Every Parquet file that the state names. The commit, retention and `check` find them only
-    /// here.
+    /// Every Parquet file that the state names. The commit and retention find them only here.
     pub fn side_files(&self) -> impl Iterator<Item = &JournalFile> {
+        self.needed_side_files()
+            .chain(self.contents.lines.files.values())
+    }
+
+    /// The side files that are no cache, which `check` reads.
+    pub fn needed_side_files(&self) -> impl Iterator<Item = &JournalFile> {
         let seen = self.contents.seen.iter().map(|seen| &seen.file);
         let known = self.known.files.iter().map(|known| &known.file);
-        let lines = self.contents.lines.files.values();
-        self.contents
-            .journal
-            .iter()
-            .chain(seen)
-            .chain(known)
-            .chain(lines)
+        self.contents.journal.iter().chain(seen).chain(known)
     }
 
     /// The number of the log's last entry, or zero.

@@ -69,7 +69,7 @@ impl Table {
         });
 
         let entries = journal::schema(&self.schema);
-        let mut side_files: Vec<_> = self.state.side_files().collect();
+        let mut side_files: Vec<_> = self.state.needed_side_files().collect();
         side_files.sort_by_key(|file| &file.path);
         side_files.dedup_by_key(|file| &file.path);
         let side_files = side_files.into_par_iter().map(|file| {

@@ -114,6 +114,25 @@ fn a_cell_deep_in_a_trusted_file_has_its_say_in_the_type() {
 }
 
 #[test]
+fn text_that_turns_to_numbers_deep_in_a_trusted_file_is_not_ordered() {
+    let project = single("SELECT * FROM raw.s WHERE due IS NULL OR due > '3'");
+    let with = |day| export(day).replace("\n9000,1,\n", "\n9000,1,x\n");
+    for day in 1..3 {
+        apply(&project, day, &with(day));
+    }
+    let numbers = with(3).replace(
+        "\n20000,1,\n20001,1,\n20002,1,\n",
+        "\n20000,1,9\n20001,1,10\n20002,1,11\n",
+    );
+    project.write("sources/raw/s.csv", numbers);
+    let said = run(&project, 3).stderr;
+    assert!(
+        said.contains("text although it is mostly numbers"),
+        "{said}"
+    );
+}
+
+#[test]
 fn the_same_line_is_read_again_when_it_may_mean_something_else() {
     let project = cached("SELECT id::INT, qty::INT FROM raw.s WHERE id::INT <> 5000");
     assert!(apply(&project, 3, &export(3)) > KEYS / 2);
@@ -146,9 +165,9 @@ fn the_cache_outlives_a_repair_and_is_never_needed() {
     for file in table(&project).state.contents.lines.files.values() {
         fs::write(project.path("warehouse/db/m").join(&file.path), "damage").unwrap();
     }
+    assert_eq!(project.everwas("check").code, 0);
     assert_eq!(apply(&project, 3, &export(3)), 0);
     assert_eq!(project.rows(TOTALS), expected);
-    assert_eq!(project.everwas("check").code, 0);
 }
 
 #[test]

@@ -153,23 +153,8 @@ impl TextFile {
             for (name, spans) in &cells.columns {
                 let profile = profiles.entry(name);
                 let spans = if keep(name) { &spans[..] } else { &[] };
-                let mut word = None;
-                for cell in spans
-                    .iter()
-                    .filter_map(|span| cells.cell(*span, null_values))
-                {
-                    // A word that stands in for missing numbers counts once.
-                    if word == Some(cell) {
-                        continue;
-                    }
-                    profile.add(cell);
-                    if profile.has_text() {
-                        word.get_or_insert(cell);
-                        if typed.is_some() && profile.is_plainly_text() {
-                            break;
-                        }
-                    }
-                }
+                let cells = spans.iter().filter_map(|it| cells.cell(*it, null_values));
+                profile.add_column(cells, typed.is_some());
             }
             found.lock().push((number, profiles));
             Ok::<_, Error>(())
@@ -390,10 +375,13 @@ impl SourceReader for TextFile {
             let Some(profile) = profiles.get(&name).filter(|_| usage.needs_type(&name)) else {
                 return Ok(Column::new(name, None));
             };
-            let data_type = match self.trusted_type(&name) {
-                Some(trusted) => trusted.clone(),
-                None => self.type_of(&name, profile)?,
-            };
+            if let Some(known) = self.trusted_column(&name) {
+                return Ok(Column {
+                    lead: known.lead,
+                    ..Column::new(name, known.data_type.clone())
+                });
+            }
+            let data_type = self.type_of(&name, profile)?;
             Ok(Column {
                 lead: if data_type.is_numeric() {
                     MAX_LEAD

@@ -13,9 +13,10 @@ use arrow::datatypes::DataType;
 use everwas_core::error::{Error, Result};
 use everwas_core::types::is_text;
 use everwas_rules::names;
+use parking_lot::Mutex;
 
 use super::{Extent, TextFile};
-use crate::columns::{Wanted, common_type};
+use crate::columns::{Column, Wanted, common_type};
 use crate::morsel::{self, Morsels};
 use crate::text::cells::CellTable;
 use crate::text::profile::{ColumnProfile, ColumnProfiles};
@@ -27,6 +28,8 @@ const MIN_ROWS: u64 = 1 << 14;
 pub(super) struct Trusted {
     /// Its columns that must bear out a type other than text.
     typed: Vec<Wanted>,
+    /// Its columns of text that must not turn out to be mostly numbers, as they are remembered.
+    texts: Vec<Column>,
     /// Whether some scan has held all its cells against those.
     is_confirmed: Arc<AtomicBool>,
 }
@@ -35,6 +38,8 @@ pub(super) struct Trusted {
 pub(super) struct Watch {
     /// Each column, and its place among those that the scan decodes in just that way.
     columns: Vec<(Wanted, Option<usize>)>,
+    /// [`Trusted::texts`], each with the profile of its cells so far.
+    texts: Vec<(Column, Mutex<ColumnProfile>)>,
     /// The chunks that are handed out and not yet checked, and one for those still to come.
     open: Arc<AtomicUsize>,
     is_confirmed: Arc<AtomicBool>,
@@ -53,7 +58,7 @@ impl TextFile {
         if header.is_none() && start.list.len() != rules.trusted.len() {
             return Ok(None);
         }
-        let mut typed = Vec::new();
+        let (mut typed, mut texts) = (Vec::new(), Vec::new());
         for (name, profile) in &start.list {
             let known = rules.trusted.get(&rules.key(name));
             if !rules.usage.needs_type(name) && (header.is_some() || known.is_some()) {
@@ -64,7 +69,13 @@ impl TextFile {
                 return Ok(None);
             };
             let agrees = if is_text(data_type) {
-                profile.lead() <= 0 || known.lead > 0
+                if !known.is_mostly_numbers() {
+                    texts.push(Column {
+                        name: name.clone(),
+                        ..known.clone()
+                    });
+                }
+                stays_words(known, profile)
             } else {
                 typed.push(Wanted {
                     name: name.clone(),
@@ -80,16 +91,16 @@ impl TextFile {
         trust.note_use();
         self.trusted.get_or_init(|| Trusted {
             typed,
+            texts,
             is_confirmed: Arc::default(),
         });
         Ok(Some(start.clone()))
     }
 
-    /// The remembered type of a column, if the file is trusted.
-    pub(super) fn trusted_type(&self, name: &str) -> Option<&DataType> {
+    /// A column as it is remembered, if the file is trusted.
+    pub(super) fn trusted_column(&self, name: &str) -> Option<&Column> {
         self.trusted.get()?;
-        let known = self.rules.trusted.get(&self.rules.key(name))?;
-        known.data_type.as_ref()
+        self.rules.trusted.get(&self.rules.key(name))
     }
 
     /// What a scan for `wanted` must check, if anything. One that `skips` lines takes it that the
@@ -102,7 +113,8 @@ impl TextFile {
         // A scan that only counts or digests the rows leaves the work to a later one.
         let is_read = |it: &Wanted| index.find(&it.name).is_some();
         let parses = columns.iter().any(is_read) && wanted.iter().any(|it| is_parsed(&it));
-        if !skips && (trusted.is_none() || !(parses || columns.is_empty())) {
+        let confirms = trusted.is_some() && (parses || columns.is_empty());
+        if !confirms && !skips {
             return None;
         }
         if skips {
@@ -117,7 +129,9 @@ impl TextFile {
             let place = wanted.iter().position(is_it);
             (column, place)
         };
+        let texts = trusted.into_iter().flat_map(|it| &it.texts);
         Some(Watch {
+            texts: texts.map(|it| (it.clone(), Mutex::default())).collect(),
             columns: columns.into_iter().map(placed).collect(),
             open: Arc::new(1.into()),
             is_confirmed: trusted.map_or_else(Arc::default, |it| Arc::clone(&it.is_confirmed)),
@@ -179,6 +193,11 @@ impl Trusted {
             let profile = whole.get(&column.name).cloned().unwrap_or_default();
             holds &= file.bears_out(column, profile)?;
         }
+        for known in &self.texts {
+            holds &= whole
+                .get(&known.name)
+                .is_none_or(|it| stays_words(known, it));
+        }
         file.require(holds)
     }
 }
@@ -186,7 +205,8 @@ impl Trusted {
 impl Watch {
     /// The columns whose cells it needs.
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
-        self.columns.iter().map(|(column, _)| &column.name)
+        let typed = self.columns.iter().map(|(column, _)| &column.name);
+        typed.chain(self.texts.iter().map(|(column, _)| &column.name))
     }
 
     /// `chunks`, each of which must be [checked](Self::check) before the file is confirmed.
@@ -214,24 +234,40 @@ impl Watch {
         for (name, _) in &cells.columns {
             holds &= file.expects(name)?;
         }
+        let profile = |name: &str, stops_at_text| {
+            let null_values = &file.rules.settings.null_values;
+            let spans = cells.column(name).map_or(&[][..], |(_, spans)| spans);
+            let mut profile = ColumnProfile::default();
+            profile.add_column(
+                spans.iter().filter_map(|it| cells.cell(*it, null_values)),
+                stops_at_text,
+            );
+            profile
+        };
         for (column, place) in &self.columns {
             let is_plain = match place {
                 Some(place) => plain[*place].is_some(),
                 None => file.decode_plain(cells, column)?.is_some(),
             };
-            if let Some((_, spans)) = cells.column(&column.name).filter(|_| !is_plain) {
-                let mut profile = ColumnProfile::default();
-                let null_values = &file.rules.settings.null_values;
-                for cell in spans.iter().filter_map(|it| cells.cell(*it, null_values)) {
-                    profile.add(cell);
-                }
-                holds &= file.bears_out(column, profile)?;
+            if !is_plain && cells.column(&column.name).is_some() {
+                holds &= file.bears_out(column, profile(&column.name, false))?;
             }
+        }
+        for (known, so_far) in &self.texts {
+            let more = profile(&known.name, true);
+            let so_far = &mut *so_far.lock();
+            so_far.merge(more);
+            holds &= stays_words(known, so_far);
         }
         file.require(holds)?;
         close_one(&self.open, &self.is_confirmed);
         Ok(())
     }
+}
+
+/// Whether cells with this profile would not make a `known` column of text count as mostly numbers.
+fn stays_words(known: &Column, profile: &ColumnProfile) -> bool {
+    known.is_mostly_numbers() || profile.lead() < (-known.lead).max(1)
 }
 
 fn close_one(open: &AtomicUsize, is_confirmed: &AtomicBool) {

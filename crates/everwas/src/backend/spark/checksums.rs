@@ -71,7 +71,7 @@ impl SparkSteps<'_> {
 /// An error for each Parquet file of a table that does not match its checksum.
 pub(super) fn damaged_files(cluster: &Arc<Cluster>, table: &Table) -> Result<Vec<Error>> {
     let data = table.files.iter().map(of_data);
-    let side_files = table.state.side_files().map(of_side_file);
+    let side_files = table.state.needed_side_files().map(of_side_file);
     mismatches(cluster, &table.store, data.chain(side_files))
 }
 

@@ -35,7 +35,8 @@ const USELESS_AT: u64 = 8;
 
 /// The lines that the cache has for open versions.
 pub(in super::super) struct LineTable {
-    /// Half of a line's hash stands in for a key, and the other half for its change token.
+    /// Half of a line's hash stands in for a key. The other half is both its change token and its start,
+    /// which an entry then holds just once.
     entries: RwLock<Option<OpenVersions>>,
     /// The other words of each entry, and the hash of the batch's time.
     sums: Option<(EntryWords, u64)>,
@@ -242,8 +243,9 @@ impl KnownLines for LineTable {
         if let Some((sums, of_time)) = &self.sums {
             let mut row_hashes = Vec::with_capacity(same.len());
             for (_, words) in sums.of_each(&same) {
-                contents.push(words[0].load(Relaxed).cast_unsigned());
-                row_hashes.push(of_time.wrapping_add_signed(words[1].load(Relaxed)));
+                let [digest, checksum] = [0, 1].map(|at| words[at].load(Relaxed));
+                contents.push(digest.cast_unsigned());
+                row_hashes.push(of_time.wrapping_add_signed(checksum));
             }
             self.checksum
                 .fetch_add(hash::checksum(&row_hashes), Relaxed);
