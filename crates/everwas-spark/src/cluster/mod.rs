@@ -6,6 +6,7 @@ mod scratch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{panic, thread};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
@@ -126,6 +127,24 @@ impl Cluster {
         self.finish(proto::Plan {
             root: None,
             command: Some(command),
+        })
+    }
+
+    /// Does two pieces of work at once, so that one is planned while the other has the executors. A
+    /// script gets them in their order.
+    pub fn both<A, B: Send>(
+        &self,
+        first: impl FnOnce() -> Result<A>,
+        second: impl FnOnce() -> Result<B> + Send,
+    ) -> Result<(A, B)> {
+        if self.is_scripted() {
+            return Ok((first()?, second()?));
+        }
+        thread::scope(|scope| {
+            let second = scope.spawn(second);
+            let first = first();
+            let second = second.join().unwrap_or_else(|it| panic::resume_unwind(it));
+            Ok((first?, second?))
         })
     }
 

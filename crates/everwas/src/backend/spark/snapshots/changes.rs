@@ -126,11 +126,12 @@ impl SparkSteps<'_> {
             None => "false".to_owned(),
         };
         // A row that has no time or deletes gets no change token, so its key is not left out.
+        // Without the hint, Spark would first group each task's rows, whose keys all differ.
         Ok(format!(
-            "SELECT {key_hash} AS key_hash FROM (
+            "SELECT {key_hash} AS key_hash FROM (SELECT /*+ REPARTITION({key_list}) */ * FROM (
   SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL OR {is_delete}, NULL, {token}) AS {TOKEN},
     false AS may_lack FROM {rows}
-  UNION ALL SELECT {keys}, NULL, {token}, {may_lack} FROM {stored})
+  UNION ALL SELECT {keys}, NULL, {token}, {may_lack} FROM {stored}))
 GROUP BY {key_list}
 HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = \
              max({TOKEN}) AND ({is_in_all} OR count(batch) = 0 AND bool_or(may_lack)))",

@@ -1,8 +1,8 @@
 //! Writes the changes: versions to their files, and entries to the journal.
 
 use everwas_core::error::{OrBug, Result};
+use everwas_spark::text;
 use everwas_spark::text::list;
-use everwas_spark::{FILE, text};
 use everwas_table::journal::Action;
 use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
@@ -14,6 +14,14 @@ use crate::backend::spark::versions::VersionSpan;
 
 pub(super) const IS_VERSION: &str =
     "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped', 'overwritten')";
+
+/// The span of a change. Only a stored version has a file.
+const SPAN: VersionSpan<'_> = VersionSpan {
+    start: "_everwas_start",
+    end: "_everwas_end",
+    is_deleted: "_everwas_is_deleted",
+    is_stored: "_everwas_file IS NOT NULL",
+};
 
 impl SparkSteps<'_> {
     /// Writes the changes to the data files and the journal. Also gives the rows to delete, which
@@ -27,18 +35,34 @@ impl SparkSteps<'_> {
         draft: &Draft<'_>,
         open: &[&DataFile],
     ) -> Result<(Deletions, Written)> {
-        let is_stored = format!("_everwas_opened = {}", text::time(STORED));
-        let span = VersionSpan {
-            start: "_everwas_start",
-            end: "_everwas_end",
-            is_deleted: "_everwas_is_deleted",
-            is_stored: &format!("{FILE} IS NOT NULL"),
+        let cluster = self.cluster;
+        let versions = || self.write_versions(changes, summary, is_load, draft);
+        let entries = || self.write_entries(fold, changes, summary, draft);
+        let ended = || {
+            if !self.needs(summary.deleted) {
+                return Ok(Deletions::default());
+            }
+            let stored = text::time(STORED);
+            let rows = format!("SELECT * FROM {changes} WHERE _everwas_opened = {stored}");
+            self.copied_rows(draft.store(), &rows, open)
         };
-        let as_opened = VersionSpan {
-            end: "NULL",
-            ..span
-        };
-        let version = self.version(&self.bound.table, span)?;
+        let (mut written, (entries, deletions)) =
+            cluster.both(versions, || cluster.both(entries, ended))?;
+        written += entries;
+        if deletions.rows() != summary.deleted {
+            return Err("Spark named other rows to delete than it had ended").or_bug();
+        }
+        Ok((deletions, written))
+    }
+
+    fn write_versions(
+        self,
+        changes: &str,
+        summary: &ChangeSummary,
+        is_load: bool,
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        let version = self.version(&self.bound.table, SPAN)?;
         let mut written = Written::default();
         if is_load && summary.written > 0 {
             written += self.store(
@@ -60,7 +84,20 @@ impl SparkSteps<'_> {
             );
             written += self.store_partitioned(draft, &rows)?;
         }
+        Ok(written)
+    }
 
+    fn write_entries(
+        self,
+        fold: &Fold<'_>,
+        changes: &str,
+        summary: &ChangeSummary,
+        draft: &Draft<'_>,
+    ) -> Result<Written> {
+        let as_opened = VersionSpan {
+            end: "NULL",
+            ..SPAN
+        };
         // A version of the table's first snapshot has no entry for its opening.
         let mut unnoted = vec![text::time(STORED)];
         if fold.is_first
@@ -74,12 +111,13 @@ impl SparkSteps<'_> {
              ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
              ('superseded', 'ended')",
             self.entry(false, as_opened, "_everwas_opened", Action::Opened)?,
-            self.entry(false, span, "_everwas_ended", Action::Closed)?,
+            self.entry(false, SPAN, "_everwas_ended", Action::Closed)?,
         );
         let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
         let whole = format!(
             "SELECT {dropped} FROM {changes} WHERE _everwas_fate IN ('dropped', 'overwritten')"
         );
+        let mut written = Written::default();
         for (whole_rows, entries, times) in [
             (false, short, &summary.short_entry_times),
             (true, whole, &summary.whole_entry_times),
@@ -97,15 +135,6 @@ impl SparkSteps<'_> {
                 )?;
             }
         }
-        let ended = format!("SELECT * FROM {changes} WHERE {is_stored}");
-        let deletions = if self.needs(summary.deleted) {
-            self.copied_rows(draft.store(), &ended, open)?
-        } else {
-            Deletions::default()
-        };
-        if deletions.rows() != summary.deleted {
-            return Err("Spark named other rows to delete than it had ended").or_bug();
-        }
-        Ok((deletions, written))
+        Ok(written)
     }
 }
