@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-WORKLOADS = ("daily", "daily-time", "replay", "first", "window")
+WORKLOADS = ("daily-csv", "daily-uncast", "daily", "daily-time", "replay", "first", "window")
 TOOLS = {
     "everwas": ("everwas", "#0b7285"),
     "duckdb": ("DuckDB, tuned", "#868e96"),
