@@ -322,7 +322,7 @@ impl Comparison {
             is_repetitive,
             keeps_all: exchange.keeps_all == Some(true),
             may_be_correction: is_rewritten
-                || is_all_other
+                || (is_table && is_in_place && !shares_rows)
                 || (shares_rows && exchange.rows_now <= exchange.rows_before),
             has_lost_rows: has_fewer || (drift == Drift::Mixed && !shares_rows && !is_rewritten),
             ..Finding::of(drift)
