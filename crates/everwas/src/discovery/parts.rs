@@ -306,12 +306,10 @@ impl Comparison {
         {
             drift = Drift::Mixed;
         }
+        let is_all_other = is_table && is_in_place && !shares_rows;
         // A table may as well have lost the whole batch to a purge, and then got late rows.
-        let is_all_other = is_table
-            && !shares_rows
-            && drift == Drift::Shrunk
-            && (shows_new_rows || growth == Growth::Appended);
-        if is_all_other {
+        if is_all_other && drift == Drift::Shrunk && (shows_new_rows || growth == Growth::Appended)
+        {
             drift = Drift::Mixed;
         }
 
@@ -322,7 +320,7 @@ impl Comparison {
             is_repetitive,
             keeps_all: exchange.keeps_all == Some(true),
             may_be_correction: is_rewritten
-                || (is_table && is_in_place && !shares_rows)
+                || is_all_other
                 || (shares_rows && exchange.rows_now <= exchange.rows_before),
             has_lost_rows: has_fewer || (drift == Drift::Mixed && !shares_rows && !is_rewritten),
             ..Finding::of(drift)

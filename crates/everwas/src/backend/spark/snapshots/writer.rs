@@ -1,8 +1,8 @@
 //! Writes the changes: versions to their files, and entries to the journal.
 
 use everwas_core::error::{OrBug, Result};
-use everwas_spark::text;
 use everwas_spark::text::list;
+use everwas_spark::{FILE, text};
 use everwas_table::journal::Action;
 use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 
@@ -14,14 +14,6 @@ use crate::backend::spark::versions::VersionSpan;
 
 pub(super) const IS_VERSION: &str =
     "_everwas_fate IN ('open', 'superseded', 'ended', 'dropped', 'overwritten')";
-
-/// The span of a change. Only a stored version has a file.
-const SPAN: VersionSpan<'_> = VersionSpan {
-    start: "_everwas_start",
-    end: "_everwas_end",
-    is_deleted: "_everwas_is_deleted",
-    is_stored: "_everwas_file IS NOT NULL",
-};
 
 impl SparkSteps<'_> {
     /// Writes the changes to the data files and the journal. Also gives the rows to delete, which
@@ -36,8 +28,14 @@ impl SparkSteps<'_> {
         open: &[&DataFile],
     ) -> Result<(Deletions, Written)> {
         let cluster = self.cluster;
-        let versions = || self.write_versions(changes, summary, is_load, draft);
-        let entries = || self.write_entries(fold, changes, summary, draft);
+        let span = VersionSpan {
+            start: "_everwas_start",
+            end: "_everwas_end",
+            is_deleted: "_everwas_is_deleted",
+            is_stored: &format!("{FILE} IS NOT NULL"),
+        };
+        let versions = || self.write_versions(changes, span, summary, is_load, draft);
+        let entries = || self.write_entries(fold, changes, span, summary, draft);
         let ended = || {
             if !self.needs(summary.deleted) {
                 return Ok(Deletions::default());
@@ -58,11 +56,12 @@ impl SparkSteps<'_> {
     fn write_versions(
         self,
         changes: &str,
+        span: VersionSpan<'_>,
         summary: &ChangeSummary,
         is_load: bool,
         draft: &Draft<'_>,
     ) -> Result<Written> {
-        let version = self.version(&self.bound.table, SPAN)?;
+        let version = self.version(&self.bound.table, span)?;
         let mut written = Written::default();
         if is_load && summary.written > 0 {
             written += self.store(
@@ -91,12 +90,13 @@ impl SparkSteps<'_> {
         self,
         fold: &Fold<'_>,
         changes: &str,
+        span: VersionSpan<'_>,
         summary: &ChangeSummary,
         draft: &Draft<'_>,
     ) -> Result<Written> {
         let as_opened = VersionSpan {
             end: "NULL",
-            ..SPAN
+            ..span
         };
         // A version of the table's first snapshot has no entry for its opening.
         let mut unnoted = vec![text::time(STORED)];
@@ -111,7 +111,7 @@ impl SparkSteps<'_> {
              ({unnoted})\nUNION ALL SELECT {} FROM {changes} WHERE _everwas_fate IN \
              ('superseded', 'ended')",
             self.entry(false, as_opened, "_everwas_opened", Action::Opened)?,
-            self.entry(false, SPAN, "_everwas_ended", Action::Closed)?,
+            self.entry(false, span, "_everwas_ended", Action::Closed)?,
         );
         let dropped = self.entry(true, as_opened, "_everwas_ended", Action::Dropped)?;
         let whole = format!(
