@@ -148,7 +148,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         fold: &Fold<'_>,
         view: &BatchView,
         stored: &str,
-        has_open: bool,
+        open: &[&DataFile],
         draft: &Draft<'_>,
         closed: &[&DataFile],
     ) -> Result<Option<String>> {
@@ -188,7 +188,7 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
                 self.is_open()?
             );
         }
-        if has_open || self.cluster.is_scripted() {
+        if !open.is_empty() || self.cluster.is_scripted() {
             // Another key with the same hash only goes through the fold for nothing.
             let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
             let (changed, rows_kept, bytes) = self.cluster.keep_counted(
@@ -199,15 +199,20 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
             if !self.needs(rows_kept) {
                 return Ok(None);
             }
-            let hint = if bytes <= BROADCAST_BYTES {
-                "/*+ BROADCAST(changed) */ "
-            } else {
-                ""
-            };
-            rows = format!(
-                "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
-                 {key_hash} = changed.key_hash"
-            );
+            let stored_rows: u64 = open.iter().map(|file| file.live_rows()).sum();
+            let is_small = bytes <= BROADCAST_BYTES;
+            // To leave out the lesser part of the keys is not worth a shuffle of all their rows.
+            if is_small || rows_kept < stored_rows / 2 {
+                let hint = if is_small {
+                    "/*+ BROADCAST(changed) */ "
+                } else {
+                    ""
+                };
+                rows = format!(
+                    "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
+                     {key_hash} = changed.key_hash"
+                );
+            }
         }
         let changes = fold.changes(&rows, &self.key_list(), &self.overwritten_row(fold)?);
         Ok(Some(self.cluster.keep("changes", &changes)?))

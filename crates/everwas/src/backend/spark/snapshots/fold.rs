@@ -24,7 +24,7 @@ pub(super) const STORED: Time = Time::MIN;
 pub(super) const SPEAKERS: &str = "_everwas_speakers";
 
 /// The `cause` of its end is `changed`, `missing`, `flagged` or `overwritten`.
-const VERSION: &str = "STRUCT<event: INT, latest: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, \
+pub(super) const VERSION: &str = "STRUCT<event: INT, latest: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, \
                        ended: BIGINT, cause: STRING>";
 
 /// The rules and the snapshots of a run, from which the fold's SQL is written.
@@ -36,6 +36,8 @@ pub(super) struct Fold<'a> {
     pub is_first: bool,
     /// With `scope_by`, which of a version's rows gives its scope: `event` or `latest`.
     pub scope_from: Option<&'static str>,
+    /// Whether the model has `overwrite_columns`.
+    pub overwrites: bool,
 }
 
 impl Fold<'_> {
@@ -63,7 +65,7 @@ impl Fold<'_> {
         }
     }
 
-    fn is_stale(&self) -> &'static str {
+    pub(super) fn is_stale(&self) -> &'static str {
         if self.rules.by_time {
             "(step.cause = 'changed' AND step.mark < state.mark)"
         } else {
@@ -72,7 +74,7 @@ impl Fold<'_> {
     }
 
     /// When a step ends the open version or opens one. NULL if it does neither.
-    fn moment(&self) -> String {
+    pub(super) fn moment(&self) -> String {
         let own = self.cut("step.time");
         let batch = self.cut("step.batch");
         let returned = if self.rules.reinsert_at == ReinsertAt::UpdatedAt {
@@ -125,9 +127,8 @@ impl Fold<'_> {
         format!(
             "named_struct('event', turn, 'time', {seen}.time, 'mark', {seen}.mark,
       'batch', IF(turn >= 0, {seen}.batch, {lacking}),
-      'cause', CASE WHEN turn < 0 THEN 'missing' WHEN {seen}.is_delete THEN 'flagged'
-        WHEN {seen}.mark = state.mark AND {seen}.values <> get(events, state.latest).values THEN \
-             'overwritten' ELSE 'changed' END)"
+      'cause', {})",
+            cause("turn < 0", seen, "get(events, state.latest).values")
         )
     }
 
@@ -188,13 +189,36 @@ impl Fold<'_> {
         )
     }
 
+    /// Each version that `rows` make, as [`Self::changes`] needs it.
+    fn folded(&self, rows: &str, keys: &str) -> String {
+        let is_duplicate = "size(array_distinct(events.batch)) < size(events)";
+        format!(
+            "SELECT version, events[version.event].row AS row, events[version.latest].row AS latest,
+    events[version.event].time AS time, get(events, 1).batch = {stored} AS is_doubled, \
+             {is_duplicate} AS is_duplicate
+  FROM (SELECT events, explode(IF({is_duplicate} OR exists(events, seen -> seen.time IS NULL),
+    transform(events, (seen, at) -> CAST(struct(at, at, NULL, seen.batch, NULL, NULL, NULL) AS \
+             {VERSION})),
+    {versions})) AS version
+  FROM (SELECT array_sort(collect_list(event), (a, b) -> CASE WHEN a.batch < b.batch THEN -1 WHEN \
+             a.batch > b.batch THEN 1 ELSE 0 END) AS events,
+      max(last_end) AS last_end
+    FROM ({rows}) GROUP BY {keys}))",
+            stored = text::time(STORED),
+            versions = self.versions(),
+        )
+    }
+
     /// A query for the changes that `rows` make, each with its [fate](super::fate::Fate).
     ///
-    /// `rows` has the columns `keys`, then `event`, and then `last_end`. `event` is a struct of
-    /// `batch`, `time`, the change token as `mark`, a hash of the overwritten `values`, `is_delete`,
-    /// and `row`. `columns` picks the fields of a version's own `row` and of its `latest`.
+    /// `rows` has the columns `keys`, `event` and `last_end`. `event` is a struct of `batch`, `time`,
+    /// the change token as `mark`, a hash of the overwritten `values`, `is_delete`, and `row`.
+    /// `columns` picks the fields of a version's own `row` and of its `latest`.
     pub(super) fn changes(&self, rows: &str, keys: &str, columns: &str) -> String {
-        let stored = text::time(STORED);
+        let versions = match self.times {
+            [time] => self.one_step(*time, rows, keys),
+            _ => self.folded(rows, keys),
+        };
         format!(
             "SELECT {columns}, _everwas_fate, version.start AS _everwas_start, version.opened AS \
              _everwas_opened,
@@ -202,26 +226,26 @@ impl Fold<'_> {
   coalesce(version.cause IN ('missing', 'flagged'), false) AS _everwas_is_deleted,
   version.cause <=> 'flagged' AS _everwas_is_flagged, version.latest <> version.event AS \
              _everwas_is_updated
-FROM (SELECT version, events[version.event].row AS row, events[version.latest].row AS latest, CASE
-    WHEN get(events, 1).batch = {stored} THEN 'doubled'
-    WHEN size(array_distinct(events.batch)) < size(events) THEN 'duplicate'
-    WHEN events[version.event].time IS NULL THEN 'timeless'
+FROM (SELECT version, row, latest, CASE
+    WHEN is_doubled THEN 'doubled'
+    WHEN is_duplicate THEN 'duplicate'
+    WHEN time IS NULL THEN 'timeless'
     WHEN version.start IS NULL THEN 'stale'
     WHEN version.finish IS NULL THEN 'open'
     WHEN version.cause = 'overwritten' THEN 'overwritten'
     WHEN version.finish <= version.start THEN 'dropped'
     ELSE IF(version.cause = 'changed', 'superseded', 'ended') END AS _everwas_fate
-  FROM (SELECT events, explode(IF(size(array_distinct(events.batch)) < size(events) OR \
-             exists(events, seen -> seen.time IS NULL),
-    transform(events, (seen, at) -> CAST(struct(at, at, NULL, seen.batch, NULL, NULL, NULL) AS \
-             {VERSION})),
-    {versions})) AS version
-  FROM (SELECT array_sort(collect_list(event), (a, b) -> CASE WHEN a.batch < b.batch THEN -1 WHEN \
-             a.batch > b.batch THEN 1 ELSE 0 END) AS events,
-      max(last_end) AS last_end
-    FROM ({rows}) GROUP BY {keys})))
-WHERE _everwas_fate <> 'open' OR version.opened <> {stored}",
-            versions = self.versions(),
+  FROM ({versions}))
+WHERE _everwas_fate <> 'open' OR version.opened <> {}",
+            text::time(STORED),
         )
     }
+}
+
+/// SQL for the `cause` of a step. `seen` is its row, and `values` are those of the open version.
+pub(super) fn cause(is_missing: &str, seen: &str, values: &str) -> String {
+    format!(
+        "CASE WHEN {is_missing} THEN 'missing' WHEN {seen}.is_delete THEN 'flagged'
+        WHEN {seen}.mark = state.mark AND {seen}.values <> {values} THEN 'overwritten' ELSE 'changed' END"
+    )
 }

@@ -3,7 +3,7 @@
 //! 1. [`changes`] finds the keys for which anything happens. This is the one shuffle of all the
 //!    keys, and it moves only each row's key, batch and change token.
 //! 2. Just those keys' rows are fetched. [`fold`] turns each key's rows into its versions, and
-//!    gives each version a [`fate`].
+//!    gives each version a [`fate`]. A single snapshot takes the shorter way of [`one_step`].
 //! 3. [`summary`] counts the versions by fate, and fails on a fault.
 //! 4. [`writer`] writes the data files and the journal, and finds the stored rows to delete.
 //!
@@ -23,6 +23,7 @@
 mod changes;
 mod fate;
 mod fold;
+mod one_step;
 mod scopes;
 mod summary;
 mod writer;
@@ -61,6 +62,7 @@ impl SparkSteps<'_> {
                 _ if self.bound.is_scope_overwritten() => Some("latest"),
                 _ => Some("event"),
             },
+            overwrites: !self.bound.overwritten.is_empty(),
         };
         let mut view = self.unique_batch_view(source, times)?;
         let open: Vec<_> = draft
@@ -97,7 +99,7 @@ impl SparkSteps<'_> {
             if fold.scope_from.is_some() {
                 stored = self.with_speakers(&mut view, &stored)?;
             }
-            changes = self.changes(&fold, &view, &stored, !open.is_empty(), draft, &closed)?;
+            changes = self.changes(&fold, &view, &stored, &open, draft, &closed)?;
             if fold.scope_from.is_some() {
                 in_scopes = Some(self.open_in_scopes(&stored, changes.as_deref())?);
             }
