@@ -4,7 +4,8 @@ use std::iter::repeat;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use everwas_core::error::Result;
+use arrow::compute::concat_batches;
+use everwas_core::error::{OrBug, Result};
 use everwas_core::rows;
 use everwas_rules::history::Ending;
 use everwas_rules::time::Time;
@@ -84,6 +85,12 @@ pub(super) struct HeldVersions {
     /// The row that each version came from, rising.
     pub rows: Vec<u32>,
     pub versions: RecordBatch,
+}
+
+impl HeldVersions {
+    fn origins(&self) -> impl Iterator<Item = Origin> {
+        (self.rows.iter()).map(|row| self.first_origin + u64::from(*row))
+    }
 }
 
 /// Writes versions together with their journal entries.
@@ -245,14 +252,29 @@ impl VersionWriter<'_> {
     /// Writes the held versions, closed if they are among `ends`, which are by rising origin.
     pub(super) fn settle_held(
         &self,
-        held: Vec<HeldVersions>,
+        mut held: Vec<HeldVersions>,
         ends: &[VersionEnd],
         overwrites: &Overwrites,
     ) -> Result<()> {
-        held.into_par_iter().try_for_each(|held| {
-            let origin = |row: &u32| held.first_origin + u64::from(*row);
-            let origins: Vec<_> = held.rows.iter().map(origin).collect();
-            self.settle(held.versions, &origins, ends, overwrites)
+        // A chunk of a later snapshot opens few versions, so those of many are written together.
+        held.sort_unstable_by_key(|it| it.first_origin);
+        let mut groups = Vec::new();
+        let mut count = 0;
+        for held in held {
+            count += held.rows.len();
+            match groups.last_mut().filter(|_| count <= rows::CHUNK_ROWS) {
+                Some(group) => Vec::push(group, held),
+                None => {
+                    count = held.rows.len();
+                    groups.push(vec![held]);
+                }
+            }
+        }
+        groups.into_par_iter().try_for_each(|group| {
+            let origins: Vec<_> = group.iter().flat_map(HeldVersions::origins).collect();
+            let chunks = group.iter().map(|it| &it.versions);
+            let versions = concat_batches(group[0].versions.schema_ref(), chunks).or_bug()?;
+            self.settle(versions, &origins, ends, overwrites)
         })
     }
 
