@@ -1,6 +1,5 @@
 //! Writes a Parquet file in memory, with encodings chosen by column.
 
-use std::collections::HashSet;
 use std::mem;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -261,16 +260,20 @@ fn packs_well(column: &ArrayRef) -> Result<bool> {
     Ok(packed.len() * 3 <= plain.len() * 2)
 }
 
-/// Whether over nine in ten of the column's first values differ. A few values among many NULLs say
-/// nothing of the rows to come, and do not count.
+/// Whether the column has too many distinct values for a dictionary, to judge by its first ones.
+///
+/// Names or postcodes seldom repeat in a sample, but often in a row group. So the values still to come
+/// are estimated from those that came once and twice, as Chao1 does it.
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
-    const ENOUGH_VALUES: usize = 256;
+    /// With a full sample, this allows a value for every four rows of a group.
+    const DISTINCT_PER_SAMPLED: usize = GROUP_ROWS / 4 / SAMPLE_ROWS;
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
-    let mut hashes = vec![0; sample.len()];
-    hash::add_column(&sample, 0, &mut hashes)?;
-    let values = sample.len() - sample.null_count();
-    Ok(values >= ENOUGH_VALUES.min(sample.len())
-        && hashes.iter().collect::<HashSet<_>>().len() * 10 > values * 9)
+    let mut hashes = hash::of_values(&sample)?;
+    hashes.sort_unstable();
+    let counts = hashes.chunk_by(|a, b| a == b).map(<[_]>::len);
+    let [once, twice] = [1, 2].map(|times| counts.clone().filter(|it| *it == times).count());
+    let unseen = once * once.saturating_sub(1) / (2 * (twice + 1));
+    Ok(counts.count() + unseen > DISTINCT_PER_SAMPLED * sample.len())
 }
 
 #[cfg(test)]
@@ -344,6 +347,18 @@ mod tests {
             round_trip(GROUP_ROWS + 5, |row| (row < 100).then(String::new)),
             [131_072, 5]
         );
+    }
+
+    #[test]
+    fn a_dictionary_is_for_values_that_repeat_within_a_group() {
+        let is_distinct = |value: fn(u64) -> u64| {
+            let values = (0..4096).map(|row| value(hash::mix(row)).to_string());
+            is_mostly_distinct(&(Arc::new(StringViewArray::from_iter_values(values)) as ArrayRef))
+        };
+        assert!(!is_distinct(|random| random % 20_000).unwrap());
+        assert!(is_distinct(|random| random % 200_000).unwrap());
+        // One common value does not make up for the rest.
+        assert!(is_distinct(|random| if random % 4 == 0 { 0 } else { random }).unwrap());
     }
 
     #[test]
