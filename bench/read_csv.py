@@ -17,11 +17,10 @@ def main(binary: Path, project: Path, rows: int) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     generate = f"SELECT {shape.select()} FROM (SELECT range AS n, 0 AS day FROM range({rows}))"
     subprocess.run([sys.executable, "-c", DUCKDB, f"COPY ({generate}) TO '{file.name}'"], cwd=file.parent, check=True)
-    greatest = ", ".join(f"max({name})" for name in shape.key | shape.values)
-    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in TYPES.items())
+    typed = [f"{name}::{kind}" for name, kind in TYPES.items()]
     print("| Types | everwas | DuckDB |\n| --- | ---: | ---: |")
-    for label, select in {"cast": typed, "inferred": "*"}.items():
-        sql = f"SELECT {greatest} FROM (SELECT {select} FROM {{}})"
+    for label, values in {"cast": typed, "inferred": list(TYPES)}.items():
+        sql = f"SELECT {', '.join(f'max({value})' for value in values)} FROM {{}}"
         commands = (
             [str(binary), "query", sql.format("raw.accounts")],
             [sys.executable, "-c", DUCKDB, sql.format("read_csv('sources/raw/accounts.csv')")],
