@@ -265,15 +265,18 @@ fn packs_well(column: &ArrayRef) -> Result<bool> {
 /// Names or postcodes seldom repeat in a sample, but often in a row group. So the values still to come
 /// are estimated from those that came once and twice, as Chao1 does it.
 fn is_mostly_distinct(column: &ArrayRef) -> Result<bool> {
-    /// With a full sample, this allows a value for every four rows of a group.
-    const DISTINCT_PER_SAMPLED: usize = GROUP_ROWS / 4 / SAMPLE_ROWS;
+    /// A dictionary pays if a value comes this often in a group.
+    const REPEATS: usize = 4;
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
     let mut hashes = hash::of_values(&sample)?;
+    // Equal neighbours say nothing of how many values there are.
+    hashes.dedup();
     hashes.sort_unstable();
     let counts = hashes.chunk_by(|a, b| a == b).map(<[_]>::len);
     let [once, twice] = [1, 2].map(|times| counts.clone().filter(|it| *it == times).count());
     let unseen = once * once.saturating_sub(1) / (2 * (twice + 1));
-    Ok(counts.count() + unseen > DISTINCT_PER_SAMPLED * sample.len())
+    let in_group = (counts.count() + unseen).min(hashes.len() * (GROUP_ROWS / SAMPLE_ROWS));
+    Ok(in_group * REPEATS > sample.len() * (GROUP_ROWS / SAMPLE_ROWS))
 }
 
 #[cfg(test)]
@@ -352,13 +355,16 @@ mod tests {
     #[test]
     fn a_dictionary_is_for_values_that_repeat_within_a_group() {
         let is_distinct = |value: fn(u64) -> u64| {
-            let values = (0..4096).map(|row| value(hash::mix(row)).to_string());
+            let values = (0..4096).map(|row| value(row).to_string());
             is_mostly_distinct(&(Arc::new(StringViewArray::from_iter_values(values)) as ArrayRef))
         };
-        assert!(!is_distinct(|random| random % 20_000).unwrap());
-        assert!(is_distinct(|random| random % 200_000).unwrap());
+        assert!(!is_distinct(|row| hash::mix(row) % 20_000).unwrap());
+        assert!(is_distinct(|row| hash::mix(row) % 200_000).unwrap());
         // One common value does not make up for the rest.
-        assert!(is_distinct(|random| if random % 4 == 0 { 0 } else { random }).unwrap());
+        assert!(is_distinct(|row| if row % 4 == 0 { 0 } else { row }).unwrap());
+        // Neither do a few equal neighbours, as long runs do.
+        assert!(is_distinct(|row| row - row / 20).unwrap());
+        assert!(!is_distinct(|row| row / 6).unwrap());
     }
 
     #[test]
