@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, TimestampNanosecondArray};
+use arrow::array::{
+    ArrayRef, Int32Array, Int32Builder, MapBuilder, RecordBatch, StringBuilder,
+    TimestampNanosecondArray,
+};
 
 use crate::parquet_files::encode;
 use crate::scratch::{Scratch, spark_url, without_durations};
@@ -215,6 +218,32 @@ fn a_large_text_file_is_read_by_lines_on_spark() {
             .unwrap_err()
             .contains("a line break only in a file of up to 64 MiB")
     );
+}
+
+/// Spark would group these two keys as one, and so make one the next version of the other.
+#[test]
+#[ignore = "needs scripts/with-spark"]
+fn a_map_in_the_key_is_refused_on_spark() {
+    let kind = "SCD_TYPE_2_BY_COLUMN (unique_key m, columns [n])";
+    let project = Scratch::with_model(kind, "SELECT * FROM raw.p");
+    let run = |day: u8, value: Option<i32>, engine: &str| {
+        let mut maps = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
+        maps.keys().append_value("a");
+        maps.values().append_option(value);
+        maps.append(true).unwrap();
+        let number = Arc::new(Int32Array::from(vec![i32::from(day)])) as ArrayRef;
+        let rows = RecordBatch::try_from_iter([("n", number), ("m", Arc::new(maps.finish()))]);
+        project.write("sources/raw/p.parquet", encode(&rows.unwrap()));
+        project.everwas(&format!(
+            "run --execution-time 2024-03-0{day} --engine {engine}"
+        ))
+    };
+    assert_eq!(run(1, None, "embedded").code, 0);
+    let said = run(2, Some(0), &spark_url()).stderr;
+    assert!(said.contains("with a map in it does not run on"), "{said}");
+    assert_eq!(run(2, Some(0), "embedded").code, 0);
+    let open = project.rows("SELECT n FROM db.m WHERE valid_to IS NULL ORDER BY n");
+    assert_eq!(open, ["1", "2"]);
 }
 
 #[test]

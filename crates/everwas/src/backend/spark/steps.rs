@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use everwas_core::error::Result;
 use everwas_core::rows;
 use everwas_spark::cast::{Attempt, Style};
 use everwas_spark::text::{joined, list, name};
-use everwas_spark::{Cluster, cast, text};
+use everwas_spark::{Cluster, cast, text, unsupported};
 
 use crate::schema::bound::BoundModel;
 use crate::schema::change::ChangeDetector;
@@ -41,6 +41,10 @@ impl SparkSteps<'_> {
 
     /// The SQL of each part of the key.
     pub(super) fn key_parts(self) -> Result<Vec<String>> {
+        // Spark's `GROUP BY` takes `{a: NULL}` and `{a: 0}` for one key.
+        if self.bound.key.iter().any(|it| has_map(it.data_type())) {
+            return Err(unsupported("a `unique_key` with a map in it"));
+        }
         self.bound
             .key
             .iter()
@@ -102,6 +106,15 @@ impl SparkSteps<'_> {
         self.bound
             .row_time
             .map_or_else(|| BATCH.to_owned(), |column| self.micros(column))
+    }
+}
+
+fn has_map(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Map(..) => true,
+        DataType::List(item) => has_map(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|it| has_map(it.data_type())),
+        _ => false,
     }
 }
 

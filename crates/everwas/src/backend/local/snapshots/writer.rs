@@ -258,16 +258,15 @@ impl VersionWriter<'_> {
     ) -> Result<()> {
         // A chunk of a later snapshot opens few versions, so those of many are written together.
         held.sort_unstable_by_key(|it| it.first_origin);
-        let mut groups = Vec::new();
+        let mut groups: Vec<Vec<_>> = Vec::new();
         let mut count = 0;
         for held in held {
             count += held.rows.len();
-            match groups.last_mut().filter(|_| count <= rows::CHUNK_ROWS) {
-                Some(group) => Vec::push(group, held),
-                None => {
-                    count = held.rows.len();
-                    groups.push(vec![held]);
-                }
+            if let Some(group) = groups.last_mut().filter(|_| count <= rows::CHUNK_ROWS) {
+                group.push(held);
+            } else {
+                count = held.rows.len();
+                groups.push(vec![held]);
             }
         }
         groups.into_par_iter().try_for_each(|group| {

@@ -191,18 +191,18 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         if !open.is_empty() || self.cluster.is_scripted() {
             // Another key with the same hash only goes through the fold for nothing.
             let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
-            let (changed, rows_kept, bytes) = self.cluster.keep_counted(
+            let (changed, changed_keys, bytes) = self.cluster.keep_counted(
                 "changed_keys",
                 &self.changed_keys(fold, view, stored, &key_hash)?,
                 draft.store(),
             )?;
-            if !self.needs(rows_kept) {
+            if !self.needs(changed_keys) {
                 return Ok(None);
             }
             let stored_rows: u64 = open.iter().map(|file| file.live_rows()).sum();
             let is_small = bytes <= BROADCAST_BYTES;
-            // To leave out the lesser part of the keys is not worth a shuffle of all their rows.
-            if is_small || rows_kept < stored_rows / 2 {
+            // A large join shuffles all the rows once more, which does not pay if most keys change.
+            if is_small || changed_keys < stored_rows / 2 {
                 let hint = if is_small {
                     "/*+ BROADCAST(changed) */ "
                 } else {

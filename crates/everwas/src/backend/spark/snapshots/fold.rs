@@ -23,7 +23,8 @@ pub(super) const STORED: Time = Time::MIN;
 /// The column that lists the times of the snapshots that speak for a row's scope, rising.
 pub(super) const SPEAKERS: &str = "_everwas_speakers";
 
-/// The `cause` of its end is `changed`, `missing`, `flagged` or `overwritten`.
+/// The type of a version. `event` and `latest` are places among its key's rows. The `cause` of its end
+/// is `changed`, `missing`, `flagged` or `overwritten`.
 pub(super) const VERSION: &str = "STRUCT<event: INT, latest: INT, start: BIGINT, opened: BIGINT, finish: BIGINT, \
                        ended: BIGINT, cause: STRING>";
 

@@ -1,9 +1,10 @@
 //! Applies snapshots on the cluster, all of them in one pass.
 //!
-//! 1. [`changes`] finds the keys for which anything happens. This is the one shuffle of all the
-//!    keys, and it moves only each row's key, batch and change token.
-//! 2. Just those keys' rows are fetched. [`fold`] turns each key's rows into its versions, and
-//!    gives each version a [`fate`]. A single snapshot takes the shorter way of [`one_step`].
+//! 1. [`changes`] finds the keys for which anything happens. It shuffles all the keys, with
+//!    only each row's key, batch and change token.
+//! 2. Those keys' rows are fetched, or all rows if most keys of a large table change. [`fold`] turns
+//!    each key's rows into its versions, and gives each version a [`fate`]. A single snapshot
+//!    takes the shorter way of [`one_step`].
 //! 3. [`summary`] counts the versions by fate, and fails on a fault.
 //! 4. [`writer`] writes the data files and the journal, and finds the stored rows to delete.
 //!

@@ -44,6 +44,8 @@ impl Fold<'_> {
       {} AS cause) AS step FROM ({states})",
             cause("new IS NULL", "new", "state.values")
         );
+        // The stored row has the place 0, and the new row 1. A new row that is stale or at fault gives a
+        // version too, so that its fate is counted.
         let version = |fields: &str| format!("array(CAST(struct({fields}) AS {VERSION}))");
         format!(
             "SELECT version, {row} AS row, event.row AS latest, event.time, is_doubled, is_duplicate
