@@ -337,7 +337,10 @@ mod tests {
             (140_000, 65_537),
         ] {
             let value = |row: usize| {
-                "é".repeat(row / 2 % distinct % 12) + &(row / 2 % distinct).to_string()
+                // The first rows decide on a dictionary.
+                let known = if row < SAMPLE_ROWS { 100 } else { distinct };
+                let number = row / 2 % distinct % known;
+                "é".repeat(number % 12) + &number.to_string()
             };
             round_trip(rows, |row| Some(value(row)));
             round_trip(rows, |row| (row % 7 != 5).then(|| value(row)));
