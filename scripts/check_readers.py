@@ -1,5 +1,6 @@
 """usage: check_readers.py BINARY. Runs the examples and a history of every type, and reads the tables back."""
 
+import random
 import shutil
 import subprocess
 import sys
@@ -118,7 +119,7 @@ def check_repeating_text(binary: Path, project: Path) -> None:
         "id": list(rows),
         "one": ["x"] * len(rows),
         "few": [None if row % 7 == 0 else "é" * (row % 11) for row in rows],
-        "many": [f"number {row // 2}" for row in rows],
+        "many": [f"number {number}" for number in random.Random(0).choices(range(20_000), k=len(rows))],
         "early": ["yes" if row < 100 else None for row in rows],
         "never": [None] * len(rows),
     }
