@@ -18,12 +18,11 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::runs;
+
 /// A reader holds the whole dictionary in memory.
 const DICTIONARY_BYTES: usize = 16 << 20;
 const PAGE_ROWS: usize = 1 << 14;
-/// The most groups of eight values that a run can count in one byte. Other writers' runs are no
-/// longer.
-const RUN_GROUPS: usize = 63;
 
 /// For a column that may be NULL and is not nested. It keeps no statistics.
 pub(crate) struct Dictionary {
@@ -187,28 +186,12 @@ impl Dictionary {
     }
 }
 
-/// Which rows have a value, and then the codes of those, in Parquet's mix of repeats and bit-packed
-/// runs.
+/// Which rows have a value, and then the codes of those.
 #[expect(
     clippy::cast_possible_truncation,
     reason = "takes numbers apart into bytes"
 )]
 fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32) -> Vec<u8> {
-    let mut levels = Vec::new();
-    if codes.len() == validity.len() {
-        let mut header = codes.len() << 1;
-        while header >= 0x80 {
-            levels.push(header as u8 | 0x80);
-            header >>= 7;
-        }
-        levels.extend([header as u8, 1]);
-    } else {
-        append_runs(
-            &validity.sliced()[..validity.len().div_ceil(8)],
-            1,
-            &mut levels,
-        );
-    }
     let mut packed = Vec::with_capacity(codes.len() * width as usize / 8 + 32);
     let mut word = 0_u64;
     let mut bits = 0;
@@ -223,23 +206,11 @@ fn data_page(validity: &arrow::buffer::BooleanBuffer, codes: &[u32], width: u32)
     }
     packed.extend(word.to_le_bytes());
     packed.resize(codes.len().div_ceil(8) * width as usize, 0);
-    let mut page = [
-        &rows::number(levels.len()).to_le_bytes()[..],
-        &levels,
-        &[width as u8],
-    ]
-    .concat();
-    append_runs(&packed, width as usize, &mut page);
+    let mut page = Vec::new();
+    runs::append_levels(validity, &mut page);
+    page.push(width as u8);
+    runs::append_packed(&packed, width as usize, &mut page);
     page
-}
-
-/// `packed` holds whole groups of eight values, each of `width` bits.
-#[expect(clippy::cast_possible_truncation, reason = "a run is short")]
-fn append_runs(packed: &[u8], width: usize, out: &mut Vec<u8>) {
-    for run in packed.chunks(RUN_GROUPS * width) {
-        out.push(((run.len() / width) << 1 | 1) as u8);
-        out.extend_from_slice(run);
-    }
 }
 
 /// Hashes keys that are hashes already.

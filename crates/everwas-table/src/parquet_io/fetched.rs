@@ -5,6 +5,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 /// The column chunks of one row group, each with its offset in the file.
+#[derive(Clone)]
 pub(super) struct FetchedColumns(pub Vec<(u64, Bytes)>);
 
 impl FetchedColumns {

@@ -7,6 +7,8 @@ mod encode;
 mod fetched;
 mod local_file;
 mod read;
+mod runs;
+mod sparse;
 mod statistics;
 
 pub use self::decoding::Decoding;

@@ -26,6 +26,7 @@ use roaring::RoaringTreemap;
 use super::decoding::Decoding;
 use super::fetched::FetchedColumns;
 use super::local_file::LocalFile;
+use super::sparse;
 use crate::checksum;
 use crate::storage::Store;
 
@@ -234,11 +235,8 @@ impl<'a> Reader<'a> {
                 if wanted.is_empty() {
                     return Ok(());
                 }
-                let selection = RowSelection::from_consecutive_ranges(
-                    wanted.iter().map(offset).map(|row| row..row + 1),
-                    length,
-                );
-                self.decode(group, schema, Some(selection), |done, records| {
+                let offsets: Vec<_> = wanted.iter().map(offset).collect();
+                self.decode(group, schema, Some(&offsets), |done, records| {
                     each(Chunk {
                         positions: wanted[done..done + records.num_rows()].to_vec(),
                         batch: records,
@@ -273,13 +271,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Decodes one row group. Calls `each` with the number of rows decoded so far and the next
-    /// chunk.
+    /// Decodes one row group, or its `wanted` rows. Calls `each` with the number of rows decoded so
+    /// far and the next chunk.
     fn decode<E: From<Error>>(
         &self,
         group: RowGroup<'_>,
         schema: &SchemaRef,
-        selection: Option<RowSelection>,
+        wanted: Option<&[usize]>,
         each: impl Fn(usize, RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
         let sources: Vec<_> = schema
@@ -293,7 +291,7 @@ impl<'a> Reader<'a> {
         let local = self.store.open_local(self.path)?;
         let local = local.map(|file| LocalFile::new(file, self.size));
         let decoder = if let Some(file) = &local {
-            self.decoder(file.clone(), number, projection, selection)
+            self.decoder(file.clone(), number, projection, wanted)
         } else {
             let fetched = if let Some(whole) = whole_file {
                 vec![(0, whole.clone())]
@@ -304,7 +302,7 @@ impl<'a> Reader<'a> {
                     .zip(self.store.get_ranges(self.path, &ranges)?)
                     .collect()
             };
-            self.decoder(FetchedColumns(fetched), number, projection, selection)
+            self.decoder(FetchedColumns(fetched), number, projection, wanted)
         };
         let failed = |error: Cause| match local.as_ref().and_then(LocalFile::take_failure) {
             Some(failure) => self.outage(failure),
@@ -347,18 +345,27 @@ impl<'a> Reader<'a> {
 
     fn decoder(
         &self,
-        bytes: impl ChunkReader + 'static,
+        bytes: impl ChunkReader + Clone + 'static,
         group: usize,
         columns: ProjectionMask,
-        selection: Option<RowSelection>,
+        wanted: Option<&[usize]>,
     ) -> Result<ParquetRecordBatchReader, ParquetError> {
+        if let Some(wanted) = wanted
+            && let Some(decoder) =
+                sparse::decoder(bytes.clone(), self.footer(), group, &columns, wanted)?
+        {
+            return Ok(decoder);
+        }
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer().clone())
                 .with_row_groups(vec![group])
                 .with_projection(columns)
                 .with_batch_size(CHUNK_ROWS);
-        if let Some(selection) = selection {
-            builder = builder.with_row_selection(selection);
+        if let Some(wanted) = wanted {
+            let rows = usize::try_from(self.footer().metadata().row_group(group).num_rows())?;
+            let ranges = wanted.iter().map(|row| *row..row + 1);
+            builder =
+                builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows));
         }
         builder.build()
     }
