@@ -165,6 +165,37 @@ fn a_window_run_opens_no_file_of_other_days() {
     );
 }
 
+/// A large day's file is finished as soon as its batch has been read. Another store's batch may still
+/// have rows for that day.
+#[test]
+fn large_days_of_several_batches_keep_all_their_rows() {
+    const ROWS: usize = 35_000;
+    let kind = "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1, \
+                scope_by store)";
+    let query = "SELECT store::TEXT, day::DATE, _file_time::DATE AS got FROM raw.s";
+    let project = Scratch::with_model(kind, query);
+    for (store, day) in [("a", 2), ("b", 3), ("a", 4)] {
+        let rows = format!("{store},2024-03-0{}\n{store},2024-03-0{day}\n", day - 1);
+        project.write(
+            &format!("sources/raw/s/2024-03-0{day}.csv"),
+            format!("store,day\n{}", rows.repeat(ROWS)),
+        );
+    }
+    assert_eq!(project.run_at("2024-04-01").counts.added, 6 * ROWS as u64);
+    let days = [
+        ("a", 1, 2),
+        ("a", 2, 2),
+        ("a", 3, 4),
+        ("a", 4, 4),
+        ("b", 2, 3),
+        ("b", 3, 3),
+    ];
+    assert_eq!(
+        project.rows("SELECT store, day, got, count(*) FROM db.m GROUP BY 1, 2, 3"),
+        days.map(|(store, day, got)| format!("{store},2024-03-0{day},2024-03-0{got},{ROWS}"))
+    );
+}
+
 #[test]
 fn a_repair_touches_only_the_files_that_it_affects() {
     let kind = "SCD_TYPE_2_BY_COLUMN (unique_key id, columns *, ingest_column got)";

@@ -139,6 +139,17 @@ impl<'a> BatchReader<'a> {
         self.read(&files, each)
     }
 
+    /// Like [`Self::read_all`], but it starts with the files of the last batch, where it can choose.
+    pub(super) fn read_newest_first(
+        &self,
+        each: impl Fn(usize, RecordBatch) -> AttemptResult<()> + Sync,
+    ) -> AttemptResult<()> {
+        let mut seen = HashSet::new();
+        let files = self.files.iter().rev().flatten().copied();
+        let files: Vec<_> = files.filter(|file| seen.insert(*file)).collect();
+        self.read(&files, each)
+    }
+
     /// Like [`Self::read_all`], for only these files. No file may be read twice, or its rows would
     /// be counted twice.
     pub(super) fn read(

@@ -1,11 +1,12 @@
 //! Loads the rows of batches' windows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
 
 use everwas_core::rows;
 use everwas_core::rows::times;
 use everwas_rules::time::{DAY, Time};
-use everwas_table::{Draft, Role};
+use everwas_table::{Draft, Role, WritePartition};
 use parking_lot::Mutex;
 
 use super::batches::BatchReader;
@@ -81,7 +82,10 @@ pub(super) fn load_windows(
         scopes: vec![ScopeLoad::default(); request.scopes.len()],
         ..WindowLoad::default()
     });
-    reader.read_all(|number, chunk| {
+    // For each batch, how many rows have been read, and the groups that they went to.
+    let read = Mutex::new(vec![(0, BTreeSet::new()); request.times.len()]);
+    // The newest batch owns the most days. Their files reach the store while the others are read.
+    reader.read_newest_first(|number, chunk| {
         let batch = request.times[number];
         let micros = times::micros(chunk.column(request.column))?;
         let mut groups = Vec::with_capacity(chunk.num_rows());
@@ -123,8 +127,18 @@ pub(super) fn load_windows(
             }
         }
         recent.into_iter().flatten().for_each(count);
-        for (group, part) in rows::split(&chunk, |row| groups[row])? {
-            bound.store(&sink, Role::Rows, group, &part)?;
+        let parts = rows::split(&chunk, |row| groups[row])?;
+        for (group, part) in &parts {
+            bound.store(&sink, Role::Rows, *group, part)?;
+        }
+        let complete = {
+            let (rows, groups) = &mut read.lock()[number];
+            *rows += chunk.num_rows() as u64;
+            groups.extend(parts.iter().map(|(group, _)| *group));
+            (*rows == source.batch_files.rows(batch)).then(|| mem::take(groups))
+        };
+        for group in complete.into_iter().flatten() {
+            sink.finish_early(WritePartition::Data(Role::Rows, group))?;
         }
 
         let loaded = &mut *loaded.lock();
