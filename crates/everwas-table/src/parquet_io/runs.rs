@@ -14,7 +14,7 @@ pub(super) enum Run<'a> {
     Packed(&'a [u8]),
 }
 
-/// Takes a run of values of `width` bits, and says how many it has. There is none if it is cut off.
+/// Takes a run of values of `width` bits, and says how many it has. There is none if it is damaged.
 pub(super) fn take<'a>(bytes: &mut &'a [u8], width: usize) -> Option<(usize, Run<'a>)> {
     let length = 1 + bytes.iter().take(5).position(|byte| *byte < 0x80)?;
     let digits = bytes.split_off(..length)?.iter().rev();
@@ -23,8 +23,10 @@ pub(super) fn take<'a>(bytes: &mut &'a [u8], width: usize) -> Option<(usize, Run
     Some(if header & 1 == 1 {
         (count * 8, Run::Packed(bytes.split_off(..count * width)?))
     } else {
-        let value = unpack(bytes.split_off(..width.div_ceil(8))?, width, 0)?;
-        (count, Run::Repeated(value))
+        let length = width.div_ceil(8);
+        let value = unpack(bytes.split_off(..length)?, length * 8, 0)?;
+        let fits = u64::from(value) >> width == 0;
+        (count, fits.then_some(Run::Repeated(value))?)
     })
 }
 

@@ -25,8 +25,8 @@ use super::runs::{self, Run};
 /// With more wanted rows than one in so many, it is quicker to decode all.
 const ONE_IN: usize = 8;
 
-/// A decoder of the `wanted` rows of a row group, which rise. There is none if they are many, or if
-/// a column is nested, damaged or not encoded as everwas and Spark encode it.
+/// A decoder of a row group's `wanted` rows, whose numbers rise. There is none if they are many, or
+/// if a column is nested or damaged, or has other pages than plain or dictionary ones of version 1.
 pub(super) fn decoder(
     bytes: impl ChunkReader + 'static,
     footer: &ArrowReaderMetadata,
@@ -47,7 +47,7 @@ pub(super) fn decoder(
     let mut pages = HashMap::new();
     for (leaf, column) in columns {
         let reader = SerializedPageReader::new(Arc::clone(&bytes), column, length, None)?;
-        let Some(cut) = cut_column(reader, column.column_descr(), wanted)? else {
+        let Some(cut) = cut_column(reader, column.column_descr(), length, wanted)? else {
             return Ok(None);
         };
         pages.insert(leaf, cut);
@@ -67,6 +67,7 @@ pub(super) fn decoder(
 fn cut_column(
     mut reader: impl PageReader,
     column: &ColumnDescriptor,
+    length: usize,
     mut wanted: &[usize],
 ) -> Result<Option<CutPages>> {
     let mut pages = VecDeque::new();
@@ -79,7 +80,10 @@ fn cut_column(
             pages.extend(reader.get_next_page()?);
             continue;
         }
-        let end = first + next.num_levels.unwrap_or(0);
+        let Some(rows) = next.num_levels.filter(|rows| *rows <= length - first) else {
+            return Ok(None);
+        };
+        let end = first + rows;
         let (here, later) = wanted.split_at(wanted.partition_point(|row| *row < end));
         if here.is_empty() {
             reader.skip_next_page()?;
@@ -401,7 +405,27 @@ mod tests {
     }
 
     #[test]
-    fn a_page_that_is_cut_off_gives_no_rows() {
+    fn a_wrong_level_or_number_of_rows_is_left_to_the_library() {
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..100));
+        let numbers = RecordBatch::try_from_iter_with_nullable([("a", numbers, true)]).unwrap();
+        let plain = WriterProperties::builder().set_dictionary_enabled(false);
+        let file = file(&numbers, plain);
+        assert!(pick(&file, &[5]).is_some());
+        for (right, wrong) in [
+            // A run of 100 levels of 1, which become 2.
+            ([0, 0xc8, 1, 1], [0, 0xc8, 1, 2]),
+            // The header's 100 rows become -101, and then 101.
+            ([0x2c, 0x15, 0xc8, 1], [0x2c, 0x15, 0xc9, 1]),
+            ([0x2c, 0x15, 0xc8, 1], [0x2c, 0x15, 0xca, 1]),
+        ] {
+            let at = file.windows(4).position(|it| it == right).unwrap();
+            let damaged = [&file[..at], &wrong, &file[at + 4..]].concat();
+            assert!(pick(&damaged.into(), &[5]).is_none());
+        }
+    }
+
+    #[test]
+    fn a_truncated_page_gives_no_rows() {
         let file = file(&sample(), WriterProperties::builder());
         let footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).unwrap();
         // These columns have no NULL, so the last row is at the page's end.
