@@ -195,22 +195,11 @@ impl<'a> Sink<'a> {
             return Ok(());
         };
         drop(partitions);
-        self.end(partition)
+        self.finish_partition(partition)
     }
 
-    /// Finishes a partition's files now, as no more rows are expected for it. Small files still wait
-    /// for any that come.
-    pub fn finish_early(&self, partition: WritePartition) -> Result<()> {
-        let rows = self.change(partition, |buffer| {
-            buffer.idle.iter().map(|file| file.rows).sum::<u64>()
-        });
-        if rows < FILE_ROWS / 8 {
-            return Ok(());
-        }
-        self.end(partition)
-    }
-
-    fn end(&self, partition: WritePartition) -> Result<()> {
+    /// Finishes a partition's files now. Any rows that still come for it get new ones.
+    pub fn finish_partition(&self, partition: WritePartition) -> Result<()> {
         let taken = self.change(partition, |buffer| {
             // Files that other threads are writing to will still be put back.
             let emptied = PartitionBuffer {

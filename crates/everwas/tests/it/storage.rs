@@ -165,11 +165,9 @@ fn a_window_run_opens_no_file_of_other_days() {
     );
 }
 
-/// A large day's file is finished as soon as its batch has been read. Another store's batch may still
-/// have rows for that day.
 #[test]
-fn large_days_of_several_batches_keep_all_their_rows() {
-    const ROWS: usize = 35_000;
+fn a_day_has_one_file_though_the_batches_of_two_stores_own_it() {
+    const ROWS: usize = 5000;
     let kind = "INCREMENTAL_BY_INGEST_WINDOW (ingest_column got, time_column day, period_days 1, \
                 scope_by store)";
     let query = "SELECT store::TEXT, day::DATE, _file_time::DATE AS got FROM raw.s";
@@ -194,6 +192,7 @@ fn large_days_of_several_batches_keep_all_their_rows() {
         project.rows("SELECT store, day, got, count(*) FROM db.m GROUP BY 1, 2, 3"),
         days.map(|(store, day, got)| format!("{store},2024-03-0{day},2024-03-0{got},{ROWS}"))
     );
+    assert_eq!(paths(&project, 0, "add").len(), 4);
 }
 
 #[test]

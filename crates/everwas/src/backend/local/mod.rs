@@ -7,6 +7,7 @@ mod counts;
 pub(crate) mod dedupe;
 mod differences;
 mod events;
+mod open_days;
 mod partitioned;
 mod periods;
 mod ranked_upsert;

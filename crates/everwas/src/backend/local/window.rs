@@ -1,7 +1,6 @@
 //! Loads the rows of batches' windows.
 
-use std::collections::{BTreeSet, HashMap};
-use std::mem;
+use std::collections::HashMap;
 
 use everwas_core::rows;
 use everwas_core::rows::times;
@@ -10,6 +9,7 @@ use everwas_table::{Draft, Role, WritePartition};
 use parking_lot::Mutex;
 
 use super::batches::BatchReader;
+use super::open_days::{OpenDays, Unread};
 use crate::attempt::batches::BatchSource;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::errors::too_many_scopes;
@@ -69,6 +69,18 @@ struct Place {
     is_owned: bool,
 }
 
+fn open_days(source: BatchSource<'_>, request: &WindowRequest<'_>) -> OpenDays {
+    let unread = |batch: &Time| {
+        let windows = request.windows.range((*batch, 0)..=(*batch, usize::MAX));
+        let ends = windows.filter_map(|(_, window)| Some(*window.owned.as_ref()?.end()));
+        Unread {
+            rows: source.batch_files.rows(*batch).cast_signed(),
+            last_day: ends.max().map(|end| end.micros().div_euclid(DAY)),
+        }
+    };
+    OpenDays::new(request.times.iter().map(unread).collect())
+}
+
 /// Writes the rows that their batch owns, each day to its own files.
 pub(super) fn load_windows(
     source: BatchSource<'_>,
@@ -82,8 +94,7 @@ pub(super) fn load_windows(
         scopes: vec![ScopeLoad::default(); request.scopes.len()],
         ..WindowLoad::default()
     });
-    // For each batch, how many rows have been read, and the groups that they went to.
-    let read = Mutex::new(vec![(0, BTreeSet::new()); request.times.len()]);
+    let open_days = Mutex::new(open_days(source, request));
     // The newest batch owns the most days. Their files reach the store while the others are read.
     reader.read_newest_first(|number, chunk| {
         let batch = request.times[number];
@@ -131,14 +142,10 @@ pub(super) fn load_windows(
         for (group, part) in &parts {
             bound.store(&sink, Role::Rows, *group, part)?;
         }
-        let complete = {
-            let (rows, groups) = &mut read.lock()[number];
-            *rows += chunk.num_rows() as u64;
-            groups.extend(parts.iter().map(|(group, _)| *group));
-            (*rows == source.batch_files.rows(batch)).then(|| mem::take(groups))
-        };
-        for group in complete.into_iter().flatten() {
-            sink.finish_early(WritePartition::Data(Role::Rows, group))?;
+        let groups = parts.into_iter().map(|(group, _)| group);
+        let complete = (open_days.lock()).add(number, chunk.num_rows() as u64, groups);
+        for group in complete {
+            sink.finish_partition(WritePartition::Data(Role::Rows, group))?;
         }
 
         let loaded = &mut *loaded.lock();
