@@ -216,7 +216,12 @@ pub fn checksum(hashes: &[u64]) -> u64 {
 #[inline]
 #[expect(clippy::cast_possible_truncation, reason = "takes the halves apart")]
 fn wide(value: u128) -> u64 {
-    mix(value as u64 ^ ITEM).wrapping_add((value >> 64) as u64)
+    of_halves(value as u64, (value >> 64) as u64)
+}
+
+#[inline]
+fn of_halves(low: u64, high: u64) -> u64 {
+    mix(low ^ ITEM).wrapping_add(high)
 }
 
 /// A word for each value of a view array. A value of up to 12 bytes lies in its view, with its
@@ -225,8 +230,8 @@ fn wide(value: u128) -> u64 {
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Vec<u64> {
     let views = array.views();
     let buffers = array.data_buffers();
-    let (mut words, longest) = widened(views);
-    if u64::from(longest) <= LONGER_THAN[0] {
+    let (mut words, has_long) = widened(views.inner().typed_data().as_chunks().0);
+    if !has_long {
         return words;
     }
     // Lengths mix at random, so a branch on the length, here or in XXH3, would be guessed wrong
@@ -279,17 +284,23 @@ fn length_classes(views: &[u128]) -> Vec<[u64; 3]> {
     classes
 }
 
-/// A word for each view, and the greatest length.
+/// A word for each view, and whether any value is too long for its view. Views come as their two
+/// halves, since a loop over 128-bit numbers gets only half as wide vectors.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
-#[expect(clippy::cast_possible_truncation, reason = "takes the view apart")]
-fn widened(views: &[u128]) -> (Vec<u64>, u32) {
+fn widened(views: &[[u64; 2]]) -> (Vec<u64>, bool) {
     let mut words = vec![0; views.len()];
-    let mut longest = 0;
-    for (word, view) in words.iter_mut().zip(views) {
-        *word = wide(*view);
-        longest = longest.max(*view as u32);
+    // The top bit is set by a length that leaves less than no room.
+    let mut room = 0;
+    for (word, [first, second]) in words.iter_mut().zip(views) {
+        let (low, high) = if cfg!(target_endian = "little") {
+            (*first, *second)
+        } else {
+            (*second, *first)
+        };
+        *word = of_halves(low, high);
+        room |= LONGER_THAN[0].wrapping_sub(low & u64::from(u32::MAX));
     }
-    (words, longest)
+    (words, room >> 63 == 1)
 }
 
 /// One word for each list or map, folded from the hashes of its items.
@@ -365,6 +376,19 @@ mod tests {
         let lists = ListArray::from_iter_primitive::<Int32Type, _, _>(lists);
         assert_eq!(distinct(&lists), 6);
         assert_eq!(hashes(&lists.slice(3, 2)), hashes(&lists)[3..5]);
+    }
+
+    #[test]
+    fn text_is_hashed_by_its_view_only_if_it_fits_there() {
+        for length in 0..40 {
+            let text: String = ('A'..).take(length).collect();
+            let array = StringViewArray::from(vec![text.as_str()]);
+            let word = match length {
+                ..=12 => wide(array.views()[0]),
+                _ => xxh3_64(text.as_bytes()),
+            };
+            assert_eq!(views(&array), [word], "{length}");
+        }
     }
 
     #[test]
