@@ -22,7 +22,8 @@ use parquet::schema::types::ColumnDescriptor;
 
 use super::runs::{self, Run};
 
-/// With more wanted rows than one in so many, it is quicker to decode all.
+/// Cutting copies each wanted value once more, so it is for at most one row in so many. The number
+/// is a guess: only one in a hundred has been timed.
 const ONE_IN: usize = 8;
 
 /// A decoder of a row group's `wanted` rows, whose numbers rise. There is none if they are many, or
@@ -306,7 +307,8 @@ mod tests {
 
     const ROWS: usize = 6000;
 
-    /// Each physical type, with values that differ, repeat and stand in runs, and with NULLs likewise.
+    /// Each physical type but INT96, with values that differ, repeat and stand in runs, and with NULLs
+    /// likewise.
     fn sample() -> RecordBatch {
         let values: [fn(u64) -> Option<u64>; 6] = [
             |row| Some(mix(row) % 1_000_000_000),

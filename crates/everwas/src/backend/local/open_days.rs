@@ -5,8 +5,8 @@ use std::mem;
 
 /// A batch that is being read.
 pub(super) struct Unread {
-    /// How many of its rows are still to come. If the query gives fewer or more than the source has,
-    /// its days stay open to the end.
+    /// How many of its rows are still to come. If the query gives fewer than the source has, its
+    /// days stay open to the end. If it gives more, a day may be finished early and get a second file.
     pub rows: i64,
     /// The last day that it owns in any scope.
     pub last_day: Option<i64>,
