@@ -11,7 +11,7 @@ use everwas_rules::time::Time;
 use everwas_spark::text::string;
 use everwas_spark::{Cluster, FILE, ROW, TableFile, with_file_values};
 use everwas_table::{
-    DataFile, Deletions, Draft, JournalFile, Role, Store, Table, Written, journal,
+    DataFile, Deletions, Draft, FILE_ROWS, JournalFile, Role, Store, Table, Written, journal,
 };
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
@@ -32,6 +32,13 @@ pub(super) fn write_partition(role: Role, group: Option<&str>) -> String {
         Some(group) => format!("concat({prefix}, {group})"),
         None => prefix,
     }
+}
+
+/// A query of `count` rows, in no more tasks than they fill files. That takes no shuffle, but those few
+/// tasks do all the query's work. So it is for rows that Spark has [kept](Cluster::keep).
+pub(super) fn gathered(rows: &str, count: u64) -> String {
+    let tasks = count.div_ceil(FILE_ROWS).max(1);
+    format!("SELECT /*+ COALESCE({tasks}) */ * FROM ({rows})")
 }
 
 impl SparkSteps<'_> {
@@ -153,11 +160,13 @@ impl SparkSteps<'_> {
     /// Writes `rows`, a query with the table's columns and [`WRITE_PARTITION`]. Each partition's
     /// rows are brought together, so that it gets few files.
     pub(super) fn store_partitioned(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
-        let output = self.cluster.write(
-            "data",
-            &format!("SELECT /*+ REBALANCE({WRITE_PARTITION}) */ * FROM ({rows})"),
-            Some(WRITE_PARTITION),
-        )?;
+        let rows = format!("SELECT /*+ REBALANCE({WRITE_PARTITION}) */ * FROM ({rows})");
+        self.store_gathered(draft, &rows)
+    }
+
+    /// Does what [`Self::store_partitioned`] does, for rows that are in few enough tasks already.
+    pub(super) fn store_gathered(self, draft: &Draft<'_>, rows: &str) -> Result<Written> {
+        let output = self.cluster.write("data", rows, Some(WRITE_PARTITION))?;
         let adoptees = adoptees(self.cluster, draft.store(), output)?;
         let files = adoptees.iter().map(|file| {
             let write_partition = file
@@ -186,11 +195,20 @@ pub(super) fn store_entries(
     span: (Time, Time),
     run: Option<u64>,
 ) -> Result<Written> {
-    let output = cluster.write(
-        "journal",
-        &format!("SELECT /*+ REBALANCE */ * FROM ({entries})"),
-        None,
-    )?;
+    let entries = format!("SELECT /*+ REBALANCE */ * FROM ({entries})");
+    store_gathered_entries(cluster, draft, &entries, whole_rows, span, run)
+}
+
+/// Does what [`store_entries`] does, for entries that are in few enough tasks already.
+pub(super) fn store_gathered_entries(
+    cluster: &Arc<Cluster>,
+    draft: &Draft<'_>,
+    entries: &str,
+    whole_rows: bool,
+    span: (Time, Time),
+    run: Option<u64>,
+) -> Result<Written> {
+    let output = cluster.write("journal", entries, None)?;
     draft.adopt_journal(
         &adoptees(cluster, draft.store(), output)?,
         whole_rows,

@@ -2,18 +2,14 @@
 
 use everwas_core::error::{Error, Result};
 use everwas_spark::text::{list, name};
-use everwas_spark::{FILE, ROW, cast, text};
+use everwas_spark::{FILE, ROW, text};
 use everwas_table::{DataFile, Draft};
 
 use super::fold::{Fold, SPEAKERS, STORED};
 use crate::attempt::context::RunContext;
 use crate::attempt::restart::AttemptResult;
 use crate::backend::spark::batches::BatchView;
-use crate::backend::spark::steps::{BATCH, SparkSteps, TOKEN, row_hash, token};
-
-/// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
-/// shuffle to be picked out.
-const BROADCAST_BYTES: u64 = 32 << 20;
+use crate::backend::spark::steps::{BATCH, SparkSteps, row_hash, token};
 
 impl SparkSteps<'_> {
     /// The columns that a change carries besides its span, for a row that is stored or is new.
@@ -66,7 +62,7 @@ impl SparkSteps<'_> {
     }
 
     /// A hash of a row's overwritten values.
-    fn overwritten_values(self) -> String {
+    pub(super) fn overwritten_values(self) -> String {
         if self.bound.overwritten.is_empty() {
             return "0L".to_owned();
         }
@@ -96,51 +92,6 @@ impl SparkSteps<'_> {
         Ok(self.cluster.view("changes", &changes)?)
     }
 
-    /// A query for the hashes of the keys that change. A key is left out if every snapshot has one
-    /// row for it, with the change token of its one open version.
-    fn changed_keys(
-        self,
-        fold: &Fold<'_>,
-        view: &BatchView,
-        stored: &str,
-        key_hash: &str,
-    ) -> Result<String> {
-        let keys = self.key_items()?;
-        let mut token = token(&self.bound.detector)?;
-        if !self.bound.overwritten.is_empty() {
-            token = format!("xxhash64({token}, {})", self.overwritten_values());
-        }
-        let time = self.row_time();
-        let count = fold.times.len();
-        let times = list(fold.times.iter().map(|time| text::time(*time)));
-        let is_in_all = match count {
-            1 => "count(batch) = 1".to_owned(),
-            _ => format!(
-                "count(batch) = {count} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = \
-                 aggregate(array({times}), 0L, (bits, time) -> bits ^ xxhash64(time))"
-            ),
-        };
-        let may_lack = match fold.scope_from {
-            _ if !fold.rules.invalidate_hard_deletes => "true".to_owned(),
-            Some(_) => format!("{SPEAKERS} IS NULL"),
-            None => "false".to_owned(),
-        };
-        // A row that has no time or deletes gets no change token, so its key is not left out.
-        // Without the hint, Spark would first group each task's rows, whose keys all differ.
-        Ok(format!(
-            "SELECT {key_hash} AS key_hash FROM (SELECT /*+ REPARTITION({key_list}) */ * FROM (
-  SELECT {keys}, {BATCH} AS batch, IF({time} IS NULL OR {is_delete}, NULL, {token}) AS {TOKEN},
-    false AS may_lack FROM {rows}
-  UNION ALL SELECT {keys}, NULL, {token}, {may_lack} FROM {stored}))
-GROUP BY {key_list}
-HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({TOKEN}) = \
-             max({TOKEN}) AND ({is_in_all} OR count(batch) = 0 AND bool_or(may_lack)))",
-            is_delete = self.is_delete()?,
-            rows = view.rows,
-            key_list = self.key_list(),
-        ))
-    }
-
     /// A view of the versions that open or end, and of the rows that are at fault. `None` if there
     /// are none.
     pub(super) fn changes(
@@ -152,9 +103,11 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         draft: &Draft<'_>,
         closed: &[&DataFile],
     ) -> Result<Option<String>> {
+        let Some(changed) = self.changed_keys(fold, view, stored, open, draft.store())? else {
+            return Ok(None);
+        };
         let keys = self.key_items()?;
         let token = token(&self.bound.detector)?;
-        let names = self.key_names();
         let event = |batch: &str, time: &str, is_stored| {
             let mut row = self.payload(is_stored)?;
             if fold.scope_from.is_some() {
@@ -174,45 +127,21 @@ HAVING NOT (count(*) = count(batch) + 1 AND count({TOKEN}) = count(*) AND min({T
         };
         let mut rows = format!(
             "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
-             SELECT {keys}, {}, NULL FROM {stored}",
+             SELECT {keys}, {}, NULL FROM {}",
             event(BATCH, &self.row_time(), false)?,
-            view.rows,
+            changed.rows_of(&view.rows),
             event(&text::time(STORED), &self.start()?, true)?,
+            changed.rows_of(stored),
         );
         if !closed.is_empty() {
             let to = self.bound.history()?.to.clone();
             let end = text::micros(&name(to.name()));
             let ends = self.live_rows(draft.store(), &self.bound.keyed([to]), closed)?;
             rows = format!(
-                "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM ({ends}) WHERE NOT {}",
+                "{rows}\n      UNION ALL SELECT {keys}, NULL, {end} FROM {} WHERE NOT {}",
+                changed.rows_of(&format!("({ends})")),
                 self.is_open()?
             );
-        }
-        if !open.is_empty() || self.cluster.is_scripted() {
-            // Another key with the same hash only goes through the fold for nothing.
-            let key_hash = cast::hash(names.iter().map(String::as_str).zip(self.bound.key_types()));
-            let (changed, changed_keys, bytes) = self.cluster.keep_counted(
-                "changed_keys",
-                &self.changed_keys(fold, view, stored, &key_hash)?,
-                draft.store(),
-            )?;
-            if !self.needs(changed_keys) {
-                return Ok(None);
-            }
-            let stored_rows: u64 = open.iter().map(|file| file.live_rows()).sum();
-            let is_small = bytes <= BROADCAST_BYTES;
-            // A large join shuffles all the rows once more, which does not pay if most keys change.
-            if is_small || changed_keys < stored_rows / 2 {
-                let hint = if is_small {
-                    "/*+ BROADCAST(changed) */ "
-                } else {
-                    ""
-                };
-                rows = format!(
-                    "SELECT {hint}* FROM ({rows})\n      LEFT SEMI JOIN {changed} AS changed ON \
-                     {key_hash} = changed.key_hash"
-                );
-            }
         }
         let changes = fold.changes(&rows, &self.key_list(), &self.overwritten_row(fold)?);
         Ok(Some(self.cluster.keep("changes", &changes)?))

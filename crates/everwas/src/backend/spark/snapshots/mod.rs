@@ -1,10 +1,9 @@
 //! Applies snapshots on the cluster, all of them in one pass.
 //!
-//! 1. [`changes`] finds the keys for which anything happens. It shuffles all the keys, with
-//!    only each row's key, batch and change token.
-//! 2. Those keys' rows are fetched, or all rows if most keys of a large table change. [`fold`] turns
-//!    each key's rows into its versions, and gives each version a [`fate`]. A single snapshot
-//!    takes the shorter way of [`one_step`].
+//! 1. [`changed_keys`] finds the keys for which anything happens.
+//! 2. [`changes`] fetches those keys' rows, or all rows if most keys of a large table change.
+//!    [`fold`] turns each key's rows into its versions, and gives each version a [`fate`]. A
+//!    single snapshot takes the shorter way of [`one_step`].
 //! 3. [`summary`] counts the versions by fate, and fails on a fault.
 //! 4. [`writer`] writes the data files and the journal, and finds the stored rows to delete.
 //!
@@ -21,6 +20,7 @@
 //! | `b = 1`, until Monday | Superseded | The stored row is deleted, and written again as closed |
 //! | `b = 2`, Monday to Tuesday | Ended, if deletes are tracked | A new row, already closed |
 
+mod changed_keys;
 mod changes;
 mod fate;
 mod fold;

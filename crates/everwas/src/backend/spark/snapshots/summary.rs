@@ -28,11 +28,14 @@ pub(super) struct ChangeSummary {
     pub written: u64,
     /// How many stored rows are deleted.
     pub deleted: u64,
-    /// The batch times of the new journal entries that hold only a key and a span.
-    pub short_entry_times: BTreeSet<Time>,
-    /// The batch times of the new journal entries that hold a whole row.
-    pub whole_entry_times: BTreeSet<Time>,
+    /// The new journal entries that hold only a key and a span.
+    pub short_entries: NewEntries,
+    /// The new journal entries that hold a whole row.
+    pub whole_entries: NewEntries,
 }
+
+/// How many entries the journal gets for each batch time.
+pub(super) type NewEntries = BTreeMap<Time, u64>;
 
 impl SparkSteps<'_> {
     /// Counts the changes. It fails, or restarts the run, if any is a fault.
@@ -109,7 +112,7 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
                 // A version of the table's first snapshot has no entry for its opening.
                 let is_first_snapshot = fold.is_first && Some(&opened) == fold.times.first();
                 if !is_first_snapshot {
-                    summary.short_entry_times.insert(opened);
+                    *summary.short_entries.entry(opened).or_default() += count;
                 }
             }
 
@@ -118,7 +121,7 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
                 continue;
             }
             if fate == Fate::Overwritten {
-                summary.whole_entry_times.insert(ended);
+                *summary.whole_entries.entry(ended).or_default() += count;
                 continue;
             }
             if is_flagged != 0 {
@@ -131,12 +134,12 @@ FROM {changes} GROUP BY 1, 2, 3, 4, 5, 6, 7",
                 counts.closed += count;
             }
             if fate == Fate::Dropped {
-                summary.whole_entry_times.insert(ended);
+                *summary.whole_entries.entry(ended).or_default() += count;
                 if is_deleted {
                     summary.uncovered_days.insert(Time::from_micros(day * DAY));
                 }
             } else {
-                summary.short_entry_times.insert(ended);
+                *summary.short_entries.entry(ended).or_default() += count;
                 summary.written += count;
             }
         }

@@ -9,7 +9,9 @@ use everwas_table::{DataFile, Deletions, Draft, Role, Written};
 use super::fold::{Fold, STORED};
 use super::summary::ChangeSummary;
 use crate::backend::spark::steps::SparkSteps;
-use crate::backend::spark::stored::{WRITE_PARTITION, store_entries, write_partition};
+use crate::backend::spark::stored::{
+    WRITE_PARTITION, gathered, store_gathered_entries, write_partition,
+};
 use crate::backend::spark::versions::VersionSpan;
 
 pub(super) const IS_VERSION: &str =
@@ -81,7 +83,7 @@ impl SparkSteps<'_> {
                 "SELECT {version}, {partition_sql} AS {WRITE_PARTITION}\nFROM {changes} WHERE \
                  _everwas_fate IN ('open', 'superseded', 'ended')"
             );
-            written += self.store_partitioned(draft, &rows)?;
+            written += self.store_gathered(draft, &gathered(&rows, summary.written))?;
         }
         Ok(written)
     }
@@ -118,17 +120,18 @@ impl SparkSteps<'_> {
             "SELECT {dropped} FROM {changes} WHERE _everwas_fate IN ('dropped', 'overwritten')"
         );
         let mut written = Written::default();
-        for (whole_rows, entries, times) in [
-            (false, short, &summary.short_entry_times),
-            (true, whole, &summary.whole_entry_times),
+        for (whole_rows, entries, counts) in [
+            (false, short, &summary.short_entries),
+            (true, whole, &summary.whole_entries),
         ] {
-            if self.needs(times.len() as u64) {
-                let first = times.first().copied().unwrap_or_default();
-                let last = times.last().copied().unwrap_or_default();
-                written += store_entries(
+            let count = counts.values().sum();
+            if self.needs(count) {
+                let first = counts.keys().next().copied().unwrap_or_default();
+                let last = counts.keys().next_back().copied().unwrap_or_default();
+                written += store_gathered_entries(
                     self.cluster,
                     draft,
-                    &entries,
+                    &gathered(&entries, count),
                     whole_rows,
                     (first, last),
                     None,
