@@ -1,6 +1,6 @@
 //! The queries that find which versions open and end.
 
-use everwas_core::error::{Error, Result};
+use everwas_core::error::Result;
 use everwas_spark::text::{list, name};
 use everwas_spark::{FILE, ROW, text};
 use everwas_table::{DataFile, Draft};
@@ -108,30 +108,28 @@ impl SparkSteps<'_> {
         };
         let keys = self.key_items()?;
         let token = token(&self.bound.detector)?;
-        let event = |batch: &str, time: &str, is_stored| {
-            let mut row = self.payload(is_stored)?;
-            if fold.scope_from.is_some() {
-                row = format!("{row}, {SPEAKERS}");
-            }
-            let is_delete = if is_stored {
-                "false".to_owned()
-            } else {
-                self.is_delete()?
-            };
-            let values = self.overwritten_values();
-            Ok::<_, Error>(format!(
-                "named_struct('batch', {batch}, 'time', {time}, 'mark', {token}, 'values', {values}, \
-                 'is_delete', {is_delete}, 'row', \
-                 struct({row})) AS event"
-            ))
+        let speakers = match fold.scope_from {
+            Some(_) => format!(", {SPEAKERS}"),
+            None => String::new(),
         };
+        let row = self.payload(true)? + &speakers;
+        // The events are made after the union, for which Spark would copy each struct field by field.
         let mut rows = format!(
-            "\n      SELECT {keys}, {}, CAST(NULL AS BIGINT) AS last_end FROM {}\n      UNION ALL \
-             SELECT {keys}, {}, NULL FROM {}",
-            event(BATCH, &self.row_time(), false)?,
-            changed.rows_of(&view.rows),
-            event(&text::time(STORED), &self.start()?, true)?,
-            changed.rows_of(stored),
+            "
+      SELECT {keys}, named_struct('batch', {BATCH}, 'time', _everwas_time, 'mark', {token},
+        'values', {values}, 'is_delete', _everwas_is_delete, 'row', struct({row})) AS event,
+        CAST(NULL AS BIGINT) AS last_end
+      FROM (SELECT {BATCH}, {time} AS _everwas_time, {is_delete} AS _everwas_is_delete, \
+             {new_row}{speakers} FROM {new_rows}
+        UNION ALL SELECT {stored_batch}, {start}, false, {row} FROM {stored_rows})",
+            values = self.overwritten_values(),
+            time = self.row_time(),
+            is_delete = self.is_delete()?,
+            new_row = self.payload(false)?,
+            new_rows = changed.rows_of(&view.rows),
+            stored_batch = text::time(STORED),
+            start = self.start()?,
+            stored_rows = changed.rows_of(stored),
         );
         if !closed.is_empty() {
             let to = self.bound.history()?.to.clone();
