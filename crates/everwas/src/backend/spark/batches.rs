@@ -255,6 +255,18 @@ impl SparkSteps<'_> {
         }
     }
 
+    /// Two aggregates over the rows that are `counted`: [`BatchView::null_keys`] and
+    /// [`BatchView::future_rows`].
+    pub(super) fn warning_counts(self, counted: &str) -> Result<String> {
+        let parts = self.key_parts()?.into_iter();
+        let nulls = parts.map(|part| format!("{part} IS NULL"));
+        Ok(format!(
+            "count_if(({}) AND {counted}), count_if({} > {BATCH} + {DAY}L AND {counted})",
+            joined(nulls.chain(["false".to_owned()]), " OR "),
+            self.row_time(),
+        ))
+    }
+
     /// Works out the sums of each batch in one pass over the view `rows`.
     fn sum_up(
         self,
@@ -271,17 +283,10 @@ impl SparkSteps<'_> {
             }
             None => "0".to_owned(),
         };
-        let nulls = self
-            .key_parts()?
-            .into_iter()
-            .map(|part| format!("{part} IS NULL"))
-            .chain(["false".to_owned()]);
-        let is_future = format!("{} > {BATCH} + {DAY}L", self.row_time());
         let found = self.cluster.numbers(&format!(
             "SELECT {BATCH}, count(*), count_if(NOT {is_forgotten}),\n  {checksum},\n  \
-             count_if(({}) AND NOT {is_forgotten}), count_if({is_future} AND NOT {is_forgotten}), \
-             max({MISFIT})\nFROM {rows} GROUP BY 1",
-            joined(nulls, " OR "),
+             {}, max({MISFIT})\nFROM {rows} GROUP BY 1",
+            self.warning_counts(&format!("NOT {is_forgotten}"))?,
         ))?;
         let sums = |[time, counts @ .., misfit]: [i64; 7]| {
             let [all, kept, values, null_keys, future_rows] = counts.map(i64::unsigned_abs);

@@ -72,10 +72,14 @@ impl SparkSteps<'_> {
         );
         view.rows = self.cluster.keep("settled", &settled)?;
         let counts = format!(
-            "SELECT {BATCH}, count(*), count_if(_everwas_is_tied) FROM {} GROUP BY 1 ORDER BY 1",
+            "SELECT {BATCH}, count(*), count_if(_everwas_is_tied), {} FROM {} GROUP BY 1 ORDER BY 1",
+            self.warning_counts("true")?,
             view.rows
         );
-        for [time, rows, ties] in self.cluster.numbers(&counts)? {
+        (view.null_keys, view.future_rows) = (0, 0);
+        for [time, rows, ties, null_keys, future_rows] in self.cluster.numbers(&counts)? {
+            view.null_keys += null_keys.unsigned_abs();
+            view.future_rows += future_rows.unsigned_abs();
             if ties > 0 {
                 let keys = self.sample_keys(
                     &view.rows,
