@@ -72,6 +72,21 @@ class OnSpark(unittest.TestCase):
         self.assertIn("10 opened, 10 closed, 1 deleted, 977 unchanged", self.everwas("run"))
         self.assertIn("ok", self.everwas("check"))
 
+    def test_two_equal_open_versions_of_a_key_stop_a_run(self):
+        self.write(
+            "models/m.sql",
+            "MODEL (name db.m, kind SCD_TYPE_2_BY_COLUMN (unique_key id, columns *)); SELECT * FROM raw.s",
+        )
+        self.export("SELECT value AS id, 'a' AS v FROM range(3)")
+        self.everwas("run", "--execution-time", "2024-03-01", "--engine", "embedded")
+        table = self.root / "warehouse/db/m"
+        # The commit claims to change no data, so the table is not checked before the run.
+        copy = self.spark.sql(f"SELECT * FROM delta.`{table}` WHERE id = 2").write.format("delta")
+        copy.option("dataChange", "false").mode("append").save(str(table))
+        for keys in (3, 2):  # The export has that key unchanged, and then lacks it.
+            self.export(f"SELECT value AS id, 'a' AS v FROM range({keys})")
+            self.assertIn("two open versions of key 2", self.everwas("run", code=1))
+
     def test_sources_and_targets_in_a_catalog(self):
         schema, sql = f"s{uuid.uuid4().hex}", self.spark.sql
         sql(f"CREATE SCHEMA {schema}")

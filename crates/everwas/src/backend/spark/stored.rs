@@ -34,8 +34,8 @@ pub(super) fn write_partition(role: Role, group: Option<&str>) -> String {
     }
 }
 
-/// A query of `count` rows, in no more tasks than they fill files. That takes no shuffle, but those few
-/// tasks do all the query's work. So it is for rows that Spark has [kept](Cluster::keep).
+/// Has a query of `count` rows run in at most one task for each file that they fill. That needs no shuffle,
+/// but those few tasks do all the query's work. So it is for rows that Spark has [kept](Cluster::keep).
 pub(super) fn gathered(rows: &str, count: u64) -> String {
     let tasks = count.div_ceil(FILE_ROWS).max(1);
     format!("SELECT /*+ COALESCE({tasks}) */ * FROM ({rows})")

@@ -1,14 +1,14 @@
 //! Finds the keys for which anything happens. Every key is shuffled for it, so each row brings
 //! only its key, its change token and a weight.
 //!
-//! The sum of a key's weights tells which rows it has. With two snapshots:
+//! A snapshot's row weighs 1, and an open version far more. So the sum of a key's weights counts
+//! both. With two snapshots:
 //!
 //! | The key has | Sum | Left out |
 //! | --- | --- | --- |
-//! | An open version, and a row in each snapshot | [`OPEN`] + 2 | If the tokens agree |
-//! | An open version, and a row in one | [`OPEN`] + 1 | No |
+//! | An open version and two rows | [`OPEN`] + 2, or [`LASTING`] + 2 | If the tokens agree, and the batches differ |
 //! | Only an open version, which no snapshot can delete | [`LASTING`] | Yes |
-//! | Two open versions | 2 × [`OPEN`] or more | No |
+//! | Anything else, or a row that deletes or has no time | Another | No |
 
 use everwas_core::error::Result;
 use everwas_spark::text::list;
@@ -19,21 +19,24 @@ use super::fold::{Fold, SPEAKERS};
 use crate::backend::spark::batches::BatchView;
 use crate::backend::spark::steps::{BATCH, SparkSteps, token};
 
-/// The weight of an open version. A snapshot's row weighs 1, and no key has that many.
-const OPEN: u64 = 2 << 40;
-/// The weight of an open version that stays open if the snapshots lack its key.
-const LASTING: u64 = 3 << 40;
+/// The weight of an open version. It is more than all the rows of one key weigh.
+const OPEN: u64 = 2_000_000_000_000;
+/// The weight of an open version that stays open if the snapshots lack its key. Any two open versions
+/// weigh more.
+const LASTING: u64 = 3_000_000_000_000;
 
-/// Spark groups so many keys in a task faster than the million that it would choose itself.
+/// How many keys a task groups. Left to itself, Spark gives each about a million, which is slower.
 const TASK_KEYS: u64 = 1 << 18;
-/// Past so many tasks, Spark's shuffle sorts its rows, and the cluster's own number is used.
+/// The default of `spark.shuffle.sort.bypassMergeThreshold`, past which a shuffle sorts its rows. If
+/// more tasks are needed, the cluster's settings decide how many.
 const MAX_TASKS: u64 = 200;
 
 /// Up to this size, the hashes of the changed keys go to every executor, and the rows need no
 /// shuffle to be picked out.
 const BROADCAST_BYTES: u64 = 32 << 20;
 
-/// The keys whose rows go through the fold. Another key among them only does so for nothing.
+/// The keys whose rows go through the fold. One that has not changed, such as one with the hash of a
+/// changed key, gives nothing there.
 pub(super) enum ChangedKeys {
     All,
     /// Those that pass a semi join.
@@ -94,8 +97,7 @@ impl SparkSteps<'_> {
         cast::hash(parts.iter().map(String::as_str).zip(self.bound.key_types()))
     }
 
-    /// A query for the hash of each key that changes. A key is left out if every snapshot has one
-    /// row for it, with the change token of its one open version.
+    /// A query for the hash of each key that changes. The module's table says which are left out.
     fn changed_hashes(
         self,
         fold: &Fold<'_>,
@@ -104,22 +106,24 @@ impl SparkSteps<'_> {
         stored_rows: u64,
     ) -> Result<String> {
         let (keys, key_list) = (self.key_items()?, self.key_list());
-        let mut token = token(&self.bound.detector)?;
-        if !self.bound.overwritten.is_empty() {
-            token = format!("xxhash64({token}, {})", self.overwritten_values());
-        }
+        // A hash is never NULL, which `min` and `max` would pass over.
+        let token = format!(
+            "xxhash64({}, {})",
+            token(&self.bound.detector)?,
+            self.overwritten_values()
+        );
         let count = fold.times.len() as u64;
         let open = match fold.scope_from {
             _ if !fold.rules.invalidate_hard_deletes => format!("{LASTING}L"),
             Some(_) => format!("IF({SPEAKERS} IS NULL, {LASTING}L, {OPEN}L)"),
             None => format!("{OPEN}L"),
         };
-        // A row that deletes, or has no time or token, weighs too much for its key to be left out.
+        // A row that deletes or has no time weighs too much for its key to be left out.
         let heavy = count + 1;
         let rows = format!(
             "SELECT {keys}, {token} AS token, {BATCH} AS batch,
-    IF({time} IS NULL OR {token} IS NULL OR {is_delete}, {heavy}L, 1L) AS weight FROM {rows}
-  UNION ALL SELECT {keys}, {token}, NULL, IF({token} IS NULL, {heavy}L, {open}) FROM {stored}",
+    IF({time} IS NULL OR {is_delete}, {heavy}L, 1L) AS weight FROM {rows}
+  UNION ALL SELECT {keys}, {token}, NULL, {open} FROM {stored}",
             time = self.row_time(),
             is_delete = self.is_delete()?,
             rows = view.rows,
@@ -127,9 +131,9 @@ impl SparkSteps<'_> {
         let mut is_in_all = format!("sum(weight) IN ({}L, {}L)", OPEN + count, LASTING + count);
         if count > 1 {
             // A second row in one snapshot weighs as much as a row in another.
-            is_in_all += &format!(
-                " AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = aggregate(array({}), 0L, \
-                 (bits, time) -> bits ^ xxhash64(time))",
+            is_in_all = format!(
+                "{is_in_all} AND bit_xor(IF(batch IS NULL, 0L, xxhash64(batch))) = \
+                 aggregate(array({}), 0L, (bits, time) -> bits ^ xxhash64(time))",
                 list(fold.times.iter().copied().map(text::time))
             );
         }
@@ -140,11 +144,12 @@ impl SparkSteps<'_> {
         };
         // Without the hint, Spark would first group each task's rows, whose keys all differ.
         Ok(format!(
-            "SELECT {} AS _everwas_key_hash
+            "-- The weights count each key's rows, in ones, and its open versions, in trillions.
+SELECT {} AS _everwas_key_hash
 FROM (SELECT /*+ REPARTITION({tasks}{key_list}) */ * FROM (
   {rows}))
 GROUP BY {key_list}
-HAVING NOT (sum(weight) = {LASTING}L OR {is_in_all} AND min(token) = max(token))",
+HAVING NOT (sum(weight) = {LASTING}L OR ({is_in_all} AND min(token) = max(token)))",
             self.key_hash(&self.key_names())
         ))
     }

@@ -113,7 +113,7 @@ impl SparkSteps<'_> {
             None => String::new(),
         };
         let row = self.payload(true)? + &speakers;
-        // The events are made after the union, for which Spark would copy each struct field by field.
+        // If the events were made before the union, Spark would copy each of them field by field.
         let mut rows = format!(
             "
       SELECT {keys}, named_struct('batch', {BATCH}, 'time', _everwas_time, 'mark', {token},

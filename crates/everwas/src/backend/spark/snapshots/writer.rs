@@ -10,7 +10,7 @@ use super::fold::{Fold, STORED};
 use super::summary::ChangeSummary;
 use crate::backend::spark::steps::SparkSteps;
 use crate::backend::spark::stored::{
-    WRITE_PARTITION, gathered, store_gathered_entries, write_partition,
+    WRITE_PARTITION, gathered, store_entries, store_gathered_entries, write_partition,
 };
 use crate::backend::spark::versions::VersionSpan;
 
@@ -37,7 +37,7 @@ impl SparkSteps<'_> {
             is_stored: &format!("{FILE} IS NOT NULL"),
         };
         let versions = || self.write_versions(changes, span, summary, is_load, draft);
-        let entries = || self.write_entries(fold, changes, span, summary, draft);
+        let entries = || self.write_entries(fold, changes, span, summary, is_load, draft);
         let ended = || {
             if !self.needs(summary.deleted) {
                 return Ok(Deletions::default());
@@ -94,6 +94,7 @@ impl SparkSteps<'_> {
         changes: &str,
         span: VersionSpan<'_>,
         summary: &ChangeSummary,
+        is_load: bool,
         draft: &Draft<'_>,
     ) -> Result<Written> {
         let as_opened = VersionSpan {
@@ -128,14 +129,14 @@ impl SparkSteps<'_> {
             if self.needs(count) {
                 let first = counts.keys().next().copied().unwrap_or_default();
                 let last = counts.keys().next_back().copied().unwrap_or_default();
-                written += store_gathered_entries(
-                    self.cluster,
-                    draft,
-                    &gathered(&entries, count),
-                    whole_rows,
-                    (first, last),
-                    None,
-                )?;
+                let (cluster, times) = (self.cluster, (first, last));
+                // The rows of a load are not kept.
+                written += if is_load {
+                    store_entries(cluster, draft, &entries, whole_rows, times, None)?
+                } else {
+                    let entries = gathered(&entries, count);
+                    store_gathered_entries(cluster, draft, &entries, whole_rows, times, None)?
+                };
             }
         }
         Ok(written)
