@@ -137,11 +137,23 @@ pub(super) fn token(detector: &ChangeDetector) -> Result<String> {
             tracked.expression.data_type(),
         ));
     }
-    Ok(cast::hash(
-        values
-            .iter()
-            .map(|(value, data_type)| (value.as_str(), *data_type)),
-    ))
+    // Spark's hash passes over NULL, so words of flags say which values are. That is quicker than
+    // `cast::hash`, which hashes a flag beside each value, and cannot change as checksums store it.
+    let mut parts = vec!["0".to_owned()];
+    for values in values.chunks(32) {
+        let flags = values.iter().zip(0..);
+        let flags =
+            flags.map(|((value, _), bit)| format!("IF({value} IS NULL, {}L, 0L)", 1_u64 << bit));
+        parts.push(joined(flags, " | "));
+    }
+    for (value, data_type) in values {
+        parts.push(if data_type.is_nested() {
+            cast::hash([(value.as_str(), data_type)])
+        } else {
+            value
+        });
+    }
+    Ok(format!("xxhash64({})", list(parts)))
 }
 
 /// A hash of these columns, whatever their order.

@@ -142,10 +142,11 @@ impl SparkSteps<'_> {
             tasks @ 1..=MAX_TASKS => format!("{tasks}, "),
             _ => String::new(),
         };
-        // Without the hint, Spark would first group each task's rows, whose keys all differ.
+        // Without `REPARTITION`, Spark would first group each task's rows, whose keys all differ.
+        // Without `REBALANCE`, each task would write a file for its few keys.
         Ok(format!(
             "-- The weights count each key's rows, in ones, and its open versions, in trillions.
-SELECT {} AS _everwas_key_hash
+SELECT /*+ REBALANCE */ {} AS _everwas_key_hash
 FROM (SELECT /*+ REPARTITION({tasks}{key_list}) */ * FROM (
   {rows}))
 GROUP BY {key_list}
