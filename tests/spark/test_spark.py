@@ -87,6 +87,21 @@ class OnSpark(unittest.TestCase):
             self.export(f"SELECT value AS id, 'a' AS v FROM range({keys})")
             self.assertIn("two open versions of key 2", self.everwas("run", code=1))
 
+    def test_a_value_that_differs_from_its_pages_checksum_stops_a_run(self):
+        self.write("models/m.sql", f"MODEL (name db.m, kind {HISTORY})); SELECT * FROM raw.s")
+        folder = self.root / "sources/raw/s"
+        rows = self.spark.sql("SELECT * FROM VALUES (1, 'Alice'), (2, 'Bob'), (3, 'Carol') AS t(id, name)")
+        rows.coalesce(1).write.parquet(str(folder), compression="none")
+        # Hadoop's own checksums do not travel with a file.
+        for checksum in folder.glob(".*.crc"):
+            checksum.unlink()
+        self.everwas("run")
+        (file,) = folder.glob("*.parquet")
+        file.write_bytes(file.read_bytes().replace(b"Bob", b"Rob"))
+        for engine in (URL, "embedded"):
+            self.assertIn(file.name, self.everwas("run", "--engine", engine, code=1))
+        self.assertEqual(self.rows("SELECT name FROM db.m"), ["Alice", "Bob", "Carol"])
+
     def test_sources_and_targets_in_a_catalog(self):
         schema, sql = f"s{uuid.uuid4().hex}", self.spark.sql
         sql(f"CREATE SCHEMA {schema}")

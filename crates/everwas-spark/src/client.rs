@@ -43,6 +43,7 @@ const PREFERRED: &[(&str, &str)] = &[
     ("spark.sql.parser.quotedRegexColumnNames", "false"),
     ("spark.sql.files.ignoreMissingFiles", "false"),
     ("spark.sql.files.ignoreCorruptFiles", "false"),
+    ("parquet.page.verify-checksum.enabled", "true"),
     ("spark.sql.legacy.parquet.nanosAsLong", "true"),
     ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"),
     ("spark.sql.parquet.writeLegacyFormat", "false"),

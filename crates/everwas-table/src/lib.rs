@@ -28,7 +28,7 @@ pub use self::delta::commit::CommitError;
 pub use self::delta::listing;
 pub use self::delta::vacuum::StoredFiles;
 pub use self::file_names::{OWN_FOLDER, Role};
-pub use self::parquet_io::{Chunk, Decoding, Reader, Select};
+pub use self::parquet_io::{Chunk, Decoding, Reader, Select, guarded};
 pub use self::storage::Store;
 pub use self::table::adopt::Adoptee;
 pub use self::table::commit::{Commit, Committed};

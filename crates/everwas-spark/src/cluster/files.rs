@@ -58,6 +58,9 @@ impl Cluster {
         options.extend(
             ["ignoreMissingFiles", "ignoreCorruptFiles"].map(|key| (key.into(), "false".into())),
         );
+        if files.format == "parquet" {
+            options.insert("parquet.page.verify-checksum.enabled".into(), "true".into());
+        }
         self.notes(|| {
             let options = options
                 .iter()

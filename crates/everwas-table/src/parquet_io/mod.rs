@@ -1,6 +1,7 @@
 //! Reading and writing a table's Parquet files.
 
 mod calendar;
+mod damage;
 mod decoding;
 mod dictionary;
 mod encode;
@@ -11,6 +12,7 @@ mod runs;
 mod sparse;
 mod statistics;
 
+pub use self::damage::guarded;
 pub use self::decoding::Decoding;
 pub(crate) use self::encode::ParquetEncoder;
 pub use self::read::{Chunk, Reader, Select};

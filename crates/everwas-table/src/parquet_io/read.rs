@@ -23,6 +23,7 @@ use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
+use super::damage::guarded;
 use super::decoding::Decoding;
 use super::fetched::FetchedColumns;
 use super::local_file::LocalFile;
@@ -76,7 +77,8 @@ impl<'a> Reader<'a> {
         // The footer's size is not known yet, so this is a guess that fits most.
         let mut tail = 1 << 14;
         loop {
-            match footer.try_parse_sized(&store.get_tail(path, size, tail)?, size) {
+            let bytes = store.get_tail(path, size, tail)?;
+            match guarded(|| footer.try_parse_sized(&bytes, size)) {
                 Err(ParquetError::NeedMoreData(needed)) if needed as u64 > tail => {
                     tail = needed as u64;
                 }
@@ -291,7 +293,7 @@ impl<'a> Reader<'a> {
         let local = self.store.open_local(self.path)?;
         let local = local.map(|file| LocalFile::new(file, self.size));
         let decoder = if let Some(file) = &local {
-            self.decoder(file.clone(), number, projection, wanted)
+            guarded(|| self.decoder(file.clone(), number, projection, wanted))
         } else {
             let fetched = if let Some(whole) = whole_file {
                 vec![(0, whole.clone())]
@@ -302,15 +304,16 @@ impl<'a> Reader<'a> {
                     .zip(self.store.get_ranges(self.path, &ranges)?)
                     .collect()
             };
-            self.decoder(FetchedColumns(fetched), number, projection, wanted)
+            guarded(|| self.decoder(FetchedColumns(fetched), number, projection, wanted))
         };
         let failed = |error: Cause| match local.as_ref().and_then(LocalFile::take_failure) {
             Some(failure) => self.outage(failure),
             None => self.store.unparsable(self.path, error),
         };
+        let mut decoder = decoder.map_err(|error| failed(error.into()))?;
+        let mut next = || guarded(|| decoder.next().transpose());
         let mut done = 0;
-        for records in decoder.map_err(|error| failed(error.into()))? {
-            let records = records.map_err(|error| failed(error.into()))?;
+        while let Some(records) = next().map_err(|error| failed(error.into()))? {
             each(done, self.conform(&records, schema, &sources)?)?;
             done += records.num_rows();
         }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
 use everwas_spark::unsupported;
-use everwas_table::Decoding;
+use everwas_table::{Decoding, guarded};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::errors::ParquetError;
@@ -52,10 +52,10 @@ impl ParquetFile {
             // An object that cannot be fetched says so better than the Parquet library would.
             let tail = self.input.size.saturating_sub(TAIL_BYTES)..self.input.size;
             let file = self.input.file_with(&[tail])?;
-            let footer = match self.input.ranges() {
+            let footer = guarded(|| match self.input.ranges() {
                 Some(ranges) => read_footer(&ranges),
                 None => read_footer(&file),
-            };
+            });
             let decoding = footer.and_then(|footer| Decoding::new(Arc::new(footer)));
             decoding.map_err(|error| self.input.changed_or_damaged(error))
         };

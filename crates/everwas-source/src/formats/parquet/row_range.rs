@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::filter_record_batch;
 use everwas_core::error::{OrBug, Result};
+use everwas_table::guarded;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection, RowSelector,
 };
-use parquet::errors::ParquetError;
 use roaring::RoaringTreemap;
 
 use super::ParquetFile;
@@ -73,13 +73,10 @@ impl ParquetFile {
             .iter()
             .map(|row| range.skip + row..range.skip + row + 1);
         let selection = RowSelection::from_consecutive_ranges(ranges, range.skip + range.rows);
-        let reader = self
+        let builder = self
             .builder(range, &plan.columns)?
-            .with_row_selection(selection)
-            .build();
-        let chunks = reader
-            .map_err(|error| self.input.changed_or_damaged(error))?
-            .collect::<Result<Vec<_>, _>>();
+            .with_row_selection(selection);
+        let chunks: Result<Vec<_>, _> = guarded(|| builder.build()?.collect());
         let chunks = chunks.map_err(|error| self.input.changed_or_damaged(error))?;
         if chunks.iter().map(RecordBatch::num_rows).sum::<usize>() != rows.len() {
             return Err(self
@@ -155,17 +152,17 @@ impl ParquetFile {
             ];
             builder = builder.with_row_selection(RowSelection::from(selection));
         }
-        let mut reader = builder
-            .build()
-            .map_err(|error: ParquetError| self.input.changed_or_damaged(error))?;
+        let mut reader =
+            guarded(|| builder.build()).map_err(|error| self.input.changed_or_damaged(error))?;
         let mut position = range.first;
         let end = range.first + range.rows as u64;
         let mut next = move || {
-            let records = reader.next().ok_or_else(|| {
+            let records = guarded(|| reader.next().transpose())
+                .map_err(|error| self.input.changed_or_damaged(error))?;
+            let records = records.ok_or_else(|| {
                 self.input
                     .changed_or_damaged("it has fewer rows than its footer says")
             })?;
-            let records = records.map_err(|error| self.input.changed_or_damaged(error))?;
             let first = position;
             position += records.num_rows() as u64;
             if position >= end {
