@@ -7,7 +7,7 @@ import unittest
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import WriterProperties
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 from test_other_writers import HISTORY, Project
 
 
@@ -23,6 +23,20 @@ def with_missing_levels(file, column):
     # Without NULLs, the levels are three bytes long: a run's header, and a one. An odd header means packed bits.
     header = re.compile(rb"\x03\0\0\0(..)\x01", re.DOTALL).search(file, chunk.data_page_offset).start(1)
     return file[:header] + bytes([file[header] | 1]) + file[header + 1 :]
+
+
+def damaged_checkpoints(path):
+    """The checkpoint with a wrong checksum, and then with maps on which the Parquet library panics."""
+    table = pq.read_table(path)
+    yield written(table, write_page_checksum=True).replace(b".parquet", b".parqueT"), "checksum"
+    file = written(table, data_page_version="1.0")
+    group = pq.read_metadata(io.BytesIO(file)).row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    chunk = next(it for it in chunks if it.path_in_schema == "add.tags.key_value.value")
+    # Two bytes of repetition levels come first, and then the definition levels' length and header. With other
+    # definition levels, the maps' keys and values differ in number.
+    at = re.compile(rb"\x02\0\0\0.\0.\0\0\0.", re.DOTALL).search(file, chunk.data_page_offset).end()
+    yield file[:at] + b"\xff" + file[at + 1 :], "Not all children array length are the same"
 
 
 class Sources(unittest.TestCase):
@@ -76,4 +90,33 @@ class Tables(unittest.TestCase):
         file.write_bytes(with_missing_levels(file.read_bytes(), 0))
         said = project.everwas("check", code=1)
         self.assertIn(f"{file.name}` is damaged", said)
+        self.assertNotIn("panicked", said)
+
+    def test_a_checkpoint(self):
+        project = Project(self, HISTORY, range(2, 12))
+        (file,) = project.path.glob("_delta_log/*.checkpoint.parquet")
+        project.write("everwas.toml", "[sources.'raw.t']\npath = 'warehouse/db/m'")
+        for damaged, cause in damaged_checkpoints(file):
+            file.write_bytes(damaged)
+            for command in [("check",), ("run",), ("query", "SELECT * FROM db.m"), ("query", "SELECT * FROM raw.t")]:
+                with self.subTest(cause=cause, command=command):
+                    said = project.everwas(*command, code=1)
+                    self.assertIn(file.name, said)
+                    self.assertIn(cause, said)
+                    self.assertNotIn("panicked", said)
+
+    def test_a_file_of_a_change_feed(self):
+        project = Project(self, "FULL", [])
+        path = project.root / "sources/raw/t"
+        write_deltalake(path, pa.table({"id": range(200)}), configuration={"delta.enableChangeDataFeed": "true"})
+        DeltaTable(path).delete("id >= 100", writer_properties=WriterProperties(compression="UNCOMPRESSED"))
+        project.write(
+            "everwas.toml", "[sources.'raw.t']\npath = 'sources/raw/t'\nchange_feed = true\nstart_version = 0"
+        )
+        query = ("query", "SELECT * FROM raw.t")
+        project.everwas(*query)
+        (file,) = path.glob("_change_data/*.parquet")
+        file.write_bytes(with_missing_levels(file.read_bytes(), 0))
+        said = project.everwas(*query, code=1)
+        self.assertIn(file.name, said)
         self.assertNotIn("panicked", said)

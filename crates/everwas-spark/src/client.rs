@@ -33,8 +33,7 @@ const REQUIRED: &[(&str, &str)] = &[
     ("spark.sql.session.timeZone", "UTC"),
     ("spark.sql.ansi.enabled", "true"),
 ];
-/// Session settings that undo what a cluster's own may have changed. Serverless compute refuses
-/// them.
+/// Session settings that override a cluster's own. Serverless compute refuses them.
 const PREFERRED: &[(&str, &str)] = &[
     ("spark.sql.caseSensitive", "false"),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
@@ -43,13 +42,14 @@ const PREFERRED: &[(&str, &str)] = &[
     ("spark.sql.parser.quotedRegexColumnNames", "false"),
     ("spark.sql.files.ignoreMissingFiles", "false"),
     ("spark.sql.files.ignoreCorruptFiles", "false"),
-    ("parquet.page.verify-checksum.enabled", "true"),
     ("spark.sql.legacy.parquet.nanosAsLong", "true"),
     ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"),
     ("spark.sql.parquet.writeLegacyFormat", "false"),
     ("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED"),
     ("spark.sql.parquet.datetimeRebaseModeInRead", "CORRECTED"),
     ("spark.sql.parquet.int96RebaseModeInRead", "CORRECTED"),
+    // This is for tables of the catalog. A read of files has it as an option, on any compute.
+    ("parquet.page.verify-checksum.enabled", "true"),
     // Databricks would not let Parquet files be read from inside a Delta table's folder.
     ("spark.databricks.delta.formatCheck.enabled", "false"),
 ];

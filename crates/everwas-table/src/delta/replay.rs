@@ -17,6 +17,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
 use rayon::prelude::*;
 use serde_json::Value;
 
@@ -24,6 +25,7 @@ use super::checkpoints::INTERVAL;
 use super::log::LogLine;
 use super::{log, protocol};
 use crate::file_names::{Role, StateId};
+use crate::parquet_io::guarded;
 use crate::storage::{LOG_FOLDER, Store};
 
 pub(crate) struct Replayed {
@@ -67,7 +69,7 @@ pub(crate) fn newest(store: &Store) -> Result<Option<Replayed>> {
     }
     let parse = |(index, bytes): (usize, Bytes)| {
         let lines = if index == 0 && checkpoint.is_some() {
-            checkpoint_lines(bytes)?
+            guarded(|| Ok::<_, ParquetError>(checkpoint_lines(bytes))).ok()??
         } else {
             log::parse_entry(store, first + index as u64, &bytes).ok()?
         };

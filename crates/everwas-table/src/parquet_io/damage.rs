@@ -10,7 +10,8 @@ thread_local! {
     static IS_DECODING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Makes a call into the Parquet library. After an error, the reader must not be used again.
+/// Makes a call into the Parquet library, and returns a panic of this thread as an error. After an
+/// error, the reader must not be used again. The first call wraps the process's panic hook.
 pub fn guarded<T, E: From<ParquetError>>(call: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     static QUIET: Once = Once::new();
     // Only the panics that are caught here go unprinted. All others reach the program's own hook.

@@ -3,6 +3,7 @@
 mod aws_profile;
 mod cloud;
 mod durable;
+mod kernel;
 mod location;
 mod overlay;
 mod store;
@@ -25,6 +26,7 @@ use tokio::runtime::Handle;
 
 pub use self::durable::DurableFileSystem;
 pub(crate) use self::durable::HalfWrittenFile;
+use self::kernel::GuardedLog;
 pub use self::location::TableLocation;
 use self::overlay::Overlay;
 pub use self::store::Store;
@@ -118,7 +120,7 @@ impl Storage {
             name,
             folder,
             objects,
-            log,
+            log: Arc::new(GuardedLog(log)),
             runtime: self.runtime.clone(),
             watched,
             layers,

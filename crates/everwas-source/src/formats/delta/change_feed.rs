@@ -193,6 +193,9 @@ impl FeedCommit {
                     format_args!("read the changes in {place}"),
                     error.to_string(),
                 )
+                .with_hint(
+                    "try again; if a file of that version is damaged, restore it from a backup",
+                )
             };
             table.gap_at(version).unwrap_or_else(other)
         };
