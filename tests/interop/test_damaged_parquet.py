@@ -3,6 +3,7 @@
 import decimal
 import io
 import re
+import shutil
 import unittest
 
 import pyarrow as pa
@@ -103,7 +104,18 @@ class Tables(unittest.TestCase):
                     said = project.everwas(*command, code=1)
                     self.assertIn(file.name, said)
                     self.assertIn(cause, said)
+                    self.assertIn("restore it from a backup", said)
                     self.assertNotIn("panicked", said)
+
+    def test_a_table_whose_log_has_lost_its_format_is_told_from_another_programs(self):
+        project = Project(self, HISTORY, range(2, 12))
+        (file,) = project.path.glob("_delta_log/*.checkpoint.parquet")
+        file.write_bytes(written(pq.read_table(file)).replace(b"everwas.format", b"everwas.formaT"))
+        for command in ("check", "run"):
+            self.assertIn("has lost the property `everwas.format`", project.everwas(command, code=1))
+        shutil.rmtree(project.path)
+        write_deltalake(project.path, pa.table({"id": [1]}))
+        self.assertIn("that everwas did not make", project.everwas("run", code=1))
 
     def test_a_file_of_a_change_feed(self):
         project = Project(self, "FULL", [])
@@ -116,7 +128,10 @@ class Tables(unittest.TestCase):
         query = ("query", "SELECT * FROM raw.t")
         project.everwas(*query)
         (file,) = path.glob("_change_data/*.parquet")
-        file.write_bytes(with_missing_levels(file.read_bytes(), 0))
+        sound = file.read_bytes()
+        file.write_bytes(sound.replace(b"delete", b"dalete"))
+        self.assertIn('"dalete" is no `_change_type`', project.everwas(*query, code=1))
+        file.write_bytes(with_missing_levels(sound, 0))
         said = project.everwas(*query, code=1)
         self.assertIn(file.name, said)
         self.assertNotIn("panicked", said)

@@ -6,7 +6,7 @@ use everwas_core::error::{Error, Result};
 use everwas_rules::table_properties::DELETION_VECTORS;
 
 use super::{log, properties, protocol};
-use crate::file_names::StateId;
+use crate::file_names::{OWN_FOLDER, StateId};
 use crate::storage::{LOG_FOLDER, Store};
 
 /// The table property that marks a table as made by everwas, and holds its format.
@@ -83,6 +83,12 @@ pub(crate) fn check_newest_format(store: &Store) -> Result<()> {
 pub(crate) fn check_format(store: &Store, metadata: &Metadata) -> Result<()> {
     let properties = metadata.configuration();
     let Some(format) = properties.get(FORMAT_PROPERTY) else {
+        if !store.list(OWN_FOLDER)?.is_empty() {
+            let lost = format_args!("it has lost the property `{FORMAT_PROPERTY}`");
+            return Err(store.damaged(LOG_FOLDER, lost).with_hint(
+                "restore the log from a backup, or undo the commit of the program that removed it",
+            ));
+        }
         return Err(Error::table(format!(
             "`{store}` is a Delta table that everwas did not make"
         ))

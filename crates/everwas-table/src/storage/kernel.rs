@@ -26,7 +26,7 @@ use uuid::Uuid;
 
 use crate::parquet_io::guarded;
 
-/// A log that differs from the one inside only in its engine.
+/// Hands delta-rs and the kernel an engine with that reader. All else goes to the log inside.
 pub(super) struct GuardedLog(pub LogStoreRef);
 
 #[async_trait]
@@ -117,11 +117,12 @@ impl ParquetHandler for GuardedParquet {
     ) -> DeltaResult<FileDataReadResultIterator> {
         let named = naming(files);
         let chunks = guarded(|| self.0.read_parquet_files(files, schema, predicate));
-        let mut sound = Some(chunks.map_err(&named)?);
+        // A reader that has failed is dropped, as `guarded` requires.
+        let mut unfailed = Some(chunks.map_err(&named)?);
         Ok(Box::new(iter::from_fn(move || {
-            let mut chunks = sound.take()?;
+            let mut chunks = unfailed.take()?;
             let chunk = guarded(|| chunks.next().transpose()).map_err(&named);
-            sound = chunk.is_ok().then_some(chunks);
+            unfailed = chunk.is_ok().then_some(chunks);
             chunk.transpose()
         })))
     }
@@ -152,7 +153,7 @@ fn naming(files: &[FileMeta]) -> impl Fn(Error) -> Error + use<> {
 }
 
 /// Runs the kernel's work where [`guarded`] can catch a panic. The kernel's own executor would move
-/// it to another thread.
+/// it to another thread. The runtime must be multi-threaded.
 struct CallingThread(Handle);
 
 impl TaskExecutor for CallingThread {

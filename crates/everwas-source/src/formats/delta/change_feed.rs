@@ -4,7 +4,9 @@
 use std::sync::{Arc, mpsc};
 use std::{iter, thread};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
 use arrow::datatypes::{DataType, Fields, Schema};
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
@@ -24,6 +26,7 @@ use crate::source::{SourceFile, SourcePart};
 
 pub(crate) const CHANGE_TYPE: &str = "_change_type";
 const COMMIT_VERSION: &str = "_commit_version";
+const CHANGE_TYPES: [&str; 4] = ["insert", "update_preimage", "update_postimage", "delete"];
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
@@ -193,9 +196,7 @@ impl FeedCommit {
                     format_args!("read the changes in {place}"),
                     error.to_string(),
                 )
-                .with_hint(
-                    "try again; if a file of that version is damaged, restore it from a backup",
-                )
+                .with_hint("try again; if that file is damaged, restore it from a backup")
             };
             table.gap_at(version).unwrap_or_else(other)
         };
@@ -214,6 +215,7 @@ impl FeedCommit {
                 .and_then(ArrowEngineData::try_from_engine_data)
                 .map_err(failed)?;
             let records = RecordBatch::from(data);
+            require_known_changes(&records, &place)?;
             let column = |(at, wanted): (&Option<usize>, &Wanted)| {
                 at.map(|at| deliver(records.column(at), wanted, &place))
                     .transpose()
@@ -234,6 +236,22 @@ impl FeedCommit {
         }
         Ok(())
     }
+}
+
+/// Fails at a change type that Delta does not have. A model would take it for an insert.
+fn require_known_changes(records: &RecordBatch, place: &str) -> Result<()> {
+    let types = records
+        .column_by_name(CHANGE_TYPE)
+        .and_then(|column| column.as_string_opt::<i32>())
+        .ok_or_else(|| Error::internal("a change feed has no change types"))?;
+    let mut types = types.iter().map(Option::unwrap_or_default);
+    let Some(unknown) = types.find(|it| !CHANGE_TYPES.contains(it)) else {
+        return Ok(());
+    };
+    Err(Error::table(format!(
+        "{place} is damaged: {unknown:?} is no `{CHANGE_TYPE}`"
+    ))
+    .with_hint("restore that version's files under `_change_data` from a backup"))
 }
 
 impl SourceReader for FeedCommit {

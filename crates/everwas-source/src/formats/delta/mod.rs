@@ -70,7 +70,11 @@ impl DeltaTable {
         let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| {
             location
                 .outage(format_args!("read the Delta log of `{label}`"))
-                .unwrap_or_else(|| failed(&error))
+                .unwrap_or_else(|| {
+                    failed(&error).with_hint(
+                        "if a file under `_delta_log` is missing or damaged, restore it from a backup",
+                    )
+                })
         })?;
         let mapping = Mapping::of(snapshot.metadata()).map_err(|mode| {
             failed(&format_args!(
