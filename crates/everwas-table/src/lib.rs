@@ -9,6 +9,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `checksum` | The checksums of files, and of JSON that carries its own |
+//! | `damage` | Turning the Parquet library's panics into errors |
 //! | [`storage`] | Local folders and object stores, behind blocking calls |
 //! | `file_names` | The names of a table's files, and what each name tells |
 //! | `parquet_io` | Reading and writing Parquet files |
@@ -18,17 +19,19 @@
 //! This crate is a part of `everwas` and changes with it. Programs should depend on `everwas`.
 
 mod checksum;
+mod damage;
 mod delta;
 mod file_names;
 mod parquet_io;
 pub mod storage;
 mod table;
 
+pub use self::damage::guarded;
 pub use self::delta::commit::CommitError;
 pub use self::delta::listing;
 pub use self::delta::vacuum::StoredFiles;
 pub use self::file_names::{OWN_FOLDER, Role};
-pub use self::parquet_io::{Chunk, Decoding, Reader, Select, guarded};
+pub use self::parquet_io::{Chunk, Decoding, Reader, Select};
 pub use self::storage::Store;
 pub use self::table::adopt::Adoptee;
 pub use self::table::commit::{Commit, Committed};

@@ -24,8 +24,8 @@ use serde_json::Value;
 use super::checkpoints::INTERVAL;
 use super::log::LogLine;
 use super::{log, protocol};
+use crate::damage::guarded;
 use crate::file_names::{Role, StateId};
-use crate::parquet_io::guarded;
 use crate::storage::{LOG_FOLDER, Store};
 
 pub(crate) struct Replayed {

@@ -1,7 +1,6 @@
 //! Reading and writing a table's Parquet files.
 
 mod calendar;
-mod damage;
 mod decoding;
 mod dictionary;
 mod encode;
@@ -12,7 +11,6 @@ mod runs;
 mod sparse;
 mod statistics;
 
-pub use self::damage::guarded;
 pub use self::decoding::Decoding;
 pub(crate) use self::encode::ParquetEncoder;
 pub use self::read::{Chunk, Reader, Select};

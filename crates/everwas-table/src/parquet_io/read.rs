@@ -23,12 +23,12 @@ use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use super::damage::guarded;
 use super::decoding::Decoding;
 use super::fetched::FetchedColumns;
 use super::local_file::LocalFile;
 use super::sparse;
 use crate::checksum;
+use crate::damage::guarded;
 use crate::storage::Store;
 
 /// A remote file up to this size is fetched whole, and so verified, however little of it is read.

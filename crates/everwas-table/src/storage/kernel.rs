@@ -24,7 +24,7 @@ use tokio::runtime::{EnterGuard, Handle};
 use url::Url;
 use uuid::Uuid;
 
-use crate::parquet_io::guarded;
+use crate::damage::guarded;
 
 /// Hands delta-rs and the kernel an engine with that reader. All else goes to the log inside.
 pub(super) struct GuardedLog(pub LogStoreRef);
