@@ -77,6 +77,14 @@ class Kills(Case):
     def test_while_the_table_is_made_again(self, project, db):
         self.survives_kills(project, db, OTHER_TYPE)
 
+    @on(Duckdb)
+    def test_while_the_file_is_made(self, project, db):
+        project.load(OLD)
+        strace = ["strace", "-fqq", "-e", "trace=pwrite64", "-e", "inject=pwrite64:signal=KILL:when=1"]
+        project.finish(project.start(*PUBLISH, under=strace), -signal.SIGKILL)
+        self.assert_has(project.publish(), status="changed")
+        self.assert_rows(db.published("m.t"), rows(OLD))
+
 
 class Failures(Case):
     @on(*TARGETS)

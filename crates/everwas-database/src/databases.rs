@@ -117,7 +117,7 @@ impl Databases {
         let shared = if let Some(shared) = opened.get(&access) {
             shared.clone()
         } else {
-            let new = AdbcDatabase::open(driver, settings, url, &self.root, access)?;
+            let new = AdbcDatabase::open(driver, settings, url.as_deref(), &self.root, access)?;
             opened.entry(access).or_insert(new).clone()
         };
         drop(opened);

@@ -5,6 +5,7 @@ mod objects;
 mod sqlite;
 mod values;
 
+use std::fs;
 use std::path::Path;
 
 use adbc_core::options::{
@@ -16,6 +17,7 @@ use arrow::array::{AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader}
 use arrow::datatypes::Field;
 use everwas_core::error::{Error, OrBug, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use tempfile::TempDir;
 
 use crate::connection::{
     Access, Connection, Destination, Reader, TableInfo, TableState, add_texts,
@@ -36,11 +38,11 @@ impl AdbcDatabase {
     pub(crate) fn open(
         name: &str,
         settings: &DatabaseSettings,
-        url: Option<String>,
+        url: Option<&str>,
         root: &Path,
         access: Access,
     ) -> Result<Self> {
-        let secrets = Secrets::of(url.as_deref(), &settings.options);
+        let secrets = Secrets::of(url, &settings.options);
         let file = settings.path.as_ref().map(|path| root.join(path));
         // A driver would make the file, whose tables would then look dropped.
         if let Some(path) = &settings.path
@@ -51,23 +53,41 @@ impl AdbcDatabase {
                 .with_hint("put the file there, or correct its `path` in `everwas.toml`"));
         }
 
-        let mut options = settings.options.clone();
-        if driver::is_duckdb(name) {
-            let file = file.map(|file| file.to_string_lossy().into_owned());
-            options.extend(file.or(url).map(|place| ("path".to_owned(), place)));
-            if access == Access::Read {
-                let mode = options.entry("access_mode".to_owned());
-                mode.or_insert_with(|| "read_only".to_owned());
+        let mut driver = driver::load(name, root)?;
+        let is_duckdb = driver::is_duckdb(name);
+        let mut open = |file: Option<&Path>| {
+            let url = url.map(str::to_owned);
+            let mut options = settings.options.clone();
+            if is_duckdb {
+                let file = file.map(|file| file.to_string_lossy().into_owned());
+                options.extend(file.or(url).map(|place| ("path".to_owned(), place)));
+                if access == Access::Read {
+                    let mode = options.entry("access_mode".to_owned());
+                    mode.or_insert_with(|| "read_only".to_owned());
+                }
+            } else {
+                let uri = file.map(|file| file_uri(file, access)).or(url);
+                options.extend(uri.map(|uri| ("uri".to_owned(), uri)));
             }
-        } else {
-            let uri = file.map(|file| file_uri(&file, access)).or(url);
-            options.extend(uri.map(|uri| ("uri".to_owned(), uri)));
+            let options = options.into_iter();
+            let options = options.map(|(name, value)| (OptionDatabase::Other(name), value.into()));
+            driver.new_database_with_opts(options)
+        };
+        // DuckDB makes its file before it writes the header, and refuses one without. A second
+        // publisher could find it so, and a kill would leave it so. Therefore it is made aside.
+        if is_duckdb
+            && let Some(file) = file.as_ref().filter(|file| !file.exists())
+            && let Some(Ok(aside)) = file.parent().map(TempDir::new_in)
+        {
+            let made = aside.path().join("new");
+            if open(Some(&made)).is_ok() {
+                // If another process was first, its file counts. After any other failure, DuckDB
+                // makes the file itself, or says why it cannot.
+                let _ = fs::hard_link(made, file);
+            }
         }
-        let options = options.into_iter();
-        let options = options.map(|(name, value)| (OptionDatabase::Other(name), value.into()));
-        let database = driver::load(name, root)?.new_database_with_opts(options);
         Ok(Self {
-            database: database.map_err(|error| unreachable(&secrets, &error))?,
+            database: open(file.as_deref()).map_err(|error| unreachable(&secrets, &error))?,
             secrets,
         })
     }
