@@ -5,10 +5,11 @@ use std::sync::Arc;
 use everwas_core::error::{Error, Result};
 use everwas_core::warning::{Warning, WarningCode};
 use everwas_rules::names::TableName;
+use everwas_table::change_feed::CHANGE_TYPE;
 use everwas_table::storage::TableLocation;
 
 use super::{Coverage, Opener};
-use crate::formats::delta::change_feed::{CHANGE_TYPE, FeedCommit};
+use crate::formats::delta::change_feed::FeedCommit;
 use crate::formats::delta::feed_log::LoggedCommit;
 use crate::formats::delta::{DeltaTable, change_feed};
 use crate::memory::FeedPosition;

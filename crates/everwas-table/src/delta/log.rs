@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::checksum::Seal;
 use crate::file_names::StateId;
 use crate::parquet_io::Reader;
-use crate::storage::{LOG_FOLDER, Store};
+use crate::storage::{LOG_FOLDER, RESTORE_LOG, Store};
 
 /// The checksum of an entry of ours is the first field of its `commitInfo`.
 pub(super) const SEAL: Seal = Seal {
@@ -171,7 +171,7 @@ pub(crate) fn unreadable(store: &Store, cause: impl Into<Cause>) -> Error {
     }
     let cause = store.location.safe_cause(cause);
     Error::table(format!("cannot {doing}: {cause}"))
-        .with_hint("if a file under `_delta_log` is missing or damaged, restore it from a backup")
+        .with_hint(RESTORE_LOG)
         .with_source(cause)
 }
 

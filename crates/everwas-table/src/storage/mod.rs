@@ -36,6 +36,9 @@ use self::watched::Watched;
 
 /// The folder of a Delta table's log.
 pub const LOG_FOLDER: &str = "_delta_log";
+/// The hint for a log that the Delta libraries cannot read, where the storage is not to blame.
+pub const RESTORE_LOG: &str =
+    "if a file under `_delta_log` is missing or damaged, restore it from a backup";
 
 /// Opens the locations of one command, which share their clients.
 pub struct Storage {

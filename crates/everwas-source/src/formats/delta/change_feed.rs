@@ -13,6 +13,7 @@ use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::{DeltaResult, Snapshot, Version};
 use everwas_core::error::{Error, Result};
 use everwas_rules::names;
+use everwas_table::change_feed::{CHANGE_TYPE, PAIRED, UNPAIRED};
 
 use super::DeltaTable;
 use super::feed_log::LoggedCommit;
@@ -24,9 +25,7 @@ use crate::pruning::Condition;
 use crate::reader::{DecodedRows, SourceReader};
 use crate::source::{SourceFile, SourcePart};
 
-pub(crate) const CHANGE_TYPE: &str = "_change_type";
 const COMMIT_VERSION: &str = "_commit_version";
-const CHANGE_TYPES: [&str; 4] = ["insert", "update_preimage", "update_postimage", "delete"];
 
 /// The table's columns, then those of the feed.
 pub(crate) fn columns(table: &DeltaTable) -> Vec<Column> {
@@ -245,7 +244,7 @@ fn require_known_changes(records: &RecordBatch, place: &str) -> Result<()> {
         .and_then(|column| column.as_string_opt::<i32>())
         .ok_or_else(|| Error::internal("a change feed has no change types"))?;
     let mut types = types.iter().map(Option::unwrap_or_default);
-    let Some(unknown) = types.find(|it| !CHANGE_TYPES.contains(it)) else {
+    let Some(unknown) = types.find(|it| !UNPAIRED.contains(it) && !PAIRED.contains(it)) else {
         return Ok(());
     };
     Err(Error::table(format!(

@@ -17,7 +17,7 @@ use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{EagerSnapshot, LogicalFileView};
 use everwas_core::error::{Error, Result};
-use everwas_table::storage::TableLocation;
+use everwas_table::storage::{RESTORE_LOG, TableLocation};
 use roaring::RoaringTreemap;
 use url::Url;
 
@@ -70,11 +70,7 @@ impl DeltaTable {
         let (snapshot, engine) = loaded.map_err(|error: deltalake_core::DeltaTableError| {
             location
                 .outage(format_args!("read the Delta log of `{label}`"))
-                .unwrap_or_else(|| {
-                    failed(&error).with_hint(
-                        "if a file under `_delta_log` is missing or damaged, restore it from a backup",
-                    )
-                })
+                .unwrap_or_else(|| failed(&error).with_hint(RESTORE_LOG))
         })?;
         let mapping = Mapping::of(snapshot.metadata()).map_err(|mode| {
             failed(&format_args!(
